@@ -1,0 +1,1 @@
+"""Task-fMRI statistics: right by default, in seconds."""

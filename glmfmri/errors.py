@@ -1,0 +1,60 @@
+"""Errors that the user can mend, and notices that they should read."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class GlmfmriError(ValueError):
+    """Base of every error that the user can mend. The message names the cause and the remedy."""
+
+
+class InputError(GlmfmriError):
+    """A file, table, image or array cannot be used as it is."""
+
+
+class OptionError(GlmfmriError):
+    """An option is unknown or has an impossible value."""
+
+
+class DesignError(GlmfmriError):
+    """The events, confounds and timing do not make a model that can be fitted."""
+
+
+class ContrastError(GlmfmriError):
+    """A contrast cannot be read."""
+
+
+class NotEstimableError(ContrastError):
+    """A contrast is well formed, but the data hold no estimate of it."""
+
+
+class OutputError(GlmfmriError):
+    """Results cannot be written."""
+
+
+class GlmfmriWarning(UserWarning):
+    """A notice: something was decided or left out, and the user should know."""
+
+
+def warn_of(notices: Iterable[str]) -> None:
+    """Raise each notice as a warning that points at the caller of the public function."""
+    for notice in notices:
+        warnings.warn(notice, GlmfmriWarning, stacklevel=3)
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Quote names for a message, cutting a long list short."""
+    quoted = [repr(str(name)) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known name closest to `name`, or else lists the known names."""
+    names = list(known)
+    by_folded_case = {candidate.casefold(): candidate for candidate in names}
+    close = difflib.get_close_matches(name.casefold(), by_folded_case, n=1)
+    if close:
+        return f"Did you mean {by_folded_case[close[0]]!r}?"
+    return f"Choose from {listing(names)}."

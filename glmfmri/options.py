@@ -1,0 +1,42 @@
+"""The base of every validated set of options.
+
+One class serves keyword arguments, command-line flags and model files. The docstring under a field
+is that option's help text.
+"""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from glmfmri.errors import OptionError, suggestion
+
+
+class Options(BaseModel):
+    """Frozen settings. An unknown name or a bad value raises `OptionError`."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    def __init__(self, /, **settings: Any) -> None:
+        known = type(self).model_fields
+        for name in settings:
+            if name not in known:
+                raise OptionError(f"There is no option {name!r}. {suggestion(name, known)}")
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise OptionError(_explain(error)) from None
+
+
+def _explain(error: ValidationError) -> str:
+    """One line per option, joining the complaints of the alternatives that a union allows."""
+    complaints: dict[str, list[str]] = {}
+    for problem in error.errors():
+        subject = f"{problem['loc'][0]} = {problem['input']!r}: " if problem["loc"] else ""
+        complaints.setdefault(subject, []).append(problem["msg"].removeprefix("Value error, "))
+    return "\n".join(subject + "; or ".join(texts) for subject, texts in complaints.items())

@@ -1,0 +1,62 @@
+"""Threads over blocks of voxels, which beat a threaded BLAS on thin matrix products."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from glmfmri.errors import OptionError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+Progress = Callable[[str, int, int], None]
+"""Called with the name of a stage, the steps done and the steps in all."""
+
+
+def no_progress(stage: str, done: int, total: int) -> None:
+    """The `Progress` that shows nothing."""
+
+
+def thread_count() -> int:
+    """`GLMFMRI_THREADS` if it is set, or else the number of cores that this process may use."""
+    if asked := os.environ.get("GLMFMRI_THREADS"):
+        if not asked.isdecimal() or int(asked) < 1:
+            raise OptionError(f"GLMFMRI_THREADS is {asked!r}. Set it to a whole number from 1.")
+        return int(asked)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def blocks(length: int, size: int) -> list[slice]:
+    """Consecutive slices of at most `size` that cover `range(length)`."""
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS to one thread, for small products and for work that has threads of its own."""
+    with threadpool_limits(1, user_api="blas"):
+        yield
+
+
+def map_threads(
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    progress: Progress = no_progress,
+    stage: str = "",
+) -> list[Result]:
+    """`[work(item) for item in items]` on all cores."""
+    jobs = list(items)
+    if len(jobs) <= 1:
+        return [work(job) for job in jobs]
+    results = []
+    with serial_blas(), ThreadPoolExecutor(thread_count()) as pool:
+        for result in pool.map(work, jobs):
+            results.append(result)
+            progress(stage, len(results), len(jobs))
+    return results

@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of outside data, which is not part of the project."""
+    folder = os.environ.get("GLMFMRI_TEST_DATA")
+    if not folder:
+        pytest.skip("GLMFMRI_TEST_DATA is not set")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
