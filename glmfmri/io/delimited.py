@@ -1,0 +1,172 @@
+"""Cut a text file into rows of cells, and find its separator and its header."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from glmfmri.errors import InputError
+
+MAX_BYTES = 100_000_000
+MAX_CELLS = 10_000_000
+NUMBER = r"[-+−]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?"
+is_number = re.compile(NUMBER).fullmatch
+
+_SEPARATORS = "\t;, "
+_NO_SEPARATOR = "\0"
+_SAMPLE_ROWS = 60
+
+
+class Line(NamedTuple):
+    """A row that is not empty: the 1-based line where it starts, and its stripped cells."""
+
+    number: int
+    cells: list[str]
+
+    @property
+    def reach(self) -> int:
+        """The number of cells up to the last filled one."""
+        reach = len(self.cells)
+        while not self.cells[reach - 1]:
+            reach -= 1
+        return reach
+
+
+class Sheet(NamedTuple):
+    """A file's `lines` from the header on (if it has one), and the `titles` above them."""
+
+    path: Path
+    separator: str
+    titles: list[Line]
+    lines: list[Line]
+
+
+def read_sheet(path: Path, known: Sequence[str] = ()) -> Sheet:
+    """Read a file. A line that holds some of the `known` column names is taken for its header."""
+    text = _read_text(path)
+    samples = {mark: list(islice(_lines(path, text, mark), _SAMPLE_ROWS)) for mark in _SEPARATORS}
+    separator, start = _by_known_names(samples, known) or _by_shape(samples)
+    lines, size = [], 0
+    for line in _lines(path, text, separator):
+        lines.append(line)
+        size += len(line.cells)
+        if size > MAX_CELLS:
+            raise InputError(f"{path} has over {MAX_CELLS:,} cells. Is it the right file?")
+    if not lines:
+        raise InputError(f"{path} is empty. A table needs at least a line of column names.")
+    return Sheet(path, separator, lines[:start], lines[start:])
+
+
+def standard_name(cell: str, known: Sequence[str]) -> str:
+    """The known name that a header cell spells, as `Trial Type` or `Onset (s)` do, or the cell."""
+    bare = re.sub(r"[(\[](s|secs?|seconds)[)\]]$|[\s_.#-]", "", cell.lower())
+    return next((name for name in known if name.lower().replace("_", "") == bare), cell)
+
+
+def is_data(line: Line) -> bool:
+    """Whether a line holds numbers and nothing that could name a column."""
+    cells = [cell for cell in line.cells if cell.lower() not in ("", "n/a", "nan")]
+    return all(map(is_number, cells))
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES / 1e6:g} MB. Is it the right file?")
+    remedy = "Save it as tab- or comma-separated text in UTF-8 (in Excel, 'CSV UTF-8')."
+    if b"\0" in data:
+        raise InputError(f"{path} is not UTF-8 text; it may be UTF-16 or a workbook. {remedy}")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: the text is not UTF-8. {remedy}") from None
+
+
+def _lines(path: Path, text: str, separator: str) -> Iterator[Line]:
+    source: Iterator[str] = io.StringIO(text, newline="")
+    if separator == " ":
+        source = (line.replace("\t", " ").strip() + "\n" for line in source)
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
+    number = 1
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells):
+                yield Line(number, cells)
+            number = reader.line_num + 1
+    except csv.Error:
+        raise InputError(
+            f"{path}, line {number}: a line or quoted cell is too long. "
+            "Look for a quotation mark that is never closed."
+        ) from None
+
+
+def _by_known_names(samples: dict[str, list[Line]], known: Sequence[str]) -> tuple[str, int] | None:
+    """The separator and header position that show the most known names."""
+    most, best = 0, None
+    for separator, lines in samples.items() if known else ():
+        for position, line in enumerate(lines):
+            if any(map(is_number, line.cells)) and best and best[0] == separator:
+                continue
+            found = len({standard_name(cell, known) for cell in line.cells} & set(known))
+            # Prose splits at spaces too, so one word is no evidence of a header.
+            needed = 2 if separator == " " or position > 0 else 1
+            if found > most and found >= needed and (separator != " " or most < 2):
+                most, best = found, (separator, position)
+    return best
+
+
+def _by_shape(samples: dict[str, list[Line]]) -> tuple[str, int]:
+    """The separator under which most rows agree in width. Spaces are the last resort."""
+    most, best = 0, None
+    for separator, lines in samples.items():
+        start = _count_comments(lines)
+        widths = Counter(len(line.cells) for line in lines[start:])
+        width = max(widths, key=lambda width: (widths[width], width), default=0)
+        if width < 2 or widths[width] <= most or (separator == " " and best):
+            continue
+        if (titles := _count_titles(lines[start:], width, separator)) is not None:
+            most, best = widths[width], (separator, start + titles)
+    return best or (_NO_SEPARATOR, _count_comments(samples["\t"]))
+
+
+def _count_comments(lines: list[Line]) -> int:
+    for position, line in enumerate(lines):
+        is_column_name = line.cells[0] == "#" and line.cells[1:] and line.cells[1:2] != [""]
+        if not line.cells[0].startswith("#") or (is_column_name and _fits_next(lines, position)):
+            return position
+    return 0
+
+
+def _fits_next(lines: list[Line], position: int) -> bool:
+    """Whether the line is as wide as the next, and that one is not itself a header."""
+    below = lines[position + 1 : position + 2]
+    return all(
+        len(line.cells) == len(lines[position].cells) and any(map(is_number, line.cells))
+        for line in below
+    )
+
+
+def _count_titles(lines: list[Line], width: int, separator: str) -> int | None:
+    """How many lines lie above the header; None if there is no header under this separator."""
+    width = min(width, max(line.reach for line in lines))
+    for position, line in enumerate(lines):
+        if separator == " ":
+            is_title = 1 < line.reach != width
+        else:
+            is_title = line.reach < width and line.reach <= max(1, width // 2)
+        if is_data(line) or not is_title:
+            if position and any(map(is_number, line.cells)):
+                # What looked like a title was the header, of one column or of too few.
+                return 0 if lines[0].reach > 1 else None
+            return None if line.reach < 2 and separator == " " else position
+    return 0
