@@ -1,0 +1,122 @@
+"""Numbers, labels and column names from users' tables, with errors that say where."""
+
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.errors import InputError, listing, suggestion
+
+_MISSING_LABELS = ("", "n/a")  # "NA" and "None" can be conditions
+_MISSING_NUMBERS = (*_MISSING_LABELS, "na", "nan")
+
+
+def source(table: pd.DataFrame, kind: str) -> str:
+    """How a message names the table: by its file if it came from one."""
+    return str(table.attrs.get("source") or f"The {kind} table")
+
+
+def rows(table: pd.DataFrame, which: np.ndarray, most: int = 5) -> str:
+    """'line 3' or 'rows 3, 8' for the rows that a mask or positions pick."""
+    labels = table.index[which]
+    noun = ("line" if table.attrs.get("source") else "row") + "s" * (len(labels) > 1)
+    rest = f" and {len(labels) - most} more" if len(labels) > most else ""
+    return f"{noun} {', '.join(map(str, labels[:most]))}{rest}"
+
+
+def place(table: pd.DataFrame, kind: str, faulty: np.ndarray) -> str:
+    """'FILE, line 3' for the first row of the mask `faulty`, and how many more there are."""
+    positions = np.flatnonzero(faulty)
+    rest = f" (and {len(positions) - 1} more)" if len(positions) > 1 else ""
+    return f"{source(table, kind)}, {rows(table, positions[:1])}{rest}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def headers(table: pd.DataFrame) -> list[str]:
+    return [str(name).strip() for name in table.columns]
+
+
+def find_column(table: pd.DataFrame, kind: str, name: str) -> int | None:
+    """The position of the column `name`; letter case matters only to tell two columns apart."""
+    names = headers(table)
+    found = [k for k, header in enumerate(names) if header == name] or [
+        k for k, header in enumerate(names) if header.casefold() == name.casefold()
+    ]
+    if len(found) > 1:
+        raise InputError(
+            f"{source(table, kind)} has {len(found)} columns that could be {name!r}: "
+            f"{listing(names[k] for k in found)}. Rename or remove all but one."
+        )
+    return found[0] if found else None
+
+
+def require_column(table: pd.DataFrame, kind: str, name: str, remedy: str = "") -> int:
+    position = find_column(table, kind, name)
+    if position is None:
+        hint = suggestion(name, headers(table))
+        raise InputError(f"{source(table, kind)} has no column {name!r}. {hint} {remedy}".strip())
+    return position
+
+
+def numbers(table: pd.DataFrame, kind: str, position: int) -> np.ndarray:
+    """A column as float64, with NaN for missing cells. Text and infinities are errors."""
+    column = table.iloc[:, position]
+    if pd.api.types.is_timedelta64_dtype(column):
+        column = column.dt.total_seconds()
+    if pd.api.types.is_numeric_dtype(column):
+        values = column.to_numpy(float, na_value=np.nan, copy=True)
+        faulty = np.isinf(values)
+    else:
+        text = pd.Series([_text(cell).lower() for cell in column], dtype=object)
+        text = text.mask(text == "true", "1").mask(text == "false", "0")
+        values = pd.to_numeric(text, errors="coerce").to_numpy(float, copy=True)
+        faulty = ~np.isfinite(values) & ~text.isin(_MISSING_NUMBERS).to_numpy()
+    if faulty.any():
+        raise InputError(
+            f"{place(table, kind, faulty)}: {headers(table)[position]!r} is "
+            f"{_text(column.iloc[faulty.argmax()])!r}, which is not a finite number. "
+            "Write a number like 1.5, or n/a for a missing value."
+        )
+    return values
+
+
+def label(cell: object) -> str:
+    """A cell as a condition's name, or '' if it is missing. 1, 1.0 and '1' are all '1'."""
+    text = _text(cell)
+    if text.lower() in _MISSING_LABELS:
+        return ""
+    return text.partition(".")[0] if re.fullmatch(r"-?\d+\.0+", text) else text
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="replace")
+    return "" if pd.isna(cell) is True else str(cell).strip()
+
+
+def matching(pattern: str, names: Sequence[str]) -> list[str]:
+    """The names that `pattern` means: itself, else itself in any case, else as a wildcard."""
+    folded = pattern.casefold()
+    return (
+        [name for name in names if name == pattern]
+        or [name for name in names if name.casefold() == folded]
+        or [name for name in names if fnmatchcase(name.casefold(), folded)]
+    )
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """Sorted so that 'level2' comes before 'level10'."""
+    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda n: n[0].zfill(20), name), name))
+
+
+def claim(name: str, taken: set[str]) -> str:
+    """Add `name` to `taken`, with as many trailing underscores as make it new, and return it."""
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name

@@ -1,0 +1,175 @@
+"""Confound columns: chosen, completed, and cleared of what censoring or drift already does."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.design import cells
+from glmfmri.design.cells import counted
+from glmfmri.errors import DesignError, InputError, listing, suggestion
+
+KIND = "confounds"
+MAX_COLUMNS = 10_000
+HOW_TO_CHOOSE = (
+    "Choose columns with confound_columns (--confound-columns), "
+    "such as 'trans_?' and 'rot_?' for fMRIPrep's six motion parameters."
+)
+
+_COSINE = re.compile(r"cosine_?\d+", re.IGNORECASE)
+_NON_STEADY = re.compile(r"non_?steady_?state_?outlier_?\d+", re.IGNORECASE)
+_DIFFERENCE = re.compile(r"deriv|diff", re.IGNORECASE)
+_CHANGE = re.compile(r"dvars|framewise|rmsd|^fd$", re.IGNORECASE)
+
+Columns = dict[str, np.ndarray]
+
+
+def confound_columns(
+    table: pd.DataFrame | None, wanted: tuple[str, ...], kept: np.ndarray, notices: list[str]
+) -> tuple[Columns, np.ndarray]:
+    """The chosen columns with no gaps, and the volumes kept once spike columns have censored."""
+    if table is None:
+        if wanted:
+            raise DesignError(
+                f"confound_columns asks for {listing(wanted)}, but give confounds too."
+            )
+        return {}, kept
+    table = _named(table, len(kept))
+    names = cells.headers(table)
+    chosen = _chosen(table, wanted)
+    columns = {
+        name: cells.numbers(table, KIND, k) for k, name in enumerate(names) if name in chosen
+    }
+    spikes = [name for name, values in columns.items() if _is_spike(values)]
+    if spikes:
+        flagged = np.any([np.nan_to_num(columns.pop(name)) for name in spikes], axis=0)
+        kept = kept & ~flagged
+        notices.append(
+            f"Censored {counted(flagged.sum(), 'volume')} marked by the confounds "
+            f"{listing(spikes, 3)}, which get no column."
+        )
+    notices += _unused_non_steady(table, chosen, kept)
+    if not wanted and len(columns) > max(40, len(kept) / 4):
+        notices.append(f"All {len(columns)} confounds in the table are used. {HOW_TO_CHOOSE}")
+    return {name: _filled(table, name, x, kept, notices) for name, x in columns.items()}, kept
+
+
+def _named(table: pd.DataFrame, volumes: int) -> pd.DataFrame:
+    """The table, checked for size, with a distinct name on every column."""
+    if not isinstance(table, pd.DataFrame):
+        if np.ndim(table) not in (1, 2):
+            raise InputError("Confounds must be a DataFrame or an array, with a row per volume.")
+        table = pd.DataFrame(table)
+    name = cells.source(table, KIND)
+    if len(table) != volumes:
+        raise InputError(
+            f"{name} has {counted(len(table), 'row')}, but the run has {volumes} volumes. Give "
+            "this run's confounds; if volumes were removed from the run, remove their rows too."
+        )
+    if table.shape[1] > MAX_COLUMNS:
+        raise InputError(f"{name} has {table.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
+    taken: set[str] = set()
+    names = [
+        cells.claim(str(header).strip() if isinstance(header, str) else f"confound_{k}", taken)
+        for k, header in enumerate(table.columns, 1)
+    ]
+    return table.set_axis(names, axis=1)
+
+
+def _chosen(table: pd.DataFrame, wanted: tuple[str, ...]) -> set[str]:
+    names = cells.headers(table)
+    chosen = set() if wanted else set(names)
+    for request in wanted:
+        for pattern in [request] if request in names else map(str.strip, request.split(",")):
+            found = cells.matching(pattern, names)
+            if not found and not _may_be_lacking(pattern):
+                raise InputError(
+                    f"{cells.source(table, KIND)} has no column that matches {pattern!r}. "
+                    f"{suggestion(pattern, names)}"
+                )
+            chosen.update(found)
+    return chosen
+
+
+def _may_be_lacking(pattern: str) -> bool:
+    """fMRIPrep writes these only for the runs that need them."""
+    optional = ["motion_outlier00", "non_steady_state_outlier00", "cosine00"]
+    return "*" in pattern and bool(cells.matching(pattern, optional))
+
+
+def _is_spike(values: np.ndarray) -> bool:
+    return np.count_nonzero(np.nan_to_num(values)) == 1 and not np.isnan(values[1:]).any()
+
+
+def _unused_non_steady(table: pd.DataFrame, chosen: set[str], kept: np.ndarray) -> list[str]:
+    for position, name in enumerate(cells.headers(table)):
+        unused = name not in chosen and _NON_STEADY.fullmatch(name)
+        if unused and (cells.numbers(table, KIND, position)[kept] == 1).any():
+            return [
+                "The confounds mark non-steady-state volumes, which are still fitted. "
+                f"To censor them, add '{name.rstrip('0123456789')}*' to confound_columns."
+            ]
+    return []
+
+
+def _filled(
+    table: pd.DataFrame, name: str, values: np.ndarray, kept: np.ndarray, notices: list[str]
+) -> np.ndarray:
+    """Fill the first row, where a difference has no value, and censored rows, which are unused."""
+    missing = np.isnan(values)
+    if not missing.any():
+        return values
+    faulty = missing & kept
+    faulty[0] = missing.all()
+    if faulty.any():
+        raise InputError(
+            f"{cells.place(table, KIND, faulty)}: {name!r} has no value. Fill it in, censor that "
+            "volume, or leave the column out with confound_columns."
+        )
+    if _DIFFERENCE.search(name):
+        return np.where(missing, 0.0, values)
+    if missing[0] and kept[0] and not _CHANGE.search(name):
+        notices.append(f"The confound {name!r} has no value in its first row; its mean is used.")
+    known = values[kept & ~missing]
+    return np.where(missing, known.mean() if len(known) else 0.0, values)
+
+
+def with_one_drift(
+    columns: Columns, drift: np.ndarray, cosine: bool, kept: np.ndarray, notices: list[str]
+) -> tuple[Columns, np.ndarray]:
+    """Confounds and drift terms, (frames, terms), with no drift modelled twice.
+
+    Two sets of cosines, one rounded or built on fewer volumes, are nearly but not exactly
+    dependent, so the rank would not reveal them. The set that reaches the higher frequency stays.
+    """
+    cosines = [name for name in columns if _COSINE.fullmatch(name)]
+    if cosines and drift.shape[1]:
+        if cosine and len(cosines) > drift.shape[1]:
+            drift = drift[:, :0]
+            notices.append(
+                f"The confounds' {len(cosines)} cosines filter more than high_pass asks for, "
+                "so they are the only drift terms."
+            )
+        else:
+            columns = {name: values for name, values in columns.items() if name not in cosines}
+            notices.append(
+                f"Left out the confounds' cosines ({listing(cosines, 3)}), as the design has its "
+                "own drift terms. To use the confounds' instead, set drift to 'none'."
+            )
+    if redundant := _explained(columns, drift, kept):
+        notices.append(
+            f"Left out confounds that are constant or repeat the drift terms: {listing(redundant)}."
+        )
+    return {name: values for name, values in columns.items() if name not in redundant}, drift
+
+
+def _explained(columns: Columns, drift: np.ndarray, kept: np.ndarray) -> list[str]:
+    """The columns that drift and the constant explain, to the rounding of a text file."""
+    if not columns:
+        return []
+    values = np.column_stack(list(columns.values()))[kept]
+    centred = values - values.mean(axis=0)
+    basis = np.column_stack([drift[kept], np.ones(len(values))])
+    rest = np.linalg.norm(centred - basis @ np.linalg.lstsq(basis, centred)[0], axis=0)
+    floor = 1e-3 * np.linalg.norm(centred, axis=0) + 1e-12 * np.linalg.norm(values, axis=0)
+    return [name for name, small in zip(columns, rest <= floor, strict=True) if small]

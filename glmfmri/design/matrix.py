@@ -1,0 +1,136 @@
+"""One run's design matrix, put together from its task, confound and drift columns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from glmfmri.design import cells
+from glmfmri.design.cells import counted
+from glmfmri.design.checks import check_events
+from glmfmri.design.confounds import HOW_TO_CHOOSE, confound_columns, with_one_drift
+from glmfmri.design.drift import drift_columns
+from glmfmri.design.events import KIND, clean_events, within_run
+from glmfmri.design.options import DesignOptions
+from glmfmri.design.responses import Response, get_response
+from glmfmri.design.task import task_columns
+from glmfmri.design.timing import Timing, kept_volumes
+from glmfmri.errors import DesignError, listing
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Design:
+    """The model of one run."""
+
+    frame: pd.DataFrame
+    """All volumes × columns, indexed by frame time: task, confounds, drift, constant."""
+    kept: np.ndarray
+    """True for each volume that is fitted, False for a censored one."""
+    terms: dict[str, tuple[str, ...]]
+    """Each condition's or modulator's columns. A canonical column is first, named as its term."""
+    confound_columns: tuple[str, ...]
+    drift_columns: tuple[str, ...]
+    constant_column: str
+    absent: tuple[str, ...]
+    """Conditions and modulators that were named but have no data, and no column, in this run."""
+    events: pd.DataFrame
+    """The modelled events by onset: onset (shifted), duration, trial_type, the other columns."""
+    response: Response
+    notices: tuple[str, ...]
+
+    @property
+    def frame_times(self) -> np.ndarray:
+        return self.frame.index.to_numpy()
+
+    @property
+    def task_columns(self) -> tuple[str, ...]:
+        return tuple(name for names in self.terms.values() for name in names)
+
+    def __repr__(self) -> str:
+        censored = f" ({(~self.kept).sum()} censored)" if not self.kept.all() else ""
+        return (
+            f"<Design: {len(self.frame)} volumes{censored} × {self.frame.shape[1]} columns; "
+            f"{listing(self.terms, 6)} with {self.response.name}; "
+            f"{counted(len(self.confound_columns), 'confound')}, "
+            f"{counted(len(self.drift_columns), 'drift term')}>"
+        )
+
+
+def build_design(
+    events: pd.DataFrame,
+    frame_times: ArrayLike,
+    confounds: pd.DataFrame | None = None,
+    censor: ArrayLike | None = None,
+    options: DesignOptions | None = None,
+) -> Design:
+    """Build one run's design from its events, its frame times in seconds and its confounds.
+
+    `censor` is volume indices from 0, or one boolean per volume with True to drop it. Errors quote
+    a table's index as line numbers if its `attrs["source"]` names a file, and as rows otherwise.
+    """
+    options = options or DesignOptions()
+    notices: list[str] = []
+    timing = Timing.checked(frame_times)
+    response = get_response(options.hrf, timing.tr)
+    modelled = within_run(clean_events(events, options, notices), timing, response.support, notices)
+    notices += check_events(modelled, timing)
+
+    kept = kept_volumes(censor, len(timing.times))
+    nuisance, kept = confound_columns(confounds, options.confound_columns, kept, notices)
+    drift = drift_columns(timing, options)
+    # A first count spares building a task that cannot fit.
+    main_effects = len(set(modelled.labels)) * len(response.kernels)
+    if main_effects >= len(kept) or kept.sum() <= drift.shape[1] + 2:
+        _check_room(kept, main_effects, len(nuisance), drift.shape[1])
+    nuisance, drift = with_one_drift(nuisance, drift, options.drift == "cosine", kept, notices)
+    task = task_columns(modelled, response, timing.times, kept, options, notices)
+    if not task.terms:
+        raise DesignError(
+            f"{cells.source(events, KIND)} has no events whose response reaches a fitted volume. "
+            "Check the onsets, the amplitudes and the censoring."
+        )
+    _check_room(kept, len(task.columns), len(nuisance), drift.shape[1])
+
+    # Conditions keep their names, absent ones too, so that a name means one thing in all runs.
+    taken = {*task.columns, *task.terms, *task.absent}
+    confound_names = tuple(cells.claim(name, taken) for name in nuisance)
+    drift_names = tuple(cells.claim(f"drift_{k + 1}", taken) for k in range(drift.shape[1]))
+    constant = cells.claim("constant", taken)
+    frame = pd.DataFrame(
+        np.column_stack([*task.columns.values(), *nuisance.values(), drift, np.ones(len(kept))]),
+        index=pd.Index(timing.times, name="time"),
+        columns=[*task.columns, *confound_names, *drift_names, constant],
+    )
+    kept.flags.writeable = False
+    return Design(
+        frame=frame,
+        kept=kept,
+        terms=task.terms,
+        confound_columns=confound_names,
+        drift_columns=drift_names,
+        constant_column=constant,
+        absent=tuple(task.absent),
+        events=modelled.take(pd.Index(modelled.labels).isin(task.terms)).as_frame(options),
+        response=response,
+        notices=tuple(notices),
+    )
+
+
+def _check_room(kept: np.ndarray, task: int, confounds: int, drift: int) -> None:
+    columns, volumes = task + confounds + drift + 1, int(kept.sum())
+    if columns < volumes:
+        return
+    censored = len(kept) - volumes
+    remedies = [
+        (task, "Model fewer conditions (see condition_column), or use a smaller response basis."),
+        (confounds, HOW_TO_CHOOSE),
+        (drift, "Check that the TR is in seconds, or lengthen high_pass."),
+        (censored, "Censor fewer volumes, or leave this run out."),
+    ]
+    raise DesignError(
+        f"The design has {columns} columns ({task} task, {confounds} confound, {drift} drift and "
+        f"the constant) for {counted(volumes, 'volume')}"
+        f"{f' left after censoring {censored}' if censored else ''}, so no degrees of freedom "
+        f"remain to estimate the noise. {max(remedies, key=lambda remedy: remedy[0])[1]}"
+    )

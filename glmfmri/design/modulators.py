@@ -1,0 +1,102 @@
+"""Parametric modulators: which conditions have which, and their centred values."""
+
+import numpy as np
+
+from glmfmri.design import cells
+from glmfmri.design.events import KIND, Events
+from glmfmri.design.options import DesignOptions
+from glmfmri.errors import listing, suggestion
+
+NILEARN_COLUMN = "modulation"
+AMPLITUDE_COLUMNS = (NILEARN_COLUMN, "amplitude", "weight")
+
+
+def modulator_values(
+    events: Events, options: DesignOptions, notices: list[str]
+) -> dict[str, dict[str, np.ndarray | None]]:
+    """Per condition and modulator, the centred value of each of the condition's events.
+
+    An event with no value gets 0. A modulator that has nothing to estimate in this run is None.
+    """
+    groups = events.by_condition()
+    requests = [_resolve(request, events, notices) for request in options.modulators]
+    requests += _unrequested(events, options, {position for _, position, _ in requests}, notices)
+    result: dict[str, dict[str, np.ndarray | None]] = {}
+    for conditions, position, column in requests:
+        for condition in conditions:
+            modulators = result.setdefault(condition, {})
+            if column in modulators:
+                continue
+            modulators[column] = None
+            if condition in groups:
+                values = cells.numbers(events.table.iloc[groups[condition]], KIND, position)
+                modulators[column] = _centred(values, condition, column, notices)
+    return result
+
+
+def _resolve(request: str, events: Events, notices: list[str]) -> tuple[list[str], int, str]:
+    """The conditions, the column's position and the modulator's name in `[CONDITION:]COLUMN`.
+
+    Either name may hold colons itself, so the column is the longest ending that the table has.
+    The modulator is spelt as requested, and so alike in runs whose headers differ in case.
+    """
+    parts = request.split(":")
+    splits = [(":".join(parts[:k]), ":".join(parts[k:]).strip()) for k in range(len(parts))]
+    pattern, column = next(
+        (split for split in splits if cells.find_column(events.table, KIND, split[1]) is not None),
+        splits[-1],
+    )
+    position = cells.require_column(events.table, KIND, column)
+    if not pattern:
+        return list(events.conditions), position, column
+    conditions = cells.matching(cells.label(pattern), events.conditions)
+    if not conditions:
+        notices.append(
+            f"The modulator {request!r} is left out, as this run has no condition {pattern!r}. "
+            f"{suggestion(pattern, events.conditions)}"
+        )
+    return conditions, position, column
+
+
+def _unrequested(
+    events: Events, options: DesignOptions, used: set[int], notices: list[str]
+) -> list[tuple[list[str], int, str]]:
+    """Account for columns that other packages take as amplitudes without being asked."""
+    requests = []
+    for position, header in enumerate(cells.headers(events.table)):
+        name = header.casefold()
+        if name not in AMPLITUDE_COLUMNS or position in used:
+            continue
+        if name == (options.amplitude_column or "").casefold():
+            continue
+        values = np.array([cells.label(cell) for cell in events.table.iloc[:, position]], object)
+        if set(values) <= {"1", ""}:
+            continue
+        as_amplitude = f"To scale the responses by it, set amplitude_column to {header!r}."
+        varying = [c for c, own in events.by_condition().items() if len({*values[own]} - {""}) > 1]
+        if name == NILEARN_COLUMN and varying and not (used or options.amplitude_column):
+            requests.append((varying, position, name))
+            notices.append(
+                f"The column {header!r} is a centred modulator beside the main effect: "
+                f"{listing(f'{condition}:{name}' for condition in varying)}. In nilearn it would "
+                f"scale the main effect instead. {as_amplitude}"
+            )
+        else:
+            notices.append(f"The column {header!r} is not used. {as_amplitude}")
+    return requests
+
+
+def _centred(
+    values: np.ndarray, condition: str, column: str, notices: list[str]
+) -> np.ndarray | None:
+    known = values[~np.isnan(values)]
+    if len(known) == 0 or np.ptp(known) <= 1e-12 * np.abs(known).max():
+        reason = "does not vary" if len(known) else "has no values"
+        notices.append(f"{column!r} {reason} within {condition!r}, so it is no modulator there.")
+        return None
+    if len(known) < len(values):
+        notices.append(
+            f"{column!r} is missing for {len(values) - len(known)} of {len(values)} events of "
+            f"{condition!r}. They count in the main effect and add nothing to the modulator."
+        )
+    return np.nan_to_num(values - known.mean())

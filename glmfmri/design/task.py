@@ -1,0 +1,108 @@
+"""The task's columns: each condition and modulator convolved with each curve of the response."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from glmfmri.design import cells
+from glmfmri.design.convolution import convolve_events
+from glmfmri.design.events import Events
+from glmfmri.design.modulators import modulator_values
+from glmfmri.design.options import DesignOptions
+from glmfmri.design.responses import Response
+from glmfmri.errors import listing
+
+# A condition has data if a kept volume sees this share of the peak response to one of its events.
+MIN_SEEN = 0.01
+
+
+@dataclass(eq=False)
+class Task:
+    columns: dict[str, np.ndarray] = field(default_factory=dict)
+    terms: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    absent: list[str] = field(default_factory=list)
+
+
+def task_columns(
+    events: Events,
+    response: Response,
+    times: np.ndarray,
+    kept: np.ndarray,
+    options: DesignOptions,
+    notices: list[str],
+) -> Task:
+    task, taken = Task(), set(events.conditions)
+    groups = events.by_condition()
+    modulators = modulator_values(events, options, notices)
+    for condition in {**dict.fromkeys(events.conditions), **modulators}:
+        values = {condition: np.ones(len(groups.get(condition, ())))}
+        for column, centred in modulators.get(condition, {}).items():
+            name = cells.claim(f"{condition}:{column}", taken)
+            if centred is None:
+                task.absent.append(name)
+            else:
+                values[name] = centred
+        weights = np.column_stack(list(values.values()))
+        blocks = None
+        if condition in groups:
+            blocks = _convolved(events, groups[condition], weights, response, times, kept)
+        if blocks is None:
+            task.absent += values
+            continue
+        _orthogonalise(blocks, kept, response.has_canonical, options.orthogonalize)
+        for term, block in zip(values, blocks, strict=True):
+            names = [cells.claim(term + end, taken) if end else term for end in response.kernels]
+            task.terms[term] = tuple(names)
+            task.columns.update(zip(names, block.T, strict=True))
+    notices += _what_has_no_data(task, events, kept)
+    return task
+
+
+def _convolved(
+    events: Events,
+    own: np.ndarray,
+    weights: np.ndarray,
+    response: Response,
+    times: np.ndarray,
+    kept: np.ndarray,
+) -> np.ndarray | None:
+    """(terms, frames, curves) for the events at `own`, or None if no kept volume sees them."""
+    onsets, durations, amplitudes = (
+        events.onsets[own],
+        events.durations[own],
+        events.amplitudes[own],
+    )
+    kernels = list(response.kernels.values())
+    weights = np.column_stack([weights * amplitudes[:, None], amplitudes != 0])
+    sums = np.stack([convolve_events(onsets, durations, times, k, weights).T for k in kernels], -1)
+    lags = np.linspace(*kernels[0].support, 65)
+    peak = np.abs(convolve_events([0], durations.min(), lags, kernels[0])).max()
+    seen = sums[-1, kept, :1] if response.has_canonical else sums[-1, kept]
+    return sums[:-1] if np.abs(seen).max() > MIN_SEEN * peak else None
+
+
+def _orthogonalise(blocks: np.ndarray, kept: np.ndarray, derivatives: bool, terms: bool) -> None:
+    """Serial orthogonalisation over the kept volumes, in place, without centring, as in SPM."""
+    for index, block in enumerate(blocks):
+        if terms and index:
+            block[:] = _residual(block, np.hstack(list(blocks[:index])), kept)
+        for k in range(1, block.shape[1] if derivatives else 0):
+            block[:, [k]] = _residual(block[:, [k]], block[:, :k], kept)
+
+
+def _residual(columns: np.ndarray, basis: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    sizes = np.linalg.norm(basis[kept], axis=0)
+    basis = basis / np.where(sizes > 0, sizes, 1)
+    rest = columns - basis @ np.linalg.lstsq(basis[kept], columns[kept])[0]
+    # What remains of a dependent column is rounding, which a solver would take for a regressor.
+    real = np.linalg.norm(rest[kept], axis=0) > 1e-10 * np.linalg.norm(columns[kept], axis=0)
+    return rest * real
+
+
+def _what_has_no_data(task: Task, events: Events, kept: np.ndarray) -> list[str]:
+    notices = []
+    if absent := [name for name in events.conditions if name not in task.terms]:
+        notices.append(f"Absent from this run, as no fitted volume shows it: {listing(absent)}.")
+    if empty := [name for name, column in task.columns.items() if not column[kept].any()]:
+        notices.append(f"Zero in every fitted volume, and so not estimable: {listing(empty)}.")
+    return notices
