@@ -1,0 +1,1 @@
+"""Images, tables and folders of results."""

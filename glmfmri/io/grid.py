@@ -1,0 +1,100 @@
+"""Where an image's voxels lie, and moving labels from one grid to another."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from nibabel.affines import apply_affine, voxel_sizes
+
+from glmfmri.errors import InputError
+
+_SAME_PLACE_VOXELS = 0.01  # far above the rounding of a header, far below any real displacement
+_MM_PER_SPACE_CODE = {1: 1000.0, 3: 0.001}
+_LARGEST_NIFTI1_AXIS = 32767
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Three axes of voxels. `affine` takes voxel indices to world coordinates.
+
+    The other fields are what a NIfTI header says of that world, kept for the images we write.
+    """
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+    sform_code: int = 2
+    qform_code: int = 0
+    qform: np.ndarray | None = None
+    space_code: int = 2
+
+    @classmethod
+    def of(cls, image: Any, name: str) -> "Grid":
+        header = image.header
+        shape = tuple(int(length) for length in (*image.shape, 1, 1)[:3])
+        affine = np.array(header.get_best_affine() if image.affine is None else image.affine)
+        if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
+            raise InputError(
+                f"{name} has no usable orientation: its affine is {affine[:3].tolist()}. "
+                "Repair the sform or qform in its header."
+            )
+        if not isinstance(header, nib.Nifti1Header):
+            return cls(shape, affine)
+        space_code = int(header["xyzt_units"]) % 8
+        if not np.allclose(header.get_best_affine(), affine, atol=1e-3):
+            return cls(shape, affine, space_code=space_code)
+        qform, qform_code = header.get_qform(coded=True)
+        return cls(shape, affine, int(header["sform_code"]), qform_code, qform, space_code)
+
+    @property
+    def mm_affine(self) -> np.ndarray:
+        """Voxel indices to millimetres. A unit that would make absurd voxels is a slip for mm."""
+        scale = _MM_PER_SPACE_CODE.get(self.space_code, 1.0)
+        if not 0.01 <= scale * voxel_sizes(self.affine).max() <= 100:
+            scale = 1.0
+        return np.diag([scale, scale, scale, 1.0]) @ self.affine
+
+    @property
+    def voxel_mm(self) -> np.ndarray:
+        return voxel_sizes(self.mm_affine)
+
+    def __str__(self) -> str:
+        counts = "×".join(map(str, self.shape))
+        sizes = "×".join(f"{size:.4g}" for size in self.voxel_mm)
+        corner = ", ".join(f"{place:.5g}" for place in self.mm_affine[:3, 3])
+        axes = "".join(nib.aff2axcodes(self.affine))
+        return f"{counts} voxels of {sizes} mm, {axes}, first voxel at ({corner})"
+
+    def matches(self, other: "Grid") -> bool:
+        """Whether each voxel lies at the same place in both grids."""
+        if self.shape != other.shape:
+            return False
+        corners = np.array(list(itertools.product(*((0, length) for length in self.shape))))
+        moved = apply_affine(self._indices_in(other), corners)
+        return bool(np.abs(moved - corners).max() <= _SAME_PLACE_VOXELS)
+
+    def resample(self, volume: np.ndarray, source: "Grid") -> np.ndarray:
+        """At each of our voxels, the nearest voxel of `volume`, or 0 beyond its edge."""
+        transform = self._indices_in(source)
+        axes = np.ix_(*(np.arange(length) for length in self.shape))
+        nearest = []
+        for row, length in zip(transform[:3], source.shape, strict=True):
+            place = row[0] * axes[0] + row[1] * axes[1] + row[2] * axes[2] + row[3]
+            # The nudge sends every exact tie the same way, whatever the rounding of the headers.
+            nearest.append(np.clip(np.floor(place + 0.5001), -1, length).astype(np.intp) + 1)
+        return np.pad(volume, 1)[tuple(nearest)]
+
+    def image(self, data: np.ndarray) -> nib.Nifti1Image:
+        """`data` as a NIfTI image on this grid, to be stored in its own type and unscaled."""
+        kind = nib.Nifti1Image if max(data.shape) <= _LARGEST_NIFTI1_AXIS else nib.Nifti2Image
+        header = kind.header_class()
+        header.set_data_shape(data.shape)
+        header.set_data_dtype(data.dtype)
+        header.set_qform(self.affine if self.qform is None else self.qform, self.qform_code)
+        header.set_sform(self.affine, self.sform_code)
+        header["xyzt_units"] = self.space_code
+        return kind(data, header.get_best_affine(), header)
+
+    def _indices_in(self, other: "Grid") -> np.ndarray:
+        return np.linalg.solve(other.mm_affine, self.mm_affine)

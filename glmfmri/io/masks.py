@@ -1,0 +1,166 @@
+"""Choose the voxels to analyse, and label them from an atlas."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+from nibabel.filebasedimages import FileBasedImage
+from numpy.typing import ArrayLike
+
+from glmfmri.errors import InputError
+from glmfmri.io.grid import Grid
+from glmfmri.io.images import ImageLike, read_volume
+from glmfmri.io.series import Series
+from glmfmri.io.space import Space
+
+_ROUNDING = 1e-3  # left by a scale factor or by interpolation, relative to one label
+
+
+def resolve_space(
+    series_list: Sequence[Series], mask: ImageLike | ArrayLike | None = None
+) -> tuple[Space, tuple[str, ...]]:
+    """The voxels to analyse in runs that share a grid, and notices.
+
+    `mask` is a path, an image, or a boolean array of the shape of one volume. Its non-zero voxels
+    are inside, and NaN is outside. An image on another grid is resampled by nearest voxel.
+
+    With no mask, every column of an array is kept. In an image, a voxel is kept if any run has
+    signal there and it is not air. Air is what lies outside the head, and the head is what exceeds
+    10% of the 98th percentile of mean intensity, with its dents and holes filled and a margin of
+    one voxel. Where air would be under 15% of the voxels with signal (data masked beforehand, no
+    background), or the data have no baseline, nothing counts as air. Each run is judged from its
+    first 8 volumes or its first 8 million values, whichever is more.
+    """
+    _check_same_grid(series_list)
+    first = series_list[0]
+    if mask is None:
+        return _automatic_space(series_list)
+    shape = first.grid.shape if first.grid else (first.n_voxels,)
+    values, name, notices = _on_grid(mask, "mask", first.grid, shape)
+    size = np.abs(values)
+    # Interpolation and scale factors leave specks such as 1e-17 where a mask was 0.
+    inside = size > min(size.max(), 1) * 1e-4
+    if not inside.any():
+        raise InputError(f"The mask is empty: {name} has no non-zero voxel. Give another mask.")
+    levels = values[inside]
+    if np.ptp(levels) > _ROUNDING and not _whole(levels):
+        notices += (
+            f"The mask is not binary: {name} has values from {levels.min():.3g} to "
+            f"{levels.max():.3g}. All {len(levels):,} non-zero voxels are used.",
+        )
+    return Space(inside, first.grid), notices
+
+
+def read_atlas(atlas: ImageLike | ArrayLike, space: Space) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each column's whole-number label (0 for none), and notices.
+
+    `atlas` is a path, a 3-D image, or an array of the shape of one volume. An image on another grid
+    is resampled by nearest label.
+    """
+    values, name, notices = _on_grid(atlas, "atlas", space.grid, space.mask.shape)
+    if not _whole(values) or np.abs(values).max() >= 2**53:
+        raise InputError(
+            f"The atlas must hold whole-number labels, but {name} has values such as "
+            f"{values.flat[np.abs(values - np.rint(values)).argmax()]:g}. Give a label image, not "
+            "probabilities, and resample it only by nearest neighbour."
+        )
+    labels = np.rint(values[space.mask]).astype(np.int64)
+    if not labels.any():
+        raise InputError(
+            f"No region of {name} lies in the mask. Give an atlas in the same space as the data."
+        )
+    if lost := np.setdiff1d(np.rint(values[values != 0]), np.append(labels, 0)).size:
+        notices += (f"Regions of {name} that lie wholly outside the mask are left out: {lost}.",)
+    return labels, notices
+
+
+def _check_same_grid(series_list: Sequence[Series]) -> None:
+    if not series_list:
+        raise InputError("There are no runs. Give at least one.")
+    first = series_list[0]
+    for number, series in enumerate(series_list[1:], start=2):
+        if first.grid and series.grid:
+            same = first.grid.matches(series.grid)
+        else:
+            same = first.grid is series.grid and first.n_voxels == series.n_voxels
+        if not same:
+            raise InputError(
+                f"The runs are on different grids: run 1, {first.name}, has {_layout(first)}; run "
+                f"{number}, {series.name}, has {_layout(series)}. Resample them to one grid, or "
+                "fit them apart."
+            )
+
+
+def _layout(series: Series) -> str:
+    return str(series.grid or f"{series.n_voxels} plain columns")
+
+
+def _automatic_space(series_list: Sequence[Series]) -> tuple[Space, tuple[str, ...]]:
+    first = series_list[0]
+    if first.grid is None:
+        return Space(np.ones(first.n_voxels, bool)), ()
+    from glmfmri.io.automask import find_head  # scipy.ndimage is slow to import
+
+    inside = np.zeros(first.grid.shape, bool)
+    for series in series_list:
+        if not (head := find_head(series, first.grid)).any():
+            raise InputError(
+                f"No voxel of {series.name} varies over time, so there is nothing to fit. Check "
+                "the step that wrote it."
+            )
+        inside |= head
+    notice = (
+        f"No mask was given, so one was computed: {inside.sum():,} of {inside.size:,} voxels. It "
+        "leaves out only air and voxels with no signal; a brain mask would leave out the scalp too."
+    )
+    return Space(inside, first.grid), (notice,)
+
+
+def _on_grid(
+    source: ImageLike | ArrayLike, role: str, grid: Grid | None, shape: tuple[int, ...]
+) -> tuple[np.ndarray, str, tuple[str, ...]]:
+    """Finite values of the given shape, their name for messages, and notices."""
+    if not isinstance(source, str | os.PathLike | FileBasedImage):
+        return _finite(_checked_array(source, role, shape)), f"the {role} array", ()
+    if grid is None:
+        raise InputError(
+            f"The {role} is an image, but the BOLD data are an array, which has no grid. Give the "
+            f"{role} as an array of shape {shape}."
+        )
+    values, own, name = read_volume(source, role)
+    values = _finite(values)
+    if grid.matches(own):
+        return values, name, ()
+    resampled = grid.resample(values, own)
+    if values.any() and not resampled.any():
+        raise InputError(
+            f"The {role} is empty on the data's grid: {name} ({own}) does not overlap the data "
+            f"({grid}). Give one in the same space as the data."
+        )
+    notice = f"The {role} was resampled by nearest voxel: {name} has {own}; the data have {grid}."
+    covered = _cubic_mm(resampled, grid) / max(_cubic_mm(values, own), 1e-30)
+    if covered < 0.8:
+        notice += f" Only {covered:.0%} of it remains: check that both are in the same space."
+    return resampled, name, (notice,)
+
+
+def _checked_array(source: ArrayLike, role: str, shape: tuple[int, ...]) -> np.ndarray:
+    values = np.asarray(source)
+    if values.dtype.kind not in "biuf" or values.shape != shape:
+        raise InputError(
+            f"The {role} is a {type(source).__name__} of {values.dtype} with the shape "
+            f"{values.shape}. Give a path, a nibabel image or an array of numbers of shape {shape}."
+        )
+    return values.astype(np.float64)
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(values), values, 0.0)
+
+
+def _whole(values: np.ndarray) -> bool:
+    return bool(np.abs(values - np.rint(values)).max() <= 10 * _ROUNDING)
+
+
+def _cubic_mm(values: np.ndarray, grid: Grid) -> float:
+    return float(np.count_nonzero(values) * grid.voxel_mm.prod())

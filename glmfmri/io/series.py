@@ -1,0 +1,178 @@
+"""A run's BOLD data, opened from the header alone and read later as a stream."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from nibabel.filebasedimages import FileBasedImage
+from numpy.typing import ArrayLike
+
+from glmfmri.errors import InputError
+from glmfmri.io.grid import Grid
+from glmfmri.io.images import ImageLike, open_image
+from glmfmri.io.stored import Chunks, StoredVoxels, reading, volumes_per_chunk
+from glmfmri.io.volume_files import list_volumes, numbering_notices
+from glmfmri.parallel import blocks
+
+_TIME_UNITS = {8: "s", 16: "ms", 24: "µs"}
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """`n_volumes` volumes of `n_voxels` voxels, which lie on `grid` or else are plain columns.
+
+    `chunks()` reads the stored numbers from the start; a value is stored × slope + intercept.
+    `time_step` and `time_unit` ("s", "ms", "µs") are what the header says, if anything.
+    """
+
+    name: str
+    n_volumes: int
+    n_voxels: int
+    chunks: Callable[[], Chunks] = field(repr=False)
+    path: Path | None = None
+    grid: Grid | None = None
+    slope: float = 1.0
+    intercept: float = 0.0
+    time_step: float | None = None
+    time_unit: str | None = None
+    notices: tuple[str, ...] = ()
+
+
+def open_series(bold: ImageLike | ArrayLike) -> Series:
+    """Open one run without reading its voxels.
+
+    `bold` is one of:
+
+    - a 4-D NIfTI-1 or NIfTI-2 file or Analyze pair, gzipped or not, of any real type, scale factor
+      and byte order;
+    - a folder of 3-D volumes on one grid, whose names differ only in numbers, in natural order;
+    - a nibabel image;
+    - a (time, voxels) array, or a 1-D array for a single voxel.
+    """
+    if isinstance(bold, str | os.PathLike) and Path(bold).expanduser().is_dir():
+        return _open_folder(Path(bold).expanduser())
+    if isinstance(bold, str | os.PathLike | FileBasedImage):
+        return _open_4d(*open_image(bold, "BOLD"))
+    return _open_array(bold)
+
+
+def _open_4d(image: Any, name: str) -> Series:
+    n_volumes = math.prod(map(int, image.shape[3:]))
+    if n_volumes == 1:
+        raise InputError(
+            f"{name} is a single 3-D image, of shape {image.shape}, not a time series. Give a 4-D "
+            "file, or the folder that holds the run's 3-D volumes."
+        )
+    if n_volumes != max(image.shape[3:]):
+        raise InputError(
+            f"{name} has the shape {image.shape}, with more than one axis beyond space. Save each "
+            "echo or component as a 4-D file of its own."
+        )
+    grid, stored, filename = Grid.of(image, name), StoredVoxels.behind(image), image.get_filename()
+    time_step, time_unit = _header_time(image.header) if image.shape[3] > 1 else (None, None)
+    return Series(
+        name,
+        n_volumes,
+        math.prod(grid.shape),
+        stored.chunks if stored else partial(_image_chunks, image, name),
+        path=Path(filename).absolute() if filename else None,
+        grid=grid,
+        slope=stored.slope if stored else 1.0,
+        intercept=stored.intercept if stored else 0.0,
+        time_step=time_step,
+        time_unit=time_unit,
+    )
+
+
+def _image_chunks(image: Any, name: str) -> Chunks:
+    with reading(name):
+        data = np.asarray(image.dataobj)
+    data = data.reshape(*data.shape[:3], -1)
+    for span in blocks(data.shape[3], volumes_per_chunk(data[..., 0].nbytes)):
+        chunk = data[..., span].T
+        yield chunk.reshape(len(chunk), -1)
+
+
+def _open_folder(folder: Path) -> Series:
+    with reading(folder):
+        files = list_volumes(folder)
+    images = [open_image(path, "BOLD")[0] for path in files]
+    grid = Grid.of(images[0], str(files[0]))
+    for path, image in zip(files, images, strict=True):
+        _check_volume(path, image, files[0], grid)
+    if len(files) == 1:
+        raise InputError(f"{folder} holds a single 3-D image. Put all the run's volumes in it.")
+    volumes: list[Any] = [StoredVoxels.behind(image) for image in images]
+    time_step, time_unit = _header_time(images[0].header)
+    return Series(
+        str(folder),
+        len(files),
+        math.prod(grid.shape),
+        partial(_folder_chunks, volumes),
+        path=folder.absolute(),
+        grid=grid,
+        time_step=time_step,
+        time_unit=time_unit,
+        notices=numbering_notices(files),
+    )
+
+
+def _check_volume(path: Path, image: Any, first: Path, grid: Grid) -> None:
+    if math.prod(image.shape[3:]) != 1:
+        raise InputError(
+            f"{path} has the shape {image.shape}, but a folder must hold one run's 3-D volumes. "
+            "Give each 4-D file by its own name."
+        )
+    if not grid.matches(own := Grid.of(image, str(path))):
+        raise InputError(
+            f"{path} ({own}) is not on the grid of {first.name} ({grid}). If the volumes were "
+            "realigned in their headers only, reslice them first."
+        )
+
+
+def _folder_chunks(volumes: list[StoredVoxels]) -> Chunks:
+    # Scaled here, because SPM gives each volume a scale factor of its own.
+    for volume in volumes:
+        yield volume.scaled()
+
+
+def _open_array(bold: Any) -> Series:
+    try:
+        data = np.asarray(bold)
+    except ValueError:
+        raise InputError("The rows of the BOLD array differ in length. Make them equal.") from None
+    if data.dtype.kind not in "biuf":
+        raise InputError(
+            f"The BOLD data are a {type(bold).__name__} of {data.dtype}. Give one run as a path, a "
+            "nibabel image or a (time, voxels) array of real numbers."
+        )
+    if data.ndim not in (1, 2) or len(data) < 2 or data.size == 0:
+        raise InputError(
+            f"The BOLD array has the shape {data.shape}. Give (time, voxels) with at least two "
+            "rows, or wrap a 4-D array with its affine in nibabel.Nifti1Image."
+        )
+    if np.ma.is_masked(bold):
+        data = np.where(bold.mask, np.nan, data)
+    data = data.reshape(len(data), -1)
+    return Series("the BOLD array", len(data), data.shape[1], partial(_array_chunks, data))
+
+
+def _array_chunks(data: np.ndarray) -> Chunks:
+    for span in blocks(len(data), volumes_per_chunk(data[0].nbytes)):
+        yield data[span]
+
+
+def _header_time(header: Any) -> tuple[float | None, str | None]:
+    if not isinstance(header, nib.AnalyzeHeader):
+        return None, None
+    # By way of text, so that a float32 2.4 is 2.4 and not 2.4000000954.
+    step = float(str(np.float32(header["pixdim"][4])))
+    if not isinstance(header, nib.Nifti1Header):
+        return step, None
+    return step, _TIME_UNITS.get(int(header["xyzt_units"]) & 0b111000)

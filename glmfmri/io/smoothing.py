@@ -1,0 +1,94 @@
+"""Gaussian smoothing as three banded matrix products, computed only around the mask."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from glmfmri.errors import OptionError
+from glmfmri.io.space import Space
+from glmfmri.parallel import blocks
+
+WIDEST_FWHM_MM = 100.0
+
+_FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
+_SIGMAS_KEPT = 4.0
+_BAND_ROWS = 16  # fewer multiply fewer zeros, but give BLAS too little to work on
+
+
+def check_smoothing(space: Space, smooth: float | None) -> None:
+    """Refuse a FWHM that cannot be applied to this space. None and 0 mean no smoothing."""
+    if smooth is None:
+        return
+    if not isinstance(smooth, Real) or not 0 <= float(smooth) <= WIDEST_FWHM_MM:
+        raise OptionError(f"smooth = {smooth!r}: give a FWHM in mm, from 0 to {WIDEST_FWHM_MM:g}.")
+    if smooth and space.grid is None:
+        raise OptionError(
+            "An array has no geometry, so it cannot be smoothed. Leave out smooth, or give the "
+            "BOLD data as a file or a nibabel image."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Axis:
+    """Smoothing along one axis: `reads` of the grid give `length` values that span the mask."""
+
+    reads: slice
+    length: int
+    bands: list[tuple[slice, slice, np.ndarray]]  # the places written, the places read, weights
+
+    @classmethod
+    def spanning(cls, places: np.ndarray, size: int, sigma: float) -> "_Axis":
+        radius = int(_SIGMAS_KEPT * sigma + 0.5)
+        offsets = np.arange(-radius, radius + 1)
+        kernel = np.exp(-0.5 * (offsets / sigma) ** 2)
+        centres = np.arange(places.min(), places.max() + 1)
+        reads = slice(max(centres[0] - radius, 0), min(centres[-1] + radius + 1, size))
+        bands = []
+        for rows in blocks(len(centres), _BAND_ROWS):
+            sources = (centres[rows, None] + offsets) % (2 * size)
+            sources = np.minimum(sources, 2 * size - 1 - sources) - reads.start  # mirrored edges
+            first, last = sources.min(), sources.max()
+            weights = np.zeros((len(sources), last - first + 1))
+            np.add.at(weights, (np.arange(len(sources))[:, None], sources - first), kernel)
+            bands.append((rows, slice(first, last + 1), (weights / kernel.sum()).astype("f4")))
+        return cls(reads, len(centres), bands)
+
+    def down_rows(self, stack: np.ndarray) -> np.ndarray:
+        smoothed = np.empty((*stack.shape[:-2], self.length, stack.shape[-1]), stack.dtype)
+        for written, read, weights in self.bands:
+            np.matmul(weights, stack[..., read, :], out=smoothed[..., written, :])
+        return smoothed
+
+
+class Smoother:
+    """Smooths as nilearn does: the kernel is cut at 4σ and mirrored at the edges of the grid.
+
+    Voxels outside the mask contribute. Boxes are (volumes, z, y, x), the order of a file.
+    """
+
+    def __init__(self, space: Space, fwhm_mm: float) -> None:
+        assert space.grid is not None
+        self._shape = space.grid.shape[::-1]
+        sigmas = fwhm_mm / _FWHM_PER_SIGMA / space.grid.voxel_mm[::-1]
+        places = np.unravel_index(space.voxels, self._shape)
+        self._axes = [
+            _Axis.spanning(*along) for along in zip(places, self._shape, sigmas, strict=True)
+        ]
+        z, y, x = (along - along.min() for along in places)
+        depth, height, width = (axis.length for axis in self._axes)
+        self._columns = np.ravel_multi_index((x, z, y), (width, depth, height))
+
+    def box(self, chunk: np.ndarray) -> np.ndarray:
+        """The part of (volumes, voxels) that reaches the mask."""
+        return chunk.reshape(-1, *self._shape)[:, *(axis.reads for axis in self._axes)]
+
+    def columns(self, box: np.ndarray) -> np.ndarray:
+        """A finite box, smoothed, at the voxels of the mask: (volumes, columns)."""
+        along_z, along_y, along_x = self._axes
+        count, depth, height, width = box.shape
+        stack = along_z.down_rows(box.reshape(count, depth, -1))
+        stack = along_y.down_rows(stack.reshape(count, -1, height, width))
+        stack = along_x.down_rows(stack.reshape(count, -1, width).swapaxes(1, 2))
+        return stack.reshape(count, -1).take(self._columns, axis=1)

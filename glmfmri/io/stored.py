@@ -1,0 +1,118 @@
+"""The voxels of a NIfTI or Analyze file, read from front to back without ever holding them all."""
+
+import math
+import os
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from isal import igzip, isal_zlib
+from nibabel.arrayproxy import ArrayProxy
+
+from glmfmri.errors import InputError
+
+Chunks = Generator[np.ndarray, None, None]
+"""Consecutive (volumes, voxels) arrays, with voxels in file order: x changes fastest."""
+
+_CHUNK_BYTES = 2**21
+_BEST_DEFLATE_RATIO = 1032
+_REPLACE = "Copy or download it again."
+
+
+def volumes_per_chunk(volume_bytes: int) -> int:
+    """One volume, or several if they are so small that handling each would cost more."""
+    return max(1, _CHUNK_BYTES // volume_bytes)
+
+
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    """Turn the failures of a damaged file into errors that name it."""
+    try:
+        yield
+    except EOFError:
+        raise InputError(f"{name} is truncated: its gzip stream ends early. {_REPLACE}") from None
+    except (igzip.BadGzipFile, isal_zlib.error, zlib.error) as error:
+        raise InputError(f"{name} is a corrupt gzip file ({error}). {_REPLACE}") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error}. Check the file and its path.") from None
+
+
+@dataclass(frozen=True)
+class StoredVoxels:
+    """Volumes that start `start` bytes into a file. A value is stored × slope + intercept."""
+
+    path: Path
+    start: int
+    dtype: np.dtype
+    n_voxels: int
+    n_volumes: int
+    slope: float
+    intercept: float
+
+    @classmethod
+    def behind(cls, image: Any) -> "StoredVoxels | None":
+        """The file that holds an image's voxels, or None if only nibabel can reach them."""
+        proxy = image.dataobj
+        if type(proxy) is not ArrayProxy or not isinstance(proxy.file_like, str | os.PathLike):
+            return None
+        path = Path(proxy.file_like).absolute()
+        if path.suffix.lower() not in (".nii", ".img", ".gz"):
+            return None
+        counts = math.prod(map(int, proxy.shape[:3])), math.prod(map(int, proxy.shape[3:]))
+        return cls(path, proxy.offset, proxy.dtype, *counts, float(proxy.slope), float(proxy.inter))
+
+    def check_length(self) -> None:
+        """Refuse a file that is shorter than its header claims. A sound file is not inflated."""
+        with reading(self.path), self.path.open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(size - 4, 0))
+            inflated_size = int.from_bytes(file.read(), "little")
+        if self._end > size * (_BEST_DEFLATE_RATIO if self._gzipped else 1):
+            raise self._too_short()
+        # A gzip file ends with its inflated size, unless it is damaged, padded or in several parts.
+        if self._gzipped and inflated_size != self._end % 2**32:
+            for _ in self.chunks():
+                pass
+
+    def chunks(self) -> Chunks:
+        """The stored numbers, unscaled. The gzip checksum is verified after the last chunk."""
+        step = volumes_per_chunk(self._volume_bytes)
+        opener: Any = igzip.open if self._gzipped else open
+        with reading(self.path), opener(self.path, "rb") as file:
+            file.seek(self.start)
+            for first in range(0, self.n_volumes, step):
+                wanted = min(step, self.n_volumes - first) * self._volume_bytes
+                if len(content := file.read(wanted)) < wanted:
+                    raise self._too_short()
+                yield np.frombuffer(content, self.dtype).reshape(-1, self.n_voxels)
+            while self._gzipped and file.read(_CHUNK_BYTES):
+                pass
+
+    def scaled(self) -> np.ndarray:
+        """All values as float64, (volumes, voxels)."""
+        with np.errstate(invalid="ignore"):
+            stored = np.concatenate(list(self.chunks()), dtype=np.float64)
+            return stored * self.slope + self.intercept
+
+    @property
+    def _gzipped(self) -> bool:
+        return self.path.suffix.lower() == ".gz"
+
+    @property
+    def _volume_bytes(self) -> int:
+        return self.n_voxels * self.dtype.itemsize
+
+    @property
+    def _end(self) -> int:
+        return self.start + self.n_volumes * self._volume_bytes
+
+    def _too_short(self) -> InputError:
+        return InputError(
+            f"{self.path} is truncated, or its header is wrong: the header claims "
+            f"{self.n_volumes:,} × {self.n_voxels:,} values ({self._end:,} bytes), which is more "
+            f"than the file holds. {_REPLACE}"
+        )

@@ -1,0 +1,194 @@
+"""Read a run into columns: one thread inflates while the others mask and smooth."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from glmfmri.errors import InputError
+from glmfmri.io.memory import require_memory
+from glmfmri.io.series import Series
+from glmfmri.io.smoothing import Smoother, check_smoothing
+from glmfmri.io.space import Space
+from glmfmri.parallel import Progress, no_progress, serial_blas, thread_count
+
+_MOST_WORKERS = 4  # more would only wait for the thread that reads
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """data = offset + values. `values` is float32 (volumes, columns); `offset` is float64."""
+
+    values: np.ndarray
+    offset: np.ndarray
+
+
+def check_readable(series: Series, space: Space, smooth: float | None = None) -> None:
+    """Raise now what `read_columns` would refuse before it reads a voxel."""
+    check_smoothing(space, smooth)
+    if series.n_voxels != space.mask.size:
+        raise InputError(f"{series.name} is not on the grid of the mask. Resample one of them.")
+    require_memory(
+        4 * series.n_volumes * space.n_columns,
+        f"The {series.n_volumes:,} volumes × {space.n_columns:,} voxels of {series.name}",
+        "Give a smaller mask, or use a machine with more memory.",
+    )
+
+
+def read_columns(
+    series: Series,
+    space: Space,
+    kept: ArrayLike | None = None,
+    smooth: float | None = None,
+    progress: Progress = no_progress,
+) -> Columns:
+    """The series of each voxel in the mask, in a new array.
+
+    The offset is the first kept volume. It is subtracted before rounding to float32, so a large
+    baseline costs no precision. `kept` is one boolean per volume; rows that are not kept are 0. A
+    series with a non-finite kept value stays non-finite.
+
+    `smooth` is a Gaussian's FWHM in mm. Non-finite voxels get no weight in their neighbours, and a
+    series that is constant before smoothing stays constant.
+    """
+    check_readable(series, space, smooth)
+    is_kept = _checked_kept(kept, series)
+    values = _allocate(series, space)
+    with closing(series.chunks()) as chunks, serial_blas(), np.errstate(all="ignore"):
+        pieces = _from_first_kept(chunks, is_kept, f"Reading {series.name}", progress)
+        start, chunk = next(pieces)
+        masker = (
+            _SmoothingMasker(series, space, chunk[:1], smooth)
+            if smooth
+            else _Masker(series, space, chunk[:1])
+        )
+        _fill(values, masker, chain([(start, chunk)], pieces), is_kept)
+        return masker.finish(values)
+
+
+class _Masker:
+    """Turns chunks of stored numbers into rows of differences from the first kept volume."""
+
+    def __init__(self, series: Series, space: Space, first: np.ndarray) -> None:
+        self._series, self._voxels = series, space.voxels
+        self._exact = np.result_type(first.dtype, np.float32)  # holds every stored number
+        self._first = first[0, self._voxels].astype(self._exact)
+
+    def write(self, chunk: np.ndarray, kept: np.ndarray, rows: np.ndarray) -> None:
+        np.subtract(chunk.take(self._voxels, axis=1), self._first, out=rows)
+        self._scale(rows, kept)
+
+    def finish(self, values: np.ndarray) -> Columns:
+        return Columns(values, self._scaled(self._first))
+
+    def _scale(self, rows: np.ndarray, kept: np.ndarray) -> None:
+        if self._series.slope != 1:
+            rows *= self._series.slope
+        rows[~kept] = 0
+
+    def _scaled(self, stored: np.ndarray) -> np.ndarray:
+        return stored.astype(np.float64) * self._series.slope + self._series.intercept
+
+
+class _SmoothingMasker(_Masker):
+    """Smoothing is linear, so the first volume and the differences from it are smoothed apart.
+
+    With finite voxels f and smoothing S, a volume v becomes S(f·v) / S(f).
+    """
+
+    def __init__(self, series: Series, space: Space, first: np.ndarray, fwhm_mm: float) -> None:
+        super().__init__(series, space, first)
+        self._smoother = Smoother(space, fwhm_mm)
+        self._first_box = self._smoother.box(first).astype(self._exact)
+        self._usually_finite = np.isfinite(self._first_box)
+        self._usual_weight = self._smoother.columns(self._usually_finite.astype(np.float32))
+        self._varies = np.zeros(space.n_columns, bool)
+
+    def write(self, chunk: np.ndarray, kept: np.ndarray, rows: np.ndarray) -> None:
+        change = (self._smoother.box(chunk) - self._first_box).astype(np.float32, copy=False)
+        finite = np.isfinite(change)
+        if finite.all():
+            rows[:] = self._smoother.columns(change)
+        else:
+            rows[:] = self._smoother.columns(np.where(finite, change, 0)) / self._weight(finite)
+            rows[~np.isfinite(chunk.take(self._voxels, axis=1) - self._first)] = np.nan
+        self._scale(rows, kept)
+        # Threads only ever set flags here, so they need no lock.
+        still = np.flatnonzero(~self._varies)
+        moved = chunk.take(self._voxels[still], axis=1)[kept] != self._first[still]
+        self._varies[still[moved.any(axis=0)]] = True
+
+    def finish(self, values: np.ndarray) -> Columns:
+        values[:, ~self._varies] = 0
+        box = np.where(self._usually_finite, self._first_box, 0).astype(np.float64)
+        weight = self._smoother.columns(self._usually_finite.astype(np.float64))
+        smoothed = (self._smoother.columns(box) / weight)[0]
+        measured = self._varies & np.isfinite(self._first)
+        return Columns(values, self._scaled(np.where(measured, smoothed, self._first)))
+
+    def _weight(self, finite: np.ndarray) -> np.ndarray:
+        if (finite == self._usually_finite).all():
+            return self._usual_weight
+        return self._smoother.columns(finite.astype(np.float32))
+
+
+def _checked_kept(kept: ArrayLike | None, series: Series) -> np.ndarray:
+    flags = np.ones(series.n_volumes, bool) if kept is None else np.asarray(kept)
+    if flags.dtype != bool or flags.shape != (series.n_volumes,):
+        raise InputError(
+            f"Give one boolean for each of the {series.n_volumes} volumes of {series.name}, not "
+            f"{flags.dtype} of shape {flags.shape}."
+        )
+    if not flags.any():
+        raise InputError(f"Every volume of {series.name} is censored. Leave the run out.")
+    return flags
+
+
+def _allocate(series: Series, space: Space) -> np.ndarray:
+    try:
+        return np.zeros((series.n_volumes, space.n_columns), np.float32)
+    except MemoryError as error:
+        raise InputError(
+            f"{series.name} does not fit in memory ({error}). Give a smaller mask or more memory."
+        ) from None
+
+
+def _from_first_kept(
+    chunks: Iterator[np.ndarray], kept: np.ndarray, stage: str, progress: Progress
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each chunk and the number of its first volume, starting with the first kept volume."""
+    first_kept, stop = int(kept.argmax()), 0
+    for chunk in chunks:
+        start, stop = stop, stop + len(chunk)
+        if stop > first_kept:
+            yield max(start, first_kept), chunk[max(first_kept - start, 0) :]
+        progress(stage, stop, len(kept))
+
+
+def _fill(
+    values: np.ndarray, masker: _Masker, pieces: Iterator[tuple[int, np.ndarray]], kept: np.ndarray
+) -> None:
+    def write(start: int, chunk: np.ndarray) -> None:
+        rows = slice(start, start + len(chunk))
+        if kept[rows].any():
+            with np.errstate(all="ignore"):
+                masker.write(chunk, kept[rows], values[rows])
+
+    workers = min(thread_count(), _MOST_WORKERS)
+    if workers == 1:
+        for piece in pieces:
+            write(*piece)
+        return
+    pending: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for piece in pieces:
+            pending.append(pool.submit(write, *piece))
+            if len(pending) > workers + 1:  # bounds the chunks in memory
+                pending.popleft().result()
+        for job in pending:
+            job.result()

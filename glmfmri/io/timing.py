@@ -1,0 +1,224 @@
+"""When each volume of a run was sampled."""
+
+import json
+import math
+import re
+from dataclasses import dataclass, field
+from numbers import Real
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from glmfmri.errors import InputError
+from glmfmri.io.series import Series
+
+SHORTEST_TR = 0.01
+LONGEST_TR = 60.0
+
+Source = Literal["given", "sidecar", "header"]
+
+_PER_SECOND = {"s": 1.0, "ms": 1e3, "µs": 1e6}
+_IMAGE_ENDING = re.compile(r"(\.(nii|img|hdr))?(\.gz)?$", re.IGNORECASE)
+_ASK = "Give the TR in seconds with --tr (in Python, tr=)."
+
+
+@dataclass(frozen=True, eq=False)
+class Timing:
+    """`frame_times` (n_volumes,) in seconds. If they are irregular, `tr` is their median step."""
+
+    tr: float
+    start_time: float
+    frame_times: np.ndarray = field(repr=False)
+    source: Source
+    notices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class _Sidecar:
+    path: Path | None = None
+    tr: float | None = None
+    start_time: float | None = None
+    volume_times: np.ndarray | None = None
+    slice_timing_corrected: bool = False
+
+
+def resolve_timing(
+    series: Series, tr: float | None = None, start_time: float | None = None
+) -> Timing:
+    """Volume k is sampled at start_time + k·tr, or at start_time + VolumeTiming[k].
+
+    A given value wins, with a notice if it contradicts the files. Else the TR is that of the JSON
+    sidecar beside the file (RepetitionTime or VolumeTiming), else the header's if its time unit is
+    set; if those two differ by over 0.1%, that is an error. A header TR of exactly 1 is often a
+    placeholder and counts as unknown. A TR must lie between 0.01 and 60 s, which catches
+    milliseconds. The start time is the given one, else the sidecar's StartTime, else 0.
+    """
+    sidecar = _read_sidecar(series)
+    start, start_notices = _choose_start(series, sidecar, start_time)
+    source: Source
+    if tr is None:
+        step, source = _tr_of_files(series, sidecar)
+        notices = []
+    else:
+        step, source = _checked_tr(tr, f"The TR given for {series.name}"), "given"
+        notices = _contradictions(series, sidecar, step)
+    times = np.arange(series.n_volumes) * step
+    if source == "sidecar" and sidecar.volume_times is not None:
+        times = sidecar.volume_times
+    return Timing(step, start, start + times, source, (*series.notices, *notices, *start_notices))
+
+
+def _tr_of_files(series: Series, sidecar: _Sidecar) -> tuple[float, Source]:
+    in_header = _header_tr(series)
+    if sidecar.volume_times is not None:
+        return _tr_of_volume_times(series, sidecar, sidecar.volume_times), "sidecar"
+    if sidecar.tr is None:
+        if in_header is None:
+            raise InputError(f"The TR of {series.name} is unknown: {_why_unknown(series)}. {_ASK}")
+        return in_header, "header"
+    tr = _checked_tr(sidecar.tr, f"RepetitionTime in {sidecar.path}")
+    if in_header is not None and not _agree(in_header, tr):
+        raise InputError(
+            f"The header of {series.name} gives a TR of {in_header:g} s, but {sidecar.path} gives "
+            f"{tr:g} s. Correct the wrong one, or choose with --tr (in Python, tr=)."
+        )
+    return tr, "sidecar"
+
+
+def _tr_of_volume_times(series: Series, sidecar: _Sidecar, times: np.ndarray) -> float:
+    subject = f"VolumeTiming in {sidecar.path}"
+    if len(times) != series.n_volumes:
+        raise InputError(
+            f"{subject} has {len(times)} times, but {series.name} has {series.n_volumes} volumes. "
+            "List one time per volume."
+        )
+    steps = np.diff(times)
+    if (steps <= 0).any():
+        raise InputError(
+            f"{subject} does not increase after {times[np.argmax(steps <= 0)]:g}. List each "
+            "volume's start in order."
+        )
+    if sidecar.tr is not None and not _agree(steps, sidecar.tr):
+        raise InputError(
+            f"{subject} contradicts its RepetitionTime of {sidecar.tr:g}. Remove the wrong one."
+        )
+    return _checked_tr(float(np.median(steps)), f"The usual step of {subject}")
+
+
+def _contradictions(series: Series, sidecar: _Sidecar, tr: float) -> list[str]:
+    others = []
+    if sidecar.tr is not None and not _agree(sidecar.tr, tr):
+        others.append(f"{sidecar.path} gives {sidecar.tr:g} s")
+    times = sidecar.volume_times
+    if times is not None and not _agree(times, np.arange(len(times)) * tr):
+        others.append(f"VolumeTiming in {sidecar.path} gives other times")
+    if (in_header := _header_tr(series)) is not None and not _agree(in_header, tr):
+        others.append(f"its header gives {in_header:g} s")
+    if not others:
+        return []
+    return [f"The given TR of {tr:g} s is used for {series.name}, though {' and '.join(others)}."]
+
+
+def _choose_start(
+    series: Series, sidecar: _Sidecar, given: float | None
+) -> tuple[float, list[str]]:
+    if given is not None:
+        start = _number(given, f"The start time given for {series.name}")
+        used = f"The given start time of {start:g} s is used for {series.name}"
+        if sidecar.start_time is not None and not _agree(sidecar.start_time, start):
+            return start, [f"{used}, though {sidecar.path} gives {sidecar.start_time:g} s."]
+        if abs(start) > LONGEST_TR:
+            return start, [f"{used}. Check that it is not in milliseconds."]
+        return start, []
+    if sidecar.start_time is None:
+        notice = (
+            f"{sidecar.path} says that slice timing was corrected but has no StartTime, so 0 is "
+            "used. Give the reference slice's time, often half a TR, with --start-time."
+        )
+        return 0.0, [notice] if sidecar.slice_timing_corrected else []
+    if abs(sidecar.start_time) > LONGEST_TR:
+        raise InputError(
+            f"StartTime in {sidecar.path} is {sidecar.start_time:g}, which looks like "
+            "milliseconds. Correct it to seconds, or give --start-time."
+        )
+    return sidecar.start_time, []
+
+
+def _header_tr(series: Series) -> float | None:
+    if series.time_step is None or series.time_unit is None or series.time_step == 1:
+        return None
+    seconds = series.time_step / _PER_SECOND[series.time_unit]
+    return seconds if SHORTEST_TR <= seconds <= LONGEST_TR else None
+
+
+def _why_unknown(series: Series) -> str:
+    if series.time_step is None:
+        return "it carries no timing"
+    if series.time_step == 1:
+        header = "1, which is often a placeholder"
+    elif series.time_unit is None:
+        header = f"{series.time_step:g} with no time unit"
+    else:
+        header = f"{series.time_step:g} {series.time_unit}, which cannot be right"
+    return f"no JSON sidecar gives it, and the header says {header}"
+
+
+def _read_sidecar(series: Series) -> _Sidecar:
+    if series.path is None:
+        return _Sidecar()
+    path = series.path.parent / (_IMAGE_ENDING.sub("", series.path.name) + ".json")
+    if not path.exists() and not path.is_symlink():
+        return _Sidecar()
+    try:
+        fields = json.loads(path.read_bytes(), parse_int=float)
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read the sidecar {path}: {error}. Repair or remove it.") from None
+    if not isinstance(fields, dict):
+        raise InputError(f'{path} must hold a JSON object, such as {{"RepetitionTime": 2.0}}.')
+    _check_spelling(fields, path)
+    tr, start = (
+        None if fields.get(key) is None else _number(fields[key], f"{key} in {path}")
+        for key in ("RepetitionTime", "StartTime")
+    )
+    times = _times(fields.get("VolumeTiming"), f"VolumeTiming in {path}")
+    return _Sidecar(path, tr, start, times, fields.get("SliceTimingCorrected") is True)
+
+
+def _check_spelling(fields: dict[str, Any], path: Path) -> None:
+    """A timing field in another letter case would otherwise be passed over without a word."""
+    known = {key.lower(): key for key in ("RepetitionTime", "StartTime", "VolumeTiming")}
+    for key in fields:
+        proper = known.get(re.sub(r"[\W_]", "", key).lower())
+        if proper and proper not in fields:
+            raise InputError(f"{path} has the field {key!r}. Spell it {proper!r}.")
+
+
+def _times(listed: Any, subject: str) -> np.ndarray | None:
+    if listed is None:
+        return None
+    if not isinstance(listed, list):
+        raise InputError(f"{subject} is {listed!r}. Make it a list of seconds, one per volume.")
+    return np.array([_number(time, f"A value of {subject}") for time in listed])
+
+
+def _number(value: Any, subject: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"{subject} is {value!r}. Make it a plain number of seconds.")
+    return float(value)
+
+
+def _checked_tr(value: Any, subject: str) -> float:
+    tr = _number(value, subject)
+    if tr > LONGEST_TR:
+        raise InputError(
+            f"{subject} is {tr:g}, which looks like milliseconds. Times are in seconds: "
+            f"did you mean {tr / 1000:g}?"
+        )
+    if tr < SHORTEST_TR:
+        raise InputError(f"{subject} is {tr:g}. It must be in seconds, from {SHORTEST_TR:g}.")
+    return tr
+
+
+def _agree(first: Any, second: Any) -> bool:
+    return bool(np.allclose(first, second, rtol=1e-3, atol=0))
