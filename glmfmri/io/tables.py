@@ -133,7 +133,9 @@ def _headed_frame(sheet: Sheet, known: Sequence[str] = ()) -> pd.DataFrame:
                 f"{sheet.path}, line {line.number}: data lie above the header, which is on line "
                 f"{header.number}. Move the header to the top."
             )
-    names = [standard_name(cell, known) if known else cell for cell in map(_unguarded, cells)]
+    # A file may have both trial_type and TrialType; the exact name is then the one meant.
+    lacking = [name for name in known if name not in cells]
+    names = [standard_name(cell, lacking) for cell in map(_unguarded, cells)]
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise InputError(
             f"{sheet.path}, line {header.number}: more than one column is named "
