@@ -13,7 +13,7 @@ from glmfmri.errors import InputError
 
 MAX_BYTES = 100_000_000
 MAX_CELLS = 10_000_000
-NUMBER = r"[-+−]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?"
+NUMBER = r"[-+−]?(?:[0-9]+(?:\.[0-9]*|,[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 is_number = re.compile(NUMBER).fullmatch
 
 _SEPARATORS = "\t;, "
@@ -70,7 +70,11 @@ def standard_name(cell: str, known: Sequence[str]) -> str:
 def is_data(line: Line) -> bool:
     """Whether a line holds numbers and nothing that could name a column."""
     cells = [cell for cell in line.cells if cell.lower() not in ("", "n/a", "nan")]
-    return all(map(is_number, cells))
+    return bool(cells) and all(map(is_number, cells))
+
+
+def has_number(line: Line) -> bool:
+    return any(map(is_number, line.cells))
 
 
 def _read_text(path: Path) -> str:
@@ -115,7 +119,7 @@ def _by_known_names(samples: dict[str, list[Line]], known: Sequence[str]) -> tup
     most, best = 0, None
     for separator, lines in samples.items() if known else ():
         for position, line in enumerate(lines):
-            if any(map(is_number, line.cells)) and best and best[0] == separator:
+            if has_number(line) and best and best[0] == separator:
                 continue
             found = len({standard_name(cell, known) for cell in line.cells} & set(known))
             # Prose splits at spaces too, so one word is no evidence of a header.
@@ -128,7 +132,10 @@ def _by_known_names(samples: dict[str, list[Line]], known: Sequence[str]) -> tup
 def _by_shape(samples: dict[str, list[Line]]) -> tuple[str, int]:
     """The separator under which most rows agree in width. Spaces are the last resort."""
     most, best = 0, None
+    spaced_numbers = sum(len(line.cells) > 1 and is_data(line) for line in samples[" "])
     for separator, lines in samples.items():
+        if separator == "," and 2 * spaced_numbers >= len(lines):
+            continue  # the commas of "0,5 1,5" are decimal
         start = _count_comments(lines)
         widths = Counter(len(line.cells) for line in lines[start:])
         width = max(widths, key=lambda width: (widths[width], width), default=0)
@@ -140,20 +147,13 @@ def _by_shape(samples: dict[str, list[Line]]) -> tuple[str, int]:
 
 
 def _count_comments(lines: list[Line]) -> int:
-    for position, line in enumerate(lines):
-        is_column_name = line.cells[0] == "#" and line.cells[1:] and line.cells[1:2] != [""]
-        if not line.cells[0].startswith("#") or (is_column_name and _fits_next(lines, position)):
-            return position
-    return 0
-
-
-def _fits_next(lines: list[Line], position: int) -> bool:
-    """Whether the line is as wide as the next, and that one is not itself a header."""
-    below = lines[position + 1 : position + 2]
-    return all(
-        len(line.cells) == len(lines[position].cells) and any(map(is_number, line.cells))
-        for line in below
-    )
+    """Leading lines that start with #, bar a last one that names the columns, as NumPy's does."""
+    count = next((k for k, line in enumerate(lines) if not line.cells[0].startswith("#")), 0)
+    if count and has_number(lines[count]):
+        last, width = lines[count - 1].cells, len(lines[count].cells)
+        if len(last) == width or (last[0] == "#" and len(last) == width + 1):
+            return count - 1
+    return count
 
 
 def _count_titles(lines: list[Line], width: int, separator: str) -> int | None:
@@ -165,7 +165,7 @@ def _count_titles(lines: list[Line], width: int, separator: str) -> int | None:
         else:
             is_title = line.reach < width and line.reach <= max(1, width // 2)
         if is_data(line) or not is_title:
-            if position and any(map(is_number, line.cells)):
+            if position and has_number(line):
                 # What looked like a title was the header, of one column or of too few.
                 return 0 if lines[0].reach > 1 else None
             return None if line.reach < 2 and separator == " " else position

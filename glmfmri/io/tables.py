@@ -10,9 +10,18 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.errors import InputError, listing
-from glmfmri.io.delimited import NUMBER, Line, Sheet, is_data, is_number, read_sheet, standard_name
+from glmfmri.io.delimited import (
+    NUMBER,
+    Line,
+    Sheet,
+    has_number,
+    is_data,
+    is_number,
+    read_sheet,
+    standard_name,
+)
 
-EVENT_COLUMNS = ("onset", "duration", "trial_type", "response_time", "modulation")
+EVENT_COLUMNS = ("onset", "duration", "trial_type")
 
 _PARADIGM_COLUMNS = ("session", "trial_type", "onset", "duration", "amplitude")
 _MISSING = frozenset({"", "n/a", "N/A", "N/a", "n/A"})
@@ -49,7 +58,7 @@ def read_events(path: str | os.PathLike[str]) -> pd.DataFrame:
     sheet = read_sheet(Path(path), EVENT_COLUMNS)
     first = sheet.lines[0]
     is_named = any(standard_name(cell, EVENT_COLUMNS) in EVENT_COLUMNS for cell in first.cells)
-    if not is_named and any(map(is_number, first.cells)):
+    if not is_named and has_number(first):
         return _paradigm(sheet)
     events = _headed_frame(sheet, EVENT_COLUMNS)
     for name in events.columns.intersection(["onset", "duration"]):
@@ -66,7 +75,9 @@ def read_confounds(path: str | os.PathLike[str]) -> pd.DataFrame:
     """
     sheet = read_sheet(Path(path))
     first = sheet.lines[0]
-    if not is_data(first):
+    fractions = [cell for cell in first.cells if is_number(cell) and not cell.isdigit()]
+    is_blank = all(cell in _MISSING or cell.lower() in _MISSING_NUMBERS for cell in first.cells)
+    if not is_blank and not is_data(first) and 2 * len(fractions) < first.reach:
         table = _headed_frame(sheet)
     elif sheet.separator == "," and all(is_number(",".join(line.cells)) for line in sheet.lines):
         raise InputError(
@@ -126,7 +137,8 @@ def _headed_frame(sheet: Sheet, known: Sequence[str] = ()) -> pd.DataFrame:
     header, *rows = sheet.lines
     cells = header.cells[: header.reach]
     if sheet.separator == " " and cells[0] == "#" and rows and len(rows[0].cells) < len(cells):
-        cells = cells[1:]  # a header written as a comment, as NumPy does
+        cells = cells[1:]
+    cells[0] = cells[0].removeprefix("# ")
     for line in sheet.titles:
         if line.reach == len(cells) and sum(1 for cell in line.cells if is_number(cell)) > 1:
             raise InputError(
@@ -182,12 +194,8 @@ def _check_row(sheet: Sheet, width: int, row: Line) -> None:
             "quote a cell that holds the separator, and remove lines that are not data."
         )
     header = sheet.lines[0]
-    if width > 1 and row is not header and row.cells == header.cells and not _has_number(row):
+    if width > 1 and row is not header and row.cells == header.cells and not has_number(row):
         raise InputError(f"{where} repeats the header. Give each table a file of its own.")
-
-
-def _has_number(line: Line) -> bool:
-    return any(map(is_number, line.cells))
 
 
 def _counts_rows(cells: list[str]) -> bool:
@@ -255,7 +263,7 @@ def _paradigm(sheet: Sheet) -> pd.DataFrame:
         )
     notice = f"{sheet.path} has no header and was read as a PyHRF paradigm: {', '.join(names)}."
     if len({line.cells[4] for line in sheet.lines if len(names) == 5}) > 1:
-        notice += " The amplitudes vary, but count only if 'amplitude' is named as a modulator."
+        notice += " The amplitudes vary, and count only if amplitude_column is 'amplitude'."
     return _frame(sheet, names, sheet.lines, notice)
 
 
