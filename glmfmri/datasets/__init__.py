@@ -1,0 +1,6 @@
+"""Data to work on: simulated studies whose truth is known."""
+
+from glmfmri.datasets.options import SimulationOptions
+from glmfmri.datasets.study import SimulatedRun, SimulatedStudy, simulate_run, simulate_study
+
+__all__ = ["SimulatedRun", "SimulatedStudy", "SimulationOptions", "simulate_run", "simulate_study"]

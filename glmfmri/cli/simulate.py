@@ -1,0 +1,41 @@
+"""`glmfmri simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from glmfmri.datasets.bids import DERIVATIVES, TRUTH, write_bids
+from glmfmri.datasets.options import SimulationOptions
+from glmfmri.datasets.study import simulate_study
+from glmfmri.errors import listing
+
+
+def simulate(
+    *,
+    out: Annotated[Path, Parameter(name=["--out", "-o"])],
+    options: Annotated[
+        SimulationOptions | None, Parameter(name="*", consume_multiple=True, negative_iterable=())
+    ] = None,
+) -> None:
+    """Write a simulated study as a BIDS dataset, with derivatives and the planted truth.
+
+    Parameters
+    ----------
+    out
+        Folder for the dataset.
+    """
+    study = simulate_study(options)
+    write_bids(study, out)
+    used = study.options
+    print(
+        f"Simulated a study with seed {used.seed}\n"
+        f"  Subjects     {used.subjects}\n"
+        f"  Runs         {used.runs} each, of {used.volumes} volumes at TR {used.tr:g} s\n"
+        f"  Design       {used.design}: {listing(used.conditions)}\n"
+        f"  Brain        {study.anatomy.n_voxels:,} voxels of {used.voxel_size:g} mm\n"
+        f"  Signal       {used.effect:g}% effect in {used.noise_sd:g}% {used.noise} noise\n"
+        f"  Dataset      {out}\n"
+        f"  Derivatives  {out / DERIVATIVES}\n"
+        f"  Truth        {out / TRUTH}"
+    )

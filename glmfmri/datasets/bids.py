@@ -1,0 +1,176 @@
+"""A simulated study as a BIDS dataset, with fMRIPrep-style derivatives and its truth."""
+
+import io
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from isal import igzip
+
+from glmfmri.datasets.anatomy import Anatomy
+from glmfmri.datasets.study import SimulatedStudy, set_repetition_time
+from glmfmri.io.folder import OutputFolder, Transaction
+from glmfmri.parallel import Progress, no_progress
+from glmfmri.version import __version__
+
+DERIVATIVES = "derivatives/fmriprep"
+# Validators and pipelines leave sourcedata alone, whereas a second derivative would be a choice.
+TRUTH = "sourcedata/truth"
+SPACE = "MNI152NLin2009cAsym"
+
+_README = f"""\
+Simulated task fMRI, made by glmfmri. No person was scanned.
+
+{DERIVATIVES} imitates the output of fMRIPrep, which was not run. The raw images are
+the same as the preprocessed ones: they already lie in template space.
+
+{TRUTH} holds what was planted, and truth.json there holds the options that make
+the same study again.
+"""
+_PARTICIPANT_COLUMNS = {
+    "age": {"Description": "Simulated age", "Units": "year"},
+    "group": {
+        "Description": "Simulated group",
+        "Levels": {"control": "Odd-numbered subjects", "patient": "Even-numbered subjects"},
+    },
+}
+
+
+def write_bids(study: SimulatedStudy, folder: str | Path, progress: Progress = no_progress) -> None:
+    """Write the whole study, holding one run in memory at a time."""
+    options = study.options
+    mask = igzip.compress(study.anatomy.mask_image().to_bytes(), mtime=0)
+    subjects, runs = range(1, options.subjects + 1), range(1, options.runs + 1)
+    for subject in subjects:  # a design that does not fit is refused before anything is written
+        for run in runs:
+            study.events(subject, run)
+    output = OutputFolder(folder, job="simulate")
+    earlier = output.read_manifest() or {"files": {}}
+    with output.transaction() as out:
+        out.write_text(".bidsignore", f"{output.manifest_path.name}\n")
+        out.provenance.update(version=__version__, options=options.model_dump(mode="json"))
+        _write_description(out, study)
+        _write_group_truth(out, study)
+        for subject in subjects:
+            planted = {f"run-{run}": _write_run(out, study, subject, run, mask) for run in runs}
+            _write_subject_truth(out, study, subject, planted)
+            progress("Simulating", subject, options.subjects)
+    _remove_emptied_folders(output.path, earlier["files"])
+
+
+def _remove_emptied_folders(folder: Path, earlier_names: Iterable[str]) -> None:
+    """An empty folder left by a larger study would still be counted as a subject."""
+    parents = {parent for name in earlier_names for parent in Path(name).parents}
+    for parent in sorted(parents, reverse=True):
+        with suppress(OSError):
+            (folder / parent).rmdir()
+
+
+def _write_description(out: Transaction, study: SimulatedStudy) -> None:
+    simulator = {"Name": "glmfmri", "Version": __version__, "Description": "Simulation"}
+    common = {"BIDSVersion": "1.10.0", "License": "CC0", "Authors": ["glmfmri simulate"]}
+    raw = {"Name": "Simulated task fMRI", "DatasetType": "raw", "GeneratedBy": [simulator]}
+    derived = {
+        "Name": "Simulated task fMRI in the layout of fMRIPrep",
+        "DatasetType": "derivative",
+        "GeneratedBy": [{"Name": "fmriprep", "Description": "Imitated, not run"}, simulator],
+        "SourceDatasets": [{"URL": "../.."}],
+    }
+    out.write_json("dataset_description.json", raw | common)
+    out.write_json(f"{DERIVATIVES}/dataset_description.json", derived | common)
+    # fMRIPrep ignores its confounds in the same way: BIDS has no name for them yet.
+    out.write_text(f"{DERIVATIVES}/.bidsignore", "*_timeseries.tsv\n*_timeseries.json\n")
+    out.write_text("README", _README)
+    out.write_table("participants.tsv", study.participants)
+    out.write_json("participants.json", _PARTICIPANT_COLUMNS)
+    out.write_json(f"task-{study.options.task}_bold.json", _timing(study))
+
+
+def _timing(study: SimulatedStudy) -> dict[str, Any]:
+    options = study.options
+    return {
+        "TaskName": options.task,
+        "RepetitionTime": options.tr,
+        "SliceTimingCorrected": True,
+        "StartTime": options.start_time,
+    }
+
+
+def _write_run(
+    out: Transaction, study: SimulatedStudy, subject: int, number: int, mask: bytes
+) -> dict[str, Any]:
+    """Write one run's files, and return its entry in the subject's truth."""
+    run, label = study.run(subject, number), study.label(subject)
+    name = f"{label}_task-{study.options.task}_run-{number}"
+    raw = f"{label}/func/{name}"
+    derived = f"{DERIVATIVES}/{raw}"
+    bold = _compressed(run.anatomy, run.data, run.tr)
+    out.write_bytes(f"{raw}_bold.nii.gz", bold)
+    out.write_table(f"{raw}_events.tsv", run.events)
+    out.write_bytes(f"{derived}_space-{SPACE}_desc-preproc_bold.nii.gz", bold)
+    sidecar = _timing(study) | {"SkullStripped": True}
+    out.write_json(f"{derived}_space-{SPACE}_desc-preproc_bold.json", sidecar)
+    out.write_bytes(f"{derived}_space-{SPACE}_desc-brain_mask.nii.gz", mask)
+    out.write_json(f"{derived}_space-{SPACE}_desc-brain_mask.json", {"Type": "Brain"})
+    out.write_table(f"{derived}_desc-confounds_timeseries.tsv", run.confounds)
+    out.write_json(f"{derived}_desc-confounds_timeseries.json", run.confounds_sidecar)
+    amplitudes = _compressed(run.anatomy, run.truth.amplitudes)
+    out.write_bytes(f"{TRUTH}/{label}/{name}_amplitudes.nii.gz", amplitudes)
+    return {"spikes": run.truth.spikes.tolist(), "non_steady": run.truth.non_steady}
+
+
+def _write_group_truth(out: Transaction, study: SimulatedStudy) -> None:
+    truth = study.truth
+    numbers = {name: number for number, name in enumerate(truth.regions, 1)}
+    labels = np.sum([numbers[name] * region for name, region in truth.regions.items()], axis=0)
+    _write_maps(out, f"{TRUTH}/effects.nii.gz", study.anatomy, truth.effects)
+    _write_labels(out, f"{TRUTH}/regions.nii.gz", study.anatomy, labels)
+    description = {
+        "version": __version__,
+        "unit": "percent of the voxel's mean",
+        "conditions": list(truth.effects),
+        "regions": numbers,
+        "options": study.options.model_dump(mode="json"),
+    }
+    out.write_json(f"{TRUTH}/truth.json", description)
+
+
+def _write_subject_truth(
+    out: Transaction, study: SimulatedStudy, subject: int, runs: dict[str, Any]
+) -> None:
+    truth, label = study.subject_truth(subject), study.label(subject)
+    stem = f"{TRUTH}/{label}/{label}"
+    _write_maps(out, f"{stem}_effects.nii.gz", study.anatomy, truth.effects)
+    _write_maps(out, f"{stem}_patterns.nii.gz", study.anatomy, truth.patterns)
+    _write_labels(out, f"{stem}_noiselevel.nii.gz", study.anatomy, truth.noise.level)
+    noise = {"kind": truth.noise.kind, "sd": truth.noise.sd, "levels": truth.noise.levels}
+    out.write_json(f"{stem}_truth.json", {"delays": truth.delays, "noise": noise, "runs": runs})
+
+
+def _write_maps(out: Transaction, name: str, anatomy: Anatomy, maps: dict[str, np.ndarray]) -> None:
+    # One volume per condition keeps the conditions' names out of file names.
+    out.write_bytes(name, _compressed(anatomy, np.array(list(maps.values()))))
+
+
+def _write_labels(out: Transaction, name: str, anatomy: Anatomy, labels: np.ndarray) -> None:
+    out.write_bytes(name, igzip.compress(anatomy.image(labels, np.uint8).to_bytes(), mtime=0))
+
+
+def _compressed(anatomy: Anatomy, rows: np.ndarray, tr: float | None = None) -> bytes:
+    """(volumes, voxels) as a float32 .nii.gz, a volume at a time: the grid is mostly empty."""
+    header = anatomy.image(rows[0]).header
+    header.set_data_shape((*anatomy.mask.shape, len(rows)))
+    header.set_slope_inter(1, 0)
+    if tr is not None:
+        set_repetition_time(header, tr)
+    positions = np.ravel_multi_index(np.nonzero(anatomy.mask), anatomy.mask.shape, order="F")
+    volume = np.zeros(anatomy.mask.size, np.float32)
+    buffer = io.BytesIO()
+    with igzip.IGzipFile(fileobj=buffer, mode="wb", compresslevel=1, mtime=0) as stream:
+        header.write_to(stream)
+        for row in rows:
+            volume[positions] = row
+            stream.write(volume.data)
+    return buffer.getvalue()

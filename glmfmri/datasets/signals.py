@@ -1,0 +1,76 @@
+"""The parts that add up to a simulated run, each in percent of the voxel's mean."""
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import cholesky, toeplitz
+
+from glmfmri.datasets.anatomy import Anatomy
+from glmfmri.datasets.options import SimulationOptions
+from glmfmri.datasets.response import event_responses
+from glmfmri.datasets.truth import NoiseTruth, RunTruth
+from glmfmri.parallel import blocks
+
+_BLOCK_VOXELS = 4096
+_ARTEFACT_FWHM_MM = 25.0
+
+
+def smooth_noise(
+    options: SimulationOptions, anatomy: Anatomy, truth: NoiseTruth, rng: np.random.Generator
+) -> np.ndarray:
+    """Float32 (volumes, voxels): smooth white maps, times the Cholesky factor of the covariance.
+
+    Neighbours share their white noise, so it stays smooth where the autocorrelation changes.
+    """
+    noise = anatomy.random_fields(options.volumes, options.noise_fwhm, rng)
+    for level, autocorrelation in enumerate(truth.autocorrelation(options.volumes).T):
+        factor = truth.sd * cholesky(toeplitz(autocorrelation), lower=True)
+        # Subnormal numbers would slow the product many times over.
+        factor = np.where(np.abs(factor) < 1e-20, 0, factor).astype(np.float32)
+        voxels = np.flatnonzero(truth.level == level)
+        for block in blocks(len(voxels), _BLOCK_VOXELS):
+            columns = block if len(truth.levels) == 1 else voxels[block]
+            noise[:, columns] = factor @ noise[:, columns]
+    return noise
+
+
+def add_task(data: np.ndarray, events: pd.DataFrame, times: np.ndarray, truth: RunTruth) -> None:
+    """Add each region's delayed response, less its mean, which belongs to the baseline."""
+    onsets, durations = events[["onset", "duration"]].to_numpy(float).T
+    for name, region in truth.group.regions.items():
+        responses = event_responses(onsets + truth.subject.delays[name], durations, times)
+        responses -= responses[truth.non_steady :].mean(axis=0)
+        amplitudes = truth.active_amplitudes[:, region[truth.active]]
+        data[:, region] += responses.astype(np.float32) @ amplitudes
+
+
+def add_artefacts(
+    data: np.ndarray,
+    options: SimulationOptions,
+    anatomy: Anatomy,
+    motion: pd.DataFrame,
+    spikes: np.ndarray,
+    rng: np.random.Generator,
+) -> None:
+    """Add drift, motion-linked signal, spikes and the bright first volumes."""
+    steady = slice(options.non_steady, None)
+    trends = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(data)), 3)[:, 1:]
+    courses = np.hstack(
+        [
+            options.drift * _unit_mixture(trends, np.array([4.0, 2.0, 1.0]), steady),
+            options.motion_signal * _unit_mixture(motion.to_numpy(), np.ones(6), steady),
+        ]
+    ).astype(np.float32)
+    maps = anatomy.random_fields(9, _ARTEFACT_FWHM_MM, rng)
+    maps[3:] *= anatomy.edges
+    for block in blocks(anatomy.n_voxels, _BLOCK_VOXELS):
+        data[:, block] += courses @ maps[:, block]
+    data[spikes] += options.spike_size * anatomy.random_fields(len(spikes), _ARTEFACT_FWHM_MM, rng)
+    # Magnetisation settles most slowly in CSF.
+    excess = np.outer(np.geomspace(20, 5, options.non_steady), 1 + anatomy.csf)
+    data[: options.non_steady] += excess
+
+
+def _unit_mixture(courses: np.ndarray, weights: np.ndarray, steady: slice) -> np.ndarray:
+    """Centre the columns, with SDs in the ratio of `weights` and variances that sum to 1."""
+    standard = (courses - courses[steady].mean(axis=0)) / courses[steady].std(axis=0)
+    return standard * weights / np.linalg.norm(weights)

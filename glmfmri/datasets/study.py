@@ -1,0 +1,217 @@
+"""Simulated studies and runs.
+
+Each subject, run and ingredient has a random stream of its own. A run is therefore the same in a
+study of any size, and changing the effect or the artefacts leaves its noise as it was.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+
+from glmfmri.datasets import signals
+from glmfmri.datasets.anatomy import Anatomy, mni_brain, plain_columns
+from glmfmri.datasets.confounds import measure_confounds
+from glmfmri.datasets.options import SimulationOptions
+from glmfmri.datasets.paradigms import block_events, simulate_motion, trial_events
+from glmfmri.datasets.truth import (
+    GroupTruth,
+    RunTruth,
+    SubjectTruth,
+    draw_participant,
+    partly_shared,
+    plant_group,
+    plant_subject,
+)
+from glmfmri.errors import InputError, OptionError, listing
+
+MOST_VALUES = 10**9
+MOST_EVENTS = 5000
+_STREAMS = ("participant", "subject", "events", "trials", "motion", "noise", "artefacts")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SimulatedRun:
+    """One run, with what a real one would come with, and its truth."""
+
+    data: np.ndarray
+    """Float32, shape (volumes, voxels)."""
+    events: pd.DataFrame
+    motion: pd.DataFrame
+    """The six motion parameters."""
+    tr: float
+    start_time: float
+    anatomy: Anatomy
+    truth: RunTruth
+
+    @property
+    def confounds(self) -> pd.DataFrame:
+        """fMRIPrep's whole table, with NaN in the first row of differences. Choose from it."""
+        return self._confounds[0]
+
+    @property
+    def confounds_sidecar(self) -> dict[str, Any]:
+        return self._confounds[1]
+
+    @cached_property
+    def _confounds(self) -> tuple[pd.DataFrame, dict[str, Any]]:
+        return measure_confounds(self.data, self.motion, self.tr, self.anatomy, self.truth)
+
+    def image(self) -> nib.Nifti1Image:
+        """The run as a 4D image, with its TR in the header."""
+        image = self.anatomy.image(self.data)
+        set_repetition_time(image.header, self.tr)
+        return image
+
+    def __repr__(self) -> str:
+        volumes, voxels = self.data.shape
+        return f"<SimulatedRun: {volumes} volumes × {voxels} voxels, {len(self.events)} events>"
+
+
+def set_repetition_time(header: nib.Nifti1Header, tr: float) -> None:
+    header.set_zooms((*header.get_zooms()[:3], tr))
+    header.set_xyzt_units("mm", "sec")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SimulatedStudy:
+    """A study that makes each run when asked and keeps none. Subjects and runs count from 1."""
+
+    options: SimulationOptions
+    anatomy: Anatomy
+    truth: GroupTruth
+
+    @property
+    def participants(self) -> pd.DataFrame:
+        """Columns participant_id, age and group."""
+        numbers = range(1, self.options.subjects + 1)
+        rows = [(self.label(number), *self._participant(number)) for number in numbers]
+        return pd.DataFrame(rows, columns=["participant_id", "age", "group"])
+
+    def label(self, subject: int) -> str:
+        return f"sub-{subject:02d}"
+
+    def subject_truth(self, subject: int = 1) -> SubjectTruth:
+        rng = self._stream("subject", subject)
+        participant = self._participant(subject)
+        return plant_subject(self.options, self.anatomy, self.truth, participant, rng)
+
+    def events(self, subject: int = 1, run: int = 1) -> pd.DataFrame:
+        """A run's events, without the cost of its voxels."""
+        options, rng = self.options, self._stream("events", subject, run)
+        if options.design == "block":
+            timing = _given(block_seconds=options.duration, rest_seconds=options.interval)
+        else:
+            timing = _given(duration=options.duration, interval=options.interval)
+        lay_out: Any = block_events if options.design == "block" else trial_events
+        seconds = options.volumes * options.tr
+        events = lay_out(options.conditions, seconds, rng, order=options.order, **timing)
+        return _checked(events, options.conditions)
+
+    def runs(self, subject: int = 1) -> list[SimulatedRun]:
+        """All runs of one subject."""
+        return [self.run(subject, run) for run in range(1, self.options.runs + 1)]
+
+    def run(
+        self, subject: int = 1, run: int = 1, events: pd.DataFrame | None = None
+    ) -> SimulatedRun:
+        """One run. `events` (onset, duration, trial_type) replaces the random design."""
+        options, anatomy = self.options, self.anatomy
+        events = self.events(subject, run) if events is None else events
+        events = _checked(events, options.conditions)
+        truth = self._run_truth(subject, run, events)
+        rng = self._stream("motion", subject, run)
+        motion = simulate_motion(options.volumes, rng, jerks=truth.spikes.tolist())
+        rng = self._stream("noise", subject, run)
+        data = signals.smooth_noise(options, anatomy, truth.subject.noise, rng)
+        times = options.start_time + options.tr * np.arange(options.volumes)
+        signals.add_task(data, events, times, truth)
+        if options.artefacts:
+            rng = self._stream("artefacts", subject, run)
+            signals.add_artefacts(data, options, anatomy, motion, truth.spikes, rng)
+        data += 100
+        data *= (anatomy.baseline / 100).astype(np.float32)
+        return SimulatedRun(data, events, motion, options.tr, options.start_time, anatomy, truth)
+
+    def _run_truth(self, subject: int, run: int, events: pd.DataFrame) -> RunTruth:
+        options, planted = self.options, self.subject_truth(subject)
+        spike_rng, trial_rng = self._stream("trials", subject, run).spawn(2)
+        active = self.truth.profile > 0
+        amplitudes = np.array(
+            [planted.effects[name][active] for name in events["trial_type"]], np.float32
+        )
+        amplitudes *= 1 + options.trial_sd * partly_shared(len(events), active.sum(), trial_rng)
+        non_steady = options.non_steady if options.artefacts else 0
+        rate = options.spike_rate if options.artefacts else 0
+        spikes = np.flatnonzero(spike_rng.random(options.volumes) < rate)
+        spikes = spikes[spikes > non_steady]
+        return RunTruth(self.truth, planted, active, amplitudes, spikes, non_steady)
+
+    def _participant(self, subject: int) -> tuple[int, str]:
+        return draw_participant(subject, self._stream("participant", subject))
+
+    def _stream(self, purpose: str, subject: int, run: int = 1) -> np.random.Generator:
+        options = self.options
+        if not (1 <= subject <= options.subjects and 1 <= run <= options.runs):
+            raise OptionError(
+                f"There is no run {run} of subject {subject}. Choose a subject from 1 to "
+                f"{options.subjects} and a run from 1 to {options.runs}, or simulate more."
+            )
+        key = (subject, run, _STREAMS.index(purpose))
+        return np.random.default_rng(np.random.SeedSequence(options.seed, spawn_key=key))
+
+    def __repr__(self) -> str:
+        options = self.options
+        return (
+            f"<SimulatedStudy: {options.subjects} subjects × {options.runs} runs × "
+            f"{options.volumes} volumes × {self.anatomy.n_voxels} voxels>"
+        )
+
+
+def simulate_study(options: SimulationOptions | None = None, /, **settings: Any) -> SimulatedStudy:
+    """A study from `options`, or from the defaults, with `settings` overriding single fields."""
+    options = SimulationOptions(**(options.model_dump() if options else {}) | settings)
+    anatomy = plain_columns(options.columns) if options.columns else mni_brain(options.voxel_size)
+    if options.volumes * anatomy.n_voxels > MOST_VALUES:
+        raise OptionError(
+            f"A run of {options.volumes} volumes and {anatomy.n_voxels:,} voxels has over "
+            f"{MOST_VALUES:,} values. Ask for fewer volumes, larger voxels or fewer columns."
+        )
+    return SimulatedStudy(options, anatomy, plant_group(options, anatomy))
+
+
+def simulate_run(
+    options: SimulationOptions | None = None,
+    /,
+    *,
+    events: pd.DataFrame | None = None,
+    **settings: Any,
+) -> SimulatedRun:
+    """The first run of `simulate_study`'s first subject."""
+    return simulate_study(options, **settings).run(events=events)
+
+
+def _given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _checked(events: pd.DataFrame, conditions: tuple[str, ...]) -> pd.DataFrame:
+    if missing := [name for name in ("onset", "duration", "trial_type") if name not in events]:
+        raise InputError(f"The events have no column {listing(missing)}. Add it.")
+    if not 1 <= len(events) <= MOST_EVENTS:
+        raise InputError(f"A run has {len(events)} events. Give it from 1 to {MOST_EVENTS}.")
+    if unknown := sorted(set(events["trial_type"]) - set(conditions), key=str):
+        raise InputError(
+            f"The events have {listing(unknown)}, but the study's conditions are "
+            f"{listing(conditions)}. Set `conditions` to the events' names."
+        )
+    times = events[["onset", "duration"]].apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    if (bad := ~np.isfinite(times).all(axis=1) | (times[:, 1] < 0)).any():
+        raise InputError(
+            f"Event {bad.argmax() + 1} has no usable onset or duration. "
+            "Give both in seconds, the duration from 0."
+        )
+    return events
