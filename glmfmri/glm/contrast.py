@@ -1,0 +1,121 @@
+"""The result of a test, at any level."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from glmfmri.errors import NotEstimableError, OptionError, suggestion
+from glmfmri.glm.distributions import f_to_p_and_z, t_to_p_and_z
+
+
+class ImageSpace(Protocol):
+    """Whatever turns one value per column into an image."""
+
+    def to_image(self, values: np.ndarray, intent: Any = None, parameters: Any = ()) -> Any: ...
+
+
+@dataclass(frozen=True)
+class RidgeContrast:
+    """The posterior of a contrast under the ridge prior. It is an estimate and not a test."""
+
+    effect: np.ndarray
+    variance: np.ndarray
+    probability: np.ndarray
+    """P(effect > 0)."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Contrast:
+    """A t or F test. Each array has a value per column of the space, NaN where untested.
+
+    For an F test, `effect` and `variance` have a row for each row of the contrast.
+    """
+
+    expression: str
+    kind: Literal["t", "F"]
+    effect: np.ndarray
+    variance: np.ndarray
+    stat: np.ndarray
+    dof: np.ndarray
+    """Of the t statistic, or of F's denominator."""
+    space: ImageSpace
+    unit: str
+    numerator_dof: int = 1
+    runs: tuple[int, ...] = ()
+    """Indices of the runs that were used."""
+    notices: tuple[str, ...] = ()
+    ridge: RidgeContrast | None = None
+    estimable: bool = True
+    """False if only ridge can estimate the contrast; the other arrays are then all NaN."""
+
+    @cached_property
+    def _p_and_z(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.kind == "t":
+            return t_to_p_and_z(self.stat, self.dof)
+        return f_to_p_and_z(self.stat, self.numerator_dof, self.dof)
+
+    @property
+    def p(self) -> np.ndarray:
+        """Upper-tail probability: one-sided for t."""
+        return self._p_and_z[0]
+
+    @property
+    def z(self) -> np.ndarray:
+        """The normal deviate with the same p."""
+        return self._p_and_z[1]
+
+    @cached_property
+    def common_dof(self) -> float | None:
+        """The degrees of freedom, if they are the same in every tested voxel."""
+        dof = self.dof[np.isfinite(self.dof)]
+        return float(np.round(dof[0], 9)) if len(dof) and np.ptp(dof) < 1e-9 * dof[0] else None
+
+    def maps(self) -> dict[str, np.ndarray]:
+        """Every array that `image` can give, by name."""
+        maps = {}
+        if self.estimable:
+            maps = {"effect": self.effect, "variance": self.variance, self.kind: self.stat}
+            maps |= {"z": self.z, "p": self.p, "dof": self.dof}
+        if self.ridge is not None:
+            maps |= {f"ridge_{name}": values for name, values in vars(self.ridge).items()}
+        return maps
+
+    def image(self, name: str = "z") -> Any:
+        """A float32 nibabel image, NaN outside the mask and where untested.
+
+        `name` is effect, variance, t or F (or stat), z, p, dof, or after a ridge fit ridge_effect,
+        ridge_variance or ridge_probability.
+        """
+        name, maps = self.kind if name == "stat" else name, self.maps()
+        if name not in maps and not self.estimable:
+            raise NotEstimableError(
+                f"Only ridge can estimate {self.expression!r}. {suggestion(name, maps)}"
+            )
+        if name not in maps:
+            raise OptionError(f"This contrast has no {name!r} map. {suggestion(name, maps)}")
+        return self.space.to_image(maps[name], *self._intent(name))
+
+    def _intent(self, name: str) -> tuple[str | None, tuple[float, ...]]:
+        """The NIfTI intent, from which viewers work out p. It can hold only one dof."""
+        if name == "t" and self.common_dof is not None:
+            return "t test", (self.common_dof,)
+        if name == "F" and self.common_dof is not None:
+            return "f test", (self.numerator_dof, self.common_dof)
+        return {"z": "z score", "p": "p value", "effect": "estimate"}.get(name), ()
+
+    @property
+    def peak(self) -> int | None:
+        """The column with the highest z, or None if nothing was tested."""
+        return int(np.nanargmax(self.z)) if np.isfinite(self.stat).any() else None
+
+    def __repr__(self) -> str:
+        if self.peak is None:
+            found = "nothing tested" if self.estimable else "ridge estimates only"
+        else:
+            found = (
+                f"{np.isfinite(self.stat).sum():,} tested, {np.nanmedian(self.dof):.0f} dof, "
+                f"z from {np.nanmin(self.z):.2f} to {self.z[self.peak]:.2f}"
+            )
+        return f"<Contrast {self.expression!r} ({self.kind}): {found}>"

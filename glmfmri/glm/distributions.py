@@ -1,0 +1,60 @@
+"""p and z for t and F, accurate however far into the tails."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from glmfmri.parallel import blocks, map_threads
+
+# Below this a probability is about to underflow, and its logarithm is worked out directly.
+_FAR_TAIL = 1e-280
+
+
+def t_to_p_and_z(t: np.ndarray, dof: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The upper-tail p of each t (voxels,), and the normal deviate with the same p."""
+    dofs = np.broadcast_to(np.asarray(dof, dtype=np.float64), t.shape)
+
+    def convert(block: slice) -> np.ndarray:
+        values, nu = t[block], dofs[block]
+        tail = special.stdtr(nu, -np.abs(values))
+        z = -special.ndtri(tail)
+        far = tail < _FAR_TAIL
+        log_tail = _log_f_tail(values[far] ** 2, 1, nu[far]) - np.log(2)
+        z[far] = -special.ndtri_exp(log_tail)
+        return np.array([np.where(values < 0, 1 - tail, tail), np.copysign(z, values)])
+
+    p, z = np.hstack(map_threads(convert, blocks(len(t), 32768)))
+    return p, z
+
+
+def f_to_p_and_z(f: np.ndarray, rows: int, dof: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The same for F with `rows` and `dof` degrees of freedom."""
+    dofs = np.broadcast_to(np.asarray(dof, dtype=np.float64), f.shape)
+
+    def convert(block: slice) -> np.ndarray:
+        values, nu = f[block], dofs[block]
+        p = special.fdtrc(rows, nu, values)
+        z = -special.ndtri(p)
+        far, near = p < _FAR_TAIL, p > 0.999
+        z[far] = -special.ndtri_exp(_log_f_tail(values[far], rows, nu[far]))
+        z[near] = special.ndtri(np.maximum(special.fdtr(rows, nu[near], values[near]), _FAR_TAIL))
+        return np.array([p, z])
+
+    p, z = np.hstack(map_threads(convert, blocks(len(f), 32768)))
+    return p, z
+
+
+def _log_f_tail(f: np.ndarray, rows: int, dof: np.ndarray) -> np.ndarray:
+    """log P(F > f) = log I_x(a, b), for a = dof/2, b = rows/2 and x = dof / (dof + rows·f).
+
+    The incomplete beta function's continued fraction converges in a few terms this far out.
+    """
+    a, b = dof / 2, rows / 2
+    odds = rows * np.minimum(f, 1e300) / dof
+    x = 1 / (1 + odds)
+    fraction = np.ones_like(x)
+    for m in range(30, 0, -1):
+        fraction = 1 + m * (b - m) * x / ((a + 2 * m - 1) * (a + 2 * m)) / fraction
+        fraction = 1 - (a + m - 1) * (a + b + m - 1) * x / ((a + 2 * m - 2) * (a + 2 * m - 1)) / fraction
+    log_front = -a * np.log1p(odds) - b * np.log1p(1 / odds) - np.log(a) - special.betaln(a, b)
+    return log_front - np.log(fraction)

@@ -1,0 +1,166 @@
+"""A subject's fitted runs, and the contrasts that they give."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from glmfmri.design import Design
+from glmfmri.errors import ContrastError, NotEstimableError, OptionError, listing, warn_of
+from glmfmri.glm.across_runs import (
+    can_estimate,
+    estimate_across,
+    estimate_within,
+    independent_rows,
+    placement,
+)
+from glmfmri.glm.combine import Combined
+from glmfmri.glm.contrast import Contrast, ImageSpace
+from glmfmri.glm.expressions import ContrastSpec, Weights, parse_contrast
+from glmfmri.glm.ridge import RidgeFit, fit_ridge
+from glmfmri.glm.run_fit import RunFit
+from glmfmri.glm.units import Scale, in_common_units
+
+
+def read_contrast(spec: ContrastSpec, designs: Sequence[Design]) -> Weights:
+    """Parse a contrast against the names of all runs. It needs no data, so it can fail early."""
+    columns = dict.fromkeys(name for design in designs for name in design.frame.columns)
+    terms = {term: basis for design in designs for term, basis in design.terms.items()}
+    absent = [name for design in designs for name in design.absent if name not in terms]
+    conditions = dict.fromkeys(name for design in designs for name in design.events["trial_type"])
+    matchable = [name for name in conditions if name in terms]
+    weights = parse_contrast(spec, [*columns, *absent], terms, matchable)
+    if missing := [name for name in weights.columns if name in absent]:
+        raise NotEstimableError(
+            f"The contrast {weights.text!r} needs {listing(missing)}, which has no data in any run."
+        )
+    return weights
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit:
+    """A fitted GLM. `runs[k]` has run k's design, betas, residual variance and task R²."""
+
+    runs: tuple[RunFit, ...]
+    space: ImageSpace
+    unit: str
+    notices: tuple[str, ...] = ()
+    ridge: RidgeFit | None = None
+    reread: Callable[[int], np.ndarray] | None = field(default=None, kw_only=True)
+    """Gives a run's data again, (volumes, voxels), since a fit does not hold them."""
+
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        return tuple(run.design for run in self.runs)
+
+    @cached_property
+    def conditions(self) -> tuple[str, ...]:
+        """The conditions and modulators that have data in some run."""
+        return tuple(dict.fromkeys(term for design in self.designs for term in design.terms))
+
+    def __repr__(self) -> str:
+        tested = np.any([run.tested for run in self.runs], axis=0).sum()
+        runs = "1 run" if len(self.runs) == 1 else f"{len(self.runs)} runs"
+        return f"<Fit: {runs}, {tested:,} voxels, in {self.unit}; {listing(self.conditions, 8)}>"
+
+    def contrast(self, spec: ContrastSpec) -> Contrast:
+        """Test an expression such as "face - house", a dict of weights, or a list of those (F).
+
+        It is estimated within each run that can, and those runs are combined by precision.
+        """
+        contrast = self.test(read_contrast(spec, self.designs))
+        warn_of(contrast.notices)
+        return contrast
+
+    def test(self, weights: Weights) -> Contrast:
+        """`contrast` for weights that are already parsed. Its notices are not raised."""
+        try:
+            contrast = self._unpenalised(weights)
+        except NotEstimableError as error:
+            if self.ridge is None or not self._penalised(weights):
+                raise
+            contrast = self._untested(weights, error)
+        if self.ridge is None or not self._penalised(weights):
+            return contrast
+        ridge, used = self.ridge.contrast(weights, contrast.runs)
+        return replace(contrast, ridge=ridge, runs=contrast.runs or tuple(used))
+
+    def _penalised(self, weights: Weights) -> bool:
+        task = {name for design in self.designs for name in design.task_columns}
+        return task.issuperset(weights.columns)
+
+    def _unpenalised(self, weights: Weights) -> Contrast:
+        used = tuple(k for k, run in enumerate(self.runs) if can_estimate(run, weights))
+        notices = []
+        if used:
+            combined = estimate_within([self.runs[k] for k in used], weights)
+            if skipped := [str(k + 1) for k in range(len(self.runs)) if k not in used]:
+                notices.append(
+                    f"{weights.text!r} uses {len(used)} of {len(self.runs)} runs: it cannot be "
+                    f"estimated in run {', '.join(skipped)}."
+                )
+        else:
+            combined, used = estimate_across(self.runs, weights)
+            notices.append(
+                f"No single run can estimate {weights.text!r}, so it compares across runs. Any "
+                "other difference between those runs, such as gain or baseline, counts as an effect."
+            )
+        return replace(self._as_contrast(weights, combined), runs=used, notices=tuple(notices))
+
+    def _untested(self, weights: Weights, reason: ContrastError) -> Contrast:
+        nothing = np.full((len(weights.matrix), len(self.runs[0].mean)), np.nan)
+        contrast = self._as_contrast(weights, Combined(nothing, nothing, nothing[0], nothing[0]))
+        notice = f"{reason} It gets ridge maps only, in which the prior decides what the data cannot."
+        return replace(contrast, estimable=False, notices=(notice,))
+
+    def _as_contrast(self, weights: Weights, combined: Combined) -> Contrast:
+        effect, variance, stat = combined.effect, combined.variance, combined.f
+        if weights.kind == "t":
+            effect, variance = effect[0], variance[0]
+            stat = effect / np.sqrt(variance)
+        rows = len(independent_rows(weights)[0])
+        return Contrast(
+            weights.text, weights.kind, effect, variance, stat, combined.dof, self.space, self.unit, rows
+        )
+
+    def run_effects(self, weights: Weights) -> dict[int, np.ndarray]:
+        """The effects (rows, voxels) in each run that can estimate the contrast, by run index."""
+        return {
+            index: run.effect(weights.matrix @ placement(weights.columns, run))
+            for index, run in enumerate(self.runs)
+            if can_estimate(run, weights)
+        }
+
+    def fitted(self, run: int | None = None) -> np.ndarray:
+        """Xβ (volumes, voxels) of one run, in the data's units; NaN in censored volumes."""
+        return self.runs[self._index(run)].fitted()
+
+    def residuals(self, run: int | None = None) -> np.ndarray:
+        """Data less `fitted`. The run is read again, and smoothed as it was for the fit."""
+        if self.reread is None:
+            raise OptionError("This fit was made without a way to read its data again.")
+        return self.reread(self._index(run)) - self.fitted(run)
+
+    def whitened_residuals(self, run: int | None = None) -> np.ndarray:
+        """`residuals` with the serial correlation that the fit assumed taken out."""
+        return self.runs[self._index(run)].whiten(self.residuals(run))
+
+    def _index(self, run: int | None) -> int:
+        if run is None and len(self.runs) == 1:
+            return 0
+        if run is None or not 0 <= run < len(self.runs):
+            raise OptionError(f"Give the index of a run, from 0 to {len(self.runs) - 1}.")
+        return run
+
+
+def assemble_fit(
+    runs: Sequence[RunFit],
+    space: ImageSpace,
+    scale: Scale = "auto",
+    ridge: float | Literal["auto"] | None = None,
+) -> Fit:
+    """Put separately fitted runs into one unit, and add the ridge estimates if asked."""
+    runs, unit, notices = in_common_units(runs, scale)
+    return Fit(tuple(runs), space, unit, tuple(notices), fit_ridge(runs, ridge) if ridge else None)

@@ -1,0 +1,136 @@
+"""Each voxel's log spectrum as a smooth departure from the run's, with a prior learnt from the run.
+
+With P the band power of whitened residuals, the model is
+
+    E[P] = K · exp(Φa),    a ~ N(mean, covariance)
+
+for the leakage matrix K and a few smooth shapes Φ. The information about a is the same in every
+voxel, so Fisher scoring is a handful of matrix products for all voxels at once.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from glmfmri.glm.noise.pooled import generic_covariance, independent_series
+from glmfmri.glm.noise.spectral import WhitenedDesign
+
+MOST_SHAPES = 12
+# Level and slope are left almost free, so that an unusual voxel is not pulled to the crowd.
+_LEVEL_VARIANCE = 100.0
+_SLOPE_SD = 0.5
+# The generic prior counts as this many independent series.
+_GENERIC_WEIGHT = 1.0
+# Late steps are short, which stops the rare voxel that would swing about its optimum.
+_STEP_SIZES = (1.0, 1.0, 1.0, 1.0, 0.8, 0.6)
+_LONGEST_STEP = 1.5
+
+
+@dataclass(frozen=True)
+class SpectrumPrior:
+    """The Gaussian prior on the coefficients of `shapes` (bands, shapes)."""
+
+    design: WhitenedDesign
+    shapes: np.ndarray
+    mean: np.ndarray
+    covariance: np.ndarray
+
+    @cached_property
+    def information(self) -> np.ndarray:
+        return self.shapes.T @ self.design.leakage @ self.shapes / 2
+
+    @cached_property
+    def shrinkage(self) -> np.ndarray:
+        """The part of a voxel's true departure from the prior mean that its estimate misses."""
+        identity = np.eye(len(self.mean))
+        return np.linalg.solve(identity + self.covariance @ self.information, identity)
+
+    @cached_property
+    def posterior_covariance(self) -> np.ndarray:
+        return self.shrinkage @ self.covariance
+
+    @cached_property
+    def flat(self) -> np.ndarray:
+        """The coefficients of a log spectrum of ones."""
+        return self.shapes.sum(axis=0)
+
+    def excess(self, power: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """Observed over expected band power, less one: (bands, voxels)."""
+        ratio = np.exp(self.shapes.astype(np.float32) @ coefficients)
+        return power / (self.design.leakage.astype(np.float32) @ ratio) - 1
+
+    def fit(self, power: np.ndarray) -> np.ndarray:
+        """The most probable coefficients (shapes, voxels), given band `power` (bands, voxels)."""
+        dof = self.design.band_dof
+        level = np.maximum(power.sum(axis=0) / np.float32(dof.sum()), np.float32(1e-12))
+        power = np.maximum(power / level, np.float32(1e-6) * dof[:, None].astype(np.float32))
+        # Stepping as if no power leaked between bands understeps, so it cannot diverge.
+        score = self.shapes.T * dof / 2
+        inverse_step = np.eye(len(self.mean)) + self.covariance @ score @ self.shapes
+        pull = np.linalg.solve(inverse_step, np.eye(len(self.mean)))
+        push = (pull @ self.covariance @ score).astype(np.float32)
+        pull, shapes = pull.astype(np.float32), self.shapes.astype(np.float32)
+        mean = self.mean[:, None].astype(np.float32)
+        coefficients = np.repeat(mean, power.shape[1], axis=1)
+        for size in _STEP_SIZES:
+            step = push @ self.excess(power, coefficients) - pull @ (coefficients - mean)
+            length = np.abs(shapes @ step).max(axis=0)
+            coefficients += step * (size / np.maximum(length / _LONGEST_STEP, 1))
+        return coefficients + self.flat[:, None].astype(np.float32) * np.log(level)
+
+    def without_level(self, coefficients: np.ndarray) -> np.ndarray:
+        """The coefficients of the same spectra, rescaled to a mean log of zero."""
+        weights = self.information @ self.flat
+        return coefficients - np.outer(self.flat, weights @ coefficients / (weights @ self.flat))
+
+
+def learn_prior(design: WhitenedDesign, whitened: np.ndarray) -> SpectrumPrior:
+    """Empirical Bayes on a sample's whitened residuals (frequencies, voxels).
+
+    Few or strongly correlated voxels say little about how voxels differ, and then the generic
+    prior takes over.
+    """
+    bands, dof = design.bands, design.band_dof
+    generic = generic_covariance(bands)
+    shapes = _smooth_shapes(generic)
+    slope = bands.centres - np.average(bands.centres, weights=dof)
+    free = _LEVEL_VARIANCE + _SLOPE_SD**2 * np.outer(slope, slope)
+    free, generic = shapes.T @ free @ shapes, shapes.T @ generic @ shapes
+    worth = independent_series(whitened, dof.sum())
+    trust = (worth - 1) / (worth - 1 + _GENERIC_WEIGHT)
+
+    power = design.band_power(whitened)
+    prior = SpectrumPrior(design, shapes, np.zeros(shapes.shape[1]), free + generic)
+    for _ in range(5):
+        estimates = _unshrunk(prior, power)
+        mean = trust * estimates.mean(axis=1)
+        spread = _spread_beyond_noise(prior.information, estimates - mean[:, None])
+        prior = replace(prior, mean=mean, covariance=free + trust * spread + (1 - trust) * generic)
+    return prior
+
+
+def _smooth_shapes(generic: np.ndarray) -> np.ndarray:
+    """An orthonormal basis of the constant and the generic prior's smoothest modes."""
+    modes = np.linalg.eigh(generic + 1e6)[1][:, ::-1]
+    return modes[:, : min(MOST_SHAPES, (len(generic) + 1) // 2)]
+
+
+def _unshrunk(prior: SpectrumPrior, power: np.ndarray) -> np.ndarray:
+    """Each voxel's coefficients with the prior's pull undone to first order, and no level."""
+    coefficients = prior.fit(power)
+    # The cap keeps one wild voxel from setting the prior for all.
+    excess = np.minimum(prior.excess(power, coefficients), 20)
+    score = (prior.shapes.T * prior.design.band_dof / 2) @ excess
+    return prior.without_level(coefficients + np.linalg.solve(prior.information, score))
+
+
+def _spread_beyond_noise(information: np.ndarray, departures: np.ndarray) -> np.ndarray:
+    """The covariance of `departures` (shapes, voxels), less what sampling noise explains."""
+    root = np.linalg.cholesky(information).T
+    standard = root @ departures
+    variances, axes = np.linalg.eigh(standard @ standard.T / standard.shape[1])
+    # The largest eigenvalue that pure noise gives (Marchenko and Pastur).
+    chance = (1 + np.sqrt(len(standard) / standard.shape[1])) ** 2
+    axes = np.linalg.solve(root, axes)
+    return (axes * np.where(variances > chance, variances - 1, 0)) @ axes.T

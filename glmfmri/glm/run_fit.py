@@ -1,0 +1,122 @@
+"""What is kept of one fitted run: a few numbers per voxel, and none of its data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmfmri.design import Design
+from glmfmri.glm.estimate import Estimate, VarianceError
+from glmfmri.glm.factorise import Factorisation
+from glmfmri.glm.noise.fitted import FittedNoise
+from glmfmri.glm.noise.gls import voxels_by_model
+from glmfmri.glm.noise.spectral import cosine_transform, inverse_cosine_transform
+from glmfmri.parallel import blocks, serial_blas
+
+
+@dataclass(frozen=True, repr=False)
+class RunFit:
+    """One run's fit. Arrays have a value per voxel, NaN where the voxel is untested."""
+
+    design: Design
+    factors: Factorisation
+    coordinates: np.ndarray
+    """θ (rank, voxels) of the data less their mean, in the data's units."""
+    mean: np.ndarray
+    """Over the kept volumes, in the data's units."""
+    data_variance: np.ndarray
+    """‖y − Xβ‖² / (volumes − rank), in the data's units."""
+    r_squared: np.ndarray
+    """The share of what nuisance leaves that the task explains, by OLS on unwhitened data."""
+    noise: FittedNoise | None
+    """None for OLS."""
+    gain: np.ndarray | float = 1.0
+    """From the data's units to those of effects: 100 / mean for percent."""
+
+    def __repr__(self) -> str:
+        volumes, columns = self.design.frame.shape
+        return f"<RunFit: {volumes} volumes, {columns} columns, {self.tested.sum()} voxels tested>"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(self.design.frame.columns)
+
+    @property
+    def dof(self) -> int:
+        """Kept volumes less the design's rank."""
+        return self.factors.dof
+
+    @property
+    def tested(self) -> np.ndarray:
+        return np.isfinite(self.mean * self.gain)
+
+    @property
+    def betas(self) -> np.ndarray:
+        """(columns, voxels) in the units of effects. One solution of many if columns depend."""
+        return self.effect(np.eye(len(self.columns)))
+
+    @property
+    def residual_variance(self) -> np.ndarray:
+        """‖y − Xβ‖² / dof, in the squared units of effects."""
+        return self.data_variance * self.gain**2
+
+    @property
+    def autocorrelation(self) -> np.ndarray:
+        """The noise model's lag-1 autocorrelation."""
+        if self.noise is None:
+            return self._where_tested(np.zeros(len(self.mean)))
+        family = self.noise.family
+        return self._where_tested(family.autocorrelation(self.noise.model, self.noise.parameters))
+
+    def _where_tested(self, values: np.ndarray) -> np.ndarray:
+        return np.where(self.tested, values, np.nan)
+
+    def effect(self, weights: np.ndarray) -> np.ndarray:
+        """`weights` (q, columns) @ β, as (q, voxels)."""
+        rows = weights @ self.factors.to_betas
+        effect = np.empty((len(rows), len(self.mean)))
+        with serial_blas():
+            for block in blocks(len(self.mean), 4096):
+                effect[:, block] = rows @ self.coordinates[:, block]
+        constant = weights[:, self.columns.index(self.design.constant_column)]
+        if constant.any():
+            effect += np.outer(constant, self.mean)
+        effect *= self.gain
+        return effect
+
+    def estimate(self, weights: np.ndarray) -> Estimate:
+        """Estimable, linearly independent `weights` (q, columns) @ β, with their covariance."""
+        rows = weights @ self.factors.to_betas
+        if self.noise is None:
+            one_model = np.zeros(len(self.mean), dtype=np.uint8)
+            error = VarianceError.classical(self.dof)
+            covariance = (rows @ rows.T)[None]
+            return Estimate(
+                self.effect(weights), covariance, one_model, self.residual_variance, error
+            )
+        noise = self.noise
+        with serial_blas():
+            factor, error = noise.family.variance(rows, noise.model, noise.parameters)
+            covariance = noise.family.whitening.covariance(rows)
+        scale = self._where_tested(factor * noise.ols_variance * self.gain**2)
+        return Estimate(self.effect(weights), covariance, noise.model, scale, error)
+
+    def fitted(self) -> np.ndarray:
+        """Xβ (volumes, voxels) in the data's units, NaN in censored volumes."""
+        fitted = self.factors.basis @ self.coordinates + self._where_tested(self.mean)
+        fitted[~self.factors.kept] = np.nan
+        return fitted
+
+    def whiten(self, residuals: np.ndarray) -> np.ndarray:
+        """V^(−½) times `residuals` (volumes, voxels), for each voxel's working correlation V."""
+        if self.noise is None:
+            return residuals
+        whitening, kept = self.noise.family.whitening, self.factors.kept
+        spikes = cosine_transform(np.eye(len(kept))[:, ~kept])
+        whitened = cosine_transform(np.nan_to_num(residuals))
+        for model, voxels in voxels_by_model(self.noise.model):
+            root = whitening.spectra[model][:, None] ** -0.5
+            # Censored volumes take the values that their neighbours predict.
+            gaps = np.linalg.qr(spikes * root)[0]
+            series = whitened[:, voxels] * root
+            whitened[:, voxels] = series - gaps @ (gaps.T @ series)
+        return np.where(np.isnan(residuals), np.nan, inverse_cosine_transform(whitened))

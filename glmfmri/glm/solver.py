@@ -1,0 +1,81 @@
+"""Fit one run's design to all of its voxels."""
+
+from typing import Literal
+
+import numpy as np
+
+from glmfmri.design import Design
+from glmfmri.errors import DesignError
+from glmfmri.glm.factorise import Factorisation, factorise, project
+from glmfmri.glm.noise.fitted import learn_noise
+from glmfmri.glm.run_fit import RunFit
+from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
+
+Noise = Literal["auto", "ar1", "ols"]
+
+# A block and its temporaries stay in cache, yet each product is long enough to hide Python's cost.
+BLOCK_VALUES = 300_000
+
+
+def fit_run(
+    values: np.ndarray,
+    offset: np.ndarray,
+    design: Design,
+    noise: Noise = "auto",
+    progress: Progress = no_progress,
+) -> RunFit:
+    """Fit y = Xβ + e to every column of y = `offset` (voxels,) + `values` (volumes, voxels).
+
+    `offset` should hold the baseline, so that float32 `values` lose nothing. Censored rows are
+    ignored. Constant and non-finite series are left untested. Results are in the data's units.
+    """
+    with serial_blas():
+        factors = factorise_design(design)
+        tr = float(np.median(np.diff(design.frame_times)))
+        correlated = None if noise == "ols" else learn_noise(noise, factors, tr, values)
+    count = values.shape[1]
+    coordinates = np.empty((factors.rank, count), dtype=np.float32)
+    mean, residual_variance = np.empty(count), np.empty(count)
+    r_squared = np.empty(count, dtype=np.float32)
+
+    def fit_block(block: slice) -> None:
+        ols = project(factors, values[:, block])
+        theta = ols.coordinates
+        task_ss = np.square(theta[factors.nuisance_rank :]).sum(axis=0)
+        r_squared[block] = task_ss / (task_ss + ols.residual_ss)
+        mean[block] = theta[0] * factors.basis[:, 0].sum() / factors.kept.sum()
+        residual_ss = ols.residual_ss
+        if correlated is None:
+            theta[0] = 0
+        else:
+            correction = correlated.fit_block(factors, ols, block)
+            theta[0] = 0
+            theta += correction
+            residual_ss = residual_ss + np.square(correction).sum(axis=0)
+        coordinates[:, block] = theta
+        residual_variance[block] = np.where(ols.tested, residual_ss / factors.dof, np.nan)
+
+    size = max(256, BLOCK_VALUES // len(values))
+    map_threads(fit_block, blocks(count, size), progress, "Fitting")
+    untested = np.isnan(residual_variance)
+    mean += offset
+    untested |= ~np.isfinite(mean)
+    for result in (coordinates, mean, residual_variance, r_squared):
+        result[..., untested] = np.nan
+    return RunFit(design, factors, coordinates, mean, residual_variance, r_squared, correlated)
+
+
+def factorise_design(design: Design) -> Factorisation:
+    names = design.frame.columns
+    factors = factorise(
+        design.frame.to_numpy(dtype=np.float64),
+        np.asarray(design.kept),
+        names.isin(design.task_columns),
+        names.get_loc(design.constant_column),
+    )
+    if factors.dof < 1:
+        raise DesignError(
+            f"The design has {factors.rank} independent columns for {factors.kept.sum()} volumes, "
+            "so nothing is left to estimate the noise from. Use fewer confounds or basis functions."
+        )
+    return factors

@@ -1,0 +1,48 @@
+"""Whether effects are in percent of the mean or in the data's own units."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from glmfmri.glm.run_fit import RunFit
+
+Scale = Literal["auto", "percent", "none"]
+
+PERCENT = "percent signal change"
+DATA_UNITS = "data units"
+BASELINE_SDS = 5.0
+
+
+def has_baseline(mean: np.ndarray, sd: np.ndarray) -> bool:
+    """Whether a tenth of the tested voxels lie 5 SDs above zero, and hardly any as far below."""
+    tested = np.isfinite(mean)
+    ratio = mean[tested] / sd[tested]
+    above, below = np.sum(ratio > BASELINE_SDS), np.sum(ratio < -BASELINE_SDS)
+    return bool(above >= max(1, 0.1 * len(ratio)) and below <= 0.1 * above)
+
+
+def in_common_units(runs: Sequence[RunFit], scale: Scale) -> tuple[list[RunFit], str, list[str]]:
+    """Give all runs one unit. Returns them with the unit's name and any notices."""
+    if scale == "none":
+        return list(runs), DATA_UNITS, []
+    without = [
+        number
+        for number, run in enumerate(runs, 1)
+        if not has_baseline(run.mean, np.sqrt(run.data_variance))
+    ]
+    if without and scale == "auto":
+        which = "The data" if len(without) == len(runs) else f"The data of run {without[0]}"
+        notice = (
+            f"{which} have no baseline (they look demeaned or standardised), so all effects are in "
+            "the data's own units, not percent. Set scale to 'percent' or 'none' to choose."
+        )
+        return list(runs), DATA_UNITS, [notice]
+    scaled = [replace(run, gain=100 / np.where(run.mean > 0, run.mean, np.nan)) for run in runs]
+    lost = np.any([run.mean <= 0 for run in runs], axis=0).sum()
+    notice = (
+        f"{lost:,} voxels have a mean of zero or less, which gives no percent change, and were left "
+        "out of those runs. Set scale to 'none' to fit them in the data's own units."
+    )
+    return scaled, PERCENT, [notice] if lost else []
