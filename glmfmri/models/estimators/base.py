@@ -1,0 +1,94 @@
+"""What the estimators share: checking input, and keeping a fit."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from glmfmri.errors import GlmfmriWarning, InputError
+from glmfmri.models.checks import finite
+from glmfmri.models.fitting import IterativeFit
+from glmfmri.models.optimisers import Optimiser
+from glmfmri.models.ridge import LinearModel
+
+
+class NotConvergedWarning(GlmfmriWarning, ConvergenceWarning):
+    """An optimiser stopped short of the optimum."""
+
+
+@contextmanager
+def as_input_error() -> Iterator[None]:
+    """Raise scikit-learn's complaints about data as our own."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+class Estimator(BaseEstimator):
+    def _validated(self, *data: Any, **rules: Any) -> Any:
+        """X, or X and y. NaN in X is left to `finite`, whose message says where it is."""
+        with as_input_error():
+            return validate_data(self, *data, dtype=np.float64, ensure_all_finite=False, **rules)
+
+    def _new_features(self, X: ArrayLike) -> np.ndarray:
+        check_is_fitted(self)
+        return finite(self._validated(X, reset=False), "X")
+
+
+class LinearEstimator(Estimator):
+    def _optimiser(self) -> Optimiser:
+        settings = self.get_params().items()
+        return Optimiser(**{key: value for key, value in settings if key in Optimiser.model_fields})
+
+    def _keep(self, fit: LinearModel, *, single_target: bool = False) -> None:
+        self.coef_ = fit.coef[0] if single_target else fit.coef
+        self.intercept_ = fit.intercept[0] if single_target else fit.intercept
+        if isinstance(fit, IterativeFit):
+            self.loss_history_, self.n_iter_ = fit.history, max(len(fit.history) - 1, 1)
+            self.excess_, self.converged_, self.notices_ = fit.excess, fit.converged, fit.notices
+            for notice in fit.notices:
+                warnings.warn(notice, NotConvergedWarning, stacklevel=3)
+
+    def _scores(self, X: ArrayLike) -> np.ndarray:
+        return self._new_features(X) @ self.coef_.T + self.intercept_
+
+
+class Regressor(MultiOutputMixin, RegressorMixin, LinearEstimator):
+    def _training_data(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        features, targets = self._validated(X, y, multi_output=True)
+        with as_input_error():
+            return features, np.asarray(targets, dtype=np.float64)
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Predictions (samples,) or (samples, targets), as y was given."""
+        return self._scores(X)
+
+
+class IterativeEstimator(LinearEstimator):
+    """An estimator with a choice of optimiser. `Optimiser` describes the settings."""
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        step_scale: float = 1.0,
+        batch_size: int = 32,
+        random_state: int | None = 0,
+    ) -> None:
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.step_scale = step_scale
+        self.batch_size = batch_size
+        self.random_state = random_state

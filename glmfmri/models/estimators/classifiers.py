@@ -1,0 +1,181 @@
+"""Logistic regression, softmax regression and least squares on labels."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_expit, log_softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+
+from glmfmri.errors import InputError, OptionError, listing
+from glmfmri.models.checks import sample_weights
+from glmfmri.models.estimators.base import IterativeEstimator, LinearEstimator, as_input_error
+from glmfmri.models.fitting import fit_classifier
+from glmfmri.models.losses import (
+    balanced_weights,
+    class_probabilities,
+    label_targets,
+    predicted_labels,
+)
+from glmfmri.models.penalties import Penalty
+from glmfmri.models.ridge import LinearModel, ridge_path
+
+ClassWeight = dict[Any, float] | str | None
+
+
+class _Classifier(ClassifierMixin, LinearEstimator):
+    class_weight: ClassWeight
+
+    def _training_data(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Features, labels that count from 0, and each sample's whole weight."""
+        features, names = self._validated(X, y)
+        with as_input_error():
+            check_classification_targets(names)
+        self.classes_, labels = np.unique(names, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError(
+                f"y holds only one class, {listing(self.classes_)}. Give samples of at least two."
+            )
+        weights = self._weighted_by_class(labels, sample_weights(sample_weight, len(labels)))
+        if weights.ndim != 1:
+            raise InputError(f"sample_weight has shape {weights.shape}. Give one for each sample.")
+        if (weightless := np.bincount(labels, weights) == 0).any():
+            raise InputError(
+                f"Every sample of class {listing(self.classes_[weightless])} has zero weight. "
+                "Give them weight, or leave them out."
+            )
+        return features, labels, weights
+
+    def _weighted_by_class(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if self.class_weight is None:
+            return weights
+        if self.class_weight == "balanced":
+            return balanced_weights(labels, weights)
+        if not isinstance(self.class_weight, dict):
+            raise OptionError(
+                f"class_weight is {self.class_weight!r}. Give None, 'balanced' or a dict."
+            )
+        classes = self.classes_.tolist()
+        # A fold may lack a weighted class, but an unknown key beside an unweighted class is a slip.
+        unknown = [name for name in self.class_weight if name not in classes]
+        if unknown and any(name not in self.class_weight for name in classes):
+            raise OptionError(f"class_weight names {unknown}, but the classes are {classes}.")
+        return weights * np.array([self.class_weight.get(name, 1.0) for name in classes])[labels]
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """Scores (samples, classes); for two classes, (samples,) in favour of `classes_[1]`."""
+        scores = self._scores(X)
+        if scores.shape[1] == 2:
+            return scores[:, 1] - scores[:, 0]
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        labels = predicted_labels(self._scores(X))
+        return self.classes_[labels]
+
+
+class _LikelihoodClassifier(_Classifier, IterativeEstimator):
+    _multinomial: ClassVar[bool]
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        l1_ratio: float = 0.0,
+        class_weight: ClassWeight = None,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        step_scale: float = 1.0,
+        batch_size: int = 32,
+        random_state: int | None = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.class_weight = class_weight
+        super().__init__(
+            fit_intercept=fit_intercept,
+            solver=solver,
+            tol=tol,
+            max_iter=max_iter,
+            step_scale=step_scale,
+            batch_size=batch_size,
+            random_state=random_state,
+        )
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        X, labels, weights = self._training_data(X, y, sample_weight)
+        if len(self.classes_) > 2 and not self._multinomial:
+            raise InputError(
+                f"Only binary classification is supported. y holds {listing(self.classes_)}: "
+                "use SoftmaxRegression for more than two classes."
+            )
+        fit = fit_classifier(
+            X,
+            labels,
+            Penalty.of(self.alpha, self.l1_ratio),
+            weights,
+            multinomial=self._multinomial,
+            fit_intercept=self.fit_intercept,
+            optimiser=self._optimiser(),
+        )
+        self._keep(fit)
+        return self
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """Probabilities (samples, classes), in the order of `classes_`."""
+        return class_probabilities(self._scores(X))
+
+    def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
+        """Log probabilities, which stay finite where the probabilities round to zero."""
+        scores = self._scores(X)
+        return log_softmax(scores, axis=1) if self._multinomial else log_expit(scores * [-1, 1])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = self._multinomial
+        return tags
+
+
+class LogisticRegression(_LikelihoodClassifier):
+    """Two classes, with any labels. `coef_` (1, features) favours `classes_[1]`.
+
+    Minimises −Σ weight·log p(y) + alpha·(l1_ratio·‖w‖₁ + (1 − l1_ratio)·½‖w‖²), so `alpha` is
+    scikit-learn's 1/C. `class_weight` is None, "balanced" or a dict by label.
+    """
+
+    _multinomial = False
+
+
+class SoftmaxRegression(_LikelihoodClassifier):
+    """Multinomial regression with the objective and settings of `LogisticRegression`.
+
+    `coef_` is (classes, features), even for two classes, and the intercepts sum to zero.
+    """
+
+    _multinomial = True
+
+
+class RidgeClassifier(_Classifier):
+    """Ridge regression on labels coded ±1: a closed-form baseline, without probabilities."""
+
+    def __init__(
+        self, alpha: float = 1.0, *, class_weight: ClassWeight = None, fit_intercept: bool = True
+    ) -> None:
+        self.alpha = alpha
+        self.class_weight = class_weight
+        self.fit_intercept = fit_intercept
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        X, labels, weights = self._training_data(X, y, sample_weight)
+        alpha = Penalty.of(self.alpha).l2
+        path = ridge_path(
+            X, label_targets(labels), alpha, weights, fit_intercept=self.fit_intercept
+        )
+        self._keep(LinearModel(path.coef[0], path.intercept[0]))
+        return self

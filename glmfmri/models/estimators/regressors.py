@@ -1,0 +1,165 @@
+"""Least squares, ridge, lasso and the elastic net, for one target or many."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from glmfmri.models.checks import checked_alphas, sample_weights
+from glmfmri.models.estimators.base import IterativeEstimator, Regressor
+from glmfmri.models.fitting import IterativeFit, fit_regression
+from glmfmri.models.penalties import Penalty
+from glmfmri.models.ridge import LinearModel, least_squares, ridge_path
+
+
+def _squared_errors(
+    model: LinearModel, X: np.ndarray, y: np.ndarray, weights: ArrayLike | None
+) -> np.ndarray:
+    """Σ weight·residual² for each target."""
+    return sample_weights(weights, len(X)) @ (y.reshape(len(y), -1) - model.scores(X)) ** 2
+
+
+def _exact(model: LinearModel, objective: np.ndarray) -> IterativeFit:
+    """A closed form, as a fit whose history is its objective."""
+    return IterativeFit(model.coef, model.intercept, np.array([objective.sum()]), 0.0, True, ())
+
+
+class _IterativeRegressor(Regressor, IterativeEstimator):
+    def _iterate(
+        self, X: np.ndarray, y: np.ndarray, penalty: Penalty, weights: ArrayLike | None
+    ) -> IterativeFit:
+        return fit_regression(
+            X, y, penalty, weights, fit_intercept=self.fit_intercept, optimiser=self._optimiser()
+        )
+
+
+class LinearRegression(_IterativeRegressor):
+    """Least squares: minimises ½ Σ weight·(y − Xw − b)², with the least ‖w‖ if there is a choice.
+
+    Besides `coef_` and `intercept_`, a fit has `rank_` (counting the intercept's column) and, for
+    each target, the maximum-likelihood `noise_variance_` and the Gaussian `log_likelihood_`.
+    """
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        X, y = self._training_data(X, y)
+        exact = least_squares(X, y, sample_weight, fit_intercept=self.fit_intercept)
+        if self._optimiser().solver == "auto":
+            errors = _squared_errors(exact, X, y, sample_weight)
+            fit = _exact(exact, errors / 2)
+        else:
+            fit = self._iterate(X, y, Penalty(), sample_weight)
+            errors = _squared_errors(fit, X, y, sample_weight)
+        self._keep(fit, single_target=y.ndim == 1)
+        count = sample_weights(sample_weight, len(X)).sum()
+        self.rank_ = exact.rank
+        self.noise_variance_ = (errors[0] if y.ndim == 1 else errors) / count
+        with np.errstate(divide="ignore"):  # a perfect fit is infinitely likely
+            self.log_likelihood_ = -count / 2 * (np.log(2 * np.pi * self.noise_variance_) + 1)
+        return self
+
+
+class Ridge(_IterativeRegressor):
+    """Minimises ½ Σ weight·(y − Xw − b)² + alpha·½‖w‖². `alpha` may differ by target."""
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        step_scale: float = 1.0,
+        batch_size: int = 32,
+        random_state: int | None = 0,
+    ) -> None:
+        self.alpha = alpha
+        super().__init__(
+            fit_intercept=fit_intercept,
+            solver=solver,
+            tol=tol,
+            max_iter=max_iter,
+            step_scale=step_scale,
+            batch_size=batch_size,
+            random_state=random_state,
+        )
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        X, y = self._training_data(X, y)
+        if self._optimiser().solver == "auto":
+            alpha = checked_alphas(self.alpha, allow_zero=True).ravel()
+            path = ridge_path(X, y, alpha[None], sample_weight, fit_intercept=self.fit_intercept)
+            model = LinearModel(path.coef[0], path.intercept[0])
+            penalty = alpha * (model.coef**2).sum(axis=1)
+            fit = _exact(model, (_squared_errors(model, X, y, sample_weight) + penalty) / 2)
+        else:
+            fit = self._iterate(X, y, Penalty.of(self.alpha), sample_weight)
+        self._keep(fit, single_target=y.ndim == 1)
+        return self
+
+
+class ElasticNet(_IterativeRegressor):
+    """Minimises ½ Σ weight·(y − Xw − b)² + alpha·(l1_ratio·‖w‖₁ + (1 − l1_ratio)·½‖w‖²).
+
+    The loss is a sum, so `alpha` is scikit-learn's times the number of samples. `excess_` is the
+    duality gap.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        l1_ratio: float = 0.5,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        step_scale: float = 1.0,
+        batch_size: int = 32,
+        random_state: int | None = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        super().__init__(
+            fit_intercept=fit_intercept,
+            solver=solver,
+            tol=tol,
+            max_iter=max_iter,
+            step_scale=step_scale,
+            batch_size=batch_size,
+            random_state=random_state,
+        )
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        X, y = self._training_data(X, y)
+        fit = self._iterate(X, y, Penalty.of(self.alpha, self.l1_ratio), sample_weight)
+        self._keep(fit, single_target=y.ndim == 1)
+        return self
+
+
+class Lasso(ElasticNet):
+    """Minimises ½ Σ weight·(y − Xw − b)² + alpha·‖w‖₁: the elastic net with `l1_ratio` 1."""
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        step_scale: float = 1.0,
+        batch_size: int = 32,
+        random_state: int | None = 0,
+    ) -> None:
+        super().__init__(
+            alpha,
+            l1_ratio=1.0,
+            fit_intercept=fit_intercept,
+            solver=solver,
+            tol=tol,
+            max_iter=max_iter,
+            step_scale=step_scale,
+            batch_size=batch_size,
+            random_state=random_state,
+        )

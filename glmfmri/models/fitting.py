@@ -1,0 +1,211 @@
+"""Iterative fits from features: choose the space and the optimiser, and report how it went."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from glmfmri.errors import InputError
+from glmfmri.models.checks import SeparationError, checked_alphas, checked_data
+from glmfmri.models.gram import fit_gram
+from glmfmri.models.losses import SquaredLoss, classification_loss
+from glmfmri.models.objective import Design, Objective
+from glmfmri.models.optimisers import Minimum, Optimiser, minimise
+from glmfmri.models.penalties import Penalty
+from glmfmri.models.ridge import LinearModel
+from glmfmri.models.separation import is_separable
+
+AUTOMATIC = Optimiser()
+
+
+@dataclass(frozen=True)
+class IterativeFit(LinearModel):
+    """A fitted model. If it has not converged, `notices` says so."""
+
+    history: np.ndarray
+    """The objective at the start and after each step."""
+    excess: float
+    """How far the objective may be above its minimum: with an L1 term, the duality gap."""
+    converged: bool
+    notices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Path(LinearModel):
+    """Fits along a penalty path: `coef` is (alphas, targets, features)."""
+
+    alphas: np.ndarray
+    converged: np.ndarray
+    notices: tuple[str, ...]
+
+
+def fit_classifier(
+    features: ArrayLike,
+    labels: ArrayLike,
+    penalty: Penalty,
+    weights: ArrayLike | None = None,
+    *,
+    multinomial: bool = False,
+    fit_intercept: bool = True,
+    optimiser: Optimiser = AUTOMATIC,
+    start: LinearModel | None = None,
+) -> IterativeFit:
+    """Logistic regression for two classes; softmax for more, or if `multinomial`.
+
+    `features` is (n, p) and `labels` (n,) count from 0. `start` is an earlier fit to begin from.
+    """
+    design, _, weights, kept = _prepare(features, labels, weights, fit_intercept)
+    codes = np.asarray(labels)
+    if codes.ndim != 1:
+        raise InputError(f"The labels have shape {codes.shape}. Give one label for each sample.")
+    all_weights = np.zeros(len(codes))
+    all_weights[kept] = weights
+    loss = classification_loss(codes, all_weights, multinomial=multinomial).subset(kept)
+    if penalty == Penalty() and is_separable(design, codes[kept]):
+        raise SeparationError(
+            "The classes are perfectly separable, wholly or in part, so without a penalty the "
+            "weights would grow for ever. Set alpha above 0."
+        )
+    objective = Objective(design, loss, penalty)
+    wide = len(design.means) > len(design.matrix)
+    if wide and penalty.l2 and not penalty.l1 and optimiser.solver == "auto":
+        found = _minimise_in_sample_space(objective, optimiser)
+    else:
+        found = minimise(objective, optimiser, _starting_params(design, start, len(loss.targets)))
+    params = found.params
+    if len(params) > 1:
+        # Softmax ignores what all classes share. Take the answer in which they share nothing.
+        params = params - params.mean(axis=0) * (objective.l1 == 0)
+    return _report(design, params, [found], optimiser)
+
+
+def fit_regression(
+    features: ArrayLike,
+    targets: ArrayLike,
+    penalty: Penalty,
+    weights: ArrayLike | None = None,
+    *,
+    fit_intercept: bool = True,
+    optimiser: Optimiser = AUTOMATIC,
+    start: LinearModel | None = None,
+) -> IterativeFit:
+    """Minimise ½ Σ weight·(y − Xw − b)² + penalty for each target in (n,) or (n, t)."""
+    design, y, weights, _ = _prepare(features, targets, weights, fit_intercept)
+    return _fit_targets(design, y, weights, penalty, optimiser, start)
+
+
+def elastic_net_path(
+    features: ArrayLike,
+    targets: ArrayLike,
+    alphas: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    *,
+    l1_ratio: float = 1.0,
+    fit_intercept: bool = True,
+    optimiser: Optimiser = AUTOMATIC,
+) -> Path:
+    """Lasso or elastic-net fits in the order of `alphas`, each started from the next stronger one.
+
+    By default there are 50, from the least α that leaves every weight zero down to a hundredth.
+    """
+    design, y, weights, _ = _prepare(features, targets, weights, fit_intercept)
+    if alphas is None:
+        residual = y - fit_intercept * np.average(y, axis=0, weights=weights)
+        steepest = np.abs(design.coef(residual.T * weights @ design.matrix)).max() or 1.0
+        alphas = steepest / max(Penalty.of(1, l1_ratio).l1, 1e-3) * np.geomspace(1, 0.01, 50)
+    alphas = checked_alphas(alphas, allow_zero=True).ravel()
+    fits: dict[float, IterativeFit] = {}
+    fit = None
+    for alpha in np.unique(alphas)[::-1]:
+        fit = _fit_targets(design, y, weights, Penalty.of(alpha, l1_ratio), optimiser, fit)
+        fits[alpha] = fit
+    return Path(
+        np.stack([fits[alpha].coef for alpha in alphas]),
+        np.stack([fits[alpha].intercept for alpha in alphas]),
+        alphas,
+        np.array([fits[alpha].converged for alpha in alphas]),
+        tuple(f"At alpha = {a:g}: {notice}" for a in fits for notice in fits[a].notices),
+    )
+
+
+def _prepare(
+    features: ArrayLike, targets: ArrayLike, weights: ArrayLike | None, fit_intercept: bool
+) -> tuple[Design, np.ndarray, np.ndarray, np.ndarray]:
+    """The design, targets and weights of the samples that have weight, and a mask of those."""
+    x, y, w = checked_data(features, targets, weights)
+    kept = w > 0
+    if not kept.all():
+        x, y, w = x[kept], y[kept], w[kept]
+    return Design.of(x, w, fit_intercept), y, w, kept
+
+
+def _starting_params(design: Design, start: LinearModel | None, outputs: int) -> np.ndarray | None:
+    if start is None:
+        return None
+    if start.coef.shape != (outputs, len(design.means)):
+        raise InputError(
+            f"The start has weights of shape {start.coef.shape}, and this fit needs "
+            f"{(outputs, len(design.means))}. Start from a fit to the same features and outputs."
+        )
+    return design.params(start.coef, start.intercept)
+
+
+def _fit_targets(
+    design: Design,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    penalty: Penalty,
+    optimiser: Optimiser,
+    start: LinearModel | None,
+) -> IterativeFit:
+    starts = _starting_params(design, start, targets.shape[1])
+    found = [
+        minimise(
+            Objective(design, SquaredLoss(target[None], weights[None]), penalty),
+            optimiser,
+            None if starts is None else starts[[index]],
+        )
+        for index, target in enumerate(targets.T)
+    ]
+    return _report(design, np.concatenate([one.params for one in found]), found, optimiser)
+
+
+def _minimise_in_sample_space(objective: Objective, optimiser: Optimiser) -> Minimum:
+    design = objective.design
+    centred = design.matrix[:, : len(design.means)]
+    fit = fit_gram(
+        centred @ centred.T,
+        objective.loss,
+        objective.penalty.l2,
+        fit_intercept=bool(design.constant),
+        tol=optimiser.tolerance,
+        max_iter=optimiser.most_steps,
+    )
+    coef = fit.coef(centred)
+    params = design.params(coef, fit.intercept - coef @ design.means)
+    return Minimum(params, fit.history, float(fit.excess), bool(fit.converged))
+
+
+def _report(
+    design: Design, params: np.ndarray, found: Sequence[Minimum], optimiser: Optimiser
+) -> IterativeFit:
+    """One result for all targets, whose objectives add up."""
+    steps = np.arange(max(len(one.history) for one in found))
+    history = np.sum([one.history.take(steps, mode="clip") for one in found], axis=0)
+    excess = sum(one.excess for one in found)
+    converged = all(one.converged for one in found)
+    other_remedy = "raise alpha" if optimiser.solver == "auto" else "use solver='auto'"
+    notice = (
+        f"Solver {optimiser.solver!r} did not converge in {steps[-1]} steps: the objective, "
+        f"{history[-1]:.6g}, may be {excess:.2g} above its minimum. Raise max_iter, standardise "
+        f"the features or {other_remedy}."
+    )
+    return IterativeFit(
+        design.coef(params),
+        design.intercept(params),
+        history,
+        excess,
+        converged,
+        () if converged else (notice,),
+    )

@@ -1,0 +1,248 @@
+"""Optimisers. Each yields ever better points; `minimise` decides when one is good enough."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from glmfmri.errors import OptionError
+from glmfmri.models.checks import DivergenceError
+from glmfmri.models.objective import EPS, Objective, Point
+from glmfmri.models.penalties import soft_threshold
+from glmfmri.models.quadratic import MOST_DENSE, newton_target
+from glmfmri.options import Options
+from glmfmri.parallel import blocks
+
+
+class Optimiser(Options):
+    """How to minimise an objective."""
+
+    solver: Literal["auto", "newton", "lbfgs", "gd", "sgd", "random"] = "auto"
+    """'auto' is a closed form where there is one, and otherwise Newton's method."""
+    tol: PositiveFloat | None = None
+    """Stop when the objective is within this share of its minimum. Each solver has a default."""
+    max_iter: PositiveInt | None = None
+    """The most steps, or passes over the data for 'sgd'. Each solver has a default."""
+    step_scale: PositiveFloat = 1.0
+    """The step of 'gd' and the first step of 'sgd', as a multiple of the safe one."""
+    batch_size: PositiveInt = 32
+    """Samples per step of 'sgd'."""
+    random_state: NonNegativeInt | None = 0
+    """The seed of 'sgd' and 'random'."""
+
+    @property
+    def tolerance(self) -> float:
+        return self.tol or _METHODS[self.solver].tol
+
+    @property
+    def most_steps(self) -> int:
+        return self.max_iter or _METHODS[self.solver].max_iter
+
+
+@dataclass(frozen=True)
+class Minimum:
+    """Where an optimiser stopped."""
+
+    params: np.ndarray
+    history: np.ndarray
+    """The objective at the start and after each step."""
+    excess: float
+    """How far the objective may still be above its minimum."""
+    converged: bool
+
+
+Steps = Iterator[tuple[Point, float | None]]
+"""Points, each with its excess over the minimum if the optimiser knows it."""
+
+
+def minimise(
+    objective: Objective, optimiser: Optimiser, start: np.ndarray | None = None
+) -> Minimum:
+    """Step from `start`, or from the model with no features, until the optimum or `max_iter`."""
+    null = objective.null_point()
+    point = null if start is None else objective.at(start)
+    history, ceiling, next_check = [point.value], max(point.value, null.value), 0.0
+
+    def allowance(value: float) -> float:
+        # The floor lets a perfect fit, whose minimum is zero, converge.
+        return optimiser.tolerance * max(value, 1e-10 * null.value)
+
+    steps = _METHODS[optimiser.solver].steps(point, optimiser)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for point, excess in islice(steps, optimiser.most_steps):
+            stalled = abs(history[-1] - point.value) <= allowance(point.value)
+            history.append(point.value)
+            if not point.value <= 1e6 * ceiling + 1e-20:
+                break
+            # Slow progress is no proof of an optimum, only the cue for the costlier test.
+            if excess is None and stalled and len(history) > next_check:
+                excess, next_check = _excess(point), 1.1 * len(history)
+            if excess is not None and excess <= allowance(point.value):
+                return Minimum(point.params, np.array(history), excess, True)
+    if not point.value <= 1.01 * ceiling + 1e-20:
+        raise DivergenceError(
+            f"Solver {optimiser.solver!r} diverged: the objective rose from {history[0]:.4g} to "
+            f"{point.value:.4g}. Lower step_scale (now {optimiser.step_scale:g}), or use "
+            "solver='auto'."
+        )
+    excess = _excess(point)
+    return Minimum(point.params, np.array(history), excess, excess <= allowance(point.value))
+
+
+def _excess(point: Point) -> float:
+    """The duality gap, or the fall that a Newton step predicts where that is less."""
+    if point.is_stationary():
+        return 0.0
+    penalty = point.objective.penalty
+    gap = point.duality_gap() if penalty.l1 or penalty.l2 else point.value
+    if point.params.size > MOST_DENSE and (penalty.l1 or penalty.l2):
+        return gap
+    return min(gap, abs(newton_target(point, np.ones(point.params.shape, dtype=bool))[1]))
+
+
+def _line_search(point: Point, target: np.ndarray) -> Point | None:
+    """The first point, halving back from `target`, that lowers the objective enough (Armijo)."""
+    objective, step = point.objective, target - point.params
+    slope = np.vdot(point.gradient, step)
+    slope += np.sum(objective.l1 * (np.abs(target) - np.abs(point.params)))
+    change = objective.design.scores(step)
+    rounding = 64 * EPS * (point.value + np.vdot(np.abs(point.loss.gradient), np.abs(point.scores)))
+    for length in 0.5 ** np.arange(60):
+        trial = objective.at(point.params + length * step, point.scores + length * change)
+        if trial.value <= point.value + 1e-4 * length * slope + rounding:
+            return trial
+    return None
+
+
+def _newton(point: Point, optimiser: Optimiser) -> Steps:
+    """Newton's method. With an L1 term it is proximal, and moves a working set of parameters."""
+    sparse = point.objective.penalty.l1 > 0
+    while not point.is_stationary():
+        chosen = _working_set(point) if sparse else np.ones(point.params.shape, dtype=bool)
+        target, fall = newton_target(point, chosen)
+        if (better := _line_search(point, target)) is None:
+            return
+        point = better
+        yield point, max(point.duality_gap(), 0) if sparse else abs(fall)
+    yield point, 0.0
+
+
+def _working_set(point: Point) -> np.ndarray:
+    """The parameters in use, and the zeros that most want to move."""
+    chosen = (point.params != 0) | (point.objective.l1 == 0)
+    waiting = np.flatnonzero(~chosen & (point.violation > 0))
+    room = max(50, np.count_nonzero(chosen) // 2)
+    if len(waiting) > room:
+        waiting = waiting[np.argpartition(point.violation.flat[waiting], -room)[-room:]]
+    chosen.flat[waiting] = True
+    return chosen
+
+
+def _lbfgs(point: Point, optimiser: Optimiser) -> Steps:
+    """Limited-memory BFGS, scaled by the Hessian's diagonal to undo the features' units."""
+    objective = point.objective
+    if objective.penalty.l1:
+        raise OptionError("Solver 'lbfgs' cannot fit an L1 penalty. Use solver='auto'.")
+    typical = objective.loss.max_curvature * objective.loss.weights.mean()
+    scale = 1 / (typical * objective.design.norms**2 + objective.l2)
+    pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=20)
+    while not point.is_stationary():
+        direction, shares = -point.gradient, []
+        for move, turn, curvature in reversed(pairs):
+            shares.append(np.vdot(move, direction) / curvature)
+            direction = direction - shares[-1] * turn
+        direction = direction * scale
+        if pairs:
+            _, turn, curvature = pairs[-1]
+            direction *= curvature / np.vdot(turn, scale * turn)
+        for (move, turn, curvature), share in zip(pairs, reversed(shares), strict=True):
+            direction += (share - np.vdot(turn, direction) / curvature) * move
+        if (better := _line_search(point, point.params + direction)) is None:
+            return
+        move, turn = better.params - point.params, better.gradient - point.gradient
+        if (curvature := float(np.vdot(move, turn))) > 0:
+            pairs.append((move, turn, curvature))
+        point = better
+        yield point, None
+
+
+def _safe_step(objective: Objective, batch_size: int) -> float:
+    """1/L, where L bounds the curvature of the loss as a batch of this size estimates it."""
+    rows = objective.design.matrix * np.sqrt(objective.loss.weights.T)
+    n, p = rows.shape
+    curvature = np.linalg.eigvalsh(rows @ rows.T if n < p else rows.T @ rows)[-1]
+    if batch_size < n:
+        one_sample = n * np.einsum("ij,ij->i", rows, rows).max()
+        share = (n - batch_size) / (batch_size * (n - 1))
+        curvature = share * one_sample + (1 - share) * curvature
+    return 1 / (objective.loss.max_curvature * curvature or 1.0)
+
+
+def _descend(
+    objective: Objective, params: np.ndarray, loss_gradient: np.ndarray, step: float
+) -> np.ndarray:
+    """A gradient step on the loss, then the penalty's proximal step, which is stable at any α."""
+    moved = soft_threshold(params - step * loss_gradient, step * objective.l1)
+    return moved / (1 + step * objective.l2)
+
+
+def _gradient_descent(point: Point, optimiser: Optimiser) -> Steps:
+    objective = point.objective
+    step = optimiser.step_scale * _safe_step(objective, len(objective.design.matrix))
+    while True:
+        point = objective.at(_descend(objective, point.params, point.loss_gradient, step))
+        yield point, None
+
+
+def _stochastic_descent(point: Point, optimiser: Optimiser) -> Steps:
+    """Shuffled mini-batches. The step shrinks whenever a pass fails to lower the objective."""
+    objective, rng = point.objective, np.random.default_rng(optimiser.random_state)
+    n = len(objective.design.matrix)
+    size = min(optimiser.batch_size, n)
+    step = optimiser.step_scale * _safe_step(objective, size)
+    while True:
+        params, order = point.params, rng.permutation(n)
+        for batch in blocks(n, size):
+            rows = objective.design.matrix[order[batch]]
+            slope = objective.loss.subset(order[batch]).at(params @ rows.T).gradient @ rows
+            # A short last batch takes a shorter step, so that every sample counts the same.
+            params = _descend(objective, params, slope * n / len(rows), step * len(rows) / size)
+        previous, point = point, objective.at(params)
+        if point.value >= previous.value:
+            step *= 0.7
+        yield point, None
+
+
+def _random_search(point: Point, optimiser: Optimiser) -> Steps:
+    """Keep the Gaussian moves that help, with a radius that lets one in five succeed."""
+    objective, rng = point.objective, np.random.default_rng(optimiser.random_state)
+    radius = np.sqrt(point.value / point.params.size)
+    while True:
+        move = radius * rng.standard_normal(point.params.shape) / objective.design.norms
+        trial = objective.at(point.params + move)
+        if trial.value < point.value:
+            point, radius = trial, radius * 1.5
+        else:
+            radius *= 1.5**-0.25
+        yield point, None
+
+
+@dataclass(frozen=True)
+class _Method:
+    steps: Callable[[Point, Optimiser], Steps]
+    tol: float
+    max_iter: int
+
+
+_METHODS = {
+    "auto": _Method(_newton, 1e-10, 200),
+    "newton": _Method(_newton, 1e-10, 200),
+    "lbfgs": _Method(_lbfgs, 1e-12, 5_000),
+    "gd": _Method(_gradient_descent, 1e-10, 20_000),
+    "sgd": _Method(_stochastic_descent, 1e-4, 1_000),
+    "random": _Method(_random_search, 1e-4, 20_000),
+}

@@ -1,0 +1,180 @@
+"""The subproblem of a Newton step: a quadratic in chosen parameters, plus an L1 term."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+from scipy.sparse.linalg import LinearOperator, cg
+
+from glmfmri.models.objective import Point
+from glmfmri.models.penalties import least_slope, soft_threshold
+
+MOST_DENSE = 1500
+"""Beyond this many parameters, products with the design are cheaper than a stored Hessian."""
+
+DAMPING = 1e-13
+
+
+class Hessian(ABC):
+    """The Hessian among some parameters, each in the unit that makes its diagonal entry 1."""
+
+    units: np.ndarray
+
+    @abstractmethod
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        """H·vector."""
+
+    @abstractmethod
+    def solve(self, free: np.ndarray, right_side: np.ndarray) -> np.ndarray:
+        """x with H[free, free]·x ≈ right_side. H may be singular."""
+
+
+class DenseHessian(Hessian):
+    def __init__(self, point: Point, outputs: np.ndarray, columns: np.ndarray) -> None:
+        features = point.objective.design.matrix.take(columns, axis=1)
+        matrix = np.zeros((len(columns), len(columns)))
+        edges = np.searchsorted(outputs, np.arange(len(point.params) + 1))
+        for output, diagonal in enumerate(point.loss.diagonal):
+            block = slice(edges[output], edges[output + 1])
+            weighted = features[:, block] * np.sqrt(diagonal)[:, None]
+            matrix[block, block] = weighted.T @ weighted
+        if point.loss.outer is not None:
+            weighted = features * point.loss.outer.T[:, outputs]
+            matrix -= weighted.T @ weighted
+        matrix.flat[:: len(matrix) + 1] += point.objective.l2[columns]
+        self.units = _units(matrix.diagonal())
+        self.matrix = matrix * self.units * self.units[:, None]
+
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        return self.matrix @ vector
+
+    def solve(self, free: np.ndarray, right_side: np.ndarray) -> np.ndarray:
+        for damping in DAMPING * 100.0 ** np.arange(8):
+            block = self.matrix.take(free, axis=0).take(free, axis=1)
+            block.flat[:: len(block) + 1] += damping
+            _, solution, failed = dposv(block.T, right_side, lower=True, overwrite_a=True)
+            if not failed:
+                return solution
+        return right_side
+
+
+class ImplicitHessian(Hessian):
+    def __init__(self, point: Point, outputs: np.ndarray, columns: np.ndarray) -> None:
+        used, positions = np.unique(columns, return_inverse=True)
+        self.features = point.objective.design.matrix.take(used, axis=1)
+        self.places = (outputs, positions)
+        self.loss = point.loss
+        self.l2 = point.objective.l2[columns]
+        self.units = _units((self.loss.curvature @ self.features**2)[self.places] + self.l2)
+
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        change = np.zeros((len(self.loss.gradient), self.features.shape[1]))
+        change[self.places] = self.units * vector
+        product = self.loss.hessian_times(change @ self.features.T) @ self.features
+        return self.units * (product[self.places] + self.l2 * change[self.places])
+
+    def solve(self, free: np.ndarray, right_side: np.ndarray) -> np.ndarray:
+        def times(part: np.ndarray) -> np.ndarray:
+            vector = np.zeros(len(self.units))
+            vector[free] = part
+            return self.times(vector)[free] + DAMPING * part
+
+        operator = LinearOperator((len(free), len(free)), times, dtype=np.float64)
+        return cg(operator, right_side, rtol=1e-2, maxiter=500)[0]
+
+
+def _units(diagonal: np.ndarray) -> np.ndarray:
+    return 1 / np.sqrt(np.where(diagonal > 1e-200, diagonal, 1))
+
+
+def newton_target(point: Point, chosen: np.ndarray) -> tuple[np.ndarray, float]:
+    """Minimise the objective's second-order model over the parameters where `chosen` is true.
+
+    Returns all the parameters, and the fall that the model predicts (infinite if unsolved).
+    """
+    outputs, columns = np.nonzero(chosen)
+    kind = DenseHessian if len(columns) <= MOST_DENSE else ImplicitHessian
+    hessian = kind(point, outputs, columns)
+    start = point.params[chosen] / hessian.units
+    gradient = point.gradient[chosen] * hessian.units
+    l1 = point.objective.l1[columns] * hessian.units
+    end, end_gradient, solved = _minimise(hessian, start, gradient, l1)
+    target = point.params.copy()
+    target[chosen] = end * hessian.units
+    return target, -_change(start, gradient, end, end_gradient, l1) if solved else np.inf
+
+
+def _change(
+    x: np.ndarray, gradient: np.ndarray, end: np.ndarray, end_gradient: np.ndarray, l1: np.ndarray
+) -> float:
+    """The model at `end` less the model at `x`. The trapezium rule is exact for a quadratic."""
+    return float((end - x) @ (gradient + end_gradient) / 2 + l1 @ (np.abs(end) - np.abs(x)))
+
+
+def _minimise(
+    hessian: Hessian, x: np.ndarray, gradient: np.ndarray, l1: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Proximal steps find which parameters are zero, and linear solves then place the others."""
+    goal = 0.05 * np.linalg.norm(least_slope(x, gradient, l1))
+    for attempt in range(1, 9):
+        if l1.any():
+            x, gradient = _proximal_steps(hessian, x, gradient, l1, 15 * attempt)
+        x, gradient = _solve_nonzero(hessian, x, gradient, l1)
+        if np.linalg.norm(least_slope(x, gradient, l1)) <= goal:
+            return x, gradient, True
+    return x, gradient, False
+
+
+def _proximal_steps(
+    hessian: Hessian, x: np.ndarray, gradient: np.ndarray, l1: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Accelerated proximal gradient steps, whose length adapts to the curvature that they meet."""
+    ahead, ahead_gradient = x, gradient
+    curvature, streak = 2.0, 0
+    for _ in range(count):
+        while True:
+            end = soft_threshold(ahead - ahead_gradient / curvature, l1 / curvature)
+            move = end - ahead
+            turn = hessian.times(move)
+            if not move @ turn > curvature * (move @ move):
+                break
+            curvature *= 2
+        end_gradient = ahead_gradient + turn
+        if _change(x, gradient, end, end_gradient, l1) >= 0:
+            if not streak:
+                break
+            ahead, ahead_gradient, streak = x, gradient, 0
+            continue
+        momentum = streak / (streak + 3)
+        ahead = end + momentum * (end - x)
+        ahead_gradient = end_gradient + momentum * (end_gradient - gradient)
+        x, gradient, streak = end, end_gradient, streak + 1
+    return x, gradient
+
+
+def _solve_nonzero(
+    hessian: Hessian, x: np.ndarray, gradient: np.ndarray, l1: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Solve for the nonzero parameters with their signs held, dropping those that reach zero."""
+    for _ in range(10 if isinstance(hessian, DenseHessian) else 1):
+        free = np.flatnonzero((x != 0) | (l1 == 0))
+        if not free.size:
+            break
+        step = np.zeros_like(x)
+        step[free] = -hessian.solve(free, (gradient + l1 * np.sign(x))[free])
+        crossing = np.flatnonzero((l1 > 0) & (x * (x + step) < 0))
+        if not crossing.size:
+            return x + step, gradient + hessian.times(step)
+        # Stopping at the first zero always descends. Try passing 2, 4, 8… zeros and holding them.
+        zero_at = -x[crossing] / step[crossing]
+        lengths = np.append(np.sort(zero_at)[2 ** np.arange(len(crossing).bit_length()) - 1], 1)
+        best, lowest = (x, gradient), np.inf
+        for length in lengths:
+            end = x + length * step
+            end[crossing[zero_at <= length]] = 0
+            end_gradient = gradient + hessian.times(end - x)
+            if (change := _change(x, gradient, end, end_gradient, l1)) > lowest:
+                break
+            best, lowest = (end, end_gradient), change
+        x, gradient = best
+    return x, gradient
