@@ -31,7 +31,7 @@ def confound_columns(
     if table is None:
         if wanted:
             raise DesignError(
-                f"confound_columns asks for {listing(wanted)}, but give confounds too."
+                f"confound_columns asks for {listing(wanted)}, but no confounds were given."
             )
         return {}, kept
     table = _named(table, len(kept))
@@ -119,8 +119,12 @@ def _filled(
     missing = np.isnan(values)
     if not missing.any():
         return values
+    if missing.all():
+        raise InputError(
+            f"{cells.source(table, KIND)}: {name!r} is n/a in every row. {HOW_TO_CHOOSE}"
+        )
     faulty = missing & kept
-    faulty[0] = missing.all()
+    faulty[0] = False
     if faulty.any():
         raise InputError(
             f"{cells.place(table, KIND, faulty)}: {name!r} has no value. Fill it in, censor that "

@@ -6,7 +6,7 @@ from glmfmri.design.options import DesignOptions
 from glmfmri.design.timing import Timing
 from glmfmri.errors import DesignError
 
-MAX_DRIFT_TERMS = 2000
+MAX_DRIFT_TERMS = 1000
 
 
 def drift_count(timing: Timing, options: DesignOptions) -> int:
@@ -27,7 +27,7 @@ def drift_columns(timing: Timing, options: DesignOptions) -> np.ndarray:
     Polynomials are Legendre's, from the first frame at −1 to the last at 1.
     """
     count, elapsed = drift_count(timing, options), timing.times - timing.times[0]
-    if count >= min(len(elapsed), MAX_DRIFT_TERMS):
+    if count >= len(elapsed) or count > MAX_DRIFT_TERMS:
         raise DesignError(
             f"Drift would take {count:,} columns, for {len(elapsed):,} volumes {timing.tr:g} s "
             "apart. Check that the TR and high_pass are in seconds, or ask for fewer drift terms."

@@ -44,29 +44,25 @@ class Events:
         return {name: groups[name] for name in self.conditions if name in groups}
 
     def as_frame(self, options: DesignOptions) -> pd.DataFrame:
-        """onset, duration and trial_type as modelled, then the table's other columns."""
-        modelled = {"onset": self.onsets, "duration": self.durations, "trial_type": self.labels}
+        """onset, duration and trial_type as modelled, then the table's other columns.
+
+        Where an option has replaced one of the three, the table's own stays as `original_NAME`.
+        """
+        columns = {"onset": self.onsets, "duration": self.durations, "trial_type": self.labels}
         replaced = {
             "onset": options.onset_shift != 0,
-            "duration": options.duration is not None or _names_another(options, "duration"),
-            "trial_type": _names_another(options, "trial_type"),
+            "duration": options.duration is not None or options.duration_column is not None,
+            "trial_type": options.condition_column is not None,
         }
-        columns, taken = dict(modelled), set(modelled)
+        usual = {cells.find_column(self.table, KIND, name): name for name in columns}
+        taken = set(columns)
         for position, header in enumerate(cells.headers(self.table)):
-            if header.casefold() in modelled and header not in modelled:
-                twins = [h for h in cells.headers(self.table) if h == header.casefold()]
-                header = header if twins else header.casefold()
-            if header not in modelled or replaced[header]:
-                name = f"original_{header}" if header in modelled else header
+            if position not in usual or replaced[usual[position]]:
+                name = f"original_{usual[position]}" if position in usual else header
                 columns[cells.claim(name, taken)] = self.table.iloc[:, position].to_numpy()
         frame = pd.DataFrame(columns, index=self.table.index)
         frame.attrs = dict(self.table.attrs)
         return frame.sort_values("onset", kind="stable")
-
-
-def _names_another(options: DesignOptions, usual: str) -> bool:
-    chosen = options.duration_column if usual == "duration" else options.condition_column
-    return chosen is not None and chosen.casefold() != usual
 
 
 def clean_events(table: pd.DataFrame, options: DesignOptions, notices: list[str]) -> Events:
@@ -149,7 +145,7 @@ def _chosen_conditions(
         )
     if not wanted:
         return tuple(present)
-    matches = {name: cells.matching(name, present) or _by_label(name, present) for name in wanted}
+    matches = {name: cells.matching(name, present) for name in map(cells.label, wanted)}
     chosen = {name for found in matches.values() for name in found}
     if not chosen:
         raise DesignError(
@@ -161,11 +157,8 @@ def _chosen_conditions(
     # A name that matches nothing here may be a condition of another run.
     unmatched = [name for name, found in matches.items() if not found]
     notices += [f"No event is {name!r}. {suggestion(name, present)}" for name in unmatched]
-    return tuple(cells.in_natural_order(chosen | {n for n in unmatched if not {*n} & {*"*?["}}))
-
-
-def _by_label(name: str, present: list[str]) -> list[str]:
-    return [condition for condition in present if condition == cells.label(name)]
+    chosen.update(name for name in unmatched if name and "*" not in name and "?" not in name)
+    return tuple(cells.in_natural_order(chosen))
 
 
 def _complete(table: pd.DataFrame, position: int, remedy: str) -> np.ndarray:
@@ -183,7 +176,7 @@ def _durations(table: pd.DataFrame, options: DesignOptions) -> np.ndarray:
         return np.full(len(table), options.duration)
     for_all = "The option duration gives all events one duration."
     position = cells.require_column(table, KIND, options.duration_column or "duration", for_all)
-    remedy = "Give it one (0 is an impulse), or a condition of its own that is not modelled."
+    remedy = "Give it one (0 is an impulse), or leave it out by making its condition n/a."
     durations = _complete(table, position, f"{remedy} {for_all}")
     if (negative := durations < 0).any():
         raise InputError(
@@ -220,8 +213,8 @@ def within_run(
 
 
 def _why_outside(onsets: np.ndarray, timing: Timing) -> str:
-    if np.ptp(onsets) <= timing.span and np.ptp(onsets) > timing.span / 4:
+    if timing.span / 4 < np.ptp(onsets) <= timing.span:
         return "Count onsets from the first volume of this run, or set onset_shift."
-    if 0.02 * timing.span < onsets.max() / 1000 <= timing.times[-1] + timing.span / 10:
+    if 10 * timing.span < onsets.max() <= 1000 * (timing.times[-1] + timing.span / 10):
         return "They would fit if they were milliseconds: divide onsets and durations by 1000."
     return "Check the TR, and that the events are this run's, in seconds from its first volume."

@@ -18,6 +18,8 @@ from glmfmri.design.task import task_columns
 from glmfmri.design.timing import Timing, kept_volumes
 from glmfmri.errors import DesignError, listing
 
+MAX_COLUMNS = 5000
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Design:
@@ -79,9 +81,9 @@ def build_design(
     kept = kept_volumes(censor, len(timing.times))
     nuisance, kept = confound_columns(confounds, options.confound_columns, kept, notices)
     drift = drift_columns(timing, options)
-    # A first count spares building a task that cannot fit.
+    # A first count spares building a design that cannot fit.
     main_effects = len(set(modelled.labels)) * len(response.kernels)
-    if main_effects >= len(kept) or kept.sum() <= drift.shape[1] + 2:
+    if main_effects >= min(len(kept), MAX_COLUMNS) or kept.sum() <= drift.shape[1] + 2:
         _check_room(kept, main_effects, len(nuisance), drift.shape[1])
     nuisance, drift = with_one_drift(nuisance, drift, options.drift == "cosine", kept, notices)
     task = task_columns(modelled, response, timing.times, kept, options, notices)
@@ -95,6 +97,11 @@ def build_design(
     # Conditions keep their names, absent ones too, so that a name means one thing in all runs.
     taken = {*task.columns, *task.terms, *task.absent}
     confound_names = tuple(cells.claim(name, taken) for name in nuisance)
+    notices += [
+        f"The confound {name!r} is called {new!r} in the design, as its name is taken."
+        for name, new in zip(nuisance, confound_names, strict=True)
+        if new != name
+    ]
     drift_names = tuple(cells.claim(f"drift_{k + 1}", taken) for k in range(drift.shape[1]))
     constant = cells.claim("constant", taken)
     frame = pd.DataFrame(
@@ -119,8 +126,11 @@ def build_design(
 
 def _check_room(kept: np.ndarray, task: int, confounds: int, drift: int) -> None:
     columns, volumes = task + confounds + drift + 1, int(kept.sum())
-    if columns < volumes:
+    if columns < volumes and columns <= MAX_COLUMNS:
         return
+    trouble = "so no degrees of freedom remain to estimate the noise"
+    if columns < volumes:
+        trouble = f"and the limit is {MAX_COLUMNS} columns"
     censored = len(kept) - volumes
     remedies = [
         (task, "Model fewer conditions (see condition_column), or use a smaller response basis."),
@@ -131,6 +141,6 @@ def _check_room(kept: np.ndarray, task: int, confounds: int, drift: int) -> None
     raise DesignError(
         f"The design has {columns} columns ({task} task, {confounds} confound, {drift} drift and "
         f"the constant) for {counted(volumes, 'volume')}"
-        f"{f' left after censoring {censored}' if censored else ''}, so no degrees of freedom "
-        f"remain to estimate the noise. {max(remedies, key=lambda remedy: remedy[0])[1]}"
+        f"{f' left after censoring {censored}' if censored else ''}, {trouble}. "
+        f"{max(remedies, key=lambda remedy: remedy[0])[1]}"
     )

@@ -155,9 +155,9 @@ def _fir(length: float = 24, step: float = 1) -> Basis:
     return {f"_delay_{edges[k]:g}s": Bin(edges[k], edges[k + 1]) for k in range(len(edges) - 1)}
 
 
-def _gaussian(length: float = 24, step: float = 3, sd: float | None = None) -> Basis:
+def _gaussian(length: float = 24, step: float = 2, sd: float | None = None) -> Basis:
     centres = step * np.arange(_steps(length, step) + 1)
-    sd = _checked_length(sd or step / 2)
+    sd = _checked_length(sd or 0.7 * step)  # narrower bumps sum to a rippled curve
     return {f"_gaussian_{centre:g}s": Bump(centre, sd) for centre in centres}
 
 

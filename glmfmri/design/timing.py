@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from glmfmri.errors import DesignError
 
-MAX_VOLUMES = 100_000
+MAX_VOLUMES = 50_000
 
 
 @dataclass(frozen=True, eq=False)
