@@ -1,6 +1,7 @@
 """Numbers, labels and column names from users' tables, with errors that say where."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
@@ -87,7 +88,7 @@ def numbers(table: pd.DataFrame, kind: str, position: int) -> np.ndarray:
 
 def label(cell: object) -> str:
     """A cell as a condition's name, or '' if it is missing. 1, 1.0 and '1' are all '1'."""
-    text = _text(cell)
+    text = unicodedata.normalize("NFC", _text(cell))
     if text.lower() in _MISSING_LABELS:
         return ""
     return text.partition(".")[0] if re.fullmatch(r"-?\d+\.0+", text) else text

@@ -1,5 +1,6 @@
 """Signs that an events table does not say what its author meant."""
 
+import unicodedata
 from collections import defaultdict
 
 import numpy as np
@@ -21,7 +22,7 @@ def check_events(events: Events, timing: Timing) -> list[str]:
         *_duplicates(events),
         *_mixed_durations(events, groups),
         *_same_timing(events, groups),
-        *_same_but_for_case(groups),
+        *_spelt_alike(groups),
         *_onsets_in_scans(events, timing),
     ]
 
@@ -72,12 +73,13 @@ def _same_timing(events: Events, groups: dict[str, np.ndarray]) -> list[str]:
     ]
 
 
-def _same_but_for_case(groups: dict[str, np.ndarray]) -> list[str]:
+def _spelt_alike(groups: dict[str, np.ndarray]) -> list[str]:
     spellings = defaultdict(list)
     for name in groups:
-        spellings[name.casefold()].append(name)
+        spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".,;")].append(name)
     return [
-        f"{listing(names)} differ only in letter case, and are separate conditions."
+        f"{listing(names)} differ only in letter case or punctuation, but are modelled as "
+        "separate conditions. If they are one, spell them the same."
         for names in spellings.values()
         if len(names) > 1
     ]

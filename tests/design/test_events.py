@@ -155,6 +155,12 @@ def test_d6_duplicates_add_and_are_reported(design):
 def test_conditions_that_may_be_mistakes_are_reported(design):
     assert "'go', 'go_rt' have the same timing" in said(design([(4, 1, "go"), (4, 1, "go_rt")]))
     assert "letter case" in said(design([(4, 1, "go"), (40, 1, "Go")]))
+    assert "'go', 'go.' differ only" in said(design([(4, 1, "go"), (40, 1, "go.")]))
+    assert design([(4, 1, "CS+"), (40, 1, "CS-")]).notices == ()
+
+
+def test_composed_and_decomposed_accents_are_one_condition(design):
+    assert design([(4, 1, "caf\u00e9"), (40, 1, "cafe\u0301")]).task_columns == ("café",)
 
 
 def test_d9_any_name_is_a_condition_and_nothing_collides(design, rng):
