@@ -14,7 +14,8 @@ from glmfmri.io.series import Series
 
 _FEWEST_VOLUMES = 8
 _VALUES_SAMPLED = 2**23
-_DARK = 0.1  # of the 98th percentile of mean intensity
+_SURELY_AIR, _SURELY_TISSUE = 0.02, 0.1  # of the 98th percentile of mean intensity
+_TIMES_AIR = 3
 _LEAST_AIR = 0.15  # of the voxels with signal; fewer dark ones are dropout in a masked brain
 _SPECK = 0.01  # of the largest bright piece
 _DENT_RADIUS = 0.06  # of the field of view: about 13 mm
@@ -25,58 +26,65 @@ class _Sample:
     """Each voxel's finite values over the first volumes. `whole` if those are all there are."""
 
     mean: np.ndarray
-    lowest: np.ndarray
-    highest: np.ndarray
+    varies: np.ndarray
+    always_positive: np.ndarray
     whole: bool
 
 
 def find_head(series: Series, grid: Grid) -> np.ndarray:
     """A boolean volume: the voxels that have signal, less the air around the head."""
     with np.errstate(all="ignore"):
-        sample = _sample(series, grid)
-        signal = sample.highest > sample.lowest
-        if not sample.whole:  # what has been constant so far may yet vary
-            signal |= np.isfinite(sample.mean) & (sample.mean != 0)
-        if not signal.any():
-            return signal if sample.whole else ~signal
-        bright = _bright_tissue(sample, signal)
-    if bright is None:
-        return signal
-    head = signal & _enclose(_without_specks(bright), grid)
-    return head if head.sum() <= (1 - _LEAST_AIR) * signal.sum() else signal
+        sample = _sample(series)
+    signal = sample.varies
+    if not sample.whole:  # what has been constant so far may yet vary
+        signal = signal | (np.abs(sample.mean) > 0)
+    everything = signal.reshape(grid.shape, order="F")
+    if not signal.any():
+        return everything if sample.whole else ~everything
+    bright = _bright_tissue(sample, signal)
+    most_kept = (1 - _LEAST_AIR) * signal.sum()
+    if bright is None or bright.sum() > most_kept:
+        return everything
+    head = everything & _enclose(_without_specks(bright.reshape(grid.shape, order="F")), grid)
+    return head if head.sum() <= most_kept else everything
 
 
-def _sample(series: Series, grid: Grid) -> _Sample:
+def _sample(series: Series) -> _Sample:
     wanted = max(_FEWEST_VOLUMES, _VALUES_SAMPLED // series.n_voxels)
-    total, count = np.zeros(series.n_voxels), np.zeros(series.n_voxels, np.int32)
-    lowest, highest = np.full((2, series.n_voxels), np.nan)
+    total, missing = np.zeros(series.n_voxels), np.zeros(series.n_voxels, np.int32)
+    lowest = highest = np.empty(0)
     seen = 0
     with closing(series.chunks()) as chunks:
         for volume in (volume for chunk in chunks for volume in chunk):
-            finite = np.isfinite(volume)
-            np.add(total, volume, out=total, where=finite)
-            np.fmin(lowest, volume, out=lowest, where=finite)
-            np.fmax(highest, volume, out=highest, where=finite)
-            count += finite
+            if (finite := np.isfinite(volume)).all():
+                total += volume
+            else:
+                total += np.where(finite, volume, 0)
+                missing += ~finite
+                volume = np.where(finite, volume, np.nan)
+            lowest = np.fmin(lowest, volume) if seen else volume
+            highest = np.fmax(highest, volume) if seen else volume
             seen += 1
             if seen == wanted:
                 break
-    if series.slope < 0:
-        lowest, highest = highest, lowest
-    mean, lowest, highest = (
-        (stored * series.slope + series.intercept).reshape(grid.shape, order="F")
-        for stored in (total / count, lowest, highest)
-    )
-    return _Sample(mean, lowest, highest, whole=seen == series.n_volumes)
+    mean = total / (seen - missing) * series.slope + series.intercept
+    positive = (lowest if series.slope > 0 else highest) * series.slope > -series.intercept
+    return _Sample(mean, highest > lowest, positive, whole=seen == series.n_volumes)
 
 
 def _bright_tissue(sample: _Sample, signal: np.ndarray) -> np.ndarray | None:
     """Voxels well above the level of air; None if the data have no baseline to tell them by."""
-    low, high = np.percentile(sample.mean[signal], [2, 98])
-    bright = signal & (sample.mean > _DARK * high)
-    if not bright.any() or low < -_DARK * high or (sample.lowest[bright] > 0).mean() < 0.9:
+    means = sample.mean[signal]
+    low, high = np.percentile(means, [2, 98])
+    dark = means <= _SURELY_TISSUE * high
+    if dark.all() or low < -_SURELY_TISSUE * high:
         return None
-    return bright
+    if sample.always_positive[signal][~dark].mean() < 0.9:
+        return None
+    # Far from the coil, brain can be under a tenth of the brightest, yet well above the noise.
+    air = np.median(means[dark]) if dark.any() else 0.0
+    threshold = np.clip(_TIMES_AIR * air, _SURELY_AIR * high, _SURELY_TISSUE * high)
+    return signal & (sample.mean > threshold)
 
 
 def _without_specks(bright: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 from nibabel.affines import apply_affine, voxel_sizes
+from nibabel.spatialimages import HeaderDataError
 
 from glmfmri.errors import InputError
 
@@ -34,7 +35,7 @@ class Grid:
         header = image.header
         shape = tuple(int(length) for length in (*image.shape, 1, 1)[:3])
         affine = np.array(header.get_best_affine() if image.affine is None else image.affine)
-        if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
+        if not _usable(affine):
             raise InputError(
                 f"{name} has no usable orientation: its affine is {affine[:3].tolist()}. "
                 "Repair the sform or qform in its header."
@@ -44,8 +45,7 @@ class Grid:
         space_code = int(header["xyzt_units"]) % 8
         if not np.allclose(header.get_best_affine(), affine, atol=1e-3):
             return cls(shape, affine, space_code=space_code)
-        qform, qform_code = header.get_qform(coded=True)
-        return cls(shape, affine, int(header["sform_code"]), qform_code, qform, space_code)
+        return cls(shape, affine, int(header["sform_code"]), *_sound_qform(header), space_code)
 
     @property
     def mm_affine(self) -> np.ndarray:
@@ -98,3 +98,16 @@ class Grid:
 
     def _indices_in(self, other: "Grid") -> np.ndarray:
         return np.linalg.solve(other.mm_affine, self.mm_affine)
+
+
+def _sound_qform(header: nib.Nifti1Header) -> tuple[int, np.ndarray | None]:
+    """The code and the matrix. A broken qform beside a good sform is dropped."""
+    try:
+        qform, code = header.get_qform(coded=True)
+    except (HeaderDataError, ValueError):
+        return 0, None
+    return (code, qform) if code and _usable(qform) else (0, None)
+
+
+def _usable(affine: np.ndarray) -> bool:
+    return bool(np.isfinite(affine).all() and np.linalg.matrix_rank(affine[:3, :3]) == 3)

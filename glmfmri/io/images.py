@@ -4,6 +4,7 @@ import math
 import os
 from pathlib import Path
 from typing import Any
+from xml.parsers.expat import ExpatError
 
 import nibabel as nib
 import numpy as np
@@ -65,7 +66,7 @@ def _load(path: Path, role: str) -> FileBasedImage:
             return nib.load(path)
     except InputError:
         raise
-    except (ImageFileError, HeaderDataError, ValueError, SyntaxError, OverflowError) as error:
+    except (ImageFileError, HeaderDataError, ValueError, ExpatError, OverflowError) as error:
         raise InputError(
             f"{path} is damaged or is not an image ({error}). The {role} must be a NIfTI file "
             "(.nii, .nii.gz) or an Analyze pair (.hdr with .img)."
@@ -76,7 +77,8 @@ def _check_voxels(image: Any, name: str) -> None:
     shape = tuple(int(length) for length in image.shape)
     if min(shape, default=0) < 1:
         raise InputError(f"{name} has no voxels: its shape is {shape}. Export it again.")
-    if (dtype := image.dataobj.dtype).kind not in "biuf":
+    dtype = image.get_data_dtype() if nib.is_proxy(image.dataobj) else image.dataobj.dtype
+    if dtype.kind not in "biuf":
         raise InputError(f"{name} holds values of type {dtype}. Convert them to real numbers.")
     require_memory(
         math.prod(shape[:3]) * _WORKING_BYTES_PER_VOXEL,

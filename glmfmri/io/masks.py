@@ -2,18 +2,28 @@
 
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from nibabel.filebasedimages import FileBasedImage
 from numpy.typing import ArrayLike
 
-from glmfmri.errors import InputError
+from glmfmri.errors import InputError, listing
 from glmfmri.io.grid import Grid
 from glmfmri.io.images import ImageLike, read_volume
 from glmfmri.io.series import Series
 from glmfmri.io.space import Space
 
-_ROUNDING = 1e-3  # left by a scale factor or by interpolation, relative to one label
+_ROUNDING = 0.01  # the most that a scale factor or interpolation may leave on a whole number
+
+
+class _Placed(NamedTuple):
+    """A mask or atlas as it was given, and on the data's grid. Non-finite values have become 0."""
+
+    given: np.ndarray
+    values: np.ndarray
+    name: str
+    notices: tuple[str, ...] = ()
 
 
 def resolve_space(
@@ -25,18 +35,19 @@ def resolve_space(
     are inside, and NaN is outside. An image on another grid is resampled by nearest voxel.
 
     With no mask, every column of an array is kept. In an image, a voxel is kept if any run has
-    signal there and it is not air. Air is what lies outside the head, and the head is what exceeds
-    10% of the 98th percentile of mean intensity, with its dents and holes filled and a margin of
-    one voxel. Where air would be under 15% of the voxels with signal (data masked beforehand, no
-    background), or the data have no baseline, nothing counts as air. Each run is judged from its
-    first 8 volumes or its first 8 million values, whichever is more.
+    signal there and it is not air. Air is what lies outside the head, and the head is what is three
+    times as bright as the background (a level held between 2% and 10% of the 98th percentile), with
+    its dents and holes filled and a margin of one voxel. Where air would be under 15% of the voxels
+    with signal (data masked beforehand, no background), or the data have no baseline, nothing
+    counts as air. Each run is judged from its first 8 volumes or its first 8 million values,
+    whichever is more.
     """
     _check_same_grid(series_list)
     first = series_list[0]
     if mask is None:
         return _automatic_space(series_list)
     shape = first.grid.shape if first.grid else (first.n_voxels,)
-    values, name, notices = _on_grid(mask, "mask", first.grid, shape)
+    _, values, name, notices = _on_grid(mask, "mask", first.grid, shape)
     size = np.abs(values)
     # Interpolation and scale factors leave specks such as 1e-17 where a mask was 0.
     inside = size > min(size.max(), 1) * 1e-4
@@ -57,11 +68,11 @@ def read_atlas(atlas: ImageLike | ArrayLike, space: Space) -> tuple[np.ndarray, 
     `atlas` is a path, a 3-D image, or an array of the shape of one volume. An image on another grid
     is resampled by nearest label.
     """
-    values, name, notices = _on_grid(atlas, "atlas", space.grid, space.mask.shape)
-    if not _whole(values) or np.abs(values).max() >= 2**53:
+    given, values, name, notices = _on_grid(atlas, "atlas", space.grid, space.mask.shape)
+    if not _whole(given) or np.abs(given).max() >= 2**53:
         raise InputError(
             f"The atlas must hold whole-number labels, but {name} has values such as "
-            f"{values.flat[np.abs(values - np.rint(values)).argmax()]:g}. Give a label image, not "
+            f"{given.flat[np.abs(given - np.rint(given)).argmax()]:g}. Give a label image, not "
             "probabilities, and resample it only by nearest neighbour."
         )
     labels = np.rint(values[space.mask]).astype(np.int64)
@@ -69,8 +80,9 @@ def read_atlas(atlas: ImageLike | ArrayLike, space: Space) -> tuple[np.ndarray, 
         raise InputError(
             f"No region of {name} lies in the mask. Give an atlas in the same space as the data."
         )
-    if lost := np.setdiff1d(np.rint(values[values != 0]), np.append(labels, 0)).size:
-        notices += (f"Regions of {name} that lie wholly outside the mask are left out: {lost}.",)
+    lost = np.setdiff1d(np.rint(given[given != 0]).astype(np.int64), np.append(labels, 0))
+    if lost.size:
+        notices += (f"Labels of {name} with no voxel in the mask are left out: {listing(lost)}.",)
     return labels, notices
 
 
@@ -118,10 +130,10 @@ def _automatic_space(series_list: Sequence[Series]) -> tuple[Space, tuple[str, .
 
 def _on_grid(
     source: ImageLike | ArrayLike, role: str, grid: Grid | None, shape: tuple[int, ...]
-) -> tuple[np.ndarray, str, tuple[str, ...]]:
-    """Finite values of the given shape, their name for messages, and notices."""
+) -> _Placed:
     if not isinstance(source, str | os.PathLike | FileBasedImage):
-        return _finite(_checked_array(source, role, shape)), f"the {role} array", ()
+        values = _finite(_checked_array(source, role, shape))
+        return _Placed(values, values, f"the {role} array")
     if grid is None:
         raise InputError(
             f"The {role} is an image, but the BOLD data are an array, which has no grid. Give the "
@@ -130,7 +142,7 @@ def _on_grid(
     values, own, name = read_volume(source, role)
     values = _finite(values)
     if grid.matches(own):
-        return values, name, ()
+        return _Placed(values, values, name)
     resampled = grid.resample(values, own)
     if values.any() and not resampled.any():
         raise InputError(
@@ -141,7 +153,7 @@ def _on_grid(
     covered = _cubic_mm(resampled, grid) / max(_cubic_mm(values, own), 1e-30)
     if covered < 0.8:
         notice += f" Only {covered:.0%} of it remains: check that both are in the same space."
-    return resampled, name, (notice,)
+    return _Placed(values, resampled, name, (notice,))
 
 
 def _checked_array(source: ArrayLike, role: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -159,7 +171,7 @@ def _finite(values: np.ndarray) -> np.ndarray:
 
 
 def _whole(values: np.ndarray) -> bool:
-    return bool(np.abs(values - np.rint(values)).max() <= 10 * _ROUNDING)
+    return bool(np.abs(values - np.rint(values)).max() <= _ROUNDING)
 
 
 def _cubic_mm(values: np.ndarray, grid: Grid) -> float:

@@ -21,6 +21,7 @@ from glmfmri.io.volume_files import list_volumes, numbering_notices
 from glmfmri.parallel import blocks
 
 _TIME_UNITS = {8: "s", 16: "ms", 24: "µs"}
+_VOLUMES_PER_CACHE_LINE = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,9 +95,20 @@ def _image_chunks(image: Any, name: str) -> Chunks:
     with reading(name):
         data = np.asarray(image.dataobj)
     data = data.reshape(*data.shape[:3], -1)
-    for span in blocks(data.shape[3], volumes_per_chunk(data[..., 0].nbytes)):
-        chunk = data[..., span].T
-        yield chunk.reshape(len(chunk), -1)
+    step = max(volumes_per_chunk(data[..., 0].nbytes), _VOLUMES_PER_CACHE_LINE)
+    for span in blocks(data.shape[3], step):
+        volumes = _in_file_order(data[..., span].T)
+        yield from _array_chunks(volumes.reshape(len(volumes), -1))
+
+
+def _in_file_order(volumes: np.ndarray) -> np.ndarray:
+    """Where time changes fastest in memory, copying plane by plane keeps the work in the cache."""
+    if volumes.flags.c_contiguous:
+        return volumes
+    ordered = np.empty(volumes.shape, volumes.dtype)
+    for y in range(volumes.shape[2]):
+        ordered[:, :, y] = volumes[:, :, y].copy(order="K")
+    return ordered
 
 
 def _open_folder(folder: Path) -> Series:
@@ -145,8 +157,8 @@ def _folder_chunks(volumes: list[StoredVoxels]) -> Chunks:
 def _open_array(bold: Any) -> Series:
     try:
         data = np.asarray(bold)
-    except ValueError:
-        raise InputError("The rows of the BOLD array differ in length. Make them equal.") from None
+    except (TypeError, ValueError):
+        data = np.array(None)
     if data.dtype.kind not in "biuf":
         raise InputError(
             f"The BOLD data are a {type(bold).__name__} of {data.dtype}. Give one run as a path, a "

@@ -1,5 +1,6 @@
 """The only place where images become columns and columns become images."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,7 +13,8 @@ from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError
 from glmfmri.io.grid import Grid
-from glmfmri.io.images import ImageLike, read_volume
+from glmfmri.io.images import ImageLike, open_image, read_volume
+from glmfmri.io.series import open_series
 
 _INTENTS = {"t": "t test", "F": "f test", "z": "z score", "p": "p value", "effect": "estimate"}
 _GZIP_WRAPPER = 31  # with no name and no time in it, so equal images give equal bytes
@@ -66,12 +68,16 @@ class Space:
         return image
 
     def to_columns(self, image: ImageLike) -> np.ndarray:
-        """The float64 values (columns,) of a 3-D image on this grid."""
+        """An image on this grid as float64: (columns,) if it is 3-D, else (volumes, columns)."""
         grid = self._require_grid()
-        volume, own, name = read_volume(image, "map")
-        if not grid.matches(own):
+        opened, name = open_image(image, "map")
+        if not grid.matches(own := Grid.of(opened, name)):
             raise InputError(f"{name} ({own}) is not on the data's grid ({grid}). Resample it.")
-        return volume[self.mask]
+        if math.prod(opened.shape[3:]) == 1:
+            return read_volume(opened, "map")[0][self.mask]
+        series = open_series(opened)
+        stored = [chunk.take(self.voxels, axis=1) for chunk in series.chunks()]
+        return np.concatenate(stored, dtype=np.float64) * series.slope + series.intercept
 
     def mask_image(self) -> nib.Nifti1Image:
         """The mask as a uint8 image of 0 and 1."""

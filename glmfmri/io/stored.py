@@ -20,6 +20,7 @@ Chunks = Generator[np.ndarray, None, None]
 
 _CHUNK_BYTES = 2**21
 _BEST_DEFLATE_RATIO = 1032
+_CORRUPTION: Any = (igzip.BadGzipFile, isal_zlib.error, zlib.error)
 _REPLACE = "Copy or download it again."
 
 
@@ -35,7 +36,7 @@ def reading(name: object) -> Iterator[None]:
         yield
     except EOFError:
         raise InputError(f"{name} is truncated: its gzip stream ends early. {_REPLACE}") from None
-    except (igzip.BadGzipFile, isal_zlib.error, zlib.error) as error:
+    except _CORRUPTION as error:
         raise InputError(f"{name} is a corrupt gzip file ({error}). {_REPLACE}") from None
     except OSError as error:
         raise InputError(f"Cannot read {name}: {error}. Check the file and its path.") from None

@@ -92,7 +92,8 @@ class _Masker:
         rows[~kept] = 0
 
     def _scaled(self, stored: np.ndarray) -> np.ndarray:
-        return stored.astype(np.float64) * self._series.slope + self._series.intercept
+        scaled = stored.astype(np.float64) * self._series.slope + self._series.intercept
+        return np.where(np.isfinite(scaled), scaled, np.nan)  # unlike inf, NaN adds with no warning
 
 
 class _SmoothingMasker(_Masker):
@@ -107,7 +108,7 @@ class _SmoothingMasker(_Masker):
         self._first_box = self._smoother.box(first).astype(self._exact)
         self._usually_finite = np.isfinite(self._first_box)
         self._usual_weight = self._smoother.columns(self._usually_finite.astype(np.float32))
-        self._varies = np.zeros(space.n_columns, bool)
+        self._varies = ~np.isfinite(self._first)
 
     def write(self, chunk: np.ndarray, kept: np.ndarray, rows: np.ndarray) -> None:
         change = (self._smoother.box(chunk) - self._first_box).astype(np.float32, copy=False)
