@@ -52,7 +52,7 @@ def parse_contrast(
     | `a - b; b - c` or `a - b, b - c` | an F test of these rows |
     | `basis(face)`, `basis(face - house)` | an F test with a row per basis function |
 
-    An expression may have 20,000 characters and be nested 32 deep.
+    An expression may have 20,000 characters, 32 levels of nesting and 100,000 pattern matches.
 
     `columns` are all the names that may be weighted. `terms` maps each condition or modulator to
     its basis columns; its canonical column, if it has one, bears its name. Patterns match

@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 from glmfmri.errors import ContrastError, listing, suggestion
 
 MAX_NESTING = 32
+MAX_MATCHES = 100_000
 MINUS = "-−–—"
 QUOTED = re.compile(r'"(?:[^"]|"")*"' r"|'(?:[^']|'')*'|`[^`]*`|“[^”]*”|‘[^’]*’")
 
@@ -77,7 +78,7 @@ class Parser:
         self.matchable = {False: conditions, True: terms}
         self.longest = max(map(len, names), default=0)
         self.in_basis = False
-        self.depth = 0
+        self.depth = self.matched = 0
         self.operands: dict[tuple[int, bool], list[Reading]] = {}
         self.furthest = -1
         self.complaint: Callable[[], str] = str
@@ -218,6 +219,11 @@ class Parser:
         stars_only = re.sub(r"[\[?]", r"[\g<0>]", pattern)
         core = max(pattern.split("*"), key=len)
         matches = [name for name in known if core in name and fnmatchcase(name, stars_only)]
+        self.matched += len(matches)
+        if self.matched > MAX_MATCHES:
+            raise ContrastError(
+                f"patterns match over {MAX_MATCHES:,} times. Use a dict of weights."
+            )
         if matches:
             yield Reading(end, dict.fromkeys(matches, 1 / len(matches)), f"mean({quote(pattern)})")
         else:

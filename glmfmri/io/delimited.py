@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -12,13 +13,15 @@ from typing import NamedTuple
 from glmfmri.errors import InputError
 
 MAX_BYTES = 100_000_000
-MAX_CELLS = 10_000_000
+MAX_LINES = 500_000
+MAX_CELLS = 5_000_000
 NUMBER = r"[-+−]?(?:[0-9]+(?:\.[0-9]*|,[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 is_number = re.compile(NUMBER).fullmatch
 
 _SEPARATORS = "\t;, "
 _NO_SEPARATOR = "\0"
 _SAMPLE_ROWS = 60
+_SAMPLE_CHARACTERS = 1_000_000
 
 
 class Line(NamedTuple):
@@ -48,14 +51,19 @@ class Sheet(NamedTuple):
 def read_sheet(path: Path, known: Sequence[str] = ()) -> Sheet:
     """Read a file. A line that holds some of the `known` column names is taken for its header."""
     text = _read_text(path)
-    samples = {mark: list(islice(_lines(path, text, mark), _SAMPLE_ROWS)) for mark in _SEPARATORS}
+    if max(map(text.count, "\r\n")) > MAX_LINES:
+        raise InputError(f"{path} has over {MAX_LINES:,} lines. Is it the right file?")
+    too_many_cells = InputError(f"{path} has over {MAX_CELLS:,} cells. Is it the right file?")
+    if max(map(text.count, "\t;,")) > MAX_CELLS:
+        raise too_many_cells
+    samples = {mark: _sample(path, text, mark) for mark in _SEPARATORS}
     separator, start = _by_known_names(samples, known) or _by_shape(samples)
     lines, size = [], 0
     for line in _lines(path, text, separator):
         lines.append(line)
         size += len(line.cells)
         if size > MAX_CELLS:
-            raise InputError(f"{path} has over {MAX_CELLS:,} cells. Is it the right file?")
+            raise too_many_cells
     if not lines:
         raise InputError(f"{path} is empty. A table needs at least a line of column names.")
     return Sheet(path, separator, lines[:start], lines[start:])
@@ -114,6 +122,14 @@ def _lines(path: Path, text: str, separator: str) -> Iterator[Line]:
         ) from None
 
 
+def _sample(path: Path, text: str, separator: str) -> list[Line]:
+    """The first rows. A wrong separator can make an endless cell, which only ends the sample."""
+    lines: list[Line] = []
+    with suppress(InputError):
+        lines.extend(islice(_lines(path, text[:_SAMPLE_CHARACTERS], separator), _SAMPLE_ROWS))
+    return lines
+
+
 def _by_known_names(samples: dict[str, list[Line]], known: Sequence[str]) -> tuple[str, int] | None:
     """The separator and header position that show the most known names."""
     most, best = 0, None
@@ -124,7 +140,11 @@ def _by_known_names(samples: dict[str, list[Line]], known: Sequence[str]) -> tup
             found = len({standard_name(cell, known) for cell in line.cells} & set(known))
             # Prose splits at spaces too, so one word is no evidence of a header.
             needed = 2 if separator == " " or position > 0 else 1
-            if found > most and found >= needed and (separator != " " or most < 2):
+            is_better = found > most and (separator != " " or most < 2)
+            follows_prose = separator == " " and best and best[0] == " " and found >= most
+            if found >= needed and (
+                is_better or (follows_prose and not any(map(has_number, lines[1:position])))
+            ):
                 most, best = found, (separator, position)
     return best
 
@@ -143,6 +163,8 @@ def _by_shape(samples: dict[str, list[Line]]) -> tuple[str, int]:
             continue
         if (titles := _count_titles(lines[start:], width, separator)) is not None:
             most, best = widths[width], (separator, start + titles)
+            if separator == "\t" and len(widths) == 1:
+                break
     return best or (_NO_SEPARATOR, _count_comments(samples["\t"]))
 
 

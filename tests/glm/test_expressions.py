@@ -200,6 +200,11 @@ def test_c3_very_many_readings_are_refused_without_listing_them():
         parse("-".join("a" * 300), ["a", "a-a", "a-a-a"])
 
 
+def test_patterns_that_match_without_end_are_refused():
+    with pytest.raises(ContrastError, match="patterns match over"):
+        parse("+".join("*" * 9000), [f"trial{k}" for k in range(1000)])
+
+
 def test_a_slip_in_a_hyphenated_name_gets_that_name():
     with pytest.raises(ContrastError, match="Did you mean 'go-left'"):
         parse("go-lfet - stop", ["go-left", "stop"])

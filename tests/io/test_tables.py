@@ -27,6 +27,7 @@ WAYS_TO_SAVE = {
     "carriage returns": lambda text: text.replace("\n", "\r"),
     "empty rows": lambda text: "\n" + text.replace("\n", "\n\t\t\n \n"),
     "title": lambda text: "Study one, run 2; onset list\n\n" + text,
+    "title and spaces": lambda text: "The onset and duration of trials\n" + text.replace("\t", " "),
     "padded title": lambda text: "Study one,,\n" + text.replace("\t", ","),
     "comment": lambda text: "# made by a, b, c\n" + text.replace("\t", ","),
     "header as a comment": lambda text: "# " + text.replace("\t", " "),
@@ -130,9 +131,9 @@ def test_bad_events_name_the_cause(saved, content, message):
 def test_missing_and_oversized_files(saved, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="Cannot read"):
         read_table(tmp_path / "absent.tsv")
-    for limit in ("MAX_CELLS", "MAX_BYTES"):
-        monkeypatch.setattr(delimited, limit, 5)
-        with pytest.raises(InputError, match="over"):
+    for limit in ("MAX_CELLS", "MAX_LINES", "MAX_BYTES"):
+        monkeypatch.setattr(delimited, limit, 2)
+        with pytest.raises(InputError, match="over 2"):
             read_table(saved(EVENTS))
 
 
@@ -173,6 +174,24 @@ def test_confound_layouts(saved, text, expected):
 def test_bad_confounds_name_the_cause(saved, text, message):
     with pytest.raises(InputError, match=message):
         read_confounds(saved(text))
+
+
+def test_remarks_beside_confounds_are_left_out_but_numbers_with_units_are_not(saved):
+    confounds = read_confounds(saved("x,spike,note\n1,TRUE,moved\n2,False,\n"))
+    assert cells(confounds) == {"x": [1, 2], "spike": [1, 0]}
+    assert "'note'" in confounds.attrs["notices"][0]
+    with pytest.raises(InputError, match="line 2: '3 mm'"):
+        read_confounds(saved("x,y\n1,3 mm\n2,4 mm\n"))
+
+
+def test_a_very_wide_table(saved):
+    wide = pd.DataFrame(np.full((3, 9000), 1 / 3)).add_prefix("c")
+    np.testing.assert_array_equal(read_confounds(saved(format_table(wide))), wide)
+
+
+def test_an_accent_stored_in_two_ways_is_one_condition(saved):
+    events = read_events(saved("onset,trial_type\n1,caf\u00e9\n2,cafe\u0301\n"))
+    assert set(events["trial_type"]) == {"caf\u00e9"}
 
 
 def test_written_text_is_no_formula_but_numbers_are_numbers():
