@@ -4,7 +4,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from glmfmri.errors import InputError
@@ -214,6 +214,7 @@ text |= st.sampled_from(["n/a", "'n/a", "NA", "nan", "1,5", "−1", "顔"])
 def test_written_text_reads_back_unchanged(saved, names, length, data):
     column = st.lists(text | st.none(), min_size=length, max_size=length)
     table = {name: data.draw(column) for name in names}
+    assume(tuple(names) not in zip(*table.values(), strict=True))  # a repeated header is refused
     assert cells(read_table(saved(format_table(pd.DataFrame(table, dtype=object))))) == table
 
 
