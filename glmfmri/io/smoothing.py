@@ -12,6 +12,7 @@ from glmfmri.parallel import blocks
 
 WIDEST_FWHM_MM = 100.0
 
+_WIDEST_FWHM_VOXELS = 500
 _FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 _SIGMAS_KEPT = 4.0
 _BAND_ROWS = 16  # fewer multiply fewer zeros, but give BLAS too little to work on
@@ -27,6 +28,11 @@ def check_smoothing(space: Space, smooth: float | None) -> None:
         raise OptionError(
             "An array has no geometry, so it cannot be smoothed. Leave out smooth, or give the "
             "BOLD data as a file or a nibabel image."
+        )
+    if space.grid is not None and smooth > _WIDEST_FWHM_VOXELS * space.grid.voxel_mm.min():
+        raise OptionError(
+            f"smooth = {smooth:g} mm spans over {_WIDEST_FWHM_VOXELS} voxels of this grid "
+            f"({space.grid}). Check the voxel size in the header."
         )
 
 

@@ -134,6 +134,8 @@ def test_smoothing_that_cannot_be_done(nifti, data):
     for fwhm in (-1, np.nan, 1e9, "6"):
         with pytest.raises(OptionError, match="FWHM in mm"):
             columns_of(nifti(data), smooth=fwhm)
+    with pytest.raises(OptionError, match="voxel size"):
+        columns_of(nifti(data, np.diag([1e-3, 1e-3, 1e-3, 1])), smooth=6)
     assert columns_of(data[0, 0], None, smooth=0).values.shape == (5, 11)
 
 
