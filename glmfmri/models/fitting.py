@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError
 from glmfmri.models.checks import SeparationError, checked_alphas, checked_data
-from glmfmri.models.gram import fit_gram
-from glmfmri.models.losses import SquaredLoss, classification_loss
-from glmfmri.models.objective import Design, Objective
+from glmfmri.models.gram import fit_gram, gram_matrix
+from glmfmri.models.losses import Loss, SquaredLoss, classification_loss
+from glmfmri.models.objective import FeatureMatrix, Objective
 from glmfmri.models.optimisers import Minimum, Optimiser, minimise
 from glmfmri.models.penalties import Penalty
 from glmfmri.models.ridge import LinearModel
@@ -53,31 +53,33 @@ def fit_classifier(
 ) -> IterativeFit:
     """Logistic regression for two classes; softmax for more, or if `multinomial`.
 
-    `features` is (n, p) and `labels` (n,) count from 0. `start` is an earlier fit to begin from.
+    `features` is (n, p) and `labels` (n,) count from 0. `start` is an earlier fit to begin from. An
+    L2 fit to wide data goes to `fit_gram`, which has its own kind of start and ignores this one.
     """
-    design, _, weights, kept = _prepare(features, labels, weights, fit_intercept)
+    x, _, w = checked_data(features, labels, weights)
     codes = np.asarray(labels)
     if codes.ndim != 1:
         raise InputError(f"The labels have shape {codes.shape}. Give one label for each sample.")
-    all_weights = np.zeros(len(codes))
-    all_weights[kept] = weights
-    loss = classification_loss(codes, all_weights, multinomial=multinomial).subset(kept)
-    if penalty == Penalty() and is_separable(design, codes[kept]):
+    loss = classification_loss(codes, w, multinomial=multinomial).subset(np.flatnonzero(w))
+    x, codes, w = _with_weight(x, codes, w)
+    if x.shape[1] > len(x) and penalty.l2 and not penalty.l1 and optimiser.solver == "auto":
+        fit = _fit_in_sample_space(x, loss, penalty.l2, fit_intercept, optimiser)
+        if fit.converged or len(fit.history) > optimiser.most_steps:
+            return fit
+        # The Gram matrix was too coarse, as it is when the features' units differ hugely.
+    design = FeatureMatrix.of(x, w, fit_intercept)
+    if penalty == Penalty() and is_separable(design, codes):
         raise SeparationError(
             "The classes are perfectly separable, wholly or in part, so without a penalty the "
             "weights would grow for ever. Set alpha above 0."
         )
     objective = Objective(design, loss, penalty)
-    wide = len(design.means) > len(design.matrix)
-    if wide and penalty.l2 and not penalty.l1 and optimiser.solver == "auto":
-        found = _minimise_in_sample_space(objective, optimiser)
-    else:
-        found = minimise(objective, optimiser, _starting_params(design, start, len(loss.targets)))
+    found = minimise(objective, optimiser, _starting_params(design, start, len(loss.targets)))
     params = found.params
     if len(params) > 1:
         # Softmax ignores what all classes share. Take the answer in which they share nothing.
         params = params - params.mean(axis=0) * (objective.l1 == 0)
-    return _report(design, params, [found], optimiser)
+    return _report(design.coef(params), design.intercept(params), [found], optimiser)
 
 
 def fit_regression(
@@ -91,7 +93,8 @@ def fit_regression(
     start: LinearModel | None = None,
 ) -> IterativeFit:
     """Minimise ½ Σ weight·(y − Xw − b)² + penalty for each target in (n,) or (n, t)."""
-    design, y, weights, _ = _prepare(features, targets, weights, fit_intercept)
+    x, y, weights = _with_weight(*checked_data(features, targets, weights))
+    design = FeatureMatrix.of(x, weights, fit_intercept)
     return _fit_targets(design, y, weights, penalty, optimiser, start)
 
 
@@ -109,7 +112,8 @@ def elastic_net_path(
 
     By default there are 50, from the least α that leaves every weight zero down to a hundredth.
     """
-    design, y, weights, _ = _prepare(features, targets, weights, fit_intercept)
+    x, y, weights = _with_weight(*checked_data(features, targets, weights))
+    design = FeatureMatrix.of(x, weights, fit_intercept)
     if alphas is None:
         residual = y - fit_intercept * np.average(y, axis=0, weights=weights)
         steepest = np.abs(design.coef(residual.T * weights @ design.matrix)).max() or 1.0
@@ -129,18 +133,17 @@ def elastic_net_path(
     )
 
 
-def _prepare(
-    features: ArrayLike, targets: ArrayLike, weights: ArrayLike | None, fit_intercept: bool
-) -> tuple[Design, np.ndarray, np.ndarray, np.ndarray]:
-    """The design, targets and weights of the samples that have weight, and a mask of those."""
-    x, y, w = checked_data(features, targets, weights)
-    kept = w > 0
-    if not kept.all():
-        x, y, w = x[kept], y[kept], w[kept]
-    return Design.of(x, w, fit_intercept), y, w, kept
+def _with_weight(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The samples whose weight is positive."""
+    kept = slice(None) if weights.all() else weights > 0
+    return x[kept], y[kept], weights[kept]
 
 
-def _starting_params(design: Design, start: LinearModel | None, outputs: int) -> np.ndarray | None:
+def _starting_params(
+    design: FeatureMatrix, start: LinearModel | None, outputs: int
+) -> np.ndarray | None:
     if start is None:
         return None
     if start.coef.shape != (outputs, len(design.means)):
@@ -152,7 +155,7 @@ def _starting_params(design: Design, start: LinearModel | None, outputs: int) ->
 
 
 def _fit_targets(
-    design: Design,
+    design: FeatureMatrix,
     targets: np.ndarray,
     weights: np.ndarray,
     penalty: Penalty,
@@ -168,27 +171,30 @@ def _fit_targets(
         )
         for index, target in enumerate(targets.T)
     ]
-    return _report(design, np.concatenate([one.params for one in found]), found, optimiser)
+    params = np.concatenate([one.params for one in found])
+    return _report(design.coef(params), design.intercept(params), found, optimiser)
 
 
-def _minimise_in_sample_space(objective: Objective, optimiser: Optimiser) -> Minimum:
-    design = objective.design
-    centred = design.matrix[:, : len(design.means)]
+def _fit_in_sample_space(
+    x: np.ndarray, loss: Loss, alpha: float, fit_intercept: bool, optimiser: Optimiser
+) -> IterativeFit:
+    origin = x[0] * fit_intercept
     fit = fit_gram(
-        centred @ centred.T,
-        objective.loss,
-        objective.penalty.l2,
-        fit_intercept=bool(design.constant),
-        tol=optimiser.tolerance,
+        gram_matrix(x, origin),
+        loss,
+        alpha,
+        fit_intercept=fit_intercept,
+        tol=optimiser.tolerance**2,  # about one more step, which is cheap beside the Gram matrix
         max_iter=optimiser.most_steps,
     )
-    coef = fit.coef(centred)
-    params = design.params(coef, fit.intercept - coef @ design.means)
-    return Minimum(params, fit.history, float(fit.excess), bool(fit.converged))
+    coef = fit.coef(x)  # the dual weights sum to zero, so the origin drops out
+    converged = bool(fit.excess <= optimiser.tolerance * fit.history[-1])
+    found = Minimum(fit.dual, fit.history, float(fit.excess), converged)
+    return _report(coef, fit.intercept - coef @ origin, [found], optimiser)
 
 
 def _report(
-    design: Design, params: np.ndarray, found: Sequence[Minimum], optimiser: Optimiser
+    coef: np.ndarray, intercept: np.ndarray, found: Sequence[Minimum], optimiser: Optimiser
 ) -> IterativeFit:
     """One result for all targets, whose objectives add up."""
     steps = np.arange(max(len(one.history) for one in found))
@@ -201,11 +207,4 @@ def _report(
         f"{history[-1]:.6g}, may be {excess:.2g} above its minimum. Raise max_iter, standardise "
         f"the features or {other_remedy}."
     )
-    return IterativeFit(
-        design.coef(params),
-        design.intercept(params),
-        history,
-        excess,
-        converged,
-        () if converged else (notice,),
-    )
+    return IterativeFit(coef, intercept, history, excess, converged, () if converged else (notice,))

@@ -5,7 +5,8 @@ on the number of features. Every array may have leading axes, which broadcast: o
 batch of folds, penalties, permutations or spheres, far faster than a loop. A sample of weight zero
 has no effect on the fit, so folds can share one Gram matrix.
 
-Compute K in float64, from features that are roughly centred: a large mean uses up its precision.
+K must be computed in float64 from roughly centred features, as `gram_matrix` does: a large mean
+uses up its precision.
 """
 
 from dataclasses import dataclass
@@ -17,6 +18,20 @@ from glmfmri.errors import InputError
 from glmfmri.models.checks import checked_alphas, finite, sample_weights
 from glmfmri.models.losses import Expansion, Loss, SoftmaxLoss, inner
 from glmfmri.models.objective import EPS
+from glmfmri.parallel import blocks
+
+
+def gram_matrix(features: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """(X − origin)·(X − origin)ᵀ in float64 for X (n, p) and `origin` (p,), without copying X.
+
+    A model fitted to it is a model of X − origin. With an intercept, any origin gives the same
+    predictions, and the first sample will do.
+    """
+    gram = np.zeros((len(features), len(features)))
+    for block in blocks(features.shape[1], 4096):
+        shifted = np.subtract(features[:, block], origin[block], dtype=np.float64)
+        gram += shifted @ shifted.T
+    return gram
 
 
 @dataclass(frozen=True)
@@ -116,7 +131,9 @@ def fit_gram(
 
     `gram` is (..., n, n), `alpha` is (...,) and `loss` comes from `classification_loss`. A problem
     has converged when its duality gap is under `tol` times its objective; 1e-4 is enough to choose
-    between penalties. `start` is a fit to the same samples, perhaps with other weights or alpha.
+    between penalties. A gap as small as K's rounding allows also counts, up to 1e-4.
+
+    `start` is a fit to the same samples, perhaps with other weights or alpha.
     """
     alpha = checked_alphas(alpha, allow_zero=False)
     kernel = _Kernel(gram, loss.weights, fit_intercept)
@@ -151,7 +168,9 @@ def fit_gram(
     intercept = (offset - kernel.mean(kernel.raw_times(dual)))[..., 0]
     if isinstance(loss, SoftmaxLoss):
         intercept = intercept - intercept.mean(axis=-1, keepdims=True)
-    return GramFit(dual, intercept, np.array(history), slope / (2 * alpha), slope <= goal)
+    excess = (slope + rounding) / (2 * alpha)
+    converged = (slope <= goal) & (rounding / (2 * alpha) <= max(tol, 1e-4) * history[-1])
+    return GramFit(dual, intercept, np.array(history), excess, converged)
 
 
 def _starting_point(

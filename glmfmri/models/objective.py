@@ -13,7 +13,7 @@ EPS = float(np.finfo(np.float64).eps)
 
 
 @dataclass(frozen=True)
-class Design:
+class FeatureMatrix:
     """Features (n, p) as optimisers see them. With an intercept, they are centred and joined by a
     constant last column of their own size. That changes no fit, but first-order steps need it.
 
@@ -71,7 +71,7 @@ class Design:
 class Objective:
     """loss(params·designᵀ) + penalty(params without the intercept)."""
 
-    design: Design
+    design: FeatureMatrix
     loss: Loss
     penalty: Penalty
 

@@ -135,7 +135,7 @@ def _working_set(point: Point) -> np.ndarray:
     """The parameters in use, and the zeros that most want to move."""
     chosen = (point.params != 0) | (point.objective.l1 == 0)
     waiting = np.flatnonzero(~chosen & (point.violation > 0))
-    room = max(50, np.count_nonzero(chosen) // 2)
+    room = max(50, int(chosen.sum()) // 2, min(point.scores.shape[1] // 10, 500))
     if len(waiting) > room:
         waiting = waiting[np.argpartition(point.violation.flat[waiting], -room)[-room:]]
     chosen.flat[waiting] = True
@@ -243,6 +243,6 @@ _METHODS = {
     "newton": _Method(_newton, 1e-10, 200),
     "lbfgs": _Method(_lbfgs, 1e-12, 5_000),
     "gd": _Method(_gradient_descent, 1e-10, 20_000),
-    "sgd": _Method(_stochastic_descent, 1e-4, 1_000),
+    "sgd": _Method(_stochastic_descent, 1e-5, 2_000),
     "random": _Method(_random_search, 1e-4, 20_000),
 }

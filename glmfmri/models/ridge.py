@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from glmfmri.errors import OptionError
 from glmfmri.models.checks import checked_alphas, checked_data
 from glmfmri.models.linalg import truncated_svd
-from glmfmri.models.objective import EPS, Design
+from glmfmri.models.objective import EPS, FeatureMatrix
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,10 @@ class Centred:
         cls, features: ArrayLike, targets: ArrayLike, weights: ArrayLike | None, fit_intercept: bool
     ) -> Self:
         x, y, w = checked_data(features, targets, weights)
-        inputs, outputs = Design.of(x, w, fit_intercept), Design.of(y, w, fit_intercept)
+        inputs, outputs = (
+            FeatureMatrix.of(x, w, fit_intercept),
+            FeatureMatrix.of(y, w, fit_intercept),
+        )
         x, y = inputs.matrix[:, : x.shape[1]], outputs.matrix[:, : y.shape[1]]
         if weights is not None:
             x, y = x * np.sqrt(w)[:, None], y * np.sqrt(w)[:, None]

@@ -4,10 +4,10 @@ import numpy as np
 from scipy import sparse
 
 from glmfmri.models.linalg import truncated_svd
-from glmfmri.models.objective import Design
+from glmfmri.models.objective import FeatureMatrix
 
 
-def is_separable(design: Design, labels: np.ndarray) -> bool:
+def is_separable(design: FeatureMatrix, labels: np.ndarray) -> bool:
     """Whether some weights raise a sample's likelihood and lower none, however far they grow.
 
     That covers complete and quasi-complete separation. `labels` (samples,) count from 0.
