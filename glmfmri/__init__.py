@@ -1,1 +1,58 @@
-"""Task-fMRI statistics: right by default, in seconds."""
+"""Task-fMRI statistics: right by default, in seconds.
+
+Names load on first use, so that `import glmfmri` and `glmfmri --help` are quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from glmfmri.errors import GlmfmriError, GlmfmriWarning
+from glmfmri.version import __version__
+
+if TYPE_CHECKING:
+    from glmfmri.design import Design as Design
+    from glmfmri.glm import Contrast as Contrast
+    from glmfmri.glm import Fit as Fit
+    from glmfmri.workflows.decoding import decode as decode
+    from glmfmri.workflows.decoding import searchlight as searchlight
+    from glmfmri.workflows.first_level import fit_glm as fit_glm
+    from glmfmri.workflows.group import fit_group as fit_group
+    from glmfmri.workflows.model import Model as Model
+    from glmfmri.workflows.runs import Run as Run
+    from glmfmri.workflows.runs import design_matrix as design_matrix
+    from glmfmri.workflows.saved import load_contrast as load_contrast
+    from glmfmri.workflows.study import run_study as run_study
+    from glmfmri.workflows.thresholds import threshold as threshold
+    from glmfmri.workflows.trials import Patterns as Patterns
+    from glmfmri.workflows.trials import fit_trials as fit_trials
+
+_HOMES = {
+    "Contrast": "glm",
+    "Design": "design",
+    "Fit": "glm",
+    "Model": "workflows.model",
+    "Run": "workflows.runs",
+    "design_matrix": "workflows.runs",
+    "fit_glm": "workflows.first_level",
+    "fit_trials": "workflows.trials",
+    "Patterns": "workflows.trials",
+    "decode": "workflows.decoding",
+    "searchlight": "workflows.decoding",
+    "fit_group": "workflows.group",
+    "threshold": "workflows.thresholds",
+    "load_contrast": "workflows.saved",
+    "run_study": "workflows.study",
+}
+
+__all__ = ["GlmfmriError", "GlmfmriWarning", "__version__"]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'glmfmri' has no attribute {name!r}")
+    return getattr(import_module(f"glmfmri.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,56 @@
+"""The command line: arguments in, progress and a summary out."""
+
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from glmfmri.errors import GlmfmriError
+from glmfmri.version import __version__
+
+# Each is the function of that name in the module of that name, imported only when it is run.
+COMMANDS = {
+    "fit": "Fit a GLM to BOLD runs and write contrast maps.",
+    "betas": "Estimate a response pattern for each trial.",
+    "decode": "Decode conditions from trial patterns, with cross-validation.",
+    "group": "Test subjects' maps as a group, with corrected inference.",
+    "threshold": "Threshold a saved contrast and list its clusters.",
+    "run": "Analyse a BIDS dataset.",
+    "init": "Write a starter model file for a BIDS dataset.",
+    "fetch": "Download a public dataset.",
+    "simulate": "Write a simulated study as a BIDS dataset.",
+    "demo": "Simulate a small study, analyse it and compare the result with the truth.",
+}
+
+
+def make_app() -> App:
+    app = App(
+        name="glmfmri",
+        help="Task-fMRI statistics: right by default, in seconds.",
+        version=__version__,
+        help_format="restructuredtext",
+        result_action="return_value",
+        default_parameter=Parameter(negative_iterable=(), negative_none=()),
+    )
+    for name, summary in COMMANDS.items():
+        app.command(f"glmfmri.cli.{name}:{name}", name=name, help=summary)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return make_app()(arguments, exit_on_error=False, print_error=False) or 0
+    except CycloptsError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except GlmfmriError as error:
+        print(f"Error: {error}", file=sys.stderr)
+    except MemoryError:
+        print("Error: out of memory. Use a smaller mask or a larger machine.", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("Interrupted. No unfinished result was written.", file=sys.stderr)
+        return 130
+    return 1

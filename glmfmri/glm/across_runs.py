@@ -1,25 +1,39 @@
 """Which runs can estimate a contrast, and what they give together."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from glmfmri.design import Design
 from glmfmri.errors import NotEstimableError, listing
 from glmfmri.glm.combine import Combined, combine_across, combine_within
 from glmfmri.glm.expressions import Weights
 from glmfmri.glm.factorise import ESTIMABLE_TOLERANCE
-from glmfmri.glm.run_fit import RunFit
+from glmfmri.glm.run_fit import FactoredDesign, RunFit
 from glmfmri.models.linalg import truncated_svd
 
 
-def placement(names: Sequence[str], run: RunFit) -> np.ndarray:
-    """(names, the run's columns) of zeros and ones. A name that the run lacks has a zero row."""
-    return np.array([[name == column for column in run.columns] for name in names], dtype=float)
+def placement(weights: Weights, run: FactoredDesign) -> np.ndarray:
+    """(the contrast's columns, the run's) of zeros and ones. A name the run lacks has a zero row.
+
+    A condition of another run is never matched to a nuisance column that has the same name here.
+    """
+    place = np.array(weights.columns)[:, None] == np.array(run.columns)
+    is_task = np.isin(weights.columns, list(weights.task))
+    return (place & (is_task[:, None] == run.is_task)).astype(np.float64)
 
 
-def can_estimate(run: RunFit, weights: Weights) -> bool:
-    place = placement(weights.columns, run)
+def can_estimate(run: FactoredDesign, weights: Weights) -> bool:
+    place = placement(weights, run)
     return bool(place.any(axis=1).all()) and run.factors.estimable(weights.matrix @ place)
+
+
+def check_estimable(designs: Sequence[Design], weights: Weights) -> None:
+    """Raise `NotEstimableError` if these designs hold no estimate of the contrast."""
+    runs = [FactoredDesign.of(design) for design in designs]
+    if not any(can_estimate(run, weights) for run in runs):
+        _pieces(runs, weights)
 
 
 def independent_rows(weights: Weights) -> tuple[np.ndarray, np.ndarray]:
@@ -32,8 +46,7 @@ def independent_rows(weights: Weights) -> tuple[np.ndarray, np.ndarray]:
 def estimate_within(runs: Sequence[RunFit], weights: Weights) -> Combined:
     """Combine runs that can each estimate the whole contrast."""
     basis, rows = independent_rows(weights)
-    estimates = [run.estimate(basis @ placement(weights.columns, run)) for run in runs]
-    return combine_within(estimates, rows)
+    return combine_within([run.estimate(basis @ placement(weights, run)) for run in runs], rows)
 
 
 def estimate_across(runs: Sequence[RunFit], weights: Weights) -> tuple[Combined, tuple[int, ...]]:
@@ -41,25 +54,42 @@ def estimate_across(runs: Sequence[RunFit], weights: Weights) -> tuple[Combined,
 
     Only those columns' effects are taken to be the same in every run. Also returns the runs used.
     """
-    known = {}
-    for index, run in enumerate(runs):
-        place = placement(weights.columns, run)
-        if len(rows := run.factors.estimable_basis(np.flatnonzero(place.any(axis=0)))):
-            known[index] = rows, rows @ place.T
-    stacked = np.vstack([np.zeros(len(weights.columns)), *(named for _, named in known.values())])
-    shared = truncated_svd(stacked, ESTIMABLE_TOLERANCE).vt
+    pieces, shared = _pieces(runs, weights)
     basis, rows = independent_rows(weights)
+    estimates = [runs[piece.run].estimate(piece.on_own_columns) for piece in pieces]
+    loadings = [piece.on_named_columns @ shared.T for piece in pieces]
+    combined = combine_across(estimates, loadings, basis @ shared.T, rows)
+    return combined, tuple(piece.run for piece in pieces)
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Orthonormal rows that span all that one run can estimate of the contrast's columns."""
+
+    run: int
+    on_own_columns: np.ndarray
+    on_named_columns: np.ndarray
+
+
+def _pieces(runs: Sequence[FactoredDesign], weights: Weights) -> tuple[list[_Piece], np.ndarray]:
+    """Each run's piece, and an orthonormal basis of them all, which must span the contrast."""
+    pieces = []
+    for index, run in enumerate(runs):
+        place = placement(weights, run)
+        if len(rows := run.factors.estimable_basis(np.flatnonzero(place.any(axis=0)))):
+            pieces.append(_Piece(index, rows, rows @ place.T))
+    stacked = [np.zeros(len(weights.columns)), *(piece.on_named_columns for piece in pieces)]
+    shared = truncated_svd(np.vstack(stacked), ESTIMABLE_TOLERANCE).vt
+    basis = independent_rows(weights)[0]
     if np.abs(basis - basis @ shared.T @ shared).max() > ESTIMABLE_TOLERANCE:
         raise NotEstimableError(_why_not_estimable(runs, weights))
-    estimates = [runs[index].estimate(own) for index, (own, _) in known.items()]
-    loadings = [named @ shared.T for _, named in known.values()]
-    return combine_across(estimates, loadings, basis @ shared.T, rows), tuple(known)
+    return pieces, shared
 
 
-def _why_not_estimable(runs: Sequence[RunFit], weights: Weights) -> str:
+def _why_not_estimable(runs: Sequence[FactoredDesign], weights: Weights) -> str:
     dependent: dict[str, None] = {}
     for run in runs:
-        rows = weights.matrix @ placement(weights.columns, run)
+        rows = weights.matrix @ placement(weights, run)
         if len(rows := rows[rows.any(axis=1)]):
             dependent |= dict.fromkeys(np.array(run.columns)[run.factors.dependent_columns(rows)])
     return (

@@ -54,7 +54,10 @@ def combine_within(estimates: Sequence[Estimate], rows: np.ndarray) -> Combined:
 
 
 def combine_across(
-    estimates: Sequence[Estimate], loadings: Sequence[np.ndarray], tested: np.ndarray, rows: np.ndarray
+    estimates: Sequence[Estimate],
+    loadings: Sequence[np.ndarray],
+    tested: np.ndarray,
+    rows: np.ndarray,
 ) -> Combined:
     """Test `tested` (q, k) of k quantities that runs share, when no run estimates it alone.
 
@@ -124,7 +127,8 @@ def _report(
         return (errors * (1 - lasting)) @ shares**2 + (np.sqrt(errors * lasting) @ shares) ** 2
 
     dof = 2 * (count + 2) / (count * pooled(scale) + 2 * pooled(shape))
-    inflation = np.exp((2 * shape * (1 - lasting)) @ leverage)
+    # With many runs of ν degrees of freedom each, this approaches the exact ν / (ν − 4).
+    inflation = np.exp((2 * shape * (1 - lasting) / (1 - np.minimum(shape, 0.5))) @ leverage)
     f = wald / (count * inflation) * (1 + 2 / dof) / (1 + pooled(shape))
     variance = np.einsum("vri,ri->rv", rows @ covariance if count > 1 else rows * covariance, rows)
     return Combined(rows @ effect.T, variance * inflation, np.maximum(f, 0), dof)

@@ -55,6 +55,8 @@ def _log_f_tail(f: np.ndarray, rows: int, dof: np.ndarray) -> np.ndarray:
     fraction = np.ones_like(x)
     for m in range(30, 0, -1):
         fraction = 1 + m * (b - m) * x / ((a + 2 * m - 1) * (a + 2 * m)) / fraction
-        fraction = 1 - (a + m - 1) * (a + b + m - 1) * x / ((a + 2 * m - 2) * (a + 2 * m - 1)) / fraction
+        fraction = (
+            1 - (a + m - 1) * (a + b + m - 1) * x / ((a + 2 * m - 2) * (a + 2 * m - 1)) / fraction
+        )
     log_front = -a * np.log1p(odds) - b * np.log1p(1 / odds) - np.log(a) - special.betaln(a, b)
     return log_front - np.log(fraction)

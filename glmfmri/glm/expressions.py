@@ -30,6 +30,12 @@ class Weights:
     matrix: NDArray[np.float64]
     kind: Literal["t", "F"]
     text: str
+    task: frozenset[str] = frozenset()
+    """Those of `columns` that model the task, in a first-level design."""
+
+    @property
+    def task_only(self) -> bool:
+        return self.task.issuperset(self.columns)
 
 
 def parse_contrast(

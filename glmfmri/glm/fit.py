@@ -36,7 +36,8 @@ def read_contrast(spec: ContrastSpec, designs: Sequence[Design]) -> Weights:
         raise NotEstimableError(
             f"The contrast {weights.text!r} needs {listing(missing)}, which has no data in any run."
         )
-    return weights
+    task = {name for design in designs for name in design.task_columns}
+    return replace(weights, task=frozenset(task.intersection(weights.columns)))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -79,17 +80,13 @@ class Fit:
         try:
             contrast = self._unpenalised(weights)
         except NotEstimableError as error:
-            if self.ridge is None or not self._penalised(weights):
+            if self.ridge is None or not weights.task_only:
                 raise
             contrast = self._untested(weights, error)
-        if self.ridge is None or not self._penalised(weights):
+        if self.ridge is None or not weights.task_only:
             return contrast
         ridge, used = self.ridge.contrast(weights, contrast.runs)
         return replace(contrast, ridge=ridge, runs=contrast.runs or tuple(used))
-
-    def _penalised(self, weights: Weights) -> bool:
-        task = {name for design in self.designs for name in design.task_columns}
-        return task.issuperset(weights.columns)
 
     def _unpenalised(self, weights: Weights) -> Contrast:
         used = tuple(k for k, run in enumerate(self.runs) if can_estimate(run, weights))
@@ -105,14 +102,16 @@ class Fit:
             combined, used = estimate_across(self.runs, weights)
             notices.append(
                 f"No single run can estimate {weights.text!r}, so it compares across runs. Any "
-                "other difference between those runs, such as gain or baseline, counts as an effect."
+                "other difference between those runs, such as their gain, counts as an effect."
             )
         return replace(self._as_contrast(weights, combined), runs=used, notices=tuple(notices))
 
     def _untested(self, weights: Weights, reason: ContrastError) -> Contrast:
         nothing = np.full((len(weights.matrix), len(self.runs[0].mean)), np.nan)
         contrast = self._as_contrast(weights, Combined(nothing, nothing, nothing[0], nothing[0]))
-        notice = f"{reason} It gets ridge maps only, in which the prior decides what the data cannot."
+        notice = (
+            f"{reason} It gets ridge maps only, in which the prior decides what the data cannot."
+        )
         return replace(contrast, estimable=False, notices=(notice,))
 
     def _as_contrast(self, weights: Weights, combined: Combined) -> Contrast:
@@ -122,13 +121,21 @@ class Fit:
             stat = effect / np.sqrt(variance)
         rows = len(independent_rows(weights)[0])
         return Contrast(
-            weights.text, weights.kind, effect, variance, stat, combined.dof, self.space, self.unit, rows
+            weights.text,
+            weights.kind,
+            effect,
+            variance,
+            stat,
+            combined.dof,
+            self.space,
+            self.unit,
+            rows,
         )
 
     def run_effects(self, weights: Weights) -> dict[int, np.ndarray]:
         """The effects (rows, voxels) in each run that can estimate the contrast, by run index."""
         return {
-            index: run.effect(weights.matrix @ placement(weights.columns, run))
+            index: run.effect(weights.matrix @ placement(weights, run))
             for index, run in enumerate(self.runs)
             if can_estimate(run, weights)
         }

@@ -26,7 +26,7 @@ _SAMPLE_VOXELS = 20_000
 
 @dataclass(frozen=True)
 class _Rotated:
-    """A run's task effects along the singular vectors of its whitened, nuisance-free task design."""
+    """A run's effects along the singular vectors of its whitened, nuisance-free task design."""
 
     run: RunFit
     axes: np.ndarray
@@ -41,8 +41,7 @@ class _Rotated:
 
     @classmethod
     def of(cls, run: RunFit) -> "_Rotated":
-        task = np.flatnonzero(np.isin(run.columns, run.design.task_columns))
-        basis = run.factors.estimable_basis(task)
+        basis = run.factors.estimable_basis(np.flatnonzero(run.is_task))
         if not len(basis):
             raise NotEstimableError(
                 f"The nuisance columns explain {listing(run.design.task_columns)} entirely, so "
@@ -64,7 +63,9 @@ class _Rotated:
             s_squared = self.s_squared[model]
             projected = np.sqrt(s_squared)[:, None] * effect[:, members]
             residual_ss, dof = variance[members] * self.run.dof, self.run.dof + len(s_squared)
-            evidence[:, members] = ridge_log_evidence(s_squared, projected, residual_ss, dof, alphas)
+            evidence[:, members] = ridge_log_evidence(
+                s_squared, projected, residual_ss, dof, alphas
+            )
         return np.where(np.isfinite(self.variance[voxels]), evidence, 0)
 
     def posterior(
@@ -96,7 +97,7 @@ class RidgeFit:
         Runs keep their own effects, and the result is for their precision-weighted mean. `used`
         are the runs to take, or none to take every run that has the columns.
         """
-        places = [placement(weights.columns, rotated.run) for rotated in self._runs]
+        places = [placement(weights, rotated.run) for rotated in self._runs]
         has = np.array([place.any(axis=1) for place in places])
         whole = [k for k in used or range(len(has)) if has[k].all()]
         chosen = whole or np.flatnonzero(has.any(axis=1)).tolist()
@@ -107,9 +108,13 @@ class RidgeFit:
             belief = _penalty_posterior(self._runs, self.alphas, self.prior, voxels)
             results = []
             for row in matrix:
-                parts = [self._runs[k].posterior(row @ places[k], self.alphas, voxels) for k in chosen]
+                parts = [
+                    self._runs[k].posterior(row @ places[k], self.alphas, voxels) for k in chosen
+                ]
                 means, variances = np.moveaxis(np.array(parts), 1, 0)
-                pooled = _by_precision(means, variances) if whole else (means.sum(0), variances.sum(0))
+                pooled = (
+                    _by_precision(means, variances) if whole else (means.sum(0), variances.sum(0))
+                )
                 results.append(_mixture(belief, *pooled))
             return np.array(results)
 
@@ -136,7 +141,7 @@ def fit_ridge(runs: Sequence[RunFit], alpha: float | Literal["auto"]) -> RidgeFi
 
 
 def _penalty_path(runs: Sequence[_Rotated]) -> np.ndarray:
-    """From a prior wide enough for the largest well-measured effect to one that leaves 1% of any."""
+    """From a prior wide enough for the largest effect to one that leaves 1% of any."""
     strongest = 100 * max(run.s_squared.max() for run in runs)
     weakest = strongest / 1e4
     for run in runs:

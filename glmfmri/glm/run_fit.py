@@ -1,24 +1,51 @@
 """What is kept of one fitted run: a few numbers per voxel, and none of its data."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from glmfmri.design import Design
+from glmfmri.errors import OptionError
 from glmfmri.glm.estimate import Estimate, VarianceError
-from glmfmri.glm.factorise import Factorisation
+from glmfmri.glm.factorise import Factorisation, factorise
 from glmfmri.glm.noise.fitted import FittedNoise
 from glmfmri.glm.noise.gls import voxels_by_model
-from glmfmri.glm.noise.spectral import cosine_transform, inverse_cosine_transform
+from glmfmri.glm.noise.spectral import cosine_transform, inverse_cosine_transform, with_spikes
 from glmfmri.parallel import blocks, serial_blas
+
+NOISE_RANGES_HZ = (0.0, 0.02, 0.05, 0.1)
+"""Lower edges of the frequency ranges of `RunFit.noise_shares`."""
 
 
 @dataclass(frozen=True, repr=False)
-class RunFit:
-    """One run's fit. Arrays have a value per voxel, NaN where the voxel is untested."""
+class FactoredDesign:
+    """A design with its factorisation: enough to tell what a run can estimate."""
 
     design: Design
     factors: Factorisation
+
+    @staticmethod
+    def of(design: Design) -> "FactoredDesign":
+        names = design.frame.columns
+        task, constant = names.isin(design.task_columns), names.get_loc(design.constant_column)
+        return FactoredDesign(
+            design, factorise(design.frame.to_numpy(), design.kept, task, constant)
+        )
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(self.design.frame.columns)
+
+    @property
+    def is_task(self) -> np.ndarray:
+        return self.design.frame.columns.isin(self.design.task_columns)
+
+
+@dataclass(frozen=True, repr=False)
+class RunFit(FactoredDesign):
+    """One run's fit. Arrays have a value per voxel, NaN where the voxel is untested."""
+
     coordinates: np.ndarray
     """θ (rank, voxels) of the data less their mean, in the data's units."""
     mean: np.ndarray
@@ -35,10 +62,6 @@ class RunFit:
     def __repr__(self) -> str:
         volumes, columns = self.design.frame.shape
         return f"<RunFit: {volumes} volumes, {columns} columns, {self.tested.sum()} voxels tested>"
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return tuple(self.design.frame.columns)
 
     @property
     def dof(self) -> int:
@@ -62,10 +85,27 @@ class RunFit:
     @property
     def autocorrelation(self) -> np.ndarray:
         """The noise model's lag-1 autocorrelation."""
+        return self._noise_summary[0]
+
+    @property
+    def noise_shares(self) -> np.ndarray:
+        """(4, voxels): the noise model's share of variance in each of `NOISE_RANGES_HZ`."""
+        return self._noise_summary[1:]
+
+    @property
+    def whiteness(self) -> np.ndarray:
+        """χ² per band of the whitened residuals' spectrum: about 1 or less if they are white."""
+        return self._where_tested(self._correlated.misfit)
+
+    @cached_property
+    def _noise_summary(self) -> np.ndarray:
+        return self._where_tested(self._correlated.summary(NOISE_RANGES_HZ))
+
+    @property
+    def _correlated(self) -> FittedNoise:
         if self.noise is None:
-            return self._where_tested(np.zeros(len(self.mean)))
-        family = self.noise.family
-        return self._where_tested(family.autocorrelation(self.noise.model, self.noise.parameters))
+            raise OptionError("OLS has no noise model. Fit with noise set to 'auto' or 'ar1'.")
+        return self.noise
 
     def _where_tested(self, values: np.ndarray) -> np.ndarray:
         return np.where(self.tested, values, np.nan)
@@ -110,8 +150,9 @@ class RunFit:
         """V^(−½) times `residuals` (volumes, voxels), for each voxel's working correlation V."""
         if self.noise is None:
             return residuals
-        whitening, kept = self.noise.family.whitening, self.factors.kept
-        spikes = cosine_transform(np.eye(len(kept))[:, ~kept])
+        whitening = self.noise.family.whitening
+        unused = [*np.flatnonzero(~self.factors.kept), *self.noise.outliers]
+        spikes = with_spikes(np.empty((len(residuals), 0)), unused)
         whitened = cosine_transform(np.nan_to_num(residuals))
         for model, voxels in voxels_by_model(self.noise.model):
             root = whitening.spectra[model][:, None] ** -0.5

@@ -5,10 +5,9 @@ from typing import Literal
 import numpy as np
 
 from glmfmri.design import Design
-from glmfmri.errors import DesignError
-from glmfmri.glm.factorise import Factorisation, factorise, project
+from glmfmri.glm.factorise import project
 from glmfmri.glm.noise.fitted import learn_noise
-from glmfmri.glm.run_fit import RunFit
+from glmfmri.glm.run_fit import FactoredDesign, RunFit
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
 Noise = Literal["auto", "ar1", "ols"]
@@ -30,7 +29,7 @@ def fit_run(
     ignored. Constant and non-finite series are left untested. Results are in the data's units.
     """
     with serial_blas():
-        factors = factorise_design(design)
+        factors = FactoredDesign.of(design).factors
         tr = float(np.median(np.diff(design.frame_times)))
         correlated = None if noise == "ols" else learn_noise(noise, factors, tr, values)
     count = values.shape[1]
@@ -44,15 +43,12 @@ def fit_run(
         task_ss = np.square(theta[factors.nuisance_rank :]).sum(axis=0)
         r_squared[block] = task_ss / (task_ss + ols.residual_ss)
         mean[block] = theta[0] * factors.basis[:, 0].sum() / factors.kept.sum()
+        coordinates[0, block], coordinates[1:, block] = 0, theta[1:]
         residual_ss = ols.residual_ss
-        if correlated is None:
-            theta[0] = 0
-        else:
+        if correlated is not None:
             correction = correlated.fit_block(factors, ols, block)
-            theta[0] = 0
-            theta += correction
-            residual_ss = residual_ss + np.square(correction).sum(axis=0)
-        coordinates[:, block] = theta
+            coordinates[:, block] += correction
+            residual_ss = residual_ss + np.einsum("rv,rv->v", correction, correction)
         residual_variance[block] = np.where(ols.tested, residual_ss / factors.dof, np.nan)
 
     size = max(256, BLOCK_VALUES // len(values))
@@ -63,19 +59,3 @@ def fit_run(
     for result in (coordinates, mean, residual_variance, r_squared):
         result[..., untested] = np.nan
     return RunFit(design, factors, coordinates, mean, residual_variance, r_squared, correlated)
-
-
-def factorise_design(design: Design) -> Factorisation:
-    names = design.frame.columns
-    factors = factorise(
-        design.frame.to_numpy(dtype=np.float64),
-        np.asarray(design.kept),
-        names.isin(design.task_columns),
-        names.get_loc(design.constant_column),
-    )
-    if factors.dof < 1:
-        raise DesignError(
-            f"The design has {factors.rank} independent columns for {factors.kept.sum()} volumes, "
-            "so nothing is left to estimate the noise from. Use fewer confounds or basis functions."
-        )
-    return factors

@@ -42,7 +42,7 @@ def in_common_units(runs: Sequence[RunFit], scale: Scale) -> tuple[list[RunFit],
     scaled = [replace(run, gain=100 / np.where(run.mean > 0, run.mean, np.nan)) for run in runs]
     lost = np.any([run.mean <= 0 for run in runs], axis=0).sum()
     notice = (
-        f"{lost:,} voxels have a mean of zero or less, which gives no percent change, and were left "
-        "out of those runs. Set scale to 'none' to fit them in the data's own units."
+        f"{lost:,} voxels have a mean of zero or less, which gives no percent change, and were "
+        "left out of those runs. Set scale to 'none' to fit them in the data's own units."
     )
     return scaled, PERCENT, [notice] if lost else []

@@ -1,0 +1,1 @@
+"""From files to files: the steps that the commands and the public functions are made of."""

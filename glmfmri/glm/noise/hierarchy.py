@@ -19,11 +19,15 @@ from glmfmri.glm.noise.spectral import WhitenedDesign
 MOST_SHAPES = 12
 # Level and slope are left almost free, so that an unusual voxel is not pulled to the crowd.
 _LEVEL_VARIANCE = 100.0
-_SLOPE_SD = 0.5
+_SLOPE_SD = 0.7
 # The generic prior counts as this many independent series.
 _GENERIC_WEIGHT = 1.0
+# The prior is wider than the data ask for. That costs a little power, and keeps p-values right in
+# the most autocorrelated voxels and not only on average.
+_WIDENING = 2.0
+_GENERIC_FLOOR = 0.4
 # Late steps are short, which stops the rare voxel that would swing about its optimum.
-_STEP_SIZES = (1.0, 1.0, 1.0, 1.0, 0.8, 0.6)
+_STEP_SIZES = (1.0, 1.0, 1.0, 1.0, 1.0, 0.9, 0.7)
 _LONGEST_STEP = 1.5
 
 
@@ -95,7 +99,7 @@ def learn_prior(design: WhitenedDesign, whitened: np.ndarray) -> SpectrumPrior:
     generic = generic_covariance(bands)
     shapes = _smooth_shapes(generic)
     slope = bands.centres - np.average(bands.centres, weights=dof)
-    free = _LEVEL_VARIANCE + _SLOPE_SD**2 * np.outer(slope, slope)
+    free = _LEVEL_VARIANCE + _SLOPE_SD**2 * np.outer(slope, slope) + _GENERIC_FLOOR * generic
     free, generic = shapes.T @ free @ shapes, shapes.T @ generic @ shapes
     worth = independent_series(whitened, dof.sum())
     trust = (worth - 1) / (worth - 1 + _GENERIC_WEIGHT)
@@ -106,7 +110,9 @@ def learn_prior(design: WhitenedDesign, whitened: np.ndarray) -> SpectrumPrior:
         estimates = _unshrunk(prior, power)
         mean = trust * estimates.mean(axis=1)
         spread = _spread_beyond_noise(prior.information, estimates - mean[:, None])
-        prior = replace(prior, mean=mean, covariance=free + trust * spread + (1 - trust) * generic)
+        prior = replace(
+            prior, mean=mean, covariance=free + _WIDENING * trust * spread + (1 - trust) * generic
+        )
     return prior
 
 

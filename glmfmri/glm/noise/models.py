@@ -14,7 +14,7 @@ from glmfmri.glm.noise.codebook import make_codes, nearest_code
 from glmfmri.glm.noise.gls import Whitening
 from glmfmri.glm.noise.hierarchy import learn_prior
 from glmfmri.glm.noise.pooled import pooled_design
-from glmfmri.glm.noise.spectral import Bands, WhitenedDesign
+from glmfmri.glm.noise.spectral import Bands, WhitenedDesign, lag_one_cosines
 from glmfmri.parallel import blocks, map_threads
 
 WORKING_SPECTRA = 32
@@ -51,13 +51,10 @@ class NoiseModel(Protocol):
     def spectra(self, model: np.ndarray, parameters: np.ndarray) -> np.ndarray:
         """The estimated noise spectrum (frequencies, voxels)."""
 
-    def autocorrelation(self, model: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        """The estimated lag-1 autocorrelation (voxels,)."""
-
-
-def _lag_one(count: int) -> np.ndarray:
-    """The lag-1 autocovariance is the mean of the spectrum times these cosines."""
-    return np.cos(np.pi * np.arange(count) / count)
+    def spectral_sums(
+        self, weights: np.ndarray, model: np.ndarray, parameters: np.ndarray
+    ) -> np.ndarray:
+        """`weights` (k, frequencies) @ `spectra` over the usable frequencies, in little memory."""
 
 
 def _misfit(design: WhitenedDesign, excess: np.ndarray) -> np.ndarray:
@@ -96,7 +93,7 @@ class SmoothSpectrumNoise:
     def variance(
         self, rows: np.ndarray, model: np.ndarray, parameters: np.ndarray
     ) -> tuple[np.ndarray, VarianceError]:
-        """The sandwich variance Σₖ aₖ²·sₖ of the working estimator a under the voxel's spectrum s."""
+        """The sandwich variance Σ a²·s of the working estimator a under the voxel's spectrum s."""
         whitening, bands = self.whitening, self.prior.design.bands
         shares = np.array(
             [
@@ -145,17 +142,16 @@ class SmoothSpectrumNoise:
         ratio = np.exp(self.prior.shapes @ parameters)
         return design.spectrum[:, None] * ratio[design.bands.nearest]
 
-    def autocorrelation(self, model: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        design = self.prior.design
-        lags = np.array([design.spectrum, design.spectrum * _lag_one(len(design.spectrum))])
-        weights = (lags @ design.bands.membership.T).astype(np.float32)
-        shapes = self.prior.shapes.astype(np.float32)
+    def spectral_sums(
+        self, weights: np.ndarray, model: np.ndarray, parameters: np.ndarray
+    ) -> np.ndarray:
+        design, shapes = self.prior.design, self.prior.shapes.astype(np.float32)
+        by_band = ((weights * design.spectrum) @ design.bands.membership.T).astype(np.float32)
 
-        def ratio(block: slice) -> np.ndarray:
-            lag_zero, lag_one = weights @ np.exp(shapes @ parameters[:, block])
-            return lag_one / lag_zero
+        def sums(block: slice) -> np.ndarray:
+            return by_band @ np.exp(shapes @ parameters[:, block])
 
-        return np.concatenate(map_threads(ratio, blocks(len(model), 8192)))
+        return np.hstack(map_threads(sums, blocks(len(model), 8192)))
 
 
 class AR1Noise:
@@ -170,7 +166,7 @@ class AR1Noise:
     def __init__(self, basis: np.ndarray, bands: Bands, rank: int) -> None:
         self._basis = basis
         self._dof = len(basis) - basis.shape[1]
-        self._lag = _lag_one(len(basis))
+        self._lag = lag_one_cosines(len(basis))
         rho = AR1_GRID[:, None]
         spectra = (1 - rho**2) / (1 - 2 * rho * self._lag + rho**2)
         self.whitening = Whitening(WhitenedDesign(basis, bands, np.ones(len(basis))), spectra, rank)
@@ -207,5 +203,7 @@ class AR1Noise:
     def spectra(self, model: np.ndarray, parameters: np.ndarray) -> np.ndarray:
         return self.whitening.spectra[model].T * parameters[0]
 
-    def autocorrelation(self, model: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        return AR1_GRID[model]
+    def spectral_sums(
+        self, weights: np.ndarray, model: np.ndarray, parameters: np.ndarray
+    ) -> np.ndarray:
+        return (weights @ self.whitening.spectra.T)[:, model] * parameters[0]

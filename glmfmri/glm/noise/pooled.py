@@ -1,4 +1,4 @@
-"""What a sample of voxels says about a run's noise: its common spectrum, and any low-pass filter."""
+"""What a sample of voxels says about a run's noise: its common spectrum and any low-pass filter."""
 
 import numpy as np
 

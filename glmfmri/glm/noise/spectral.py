@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import fft
 
 from glmfmri.glm.factorise import Factorisation, Projection
@@ -23,15 +24,23 @@ def inverse_cosine_transform(coefficients: np.ndarray) -> np.ndarray:
     return fft.idct(coefficients, axis=0, norm="ortho")
 
 
+def lag_one_cosines(count: int) -> np.ndarray:
+    """The lag-1 autocovariance is the mean of the spectrum times these."""
+    return np.cos(np.pi * np.arange(count) / count)
+
+
 def spectral_basis(factors: Factorisation) -> np.ndarray:
-    """The design's basis, then a spike for each censored volume: (frequencies, rank + censored).
+    """The design's basis, then a spike for each censored volume: (frequencies, rank + censored)."""
+    return with_spikes(cosine_transform(factors.basis), np.flatnonzero(~factors.kept))
+
+
+def with_spikes(basis: np.ndarray, volumes: ArrayLike) -> np.ndarray:
+    """Add a column for each of these volumes to `basis` (frequencies, columns).
 
     A spike removes its volume from generalised least squares exactly, and the gap keeps its length.
     """
-    censored = np.flatnonzero(~factors.kept)
-    spikes = np.zeros((len(factors.kept), len(censored)))
-    spikes[censored, np.arange(len(censored))] = 1
-    return cosine_transform(np.hstack([factors.basis, spikes]))
+    spikes = np.arange(len(basis))[:, None] == np.asarray(volumes)
+    return np.hstack([basis, cosine_transform(spikes.astype(np.float64))])
 
 
 def spectral_residuals(factors: Factorisation, projection: Projection) -> np.ndarray:
@@ -77,7 +86,7 @@ def make_bands(basis: np.ndarray, tr: float, stop: int | None = None) -> Bands:
     """Bands below index `stop`, each with some degrees of freedom that `basis` leaves free."""
     frequencies = np.arange(len(basis)) / (2 * len(basis) * tr)
     position = np.log(frequencies[:stop] + BEND_HZ)
-    free = np.clip(1 - np.einsum("kr,kr->k", basis, basis), 1e-12, None)[:stop]
+    free = np.clip(1 - np.sum(np.linalg.qr(basis)[0] ** 2, axis=1), 1e-12, None)[:stop]
     dof_below = np.concatenate([[0], np.cumsum(free)])
     lowest = position[np.argmax(dof_below[1:] > 0.25)]
     edges = [0]

@@ -1,0 +1,3 @@
+from glmfmri.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,70 @@
+"""`glmfmri fit`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from time import monotonic
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from glmfmri.cli.inputs import Inputs, Out
+from glmfmri.cli.terminal import print_notices, print_table, progress_display
+from glmfmri.io.folder import OutputFolder
+from glmfmri.workflows.contrasts import name_contrasts
+from glmfmri.workflows.first_level import make_plan
+from glmfmri.workflows.fit_job import ContrastSummary, fit_to_folder
+from glmfmri.workflows.model import Model
+from glmfmri.workflows.runs import open_runs
+
+
+def fit(
+    *bold: Path,
+    inputs: Inputs,
+    out: Out,
+    contrast: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    atlas: Path | None = None,
+    no_report: Annotated[bool, Parameter(negative=())] = False,
+    model: Annotated[
+        Model | None, Parameter(name="*", group="Model", consume_multiple=True)
+    ] = None,
+) -> None:
+    """Fit a GLM to BOLD runs and write contrast maps.
+
+    Parameters
+    ----------
+    bold
+        The runs of one subject: 4-D images, or folders of 3-D volumes.
+    contrast
+        NAME=EXPRESSION, as in 'faces=face - house'; repeat it for more. By default each
+        condition is tested against baseline.
+    atlas
+        A label image. Each region's mean effects are written as a table.
+    no_report
+        Write no HTML report.
+    """
+    started = monotonic()
+    model, folder = model or Model(), OutputFolder(out, job="fit")
+    with progress_display() as progress:
+        runs = open_runs(inputs.runs(bold), model)
+        contrasts = name_contrasts(contrast or (), [run.design for run in runs])
+        folder.check()
+        plan = make_plan(runs, inputs.mask, model)
+        print_notices(plan.notices)
+        result = fit_to_folder(plan, contrasts, folder, atlas=atlas, progress=progress)
+    print_notices(result.notices[len(plan.notices) :])
+    print(
+        f"Fitted {len(runs)} {'run' if len(runs) == 1 else 'runs'} and {plan.space.n_columns:,} "
+        f"voxels in {monotonic() - started:.1f} s. Noise model: {model.noise}. "
+        f"Effects are in {result.unit}."
+    )
+    print_contrasts(result.contrasts, len(runs))
+    print(f"The maps are in {out}")
+
+
+def print_contrasts(contrasts: Mapping[str, ContrastSummary], runs: int) -> None:
+    rows = []
+    for name, found in contrasts.items():
+        peak = found.missing or f"{found.peak_z:.2f}"
+        where = ", ".join(f"{mm:.0f}" for mm in found.peak_mm or ())
+        rows.append([name, found.kind, f"{len(found.runs)} of {runs}", peak, where])
+    print_table(["Contrast", "Test", "Runs", "Peak z", "At x, y, z (mm)"], rows)

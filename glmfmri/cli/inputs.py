@@ -1,0 +1,98 @@
+"""The arguments that name runs, shared by every command that reads them."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from glmfmri.errors import OptionError
+from glmfmri.workflows.runs import Run
+
+Out = Annotated[Path, Parameter(name=["--out", "-o"], help="Folder for the results.")]
+
+
+@Parameter(name="*", group="Inputs")
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    events: Annotated[list[Path], Parameter(consume_multiple=True)]
+    """Events tables, in the order of the runs, or one for all."""
+    confounds: Annotated[list[Path] | None, Parameter(consume_multiple=True)] = None
+    """Confound tables, one for each run."""
+    mask: Path | None = None
+    """Mask image. Without one, a mask is computed."""
+    tr: list[float] | None = None
+    """Repetition time in seconds; repeat it if runs differ. By default from sidecar or header."""
+    start_time: list[float] | None = None
+    """When the first volume was sampled, in seconds. By default the sidecar's StartTime, or 0."""
+    censor: list[str] | None = None
+    """Volumes to leave out, counted from 0, as in 0-2,57. Repeat it if runs differ."""
+
+    def runs(self, bold: Sequence[Path]) -> list[Run]:
+        count = len(bold)
+        if not count:
+            raise OptionError("Give at least one BOLD file, before the options.")
+        if self.confounds and len(self.confounds) != count:
+            raise OptionError(
+                f"There are {count} runs but {len(self.confounds)} --confounds files. Give one for "
+                "each run, in the same order."
+            )
+        events = _for_each(self.events, count, "--events")
+        refuse_mispaired(bold, events, "--events")
+        refuse_mispaired(bold, self.confounds or [], "--confounds")
+        given = zip(
+            bold,
+            events,
+            _for_each(self.confounds, count, "--confounds"),
+            _for_each(self.tr, count, "--tr"),
+            _for_each(self.start_time, count, "--start-time"),
+            _for_each(self.censor, count, "--censor"),
+            strict=True,
+        )
+        return [Run(*arguments, censor=_volumes(censor)) for *arguments, censor in given]
+
+
+def _for_each(values: Sequence[Any] | None, count: int, flag: str) -> list[Any]:
+    given = list(values or [None])
+    if len(given) not in (1, count):
+        raise OptionError(
+            f"There are {count} runs but {len(given)} values of {flag}. Give one for all runs, or "
+            "one for each."
+        )
+    return given * (count // len(given))
+
+
+def refuse_mispaired(bold: Sequence[Path], tables: Sequence[Path], flag: str) -> None:
+    """Files pair by position, so the same run numbers in another order are a slip."""
+    of_bold, of_tables = ([_run_number(path) for path in paths] for paths in (bold, tables))
+    if (
+        None in of_bold + of_tables
+        or of_bold == of_tables
+        or Counter(of_bold) != Counter(of_tables)
+    ):
+        return
+    first = next(k for k in range(len(bold)) if of_bold[k] != of_tables[k])
+    raise OptionError(
+        f"{bold[first]} would be paired with {tables[first]}, which has another run number. Give "
+        f"the {flag} files in the order of the runs."
+    )
+
+
+def _run_number(path: Path) -> int | None:
+    numbers = re.findall(r"run[-_]?(\d{1,6})", str(path), re.IGNORECASE)
+    return int(numbers[-1]) if numbers else None
+
+
+def _volumes(text: str | None) -> list[int] | None:
+    if text is None or text.casefold() in ("", "none"):
+        return None
+    volumes: list[int] = []
+    for part in text.split(","):
+        span = re.fullmatch(r"(\d{1,6})(?:-(\d{1,6}))?", part.strip())
+        if not span or int(span[1]) > int(span[2] or span[1]):
+            raise OptionError(f"Cannot read --censor {text!r}. Write it as in 0-2,57, or none.")
+        volumes += range(int(span[1]), int(span[2] or span[1]) + 1)
+    return sorted(set(volumes))

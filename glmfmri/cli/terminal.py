@@ -1,0 +1,57 @@
+"""What every command shows: progress, notices and aligned tables."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from time import monotonic
+
+from glmfmri.parallel import Progress
+
+_SECONDS_BETWEEN_LOG_LINES = 10
+
+
+@contextmanager
+def progress_display() -> Iterator[Progress]:
+    """A bar on a terminal. In a log, a line every ten seconds."""
+    if not sys.stderr.isatty():
+        yield _log_progress()
+        return
+    from rich import progress as rich
+    from rich.console import Console
+
+    label = rich.TextColumn("{task.description}", markup=False)
+    columns = label, rich.BarColumn(), rich.TaskProgressColumn()
+    with rich.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Checking the inputs", total=None)
+        yield lambda stage, done, total: bar.update(
+            task, description=stage, completed=done, total=total
+        )
+
+
+def _log_progress() -> Progress:
+    last = monotonic()
+
+    def log(stage: str, done: int, total: int) -> None:
+        nonlocal last
+        if monotonic() - last > _SECONDS_BETWEEN_LOG_LINES:
+            last = monotonic()
+            print(f"{stage}: {done / total:.0%}", file=sys.stderr, flush=True)
+
+    return log
+
+
+def print_notices(notices: Iterable[str]) -> None:
+    for notice in notices:
+        print(f"Notice: {_printable(notice)}", file=sys.stderr, flush=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    lines = [[_printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  " + "   ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _printable(text: str) -> str:
+    """Control characters in a user's names must not drive the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

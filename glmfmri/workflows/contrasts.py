@@ -1,0 +1,40 @@
+"""The contrasts that a job is to write, by name, checked before any voxel is read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from glmfmri.design import Design
+from glmfmri.errors import ContrastError
+from glmfmri.glm.expressions import ContrastSpec, Weights, quote, split_named
+from glmfmri.glm.fit import read_contrast
+
+
+@dataclass(frozen=True)
+class Request:
+    """Named contrasts. If they are `optional`, one that cannot be estimated is only a notice."""
+
+    weights: Mapping[str, Weights]
+    optional: bool
+
+
+def name_contrasts(texts: Sequence[str], designs: Sequence[Design]) -> Request:
+    """Read `NAME=EXPRESSION` texts. With none, test each condition against baseline."""
+    specs: dict[str, ContrastSpec] = {}
+    for name, expression in map(split_named, texts):
+        if name in specs:
+            raise ContrastError(f"Two contrasts are called {name!r}. Give each its own NAME=.")
+        specs[name] = expression
+    weights = {
+        name: read_contrast(spec, designs)
+        for name, spec in (specs or against_baseline(designs)).items()
+    }
+    return Request(weights, optional=not specs)
+
+
+def against_baseline(designs: Sequence[Design]) -> dict[str, ContrastSpec]:
+    """A t test of each term's canonical column, or an F test of its basis if it has none."""
+    return {
+        term: {term: 1.0} if term in basis else f"basis({quote(term)})"
+        for design in designs
+        for term, basis in design.terms.items()
+    }

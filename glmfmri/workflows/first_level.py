@@ -1,0 +1,103 @@
+"""From runs to a fit, reading one run at a time."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from glmfmri.design import Design
+from glmfmri.errors import InputError, warn_of
+from glmfmri.glm import Fit, Noise, RunFit, assemble_fit, fit_run
+from glmfmri.io.masks import resolve_space
+from glmfmri.io.space import Space
+from glmfmri.io.stream import Columns, check_readable, read_columns
+from glmfmri.parallel import Progress, no_progress
+from glmfmri.workflows.model import Model
+from glmfmri.workflows.runs import OpenRun, Run, as_runs, by_run, open_runs
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Runs whose headers, tables, designs and mask have all been checked."""
+
+    runs: tuple[OpenRun, ...]
+    mask: Any
+    """As the user gave it."""
+    space: Space
+    model: Model
+    notices: tuple[str, ...]
+
+    @property
+    def designs(self) -> list[Design]:
+        return [run.design for run in self.runs]
+
+    def read(self, index: int, progress: Progress = no_progress) -> Columns:
+        run = self.runs[index]
+        return read_columns(run.series, self.space, run.design.kept, self.model.smooth, progress)
+
+    def reread(self, index: int) -> np.ndarray:
+        columns = self.read(index)
+        return columns.values + columns.offset
+
+
+def make_plan(runs: Sequence[OpenRun], mask: Any, model: Model) -> Plan:
+    space, of_mask = resolve_space([run.series for run in runs], mask)
+    for run in runs:
+        check_readable(run.series, space, model.smooth)
+    return Plan(tuple(runs), mask, space, model, (*by_run([run.notices for run in runs]), *of_mask))
+
+
+def fit_plan(plan: Plan, progress: Progress = no_progress) -> Fit:
+    fits = [_fit_one(plan, index, progress) for index in range(len(plan.runs))]
+    fit = assemble_fit(fits, plan.space, plan.model.scale, plan.model.ridge)
+    notices = (*plan.notices, *by_run([_notices_of(run) for run in fits]), *fit.notices)
+    return replace(fit, notices=notices, reread=plan.reread)
+
+
+def _fit_one(plan: Plan, index: int, progress: Progress) -> RunFit:
+    def of_this_run(stage: str, done: int, total: int) -> None:
+        progress(f"Run {index + 1} of {len(plan.runs)}: {stage.lower()}", done, total)
+
+    run, columns = plan.runs[index], plan.read(index, of_this_run)
+    fit = fit_run(columns.values, columns.offset, run.design, plan.model.noise, of_this_run)
+    if not fit.tested.any():
+        raise InputError(
+            f"Every voxel of {run.series.name} in the mask is constant or not finite, so there is "
+            "nothing to fit. Check the mask, and censor any volume that holds NaN."
+        )
+    return fit
+
+
+def _notices_of(run: RunFit) -> list[str]:
+    notices = []
+    if untested := int((~run.tested).sum()):
+        notices.append(
+            f"{untested:,} of {len(run.tested):,} voxels are constant or not finite, and were left "
+            "out."
+        )
+    return notices if run.noise is None else notices + run.noise.notices
+
+
+def fit_glm(
+    runs: Run | Iterable[Run],
+    mask: Any = None,
+    hrf: Any = "spm",
+    high_pass: float | None = 128,
+    noise: Noise = "auto",
+    smooth: float | None = None,
+    ridge: float | Literal["auto"] | None = None,
+    *,
+    progress: Progress = no_progress,
+    **options: Any,
+) -> Fit:
+    """Fit a GLM to every voxel of one run or several; then call `.contrast("face - house")`.
+
+    `mask` is a path, an image or a boolean array, and is computed if not given. `high_pass` is in
+    seconds and `smooth` in mm. `glmfmri.Model` describes these and the other `options`. Whatever
+    was decided or left out is raised as a `GlmfmriWarning` and kept in `.notices`.
+    """
+    model = Model(hrf=hrf, high_pass=high_pass, noise=noise, smooth=smooth, ridge=ridge, **options)
+    fit = fit_plan(make_plan(open_runs(as_runs(runs), model), mask, model), progress)
+    warn_of(fit.notices)
+    return fit

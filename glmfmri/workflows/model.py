@@ -1,0 +1,34 @@
+"""The one description of a first-level model, for keyword arguments, flags and model files."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from glmfmri.design import DesignOptions
+from glmfmri.glm import Noise
+from glmfmri.glm.units import Scale
+
+
+class Model(DesignOptions):
+    """How runs are modelled and fitted. Times are in seconds."""
+
+    noise: Noise = "auto"
+    """Noise model. auto gives calibrated p-values; ar1 and ols are for comparison with other
+    tools, and give too many false positives on real data."""
+
+    smooth: Annotated[float | None, Field(ge=0)] = None
+    """Full width at half maximum of spatial smoothing, in mm. None by default."""
+
+    ridge: Literal["auto"] | Annotated[float, Field(ge=0)] | None = None
+    """Also give ridge estimates, with this penalty or with auto. t, z and p stay unpenalised."""
+
+    scale: Scale = "auto"
+    """Unit of effects: percent of each voxel's mean, or none for the data's own units. auto is
+    percent unless the data have no baseline."""
+
+    @field_validator("smooth", "ridge", mode="before")
+    @classmethod
+    def _not_a_switch(cls, value: Any) -> Any:
+        if value is True:
+            raise ValueError("give an amount, not True")
+        return value

@@ -1,0 +1,1 @@
+"""Long statistical validations. Each module rewrites its own part of docs/validation.md."""
