@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError
 from glmfmri.models.checks import SeparationError, checked_alphas, checked_data
-from glmfmri.models.gram import fit_gram, gram_matrix
+from glmfmri.models.gram import fit_gram
+from glmfmri.models.kernel import gram_matrix
 from glmfmri.models.losses import Loss, SquaredLoss, classification_loss
 from glmfmri.models.objective import FeatureMatrix, Objective
 from glmfmri.models.optimisers import Minimum, Optimiser, minimise

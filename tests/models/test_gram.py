@@ -7,7 +7,9 @@ from sklearn import linear_model as peer
 
 from glmfmri.errors import InputError, OptionError
 from glmfmri.models.fitting import fit_classifier
-from glmfmri.models.gram import fit_gram, gram_matrix, ridge_gram, ridge_gram_path
+from glmfmri.models.gram import fit_gram
+from glmfmri.models.gram_ridge import ridge_gram, ridge_gram_path, ridge_held_out
+from glmfmri.models.kernel import gram_matrix
 from glmfmri.models.losses import class_probabilities, classification_loss
 from glmfmri.models.optimisers import Optimiser
 from glmfmri.models.penalties import Penalty
@@ -122,12 +124,33 @@ def test_ridge_over_folds_and_penalties(regression, intercept):
             assert_allclose(ours.coef(x)[a, fold], theirs.coef_, atol=1e-8)
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("p", [5, 50])
+def test_held_out_ridge_equals_a_fit_per_fold(regression, rng, intercept, p):
+    x, y = regression(36, p, targets=2)
+    groups, weights, alphas = rng.integers(0, 4, 36), rng.uniform(0.5, 2, 36), [0.01, 300]
+    ours = ridge_held_out(x @ x.T, y, alphas, groups, weights, fit_intercept=intercept)
+    for a, group in np.ndindex(2, 4):
+        test = groups == group
+        theirs = peer.Ridge(alphas[a], fit_intercept=intercept)
+        theirs.fit(x[~test], y[~test], weights[~test])
+        assert_allclose(ours[a, test], theirs.predict(x[test]), atol=1e-7)
+
+
+def test_a_gram_matrix_too_coarse_for_the_penalty_does_not_converge(classification):
+    x, labels = classification(36, 50, 2)
+    x[:, 10] *= 1e9
+    assert not fit_gram(x @ x.T, classification_loss(labels), 1.0).converged
+
+
 def test_misuse_is_named():
     loss = classification_loss([0, 1, 0])
     with pytest.raises(InputError, match=r"shape \(4, 4\), but there are 3 samples"):
         fit_gram(np.eye(4), loss, 1.0)
     with pytest.raises(OptionError, match="above 0"):
         fit_gram(np.eye(3), loss, 0.0)
+    with pytest.raises(InputError, match="at least two groups"):
+        ridge_held_out(np.eye(3), [1, 2, 3], 1.0, [7, 7, 7])
     with pytest.raises(InputError, match="Class 2 has no sample"):
         classification_loss([0, 1, 2], [[1, 1, 1], [1, 1, 0]])
     with pytest.raises(InputError, match="whole numbers from 0"):

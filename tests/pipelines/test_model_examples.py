@@ -36,7 +36,7 @@ def test_optimisers_converge_in_the_expected_order(run_example):
         assert steps["newton"][0] < steps["lbfgs"][0] < steps["gd"][0]
         assert histories["sgd"][2] < histories["gd"][2]
         assert histories["sgd"][-1] < 1e-5
-        assert histories["gd"][100] < histories["random"][100] < histories["random"][0]
+        assert histories["gd"][50] < histories["random"][50] < histories["random"][0]
 
 
 def test_unequal_delays_reverse_the_recovered_edges(run_example):

@@ -1,0 +1,107 @@
+"""Sample space, where an L2-penalised fit needs only the Gram matrix K = X·Xᵀ.
+
+The best weights are a mix of the training samples, `coef = dual @ X`, so the cost does not depend
+on the number of features. Every array may have leading axes, which broadcast: one call fits a whole
+batch of folds, penalties, permutations or spheres, far faster than a loop. A sample of weight zero
+has no effect on the fit, so folds can share one Gram matrix.
+
+K must be computed in float64 from roughly centred features, as `gram_matrix` does: a large mean
+uses up its precision.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from glmfmri.errors import InputError
+from glmfmri.models.checks import finite
+from glmfmri.parallel import blocks
+
+
+def gram_matrix(features: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """(X − origin)·(X − origin)ᵀ in float64 for X (n, p) and `origin` (p,), without copying X.
+
+    A model fitted to it is a model of X − origin. With an intercept, any origin gives the same
+    predictions, and the first sample will do.
+    """
+    gram = np.zeros((len(features), len(features)))
+    for block in blocks(features.shape[1], 4096):
+        shifted = np.subtract(features[:, block], origin[block], dtype=np.float64)
+        gram += shifted @ shifted.T
+    return gram
+
+
+@dataclass(frozen=True)
+class DualModel:
+    """Linear models as `dual` (..., outputs, samples) and `intercept` (..., outputs)."""
+
+    dual: np.ndarray
+    intercept: np.ndarray
+
+    def scores(self, cross_gram: np.ndarray) -> np.ndarray:
+        """Scores (..., new samples, outputs), given X_new·Xᵀ (..., new samples, samples)."""
+        return cross_gram @ self.dual.mT + self.intercept[..., None, :]
+
+    def coef(self, features: np.ndarray) -> np.ndarray:
+        """Weights (..., outputs, features), given X (..., samples, features)."""
+        return self.dual @ features
+
+
+class Kernel:
+    """Products with the Gram matrix of features that are centred on each problem's own mean."""
+
+    def __init__(self, gram: ArrayLike, weights: np.ndarray, fit_intercept: bool) -> None:
+        self.gram = finite(gram, "The Gram matrix")
+        n = weights.shape[-1]
+        if self.gram.shape[-2:] != (n, n):
+            raise InputError(
+                f"The Gram matrix has shape {self.gram.shape}, but there are {n} samples. "
+                "Give gram[np.ix_(train, train)]."
+            )
+        self.fit_intercept = fit_intercept
+        self.shares = weights / weights.sum(axis=-1, keepdims=True)
+        self.diagonal = self.gram.diagonal(axis1=-2, axis2=-1)[..., None, :]
+
+    def raw_times(self, dual: np.ndarray) -> np.ndarray:
+        """dual·K. Problems that share a Gram matrix become the rows of one product."""
+        gram = self.gram
+        shared = 0
+        while gram.ndim > 2 and gram.shape[-3] == 1:
+            gram, shared = gram[..., 0, :, :], shared + 1
+        if gram.ndim == 2:
+            shared = dual.ndim - 2
+        rows = dual.reshape(*dual.shape[: dual.ndim - 2 - shared], -1, dual.shape[-1])
+        return (rows @ gram).reshape(dual.shape)
+
+    def mean(self, scores: np.ndarray) -> np.ndarray:
+        """The weighted mean over samples that an intercept absorbs: (..., outputs, 1)."""
+        return np.vecdot(scores, self.shares)[..., None] * self.fit_intercept
+
+    def zero_sum(self, dual: np.ndarray) -> np.ndarray:
+        """The mix of raw samples that equals this mix of centred samples."""
+        return dual - self.shares * total(dual) if self.fit_intercept else dual
+
+    def times(self, dual: np.ndarray, reach: np.ndarray | float = 0.0) -> np.ndarray:
+        """The scores of `dual` on centred features, plus `reach`·Σ dual as an intercept."""
+        scores = self.raw_times(self.zero_sum(dual))
+        if self.fit_intercept:
+            scores += reach * total(dual) - self.mean(scores)
+        return scores
+
+    def centred(self) -> np.ndarray:
+        """The centred Gram matrix itself."""
+        if not self.fit_intercept:
+            return self.gram
+        means = self.shares @ self.gram
+        return self.gram - means - (means - self.mean(means)).mT
+
+
+def total(values: np.ndarray) -> np.ndarray:
+    """The sum over samples, keeping their axis."""
+    return np.einsum("...n->...", values)[..., None]
+
+
+def each(per_problem: np.ndarray) -> np.ndarray:
+    """One number for each problem, shaped to multiply its (outputs, samples)."""
+    return per_problem[..., None, None]
