@@ -119,7 +119,7 @@ def _minimise(
     for attempt in range(1, 9):
         if l1.any():
             x, gradient = _proximal_steps(hessian, x, gradient, l1, 15 * attempt)
-        x, gradient = _solve_nonzero(hessian, x, gradient, l1)
+        x, gradient = _solve_nonzero(hessian, x, gradient, l1, 10 * attempt**2)
         if np.linalg.norm(least_slope(x, gradient, l1)) <= goal:
             return x, gradient, True
     return x, gradient, False
@@ -153,10 +153,10 @@ def _proximal_steps(
 
 
 def _solve_nonzero(
-    hessian: Hessian, x: np.ndarray, gradient: np.ndarray, l1: np.ndarray
+    hessian: Hessian, x: np.ndarray, gradient: np.ndarray, l1: np.ndarray, most_solves: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Solve for the nonzero parameters with their signs held, dropping those that reach zero."""
-    for _ in range(10 if isinstance(hessian, DenseHessian) else 1):
+    for _ in range(most_solves if isinstance(hessian, DenseHessian) else 1):
         free = np.flatnonzero((x != 0) | (l1 == 0))
         if not free.size:
             break

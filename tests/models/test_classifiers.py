@@ -134,3 +134,12 @@ def test_barely_overlapping_classes_are_fitted():
     fit = LogisticRegression(0).fit(x, labels)
     assert fit.converged_
     assert_allclose(-fit.intercept_ / fit.coef_[0], 199.5)
+
+
+def test_weak_l1_converges_on_nearly_collinear_features(rng):
+    x, labels = rng.uniform(0, 1, (60, 1)) ** np.arange(1, 13), np.arange(60) % 4
+    fit = SoftmaxRegression(1e-5, l1_ratio=1).fit(x, labels)
+    pull = (np.eye(4)[labels] - fit.predict_proba(x)).T @ x / 1e-5
+    assert fit.converged_
+    assert np.abs(pull).max() < 1.001
+    assert_allclose(pull[fit.coef_ != 0], np.sign(fit.coef_[fit.coef_ != 0]), atol=1e-3)
