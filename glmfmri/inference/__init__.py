@@ -1,0 +1,1 @@
+"""Thresholds, clusters and permutation tests: arrays in, arrays out."""

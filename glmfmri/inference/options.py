@@ -1,0 +1,97 @@
+"""How a map is thresholded, for keyword arguments, flags and model files."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from glmfmri.options import Options
+
+Sided = Literal["two", "positive", "negative"]
+Method = Literal["fdr", "bonferroni", "uncorrected"]
+Familywise = Literal["voxel", "cluster", "tfce"]
+
+MOST_PERMUTATIONS = 1_000_000
+
+
+class InferenceOptions(Options):
+    """How a contrast is corrected for the number of voxels tested."""
+
+    threshold: Method = "fdr"
+    """Correction of the thresholded map. With permutations it is family-wise instead."""
+
+    alpha: Annotated[float, Field(gt=0, le=0.5)] | None = None
+    """Error rate: 0.05 by default, or 0.001 for an uncorrected threshold."""
+
+    sided: Sided = "two"
+    """Which effects a t test looks for: two for both signs, positive or negative."""
+
+    min_cluster_size: Annotated[int, Field(ge=0)] = 1
+    """Leave out clusters with fewer voxels or vertices. This is not a correction."""
+
+    connectivity: Literal[6, 18, 26] = 6
+    """Voxels are neighbours if they share a face (6), also an edge (18) or also a corner (26)."""
+
+    mesh: tuple[Path, ...] = ()
+    """Surface meshes, which clusters of vertices need. For CIFTI, the left and then the right."""
+
+    permutations: Annotated[int, Field(ge=0, le=MOST_PERMUTATIONS)] = 0
+    """Permutations for family-wise p-values of a group contrast; 5000 is usual."""
+
+    tfce: bool = False
+    """With permutations, also use threshold-free cluster enhancement."""
+
+    cluster_threshold: Annotated[float, Field(gt=0, lt=0.5)] = 0.001
+    """The uncorrected p that forms clusters for the permutation test of cluster mass."""
+
+    fwe: Familywise | None = None
+    """Which permutation test thresholds the map: voxel (the maximum statistic), cluster (mass) or
+    tfce. By default voxel, or tfce if that is asked for."""
+
+    seed: Annotated[int, Field(ge=0)] = 0
+    """Seed of the random permutations."""
+
+    @property
+    def level(self) -> float:
+        """`alpha`, or its default for the method."""
+        return self.alpha or (0.001 if self.threshold == "uncorrected" else 0.05)
+
+    @property
+    def familywise(self) -> Familywise:
+        """`fwe`, or its default."""
+        return self.fwe or ("tfce" if self.tfce else "voxel")
+
+    @property
+    def needs_tfce(self) -> bool:
+        return self.tfce or self.fwe == "tfce"
+
+    @field_validator("threshold", "sided", "fwe", mode="before")
+    @classmethod
+    def _any_case(cls, value: Any) -> Any:
+        return value.casefold() if isinstance(value, str) else value
+
+    @field_validator("permutations", "min_cluster_size", mode="before")
+    @classmethod
+    def _not_a_switch(cls, value: Any) -> Any:
+        if value is True:
+            raise ValueError("give a number, not True")
+        return value
+
+    @field_validator("mesh", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return (value,) if isinstance(value, str | Path) else value or ()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.tfce or self.fwe) and not self.permutations:
+            raise ValueError(
+                "TFCE and family-wise p-values come from permutations. Ask for them too, as in "
+                "--permutations 5000."
+            )
+        if self.permutations and self.threshold != "fdr":
+            raise ValueError(
+                "With permutations the thresholded map is family-wise corrected, so it cannot also "
+                f"be {self.threshold}. Leave out one of the two options."
+            )
+        return self
