@@ -27,7 +27,7 @@ def open_image(source: ImageLike, role: str) -> tuple[Any, str]:
     `role` says what the image is for, such as "mask".
     """
     if isinstance(source, str | os.PathLike):
-        image, name = _load(Path(source).expanduser(), role), os.fspath(source)
+        image, name = load_file(Path(source).expanduser(), role), os.fspath(source)
     elif isinstance(source, FileBasedImage):
         image, name = source, source.get_filename() or f"the {role} image"
     else:
@@ -57,7 +57,7 @@ def read_volume(source: ImageLike, role: str) -> tuple[np.ndarray, Grid, str]:
     return values.reshape(grid.shape, order="F"), grid, name
 
 
-def _load(path: Path, role: str) -> FileBasedImage:
+def load_file(path: Path, role: str) -> Any:
     if not path.is_file():
         problem = "is not a file" if path.exists() else "does not exist"
         raise InputError(f"The {role} {path} {problem}. Check the path.")

@@ -42,7 +42,7 @@ def resolve_space(
     counts as air. Each run is judged from its first 8 volumes or its first 8 million values,
     whichever is more.
     """
-    _check_same_grid(series_list)
+    check_same_grid(series_list)
     first = series_list[0]
     if mask is None:
         return _automatic_space(series_list)
@@ -86,9 +86,9 @@ def read_atlas(atlas: ImageLike | ArrayLike, space: Space) -> tuple[np.ndarray, 
     return labels, notices
 
 
-def _check_same_grid(series_list: Sequence[Series]) -> None:
+def check_same_grid(series_list: Sequence[Series], role: str = "run") -> None:
     if not series_list:
-        raise InputError("There are no runs. Give at least one.")
+        raise InputError(f"There are no {role}s. Give at least one.")
     first = series_list[0]
     for number, series in enumerate(series_list[1:], start=2):
         if first.grid and series.grid:
@@ -97,9 +97,9 @@ def _check_same_grid(series_list: Sequence[Series]) -> None:
             same = first.grid is series.grid and first.n_voxels == series.n_voxels
         if not same:
             raise InputError(
-                f"The runs are on different grids: run 1, {first.name}, has {_layout(first)}; run "
-                f"{number}, {series.name}, has {_layout(series)}. Resample them to one grid, or "
-                "fit them apart."
+                f"The {role}s are on different grids: {role} 1, {first.name}, has "
+                f"{_layout(first)}; {role} {number}, {series.name}, has {_layout(series)}. "
+                "Resample them to one grid, or analyse them apart."
             )
 
 

@@ -59,24 +59,41 @@ def open_series(bold: ImageLike | ArrayLike) -> Series:
     if isinstance(bold, str | os.PathLike) and Path(bold).expanduser().is_dir():
         return _open_folder(Path(bold).expanduser())
     if isinstance(bold, str | os.PathLike | FileBasedImage):
-        return _open_4d(*open_image(bold, "BOLD"))
+        image, name = open_image(bold, "BOLD")
+        if (series := _open_volumes(image, name)).n_volumes == 1:
+            raise InputError(
+                f"{name} is a single 3-D image, of shape {image.shape}, not a time series. Give a "
+                "4-D file, or the folder that holds the run's 3-D volumes."
+            )
+        return series
     return _open_array(bold)
 
 
-def _open_4d(image: Any, name: str) -> Series:
-    n_volumes = math.prod(map(int, image.shape[3:]))
-    if n_volumes == 1:
+def open_stack(source: ImageLike | ArrayLike, role: str) -> Series:
+    """Open an image of one map or many, or a (maps, columns) array, as a series of maps."""
+    if isinstance(source, str | os.PathLike | FileBasedImage):
+        return _open_volumes(*open_image(source, role))
+    data = np.atleast_2d(np.asarray(source))
+    if data.dtype.kind not in "biuf" or data.ndim != 2 or data.size == 0:
         raise InputError(
-            f"{name} is a single 3-D image, of shape {image.shape}, not a time series. Give a 4-D "
-            "file, or the folder that holds the run's 3-D volumes."
+            f"The {role} is a {type(source).__name__} of {data.dtype} with the shape {data.shape}. "
+            "Give a path, a nibabel image or a (maps, columns) array of real numbers."
         )
-    if n_volumes != max(image.shape[3:]):
+    if np.ma.is_masked(source):
+        data = np.where(np.ma.getmaskarray(source), np.nan, data)
+    return Series(f"the {role} array", len(data), data.shape[1], partial(_array_chunks, data))
+
+
+def _open_volumes(image: Any, name: str) -> Series:
+    n_volumes = math.prod(map(int, image.shape[3:]))
+    if n_volumes != max(image.shape[3:], default=1):
         raise InputError(
             f"{name} has the shape {image.shape}, with more than one axis beyond space. Save each "
             "echo or component as a 4-D file of its own."
         )
     grid, stored, filename = Grid.of(image, name), StoredVoxels.behind(image), image.get_filename()
-    time_step, time_unit = _header_time(image.header) if image.shape[3] > 1 else (None, None)
+    is_timed = math.prod(image.shape[3:4]) > 1
+    time_step, time_unit = _header_time(image.header) if is_timed else (None, None)
     return Series(
         name,
         n_volumes,
@@ -94,7 +111,7 @@ def _open_4d(image: Any, name: str) -> Series:
 def _image_chunks(image: Any, name: str) -> Chunks:
     with reading(name):
         data = np.asarray(image.dataobj)
-    data = data.reshape(*data.shape[:3], -1)
+    data = data.reshape(*(*data.shape, 1, 1)[:3], -1)
     step = max(volumes_per_chunk(data[..., 0].nbytes), _VOLUMES_PER_CACHE_LINE)
     for span in blocks(data.shape[3], step):
         volumes = _in_file_order(data[..., span].T)

@@ -1,6 +1,5 @@
 """When each volume of a run was sampled."""
 
-import json
 import math
 import re
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ import numpy as np
 
 from glmfmri.errors import InputError
 from glmfmri.io.series import Series
+from glmfmri.io.sidecars import read_sidecar, sidecar_path
 
 SHORTEST_TR = 0.01
 LONGEST_TR = 60.0
@@ -19,7 +19,6 @@ LONGEST_TR = 60.0
 Source = Literal["given", "sidecar", "header"]
 
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "µs": 1e6}
-_IMAGE_ENDING = re.compile(r"(\.(nii|img|hdr))?(\.gz)?$", re.IGNORECASE)
 _ASK = "Give the TR in seconds with --tr (in Python, tr=)."
 
 
@@ -167,15 +166,7 @@ def _why_unknown(series: Series) -> str:
 def _read_sidecar(series: Series) -> _Sidecar:
     if series.path is None:
         return _Sidecar()
-    path = series.path.parent / (_IMAGE_ENDING.sub("", series.path.name) + ".json")
-    if not path.exists() and not path.is_symlink():
-        return _Sidecar()
-    try:
-        fields = json.loads(path.read_bytes(), parse_int=float)
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read the sidecar {path}: {error}. Repair or remove it.") from None
-    if not isinstance(fields, dict):
-        raise InputError(f'{path} must hold a JSON object, such as {{"RepetitionTime": 2.0}}.')
+    path, fields = sidecar_path(series.path), read_sidecar(series.path, parse_int=float)
     _check_spelling(fields, path)
     tr, start = (
         None if fields.get(key) is None else _number(fields[key], f"{key} in {path}")

@@ -1,0 +1,110 @@
+"""Read maps, such as subjects' contrasts or trials' estimates, into the rows of one array."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from nibabel.filebasedimages import FileBasedImage
+from numpy.typing import ArrayLike
+
+from glmfmri.errors import InputError, listing
+from glmfmri.io.images import ImageLike
+from glmfmri.io.masks import check_same_grid, resolve_space
+from glmfmri.io.memory import require_memory
+from glmfmri.io.series import Series, open_stack
+from glmfmri.io.sidecars import read_sidecar
+from glmfmri.io.space import Space
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Maps:
+    """`values` is float32 (maps, columns of `space`), with NaN where a value is missing."""
+
+    values: np.ndarray
+    space: Space
+    names: tuple[str, ...]
+    """For each map, its file's path as given; with its number from 1 if the file holds several."""
+    sidecars: tuple[dict[str, Any], ...]
+    """For each source, the fields of its JSON sidecar, if it has one."""
+    notices: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Maps: {len(self.values):,} maps of {self.space.n_columns:,} columns>"
+
+
+def read_maps(
+    sources: ImageLike | ArrayLike | Iterable[ImageLike | ArrayLike],
+    mask: ImageLike | ArrayLike | None = None,
+) -> Maps:
+    """Read one image or (maps, columns) array of many maps, or a list of single maps on one grid.
+
+    The space is `mask`, or else wherever any map has a finite value other than 0; of an array,
+    every column. Zeros inside it stay zeros. An infinite value counts as missing.
+    """
+    stacks = _open_stacks(sources)
+    sidecars = tuple(read_sidecar(stack.path) if stack.path else {} for stack in stacks)
+    names = tuple(name for place in enumerate(stacks, 1) for name in _names(*place, len(stacks)))
+    space, notices = (_covered(stacks), ()) if mask is None else resolve_space(stacks, mask)
+    require_memory(
+        4 * len(names) * space.n_columns,
+        f"{len(names):,} maps of {space.n_columns:,} values",
+        "Give a smaller mask, or use a machine with more memory.",
+    )
+    values, infinite = np.empty((len(names), space.n_columns), np.float32), []
+    for name, row, read in zip(names, values, _rows(stacks, space.voxels), strict=True):
+        row[:] = read
+        if (is_infinite := np.isinf(row)).any():
+            row[is_infinite] = np.nan
+            infinite.append(name)
+    if infinite:
+        notices += (f"Infinite values count as missing in {listing(infinite, 5)}.",)
+    return Maps(values, space, names, sidecars, notices)
+
+
+def _open_stacks(sources: Any) -> list[Series]:
+    is_one = isinstance(sources, str | os.PathLike | FileBasedImage | np.ndarray)
+    listed = [sources] if is_one or not isinstance(sources, Iterable) else sources
+    stacks = [open_stack(source, "map") for source in listed]
+    check_same_grid(stacks, "map")
+    for stack in stacks if len(stacks) > 1 else ():
+        if stack.n_volumes > 1:
+            raise InputError(
+                f"{stack.name} holds {stack.n_volumes} maps. Give one file that holds all the "
+                "maps, or a file for each. The effect of an F test is not one map."
+            )
+    return stacks
+
+
+def _names(number: int, stack: Series, n_stacks: int) -> list[str]:
+    if stack.n_volumes > 1:
+        return [f"{stack.name}, map {k}" for k in range(1, stack.n_volumes + 1)]
+    return [stack.name if stack.path or n_stacks == 1 else f"map {number}"]
+
+
+def _rows(stacks: Sequence[Series], places: np.ndarray | slice) -> Iterator[np.ndarray]:
+    """Each map's float32 values at `places`, one map at a time."""
+    for stack in stacks:
+        for chunk in stack.chunks():
+            with np.errstate(all="ignore"):
+                stored = chunk[:, places]
+                if (stack.slope, stack.intercept) != (1, 0):
+                    stored = stored.astype(np.float64) * stack.slope + stack.intercept
+                rows = stored.astype(np.float32, copy=False)
+            yield from rows
+
+
+def _covered(stacks: Sequence[Series]) -> Space:
+    first = stacks[0]
+    if first.grid is None:
+        return Space(np.ones(first.n_voxels, bool))
+    inside = np.zeros(first.n_voxels, bool)
+    for row in _rows(stacks, slice(None)):
+        inside |= np.isfinite(row) & (row != 0)
+    if not inside.any():
+        others = " and of the other maps" if len(stacks) > 1 else ""
+        raise InputError(
+            f"Every value of {first.name}{others} is 0 or missing. Check the step that wrote it."
+        )
+    return Space(inside.reshape(first.grid.shape, order="F"), first.grid)

@@ -1,0 +1,57 @@
+"""Triangle meshes, which say which vertices of a surface are neighbours."""
+
+import os
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from nibabel.gifti import GiftiImage
+
+from glmfmri.errors import InputError
+from glmfmri.io.images import load_file
+from glmfmri.io.stored import reading
+
+_GIVE = "Give a GIFTI surface (.surf.gii) or a FreeSurfer one, such as lh.white."
+
+
+def read_mesh(source: str | os.PathLike[str] | GiftiImage) -> tuple[np.ndarray, np.ndarray]:
+    """Coordinates, float64 (vertices, 3), and faces, (triangles, 3) vertex numbers from 0."""
+    if isinstance(source, GiftiImage):
+        name = source.get_filename() or "the mesh image"
+        coordinates, faces = _of_gifti(source, name)
+    elif (name := os.fspath(source)).lower().endswith((".gii", ".gii.gz")):
+        coordinates, faces = _of_gifti(load_file(Path(name).expanduser(), "mesh"), name)
+    else:
+        coordinates, faces = _of_freesurfer(Path(name).expanduser())
+    if coordinates.shape[1:] != (3,) or faces.shape[1:] != (3,) or not len(faces):
+        raise InputError(
+            f"{name} has points of shape {coordinates.shape} and faces of shape {faces.shape}, "
+            f"which make no triangle mesh. {_GIVE}"
+        )
+    if faces.min() < 0 or faces.max() >= len(coordinates):
+        raise InputError(
+            f"The faces of {name} name vertices {faces.min()} to {faces.max()}, but it has "
+            f"{len(coordinates):,}, numbered from 0. Export it again."
+        )
+    return coordinates.astype(np.float64), faces.astype(np.intp)
+
+
+def _of_gifti(image: GiftiImage, name: str) -> tuple[np.ndarray, np.ndarray]:
+    points, faces = (image.get_arrays_from_intent(kind) for kind in ("pointset", "triangle"))
+    if len(points) != 1 or len(faces) != 1:
+        raise InputError(
+            f"{name} is not a mesh: it holds {len(points)} sets of points and {len(faces)} of "
+            f"triangles. {_GIVE}"
+        )
+    return points[0].data, faces[0].data
+
+
+def _of_freesurfer(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        with reading(path), np.errstate(all="ignore"):
+            coordinates, faces = nib.freesurfer.read_geometry(path)[:2]
+    except InputError:
+        raise
+    except (ValueError, IndexError, MemoryError) as error:
+        raise InputError(f"{path} is damaged or is not a mesh ({error}). {_GIVE}") from None
+    return coordinates, faces

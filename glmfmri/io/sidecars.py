@@ -1,0 +1,31 @@
+"""The JSON file that lies beside an image and describes it."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from glmfmri.errors import InputError
+
+_IMAGE_ENDING = re.compile(
+    r"(\.(dtseries|dscalar|dlabel|func|shape|label)(?=\.[ng]ii))?(\.(nii|gii|img|hdr))?(\.gz)?$",
+    re.IGNORECASE,
+)
+
+
+def sidecar_path(image: Path) -> Path:
+    return image.parent / (_IMAGE_ENDING.sub("", image.name, count=1) + ".json")
+
+
+def read_sidecar(image: Path, **options: Any) -> dict[str, Any]:
+    """The fields of an image's sidecar; none if it has no sidecar. `options` go to `json.loads`."""
+    path = sidecar_path(image)
+    if not path.exists() and not path.is_symlink():
+        return {}
+    try:
+        fields = json.loads(path.read_bytes(), **options)
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read the sidecar {path}: {error}. Repair or remove it.") from None
+    if not isinstance(fields, dict):
+        raise InputError(f'{path} must hold a JSON object, such as {{"RepetitionTime": 2.0}}.')
+    return fields
