@@ -1,0 +1,82 @@
+"""`glmfmri betas`."""
+
+from pathlib import Path
+from time import monotonic
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+from pydantic import create_model
+
+from glmfmri.cli.inputs import Inputs, Out
+from glmfmri.cli.terminal import print_notices, print_table, progress_display
+from glmfmri.design.cells import counted
+from glmfmri.io.folder import OutputFolder
+from glmfmri.options import Options
+from glmfmri.workflows.betas_job import betas_to_folder
+from glmfmri.workflows.model import Model
+from glmfmri.workflows.trial_options import NOT_FOR_TRIALS
+from glmfmri.workflows.trials import Patterns, TrialOptions, plan_trials
+
+_MOST_ROWS = 20
+
+_FIELDS: dict[str, Any] = {
+    name: (field.annotation, field)
+    for name, field in Model.model_fields.items()
+    if name not in NOT_FOR_TRIALS
+}
+_FIELDS["hrf"] = (
+    Annotated[str, Parameter(help="Response: spm, glover, fsl, afni-gam or gamma(SHAPE, SCALE).")],
+    "spm",
+)
+ModelFlags: Any = create_model("ModelFlags", __base__=Options, **_FIELDS)
+
+
+def betas(
+    *bold: Path,
+    inputs: Inputs,
+    out: Out,
+    no_report: Annotated[bool, Parameter(negative=())] = False,
+    options: Annotated[
+        TrialOptions | None, Parameter(name="*", group="Estimates", consume_multiple=True)
+    ] = None,
+    flags: Annotated[
+        ModelFlags | None, Parameter(name="*", group="Model", consume_multiple=True)
+    ] = None,
+) -> None:
+    """Estimate a response pattern for each trial, or for each condition in each run.
+
+    Parameters
+    ----------
+    bold
+        The runs of one subject: 4-D images, or folders of 3-D volumes.
+    no_report
+        Write no HTML report.
+    """
+    started = monotonic()
+    options, folder = options or TrialOptions(), OutputFolder(out, job="betas")
+    model = Model(**dict(flags or {}))
+    with progress_display() as progress:
+        folder.check()
+        plan = plan_trials(inputs.runs(bold), inputs.mask, model)
+        print_notices(plan.notices)
+        patterns = betas_to_folder(plan, options, folder, progress=progress)
+    print_notices(patterns.notices[len(plan.notices) :])
+    print(
+        f"Estimated {counted(len(patterns.table), 'pattern')} of {plan.space.n_columns:,} voxels "
+        f"by {options.chosen_method} in {monotonic() - started:.1f} s, in {patterns.unit}."
+    )
+    _print_conditions(patterns)
+    image, table = out / f"betas{plan.space.extension}", out / "trials.tsv"
+    print(f"The patterns are in {image}, with a row for each in {table}")
+
+
+def _print_conditions(patterns: Patterns) -> None:
+    groups = patterns.table.groupby("trial_type")
+    rows = [
+        [name, *map(str, (len(own), own["usable"].sum(), own["run"].nunique()))]
+        + [f"{own['vif'].median():.1f}"]
+        for name, own in list(groups)[:_MOST_ROWS]
+    ]
+    print_table(["Condition", "Patterns", "Usable", "Runs", "Median VIF"], rows)
+    if len(groups) > _MOST_ROWS:
+        print(f"  and {len(groups) - _MOST_ROWS} more conditions")

@@ -1,0 +1,123 @@
+"""A run's design with a column for each trial, built without regard to the trials' labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from glmfmri.design import cells
+from glmfmri.design.convolution import convolve_events
+from glmfmri.design.events import clean_events, within_run
+from glmfmri.design.matrix import MAX_COLUMNS, Design
+from glmfmri.design.options import DesignOptions
+from glmfmri.design.timing import Timing
+from glmfmri.errors import DesignError
+
+_DURATION_P = 0.01
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TrialDesign:
+    """The responses to estimate in one run, and everything else in its model."""
+
+    table: pd.DataFrame
+    """A row for each column of `responses`, by onset."""
+    responses: np.ndarray
+    """(volumes, estimates)."""
+    energy: np.ndarray
+    """Each response's sum of squares, had the scan seen all of it."""
+    nuisance: np.ndarray
+    """(volumes, columns): conditions that are not trials, confounds, drift, then the constant."""
+    kept: np.ndarray
+    tr: float
+
+
+def modelled_events(table: pd.DataFrame, design: Design, options: DesignOptions) -> pd.DataFrame:
+    """Every event that can reach the run.
+
+    `design.events` lacks conditions that no volume sees, so who is in it depends on the labels.
+    """
+    timing = Timing.checked(design.frame_times)
+    events = within_run(clean_events(table, options, []), timing, design.response.support, [])
+    return events.as_frame(options).reset_index(drop=True)
+
+
+def trial_design(
+    design: Design, events: pd.DataFrame, is_trial: np.ndarray, by_condition: bool = False
+) -> TrialDesign:
+    """A column for each of the `events` that `is_trial`, or for each condition among them.
+
+    `design` gives the timing, the response, the confounds and the drift, but no task column.
+    """
+    trials, others = events[is_trial].reset_index(drop=True), events[~is_trial]
+    if len(trials) > MAX_COLUMNS:
+        raise DesignError(
+            f"A run has {len(trials):,} trials, and the limit is {MAX_COLUMNS:,}. Use the option "
+            "trials to name the conditions that need estimates."
+        )
+    times, kernel = design.frame_times, design.response.kernels[""]
+
+    def convolved(rows: pd.DataFrame, at: np.ndarray, summed: bool) -> np.ndarray:
+        weights = _membership(rows) if summed and len(rows) else None
+        return convolve_events(rows["onset"], rows["duration"], at, kernel, weights)
+
+    tr = float(np.median(np.diff(times)))
+    start = events["onset"].min() + kernel.support[0]
+    stop = (events["onset"] + events["duration"]).max() + kernel.support[1]
+    uncut = times[0] + tr * np.arange((start - times[0]) // tr, (stop - times[0]) / tr + 1)
+    fixed = design.frame[[*design.confound_columns, *design.drift_columns, design.constant_column]]
+    built = TrialDesign(
+        table=trials,
+        responses=convolved(trials, times, by_condition),
+        energy=np.square(convolved(trials, uncut, by_condition)).sum(axis=0),
+        nuisance=np.column_stack([convolved(others, times, True), fixed]),
+        kept=design.kept,
+        tr=tr,
+    )
+    return replace(built, table=_by_condition(trials)) if by_condition else built
+
+
+def _membership(events: pd.DataFrame) -> np.ndarray:
+    """(events, conditions) of 0 and 1, with conditions in order of first appearance."""
+    codes, names = pd.factorize(events["trial_type"])
+    return (codes[:, None] == np.arange(len(names))).astype(float)
+
+
+def _by_condition(trials: pd.DataFrame) -> pd.DataFrame:
+    """The first onset, the mean duration, the count, and any value that all trials share."""
+    groups = trials.groupby("trial_type", sort=False)
+    table = groups.first().where(groups.nunique(dropna=False) == 1)
+    table["onset"], table["duration"] = groups["onset"].min(), groups["duration"].mean()
+    table = table.reset_index()[trials.columns]
+    table[cells.claim("n_trials", set(table.columns))] = groups.size().to_numpy()
+    return table
+
+
+def trial_notices(tables: Sequence[pd.DataFrame]) -> list[str]:
+    """What in the runs' trials could mislead a decoder."""
+    notices = []
+    if together := sum(table.duplicated("onset", keep=False).sum() for table in tables):
+        notices.append(
+            f"{together} trials start at the same time as another, so their estimates are mixed. "
+            "If some are not trials, name those that are with the option trials."
+        )
+    if _duration_predicts_class(pd.concat([t[["duration", "trial_type"]] for t in tables])):
+        notices.append(
+            "Duration alone predicts trial_type. The size and the noise of an estimate depend on "
+            "its duration, so a decoder can succeed with no difference in pattern. Compare classes "
+            "of like duration, or check whether they still decode with one duration for all."
+        )
+    return notices
+
+
+def _duration_predicts_class(trials: pd.DataFrame) -> bool:
+    """Kruskal and Wallis's test, or classes that differ with no spread within them."""
+    ranks, labels = trials["duration"].round(3).rank(), trials["trial_type"].to_numpy()
+    classes = len(set(labels))
+    if ranks.nunique() < 2 or not 1 < classes < len(ranks):
+        return False
+    explained = ranks.groupby(labels).transform("mean").var() / ranks.var()
+    p = chdtrc(classes - 1, (len(ranks) - 1) * explained)
+    return bool(p < _DURATION_P or explained > 0.999)
