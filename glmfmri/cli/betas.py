@@ -73,8 +73,11 @@ def betas(
 def _print_conditions(patterns: Patterns) -> None:
     groups = patterns.table.groupby("trial_type")
     rows = [
-        [name, *map(str, (len(own), own["usable"].sum(), own["run"].nunique()))]
-        + [f"{own['vif'].median():.1f}"]
+        [
+            name,
+            *map(str, (len(own), own["usable"].sum(), own["run"].nunique())),
+            f"{own['vif'].median():.1f}",
+        ]
         for name, own in list(groups)[:_MOST_ROWS]
     ]
     print_table(["Condition", "Patterns", "Usable", "Runs", "Median VIF"], rows)
