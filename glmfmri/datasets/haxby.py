@@ -1,0 +1,121 @@
+"""One subject of Haxby et al. (2001), as PyMVPA reduced it, converted to BIDS."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from glmfmri.errors import InputError, OptionError, suggestion
+from glmfmri.io.folder import OutputFolder, Transaction
+from glmfmri.io.stored import reading
+from glmfmri.io.tables import read_confounds
+from glmfmri.version import __version__
+
+Coverage = Literal["slice", "brain"]
+
+LICENSE = "CC-BY-SA-3.0"
+CREDIT = (
+    "Haxby, Gobbini, Furey, Ishai, Schouten and Pietrini (2001). Distributed and overlapping "
+    "representations of faces and objects in ventral temporal cortex. Science 293, 2425-2430."
+)
+
+_TASK = "objectviewing"
+_RUNS = range(1, 13)
+_IMAGES = {"slice": "bold_1slice.nii.gz", "brain": "bold_25mm.nii.gz"}
+_MASKS = [f"sub001/masks/25mm/{name}.nii.gz" for name in ("brain", "gray", "hoc", "vt", "white")]
+_FSL_MOTION = dict.fromkeys(["rot_x", "rot_y", "rot_z"], "rad")
+_FSL_MOTION |= dict.fromkeys(["trans_x", "trans_y", "trans_z"], "mm")
+_SHOWN = {"slice": "part of one axial slice", "brain": "the whole brain in voxels of 25 mm"}
+_README = """\
+Faces and objects: one subject, 12 runs, blocks of eight categories.
+
+Cite: {credit}
+
+The files come from PyMVPA (https://github.com/PyMVPA/PyMVPA), which reduced the images to
+{shown}. glmfmri renamed them for BIDS and put a header on the motion
+parameters. Images and events are unchanged.
+
+Licence: Creative Commons Attribution-ShareAlike 3.0
+(https://creativecommons.org/licenses/by-sa/3.0/). It also covers this conversion.
+
+The images are already preprocessed, so there are no derivatives. Each run's motion parameters lie
+beside it, under the name that fMRIPrep gives to confounds.
+
+The response comes 5 to 7.5 s earlier than the onsets predict. The cause is unknown.
+"""
+
+
+def source_files(coverage: Coverage = "slice") -> list[str]:
+    """The files of PyMVPA's folder `haxby2001` that the conversion reads."""
+    if coverage not in _IMAGES:
+        raise OptionError(f"Unknown coverage {coverage!r}. {suggestion(str(coverage), _IMAGES)}")
+    of_run = _IMAGES[coverage], "bold_events.tsv", "bold_moest.txt"
+    names = [f"{_run_folder(run)}/{name}" for run in _RUNS for name in of_run]
+    return names + (_MASKS if coverage == "brain" else [])
+
+
+def haxby_to_bids(
+    source: str | os.PathLike[str], folder: str | os.PathLike[str], coverage: Coverage = "slice"
+) -> Path:
+    """Write a BIDS dataset to `folder`, from the local folder `source`, which holds `sub001`.
+
+    It has sub-01, task-objectviewing and run-01 to run-12. Beside each `_bold.nii.gz` are its
+    `_events.tsv` and its motion, `_desc-confounds_timeseries.tsv`. `coverage` is "slice" (530
+    voxels of one slice) or "brain" (25 mm voxels, with masks in sourcedata/masks).
+    """
+    source, output = Path(source).expanduser(), OutputFolder(Path(folder).expanduser(), "fetch")
+    if missing := [name for name in source_files(coverage) if not (source / name).is_file()]:
+        raise InputError(
+            f"{source} lacks {missing[0]}. Give a whole copy of PyMVPA's haxby2001 folder, which "
+            "holds sub001."
+        )
+    with output.transaction() as out:
+        out.provenance.update(version=__version__, dataset="haxby", coverage=coverage)
+        # BIDS has no name for confounds yet, so they are listed here, as fMRIPrep lists its own.
+        out.write_text(".bidsignore", f"{output.manifest_path.name}\n*_desc-confounds_*\n")
+        _write_description(out, coverage)
+        for run in _RUNS:
+            _write_run(out, source / _run_folder(run), run, coverage)
+        for name in _MASKS if coverage == "brain" else ():
+            _copy(out, source / name, f"sourcedata/masks/{Path(name).name}")
+    return output.path
+
+
+def _run_folder(run: int) -> str:
+    return f"sub001/BOLD/task001_run{run:03}"
+
+
+def _write_description(out: Transaction, coverage: Coverage) -> None:
+    description = {
+        "Name": "Visual object recognition (Haxby et al. 2001), one subject",
+        "BIDSVersion": "1.10.0",
+        "DatasetType": "raw",
+        "License": LICENSE,
+        "Authors": [
+            *("J. V. Haxby", "M. I. Gobbini", "M. L. Furey"),
+            *("A. Ishai", "J. L. Schouten", "P. Pietrini"),
+        ],
+        "HowToAcknowledge": f"Cite: {CREDIT}",
+        "SourceDatasets": [{"URL": "https://github.com/PyMVPA/PyMVPA"}],
+        "GeneratedBy": [{"Name": "glmfmri", "Version": __version__, "Description": "Conversion"}],
+    }
+    out.write_json("dataset_description.json", description)
+    out.write_text("README", _README.format(credit=CREDIT, shown=_SHOWN[coverage]))
+    out.write_json(f"task-{_TASK}_bold.json", {"TaskName": _TASK, "RepetitionTime": 2.5})
+
+
+def _write_run(out: Transaction, source: Path, run: int, coverage: Coverage) -> None:
+    stem = f"sub-01/func/sub-01_task-{_TASK}_run-{run:02}"
+    _copy(out, source / _IMAGES[coverage], f"{stem}_bold.nii.gz")
+    _copy(out, source / "bold_events.tsv", f"{stem}_events.tsv")
+    motion = read_confounds(source / "bold_moest.txt")
+    if motion.shape[1] != len(_FSL_MOTION):
+        raise InputError(f"{source / 'bold_moest.txt'} must have six columns. Copy it again.")
+    confounds = f"{stem}_desc-confounds_timeseries"
+    out.write_table(f"{confounds}.tsv", motion.set_axis(list(_FSL_MOTION), axis=1))
+    out.write_json(f"{confounds}.json", {name: {"Units": u} for name, u in _FSL_MOTION.items()})
+
+
+def _copy(out: Transaction, source: Path, name: str) -> None:
+    with reading(source):
+        content = source.read_bytes()
+    out.write_bytes(name, content)
