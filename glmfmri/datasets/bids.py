@@ -1,8 +1,6 @@
 """A simulated study as a BIDS dataset, with fMRIPrep-style derivatives and its truth."""
 
 import io
-from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +45,6 @@ def write_bids(study: SimulatedStudy, folder: str | Path, progress: Progress = n
         for run in runs:
             study.events(subject, run)
     output = OutputFolder(folder, job="simulate")
-    earlier = output.read_manifest() or {"files": {}}
     with output.transaction() as out:
         out.write_text(".bidsignore", f"{output.manifest_path.name}\n")
         out.provenance.update(version=__version__, options=options.model_dump(mode="json"))
@@ -57,15 +54,6 @@ def write_bids(study: SimulatedStudy, folder: str | Path, progress: Progress = n
             planted = {f"run-{run}": _write_run(out, study, subject, run, mask) for run in runs}
             _write_subject_truth(out, study, subject, planted)
             progress("Simulating", subject, options.subjects)
-    _remove_emptied_folders(output.path, earlier["files"])
-
-
-def _remove_emptied_folders(folder: Path, earlier_names: Iterable[str]) -> None:
-    """An empty folder left by a larger study would still be counted as a subject."""
-    parents = {parent for name in earlier_names for parent in Path(name).parents}
-    for parent in sorted(parents, reverse=True):
-        with suppress(OSError):
-            (folder / parent).rmdir()
 
 
 def _write_description(out: Transaction, study: SimulatedStudy) -> None:

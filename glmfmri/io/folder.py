@@ -13,7 +13,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -124,6 +124,7 @@ class OutputFolder:
     def _commit(self, out: Transaction) -> None:
         owned, files = self._owned(), dict(sorted(out.files.items()))
         self._refuse_taken(files, owned)
+        stale = [name for name, _ in self._recorded() if name not in files]
         head = {"format_version": FORMAT_VERSION, "job": self.job}
         manifest, journal = self._work / "manifest", self._work / "journal"
         manifest.write_bytes(_json(head | {"provenance": out.provenance, "files": files}))
@@ -135,7 +136,16 @@ class OutputFolder:
         moves = [(path, self._work / f"old-{k}") for k, path in enumerate(old)]
         moves += [(self._work / "new" / name, self.path / name) for name in files]
         _move_all([*moves, (manifest, self.manifest_path)])
+        self._remove_emptied_folders(stale)
         self._journal.unlink()
+
+    def _remove_emptied_folders(self, stale: Iterable[str]) -> None:
+        """An empty folder left by a larger job would still be counted as a subject."""
+        inside = [name for name in stale if _is_inside(self.path, name)]
+        parents = {parent for name in inside for parent in Path(name).parents[:-1]}
+        for parent in sorted(parents, reverse=True):
+            with suppress(OSError):
+                (self.path / parent).rmdir()
 
     def _load(self, path: Path) -> dict[str, Any] | None:
         """A manifest or journal, if it is there and is one of this job's."""
@@ -151,15 +161,19 @@ class OutputFolder:
         path = self.path / name
         return _is_inside(self.path, name) and path.is_file() and not path.is_symlink()
 
+    def _recorded(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each name in the manifest or the journal, with its entry."""
+        for record in filter(None, map(self._load, (self.manifest_path, self._journal))):
+            yield from [*record["files"].items(), *record.get("earlier", {}).items()]
+
     def _owned(self) -> dict[str, str]:
         """The digest of each file that this job wrote and that is unchanged since."""
         owned = {}
-        for record in filter(None, map(self._load, (self.manifest_path, self._journal))):
-            for name, entry in [*record["files"].items(), *record.get("earlier", {}).items()]:
-                if name not in owned and self._holds(name):
-                    with (self.path / name).open("rb") as file:
-                        if hashlib.file_digest(file, "sha256").hexdigest() == entry["sha256"]:
-                            owned[name] = entry["sha256"]
+        for name, entry in self._recorded():
+            if name not in owned and self._holds(name):
+                with (self.path / name).open("rb") as file:
+                    if hashlib.file_digest(file, "sha256").hexdigest() == entry["sha256"]:
+                        owned[name] = entry["sha256"]
         return owned
 
     def _refuse_taken(self, names: Iterable[str], owned: dict[str, str]) -> None:

@@ -203,3 +203,16 @@ def test_the_same_job_cannot_run_twice_at_once(tmp_path):
         with pytest.raises(OutputError, match="Another process"):
             write(tmp_path, NEW)
     assert visible(tmp_path) == {"a": "first"}
+
+
+def test_folders_that_stale_files_leave_empty_are_removed(tmp_path):
+    folder = OutputFolder(tmp_path)
+    with folder.transaction() as out:
+        for subject in ("kept", "gone", "annotated"):
+            out.write_text(f"{subject}/func/map.txt", "")
+    (tmp_path / "annotated/notes.txt").touch()
+    (tmp_path / "users").mkdir()
+    with folder.transaction() as out:
+        out.write_text("kept/func/map.txt", "")
+    left = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*") if path.is_dir()}
+    assert left == {".glmfmri", "kept", "kept/func", "annotated", "users"}
