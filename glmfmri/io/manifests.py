@@ -38,12 +38,13 @@ class Manifest:
         return file
 
     def _name(self, file: Path) -> str:
-        return Path(os.path.relpath(file, self.path.parent)).as_posix()
+        place = file.parent.resolve() / file.name
+        return Path(os.path.relpath(place, self.path.parent)).as_posix()
 
 
 def find_manifest(file: Path) -> Manifest:
     """The manifest that lists `file`, in its folder or one above it."""
-    file = Path(os.path.abspath(file))
+    file = file.parent.resolve() / file.name
     words = set(file.name.split("_"))
     for folder in file.parents[:_DEEPEST]:
         # A study has a job for each subject, and the one to open first is named like the file.
@@ -75,6 +76,6 @@ def _checked_version(manifest: Manifest) -> Manifest:
     if (version := manifest.record.get("format_version")) != FORMAT_VERSION:
         raise InputError(
             f"{manifest.path} has the format version {version!r}, and this glmfmri reads "
-            f"{FORMAT_VERSION}. Use the glmfmri that wrote it, or run the job again in a new folder."
+            f"{FORMAT_VERSION}. Use the glmfmri that wrote it, or run the job in a new folder."
         )
     return manifest

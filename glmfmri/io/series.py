@@ -69,7 +69,7 @@ def open_series(bold: ImageLike | ArrayLike) -> Series:
     return _open_array(bold)
 
 
-def open_stack(source: ImageLike | ArrayLike, role: str) -> Series:
+def open_stack(source: Any, role: str) -> Series:
     """Open an image of one map or many, or a (maps, columns) array, as a series of maps."""
     if isinstance(source, str | os.PathLike | FileBasedImage):
         return _open_volumes(*open_image(source, role))
