@@ -1,0 +1,140 @@
+"""Group formulas, which name columns and never run code.
+
+formula = product {"+" product}
+product = term {"*" term}
+term    = operand {":" operand}
+operand = "1" | column | "factor(" column ")" | "C(" column ")" | "(" formula ")"
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from glmfmri.errors import DesignError
+
+MAX_LENGTH = 2000
+MAX_TERMS = 128
+MAX_ORDER = 4
+MAX_NESTING = 16
+
+Term = tuple[str, ...]
+
+_TOKEN = re.compile(r"""`[^`]+`|"[^"]+"|'[^']+'|[+*:()]|[^+*:()`"']+|.""", re.DOTALL)
+_SYMBOLS = ("+", "*", ":", "(", ")", "`", '"', "'", "")
+_SYNTAX = (
+    "Join columns with +, write an interaction as a:b or a*b, and mark numbers that are "
+    "categories as factor(site). Anything computed needs a column of its own."
+)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """The terms of a model, apart from the mean, which every model has."""
+
+    text: str
+    terms: tuple[Term, ...]
+    factors: frozenset[str]
+    """Columns that were marked as categories."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for term in self.terms for name in term))
+
+
+def parse_formula(text: str) -> Formula:
+    """Read a formula such as `group * session + age`. A leading `~` or `0 +` changes nothing."""
+    if not isinstance(text, str) or len(text) > MAX_LENGTH:
+        raise DesignError(f"A formula is text of at most {MAX_LENGTH:,} characters. {_SYNTAX}")
+    # Contrasts name means and slopes, so they are the same with or without an intercept.
+    body = re.sub(r"^\s*~|\s-\s*1\s*$", "", text)
+    reader = _Reader(text, [token.strip() for token in _TOKEN.findall(body) if token.strip()])
+    terms = reader.sum()
+    if reader.peek():
+        raise reader.error(f"{reader.peek()!r} is unexpected")
+    return Formula(text.strip(), tuple(sorted(filter(None, terms), key=len)), reader.factors)
+
+
+class _Reader:
+    def __init__(self, text: str, tokens: list[str]) -> None:
+        self.text, self.tokens = text, tokens[::-1]
+        self.factors: frozenset[str] = frozenset()
+        self.depth = 0
+
+    def error(self, problem: str) -> DesignError:
+        return DesignError(f"In the formula {self.text[:200]!r}, {problem}. {_SYNTAX}")
+
+    def peek(self) -> str:
+        return self.tokens[-1] if self.tokens else ""
+
+    def take(self, symbol: str) -> bool:
+        return self.peek() == symbol and bool(self.tokens.pop())
+
+    def sum(self) -> list[Term]:
+        terms = self._product()
+        while self.take("+"):
+            terms = self._distinct(terms + self._product())
+        return terms
+
+    def _product(self) -> list[Term]:
+        terms = self._term()
+        while self.take("*"):
+            right = self._term()
+            terms = self._distinct(terms + right + self._crossed(terms, right))
+        return terms
+
+    def _term(self) -> list[Term]:
+        terms = self._operand()
+        while self.take(":"):
+            terms = self._crossed(terms, self._operand())
+        return terms
+
+    def _operand(self) -> list[Term]:
+        if self.take("("):
+            self.depth += 1
+            if self.depth > MAX_NESTING:
+                raise self.error(f"brackets are nested more than {MAX_NESTING} deep")
+            terms = self.sum()
+            self.depth -= 1
+            return self._closed(terms)
+        if self.take("1") or self.take("0"):
+            return [()]
+        name = self._column()
+        if not self.take("("):
+            return [(name,)]
+        if name not in ("factor", "C"):
+            raise self.error(
+                f"{name}(...) is not known. A column with brackets in its name goes in backticks"
+            )
+        self.factors |= {name := self._column()}
+        return self._closed([(name,)])
+
+    def _column(self) -> str:
+        if self.peek() in _SYMBOLS:
+            raise self.error(f"a column is missing before {self.peek() or 'the end'}")
+        token = self.tokens.pop()
+        if token[0] in "`\"'":
+            return token[1:-1]
+        if "~" in token or "|" in token:
+            raise self.error(
+                "~ and | are not needed: the maps are the outcome, and maps of one subject are "
+                "always kept together"
+            )
+        return token
+
+    def _closed(self, terms: list[Term]) -> list[Term]:
+        if not self.take(")"):
+            raise self.error("a closing bracket is missing")
+        return terms
+
+    def _crossed(self, left: list[Term], right: list[Term]) -> list[Term]:
+        return self._distinct(tuple(dict.fromkeys(a + b)) for a in left for b in right)
+
+    def _distinct(self, terms: Iterable[Term]) -> list[Term]:
+        found: dict[frozenset[str], Term] = {}
+        for term in terms:
+            found.setdefault(frozenset(term), term)
+            if len(found) > MAX_TERMS or len(term) > MAX_ORDER:
+                raise self.error(
+                    f"there are over {MAX_TERMS} terms, or over {MAX_ORDER} columns in one"
+                )
+        return list(found.values())

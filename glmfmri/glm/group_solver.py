@@ -1,0 +1,154 @@
+"""Weighted least squares across subjects, with other weights in every voxel.
+
+A weight is 0 for a subject without data, and otherwise 1, or 1/(vᵢ + τ²) under mixed effects.
+Voxels lead each array here, as NumPy's batched linear algebra wants. Weights with a single row
+serve all voxels, so that complete data need only one factorisation.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+_NO_DIRECTION = 1e-9
+# Maps are float32, so residuals this small beside the data are rounding error.
+_ROUNDING = float(np.finfo(np.float32).eps) ** 2
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The subjects that each voxel has, and what of the design they can estimate."""
+
+    basis: np.ndarray
+    """Q (subjects, rank), orthonormal."""
+    present: np.ndarray
+    """(voxels or 1, subjects), boolean."""
+
+    @cached_property
+    def products(self) -> np.ndarray:
+        """qᵢqᵢᵀ, (subjects, rank²)."""
+        return (self.basis[:, :, None] * self.basis[:, None, :]).reshape(len(self.basis), -1)
+
+    @cached_property
+    def unseen(self) -> np.ndarray:
+        """Projectors (voxels or 1, rank, rank) on the directions that lost all their subjects."""
+        sizes, directions = np.linalg.eigh(self.gram(self.present))
+        return (directions * (sizes < _NO_DIRECTION)[:, None, :]) @ directions.mT
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        return (weights @ self.products).reshape(len(weights), *2 * self.basis.shape[1:])
+
+    def estimates(self, rows: np.ndarray) -> np.ndarray:
+        """Whether each voxel can estimate the contrast `rows` (q, rank), which are orthonormal."""
+        return np.abs(rows @ self.unseen).max(axis=(1, 2)) < 1e-5
+
+
+@dataclass(frozen=True)
+class Solution:
+    weights: np.ndarray
+    """(voxels or 1, subjects)."""
+    gram: np.ndarray
+    """QᵀWQ, filled up in unseen directions so that it has an inverse."""
+    inverse: np.ndarray
+    coordinates: np.ndarray
+    """θ, (measures, voxels, rank)."""
+    residuals: np.ndarray
+    """y − Qθ, (measures, voxels, subjects)."""
+    freedom: np.ndarray
+    """The diagonal of the residual-forming matrix, 0 for a subject without data."""
+
+
+def solve(values: np.ndarray, weights: np.ndarray, layout: Layout) -> Solution:
+    """Fit `values` (measures, voxels, subjects), which are finite even where they are missing."""
+    gram = layout.gram(weights) + layout.unseen * weights.max(axis=1)[:, None, None]
+    inverse = 1 / gram if gram.shape[1] == 1 else np.linalg.inv(gram)
+    coordinates = np.einsum("vrs,kvs->kvr", inverse, (weights * values) @ layout.basis)
+    leverage = weights * (inverse.reshape(len(inverse), -1) @ layout.products.T)
+    residuals = values - coordinates @ layout.basis.T
+    return Solution(weights, gram, inverse, coordinates, residuals, layout.present - leverage)
+
+
+@dataclass(frozen=True)
+class Tested:
+    """q × measures estimates in each voxel, row by row, and their joint test."""
+
+    effect: np.ndarray
+    covariance: np.ndarray
+    f: np.ndarray
+    """t², for a single estimate. NaN where there is no test."""
+    dof: np.ndarray
+
+
+def joint_test(
+    values: np.ndarray,
+    solution: Solution,
+    layout: Layout,
+    rows: np.ndarray,
+    groups: np.ndarray,
+    at_least_one: bool = False,
+) -> Tested:
+    """Test `rows` (q, rank) on every measure, with a covariance for each of the `groups`.
+
+    An estimate is Σ aᵢ·√wᵢ·yᵢ, so its covariance is Σ_g (Σ_{i∈g} aᵢaᵢᵀ) ⊗ S_g. S_g is the group's
+    weighted residual products over ν_g, its share of the residual degrees of freedom. With one
+    group this is the usual t or F, and with several Welch's. `at_least_one` keeps S_g from falling
+    below 1, which under mixed effects is Knapp and Hartung's truncated correction.
+
+    Winkler's G has the covariance (XᵀWX)⁻¹ instead, which belongs to another estimator. The two
+    agree for cell means, but G is far too liberal for a slope that groups share.
+    """
+    root = np.sqrt(solution.weights)
+    influence = rows @ solution.inverse @ layout.basis.T * root[:, None, :]
+    residuals = (solution.residuals * root).transpose(1, 0, 2)
+    rounding = _ROUNDING * ((values * root) ** 2).mean(axis=2).sum(axis=0)
+    size, usable = len(rows) * len(values), layout.estimates(rows) & (rounding > 0)
+    parts, dofs = [], []
+    for group in np.unique(groups):
+        own = slice(None) if np.ptp(groups) == 0 else groups == group
+        dof, a, r = solution.freedom[:, own].sum(axis=1), influence[..., own], residuals[..., own]
+        scatter = r @ r.mT / np.maximum(dof, 1e-6)[:, None, None]
+        is_known = (dof > 0.5) & (np.einsum("vkk->v", scatter) > rounding)
+        is_unused = (a**2).sum(axis=(1, 2)) <= _NO_DIRECTION * (influence**2).sum(axis=(1, 2))
+        usable = usable & (is_known | is_unused)
+        scatter = np.maximum(scatter, 1) if at_least_one else scatter
+        parts.append(np.einsum("vab,vkl->vakbl", a @ a.mT, scatter).reshape(-1, size, size))
+        dofs.append(np.maximum(dof, 0.5))
+    effect = np.einsum("qr,kvr->vqk", rows, solution.coordinates).reshape(-1, size)
+    covariance = np.sum(parts, axis=0)
+    precision, invertible = _inverse(covariance)
+    wald = np.einsum("va,vab,vb->v", effect, precision, effect)
+    shares = [precision @ part for part in parts]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        f, dof = _as_f(wald, shares, dofs, len(values))
+    tested = np.where(usable & invertible & (dof > 0.5), 1.0, np.nan)
+    return Tested(
+        effect * tested[:, None], covariance * tested[:, None, None], f * tested, dof * tested
+    )
+
+
+def _inverse(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    sizes, directions = np.linalg.eigh(covariance)
+    invertible = sizes[:, 0] > 1e-12 * sizes[:, -1]
+    sizes[~invertible] = 1
+    return (directions / sizes[:, None, :]) @ directions.mT, invertible
+
+
+def _as_f(
+    wald: np.ndarray, shares: list[np.ndarray], dofs: list[np.ndarray], measures: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """F and its denominator dof, given each group's share M_g of the covariance.
+
+    A = Σ_g [tr(M_g²) + tr(M_g)²] / 2ν_g measures the error of that covariance. For one estimate,
+    both approximations below are Satterthwaite's, with 1/A degrees of freedom.
+    """
+    q = shares[0].shape[1]
+    if len(shares) == measures == 1:
+        return wald / q, dofs[0]
+    error = sum(
+        (np.einsum("vab,vba->v", share, share) + np.einsum("vaa->v", share) ** 2) / (2 * dof)
+        for share, dof in zip(shares, dofs, strict=True)
+    )
+    if measures == 1:  # Johansen's, which for one factor is Welch's ANOVA
+        return wald / (q + 2 * error - 6 * error / (q + 2)), np.asarray(q * (q + 2) / (3 * error))
+    wishart_dof = np.asarray(q * (q + 1) / (2 * error))  # Hotelling's T², exact for one group
+    return wald * (wishart_dof - q + 1) / (wishart_dof * q), wishart_dof - q + 1
