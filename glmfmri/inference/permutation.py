@@ -1,19 +1,138 @@
-"""Permutation tests."""
+"""Family-wise p-values from the largest statistic of each rearrangement of the data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
+from glmfmri.errors import InputError
+from glmfmri.inference.clusters import Neighbours
+from glmfmri.inference.options import InferenceOptions
+from glmfmri.inference.partition import Hypothesis, choose, split
+from glmfmri.inference.rearrangements import Flips, Shuffles
+from glmfmri.inference.scan import Scan
+from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
+
+_TIE = 1e-5  # relative; the same statistic by another route may round differently
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Permutable:
-    """A group contrast with all that is needed to test it again on rearranged data."""
+    """A group contrast with all that is needed to test it again on rearranged data.
+
+    `data` is (maps, columns) with NaN where missing, `design` (maps, p) and `weights` (q, p). The
+    other arrays hold a label for each map.
+    """
 
     data: np.ndarray
     design: np.ndarray
     weights: np.ndarray
     kind: Literal["t", "F"]
     variance_groups: np.ndarray | None = None
+    """With these, each group has its own variance: Welch's t or ANOVA."""
     blocks: np.ndarray | None = None
+    """Maps are permuted only within these."""
     subjects: np.ndarray | None = None
+    """Maps of one subject are dependent, and are flipped together."""
+
+    def __post_init__(self) -> None:
+        data, design, weights = map(np.shape, (self.data, self.design, np.atleast_2d(self.weights)))
+        labels = [self.variance_groups, self.blocks, self.subjects]
+        if (
+            len(data) != 2
+            or design != (data[0], weights[1])
+            or (self.kind == "t" and weights[0] != 1)
+            or any(given is not None and len(given) != data[0] for given in labels)
+        ):
+            raise InputError(
+                f"Data of shape {data}, a design of {design} and {self.kind} weights of {weights} "
+                "do not fit together. Give one design row and one of each label for each map."
+            )
+
+    @cached_property
+    def hypothesis(self) -> Hypothesis:
+        design, weights = np.asarray(self.design, float), np.atleast_2d(self.weights)
+        return split(design, weights, self._codes(self.variance_groups), self._subjects)
+
+    def rearrangements(self, asked: int, seed: int = 0) -> Flips | Shuffles:
+        return choose(self.hypothesis, self._codes(self.blocks), self._subjects, asked, seed)
+
+    @property
+    def _subjects(self) -> np.ndarray:
+        return np.arange(len(self.data)) if self.subjects is None else self._codes(self.subjects)
+
+    def _codes(self, labels: np.ndarray | None) -> np.ndarray:
+        codes: dict[object, int] = {}
+        given = [0] * len(self.data) if labels is None else labels
+        return np.array([codes.setdefault(label, len(codes)) for label in given])
+
+    def __repr__(self) -> str:
+        return f"<Permutable {self.kind} test: {len(self.data)} maps of {len(self.data[0]):,}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NullMaxima:
+    """One family-wise test."""
+
+    scores: np.ndarray
+    """(columns,) observed evidence: z, the mass of the column's cluster, or TFCE."""
+    null: np.ndarray
+    """The largest score of each rearrangement, the observed one first."""
+
+    @cached_property
+    def p(self) -> np.ndarray:
+        """The share of rearrangements whose largest score reaches the column's."""
+        below = np.searchsorted(np.sort(self.null), self.scores - _TIE * np.abs(self.scores))
+        return np.where(np.isnan(self.scores), np.nan, (len(self.null) - below) / len(self.null))
+
+    def critical(self, alpha: float) -> float:
+        """Scores above this have p ≤ α."""
+        allowed = np.count_nonzero(np.arange(1, len(self.null)) / len(self.null) <= alpha)
+        return float(np.sort(self.null)[-1 - allowed]) if allowed else np.inf
+
+
+@dataclass(frozen=True, eq=False)
+class PermutationResult:
+    scheme: str
+    """Sign flipping or permutation."""
+    count: int
+    """Rearrangements used, with the observed one."""
+    exact: bool
+    smallest_p: float
+    stat: np.ndarray = field(repr=False)
+    """(columns,) the unpermuted t or F, NaN where untested."""
+    z: np.ndarray = field(repr=False)
+    tests: dict[str, NullMaxima] = field(repr=False)
+    """voxel, and where neighbours are known cluster and, if asked for, tfce."""
+
+
+def permutation_test(
+    permutable: Permutable,
+    options: InferenceOptions,
+    neighbours: Neighbours | None = None,
+    tested: np.ndarray | None = None,
+    progress: Progress = no_progress,
+) -> PermutationResult:
+    """Test the columns marked in `tested`, or all, as one family.
+
+    Statistics become z before they are compared, since their degrees of freedom may differ.
+    """
+    signed = permutable.kind == "t"
+    with serial_blas():
+        scheme = permutable.rearrangements(options.permutations, options.seed)
+        scan = Scan(
+            np.asarray(permutable.data), permutable.hypothesis, signed, options, neighbours, tested
+        )
+        stat, z = scan.observed()
+        batches = blocks(scheme.count, scan.batch_size)
+        found = map_threads(lambda part: scan.maxima(scheme, part), batches, progress, "Permuting")
+        tests = {}
+        for name, scores in scan.scores(z).items():
+            null = np.concatenate([maxima[name] for maxima in found]).astype(float)
+            null[0] = np.nanmax(scores, initial=-np.inf)
+            tests[name] = NullMaxima(scores, null)
+    null = tests["voxel"].null
+    best = NullMaxima(null.max(keepdims=True), null).p[0] if scheme.exact else 1 / scheme.count
+    name = "sign flipping" if isinstance(scheme, Flips) else "permutation"
+    return PermutationResult(name, scheme.count, scheme.exact, float(best), stat, z, tests)

@@ -1,0 +1,44 @@
+"""Cutoffs on z maps that need no permutations. NaN marks what was not tested."""
+
+import numpy as np
+from scipy import special
+
+from glmfmri.inference.options import Method, Sided
+
+
+def evidence(values: np.ndarray, sided: Sided) -> np.ndarray:
+    """Signed statistics turned so that larger values speak against the null."""
+    if sided == "two":
+        return np.abs(values)
+    return values if sided == "positive" else -values
+
+
+def tails(sided: Sided) -> int:
+    return 2 if sided == "two" else 1
+
+
+def z_of(p: float, sided: Sided) -> float:
+    """The evidence that has this p."""
+    return float(-special.ndtri(p / tails(sided)))
+
+
+def p_of(z: np.ndarray, sided: Sided) -> np.ndarray:
+    return tails(sided) * special.ndtr(-evidence(z, sided))
+
+
+def cutoff(z: np.ndarray, method: Method, alpha: float, sided: Sided) -> float:
+    """The least `evidence` that passes, with m tests.
+
+    It has a p of α when uncorrected and α/m under Bonferroni. Under Benjamini and Hochberg's false
+    discovery rate it is kα/m, for the largest k whose k-th smallest p is at most that (1 if none).
+    """
+    if method == "uncorrected":
+        return z_of(alpha, sided)
+    tests = max(np.count_nonzero(~np.isnan(z)), 1)
+    if method == "bonferroni":
+        return z_of(alpha / tests, sided)
+    strength = evidence(z, sided)
+    ranked = np.sort(strength[strength >= z_of(alpha, sided)])[::-1]
+    needed = -special.ndtri(alpha * np.arange(1, len(ranked) + 1) / tests / tails(sided))
+    passing = needed[ranked >= needed]
+    return float(passing[-1]) if len(passing) else z_of(alpha / tests, sided)

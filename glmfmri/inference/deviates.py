@@ -1,0 +1,47 @@
+"""t and F as normal deviates, from a table: exact tails would take most of a permutation's time."""
+
+from functools import cache
+
+import numpy as np
+from scipy import special
+
+from glmfmri.glm.distributions import f_to_p_and_z, t_to_p_and_z
+
+_STEP, _NODES, _ROWS = 1 / 32, 512, 48
+
+
+def deviates(partial: np.ndarray, dof: np.ndarray | float, rows: int, signed: bool) -> np.ndarray:
+    """The z of partial correlations ρ, where ρ² = qF / (qF + ν) for q `rows` and ν `dof`.
+
+    z is nearly linear in u = √(−ν log(1 − ρ²)) and smooth in 1/√ν, so it is interpolated in those,
+    to within about 0.002. `signed` is for t, whose z has the sign of ρ.
+    """
+    dof = np.maximum(dof, 1, dtype=np.float32)
+    unexplained = np.maximum(1 - partial * partial, 1e-15).astype(np.float32)
+    across = np.sqrt(np.log(unexplained) * (dof / -(_STEP**2)))
+    down = (_ROWS - 1) / np.sqrt(dof)
+    node, row = np.minimum(np.floor(across), _NODES - 2), np.minimum(np.floor(down), _ROWS - 2)
+    cell = (row * _NODES + node).astype(np.intp)
+    across -= node
+    down -= row
+    level, slope, fall, twist = (part.take(cell) for part in _table(rows, signed))
+    z = level + across * slope + down * (fall + across * twist)
+    return np.copysign(z, partial, dtype=np.float32) if signed else z
+
+
+def partial_at(z: float, dof: float, rows: int, signed: bool) -> float:
+    """The ρ whose deviate is z > 0."""
+    p = special.ndtr(-z) * (2 if signed else 1)
+    return float(np.sqrt(special.betainccinv(rows / 2, dof / 2, p)))
+
+
+@cache
+def _table(rows: int, signed: bool) -> list[np.ndarray]:
+    """The four coefficients of bilinear interpolation in each cell."""
+    u, root = np.meshgrid(np.arange(_NODES + 1) * _STEP, np.arange(_ROWS + 1) / (_ROWS - 1))
+    dof = np.maximum(root, 1e-3).ravel() ** -2
+    f = np.expm1(u.ravel() ** 2 / dof) * dof / rows
+    _, z = t_to_p_and_z(np.sqrt(f), dof) if signed else f_to_p_and_z(f, rows, dof)
+    z = z.reshape(u.shape)
+    parts = z, np.diff(z, axis=1), np.diff(z, axis=0), np.diff(np.diff(z, axis=0), axis=1)
+    return [part[:_ROWS, :_NODES].astype(np.float32).ravel() for part in parts]

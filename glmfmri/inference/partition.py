@@ -1,0 +1,90 @@
+"""A design split into what a contrast tests and what it leaves, and how to rearrange it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmfmri.errors import DesignError, NotEstimableError
+from glmfmri.inference.rearrangements import Flips, Shuffles
+
+_NOTHING = 1e-8  # of a vector of unit length
+
+
+@dataclass(frozen=True, eq=False)
+class Hypothesis:
+    """`basis` (maps, rank) is orthonormal: the null model's columns, then the `rows` tested.
+
+    For one row, the coefficient of the last column has the sign of the contrast.
+    """
+
+    basis: np.ndarray
+    rows: int
+    groups: np.ndarray
+    """(maps,) each map's variance group, from 0."""
+    absorbed: np.ndarray
+    """(subjects, maps) indicators, for subjects' own means that are left out of `basis`."""
+
+    @property
+    def nuisance(self) -> int:
+        return self.basis.shape[1] - self.rows
+
+
+def split(
+    design: np.ndarray, weights: np.ndarray, groups: np.ndarray, subjects: np.ndarray
+) -> Hypothesis:
+    """The null model is Xβ with Cβ = 0, whichever columns the contrast C mixes."""
+    lengths = np.linalg.norm(design, axis=0)
+    lengths[lengths == 0] = 1
+    x, c = design / lengths, weights / lengths
+    inverse = np.linalg.pinv(x, rtol=1e-10)
+    if not c.any() or np.abs(c @ inverse @ x - c).max() > 1e-6 * np.abs(c).max():
+        raise NotEstimableError("The design holds no estimate of this contrast. Check its weights.")
+    estimators = (c @ inverse).T[:, c.any(axis=1)]
+    tested = _span(estimators / np.linalg.norm(estimators, axis=0))
+    tested *= np.where(estimators[:, 0] @ tested < 0, -1, 1)
+    nuisance = _span(_without(tested, _span(x)))
+    absorbed = _own_means(subjects, groups, nuisance)
+    nuisance = _span(_without(absorbed.T / np.sqrt(absorbed.sum(axis=1)), nuisance))
+    return Hypothesis(np.hstack([nuisance, tested]), tested.shape[1], groups, absorbed)
+
+
+def choose(
+    hypothesis: Hypothesis, blocks: np.ndarray, subjects: np.ndarray, asked: int, seed: int
+) -> Flips | Shuffles:
+    """Permute where the null model holds the mean; otherwise flip signs.
+
+    Permuting keeps the mean, so it cannot test it. A subject's maps are dependent and change sign
+    together, which for a pair is the same as exchanging the two.
+    """
+    maps = len(hypothesis.basis)
+    mean = np.full((maps, 1), maps**-0.5)
+    holds_mean = np.linalg.norm(_without(hypothesis.basis[:, : hypothesis.nuisance], mean)) < 1e-6
+    if subjects.max() + 1 < maps or not holds_mean:
+        return Flips(asked, seed, subjects)
+    tested = hypothesis.basis[:, hypothesis.nuisance :]
+    if all(np.ptp(tested[blocks == block], axis=0).max() < _NOTHING for block in set(blocks)):
+        raise DesignError(
+            "What this contrast tests is the same throughout each exchangeability block, so no "
+            "permutation within blocks can test it. Leave the blocks out if the maps are "
+            "independent, or else give one map for each block."
+        )
+    rows = np.column_stack([hypothesis.basis, hypothesis.groups])
+    kinds = np.array([np.argmax(np.abs(rows - row).max(axis=1) < _NOTHING) for row in rows])
+    return Shuffles(asked, seed, kinds, blocks)
+
+
+def _own_means(subjects: np.ndarray, groups: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
+    """Subjects' indicators, if the null model holds them. Flips then never change their fit."""
+    members = (subjects == np.arange(subjects.max() + 1)[:, None]).astype(float)
+    in_one_group = len(set(zip(subjects, groups, strict=True))) == len(members)
+    in_model = np.abs(_without(nuisance, members.T)).max() < _NOTHING
+    return members if in_one_group and in_model else members[:0]
+
+
+def _span(columns: np.ndarray) -> np.ndarray:
+    vectors, lengths, _ = np.linalg.svd(columns, full_matrices=False)
+    return vectors[:, lengths > _NOTHING]
+
+
+def _without(basis: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return columns - basis @ (basis.T @ columns)
