@@ -57,13 +57,15 @@ def softmax(n: int, p: int, tol: float) -> Job:
     )
 
 
-def lasso(n: int, p: int, share: float) -> Job:
+def lasso(n: int, p: int, share: float, targets: int = 1) -> Job:
     x, _ = patterns(n, p, 2)
     rng = np.random.default_rng(1)
-    y = x[:, rng.choice(p, 30, replace=False)].sum(axis=1) + 2 * rng.standard_normal(n)
+    signal = x[:, rng.choice(p, 30, replace=False)].sum(axis=1)
+    y = (signal + 2 * rng.standard_normal((targets, n))).T.squeeze()
+    many = f", {targets} targets" if targets > 1 else ""
     alpha = share * np.abs(x.T @ y).max()
     return (
-        f"Lasso, {n:,} × {p:,}, α = {share} α_max (coordinate descent)",
+        f"Lasso, {n:,} × {p:,}{many}, α = {share} α_max (coordinate descent)",
         lambda: models.Lasso(alpha).fit(x, y),
         lambda: peer.Lasso(alpha / n, max_iter=100_000).fit(x, y),
         lambda fit: ((y - fit.predict(x)) ** 2).sum() / 2 + alpha * np.abs(fit.coef_).sum(),
@@ -114,6 +116,7 @@ JOBS = [
     partial(lasso, 480, 5_000, 0.1),
     partial(lasso, 480, 5_000, 0.01),
     partial(lasso, 2_000, 200, 0.01),
+    partial(lasso, 300, 50, 0.1, 500),
     partial(sparse_logistic, 480, 40_000, 0.1),
     partial(sparse_logistic, 480, 5_000, 0.1),
     partial(sparse_logistic, 480, 5_000, 0.01),

@@ -1,13 +1,19 @@
-"""Iterative fits from features: choose the space and the optimiser, and report how it went."""
+"""Iterative fits from features: choose the space and the optimiser, and report how it went.
 
-from collections.abc import Sequence
+BLAS keeps to one thread here: on the many small products of a fit, more threads only wait.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
+from threadpoolctl import ThreadpoolController
 
 from glmfmri.errors import InputError
 from glmfmri.models.checks import SeparationError, checked_alphas, checked_data
+from glmfmri.models.coordinate import descend_together
 from glmfmri.models.gram import fit_gram
 from glmfmri.models.kernel import gram_matrix
 from glmfmri.models.losses import Loss, SquaredLoss, classification_loss
@@ -18,6 +24,14 @@ from glmfmri.models.ridge import LinearModel
 from glmfmri.models.separation import is_separable
 
 AUTOMATIC = Optimiser()
+_LIBRARIES = ThreadpoolController()
+
+
+@contextmanager
+def _serial_blas() -> Iterator[None]:
+    """`parallel.serial_blas` without its search for libraries, which outlasts a small fit."""
+    with _LIBRARIES.limit(limits=1, user_api="blas"):
+        yield
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,7 @@ class Path(LinearModel):
     notices: tuple[str, ...]
 
 
+@_serial_blas()
 def fit_classifier(
     features: ArrayLike,
     labels: ArrayLike,
@@ -83,6 +98,7 @@ def fit_classifier(
     return _report(design.coef(params), design.intercept(params), [found], optimiser)
 
 
+@_serial_blas()
 def fit_regression(
     features: ArrayLike,
     targets: ArrayLike,
@@ -99,6 +115,7 @@ def fit_regression(
     return _fit_targets(design, y, weights, penalty, optimiser, start)
 
 
+@_serial_blas()
 def elastic_net_path(
     features: ArrayLike,
     targets: ArrayLike,
@@ -164,14 +181,18 @@ def _fit_targets(
     start: LinearModel | None,
 ) -> IterativeFit:
     starts = _starting_params(design, start, targets.shape[1])
-    found = [
-        minimise(
-            Objective(design, SquaredLoss(target[None], weights[None]), penalty),
-            optimiser,
-            None if starts is None else starts[[index]],
-        )
-        for index, target in enumerate(targets.T)
-    ]
+
+    def alone(index: int, params: np.ndarray | None) -> Minimum:
+        loss = SquaredLoss(targets.T[[index]], weights[None])
+        return minimise(Objective(design, loss, penalty), optimiser, params)
+
+    count, p = targets.shape[1], len(design.means)
+    if penalty.l1 and optimiser.solver == "auto" and count >= 10 and p <= min(2 * count, 2000):
+        # Newton takes over the targets that coordinate descent leaves unfinished.
+        found = descend_together(design, targets, weights, penalty, optimiser, starts)
+        found = [one if one.converged else alone(i, one.params) for i, one in enumerate(found)]
+    else:
+        found = [alone(i, None if starts is None else starts[[i]]) for i in range(count)]
     params = np.concatenate([one.params for one in found])
     return _report(design.coef(params), design.intercept(params), found, optimiser)
 

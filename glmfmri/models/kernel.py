@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError
 from glmfmri.models.checks import finite
-from glmfmri.parallel import blocks
+from glmfmri.parallel import blocks, map_threads, thread_count
 
 
 def gram_matrix(features: np.ndarray, origin: np.ndarray) -> np.ndarray:
@@ -25,11 +25,18 @@ def gram_matrix(features: np.ndarray, origin: np.ndarray) -> np.ndarray:
     A model fitted to it is a model of X − origin. With an intercept, any origin gives the same
     predictions, and the first sample will do.
     """
-    gram = np.zeros((len(features), len(features)))
-    for block in blocks(features.shape[1], 4096):
-        shifted = np.subtract(features[:, block], origin[block], dtype=np.float64)
-        gram += shifted @ shifted.T
-    return gram
+    n, p = features.shape
+
+    def partial_sum(columns: slice) -> np.ndarray:
+        part, centre, gram = features[:, columns], origin[columns], np.zeros((n, n))
+        for block in blocks(len(centre), 2048):
+            shifted = np.subtract(part[:, block], centre[block], dtype=np.float64)
+            gram += shifted @ shifted.T
+        return gram
+
+    # A thread takes at least n columns, so the partial sums need no more memory than X.
+    shares = blocks(p, max(-(-p // thread_count()), 2048, n))
+    return sum(map_threads(partial_sum, shares), np.zeros((n, n)))
 
 
 @dataclass(frozen=True)

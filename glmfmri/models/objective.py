@@ -88,7 +88,7 @@ class Objective:
     def at(self, params: np.ndarray, scores: np.ndarray | None = None) -> "Point":
         scores = self.design.scores(params) if scores is None else scores
         expansion = self.loss.at(scores)
-        value = float(expansion.value) + self.penalty.value(self.design.coef(params))
+        value = float(expansion.value + self.penalty.value(self.design.coef(params)))
         return Point(self, params, scores, expansion, value)
 
     def null_point(self) -> "Point":

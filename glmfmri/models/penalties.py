@@ -36,8 +36,8 @@ class Penalty:
             raise OptionError(f"l1_ratio is {l1_ratio!r}. It must be from 0 (L2) to 1 (L1).")
         return cls(float(strength * l1_ratio), float(strength * (1 - l1_ratio)))
 
-    def value(self, weights: np.ndarray) -> float:
-        return float(self.l1 * np.abs(weights).sum() + self.l2 / 2 * np.vdot(weights, weights))
+    def value(self, weights: np.ndarray, axis: int | None = None) -> np.ndarray:
+        return self.l1 * np.abs(weights).sum(axis) + self.l2 / 2 * (weights**2).sum(axis)
 
     def conjugate(self, slope: np.ndarray) -> float:
         """sup_w (slope·w − penalty(w)), for duality gaps."""

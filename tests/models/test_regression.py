@@ -97,6 +97,22 @@ def test_elastic_net_matches_scikit_learn(regression, rng, shape, l1_ratio, inte
     assert ours.excess_ <= 1e-10 * ours.loss_history_[-1]
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.3])
+@pytest.mark.parametrize("shared", [0, 30])
+def test_many_targets_together_equal_one_at_a_time(regression, rng, intercept, l1_ratio, shared):
+    x, y = regression(40, 12, targets=10)
+    x += shared * rng.standard_normal((40, 1))
+    x[:, -1], y[:, 0], weights = 0, 1e4 * y[:, 0], rng.integers(0, 4, 40)
+    settings = {"l1_ratio": l1_ratio, "fit_intercept": intercept}
+    together = elastic_net_path(x, y, [20, 2], weights, **settings)
+    assert together.converged.all()
+    for target in range(10):
+        alone = ElasticNet(2, **settings).fit(x, y[:, target], weights)
+        assert_allclose(together.coef[1, target], alone.coef_, atol=1e-6)
+        assert_allclose(together.intercept[1, target], alone.intercept_, atol=1e-6)
+
+
 def test_large_working_sets_need_no_stored_hessian(regression, monkeypatch):
     x, y = regression(30, 120)
     dense = ElasticNet(2.0).fit(x, y)

@@ -1,0 +1,50 @@
+"""Coordinate descent for the elastic net on many targets at once, such as one for each voxel."""
+
+import numpy as np
+
+from glmfmri.models.objective import FeatureMatrix
+from glmfmri.models.optimisers import Minimum, Optimiser
+from glmfmri.models.penalties import Penalty, least_slope, soft_threshold
+
+
+def descend_together(
+    design: FeatureMatrix,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    penalty: Penalty,
+    optimiser: Optimiser,
+    start: np.ndarray | None,
+) -> list[Minimum]:
+    """Sweep over the features, moving the weight of every target (n, t) in one operation.
+
+    A target is done when no slope exceeds δ·l1 with δ = tol/2, for its duality gap is then under
+    2δ times its objective. Needs l1 > 0. A history holds only the first and last objective.
+    """
+    x = design.coef(design.matrix)
+    means = np.average(targets, axis=0, weights=weights) * bool(design.constant)
+    y = targets - means
+    covariance, pull = (x.T * weights) @ x, (x.T * weights) @ y
+    curvature = covariance.diagonal() + penalty.l2
+    np.fill_diagonal(covariance, 0)
+    coef = np.zeros_like(pull) if start is None else design.coef(start).T.copy()
+    coef[curvature == 0] = 0
+
+    def values() -> np.ndarray:
+        return weights @ (y - x @ coef) ** 2 / 2 + penalty.value(coef, axis=0)
+
+    first = values()
+    # Stop at about the cost of fitting each target alone by Newton's method.
+    sweeps = optimiser.max_iter or min(200 * y.shape[1] // len(coef), 2000)
+    for _ in range(sweeps):
+        for j in np.flatnonzero(curvature):
+            coef[j] = soft_threshold(pull[j] - covariance[j] @ coef, penalty.l1) / curvature[j]
+        gradient = covariance @ coef + curvature[:, None] * coef - pull
+        gaps = 2 * np.abs(least_slope(coef, gradient, penalty.l1)).max(axis=0) / penalty.l1
+        if gaps.max() <= optimiser.tolerance:
+            break
+    params = design.params(coef.T, means - design.means @ coef)
+    histories = np.column_stack([first, values()])
+    return [
+        Minimum(row[None], history, gap * history[-1], gap <= optimiser.tolerance)
+        for row, history, gap in zip(params, histories, gaps.tolist(), strict=True)
+    ]
