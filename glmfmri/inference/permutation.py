@@ -95,7 +95,7 @@ class NullMaxima:
 @dataclass(frozen=True, eq=False)
 class PermutationResult:
     scheme: str
-    """Sign flipping or permutation."""
+    """What was done: "sign flips" or "permutations"."""
     count: int
     """Rearrangements used, with the observed one."""
     exact: bool
@@ -105,6 +105,7 @@ class PermutationResult:
     z: np.ndarray = field(repr=False)
     tests: dict[str, NullMaxima] = field(repr=False)
     """voxel, and where neighbours are known cluster and, if asked for, tfce."""
+    notices: tuple[str, ...] = ()
 
 
 def permutation_test(
@@ -125,6 +126,11 @@ def permutation_test(
             np.asarray(permutable.data), permutable.hypothesis, signed, options, neighbours, tested
         )
         stat, z = scan.observed()
+        if np.isnan(z).all():
+            raise InputError(
+                "No voxel has a test to permute. Check that the maps overlap and differ, and that "
+                "there are more of them than the design has columns."
+            )
         batches = blocks(scheme.count, scan.batch_size)
         found = map_threads(lambda part: scan.maxima(scheme, part), batches, progress, "Permuting")
         tests = {}
@@ -133,6 +139,30 @@ def permutation_test(
             null[0] = np.nanmax(scores, initial=-np.inf)
             tests[name] = NullMaxima(scores, null)
     null = tests["voxel"].null
+    # The best labelling may tie with others, as a two-sided test does with its mirror image.
     best = NullMaxima(null.max(keepdims=True), null).p[0] if scheme.exact else 1 / scheme.count
-    name = "sign flipping" if isinstance(scheme, Flips) else "permutation"
-    return PermutationResult(name, scheme.count, scheme.exact, float(best), stat, z, tests)
+    name = "sign flips" if isinstance(scheme, Flips) else "permutations"
+    notices = _notices(permutable, scheme, name, best, options.level)
+    return PermutationResult(name, scheme.count, scheme.exact, float(best), stat, z, tests, notices)
+
+
+def _notices(
+    permutable: Permutable, scheme: Flips | Shuffles, name: str, smallest_p: float, alpha: float
+) -> tuple[str, ...]:
+    notices = []
+    if scheme.exact:
+        notices.append(
+            f"There are only {scheme.count:,} {name}, so all were used. The smallest possible p is "
+            f"{smallest_p:.3g}."
+        )
+    if smallest_p > alpha:
+        remedy = "It takes more subjects." if scheme.exact else "Ask for more permutations."
+        notices.append(
+            f"Nothing can reach p ≤ {alpha:g} when the smallest p is {smallest_p:.3g}. {remedy}"
+        )
+    if isinstance(scheme, Flips) and permutable.blocks is not None:
+        notices.append(
+            "This contrast is tested by flipping each subject's sign, which exchanges no subjects. "
+            "The blocks play no part, and the subjects within a block count as independent."
+        )
+    return tuple(notices)
