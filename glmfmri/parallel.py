@@ -1,12 +1,14 @@
 """Threads over blocks of voxels, which beat a threaded BLAS on thin matrix products."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from glmfmri.errors import OptionError
 
@@ -37,10 +39,16 @@ def blocks(length: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
+@lru_cache(maxsize=1)
+def _thread_pools(modules_loaded: int) -> ThreadpoolController:
+    """Finding the pools takes milliseconds, and a new one can only arrive with an import."""
+    return ThreadpoolController()
+
+
 @contextmanager
 def serial_blas() -> Iterator[None]:
     """Keep BLAS to one thread, for small products and for work that has threads of its own."""
-    with threadpool_limits(1, user_api="blas"):
+    with _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas"):
         yield
 
 

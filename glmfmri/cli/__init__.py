@@ -28,7 +28,7 @@ def make_app() -> App:
         name="glmfmri",
         help="Task-fMRI statistics: right by default, in seconds.",
         version=__version__,
-        help_format="restructuredtext",
+        help_format="markdown",
         result_action="return_value",
         default_parameter=Parameter(negative_iterable=(), negative_none=()),
     )

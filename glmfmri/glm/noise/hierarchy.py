@@ -13,15 +13,17 @@ from functools import cached_property
 
 import numpy as np
 
-from glmfmri.glm.noise.pooled import generic_covariance, independent_series
+from glmfmri.glm.noise.pooled import (
+    free_trend,
+    generic_covariance,
+    independent_series,
+    pooled_covariance,
+)
 from glmfmri.glm.noise.spectral import WhitenedDesign
 
 MOST_SHAPES = 12
 # Level and slope are left almost free, so that an unusual voxel is not pulled to the crowd.
-_LEVEL_VARIANCE = 100.0
 _SLOPE_SD = 0.7
-# The generic prior counts as this many independent series.
-_GENERIC_WEIGHT = 1.0
 # The prior is wider than the data ask for. That costs a little power, and keeps p-values right in
 # the most autocorrelated voxels and not only on average.
 _WIDENING = 2.0
@@ -38,7 +40,16 @@ class SpectrumPrior:
     design: WhitenedDesign
     shapes: np.ndarray
     mean: np.ndarray
-    covariance: np.ndarray
+    population: np.ndarray
+    """The covariance of the voxels' true coefficients, as far as the run shows it."""
+    floor: np.ndarray
+    """Freedom that every voxel is given, whatever the others show."""
+    mean_error: np.ndarray
+    """The sampling covariance of the run's common spectrum."""
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        return self.floor + _WIDENING * self.population
 
     @cached_property
     def information(self) -> np.ndarray:
@@ -51,8 +62,11 @@ class SpectrumPrior:
         return np.linalg.solve(identity + self.covariance @ self.information, identity)
 
     @cached_property
-    def posterior_covariance(self) -> np.ndarray:
-        return self.shrinkage @ self.covariance
+    def error_covariance(self) -> np.ndarray:
+        """Of a voxel's estimate: its posterior's, and the common spectrum's error that it inherits."""
+        own = np.eye(len(self.mean)) - self.shrinkage
+        inherited = self.mean_error - own @ self.mean_error @ own.T
+        return self.shrinkage @ self.covariance + inherited
 
     @cached_property
     def flat(self) -> np.ndarray:
@@ -98,21 +112,26 @@ def learn_prior(design: WhitenedDesign, whitened: np.ndarray) -> SpectrumPrior:
     bands, dof = design.bands, design.band_dof
     generic = generic_covariance(bands)
     shapes = _smooth_shapes(generic)
-    slope = bands.centres - np.average(bands.centres, weights=dof)
-    free = _LEVEL_VARIANCE + _SLOPE_SD**2 * np.outer(slope, slope) + _GENERIC_FLOOR * generic
-    free, generic = shapes.T @ free @ shapes, shapes.T @ generic @ shapes
-    worth = independent_series(whitened, dof.sum())
-    trust = (worth - 1) / (worth - 1 + _GENERIC_WEIGHT)
+    floor = shapes.T @ (free_trend(design, _SLOPE_SD) + _GENERIC_FLOOR * generic) @ shapes
+    generic = shapes.T @ generic @ shapes / _WIDENING
+    worth = independent_series(design, whitened)
+    trust = 1 - np.average(1 / worth, weights=dof)
+
+    # The common spectrum is a regression on noisy band means, smoothed by its own prior.
+    common = shapes.T @ pooled_covariance(design) @ shapes
+    sampling = np.linalg.inv(shapes.T * (worth * dof / 2) @ shapes)
+    smoother = np.linalg.solve(common + sampling, common).T
+    start = shapes.T @ (bands.membership @ np.log(design.spectrum) / np.diff(bands.edges))
 
     power = design.band_power(whitened)
-    prior = SpectrumPrior(design, shapes, np.zeros(shapes.shape[1]), free + generic)
+    mean_error = smoother @ sampling @ smoother.T
+    prior = SpectrumPrior(design, shapes, np.zeros(len(start)), generic, floor, mean_error)
     for _ in range(5):
         estimates = _unshrunk(prior, power)
-        mean = trust * estimates.mean(axis=1)
-        spread = _spread_beyond_noise(prior.information, estimates - mean[:, None])
-        prior = replace(
-            prior, mean=mean, covariance=free + _WIDENING * trust * spread + (1 - trust) * generic
-        )
+        centre = estimates.mean(axis=1)
+        spread = _spread_beyond_noise(prior.information, estimates - centre[:, None])
+        mean = smoother @ (start + centre) - start
+        prior = replace(prior, mean=mean, population=trust * spread + (1 - trust) * generic)
     return prior
 
 

@@ -125,16 +125,16 @@ class SmoothSpectrumNoise:
         prior, count = self.prior, len(rows)
         estimator, basis = self.whitening.estimator(rows, 0), self.whitening.whitened_basis(0)
         shapes = prior.shapes[prior.design.bands.nearest]
-        variances, axes = np.linalg.eigh(prior.posterior_covariance)
+        variances, axes = np.linalg.eigh(prior.error_covariance)
         adaptation = shape_error = 0.0
         for mode in (shapes @ axes * np.sqrt(np.maximum(variances, 0))).T:
             disturbed = mode[:, None] * estimator
             adaptation += (np.sum(disturbed**2) - np.sum((basis.T @ disturbed) ** 2)) / count
             shape_error += np.sum((estimator.T @ disturbed) ** 2) / count
         gradient = np.mean(estimator**2, axis=1) @ shapes
-        scale_error = gradient @ prior.posterior_covariance @ gradient
+        scale_error = gradient @ prior.error_covariance @ gradient
         missed = gradient @ prior.shrinkage
-        lasting = missed @ prior.covariance @ missed / scale_error
+        lasting = missed @ prior.population @ missed / scale_error
         return 1 + 2 * adaptation, VarianceError(scale_error, shape_error, lasting)
 
     def spectra(self, model: np.ndarray, parameters: np.ndarray) -> np.ndarray:

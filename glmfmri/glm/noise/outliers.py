@@ -57,7 +57,7 @@ def _surprise(design: WhitenedDesign, residuals: np.ndarray) -> np.ndarray:
         return ratio
     squares = np.mean(inverse_cosine_transform(whitened * root) ** 2, axis=1)
     ratio[judged] = squares[judged] / free[judged]
-    half_dof = independent_series(whitened, design.band_dof.sum()) / 2
+    half_dof = 0.5 / np.average(1 / independent_series(design, whitened), weights=design.band_dof)
     by_chance = special.gammainccinv(half_dof, [_FALSE_ALARM / count, 0.5])
     threshold = max(VARIANCE_RATIO, by_chance[0] / by_chance[1]) * np.median(ratio[judged])
     return ratio / max(threshold, 1e-30)

@@ -11,6 +11,8 @@ _LEAST_STOP_BAND_DOF = 6.0
 # Frequencies that a filter removed count as this much noisier than any other, so they carry no
 # weight, yet the design keeps its rank.
 _STOP_BAND_NOISE = 1e6
+_LEVEL_VARIANCE = 100.0
+_POOLED_SLOPE_SD = 2.0
 
 
 def generic_covariance(bands: Bands) -> np.ndarray:
@@ -21,29 +23,47 @@ def generic_covariance(bands: Bands) -> np.ndarray:
     return broad + fine + 1e-6 * np.eye(len(bands))
 
 
-def independent_series(residuals: np.ndarray, dof: float) -> float:
-    """How many independent series these columns are worth, for estimating a spectrum.
+def free_trend(design: WhitenedDesign, slope_sd: float) -> np.ndarray:
+    """(bands, bands): the covariance of log spectra with any level and a slope of this SD."""
+    centres = design.bands.centres
+    slope = centres - np.average(centres, weights=design.band_dof)
+    return _LEVEL_VARIANCE + slope_sd**2 * np.outer(slope, slope)
 
-    The periodograms of two series with correlation r have correlation r².
+
+def pooled_covariance(design: WhitenedDesign) -> np.ndarray:
+    """(bands, bands): the prior on the log spectrum that a run's voxels have in common."""
+    return generic_covariance(design.bands) + free_trend(design, _POOLED_SLOPE_SD)
+
+
+def independent_series(design: WhitenedDesign, whitened: np.ndarray) -> np.ndarray:
+    """How many independent series the columns of `whitened` are worth, in each band.
+
+    Slow fluctuations are shared by whole networks, so even many voxels may be worth few there. Over
+    n independent series, neighbouring frequencies have a chance correlation whose square is 1/n.
     """
-    sample = residuals[:, :: max(1, residuals.shape[1] // 256)].astype(np.float64)
-    count = sample.shape[1]
-    if count == 1:
-        return 1.0
-    sample /= np.maximum(np.linalg.norm(sample, axis=0), 1e-30)
-    mean_square = (np.sum((sample.T @ sample) ** 2) - count) / (count * (count - 1))
-    shared = np.clip((mean_square - 1 / dof) / max(1 - 1 / dof, 1e-6), 0, 1)
-    return float(residuals.shape[1] / (1 + (residuals.shape[1] - 1) * shared))
+    rows = whitened / np.maximum(np.linalg.norm(whitened, axis=0), 1e-30)
+    rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+    basis = design.orthonormal
+    free = np.maximum(1 - np.einsum("kr,kr->k", basis, basis), 1e-12)
+    squares, weights = np.zeros((2, len(rows)))
+    for lag in range(1, min(5, len(rows))):
+        both = free[lag:] * free[:-lag]
+        by_design = np.clip(-np.einsum("kr,kr->k", basis[lag:], basis[:-lag]) / both**0.5, -1, 1)
+        squares[:-lag] += both * (np.einsum("kv,kv->k", rows[lag:], rows[:-lag]) - by_design) ** 2
+        weights[:-lag] += both * (1 - by_design**2)
+    centres = design.bands.centres
+    nearby = np.exp(-0.5 * ((centres[:, None] - centres) / 0.3) ** 2) @ design.bands.membership
+    return np.clip((nearby @ weights) / (nearby @ squares + 1e-12), 1, whitened.shape[1])
 
 
 def pooled_design(basis: np.ndarray, bands: Bands, residuals: np.ndarray) -> WhitenedDesign:
     """The design whitened by the smooth spectrum that fits the sample's residuals on average."""
-    prior = generic_covariance(bands) + 100
     log_spectrum = np.zeros(len(bands))
     design = _whitened_by(log_spectrum, basis, bands)
+    prior = pooled_covariance(design)
     for _ in range(4):
         whitened = design.whiten(residuals)[0]
-        weight = independent_series(whitened, design.band_dof.sum()) * design.band_dof / 2
+        weight = independent_series(design, whitened) * design.band_dof / 2
         target = log_spectrum + _log_misfit(design, whitened)
         log_spectrum = prior @ np.linalg.solve(prior + np.diag(1 / weight), target)
         design = _whitened_by(log_spectrum, basis, bands)

@@ -1,0 +1,38 @@
+"""Small runs with a known answer, and dense references to compare with."""
+
+import numpy as np
+import pandas as pd
+
+import glmfmri as gf
+from glmfmri.datasets.noise import simulate_noise
+from glmfmri.datasets.paradigms import block_events, trial_events
+
+TR = 2.0
+
+
+def make_run(
+    rng, conditions="ab", effects=None, volumes=120, voxels=40, sd=1.0, baseline=1000.0,
+    rho=0.0, blocks=False, **extra,
+):  # fmt: skip
+    """A run whose `effects` and noise `sd` are in data units."""
+    paradigm = block_events if blocks else trial_events
+    events = paradigm(list(conditions), volumes * TR, rng)
+    design = gf.design_matrix(events, np.arange(volumes) * TR).frame
+    signal = sum(size * design[name].to_numpy() for name, size in (effects or {}).items())
+    noise = simulate_noise("ar1", volumes, voxels, TR, rng, rho=rho)
+    return gf.Run(baseline + np.reshape(signal, (-1, 1)) + sd * noise, events, tr=TR, **extra)
+
+
+def events_of(**onsets):
+    rows = [(onset, 4.0, name) for name, times in onsets.items() for onset in times]
+    return pd.DataFrame(rows, columns=["onset", "duration", "trial_type"])
+
+
+def weights_on(design, *rows):
+    return np.array([[row.get(name, 0.0) for name in design.frame] for row in rows])
+
+
+def rejected(contrast, level=0.05):
+    """The share of voxels that reject: two-sided for t."""
+    p = contrast.p if contrast.kind == "F" else 2 * np.minimum(contrast.p, 1 - contrast.p)
+    return np.mean(p < level)

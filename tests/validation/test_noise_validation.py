@@ -1,0 +1,43 @@
+"""A small seeded part of `python -m validation.noise`."""
+
+import numpy as np
+import pytest
+
+import glmfmri as gf
+from validation import noise
+from validation.noise_trials import Setting, false_positives, null_run, random_events, recovery
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [
+        ("White", Setting(2, 100, "block", confounds=True, censored=True, runs=4)),
+        ("AR(1) plus white", Setting(0.72, 300, "block", confounds=True, censored=True)),
+        ("AR(1), ρ from 0 to 0.7 by voxel", Setting(2, 100, "block")),
+        ("1/f", Setting(3, 100, "event", confounds=True)),
+        ("Respiratory peak", Setting(0.72, 300, "event")),
+    ],
+    ids=str,
+)
+def test_true_nulls_are_rejected_at_the_nominal_rate(rng, name, setting):
+    runs = [null_run(*noise.NOISES[name], setting, 16_000, rng) for _ in range(setting.runs)]
+    found = false_positives(runs, peer=False)
+    assert noise.within(found["t"], noise.ARMA_TARGET)
+    assert noise.within(found["F"], noise.ARMA_TARGET)
+
+
+@pytest.mark.parametrize(("volumes", "least_power"), [(100, 0.9), (300, 0.95)])
+def test_power_is_near_that_of_gls_with_the_true_covariance(rng, volumes, least_power):
+    run = null_run("ar1+white", {}, Setting(2, volumes, "block"), 12_000, rng)
+    power, ratio, coverage = recovery(run, "ar1+white", {})
+    assert least_power < power < 1.02
+    assert ratio == pytest.approx(1, abs=0.01)
+    assert 0.94 < coverage < 0.96
+
+
+def test_real_rest_data_are_calibrated_where_ar1_is_not(real_data, rng):
+    data = np.load(real_data / "rest-abide-slices/Dat2.derived.npz")["bold"][:, ::12]
+    runs = [gf.Run(data, random_events("block", 2 * len(data), rng), tr=2) for _ in range(40)]
+    found = noise.averaged([false_positives([run]) for run in runs])
+    assert noise.within(found["t"], noise.OTHER_TARGET)
+    assert not noise.within(found["nilearn"], noise.OTHER_TARGET)
