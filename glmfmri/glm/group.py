@@ -24,7 +24,7 @@ class GroupContrast(Contrast):
     coverage: np.ndarray
     """How many subjects have data for it in each voxel."""
     between_variance: np.ndarray | None = None
-    """Under mixed effects, τ² (variance groups, voxels), on the scale of the subjects' summaries."""
+    """Under mixed effects, τ² (variance groups, voxels) of the summaries of subjects."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -78,7 +78,7 @@ class GroupMaps:
         f, dof = np.full((2, voxels), np.nan)
         between = np.full((hypothesis.groups.max() + 1, voxels), np.nan)
         present = self._present(hypothesis)
-        covered = self._covered(hypothesis, present)
+        covered = self.covered(hypothesis, present)
 
         def work(columns: np.ndarray) -> None:
             arrays = self._test_block(hypothesis, columns, present[:, columns].T)
@@ -109,7 +109,8 @@ class GroupMaps:
             [np.isfinite(self.effects[maps]).all(axis=0) for maps, _ in hypothesis.summaries]
         )
 
-    def _covered(self, hypothesis: Hypothesis, present: np.ndarray) -> np.ndarray:
+    def covered(self, hypothesis: Hypothesis, present: np.ndarray) -> np.ndarray:
+        """The voxels where enough of each group compared is `present` (subjects, voxels)."""
         covered = np.ones(present.shape[1], bool)
         for members in np.unique(hypothesis.compared, axis=0):
             covered &= present[members].sum(axis=0) >= self.min_coverage * members.sum() - 1e-9

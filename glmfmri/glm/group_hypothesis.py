@@ -89,8 +89,10 @@ def make_hypothesis(weights: Weights, design: GroupDesign, equal_variances: bool
             f"{design.formula.text!r}, which needs {factors.rank + len(within)}. Use fewer "
             f"columns, and none that only names the subjects. {' '.join(notices)}".strip()
         )
-    rows = _row_space(between @ factors.to_betas)
-    as_written = np.einsum("nbw,br,qr,kw->nqk", both, factors.to_betas, rows, within)
+    tested = between @ factors.to_betas
+    rows = np.linalg.qr(tested.T)[0].T
+    rows *= np.sign(rows[0] @ tested[0])
+    as_written = rows @ factors.to_betas.T @ both @ within.T / np.sum(within**2, axis=1)
     groups, grouped_by = np.zeros(len(subjects), int), ()
     if not equal_variances:
         groups, grouped_by, of_groups = _variance_groups(weights, design, subjects, factors.basis)
@@ -128,6 +130,11 @@ def _separate(both: np.ndarray, weights: Weights) -> tuple[np.ndarray, np.ndarra
             "different subjects. Write one comparison within subjects, for one group or between "
             "groups, as in (patient:post - patient:pre) - (control:post - control:pre)."
         )
+    if len(within) == 1:
+        # A summary is then a map, or a mean or difference of maps, with the contrast's sign.
+        within = unit[0, np.linalg.norm(unit[0], axis=1).argmax()][None]
+        within = within / np.abs(within).max()
+        between = between * np.sign(between[0] @ unit[0] @ within[0] or 1)
     return between, within
 
 

@@ -28,6 +28,9 @@ class GroupModel(Options):
     blocks: str | None = None
     """A column of the table, such as site. Subjects are permuted only within its levels."""
 
+    in_order: bool = False
+    """Vouch that the table's rows are in the order of the maps, where no label joins them."""
+
     zeros: Literal["auto", "missing", "data"] = "auto"
     """What an exact 0 in a map means. auto takes it for outside the brain, except in glmfmri's
     own maps and in maps of few values around 0, such as accuracy minus chance."""

@@ -1,0 +1,83 @@
+"""`glmfmri group`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from time import monotonic
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from glmfmri.cli.inputs import Out
+from glmfmri.cli.terminal import print_notices, print_table, progress_display
+from glmfmri.inference.options import InferenceOptions
+from glmfmri.io.folder import OutputFolder
+from glmfmri.workflows.group import plan_group
+from glmfmri.workflows.group_job import GroupSummary, group_to_folder, request_group
+from glmfmri.workflows.group_options import GroupModel, GroupOptions
+
+
+def group(
+    *maps: Path,
+    out: Out,
+    table: Path | None = None,
+    contrast: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    variances: Annotated[list[Path] | None, Parameter(consume_multiple=True)] = None,
+    mask: Path | None = None,
+    no_report: Annotated[bool, Parameter(negative=())] = False,
+    model: Annotated[GroupModel | None, Parameter(name="*", group="Model")] = None,
+    inference: Annotated[
+        InferenceOptions | None, Parameter(name="*", group="Inference", consume_multiple=True)
+    ] = None,
+) -> None:
+    """Test subjects' maps as a group, with corrected inference.
+
+    Parameters
+    ----------
+    maps
+        The subjects' effect maps, from glmfmri, SPM (con), FSL (cope) or nilearn; or one 4-D file.
+    table
+        A table such as participants.tsv. It is joined by subject label, or by a column of paths,
+        which can also stand in for the maps.
+    contrast
+        NAME=EXPRESSION, as in 'disease=patient - control'; repeat it for more. By default the mean
+        and every term of the formula.
+    variances
+        For mixed effects, in the order of the maps. By default the stat-variance or varcope files
+        beside them.
+    mask
+        Mask image. By default, wherever any map has data.
+    no_report
+        Write no HTML report.
+    """
+    started = monotonic()
+    settings = dict(model or GroupModel()) | dict(inference or InferenceOptions())
+    options = GroupOptions(**settings, table=table, contrasts=contrast)
+    with progress_display() as progress:
+        request = request_group(plan_group(maps, table, options, variances, mask), options)
+        print_notices(request.notices)
+        summary = group_to_folder(request, options, OutputFolder(out, job="group"), progress)
+    print_notices(notice for notice in summary.notices if notice not in request.notices)
+    print(
+        f"Fitted {summary.maps} maps of {len(summary.subjects)} subjects and {summary.voxels:,} "
+        f"voxels in {monotonic() - started:.1f} s. Method: {options.method}. Effects are in "
+        f"{summary.unit}."
+    )
+    print_group([summary])
+    print(f"The maps are in {out}")
+
+
+def print_group(summaries: Iterable[GroupSummary]) -> None:
+    """A row for each contrast, and below them how they were thresholded."""
+    rows, thresholds = [], {}
+    for summary in summaries:
+        for name, found in summary.contrasts.items():
+            peak = "nothing tested" if found.peak_z is None else f"{found.peak_z:.2f}"
+            where = ", ".join(str(round(mm)) for mm in found.peak_mm or ())
+            counts = (found.inference[key] for key in ("surviving", "clusters"))
+            shown = ["" if count is None else f"{count:,}" for count in counts]
+            rows.append([name, found.kind, str(found.subjects), peak, where, *shown])
+            thresholds[found.inference["label"]] = None
+    header = ["Contrast", "Test", "Subjects", "Peak z", "At x, y, z (mm)", "Surviving", "Clusters"]
+    print_table(header, rows)
+    for label in thresholds:
+        print(f"Threshold: {label}.")

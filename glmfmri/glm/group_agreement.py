@@ -1,0 +1,60 @@
+"""How well each map agrees with those of the other subjects."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.errors import listing
+
+_MOST_VOXELS = 50_000
+_FEWEST_VOXELS = 100
+_OTHER_SCALE = 10
+_LOW_COVERAGE = 0.5
+
+
+def agreement(effects: np.ndarray, subject: np.ndarray) -> pd.DataFrame:
+    """A row for each of `effects` (maps, voxels), from evenly spaced voxels.
+
+    `coverage` is its share of the voxels that most maps have, `correlation` is with the mean of
+    the other subjects' maps, and `scale` is its root mean square over the median map's.
+    """
+    values = effects[:, :: 1 + effects.shape[1] // _MOST_VOXELS]
+    present = np.isfinite(values)
+    values = np.where(present, values, 0)
+    total, count = values.sum(axis=0, dtype=float), present.sum(axis=0)
+    usual, rows = 2 * count >= len(values), []
+    with np.errstate(divide="ignore", invalid="ignore"):
+        for index, label in enumerate(subject):
+            own = subject == label
+            others = (total - values[own].sum(axis=0)) / (count - present[own].sum(axis=0))
+            shared = present[index] & np.isfinite(others)
+            a, b = (
+                row[shared] - row[shared].sum() / shared.sum() for row in (values[index], others)
+            )
+            size = np.linalg.norm(values[index].astype(float)) / np.sqrt(present[index].sum())
+            correlation = a @ b / (np.linalg.norm(a) * np.linalg.norm(b))
+            rows.append(((present[index] & usual).sum() / usual.sum(), correlation, size))
+    table = pd.DataFrame(rows, columns=["coverage", "correlation", "scale"])
+    return table.assign(scale=table["scale"] / table["scale"].median())
+
+
+def oddities(table: pd.DataFrame, names: Sequence[str], voxels: int) -> list[str]:
+    """Notices of maps that look to be in other units, upside down, or largely missing."""
+    typical = table["correlation"].median()
+    spread = (table["correlation"] - typical).abs().median()
+    is_opposed = (table["correlation"] < -typical / 2) & (typical > max(0.1, 4 * spread))
+    checks = {
+        f"are over {_OTHER_SCALE} times larger or smaller than the typical map, so they may be in "
+        "other units": ~table["scale"].between(1 / _OTHER_SCALE, _OTHER_SCALE),
+        "correlate negatively with the others, which agree with each other, so their contrast may "
+        "be reversed": is_opposed,
+        "lack over half of the voxels that most maps have, so they may be misaligned": (
+            table["coverage"] < _LOW_COVERAGE
+        ),
+    }
+    return [
+        f"Check {listing(np.array(names)[odd], 5)}: these maps {problem}."
+        for problem, odd in checks.items()
+        if odd.any() and voxels >= _FEWEST_VOXELS
+    ]

@@ -1,0 +1,107 @@
+"""The maps given to a group model, and what their names say about them."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from nibabel.filebasedimages import FileBasedImage
+
+from glmfmri.design.cells import label
+from glmfmri.errors import InputError, listing
+from glmfmri.glm import Contrast
+from glmfmri.io.series import open_stack
+
+ENTITY_COLUMNS = {"ses": "session", "task": "task", "acq": "acquisition", "run": "run"}
+ENTITY_COLUMNS |= {"contrast": "contrast"}
+SUBJECT_PREFIX = r"(?:sub-|(?:sub|subj|subject|participant)[-_ ]?(?=\d))"
+
+_SUBJECT = re.compile(rf"(?<![a-z0-9]){SUBJECT_PREFIX}[a-z0-9]+", re.IGNORECASE)
+_ENTITY = re.compile(r"(?<![A-Za-z0-9])([a-z]+)-([A-Za-z0-9]+)")
+_NOT_EFFECTS = ("variance", "p", "F", "dof", "coverage")
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One map: a path, an image, an array or a `Contrast`; or one row of `stacked` data."""
+
+    data: Any
+    name: str
+    path: Path | None = None
+    key: str | None = None
+    """The subject's label, if the maps came as a dict."""
+    stacked: bool = False
+
+    @cached_property
+    def subject(self) -> str | None:
+        """The key, or a label like sub-01 in the file's name or else in the nearest folder's."""
+        parts = reversed(self.path.parts) if self.path else ()
+        return self.key or next((found[0] for found in map(_SUBJECT.search, parts) if found), None)
+
+    @cached_property
+    def entities(self) -> dict[str, str]:
+        if self.path is None:
+            return {}
+        sessions = [part for part in self.path.parts[-4:-1] if part.startswith("ses-")]
+        return dict(_ENTITY.findall("_".join([*sessions, self.path.name])))
+
+
+def list_sources(maps: Any) -> list[Source]:
+    """A `Source` for each map of a list, of a dict by subject, or of one 4-D image or array."""
+    if isinstance(maps, Mapping):
+        several = {key: m if isinstance(m, list | tuple) else [m] for key, m in maps.items()}
+        pairs = [(label(key), item) for key, items in several.items() for item in items]
+        return [_source(item, f"the map of {key}", key) for key, item in pairs]
+    if isinstance(maps, pd.DataFrame):
+        raise InputError("Give the maps first and the table second: fit_group(maps, table).")
+    is_one = isinstance(maps, str | os.PathLike | FileBasedImage | np.ndarray)
+    listed = [maps] if is_one or not isinstance(maps, Iterable) else list(maps)
+    if len(listed) == 1 and not isinstance(listed[0], Contrast):
+        stack = open_stack(listed[0], "map")
+        if stack.n_volumes > 1:
+            names = (f"{stack.name}, map {k + 1}" for k in range(stack.n_volumes))
+            return [Source(listed[0], name, stacked=True) for name in names]
+    return [_source(item, f"map {number}") for number, item in enumerate(listed, 1)]
+
+
+def _source(data: Any, name: str, key: str | None = None) -> Source:
+    file = data.get_filename() if isinstance(data, FileBasedImage) else data
+    if isinstance(file, str | os.PathLike):
+        return Source(data, os.fspath(file), Path(file).expanduser().absolute(), key)
+    if isinstance(data, Contrast) and (data.kind == "F" or not data.estimable):
+        raise InputError(
+            f"{name.capitalize()}, {data.expression!r}, is an F test or has only ridge estimates. "
+            "A group model needs the effect of a t contrast."
+        )
+    return Source(data, name, key=key)
+
+
+def check_kinds(sources: Sequence[Source], columns: Sequence[str]) -> list[str]:
+    """Refuse files whose names show that a pattern caught too much. `columns` are the formula's."""
+    for key in ("stat", "desc", "space", "hemi", "contrast"):
+        found = Counter(source.entities.get(key) for source in sources if key in source.entities)
+        is_partial = key == "desc" and 0 < found["ridge"] < len(sources)
+        if (len(found) > 1 or is_partial) and not (key == "contrast" and columns):
+            remedy = ", or compare them with the formula 'contrast'" if key == "contrast" else ""
+            raise InputError(
+                f"The maps are of different kinds: {key}- is {listing(found)} in "
+                f"{listing(found.values())} of {len(sources)}. Give maps of one kind{remedy}."
+            )
+    first = sources[0]
+    stat, name = first.entities.get("stat"), first.path.name if first.path else ""
+    if stat in _NOT_EFFECTS or name.startswith(("varcope", "spmF_", "ResMS")):
+        raise InputError(
+            f"{first.name} is not a map of effects. Give the maps named stat-effect, con or cope."
+        )
+    if stat in ("t", "z") or name.startswith(("spmT_", "zstat", "tstat")):
+        return [
+            "The maps hold statistics, which mix the size of an effect with its noise. Group "
+            "models are meant for effects: the maps named stat-effect, con or cope."
+        ]
+    return []

@@ -1,0 +1,198 @@
+"""Subjects' maps as rows of numbers in one unit, with NaN wherever a subject has no data."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from glmfmri.errors import InputError, listing
+from glmfmri.glm import Contrast
+from glmfmri.glm.units import DATA_UNITS
+from glmfmri.io.maps import read_maps
+from glmfmri.io.sidecars import read_sidecar
+from glmfmri.io.space import Space
+from glmfmri.workflows.group_options import GroupModel
+from glmfmri.workflows.group_sources import Source, list_sources
+from glmfmri.workflows.group_table import plain
+
+_SAMPLE = 100_000
+_ENOUGH_TO_BE_UNIQUE = 20
+
+
+@dataclass(frozen=True)
+class Values:
+    """Arrays are float32 (maps, columns)."""
+
+    effects: np.ndarray
+    variances: np.ndarray | None
+    space: Space
+    unit: str
+    notices: tuple[str, ...]
+
+
+def common_field(sources: Sequence[Source], key: str) -> Any:
+    """What the maps' sidecars say under `key`, if any does. They must agree."""
+    found: dict[str, tuple[Any, Source]] = {}
+    for source in sources:
+        if (value := _fields(source).get(key)) is not None:
+            found.setdefault(str(value), (value, source))
+    if len(found) > 1:
+        (a, first), (b, second), *_ = found.values()
+        raise InputError(
+            f"The maps differ in their {key.lower()}: {a!r} for {first.name}, but {b!r} for "
+            f"{second.name}. Fit all subjects in the same way."
+        )
+    return next((value for value, _ in found.values()), None)
+
+
+def _fields(source: Source) -> dict[str, Any]:
+    if isinstance(source.data, Contrast):
+        return {"Units": source.data.unit, "GeneratedBy": "glmfmri"}
+    return read_sidecar(source.path) if source.path else {}
+
+
+def find_variances(sources: Sequence[Source], given: Any) -> list[Source]:
+    """The variance of each map: as given, from its `Contrast`, or from the file beside it."""
+    if given is None:
+        return [_variance_of(source) for source in sources]
+    variances = list_sources(given)
+    if len(variances) != len(sources):
+        raise InputError(
+            f"There are {len(sources)} maps but {len(variances)} variances. Give one for each."
+        )
+    for source, variance in zip(sources, variances, strict=True):
+        labels = {plain(item.subject) for item in (source, variance) if item.subject}
+        if len(labels) > 1:
+            raise InputError(
+                f"{source.name} would get the variance {variance.name}, of another subject. Give "
+                "the variances in the order of the maps."
+            )
+    return variances
+
+
+def _variance_of(source: Source) -> Source:
+    if isinstance(source.data, Contrast):
+        return source
+    if source.path is not None:
+        name = source.path.name.replace("stat-effect", "stat-variance")
+        beside = source.path.with_name(re.sub(r"(?<![a-z])cope", "varcope", name))
+        if beside != source.path and beside.exists():
+            return Source(beside, str(beside), beside)
+    raise InputError(
+        f"Mixed effects need the variance of each map, and {source.name} has no stat-variance or "
+        "varcope file beside it. Give the variances, or use the method 'ols'."
+    )
+
+
+def read_values(
+    sources: Sequence[Source],
+    variances: Sequence[Source] | None,
+    kept: np.ndarray,
+    mask: Any,
+    model: GroupModel,
+) -> Values:
+    """Read the maps with the indices `kept`."""
+    used = [sources[index] for index in kept]
+    maps = read_maps(_readable(sources, kept, "effect"), mask)
+    effects = maps.values[kept] if len(maps.values) > len(kept) else maps.values
+    _refuse_copies(effects, used)
+    notices = [*maps.notices, *_mark_zeros(effects, used, model.zeros)]
+    within = None
+    if variances is not None:
+        within = _in_space(_readable(variances, kept, "variance"), maps.space)
+        within = within[kept] if len(within) > len(kept) else within
+        notices += _require_variances(effects, within, [variances[index] for index in kept])
+    if empty := [s.name for s, row in zip(used, effects, strict=True) if np.isnan(row).all()]:
+        raise InputError(
+            f"{listing(empty, 5)} has no data in the mask: every value is 0 or missing. Check the "
+            "step that wrote it, or leave it out."
+        )
+    chance = common_field(used, "Chance") if model.chance is None else model.chance
+    if chance:
+        effects -= chance
+        notices.append(f"Chance, {chance:g}, was subtracted from every map.")
+    elif chance is None and np.nanmin(effects) >= 0 and effects.shape[1] >= _ENOUGH_TO_BE_UNIQUE:
+        notices.append(
+            "No map has a negative value, so their mean is above 0 everywhere. If they are "
+            "accuracies, give the level of chance."
+        )
+    unit = str(common_field(used, "Units") or DATA_UNITS)
+    return Values(effects, within, maps.space, unit, tuple(notices))
+
+
+def _readable(sources: Sequence[Source], kept: np.ndarray, stat: str) -> list[Any]:
+    if sources[0].stacked:
+        return [sources[0].data]
+    found = []
+    for data in (sources[index].data for index in kept):
+        if isinstance(data, Contrast):
+            has_grid = getattr(data.space, "grid", None) is not None
+            data = data.image(stat) if has_grid else getattr(data, stat)
+        found.append(data)
+    return found
+
+
+def _in_space(maps: list[Any], space: Space) -> np.ndarray:
+    if space.grid is not None:
+        return np.vstack([space.to_columns(item).astype(np.float32) for item in maps])
+    values = read_maps(maps).values
+    if values.shape[1] != space.mask.size:
+        raise InputError(
+            f"The variances have {values.shape[1]} columns and the maps {space.mask.size}. Give "
+            "both in the same shape."
+        )
+    return values[:, space.mask]
+
+
+def _refuse_copies(effects: np.ndarray, sources: Sequence[Source]) -> None:
+    seen: dict[bytes, Source] = {}
+    for source, row in zip(sources, effects, strict=True):
+        first = seen.setdefault(hashlib.blake2b(row.data).digest(), source)
+        if first is not source and len(np.unique(row)) >= _ENOUGH_TO_BE_UNIQUE:
+            raise InputError(
+                f"{first.name} and {source.name} hold the same values, so one measurement would "
+                "count twice. Give each map once."
+            )
+
+
+def _mark_zeros(effects: np.ndarray, sources: Sequence[Source], zeros: str) -> list[str]:
+    """Turn zeros that mean "outside" into NaN, in place."""
+    if zeros == "data" or not (is_zero := effects == 0).any():
+        return []
+    if zeros == "auto":
+        is_zero[["glmfmri" in str(_fields(source).get("GeneratedBy")) for source in sources]] = 0
+        if is_zero.any() and _has_few_values_around_zero(effects):
+            return [
+                "The maps take few values, on both sides of 0, so their zeros count as data. If "
+                "zeros mark where a subject has no data, set zeros to 'missing'."
+            ]
+    effects[is_zero] = np.nan
+    notice = (
+        f"{is_zero.sum():,} zeros in {is_zero.any(axis=1).sum()} maps count as outside the brain. "
+        "If they are measurements, set zeros to 'data'."
+    )
+    return [notice] if is_zero.any() else []
+
+
+def _has_few_values_around_zero(effects: np.ndarray) -> bool:
+    sample = effects.ravel()[:: 1 + effects.size // _SAMPLE]
+    values, counts = np.unique(sample[np.isfinite(sample) & (sample != 0)], return_counts=True)
+    return len(values) > 0 and values[0] < 0 < values[-1] and counts.max() > 1 + counts.sum() / 50
+
+
+def _require_variances(
+    effects: np.ndarray, within: np.ndarray, sources: Sequence[Source]
+) -> list[str]:
+    """An effect without a positive variance cannot be weighted, and becomes missing in place."""
+    if (negative := (within < 0).mean(axis=1) > 0.01).any():
+        raise InputError(
+            f"{sources[negative.argmax()].name} has negative values, so it is not a map of "
+            "variances. Give the maps named stat-variance or varcope."
+        )
+    lacking = np.isfinite(effects) & ~(np.isfinite(within) & (within > 0))
+    effects[lacking] = np.nan
+    notice = f"{lacking.sum():,} values have no positive variance, and count as missing."
+    return [notice] if lacking.any() else []
