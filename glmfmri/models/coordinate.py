@@ -6,6 +6,8 @@ from glmfmri.models.objective import FeatureMatrix
 from glmfmri.models.optimisers import Minimum, Optimiser
 from glmfmri.models.penalties import Penalty, least_slope, soft_threshold
 
+SWEEPS_PER_CHECK = 5
+
 
 def descend_together(
     design: FeatureMatrix,
@@ -35,12 +37,16 @@ def descend_together(
     first = values()
     # Stop at about the cost of fitting each target alone by Newton's method.
     sweeps = optimiser.max_iter or min(200 * y.shape[1] // len(coef), 2000)
-    for _ in range(sweeps):
-        for j in np.flatnonzero(curvature):
-            coef[j] = soft_threshold(pull[j] - covariance[j] @ coef, penalty.l1) / curvature[j]
-        gradient = covariance @ coef + curvature[:, None] * coef - pull
-        gaps = 2 * np.abs(least_slope(coef, gradient, penalty.l1)).max(axis=0) / penalty.l1
-        if gaps.max() <= optimiser.tolerance:
+    gaps, active = np.empty(y.shape[1]), np.arange(y.shape[1])
+    for _ in range(0, sweeps, SWEEPS_PER_CHECK):
+        moving, pulls = coef.take(active, axis=1), pull.take(active, axis=1)
+        for j in np.tile(np.flatnonzero(curvature), min(sweeps, SWEEPS_PER_CHECK)):
+            moving[j] = soft_threshold(pulls[j] - covariance[j] @ moving, penalty.l1) / curvature[j]
+        gradient = covariance @ moving + curvature[:, None] * moving - pulls
+        coef[:, active] = moving
+        gaps[active] = 2 * np.abs(least_slope(moving, gradient, penalty.l1)).max(0) / penalty.l1
+        active = np.flatnonzero(gaps > optimiser.tolerance)
+        if not active.size:
             break
     params = design.params(coef.T, means - design.means @ coef)
     histories = np.column_stack([first, values()])
