@@ -1,4 +1,4 @@
-"""Calibration and power of the default noise model, beside nilearn: `python -m validation.noise`."""
+"""Calibration and power of the default noise model: `python -m validation.noise`."""
 
 import os
 import sys
@@ -191,10 +191,10 @@ fMRIscrub.
 
 ### Simulated noise
 
-Every noise is run in every setting, on {DESIGNS} random designs of {SERIES:,} series. Entries give the
-range over settings, then over noises. One cell's Monte Carlo error is about {errors[0]:.2f} at 5% and
-{errors[1]:.2f} at 0.1%. The target is 4–6% and at most 0.2%, or 3.5–6.5% and 0.3% for 1/f and respiratory
-noise. None of these is a member of the model's family, apart from white noise.
+Every noise is run in every setting, on {DESIGNS} random designs of {SERIES:,} series.
+Entries give the range over settings, then over noises. One cell's Monte Carlo error is about
+{errors[0]:.2f} at 5% and {errors[1]:.2f} at 0.1%. The target is 4–6% and at most 0.2%,
+or 3.5–6.5% and 0.3% for 1/f and respiratory noise. The model assumes none of these forms.
 
 {synthetic_table(synthetic, "noise")}
 

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
+from scipy import fft, linalg
 
 import glmfmri as gf
 from glmfmri.datasets.noise import simulate_noise
 from glmfmri.datasets.paradigms import block_events, trial_events
+from glmfmri.glm.noise.ar1 import AR1_GRID, AR1Noise
 
 TR = 2.0
 
@@ -36,3 +38,14 @@ def rejected(contrast, level=0.05):
     """The share of voxels that reject: two-sided for t."""
     p = contrast.p if contrast.kind == "F" else 2 * np.minimum(contrast.p, 1 - contrast.p)
     return np.mean(p < level)
+
+
+def working_correlation(run, voxel):
+    """The dense (volumes, volumes) matrix that a fitted run weighted this voxel by."""
+    volumes = len(run.design.frame)
+    if run.noise is None:
+        return np.eye(volumes)
+    if isinstance(run.noise.family, AR1Noise):
+        return linalg.toeplitz(AR1_GRID[run.noise.model[voxel]] ** np.arange(volumes))
+    cosines = fft.dct(np.eye(volumes), axis=0, norm="ortho")
+    return cosines.T * run.noise.family.whitening.spectra[run.noise.model[voxel]] @ cosines

@@ -2,17 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from scipy import fft, linalg, signal
+from scipy import signal
 
 import glmfmri as gf
 from glmfmri.datasets.noise import simulate_noise
 from glmfmri.datasets.paradigms import expand_motion, simulate_motion
-from tests.glm.helpers import TR, make_run, rejected, weights_on
-
-
-def covariance_of(spectrum):
-    cosines = fft.dct(np.eye(len(spectrum)), axis=0, norm="ortho")
-    return cosines.T @ (spectrum[:, None] * cosines)
+from tests.glm.helpers import TR, make_run, rejected, weights_on, working_correlation
 
 
 @pytest.mark.parametrize("noise", ["ar1", "auto"])
@@ -22,7 +17,7 @@ def test_c8_the_fit_is_gls_on_a_covariance_that_keeps_the_true_gaps(rng, noise):
     own, con = fit.runs[0], fit.contrast("a - b")
     kept, row = own.design.kept, weights_on(own.design, {"a": 1, "b": -1})
     for voxel, series in enumerate(run.bold[kept].T):
-        whole = covariance_of(own.noise.family.whitening.spectra[own.noise.model[voxel]])
+        whole = working_correlation(own, voxel)
         dense = sm.GLS(series, own.design.frame[kept], whole[np.ix_(kept, kept)]).fit()
         np.testing.assert_allclose(own.betas[:, voxel], dense.params, atol=2e-4)
         if noise == "ar1":
@@ -34,16 +29,6 @@ def test_c8_what_censored_volumes_hold_does_not_matter(rng):
     before = gf.fit_glm(run).contrast("a").z
     run.bold[30:40] = 1e9
     np.testing.assert_array_equal(gf.fit_glm(run).contrast("a").z, before)
-
-
-def test_ar1_is_close_to_the_exact_stationary_model(rng):
-    run = make_run(rng, effects={"a": 2.0}, volumes=200, voxels=10, rho=0.5)
-    fit = gf.fit_glm(run, noise="ar1")
-    for series, rho, t in zip(
-        run.bold.T, fit.runs[0].autocorrelation, fit.contrast("a").stat, strict=True
-    ):
-        exact = sm.GLS(series, fit.designs[0].frame, linalg.toeplitz(rho ** np.arange(200))).fit()
-        assert t == pytest.approx(exact.tvalues["a"], abs=0.1)  # only the end volumes differ
 
 
 @pytest.mark.parametrize("noise", ["ar1", "auto"])

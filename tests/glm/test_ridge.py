@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from scipy import fft, stats
+from scipy import stats
 
 import glmfmri as gf
 from glmfmri.errors import NotEstimableError
-from tests.glm.helpers import TR, events_of, make_run, weights_on
+from tests.glm.helpers import TR, events_of, make_run, weights_on, working_correlation
 
 
 @pytest.mark.parametrize("noise", ["ols", "ar1", "auto"])
@@ -13,10 +13,9 @@ def test_fixed_ridge_solves_the_penalised_normal_equations(rng, noise):
     fit = gf.fit_glm(run, noise=noise, ridge=2.5, scale="none")
     con, own = fit.contrast("a - b"), fit.runs[0]
     row = weights_on(own.design, {"a": 1, "b": -1})[0]
-    matrix = fft.dct(own.design.frame.to_numpy(), axis=0, norm="ortho")
-    for voxel, series in enumerate(fft.dct(run.bold, axis=0, norm="ortho").T):
-        spectrum = own.noise.family.whitening.spectra[own.noise.model[voxel]] if own.noise else 1
-        weighted = matrix.T / spectrum
+    matrix = own.design.frame.to_numpy()
+    for voxel, series in enumerate(run.bold.T):
+        weighted = np.linalg.solve(working_correlation(own, voxel), matrix).T
         covariance = np.linalg.inv(weighted @ matrix + 2.5 * np.diag(own.is_task))
         effect = row @ covariance @ weighted @ series
         assert con.ridge.effect[voxel] == pytest.approx(effect, abs=1e-4)

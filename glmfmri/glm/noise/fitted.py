@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from glmfmri.glm.factorise import Factorisation, Projection, project
-from glmfmri.glm.noise.models import AR1Noise, NoiseModel, SmoothSpectrumNoise
+from glmfmri.glm.noise.ar1 import AR1Noise
+from glmfmri.glm.noise.models import NoiseModel
 from glmfmri.glm.noise.outliers import VARIANCE_RATIO, outlying_volumes
 from glmfmri.glm.noise.pooled import low_pass_edge
+from glmfmri.glm.noise.smooth import SmoothSpectrumNoise
 from glmfmri.glm.noise.spectral import (
     lag_one_cosines,
     make_bands,

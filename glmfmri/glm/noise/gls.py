@@ -23,8 +23,16 @@ class Whitening:
         self._to_coordinates = np.linalg.solve(design.triangle.T, identity[:, :rank]).T
         self._factors = np.empty((len(spectra), *identity.shape))
         for model, factor in enumerate(self._factors):
-            weighted = self._weighted_basis(model)
-            factor[:] = np.linalg.solve(np.linalg.cholesky(weighted.T @ weighted), identity)
+            factor[:] = np.linalg.solve(np.linalg.cholesky(self._gram(model)), identity)
+
+    def _gram(self, model: int) -> np.ndarray:
+        weighted = self._weighted_basis(model)
+        return weighted.T @ weighted
+
+    def _weighted(self, whitened: np.ndarray, model: np.ndarray) -> np.ndarray:
+        weighted = self._weights_down_rows.take(model, axis=1)
+        weighted *= whitened
+        return weighted
 
     def _weighted_basis(self, model: int) -> np.ndarray:
         return self.design.orthonormal * np.sqrt(self.weights[model])[:, None]
@@ -33,8 +41,7 @@ class Whitening:
         self, whitened: np.ndarray, loadings: np.ndarray, model: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """θ_GLS − θ_OLS (rank, voxels) and the minimised rᵀV⁻¹r, from `WhitenedDesign.whiten`."""
-        weighted = self._weights_down_rows.take(model, axis=1)
-        weighted *= whitened
+        weighted = self._weighted(whitened, model)
         gradient = np.ascontiguousarray(self.design.project(weighted).T, dtype=np.float64)
         step = np.empty_like(gradient)
         for index, voxels in voxels_by_model(model):

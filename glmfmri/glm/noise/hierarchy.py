@@ -63,7 +63,7 @@ class SpectrumPrior:
 
     @cached_property
     def error_covariance(self) -> np.ndarray:
-        """Of a voxel's estimate: its posterior's, and the common spectrum's error that it inherits."""
+        """Of a voxel's estimate: its posterior's, plus what it inherits of the common error."""
         own = np.eye(len(self.mean)) - self.shrinkage
         inherited = self.mean_error - own @ self.mean_error @ own.T
         return self.shrinkage @ self.covariance + inherited

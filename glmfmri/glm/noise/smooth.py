@@ -1,0 +1,105 @@
+"""The default noise model: any smooth spectrum in each voxel."""
+
+import numpy as np
+
+from glmfmri.glm.estimate import VarianceError
+from glmfmri.glm.noise.codebook import make_codes, nearest_code
+from glmfmri.glm.noise.gls import Whitening
+from glmfmri.glm.noise.hierarchy import learn_prior
+from glmfmri.glm.noise.models import BlockNoise, band_misfit
+from glmfmri.glm.noise.pooled import pooled_design
+from glmfmri.glm.noise.spectral import Bands
+from glmfmri.parallel import blocks, map_threads
+
+WORKING_SPECTRA = 32
+# Below this, a dip in the spectrum is an earlier high-pass filter, which took the signal too.
+_HIGH_PASS_DIP_HZ = 0.02
+
+
+class SmoothSpectrumNoise:
+    """Any smooth spectrum in each voxel, with the uncertainty of its estimate carried through."""
+
+    def __init__(self, basis: np.ndarray, bands: Bands, rank: int, sample: np.ndarray) -> None:
+        design = pooled_design(basis, bands, sample)
+        whitened = design.whiten(sample)[0]
+        self.prior = prior = learn_prior(design, whitened)
+        self.n_parameters = len(prior.mean)
+        # Distances in this metric are the efficiency lost by weighting with the wrong spectrum.
+        root = np.linalg.cholesky(prior.information).T
+        self._metric = (root @ prior.without_level(np.eye(len(root)))).astype(np.float32)
+        points = self._metric @ prior.fit(design.band_power(whitened))
+        self._codes = make_codes(points, WORKING_SPECTRA)
+        ratios = np.exp(prior.shapes @ np.linalg.solve(root, self._codes))
+        working = ratios[bands.nearest].T * design.spectrum
+        slow = slice(np.searchsorted(bands.frequencies[: bands.edges[-1]], _HIGH_PASS_DIP_HZ))
+        working[:, slow] = np.maximum.accumulate(working[:, slow][:, ::-1], axis=1)[:, ::-1]
+        working /= working[:, : bands.edges[-1]].mean(axis=1, keepdims=True)
+        self.whitening = Whitening(design, working, rank)
+
+    def fit(self, residuals: np.ndarray) -> BlockNoise:
+        design = self.prior.design
+        whitened, loadings = design.whiten(residuals)
+        power = design.band_power(whitened)
+        parameters = self.prior.fit(power)
+        model = nearest_code(self._codes, self._metric @ parameters)
+        correction, _ = self.whitening.solve(whitened, loadings, model)
+        misfit = band_misfit(design, self.prior.excess(power, parameters))
+        return BlockNoise(correction, model, parameters, misfit)
+
+    def variance(
+        self, rows: np.ndarray, model: np.ndarray, parameters: np.ndarray
+    ) -> tuple[np.ndarray, VarianceError]:
+        """The sandwich variance Σ a²·s of the working estimator a under the voxel's spectrum s."""
+        whitening, bands = self.whitening, self.prior.design.bands
+        shares = np.array(
+            [
+                np.bincount(bands.nearest, np.mean(whitening.estimator(rows, m) ** 2, axis=1) * w)
+                for m, w in enumerate(whitening.weights)
+            ]
+        )
+        inflation, error = self._uncertainty(rows)
+        return inflation * self._weighted_sums(shares, model, parameters), error
+
+    def _weighted_sums(
+        self, weights: np.ndarray, model: np.ndarray, parameters: np.ndarray
+    ) -> np.ndarray:
+        """Σ over bands of `weights[model]` times the voxel's spectrum over the pooled one."""
+        shapes, weights = self.prior.shapes.astype(np.float32), weights.astype(np.float32)
+
+        def sums(block: slice) -> np.ndarray:
+            ratio = np.exp(parameters[:, block].T @ shapes.T)
+            return np.einsum("vb,vb->v", ratio, weights[model[block]])
+
+        return np.concatenate(map_threads(sums, blocks(len(model), 8192))).astype(np.float64)
+
+    def _uncertainty(self, rows: np.ndarray) -> tuple[float, VarianceError]:
+        """Kenward and Roger's terms, for the run's typical voxel.
+
+        Weighting by an estimated spectrum adds a share λ to the true variance, and takes as much
+        from its estimate, so the variance is multiplied by 1 + 2λ.
+        """
+        prior, count = self.prior, len(rows)
+        estimator, basis = self.whitening.estimator(rows, 0), self.whitening.whitened_basis(0)
+        shapes = prior.shapes[prior.design.bands.nearest]
+        variances, axes = np.linalg.eigh(prior.error_covariance)
+        adaptation = shape_error = 0.0
+        for mode in (shapes @ axes * np.sqrt(np.maximum(variances, 0))).T:
+            disturbed = mode[:, None] * estimator
+            adaptation += (np.sum(disturbed**2) - np.sum((basis.T @ disturbed) ** 2)) / count
+            shape_error += np.sum((estimator.T @ disturbed) ** 2) / count
+        gradient = np.mean(estimator**2, axis=1) @ shapes
+        scale_error = gradient @ prior.error_covariance @ gradient
+        missed = gradient @ prior.shrinkage
+        lasting = missed @ prior.population @ missed / scale_error
+        return 1 + 2 * adaptation, VarianceError(scale_error, shape_error, lasting)
+
+    def spectral_sums(
+        self, weights: np.ndarray, model: np.ndarray, parameters: np.ndarray
+    ) -> np.ndarray:
+        design, shapes = self.prior.design, self.prior.shapes.astype(np.float32)
+        by_band = ((weights * design.spectrum) @ design.bands.membership.T).astype(np.float32)
+
+        def sums(block: slice) -> np.ndarray:
+            return by_band @ np.exp(shapes @ parameters[:, block])
+
+        return np.hstack(map_threads(sums, blocks(len(model), 8192)))
