@@ -1,0 +1,34 @@
+# Each target sets up the environment that it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint validate clean
+
+demo: .venv/.product
+	$(BIN)/glmfmri demo
+
+test: .venv/.test
+	$(BIN)/pytest -n auto $(PYTEST_FLAGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+validate: .venv/.test
+	set -e; for name in noise trials decoding group permutations; do $(BIN)/python -m validation.$$name; done
+
+clean:
+	rm -rf .venv build dist
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.test .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@
