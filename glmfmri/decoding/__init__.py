@@ -1,0 +1,1 @@
+"""Cross-validated decoding, permutation tests and searchlights, on arrays."""

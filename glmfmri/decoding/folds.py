@@ -1,0 +1,89 @@
+"""Which patterns are trained on and which are tested."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from glmfmri.errors import InputError, OptionError
+
+_INNER_FOLDS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Indices of patterns."""
+
+    name: str
+    train: np.ndarray
+    test: np.ndarray
+
+
+def leave_one_run_out(
+    runs: np.ndarray, names: np.ndarray, trains: np.ndarray, tests: np.ndarray
+) -> tuple[Fold, ...]:
+    """For each run with patterns in `tests`, train on the patterns in `trains` of the others."""
+    if len(names) < 2:
+        raise InputError(
+            "All patterns come from a single run. Estimates within a run share noise, so accuracy "
+            "needs another run to test on. Give at least two runs."
+        )
+    return _checked(
+        [
+            Fold(
+                f"run {names[run]}",
+                np.flatnonzero(trains & (runs != run)),
+                np.flatnonzero(tests & (runs == run)),
+            )
+            for run in range(len(names))
+        ]
+    )
+
+
+def split_with(
+    cv: Any, labels: np.ndarray, groups: np.ndarray, trains: np.ndarray, tests: np.ndarray
+) -> tuple[Fold, ...]:
+    """The folds of a scikit-learn splitter, which is given the runs as groups."""
+    if isinstance(cv, str) or not hasattr(cv, "split"):
+        raise OptionError(
+            f"cv is a {type(cv).__name__}. Give a scikit-learn splitter, such as GroupKFold(5)."
+        )
+    try:
+        splits = list(cv.split(np.zeros((len(labels), 1)), labels, groups))
+    except ValueError as error:
+        raise OptionError(f"{cv!r} cannot split these patterns: {error}") from None
+    folds = [
+        Fold(f"fold {number}", train[trains[train]], test[tests[test]])
+        for number, (train, test) in enumerate((map(np.asarray, split) for split in splits), 1)
+    ]
+    for fold in folds:
+        if np.intersect1d(fold.train, fold.test).size:
+            raise OptionError(f"In {fold.name}, cv tests patterns that it trains on. Mend it.")
+    return _checked(folds)
+
+
+def _checked(folds: list[Fold]) -> tuple[Fold, ...]:
+    folds = [fold for fold in folds if fold.test.size]
+    if not folds:
+        raise InputError("No pattern is left to test on. Check the options 'train' and 'test'.")
+    for fold in folds:
+        if fold.train.size < 2:
+            raise InputError(
+                f"With {fold.name} held out, fewer than two patterns are left to train on. Train "
+                "on more runs."
+            )
+    return tuple(folds)
+
+
+def splits_a_run(folds: tuple[Fold, ...], runs: np.ndarray) -> bool:
+    return any(np.intersect1d(runs[fold.train], runs[fold.test]).size for fold in folds)
+
+
+def inner_folds(runs: np.ndarray, labels: np.ndarray, n_classes: int) -> np.ndarray | None:
+    """Each training pattern's inner fold, of whole runs; None if some class cannot be spared."""
+    order = np.unique(runs, return_inverse=True)[1]
+    for folds in (order % _INNER_FOLDS, order):
+        kept = [labels[folds != fold] for fold in range(folds.max() + 1)]
+        if all(len(np.unique(rest)) >= max(n_classes, 2) for rest in kept):
+            return folds
+    return None

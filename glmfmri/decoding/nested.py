@@ -1,0 +1,138 @@
+"""Nested validation: all that is learnt comes from the training fold, for every labelling."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from glmfmri.decoding.features import standardise
+from glmfmri.decoding.folds import Fold, inner_folds
+from glmfmri.decoding.learners import make_learner, model_loss
+from glmfmri.decoding.scoring import Scorer, predict
+from glmfmri.decoding.task import Task
+from glmfmri.models.kernel import total
+from glmfmri.models.losses import Loss
+from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
+
+_TUNING_TOL, _FINAL_TOL = 1e-3, 1e-10
+_BATCH_VALUES = 50_000  # of the solver's arrays, which then stay in the cache
+_SHIFT_STEPS = 10
+
+
+@dataclass(frozen=True)
+class Trained:
+    """One fold's final fits. The first axis of each array is the labelling."""
+
+    scores: np.ndarray
+    """(labellings, test patterns, outputs)."""
+    alpha: np.ndarray
+    converged: np.ndarray
+    coef: np.ndarray
+    untuned: bool
+    """Whether there were too few runs to choose the penalty."""
+
+
+class Trainer:
+    """The whole procedure for one fold, ready to be run on any labellings."""
+
+    def __init__(self, values: np.ndarray, fold: Fold, task: Task) -> None:
+        self.learner, self._train = make_learner(values, fold, task), fold.train
+        self._inner, self._tunes = None, task.options.alpha is None
+        if self._tunes:
+            runs, labels = task.runs[fold.train], task.labels[fold.train]
+            self._inner = inner_folds(runs, labels, len(task.classes))
+
+    def __call__(self, labellings: np.ndarray) -> Trained:
+        labels, n = labellings[:, self._train], len(self._train)
+        if self._inner is None:
+            strength, shift = np.full(len(labels), self.learner.untuned), np.zeros(1)
+        else:
+            strength, shift = self._tune(labels, self._inner)
+        fits = next(self.learner.path(labels, np.ones((1, n), bool), [strength], _FINAL_TOL))
+        return Trained(
+            fits.scores[:, 0, n:] + shift,
+            fits.alpha[:, 0],
+            fits.converged[:, 0],
+            fits.coef[:, 0],
+            untuned=self._tunes and self._inner is None,
+        )
+
+    def _tune(self, labels: np.ndarray, inner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The strength with the least held-out loss, and the shift of scores that goes with it."""
+        masks, patterns = inner != np.arange(inner.max() + 1)[:, None], np.arange(len(inner))
+        candidates = np.array(self.learner.strengths)
+        strengths = [np.full(len(labels), strength) for strength in candidates]
+        loss = model_loss(self.learner.model, labels, np.ones(len(inner), bool))
+        losses, shifts = [], []
+        for fits in self.learner.path(labels, masks, strengths, _TUNING_TOL):
+            held_out = np.ascontiguousarray(fits.scores[:, inner, patterns].mT)
+            shifts.append(_fair_shift(loss, held_out))
+            losses.append(loss.at(held_out + shifts[-1]).value)
+        best = np.argmin(losses, axis=0)
+        return candidates[best], np.array(shifts)[best, np.arange(len(labels))].mT
+
+
+def _fair_shift(loss: Loss, held_out: np.ndarray) -> np.ndarray:
+    """The change of intercept (labellings, outputs, 1) that best fits held-out scores.
+
+    Class weights alone do not balance wide data: the model learns the few patterns of a small class
+    by heart, and new ones all fall to the large class. With equal classes the shift is zero.
+    """
+    shift = np.zeros((*held_out.shape[:-1], 1))
+    unequal = np.ptp(loss.weights, axis=-1, keepdims=True) > 1e-9
+    step = unequal / (loss.max_curvature * total(loss.weights))
+    for _ in range(_SHIFT_STEPS if unequal.any() else 0):
+        shift -= step * total(loss.at(held_out + shift).gradient)
+    return shift
+
+
+def cross_validate(
+    values: np.ndarray, task: Task, progress: Progress = no_progress
+) -> list[Trained]:
+    """Each fold's fit to the true labels."""
+
+    def train(fold: Fold) -> Trained:
+        return Trainer(values, fold, task)(task.labels[None])
+
+    return map_threads(train, task.folds, progress, "Cross-validating")
+
+
+def null_scores(values: np.ndarray, task: Task, progress: Progress = no_progress) -> np.ndarray:
+    """The score of each permutation, with selection and the choice of penalty redone."""
+    shuffled = task.shuffles.labels[1:]
+    is_batched = task.options.model != "l1" and not task.options.select
+    outputs = len(task.classes) if len(task.classes) > 2 else 1
+    size = max(_BATCH_VALUES // (4 * outputs * len(task.labels)), 1) if is_batched else 1
+    batches = blocks(len(shuffled), size)
+    predictions: list[np.ndarray] = []
+
+    def predicted(trainer: Trainer, batch: slice) -> np.ndarray:
+        return predict(task, trainer(shuffled[batch]).scores)
+
+    def show(stage: str, done: int, count: int) -> None:
+        progress(stage, len(predictions) * count + done, len(task.folds) * count)
+
+    for fold in task.folds:
+        work = partial(predicted, Trainer(values, fold, task))
+        with serial_blas():
+            predictions.append(np.concatenate(map_threads(work, batches, show, "Permuting")))
+    return Scorer(task, shuffled, task.tested)(np.hstack(predictions))
+
+
+def final_maps(values: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray]:
+    """Weights and Haufe patterns (outputs, voxels) of one model of all the training patterns.
+
+    Weights are per standard deviation of a voxel. Patterns are Cov(X, s)·Cov(s)⁺ for the scores s,
+    in the data's units per unit of score.
+    """
+    rows = np.unique(np.concatenate([fold.train for fold in task.folds]))
+    trainer = Trainer(values, Fold("all", rows, rows[:0]), task)
+    weights = trainer.learner.weights(task.labels[rows], trainer(task.labels[None]).coef[0])
+    parts = blocks(values.shape[1], 1024)
+    scores = np.zeros((len(rows), len(weights)))
+    for block in parts:
+        scores += standardise(values[rows, block], len(rows))[0] @ weights[:, block].T
+    if len(weights) > 1:  # what all classes share decides nothing, and would be inverted as noise
+        scores -= scores.mean(axis=1, keepdims=True)
+    regress = np.linalg.pinv(scores, rtol=1e-6)
+    return weights, np.hstack([regress @ values[rows, block] for block in parts])

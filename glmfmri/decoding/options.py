@@ -1,0 +1,96 @@
+"""What to decode and how, for keyword arguments, flags and model files."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from glmfmri.options import Options
+
+MOST_PERMUTATIONS = 100_000
+
+
+class DecodingOptions(Options):
+    """A cross-validated decoding analysis."""
+
+    target: str = "trial_type"
+    """The column to predict."""
+
+    groups: str = "run"
+    """The column that names the runs, which are held out one at a time."""
+
+    classes: tuple[str, ...] = ()
+    """Decode only these classes. NAME=A,B merges several into one."""
+
+    train: str | None = None
+    """Train only on these rows, as in phase=seen or run=1,2,3. By default, all but those tested."""
+
+    test: str | None = None
+    """Test only on these rows, as in phase=imagined. By default, all but those trained on."""
+
+    model: Literal["auto", "logistic", "softmax", "ridge", "l1", "regression"] = "auto"
+    """Logistic and softmax both mean logistic for two classes and softmax for more; l1 is their
+    sparse form. Auto is logistic, but ridge in a searchlight and regression for a continuous
+    target."""
+
+    alpha: Annotated[float, Field(gt=0)] | None = None
+    """A fixed penalty on the standardised voxels. By default nested validation chooses it, and a
+    searchlight uses the number of voxels in the sphere."""
+
+    select: Annotated[int, Field(ge=1)] | None = None
+    """Keep this many voxels, ranked by their F statistic in each training fold. It does not apply
+    to spheres."""
+
+    centre: bool | None = None
+    """Centre each run's patterns on their mean. By default yes, unless class proportions differ
+    much between runs."""
+
+    searchlight: Annotated[float, Field(gt=0)] | None = None
+    """Also decode from a sphere of this radius, in mm, around each voxel."""
+
+    permutations: Annotated[int, Field(ge=0, le=MOST_PERMUTATIONS)] = 0
+    """Repeat the whole validation with labels shuffled within runs, for a p-value; 1000 is
+    usual."""
+
+    blocks: str | None = None
+    """The column whose blocks of trials are shuffled whole, or none. By default the column named
+    block, if there is one."""
+
+    seed: Annotated[int, Field(ge=0)] = 0
+    """Seed of the permutations."""
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _any_case(cls, value: Any) -> Any:
+        return value.casefold() if isinstance(value, str) else value
+
+    @field_validator("alpha", mode="before")
+    @classmethod
+    def _auto_is_unset(cls, value: Any) -> Any:
+        return None if isinstance(value, str) and value.casefold() == "auto" else value
+
+    @field_validator("permutations", "searchlight", "select", mode="before")
+    @classmethod
+    def _not_a_switch(cls, value: Any) -> Any:
+        if value is True:
+            raise ValueError("give a number, not True")
+        return value
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> Any:
+        if value is None:
+            return ()
+        if isinstance(value, str) or not hasattr(value, "__iter__"):
+            return (str(value),)
+        return tuple(map(str, value))
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.searchlight and self.model == "l1":
+            raise ValueError("A searchlight cannot use the l1 model. Choose ridge or logistic.")
+        if self.classes and self.model == "regression":
+            raise ValueError(
+                "Regression has no classes. Choose rows with train and test instead, as in "
+                "trial_type=face for both."
+            )
+        return self

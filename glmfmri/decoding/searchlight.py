@@ -1,0 +1,219 @@
+"""Decoding from the sphere around every voxel, in batches of spheres."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from glmfmri.decoding.features import Features, standardise
+from glmfmri.decoding.learners import Model, model_loss, resolve_model
+from glmfmri.decoding.scoring import Scorer, chance_score, predict
+from glmfmri.decoding.spheres import make_spheres
+from glmfmri.decoding.task import Task
+from glmfmri.errors import OptionError
+from glmfmri.io.space import Space
+from glmfmri.models.gram import fit_gram
+from glmfmri.models.losses import one_hot
+from glmfmri.models.scaled import ScaledKernel, ridge_fold_scores, ridge_smoother
+from glmfmri.parallel import Progress, blocks, map_threads, no_progress
+
+_BATCH_FEATURES = 400_000
+_BATCH_SCORES = 40_000
+_TOL = 1e-8
+_WEAK_ALPHA = 0.3  # of the number of voxels; below it, iterating costs more than factorising
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SearchlightResult:
+    """Maps have a value for each column of `space`, and NaN where no sphere is centred."""
+
+    score: np.ndarray
+    """Balanced accuracy or, for a continuous target, the correlation within runs."""
+    chance: float
+    p: np.ndarray | None
+    """Corrected for all spheres, by the largest score of each permutation."""
+    null: np.ndarray
+    """Those largest scores."""
+    voxels: np.ndarray
+    """The size of each sphere."""
+    radius: float
+    model: Model
+    space: Space
+    task: Task = field(repr=False)
+    notices: tuple[str, ...] = ()
+
+    @property
+    def above_chance(self) -> np.ndarray:
+        return self.score - self.chance
+
+    @property
+    def measure(self) -> str:
+        return "balanced accuracy" if self.task.classes else "correlation"
+
+    @property
+    def peak(self) -> int:
+        """The column with the best score."""
+        return int(np.nanargmax(self.score))
+
+    def image(self, name: str = "above_chance") -> Any:
+        """The map "above_chance", "score", "voxels" or, with permutations, "p"."""
+        if name not in ("above_chance", "score", "voxels", "p") or getattr(self, name) is None:
+            raise OptionError(
+                f"There is no map {name!r}. Choose 'above_chance', 'score', 'voxels' or, with "
+                "permutations, 'p'."
+            )
+        return self.space.to_image(getattr(self, name), "p" if name == "p" else None)
+
+    def __repr__(self) -> str:
+        found = "" if self.p is None else f"; {np.sum(self.p <= 0.05):,} with corrected p ≤ 0.05"
+        return (
+            f"<SearchlightResult: {np.isfinite(self.score).sum():,} spheres of {self.radius:g} mm, "
+            f"{self.model}; best {self.measure} {self.score[self.peak]:.3f}, chance "
+            f"{self.chance:.3f}{found}>"
+        )
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Spheres in the shapes of `models.scaled`."""
+
+    features: np.ndarray
+    scales: np.ndarray
+    alpha: np.ndarray
+
+
+class _Decoder:
+    """Scores (spheres, labellings) of batches of spheres."""
+
+    def __init__(self, values: np.ndarray, task: Task) -> None:
+        self.task, self.model = task, resolve_model(task, searchlight=True)
+        self.outputs = len(task.classes) if len(task.classes) > 2 else 1
+        self.training = np.array([np.isin(range(len(values)), f.train) for f in task.folds])
+        self.tested = task.tested
+        self.fold_of = np.repeat(range(len(task.folds)), [len(fold.test) for fold in task.folds])
+        # A last row of zeros stands for the voxels that a sphere lacks.
+        self.voxels = np.zeros((values.shape[1] + 1, len(values)), values.dtype)
+        self.scales = np.zeros((len(self.voxels), len(task.folds)))
+
+        def fill(block: slice) -> None:
+            self.voxels[block] = values[:, block].T
+            for index, fold in enumerate(task.folds):
+                self.scales[block, index] = standardise(values[fold.train, block], len(fold.train))[
+                    1
+                ]
+
+        map_threads(fill, blocks(values.shape[1], 1024))
+        self.is_linear = self.model in ("ridge", "regression")
+        per_labelling = self.outputs * len(values) * (1 if self.is_linear else len(task.folds))
+        self.per_labelling = per_labelling
+        labels = task.shuffles.labels
+        self.chunks = [labels[b] for b in blocks(len(labels), _BATCH_SCORES // per_labelling + 1)]
+        self.scorers = [Scorer(task, chunk, self.tested) for chunk in self.chunks]
+
+    def batch_size(self, sphere_voxels: int) -> int:
+        by_features = _BATCH_FEATURES // (sphere_voxels * self.voxels.shape[1])
+        by_scores = 4 * _BATCH_SCORES // (self.per_labelling * len(self.chunks[0]))
+        return max(min(by_features, by_scores), 1)
+
+    def __call__(self, members: np.ndarray) -> tuple[np.ndarray, int]:
+        """Also counts the fits that did not converge."""
+        features = self.voxels[members].astype(np.float64, copy=False)
+        features -= features[..., :1].copy()
+        scales = np.ascontiguousarray(self.scales[members].mT)
+        sizes = (members < len(self.voxels) - 1).sum(axis=1)
+        alpha = np.broadcast_to(self.task.options.alpha or sizes, sizes.shape).astype(np.float64)
+        batch = _Batch(features.mT, scales, alpha)
+        failures: list[int] = []
+        is_single = self.outputs == 1 and not self.task.shuffles.count
+        if not self.is_linear:
+            predictions = self._iterative(batch, failures)
+        elif is_single and (alpha >= _WEAK_ALPHA * sizes).all():
+            predictions = self._one_target(batch)
+        else:
+            predictions = self._many_targets(batch)
+        scores = [score(chunk) for score, chunk in zip(self.scorers, predictions, strict=True)]
+        return np.hstack(scores), sum(failures)
+
+    def _iterative(self, batch: _Batch, failures: list[int]) -> Iterator[np.ndarray]:
+        for labels in self.chunks:
+            loss = model_loss(self.model, labels[:, None], self.training)
+            kernel = ScaledKernel(batch.features, batch.scales, loss.weights)
+            z = batch.features[:, None] * batch.scales[:, :, None]
+            fit = fit_gram((z @ z.mT)[:, None], loss, batch.alpha[:, None, None], tol=_TOL)
+            failures.append(int(np.sum(~fit.converged)))
+            scores = (kernel.raw_times(fit.dual) + fit.intercept[..., None]).mT
+            yield predict(self.task, scores[:, :, self.fold_of, self.tested])
+
+    def _one_target(self, batch: _Batch) -> Iterator[np.ndarray]:
+        target = self.task.labels.astype(np.float64)
+        scores = ridge_fold_scores(batch.features, batch.scales, self.training, target, batch.alpha)
+        yield predict(self.task, scores[:, None, self.fold_of, self.tested, None])
+
+    def _many_targets(self, batch: _Batch) -> Iterator[np.ndarray]:
+        """Ridge on class indicators. A pattern goes to the class whose score is the largest
+        multiple of its training share, which balances classes with one smoother for all labellings.
+        """
+        smoother = self._smoother(batch)
+        for labels in self.chunks:
+            if self.outputs == 1:
+                yield predict(self.task, (labels.astype(np.float64) @ smoother.mT)[..., None])
+                continue
+            members = one_hot(labels).transpose(1, 0, 2)
+            counts = (members @ self.training.T)[..., self.fold_of]
+            scores = members.reshape(-1, labels.shape[1]) @ smoother.mT
+            yield (scores.reshape(-1, *counts.shape) / counts).argmax(axis=1)
+
+    def _smoother(self, batch: _Batch) -> np.ndarray:
+        """(spheres, tested patterns, all patterns), with zeros outside each training fold."""
+        smoother = np.zeros((len(batch.alpha), len(self.tested), self.voxels.shape[1]))
+        for index, fold in enumerate(self.task.folds):
+            train, test = batch.features[:, fold.train], batch.features[:, fold.test]
+            mean, scales = train.mean(axis=1, keepdims=True), batch.scales[:, index, None]
+            for part in (train, test):
+                part -= mean
+                part *= scales
+            rows = np.flatnonzero(self.fold_of == index)[:, None]
+            smoother[:, rows, fold.train] = ridge_smoother(train, test, batch.alpha)
+        return smoother
+
+
+def run_searchlight(
+    features: Features, task: Task, space: Space, radius: float, progress: Progress = no_progress
+) -> SearchlightResult:
+    spheres, decoder = (
+        make_spheres(space, features.columns, radius),
+        _Decoder(features.values, task),
+    )
+    count = len(features.columns)
+    score, voxels = np.empty(count), np.empty(count)
+    size = decoder.batch_size(len(spheres.steps))
+
+    def work(job: slice) -> tuple[np.ndarray, int]:
+        largest, failures = np.full(task.shuffles.count, -np.inf), 0
+        for start in range(job.start, job.stop, size):
+            batch = slice(start, min(start + size, job.stop))
+            members = spheres.members(batch)
+            scores, failed = decoder(members)
+            score[batch], voxels[batch] = scores[:, 0], (members < count).sum(axis=1)
+            largest, failures = np.maximum(largest, scores[:, 1:].max(axis=0)), failures + failed
+        return largest, failures
+
+    jobs = blocks(count, size * (count // (size * 500) + 1))
+    maxima, failures = zip(*map_threads(work, jobs, progress, "Searchlight"), strict=True)
+    null = np.max(maxima, axis=0)
+    notices = (*task.notices, *features.notices)
+    if sum(failures):
+        notices += (f"{sum(failures):,} fits in spheres did not converge. Raise alpha.",)
+    return SearchlightResult(
+        score=features.spread(score),
+        chance=chance_score(task),
+        p=features.spread(task.shuffles.p_value(score, null)) if null.size else None,
+        null=null,
+        voxels=features.spread(voxels),
+        radius=radius,
+        model=decoder.model,
+        space=space,
+        task=task,
+        notices=notices,
+    )

@@ -1,0 +1,83 @@
+"""Many small L2 problems, such as spheres, whose folds each standardise the features differently.
+
+All folds of a problem share its features X, so products go through X and the folds are rows of one
+matrix product. That is several times faster than a Gram matrix for each fold. Shapes:
+
+    features  (problems, samples, features), roughly centred
+    scales    (problems, folds, features): 1 / SD in the fold's training samples, or 0 to leave out
+    training  (folds, samples), boolean
+"""
+
+import numpy as np
+
+from glmfmri.models.kernel import Kernel
+
+
+class ScaledKernel(Kernel):
+    """X·diag(scale²)·Xᵀ for `fit_gram`, with the batch axes (problems, any, folds)."""
+
+    def __init__(self, features: np.ndarray, scales: np.ndarray, weights: np.ndarray) -> None:
+        self.features, self.squares = features, scales[:, None, :, None] ** 2
+        self.fit_intercept = True
+        self.shares = weights / weights.sum(axis=-1, keepdims=True)
+        self.diagonal = (scales**2 @ (features**2).mT)[:, None, :, None]
+
+    def raw_times(self, dual: np.ndarray) -> np.ndarray:
+        rows = dual.reshape(len(dual), -1, dual.shape[-1])
+        coef = (rows @ self.features).reshape(*dual.shape[:-1], -1)
+        coef *= self.squares
+        return (coef.reshape(*rows.shape[:-1], -1) @ self.features.mT).reshape(dual.shape)
+
+
+def ridge_fold_scores(
+    features: np.ndarray,
+    scales: np.ndarray,
+    training: np.ndarray,
+    target: np.ndarray,
+    alpha: np.ndarray,
+    tol: float = 1e-6,
+) -> np.ndarray:
+    """Ridge scores (problems, folds, samples) for one `target` (samples,), less its training mean.
+
+    Conjugate gradients solve (ZᵀZ + αI)·w = Zᵀy for the standardised training features Z, to a
+    relative residual of `tol`. That is quick where α (problems,) is near the number of features.
+    """
+    mask = training.astype(np.float64)
+    shares = mask / mask.sum(axis=-1, keepdims=True)
+
+    def scores_of(coef: np.ndarray) -> np.ndarray:
+        scores = (coef * scales) @ features.mT
+        scores -= np.vecdot(scores, shares)[..., None]
+        return scores
+
+    residual = (mask * (target - (shares @ target)[:, None])) @ features * scales
+    coef, direction = np.zeros_like(residual), residual.copy()
+    size = np.vecdot(residual, residual)
+    enough = tol**2 * size
+    while (active := size > enough).any():
+        scores = scores_of(direction)
+        scores *= mask
+        product = scores @ features
+        product *= scales
+        product += alpha[:, None, None] * direction
+        length = (size * active / np.where(active, np.vecdot(direction, product), 1))[..., None]
+        coef += length * direction
+        product *= length
+        residual -= product
+        previous, size = size, np.vecdot(residual, residual)
+        direction *= (size * active / np.where(active, previous, 1))[..., None]
+        direction += residual
+    return scores_of(coef)
+
+
+def ridge_smoother(train: np.ndarray, test: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """H (problems, test samples, training samples), where H·y is ridge's score less the mean of y.
+
+    `train` and `test` are features less the training mean. One H serves any number of targets.
+    """
+    wide = train.shape[-1] > train.shape[-2]
+    matrix = train @ train.mT if wide else train.mT @ train
+    np.einsum("sii->si", matrix)[...] += alpha[:, None]
+    if wide:
+        return np.linalg.solve(matrix, train @ test.mT).mT
+    return np.linalg.solve(matrix, test.mT).mT @ train.mT
