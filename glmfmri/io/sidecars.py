@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,15 @@ def read_sidecar(image: Path, **options: Any) -> dict[str, Any]:
     path = sidecar_path(image)
     if not path.exists() and not path.is_symlink():
         return {}
+    return _read_object(path, options)
+
+
+def read_metadata(sidecars: Iterable[Path], **options: Any) -> dict[str, Any]:
+    """The fields of several JSON files, later files winning, as BIDS inherits them."""
+    return {key: value for path in sidecars for key, value in _read_object(path, options).items()}
+
+
+def _read_object(path: Path, options: dict[str, Any]) -> dict[str, Any]:
     try:
         fields = json.loads(path.read_bytes(), **options)
     except (OSError, ValueError, RecursionError) as error:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 
 from glmfmri.errors import InputError
 from glmfmri.io.series import Series
-from glmfmri.io.sidecars import read_sidecar, sidecar_path
+from glmfmri.io.sidecars import read_metadata, read_sidecar, sidecar_path
 
 SHORTEST_TR = 0.01
 LONGEST_TR = 60.0
@@ -43,7 +44,10 @@ class _Sidecar:
 
 
 def resolve_timing(
-    series: Series, tr: float | None = None, start_time: float | None = None
+    series: Series,
+    tr: float | None = None,
+    start_time: float | None = None,
+    sidecars: Sequence[Path] = (),
 ) -> Timing:
     """Volume k is sampled at start_time + k·tr, or at start_time + VolumeTiming[k].
 
@@ -52,8 +56,10 @@ def resolve_timing(
     set; if those two differ by over 0.1%, that is an error. A header TR of exactly 1 is often a
     placeholder and counts as unknown. A TR must lie between 0.01 and 60 s, which catches
     milliseconds. The start time is the given one, else the sidecar's StartTime, else 0.
+
+    `sidecars`, if given, are merged from first to last and stand in for the one beside the file.
     """
-    sidecar = _read_sidecar(series)
+    sidecar = _read_sidecar(series, sidecars)
     start, start_notices = _choose_start(series, sidecar, start_time)
     source: Source
     if tr is None:
@@ -130,6 +136,12 @@ def _choose_start(
         if abs(start) > LONGEST_TR:
             return start, [f"{used}. Check that it is not in milliseconds."]
         return start, []
+    if sidecar.start_time is None and series.time_start:
+        notice = (
+            f"The header of {series.name} starts the series at {series.time_start:g} s, but 0 is "
+            "used. If the onsets count from the header's 0, give that time with --start-time."
+        )
+        return 0.0, [notice]
     if sidecar.start_time is None:
         notice = (
             f"{sidecar.path} says that slice timing was corrected but has no StartTime, so 0 is "
@@ -153,7 +165,7 @@ def _header_tr(series: Series) -> float | None:
 
 def _why_unknown(series: Series) -> str:
     if series.time_step is None:
-        return "it carries no timing"
+        return "no JSON sidecar gives it" if series.path else "it carries no timing"
     if series.time_step == 1:
         header = "1, which is often a placeholder"
     elif series.time_unit is None:
@@ -163,10 +175,14 @@ def _why_unknown(series: Series) -> str:
     return f"no JSON sidecar gives it, and the header says {header}"
 
 
-def _read_sidecar(series: Series) -> _Sidecar:
-    if series.path is None:
+def _read_sidecar(series: Series, sidecars: Sequence[Path]) -> _Sidecar:
+    if sidecars:
+        timed = [each for each in sidecars if "RepetitionTime" in read_metadata([each])]
+        path, fields = (timed or sidecars)[-1], read_metadata(sidecars, parse_int=float)
+    elif series.path is not None:
+        path, fields = sidecar_path(series.path), read_sidecar(series.path, parse_int=float)
+    else:
         return _Sidecar()
-    path, fields = sidecar_path(series.path), read_sidecar(series.path, parse_int=float)
     _check_spelling(fields, path)
     tr, start = (
         None if fields.get(key) is None else _number(fields[key], f"{key} in {path}")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,6 +26,7 @@ class Run:
     `bold` is a path, a nibabel image or a (time, voxels) array. `events` and `confounds` are paths
     or DataFrames. Volume k was sampled at `start_time` + k·`tr` seconds; both default to what the
     sidecar or header says. `censor` gives volumes to leave out, as indices from 0 or as a mask.
+    `sidecars` are JSON files that hold the timing, if it is not beside `bold`; later ones win.
     """
 
     bold: Any
@@ -34,6 +36,7 @@ class Run:
     start_time: float | None = None
     _: KW_ONLY
     censor: ArrayLike | None = None
+    sidecars: Sequence[Path] = ()
 
     def __repr__(self) -> str:
         return f"<Run: {describe(self.bold)}, events from {describe(self.events)}>"
@@ -78,7 +81,7 @@ def open_runs(runs: Sequence[Run], options: DesignOptions) -> list[OpenRun]:
 
 def open_run(run: Run, options: DesignOptions) -> OpenRun:
     series = open_series(run.bold)
-    timing = resolve_timing(series, run.tr, run.start_time)
+    timing = resolve_timing(series, run.tr, run.start_time, [*map(Path, run.sidecars)])
     design, notices = _design(run.events, timing.frame_times, run.confounds, run.censor, options)
     return OpenRun(run, series, timing, design, (*timing.notices, *notices))
 
