@@ -1,7 +1,7 @@
 """The contrasts that a job is to write, by name, checked before any voxel is read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from glmfmri.design import Design
 from glmfmri.errors import ContrastError
@@ -15,6 +15,10 @@ class Request:
 
     weights: Mapping[str, Weights]
     optional: bool
+    unreadable: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """The expression of each contrast that names what these runs lack, and the reason."""
+    shared: bool = False
+    """Whether other subjects have the same contrasts, so that these runs may lack them all."""
 
 
 def name_contrasts(texts: Sequence[str], designs: Sequence[Design]) -> Request:
@@ -29,6 +33,17 @@ def name_contrasts(texts: Sequence[str], designs: Sequence[Design]) -> Request:
         for name, spec in (specs or against_baseline(designs)).items()
     }
     return Request(weights, optional=not specs)
+
+
+def share_contrasts(specs: Mapping[str, ContrastSpec], designs: Sequence[Design]) -> Request:
+    """A study's contrasts for one subject, whose runs may lack some of the conditions."""
+    weights, unreadable = {}, {}
+    for name, spec in (specs or against_baseline(designs)).items():
+        try:
+            weights[name] = read_contrast(spec, designs)
+        except ContrastError as error:
+            unreadable[name] = str(spec), str(error)
+    return Request(weights, True, unreadable, shared=True)
 
 
 def against_baseline(designs: Sequence[Design]) -> dict[str, ContrastSpec]:

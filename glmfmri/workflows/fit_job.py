@@ -1,5 +1,6 @@
 """Fit a plan and write everything that it gives into one folder."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -33,6 +34,8 @@ class ContrastSummary:
     """Numbers of the runs used, from 1."""
     peak_z: float | None = None
     peak_mm: tuple[float, float, float] | None = None
+    peak_place: str | None = None
+    """The peak's vertex and structure, where the data are not a volume."""
     missing: str | None = None
     """Why there is no z map."""
 
@@ -51,10 +54,15 @@ def fit_to_folder(
     *,
     atlas: Path | None = None,
     prefix: str = "",
+    run_prefixes: Sequence[str] = (),
     progress: Progress = no_progress,
 ) -> FitSummary:
-    """`prefix` starts every file name: folders and entities, ending in `_`."""
-    labels = file_labels(request.weights)
+    """`prefix` starts every file name: folders and entities, ending in `_`.
+
+    `run_prefixes` start the names of each run's own files, in place of `{prefix}run-1_` and so on.
+    """
+    labels = file_labels([*request.weights, *request.unreadable])
+    run_prefixes = run_prefixes or [f"{prefix}run-{k + 1}_" for k in range(len(plan.runs))]
     refused = _refusals(plan, request)
     regions, of_atlas = (None, ()) if atlas is None else read_atlas(atlas, plan.space)
     stems = [contrast_stem(prefix, label, "z") for label in labels.values()]
@@ -78,12 +86,16 @@ def fit_to_folder(
             notices += contrast.notices
             if regions is not None and contrast.estimable:
                 tables[name] = _regions_table(fit, weights, contrast, regions)
-        _write_runs(out, fit, plan.space, prefix)
+        for name, (text, reason) in request.unreadable.items():
+            summaries[name] = ContrastSummary(labels[name], text, "", missing="not estimable")
+            notices.append(reason)
+        _write_runs(out, fit, plan.space, prefix, run_prefixes)
         if tables:
             table = pd.concat(tables, names=["contrast"]).reset_index(level="contrast")
             out.write_table(f"{prefix}regions.tsv", table)
         summary = FitSummary(fit.unit, summaries, tuple(notices))
         out.provenance = describe_plan(plan) | {"atlas": describe_input(atlas)} | asdict(summary)
+        out.provenance |= {"prefix": prefix, "run_prefixes": run_prefixes}
         if fit.ridge is not None:
             out.provenance["ridge"] = {"alphas": fit.ridge.alphas, "prior": fit.ridge.prior}
     return summary
@@ -98,7 +110,8 @@ def _refusals(plan: Plan, request: Request) -> dict[str, str]:
                 check_estimable(plan.designs, weights)
         except NotEstimableError as error:
             refused[name] = str(error)
-    if refused and (not request.optional or len(refused) == len(request.weights)):
+    none_left = len(refused) == len(request.weights) and not request.shared
+    if refused and (not request.optional or none_left):
         raise NotEstimableError(next(iter(refused.values())))
     return refused
 
@@ -106,7 +119,11 @@ def _refusals(plan: Plan, request: Request) -> dict[str, str]:
 def _peak(contrast: Contrast, space: Space) -> dict[str, Any]:
     if contrast.peak is None:
         return {"missing": "nothing tested" if contrast.estimable else "ridge maps only"}
-    return {"peak_z": float(contrast.z[contrast.peak]), "peak_mm": space.coordinates(contrast.peak)}
+    return {
+        "peak_z": float(contrast.z[contrast.peak]),
+        "peak_mm": space.coordinates(contrast.peak),
+        "peak_place": None if space.grid else space.place(contrast.peak),
+    }
 
 
 def _regions_table(
@@ -116,10 +133,12 @@ def _regions_table(
     return region_effects(regions, effects | {"combined": contrast.effect})
 
 
-def _write_runs(out: Transaction, fit: Fit, space: Space, prefix: str) -> None:
+def _write_runs(
+    out: Transaction, fit: Fit, space: Space, prefix: str, run_prefixes: Sequence[str]
+) -> None:
     out.write_bytes(f"{prefix}mask{space.extension}", space.encode(space.mask_image()))
-    for number, run in enumerate(fit.runs, 1):
-        start, design = f"{prefix}run-{number}_", run.design
+    for start, run in zip(run_prefixes, fit.runs, strict=True):
+        design = run.design
         out.write_table(f"{start}design.tsv", design.frame)
         sidecar = {
             "Terms": design.terms,
