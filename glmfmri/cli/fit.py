@@ -65,6 +65,7 @@ def print_contrasts(contrasts: Mapping[str, ContrastSummary], runs: int) -> None
     rows = []
     for name, found in contrasts.items():
         peak = found.missing or f"{found.peak_z:.2f}"
-        where = ", ".join(f"{mm:.0f}" for mm in found.peak_mm or ())
+        where = found.peak_place or ", ".join(f"{mm:.0f}" for mm in found.peak_mm or ())
         rows.append([name, found.kind, f"{len(found.runs)} of {runs}", peak, where])
-    print_table(["Contrast", "Test", "Runs", "Peak z", "At x, y, z (mm)"], rows)
+    at = "At" if any(found.peak_place for found in contrasts.values()) else "At x, y, z (mm)"
+    print_table(["Contrast", "Test", "Runs", "Peak z", at], rows)

@@ -1,11 +1,13 @@
 """Where an image's voxels lie, and moving labels from one grid to another."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import nibabel as nib
 import numpy as np
+from isal import isal_zlib
 from nibabel.affines import apply_affine, voxel_sizes
 from nibabel.spatialimages import HeaderDataError
 
@@ -14,6 +16,7 @@ from glmfmri.errors import InputError
 _SAME_PLACE_VOXELS = 0.01  # far above the rounding of a header, far below any real displacement
 _MM_PER_SPACE_CODE = {1: 1000.0, 3: 0.001}
 _LARGEST_NIFTI1_AXIS = 32767
+_GZIP_WRAPPER = 31  # with no name and no time in it, so equal images give equal bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,9 @@ class Grid:
     qform_code: int = 0
     qform: np.ndarray | None = None
     space_code: int = 2
+
+    extension: ClassVar[str] = ".nii.gz"
+    noun: ClassVar[str] = "voxels"
 
     @classmethod
     def of(cls, image: Any, name: str) -> "Grid":
@@ -66,9 +72,9 @@ class Grid:
         axes = "".join(nib.aff2axcodes(self.affine))
         return f"{counts} voxels of {sizes} mm, {axes}, first voxel at ({corner})"
 
-    def matches(self, other: "Grid") -> bool:
+    def matches(self, other: object) -> bool:
         """Whether each voxel lies at the same place in both grids."""
-        if self.shape != other.shape:
+        if not isinstance(other, Grid) or self.shape != other.shape:
             return False
         corners = np.array(list(itertools.product(*((0, length) for length in self.shape))))
         moved = apply_affine(self._indices_in(other), corners)
@@ -84,6 +90,26 @@ class Grid:
             # The nudge sends every exact tie the same way, whatever the rounding of the headers.
             nearest.append(np.clip(np.floor(place + 0.5001), -1, length).astype(np.intp) + 1)
         return np.pad(volume, 1)[tuple(nearest)]
+
+    def coordinates(self, index: int) -> tuple[float, float, float]:
+        """Where a voxel lies, in mm. `index` is its place in a file: x changes fastest."""
+        voxel = np.unravel_index(index, self.shape, order="F")
+        x, y, z = apply_affine(self.mm_affine, voxel).tolist()
+        return x, y, z
+
+    def place(self, index: int) -> str:
+        return ", ".join(str(round(mm)) for mm in self.coordinates(index)) + " mm"
+
+    def map_image(
+        self, rows: np.ndarray, intent: str, parameters: Sequence[float]
+    ) -> nib.Nifti1Image:
+        """(voxels,) or (k, voxels), in a file's order, as a 3-D or 4-D image."""
+        image = self.image(rows.reshape(*rows.shape[:-1], *self.shape[::-1]).T)
+        image.header.set_intent(intent, tuple(parameters))
+        return image
+
+    def encode(self, image: nib.Nifti1Image) -> bytes:
+        return isal_zlib.compress(image.to_bytes(), 1, _GZIP_WRAPPER)
 
     def image(self, data: np.ndarray) -> nib.Nifti1Image:
         """`data` as a NIfTI image on this grid, to be stored in its own type and unscaled."""

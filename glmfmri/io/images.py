@@ -7,17 +7,17 @@ from typing import Any
 from xml.parsers.expat import ExpatError
 
 import nibabel as nib
-import numpy as np
 from nibabel.filebasedimages import FileBasedImage, ImageFileError
 from nibabel.spatialimages import HeaderDataError, SpatialImage
 
 from glmfmri.errors import InputError
-from glmfmri.io.grid import Grid
 from glmfmri.io.memory import require_memory
 from glmfmri.io.stored import StoredVoxels, reading
 
 ImageLike = str | os.PathLike[str] | FileBasedImage
 
+_UNREADABLE = (ImageFileError, HeaderDataError, LookupError, ValueError, ExpatError, OverflowError)
+_CIFTI_INTENTS = range(3000, 3100)
 _WORKING_BYTES_PER_VOXEL = 32  # a few float64 copies of one volume
 
 
@@ -27,7 +27,7 @@ def open_image(source: ImageLike, role: str) -> tuple[Any, str]:
     `role` says what the image is for, such as "mask".
     """
     if isinstance(source, str | os.PathLike):
-        image, name = load_file(Path(source).expanduser(), role), os.fspath(source)
+        image, name = load_file(source, role), os.fspath(source)
     elif isinstance(source, FileBasedImage):
         image, name = source, source.get_filename() or f"the {role} image"
     else:
@@ -35,41 +35,31 @@ def open_image(source: ImageLike, role: str) -> tuple[Any, str]:
             f"The {role} is a {type(source).__name__}. Give a path, a nibabel image or an array."
         )
     if not isinstance(image, SpatialImage):
-        raise InputError(
-            f"{name} holds surface data (GIFTI or CIFTI), which are not supported. Give a NIfTI "
-            "volume or, in Python, a (time, vertices) array."
-        )
+        raise InputError(f"{name} holds surface data, not a volume. Give a NIfTI volume.")
+    if isinstance(image, nib.Nifti1Pair) and image.header["intent_code"] in _CIFTI_INTENTS:
+        raise InputError(f"{name} is a CIFTI file, which cannot be read gzipped. Unzip it.")
     _check_voxels(image, name)
     return image, name
 
 
-def read_volume(source: ImageLike, role: str) -> tuple[np.ndarray, Grid, str]:
-    """The float64 values of an image of one volume, its grid and its name for messages."""
-    image, name = open_image(source, role)
-    if (n_volumes := math.prod(image.shape[3:])) != 1:
-        raise InputError(f"{name} has {n_volumes} volumes, but the {role} must be one 3-D image.")
-    grid = Grid.of(image, name)
-    if stored := StoredVoxels.behind(image):
-        values = stored.scaled()
-    else:
-        with reading(name):
-            values = np.asarray(image.dataobj, np.float64)
-    return values.reshape(grid.shape, order="F"), grid, name
-
-
-def load_file(path: Path, role: str) -> Any:
-    if not path.is_file():
+def existing_file(source: str | os.PathLike[str], role: str) -> Path:
+    if not (path := Path(source).expanduser()).is_file():
         problem = "is not a file" if path.exists() else "does not exist"
         raise InputError(f"The {role} {path} {problem}. Check the path.")
+    return path
+
+
+def load_file(source: str | os.PathLike[str], role: str) -> Any:
+    path = existing_file(source, role)
     try:
         with reading(path):
             return nib.load(path)
     except InputError:
         raise
-    except (ImageFileError, HeaderDataError, ValueError, ExpatError, OverflowError) as error:
+    except _UNREADABLE as error:
         raise InputError(
             f"{path} is damaged or is not an image ({error}). The {role} must be a NIfTI file "
-            "(.nii, .nii.gz) or an Analyze pair (.hdr with .img)."
+            "(.nii, .nii.gz), an Analyze pair (.hdr with .img), or a GIFTI or CIFTI file."
         ) from None
 
 

@@ -47,6 +47,7 @@ def read_maps(
     sidecars = tuple(read_sidecar(stack.path) if stack.path else {} for stack in stacks)
     names = tuple(name for place in enumerate(stacks, 1) for name in _names(*place, len(stacks)))
     space, notices = (_covered(stacks), ()) if mask is None else resolve_space(stacks, mask)
+    notices = (*(notice for stack in stacks for notice in stack.notices), *notices)
     require_memory(
         4 * len(names) * space.n_columns,
         f"{len(names):,} maps of {space.n_columns:,} values",
@@ -97,7 +98,7 @@ def _rows(stacks: Sequence[Series], places: np.ndarray | slice) -> Iterator[np.n
 
 def _covered(stacks: Sequence[Series]) -> Space:
     first = stacks[0]
-    if first.grid is None:
+    if first.layout is None:
         return Space(np.ones(first.n_voxels, bool))
     inside = np.zeros(first.n_voxels, bool)
     for row in _rows(stacks, slice(None)):
@@ -107,4 +108,4 @@ def _covered(stacks: Sequence[Series]) -> Space:
         raise InputError(
             f"Every value of {first.name}{others} is 0 or missing. Check the step that wrote it."
         )
-    return Space(inside.reshape(first.grid.shape, order="F"), first.grid)
+    return Space(inside.reshape(first.shape, order="F"), first.layout)

@@ -9,9 +9,10 @@ from nibabel.filebasedimages import FileBasedImage
 from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError, listing
+from glmfmri.io.grayordinates import Grayordinates
 from glmfmri.io.grid import Grid
-from glmfmri.io.images import ImageLike, read_volume
-from glmfmri.io.series import Series
+from glmfmri.io.images import ImageLike
+from glmfmri.io.series import Layout, Series, open_stack
 from glmfmri.io.space import Space
 
 _ROUNDING = 0.01  # the most that a scale factor or interpolation may leave on a whole number
@@ -32,22 +33,23 @@ def resolve_space(
     """The voxels to analyse in runs that share a grid, and notices.
 
     `mask` is a path, an image, or a boolean array of the shape of one volume. Its non-zero voxels
-    are inside, and NaN is outside. An image on another grid is resampled by nearest voxel.
+    are inside, and NaN is outside. A volume on another grid is resampled by nearest voxel, and a
+    CIFTI file with other grayordinates is matched by vertex and voxel.
 
-    With no mask, every column of an array is kept. In an image, a voxel is kept if any run has
-    signal there and it is not air. Air is what lies outside the head, and the head is what is three
-    times as bright as the background (a level held between 2% and 10% of the 98th percentile), with
-    its dents and holes filled and a margin of one voxel. Where air would be under 15% of the voxels
-    with signal (data masked beforehand, no background), or the data have no baseline, nothing
-    counts as air. Each run is judged from its first 8 volumes or its first 8 million values,
-    whichever is more.
+    With no mask, every column of an array or a surface is kept.
+
+    In a volume with no mask, a voxel is kept if any run has signal there and it is not air. Air is
+    what lies outside the head, and the head is what is three times as bright as the background (a
+    level held between 2% and 10% of the 98th percentile), with its dents and holes filled and a
+    margin of one voxel. Where air would be under 15% of the voxels with signal (data masked
+    beforehand, no background), or the data have no baseline, nothing counts as air. Each run is
+    judged from its first 8 volumes or its first 8 million values, whichever is more.
     """
     check_same_grid(series_list)
     first = series_list[0]
     if mask is None:
         return _automatic_space(series_list)
-    shape = first.grid.shape if first.grid else (first.n_voxels,)
-    _, values, name, notices = _on_grid(mask, "mask", first.grid, shape)
+    _, values, name, notices = _on_grid(mask, "mask", first.layout, first.shape)
     size = np.abs(values)
     # Interpolation and scale factors leave specks such as 1e-17 where a mask was 0.
     inside = size > min(size.max(), 1) * 1e-4
@@ -59,16 +61,16 @@ def resolve_space(
             f"The mask is not binary: {name} has values from {levels.min():.3g} to "
             f"{levels.max():.3g}. All {len(levels):,} non-zero voxels are used.",
         )
-    return Space(inside, first.grid), notices
+    return Space(inside, first.layout), notices
 
 
 def read_atlas(atlas: ImageLike | ArrayLike, space: Space) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each column's whole-number label (0 for none), and notices.
 
-    `atlas` is a path, a 3-D image, or an array of the shape of one volume. An image on another grid
-    is resampled by nearest label.
+    `atlas` is a path, an image of one map, or an array of the shape of one volume. It is brought
+    onto the data's grid as a mask is.
     """
-    given, values, name, notices = _on_grid(atlas, "atlas", space.grid, space.mask.shape)
+    given, values, name, notices = _on_grid(atlas, "atlas", space.layout, space.mask.shape)
     if not _whole(given) or np.abs(given).max() >= 2**53:
         raise InputError(
             f"The atlas must hold whole-number labels, but {name} has values such as "
@@ -89,28 +91,39 @@ def read_atlas(atlas: ImageLike | ArrayLike, space: Space) -> tuple[np.ndarray, 
 def check_same_grid(series_list: Sequence[Series], role: str = "run") -> None:
     if not series_list:
         raise InputError(f"There are no {role}s. Give at least one.")
-    first = series_list[0]
-    for number, series in enumerate(series_list[1:], start=2):
-        if first.grid and series.grid:
-            same = first.grid.matches(series.grid)
-        else:
-            same = first.grid is series.grid and first.n_voxels == series.n_voxels
-        if not same:
-            raise InputError(
-                f"The {role}s are on different grids: {role} 1, {first.name}, has "
-                f"{_layout(first)}; {role} {number}, {series.name}, has {_layout(series)}. "
-                "Resample them to one grid, or analyse them apart."
-            )
+    # A surface with no named structure matches both hemispheres, so each kind seen is compared.
+    seen: dict[str, tuple[int, Series]] = {}
+    for number, series in enumerate(series_list, 1):
+        for earlier, other in seen.values():
+            if not _same_layout(other, series):
+                raise InputError(
+                    f"The {role}s are on different grids: {role} {earlier}, {other.name}, has "
+                    f"{_layout(other)}; {role} {number}, {series.name}, has {_layout(series)}. "
+                    f"{_remedy(other, series)}"
+                )
+        seen.setdefault("" if series.grid else _layout(series), (number, series))
+
+
+def _same_layout(first: Series, second: Series) -> bool:
+    if first.layout:
+        return first.layout.matches(second.layout)
+    return second.layout is None and first.n_voxels == second.n_voxels
+
+
+def _remedy(first: Series, second: Series) -> str:
+    if first.grid and second.grid:
+        return "Resample them to one grid, or analyse them apart."
+    return "Analyse each hemisphere, and each kind of surface or file, on its own."
 
 
 def _layout(series: Series) -> str:
-    return str(series.grid or f"{series.n_voxels} plain columns")
+    return str(series.layout or f"{series.n_voxels} plain columns")
 
 
 def _automatic_space(series_list: Sequence[Series]) -> tuple[Space, tuple[str, ...]]:
     first = series_list[0]
     if first.grid is None:
-        return Space(np.ones(first.n_voxels, bool)), ()
+        return Space(np.ones(first.n_voxels, bool), first.layout), ()
     from glmfmri.io.automask import find_head  # scipy.ndimage is slow to import
 
     inside = np.zeros(first.grid.shape, bool)
@@ -129,31 +142,54 @@ def _automatic_space(series_list: Sequence[Series]) -> tuple[Space, tuple[str, .
 
 
 def _on_grid(
-    source: ImageLike | ArrayLike, role: str, grid: Grid | None, shape: tuple[int, ...]
+    source: ImageLike | ArrayLike, role: str, layout: Layout | None, shape: tuple[int, ...]
 ) -> _Placed:
     if not isinstance(source, str | os.PathLike | FileBasedImage):
         values = _finite(_checked_array(source, role, shape))
         return _Placed(values, values, f"the {role} array")
-    if grid is None:
+    if layout is None:
         raise InputError(
             f"The {role} is an image, but the BOLD data are an array, which has no grid. Give the "
             f"{role} as an array of shape {shape}."
         )
-    values, own, name = read_volume(source, role)
-    values = _finite(values)
-    if grid.matches(own):
+    stack = open_stack(source, role)
+    own, name = stack.layout, stack.name
+    if stack.n_volumes != 1:
+        one = "one 3-D image" if stack.grid else "one map"
+        raise InputError(f"{name} has {stack.n_volumes} volumes, but the {role} must be {one}.")
+    values = _finite(stack.scaled().reshape(stack.shape, order="F"))
+    if layout.matches(own):
         return _Placed(values, values, name)
-    resampled = grid.resample(values, own)
-    if values.any() and not resampled.any():
+    placed, how, covered = _resampled(values, own, layout)
+    if placed is None:
+        raise InputError(
+            f"The {role} does not fit the data: {name} has {own}; the data have {layout}. Give one "
+            "in the data's format, of the same hemisphere, mesh and grid."
+        )
+    if values.any() and not placed.any():
         raise InputError(
             f"The {role} is empty on the data's grid: {name} ({own}) does not overlap the data "
-            f"({grid}). Give one in the same space as the data."
+            f"({layout}). Give one in the same space as the data."
         )
-    notice = f"The {role} was resampled by nearest voxel: {name} has {own}; the data have {grid}."
-    covered = _cubic_mm(resampled, grid) / max(_cubic_mm(values, own), 1e-30)
+    notice = f"The {role} was {how}: {name} has {own}; the data have {layout}."
     if covered < 0.8:
         notice += f" Only {covered:.0%} of it remains: check that both are in the same space."
-    return _Placed(values, resampled, name, (notice,))
+    return _Placed(values, placed, name, (notice,))
+
+
+def _resampled(
+    values: np.ndarray, own: Layout | None, layout: Layout
+) -> tuple[np.ndarray | None, str, float]:
+    """The values on `layout` if they can be moved there, how that was done, and the share kept."""
+    if isinstance(own, Grid) and isinstance(layout, Grid):
+        volume = layout.resample(values, own)
+        covered = _cubic_mm(volume, layout) / max(_cubic_mm(values, own), 1e-30)
+        return volume, "resampled by nearest voxel", covered
+    if isinstance(own, Grayordinates) and isinstance(layout, Grayordinates):
+        matched = layout.resample(values, own)
+        kept = 0 if matched is None else np.count_nonzero(matched)
+        return matched, "matched by vertex and voxel", float(kept / (np.count_nonzero(values) or 1))
+    return None, "", 0.0
 
 
 def _checked_array(source: ArrayLike, role: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from nibabel.gifti import GiftiImage
 
 from glmfmri.errors import InputError
+from glmfmri.io.gifti import is_gifti
 from glmfmri.io.images import load_file
 from glmfmri.io.stored import reading
 
@@ -19,8 +20,8 @@ def read_mesh(source: str | os.PathLike[str] | GiftiImage) -> tuple[np.ndarray, 
     if isinstance(source, GiftiImage):
         name = source.get_filename() or "the mesh image"
         coordinates, faces = _of_gifti(source, name)
-    elif (name := os.fspath(source)).lower().endswith((".gii", ".gii.gz")):
-        coordinates, faces = _of_gifti(load_file(Path(name).expanduser(), "mesh"), name)
+    elif is_gifti(name := os.fspath(source)):
+        coordinates, faces = _of_gifti(load_file(name, "mesh"), name)
     else:
         coordinates, faces = _of_freesurfer(Path(name).expanduser())
     if coordinates.shape[1:] != (3,) or faces.shape[1:] != (3,) or not len(faces):

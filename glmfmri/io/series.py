@@ -14,11 +14,18 @@ from nibabel.filebasedimages import FileBasedImage
 from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError
+from glmfmri.io.cifti import is_cifti, open_cifti
+from glmfmri.io.gifti import is_gifti, open_gifti
+from glmfmri.io.grayordinates import Grayordinates
 from glmfmri.io.grid import Grid
-from glmfmri.io.images import ImageLike, open_image
-from glmfmri.io.stored import Chunks, StoredVoxels, reading, volumes_per_chunk
+from glmfmri.io.images import ImageLike, existing_file, open_image
+from glmfmri.io.stored import Chunks, StoredVoxels, array_chunks, reading, volumes_per_chunk
+from glmfmri.io.surface import Surface
 from glmfmri.io.volume_files import list_volumes, numbering_notices
 from glmfmri.parallel import blocks
+
+Layout = Grid | Surface | Grayordinates
+"""Where the values of one volume or map lie. Each kind knows how to make its own images."""
 
 _TIME_UNITS = {8: "s", 16: "ms", 24: "µs"}
 _VOLUMES_PER_CACHE_LINE = 16
@@ -26,10 +33,10 @@ _VOLUMES_PER_CACHE_LINE = 16
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """`n_volumes` volumes of `n_voxels` voxels, which lie on `grid` or else are plain columns.
+    """`n_volumes` volumes of `n_voxels` values, which lie on `layout` or are plain columns.
 
     `chunks()` reads the stored numbers from the start; a value is stored × slope + intercept.
-    `time_step` and `time_unit` ("s", "ms", "µs") are what the header says, if anything.
+    `time_step`, `time_unit` ("s", "ms", "µs") and `time_start` are what the header says.
     """
 
     name: str
@@ -37,12 +44,29 @@ class Series:
     n_voxels: int
     chunks: Callable[[], Chunks] = field(repr=False)
     path: Path | None = None
-    grid: Grid | None = None
+    layout: Layout | None = None
     slope: float = 1.0
     intercept: float = 0.0
     time_step: float | None = None
     time_unit: str | None = None
+    time_start: float = 0.0
     notices: tuple[str, ...] = ()
+
+    @property
+    def grid(self) -> Grid | None:
+        """The layout, if it is a volume's."""
+        return self.layout if isinstance(self.layout, Grid) else None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one volume."""
+        return self.layout.shape if self.layout else (self.n_voxels,)
+
+    def scaled(self, places: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The values at `places` of every volume, as float64 (volumes, places)."""
+        with np.errstate(invalid="ignore"):
+            stored = np.concatenate([chunk[:, places] for chunk in self.chunks()], dtype=np.float64)
+            return stored * self.slope + self.intercept
 
 
 def open_series(bold: ImageLike | ArrayLike) -> Series:
@@ -53,17 +77,18 @@ def open_series(bold: ImageLike | ArrayLike) -> Series:
     - a 4-D NIfTI-1 or NIfTI-2 file or Analyze pair, gzipped or not, of any real type, scale factor
       and byte order;
     - a folder of 3-D volumes on one grid, whose names differ only in numbers, in natural order;
+    - a GIFTI file, or a CIFTI-2 series, dense or parcellated;
     - a nibabel image;
     - a (time, voxels) array, or a 1-D array for a single voxel.
     """
     if isinstance(bold, str | os.PathLike) and Path(bold).expanduser().is_dir():
         return _open_folder(Path(bold).expanduser())
     if isinstance(bold, str | os.PathLike | FileBasedImage):
-        image, name = open_image(bold, "BOLD")
-        if (series := _open_volumes(image, name)).n_volumes == 1:
+        if (series := open_stack(bold, "BOLD")).n_volumes == 1:
             raise InputError(
-                f"{name} is a single 3-D image, of shape {image.shape}, not a time series. Give a "
-                "4-D file, or the folder that holds the run's 3-D volumes."
+                f"{series.name} is a single {'3-D image' if series.grid else 'map'}, of shape "
+                f"{series.shape}, not a time series. Give a file with all the run's volumes, or "
+                "the folder that holds them as 3-D images."
             )
         return series
     return _open_array(bold)
@@ -71,6 +96,8 @@ def open_series(bold: ImageLike | ArrayLike) -> Series:
 
 def open_stack(source: Any, role: str) -> Series:
     """Open an image of one map or many, or a (maps, columns) array, as a series of maps."""
+    if is_gifti(source) or is_cifti(source):
+        return _open_surfaces(source, role)
     if isinstance(source, str | os.PathLike | FileBasedImage):
         return _open_volumes(*open_image(source, role))
     data = np.atleast_2d(np.asarray(source))
@@ -81,7 +108,18 @@ def open_stack(source: Any, role: str) -> Series:
         )
     if np.ma.is_masked(source):
         data = np.where(np.ma.getmaskarray(source), np.nan, data)
-    return Series(f"the {role} array", len(data), data.shape[1], partial(_array_chunks, data))
+    return Series(f"the {role} array", len(data), data.shape[1], partial(array_chunks, data))
+
+
+def _open_surfaces(source: Any, role: str) -> Series:
+    if isinstance(source, FileBasedImage):
+        filename = source.get_filename()
+    else:
+        filename, source = os.fspath(source), existing_file(source, role).absolute()
+    name = filename or f"the {role} image"
+    found = open_gifti(source, name) if is_gifti(source) else open_cifti(source, name)
+    path = Path(filename).expanduser().absolute() if filename else None
+    return Series(name, n_voxels=found.layout.shape[0], path=path, **vars(found))
 
 
 def _open_volumes(image: Any, name: str) -> Series:
@@ -100,7 +138,7 @@ def _open_volumes(image: Any, name: str) -> Series:
         math.prod(grid.shape),
         stored.chunks if stored else partial(_image_chunks, image, name),
         path=Path(filename).absolute() if filename else None,
-        grid=grid,
+        layout=grid,
         slope=stored.slope if stored else 1.0,
         intercept=stored.intercept if stored else 0.0,
         time_step=time_step,
@@ -115,7 +153,7 @@ def _image_chunks(image: Any, name: str) -> Chunks:
     step = max(volumes_per_chunk(data[..., 0].nbytes), _VOLUMES_PER_CACHE_LINE)
     for span in blocks(data.shape[3], step):
         volumes = _in_file_order(data[..., span].T)
-        yield from _array_chunks(volumes.reshape(len(volumes), -1))
+        yield from array_chunks(volumes.reshape(len(volumes), -1))
 
 
 def _in_file_order(volumes: np.ndarray) -> np.ndarray:
@@ -145,7 +183,7 @@ def _open_folder(folder: Path) -> Series:
         math.prod(grid.shape),
         partial(_folder_chunks, volumes),
         path=folder.absolute(),
-        grid=grid,
+        layout=grid,
         time_step=time_step,
         time_unit=time_unit,
         notices=numbering_notices(files),
@@ -189,12 +227,7 @@ def _open_array(bold: Any) -> Series:
     if np.ma.is_masked(bold):
         data = np.where(bold.mask, np.nan, data)
     data = data.reshape(len(data), -1)
-    return Series("the BOLD array", len(data), data.shape[1], partial(_array_chunks, data))
-
-
-def _array_chunks(data: np.ndarray) -> Chunks:
-    for span in blocks(len(data), volumes_per_chunk(data[0].nbytes)):
-        yield data[span]
+    return Series("the BOLD array", len(data), data.shape[1], partial(array_chunks, data))
 
 
 def _header_time(header: Any) -> tuple[float | None, str | None]:

@@ -24,6 +24,11 @@ def check_smoothing(space: Space, smooth: float | None) -> None:
         return
     if not isinstance(smooth, Real) or not 0 <= float(smooth) <= WIDEST_FWHM_MM:
         raise OptionError(f"smooth = {smooth!r}: give a FWHM in mm, from 0 to {WIDEST_FWHM_MM:g}.")
+    if smooth and space.layout and not space.grid:
+        raise OptionError(
+            f"Only volumes can be smoothed, and these data are {space.layout}. Leave out smooth, "
+            "and smooth them beforehand, as with wb_command -metric-smoothing or -cifti-smoothing."
+        )
     if smooth and space.grid is None:
         raise OptionError(
             "An array has no geometry, so it cannot be smoothed. Leave out smooth, or give the "

@@ -1,104 +1,131 @@
 """The only place where images become columns and columns become images."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
-import nibabel as nib
 import numpy as np
-from isal import isal_zlib
-from nibabel.affines import apply_affine
 from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError
+from glmfmri.io.grayordinates import Grayordinates, Structure
 from glmfmri.io.grid import Grid
-from glmfmri.io.images import ImageLike, open_image, read_volume
-from glmfmri.io.series import open_series
+from glmfmri.io.images import ImageLike
+from glmfmri.io.series import Layout, open_stack
+from glmfmri.io.surface import Surface
 
 _INTENTS = {"t": "t test", "F": "f test", "z": "z score", "p": "p value", "effect": "estimate"}
-_GZIP_WRAPPER = 31  # with no name and no time in it, so equal images give equal bytes
 
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """The voxels that are analysed, and where they lie.
+    """The voxels, vertices or grayordinates that are analysed, and where they lie.
 
-    `mask` is boolean, with the shape of `grid`, or 1-D for plain columns, which have no grid.
-    Columns are in the order of `volume[mask]`, as in nilearn.
+    `mask` is boolean, with the shape of `layout`: 3-D for a `Grid`, and 1-D for a `Surface`, for
+    `Grayordinates` and for plain columns, which have no layout. Columns are in the order of
+    `volume[mask]`, as in nilearn.
     """
 
     mask: np.ndarray = field(repr=False)
-    grid: Grid | None = None
+    layout: Layout | None = None
+
+    @property
+    def grid(self) -> Grid | None:
+        """The layout, if it is a volume's."""
+        return self.layout if isinstance(self.layout, Grid) else None
 
     @cached_property
     def voxels(self) -> np.ndarray:
-        """For each column, its place in a volume as files store it: x changes fastest."""
+        """For each column, its place in a map as files store it: in a volume, x changes fastest."""
         return np.ravel_multi_index(np.nonzero(self.mask), self.mask.shape, order="F")
 
     @property
     def n_columns(self) -> int:
         return len(self.voxels)
 
+    @cached_property
+    def structures(self) -> tuple[Structure, ...]:
+        """The surfaces and grids that the columns lie on, from which neighbours follow.
+
+        A volume or GIFTI file has one, a CIFTI file several, and plain columns none. Each lists
+        only its columns of this space, which may be none.
+        """
+        layout, columns = self.layout, np.arange(self.n_columns)
+        if isinstance(layout, Grid):
+            return (Structure("volume", columns, self.voxels, grid=layout),)
+        if isinstance(layout, Surface):
+            name = layout.structure or "surface"
+            return (Structure(name, columns, self.voxels, layout.n_vertices),)
+        numbers, parts = np.cumsum(self.mask) - 1, []
+        for whole in layout.structures if isinstance(layout, Grayordinates) else ():
+            kept = self.mask[whole.columns]
+            parts.append(
+                replace(whole, columns=numbers[whole.columns[kept]], places=whole.places[kept])
+            )
+        return tuple(parts)
+
+    @property
+    def noun(self) -> str:
+        """What the columns are: voxels, vertices, grayordinates or parcels."""
+        return (self.layout or Grid).noun
+
     @property
     def extension(self) -> str:
         """The ending of a file that holds what `encode` returns."""
-        return ".nii.gz"
+        return (self.layout or Grid).extension
 
     def to_image(
         self, values: ArrayLike, intent: str | None = None, parameters: Sequence[float] = ()
-    ) -> nib.Nifti1Image:
-        """(columns,) or (k, columns) as a 3-D or 4-D float32 image, NaN outside the mask.
+    ) -> Any:
+        """(columns,) or (k, columns) as a float32 NIfTI, GIFTI or CIFTI image, NaN outside.
 
         `intent` is "t", "F", "z", "p", "effect" or any of nibabel's names for a NIfTI intent.
         `parameters` are its degrees of freedom: one for t, two for F, none where they vary.
         """
-        grid, rows = self._require_grid(), np.asarray(values)
+        layout, rows = self._require_layout(), np.asarray(values)
         if rows.ndim not in (1, 2) or rows.shape[-1] != self.n_columns:
             raise InputError(
-                f"Values of shape {rows.shape} cannot fill a mask of {self.n_columns} voxels. "
-                "Give one value per voxel, or a row of them for each volume."
+                f"Values of shape {rows.shape} cannot fill a mask of {self.n_columns} {self.noun}. "
+                "Give one value for each, or a row of them for each map."
             )
-        volumes = np.full((*rows.shape[:-1], self.mask.size), np.nan, np.float32)
+        maps = np.full((*rows.shape[:-1], self.mask.size), np.nan, np.float32)
         with np.errstate(over="ignore"):
-            volumes[..., self.voxels] = rows
-        image = grid.image(volumes.reshape(*rows.shape[:-1], *grid.shape[::-1]).T)
-        if intent is not None:
-            image.header.set_intent(_INTENTS.get(intent, intent), tuple(parameters))
-        return image
+            maps[..., self.voxels] = rows
+        return layout.map_image(maps, _INTENTS.get(intent or "", intent or "none"), parameters)
 
     def to_columns(self, image: ImageLike) -> np.ndarray:
-        """An image on this grid as float64: (columns,) if it is 3-D, else (volumes, columns)."""
-        grid = self._require_grid()
-        opened, name = open_image(image, "map")
-        if not grid.matches(own := Grid.of(opened, name)):
-            raise InputError(f"{name} ({own}) is not on the data's grid ({grid}). Resample it.")
-        if math.prod(opened.shape[3:]) == 1:
-            return read_volume(opened, "map")[0][self.mask]
-        series = open_series(opened)
-        stored = [chunk.take(self.voxels, axis=1) for chunk in series.chunks()]
-        return np.concatenate(stored, dtype=np.float64) * series.slope + series.intercept
+        """An image with this layout as float64: (columns,) for one map, else (maps, columns)."""
+        layout, stack = self._require_layout(), open_stack(image, "map")
+        if not layout.matches(stack.layout):
+            raise InputError(
+                f"{stack.name} ({stack.layout}) is not on the data's grid ({layout}). Resample it."
+            )
+        rows = stack.scaled(self.voxels)
+        return rows[0] if len(rows) == 1 else rows
 
-    def mask_image(self) -> nib.Nifti1Image:
-        """The mask as a uint8 image of 0 and 1."""
-        return self._require_grid().image(self.mask.astype(np.uint8))
+    def mask_image(self) -> Any:
+        """The mask as an image of 0 and 1: uint8 for a volume."""
+        inside = self.mask.ravel(order="F").astype(np.uint8)
+        return self._require_layout().map_image(inside, "none", ())
 
     def coordinates(self, column: int) -> tuple[float, float, float] | None:
-        """Where a column lies, in mm; None for plain columns."""
-        if self.grid is None:
-            return None
-        index = np.unravel_index(self.voxels[column], self.grid.shape, order="F")
-        x, y, z = apply_affine(self.grid.mm_affine, index).tolist()
-        return x, y, z
+        """Where a column lies, in mm; None unless it is a voxel."""
+        return self.layout.coordinates(int(self.voxels[column])) if self.layout else None
 
-    def encode(self, image: nib.Nifti1Image) -> bytes:
+    def place(self, column: int) -> str:
+        """Where a column lies, in words, such as "vertex 17 of CortexLeft". Numbers start at 0."""
+        index = int(self.voxels[column])
+        return self.layout.place(index) if self.layout else f"column {index}"
+
+    def encode(self, image: Any) -> bytes:
         """The content of an image's file. Safe to call from several threads."""
-        return isal_zlib.compress(image.to_bytes(), 1, _GZIP_WRAPPER)
+        return self._require_layout().encode(image)
 
-    def _require_grid(self) -> Grid:
-        if self.grid is None:
+    def _require_layout(self) -> Layout:
+        if self.layout is None:
             raise InputError(
                 "These data came as an array, so they have no place in an image. Use the arrays of "
                 "results, or give the BOLD data as a file or a nibabel image."
             )
-        return self.grid
+        return self.layout

@@ -14,6 +14,7 @@ from isal import igzip, isal_zlib
 from nibabel.arrayproxy import ArrayProxy
 
 from glmfmri.errors import InputError
+from glmfmri.parallel import blocks
 
 Chunks = Generator[np.ndarray, None, None]
 """Consecutive (volumes, voxels) arrays, with voxels in file order: x changes fastest."""
@@ -27,6 +28,11 @@ _REPLACE = "Copy or download it again."
 def volumes_per_chunk(volume_bytes: int) -> int:
     """One volume, or several if they are so small that handling each would cost more."""
     return max(1, _CHUNK_BYTES // volume_bytes)
+
+
+def array_chunks(data: np.ndarray) -> Chunks:
+    for span in blocks(len(data), volumes_per_chunk(data[0].nbytes)):
+        yield data[span]
 
 
 @contextmanager

@@ -186,17 +186,6 @@ def test_missing_and_foreign_files(tmp_path, nifti, data):
         open_series(tmp_path / "pair.hdr")
 
 
-def test_surfaces_are_refused(tmp_path):
-    nib.GiftiImage(darrays=[nib.gifti.GiftiDataArray(np.ones(5, "f4"))]).to_filename(
-        tmp_path / "run.func.gii"
-    )
-    axes = nib.cifti2.SeriesAxis(0, 2, 6), nib.cifti2.BrainModelAxis.from_mask(np.ones((2, 2, 2)))
-    nib.Cifti2Image(np.ones((6, 8)), axes).to_filename(tmp_path / "run.dtseries.nii")
-    for path in tmp_path.iterdir():
-        with pytest.raises(InputError, match="surface data"):
-            open_series(path)
-
-
 def test_affine_that_collapses_an_axis(tmp_path, nifti, data):
     header = nifti(data).header
     header["srow_y"] = 0

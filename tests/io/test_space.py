@@ -106,7 +106,7 @@ def test_coordinates_are_in_mm(nifti, unit, size):
 
 def test_what_does_not_fit_is_refused(bold, mask, nifti):
     space = space_of(bold, mask)
-    with pytest.raises(InputError, match="one value per voxel"):
+    with pytest.raises(InputError, match="one value for each"):
         space.to_image(np.ones(1))
     with pytest.raises(InputError, match="not on the data's grid"):
         space.to_columns(nifti(np.ones(mask.shape), np.eye(4)))

@@ -1,0 +1,80 @@
+"""Surface files give the maps that the same numbers give as an array."""
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+from nibabel.cifti2 import BrainModelAxis, SeriesAxis
+from nibabel.gifti import GiftiDataArray, GiftiImage, GiftiMetaData
+
+import glmfmri as gf
+from glmfmri.cli import main
+
+EVENTS = pd.DataFrame({"onset": range(6, 150, 18), "duration": 6, "trial_type": [*"ab"] * 4})
+BRAIN = BrainModelAxis.from_surface(np.arange(0, 40, 2), 40, "CortexLeft")
+BRAIN += BrainModelAxis.from_surface(np.arange(10, 30), 40, "CortexRight")
+PEAKS = {".func.gii": "vertex 25 of CortexLeft", ".dscalar.nii": "vertex 15 of CortexRight"}
+
+
+def save(rows, stem, extension):
+    if extension == ".dscalar.nii":
+        image, ending = nib.Cifti2Image(rows, (SeriesAxis(0, 2, len(rows)), BRAIN)), ".dtseries.nii"
+    else:
+        meta = GiftiMetaData(AnatomicalStructurePrimary="CortexLeft")
+        image, ending = GiftiImage(darrays=list(map(GiftiDataArray, rows)), meta=meta), extension
+    image.to_filename(f"{stem}{ending}")
+    return f"{stem}{ending}"
+
+
+def load(path):
+    image = nib.load(path)
+    is_gifti = isinstance(image, GiftiImage)
+    return np.array([array.data for array in image.darrays] if is_gifti else image.get_fdata())
+
+
+@pytest.fixture
+def runs(rng, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    EVENTS.to_csv("events.tsv", sep="\t", index=False)
+    data = rng.normal(100, 1, (2, 80, 40)).astype(np.float32)
+    data[:, :, 25] += 4 * gf.design_matrix(EVENTS, np.arange(80) * 2.0).frame["a"].to_numpy()
+    data[:, :, 3] = 0  # the medial wall
+    return data
+
+
+@pytest.mark.parametrize("extension", PEAKS)
+def test_fit(runs, extension, capsys):
+    bold = [save(data, f"run{k}", extension) for k, data in enumerate(runs)]
+    inside, regions = np.arange(40) != 7, np.arange(40) // 20 + 1
+    mask = save(inside[None].astype("f4"), "inside", extension)
+    atlas = save(regions[None].astype("i4"), "atlas", extension)
+    options = f"--events events.tsv --tr 2 --mask {mask} --atlas {atlas} --no-report -o out"
+    assert main(["fit", *bold, *options.split(), "--contrast", "x=a - b"]) == 0
+    assert PEAKS[extension] in capsys.readouterr().out
+
+    arrays = [gf.Run(data, EVENTS, tr=2) for data in runs]
+    expected = gf.fit_glm(arrays, mask=inside).contrast("a - b")
+    z = load(f"out/contrast-x_stat-z_statmap{extension}")[0]
+    np.testing.assert_allclose(z[inside], expected.z, rtol=1e-5)
+    assert np.flatnonzero(np.isnan(z)).tolist() == [3, 7]
+    np.testing.assert_allclose(gf.load_contrast("out").effect, expected.effect, rtol=1e-5)
+    table = pd.read_csv("out/regions.tsv", sep="\t").query("run == 'combined'")
+    means = [np.nanmean(expected.effect[regions[inside] == k]) for k in (1, 2)]
+    np.testing.assert_allclose(table["effect"], means, rtol=1e-5)
+
+
+@pytest.mark.parametrize("extension", PEAKS)
+def test_betas(runs, extension):
+    bold = [save(data, f"run{k}", extension) for k, data in enumerate(runs)]
+    assert main(["betas", *bold, *"--events events.tsv --tr 2 --no-report -o out".split()]) == 0
+    expected = gf.fit_trials([gf.Run(data, EVENTS, tr=2) for data in runs])
+    np.testing.assert_allclose(load(f"out/betas{extension}"), expected.data, rtol=1e-5)
+
+
+def test_pyhrf_surface_run(real_data):
+    folder = real_data / "pyhrf-localizer"
+    path, events = folder / "real_data_surf_tiny_bold.gii", folder / "paradigm_loc_av.csv"
+    fits = [gf.fit_glm(gf.Run(bold, events, tr=2.4)) for bold in (path, load(path)[0])]
+    surface, array = (fit.contrast("audio - video") for fit in fits)
+    np.testing.assert_array_equal(surface.z, array.z)
+    assert surface.image("z").agg_data().shape == (63,)
