@@ -1,5 +1,6 @@
 """`glmfmri betas`."""
 
+from itertools import islice
 from pathlib import Path
 from time import monotonic
 from typing import Annotated, Any
@@ -62,8 +63,9 @@ def betas(
         patterns = betas_to_folder(plan, options, folder, progress=progress)
     print_notices(patterns.notices[len(plan.notices) :])
     print(
-        f"Estimated {counted(len(patterns.table), 'pattern')} of {plan.space.n_columns:,} voxels "
-        f"by {options.chosen_method} in {monotonic() - started:.1f} s, in {patterns.unit}."
+        f"Estimated {counted(len(patterns.table), 'pattern')} of {plan.space.n_columns:,} "
+        f"{plan.space.noun} by {options.chosen_method} in {monotonic() - started:.1f} s, "
+        f"in {patterns.unit}."
     )
     _print_conditions(patterns)
     image, table = out / f"betas{plan.space.extension}", out / "trials.tsv"
@@ -72,14 +74,10 @@ def betas(
 
 def _print_conditions(patterns: Patterns) -> None:
     groups = patterns.table.groupby("trial_type")
-    rows = [
-        [
-            name,
-            *map(str, (len(own), own["usable"].sum(), own["run"].nunique())),
-            f"{own['vif'].median():.1f}",
-        ]
-        for name, own in list(groups)[:_MOST_ROWS]
-    ]
+    rows = []
+    for name, own in islice(groups, _MOST_ROWS):
+        counts = len(own), own["usable"].sum(), own["run"].nunique()
+        rows.append([name, *map(str, counts), f"{own['vif'].median():.1f}"])
     print_table(["Condition", "Patterns", "Usable", "Runs", "Median VIF"], rows)
     if len(groups) > _MOST_ROWS:
         print(f"  and {len(groups) - _MOST_ROWS} more conditions")

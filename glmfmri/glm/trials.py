@@ -8,6 +8,7 @@ import numpy as np
 from glmfmri.design.trials import TrialDesign
 from glmfmri.glm.factorise import ESTIMABLE_TOLERANCE, Factorisation, factorise, project
 from glmfmri.glm.solver import BLOCK_VALUES
+from glmfmri.glm.trials_noise import Whitener
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
 Method = Literal["ridge", "lsa", "lss"]
@@ -76,6 +77,8 @@ class TrialRun:
     """All that any method needs of a run's data. Untested voxels have a `mean` of NaN."""
 
     model: TrialModel
+    trials: np.ndarray
+    """The model's Z, whitened if the data were."""
     coordinates: np.ndarray
     """θ, (coordinates, voxels) in float32, in the data's units."""
     residual_ss: np.ndarray
@@ -95,25 +98,34 @@ class TrialRun:
 
 
 def reduce_run(
-    values: np.ndarray, offset: np.ndarray, model: TrialModel, progress: Progress = no_progress
+    values: np.ndarray,
+    offset: np.ndarray,
+    model: TrialModel,
+    whiten: bool,
+    progress: Progress = no_progress,
 ) -> TrialRun:
     """Project y = `offset` (voxels,) + `values` (volumes, voxels) on a run's trials."""
     factors, count = model.factors, values.shape[1]
     coordinates = np.empty((len(model.trials), count), np.float32)
     residual_ss, mean, variance = np.empty((3, count))
     volumes = factors.kept.sum()
+    with serial_blas():
+        whitener = Whitener.learn(factors, model.design.tr, values) if whiten else None
 
     def reduce(block: slice) -> None:
         ols = project(factors, values[:, block])
-        coordinates[:, block] = theta = ols.coordinates[factors.nuisance_rank :]
-        residual_ss[block] = ols.residual_ss
+        theta = ols.coordinates[factors.nuisance_rank :]
+        coordinates[:, block], residual_ss[block] = (
+            whitener.fit(ols) if whitener else (theta, ols.residual_ss)
+        )
         total_ss = ols.residual_ss + np.square(theta).sum(axis=0)
         variance[block] = total_ss / (volumes - factors.nuisance_rank)
         level = offset[block] + ols.coordinates[0] * factors.basis[:, 0].sum() / volumes
         mean[block] = np.where(ols.tested, level, np.nan)
 
     map_threads(reduce, blocks(count, max(256, BLOCK_VALUES // len(values))), progress, "Fitting")
-    return TrialRun(model, coordinates, residual_ss, mean, variance)
+    trials = whitener.to_whitened @ model.trials if whitener else model.trials
+    return TrialRun(model, trials, coordinates, residual_ss, mean, variance)
 
 
 def least_squares(run: TrialRun, out: np.ndarray) -> None:

@@ -25,7 +25,7 @@ def betas_to_folder(
     stems = [f"{prefix}betas", *[f"{prefix}stat-penalty_statmap"] * (method == "ridge")]
     folder.check([table, mask, *(s + end for s in stems for end in (space.extension, ".json"))])
 
-    patterns = fit_patterns(plan, options, progress)
+    patterns = fit_patterns(plan, options, progress, for_image=True)
     sidecar = {
         "Description": "Response estimates, one for each row of the table",
         "Units": patterns.unit,

@@ -23,11 +23,9 @@ from glmfmri.workflows.first_level import Plan, make_plan
 from glmfmri.workflows.model import Model
 from glmfmri.workflows.runs import Run, as_runs, by_run, load_events, open_runs
 from glmfmri.workflows.trial_options import TrialOptions, check_trial_model
+from glmfmri.workflows.trial_table import averaged, table_notices, trial_table
 
 __all__ = ["Patterns", "TrialOptions", "fit_patterns", "fit_trials", "plan_trials"]
-
-_OWN_COLUMNS = ("run", "vif", "usable")
-_HIGH_VIF = 20.0
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -64,7 +62,7 @@ def fit_trials(
     mask: Any = None,
     method: Method | None = None,
     per: Literal["trial", "run"] = "trial",
-    trials: str | Iterable[str] = (),
+    trials: Any = (),
     *,
     progress: Progress = no_progress,
     **options: Any,
@@ -96,8 +94,13 @@ def plan_trials(runs: Sequence[Run], mask: Any, model: Model) -> Plan:
     return make_plan([replace(o, source=r) for o, r in zip(opened, runs, strict=True)], mask, model)
 
 
-def fit_patterns(plan: Plan, options: TrialOptions, progress: Progress = no_progress) -> Patterns:
-    """The patterns of a plan. Everything is checked before the first voxel is read."""
+def fit_patterns(
+    plan: Plan, options: TrialOptions, progress: Progress = no_progress, *, for_image: bool = False
+) -> Patterns:
+    """The patterns of a plan. Everything is checked before the first voxel is read.
+
+    With `for_image`, the check of memory allows for writing them as an image.
+    """
     check_trial_model(plan.model)
     method, per_run = options.chosen_method, options.per == "run"
     events, notices = _choose_trials(plan, options.trials)
@@ -110,15 +113,22 @@ def fit_patterns(plan: Plan, options: TrialOptions, progress: Progress = no_prog
         }
 
     fitted = models(method, per_run and method == "lsa")
-    table = _table(fitted)
-    _check(table, plan.space, method)
-    runs = [_reduce(plan, index, model, progress) for index, model in fitted.items()]
-    scaled, unit, of_units = in_common_units(cast(list[RunFit], runs), plan.model.scale)
+    table = trial_table(fitted)
+    _check_estimable(table, method)
+    rows = len(table.drop_duplicates(["run", "trial_type"]) if per_run else table)
+    require_memory(
+        8 * (len(table) * plan.space.n_columns + for_image * rows * plan.space.mask.size),
+        f"The {len(table):,} estimates",
+        "Give fewer runs, crop the images, or use a machine with more memory.",
+    )
+    runs = {k: _reduce(plan, k, model, method, progress) for k, model in fitted.items()}
+    # Only the mean, the variance and the gain of a run are used.
+    scaled, unit, of_units = in_common_units(cast(list[RunFit], [*runs.values()]), plan.model.scale)
     data, penalty = _estimate(cast(list[TrialRun], scaled), method, progress)
     if per_run and method != "lsa":
-        table, data = _averaged(table, data, _table(models("lsa", True)))
-    notices += _table_notices(table, events, method)
-    untested = by_run([_untested(run) for run in runs]) if len(runs) == len(plan.runs) else []
+        table, data = averaged(table, data, trial_table(models("lsa", True)))
+    notices += table_notices(table, [of_run for of_run, _ in events.values()], method)
+    untested = by_run([_untested(runs.get(k)) for k in range(len(plan.runs))])
     notices = [*plan.notices, *notices, *untested, *of_units]
     return Patterns(data, table, plan.space, unit, tuple(notices), penalty)
 
@@ -146,19 +156,7 @@ def _choose_trials(
     return {k: (tables[k], mark) for k, mark in enumerate(marks) if mark.any()}, notices
 
 
-def _table(models: dict[int, TrialModel]) -> pd.DataFrame:
-    table = pd.concat([model.design.table for model in models.values()], ignore_index=True)
-    taken = set(table.columns)
-    clashes = [name for name in table.columns if name.casefold() in _OWN_COLUMNS]
-    table = table.rename(columns={name: cells.claim(f"original_{name}", taken) for name in clashes})
-    table.insert(0, "trial_type", table.pop("trial_type"))
-    table.insert(0, "run", [k + 1 for k, model in models.items() for _ in model.design.energy])
-    table["vif"] = np.concatenate([model.vif for model in models.values()])
-    table["usable"] = np.concatenate([model.usable for model in models.values()])
-    return table
-
-
-def _check(table: pd.DataFrame, space: Space, method: Method) -> None:
+def _check_estimable(table: pd.DataFrame, method: Method) -> None:
     if not table["usable"].any() or np.isinf(table["vif"]).mean() > 0.5:
         remedy = "Use the method ridge, or name" if method == "lsa" else "Name"
         raise DesignError(
@@ -167,19 +165,16 @@ def _check(table: pd.DataFrame, space: Space, method: Method) -> None:
             f"volumes, or fall where no volume is fitted. {remedy} fewer conditions with the "
             "option trials, and check the onsets and the censoring."
         )
-    require_memory(
-        8 * len(table) * space.n_columns,
-        f"The {len(table):,} estimates × {space.n_columns:,} voxels",
-        "Give a smaller mask or fewer runs, or use a machine with more memory.",
-    )
 
 
-def _reduce(plan: Plan, index: int, model: TrialModel, progress: Progress) -> TrialRun:
+def _reduce(
+    plan: Plan, index: int, model: TrialModel, method: Method, progress: Progress
+) -> TrialRun:
     def of_this_run(stage: str, done: int, total: int) -> None:
         progress(f"Run {index + 1} of {len(plan.runs)}: {stage.lower()}", done, total)
 
     columns = plan.read(index, of_this_run)
-    run = reduce_run(columns.values, columns.offset, model, of_this_run)
+    run = reduce_run(columns.values, columns.offset, model, method == "ridge", of_this_run)
     if not run.tested.any():
         raise InputError(
             f"Every voxel of {plan.runs[index].series.name} in the mask is constant or not finite. "
@@ -201,41 +196,7 @@ def _estimate(
     return data, None
 
 
-def _averaged(
-    trials: pd.DataFrame, data: np.ndarray, table: pd.DataFrame
-) -> tuple[pd.DataFrame, np.ndarray]:
-    """For each row of `table`, the mean of that run's usable trials of that condition."""
-    means = np.full((len(table), data.shape[1]), np.nan, np.float32)
-    usable = np.flatnonzero(trials["usable"])
-    groups = trials.iloc[usable].groupby(["run", "trial_type"]).indices
-    keys = list(zip(table["run"], table["trial_type"], strict=True))
-    for row, key in enumerate(keys):
-        if key in groups:
-            means[row] = data[usable[groups[key]]].mean(axis=0, dtype=np.float64)
-    return table.assign(usable=table["usable"] & np.array([key in groups for key in keys])), means
-
-
-def _untested(run: TrialRun) -> list[str]:
-    lost = int((~run.tested).sum())
-    return [f"{lost:,} of {len(run.mean):,} voxels are constant or not finite, and are NaN."] * (
-        lost > 0
-    )
-
-
-def _table_notices(
-    table: pd.DataFrame, events: dict[int, tuple[pd.DataFrame, np.ndarray]], method: Method
-) -> list[str]:
-    notices = []
-    columns = {name for of_run, _ in events.values() for name in of_run.columns}
-    if renamed := sorted(name for name in columns if name.casefold() in _OWN_COLUMNS):
-        notices.append(f"In the table, the events' own {listing(renamed)} starts with original_.")
-    if len(flagged := table[~table["usable"]]):
-        named = [f"{r.trial_type} at {r.onset:g} s in run {r.run}" for r in flagged.itertuples()]
-        notices.append(
-            f"Flagged as not usable, and so kept out of decoding: {listing(named, 5)}. Too little "
-            "of the response is in the fitted volumes, or other events hide it; see the column vif."
-        )
-    if (typical := table["vif"][table["usable"]].median()) > _HIGH_VIF:
-        remedy = "the method ridge suits close trials" if method == "lsa" else "check the design"
-        notices.append(f"The median variance inflation is {typical:.0f}, which is high; {remedy}.")
-    return notices
+def _untested(run: TrialRun | None) -> list[str]:
+    if run is None or not (lost := int((~run.tested).sum())):
+        return []
+    return [f"{lost:,} of {len(run.mean):,} voxels are constant or not finite, and are NaN."]

@@ -1,0 +1,68 @@
+import json
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+
+import glmfmri as gf
+from glmfmri.cli import main
+from glmfmri.io.folder import OutputFolder
+from glmfmri.workflows.betas_job import betas_to_folder
+from glmfmri.workflows.trials import TrialOptions, plan_trials
+
+
+@pytest.fixture
+def arguments(tmp_path, rng):
+    for name in ("one", "two"):
+        volumes = (100 + rng.normal(size=(3, 4, 2, 60))).astype("f4")
+        nib.save(nib.Nifti1Image(volumes, np.eye(4)), tmp_path / f"{name}.nii")
+    nib.save(nib.Nifti1Image(np.ones((3, 4, 2), "u1"), np.eye(4)), tmp_path / "brain.nii")
+    events = {"onset": 9.0 * np.arange(9), "duration": 1, "trial_type": ["a", "b", "cue"] * 3}
+    pd.DataFrame(events).to_csv(tmp_path / "events.tsv", sep="\t", index=False)
+    line = "@one.nii @two.nii --events @events.tsv --mask @brain.nii --tr 2 -o @out --no-report"
+    return ["betas", *(word.replace("@", f"{tmp_path}/") for word in line.split())]
+
+
+def runs_in(folder):
+    return [gf.Run(folder / f"{name}.nii", folder / "events.tsv", tr=2) for name in ("one", "two")]
+
+
+def test_files_hold_what_python_gives(arguments, tmp_path, capsys):
+    assert main([*arguments, "--trials", "a", "b", "--onset-shift", "1", "--hrf", "glover"]) == 0
+    assert "12 patterns of 24 voxels by ridge" in capsys.readouterr().out
+    expected = gf.fit_trials(
+        runs_in(tmp_path), tmp_path / "brain.nii", trials=["a", "b"], onset_shift=1, hrf="glover"
+    )
+    out = tmp_path / "out"
+    np.testing.assert_array_equal(expected.space.to_columns(out / "betas.nii.gz"), expected.data)
+    table = pd.read_csv(out / "trials.tsv", sep="\t")
+    pd.testing.assert_frame_equal(table, expected.table, check_dtype=False)
+    assert json.loads((out / "betas.json").read_text())["Units"] == "percent signal change"
+    provenance = json.loads((out / "glmfmri-betas.json").read_text())["provenance"]
+    assert provenance["trials"] == {"method": "ridge", "per": "trial", "trials": ["a", "b"]}
+    assert provenance["runs"][0]["events"]["path"].endswith("events.tsv")
+
+
+def test_a_second_method_leaves_nothing_stale(arguments, tmp_path):
+    penalty = tmp_path / "out" / "stat-penalty_statmap.nii.gz"
+    assert main(arguments) == 0
+    assert penalty.exists()
+    assert main([*arguments, "--per", "run"]) == 0
+    assert not penalty.exists()
+    assert nib.load(tmp_path / "out" / "betas.nii.gz").shape == (3, 4, 2, 6)
+
+
+@pytest.mark.parametrize("flags", ["--noise ols", "--modulators x", "--hrf fir", "--trials c"])
+def test_refusals_write_nothing(arguments, tmp_path, capsys, flags):
+    assert main([*arguments, *flags.split()]) != 0
+    assert flags.split()[0][2:] in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_prefix(arguments, tmp_path):
+    plan = plan_trials(runs_in(tmp_path), tmp_path / "brain.nii", gf.Model())
+    folder = OutputFolder(tmp_path / "out", job="sub-1")
+    betas_to_folder(plan, TrialOptions(method="lss"), folder, prefix="sub-1/sub-1_")
+    names = {"betas.nii.gz", "betas.json", "trials.tsv", "mask.nii.gz"}
+    assert set(folder.read_manifest()["files"]) == {f"sub-1/sub-1_{name}" for name in names}

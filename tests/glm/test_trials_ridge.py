@@ -1,0 +1,66 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import fft
+from scipy.linalg import null_space
+
+from glmfmri.datasets.noise import simulate_noise
+from glmfmri.design import DesignOptions, build_design
+from glmfmri.design.trials import modelled_events, trial_design
+from glmfmri.glm.trials import TrialModel, reduce_run
+from glmfmri.glm.trials_noise import Whitener
+from glmfmri.glm.trials_ridge import LEAST_GAIN, RELATIVE_PENALTIES, ridge
+
+
+def simulated(rng, whiten):
+    """A reduced run, and its Z and y formed directly, with dense matrices."""
+    events = pd.DataFrame({"onset": 7 * np.arange(20) + rng.uniform(0, 4, 20), "duration": 1.0})
+    design = build_design(events, 2.0 * np.arange(80), censor=[0, 31, 32])
+    trials = trial_design(
+        design, modelled_events(events, design, DesignOptions()), np.ones(20, bool)
+    )
+    amplitudes = 1 + rng.normal(size=(20, 30)) * np.geomspace(0.01, 30, 30)
+    values = (trials.responses @ amplitudes + simulate_noise("ar1", 80, 30, 2.0, rng)).astype("f4")
+    model, kept = TrialModel.of(trials, "ridge"), design.kept
+    spectrum = Whitener.learn(model.factors, 2.0, values).design.spectrum if whiten else np.ones(80)
+    cosines = fft.dct(np.eye(80), axis=0, norm="ortho")[:, kept]
+    root = np.linalg.inv(np.linalg.cholesky((cosines.T * spectrum) @ cosines))
+    clean = null_space((root @ trials.nuisance[kept]).T).T @ root
+    run = reduce_run(values, np.zeros(30), model, whiten)
+    return run, clean @ trials.responses[kept], clean @ values[kept]
+
+
+def log_evidence(z, y, alpha):
+    free = null_space(z.sum(axis=1)[None]).T
+    covariance = np.eye(len(free)) + free @ z @ z.T @ free.T / alpha
+    squares = (free @ y * np.linalg.solve(covariance, free @ y)).sum(axis=0)
+    return -0.5 * (len(free) * np.log(squares) + np.linalg.slogdet(covariance)[1])
+
+
+def posterior_mean(z, y, alpha):
+    """δ, from the normal equations of μ and δ together."""
+    x = np.column_stack([z.sum(axis=1), z])
+    return np.linalg.solve(x.T @ x + np.diag([0] + [alpha] * 20), x.T @ y)[1:]
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+def test_ridge_equals_dense_algebra(rng, whiten):
+    runs, zs, ys = zip(*(simulated(rng, whiten) for _ in range(2)), strict=True)
+    outs = np.empty((2, 20, 30))
+    chosen = ridge(runs, list(outs))
+
+    sizes = [np.square(z).sum(axis=0)[run.model.usable] for z, run in zip(zs, runs, strict=True)]
+    alphas = np.median(np.concatenate(sizes)) * RELATIVE_PENALTIES
+    evidence = [sum(map(log_evidence, zs, ys, [alpha] * 2)) for alpha in alphas]
+    np.testing.assert_allclose(chosen, alphas[np.argmax(evidence, axis=0)], rtol=1e-6)
+
+    boosts = []
+    for voxel, alpha in enumerate(chosen):
+        gain = np.mean([np.trace(posterior_mean(z, z, alpha)) / 19 for z in zs])
+        boosts.append(max(1, LEAST_GAIN / gain))
+        for z, y, out in zip(zs, ys, outs, strict=True):
+            delta = boosts[-1] * posterior_mean(z, y[:, voxel], alpha)
+            common = np.linalg.lstsq(z.sum(axis=1)[:, None], y[:, voxel] - z @ delta)[0]
+            np.testing.assert_allclose(out[:, voxel], common + delta, atol=1e-3)
+    assert min(boosts) == 1
+    assert max(boosts) > 2
