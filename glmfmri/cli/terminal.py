@@ -45,6 +45,11 @@ def print_notices(notices: Iterable[str]) -> None:
         print(f"Notice: {_printable(notice)}", file=sys.stderr, flush=True)
 
 
+def print_lines(lines: Iterable[str], to_stderr: bool = False) -> None:
+    for line in lines:
+        print(_printable(line), file=sys.stderr if to_stderr else sys.stdout, flush=True)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     lines = [[_printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

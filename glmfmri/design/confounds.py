@@ -36,7 +36,7 @@ def confound_columns(
         return {}, kept
     table = _named(table, len(kept))
     names = cells.headers(table)
-    chosen = _chosen(table, wanted)
+    chosen = chosen_columns(table, wanted)
     columns = {
         name: cells.numbers(table, KIND, k) for k, name in enumerate(names) if name in chosen
     }
@@ -76,7 +76,7 @@ def _named(table: pd.DataFrame, volumes: int) -> pd.DataFrame:
     return table.set_axis(names, axis=1)
 
 
-def _chosen(table: pd.DataFrame, wanted: tuple[str, ...]) -> set[str]:
+def chosen_columns(table: pd.DataFrame, wanted: tuple[str, ...]) -> set[str]:
     names = cells.headers(table)
     chosen = set() if wanted else set(names)
     for request in wanted:

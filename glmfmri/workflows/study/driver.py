@@ -1,0 +1,116 @@
+"""Find a study's work, check it, and hand what is not yet done to an executor."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from glmfmri.errors import OptionError, warn_of
+from glmfmri.io.bids_layout import Layout, open_layout
+from glmfmri.parallel import Progress, no_progress, thread_count
+from glmfmri.workflows.study.checks import check_model, check_selection
+from glmfmri.workflows.study.executors import in_processes, in_this_process, on_dask
+from glmfmri.workflows.study.model_file import anchored, read_model_file
+from glmfmri.workflows.study.results import Outcome, StudyResult, merge_notices
+from glmfmri.workflows.study.settings import Settings, Tables
+from glmfmri.workflows.study.steps import Job
+from glmfmri.workflows.study.store import check_output, describe_dataset
+from glmfmri.workflows.study.units import Work, find_work
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Study:
+    """A dataset, what is asked of it, and the units of work that this makes."""
+
+    layout: Layout
+    settings: Settings
+    work: Work
+
+    @property
+    def notices(self) -> list[str]:
+        return [*self.layout.notices, *merge_notices(self.work.notices)]
+
+
+def run_study(
+    bids_dir: PathLike,
+    out: PathLike,
+    model: PathLike | Settings | Tables | None = None,
+    *,
+    derivatives: PathLike | None = None,
+    participants: str | Iterable[str] | None = None,
+    jobs: int = 1,
+    scheduler: Any = None,
+    progress: Progress = no_progress,
+) -> StudyResult:
+    """Write every subject's maps to `out`, skipping what is already there and up to date.
+
+    `model` is a model file, or its tables as a dict. `jobs` subjects run at once; `scheduler`, a
+    Dask address, cluster or client, runs them there instead. A subject that fails does not stop
+    the rest: it is in the result's `.failed`, and raises a warning as each notice does.
+    """
+    study = open_study(bids_dir, as_settings(model), derivatives, participants)
+    result = run_participants(study, Path(out), jobs, scheduler, progress)
+    failures = [f"{outcome.name} failed. {outcome.error}" for outcome in result.failed]
+    warn_of([*result.notices, *failures])
+    return result
+
+
+def as_settings(model: PathLike | Settings | Tables | None) -> Settings:
+    if isinstance(model, str | os.PathLike):
+        return read_model_file(model)
+    return model if isinstance(model, Settings) else Settings().updated(model or {})
+
+
+def open_study(
+    bids_dir: PathLike,
+    settings: Settings,
+    derivatives: PathLike | None = None,
+    participants: str | Iterable[str] | None = None,
+) -> Study:
+    layout = open_layout(bids_dir, derivatives)
+    settings = anchored(settings, Path.cwd())
+    labels = [participants] if isinstance(participants, str) else list(participants or ())
+    subjects = list(dict.fromkeys(layout.subject(str(label)) for label in labels))
+    subjects = subjects or layout.subjects()
+    work = find_work(layout, subjects, settings.input, named=bool(labels))
+    check_selection(layout, subjects, settings.input, work)
+    return Study(layout, settings, work)
+
+
+def run_participants(
+    study: Study,
+    out: Path,
+    jobs: int = 1,
+    scheduler: Any = None,
+    progress: Progress = no_progress,
+    on_outcome: Callable[[Outcome], None] = lambda outcome: None,
+) -> StudyResult:
+    """`on_outcome` hears of each unit that had work to do, as soon as it ends."""
+    if jobs < 1 or (jobs > 1 and scheduler is not None):
+        raise OptionError("Give --jobs a number from 1, or give --scheduler, but not both.")
+    folder = out.expanduser().absolute()
+    check_output(folder, study.layout)
+    every = [Job(unit, study.settings, folder) for unit in study.work.units]
+    pending = [job for job in every if job.unit.runs and job.pending]
+    if pending:
+        check_model(study.layout, [job.unit for job in [*pending, *every]], study.settings)
+    describe_dataset(folder, study.layout)
+    ended = {}
+    for outcome in _execute(pending, jobs, scheduler, progress):
+        ended[outcome.name] = outcome
+        on_outcome(outcome)
+    outcomes = [ended.get(job.unit.name) or job() for job in every]
+    outcomes += [Outcome(entities, "failed", why) for entities, why in study.work.problems]
+    done = {each.name: list(each.notices) for each in outcomes if each.status == "done"}
+    return StudyResult(out, tuple(outcomes), (*study.notices, *merge_notices(done)))
+
+
+def _execute(jobs: list[Job], count: int, scheduler: Any, progress: Progress) -> Iterator[Outcome]:
+    if scheduler is not None and jobs:
+        return on_dask(jobs, scheduler, progress)
+    if (count := min(count, len(jobs), thread_count())) > 1:
+        return in_processes(jobs, count, progress)
+    return in_this_process(jobs, progress)

@@ -1,0 +1,49 @@
+"""A study's settings from a TOML file."""
+
+import os
+import tomllib
+from dataclasses import fields, replace
+from pathlib import Path
+
+from glmfmri.errors import GlmfmriError, InputError, OptionError
+from glmfmri.options import Options
+from glmfmri.workflows.study.settings import Settings
+
+MAX_BYTES = 1_000_000
+
+
+def read_model_file(path: str | os.PathLike[str]) -> Settings:
+    """Read and check a model file. Paths in it count from the file's own folder."""
+    path = Path(path).expanduser()
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over 1 MB, so it is not a model file. Check the path.")
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the model file {path}: {error.strerror}. `glmfmri init` writes one."
+        ) from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as plain text in UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Write text in straight quotation marks, as in "
+            'hrf = "spm", numbers with a decimal point, and true or false in lower case. Give '
+            "each table and each name once, and put a name with spaces in quotation marks."
+        ) from None
+    try:
+        return anchored(Settings().updated(tables), path.parent)
+    except GlmfmriError as error:
+        raise OptionError(f"{path}: {error}") from None
+
+
+def anchored(settings: Settings, folder: Path) -> Settings:
+    """The settings with every path made absolute, since workers may start in other folders."""
+    changes = {}
+    for each in fields(settings):
+        if isinstance(options := getattr(settings, each.name), Options):
+            paths = {
+                k: (folder / v.expanduser()).absolute() for k, v in options if isinstance(v, Path)
+            }
+            changes[each.name] = options.model_copy(update=paths)
+    return replace(settings, **changes)  # type: ignore[arg-type]

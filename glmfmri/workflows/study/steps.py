@@ -1,0 +1,178 @@
+"""Do one unit's steps, skipping those whose inputs and settings are as they were."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from glmfmri.errors import GlmfmriError, OutputError
+from glmfmri.io.bids import Entities
+from glmfmri.options import Options
+from glmfmri.parallel import Progress, no_progress
+from glmfmri.workflows.contrasts import share_contrasts
+from glmfmri.workflows.first_level import Plan
+from glmfmri.workflows.fit_job import fit_to_folder
+from glmfmri.workflows.model import Model
+from glmfmri.workflows.study.prepare import prepare
+from glmfmri.workflows.study.results import Outcome
+from glmfmri.workflows.study.settings import Settings
+from glmfmri.workflows.study.store import StepFolder, fingerprint, saved_steps
+from glmfmri.workflows.study.units import Unit
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs. Calling it never raises for a fault in the unit's data."""
+
+    unit: Unit
+    settings: Settings
+    out: Path
+
+    @cached_property
+    def folders(self) -> dict[str, StepFolder]:
+        """The steps that are asked for, in order. Fingerprints are taken before anything is read."""
+        unit, tables = self.unit, self.settings.as_tables()
+        inputs = [asdict(run) for run in unit.runs]
+        timing = self.settings.input.tr, self.settings.input.start_time
+        data = fingerprint(inputs, timing, tables["confounds"])
+        prints = {"fit": fingerprint(data, tables["model"], tables["contrasts"])}
+        if trials := self.settings.trials:
+            model = trials.model_from(self.settings.model).model_dump(mode="json")
+            prints["betas"] = fingerprint(data, model, tables["trials"])
+        if decoding := self.settings.decoding:
+            prints["decode"] = fingerprint(prints["betas"], tables["decoding"], _files(decoding))
+        record = {"entities": unit.entities, "settings": tables, "inputs": inputs}
+        return {
+            step: StepFolder(
+                self.out / unit.folder, f"{unit.name}_{step}", record | {"fingerprint": digest}
+            )
+            for step, digest in prints.items()
+        }
+
+    @property
+    def pending(self) -> list[str]:
+        return [step for step, folder in self.folders.items() if folder.current() is None]
+
+    def __call__(self, progress: Progress = no_progress) -> Outcome:
+        try:
+            return self._run(progress)
+        except Exception as error:  # one subject's fault, whatever it is, must not stop the rest
+            return self.fail(explain(error))
+
+    def fail(self, reason: str) -> Outcome:
+        """Results of other inputs or settings would now pass for current, so they go."""
+        with suppress(OutputError):
+            if [step for step in self.pending if self.folders[step].retire()]:
+                reason += " The earlier results, which were out of date, have been removed."
+        return Outcome(self.unit.entities, "failed", reason)
+
+    def _run(self, progress: Progress) -> Outcome:
+        if not self.unit.runs:
+            retire_saved(self.out, self.unit.entities, exactly=True)
+            return Outcome(self.unit.entities, "excluded")
+        pending = self.pending
+        notices = self._retire_superseded() if "fit" in pending else []
+        steps = {"fit": self._fit, "betas": self._betas, "decode": self._decode}
+        for step in pending:
+            notices += steps[step](progress)
+        return self._outcome(pending, notices)
+
+    def _plan(self, step: str, model: Model) -> Plan:
+        plan = prepare(self.unit, self.settings, model).plan()
+        self.folders[step].record["censored"] = {
+            name: (int((~design.kept).sum()), len(design.kept))
+            for name, design in zip(self.unit.run_names, plan.designs, strict=True)
+        }
+        return plan
+
+    def _fit(self, progress: Progress) -> Iterable[str]:
+        plan = self._plan("fit", self.settings.model)
+        return fit_to_folder(
+            plan,
+            share_contrasts(self.settings.contrasts, plan.designs),
+            self.folders["fit"],
+            prefix=f"{self.unit.name}_",
+            run_prefixes=self.unit.run_prefixes,
+            progress=progress,
+        ).notices
+
+    def _betas(self, progress: Progress) -> Iterable[str]:
+        from glmfmri.workflows.betas_job import betas_to_folder
+
+        assert (trials := self.settings.trials) is not None
+        plan = self._plan("betas", trials.model_from(self.settings.model))
+        folder, prefix = self.folders["betas"], self._trials_prefix
+        return betas_to_folder(plan, trials, folder, prefix=prefix, progress=progress).notices
+
+    @property
+    def _trials_prefix(self) -> str:
+        return f"{self.unit.name}_desc-trials_"
+
+    def _decode(self, progress: Progress) -> Iterable[str]:
+        """From the saved patterns, so that it is the same whether or not they were made just now."""
+        from glmfmri.workflows.decode_job import decode_to_folder
+        from glmfmri.workflows.decoding import read_patterns, read_trials
+
+        assert (options := self.settings.decoding) is not None
+        saved, prefix = self.folders["betas"], self._trials_prefix
+        names = (saved.read_manifest() or {}).get("files", ())
+        (image,) = [n for n in names if n.startswith(f"{prefix}betas.") and not n.endswith(".json")]
+        betas, table = saved.path / image, saved.path / f"{prefix}trials.tsv"
+        return decode_to_folder(
+            read_patterns(betas, read_trials(table, options)),
+            options,
+            self.folders["decode"],
+            prefix=f"{self.unit.name}_",
+            mask=options.mask,
+            atlas=options.atlas,
+            progress=progress,
+            inputs={"betas": betas, "table": table},
+        ).notices
+
+    def _retire_superseded(self) -> list[str]:
+        """An earlier model's other steps, and its maps pooled the other way, go with its maps."""
+        own, gone = self.unit.entities, []
+        for entities, step, folder in saved_steps(self.out, own):
+            dropped = entities == own and step not in self.folders
+            repooled = ("ses" in entities) != ("ses" in own) and _pooled(entities) == _pooled(own)
+            with suppress(OutputError, FileNotFoundError):  # another session's job may be at it
+                gone += [folder.job] if (dropped or repooled) and folder.retire() else []
+        return ["Removed results that an earlier model gave and this one does not."] if gone else []
+
+    def _outcome(self, steps: list[str], notices: list[str]) -> Outcome:
+        saved = self.folders["fit"].current() or {}
+        contrasts = saved.get("contrasts", {})
+        outcome = Outcome(
+            self.unit.entities,
+            "done" if steps else "unchanged",
+            steps=tuple(steps),
+            missing=tuple(name for name, found in contrasts.items() if not found["runs"]),
+            notices=tuple(dict.fromkeys(notices)),
+        )
+        censored = saved.get("study", {}).get("censored", {})
+        return replace(outcome, censored={name: (n, of) for name, (n, of) in censored.items()})
+
+
+def retire_saved(out: Path, entities: Entities, exactly: bool = False) -> None:
+    """Delete the saved steps that have these entities, or with `exactly` these and no others."""
+    for saved, _, folder in saved_steps(out, entities):
+        if saved == entities or (not exactly and entities.items() <= saved.items()):
+            folder.retire()
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, GlmfmriError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "Out of memory. Use fewer --jobs, a smaller mask or a larger machine."
+    return f"Unexpected {type(error).__name__}: {error}. Please report this."
+
+
+def _pooled(entities: Entities) -> dict[str, str]:
+    return {key: value for key, value in entities.items() if key != "ses"}
+
+
+def _files(options: Options) -> list[Any]:
+    return [value for _, value in options if isinstance(value, Path)]

@@ -1,0 +1,90 @@
+"""The unit of work: the runs that are combined into one set of maps."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from glmfmri.errors import InputError
+from glmfmri.io.bids import Entities, spell
+from glmfmri.io.bids_layout import Layout
+from glmfmri.io.bids_runs import RunFiles, find_runs
+from glmfmri.io.bids_selection import Selection
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One subject's runs of one task and session, on one grid or hemisphere.
+
+    It holds only paths and labels, so it can be sent to another machine.
+    """
+
+    entities: Entities
+    runs: tuple[RunFiles, ...]
+    """Empty if all are excluded."""
+    from_fmriprep: bool = False
+
+    @property
+    def name(self) -> str:
+        return spell(self.entities)
+
+    @property
+    def folder(self) -> Path:
+        """Where its results go, below the output folder."""
+        levels = [f"{key}-{self.entities[key]}" for key in ("sub", "ses") if key in self.entities]
+        return Path(*levels, "func")
+
+    @property
+    def run_names(self) -> list[str]:
+        """What tells each run from the others, as in ses-2_run-1."""
+        own = [{k: v for k, v in r.entities.items() if k not in self.entities} for r in self.runs]
+        return [spell(entities) or "run" for entities in own]
+
+    @property
+    def run_prefixes(self) -> list[str]:
+        return [spell({**run.entities, **run.geometry}) + "_" for run in self.runs]
+
+
+@dataclass
+class Work:
+    """`problems` has the reason for each subject or task that gives no unit; `notices` by subject."""
+
+    units: list[Unit] = field(default_factory=list)
+    problems: list[tuple[Entities, str]] = field(default_factory=list)
+    notices: dict[str, list[str]] = field(default_factory=dict)
+
+
+def find_work(layout: Layout, subjects: Iterable[str], selection: Selection, named: bool) -> Work:
+    """A subject with nothing to analyse is a problem if it was `named`, and else a notice."""
+    work = Work()
+    for subject in subjects:
+        who, notices = {"sub": subject}, work.notices.setdefault(f"sub-{subject}", [])
+        if not layout.images.has(subject) and not named:
+            notices.append(f"Left out, as not in {layout.images.root}.")
+            continue
+        try:
+            found = find_runs(layout, subject, selection)
+        except InputError as error:
+            work.problems.append((who, str(error)))
+            continue
+        notices += found.notices
+        work.problems += [(who | {"task": task}, why) for task, why in found.problems.items()]
+        work.units += group_runs(found.runs, selection.pool_sessions, layout.from_fmriprep)
+        if not found.runs and not found.problems and not selection.excludes(who):
+            why = f"There is no run with events{_with(selection)}."
+            work.problems.append((who, why)) if named else notices.append(why)
+    return work
+
+
+def group_runs(runs: Iterable[RunFiles], pool_sessions: bool, from_fmriprep: bool) -> list[Unit]:
+    keys = ("sub", "task") if pool_sessions else ("sub", "ses", "task")
+    groups: dict[tuple[tuple[str, str], ...], list[RunFiles]] = {}
+    for run in runs:
+        shared = {key: run.entities[key] for key in keys if key in run.entities}
+        group = groups.setdefault((*shared.items(), *run.geometry.items()), [])
+        group += [] if run.excluded else [run]
+    return [Unit(dict(key), tuple(group), from_fmriprep) for key, group in groups.items()]
+
+
+def _with(selection: Selection) -> str:
+    asked = [" or ".join(f"{k}-{v}" for v in labels) for k, labels in selection.filters.items()]
+    return f" that has {' and '.join(asked)}" if asked else ""
