@@ -3,23 +3,22 @@
 from functools import cache
 
 import numpy as np
-from scipy import special
 
 from glmfmri.glm.distributions import f_to_p_and_z, t_to_p_and_z
 
-_STEP, _NODES, _ROWS = 1 / 32, 512, 48
+_STEP, _NODES, _ROWS = 1 / 16, 192, 80
 
 
 def deviates(partial: np.ndarray, dof: np.ndarray | float, rows: int, signed: bool) -> np.ndarray:
     """The z of partial correlations ρ, where ρ² = qF / (qF + ν) for q `rows` and ν `dof`.
 
-    z is nearly linear in u = √(−ν log(1 − ρ²)) and smooth in 1/√ν, so it is interpolated in those,
-    to within about 0.002. `signed` is for t, whose z has the sign of ρ.
+    z is nearly linear in u = √(−ν log(1 − ρ²)) and smooth in ν^(−¼), so it is interpolated in those,
+    to within 0.002 from 0 to 10. `signed` is for t, whose z has the sign of ρ.
     """
     dof = np.maximum(dof, 1, dtype=np.float32)
-    unexplained = np.maximum(1 - partial * partial, 1e-15).astype(np.float32)
-    across = np.sqrt(np.log(unexplained) * (dof / -(_STEP**2)))
-    down = (_ROWS - 1) / np.sqrt(dof)
+    unexplained = np.maximum(1 - partial * partial, 1e-15)
+    across = np.sqrt(np.log(unexplained).astype(np.float32) * (dof / -(_STEP**2)))
+    down = (_ROWS - 1) / np.sqrt(np.sqrt(dof))
     node, row = np.minimum(np.floor(across), _NODES - 2), np.minimum(np.floor(down), _ROWS - 2)
     cell = (row * _NODES + node).astype(np.intp)
     across -= node
@@ -29,17 +28,11 @@ def deviates(partial: np.ndarray, dof: np.ndarray | float, rows: int, signed: bo
     return np.copysign(z, partial, dtype=np.float32) if signed else z
 
 
-def partial_at(z: float, dof: float, rows: int, signed: bool) -> float:
-    """The ρ whose deviate is z > 0."""
-    p = special.ndtr(-z) * (2 if signed else 1)
-    return float(np.sqrt(special.betainccinv(rows / 2, dof / 2, p)))
-
-
 @cache
 def _table(rows: int, signed: bool) -> list[np.ndarray]:
     """The four coefficients of bilinear interpolation in each cell."""
     u, root = np.meshgrid(np.arange(_NODES + 1) * _STEP, np.arange(_ROWS + 1) / (_ROWS - 1))
-    dof = np.maximum(root, 1e-3).ravel() ** -2
+    dof = np.maximum(root, 0.01).ravel() ** -4
     f = np.expm1(u.ravel() ** 2 / dof) * dof / rows
     _, z = t_to_p_and_z(np.sqrt(f), dof) if signed else f_to_p_and_z(f, rows, dof)
     z = z.reshape(u.shape)

@@ -14,11 +14,11 @@ Familywise = Literal["voxel", "cluster", "tfce"]
 MOST_PERMUTATIONS = 1_000_000
 
 
-class InferenceOptions(Options):
-    """How a contrast is corrected for the number of voxels tested."""
+class ThresholdOptions(Options):
+    """How any contrast is corrected for the number of voxels tested."""
 
     threshold: Method = "fdr"
-    """Correction of the thresholded map. With permutations it is family-wise instead."""
+    """Correction for the number of voxels tested."""
 
     alpha: Annotated[float, Field(gt=0, le=0.5)] | None = None
     """Error rate: 0.05 by default, or 0.001 for an uncorrected threshold."""
@@ -35,8 +35,43 @@ class InferenceOptions(Options):
     mesh: tuple[Path, ...] = ()
     """Surface meshes, which clusters of vertices need. For CIFTI, the left and then the right."""
 
+    @property
+    def level(self) -> float:
+        """`alpha`, or its default for the method."""
+        return self.alpha or (0.001 if self.threshold == "uncorrected" else 0.05)
+
+    @property
+    def needs_neighbours(self) -> bool:
+        return self.min_cluster_size > 1
+
+    @field_validator("threshold", "sided", "fwe", mode="before", check_fields=False)
+    @classmethod
+    def _any_case(cls, value: Any) -> Any:
+        return value.casefold() if isinstance(value, str) else value
+
+    @field_validator("permutations", "min_cluster_size", mode="before", check_fields=False)
+    @classmethod
+    def _not_a_switch(cls, value: Any) -> Any:
+        if value is True:
+            raise ValueError("give a number, not True")
+        return value
+
+    @field_validator("connectivity", mode="before")
+    @classmethod
+    def _from_flag(cls, value: Any) -> Any:
+        return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+    @field_validator("mesh", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return (value,) if isinstance(value, str | Path) else value or ()
+
+
+class InferenceOptions(ThresholdOptions):
+    """The same for a group contrast, which can also be tested by permutation."""
+
     permutations: Annotated[int, Field(ge=0, le=MOST_PERMUTATIONS)] = 0
-    """Permutations for family-wise p-values of a group contrast; 5000 is usual."""
+    """Permutations for family-wise p-values, which then threshold the map; 5000 is usual."""
 
     tfce: bool = False
     """With permutations, also use threshold-free cluster enhancement."""
@@ -52,11 +87,6 @@ class InferenceOptions(Options):
     """Seed of the random permutations."""
 
     @property
-    def level(self) -> float:
-        """`alpha`, or its default for the method."""
-        return self.alpha or (0.001 if self.threshold == "uncorrected" else 0.05)
-
-    @property
     def familywise(self) -> Familywise:
         """`fwe`, or its default."""
         return self.fwe or ("tfce" if self.tfce else "voxel")
@@ -65,22 +95,9 @@ class InferenceOptions(Options):
     def needs_tfce(self) -> bool:
         return self.tfce or self.fwe == "tfce"
 
-    @field_validator("threshold", "sided", "fwe", mode="before")
-    @classmethod
-    def _any_case(cls, value: Any) -> Any:
-        return value.casefold() if isinstance(value, str) else value
-
-    @field_validator("permutations", "min_cluster_size", mode="before")
-    @classmethod
-    def _not_a_switch(cls, value: Any) -> Any:
-        if value is True:
-            raise ValueError("give a number, not True")
-        return value
-
-    @field_validator("mesh", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, str | Path) else value or ()
+    @property
+    def needs_neighbours(self) -> bool:
+        return super().needs_neighbours or self.needs_tfce or self.fwe == "cluster"
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

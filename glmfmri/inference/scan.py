@@ -4,20 +4,19 @@ import numpy as np
 
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.cutoffs import evidence, z_of
-from glmfmri.inference.deviates import deviates, partial_at
+from glmfmri.inference.deviates import deviates
 from glmfmri.inference.options import InferenceOptions, Sided
 from glmfmri.inference.partition import Hypothesis
 from glmfmri.inference.rearrangements import Flips, Shuffles
-from glmfmri.inference.statistics import Batch, Statistic, Tile
+from glmfmri.inference.statistics import Batch, Tile
 from glmfmri.parallel import blocks, map_threads
 
 _BATCH, _TFCE_BATCH = 64, 8
 _BATCH_VALUES = 1 << 22  # bounds the memory of a batch of large designs
 _TILE_VALUES = 1 << 17  # keeps a tile's products in the cache
+_TILE_WIDTHS = 128, 8192
 _PERFECT_FIT = 1e-14
-
-Found = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""The rearrangement, column and z of each value above the cluster-forming threshold."""
+_MARGIN = 0.01  # above the error of `deviates`
 
 
 class Scan:
@@ -39,13 +38,13 @@ class Scan:
         sums = hypothesis.basis.shape[1] * (hypothesis.groups.max() + 1)
         affordable = _BATCH_VALUES // (sums * hypothesis.basis.size)
         self.batch_size = int(np.clip(affordable, 1, _TFCE_BATCH if self.with_tfce else _BATCH))
-        size = int(np.clip(_TILE_VALUES // (sums * self.batch_size), 128, 8192))
+        size = int(np.clip(_TILE_VALUES // (sums * self.batch_size), *_TILE_WIDTHS))
 
         present = np.isfinite(data)
         wanted, complete = present.any(axis=0) if tested is None else tested, present.all(axis=0)
         sets = np.flatnonzero(wanted & complete), np.flatnonzero(wanted & ~complete)
         self.columns = [chosen[part] for chosen in sets for part in blocks(len(chosen), size)]
-        self.tiles = map_threads(lambda part: Tile(hypothesis, data.take(part, 1)), self.columns)
+        self.tiles = map_threads(lambda part: Tile(hypothesis, data[:, part]), self.columns)
 
     def observed(self) -> tuple[np.ndarray, np.ndarray]:
         """The statistic and its z. Columns that turn out to have none leave the family."""
@@ -56,7 +55,7 @@ class Scan:
             left = np.maximum(1 - partial**2, _PERFECT_FIT)
             sound = (testable & (left > _PERFECT_FIT))[0]
             tile.silence(~sound)
-            root = (partial * np.sqrt(np.abs(dof) / self.hypothesis.rows / left))[0, sound]
+            root = (partial * np.sqrt(dof / self.hypothesis.rows / left))[0, sound]
             stat[columns[sound]] = root if self.signed else root**2
             z[columns[sound]] = self._z(partial, dof)[0, sound]
         return stat, z
@@ -76,19 +75,18 @@ class Scan:
         """Each test's largest score in each of these rearrangements."""
         batch, size = Batch.of(self.hypothesis, scheme, numbers), numbers.stop - numbers.start
         maps = np.zeros((size, self.width), np.float32) if self.with_tfce else None
-        peaks, found = np.full(size, -np.inf), []
+        peaks, found = np.full(size, -np.inf, np.float32), []
         for columns, tile in zip(self.columns, self.tiles, strict=True):
-            statistic = tile.statistic(batch, self.signed)
-            if maps is None and statistic.dof.size == 1:
-                peak, (numbers_above, above, z_above) = self._screen(statistic)
-            else:
-                z = self._z(statistic.partial, statistic.dof)
-                peak, numbers_above, above = _peaks_and_above(evidence(z, self.sided), self.forming)
-                z_above = z[numbers_above, above]
-                if maps is not None:
-                    maps[:, columns] = z
-            np.maximum(peaks, peak, out=peaks)
-            found.append((numbers_above, columns[above], z_above))
+            partial, dof, _ = tile.statistic(batch, self.signed)
+            owners, places = self._candidates(partial, dof, np.minimum(peaks, self.forming))
+            dofs = dof[0] if dof.size == 1 else np.broadcast_to(dof, partial.shape)[owners, places]
+            z = self._z(partial[owners, places], dofs)
+            strength = evidence(z, self.sided)
+            np.maximum.at(peaks, owners, strength)
+            above = strength > self.forming
+            found.append((owners[above], columns[places[above]], z[above]))
+            if maps is not None:
+                maps[:, columns] = self._z(partial, dof)
         maxima = {"voxel": peaks}
         if self.neighbours is not None:
             owners, columns, z = map(np.concatenate, zip(*found, strict=True))
@@ -98,15 +96,20 @@ class Scan:
             maxima["tfce"] = self._enhanced(maps).max(axis=1)
         return maxima
 
-    def _screen(self, statistic: Statistic) -> tuple[np.ndarray, Found]:
-        """With one dof z rises with ρ, so only the few values that matter are converted."""
-        partial, dof, _ = statistic
-        cut = partial_at(self.forming - 0.01, dof.item(), self.hypothesis.rows, self.signed)
-        peak, owners, above = _peaks_and_above(evidence(partial, self.sided), cut)
-        z = self._z(np.concatenate([peak, partial[owners, above]]), dof[0])
-        peak, z = z[: len(peak)], z[len(peak) :]
-        kept = evidence(z, self.sided) > self.forming
-        return peak, (owners[kept], above[kept], z[kept])
+    def _candidates(
+        self, partial: np.ndarray, dof: np.ndarray, floors: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Rows and columns whose z may be above their row's floor; few need converting.
+
+        z is never above √(qF), which passes a floor f where ρ²(ν + f²) > f².
+        """
+        squares = np.maximum(floors[:, None] - _MARGIN, 0, dtype=float) ** 2
+        if dof.size == 1:
+            likely = evidence(partial, self.sided) > np.sqrt(squares / (dof + squares))
+        else:
+            likely = partial * partial * (dof + squares) > squares
+        likely[floors <= _MARGIN] = True
+        return np.divmod(np.flatnonzero(likely), partial.shape[1])
 
     def _z(self, partial: np.ndarray, dof: np.ndarray) -> np.ndarray:
         return deviates(partial, dof, self.hypothesis.rows, self.signed)
@@ -121,8 +124,3 @@ class Scan:
         assert self.neighbours is not None
         turned = -z if self.sided == "negative" else z
         return np.abs(self.neighbours.enhance(turned, both_signs=self.sided == "two"))
-
-
-def _peaks_and_above(values: np.ndarray, cut: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's maximum, and the row and column of each value above `cut`."""
-    return values.max(axis=1), *np.divmod(np.flatnonzero(values > cut), values.shape[1])

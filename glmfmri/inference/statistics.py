@@ -103,7 +103,7 @@ class Tile:
             testable = testable & (dof > 0.5)
         if not testable.all():
             partial *= testable
-        return Statistic(partial, dof, testable & self.varies)
+        return Statistic(partial, np.maximum(dof, 0.5), testable & self.varies)
 
     def silence(self, columns: np.ndarray) -> None:
         """Give these columns a statistic of 0 from now on."""

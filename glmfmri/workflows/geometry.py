@@ -1,48 +1,139 @@
 """Where a space's columns lie and which of them touch."""
 
+import re
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 from nibabel.affines import apply_affine
 
-from glmfmri.errors import OptionError
+from glmfmri.errors import InputError, OptionError, listing
 from glmfmri.inference.clusters import Neighbours
-from glmfmri.inference.options import InferenceOptions
+from glmfmri.inference.options import ThresholdOptions
+from glmfmri.io.grayordinates import Structure
+from glmfmri.io.meshes import read_mesh
 from glmfmri.io.space import Space
+
+_HEMISPHERES = {"CortexLeft": {"l", "lh", "left"}, "CortexRight": {"r", "rh", "right"}}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Geometry:
-    element: str
-    """What the columns are, in the plural."""
+    """Each array has a value for each column."""
+
     neighbours: Neighbours | None = None
-    mm: np.ndarray | None = None
-    """(columns, 3)."""
+    fields: dict[str, np.ndarray] = field(default_factory=dict)
+    """Ways to say where a column is, by their headings in a cluster table."""
     extents: dict[str, np.ndarray] = field(default_factory=dict)
-    """Each column's volume or area, under the name that the cluster table gives to their sum."""
-    names: dict[str, np.ndarray] = field(default_factory=dict)
-    """Other ways to say where a column is."""
+    """Volume or area, likewise."""
     lacks_mesh: bool = False
-    notices: tuple[str, ...] = ()
 
 
-def geometry_of(space: Space, options: InferenceOptions) -> Geometry:
-    """Raises if the options need neighbours that the space lacks, so call it before long work."""
-    if space.grid is not None:
-        geometry = _of_volume(space, options.connectivity)
+def geometry_of(space: Space, options: ThresholdOptions) -> Geometry:
+    """Raises if the options do not suit the space, so call it before any long work."""
+    surfaces = [part for part in space.structures if part.n_vertices]
+    if options.mesh and not surfaces:
+        raise OptionError("A mesh was given, but these maps have no surface. Leave it out.")
+    if surfaces and not options.mesh:
+        geometry = Geometry(lacks_mesh=True)
+    elif surfaces:
+        meshes = {part.name: _mesh_for(part, surfaces, options.mesh) for part in surfaces}
+        geometry = _joined(space, options.connectivity, meshes)
+    elif any(part.grid for part in space.structures):
+        geometry = _of_voxels_alone(space, options.connectivity)
+    elif space.structures:
+        geometry = Geometry(fields={"parcel": _structure_names(space)})
     else:
-        geometry = Geometry("columns", names={"column": space.voxels})
-    clustered = options.min_cluster_size > 1 or options.needs_tfce or options.fwe == "cluster"
-    if clustered and geometry.neighbours is None:
-        raise OptionError("Clusters and TFCE need neighbours.")
+        geometry = Geometry(fields={"column": space.voxels})
+    if options.needs_neighbours and geometry.neighbours is None:
+        remedy = "Give the surface with --mesh." if surfaces else "Leave those options out."
+        raise OptionError(
+            "A cluster size, cluster mass and TFCE need to know which values are neighbours, and "
+            f"these maps do not say. {remedy}"
+        )
     return geometry
 
 
 @lru_cache(maxsize=1)  # a fit's contrasts share their space
-def _of_volume(space: Space, connectivity: int) -> Geometry:
-    assert space.grid is not None
-    indices, affine = np.argwhere(space.mask), space.grid.mm_affine
+def _of_voxels_alone(space: Space, connectivity: int) -> Geometry:
+    return _joined(space, connectivity, {})
+
+
+def _joined(space: Space, connectivity: int, meshes: dict[str, Path]) -> Geometry:
+    """Clusters never cross from one structure of a CIFTI file into another."""
+    parts = [
+        _of_voxels(part, connectivity) if part.grid else _of_vertices(part, meshes[part.name])
+        for part in space.structures
+    ]
+    if len(parts) == 1:
+        return parts[0]
+    fields, extents, placed = {"structure": _structure_names(space)}, {}, []
+    for structure, part in zip(space.structures, parts, strict=True):
+        for whole, own in (fields, part.fields), (extents, part.extents):
+            for name, values in own.items():
+                whole.setdefault(name, np.full(space.n_columns, np.nan))[structure.columns] = values
+        assert part.neighbours is not None
+        placed.append((structure.columns, part.neighbours))
+    return Geometry(Neighbours.apart(placed, space.n_columns), fields, extents)
+
+
+def _of_voxels(part: Structure, connectivity: int) -> Geometry:
+    assert part.grid is not None
+    indices = np.array(np.unravel_index(part.places, part.grid.shape, order="F")).T
+    affine = part.grid.mm_affine
     volume = np.broadcast_to(abs(np.linalg.det(affine[:3, :3])), len(indices))
     neighbours = Neighbours.of_voxels(indices, connectivity)
-    return Geometry("voxels", neighbours, apply_affine(affine, indices), {"volume_mm3": volume})
+    return Geometry(neighbours, _axes(apply_affine(affine, indices)), {"volume_mm3": volume})
+
+
+def _of_vertices(part: Structure, mesh: Path) -> Geometry:
+    """A vertex has a third of the area of each of its triangles."""
+    points, faces = read_mesh(mesh)
+    if len(points) != part.n_vertices:
+        raise InputError(
+            f"{mesh} has {len(points):,} vertices, but the maps of {part.name} lie on a surface of "
+            f"{part.n_vertices:,}. Give the mesh that the data were sampled on."
+        )
+    a, b, c = points[faces.T]
+    thirds = np.linalg.norm(np.cross(b - a, c - a), axis=1) / 6
+    areas = np.bincount(faces.ravel(), thirds.repeat(3), len(points))
+    return Geometry(
+        Neighbours.of_faces(faces, len(points)).among(part.places),
+        {"vertex": part.places} | _axes(points[part.places]),
+        {"area_mm2": areas[part.places]},
+    )
+
+
+def _mesh_for(part: Structure, surfaces: list[Structure], meshes: tuple[Path, ...]) -> Path:
+    """By the hemisphere in its file name, else by order. Both may have equally many vertices."""
+    sides = [_hemisphere(mesh) for mesh in meshes]
+    if sides.count(part.name) == 1:
+        return meshes[sides.index(part.name)]
+    order = [surface.name for surface in surfaces]
+    if len(meshes) == 2 and set(order) <= _HEMISPHERES.keys():
+        order = list(_HEMISPHERES)
+    index = order.index(part.name)
+    if len(meshes) != len(order) or (sides[index] and part.name in _HEMISPHERES):
+        raise InputError(
+            f"Of the meshes {listing(meshes)}, none is clearly that of {part.name}. Give one for "
+            f"each of {listing(order)}, in that order."
+        )
+    return meshes[index]
+
+
+def _hemisphere(mesh: Path) -> str | None:
+    words = set(re.split(r"[-_.]", mesh.name.casefold()))
+    named = [name for name, signs in _HEMISPHERES.items() if words & signs]
+    return named[0] if len(named) == 1 else None
+
+
+def _axes(mm: np.ndarray) -> dict[str, np.ndarray]:
+    return dict(zip(("x_mm", "y_mm", "z_mm"), mm.T, strict=True))
+
+
+def _structure_names(space: Space) -> np.ndarray:
+    names = np.empty(space.n_columns, object)
+    for part in space.structures:
+        names[part.columns] = part.name
+    return names

@@ -64,7 +64,8 @@ def cluster_table(
     table = {"cluster": np.arange(1, len(peaks) + 1), "size": np.bincount(labels)[ranked]}
     for name, extents in geometry.extents.items():
         table[name] = np.bincount(labels, extents[columns])[ranked].round(3)
-    table |= {name: values[peaks] for name, values in geometry.names.items()}
-    if geometry.mm is not None:
-        table |= zip(("x_mm", "y_mm", "z_mm"), geometry.mm[peaks].T.round(3) + 0.0, strict=True)
+    for name, values in geometry.fields.items():
+        table[name] = values[peaks].round(3) + 0.0 if name.endswith("_mm") else values[peaks]
+    if "vertex" in table:
+        table["vertex"] = pd.array(table["vertex"], "Int64")  # a CIFTI voxel has none
     return pd.DataFrame(table | {name: values[peaks] for name, values in at_peak.items()})

@@ -10,7 +10,7 @@ import pandas as pd
 from glmfmri.errors import InputError, NotEstimableError, OptionError, warn_of
 from glmfmri.glm import Contrast
 from glmfmri.inference.cutoffs import cutoff, evidence, p_of, z_of
-from glmfmri.inference.options import InferenceOptions, Method, Sided
+from glmfmri.inference.options import InferenceOptions, Method, Sided, ThresholdOptions
 from glmfmri.inference.permutation import Permutable, PermutationResult, permutation_test
 from glmfmri.io.folder import Transaction
 from glmfmri.io.space import Space
@@ -20,6 +20,7 @@ from glmfmri.workflows.maps import Map, write_maps
 from glmfmri.workflows.thresholded import Thresholded, cluster_table
 
 _USUAL_PERMUTATIONS = 5000
+_NO_MESH = "Clusters on a surface need its mesh (--mesh), so none are listed or tested."
 _SIDES = {"two": "two-sided", "positive": "positive effects", "negative": "negative effects"}
 _RATES = {"fdr": "FDR q ≤ {:g}", "bonferroni": "Bonferroni p ≤ {:g}"}
 _TESTS = {"voxel": "maximum statistic", "cluster": "cluster mass", "tfce": "TFCE"}
@@ -91,11 +92,11 @@ def infer(
         survives,
         decision.cutoff,
         decision.method,
-        _label(contrast, decision.permutation, options, geometry),
+        _label(contrast, decision.permutation, options),
         clusters,
         contrast.space,
         decision.permutation,
-        decision.notices + geometry.notices,
+        decision.notices + (_NO_MESH,) * geometry.lacks_mesh,
     )
 
 
@@ -160,10 +161,7 @@ def _clusters(
 
 
 def _label(
-    contrast: Contrast,
-    permutation: PermutationResult | None,
-    options: InferenceOptions,
-    geometry: Geometry,
+    contrast: Contrast, permutation: PermutationResult | None, options: InferenceOptions
 ) -> str:
     if permutation is not None:
         label = _familywise_label(
@@ -173,7 +171,8 @@ def _label(
         rate = _RATES.get(options.threshold, "Uncorrected p ≤ {:g}").format(options.level)
         label = f"{rate}, {_side(contrast, options)}"
     if options.min_cluster_size > 1:
-        label += f"; then clusters under {options.min_cluster_size:,} {geometry.element} removed"
+        noun = cast(Space, contrast.space).noun
+        label += f"; then clusters under {options.min_cluster_size:,} {noun} removed"
     return label
 
 
@@ -195,7 +194,7 @@ def write_inference(
     name: str,
     label: str,
     prefix: str,
-    options: InferenceOptions,
+    options: ThresholdOptions,
     permutable: Permutable | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
@@ -203,6 +202,10 @@ def write_inference(
 
     Returns plain values for a manifest and a printed summary, with the names of the files.
     """
+    if not isinstance(options, InferenceOptions):
+        options = InferenceOptions(
+            **{key: dict(options)[key] for key in ThresholdOptions.model_fields}
+        )
     result = infer(contrast, options, permutable, progress)
     space, start = cast(Space, contrast.space), f"{prefix}contrast-{label}_desc-"
     summary = _summary(result, options)
