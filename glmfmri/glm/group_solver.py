@@ -85,14 +85,14 @@ def joint_test(
     layout: Layout,
     rows: np.ndarray,
     groups: np.ndarray,
-    at_least_one: bool = False,
+    mixed: bool = False,
 ) -> Tested:
     """Test `rows` (q, rank) on every measure, with a covariance for each of the `groups`.
 
     An estimate is Σ aᵢ·√wᵢ·yᵢ, so its covariance is Σ_g (Σ_{i∈g} aᵢaᵢᵀ) ⊗ S_g. S_g is the group's
     weighted residual products over ν_g, its share of the residual degrees of freedom. With one
-    group this is the usual t or F, and with several Welch's. `at_least_one` keeps S_g from falling
-    below 1, which under mixed effects is Knapp and Hartung's truncated correction.
+    group this is the usual t or F, and with several Welch's. Under `mixed` effects S_g is at
+    least 1 (Knapp and Hartung's truncated correction), and the error of the weights is added.
 
     Winkler's G has the covariance (XᵀWX)⁻¹ instead, which belongs to another estimator. The two
     agree for cell means, but G is far too liberal for a slope that groups share.
@@ -110,8 +110,11 @@ def joint_test(
         is_known = (dof > 0.5) & (np.einsum("vkk->v", scatter) > rounding)
         is_unused = (a**2).sum(axis=(1, 2)) <= _NO_DIRECTION * (influence**2).sum(axis=(1, 2))
         usable = usable & (is_known | is_unused)
-        scatter = np.maximum(scatter, 1) if at_least_one else scatter
-        parts.append(np.einsum("vab,vkl->vakbl", a @ a.mT, scatter).reshape(-1, size, size))
+        spread = a @ a.mT
+        if mixed:
+            scatter = np.maximum(scatter, 1)
+            spread += _from_weights(influence, solution, layout, groups == group)
+        parts.append(np.einsum("vab,vkl->vakbl", spread, scatter).reshape(-1, size, size))
         dofs.append(np.maximum(dof, 0.5))
     effect = np.einsum("qr,kvr->vqk", rows, solution.coordinates).reshape(-1, size)
     covariance = np.sum(parts, axis=0)
@@ -124,6 +127,27 @@ def joint_test(
     return Tested(
         effect * tested[:, None], covariance * tested[:, None, None], f * tested, dof * tested
     )
+
+
+def _from_weights(
+    influence: np.ndarray, solution: Solution, layout: Layout, own: np.ndarray
+) -> np.ndarray:
+    """What the error of one group's τ² adds to the covariance, after Kackar and Harville.
+
+    It is Var(τ²) · Cov(∂estimate/∂τ²), with Var(τ²) = 2 / tr(PDPD) for REML's projector P and the
+    group's indicator D. Without it, eight subjects can reject over 7% of true nulls.
+    """
+    weights, inverse = solution.weights * own, solution.inverse
+    leverage = layout.present - solution.freedom
+    squared = inverse @ layout.gram(weights**2)
+    information = (weights**2 * (1 - 2 * leverage)).sum(1) + np.einsum(
+        "vab,vba->v", squared, squared
+    )
+    slope = influence * weights[:, None, :]
+    fitted = slope * np.sqrt(weights)[:, None, :] @ layout.basis
+    change = slope @ slope.mT - fitted @ inverse @ fitted.mT
+    is_known = information > _NO_DIRECTION * (weights**2).sum(axis=1)
+    return change * (2 / np.where(is_known, information, np.inf))[:, None, None]
 
 
 def _inverse(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

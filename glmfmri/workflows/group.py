@@ -17,7 +17,7 @@ from glmfmri.inference.permutation import Permutable
 from glmfmri.workflows.group_options import GroupModel
 from glmfmri.workflows.group_sources import Source, check_kinds, list_sources
 from glmfmri.workflows.group_table import join, load_table, paths_in
-from glmfmri.workflows.group_values import common_field, find_variances, read_values
+from glmfmri.workflows.group_values import common_unit, find_variances, read_values
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -77,7 +77,7 @@ def plan_group(
         raise InputError(f"The model names {listing(unknown)}, so it needs a table. Give one.")
     design = build_group_design(joined.table, joined.subjects, formula, model.blocks)
     used = [sources[index] for index in design.kept]
-    common_field(used, "Units")
+    common_unit(used)
     notices = (*of_kinds, *joined.notices, *design.notices, *_averaged(design, used))
     within = tuple(find_variances(sources, variances)) if model.method == "mixed" else None
     return GroupPlan(tuple(sources), within, table, mask, design, model, notices)

@@ -36,7 +36,7 @@ class GroupModel(Options):
     own maps and in maps of few values around 0, such as accuracy minus chance."""
 
     chance: float | None = None
-    """Subtracted from every map, for accuracy maps. By default the sidecars' Chance, or 0."""
+    """Subtracted from every map, for accuracy maps from other tools."""
 
 
 class GroupOptions(InferenceOptions, GroupModel):

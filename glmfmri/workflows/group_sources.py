@@ -20,6 +20,7 @@ from glmfmri.io.series import open_stack
 
 ENTITY_COLUMNS = {"ses": "session", "task": "task", "acq": "acquisition", "run": "run"}
 ENTITY_COLUMNS |= {"contrast": "contrast"}
+NATIVE_SPACES = ("T1w", "T2w", "anat", "func", "boldref", "scanner", "individual", "fsnative")
 SUBJECT_PREFIX = r"(?:sub-|(?:sub|subj|subject|participant)[-_ ]?(?=\d))"
 
 _SUBJECT = re.compile(rf"(?<![a-z0-9]){SUBJECT_PREFIX}[a-z0-9]+", re.IGNORECASE)
@@ -94,6 +95,11 @@ def check_kinds(sources: Sequence[Source], columns: Sequence[str]) -> list[str]:
                 f"{listing(found.values())} of {len(sources)}. Give maps of one kind{remedy}."
             )
     first = sources[0]
+    if (space := first.entities.get("space")) in NATIVE_SPACES:
+        raise InputError(
+            f"{first.name} is in its subject's own space, {space}, where a voxel is not the same "
+            "place in others. Give maps in a template's space."
+        )
     stat, name = first.entities.get("stat"), first.path.name if first.path else ""
     if stat in _NOT_EFFECTS or name.startswith(("varcope", "spmF_", "ResMS")):
         raise InputError(

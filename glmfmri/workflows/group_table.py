@@ -100,7 +100,7 @@ def plain(label: str) -> str:
     return re.sub(f"^{SUBJECT_PREFIX}", "", label.casefold())
 
 
-def _loose(label: str) -> str:
+def loose(label: str) -> str:
     """Spreadsheets turn 01 into 1."""
     return re.sub(r"^0+(?=\d+$)", "", plain(label))
 
@@ -214,8 +214,8 @@ def _candidates(sources: Sequence[Source], labels: list[str]) -> list[list[int]]
     own = [[s.subject] if s.subject else w - shared for s, w in zip(sources, words, strict=True)]
     # Zeros count if they tell two subjects apart, in the table or in the maps.
     sides = labels, [source.subject for source in sources if source.subject]
-    is_safe = all(len({*map(_loose, side)}) == len({*map(plain, side)}) for side in sides)
-    key = _loose if is_safe else plain
+    is_safe = all(len({*map(loose, side)}) == len({*map(plain, side)}) for side in sides)
+    key = loose if is_safe else plain
     rows = defaultdict(list)
     for row, label in enumerate(labels):
         rows[key(label)].append(row)
@@ -230,10 +230,10 @@ def _rows_by_label(sources: Sequence[Source], labels: list[str], table: pd.DataF
     columns = [_texts(table, position) for position in range(table.shape[1])]
     for key, name in ENTITY_COLUMNS.items():
         for texts in filter(None, [_named(table, (name, f"{name}id", key))]):
-            values = [_loose(text.removeprefix(f"{key}-")) for text in texts]
+            values = [loose(text.removeprefix(f"{key}-")) for text in texts]
             for source, rows in zip(sources, found, strict=True):
                 if key in source.entities:
-                    rows[:] = [row for row in rows if values[row] == _loose(source.entities[key])]
+                    rows[:] = [row for row in rows if values[row] == loose(source.entities[key])]
     seen, given = Counter[str | None](), Counter(source.key for source in sources)
     for source, rows in zip(sources, found, strict=True):
         if len(rows) > 1 and source.path is None and given[source.key] == len(rows):

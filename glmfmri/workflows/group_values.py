@@ -33,19 +33,16 @@ class Values:
     notices: tuple[str, ...]
 
 
-def common_field(sources: Sequence[Source], key: str) -> Any:
-    """What the maps' sidecars say under `key`, if any does. They must agree."""
-    found: dict[str, tuple[Any, Source]] = {}
-    for source in sources:
-        if (value := _fields(source).get(key)) is not None:
-            found.setdefault(str(value), (value, source))
+def common_unit(sources: Sequence[Source]) -> str:
+    """The unit that the maps' sidecars state, if any does. They must agree."""
+    found = {str(unit): source for source in sources if (unit := _fields(source).get("Units"))}
     if len(found) > 1:
-        (a, first), (b, second), *_ = found.values()
+        (a, first), (b, second), *_ = found.items()
         raise InputError(
-            f"The maps differ in their {key.lower()}: {a!r} for {first.name}, but {b!r} for "
+            f"The maps differ in their units: {a!r} for {first.name}, but {b!r} for "
             f"{second.name}. Fit all subjects in the same way."
         )
-    return next((value for value, _ in found.values()), None)
+    return next(iter(found), DATA_UNITS)
 
 
 def _fields(source: Source) -> dict[str, Any]:
@@ -110,7 +107,8 @@ def read_values(
             f"{listing(empty, 5)} has no data in the mask: every value is 0 or missing. Check the "
             "step that wrote it, or leave it out."
         )
-    chance = common_field(used, "Chance") if model.chance is None else model.chance
+    if (chance := model.chance) and used[0].entities.get("stat") == "aboveChance":
+        raise InputError(f"{used[0].name} is already accuracy minus chance. Leave chance out.")
     if chance:
         effects -= chance
         notices.append(f"Chance, {chance:g}, was subtracted from every map.")
@@ -119,8 +117,7 @@ def read_values(
             "No map has a negative value, so their mean is above 0 everywhere. If they are "
             "accuracies, give the level of chance."
         )
-    unit = str(common_field(used, "Units") or DATA_UNITS)
-    return Values(effects, within, maps.space, unit, tuple(notices))
+    return Values(effects, within, maps.space, common_unit(used), tuple(notices))
 
 
 def _readable(sources: Sequence[Source], kept: np.ndarray, stat: str) -> list[Any]:

@@ -1,0 +1,252 @@
+"""Group statistics against scipy, statsmodels, closed forms and a direct REML."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+from statsmodels.stats.multivariate import test_mvmean as hotelling
+from statsmodels.stats.oneway import anova_oneway
+
+from glmfmri.design.formula import parse_formula
+from glmfmri.design.group import build_group_design
+from glmfmri.errors import ContrastError, DesignError, InputError, NotEstimableError
+from glmfmri.glm.group import GroupMaps
+
+
+def fit(effects, formula="1", variances=None, subject=None, equal=False, least=0.5, **columns):
+    table = pd.DataFrame(columns, index=range(len(effects)))
+    subjects = [str(k) for k in (range(len(effects)) if subject is None else subject)]
+    design = build_group_design(table, subjects, parse_formula(formula))
+    return GroupMaps(design, effects[design.kept], variances, None, "unit", equal, least)
+
+
+def levels(**counts):
+    return np.repeat(list(counts), list(counts.values()))
+
+
+def assert_matches(contrast, reference):
+    assert_allclose(contrast.stat, reference.statistic, rtol=1e-8)
+    assert_allclose(contrast.dof, reference.df, rtol=1e-8)
+
+
+@given(st.integers(2, 30), st.integers(0, 99), st.sampled_from([1e-8, 1, 1e8]))
+def test_one_sample_is_scipys(count, seed, scale):
+    y = np.random.default_rng(seed).normal(0.3, 1, (count, 5)) * scale
+    contrast = fit(y).contrast("mean")
+    assert_matches(contrast, stats.ttest_1samp(y, 0))
+    assert_allclose(contrast.effect, y.mean(axis=0))
+    assert_allclose(fit(y).contrast("-2*mean").effect, -2 * contrast.effect)
+
+
+@pytest.mark.parametrize("equal", [False, True])
+def test_two_samples_are_welchs_or_students(rng, equal):
+    group = levels(patient=6, control=15)
+    y = rng.normal(size=(21, 9)) * np.where(group == "patient", 3, 1)[:, None]
+    contrast = fit(y, "group", equal=equal, group=group).contrast("patient - control")
+    assert_matches(contrast, stats.ttest_ind(y[:6], y[6:], equal_var=equal))
+    assert_allclose(contrast.effect, y[:6].mean(axis=0) - y[6:].mean(axis=0))
+
+
+def test_groups_coded_as_numbers_have_their_own_variances(rng):
+    y = rng.normal(size=(20, 4))
+    contrast = fit(y, "patient", patient=[1] * 5 + [0] * 15).contrast("patient")
+    assert_matches(contrast, stats.ttest_ind(y[:5], y[5:], equal_var=False))
+
+
+def test_three_groups(rng):
+    group, y = levels(a=5, b=9, c=7), rng.normal(size=(21, 3))
+    model = fit(y, "group", group=group)
+    assert_matches(model.contrast("a - c"), stats.ttest_ind(y[:5], y[14:], equal_var=False))
+    assert_matches(model.contrast("group[b]"), stats.ttest_1samp(y[5:14], 0))
+    welch = [anova_oneway(column, group) for column in y.T]
+    for spec in ("group", "a - b; b - c; a - c"):
+        assert_allclose(model.contrast(spec).stat, [found.statistic for found in welch])
+        assert_allclose(model.contrast(spec).p, [found.pvalue for found in welch])
+
+
+def test_factors_covariates_and_interactions_are_statsmodels(rng):
+    table = pd.DataFrame({"g": levels(a=9, b=12, c=10), "sex": rng.permutation(levels(f=13, m=18))})
+    table["age"], y = rng.normal(40, 10, 31), rng.normal(size=(31, 1))
+    model = fit(y, "g*age + g*sex", equal=True, **table)
+    peer = smf.ols("y ~ C(g, Sum)*(center(age) + C(sex, Sum))", table.assign(y=y)).fit()
+    tests = peer.wald_test_terms(scalar=True).table["statistic"]
+    assert_allclose(model.contrast("mean").effect, peer.params["Intercept"])
+    assert_allclose(model.contrast("age").stat, peer.tvalues["center(age)"])
+    assert_allclose(model.contrast("f - m").stat, peer.tvalues["C(sex, Sum)[S.f]"])
+    assert_allclose(model.contrast("g").stat, tests["C(g, Sum)"])
+    assert_allclose(model.contrast("age:g").stat, tests["C(g, Sum):center(age)"])
+    assert_allclose(model.contrast("g:sex").stat, tests["C(g, Sum):C(sex, Sum)"])
+    slope = peer.params["center(age)"] + peer.params["C(g, Sum)[S.b]:center(age)"]
+    assert_allclose(model.contrast("b:age").effect, slope)
+
+
+@pytest.mark.parametrize("spec", ["age", "a - b", "mean"])
+def test_unequal_variances_leave_a_shared_slope_valid(rng, spec):
+    group = levels(a=22, b=10)
+    y = rng.normal(size=(32, 20_000)) * np.where(group == "b", 3, 1)[:, None]
+    model = fit(y, "group + age", group=group, age=rng.normal(size=32) + (group == "b"))
+    assert 0.03 < np.mean(np.abs(model.contrast(spec).z) > 1.96) < 0.06
+
+
+def test_paired_and_mixed_designs(rng):
+    pre, post = rng.normal(size=(2, 14, 6)) + 5 * rng.normal(size=(14, 6))
+    group, order = levels(patient=5, control=9), rng.permutation(28)
+    columns = {"subject": [*range(14)] * 2, "time": levels(pre=14, post=14), "group": [*group] * 2}
+    columns = {name: np.array(values)[order] for name, values in columns.items()}
+    y, change = np.vstack([pre, post])[order], post - pre
+    paired = fit(y, "time", **columns)
+    assert_matches(paired.contrast("post - pre"), stats.ttest_rel(post, pre))
+    assert_allclose(paired.contrast("post - pre").effect, change.mean(axis=0))
+    assert_matches(paired.contrast("pre"), stats.ttest_1samp(pre, 0))
+    assert_matches(fit(y, **columns).contrast("mean"), stats.ttest_1samp(pre + post, 0))
+    both = fit(y, "group*time", **columns)
+    interaction = both.contrast("(patient:post - patient:pre) - (control:post - control:pre)")
+    assert_matches(interaction, stats.ttest_ind(change[:5], change[5:], equal_var=False))
+    assert_allclose(both.contrast("group:time").stat, interaction.stat**2)
+    total = pre + post
+    between = stats.ttest_ind(total[:5], total[5:], equal_var=False)
+    assert_matches(both.contrast("patient - control"), between)
+    with pytest.raises(ContrastError, match="asks different things"):
+        both.contrast("patient:post - control:pre")
+
+
+def test_a_subject_without_a_session_is_named(rng):
+    y = rng.normal(size=(11, 3))
+    model = fit(y, "time", subject=[*range(6), *range(5)], time=levels(pre=6, post=5))
+    contrast = model.contrast("post - pre")
+    assert_matches(contrast, stats.ttest_rel(y[6:], y[:5]))
+    assert "uses 5 of 6 subjects: '5'" in contrast.notices[0]
+    assert_matches(model.contrast("pre"), stats.ttest_1samp(y[:6], 0))
+
+
+def test_three_sessions_need_no_sphericity(rng):
+    y = rng.normal(size=(3, 10, 4)) * np.array([1, 1, 6])[:, None, None]
+    model = fit(y.reshape(30, 4), "time", subject=[*range(10)] * 3, time=levels(a=10, b=10, c=10))
+    exact = [hotelling(np.diff(y[..., voxel], axis=0).T).pvalue for voxel in range(4)]
+    assert_allclose(model.contrast("time").p, exact)
+
+
+def test_a_covariate_within_subjects_is_tested_on_their_slopes(rng):
+    load, y = rng.normal(size=(8, 4)), rng.normal(size=(8, 4, 3))
+    model = fit(y.reshape(32, 3), "load", subject=np.repeat(range(8), 4), load=load.ravel())
+    slopes = [np.polyfit(x, own, 1)[0] for x, own in zip(load, y, strict=True)]
+    assert_matches(model.contrast("load"), stats.ttest_1samp(slopes, 0))
+    assert_allclose(model.contrast("load").effect, np.mean(slopes, axis=0))
+
+
+def test_g3_missing_stays_missing(rng):
+    y = rng.normal(1, 0.01, (12, 4))
+    y[:4, 1], y[:7, 2], y[:, 3] = np.nan, np.nan, 2.0
+    contrast = fit(y).contrast("mean")
+    assert_allclose(contrast.effect[:2], 1, atol=0.02)
+    assert_allclose(contrast.stat[1], stats.ttest_1samp(y[4:, 1], 0).statistic)
+    assert_allclose(contrast.dof, [11, 7, np.nan, np.nan])
+    assert list(contrast.coverage) == [12, 8, 5, 12]
+    assert "not tested in 1 voxels" in contrast.notices[0]
+    assert np.isfinite(fit(y, least=0.4).contrast("mean").stat[2])
+
+
+def test_g3_coverage_counts_in_each_group_compared(rng):
+    y = rng.normal(size=(30, 3))
+    y[:2, 0], y[:4, 1], y[24:, 2] = np.nan, np.nan, np.nan
+    contrast = fit(y, "group", group=levels(a=6, b=18, c=6)).contrast("a - b")
+    expected = stats.ttest_ind(y[:6], y[6:24], equal_var=False, nan_policy="omit").statistic
+    assert_allclose(contrast.stat, [expected[0], np.nan, expected[2]])
+
+
+def direct_reml(y, v, x):
+    """τ², β and its covariance with both small-sample corrections, from dense matrices."""
+
+    def parts(tau):
+        w = np.diag(1 / (v + tau))
+        inverse = np.linalg.inv(x.T @ w @ x)
+        beta = inverse @ x.T @ w @ y
+        return inverse, beta, (y - x @ beta) @ w @ (y - x @ beta)
+
+    def loss(tau):
+        inverse, _, squares = parts(tau)
+        return np.log(v + tau).sum() - np.linalg.slogdet(inverse)[1] + squares
+
+    grid = np.r_[0, np.geomspace(1e-4, 1e3, 80)]
+    best = np.argmin([loss(tau) for tau in grid])
+    bounds = grid[max(best - 1, 0)], grid[best + 1]
+    tau = optimize.minimize_scalar(loss, bounds=bounds, options={"xatol": 1e-10}).x
+    inverse, beta, squares = parts(tau)
+
+    def estimator(tau):
+        return parts(tau)[0] @ x.T / (v + tau)
+
+    slope = (estimator(tau + 1e-6) - estimator(tau - 1e-6)) / 2e-6
+    projector = (np.eye(len(y)) - x @ estimator(tau)) / (v + tau)[:, None]
+    from_weights = slope * (v + tau) @ slope.T * 2 / np.trace(projector @ projector)
+    return tau, beta, (inverse + from_weights) * max(1, squares / (len(y) - x.shape[1]))
+
+
+def test_mixed_effects_match_a_direct_reml(rng):
+    v, age = np.exp(1.5 * rng.normal(size=(12, 60))), rng.normal(size=12)
+    y = rng.normal(size=v.shape) * np.sqrt(v + np.linspace(0, 3, 60))
+    y[:3, ::4] = np.nan
+    contrast = fit(y, "age", v, age=age).contrast("age")
+    for voxel, has in enumerate(np.isfinite(y).T):
+        x = np.column_stack([np.ones(12), age])[has]
+        tau, beta, covariance = direct_reml(y[has, voxel], v[has, voxel], x)
+        assert_allclose(contrast.between_variance[0, voxel], tau, rtol=1e-5, atol=1e-6)
+        assert_allclose(contrast.effect[voxel], beta[1], rtol=1e-4, atol=1e-6)
+        assert_allclose(contrast.variance[voxel], covariance[1, 1], rtol=1e-4)
+        assert_allclose(contrast.dof[voxel], has.sum() - 2)
+    assert 0 < np.mean(contrast.between_variance == 0) < 1
+
+
+def test_mixed_effects_give_each_group_its_own_variance(rng):
+    v, group = np.exp(rng.normal(size=(20, 10))), levels(a=8, b=12)
+    y = rng.normal(size=v.shape) * np.sqrt(v + np.where(group == "a", 9, 0.5)[:, None])
+    contrast = fit(y, "group", v, group=group).contrast("a - b")
+    for voxel in range(10):
+        a, b = (
+            direct_reml(y[own, voxel], v[own, voxel], np.ones((own.sum(), 1)))
+            for own in (group == "a", group == "b")
+        )
+        assert_allclose(contrast.between_variance[:, voxel], [a[0], b[0]], rtol=1e-4, atol=1e-6)
+        assert_allclose(contrast.stat[voxel], (a[1] - b[1]) / np.sqrt(a[2] + b[2])[0], rtol=1e-4)
+
+
+def test_mixed_effects_of_a_pair_add_its_variances(rng):
+    y, v = rng.normal(size=(2, 9, 5)), rng.uniform(0.1, 2, (2, 9, 5))
+    columns = {"subject": [*range(9)] * 2, "time": levels(pre=9, post=9)}
+    paired = fit(y.reshape(18, 5), "time", v.reshape(18, 5), **columns).contrast("post - pre")
+    direct = fit(y[1] - y[0], "1", v.sum(axis=0)).contrast("mean")
+    assert_allclose(paired.stat, direct.stat)
+    assert_allclose(paired.between_variance, direct.between_variance, atol=1e-12)
+
+
+def test_a_level_that_two_factors_share_is_named_in_full(rng):
+    y = rng.normal(size=(12, 2))
+    model = fit(y, "a + b", a=levels(yes=6, no=6), b=["yes", "no"] * 6)
+    with pytest.raises(ContrastError, match=r"a\[yes\]|b\[yes\]"):
+        model.contrast("yes - no")
+    expected = y[::2].mean(axis=0) - y[1::2].mean(axis=0)
+    assert_allclose(model.contrast("b[yes] - b[no]").effect, expected)
+
+
+@pytest.mark.parametrize(
+    ("formula", "spec", "error", "complaint"),
+    [
+        ("age + months", "age", NotEstimableError, "repeats what others say"),
+        ("name", "mean", DesignError, "too few"),
+        ("aeg", "mean", InputError, "Did you mean 'age'"),
+        ("same", "mean", DesignError, "explains nothing"),
+        ("typo", "mean", InputError, "'3o', which is not a finite number"),
+        ("case", "mean", InputError, "Spell each level in one way"),
+        ("group", "a + b - 2*mean", ContrastError, "cancel"),
+    ],
+)
+def test_impossible_models_are_explained(rng, formula, spec, error, complaint):
+    age = np.array([20, 31, 45, 27, 52, 38])
+    columns = {"age": age, "months": 12 * age, "name": [*"uvwxyz"], "same": [1] * 6}
+    columns |= {"typo": [*"12345", "3o"], "case": [*"aaAbbb"], "group": [*"aaabbb"]}
+    with pytest.raises(error, match=complaint):
+        fit(rng.normal(size=(6, 2)), formula, **columns).contrast(spec)
