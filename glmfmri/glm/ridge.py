@@ -102,14 +102,16 @@ class RidgeFit:
         whole = [k for k in used or range(len(has)) if has[k].all()]
         chosen = whole or np.flatnonzero(has.any(axis=1)).tolist()
         # If no run has all the columns, each column is averaged over the runs that have it.
-        matrix = weights.matrix if whole else weights.matrix / has.sum(axis=0)
+        shares = has / np.array([[np.nanmedian(rotated.variance)] for rotated in self._runs])
+        shares = has if whole else shares / shares.sum(axis=0)
 
         def summarise(voxels: slice) -> np.ndarray:
             belief = _penalty_posterior(self._runs, self.alphas, self.prior, voxels)
             results = []
-            for row in matrix:
+            for row in weights.matrix:
                 parts = [
-                    self._runs[k].posterior(row @ places[k], self.alphas, voxels) for k in chosen
+                    self._runs[k].posterior(row * shares[k] @ places[k], self.alphas, voxels)
+                    for k in chosen
                 ]
                 means, variances = np.moveaxis(np.array(parts), 1, 0)
                 pooled = (

@@ -49,8 +49,8 @@ class RunFit(FactoredDesign):
     coordinates: np.ndarray
     """θ (rank, voxels) of the data less their mean, in the data's units."""
     mean: np.ndarray
-    """Over the kept volumes, in the data's units."""
-    data_variance: np.ndarray
+    """Over the volumes that were fitted, in the data's units."""
+    unscaled_residual_variance: np.ndarray
     """‖y − Xβ‖² / (volumes − rank), in the data's units."""
     r_squared: np.ndarray
     """The share of what nuisance leaves that the task explains, by OLS on unwhitened data."""
@@ -65,12 +65,18 @@ class RunFit(FactoredDesign):
 
     @property
     def dof(self) -> int:
-        """Kept volumes less the design's rank."""
+        """The volumes that were fitted less the design's rank."""
         return self.factors.dof
 
     @property
     def tested(self) -> np.ndarray:
         return np.isfinite(self.mean * self.gain)
+
+    @property
+    def data_variance(self) -> np.ndarray:
+        """Of what the nuisance columns leave, task included, in the data's units."""
+        task = self.coordinates[self.factors.nuisance_rank :].astype(np.float64)
+        return self.unscaled_residual_variance + np.einsum("rv,rv->v", task, task) / self.dof
 
     @property
     def betas(self) -> np.ndarray:
@@ -80,7 +86,7 @@ class RunFit(FactoredDesign):
     @property
     def residual_variance(self) -> np.ndarray:
         """‖y − Xβ‖² / dof, in the squared units of effects."""
-        return self.data_variance * self.gain**2
+        return self.unscaled_residual_variance * self.gain**2
 
     @property
     def autocorrelation(self) -> np.ndarray:
@@ -142,8 +148,9 @@ class RunFit(FactoredDesign):
 
     def fitted(self) -> np.ndarray:
         """Xβ (volumes, voxels) in the data's units, NaN in censored volumes."""
-        fitted = self.factors.basis @ self.coordinates + self._where_tested(self.mean)
-        fitted[~self.factors.kept] = np.nan
+        basis = self.design.frame.to_numpy() @ self.factors.to_betas
+        fitted = basis @ self.coordinates + self._where_tested(self.mean)
+        fitted[~self.design.kept] = np.nan
         return fitted
 
     def whiten(self, residuals: np.ndarray) -> np.ndarray:
@@ -151,7 +158,7 @@ class RunFit(FactoredDesign):
         if self.noise is None:
             return residuals
         whitening = self.noise.family.whitening
-        unused = [*np.flatnonzero(~self.factors.kept), *self.noise.outliers]
+        unused = np.flatnonzero(~self.factors.kept)
         spikes = with_spikes(np.empty((len(residuals), 0)), unused)
         whitened = cosine_transform(np.nan_to_num(residuals))
         for model, voxels in voxels_by_model(self.noise.model):

@@ -1,12 +1,14 @@
 """Fit one run's design to all of its voxels."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from glmfmri.design import Design
-from glmfmri.glm.factorise import project
-from glmfmri.glm.noise.fitted import learn_noise
+from glmfmri.glm.factorise import Factorisation, project
+from glmfmri.glm.noise.fitted import FittedNoise, learn_noise
+from glmfmri.glm.noise.outliers import outlying_volumes
 from glmfmri.glm.run_fit import FactoredDesign, RunFit
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
@@ -29,9 +31,7 @@ def fit_run(
     ignored. Constant and non-finite series are left untested. Results are in the data's units.
     """
     with serial_blas():
-        factors = FactoredDesign.of(design).factors
-        tr = float(np.median(np.diff(design.frame_times)))
-        correlated = None if noise == "ols" else learn_noise(noise, factors, tr, values)
+        factors, correlated = _prepare(values, design, noise)
     count = values.shape[1]
     coordinates = np.empty((factors.rank, count), dtype=np.float32)
     mean, residual_variance = np.empty(count), np.empty(count)
@@ -59,3 +59,21 @@ def fit_run(
     for result in (coordinates, mean, residual_variance, r_squared):
         result[..., untested] = np.nan
     return RunFit(design, factors, coordinates, mean, residual_variance, r_squared, correlated)
+
+
+def _prepare(
+    values: np.ndarray, design: Design, noise: Noise
+) -> tuple[Factorisation, FittedNoise | None]:
+    """The factorisation and the noise model that all of the run's voxels will share."""
+    factors = FactoredDesign.of(design).factors
+    if noise == "ols":
+        return factors, None
+    tr, outliers = float(np.median(np.diff(design.frame_times))), np.empty(0, dtype=int)
+    if noise == "auto":
+        task = design.frame[list(design.task_columns)].to_numpy()
+        outliers = outlying_volumes(factors, task, tr, values)
+    if len(outliers):
+        kept = design.kept.copy()
+        kept[outliers] = False
+        factors = FactoredDesign.of(replace(design, kept=kept)).factors
+    return factors, learn_noise(noise, factors, tr, values, outliers)

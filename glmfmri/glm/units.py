@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 import numpy as np
-
-from glmfmri.glm.run_fit import RunFit
 
 Scale = Literal["auto", "percent", "none"]
 
@@ -23,7 +21,22 @@ def has_baseline(mean: np.ndarray, sd: np.ndarray) -> bool:
     return bool(above >= max(1, 0.1 * len(ratio)) and below <= 0.1 * above)
 
 
-def in_common_units(runs: Sequence[RunFit], scale: Scale) -> tuple[list[RunFit], str, list[str]]:
+class Scalable(Protocol):
+    """A dataclass of one run's results, with a field `gain` that they are multiplied by."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @property
+    def mean(self) -> np.ndarray: ...
+
+    @property
+    def data_variance(self) -> np.ndarray: ...
+
+
+Results = TypeVar("Results", bound=Scalable)
+
+
+def in_common_units(runs: Sequence[Results], scale: Scale) -> tuple[list[Results], str, list[str]]:
     """Give all runs one unit. Returns them with the unit's name and any notices."""
     if scale == "none":
         return list(runs), DATA_UNITS, []
@@ -39,10 +52,14 @@ def in_common_units(runs: Sequence[RunFit], scale: Scale) -> tuple[list[RunFit],
             "the data's own units, not percent. Set scale to 'percent' or 'none' to choose."
         )
         return list(runs), DATA_UNITS, [notice]
-    scaled = [replace(run, gain=100 / np.where(run.mean > 0, run.mean, np.nan)) for run in runs]
-    lost = np.any([run.mean <= 0 for run in runs], axis=0).sum()
+    too_low = [run.mean <= np.sqrt(run.data_variance) for run in runs]
+    scaled = [
+        replace(run, gain=100 / np.where(low, np.nan, run.mean))
+        for run, low in zip(runs, too_low, strict=True)
+    ]
+    lost = np.any(too_low, axis=0).sum()
     notice = (
-        f"{lost:,} voxels have a mean of zero or less, which gives no percent change, and were "
-        "left out of those runs. Set scale to 'none' to fit them in the data's own units."
+        f"{lost:,} voxels have a mean that is not clearly above zero, so no percent change, and "
+        "were left out of those runs. Set scale to 'none' to fit them in the data's own units."
     )
     return scaled, PERCENT, [notice] if lost else []

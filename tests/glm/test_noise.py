@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from scipy import signal
+from scipy import fft, signal
 
 import glmfmri as gf
 from glmfmri.datasets.noise import simulate_noise
@@ -81,10 +81,12 @@ def test_a_spoilt_volume_is_given_no_weight(rng):
     assert len(gf.fit_glm(run).runs[0].noise.outliers) == 0
     peak = int(gf.design_matrix(run.events, np.arange(120) * TR).frame["a"].argmax())
     run.bold[peak] += rng.normal(0, 12, 3000)
-    with pytest.warns(gf.GlmfmriWarning, match=rf"no weight to .*\b{peak}\b"):
+    with pytest.warns(gf.GlmfmriWarning, match=rf"no weight: {peak} "):
         fit = gf.fit_glm(run)
     censored = gf.fit_glm(gf.Run(run.bold, run.events, tr=TR, censor=[peak]))
-    np.testing.assert_allclose(fit.contrast("a").z, censored.contrast("a").z, atol=0.25)
+    np.testing.assert_allclose(fit.contrast("a").z, censored.contrast("a").z, atol=1e-4)
+    np.testing.assert_allclose(fit.runs[0].residual_variance, censored.runs[0].residual_variance)
+    np.testing.assert_allclose(fit.fitted() + fit.residuals(), run.bold, atol=1e-4)
     assert 0.035 < rejected(fit.contrast("a")) < 0.065
 
 
@@ -96,8 +98,55 @@ def test_low_pass_filtered_data_are_recognised_and_still_tested_fairly(rng, conf
     )
     assert gf.fit_glm(run).runs[0].noise.low_pass_hz is None
     run.bold[:] = signal.sosfiltfilt(signal.butter(5, 0.08, fs=1 / TR, output="sos"), run.bold, 0)
-    with pytest.warns(gf.GlmfmriWarning, match="low-pass filtered.*p-values"):
+    with pytest.warns(gf.GlmfmriWarning, match=r"low-pass filtered.*p-values"):
         fit = gf.fit_glm(run, scale="none")
     assert fit.runs[0].noise.low_pass_hz == pytest.approx(0.08, abs=0.02)
     assert 0.03 < rejected(fit.contrast("a")) < 0.07
     assert fit.contrast("b").effect.mean() == pytest.approx(2, rel=0.05)
+
+
+def test_low_pass_filtered_data_with_no_room_for_the_design_are_refused(rng):
+    run = make_run(
+        rng, volumes=150, voxels=300, confounds=rng.normal(size=(150, 24)), censor=range(0, 150, 5)
+    )
+    run.bold[:] = signal.sosfiltfilt(signal.butter(5, 0.08, fs=1 / TR, output="sos"), run.bold, 0)
+    with pytest.raises(gf.GlmfmriError, match=r"low-pass filtered.*fewer confounds"):
+        gf.fit_glm(run)
+
+
+@pytest.mark.parametrize("period", [107, 30, 10])
+def test_a_strong_rhythm_is_not_taken_for_a_filter(rng, period):
+    run = make_run(rng, effects={"a": 2.0}, volumes=240, voxels=300)
+    run.bold[:] += np.outer(np.cos(2 * np.pi * TR * np.arange(240) / period), rng.normal(0, 5, 300))
+    fit = gf.fit_glm(run, scale="none")
+    assert fit.notices == ()
+    assert fit.contrast("a").z.mean() > 1
+
+
+@pytest.mark.parametrize("cutoff", [0.01, 0.02])
+def test_data_high_passed_beforehand_are_still_tested_fairly(rng, cutoff):
+    run = make_run(rng, effects={"b": 2.0}, volumes=200, voxels=4000, rho=0.4, blocks=True)
+    cosines = fft.dct(run.bold, axis=0)
+    cosines[1 : int(2 * 200 * TR * cutoff) + 1] = 0
+    run.bold[:] = fft.idct(cosines, axis=0)
+    with pytest.warns(gf.GlmfmriWarning, match="high-pass filtered"):
+        fit = gf.fit_glm(run, scale="none")
+    assert 0.035 < rejected(fit.contrast("a")) < 0.065
+    assert fit.contrast("b").effect.mean() == pytest.approx(2, rel=0.02)
+
+
+@pytest.mark.parametrize("size", [30, 300])
+def test_volumes_before_the_steady_state_do_no_harm(rng, size):
+    run = make_run(rng, effects={"a": 1.0}, volumes=200, voxels=300, rho=0.4, blocks=True)
+    clean = gf.fit_glm(run, scale="none").contrast("a")
+    run.bold[:] += np.outer(np.exp(-np.arange(200) * TR / 1.6), size * rng.uniform(0.5, 1.5, 300))
+    con = gf.fit_glm(run, scale="none").contrast("a")
+    assert con.effect.mean() == pytest.approx(1, abs=0.1)
+    assert con.z.mean() > 0.9 * clean.z.mean()
+
+
+def test_an_early_response_in_every_voxel_is_not_an_artefact(rng):
+    events = pd.DataFrame({"onset": np.arange(20.0, 380, 38), "duration": 1.0, "trial_type": "a"})
+    early = gf.design_matrix(events, TR * np.arange(200), onset_shift=-2).frame[["a"]].to_numpy()
+    data = 1000 + 6 * early / early.max() + rng.normal(size=(200, 300))
+    assert len(gf.fit_glm(gf.Run(data, events, tr=TR)).runs[0].noise.outliers) == 0

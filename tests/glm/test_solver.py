@@ -157,4 +157,9 @@ def test_a_negative_mean_never_flips_the_sign_of_an_effect(rng):
     run.bold[:, 0] -= 1050
     fit = gf.fit_glm(run)
     assert np.isnan(fit.contrast("a").effect[0]) and np.all(fit.contrast("a").effect[1:] > 0)
-    assert any("mean of zero or less" in notice for notice in fit.notices)
+    assert any("not clearly above zero" in notice for notice in fit.notices)
+
+
+def test_a_strong_response_is_not_mistaken_for_a_baseline(rng):
+    fit = gf.fit_glm(make_run(rng, "a", {"a": 5.0}, sd=0.1, baseline=0.0, blocks=True))
+    np.testing.assert_allclose(fit.contrast("a").effect, 5, atol=0.1)

@@ -5,21 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmfmri.glm.factorise import Factorisation, Projection, project
+from glmfmri.errors import DesignError
+from glmfmri.glm.factorise import Factorisation, Projection
 from glmfmri.glm.noise.ar1 import AR1Noise
+from glmfmri.glm.noise.filters import high_pass_edge, low_pass_edge, without_slowest
 from glmfmri.glm.noise.models import NoiseModel
-from glmfmri.glm.noise.outliers import VARIANCE_RATIO, outlying_volumes
-from glmfmri.glm.noise.pooled import low_pass_edge
+from glmfmri.glm.noise.outliers import VARIANCE_RATIO
+from glmfmri.glm.noise.sample import FEW_VOXELS, MANY_VOXELS, sample_residuals
 from glmfmri.glm.noise.smooth import SmoothSpectrumNoise
 from glmfmri.glm.noise.spectral import (
     lag_one_cosines,
     make_bands,
     spectral_basis,
     spectral_residuals,
-    with_spikes,
 )
 
-SAMPLE_VOXELS = 2048
+_LEAST_PASS_BAND_DOF = 3
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,12 @@ class FittedNoise:
     """Per-voxel arrays hold placeholders where a voxel is untested."""
 
     family: NoiseModel
+    high_pass_hz: float | None
+    """Below this a filter has emptied the data, and the design does not allow for it."""
     low_pass_hz: float | None
     """Where the data's spectrum shows that a low-pass filter starts to bite."""
     outliers: np.ndarray
-    """Indices of the volumes that were given no weight because an artefact spoilt them."""
+    """Indices of the volumes that were left out because an artefact spoilt them."""
     model: np.ndarray
     """(voxels,) index of the working spectrum."""
     parameters: np.ndarray
@@ -43,9 +46,18 @@ class FittedNoise:
         notices = []
         if len(self.outliers):
             notices.append(
-                f"The noise model gave no weight to {len(self.outliers)} of the volumes "
-                f"({', '.join(map(str, self.outliers))}, counting from 0), which jump across the "
-                f"image with over {VARIANCE_RATIO:g} times the usual variance."
+                f"Volumes that jump across the image with over {VARIANCE_RATIO:g} times the usual "
+                f"variance were given no weight: {', '.join(map(str, self.outliers))} (from 0)."
+            )
+        if self.high_pass_hz is not None:
+            consequence = (
+                "Set high_pass to that, or effects are underestimated and p-values are wrong"
+                if isinstance(self.family, AR1Noise)
+                else "Slower frequencies were left out of the fit"
+            )
+            notices.append(
+                f"The data were high-pass filtered at about {1 / self.high_pass_hz:.0f} s. "
+                f"{consequence}."
             )
         if self.low_pass_hz is not None:
             consequence = (
@@ -81,47 +93,36 @@ class FittedNoise:
         return found.correction * np.sqrt(self.ols_variance[block])
 
 
-def learn_noise(kind: str, factors: Factorisation, tr: float, values: np.ndarray) -> FittedNoise:
+def learn_noise(
+    kind: str, factors: Factorisation, tr: float, values: np.ndarray, outliers: np.ndarray
+) -> FittedNoise:
     """Set up `auto` or `ar1` from a sample of `values` (volumes, voxels), ready for `fit_block`."""
-    sample = _sample_residuals(factors, values)
+    sample = sample_residuals(factors, values, MANY_VOXELS)
+    few, with_task = (sample_residuals(factors, values, FEW_VOXELS, task) for task in (False, True))
     basis = spectral_basis(factors)
     bands = make_bands(basis, tr)
-    few = sample[:, :: max(1, sample.shape[1] // 256)]
-    edge = low_pass_edge(basis, bands, few)
-    outliers = np.empty(0, dtype=int)
+    low, high = high_pass_edge(basis, bands, few, with_task), low_pass_edge(basis, bands, few)
+    high_pass_hz, low_pass_hz = (edge and float(bands.frequencies[edge]) for edge in (low, high))
     family: NoiseModel
     if kind == "ar1":
         family = AR1Noise(basis, bands, factors.rank)
     else:
-        if edge is None:  # A filter has smeared any spike over its neighbours.
-            outliers = outlying_volumes(basis, tr, few)
-        basis = with_spikes(basis, outliers)
-        family = SmoothSpectrumNoise(basis, make_bands(basis, tr, edge), factors.rank, sample)
+        basis = without_slowest(basis, low) if low else basis
+        if high and high < basis.shape[1] + _LEAST_PASS_BAND_DOF:
+            raise DesignError(
+                f"The data were low-pass filtered at about {low_pass_hz:.2g} Hz, which leaves "
+                f"{high} independent values for {basis.shape[1]} columns and censored volumes. "
+                "Fit the unfiltered data, or use fewer confounds."
+            )
+        family = SmoothSpectrumNoise(basis, make_bands(basis, tr, high), factors.rank, sample)
     count = values.shape[1]
     return FittedNoise(
         family,
-        None if edge is None else float(bands.frequencies[edge]),
+        high_pass_hz,
+        low_pass_hz,
         outliers,
         model=np.empty(count, dtype=np.uint8),
         parameters=np.empty((family.n_parameters, count), dtype=np.float32),
         ols_variance=np.empty(count),
         misfit=np.empty(count, dtype=np.float32),
     )
-
-
-def _sample_residuals(factors: Factorisation, values: np.ndarray) -> np.ndarray:
-    """`spectral_residuals` of a fixed random choice of voxels that hold noise."""
-    kept = np.flatnonzero(factors.kept)
-    probes = values[kept[np.linspace(0, len(kept) - 1, 6).astype(int)]]
-    # A mask may be mostly background, which would leave a blind sample nearly empty.
-    varied = np.flatnonzero(np.isfinite(probes).all(axis=0) & (probes != probes[0]).any(axis=0))
-    rng = np.random.default_rng(0)
-    chosen = np.sort(rng.choice(varied, min(len(varied), SAMPLE_VOXELS), replace=False))
-    ols = project(factors, values[:, chosen])
-    residuals = spectral_residuals(factors, ols)
-    noisy = ols.tested & (np.einsum("kv,kv->v", residuals, residuals) > 0.9 * factors.dof)
-    if noisy.any():
-        return residuals[:, noisy]
-    # The design fits every series perfectly, so any spectrum serves: take a flat one.
-    white = rng.standard_normal((len(values), 256))
-    return spectral_residuals(factors, project(factors, white))

@@ -6,39 +6,66 @@ Left in, a jerk of the head counts as signal wherever it meets the rise or fall 
 import numpy as np
 from scipy import fft, special
 
+from glmfmri.glm.factorise import Factorisation
+from glmfmri.glm.noise.filters import low_pass_edge
 from glmfmri.glm.noise.pooled import independent_series, pooled_design
+from glmfmri.glm.noise.sample import FEW_VOXELS, sample_residuals
 from glmfmri.glm.noise.spectral import (
     WhitenedDesign,
+    cosine_transform,
     inverse_cosine_transform,
     make_bands,
+    spectral_basis,
     with_spikes,
 )
+from glmfmri.models.linalg import truncated_svd
 
 VARIANCE_RATIO = 4.0
 # The chance that a run of well-behaved noise loses a volume.
 _FALSE_ALARM = 1e-3
 _MOST_OF_DOF = 0.1
+_MOST_ROUNDS = 20
 # A volume that the design needs in order to estimate some column is never given up.
 _LEAST_FREE_SHARE = 0.1
 
 
-def outlying_volumes(basis: np.ndarray, tr: float, residuals: np.ndarray) -> np.ndarray:
+def outlying_volumes(
+    factors: Factorisation, task: np.ndarray, tr: float, values: np.ndarray
+) -> np.ndarray:
     """Sorted indices of the volumes that their neighbours in time predict far worse than usual.
 
-    `basis` and `residuals` (frequencies, voxels) are in the cosine basis.
+    `task` is the design's (volumes, task columns), and `values` the data (volumes, voxels).
     """
+    residuals, basis = sample_residuals(factors, values, FEW_VOXELS), spectral_basis(factors)
+    judge = _with_latency(basis, task)
     found: list[int] = []
-    most = int(_MOST_OF_DOF * (len(basis) - basis.shape[1]))
-    for _ in range(3):
-        extended = with_spikes(basis, found)
+    # A decay, as before the steady state, shows one volume in each round.
+    for _ in range(_MOST_ROUNDS):
+        extended = with_spikes(judge, found)
         design = pooled_design(extended, make_bands(extended, tr), residuals)
         before = len(found)
         for volume in _peaks(_surprise(design, residuals)):
-            if len(found) < most and _leaves_rank(basis, [*found, volume]):
+            if len(found) < int(_MOST_OF_DOF * factors.dof) and _leaves_rank(
+                judge, [*found, volume]
+            ):
                 found.append(volume)
         if len(found) == before:
             break
+    extended = with_spikes(basis, found)
+    if found and low_pass_edge(extended, make_bands(extended, tr), residuals):
+        found = []  # A filter has smeared any spike over its neighbours.
     return np.sort(np.array(found, dtype=int))
+
+
+def _with_latency(basis: np.ndarray, task: np.ndarray) -> np.ndarray:
+    """Add the task's derivatives, so that an early response is not taken for an artefact."""
+    if 8 * task.shape[1] > len(basis) - basis.shape[1]:
+        return basis
+    slopes = np.gradient(task, axis=0)
+    changes = cosine_transform(np.hstack([slopes, np.diff(task, 2, 0, task[:1], task[-1:])]))
+    changes /= np.maximum(np.linalg.norm(changes, axis=0), 1e-30)
+    svd = truncated_svd(changes - basis @ (basis.T @ changes))
+    return np.hstack([basis, svd.u[:, svd.s > 1e-3]])
 
 
 def _surprise(design: WhitenedDesign, residuals: np.ndarray) -> np.ndarray:

@@ -1,0 +1,35 @@
+"""The voxels from which a run's noise is learnt."""
+
+import numpy as np
+
+from glmfmri.glm.factorise import Factorisation, project
+from glmfmri.glm.noise.spectral import spectral_residuals
+
+# Enough to see what all voxels share, and enough to see how they differ.
+FEW_VOXELS, MANY_VOXELS = 256, 2048
+
+
+def sample_residuals(
+    factors: Factorisation, values: np.ndarray, count: int, keep_task: bool = False
+) -> np.ndarray:
+    """`spectral_residuals` of a fixed random choice of at most `count` voxels that hold noise.
+
+    With `keep_task`, only the nuisance is taken out, and the scale stays that of the residuals.
+    """
+    kept = np.flatnonzero(factors.kept)
+    probes = values[kept[np.linspace(0, len(kept) - 1, 6).astype(int)]]
+    # A mask may be mostly background, which would leave a blind sample nearly empty.
+    varied = np.flatnonzero(np.isfinite(probes).all(axis=0) & (probes != probes[0]).any(axis=0))
+    rng = np.random.default_rng(0)
+    chosen = np.sort(rng.choice(varied, min(len(varied), count), replace=False))
+    ols = project(factors, values[:, chosen])
+    residuals = spectral_residuals(factors, ols)
+    noisy = ols.tested & (np.einsum("kv,kv->v", residuals, residuals) > 0.9 * factors.dof)
+    if keep_task:
+        ols.coordinates[factors.nuisance_rank :] = 0
+        residuals = spectral_residuals(factors, ols)
+    if noisy.any():
+        return residuals[:, noisy]
+    # The design fits every series perfectly, so any spectrum serves: take a flat one.
+    white = rng.standard_normal((len(values), FEW_VOXELS))
+    return spectral_residuals(factors, project(factors, white))
