@@ -167,7 +167,7 @@ def _as_f(
     """
     q = shares[0].shape[1]
     if len(shares) == measures == 1:
-        return wald / q, dofs[0]
+        return wald / q, np.round(dofs[0])
     error = sum(
         (np.einsum("vab,vba->v", share, share) + np.einsum("vaa->v", share) ** 2) / (2 * dof)
         for share, dof in zip(shares, dofs, strict=True)

@@ -109,7 +109,7 @@ def _finished(
     effects, missing, unfinished = [], [], []
     for subject in dict.fromkeys(asked) or sorted(present):
         steps = saved_steps(out, {"sub": subject.removeprefix("sub-")})
-        fits = [(entities, folder) for entities, step, folder in steps if step == "fit"]
+        fits = [(entities, folder) for entities, step, folder in steps if step in ("fit", "decode")]
         for entities, folder in fits:
             if manifest := folder.read_manifest():
                 effects += _effects(entities, folder.path, manifest)
@@ -131,16 +131,24 @@ def _finished(
 
 
 def _effects(entities: dict[str, str], folder: Path, manifest: dict[str, Any]) -> Iterator[_Effect]:
-    provenance = manifest["provenance"]
+    """The t contrasts of a fit, or the searchlight of a decoding."""
+    provenance, start = manifest["provenance"], f"{spell(entities)}_"
     tables = provenance["study"]["settings"]
-    settings = {f"{t}.{k}": v for t in ("model", "confounds") for k, v in tables[t].items()}
+    names, maps = ["model", "confounds"], {}
+    if manifest["job"].endswith("_fit"):
+        for name, found in provenance["contrasts"].items():
+            if found["kind"] == "t":
+                maps[name] = contrast_stem(start, found["label"], "effect"), found["expression"]
+    else:
+        names += ["trials", "decoding"]
+        maps["searchlight accuracy"] = f"{start}desc-searchlight_stat-aboveChance_statmap", None
+    settings = {f"{name}.{key}": value for name in names for key, value in tables[name].items()}
     settings["input.pool_sessions"] = tables["input"].get("pool_sessions")
     shared = tuple(item for item in entities.items() if item[0] not in ("sub", "ses"))
-    for name, found in provenance["contrasts"].items():
-        stem = contrast_stem(f"{spell(entities)}_", found["label"], "effect")
-        for file in manifest["files"] if found["kind"] == "t" else ():
+    for name, (stem, expression) in maps.items():
+        for file in manifest["files"]:
             if file.startswith(f"{stem}.") and not file.endswith(".json"):
-                own = settings | {"expression": found["expression"]}
+                own = settings | {"expression": expression}
                 yield _Effect(f"sub-{entities['sub']}", shared, name, folder / file, own)
 
 
@@ -174,6 +182,8 @@ def _requests(
         _require_one_model(name, own)
         try:
             notices = _space_notices(dict(entities))
+            if options.method == "mixed" and own[0].settings["expression"] is None:
+                raise DesignError("A searchlight has no variances. Use the method 'ols' for it.")
             plan = plan_group([each.path for each in own], _rows_of(table, subjects), options)
             request = request_group(plan, options)
         except (DesignError, NotEstimableError) as error:
