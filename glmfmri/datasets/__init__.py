@@ -1,4 +1,4 @@
-"""Data to work on: simulated studies whose truth is known."""
+"""Data to work on: simulated studies whose truth is known, and public datasets."""
 
 from glmfmri.datasets.options import SimulationOptions
 from glmfmri.datasets.study import SimulatedRun, SimulatedStudy, simulate_run, simulate_study

@@ -1,17 +1,25 @@
 """One subject of Haxby et al. (2001), as PyMVPA reduced it, converted to BIDS."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from glmfmri.datasets.download import Fetched, Remote, cache_folder, download
 from glmfmri.errors import InputError, OptionError, suggestion
 from glmfmri.io.folder import OutputFolder, Transaction
 from glmfmri.io.stored import reading
-from glmfmri.io.tables import read_confounds
+from glmfmri.io.tables import read_confounds, read_table
+from glmfmri.parallel import Progress, no_progress
 from glmfmri.version import __version__
 
 Coverage = Literal["slice", "brain"]
 
+SOURCE = (
+    "https://raw.githubusercontent.com/PyMVPA/PyMVPA/"
+    "20f0335f98bbb59a0e11bc0b7a469edf8681a9a1/mvpa2/data/haxby2001"
+)
+MANIFEST = Path(__file__).with_suffix(".tsv")
 LICENSE = "CC-BY-SA-3.0"
 CREDIT = (
     "Haxby, Gobbini, Furey, Ishai, Schouten and Pietrini (2001). Distributed and overlapping "
@@ -42,6 +50,30 @@ beside it, under the name that fMRIPrep gives to confounds.
 
 The response comes 5 to 7.5 s earlier than the onsets predict. The cause is unknown.
 """
+
+
+def fetch_haxby(
+    folder: str | os.PathLike[str] | None = None,
+    coverage: Coverage = "slice",
+    mirror: str | None = None,
+    progress: Progress = no_progress,
+) -> Fetched:
+    """Download the files into the cache and convert them to BIDS in `folder`, or in the cache."""
+    target = cache_folder() / f"haxby-{coverage}" if folder is None else Path(folder).expanduser()
+    files = list_files(coverage, mirror)
+    OutputFolder(target, "fetch").check()
+    fetched = download(files, cache_folder() / "haxby-source", progress, repair=True)
+    notice = "In these data the response comes 5 to 7.5 s earlier than the onsets predict."
+    return replace(
+        fetched, folder=haxby_to_bids(fetched.folder, target, coverage), notices=(notice,)
+    )
+
+
+def list_files(coverage: Coverage = "slice", mirror: str | None = None) -> list[Remote]:
+    """The files to download, with their pinned hashes. `mirror` stands in for `SOURCE`."""
+    base, rows = (mirror or SOURCE).rstrip("/"), read_table(MANIFEST).to_numpy()
+    pinned = {name: (int(size), f"sha256:{digest}") for name, size, digest in rows}
+    return [Remote(name, f"{base}/{name}", *pinned[name]) for name in source_files(coverage)]
 
 
 def source_files(coverage: Coverage = "slice") -> list[str]:

@@ -141,7 +141,7 @@ class OutputFolder:
 
     def _remove_emptied_folders(self, stale: Iterable[str]) -> None:
         """An empty folder left by a larger job would still be counted as a subject."""
-        inside = [name for name in stale if _is_inside(self.path, name)]
+        inside = [name for name in stale if is_inside(self.path, name)]
         parents = {parent for name in inside for parent in Path(name).parents[:-1]}
         for parent in sorted(parents, reverse=True):
             with suppress(OSError):
@@ -159,7 +159,7 @@ class OutputFolder:
 
     def _holds(self, name: str) -> bool:
         path = self.path / name
-        return _is_inside(self.path, name) and path.is_file() and not path.is_symlink()
+        return is_inside(self.path, name) and path.is_file() and not path.is_symlink()
 
     def _recorded(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each name in the manifest or the journal, with its entry."""
@@ -194,7 +194,8 @@ class OutputFolder:
             )
 
 
-def _is_inside(folder: Path, name: str) -> bool:
+def is_inside(folder: Path, name: str) -> bool:
+    """Whether a relative name stays in the folder, links included, and is not a reserved one."""
     parts = name.split("/")
     if {"", ".", ".."} & set(parts) or re.search(r"[\\:\0]", name):
         return False
@@ -204,7 +205,7 @@ def _is_inside(folder: Path, name: str) -> bool:
 
 
 def _target(folder: Path, name: str) -> Path:
-    if not _is_inside(folder, name):
+    if not is_inside(folder, name):
         raise OutputError(
             f"Cannot write {name!r}: it is reserved, or leads out of {folder}, perhaps through a "
             "link. Choose another name or output folder."

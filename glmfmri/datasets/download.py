@@ -1,0 +1,200 @@
+"""Bring listed files into a folder, where each appears only once it is whole and checked."""
+
+import json
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pooch
+import requests
+
+from glmfmri.datasets.transfer import DownloadError, get_file
+from glmfmri.errors import OutputError, listing
+from glmfmri.io.folder import is_inside
+from glmfmri.parallel import Progress, no_progress
+
+_LEDGER = ".glmfmri/downloads.jsonl"
+_TRIES_PER_CHECKSUM = 2
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A file to be saved as `name`. `checksum` is written as pooch does: "sha256:…" or "md5:…"."""
+
+    name: str
+    url: str
+    size: int | None = None
+    checksum: str | None = None
+    etag: str | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Fetched:
+    """A dataset on disk. `downloaded` are those of its `files` that were not there already."""
+
+    folder: Path
+    files: tuple[Remote, ...]
+    downloaded: tuple[Remote, ...]
+    notices: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Fetched: {self.folder}, {len(self.downloaded)} of {len(self.files)} files new>"
+
+
+def cache_folder() -> Path:
+    """`GLMFMRI_CACHE` if it is set, or else the system's place for caches."""
+    return Path(os.environ.get("GLMFMRI_CACHE") or pooch.os_cache("glmfmri")).expanduser()
+
+
+def download(
+    files: Sequence[Remote], folder: Path, progress: Progress = no_progress, repair: bool = False
+) -> Fetched:
+    """Download the files that `folder` lacks, and those that have changed on the server.
+
+    A file that someone has changed in the folder is kept, with a notice, unless `repair` is set.
+    """
+    if unsafe := [file.name for file in files if not is_inside(folder, file.name)]:
+        raise DownloadError(
+            f"Nothing was downloaded: {listing(unsafe, 3)} is a reserved name or leads out of "
+            f"{folder}, perhaps through a link. Check the server and the folder."
+        )
+    try:
+        wanted, notices = _wanted(files, folder, repair)
+        _download_all(wanted, folder, progress)
+    except OSError as error:
+        raise OutputError(
+            f"Cannot write to {folder}: {error}. Check its permissions and free space, or choose "
+            "another folder."
+        ) from None
+    return Fetched(folder, tuple(files), tuple(wanted), tuple(notices))
+
+
+def describe_files(files: Sequence[Remote], folder: Path) -> pd.DataFrame:
+    """A manifest of the files as they are on disk: name, bytes and sha256."""
+    paths = {file.name: folder / file.name for file in files}
+    rows = [(name, path.stat().st_size, pooch.file_hash(path)) for name, path in paths.items()]
+    return pd.DataFrame(sorted(rows), columns=["name", "bytes", "sha256"])
+
+
+def _wanted(files: Sequence[Remote], folder: Path, repair: bool) -> tuple[list[Remote], list[str]]:
+    ledger = _read_ledger(folder)
+    wanted, updated, changed = [], [], []
+    for file in files:
+        path, entry = folder / file.name, ledger.get(file.name, {})
+        if not os.path.lexists(path):
+            wanted.append(file)
+        elif repair:
+            wanted += [] if _has_checksum(path, file) else [file]
+        elif entry.get("stamp") == _stamp(path):
+            updated += [] if entry.get("version") == _version(file) else [file]
+        elif _has_checksum(path, file):
+            _record(folder, file)
+        else:
+            changed.append(file.name)
+    notices = []
+    if updated:
+        names = listing((file.name for file in updated), 5)
+        notices.append(f"Downloaded again, since the server has a new version: {names}.")
+    if changed:
+        notices.append(
+            f"Kept as they are, since they were changed or put in {folder} by someone else: "
+            f"{listing(changed, 5)}. Delete them to get the server's."
+        )
+    return wanted + updated, notices
+
+
+def _download_all(files: Sequence[Remote], folder: Path, progress: Progress) -> None:
+    if not files:
+        return
+    state = (folder / _LEDGER).parent
+    state.mkdir(parents=True, exist_ok=True)
+    done, total = 0, sum(file.size or 0 for file in files)
+    if total > (free := shutil.disk_usage(folder).free):
+        raise OutputError(
+            f"The download takes {total / 1e9:,.1f} GB, and {folder} has {free / 1e9:,.1f} GB "
+            "free. Choose fewer subjects or another folder."
+        )
+
+    def report(count: int) -> None:
+        if total:
+            progress(f"Downloading {total / 1e6:,.1f} MB", min(done + count, total), total)
+
+    with requests.Session() as session, tempfile.TemporaryDirectory(dir=state) as stage:
+        for file in files:
+            checked, path = _retrieve(session, file, Path(stage), report), folder / file.name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            checked.replace(path)
+            _record(folder, file)
+            done += file.size or 0
+
+
+def _retrieve(
+    session: requests.Session, file: Remote, stage: Path, report: Callable[[int], None]
+) -> Path:
+    def downloader(url: str, path: str, _: object) -> None:
+        Path(path).unlink()  # pooch made it private, and a dataset is often shared
+        get_file(session, url, Path(path), file.size, file.etag, report)
+
+    retrieve: Any = pooch.retrieve
+    for _ in range(_TRIES_PER_CHECKSUM):
+        try:
+            with _quiet_pooch():
+                return Path(retrieve(file.url, file.checksum, "file", stage, downloader=downloader))
+        except DownloadError:
+            raise
+        except ValueError:  # how pooch reports a wrong checksum
+            continue
+    raise DownloadError(
+        f"{file.url} does not have the checksum {file.checksum}, so it was not kept. The server's "
+        "copy has changed or is damaged: try again later, or from another mirror."
+    )
+
+
+@contextmanager
+def _quiet_pooch() -> Iterator[None]:
+    logger = pooch.get_logger()
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _has_checksum(path: Path, file: Remote) -> bool:
+    algorithm, _, digest = (file.checksum or "").partition(":")
+    return bool(digest) and path.is_file() and pooch.file_hash(path, algorithm) == digest
+
+
+def _stamp(path: Path) -> list[int]:
+    status = path.lstat()
+    return [status.st_size, status.st_mtime_ns]
+
+
+def _version(file: Remote) -> list[Any]:
+    return [file.size, file.checksum, file.etag]
+
+
+def _record(folder: Path, file: Remote) -> None:
+    """Appending lets several processes fetch different subjects into one folder."""
+    entry = {"name": file.name, "stamp": _stamp(folder / file.name), "version": _version(file)}
+    (folder / _LEDGER).parent.mkdir(exist_ok=True)
+    with (folder / _LEDGER).open("a") as ledger:
+        ledger.write("\n" + json.dumps(entry))
+
+
+def _read_ledger(folder: Path) -> dict[str, dict[str, Any]]:
+    entries = {}
+    with suppress(FileNotFoundError):
+        for line in (folder / _LEDGER).read_bytes().splitlines():
+            with suppress(ValueError, LookupError, TypeError):  # a line that a kill cut short
+                entry = json.loads(line)
+                entries[entry["name"]] = entry
+    return entries
