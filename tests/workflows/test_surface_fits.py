@@ -66,7 +66,10 @@ def test_fit(runs, extension, capsys):
 @pytest.mark.parametrize("extension", PEAKS)
 def test_betas(runs, extension):
     bold = [save(data, f"run{k}", extension) for k, data in enumerate(runs)]
-    assert main(["betas", *bold, *"--events events.tsv --tr 2 --no-report -o out".split()]) == 0
+    assert (
+        main(["betas", *bold, *["--events", "events.tsv", "--tr", "2", "--no-report", "-o", "out"]])
+        == 0
+    )
     expected = gf.fit_trials([gf.Run(data, EVENTS, tr=2) for data in runs])
     np.testing.assert_allclose(load(f"out/betas{extension}"), expected.data, rtol=1e-5)
 
