@@ -1,11 +1,14 @@
 """Surface files give the maps that the same numbers give as an array."""
 
+from pathlib import Path
+
 import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
 from nibabel.cifti2 import BrainModelAxis, SeriesAxis
 from nibabel.gifti import GiftiDataArray, GiftiImage, GiftiMetaData
+from scipy import stats
 
 import glmfmri as gf
 from glmfmri.cli import main
@@ -81,3 +84,35 @@ def test_pyhrf_surface_run(real_data):
     surface, array = (fit.contrast("audio - video") for fit in fits)
     np.testing.assert_array_equal(surface.z, array.z)
     assert surface.image("z").agg_data().shape == (63,)
+
+
+@pytest.mark.parametrize("extension", PEAKS)
+def test_group(runs, extension, rng):
+    effects = rng.normal(0.3, 1, (8, 1, 40)).astype(np.float32)
+    maps = [save(effect, f"sub-{k}", extension) for k, effect in enumerate(effects)]
+    assert main(["group", *maps, "--no-report", "-o", "out"]) == 0
+    t = load(f"out/contrast-mean_stat-t_statmap{extension}")
+    np.testing.assert_allclose(t, stats.ttest_1samp(effects, 0).statistic, rtol=1e-4)
+    np.testing.assert_allclose(gf.load_contrast("out").stat, t[0])
+
+
+def test_run_keeps_hemispheres_apart(runs):
+    folder = Path("bids/derivatives/fmriprep/sub-1/func")
+    folder.mkdir(parents=True)
+    Path("bids/sub-1/func").mkdir(parents=True)
+    Path("events.tsv").rename("bids/sub-1/func/sub-1_task-x_events.tsv")
+    for hemi, data in zip("LR", runs, strict=True):
+        stem = folder / f"sub-1_task-x_hemi-{hemi}_space-fsaverage5_bold"
+        GiftiImage(darrays=list(map(GiftiDataArray, data))).to_filename(f"{stem}.func.gii")
+        stem.with_suffix(".json").write_text('{"RepetitionTime": 2}')
+    motion = np.random.default_rng(1).normal(0, 0.01, (80, 6))
+    motion = pd.DataFrame(
+        motion, columns=[f"{k}_{axis}" for k in ("trans", "rot") for axis in "xyz"]
+    )
+    motion.to_csv(folder / "sub-1_task-x_desc-confounds_timeseries.tsv", sep="\t", index=False)
+    assert main(["run", "bids", "out", "participant", "--no-report"]) == 0
+    for hemi, structure, data in zip("LR", ("CortexLeft", "CortexRight"), runs, strict=True):
+        found = gf.load_contrast("out", "a", subject=1, hemi=hemi)
+        expected = gf.fit_glm(gf.Run(data, EVENTS, motion, tr=2)).contrast("a")
+        np.testing.assert_allclose(found.stat, expected.stat, rtol=1e-5)
+        assert found.image().meta["AnatomicalStructurePrimary"] == structure
