@@ -6,17 +6,17 @@ import numpy as np
 
 from glmfmri.glm.distributions import f_to_p_and_z, t_to_p_and_z
 
-_STEP, _NODES, _ROWS = 1 / 16, 192, 80
+_STEP, _NODES, _ROWS = 1 / 32, 448, 64
 
 
 def deviates(partial: np.ndarray, dof: np.ndarray | float, rows: int, signed: bool) -> np.ndarray:
     """The z of partial correlations ρ, where ρ² = qF / (qF + ν) for q `rows` and ν `dof`.
 
-    z is nearly linear in u = √(−ν log(1 − ρ²)) and smooth in ν^(−¼), so it is interpolated in those,
-    to within 0.002 from 0 to 10. `signed` is for t, whose z has the sign of ρ.
+    z is nearly linear in u = √(−ν log(1 − ρ²)) and smooth in ν^(−¼), so it is interpolated in
+    those, to within 0.002 from 0 to 10. `signed` is for t, whose z has the sign of ρ.
     """
     dof = np.maximum(dof, 1, dtype=np.float32)
-    unexplained = np.maximum(1 - partial * partial, 1e-15)
+    unexplained = np.maximum(1 - np.square(partial, dtype=float), 1e-15)
     across = np.sqrt(np.log(unexplained).astype(np.float32) * (dof / -(_STEP**2)))
     down = (_ROWS - 1) / np.sqrt(np.sqrt(dof))
     node, row = np.minimum(np.floor(across), _NODES - 2), np.minimum(np.floor(down), _ROWS - 2)

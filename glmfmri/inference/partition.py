@@ -51,15 +51,17 @@ def split(
 def choose(
     hypothesis: Hypothesis, blocks: np.ndarray, subjects: np.ndarray, asked: int, seed: int
 ) -> Flips | Shuffles:
-    """Permute where the null model holds the mean; otherwise flip signs.
+    """Permute where maps are exchangeable under the null; otherwise flip signs.
 
     Permuting keeps the mean, so it cannot test it. A subject's maps are dependent and change sign
-    together, which for a pair is the same as exchanging the two.
+    together, which for a pair is the same as exchanging the two. Groups with their own variances
+    are not exchangeable, even under Welch's statistic. They are mixed only if blocks have means
+    that the model lacks, since flips would take those for effects.
     """
-    maps = len(hypothesis.basis)
-    mean = np.full((maps, 1), maps**-0.5)
-    holds_mean = np.linalg.norm(_without(hypothesis.basis[:, : hypothesis.nuisance], mean)) < 1e-6
-    if subjects.max() + 1 < maps or not holds_mean:
+    nuisance = hypothesis.basis[:, : hypothesis.nuisance]
+    is_repeated = subjects.max() + 1 < len(subjects)
+    is_unequal = hypothesis.groups.any() and _holds(nuisance, _indicators(blocks))
+    if is_repeated or is_unequal or not _holds(nuisance, np.ones((1, len(subjects)))):
         return Flips(asked, seed, subjects)
     tested = hypothesis.basis[:, hypothesis.nuisance :]
     if all(np.ptp(tested[blocks == block], axis=0).max() < _NOTHING for block in set(blocks)):
@@ -75,10 +77,19 @@ def choose(
 
 def _own_means(subjects: np.ndarray, groups: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
     """Subjects' indicators, if the null model holds them. Flips then never change their fit."""
-    members = (subjects == np.arange(subjects.max() + 1)[:, None]).astype(float)
+    if subjects.max() + 1 == len(subjects):
+        return np.empty((0, len(subjects)))
+    members = _indicators(subjects)
     in_one_group = len(set(zip(subjects, groups, strict=True))) == len(members)
-    in_model = np.abs(_without(nuisance, members.T)).max() < _NOTHING
-    return members if in_one_group and in_model else members[:0]
+    return members if in_one_group and _holds(nuisance, members) else members[:0]
+
+
+def _indicators(codes: np.ndarray) -> np.ndarray:
+    return (codes == np.arange(codes.max() + 1)[:, None]).astype(float)
+
+
+def _holds(basis: np.ndarray, rows: np.ndarray) -> bool:
+    return bool(np.abs(_without(basis, rows.T)).max() < 1e-6)
 
 
 def _span(columns: np.ndarray) -> np.ndarray:

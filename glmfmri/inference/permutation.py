@@ -11,10 +11,8 @@ from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.partition import Hypothesis, choose, split
 from glmfmri.inference.rearrangements import Flips, Shuffles
-from glmfmri.inference.scan import Scan
+from glmfmri.inference.scan import TIE, Scan
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
-
-_TIE = 1e-5  # relative; the same statistic by another route may round differently
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,7 +81,7 @@ class NullMaxima:
     @cached_property
     def p(self) -> np.ndarray:
         """The share of rearrangements whose largest score reaches the column's."""
-        below = np.searchsorted(np.sort(self.null), self.scores - _TIE * np.abs(self.scores))
+        below = np.searchsorted(np.sort(self.null), self.scores - TIE * (1 + np.abs(self.scores)))
         return np.where(np.isnan(self.scores), np.nan, (len(self.null) - below) / len(self.null))
 
     def critical(self, alpha: float) -> float:
@@ -125,7 +123,7 @@ def permutation_test(
         scan = Scan(
             np.asarray(permutable.data), permutable.hypothesis, signed, options, neighbours, tested
         )
-        stat, z = scan.observed()
+        stat, z = scan.stat, scan.z
         if np.isnan(z).all():
             raise InputError(
                 "No voxel has a test to permute. Check that the maps overlap and differ, and that "
@@ -134,7 +132,7 @@ def permutation_test(
         batches = blocks(scheme.count, scan.batch_size)
         found = map_threads(lambda part: scan.maxima(scheme, part), batches, progress, "Permuting")
         tests = {}
-        for name, scores in scan.scores(z).items():
+        for name, scores in scan.scores().items():
             null = np.concatenate([maxima[name] for maxima in found]).astype(float)
             null[0] = np.nanmax(scores, initial=-np.inf)
             tests[name] = NullMaxima(scores, null)
@@ -164,5 +162,10 @@ def _notices(
         notices.append(
             "This contrast is tested by flipping each subject's sign, which exchanges no subjects. "
             "The blocks play no part, and the subjects within a block count as independent."
+        )
+    if isinstance(scheme, Shuffles) and permutable.hypothesis.groups.any():
+        notices.append(
+            "Permuting within blocks assumes that the groups have equal variances. To allow for "
+            "unequal ones, put the blocks' column in the formula too."
         )
     return tuple(notices)

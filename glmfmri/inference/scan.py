@@ -11,6 +11,9 @@ from glmfmri.inference.rearrangements import Flips, Shuffles
 from glmfmri.inference.statistics import Batch, Tile
 from glmfmri.parallel import blocks, map_threads
 
+TIE = 2e-5
+"""Scores within this share of 1 + |score| are equal: another route may round them differently."""
+
 _BATCH, _TFCE_BATCH = 64, 8
 _BATCH_VALUES = 1 << 22  # bounds the memory of a batch of large designs
 _TILE_VALUES = 1 << 17  # keeps a tile's products in the cache
@@ -20,6 +23,8 @@ _MARGIN = 0.01  # above the error of `deviates`
 
 
 class Scan:
+    """The data (maps, columns) in tiles. `signed` is for t, whose two tails differ."""
+
     def __init__(
         self,
         data: np.ndarray,
@@ -44,24 +49,29 @@ class Scan:
         wanted, complete = present.any(axis=0) if tested is None else tested, present.all(axis=0)
         sets = np.flatnonzero(wanted & complete), np.flatnonzero(wanted & ~complete)
         self.columns = [chosen[part] for chosen in sets for part in blocks(len(chosen), size)]
-        self.tiles = map_threads(lambda part: Tile(hypothesis, data[:, part]), self.columns)
+        self.stat, self.z = np.full((2, self.width), np.nan)
+        self.tiles = map_threads(lambda part: self._observe(data, part), self.columns)
 
-    def observed(self) -> tuple[np.ndarray, np.ndarray]:
-        """The statistic and its z. Columns that turn out to have none leave the family."""
-        stat, z = np.full((2, self.width), np.nan)
-        batch = Batch.observed(self.hypothesis)
-        for columns, tile in zip(self.columns, self.tiles, strict=True):
-            partial, dof, testable = tile.statistic(batch, self.signed)
-            left = np.maximum(1 - partial**2, _PERFECT_FIT)
-            sound = (testable & (left > _PERFECT_FIT))[0]
-            tile.silence(~sound)
-            root = (partial * np.sqrt(dof / self.hypothesis.rows / left))[0, sound]
-            stat[columns[sound]] = root if self.signed else root**2
-            z[columns[sound]] = self._z(partial, dof)[0, sound]
-        return stat, z
+    def _observe(self, data: np.ndarray, columns: np.ndarray) -> Tile:
+        """Fill in the unpermuted `stat` and `z`. Columns that have none leave the family."""
+        tile, batch = Tile(self.hypothesis, data[:, columns]), Batch.observed(self.hypothesis)
+        partial, dof, testable = tile.statistic(batch, self.signed)
+        left = np.maximum(1 - partial**2, _PERFECT_FIT)
+        sound = (testable & (left > _PERFECT_FIT))[0]
+        tile.silence(~sound)
+        root = (partial * np.sqrt(dof / self.hypothesis.rows / left))[0, sound]
+        self.stat[columns[sound]] = root if self.signed else root**2
+        self.z[columns[sound]] = z = self._z(partial, dof)[0, sound]
+        if tile.present is not None:
+            return tile
+        quick = tile.in_single_precision()
+        partial, dof, _ = quick.statistic(batch, self.signed)
+        error = np.abs(self._z(partial, dof)[0, sound] - z) / (1 + np.abs(z))
+        return quick if (error < TIE / 10).all() else tile
 
-    def scores(self, z: np.ndarray) -> dict[str, np.ndarray]:
-        """What each test makes of one map."""
+    def scores(self) -> dict[str, np.ndarray]:
+        """What each test makes of the unpermuted map."""
+        z = self.z
         scores, blank = {"voxel": evidence(z, self.sided)}, np.abs(z) * 0
         if self.neighbours is not None:
             columns = np.flatnonzero(scores["voxel"] > self.forming)
@@ -75,18 +85,21 @@ class Scan:
         """Each test's largest score in each of these rearrangements."""
         batch, size = Batch.of(self.hypothesis, scheme, numbers), numbers.stop - numbers.start
         maps = np.zeros((size, self.width), np.float32) if self.with_tfce else None
-        peaks, found = np.full(size, -np.inf, np.float32), []
+        peaks, found = None, []
         for columns, tile in zip(self.columns, self.tiles, strict=True):
             partial, dof, _ = tile.statistic(batch, self.signed)
+            if peaks is None:  # a good first guess spares converting the whole tile
+                best = evidence(partial, self.sided).argmax(axis=1)
+                peaks = evidence(self._z_at(partial, dof, np.arange(size), best), self.sided)
             owners, places = self._candidates(partial, dof, np.minimum(peaks, self.forming))
-            dofs = dof[0] if dof.size == 1 else np.broadcast_to(dof, partial.shape)[owners, places]
-            z = self._z(partial[owners, places], dofs)
+            z = self._z_at(partial, dof, owners, places)
             strength = evidence(z, self.sided)
             np.maximum.at(peaks, owners, strength)
             above = strength > self.forming
             found.append((owners[above], columns[places[above]], z[above]))
             if maps is not None:
                 maps[:, columns] = self._z(partial, dof)
+        assert peaks is not None
         maxima = {"voxel": peaks}
         if self.neighbours is not None:
             owners, columns, z = map(np.concatenate, zip(*found, strict=True))
@@ -101,11 +114,11 @@ class Scan:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Rows and columns whose z may be above their row's floor; few need converting.
 
-        z is never above √(qF), which passes a floor f where ρ²(ν + f²) > f².
+        z is never above √(−ν log(1 − ρ²)), nor therefore above √(qF), which is quicker to test.
         """
-        squares = np.maximum(floors[:, None] - _MARGIN, 0, dtype=float) ** 2
+        squares = np.maximum(floors[:, None] - _MARGIN, 0, dtype=partial.dtype) ** 2
         if dof.size == 1:
-            likely = evidence(partial, self.sided) > np.sqrt(squares / (dof + squares))
+            likely = evidence(partial, self.sided) > np.sqrt(-np.expm1(-squares / dof))
         else:
             likely = partial * partial * (dof + squares) > squares
         likely[floors <= _MARGIN] = True
@@ -113,6 +126,10 @@ class Scan:
 
     def _z(self, partial: np.ndarray, dof: np.ndarray) -> np.ndarray:
         return deviates(partial, dof, self.hypothesis.rows, self.signed)
+
+    def _z_at(self, partial: np.ndarray, dof: np.ndarray, *index: np.ndarray) -> np.ndarray:
+        dofs = dof[0] if dof.size == 1 else np.broadcast_to(dof, partial.shape)[index]
+        return self._z(partial[index], dofs)
 
     def _masses(self, owners: np.ndarray, columns: np.ndarray, z: np.ndarray) -> np.ndarray:
         """For each value, the sum over its cluster of how far |z| is above the threshold."""

@@ -8,6 +8,7 @@ A map keeps its missing values when it is rearranged, so a column that lacks som
 Q*ᵀQ*. Those small matrices are on the first two axes, and are factorised for all columns at once.
 """
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from glmfmri.inference.rearrangements import Flips, Shuffles
 
 _NO_PIVOT = 1e-10
 _NO_VARIANCE = 1e-15
-_TINY = 1e-100  # keeps 0/0 out of columns that have no test
+_TINY = 1e-18  # keeps 0/0 out of columns that have no test
 
 
 class Statistic(NamedTuple):
@@ -84,8 +85,8 @@ class Tile:
         fits = _sum_maps(batch.loadings, self.residuals)
         is_welch = len(batch.members) > 1
         if self.present is None:
-            grams, counts = self._complete_sums
-            rank, testable = np.array(len(fits)), np.array(True)
+            grams, counts = (sums.astype(fits.dtype) for sums in self._complete_sums)
+            rank, testable = len(fits), np.array(True)
         else:
             grams, counts = self._grams(batch), _sum_maps(batch.members, self.present)
             factor = _Cholesky(grams.sum(axis=2))
@@ -93,7 +94,7 @@ class Tile:
             testable = factor.kept[self.hypothesis.nuisance :].all(axis=0)
             if is_welch:
                 grams = factor.solve(factor.solve(grams).swapaxes(0, 1))
-        counts = counts - self._own_means
+        counts = np.subtract(counts, self._own_means, dtype=fits.dtype)
         if is_welch:
             dofs = counts - np.trace(grams)
             testable = testable & (dofs > 0.5).all(axis=0)
@@ -108,6 +109,12 @@ class Tile:
     def silence(self, columns: np.ndarray) -> None:
         """Give these columns a statistic of 0 from now on."""
         self.residuals[:, columns] = 0
+
+    def in_single_precision(self) -> "Tile":
+        """Twice as fast. Only for complete columns, which need no pivots."""
+        tile = copy(self)
+        tile.residuals = self.residuals.astype(np.float32)
+        return tile
 
     def _ordinary(self, fits: np.ndarray, signed: bool) -> np.ndarray:
         nuisance = self.hypothesis.nuisance
@@ -205,7 +212,7 @@ class _Cholesky:
     def __init__(self, matrices: np.ndarray) -> None:
         self.lower = matrices.copy()
         self.kept = np.empty(matrices.shape[1:], bool)
-        self._scales = np.empty(matrices.shape[1:])
+        self._scales = np.empty(matrices.shape[1:], matrices.dtype)
         for k in range(len(matrices)):
             column = self.lower[k:, k]
             if k:
@@ -217,7 +224,9 @@ class _Cholesky:
 
     def solve(self, values: np.ndarray) -> np.ndarray:
         """L⁻¹ times `values` (k, ...)."""
-        solved = np.empty((len(values), *np.broadcast(values[0], self._scales[0]).shape))
+        solved = np.empty(
+            (len(values), *np.broadcast(values[0], self._scales[0]).shape), values.dtype
+        )
         for k in range(len(values)):
             rest = values[k] - _dot(self.lower[k, :k], solved[:k]) if k else values[0]
             np.multiply(rest, self._scales[k], out=solved[k])
@@ -226,7 +235,8 @@ class _Cholesky:
 
 def _sum_maps(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
     """(..., maps) times (maps, columns), as one matrix product."""
-    return (weights.reshape(-1, len(values)) @ values).reshape(*weights.shape[:-1], -1)
+    rows = weights.reshape(-1, len(values)).astype(values.dtype, copy=False)
+    return (rows @ values).reshape(*weights.shape[:-1], -1)
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:

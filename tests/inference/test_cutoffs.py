@@ -38,7 +38,9 @@ def test_tabled_deviates_match_exact_ones(rows, rng):
     exact = f_to_p_and_z(f, rows, dof)[1]
     found, usual = deviates(partial, dof, rows, signed=False), (exact > 0) & (exact < 10)
     assert np.abs(found - exact)[usual].max() < 0.002
-    assert (found <= np.sqrt(rows * f))[usual].all()  # the bound that screening relies on
+    assert (found <= np.sqrt(dof * np.log1p(rows * f / dof)) + 0.002)[
+        usual
+    ].all()  # screening relies on it
     if rows == 1:
         exact = t_to_p_and_z(-np.sqrt(f), dof)[1]
         assert np.abs(deviates(-partial, dof, 1, signed=True) - exact)[exact > -10].max() < 0.002

@@ -85,6 +85,8 @@ def designs():
         "welch": (ancova, between[:1], "t", {"variance_groups": group}),
         "welch mean": (cells, [[1, 1, 1]], "t", {"variance_groups": group}),
         "welch anova": (ancova, between, "F", {"variance_groups": group}),
+        "welch in blocks": (ancova, between[:1], "t", {"variance_groups": group, "blocks": late}),
+        "welch F in blocks": (ancova, between, "F", {"variance_groups": group, "blocks": late}),
         "paired": (repeated, levels[:1], "t", {"subjects": person}),
         "repeated": (repeated, levels, "F", {"subjects": person}),
         "mixed": (mixed, np.eye(8)[:1], "t", {"subjects": person, "variance_groups": halves}),
@@ -101,7 +103,7 @@ def test_every_rearrangement_matches_a_direct_refit(name, rng):
     result = run(permutable, 5, GRID, cluster_threshold=0.2)
     scheme, numbers = permutable.rearrangements(5), slice(0, 6)
     flips = isinstance(scheme, Flips)
-    assert flips == ("mean" in name or "subjects" in labels)
+    assert flips == ("mean" in name or (bool(labels) and "blocks" not in labels))
     orders = np.tile(np.arange(18), (6, 1)) if flips else scheme.orders(numbers)
     signs = scheme.signs(numbers) if flips else np.ones((6, 18))
     stat, z = np.array(
@@ -241,7 +243,7 @@ def test_threads_batches_and_tfce_change_nothing_else(sided, rng, monkeypatch):
     monkeypatch.setattr(scan, "_BATCH", 7)
     monkeypatch.setattr(scan, "_TILE_WIDTHS", (4, 4))
     for name, test in run(permutable, 150, GRID, **settings).tests.items():
-        assert np.allclose(test.null, first.tests[name].null, rtol=1e-5)
+        assert np.allclose(test.null, first.tests[name].null, rtol=1e-5, atol=1e-5)
         assert np.array_equal(test.p <= 0.3, test.scores > test.critical(0.3))
 
 

@@ -1,0 +1,169 @@
+"""Family-wise error of the permutation tests over null studies, simulated and real.
+
+    python -m validation.permutations FOLDER [--studies N] [--only WORD]
+
+FOLDER holds the 30 contrast images of Wager et al. (2008), con_*.hdr.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from scipy import ndimage, stats
+
+from glmfmri.inference.clusters import Neighbours
+from glmfmri.inference.options import InferenceOptions
+from glmfmri.inference.permutation import Permutable, permutation_test
+from validation.page import markdown_table, write_section
+
+ALPHA, PERMUTATIONS, FORMING_P = 0.05, 19, 0.01
+SHAPE, FWHM_VOXELS = (12, 12, 10), 3
+TESTS = {"voxel": "Maximum", "cluster": "Cluster mass", "tfce": "TFCE"}
+
+Study = Callable[[np.random.Generator], Permutable]
+
+
+def smooth(rng: np.random.Generator, maps: int) -> np.ndarray:
+    """Smooth noise. A tenth of the maps lack the lowest slice, and another tenth two."""
+    noise = rng.standard_normal((maps, *SHAPE), np.float32)
+    noise = ndimage.gaussian_filter(noise, FWHM_VOXELS / 2.355, mode="wrap", axes=(1, 2, 3))
+    lost = rng.choice(3, (maps, 1, 1, 1), p=[0.8, 0.1, 0.1])
+    return np.where(np.arange(SHAPE[2]) < lost, np.nan, noise / noise.std()).reshape(maps, -1)
+
+
+def one_sample(data: np.ndarray) -> Permutable:
+    return Permutable(data, np.ones((len(data), 1)), np.ones((1, 1)), "t")
+
+
+def between(data: np.ndarray, sizes: tuple[int, ...], welch: bool) -> Permutable:
+    group, weights = np.repeat(range(len(sizes)), sizes), np.diff(np.eye(len(sizes)), axis=0)
+    kind = "t" if len(sizes) == 2 else "F"
+    return Permutable(data, np.eye(len(sizes))[group], weights, kind, group if welch else None)
+
+
+def mean(rng: np.random.Generator) -> Permutable:
+    return one_sample(smooth(rng, 16) * rng.lognormal(0, 0.5, (16, 1)))
+
+
+def mean_beside_covariate(rng: np.random.Generator) -> Permutable:
+    age = stats.zscore(rng.normal(size=(20, 1)))
+    return Permutable(smooth(rng, 20) + age, np.hstack([age**0, age]), np.eye(2)[:1], "t")
+
+
+def groups(sizes: tuple[int, ...], sds: tuple[float, ...], welch: bool, rng) -> Permutable:
+    return between(1 + smooth(rng, sum(sizes)) * np.repeat(sds, sizes)[:, None], sizes, welch)
+
+
+def slope_at_sites(rng: np.random.Generator) -> Permutable:
+    site, age = np.arange(24) % 3, rng.normal(size=24)
+    score = age + site + rng.normal(size=24)
+    data = smooth(rng, 24) * 2.0 ** site[:, None] + (age + site)[:, None]
+    design = np.column_stack([score, age, np.eye(3)[site]])
+    return Permutable(data, design, np.eye(5)[:1], "t", blocks=site)
+
+
+def repeated(rng: np.random.Generator) -> Permutable:
+    person, level = np.divmod(np.arange(36), 3)
+    data = smooth(rng, 36) * 2.0 ** level[:, None] + 3 * np.nan_to_num(smooth(rng, 12))[person]
+    design = np.hstack([np.eye(3)[level, 1:], np.eye(12)[person]])
+    return Permutable(data, design, np.eye(14)[:2], "F", subjects=person)
+
+
+def split(maps: np.ndarray, welch: bool, rng: np.random.Generator) -> Permutable:
+    return between(rng.permutation(maps), (10, 20), welch)
+
+
+def pairs(maps: np.ndarray, rng: np.random.Generator) -> Permutable:
+    first, second = np.split(rng.permutation(maps), 2)
+    return one_sample(first - second)
+
+
+def scenarios(folder: Path) -> dict[str, tuple[Study, Neighbours]]:
+    simulated = {
+        "Mean of 16 with unequal variances": mean,
+        "Mean of 20 beside a covariate": mean_beside_covariate,
+        "8 against 22, Student": partial(groups, (8, 22), (1, 1), False),
+        "8 against 22, Welch, SDs 2 and 1": partial(groups, (8, 22), (2, 1), True),
+        "8 against 22, Welch, SDs 1 and 2": partial(groups, (8, 22), (1, 2), True),
+        "Welch's F of 8, 10 and 14, SDs 2, 1 and 1": partial(groups, (8, 10, 14), (2, 1, 1), True),
+        "Slope beside a correlated covariate, 3 sites as blocks": slope_at_sites,
+        "F of 3 repeated measures of 12, not spherical": repeated,
+    }
+    images = [nib.load(path).get_fdata()[::2, ::2, ::2, 0] for path in sorted(folder.glob("*.hdr"))]
+    inside = np.isfinite(images).mean(axis=0) >= 0.5
+    maps = np.array(images)[:, inside]
+    real = {
+        "Wager maps, 10 against 20, Student": partial(split, maps, False),
+        "Wager maps, 10 against 20, Welch": partial(split, maps, True),
+        "Wager maps, 15 differences of random pairs": partial(pairs, maps),
+    }
+    box, brain = (Neighbours.of_voxels(np.argwhere(mask)) for mask in (np.ones(SHAPE), inside))
+    return {name: (study, box) for name, study in simulated.items()} | {
+        name: (study, brain) for name, study in real.items()
+    }
+
+
+def false_studies(
+    study: Study, neighbours: Neighbours, studies: int, seed: int
+) -> tuple[str, list]:
+    """The scheme, and for each test the number of studies in which anything was significant."""
+    counts = np.zeros(len(TESTS), int)
+    for number in range(studies):
+        options = InferenceOptions(
+            permutations=PERMUTATIONS, tfce=True, cluster_threshold=FORMING_P, seed=seed + number
+        )
+        permutable = study(np.random.default_rng([1, seed + number]))
+        result = permutation_test(permutable, options, neighbours)
+        counts += [np.nanmin(result.tests[name].p) <= ALPHA for name in TESTS]
+    return result.scheme, counts.tolist()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--studies", type=int, default=1000)
+    parser.add_argument(
+        "--only", default="", help="print the designs with this word; write nothing"
+    )
+    given = parser.parse_args()
+    os.environ.setdefault("GLMFMRI_THREADS", "1")  # the studies are too small for threads
+    designs, studies = scenarios(given.folder), given.studies
+    cells = len(designs) * len(TESTS)
+    single, joint = (stats.binom.interval(1 - 0.05 / k, studies, ALPHA) for k in (1, cells))
+
+    def cell(count: int) -> str:
+        stars = sum(not low <= count <= high for low, high in (single, joint))
+        return f"{count / studies:.1%} {'†' * stars}".strip()
+
+    rows = []
+    for number, (name, design) in enumerate(designs.items()):
+        if given.only in name:
+            scheme, counts = false_studies(*design, studies, number * studies)
+            rows.append([name, scheme, *map(cell, counts)])
+            print(*rows[-1], sep=" | ", flush=True)
+    spans = [f"{low / studies:.1%} to {high / studies:.1%}" for low, high in (single, joint)]
+    text = f"""## Family-wise error of permutation tests
+
+The share of {studies:,} null studies in which any voxel has a two-sided family-wise p ≤ {ALPHA}
+(`python -m validation.permutations FOLDER`). Each study has {PERMUTATIONS} random rearrangements,
+which makes 5% attainable exactly, and forms clusters at p = {FORMING_P}. Simulated maps have
+{"×".join(map(str, SHAPE))} voxels, a FWHM of {FWHM_VOXELS} voxels and missing slices. The real ones
+are every second voxel on each axis of the 30 maps of Wager et al. (2008), missing values included.
+
+{markdown_table(["Design", "Scheme", *TESTS.values()], rows)}
+
+† is outside the 95% binomial interval, {spans[0]}, as chance alone puts about 1 in 20.
+†† is outside the interval that holds all {cells} rates together with 95%, {spans[1]}, and fails.
+"""
+    if not given.only:
+        write_section("permutations", text)
+    return int(any("††" in value for row in rows for value in row))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
