@@ -3,7 +3,7 @@
 from itertools import islice
 from pathlib import Path
 from time import monotonic
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 from pydantic import create_model
@@ -28,6 +28,13 @@ _FIELDS: dict[str, Any] = {
 _FIELDS["hrf"] = (
     Annotated[str, Parameter(help="Response: spm, glover, fsl, afni-gam or gamma(SHAPE, SCALE).")],
     "spm",
+)
+_FIELDS["noise"] = (
+    Annotated[
+        Literal["auto", "ols"],
+        Parameter(help="auto prewhitens ridge, and ols does not. lsa and lss are always ols."),
+    ],
+    "auto",
 )
 ModelFlags: Any = create_model("ModelFlags", __base__=Options, **_FIELDS)
 

@@ -40,7 +40,8 @@ class Whitener:
         basis = np.roll(spectral_basis(factors), censored, axis=1)
         bands = make_bands(basis, tr)
         pooled = pooled_design(basis, bands, spectral_residuals(factors, sample)[:, noisy]).spectrum
-        design = WhitenedDesign(basis, bands, np.maximum(pooled, _SPECTRUM_FLOOR * pooled.max()))
+        spectrum = np.maximum(pooled, _SPECTRUM_FLOOR * pooled.max())
+        design = WhitenedDesign(basis, bands, spectrum / spectrum.mean())
         return Whitener(factors, design, slice(censored + factors.nuisance_rank, None))
 
     @property

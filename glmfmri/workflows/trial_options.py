@@ -16,7 +16,6 @@ NOT_FOR_TRIALS = {
     "orthogonalize": _MODULATED,
     "amplitude_column": _MODULATED,
     "ridge": "The method ridge chooses its own penalty.",
-    "noise": "The method decides how noise is weighted.",
 }
 
 
@@ -49,6 +48,8 @@ def check_trial_model(model: Model) -> None:
     for name, reason in NOT_FOR_TRIALS.items():
         if getattr(model, name) != Model.model_fields[name].default:
             raise OptionError(f"The option {name} does not apply to trial estimates. {reason}")
+    if model.noise == "ar1":
+        raise OptionError("Trial estimates have no noise model 'ar1'. Set noise to auto or ols.")
     response = get_response(model.hrf)
     if list(response.kernels) != [""]:
         raise OptionError(

@@ -121,7 +121,8 @@ def fit_patterns(
         f"The {len(table):,} estimates",
         "Give fewer runs, crop the images, or use a machine with more memory.",
     )
-    runs = {k: _reduce(plan, k, model, method, progress) for k, model in fitted.items()}
+    whiten = method == "ridge" and plan.model.noise == "auto"
+    runs = {k: _reduce(plan, k, model, whiten, progress) for k, model in fitted.items()}
     # Only the mean, the variance and the gain of a run are used.
     scaled, unit, of_units = in_common_units(cast(list[RunFit], [*runs.values()]), plan.model.scale)
     data, penalty = _estimate(cast(list[TrialRun], scaled), method, progress)
@@ -168,13 +169,13 @@ def _check_estimable(table: pd.DataFrame, method: Method) -> None:
 
 
 def _reduce(
-    plan: Plan, index: int, model: TrialModel, method: Method, progress: Progress
+    plan: Plan, index: int, model: TrialModel, whiten: bool, progress: Progress
 ) -> TrialRun:
     def of_this_run(stage: str, done: int, total: int) -> None:
         progress(f"Run {index + 1} of {len(plan.runs)}: {stage.lower()}", done, total)
 
     columns = plan.read(index, of_this_run)
-    run = reduce_run(columns.values, columns.offset, model, method == "ridge", of_this_run)
+    run = reduce_run(columns.values, columns.offset, model, whiten, of_this_run)
     if not run.tested.any():
         raise InputError(
             f"Every voxel of {plan.runs[index].series.name} in the mask is constant or not finite. "

@@ -53,7 +53,7 @@ def test_a_second_method_leaves_nothing_stale(arguments, tmp_path):
     assert nib.load(tmp_path / "out" / "betas.nii.gz").shape == (3, 4, 2, 6)
 
 
-@pytest.mark.parametrize("flags", ["--noise ols", "--modulators x", "--hrf fir", "--trials c"])
+@pytest.mark.parametrize("flags", ["--noise ar1", "--modulators x", "--hrf fir", "--trials c"])
 def test_refusals_write_nothing(arguments, tmp_path, capsys, flags):
     assert main([*arguments, *flags.split()]) != 0
     assert flags.split()[0][2:] in capsys.readouterr().err

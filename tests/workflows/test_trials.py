@@ -155,6 +155,12 @@ def test_ridge_beats_both_with_close_trials(rng):
     assert score(None) > max(score("lsa"), score("lss")) + 0.05
 
 
+def test_whitening_helps_in_correlated_noise(rng):
+    run, truth = make_run(rng, make_events(rng, 16, 11), 0.2, 1000, "ar1+white")
+    auto, ols = (gf.fit_trials(run, noise=noise).data - truth for noise in ("auto", "ols"))
+    assert auto.std() < 0.97 * ols.std()
+
+
 def test_ridge_flattens_no_voxel_and_is_quieter_than_lss(rng):
     runs = [gf.Run(100 + rng.normal(size=(100, 200)), make_events(rng), tr=2) for _ in range(4)]
     ridge, lss = gf.fit_trials(runs), gf.fit_trials(runs, method="lss")
