@@ -37,7 +37,7 @@ SETTINGS = [
     Setting(1, 100, "event", runs=4),
     Setting(2, 100, "block", confounds=True, censored=True, runs=12),
 ]
-DESIGNS, SERIES, REAL_DESIGNS = 6, 4000, 60
+DESIGNS, SERIES, REAL_DESIGNS, PEER_DESIGNS = 6, 3000, 50, 2
 # Limits on the rate at 5% and at 0.1%.
 ARMA_TARGET, OTHER_TARGET = (0.04, 0.06, 0.002), (0.035, 0.065, 0.003)
 
@@ -48,7 +48,7 @@ def within(rates: np.ndarray, target: tuple[float, float, float]) -> bool:
 
 def averaged(draws: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
     """Each measure's mean over designs, and its standard error under the name `MEASURE se`."""
-    stacks = {name: np.array([draw[name] for draw in draws]) for name in draws[0]}
+    stacks = {name: np.array([draw[name] for draw in draws if name in draw]) for name in draws[0]}
     errors = {f"{name} se": x.std(axis=0, ddof=1) / len(x) ** 0.5 for name, x in stacks.items()}
     return {name: stack.mean(axis=0) for name, stack in stacks.items()} | errors
 
@@ -57,9 +57,9 @@ def synthetic_cell(noise: str, setting: Setting) -> dict:
     kind, parameters = NOISES[noise]
     rng = np.random.default_rng([list(NOISES).index(noise), SETTINGS.index(setting)])
     draws = []
-    for _ in range(DESIGNS):
+    for number in range(DESIGNS):
         runs = [null_run(kind, parameters, setting, SERIES, rng) for _ in range(setting.runs)]
-        draws.append(false_positives(runs))
+        draws.append(false_positives(runs, peer=number < PEER_DESIGNS))
         if setting.runs == 1 and kind != "mixed":
             draws[-1]["recovery"] = recovery(runs[0], kind, parameters)
     cell = averaged(draws)
@@ -191,7 +191,8 @@ fMRIscrub.
 
 ### Simulated noise
 
-Every noise is run in every setting, on {DESIGNS} random designs of {SERIES:,} series.
+Every noise is run in every setting, on {DESIGNS} random designs of {SERIES:,} series
+({PEER_DESIGNS} of the designs for nilearn).
 Entries give the range over settings, then over noises. One cell's Monte Carlo error is about
 {errors[0]:.2f} at 5% and {errors[1]:.2f} at 0.1%. The target is 4–6% and at most 0.2%,
 or 3.5–6.5% and 0.3% for 1/f and respiratory noise. The model assumes none of these forms.

@@ -54,7 +54,7 @@ def fit(
     print_notices(result.notices[len(plan.notices) :])
     print(
         f"Fitted {len(runs)} {'run' if len(runs) == 1 else 'runs'} and {plan.space.n_columns:,} "
-        f"voxels in {monotonic() - started:.1f} s. Noise model: {model.noise}. "
+        f"{plan.space.noun} in {monotonic() - started:.1f} s. Noise model: {model.noise}. "
         f"Effects are in {result.unit}."
     )
     print_contrasts(result.contrasts, len(runs))

@@ -3,13 +3,11 @@
 BLAS keeps to one thread here: on the many small products of a fit, more threads only wait.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import ThreadpoolController
 
 from glmfmri.errors import InputError
 from glmfmri.models.checks import SeparationError, checked_alphas, checked_data
@@ -22,16 +20,9 @@ from glmfmri.models.optimisers import Minimum, Optimiser, minimise
 from glmfmri.models.penalties import Penalty
 from glmfmri.models.ridge import LinearModel
 from glmfmri.models.separation import is_separable
+from glmfmri.parallel import serial_blas
 
 AUTOMATIC = Optimiser()
-_LIBRARIES = ThreadpoolController()
-
-
-@contextmanager
-def _serial_blas() -> Iterator[None]:
-    """`parallel.serial_blas` without its search for libraries, which outlasts a small fit."""
-    with _LIBRARIES.limit(limits=1, user_api="blas"):
-        yield
 
 
 @dataclass(frozen=True)
@@ -55,7 +46,7 @@ class Path(LinearModel):
     notices: tuple[str, ...]
 
 
-@_serial_blas()
+@serial_blas()
 def fit_classifier(
     features: ArrayLike,
     labels: ArrayLike,
@@ -98,7 +89,7 @@ def fit_classifier(
     return _report(design.coef(params), design.intercept(params), [found], optimiser)
 
 
-@_serial_blas()
+@serial_blas()
 def fit_regression(
     features: ArrayLike,
     targets: ArrayLike,
@@ -115,7 +106,7 @@ def fit_regression(
     return _fit_targets(design, y, weights, penalty, optimiser, start)
 
 
-@_serial_blas()
+@serial_blas()
 def elastic_net_path(
     features: ArrayLike,
     targets: ArrayLike,

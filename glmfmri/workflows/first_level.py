@@ -51,7 +51,11 @@ def make_plan(runs: Sequence[OpenRun], mask: Any, model: Model) -> Plan:
 def fit_plan(plan: Plan, progress: Progress = no_progress) -> Fit:
     fits = [_fit_one(plan, index, progress) for index in range(len(plan.runs))]
     fit = assemble_fit(fits, plan.space, plan.model.scale, plan.model.ridge)
-    notices = (*plan.notices, *by_run([_notices_of(run) for run in fits]), *fit.notices)
+    notices = (
+        *plan.notices,
+        *by_run([_notices_of(run, plan.space.noun) for run in fits]),
+        *fit.notices,
+    )
     return replace(fit, notices=notices, reread=plan.reread)
 
 
@@ -69,11 +73,11 @@ def _fit_one(plan: Plan, index: int, progress: Progress) -> RunFit:
     return fit
 
 
-def _notices_of(run: RunFit) -> list[str]:
+def _notices_of(run: RunFit, noun: str) -> list[str]:
     notices = []
     if untested := int((~run.tested).sum()):
         notices.append(
-            f"{untested:,} of {len(run.tested):,} voxels are constant or not finite, and were left "
+            f"{untested:,} of {len(run.tested):,} {noun} are constant or not finite, and were left "
             "out."
         )
     return notices if run.noise is None else notices + run.noise.notices

@@ -23,11 +23,11 @@ from glmfmri.glm.noise.spectral import WhitenedDesign
 
 MOST_SHAPES = 12
 # Level and slope are left almost free, so that an unusual voxel is not pulled to the crowd.
-_SLOPE_SD = 0.7
+_SLOPE_SD = 0.6
 # The prior is wider than the data ask for. That costs a little power, and keeps p-values right in
 # the most autocorrelated voxels and not only on average.
 _WIDENING = 2.0
-_GENERIC_FLOOR = 0.4
+_GENERIC_FLOOR = 0.2
 # Late steps are short, which stops the rare voxel that would swing about its optimum.
 _STEP_SIZES = (1.0, 1.0, 1.0, 1.0, 1.0, 0.9, 0.7)
 _LONGEST_STEP = 1.5
