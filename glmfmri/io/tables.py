@@ -98,15 +98,21 @@ def format_table(frame: pd.DataFrame) -> str:
     """
     names = [str(name).strip() for name in frame.columns]
     looks_like_data = is_data(Line(1, names))
-    rows = [[guarded(name, numbers_too=looks_like_data) for name in names]]
-    columns = [map(_written, column.tolist()) for _, column in frame.items()]
-    rows += map(list, zip(*columns, strict=True))
     # Spreadsheets may split at commas and semicolons too, and so start a cell with a formula.
     needs_quotes = re.compile('[\t\r\n",;]' if len(names) > 1 else r'[\s",;]').search
-    return "".join(
-        "\t".join('"' + c.replace('"', '""') + '"' if needs_quotes(c) else c for c in row) + "\n"
-        for row in rows
-    )
+
+    def quoted(cell: str) -> str:
+        return '"' + cell.replace('"', '""') + '"' if needs_quotes(cell) else cell
+
+    def cells(column: pd.Series) -> list[str]:
+        values = column.to_numpy()
+        if values.dtype.kind in "iuf" and np.isfinite(values).all():  # these need no guard
+            return list(map(str, column.tolist()))
+        return [quoted(_written(value)) for value in column.tolist()]
+
+    header = [quoted(guarded(name, numbers_too=looks_like_data)) for name in names]
+    rows = zip(*(cells(column) for _, column in frame.items()), strict=True)
+    return "".join("\t".join(row) + "\n" for row in (header, *rows))
 
 
 def _written(value: object) -> str:
