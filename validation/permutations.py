@@ -22,7 +22,7 @@ from glmfmri.inference.permutation import Permutable, permutation_test
 from validation.page import markdown_table, write_section
 
 ALPHA, PERMUTATIONS, FORMING_P = 0.05, 19, 0.01
-SHAPE, FWHM_VOXELS = (12, 12, 10), 3
+SHAPE, FWHM_VOXELS = (10, 10, 8), 3
 TESTS = {"voxel": "Maximum", "cluster": "Cluster mass", "tfce": "TFCE"}
 
 Study = Callable[[np.random.Generator], Permutable]
@@ -94,7 +94,7 @@ def scenarios(folder: Path) -> dict[str, tuple[Study, Neighbours]]:
         "Slope beside a correlated covariate, 3 sites as blocks": slope_at_sites,
         "F of 3 repeated measures of 12, not spherical": repeated,
     }
-    images = [nib.load(path).get_fdata()[::2, ::2, ::2, 0] for path in sorted(folder.glob("*.hdr"))]
+    images = [nib.load(path).get_fdata()[::3, ::3, ::2, 0] for path in sorted(folder.glob("*.hdr"))]
     inside = np.isfinite(images).mean(axis=0) >= 0.5
     maps = np.array(images)[:, inside]
     real = {
@@ -153,7 +153,7 @@ The share of {studies:,} null studies in which any voxel has a two-sided family-
 (`python -m validation.permutations FOLDER`). Each study has {PERMUTATIONS} random rearrangements,
 which makes 5% attainable exactly, and forms clusters at p = {FORMING_P}. Simulated maps have
 {"×".join(map(str, SHAPE))} voxels, a FWHM of {FWHM_VOXELS} voxels and missing slices. The real ones
-are every second voxel on each axis of the 30 maps of Wager et al. (2008), missing values included.
+are the 30 maps of Wager et al. (2008), thinned 3×3×2-fold, with their missing values.
 
 {markdown_table(["Design", "Scheme", *TESTS.values()], rows)}
 

@@ -34,7 +34,7 @@ def cutoff(z: np.ndarray, method: Method, alpha: float, sided: Sided) -> float:
     """
     if method == "uncorrected":
         return z_of(alpha, sided)
-    tests = max(np.count_nonzero(~np.isnan(z)), 1)
+    tests = max(int(np.count_nonzero(~np.isnan(z))), 1)
     if method == "bonferroni":
         return z_of(alpha / tests, sided)
     strength = evidence(z, sided)

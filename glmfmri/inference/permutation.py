@@ -57,6 +57,11 @@ class Permutable:
         return choose(self.hypothesis, self._codes(self.blocks), self._subjects, asked, seed)
 
     @property
+    def is_repeated(self) -> bool:
+        """Whether some subject has several maps."""
+        return bool(self._subjects.max() + 1 < len(self.data))
+
+    @property
     def _subjects(self) -> np.ndarray:
         return np.arange(len(self.data)) if self.subjects is None else self._codes(self.subjects)
 

@@ -48,7 +48,7 @@ class Flips(Rearrangements):
         """(rearrangements, maps) of ±1."""
         width, index = int(self.subjects.max()) + 1, np.arange(numbers.start, numbers.stop)[:, None]
         if self.exact:
-            flipped = (index >> np.arange(width)) & 1
+            flipped = (index >> np.arange(width)) % 2 == 1
         else:
             flipped = (self._uniform(numbers, width) < 0.5) & (index > 0)
         return 1.0 - 2.0 * flipped[:, self.subjects]

@@ -14,7 +14,8 @@ from glmfmri.parallel import blocks, map_threads
 TIE = 2e-5
 """Scores within this share of 1 + |score| are equal: another route may round them differently."""
 
-_BATCH, _TFCE_BATCH = 64, 8
+_BATCH = 64
+_TFCE_VALUES = 1 << 19  # whole maps are slow, and small batches share them out evenly
 _BATCH_VALUES = 1 << 22  # bounds the memory of a batch of large designs
 _TILE_VALUES = 1 << 17  # keeps a tile's products in the cache
 _TILE_WIDTHS = 128, 8192
@@ -42,7 +43,9 @@ class Scan:
 
         sums = hypothesis.basis.shape[1] * (hypothesis.groups.max() + 1)
         affordable = _BATCH_VALUES // (sums * hypothesis.basis.size)
-        self.batch_size = int(np.clip(affordable, 1, _TFCE_BATCH if self.with_tfce else _BATCH))
+        if self.with_tfce:
+            affordable = min(affordable, max(_TFCE_VALUES // self.width, 4))
+        self.batch_size = int(np.clip(affordable, 1, _BATCH))
         size = int(np.clip(_TILE_VALUES // (sums * self.batch_size), *_TILE_WIDTHS))
 
         present = np.isfinite(data)

@@ -91,7 +91,7 @@ class Tile:
             grams, counts = self._grams(batch), _sum_maps(batch.members, self.present)
             factor = _Cholesky(grams.sum(axis=2))
             fits, rank = factor.solve(fits), factor.kept.sum(axis=0)
-            testable = factor.kept[self.hypothesis.nuisance :].all(axis=0)
+            testable = np.asarray(factor.kept[self.hypothesis.nuisance :].all(axis=0))
             if is_welch:
                 grams = factor.solve(factor.solve(grams).swapaxes(0, 1))
         counts = np.subtract(counts, self._own_means, dtype=fits.dtype)

@@ -68,7 +68,8 @@ def _joined(space: Space, connectivity: int, meshes: dict[str, Path]) -> Geometr
     ]
     if len(parts) == 1:
         return parts[0]
-    fields, extents, placed = {"structure": _structure_names(space)}, {}, []
+    fields, placed = {"structure": _structure_names(space)}, []
+    extents: dict[str, np.ndarray] = {}
     for structure, part in zip(space.structures, parts, strict=True):
         for whole, own in (fields, part.fields), (extents, part.extents):
             for name, values in own.items():

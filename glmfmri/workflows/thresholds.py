@@ -112,20 +112,27 @@ def _by_permutation(
             "Permutations need the subjects' maps, which a contrast does not hold. Use glmfmri "
             "group --permutations, or give permutable=fit.permutable(...) from a group fit."
         )
+    mismatch = InputError(
+        f"The permutable is not that of {contrast.expression!r}. Take both from one fit, for the "
+        "same contrast."
+    )
     if np.shape(permutable.data)[1:] != contrast.stat.shape or permutable.kind != contrast.kind:
-        raise InputError(f"{permutable} does not belong to {contrast}. Take both from one fit.")
+        raise mismatch
     tested = ~np.isnan(contrast.stat)
     result = permutation_test(permutable, options, geometry.neighbours, tested, progress)
     test, notices = result.tests[options.familywise], list(result.notices)
     tested = ~np.isnan(result.stat)
-    if np.allclose(result.stat[tested], contrast.stat[tested], rtol=1e-3, atol=1e-3):
+    is_mixed = getattr(contrast, "between_variance", None) is not None
+    if np.isclose(result.stat[tested], contrast.stat[tested], 1e-3, 1e-3).mean() > 0.99:
         stat, z = np.where(tested, (contrast.stat, contrast.z), np.nan)
+    elif not (is_mixed or permutable.is_repeated):
+        raise mismatch
     else:
         stat, z = result.stat, result.z
         notices.append(
-            f"The permutation test of {contrast.expression!r} uses an unweighted least-squares "
-            "statistic, which is not the contrast's own. The thresholded map and the cluster table "
-            "show the statistic that was permuted."
+            f"The permutation test of {contrast.expression!r} uses the unweighted least-squares "
+            f"{contrast.kind}, and so do the thresholded map and the cluster table. The contrast's "
+            f"own is {'from mixed effects' if is_mixed else 'a multivariate test'}."
         )
     least = test.critical(options.level) if options.familywise == "voxel" else None
     method = f"fwe{options.familywise.title()}"
@@ -239,7 +246,7 @@ def write_inference(
 
 
 def _summary(result: Thresholded, options: InferenceOptions) -> dict[str, Any]:
-    summary = {
+    summary: dict[str, Any] = {
         "method": result.method,
         "label": result.label,
         "cutoff": result.cutoff if result.cutoff != np.inf else None,
@@ -257,7 +264,7 @@ def _summary(result: Thresholded, options: InferenceOptions) -> dict[str, Any]:
 
 def _settings(contrast: Contrast, result: Thresholded, options: InferenceOptions) -> dict[str, Any]:
     sided = options.sided if contrast.kind == "t" else "positive"
-    settings = {"Sided": sided, "Connectivity": options.connectivity, "Mesh": options.mesh}
+    settings: dict[str, Any] = {"Sided": sided, "Connectivity": options.connectivity}
     if (permutation := result.permutation) is not None:
         settings |= {
             "Scheme": permutation.scheme,
@@ -267,4 +274,4 @@ def _settings(contrast: Contrast, result: Thresholded, options: InferenceOptions
             "Seed": options.seed,
             "ClusterFormingZ": z_of(options.cluster_threshold, sided),
         }
-    return settings | {"Notices": result.notices}
+    return settings | {"Mesh": options.mesh, "Notices": result.notices}
