@@ -29,7 +29,7 @@ from glmfmri.parallel import blocks
 
 Model = Literal["logistic", "softmax", "ridge", "l1", "regression"]
 
-_BLOCK = 512
+_BLOCK = 2048
 
 
 def resolve_model(task: Task, searchlight: bool = False) -> Model:

@@ -5,18 +5,16 @@ from functools import partial
 
 import numpy as np
 
+from glmfmri.decoding.calibration import Calibration, calibrate, unchanged
 from glmfmri.decoding.features import standardise
 from glmfmri.decoding.folds import Fold, inner_folds
 from glmfmri.decoding.learners import make_learner, model_loss
 from glmfmri.decoding.scoring import Scorer, predict
 from glmfmri.decoding.task import Task
-from glmfmri.models.kernel import total
-from glmfmri.models.losses import Loss
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
 _TUNING_TOL, _FINAL_TOL = 1e-3, 1e-10
 _BATCH_VALUES = 50_000  # of the solver's arrays, which then stay in the cache
-_SHIFT_STEPS = 10
 
 
 @dataclass(frozen=True)
@@ -45,45 +43,33 @@ class Trainer:
     def __call__(self, labellings: np.ndarray) -> Trained:
         labels, n = labellings[:, self._train], len(self._train)
         if self._inner is None:
-            strength, shift = np.full(len(labels), self.learner.untuned), np.zeros(1)
+            strength, fitted = np.full(len(labels), self.learner.untuned), unchanged(len(labels))
         else:
-            strength, shift = self._tune(labels, self._inner)
+            strength, fitted = self._tune(labels, self._inner)
         fits = next(self.learner.path(labels, np.ones((1, n), bool), [strength], _FINAL_TOL))
         return Trained(
-            fits.scores[:, 0, n:] + shift,
+            fitted.gain * fits.scores[:, 0, n:] + fitted.shift.mT,
             fits.alpha[:, 0],
             fits.converged[:, 0],
             fits.coef[:, 0],
             untuned=self._tunes and self._inner is None,
         )
 
-    def _tune(self, labels: np.ndarray, inner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The strength with the least held-out loss, and the shift of scores that goes with it."""
+    def _tune(self, labels: np.ndarray, inner: np.ndarray) -> tuple[np.ndarray, Calibration]:
+        """The strength with the least held-out loss, and the calibration that goes with it."""
         masks, patterns = inner != np.arange(inner.max() + 1)[:, None], np.arange(len(inner))
-        candidates = np.array(self.learner.strengths)
+        candidates, model = np.array(self.learner.strengths), self.learner.model
         strengths = [np.full(len(labels), strength) for strength in candidates]
-        loss = model_loss(self.learner.model, labels, np.ones(len(inner), bool))
-        losses, shifts = [], []
+        loss = model_loss(model, labels, np.ones(len(inner), bool))
+        losses, gains, shifts = [], [], []
         for fits in self.learner.path(labels, masks, strengths, _TUNING_TOL):
             held_out = np.ascontiguousarray(fits.scores[:, inner, patterns].mT)
-            shifts.append(_fair_shift(loss, held_out))
-            losses.append(loss.at(held_out + shifts[-1]).value)
-        best = np.argmin(losses, axis=0)
-        return candidates[best], np.array(shifts)[best, np.arange(len(labels))].mT
-
-
-def _fair_shift(loss: Loss, held_out: np.ndarray) -> np.ndarray:
-    """The change of intercept (labellings, outputs, 1) that best fits held-out scores.
-
-    Class weights alone do not balance wide data: the model learns the few patterns of a small class
-    by heart, and new ones all fall to the large class. With equal classes the shift is zero.
-    """
-    shift = np.zeros((*held_out.shape[:-1], 1))
-    unequal = np.ptp(loss.weights, axis=-1, keepdims=True) > 1e-9
-    step = unequal / (loss.max_curvature * total(loss.weights))
-    for _ in range(_SHIFT_STEPS if unequal.any() else 0):
-        shift -= step * total(loss.at(held_out + shift).gradient)
-    return shift
+            found = unchanged(len(labels)) if model == "regression" else calibrate(loss, held_out)
+            losses.append(loss.at(found.gain * held_out + found.shift).value)
+            gains.append(found.gain)
+            shifts.append(found.shift)
+        best = np.argmin(losses, axis=0), np.arange(len(labels))
+        return candidates[best[0]], Calibration(np.array(gains)[best], np.array(shifts)[best])
 
 
 def cross_validate(
@@ -123,7 +109,7 @@ def final_maps(values: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray]:
     """Weights and Haufe patterns (outputs, voxels) of one model of all the training patterns.
 
     Weights are per standard deviation of a voxel. Patterns are Cov(X, s)·Cov(s)⁺ for the scores s,
-    in the data's units per unit of score.
+    scaled to a variance of 1, so they have the data's units.
     """
     rows = np.unique(np.concatenate([fold.train for fold in task.folds]))
     trainer = Trainer(values, Fold("all", rows, rows[:0]), task)
@@ -134,5 +120,5 @@ def final_maps(values: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray]:
         scores += standardise(values[rows, block], len(rows))[0] @ weights[:, block].T
     if len(weights) > 1:  # what all classes share decides nothing, and would be inverted as noise
         scores -= scores.mean(axis=1, keepdims=True)
-    regress = np.linalg.pinv(scores, rtol=1e-6)
+    regress = np.linalg.pinv(scores, rtol=1e-6) * scores.std()
     return weights, np.hstack([regress @ values[rows, block] for block in parts])

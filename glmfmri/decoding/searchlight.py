@@ -18,7 +18,7 @@ from glmfmri.models.losses import one_hot
 from glmfmri.models.scaled import ScaledKernel, ridge_fold_scores, ridge_smoother
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress
 
-_BATCH_FEATURES = 400_000
+_BATCH_FEATURES = 300_000
 _BATCH_SCORES = 40_000
 _TOL = 1e-8
 _WEAK_ALPHA = 0.3  # of the number of voxels; below it, iterating costs more than factorising
@@ -97,7 +97,8 @@ class _Decoder:
         self.scales = np.zeros((len(self.voxels), len(task.folds)))
 
         def fill(block: slice) -> None:
-            self.voxels[block] = values[:, block].T
+            # The intercept absorbs any origin. This one keeps rounding errors small.
+            self.voxels[block] = (values[:, block] - np.median(values[:, block], axis=0)).T
             for index, fold in enumerate(task.folds):
                 self.scales[block, index] = standardise(values[fold.train, block], len(fold.train))[
                     1
@@ -105,10 +106,11 @@ class _Decoder:
 
         map_threads(fill, blocks(values.shape[1], 1024))
         self.is_linear = self.model in ("ridge", "regression")
-        per_labelling = self.outputs * len(values) * (1 if self.is_linear else len(task.folds))
-        self.per_labelling = per_labelling
+        self.per_labelling = self.outputs * len(values) * (1 if self.is_linear else len(task.folds))
         labels = task.shuffles.labels
-        self.chunks = [labels[b] for b in blocks(len(labels), _BATCH_SCORES // per_labelling + 1)]
+        self.chunks = [
+            labels[b] for b in blocks(len(labels), _BATCH_SCORES // self.per_labelling + 1)
+        ]
         self.scorers = [Scorer(task, chunk, self.tested) for chunk in self.chunks]
 
     def batch_size(self, sphere_voxels: int) -> int:
@@ -118,12 +120,10 @@ class _Decoder:
 
     def __call__(self, members: np.ndarray) -> tuple[np.ndarray, int]:
         """Also counts the fits that did not converge."""
-        features = self.voxels[members].astype(np.float64, copy=False)
-        features -= features[..., :1].copy()
         scales = np.ascontiguousarray(self.scales[members].mT)
         sizes = (members < len(self.voxels) - 1).sum(axis=1)
         alpha = np.broadcast_to(self.task.options.alpha or sizes, sizes.shape).astype(np.float64)
-        batch = _Batch(features.mT, scales, alpha)
+        batch = _Batch(self.voxels[members].mT, scales, alpha)
         failures: list[int] = []
         is_single = self.outputs == 1 and not self.task.shuffles.count
         if not self.is_linear:
@@ -136,11 +136,11 @@ class _Decoder:
         return np.hstack(scores), sum(failures)
 
     def _iterative(self, batch: _Batch, failures: list[int]) -> Iterator[np.ndarray]:
+        features = batch.features.astype(np.float64)
         for labels in self.chunks:
             loss = model_loss(self.model, labels[:, None], self.training)
-            kernel = ScaledKernel(batch.features, batch.scales, loss.weights)
-            z = batch.features[:, None] * batch.scales[:, :, None]
-            fit = fit_gram((z @ z.mT)[:, None], loss, batch.alpha[:, None, None], tol=_TOL)
+            kernel = ScaledKernel(features, batch.scales, loss.weights)
+            fit = fit_gram(kernel, loss, batch.alpha[:, None, None], tol=_TOL)
             failures.append(int(np.sum(~fit.converged)))
             scores = (kernel.raw_times(fit.dual) + fit.intercept[..., None]).mT
             yield predict(self.task, scores[:, :, self.fold_of, self.tested])
@@ -167,8 +167,9 @@ class _Decoder:
     def _smoother(self, batch: _Batch) -> np.ndarray:
         """(spheres, tested patterns, all patterns), with zeros outside each training fold."""
         smoother = np.zeros((len(batch.alpha), len(self.tested), self.voxels.shape[1]))
+        features = batch.features.astype(np.float64, order="C")
         for index, fold in enumerate(self.task.folds):
-            train, test = batch.features[:, fold.train], batch.features[:, fold.test]
+            train, test = features.take(fold.train, axis=1), features.take(fold.test, axis=1)
             mean, scales = train.mean(axis=1, keepdims=True), batch.scales[:, index, None]
             for part in (train, test):
                 part -= mean

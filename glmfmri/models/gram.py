@@ -23,7 +23,7 @@ class GramFit(DualModel):
 
 
 def fit_gram(
-    gram: ArrayLike,
+    gram: ArrayLike | Kernel,
     loss: Loss,
     alpha: ArrayLike,
     *,
@@ -38,10 +38,11 @@ def fit_gram(
     has converged when its duality gap is under `tol` times its objective; 1e-4 is enough to choose
     between penalties. A gap as small as K's rounding allows also counts, up to 1e-4.
 
-    `start` is a fit to the same samples, perhaps with other weights or alpha.
+    `start` is a fit to the same samples, perhaps with other weights or alpha. A `Kernel` may
+    stand for `gram`, if it was made with the same weights and intercept.
     """
     alpha = checked_alphas(alpha, allow_zero=False)
-    kernel = Kernel(gram, loss.weights, fit_intercept)
+    kernel = gram if isinstance(gram, Kernel) else Kernel(gram, loss.weights, fit_intercept)
     dual, offset = _starting_point(kernel, loss, alpha, start)
     scores = kernel.times(dual)
     local = loss.at(scores + offset)

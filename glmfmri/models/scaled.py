@@ -35,14 +35,17 @@ def ridge_fold_scores(
     training: np.ndarray,
     target: np.ndarray,
     alpha: np.ndarray,
-    tol: float = 1e-6,
+    tol: float = 1e-5,
 ) -> np.ndarray:
     """Ridge scores (problems, folds, samples) for one `target` (samples,), less its training mean.
 
     Conjugate gradients solve (ZᵀZ + αI)·w = Zᵀy for the standardised training features Z, to a
-    relative residual of `tol`. That is quick where α (problems,) is near the number of features.
+    relative residual of `tol`. That is quick where α (problems,) is near the number of features,
+    and so well conditioned that `features` may be float32.
     """
-    mask = training.astype(np.float64)
+    mask = training.astype(features.dtype)
+    scales, alpha = scales.astype(mask.dtype), alpha.astype(mask.dtype)
+    target = ((target - target.mean()) / (unit := target.std() or 1)).astype(mask.dtype)
     shares = mask / mask.sum(axis=-1, keepdims=True)
 
     def scores_of(coef: np.ndarray) -> np.ndarray:
@@ -67,7 +70,7 @@ def ridge_fold_scores(
         previous, size = size, np.vecdot(residual, residual)
         direction *= (size * active / np.where(active, previous, 1))[..., None]
         direction += residual
-    return scores_of(coef)
+    return scores_of(coef) * unit
 
 
 def ridge_smoother(train: np.ndarray, test: np.ndarray, alpha: np.ndarray) -> np.ndarray:

@@ -141,10 +141,10 @@ def _write_tables(
 
 def _model_maps(result: DecodingResult, prefix: str, unit: str) -> list[Map]:
     weights = "Decoder weights on standardised voxels; a weight does not show where signal is"
-    patterns = "Haufe pattern: how the data change with the decoder's score"
+    patterns = "Haufe pattern: change in the data per standard deviation of the decoder's score"
     kinds = [
         ("weight", result.weights, weights, "score per standard deviation"),
-        ("pattern", result.patterns, patterns, f"{unit} per unit of score"),
+        ("pattern", result.patterns, patterns, unit),
     ]
     labels = file_labels(result.outputs)
     return [

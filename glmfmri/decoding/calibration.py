@@ -1,0 +1,51 @@
+"""Rescale a classifier's scores so that they fit held-out patterns.
+
+A penalty sets both the direction of the weights and their size. Weak penalties often have the best
+direction and yet the worst held-out loss, from overconfidence, so penalties are compared only after
+each has had its size corrected.
+
+Class weights alone do not balance wide data: the model learns the few patterns of a small class by
+heart, and new ones all fall to the large class. So unequal classes also get a new intercept.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmfmri.models.kernel import each, total
+from glmfmri.models.losses import Loss, inner
+
+_LEAST_RMS, _MOST_RMS = 0.003, 5.0  # of the rescaled scores
+_HALVINGS = 8
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """gain·scores + shift, with `gain` (labellings, 1, 1) and `shift` (labellings, outputs, 1)."""
+
+    gain: np.ndarray
+    shift: np.ndarray
+
+
+def unchanged(labellings: int) -> Calibration:
+    return Calibration(np.ones((labellings, 1, 1)), np.zeros((labellings, 1, 1)))
+
+
+def calibrate(loss: Loss, held_out: np.ndarray) -> Calibration:
+    """About the best calibration for `loss` of scores (labellings, outputs, patterns).
+
+    The gain is positive, and found by bisection. With equal classes it changes no prediction.
+    """
+    unequal = np.ptp(loss.weights, axis=-1, keepdims=True) > 1e-9
+    weight = total(loss.weights)
+    centre = unequal * total(loss.weights * held_out) / weight
+    scores = held_out - centre
+    rms = np.sqrt(each(inner(scores, scores)) / scores[0].size)
+    rms = np.where(rms > 1e-9, rms, 1)  # scores that are only rounding error must stay small
+    gain = np.sqrt(_LEAST_RMS * _MOST_RMS) / rms
+    factor, shift = np.sqrt(_MOST_RMS / _LEAST_RMS), np.zeros_like(centre)
+    for _ in range(_HALVINGS):
+        gradient, factor = loss.at(gain * scores + shift).gradient, np.sqrt(factor)
+        gain = gain * np.where(each(inner(gradient, scores)) < 0, factor, 1 / factor)
+        shift -= unequal * total(gradient) / (loss.max_curvature * weight)
+    return Calibration(gain, shift - gain * centre)

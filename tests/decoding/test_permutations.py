@@ -1,0 +1,82 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import glmfmri as gf
+from glmfmri.decoding.options import DecodingOptions
+from glmfmri.decoding.shuffles import shuffle_within
+from glmfmri.decoding.task import make_task
+
+
+def test_m5_five_runs_of_two_patterns_allow_no_p_under_one_in_sixteen(make):
+    x, y, groups = make(per_run=2, signal=5)
+    result = gf.decode(x, y, groups, permutations=1000)
+    assert (result.accuracy, len(result.null)) == (1, 31)
+    assert result.p == result.smallest_p == 2 / 32
+    assert "The smallest possible p is 0.0625" in result.notices[0]
+    assert gf.decode(x, y, groups, permutations=25).p >= 2 / 32
+
+
+@pytest.mark.parametrize("options", [{}, {"select": 4}, {"model": "ridge"}, {"model": "l1"}])
+def test_m5_each_permutation_redoes_the_whole_validation(make, options):
+    x, y, groups = make(runs=3, classes=3, voxels=10, signal=0.5)
+    result = gf.decode(x, y, groups, permutations=2, **options)
+    redone = [gf.decode(x, row, groups, **options).score for row in result.task.shuffles.labels[1:]]
+    np.testing.assert_allclose(result.null, redone)
+    assert result.p == (1 + sum(score >= result.score for score in redone)) / 3
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 2)), max_size=4))
+def test_m5_exact_shuffles_are_every_labelling_within_runs_once(extra):
+    strata, labels = np.array([(0, 0), (0, 1), *extra]).T
+    shuffles = shuffle_within(labels, strata, None, 1000, 0)
+    orders = map(list, itertools.permutations(range(len(labels))))
+    expected = {tuple(labels[order]) for order in orders if (strata[order] == strata).all()}
+    assert shuffles.exact
+    assert sorted(map(tuple, shuffles.labels)) == sorted(expected)
+    assert (shuffles.labels[0] == labels).all()
+
+
+def test_m5_random_shuffles_stay_within_runs_and_follow_the_seed():
+    labels, strata = np.arange(40), np.arange(40) % 4
+    first, again, other = (shuffle_within(labels, strata, None, 50, s).labels for s in (0, 0, 1))
+    assert (first % 4 == strata).all()
+    assert (np.sort(first) == labels).all()
+    assert (first == again).all()
+    assert (first != other).any()
+
+
+@pytest.fixture
+def blocked():
+    trials = np.arange(96)
+    columns = {"run": trials // 24, "trial_type": trials // 6 % 2, "block": trials // 6 % 4}
+    return pd.DataFrame(columns | {"onset": trials % 24 * 4.0})
+
+
+def test_a_block_column_is_shuffled_whole(blocked):
+    task = make_task(blocked, DecodingOptions(permutations=200))
+    by_block = task.shuffles.labels.reshape(201, 4, 4, 6)
+    assert (by_block == by_block[..., :1]).all()
+    assert (by_block.sum(axis=(2, 3)) == 12).all()
+    assert len(np.unique(by_block, axis=0)) > 150
+    assert not task.notices
+
+
+def test_blocks_with_mixed_labels_are_refused(blocked):
+    with pytest.raises(gf.GlmfmriError, match="Pattern 7: its block has more than one label"):
+        make_task(blocked.assign(block=blocked["block"] // 2), DecodingOptions(permutations=9))
+
+
+def test_an_order_that_is_not_random_is_named(blocked, rng):
+    def notices(table, **options):
+        return " ".join(make_task(table, DecodingOptions(permutations=200, **options)).notices)
+
+    assert "labels cluster in time" in notices(blocked, blocks="none")
+    plain = blocked.drop(columns="block")
+    assert "labels alternate in time" in notices(plain.assign(trial_type=np.arange(96) % 2))
+    assert not notices(plain.assign(onset=rng.random(96)))
+    assert "only 16 labellings" in notices(plain, blocks="trial_type")
