@@ -1,7 +1,7 @@
 """The group level of a BIDS study: one model for each task, space and first-level contrast."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -63,10 +63,11 @@ def run_group(
     options: GroupOptions | None = None,
     participant_labels: Iterable[str] | None = None,
     progress: Progress = no_progress,
+    is_wanted: Callable[[dict[str, str]], bool] = lambda entities: True,
 ) -> StudyGroup:
     """Test the finished subjects of `out`, and put the results in place of those in `out/group`."""
     bids_dir, out, options = Path(bids_dir), Path(out), options or GroupOptions()
-    effects, notices = _finished(bids_dir, out, participant_labels)
+    effects, notices = _finished(bids_dir, out, participant_labels, is_wanted)
     if options.table is None and (parse_formula(options.formula).columns or options.blocks):
         options = options.model_copy(update={"table": bids_dir / "participants.tsv"})
     table = None if options.table is None else load_table(options.table)
@@ -98,7 +99,10 @@ def run_group(
 
 
 def _finished(
-    bids_dir: Path, out: Path, labels: Iterable[str] | None
+    bids_dir: Path,
+    out: Path,
+    labels: Iterable[str] | None,
+    is_wanted: Callable[[dict[str, str]], bool],
 ) -> tuple[list[_Effect], list[str]]:
     if not bids_dir.is_dir():
         raise InputError(f"{bids_dir} is not a folder. Give the raw BIDS dataset.")
@@ -106,11 +110,13 @@ def _finished(
     present = {
         path.name for root in (bids_dir, out) for path in root.glob("sub-*") if path.is_dir()
     }
-    effects, missing, unfinished = [], [], []
+    effects: list[_Effect] = []
+    missing: list[str] = []
+    unfinished = []
     for subject in dict.fromkeys(asked) or sorted(present):
         steps = saved_steps(out, {"sub": subject.removeprefix("sub-")})
         fits = [(entities, folder) for entities, step, folder in steps if step in ("fit", "decode")]
-        for entities, folder in fits:
+        for entities, folder in (fit for fit in fits if is_wanted(fit[0])):
             if manifest := folder.read_manifest():
                 effects += _effects(entities, folder.path, manifest)
             else:
