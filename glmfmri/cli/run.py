@@ -1,5 +1,7 @@
 """`glmfmri run`."""
 
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 from time import monotonic
 from typing import Annotated, Any, Literal
@@ -8,15 +10,17 @@ from cyclopts import Parameter
 
 from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
 from glmfmri.design.strategies import Strategy
-from glmfmri.errors import ContrastError
+from glmfmri.errors import ContrastError, OptionError
 from glmfmri.glm.expressions import split_named
 from glmfmri.io.bids_selection import Selection
 from glmfmri.workflows.model import Model
 from glmfmri.workflows.study import Outcome, Settings, StudyResult
 from glmfmri.workflows.study.driver import Study, as_settings, open_study, run_participants
 from glmfmri.workflows.study.preview import preview
-from glmfmri.workflows.study.results import merge_notices
+from glmfmri.workflows.study.results import merge_notices, short_names
 from glmfmri.workflows.study.settings import given_options
+
+_MOST_NOTICES = 20
 
 Switch = Annotated[bool, Parameter(negative=())]
 Labels = Annotated[
@@ -80,6 +84,8 @@ def run(
     started = monotonic()
     flags = {"input": selection, "confounds": strategy, "model": first_level}
     settings = _with_flags(as_settings(model_file), flags, contrast)
+    if level == "group" and dry_run:
+        raise OptionError("--dry-run checks the participant level. Leave it out for the group.")
     if level == "group":
         return _group(bids_dir, out, settings, participant_label)
     study = open_study(bids_dir, settings, derivatives, participant_label)
@@ -88,9 +94,9 @@ def run(
         return _dry_run(study)
     with progress_display() as progress:
         result = run_participants(study, out, jobs, scheduler, progress, _announce)
-    print_notices(result.notices[len(study.notices) :])
+    _print_some(result.notices[len(study.notices) :])
     print_study(result)
-    print(f"{result.tally} in {monotonic() - started:.1f} s. The results are in {out}")
+    print(f"In {monotonic() - started:.1f} s: {result.tally}. The results are in {out}")
     return 1 if result.failed else 0
 
 
@@ -107,17 +113,23 @@ def _announce(outcome: Outcome) -> None:
     print_lines([f"{outcome.name}: {outcome.status}"], to_stderr=True)
 
 
+def _print_some(notices: Sequence[str]) -> None:
+    print_notices(notices[:_MOST_NOTICES])
+    if (rest := len(notices) - _MOST_NOTICES) > 0:
+        print_notices([f"{rest} more are in the glmfmri-*.json files beside the subjects' maps."])
+
+
 def print_study(result: StudyResult) -> None:
-    rows = [
-        [each.name, each.status, _censoring(each), ", ".join(each.missing)]
-        for each in result.outcomes
-    ]
-    print_table(["Analysis", "Status", "Volumes censored in each run", "Missing contrasts"], rows)
-    errors = {each.name: str(each.error).splitlines() for each in result.failed}
-    print_lines(
-        [f"Error: {name}: {line}" for name, lines in errors.items() for line in lines],
-        to_stderr=True,
-    )
+    """A row for each unit of work, and below them the reason for each failure."""
+    names = short_names([each.entities for each in result.outcomes])
+    named = list(zip(names, result.outcomes, strict=True))
+    header = ["Subject", "Status", "Volumes censored in each run", "Missing contrasts"]
+    rows = [[name, each.status, _censoring(each), ", ".join(each.missing)] for name, each in named]
+    shown = [k for k in range(len(header)) if any(row[k] for row in rows)]
+    print_table([header[k] for k in shown], [[row[k] for k in shown] for row in rows])
+    sys.stdout.flush()
+    errors = [(name, line) for name, each in named for line in (each.error or "").splitlines()]
+    print_lines([f"Error: {name}: {line}" for name, line in errors], to_stderr=True)
 
 
 def _censoring(outcome: Outcome) -> str:
@@ -134,9 +146,17 @@ def _dry_run(study: Study) -> int:
 
 
 def _group(bids_dir: Path, out: Path, settings: Settings, labels: list[str] | None) -> int:
-    from glmfmri.workflows.group_options import GroupOptions
-    from glmfmri.workflows.study_group import run_group
+    from glmfmri.cli.group import print_group
+    from glmfmri.workflows.study.group_level import run_group_level
 
     with progress_display() as progress:
-        run_group(bids_dir, out, settings.group or GroupOptions(), labels, progress)
+        result = run_group_level(bids_dir, out, settings, labels, progress)
+    print_notices(result.notices)
+    by_entities: dict[str, list[Any]] = {}
+    for name, summary in result.models.items():
+        by_entities.setdefault(name.partition(":")[0], []).append(summary)
+    for entities, summaries in by_entities.items():
+        print_lines([entities])
+        print_group(summaries)
+    print(f"The results are in {result.out}")
     return 0

@@ -34,16 +34,23 @@ class Strategy(Options):
     """Motion parameters: 6, 12 with their differences, 24 with the squares of both, or 0."""
     tissue: tuple[Literal["csf", "white_matter", "global_signal"], ...] = ()
     """Mean signals: any of csf, white_matter and global_signal."""
-    compcor: Annotated[int, Field(ge=0, strict=True)] = 0
+    compcor: Annotated[int, Field(ge=0)] = 0
     """Use up to this many CompCor components, with the cosines that they were computed after."""
     compcor_mask: Literal["combined", "separate", "temporal"] = "combined"
     """CompCor from CSF and white matter combined, from each of them, or temporal CompCor."""
-    censor_fd: Annotated[float | None, Field(gt=0, strict=True)] = None
+    censor_fd: Annotated[float | None, Field(gt=0)] = None
     """Censor volumes whose framewise displacement is above this, in mm."""
-    censor_dvars: Annotated[float | None, Field(gt=0, strict=True)] = None
+    censor_dvars: Annotated[float | None, Field(gt=0)] = None
     """Censor volumes whose standardised DVARS is above this."""
     censor_non_steady: bool = True
     """Censor the volumes that are marked as not yet in the steady state."""
+
+    @field_validator("motion", "compcor", "censor_fd", "censor_dvars", mode="before")
+    @classmethod
+    def _a_number(cls, value: Any) -> Any:
+        if isinstance(value, bool):
+            raise ValueError("give a number, or leave the option out")
+        return int(value) if isinstance(value, str) and value.isdecimal() else value
 
     @field_validator("tissue", mode="before")
     @classmethod
@@ -99,13 +106,14 @@ def _column(table: pd.DataFrame, name: str, remedy: str) -> np.ndarray:
 
 
 def _motion(table: pd.DataFrame, count: int) -> dict[str, np.ndarray]:
-    """The expansions are computed, since early versions of fMRIPrep do not write them."""
+    """Expansions that the table lacks are computed: early versions of fMRIPrep write none."""
     columns = {name: _column(table, name, "Set motion = 0") for name in MOTION[:count]}
     if count >= 12:
         columns |= {f"{name}_derivative1": np.diff(x, prepend=x[:1]) for name, x in columns.items()}
     if count == 24:
         columns |= {f"{name}_power2": x**2 for name, x in columns.items()}
-    return columns
+    given = columns.keys() & cells.headers(table)
+    return columns | {name: _column(table, name, "") for name in given}
 
 
 def _components(

@@ -43,6 +43,8 @@ class Found:
     runs: list[RunFiles] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)
+    without_events: list[str] = field(default_factory=list)
+    """Tasks such as rest, which are left out unless they are asked for."""
 
 
 def list_series(layout: Layout, subject: str) -> tuple[list[BidsFile], list[BidsFile]]:
@@ -69,10 +71,22 @@ def find_runs(layout: Layout, subject: str, selection: Selection) -> Found:
         its_raw = [file for file in raw if file.entities["task"] == task]
         its_images = [file for file in images if file.entities["task"] == task]
         try:
+            events = (_events(layout, file, its_raw) for file in its_images or its_raw)
+            if not selection.task and not any(map(_has_rows, events)):
+                found.without_events.append(task)
+                continue
             found.runs += _task_runs(layout, its_raw, its_images, selection, found.notices)
         except InputError as error:
             found.problems[task] = str(error)
     return found
+
+
+def _has_rows(events: Path | None) -> bool:
+    """Converters leave a header and nothing else for a task that has no events."""
+    try:
+        return events is not None and len(events.read_bytes().strip().splitlines()) > 1
+    except OSError:
+        return True  # reading it for the design will say what is wrong
 
 
 def _task_runs(
@@ -83,9 +97,6 @@ def _task_runs(
     notices: list[str],
 ) -> list[RunFiles]:
     task = (raw + images)[0].entities["task"]
-    if not selection.task and not any(_events(layout, file, raw) for file in images or raw):
-        notices.append(f"The task {task} has no events files, so it is left out.")
-        return []
     wanted = [file for file in raw + images if not selection.excludes(file.entities)]
     if not images and wanted:
         raise InputError(
@@ -103,8 +114,8 @@ def _task_runs(
     if any(_may_be_shifted(layout, file, raw) for file in chosen) and selection.start_time is None:
         notices.append(
             "The raw data have SliceTiming, but the derivatives do not say whether it was "
-            "corrected, so the first volume is taken to be at 0 s. fMRIPrep before 20.2.4 corrected "
-            "to the middle slice unless told not to: if it did, set --start-time to half the TR."
+            "corrected, so the first volume is taken to be at 0 s. If fMRIPrep before 20.2.4 "
+            "corrected it, as it did by default, set --start-time to the middle slice's time."
         )
     order = in_natural_order({spell(run.entities) for run in runs})
     return sorted(runs, key=lambda run: order.index(spell(run.entities)))

@@ -81,6 +81,13 @@ class Selection(Options):
     def _as_label(cls, given: Any, info: ValidationInfo) -> str | None:
         return None if given is None else _label(given, str(info.field_name))
 
+    @field_validator("tr", "start_time", mode="before")
+    @classmethod
+    def _not_a_switch(cls, value: Any) -> Any:
+        if isinstance(value, bool):
+            raise ValueError("give a number of seconds")
+        return value
+
     @field_validator("exclude")
     @classmethod
     def _named_by_entities(cls, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -131,7 +138,7 @@ def choose_version(
 ) -> list[BidsFile]:
     """Of the series of one task, one for each run and hemisphere."""
     chosen = list(series)
-    if selection.space is None:
+    if selection.space is None and selection.den is None:
         chosen = [file for file in chosen if file.extension in (".nii", ".nii.gz")] or chosen
     for key in VERSION_ENTITIES:
         if (asked := getattr(selection, key, None)) is not None:

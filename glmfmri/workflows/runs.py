@@ -75,7 +75,7 @@ def open_runs(runs: Sequence[Run], options: DesignOptions) -> list[OpenRun]:
             if len(runs) == 1:
                 raise
             raise type(error)(f"Run {number}: {error}") from None
-    _refuse_repeats(opened)
+    refuse_repeats(opened)
     return opened
 
 
@@ -86,7 +86,7 @@ def open_run(run: Run, options: DesignOptions) -> OpenRun:
     return OpenRun(run, series, timing, design, (*timing.notices, *notices))
 
 
-def _refuse_repeats(runs: Sequence[OpenRun]) -> None:
+def refuse_repeats(runs: Sequence[OpenRun]) -> None:
     seen: dict[object, int] = {}
     for number, run in enumerate(runs, 1):
         if run.series.path and seen.setdefault(run.series.path.resolve(), number) != number:

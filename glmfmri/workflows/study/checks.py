@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from glmfmri.errors import ContrastError, InputError, listing
+from glmfmri.errors import ContrastError, GlmfmriError, InputError, listing
 from glmfmri.io.bids import has_entities, spell
 from glmfmri.io.bids_layout import Layout
 from glmfmri.io.bids_runs import list_series
@@ -52,11 +52,13 @@ def check_model(layout: Layout, units: list[Unit], settings: Settings) -> None:
     for unit in chain(units, _other_units(layout, units, settings)):
         if not unit.runs:
             continue
-        if (prepared := prepare(unit, settings)).problems:
-            problems[unit.name] = prepared.problems
+        try:
+            plan = prepare(unit, settings).rehearse()
+        except GlmfmriError as error:
+            problems[unit.name] = str(error).splitlines()
             continue
         any_opened = True
-        request = share_contrasts(settings.contrasts, [run.design for run in prepared.opened()])
+        request = share_contrasts(settings.contrasts, plan.designs)
         unread = {
             n: why or request.unreadable[n][1]
             for n, why in unread.items()

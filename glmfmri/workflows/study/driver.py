@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from glmfmri.errors import OptionError, warn_of
+from glmfmri.errors import OptionError, listing, warn_of
+from glmfmri.io.bids import spell
 from glmfmri.io.bids_layout import Layout, open_layout
 from glmfmri.parallel import Progress, no_progress, thread_count
 from glmfmri.workflows.study.checks import check_model, check_selection
 from glmfmri.workflows.study.executors import in_processes, in_this_process, on_dask
 from glmfmri.workflows.study.model_file import anchored, read_model_file
-from glmfmri.workflows.study.results import Outcome, StudyResult, merge_notices
+from glmfmri.workflows.study.results import Outcome, StudyResult, merge_notices, short_names
 from glmfmri.workflows.study.settings import Settings, Tables
 from glmfmri.workflows.study.steps import Job
 from glmfmri.workflows.study.store import check_output, describe_dataset
@@ -31,7 +32,7 @@ class Study:
 
     @property
     def notices(self) -> list[str]:
-        return [*self.layout.notices, *merge_notices(self.work.notices)]
+        return [*self.layout.notices, *merge_notices(self.work.notices), *_mixed_grids(self.work)]
 
 
 def run_study(
@@ -96,7 +97,7 @@ def run_participants(
     every = [Job(unit, study.settings, folder) for unit in study.work.units]
     pending = [job for job in every if job.unit.runs and job.pending]
     if pending:
-        check_model(study.layout, [job.unit for job in [*pending, *every]], study.settings)
+        check_model(study.layout, study.work.units, study.settings)
     describe_dataset(folder, study.layout)
     ended = {}
     for outcome in _execute(pending, jobs, scheduler, progress):
@@ -104,8 +105,23 @@ def run_participants(
         on_outcome(outcome)
     outcomes = [ended.get(job.unit.name) or job() for job in every]
     outcomes += [Outcome(entities, "failed", why) for entities, why in study.work.problems]
-    done = {each.name: list(each.notices) for each in outcomes if each.status == "done"}
+    names = zip(short_names([each.entities for each in outcomes]), outcomes, strict=True)
+    done = {name: list(each.notices) for name, each in names if each.status == "done"}
     return StudyResult(out, tuple(outcomes), (*study.notices, *merge_notices(done)))
+
+
+def _mixed_grids(work: Work) -> Iterator[str]:
+    """Each subject's images are chosen without a look at the others', so they can differ."""
+    grids: dict[str, set[str]] = {}
+    for unit in work.units:
+        grid = {key: unit.entities[key] for key in ("space", "res", "den") if key in unit.entities}
+        grids.setdefault(unit.entities["task"], set()).add(spell(grid))
+    for task, found in grids.items():
+        if len(found) > 1:
+            yield (
+                f"For task-{task}, subjects are in different spaces, which no group model can "
+                f"combine: {listing(sorted(found))}. Choose one with --space or --res."
+            )
 
 
 def _execute(jobs: list[Job], count: int, scheduler: Any, progress: Progress) -> Iterator[Outcome]:

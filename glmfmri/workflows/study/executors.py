@@ -5,12 +5,13 @@ Each executor yields the jobs' outcomes as they finish.
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -67,7 +68,8 @@ def in_processes(jobs: Sequence[Job], count: int, progress: Progress) -> Iterato
                 if busy and need + sum(held for *_, held in busy.values()) > budget:
                     break
                 job, worker = waiting.popleft(), idle.pop()
-                busy[worker.submit(job)] = job, worker, need
+                with _interrupts_held():
+                    busy[worker.submit(job)] = job, worker, need
             for future in wait(busy, return_when=FIRST_COMPLETED).done:
                 job, worker, _ = busy.pop(future)
                 died = isinstance(future.exception(), BrokenProcessPool)
@@ -78,6 +80,19 @@ def in_processes(jobs: Sequence[Job], count: int, progress: Progress) -> Iterato
             worker.shutdown()
         for _, worker, _ in busy.values():
             worker.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A process started in here inherits the mask, so Ctrl-C cannot break into its start-up."""
+    if sys.platform == "win32":
+        yield
+        return
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
 
 
 def _follow(parent: int) -> None:

@@ -4,10 +4,11 @@ import os
 import tomllib
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 from glmfmri.errors import GlmfmriError, InputError, OptionError
 from glmfmri.options import Options
-from glmfmri.workflows.study.settings import Settings
+from glmfmri.workflows.study.settings import Settings, given_options
 
 MAX_BYTES = 1_000_000
 
@@ -39,11 +40,15 @@ def read_model_file(path: str | os.PathLike[str]) -> Settings:
 
 def anchored(settings: Settings, folder: Path) -> Settings:
     """The settings with every path made absolute, since workers may start in other folders."""
-    changes = {}
+
+    def absolute(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(absolute, value))
+        return (folder / value.expanduser()).absolute() if isinstance(value, Path) else value
+
+    changes: dict[str, Any] = {}
     for each in fields(settings):
         if isinstance(options := getattr(settings, each.name), Options):
-            paths = {
-                k: (folder / v.expanduser()).absolute() for k, v in options if isinstance(v, Path)
-            }
-            changes[each.name] = options.model_copy(update=paths)
-    return replace(settings, **changes)  # type: ignore[arg-type]
+            given = {name: absolute(value) for name, value in given_options(options).items()}
+            changes[each.name] = options.model_copy(update=given)
+    return replace(settings, **changes)

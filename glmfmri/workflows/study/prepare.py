@@ -15,7 +15,7 @@ from glmfmri.io.sidecars import read_metadata
 from glmfmri.io.tables import read_confounds
 from glmfmri.workflows.first_level import Plan, make_plan
 from glmfmri.workflows.model import Model
-from glmfmri.workflows.runs import OpenRun, Run, open_run
+from glmfmri.workflows.runs import OpenRun, Run, open_run, refuse_repeats
 from glmfmri.workflows.study.settings import Settings
 from glmfmri.workflows.study.units import Unit
 
@@ -38,13 +38,31 @@ class Prepared:
     def opened(self) -> list[OpenRun]:
         if self.problems:
             raise InputError("\n".join(self.problems))
-        return [run for run in self.runs if isinstance(run, OpenRun)]
+        runs = [run for run in self.runs if isinstance(run, OpenRun)]
+        refuse_repeats(runs)
+        return runs
 
     def plan(self) -> Plan:
         runs = self.opened()
         mask, notices = common_mask(self.unit, runs)
         plan = make_plan(runs, mask, self.model)
         return replace(plan, notices=(*_numbering(self.unit), *plan.notices, *notices))
+
+    def trial_plan(self) -> Plan:
+        from glmfmri.workflows.trials import plan_trials
+
+        runs = self.opened()
+        return plan_trials(
+            [run.source for run in runs], common_mask(self.unit, runs)[0], self.model
+        )
+
+    def rehearse(self) -> Plan:
+        """`plan` and its errors, but with the whole grid where a mask would have to be computed."""
+        runs = self.opened()
+        if (grid := runs[0].series.grid) is None or any(files.mask for files in self.unit.runs):
+            return self.plan()
+        plan = make_plan(runs, np.ones(grid.shape, bool), self.model)
+        return replace(plan, notices=(*_numbering(self.unit), *plan.notices))
 
 
 def prepare(unit: Unit, settings: Settings, model: Model | None = None) -> Prepared:
@@ -75,7 +93,7 @@ def _confounds(
     files: RunFiles, unit: Unit, strategy: Strategy, also: Sequence[str]
 ) -> Chosen | None:
     if files.confounds is not None:
-        sidecars = [files.confounds_sidecar] if files.confounds_sidecar else []
+        sidecars = [files.confounds_sidecar] if files.confounds_sidecar and strategy.compcor else []
         return apply_strategy(
             read_confounds(files.confounds), strategy, read_metadata(sidecars), also
         )

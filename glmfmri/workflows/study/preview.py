@@ -3,19 +3,17 @@
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from glmfmri.design.cells import counted
 from glmfmri.errors import ContrastError, GlmfmriError, InputError, listing
 from glmfmri.glm.across_runs import check_estimable
 from glmfmri.io.bids import spell
 from glmfmri.io.bids_runs import RunFiles
 from glmfmri.workflows.contrasts import share_contrasts
-from glmfmri.workflows.first_level import make_plan
 from glmfmri.workflows.runs import OpenRun
 from glmfmri.workflows.study.checks import check_model
 from glmfmri.workflows.study.driver import Study
 from glmfmri.workflows.study.prepare import Prepared, prepare
+from glmfmri.workflows.study.results import short_names
 
 
 class Preview(NamedTuple):
@@ -28,7 +26,8 @@ class Preview(NamedTuple):
 def preview(study: Study) -> Preview:
     problems = [f"{spell(entities)}: {why}" for entities, why in study.work.problems]
     shown = Preview([], {}, problems)
-    for unit in study.work.units:
+    names = short_names([unit.entities for unit in study.work.units])
+    for short, unit in zip(names, study.work.units, strict=True):
         shown.lines.append(unit.name if unit.runs else f"{unit.name}: excluded")
         if not unit.runs:
             continue
@@ -36,9 +35,9 @@ def preview(study: Study) -> Preview:
         for name, files, run in zip(unit.run_names, unit.runs, prepared.runs, strict=True):
             shown.lines.extend([f"  {name}", *_describe(files, run, study.layout.raw.root)])
         try:
-            shown.notices[unit.name] = _check_together(prepared, study)
+            shown.notices[short] = _check_together(prepared, study)
         except GlmfmriError as error:
-            problems += [f"{unit.name}: {line}" for line in str(error).splitlines()]
+            problems += [f"{short}: {line}" for line in str(error).splitlines()]
     try:
         check_model(study.layout, study.work.units, study.settings)
     except ContrastError as error:
@@ -74,11 +73,7 @@ def _describe(files: RunFiles, run: OpenRun | str, root: Path) -> list[str]:
 
 def _check_together(prepared: Prepared, study: Study) -> list[str]:
     """The notices of a unit whose runs agree in their grid and masks."""
-    runs = prepared.opened()
-    if (grid := runs[0].series.grid) is None or any(files.mask for files in prepared.unit.runs):
-        plan = prepared.plan()
-    else:  # computing a mask would read voxels
-        plan = make_plan(runs, np.ones(grid.shape, bool), prepared.model)
+    plan = prepared.rehearse()
     request = share_contrasts(study.settings.contrasts, plan.designs)
     missing = {name: why for name, (_, why) in request.unreadable.items()}
     for name, weights in request.weights.items():

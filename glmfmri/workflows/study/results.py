@@ -1,7 +1,7 @@
 """How each piece of a study went."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -50,15 +50,21 @@ class StudyResult:
         return f"<StudyResult: {self.tally}; in {self.out}>"
 
 
+def short_names(every: Sequence[Entities]) -> list[str]:
+    """The subject, and those entities that are not the same for all who have them."""
+    labels = Counter(key for key, _ in {item for each in every for item in each.items()})
+    return [spell({k: v for k, v in each.items() if k == "sub" or labels[k] > 1}) for each in every]
+
+
 def merge_notices(by_name: Mapping[str, list[str]]) -> list[str]:
-    """Each distinct notice once, led by those whom it concerns unless it concerns all."""
+    """Each notice once, the commonest first, led by those whom it concerns unless that is all."""
     names: dict[str, list[str]] = {}
     for name, notices in by_name.items():
         for notice in dict.fromkeys(notices):
             names.setdefault(notice, []).append(name)
     return [
         notice if len(some) == len(by_name) else f"{_few(some)}: {notice}"
-        for notice, some in names.items()
+        for notice, some in sorted(names.items(), key=lambda item: -len(item[1]))
     ]
 
 

@@ -117,6 +117,6 @@ def _contrast(name: str, spec: Any) -> ContrastSpec:
     if not name.strip() or not rows or not all(isinstance(row, str | Mapping) for row in rows):
         raise OptionError(
             f'{name} = {spec!r} is not a contrast. Write it as in faces = "face - house", or as a '
-            "list of such expressions for an F test."
+            f"list of such expressions for an F test. {_where_it_belongs(name)}".strip()
         )
     return spec

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,7 @@ from glmfmri.io.bids import Entities
 from glmfmri.options import Options
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.workflows.contrasts import share_contrasts
-from glmfmri.workflows.first_level import Plan
 from glmfmri.workflows.fit_job import fit_to_folder
-from glmfmri.workflows.model import Model
 from glmfmri.workflows.study.prepare import prepare
 from glmfmri.workflows.study.results import Outcome
 from glmfmri.workflows.study.settings import Settings
@@ -32,7 +30,7 @@ class Job:
 
     @cached_property
     def folders(self) -> dict[str, StepFolder]:
-        """The steps that are asked for, in order. Fingerprints are taken before anything is read."""
+        """The steps that are asked for, in order, with fingerprints from before any reading."""
         unit, tables = self.unit, self.settings.as_tables()
         inputs = [asdict(run) for run in unit.runs]
         timing = self.settings.input.tr, self.settings.input.start_time
@@ -64,31 +62,41 @@ class Job:
     def fail(self, reason: str) -> Outcome:
         """Results of other inputs or settings would now pass for current, so they go."""
         with suppress(OutputError):
-            if [step for step in self.pending if self.folders[step].retire()]:
+            if not self._lacks_only_series and [
+                s for s in self.pending if self.folders[s].retire()
+            ]:
                 reason += " The earlier results, which were out of date, have been removed."
         return Outcome(self.unit.entities, "failed", reason)
 
+    @property
+    def _lacks_only_series(self) -> bool:
+        """Users drop large inputs once they have results, which stay as valid as they were."""
+        fit = self.folders["fit"]
+        then = (
+            (fit.read_manifest() or {}).get("provenance", {}).get("study", {}).get("settings", {})
+        )
+        same = all(then.get(t) == fit.record["settings"][t] for t in ("model", "confounds"))
+        return same and not all(run.bold.exists() for run in self.unit.runs)
+
     def _run(self, progress: Progress) -> Outcome:
         if not self.unit.runs:
-            retire_saved(self.out, self.unit.entities, exactly=True)
+            for entities, _, folder in saved_steps(self.out, self.unit.entities):
+                if entities == self.unit.entities:
+                    folder.retire()
             return Outcome(self.unit.entities, "excluded")
         pending = self.pending
-        notices = self._retire_superseded() if "fit" in pending else []
+        notices = self._retire_superseded() if pending and not self._lacks_only_series else []
         steps = {"fit": self._fit, "betas": self._betas, "decode": self._decode}
         for step in pending:
             notices += steps[step](progress)
         return self._outcome(pending, notices)
 
-    def _plan(self, step: str, model: Model) -> Plan:
-        plan = prepare(self.unit, self.settings, model).plan()
-        self.folders[step].record["censored"] = {
+    def _fit(self, progress: Progress) -> Iterable[str]:
+        plan = prepare(self.unit, self.settings).plan()
+        self.folders["fit"].record["censored"] = {
             name: (int((~design.kept).sum()), len(design.kept))
             for name, design in zip(self.unit.run_names, plan.designs, strict=True)
         }
-        return plan
-
-    def _fit(self, progress: Progress) -> Iterable[str]:
-        plan = self._plan("fit", self.settings.model)
         return fit_to_folder(
             plan,
             share_contrasts(self.settings.contrasts, plan.designs),
@@ -101,8 +109,11 @@ class Job:
     def _betas(self, progress: Progress) -> Iterable[str]:
         from glmfmri.workflows.betas_job import betas_to_folder
 
-        assert (trials := self.settings.trials) is not None
-        plan = self._plan("betas", trials.model_from(self.settings.model))
+        trials = self.settings.trials
+        assert trials is not None
+        plan = prepare(
+            self.unit, self.settings, trials.model_from(self.settings.model)
+        ).trial_plan()
         folder, prefix = self.folders["betas"], self._trials_prefix
         return betas_to_folder(plan, trials, folder, prefix=prefix, progress=progress).notices
 
@@ -111,11 +122,12 @@ class Job:
         return f"{self.unit.name}_desc-trials_"
 
     def _decode(self, progress: Progress) -> Iterable[str]:
-        """From the saved patterns, so that it is the same whether or not they were made just now."""
+        """From the saved patterns, so that it is the same however long ago they were made."""
         from glmfmri.workflows.decode_job import decode_to_folder
         from glmfmri.workflows.decoding import read_patterns, read_trials
 
-        assert (options := self.settings.decoding) is not None
+        options = self.settings.decoding
+        assert options is not None
         saved, prefix = self.folders["betas"], self._trials_prefix
         names = (saved.read_manifest() or {}).get("files", ())
         (image,) = [n for n in names if n.startswith(f"{prefix}betas.") and not n.endswith(".json")]
@@ -144,22 +156,15 @@ class Job:
     def _outcome(self, steps: list[str], notices: list[str]) -> Outcome:
         saved = self.folders["fit"].current() or {}
         contrasts = saved.get("contrasts", {})
-        outcome = Outcome(
+        censored = saved.get("study", {}).get("censored", {})
+        return Outcome(
             self.unit.entities,
             "done" if steps else "unchanged",
             steps=tuple(steps),
+            censored={name: (lost, volumes) for name, (lost, volumes) in censored.items()},
             missing=tuple(name for name, found in contrasts.items() if not found["runs"]),
             notices=tuple(dict.fromkeys(notices)),
         )
-        censored = saved.get("study", {}).get("censored", {})
-        return replace(outcome, censored={name: (n, of) for name, (n, of) in censored.items()})
-
-
-def retire_saved(out: Path, entities: Entities, exactly: bool = False) -> None:
-    """Delete the saved steps that have these entities, or with `exactly` these and no others."""
-    for saved, _, folder in saved_steps(out, entities):
-        if saved == entities or (not exactly and entities.items() <= saved.items()):
-            folder.retire()
 
 
 def explain(error: BaseException) -> str:

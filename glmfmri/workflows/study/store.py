@@ -17,7 +17,8 @@ from glmfmri.version import __version__
 _LARGEST_HASHED = 2_000_000
 _IGNORED = (
     *("glmfmri-*.json", "*.html", "*_statmap.*", "*_design.*", "*_mask.*"),
-    *("*_desc-trials_*", "*_desc-decoding_*", "group"),
+    *("*_desc-trials_*", "*_desc-decoding_*", "*_decoding.json", "*_predictions.tsv"),
+    *("*_folds.tsv", "*_confusion.tsv", "*_permutations.tsv", "group"),
 )
 
 
@@ -42,7 +43,7 @@ class StepFolder(OutputFolder):
 
     def retire(self) -> bool:
         """Delete the files that this step wrote, and say whether there were any."""
-        if not self.manifest_path.exists():
+        if not (self.manifest_path.exists() or self._journal.exists()):
             return False
         with super().transaction():
             pass

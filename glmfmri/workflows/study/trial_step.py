@@ -20,6 +20,7 @@ class TrialStep(TrialOptions):
 
     def model_from(self, model: Model) -> Model:
         options = {k: v for k, v in given_options(model).items() if k not in NOT_FOR_TRIALS}
-        own = Model(**options | {"smooth": self.smooth, "hrf": self.hrf or model.hrf})
+        options.update(smooth=self.smooth, hrf=self.hrf or model.hrf)
+        own = Model(**options)
         check_trial_model(own)
         return own

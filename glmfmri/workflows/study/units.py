@@ -46,7 +46,7 @@ class Unit:
 
 @dataclass
 class Work:
-    """`problems` has the reason for each subject or task that gives no unit; `notices` by subject."""
+    """`problems` says why a subject or task gives no unit. `notices` are by subject."""
 
     units: list[Unit] = field(default_factory=list)
     problems: list[tuple[Entities, str]] = field(default_factory=list)
@@ -56,6 +56,7 @@ class Work:
 def find_work(layout: Layout, subjects: Iterable[str], selection: Selection, named: bool) -> Work:
     """A subject with nothing to analyse is a problem if it was `named`, and else a notice."""
     work = Work()
+    without_events: list[Entities] = []
     for subject in subjects:
         who, notices = {"sub": subject}, work.notices.setdefault(f"sub-{subject}", [])
         if not layout.images.has(subject) and not named:
@@ -67,12 +68,30 @@ def find_work(layout: Layout, subjects: Iterable[str], selection: Selection, nam
             work.problems.append((who, str(error)))
             continue
         notices += found.notices
+        without_events += [who | {"task": task} for task in found.without_events]
         work.problems += [(who | {"task": task}, why) for task, why in found.problems.items()]
         work.units += group_runs(found.runs, selection.pool_sessions, layout.from_fmriprep)
-        if not found.runs and not found.problems and not selection.excludes(who):
-            why = f"There is no run with events{_with(selection)}."
-            work.problems.append((who, why)) if named else notices.append(why)
+        if not (found.runs or found.problems or selection.excludes(who)):
+            if named:
+                work.problems.append((who, f"There is no run with events{_with(selection)}."))
+            elif not found.without_events:
+                notices.append(f"There is no run{_with(selection)}.")
+    _account_for([each for each in without_events if not selection.excludes(each)], work)
     return work
+
+
+def _account_for(without_events: list[Entities], work: Work) -> None:
+    """A task with no events is a rest task, unless other subjects have events for it."""
+    modelled = {unit.entities["task"] for unit in work.units}
+    for entities in without_events:
+        task = entities["task"]
+        if task in modelled:
+            why = "It has no events, though other subjects have. Add them, or use --exclude."
+            work.problems.append((entities, why))
+        else:
+            work.notices[f"sub-{entities['sub']}"].append(
+                f"Left out task-{task}, which has no events."
+            )
 
 
 def group_runs(runs: Iterable[RunFiles], pool_sessions: bool, from_fmriprep: bool) -> list[Unit]:

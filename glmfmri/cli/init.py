@@ -1,0 +1,53 @@
+"""`glmfmri init`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from glmfmri.cli.terminal import print_lines, print_notices
+from glmfmri.errors import listing
+from glmfmri.io.bids_selection import Selection
+from glmfmri.workflows.model import Model
+from glmfmri.workflows.study import Settings
+from glmfmri.workflows.study.driver import open_study
+from glmfmri.workflows.study.starter import write_starter
+
+
+def init(
+    bids_dir: Path,
+    /,
+    *,
+    out: Annotated[Path, Parameter(name=["--out", "-o"])] = Path("model.toml"),
+    derivatives: Path | None = None,
+    condition_column: str | None = None,
+    selection: Annotated[
+        Selection | None, Parameter(name="*", group="Input", consume_multiple=True)
+    ] = None,
+) -> None:
+    """Write a starter model file for a BIDS dataset.
+
+    Parameters
+    ----------
+    bids_dir
+        The raw dataset, which has the events.
+    out
+        The file to write. It must not exist yet.
+    derivatives
+        fMRIPrep's output, if it is not in the dataset's derivatives folder.
+    condition_column
+        The events column that names the conditions, if it is not trial_type.
+    """
+    settings = Settings(selection or Selection(), Model(condition_column=condition_column))
+    study = open_study(bids_dir, settings, derivatives)
+    print_notices(study.notices)
+    conditions = write_starter(study, out)
+    command = ["glmfmri", "run", bids_dir, bids_dir / "derivatives" / "glmfmri", "participant"]
+    command += ["--model", out, *(["--derivatives", derivatives] if derivatives else [])]
+    print_lines(
+        [
+            f"Wrote {out}, with the conditions {listing(conditions)}. Edit it, and then run:",
+            f"  {shlex.join(map(str, command))}",
+        ]
+    )

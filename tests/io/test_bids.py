@@ -1,0 +1,200 @@
+import json
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from glmfmri.errors import InputError, OptionError
+from glmfmri.io.bids import has_entities
+from glmfmri.io.bids_layout import open_layout
+from glmfmri.io.bids_runs import find_runs
+from glmfmri.io.bids_selection import Selection
+from glmfmri.io.sidecars import read_metadata
+
+RAW = "sub-01/func/sub-01_task-a"
+PREP = f"derivatives/fmriprep/{RAW}"
+BOLD = "desc-preproc_bold.nii.gz"
+MNI = "MNI152NLin2009cAsym"
+
+
+@pytest.fixture
+def make(tmp_path):
+    """Files by name; a name may come with its JSON content."""
+
+    def make(*files):
+        for file in files:
+            name, fields = (file, {}) if isinstance(file, str) else file
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            text = json.dumps(fields) if name.endswith(".json") else "onset\tduration\n1\t1\n"
+            (tmp_path / name).write_text(text)
+        return tmp_path
+
+    return make
+
+
+def find(root, **selection):
+    return find_runs(open_layout(root), "01", Selection(**selection))
+
+
+def names(found):
+    return [run.bold.name.removeprefix("sub-01_task-a_") for run in found.runs]
+
+
+def test_b1_indices_compare_as_integers(make):
+    root = make(
+        *(f"{RAW}_run-{run:02}_events.tsv" for run in (1, 2, 10)),
+        *(f"{PREP}_run-{run}_space-{MNI}_{BOLD}" for run in (1, 2, 10)),
+    )
+    paired = [(run.entities["run"], run.events.name.split("_")[2]) for run in find(root).runs]
+    assert paired == [("1", "run-01"), ("2", "run-02"), ("10", "run-10")]
+    assert names(find(root, run=["002"])) == [f"run-2_space-{MNI}_{BOLD}"]
+
+
+@given(st.integers(0, 999), st.integers(0, 999), st.integers(1, 4))
+def test_b1_only_indices_lose_their_zeros(first, second, zeros):
+    padded = "0" * zeros + str(second)
+    assert has_entities({"run": str(first)}, {"run": padded}) == (first == second)
+    assert not has_entities({"sub": str(first)}, {"sub": padded})
+
+
+def test_b2_confounds_lack_the_image_entities_and_masks_have_them(make):
+    root = make(
+        f"{RAW}_events.tsv",
+        f"{PREP}_space-{MNI}_res-2_{BOLD}",
+        f"{PREP}_desc-confounds_timeseries.tsv",
+        f"{PREP}_desc-brain_mask.nii.gz",
+        *(f"{PREP}_space-{MNI}_res-{res}_desc-brain_mask.nii.gz" for res in (1, 2)),
+    )
+    (run,) = find(root).runs
+    assert run.confounds == root / f"{PREP}_desc-confounds_timeseries.tsv"
+    assert run.mask == root / f"{PREP}_space-{MNI}_res-2_desc-brain_mask.nii.gz"
+    run.mask.unlink()
+    assert find(root).runs[0].mask is None
+
+
+def test_b3_events_and_timing_are_inherited(make):
+    root = make(
+        "task-a_events.tsv",
+        "task-b_events.tsv",
+        f"{RAW}_run-2_events.tsv",
+        ("task-a_bold.json", {"RepetitionTime": 2, "TaskName": "a"}),
+        ("task-b_bold.json", {"RepetitionTime": 9}),
+        (f"{RAW}_run-2_bold.json", {"RepetitionTime": 3}),
+        *(f"{PREP}_run-{run}_{BOLD}" for run in (1, 2)),
+        (f"{PREP}_run-1_desc-preproc_bold.json", {"StartTime": 0.9}),
+    )
+    first, second = find(root).runs
+    assert (first.events, second.events) == (
+        root / "task-a_events.tsv",
+        root / f"{RAW}_run-2_events.tsv",
+    )
+    assert read_metadata(first.sidecars) == {"RepetitionTime": 2, "TaskName": "a", "StartTime": 0.9}
+    assert read_metadata(second.sidecars) == {"RepetitionTime": 3, "TaskName": "a"}
+
+
+def test_b3_rival_or_broken_sidecars_are_problems(make):
+    root = make(f"{PREP}_acq-x_run-1_{BOLD}", f"{RAW}_acq-x_events.tsv", f"{RAW}_run-1_events.tsv")
+    assert "both apply" in find(root).problems["a"]
+    (root / f"{RAW}_acq-x_events.tsv").unlink()
+    (root / "task-a_bold.json").write_text('{"StartTime": 1,}')
+    assert "task-a_bold.json" in find(root).problems["a"]
+
+
+def test_b4_versions_of_a_run_are_not_extra_runs(make):
+    root = make(
+        f"{RAW}_events.tsv",
+        *(f"{RAW}_echo-{echo}_bold.nii.gz" for echo in (1, 2)),
+        *(f"{PREP}_echo-{echo}_{BOLD}" for echo in (1, 2)),
+        *(f"{PREP}_space-{space}_{BOLD}" for space in (MNI, "T1w")),
+        f"{PREP}_space-MNI152NLin6Asym_desc-smoothAROMAnonaggr_bold.nii.gz",
+        f"{PREP}_space-fsLR_den-91k_bold.dtseries.nii",
+        f"derivatives/fmriprep/sub-01/func/._sub-01_task-a_space-{MNI}_{BOLD}",
+    )
+    assert names(found := find(root)) == [f"space-{MNI}_{BOLD}"]
+    assert "'T1w'" in found.notices[0] and "'fsLR'" in found.notices[0]
+    assert names(find(root, space="T1w")) == [f"space-T1w_{BOLD}"]
+    assert names(find(root, space="fsLR")) == ["space-fsLR_den-91k_bold.dtseries.nii"]
+    assert names(find(root, echo=2)) == [f"echo-2_{BOLD}"]
+    assert "'T1w'" in find(root, space="MNI").problems["a"]
+
+
+@pytest.mark.parametrize(
+    ("key", "labels"),
+    [("space", (MNI, "MNI152NLin6Asym")), ("res", "12"), ("echo", "12"), ("rec", ("a", "b"))],
+)
+def test_b4_an_ambiguous_choice_lists_the_options(make, key, labels):
+    root = make(f"{RAW}_events.tsv", *(f"{PREP}_{key}-{label}_{BOLD}" for label in labels))
+    assert f"'{labels[0]}', '{labels[1]}'. Choose one with --{key}" in find(root).problems["a"]
+    assert names(find(root, **{key: labels[1]})) == [f"{key}-{labels[1]}_{BOLD}"]
+
+
+def test_b4_one_run_saved_twice_is_refused_and_phase_is_no_run(make):
+    root = make(f"{RAW}_events.tsv", *(f"{RAW}_part-{p}_bold.nii.gz" for p in ("mag", "phase")))
+    assert names(find(root)) == ["part-mag_bold.nii.gz"]
+    make(f"{RAW}_part-mag_bold.nii")
+    assert "count twice" in find(root).problems["a"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["space-fsaverage5_hemi-{}", "space-fsaverage5_hemi-{}_bold", "hemi-{}_space-fsaverage5_bold"],
+)
+def test_gifti_names_of_every_version(make, name):
+    files = [f"{PREP}_{name.format(hemi)}.func.gii" for hemi in "LR"]
+    root = make(f"{RAW}_events.tsv", f"{PREP}_desc-confounds_regressors.tsv", *files)
+    runs = find(root).runs
+    assert [run.geometry for run in runs] == [{"hemi": h, "space": "fsaverage5"} for h in "LR"]
+    assert all(run.confounds and not run.is_volume for run in runs)
+
+
+def test_the_derivatives_are_found_or_listed(make):
+    root = make(f"{RAW}_bold.nii.gz", f"derivatives/mriqc/{RAW}_bold.json")
+    assert open_layout(root).images.root == root
+    assert "taken to be preprocessed" in open_layout(root).notices[0]
+    make(f"derivatives/old/fmriprep/{RAW}_{BOLD}", f"derivatives/spm/{RAW}_{BOLD}")
+    assert open_layout(root).images.root == root / "derivatives/old/fmriprep"
+    assert open_layout(root, root / "derivatives/old").images.root.name == "fmriprep"
+    make(f"{PREP}_{BOLD}")
+    with pytest.raises(InputError, match=r"Several folders.*--derivatives"):
+        open_layout(root)
+
+
+def test_fmriprep_without_series_does_not_fall_back_on_raw_images(make):
+    root = make(f"{RAW}_bold.nii.gz", f"{RAW}_events.tsv", f"{PREP}_desc-confounds_timeseries.tsv")
+    assert "--level minimal" in find(root).problems["a"]
+
+
+def test_lost_runs_and_unknown_slice_correction_are_noticed(make):
+    root = make(
+        "task-a_events.tsv",
+        ("task-a_bold.json", {"RepetitionTime": 2, "SliceTiming": [0, 1]}),
+        *(f"{RAW}_run-{run}_bold.nii.gz" for run in (1, 2)),
+        f"{PREP}_run-1_{BOLD}",
+    )
+    lost, shifted = find(root).notices
+    assert "run-2" in lost and "--start-time" in shifted
+    assert find(root, exclude="run-2", start_time=0.5).notices == []
+
+
+def test_one_subject_is_found_without_entering_the_others(make, monkeypatch):
+    root = make(
+        "task-a_events.tsv", *(f"{PREP.replace('01', f'{k:02}')}_{BOLD}" for k in range(30))
+    )
+    entered, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: entered.append(str(path)) or scandir(path))
+    assert len(find(root).runs) == 1
+    assert entered and all(
+        "sub-" not in path.removeprefix(str(root)) or "sub-01" in path for path in entered
+    )
+
+
+def test_slips_in_labels_get_a_remedy(make):
+    layout = open_layout(make(f"{RAW}_bold.nii.gz"))
+    assert layout.subject("sub-01") == "01"
+    with pytest.raises(InputError, match="Did you mean '01'"):
+        layout.subject("1")
+    with pytest.raises(InputError, match="no subject"):
+        layout.subject("01/../sub-01")
+    with pytest.raises(OptionError, match="sub-03_run-2"):
+        Selection(exclude=["03"])
