@@ -43,17 +43,22 @@ def headers(table: pd.DataFrame) -> list[str]:
 
 
 def find_column(table: pd.DataFrame, kind: str, name: str) -> int | None:
-    """The position of the column `name`; letter case matters only to tell two columns apart."""
+    """The position of the column `name`; case and spacing matter only to tell two apart."""
     names = headers(table)
-    found = [k for k, header in enumerate(names) if header == name] or [
-        k for k, header in enumerate(names) if header.casefold() == name.casefold()
-    ]
+    for spell in (str, str.casefold, _bare):
+        if found := [k for k, header in enumerate(names) if spell(header) == spell(name)]:
+            break
     if len(found) > 1:
         raise InputError(
             f"{source(table, kind)} has {len(found)} columns that could be {name!r}: "
             f"{listing(names[k] for k in found)}. Rename or remove all but one."
         )
     return found[0] if found else None
+
+
+def _bare(name: str) -> str:
+    """`Response Time`, `response-time` and `ResponseTime` alike. `rt_1_2` is not `rt_12`."""
+    return re.sub(r"(?<=[^\W\d_])[\s_.-]+(?=[^\W_])", "", name.casefold())
 
 
 def require_column(table: pd.DataFrame, kind: str, name: str, remedy: str = "") -> int:

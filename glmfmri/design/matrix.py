@@ -1,6 +1,7 @@
 """One run's design matrix, put together from its task, confound and drift columns."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from glmfmri.design.drift import drift_columns
 from glmfmri.design.events import KIND, clean_events, within_run
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.responses import Response, get_response
-from glmfmri.design.task import task_columns
+from glmfmri.design.task import Task, task_columns
 from glmfmri.design.timing import Timing, kept_volumes
 from glmfmri.errors import DesignError, listing
 
@@ -37,7 +38,10 @@ class Design:
     absent: tuple[str, ...]
     """Conditions and modulators that were named but have no data, and no column, in this run."""
     events: pd.DataFrame
-    """The modelled events by onset: onset (shifted), duration, trial_type, the other columns."""
+    """The modelled events by onset: onset (shifted), duration, trial_type, the other columns.
+
+    Ready-made columns have no known events: there is then a row per condition, without times.
+    """
     response: Response
     notices: tuple[str, ...]
 
@@ -78,20 +82,50 @@ def build_design(
     modelled = within_run(clean_events(events, options, notices), timing, response.support, notices)
     notices += check_events(modelled, timing)
 
-    kept = kept_volumes(censor, len(timing.times))
-    nuisance, kept = confound_columns(confounds, options.confound_columns, kept, notices)
-    drift = drift_columns(timing, options)
-    # A first count spares building a design that cannot fit.
     main_effects = len(set(modelled.labels)) * len(response.kernels)
-    if main_effects >= min(len(kept), MAX_COLUMNS) or kept.sum() <= drift.shape[1] + 2:
-        _check_room(kept, main_effects, len(nuisance), drift.shape[1])
-    nuisance, drift = with_one_drift(nuisance, drift, options.drift == "cosine", kept, notices)
-    task = task_columns(modelled, response, timing.times, kept, options, notices)
+    rest = nuisance_columns(timing, confounds, censor, options, main_effects, notices)
+    task = task_columns(modelled, response, timing.times, rest.kept, options, notices)
     if not task.terms:
         raise DesignError(
             f"{cells.source(events, KIND)} has no events whose response reaches a fitted volume. "
             "Check the onsets, the amplitudes and the censoring."
         )
+    seen = modelled.take(pd.Index(modelled.labels).isin(task.terms)).as_frame(options)
+    return assemble(task, rest, timing, seen, response, notices)
+
+
+class Nuisance(NamedTuple):
+    confounds: dict[str, np.ndarray]
+    drift: np.ndarray
+    kept: np.ndarray
+
+
+def nuisance_columns(
+    timing: Timing,
+    confounds: pd.DataFrame | None,
+    censor: ArrayLike | None,
+    options: DesignOptions,
+    task_size: int,
+    notices: list[str],
+) -> Nuisance:
+    """All but the task. Its rough `task_size` spares building a design that cannot fit."""
+    kept = kept_volumes(censor, len(timing.times))
+    columns, kept = confound_columns(confounds, options.confound_columns, kept, notices)
+    drift = drift_columns(timing, options)
+    if task_size >= min(len(kept), MAX_COLUMNS) or kept.sum() <= drift.shape[1] + 2:
+        _check_room(kept, task_size, len(columns), drift.shape[1])
+    return Nuisance(*with_one_drift(columns, drift, options.drift == "cosine", kept, notices), kept)
+
+
+def assemble(
+    task: Task,
+    rest: Nuisance,
+    timing: Timing,
+    events: pd.DataFrame,
+    response: Response,
+    notices: list[str],
+) -> Design:
+    nuisance, drift, kept = rest
     _check_room(kept, len(task.columns), len(nuisance), drift.shape[1])
 
     # Conditions keep their names, absent ones too, so that a name means one thing in all runs.
@@ -118,7 +152,7 @@ def build_design(
         drift_columns=drift_names,
         constant_column=constant,
         absent=tuple(task.absent),
-        events=modelled.take(pd.Index(modelled.labels).isin(task.terms)).as_frame(options),
+        events=events,
         response=response,
         notices=tuple(notices),
     )

@@ -1,7 +1,7 @@
 """A run as the user gives it, and the same run opened and checked, with no voxel read yet."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -79,9 +79,15 @@ def open_runs(runs: Sequence[Run], options: DesignOptions) -> list[OpenRun]:
     return opened
 
 
-def open_run(run: Run, options: DesignOptions) -> OpenRun:
+def open_run(
+    run: Run, options: DesignOptions, build: Callable[[Timing], Design] | None = None
+) -> OpenRun:
+    """`build`, if given, makes the design in place of the run's events, confounds and censor."""
     series = open_series(run.bold)
     timing = resolve_timing(series, run.tr, run.start_time, [*map(Path, run.sidecars)])
+    if build is not None:
+        design = build(timing)
+        return OpenRun(run, series, timing, design, (*timing.notices, *design.notices))
     design, notices = _design(run.events, timing.frame_times, run.confounds, run.censor, options)
     return OpenRun(run, series, timing, design, (*timing.notices, *notices))
 

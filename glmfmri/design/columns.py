@@ -1,0 +1,92 @@
+"""A design from task columns that are already sampled at the volumes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from glmfmri.design import cells
+from glmfmri.design.matrix import Design, assemble, nuisance_columns
+from glmfmri.design.options import DesignOptions
+from glmfmri.design.responses import Response
+from glmfmri.design.task import Task
+from glmfmri.design.timing import Timing
+from glmfmri.errors import DesignError, InputError, listing
+
+KIND = "design"
+READY_MADE = Response("ready-made columns", {})
+
+
+def design_from_columns(
+    task: pd.DataFrame | Mapping[str, ArrayLike],
+    frame_times: ArrayLike,
+    confounds: pd.DataFrame | None = None,
+    censor: ArrayLike | None = None,
+    options: DesignOptions | None = None,
+    *,
+    terms: Mapping[str, Sequence[str]] | None = None,
+    absent: Iterable[str] = (),
+    events: pd.DataFrame | None = None,
+) -> Design:
+    """One run's design from named `task` columns, a value per volume, which are used as they are.
+
+    Confounds, censoring, drift and the constant are as in `build_design`; of the `options`, only
+    those on drift and confounds are read. `terms` groups columns into bases, as in
+    `{"face": ["face", "face_derivative"]}`; any other column is a term of its own. A term that is
+    zero in every fitted volume joins `absent`, the names that only other runs have data for.
+    `events` (onset, duration, trial_type) are what the columns were made from, if that is known.
+    """
+    notices: list[str] = []
+    timing = Timing.checked(frame_times)
+    columns = _checked(task, len(timing.times))
+    options = options or DesignOptions()
+    rest = nuisance_columns(timing, confounds, censor, options, len(columns), notices)
+    made = Task(absent=[name for name in absent if name not in columns])
+    for term, names in _bases(columns, terms or {}).items():
+        if any(columns[name][rest.kept].any() for name in names):
+            made.terms[term] = names
+            made.columns.update({name: columns[name] for name in names})
+        else:
+            made.absent.append(term)
+    if not made.terms:
+        raise DesignError("No task column differs from zero in a fitted volume.")
+    if made.absent:
+        notices.append(
+            f"Absent from this run, as no fitted volume shows it: {listing(made.absent)}."
+        )
+    if events is None:
+        events = pd.DataFrame({"onset": np.nan, "duration": np.nan, "trial_type": list(made.terms)})
+    return assemble(made, rest, timing, events, READY_MADE, notices)
+
+
+def _checked(task: pd.DataFrame | Mapping[str, ArrayLike], volumes: int) -> dict[str, np.ndarray]:
+    table = task if isinstance(task, pd.DataFrame) else pd.DataFrame(dict(task))
+    source, names = cells.source(table, KIND), cells.headers(table)
+    if not names:
+        raise DesignError(f"{source} has no task columns, so there is no task to model.")
+    if len(table) != volumes:
+        raise InputError(
+            f"{source} has {cells.counted(len(table), 'row')}, but the run has {volumes} volumes. "
+            "Give this run's design, with a row for each volume."
+        )
+    if (repeated := pd.Index(names).duplicated()).any():
+        raise InputError(f"{source} has two columns called {names[repeated.argmax()]!r}.")
+    columns = {name: cells.numbers(table, KIND, k) for k, name in enumerate(names)}
+    for name, values in columns.items():
+        if (missing := np.isnan(values)).any():
+            raise InputError(
+                f"{cells.place(table, KIND, missing)}: {name!r} has no value. Fill it in."
+            )
+    return columns
+
+
+def _bases(
+    columns: Mapping[str, np.ndarray], terms: Mapping[str, Sequence[str]]
+) -> dict[str, tuple[str, ...]]:
+    """Each term's columns, with the terms in the order of the columns."""
+    term_of = {name: term for term, names in terms.items() for name in names}
+    if unknown := [name for name in term_of if name not in columns]:
+        raise DesignError(f"The terms name {listing(unknown)}, which is not a task column.")
+    ordered = (term_of.get(name, name) for name in columns)
+    return {term: tuple(terms.get(term, [term])) for term in ordered}
