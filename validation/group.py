@@ -122,7 +122,7 @@ Percent of true nulls rejected in other designs. The between-subject variance is
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=100_000)
+    parser.add_argument("--studies", type=int, default=50_000)
     parser.add_argument("--no-write", action="store_true", help="only print the tables")
     arguments, rng = parser.parse_args(), np.random.default_rng(0)
     null, found = one_sample(rng, arguments.studies), power(rng, arguments.studies)

@@ -51,7 +51,7 @@ def group(
     """
     started = monotonic()
     settings = dict(model or GroupModel()) | dict(inference or InferenceOptions())
-    options = GroupOptions(**settings, table=table, contrasts=contrast)
+    options = GroupOptions(**settings, table=table, contrasts=tuple(contrast or ()))
     with progress_display() as progress:
         request = request_group(plan_group(maps, table, options, variances, mask), options)
         print_notices(request.notices)
@@ -68,7 +68,7 @@ def group(
 
 def print_group(summaries: Iterable[GroupSummary]) -> None:
     """A row for each contrast, and below them how they were thresholded."""
-    rows, thresholds = [], {}
+    rows, thresholds = [], []
     for summary in summaries:
         for name, found in summary.contrasts.items():
             peak = "nothing tested" if found.peak_z is None else f"{found.peak_z:.2f}"
@@ -76,8 +76,8 @@ def print_group(summaries: Iterable[GroupSummary]) -> None:
             counts = (found.inference[key] for key in ("surviving", "clusters"))
             shown = ["" if count is None else f"{count:,}" for count in counts]
             rows.append([name, found.kind, str(found.subjects), peak, where, *shown])
-            thresholds[found.inference["label"]] = None
+            thresholds.append(found.inference["label"])
     header = ["Contrast", "Test", "Subjects", "Peak z", "At x, y, z (mm)", "Surviving", "Clusters"]
     print_table(header, rows)
-    for label in thresholds:
+    for label in dict.fromkeys(thresholds):
         print(f"Threshold: {label}.")

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, permutations, product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -91,7 +92,8 @@ class GroupDesign:
         Factors that it does not mention are averaged with equal weight on each level, and
         covariates are at their mean.
         """
-        return np.outer(*(self._margin(self.names[name], within) for within in (False, True)))
+        cell = self.names[name]
+        return np.outer(self._margin(cell, within=False), self._margin(cell, within=True))
 
     def spell(self, cell: Cell) -> str:
         return ":".join(self._part(*item) for item in cell.items()) or MEAN
@@ -157,9 +159,10 @@ class GroupDesign:
     def _differences(self, term: Term) -> list[dict[str, float]]:
         """Each level less the first, and for an interaction the differences of those."""
         term = next(known for known in self._all_terms if set(known) == set(term))
+        slope: list[Any] = [[(None, 1.0)]]
         steps = [
             [[(level, 1.0), (0, -1.0)] for level in range(1, len(self.variables[name].levels))]
-            or [[(None, 1.0)]]
+            or slope
             for name in term
         ]
         rows = []

@@ -1,5 +1,6 @@
 """The columns that a group formula names, as factors and centred covariates."""
 
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,7 +51,10 @@ def read_variable(
     if name in formula.factors or is_category or 2 * is_number.sum() < len(labels):
         levels = _levels(table, name, labels)
         codes = pd.Index(levels).get_indexer(labels)
-        return Variable(name, codes, bool((codes != codes[first][subject]).any()), levels), []
+        within = bool((codes != codes[first][subject]).any())
+        lone = [level for level in levels if len(set(subject[labels == level])) == 1]
+        notice = f"Only one subject has {listing(lone)} for {name!r}. Check the spelling."
+        return Variable(name, codes, within, levels), [notice] if lone else []
     values = cells.numbers(table, KIND, position)
     within = bool((values != values[first][subject]).any())
     means = np.bincount(subject, values) / np.bincount(subject)
@@ -63,7 +67,8 @@ def _levels(table: pd.DataFrame, name: str, labels: np.ndarray) -> tuple[str, ..
     levels = cells.in_natural_order(set(labels))
     spellings: dict[str, str] = {}
     for level in levels:
-        if (other := spellings.setdefault(level.casefold(), level)) != level:
+        bare = " ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".,;").split())
+        if (other := spellings.setdefault(bare, level)) != level:
             rarer = min(level, other, key=list(labels).count)
             raise InputError(
                 f"{cells.place(table, KIND, labels == rarer)}: {name!r} has both "

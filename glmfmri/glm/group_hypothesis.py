@@ -93,10 +93,11 @@ def make_hypothesis(weights: Weights, design: GroupDesign, equal_variances: bool
     rows = np.linalg.qr(tested.T)[0].T
     rows *= np.sign(rows[0] @ tested[0])
     as_written = rows @ factors.to_betas.T @ both @ within.T / np.sum(within**2, axis=1)
-    groups, grouped_by = np.zeros(len(subjects), int), ()
-    if not equal_variances:
-        groups, grouped_by, of_groups = _variance_groups(weights, design, subjects, factors.basis)
-        notices += of_groups
+    groups, grouped_by, of_groups = (
+        (np.zeros(len(subjects), int), (), [])
+        if equal_variances
+        else _variance_groups(weights, design, subjects, factors.basis)
+    )
     compared = np.array([_members(name, design)[subjects] for name in weights.columns])
     return Hypothesis(
         weights,
@@ -108,7 +109,7 @@ def make_hypothesis(weights: Weights, design: GroupDesign, equal_variances: bool
         groups,
         grouped_by,
         compared,
-        tuple(notices),
+        (*notices, *of_groups),
     )
 
 

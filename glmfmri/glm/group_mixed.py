@@ -14,7 +14,7 @@ from glmfmri.glm.group_solver import Layout, Solution, solve
 
 _GRID_POINTS = 16
 _REFINEMENTS = 7
-_MOST_SWEEPS = 8
+_MOST_SWEEPS = 20
 
 
 def between_variances(
@@ -25,38 +25,57 @@ def between_variances(
     `values`, their positive first-level variances `within` and the result are (voxels, subjects).
     """
     plain = solve(values[None], layout.present.astype(float), layout)
-    ceiling = (layout.present * (plain.residuals[0] ** 2 + within)).sum(axis=1)
+    squares = layout.present * plain.residuals[0] ** 2
+    ceiling = (squares + layout.present * within).sum(axis=1)
     members = [groups == group for group in np.unique(groups)]
     between = np.zeros_like(within)
-    for _ in range(1 if len(members) == 1 else _MOST_SWEEPS):
-        before = between.copy()
+    for own in members:
+        between[:, own] = (squares @ own / np.maximum(plain.freedom @ own, 0.5))[:, None]
+    # Groups that share a slope depend on each other, so they take turns until none moves.
+    voxels = np.arange(len(values))
+    for sweep in range(1 if len(members) == 1 else _MOST_SWEEPS):
+        part = Layout(layout.basis, layout.present[voxels if len(layout.present) > 1 else [0]])
+        y, v, tau = values[voxels], within[voxels], between[voxels]
         for own in members:
-            between[:, own] = 0
-            between[:, own] = _best(values, within + between, own, layout, ceiling)[:, None]
-        if np.max(np.abs(between - before) / (within + between)) < 1e-3:
+            near = tau[:, own.argmax()] if sweep else None
+            tau[:, own] = _best(y, v + tau * ~own, own, part, ceiling[voxels], near)[:, None]
+        moved = (np.abs(tau - between[voxels]) / (v + tau)).max(axis=1) > 1e-3
+        between[voxels] = tau
+        if not len(voxels := voxels[moved]):
             break
     return between
 
 
 def _best(
-    values: np.ndarray, rest: np.ndarray, own: np.ndarray, layout: Layout, ceiling: np.ndarray
+    values: np.ndarray,
+    rest: np.ndarray,
+    own: np.ndarray,
+    layout: Layout,
+    ceiling: np.ndarray,
+    near: np.ndarray | None,
 ) -> np.ndarray:
-    """The best variance to add to the subjects `own`, sought as u = log(1 + τ²/smallest vᵢ)."""
+    """The best variance to add to the subjects `own`, anywhere or else `near` an earlier one.
+
+    It is sought as u = log(1 + τ²/smallest vᵢ).
+    """
     smallest = np.where(layout.present & own, rest, ceiling[:, None]).min(axis=1)
 
     def fit(u: np.ndarray) -> Solution:
         added = (smallest * np.expm1(u))[:, None] * own
         return solve(values[None], layout.present / (rest + added), layout)
 
-    grid = np.linspace(0, np.log1p(ceiling / smallest), _GRID_POINTS)
+    if near is None:
+        grid = np.linspace(0, np.log1p(ceiling / smallest), _GRID_POINTS)
+    else:
+        grid = np.maximum(np.log1p(near / smallest) + np.array([[-0.3], [0.3]]), 0)
     losses, pulls = np.empty((2, *grid.shape))
     for index, solution in enumerate(map(fit, grid)):
         losses[index], pulls[index] = _loss(solution, layout), _pull(solution, own)
     voxels, best = np.arange(len(values)), losses.argmin(axis=0)
-    beside = np.clip(best + np.where(pulls[best, voxels] > 0, 1, -1), 0, _GRID_POINTS - 1)
+    beside = np.clip(best + np.where(pulls[best, voxels] > 0, 1, -1), 0, len(grid) - 1)
     u, pull = grid[best, voxels], pulls[best, voxels]
     other, other_pull = grid[beside, voxels], pulls[beside, voxels]
-    for _ in range(_REFINEMENTS):  # false position, in its Illinois form
+    for _ in range(_REFINEMENTS if near is None else 4):  # false position, in its Illinois form
         is_open = pull * other_pull < 0
         step = np.divide(pull * (other - u), pull - other_pull, np.zeros_like(u), where=is_open)
         new_pull = _pull(fit(u + step), own)

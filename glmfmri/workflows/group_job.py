@@ -158,7 +158,8 @@ def write_group(
     return GroupSummary(
         model_prefix,
         fit.design.subjects,
-        *fit.effects.shape,
+        len(fit.effects),
+        space.n_columns,
         fit.unit,
         results,
         tuple(dict.fromkeys(notices)),

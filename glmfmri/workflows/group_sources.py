@@ -23,7 +23,7 @@ ENTITY_COLUMNS |= {"contrast": "contrast"}
 NATIVE_SPACES = ("T1w", "T2w", "anat", "func", "boldref", "scanner", "individual", "fsnative")
 SUBJECT_PREFIX = r"(?:sub-|(?:sub|subj|subject|participant)[-_ ]?(?=\d))"
 
-_SUBJECT = re.compile(rf"(?<![a-z0-9]){SUBJECT_PREFIX}[a-z0-9]+", re.IGNORECASE)
+_SUBJECT = re.compile(rf"(?<![a-z0-9]){SUBJECT_PREFIX}(?:[a-z]+-(?=\d))?[a-z0-9]+", re.IGNORECASE)
 _ENTITY = re.compile(r"(?<![A-Za-z0-9])([a-z]+)-([A-Za-z0-9]+)")
 _NOT_EFFECTS = ("variance", "p", "F", "dof", "coverage")
 

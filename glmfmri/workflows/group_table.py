@@ -89,7 +89,13 @@ def join(sources: Sequence[Source], table: pd.DataFrame | None, in_order: bool =
         )
     joined = _with_entities(table.iloc[rows].copy(), sources)
     if labels is None:
-        return Joined(joined, _own_subjects(sources), notices)
+        subjects = _own_subjects(sources)
+        if repeated := [name for name, count in Counter(subjects).items() if count > 1]:
+            notices.append(
+                f"Several maps have {listing(repeated, 3)} in their paths, and count as one "
+                "subject's. If they are of different people, give the table a participant_id."
+            )
+        return Joined(joined, subjects, notices)
     if "" in (subjects := [labels[row] for row in rows]):
         raise InputError(f"The row of {sources[subjects.index('')].name} has no subject. Add it.")
     return Joined(joined, _one_spelling(subjects), notices)
@@ -142,7 +148,10 @@ def _located(text: str, table: pd.DataFrame) -> Path:
 
 
 def _own_subjects(sources: Sequence[Source]) -> list[str]:
-    subjects = _one_spelling([source.subject or source.name for source in sources])
+    """A map whose path has no label is a subject of its own, named as briefly as is unique."""
+    files = [source.path.name if source.path else source.name for source in sources]
+    names = files if len(set(files)) == len(files) else [source.name for source in sources]
+    subjects = _one_spelling([s.subject or name for s, name in zip(sources, names, strict=True)])
     unnamed = [source for source in sources if source.subject is None]
     repeats = r"(?<![a-z])(ses|sess|session|run|visit)[-_]?\d"
     found = {m[0] for s in unnamed if s.path and (m := re.search(repeats, s.name, re.IGNORECASE))}

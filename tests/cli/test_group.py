@@ -117,3 +117,15 @@ def test_a_study_refuses_subjects_of_another_model(fitted, out):
     ):
         run_group(fitted / "bids", out)
     assert run_group(fitted / "bids", out, participant_labels=["01", "sub-02", "04"]).models
+
+
+def test_a_studys_searchlights_are_tested_against_chance(tmp_path):
+    study = simulate_study(subjects=3, runs=2, volumes=60, voxel_size=12, design="event")
+    write_bids(study, tmp_path / "bids")
+    gf.run_study(tmp_path / "bids", tmp_path / "out", MODEL | {"decoding": {"searchlight": 12}})
+    run_group(tmp_path / "bids", tmp_path / "out")
+    maps = [nib.load(p).get_fdata() for p in tmp_path.glob("out/sub-*/func/*aboveChance*.nii.gz")]
+    found = volume(tmp_path, "out/group/*searchlightAccuracy_stat-effect_statmap.nii.gz")
+    tested = np.isfinite(found) & np.isfinite(maps).all(axis=0)
+    assert (np.array(maps)[:, tested] == 0).any()
+    assert_allclose(found[tested], np.mean(maps, axis=0)[tested], atol=1e-6)

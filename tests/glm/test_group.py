@@ -214,6 +214,24 @@ def test_mixed_effects_give_each_group_its_own_variance(rng):
         assert_allclose(contrast.stat[voxel], (a[1] - b[1]) / np.sqrt(a[2] + b[2])[0], rtol=1e-4)
 
 
+def test_mixed_effects_of_groups_that_share_a_slope(rng):
+    v, group, age = np.exp(rng.normal(size=(20, 12))), levels(a=8, b=12), rng.normal(size=20)
+    y = rng.normal(size=v.shape) * np.sqrt(v + np.where(group == "a", 9, 0.5)[:, None])
+    y[[0, 10], ::2] = np.nan
+    found = fit(y, "group + age", v, group=group, age=age).contrast("age").between_variance
+    design = np.column_stack([group == "a", group == "b", age])
+
+    def loss(taus, voxel):
+        has = np.isfinite(y[:, voxel])
+        x, sd = design[has], np.sqrt(v[has, voxel] + design[has, :2] @ taus)
+        squares = np.linalg.lstsq(x / sd[:, None], y[has, voxel] / sd)[1][0]
+        return 2 * np.log(sd).sum() + np.linalg.slogdet(x.T / sd**2 @ x)[1] + squares
+
+    for voxel in range(12):
+        best = optimize.minimize(loss, [3, 3], (voxel,), bounds=[(0, None)] * 2, tol=1e-12)
+        assert_allclose(found[:, voxel], best.x, rtol=2e-3, atol=1e-3)
+
+
 def test_mixed_effects_of_a_pair_add_its_variances(rng):
     y, v = rng.normal(size=(2, 9, 5)), rng.uniform(0.1, 2, (2, 9, 5))
     columns = {"subject": [*range(9)] * 2, "time": levels(pre=9, post=9)}
@@ -241,6 +259,7 @@ def test_a_level_that_two_factors_share_is_named_in_full(rng):
         ("same", "mean", DesignError, "explains nothing"),
         ("typo", "mean", InputError, "'3o', which is not a finite number"),
         ("case", "mean", InputError, "Spell each level in one way"),
+        ("stop", "mean", InputError, "Spell each level in one way"),
         ("group", "a + b - 2*mean", ContrastError, "cancel"),
     ],
 )
@@ -248,5 +267,6 @@ def test_impossible_models_are_explained(rng, formula, spec, error, complaint):
     age = np.array([20, 31, 45, 27, 52, 38])
     columns = {"age": age, "months": 12 * age, "name": [*"uvwxyz"], "same": [1] * 6}
     columns |= {"typo": [*"12345", "3o"], "case": [*"aaAbbb"], "group": [*"aaabbb"]}
+    columns["stop"] = ["a.", *"aabbb"]
     with pytest.raises(error, match=complaint):
         fit(rng.normal(size=(6, 2)), formula, **columns).contrast(spec)

@@ -41,6 +41,7 @@ def noticed(fit, text):
         ("s{}/con_0001.nii", "Code", "S{}"),
         ("sub-{}_contrast-a_stat-effect_statmap.nii.gz", "participant_id", "sub-{}"),
         ("sub-{:02}/con_0001.nii", "Subject ID", "{}"),
+        ("sub-pat-{}.nii", "id", "pat-{}"),
         ("subj{}.gfeat/cope1.nii", "id", "{:03}"),
         ("maps/x{}.nii", "map", "maps/x{}.nii"),
         ("maps/x{}.nii", "image", "x{}.nii"),
