@@ -60,14 +60,12 @@ def checked_data(
 
 def checked_alphas(alphas: ArrayLike, *, allow_zero: bool) -> np.ndarray:
     """Penalty strengths in float64, if all are finite and positive (or zero, where allowed)."""
-    problem = OptionError(
-        f"alpha is {alphas!r}. It must be a finite number {'from' if allow_zero else 'above'} 0."
-    )
     try:
         array = np.asarray(alphas, dtype=np.float64)
     except (TypeError, ValueError):
-        raise problem from None
+        array = np.empty(0)
     large_enough = array >= 0 if allow_zero else array > 0
     if not (array.size and np.all(large_enough & np.isfinite(array))):
-        raise problem
+        least = "from" if allow_zero else "above"
+        raise OptionError(f"alpha is {alphas!r}. It must be a finite number {least} 0.")
     return array
