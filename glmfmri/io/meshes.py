@@ -1,18 +1,21 @@
 """Triangle meshes, which say which vertices of a surface are neighbours."""
 
 import os
+import re
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 from nibabel.gifti import GiftiImage
 
-from glmfmri.errors import InputError
+from glmfmri.errors import InputError, listing
 from glmfmri.io.gifti import is_gifti
+from glmfmri.io.grayordinates import Structure
 from glmfmri.io.images import load_file
 from glmfmri.io.stored import reading
 
 _GIVE = "Give a GIFTI surface (.surf.gii) or a FreeSurfer one, such as lh.white."
+_HEMISPHERES = {"CortexLeft": {"l", "lh", "left"}, "CortexRight": {"r", "rh", "right"}}
 
 
 def read_mesh(source: str | os.PathLike[str] | GiftiImage) -> tuple[np.ndarray, np.ndarray]:
@@ -35,6 +38,29 @@ def read_mesh(source: str | os.PathLike[str] | GiftiImage) -> tuple[np.ndarray, 
             f"{len(coordinates):,}, numbered from 0. Export it again."
         )
     return coordinates.astype(np.float64), faces.astype(np.intp)
+
+
+def mesh_for(part: Structure, surfaces: list[Structure], meshes: tuple[Path, ...]) -> Path:
+    """By the hemisphere in its file name, else by order. Both may have equally many vertices."""
+    sides = [_hemisphere(mesh) for mesh in meshes]
+    if sides.count(part.name) == 1:
+        return meshes[sides.index(part.name)]
+    order = [surface.name for surface in surfaces]
+    if len(meshes) == 2 and set(order) <= _HEMISPHERES.keys():
+        order = list(_HEMISPHERES)
+    index = order.index(part.name)
+    if len(meshes) != len(order) or (sides[index] and part.name in _HEMISPHERES):
+        raise InputError(
+            f"Of the meshes {listing(meshes)}, none is clearly that of {part.name}. Give one for "
+            f"each of {listing(order)}, in that order."
+        )
+    return meshes[index]
+
+
+def _hemisphere(mesh: Path) -> str | None:
+    words = set(re.split(r"[-_.]", mesh.name.casefold()))
+    named = [name for name, signs in _HEMISPHERES.items() if words & signs]
+    return named[0] if len(named) == 1 else None
 
 
 def _of_gifti(image: GiftiImage, name: str) -> tuple[np.ndarray, np.ndarray]:

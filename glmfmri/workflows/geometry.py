@@ -1,6 +1,5 @@
 """Where a space's columns lie and which of them touch."""
 
-import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -8,14 +7,12 @@ from pathlib import Path
 import numpy as np
 from nibabel.affines import apply_affine
 
-from glmfmri.errors import InputError, OptionError, listing
+from glmfmri.errors import InputError, OptionError
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.options import ThresholdOptions
 from glmfmri.io.grayordinates import Structure
-from glmfmri.io.meshes import read_mesh
+from glmfmri.io.meshes import mesh_for, read_mesh
 from glmfmri.io.space import Space
-
-_HEMISPHERES = {"CortexLeft": {"l", "lh", "left"}, "CortexRight": {"r", "rh", "right"}}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +35,7 @@ def geometry_of(space: Space, options: ThresholdOptions) -> Geometry:
     if surfaces and not options.mesh:
         geometry = Geometry(lacks_mesh=True)
     elif surfaces:
-        meshes = {part.name: _mesh_for(part, surfaces, options.mesh) for part in surfaces}
+        meshes = {part.name: mesh_for(part, surfaces, options.mesh) for part in surfaces}
         geometry = _joined(space, options.connectivity, meshes)
     elif any(part.grid for part in space.structures):
         geometry = _of_voxels_alone(space, options.connectivity)
@@ -104,29 +101,6 @@ def _of_vertices(part: Structure, mesh: Path) -> Geometry:
         {"vertex": part.places} | _axes(points[part.places]),
         {"area_mm2": areas[part.places]},
     )
-
-
-def _mesh_for(part: Structure, surfaces: list[Structure], meshes: tuple[Path, ...]) -> Path:
-    """By the hemisphere in its file name, else by order. Both may have equally many vertices."""
-    sides = [_hemisphere(mesh) for mesh in meshes]
-    if sides.count(part.name) == 1:
-        return meshes[sides.index(part.name)]
-    order = [surface.name for surface in surfaces]
-    if len(meshes) == 2 and set(order) <= _HEMISPHERES.keys():
-        order = list(_HEMISPHERES)
-    index = order.index(part.name)
-    if len(meshes) != len(order) or (sides[index] and part.name in _HEMISPHERES):
-        raise InputError(
-            f"Of the meshes {listing(meshes)}, none is clearly that of {part.name}. Give one for "
-            f"each of {listing(order)}, in that order."
-        )
-    return meshes[index]
-
-
-def _hemisphere(mesh: Path) -> str | None:
-    words = set(re.split(r"[-_.]", mesh.name.casefold()))
-    named = [name for name, signs in _HEMISPHERES.items() if words & signs]
-    return named[0] if len(named) == 1 else None
 
 
 def _axes(mm: np.ndarray) -> dict[str, np.ndarray]:
