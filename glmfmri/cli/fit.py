@@ -1,6 +1,6 @@
 """`glmfmri fit`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from time import monotonic
 from typing import Annotated
@@ -8,7 +8,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from glmfmri.cli.inputs import Inputs, Out
-from glmfmri.cli.terminal import print_notices, print_table, progress_display
+from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
+from glmfmri.inference.options import ThresholdOptions
 from glmfmri.io.folder import OutputFolder
 from glmfmri.workflows.contrasts import name_contrasts
 from glmfmri.workflows.first_level import make_plan
@@ -26,6 +27,9 @@ def fit(
     no_report: Annotated[bool, Parameter(negative=())] = False,
     model: Annotated[
         Model | None, Parameter(name="*", group="Model", consume_multiple=True)
+    ] = None,
+    thresholds: Annotated[
+        ThresholdOptions | None, Parameter(name="*", group="Threshold", consume_multiple=True)
     ] = None,
 ) -> None:
     """Fit a GLM to BOLD runs and write contrast maps.
@@ -50,15 +54,28 @@ def fit(
         folder.check()
         plan = make_plan(runs, inputs.mask, model)
         print_notices(plan.notices)
-        result = fit_to_folder(plan, contrasts, folder, atlas=atlas, progress=progress)
-    print_notices(result.notices[len(plan.notices) :])
+        result = fit_to_folder(
+            plan,
+            contrasts,
+            folder,
+            atlas=atlas,
+            threshold=thresholds,
+            report=not no_report,
+            progress=progress,
+        )
+    print_notices(result.notices[len(plan.notices) : len(result.notices) - len(result.warnings)])
     print(
         f"Fitted {len(runs)} {'run' if len(runs) == 1 else 'runs'} and {plan.space.n_columns:,} "
         f"{plan.space.noun} in {monotonic() - started:.1f} s. Noise model: {model.noise}. "
         f"Effects are in {result.unit}."
     )
     print_contrasts(result.contrasts, len(runs))
+    print_warnings(result.warnings)
     print(f"The maps are in {out}")
+
+
+def print_warnings(messages: Iterable[str]) -> None:
+    print_lines((f"Warning: {message}" for message in messages), to_stderr=True)
 
 
 def print_contrasts(contrasts: Mapping[str, ContrastSummary], runs: int) -> None:
@@ -66,6 +83,14 @@ def print_contrasts(contrasts: Mapping[str, ContrastSummary], runs: int) -> None
     for name, found in contrasts.items():
         peak = found.missing or f"{found.peak_z:.2f}"
         where = found.peak_place or ", ".join(f"{mm:.0f}" for mm in found.peak_mm or ())
-        rows.append([name, found.kind, f"{len(found.runs)} of {runs}", peak, where])
+        rows.append(
+            [name, found.kind, f"{len(found.runs)} of {runs}", peak, where, _surviving(found)]
+        )
     at = "At" if any(found.peak_place for found in contrasts.values()) else "At x, y, z (mm)"
-    print_table(["Contrast", "Test", "Runs", "Peak z", at], rows)
+    print_table(["Contrast", "Test", "Runs", "Peak z", at, "Surviving"], rows)
+
+
+def _surviving(found: ContrastSummary) -> str:
+    return (
+        f"{found.inference['surviving']:,} at {found.inference['label']}" if found.inference else ""
+    )

@@ -16,6 +16,8 @@ from glmfmri.glm.across_runs import (
     independent_rows,
     placement,
 )
+from glmfmri.glm.checks import Checks
+from glmfmri.glm.checks_design import check_contrast
 from glmfmri.glm.combine import Combined
 from glmfmri.glm.contrast import Contrast, ImageSpace
 from glmfmri.glm.expressions import ContrastSpec, Weights, parse_contrast
@@ -51,6 +53,8 @@ class Fit:
     ridge: RidgeFit | None = None
     reread: Callable[[int], np.ndarray] | None = field(default=None, kw_only=True)
     """Gives a run's data again, (volumes, voxels), since a fit does not hold them."""
+    checks: Checks = field(default_factory=Checks, kw_only=True)
+    """Of timing, motion and degrees of freedom. `check` gives those of a contrast."""
 
     @property
     def designs(self) -> tuple[Design, ...]:
@@ -71,9 +75,17 @@ class Fit:
 
         It is estimated within each run that can, and those runs are combined by precision.
         """
-        contrast = self.test(read_contrast(spec, self.designs))
-        warn_of(contrast.notices)
+        weights = read_contrast(spec, self.designs)
+        contrast = self.test(weights)
+        warn_of((*contrast.notices, *self._check(weights).warnings))
         return contrast
+
+    def check(self, spec: ContrastSpec) -> Checks:
+        """A contrast's efficiency, variance inflation and the power that it loses to drift."""
+        return self._check(read_contrast(spec, self.designs))
+
+    def _check(self, weights: Weights) -> Checks:
+        return Checks().plus(check_contrast(self.runs, weights.text, weights))
 
     def test(self, weights: Weights) -> Contrast:
         """`contrast` for weights that are already parsed. Its notices are not raised."""

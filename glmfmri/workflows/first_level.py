@@ -1,20 +1,28 @@
 """From runs to a fit, reading one run at a time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from glmfmri.design import Design
 from glmfmri.errors import InputError, warn_of
 from glmfmri.glm import Fit, Noise, RunFit, assemble_fit, fit_run
+from glmfmri.glm.checks_scan import Scan, sample_columns, scan_run
+from glmfmri.glm.checks_timing import check_timing
 from glmfmri.io.masks import resolve_space
 from glmfmri.io.space import Space
 from glmfmri.io.stream import Columns, check_readable, read_columns
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.workflows.checks import check_runs, head_motion
 from glmfmri.workflows.model import Model
 from glmfmri.workflows.runs import OpenRun, Run, as_runs, by_run, open_runs
+
+Keep = Callable[[int, RunFit, Columns], None]
+"""Called with a run's index, its fit and its data, before the data are let go."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,10 @@ class Plan:
     def designs(self) -> list[Design]:
         return [run.design for run in self.runs]
 
+    @cached_property
+    def motion(self) -> list[pd.DataFrame]:
+        return [head_motion(run.design, run.source.confounds) for run in self.runs]
+
     def read(self, index: int, progress: Progress = no_progress) -> Columns:
         run = self.runs[index]
         return read_columns(run.series, self.space, run.design.kept, self.model.smooth, progress)
@@ -48,18 +60,22 @@ def make_plan(runs: Sequence[OpenRun], mask: Any, model: Model) -> Plan:
     return Plan(tuple(runs), mask, space, model, (*by_run([run.notices for run in runs]), *of_mask))
 
 
-def fit_plan(plan: Plan, progress: Progress = no_progress) -> Fit:
-    fits = [_fit_one(plan, index, progress) for index in range(len(plan.runs))]
+def fit_plan(plan: Plan, progress: Progress = no_progress, keep: Keep | None = None) -> Fit:
+    results = [_fit_one(plan, index, progress, keep) for index in range(len(plan.runs))]
+    fits, scans = zip(*results, strict=True)
+    checks = check_timing(scans, plan.model.onset_shift).plus(check_runs(fits, plan.motion))
     fit = assemble_fit(fits, plan.space, plan.model.scale, plan.model.ridge)
     notices = (
         *plan.notices,
         *by_run([_notices_of(run, plan.space.noun) for run in fits]),
         *fit.notices,
     )
-    return replace(fit, notices=notices, reread=plan.reread)
+    return replace(fit, notices=notices, reread=plan.reread, checks=checks)
 
 
-def _fit_one(plan: Plan, index: int, progress: Progress) -> RunFit:
+def _fit_one(
+    plan: Plan, index: int, progress: Progress, keep: Keep | None
+) -> tuple[RunFit, Scan | None]:
     def of_this_run(stage: str, done: int, total: int) -> None:
         progress(f"Run {index + 1} of {len(plan.runs)}: {stage.lower()}", done, total)
 
@@ -70,7 +86,11 @@ def _fit_one(plan: Plan, index: int, progress: Progress) -> RunFit:
             f"Every voxel of {run.series.name} in the mask is constant or not finite, so there is "
             "nothing to fit. Check the mask, and censor any volume that holds NaN."
         )
-    return fit
+    if keep is not None:
+        keep(index, fit, columns)
+    longest = max(len(design.kept) for design in plan.designs)  # so that runs share their sample
+    sample = columns.values.take(sample_columns(plan.space.n_columns, longest), axis=1)
+    return fit, scan_run(fit, sample, plan.model.amplitude_column)
 
 
 def _notices_of(run: RunFit, noun: str) -> list[str]:
@@ -99,9 +119,10 @@ def fit_glm(
 
     `mask` is a path, an image or a boolean array, and is computed if not given. `high_pass` is in
     seconds and `smooth` in mm. `glmfmri.Model` describes these and the other `options`. Whatever
-    was decided or left out is raised as a `GlmfmriWarning` and kept in `.notices`.
+    was decided or left out is raised as a `GlmfmriWarning` and kept in `.notices`. So are the
+    checks that need attention, which are kept with the others in `.checks`.
     """
     model = Model(hrf=hrf, high_pass=high_pass, noise=noise, smooth=smooth, ridge=ridge, **options)
     fit = fit_plan(make_plan(open_runs(as_runs(runs), model), mask, model), progress)
-    warn_of(fit.notices)
+    warn_of((*fit.notices, *fit.checks.warnings))
     return fit

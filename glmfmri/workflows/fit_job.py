@@ -1,7 +1,7 @@
 """Fit a plan and write everything that it gives into one folder."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,17 +12,22 @@ import pandas as pd
 from glmfmri.errors import NotEstimableError
 from glmfmri.glm import Contrast, Fit
 from glmfmri.glm.across_runs import check_estimable
+from glmfmri.glm.checks_design import check_contrast
 from glmfmri.glm.expressions import Weights
+from glmfmri.inference.options import ThresholdOptions
 from glmfmri.io.folder import OutputFolder, Transaction
 from glmfmri.io.masks import read_atlas
 from glmfmri.io.names import file_labels
 from glmfmri.io.space import Space
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.workflows.contrasts import Request
+from glmfmri.workflows.diagnostics import Keeper, Peaks, describe_checks, volumes_table
 from glmfmri.workflows.first_level import Plan, fit_plan
+from glmfmri.workflows.geometry import geometry_of
 from glmfmri.workflows.maps import contrast_maps, contrast_stem, run_maps, write_maps
 from glmfmri.workflows.provenance import describe_input, describe_plan
 from glmfmri.workflows.regions import region_effects
+from glmfmri.workflows.thresholds import write_inference
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ class ContrastSummary:
     """The peak's vertex and structure, where the data are not a volume."""
     missing: str | None = None
     """Why there is no z map."""
+    inference: dict[str, Any] | None = None
+    """What `write_inference` returned."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,9 @@ class FitSummary:
     unit: str
     contrasts: dict[str, ContrastSummary]
     notices: tuple[str, ...]
+    """All that the user should read, ending with `warnings`."""
+    warnings: tuple[str, ...] = ()
+    """From the checks."""
 
 
 def fit_to_folder(
@@ -55,12 +65,17 @@ def fit_to_folder(
     atlas: Path | None = None,
     prefix: str = "",
     run_prefixes: Sequence[str] = (),
+    threshold: ThresholdOptions | None = None,
+    report: bool = True,
     progress: Progress = no_progress,
 ) -> FitSummary:
     """`prefix` starts every file name: folders and entities, ending in `_`.
 
     `run_prefixes` start the names of each run's own files, in place of `{prefix}run-1_` and so on.
+    If a `report` is wanted, a run is read again where that is the only way to a peak's series.
     """
+    threshold = threshold or ThresholdOptions()
+    geometry_of(plan.space, threshold)  # raises if the options do not suit these data
     labels = file_labels([*request.weights, *request.unreadable])
     run_prefixes = run_prefixes or [f"{prefix}run-{k + 1}_" for k in range(len(plan.runs))]
     refused = _refusals(plan, request)
@@ -68,7 +83,13 @@ def fit_to_folder(
     stems = [contrast_stem(prefix, label, "z") for label in labels.values()]
     folder.check(stem + plan.space.extension for stem in [*stems, f"{prefix}mask"])
 
-    fit = fit_plan(plan, progress)
+    wanted = {name: weights for name, weights in request.weights.items() if name not in refused}
+    keeper = Keeper(plan, wanted)
+    fit = fit_plan(plan, progress, keeper.keep)
+    peaks = Peaks(fit, plan.space, keeper)
+    checks = fit.checks.plus(
+        found for name in wanted for found in check_contrast(fit.runs, name, wanted[name])
+    )
     notices, summaries, tables = [*fit.notices, *of_atlas, *refused.values()], {}, {}
     with folder.transaction() as out:
         for done, (name, weights) in enumerate(request.weights.items()):
@@ -82,23 +103,31 @@ def fit_to_folder(
             rows = [dict(zip(weights.columns, row, strict=True)) for row in weights.matrix]
             maps = contrast_maps(contrast, name, labels[name], prefix, Weights=rows, Runs=runs)
             write_maps(out, plan.space, maps)
-            summaries[name] = named(runs, **_peak(contrast, plan.space))
+            inference = None
+            if contrast.estimable:
+                inference = write_inference(out, contrast, name, labels[name], prefix, threshold)
+                notices += [text for text in inference["notices"] if text not in notices]
+            summaries[name] = named(runs, **_peak(contrast, plan.space), inference=inference)
+            peaks.add(f"{prefix}contrast-{labels[name]}_desc-peak_", name, weights, contrast)
             notices += contrast.notices
             if regions is not None and contrast.estimable:
                 tables[name] = _regions_table(fit, weights, contrast, regions)
         for name, (text, reason) in request.unreadable.items():
             summaries[name] = ContrastSummary(labels[name], text, "", missing="not estimable")
             notices.append(reason)
-        _write_runs(out, fit, plan.space, prefix, run_prefixes)
+        _write_runs(out, fit, plan, keeper, prefix, run_prefixes)
+        peaks.write(out, reread=report)
+        out.write_json(f"{prefix}checks.json", describe_checks(checks))
         if tables:
             table = pd.concat(tables, names=["contrast"]).reset_index(level="contrast")
             out.write_table(f"{prefix}regions.tsv", table)
-        summary = FitSummary(fit.unit, summaries, tuple(notices))
+        summary = FitSummary(fit.unit, summaries, tuple(notices), checks.warnings)
         out.provenance = describe_plan(plan) | {"atlas": describe_input(atlas)} | asdict(summary)
         out.provenance |= {"prefix": prefix, "run_prefixes": run_prefixes}
+        out.provenance["threshold"] = threshold.model_dump(mode="json")
         if fit.ridge is not None:
             out.provenance["ridge"] = {"alphas": fit.ridge.alphas, "prior": fit.ridge.prior}
-    return summary
+    return replace(summary, notices=(*summary.notices, *summary.warnings))
 
 
 def _refusals(plan: Plan, request: Request) -> dict[str, str]:
@@ -134,10 +163,11 @@ def _regions_table(
 
 
 def _write_runs(
-    out: Transaction, fit: Fit, space: Space, prefix: str, run_prefixes: Sequence[str]
+    out: Transaction, fit: Fit, plan: Plan, keeper: Keeper, prefix: str, run_prefixes: Sequence[str]
 ) -> None:
+    space = plan.space
     out.write_bytes(f"{prefix}mask{space.extension}", space.encode(space.mask_image()))
-    for start, run in zip(run_prefixes, fit.runs, strict=True):
+    for index, (start, run) in enumerate(zip(run_prefixes, fit.runs, strict=True)):
         design = run.design
         out.write_table(f"{start}design.tsv", design.frame)
         sidecar = {
@@ -149,4 +179,7 @@ def _write_runs(
             "FrameTimes": design.frame_times,
         }
         out.write_json(f"{start}design.json", sidecar)
+        volumes = volumes_table(run, plan.motion[index])
+        out.write_table(f"{start}desc-volumes_timeseries.tsv", volumes)
+        out.write_table(f"{start}desc-residuals_spectrum.tsv", keeper.spectra[index])
         write_maps(out, space, run_maps(run, space, start, fit.unit))

@@ -116,7 +116,7 @@ def test_a_new_model_leaves_no_stale_map_and_keeps_the_users_files():
     assert fit("--contrast", "old=stop") == 0
     Path("out/notes.txt").write_text("mine")
     assert fit("--contrast", "new=stop", "--censor", "0-2,9") == 0
-    assert not list(Path("out").glob("*old*")) and Path("out/notes.txt").read_text() == "mine"
+    assert not list(Path("out").glob("*-old_*")) and Path("out/notes.txt").read_text() == "mine"
     assert json.loads(Path("out/run-1_design.json").read_text())["CensoredVolumes"] == [0, 1, 2, 9]
 
 

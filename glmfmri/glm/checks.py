@@ -1,0 +1,65 @@
+"""What the checks of an analysis found."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+Level = Literal["warning", "skipped", "ok"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`message` says what was found and, for a warning, the remedy."""
+
+    check: str
+    level: Level
+    message: str
+    numbers: Mapping[str, Any] = field(default_factory=dict)
+    runs: tuple[int, ...] = ()
+    """Numbers, from 1, of the runs that it is about. Empty for the fit as a whole."""
+    contrast: str | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TimingCurve:
+    """How well the task fits the responsive voxels when `shifts` seconds are added to onsets."""
+
+    shifts: np.ndarray
+    r_squared: np.ndarray
+    best_shift: float | None
+    """None if no voxel responds clearly. The curve is then that of the best of the noise."""
+    runs: Mapping[int, "TimingCurve"] = field(default_factory=dict)
+    """Each run's own curve, by its number."""
+
+    def __repr__(self) -> str:
+        found = "no response" if self.best_shift is None else f"best at {self.best_shift:+.1f} s"
+        return f"<TimingCurve: {self.shifts[0]:+g} to {self.shifts[-1]:+g} s, {found}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Checks:
+    """Findings, with warnings first, and the curve behind the timing check."""
+
+    findings: tuple[Finding, ...] = ()
+    timing: TimingCurve | None = None
+
+    def plus(self, findings: Iterable[Finding]) -> "Checks":
+        ordered = sorted([*self.findings, *findings], key=lambda found: found.level != "warning")
+        return Checks(tuple(ordered), self.timing)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The messages that need attention."""
+        return tuple(found.message for found in self.findings if found.level == "warning")
+
+    def __repr__(self) -> str:
+        lines = [f"{found.level}: {found.message}" for found in self.findings]
+        return "\n".join(lines) or "<Checks: none made>"
+
+
+def in_runs(numbers: Iterable[int], count: int) -> str:
+    """How a message starts that is about some of `count` runs."""
+    listed = [str(number) for number in numbers]
+    return f"Run {', '.join(listed)}: " if 0 < len(listed) < count else ""

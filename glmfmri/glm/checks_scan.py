@@ -1,0 +1,202 @@
+"""Refit a sample of one run's voxels under other timings: shifted onsets, and other TRs.
+
+Every timing is treated alike, so nothing here favours the one that the user gave.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from scipy.ndimage import gaussian_filter1d
+
+from glmfmri.design import Design, cells, convolve_events, get_response
+from glmfmri.glm.noise.spectral import cosine_transform, with_spikes
+from glmfmri.glm.run_fit import FactoredDesign
+from glmfmri.parallel import blocks, map_threads, serial_blas
+
+SHIFTS = np.arange(-12.0, 13.0)
+LEAST_DOF = 20
+_MOST_CONDITIONS = 24
+_MOST_VOXELS, _MOST_VALUES = 12_288, 4_000_000
+_CACHE_LINE = 16  # float32 values
+_GRID_STEP = 0.25  # seconds; linear interpolation of a response is then exact to 0.1%
+_USUAL_TRS = np.r_[0.72, 0.735, np.arange(0.4, 4.01, 0.05)]
+_NEARBY_TRS = 1 + np.array([-2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2]) / 100
+_ENOUGH_VOXELS, _MOST_RESPONSIVE = 3, 256
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """The fit of the task under each timing, in units of each voxel's noise at its frequencies."""
+
+    explained: np.ndarray
+    """(timings, voxels) sums of squares. Without a response, `rank` times an F(rank, dof)."""
+    total: np.ndarray
+    """(voxels,) what there was to explain."""
+    rank: int
+    dof: float
+
+    def __add__(self, other: "Scores") -> "Scores":
+        return Scores(
+            self.explained + other.explained,
+            self.total + other.total,
+            self.rank + other.rank,
+            self.dof + other.dof,
+        )
+
+    def strongest(self, count: int) -> np.ndarray:
+        """The voxels that fit best, each at its own best timing."""
+        return np.argsort(-self.explained.max(axis=0), kind="stable")[:count]
+
+    def responsive(self, looks: int = 1) -> np.ndarray:
+        """The strongest voxels among those that pass a Bonferroni test, or none if few do."""
+        p = 0.05 / (max(len(self.total), 1000) * looks)
+        least = self.rank / special.fdtri(self.dof, self.rank, p)
+        passing = int(np.count_nonzero(self.explained.max(axis=0) > least))
+        enough = passing >= min(_ENOUGH_VOXELS, len(self.total))
+        return self.strongest(min(passing, _MOST_RESPONSIVE) * enough)
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """All that the timing check keeps of a run."""
+
+    shifted: Scores
+    """At each of `SHIFTS`."""
+    tr: float
+    other_trs: np.ndarray
+    retimed: Scores
+    """At each of `SHIFTS` and then at each of `other_trs`, in the voxels that respond to any."""
+
+
+def sample_columns(count: int, volumes: int) -> np.ndarray:
+    """Evenly spread columns, in short stretches, which are much quicker to gather."""
+    size = max(min(_MOST_VOXELS, _MOST_VALUES // volumes), 1024)
+    if count <= size:
+        return np.arange(count)
+    starts = np.linspace(0, count - _CACHE_LINE, size // _CACHE_LINE).astype(int)
+    return (starts[:, None] + np.arange(_CACHE_LINE)).ravel()
+
+
+def has_onsets(design: Design) -> bool:
+    """False for a design of ready-made columns."""
+    return "onset" in design.events and bool(design.events["onset"].notna().any())
+
+
+def scan_run(
+    run: FactoredDesign, sample: np.ndarray, amplitude_column: str | None = None
+) -> Scan | None:
+    """`sample` is (volumes, voxels). None if the design has no events, or too few volumes."""
+    design, factors = run.design, run.factors
+    free = int(factors.kept.sum()) - factors.nuisance_rank
+    if not has_onsets(design) or free < LEAST_DOF:
+        return None
+    times = design.frame_times
+    tr = float(np.median(np.diff(times)))
+    trs = np.r_[tr * _NEARBY_TRS, _USUAL_TRS[np.abs(_USUAL_TRS / tr - 1) > 0.021]]
+    sampled = np.vstack([times - SHIFTS[:, None], times[0] + np.outer(trs / tr, times - times[0])])
+    with serial_blas():
+        whitener = _Whitener(run, sample, tr)
+        regressors = _regressors(
+            design, sampled, min(_MOST_CONDITIONS, free // 3), amplitude_column
+        )
+        bases = whitener.bases(regressors)
+        shifted = whitener.score(sample, bases[: len(SHIFTS)])
+        # A badly wrong TR leaves no voxel responsive at any shift, and then all must be tried.
+        voxels = shifted.responsive()
+        retimed = whitener.score(sample[:, voxels] if len(voxels) else sample, bases)
+    kept = retimed.responsive(looks=len(trs))
+    best = Scores(retimed.explained[:, kept], retimed.total[kept], retimed.rank, retimed.dof)
+    return Scan(shifted, tr, trs, best)
+
+
+def _regressors(
+    design: Design, times: np.ndarray, most: int, amplitude_column: str | None
+) -> np.ndarray:
+    """(timings, volumes, conditions) at `times`. Over `most` conditions count as one."""
+    events = design.events
+    response = design.response if design.response.has_canonical else get_response("spm")
+    labels, names = pd.factorize(events["trial_type"])
+    weights = np.eye(len(names))[labels] if len(names) <= most else np.ones((len(labels), 1))
+    position = cells.find_column(events, "events", amplitude_column) if amplitude_column else None
+    if position is not None:
+        weights = weights * cells.numbers(events, "events", position)[:, None]
+    grid = np.arange(times.min(), times.max() + _GRID_STEP, _GRID_STEP)
+    onsets, durations = events["onset"].to_numpy(), events["duration"].to_numpy()
+    curves = sum(
+        convolve_events(onsets[part], durations[part], grid, response.kernels[""], weights[part])
+        for part in blocks(len(onsets), 500)
+    )
+    return np.stack([np.interp(times, grid, curve) for curve in np.transpose(curves)], axis=-1)
+
+
+def smooth_spectrum(power: np.ndarray, tr: float) -> np.ndarray:
+    """Average over neighbouring frequencies, on the last axis: over about 35 of them at least."""
+    return gaussian_filter1d(power, max(10, 0.01 * 2 * power.shape[-1] * tr), truncate=3)
+
+
+class _Whitener:
+    """Takes the run's average noise spectrum and its nuisance columns out of series."""
+
+    def __init__(self, run: FactoredDesign, sample: np.ndarray, tr: float) -> None:
+        factors, self._tr, self._kept = run.factors, tr, run.factors.kept
+        nuisance = cosine_transform(factors.basis[:, : factors.nuisance_rank])
+        nuisance = with_spikes(nuisance, np.flatnonzero(~factors.kept))
+        self._root = np.ones(len(sample), np.float32)
+        self._project_out(nuisance)
+        power = np.square(self._whiten(sample[:, :: 1 + sample.shape[1] // 512].T), dtype=float)
+        shape = (power / np.maximum(power.sum(axis=1, keepdims=True), 1e-300)).sum(axis=0)
+        if shape.any():
+            spectrum = smooth_spectrum(shape, tr) / smooth_spectrum(self._free, tr)
+            # The floor keeps frequencies that a filter has emptied from being blown up.
+            self._root = (np.maximum(spectrum / spectrum.max(), 0.01) ** -0.5).astype(np.float32)
+            self._project_out(nuisance * self._root[:, None])
+
+    def _project_out(self, nuisance: np.ndarray) -> None:
+        self._nuisance = np.linalg.qr(nuisance)[0].astype(np.float32)
+        self._free = np.maximum(1 - np.square(self._nuisance, dtype=float).sum(axis=1), 1e-6)
+
+    def _whiten(self, series: np.ndarray) -> np.ndarray:
+        """(series, volumes) to (series, frequencies), scaled to about 1. Non-finite ones are 0."""
+        series = np.array(series, np.float32, order="C")
+        series[:, ~self._kept] = 0
+        size = np.abs(series).max(axis=1)
+        series[~np.isfinite(size)] = 0
+        series /= np.where(size > 0, size, 1)[:, None]
+        white = cosine_transform(series.T).T * self._root
+        white -= (white @ self._nuisance) @ self._nuisance.T
+        return white
+
+    def bases(self, regressors: np.ndarray) -> np.ndarray:
+        """Orthonormal rows (timings, conditions, frequencies). A dependent one is zero."""
+        rows = regressors.mT
+        white = self._whiten(rows.reshape(-1, rows.shape[-1])).reshape(rows.shape).astype(float)
+        sizes, rotation = np.linalg.eigh(white @ white.mT)
+        real = sizes > 1e-4 * np.maximum(sizes[:, -1:], 1e-2)
+        scale = np.where(real, sizes, np.inf) ** -0.5
+        return (scale[..., None] * rotation.mT @ white).astype(np.float32)
+
+    def score(self, sample: np.ndarray, bases: np.ndarray) -> Scores:
+        """A voxel's noise is the power of its best fit's residuals near the task's frequencies."""
+        used = np.square(bases, dtype=float).sum(axis=1)
+        free = np.maximum(self._free - used, 1e-6)
+        near = smooth_spectrum(used, self._tr) + 1e-12
+        near /= (near * free).sum(axis=1, keepdims=True)
+        dof = float(np.median(1 / (near**2 * free).sum(axis=1)))
+        weights, rows = near.astype(np.float32), bases.reshape(-1, bases.shape[-1])
+
+        def of_block(block: slice) -> np.ndarray:
+            white = self._whiten(sample[:, block].T)
+            loadings = (white @ rows.T).reshape(len(white), *bases.shape[:2])
+            explained = np.einsum("vtc,vtc->vt", loadings, loadings)
+            best, noise = explained.argmax(axis=1), np.empty(len(white), np.float32)
+            for timing in np.unique(best):
+                own = best == timing
+                residuals = white[own] - loadings[own, timing] @ bases[timing]
+                noise[own] = np.square(residuals) @ weights[timing]
+            sums = np.column_stack([explained, np.einsum("vf,vf->v", white, white)])
+            return (sums / np.maximum(noise, 1e-9)[:, None]).T
+
+        sums = np.hstack(map_threads(of_block, blocks(sample.shape[1], 2048)))
+        return Scores(sums[:-1], sums[-1], max(round(used.sum(axis=1).max()), 1), dof)
