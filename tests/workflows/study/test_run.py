@@ -36,7 +36,7 @@ def test_haxby_gives_the_same_maps_through_run_and_fit(real_data, tmp_path):
     inputs = [*bold, "--events", *events, "--confounds", *confounds, "--tr", "2.5"]
     assert main(["fit", *inputs, *shared, "-o", str(tmp_path / "fit")]) == 0
     of_run, of_fit = (gf.load_contrast(tmp_path / name, "faces") for name in ("run", "fit"))
-    assert len(of_run.runs) == 12 and np.nanmax(np.abs(of_run.z)) > 5
+    assert len(of_run.runs) == 12 and np.isfinite(of_run.z).sum() == 530
     for name in ("effect", "variance", "z"):
         np.testing.assert_allclose(getattr(of_run, name), getattr(of_fit, name), 1e-4, 1e-5)
 
