@@ -17,6 +17,7 @@ from glmfmri.design.cells import label
 from glmfmri.errors import InputError, listing
 from glmfmri.glm import Contrast
 from glmfmri.io.series import open_stack
+from glmfmri.io.sidecars import sidecar_path
 
 ENTITY_COLUMNS = {"ses": "session", "task": "task", "acq": "acquisition", "run": "run"}
 ENTITY_COLUMNS |= {"contrast": "contrast"}
@@ -62,13 +63,22 @@ def list_sources(maps: Any) -> list[Source]:
     if isinstance(maps, pd.DataFrame):
         raise InputError("Give the maps first and the table second: fit_group(maps, table).")
     is_one = isinstance(maps, str | os.PathLike | FileBasedImage | np.ndarray)
-    listed = [maps] if is_one or not isinstance(maps, Iterable) else list(maps)
+    listed = [maps] if is_one or not isinstance(maps, Iterable) else _without_companions(list(maps))
     if len(listed) == 1 and not isinstance(listed[0], Contrast):
         stack = open_stack(listed[0], "map")
         if stack.n_volumes > 1:
             names = (f"{stack.name}, map {k + 1}" for k in range(stack.n_volumes))
             return [Source(listed[0], name, stacked=True) for name in names]
     return [_source(item, f"map {number}") for number, item in enumerate(listed, 1)]
+
+
+def _without_companions(maps: list[Any]) -> list[Any]:
+    """A pattern such as con_* also catches each image's sidecar or Analyze header."""
+    paths = [Path(item) if isinstance(item, str | os.PathLike) else None for item in maps]
+    images = [path for path in paths if path and path.suffix != ".json"]
+    companions = {sidecar_path(path) for path in images}
+    companions |= {path.with_suffix(".hdr") for path in images if path.suffix == ".img"}
+    return [item for item, path in zip(maps, paths, strict=True) if path not in companions]
 
 
 def _source(data: Any, name: str, key: str | None = None) -> Source:
@@ -89,10 +99,11 @@ def check_kinds(sources: Sequence[Source], columns: Sequence[str]) -> list[str]:
         found = Counter(source.entities.get(key) for source in sources if key in source.entities)
         is_partial = key == "desc" and 0 < found["ridge"] < len(sources)
         if (len(found) > 1 or is_partial) and not (key == "contrast" and columns):
+            kinds = ", ".join(f"{count} with {key}-{kind}" for kind, count in found.most_common(5))
             remedy = ", or compare them with the formula 'contrast'" if key == "contrast" else ""
             raise InputError(
-                f"The maps are of different kinds: {key}- is {listing(found)} in "
-                f"{listing(found.values())} of {len(sources)}. Give maps of one kind{remedy}."
+                f"The {len(sources)} maps are of different kinds: {kinds}. Give maps of one "
+                f"kind{remedy}."
             )
     first = sources[0]
     if (space := first.entities.get("space")) in NATIVE_SPACES:

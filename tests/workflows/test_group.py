@@ -147,6 +147,13 @@ def test_a_pattern_that_catches_the_wrong_maps(tmp_path, rng, first, second, com
         gf.fit_group(paths)
 
 
+def test_a_pattern_may_catch_headers_and_sidecars(tmp_path, rng):
+    save(tmp_path, [f"con_{k}.img" for k in range(4)], noise(rng, 4))
+    (tmp_path / "con_0.json").write_text("{}")
+    fit = gf.fit_group(sorted(tmp_path.glob("con_*")))
+    assert fit.design.subjects == tuple(f"con_{k}.img" for k in range(4))
+
+
 def test_maps_that_do_not_belong_together(tmp_path, rng):
     y = noise(rng, 10) + 2 * noise(rng, 1)
     paths = save(tmp_path, [f"sub-{k}.nii" for k in range(10)], y)
