@@ -14,7 +14,7 @@ import pandas as pd
 from nibabel.filebasedimages import FileBasedImage
 
 from glmfmri.design.cells import label
-from glmfmri.errors import InputError, listing
+from glmfmri.errors import InputError
 from glmfmri.glm import Contrast
 from glmfmri.io.series import open_stack
 from glmfmri.io.sidecars import sidecar_path
