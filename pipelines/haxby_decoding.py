@@ -47,16 +47,16 @@ def main(data: Path, out: Path, permutations: int = 1000) -> Study:
     out.mkdir(parents=True, exist_ok=True)
     study.spheres.image().to_filename(out / "searchlight.nii.gz")
     study.face_house.image("patterns").to_filename(out / "house_minus_face.nii.gz")
-    draw(study).savefig(out / "haxby_decoding.png")
+    draw(study).savefig(out / "haxby_decoding.png", bbox_inches="tight")
     return study
 
 
 def draw(study: Study) -> Figure:
-    figure = Figure(figsize=(10, 7), dpi=120, layout="constrained")
+    figure = Figure(figsize=(11, 7), dpi=120, layout="constrained")
     (confusion, null), (pattern, spheres) = figure.subplots(2, 2, height_ratios=[3, 2])
     draw_confusion(confusion, study)
     pair = study.face_house
-    step = 1 / len(pair.table)
+    step = 2 / len(pair.table)  # centring makes a run's two patterns both right or both wrong
     null.hist(pair.null, np.arange(-step / 2, 1 + step, step), color="0.7", label="Shuffled labels")
     null.axvline(pair.score, color="C3", label="True labels")
     title = f"Face against house: {pair.score:.2f}, p = {pair.p:.2g}"
@@ -67,14 +67,14 @@ def draw(study: Study) -> Figure:
     values = slice_of(pair.image("patterns"))
     limit = np.nanmax(np.abs(values))
     shown = pattern.imshow(values, origin="lower", cmap="RdBu_r", vmin=-limit, vmax=limit)
-    figure.colorbar(shown, label="% signal per unit of log odds", shrink=0.8)
-    pattern.set(title="Haufe pattern: house (red), face (blue)", xticks=[], yticks=[])
+    figure.colorbar(shown, label="Percent signal change", shrink=0.8)
+    pattern.set(title="Haufe pattern\nRed: house; blue: face", xticks=[], yticks=[])
 
     shown = spheres.imshow(slice_of(study.spheres.image()), origin="lower", vmin=0)
     figure.colorbar(shown, label="Accuracy minus chance", shrink=0.8)
     rows, columns = np.nonzero(slice_of(study.spheres.image("p")) <= 0.05)
     spheres.plot(columns, rows, ".", color="white", markersize=2)
-    title = f"Searchlight of {RADIUS:g} mm; dots: corrected p ≤ 0.05"
+    title = f"Searchlight of {RADIUS:g} mm\nDots: corrected p ≤ 0.05"
     spheres.set(title=title, xticks=[], yticks=[])
     return figure
 

@@ -28,7 +28,8 @@ def _fit_notices(trained: tuple[Trained, ...], features: Features, task: Task) -
     if count := sum(fit.untuned for fit in trained):
         notices.append(
             f"In {count} of {len(trained)} folds the training runs were too few to choose the "
-            "penalty by nested validation, so a moderate one was used."
+            "penalty by nested validation, so a moderate one was used. Probabilities are then not "
+            "calibrated, and predictions may favour a large class."
         )
     if count := sum(not fit.converged.all() for fit in trained):
         notices.append(f"In {count} of {len(trained)} folds the fit did not converge. Raise alpha.")

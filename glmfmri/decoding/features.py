@@ -61,6 +61,7 @@ def make_features(data: np.ndarray, task: Task, inside: np.ndarray | None = None
             f"All {len(columns):,} voxels are constant, or missing in some pattern, so there is "
             "nothing to decode from. Check the mask and the patterns."
         )
+    _refuse_repeated_runs(values, usable, task)
     if usable.all():
         return Features(values, columns, data.shape[1], ())
     notice = (
@@ -68,6 +69,19 @@ def make_features(data: np.ndarray, task: Task, inside: np.ndarray | None = None
         "in some pattern."
     )
     return Features(values[:, usable], columns[usable], data.shape[1], (notice,))
+
+
+def _refuse_repeated_runs(values: np.ndarray, usable: np.ndarray, task: Task) -> None:
+    """A run that is given twice would be tested on itself."""
+    sample = values[:, np.flatnonzero(usable)[:: usable.sum() // 200 + 1]]
+    seen: dict[bytes, object] = {}
+    for run, name in enumerate(task.run_names):
+        part = sample[task.runs == run]
+        if len(np.unique(part)) > 10 and seen.setdefault(part.tobytes(), name) != name:
+            raise InputError(
+                f"Runs {seen[part.tobytes()]} and {name} hold the same patterns, so one would be "
+                "tested on a copy of itself. Give each run once."
+            )
 
 
 def standardise(values: np.ndarray, n_train: int) -> tuple[np.ndarray, np.ndarray]:

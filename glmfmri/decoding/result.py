@@ -208,6 +208,7 @@ class DecodingResult:
         score = float(Scorer(self.task, self.task.labels[None], rows)(predicted[None])[0])
         if self.classes:
             accuracy = float(np.mean(predicted == true))
-            return {"accuracy": accuracy, "balanced_accuracy": round(score, 12)}
+            is_same = abs(score - accuracy) < 1e-12  # with equal classes, but for rounding
+            return {"accuracy": accuracy, "balanced_accuracy": accuracy if is_same else score}
         r2 = 1 - np.mean((predicted - true) ** 2) / true.var() if true.var() else np.nan
         return {"correlation": score, "r2": float(r2)}

@@ -1,5 +1,6 @@
 """Everything about a decoding analysis that the table settles, checked before a voxel is read."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,6 +82,8 @@ def make_task(
         )
     blocks = _blocks(table, options, rows, labels, strata) if options.permutations else None
     shuffles = shuffle_within(labels, strata, blocks, options.permutations, options.seed)
+    if classes and options.permutations and splits_a_run(folds, runs):
+        _refuse_lost_classes(shuffles, folds)
     notices += shuffles.notices
     if options.permutations and blocks is None and "onset" in table:
         onsets = pd.to_numeric(table["onset"].iloc[rows], errors="coerce").to_numpy(float)
@@ -199,6 +202,15 @@ def _refuse_missing_classes(
             f"No pattern of {missing} is ever tested. Choose classes that are in both the training "
             "and the test patterns."
         )
+
+
+def _refuse_lost_classes(shuffles: Shuffles, folds: tuple[Fold, ...]) -> None:
+    for fold, code in itertools.product(folds, np.unique(shuffles.labels[0])):
+        if not (shuffles.labels[:, fold.train] == code).any(axis=1).all():
+            raise InputError(
+                f"A permutation moves a whole class out of the training patterns of {fold.name}. "
+                "Use a splitter that keeps runs whole."
+            )
 
 
 def _should_centre(

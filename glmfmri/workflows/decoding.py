@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.decoding.analysis import run_decoding, with_regions
-from glmfmri.decoding.columns import source_of
+from glmfmri.decoding.columns import place_of, source_of
 from glmfmri.decoding.features import Features, make_features
 from glmfmri.decoding.options import DecodingOptions
 from glmfmri.decoding.result import DecodingResult
@@ -18,9 +18,10 @@ from glmfmri.decoding.task import Task, make_task
 from glmfmri.errors import InputError, OptionError, warn_of
 from glmfmri.io.maps import read_maps
 from glmfmri.io.masks import read_atlas
+from glmfmri.io.memory import require_memory
 from glmfmri.io.space import Space
 from glmfmri.io.tables import read_table
-from glmfmri.parallel import Progress, no_progress
+from glmfmri.parallel import Progress, no_progress, thread_count
 from glmfmri.workflows.trials import Patterns
 
 __all__ = ["DecodingOptions", "DecodingResult", "SearchlightResult", "decode", "searchlight"]
@@ -92,7 +93,8 @@ def searchlight(
     """
     if options.get("select") is not None or "searchlight" in options:
         raise OptionError("A searchlight uses every voxel within its radius. Give only the radius.")
-    plan = _plan(data, labels, groups, table, mask, None, cv, options | {"searchlight": radius})
+    options["searchlight"] = radius or 0  # which is refused, as None would not be
+    plan = _plan(data, labels, groups, table, mask, None, cv, options)
     result = plan.searchlight(float(radius), progress)
     warn_of(result.notices)
     return result
@@ -107,9 +109,24 @@ def read_trials(path: str | os.PathLike[str], options: DecodingOptions) -> pd.Da
 
 def read_patterns(source: Any, table: pd.DataFrame, mask: Any = None) -> Patterns:
     """Patterns from anything that `read_maps` takes. A sidecar may state their unit."""
-    maps = read_maps(source, mask)
+    maps = read_maps(source.to_numpy() if isinstance(source, pd.DataFrame) else source, mask)
+    if {"Table", "Method", "Per"} <= maps.sidecars[0].keys():
+        _refuse_reordered(table)
     unit = str(maps.sidecars[0].get("Units", "data units"))
     return Patterns(maps.values, table, maps.space, unit, maps.notices)
+
+
+def _refuse_reordered(table: pd.DataFrame) -> None:
+    """Our own estimates are in the order of run and onset, so any other was made by sorting."""
+    if not {"run", "onset"} <= set(table.columns):
+        return
+    run, onset = (pd.to_numeric(table[name], errors="coerce").diff() for name in ("run", "onset"))
+    if (back := np.flatnonzero((run < 0) | ((run == 0) & (onset < 0)))).size:
+        raise InputError(
+            f"{place_of(table, back[0])} is out of order: the patterns are by run and onset, and "
+            "each row must stay with its pattern. Sort the table that way again. To regroup runs, "
+            "add a column and name it with the option 'groups'."
+        )
 
 
 def plan_decoding(
@@ -123,6 +140,11 @@ def plan_decoding(
             f"{len(patterns.data)} patterns. Give a row for each pattern, in the same order; "
             "choose among them with the option 'classes' or a column 'usable'."
         )
+    require_memory(
+        24 * len(task.rows) ** 2 * min(thread_count(), len(task.folds)),
+        f"Decoding {len(task.rows):,} patterns",
+        "Choose fewer classes, or estimate one pattern for each condition in each run.",
+    )
     if task.options.searchlight:
         sphere_offsets(space, task.options.searchlight)
     if mask is not None:
@@ -136,8 +158,7 @@ def plan_decoding(
 
 def _inside(space: Space, mask: Any) -> tuple[np.ndarray, tuple[str, ...]]:
     """Which columns of `space` lie in `mask`."""
-    is_plain = space.grid is None and space.mask.all() and isinstance(mask, np.ndarray | list)
-    masked = read_maps(np.ones((1, space.n_columns)) if is_plain else space.mask_image(), mask)
+    masked = read_maps(space.mask_image() if space.layout else np.ones((1, space.mask.size)), mask)
     inside = masked.space.mask[space.mask]
     if not inside.any():
         raise InputError(

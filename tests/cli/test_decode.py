@@ -7,6 +7,7 @@ import pytest
 
 import glmfmri as gf
 from glmfmri.cli import main
+from glmfmri.datasets import simulate_study
 from glmfmri.decoding.options import DecodingOptions
 from glmfmri.io.folder import OutputFolder
 from glmfmri.workflows.decode_job import SEARCHLIGHT_STEM, decode_to_folder
@@ -103,6 +104,24 @@ def test_a_bad_table_gets_a_message_and_no_output(table, tmp_path, capsys, chang
     assert run(table="bad.tsv") == 1
     assert message in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_from_bold_to_accuracy_and_a_sorted_table_is_refused(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    study = simulate_study(subjects=1, columns=60, effect=3, artefacts=False)
+    for number, simulated in enumerate(study.runs(1)):
+        volumes = simulated.data.T.reshape(5, 4, 3, -1)
+        nib.Nifti1Image(volumes, AFFINE).to_filename(f"{number}.nii")
+        simulated.events.to_csv(f"{number}.tsv", sep="\t", index=False)
+    inputs = ["0.nii", "1.nii", "2.nii", "--events", "0.tsv", "1.tsv", "2.tsv", "--tr=2", "--out=."]
+    for per in ("run", "trial"):
+        assert main(["betas", *inputs, "--per", per]) == 0
+        assert run() == 0
+        assert record(tmp_path)["accuracy"] > 0.9
+    by_class = pd.read_table("trials.tsv").sort_values("trial_type", kind="stable")
+    by_class.to_csv("sorted.tsv", sep="\t", index=False)
+    assert run(table="sorted.tsv") == 1
+    assert "is out of order" in capsys.readouterr().err
 
 
 def test_a_job_takes_a_prefix_and_a_mask(table, tmp_path):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.model_selection import PredefinedSplit
 
 import glmfmri as gf
 from glmfmri.decoding.options import DecodingOptions
@@ -48,6 +49,13 @@ def test_m5_random_shuffles_stay_within_runs_and_follow_the_seed():
     assert (np.sort(first) == labels).all()
     assert (first == again).all()
     assert (first != other).any()
+
+
+def test_a_shuffle_that_empties_a_training_class_is_refused():
+    table = pd.DataFrame({"run": 1, "trial_type": [0, 0, 0, 1] * 2})
+    halves = PredefinedSplit(np.arange(8) // 4)
+    with pytest.raises(gf.GlmfmriError, match="moves a whole class"), pytest.warns(match="groups"):
+        make_task(table, DecodingOptions(permutations=99), halves)
 
 
 @pytest.fixture

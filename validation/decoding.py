@@ -1,0 +1,174 @@
+"""Decode pure noise, a planted region and the Haxby slice, each from BOLD onwards."""
+
+import argparse
+import os
+import sys
+import tempfile
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial import KDTree
+from threadpoolctl import threadpool_limits
+
+import glmfmri as gf
+from glmfmri.datasets import simulate_study
+from glmfmri.datasets.haxby import haxby_to_bids
+from glmfmri.errors import GlmfmriWarning
+from glmfmri.parallel import thread_count
+from validation.page import markdown_table, write_section
+
+PERMUTATIONS, RADIUS = 19, 12.0
+# Order, runs, what is shuffled, and the share of --studies. Swapping classes needs six runs for a
+# p under 0.05.
+NULLS = [
+    ("random", 3, "Trials", 1.0),
+    ("fixed", 3, "Trials", 0.15),
+    ("blocked", 3, "Trials", 0.15),
+    ("blocked", 6, "Classes", 0.06),
+]
+
+
+def work_alone():
+    os.environ["GLMFMRI_THREADS"] = "1"
+    threadpool_limits(1)
+    warnings.simplefilter("ignore", GlmfmriWarning)
+
+
+def noise_study(order, runs, shuffled, seed):
+    """The accuracy, whether the test rejects, and whether the order drew a notice."""
+    study = simulate_study(
+        seed=seed, subjects=1, runs=runs, volumes=300 // runs, columns=200, design="event",
+        order=order, effect=0, artefacts=False,
+    )  # fmt: skip
+    patterns = gf.fit_trials([gf.Run(run.data, run.events, tr=2.0) for run in study.runs(1)])
+    tests = {"permutations": 63, "blocks": "trial_type"} if shuffled == "Classes" else {}
+    result = gf.decode(patterns, **{"permutations": PERMUTATIONS, "seed": seed} | tests)
+    warned = any("not random" in notice for notice in result.notices)
+    return result.balanced_accuracy, result.p <= 0.05, warned
+
+
+def noise_results(studies):
+    """For each of NULLS, the means of what `noise_study` gives, their standard errors and count."""
+    with ProcessPoolExecutor(thread_count(), initializer=work_alone) as pool:
+        for *design, share in NULLS:
+            seeds = range(max(round(share * studies), 2))
+            found = np.array(list(pool.map(partial(noise_study, *design), seeds, chunksize=5)))
+            yield found.mean(axis=0), found.std(axis=0, ddof=1) / np.sqrt(len(found)), len(found)
+
+
+def planted_regions():
+    """Spheres that are significant, by where they lie."""
+    study = simulate_study(subjects=1, runs=4, design="event", effect=3, voxel_size=8, seed=0)
+    simulated = study.runs(1)
+    runs = [gf.Run(run.image(), run.events, run.motion) for run in simulated]
+    patterns = gf.fit_trials(runs, study.anatomy.mask_image())
+    found = gf.searchlight(patterns, radius=RADIUS, permutations=199).p <= 0.05
+    places, regions = study.anatomy.coordinates, study.truth.regions
+    rows = {name: found[regions[name] > 0] for name in ("pattern", "face", "house", "shared")}
+    informative = (regions["pattern"] + regions["face"] + regions["house"]) > 0
+    rows["beyond"] = found[KDTree(places[informative]).query(places)[0] > RADIUS]
+    return rows
+
+
+def haxby(folder):
+    with tempfile.TemporaryDirectory() as scratch:
+        data = haxby_to_bids(folder / "haxby" / "openfmri", scratch)
+        files = (sorted(data.rglob(f"sub-*_{end}")) for end in ("bold.nii.gz", "events.tsv"))
+        runs = [gf.Run(*pair) for pair in zip(*files, strict=True)]
+        patterns = {shift: gf.fit_trials(runs, onset_shift=shift) for shift in (-5, 0)}
+    return {
+        shift: (gf.decode(found), gf.decode(found, classes=["face", "house"], permutations=999))
+        for shift, found in patterns.items()
+    }
+
+
+def report(nulls, regions, real):
+    noise = [
+        [
+            order.capitalize(),
+            runs,
+            shuffled,
+            f"{count:,}",
+            f"{mean[0]:.3f} ± {error[0]:.3f}",
+            f"{100 * mean[1]:.1f} ± {100 * error[1]:.1f}",
+            f"{100 * mean[2]:.0f}",
+        ]
+        for (order, runs, shuffled, _), (mean, error, count) in zip(NULLS, nulls, strict=True)
+    ]
+    header = ["Order", "Runs", "Shuffled", "Studies", "Accuracy", "Rejected, %", "Notice, %"]
+    places = {
+        "pattern": "In the region with class patterns",
+        "face": "In the face region",
+        "house": "In the house region",
+        "shared": "In the region that responds equally to both",
+        "beyond": "Touching no informative voxel",
+    }
+    spheres = [[places[name], f"{len(found):,}", found.sum()] for name, found in regions.items()]
+    text = f"""
+## Decoding
+
+`python -m validation.decoding` runs `fit_trials` and `decode` with their defaults.
+
+Each null study is 300 volumes of pure noise at TR 2 s in 200 voxels, with two classes of trials
+3–7 s apart, so chance is 0.5. Trials are shuffled {PERMUTATIONS} times; classes are swapped
+within runs in every way (`blocks="trial_type"`). Tests are at 5%, and ± is the Monte Carlo standard
+error. The last column counts the notice that the order is not random.
+
+{markdown_table(header, noise)}
+
+Fixed is A B A B, and blocked is all of one class and then all of the other. Shuffling trials is
+valid only for a random order.
+
+A searchlight of {RADIUS:g} mm on a simulated brain (4 runs, 8 mm voxels, effect 3%,
+199 permutations):
+
+{markdown_table(["Spheres", "Number", "Corrected p ≤ 0.05"], spheres)}
+"""
+    rows = [
+        [f"{shift} s", f"{eight.accuracy:.3f}", f"{pair.accuracy:.3f}", f"{pair.p:.3f}"]
+        for shift, (eight, pair) in real.items()
+    ]
+    of_haxby = f"""
+The Haxby slice, with 999 permutations. For eight classes chance is 0.125, and the standard error
+is about 0.05.
+
+{markdown_table(["Onset shift", "Eight classes", "Face against house", "Its p"], rows)}
+"""
+    return text + of_haxby * bool(real)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--studies", type=int, default=1000)
+    parser.add_argument("--no-write", action="store_true", help="only print the tables")
+    arguments, folder = parser.parse_args(), os.environ.get("GLMFMRI_TEST_DATA")
+    warnings.simplefilter("ignore", GlmfmriWarning)
+    nulls = list(noise_results(arguments.studies))
+    regions, real = planted_regions(), haxby(Path(folder)) if folder else {}
+    text = report(nulls, regions, real)
+    print(text)
+    if not arguments.no_write:
+        write_section("decoding", text)
+    (accuracy, rejected, _), (error, *_), _ = nulls[0]
+    targets = {
+        "noise in random order is decoded at chance": abs(accuracy - 0.5) <= 3 * error,
+        "the permutation test rejects 3–7% of it": 0.03 <= rejected <= 0.07,
+        "the searchlight finds the planted patterns, and under 0.5% of spheres elsewhere": (
+            regions["pattern"].any() and regions["beyond"].mean() < 0.005
+        ),
+    }
+    if real:
+        targets["Haxby's eight classes reach 0.68"] = real[-5][0].accuracy >= 0.68
+        targets["face against house is significant"] = real[-5][1].p <= 0.05
+    else:
+        print("Haxby was skipped: GLMFMRI_TEST_DATA is not set.")
+    for target, is_met in targets.items():
+        print(f"{'Met' if is_met else 'MISSED'}: {target}")
+    return 0 if all(targets.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
