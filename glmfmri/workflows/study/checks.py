@@ -29,6 +29,10 @@ def check_selection(layout: Layout, subjects: list[str], selection: Selection, w
         return
     reasons = merge_notices({spell(entities): [why] for entities, why in work.problems})
     reasons = reasons or merge_notices(work.notices)
+    if layout.from_fmriprep and layout.images is layout.raw:
+        reasons.append(
+            "This is fMRIPrep's output. Give the raw dataset, and this as --derivatives."
+        )
     for key in selection.filters:
         labels = sorted({each[key] for each in _series(layout, subjects) if key in each})
         reasons.append(f"The {key} labels are {listing(labels) or 'absent'}.")

@@ -126,16 +126,19 @@ def on_dask(jobs: Sequence[Job], scheduler: Any, progress: Progress) -> Iterator
     """`scheduler` is an address, a cluster or a client. Workers must see the same files."""
     try:
         from distributed import Client, KilledWorker, as_completed
+        from distributed.comm import get_address_host_port
     except ImportError:
         raise OptionError("--scheduler needs Dask: pip install 'glmfmri[dask]'") from None
     try:
+        if isinstance(scheduler, str):  # a client given a malformed address hangs as it closes
+            get_address_host_port(scheduler, strict=False)
         is_client = isinstance(scheduler, Client)
         connection = (
             nullcontext(scheduler) if is_client else Client(scheduler, set_as_default=False)
         )
     except (OSError, ValueError) as error:
         raise OptionError(
-            f"Cannot reach a Dask scheduler at {scheduler}: {error}. Check the address."
+            f"Cannot reach a Dask scheduler at {scheduler}: {error}. Give it as tcp://HOST:PORT."
         ) from None
     with connection as client:
         futures = {client.submit(_on_worker, job, __version__, pure=False): job for job in jobs}

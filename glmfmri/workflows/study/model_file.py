@@ -1,6 +1,7 @@
 """A study's settings from a TOML file."""
 
 import os
+import re
 import tomllib
 from dataclasses import fields, replace
 from pathlib import Path
@@ -19,7 +20,7 @@ def read_model_file(path: str | os.PathLike[str]) -> Settings:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over 1 MB, so it is not a model file. Check the path.")
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        tables = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(
             f"Cannot read the model file {path}: {error.strerror}. `glmfmri init` writes one."
@@ -27,10 +28,12 @@ def read_model_file(path: str | os.PathLike[str]) -> Settings:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as plain text in UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
+        where = re.search(r"at line (\d+)", str(error))
+        line = ": " + repr(text.split("\n")[int(where[1]) - 1][:100]) if where else ""
         raise InputError(
-            f"{path} is not valid TOML: {error}. Write text in straight quotation marks, as in "
-            'hrf = "spm", numbers with a decimal point, and true or false in lower case. Give '
-            "each table and each name once, and put a name with spaces in quotation marks."
+            f"{path} is not valid TOML: {error}{line}. Write text in straight quotation marks, "
+            'as in hrf = "spm", numbers with a decimal point, and true or false in lower case. '
+            "Give each table and each name once, and put a name with spaces in quotation marks."
         ) from None
     try:
         return anchored(Settings().updated(tables), path.parent)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 from glmfmri.design.strategies import Strategy
 from glmfmri.errors import GlmfmriError, OptionError, suggestion
@@ -114,9 +115,11 @@ def _where_it_belongs(key: str) -> str:
 
 def _contrast(name: str, spec: Any) -> ContrastSpec:
     rows = spec if isinstance(spec, list | tuple) else [spec]
-    if not name.strip() or not rows or not all(isinstance(row, str | Mapping) for row in rows):
+    if not (name.strip() and rows and all(row and isinstance(row, str | Mapping) for row in rows)):
         raise OptionError(
             f'{name} = {spec!r} is not a contrast. Write it as in faces = "face - house", or as a '
             f"list of such expressions for an F test. {_where_it_belongs(name)}".strip()
         )
-    return spec
+    # An accent can be stored in two ways, and events are read in this one.
+    rows = [normalize("NFC", row) if isinstance(row, str) else row for row in rows]
+    return rows if isinstance(spec, list | tuple) else rows[0]

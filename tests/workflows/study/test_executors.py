@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 
+from glmfmri.errors import OptionError
 from glmfmri.io.folder import OutputFolder
 from glmfmri.parallel import no_progress
 from glmfmri.workflows.study import Settings, executors
@@ -135,6 +136,12 @@ def test_dask_gives_the_same_maps_though_a_worker_is_killed(finished, tmp_path):
         thread.join(120)
     assert [outcome.status for outcome in results[0].outcomes] == ["done"] * 4
     assert_same_maps(finished, tmp_path)
+
+
+def test_a_malformed_scheduler_address_is_refused(finished, tmp_path):
+    pytest.importorskip("distributed")
+    with pytest.raises(OptionError, match="tcp://HOST:PORT"):
+        finished.run(out=tmp_path, scheduler="tpc://127.0.0.1")
 
 
 @pytest.mark.parametrize(("memory", "at_once"), [(1e12, 2), (5e8, 1)])

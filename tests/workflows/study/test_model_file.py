@@ -20,6 +20,8 @@ from glmfmri.workflows.study.starter import as_toml
         ("[model]\nmotion = 24", r"Put motion under \[confounds\]"),
         ("[contrasts]\nsmooth = 6", r"not a contrast.*Put smooth under \[model\]"),
         ("[contrasts]\nfaces = [1, -1]", "not a contrast"),
+        ("[contrasts]\nfaces = ''", "not a contrast"),
+        ("[model]\nsmooth =\xa06", r"line 2.*smooth =\\xa06"),
         ("contrasts = ['a - b']", "must be a table"),
         ("[model]\nsmooth = 6,5", "line 2.*decimal point"),
         ("[model]\nhrf = “spm”", "line 2.*straight quotation marks"),
@@ -45,6 +47,11 @@ def test_a_file_saved_on_windows_has_paths_from_its_own_folder(tmp_path):
     assert (settings.input.mask, settings.input.run) == (tmp_path / "m.nii", ("2",))
     of_trials = settings.trials.model_from(settings.model)
     assert (of_trials.smooth, of_trials.modulators) == (None, ())
+
+
+def test_an_accent_matches_its_condition_however_it_is_stored(study):
+    study.add("01", conditions=["caf\u00e9", "house"])
+    assert study.run({"contrasts": {"c": "cafe\u0301 - house"}}).outcomes[0].missing == ()
 
 
 @given(st.text())
