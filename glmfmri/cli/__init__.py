@@ -11,11 +11,13 @@ from glmfmri.version import __version__
 # Each is the function of that name in the module of that name, imported only when it is run.
 COMMANDS = {
     "fit": "Fit a GLM to BOLD runs and write contrast maps.",
+    "design": "Check a design and draw it, before any scan exists.",
     "betas": "Estimate a response pattern for each trial.",
     "decode": "Decode conditions from trial patterns, with cross-validation.",
     "group": "Test subjects' maps as a group, with corrected inference.",
     "threshold": "Threshold a saved contrast and list its clusters.",
     "run": "Analyse a BIDS dataset.",
+    "report": "Draw the HTML reports of an output folder again.",
     "init": "Write a starter model file for a BIDS dataset.",
     "fetch": "Download a public dataset.",
     "simulate": "Write a simulated study as a BIDS dataset.",

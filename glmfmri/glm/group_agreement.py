@@ -39,22 +39,29 @@ def agreement(effects: np.ndarray, subject: np.ndarray) -> pd.DataFrame:
     return table.assign(scale=table["scale"] / table["scale"].median())
 
 
-def oddities(table: pd.DataFrame, names: Sequence[str], voxels: int) -> list[str]:
-    """Notices of maps that look to be in other units, upside down, or largely missing."""
+def flags(table: pd.DataFrame) -> dict[str, pd.Series]:
+    """For each kind of oddity, which rows of `agreement` have it."""
     typical = table["correlation"].median()
     spread = (table["correlation"] - typical).abs().median()
-    is_opposed = (table["correlation"] < -typical / 2) & (typical > max(0.1, 4 * spread))
-    checks = {
-        f"are over {_OTHER_SCALE} times larger or smaller than the typical map, so they may be in "
+    return {
         "other units": ~table["scale"].between(1 / _OTHER_SCALE, _OTHER_SCALE),
-        "correlate negatively with the others, which agree with each other, so their contrast may "
-        "be reversed": is_opposed,
-        "lack over half of the voxels that most maps have, so they may be misaligned": (
-            table["coverage"] < _LOW_COVERAGE
-        ),
+        "opposite sign": (table["correlation"] < -typical / 2) & (typical > max(0.1, 4 * spread)),
+        "low coverage": table["coverage"] < _LOW_COVERAGE,
+    }
+
+
+def oddities(table: pd.DataFrame, names: Sequence[str], voxels: int) -> list[str]:
+    """Notices of maps that look to be in other units, upside down, or largely missing."""
+    problems = {
+        "other units": f"are over {_OTHER_SCALE} times larger or smaller than the typical map, so "
+        "they may be in other units",
+        "opposite sign": "correlate negatively with the others, which agree with each other, so "
+        "their contrast may be reversed",
+        "low coverage": "lack over half of the voxels that most maps have, so they may be "
+        "misaligned",
     }
     return [
-        f"Check {listing(np.array(names)[odd], 5)}: these maps {problem}."
-        for problem, odd in checks.items()
+        f"Check {listing(np.array(names)[odd], 5)}: these maps {problems[kind]}."
+        for kind, odd in flags(table).items()
         if odd.any() and voxels >= _FEWEST_VOXELS
     ]

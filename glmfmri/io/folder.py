@@ -121,6 +121,15 @@ class OutputFolder:
             with _explained(self.path), _locked(self.path / _STATE / "lock", wait=True):
                 self._commit(out)
 
+    def retire(self) -> bool:
+        """Delete the files that this job wrote, and say whether there were any."""
+        if not (self.manifest_path.exists() or self._journal.exists()):
+            return False
+        with self.transaction():
+            pass
+        self.manifest_path.unlink()
+        return True
+
     def _commit(self, out: Transaction) -> None:
         owned, files = self._owned(), dict(sorted(out.files.items()))
         self._refuse_taken(files, owned)

@@ -59,6 +59,12 @@ def find_manifest(file: Path) -> Manifest:
     )
 
 
+def read_manifest(path: Path) -> Manifest:
+    if "provenance" not in (manifest := _load(path)).record:
+        raise InputError(f"{path} is damaged or is not a manifest. Run the job again.")
+    return _checked_version(manifest)
+
+
 def _job_words(path: Path) -> list[str]:
     return path.stem.removeprefix("glmfmri-").split("_")
 

@@ -41,15 +41,6 @@ class StepFolder(OutputFolder):
         saved = provenance.get("study", {}).get("fingerprint")
         return provenance if saved and saved == self.record.get("fingerprint") else None
 
-    def retire(self) -> bool:
-        """Delete the files that this step wrote, and say whether there were any."""
-        if not (self.manifest_path.exists() or self._journal.exists()):
-            return False
-        with super().transaction():
-            pass
-        self.manifest_path.unlink()
-        return True
-
 
 def saved_steps(out: Path, entities: Entities) -> Iterator[tuple[dict[str, str], str, StepFolder]]:
     """The entities, step and folder of each job in the folders of this subject."""

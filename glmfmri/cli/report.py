@@ -1,0 +1,41 @@
+"""`glmfmri report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from glmfmri.cli.terminal import print_lines, print_notices, progress_display
+from glmfmri.workflows.reports import Report, find_reports
+
+
+def report(
+    folder: Path,
+    /,
+    *,
+    participant_label: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+) -> int:
+    """Draw the HTML reports of an output folder again, from its saved results alone.
+
+    Parameters
+    ----------
+    folder
+        The output folder of fit, betas, decode, group, threshold or run.
+    participant_label
+        In a study's folder, draw only these subjects' pages.
+    """
+    reports, notices = find_reports(folder, participant_label or ()), []
+    with progress_display() as progress:
+        for done, each in enumerate(reports):
+            progress("Drawing reports", done, len(reports))
+            notices += each.draw()
+    print_notices(notices)
+    print_lines(f"Wrote {each.path}" for each in reports)
+    return 1 if notices else 0
+
+
+def finish_with(page: Report, no_report: bool) -> None:
+    """The last step of a command that has written results."""
+    print_notices(page.update(draw=not no_report))
+    if not no_report and page.is_current:
+        print_lines([f"The report is {page.path}"])

@@ -1,0 +1,227 @@
+"""Figures of a fit's saved tables: timing, the response at a peak, and each run's quality."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from glmfmri.glm.units import PERCENT
+from glmfmri.report.style import (
+    BLUE,
+    FONT,
+    GREEN,
+    GREY,
+    ORANGE,
+    RED,
+    WIDTH,
+    label_axes,
+    legend_above,
+    literal,
+    new_figure,
+    place,
+    signed,
+)
+
+_MOST_CONDITIONS = 12
+_PER_ROW = 4
+
+
+def plot_timing(timing: Mapping[str, Any]) -> Figure:
+    """The `timing` entry of checks.json: how well the task fits when its onsets are shifted."""
+    figure = new_figure(7.5, 2.5)
+    axes, shifts = place(figure, 0.75, 0.5, 6.6, 1.7), timing["shifts"]
+    for k, run in enumerate(timing["runs"] if len(timing["runs"]) > 1 else ()):
+        curve = np.array(run["r_squared"], float)
+        axes.plot(
+            shifts, curve, color="#c4c8ce", linewidth=0.8, label="" if k else "Each run alone"
+        )
+    axes.plot(shifts, np.array(timing["r_squared"], float), color=BLUE, label="All runs together")
+    axes.axvline(0, color="black", linewidth=0.8, label="Onsets as given")
+    if (best := timing["best_shift"]) is not None:
+        axes.axvline(best, color=RED, linestyle="--", label=f"Best: {signed(best, 1)} s")
+    label_axes(axes, "Seconds added to the onsets", "Task R² of responsive voxels")
+    legend_above(axes)
+    return figure
+
+
+def plot_peak(series: pd.DataFrame, response: pd.DataFrame | None, unit: str) -> Figure:
+    """A contrast's `desc-peak` tables: its first runs in time, and the averages around onsets."""
+    conditions = [] if response is None else [*response.groupby("condition", sort=False)]
+    conditions = conditions[:_MOST_CONDITIONS]
+    # One or two averages stand beside the series, and more go below it.
+    beside = len(conditions) if len(conditions) <= 2 else 0
+    n_rows, step = -(-(len(conditions) - beside) // _PER_ROW), (WIDTH - 0.65) / _PER_ROW
+    figure, panels = new_figure(WIDTH, 2.2 + 2.0 * n_rows), []
+    unit = "Signal change (%)" if unit == PERCENT else f"Signal ({unit})"
+    width = WIDTH - 0.9 - beside * (step - 0.2) - 0.3 * bool(beside)
+    _draw_series(place(figure, 0.75, 2.0 * n_rows + 0.5, width, 1.4), series, unit, 55 * width)
+    for k, (name, rows) in enumerate(conditions):
+        row, column = divmod(k, _PER_ROW)
+        if beside:
+            axes = place(figure, 1.3 + width + k * (step - 0.2), 0.5, step - 0.45, 1.4)
+        else:
+            axes = place(figure, 0.75 + column * step, 2.0 * (n_rows - row) - 1.5, step - 0.25, 1.2)
+        lag, measured, error = rows["lag"], rows["measured"], rows["standard_error"]
+        axes.axhline(0, color=GREY, linewidth=0.6)
+        axes.fill_between(lag, measured - error, measured + error, color="#d9dce1", linewidth=0)
+        axes.plot(lag, measured, ".-", color="#374151", linewidth=0.8, markersize=3)
+        axes.plot(lag, rows["fitted"], color=RED)
+        title = f"{literal(name, 20)} (n = {rows['events'].max():.0f})"
+        label_axes(axes, "Seconds from onset", "" if column or beside else unit, title)
+        axes.tick_params(labelleft=not column)
+        axes.locator_params(nbins=5)
+        panels.append(axes)
+    limits = np.array([axes.get_ylim() for axes in panels])
+    for axes in panels:
+        axes.set_ylim(limits.min(), limits.max())
+    return figure
+
+
+def _draw_series(axes: Axes, series: pd.DataFrame, unit: str, most: float) -> None:
+    """Runs follow each other, as many as fit in `most` volumes."""
+    runs, start, volumes = [*series.groupby("run", sort=False)], 0.0, 0
+    for k, (run, rows) in enumerate(runs):
+        if k and volumes + len(rows) > most:
+            break
+        time = rows["time"].to_numpy() + start
+        axes.plot(time, rows["measured"], color=GREY, linewidth=0.7, label="" if k else "Measured")
+        axes.plot(time, rows["fitted"], color=RED, linewidth=1.3, label="" if k else "Fitted")
+        if k:
+            axes.axvline(time[0], color="black", linewidth=0.6, linestyle=":")
+        start, volumes, last = (
+            2 * time[-1] - time[-2] - rows["time"].iloc[0],
+            volumes + len(rows),
+            run,
+        )
+    first = runs[0][0]
+    title = f"Run {first}" if last == first else f"Runs {first} to {last}, end to end"
+    label_axes(axes, "Time (s)", unit, title + (f", of {len(runs)}" * (last != runs[-1][0])))
+    axes.margins(x=0.005)
+    axes.locator_params(axis="y", nbins=5)
+    legend_above(axes)
+
+
+def plot_run(volumes: pd.DataFrame, spectrum: pd.DataFrame) -> Figure:
+    """A run's `desc-volumes` and `desc-residuals` tables: motion, censoring and whitening."""
+    motion = volumes.filter(regex=r"^(trans|rot)_[xyz]$").dropna(axis=1, how="all")
+    if not has_movement(volumes):
+        figure = new_figure(5, 2.3)
+        _draw_spectrum(place(figure, 0.75, 0.5, 4.1, 1.5), spectrum)
+        return figure
+    height = 2.9 if len(motion.columns) else 2.0
+    figure = new_figure(WIDTH, height + 0.2)
+    _draw_spectrum(place(figure, 7.1, 0.5, 2.75, height - 0.6), spectrum)
+    _draw_censoring(place(figure, 0.75, 0.5, 5.5, 0.85 if len(motion.columns) else 1.4), volumes)
+    if len(motion.columns):
+        axes = place(figure, 0.75, 1.75, 5.5, 1.05)
+        for name, values in motion.items():
+            is_turn, axis = str(name).startswith("rot"), str(name)[-1]
+            axes.plot(
+                volumes["time"],
+                np.degrees(values) if is_turn else values,
+                "--" if is_turn else "-",
+                color={"x": BLUE, "y": ORANGE, "z": GREEN}[axis],
+                linewidth=0.9,
+                label=f"about {axis}" if is_turn else axis,
+            )
+        label_axes(axes, y="Motion (mm, °)")
+        axes.set(xlim=_time_range(volumes), xticks=[])
+        axes.locator_params(axis="y", nbins=4)
+        legend_above(axes)
+    return figure
+
+
+def has_movement(volumes: pd.DataFrame) -> bool:
+    """Whether there is any motion or lost volume to draw."""
+    return bool(volumes.drop(columns="time").fillna(0).to_numpy().any())
+
+
+def _time_range(volumes: pd.DataFrame) -> tuple[float, float]:
+    time = volumes["time"].to_numpy()
+    return time[0] - (time[1] - time[0]), time[-1] + (time[1] - time[0])
+
+
+def _draw_censoring(axes: Axes, volumes: pd.DataFrame) -> None:
+    time, moved = volumes["time"].to_numpy(), volumes.get("framewise_displacement")
+    axes.set_xlim(_time_range(volumes))
+    for name, colour in ("censored", RED), ("outlying", ORANGE):
+        lost, tr = time[volumes[name].to_numpy() > 0], time[1] - time[0]
+        spans, label = [(at - tr / 2, tr) for at in lost], f"{len(lost)} {name}"
+        across = axes.get_xaxis_transform()
+        axes.broken_barh(spans, (0, 1), transform=across, color=colour, alpha=0.5, label=label)
+    if moved is None or moved.isna().all():
+        label_axes(axes, "Time (s)", title="Volumes left out (motion is not known)")
+        axes.set_yticks([])
+    else:
+        axes.plot(time, moved, color="#374151", linewidth=0.8)
+        axes.set_ylim(0, max(0.5, 1.08 * moved.max()))
+        axes.yaxis.set_major_locator(MaxNLocator(3))
+        label_axes(axes, "Time (s)", "FD (mm)", "Framewise displacement")
+    legend_above(axes)
+
+
+def _draw_spectrum(axes: Axes, spectrum: pd.DataFrame) -> None:
+    power = spectrum[["before", "after"]].where(lambda table: table > 0)
+    is_whitened = not np.allclose(power["before"], power["after"], equal_nan=True)
+    axes.axhline(1, color="black", linewidth=0.6, linestyle=":")
+    first = "Before whitening" if is_whitened else "Not whitened"
+    axes.plot(spectrum["frequency"], power["before"], color=GREY, label=first)
+    if is_whitened:
+        axes.plot(spectrum["frequency"], power["after"], color=BLUE, label="After")
+    low, high = np.fmin(0.45, power.min().min() / 1.2), np.fmax(2.2, power.max().max() * 1.2)
+    axes.set(yscale="log", ylim=(low, high), xlim=(0, None))
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.yaxis.set_minor_locator(NullLocator())
+    axes.locator_params(axis="x", nbins=5)
+    label_axes(axes, "Frequency (Hz)", "Residual power (white = 1)")
+    legend_above(axes)
+
+
+def plot_agreement(inputs: pd.DataFrame, flagged: np.ndarray | None = None) -> Figure:
+    """A group's inputs.tsv: each map's correlation with the others, and its size."""
+    flagged = np.zeros(len(inputs), bool) if flagged is None else flagged
+    figure = new_figure(WIDTH, 2.7)
+    titles = {
+        "correlation": "Correlation with the others' mean",
+        "scale": "Size / the median map's",
+        "coverage": "Share of the usual voxels",
+    }
+    for k, (column, title) in enumerate(titles.items()):
+        axes, values = place(figure, 0.6 + 3.25 * k, 0.5, 2.65, 1.9), inputs[column].to_numpy()
+        rows = np.arange(1, len(values) + 1)
+        axes.axhline(inputs[column].median(), color=GREY, linewidth=0.6, linestyle=":")
+        axes.plot(rows[~flagged], values[~flagged], "o", color=BLUE, markersize=4)
+        axes.plot(rows[flagged], values[flagged], "D", color=RED, markersize=5)
+        axes.update_datalim([(1, 0), (1, 1)])
+        axes.margins(0.08)
+        for row in np.flatnonzero(flagged)[:8]:
+            name, at = literal(inputs["participant_id"].iloc[row], 14), (row + 1, values[row])
+            offset = {"xytext": (0, 5), "textcoords": "offset points"}
+            axes.annotate(name, at, ha="center", fontsize=FONT - 2, color=RED, **offset)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        label_axes(axes, "Row of the table below", title=title)
+    return figure
+
+
+def plot_trials(table: pd.DataFrame) -> Figure:
+    """The variance inflation of each row of a trials.tsv."""
+    figure = new_figure(WIDTH, 2.4)
+    axes, rows = place(figure, 0.75, 0.5, WIDTH - 0.9, 1.6), np.arange(1, len(table) + 1)
+    vif, usable = table["vif"].to_numpy(float), table["usable"].to_numpy(bool)
+    top = 1.5 * vif[usable].max(initial=1)
+    axes.plot(rows[usable], vif[usable], ".", color=BLUE, label="Usable")
+    unusable = {"color": RED, "clip_on": False, "label": "Not usable (at the top if off the scale)"}
+    if not usable.all():
+        axes.plot(rows[~usable], np.fmin(vif[~usable], top), "x", **unusable)
+    for start in np.flatnonzero(np.diff(table["run"])):
+        axes.axvline(start + 1.5, color=GREY, linewidth=0.6, linestyle=":")
+    axes.set(ylim=(0, top), xlim=(0.5, len(table) + 0.5))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    label_axes(axes, "Row of trials.tsv; dotted lines part the runs", "Variance inflation")
+    legend_above(axes)
+    return figure

@@ -1,0 +1,104 @@
+"""How the values of a map become colours."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from glmfmri.report.style import FONT
+
+_STEPS = 128
+# Both ramps darken steadily, and start dark enough to show on white and on grey.
+POSITIVE = colormaps["YlOrRd"](np.linspace(0.3, 1, _STEPS))
+NEGATIVE = colormaps["YlGnBu"](np.linspace(0.45, 0.95, _STEPS))
+_COUNTS = colormaps["viridis"](np.linspace(0, 1, _STEPS))
+_LEAST_TOP_Z = 6.0
+
+
+@dataclass(frozen=True, eq=False)
+class Overlay:
+    """A map to draw: a value for each column of a space, NaN where there is none."""
+
+    values: np.ndarray
+    label: str = "z"
+    survives: np.ndarray | None = None
+    """The columns that pass a threshold. None for a map that has none."""
+    cutoff: float | None = None
+    is_count: bool = False
+
+    @property
+    def is_thresholded(self) -> bool:
+        """If nothing survives, the whole map is shown faintly instead."""
+        return self.survives is not None and bool(self.survives.any())
+
+    @property
+    def shown(self) -> np.ndarray:
+        if self.survives is None or not self.is_thresholded:
+            return self.values
+        return np.where(self.survives, self.values, np.nan)
+
+    @property
+    def scale(self) -> "Scale":
+        found = self.shown[np.isfinite(self.shown)]
+        found = found if found.size else np.zeros(1)
+        low, top = float(np.abs(found).min()), float(np.abs(found).max()) or 1.0
+        signs = bool(found.max() > 0 or found.min() == 0), bool(found.min() < 0)
+        if self.is_thresholded:
+            low = min(low, self.cutoff or low)
+            return Scale(self.label, low, max(top, 1.25 * low), *signs)
+        # Stretched over the whole ramp, a z map of noise would look like a result.
+        top = max(top, _LEAST_TOP_Z) if self.label == "z" else top
+        label = self.label if self.is_count else f"{self.label}, not thresholded"
+        gain = 1.6 if self.survives is None else 0.9
+        return Scale(label, 0.0, top, *signs, gain, self.is_count)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Magnitudes from `low` to `top` span a ramp. With no `low`, small values fade out."""
+
+    label: str
+    low: float
+    top: float
+    has_positive: bool
+    has_negative: bool
+    gain: float = 1.0
+    """Without `low`, opacity is (gain × magnitude / top)²."""
+    is_count: bool = False
+
+    def colours(self, values: np.ndarray) -> np.ndarray:
+        """RGBA from 0 to 1, transparent for NaN."""
+        size = np.nan_to_num(np.abs(values))
+        share = np.clip((size - self.low) / (self.top - self.low), 0, 1)
+        steps = np.rint(share * (_STEPS - 1)).astype(int)
+        rgba = np.where((values < 0)[..., None], NEGATIVE[steps], POSITIVE[steps])
+        if self.is_count:
+            rgba = _COUNTS[steps]
+        elif not self.low:
+            rgba[..., 3] = np.minimum(self.gain * share, 1) ** 2
+        rgba[..., 3] *= np.isfinite(values)
+        return rgba
+
+    def draw_bar(self, axes: Axes) -> None:
+        """A horizontal colour bar. Values that fall short of the threshold are grey."""
+        start, end = -self.top * self.has_negative, self.top * self.has_positive
+        values = np.linspace(start, end, 400)
+        values[np.abs(values) < self.low] = np.nan
+        axes.set_facecolor("#e5e7eb")
+        axes.imshow(self.colours(values[None]), aspect="auto", extent=(start, end, 0, 1))
+        ticks = np.asarray(MaxNLocator(6, integer=self.is_count).tick_values(start, end))
+        if self.low:
+            edges = [-self.low, self.low] if self.low > 0.05 * (end - start) else [0.0]
+            ticks = np.array([*edges, -self.top, self.top])
+        ticks = np.sort(ticks[(ticks >= start) & (ticks <= end)]) + 0.0
+        axes.set_xticks(ticks, [_short(tick) for tick in ticks])
+        axes.set_yticks([])
+        axes.tick_params(labelsize=FONT - 1, length=2.5)
+        axes.set_ylabel(self.label, fontsize=FONT, rotation=0, ha="right", va="center", labelpad=8)
+        axes.spines[:].set_linewidth(0.5)
+
+
+def _short(number: float) -> str:
+    return f"{number:.{3 if abs(number) < 100 else 6}g}".replace("-", "−")

@@ -1,0 +1,81 @@
+"""Figures of a decoding, from the tables of a `DecodingResult` or of its folder."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from glmfmri.report.style import (
+    BLUE,
+    FONT,
+    RED,
+    label_axes,
+    legend_above,
+    literal,
+    new_figure,
+    place,
+    room_for,
+)
+
+_MOST_NUMBERED = 16
+_MOST_LABELS = 40
+
+
+def plot_confusion(confusion: pd.DataFrame) -> Figure:
+    """Counts with true classes down the rows, coloured by their share of the row."""
+    counts, n = confusion.to_numpy(float), len(confusion)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    shown = range(0, n, -(-n // _MOST_LABELS))
+    names = [literal(confusion.index[k], 26) for k in shown]
+    room, side = room_for(names) + 0.3, min(1.5 + 0.22 * n, 6.0)
+    figure = new_figure(room + side + 1.0, room + side + 0.15)
+    axes = place(figure, room, room, side, side)
+    image = axes.imshow(shares, "Blues", vmin=0, vmax=1, interpolation="nearest")
+    for row, column in np.ndindex(counts.shape if n <= _MOST_NUMBERED else (0, 0)):
+        colour, text = "white" if shares[row, column] > 0.55 else "black", counts[row, column]
+        axes.text(column, row, f"{text:.0f}", ha="center", va="center", size=FONT - 1, color=colour)
+    axes.set_xticks(shown, names, rotation=90)
+    axes.set_yticks(shown, names)
+    label_axes(axes, "Predicted", "True")
+    bar = figure.colorbar(image, cax=place(figure, room + side + 0.15, room, 0.12, side))
+    bar.set_label("Share of the true class", fontsize=FONT - 1)
+    bar.ax.tick_params(labelsize=FONT - 1)
+    return figure
+
+
+def plot_folds(folds: pd.DataFrame, chance: float) -> Figure:
+    """Each fold's balanced accuracy, or correlation, against that measure's `chance`."""
+    is_classes = "balanced_accuracy" in folds
+    scores = folds["balanced_accuracy" if is_classes else "correlation"].to_numpy(float)
+    shown = range(0, len(folds), -(-len(folds) // 24))
+    names = [literal(folds["fold"].iloc[k], 16) for k in shown]
+    is_long = sum(len(name) + 1 for name in names) > 45
+    bottom = room_for(names) + 0.3 if is_long else 0.5
+    figure = new_figure(4.9, bottom + 2.3)
+    axes = place(figure, 0.7, bottom, 4.05, 2.0)
+    axes.vlines(range(len(scores)), chance, scores, color=BLUE, linewidth=0.8)
+    axes.plot(scores, "o", color=BLUE, markersize=5, clip_on=False, label="Held out")
+    axes.axhline(chance, color="black", linewidth=0.8, linestyle="--", label=f"Chance {chance:.3g}")
+    axes.set(ylim=(0 if is_classes else -1, 1.03), xlim=(-0.5, len(scores) - 0.5))
+    axes.set_xticks(shown, names, rotation=90 * is_long)
+    label_axes(axes, "Fold", "Balanced accuracy" if is_classes else "Correlation")
+    legend_above(axes)
+    return figure
+
+
+def plot_null(null: ArrayLike, observed: float, measure: str = "Balanced accuracy") -> Figure:
+    """The scores with shuffled labels, and the score with the true ones."""
+    scores = np.asarray(null, float)
+    values = np.unique(scores.round(9))
+    # Accuracies lie on a lattice, and bins that ignored it would show false gaps.
+    step = max(np.diff(values).min() if len(values) > 1 else 0.01, 1e-4)
+    width = step * max(1, np.ceil(np.ptp(values) / 30 / step))
+    edges = np.arange(values[0] - step / 2, values[-1] + width + step / 2, width)
+    figure = new_figure(4.9, 2.8)
+    axes = place(figure, 0.7, 0.5, 4.05, 2.0)
+    counts = np.histogram(scores, edges)[0]
+    axes.stairs(counts, edges, fill=True, color="#b6bcc6", label="Shuffled labels")
+    axes.axvline(observed, color=RED, label=f"True labels {observed:.3f}")
+    label_axes(axes, literal(measure), "Permutations")
+    legend_above(axes)
+    return figure

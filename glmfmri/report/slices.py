@@ -1,0 +1,110 @@
+"""Rows of slices and glass brains. The subject's left is on the left."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import PathPatch
+from matplotlib.transforms import Affine2D
+
+from glmfmri.report.colours import Scale
+from glmfmri.report.style import FONT, GREY
+from glmfmri.report.template import glass_outline
+from glmfmri.report.volumes import Volume
+
+Cut = tuple[int, int]
+"""An axis, and a voxel index along it."""
+
+_GAP = 0.08
+_ENDS = (("P", "A"), ("L", "R"), ("L", "R"))
+# Each glass view: its axis, whether it is mirrored, its name and its centre on the page, in mm.
+_GLASS = (
+    (0, True, "Left", 92),
+    (1, False, "From behind", 282),
+    (0, False, "Right", 472),
+    (2, False, "From above", 662),
+)
+_GLASS_CENTRES_MM = ((-16, 4), (0, 4), (0, -16))
+GLASS_SHAPE = (745, 215)
+
+
+def informative_cuts(volume: Volume, strength: np.ndarray, most: int) -> list[Cut]:
+    """Slices through the highest peaks, apart from each other, and then through the widest gaps."""
+    axis = volume.planes[-1]
+    others = tuple(k for k in range(3) if k != axis)
+    sizes = (volume.columns >= 0).sum(axis=others)
+    peaks = np.nan_to_num(np.abs(strength)).max(axis=others)
+    usable = np.flatnonzero(sizes >= 0.2 * sizes.max())
+    apart, chosen = np.ptp(usable) / (1.5 * most), []
+    for index in np.argsort(-peaks, kind="stable")[: np.count_nonzero(peaks)]:
+        if len(chosen) < most and all(abs(index - other) > apart for other in chosen):
+            chosen.append(int(index))
+    while len(chosen) < most and (free := np.setdiff1d(usable, chosen)).size:
+        taken = np.array([usable[0] - 1, usable[-1] + 1, *chosen])
+        chosen.append(int(free[np.abs(free[:, None] - taken).min(axis=1).argmax()]))
+    return [(axis, index) for index in sorted(chosen)]
+
+
+def row_shape(volume: Volume, cuts: Sequence[Cut]) -> tuple[float, float]:
+    """The width and height of a row of slices, in mm."""
+    sizes = np.array([np.delete(volume.voxel_mm * volume.shape, axis) for axis, _ in cuts])
+    return sizes[:, 0].sum() * (1 + _GAP), sizes[:, 1].max()
+
+
+def draw_slices(
+    axes: Axes, volume: Volume, cuts: Sequence[Cut], colours: Callable[[int, int], np.ndarray]
+) -> None:
+    """`colours(axis, index)` is the RGBA of one slice's voxels, laid over the background."""
+    (width, height), left = row_shape(volume, cuts), 0.0
+    for axis, index in cuts:
+        across, up = np.delete(volume.voxel_mm * volume.shape, axis)
+        start, zoom = left + across * _GAP / 2, volume.zoom[axis]
+        extent = (start, start + across, (height - up) / 2, (height + up) / 2)
+        grey = volume.background.take(index * zoom + zoom // 2, axis).T
+        smoothing = "bilinear" if volume.kind == "template" else "nearest"
+        where = {"origin": "lower", "extent": extent}
+        axes.imshow(grey, "gray", vmin=0, vmax=255, interpolation=smoothing, **where)
+        axes.imshow(colours(axis, index).swapaxes(0, 1), interpolation="nearest", **where)
+        _caption(axes, start + across / 2, 0, volume.slice_name(axis, index))
+        _mark_ends(axes, start, start + across, height, _ENDS[axis])
+        left += across * (1 + _GAP)
+    axes.set(xlim=(0, width), ylim=(0, height))
+    axes.set_axis_off()
+
+
+def draw_glass(axes: Axes, volume: Volume, values: np.ndarray, scale: Scale) -> None:
+    """The value of largest magnitude along each line of sight. A side view has one hemisphere."""
+    first = volume.affine[:3, 3] - volume.voxel_mm / 2
+    last = first + volume.voxel_mm * volume.shape
+    x = first[0] + volume.voxel_mm[0] * (np.arange(volume.shape[0]) + 0.5)
+    strength = np.nan_to_num(np.abs(values), nan=-1)
+    for axis, is_mirrored, name, middle in _GLASS:
+        seen = strength
+        if axis == 0:
+            seen = np.where((x <= 0 if is_mirrored else x >= 0)[:, None, None], strength, -1)
+        top = np.take_along_axis(values, seen.argmax(axis, keepdims=True), axis).squeeze(axis)
+        top = np.where(seen.max(axis) < 0, np.nan, top)
+        placed = Affine2D().translate(*np.negative(_GLASS_CENTRES_MM[axis]))
+        placed = placed.scale(-1 if is_mirrored else 1, 1).translate(middle, 110)
+        corners = placed.transform(np.delete([first, last], axis, 1))
+        extent = tuple(corners.T.ravel())
+        axes.imshow(scale.colours(top.T), origin="lower", extent=extent, interpolation="nearest")
+        for curve, width, colour in glass_outline(axis):
+            line = {"linewidth": 0.45 * width, "edgecolor": colour, "alpha": 0.75}
+            axes.add_artist(PathPatch(curve.transformed(placed), fill=False, zorder=2, **line))
+        _caption(axes, middle, 19, name)
+        half = 88 if axis == 0 else 72
+        _mark_ends(axes, middle - half, middle + half, 195, _ENDS[axis][:: 1 - 2 * is_mirrored])
+    axes.set(xlim=(0, GLASS_SHAPE[0]), ylim=(0, GLASS_SHAPE[1]))
+    axes.set_axis_off()
+
+
+def _caption(axes: Axes, x: float, y: float, text: str) -> None:
+    offset = {"xytext": (0, -3), "textcoords": "offset points", "annotation_clip": False}
+    axes.annotate(text, (x, y), ha="center", va="top", fontsize=FONT - 1, **offset)
+
+
+def _mark_ends(axes: Axes, left: float, right: float, y: float, ends: tuple[str, ...]) -> None:
+    inset = 0.04 * (right - left)
+    for x, side, letter in (left + inset, "left", ends[0]), (right - inset, "right", ends[1]):
+        axes.text(x, y, letter, ha=side, va="bottom", fontsize=FONT - 1, color=GREY)

@@ -1,0 +1,119 @@
+"""Voxels turned to the nearest right, anterior and superior axes, with a background behind them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from nibabel import orientations
+from nibabel.affines import apply_affine, voxel_sizes
+
+from glmfmri.io.grid import Grid
+from glmfmri.report import template
+from glmfmri.report.style import signed
+
+_BACKGROUND_MM = 2.0
+_MOST_ZOOM = 8
+_LEAST_DICE = 0.85
+_LEAST_INSIDE = 0.7
+_MNI_CODE = 4
+_BOX_CENTRE_MM = (0, -18)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Volume:
+    """Maps are never resampled, so an oblique grid is shown in its own planes."""
+
+    columns: np.ndarray
+    """(x, y, z): each voxel's column of the space, or −1."""
+    affine: np.ndarray
+    background: np.ndarray
+    """uint8 grey, 255 where there is nothing, with `zoom` values per voxel along each axis."""
+    kind: str
+    """What the background is: template, mean or mask."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.columns.shape
+
+    @property
+    def zoom(self) -> np.ndarray:
+        return np.array(self.background.shape) // self.shape
+
+    @property
+    def voxel_mm(self) -> np.ndarray:
+        return voxel_sizes(self.affine)
+
+    @property
+    def planes(self) -> list[int]:
+        """The axes across which a slice is a picture and not a line."""
+        wide = [axis for axis in range(3) if min(np.delete(self.shape, axis)) > 1]
+        return wide or [int(np.argmin(self.shape))]
+
+    def fill(self, values: np.ndarray) -> np.ndarray:
+        """A value for each column, as a volume with NaN elsewhere."""
+        return np.append(values.astype(np.float32), np.float32(np.nan))[self.columns]
+
+    def slice_name(self, axis: int, index: int) -> str:
+        """Of an oblique slice, the coordinate of its centre."""
+        centre = (np.array(self.shape) - 1) / 2
+        centre[axis] = index
+        relation = "=" if _is_square(self.affine) else "≈"
+        return f"{'xyz'[axis]} {relation} {signed(apply_affine(self.affine, centre)[axis])} mm"
+
+
+def make_volume(
+    grid: Grid, columns: np.ndarray, mean: np.ndarray | None = None, space_name: str | None = None
+) -> Volume:
+    """`columns` has the grid's shape, and `mean` a value for each column of the space."""
+    turn = orientations.io_orientation(grid.mm_affine)
+    affine = grid.mm_affine @ orientations.inv_ornt_aff(turn, grid.shape)
+    columns = orientations.apply_orientation(columns, turn)
+    inside = columns >= 0
+    if _is_square(affine) and _is_mni(inside, affine, space_name, grid.sform_code == _MNI_CODE):
+        zoom = np.clip(np.rint(voxel_sizes(affine) / _BACKGROUND_MM), 1, _MOST_ZOOM).astype(int)
+        box, affine = _box(inside | (template.mni152_on(Grid(inside.shape, affine)) > 0), affine)
+        finer = np.diag([*1 / zoom, 1.0])
+        finer[:3, 3] = (1 / zoom - 1) / 2
+        t1 = template.mni152_on(Grid(tuple(columns[box].shape * zoom), affine @ finer))
+        grey = np.where(t1 > 0, 35 + 0.85 * t1, 255)
+        return Volume(columns[box], affine, grey.astype(np.uint8), "template")
+    box, affine = _box(inside, affine)
+    columns = columns[box]
+    if mean is None or not np.isfinite(mean).any():
+        return Volume(columns, affine, np.where(columns >= 0, 200, 255).astype(np.uint8), "mask")
+    return Volume(columns, affine, np.append(as_grey(mean), np.uint8(255))[columns], "mean")
+
+
+def as_grey(values: np.ndarray) -> np.ndarray:
+    """uint8, short of black and white so that colours show on it."""
+    low, high = np.nanpercentile(values, [1, 99.5])
+    low = min(low, 0.5 * high)  # or a uniform image would be stretched into noise
+    share = np.clip(np.nan_to_num((values - low) / (high - low or 1)), 0, 1)
+    return (55 + 175 * share).astype(np.uint8)
+
+
+def _is_square(affine: np.ndarray) -> bool:
+    return bool(np.allclose(affine[:3, :3] / voxel_sizes(affine), np.eye(3), atol=1e-3))
+
+
+def _is_mni(inside: np.ndarray, affine: np.ndarray, name: str | None, is_claimed: bool) -> bool:
+    """A BIDS name decides. Headers are often wrong, so without one the voxels must fit too."""
+    if name is not None:
+        return name.startswith(("MNI152", "MNI305", "MNIColin", "IXI549"))
+    brain = template.mni152_on(Grid(inside.shape, affine)) > 0
+    shared, count = np.count_nonzero(brain & inside), np.count_nonzero(inside)
+    if is_claimed:
+        return shared >= _LEAST_INSIDE * count
+    whole = template.mni152_mm3() / voxel_sizes(affine).prod()
+    # Unmasked maps have no brain's shape, but SPM, FSL and AFNI all centre their box at one place.
+    centre = apply_affine(affine, (np.array(inside.shape) - 1) / 2)
+    is_usual_box = np.abs(centre[:2] - _BOX_CENTRE_MM).max() <= voxel_sizes(affine).max()
+    share = shared / whole if is_usual_box else 2 * shared / (count + whole)
+    return bool(share >= _LEAST_DICE)
+
+
+def _box(wanted: np.ndarray, affine: np.ndarray) -> tuple[tuple[slice, ...], np.ndarray]:
+    """The smallest box around the wanted voxels, and its affine."""
+    found = np.argwhere(wanted)
+    first, last, moved = found.min(axis=0), found.max(axis=0), affine.copy()
+    moved[:3, 3] = apply_affine(affine, first)
+    return tuple(map(slice, first, last + 1)), moved
