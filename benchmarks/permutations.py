@@ -20,7 +20,7 @@ from harness import compile_bytecode, conditions, measure, python, report_second
 CASES = {
     "max": ("Maximum statistic", 1000),
     "cluster": ("Maximum statistic and cluster mass", 1000),
-    "long": ("Maximum statistic", 10_000),
+    "long": ("Maximum statistic", 5000),
     "tfce": ("TFCE", 100),
     "welch": ("Two groups, Welch (nilearn: equal variances)", 1000),
 }
