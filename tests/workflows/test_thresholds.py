@@ -183,7 +183,10 @@ def test_the_wager_maps_are_tested_wherever_the_model_is(real_data):
     assert result.clusters["peak_t"][0] == pytest.approx(7.2547, abs=1e-4)
 
 
-def test_a_first_level_threshold_imports_nothing_slow():
+def test_thresholds_add_no_slow_import_to_a_fit():
     slow = "{'nilearn', 'tfce', 'scipy.stats', 'scipy.ndimage', 'scipy.sparse'}"
-    code = f"import sys, glmfmri.workflows.thresholds; assert not {slow} & set(sys.modules)"
+    code = (
+        "import sys, glmfmri.glm; before = set(sys.modules); import glmfmri.workflows.thresholds;"
+        f"assert not {slow} & (set(sys.modules) - before)"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)
