@@ -30,10 +30,10 @@ class Options(BaseModel):
         try:
             super().__init__(**settings)
         except ValidationError as error:
-            raise OptionError(_explain(error)) from None
+            raise OptionError(explain(error)) from None
 
 
-def _explain(error: ValidationError) -> str:
+def explain(error: ValidationError) -> str:
     """One line per option, joining the complaints of the alternatives that a union allows."""
     complaints: dict[str, list[str]] = {}
     for problem in error.errors():

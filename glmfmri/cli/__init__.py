@@ -46,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return make_app()(arguments, exit_on_error=False, print_error=False) or 0
     except CycloptsError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {_in_our_words(error)}", file=sys.stderr)
         return 2
     except GlmfmriError as error:
         print(f"Error: {error}", file=sys.stderr)
@@ -56,3 +56,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("Interrupted. No unfinished result was written.", file=sys.stderr)
         return 130
     return 1
+
+
+def _in_our_words(error: CycloptsError) -> str:
+    """An option's own complaint, without the wrapping that pydantic puts round it."""
+    from pydantic import ValidationError
+
+    from glmfmri.options import explain
+
+    cause = error.__cause__ or error.__context__
+    return explain(cause) if isinstance(cause, ValidationError) else str(error)

@@ -173,7 +173,7 @@ def test_bad_input_is_named_before_any_fit_and_leaves_nothing(words, capsys, mon
     arguments, files = spoil(words)
     monkeypatch.setattr(first_level, "read_columns", lambda *_: pytest.fail("voxels were read"))
     assert fit(*arguments, **files) != 0
-    assert words in capsys.readouterr().err
+    assert words in (message := capsys.readouterr().err) and "pydantic" not in message
     assert not Path("out").exists()
 
 
