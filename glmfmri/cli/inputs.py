@@ -3,13 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from glmfmri.cli.formats import Formats
 from glmfmri.errors import OptionError
+from glmfmri.io.formats import Motion
+from glmfmri.io.formats.source import run_number
 from glmfmri.workflows.runs import Run
 
 Out = Annotated[Path, Parameter(name=["--out", "-o"], help="Folder for the results.")]
@@ -19,7 +22,8 @@ Out = Annotated[Path, Parameter(name=["--out", "-o"], help="Folder for the resul
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
     events: Annotated[list[Path], Parameter(consume_multiple=True)]
-    """Events tables, in the order of the runs, or one for all."""
+    """Events tables, in the order of the runs, or one for all. For FSL's, AFNI's or SPM's timing
+    files, or ready-made design matrices, add --events-format."""
     confounds: Annotated[list[Path] | None, Parameter(consume_multiple=True)] = None
     """Confound tables, one for each run."""
     mask: Path | None = None
@@ -30,6 +34,7 @@ class Inputs:
     """When the first volume was sampled, in seconds. By default the sidecar's StartTime, or 0."""
     censor: list[str] | None = None
     """Volumes to leave out, counted from 0, as in 0-2,57. Repeat it if runs differ."""
+    formats: Formats = field(default_factory=Formats)
 
     def runs(self, bold: Sequence[Path]) -> list[Run]:
         count = len(bold)
@@ -40,19 +45,37 @@ class Inputs:
                 f"There are {count} runs but {len(self.confounds)} --confounds files. Give one for "
                 "each run, in the same order."
             )
-        events = _for_each(self.events, count, "--events")
-        refuse_mispaired(bold, events, "--events")
         refuse_mispaired(bold, self.confounds or [], "--confounds")
         given = zip(
             bold,
-            events,
-            _for_each(self.confounds, count, "--confounds"),
+            self._events(bold),
+            self._confounds(bold),
             _for_each(self.tr, count, "--tr"),
             _for_each(self.start_time, count, "--start-time"),
             _for_each(self.censor, count, "--censor"),
             strict=True,
         )
         return [Run(*arguments, censor=_volumes(censor)) for *arguments, censor in given]
+
+    def _events(self, bold: Sequence[Path]) -> list[Any]:
+        formats, count = self.formats, len(bold)
+        formats.check()
+        if formats.events_format in ("fsl", "afni"):
+            shares = [self.events] * count
+        else:
+            shares = _for_each(self.events, count, "--events")
+            refuse_mispaired(bold, shares, "--events")
+        runs = _for_each(formats.file_runs, count, "--file-runs")
+        return [formats.events(share, run) for share, run in zip(shares, runs, strict=True)]
+
+    def _confounds(self, bold: Sequence[Path]) -> list[Any]:
+        tables = _for_each(self.confounds, len(bold), "--confounds")
+        if not self.formats.motion:
+            return tables
+        refuse_mispaired(bold, self.formats.motion, "--motion")
+        files = _for_each(self.formats.motion, len(bold), "--motion")
+        motion = [Motion(file, self.formats.motion_format) for file in files]
+        return [*map(list, zip(motion, tables, strict=True))] if self.confounds else motion
 
 
 def _for_each(values: Sequence[Any] | None, count: int, flag: str) -> list[Any]:
@@ -67,7 +90,7 @@ def _for_each(values: Sequence[Any] | None, count: int, flag: str) -> list[Any]:
 
 def refuse_mispaired(bold: Sequence[Path], tables: Sequence[Path], flag: str) -> None:
     """Files pair by position, so the same run numbers in another order are a slip."""
-    of_bold, of_tables = ([_run_number(path) for path in paths] for paths in (bold, tables))
+    of_bold, of_tables = ([run_number(path) for path in paths] for paths in (bold, tables))
     if (
         None in of_bold + of_tables
         or of_bold == of_tables
@@ -79,11 +102,6 @@ def refuse_mispaired(bold: Sequence[Path], tables: Sequence[Path], flag: str) ->
         f"{bold[first]} would be paired with {tables[first]}, which has another run number. Give "
         f"the {flag} files in the order of the runs."
     )
-
-
-def _run_number(path: Path) -> int | None:
-    numbers = re.findall(r"run[-_]?(\d{1,6})", str(path), re.IGNORECASE)
-    return int(numbers[-1]) if numbers else None
 
 
 def _volumes(text: str | None) -> list[int] | None:

@@ -22,7 +22,8 @@ def source(table: pd.DataFrame, kind: str) -> str:
 def rows(table: pd.DataFrame, which: np.ndarray, most: int = 5) -> str:
     """'line 3' or 'rows 3, 8' for the rows that a mask or positions pick."""
     labels = table.index[which]
-    noun = ("line" if table.attrs.get("source") else "row") + "s" * (len(labels) > 1)
+    noun = table.attrs.get("row_noun") or ("line" if table.attrs.get("source") else "row")
+    noun += "s" * (len(labels) > 1)
     rest = f" and {len(labels) - most} more" if len(labels) > most else ""
     return f"{noun} {', '.join(map(str, labels[:most]))}{rest}"
 

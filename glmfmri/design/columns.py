@@ -28,6 +28,8 @@ def design_from_columns(
     terms: Mapping[str, Sequence[str]] | None = None,
     absent: Iterable[str] = (),
     events: pd.DataFrame | None = None,
+    covariates: pd.DataFrame | None = None,
+    drift: np.ndarray | None = None,
 ) -> Design:
     """One run's design from named `task` columns, a value per volume, which are used as they are.
 
@@ -36,12 +38,16 @@ def design_from_columns(
     `{"face": ["face", "face_derivative"]}`; any other column is a term of its own. A term that is
     zero in every fitted volume joins `absent`, the names that only other runs have data for.
     `events` (onset, duration, trial_type) are what the columns were made from, if that is known.
+    `covariates` are confounds that `confound_columns` does not choose among, and `drift`
+    (volumes, terms) takes the place of the options' drift terms.
     """
     notices: list[str] = []
     timing = Timing.checked(frame_times)
     columns = _checked(task, len(timing.times))
     options = options or DesignOptions()
-    rest = nuisance_columns(timing, confounds, censor, options, len(columns), notices)
+    rest = nuisance_columns(
+        timing, confounds, censor, options, len(columns), notices, covariates, drift
+    )
     made = Task(absent=[name for name in absent if name not in columns])
     for term, names in _bases(columns, terms or {}).items():
         if any(columns[name][rest.kept].any() for name in names):

@@ -8,6 +8,7 @@ import pandas as pd
 from glmfmri.design import cells
 from glmfmri.design.cells import counted
 from glmfmri.design.options import DesignOptions
+from glmfmri.design.stated import Stated
 from glmfmri.design.timing import Timing
 from glmfmri.errors import DesignError, InputError, listing, suggestion
 
@@ -27,6 +28,7 @@ class Events:
     amplitudes: np.ndarray
     labels: np.ndarray
     conditions: tuple[str, ...]  # all that were named, whether or not any event of theirs is left
+    stated: Stated | None = None
 
     def take(self, which: np.ndarray) -> "Events":
         return replace(
@@ -65,20 +67,24 @@ class Events:
         return frame.sort_values("onset", kind="stable")
 
 
-def clean_events(table: pd.DataFrame, options: DesignOptions, notices: list[str]) -> Events:
+def clean_events(
+    table: pd.DataFrame, options: DesignOptions, notices: list[str], stated: Stated | None = None
+) -> Events:
     """Choose the rows to model and read their times. Rows that are left out may hold anything."""
     _check_size(table)
     onset = cells.require_column(table, KIND, "onset")
     labels = _labels(table, options, notices)
-    conditions = _chosen_conditions(table, labels, options.conditions, notices)
+    named = {*labels, *(stated.conditions if stated else ())}
+    conditions = _chosen_conditions(table, named, options.conditions, notices)
     chosen = pd.Series(labels).isin(conditions).to_numpy()
     table = table.iloc[chosen]
     amplitudes = np.ones(len(table))
-    if options.amplitude_column is not None:
-        position = cells.require_column(table, KIND, options.amplitude_column)
+    if scale_by := options.amplitude_column or (stated and stated.amplitude_column):
+        position = cells.require_column(table, KIND, scale_by)
         amplitudes = _complete(table, position, "Give it one, or use the column as a modulator.")
     onsets = _complete(table, onset, "Give it one, or remove the row.") + options.onset_shift
-    return Events(table, onsets, _durations(table, options), amplitudes, labels[chosen], conditions)
+    durations = _durations(table, options)
+    return Events(table, onsets, durations, amplitudes, labels[chosen], conditions, stated)
 
 
 def _check_size(table: pd.DataFrame) -> None:
@@ -135,9 +141,9 @@ def _condition_candidates(table: pd.DataFrame) -> str:
 
 
 def _chosen_conditions(
-    table: pd.DataFrame, labels: np.ndarray, wanted: tuple[str, ...], notices: list[str]
+    table: pd.DataFrame, named: set[str], wanted: tuple[str, ...], notices: list[str]
 ) -> tuple[str, ...]:
-    present = cells.in_natural_order(set(labels) - {""})
+    present = cells.in_natural_order(named - {""})
     if len(present) > MAX_CONDITIONS:
         raise DesignError(
             f"{cells.source(table, KIND)} names {len(present):,} conditions, and the limit is "

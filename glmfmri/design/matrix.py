@@ -15,6 +15,7 @@ from glmfmri.design.drift import drift_columns
 from glmfmri.design.events import KIND, clean_events, within_run
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.responses import Response, get_response
+from glmfmri.design.stated import Stated
 from glmfmri.design.task import Task, task_columns
 from glmfmri.design.timing import Timing, kept_volumes
 from glmfmri.errors import DesignError, listing
@@ -69,17 +70,20 @@ def build_design(
     confounds: pd.DataFrame | None = None,
     censor: ArrayLike | None = None,
     options: DesignOptions | None = None,
+    stated: Stated | None = None,
 ) -> Design:
     """Build one run's design from its events, its frame times in seconds and its confounds.
 
     `censor` is volume indices from 0, or one boolean per volume with True to drop it. Errors quote
     a table's index as line numbers if its `attrs["source"]` names a file, and as rows otherwise.
+    `stated` is what another package's timing files add to the options.
     """
     options = options or DesignOptions()
     notices: list[str] = []
     timing = Timing.checked(frame_times)
     response = get_response(options.hrf, timing.tr)
-    modelled = within_run(clean_events(events, options, notices), timing, response.support, notices)
+    cleaned = clean_events(events, options, notices, stated)
+    modelled = within_run(cleaned, timing, response.support, notices)
     notices += check_events(modelled, timing)
 
     main_effects = len(set(modelled.labels)) * len(response.kernels)
@@ -107,14 +111,20 @@ def nuisance_columns(
     options: DesignOptions,
     task_size: int,
     notices: list[str],
+    covariates: pd.DataFrame | None = None,
+    own_drift: np.ndarray | None = None,
 ) -> Nuisance:
     """All but the task. Its rough `task_size` spares building a design that cannot fit."""
     kept = kept_volumes(censor, len(timing.times))
     columns, kept = confound_columns(confounds, options.confound_columns, kept, notices)
-    drift = drift_columns(timing, options)
+    given, kept = confound_columns(covariates, (), kept, notices)
+    taken = set(given)
+    columns = given | {cells.claim(name, taken): values for name, values in columns.items()}
+    drift = drift_columns(timing, options) if own_drift is None else own_drift
     if task_size >= min(len(kept), MAX_COLUMNS) or kept.sum() <= drift.shape[1] + 2:
         _check_room(kept, task_size, len(columns), drift.shape[1])
-    return Nuisance(*with_one_drift(columns, drift, options.drift == "cosine", kept, notices), kept)
+    cosine = options.drift == "cosine" and own_drift is None
+    return Nuisance(*with_one_drift(columns, drift, cosine, kept, notices), kept)
 
 
 def assemble(

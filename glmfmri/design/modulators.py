@@ -20,8 +20,10 @@ def modulator_values(
     """
     groups = events.by_condition()
     requests = [_resolve(request, events, notices) for request in options.modulators]
-    requests += _unrequested(events, options, {position for _, position, _ in requests}, notices)
-    result: dict[str, dict[str, np.ndarray | None]] = {}
+    if events.stated is None:
+        used = {position for _, position, _ in requests}
+        requests += _unrequested(events, options, used, notices)
+    result = _stated(events, groups, notices)
     for conditions, position, column in requests:
         for condition in conditions:
             modulators = result.setdefault(condition, {})
@@ -31,6 +33,25 @@ def modulator_values(
             if condition in groups:
                 values = cells.numbers(events.table.iloc[groups[condition]], KIND, position)
                 modulators[column] = _centred(values, condition, column, notices)
+    return result
+
+
+def _stated(
+    events: Events, groups: dict[str, np.ndarray], notices: list[str]
+) -> dict[str, dict[str, np.ndarray | None]]:
+    """The modulators that the timing files define, centred as their package would."""
+    result: dict[str, dict[str, np.ndarray | None]] = {}
+    for condition in events.conditions:
+        for modulator in events.stated.modulators.get(condition, ()) if events.stated else ():
+            raw = events.table[modulator.column].to_numpy(float)[groups.get(condition, [])]
+            values = (raw - modulator.centre) ** modulator.power
+            counts = not np.allclose(raw, modulator.centre, rtol=1e-12, atol=0)
+            result.setdefault(condition, {})[modulator.name] = values if counts else None
+            if len(raw) and not counts:
+                notices.append(
+                    f"{modulator.name!r} does not vary within {condition!r}, so it is no "
+                    "modulator there."
+                )
     return result
 
 

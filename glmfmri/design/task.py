@@ -49,7 +49,8 @@ def task_columns(
         if blocks is None:
             task.absent += values
             continue
-        _orthogonalise(blocks, kept, response.has_canonical, options.orthogonalize)
+        in_order = events.stated is not None and condition in events.stated.orthogonal
+        _orthogonalise(blocks, kept, response.has_canonical, options.orthogonalize or in_order)
         for term, block in zip(values, blocks, strict=True):
             names = [cells.claim(term + end, taken) if end else term for end in response.kernels]
             task.terms[term] = tuple(names)

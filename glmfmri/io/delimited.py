@@ -50,7 +50,7 @@ class Sheet(NamedTuple):
 
 def read_sheet(path: Path, known: Sequence[str] = ()) -> Sheet:
     """Read a file. A line that holds some of the `known` column names is taken for its header."""
-    text = _read_text(path)
+    text = read_text(path)
     if max(map(text.count, "\r\n")) > MAX_LINES:
         raise InputError(f"{path} has over {MAX_LINES:,} lines. Is it the right file?")
     too_many_cells = InputError(f"{path} has over {MAX_CELLS:,} cells. Is it the right file?")
@@ -85,7 +85,7 @@ def has_number(line: Line) -> bool:
     return any(map(is_number, line.cells))
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)

@@ -12,7 +12,7 @@ from glmfmri.errors import GlmfmriError
 from glmfmri.glm.checks import Finding
 from glmfmri.glm.checks_design import check_dof, check_motion
 from glmfmri.glm.run_fit import FactoredDesign
-from glmfmri.workflows.runs import Table, load_confounds
+from glmfmri.workflows.run_tables import Confounds, load_confounds
 
 DISPLACEMENT = "framewise_displacement"
 HEAD_RADIUS_MM = 50.0
@@ -20,7 +20,7 @@ _EARLY_NAMES = ("X", "Y", "Z", "RotX", "RotY", "RotZ")
 _UNNAMED = tuple(f"confound_{k}" for k in range(1, 7))
 
 
-def head_motion(design: Design, confounds: Table | np.ndarray | None) -> pd.DataFrame:
+def head_motion(design: Design, confounds: Confounds) -> pd.DataFrame:
     """The six parameters and framewise displacement, as far as the confounds name them.
 
     Motion that the model leaves out counts too, so the whole table is read if need be.

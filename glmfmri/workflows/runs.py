@@ -1,37 +1,40 @@
 """A run as the user gives it, and the same run opened and checked, with no voxel read yet."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from glmfmri.design import Design, DesignOptions, build_design
+from glmfmri.design import Design, DesignOptions
+from glmfmri.design.timing import Timing as FrameTimes
 from glmfmri.errors import GlmfmriError, InputError, warn_of
+from glmfmri.io.formats import Motion
+from glmfmri.io.formats.source import Place, Source, run_number
 from glmfmri.io.series import Series, open_series
-from glmfmri.io.tables import read_confounds, read_events
 from glmfmri.io.timing import Timing, resolve_timing
-
-Table: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+from glmfmri.workflows import run_tables
+from glmfmri.workflows.run_tables import Confounds, Events
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Run:
     """One BOLD run and what happened in it.
 
-    `bold` is a path, a nibabel image or a (time, voxels) array. `events` and `confounds` are paths
-    or DataFrames. Volume k was sampled at `start_time` + k·`tr` seconds; both default to what the
-    sidecar or header says. `censor` gives volumes to leave out, as indices from 0 or as a mask.
+    `bold` is a path, a nibabel image or a (time, voxels) array. `events` and `confounds` are paths,
+    DataFrames or other packages' files (`glmfmri.io.formats`); confounds may be a list of those.
+    Volume k was sampled at `start_time` + k·`tr` seconds; both default to what the sidecar or
+    header says. `censor` gives volumes to leave out, as indices from 0 or as a mask.
     `sidecars` are JSON files that hold the timing, if it is not beside `bold`; later ones win.
     """
 
     bold: Any
-    events: Table
-    confounds: Table | np.ndarray | None = None
+    events: Events
+    confounds: Confounds = None
     tr: float | None = None
     start_time: float | None = None
     _: KW_ONLY
@@ -49,12 +52,18 @@ class OpenRun:
     timing: Timing
     design: Design
     notices: tuple[str, ...]
+    events: pd.DataFrame | None = None
+    """The events as they were read, in seconds from this run's start."""
 
 
 def describe(source: Any) -> str:
     """A path as it was given, or what kind of object stands in for one."""
     if isinstance(source, str | os.PathLike):
         return os.fspath(source)
+    if isinstance(source, Source):
+        return repr(source)
+    if isinstance(source, list | tuple):
+        return ", ".join(map(describe, source))
     return f"{type(source).__name__} of shape {getattr(source, 'shape', '?')}"
 
 
@@ -67,14 +76,13 @@ def as_runs(runs: Run | Iterable[Run]) -> list[Run]:
 
 def open_runs(runs: Sequence[Run], options: DesignOptions) -> list[OpenRun]:
     """Read every header and table and build every design, so that errors come before any work."""
-    opened = []
-    for number, run in enumerate(runs, 1):
-        try:
-            opened.append(open_run(run, options))
-        except GlmfmriError as error:
-            if len(runs) == 1:
-                raise
-            raise type(error)(f"Run {number}: {error}") from None
+    headers, opened = [], []
+    for index, run in enumerate(runs):
+        with _naming_run(index, len(runs)):
+            headers.append(_open_header(run))
+    for index in range(len(runs)):
+        with _naming_run(index, len(runs)):
+            opened.append(_with_design(index, headers, options))
     refuse_repeats(opened)
     return opened
 
@@ -83,13 +91,63 @@ def open_run(
     run: Run, options: DesignOptions, build: Callable[[Timing], Design] | None = None
 ) -> OpenRun:
     """`build`, if given, makes the design in place of the run's events, confounds and censor."""
+    header = _open_header(run)
+    if build is None:
+        return _with_design(0, [header], options)
+    design = build(header.timing)
+    return OpenRun(*header, design, (*header.timing.notices, *design.notices))
+
+
+@contextmanager
+def _naming_run(index: int, count: int) -> Iterator[None]:
+    try:
+        yield
+    except GlmfmriError as error:
+        if count == 1:
+            raise
+        raise type(error)(f"Run {index + 1}: {error}") from None
+
+
+class _Header(NamedTuple):
+    run: Run
+    series: Series
+    timing: Timing
+
+
+def _open_header(run: Run) -> _Header:
     series = open_series(run.bold)
-    timing = resolve_timing(series, run.tr, run.start_time, [*map(Path, run.sidecars)])
-    if build is not None:
-        design = build(timing)
-        return OpenRun(run, series, timing, design, (*timing.notices, *design.notices))
-    design, notices = _design(run.events, timing.frame_times, run.confounds, run.censor, options)
-    return OpenRun(run, series, timing, design, (*timing.notices, *notices))
+    sidecars = [*map(Path, run.sidecars)]
+    return _Header(run, series, resolve_timing(series, run.tr, run.start_time, sidecars))
+
+
+def _with_design(index: int, headers: Sequence[_Header], options: DesignOptions) -> OpenRun:
+    run, series, timing = headers[index]
+
+    def own_rows(part: Any) -> Any:
+        return part.of_run(_place(part, index, headers)) if isinstance(part, Motion) else part
+
+    several = run.confounds if isinstance(run.confounds, list | tuple) else None
+    run = replace(run, confounds=[*map(own_rows, several)] if several else own_rows(run.confounds))
+    place = _place(run.events, index, headers)
+    design, notices, events = run_tables.build(
+        run.events, run.confounds, run.censor, place, options
+    )
+    return OpenRun(run, series, timing, design, (*timing.notices, *notices), events)
+
+
+def _place(source: Any, index: int, headers: Sequence[_Header]) -> Place:
+    """Where run `index` stands among the runs that share another package's `source`."""
+
+    def shares(run: Run) -> bool:
+        parts = run.confounds if isinstance(run.confounds, list | tuple) else [run.confounds]
+        return isinstance(source, Source) and any(map(source.is_like, [run.events, *parts]))
+
+    sharing = [k for k, header in enumerate(headers) if k == index or shares(header.run)]
+    return Place(
+        sharing.index(index),
+        tuple(FrameTimes.checked(headers[k].timing.frame_times) for k in sharing),
+        tuple(run_number(headers[k].series.path or "") for k in sharing),
+    )
 
 
 def refuse_repeats(runs: Sequence[OpenRun]) -> None:
@@ -115,9 +173,9 @@ def by_run(notices: Sequence[Sequence[str]]) -> list[str]:
 
 
 def design_matrix(
-    events: Table,
+    events: Events,
     frame_times: ArrayLike,
-    confounds: Table | np.ndarray | None = None,
+    confounds: Confounds = None,
     *,
     censor: ArrayLike | None = None,
     **options: Any,
@@ -126,38 +184,7 @@ def design_matrix(
 
     `options` are those of `glmfmri.design.DesignOptions`, such as `hrf` and `high_pass`.
     """
-    design, notices = _design(events, frame_times, confounds, censor, DesignOptions(**options))
-    warn_of(notices)
-    return design
-
-
-def _design(
-    events: Table,
-    frame_times: ArrayLike,
-    confounds: Table | np.ndarray | None,
-    censor: ArrayLike | None,
-    options: DesignOptions,
-) -> tuple[Design, tuple[str, ...]]:
-    events_table, confounds_table = load_events(events), load_confounds(confounds)
-    design = build_design(events_table, frame_times, confounds_table, censor, options)
-    tables = [table for table in (events_table, confounds_table) if table is not None]
-    of_files = [notice for table in tables for notice in table.attrs.get("notices", ())]
-    return design, (*of_files, *design.notices)
-
-
-def load_events(events: Table) -> pd.DataFrame:
-    if isinstance(events, str | os.PathLike):
-        return read_events(events)
-    if not isinstance(events, pd.DataFrame):
-        raise InputError(f"Events must be a path or a DataFrame, not a {type(events).__name__}.")
-    return events
-
-
-def load_confounds(confounds: Table | np.ndarray | None) -> pd.DataFrame | None:
-    if isinstance(confounds, str | os.PathLike):
-        return read_confounds(confounds)
-    if isinstance(confounds, np.ndarray) and confounds.ndim in (1, 2):
-        return pd.DataFrame(confounds).rename(columns=lambda index: f"confound_{index + 1}")
-    if confounds is not None and not isinstance(confounds, pd.DataFrame):
-        raise InputError("Confounds must be a path, a DataFrame or a (volumes, columns) array.")
-    return confounds
+    place = Place(0, (FrameTimes.checked(frame_times),), (None,))
+    built = run_tables.build(events, confounds, censor, place, DesignOptions(**options))
+    warn_of(built.notices)
+    return built.design

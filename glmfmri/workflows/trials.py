@@ -16,12 +16,15 @@ from glmfmri.glm import RunFit
 from glmfmri.glm.trials import Method, TrialModel, TrialRun, least_squares, reduce_run
 from glmfmri.glm.trials_ridge import ridge
 from glmfmri.glm.units import in_common_units
+from glmfmri.io.formats import DesignMatrix
+from glmfmri.io.formats.source import EventFiles
 from glmfmri.io.memory import require_memory
 from glmfmri.io.space import Space
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.workflows.first_level import Plan, make_plan
 from glmfmri.workflows.model import Model
-from glmfmri.workflows.runs import Run, as_runs, by_run, load_events, open_runs
+from glmfmri.workflows.run_tables import load_events
+from glmfmri.workflows.runs import OpenRun, Run, as_runs, by_run, open_runs
 from glmfmri.workflows.trial_options import TrialOptions, check_trial_model
 from glmfmri.workflows.trial_table import averaged, table_notices, trial_table
 
@@ -86,12 +89,25 @@ def plan_trials(runs: Sequence[Run], mask: Any, model: Model) -> Plan:
     unused = set(AMPLITUDE_COLUMNS) - used
 
     def plain(run: Run) -> Run:
+        if isinstance(run.events, DesignMatrix):
+            raise DesignError("Trial estimates need events, which a ready-made design lacks.")
+        if isinstance(run.events, EventFiles):
+            return replace(run, events=replace(run.events, weighted=False))
         events = load_events(run.events)
         keep = [header.casefold() not in unused for header in cells.headers(events)]
         return replace(run, events=events.loc[:, keep])
 
     opened = open_runs([plain(run) for run in runs], model)
-    return make_plan([replace(o, source=r) for o, r in zip(opened, runs, strict=True)], mask, model)
+    restored = [
+        replace(one, source=replace(one.source, events=run.events))
+        for one, run in zip(opened, runs, strict=True)
+    ]
+    return make_plan(restored, mask, model)
+
+
+def _events_of(run: OpenRun) -> pd.DataFrame:
+    is_foreign = isinstance(run.source.events, EventFiles)
+    return run.events if is_foreign else load_events(run.source.events)
 
 
 def fit_patterns(
@@ -138,9 +154,7 @@ def _choose_trials(
     plan: Plan, wanted: Sequence[str]
 ) -> tuple[dict[int, tuple[pd.DataFrame, np.ndarray]], list[str]]:
     """By run index, the events and which of them are trials, for the runs that have any."""
-    tables = [
-        modelled_events(load_events(run.source.events), run.design, plan.model) for run in plan.runs
-    ]
+    tables = [modelled_events(_events_of(run), run.design, plan.model) for run in plan.runs]
     present = cells.in_natural_order({name for table in tables for name in table["trial_type"]})
     chosen = set() if wanted else set(present)
     for pattern in wanted:

@@ -1,0 +1,86 @@
+"""The flags that say what FSL's, AFNI's and SPM's files cannot."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from glmfmri.errors import OptionError
+from glmfmri.io.formats import AfniEvents, DesignMatrix, FslEvents, SpmEvents
+
+_SEVERAL = Parameter(consume_multiple=True)
+_NEEDS = {
+    "afni_times": "afni",
+    "afni_durations": "afni",
+    "afni_amplitudes": "afni",
+    "spm_units": "spm",
+    "design_names": "design",
+    "task_columns": "design",
+}
+
+
+@Parameter(name="*", group="Other packages' files")
+@dataclass(frozen=True, kw_only=True)
+class Formats:
+    events_format: Literal["fsl", "afni", "spm", "design"] | None = None
+    """What --events are. fsl, afni: folders, files named after their conditions, or NAME=FILE.
+    spm: multiple-conditions files or SPM.mat. design: tables, design.mat, X.xmat.1D or SPM.mat."""
+    afni_times: Literal["local", "global"] | None = None
+    """Whether times count from each run's start, a line per run, or from the first run's."""
+    afni_durations: Annotated[list[str] | None, _SEVERAL] = None
+    """Seconds that events last where the file gives none: one number, or NAME=SECONDS for each."""
+    afni_amplitudes: Literal["scale", "modulate"] | None = None
+    """What amplitudes do: scale, as -stim_times_AM1, or modulate, as -stim_times_AM2."""
+    spm_units: Literal["seconds", "scans"] | None = None
+    """What the onsets and durations count."""
+    design_names: Annotated[list[str] | None, _SEVERAL] = None
+    """Names for the first columns of a design that has none."""
+    task_columns: Annotated[list[str] | None, _SEVERAL] = None
+    """The design's task columns, by name or pattern; the rest are confounds."""
+    file_runs: Annotated[list[int] | None, _SEVERAL] = None
+    """Which run in the timing files or design each BOLD run is, from 1. By default all, in turn."""
+    motion: Annotated[list[Path] | None, _SEVERAL] = None
+    """Motion files, one for each run, or one with the rows of all."""
+    motion_format: Literal["spm", "fsl", "afni"] | None = None
+    """The package that wrote them."""
+
+    def check(self) -> None:
+        """Refuse a flag that would have no effect."""
+        for name, of_format in _NEEDS.items():
+            if getattr(self, name) is not None and self.events_format != of_format:
+                raise OptionError(f"--{name.replace('_', '-')} needs --events-format {of_format}.")
+        if self.file_runs and not self.events_format:
+            raise OptionError("--file-runs needs --events-format.")
+        if self.motion_format and not self.motion:
+            raise OptionError("--motion-format needs --motion.")
+
+    def events(self, files: Any, run: int | None) -> Any:
+        if self.events_format == "fsl":
+            return FslEvents(files, run=run)
+        if self.events_format == "spm":
+            return SpmEvents(files, self.spm_units, run=run)
+        if self.events_format == "afni":
+            durations, amplitudes = _durations(self.afni_durations), self.afni_amplitudes
+            return AfniEvents(
+                files, self.afni_times, durations=durations, amplitudes=amplitudes, run=run
+            )
+        if self.events_format == "design":
+            return DesignMatrix(files, names=self.design_names, task=self.task_columns, run=run)
+        return files
+
+
+def _durations(texts: list[str] | None) -> float | dict[str, float] | None:
+    if not texts:
+        return None
+    pairs = [text.rpartition("=") for text in texts]
+    try:
+        durations = {name.strip(): float(seconds) for name, _, seconds in pairs}
+    except ValueError:
+        durations = {}
+    if len(durations) < len(texts) or ("" in durations and len(texts) > 1):
+        raise OptionError(
+            f"Cannot read --afni-durations {' '.join(texts)}. Give one number of seconds, or "
+            "NAME=SECONDS once for each condition."
+        )
+    return durations.get("", durations)

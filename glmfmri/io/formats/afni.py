@@ -1,0 +1,208 @@
+"""AFNI's timing files."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.design import cells
+from glmfmri.design.events import MAX_EVENTS
+from glmfmri.design.stated import Modulator, Stated
+from glmfmri.errors import InputError, OptionError, suggestion
+from glmfmri.io.delimited import read_text
+from glmfmri.io.formats.conditions import Files, by_condition, label, list_files
+from glmfmri.io.formats.source import EventFiles, Place, events_table, require_choice
+
+_NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?"
+_AMPLITUDES = rf"{_NUMBER}(?:[,*x]{_NUMBER})*"
+_EVENT = re.compile(rf"({_NUMBER})(?:[*x]({_AMPLITUDES}))?(?::({_NUMBER}))?")
+_IF_GLOBAL = "If its times run on from one run to the next, they are global."
+
+
+class _Event(NamedTuple):
+    row: int
+    """Among the lines that are not blank or comments, from 0."""
+    line: int
+    onset: float
+    duration: float
+    amplitudes: tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AfniEvents(EventFiles):
+    """A file for each condition, for all runs. Give every `Run` the same, in the files' order.
+
+    `files` is a folder, a list of files or a dict of condition: file. `times` is "local" for a
+    line per run, or "global" for seconds from the start of the first run. `durations`, one number
+    or a dict by condition, serve the events that have none, as the d of BLOCK(d) does. `amplitudes`
+    is "scale" for -stim_times_AM1 or "modulate" for -stim_times_AM2. `run` picks one line of local
+    times, counting from 1.
+    """
+
+    files: Files
+    times: Literal["local", "global"] | None = None
+    _: KW_ONLY
+    durations: float | Mapping[str, float] | None = None
+    amplitudes: Literal["scale", "modulate"] | None = None
+    run: int | None = None
+
+    def __post_init__(self) -> None:
+        require_choice(
+            self.times,
+            ("local", "global"),
+            "AFNI timing files do not say where their times start. Give --afni-times (times= in "
+            "Python): local for each run's start, or global for the first run's.",
+        )
+        if self.times == "global" and self.run is not None:
+            raise OptionError(
+                "Global times depend on the lengths of the earlier runs, so a run cannot be "
+                "picked. Give all the runs, in order."
+            )
+
+    def read(self, place: Place) -> tuple[pd.DataFrame, Stated]:
+        groups = list_files(self.files, of_one_run=False)
+        paths = by_condition(entry for group in groups for entry in group)
+        for name in self.durations if isinstance(self.durations, Mapping) else ():
+            if name not in paths:
+                raise OptionError(f"A duration is given for {name!r}. {suggestion(name, paths)}")
+        parts, modulators, notices = {}, {}, []
+        for name, path in paths.items():
+            table, own = self._condition(name, path, place, notices)
+            columns = [column for column in table if column.startswith("amplitude")]
+            if columns and self._meaning(path) == "modulate":
+                # AFNI centres over the events of all runs.
+                modulators[name] = tuple(Modulator(c, c, table[c].mean()) for c in columns)
+            elif columns:
+                for column in columns:
+                    weights = table[column].to_numpy()
+                    scaled = table.drop(columns=columns).assign(weight=weights)[own]
+                    parts[name + column.removeprefix("amplitude")] = scaled
+                continue
+            parts[name] = table[own]
+        tables = [part.assign(trial_type=name) for name, part in parts.items()]
+        events = events_table(tables, label(paths.values()), *notices)
+        if scaled_by := "weight" if "weight" in events else None:
+            events["weight"] = events["weight"].fillna(1.0)
+        for column in (m.column for of_condition in modulators.values() for m in of_condition):
+            events[column] = events.get(column, np.nan)
+        return events, Stated(tuple(parts), scaled_by, modulators)
+
+    def _condition(
+        self, name: str, path: Path, place: Place, notices: list[str]
+    ) -> tuple[pd.DataFrame, np.ndarray]:
+        """The events of all runs in local time, and which of them are this run's."""
+        found, rows = _parse(path)
+        if early := [event for event in found if -1 != event.onset < 0]:
+            notices.append(
+                f"{path}, line {early[0].line}: left out {cells.counted(len(early), 'event')} "
+                "with a negative time, as AFNI does."
+            )
+        found = [event for event in found if event.onset >= 0]
+        table = _table(found, path)
+        runs = np.array([event.row for event in found], int)
+        if self.times == "global":
+            runs, table["onset"] = _localised(table["onset"].to_numpy(), place, path)
+            this = place.index
+        else:
+            this = place.among(rows, self.run, path, _IF_GLOBAL) if rows else 0
+        if table["duration"].isna().any():
+            table["duration"] = table["duration"].fillna(self._duration(name, path))
+        return table, runs == this
+
+    def _duration(self, name: str, path: Path) -> float:
+        given = self.durations.get(name) if isinstance(self.durations, Mapping) else self.durations
+        if not isinstance(given, int | float | np.number) or not 0 <= given < np.inf:
+            raise OptionError(
+                f"{path} does not say how long its events last. Give the seconds with "
+                f"--afni-durations (durations= in Python), as 20 for all or {name}=20: the d of "
+                "BLOCK(d), or 0 for GAM."
+            )
+        return float(given)
+
+    def _meaning(self, path: Path) -> str | None:
+        require_choice(
+            self.amplitudes,
+            ("scale", "modulate"),
+            f"{path} has amplitudes but cannot say what they do. Give --afni-amplitudes "
+            "(amplitudes= in Python): scale, as -stim_times_AM1, or modulate, as -stim_times_AM2.",
+        )
+        return self.amplitudes
+
+
+def _parse(path: Path) -> tuple[list[_Event], int]:
+    """A file's events, and its number of rows."""
+    events: list[_Event] = []
+    rows = 0
+    for number, line in enumerate(read_text(path).replace("−", "-").splitlines(), 1):
+        entries = [entry.strip(',"') for entry in re.split(r"[\s;]+", line.partition("#")[0])]
+        entries = [entry for entry in entries if entry]
+        if len(events) + len(entries) > MAX_EVENTS:
+            raise InputError(f"{path} has over {MAX_EVENTS:,} entries. Is it the right file?")
+        events += [_event(entry, rows, number, path) for entry in entries if entry != "*"]
+        rows += bool(entries)
+    _refuse_other_formats(events, rows, path)
+    return events, rows
+
+
+def _event(entry: str, row: int, line: int, path: Path) -> _Event:
+    match = _EVENT.fullmatch(entry) if len(entry) < 2000 else None
+    if not match or float(match[3] or 0) < 0 <= float(match[1]):
+        raise InputError(
+            f"{path}, line {line}: cannot read {entry[:60]!r}. Write events as 30.5, 30.5:DURATION "
+            "or 30.5*AMPLITUDE:DURATION, with decimal points and spaces between them, * for a run "
+            "with none, and # before a remark."
+        )
+    amplitudes = tuple(map(float, re.split("[,*x]", match[2]))) if match[2] else ()
+    return _Event(row, line, float(match[1]), float(match[3] or "nan"), amplitudes)
+
+
+def _refuse_other_formats(events: list[_Event], rows: int, path: Path) -> None:
+    onsets = np.array([event.onset for event in events])
+    if len(onsets) > 9 and np.isin(onsets, (0, 1)).all():
+        raise InputError(
+            f"{path} holds only 0s and 1s, as a -stim_file does. Convert it to times, as with "
+            "AFNI's make_stim_times.py."
+        )
+    in_threes = [event.row for event in events] == np.repeat(np.arange(rows), 3).tolist()
+    if rows and in_threes and (onsets[2::3] == 1).all():
+        raise InputError(
+            f"{path} has three numbers in each line, the last of them 1, as FSL's timing files "
+            "do. Give its format as fsl."
+        )
+
+
+def _table(events: list[_Event], path: Path) -> pd.DataFrame:
+    count = len(events[0].amplitudes) if events else 0
+    if odd := [event for event in events if len(event.amplitudes) != count]:
+        raise InputError(
+            f"{path}, line {odd[0].line}: the event at {odd[0].onset:g} s has "
+            f"{cells.counted(len(odd[0].amplitudes), 'amplitude')}, but the first has {count}. "
+            "Give every event the same number."
+        )
+    if count == 1 and all(event.amplitudes == (1,) for event in events):
+        count = 0  # converters write these to make room for a duration
+    names = ["amplitude"] if count == 1 else [f"amplitude_{k + 1}" for k in range(count)]
+    return pd.DataFrame(
+        [(event.onset, event.duration, *event.amplitudes[:count]) for event in events],
+        [f"{event.line} of {path.name}" for event in events],
+        ["onset", "duration", *names],
+        dtype=float,
+    )
+
+
+def _localised(onsets: np.ndarray, place: Place, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The run of each global time, and the time within that run."""
+    place.require_order(path)
+    *starts, end = np.cumsum([0, *(timing.span for timing in place.timings)])
+    if (late := onsets >= end).sum() > max(1, len(onsets) / 10):
+        raise InputError(
+            f"{path}: {late.sum()} of {len(onsets)} global times lie beyond the runs given, which "
+            f"last {end:g} s together. Give all the runs, in order, and check the TR."
+        )
+    # An event at a run's very start stays in it, however the TR was rounded.
+    runs = np.searchsorted(starts, onsets + 1e-3, side="right") - 1
+    return runs, onsets - np.array(starts)[runs]

@@ -1,0 +1,108 @@
+"""Which file is which condition, in formats that have a file for each."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from glmfmri.design import cells
+from glmfmri.errors import InputError
+from glmfmri.io.formats.source import FilePath
+
+MAX_FILES = 20_000
+
+Files = FilePath | Iterable[FilePath] | Mapping[str, FilePath | Iterable[FilePath]]
+
+_RUN = r"(?<![a-z])run[-_]?\d+|(?-i:Run)[-_]?\d+"
+_BIDS_ENTITY = r"(?<![a-z])(?:sub|ses|task)-[a-z0-9]+(?=_)"
+_ENDING = re.compile(r"\.(txt|1d|tsv|csv|dat|ev)$", re.IGNORECASE)
+
+
+class Entry(NamedTuple):
+    condition: str
+    path: Path
+    is_named: bool
+    """Whether the user gave the condition's name."""
+
+
+def list_files(files: Files, of_one_run: bool) -> list[list[Entry]]:
+    """A list for each folder given, or one list of all the files given.
+
+    If each file is `of_one_run`, a run number in its name is no part of the condition's.
+    """
+    items = [(name, path) for name, given in _items(files) for path in _expanded(given)]
+    folders = [path for name, path in items if name is None and path.is_dir()]
+    if folders and len(folders) < len(items):
+        raise InputError(f"Give timing files or folders of them, such as {folders[0]}, not both.")
+    groups = [[(None, path) for path in _inside(folder)] for folder in folders] or [items]
+    if not 0 < sum(map(len, groups)) <= MAX_FILES:
+        raise InputError(f"Give from 1 to {MAX_FILES:,} timing files.")
+    return [[_entry(name, path, of_one_run) for name, path in group] for group in groups]
+
+
+def by_condition(entries: Iterable[Entry]) -> dict[str, Path]:
+    paths: dict[str, Path] = {}
+    for name, path, _ in entries:
+        if name in paths:
+            raise InputError(
+                f"{paths[name]} and {path} are both the condition {name!r} in one run. Give one "
+                "of them, or name each as NAME=FILE."
+            )
+        paths[name] = path
+    return paths
+
+
+def label(paths: Iterable[Path]) -> str:
+    """How messages name a set of files."""
+    first, *others = paths
+    return f"{first} (with {cells.counted(len(others), 'other file')})" if others else str(first)
+
+
+def _items(files: Files) -> list[tuple[str | None, FilePath]]:
+    if isinstance(files, Mapping):
+        return [(str(name), path) for name, paths in files.items() for path in _several(paths)]
+    items: list[tuple[str | None, FilePath]] = []
+    for item in _several(files):
+        name, equals, path = os.fspath(item).partition("=")
+        is_pair = equals and not os.path.lexists(item)
+        items.append((name, path) if is_pair else (None, item))
+    return items
+
+
+def _several(paths: FilePath | Iterable[FilePath]) -> list[FilePath]:
+    listed = [paths] if isinstance(paths, str) or not isinstance(paths, Iterable) else list(paths)
+    if not all(isinstance(path, str | os.PathLike) for path in listed):
+        raise InputError("Give timing files as a folder, a list of paths or a dict of name: path.")
+    return listed
+
+
+def _expanded(given: FilePath) -> list[Path]:
+    """A shell expands neither ~ nor * behind NAME=."""
+    path = Path(given).expanduser()
+    if os.path.lexists(path):
+        return [path]
+    if found := glob.glob(str(path)):  # noqa: PTH207 (the pattern may be absolute)
+        return [Path(name) for name in cells.in_natural_order(found)]
+    raise InputError(f"Cannot find {given}. Check the path.")
+
+
+def _inside(folder: Path) -> list[Path]:
+    try:
+        names = [path.name for path in folder.iterdir() if path.is_file()]
+    except OSError as error:
+        raise InputError(f"Cannot read {folder}: {error.strerror}.") from None
+    names = [name for name in names if not name.startswith(".") and not name.endswith("~")]
+    if not names:
+        raise InputError(f"{folder} holds no files. Give the folder that has the timing files.")
+    return [folder / name for name in cells.in_natural_order(names)]
+
+
+def _entry(name: str | None, path: Path, of_one_run: bool) -> Entry:
+    stem = _ENDING.sub("", path.name)
+    extras = f"{_BIDS_ENTITY}|{_RUN}" if of_one_run else _BIDS_ENTITY
+    bare = re.sub(rf"(?:{extras})[-_. ]*", "", stem, flags=re.IGNORECASE).strip("-_. ")
+    if not (condition := cells.label(bare if name is None else name)):
+        raise InputError(f"{path} has no usable name for its condition. Give it as NAME=FILE.")
+    return Entry(condition, path, name is not None)

@@ -1,0 +1,102 @@
+"""FSL's three-column files."""
+
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.design import cells
+from glmfmri.design.stated import Stated
+from glmfmri.errors import InputError
+from glmfmri.io.delimited import read_text, standard_name
+from glmfmri.io.formats.conditions import Entry, Files, by_condition, label, list_files
+from glmfmri.io.formats.source import EventFiles, Place, events_table, run_number, sampling_notice
+from glmfmri.io.tables import read_confounds
+
+COLUMNS = ["onset", "duration", "amplitude"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FslEvents(EventFiles):
+    """A file for each condition and run, with rows of onset, duration and amplitude.
+
+    `files` is a folder, a list of files or a dict of condition: file; paths may be patterns. For
+    several runs, give each `Run` its own, or give all the same: a folder for each run, or a file
+    for each run under each condition. `run` then picks one of those runs, counting from 1.
+    """
+
+    files: Files
+    _: KW_ONLY
+    run: int | None = None
+
+    def read(self, place: Place) -> tuple[pd.DataFrame, Stated]:
+        groups = list_files(self.files, of_one_run=True)
+        runs = groups if len(groups) > 1 else _split_by_run(groups[0])
+        paths = by_condition(runs[self._which(runs, place)])
+        parts = [_read(path, name) for name, path in paths.items()]
+        notices = [notice for part in parts for notice in part.attrs.pop("notices", ())]
+        notices += sampling_notice("FEAT", 0.5, place.timing)
+        named = dict.fromkeys(entry.condition for run in runs for entry in run)
+        table = events_table(parts, label(paths.values()), *notices)
+        if table.empty or (table["amplitude"] == 1).all():
+            return table.drop(columns="amplitude", errors="ignore"), Stated(tuple(named))
+        return table, Stated(tuple(named), "amplitude")
+
+    def _which(self, runs: list[list[Entry]], place: Place) -> int:
+        numbers = [run_number(run[0].path) for run in runs]
+        if self.run is None:
+            if len(runs) == 1 and all(entry.is_named for entry in runs[0]):
+                return 0
+            distinct = len(set(numbers) - {None}) == len(runs) == len(place.numbers)
+            if distinct and set(numbers) == set(place.numbers):
+                return numbers.index(place.numbers[place.index])
+        source = label(entry.path for run in runs for entry in run)
+        remedy = "If all runs have the same timing, give --file-runs 1." * (len(runs) == 1)
+        return place.among(len(runs), self.run, source, remedy)
+
+
+def _split_by_run(entries: list[Entry]) -> list[list[Entry]]:
+    """By the run numbers in the paths if they tell the runs apart, or else by position."""
+    numbers = [run_number(entry.path) for entry in entries]
+    keys = {(number, entry.condition) for number, entry in zip(numbers, entries, strict=True)}
+    if None not in numbers and len(keys) == len(entries):
+        runs: dict[int, list[Entry]] = {}
+        for number, entry in zip(numbers, entries, strict=True):
+            runs.setdefault(number or 0, []).append(entry)
+        return [runs[number] for number in sorted(runs)]
+    own: dict[str, list[Entry]] = {}
+    for entry in entries:
+        own.setdefault(entry.condition, []).append(entry)
+    fewest, most = (pick(own, key=lambda name: len(own[name])) for pick in (min, max))
+    if len(own[fewest]) < len(own[most]):
+        raise InputError(
+            f"{most!r} has {len(own[most])} timing files but {fewest!r} has {len(own[fewest])}. "
+            "Give each condition a file for each run, with the row 0 0 0 if it has no events."
+        )
+    return [list(run) for run in zip(*own.values(), strict=True)]
+
+
+def _read(path: Path, condition: str) -> pd.DataFrame:
+    if not read_text(path).strip():
+        return pd.DataFrame()
+    table = read_confounds(path)
+    if table.shape[1] != 3:
+        raise InputError(
+            f"{path} has {cells.counted(table.shape[1], 'column')} of numbers, but an FSL timing "
+            "file has three: onset and duration in seconds, and an amplitude, usually 1."
+        )
+    names = [standard_name(name, COLUMNS[:2]) for name in table.columns]
+    if {"onset", "duration"} <= set(names):  # a header may give them in any order
+        table.columns = [name if name in COLUMNS[:2] else "amplitude" for name in names]
+    else:
+        table.columns = COLUMNS
+    for faulty, problem in (
+        (table.isna().any(axis=1), "a number is missing. Fill it in, or remove the row"),
+        (table["duration"] < 0, "the duration is negative. Give it in seconds"),
+    ):
+        if faulty.any():
+            raise InputError(f"{cells.place(table, 'events', np.asarray(faulty))}: {problem}.")
+    table = table[table["amplitude"] != 0].assign(trial_type=condition)
+    table.index = [f"{line} of {path.name}" for line in table.index]
+    return table

@@ -1,0 +1,168 @@
+"""A ready-made design matrix, in place of events."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from glmfmri.design import Design, DesignOptions, cells, design_from_columns
+from glmfmri.design.timing import kept_volumes
+from glmfmri.errors import InputError, OptionError, listing, suggestion
+from glmfmri.io.formats.source import FilePath, Place, Source
+from glmfmri.io.formats.stored_designs import Stored, of_table, read_stored
+
+KIND = "design"
+_DRIFT_OPTIONS = ("high_pass", "drift", "polynomial_degree")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DesignMatrix(Source):
+    """Columns that are used as they are: a table, a DataFrame, design.mat, X.xmat.1D or SPM.mat.
+
+    `names` renames the first columns, for a file that has no names. `task` picks the task columns
+    by name or pattern, and the rest are confounds. Give every `Run` the same X.xmat.1D or SPM.mat,
+    in its order, or pick one of its runs with `run`, counting from 1.
+    """
+
+    matrix: FilePath | pd.DataFrame | np.ndarray
+    _: KW_ONLY
+    names: Sequence[str] | None = None
+    task: Sequence[str] | None = None
+    run: int | None = None
+
+    def is_like(self, other: object) -> bool:
+        return isinstance(self.matrix, str | os.PathLike) and super().is_like(other)
+
+    def build(
+        self,
+        place: Place,
+        confounds: pd.DataFrame | None,
+        censor: ArrayLike | None,
+        options: DesignOptions,
+    ) -> Design:
+        _refuse_event_options(options)
+        stored, times = self._stored(place), place.timing.times
+        table, notices = stored.table, list(stored.notices)
+        if len(table) != len(times):
+            raise InputError(
+                f"{cells.source(table, KIND)} has {cells.counted(len(table), 'row')}, but the run "
+                f"has {len(times)} volumes. Give this run's design, with a row for each volume."
+            )
+        dropped = ~(kept_volumes(censor, len(times)) & ~np.isin(range(len(times)), stored.censored))
+        if stored.censored:
+            notices.append(
+                f"Censored {cells.counted(len(stored.censored), 'volume')}, as the design does."
+            )
+        # The constant is added back, and other runs' nuisance columns are zero here.
+        varies = {name: table[name][~dropped].nunique(dropna=False) > 1 for name in table.columns}
+        terms = self._terms(stored, varies, notices)
+        task = [name for names in terms.values() for name in names]
+        rest = [name for name in table.columns if varies[name] and name not in task]
+        drift = [name for name in rest if name in (stored.drift or ())]
+        design = design_from_columns(
+            table[task],
+            times,
+            confounds,
+            dropped,
+            options,
+            terms=terms,
+            covariates=table[[name for name in rest if name not in drift]],
+            drift=_drift(None if stored.drift is None else table[drift], options, notices),
+        )
+        return replace(design, notices=(*notices, *design.notices))
+
+    def _stored(self, place: Place) -> Stored:
+        if isinstance(self.matrix, str | os.PathLike):
+            stored = read_stored(Path(self.matrix).expanduser(), place, self.run)
+        elif np.ndim(self.matrix) == 2:
+            table = pd.DataFrame(self.matrix)
+            names = [
+                name.strip() if isinstance(name, str) else f"column_{k}"
+                for k, name in enumerate(table.columns, 1)
+            ]
+            stored = of_table(table.set_axis(names, axis=1))
+        else:
+            raise InputError("A design must be a path, a DataFrame or a (volumes, columns) array.")
+        old, new = list(stored.table.columns), _listed(self.names)
+        source = cells.source(stored.table, KIND)
+        if new and stored.terms is not None:
+            raise OptionError(f"{source} names its own columns, so give no names.")
+        if len(new) > len(old):
+            raise OptionError(f"{source} has {len(old)} columns, but {len(new)} names are given.")
+        table = stored.table.set_axis(new + old[len(new) :], axis=1)
+        if (repeated := table.columns.duplicated()).any():
+            raise InputError(f"{source} has two columns called {listing(table.columns[repeated])}.")
+        return replace(stored, table=table)
+
+    def _terms(
+        self, stored: Stored, varies: dict[str, bool], notices: list[str]
+    ) -> dict[str, list[str]]:
+        table, known = stored.table, stored.terms or {}
+        if wanted := _listed(self.task):
+            choices = {name: [name] for name in table.columns} | known
+            terms: dict[str, list[str]] = {}
+            for pattern in wanted:
+                if not (found := cells.matching(pattern, list(choices))):
+                    raise InputError(
+                        f"{cells.source(table, KIND)} has no column that matches {pattern!r}. "
+                        f"{suggestion(pattern, choices)}"
+                    )
+                terms |= {name: choices[name] for name in found}
+            in_bases = {n for term, names in terms.items() for n in names if n != term}
+            return {term: names for term, names in terms.items() if term not in in_bases}
+        if stored.terms is not None:
+            return known
+        task = [
+            name
+            for name in table.columns
+            if name not in (stored.drift or ()) and (varies[name] or not table[name].any())
+        ]
+        notices.append(
+            f"The design's task columns are taken to be {listing(task)}. If some are confounds, "
+            "name the others with --task-columns (task= in Python)."
+        )
+        return {name: [name] for name in task}
+
+
+def _listed(names: Sequence[str] | None) -> list[str]:
+    return list(DesignOptions(conditions=names).conditions)
+
+
+def _is_set(options: DesignOptions, name: str) -> bool:
+    return bool(getattr(options, name) != DesignOptions.model_fields[name].default)
+
+
+def _refuse_event_options(options: DesignOptions) -> None:
+    for name in DesignOptions.model_fields:
+        if name not in (*_DRIFT_OPTIONS, "confound_columns") and _is_set(options, name):
+            raise OptionError(
+                f"The option {name} shapes columns from events, but the design is ready-made. "
+                "Leave it out, or give events."
+            )
+
+
+def _drift(
+    own: pd.DataFrame | None, options: DesignOptions, notices: list[str]
+) -> np.ndarray | None:
+    """The design's own drift terms, or None if those of the options are to be used."""
+    adds_none = options.drift == "none" or (options.drift == "cosine" and not options.high_pass)
+    if own is None:
+        if not adds_none:
+            notices.append(
+                "The design has no columns that are marked as drift, so drift terms were added. "
+                "To fit it as it is, set drift to 'none'."
+            )
+        return None
+    if not adds_none and any(_is_set(options, name) for name in _DRIFT_OPTIONS):
+        notices.append("The design's own drift terms were replaced by those of the options.")
+        return None
+    values = np.empty(own.shape)
+    for position, name in enumerate(own.columns):
+        values[:, position] = cells.numbers(own, KIND, position)
+        if (missing := np.isnan(values[:, position])).any():
+            raise InputError(f"{cells.place(own, KIND, missing)}: {name!r} has no value.")
+    return values

@@ -1,0 +1,137 @@
+"""What the formats share: settings that must be given, and files that cover several runs."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.design.cells import counted
+from glmfmri.design.stated import Stated
+from glmfmri.design.timing import Timing
+from glmfmri.errors import InputError, OptionError, listing
+
+FilePath = str | os.PathLike[str]
+SAY_WHICH_RUN = "say which of them each run is with --file-runs (run= in Python), counting from 1"
+
+
+@dataclass(frozen=True)
+class Place:
+    """One run among those that were given the same source, in their order."""
+
+    index: int
+    timings: tuple[Timing, ...]
+    numbers: tuple[int | None, ...]
+    """The run numbers in the names of their BOLD files."""
+
+    @property
+    def timing(self) -> Timing:
+        return self.timings[self.index]
+
+    def among(self, count: int, run: int | None, source: object, remedy: str = "") -> int:
+        """Which of the `count` runs in a source this is, from 0. `run` counts from 1."""
+        if run is not None:
+            if run not in range(1, count + 1):
+                raise InputError(
+                    f"There is no run {run!r} in {source}, which covers {counted(count, 'run')}. "
+                    "Runs count from 1."
+                )
+            return int(run) - 1
+        if count != len(self.timings):
+            raise InputError(
+                f"{source} covers {counted(count, 'run')} but was given for {len(self.timings)}. "
+                f"Give just those runs, in order, or {SAY_WHICH_RUN}. {remedy}".strip()
+            )
+        self.require_order(source)
+        return self.index
+
+    def require_order(self, source: object) -> None:
+        """A shell puts run10 before run2, which would pair runs with the wrong part of a file."""
+        known = [number for number in self.numbers if number is not None]
+        if len(set(known)) == len(self.numbers) and known != sorted(known):
+            raise InputError(
+                f"The BOLD runs are in the order {', '.join(map(str, known))}, and would be paired "
+                f"with those of {source} by position. Give them in ascending order."
+            )
+
+    def require_tr(self, tr: float | None, source: object) -> None:
+        if tr and not np.isclose(tr, self.timing.tr, rtol=1e-3):
+            raise InputError(
+                f"{source} was made for a TR of {tr:g} s, but the run's is {self.timing.tr:g} s. "
+                "Check the TR, and that the file is this run's."
+            )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Source:
+    def __repr__(self) -> str:
+        """The files and every setting, as the provenance records them."""
+        settings = [(one, getattr(self, one.name)) for one in fields(self)]
+        given = [f"{one.name}={_plain(v)!r}" for one, v in settings if one.repr and v is not None]
+        return f"{type(self).__name__}({', '.join(given)})"
+
+    def is_like(self, other: object) -> bool:
+        return isinstance(other, Source) and repr(self) == repr(other)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EventFiles(Source):
+    weighted: bool = field(default=True, kw_only=True, repr=False)
+    """False where every event gets its own estimate, so that weights have no place."""
+
+    def read(self, place: Place) -> tuple[pd.DataFrame, Stated]:
+        """The run's events in seconds, and the model that the files state for them."""
+        raise NotImplementedError
+
+    def load(self, place: Place) -> tuple[pd.DataFrame, Stated]:
+        table, stated = self.read(place)
+        if self.weighted:
+            table.attrs["notices"] += stated.notices
+            return table, stated
+        if stated.amplitude_column or any(stated.modulators.values()):
+            table.attrs["notices"] += (
+                "The timing files' amplitudes and modulators are not applied, as each trial gets "
+                "its own estimate. The table of trials keeps them.",
+            )
+        return table, Stated(stated.conditions)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, pd.DataFrame | np.ndarray):
+        return f"{type(value).__name__} of shape {value.shape}"
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def require_choice(value: object, choices: Sequence[str], question: str) -> None:
+    if value not in choices:
+        wrong = "" if value is None else f"{value!r} is not one of {listing(choices)}. "
+        raise OptionError(wrong + question)
+
+
+def run_number(path: object) -> int | None:
+    numbers = re.findall(r"run[-_]?(\d{1,6})", str(path), re.IGNORECASE)
+    return int(numbers[-1]) if numbers else None
+
+
+def events_table(parts: Sequence[pd.DataFrame], source: object, *notices: str) -> pd.DataFrame:
+    """The conditions' events as one table. Its index says where each came from, for messages."""
+    filled = [part for part in parts if len(part)]
+    table = pd.concat(filled) if filled else pd.DataFrame()
+    table.attrs = {"source": str(source), "notices": notices}
+    return table
+
+
+def sampling_notice(package: str, share: float, timing: Timing) -> list[str]:
+    if timing.times[0] != 0:
+        return []
+    return [
+        f"Volumes are taken to be sampled at their start. {package} samples the model "
+        f"{share * timing.tr:g} s later by default; to do the same, set start_time to that."
+    ]

@@ -1,0 +1,216 @@
+"""SPM's conditions, from a multiple-conditions file or from an SPM.mat."""
+
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.design import cells
+from glmfmri.design.stated import Modulator, Stated
+from glmfmri.errors import InputError, listing
+from glmfmri.io.formats import matlab
+from glmfmri.io.formats.matlab import field, items, numbers, scalar, text
+from glmfmri.io.formats.source import (
+    EventFiles,
+    FilePath,
+    Place,
+    events_table,
+    require_choice,
+    sampling_notice,
+)
+
+MAX_ORDER = 6
+_REQUIRED = ("names", "onsets", "durations")
+_NOTHING = np.empty(0)
+
+
+class _Condition(NamedTuple):
+    """As the file has it, unchecked."""
+
+    name: Any
+    onsets: Any
+    durations: Any
+    orth: Any
+    tmod: Any
+    pmod: list[tuple[Any, Any, Any]]
+    """Name, values and polynomial order."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SpmEvents(EventFiles):
+    """A multiple-conditions file of one run, with its `pmod`, `tmod` and `orth`, or an SPM.mat.
+
+    `units` is "seconds" or "scans"; only an SPM.mat says so itself. Give every `Run` the same
+    SPM.mat, in the order of its sessions, or pick a session with `run`, counting from 1.
+    """
+
+    file: FilePath
+    units: Literal["seconds", "scans"] | None = None
+    _: KW_ONLY
+    run: int | None = None
+
+    def read(self, place: Place) -> tuple[pd.DataFrame, Stated]:
+        path = Path(self.file).expanduser()
+        found = matlab.load(path, *_REQUIRED, "pmod", "tmod", "orth", "SPM")
+        units, sampled = self.units, 7 / 16
+        if "SPM" in found:
+            conditions, units, sampled = self._of_model(found["SPM"], path, place)
+        else:
+            conditions = _of_file(found, path)
+            place.among(1, self.run or 1, path)
+        require_choice(
+            units,
+            ("seconds", "scans"),
+            f"{path} does not say whether it counts seconds or scans. Give --spm-units (units= in "
+            "Python): seconds or scans, as under 'Units for design' in SPM.",
+        )
+        notices = sampling_notice("SPM", sampled, place.timing) if sampled else []
+        return _events(conditions, place.timing.tr if units == "scans" else 1.0, path, notices)
+
+    def _of_model(self, spm: Any, path: Path, place: Place) -> tuple[list[_Condition], Any, float]:
+        session, _ = choose_session(spm, path, place, self.run)
+        units = "seconds" if text(field(spm, "xBF", "UNITS")) == "secs" else "scans"
+        if self.units not in (None, units):
+            raise InputError(f"{path} says that it counts {units}, not {self.units}.")
+        conditions = []
+        for one in items(field(session, "U")):
+            pmod = [
+                (field(p, "name"), field(p, "P"), field(p, "h"))
+                for p in items(field(one, "P"))
+                if text(field(p, "name")) != "none"
+            ]
+            name = next(iter(items(field(one, "name"))), "")
+            timing = (field(one, key) for key in ("ons", "dur", "orth"))
+            conditions.append(_Condition._make([name, *timing, _NOTHING, pmod]))
+        bins, first = (scalar(field(spm, "xBF", key), f"{path}: {key}", 1) for key in ("T", "T0"))
+        return conditions, units, (first - 1) / bins
+
+
+def choose_session(spm: Any, path: Path, place: Place, run: int | None) -> tuple[Any, int]:
+    """This run's element of SPM.Sess, and its index."""
+    if not (sessions := items(field(spm, "Sess"))):
+        raise InputError(f"{path} has no sessions, so it is not a first-level fMRI model.")
+    place.require_tr(scalar(field(spm, "xY", "RT"), f"{path}: the TR", 0), path)
+    index = place.among(len(sessions), run, path)
+    return sessions[index], index
+
+
+def _of_file(found: dict[str, Any], path: Path) -> list[_Condition]:
+    if lacking := [name for name in _REQUIRED if name not in found]:
+        raise InputError(
+            f"{path} has no {listing(lacking)}. A multiple-conditions file has the cell arrays "
+            "names, onsets and durations."
+        )
+    names, onsets, durations = (items(found[name]) for name in _REQUIRED)
+    if not len(names) == len(onsets) == len(durations):
+        raise InputError(
+            f"{path} has {len(names)} names, {len(onsets)} onsets and {len(durations)} durations. "
+            "Each must be a cell array with one cell for each condition."
+        )
+    optional = []
+    for name in ("orth", "tmod", "pmod"):
+        given = list(np.ravel(found.get(name, _NOTHING), order="F"))
+        optional.append(given + [_NOTHING] * (len(names) - len(given)))
+    return [
+        _Condition._make([*timing, _pmod(pmod, path)])
+        for *timing, pmod in zip(names, onsets, durations, *optional, strict=False)
+    ]
+
+
+def _pmod(struct: Any, path: Path) -> list[tuple[Any, Any, Any]]:
+    names, values, orders = (items(field(struct, key)) for key in ("name", "param", "poly"))
+    if len(orders) == 1 < len(names):  # a vector in place of a cell array
+        orders = list(numbers(orders[0], f"{path}: poly"))
+    if not len(names) == len(values) == len(orders):
+        raise InputError(
+            f"{path}: an element of pmod has {len(names)} name, {len(values)} param and "
+            f"{len(orders)} poly cells. Give each modulator all three."
+        )
+    return list(zip(names, values, orders, strict=True))
+
+
+def _events(
+    conditions: list[_Condition], unit: float, path: Path, notices: list[str]
+) -> tuple[pd.DataFrame, Stated]:
+    parts, modulators, orthogonal = {}, {}, set()
+    for number, condition in enumerate(conditions, 1):
+        name = cells.label(text(condition.name))
+        if not name or name in parts:
+            raise InputError(
+                f"{path}: condition {number} needs a name of its own, in single quotes."
+            )
+        where = f"{path}, condition {name!r}"
+        table = _timing(condition, unit, where)
+        is_orthogonal = bool(scalar(condition.orth, f"{where}: orth", 1))
+        modulators[name] = _add_modulators(table, condition, is_orthogonal, where)
+        if is_orthogonal:
+            orthogonal.add(name)
+        table.index = [f"{k + 1} of {name!r}" for k in range(len(table))]
+        parts[name] = table.dropna(subset="onset").assign(trial_type=name)
+    events = events_table(list(parts.values()), path, *notices)
+    events.attrs["row_noun"] = "event"
+    for column in (m.column for of_condition in modulators.values() for m in of_condition):
+        events[column] = events.get(column, np.nan)
+    how = tuple(_how_modulated(name, name in orthogonal) for name in parts if modulators[name])
+    return events, Stated(tuple(parts), None, modulators, frozenset(orthogonal), how)
+
+
+def _timing(condition: _Condition, unit: float, where: str) -> pd.DataFrame:
+    """In seconds. SPM refuses an empty condition, so users give it the onset NaN."""
+    onsets = numbers(condition.onsets, f"{where}: the onsets")
+    durations = numbers(condition.durations, f"{where}: the durations")
+    if np.isnan(onsets).all():
+        durations = np.zeros(1)
+    elif np.isnan(onsets).any():
+        raise InputError(f"{where}: onset {np.isnan(onsets).argmax() + 1} is NaN. Remove it.")
+    if len(durations) not in (1, len(onsets)):
+        raise InputError(
+            f"{where} has {len(onsets)} onsets and {len(durations)} durations. Give one duration "
+            "for all, or one for each."
+        )
+    durations = np.broadcast_to(durations, onsets.shape)
+    return pd.DataFrame({"onset": unit * onsets, "duration": unit * durations})
+
+
+def _add_modulators(
+    table: pd.DataFrame, condition: _Condition, is_orthogonal: bool, where: str
+) -> tuple[Modulator, ...]:
+    """Give the table a column for each parameter, time in minutes first, and list their powers."""
+    minutes = ("time", table["onset"].to_numpy() / 60, condition.tmod)
+    modulators, taken = [], {"onset", "duration", "trial_type"}
+    names: set[str] = set()
+    for label, param, poly in [minutes, *condition.pmod]:
+        order = scalar(poly, f"{where}: a polynomial order", 0)
+        if order not in range(MAX_ORDER + 1):
+            raise InputError(f"{where}: a polynomial order is {order:g}; give 0 to {MAX_ORDER}.")
+        if not order:
+            continue
+        name = cells.claim(text(label) or "pmod", names)
+        values = numbers(param, f"{where}: the values of {name!r}")
+        if table["onset"].isna().all():
+            values = np.zeros(len(table))
+        if len(values) != len(table) or not np.isfinite(values).all():
+            raise InputError(
+                f"{where} has {len(table)} onsets, but {name!r} has {np.isfinite(values).sum()} "
+                "finite values. Give one for each onset."
+            )
+        column = cells.claim(name, taken)
+        table[column] = values
+        # Orthogonalising in order removes the mean anyway; powers of centred values round less.
+        centre = values.mean() if is_orthogonal and len(values) else 0.0
+        modulators += [
+            Modulator(name if power == 1 else f"{name}^{power}", column, centre, power)
+            for power in range(1, int(order) + 1)
+        ]
+    return tuple(modulators)
+
+
+def _how_modulated(name: str, is_orthogonal: bool) -> str:
+    if is_orthogonal:
+        return f"The modulators of {name!r} are orthogonalised in their order, as in SPM."
+    return (
+        f"With orth off, the modulators of {name!r} are not centred, as in SPM, so its main "
+        "effect is the response where they are 0."
+    )
