@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from pydantic import create_model
 
 from glmfmri.cli.inputs import Inputs, Out
+from glmfmri.cli.report import with_report
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
 from glmfmri.design.cells import counted
 from glmfmri.io.folder import OutputFolder
@@ -39,6 +40,7 @@ _FIELDS["noise"] = (
 ModelFlags: Any = create_model("ModelFlags", __base__=Options, **_FIELDS)
 
 
+@with_report
 def betas(
     *bold: Path,
     inputs: Inputs,

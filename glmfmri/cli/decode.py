@@ -8,6 +8,7 @@ import pandas as pd
 from cyclopts import Parameter
 
 from glmfmri.cli.inputs import Out
+from glmfmri.cli.report import with_report
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
 from glmfmri.decoding.options import DecodingOptions
 from glmfmri.decoding.result import DecodingResult
@@ -20,6 +21,7 @@ from glmfmri.workflows.decoding import read_patterns, read_trials
 _MOST_REGIONS = 10
 
 
+@with_report
 def decode(
     *betas: Path,
     table: Path,

@@ -8,6 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from glmfmri.cli.inputs import Inputs, Out
+from glmfmri.cli.report import with_report
 from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
 from glmfmri.inference.options import ThresholdOptions
 from glmfmri.io.folder import OutputFolder
@@ -18,6 +19,7 @@ from glmfmri.workflows.model import Model
 from glmfmri.workflows.runs import open_runs
 
 
+@with_report
 def fit(
     *bold: Path,
     inputs: Inputs,

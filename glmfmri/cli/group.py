@@ -8,6 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from glmfmri.cli.inputs import Out
+from glmfmri.cli.report import with_report
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.io.folder import OutputFolder
@@ -16,6 +17,7 @@ from glmfmri.workflows.group_job import GroupSummary, group_to_folder, request_g
 from glmfmri.workflows.group_options import GroupModel, GroupOptions
 
 
+@with_report
 def group(
     *maps: Path,
     out: Out,

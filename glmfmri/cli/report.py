@@ -1,12 +1,15 @@
 """`glmfmri report`."""
 
+import sys
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from glmfmri.cli.terminal import print_lines, print_notices, progress_display
-from glmfmri.workflows.reports import Report, find_reports
+from glmfmri.workflows.reports import Report, find_reports, of_folder
 
 
 def report(
@@ -34,8 +37,23 @@ def report(
     return 1 if notices else 0
 
 
+def with_report(command: Callable[..., None]) -> Callable[..., None]:
+    """End a command that has the options `out` and `no_report` with its folder's report."""
+
+    @wraps(command)
+    def reporting(*arguments: Any, out: Path, no_report: bool = False, **options: Any) -> None:
+        try:
+            command(*arguments, out=out, no_report=no_report, **options)
+        except BaseException:
+            of_folder(out).update(draw=False)  # new maps may be in place already
+            raise
+        finish_with(of_folder(out), no_report)
+
+    return reporting
+
+
 def finish_with(page: Report, no_report: bool) -> None:
-    """The last step of a command that has written results."""
+    sys.stdout.flush()
     print_notices(page.update(draw=not no_report))
     if not no_report and page.is_current:
         print_lines([f"The report is {page.path}"])

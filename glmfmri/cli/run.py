@@ -8,12 +8,14 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from glmfmri.cli.report import finish_with
 from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
 from glmfmri.design.strategies import Strategy
 from glmfmri.errors import ContrastError, OptionError
 from glmfmri.glm.expressions import split_named
 from glmfmri.io.bids_selection import Selection
 from glmfmri.workflows.model import Model
+from glmfmri.workflows.reports import of_group
 from glmfmri.workflows.study import Outcome, Settings, StudyResult
 from glmfmri.workflows.study.driver import Study, as_settings, open_study, run_participants
 from glmfmri.workflows.study.preview import preview
@@ -87,16 +89,18 @@ def run(
     if level == "group" and dry_run:
         raise OptionError("--dry-run checks the participant level. Leave it out for the group.")
     if level == "group":
-        return _group(bids_dir, out, settings, participant_label)
+        return _group(bids_dir, out, settings, participant_label, no_report)
     study = open_study(bids_dir, settings, derivatives, participant_label)
     print_notices(study.notices)
     if dry_run:
         return _dry_run(study)
     with progress_display() as progress:
-        result = run_participants(study, out, jobs, scheduler, progress, _announce)
+        result = run_participants(study, out, jobs, scheduler, progress, _announce, not no_report)
     _print_some(result.notices[len(study.notices) :])
     print_study(result)
     print(f"In {monotonic() - started:.1f} s: {result.tally}. The results are in {out}")
+    if not no_report and any(out.glob("sub-*.html")):
+        print(f"Each subject's report is {out / 'sub-X.html'}")
     return 1 if result.failed else 0
 
 
@@ -145,13 +149,15 @@ def _dry_run(study: Study) -> int:
     return 1 if problems else 0
 
 
-def _group(bids_dir: Path, out: Path, settings: Settings, labels: list[str] | None) -> int:
+def _group(
+    bids_dir: Path, out: Path, settings: Settings, labels: list[str] | None, no_report: bool
+) -> int:
     from glmfmri.cli.group import print_group
     from glmfmri.workflows.study.group_level import run_group_level
 
     with progress_display() as progress:
         result = run_group_level(bids_dir, out, settings, labels, progress)
-    print_notices(result.notices)
+    print_notices([*result.notices, *of_group(out).update(draw=False)])
     by_entities: dict[str, list[Any]] = {}
     for name, summary in result.models.items():
         by_entities.setdefault(name.partition(":")[0], []).append(summary)
@@ -159,4 +165,5 @@ def _group(bids_dir: Path, out: Path, settings: Settings, labels: list[str] | No
         print_lines([entities])
         print_group(summaries)
     print(f"The results are in {result.out}")
+    finish_with(of_group(out), no_report)
     return 0

@@ -147,7 +147,7 @@ def draw_map(scene: Scene, overlay: Overlay, glass: bool = True) -> Figure:
         values = volume.fill(shown)
         if glass and volume.kind == "template" and len(volume.planes) == 3:
             height = (WIDTH - 0.2) * slices.GLASS_SHAPE[1] / slices.GLASS_SHAPE[0]
-            rows.append((height, 0.1, lambda axes: slices.draw_glass(axes, volume, values, scale)))
+            rows.append((height, 0.4, lambda axes: slices.draw_glass(axes, volume, values, scale)))
         cuts = slices.informative_cuts(volume, values * (not overlay.is_count), _SLICES)
         rows.append(_slice_row(volume, cuts, lambda *cut: scale.colours(_take(values, *cut))))
     figure = _stack(rows)

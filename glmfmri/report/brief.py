@@ -34,8 +34,8 @@ def trials_chapter(saved: Saved, title: str) -> Chapter:
         methods.of_trials(provenance, len(table), int(table["usable"].sum())),
         notices=provenance["notices"],
         facts={
-            "Model": words.settings(provenance["model"] | provenance["trials"]),
-            "Mask": words.file_name(provenance["mask"]),
+            "Model": words.settings(provenance["trials"] | provenance["model"]),
+            **words.mask(provenance),
             **words.software(provenance),
         },
     )

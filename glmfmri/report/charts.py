@@ -43,6 +43,7 @@ def plot_timing(timing: Mapping[str, Any]) -> Figure:
     axes.axvline(0, color="black", linewidth=0.8, label="Onsets as given")
     if (best := timing["best_shift"]) is not None:
         axes.axvline(best, color=RED, linestyle="--", label=f"Best: {signed(best, 1)} s")
+    axes.set_ylim(bottom=0)
     label_axes(axes, "Seconds added to the onsets", "Task R² of responsive voxels")
     legend_above(axes)
     return figure
@@ -98,8 +99,8 @@ def _draw_series(axes: Axes, series: pd.DataFrame, unit: str, most: float) -> No
             run,
         )
     first = runs[0][0]
-    title = f"Run {first}" if last == first else f"Runs {first} to {last}, end to end"
-    label_axes(axes, "Time (s)", unit, title + (f", of {len(runs)}" * (last != runs[-1][0])))
+    title = f"Run {first}" if last == first else f"Runs {first}–{last}"
+    label_axes(axes, "Time (s)", unit, title + (f" of {runs[-1][0]}" * (last != runs[-1][0])))
     axes.margins(x=0.005)
     axes.locator_params(axis="y", nbins=5)
     legend_above(axes)
@@ -152,7 +153,9 @@ def _draw_censoring(axes: Axes, volumes: pd.DataFrame) -> None:
         lost, tr = time[volumes[name].to_numpy() > 0], time[1] - time[0]
         spans, label = [(at - tr / 2, tr) for at in lost], f"{len(lost)} {name}"
         across = axes.get_xaxis_transform()
-        axes.broken_barh(spans, (0, 1), transform=across, color=colour, alpha=0.5, label=label)
+        axes.broken_barh(
+            spans, (0, 1), transform=across, color=colour, alpha=0.55, linewidth=0, label=label
+        )
     if moved is None or moved.isna().all():
         label_axes(axes, "Time (s)", title="Volumes left out (motion is not known)")
         axes.set_yticks([])

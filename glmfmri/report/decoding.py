@@ -34,7 +34,7 @@ def decoding_chapter(saved: Saved, title: str, known: Scene | None) -> Chapter:
     sections.append(Section("Patterns", partial(_patterns, saved, shown, known)))
     return Chapter(
         title,
-        f"{record['target']} from {record['patterns']:,} patterns of {record['voxels']:,} "
+        f"Predicting {record['target']} from {record['patterns']:,} patterns of {record['voxels']:,} "
         f"features, in {words.count(record['runs'], 'run')}.",
         sections,
         methods.of_decoding(provenance, record),
@@ -45,11 +45,14 @@ def decoding_chapter(saved: Saved, title: str, known: Scene | None) -> Chapter:
 
 def _headline(record: dict[str, Any]) -> str:
     if record["classes"]:
-        text = (
-            f"Balanced accuracy {record['balanced_accuracy']:.3f}, where chance is "
-            f"{record['balanced_chance']:.3f}. Plain accuracy {record['accuracy']:.3f}, where "
-            f"always naming the commonest class gives {record['chance']:.3f}."
+        balanced, plain = (
+            f"{record[kind + 'accuracy']:.3f}, where chance is {record[kind + 'chance']:.3f}"
+            for measure, chance in [
+                ("balanced_accuracy", "balanced_chance"),
+                ("accuracy", "chance"),
+            ]
         )
+        text = f"Balanced accuracy {balanced}." + f" Plain accuracy {plain}." * (plain != balanced)
     else:
         correlation, r2 = (words.number(record[key], 3) for key in ("correlation", "r2"))
         text = f"Correlation within runs {correlation}, where chance is 0. R² {r2}."
@@ -104,7 +107,7 @@ def _searchlight(
     if "significant" in found:
         p = saved.values(f"{prefix}desc-searchlightFwe_stat-p_statmap", scene.space)
         overlay = replace(overlay, survives=p <= np.float32(0.05))
-        text += f" Spheres with a family-wise p ≤ 0.05: {found['significant']:,}."
+        text += f" At a family-wise p ≤ 0.05, {found['significant'] or 'none'} of them survive."
     if not overlay.is_thresholded:
         caption = "Not thresholded: chance alone puts some spheres well above zero."
     yield Note(text, "lead")

@@ -19,13 +19,13 @@ _GAP = 0.08
 _ENDS = (("P", "A"), ("L", "R"), ("L", "R"))
 # Each glass view: its axis, whether it is mirrored, its name and its centre on the page, in mm.
 _GLASS = (
-    (0, True, "Left", 92),
-    (1, False, "From behind", 282),
-    (0, False, "Right", 472),
-    (2, False, "From above", 662),
+    (0, True, "Left", 98),
+    (1, False, "From behind", 285),
+    (0, False, "Right", 474),
+    (2, False, "From above", 664),
 )
 _GLASS_CENTRES_MM = ((-16, 4), (0, 4), (0, -16))
-GLASS_SHAPE = (745, 215)
+GLASS_SHAPE = (745, 200)
 
 
 def informative_cuts(volume: Volume, strength: np.ndarray, most: int) -> list[Cut]:
@@ -85,16 +85,16 @@ def draw_glass(axes: Axes, volume: Volume, values: np.ndarray, scale: Scale) -> 
         top = np.take_along_axis(values, seen.argmax(axis, keepdims=True), axis).squeeze(axis)
         top = np.where(seen.max(axis) < 0, np.nan, top)
         placed = Affine2D().translate(*np.negative(_GLASS_CENTRES_MM[axis]))
-        placed = placed.scale(-1 if is_mirrored else 1, 1).translate(middle, 110)
+        placed = placed.scale(-1 if is_mirrored else 1, 1).translate(middle, 104)
         corners = placed.transform(np.delete([first, last], axis, 1))
         extent = tuple(corners.T.ravel())
         axes.imshow(scale.colours(top.T), origin="lower", extent=extent, interpolation="nearest")
         for curve, width, colour in glass_outline(axis):
             line = {"linewidth": 0.45 * width, "edgecolor": colour, "alpha": 0.75}
             axes.add_artist(PathPatch(curve.transformed(placed), fill=False, zorder=2, **line))
-        _caption(axes, middle, 19, name)
+        _caption(axes, middle, 8, name)
         half = 88 if axis == 0 else 72
-        _mark_ends(axes, middle - half, middle + half, 195, _ENDS[axis][:: 1 - 2 * is_mirrored])
+        _mark_ends(axes, middle - half, middle + half, 184, _ENDS[axis][:: 1 - 2 * is_mirrored])
     axes.set(xlim=(0, GLASS_SHAPE[0]), ylim=(0, GLASS_SHAPE[1]))
     axes.set_axis_off()
 
@@ -105,6 +105,6 @@ def _caption(axes: Axes, x: float, y: float, text: str) -> None:
 
 
 def _mark_ends(axes: Axes, left: float, right: float, y: float, ends: tuple[str, ...]) -> None:
-    inset = 0.04 * (right - left)
+    inset = 0.08 * (right - left)
     for x, side, letter in (left + inset, "left", ends[0]), (right - inset, "right", ends[1]):
         axes.text(x, y, letter, ha=side, va="bottom", fontsize=FONT - 1, color=GREY)

@@ -93,7 +93,7 @@ def fit_chapter(fit: SavedFit, title: str) -> Chapter:
         {
             "Model": words.settings(provenance["model"]),
             "Threshold": words.settings(provenance["threshold"]),
-            "Mask": words.file_name(provenance["mask"]),
+            **words.mask(provenance),
             **words.software(provenance),
         },
     )

@@ -70,6 +70,12 @@ def _setting(key: str, value: Any) -> str:
     return Path(value).name if key in ("mesh", "table", "mask", "atlas") else str(value)
 
 
+def mask(provenance: Mapping[str, Any]) -> dict[str, str]:
+    """Nothing for a mask that came as an array."""
+    given = provenance["mask"]
+    return {"Mask": file_name(given)} if isinstance(given, dict) or given == "computed" else {}
+
+
 def software(provenance: Mapping[str, Any]) -> dict[str, str]:
     libraries = ", ".join(" ".join(each) for each in provenance["libraries"].items())
     return {

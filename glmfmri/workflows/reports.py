@@ -114,7 +114,7 @@ def of_group(out: Path) -> Report:
 
 
 def _existing(paths: Iterable[Path]) -> tuple[Path, ...]:
-    return tuple(path for path in paths if path.is_file())
+    return tuple(filter(os.path.isfile, paths))
 
 
 def find_reports(folder: str | os.PathLike[str], subjects: Iterable[str] = ()) -> list[Report]:

@@ -115,7 +115,7 @@ def test_from_bold_to_accuracy_and_a_sorted_table_is_refused(tmp_path, monkeypat
         simulated.events.to_csv(f"{number}.tsv", sep="\t", index=False)
     inputs = ["0.nii", "1.nii", "2.nii", "--events", "0.tsv", "1.tsv", "2.tsv", "--tr=2", "--out=."]
     for per in ("run", "trial"):
-        assert main(["betas", *inputs, "--per", per]) == 0
+        assert main(["betas", *inputs, "--per", per, "--no-report"]) == 0
         assert run() == 0
         assert record(tmp_path)["accuracy"] > 0.9
     by_class = pd.read_table("trials.tsv").sort_values("trial_type", kind="stable")

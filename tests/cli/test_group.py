@@ -26,7 +26,7 @@ MAPS = "sub-*/func/*contrast-faces_stat-effect_statmap.nii.gz"
 def fitted(tmp_path_factory):
     root = tmp_path_factory.mktemp("study")
     write_bids(simulate_study(subjects=8, runs=1, volumes=60, voxel_size=12), root / "bids")
-    assert not gf.run_study(root / "bids", root / "out", MODEL).failed
+    assert not gf.run_study(root / "bids", root / "out", MODEL, report=False).failed
     return root
 
 
@@ -51,7 +51,10 @@ def welch(fitted):
 def test_g1_the_command_from_first_level_maps_to_permutations(fitted, tmp_path, capsys):
     maps = [str(path) for path in sorted((fitted / "out").glob(MAPS), reverse=True)]
     model = ["--table", str(fitted / "bids/participants.tsv"), "--formula", "group"]
-    assert main(["group", *maps, *model, "--permutations", "100", "-o", str(tmp_path)]) == 0
+    assert (
+        main(["group", *maps, *model, "--permutations", "100", "--no-report", "-o", str(tmp_path)])
+        == 0
+    )
     printed = capsys.readouterr()
     assert "8 maps of 8 subjects" in printed.out
     assert "patient - control" in printed.out
@@ -70,7 +73,7 @@ def test_mixed_effects_from_a_table_of_paths(fitted, tmp_path):
     table = pd.DataFrame({"map": sorted((fitted / "out").glob(MAPS))})
     table.to_csv(tmp_path / "maps.tsv", index=False)
     arguments = ["--table", str(tmp_path / "maps.tsv"), "--method", "mixed", "--no-report"]
-    assert main(["group", *arguments, "-o", str(tmp_path)]) == 0
+    assert main(["group", *arguments, "--no-report", "-o", str(tmp_path)]) == 0
     assert np.nanmax(volume(tmp_path, "*betweenVariance_statmap.nii.gz")) > 0
     sidecar = json.loads((tmp_path / "contrast-mean_stat-z_statmap.json").read_text())
     assert (sidecar["Method"], len(sidecar["Subjects"])) == ("mixed", 8)
@@ -88,7 +91,7 @@ def test_a_study_has_a_model_for_each_contrast(fitted, out):
     inside, expected = welch(fitted)
     found = volume(out, "group/task-*_contrast-facesPatientMinusControl_stat-t_statmap.nii.gz")
     assert_allclose(found[inside], expected, atol=1e-4)
-    assert main(["run", str(fitted / "bids"), str(out), "group"]) == 0
+    assert main(["run", str(fitted / "bids"), str(out), "group", "--no-report"]) == 0
     assert not list(out.glob("group/*Patient*"))
     assert gf.load_contrast(out / "group", "faces").common_dof == 7
 
@@ -111,7 +114,7 @@ def test_a_study_names_those_it_leaves_out(fitted, out, tmp_path):
 
 def test_a_study_refuses_subjects_of_another_model(fitted, out):
     smoothed = MODEL | {"model": {"noise": "ols", "smooth": 12}}
-    gf.run_study(fitted / "bids", out, smoothed, participants="03")
+    gf.run_study(fitted / "bids", out, smoothed, participants="03", report=False)
     with pytest.raises(
         InputError, match=r"'sub-03' were fitted under another model: model\.smooth"
     ):
@@ -122,7 +125,9 @@ def test_a_study_refuses_subjects_of_another_model(fitted, out):
 def test_a_studys_searchlights_are_tested_against_chance(tmp_path):
     study = simulate_study(subjects=3, runs=2, volumes=60, voxel_size=12, design="event")
     write_bids(study, tmp_path / "bids")
-    gf.run_study(tmp_path / "bids", tmp_path / "out", MODEL | {"decoding": {"searchlight": 12}})
+    gf.run_study(
+        tmp_path / "bids", tmp_path / "out", MODEL | {"decoding": {"searchlight": 12}}, report=False
+    )
     run_group(tmp_path / "bids", tmp_path / "out")
     maps = [nib.load(p).get_fdata() for p in tmp_path.glob("out/sub-*/func/*aboveChance*.nii.gz")]
     found = volume(tmp_path, "out/group/*searchlightAccuracy_stat-effect_statmap.nii.gz")

@@ -10,7 +10,7 @@ from glmfmri.cli import main
 
 
 def call(*arguments):
-    return main([str(argument) for argument in arguments])
+    return main([str(argument) for argument in (*arguments, "--no-report")])
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from glmfmri.parallel import Progress, no_progress, thread_count
 from glmfmri.workflows.study.checks import check_model, check_selection
 from glmfmri.workflows.study.executors import in_processes, in_this_process, on_dask
 from glmfmri.workflows.study.model_file import anchored, read_model_file
+from glmfmri.workflows.study.pages import remove_outdated_group_page, remove_pages, update_pages
 from glmfmri.workflows.study.results import Outcome, StudyResult, merge_notices, short_names
 from glmfmri.workflows.study.settings import Settings, Tables
 from glmfmri.workflows.study.steps import Job
@@ -44,16 +46,18 @@ def run_study(
     participants: str | Iterable[str] | None = None,
     jobs: int = 1,
     scheduler: Any = None,
+    report: bool = True,
     progress: Progress = no_progress,
 ) -> StudyResult:
     """Write every subject's maps to `out`, skipping what is already there and up to date.
 
     `model` is a model file, or its tables as a dict. `jobs` subjects run at once; `scheduler`, a
     Dask address, cluster or client, runs them there instead. A subject that fails does not stop
-    the rest: it is in the result's `.failed`, and raises a warning as each notice does.
+    the rest: it is in the result's `.failed`, and raises a warning as each notice does. With
+    `report`, each subject also gets the page sub-X.html.
     """
     study = open_study(bids_dir, as_settings(model), derivatives, participants)
-    result = run_participants(study, Path(out), jobs, scheduler, progress)
+    result = run_participants(study, Path(out), jobs, scheduler, progress, report=report)
     failures = [f"{outcome.name} failed. {outcome.error}" for outcome in result.failed]
     warn_of([*result.notices, *failures])
     return result
@@ -88,6 +92,7 @@ def run_participants(
     scheduler: Any = None,
     progress: Progress = no_progress,
     on_outcome: Callable[[Outcome], None] = lambda outcome: None,
+    report: bool = True,
 ) -> StudyResult:
     """`on_outcome` hears of each unit that had work to do, as soon as it ends."""
     if jobs < 1 or (jobs > 1 and scheduler is not None):
@@ -99,15 +104,18 @@ def run_participants(
     if pending:
         check_model(study.layout, study.work.units, study.settings)
     describe_dataset(folder, study.layout)
-    ended = {}
-    for outcome in _execute(pending, jobs, scheduler, progress):
+    execute = partial(_execute, count=jobs, scheduler=scheduler, progress=progress)
+    ended, of_pages = {}, remove_pages(pending)
+    for outcome in execute(pending):
         ended[outcome.name] = outcome
         on_outcome(outcome)
     outcomes = [ended.get(job.unit.name) or job() for job in every]
     outcomes += [Outcome(entities, "failed", why) for entities, why in study.work.problems]
+    of_pages += remove_outdated_group_page(folder)
+    of_pages += update_pages(folder, every, outcomes, execute if report else None)
     names = zip(short_names([each.entities for each in outcomes]), outcomes, strict=True)
     done = {name: list(each.notices) for name, each in names if each.status == "done"}
-    return StudyResult(out, tuple(outcomes), (*study.notices, *merge_notices(done)))
+    return StudyResult(out, tuple(outcomes), (*study.notices, *merge_notices(done), *of_pages))
 
 
 def _mixed_grids(work: Work) -> Iterator[str]:

@@ -58,7 +58,9 @@ def remove_outdated_group_page(out: Path) -> list[str]:
     manifest = OutputFolder(out / "group", "group").read_manifest() or {}
     models = manifest.get("provenance", {}).get("models", ())
     inputs = [described for model in models for described in model["inputs"]]
-    if not any(has_changed(each) or not Path(each["path"]).exists() for each in inputs):
+    paths = (Path(each["path"]) for each in inputs)
+    has_lost = any(path.is_relative_to(out) and not path.exists() for path in paths)
+    if not (has_lost or any(map(has_changed, inputs))):
         return []
     return page.remove() or [
         f"Removed {page.path.name}, as subjects' maps have changed and the group results are out "

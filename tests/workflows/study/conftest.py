@@ -70,7 +70,7 @@ class Study:
         )
 
     def run(self, model=None, out=None, **options):
-        return gf.run_study(self.root, out or self.out, model, **options)
+        return gf.run_study(self.root, out or self.out, model, **{"report": False} | options)
 
     def command(self, *flags, level="participant"):
         return main([*map(str, ["run", self.root, self.out, level, "--no-report", *flags])])
