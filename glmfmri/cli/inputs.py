@@ -61,7 +61,7 @@ class Inputs:
         formats, count = self.formats, len(bold)
         formats.check()
         if formats.events_format in ("fsl", "afni"):
-            shares = [self.events] * count
+            shares: list[Any] = [self.events] * count
         else:
             shares = _for_each(self.events, count, "--events")
             refuse_mispaired(bold, shares, "--events")

@@ -69,7 +69,8 @@ class AfniEvents(EventFiles):
         for name in self.durations if isinstance(self.durations, Mapping) else ():
             if name not in paths:
                 raise OptionError(f"A duration is given for {name!r}. {suggestion(name, paths)}")
-        parts, modulators, notices = {}, {}, []
+        parts, modulators = {}, {}
+        notices: list[str] = []
         for name, path in paths.items():
             table, own = self._condition(name, path, place, notices)
             columns = [column for column in table if column.startswith("amplitude")]

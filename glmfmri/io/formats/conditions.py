@@ -36,7 +36,9 @@ def list_files(files: Files, of_one_run: bool) -> list[list[Entry]]:
     folders = [path for name, path in items if name is None and path.is_dir()]
     if folders and len(folders) < len(items):
         raise InputError(f"Give timing files or folders of them, such as {folders[0]}, not both.")
-    groups = [[(None, path) for path in _inside(folder)] for folder in folders] or [items]
+    groups = [items]
+    if folders:
+        groups = [[(None, path) for path in _inside(folder)] for folder in folders]
     if not 0 < sum(map(len, groups)) <= MAX_FILES:
         raise InputError(f"Give from 1 to {MAX_FILES:,} timing files.")
     return [[_entry(name, path, of_one_run) for name, path in group] for group in groups]

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -128,7 +129,7 @@ class DesignMatrix(Source):
         return {name: [name] for name in task}
 
 
-def _listed(names: Sequence[str] | None) -> list[str]:
+def _listed(names: Any) -> list[str]:
     return list(DesignOptions(conditions=names).conditions)
 
 

@@ -92,7 +92,7 @@ class Motion(Source):
 def read_regressors(path: Path) -> pd.DataFrame:
     """SPM's multiple-regressors file: a matrix R, and perhaps `names`."""
     found = matlab.load(path, "R", "names")
-    if np.ndim(found.get("R")) != 2:
+    if np.ndim(found.get("R", [])) != 2:
         raise InputError(f"{path} has no matrix R, as SPM's multiple-regressors files do.")
     values = matlab.numbers(found["R"], f"{path}: R").reshape(found["R"].shape, order="F")
     names = [matlab.text(name) for name in matlab.items(found.get("names", []))]

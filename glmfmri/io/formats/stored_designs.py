@@ -189,7 +189,7 @@ def _spm(path: Path, place: Place, run: int | None) -> Stored:
     cosines = matlab.field(filters[index], "X0") if index < len(filters) else np.empty(0)
     if np.ndim(cosines) != 2 or len(cosines) != len(values):
         return Stored(_framed(values, names, path), terms)
-    drift = [cells.claim(f"drift_{k + 1}", set(names)) for k in range(cosines.shape[1])]
+    drift = [cells.claim(f"drift_{k + 1}", set(names)) for k in range(len(cosines.T))]
     return Stored(_framed(np.hstack([values, cosines]), names + drift, path), terms, drift)
 
 
@@ -197,7 +197,7 @@ def _spm_names(
     labels: list[str], session: object, canonical: bool
 ) -> tuple[list[str], dict[str, list[str]]]:
     """Our names for SPM's: 'Sn(1) goxrt^1*bf(2)' becomes go:rt_derivative, in the term go:rt."""
-    ours = {}
+    ours: dict[str, str] = {}
     for one in matlab.items(matlab.field(session, "U")):
         main, *others = map(matlab.text, matlab.items(matlab.field(one, "name")))
         ours |= {name: f"{main}:{name[len(main) + 1 :].removesuffix('^1')}" for name in others}
@@ -205,7 +205,7 @@ def _spm_names(
     terms: dict[str, list[str]] = {}
     for label in (re.sub(r"^Sn\(\d+\) ?", "", label) for label in labels):
         if match := re.fullmatch(r"(.*?) ?\*bf\((\d+)\)", label):
-            term = ours.get(match[1], match[1])
+            term = ours.get(match[1]) or str(match[1])
             ending = _SPM_CURVES.get(match[2]) if canonical else None
             label = term + (f"_bf{match[2]}" if ending is None else ending)
         names.append(cells.claim(label, set(names)))
