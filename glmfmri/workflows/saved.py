@@ -17,8 +17,8 @@ from glmfmri.io.space import Space
 from glmfmri.workflows.maps import contrast_stem
 
 _MAP_NAME = re.compile(
-    r"(?P<prefix>(.*_)?)contrast-(?P<label>[A-Za-z0-9]+)_(desc-[^_]+_)?stat-[^_]+_statmap"
-    r"(?P<extension>\..+)"
+    r"(?P<prefix>(.*_)?)contrast-(?P<label>[A-Za-z0-9]+)_(desc-[^_]+_)?"
+    r"(stat-[^_]+_statmap|thresholded)(?P<extension>\..+)"
 )
 _SHORT_KEYS = {"subject": "sub", "session": "ses", "acquisition": "acq", "resolution": "res"}
 _SHORT_KEYS |= {"hemisphere": "hemi", "density": "den", "direction": "dir"}
