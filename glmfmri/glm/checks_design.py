@@ -13,49 +13,66 @@ from glmfmri.glm.expressions import Weights
 from glmfmri.glm.factorise import factorise
 from glmfmri.glm.noise.spectral import cosine_transform
 from glmfmri.glm.run_fit import FactoredDesign
+from glmfmri.parallel import serial_blas
 
 MOST_INFLATION = 10.0
 MOST_LOST = 2 / 3
 MOST_CORRELATION = 0.4
 
 
-def check_contrast(runs: Sequence[FactoredDesign], name: str, weights: Weights) -> list[Finding]:
-    """Efficiency, variance inflation and what drift takes, over the runs that can estimate it."""
-    usable = [run for run in runs if can_estimate(run, weights)]
+def check_contrasts(
+    runs: Sequence[FactoredDesign], contrasts: Mapping[str, Weights]
+) -> list[Finding]:
+    """Efficiency, variance inflation and what drift takes, over the runs that can estimate each."""
+    with serial_blas():
+        models = [_Variants(run) for run in runs]
+        return [found for item in contrasts.items() for found in _check(models, *item)]
+
+
+class _Variants:
+    """A run's design, and the same with some of its columns left out."""
+
+    def __init__(self, run: FactoredDesign) -> None:
+        self.run, self._matrix = run, run.design.frame.to_numpy()
+        self._drift = run.design.frame.columns.isin(run.design.drift_columns)
+        self._filtered = self._root(run.is_task | self._drift)
+        self._unfiltered = self._root(run.is_task)
+        self._sizes = np.square(_less_drift(run, self._matrix)).sum(axis=0)
+
+    def _root(self, columns: np.ndarray) -> np.ndarray:
+        """R (all columns, rank), with RRᵀ the covariance of β given these and the constant."""
+        constant = self.run.design.frame.columns == self.run.design.constant_column
+        used = columns | constant
+        position = int(constant[used].argmax())
+        own = factorise(self._matrix[:, used], self.run.factors.kept, columns[used], position)
+        root = np.zeros((len(used), own.rank))
+        root[used] = own.to_betas
+        return root
+
+    def covariances(self, rows: np.ndarray, kind: str) -> list[np.ndarray]:
+        """Of `rows` @ β: as it is; free of collinearity; without confounds; without drift too."""
+        named = np.abs(rows).max(axis=0) > 1e-12
+        if kind == "F":  # an F test does not need to tell its own columns apart
+            apart = rows @ self._root(named | self._drift)
+        else:
+            apart = rows[:, named] / np.sqrt(self._sizes[named])
+        full = rows @ self.run.factors.to_betas
+        return [r @ r.T for r in (full, apart, rows @ self._filtered, rows @ self._unfiltered)]
+
+
+def _check(models: Sequence[_Variants], name: str, weights: Weights) -> list[Finding]:
+    usable = [model for model in models if can_estimate(model.run, weights)]
     if not usable or not weights.task_only:
         why = "no single run can estimate it" if weights.task_only else "it tests nuisance columns"
         text = f"The design was not checked for {name!r}, as {why}."
         return [Finding("variance_inflation", "skipped", text, contrast=name)]
     basis, rows = independent_rows(weights)
-    each = [_covariances(run, basis @ placement(weights, run), weights.kind) for run in usable]
+    each = [one.covariances(basis @ placement(weights, one.run), weights.kind) for one in usable]
     full, apart, filtered, unfiltered = np.linalg.inv(np.linalg.inv(each).sum(axis=0))
     efficiency = float(len(rows) / np.trace(rows @ full @ rows.T))
     inflation = float(np.trace(np.linalg.solve(apart, full)) / len(basis))
     lost = max(1 - float(np.trace(np.linalg.solve(filtered, unfiltered)) / len(basis)), 0.0)
     return [_inflation(name, efficiency, inflation), _high_pass(name, lost)]
-
-
-def _covariances(run: FactoredDesign, rows: np.ndarray, kind: str) -> list[np.ndarray]:
-    """Of `rows` @ β: in the design; free of collinearity; without confounds; without drift too."""
-    design, names = run.design, run.design.frame.columns
-    matrix, named = design.frame.to_numpy(), np.abs(rows).max(axis=0) > 1e-12
-    constant, drift = names == design.constant_column, names.isin(design.drift_columns)
-
-    def within(columns: np.ndarray) -> np.ndarray:
-        columns = columns | constant
-        own = factorise(
-            matrix[:, columns], run.factors.kept, named[columns], int(constant[columns].argmax())
-        )
-        root = rows[:, columns] @ own.to_betas
-        return root @ root.T
-
-    root = rows @ run.factors.to_betas
-    if kind == "F":  # an F test does not need to tell its own columns apart
-        apart = within(named | drift)
-    else:
-        sizes = np.square(_less_drift(run, matrix[:, named])).sum(axis=0)
-        apart = (rows[:, named] / sizes) @ rows[:, named].T
-    return [root @ root.T, apart, within(run.is_task | drift), within(run.is_task)]
 
 
 def _less_drift(run: FactoredDesign, columns: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import fft, special
 from scipy.ndimage import gaussian_filter1d
 
 from glmfmri.design import Design, cells, convolve_events, get_response
@@ -18,12 +18,13 @@ from glmfmri.parallel import blocks, map_threads, serial_blas
 SHIFTS = np.arange(-12.0, 13.0)
 LEAST_DOF = 20
 _MOST_CONDITIONS = 24
-_MOST_VOXELS, _MOST_VALUES = 12_288, 4_000_000
+_MOST_VOXELS, _MOST_VALUES = 8192, 4_000_000
+_BLOCK = 1024  # voxels
 _CACHE_LINE = 16  # float32 values
 _GRID_STEP = 0.25  # seconds; linear interpolation of a response is then exact to 0.1%
 _USUAL_TRS = np.r_[0.72, 0.735, np.arange(0.4, 4.01, 0.05)]
 _NEARBY_TRS = 1 + np.array([-2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2]) / 100
-_ENOUGH_VOXELS, _MOST_RESPONSIVE = 3, 256
+_ENOUGH_VOXELS, _MOST_RESPONSIVE = 5, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,7 @@ class Scores:
         p = 0.05 / (max(len(self.total), 1000) * looks)
         least = self.rank / special.fdtri(self.dof, self.rank, p)
         passing = int(np.count_nonzero(self.explained.max(axis=0) > least))
-        enough = passing >= min(_ENOUGH_VOXELS, len(self.total))
+        enough = passing >= min(_ENOUGH_VOXELS, len(self.total) / 50)
         return self.strongest(min(passing, _MOST_RESPONSIVE) * enough)
 
 
@@ -94,7 +95,7 @@ def scan_run(
         return None
     times = design.frame_times
     tr = float(np.median(np.diff(times)))
-    trs = np.r_[tr * _NEARBY_TRS, _USUAL_TRS[np.abs(_USUAL_TRS / tr - 1) > 0.021]]
+    trs = _other_trs(design, tr)
     sampled = np.vstack([times - SHIFTS[:, None], times[0] + np.outer(trs / tr, times - times[0])])
     with serial_blas():
         whitener = _Whitener(run, sample, tr)
@@ -102,13 +103,25 @@ def scan_run(
             design, sampled, min(_MOST_CONDITIONS, free // 3), amplitude_column
         )
         bases = whitener.bases(regressors)
-        shifted = whitener.score(sample, bases[: len(SHIFTS)])
+        parts = map_threads(
+            whitener.whiten, [sample[:, b].T for b in blocks(len(sample.T), _BLOCK)]
+        )
+        white = np.vstack(parts)
+        shifted = whitener.score(white, bases[: len(SHIFTS)])
         # A badly wrong TR leaves no voxel responsive at any shift, and then all must be tried.
-        voxels = shifted.responsive()
-        retimed = whitener.score(sample[:, voxels] if len(voxels) else sample, bases)
+        voxels = shifted.strongest(_BLOCK) if len(shifted.responsive()) else slice(None)
+        retimed = whitener.score(white[voxels], bases)
     kept = retimed.responsive(looks=len(trs))
     best = Scores(retimed.explained[:, kept], retimed.total[kept], retimed.rank, retimed.dof)
     return Scan(shifted, tr, trs, best)
+
+
+def _other_trs(design: Design, tr: float) -> np.ndarray:
+    """Those near `tr`, and the usual ones at which the run would still hold most of its events."""
+    times = design.frame_times
+    shortest = tr * (design.events["onset"].quantile(0.8) - times[0]) / (times[-1] - times[0])
+    usual = _USUAL_TRS[(np.abs(_USUAL_TRS / tr - 1) > 0.021) & (shortest <= _USUAL_TRS)]
+    return np.r_[tr * _NEARBY_TRS, usual]
 
 
 def _regressors(
@@ -145,7 +158,7 @@ class _Whitener:
         nuisance = with_spikes(nuisance, np.flatnonzero(~factors.kept))
         self._root = np.ones(len(sample), np.float32)
         self._project_out(nuisance)
-        power = np.square(self._whiten(sample[:, :: 1 + sample.shape[1] // 512].T), dtype=float)
+        power = np.square(self.whiten(sample[:, :: 1 + sample.shape[1] // 512].T), dtype=float)
         shape = (power / np.maximum(power.sum(axis=1, keepdims=True), 1e-300)).sum(axis=0)
         if shape.any():
             spectrum = smooth_spectrum(shape, tr) / smooth_spectrum(self._free, tr)
@@ -157,27 +170,28 @@ class _Whitener:
         self._nuisance = np.linalg.qr(nuisance)[0].astype(np.float32)
         self._free = np.maximum(1 - np.square(self._nuisance, dtype=float).sum(axis=1), 1e-6)
 
-    def _whiten(self, series: np.ndarray) -> np.ndarray:
+    def whiten(self, series: np.ndarray) -> np.ndarray:
         """(series, volumes) to (series, frequencies), scaled to about 1. Non-finite ones are 0."""
         series = np.array(series, np.float32, order="C")
         series[:, ~self._kept] = 0
         size = np.abs(series).max(axis=1)
         series[~np.isfinite(size)] = 0
         series /= np.where(size > 0, size, 1)[:, None]
-        white = cosine_transform(series.T).T * self._root
+        white = fft.dct(series, norm="ortho", overwrite_x=True)
+        white *= self._root
         white -= (white @ self._nuisance) @ self._nuisance.T
         return white
 
     def bases(self, regressors: np.ndarray) -> np.ndarray:
         """Orthonormal rows (timings, conditions, frequencies). A dependent one is zero."""
         rows = regressors.mT
-        white = self._whiten(rows.reshape(-1, rows.shape[-1])).reshape(rows.shape).astype(float)
+        white = self.whiten(rows.reshape(-1, rows.shape[-1])).reshape(rows.shape).astype(float)
         sizes, rotation = np.linalg.eigh(white @ white.mT)
         real = sizes > 1e-4 * np.maximum(sizes[:, -1:], 1e-2)
         scale = np.where(real, sizes, np.inf) ** -0.5
         return (scale[..., None] * rotation.mT @ white).astype(np.float32)
 
-    def score(self, sample: np.ndarray, bases: np.ndarray) -> Scores:
+    def score(self, whitened: np.ndarray, bases: np.ndarray) -> Scores:
         """A voxel's noise is the power of its best fit's residuals near the task's frequencies."""
         used = np.square(bases, dtype=float).sum(axis=1)
         free = np.maximum(self._free - used, 1e-6)
@@ -187,7 +201,7 @@ class _Whitener:
         weights, rows = near.astype(np.float32), bases.reshape(-1, bases.shape[-1])
 
         def of_block(block: slice) -> np.ndarray:
-            white = self._whiten(sample[:, block].T)
+            white = whitened[block]
             loadings = (white @ rows.T).reshape(len(white), *bases.shape[:2])
             explained = np.einsum("vtc,vtc->vt", loadings, loadings)
             best, noise = explained.argmax(axis=1), np.empty(len(white), np.float32)
@@ -198,5 +212,5 @@ class _Whitener:
             sums = np.column_stack([explained, np.einsum("vf,vf->v", white, white)])
             return (sums / np.maximum(noise, 1e-9)[:, None]).T
 
-        sums = np.hstack(map_threads(of_block, blocks(sample.shape[1], 2048)))
+        sums = np.hstack(map_threads(of_block, blocks(len(whitened), _BLOCK)))
         return Scores(sums[:-1], sums[-1], max(round(used.sum(axis=1).max()), 1), dof)

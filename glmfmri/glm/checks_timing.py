@@ -130,10 +130,12 @@ def _mistimed(profile: _Profile, runs: tuple[int, ...], count: int, onset_shift:
 
 def _alias(profile: _Profile) -> str:
     """Periodic blocks fit again half a period away, with the sign or the conditions swapped."""
-    far = np.where(np.abs(SHIFTS - profile.best_shift) > 2 * LEAST_SHIFT, profile.explained, 0)
-    if far.max() < 0.9 * profile.explained.max():
+    scores = profile.explained
+    is_peak = np.r_[False, (scores[1:-1] >= scores[:-2]) & (scores[1:-1] >= scores[2:]), False]
+    others = np.where(is_peak & (np.abs(SHIFTS - profile.best_shift) > LEAST_SHIFT), scores, 0)
+    if others.max() < 0.75 * scores.max():
         return ""
-    return f" A shift of {SHIFTS[far.argmax()]:+.0f} s fits nearly as well."
+    return f" A shift of {SHIFTS[others.argmax()]:+.0f} s fits nearly as well."
 
 
 def _wrong_trs(scans: Mapping[int, Scan], count: int) -> list[Finding]:

@@ -17,7 +17,7 @@ from glmfmri.glm.across_runs import (
     placement,
 )
 from glmfmri.glm.checks import Checks
-from glmfmri.glm.checks_design import check_contrast
+from glmfmri.glm.checks_design import check_contrasts
 from glmfmri.glm.combine import Combined
 from glmfmri.glm.contrast import Contrast, ImageSpace
 from glmfmri.glm.expressions import ContrastSpec, Weights, parse_contrast
@@ -85,7 +85,7 @@ class Fit:
         return self._check(read_contrast(spec, self.designs))
 
     def _check(self, weights: Weights) -> Checks:
-        return Checks().plus(check_contrast(self.runs, weights.text, weights))
+        return Checks().plus(check_contrasts(self.runs, {weights.text: weights}))
 
     def test(self, weights: Weights) -> Contrast:
         """`contrast` for weights that are already parsed. Its notices are not raised."""

@@ -116,7 +116,7 @@ def volumes_table(run: RunFit, motion: pd.DataFrame) -> pd.DataFrame:
 
 def describe_checks(checks: Checks) -> dict[str, Any]:
     """The content of checks.json."""
-    timing = None
+    timing: dict[str, Any] | None = None
     if (curve := checks.timing) is not None:
         runs = [
             {"run": number, "r_squared": own.r_squared.round(5), "best_shift": own.best_shift}

@@ -1,6 +1,6 @@
 """Fit a plan and write everything that it gives into one folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ import pandas as pd
 from glmfmri.errors import NotEstimableError
 from glmfmri.glm import Contrast, Fit
 from glmfmri.glm.across_runs import check_estimable
-from glmfmri.glm.checks_design import check_contrast
+from glmfmri.glm.checks_design import check_contrasts
 from glmfmri.glm.expressions import Weights
 from glmfmri.inference.options import ThresholdOptions
 from glmfmri.io.folder import OutputFolder, Transaction
@@ -67,12 +67,14 @@ def fit_to_folder(
     run_prefixes: Sequence[str] = (),
     threshold: ThresholdOptions | None = None,
     report: bool = True,
+    also: Callable[[Transaction, Fit], Sequence[str]] | None = None,
     progress: Progress = no_progress,
 ) -> FitSummary:
     """`prefix` starts every file name: folders and entities, ending in `_`.
 
     `run_prefixes` start the names of each run's own files, in place of `{prefix}run-1_` and so on.
     If a `report` is wanted, a run is read again where that is the only way to a peak's series.
+    `also` writes further files from the fit, and returns its notices.
     """
     threshold = threshold or ThresholdOptions()
     geometry_of(plan.space, threshold)  # raises if the options do not suit these data
@@ -87,9 +89,7 @@ def fit_to_folder(
     keeper = Keeper(plan, wanted)
     fit = fit_plan(plan, progress, keeper.keep)
     peaks = Peaks(fit, plan.space, keeper)
-    checks = fit.checks.plus(
-        found for name in wanted for found in check_contrast(fit.runs, name, wanted[name])
-    )
+    checks = fit.checks.plus(check_contrasts(fit.runs, wanted))
     notices, summaries, tables = [*fit.notices, *of_atlas, *refused.values()], {}, {}
     with folder.transaction() as out:
         for done, (name, weights) in enumerate(request.weights.items()):
@@ -115,6 +115,7 @@ def fit_to_folder(
         for name, (text, reason) in request.unreadable.items():
             summaries[name] = ContrastSummary(labels[name], text, "", missing="not estimable")
             notices.append(reason)
+        notices += also(out, fit) if also else ()
         _write_runs(out, fit, plan, keeper, prefix, run_prefixes)
         peaks.write(out, reread=report)
         out.write_json(f"{prefix}checks.json", describe_checks(checks))

@@ -1,0 +1,200 @@
+"""Does the timing check warn when the timing is wrong, and only then?
+
+python -m validation.timing [--repeats N]; the real data are found through GLMFMRI_TEST_DATA.
+"""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+import glmfmri as gf
+from glmfmri.datasets import simulate_study
+from glmfmri.glm.checks import Checks
+from validation.noise import rest_datasets
+from validation.noise_trials import random_events
+from validation.page import markdown_table, write_section
+
+LEAST_RATE = 0.95
+BLOCKS = {"design": "block"}
+EVENTS = {"design": "event", "volumes": 200}
+PERIODIC = {"order": "fixed", "duration": 20, "interval": (20, 20), "conditions": ("a",)}
+QUICK = PERIODIC | {"duration": 10, "interval": (10, 10)}
+ALTERNATING = {"order": "fixed", "duration": 12, "interval": (0, 0)}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    settings: dict = field(default_factory=dict)
+    delay: float | None = None
+    """Of the response, in seconds. None draws it from ±1.5."""
+    offset: float = 0.0
+    """Seconds by which the onsets are wrong, early and late in turn."""
+    only_last: bool = False
+    """Whether the offset is in the last run alone."""
+    given_tr: float = 2.0
+    target: bool = True
+
+
+QUIET = [
+    Case("Pure noise, blocks", BLOCKS | {"effect": 0}),
+    Case("Pure noise, trials", EVENTS | {"effect": 0}),
+    Case("Pure 1/f noise, periodic blocks", PERIODIC | {"effect": 0, "noise": "1/f"}),
+    Case("Blocks", BLOCKS),
+    Case("Blocks, weak response", BLOCKS | {"effect": 1}),
+    Case("Trials", EVENTS | {"effect": 4}),
+    Case("Trials, 1.5 s late", EVENTS | {"effect": 4}, delay=1.5),
+    Case("Blocks, 1.5 s early", BLOCKS, delay=-1.5),
+    Case("Periodic, 20 s on and off", PERIODIC),
+    Case("Periodic, 10 s on and off", QUICK),
+    Case("Two conditions alternating every 12 s", ALTERNATING),
+    Case("Three runs of blocks", BLOCKS | {"runs": 3}),
+]
+WRONG = [
+    Case("2 TRs off, blocks", BLOCKS, 0, 4),
+    Case("2 TRs off, trials", EVENTS | {"effect": 4}, 0, 4),
+    Case("2 TRs off, periodic, 20 s on and off", PERIODIC, 0, 4),
+    Case("2 TRs off, periodic, 10 s on and off", QUICK, 0, 4),
+    Case("2 TRs off in all of three runs", BLOCKS | {"runs": 3}, 0, 4),
+    Case("2 TRs off in one of three runs", BLOCKS | {"runs": 3}, 0, 4, only_last=True),
+    Case("2 TRs off, blocks, delay within ±1.5 s", BLOCKS, None, 4, target=False),
+    Case("2 TRs off, blocks, weak response", BLOCKS | {"effect": 1}, 0, 4, target=False),
+    Case("TR given as 2.5 s, blocks", BLOCKS, given_tr=2.5, target=False),
+    Case("TR given as 1.9 s, trials", EVENTS | {"effect": 4}, given_tr=1.9, target=False),
+]
+
+
+def warned(checks: Checks) -> list:
+    about_timing = [found for found in checks.findings if found.check in ("timing", "tr")]
+    return [found for found in about_timing if found.level == "warning"]
+
+
+def simulated(case: Case, seed: int) -> tuple[bool, bool]:
+    """Whether the check did the right thing, and whether it saw a response."""
+    delay = np.random.default_rng(seed).uniform(-1.5, 1.5) if case.delay is None else case.delay
+    settings = {"runs": 1, "voxel_size": 10, "noise_fwhm": 12, "noise_variation": 0.5}
+    study = simulate_study(**settings | case.settings, delay=delay, delay_sd=0, seed=seed)
+    offset, made, runs = case.offset * (-1) ** seed, list(study.runs(1)), []
+    for run in made:
+        error = offset if run is made[-1] or not case.only_last else 0
+        events = run.events.assign(onset=run.events["onset"] + error)
+        runs.append(gf.Run(run.data, events, run.motion, case.given_tr, censor=[0, 1]))
+    checks = gf.fit_glm(runs).checks
+    found, seen = warned(checks), checks.timing.best_shift is not None
+    if case.given_tr != 2:
+        return [each.numbers.get("best_tr") for each in found] == [2], seen
+    if not offset:
+        return not found, seen
+    blamed = (len(runs),) if case.only_last else ()
+    right = [(each.check, each.runs) for each in found] == [("timing", blamed)]
+    return right and abs(found[0].numbers["best_shift"] + offset - delay) < 1.5, seen
+
+
+def rate(outcomes: np.ndarray) -> str:
+    """With the standard error of the rate after adding one success and one failure."""
+    shrunk = (outcomes.sum() + 1) / (len(outcomes) + 2)
+    return f"{outcomes.mean():.1%} ± {100 * np.sqrt(shrunk * (1 - shrunk) / len(outcomes)):.1f}"
+
+
+def table(outcomes: dict[str, np.ndarray], heading: str) -> str:
+    rows = [[name, len(x), rate(x[:, 0]), f"{x[:, 1].mean():.0%}"] for name, x in outcomes.items()]
+    return markdown_table(["Case", "Fits", heading, "Response seen"], rows)
+
+
+def at_rest(folder: Path, repeats: int) -> Iterator[tuple[str, np.ndarray]]:
+    rng = np.random.default_rng(0)
+    for name, (subjects, tr) in rest_datasets(folder).items():
+        outcomes = []
+        for k in range(repeats):
+            data = subjects[k // 2 % len(subjects)]
+            events = random_events(("block", "event")[k % 2], len(data) * tr, rng)
+            checks = gf.fit_glm(gf.Run(data, events, tr=tr)).checks
+            outcomes.append((not warned(checks), checks.timing.best_shift is not None))
+        yield f"Real rest with made-up events. {name}", np.array(outcomes)
+
+
+def real_tasks(folder: Path) -> Iterator[tuple[str, Checks, bool]]:
+    """Each dataset's checks, and whether they are as they should be."""
+    haxby = sorted((folder / "haxby/openfmri/sub001/BOLD").iterdir())
+    files = ("bold_1slice.nii.gz", "bold_events.tsv", "bold_moest.txt")
+    runs = [gf.Run(*(run / name for name in files), tr=2.5) for run in haxby]
+    checks = gf.fit_glm(runs).checks
+    yield (
+        "Haxby, 12 runs",
+        checks,
+        len(warned(checks)) == 1 and -7.5 <= checks.timing.best_shift <= -5,
+    )
+    checks = gf.fit_glm(runs, onset_shift=-6).checks
+    yield "Haxby, onsets shifted by −6 s", checks, not warned(checks)
+
+    bold = folder / "pyhrf-localizer/real_data_vol_4_regions_BOLD.nii.gz"
+    events = bold.with_name("paradigm_loc.csv")
+    checks = gf.fit_glm(gf.Run(bold, events, tr=2.4)).checks
+    yield "pyhrf localizer", checks, not warned(checks) and checks.timing.best_shift is not None
+    checks = gf.fit_glm(gf.Run(bold, events, tr=2.4), onset_shift=4.8).checks
+    yield "pyhrf, onsets 2 TRs late", checks, bool(warned(checks)) and checks.timing.best_shift < 0
+    checks = gf.fit_glm(gf.Run(bold, events, tr=2)).checks
+    named = [found.numbers.get("best_tr") for found in warned(checks)]
+    yield "pyhrf, TR given as 2 s for 2.4 s", checks, named == [2.4]
+
+
+def verdict(checks: Checks) -> str:
+    found = warned(checks)
+    if found and found[0].check == "tr":
+        return f"Warns, and names a TR of {found[0].numbers['best_tr']:g} s"
+    return f"{'Warns' if found else 'Quiet'}; best shift {checks.timing.best_shift:+.1f} s"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=40)
+    repeats, folder = parser.parse_args().repeats, Path(os.environ["GLMFMRI_TEST_DATA"])
+    warnings.simplefilter("ignore", gf.GlmfmriWarning)
+    results = {
+        case.name: np.array([simulated(case, 1000 * k + seed) for seed in range(repeats)])
+        for k, case in enumerate(QUIET + WRONG, 1)
+    }
+    quiet = {case.name: results[case.name] for case in QUIET}
+    quiet |= {"**All simulations**": np.vstack(list(quiet.values()))}
+    quiet |= dict(at_rest(folder, repeats))
+    wrong = {case.name: results[case.name] for case in WRONG if case.target}
+    wrong |= {"**All of these**": np.vstack(list(wrong.values()))}
+    wrong |= {case.name: results[case.name] for case in WRONG if not case.target}
+    real = list(real_tasks(folder))
+    rows = [[name, verdict(checks), "yes" if met else "**no**"] for name, checks, met in real]
+    text = f"""
+## The timing check
+
+`python -m validation.timing` runs [the check](checks.md#timing) through default fits.
+
+{markdown_table(["Real data", "Result", "As it should be"], rows)}
+
+Simulated runs have a TR of 2 s, 150 volumes of blocks or 200 of 1 s trials, and 10 mm voxels.
+Noise is 1% of the mean, smooth over 12 mm and unevenly autocorrelated, with drift, motion and
+spikes. Blocks respond by 1.5% (1% if weak) and trials by 4% per second. "Response seen" is how
+often enough voxels respond at some shift. Errors are standard errors, in points.
+
+With correct timing, and a response delay drawn from ±1.5 s unless it is stated, the target is
+{LEAST_RATE:.0%} quiet.
+
+{table(quiet, "Quiet")}
+
+An error is caught if there is one warning, it blames the right runs, and it gives the shift to
+within 1.5 s or names the true TR. The target is {LEAST_RATE:.0%} for "All of these".
+
+{table(wrong, "Caught")}
+"""
+    print(text)
+    write_section("timing", text)
+    rates = quiet["**All simulations**"][:, 0].mean(), wrong["**All of these**"][:, 0].mean()
+    return int(min(rates) < LEAST_RATE or not all(met for *_, met in real))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
