@@ -2,9 +2,9 @@
 
     python benchmarks/decoding.py [--repeats N] [--only WORD]
 
-Times are of the calls, on data in memory. We standardise voxels inside each training fold. The
-peers are timed without that step, on data standardised beforehand, which favours them. Agreement is
-measured in a separate, untimed run in which they do standardise inside the folds.
+Times are of the calls, on data in memory. Voxels are standardised inside each training fold, but
+nilearn's searchlight is timed without that step, which favours it. Its agreement is measured in a
+separate, untimed run that has the step.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from sklearn.preprocessing import StandardScaler
 from glmfmri import decode, searchlight
 from glmfmri.parallel import thread_count
 
-CUBE, SPHERE_VOXELS, PEER_SPHERES, CHECKED_SPHERES = (18, 18, 18), 123, 200, 40
+CUBE, SPHERE_VOXELS, PEER_SPHERES, CHECKED_SPHERES = (18, 18, 18), 123, 400, 40
 
 
 def patterns(runs: int, per_run: int, classes: int, shape: tuple[int, ...]) -> tuple:
@@ -57,29 +57,24 @@ def row(job: str, ours: float, theirs: float, agreement: str) -> list[str]:
 
 
 def softmax(repeats: int) -> Iterator[list[str]]:
+    """At its default tolerance the peer stops far from the minimum, so a second row tightens it."""
     x, labels, groups = patterns(10, 48, 8, (40_000,))
+    double, found = x.astype(np.float64), {}
 
-    def peer(model: object, data: np.ndarray) -> np.ndarray:
-        return cross_val_predict(model, data, labels, groups=groups, cv=LeaveOneGroupOut())
+    def peer(tol: float) -> None:
+        model = make_pipeline(StandardScaler(), LogisticRegression(C=1.0, tol=tol, max_iter=5000))
+        found[tol] = cross_val_predict(model, double, labels, groups=groups, cv=LeaveOneGroupOut())
 
-    def ours(**options: float) -> np.ndarray:
-        return decode(x, labels, groups, **options).predictions
+    def ours(alpha: float | None) -> None:
+        found[alpha] = decode(x, labels, groups, alpha=alpha).predictions
 
-    model, double = LogisticRegression(C=1.0, max_iter=1000), x.astype(np.float64)
-    fixed, nested, theirs = medians(
-        repeats, lambda: ours(alpha=1.0), ours, lambda: peer(model, double)
+    fixed, nested, *theirs = medians(
+        repeats, lambda: ours(1.0), lambda: ours(None), lambda: peer(1e-4), lambda: peer(1e-7)
     )
-    # At its default tolerance the peer stops short of the minimum, so one fold is also run to it.
-    predicted, test = ours(alpha=1.0), groups == 0
-    exact = make_pipeline(StandardScaler(), LogisticRegression(C=1.0, tol=1e-8, max_iter=5000))
-    converged = exact.fit(double[~test], labels[~test]).predict(double[test])
-    same = np.mean(predicted == peer(make_pipeline(StandardScaler(), model), double))
-    agreement = (
-        f"{same:.1%} of predictions; {np.mean(converged == predicted[test]):.1%} in one fold with "
-        "the peer run to convergence"
-    )
-    yield row("10-fold softmax, 480 × 40,000, 8 classes, α = 1", fixed, theirs, agreement)
-    yield row("The same, but we also choose α by nested validation", nested, theirs, "")
+    for tol, seconds in zip((1e-4, 1e-7), theirs, strict=True):
+        job = f"10-fold softmax, 480 × 40,000, 8 classes, α = 1 (lbfgs, tol {tol:.0e})"
+        yield row(job, fixed, seconds, f"{np.mean(found[tol] == found[1.0]):.1%} of predictions")
+    yield row("The same, but we also choose α by nested validation", nested, theirs[1], "")
 
 
 def spheres(repeats: int, model: str, classes: int, alpha: float) -> list[str]:

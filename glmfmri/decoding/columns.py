@@ -1,5 +1,6 @@
 """Read labels, runs and choices of rows from the table that describes the patterns."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,7 +51,7 @@ def spelling(cell: Any) -> str:
     try:
         return f"{float(str(cell)):.15g}"
     except ValueError:
-        return str(cell)
+        return unicodedata.normalize("NFC", str(cell))
 
 
 def holds(cells: pd.Series, names: str) -> np.ndarray:

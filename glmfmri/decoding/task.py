@@ -195,7 +195,7 @@ def _refuse_missing_classes(
         if missing := absent(fold.train):
             raise InputError(
                 f"With {fold.name} held out, no pattern of {missing} is left to train on. Each "
-                "class must be in at least two runs: choose the classes that are."
+                "class must be in at least two runs: check its spelling, or choose the classes."
             )
     if classes and (missing := absent(np.concatenate([fold.test for fold in folds]))):
         raise InputError(

@@ -290,7 +290,7 @@ def test_units_and_the_order_of_patterns_change_nothing(seed, classes, power):
         ({"data": np.ones((30, 40))}, "40 labels but 30 patterns"),
         ({"data": np.ones((40, 3))}, "All 3 voxels are constant"),
         ({"data": np.r_[np.eye(39), np.full((1, 39), np.nan)]}, "Pattern 40: .* no finite value"),
-        ({"data": np.tile(np.arange(16.0).reshape(8, 2), (5, 1))}, "Runs 1 and 2 hold the same"),
+        ({"data": np.tile(np.vander(range(8), 4), (5, 1))}, "Runs 1 and 2 hold the same"),
         ({"mask": np.zeros(30, bool)}, "mask is empty"),
         ({"classes": [0, 5]}, "No row has labels '5'"),
         ({"classes": ["a=0,1", "b=1"]}, "in two classes"),
