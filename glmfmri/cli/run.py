@@ -66,7 +66,7 @@ def run(
     level
         participant writes each subject's maps; group then tests them together.
     model_file
-        The model file. `glmfmri init` writes one to start from.
+        The model file: TOML, which `glmfmri init` starts, or a BIDS Stats Model (JSON).
     derivatives
         fMRIPrep's output, if it is not in the dataset's derivatives folder.
     participant_label

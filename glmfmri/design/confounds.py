@@ -82,7 +82,7 @@ def chosen_columns(table: pd.DataFrame, wanted: tuple[str, ...]) -> set[str]:
     for request in wanted:
         for pattern in [request] if request in names else map(str.strip, request.split(",")):
             found = cells.matching(pattern, names)
-            if not found and not _may_be_lacking(pattern):
+            if not found and not may_be_lacking(pattern):
                 raise InputError(
                     f"{cells.source(table, KIND)} has no column that matches {pattern!r}. "
                     f"{suggestion(pattern, names)}"
@@ -91,7 +91,7 @@ def chosen_columns(table: pd.DataFrame, wanted: tuple[str, ...]) -> set[str]:
     return chosen
 
 
-def _may_be_lacking(pattern: str) -> bool:
+def may_be_lacking(pattern: str) -> bool:
     """fMRIPrep writes these only for the runs that need them."""
     optional = ["motion_outlier00", "non_steady_state_outlier00", "cosine00"]
     return "*" in pattern and bool(cells.matching(pattern, optional))

@@ -67,7 +67,7 @@ def run_group(
 ) -> StudyGroup:
     """Test the finished subjects of `out`, and put the results in place of those in `out/group`."""
     bids_dir, out, options = Path(bids_dir), Path(out), options or GroupOptions()
-    effects, notices = _finished(bids_dir, out, participant_labels, is_wanted)
+    effects, notices = finished_effects(bids_dir, out, participant_labels, is_wanted)
     if options.table is None and (parse_formula(options.formula).columns or options.blocks):
         options = options.model_copy(update={"table": bids_dir / "participants.tsv"})
     table = None if options.table is None else load_table(options.table)
@@ -84,7 +84,7 @@ def run_group(
                 ]
             )
             prefixes = f"{start}_", f"{start}_contrast-{labels[contrast]}_desc-model_"
-            chosen = _with_mesh(options, dict(entities).get("hemi"))
+            chosen = with_mesh(options, dict(entities).get("hemi"))
             summary = write_group(files, request, chosen, labels, *prefixes, progress)
             models[f"{start}: {contrast}"] = summary
         described = list(zip(requests.values(), models.values(), strict=True))
@@ -98,7 +98,7 @@ def run_group(
     return StudyGroup(out / "group", models, tuple(notices))
 
 
-def _finished(
+def finished_effects(
     bids_dir: Path,
     out: Path,
     labels: Iterable[str] | None,
@@ -185,9 +185,9 @@ def _requests(
     everyone, requests, refused = dict.fromkeys(each.subject for each in effects), {}, []
     for (entities, contrast), own in models.items():
         name, subjects = f"{spell(dict(entities))}: {contrast}", {each.subject for each in own}
-        _require_one_model(name, own)
+        require_one_model(name, own)
         try:
-            notices = _space_notices(dict(entities))
+            notices = space_notices(dict(entities))
             if options.method == "mixed" and own[0].settings["expression"] is None:
                 raise DesignError("A searchlight has no variances. Use the method 'ols' for it.")
             plan = plan_group([each.path for each in own], _rows_of(table, subjects), options)
@@ -209,7 +209,7 @@ def _requests(
     return requests, refused
 
 
-def _require_one_model(name: str, effects: Sequence[_Effect]) -> None:
+def require_one_model(name: str, effects: Sequence[_Effect]) -> None:
     for key in dict.fromkeys(key for effect in effects for key in effect.settings):
         values = [repr(effect.settings.get(key)) for effect in effects]
         usual = Counter(values).most_common(1)[0][0]
@@ -221,7 +221,7 @@ def _require_one_model(name: str, effects: Sequence[_Effect]) -> None:
             )
 
 
-def _space_notices(entities: dict[str, str]) -> list[str]:
+def space_notices(entities: dict[str, str]) -> list[str]:
     if entities.get("space") in NATIVE_SPACES:
         raise DesignError("Each subject has a space of their own. Fit them in a template's space.")
     if "space" not in entities:
@@ -237,7 +237,7 @@ def _rows_of(table: pd.DataFrame | None, subjects: set[str]) -> pd.DataFrame | N
     return table.loc[[loose(label) in wanted for label in labels]]
 
 
-def _with_mesh(options: GroupOptions, hemisphere: str | None) -> GroupOptions:
+def with_mesh(options: GroupOptions, hemisphere: str | None) -> GroupOptions:
     if hemisphere is None or len(options.mesh) != 2:
         return options
     return options.model_copy(update={"mesh": (options.mesh[hemisphere == "R"],)})

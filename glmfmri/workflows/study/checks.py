@@ -50,6 +50,10 @@ def check_model(layout: Layout, units: list[Unit], settings: Settings) -> None:
     Usually the first unit settles it. Subjects that were not asked for are looked at only if
     those that were leave a doubt, as when one process of an array job has an unusual subject.
     """
+    if settings.graph:
+        from glmfmri.workflows.stats_model.checks import check_graph
+
+        check_graph(settings.graph, chain(units, _other_units(layout, units, settings)), settings)
     unread = dict.fromkeys(settings.contrasts, "")
     problems: dict[str, list[str]] = {}
     any_opened = False

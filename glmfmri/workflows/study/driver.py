@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,9 @@ class Study:
 
     @property
     def notices(self) -> list[str]:
-        return [*self.layout.notices, *merge_notices(self.work.notices), *_mixed_grids(self.work)]
+        of_work = [*merge_notices(self.work.notices), *_mixed_grids(self.work)]
+        graph = self.settings.graph
+        return [*self.layout.notices, *(graph.notices if graph else ()), *of_work]
 
 
 def run_study(
@@ -51,7 +53,7 @@ def run_study(
 ) -> StudyResult:
     """Write every subject's maps to `out`, skipping what is already there and up to date.
 
-    `model` is a model file, or its tables as a dict. `jobs` subjects run at once; `scheduler`, a
+    `model` is a TOML or stats model file, or a dict. `jobs` subjects run at once; `scheduler`, a
     Dask address, cluster or client, runs them there instead. A subject that fails does not stop
     the rest: it is in the result's `.failed`, and raises a warning as each notice does. With
     `report`, each subject also gets the page sub-X.html.
@@ -78,10 +80,15 @@ def open_study(
     layout = open_layout(bids_dir, derivatives)
     settings = anchored(settings, Path.cwd())
     labels = [participants] if isinstance(participants, str) else list(participants or ())
+    labels = settings.graph.chosen(labels) if settings.graph else labels
     subjects = list(dict.fromkeys(layout.subject(str(label)) for label in labels))
     subjects = subjects or layout.subjects()
     work = find_work(layout, subjects, settings.input, named=bool(labels))
     check_selection(layout, subjects, settings.input, work)
+    if settings.graph:
+        from glmfmri.workflows.stats_model.checks import in_dataset
+
+        settings = replace(settings, graph=in_dataset(settings.graph, layout, work.units))
     return Study(layout, settings, work)
 
 

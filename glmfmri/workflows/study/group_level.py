@@ -1,6 +1,7 @@
 """The group level, on the saved subjects that a study's settings select."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +22,18 @@ def run_group_level(
 ) -> StudyGroup:
     """Maps that were made under other settings than the given ones are refused."""
     labels = [str(label).removeprefix("sub-") for label in participants or ()]
+    labels = settings.graph.chosen(labels) if settings.graph else labels
     for subject in labels or Dataset(out).subjects():
         for entities, step, folder in saved_steps(out, {"sub": subject}):
             manifest = folder.read_manifest() if step == "fit" else None
             if manifest and _is_selected(entities, settings):
                 _check_saved(manifest["provenance"]["study"], settings)
-    return run_group(
-        bids_dir, out, settings.group, labels, progress, lambda each: _is_selected(each, settings)
-    )
+    is_wanted = partial(_is_selected, settings=settings)
+    if graph := settings.graph:
+        from glmfmri.workflows.stats_model.dataset import run_dataset_nodes
+
+        return run_dataset_nodes(bids_dir, out, graph, settings.group, labels, progress, is_wanted)
+    return run_group(bids_dir, out, settings.group, labels, progress, is_wanted)
 
 
 def _is_selected(entities: Entities, settings: Settings) -> bool:
@@ -48,6 +53,8 @@ def _check_saved(saved: dict[str, Any], settings: Settings) -> None:
     given = [
         (t, key) for t in ("model", "confounds") for key in given_options(getattr(settings, t))
     ]
+    if settings.graph and not settings.model.high_pass:  # the file is silent, so a flag may not be
+        given.remove(("model", "high_pass"))
     given += [("contrasts", name) for name in settings.contrasts]
     given += [("input", key) for key in ("tr", "start_time", "pool_sessions")]
     differences = [

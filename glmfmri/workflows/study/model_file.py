@@ -1,4 +1,4 @@
-"""A study's settings from a TOML file."""
+"""A study's settings from a TOML file, or from a BIDS Stats Models file."""
 
 import os
 import re
@@ -20,7 +20,9 @@ def read_model_file(path: str | os.PathLike[str]) -> Settings:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over 1 MB, so it is not a model file. Check the path.")
-        tables = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
+        tables = {} if is_json else tomllib.loads(text)
     except OSError as error:
         raise InputError(
             f"Cannot read the model file {path}: {error.strerror}. `glmfmri init` writes one."
@@ -36,6 +38,10 @@ def read_model_file(path: str | os.PathLike[str]) -> Settings:
             "Give each table and each name once, and put a name with spaces in quotation marks."
         ) from None
     try:
+        if is_json:
+            from glmfmri.workflows.stats_model.model_file import stats_model_settings
+
+            return anchored(stats_model_settings(text), path.parent)
         return anchored(Settings().updated(tables), path.parent)
     except GlmfmriError as error:
         raise OptionError(f"{path}: {error}") from None

@@ -68,6 +68,10 @@ class Prepared:
 def prepare(unit: Unit, settings: Settings, model: Model | None = None) -> Prepared:
     """Open every run, so that all problems are known at once. `model` replaces the settings'."""
     model = model or settings.model
+    if settings.graph:
+        from glmfmri.workflows.stats_model.participant import open_graph_runs
+
+        return Prepared(unit, model, tuple(open_graph_runs(unit, settings, settings.graph)))
     chosen: list[Chosen | str | None] = []
     for files in unit.runs:
         try:

@@ -15,6 +15,7 @@ from glmfmri.workflows.model import Model
 
 if TYPE_CHECKING:
     from glmfmri.workflows.group_options import GroupOptions
+    from glmfmri.workflows.stats_model.graph import Graph
     from glmfmri.workflows.study.decoding_step import DecodingStep
     from glmfmri.workflows.study.trial_step import TrialStep
 
@@ -41,6 +42,8 @@ class Settings:
     trials: "TrialStep | None" = None
     decoding: "DecodingStep | None" = None
     group: "GroupOptions | None" = None
+    graph: "Graph | None" = None
+    """The nodes of a BIDS Stats Model, which then make the designs. It is not a table."""
 
     def __post_init__(self) -> None:
         if self.confounds.compcor and self.model.drift == "polynomial":
@@ -53,6 +56,10 @@ class Settings:
 
     def updated(self, tables: Tables) -> "Settings":
         """These settings, with the options in `tables` on top. New contrasts replace the old."""
+        if self.graph is not None:
+            from glmfmri.workflows.stats_model.model_file import check_overrides
+
+            check_overrides(tables)
         changes: dict[str, Any] = {}
         for name, table in tables.items():
             _check_table(name, table)
@@ -77,6 +84,7 @@ class Settings:
     def as_tables(self) -> dict[str, Any]:
         """Every option with its value, as plain values for JSON."""
         tables = {each.name: getattr(self, each.name) for each in fields(self)}
+        tables["graph"] = self.graph and self.graph.participant_part()
         return {
             name: table.model_dump(mode="json") if isinstance(table, Options) else dict(table)
             for name, table in tables.items()
@@ -95,7 +103,7 @@ def given_options(options: Options | None) -> dict[str, Any]:
 
 
 def _check_table(name: str, table: Any) -> None:
-    known = [each.name for each in fields(Settings)]
+    known = [each.name for each in fields(Settings) if each.name != "graph"]
     if name not in known:
         hint = _where_it_belongs(name) or suggestion(name, known)
         if isinstance(table, Mapping):

@@ -36,6 +36,10 @@ class Job:
         timing = self.settings.input.tr, self.settings.input.start_time
         data = fingerprint(inputs, timing, tables["confounds"])
         prints = {"fit": fingerprint(data, tables["model"], tables["contrasts"])}
+        if graph := self.settings.graph:
+            from glmfmri.workflows.stats_model.participant import depends_on
+
+            prints["fit"] = fingerprint(prints["fit"], depends_on(unit, graph))
         if trials := self.settings.trials:
             model = trials.model_from(self.settings.model).model_dump(mode="json")
             prints["betas"] = fingerprint(data, model, tables["trials"])
@@ -76,6 +80,7 @@ class Job:
             (fit.read_manifest() or {}).get("provenance", {}).get("study", {}).get("settings", {})
         )
         same = all(then.get(t) == fit.record["settings"][t] for t in ("model", "confounds"))
+        same = same and then.get("graph") == fit.record["settings"].get("graph")
         return same and not all(run.bold.exists() for run in self.unit.runs)
 
     def _run(self, progress: Progress) -> Outcome:
@@ -97,12 +102,18 @@ class Job:
             name: (int((~design.kept).sum()), len(design.kept))
             for name, design in zip(self.unit.run_names, plan.designs, strict=True)
         }
+        nodes = None
+        if graph := self.settings.graph:
+            from glmfmri.workflows.stats_model.participant import SubjectNodes
+
+            nodes = SubjectNodes(self.unit, graph, plan)
         return fit_to_folder(
             plan,
-            share_contrasts(self.settings.contrasts, plan.designs),
+            nodes.request if nodes else share_contrasts(self.settings.contrasts, plan.designs),
             self.folders["fit"],
             prefix=f"{self.unit.name}_",
             run_prefixes=self.unit.run_prefixes,
+            also=nodes.write if nodes else None,
             progress=progress,
         ).notices
 

@@ -18,7 +18,7 @@ _LARGEST_HASHED = 2_000_000
 _IGNORED = (
     *("glmfmri-*.json", "*.html", "*_statmap.*", "*_design.*", "*_mask.*"),
     *("*_desc-trials_*", "*_desc-decoding_*", "*_decoding.json", "*_predictions.tsv"),
-    *("*_folds.tsv", "*_confusion.tsv", "*_permutations.tsv", "group"),
+    *("*_folds.tsv", "*_confusion.tsv", "*_permutations.tsv", "*_nodes.json", "group"),
 )
 
 
