@@ -57,6 +57,10 @@ def find_column(table: pd.DataFrame, kind: str, name: str) -> int | None:
     return found[0] if found else None
 
 
+def spelt_like(name: str, names: Sequence[str]) -> list[str]:
+    return [other for other in names if _bare(other) == _bare(name)]
+
+
 def _bare(name: str) -> str:
     """`Response Time`, `response-time` and `ResponseTime` alike. `rt_1_2` is not `rt_12`."""
     return re.sub(r"(?<=[^\W\d_])[\s_.-]+(?=[^\W_])", "", name.casefold())

@@ -81,7 +81,7 @@ def chosen_columns(table: pd.DataFrame, wanted: tuple[str, ...]) -> set[str]:
     chosen = set() if wanted else set(names)
     for request in wanted:
         for pattern in [request] if request in names else map(str.strip, request.split(",")):
-            found = cells.matching(pattern, names)
+            found = cells.matching(pattern, names) or cells.spelt_like(pattern, names)
             if not found and not may_be_lacking(pattern):
                 raise InputError(
                     f"{cells.source(table, KIND)} has no column that matches {pattern!r}. "

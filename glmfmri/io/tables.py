@@ -73,7 +73,12 @@ def read_confounds(path: str | os.PathLike[str]) -> pd.DataFrame:
     True and false are 1 and 0. A column of remarks, which has words and no digit, is left out with
     a notice; any other text is an error.
     """
-    table = _confound_cells(read_sheet(Path(path)))
+    return numbers_of(read_sheet(Path(path)))
+
+
+def numbers_of(sheet: Sheet) -> pd.DataFrame:
+    """A sheet as `read_confounds` reads it."""
+    path, table = sheet.path, _confound_cells(sheet)
     lines, notices = table.index.tolist(), table.attrs["notices"]
     columns = dict(zip(table.columns, table.to_numpy().T.tolist(), strict=True))
     remarks = [name for name, cells in columns.items() if _are_remarks(cells)]

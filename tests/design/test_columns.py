@@ -58,3 +58,11 @@ def test_a_chosen_column_matches_its_header_in_any_spacing(header):
         build_design(EVENTS.assign(**{header: times}), TIMES, options=options).frame,
         build_design(EVENTS.assign(response_time=times), TIMES, options=options).frame,
     )
+
+
+def test_a_chosen_confound_matches_its_header_in_any_spacing():
+    confounds = pd.DataFrame({"White Matter": np.sin(TIMES), "CSF": np.cos(TIMES)})
+    options = DesignOptions(confound_columns="white_matter")
+    assert build_design(EVENTS, TIMES, confounds, None, options).confound_columns == (
+        "White Matter",
+    )

@@ -20,6 +20,7 @@ from glmfmri.io.formats.source import EventFiles, Place, events_table, require_c
 _NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?"
 _AMPLITUDES = rf"{_NUMBER}(?:[,*x]{_NUMBER})*"
 _EVENT = re.compile(rf"({_NUMBER})(?:[*x]({_AMPLITUDES}))?(?::({_NUMBER}))?")
+_REMARK = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # but not a spreadsheet's #N/A or #REF!
 _IF_GLOBAL = "If its times run on from one run to the next, they are global."
 
 
@@ -139,7 +140,7 @@ def _parse(path: Path) -> tuple[list[_Event], int]:
     events: list[_Event] = []
     rows = 0
     for number, line in enumerate(read_text(path).replace("−", "-").splitlines(), 1):
-        entries = [entry.strip(',"') for entry in re.split(r"[\s;]+", line.partition("#")[0])]
+        entries = [entry.strip(',"') for entry in re.split(r"[\s;]+", _REMARK.sub("", line))]
         entries = [entry for entry in entries if entry]
         if len(events) + len(entries) > MAX_EVENTS:
             raise InputError(f"{path} has over {MAX_EVENTS:,} entries. Is it the right file?")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from glmfmri.design import cells
-from glmfmri.errors import InputError
+from glmfmri.errors import InputError, listing
 from glmfmri.io.formats.source import FilePath
 
 MAX_FILES = 20_000
@@ -41,6 +41,7 @@ def list_files(files: Files, of_one_run: bool) -> list[list[Entry]]:
         groups = [[(None, path) for path in _inside(folder)] for folder in folders]
     if not 0 < sum(map(len, groups)) <= MAX_FILES:
         raise InputError(f"Give from 1 to {MAX_FILES:,} timing files.")
+    _refuse_mixed([path for group in groups for name, path in group if name is None])
     return [[_entry(name, path, of_one_run) for name, path in group] for group in groups]
 
 
@@ -60,6 +61,18 @@ def label(paths: Iterable[Path]) -> str:
     """How messages name a set of files."""
     first, *others = paths
     return f"{first} (with {cells.counted(len(others), 'other file')})" if others else str(first)
+
+
+def _refuse_mixed(paths: list[Path]) -> None:
+    """Names lose these entities, so another subject's file would pass for another run's."""
+    for key in ("sub", "task"):
+        entity = re.compile(rf"(?<![a-z]){key}-[a-z0-9]+(?=_)", re.IGNORECASE)
+        found = {name for path in paths for name in entity.findall(path.name)}
+        if len(found) > 1:
+            raise InputError(
+                f"The timing files are of {listing(sorted(found))}. Give those of one, with a "
+                f"pattern such as '{min(found)}_*', or name each as NAME=FILE."
+            )
 
 
 def _items(files: Files) -> list[tuple[str | None, FilePath]]:

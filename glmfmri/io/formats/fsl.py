@@ -8,11 +8,11 @@ import pandas as pd
 
 from glmfmri.design import cells
 from glmfmri.design.stated import Stated
-from glmfmri.errors import InputError
-from glmfmri.io.delimited import read_text, standard_name
+from glmfmri.errors import InputError, listing
+from glmfmri.io.delimited import Sheet, has_number, is_number, read_sheet, read_text, standard_name
 from glmfmri.io.formats.conditions import Entry, Files, by_condition, label, list_files
 from glmfmri.io.formats.source import EventFiles, Place, events_table, run_number, sampling_notice
-from glmfmri.io.tables import read_confounds
+from glmfmri.io.tables import numbers_of
 
 COLUMNS = ["onset", "duration", "amplitude"]
 
@@ -46,7 +46,7 @@ class FslEvents(EventFiles):
     def _which(self, runs: list[list[Entry]], place: Place) -> int:
         numbers = [run_number(run[0].path) for run in runs]
         if self.run is None:
-            if len(runs) == 1 and all(entry.is_named for entry in runs[0]):
+            if numbers == [None] and all(entry.is_named for entry in runs[0]):
                 return 0
             distinct = len(set(numbers) - {None}) == len(runs) == len(place.numbers)
             if distinct and set(numbers) == set(place.numbers):
@@ -77,10 +77,24 @@ def _split_by_run(entries: list[Entry]) -> list[list[Entry]]:
     return [list(run) for run in zip(*own.values(), strict=True)]
 
 
+def _below_title(sheet: Sheet) -> Sheet:
+    """With no header under it, a title would be taken for one."""
+    first, *rest = sheet.lines
+    is_header = first.reach == 3 or "onset" in " ".join(first.cells).casefold()
+    if is_header or has_number(first) or not rest:
+        return sheet
+    return sheet._replace(titles=[*sheet.titles, first], lines=rest)
+
+
 def _read(path: Path, condition: str) -> pd.DataFrame:
     if not read_text(path).strip():
         return pd.DataFrame()
-    table = read_confounds(path)
+    table = numbers_of(_below_title(read_sheet(path)))
+    if any(map(is_number, table.columns)):  # a damaged first event would pass for a header
+        raise InputError(
+            f"{path} starts with {listing(table.columns, 4)}, which is neither three numbers nor a "
+            "header. Write the event as onset, duration and amplitude."
+        )
     if table.shape[1] != 3:
         raise InputError(
             f"{path} has {cells.counted(table.shape[1], 'column')} of numbers, but an FSL timing "

@@ -18,7 +18,7 @@ from glmfmri.io.formats.spm import choose_session
 from glmfmri.io.sidecars import read_metadata
 from glmfmri.io.tables import read_confounds
 
-_DRIFT = re.compile(r"(drift|cosine)_?\d+_*", re.IGNORECASE)
+_DRIFT = re.compile(r"(drift|cosine)[_ ]?\d+_*", re.IGNORECASE)
 _SPM_CURVES = {"1": "", "2": "_derivative", "3": "_dispersion"}
 
 

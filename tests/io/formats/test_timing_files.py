@@ -141,7 +141,12 @@ def test_fsl_conditions_need_as_many_files_each(write):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("1\n0\n1\n", "1 column"), ("5 2 1\n9 n/a 1\n", "line 2"), ("5 -2 1\n", "negative")],
+    [
+        ("1\n0\n1\n", "1 column"),
+        ("5s\t2\t1\n9\t2\t1\n", "neither"),
+        ("5 2 1\n9 n/a 1\n", "line 2"),
+        ("5 -2 1\n", "negative"),
+    ],
 )
 def test_faulty_fsl_files_are_refused(write, text, message):
     with pytest.raises(gf.GlmfmriError, match=message):
@@ -194,6 +199,7 @@ def test_global_times_fall_into_runs_of_any_length(write, runs):
     ("text", "times", "message"),
     [
         ("10,5 30,5\n20\n", "local", "decimal points"),
+        ("10 #N/A 30\n20\n", "local", "#N/A"),
         ("10 4 1\n30 4 1\n", "local", "FSL"),
         ("0\n1\n" * 100, "global", "-stim_file"),
         ("10*2 30\n20\n", "local", "same number"),
@@ -283,3 +289,17 @@ def test_an_event_table_is_the_same_design_as_fsls(write):
     table = pd.DataFrame({"onset": ONSETS, "duration": 3.0, "trial_type": "go"})
     file = write("go.txt", "Duration;Onset;Weight\n" + "".join(f"3;{at};1\n" for at in ONSETS))
     pd.testing.assert_frame_equal(task(FslEvents(file)), task(table))
+
+
+@pytest.mark.parametrize("title", ["Go trials\t\t\n\t\t\n", "# onset duration weight\n"])
+def test_a_title_above_an_fsl_file_is_skipped(write, title):
+    file = write("go.txt", title + "4,5\t2\t1\n20\t2\t1\n")
+    assert onsets_of(FslEvents(file), volumes=[100]) == [[4.5, 20]]
+
+
+def test_another_subjects_or_runs_file_never_stands_in(write):
+    files = [write(f"ev/sub-0{k}_run-1_go.txt", "5 5 1") for k in (1, 2)]
+    with pytest.raises(gf.GlmfmriError, match="'sub-01', 'sub-02'"):
+        designs(FslEvents("ev"))
+    with pytest.raises(gf.GlmfmriError, match="covers 1 run but was given for 2"):
+        designs(FslEvents({"go": files[0]}))
