@@ -33,6 +33,8 @@ class Permutable:
     """Maps are permuted only within these."""
     subjects: np.ndarray | None = None
     """Maps of one subject are dependent, and are flipped together."""
+    expression: str | None = None
+    """The contrast as written, if it came from a group fit."""
 
     def __post_init__(self) -> None:
         data, design, weights = map(np.shape, (self.data, self.design, np.atleast_2d(self.weights)))

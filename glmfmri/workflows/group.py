@@ -45,6 +45,7 @@ class GroupFit(GroupMaps):
             np.tile(hypothesis.groups, measures) if hypothesis.groups.any() else None,
             None if blocks is None else np.tile(blocks[hypothesis.subjects], measures),
             np.tile(hypothesis.subjects, measures),
+            hypothesis.weights.text,
         )
 
 

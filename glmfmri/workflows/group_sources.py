@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from nibabel.filebasedimages import FileBasedImage
+from nibabel.nifti1 import Nifti1Pair
 
 from glmfmri.design.cells import label
-from glmfmri.errors import InputError
+from glmfmri.errors import InputError, listing
 from glmfmri.glm import Contrast
 from glmfmri.io.series import open_stack
 from glmfmri.io.sidecars import sidecar_path
@@ -26,7 +27,12 @@ SUBJECT_PREFIX = r"(?:sub-|(?:sub|subj|subject|participant)[-_ ]?(?=\d))"
 
 _SUBJECT = re.compile(rf"(?<![a-z0-9]){SUBJECT_PREFIX}(?:[a-z]+-(?=\d))?[a-z0-9]+", re.IGNORECASE)
 _ENTITY = re.compile(r"(?<![A-Za-z0-9])([a-z]+)-([A-Za-z0-9]+)")
-_NOT_EFFECTS = ("variance", "p", "F", "dof", "coverage")
+_NOT_EFFECTS = re.compile(
+    r"(?<![A-Za-z])(varcope|spmF_|ResMS|z?fstat\d|thresh_zstat|RPV\.|ess_\d|sigmasquareds)"
+    r"|(?<![A-Za-z])stat-(variance|betweenVariance|p|F|dof|coverage)[_.]|_(thresholded|pvalues)\."
+)
+_STATISTICS = re.compile(r"(?<![A-Za-z])(spmT_|[zt]_?(stat|map|score)|stat-[tz][_.])")
+_STATISTIC_INTENTS = ("t test", "z score")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +58,14 @@ class Source:
             return {}
         sessions = [part for part in self.path.parts[-4:-1] if part.startswith("ses-")]
         return dict(_ENTITY.findall("_".join([*sessions, self.path.name])))
+
+    @cached_property
+    def is_statistic(self) -> bool:
+        """Whether its name, or the header of an image in memory, says that it holds t or z."""
+        if self.path:
+            return bool(_STATISTICS.search(self.path.name))
+        is_nifti = isinstance(self.data, Nifti1Pair)
+        return is_nifti and self.data.header.get_intent()[0] in _STATISTIC_INTENTS
 
 
 def list_sources(maps: Any) -> list[Source]:
@@ -111,14 +125,38 @@ def check_kinds(sources: Sequence[Source], columns: Sequence[str]) -> list[str]:
             f"{first.name} is in its subject's own space, {space}, where a voxel is not the same "
             "place in others. Give maps in a template's space."
         )
-    stat, name = first.entities.get("stat"), first.path.name if first.path else ""
-    if stat in _NOT_EFFECTS or name.startswith(("varcope", "spmF_", "ResMS")):
+    return [*_check_effects(sources), *_unlike_contrasts(sources)]
+
+
+def _check_effects(sources: Sequence[Source]) -> list[str]:
+    """A pattern such as *cope1.nii.gz also catches each varcope."""
+    effects = "the maps named stat-effect, con or cope"
+    for source in sources:
+        if source.path and _NOT_EFFECTS.search(source.path.name):
+            raise InputError(f"{source.name} is not a map of effects. Give {effects}.")
+    example = {source.is_statistic: source for source in reversed(sources)}
+    if len(example) > 1:
         raise InputError(
-            f"{first.name} is not a map of effects. Give the maps named stat-effect, con or cope."
+            f"The maps are of different kinds: {example[True].name} holds t or z, and "
+            f"{example[False].name} does not. Give only {effects}."
         )
-    if stat in ("t", "z") or name.startswith(("spmT_", "zstat", "tstat")):
-        return [
-            "The maps hold statistics, which mix the size of an effect with its noise. Group "
-            "models are meant for effects: the maps named stat-effect, con or cope."
-        ]
-    return []
+    notice = (
+        "The maps hold statistics, which mix the size of an effect with its noise. Group models "
+        f"are meant for effects: {effects}."
+    )
+    return [notice] if True in example else []
+
+
+def _unlike_contrasts(sources: Sequence[Source]) -> list[str]:
+    """The notice of first-level contrasts in unequal numbers, as when one is reversed."""
+    found = Counter(
+        source.data.expression
+        if isinstance(source.data, Contrast)
+        else source.entities.get("contrast")
+        for source in sources
+    )
+    found.pop(None, None)
+    if len(found) < 2 or len(set(found.values())) == 1:
+        return []
+    kinds = listing((f"{count} of {name}" for name, count in found.most_common()), 5)
+    return [f"The maps are of different first-level contrasts: {kinds}. Check that this is meant."]

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from glmfmri.errors import InputError, listing
 from glmfmri.io.tables import read_table
 from glmfmri.workflows.group_sources import ENTITY_COLUMNS, SUBJECT_PREFIX, Source
 
-_ID_COLUMNS = ("participantid", "subjectid", "subid", "participant", "subject", "subj", "sub", "id")
+_ID_COLUMNS = ("participantid", "subjectid", "subid", "participant", "subject", "subj", "sub")
+_ID_COLUMNS += ("subjectlabel", "participantlabel", "subjid", "id")
 _MAP_COLUMNS = ("map", "path", "file", "filename", "effect", "inputfile")
 _IMAGE = re.compile(r"\.(nii|gii|img|hdr)(\.gz)?$", re.IGNORECASE)
 _REMEDY = (
@@ -74,7 +76,8 @@ def join(sources: Sequence[Source], table: pd.DataFrame | None, in_order: bool =
     if paths is not None and all(source.path for source in sources):
         rows = _rows_by_path(sources, paths, table)
     elif is_named and labels and (not in_order or any(_candidates(sources, labels))):
-        rows = _rows_by_label(sources, labels, table)
+        rows, of_order = _rows_by_label(sources, labels, table)
+        notices += of_order
     else:
         rows = _rows_by_order(sources, labels, table, in_order)
         notices.append(
@@ -90,6 +93,8 @@ def join(sources: Sequence[Source], table: pd.DataFrame | None, in_order: bool =
     joined = _with_entities(table.iloc[rows].copy(), sources)
     if labels is None:
         subjects = _own_subjects(sources)
+        if not all(source.subject for source in sources):
+            _refuse_unnamed_subjects(table)
         if repeated := [name for name, count in Counter(subjects).items() if count > 1]:
             notices.append(
                 f"Several maps have {listing(repeated, 3)} in their paths, and count as one "
@@ -152,9 +157,10 @@ def _own_subjects(sources: Sequence[Source]) -> list[str]:
     files = [source.path.name if source.path else source.name for source in sources]
     names = files if len(set(files)) == len(files) else [source.name for source in sources]
     subjects = _one_spelling([s.subject or name for s, name in zip(sources, names, strict=True)])
-    unnamed = [source for source in sources if source.subject is None]
+    # A label such as sub01run2 has swallowed its run.
+    texts = [source.subject or source.name for source in sources if source.path and not source.key]
     repeats = r"(?<![a-z])(ses|sess|session|run|visit)[-_]?\d"
-    found = {m[0] for s in unnamed if s.path and (m := re.search(repeats, s.name, re.IGNORECASE))}
+    found = {match[0] for text in texts if (match := re.search(repeats, text, re.IGNORECASE))}
     if len(found) > 1:
         raise InputError(
             f"The maps' names mention {listing(sorted(found), 4)} but no subject, and maps of one "
@@ -162,6 +168,21 @@ def _own_subjects(sources: Sequence[Source]) -> list[str]:
             "participant_id."
         )
     return subjects
+
+
+def _refuse_unnamed_subjects(table: pd.DataFrame) -> None:
+    """A column with about one row for each level of another is a column of subjects."""
+    columns = {name: _texts(table, k) for k, name in enumerate(cells.headers(table))}
+    sizes = {name: len(set(texts)) for name, texts in columns.items()}
+    repeating = [name for name in columns if sizes[name] > 1]
+    for who, when in permutations(repeating, 2):
+        is_full = sizes[who] >= max(sizes[when], 3) and sizes[who] * sizes[when] <= 1.4 * len(table)
+        if is_full and len(set(zip(columns[who], columns[when], strict=True))) == len(table):
+            raise InputError(
+                f"In {cells.source(table, KIND)}, each value of {who!r} has a row for each "
+                f"{when!r}, and maps of one subject must not count as independent. Name the "
+                "column of subjects participant_id, or add one."
+            )
 
 
 def _with_entities(table: pd.DataFrame, sources: Sequence[Source]) -> pd.DataFrame:
@@ -234,7 +255,9 @@ def _candidates(sources: Sequence[Source], labels: list[str]) -> list[list[int]]
     return [sorted(rows[keys.pop()]) if len(keys) == 1 else [] for keys in found]
 
 
-def _rows_by_label(sources: Sequence[Source], labels: list[str], table: pd.DataFrame) -> list[int]:
+def _rows_by_label(
+    sources: Sequence[Source], labels: list[str], table: pd.DataFrame
+) -> tuple[list[int], list[str]]:
     found = _candidates(sources, labels)
     columns = [_texts(table, position) for position in range(table.shape[1])]
     for key, name in ENTITY_COLUMNS.items():
@@ -256,7 +279,32 @@ def _rows_by_label(sources: Sequence[Source], labels: list[str], table: pd.DataF
     guessed = [row for source, row in zip(sources, chosen, strict=True) if not source.subject]
     if len(set(guessed)) < len(guessed) and all(labels[row].isdigit() for row in guessed):
         raise InputError(f"The numbers in the maps' names may not be subjects. {_REMEDY}")
-    return chosen
+    _refuse_other_levels(sources, chosen, labels, table)
+    notice = (
+        "Nothing tells a subject's maps apart, so they were paired in order with that subject's "
+        f"rows, for {listing(map(str, seen), 5)}."
+    )
+    return chosen, [notice] if seen else []
+
+
+def _refuse_other_levels(
+    sources: Sequence[Source], rows: list[int], labels: list[str], table: pd.DataFrame
+) -> None:
+    """A subject's only row may be that of pre, while the map's path says post."""
+    words = [{word for word in _words(source) if not word.isdigit()} for source in sources]
+    shared = set.intersection(*words)
+    for position, name in enumerate(cells.headers(table)):
+        texts = [text.casefold() for text in _texts(table, position)]
+        if len(set(zip(labels, texts, strict=True))) == len(set(labels)):
+            continue
+        levels = set(texts) - shared
+        for source, row, own in zip(sources, rows, words, strict=True):
+            if texts[row] not in own and (named := own & levels):
+                raise InputError(
+                    f"{cells.source(table, KIND)} has no row for {source.name}: the {name} of "
+                    f"{labels[row]} is {texts[row]!r}, not {min(named)!r}. Add its row, or leave "
+                    "the map out."
+                )
 
 
 def _single(sources: Sequence[Source], found: list[list[int]], table: pd.DataFrame) -> list[int]:
@@ -284,6 +332,8 @@ def _rows_by_order(
             f"There are {len(sources)} maps and {cells.counted(len(table), 'row')} in the table, "
             f"and no labels to pair them by. {_REMEDY}"
         )
+    if not vouched:
+        _refuse_numbers_in_another_order(sources, table)
     names = [source.key or source.name for source in sources if source.path or source.key]
     is_per_map = labels is not None and len(set(labels)) < len(labels)
     for given in () if vouched else (names, [] if is_per_map else labels or []):
@@ -295,3 +345,21 @@ def _rows_by_order(
                 "you have checked the order, set in_order."
             )
     return list(range(len(table)))
+
+
+def _refuse_numbers_in_another_order(sources: Sequence[Source], table: pd.DataFrame) -> None:
+    """A column of any name may number the subjects. It may also be a rank, so it joins nothing."""
+    numbers = [[*map(int, re.findall(r"\d+", s.subject or str(s.path or "")))] for s in sources]
+    varying = [list(place) for place in zip(*numbers, strict=False) if len(set(place)) > 1]
+    columns = {f"column {name!r}": _texts(table, k) for k, name in enumerate(cells.headers(table))}
+    if not isinstance(table.index, pd.RangeIndex) and not table.attrs.get("source"):
+        columns["index"] = [*map(cells.label, table.index)]
+    for name, texts in columns.items():
+        own = [int(text) for text in texts if text.isdecimal()]
+        is_label = len(set(own)) > 2 and own not in varying
+        if is_label and any(sorted(own) == sorted(place) for place in varying):
+            raise InputError(
+                f"The {name} of {cells.source(table, KIND)} holds the numbers in the maps' names, "
+                "in another order. If they are the subjects, call it participant_id. If you have "
+                "checked the order, set in_order."
+            )

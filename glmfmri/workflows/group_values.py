@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from glmfmri.io.maps import read_maps
 from glmfmri.io.sidecars import read_sidecar
 from glmfmri.io.space import Space
 from glmfmri.workflows.group_options import GroupModel
-from glmfmri.workflows.group_sources import Source, list_sources
+from glmfmri.workflows.group_sources import ENTITY_COLUMNS, Source, list_sources
 from glmfmri.workflows.group_table import plain
 
 _SAMPLE = 100_000
@@ -45,6 +45,14 @@ def common_unit(sources: Sequence[Source]) -> str:
     return next(iter(found), DATA_UNITS)
 
 
+def _unknown_units(sources: Sequence[Source], unit: str) -> list[str]:
+    if unit == DATA_UNITS:
+        return []
+    unknown = [source.name for source in sources if not _fields(source).get("Units")]
+    notice = f"Nothing states the unit of {listing(unknown, 5)}. Check that it is {unit!r} too."
+    return [notice] if unknown else []
+
+
 def _fields(source: Source) -> dict[str, Any]:
     if isinstance(source.data, Contrast):
         return {"Units": source.data.unit, "GeneratedBy": "glmfmri"}
@@ -61,13 +69,38 @@ def find_variances(sources: Sequence[Source], given: Any) -> list[Source]:
             f"There are {len(sources)} maps but {len(variances)} variances. Give one for each."
         )
     for source, variance in zip(sources, variances, strict=True):
-        labels = {plain(item.subject) for item in (source, variance) if item.subject}
-        if len(labels) > 1:
+        own, other = _identity(source), _identity(variance)
+        if differing := [key for key in own if own[key] != other.get(key, own[key])]:
             raise InputError(
-                f"{source.name} would get the variance {variance.name}, of another subject. Give "
-                "the variances in the order of the maps."
+                f"{source.name} would get the variance {variance.name}, of another "
+                f"{differing[0]}. Give the variances in the order of the maps."
             )
+    _refuse_other_order(sources, variances)
     return variances
+
+
+def _identity(source: Source) -> dict[str, str]:
+    found = {"subject": plain(source.subject)} if source.subject else {}
+    entities = source.entities
+    return found | {name: entities[key] for key, name in ENTITY_COLUMNS.items() if key in entities}
+
+
+def _refuse_other_order(sources: Sequence[Source], variances: Sequence[Source]) -> None:
+    """Paths without labels still pair up, by the words and numbers that differ between them."""
+
+    def marks(items: Sequence[Source]) -> list[list[str]]:
+        words = [re.findall(r"[^\W\d_]+|\d+", str(item.path or "")) for item in items]
+        shared = set.intersection(*map(set, words))
+        return [[word for word in own if word not in shared] for own in words]
+
+    of_maps, of_variances = marks(sources), marks(variances)
+    if of_maps != of_variances and sorted(of_maps) == sorted(of_variances):
+        k = next(k for k, own in enumerate(of_maps) if own != of_variances[k])
+        raise InputError(
+            f"{sources[k].name} would get the variance {variances[k].name}, but its name goes with "
+            f"{variances[of_variances.index(of_maps[k])].name}. Give the variances in the order "
+            "of the maps."
+        )
 
 
 def _variance_of(source: Source) -> Source:
@@ -117,23 +150,33 @@ def read_values(
             "No map has a negative value, so their mean is above 0 everywhere. If they are "
             "accuracies, give the level of chance."
         )
-    return Values(effects, within, maps.space, common_unit(used), tuple(notices))
+    unit = common_unit(used)
+    return Values(effects, within, maps.space, unit, (*notices, *_unknown_units(used, unit)))
 
 
 def _readable(sources: Sequence[Source], kept: np.ndarray, stat: str) -> list[Any]:
     if sources[0].stacked:
         return [sources[0].data]
-    found = []
-    for data in (sources[index].data for index in kept):
-        if isinstance(data, Contrast):
-            has_grid = getattr(data.space, "grid", None) is not None
-            data = data.image(stat) if has_grid else getattr(data, stat)
-        found.append(data)
-    return found
+    maps = [sources[index].data for index in kept]
+    spaces = [cast(Space, data.space) for data in maps if isinstance(data, Contrast)]
+    one_mask = all(np.array_equal(space.mask, spaces[0].mask) for space in spaces)
+    return [_map_of(data, stat, one_mask) if isinstance(data, Contrast) else data for data in maps]
+
+
+def _map_of(contrast: Contrast, stat: str, one_mask: bool) -> Any:
+    """Plain columns under different masks go back to their places in the data, to line up."""
+    space = cast(Space, contrast.space)
+    if space.layout is not None:
+        return contrast.image(stat)
+    if one_mask:
+        return getattr(contrast, stat)
+    values = np.full(space.mask.shape, np.nan)
+    values[space.mask] = getattr(contrast, stat)
+    return values
 
 
 def _in_space(maps: list[Any], space: Space) -> np.ndarray:
-    if space.grid is not None:
+    if space.layout is not None:
         return np.vstack([space.to_columns(item).astype(np.float32) for item in maps])
     values = read_maps(maps).values
     if values.shape[1] != space.mask.size:

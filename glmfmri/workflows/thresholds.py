@@ -123,9 +123,10 @@ def _by_permutation(
     test, notices = result.tests[options.familywise], list(result.notices)
     tested = ~np.isnan(result.stat)
     is_mixed = getattr(contrast, "between_variance", None) is not None
+    may_differ = is_mixed or permutable.is_repeated
     if np.isclose(result.stat[tested], contrast.stat[tested], 1e-3, 1e-3).mean() > 0.99:
         stat, z = np.where(tested, (contrast.stat, contrast.z), np.nan)
-    elif not (is_mixed or permutable.is_repeated):
+    elif not may_differ or permutable.expression not in (None, contrast.expression):
         raise mismatch
     else:
         stat, z = result.stat, result.z

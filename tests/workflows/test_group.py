@@ -13,6 +13,11 @@ from scipy import stats
 import glmfmri as gf
 from glmfmri.datasets import simulate_study
 from glmfmri.errors import DesignError, InputError
+from glmfmri.glm import Contrast
+from glmfmri.io.space import Space
+from glmfmri.io.surface import Surface
+from glmfmri.workflows.group_options import GroupOptions
+from glmfmri.workflows.study_group import with_mesh
 
 SHAPE = (5, 6, 4)
 
@@ -276,3 +281,122 @@ def test_wager_maps(real_data):
     x = sm.add_constant(score - score.mean())
     peer = [sm.OLS(column, x).fit().tvalues for column in y.T[::200]]
     assert_allclose(np.transpose(found)[::200], peer, atol=1e-5)
+
+
+def contrast_of(effect, space, expression="a"):
+    ones = np.ones_like(effect)
+    return Contrast(expression, "t", effect, ones, effect, 50 * ones, space, "percent")
+
+
+@pytest.mark.parametrize("method", ["ols", "mixed"])
+def test_surface_contrasts_keep_their_hemisphere(rng, method):
+    left, right = (
+        Space(np.arange(130) >= 10, Surface(130, f"Cortex{s}")) for s in ("Left", "Right")
+    )
+    y = noise(rng, 6)
+    maps = [contrast_of(row, left) for row in y]
+    image = gf.fit_group(maps, method=method).contrast().image("effect")
+    assert image.meta["AnatomicalStructurePrimary"] == "CortexLeft"
+    assert_allclose(image.agg_data()[10:], y.mean(axis=0), atol=1e-6)
+    with pytest.raises(InputError, match="CortexRight"):
+        gf.fit_group([*maps[1:], contrast_of(y[0], right)], method=method)
+
+
+def test_contrasts_of_arrays_line_up_despite_their_masks(rng):
+    y, masks = noise(rng, 6), np.arange(120) != np.arange(6)[:, None]
+    maps = [contrast_of(row[mask], Space(mask)) for row, mask in zip(y, masks, strict=True)]
+    assert_allclose(gf.fit_group(maps).contrast().effect, y.mean(axis=0, where=masks))
+
+
+def test_a_reversed_contrast_and_an_unknown_unit_are_named(rng):
+    y, space = noise(rng, 6), Space(np.ones(120, bool))
+    maps = [contrast_of(row, space, "a - b") for row in y[2:]]
+    fit = gf.fit_group([*maps, contrast_of(y[0], space, "b - a"), y[1]])
+    assert noticed(fit, "1 of b - a") and noticed(fit, "unit of 'map 6'")
+
+
+@pytest.mark.parametrize(
+    ("effect", "other", "complaint"),
+    [
+        ("cope1", "varcope1", "not a map of effects"),
+        ("x_cope1", "x_varcope1", "not a map of effects"),
+        ("con_0001", "spmT_0001", "different kinds"),
+        ("faces_effect_size", "faces_z_score", "different kinds"),
+    ],
+)
+def test_effects_are_not_averaged_with_other_maps(tmp_path, rng, effect, other, complaint):
+    names = [f"sub-{k}/{name}.nii" for k in range(3) for name in (effect, other)]
+    with pytest.raises(InputError, match=complaint):
+        gf.fit_group(save(tmp_path, names, noise(rng, 6)))
+
+
+def test_z_images_in_memory_are_noticed(rng):
+    images = [nib.Nifti1Image(row.reshape(SHAPE), np.eye(4)) for row in noise(rng, 4)]
+    assert not noticed(gf.fit_group(images), "hold statistics")
+    for image in images:
+        image.header.set_intent("z score")
+    assert noticed(gf.fit_group(images), "hold statistics")
+
+
+@pytest.mark.parametrize("name", ["sub-{}/con_0001.nii", "s{}.nii"])
+def test_g2_subject_numbers_in_another_order_are_not_paired_in_order(tmp_path, rng, name):
+    paths = save(tmp_path, [name.format(k) for k in range(101, 107)], noise(rng, 6))
+    table = pd.DataFrame({"Nr": [103, 101, 102, 106, 105, 104], "score": rng.normal(size=6)})
+    for shuffled in table, table.set_index("Nr").rename_axis(None):
+        with pytest.raises(InputError, match="another order"):
+            gf.fit_group(paths, shuffled, "score")
+    assert noticed(gf.fit_group(paths, table.sort_values("Nr"), "score"), "paired in order")
+
+
+def test_g2_a_subjects_unnamed_maps_pair_in_order_with_a_notice(rng):
+    maps = {name: list(noise(rng, 2)) for name in "abcd"}
+    table = pd.DataFrame({"subject": list("aabbccdd"), "session": ["pre", "post"] * 4})
+    assert noticed(gf.fit_group(maps, table, "session"), "paired in order")
+
+
+def test_g2_a_map_does_not_take_the_row_of_another_session(tmp_path, rng):
+    table = pd.DataFrame({"subject": np.repeat([1, 2, 3, 4], 2), "time": ["pre", "post"] * 4})
+    paths = save(tmp_path, [f"sub-{s}/{t}.nii" for s, t in table.to_numpy()], noise(rng, 8))
+    assert gf.fit_group(paths[:-1], table, "time").contrast("post - pre").dof[0] == 2
+    with pytest.raises(InputError, match="'pre', not 'post'"):
+        gf.fit_group(paths, table[:-1], "time")
+
+
+@pytest.mark.parametrize("name", ["sub-1_ses-{}_{}.nii", "scan{}_{}.nii"])
+def test_g2_variances_in_another_order_are_refused(tmp_path, rng, name):
+    def files(kind, values):
+        names = [name.format(k, kind) for k in range(2)]
+        others = [each.replace("sub-1", "sub-2").replace("scan", "scan1") for each in names]
+        return save(tmp_path, names + others, values)
+
+    maps, variances = files("b", noise(rng, 4)), files("v", noise(rng, 4) ** 2)
+    gf.fit_group(maps, method="mixed", variances=variances)
+    with pytest.raises(InputError, match="order of the maps"):
+        gf.fit_group(maps, method="mixed", variances=[*variances[1::-1], *variances[2:]])
+
+
+def test_subjects_under_another_heading_are_not_independent(tmp_path, rng):
+    table = pd.DataFrame({"person": list("aabbccdde"), "time": ["pre", "post"] * 4 + ["pre"]})
+    y = noise(rng, 9)
+    paths = save(tmp_path, [f"{who}_{when}.nii" for who, when in table.to_numpy()], y)
+    for maps, rows in (y, table), (None, table.assign(map=[*map(str, paths)])):
+        with pytest.raises(InputError, match="each value of 'person'"):
+            gf.fit_group(maps, rows, "time")
+    fit = gf.fit_group(y, table.rename(columns={"person": "subject_label"}), "time")
+    assert len(fit.design.subjects) == 5
+    runs = save(tmp_path, [f"sub0{k}run{run}.nii" for k in (1, 2) for run in (1, 2)], y[:4])
+    with pytest.raises(InputError, match="must not count as independent"):
+        gf.fit_group(runs)
+
+
+def test_g1_mixed_effects_refuse_the_permutable_of_another_contrast(rng):
+    table = {"age": rng.normal(size=8)}
+    fit = gf.fit_group(noise(rng, 8), table, "age", method="mixed", variances=noise(rng, 8) ** 2)
+    with pytest.raises(InputError, match="not that of 'age'"):
+        gf.threshold(fit.contrast("age"), permutable=fit.permutable("mean"), permutations=19)
+
+
+@pytest.mark.parametrize("meshes", [("rh.white", "lh.white"), ("first.gii", "second.gii")])
+def test_a_study_gives_each_hemisphere_its_mesh(meshes):
+    (mesh,) = with_mesh(GroupOptions(mesh=meshes), "R").mesh
+    assert mesh.name in ("rh.white", "second.gii")
