@@ -128,7 +128,7 @@ def test_confounds_that_do_not_fit_the_run_are_explained(design, motion):
     with pytest.raises(InputError, match="has 96 rows, but the run has 100 volumes"):
         design(confounds=motion[4:])
     with pytest.raises(InputError, match="Did you mean 'trans_x'"):
-        design(confounds=motion, confound_columns="transx")
+        design(confounds=motion, confound_columns="tran_x")
     with pytest.raises(InputError, match="'csf' is n/a in every row"):
         design(confounds=motion.assign(csf="n/a"))
     with pytest.raises(DesignError, match="no confounds were given"):
