@@ -127,9 +127,8 @@ def permutation_test(
     signed = permutable.kind == "t"
     with serial_blas():
         scheme = permutable.rearrangements(options.permutations, options.seed)
-        scan = Scan(
-            np.asarray(permutable.data), permutable.hypothesis, signed, options, neighbours, tested
-        )
+        data = np.asarray(permutable.data)
+        scan = Scan(data, permutable.hypothesis, scheme, signed, options, neighbours, tested)
         stat, z = scan.stat, scan.z
         if np.isnan(z).all():
             raise InputError(
@@ -137,7 +136,7 @@ def permutation_test(
                 "there are more of them than the design has columns."
             )
         batches = blocks(scheme.count, scan.batch_size)
-        found = map_threads(lambda part: scan.maxima(scheme, part), batches, progress, "Permuting")
+        found = map_threads(scan.maxima, batches, progress, "Permuting")
         tests = {}
         for name, scores in scan.scores().items():
             null = np.concatenate([maxima[name] for maxima in found]).astype(float)

@@ -30,6 +30,7 @@ class Scan:
         self,
         data: np.ndarray,
         hypothesis: Hypothesis,
+        scheme: Flips | Shuffles,
         signed: bool,
         options: InferenceOptions,
         neighbours: Neighbours | None,
@@ -39,7 +40,7 @@ class Scan:
         self.sided: Sided = options.sided if signed else "positive"
         self.forming = np.inf if neighbours is None else z_of(options.cluster_threshold, self.sided)
         self.with_tfce = options.needs_tfce and neighbours is not None
-        self.width = data.shape[1]
+        self.scheme, self.width = scheme, data.shape[1]
 
         sums = hypothesis.basis.shape[1] * (hypothesis.groups.max() + 1)
         affordable = _BATCH_VALUES // (sums * hypothesis.basis.size)
@@ -57,7 +58,8 @@ class Scan:
 
     def _observe(self, data: np.ndarray, columns: np.ndarray) -> Tile:
         """Fill in the unpermuted `stat` and `z`. Columns that have none leave the family."""
-        tile, batch = Tile(self.hypothesis, data[:, columns]), Batch.observed(self.hypothesis)
+        tile = Tile(self.hypothesis, data[:, columns], isinstance(self.scheme, Flips))
+        batch = Batch.observed(self.hypothesis)
         partial, dof, testable = tile.statistic(batch, self.signed)
         left = np.maximum(1 - partial**2, _PERFECT_FIT)
         sound = (testable & (left > _PERFECT_FIT))[0]
@@ -84,9 +86,9 @@ class Scan:
             scores["tfce"] = self._enhanced(np.nan_to_num(z)[None])[0] + blank
         return scores
 
-    def maxima(self, scheme: Flips | Shuffles, numbers: slice) -> dict[str, np.ndarray]:
+    def maxima(self, numbers: slice) -> dict[str, np.ndarray]:
         """Each test's largest score in each of these rearrangements."""
-        batch, size = Batch.of(self.hypothesis, scheme, numbers), numbers.stop - numbers.start
+        batch, size = Batch.of(self.hypothesis, self.scheme, numbers), numbers.stop - numbers.start
         maps = np.zeros((size, self.width), np.float32) if self.with_tfce else None
         peaks, found = None, []
         for columns, tile in zip(self.columns, self.tiles, strict=True):

@@ -20,6 +20,8 @@ from glmfmri.inference.rearrangements import Flips, Shuffles
 
 _NO_PIVOT = 1e-10
 _NO_VARIANCE = 1e-15
+_REWEIGHTINGS = 3
+_LEAST_VARIANCE_RATIO = 1e-4
 _TINY = 1e-18  # keeps 0/0 out of columns that have no test
 
 
@@ -69,14 +71,20 @@ class Batch:
 
 
 class Tile:
-    """Some columns of the data, (maps, columns): all complete, or all with missing values."""
+    """Some columns of the data, (maps, columns): all complete, or all with missing values.
 
-    def __init__(self, hypothesis: Hypothesis, data: np.ndarray) -> None:
+    `flips` says that the residuals will change sign, and so stay in their variance groups.
+    """
+
+    def __init__(self, hypothesis: Hypothesis, data: np.ndarray, flips: bool) -> None:
         self.hypothesis = hypothesis
         present = np.isfinite(data)
         self.present = None if present.all() else present.astype(float)
         values = np.where(present, data, 0).astype(float, copy=False)
         residuals = self._null_residuals(values)
+        if flips and hypothesis.groups.any() and hypothesis.nuisance:
+            for _ in range(_REWEIGHTINGS):
+                residuals = self._reweighted(residuals)
         length = np.linalg.norm(residuals, axis=0)
         self.varies = length > 1e-12 * np.linalg.norm(values, axis=0)
         self.residuals = residuals * _reciprocal(length, self.varies)
@@ -162,6 +170,26 @@ class Tile:
             beta = _dot(inverse, _dot(inverse.swapaxes(0, 1), nuisance.T @ values))
             values = values - self._centred(nuisance @ beta * self.present)
         return values
+
+    def _reweighted(self, residuals: np.ndarray) -> np.ndarray:
+        """Fit the null model again, weighting each group by 1 over its mean squared residual.
+
+        An unweighted fit passes part of a small, noisy group's error on to the other groups. Flips
+        then scatter it, the observed statistic stands out, and twice too many nulls are rejected.
+        """
+        batch, size = Batch.observed(self.hypothesis), self.hypothesis.nuisance
+        nuisance, members = self.hypothesis.basis[:, :size], batch.members[:, 0]
+        if self.present is None:
+            grams, counts = self._complete_sums[0], members.sum(axis=1, keepdims=True)
+        else:
+            grams, counts = self._grams(batch), members @ self.present
+        squares = members @ residuals**2 / np.maximum(counts, 1)
+        largest = squares.max(axis=0)
+        weights = 1 / np.maximum(squares * _reciprocal(largest, largest > 0), _LEAST_VARIANCE_RATIO)
+        factor = _Cholesky((grams[:size, :size, :, 0] * weights).sum(axis=2))
+        scores = factor.solve(nuisance.T @ (residuals * weights[self.hypothesis.groups]))
+        fitted = nuisance @ _dot(factor.solve(np.eye(size)[:, :, None]), scores)
+        return residuals - self._centred(fitted if self.present is None else fitted * self.present)
 
     def _centred(self, values: np.ndarray) -> np.ndarray:
         """Less each subject's own mean, where those are absorbed."""

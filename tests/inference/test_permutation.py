@@ -52,7 +52,7 @@ def direct(y, x, c, kind, groups):
     return sign * f**0.5, sign * stats.norm.isf(stats.t.sf(f**0.5, max(dof, 1)))
 
 
-def refit(permutable, order, signs):
+def refit(permutable, flips, order, signs):
     """Freedman and Lane's procedure, a column at a time: (2, columns) statistics and z."""
     x, c, found = permutable.design, np.array(permutable.weights, float), []
     codes = permutable.variance_groups
@@ -61,6 +61,10 @@ def refit(permutable, order, signs):
     for y in permutable.data.T:
         has = np.isfinite(y)
         residuals = y[has] - null[has] @ np.linalg.pinv(null[has], rtol=1e-9) @ y[has]
+        for _ in range(3 if flips else 0):
+            root = np.array([np.mean(residuals[codes[has] == k] ** 2) for k in codes[has]]) ** -0.5
+            beta = np.linalg.pinv(null[has] * root[:, None], rtol=1e-9) @ (y[has] * root)
+            residuals = y[has] - null[has] @ beta
         groups = [codes[order][has] == code for code in np.unique(codes)]
         found.append(direct(residuals * signs[has], x[order][has], c, permutable.kind, groups))
     return np.array(found).T
@@ -107,7 +111,7 @@ def test_every_rearrangement_matches_a_direct_refit(name, rng):
     orders = np.tile(np.arange(18), (6, 1)) if flips else scheme.orders(numbers)
     signs = scheme.signs(numbers) if flips else np.ones((6, 18))
     stat, z = np.array(
-        [refit(permutable, *pair) for pair in zip(orders, signs, strict=True)]
+        [refit(permutable, flips, *pair) for pair in zip(orders, signs, strict=True)]
     ).swapaxes(0, 1)
     assert np.allclose(result.stat, stat[0], rtol=1e-7, equal_nan=True)
 
@@ -265,3 +269,14 @@ def test_arrays_that_do_not_fit_are_refused(rng):
         Permutable(data, np.ones((5, 1)), [[1]], "t")
     with pytest.raises(NotEstimableError):
         run(Permutable(data, np.ones((6, 2)), [[1, 0]], "t"))
+
+
+def test_a_small_noisy_group_keeps_the_error_rate(rng):
+    """Flipping the residuals of an unweighted null fit rejects about 10% of these."""
+    second, rejected = np.arange(20) >= 4, 0
+    for seed in range(400):
+        data = rng.normal(size=(20, 200)) * np.where(second, 1, 3)[:, None]
+        permutable = Permutable(data, np.eye(2)[second * 1], [[-1, 1]], "t", second)
+        found = permutation_test(permutable, InferenceOptions(permutations=39, seed=seed))
+        rejected += found.tests["voxel"].p.min() <= 0.05
+    assert 0.02 < rejected / 400 < 0.07
