@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from glmfmri.workflows.first_level import fit_glm as fit_glm
     from glmfmri.workflows.group import fit_group as fit_group
     from glmfmri.workflows.model import Model as Model
+    from glmfmri.workflows.reports import report_figures as report_figures
+    from glmfmri.workflows.reports import write_report as write_report
     from glmfmri.workflows.runs import Run as Run
     from glmfmri.workflows.runs import design_matrix as design_matrix
     from glmfmri.workflows.saved import load_contrast as load_contrast
@@ -41,6 +43,8 @@ _HOMES = {
     "fit_group": "workflows.group",
     "threshold": "workflows.thresholds",
     "load_contrast": "workflows.saved",
+    "report_figures": "workflows.reports",
+    "write_report": "workflows.reports",
     "run_study": "workflows.study",
 }
 

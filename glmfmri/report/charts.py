@@ -204,7 +204,7 @@ def plot_agreement(inputs: pd.DataFrame, flagged: np.ndarray | None = None) -> F
         axes.margins(0.08)
         for row in np.flatnonzero(flagged)[:8]:
             name, at = literal(inputs["participant_id"].iloc[row], 14), (row + 1, values[row])
-            offset = {"xytext": (0, 5), "textcoords": "offset points"}
+            offset: dict[str, Any] = {"xytext": (0, 5), "textcoords": "offset points"}
             axes.annotate(name, at, ha="center", fontsize=FONT - 2, color=RED, **offset)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         label_axes(axes, "Row of the table below", title=title)
@@ -218,9 +218,11 @@ def plot_trials(table: pd.DataFrame) -> Figure:
     vif, usable = table["vif"].to_numpy(float), table["usable"].to_numpy(bool)
     top = 1.5 * vif[usable].max(initial=1)
     axes.plot(rows[usable], vif[usable], ".", color=BLUE, label="Usable")
-    unusable = {"color": RED, "clip_on": False, "label": "Not usable (at the top if off the scale)"}
     if not usable.all():
-        axes.plot(rows[~usable], np.fmin(vif[~usable], top), "x", **unusable)
+        label = "Not usable (at the top if off the scale)"
+        axes.plot(
+            rows[~usable], np.fmin(vif[~usable], top), "x", color=RED, clip_on=False, label=label
+        )
     for start in np.flatnonzero(np.diff(table["run"])):
         axes.axvline(start + 1.5, color=GREY, linewidth=0.6, linestyle=":")
     axes.set(ylim=(0, top), xlim=(0.5, len(table) + 0.5))

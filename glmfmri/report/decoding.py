@@ -34,8 +34,8 @@ def decoding_chapter(saved: Saved, title: str, known: Scene | None) -> Chapter:
     sections.append(Section("Patterns", partial(_patterns, saved, shown, known)))
     return Chapter(
         title,
-        f"Predicting {record['target']} from {record['patterns']:,} patterns of {record['voxels']:,} "
-        f"features, in {words.count(record['runs'], 'run')}.",
+        f"Predicting {record['target']} from {record['patterns']:,} patterns of "
+        f"{record['voxels']:,} features, in {words.count(record['runs'], 'run')}.",
         sections,
         methods.of_decoding(provenance, record),
         notices=[*record["notices"], *results.left_out(len(patterns))],
@@ -47,10 +47,7 @@ def _headline(record: dict[str, Any]) -> str:
     if record["classes"]:
         balanced, plain = (
             f"{record[kind + 'accuracy']:.3f}, where chance is {record[kind + 'chance']:.3f}"
-            for measure, chance in [
-                ("balanced_accuracy", "balanced_chance"),
-                ("accuracy", "chance"),
-            ]
+            for kind in ("balanced_", "")
         )
         text = f"Balanced accuracy {balanced}." + f" Plain accuracy {plain}." * (plain != balanced)
     else:

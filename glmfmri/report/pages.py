@@ -54,7 +54,7 @@ def _chapter(job: Saved, title: str, fit: SavedFit | None, home: Path) -> Chapte
 
 def page_figures(page: Page) -> dict[str, Figure]:
     """Each figure, under its section's title and its own name, as in "Run 1/design"."""
-    found = {}
+    found: dict[str, Figure] = {}
     for chapter in page.chapters:
         start = f"{chapter.title}/" * (len(page.chapters) > 1)
         for section in chapter.sections:

@@ -1,6 +1,7 @@
 """Rows of slices and glass brains. The subject's left is on the left."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -33,10 +34,11 @@ def informative_cuts(volume: Volume, strength: np.ndarray, most: int) -> list[Cu
     axis = volume.planes[-1]
     others = tuple(k for k in range(3) if k != axis)
     sizes = (volume.columns >= 0).sum(axis=others)
-    peaks = np.nan_to_num(np.abs(strength)).max(axis=others)
+    strength = np.nan_to_num(np.abs(strength))
+    peaks, totals = strength.max(axis=others), strength.sum(axis=others)
     usable = np.flatnonzero(sizes >= 0.2 * sizes.max())
-    apart, chosen = np.ptp(usable) / (1.5 * most), []
-    for index in np.argsort(-peaks, kind="stable")[: np.count_nonzero(peaks)]:
+    apart, chosen = np.ptp(usable) / (1.5 * most), list[int]()
+    for index in np.lexsort((-totals, -peaks))[: np.count_nonzero(peaks)]:
         if len(chosen) < most and all(abs(index - other) > apart for other in chosen):
             chosen.append(int(index))
     while len(chosen) < most and (free := np.setdiff1d(usable, chosen)).size:
@@ -62,7 +64,7 @@ def draw_slices(
         extent = (start, start + across, (height - up) / 2, (height + up) / 2)
         grey = volume.background.take(index * zoom + zoom // 2, axis).T
         smoothing = "bilinear" if volume.kind == "template" else "nearest"
-        where = {"origin": "lower", "extent": extent}
+        where: dict[str, Any] = {"origin": "lower", "extent": extent}
         axes.imshow(grey, "gray", vmin=0, vmax=255, interpolation=smoothing, **where)
         axes.imshow(colours(axis, index).swapaxes(0, 1), interpolation="nearest", **where)
         _caption(axes, start + across / 2, 0, volume.slice_name(axis, index))
@@ -100,8 +102,8 @@ def draw_glass(axes: Axes, volume: Volume, values: np.ndarray, scale: Scale) -> 
 
 
 def _caption(axes: Axes, x: float, y: float, text: str) -> None:
-    offset = {"xytext": (0, -3), "textcoords": "offset points", "annotation_clip": False}
-    axes.annotate(text, (x, y), ha="center", va="top", fontsize=FONT - 1, **offset)
+    offset: dict[str, Any] = {"xytext": (0, -3), "textcoords": "offset points"}
+    axes.annotate(text, (x, y), ha="center", va="top", size=FONT - 1, **offset)
 
 
 def _mark_ends(axes: Axes, left: float, right: float, y: float, ends: tuple[str, ...]) -> None:

@@ -22,7 +22,7 @@ class Picture(Figure):
 
 def new_figure(width: float, height: float) -> Figure:
     """Sizes are in inches."""
-    return Picture(figsize=(width, height), dpi=DPI, layout="none")
+    return Picture(figsize=(width, height), dpi=DPI)
 
 
 def place(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:

@@ -102,7 +102,7 @@ def _is_mni(inside: np.ndarray, affine: np.ndarray, name: str | None, is_claimed
     brain = template.mni152_on(Grid(inside.shape, affine)) > 0
     shared, count = np.count_nonzero(brain & inside), np.count_nonzero(inside)
     if is_claimed:
-        return shared >= _LEAST_INSIDE * count
+        return bool(shared >= _LEAST_INSIDE * count)
     whole = template.mni152_mm3() / voxel_sizes(affine).prod()
     # Unmasked maps have no brain's shape, but SPM, FSL and AFNI all centre their box at one place.
     centre = apply_affine(affine, (np.array(inside.shape) - 1) / 2)

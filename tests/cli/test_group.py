@@ -73,7 +73,7 @@ def test_mixed_effects_from_a_table_of_paths(fitted, tmp_path):
     table = pd.DataFrame({"map": sorted((fitted / "out").glob(MAPS))})
     table.to_csv(tmp_path / "maps.tsv", index=False)
     arguments = ["--table", str(tmp_path / "maps.tsv"), "--method", "mixed", "--no-report"]
-    assert main(["group", *arguments, "--no-report", "-o", str(tmp_path)]) == 0
+    assert main(["group", *arguments, "-o", str(tmp_path)]) == 0
     assert np.nanmax(volume(tmp_path, "*betweenVariance_statmap.nii.gz")) > 0
     sidecar = json.loads((tmp_path / "contrast-mean_stat-z_statmap.json").read_text())
     assert (sidecar["Method"], len(sidecar["Subjects"])) == ("mixed", 8)

@@ -23,7 +23,7 @@ def saved(tmp_path_factory):
     for path, volume in zip(paths, values, strict=True):
         nib.save(nib.Nifti1Image(volume, np.eye(4)), path)
     contrasts = "--contrast", "up=mean", "down=-mean"
-    assert call("group", *paths, *contrasts, "--no-report", "-o", folder / "group") == 0
+    assert call("group", *paths, *contrasts, "-o", folder / "group") == 0
     return folder / "group", stats.ttest_1samp(values, 0).pvalue
 
 
