@@ -19,6 +19,7 @@ SHIFTS = np.arange(-12.0, 13.0)
 LEAST_DOF = 20
 _MOST_CONDITIONS = 24
 _MOST_VOXELS, _MOST_VALUES = 8192, 4_000_000
+_FINE_GRID = 100_000  # voxels: a brain at under 2.7 mm
 _BLOCK = 1024  # voxels
 _CACHE_LINE = 16  # float32 values
 _GRID_STEP = 0.25  # seconds; linear interpolation of a response is then exact to 0.1%
@@ -71,9 +72,21 @@ class Scan:
     """At each of `SHIFTS` and then at each of `other_trs`, in the voxels that respond to any."""
 
 
-def sample_columns(count: int, volumes: int) -> np.ndarray:
-    """Evenly spread columns, in short stretches, which are much quicker to gather."""
-    size = max(min(_MOST_VOXELS, _MOST_VALUES // volumes), 1024)
+def take_sample(values: np.ndarray, volumes: int, is_grid: bool) -> np.ndarray:
+    """The series to scan, from `values` (volumes, voxels). Equal `volumes` give the same voxels.
+
+    In a fine grid, each is the sum of four voxels in a row, which respond alike but are noisy.
+    """
+    count, size = values.shape[1], max(min(_MOST_VOXELS, _MOST_VALUES // volumes), 1024)
+    if not is_grid or count < _FINE_GRID:
+        return values.take(sample_columns(count, size), axis=1)
+    rows = values.take(sample_columns(count, 2 * size), axis=1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return rows[:, 0::4] + rows[:, 1::4] + rows[:, 2::4] + rows[:, 3::4]
+
+
+def sample_columns(count: int, size: int) -> np.ndarray:
+    """Up to `size` evenly spread columns, in short stretches, which are much quicker to gather."""
     if count <= size:
         return np.arange(count)
     starts = np.linspace(0, count - _CACHE_LINE, size // _CACHE_LINE).astype(int)

@@ -11,7 +11,7 @@ import pandas as pd
 from glmfmri.design import Design
 from glmfmri.errors import InputError, warn_of
 from glmfmri.glm import Fit, Noise, RunFit, assemble_fit, fit_run
-from glmfmri.glm.checks_scan import Scan, sample_columns, scan_run
+from glmfmri.glm.checks_scan import Scan, scan_run, take_sample
 from glmfmri.glm.checks_timing import check_timing
 from glmfmri.io.masks import resolve_space
 from glmfmri.io.space import Space
@@ -89,7 +89,7 @@ def _fit_one(
     if keep is not None:
         keep(index, fit, columns)
     longest = max(len(design.kept) for design in plan.designs)  # so that runs share their sample
-    sample = columns.values.take(sample_columns(plan.space.n_columns, longest), axis=1)
+    sample = take_sample(columns.values, longest, plan.space.grid is not None)
     return fit, scan_run(fit, sample, plan.model.amplitude_column)
 
 

@@ -14,7 +14,7 @@ import glmfmri as gf
 from glmfmri.datasets import simulate_run, simulate_study
 from glmfmri.design.strategies import MOTION
 from glmfmri.glm.checks_design import check_contrasts
-from glmfmri.glm.checks_scan import sample_columns
+from glmfmri.glm.checks_scan import sample_columns, take_sample
 from glmfmri.glm.fit import read_contrast
 from glmfmri.glm.run_fit import FactoredDesign
 
@@ -112,10 +112,16 @@ def test_timing_ignores_units_censored_volumes_and_untested_voxels(scale):
     )
 
 
-@given(st.integers(1, 500_000), st.integers(20, 5000))
-def test_sampled_columns_are_distinct_and_reach_both_ends(count, volumes):
-    columns = sample_columns(count, volumes)
+@given(st.integers(1, 500_000), st.integers(1024, 16384))
+def test_sampled_columns_are_distinct_and_reach_both_ends(count, size):
+    columns = sample_columns(count, size)
     assert (np.diff(columns) > 0).all() and (columns[0], columns[-1]) == (0, count - 1)
+
+
+def test_only_a_fine_grid_has_neighbours_summed():
+    values = np.arange(200_000, dtype=np.float32)[None]
+    assert take_sample(values, 300, is_grid=True)[0, :2].tolist() == [0 + 1 + 2 + 3, 4 + 5 + 6 + 7]
+    assert take_sample(values, 300, is_grid=False)[0, :2].tolist() == [0, 1]
 
 
 @given(st.integers(0, 1000))
