@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from glmfmri.errors import DesignError, GlmfmriError, OptionError, listing
+from glmfmri.design.group_matrix import design_from_matrix
+from glmfmri.errors import ContrastError, DesignError, GlmfmriError, OptionError, listing
 from glmfmri.io.bids_layout import Layout
 from glmfmri.workflows.stats_model.graph import Graph
+from glmfmri.workflows.stats_model.metadata import Metadata
+from glmfmri.workflows.stats_model.nodes import contrasts_of, design_of, groups_of
 from glmfmri.workflows.stats_model.participant import SubjectNodes
 from glmfmri.workflows.study.prepare import prepare
 from glmfmri.workflows.study.settings import Settings
@@ -25,7 +28,7 @@ def in_dataset(graph: Graph, layout: Layout, units: Iterable[Unit]) -> Graph:
     return replace(graph, dataset=layout.raw.root.absolute())
 
 
-def check_graph(graph: Graph, units: Iterable[Unit], settings: Settings) -> None:
+def check_graph(graph: Graph, layout: Layout, units: Iterable[Unit], settings: Settings) -> None:
     """What one subject lacks is a gap in the data, but what all lack is a slip in the model."""
     slips: list[str] | None = None
     for unit in (unit for unit in units if unit.runs):
@@ -34,10 +37,38 @@ def check_graph(graph: Graph, units: Iterable[Unit], settings: Settings) -> None
         except GlmfmriError:
             continue  # `check_model` speaks of runs that cannot be opened
         try:
-            gaps = SubjectNodes(unit, graph, plan).gaps
+            nodes = SubjectNodes(unit, graph, plan)
+            gaps = nodes.gaps or _rehearse_group(nodes, layout)
         except GlmfmriError as error:
             gaps = [str(error)]
         if not (slips := [gap for gap in gaps if slips is None or gap in slips]):
             return
     if slips:
-        raise DesignError("\n".join(["The model suits no subject.", *slips]))
+        raise ContrastError("\n".join(["The model cannot be run on this dataset.", *slips]))
+
+
+def _rehearse_group(nodes: SubjectNodes, layout: Layout) -> list[str]:
+    """The faults of the Dataset nodes, were every subject to have this unit's results."""
+    graph, metadata = nodes.graph, Metadata(nodes.graph.dataset)
+    if "ses" in nodes.unit.entities:
+        return []  # one session cannot stand for all
+    sources = {edge.source for node in graph.across_subjects for edge in graph.into(node)}
+    results = [
+        replace(result, entities=entities, variables=metadata.of(entities))
+        for subject in graph.subjects or layout.subjects()
+        for result in nodes.recipes
+        if result.node in sources
+        for entities in [{**result.entities, "sub": subject}]
+    ]
+    faults = []
+    for node in graph.across_subjects:
+        for group in groups_of(node, graph, results, []):
+            inputs, matrix = design_of(group, [])
+            subjects = [each.entities["sub"] for each in inputs]
+            list(contrasts_of(group, matrix))
+            try:
+                if len(set(subjects)) > 1:  # a study that is still too small can be started
+                    design_from_matrix(matrix, subjects, node.model.text)
+            except DesignError as error:
+                faults.append(f"Node {node.name!r}: {error}")
+    return list(dict.fromkeys(faults))

@@ -53,7 +53,8 @@ def check_model(layout: Layout, units: list[Unit], settings: Settings) -> None:
     if settings.graph:
         from glmfmri.workflows.stats_model.checks import check_graph
 
-        check_graph(settings.graph, chain(units, _other_units(layout, units, settings)), settings)
+        every = chain(units, _other_units(layout, units, settings))
+        check_graph(settings.graph, layout, every, settings)
     unread = dict.fromkeys(settings.contrasts, "")
     problems: dict[str, list[str]] = {}
     any_opened = False
