@@ -32,13 +32,10 @@ def residual_spectrum(run: RunFit, values: np.ndarray) -> pd.DataFrame:
         before = after = _power(series, basis)
         if run.noise is not None:
             whitening = run.noise.family.whitening
-            after = sum(
-                _power(
-                    series[:, own] / whitening.spectra[k, :, None] ** 0.5,
-                    whitening.whitened_basis(k),
-                )
-                for k, own in voxels_by_model(run.noise.model[voxels])
-            )
+            after = np.zeros_like(before)
+            for model, own in voxels_by_model(run.noise.model[voxels]):
+                white = series[:, own] / np.sqrt(whitening.spectra[model, :, None])
+                after += _power(white, whitening.whitened_basis(model))
     free = bands.membership * before[:, 1]
     table = {"frequency": free @ bands.frequencies / free.sum(axis=1)}
     for name, sums in (("before", before), ("after", after)):

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from scipy import fft, special
-from scipy.ndimage import gaussian_filter1d
 
 from glmfmri.design import Design, cells, convolve_events, get_response
 from glmfmri.glm.noise.spectral import cosine_transform, with_spikes
@@ -158,8 +157,13 @@ def _regressors(
 
 
 def smooth_spectrum(power: np.ndarray, tr: float) -> np.ndarray:
-    """Average over neighbouring frequencies, on the last axis: over about 35 of them at least."""
-    return gaussian_filter1d(power, max(10, 0.01 * 2 * power.shape[-1] * tr), truncate=3)
+    """Smooth the last axis with a Gaussian whose SD is 0.01 Hz, or 10 frequencies if that is more.
+
+    A product of cosine transforms does it with mirrored ends, and spares importing scipy.ndimage.
+    """
+    count = power.shape[-1]
+    phase = np.pi * np.arange(count) * max(10 / count, 0.01 * 2 * tr)
+    return np.maximum(fft.idct(fft.dct(power) * np.exp(-0.5 * np.minimum(phase, 30) ** 2)), 0)
 
 
 class _Whitener:
