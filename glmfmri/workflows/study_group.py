@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from glmfmri.design.formula import parse_formula
@@ -13,6 +14,8 @@ from glmfmri.design.group import MEAN
 from glmfmri.errors import DesignError, InputError, NotEstimableError, listing
 from glmfmri.io.bids import spell
 from glmfmri.io.folder import OutputFolder
+from glmfmri.io.grayordinates import Structure
+from glmfmri.io.meshes import mesh_for
 from glmfmri.io.names import file_labels
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.workflows.group import plan_group
@@ -240,4 +243,6 @@ def _rows_of(table: pd.DataFrame | None, subjects: set[str]) -> pd.DataFrame | N
 def with_mesh(options: GroupOptions, hemisphere: str | None) -> GroupOptions:
     if hemisphere is None or len(options.mesh) != 2:
         return options
-    return options.model_copy(update={"mesh": (options.mesh[hemisphere == "R"],)})
+    nowhere = np.empty(0, int)
+    part = Structure("CortexRight" if hemisphere == "R" else "CortexLeft", nowhere, nowhere)
+    return options.model_copy(update={"mesh": (mesh_for(part, [part], options.mesh),)})
