@@ -122,7 +122,7 @@ class GroupMaps:
         """Effect, variance, F, dof and τ² of some voxels, each with voxels on its last axis."""
         groups, written = hypothesis.groups, hypothesis.as_written
         layout = Layout(hypothesis.basis, present[:1] if present.all() else present)
-        summaries = hypothesis.summarise(self.effects[:, columns]).mT
+        summaries = hypothesis.summarise(self.effects.take(columns, axis=1)).mT
         values = np.ascontiguousarray(np.where(present, summaries, 0))
         weights, between = layout.present.astype(float), np.array(np.nan)
         if self.variances is not None:

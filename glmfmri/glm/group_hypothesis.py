@@ -44,8 +44,13 @@ class Hypothesis:
 
     def summarise(self, maps: np.ndarray, power: int = 1) -> np.ndarray:
         """(maps, voxels) as (measures, subjects, voxels). Variances take `power` 2."""
-        parts = [weights**power @ maps[indices] for indices, weights in self.summaries]
-        return np.stack(parts, axis=1)
+        found = np.empty((self.measures, len(self.summaries), maps.shape[1]))
+        for own, (indices, weights) in zip(found.swapaxes(0, 1), self.summaries, strict=True):
+            if len(indices) == 1:  # several times faster than a matrix product of one term
+                np.multiply(weights**power, maps[indices[0]], out=own)
+            else:
+                np.matmul(weights**power, maps[indices], out=own)
+        return found
 
 
 def read_group_contrast(spec: ContrastSpec, design: GroupDesign) -> Weights:

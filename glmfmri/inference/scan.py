@@ -17,7 +17,7 @@ TIE = 2e-5
 _BATCH = 64
 _TFCE_VALUES = 1 << 19  # whole maps are slow, and small batches share them out evenly
 _BATCH_VALUES = 1 << 22  # bounds the memory of a batch of large designs
-_TILE_VALUES = 1 << 17  # keeps a tile's products in the cache
+_TILE_VALUES = 1 << 18  # keeps a tile's products in the cache
 _TILE_WIDTHS = 128, 8192
 _PERFECT_FIT = 1e-14
 _MARGIN = 0.01  # above the error of `deviates`
@@ -58,7 +58,7 @@ class Scan:
 
     def _observe(self, data: np.ndarray, columns: np.ndarray) -> Tile:
         """Fill in the unpermuted `stat` and `z`. Columns that have none leave the family."""
-        tile = Tile(self.hypothesis, data[:, columns], isinstance(self.scheme, Flips))
+        tile = Tile(self.hypothesis, data.take(columns, axis=1), isinstance(self.scheme, Flips))
         batch = Batch.observed(self.hypothesis)
         partial, dof, testable = tile.statistic(batch, self.signed)
         left = np.maximum(1 - partial**2, _PERFECT_FIT)

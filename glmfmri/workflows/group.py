@@ -14,6 +14,7 @@ from glmfmri.glm.group import GroupMaps
 from glmfmri.glm.group_agreement import agreement, oddities
 from glmfmri.glm.group_hypothesis import Hypothesis
 from glmfmri.inference.permutation import Permutable
+from glmfmri.parallel import serial_blas
 from glmfmri.workflows.group_options import GroupModel
 from glmfmri.workflows.group_sources import Source, check_kinds, list_sources
 from glmfmri.workflows.group_table import join, load_table, paths_in
@@ -35,7 +36,8 @@ class GroupFit(GroupMaps):
         """
         hypothesis = spec if isinstance(spec, Hypothesis) else self.hypothesis(spec)
         measures, blocks = hypothesis.measures, self.design.blocks
-        data = hypothesis.summarise(self.effects)
+        with serial_blas():
+            data = hypothesis.summarise(self.effects)
         data[..., ~self.covered(hypothesis, np.isfinite(data[0]))] = np.nan
         return Permutable(
             data.reshape(-1, data.shape[2]),
@@ -107,7 +109,8 @@ def fit_group_plan(plan: GroupPlan) -> GroupFit:
     design, model = plan.design, plan.model
     values = read_values(plan.sources, plan.variances, design.kept, plan.mask, model)
     names = [plan.sources[index].name for index in design.kept]
-    inputs = agreement(values.effects, design.subject)
+    with serial_blas():  # waking BLAS's threads costs ten times more than these small products
+        inputs = agreement(values.effects, design.subject)
     notices = (*plan.notices, *values.notices, *oddities(inputs, names, values.space.n_columns))
     inputs.insert(0, "participant_id", [design.subjects[index] for index in design.subject])
     inputs.insert(1, "map", names)

@@ -1,6 +1,5 @@
 """Subjects' maps as rows of numbers in one unit, with NaN wherever a subject has no data."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -188,9 +187,9 @@ def _in_space(maps: list[Any], space: Space) -> np.ndarray:
 
 
 def _refuse_copies(effects: np.ndarray, sources: Sequence[Source]) -> None:
-    seen: dict[bytes, Source] = {}
+    seen: dict[int, Source] = {}
     for source, row in zip(sources, effects, strict=True):
-        first = seen.setdefault(hashlib.blake2b(row.data).digest(), source)
+        first = seen.setdefault(hash(row.tobytes()), source)
         if first is not source and len(np.unique(row)) >= _ENOUGH_TO_BE_UNIQUE:
             raise InputError(
                 f"{first.name} and {source.name} hold the same values, so one measurement would "
