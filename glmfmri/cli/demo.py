@@ -1,36 +1,43 @@
 """`glmfmri demo`."""
 
 from pathlib import Path
+from time import monotonic
+from typing import Annotated
 
-import numpy as np
+from cyclopts import Parameter
 
-from glmfmri.cli.fit import print_contrasts
 from glmfmri.cli.inputs import Out
-from glmfmri.cli.terminal import progress_display
-from glmfmri.datasets import simulate_study
-from glmfmri.io.folder import OutputFolder
-from glmfmri.workflows.contrasts import name_contrasts
-from glmfmri.workflows.first_level import make_plan
-from glmfmri.workflows.fit_job import fit_to_folder
-from glmfmri.workflows.maps import contrast_stem
-from glmfmri.workflows.model import Model
-from glmfmri.workflows.runs import Run, open_runs
+from glmfmri.cli.terminal import print_notices, print_table, progress_display
+from glmfmri.workflows.demo import STUDY, run_demo
 
 
-def demo(*, out: Out = Path("glmfmri-demo")) -> None:
-    """Simulate a small study, analyse it and compare the result with the truth."""
-    model = Model()
+def demo(
+    *, out: Out = Path("glmfmri-demo"), no_report: Annotated[bool, Parameter(negative=())] = False
+) -> int:
+    """Simulate a small study, run every stage on it and compare the results with the truth.
+
+    Parameters
+    ----------
+    no_report
+        Write no HTML reports.
+    """
+    started = monotonic()
+    print(f"Simulating and analysing {STUDY.subjects} subjects, with {STUDY.runs} runs each.")
     with progress_display() as progress:
-        study = simulate_study(subjects=1, artefacts=False)
-        runs = open_runs([Run(run.image(), run.events, tr=run.tr) for run in study.runs(1)], model)
-        request = name_contrasts(["faces=face - house"], [run.design for run in runs])
-        plan = make_plan(runs, study.anatomy.mask_image(), model)
-        result = fit_to_folder(plan, request, OutputFolder(out), progress=progress)
-    print_contrasts(result.contrasts, len(runs))
-    effect = plan.space.to_columns(out / f"{contrast_stem('', 'faces', 'effect')}.nii.gz")
-    planted = study.subject_truth(1).effects
-    truth = plan.space.to_columns(study.anatomy.image(planted["face"] - planted["house"]))
-    active = truth != 0
-    agreement = np.corrcoef(effect[active], truth[active])[0, 1]
-    print(f"Where an effect was planted, its estimate correlates {agreement:.2f} with the truth.")
-    print(f"The maps are in {out}")
+        found = run_demo(out, not no_report, progress)
+    print_notices(found.notices)
+    print("\nThe group's maps, corrected by permutation at 5% family-wise error:")
+    rows = [
+        [each.contrast, each.region, each.sign, f"{each.found} of {each.voxels}"]
+        for each in found.regions
+    ]
+    print_table(["Contrast", "Planted region", "Sign", "Voxels found"], rows)
+    print(
+        f"Voxels found where nothing was planted: {found.false_voxels} of {found.null_voxels:,}\n"
+        f"Subjects' effects against the truth, in the regions: r = {found.correlation:.2f}\n"
+        f"Decoding face or house from the pattern region: {found.accuracy:.0%} (chance is 50%)\n\n"
+        f"In {monotonic() - started:.0f} s. The study, its model file and its results are in {out}"
+    )
+    for page in found.pages:
+        print(f"Open {page}")
+    return 0 if all(each.found for each in found.regions) else 1

@@ -60,7 +60,7 @@ def read_columns(
     is_kept = _checked_kept(kept, series)
     values = _allocate(series, space)
     with closing(series.chunks()) as chunks, serial_blas(), np.errstate(all="ignore"):
-        pieces = _from_first_kept(chunks, is_kept, f"Reading {series.name}", progress)
+        pieces = _from_first_kept(chunks, is_kept, progress)
         start, chunk = next(pieces)
         masker = (
             _SmoothingMasker(series, space, chunk[:1], smooth)
@@ -160,7 +160,7 @@ def _allocate(series: Series, space: Space) -> np.ndarray:
 
 
 def _from_first_kept(
-    chunks: Iterator[np.ndarray], kept: np.ndarray, stage: str, progress: Progress
+    chunks: Iterator[np.ndarray], kept: np.ndarray, progress: Progress
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Each chunk and the number of its first volume, starting with the first kept volume."""
     first_kept, stop = int(kept.argmax()), 0
@@ -168,7 +168,7 @@ def _from_first_kept(
         start, stop = stop, stop + len(chunk)
         if stop > first_kept:
             yield max(start, first_kept), chunk[max(first_kept - start, 0) :]
-        progress(stage, stop, len(kept))
+        progress("Reading", stop, len(kept))
 
 
 def _fill(

@@ -1,0 +1,18 @@
+from glmfmri.cli import main
+from glmfmri.workflows import demo
+
+
+def test_the_demo_recovers_what_was_planted(tmp_path, monkeypatch, capsys):
+    """On a coarser brain, for speed; `.ci/run` runs it at full size."""
+    monkeypatch.setattr(demo, "STUDY", demo.STUDY.model_copy(update={"voxel_size": 12}))
+    results = []
+    run_demo = demo.run_demo
+    monkeypatch.setattr(
+        "glmfmri.cli.demo.run_demo", lambda *given: results.append(run_demo(*given)) or results[0]
+    )
+    assert main(["demo", "--no-report", "-o", str(tmp_path)]) == 0
+    (found,) = results
+    assert all(region.found >= 0.3 * region.voxels for region in found.regions)
+    assert found.false_voxels <= 0.005 * found.null_voxels
+    assert found.correlation > 0.8 and found.accuracy > 0.6
+    assert f"{found.accuracy:.0%}" in capsys.readouterr().out
