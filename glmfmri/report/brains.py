@@ -76,7 +76,8 @@ class Scene:
 
     @property
     def caption(self) -> str:
-        words = ["Surface views; dark grey is outside the mask."] if self.views else []
+        is_partial = any((np.isfinite(v.light) & (v.columns < 0)).any() for v in self.views)
+        words = [f"Surface views{'; beige is outside the mask' * is_partial}."] * bool(self.views)
         words += [_BACKGROUNDS[self.volume.kind]] if self.volume else []
         grid = self.space.grid
         if self.volume and self.volume.kind == "template" and self.name is None:
@@ -140,7 +141,9 @@ def draw_map(scene: Scene, overlay: Overlay, glass: bool = True) -> Figure:
     scale, shown, volume, rows = overlay.scale, overlay.shown, scene.volume, []
     if scene.views:
         colours = scale.colours(shown)
-        rows.append((2.2, 0.25, lambda axes: _draw_views(axes, scene.views, colours)))
+        pixels = np.array([view.light.shape for view in scene.views])
+        height = min(2.2, (WIDTH - 0.6) * pixels[:, 0].max() / pixels[:, 1].sum())
+        rows.append((height, 0.35, lambda axes: _draw_views(axes, scene.views, colours)))
     if scene.is_unplaced:
         rows.append((1.9, 0.5, lambda axes: _draw_columns(axes, scene.space, overlay, scale)))
     if volume is not None:

@@ -39,7 +39,8 @@ def plot_timing(timing: Mapping[str, Any]) -> Figure:
         axes.plot(
             shifts, curve, color="#c4c8ce", linewidth=0.8, label="" if k else "Each run alone"
         )
-    axes.plot(shifts, np.array(timing["r_squared"], float), color=BLUE, label="All runs together")
+    together = "All runs together" if len(timing["runs"]) > 1 else ""
+    axes.plot(shifts, np.array(timing["r_squared"], float), color=BLUE, label=together)
     axes.axvline(0, color="black", linewidth=0.8, label="Onsets as given")
     if (best := timing["best_shift"]) is not None:
         axes.axvline(best, color=RED, linestyle="--", label=f"Best: {signed(best, 1)} s")

@@ -75,7 +75,7 @@ class Scale:
         steps = np.rint(share * (_STEPS - 1)).astype(int)
         rgba = np.where((values < 0)[..., None], NEGATIVE[steps], POSITIVE[steps])
         if self.is_count:
-            rgba = _COUNTS[steps]
+            rgba = _COUNTS[steps] * (1, 1, 1, 0.65)  # so that the anatomy shows through
         elif not self.low:
             rgba[..., 3] = np.minimum(self.gain * share, 1) ** 2
         rgba[..., 3] *= np.isfinite(values)
@@ -91,6 +91,7 @@ class Scale:
         ticks = np.asarray(MaxNLocator(6, integer=self.is_count).tick_values(start, end))
         if self.low:
             edges = [-self.low, self.low] if self.low > 0.05 * (end - start) else [0.0]
+            edges += [0.0] * (self.low > 0.15 * (end - start))
             ticks = np.array([*edges, -self.top, self.top])
         ticks = np.sort(ticks[(ticks >= start) & (ticks <= end)]) + 0.0
         axes.set_xticks(ticks, [_short(tick) for tick in ticks])

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,7 +12,9 @@ from urllib.parse import quote
 import numpy as np
 import pandas as pd
 
+from glmfmri.errors import InputError
 from glmfmri.glm.group_agreement import flags
+from glmfmri.io.manifests import find_manifest
 from glmfmri.report import methods, results, words
 from glmfmri.report.brains import Scene, draw_map
 from glmfmri.report.charts import plot_agreement
@@ -110,7 +113,7 @@ def group_chapter(saved: Saved, title: str, home: Path) -> Chapter:
     links = {name: anchor(title, f"Contrast: {name}") for name in drawn}
     sections = [Section("Contrasts", partial(_overview, tests, links))]
     sections += [Section(f"Contrast: {name}", partial(_contrast, *tests[name])) for name in drawn]
-    alerts = _changed(models)
+    alerts = [*_changed(models), *_warned(models)]
     for model in models:
         name = next(name for name, (owner, _) in tests.items() if owner is model)
         of = f" of {name}" if len(models) > 1 else ""
@@ -151,6 +154,21 @@ def _changed(models: list[_Model]) -> list[str]:
     return [warning] * bool(changed)
 
 
+def _warned(models: list[_Model]) -> list[str]:
+    """Subjects whose own fits gave a warning, where those fits can still be found."""
+    inputs = (each for model in models for each in model.about["inputs"] if isinstance(each, dict))
+    # A fit's maps differ only in their contrast, so one of them is enough.
+    paths = {each["path"].rpartition("contrast-")[0]: Path(each["path"]) for each in inputs}
+    warned = []
+    for path in paths.values():
+        with suppress(InputError):
+            if find_manifest(path).record.get("provenance", {}).get("warnings"):
+                subject = entity("sub", path.name)
+                warned.append(f"sub-{subject}" if subject else path.parent.name)
+    names = words.joined(dict.fromkeys(warned))
+    return [f"The first-level checks gave warnings for {names}. Read their reports."] * bool(warned)
+
+
 def _overview(tests: dict[str, tuple[_Model, Any]], links: dict[str, str]) -> Iterator[Block]:
     rows = [
         [
@@ -176,7 +194,8 @@ def _contrast(model: _Model, found: dict[str, Any]) -> Iterator[Block]:
 
 def _subjects(model: _Model) -> Iterator[Block]:
     inputs, flagged = model.inputs, np.array(model.remarks) != ""
-    caption = "How each map compares with those of the other subjects. Diamonds stand out."
+    caption = "How each map compares with those of the other subjects."
+    caption += " Diamonds mark those that stand out." * bool(flagged.any())
     yield Plot("agreement", caption, partial(plot_agreement, inputs, flagged))
     rows = [
         [

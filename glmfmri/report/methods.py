@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from glmfmri.design.columns import READY_MADE
 from glmfmri.report.words import count, joined, span
 
 Record = Mapping[str, Any]
@@ -30,6 +31,11 @@ _TRIALS = {
     "ridge": "ridge regression towards each run's common response, with each voxel's penalty "
     "chosen by marginal likelihood",
 }
+_GROUP = {
+    "ols": "Subjects were a random effect, fitted by ordinary least squares.",
+    "mixed": "Subjects were weighted by the inverse of their first-level variance plus a "
+    "between-subject variance estimated by REML (mixed effects).",
+}
 _DECODERS = {
     "logistic": "L2-penalised logistic regression",
     "softmax": "L2-penalised softmax regression",
@@ -48,13 +54,19 @@ def of_fit(provenance: Record, designs: Sequence[Record], columns: Sequence[Sequ
     model, contrasts = provenance["model"], provenance["contrasts"].values()
     terms = dict.fromkeys(term for design in designs for term in design["Terms"])
     labels = dict.fromkeys(c["inference"]["label"] for c in contrasts if c.get("inference"))
+    is_given = any(design.get("Response") == READY_MADE.name for design in designs)
+    regressors = ["They came from a ready-made design matrix."] if is_given else _events(model)
+    if is_stats_model := bool(provenance.get("study", {}).get("settings", {}).get("graph")):
+        regressors = ["They were built as a BIDS Stats Model specified."]
+        if model["hrf"].casefold().partition("+")[0].strip() in _RESPONSES:
+            regressors.append(f"Convolution was with {_response(model['hrf'])}.")
     return _paragraph(
         [
             *_data(provenance),
             f"The general linear model had task regressors for {joined(terms, 20)}.",
-            *_events(model),
+            *regressors,
             _confounds(designs),
-            _drift(model, designs, columns),
+            _drift(None if is_given and not is_stats_model else model, designs, columns),
             *_volumes_left_out(designs, provenance),
             _NOISE[model["noise"]],
             _ridge(model["ridge"]),
@@ -80,13 +92,16 @@ def _data(provenance: Record) -> list[str]:
     ]
 
 
+def _response(hrf: str) -> str:
+    base, *extras = (part.strip() for part in hrf.casefold().split("+"))
+    response = _RESPONSES.get(base, f"the response model {base}")
+    return response + f" and its {joined(_EXTRAS.get(e, e) for e in extras)}" * bool(extras)
+
+
 def _events(model: Record) -> list[str]:
-    base, *extras = (part.strip() for part in model["hrf"].casefold().split("+"))
-    response = _RESPONSES.get(base, f"the response model {model['hrf'].partition('+')[0].strip()}")
-    response += f" and its {joined(_EXTRAS.get(extra, extra) for extra in extras)}" * bool(extras)
     shift, duration, modulators = model["onset_shift"], model["duration"], model.get("modulators")
     return [
-        f"Events were modelled with {response}.",
+        f"Events were modelled with {_response(model['hrf'])}.",
         f"Onsets were moved {abs(shift):g} s {'later' if shift > 0 else 'earlier'}." * bool(shift),
         "" if duration is None else f"Every event was given a duration of {duration:g} s.",
         f"Durations were those of the column {name}." if (name := model["duration_column"]) else "",
@@ -107,8 +122,13 @@ def _confounds(designs: Sequence[Record]) -> str:
     return f"Confound regressors, {sizes} per run, were {joined(names, 40)}."
 
 
-def _drift(model: Record, designs: Sequence[Record], columns: Sequence[Sequence[str]]) -> str:
-    """Counted in the designs, since the confounds' cosines may have replaced those asked for."""
+def _drift(
+    model: Record | None, designs: Sequence[Record], columns: Sequence[Sequence[str]]
+) -> str:
+    """Counted in the designs, since the confounds' cosines may have replaced those asked for.
+
+    There is no `model` where a ready-made design may have brought its own.
+    """
     terms = [
         len(names) - 1 - len(design["Confounds"]) - sum(map(len, design["Terms"].values()))
         for design, names in zip(designs, columns, strict=True)
@@ -116,7 +136,9 @@ def _drift(model: Record, designs: Sequence[Record], columns: Sequence[Sequence[
     if not any(terms):
         names = (name for design in designs for name in design["Confounds"])
         has_cosines = any(re.match("cosine", name, re.IGNORECASE) for name in names)
-        return "Those cosines modelled drift." if has_cosines else "No drift terms were included."
+        return "Those cosines modelled drift." if has_cosines else "No drift terms were added."
+    if model is None or not (model["drift"] == "polynomial" or model["high_pass"]):
+        return f"Drift terms, {span(terms)} per run, were included."
     if model["drift"] == "polynomial":
         return f"Drift was modelled by polynomials of degree {span(terms)}."
     return (
@@ -183,6 +205,12 @@ def of_group(provenance: Record, tests: Sequence[Record]) -> str:
     formula, chance = options["formula"].strip(), options["chance"]
     design = "a one-sample model" if formula == "1" else f"the linear model “{formula}”"
     repeated = any(model["maps"] > len(model["subjects"]) for model in models)
+    kinds = list(dict.fromkeys(test["Method"] for test in tests))
+
+    def by_kind(kind: str) -> str:
+        names = dict.fromkeys(test["Contrast"] for test in tests if test["Method"] == kind)
+        return f"For {joined(names)}, s{_GROUP[kind][1:]}"
+
     grouped = dict.fromkeys(name for test in tests for name in test["VariancesBy"] or ())
     return _paragraph(
         [
@@ -191,10 +219,7 @@ def of_group(provenance: Record, tests: Sequence[Record]) -> str:
             "" if chance is None else f"Chance ({chance:g}) was subtracted from every map.",
             "Subjects had several maps, so each contrast was first estimated within subjects."
             * repeated,
-            "Subjects were weighted by the inverse of their first-level variance plus a "
-            "between-subject variance estimated by REML (mixed effects)."
-            if options["method"] == "mixed"
-            else "Subjects were a random effect, fitted by ordinary least squares.",
+            *([_GROUP[kinds[0]]] if len(kinds) == 1 else map(by_kind, kinds)),
             f"Variances were allowed to differ by {joined(grouped)}." * bool(grouped),
             f"Each location was tested on the subjects with data there, if they were at least "
             f"{options['min_coverage']:.0%} of each group compared.",

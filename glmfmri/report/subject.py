@@ -80,7 +80,9 @@ def fit_chapter(fit: SavedFit, title: str) -> Chapter:
         is_open = len(fit.runs) <= _MOST_OPEN_RUNS or k + 1 in (odd or {1})
         sections.append(Section(f"Run {k + 1}", partial(_run, fit, k), is_open))
 
-    space = fit.scene.space
+    space, notices = fit.scene.space, [*provenance["notices"], *results.left_out(len(drawn))]
+    if fit.saved.has(nodes := f"{fit.prefix}nodes.json"):
+        notices.append(f"The contrasts here are over all runs. {nodes} lists every node's maps.")
     return Chapter(
         title,
         f"{words.count(len(fit.runs), 'run')}, {space.n_columns:,} {space.noun}, "
@@ -88,7 +90,7 @@ def fit_chapter(fit: SavedFit, title: str) -> Chapter:
         sections,
         methods.of_fit(provenance, fit.designs, [list(matrix) for matrix in fit.matrices]),
         [found["message"] for found in alerts],
-        [*provenance["notices"], *results.left_out(len(drawn))],
+        notices,
         [(found["level"], found["message"]) for found in findings if found not in alerts],
         {
             "Model": words.settings(provenance["model"]),

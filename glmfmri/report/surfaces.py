@@ -11,12 +11,21 @@ from glmfmri.io.grayordinates import Structure
 from glmfmri.io.meshes import read_mesh
 
 _PIXELS = 420
+_OUTSIDE = (0.85, 0.78, 0.66)
 _LIGHT = np.array([-0.25, 0.35, 0.9])
 # The directions of the page's right and top, for an eye on that side.
 _FROM_LEFT, _FROM_RIGHT = ((0, -1, 0), (0, 0, 1)), ((0, 1, 0), (0, 0, 1))
 _VIEWS = {
-    "CortexLeft": {"Left, lateral": _FROM_LEFT, "Left, medial": _FROM_RIGHT},
-    "CortexRight": {"Right, medial": _FROM_LEFT, "Right, lateral": _FROM_RIGHT},
+    "CortexLeft": {
+        "Left, lateral": _FROM_LEFT,
+        "Left, medial": _FROM_RIGHT,
+        "Left, from below": ((0, -1, 0), (-1, 0, 0)),
+    },
+    "CortexRight": {
+        "Right, from below": ((0, 1, 0), (1, 0, 0)),
+        "Right, medial": _FROM_LEFT,
+        "Right, lateral": _FROM_RIGHT,
+    },
     "": {
         "From the left": _FROM_LEFT,
         "From the right": _FROM_RIGHT,
@@ -36,9 +45,9 @@ class SurfaceView:
     """From 0 to 1, and NaN off the mesh."""
 
     def paint(self, colours: np.ndarray) -> np.ndarray:
-        """RGB pixels, from RGBA for each column. Vertices outside the mask are darker."""
+        """RGB pixels, from RGBA for each column. Vertices outside the mask are beige."""
         grey = 0.88 * (1 - colours[:, 3:]) + colours[:, :3] * colours[:, 3:]
-        rgb = np.vstack([grey, np.full(3, 0.6)])[self.columns] * self.light[..., None]
+        rgb = np.vstack([grey, _OUTSIDE])[self.columns] * self.light[..., None]
         return np.nan_to_num(rgb, nan=1.0).clip(0, 1)
 
 
@@ -77,5 +86,5 @@ def _rasterise(points: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.nd
     of_faces = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     np.add.at(normals, faces, of_faces[:, None])
     facing = np.abs(normals @ _LIGHT) / np.maximum(np.linalg.norm(normals, axis=1), 1e-12)
-    light = 0.4 + 0.65 * (facing[faces[seen]] * weights).sum(axis=-1) / weights.sum(axis=-1)
+    light = 0.5 + 0.55 * (facing[faces[seen]] * weights).sum(axis=-1) / weights.sum(axis=-1)
     return vertices[::-1], np.where(seen < 0, np.nan, light)[::-1]

@@ -173,6 +173,7 @@ def _write_runs(
         out.write_table(f"{start}design.tsv", design.frame)
         sidecar = {
             "Terms": design.terms,
+            "Response": design.response.name,
             "Confounds": design.confound_columns,
             "Rank": run.factors.rank,
             "CensoredVolumes": np.flatnonzero(~design.kept),

@@ -82,9 +82,10 @@ def test_only_template_space_gets_the_template(shift, code, name, kind):
 def test_a_left_lateral_view_shows_the_outside_with_the_front_on_the_left():
     mesh = template.fsaverage5()[0]
     points, every = read_mesh(mesh)[0], np.arange(template.FSAVERAGE5_VERTICES)
-    lateral, medial = surface_views(Structure("CortexLeft", every, every, len(every)), mesh)
+    lateral, medial, below = surface_views(Structure("CortexLeft", every, every, len(every)), mesh)
     seen = [points[view.columns[view.columns >= 0]] for view in (lateral, medial)]
     assert seen[0][:, 0].mean() < seen[1][:, 0].mean() - 20
+    assert points[below.columns[below.columns >= 0], 2].mean() < points[:, 2].mean() - 10
     rows, columns = np.nonzero(lateral.columns >= 0)
     assert np.corrcoef(columns, seen[0][:, 1])[0, 1] < -0.99
     assert np.corrcoef(rows, seen[0][:, 2])[0, 1] < -0.99

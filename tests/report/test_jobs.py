@@ -95,6 +95,14 @@ def test_methods_state_what_was_done_and_no_more(command, tiny, tmp_path, fitted
     assert not re.search("SPM|cosine|fixed effects|generalised|false discovery|ensor", other)
 
 
+def test_methods_claim_no_response_for_a_ready_made_design(command, tiny, tmp_path):
+    (tmp_path / "made.tsv").write_text("block\n" + ("0\n" * 10 + "1\n" * 10) * 3)
+    flags = ["--events", tmp_path / "made.tsv", "--events-format", "design", "--tr", 2]
+    assert command("fit", tiny[0], *flags, "--no-report", "-o", tmp_path) == 0
+    assert "ready-made" in methods(tmp_path)
+    assert not re.search("SPM|cutoff", methods(tmp_path))
+
+
 def test_a_new_threshold_has_a_page_that_knows_its_source(command, tiny, tmp_path):
     fit, out = tmp_path / "fit", tmp_path / "again"
     assert command("fit", *tiny, "--no-report", "-o", fit) == 0
