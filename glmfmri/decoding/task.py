@@ -8,15 +8,17 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
-from glmfmri.decoding import columns
+from glmfmri.decoding import columns, confounding
 from glmfmri.decoding.folds import Fold, leave_one_run_out, split_with, splits_a_run
 from glmfmri.decoding.options import DecodingOptions
 from glmfmri.decoding.shuffles import Shuffles, order_notices, shuffle_within
 from glmfmri.errors import InputError, listing
-from glmfmri.models.losses import one_hot
 
-MOST_BETWEEN_RUNS = 0.1
-"""The share of the labels' variance between runs above which centring would erase signal."""
+_CROSS_P = (
+    "In cross-decoding, a small p shows that this decoder works on the test patterns. If they "
+    "differ strongly by label, one trained on noise often does too. Before claiming a shared code, "
+    "show that the training patterns decode by themselves."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +74,7 @@ def make_task(
         folds = split_with(cv, labels, run_names[runs], trains, tests)
     _refuse_confounded(labels, classes, runs)
     _refuse_missing_classes(labels, classes, folds)
-    centred = _should_centre(labels, classes, strata, options.centre, notices)
+    centred = _should_centre(labels, strata, [trains, tests], options.centre, notices)
     if splits_a_run(folds, runs):
         centred = False
         notices.append(
@@ -80,6 +82,14 @@ def make_task(
             "accuracy and p may be far too good, and runs were not centred. Use a splitter that "
             "keeps runs whole, such as GroupKFold."
         )
+    else:
+        notices += confounding.divided_run_notices(table, rows, folds, options.groups)
+    if centred:
+        notices += confounding.one_label_notices(labels, strata, run_names[runs])
+    elif classes:
+        notices += confounding.run_effect_notices(labels[tests], runs[tests])
+    if options.permutations and (trains != tests).any():
+        notices.append(_CROSS_P)
     blocks = _blocks(table, options, rows, labels, strata) if options.permutations else None
     shuffles = shuffle_within(labels, strata, blocks, options.permutations, options.seed)
     if classes and options.permutations and splits_a_run(folds, runs):
@@ -215,22 +225,17 @@ def _refuse_lost_classes(shuffles: Shuffles, folds: tuple[Fold, ...]) -> None:
 
 def _should_centre(
     labels: np.ndarray,
-    classes: tuple[Any, ...],
     strata: np.ndarray,
+    sides: list[np.ndarray],
     asked: bool | None,
     notices: list[str],
 ) -> bool:
     if asked is not None:
         return asked
-    coded = pd.DataFrame(one_hot(labels).T if classes else labels)
-    between = coded.groupby(strata).transform("mean").var().sum() / coded.var().sum()
-    if between > MOST_BETWEEN_RUNS:
-        what = "class proportions differ" if classes else "the target's mean differs"
-        notices.append(
-            f"Runs were not centred, because {what} between them ({between:.0%} of the labels' "
-            "variance), and centring would remove signal."
-        )
-    return bool(between <= MOST_BETWEEN_RUNS)
+    between = confounding.between_runs(labels, strata, sides)
+    if between > confounding.MOST_BETWEEN_RUNS:
+        notices.append(confounding.uncentred_notice(between, labels.dtype.kind != "f"))
+    return between <= confounding.MOST_BETWEEN_RUNS
 
 
 def _blocks(

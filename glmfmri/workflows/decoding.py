@@ -116,14 +116,18 @@ def read_patterns(source: Any, table: pd.DataFrame, mask: Any = None) -> Pattern
     return Patterns(maps.values, table, maps.space, unit, maps.notices)
 
 
+def _first_out_of_order(table: pd.DataFrame) -> int | None:
+    if not {"run", "onset"} <= set(table.columns):
+        return None
+    run, onset = (pd.to_numeric(table[name], errors="coerce").diff() for name in ("run", "onset"))
+    return next(iter(np.flatnonzero((run < 0) | ((run == 0) & (onset < 0))).tolist()), None)
+
+
 def _refuse_reordered(table: pd.DataFrame) -> None:
     """Our own estimates are in the order of run and onset, so any other was made by sorting."""
-    if not {"run", "onset"} <= set(table.columns):
-        return
-    run, onset = (pd.to_numeric(table[name], errors="coerce").diff() for name in ("run", "onset"))
-    if (back := np.flatnonzero((run < 0) | ((run == 0) & (onset < 0)))).size:
+    if (back := _first_out_of_order(table)) is not None:
         raise InputError(
-            f"{place_of(table, back[0])} is out of order: the patterns are by run and onset, and "
+            f"{place_of(table, back)} is out of order: the patterns are by run and onset, and "
             "each row must stay with its pattern. Sort the table that way again. To regroup runs, "
             "add a column and name it with the option 'groups'."
         )
@@ -191,6 +195,8 @@ def _plan(
         table = read_trials(table, chosen)
     task = make_task(_with_columns(table, arrays), chosen, cv, **sides)
     if isinstance(data, Patterns):
+        if {"run", "onset"} <= set(data.table) and _first_out_of_order(data.table) is None:
+            _refuse_reordered(task.table)
         return plan_decoding(data, task, mask, atlas)
     patterns = read_patterns(data, task.table, mask)
     if table is None and len(patterns.data) != len(task.table):

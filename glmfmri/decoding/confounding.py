@@ -1,0 +1,73 @@
+"""How labels are spread over runs: whether centring is safe, and what runs alone could give."""
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.decoding.folds import Fold, splits_a_run
+from glmfmri.errors import listing
+from glmfmri.models.losses import one_hot
+
+MOST_BETWEEN_RUNS = 0.1
+"""The share of the labels' variance between runs above which centring would erase signal."""
+
+
+def between_runs(labels: np.ndarray, strata: np.ndarray, sides: list[np.ndarray]) -> float:
+    """The share of the labels' variance that centring removes, on the side that loses most.
+
+    `sides` mark the training and the test patterns. Pooled, a few test patterns would not count.
+    """
+    coded = pd.DataFrame(labels if labels.dtype.kind == "f" else one_hot(labels).T)
+    coded = coded - coded.mean()
+    removed = np.square(coded.groupby(strata).transform("mean").to_numpy()).sum(axis=1)
+    total = np.square(coded.to_numpy()).sum(axis=1).mean()
+    return min(max(float(removed[side].mean() / total) for side in sides), 1.0)
+
+
+def uncentred_notice(between: float, classifies: bool) -> str:
+    what = "class proportions differ" if classifies else "the target's mean differs"
+    return (
+        f"Runs were not centred, because {what} between them ({between:.0%} of the labels' "
+        "variance), and centring would remove signal."
+    )
+
+
+def run_effect_notices(labels: np.ndarray, runs: np.ndarray) -> list[str]:
+    """For tested patterns that keep their runs' means, the score of naming one class per run."""
+    shares = pd.crosstab(runs, labels, normalize="columns").to_numpy()
+    reach, chance = shares.max(axis=1).sum() / shares.shape[1], 1 / shares.shape[1]
+    if reach < chance + 0.05:
+        return []
+    return [
+        "Differences between runs, such as sessions or slow change, could alone give a balanced "
+        f"accuracy of up to {reach:.2f}, so a score above chance need not come from the classes. "
+        "Judge it by the permutation test, which allows for that."
+    ]
+
+
+def one_label_notices(labels: np.ndarray, strata: np.ndarray, run_names: np.ndarray) -> list[str]:
+    """For centred patterns. `run_names` has an entry for each."""
+    is_alone = pd.Series(labels).groupby(strata).transform("nunique").to_numpy() == 1
+    if not is_alone.any():
+        return []
+    return [
+        f"Centring erases the signal of {is_alone.sum()} of {len(labels)} patterns, whose run has "
+        f"no other label: run {listing(pd.unique(run_names[is_alone]))}. Leave them out, or turn "
+        "off the option 'centre'."
+    ]
+
+
+def divided_run_notices(
+    table: pd.DataFrame, rows: np.ndarray, folds: tuple[Fold, ...], groups: str
+) -> list[str]:
+    """Warn if the column of groups cuts across the scanner runs that the table records."""
+    if groups == "run" or not {"run", "onset"} <= set(table.columns):
+        return []
+    # Numbers recur in a table of several sessions, so a run also ends where time starts again.
+    run, onset = pd.factorize(table["run"])[0], pd.to_numeric(table["onset"], errors="coerce")
+    starts = (np.diff(run, prepend=run[0]) != 0) | ~(onset.diff() > 0).to_numpy(bool)
+    if not splits_a_run(folds, np.cumsum(starts)[rows]):
+        return []
+    return [
+        f"The groups in {groups} divide runs, so a run is both trained on and tested. Neighbouring "
+        "estimates share noise, so accuracy and p may be far too good. Group whole runs."
+    ]
