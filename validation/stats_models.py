@@ -81,6 +81,8 @@ def _write_run(
     events["face_type"] = np.array(["famous", "unfamiliar"])[cell % 2]
     events["repetition_type"] = 1 + cell // 2
     events["congruent"], events["incongruent"] = cell % 2, 1 - cell % 2
+    for name in ("famous_2_lag_order", "nonfamous_2_lag_order"):
+        events[f"{name}_1"], events[f"{name}_2"] = rng.normal(size=(2, TRIALS))
     _save(events, root / f"{stem}_events.tsv")
     confounds = pd.DataFrame(rng.normal(size=(VOLUMES, len(_CONFOUNDS))), columns=_CONFOUNDS)
     confounds.loc[0, "framewise_displacement"] = np.nan

@@ -117,7 +117,7 @@ class RunVariables:
         sparse: list[str] = []
         dense: list[str] = []
         for name in names:
-            if name in self.bases:
+            if name in self.bases or (name in self.dense and name not in self.sparse):
                 dense.append(name)
                 continue
             of_events, of_volumes = look_up(self.sparse, name), look_up(self.dense, name)
@@ -127,7 +127,7 @@ class RunVariables:
                 raise InputError(
                     f"{both[0]!r} is both in the events and the confounds. Rename one."
                 )
-            sparse += [each for each in of_events or () if each not in self.bases]
+            sparse += [each for each in of_events or () if each not in (*self.bases, *self.dense)]
             dense += of_volumes or ()
         return list(dict.fromkeys(sparse)), list(dict.fromkeys(dense))
 

@@ -26,8 +26,9 @@ def apply_instruction(table: pd.DataFrame, step: Instruction) -> tuple[pd.DataFr
     if step.name == "Convolve":
         raise DesignError("Convolve needs a run's times, so it belongs in the Run node.")
     tests = {name: query_rows(table, name) for name in step.input if is_test(name, step, table)}
+    given = set(table.columns)
     table, names = with_variables(with_columns(table, tests), step.input)
-    gone = [*tests, *(names if step.name in ("Factor", "Rename") else ())]
+    gone = [name for name in names if name not in given or step.name in ("Factor", "Rename")]
     if step.name == "Factor":
         made = {
             f"{name}{step.sep}{level}": values

@@ -72,19 +72,17 @@ def look_up(table: pd.DataFrame, name: str) -> dict[str, np.ndarray] | None:
     if name in table:
         return {name: table[name].to_numpy()}
     found = {each: table[each].to_numpy() for each in matches(name, table) if each not in _TIMING}
-    if found:
-        return found
     factored = [start for start in table.attrs.get("factors", ()) if name.startswith(start)]
     columns = [column for column in table if name.startswith(f"{column}.")]
     if not factored and not columns:
-        return None
+        return found or None
     levels = {
         f"{column}.{level}": values
         for column in columns[-1:]
         for level, values in indicators(table, column).items()
     }
     if is_pattern(name) or name in levels:
-        return {each: levels[each] for each in matches(name, levels)}
+        return {each: levels[each] for each in matches(name, levels)} | found
     if alike := [each for each in (*table, *levels) if each.casefold() == name.casefold()]:
         raise InputError(
             f"{cells.source(table, KIND)} has {alike[0]!r}, but the model has {name!r}. Spell "

@@ -18,7 +18,7 @@ from glmfmri.workflows.group_job import GroupRequest, describe_group, write_grou
 from glmfmri.workflows.group_options import GroupOptions
 from glmfmri.workflows.group_sources import Source
 from glmfmri.workflows.group_values import common_unit, find_variances
-from glmfmri.workflows.stats_model.graph import ENTITIES, Graph
+from glmfmri.workflows.stats_model.graph import Graph
 from glmfmri.workflows.stats_model.metadata import Metadata
 from glmfmri.workflows.stats_model.nodes import (
     Group,
@@ -30,7 +30,7 @@ from glmfmri.workflows.stats_model.nodes import (
     unmet_filters,
 )
 from glmfmri.workflows.stats_model.participant import NODES_FILE
-from glmfmri.workflows.stats_model.schema import Node
+from glmfmri.workflows.stats_model.schema import ENTITIES, Node
 from glmfmri.workflows.study.results import merge_notices
 from glmfmri.workflows.study.store import saved_steps
 from glmfmri.workflows.study_group import (

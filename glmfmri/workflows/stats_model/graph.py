@@ -13,10 +13,8 @@ from glmfmri.design.instructions import Instruction
 from glmfmri.design.run_variables import response_of
 from glmfmri.design.variables import INTERCEPT, has_intercept, is_pattern, matches
 from glmfmri.errors import GlmfmriError, OptionError, listing, suggestion
-from glmfmri.workflows.stats_model.schema import Edge, Node, StatsModel
+from glmfmri.workflows.stats_model.schema import ENTITIES, Edge, Node, StatsModel
 
-ENTITIES = {"subject": "sub", "session": "ses", "task": "task", "acquisition": "acq"}
-ENTITIES |= {"ceagent": "ce", "direction": "dir", "run": "run"}
 SOFTWARE = "glmfmri"
 _BRAIN_MASK = {"desc": ("brain",), "suffix": ("mask",)}
 

@@ -11,7 +11,7 @@ from glmfmri.errors import InputError
 from glmfmri.io.bids import Entities, comparable, has_entities
 from glmfmri.io.tables import read_table
 from glmfmri.workflows.group_table import loose, plain, subject_labels
-from glmfmri.workflows.stats_model.graph import ENTITIES
+from glmfmri.workflows.stats_model.schema import ENTITIES
 
 SOURCES = "participants.tsv, *_sessions.tsv or *_scans.tsv"
 

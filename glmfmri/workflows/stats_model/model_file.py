@@ -32,8 +32,8 @@ _MOST_LISTED = 10
 
 def stats_model_settings(text: str) -> Settings:
     model = _parse(text)
-    graph, root_options = make_graph(model), {}
-    root = graph.root
+    graph = make_graph(model)
+    root, root_options = graph.root, dict[str, dict[str, Any]]()
     for key, value in software_of(root).items():
         if (table := next((name for name in _OPEN if key in _OPEN[name]), None)) is None:
             known = [name for names in _OPEN.values() for name in names]
@@ -86,7 +86,9 @@ def _parse(text: str) -> StatsModel:
     try:
         return StatsModel.model_validate(given)
     except ValidationError as error:
-        lines = list(dict.fromkeys(map(_explain, error.errors())))
+        # A list whose items were all refused also counts as too short.
+        problems = [each for each in error.errors() if each["type"] != "too_short"]
+        lines = list(dict.fromkeys(map(_explain, problems or error.errors())))
         more = [f"And {len(lines) - _MOST_LISTED} more."] * (len(lines) > _MOST_LISTED)
         start = "It does not follow BIDS Stats Models 1.0, or asks for what is not supported."
         raise OptionError("\n".join([start, *lines[:_MOST_LISTED], *more])) from None

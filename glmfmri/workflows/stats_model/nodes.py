@@ -13,9 +13,9 @@ from glmfmri.errors import ContrastError, DesignError, InputError, listing
 from glmfmri.glm.expressions import Weights, parse_contrast
 from glmfmri.io.bids import Entities, comparable, spell
 from glmfmri.io.names import file_labels
-from glmfmri.workflows.stats_model.graph import ENTITIES, Graph, result_name
+from glmfmri.workflows.stats_model.graph import Graph, result_name
 from glmfmri.workflows.stats_model.metadata import SOURCES
-from glmfmri.workflows.stats_model.schema import Contrast, Edge, Node
+from glmfmri.workflows.stats_model.schema import ENTITIES, Contrast, Edge, Node
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,12 +145,13 @@ def design_of(group: Group, notices: list[str]) -> tuple[list[Result], pd.DataFr
 
 
 def _matrix(group: Group, inputs: Sequence[Result]) -> pd.DataFrame:
-    """Each incoming contrast is also a variable, which is 1 for its own maps."""
+    """An incoming contrast is also a variable, 1 for its own maps, unless a table has its name."""
     index = [spell(each.entities) for each in inputs]
     table = pd.DataFrame([each.row for each in inputs], index, list(group.columns))
     table.attrs = {"source": SOURCES, "row_noun": "the row of"}
     names = labels_of(table, "contrast")
-    table = with_columns(table, {name: (names == name) * 1.0 for name in dict.fromkeys(names)})
+    free = [name for name in dict.fromkeys(names) if name not in table]
+    table = with_columns(table, {name: (names == name) * 1.0 for name in free})
     model = group.node.model
     return design_columns(transform(table, group.node.instructions), model.x, model.formula)
 

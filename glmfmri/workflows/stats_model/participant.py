@@ -31,7 +31,7 @@ from glmfmri.workflows.contrasts import Request, share_contrasts
 from glmfmri.workflows.first_level import Plan
 from glmfmri.workflows.maps import contrast_maps, contrast_stem, write_maps
 from glmfmri.workflows.runs import OpenRun, Run, open_run
-from glmfmri.workflows.stats_model.graph import ENTITIES, Graph, run_steps
+from glmfmri.workflows.stats_model.graph import Graph, run_steps
 from glmfmri.workflows.stats_model.metadata import Metadata
 from glmfmri.workflows.stats_model.model_file import run_spec
 from glmfmri.workflows.stats_model.nodes import (
@@ -45,6 +45,7 @@ from glmfmri.workflows.stats_model.nodes import (
     shared,
     unmet_filters,
 )
+from glmfmri.workflows.stats_model.schema import ENTITIES
 from glmfmri.workflows.study.settings import Settings
 from glmfmri.workflows.study.units import Unit
 from glmfmri.workflows.thresholds import write_inference
@@ -205,7 +206,8 @@ class SubjectNodes:
         needed = {each for recipe in self.recipes.values() for each in recipe.inputs}
         combined = file_labels([*self.request.weights, *self.request.unreadable])
         labels = file_labels(result.name for result in self.recipes)
-        nodes, estimates = file_labels(node.name for node in self.graph.nodes), {}
+        nodes = file_labels(node.name for node in self.graph.nodes)
+        estimates: dict[Result, Estimate] = {}
         entries, space = [], self.plan.space
         for result, recipe in self.recipes.items():
             contrast = recipe.compute(fit, [estimates[each] for each in recipe.inputs])

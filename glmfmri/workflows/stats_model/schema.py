@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
+from glmfmri.design.cells import label
 from glmfmri.design.formula import parse_formula
 from glmfmri.design.instructions import Instruction, Part, Several
 from glmfmri.design.variables import INTERCEPT
@@ -23,7 +24,12 @@ def _spelt_as(*choices: str) -> BeforeValidator:
     return BeforeValidator(lambda given: known.get(str(given).strip().lower(), given))
 
 
-Name = Annotated[str, Field(min_length=1)]
+ENTITIES = {"subject": "sub", "session": "ses", "task": "task", "acquisition": "acq"}
+ENTITIES |= {"ceagent": "ce", "direction": "dir", "run": "run"}
+
+Name = Annotated[str, Field(min_length=1), AfterValidator(label)]
+"""Without spaces around it, and 1 for 1.0, as in the tables."""
+Key = Annotated[Name, _spelt_as(*ENTITIES, "contrast")]
 Column = Annotated[Name, AfterValidator(lambda name: INTERCEPT if name == "1" else name)]
 Test = Annotated[Literal["t", "F", "pass"], _spelt_as("t", "F", "pass")]
 Row = tuple[Annotated[float, BeforeValidator(_weight)], ...]
@@ -107,7 +113,7 @@ class Node(Part):
         _spelt_as("Run", "Session", "Subject", "Dataset"),
     ]
     name: Name
-    group_by: Several[Name]
+    group_by: Several[Key]
     transformations: Transformations | None = None
     model: Model
     contrasts: tuple[Contrast, ...] = ()
@@ -135,12 +141,12 @@ class Node(Part):
 class Edge(Part):
     source: Name
     destination: Name
-    filter: dict[str, Several[str]] = Field(default_factory=dict)
+    filter: dict[Key, Several[Name]] = Field(default_factory=dict)
 
 
 class StatsModel(Part):
     name: str
     version: Annotated[str, Field(alias="BIDSModelVersion", pattern=r"^1(\.|$)")]
-    input: dict[str, Several[str]] = Field(default_factory=dict)
+    input: dict[Key, Several[Name]] = Field(default_factory=dict)
     nodes: Annotated[tuple[Node, ...], Field(min_length=1, max_length=200)]
     edges: tuple[Edge, ...] = ()

@@ -1,0 +1,164 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy import nan
+from numpy.testing import assert_allclose
+
+import glmfmri as gf
+from glmfmri.design import DesignOptions
+from glmfmri.design.instructions import Instruction
+from glmfmri.design.queries import query_rows
+from glmfmri.design.run_variables import RunVariables
+from glmfmri.design.transformations import transform
+from glmfmri.design.variables import design_columns
+
+TIMES = 0.9 + 2.0 * np.arange(60)
+
+
+def table(is_events=True):
+    columns = {"a": ["1", "-3", nan, "5"], "b": ["0", "2", "4", nan], "kind": [*"xyx", nan]}
+    found = pd.DataFrame(columns, dtype=object)
+    found.attrs["is_events"] = is_events
+    return found
+
+
+def step(name, inputs, **arguments):
+    return Instruction.model_validate({"Name": name, "Input": inputs, **arguments})
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "arguments", "expected"),
+    [
+        ("Demean", "a", {}, [0, -4, nan, 4]),
+        ("Scale", "a", {}, [0, -1, nan, 1]),
+        ("Scale", "a", {"Demean": False, "ReplaceNa": "after"}, [0.25, -0.75, 0, 1.25]),
+        ("Scale", "a", {"Rescale": False, "ReplaceNa": "before"}, [0.25, -3.75, -0.75, 4.25]),
+        ("Threshold", "a", {"Threshold": 1}, [1, 0, nan, 5]),
+        ("Threshold", "b", {"Binarize": True}, [1, 1, 1, nan]),
+        ("Threshold", "a", {"Threshold": 1, "Above": False}, [1, -3, nan, 0]),
+        ("Threshold", "a", {"Threshold": 2, "Signed": False, "Binarize": True}, [0, 1, nan, 1]),
+        ("Product", ["a", "b"], {}, [0, -6, nan, nan]),
+        ("Sum", ["a", "b"], {"Weights": [1, -1]}, [1, -5, -4, 5]),
+        ("AND", ["a", "b"], {}, [0, 1, nan, nan]),
+        ("And", ["kind==x", "b > 1"], {}, [0, 0, 1, nan]),
+        ("Or", ["kind.y", "b"], {}, [0, 1, 1, nan]),
+        ("Not", "b", {}, [1, 0, 0, nan]),
+        ("Copy", "a", {}, [1, -3, nan, 5]),
+        ("Rename", "a", {}, [1, -3, nan, 5]),
+        ("Replace", "kind", {"Replace": {"x": 1, "y": -1}}, [1, -1, 1, nan]),
+        ("Replace", "a", {"Replace": {"1.0": 5, "5": 1, "n/a": 0}}, [5, -3, 0, 1]),
+        ("Filter", "b", {"Query": "kind == 'x'", "By": "kind"}, [0, nan, 4, nan]),
+    ],
+)
+def test_each_transformation_against_hand_computed_values(name, inputs, arguments, expected):
+    found = transform(table(), [step(name, inputs, Output="new", **arguments)])
+    assert_allclose(found["new"].astype(float), expected)
+    assert list(found) == [*(["a"] * (name != "Rename")), "b", "kind", "new"]
+
+
+def test_a_missing_value_of_a_subject_is_never_summed_as_zero():
+    found = transform(table(is_events=False), [step("Sum", ["a", "b"], Output="new")])
+    assert_allclose(found["new"], [1, -1, nan, nan])
+
+
+def test_factor_replaces_a_variable_by_indicators():
+    found = transform(table(), [step("Factor", "kind")])
+    assert list(found) == ["a", "b", "kind.x", "kind.y"]
+    assert_allclose(found["kind.x"], [1, 0, 1, nan])
+    dropped = step("Factor", "kind", Constraint="drop_one", RefLevel="x", Sep="_")
+    assert list(transform(table(), [dropped])) == ["a", "b", "kind_y"]
+
+
+@given(st.lists(st.integers(-3, 3), min_size=2, max_size=9), st.integers(-3, 3))
+def test_queries_agree_with_pandas(values, limit):
+    frame = pd.DataFrame({"a": values, "b c": values[::-1]})
+    text = f"(a > {limit} & `b c` != 0) | ~(a in [1, -2]) and a <= `b c`"
+    assert_allclose(query_rows(frame, text), frame.eval(text, engine="python"))
+
+
+@pytest.mark.parametrize("text", ["len(a) > 1", "a + 1 > 2", "a = 1", "(" * 400, "a.b() == 1"])
+def test_a_query_is_never_run(text):
+    with pytest.raises(gf.GlmfmriError, match="Cannot read the query"):
+        query_rows(table(), text)
+
+
+@pytest.mark.parametrize(
+    ("formula", "columns"),
+    [
+        ("0 + C(kind)", ["C(kind)[T.x]", "C(kind)[T.y]"]),
+        ("kind * a", ["intercept", "kind[T.y]", "a", "kind[T.y]:a"]),
+        ("kind + kind:a - 1", ["kind[T.x]", "kind[T.y]", "kind[T.x]:a", "kind[T.y]:a"]),
+    ],
+)
+def test_formulas_use_treatment_coding_and_centre_nothing(formula, columns):
+    found = design_columns(table(), [], formula)
+    assert list(found) == columns
+    assert_allclose(found[columns[-1]][:2], [0, -3 if columns[-1].endswith("a") else 1])
+
+
+@pytest.fixture
+def events():
+    kinds, gain = ["go", "stop"] * 3, [1.0, 4.0, 2.0, 9.0, 6.0, 3.0]
+    onsets = 5.3 + 17 * np.arange(6)
+    return pd.DataFrame({"onset": onsets, "duration": 3.0, "trial_type": kinds, "gain": gain})
+
+
+def design(events, steps, names, formula=None):
+    confounds = pd.DataFrame({"trans_x": np.sin(TIMES), "csf": np.cos(TIMES)})
+    variables = RunVariables(events, confounds, TIMES, None, DesignOptions())
+    for each in steps:
+        variables.apply(each)
+    return variables.design(names, formula, ())
+
+
+def test_convolved_variables_equal_the_usual_design(events):
+    steps = [
+        step("Filter", "gain", Query="trial_type == 'go'"),
+        step("Demean", "gain"),
+        step("Factor", "trial_type"),
+        step("Convolve", ["trial_type.*", "gain"], Derivative=True),
+    ]
+    ours = design(events, steps, ["trial_type.*", "gain", "trans_?", "motion_outlier*"])
+    usual = gf.design_matrix(events, TIMES, hrf="spm+derivative", modulators="go:gain").frame
+    assert_allclose(ours.frame["trial_type.stop_derivative"], usual["stop_derivative"], atol=1e-12)
+    assert_allclose(ours.frame["gain"], usual["go:gain"], atol=1e-12)
+    assert ours.confound_columns == ("trans_x",)
+
+
+def test_a_variable_that_is_not_convolved_is_a_boxcar_with_a_notice(events):
+    found = design(events, [], ["trial_type.go"])
+    assert_allclose(found.frame["trial_type.go"].iloc[1:5], [0, 0.3, 1, 0.2])
+    assert any("no haemodynamic delay" in notice for notice in found.notices)
+
+
+def test_levels_and_derivatives_can_be_named_without_harm_to_the_others(events):
+    steps = [step("Copy", "trial_type.go", Output="go"), step("Convolve", "trial_type.*")]
+    assert design(events, steps, ["trial_type.*"]).task_columns[1] == "trial_type.stop"
+    steps = [step("Factor", "trial_type"), step("Convolve", "trial_type.go", Derivative=True)]
+    found = design(events, steps, ["trial_type.go", "trial_type.go_derivative"])
+    assert found.frame["trial_type.go_derivative"].any() and not found.notices
+
+
+def test_fir_delays_count_volumes(events):
+    steps = [step("Convolve", "trial_type.go", Model="fir", FirDelays=[0, 2], Output="go")]
+    frame = design(events.assign(duration=0), steps, ["go"]).frame
+    assert [frame[f"go_delay_{k}"].to_numpy().argmax() for k in (0, 2)] == [3, 5]
+
+
+def test_a_formula_multiplies_sampled_columns(events):
+    found = design(events, [step("Convolve", "gain")], ["gain", "csf"], "0 + gain * csf")
+    assert found.task_columns == ("gain", "gain:csf")
+    assert_allclose(found.frame["gain:csf"], found.frame["gain"] * np.cos(TIMES))
+
+
+def test_a_lacking_level_is_absent_but_a_lacking_column_is_an_error(events):
+    names = ["trial_type.go", "trial_type.error"]
+    assert design(events, [step("Convolve", names)], names).absent == ("trial_type.error",)
+    with pytest.raises(gf.GlmfmriError, match="Did you mean 'gain'"):
+        design(events, [], ["gian"])
+    with pytest.raises(gf.GlmfmriError, match="same way"):
+        design(events, [], ["trial_type.Go"])
+    with pytest.raises(gf.GlmfmriError, match="a value for each volume"):
+        design(events, [step("Product", ["gain", "csf"], Output="both")], ["both"])
