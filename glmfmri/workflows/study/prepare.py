@@ -52,9 +52,9 @@ class Prepared:
         from glmfmri.workflows.trials import plan_trials
 
         runs = self.opened()
-        return plan_trials(
-            [run.source for run in runs], common_mask(self.unit, runs)[0], self.model
-        )
+        mask, notices = common_mask(self.unit, runs)
+        plan = plan_trials([run.source for run in runs], mask, self.model)
+        return replace(plan, notices=(*_numbering(self.unit), *plan.notices, *notices))
 
     def rehearse(self) -> Plan:
         """`plan` and its errors, but with the whole grid where a mask would have to be computed."""
