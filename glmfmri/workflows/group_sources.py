@@ -30,6 +30,7 @@ _ENTITY = re.compile(r"(?<![A-Za-z0-9])([a-z]+)-([A-Za-z0-9]+)")
 _NOT_EFFECTS = re.compile(
     r"(?<![A-Za-z])(varcope|spmF_|ResMS|z?fstat\d|thresh_zstat|RPV\.|ess_\d|sigmasquareds)"
     r"|(?<![A-Za-z])stat-(variance|betweenVariance|p|F|dof|coverage)[_.]|_(thresholded|pvalues)\."
+    r"|effect_variance"
 )
 _STATISTICS = re.compile(r"(?<![A-Za-z])(spmT_|[zt]_?(stat|map|score)|stat-[tz][_.])")
 _STATISTIC_INTENTS = ("t test", "z score")
@@ -60,10 +61,16 @@ class Source:
         return dict(_ENTITY.findall("_".join([*sessions, self.path.name])))
 
     @cached_property
+    def kind(self) -> str:
+        """What tells of its content: a stat entity, or else the file's whole name."""
+        stat = self.entities.get("stat")
+        return f"stat-{stat}_" if stat else self.path.name if self.path else ""
+
+    @cached_property
     def is_statistic(self) -> bool:
         """Whether its name, or the header of an image in memory, says that it holds t or z."""
         if self.path:
-            return bool(_STATISTICS.search(self.path.name))
+            return bool(_STATISTICS.search(self.kind))
         is_nifti = isinstance(self.data, Nifti1Pair)
         return is_nifti and self.data.header.get_intent()[0] in _STATISTIC_INTENTS
 
@@ -132,7 +139,7 @@ def _check_effects(sources: Sequence[Source]) -> list[str]:
     """A pattern such as *cope1.nii.gz also catches each varcope."""
     effects = "the maps named stat-effect, con or cope"
     for source in sources:
-        if source.path and _NOT_EFFECTS.search(source.path.name):
+        if _NOT_EFFECTS.search(source.kind):
             raise InputError(f"{source.name} is not a map of effects. Give {effects}.")
     example = {source.is_statistic: source for source in reversed(sources)}
     if len(example) > 1:

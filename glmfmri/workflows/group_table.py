@@ -295,7 +295,9 @@ def _refuse_other_levels(
     shared = set.intersection(*words)
     for position, name in enumerate(cells.headers(table)):
         texts = [text.casefold() for text in _texts(table, position)]
-        if len(set(zip(labels, texts, strict=True))) == len(set(labels)):
+        is_within = len(set(zip(labels, texts, strict=True))) > len(set(labels))
+        in_paths = sum(texts[row] in own for row, own in zip(rows, words, strict=True))
+        if not is_within or 2 * in_paths <= len(rows):
             continue
         levels = set(texts) - shared
         for source, row, own in zip(sources, rows, words, strict=True):

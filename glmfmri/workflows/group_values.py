@@ -19,6 +19,8 @@ from glmfmri.workflows.group_table import plain
 
 _SAMPLE = 100_000
 _ENOUGH_TO_BE_UNIQUE = 20
+_FEWEST_STEPS = 250
+_BACKGROUND = 0.05
 
 
 @dataclass(frozen=True)
@@ -199,7 +201,11 @@ def _refuse_copies(effects: np.ndarray, sources: Sequence[Source]) -> None:
 
 def _mark_zeros(effects: np.ndarray, sources: Sequence[Source], zeros: str) -> list[str]:
     """Turn zeros that mean "outside" into NaN, in place."""
-    if zeros == "data" or not (is_zero := effects == 0).any():
+    if zeros == "data":
+        return []
+    for row in effects:
+        _restore_zeros(row)
+    if not (is_zero := effects == 0).any():
         return []
     if zeros == "auto":
         is_zero[["glmfmri" in str(_fields(source).get("GeneratedBy")) for source in sources]] = 0
@@ -214,6 +220,15 @@ def _mark_zeros(effects: np.ndarray, sources: Sequence[Source], zeros: str) -> l
         "If they are measurements, set zeros to 'data'."
     )
     return [notice] if is_zero.any() else []
+
+
+def _restore_zeros(row: np.ndarray) -> None:
+    """In a file of scaled integers, 0 becomes a constant within half a step of it."""
+    sizes = np.abs(row)
+    least, most = np.fmin.reduce(sizes), np.fmax.reduce(sizes)
+    many = max(_BACKGROUND * len(row), _ENOUGH_TO_BE_UNIQUE)
+    if 0 < least < most / _FEWEST_STEPS and np.count_nonzero(sizes == least) > many:
+        row[sizes == least] = 0
 
 
 def _has_few_values_around_zero(effects: np.ndarray) -> bool:

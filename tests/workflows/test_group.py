@@ -400,3 +400,21 @@ def test_g1_mixed_effects_refuse_the_permutable_of_another_contrast(rng):
 def test_a_study_gives_each_hemisphere_its_mesh(meshes):
     (mesh,) = with_mesh(GroupOptions(mesh=meshes), "R").mesh
     assert mesh.name in ("rh.white", "second.gii")
+
+
+def test_g3_zeros_of_scaled_integers_are_outside(tmp_path, rng):
+    y, paths = noise(rng, 6), [tmp_path / f"sub-{k}.nii" for k in range(6)]
+    y[:, :40] = y[0, 40] = 0
+    for row, path in zip(y, paths, strict=True):
+        nib.save(nib.Nifti1Image(row.reshape(SHAPE), np.eye(4), dtype=np.int16), path)
+    assert nib.load(paths[0]).get_fdata().all()
+    effect = gf.fit_group(paths).contrast().image("effect").get_fdata().ravel()
+    assert np.isnan(effect[:40]).all()
+    assert_allclose(effect[40:], y[:, 40:].mean(axis=0, where=y[:, 40:] != 0), atol=1e-3)
+
+
+def test_names_and_columns_that_only_look_wrong_are_accepted(tmp_path, rng):
+    table = pd.DataFrame({"subject": np.repeat([1, 2, 3, 4], 2), "session": ["on", "off"] * 4})
+    table["before"] = ["none", "on"] * 4
+    names = [f"sub-{s}/ses-{d}/contrast-zscore_stat-effect.nii" for s, d, _ in table.to_numpy()]
+    assert not gf.fit_group(save(tmp_path, names, noise(rng, 8)), table, "session").notices
