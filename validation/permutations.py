@@ -1,8 +1,8 @@
 """Family-wise error of the permutation tests over null studies, simulated and real.
 
-    python -m validation.permutations FOLDER [--studies N] [--only WORD]
+    python -m validation.permutations [--studies N] [--only WORD]
 
-FOLDER holds the 30 contrast images of Wager et al. (2008), con_*.hdr.
+The real maps are those of Wager et al. (2008), under GLMFMRI_TEST_DATA.
 """
 
 import argparse
@@ -125,14 +125,16 @@ def false_studies(
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
     parser.add_argument("--studies", type=int, default=1000)
     parser.add_argument(
         "--only", default="", help="print the designs with this word; write nothing"
     )
     given = parser.parse_args()
     os.environ.setdefault("GLMFMRI_THREADS", "1")  # the studies are too small for threads
-    designs, studies = scenarios(given.folder), given.studies
+    designs, studies = (
+        scenarios(Path(os.environ["GLMFMRI_TEST_DATA"]) / "group-wager2008"),
+        given.studies,
+    )
     cells = len(designs) * len(TESTS)
     single, joint = (stats.binom.interval(1 - 0.05 / k, studies, ALPHA) for k in (1, cells))
 
@@ -150,7 +152,7 @@ def main() -> int:
     text = f"""## Family-wise error of permutation tests
 
 The share of {studies:,} null studies in which any voxel has a two-sided family-wise p ≤ {ALPHA}
-(`python -m validation.permutations FOLDER`). Each study has {PERMUTATIONS} random rearrangements,
+(`python -m validation.permutations`). Each study has {PERMUTATIONS} random rearrangements,
 which makes 5% attainable exactly, and forms clusters at p = {FORMING_P}. Simulated maps have
 {"×".join(map(str, SHAPE))} voxels, a FWHM of {FWHM_VOXELS} voxels and missing slices. The real ones
 are the 30 maps of Wager et al. (2008), thinned 3×3×2-fold, with their missing values.
