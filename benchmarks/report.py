@@ -4,6 +4,7 @@
 
 glmfmri's time is the whole process of `glmfmri report`: starting, reading the saved maps, drawing
 and writing. nilearn's is `generate_report` and `save_as_html` alone, on a model already in memory.
+It takes minutes, so it is timed once.
 """
 
 import argparse
@@ -38,12 +39,13 @@ def compare(files: RunFiles, folder: Path, peer: list[object] | None, repeats: i
     fit = python("-m", "glmfmri", "fit", files.bold, *inputs, *CONTRAST_FLAGS, "-o", folder)
     subprocess.run([*map(str, fit)], check=True, capture_output=True)
     pages = {"glmfmri": folder / "report.html", "nilearn": folder / "nilearn.html"}
-    commands = {"glmfmri": python("-m", "glmfmri", "report", folder)}
+    results = measure({"glmfmri": python("-m", "glmfmri", "report", folder)}, repeats)
     if peer is not None:
-        commands["nilearn"] = python(__file__, *peer, "--nilearn-page", pages["nilearn"])
+        command = python(__file__, *peer, "--nilearn-page", pages["nilearn"])
+        results |= measure({"nilearn": command}, repeats=1)
     rows = [
         [name, result.time_text, f"{pages[name].stat().st_size / 1e6:.1f} MB"]
-        for name, result in measure(commands, repeats).items()
+        for name, result in results.items()
     ]
     return table(["Report", "Time", "Size"], rows)
 
@@ -63,7 +65,8 @@ def main() -> None:
     compile_bytecode()
     peer = None if asked.no_nilearn else ["--cache", asked.cache, *["--tiny"] * asked.tiny]
     with tempfile.TemporaryDirectory() as folder:
-        print(f"{conditions(asked.repeats)}\n\n{compare(files, Path(folder), peer, asked.repeats)}")
+        print(conditions(asked.repeats), "nilearn is timed once.\n" * (peer is not None))
+        print(compare(files, Path(folder), peer, asked.repeats))
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ class Scene:
     @property
     def caption(self) -> str:
         is_partial = any((np.isfinite(v.light) & (v.columns < 0)).any() for v in self.views)
-        words = [f"Surface views{'; beige is outside the mask' * is_partial}."] * bool(self.views)
+        words = [f"Surface views{'; lilac is outside the mask' * is_partial}."] * bool(self.views)
         words += [_BACKGROUNDS[self.volume.kind]] if self.volume else []
         grid = self.space.grid
         if self.volume and self.volume.kind == "template" and self.name is None:

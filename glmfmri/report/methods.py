@@ -223,6 +223,8 @@ def of_group(provenance: Record, tests: Sequence[Record]) -> str:
             f"Variances were allowed to differ by {joined(grouped)}." * bool(grouped),
             f"Each location was tested on the subjects with data there, if they were at least "
             f"{options['min_coverage']:.0%} of each group compared.",
+            "Permutation tests used the unweighted least-squares statistic."
+            * bool(options["permutations"] and "mixed" in kinds),
             f"Subjects were permuted only within levels of {options['blocks']}."
             * bool(options["blocks"] and options["permutations"]),
             thresholds(dict.fromkeys(result["inference"]["label"] for result in results)),

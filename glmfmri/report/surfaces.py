@@ -11,7 +11,7 @@ from glmfmri.io.grayordinates import Structure
 from glmfmri.io.meshes import read_mesh
 
 _PIXELS = 420
-_OUTSIDE = (0.85, 0.78, 0.66)
+_OUTSIDE = (0.8, 0.74, 0.88)
 _LIGHT = np.array([-0.25, 0.35, 0.9])
 # The directions of the page's right and top, for an eye on that side.
 _FROM_LEFT, _FROM_RIGHT = ((0, -1, 0), (0, 0, 1)), ((0, 1, 0), (0, 0, 1))
@@ -45,7 +45,7 @@ class SurfaceView:
     """From 0 to 1, and NaN off the mesh."""
 
     def paint(self, colours: np.ndarray) -> np.ndarray:
-        """RGB pixels, from RGBA for each column. Vertices outside the mask are beige."""
+        """RGB pixels, from RGBA for each column. Vertices outside the mask are lilac."""
         grey = 0.88 * (1 - colours[:, 3:]) + colours[:, :3] * colours[:, 3:]
         rgb = np.vstack([grey, _OUTSIDE])[self.columns] * self.light[..., None]
         return np.nan_to_num(rgb, nan=1.0).clip(0, 1)

@@ -11,7 +11,7 @@ from glmfmri.datasets import simulate_study
 from glmfmri.datasets.bids import write_bids
 from glmfmri.io.folder import OutputFolder
 from glmfmri.report import charts, page
-from glmfmri.workflows.reports import of_folder
+from glmfmri.workflows.reports import of_folder, of_group
 
 
 def broken(*arguments):
@@ -138,4 +138,4 @@ def test_a_study_keeps_its_pages_in_step(command, tmp_path, capsys):
     assert "Removed group.html" in capsys.readouterr().err
     assert gf.write_report(out, ["02"]) == [out / "sub-02.html"]
     assert "12 mm FWHM" in (out / "sub-02.html").read_text()
-    assert "out of date" in gf.write_report(out)[-1].read_text()
+    assert "out of date" in of_group(out).page()[0].chapters[0].warnings[0]
