@@ -106,7 +106,7 @@ def run_participants(
         raise OptionError("Give --jobs a number from 1, or give --scheduler, but not both.")
     folder = out.expanduser().absolute()
     check_output(folder, study.layout)
-    every = [Job(unit, study.settings, folder) for unit in study.work.units]
+    every = [Job(unit, study.settings, folder, report) for unit in study.work.units]
     pending = [job for job in every if job.unit.runs and job.pending]
     if pending:
         check_model(study.layout, study.work.units, study.settings)

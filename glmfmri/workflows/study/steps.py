@@ -27,6 +27,8 @@ class Job:
     unit: Unit
     settings: Settings
     out: Path
+    report: bool = True
+    """Whether a page will be drawn, which may be worth a second reading of a run."""
 
     @cached_property
     def folders(self) -> dict[str, StepFolder]:
@@ -113,6 +115,7 @@ class Job:
             self.folders["fit"],
             prefix=f"{self.unit.name}_",
             run_prefixes=self.unit.run_prefixes,
+            report=self.report,
             also=nodes.write if nodes else None,
             progress=progress,
         ).notices
