@@ -47,7 +47,7 @@ def with_regions(
     """
     features, task = whole.features, whole.task
     names, of_voxel = np.unique(labels[labels != 0]), labels[features.columns]
-    results = {}
+    results, unconverged = {}, []
     for done, name in enumerate(names):
         progress("Decoding regions", done, len(names))
         if (inside := of_voxel == name).any():
@@ -55,8 +55,10 @@ def with_regions(
                 features, values=features.values[:, inside], columns=features.columns[inside]
             )
             result = run_decoding(part, task, whole.space)
+            if not all(fit.converged.all() for fit in result.trained):
+                unconverged.append(name)
             row = {"voxels": inside.sum(), **result.measures, "chance": whole.chance}
-            results[name] = row, result.score, result.null
+            results[name] = row, result.statistic, result.null
     if not results:
         raise InputError(
             "No region of the atlas has a usable voxel. Check that it overlaps the mask."
@@ -68,6 +70,8 @@ def with_regions(
         table["p_fwe"] = task.shuffles.p_value(scores, np.max(nulls, axis=0))
     table = table.reindex(pd.Index(names, name="region")).fillna({"voxels": 0})
     notices = whole.notices
+    if unconverged:
+        notices += (f"Fits did not converge in the regions {listing(unconverged)}. Raise alpha.",)
     if empty := [name for name in names if name not in results]:
         notices += (f"Regions with no usable voxel have no result: {listing(empty)}.",)
     return replace(whole, regions=table.astype({"voxels": int}).reset_index(), notices=notices)

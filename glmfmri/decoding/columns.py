@@ -96,12 +96,16 @@ def chosen_classes(labels: pd.Series, classes: Sequence[str]) -> pd.Series:
     return pd.Series(chosen, labels.index, name=labels.name)
 
 
+def has_many_numbers(labels: pd.Series) -> bool:
+    values = pd.to_numeric(labels, errors="coerce")
+    return bool(values.notna().all() and values.nunique() > _MOST_LEVELS)
+
+
 def is_continuous(labels: pd.Series) -> bool:
-    values = pd.to_numeric(labels, errors="coerce").astype(float)
-    levels = values.nunique()
-    if values.isna().any() or levels <= _MOST_LEVELS:
+    if not has_many_numbers(labels):
         return False
-    return bool(levels > len(values) / 2 or (values % 1 != 0).any())
+    values = pd.to_numeric(labels).astype(float)
+    return bool(values.nunique() > len(values) / 2 or (values % 1 != 0).any())
 
 
 def numbers(table: pd.DataFrame, name: str, rows: np.ndarray) -> np.ndarray:

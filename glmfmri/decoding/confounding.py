@@ -1,4 +1,4 @@
-"""How labels are spread over runs: whether centring is safe, and what runs alone could give."""
+"""How labels are spread over runs: whether centring is safe, and which runs can be scored."""
 
 import numpy as np
 import pandas as pd
@@ -31,17 +31,18 @@ def uncentred_notice(between: float, classifies: bool) -> str:
     )
 
 
-def run_effect_notices(labels: np.ndarray, runs: np.ndarray) -> list[str]:
-    """For tested patterns that keep their runs' means, the score of naming one class per run."""
-    shares = pd.crosstab(runs, labels, normalize="columns").to_numpy()
-    reach, chance = shares.max(axis=1).sum() / shares.shape[1], 1 / shares.shape[1]
-    if reach < chance + 0.05:
-        return []
-    return [
-        "Differences between runs, such as sessions or slow change, could alone give a balanced "
-        f"accuracy of up to {reach:.2f}, so a score above chance need not come from the classes. "
-        "Judge it by the permutation test, which allows for that."
-    ]
+def one_class_notices(labels: np.ndarray, run_names: np.ndarray) -> list[str]:
+    """For tested patterns. `run_names` has an entry for each."""
+    classes = pd.Series(labels).groupby(run_names, sort=False).nunique()
+    if (classes == 1).all():
+        return [
+            "Each run tests only one class, so differences between runs could alone give a perfect "
+            "score, and chance is 1. Test at least two classes in a run."
+        ]
+    if (classes == 1).any():
+        alone = listing(classes.index[classes == 1])
+        return [f"The balanced accuracy leaves out runs that test only one class: run {alone}."]
+    return []
 
 
 def one_label_notices(labels: np.ndarray, strata: np.ndarray, run_names: np.ndarray) -> list[str]:

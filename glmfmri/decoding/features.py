@@ -84,9 +84,11 @@ def _refuse_repeated_runs(values: np.ndarray, usable: np.ndarray, task: Task) ->
             )
 
 
-def standardise(values: np.ndarray, n_train: int) -> tuple[np.ndarray, np.ndarray]:
+def standardise(
+    values: np.ndarray, n_train: int, dtype: type = np.float64
+) -> tuple[np.ndarray, np.ndarray]:
     """Rows as z-scores of the first `n_train`, and each column's 1 / SD, or 0 if it is constant."""
-    scores = np.subtract(values, values[0], dtype=np.float64)
+    scores = np.subtract(values, values[0], dtype=dtype)
     scores -= scores[:n_train].mean(axis=0)
     spread = np.sqrt(np.einsum("np,np->p", scores[:n_train], scores[:n_train]) / n_train)
     scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)

@@ -11,8 +11,10 @@ from typing import Literal
 
 import numpy as np
 
+from glmfmri.decoding.balance import run_weights
 from glmfmri.decoding.features import best_voxels, standardise
 from glmfmri.decoding.folds import Fold
+from glmfmri.decoding.gram import fold_gram
 from glmfmri.decoding.task import Task
 from glmfmri.models.fitting import fit_classifier
 from glmfmri.models.gram import fit_gram
@@ -43,11 +45,11 @@ def resolve_model(task: Task, searchlight: bool = False) -> Model:
     return "logistic" if len(task.classes) == 2 else "softmax"
 
 
-def model_loss(model: Model, labels: np.ndarray, masks: np.ndarray) -> Loss:
-    """The loss on the patterns in `masks`, in which every class weighs the same."""
+def model_loss(model: Model, labels: np.ndarray, masks: np.ndarray, runs: np.ndarray) -> Loss:
+    """The loss on the patterns in `masks`, where classes weigh the same in each of `runs`."""
     if model == "regression":
         return SquaredLoss(labels[..., None, :], masks[..., None, :].astype(np.float64))
-    weights = balanced_weights(labels, masks)
+    weights = balanced_weights(labels, masks * run_weights(labels, runs))
     if model == "ridge":
         return SquaredLoss(label_targets(labels).mT, weights[..., None, :])
     return classification_loss(labels, weights)
@@ -75,7 +77,7 @@ class Learner(ABC):
     def __init__(self, values: np.ndarray, fold: Fold, task: Task) -> None:
         self.model, self.fixed_alpha = resolve_model(task), task.options.alpha
         self._values, self._rows = values, np.concatenate([fold.train, fold.test])
-        self.n_train = len(fold.train)
+        self.n_train, self.runs = len(fold.train), task.runs[fold.train]
         select = task.options.select
         self._select = select if select and select < values.shape[1] else None
 
@@ -111,7 +113,7 @@ class DenseLearner(Learner):
         if self._select:
             self._scaled = self._standardised()
         else:
-            self._gram = sum(part @ part.T for part in map(self._standardised, self._blocks))
+            self._gram = fold_gram(values, fold, task)
 
     def path(
         self, labels: np.ndarray, masks: np.ndarray, strengths: Sequence[np.ndarray], tol: float
@@ -119,7 +121,7 @@ class DenseLearner(Learner):
         gram, n = self._grams(labels, masks), self.n_train
         training = np.ascontiguousarray(gram[..., :n, :n])
         size = np.maximum(np.trace(training, axis1=-2, axis2=-1) / n, 1)
-        loss, fit = model_loss(self.model, labels[:, None], masks), None
+        loss, fit = model_loss(self.model, labels[:, None], masks, self.runs), None
         for strength in strengths:
             alpha = self.fixed_alpha or strength[:, None] * size
             fit = fit_gram(training, loss, alpha, start=fit, tol=tol)
@@ -175,7 +177,7 @@ class SparseLearner(Learner):
     ) -> Iterator[Fits]:
         chosen = self._chosen(self._scaled, labels, mask)
         scaled = self._scaled[:, chosen] if self._select else self._scaled
-        training, loss = scaled[: self.n_train], model_loss("l1", labels, mask)
+        training, loss = scaled[: self.n_train], model_loss("l1", labels, mask, self.runs)
         steepest = np.abs((loss.targets - loss.mean_target()) * loss.weights @ training).max()
         optimiser, fit = Optimiser(tol=max(tol, 1e-8)), None
         for strength in strengths:

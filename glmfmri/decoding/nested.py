@@ -9,8 +9,9 @@ from glmfmri.decoding.calibration import Calibration, calibrate, unchanged
 from glmfmri.decoding.features import standardise
 from glmfmri.decoding.folds import Fold, inner_folds
 from glmfmri.decoding.learners import make_learner, model_loss
-from glmfmri.decoding.scoring import Scorer, predict
+from glmfmri.decoding.scoring import Scorer
 from glmfmri.decoding.task import Task
+from glmfmri.io.memory import require_memory
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
 _TUNING_TOL, _FINAL_TOL = 1e-3, 1e-10
@@ -60,7 +61,7 @@ class Trainer:
         masks, patterns = inner != np.arange(inner.max() + 1)[:, None], np.arange(len(inner))
         candidates, model = np.array(self.learner.strengths), self.learner.model
         strengths = [np.full(len(labels), strength) for strength in candidates]
-        loss = model_loss(model, labels, np.ones(len(inner), bool))
+        loss = model_loss(model, labels, np.ones(len(inner), bool), self.learner.runs)
         losses, gains, shifts = [], [], []
         for fits in self.learner.path(labels, masks, strengths, _TUNING_TOL):
             held_out = np.ascontiguousarray(fits.scores[:, inner, patterns].mT)
@@ -84,25 +85,41 @@ def cross_validate(
 
 
 def null_scores(values: np.ndarray, task: Task, progress: Progress = no_progress) -> np.ndarray:
-    """The score of each permutation, with selection and the choice of penalty redone."""
+    """The statistic of each permutation, with selection and the choice of penalty redone."""
     shuffled = task.shuffles.labels[1:]
     is_batched = task.options.model != "l1" and not task.options.select
     outputs = len(task.classes) if len(task.classes) > 2 else 1
     size = max(_BATCH_VALUES // (4 * outputs * len(task.labels)), 1) if is_batched else 1
-    batches = blocks(len(shuffled), size)
-    predictions: list[np.ndarray] = []
+    require_memory(
+        8 * outputs * len(shuffled) * len(task.tested),
+        f"{len(shuffled):,} permutations",
+        "Ask for fewer.",
+    )
+    scores: list[np.ndarray] = []
 
-    def predicted(trainer: Trainer, batch: slice) -> np.ndarray:
-        return predict(task, trainer(shuffled[batch]).scores)
+    def predicted(trainer: Trainer, batch: np.ndarray) -> np.ndarray:
+        return trainer(shuffled[batch]).scores
 
     def show(stage: str, done: int, count: int) -> None:
-        progress(stage, len(predictions) * count + done, len(task.folds) * count)
+        total = len(shuffled)
+        progress(stage, len(scores) * total + done * total // count, len(task.folds) * total)
 
     for fold in task.folds:
+        # Labellings that differ only in test patterns share a fit.
+        _, first, fit_of = np.unique(
+            shuffled[:, fold.train], axis=0, return_index=True, return_inverse=True
+        )
+        batches = [first[block] for block in blocks(len(first), size)]
         work = partial(predicted, Trainer(values, fold, task))
         with serial_blas():
-            predictions.append(np.concatenate(map_threads(work, batches, show, "Permuting")))
-    return Scorer(task, shuffled, task.tested)(np.hstack(predictions))
+            distinct = np.concatenate(map_threads(work, batches, show, "Permuting"))
+        scores.append(distinct[fit_of.ravel()])
+
+    def statistics(block: slice) -> np.ndarray:
+        joined = np.hstack([part[block] for part in scores])
+        return Scorer(task, shuffled[block], task.tested).with_statistic(joined)[1]
+
+    return np.concatenate([*map(statistics, blocks(len(shuffled), 1000))])
 
 
 def final_maps(values: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmfmri.decoding.balance import class_counts
 from glmfmri.decoding.features import Features
 from glmfmri.decoding.learners import Model, resolve_model
 from glmfmri.decoding.nested import Trained, final_maps
@@ -26,7 +27,7 @@ class DecodingResult:
     trained: tuple[Trained, ...]
     """A fit for each fold."""
     null: np.ndarray
-    """`score` for each permutation."""
+    """`statistic` for each permutation; in cross-decoding, the training side's come first."""
     space: Space
     notices: tuple[str, ...] = ()
     regions: pd.DataFrame | None = None
@@ -47,14 +48,15 @@ class DecodingResult:
 
     @property
     def chance(self) -> float:
-        """The accuracy of always naming the commonest class; 0 for a correlation."""
+        """The accuracy of naming each run's commonest class; 0 for a correlation."""
         if not self.classes:
             return 0.0
-        return float(np.bincount(self._true).max() / len(self._true))
+        counts = class_counts(self._true, self.task.runs[self.task.tested])
+        return float(counts.max(axis=1).sum() / len(self._true))
 
     @property
     def balanced_accuracy(self) -> float | None:
-        """The mean of the classes' own accuracies."""
+        """The mean of the classes' own accuracies in each run, averaged over runs by their size."""
         return self.measures.get("balanced_accuracy")
 
     @property
@@ -77,8 +79,16 @@ class DecodingResult:
         return self.measures["balanced_accuracy" if self.classes else "correlation"]
 
     @property
+    def statistic(self) -> float:
+        """`score`, with ties broken in cross-decoding."""
+        scorer = Scorer(self.task, self.task.labels[None], self.task.tested)
+        return float(scorer.with_statistic(self._scores[None])[1][0])
+
+    @property
     def p(self) -> float | None:
-        return float(self.task.shuffles.p_value(self.score, self.null)) if self.null.size else None
+        if not self.null.size:
+            return None
+        return float(self.task.shuffles.p_value(self.statistic, self.null))
 
     @property
     def smallest_p(self) -> float | None:

@@ -1,9 +1,13 @@
 """The score of held-out predictions that permutation tests and searchlights use."""
 
 import numpy as np
+from scipy.special import expit
 
+from glmfmri.decoding.balance import class_counts, run_weights
 from glmfmri.decoding.task import Task
 from glmfmri.models.losses import one_hot, predicted_labels
+
+_TIE_BREAK = 1e-4
 
 
 def predict(task: Task, scores: np.ndarray) -> np.ndarray:
@@ -12,22 +16,38 @@ def predict(task: Task, scores: np.ndarray) -> np.ndarray:
 
 
 def chance_score(task: Task) -> float:
-    return 1 / len(task.classes) if task.classes else 0.0
+    """The score of predictions that know a pattern's run, and nothing else."""
+    if not task.classes:
+        return 0.0
+    counts = class_counts(task.labels[task.tested], task.runs[task.tested])
+    present = np.count_nonzero(counts, axis=1)
+    if len(levels := np.unique(present[present > 1])) < 2:
+        return 1 / int(levels.max(initial=1))
+    return float(np.average(1 / present[present > 1], weights=counts.sum(axis=1)[present > 1]))
 
 
 class Scorer:
-    """Balanced accuracy, or for a continuous target the correlation within runs.
+    """Balanced accuracy or, for a continuous target, the correlation; both within runs.
+
+    The classes of a run count equally. Naming one that the run lacks scores as a guess among those
+    it has, so that whatever ignores the class has the same expected score. Runs of one class count
+    only if there are no others.
 
     Correlation across runs would be negative for noise, since a run with a high mean leaves a low
     one to train on. `labels` is (labellings, the task's patterns), and `rows` are those tested.
     """
 
     def __init__(self, task: Task, labels: np.ndarray, rows: np.ndarray) -> None:
+        self._task = task
         self._true, self._classifies = labels[:, rows], bool(task.classes)
         if self._classifies:
-            counts = np.array([np.bincount(row, minlength=len(task.classes)) for row in self._true])
-            present = np.count_nonzero(counts, axis=1, keepdims=True)
-            self._weights = 1 / (np.take_along_axis(counts, self._true, axis=1) * present)
+            self._runs = np.unique(task.runs[rows], return_inverse=True)[1]
+            lacks = class_counts(self._true, self._runs, len(task.classes)) == 0
+            present = (~lacks).sum(axis=-1, keepdims=True)
+            counted = (present > 1) | (present == 1).all(axis=1, keepdims=True)
+            weights = run_weights(self._true, self._runs) * counted[:, self._runs, 0]
+            self._weights = weights / weights.sum(axis=1, keepdims=True)
+            self._guesses = lacks * (present > 1) / present
         else:
             members = one_hot(np.unique(task.strata[rows], return_inverse=True)[1])
             self._basis = members / np.sqrt(members.sum(axis=1, keepdims=True))
@@ -36,8 +56,29 @@ class Scorer:
     def __call__(self, predictions: np.ndarray) -> np.ndarray:
         """(..., labellings) for `predictions` (..., labellings, tested patterns)."""
         if self._classifies:
-            return np.vecdot(predictions == self._true, self._weights)
+            credit = predictions == self._true
+            if self._guesses.any():
+                labellings = np.arange(len(self._true))[:, None]
+                credit = credit + self._guesses[labellings, self._runs, predictions]
+            return np.vecdot(credit, self._weights)
         return np.vecdot(self._unit_residuals(predictions), self._weights)
+
+    def with_statistic(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The score, and what p ranks, for `scores` (..., labellings, tested patterns, outputs).
+
+        They differ only in cross-decoding, where the margin breaks ties. With a strong shared code,
+        many shuffles of the training side also score 1, and p would rise with the signal.
+        """
+        score = self(predict(self._task, scores))
+        if not self._classifies or len(self._task.shuffles.sides) == 1:
+            return score, score
+        if scores.shape[-1] == 1:
+            margins = scores[..., 0] * (2 * self._true - 1)
+        else:
+            is_true = self._true[..., None] == np.arange(scores.shape[-1])
+            margins = np.vecdot(scores, is_true - 1 / scores.shape[-1])
+        sureness = expit(np.arcsinh(np.vecdot(margins, self._weights)))
+        return score, score + _TIE_BREAK * (sureness - score)
 
     def _unit_residuals(self, values: np.ndarray) -> np.ndarray:
         residuals = values - values @ self._basis.T @ self._basis

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from glmfmri.decoding.balance import run_weights
 from glmfmri.decoding.features import Features, standardise
 from glmfmri.decoding.learners import Model, model_loss, resolve_model
-from glmfmri.decoding.scoring import Scorer, chance_score, predict
+from glmfmri.decoding.scoring import Scorer, chance_score
 from glmfmri.decoding.spheres import make_spheres
 from glmfmri.decoding.task import Task
 from glmfmri.errors import OptionError
@@ -21,7 +23,7 @@ from glmfmri.parallel import Progress, blocks, map_threads, no_progress
 _BATCH_FEATURES = 300_000
 _BATCH_SCORES = 40_000
 _TOL = 1e-8
-_WEAK_ALPHA = 0.3  # of the number of voxels; below it, iterating costs more than factorising
+_WEAK_ALPHA = 0.3  # of the number of voxels; below it, iterating is slow and float32 too coarse
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,7 +86,7 @@ class _Batch:
 
 
 class _Decoder:
-    """Scores (spheres, labellings) of batches of spheres."""
+    """Decodes batches of spheres."""
 
     def __init__(self, values: np.ndarray, task: Task) -> None:
         self.task, self.model = task, resolve_model(task, searchlight=True)
@@ -111,6 +113,7 @@ class _Decoder:
         self.chunks = [
             labels[b] for b in blocks(len(labels), _BATCH_SCORES // self.per_labelling + 1)
         ]
+        self.targets = [self._targets(chunk) for chunk in self.chunks] if self.is_linear else []
         self.scorers = [Scorer(task, chunk, self.tested) for chunk in self.chunks]
 
     def batch_size(self, sphere_voxels: int) -> int:
@@ -118,62 +121,75 @@ class _Decoder:
         by_scores = 4 * _BATCH_SCORES // (self.per_labelling * len(self.chunks[0]))
         return max(min(by_features, by_scores), 1)
 
-    def __call__(self, members: np.ndarray) -> tuple[np.ndarray, int]:
-        """Also counts the fits that did not converge."""
+    def __call__(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+        """The true labels' scores, every labelling's statistics, and the fits that failed."""
         scales = np.ascontiguousarray(self.scales[members].mT)
         sizes = (members < len(self.voxels) - 1).sum(axis=1)
         alpha = np.broadcast_to(self.task.options.alpha or sizes, sizes.shape).astype(np.float64)
         batch = _Batch(self.voxels[members].mT, scales, alpha)
         failures: list[int] = []
-        is_single = self.outputs == 1 and not self.task.shuffles.count
+        is_strong = bool((alpha >= _WEAK_ALPHA * sizes).all())
         if not self.is_linear:
             predictions = self._iterative(batch, failures)
-        elif is_single and (alpha >= _WEAK_ALPHA * sizes).all():
+        elif is_strong and self.outputs == 1 and not self.task.shuffles.count:
             predictions = self._one_target(batch)
         else:
-            predictions = self._many_targets(batch)
-        scores = [score(chunk) for score, chunk in zip(self.scorers, predictions, strict=True)]
-        return np.hstack(scores), sum(failures)
+            predictions = self._many_targets(batch, self.voxels.dtype if is_strong else np.float64)
+        scores, statistics = zip(
+            *map(Scorer.with_statistic, self.scorers, predictions), strict=True
+        )
+        return scores[0][:, 0], np.hstack(statistics), sum(failures)
 
     def _iterative(self, batch: _Batch, failures: list[int]) -> Iterator[np.ndarray]:
         features = batch.features.astype(np.float64)
         for labels in self.chunks:
-            loss = model_loss(self.model, labels[:, None], self.training)
+            loss = model_loss(self.model, labels[:, None], self.training, self.task.strata)
             kernel = ScaledKernel(features, batch.scales, loss.weights)
             fit = fit_gram(kernel, loss, batch.alpha[:, None, None], tol=_TOL)
             failures.append(int(np.sum(~fit.converged)))
             scores = (kernel.raw_times(fit.dual) + fit.intercept[..., None]).mT
-            yield predict(self.task, scores[:, :, self.fold_of, self.tested])
+            yield scores[:, :, self.fold_of, self.tested]
+
+    def _targets(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What ridge fits (outputs, labellings, patterns), and what its test scores are divided by.
+
+        Class indicators are weighted to count equally in each run, and a pattern goes to the class
+        whose score is the largest multiple of its training total. That balances classes with one
+        smoother for all labellings.
+        """
+        if not self.task.classes:
+            return labels[None].astype(np.float64), np.ones(1)
+        weights = run_weights(labels, self.task.strata)
+        if self.outputs == 1:
+            return (weights * (2 * labels - 1))[None], np.ones(1)
+        members = np.ascontiguousarray(one_hot(labels).transpose(1, 0, 2)) * weights
+        return members, (members @ self.training.T)[..., self.fold_of]
 
     def _one_target(self, batch: _Batch) -> Iterator[np.ndarray]:
-        target = self.task.labels.astype(np.float64)
+        target = self.targets[0][0].ravel()
         scores = ridge_fold_scores(batch.features, batch.scales, self.training, target, batch.alpha)
-        yield predict(self.task, scores[:, None, self.fold_of, self.tested, None])
+        yield scores[:, None, self.fold_of, self.tested, None]
 
-    def _many_targets(self, batch: _Batch) -> Iterator[np.ndarray]:
-        """Ridge on class indicators. A pattern goes to the class whose score is the largest
-        multiple of its training share, which balances classes with one smoother for all labellings.
-        """
-        smoother = self._smoother(batch)
-        for labels in self.chunks:
-            if self.outputs == 1:
-                yield predict(self.task, (labels.astype(np.float64) @ smoother.mT)[..., None])
-                continue
-            members = one_hot(labels).transpose(1, 0, 2)
-            counts = (members @ self.training.T)[..., self.fold_of]
-            scores = members.reshape(-1, labels.shape[1]) @ smoother.mT
-            yield (scores.reshape(-1, *counts.shape) / counts).argmax(axis=1)
+    def _many_targets(self, batch: _Batch, dtype: DTypeLike) -> Iterator[np.ndarray]:
+        smoother = self._smoother(batch, dtype)
+        for targets, totals in self.targets:
+            scores = targets.reshape(-1, targets.shape[-1]) @ smoother.mT
+            scores = scores.reshape(len(smoother), *targets.shape[:2], -1)
+            if self.outputs > 1:
+                scores /= totals
+            yield np.moveaxis(scores, 1, -1)
 
-    def _smoother(self, batch: _Batch) -> np.ndarray:
+    def _smoother(self, batch: _Batch, dtype: DTypeLike) -> np.ndarray:
         """(spheres, tested patterns, all patterns), with zeros outside each training fold."""
         smoother = np.zeros((len(batch.alpha), len(self.tested), self.voxels.shape[1]))
-        features = batch.features.astype(np.float64, order="C")
+        features = batch.features.astype(dtype, order="C")
+        shares = self.training / self.training.sum(axis=1, keepdims=True)
+        means, scales = shares.astype(dtype) @ features, batch.scales.astype(dtype)
         for index, fold in enumerate(self.task.folds):
-            train, test = features.take(fold.train, axis=1), features.take(fold.test, axis=1)
-            mean, scales = train.mean(axis=1, keepdims=True), batch.scales[:, index, None]
-            for part in (train, test):
-                part -= mean
-                part *= scales
+            scaled = features.take(np.concatenate([fold.train, fold.test]), axis=1)
+            scaled -= means[:, index, None]
+            scaled *= scales[:, index, None]
+            train, test = np.split(scaled, [len(fold.train)], axis=1)
             rows = np.flatnonzero(self.fold_of == index)[:, None]
             smoother[:, rows, fold.train] = ridge_smoother(train, test, batch.alpha)
         return smoother
@@ -187,7 +203,7 @@ def run_searchlight(
         _Decoder(features.values, task),
     )
     count = len(features.columns)
-    score, voxels = np.empty(count), np.empty(count)
+    score, statistic, voxels = np.empty((3, count))
     size = decoder.batch_size(len(spheres.steps))
 
     def work(job: slice) -> tuple[np.ndarray, int]:
@@ -195,9 +211,9 @@ def run_searchlight(
         for start in range(job.start, job.stop, size):
             batch = slice(start, min(start + size, job.stop))
             members = spheres.members(batch)
-            scores, failed = decoder(members)
-            score[batch], voxels[batch] = scores[:, 0], (members < count).sum(axis=1)
-            largest, failures = np.maximum(largest, scores[:, 1:].max(axis=0)), failures + failed
+            score[batch], ranked, failed = decoder(members)
+            statistic[batch], voxels[batch] = ranked[:, 0], (members < count).sum(axis=1)
+            largest, failures = np.maximum(largest, ranked[:, 1:].max(axis=0)), failures + failed
         return largest, failures
 
     jobs = blocks(count, size * (count // (size * 500) + 1))
@@ -209,7 +225,7 @@ def run_searchlight(
     return SearchlightResult(
         score=features.spread(score),
         chance=chance_score(task),
-        p=features.spread(task.shuffles.p_value(score, null)) if null.size else None,
+        p=features.spread(task.shuffles.p_value(statistic, null)) if null.size else None,
         null=null,
         voxels=features.spread(voxels),
         radius=radius,

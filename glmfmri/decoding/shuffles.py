@@ -24,24 +24,72 @@ class Shuffles:
     exact: bool = False
     """Whether every possible labelling is there once."""
     smallest_p: float = 1.0
-    notices: tuple[str, ...] = ()
+    sides: tuple[slice, ...] = (slice(None),)
+    """The permutations of each test. Cross-decoding has two: of its training and its test side."""
 
     @property
     def count(self) -> int:
         return len(self.labels) - 1
 
+    @property
+    def notices(self) -> tuple[str, ...]:
+        if not self.count or not (self.exact or self.smallest_p > 0.01):
+            return ()
+        how = "there are few permutations"
+        if self.exact:
+            fewest = 1 + min(len(self.labels[1:][side]) for side in self.sides)
+            how = f"the runs allow only {fewest:,} labellings"
+        return (f"The smallest possible p is {self.smallest_p:.3g}, because {how}.",)
+
     def p_value(self, observed: ArrayLike, null: np.ndarray) -> np.ndarray:
-        """The share of all labellings, the true one included, that score at least `observed`."""
+        """The share of labellings, the true one included, that score at least `observed`.
+
+        With two sides it is the larger share, which is small only if both have information.
+        """
         scores = np.asarray(observed)
-        below = np.searchsorted(np.sort(null), scores - _TIE)
-        p = np.maximum((1 + len(null) - below) / (1 + len(null)), self.smallest_p)
+        p = np.full(scores.shape, self.smallest_p)
+        for part in (np.sort(null[side]) for side in self.sides):
+            below = np.searchsorted(part, scores - _TIE)
+            p = np.maximum(p, (1 + len(part) - below) / (1 + len(part)))
         return np.where(np.isnan(scores), np.nan, p)
 
 
-def shuffle_within(
-    labels: np.ndarray, strata: np.ndarray, blocks: np.ndarray | None, count: int, seed: int
+def shuffle_sides(
+    labels: np.ndarray,
+    strata: np.ndarray,
+    blocks: np.ndarray | None,
+    count: int,
+    seed: int,
+    sides: list[np.ndarray],
 ) -> Shuffles:
-    """`count` random labellings, or all of them if there are no more. Blocks keep one label."""
+    """Shuffle the training patterns alone and the test patterns alone, unless they are the same.
+
+    Shuffling both at once would test only that neither has information, and weights fitted to
+    noise often separate test patterns that differ strongly by label.
+    """
+    if not count or np.array_equal(sides[0], sides[1]):
+        return shuffle_within(labels, strata, blocks, count, seed)
+    train, test = (shuffle_within(labels, strata, blocks, count, seed, side) for side in sides)
+    return Shuffles(
+        labels=np.vstack([train.labels, test.labels[1:]]),
+        exact=train.exact and test.exact,
+        smallest_p=max(train.smallest_p, test.smallest_p),
+        sides=(slice(train.count), slice(train.count, None)),
+    )
+
+
+def shuffle_within(
+    labels: np.ndarray,
+    strata: np.ndarray,
+    blocks: np.ndarray | None,
+    count: int,
+    seed: int,
+    moving: np.ndarray | None = None,
+) -> Shuffles:
+    """`count` random labellings, or all of them if there are no more. Blocks keep one label.
+
+    `moving` marks the patterns of the strata to shuffle, by default all.
+    """
     if not count:
         return Shuffles(labels[None])
     require_memory(
@@ -52,21 +100,19 @@ def shuffle_within(
     blocks = np.arange(len(labels)) if blocks is None else blocks
     first = np.unique(blocks, return_index=True)[1]
     true, homes = labels[first], strata[first]
-    members = [np.flatnonzero(homes == stratum) for stratum in np.unique(homes)]
+    moved = np.unique(strata if moving is None else strata[moving])
+    members = [np.flatnonzero(homes == stratum) for stratum in moved]
     total = math.prod(_count_orders(true[rows]) for rows in members)
     if total == 1:
         raise InputError(
-            "No run has two labels to exchange among its training or its test patterns, so there "
-            "is no permutation test. Leave out the permutations."
+            "No run has two labels to exchange among its training patterns, or none has among its "
+            "test patterns, so there is no permutation test. Leave out the permutations."
         )
     exact = total <= count + 1
     shuffled = _every(true, members) if exact else _random(true, members, count, seed)
-    smallest = max(1 / (1 + len(shuffled)), _count_renamings(true, homes) / total)
-    notices = []
-    if exact or smallest > 0.01:
-        how = f"the runs allow only {total:,} labellings" if exact else "there are few permutations"
-        notices.append(f"The smallest possible p is {smallest:.3g}, because {how}.")
-    return Shuffles(np.vstack([true, shuffled])[:, blocks], exact, smallest, tuple(notices))
+    ties = _count_renamings(true, homes) if np.isin(homes, moved).all() else 1
+    smallest = max(1 / (1 + len(shuffled)), ties / total)
+    return Shuffles(np.vstack([true, shuffled])[:, blocks], exact, smallest)
 
 
 def _count_orders(labels: np.ndarray) -> int:
@@ -92,7 +138,8 @@ def _random(true: np.ndarray, members: list[np.ndarray], count: int, seed: int) 
 def _every(true: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
     choices = itertools.product(*(_orders(true[rows]) for rows in members))
     joined = np.array([np.concatenate(choice) for choice in choices])
-    every = joined[:, np.argsort(np.concatenate(members))]
+    every = np.tile(true, (len(joined), 1))
+    every[:, np.concatenate(members)] = joined
     return every[(every != true).any(axis=1)]
 
 

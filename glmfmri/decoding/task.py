@@ -11,14 +11,8 @@ from scipy.sparse.csgraph import connected_components
 from glmfmri.decoding import columns, confounding
 from glmfmri.decoding.folds import Fold, leave_one_run_out, split_with, splits_a_run
 from glmfmri.decoding.options import DecodingOptions
-from glmfmri.decoding.shuffles import Shuffles, order_notices, shuffle_within
+from glmfmri.decoding.shuffles import Shuffles, order_notices, shuffle_sides
 from glmfmri.errors import InputError, listing
-
-_CROSS_P = (
-    "In cross-decoding, a small p shows that this decoder works on the test patterns. If they "
-    "differ strongly by label, one trained on noise often does too. Before claiming a shared code, "
-    "show that the training patterns decode by themselves."
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,21 +80,23 @@ def make_task(
         notices += confounding.divided_run_notices(table, rows, folds, options.groups)
     if centred:
         notices += confounding.one_label_notices(labels, strata, run_names[runs])
-    elif classes:
-        notices += confounding.run_effect_notices(labels[tests], runs[tests])
-    if options.permutations and (trains != tests).any():
-        notices.append(_CROSS_P)
+    if classes:
+        notices += confounding.one_class_notices(labels[tests], run_names[runs[tests]])
     blocks = _blocks(table, options, rows, labels, strata) if options.permutations else None
-    shuffles = shuffle_within(labels, strata, blocks, options.permutations, options.seed)
+    shuffles = shuffle_sides(
+        labels, strata, blocks, options.permutations, options.seed, [trains, tests]
+    )
     if classes and options.permutations and splits_a_run(folds, runs):
         _refuse_lost_classes(shuffles, folds)
     notices += shuffles.notices
     if options.permutations and blocks is None and "onset" in table:
         onsets = pd.to_numeric(table["onset"].iloc[rows], errors="coerce").to_numpy(float)
-        notices += order_notices(shuffles.labels, strata, onsets, options.target)
+        for side in shuffles.sides:
+            labellings = np.vstack([labels, shuffles.labels[1:][side]])
+            notices += order_notices(labellings, strata, onsets, options.target)
     return Task(
         table, options, rows, labels, classes, runs, run_names, strata, folds, centred, shuffles,
-        tuple(notices),
+        tuple(dict.fromkeys(notices)),
     )  # fmt: skip
 
 
@@ -158,6 +154,11 @@ def _labels(
         raise InputError(
             f"{target.name} has {len(classes)} different values in {len(rows)} patterns, so "
             "classes hardly repeat. Choose another target, or the model 'regression' for numbers."
+        )
+    if may_regress and columns.has_many_numbers(cells):
+        notices.append(
+            f"{target.name} has {len(classes)} different whole numbers, which are taken as classes "
+            "with no order. For a quantity, such as a rating, choose the model 'regression'."
         )
     folded = pd.Series([columns.spelling(name).casefold() for name in classes])
     if (alike := folded.duplicated(keep=False)).any():

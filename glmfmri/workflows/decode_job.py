@@ -136,7 +136,10 @@ def _write_tables(
     if result.null.size:
         null = {"balanced_accuracy" if result.classes else "correlation": result.null}
         null |= {"searchlight_maximum": spheres.null} if spheres else {}
-        out.write_table(f"{prefix}permutations.tsv", pd.DataFrame(null).round(12))
+        table = pd.DataFrame(null).round(12)
+        if len(sides := result.task.shuffles.sides) > 1:
+            table["shuffled"] = np.where(table.index < sides[0].stop, "training", "test")
+        out.write_table(f"{prefix}permutations.tsv", table)
 
 
 def _model_maps(result: DecodingResult, prefix: str, unit: str) -> list[Map]:

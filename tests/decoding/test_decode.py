@@ -51,6 +51,19 @@ def test_probabilities_equal_a_scikit_learn_pipeline(make, centred, classes, sel
     np.testing.assert_allclose(result.folds["accuracy"], per_run)
 
 
+@pytest.mark.parametrize("centre", [True, False])
+@pytest.mark.parametrize(("rank", "unit"), [(2000, 1), (5, 1), (2000, 1e-24), (2000, 1e24)])
+def test_single_precision_changes_nothing_even_at_a_weak_penalty(make, rng, centre, rank, unit):
+    x, _, groups = make(voxels=rank)
+    x = (unit * (x if rank == 2000 else x @ rng.standard_normal((rank, 2000)))).astype(np.float32)
+    y = rng.standard_normal(40) + groups
+    single, double = (
+        gf.decode(data, y, groups, alpha=0.01, centre=centre).predictions
+        for data in (x, x.astype(np.float64))
+    )
+    np.testing.assert_allclose(single, double, atol=1e-3)
+
+
 def test_ridge_classifier_equals_scikit_learn_with_its_splitter(make, centred):
     x, y, groups = make(per_run=7, classes=3, signal=0.3)
     result = gf.decode(x, y, groups, model="ridge", alpha=20, cv=GroupKFold(3))

@@ -51,6 +51,41 @@ def test_m5_random_shuffles_stay_within_runs_and_follow_the_seed():
     assert (first != other).any()
 
 
+@pytest.mark.parametrize("noisy", ["training", "test"])
+def test_cross_decoding_needs_information_on_both_sides(make, as_image, noisy):
+    rejected = []
+    for seed in range(20):
+        x, y, groups = make(runs=4, per_run=20, voxels=8, seed=seed)
+        train = groups < 3
+        x += 4 * (y * (train != (noisy == "training")))[:, None]
+        options = {"train": train, "permutations": 19, "alpha": 8, "seed": seed}
+        result = gf.decode(x, y, groups, atlas=np.ones(8, int), **options)
+        spheres = gf.searchlight(as_image(x, (2, 2, 2)), y, groups, radius=6, **options)
+        rejected.append(np.array([result.p, result.regions["p_fwe"][0], spheres.p.min()]) <= 0.05)
+    assert (np.sum(rejected, axis=0) <= 3).all()
+
+
+def test_a_cross_decoding_p_is_the_larger_of_each_sides(make):
+    x, y, groups = make(per_run=2, signal=1)
+    result = gf.decode(x, y, groups, train=groups < 4, alpha=30, permutations=99)
+    labellings = result.task.shuffles.labels[1:]
+    assert len(labellings) == 7 + 3
+    assert (labellings[:7, 6:] == y[6:]).all()
+    assert (labellings[7:, :6] == y[:6]).all()
+    redone = [gf.decode(x, row, groups, train=groups < 4, alpha=30).score for row in labellings]
+    np.testing.assert_allclose(result.null, redone, atol=1e-4)
+    assert (result.score, result.p, result.smallest_p) == (1, 1 / 4, 1 / 4)
+
+
+@pytest.mark.parametrize(("classes", "signal"), [(2, 0.5), (2, 5), (3, 5)])
+def test_a_shared_code_is_significant_however_strong(make, as_image, classes, signal):
+    x, y, groups = make(per_run=18, classes=classes, voxels=27, signal=signal)
+    options = {"train": groups < 4, "permutations": 39}
+    assert gf.decode(x, y, groups, **options).p <= 0.05
+    assert gf.decode(x, y, groups, alpha=300, **options).p <= 0.05
+    assert gf.searchlight(as_image(x, (3, 3, 3)), y, groups, radius=6, **options).p.min() <= 0.05
+
+
 def test_a_shuffle_that_empties_a_training_class_is_refused():
     table = pd.DataFrame({"run": 1, "trial_type": [0, 0, 0, 1] * 2})
     halves = PredefinedSplit(np.arange(8) // 4)

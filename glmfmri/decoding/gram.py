@@ -1,0 +1,56 @@
+"""The Gram matrix of a fold's standardised patterns, which is most of the work for wide data."""
+
+import numpy as np
+
+from glmfmri.decoding.features import standardise
+from glmfmri.decoding.folds import Fold
+from glmfmri.decoding.task import Task
+from glmfmri.parallel import blocks
+
+_BLOCK = 1024
+_WIDE = 20  # voxels per pattern, from which single precision is worth trying
+_LEAST_EIGENVALUE = 0.02  # of the mean one; rounding errors are about 1e-7 of that
+
+
+def fold_gram(values: np.ndarray, fold: Fold, task: Task) -> np.ndarray:
+    """Z·Zᵀ in float64, for the training and then the test patterns.
+
+    Products in float32 take half the time. They are kept only if the matrix is so well conditioned
+    that their rounding cannot matter at any penalty.
+    """
+    rows, n = np.concatenate([fold.train, fold.test]), len(fold.train)
+    strata = task.strata[rows]
+    is_whole = np.isin(task.strata, strata).sum() == len(rows)
+    if values.dtype == np.float32 and values.shape[1] >= _WIDE * len(rows) and is_whole:
+        gram = _summed(values, rows, n, np.float32)
+        if task.centred:
+            # Centring leaves eigenvalues of zero, which rounding must not disturb.
+            same = strata[:, None] == strata
+            means = same / same.sum(axis=1)
+            gram -= means @ gram
+            gram -= gram @ means
+        else:
+            means = np.full((n, n), 1 / n)
+        if _is_well_conditioned(gram[:n, :n] / values.shape[1], means[:n, :n]):
+            return gram
+    return _summed(values, rows, n, np.float64)
+
+
+def _summed(values: np.ndarray, rows: np.ndarray, n_train: int, dtype: type) -> np.ndarray:
+    gram = np.zeros((len(rows), len(rows)))
+    for block in blocks(values.shape[1], _BLOCK):
+        with np.errstate(over="ignore", invalid="ignore"):  # the caller checks the outcome
+            part = standardise(values[rows, block], n_train, dtype)[0]
+        gram += part @ part.T
+    return gram
+
+
+def _is_well_conditioned(gram: np.ndarray, means: np.ndarray) -> bool:
+    """`gram` is per voxel, so its mean diagonal is 1 unless a voxel was constant or overflowed."""
+    if not abs(gram.diagonal().mean() - 1) < 1e-5:
+        return False
+    try:
+        np.linalg.cholesky(gram + means - _LEAST_EIGENVALUE * np.eye(len(gram)))
+    except np.linalg.LinAlgError:
+        return False
+    return True
