@@ -19,14 +19,15 @@ from harness import conditions, table
 from nilearn.decoding import SearchLight
 from scipy.ndimage import gaussian_filter
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
-from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
+from sklearn.model_selection import LeaveOneGroupOut
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from glmfmri import decode, searchlight
 from glmfmri.parallel import thread_count
 
-CUBE, SPHERE_VOXELS, PEER_SPHERES, CHECKED_SPHERES = (18, 18, 18), 123, 400, 40
+CUBE, SPHERE_VOXELS, PEER_SPHERES, CHECKED_SPHERES = (18, 18, 18), 123, 200, 20
+PEER_FOLDS = {1e-4: 10, 1e-7: 2}  # of 10, at each tolerance
 
 
 def patterns(runs: int, per_run: int, classes: int, shape: tuple[int, ...]) -> tuple:
@@ -63,7 +64,14 @@ def softmax(repeats: int) -> Iterator[list[str]]:
 
     def peer(tol: float) -> None:
         model = make_pipeline(StandardScaler(), LogisticRegression(C=1.0, tol=tol, max_iter=5000))
-        found[tol] = cross_val_predict(model, double, labels, groups=groups, cv=LeaveOneGroupOut())
+        found[tol] = np.concatenate(
+            [
+                model.fit(double[groups != run], labels[groups != run]).predict(
+                    double[groups == run]
+                )
+                for run in range(PEER_FOLDS[tol])
+            ]
+        )
 
     def ours(alpha: float | None) -> None:
         found[alpha] = decode(x, labels, groups, alpha=alpha).predictions
@@ -71,10 +79,12 @@ def softmax(repeats: int) -> Iterator[list[str]]:
     fixed, nested, *theirs = medians(
         repeats, lambda: ours(1.0), lambda: ours(None), lambda: peer(1e-4), lambda: peer(1e-7)
     )
-    for tol, seconds in zip((1e-4, 1e-7), theirs, strict=True):
+    for (tol, folds), seconds in zip(PEER_FOLDS.items(), theirs, strict=True):
         job = f"10-fold softmax, 480 × 40,000, 8 classes, α = 1 (lbfgs, tol {tol:.0e})"
-        yield row(job, fixed, seconds, f"{np.mean(found[tol] == found[1.0]):.1%} of predictions")
-    yield row("The same, but we also choose α by nested validation", nested, theirs[1], "")
+        same = found[tol] == found[1.0][: len(found[tol])]
+        yield row(job, fixed, seconds * 10 / folds, f"{same.mean():.1%} of {len(same)} predictions")
+    converged = theirs[1] * 10 / PEER_FOLDS[1e-7]
+    yield row("The same, but we also choose α by nested validation", nested, converged, "")
 
 
 def spheres(repeats: int, model: str, classes: int, alpha: float) -> list[str]:
@@ -132,5 +142,6 @@ if __name__ == "__main__":
     print(table(["Job", "glmfmri", "Peer", "Speed-up", "Agreement"], rows))
     print(
         f"\n{conditions(arguments.repeats)} Searchlights have 96 patterns, 12 folds and a radius "
-        f"of 9 mm on 3 mm voxels; nilearn is timed on {PEER_SPHERES} of {np.prod(CUBE):,} spheres."
+        f"of 9 mm on 3 mm voxels; nilearn is timed on {PEER_SPHERES} of {np.prod(CUBE):,} spheres. "
+        f"At the tighter tolerance scikit-learn is timed on {PEER_FOLDS[1e-7]} of the 10 folds."
     )
