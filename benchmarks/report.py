@@ -4,7 +4,7 @@
 
 glmfmri's time is the whole process of `glmfmri report`: starting, reading the saved maps, drawing
 and writing. nilearn's is `generate_report` and `save_as_html` alone, on a model already in memory.
-It takes minutes, so it is timed once.
+It is spared the clusters under 10 voxels, which would take it minutes to list, and is timed once.
 """
 
 import argparse
@@ -29,7 +29,8 @@ def nilearn_report(files: RunFiles, page: Path) -> None:
     model = FirstLevelModel(t_r=REFERENCE.tr, mask_img=files.mask, **options)
     model.fit(files.bold, *(pd.read_csv(f, sep="\t") for f in (files.events, files.confounds)))
     start = time.perf_counter()
-    report = model.generate_report(CONTRASTS, height_control="fdr", alpha=0.05, two_sided=True)
+    threshold = {"height_control": "fdr", "alpha": 0.05, "two_sided": True}
+    report = model.generate_report(CONTRASTS, cluster_threshold=10, **threshold)
     report.save_as_html(page)
     report_seconds(time.perf_counter() - start)
 

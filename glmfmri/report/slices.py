@@ -36,8 +36,10 @@ def informative_cuts(volume: Volume, strength: np.ndarray, most: int) -> list[Cu
     sizes = (volume.columns >= 0).sum(axis=others)
     strength = np.nan_to_num(np.abs(strength))
     peaks, totals = strength.max(axis=others), strength.sum(axis=others)
+    beside = np.pad(peaks, 1)
+    peaks = np.where(peaks >= np.maximum(beside[:-2], beside[2:]), peaks, 0)
     usable = np.flatnonzero(sizes >= 0.2 * sizes.max())
-    apart, chosen = np.ptp(usable) / (1.5 * most), list[int]()
+    apart, chosen = np.ptp(usable) / (3 * most), list[int]()
     for index in np.lexsort((-totals, -peaks))[: np.count_nonzero(peaks)]:
         if len(chosen) < most and all(abs(index - other) > apart for other in chosen):
             chosen.append(int(index))

@@ -13,6 +13,8 @@ async function unpack(text) {
 
 const transform = (rows, p) => rows.map((r) => r[0] * p[0] + r[1] * p[1] + r[2] * p[2] + r[3]);
 const offset = (shape, p) => (p[0] * shape[1] + p[1]) * shape[2] + p[2];
+// Halves go to the even neighbour, as they do in the tables.
+const rounded = (x) => (Math.abs(x % 1) === 0.5 ? 2 * Math.round(x / 2) : x);
 const signed = (x, digits) => (Number(x.toFixed(digits)) + 0).toFixed(digits).replace("-", "−");
 
 class Viewer {
@@ -139,7 +141,7 @@ class Viewer {
     this.slider.disabled = cutoff === null;
     for (const plane of this.planes) this.drawPlane(plane, cutoff);
     const k = offset(this.volume.shape, this.at), { label, thresholded } = this.map;
-    const place = transform(this.volume.affine, this.at).map((mm) => signed(mm, 0)).join(", ");
+    const place = transform(this.volume.affine, this.at).map((mm) => signed(rounded(mm), 0)).join(", ");
     const fate = !thresholded ? "" : this.state[k] === 2 ? ", survives" : ", does not survive";
     const value = this.state[k] ? `${label} = ${signed(this.values[k], this.digits)}${fate}` : "no value";
     this.element.querySelector("output").textContent = `At ${place} mm: ${value}`;
