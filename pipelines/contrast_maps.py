@@ -26,7 +26,7 @@ def main(out: Path) -> dict[str, dict[str, float]]:
     """For each contrast, the share of each planted region's voxels that survive."""
     study = simulate_study(subjects=1, conditions=("face", "house", "tool"), pattern=0)
     write_bids(study, out / "bids")
-    result = gf.run_study(out / "bids", out / "results", MODEL)
+    result = gf.run_study(out / "bids", out / "results", MODEL, report=False)
     names = list(read_model_file(MODEL).contrasts)
     figure, found = Figure(figsize=(8, 2.8 * len(names)), dpi=110), {}
     for name, panel in zip(names, figure.subplots(len(names)), strict=True):

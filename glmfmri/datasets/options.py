@@ -18,31 +18,31 @@ SHARED, PATTERN = "shared", "pattern"
 class SimulationOptions(Options):
     """A simulated study. Signal sizes are in percent of a voxel's mean, times in seconds."""
 
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     """The same seed and options give the same study."""
-    subjects: int = Field(12, ge=1, le=10_000)
+    subjects: int = Field(default=12, ge=1, le=10_000)
     """Number of subjects."""
-    runs: int = Field(3, ge=1, le=100)
+    runs: int = Field(default=3, ge=1, le=100)
     """Runs per subject."""
-    volumes: int = Field(150, ge=20, le=5000)
+    volumes: int = Field(default=150, ge=20, le=5000)
     """Volumes per run, the non-steady-state ones included."""
-    tr: float = Field(2.0, ge=0.05, le=30)
+    tr: float = Field(default=2.0, ge=0.05, le=30)
     """Seconds from one volume to the next."""
-    start_time: float = Field(0.0, ge=0)
+    start_time: float = Field(default=0.0, ge=0)
     """Volume k is sampled at start_time + k·tr. Slice timing correction often gives tr / 2."""
-    task: str = Field("sim", pattern=r"^[A-Za-z0-9]{1,40}$")
+    task: str = Field(default="sim", pattern=r"^[A-Za-z0-9]{1,40}$")
     """The task label in file names: letters and digits."""
 
-    voxel_size: float = Field(6.0, ge=1, le=12)
+    voxel_size: float = Field(default=6.0, ge=1, le=12)
     """Voxel edge in mm. The brain has about 9,000 voxels at 6 mm and 235,000 at 2 mm."""
-    region_radius: float = Field(18.0, ge=4, le=20)
+    region_radius: float = Field(default=18.0, ge=4, le=20)
     """Radius of each active region in mm. The effect is full within half of it, then tapers."""
-    columns: int | None = Field(None, ge=1, le=10_000_000)
+    columns: int | None = Field(default=None, ge=1, le=10_000_000)
     """Simulate this many plain columns in place of a brain. They cannot be written as BIDS."""
     active_share: Share = 0.5
     """The share of plain columns that belong to a region."""
 
-    conditions: tuple[str, ...] = Field(("face", "house"), min_length=1, max_length=200)
+    conditions: tuple[str, ...] = Field(default=("face", "house"), min_length=1, max_length=200)
     """Names of the conditions."""
     design: Literal["block", "event"] = "block"
     """Long blocks or brief trials."""
@@ -61,11 +61,11 @@ class SimulationOptions(Options):
     """SD of a trial's amplitude, as a share of its mean."""
     subject_sd: Size = 0.2
     """SD between subjects of a region's response, as a share of the effect."""
-    group_effect: float = Field(0.0, ge=-2, le=2)
+    group_effect: float = Field(default=0.0, ge=-2, le=2)
     """Patients' response minus controls', as a share of the effect."""
-    age_effect: float = Field(0.0, ge=-2, le=2)
+    age_effect: float = Field(default=0.0, ge=-2, le=2)
     """Change of the response per ten years of age, as a share of the effect."""
-    delay: float = Field(0.0, ge=-20, le=20)
+    delay: float = Field(default=0.0, ge=-20, le=20)
     """Mean seconds by which responses come later than the canonical one."""
     delay_sd: Size = 0.4
     """SD of that delay in seconds, over subjects and regions."""
@@ -76,9 +76,9 @@ class SimulationOptions(Options):
     """Parameters of that kind to override, as in `--noise-parameters.rho 0.4`."""
     noise_sd: Size = 1.0
     """SD of the noise, in percent."""
-    noise_spread: float = Field(0.0, ge=0, le=1)
+    noise_spread: float = Field(default=0.0, ge=0, le=1)
     """SD between subjects of the logarithm of noise_sd."""
-    noise_fwhm: float = Field(6.0, ge=0, le=50)
+    noise_fwhm: float = Field(default=6.0, ge=0, le=50)
     """Spatial smoothness of the noise in mm. Plain columns have independent noise."""
     noise_variation: Share = 0.0
     """How much autocorrelation varies over the brain. At 1, time constants span ¼ to 4 times."""
@@ -89,11 +89,11 @@ class SimulationOptions(Options):
     """Typical SD of the slow drift, in percent."""
     motion_signal: Size = 0.5
     """Typical SD of the signal that follows head position, in percent."""
-    spike_rate: float = Field(0.01, ge=0, le=0.5)
+    spike_rate: float = Field(default=0.01, ge=0, le=0.5)
     """Chance that a volume has a head jerk and a spike of intensity."""
     spike_size: Size = 3.0
     """SD of a spike over voxels, in percent."""
-    non_steady: int = Field(2, ge=0, le=10)
+    non_steady: int = Field(default=2, ge=0, le=10)
     """Number of bright volumes that start each run."""
 
     @field_validator("conditions")

@@ -133,7 +133,8 @@ class RunVariables:
 
     def _sample(self, names: list[str], outputs: list[str], response: Response) -> None:
         table, times = with_variables(self.sparse, names)[0], self.timing.times
-        kept, columns = kept_volumes(self.censor, len(times)), {}
+        kept = kept_volumes(self.censor, len(times))
+        columns: dict[str, np.ndarray] = {}
         for name, output in zip(names, outputs, strict=True):
             amplitudes = pd.Series(np.nan_to_num(numbers_of(table, name)))
             self.origins[output] = amplitudes = amplitudes[amplitudes != 0]

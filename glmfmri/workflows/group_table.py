@@ -17,8 +17,10 @@ from glmfmri.errors import InputError, listing
 from glmfmri.io.tables import read_table
 from glmfmri.workflows.group_sources import ENTITY_COLUMNS, SUBJECT_PREFIX, Source
 
-_ID_COLUMNS = ("participantid", "subjectid", "subid", "participant", "subject", "subj", "sub")
-_ID_COLUMNS += ("subjectlabel", "participantlabel", "subjid", "id")
+_ID_COLUMNS = (
+    *("participantid", "subjectid", "subid", "participant", "subject", "subj", "sub"),
+    *("subjectlabel", "participantlabel", "subjid", "id"),
+)
 _MAP_COLUMNS = ("map", "path", "file", "filename", "effect", "inputfile")
 _IMAGE = re.compile(r"\.(nii|gii|img|hdr)(\.gz)?$", re.IGNORECASE)
 _REMEDY = (

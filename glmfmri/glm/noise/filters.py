@@ -64,7 +64,7 @@ def high_pass_edge(
     usable = np.flatnonzero(free > 0.3)
     noise, power = (np.mean(np.square(x[usable]), axis=1) for x in (residuals, with_task))
     free = free[usable]
-    candidates = np.searchsorted(bands.frequencies[usable], _HIGHEST_HIGH_PASS_HZ)
+    candidates = int(np.searchsorted(bands.frequencies[usable], _HIGHEST_HIGH_PASS_HZ))
     for count in range(min(candidates, len(usable) - 8), 0, -1):
         above = np.median((noise / free)[count : count + max(8, count // 2)])
         dof = free[:count].sum()
