@@ -7,8 +7,10 @@ BIN := .venv/bin
 demo: .venv/.product
 	$(BIN)/glmfmri demo
 
+# The tests already fill the cores, and several of them start Python again.
 test: .venv/.test
-	$(BIN)/pytest -n auto $(PYTEST_FLAGS)
+	$(BIN)/python -m compileall -q glmfmri
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile $(PYTEST_FLAGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
