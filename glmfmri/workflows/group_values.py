@@ -1,6 +1,9 @@
 """Subjects' maps as rows of numbers in one unit, with NaN wherever a subject has no data."""
 
 import re
+from collections import Counter
+from functools import reduce
+from operator import and_
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -90,9 +93,10 @@ def _refuse_other_order(sources: Sequence[Source], variances: Sequence[Source]) 
     """Paths without labels still pair up, by the words and numbers that differ between them."""
 
     def marks(items: Sequence[Source]) -> list[list[str]]:
-        words = [re.findall(r"[^\W\d_]+|\d+", str(item.path or "")) for item in items]
-        shared = set.intersection(*map(set, words))
-        return [[word for word in own if word not in shared] for own in words]
+        # Counted, because a number in a file's name may also stand in the folder that all share.
+        words = [Counter(re.findall(r"[^\W\d_]+|\d+", str(item.path or ""))) for item in items]
+        shared = reduce(and_, words)
+        return [[*(own - shared).elements()] for own in words]
 
     of_maps, of_variances = marks(sources), marks(variances)
     if of_maps != of_variances and sorted(of_maps) == sorted(of_variances):

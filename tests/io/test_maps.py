@@ -76,4 +76,5 @@ def test_big_endian_analyze_maps_give_the_published_peak(real_data):
     np.testing.assert_array_equal(
         maps.values[7], nib.load(paths[7]).get_fdata()[..., 0][maps.space.mask]
     )
-    assert np.nanmax(stats.ttest_1samp(maps.values, 0).statistic) == pytest.approx(7.2547, abs=1e-4)
+    whole = maps.values[:, np.isfinite(maps.values).all(axis=0)]
+    assert np.nanmax(stats.ttest_1samp(whole, 0).statistic) == pytest.approx(7.2547, abs=1e-4)

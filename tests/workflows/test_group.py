@@ -367,7 +367,7 @@ def test_g2_variances_in_another_order_are_refused(tmp_path, rng, name):
     def files(kind, values):
         names = [name.format(k, kind) for k in range(2)]
         others = [each.replace("sub-1", "sub-2").replace("scan", "scan1") for each in names]
-        return save(tmp_path, names + others, values)
+        return save(tmp_path / "days_0_to_1", names + others, values)
 
     maps, variances = files("b", noise(rng, 4)), files("v", noise(rng, 4) ** 2)
     gf.fit_group(maps, method="mixed", variances=variances)
