@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from glmfmri.design import Design as Design
     from glmfmri.glm import Contrast as Contrast
     from glmfmri.glm import Fit as Fit
-    from glmfmri.workflows.decoding import decode as decode
-    from glmfmri.workflows.decoding import searchlight as searchlight
+    from glmfmri.workflows.decoding.fit import decode as decode
+    from glmfmri.workflows.decoding.fit import searchlight as searchlight
     from glmfmri.workflows.first_level import fit_glm as fit_glm
-    from glmfmri.workflows.group import fit_group as fit_group
+    from glmfmri.workflows.group.fit import fit_group as fit_group
     from glmfmri.workflows.model import Model as Model
     from glmfmri.workflows.reports import report_figures as report_figures
     from glmfmri.workflows.reports import write_report as write_report
@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from glmfmri.workflows.runs import design_matrix as design_matrix
     from glmfmri.workflows.saved import load_contrast as load_contrast
     from glmfmri.workflows.study import run_study as run_study
-    from glmfmri.workflows.thresholds import threshold as threshold
-    from glmfmri.workflows.trials import Patterns as Patterns
-    from glmfmri.workflows.trials import fit_trials as fit_trials
+    from glmfmri.workflows.thresholds.apply import threshold as threshold
+    from glmfmri.workflows.trials.fit import Patterns as Patterns
+    from glmfmri.workflows.trials.fit import fit_trials as fit_trials
 
 _HOMES = {
     "Contrast": "glm",
@@ -36,12 +36,12 @@ _HOMES = {
     "Run": "workflows.runs",
     "design_matrix": "workflows.runs",
     "fit_glm": "workflows.first_level",
-    "fit_trials": "workflows.trials",
-    "Patterns": "workflows.trials",
-    "decode": "workflows.decoding",
-    "searchlight": "workflows.decoding",
-    "fit_group": "workflows.group",
-    "threshold": "workflows.thresholds",
+    "fit_trials": "workflows.trials.fit",
+    "Patterns": "workflows.trials.fit",
+    "decode": "workflows.decoding.fit",
+    "searchlight": "workflows.decoding.fit",
+    "fit_group": "workflows.group.fit",
+    "threshold": "workflows.thresholds.apply",
     "load_contrast": "workflows.saved",
     "report_figures": "workflows.reports",
     "write_report": "workflows.reports",

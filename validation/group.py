@@ -7,9 +7,9 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from glmfmri.design.formula import parse_formula
-from glmfmri.design.group import build_group_design
-from glmfmri.glm.group import GroupMaps
+from glmfmri.design.group.design import build_group_design
+from glmfmri.design.group.formula import parse_formula
+from glmfmri.glm.group.fit import GroupMaps
 from validation.page import markdown_table, write_section
 
 SUBJECTS, BETWEEN, SPREADS = (8, 12, 20, 50), (0, 0.25, 1, 4), (0.5, 1.0, 1.5)

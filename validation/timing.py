@@ -15,7 +15,7 @@ import numpy as np
 
 import glmfmri as gf
 from glmfmri.datasets import simulate_study
-from glmfmri.glm.checks import Checks
+from glmfmri.glm.checks.findings import Checks
 from validation.noise import rest_datasets
 from validation.noise_trials import random_events
 from validation.page import markdown_table, write_section

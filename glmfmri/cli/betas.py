@@ -14,10 +14,10 @@ from glmfmri.cli.terminal import print_notices, print_table, progress_display
 from glmfmri.design.cells import counted
 from glmfmri.io.folder import OutputFolder
 from glmfmri.options import Options
-from glmfmri.workflows.betas_job import betas_to_folder
 from glmfmri.workflows.model import Model
-from glmfmri.workflows.trial_options import NOT_FOR_TRIALS
-from glmfmri.workflows.trials import Patterns, TrialOptions, plan_trials
+from glmfmri.workflows.trials.fit import Patterns, TrialOptions, plan_trials
+from glmfmri.workflows.trials.job import betas_to_folder
+from glmfmri.workflows.trials.options import NOT_FOR_TRIALS
 
 _MOST_ROWS = 20
 

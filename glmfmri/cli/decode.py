@@ -15,8 +15,8 @@ from glmfmri.decoding.result import DecodingResult
 from glmfmri.decoding.task import make_task
 from glmfmri.errors import OptionError
 from glmfmri.io.folder import OutputFolder
-from glmfmri.workflows.decode_job import decode_to_folder
-from glmfmri.workflows.decoding import read_patterns, read_trials
+from glmfmri.workflows.decoding.fit import read_patterns, read_trials
+from glmfmri.workflows.decoding.job import decode_to_folder
 
 _MOST_REGIONS = 10
 

@@ -12,9 +12,9 @@ from glmfmri.cli.report import with_report
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.io.folder import OutputFolder
-from glmfmri.workflows.group import plan_group
-from glmfmri.workflows.group_job import GroupSummary, group_to_folder, request_group
-from glmfmri.workflows.group_options import GroupModel, GroupOptions
+from glmfmri.workflows.group.fit import plan_group
+from glmfmri.workflows.group.job import GroupSummary, group_to_folder, request_group
+from glmfmri.workflows.group.options import GroupModel, GroupOptions
 
 
 @with_report

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from glmfmri.cli.terminal import print_lines, print_notices
 from glmfmri.errors import listing
-from glmfmri.io.bids_selection import Selection
+from glmfmri.io.bids.selection import Selection
 from glmfmri.workflows.model import Model
 from glmfmri.workflows.study import Settings
 from glmfmri.workflows.study.driver import open_study

@@ -13,7 +13,7 @@ from glmfmri.cli.terminal import print_lines, print_notices, print_table, progre
 from glmfmri.design.strategies import Strategy
 from glmfmri.errors import ContrastError, OptionError
 from glmfmri.glm.expressions import split_named
-from glmfmri.io.bids_selection import Selection
+from glmfmri.io.bids.selection import Selection
 from glmfmri.workflows.model import Model
 from glmfmri.workflows.reports import of_group
 from glmfmri.workflows.study import Outcome, Settings, StudyResult

@@ -10,7 +10,7 @@ from glmfmri.cli.report import with_report
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
 from glmfmri.inference.options import ThresholdOptions
 from glmfmri.io.folder import OutputFolder
-from glmfmri.workflows.threshold_job import threshold_to_folder
+from glmfmri.workflows.thresholds.job import threshold_to_folder
 
 
 @with_report

@@ -16,8 +16,8 @@ from glmfmri.glm.across_runs import (
     independent_rows,
     placement,
 )
-from glmfmri.glm.checks import Checks
-from glmfmri.glm.checks_design import check_contrasts
+from glmfmri.glm.checks.design import check_contrasts
+from glmfmri.glm.checks.findings import Checks
 from glmfmri.glm.combine import Combined
 from glmfmri.glm.contrast import Contrast, ImageSpace
 from glmfmri.glm.expressions import ContrastSpec, Weights, parse_contrast

@@ -135,7 +135,7 @@ class Tile:
     def _welch(
         self, batch: Batch, fits: np.ndarray, grams: np.ndarray, dofs: np.ndarray, signed: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The OLS estimate over its covariance Σ_g s²_g·Q_gᵀQ_g, as `glm.group_solver` tests it."""
+        """The OLS estimate over its covariance Σ_g s²_g·Q_gᵀQ_g, as `glm.group.solver` tests it."""
         q, tested = self.hypothesis.rows, slice(self.hypothesis.nuisance, None)
         beta = fits.sum(axis=1)
         change = _dot(beta[:, None], _dot(grams, beta[:, None, None]) - 2 * fits)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.errors import InputError
-from glmfmri.glm.group_agreement import flags
+from glmfmri.glm.group.agreement import flags
 from glmfmri.io.manifests import find_manifest
 from glmfmri.report import methods, results, words
 from glmfmri.report.brains import Scene, draw_map

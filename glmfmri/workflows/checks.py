@@ -9,8 +9,8 @@ import pandas as pd
 from glmfmri.design import Design, cells
 from glmfmri.design.strategies import MOTION
 from glmfmri.errors import GlmfmriError
-from glmfmri.glm.checks import Finding
-from glmfmri.glm.checks_design import check_dof, check_motion
+from glmfmri.glm.checks.design import check_dof, check_motion
+from glmfmri.glm.checks.findings import Finding
 from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.workflows.run_tables import Confounds, load_confounds
 

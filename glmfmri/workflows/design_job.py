@@ -12,8 +12,8 @@ from glmfmri.design import Design, DesignOptions
 from glmfmri.design.timing import MAX_VOLUMES, Timing
 from glmfmri.errors import NotEstimableError, OptionError
 from glmfmri.glm.across_runs import check_estimable
-from glmfmri.glm.checks import Checks, Finding
-from glmfmri.glm.checks_design import check_contrasts
+from glmfmri.glm.checks.design import check_contrasts
+from glmfmri.glm.checks.findings import Checks, Finding
 from glmfmri.glm.expressions import Weights
 from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.io.folder import OutputFolder

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.glm import Contrast, Fit, RunFit
-from glmfmri.glm.checks import Checks
-from glmfmri.glm.checks_residuals import (
+from glmfmri.glm.checks.findings import Checks
+from glmfmri.glm.checks.residuals import (
     around_onsets,
     likely_peaks,
     residual_spectrum,

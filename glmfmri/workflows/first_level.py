@@ -11,8 +11,8 @@ import pandas as pd
 from glmfmri.design import Design
 from glmfmri.errors import InputError, warn_of
 from glmfmri.glm import Fit, Noise, RunFit, assemble_fit, fit_run
-from glmfmri.glm.checks_scan import Scan, scan_run, take_sample
-from glmfmri.glm.checks_timing import check_timing
+from glmfmri.glm.checks.scan import Scan, scan_run, take_sample
+from glmfmri.glm.checks.timing import check_timing
 from glmfmri.io.masks import resolve_space
 from glmfmri.io.space import Space
 from glmfmri.io.stream import Columns, check_readable, read_columns

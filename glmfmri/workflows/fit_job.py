@@ -12,7 +12,7 @@ import pandas as pd
 from glmfmri.errors import NotEstimableError
 from glmfmri.glm import Contrast, Fit
 from glmfmri.glm.across_runs import check_estimable
-from glmfmri.glm.checks_design import check_contrasts
+from glmfmri.glm.checks.design import check_contrasts
 from glmfmri.glm.expressions import Weights
 from glmfmri.inference.options import ThresholdOptions
 from glmfmri.io.folder import OutputFolder, Transaction
@@ -27,7 +27,7 @@ from glmfmri.workflows.geometry import geometry_of
 from glmfmri.workflows.maps import contrast_maps, contrast_stem, run_maps, write_maps
 from glmfmri.workflows.provenance import describe_input, describe_plan
 from glmfmri.workflows.regions import region_effects
-from glmfmri.workflows.thresholds import write_inference
+from glmfmri.workflows.thresholds.apply import write_inference
 
 
 @dataclass(frozen=True)

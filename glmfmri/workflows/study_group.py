@@ -9,26 +9,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmfmri.design.formula import parse_formula
-from glmfmri.design.group import MEAN
+from glmfmri.design.group.design import MEAN
+from glmfmri.design.group.formula import parse_formula
 from glmfmri.errors import DesignError, InputError, NotEstimableError, listing
-from glmfmri.io.bids import spell
+from glmfmri.io.bids.dataset import spell
 from glmfmri.io.folder import OutputFolder
 from glmfmri.io.grayordinates import Structure
 from glmfmri.io.meshes import mesh_for
 from glmfmri.io.names import file_labels
 from glmfmri.parallel import Progress, no_progress
-from glmfmri.workflows.group import plan_group
-from glmfmri.workflows.group_job import (
+from glmfmri.workflows.group.fit import plan_group
+from glmfmri.workflows.group.job import (
     GroupRequest,
     GroupSummary,
     describe_group,
     request_group,
     write_group,
 )
-from glmfmri.workflows.group_options import GroupOptions
-from glmfmri.workflows.group_sources import NATIVE_SPACES
-from glmfmri.workflows.group_table import load_table, loose, subject_labels
+from glmfmri.workflows.group.options import GroupOptions
+from glmfmri.workflows.group.sources import NATIVE_SPACES
+from glmfmri.workflows.group.table import load_table, loose, subject_labels
 from glmfmri.workflows.maps import contrast_stem
 from glmfmri.workflows.study.results import merge_notices
 from glmfmri.workflows.study.store import saved_steps

@@ -8,8 +8,8 @@ import pytest
 import glmfmri as gf
 from glmfmri.cli import main
 from glmfmri.io.folder import OutputFolder
-from glmfmri.workflows.betas_job import betas_to_folder
-from glmfmri.workflows.trials import TrialOptions, plan_trials
+from glmfmri.workflows.trials.fit import TrialOptions, plan_trials
+from glmfmri.workflows.trials.job import betas_to_folder
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from glmfmri.cli import main
 from glmfmri.datasets import simulate_study
 from glmfmri.decoding.options import DecodingOptions
 from glmfmri.io.folder import OutputFolder
-from glmfmri.workflows.decode_job import SEARCHLIGHT_STEM, decode_to_folder
-from glmfmri.workflows.decoding import read_patterns
+from glmfmri.workflows.decoding.fit import read_patterns
+from glmfmri.workflows.decoding.job import SEARCHLIGHT_STEM, decode_to_folder
 
 AFFINE = np.diag([3.0, 3, 3, 1])
 

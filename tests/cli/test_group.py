@@ -15,7 +15,7 @@ from glmfmri.cli import main
 from glmfmri.datasets import simulate_study
 from glmfmri.datasets.bids import write_bids
 from glmfmri.errors import InputError
-from glmfmri.workflows.group_options import GroupOptions
+from glmfmri.workflows.group.options import GroupOptions
 from glmfmri.workflows.study_group import run_group
 
 MODEL = {"contrasts": {"faces": "face - house"}, "model": {"noise": "ols"}}

@@ -324,5 +324,5 @@ def test_misuse_gets_a_clear_message(make, change, message):
 
 
 def test_decoding_does_not_import_scikit_learn():
-    code = "import sys, glmfmri.workflows.decode_job; sys.exit('sklearn' in sys.modules)"
+    code = "import sys, glmfmri.workflows.decoding.job; sys.exit('sklearn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

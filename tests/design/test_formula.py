@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glmfmri.design.formula import parse_formula
+from glmfmri.design.group.formula import parse_formula
 from glmfmri.errors import DesignError
 
 

@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose
 
 import glmfmri as gf
 from glmfmri.design import DesignOptions
-from glmfmri.design.instructions import Instruction
-from glmfmri.design.queries import query_rows
-from glmfmri.design.run_variables import RunVariables
-from glmfmri.design.transformations import transform
-from glmfmri.design.variables import design_columns
+from glmfmri.design.stats_model.instructions import Instruction
+from glmfmri.design.stats_model.queries import query_rows
+from glmfmri.design.stats_model.run import RunVariables
+from glmfmri.design.stats_model.transformations import transform
+from glmfmri.design.stats_model.variables import design_columns
 
 TIMES = 0.9 + 2.0 * np.arange(60)
 

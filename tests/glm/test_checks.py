@@ -13,8 +13,8 @@ from statsmodels.stats.outliers_influence import variance_inflation_factor
 import glmfmri as gf
 from glmfmri.datasets import simulate_run, simulate_study
 from glmfmri.design.strategies import MOTION
-from glmfmri.glm.checks_design import check_contrasts
-from glmfmri.glm.checks_scan import sample_columns, take_sample
+from glmfmri.glm.checks.design import check_contrasts
+from glmfmri.glm.checks.scan import sample_columns, take_sample
 from glmfmri.glm.fit import read_contrast
 from glmfmri.glm.run_fit import FactoredDesign
 

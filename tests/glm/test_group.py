@@ -11,10 +11,10 @@ from scipy import optimize, stats
 from statsmodels.stats.multivariate import test_mvmean as hotelling
 from statsmodels.stats.oneway import anova_oneway
 
-from glmfmri.design.formula import parse_formula
-from glmfmri.design.group import build_group_design
+from glmfmri.design.group.design import build_group_design
+from glmfmri.design.group.formula import parse_formula
 from glmfmri.errors import ContrastError, DesignError, InputError, NotEstimableError
-from glmfmri.glm.group import GroupMaps
+from glmfmri.glm.group.fit import GroupMaps
 
 
 def fit(effects, formula="1", variances=None, subject=None, equal=False, least=0.5, **columns):

@@ -7,9 +7,9 @@ from scipy.linalg import null_space
 from glmfmri.datasets.noise import simulate_noise
 from glmfmri.design import DesignOptions, build_design
 from glmfmri.design.trials import modelled_events, trial_design
-from glmfmri.glm.trials import TrialModel, reduce_run
-from glmfmri.glm.trials_noise import Whitener
-from glmfmri.glm.trials_ridge import LEAST_GAIN, RELATIVE_PENALTIES, ridge
+from glmfmri.glm.trials.estimates import TrialModel, reduce_run
+from glmfmri.glm.trials.noise import Whitener
+from glmfmri.glm.trials.ridge import LEAST_GAIN, RELATIVE_PENALTIES, ridge
 
 
 def simulated(rng, whiten):

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glmfmri.errors import InputError, OptionError
-from glmfmri.io.bids import has_entities
-from glmfmri.io.bids_layout import open_layout
-from glmfmri.io.bids_runs import find_runs
-from glmfmri.io.bids_selection import Selection
+from glmfmri.io.bids.dataset import has_entities
+from glmfmri.io.bids.layout import open_layout
+from glmfmri.io.bids.runs import find_runs
+from glmfmri.io.bids.selection import Selection
 from glmfmri.io.sidecars import read_metadata
 
 RAW = "sub-01/func/sub-01_task-a"

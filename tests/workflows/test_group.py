@@ -16,7 +16,7 @@ from glmfmri.errors import DesignError, InputError
 from glmfmri.glm import Contrast
 from glmfmri.io.space import Space
 from glmfmri.io.surface import Surface
-from glmfmri.workflows.group_options import GroupOptions
+from glmfmri.workflows.group.options import GroupOptions
 from glmfmri.workflows.study_group import with_mesh
 
 SHAPE = (5, 6, 4)

@@ -16,7 +16,7 @@ from glmfmri.inference.options import InferenceOptions, ThresholdOptions
 from glmfmri.io.folder import OutputFolder
 from glmfmri.io.grid import Grid
 from glmfmri.io.space import Space
-from glmfmri.workflows.thresholds import write_inference
+from glmfmri.workflows.thresholds.apply import write_inference
 
 SHAPE = (9, 8, 7)
 AFFINE = np.array([[-2.0, 0, 0, 10], [0, 3, 0, -20], [0, 0, 4, 30], [0, 0, 0, 1]])
@@ -186,7 +186,7 @@ def test_the_wager_maps_are_tested_wherever_the_model_is(real_data):
 def test_thresholds_add_no_slow_import_to_a_fit():
     slow = "{'nilearn', 'tfce', 'scipy.stats', 'scipy.ndimage', 'scipy.sparse'}"
     code = (
-        "import sys, glmfmri.glm; before = set(sys.modules); import glmfmri.workflows.thresholds;"
+        "import sys, glmfmri.glm; before = set(sys.modules); import glmfmri.workflows.thresholds.apply;"
         f"assert not {slow} & (set(sys.modules) - before)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

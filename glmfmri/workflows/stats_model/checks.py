@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from glmfmri.design.group_matrix import design_from_matrix
+from glmfmri.design.group.matrix import design_from_matrix
 from glmfmri.errors import ContrastError, DesignError, GlmfmriError, OptionError, listing
-from glmfmri.io.bids_layout import Layout
+from glmfmri.io.bids.layout import Layout
 from glmfmri.workflows.stats_model.graph import Graph
 from glmfmri.workflows.stats_model.metadata import Metadata
 from glmfmri.workflows.stats_model.nodes import contrasts_of, design_of, groups_of

@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from glmfmri.design.group_matrix import design_from_matrix
+from glmfmri.design.group.matrix import design_from_matrix
 from glmfmri.errors import DesignError, InputError, NotEstimableError, listing
-from glmfmri.glm.group import check_method
-from glmfmri.glm.group_hypothesis import make_hypothesis
-from glmfmri.io.bids import spell
+from glmfmri.glm.group.fit import check_method
+from glmfmri.glm.group.hypothesis import make_hypothesis
+from glmfmri.io.bids.dataset import spell
 from glmfmri.io.folder import OutputFolder
 from glmfmri.io.names import file_labels
 from glmfmri.parallel import Progress
-from glmfmri.workflows.group import GroupPlan
-from glmfmri.workflows.group_job import GroupRequest, describe_group, write_group
-from glmfmri.workflows.group_options import GroupOptions
-from glmfmri.workflows.group_sources import Source
-from glmfmri.workflows.group_values import common_unit, find_variances
+from glmfmri.workflows.group.fit import GroupPlan
+from glmfmri.workflows.group.job import GroupRequest, describe_group, write_group
+from glmfmri.workflows.group.options import GroupOptions
+from glmfmri.workflows.group.sources import Source
+from glmfmri.workflows.group.values import common_unit, find_variances
 from glmfmri.workflows.stats_model.graph import Graph
 from glmfmri.workflows.stats_model.metadata import Metadata
 from glmfmri.workflows.stats_model.nodes import (

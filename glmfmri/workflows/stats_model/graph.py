@@ -8,10 +8,10 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from glmfmri.design.formula import parse_formula
-from glmfmri.design.instructions import Instruction
-from glmfmri.design.run_variables import response_of
-from glmfmri.design.variables import INTERCEPT, has_intercept, is_pattern, matches
+from glmfmri.design.group.formula import parse_formula
+from glmfmri.design.stats_model.instructions import Instruction
+from glmfmri.design.stats_model.run import response_of
+from glmfmri.design.stats_model.variables import INTERCEPT, has_intercept, is_pattern, matches
 from glmfmri.errors import GlmfmriError, OptionError, listing, suggestion
 from glmfmri.workflows.stats_model.schema import ENTITIES, Edge, Node, StatsModel
 

@@ -8,9 +8,9 @@ import pandas as pd
 
 from glmfmri.design import cells
 from glmfmri.errors import InputError
-from glmfmri.io.bids import Entities, comparable, has_entities
+from glmfmri.io.bids.dataset import Entities, comparable, has_entities
 from glmfmri.io.tables import read_table
-from glmfmri.workflows.group_table import loose, plain, subject_labels
+from glmfmri.workflows.group.table import loose, plain, subject_labels
 from glmfmri.workflows.stats_model.schema import ENTITIES
 
 SOURCES = "participants.tsv, *_sessions.tsv or *_scans.tsv"

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from glmfmri.design.responses import Response
-from glmfmri.design.run_variables import CONSTANT
-from glmfmri.design.variables import INTERCEPT
+from glmfmri.design.stats_model.run import CONSTANT
+from glmfmri.design.stats_model.variables import INTERCEPT
 from glmfmri.errors import OptionError, listing, suggestion
 from glmfmri.workflows.stats_model.graph import SOFTWARE, Graph, make_graph, run_steps, software_of
 from glmfmri.workflows.stats_model.schema import Contrast, StatsModel

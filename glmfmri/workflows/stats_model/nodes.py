@@ -7,11 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmfmri.design.transformations import transform
-from glmfmri.design.variables import design_columns, labels_of, unknown_variable, with_columns
+from glmfmri.design.stats_model.transformations import transform
+from glmfmri.design.stats_model.variables import (
+    design_columns,
+    labels_of,
+    unknown_variable,
+    with_columns,
+)
 from glmfmri.errors import ContrastError, DesignError, InputError, listing
 from glmfmri.glm.expressions import Weights, parse_contrast
-from glmfmri.io.bids import Entities, comparable, spell
+from glmfmri.io.bids.dataset import Entities, comparable, spell
 from glmfmri.io.names import file_labels
 from glmfmri.workflows.stats_model.graph import Graph, result_name
 from glmfmri.workflows.stats_model.metadata import SOURCES

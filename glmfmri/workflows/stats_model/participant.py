@@ -9,21 +9,21 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.design import Design, cells
-from glmfmri.design.group_matrix import design_from_matrix
-from glmfmri.design.run_variables import RunVariables
+from glmfmri.design.group.matrix import design_from_matrix
+from glmfmri.design.stats_model.run import RunVariables
+from glmfmri.design.stats_model.variables import INTERCEPT, has_intercept
 from glmfmri.design.strategies import apply_strategy
-from glmfmri.design.variables import INTERCEPT, has_intercept
 from glmfmri.errors import DesignError, GlmfmriError, InputError, NotEstimableError
 from glmfmri.glm import Contrast, Fit
 from glmfmri.glm.across_runs import check_estimable, placement
 from glmfmri.glm.estimate import Estimate
 from glmfmri.glm.expressions import Weights
-from glmfmri.glm.group import GroupMaps
-from glmfmri.glm.group_hypothesis import make_hypothesis
+from glmfmri.glm.group.fit import GroupMaps
+from glmfmri.glm.group.hypothesis import make_hypothesis
 from glmfmri.glm.meta import estimate_of, fixed_effects, require_estimable
 from glmfmri.inference.options import ThresholdOptions
-from glmfmri.io.bids import spell
-from glmfmri.io.bids_runs import RunFiles
+from glmfmri.io.bids.dataset import spell
+from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.folder import Transaction
 from glmfmri.io.names import file_labels
 from glmfmri.io.tables import read_confounds, read_events
@@ -48,7 +48,7 @@ from glmfmri.workflows.stats_model.nodes import (
 from glmfmri.workflows.stats_model.schema import ENTITIES
 from glmfmri.workflows.study.settings import Settings
 from glmfmri.workflows.study.units import Unit
-from glmfmri.workflows.thresholds import write_inference
+from glmfmri.workflows.thresholds.apply import write_inference
 
 NODES_FILE = "nodes.json"
 _NO_DRIFT = (

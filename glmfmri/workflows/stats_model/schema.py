@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from glmfmri.design.cells import label
-from glmfmri.design.formula import parse_formula
-from glmfmri.design.instructions import Instruction, Part, Several
-from glmfmri.design.variables import INTERCEPT
+from glmfmri.design.group.formula import parse_formula
+from glmfmri.design.stats_model.instructions import Instruction, Part, Several
+from glmfmri.design.stats_model.variables import INTERCEPT
 
 _NUMBER = r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*"
 

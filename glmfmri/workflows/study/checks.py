@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from glmfmri.errors import ContrastError, GlmfmriError, InputError, listing
-from glmfmri.io.bids import has_entities, spell
-from glmfmri.io.bids_layout import Layout
-from glmfmri.io.bids_runs import list_series
-from glmfmri.io.bids_selection import Selection
+from glmfmri.io.bids.dataset import has_entities, spell
+from glmfmri.io.bids.layout import Layout
+from glmfmri.io.bids.runs import list_series
+from glmfmri.io.bids.selection import Selection
 from glmfmri.workflows.contrasts import share_contrasts
 from glmfmri.workflows.study.prepare import prepare
 from glmfmri.workflows.study.results import merge_notices

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from glmfmri.errors import OptionError, listing, warn_of
-from glmfmri.io.bids import spell
-from glmfmri.io.bids_layout import Layout, open_layout
+from glmfmri.io.bids.dataset import spell
+from glmfmri.io.bids.layout import Layout, open_layout
 from glmfmri.parallel import Progress, no_progress, thread_count
 from glmfmri.workflows.study.checks import check_model, check_selection
 from glmfmri.workflows.study.executors import in_processes, in_this_process, on_dask

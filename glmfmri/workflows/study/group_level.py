@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from glmfmri.errors import InputError
-from glmfmri.io.bids import Dataset, Entities, has_entities, spell
+from glmfmri.io.bids.dataset import Dataset, Entities, has_entities, spell
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.workflows.study.settings import Settings, given_options
 from glmfmri.workflows.study.store import saved_steps

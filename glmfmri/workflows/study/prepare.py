@@ -8,8 +8,8 @@ import numpy as np
 
 from glmfmri.design.strategies import Chosen, Strategy, apply_strategy
 from glmfmri.errors import GlmfmriError, InputError
-from glmfmri.io.bids import spell
-from glmfmri.io.bids_runs import RunFiles
+from glmfmri.io.bids.dataset import spell
+from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.masks import resolve_space
 from glmfmri.io.sidecars import read_metadata
 from glmfmri.io.tables import read_confounds
@@ -49,7 +49,7 @@ class Prepared:
         return replace(plan, notices=(*_numbering(self.unit), *plan.notices, *notices))
 
     def trial_plan(self) -> Plan:
-        from glmfmri.workflows.trials import plan_trials
+        from glmfmri.workflows.trials.fit import plan_trials
 
         runs = self.opened()
         mask, notices = common_mask(self.unit, runs)

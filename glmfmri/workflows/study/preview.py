@@ -6,8 +6,8 @@ from typing import NamedTuple
 from glmfmri.design.cells import counted
 from glmfmri.errors import ContrastError, GlmfmriError, InputError, listing
 from glmfmri.glm.across_runs import check_estimable
-from glmfmri.io.bids import spell
-from glmfmri.io.bids_runs import RunFiles
+from glmfmri.io.bids.dataset import spell
+from glmfmri.io.bids.runs import RunFiles
 from glmfmri.workflows.contrasts import share_contrasts
 from glmfmri.workflows.runs import OpenRun
 from glmfmri.workflows.study.checks import check_model

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from glmfmri.io.bids import Entities, spell
+from glmfmri.io.bids.dataset import Entities, spell
 
 Status = Literal["done", "unchanged", "excluded", "failed"]
 

@@ -9,24 +9,24 @@ from unicodedata import normalize
 from glmfmri.design.strategies import Strategy
 from glmfmri.errors import GlmfmriError, OptionError, suggestion
 from glmfmri.glm.expressions import ContrastSpec
-from glmfmri.io.bids_selection import Selection
+from glmfmri.io.bids.selection import Selection
 from glmfmri.options import Options
 from glmfmri.workflows.model import Model
 
 if TYPE_CHECKING:
-    from glmfmri.workflows.group_options import GroupOptions
+    from glmfmri.workflows.group.options import GroupOptions
     from glmfmri.workflows.stats_model.graph import Graph
     from glmfmri.workflows.study.decoding_step import DecodingStep
     from glmfmri.workflows.study.trial_step import TrialStep
 
 # Loaded on demand, so that a study pays in start-up time only for the steps that it has.
 _TABLES = {
-    "input": "glmfmri.io.bids_selection:Selection",
+    "input": "glmfmri.io.bids.selection:Selection",
     "model": "glmfmri.workflows.model:Model",
     "confounds": "glmfmri.design.strategies:Strategy",
     "trials": "glmfmri.workflows.study.trial_step:TrialStep",
     "decoding": "glmfmri.workflows.study.decoding_step:DecodingStep",
-    "group": "glmfmri.workflows.group_options:GroupOptions",
+    "group": "glmfmri.workflows.group.options:GroupOptions",
 }
 Tables = Mapping[str, Any]
 

@@ -14,7 +14,7 @@ from glmfmri.design import DesignOptions, cells
 from glmfmri.design.events import KIND, clean_events
 from glmfmri.errors import GlmfmriError, InputError, OptionError, OutputError, listing
 from glmfmri.glm.expressions import quote
-from glmfmri.io.bids_runs import RunFiles
+from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.names import file_labels
 from glmfmri.io.series import open_series
 from glmfmri.io.tables import read_events

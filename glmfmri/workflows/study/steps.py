@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from glmfmri.errors import GlmfmriError, OutputError
-from glmfmri.io.bids import Entities
+from glmfmri.io.bids.dataset import Entities
 from glmfmri.options import Options
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.workflows.contrasts import share_contrasts
@@ -121,7 +121,7 @@ class Job:
         ).notices
 
     def _betas(self, progress: Progress) -> Iterable[str]:
-        from glmfmri.workflows.betas_job import betas_to_folder
+        from glmfmri.workflows.trials.job import betas_to_folder
 
         trials = self.settings.trials
         assert trials is not None
@@ -137,8 +137,8 @@ class Job:
 
     def _decode(self, progress: Progress) -> Iterable[str]:
         """From the saved patterns, so that it is the same however long ago they were made."""
-        from glmfmri.workflows.decode_job import decode_to_folder
-        from glmfmri.workflows.decoding import read_patterns, read_trials
+        from glmfmri.workflows.decoding.fit import read_patterns, read_trials
+        from glmfmri.workflows.decoding.job import decode_to_folder
 
         options = self.settings.decoding
         assert options is not None

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from glmfmri.errors import OutputError
-from glmfmri.io.bids import Entities
-from glmfmri.io.bids_layout import Layout
+from glmfmri.io.bids.dataset import Entities
+from glmfmri.io.bids.layout import Layout
 from glmfmri.io.folder import FORMAT_VERSION, OutputFolder, Transaction
 from glmfmri.version import __version__
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from glmfmri.workflows.model import Model
 from glmfmri.workflows.study.settings import given_options
-from glmfmri.workflows.trial_options import NOT_FOR_TRIALS, TrialOptions, check_trial_model
+from glmfmri.workflows.trials.options import NOT_FOR_TRIALS, TrialOptions, check_trial_model
 
 
 class TrialStep(TrialOptions):

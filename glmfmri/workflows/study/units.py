@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from glmfmri.errors import InputError
-from glmfmri.io.bids import Entities, spell
-from glmfmri.io.bids_layout import Layout
-from glmfmri.io.bids_runs import RunFiles, find_runs
-from glmfmri.io.bids_selection import Selection
+from glmfmri.io.bids.dataset import Entities, spell
+from glmfmri.io.bids.layout import Layout
+from glmfmri.io.bids.runs import RunFiles, find_runs
+from glmfmri.io.bids.selection import Selection
 
 
 @dataclass(frozen=True)

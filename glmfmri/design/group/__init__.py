@@ -1,0 +1,1 @@
+"""Group designs, from a formula over a table or from ready-made columns."""

@@ -1,0 +1,234 @@
+"""The design of a group model: what differs between subjects, and what differs within them.
+
+Each subject's maps are summarised by the within-subject design, and each summary is modelled by
+the between-subject design, as in a repeated-measures ANOVA with partitioned errors. Both designs
+have a column for every level, so they are not of full rank. Contrasts never name columns: they
+name marginal means and slopes, which no choice of coding can change.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations, permutations, product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.design import cells
+from glmfmri.design.group.formula import Formula, Term
+from glmfmri.design.group.variables import KIND, Variable, labels_of, read_variable
+from glmfmri.errors import DesignError, listing
+
+MEAN = "mean"
+MAX_CELLS = 2000
+
+Cell = Mapping[str, int | None]
+"""For each of some variables, the index of a level, or None for a covariate's slope."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupDesign:
+    """A formula applied to a table that has a row for each map."""
+
+    formula: Formula
+    variables: Mapping[str, Variable]
+    subjects: tuple[str, ...]
+    subject: np.ndarray
+    """For each map that is used, the index of its subject."""
+    kept: np.ndarray
+    """Indices of the table's rows that are used: the others lack a value."""
+    blocks: np.ndarray | None = None
+    """For each subject, the number of its exchangeability block."""
+    notices: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<GroupDesign {self.formula.text!r}: {len(self.subjects)} subjects>"
+
+    @cached_property
+    def first_map(self) -> np.ndarray:
+        """For each subject, the index of a map."""
+        return np.unique(self.subject, return_index=True)[1]
+
+    @cached_property
+    def between(self) -> np.ndarray:
+        """(subjects, columns), with the constant first."""
+        return self._matrix(self._columns[False])[self.first_map]
+
+    @cached_property
+    def within(self) -> np.ndarray:
+        """(maps, columns), with the constant first."""
+        return self._matrix(self._columns[True])
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """A row per map: the constant, centred covariates and an indicator of each level."""
+        columns = [*self._columns[False], *self._columns[True][1:]]
+        return pd.DataFrame(self._matrix(columns), columns=[*map(self.spell, columns)])
+
+    @cached_property
+    def names(self) -> dict[str, Cell]:
+        """What contrasts can name: `mean`, `patient` or `group[patient]`, `age`, `patient:age`."""
+        meanings: dict[str, list[Cell]] = {}
+        for cell in self._cells(self._all_terms):
+            spellings = [{self._part(*item), self._part(*item, True)} for item in cell.items()]
+            orders = permutations(spellings) if len(cell) <= 3 else [tuple(spellings)]
+            for name in {":".join(parts) for order in orders for parts in product(*order)}:
+                meanings.setdefault(name or MEAN, []).append(cell)
+        names = {name: found[0] for name, found in meanings.items() if len(found) == 1}
+        return {MEAN: {}} | {name: names[name] for name in sorted(names, key=_shortest_first)}
+
+    @cached_property
+    def terms(self) -> dict[str, list[dict[str, float]]]:
+        """The rows, as weights by name, that test each main effect and interaction."""
+        orders = (order for term in self._all_terms[1:] for order in permutations(term))
+        return {":".join(order): self._differences(order) for order in orders}
+
+    def weights(self, name: str) -> np.ndarray:
+        """The mean or slope `name` as weights (between columns, within columns).
+
+        Factors that it does not mention are averaged with equal weight on each level, and
+        covariates are at their mean.
+        """
+        cell = self.names[name]
+        return np.outer(self._margin(cell, within=False), self._margin(cell, within=True))
+
+    def spell(self, cell: Cell) -> str:
+        return ":".join(self._part(*item) for item in cell.items()) or MEAN
+
+    def _part(self, name: str, level: int | None, in_full: bool = False) -> str:
+        if level is None:
+            return f"{name}[slope]" if name == MEAN else name
+        text = self.variables[name].levels[level]
+        is_plain = self._uses[text] == 1 and not text[0].isdigit() and ":" not in text
+        return text if is_plain and not in_full else f"{name}[{text}]"
+
+    @cached_property
+    def _uses(self) -> Counter[str]:
+        levels = (level for variable in self.variables.values() for level in variable.levels)
+        return Counter([MEAN, *self.variables, *levels])
+
+    def _side(self, within: bool) -> list[Term]:
+        """The formula's terms, and all that they imply, in the variables of one side."""
+        found: dict[frozenset[str], Term] = {frozenset(): ()}
+        for term in self.formula.terms:
+            own = [name for name in term if self.variables[name].within == within]
+            for size in range(1, len(own) + 1):
+                for part in combinations(own, size):
+                    found.setdefault(frozenset(part), part)
+        return list(found.values())
+
+    @cached_property
+    def _columns(self) -> dict[bool, list[Cell]]:
+        return {within: list(self._cells(self._side(within))) for within in (False, True)}
+
+    @cached_property
+    def _all_terms(self) -> list[Term]:
+        return [a + b for a in self._side(False) for b in self._side(True)]
+
+    def _cells(self, terms: Iterable[Term]) -> Iterator[Cell]:
+        for term in terms:
+            choices = [range(len(self.variables[name].levels)) or [None] for name in term]
+            yield from (dict(zip(term, levels, strict=True)) for levels in product(*choices))
+
+    def _matrix(self, columns: Sequence[Cell]) -> np.ndarray:
+        matrix = np.ones((len(self.subject), len(columns)))
+        for column, cell in zip(matrix.T, columns, strict=True):
+            for name, level in cell.items():
+                values = self.variables[name].values
+                column *= values if level is None else values == level
+        return matrix
+
+    def _margin(self, wanted: Cell, within: bool) -> list[float]:
+        def slopes(cell: Cell) -> set[str]:
+            own = (name for name in cell if self.variables[name].within == within)
+            return {name for name in own if cell[name] is None}
+
+        def share(name: str, level: int | None) -> float:
+            return wanted[name] == level if name in wanted else 1 / len(self.variables[name].levels)
+
+        return [
+            math.prod(share(*item) for item in cell.items())
+            if slopes(cell) == slopes(wanted)
+            else 0
+            for cell in self._columns[within]
+        ]
+
+    def _differences(self, term: Term) -> list[dict[str, float]]:
+        """Each level less the first, and for an interaction the differences of those."""
+        term = next(known for known in self._all_terms if set(known) == set(term))
+        slope: list[Any] = [[(None, 1.0)]]
+        steps = [
+            [[(level, 1.0), (0, -1.0)] for level in range(1, len(self.variables[name].levels))]
+            or slope
+            for name in term
+        ]
+        rows = []
+        for step in product(*steps):
+            picks = (tuple(zip(*picked, strict=True)) for picked in product(*step))
+            rows.append(
+                {
+                    self.spell(dict(zip(term, levels, strict=True))): math.prod(signs)
+                    for levels, signs in picks
+                }
+            )
+        return rows
+
+
+def _shortest_first(name: str) -> tuple[int, bool, str]:
+    return name.count(":"), "[" in name, name
+
+
+def build_group_design(
+    table: pd.DataFrame, subjects: Sequence[str], formula: Formula, blocks: str | None = None
+) -> GroupDesign:
+    """`table` and `subjects` have a row and a label for each map."""
+    kept, notices = _complete_rows(table, subjects, [*formula.columns, *filter(None, [blocks])])
+    table = table.iloc[kept]
+    subject, labels = pd.factorize(np.array(subjects, dtype=object)[kept])
+    if len(labels) < 2:
+        raise DesignError(
+            f"A group model needs maps of two subjects or more, but there are only maps of "
+            f"{listing(labels) or 'none'}. {' '.join(notices)}".strip()
+        )
+    variables = {}
+    for name in formula.columns:
+        variables[name], of_variable = read_variable(table, name, formula, subject)
+        notices += of_variable
+    numbered = _blocks(table, blocks, subject) if blocks else None
+    design = GroupDesign(formula, variables, tuple(labels), subject, kept, numbered, tuple(notices))
+    sizes = (math.prod(len(variables[n].levels) or 1 for n in term) for term in design._all_terms)
+    if sum(sizes) > MAX_CELLS or max(map(len, design._all_terms)) > 6:
+        raise DesignError(
+            f"The formula {formula.text!r} has over {MAX_CELLS:,} means and slopes, or crosses "
+            "over six columns. Use fewer factors, and none that only names the subjects."
+        )
+    return design
+
+
+def _complete_rows(
+    table: pd.DataFrame, subjects: Sequence[str], columns: Sequence[str]
+) -> tuple[np.ndarray, list[str]]:
+    complete, notices = np.ones(len(table), bool), []
+    for name in columns:
+        if (missing := labels_of(table, name) == "").any():
+            lacking = dict.fromkeys(np.array(subjects, dtype=object)[missing])
+            notices.append(
+                f"Left out {cells.counted(int(missing.sum()), 'map')} with no value of {name!r}, "
+                f"of {listing(lacking, 30)}."
+            )
+            complete &= ~missing
+    return np.flatnonzero(complete), notices
+
+
+def _blocks(table: pd.DataFrame, name: str, subject: np.ndarray) -> np.ndarray:
+    codes = pd.factorize(labels_of(table, name))[0]
+    of_subject = codes[np.unique(subject, return_index=True)[1]]
+    if (moved := codes != of_subject[subject]).any():
+        raise DesignError(
+            f"{cells.place(table, KIND, moved)}: {name!r} differs between the maps of a subject. "
+            "Blocks hold whole subjects, so give each subject one value."
+        )
+    return of_subject

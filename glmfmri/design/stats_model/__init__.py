@@ -1,0 +1,1 @@
+"""The variables and transformations of BIDS Stats Models."""

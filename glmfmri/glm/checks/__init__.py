@@ -1,0 +1,1 @@
+"""Checks of timing, design and residuals. They only report."""

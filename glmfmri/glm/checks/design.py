@@ -1,0 +1,181 @@
+"""Checks that need a design and no data. Variances are those under white noise of variance 1."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from glmfmri.glm.across_runs import can_estimate, independent_rows, placement
+from glmfmri.glm.checks.findings import Finding, in_runs
+from glmfmri.glm.checks.scan import LEAST_DOF, smooth_spectrum
+from glmfmri.glm.expressions import Weights
+from glmfmri.glm.factorise import factorise
+from glmfmri.glm.noise.spectral import cosine_transform
+from glmfmri.glm.run_fit import FactoredDesign
+from glmfmri.parallel import serial_blas
+
+MOST_INFLATION = 10.0
+MOST_LOST = 2 / 3
+MOST_CORRELATION = 0.4
+
+
+def check_contrasts(
+    runs: Sequence[FactoredDesign], contrasts: Mapping[str, Weights]
+) -> list[Finding]:
+    """Efficiency, variance inflation and what drift takes, over the runs that can estimate each."""
+    with serial_blas():
+        models = [_Variants(run) for run in runs]
+        return [found for item in contrasts.items() for found in _check(models, *item)]
+
+
+class _Variants:
+    """A run's design, and the same with some of its columns left out."""
+
+    def __init__(self, run: FactoredDesign) -> None:
+        self.run, self._matrix = run, run.design.frame.to_numpy()
+        self._drift = run.design.frame.columns.isin(run.design.drift_columns)
+        self._filtered = self._root(run.is_task | self._drift)
+        self._unfiltered = self._root(run.is_task)
+        self._sizes = np.square(_less_drift(run, self._matrix)).sum(axis=0)
+
+    def _root(self, columns: np.ndarray) -> np.ndarray:
+        """R (all columns, rank), with RRᵀ the covariance of β given these and the constant."""
+        constant = self.run.design.frame.columns == self.run.design.constant_column
+        used = columns | constant
+        position = int(constant[used].argmax())
+        own = factorise(self._matrix[:, used], self.run.factors.kept, columns[used], position)
+        root = np.zeros((len(used), own.rank))
+        root[used] = own.to_betas
+        return root
+
+    def covariances(self, rows: np.ndarray, kind: str) -> list[np.ndarray]:
+        """Of `rows` @ β: as it is; free of collinearity; without confounds; without drift too."""
+        named = np.abs(rows).max(axis=0) > 1e-12
+        if kind == "F":  # an F test does not need to tell its own columns apart
+            apart = rows @ self._root(named | self._drift)
+        else:
+            apart = rows[:, named] / np.sqrt(self._sizes[named])
+        full = rows @ self.run.factors.to_betas
+        return [r @ r.T for r in (full, apart, rows @ self._filtered, rows @ self._unfiltered)]
+
+
+def _check(models: Sequence[_Variants], name: str, weights: Weights) -> list[Finding]:
+    usable = [model for model in models if can_estimate(model.run, weights)]
+    if not usable or not weights.task_only:
+        why = "no single run can estimate it" if weights.task_only else "it tests nuisance columns"
+        text = f"The design was not checked for {name!r}, as {why}."
+        return [Finding("variance_inflation", "skipped", text, contrast=name)]
+    basis, rows = independent_rows(weights)
+    each = [one.covariances(basis @ placement(weights, one.run), weights.kind) for one in usable]
+    full, apart, filtered, unfiltered = np.linalg.inv(np.linalg.inv(each).sum(axis=0))
+    efficiency = float(len(rows) / np.trace(rows @ full @ rows.T))
+    inflation = float(np.trace(np.linalg.solve(apart, full)) / len(basis))
+    lost = max(1 - float(np.trace(np.linalg.solve(filtered, unfiltered)) / len(basis)), 0.0)
+    return [_inflation(name, efficiency, inflation), _high_pass(name, lost)]
+
+
+def _less_drift(run: FactoredDesign, columns: np.ndarray) -> np.ndarray:
+    """What drift and the constant leave of `columns`, and zero in volumes that are not fitted."""
+    kept = run.factors.kept[:, None]
+    slow = run.design.frame[[*run.design.drift_columns, run.design.constant_column]].to_numpy()
+    columns = np.where(kept, columns, 0)
+    return columns - (slow * kept) @ np.linalg.lstsq(slow * kept, columns)[0]
+
+
+def _inflation(name: str, efficiency: float, inflation: float) -> Finding:
+    numbers = {"efficiency": efficiency, "variance_inflation": inflation}
+    if inflation <= MOST_INFLATION:
+        text = f"{name!r} has a variance inflation of {inflation:.1f}."
+        return Finding("variance_inflation", "ok", text, numbers, contrast=name)
+    text = (
+        f"The variance of {name!r} is inflated {inflation:,.0f} times, because its regressors "
+        "resemble each other, other columns or the baseline. Its test is valid but weak. Compare "
+        "conditions that the design separates, merge those that it does not or use fewer "
+        "confounds; in a new design, add rest and vary the intervals."
+    )
+    return Finding("variance_inflation", "warning", text, numbers, contrast=name)
+
+
+def _high_pass(name: str, lost: float) -> Finding:
+    text = f"The drift terms take {lost:.0%} of the power of {name!r}."
+    if lost <= MOST_LOST:
+        return Finding("high_pass", "ok", text, {"lost": lost}, contrast=name)
+    text += (
+        " Set high_pass (--high-pass) to at least twice the time in which its conditions repeat; "
+        "in a new design, alternate them more quickly."
+    )
+    return Finding("high_pass", "warning", text, {"lost": lost}, contrast=name)
+
+
+def check_dof(runs: Sequence[FactoredDesign]) -> list[Finding]:
+    findings = []
+    for number, run in enumerate(runs, 1):
+        dof, rank, volumes = run.factors.dof, run.factors.rank, len(run.factors.kept)
+        if dof < max(LEAST_DOF, volumes / 4):
+            text = (
+                f"{in_runs([number], len(runs))}Only {dof} degrees of freedom remain of {volumes} "
+                f"volumes, after {rank} columns and {volumes - rank - dof} volumes left out, so "
+                "the noise is poorly known and tests are weak. Use fewer confounds or a smaller "
+                "response basis, censor less, or leave the run out."
+            )
+            findings.append(Finding("degrees_of_freedom", "warning", text, {"dof": dof}, (number,)))
+    least = min(run.factors.dof for run in runs)
+    text = f"At least {least} degrees of freedom remain in every run."
+    return findings or [Finding("degrees_of_freedom", "ok", text, {"dof": least})]
+
+
+def check_motion(runs: Sequence[FactoredDesign], motion: Sequence[pd.DataFrame]) -> list[Finding]:
+    """`motion` has each run's measures of head motion as columns, or no columns if unknown."""
+    found: dict[int, Mapping] = {}
+    for number, (run, table) in enumerate(zip(runs, motion, strict=True), 1):
+        if table.shape[1] and run.design.terms:
+            found[number] = _most_correlated(run, table)
+    if not found:
+        return [Finding("motion", "skipped", "Head motion is not known, so it was not checked.")]
+    findings = []
+    for number, pair in found.items():
+        if abs(pair["correlation"]) > MOST_CORRELATION and pair["p"] * len(found) < 0.01:
+            text = (
+                f"{in_runs([number], len(runs))}The head moves with the task: {pair['column']!r} "
+                f"correlates {pair['correlation']:.2f} with {pair['motion']!r}. Motion can pass "
+                "for a response, and motion confounds remove a real one with it. Compare the maps "
+                "with and without those confounds, and distrust effects at the brain's edge."
+            )
+            findings.append(Finding("motion", "warning", text, pair, (number,)))
+    text = "No task regressor follows head motion both closely and beyond chance."
+    closest = min(found.values(), key=lambda pair: pair["p"])
+    return findings or [Finding("motion", "ok", text, closest)]
+
+
+def _most_correlated(run: FactoredDesign, table: pd.DataFrame) -> dict:
+    """The pair that is least likely by chance, which slow series have plenty of.
+
+    The variance of a chance correlation is the overlap of the two spectra (Bartlett's formula).
+    """
+    design = run.design
+    names = [columns[0] for columns in design.terms.values()]
+    task, motion = (
+        cosine_transform(_unit(_less_drift(run, np.nan_to_num(frame.to_numpy(float)))))
+        for frame in (design.frame[names], table)
+    )
+    tr = float(np.median(np.diff(design.frame_times)))
+    free = (np.arange(len(task)) > len(design.drift_columns)) + 1e-6
+    spectra = smooth_spectrum(motion.T**2, tr) / smooth_spectrum(free, tr)
+    samples = 1 / np.maximum(task.T**2 @ spectra.T, 1 / len(task))
+    r = np.clip(task.T @ motion, -0.9999, 0.9999)
+    z = np.abs(np.arctanh(r)) * np.sqrt(np.maximum(samples - 3, 1))
+    row, column = np.unravel_index(
+        (z * (1 + 1e3 * (np.abs(r) > MOST_CORRELATION))).argmax(), z.shape
+    )
+    return {
+        "column": names[row],
+        "motion": table.columns[column],
+        "correlation": float(r[row, column]),
+        "p": min(float(2 * special.ndtr(-z[row, column]) * z.size), 1.0),
+    }
+
+
+def _unit(columns: np.ndarray) -> np.ndarray:
+    sizes = np.linalg.norm(columns, axis=0)
+    return columns / np.where(sizes > 1e-12, sizes, np.inf)

@@ -1,0 +1,116 @@
+"""What a fit leaves and what it explains, from a few voxels' series."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.glm.across_runs import placement
+from glmfmri.glm.checks.scan import has_onsets
+from glmfmri.glm.expressions import Weights
+from glmfmri.glm.noise.gls import voxels_by_model
+from glmfmri.glm.noise.spectral import cosine_transform, make_bands, spectral_basis
+from glmfmri.glm.run_fit import RunFit
+from glmfmri.parallel import serial_blas
+
+_SPECTRUM_VOXELS = 512
+_BEFORE_ONSET, _AFTER_END = 4.0, 20.0  # seconds
+
+
+def residual_spectrum(run: RunFit, values: np.ndarray) -> pd.DataFrame:
+    """Power by frequency band before and after whitening, from `values` (volumes, all voxels).
+
+    Each band's power is divided by the degrees of freedom that the design leaves in it.
+    """
+    tested = np.flatnonzero(run.tested)
+    voxels = tested[:: 1 + (len(tested) - 1) // _SPECTRUM_VOXELS]
+    kept = run.factors.kept[:, None]
+    series = cosine_transform(np.where(kept, values.take(voxels, axis=1), 0).astype(float))
+    with serial_blas():
+        basis = spectral_basis(run.factors)
+        bands = make_bands(basis, float(np.median(np.diff(run.design.frame_times))))
+        before = after = _power(series, basis)
+        if run.noise is not None:
+            whitening = run.noise.family.whitening
+            after = np.zeros_like(before)
+            for model, own in voxels_by_model(run.noise.model[voxels]):
+                white = series[:, own] / np.sqrt(whitening.spectra[model, :, None])
+                after += _power(white, whitening.whitened_basis(model))
+    free = bands.membership * before[:, 1]
+    table = {"frequency": free @ bands.frequencies / free.sum(axis=1)}
+    for name, sums in (("before", before), ("after", after)):
+        power, dof = (bands.membership @ sums).T
+        table[name] = power / np.where(dof > 0.1 * len(voxels), dof, np.nan)
+    return pd.DataFrame(table)
+
+
+def _power(series: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """(frequencies, 2): the power of unit-variance residuals and its expectation if white."""
+    power = np.square(series - basis @ (basis.T @ series))
+    free = np.maximum(1 - np.einsum("fr,fr->f", basis, basis), 1e-9)
+    power = power @ (free.sum() / np.maximum(power.sum(axis=0), 1e-300))
+    return np.column_stack([power, free * series.shape[1]])
+
+
+def likely_peaks(run: RunFit, weights: Weights, count: int) -> np.ndarray:
+    """The voxels that a quick form of the statistic, which takes noise as white, ranks highest."""
+    rows = weights.matrix @ placement(weights, run) @ run.factors.to_betas
+    first = run.factors.nuisance_rank if weights.task_only else 0
+    with serial_blas():
+        if weights.kind == "F":
+            rows = np.linalg.qr(rows.T)[0].T
+        effects = rows[:, first:].astype(np.float32) @ run.coordinates[first:]
+    size = effects[0] if weights.kind == "t" else np.linalg.norm(effects, axis=0)
+    score = size / np.sqrt(run.unscaled_residual_variance)
+    count = min(count, len(score))
+    return np.argpartition(-score, count - 1)[:count]  # NaN sorts last
+
+
+def split_series(run: RunFit, voxel: int, data: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:
+    """Each task column's part of one voxel's fit, and the residuals, in the units of effects."""
+    betas = run.factors.to_betas @ run.coordinates[:, voxel]
+    gain = np.broadcast_to(run.gain, run.mean.shape)[voxel]
+    residuals = data - run.mean[voxel] - run.design.frame.to_numpy() @ betas
+    parts = (run.design.frame * betas * gain).loc[:, run.is_task]
+    return parts, np.where(run.factors.kept, residuals * gain, np.nan)
+
+
+def around_onsets(
+    runs: Sequence[RunFit], splits: Sequence[tuple[pd.DataFrame, np.ndarray]], weights: Weights
+) -> pd.DataFrame:
+    """Means by condition and lag, for the conditions whose columns the contrast names."""
+    step = max(float(np.median(np.diff(run.design.frame_times))) for run in runs)
+    pieces = []
+    for run, (parts, residuals) in zip(runs, splits, strict=True):
+        design, times = run.design, run.design.frame_times
+        if not has_onsets(design):
+            continue
+        for condition, events in design.events.groupby("trial_type", sort=False):
+            own = [
+                name
+                for term, names in design.terms.items()
+                if term == condition or _modulates(term, str(condition), design.events)
+                for name in names
+            ]
+            if not set(own) & set(weights.columns):
+                continue
+            onsets = events["onset"].to_numpy()
+            reach = events["duration"].median() + _AFTER_END
+            lags = step * np.arange(-np.ceil(_BEFORE_ONSET / step), np.ceil(reach / step) + 1)
+            wanted = onsets[:, None] + lags
+            volumes = np.rint(np.interp(wanted, times, np.arange(len(times)))).astype(int)
+            seen = (np.abs(times[volumes] - wanted) <= 0.501 * step) & run.factors.kept[volumes]
+            fitted = parts[own].to_numpy().sum(axis=1)[volumes[seen]]
+            piece = {"condition": condition, "lag": np.broadcast_to(lags, seen.shape)[seen]}
+            piece |= {"measured": fitted + residuals[volumes[seen]], "fitted": fitted}
+            pieces.append(pd.DataFrame(piece))
+    if not pieces:
+        return pd.DataFrame()
+    grouped = pd.concat(pieces).round({"lag": 4}).groupby(["condition", "lag"])
+    table = grouped.mean()
+    table["standard_error"], table["events"] = grouped["measured"].sem(), grouped.size()
+    return table.reset_index()
+
+
+def _modulates(term: str, condition: str, events: pd.DataFrame) -> bool:
+    return term.startswith(f"{condition}:") and not (events["trial_type"] == term).any()

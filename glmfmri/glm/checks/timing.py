@@ -1,0 +1,164 @@
+"""Whether the data respond when the events say they should. This only reports."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from glmfmri.glm.checks.findings import Checks, Finding, TimingCurve, in_runs
+from glmfmri.glm.checks.scan import SHIFTS, Scan, Scores
+
+USUAL_DELAY = 1.5
+"""Seconds by which a response may be early or late with nothing wrong."""
+LEAST_SHIFT = 2.5
+"""A best shift must be further than this from the given timing to be reported."""
+_LEAST_GAIN = 8.0  # in χ²
+_LEAST_RATIO, _LEAST_TR_RATIO = 1.03, 1.15
+_INDEPENDENT_VOXELS = 4  # neighbours share their noise, so no more than this many are counted
+
+
+@dataclass(frozen=True)
+class _Profile:
+    """The mean score of some voxels at each timing."""
+
+    explained: np.ndarray
+    total: float
+    voxels: int
+    """How many respond clearly. If none does, the scores are those of the strongest."""
+
+    @classmethod
+    def of(cls, scores: Scores, voxels: np.ndarray) -> "_Profile":
+        shown = voxels if len(voxels) else scores.strongest(32)
+        explained = scores.explained[:, shown].mean(axis=1, dtype=float)
+        return cls(explained, max(float(scores.total[shown].mean()), 1e-30), len(voxels))
+
+    @property
+    def best_shift(self) -> float:
+        """The top of the parabola through the best shift and its neighbours."""
+        k = int(self.explained.argmax())
+        if k in (0, len(SHIFTS) - 1):
+            return float(SHIFTS[k])
+        before, top, after = self.explained[k - 1 : k + 2]
+        step = (after - before) / (2 * (2 * top - before - after))
+        return round(float(SHIFTS[k] + step), 1) + 0.0
+
+    def beats(self, rival: float, ratio: float) -> bool:
+        """Whether the best score is clearly above a rival's, in size and beyond chance."""
+        best = self.explained.max()
+        gain = (best - rival) * min(self.voxels, _INDEPENDENT_VOXELS)
+        return bool(gain > _LEAST_GAIN and best > ratio * rival)
+
+    def rejects(self, shift: float) -> bool:
+        """Whether another shift fits clearly better than this one with any usual delay."""
+        usual = np.interp(shift + np.linspace(-1, 1, 13) * USUAL_DELAY, SHIFTS, self.explained)
+        return abs(self.best_shift - shift) > LEAST_SHIFT and self.beats(usual.max(), _LEAST_RATIO)
+
+    def curve(self, runs: Mapping[int, TimingCurve] | None = None) -> TimingCurve:
+        best = self.best_shift if self.voxels else None
+        return TimingCurve(SHIFTS.copy(), self.explained / self.total, best, runs or {})
+
+    @property
+    def numbers(self) -> dict[str, float]:
+        return {
+            "best_shift": self.best_shift,
+            "r_squared": float(self.explained[SHIFTS == 0][0] / self.total),
+            "best_r_squared": float(self.explained.max() / self.total),
+            "voxels": self.voxels,
+        }
+
+
+def check_timing(scans: Sequence[Scan | None], onset_shift: float = 0.0) -> Checks:
+    """Judge the runs together and one by one. `onset_shift` is what the model already adds."""
+    count = len(scans)
+    usable = {number: scan for number, scan in enumerate(scans, 1) if scan is not None}
+    findings = []
+    if lacking := tuple(number for number in range(1, count + 1) if number not in usable):
+        text = "The timing was not checked, which takes events and 20 degrees of freedom."
+        findings.append(Finding("timing", "skipped", in_runs(lacking, count) + text, runs=lacking))
+    if not usable:
+        return Checks(tuple(findings))
+    own = {n: _Profile.of(s.shifted, s.shifted.responsive(len(usable))) for n, s in usable.items()}
+    together = reduce(add, (scan.shifted for scan in usable.values()))
+    pooled = _Profile.of(together, together.responsive())
+    curve = pooled.curve({number: profile.curve() for number, profile in own.items()})
+
+    wrong_trs = _wrong_trs(usable, count)
+    explained = {number for found in wrong_trs for number in found.runs}
+    off = [n for n, profile in own.items() if profile.rejects(0) and n not in explained]
+    agree = not any(profile.rejects(pooled.best_shift) for profile in own.values())
+    if not wrong_trs and pooled.rejects(0) and (agree or not off):
+        findings.append(_mistimed(pooled, (), count, onset_shift))
+    elif off or wrong_trs:
+        findings += [_mistimed(own[number], (number,), count, onset_shift) for number in off]
+    else:
+        findings.append(_no_better_shift(pooled))
+    return Checks(timing=curve).plus([*wrong_trs, *findings])
+
+
+def _no_better_shift(pooled: _Profile) -> Finding:
+    if not pooled.voxels:
+        text = "The timing could not be checked: too few voxels respond clearly at any shift."
+        return Finding("timing", "skipped", text)
+    text = f"No shift of the onsets fits clearly better. The best is {pooled.best_shift:+.1f} s."
+    return Finding("timing", "ok", text, pooled.numbers)
+
+
+def _mistimed(profile: _Profile, runs: tuple[int, ...], count: int, onset_shift: float) -> Finding:
+    numbers, shift = profile.numbers, profile.best_shift
+    about = "at least" if abs(shift) == SHIFTS[-1] else "about"
+    cause = (
+        "volumes were removed from the start of a run after the events' clock began"
+        if shift < 0
+        else "the images still hold dummy scans from before the events' clock began"
+    )
+    remedy = (
+        "correct that run's onsets or its start_time"
+        if in_runs(runs, count)
+        else f"correct the onsets or set onset_shift (--onset-shift) to {onset_shift + shift:.1f}"
+    )
+    text = (
+        f"{in_runs(runs, count)}The response comes {about} {abs(shift):.1f} s "
+        f"{'earlier' if shift < 0 else 'later'} than the onsets predict: the task explains "
+        f"{numbers['best_r_squared']:.0%} of the variance of responsive voxels at that shift, and "
+        f"{numbers['r_squared']:.0%} as given.{_alias(profile)} This happens when {cause}. Nothing "
+        f"was shifted. If your records confirm it, {remedy}."
+    )
+    return Finding("timing", "warning", text, numbers, runs)
+
+
+def _alias(profile: _Profile) -> str:
+    """Periodic blocks fit again half a period away, with the sign or the conditions swapped."""
+    scores = profile.explained
+    is_peak = np.r_[False, (scores[1:-1] >= scores[:-2]) & (scores[1:-1] >= scores[2:]), False]
+    others = np.where(is_peak & (np.abs(SHIFTS - profile.best_shift) > LEAST_SHIFT), scores, 0)
+    if others.max() < 0.75 * scores.max():
+        return ""
+    return f" A shift of {SHIFTS[others.argmax()]:+.0f} s fits nearly as well."
+
+
+def _wrong_trs(scans: Mapping[int, Scan], count: int) -> list[Finding]:
+    """Runs that another TR fits clearly better than any shift does, grouped by that TR."""
+    groups: dict[tuple[float, float], dict[int, _Profile]] = {}
+    for number, scan in scans.items():
+        if not (voxels := len(scan.retimed.total)):
+            continue
+        profile = _Profile.of(scan.retimed, np.arange(voxels))
+        if profile.beats(profile.explained[: len(SHIFTS)].max(), _LEAST_TR_RATIO):
+            better = scan.other_trs[profile.explained[len(SHIFTS) :].argmax()]
+            groups.setdefault((round(scan.tr, 4), round(float(better), 3)), {})[number] = profile
+    return [_wrong_tr(*trs, profiles, count) for trs, profiles in groups.items()]
+
+
+def _wrong_tr(tr: float, better: float, profiles: Mapping[int, _Profile], count: int) -> Finding:
+    shares = np.mean([each.explained / each.total for each in profiles.values()], axis=0)
+    given, best = float(shares[: len(SHIFTS)][SHIFTS == 0][0]), float(shares.max())
+    text = (
+        f"{in_runs(profiles, count)}A TR of about {better:g} s fits clearly better than the "
+        f"{tr:g} s that was used: the task explains {best:.0%} of the variance of responsive "
+        f"voxels, against {given:.0%}. Nothing was changed. Check the TR in the scan's protocol "
+        "and give it as tr (--tr), and check that the onsets are in seconds."
+    )
+    numbers = {"tr": tr, "best_tr": better, "r_squared": given, "best_r_squared": best}
+    return Finding("tr", "warning", text, numbers, tuple(profiles))

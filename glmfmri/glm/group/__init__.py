@@ -1,0 +1,1 @@
+"""Models of subjects' maps: OLS, unequal variances and mixed effects."""

@@ -1,0 +1,165 @@
+"""Subjects' maps under a group design, and the contrasts that they give."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from glmfmri.design.group.design import GroupDesign
+from glmfmri.errors import ContrastError, listing, warn_of
+from glmfmri.glm.contrast import Contrast, ImageSpace
+from glmfmri.glm.expressions import ContrastSpec
+from glmfmri.glm.group.hypothesis import Hypothesis, make_hypothesis, read_group_contrast
+from glmfmri.glm.group.mixed import between_variances
+from glmfmri.glm.group.solver import Layout, joint_test, solve
+from glmfmri.parallel import Progress, blocks, map_threads, no_progress
+
+_VALUES_PER_BLOCK = 1 << 17
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class GroupContrast(Contrast):
+    """A contrast of a group model."""
+
+    coverage: np.ndarray
+    """How many subjects have data for it in each voxel."""
+    between_variance: np.ndarray | None = None
+    """Under mixed effects, τ² (variance groups, voxels) of the summaries of subjects."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class GroupMaps:
+    """`effects` and, for mixed effects, `variances` are (maps, voxels), NaN where missing."""
+
+    design: GroupDesign
+    effects: np.ndarray
+    variances: np.ndarray | None
+    space: ImageSpace
+    unit: str
+    equal_variances: bool = False
+    min_coverage: float = 0.5
+    notices: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        method = "OLS" if self.variances is None else "mixed effects"
+        names = [self.design.spell(cell) for cell in self.design.names.values() if len(cell) < 2]
+        return (
+            f"<Group fit of {self.design.formula.text!r} by {method}: {len(self.design.subjects)} "
+            f"subjects, {len(self.effects)} maps, {self.effects.shape[1]:,} voxels; "
+            f"{listing(dict.fromkeys(names), 8)}>"
+        )
+
+    @cached_property
+    def coverage(self) -> np.ndarray:
+        """How many subjects have data, in all their maps, in each voxel."""
+        lacking = np.zeros((len(self.design.subjects), self.effects.shape[1]), bool)
+        for subject, effect in zip(self.design.subject, self.effects, strict=True):
+            lacking[subject] |= np.isnan(effect)
+        return len(lacking) - lacking.sum(axis=0)
+
+    def contrast(self, spec: ContrastSpec = "mean") -> GroupContrast:
+        """Test "mean", "age", "patient - control", a dict of weights, or a list of those (F).
+
+        The name of a factor or interaction, such as "group" or "group:session", is its F test.
+        """
+        contrast = self.test(self.hypothesis(spec))
+        warn_of(contrast.notices)
+        return contrast
+
+    def hypothesis(self, spec: ContrastSpec) -> Hypothesis:
+        weights = read_group_contrast(spec, self.design)
+        return make_hypothesis(weights, self.design, self.equal_variances)
+
+    def test(self, hypothesis: Hypothesis, progress: Progress = no_progress) -> GroupContrast:
+        """`contrast` for a contrast that is already read. Its notices are not raised."""
+        check_method(hypothesis, mixed=self.variances is not None)
+        weights, voxels = hypothesis.weights, self.effects.shape[1]
+        effect, variance = np.full((2, len(weights.matrix), voxels), np.nan)
+        f, dof = np.full((2, voxels), np.nan)
+        between = np.full((hypothesis.groups.max() + 1, voxels), np.nan)
+        present = self._present(hypothesis)
+        covered = self.covered(hypothesis, present)
+
+        def work(columns: np.ndarray) -> None:
+            arrays = self._test_block(hypothesis, columns, present[:, columns].T)
+            for whole, part in zip((effect, variance, f, dof, between), arrays, strict=True):
+                whole[..., columns] = part
+
+        map_threads(work, _blocks(hypothesis, present, covered), progress, "Fitting the group")
+        if weights.kind == "t":
+            effect, variance = effect[0], variance[0]
+        return GroupContrast(
+            weights.text,
+            weights.kind,
+            effect,
+            variance,
+            effect / np.sqrt(variance) if weights.kind == "t" else f,
+            dof,
+            self.space,
+            self.unit,
+            hypothesis.as_written.shape[1],
+            notices=(*hypothesis.notices, *_untested(weights.text, covered, f)),
+            coverage=present.sum(axis=0),
+            between_variance=None if self.variances is None else between,
+        )
+
+    def _present(self, hypothesis: Hypothesis) -> np.ndarray:
+        """(subjects, voxels): who has every map that the summary needs."""
+        return np.array(
+            [np.isfinite(self.effects[maps]).all(axis=0) for maps, _ in hypothesis.summaries]
+        )
+
+    def covered(self, hypothesis: Hypothesis, present: np.ndarray) -> np.ndarray:
+        """The voxels where enough of each group compared is `present` (subjects, voxels)."""
+        covered = np.ones(present.shape[1], bool)
+        for members in np.unique(hypothesis.compared, axis=0):
+            covered &= present[members].sum(axis=0) >= self.min_coverage * members.sum() - 1e-9
+        return covered & present.any(axis=0)
+
+    def _test_block(
+        self, hypothesis: Hypothesis, columns: np.ndarray, present: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """Effect, variance, F, dof and τ² of some voxels, each with voxels on its last axis."""
+        groups, written = hypothesis.groups, hypothesis.as_written
+        layout = Layout(hypothesis.basis, present[:1] if present.all() else present)
+        summaries = hypothesis.summarise(self.effects.take(columns, axis=1)).mT
+        values = np.ascontiguousarray(np.where(present, summaries, 0))
+        weights, between = layout.present.astype(float), np.array(np.nan)
+        if self.variances is not None:
+            within = np.where(present, hypothesis.summarise(self.variances[:, columns], 2)[0].T, 1)
+            tau = between_variances(values[0], within, layout, groups)
+            weights = present / (within + tau)
+            between = tau[:, np.unique(groups, return_index=True)[1]].T
+        solution = solve(values, weights, layout)
+        found = joint_test(
+            values, solution, layout, hypothesis.rows, groups, self.variances is not None
+        )
+        variance = np.einsum("na,vab,nb->nv", written, found.covariance, written)
+        return written @ found.effect.T, variance, found.f, found.dof, between + 0 * found.f
+
+
+def check_method(hypothesis: Hypothesis, mixed: bool) -> None:
+    if mixed and hypothesis.measures > 1:
+        raise ContrastError(
+            f"{hypothesis.weights.text!r} tests several differences within subjects at once, which "
+            "mixed effects cannot do without their covariances. Use the method 'ols', or test the "
+            "differences one at a time."
+        )
+
+
+def _blocks(hypothesis: Hypothesis, present: np.ndarray, covered: np.ndarray) -> list[np.ndarray]:
+    """Columns in blocks that fit a cache. Complete ones stay together, to share their weights."""
+    subjects, rank = hypothesis.basis.shape
+    size = max(64, _VALUES_PER_BLOCK // max(subjects * hypothesis.as_written.shape[1], rank**2))
+    complete = present.all(axis=0)
+    kinds = np.flatnonzero(covered & complete), np.flatnonzero(covered & ~complete)
+    return [columns[part] for columns in kinds for part in blocks(len(columns), size)]
+
+
+def _untested(text: str, covered: np.ndarray, f: np.ndarray) -> list[str]:
+    if not (count := int((covered & np.isnan(f)).sum())):
+        return []
+    return [
+        f"{text!r} is not tested in {count:,} voxels where the subjects with data are too few for "
+        "the model, or do not vary."
+    ]

@@ -1,0 +1,1 @@
+"""A response estimate for each trial."""

@@ -1,0 +1,1 @@
+"""Finding a BIDS dataset's runs and all that belongs to them."""

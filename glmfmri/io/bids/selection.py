@@ -1,0 +1,200 @@
+"""Which runs of a BIDS dataset to analyse, and which version of each."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from glmfmri.errors import InputError, listing
+from glmfmri.io.bids.dataset import BidsFile, Entities, comparable, has_entities
+from glmfmri.options import Options
+
+# Files that differ only in these entities are versions of one acquisition, never separate runs.
+VERSION_ENTITIES = ("part", "echo", "space", "desc", "cohort", "res", "den", "rec", "proc")
+_FILTERS = {"task": "task", "session": "ses", "run": "run", "acq": "acq"}
+_ENTITY_NAMES = ("sub", "ses", "task", "acq", "ce", "dir", "run")
+_OWN_SPACES = (
+    "",
+    "T1w",
+    "T2w",
+    "anat",
+    "individual",
+    "func",
+    "run",
+    "boldref",
+    "sbref",
+    "fsnative",
+)
+_NONE = "none"
+
+
+class Selection(Options):
+    """The inputs of a study. By default, every run that has events."""
+
+    task: tuple[str, ...] = ()
+    """Analyse only these tasks."""
+    session: tuple[str, ...] = ()
+    """Analyse only these sessions."""
+    run: tuple[str, ...] = ()
+    """Analyse only the runs with these numbers."""
+    acq: tuple[str, ...] = ()
+    """Analyse only the runs with these acq labels."""
+    exclude: tuple[str, ...] = ()
+    """Runs to leave out, named by their entities, as in sub-03_run-2 or sub-07."""
+    pool_sessions: bool = False
+    """Combine a subject's runs over sessions. By default each session has its own maps."""
+
+    space: str | None = None
+    """The space of the images, such as T1w, fsaverage5 or fsLR. By default, the only template."""
+    res: str | None = None
+    """The res label of the images, if there are several; none for images without one."""
+    den: str | None = None
+    """The den label of surface data, if there are several."""
+    cohort: str | None = None
+    """The cohort of the template, if there are several."""
+    desc: str | None = None
+    """The desc label of the images, if it is not preproc."""
+    rec: str | None = None
+    """The reconstruction, if runs have several."""
+    proc: str | None = None
+    """The proc label, if runs have several."""
+    echo: str | None = None
+    """One echo, in place of the combined series."""
+
+    mask: Path | None = None
+    """One mask for all subjects, in place of each run's brain mask."""
+    tr: Annotated[float | None, Field(gt=0)] = None
+    """Repetition time in seconds, in place of what the sidecars say."""
+    start_time: float | None = None
+    """When the first volume was sampled, in seconds, in place of the sidecars' StartTime."""
+
+    @field_validator(*_FILTERS, "exclude", mode="before")
+    @classmethod
+    def _as_labels(cls, given: Any, info: ValidationInfo) -> tuple[str, ...]:
+        values = given if isinstance(given, list | tuple) else [] if given is None else [given]
+        return tuple(_label(value, _FILTERS.get(str(info.field_name), "")) for value in values)
+
+    @field_validator(*VERSION_ENTITIES[1:], mode="before")
+    @classmethod
+    def _as_label(cls, given: Any, info: ValidationInfo) -> str | None:
+        return None if given is None else _label(given, str(info.field_name))
+
+    @field_validator("tr", "start_time", mode="before")
+    @classmethod
+    def _not_a_switch(cls, value: Any) -> Any:
+        if isinstance(value, bool):
+            raise ValueError("give a number of seconds")
+        return value
+
+    @field_validator("exclude")
+    @classmethod
+    def _named_by_entities(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        entity = f"({'|'.join(_ENTITY_NAMES)})-[A-Za-z0-9+]+"
+        for name in names:
+            if not re.fullmatch(f"{entity}(_{entity})*", name):
+                raise ValueError(
+                    f"write {name!r} as in 'sub-03_run-2', with any of {listing(_ENTITY_NAMES)}"
+                )
+        return names
+
+    @property
+    def filters(self) -> dict[str, tuple[str, ...]]:
+        """The labels that are asked for, by entity."""
+        return {key: getattr(self, name) for name, key in _FILTERS.items() if getattr(self, name)}
+
+    @property
+    def exclusions(self) -> dict[str, Entities]:
+        return {name: dict(part.split("-") for part in name.split("_")) for name in self.exclude}
+
+    def includes(self, entities: Entities) -> bool:
+        return all(
+            any(has_entities(entities, {key: label}) for label in labels)
+            for key, labels in self.filters.items()
+        )
+
+    def excludes(self, entities: Entities) -> bool:
+        return any(has_entities(entities, named) for named in self.exclusions.values())
+
+
+def _label(value: Any, key: str) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise ValueError("give a label in quotation marks")
+    return str(value).strip().removeprefix(f"{key}-")
+
+
+def acquisition(file: BidsFile) -> dict[str, str]:
+    """The entities that say which run a file belongs to."""
+    return {k: v for k, v in file.entities.items() if k not in (*VERSION_ENTITIES, "hemi")}
+
+
+def run_key(file: BidsFile) -> frozenset[tuple[str, str]]:
+    return frozenset((key, comparable(key, value)) for key, value in acquisition(file).items())
+
+
+def choose_version(
+    series: Sequence[BidsFile], selection: Selection, notices: list[str]
+) -> list[BidsFile]:
+    """Of the series of one task, one for each run and hemisphere."""
+    chosen = list(series)
+    if selection.space is None and selection.den is None:
+        chosen = [file for file in chosen if file.extension in (".nii", ".nii.gz")] or chosen
+    for key in VERSION_ENTITIES:
+        if (asked := getattr(selection, key, None)) is not None:
+            chosen = _with_label(chosen, key, asked)
+    if selection.desc is None:
+        chosen = [file for file in chosen if _of(file, "desc") in ("", "preproc")] or chosen
+    for key in VERSION_ENTITIES:
+        chosen = _only_choice(chosen, key)
+    chosen = [file for file in chosen if file.extension == ".dtseries.nii"] or chosen
+    others = {_of(file, "space") or _NONE for file in series} - {_of(chosen[0], "space") or _NONE}
+    if others and selection.space is None:
+        notices.append(
+            f"Using the space {_of(chosen[0], 'space') or _NONE}. To use {listing(sorted(others))} "
+            "instead, give --space."
+        )
+    return chosen
+
+
+def _of(file: BidsFile, key: str) -> str:
+    return comparable(key, file.entities[key]) if key in file.entities else ""
+
+
+def _options(files: Iterable[BidsFile], key: str) -> str:
+    return listing(sorted({_of(file, key) or _NONE for file in files}))
+
+
+def _with_label(files: list[BidsFile], key: str, asked: str) -> list[BidsFile]:
+    label = "" if asked == _NONE else comparable(key, asked)
+    if found := [file for file in files if _of(file, key) == label]:
+        return found
+    raise InputError(
+        f"No image of the task {files[0].entities['task']} has {key}-{asked}. "
+        f"Choose --{key} from {_options(files, key)}."
+    )
+
+
+def _only_choice(files: list[BidsFile], key: str) -> list[BidsFile]:
+    """Spaces and grids are chosen for all runs alike, and the rest for each run."""
+    groups: dict[object, list[BidsFile]] = {}
+    for file in files:
+        for_all = key in ("space", "cohort", "res", "den", "desc")
+        groups.setdefault(None if for_all else run_key(file), []).append(file)
+    chosen = []
+    for group in groups.values():
+        usual = [file for file in group if _is_usual(key, _of(file, key))] or group
+        if len({_of(file, key) for file in usual}) > 1:
+            raise InputError(
+                f"The task {group[0].entities['task']} has images with several {key} labels: "
+                f"{_options(group, key)}. Choose one with --{key}, or with {key} under [input] in "
+                "the model file."
+            )
+        chosen += usual
+    return chosen
+
+
+def _is_usual(key: str, label: str) -> bool:
+    if key == "space":
+        return label not in _OWN_SPACES
+    return label in {"part": ("", "mag"), "echo": ("",), "desc": ("preproc",)}.get(key, ())

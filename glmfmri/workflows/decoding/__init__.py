@@ -1,0 +1,1 @@
+"""From patterns to decoding results."""

@@ -1,0 +1,1 @@
+"""From subjects' maps and a table to group results."""

@@ -1,0 +1,1 @@
+"""From a contrast to a thresholded map and its clusters."""
