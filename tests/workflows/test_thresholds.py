@@ -186,7 +186,8 @@ def test_the_wager_maps_are_tested_wherever_the_model_is(real_data):
 def test_thresholds_add_no_slow_import_to_a_fit():
     slow = "{'nilearn', 'tfce', 'scipy.stats', 'scipy.ndimage', 'scipy.sparse'}"
     code = (
-        "import sys, glmfmri.glm; before = set(sys.modules); import glmfmri.workflows.thresholds.apply;"
+        "import sys, glmfmri.glm; before = set(sys.modules);"
+        "import glmfmri.workflows.thresholds.apply;"
         f"assert not {slow} & (set(sys.modules) - before)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
