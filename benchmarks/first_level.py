@@ -23,6 +23,7 @@ COMPARISONS = {
     "default": ("Defaults (nilearn: AR(1))", []),
     "smooth": ("Defaults, 6 mm smoothing", ["--smooth", "6"]),
     "solver": ("OLS solver alone (nilearn: `run_glm`)", []),
+    "warm": ("The same, best of 5 calls in one process", ["--calls", "5"]),
 }
 CASES = (*COMPARISONS, "floor", "scaling")
 
@@ -59,8 +60,8 @@ def beside_nilearn(bench: Bench, cases: list[str]) -> str:
 def _comparison(bench: Bench, case: str) -> list[str]:
     label, flags = COMPARISONS[case]
     print(label, file=sys.stderr)
-    if case == "solver":
-        commands = {"glmfmri": bench.job("glmfmri_solver"), "nilearn": bench.job("nilearn_solver")}
+    if case in ("solver", "warm"):
+        commands = {side: bench.job(f"{side}_solver", *flags) for side in ("glmfmri", "nilearn")}
     else:
         peer = bench.job("nilearn_fit", *flags, *CONTRAST_FLAGS, "-o", OUT)
         commands = {"glmfmri": bench.fit(*flags), "nilearn": peer}

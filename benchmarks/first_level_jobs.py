@@ -5,6 +5,7 @@ python benchmarks/first_level_jobs.py JOB RUN_FOLDER [options]
 
 import argparse
 import time
+import timeit
 from pathlib import Path
 
 from harness import report_seconds
@@ -41,9 +42,7 @@ def glmfmri_solver(job: argparse.Namespace) -> None:
     from glmfmri.glm import fit_run
 
     columns, design = _columns(job), _design(job)
-    start = time.perf_counter()
-    fit_run(columns.values, columns.offset, design, noise="ols")
-    report_seconds(time.perf_counter() - start)
+    _time_best(lambda: fit_run(columns.values, columns.offset, design, noise="ols"), job.calls)
 
 
 def nilearn_solver(job: argparse.Namespace) -> None:
@@ -53,9 +52,11 @@ def nilearn_solver(job: argparse.Namespace) -> None:
     columns, matrix = _columns(job), _design(job).frame.to_numpy()
     data = columns.values
     data += columns.offset
-    start = time.perf_counter()
-    run_glm(data, matrix, noise_model="ols")
-    report_seconds(time.perf_counter() - start)
+    _time_best(lambda: run_glm(data, matrix, noise_model="ols"), job.calls)
+
+
+def _time_best(call, calls: int) -> None:
+    report_seconds(min(timeit.repeat(call, number=1, repeat=calls)))
 
 
 def inflate(job: argparse.Namespace) -> None:
@@ -107,6 +108,7 @@ if __name__ == "__main__":
     parser.add_argument("--tr", type=float, required=True)
     parser.add_argument("--noise", default="ar1")
     parser.add_argument("--smooth", type=float)
+    parser.add_argument("--calls", type=int, default=1)
     parser.add_argument("--contrast", action="append", default=[])
     parser.add_argument("-o", "--out", type=Path)
     arguments = parser.parse_args()

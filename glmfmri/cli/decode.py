@@ -64,8 +64,8 @@ def decode(
     print_notices(notice for notice in summary.notices if notice not in task.notices)
     record = summary.record
     print(
-        f"Decoded {record['patterns']:,} patterns of {record['voxels']:,} voxels from "
-        f"{record['runs']} runs in {monotonic() - started:.1f} s. Model: {record['model']}."
+        f"Decoded {record['patterns']:,} patterns of {record['voxels']:,} {patterns.space.noun} "
+        f"from {record['runs']} runs in {monotonic() - started:.1f} s. Model: {record['model']}."
     )
     _print_scores(summary.result)
     if summary.result.regions is not None:

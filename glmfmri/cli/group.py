@@ -61,8 +61,8 @@ def group(
     print_notices(notice for notice in summary.notices if notice not in request.notices)
     print(
         f"Fitted {summary.maps} maps of {len(summary.subjects)} subjects and {summary.voxels:,} "
-        f"voxels in {monotonic() - started:.1f} s. Method: {options.method}. Effects are in "
-        f"{summary.unit}."
+        f"{summary.noun} in {monotonic() - started:.1f} s. Method: {options.method}. Effects are "
+        f"in {summary.unit}."
     )
     print_group([summary])
     print(f"The maps are in {out}")

@@ -66,9 +66,12 @@ def _scores(saved: Saved, prefix: str, record: dict[str, Any]) -> Iterator[Block
     yield Plot("folds", caption, partial(plot_folds, folds, chance))
     if "p" in record:
         measure = "balanced_accuracy" if record["classes"] else "correlation"
-        null = saved.table(f"{prefix}permutations.tsv")[measure]
-        draw = partial(plot_null, null, record[measure], measure.replace("_", " ").capitalize())
-        yield Plot("null", "The whole validation, with labels shuffled within runs.", draw)
+        nulls = saved.table(f"{prefix}permutations.tsv")
+        label = measure.replace("_", " ").capitalize()
+        for side, null in nulls.groupby("shuffled") if "shuffled" in nulls else [("all", nulls)]:
+            caption = f"The whole validation, with {side} labels shuffled within runs."
+            draw = partial(plot_null, null[measure], record[measure], label)
+            yield Plot("null" if side == "all" else f"null-{side}", caption, draw)
     if "confusion" in record:
         confusion = pd.DataFrame(record["confusion"], record["classes"], record["classes"])
         caption = "The confusion matrix: counts of held-out patterns."

@@ -87,10 +87,11 @@ def test_pyhrf_surface_run(real_data):
 
 
 @pytest.mark.parametrize("extension", PEAKS)
-def test_group(runs, extension, rng):
+def test_group(runs, extension, rng, capsys):
     effects = rng.normal(0.3, 1, (8, 1, 40)).astype(np.float32)
     maps = [save(effect, f"sub-{k}", extension) for k, effect in enumerate(effects)]
     assert main(["group", *maps, "--no-report", "-o", "out"]) == 0
+    assert "40 voxels" not in capsys.readouterr().out
     t = load(f"out/contrast-mean_stat-t_statmap{extension}")
     np.testing.assert_allclose(t, stats.ttest_1samp(effects, 0).statistic, rtol=1e-4)
     np.testing.assert_allclose(gf.load_contrast("out").stat, t[0])

@@ -64,6 +64,8 @@ class GroupSummary:
     subjects: tuple[str, ...]
     maps: int
     voxels: int
+    noun: str
+    """What `voxels` counts: voxels, vertices and so on."""
     unit: str
     contrasts: dict[str, GroupResult]
     notices: tuple[str, ...]
@@ -160,6 +162,7 @@ def write_group(
         fit.design.subjects,
         len(fit.effects),
         space.n_columns,
+        space.noun,
         fit.unit,
         results,
         tuple(dict.fromkeys(notices)),

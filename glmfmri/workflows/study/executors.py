@@ -128,7 +128,7 @@ def on_dask(jobs: Sequence[Job], scheduler: Any, progress: Progress) -> Iterator
         from distributed import Client, KilledWorker, as_completed
         from distributed.comm import get_address_host_port
     except ImportError:
-        raise OptionError("--scheduler needs Dask: pip install 'glmfmri[dask]'") from None
+        raise OptionError("--scheduler needs Dask: pip install 'dask[distributed]'") from None
     try:
         if isinstance(scheduler, str):  # a client given a malformed address hangs as it closes
             get_address_host_port(scheduler, strict=False)
