@@ -107,6 +107,15 @@ def test_trials_and_decoding_share_a_page(visit, command, inputs, tmp_path, odd_
     assert odd_names[0] in section(page, "Patterns").inner_text()
 
 
+def test_cross_decoding_shows_the_null_of_each_side(visit, command, inputs, tmp_path):
+    assert command("betas", *inputs, "--no-report", "-o", tmp_path) == 0
+    flags = ["--table", tmp_path / "trials.tsv", "--permutations", 20, "--train", "run=1"]
+    assert command("decode", tmp_path / "betas.nii.gz", *flags, "-o", tmp_path) == 0
+    images = visit(tmp_path / "report.html").locator("img").all()
+    figures = {image.get_attribute("alt").partition(":")[0] for image in images}
+    assert figures >= {"null-training", "null-test"}
+
+
 def test_a_group_flags_the_subject_who_disagrees(visit, command, tmp_path, rng):
     shared = rng.normal(size=(8, 8, 6))
     for k in range(8):
