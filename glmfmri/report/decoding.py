@@ -66,7 +66,7 @@ def _scores(saved: Saved, prefix: str, record: dict[str, Any]) -> Iterator[Block
     yield Plot("folds", caption, partial(plot_folds, folds, chance))
     if "p" in record:
         measure = "balanced_accuracy" if record["classes"] else "correlation"
-        nulls = saved.table(f"{prefix}permutations.tsv")
+        nulls = saved.table(f"{prefix}permutations.tsv", text=["shuffled"])
         label = measure.replace("_", " ").capitalize()
         for side, null in nulls.groupby("shuffled") if "shuffled" in nulls else [("all", nulls)]:
             caption = f"The whole validation, with {side} labels shuffled within runs."
