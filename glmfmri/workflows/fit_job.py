@@ -23,7 +23,7 @@ from glmfmri.parallel import Progress, no_progress
 from glmfmri.workflows.contrasts import Request
 from glmfmri.workflows.diagnostics import Keeper, Peaks, describe_checks, volumes_table
 from glmfmri.workflows.first_level import Plan, fit_plan
-from glmfmri.workflows.geometry import geometry_of
+from glmfmri.workflows.geometry import check_geometry
 from glmfmri.workflows.maps import contrast_maps, contrast_stem, run_maps, write_maps
 from glmfmri.workflows.provenance import describe_input, describe_plan
 from glmfmri.workflows.regions import region_effects
@@ -77,7 +77,7 @@ def fit_to_folder(
     `also` writes further files from the fit, and returns its notices.
     """
     threshold = threshold or ThresholdOptions()
-    geometry_of(plan.space, threshold)  # raises if the options do not suit these data
+    check_geometry(plan.space, threshold)
     labels = file_labels([*request.weights, *request.unreadable])
     run_prefixes = run_prefixes or [f"{prefix}run-{k + 1}_" for k in range(len(plan.runs))]
     refused = _refusals(plan, request)

@@ -27,8 +27,15 @@ class Geometry:
     lacks_mesh: bool = False
 
 
+def check_geometry(space: Space, options: ThresholdOptions) -> None:
+    """Raise before any long work if the options do not suit the space."""
+    # A volume suits all but a mesh, and its geometry would take up memory during the fit.
+    if space.grid is None or options.mesh:
+        geometry_of(space, options)
+
+
 def geometry_of(space: Space, options: ThresholdOptions) -> Geometry:
-    """Raises if the options do not suit the space, so call it before any long work."""
+    """Raises if the options do not suit the space."""
     surfaces = [part for part in space.structures if part.n_vertices]
     if options.mesh and not surfaces:
         raise OptionError("A mesh was given, but these maps have no surface. Leave it out.")
