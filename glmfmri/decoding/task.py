@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -135,7 +136,7 @@ def _labels(
     options: DecodingOptions,
     notices: list[str],
 ) -> tuple[np.ndarray, tuple[Any, ...]]:
-    cells = target.iloc[rows]
+    cells = target.iloc[rows].map(lambda c: normalize("NFC", c) if isinstance(c, str) else c)
     if cells.nunique() < 2:
         raise InputError(
             f"Every pattern in use has the {target.name} {listing(cells.unique())}. Decoding needs "

@@ -289,6 +289,12 @@ def test_units_and_the_order_of_patterns_change_nothing(seed, classes, power):
     np.testing.assert_allclose(other.probabilities, plain.probabilities[order], atol=0.01)
 
 
+def test_an_accent_is_one_letter_however_it_is_encoded(rng):
+    labels = ["caf\u00e9", "tea", "cafe\u0301", "tea"] * 6
+    result = gf.decode(rng.normal(size=(24, 5)), labels, np.arange(24) // 8)
+    assert result.classes == ("café", "tea")
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
