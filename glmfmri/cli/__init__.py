@@ -1,7 +1,9 @@
 """The command line: arguments in, progress and a summary out."""
 
+import gc
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -44,6 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        if arguments is None:  # the process is ours, and so is its garbage collector
+            _load_command()
         return make_app()(arguments, exit_on_error=False, print_error=False) or 0
     except CycloptsError as error:
         print(f"Error: {_in_our_words(error)}", file=sys.stderr)
@@ -56,6 +60,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("Interrupted. No unfinished result was written.", file=sys.stderr)
         return 130
     return 1
+
+
+def _load_command() -> None:
+    """Modules are never garbage, yet searching them for cycles takes a quarter of start-up."""
+    gc.disable()
+    for name in COMMANDS.keys() & sys.argv[1:2]:
+        import_module(f"glmfmri.cli.{name}")
+    gc.freeze()
+    gc.enable()
 
 
 def _in_our_words(error: CycloptsError) -> str:
