@@ -4,7 +4,6 @@ python benchmarks/first_level_jobs.py JOB RUN_FOLDER [options]
 """
 
 import argparse
-import time
 import timeit
 from pathlib import Path
 
@@ -63,19 +62,18 @@ def inflate(job: argparse.Namespace) -> None:
     """Inflate the file and keep nothing: the floor of any fit."""
     from glmfmri.io.series import open_series
 
-    start = time.perf_counter()
-    for _ in open_series(job.run / "bold.nii.gz").chunks():
-        pass
-    report_seconds(time.perf_counter() - start)
+    def discard_chunks() -> None:
+        for _ in open_series(job.run / "bold.nii.gz").chunks():
+            pass
+
+    _time_best(discard_chunks, job.calls)
 
 
 def read(job: argparse.Namespace) -> None:
     import glmfmri.io.masks
     import glmfmri.io.stream  # noqa: F401  (so that the clock does not count imports)
 
-    start = time.perf_counter()
-    _columns(job)
-    report_seconds(time.perf_counter() - start)
+    _time_best(lambda: _columns(job), job.calls)
 
 
 def _columns(job: argparse.Namespace):

@@ -24,6 +24,10 @@ def section(page, title):
     return page.locator(".section", has=page.get_by_role("heading", name=title, exact=True))
 
 
+def figures(page):
+    return {image.get_attribute("alt").partition(":")[0] for image in page.locator("img").all()}
+
+
 def test_names_appear_as_text(visit, fitted, odd_names):
     page = visit(fitted / "report.html")
     for name in odd_names:
@@ -99,8 +103,7 @@ def test_trials_and_decoding_share_a_page(visit, command, inputs, tmp_path, odd_
     assert command("decode", tmp_path / "betas.nii.gz", *flags, "-o", tmp_path) == 0
     page = visit(tmp_path / "report.html")
     assert page.locator("h2.chapter").all_inner_texts() == ["Trial estimates", "Decoding"]
-    figures = {image.get_attribute("alt").partition(":")[0] for image in page.locator("img").all()}
-    assert figures >= {"inflation", "folds", "null", "confusion", "map"}
+    assert figures(page) >= {"inflation", "folds", "null", "confusion", "map"}
     folds = pd.read_csv(tmp_path / "predictions.tsv", sep="\t")
     score = (folds["true"] == folds["predicted"]).groupby(folds["true"]).mean().mean()
     assert f"Balanced accuracy {score:.3f}" in page.inner_text(".lead")
@@ -111,9 +114,7 @@ def test_cross_decoding_shows_the_null_of_each_side(visit, command, inputs, tmp_
     assert command("betas", *inputs, "--no-report", "-o", tmp_path) == 0
     flags = ["--table", tmp_path / "trials.tsv", "--permutations", 20, "--train", "run=1"]
     assert command("decode", tmp_path / "betas.nii.gz", *flags, "-o", tmp_path) == 0
-    images = visit(tmp_path / "report.html").locator("img").all()
-    figures = {image.get_attribute("alt").partition(":")[0] for image in images}
-    assert figures >= {"null-training", "null-test"}
+    assert figures(visit(tmp_path / "report.html")) >= {"null-training", "null-test"}
 
 
 def test_a_group_flags_the_subject_who_disagrees(visit, command, tmp_path, rng):
