@@ -36,7 +36,7 @@ def main() -> None:
     from harness import OUT, table
     from reference_run import DEFAULT_CACHE, REFERENCE
 
-    module = sys.modules["glmfmri.workflows.first_level"]
+    module = sys.modules["glmfmri.analyses.fit.fit"]
     for stage, names in STAGES.items():
         for name in names:
             setattr(module, name, timed(getattr(module, name), seconds, stage))

@@ -10,42 +10,42 @@ from glmfmri.errors import GlmfmriError, GlmfmriWarning
 from glmfmri.version import __version__
 
 if TYPE_CHECKING:
+    from glmfmri.analyses.decoding.fit import decode as decode
+    from glmfmri.analyses.decoding.fit import searchlight as searchlight
+    from glmfmri.analyses.fit.fit import fit_glm as fit_glm
+    from glmfmri.analyses.group.fit import fit_group as fit_group
+    from glmfmri.analyses.reports import report_figures as report_figures
+    from glmfmri.analyses.reports import write_report as write_report
+    from glmfmri.analyses.threshold.apply import threshold as threshold
+    from glmfmri.analyses.trials.fit import Patterns as Patterns
+    from glmfmri.analyses.trials.fit import fit_trials as fit_trials
     from glmfmri.design import Design as Design
     from glmfmri.glm import Contrast as Contrast
     from glmfmri.glm import Fit as Fit
-    from glmfmri.workflows.decoding.fit import decode as decode
-    from glmfmri.workflows.decoding.fit import searchlight as searchlight
-    from glmfmri.workflows.first_level import fit_glm as fit_glm
-    from glmfmri.workflows.group.fit import fit_group as fit_group
-    from glmfmri.workflows.model import Model as Model
-    from glmfmri.workflows.reports import report_figures as report_figures
-    from glmfmri.workflows.reports import write_report as write_report
-    from glmfmri.workflows.runs import Run as Run
-    from glmfmri.workflows.runs import design_matrix as design_matrix
-    from glmfmri.workflows.saved import load_contrast as load_contrast
-    from glmfmri.workflows.study import run_study as run_study
-    from glmfmri.workflows.thresholds.apply import threshold as threshold
-    from glmfmri.workflows.trials.fit import Patterns as Patterns
-    from glmfmri.workflows.trials.fit import fit_trials as fit_trials
+    from glmfmri.results.contrasts import load_contrast as load_contrast
+    from glmfmri.runs.model import Model as Model
+    from glmfmri.runs.run import Run as Run
+    from glmfmri.runs.run import design_matrix as design_matrix
+    from glmfmri.study import run_study as run_study
 
 _HOMES = {
     "Contrast": "glm",
     "Design": "design",
     "Fit": "glm",
-    "Model": "workflows.model",
-    "Run": "workflows.runs",
-    "design_matrix": "workflows.runs",
-    "fit_glm": "workflows.first_level",
-    "fit_trials": "workflows.trials.fit",
-    "Patterns": "workflows.trials.fit",
-    "decode": "workflows.decoding.fit",
-    "searchlight": "workflows.decoding.fit",
-    "fit_group": "workflows.group.fit",
-    "threshold": "workflows.thresholds.apply",
-    "load_contrast": "workflows.saved",
-    "report_figures": "workflows.reports",
-    "write_report": "workflows.reports",
-    "run_study": "workflows.study",
+    "Model": "runs.model",
+    "Run": "runs.run",
+    "design_matrix": "runs.run",
+    "fit_glm": "analyses.fit.fit",
+    "fit_trials": "analyses.trials.fit",
+    "Patterns": "analyses.trials.fit",
+    "decode": "analyses.decoding.fit",
+    "searchlight": "analyses.decoding.fit",
+    "fit_group": "analyses.group.fit",
+    "threshold": "analyses.threshold.apply",
+    "load_contrast": "results.contrasts",
+    "report_figures": "analyses.reports",
+    "write_report": "analyses.reports",
+    "run_study": "study",
 }
 
 __all__ = ["GlmfmriError", "GlmfmriWarning", "__version__"]

@@ -17,7 +17,7 @@ from nilearn.plotting import plot_glass_brain
 import glmfmri as gf
 from glmfmri.datasets import simulate_study
 from glmfmri.datasets.bids import write_bids
-from glmfmri.workflows.study import read_model_file
+from glmfmri.study import read_model_file
 
 MODEL = Path(__file__).with_suffix(".toml")
 

@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import glmfmri as gf
-from glmfmri.workflows.decoding.fit import DecodingResult, SearchlightResult
+from glmfmri.analyses.decoding.fit import DecodingResult, SearchlightResult
 
 SHIFT, RADIUS, PAIR = -5.0, 8.0, ("face", "house")
 

@@ -16,8 +16,8 @@ import pandas as pd
 
 import glmfmri as gf
 from glmfmri.design.strategies import MOTION
-from glmfmri.workflows.study import read_model_file
-from glmfmri.workflows.study.group_level import run_group_level
+from glmfmri.study import read_model_file
+from glmfmri.study.group_level import run_group_level
 
 VOLUMES, SHAPE, TR, START = 80, (4, 3, 3), 2.0, 0.9
 TRIALS = 12

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 import glmfmri as gf
+from glmfmri.analyses.trials.fit import TrialOptions, fit_patterns, plan_trials
 from glmfmri.datasets.noise import simulate_noise
 from glmfmri.datasets.response import event_responses
-from glmfmri.workflows.first_level import Plan
-from glmfmri.workflows.trials.fit import TrialOptions, fit_patterns, plan_trials
+from glmfmri.runs.plan import Plan
 from validation.page import markdown_table, write_section
 
 RUNS, VOLUMES, VOXELS, TR = 5, 160, 150, 2.0

@@ -8,16 +8,16 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 from pydantic import create_model
 
+from glmfmri.analyses.trials.fit import Patterns, TrialOptions, plan_trials
+from glmfmri.analyses.trials.job import betas_to_folder
+from glmfmri.analyses.trials.options import NOT_FOR_TRIALS
 from glmfmri.cli.inputs import Inputs, Out
 from glmfmri.cli.report import with_report
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
 from glmfmri.design.cells import counted
-from glmfmri.io.folder import OutputFolder
 from glmfmri.options import Options
-from glmfmri.workflows.model import Model
-from glmfmri.workflows.trials.fit import Patterns, TrialOptions, plan_trials
-from glmfmri.workflows.trials.job import betas_to_folder
-from glmfmri.workflows.trials.options import NOT_FOR_TRIALS
+from glmfmri.results.folder import OutputFolder
+from glmfmri.runs.model import Model
 
 _MOST_ROWS = 20
 

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 import pandas as pd
 from cyclopts import Parameter
 
+from glmfmri.analyses.decoding.fit import read_patterns, read_trials
+from glmfmri.analyses.decoding.job import decode_to_folder
 from glmfmri.cli.inputs import Out
 from glmfmri.cli.report import with_report
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
@@ -14,9 +16,7 @@ from glmfmri.decoding.options import DecodingOptions
 from glmfmri.decoding.result import DecodingResult
 from glmfmri.decoding.task import make_task
 from glmfmri.errors import OptionError
-from glmfmri.io.folder import OutputFolder
-from glmfmri.workflows.decoding.fit import read_patterns, read_trials
-from glmfmri.workflows.decoding.job import decode_to_folder
+from glmfmri.results.folder import OutputFolder
 
 _MOST_REGIONS = 10
 

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from glmfmri.cli.inputs import Out
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
-from glmfmri.workflows.demo import STUDY, run_demo
+from glmfmri.demo import STUDY, run_demo
 
 
 def demo(

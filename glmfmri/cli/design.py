@@ -6,12 +6,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from glmfmri.analyses.fit.review import review_design, write_review
 from glmfmri.cli.fit import print_warnings
 from glmfmri.cli.terminal import print_notices, print_table
 from glmfmri.design import DesignOptions
 from glmfmri.design.cells import counted
-from glmfmri.io.folder import OutputFolder
-from glmfmri.workflows.design_job import review_design, write_review
+from glmfmri.results.folder import OutputFolder
 
 
 def design(

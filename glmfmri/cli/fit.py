@@ -7,16 +7,16 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from glmfmri.analyses.fit.contrasts import name_contrasts
+from glmfmri.analyses.fit.job import ContrastSummary, fit_to_folder
 from glmfmri.cli.inputs import Inputs, Out
 from glmfmri.cli.report import with_report
 from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
 from glmfmri.inference.options import ThresholdOptions
-from glmfmri.io.folder import OutputFolder
-from glmfmri.workflows.contrasts import name_contrasts
-from glmfmri.workflows.first_level import make_plan
-from glmfmri.workflows.fit_job import ContrastSummary, fit_to_folder
-from glmfmri.workflows.model import Model
-from glmfmri.workflows.runs import open_runs
+from glmfmri.results.folder import OutputFolder
+from glmfmri.runs.model import Model
+from glmfmri.runs.plan import make_plan
+from glmfmri.runs.run import open_runs
 
 
 @with_report

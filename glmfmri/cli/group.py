@@ -7,14 +7,14 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from glmfmri.analyses.group.fit import plan_group
+from glmfmri.analyses.group.job import GroupSummary, group_to_folder, request_group
+from glmfmri.analyses.group.options import GroupModel, GroupOptions
 from glmfmri.cli.inputs import Out
 from glmfmri.cli.report import with_report
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
 from glmfmri.inference.options import InferenceOptions
-from glmfmri.io.folder import OutputFolder
-from glmfmri.workflows.group.fit import plan_group
-from glmfmri.workflows.group.job import GroupSummary, group_to_folder, request_group
-from glmfmri.workflows.group.options import GroupModel, GroupOptions
+from glmfmri.results.folder import OutputFolder
 
 
 @with_report

@@ -9,10 +9,10 @@ from cyclopts import Parameter
 from glmfmri.cli.terminal import print_lines, print_notices
 from glmfmri.errors import listing
 from glmfmri.io.bids.selection import Selection
-from glmfmri.workflows.model import Model
-from glmfmri.workflows.study import Settings
-from glmfmri.workflows.study.driver import open_study
-from glmfmri.workflows.study.starter import write_starter
+from glmfmri.runs.model import Model
+from glmfmri.study import Settings
+from glmfmri.study.driver import open_study
+from glmfmri.study.starter import write_starter
 
 
 def init(

@@ -13,7 +13,7 @@ from glmfmri.cli.formats import Formats
 from glmfmri.errors import OptionError
 from glmfmri.io.formats import Motion
 from glmfmri.io.formats.source import run_number
-from glmfmri.workflows.runs import Run
+from glmfmri.runs.run import Run
 
 Out = Annotated[Path, Parameter(name=["--out", "-o"], help="Folder for the results.")]
 

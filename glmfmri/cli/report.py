@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from glmfmri.analyses.reports import Report, find_reports, of_folder
 from glmfmri.cli.terminal import print_lines, print_notices, progress_display
-from glmfmri.workflows.reports import Report, find_reports, of_folder
 
 
 def report(

@@ -8,19 +8,19 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from glmfmri.analyses.reports import of_group
 from glmfmri.cli.report import finish_with
 from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
 from glmfmri.design.strategies import Strategy
 from glmfmri.errors import ContrastError, OptionError
 from glmfmri.glm.expressions import split_named
 from glmfmri.io.bids.selection import Selection
-from glmfmri.workflows.model import Model
-from glmfmri.workflows.reports import of_group
-from glmfmri.workflows.study import Outcome, Settings, StudyResult
-from glmfmri.workflows.study.driver import Study, as_settings, open_study, run_participants
-from glmfmri.workflows.study.preview import preview
-from glmfmri.workflows.study.results import merge_notices, short_names
-from glmfmri.workflows.study.settings import given_options
+from glmfmri.runs.model import Model
+from glmfmri.study import Outcome, Settings, StudyResult
+from glmfmri.study.driver import Study, as_settings, open_study, run_participants
+from glmfmri.study.preview import preview
+from glmfmri.study.results import merge_notices, short_names
+from glmfmri.study.settings import given_options
 
 _MOST_NOTICES = 20
 
@@ -153,7 +153,7 @@ def _group(
     bids_dir: Path, out: Path, settings: Settings, labels: list[str] | None, no_report: bool
 ) -> int:
     from glmfmri.cli.group import print_group
-    from glmfmri.workflows.study.group_level import run_group_level
+    from glmfmri.study.group_level import run_group_level
 
     with progress_display() as progress:
         result = run_group_level(bids_dir, out, settings, labels, progress)

@@ -5,12 +5,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from glmfmri.analyses.threshold.job import threshold_to_folder
 from glmfmri.cli.inputs import Out
 from glmfmri.cli.report import with_report
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
 from glmfmri.inference.options import ThresholdOptions
-from glmfmri.io.folder import OutputFolder
-from glmfmri.workflows.thresholds.job import threshold_to_folder
+from glmfmri.results.folder import OutputFolder
 
 
 @with_report

@@ -9,8 +9,8 @@ from isal import igzip
 
 from glmfmri.datasets.anatomy import Anatomy
 from glmfmri.datasets.study import SimulatedStudy, set_repetition_time
-from glmfmri.io.folder import OutputFolder, Transaction
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.results.folder import OutputFolder, Transaction
 from glmfmri.version import __version__
 
 DERIVATIVES = "derivatives/fmriprep"

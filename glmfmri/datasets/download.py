@@ -17,8 +17,8 @@ import requests
 
 from glmfmri.datasets.transfer import DownloadError, get_file
 from glmfmri.errors import OutputError, listing
-from glmfmri.io.folder import is_inside
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.results.folder import is_inside
 
 _LEDGER = ".glmfmri/downloads.jsonl"
 _TRIES_PER_CHECKSUM = 2

@@ -7,10 +7,10 @@ from typing import Literal
 
 from glmfmri.datasets.download import Fetched, Remote, cache_folder, download
 from glmfmri.errors import InputError, OptionError, suggestion
-from glmfmri.io.folder import OutputFolder, Transaction
 from glmfmri.io.stored import reading
 from glmfmri.io.tables import read_confounds, read_table
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.results.folder import OutputFolder, Transaction
 from glmfmri.version import __version__
 
 Coverage = Literal["slice", "brain"]

@@ -20,10 +20,10 @@ from glmfmri.io.series import open_stack
 from glmfmri.io.space import Space
 from glmfmri.report import slices, template
 from glmfmri.report.colours import Overlay, Scale
-from glmfmri.report.saved import entity
 from glmfmri.report.style import FONT, GREY, ORANGE, WIDTH, label_axes, literal, new_figure, place
 from glmfmri.report.surfaces import SurfaceView, surface_views
 from glmfmri.report.volumes import Volume, as_grey, make_volume
+from glmfmri.results.saved import entity
 
 _SLICES = 7
 _TALLEST = 2.6

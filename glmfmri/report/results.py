@@ -11,7 +11,7 @@ from glmfmri.report import words
 from glmfmri.report.brains import Scene, draw_map
 from glmfmri.report.colours import Overlay
 from glmfmri.report.page import Block, Note, Plot, Table, Viewer
-from glmfmri.report.saved import Saved
+from glmfmri.results.saved import Saved
 
 MOST_MAPS = 20
 """Of one job, which keeps a page quick to draw and to open."""

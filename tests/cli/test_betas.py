@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 import glmfmri as gf
+from glmfmri.analyses.trials.fit import TrialOptions, plan_trials
+from glmfmri.analyses.trials.job import betas_to_folder
 from glmfmri.cli import main
-from glmfmri.io.folder import OutputFolder
-from glmfmri.workflows.trials.fit import TrialOptions, plan_trials
-from glmfmri.workflows.trials.job import betas_to_folder
+from glmfmri.results.folder import OutputFolder
 
 
 @pytest.fixture

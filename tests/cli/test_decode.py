@@ -6,12 +6,12 @@ import pandas as pd
 import pytest
 
 import glmfmri as gf
+from glmfmri.analyses.decoding.fit import read_patterns
+from glmfmri.analyses.decoding.job import SEARCHLIGHT_STEM, decode_to_folder
 from glmfmri.cli import main
 from glmfmri.datasets import simulate_study
 from glmfmri.decoding.options import DecodingOptions
-from glmfmri.io.folder import OutputFolder
-from glmfmri.workflows.decoding.fit import read_patterns
-from glmfmri.workflows.decoding.job import SEARCHLIGHT_STEM, decode_to_folder
+from glmfmri.results.folder import OutputFolder
 
 AFFINE = np.diag([3.0, 3, 3, 1])
 

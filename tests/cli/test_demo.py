@@ -1,5 +1,5 @@
+from glmfmri import demo
 from glmfmri.cli import main
-from glmfmri.workflows import demo
 
 
 def test_the_demo_recovers_what_was_planted(tmp_path, monkeypatch, capsys):

@@ -11,7 +11,7 @@ import pytest
 
 import glmfmri as gf
 from glmfmri.cli import main
-from glmfmri.workflows import first_level
+from glmfmri.runs import plan
 
 AFFINE = np.diag([3.0, 3.0, 3.0, 1.0])
 EVENTS = pd.DataFrame(
@@ -61,7 +61,7 @@ def test_maps_equal_those_from_python_and_the_summary_finds_the_peak(capsys):
     np.testing.assert_allclose(design, gf.design_matrix(EVENTS, 2.0 * np.arange(80)).frame)
 
 
-def test_c12_maps_of_int16_data_are_float32_with_nan_outside_the_mask():
+def test_maps_of_int16_data_are_float32_with_nan_outside_the_mask():
     mask = np.ones((5, 4, 3), np.uint8)
     mask[4] = 0
     nib.Nifti1Image(mask, AFFINE).to_filename("mask.nii")
@@ -72,7 +72,7 @@ def test_c12_maps_of_int16_data_are_float32_with_nan_outside_the_mask():
     assert image.header.get_intent()[:2] == ("t test", (75.0,))
 
 
-def test_d1_the_sidecars_start_time_is_used_and_recorded():
+def test_the_sidecars_start_time_is_used_and_recorded():
     write_run("run-1.nii.gz", start=1.0)
     Path("run-1.json").write_text('{"RepetitionTime": 2, "StartTime": 1}')
     assert fit(tr=()) == 0
@@ -171,7 +171,7 @@ def spoil(case):
 )
 def test_bad_input_is_named_before_any_fit_and_leaves_nothing(words, capsys, monkeypatch):
     arguments, files = spoil(words)
-    monkeypatch.setattr(first_level, "read_columns", lambda *_: pytest.fail("voxels were read"))
+    monkeypatch.setattr(plan, "read_columns", lambda *_: pytest.fail("voxels were read"))
     assert fit(*arguments, **files) != 0
     assert words in (message := capsys.readouterr().err) and "pydantic" not in message
     assert not Path("out").exists()

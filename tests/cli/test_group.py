@@ -11,12 +11,12 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import glmfmri as gf
+from glmfmri.analyses.group.options import GroupOptions
 from glmfmri.cli import main
 from glmfmri.datasets import simulate_study
 from glmfmri.datasets.bids import write_bids
 from glmfmri.errors import InputError
-from glmfmri.workflows.group.options import GroupOptions
-from glmfmri.workflows.study_group import run_group
+from glmfmri.study.study_group import run_group
 
 MODEL = {"contrasts": {"faces": "face - house"}, "model": {"noise": "ols"}}
 MAPS = "sub-*/func/*contrast-faces_stat-effect_statmap.nii.gz"
@@ -48,7 +48,7 @@ def welch(fitted):
     return inside, stats.ttest_ind(y[patient], y[~patient], equal_var=False).statistic
 
 
-def test_g1_the_command_from_first_level_maps_to_permutations(fitted, tmp_path, capsys):
+def test_the_command_from_first_level_maps_to_permutations(fitted, tmp_path, capsys):
     maps = [str(path) for path in sorted((fitted / "out").glob(MAPS), reverse=True)]
     model = ["--table", str(fitted / "bids/participants.tsv"), "--formula", "group"]
     assert (

@@ -94,7 +94,7 @@ def test_tuned_regression_finds_a_planted_target(make, rng):
     assert result.p == 0.05
 
 
-def test_l1_gives_a_sparse_map_of_the_right_voxels(make):
+def test_gives_a_sparse_map_of_the_right_voxels(make):
     x, y, groups = make(runs=3, per_run=20, voxels=60)
     x[:, :2] += 2.5 * y[:, None]
     result = gf.decode(x, y, groups, model="l1")
@@ -126,14 +126,14 @@ def test_softmax_maps_follow_haufes_formula(make, centred):
     np.testing.assert_allclose(result.patterns, expected.T, atol=1e-3)
 
 
-def test_m1_noise_in_eight_classes_is_at_one_in_eight(make):
+def test_noise_in_eight_classes_is_at_one_in_eight(make):
     results = [gf.decode(*make(runs=4, per_run=32, classes=8, seed=seed)) for seed in range(5)]
     assert {result.chance for result in results} == {1 / 8}
     assert np.mean([result.accuracy for result in results]) == pytest.approx(1 / 8, abs=0.04)
 
 
 @pytest.mark.parametrize("options", [{}, {"select": 5}, {"model": "ridge"}, {"model": "l1"}])
-def test_m2_a_runs_labels_have_no_part_in_its_predictions(make, options):
+def test_a_runs_labels_have_no_part_in_its_predictions(make, options):
     x, y, groups = make(runs=3, signal=0.4)
     first = groups == 1
     results = [gf.decode(x, labels, groups, **options) for labels in (y, np.where(first, 1 - y, y))]
@@ -141,14 +141,14 @@ def test_m2_a_runs_labels_have_no_part_in_its_predictions(make, options):
     assert not np.allclose(results[0].trained[1].scores, results[1].trained[1].scores)
 
 
-def test_m2_tuning_and_selection_leave_noise_at_chance(make):
+def test_tuning_and_selection_leave_noise_at_chance(make):
     data = (make(runs=3, per_run=20, voxels=200, seed=seed) for seed in range(12))
     accuracies = [gf.decode(*noise, select=10).accuracy for noise in data]
     assert np.mean(accuracies) == pytest.approx(0.5, abs=0.05)
 
 
 @pytest.mark.parametrize("select", [None, 5])
-def test_m3_a_prediction_does_not_depend_on_the_other_test_patterns(make, select):
+def test_a_prediction_does_not_depend_on_the_other_test_patterns(make, select):
     x, y, groups = make(signal=0.5)
     others = (groups == 1) & (y == 1)
     changed = np.where(others[:, None], 100 + x * np.arange(x.shape[1]), x)
@@ -158,7 +158,7 @@ def test_m3_a_prediction_does_not_depend_on_the_other_test_patterns(make, select
 
 
 @pytest.mark.filterwarnings("ignore:The groups parameter")
-def test_m4_labels_confounded_with_runs_are_refused(make):
+def test_labels_confounded_with_runs_are_refused(make):
     x, y, groups = make(runs=6)
     with pytest.raises(gf.GlmfmriError, match="confounded with the runs: each run has only one"):
         gf.decode(x + groups[:, None], groups % 2, groups)
@@ -169,7 +169,7 @@ def test_m4_labels_confounded_with_runs_are_refused(make):
 
 
 @pytest.mark.filterwarnings("ignore:The groups parameter")
-def test_m4_folds_keep_runs_whole_and_a_splitter_that_does_not_is_named(make):
+def test_folds_keep_runs_whole_and_a_splitter_that_does_not_is_named(make):
     x, y, groups = make()
     for fold in gf.decode(x, y, groups).task.folds:
         assert len(set(groups[fold.test])) == 1
@@ -248,7 +248,7 @@ def test_a_splitter_may_test_patterns_twice_or_never(make):
     assert (result.predictions[tested] == y[tested]).all()
 
 
-def test_c11_flagged_patterns_and_bad_voxels_are_left_out(make):
+def test_flagged_patterns_and_bad_voxels_are_left_out(make):
     x, y, groups = make(signal=0.5)
     table = pd.DataFrame({"trial_type": y, "run": groups, "usable": np.arange(40) != 7})
     spoilt = np.column_stack([x, np.ones(40), x[:, 0]])
@@ -330,5 +330,5 @@ def test_misuse_gets_a_clear_message(make, change, message):
 
 
 def test_decoding_does_not_import_scikit_learn():
-    code = "import sys, glmfmri.workflows.decoding.job; sys.exit('sklearn' in sys.modules)"
+    code = "import sys, glmfmri.analyses.decoding.job; sys.exit('sklearn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -13,7 +13,7 @@ from glmfmri.decoding.shuffles import shuffle_within
 from glmfmri.decoding.task import make_task
 
 
-def test_m5_five_runs_of_two_patterns_allow_no_p_under_one_in_sixteen(make):
+def test_five_runs_of_two_patterns_allow_no_p_under_one_in_sixteen(make):
     x, y, groups = make(per_run=2, signal=5)
     result = gf.decode(x, y, groups, permutations=1000)
     assert (result.accuracy, len(result.null)) == (1, 31)
@@ -23,7 +23,7 @@ def test_m5_five_runs_of_two_patterns_allow_no_p_under_one_in_sixteen(make):
 
 
 @pytest.mark.parametrize("options", [{}, {"select": 4}, {"model": "ridge"}, {"model": "l1"}])
-def test_m5_each_permutation_redoes_the_whole_validation(make, options):
+def test_each_permutation_redoes_the_whole_validation(make, options):
     x, y, groups = make(runs=3, classes=3, voxels=10, signal=0.5)
     result = gf.decode(x, y, groups, permutations=2, **options)
     redone = [gf.decode(x, row, groups, **options).score for row in result.task.shuffles.labels[1:]]
@@ -32,7 +32,7 @@ def test_m5_each_permutation_redoes_the_whole_validation(make, options):
 
 
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 2)), max_size=4))
-def test_m5_exact_shuffles_are_every_labelling_within_runs_once(extra):
+def test_exact_shuffles_are_every_labelling_within_runs_once(extra):
     strata, labels = np.array([(0, 0), (0, 1), *extra]).T
     shuffles = shuffle_within(labels, strata, None, 1000, 0)
     orders = map(list, itertools.permutations(range(len(labels))))
@@ -42,7 +42,7 @@ def test_m5_exact_shuffles_are_every_labelling_within_runs_once(extra):
     assert (shuffles.labels[0] == labels).all()
 
 
-def test_m5_random_shuffles_stay_within_runs_and_follow_the_seed():
+def test_random_shuffles_stay_within_runs_and_follow_the_seed():
     labels, strata = np.arange(40), np.arange(40) % 4
     first, again, other = (shuffle_within(labels, strata, None, 50, s).labels for s in (0, 0, 1))
     assert (first % 4 == strata).all()

@@ -14,7 +14,7 @@ def sphere(shape, column, radius, sizes=(3, 3, 3)):
     return np.linalg.norm(places - places[column], axis=1) <= radius
 
 
-def test_m6_every_mask_voxel_is_a_centre_and_spheres_stop_at_the_mask(make, as_image):
+def test_every_mask_voxel_is_a_centre_and_spheres_stop_at_the_mask(make, as_image):
     x, y, groups = make(runs=2, voxels=1000)
     sizes = gf.searchlight(as_image(x, (10, 10, 10)), y, groups, radius=3).image("voxels")
     on_border = np.isin(np.indices((10, 10, 10)), (0, 9)).sum(axis=0)

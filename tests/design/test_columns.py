@@ -5,7 +5,7 @@ import pytest
 from glmfmri.design import DesignOptions, build_design, design_from_columns
 from glmfmri.errors import GlmfmriError
 from glmfmri.glm.fit import read_contrast
-from glmfmri.workflows.runs import Run, open_run
+from glmfmri.runs.run import Run, open_run
 
 TIMES = 2.0 * np.arange(100)
 EVENTS = pd.DataFrame({"onset": [10, 50, 90, 130], "duration": 8, "trial_type": [*"abab"]})

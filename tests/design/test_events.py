@@ -29,7 +29,7 @@ def test_an_ordinary_design_has_its_columns_in_order_and_no_notice(design, rng):
     )
 
 
-def test_d1_regressors_are_sampled_at_the_frame_times(design):
+def test_regressors_are_sampled_at_the_frame_times(design):
     every_second = design(times=np.arange(200.0)).frame["a"]
     late = design(times=1 + 2.0 * np.arange(100))
     np.testing.assert_array_equal(late.frame["a"], every_second.iloc[1::2])
@@ -67,12 +67,12 @@ def test_types_and_header_case_change_nothing(design, table):
     pd.testing.assert_frame_equal(table, before)
 
 
-def test_d2_mixing_impulses_and_boxcars_is_reported(design):
+def test_mixing_impulses_and_boxcars_is_reported(design):
     built = design([(10, 0, "a"), (50, 0.1, "a"), (90, 0, "b")])
     assert "mixed with longer events in 'a'." in said(built)
 
 
-def test_d3_unlabelled_rows_are_left_out_and_counted(design):
+def test_unlabelled_rows_are_left_out_and_counted(design):
     rows = [("10", "2", "a"), ("20", np.nan, np.nan), ("junk", "n/a", "n/a")]
     built = design(from_file(rows))
     assert built.notices == ("Left out 2 rows with no trial_type (lines 3, 4).",)
@@ -89,7 +89,7 @@ def test_d3_unlabelled_rows_are_left_out_and_counted(design):
         (("20", "inf", "a"), "'duration' is 'inf'"),
     ],
 )
-def test_d3_a_bad_modelled_row_is_named(design, row, message):
+def test_a_bad_modelled_row_is_named(design, row, message):
     with pytest.raises(InputError, match=f"run1.tsv, line 3: {message}"):
         design(from_file([("10", "2", "a"), row]))
     with pytest.raises(InputError, match=f"row 1: {message}"):
@@ -97,14 +97,14 @@ def test_d3_a_bad_modelled_row_is_named(design, row, message):
 
 
 @pytest.mark.parametrize("onset", [500, 197.9, -40, -32])
-def test_d4_a_condition_that_no_volume_sees_is_absent(design, onset):
+def test_a_condition_that_no_volume_sees_is_absent(design, onset):
     built = design([(10, 2, "a"), (50, 2, "a"), (onset, 2, "late")])
     assert (built.task_columns, built.absent) == (("a",), ("late",))
     assert set(built.events["trial_type"]) == {"a"}
     assert "'late'" in said(built)
 
 
-def test_d4_events_outside_the_run_are_named(design):
+def test_events_outside_the_run_are_named(design):
     built = design(from_file([(-5, 2, "a"), (50, 2, "a"), (500, 2, "a")]))
     assert built.notices == (
         "Left out 1 event outside the run (0 to 198 s): 'a at 500 s' (line 4).",
@@ -112,7 +112,7 @@ def test_d4_events_outside_the_run_are_named(design):
     assert built.frame["a"].iloc[0] > 0.3
 
 
-def test_d4_a_wholly_censored_condition_is_absent(design):
+def test_a_wholly_censored_condition_is_absent(design):
     assert design(censor=np.arange(25, 43)).absent == ("b",)
 
 
@@ -124,28 +124,28 @@ def test_d4_a_wholly_censored_condition_is_absent(design):
         ([100, 300, 500], "Check the TR"),
     ],
 )
-def test_d4_most_events_outside_is_an_error_with_the_likely_cause(design, onsets, message):
+def test_most_events_outside_is_an_error_with_the_likely_cause(design, onsets, message):
     with pytest.raises(DesignError, match=message):
         design([(onset, 1, "a") for onset in onsets])
 
 
-def test_d4_durations_in_milliseconds_are_refused(design):
+def test_durations_in_milliseconds_are_refused(design):
     with pytest.raises(DesignError, match="milliseconds"):
         design([(10, 1, "a", 450), (50, 1, "a", 520)], duration_column="rt")
 
 
-def test_d4_onsets_that_look_like_volume_numbers_are_reported(design):
+def test_onsets_that_look_like_volume_numbers_are_reported(design):
     assert "count volumes" in said(design([(onset, 6, "a") for onset in range(6, 96, 12)]))
 
 
-def test_d6_overlapping_responses_add_and_end(design):
+def test_overlapping_responses_add_and_end(design):
     both = design([(4, 1.5, "a"), (4.5, 1.0, "a")]).frame["a"]
     apart = design([(4, 1.5, "a"), (4.5, 1.0, "b")]).frame
     np.testing.assert_allclose(both, apart["a"] + apart["b"], atol=1e-15)
     assert not both.loc[38:].any()
 
 
-def test_d6_duplicates_add_and_are_reported(design):
+def test_duplicates_add_and_are_reported(design):
     built = design(from_file([(4, 1, "a"), (4, 1, "a")]))
     np.testing.assert_allclose(built.frame["a"], 2 * design([(4, 1, "a")]).frame["a"])
     assert "1 duplicate event" in said(built)
@@ -163,7 +163,7 @@ def test_composed_and_decomposed_accents_are_one_condition(design):
     assert design([(4, 1, "caf\u00e9"), (40, 1, "cafe\u0301")]).task_columns == ("café",)
 
 
-def test_d9_any_name_is_a_condition_and_nothing_collides(design, rng):
+def test_any_name_is_a_condition_and_nothing_collides(design, rng):
     names = ["go-left", "parametric gain", "1", "NA", "None", "constant", "drift_1", "x"]
     names += ["x_derivative", "x:rt", "[a]*", "größe"]
     rows = [(7 * k + 90 * n, 1, name, n) for k, name in enumerate(names) for n in (0, 1)]
@@ -178,12 +178,12 @@ def test_d9_any_name_is_a_condition_and_nothing_collides(design, rng):
         np.testing.assert_array_equal(built.frame[name], alone.frame["c"])
 
 
-def test_d9_an_absent_condition_keeps_its_name(design):
+def test_an_absent_condition_keeps_its_name(design):
     built = design([(10, 2, "a"), (50, 2, "a"), (500, 2, "constant")])
     assert "constant" not in built.frame
 
 
-def test_d10_without_trial_type_there_is_one_condition_and_an_offer(design):
+def test_without_trial_type_there_is_one_condition_and_an_offer(design):
     table = pd.DataFrame(
         {"onset": [10, 50, 130], "duration": 2, "rt": [0.4, 0.5, 0.6], "Stim": ["a", "b", "a"]}
     )

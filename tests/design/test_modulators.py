@@ -21,7 +21,7 @@ def table(**columns):
     ("values", "centred"), [([1, 3, 2], [-1, 1, 0]), ([1, np.nan, 2], [-0.5, 0, 0.5])]
 )
 @pytest.mark.parametrize(("column", "asked"), [("rt", "rt"), ("rt", "go:rt"), ("modulation", ())])
-def test_d5_main_effect_plus_centred_modulator(design, trials, values, centred, column, asked):
+def test_main_effect_plus_centred_modulator(design, trials, values, centred, column, asked):
     built = design(table(**{column: values}), modulators=asked)
     np.testing.assert_allclose(built.frame["go"], trials.sum(axis=1), atol=1e-14)
     np.testing.assert_allclose(built.frame[f"go:{column}"], trials @ centred, atol=1e-14)
@@ -30,7 +30,7 @@ def test_d5_main_effect_plus_centred_modulator(design, trials, values, centred, 
     assert ("amplitude_column" in notices) == (column == "modulation")
 
 
-def test_d5_centring_is_within_condition_and_run(design, trials):
+def test_centring_is_within_condition_and_run(design, trials):
     rows = [(onset, 2, "go", rt) for onset, rt in zip(ONSETS, [1, 3, 2], strict=True)]
     rows += [(60, 2, "stop", 50), (90, 2, "stop", 70), (900, 2, "go", 1000)]
     built = design(rows, modulators="rt")

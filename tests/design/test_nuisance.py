@@ -69,19 +69,19 @@ def test_options_that_cannot_be_honoured_are_refused(options, message):
 
 
 @pytest.mark.parametrize("name", ["cosine{:02d}", "slow_{}"])
-def test_d8_cosines_among_the_confounds_are_not_modelled_twice(design, name):
+def test_cosines_among_the_confounds_are_not_modelled_twice(design, name):
     built = design(confounds=cosines(100, 2, name))
     pd.testing.assert_frame_equal(built.frame, design().frame)
     assert name.format(0) in built.notices[0]
 
 
-def test_d8_cosines_built_on_steady_state_volumes_are_recognised(design):
+def test_cosines_built_on_steady_state_volumes_are_recognised(design):
     table = cosines(97, 2).set_axis(range(3, 100)).reindex(range(100), fill_value=0)
     pd.testing.assert_frame_equal(design(confounds=table).frame, design().frame)
 
 
 @pytest.mark.parametrize(("count", "options"), [(5, {}), (2, {"high_pass": None})])
-def test_d8_the_confounds_cosines_serve_when_they_filter_more(design, count, options):
+def test_the_confounds_cosines_serve_when_they_filter_more(design, count, options):
     built = design(confounds=cosines(100, count), **options)
     assert (len(built.confound_columns), built.drift_columns) == (count, ())
     assert np.linalg.cond(built.frame) < 50

@@ -141,18 +141,18 @@ def test_a_bad_response_is_explained(hrf, message):
 
 
 @pytest.mark.parametrize("tr", [0.5, 3])
-def test_d2_an_impulse_has_unit_area_at_any_tr(design, tr):
+def test_an_impulse_has_unit_area_at_any_tr(design, tr):
     column = design([(1, 0, "a")], tr * np.arange(60)).frame["a"]
     assert column.loc[6.0] == pytest.approx(0.2105, abs=1e-4)
     assert column.sum() * tr == pytest.approx(1, abs=0.02)
 
 
-def test_d2_brief_events_scale_with_their_duration(design):
+def test_brief_events_scale_with_their_duration(design):
     peaks = [design([(1, d, "a")]).frame["a"].max() / d for d in (0.005, 0.03, 0.06)]
     assert peaks == pytest.approx([0.2105] * 3, abs=1e-4)
 
 
-def test_d7_fir_bins_are_in_seconds(design):
+def test_fir_bins_are_in_seconds(design):
     built = design([(10, 0, "a")], 0.5 * np.arange(80), hrf="fir(6, 2)")
     assert built.terms == {"a": ("a_delay_0s", "a_delay_2s", "a_delay_4s")}
     for start, name in zip((10, 12, 14), built.terms["a"], strict=True):
@@ -161,7 +161,7 @@ def test_d7_fir_bins_are_in_seconds(design):
 
 
 @pytest.mark.parametrize("tr", [0.7, 2.4, float(np.float32(0.7)), float(np.float32(2.4))])
-def test_d7_rounding_moves_no_impulse_to_another_bin(design, tr):
+def test_rounding_moves_no_impulse_to_another_bin(design, tr):
     volumes = np.arange(3, 480, 37)
     events = [(round(k * round(tr, 1), 1), 0, "a") for k in volumes]
     built = design(events, tr * np.arange(520), hrf="fir")

@@ -65,7 +65,7 @@ def test_computed_expansions_equal_those_of_fmriprep(real_data):
     np.testing.assert_allclose(computed[1:], table[computed.columns][1:], rtol=1e-5, atol=1e-9)
 
 
-def test_b2_compcor_is_up_to_n_and_an_absent_name_is_an_error(rng):
+def test_compcor_is_up_to_n_and_an_absent_name_is_an_error(rng):
     extra = {f"a_comp_cor_{k:02}": rng.normal(size=40) for k in range(4)}
     table = table_of(**extra, cosine00=np.cos(np.arange(40) / 13))
     chosen = apply_strategy(table, Strategy(compcor=5))

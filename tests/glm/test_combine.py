@@ -11,7 +11,7 @@ def fit_ols(runs):
     return gf.fit_glm(runs, noise="ols", scale="none")
 
 
-def test_c1_conditions_match_by_name_over_the_runs_that_have_them(rng):
+def test_conditions_match_by_name_over_the_runs_that_have_them(rng):
     effects = {"b": 1.5, "c": 1.5}
     runs = [make_run(rng, names, effects, sd=0.01) for names in ("abc", "bc")]
     fit = fit_ols(runs)
@@ -32,7 +32,7 @@ def test_unequal_gains_and_a_missing_condition_leave_a_true_null_alone(rng):
 
 
 @pytest.mark.parametrize("spec", ["a", ["a", "b"]])
-def test_c5_a_noisy_run_does_not_spoil_a_clean_one(rng, spec):
+def test_a_noisy_run_does_not_spoil_a_clean_one(rng, spec):
     runs = [make_run(rng, effects={"a": 3.5}, voxels=2000, sd=sd) for sd in (1.0, 10.0)]
     both, clean = fit_ols(runs).contrast(spec), fit_ols(runs[0]).contrast(spec)
     assert clean.z.mean() > 1.5
@@ -82,14 +82,14 @@ def test_an_f_test_that_no_run_holds_whole_is_calibrated(rng):
     assert 0.04 < rejected(con) < 0.06
 
 
-def test_d9_a_condition_is_never_matched_to_another_runs_nuisance_column(rng):
+def test_a_condition_is_never_matched_to_another_runs_nuisance_column(rng):
     runs = [make_run(rng, ["constant", "b"], {"constant": 2.0}, sd=0.01), make_run(rng, "b")]
     con = fit_ols(runs).contrast("constant")
     assert con.runs == (0,)
     np.testing.assert_allclose(con.effect, 2, atol=0.05)
 
 
-def test_d4_a_condition_with_no_data_gets_no_map(rng):
+def test_a_condition_with_no_data_gets_no_map(rng):
     run = make_run(rng)
     late = pd.DataFrame({"onset": [500.0], "duration": [1.0], "trial_type": ["late"]})
     fit = fit_ols(gf.Run(run.bold, pd.concat([run.events, late]), tr=TR))
@@ -97,7 +97,7 @@ def test_d4_a_condition_with_no_data_gets_no_map(rng):
         fit.contrast("late - a")
 
 
-def test_c10_each_run_has_its_own_timing(rng):
+def test_each_run_has_its_own_timing(rng):
     events = make_run(rng).events
     runs = []
     for tr, start in ((2.0, 1.0), (1.0, 0.0)):

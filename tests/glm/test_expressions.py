@@ -64,7 +64,7 @@ def test_t_contrasts(spec, expected):
         ("a < 0", {"a": -1}),
     ],
 )
-def test_c2_a_comparison_is_a_difference(text, expected):
+def test_a_comparison_is_a_difference(text, expected):
     assert rows(parse(text)) == [expected]
 
 
@@ -83,7 +83,7 @@ def test_c2_a_comparison_is_a_difference(text, expected):
         ("print('a')", "no condition or column 'print'"),
     ],
 )
-def test_c2_constants_products_and_code_are_errors(spec, message):
+def test_constants_products_and_code_are_errors(spec, message):
     with pytest.raises(ContrastError, match=message):
         parse(spec)
 
@@ -171,11 +171,11 @@ def test_brackets_in_a_pattern_are_text():
 @pytest.mark.parametrize(
     "name", ["go-left", "parametric gain", "1", "NA", "constant", "a, b", "win (+5)", "it's", "顔"]
 )
-def test_d9_any_name_works_unquoted(name):
+def test_any_name_works_unquoted(name):
     assert rows(parse(f"({name} + x)/2 - y", [name, "x", "y"])) == [{name: 0.5, "x": 0.5, "y": -1}]
 
 
-def test_d9_numbers_as_names():
+def test_numbers_as_names():
     names = [str(k) for k in range(200)]
     assert rows(parse("(1 + 2)/2 > 0", names)) == [{"1": 0.5, "2": 0.5, "0": -1}]
     assert rows(parse("+".join(names), names)) == [dict.fromkeys(names, 1)]
@@ -183,7 +183,7 @@ def test_d9_numbers_as_names():
         parse("2*1", names)
 
 
-def test_c3_both_readings_are_shown_and_each_can_be_typed():
+def test_both_readings_are_shown_and_each_can_be_typed():
     names = ["go", "left", "go-left", "stop"]
     with pytest.raises(ContrastError, match="quotation marks") as caught:
         parse("go-left - stop", names)
@@ -195,7 +195,7 @@ def test_c3_both_readings_are_shown_and_each_can_be_typed():
     assert rows(parse("go - left", names)) == [{"go": 1, "left": -1}]
 
 
-def test_c3_very_many_readings_are_refused_without_listing_them():
+def test_very_many_readings_are_refused_without_listing_them():
     with pytest.raises(ContrastError, match="more than one reading"):
         parse("-".join("a" * 300), ["a", "a-a", "a-a-a"])
 
@@ -215,7 +215,7 @@ awkward = st.text("ab1 -+*(),;>\"'.=\n", max_size=6)
 
 @settings(max_examples=150)
 @given(st.lists(awkward, min_size=2, max_size=5, unique=True))
-def test_d9_a_quoted_name_means_just_that_name(names):
+def test_a_quoted_name_means_just_that_name(names):
     first, second = names[:2]
     names = [*names, quote(first)]
     assert rows(parse(quote(first), names)) == [{first: 1}]
@@ -269,6 +269,6 @@ def test_split_named(text, name, expression):
 
 
 @pytest.mark.parametrize("text", ["a >= b", "a => b", "a == b", "a != b", "=a", "a=", ""])
-def test_c2_an_equals_sign_in_a_comparison_does_not_name_it(text):
+def test_an_equals_sign_in_a_comparison_does_not_name_it(text):
     with pytest.raises(ContrastError, match="NAME=EXPRESSION"):
         split_named(text)

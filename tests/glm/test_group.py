@@ -138,7 +138,7 @@ def test_a_covariate_within_subjects_is_tested_on_their_slopes(rng):
     assert_allclose(model.contrast("load").effect, np.mean(slopes, axis=0))
 
 
-def test_g3_missing_stays_missing(rng):
+def test_missing_stays_missing(rng):
     y = rng.normal(1, 0.01, (12, 4))
     y[:4, 1], y[:7, 2], y[:, 3] = np.nan, np.nan, 2.0
     contrast = fit(y).contrast("mean")
@@ -150,7 +150,7 @@ def test_g3_missing_stays_missing(rng):
     assert np.isfinite(fit(y, least=0.4).contrast("mean").stat[2])
 
 
-def test_g3_coverage_counts_in_each_group_compared(rng):
+def test_coverage_counts_in_each_group_compared(rng):
     y = rng.normal(size=(30, 3))
     y[:2, 0], y[:4, 1], y[24:, 2] = np.nan, np.nan, np.nan
     contrast = fit(y, "group", group=levels(a=6, b=18, c=6)).contrast("a - b")

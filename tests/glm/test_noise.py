@@ -11,7 +11,7 @@ from tests.glm.helpers import TR, make_run, rejected, weights_on, working_correl
 
 
 @pytest.mark.parametrize("noise", ["ar1", "auto"])
-def test_c8_the_fit_is_gls_on_a_covariance_that_keeps_the_true_gaps(rng, noise):
+def test_the_fit_is_gls_on_a_covariance_that_keeps_the_true_gaps(rng, noise):
     run = make_run(rng, voxels=8, rho=0.6, censor=range(30, 40))
     fit = gf.fit_glm(run, noise=noise, scale="none")
     own, con = fit.runs[0], fit.contrast("a - b")
@@ -24,7 +24,7 @@ def test_c8_the_fit_is_gls_on_a_covariance_that_keeps_the_true_gaps(rng, noise):
             assert con.stat[voxel] == pytest.approx(dense.t_test(row).tvalue.item(), abs=1e-4)
 
 
-def test_c8_what_censored_volumes_hold_does_not_matter(rng):
+def test_what_censored_volumes_hold_does_not_matter(rng):
     run = make_run(rng, rho=0.5, censor=range(30, 40))
     before = gf.fit_glm(run).contrast("a").z
     run.bold[30:40] = 1e9
@@ -33,7 +33,7 @@ def test_c8_what_censored_volumes_hold_does_not_matter(rng):
 
 @pytest.mark.parametrize("noise", ["ar1", "auto"])
 @pytest.mark.parametrize("confounded", [False, True])
-def test_c6_the_noise_estimate_allows_for_the_design(rng, noise, confounded):
+def test_the_noise_estimate_allows_for_the_design(rng, noise, confounded):
     confounds = expand_motion(simulate_motion(200, rng)) if confounded else None
     run = make_run(rng, volumes=200, voxels=10_000, rho=0.4, blocks=True, confounds=confounds)
     fit = gf.fit_glm(run, noise=noise)
@@ -43,7 +43,7 @@ def test_c6_the_noise_estimate_allows_for_the_design(rng, noise, confounded):
 
 
 @pytest.mark.parametrize("noise", ["ols", "ar1", "auto"])
-def test_c7_data_are_fitted_plus_residual_in_data_units(rng, noise):
+def test_data_are_fitted_plus_residual_in_data_units(rng, noise):
     run = make_run(rng, volumes=200, voxels=300, rho=0.5, censor=[3])
     fit = gf.fit_glm(run, noise=noise)
     kept, residuals = fit.designs[0].kept, fit.residuals()

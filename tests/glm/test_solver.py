@@ -94,7 +94,7 @@ def test_noise_free_data_give_the_planted_effect_and_a_finite_z(rng, noise):
     assert np.all(np.isfinite(con.z)) and np.all(con.z > 15)
 
 
-def test_c4_a_duplicated_column_costs_no_dof_and_cannot_be_tested_alone(rng):
+def test_a_duplicated_column_costs_no_dof_and_cannot_be_tested_alone(rng):
     events = events_of(a=[10, 60, 120], twin=[10, 60, 120], b=[35, 90, 150])
     data = 100 + rng.normal(size=(100, 4))
     fit = gf.fit_glm(gf.Run(data, events, tr=TR), noise="ols", scale="none")
@@ -106,7 +106,7 @@ def test_c4_a_duplicated_column_costs_no_dof_and_cannot_be_tested_alone(rng):
     assert fit.runs[0].dof == 100 - single.shape[1]
 
 
-def test_c4_conditions_that_fill_the_run_can_only_be_compared(rng):
+def test_conditions_that_fill_the_run_can_only_be_compared(rng):
     events = pd.DataFrame(
         {"onset": np.arange(-40.0, 240, 20), "duration": 20.0, "trial_type": ["a", "b"] * 7}
     )
@@ -135,7 +135,7 @@ def test_f_of_one_row_is_t_squared(rng, noise):
     np.testing.assert_allclose(f.p, 2 * np.minimum(t.p, 1 - t.p), rtol=1e-6)
 
 
-def test_c9_the_baseline_comes_from_kept_volumes(rng):
+def test_the_baseline_comes_from_kept_volumes(rng):
     run = make_run(rng, effects={"a": 10.0}, sd=0.001, censor=[0, 1, 2])
     run.bold[:3] *= 3
     fit = gf.fit_glm(run)
@@ -143,7 +143,7 @@ def test_c9_the_baseline_comes_from_kept_volumes(rng):
     np.testing.assert_allclose(fit.contrast("a").effect, 1000 / run.bold[3:].mean(0), rtol=5e-3)
 
 
-def test_c9_data_with_no_baseline_keep_their_units_in_all_runs(rng):
+def test_data_with_no_baseline_keep_their_units_in_all_runs(rng):
     runs = [make_run(rng, effects={"a": 1.0}, sd=0.01, baseline=level) for level in (500.0, 0.0)]
     runs[1].bold[:] -= runs[1].bold.mean(axis=0)
     with pytest.warns(gf.GlmfmriWarning, match="run 2 have no baseline"):

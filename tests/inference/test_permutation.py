@@ -127,7 +127,7 @@ def test_every_rearrangement_matches_a_direct_refit(name, rng):
     assert np.allclose(result.tests["cluster"].null, masses, rtol=0.002, atol=0.002)
 
 
-def test_g1_the_contrast_is_what_is_tested(rng):
+def test_the_contrast_is_what_is_tested(rng):
     a, b = rng.normal(0, 3, 20), rng.normal(0, 1, 20)
     data = (a + b)[:, None] + rng.normal(size=(20, 200))
     design, weights = np.column_stack([a, b, np.ones(20)]), np.array([[1.0, -1, 0]])
@@ -139,7 +139,7 @@ def test_g1_the_contrast_is_what_is_tested(rng):
 
 
 @given(st.integers(0, 999), st.integers(1, 3), st.booleans())
-def test_g1_holds_for_any_design_and_contrast(seed, rows, redundant):
+def test_holds_for_any_design_and_contrast(seed, rows, redundant):
     rng = np.random.default_rng(seed)
     design, data = rng.normal(size=(12, 4)) * [1, 1e3, 1e-3, 1], rng.normal(size=(12, 3))
     design = np.column_stack([design, design[:, 0]]) if redundant else design

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glmfmri.errors import InputError, OptionError
-from glmfmri.io.bids.dataset import has_entities
 from glmfmri.io.bids.layout import open_layout
 from glmfmri.io.bids.runs import find_runs
 from glmfmri.io.bids.selection import Selection
+from glmfmri.io.entities import has_entities
 from glmfmri.io.sidecars import read_metadata
 
 RAW = "sub-01/func/sub-01_task-a"
@@ -41,7 +41,7 @@ def names(found):
     return [run.bold.name.removeprefix("sub-01_task-a_") for run in found.runs]
 
 
-def test_b1_indices_compare_as_integers(make):
+def test_indices_compare_as_integers(make):
     root = make(
         *(f"{RAW}_run-{run:02}_events.tsv" for run in (1, 2, 10)),
         *(f"{PREP}_run-{run}_space-{MNI}_{BOLD}" for run in (1, 2, 10)),
@@ -52,13 +52,13 @@ def test_b1_indices_compare_as_integers(make):
 
 
 @given(st.integers(0, 999), st.integers(0, 999), st.integers(1, 4))
-def test_b1_only_indices_lose_their_zeros(first, second, zeros):
+def test_only_indices_lose_their_zeros(first, second, zeros):
     padded = "0" * zeros + str(second)
     assert has_entities({"run": str(first)}, {"run": padded}) == (first == second)
     assert not has_entities({"sub": str(first)}, {"sub": padded})
 
 
-def test_b2_confounds_lack_the_image_entities_and_masks_have_them(make):
+def test_confounds_lack_the_image_entities_and_masks_have_them(make):
     root = make(
         f"{RAW}_events.tsv",
         f"{PREP}_space-{MNI}_res-2_{BOLD}",
@@ -73,7 +73,7 @@ def test_b2_confounds_lack_the_image_entities_and_masks_have_them(make):
     assert find(root).runs[0].mask is None
 
 
-def test_b3_events_and_timing_are_inherited(make):
+def test_events_and_timing_are_inherited(make):
     root = make(
         "task-a_events.tsv",
         "task-b_events.tsv",
@@ -93,7 +93,7 @@ def test_b3_events_and_timing_are_inherited(make):
     assert read_metadata(second.sidecars) == {"RepetitionTime": 3, "TaskName": "a"}
 
 
-def test_b3_rival_or_broken_sidecars_are_problems(make):
+def test_rival_or_broken_sidecars_are_problems(make):
     root = make(f"{PREP}_acq-x_run-1_{BOLD}", f"{RAW}_acq-x_events.tsv", f"{RAW}_run-1_events.tsv")
     assert "both apply" in find(root).problems["a"]
     (root / f"{RAW}_acq-x_events.tsv").unlink()
@@ -101,7 +101,7 @@ def test_b3_rival_or_broken_sidecars_are_problems(make):
     assert "task-a_bold.json" in find(root).problems["a"]
 
 
-def test_b4_versions_of_a_run_are_not_extra_runs(make):
+def test_versions_of_a_run_are_not_extra_runs(make):
     root = make(
         f"{RAW}_events.tsv",
         *(f"{RAW}_echo-{echo}_bold.nii.gz" for echo in (1, 2)),
@@ -123,13 +123,13 @@ def test_b4_versions_of_a_run_are_not_extra_runs(make):
     ("key", "labels"),
     [("space", (MNI, "MNI152NLin6Asym")), ("res", "12"), ("echo", "12"), ("rec", ("a", "b"))],
 )
-def test_b4_an_ambiguous_choice_lists_the_options(make, key, labels):
+def test_an_ambiguous_choice_lists_the_options(make, key, labels):
     root = make(f"{RAW}_events.tsv", *(f"{PREP}_{key}-{label}_{BOLD}" for label in labels))
     assert f"'{labels[0]}', '{labels[1]}'. Choose one with --{key}" in find(root).problems["a"]
     assert names(find(root, **{key: labels[1]})) == [f"{key}-{labels[1]}_{BOLD}"]
 
 
-def test_b4_one_run_saved_twice_is_refused_and_phase_is_no_run(make):
+def test_one_run_saved_twice_is_refused_and_phase_is_no_run(make):
     root = make(f"{RAW}_events.tsv", *(f"{RAW}_part-{p}_bold.nii.gz" for p in ("mag", "phase")))
     assert names(find(root)) == ["part-mag_bold.nii.gz"]
     make(f"{RAW}_part-mag_bold.nii")

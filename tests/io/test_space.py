@@ -28,7 +28,7 @@ def saved(space, image):
     return type(image).from_bytes(gzip.decompress(space.encode(image)))
 
 
-def test_c12_maps_of_an_int16_run_are_float32(bold, mask, rng):
+def test_maps_of_an_int16_run_are_float32(bold, mask, rng):
     space = space_of(bold, mask)
     values = rng.normal(size=space.n_columns)
     values[:2] = 0, np.nan

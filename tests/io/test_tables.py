@@ -80,7 +80,7 @@ def test_the_index_holds_line_numbers(saved):
     assert "above line 2" in events.attrs["notices"][0]
 
 
-def test_d9_only_n_a_is_missing(saved):
+def test_only_n_a_is_missing(saved):
     names = ["NA", "None", "null", "nan", "01", "go-left", "parametric gain"]
     text = "onset\ttrial_type\n" + "".join(f"1\t{name}\n" for name in [*names, "n/a"])
     assert cells(read_events(saved(text)))["trial_type"] == [*names, None]

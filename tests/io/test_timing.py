@@ -19,22 +19,22 @@ def run(tmp_path, nifti):
     return write
 
 
-def test_d1_volumes_are_sampled_at_the_sidecars_start_time(run):
+def test_volumes_are_sampled_at_the_sidecars_start_time(run):
     timing = resolve_timing(run(RepetitionTime=2, StartTime=1))
     assert timing.frame_times.tolist() == [1, 3, 5, 7]
     assert (timing.tr, timing.start_time, timing.source, timing.notices) == (2, 1, "sidecar", ())
 
 
-def test_d1_a_given_tr_keeps_the_sidecars_start_time(run):
+def test_a_given_tr_keeps_the_sidecars_start_time(run):
     assert resolve_timing(run(StartTime=1), tr=2).frame_times.tolist() == [1, 3, 5, 7]
 
 
-def test_c10_timing_is_per_run(run):
+def test_timing_is_per_run(run):
     runs = run(2, name="first"), run(name="second", RepetitionTime=1)
     assert [resolve_timing(series).frame_times[-1] for series in runs] == [6, 3]
 
 
-def test_c10_a_contradiction_names_both_values(run):
+def test_a_contradiction_names_both_values(run):
     with pytest.raises(InputError, match=r"2\.5 s.*bold\.json gives 2 s"):
         resolve_timing(run(2.5, RepetitionTime=2))
 

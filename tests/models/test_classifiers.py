@@ -17,9 +17,7 @@ tall_and_wide = pytest.mark.parametrize("shape", [(80, 6), (32, 50)])
 @tall_and_wide
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("class_weight", [None, "balanced", {0: 3.0}])
-def test_l2_matches_scikit_learn(
-    classification, rng, model, classes, shape, intercept, class_weight
-):
+def test_matches_scikit_learn(classification, rng, model, classes, shape, intercept, class_weight):
     x, labels = classification(*shape, classes)
     weights = rng.integers(0, 4, len(x))
     settings = {"fit_intercept": intercept, "class_weight": class_weight}

@@ -12,12 +12,12 @@ from matplotlib.text import Text
 
 import glmfmri as gf
 from glmfmri import report
+from glmfmri.analyses.group.chapter import remarks
 from glmfmri.io.grayordinates import Structure
 from glmfmri.io.grid import Grid
 from glmfmri.io.meshes import read_mesh
 from glmfmri.report import template
 from glmfmri.report.colours import NEGATIVE, POSITIVE, Overlay
-from glmfmri.report.group import remarks
 from glmfmri.report.style import literal
 from glmfmri.report.surfaces import surface_views
 from glmfmri.report.viewer import pack_map

@@ -7,11 +7,11 @@ import shutil
 import pytest
 
 import glmfmri as gf
+from glmfmri.analyses.reports import of_folder, of_group
 from glmfmri.datasets import simulate_study
 from glmfmri.datasets.bids import write_bids
-from glmfmri.io.folder import OutputFolder
 from glmfmri.report import charts, page
-from glmfmri.workflows.reports import of_folder, of_group
+from glmfmri.results.folder import OutputFolder
 
 
 def broken(*arguments):

@@ -2,19 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from ancpbids.utils import parse_bids_name
-
 from glmfmri.errors import InputError, listing
+from glmfmri.io.entities import LABEL, Entities, has_entities, parse_entities, spell
 
-Entities = Mapping[str, str]
-
-_LABEL = "[A-Za-z0-9+]+"
-_INDICES = ("run", "echo")
+_NAME = re.compile(rf"((?:[A-Za-z0-9]+-{LABEL}_)*)([A-Za-z0-9]+)(\..+)")
 
 
 @dataclass(frozen=True)
@@ -23,23 +19,6 @@ class BidsFile:
     entities: Entities
     suffix: str
     extension: str
-
-
-def comparable(key: str, value: str) -> str:
-    """Indices are integers, so run-01 is run-1. Labels are text, so sub-01 is not sub-1."""
-    return value.lstrip("0") or "0" if key in _INDICES else value
-
-
-def has_entities(entities: Entities, wanted: Entities) -> bool:
-    return all(
-        key in entities and comparable(key, entities[key]) == comparable(key, value)
-        for key, value in wanted.items()
-    )
-
-
-def spell(entities: Entities) -> str:
-    """`sub-01_task-faces`."""
-    return "_".join(f"{key}-{value}" for key, value in entities.items())
 
 
 class Dataset:
@@ -54,7 +33,7 @@ class Dataset:
         return _labels(self.root, "sub")
 
     def has(self, subject: str) -> bool:
-        return bool(re.fullmatch(_LABEL, subject)) and (self.root / f"sub-{subject}").is_dir()
+        return bool(re.fullmatch(LABEL, subject)) and (self.root / f"sub-{subject}").is_dir()
 
     def functional(self, subject: str) -> list[BidsFile]:
         """The files in the subject's func folders."""
@@ -98,18 +77,14 @@ class Dataset:
 
 
 def _parse(path: Path) -> BidsFile | None:
-    if bare := re.fullmatch(r"([a-z]+)(\.json|\.tsv)", path.name):  # applies to every task
-        return BidsFile(path, {}, bare[1], bare[2])
     # Up to fMRIPrep 20.1, surface series had no suffix.
-    parts = parse_bids_name(re.sub(r"(_hemi-[LR])(\.func\.gii)$", r"\1_bold\2", path.name))
-    if parts is None or path.name.startswith("."):
-        return None
-    return BidsFile(path, parts["entities"], parts["suffix"], parts["extension"])
+    parts = _NAME.fullmatch(re.sub(r"(_hemi-[LR])(\.func\.gii)$", r"\1_bold\2", path.name))
+    return BidsFile(path, parse_entities(parts[1]), parts[2], parts[3]) if parts else None
 
 
 def _labels(folder: Path, key: str) -> Iterator[str]:
     for entry in _entries(folder):
-        if (found := re.fullmatch(f"{key}-({_LABEL})", entry.name)) and entry.is_dir():
+        if (found := re.fullmatch(f"{key}-({LABEL})", entry.name)) and entry.is_dir():
             yield found[1]
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from glmfmri.design.cells import in_natural_order
 from glmfmri.errors import InputError, listing
-from glmfmri.io.bids.dataset import BidsFile, Entities, has_entities, spell
+from glmfmri.io.bids.dataset import BidsFile
 from glmfmri.io.bids.layout import Layout
 from glmfmri.io.bids.selection import Selection, acquisition, choose_version, run_key
+from glmfmri.io.entities import Entities, has_entities, spell
 from glmfmri.io.sidecars import read_metadata, sidecar_path
 
 _VOLUMES = (".nii.gz", ".nii")

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationInfo, field_validator
 
 from glmfmri.errors import InputError, listing
-from glmfmri.io.bids.dataset import BidsFile, Entities, comparable, has_entities
+from glmfmri.io.bids.dataset import BidsFile
+from glmfmri.io.entities import Entities, comparable, has_entities, parse_entities
 from glmfmri.options import Options
 
 # Files that differ only in these entities are versions of one acquisition, never separate runs.
@@ -106,7 +107,7 @@ class Selection(Options):
 
     @property
     def exclusions(self) -> dict[str, Entities]:
-        return {name: dict(part.split("-") for part in name.split("_")) for name in self.exclude}
+        return {name: parse_entities(name) for name in self.exclude}
 
     def includes(self, entities: Entities) -> bool:
         return all(

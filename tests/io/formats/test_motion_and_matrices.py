@@ -10,7 +10,7 @@ from scipy.io import savemat
 import glmfmri as gf
 from glmfmri.cli import main
 from glmfmri.io.formats import DesignMatrix, Motion
-from glmfmri.workflows.runs import open_runs
+from glmfmri.runs.run import open_runs
 
 TIMES = 2.0 * np.arange(80)
 EVENTS = pd.DataFrame({"onset": [10, 45, 80, 120], "duration": 8, "trial_type": [*"abab"]})

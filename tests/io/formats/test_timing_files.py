@@ -12,7 +12,7 @@ import glmfmri as gf
 from glmfmri.cli import main
 from glmfmri.design import DesignOptions
 from glmfmri.io.formats import AfniEvents, FslEvents, SpmEvents
-from glmfmri.workflows.runs import open_runs
+from glmfmri.runs.run import open_runs
 
 TIMES = 2.0 * np.arange(100)
 ONSETS, RT = np.array([10.0, 41, 77, 120, 161]), np.array([0.4, 0.9, 0.5, 1.3, 0.7])
@@ -218,7 +218,7 @@ def test_runs_in_a_shells_order_are_not_paired_with_afni_lines(write):
         designs(events, names=["run10.nii", "run2.nii"])
 
 
-def test_d11_onsets_in_scans_stored_as_bytes_do_not_wrap(conditions_file):
+def test_onsets_in_scans_stored_as_bytes_do_not_wrap(conditions_file):
     onsets = np.array([6, 42, 78], np.uint8)
     file = conditions_file(names=["active"], onsets=[onsets], durations=[np.uint8(6)])
     events = gf.design_matrix(SpmEvents(file, "scans"), np.uint8(7) * np.arange(96)).events

@@ -1,0 +1,226 @@
+"""Decode from trial patterns, images or arrays."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.analyses.trials.fit import Patterns
+from glmfmri.decoding.analysis import run_decoding, with_regions
+from glmfmri.decoding.columns import place_of, source_of
+from glmfmri.decoding.features import Features, make_features
+from glmfmri.decoding.options import DecodingOptions
+from glmfmri.decoding.result import DecodingResult
+from glmfmri.decoding.searchlight import SearchlightResult, run_searchlight
+from glmfmri.decoding.spheres import sphere_offsets
+from glmfmri.decoding.task import Task, make_task
+from glmfmri.errors import InputError, OptionError, warn_of
+from glmfmri.io.maps import read_maps
+from glmfmri.io.masks import read_atlas
+from glmfmri.io.memory import require_memory
+from glmfmri.io.space import Space
+from glmfmri.io.tables import read_table
+from glmfmri.parallel import Progress, no_progress, thread_count
+
+__all__ = ["DecodingOptions", "DecodingResult", "SearchlightResult", "decode", "searchlight"]
+
+_COLUMN_OPTIONS = {"labels": "target", "groups": "groups", "blocks": "blocks"}
+
+
+@dataclass(frozen=True)
+class DecodingPlan:
+    """Patterns whose table, mask and atlas have all been checked."""
+
+    task: Task
+    features: Features
+    space: Space
+    regions: np.ndarray | None
+
+    def decode(self, progress: Progress = no_progress) -> DecodingResult:
+        result = run_decoding(self.features, self.task, self.space, progress)
+        return result if self.regions is None else with_regions(result, self.regions, progress)
+
+    def searchlight(self, radius: float, progress: Progress = no_progress) -> SearchlightResult:
+        return run_searchlight(self.features, self.task, self.space, radius, progress)
+
+
+def decode(
+    data: Any,
+    labels: Any = None,
+    groups: Any = None,
+    *,
+    table: Any = None,
+    mask: Any = None,
+    atlas: Any = None,
+    cv: Any = None,
+    progress: Progress = no_progress,
+    **options: Any,
+) -> DecodingResult:
+    """Predict each run's `labels` from its patterns, by a model of the other runs.
+
+    `data` is a `Patterns`, a (patterns, voxels) array, a 4-D image or a list of 3-D ones. `labels`,
+    `groups` (the runs) and `blocks` have a value for each pattern, or name columns of the patterns'
+    table or of `table` (a path or a DataFrame); by default trial_type, run and block. `cv` is a
+    scikit-learn splitter. With an `atlas`, each region is decoded too, into `.regions`.
+
+    `options` are those of `DecodingOptions`, such as `classes`, `model` and `permutations`. For
+    cross-decoding, `train` and `test` are text such as "phase=seen", or boolean arrays.
+    """
+    if options.get("searchlight") is not None:
+        raise OptionError("decode makes no searchlight. Call searchlight(..., radius=MM).")
+    result = _plan(data, labels, groups, table, mask, atlas, cv, options).decode(progress)
+    warn_of(result.notices)
+    return result
+
+
+def searchlight(
+    data: Any,
+    labels: Any = None,
+    groups: Any = None,
+    *,
+    radius: float = 9.0,
+    table: Any = None,
+    mask: Any = None,
+    cv: Any = None,
+    progress: Progress = no_progress,
+    **options: Any,
+) -> SearchlightResult:
+    """`decode` from the sphere of `radius` mm around every voxel; `.image()` is the map.
+
+    The default model is ridge. Its penalty is not tuned: α is the number of voxels in the sphere.
+    """
+    if options.get("select") is not None or "searchlight" in options:
+        raise OptionError("A searchlight uses every voxel within its radius. Give only the radius.")
+    options["searchlight"] = radius or 0  # which is refused, as None would not be
+    plan = _plan(data, labels, groups, table, mask, None, cv, options)
+    result = plan.searchlight(float(radius), progress)
+    warn_of(result.notices)
+    return result
+
+
+def read_trials(path: str | os.PathLike[str], options: DecodingOptions) -> pd.DataFrame:
+    """A table of patterns, in which the columns that `options` name may be in any letter case."""
+    choices = [text.partition("=")[0].strip() for text in (options.train, options.test) if text]
+    named = [options.target, options.groups, options.blocks or "block", *choices]
+    return read_table(path, known=list(dict.fromkeys([*named, "usable", "onset"])))
+
+
+def read_patterns(source: Any, table: pd.DataFrame, mask: Any = None) -> Patterns:
+    """Patterns from anything that `read_maps` takes. A sidecar may state their unit."""
+    maps = read_maps(source.to_numpy() if isinstance(source, pd.DataFrame) else source, mask)
+    if {"Table", "Method", "Per"} <= maps.sidecars[0].keys():
+        _refuse_reordered(table)
+    unit = str(maps.sidecars[0].get("Units", "data units"))
+    return Patterns(maps.values, table, maps.space, unit, maps.notices)
+
+
+def _first_out_of_order(table: pd.DataFrame) -> int | None:
+    if not {"run", "onset"} <= set(table.columns):
+        return None
+    run, onset = (pd.to_numeric(table[name], errors="coerce").diff() for name in ("run", "onset"))
+    return next(iter(np.flatnonzero((run < 0) | ((run == 0) & (onset < 0))).tolist()), None)
+
+
+def _refuse_reordered(table: pd.DataFrame) -> None:
+    """Our own estimates are in the order of run and onset, so any other was made by sorting."""
+    if (back := _first_out_of_order(table)) is not None:
+        raise InputError(
+            f"{place_of(table, back)} is out of order: the patterns are by run and onset, and "
+            "each row must stay with its pattern. Sort the table that way again. To regroup runs, "
+            "add a column and name it with the option 'groups'."
+        )
+
+
+def plan_decoding(
+    patterns: Patterns, task: Task, mask: Any = None, atlas: Any = None
+) -> DecodingPlan:
+    space, inside, regions = patterns.space, None, None
+    notices: tuple[str, ...] = ()
+    if len(patterns.data) != len(task.table):
+        raise InputError(
+            f"{source_of(task.table)} has {len(task.table)} rows, but there are "
+            f"{len(patterns.data)} patterns. Give a row for each pattern, in the same order; "
+            "choose among them with the option 'classes' or a column 'usable'."
+        )
+    require_memory(
+        24 * len(task.rows) ** 2 * min(thread_count(), len(task.folds)),
+        f"Decoding {len(task.rows):,} patterns",
+        "Choose fewer classes, or estimate one pattern for each condition in each run.",
+    )
+    if task.options.searchlight:
+        sphere_offsets(space, task.options.searchlight)
+    if mask is not None:
+        inside, notices = _inside(space, mask)
+    if atlas is not None:
+        regions, of_atlas = read_atlas(atlas, space)
+        notices += of_atlas
+    features = make_features(patterns.data, task, inside)
+    return DecodingPlan(task, replace(features, notices=notices + features.notices), space, regions)
+
+
+def _inside(space: Space, mask: Any) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Which columns of `space` lie in `mask`."""
+    masked = read_maps(space.mask_image() if space.layout else np.ones((1, space.mask.size)), mask)
+    inside = masked.space.mask[space.mask]
+    if not inside.any():
+        raise InputError(
+            "The mask holds none of the patterns' voxels. Give one in the same space as the data."
+        )
+    return inside, masked.notices
+
+
+def _plan(
+    data: Any,
+    labels: Any,
+    groups: Any,
+    table: Any,
+    mask: Any,
+    atlas: Any,
+    cv: Any,
+    options: dict[str, Any],
+) -> DecodingPlan:
+    given = {"labels": labels, "groups": groups, "blocks": options.pop("blocks", None)}
+    given = {name: value for name, value in given.items() if value is not None}
+    arrays = {name: value for name, value in given.items() if not isinstance(value, str)}
+    sides = {
+        k: options.pop(k) for k in ("train", "test") if not isinstance(options.get(k, ""), str)
+    }
+    options |= {_COLUMN_OPTIONS[name]: name if name in arrays else given[name] for name in given}
+    chosen = DecodingOptions(**options)
+    if table is None and isinstance(data, Patterns):
+        table = data.table
+    elif isinstance(table, str | os.PathLike):
+        table = read_trials(table, chosen)
+    task = make_task(_with_columns(table, arrays), chosen, cv, **sides)
+    if isinstance(data, Patterns):
+        if {"run", "onset"} <= set(data.table) and _first_out_of_order(data.table) is None:
+            _refuse_reordered(task.table)
+        return plan_decoding(data, task, mask, atlas)
+    patterns = read_patterns(data, task.table, mask)
+    if table is None and len(patterns.data) != len(task.table):
+        raise InputError(
+            f"There are {len(task.table)} labels but {len(patterns.data)} patterns. Give a label "
+            "for each; an array has a pattern in each row."
+        )
+    task = replace(task, notices=task.notices + patterns.notices)
+    return plan_decoding(patterns, task, None, atlas)
+
+
+def _with_columns(table: Any, arrays: dict[str, Any]) -> pd.DataFrame:
+    if table is None and not {"labels", "groups"} <= arrays.keys():
+        raise InputError(
+            "Give labels and groups (each pattern's run) as arrays, or a table with those columns."
+        )
+    if table is not None and not isinstance(table, pd.DataFrame):
+        raise InputError(f"table is a {type(table).__name__}. Give a path or a DataFrame.")
+    table = pd.DataFrame(index=range(np.size(arrays["labels"]))) if table is None else table.copy()
+    for name, values in arrays.items():
+        if np.shape(values) != (len(table),):
+            raise InputError(
+                f"{name} has the shape {np.shape(values)}. Give one value for each of the "
+                f"{len(table)} patterns."
+            )
+        table[name] = pd.Series(values).to_numpy()
+    return table

@@ -1,0 +1,190 @@
+"""Decode patterns and write everything that it gives into one folder."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.analyses.decoding.fit import plan_decoding
+from glmfmri.analyses.trials.fit import Patterns
+from glmfmri.decoding.options import DecodingOptions
+from glmfmri.decoding.result import DecodingResult
+from glmfmri.decoding.searchlight import SearchlightResult
+from glmfmri.decoding.task import Task, make_task
+from glmfmri.parallel import Progress, no_progress
+from glmfmri.results.folder import OutputFolder, Transaction
+from glmfmri.results.maps import Map, write_maps
+from glmfmri.results.names import file_labels
+from glmfmri.results.provenance import describe_input, describe_software
+
+SEARCHLIGHT_STEM = "desc-searchlight_stat-aboveChance_statmap"
+"""After the prefix, the name of the map that a group analysis takes."""
+
+
+@dataclass(frozen=True)
+class DecodingSummary:
+    result: DecodingResult
+    searchlight: SearchlightResult | None
+    record: dict[str, Any]
+    """What decoding.json holds."""
+    notices: tuple[str, ...]
+
+
+def decode_to_folder(
+    patterns: Patterns,
+    options: DecodingOptions,
+    folder: OutputFolder,
+    *,
+    prefix: str = "",
+    mask: Any = None,
+    atlas: Any = None,
+    progress: Progress = no_progress,
+    task: Task | None = None,
+    inputs: dict[str, Any] | None = None,
+) -> DecodingSummary:
+    """`prefix` starts every file name: folders and entities, ending in `_`.
+
+    `task` is `make_task(patterns.table, options)`, if it is at hand. `inputs` join the provenance.
+    """
+    plan = plan_decoding(patterns, task or make_task(patterns.table, options), mask, atlas)
+    names = [f"{prefix}{name}" for name in ("decoding.json", "predictions.tsv", "folds.tsv")]
+    if options.searchlight:
+        names.append(prefix + SEARCHLIGHT_STEM + plan.space.extension)
+    folder.check(names)
+
+    result = plan.decode(progress)
+    spheres = plan.searchlight(options.searchlight, progress) if options.searchlight else None
+    notices = tuple(dict.fromkeys([*result.notices, *(spheres.notices if spheres else ())]))
+    record, maps = _record(result), _model_maps(result, prefix, patterns.unit)
+    if spheres is not None:
+        record["searchlight"] = _searchlight_record(spheres, prefix)
+        maps += _searchlight_maps(spheres, prefix)
+    record["notices"] = [*patterns.notices, *notices]
+    with folder.transaction() as out:
+        out.write_json(f"{prefix}decoding.json", record)
+        _write_tables(out, result, spheres, prefix)
+        write_maps(out, plan.space, maps)
+        sources = {"mask": mask, "atlas": atlas} | (inputs or {})
+        out.provenance = describe_software() | {
+            "options": options.model_dump(mode="json"),
+            **{name: _described(source) for name, source in sources.items()},
+            "notices": record["notices"],
+        }
+    return DecodingSummary(result, spheres, record, notices)
+
+
+def _described(source: Any) -> Any:
+    return [*map(describe_input, source)] if isinstance(source, tuple) else describe_input(source)
+
+
+def _record(result: DecodingResult) -> dict[str, Any]:
+    task = result.task
+    record: dict[str, Any] = {"accuracy": result.accuracy, "chance": result.chance}
+    record |= result.measures
+    if result.classes:
+        record["balanced_chance"] = result.balanced_chance
+    if result.p is not None:
+        record |= {"p": result.p, "smallest_p": result.smallest_p, "exact": task.shuffles.exact}
+    record |= {
+        "permutations": len(result.null),
+        "model": result.model,
+        "target": task.options.target,
+        "classes": [str(name) for name in result.classes],
+        "patterns": len(task.rows),
+        "tested": len(task.tested),
+        "runs": len(task.run_names),
+        "voxels": len(result.features.columns),
+        "centred": task.centred,
+    }
+    if result.confusion is not None:
+        record["confusion"] = result.confusion.to_numpy()
+    return record | {"folds": result.folds.to_dict("records")}
+
+
+def _searchlight_record(found: SearchlightResult, prefix: str) -> dict[str, Any]:
+    record = {
+        "map": (prefix + SEARCHLIGHT_STEM + found.space.extension).rpartition("/")[2],
+        "radius_mm": found.radius,
+        "model": found.model,
+        "measure": found.measure,
+        "chance": found.chance,
+        "spheres": int(np.isfinite(found.score).sum()),
+        "median_voxels": float(np.nanmedian(found.voxels)),
+        "peak": float(found.score[found.peak]),
+        "peak_mm": found.space.coordinates(found.peak),
+    }
+    if found.p is not None:
+        record |= {
+            "peak_p": float(found.p[found.peak]),
+            "significant": int(np.sum(found.p <= 0.05)),
+        }
+    return record
+
+
+def _write_tables(
+    out: Transaction, result: DecodingResult, spheres: SearchlightResult | None, prefix: str
+) -> None:
+    out.write_table(f"{prefix}predictions.tsv", result.table)
+    out.write_table(f"{prefix}folds.tsv", result.folds)
+    if (confusion := result.confusion) is not None:
+        table = confusion.add_prefix("predicted_").reset_index()
+        out.write_table(f"{prefix}confusion.tsv", table)
+    if result.regions is not None:
+        out.write_table(f"{prefix}desc-decoding_regions.tsv", result.regions)
+    if result.null.size:
+        null = {"balanced_accuracy" if result.classes else "correlation": result.null}
+        null |= {"searchlight_maximum": spheres.null} if spheres else {}
+        table = pd.DataFrame(null).round(12)
+        if len(sides := result.task.shuffles.sides) > 1:
+            table["shuffled"] = np.where(table.index < sides[0].stop, "training", "test")
+        out.write_table(f"{prefix}permutations.tsv", table)
+
+
+def _model_maps(result: DecodingResult, prefix: str, unit: str) -> list[Map]:
+    weights = "Decoder weights on standardised voxels; a weight does not show where signal is"
+    patterns = "Haufe pattern: change in the data per standard deviation of the decoder's score"
+    kinds = [
+        ("weight", result.weights, weights, "score per standard deviation"),
+        ("pattern", result.patterns, patterns, unit),
+    ]
+    labels = file_labels(result.outputs)
+    return [
+        Map(
+            f"{prefix}label-{labels[name]}_stat-{stat}_statmap",
+            partial(result.space.to_image, row),
+            {"Description": meaning, "Units": units, "Favours": name, "Model": result.model},
+        )
+        for stat, rows, meaning, units in kinds
+        for name, row in zip(result.outputs, rows, strict=True)
+    ]
+
+
+def _searchlight_maps(found: SearchlightResult, prefix: str) -> list[Map]:
+    shared = {
+        "Target": found.task.options.target,
+        "Classes": [str(name) for name in found.task.classes],
+        "Chance": found.chance,
+        "RadiusMm": found.radius,
+        "Model": found.model,
+    }
+    units = f"{found.measure} minus chance"
+    meaning = f"Held-out {units}, from the sphere around each voxel"
+    maps = [
+        Map(
+            prefix + SEARCHLIGHT_STEM,
+            found.image,
+            {"Description": meaning, "Units": units} | shared,
+        )
+    ]
+    if found.p is not None:
+        sidecar = {
+            "Description": "Family-wise p-value, from the best sphere of each permutation",
+            "Units": "unitless",
+            "Permutations": len(found.null),
+            "SmallestP": found.task.shuffles.smallest_p,
+        }
+        stem = f"{prefix}desc-searchlightFwe_stat-p_statmap"
+        maps.append(Map(stem, partial(found.image, "p"), sidecar | shared))
+    return maps

@@ -1,0 +1,1 @@
+"""The first-level fit: from runs to contrast maps."""

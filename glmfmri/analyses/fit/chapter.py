@@ -1,0 +1,211 @@
+"""The chapter of a first-level fit."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.analyses import methods
+from glmfmri.report import charts, results, words
+from glmfmri.report.brains import Scene, draw_coverage
+from glmfmri.report.colours import Overlay
+from glmfmri.report.designs import plot_design
+from glmfmri.report.page import Block, Chapter, Link, Note, Plot, Section, Table, anchor
+from glmfmri.results.saved import Saved, entity
+
+_MOST_OPEN_RUNS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class SavedFit:
+    saved: Saved
+
+    @property
+    def prefix(self) -> str:
+        return self.saved.provenance["prefix"]
+
+    @property
+    def runs(self) -> list[str]:
+        """How each run's files start."""
+        return self.saved.provenance["run_prefixes"]
+
+    @cached_property
+    def scene(self) -> Scene:
+        provenance, space = self.saved.provenance, self.saved.space(self.prefix)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            means = [self.saved.values(f"{run}stat-mean_statmap", space) for run in self.runs]
+            mean = np.nanmean(means, axis=0)
+        name = entity("space", self.prefix + words.file_name(provenance["runs"][0]["bold"]))
+        return Scene(space, mean, name, results.meshes_of(provenance["threshold"]))
+
+    @cached_property
+    def designs(self) -> list[dict[str, Any]]:
+        return [self.saved.json(f"{run}design.json") for run in self.runs]
+
+    @cached_property
+    def matrices(self) -> list[pd.DataFrame]:
+        return [
+            self.saved.table(f"{run}design.tsv").set_axis(
+                pd.Index(about["FrameTimes"], name="time")
+            )
+            for run, about in zip(self.runs, self.designs, strict=True)
+        ]
+
+    @cached_property
+    def volumes(self) -> list[pd.DataFrame]:
+        return [self.saved.table(f"{run}desc-volumes_timeseries.tsv") for run in self.runs]
+
+
+def fit_chapter(fit: SavedFit, title: str) -> Chapter:
+    provenance, checks = fit.saved.provenance, fit.saved.json(f"{fit.prefix}checks.json")
+    contrasts, findings = provenance["contrasts"], checks["findings"]
+    drawn = [name for name, found in contrasts.items() if found["runs"]]
+    alerts = [found for found in findings if found["level"] == "warning"]
+    titles = {name: f"Contrast: {name}" for name in drawn[: results.MOST_MAPS]}
+    links = {name: anchor(title, own) for name, own in titles.items()}
+
+    sections = [Section("Contrasts", partial(_overview, contrasts, links, len(fit.runs)))]
+    sections += [Section(own, partial(_contrast, fit, name)) for name, own in titles.items()]
+    if checks["timing"]:
+        is_off = any(found["check"] == "timing" for found in alerts)
+        timing = Section("Timing", partial(_timing, checks["timing"]))
+        sections.insert(0 if is_off else len(sections), timing)
+    sections.append(Section("Runs", partial(_runs, fit, title)))
+    # Where a warning singles out a few runs, those are the ones to look at.
+    odd = {n for found in alerts if len(found["runs"]) <= _MOST_OPEN_RUNS for n in found["runs"]}
+    for k in range(len(fit.runs)):
+        is_open = len(fit.runs) <= _MOST_OPEN_RUNS or k + 1 in (odd or {1})
+        sections.append(Section(f"Run {k + 1}", partial(_run, fit, k), is_open))
+
+    space, notices = fit.scene.space, [*provenance["notices"], *results.left_out(len(drawn))]
+    if fit.saved.has(nodes := f"{fit.prefix}nodes.json"):
+        notices.append(f"The contrasts here are over all runs. {nodes} lists every node's maps.")
+    return Chapter(
+        title,
+        f"{words.count(len(fit.runs), 'run')}, {space.n_columns:,} {space.noun}, "
+        f"{words.count(len(contrasts), 'contrast')}. Effects are in {provenance['unit']}.",
+        sections,
+        methods.of_fit(provenance, fit.designs, [list(matrix) for matrix in fit.matrices]),
+        [found["message"] for found in alerts],
+        notices,
+        [(found["level"], found["message"]) for found in findings if found not in alerts],
+        {
+            "Model": words.settings(provenance["model"]),
+            "Threshold": words.settings(provenance["threshold"]),
+            **words.mask(provenance),
+            **words.software(provenance),
+        },
+    )
+
+
+def _overview(contrasts: dict[str, Any], links: dict[str, str], runs: int) -> Iterator[Block]:
+    rows = [
+        [
+            Link(name, f"#{links[name]}") if name in links else name,
+            found["expression"],
+            found["kind"],
+            f"{len(found['runs'])} of {runs}",
+            found["missing"] or words.number(found["peak_z"], 2),
+            found["peak_place"] or words.place(found["peak_mm"]),
+            *results.counts(found["inference"]),
+        ]
+        for name, found in contrasts.items()
+    ]
+    at = "At" if any(found["peak_place"] for found in contrasts.values()) else "At x, y, z (mm)"
+    header = ["Contrast", "Expression", "Test", "Runs", "Highest z", at, "Surviving", "Clusters"]
+    yield Table(header, rows)
+
+
+def _contrast(fit: SavedFit, name: str) -> Iterator[Block]:
+    saved, scene, found = fit.saved, fit.scene, fit.saved.provenance["contrasts"][name]
+    start = f"{fit.prefix}contrast-{found['label']}_"
+    if found["inference"] is None:
+        yield Note("Only ridge can estimate this contrast, so it has no test.", "lead")
+        effect = saved.values(f"{start}desc-ridge_stat-effect_statmap", scene.space)
+        if effect.ndim == 1:
+            label = f"Ridge estimate ({saved.provenance['unit']})"
+            yield from results.map_blocks(scene, Overlay(effect, label), "map")
+        return
+    z = saved.values(f"{start}stat-z_statmap", scene.space)
+    yield from results.thresholded_blocks(saved, scene, found["inference"], z)
+    if saved.has(f"{start}desc-peak_timeseries.tsv"):
+        yield _peak(saved, f"{start}desc-peak_")
+    elif found["peak_z"] is not None:
+        yield Note("The response at the peak was not saved, as the fit was made with --no-report.")
+
+
+def _peak(saved: Saved, start: str) -> Plot:
+    about, series = saved.json(f"{start}timeseries.json"), saved.table(f"{start}timeseries.tsv")
+    response, averages = None, ""
+    if saved.has(f"{start}response.tsv"):
+        response = saved.table(f"{start}response.tsv", text=["condition"])
+        averages = " Small panels average it around each condition's onsets, ± 1 standard error."
+    caption = (
+        f"The response where z is highest ({words.number(about['Z'], 2)}, at "
+        f"{about['Place'].replace('-', '−')}), less the fitted confounds and drift.{averages} "
+        "This place was chosen for its fit, so it flatters the model."
+    )
+    return Plot("peak", caption, partial(charts.plot_peak, series, response, about["Units"]))
+
+
+def _timing(timing: dict[str, Any]) -> Iterator[Block]:
+    caption = (
+        "How well the task fits when all onsets are shifted. If the timing is right, the curve "
+        "peaks near 0 or is flat. The check shifted nothing in the analysis."
+    )
+    yield Plot("timing", caption, partial(charts.plot_timing, timing))
+
+
+def _runs(fit: SavedFit, title: str) -> Iterator[Block]:
+    runs = fit.saved.provenance["runs"]
+    files = words.telling_names([run["bold"] for run in runs])
+    rows: list[list[str | Link]] = []
+    for k, (run, volumes) in enumerate(zip(runs, fit.volumes, strict=True)):
+        moved, name = volumes.get("framewise_displacement", pd.Series([np.nan])), f"Run {k + 1}"
+        lost = (volumes[column].sum() for column in ("censored", "outlying"))
+        rows.append(
+            [
+                Link(name, f"#{anchor(title, name)}"),
+                files[k],
+                f"{run['tr']:g}",
+                words.number(len(volumes)),
+                *(f"{n} ({n / len(volumes):.0%})" if n else "0" for n in lost),
+                words.number(moved.mean(), 2),
+                words.number(moved.max(), 2),
+            ]
+        )
+    header = ["Run", "Data", "TR (s)", "Volumes", "Censored", "Outlying"]
+    caption = "Outlying volumes are those that the noise model gave no weight."
+    if any(row[-1] != words.NONE for row in rows):
+        header += ["Mean FD", "Largest FD"]
+        caption += " FD is framewise displacement, in mm."
+    yield Table(header, [row[: len(header)] for row in rows], caption)
+
+
+def _run(fit: SavedFit, index: int) -> Iterator[Block]:
+    saved, scene, start, matrix = fit.saved, fit.scene, fit.runs[index], fit.matrices[index]
+    caption = (
+        f"The design matrix: {len(matrix):,} volumes and {matrix.shape[1]} columns, of rank "
+        f"{fit.designs[index]['Rank']}."
+    )
+    yield Plot("design", caption, partial(plot_design, matrix))
+    spectrum = saved.table(f"{start}desc-residuals_spectrum.tsv")
+    caption = "The spectrum of the residuals, which the p-values take to be flat after whitening."
+    if charts.has_movement(fit.volumes[index]):
+        caption = f"Left: motion, and volumes left out. Right: t{caption[1:]}"
+    else:
+        caption += " No volume was left out, and the motion is not known."
+    yield Plot("quality", caption, partial(charts.plot_run, fit.volumes[index], spectrum))
+    tested = np.isfinite(saved.values(f"{start}stat-residualVariance_statmap", scene.space))
+    caption = (
+        f"Coverage: {tested.sum():,} of the mask's {len(tested):,} {scene.space.noun} were tested."
+    )
+    if scene.volume is None or not tested.any():
+        yield Note(caption)
+    else:
+        mean = saved.values(f"{start}stat-mean_statmap", scene.space)
+        yield Plot("coverage", caption, partial(draw_coverage, scene, mean, tested))

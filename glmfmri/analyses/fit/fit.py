@@ -1,0 +1,87 @@
+"""From runs to a fit, reading one run at a time."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, Literal
+
+from glmfmri.errors import InputError, warn_of
+from glmfmri.glm import Fit, Noise, RunFit, assemble_fit, fit_run
+from glmfmri.glm.checks.scan import Scan, scan_run, take_sample
+from glmfmri.glm.checks.timing import check_timing
+from glmfmri.io.stream import Columns
+from glmfmri.parallel import Progress, no_progress
+from glmfmri.runs.model import Model
+from glmfmri.runs.motion import check_runs
+from glmfmri.runs.plan import Plan, make_plan
+from glmfmri.runs.run import Run, as_runs, by_run, open_runs
+
+Keep = Callable[[int, RunFit, Columns], None]
+"""Called with a run's index, its fit and its data, before the data are let go."""
+
+
+def fit_plan(plan: Plan, progress: Progress = no_progress, keep: Keep | None = None) -> Fit:
+    results = [_fit_one(plan, index, progress, keep) for index in range(len(plan.runs))]
+    fits, scans = zip(*results, strict=True)
+    checks = check_timing(scans, plan.model.onset_shift).plus(check_runs(fits, plan.motion))
+    fit = assemble_fit(fits, plan.space, plan.model.scale, plan.model.ridge)
+    notices = (
+        *plan.notices,
+        *by_run([_notices_of(run, plan.space.noun) for run in fits]),
+        *fit.notices,
+    )
+    return replace(fit, notices=notices, reread=plan.reread, checks=checks)
+
+
+def _fit_one(
+    plan: Plan, index: int, progress: Progress, keep: Keep | None
+) -> tuple[RunFit, Scan | None]:
+    def of_this_run(stage: str, done: int, total: int) -> None:
+        progress(f"Run {index + 1} of {len(plan.runs)}: {stage.lower()}", done, total)
+
+    run, columns = plan.runs[index], plan.read(index, of_this_run)
+    fit = fit_run(columns.values, columns.offset, run.design, plan.model.noise, of_this_run)
+    if not fit.tested.any():
+        raise InputError(
+            f"Every voxel of {run.series.name} in the mask is constant or not finite, so there is "
+            "nothing to fit. Check the mask, and censor any volume that holds NaN."
+        )
+    if keep is not None:
+        keep(index, fit, columns)
+    longest = max(len(design.kept) for design in plan.designs)  # so that runs share their sample
+    sample = take_sample(columns.values, longest, plan.space.grid is not None)
+    return fit, scan_run(fit, sample, plan.model.amplitude_column)
+
+
+def _notices_of(run: RunFit, noun: str) -> list[str]:
+    notices = []
+    if untested := int((~run.tested).sum()):
+        notices.append(
+            f"{untested:,} of {len(run.tested):,} {noun} are constant or not finite, and were left "
+            "out."
+        )
+    return notices if run.noise is None else notices + run.noise.notices
+
+
+def fit_glm(
+    runs: Run | Iterable[Run],
+    mask: Any = None,
+    hrf: Any = "spm",
+    high_pass: float | None = 128,
+    noise: Noise = "auto",
+    smooth: float | None = None,
+    ridge: float | Literal["auto"] | None = None,
+    *,
+    progress: Progress = no_progress,
+    **options: Any,
+) -> Fit:
+    """Fit a GLM to every voxel of one run or several; then call `.contrast("face - house")`.
+
+    `mask` is a path, an image or a boolean array, and is computed if not given. `high_pass` is in
+    seconds and `smooth` in mm. `glmfmri.Model` describes these and the other `options`. Whatever
+    was decided or left out is raised as a `GlmfmriWarning` and kept in `.notices`. So are the
+    checks that need attention, which are kept with the others in `.checks`.
+    """
+    model = Model(hrf=hrf, high_pass=high_pass, noise=noise, smooth=smooth, ridge=ridge, **options)
+    fit = fit_plan(make_plan(open_runs(as_runs(runs), model), mask, model), progress)
+    warn_of((*fit.notices, *fit.checks.warnings))
+    return fit

@@ -1,0 +1,180 @@
+"""Write the page of some finished jobs, as a job of its own that can fail without harm."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from glmfmri.errors import GlmfmriError, InputError, warn_of
+from glmfmri.results.folder import OutputFolder
+from glmfmri.results.manifests import read_manifest
+from glmfmri.results.saved import KINDS
+from glmfmri.version import __version__
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from glmfmri.report.page import Page
+
+
+@dataclass(frozen=True)
+class Report:
+    """The page `name`.html in `home`, which shows the jobs whose manifests are `sources`."""
+
+    home: Path
+    name: str
+    title: str
+    sources: tuple[Path, ...]
+
+    @property
+    def path(self) -> Path:
+        return self.home / f"{self.name}.html"
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the page is there, and was drawn from the jobs as they are now."""
+        provenance = (self._folder.read_manifest() or {}).get("provenance", {})
+        return provenance.get("fingerprint") == self._fingerprint
+
+    def update(self, draw: bool = True) -> list[str]:
+        """Remove a page that is out of date, and draw a new one. Any trouble is a notice."""
+        try:
+            if self.is_current:
+                return []
+            notices = self.remove()
+            return notices or (self.draw() if draw and self.sources else [])
+        except Exception as error:  # the maps are safe, whatever the fault
+            why = error if isinstance(error, GlmfmriError) else f"{type(error).__name__}: {error}."
+            return [
+                f"The results are complete, but {self.path} could not be written. {why} "
+                "`glmfmri report` tries again."
+            ]
+
+    def remove(self) -> list[str]:
+        """A page that the user has edited stays, with a notice."""
+        with suppress(FileNotFoundError):  # another process was quicker
+            if self._folder.retire() and self.path.exists():
+                return [
+                    f"{self.path} shows earlier results. It has been edited, so it was left as it "
+                    "is. Move or delete it, and run `glmfmri report`."
+                ]
+        return []
+
+    def draw(self) -> list[str]:
+        """Write the page, and return a notice for each part that it lacks."""
+        from glmfmri.report.page import render
+
+        self._folder.check([self.path.name])
+        fingerprint, (page, notices) = self._fingerprint, self.page()
+        html, failures = render(page)
+        with self._folder.transaction() as out:
+            out.write_text(self.path.name, html)
+            out.provenance = {"fingerprint": fingerprint, "notices": [*notices, *failures]}
+        return [*notices, *failures]
+
+    def page(self) -> tuple["Page", list[str]]:
+        from glmfmri.analyses.pages import make_page
+
+        return make_page([read_manifest(path) for path in self.sources], self.title, self.home)
+
+    @property
+    def _folder(self) -> OutputFolder:
+        return OutputFolder(self.home, "report" if self.name == "report" else f"{self.name}_report")
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        """A manifest holds the checksum of each of its job's files."""
+        digests = [hashlib.sha256(path.read_bytes()).hexdigest() for path in self.sources]
+        return hashlib.sha256(json.dumps([__version__, digests]).encode()).hexdigest()
+
+
+def of_folder(folder: Path) -> Report:
+    """report.html, with a chapter for each command whose results are in the folder."""
+    manifests = (folder / f"glmfmri-{kind}.json" for kind in KINDS)
+    return Report(folder, "report", folder.resolve().name, _existing(manifests))
+
+
+def of_subject(out: Path, subject: str) -> Report:
+    """sub-X.html in a study, with all of that subject's tasks, sessions and steps."""
+    name = f"sub-{subject}"
+    patterns = [
+        f"{at}/glmfmri-sub-*_{kind}.json" for at in ("func", "ses-*/func") for kind in KINDS
+    ]
+    manifests = (path for pattern in patterns for path in (out / name).glob(pattern))
+    return Report(out, name, name, tuple(sorted(manifests)))
+
+
+def of_group(out: Path) -> Report:
+    return Report(out, "group", "Group", _existing([out / "group" / "glmfmri-group.json"]))
+
+
+def _existing(paths: Iterable[Path]) -> tuple[Path, ...]:
+    return tuple(filter(os.path.isfile, paths))
+
+
+def find_reports(folder: str | os.PathLike[str], subjects: Iterable[str] = ()) -> list[Report]:
+    """Every page that a folder can have. In a study, the group's is last: it links to the rest."""
+    folder, labels = Path(folder).expanduser(), [str(s).removeprefix("sub-") for s in subjects]
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give the output folder of a glmfmri command.")
+    _refuse_part_of_study(folder)
+    if labels:
+        reports = [of_subject(folder, label) for label in labels]
+        if lacking := [report.name for report in reports if not report.sources]:
+            raise InputError(f"{folder} holds no results of {lacking[0]}. Check the label.")
+        return reports
+    reports = [of_folder(folder)]
+    if _is_study(folder):
+        labels = sorted(path.name.removeprefix("sub-") for path in folder.glob("sub-*/"))
+        reports += [*(of_subject(folder, label) for label in labels), of_group(folder)]
+    if found := [report for report in reports if report.sources]:
+        return found
+    raise InputError(
+        f"{folder} holds no finished results. Give the output folder of glmfmri fit, betas, "
+        "decode, group, threshold or run."
+    )
+
+
+def _is_study(folder: Path) -> bool:
+    return (folder / "glmfmri-dataset.json").is_file()
+
+
+def _refuse_part_of_study(folder: Path) -> None:
+    """No later run would know of a page in there, so it would go out of date unnoticed."""
+    whole = folder.resolve()
+    for root in filter(_is_study, whole.parents[:3]):
+        top = whole.relative_to(root).parts[0]
+        if top == "group" or (top.startswith("sub-") and not of_folder(folder).sources):
+            raise InputError(f"{folder} is part of a study. Give the study's folder, {root}.")
+
+
+def write_report(folder: str | os.PathLike[str], subjects: Iterable[str] = ()) -> list[Path]:
+    """Draw an output folder's pages again from its saved results, and return their paths.
+
+    In a study's folder, `subjects` limits the pages to theirs.
+    """
+    reports = find_reports(folder, subjects)
+    warn_of([notice for report in reports for notice in report.draw()])
+    return [report.path for report in reports]
+
+
+def report_figures(
+    folder: str | os.PathLike[str], subject: str | None = None
+) -> dict[str, "Figure"]:
+    """The figures of an output folder's page, by names such as "Run 1/design".
+
+    In a study's folder they are the group's, unless a `subject` is given.
+    """
+    from glmfmri.analyses.pages import page_figures
+
+    *others, report = find_reports(folder, [] if subject is None else [subject])
+    if others and report.name != "group":
+        raise InputError(f"{folder} holds several subjects and no group. Choose a subject.")
+    page, notices = report.page()
+    warn_of(notices)
+    return page_figures(page)

@@ -1,0 +1,127 @@
+"""A small simulated study, taken through every stage and scored against its truth."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from glmfmri.analyses.reports import of_group, of_subject
+from glmfmri.datasets import SimulatedStudy, SimulationOptions, simulate_study
+from glmfmri.datasets.bids import write_bids
+from glmfmri.datasets.options import PATTERN, SHARED
+from glmfmri.errors import GlmfmriError
+from glmfmri.io.grid import Grid
+from glmfmri.io.space import Space
+from glmfmri.parallel import Progress, no_progress
+from glmfmri.results.contrasts import load_contrast
+from glmfmri.results.folder import OutputFolder
+from glmfmri.study import read_model_file
+from glmfmri.study.driver import open_study, run_participants
+from glmfmri.study.group_level import run_group_level
+
+STUDY = SimulationOptions(
+    subjects=12, runs=3, volumes=110, voxel_size=7, region_radius=20, pattern=0.1
+)
+
+MODEL = """\
+[contrasts]
+faces = "face - house"
+task = "(face + house)/2"
+
+[decoding]
+mask = "pattern_region.nii.gz"
+
+[group]
+permutations = 2000
+tfce = true
+"""
+
+# The regions that each contrast should find, with their signs.
+_PLANTED = {"faces": {"face": 1, "house": -1}, "task": {SHARED: 1}}
+
+
+@dataclass(frozen=True)
+class RegionFound:
+    contrast: str
+    region: str
+    sign: str
+    found: int
+    voxels: int
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    regions: list[RegionFound]
+    false_voxels: int
+    null_voxels: int
+    correlation: float
+    """Of the subjects' face − house effects with the planted ones, on average."""
+    accuracy: float
+    """The subjects' mean decoding accuracy."""
+    pages: list[Path]
+    notices: list[str]
+
+
+def run_demo(out: Path, report: bool = True, progress: Progress = no_progress) -> DemoResult:
+    """Write the study to `out`/study and its results to `out`/results."""
+    study, bids, results = simulate_study(STUDY), out / "study", out / "results"
+    space = Space(study.anatomy.mask, Grid.of(study.anatomy.mask_image(), "the template"))
+    write_bids(study, bids, progress)
+    with OutputFolder(out, job="demo").transaction() as files:
+        files.write_text("model.toml", MODEL)
+        region = space.to_image(study.truth.regions[PATTERN])
+        files.write_bytes("pattern_region.nii.gz", space.encode(region))
+
+    settings = read_model_file(out / "model.toml")
+    subjects = run_participants(
+        open_study(bids, settings), results, progress=progress, report=False
+    )
+    if subjects.failed:
+        raise GlmfmriError(f"{subjects.failed[0].name} failed. {subjects.failed[0].error}")
+    run_group_level(bids, results, settings, progress=progress)
+    # One subject's page shows what they are like; `glmfmri report` draws the rest.
+    pages = [of_subject(results, "01"), of_group(results)]
+    progress("Drawing the reports", 0, 1)
+    notices = [notice for page in pages for notice in page.update(draw=report)]
+
+    surviving = {name: _surviving(results, name, space) for name in _PLANTED}
+    null = ~np.any(list(study.truth.regions.values()), axis=0)
+    accuracies = [
+        json.loads(p.read_bytes())["accuracy"] for p in results.glob("sub-*/func/*decoding.json")
+    ]
+    return DemoResult(
+        _regions_found(study, surviving),
+        int(np.any([signs[null] for signs in surviving.values()], axis=0).sum()),
+        int(null.sum()),
+        _agreement(study, results, ~null),
+        float(np.mean(accuracies)),
+        [page.path for page in reversed(pages) if page.path.exists()],
+        notices,
+    )
+
+
+def _surviving(results: Path, contrast: str, space: Space) -> np.ndarray:
+    """The sign of each voxel of the corrected group map, 0 where it does not survive."""
+    (path,) = (results / "group").glob(f"*_contrast-{contrast}_desc-fwe*_thresholded.nii.gz")
+    return np.sign(np.nan_to_num(space.to_columns(path)))
+
+
+def _regions_found(study: SimulatedStudy, surviving: dict[str, np.ndarray]) -> list[RegionFound]:
+    found = []
+    for contrast, regions in _PLANTED.items():
+        for region, sign in regions.items():
+            signs = surviving[contrast][study.truth.regions[region]]
+            hits = int(np.sum(signs == sign))
+            found.append(RegionFound(contrast, region, "+" if sign > 0 else "-", hits, len(signs)))
+    return found
+
+
+def _agreement(study: SimulatedStudy, results: Path, active: np.ndarray) -> float:
+    correlations = []
+    for number in range(1, STUDY.subjects + 1):
+        planted = study.subject_truth(number).effects
+        estimate = load_contrast(results, "faces", subject=f"{number:02}").effect
+        truth = planted["face"] - planted["house"]
+        correlations.append(np.corrcoef(estimate[active], truth[active])[0, 1])
+    return float(np.mean(correlations))

@@ -1,0 +1,1 @@
+"""Output folders, their manifests and file names, and reading results back."""

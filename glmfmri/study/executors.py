@@ -1,0 +1,164 @@
+"""Where jobs run: in this process, in worker processes, or on a Dask cluster.
+
+Each executor yields the jobs' outcomes as they finish.
+"""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from glmfmri.errors import GlmfmriError, OptionError
+from glmfmri.io.masks import resolve_space
+from glmfmri.io.memory import memory_limit
+from glmfmri.io.series import open_series
+from glmfmri.parallel import Progress, thread_count
+from glmfmri.study.results import Outcome
+from glmfmri.study.steps import Job, explain
+from glmfmri.version import __version__
+
+_THREAD_VARIABLES = (
+    *("GLMFMRI_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
+    *("MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
+)
+_USABLE_MEMORY = 0.8
+_PROCESS_BYTES = 300e6
+_COLUMN_BYTES_PER_RUN = 400  # a run's estimates and noise model stay until the maps are written
+_DIED = "Its process was killed, perhaps for lack of memory. Run it again, with more memory."
+
+
+def in_this_process(jobs: Sequence[Job], progress: Progress) -> Iterator[Outcome]:
+    for number, job in enumerate(jobs, 1):
+        title = f"{job.unit.name} ({number} of {len(jobs)})"
+
+        def of_job(stage: str, done: int, total: int, title: str = title) -> None:
+            progress(f"{title}: {stage}", done, total)
+
+        yield job(of_job)
+
+
+def in_processes(jobs: Sequence[Job], count: int, progress: Progress) -> Iterator[Outcome]:
+    """Up to `count` jobs at once, which share the cores, and fewer if memory is short.
+
+    Each worker is a pool of its own, so that one that dies takes only its own job with it.
+    """
+    from loky import BrokenProcessPool, ProcessPoolExecutor
+
+    threads = dict.fromkeys(_THREAD_VARIABLES, str(max(1, thread_count() // count)))
+
+    def start() -> Any:
+        return ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=threads)
+
+    waiting, budget = deque(jobs), _USABLE_MEMORY * memory_limit()
+    idle = [start() for _ in range(count)]
+    busy: dict[Future[Outcome], tuple[Job, Any, float]] = {}
+    try:
+        while waiting or busy:
+            progress("Analysing subjects", len(jobs) - len(waiting) - len(busy), len(jobs))
+            while waiting and idle:
+                need = memory_need(waiting[0])
+                if busy and need + sum(held for *_, held in busy.values()) > budget:
+                    break
+                job, worker = waiting.popleft(), idle.pop()
+                with _interrupts_held():
+                    busy[worker.submit(job)] = job, worker, need
+            for future in wait(busy, return_when=FIRST_COMPLETED).done:
+                job, worker, _ = busy.pop(future)
+                died = isinstance(future.exception(), BrokenProcessPool)
+                idle.append(start() if died else worker)
+                yield job.fail(_DIED) if died else future.result()
+    finally:
+        for worker in idle:
+            worker.shutdown()
+        for _, worker, _ in busy.values():
+            worker.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A process started in here inherits the mask, so Ctrl-C cannot break into its start-up."""
+    if sys.platform == "win32":
+        yield
+        return
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+
+
+def _follow(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def memory_need(job: Job) -> float:
+    """Bytes at the job's peak, generously: it holds one run's masked series at a time."""
+    runs = job.unit.runs
+    try:
+        series = [open_series(run.bold) for run in runs]
+        mask = runs[0].mask
+        columns = resolve_space(series[:1], mask)[0].n_columns if mask else series[0].n_voxels
+    except GlmfmriError:
+        return _PROCESS_BYTES  # the job will fail at once, and say why
+    volumes = [each.n_volumes for each in series]
+    held = 1.5 * max(volumes) + (sum(volumes) if job.settings.trials else 0)
+    return _PROCESS_BYTES + columns * (4 * held + _COLUMN_BYTES_PER_RUN * len(runs))
+
+
+def on_dask(jobs: Sequence[Job], scheduler: Any, progress: Progress) -> Iterator[Outcome]:
+    """`scheduler` is an address, a cluster or a client. Workers must see the same files."""
+    try:
+        from distributed import Client, KilledWorker, as_completed
+        from distributed.comm import get_address_host_port
+    except ImportError:
+        raise OptionError("--scheduler needs Dask: pip install 'dask[distributed]'") from None
+    try:
+        if isinstance(scheduler, str):  # a client given a malformed address hangs as it closes
+            get_address_host_port(scheduler, strict=False)
+        is_client = isinstance(scheduler, Client)
+        connection = (
+            nullcontext(scheduler) if is_client else Client(scheduler, set_as_default=False)
+        )
+    except (OSError, ValueError) as error:
+        raise OptionError(
+            f"Cannot reach a Dask scheduler at {scheduler}: {error}. Give it as tcp://HOST:PORT."
+        ) from None
+    with connection as client:
+        futures = {client.submit(_on_worker, job, __version__, pure=False): job for job in jobs}
+        try:
+            for done, future in enumerate(as_completed(futures, loop=client.loop), 1):
+                progress("Analysing subjects", done, len(jobs))
+                try:
+                    yield future.result()
+                except Exception as error:
+                    died = isinstance(error, KilledWorker)
+                    yield futures[future].fail(_DIED if died else explain(error))
+        finally:
+            client.cancel(list(futures))
+
+
+def _on_worker(job: Job, version: str) -> Outcome:
+    if version != __version__:
+        reason = f"A worker has glmfmri {__version__}, not {version}. Install the same on all."
+        return Outcome(job.unit.entities, "failed", reason)
+    # Dask runs as many jobs as a worker has threads, so by default each job gets one.
+    os.environ.setdefault("GLMFMRI_THREADS", "1")
+    threadpool_limits(thread_count())
+    return job()

@@ -1,0 +1,186 @@
+"""A commented model file that names a dataset's own conditions."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from glmfmri.design import DesignOptions, cells
+from glmfmri.design.events import KIND, clean_events
+from glmfmri.errors import GlmfmriError, InputError, OptionError, OutputError, listing
+from glmfmri.glm.expressions import quote
+from glmfmri.io.bids.runs import RunFiles
+from glmfmri.io.series import open_series
+from glmfmri.io.tables import read_events
+from glmfmri.results.names import file_labels
+from glmfmri.study.driver import Study
+from glmfmri.study.settings import given_options
+
+_MOST_FILES, _MOST_CONDITIONS = 200, 24
+_SMOOTHING_MM = 4, 8
+
+_TEMPLATE = """\
+# A glmfmri model. Times are in seconds. Remove the # before a setting to use it.
+# Check it with: glmfmri run BIDS_DIR OUT participant --model THIS_FILE --dry-run
+
+[input]
+{inputs}
+
+[model]
+{about_events}
+hrf = "spm"  # or "spm+derivative", "glover", "fir(20, 2)"
+high_pass = 128
+{model}
+
+[confounds]
+{motion}
+# tissue = ["csf", "white_matter"]
+# compcor = 5  # up to this many components, with their cosines
+# censor_fd = 0.9  # leave out volumes with more framewise displacement, in mm
+
+[contrasts]
+# NAME = "EXPRESSION". A list of expressions is an F test.
+{contrasts}
+
+# A response pattern for each trial, from unsmoothed data.
+# [trials]
+# method = "ridge"  # or "lsa", "lss"
+
+# Decode the conditions from those patterns, holding out one run at a time.
+# [decoding]
+# permutations = 1000
+# searchlight = 8  # radius in mm
+
+# For: glmfmri run BIDS_DIR OUT group --model THIS_FILE
+# [group]
+# formula = "1"  # or columns of participants.tsv, as in "group + age"
+# permutations = 5000
+"""
+
+
+def write_starter(study: Study, path: Path) -> list[str]:
+    """Write the file, never over another, and return the conditions that it names."""
+    tasks = sorted({unit.entities["task"] for unit in study.work.units})
+    if len(tasks) > 1:
+        raise OptionError(f"A model is for one task. Choose --task from {listing(tasks)}.")
+    runs = [run for unit in study.work.units for run in unit.runs]
+    column = study.settings.model.condition_column
+    counts, numeric, notices = _survey(runs, column)
+    conditions = cells.in_natural_order(counts)
+    about = [
+        f"Events: {', '.join(f'{as_toml(c)} ({counts[c]})' for c in conditions[:_MOST_CONDITIONS])}"
+    ]
+    text = _TEMPLATE.format(
+        inputs="\n".join(_inputs(study, runs)),
+        about_events="\n".join(f"# {_comment(line)}" for line in [*about, *notices]),
+        model="\n".join(_model(runs[0], conditions, column, numeric)),
+        motion=(
+            "motion = 6  # or 0, 12, 24"
+            if any(run.confounds for run in runs)
+            else "motion = 0  # no confounds files were found"
+        ),
+        contrasts="\n".join(_contrasts(conditions)),
+    )
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise OutputError(f"Cannot write {path}: {error.strerror}. Give -o a new name.") from None
+    return conditions
+
+
+def _survey(
+    runs: Sequence[RunFiles], column: str | None
+) -> tuple[Counter[str], list[str], list[str]]:
+    """Events per condition, the columns that could be modulators, and what the user should know."""
+    counts: Counter[str] = Counter()
+    numeric: dict[str, None] = {}
+    notices: list[str] = []
+    errors = []
+    options = DesignOptions(condition_column=column, duration=0)
+    for path in islice(dict.fromkeys(run.events for run in runs if run.events), _MOST_FILES):
+        try:
+            events = clean_events(read_events(path), options, notices)
+        except GlmfmriError as error:
+            errors.append(str(error))
+            continue
+        counts.update(events.labels)
+        numeric |= {name: None for name in events.table if _varies(events.table, name)}
+    if not counts:
+        raise InputError(errors[0] if errors else "The runs have no events files. Add them.")
+    hints = [notice for notice in notices if "condition_column" in notice][:1]
+    return counts, [name for name in numeric if name not in ("onset", "duration", column)], hints
+
+
+def _varies(table: Any, name: str) -> bool:
+    try:
+        values = cells.numbers(table, KIND, list(table.columns).index(name))
+    except InputError:
+        return False
+    return name != "trial_type" and len(np.unique(values[np.isfinite(values)])) > 1
+
+
+def _inputs(study: Study, runs: Sequence[RunFiles]) -> list[str]:
+    first = runs[0]
+    found = {key: first.geometry[key] for key in ("space", "res", "den") if key in first.geometry}
+    given = study.settings.input.model_dump(
+        mode="json", include=set(given_options(study.settings.input))
+    )
+    chosen = given | found | ({} if "task" in given else {"task": first.entities["task"]})
+    lines = [f"{key} = {as_toml(value)}" for key, value in chosen.items() if value is not None]
+    if "exclude" not in chosen:
+        example = "_".join(f"{k}-{v}" for k, v in first.entities.items() if k != "task")
+        lines.append(f"# exclude = {as_toml([example])}")
+    if len({run.entities.get("ses") for run in runs}) > 1 and "pool_sessions" not in chosen:
+        lines.append("# pool_sessions = true  # one set of maps for all of a subject's sessions")
+    return lines
+
+
+def _model(
+    run: RunFiles, conditions: list[str], column: str | None, numeric: list[str]
+) -> list[str]:
+    lines = []
+    if (grid := open_series(run.bold).grid) is not None:
+        voxel = float(np.mean(grid.voxel_mm))
+        width = int(np.clip(round(2 * voxel), *_SMOOTHING_MM))
+        lines.append(
+            f"smooth = {width}  # FWHM in mm, proposed for voxels of {voxel:.2g} mm; 0 for none"
+        )
+    if column is not None:
+        lines.append(f"condition_column = {as_toml(column)}")
+    lines.append(
+        f"# conditions = {as_toml(conditions[:_MOST_CONDITIONS])}  # the rest join the baseline"
+    )
+    if numeric:
+        lines.append(f"# Columns of numbers, which can be modulators: {as_toml(numeric)}")
+        lines.append(f"# modulators = {as_toml(numeric[:1])}  # or CONDITION:COLUMN")
+    return lines
+
+
+def _contrasts(conditions: list[str]) -> list[str]:
+    shown = conditions[:_MOST_CONDITIONS]
+    spelt = {name: name if name.isidentifier() else quote(name) for name in shown}
+    active = "" if shown == conditions else "# "  # with none, every condition is tested
+    labels = file_labels(shown)
+    lines = [f"{active}{labels[name]} = {as_toml(spelt[name])}" for name in shown]
+    if len(shown) > 1:
+        name = f"{shown[0]} - {shown[1]}"
+        label = file_labels([*shown, name])[name]
+        difference = as_toml(f"{spelt[shown[0]]} - {spelt[shown[1]]}")
+        lines.append(f"{'' if len(shown) == 2 else '# '}{label} = {difference}")
+    return lines
+
+
+def as_toml(value: Any) -> str:
+    """JSON's strings, numbers and lists are TOML's too."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _comment(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f]", " ", text)

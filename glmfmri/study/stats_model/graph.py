@@ -1,0 +1,233 @@
+"""A stats model's nodes in an order that they can run in, and all that stands in the way."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from glmfmri.design.group.formula import parse_formula
+from glmfmri.design.stats_model.instructions import Instruction
+from glmfmri.design.stats_model.run import response_of
+from glmfmri.design.stats_model.variables import INTERCEPT, has_intercept, is_pattern, matches
+from glmfmri.errors import GlmfmriError, OptionError, listing, suggestion
+from glmfmri.study.stats_model.schema import ENTITIES, Edge, Node, StatsModel
+
+SOFTWARE = "glmfmri"
+_BRAIN_MASK = {"desc": ("brain",), "suffix": ("mask",)}
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: tuple[Node, ...]
+    """The Run node is first, and every other follows its sources."""
+    edges: tuple[Edge, ...]
+    subjects: tuple[str, ...] = ()
+    dataset: Path | None = None
+    """The raw dataset, whose tables hold the variables of later nodes, once it is known."""
+
+    @property
+    def root(self) -> Node:
+        return self.nodes[0]
+
+    @property
+    def within_subjects(self) -> list[Node]:
+        return [node for node in self.nodes[1:] if node.is_within_subject]
+
+    @property
+    def across_subjects(self) -> list[Node]:
+        return [node for node in self.nodes if not node.is_within_subject]
+
+    def into(self, node: Node) -> list[Edge]:
+        return [edge for edge in self.edges if edge.destination == node.name]
+
+    def chosen(self, labels: Iterable[str]) -> list[str]:
+        """The subjects that are asked for, who must be among those of Input; or else those."""
+        asked = [str(label).removeprefix("sub-") for label in labels]
+        if self.subjects and (others := [each for each in asked if each not in self.subjects]):
+            raise OptionError(
+                f"The model's Input leaves out the subject {listing(others)}. Choose from "
+                f"{listing(self.subjects)}."
+            )
+        return asked or list(self.subjects)
+
+    @property
+    def notices(self) -> list[str]:
+        return list(_notices(self))
+
+    def participant_part(self) -> dict[str, Any]:
+        """All that the participant level depends on, as plain values."""
+        return {
+            node.name: node.model_dump(mode="json", exclude_defaults=True)
+            | {"edges": [edge.model_dump(mode="json") for edge in self.into(node)]}
+            for node in (self.root, *self.within_subjects)
+        }
+
+
+def run_steps(node: Node) -> tuple[Instruction, ...]:
+    """The Run node's transformations, and then its HRF as one more."""
+    if (hrf := node.model.hrf) is None:
+        return node.instructions
+    step = {"Name": "Convolve", "Input": list(hrf.variables), "Model": hrf.model}
+    delays = {"FirDelays": hrf.parameters.get("fir_delays")}
+    return (*node.instructions, Instruction.model_validate(step | delays))
+
+
+def make_graph(model: StatsModel) -> Graph:
+    nodes = {node.name: node for node in model.nodes}
+    if twice := [name for name, n in Counter(node.name for node in model.nodes).items() if n > 1]:
+        raise OptionError(f"Two nodes are called {twice[0]!r}. Give each its own Name.")
+    chain = ({"Source": a, "Destination": b} for a, b in pairwise(nodes))
+    edges = model.edges or tuple(map(Edge.model_validate, chain))
+    for name in (end for edge in edges for end in (edge.source, edge.destination)):
+        if name not in nodes:
+            raise OptionError(
+                f"An edge names {name!r}, which is no node. {suggestion(name, nodes)}"
+            )
+    sources = {name: [e.source for e in edges if e.destination == name] for name in nodes}
+    try:
+        order = [nodes[name] for name in TopologicalSorter(sources).static_order()]
+    except CycleError as error:
+        raise OptionError(f"The edges lead in a circle: {listing(error.args[1])}.") from None
+    roots = [name for name in nodes if not sources[name]]
+    if len(roots) > 1 or roots != [node.name for node in order if node.level == "Run"]:
+        raise OptionError(
+            f"A model starts at its only Run node, but the nodes that no edge leads to are "
+            f"{listing(roots)}. Connect the nodes, and give each Run node a file of its own."
+        )
+    graph = Graph(tuple(order), edges)
+    problems = [
+        f"Node {node.name!r}: {problem}"
+        for check in (_contrast_faults, _edge_faults, _unsupported)
+        for node in order
+        for problem in check(node, graph)
+    ]
+    if problems:
+        raise OptionError("\n".join(problems))
+    return graph
+
+
+def _contrast_faults(node: Node, graph: Graph) -> Iterator[str]:
+    contrasts, x = node.all_contrasts(), node.model.x
+    if not contrasts and not (node.dummy_contrasts and node.dummy_contrasts.contrasts is None):
+        yield "it has no Contrasts or DummyContrasts, so it tests nothing and gives no maps."
+    if len({contrast.name for contrast in node.contrasts}) < len(node.contrasts):
+        yield "two contrasts have the same Name."
+    for contrast in contrasts.values() if node.model.formula is None else ():
+        for name in contrast.condition_list:
+            is_basis = node is graph.root and any(name.startswith(f"{each}_") for each in x)
+            if not is_basis and not any(matches(each, [name]) for each in x):
+                yield f"the contrast {contrast.name!r} needs {name!r}, which is not in X."
+
+
+def _edge_faults(node: Node, graph: Graph) -> Iterator[str]:
+    for edge in graph.into(node):
+        source = next(each for each in graph.nodes if each.name == edge.source)
+        if not source.is_within_subject:
+            yield f"it follows {source.name!r}, which combines subjects. That is not supported."
+        if (known := _names_from(source, graph)) is None:
+            continue
+        for name in edge.filter.get("contrast", ()):
+            if name not in known:
+                hint = suggestion(name, known)
+                yield f"its Filter names {name!r}, which {source.name!r} does not give. {hint}"
+            elif not known[name]:
+                yield f"its Filter names {name!r}, but F tests do not pass to later nodes."
+        if not any(known.values()):
+            yield f"{source.name!r} has only F tests, which do not pass to later nodes."
+
+
+def _names_from(node: Node, graph: Graph) -> dict[str, bool] | None:
+    """Whether each of a node's results passes on; None if their names depend on the data."""
+    unlisted = node.dummy_contrasts and node.dummy_contrasts.contrasts is None
+    if unlisted and (node is graph.root or node.model.x != (INTERCEPT,) or node.model.formula):
+        return None
+    own = {name: each.test != "F" for name, each in node.all_contrasts([INTERCEPT]).items()}
+    if node is graph.root:
+        return own
+    if "contrast" not in node.group_by or len(edges := graph.into(node)) > 1:
+        return None
+    known = _names_from(next(n for n in graph.nodes if n.name == edges[0].source), graph)
+    if known is None or len(known) * len(own) > 10_000:
+        return None
+    arriving = [n for n in edges[0].filter.get("contrast", known) if known.get(n)]
+    return {result_name(a, name): passes for a in arriving for name, passes in own.items()}
+
+
+def result_name(incoming: str | None, name: str) -> str:
+    """pybids's rule, which Filters rely on. `incoming` is the only contrast that a model takes."""
+    if incoming is None:
+        return name
+    return incoming if name == INTERCEPT else f"{incoming}_{name}"
+
+
+def _unsupported(node: Node, graph: Graph) -> Iterator[str]:
+    model, options = node.model, node.model.options
+    if options and options.low_pass_filter_cutoff_hz:
+        yield "LowPassFilterCutoffHz is not supported: it would invalidate the tests. Remove it."
+    if options and options.replace_variables:
+        yield "ReplaceVariables is not supported. Remove it."
+    if options and options.aggregate != "none":
+        yield f"Aggregate {options.aggregate!r} is not supported. Remove it."
+    if options and options.mask and not options.mask.items() <= _BRAIN_MASK.items():
+        yield "a Mask other than the brain mask is not supported. Remove it, and give --mask."
+    if node is graph.root:
+        yield from _unsupported_in_runs(node)
+        return
+    convolves = model.hrf or any(step.name == "Convolve" for step in node.instructions)
+    if convolves or (options and options.high_pass_filter_cutoff_hz):
+        yield "HRF, Convolve and HighPassFilterCutoffHz belong in the Run node."
+    if node.level != "Dataset" and "subject" not in node.group_by:
+        yield f"a {node.level} node needs 'subject' in GroupBy. Add it, or make it a Dataset node."
+    if model.type == "meta" and not node.is_within_subject:
+        yield (
+            "the Type 'meta' across subjects is not supported, as fixed effects say nothing of the "
+            "population. Use 'glm', with the method 'mixed' under Software to weight subjects."
+        )
+    if node.is_within_subject and software_of(node):
+        yield f"Software.{SOFTWARE} belongs in the Run node or a Dataset node."
+
+
+def _unsupported_in_runs(node: Node) -> Iterator[str]:
+    if node.model.type == "meta":
+        yield "a Run node needs the Type 'glm'."
+    if others := [key for key in node.group_by if key not in ENTITIES]:
+        yield f"a Run node cannot be grouped by {listing(others)}. Use {listing(ENTITIES)}."
+    if node.model.hrf and (others := sorted(node.model.hrf.parameters.keys() - {"fir_delays"})):
+        yield (
+            f"the HRF Parameters {listing(others)} are not supported. Write them in its Model, as "
+            "in 'spm(delay=5, undershoot=15)'."
+        )
+    try:
+        for step in run_steps(node):
+            if step.name == "Convolve":
+                response_of(step, 1.0)
+    except GlmfmriError as error:
+        yield str(error)
+    except ValueError:
+        yield "fir_delays must be a list of whole numbers of volumes."
+
+
+def software_of(node: Node) -> dict[str, Any]:
+    own = (given for name, given in node.model.software.items() if name.lower() == SOFTWARE)
+    return {key: value for given in own for key, value in given.items() if key != "Description"}
+
+
+def _notices(graph: Graph) -> Iterator[str]:
+    """What was decided where the file is silent, and what in it has no effect."""
+    root = graph.root
+    if untyped := [node.name for node in graph.nodes if node.model.type is None]:
+        yield f"The nodes {listing(untyped)} have no Type, and are fitted as 'glm'."
+    others = {name for n in graph.nodes for name in n.model.software if name.lower() != SOFTWARE}
+    if others:
+        yield f"The Software settings for {listing(sorted(others))} do not apply to glmfmri."
+    if not has_intercept(root.model.x, root.model.formula):
+        yield "The Run node has no intercept. Each run gets one, as BOLD data have a baseline."
+    if "subject" not in root.group_by:
+        yield "The Run node is not grouped by subject. Each subject is fitted alone even so."
+    for node in (node for node in graph.nodes if node.model.formula):
+        used = (INTERCEPT, *parse_formula(str(node.model.formula)).columns)
+        if idle := [name for name in node.model.x if name not in used and not is_pattern(name)]:
+            yield f"The Formula of {node.name!r} leaves out {listing(idle)}, though X has it."

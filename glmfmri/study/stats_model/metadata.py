@@ -1,0 +1,79 @@
+"""The variables of nodes above the runs: entities, and the dataset's tables."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from glmfmri.analyses.group.table import loose, plain, subject_labels
+from glmfmri.design import cells
+from glmfmri.errors import InputError
+from glmfmri.io.entities import Entities, comparable, has_entities
+from glmfmri.io.tables import read_table
+from glmfmri.study.stats_model.schema import ENTITIES
+
+SOURCES = "participants.tsv, *_sessions.tsv or *_scans.tsv"
+
+
+class Metadata:
+    """Reads each table once. With no `dataset`, the variables are the entities alone."""
+
+    def __init__(self, dataset: Path | None) -> None:
+        self._dataset = dataset
+        self._tables: dict[Path, pd.DataFrame] = {}
+
+    def of(self, entities: Entities) -> dict[str, Any]:
+        """The variables of a subject, a session or a run. Missing values are left out."""
+        named = {
+            name: comparable(key, entities[key])
+            for name, key in ENTITIES.items()
+            if key in entities
+        }
+        if self._dataset is None:
+            return named
+        subject, session = f"sub-{entities['sub']}", entities.get("ses")
+        found = self._participant(self._dataset / "participants.tsv", subject)
+        folder, start = self._dataset / subject, subject
+        if session:
+            path = folder / f"{subject}_sessions.tsv"
+            ids = self._column(path, "session_id")
+            found |= self._row(
+                path, [each.removeprefix("ses-") == session for each in ids], session
+            )
+            folder, start = folder / f"ses-{session}", f"{subject}_ses-{session}"
+        path = folder / f"{start}_scans.tsv"
+        own = [_is_series_of(name, entities) for name in self._column(path, "filename")]
+        found |= self._row(path, own, None)
+        return {k: v for k, v in found.items() if v.lower() not in ("", "na", "nan")} | named
+
+    def _table(self, path: Path) -> pd.DataFrame:
+        if path not in self._tables:
+            self._tables[path] = read_table(path) if path.exists() else pd.DataFrame()
+        return self._tables[path]
+
+    def _column(self, path: Path, name: str) -> list[str]:
+        if (table := self._table(path)).empty:
+            return []
+        return [*map(cells.label, table.iloc[:, cells.require_column(table, "", name)])]
+
+    def _participant(self, path: Path, subject: str) -> dict[str, str]:
+        labels = subject_labels(self._table(path)) or self._column(path, "participant_id")
+        own = [plain(label) == plain(subject) for label in labels]
+        own = own if any(own) else [loose(label) == loose(subject) for label in labels]
+        return self._row(path, own, subject)
+
+    def _row(self, path: Path, own: Sequence[bool], only_one_of: str | None) -> dict[str, str]:
+        """What the rows `own` agree on."""
+        rows = self._table(path).loc[list(own)]
+        if only_one_of and len(rows.drop_duplicates()) > 1:
+            raise InputError(f"{path} has {len(rows)} rows for {only_one_of}. Keep one.")
+        values = {str(name): set(map(cells.label, column)) for name, column in rows.items()}
+        return {name: each.pop() for name, each in values.items() if len(each) == 1}
+
+
+def _is_series_of(file: str, entities: Entities) -> bool:
+    *parts, suffix = Path(file).name.split("_")
+    named = dict(part.partition("-")[::2] for part in parts)
+    wanted = {key: label for key, label in entities.items() if key in ENTITIES.values()}
+    return suffix.startswith("bold.") and has_entities(named, wanted)

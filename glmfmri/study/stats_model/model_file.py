@@ -1,0 +1,152 @@
+"""A study's settings from a BIDS Stats Models file."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+
+from glmfmri.design.responses import Response
+from glmfmri.design.stats_model.run import CONSTANT
+from glmfmri.design.stats_model.variables import INTERCEPT
+from glmfmri.errors import OptionError, listing, suggestion
+from glmfmri.study.settings import Settings, Tables, given_options, options_of
+from glmfmri.study.stats_model.graph import SOFTWARE, Graph, make_graph, run_steps, software_of
+from glmfmri.study.stats_model.schema import Contrast, StatsModel
+
+_FILTERS = {"task": "task", "session": "session", "run": "run", "acquisition": "acq"}
+_VERSIONS = {"space": "space", "resolution": "res", "res": "res", "density": "den", "den": "den"}
+_VERSIONS |= {"cohort": "cohort", "desc": "desc", "reconstruction": "rec", "echo": "echo"}
+_OPEN = {
+    "model": (
+        *("smooth", "noise", "scale", "onset_shift"),
+        *("high_pass", "drift", "polynomial_degree"),
+    ),
+    "confounds": ("censor_fd", "censor_dvars", "censor_non_steady"),
+}
+"""The options that a stats model leaves open. Its X and contrasts take the place of the others."""
+_SET_BY_NODES = ("formula", "table", "contrasts", "blocks", "in_order", "zeros", "chance")
+_MOST_LISTED = 10
+
+
+def stats_model_settings(text: str) -> Settings:
+    model = _parse(text)
+    graph = make_graph(model)
+    root, root_options = graph.root, dict[str, dict[str, Any]]()
+    for key, value in software_of(root).items():
+        if (table := next((name for name in _OPEN if key in _OPEN[name]), None)) is None:
+            known = [name for names in _OPEN.values() for name in names]
+            raise OptionError(
+                f"Software.{SOFTWARE} has no option {key!r}. {suggestion(key, known)}"
+            )
+        root_options.setdefault(table, {})[key] = value
+    cutoff = root.model.options and root.model.options.high_pass_filter_cutoff_hz
+    tables = {
+        "input": _selection(model) | {"pool_sessions": _pools_sessions(graph)},
+        "model": {"hrf": _response(graph), "high_pass": 1 / cutoff if cutoff else 0},
+        "confounds": {"motion": 0},
+        "contrasts": {name: run_spec(each) for name, each in root.all_contrasts().items()},
+    }
+    settings = Settings().updated(tables | _group_options(graph)).updated(root_options)
+    subjects = tuple(label.removeprefix("sub-") for label in model.input.get("subject", ()))
+    return replace(settings, graph=replace(graph, subjects=subjects))
+
+
+def run_spec(contrast: Contrast) -> Any:
+    names = tuple(CONSTANT if name == INTERCEPT else name for name in contrast.condition_list)
+    return contrast.model_copy(update={"condition_list": names}).spec
+
+
+def check_overrides(tables: Tables) -> None:
+    """Flags may not change what the graph says."""
+    for table, given in tables.items():
+        if table == "input":
+            closed = [key for key in given if key == "pool_sessions"]
+        else:
+            closed = [key for key in given if key not in _OPEN.get(table, ())]
+        if closed:
+            name = closed[0] if table in ("input", *_OPEN) else table.removesuffix("s")
+            raise OptionError(
+                f"--{name.replace('_', '-')} cannot go with a BIDS Stats Model, whose nodes decide "
+                "that. Change the model file."
+            )
+
+
+def _parse(text: str) -> StatsModel:
+    try:
+        given = json.loads(text, object_pairs_hook=_each_key_once)
+    except OptionError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise OptionError(
+            f"It is not valid JSON: {error}. Use straight double quotation marks, and no comments "
+            "or comma before a closing bracket."
+        ) from None
+    try:
+        return StatsModel.model_validate(given)
+    except ValidationError as error:
+        # A list whose items were all refused also counts as too short.
+        problems = [each for each in error.errors() if each["type"] != "too_short"]
+        lines = list(dict.fromkeys(map(_explain, problems or error.errors())))
+        more = [f"And {len(lines) - _MOST_LISTED} more."] * (len(lines) > _MOST_LISTED)
+        start = "It does not follow BIDS Stats Models 1.0, or asks for what is not supported."
+        raise OptionError("\n".join([start, *lines[:_MOST_LISTED], *more])) from None
+
+
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if twice := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise OptionError(f"{twice[0]!r} is given twice in one object. Keep one.")
+    return dict(pairs)
+
+
+def _explain(problem: Any) -> str:
+    place = "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in problem["loc"])
+    place = place.removeprefix(".") or "The top level"
+    if problem["type"] == "missing":
+        return f"{place} is required."
+    value = "" if isinstance(problem["input"], dict | list) else f" is {problem['input']!r:.80}"
+    return f"{place}{value}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."
+
+
+def _selection(model: StatsModel) -> dict[str, Any]:
+    chosen: dict[str, Any] = {}
+    for key, labels in model.input.items():
+        if not labels:
+            raise OptionError(f"Input has no label for {key!r}. Give one, or leave {key} out.")
+        if key in _FILTERS:
+            chosen[_FILTERS[key]] = labels
+        elif key in _VERSIONS and len(labels) == 1:
+            chosen[_VERSIONS[key]] = labels[0]
+        elif key != "subject":
+            raise OptionError(
+                f"Input cannot select by {key} = {listing(labels)}. It takes any labels of "
+                f"{listing(['subject', *_FILTERS])}, and one of {listing(_VERSIONS)}."
+            )
+    return chosen
+
+
+def _pools_sessions(graph: Graph) -> bool:
+    """Whether some node takes a subject's runs of several sessions together."""
+    nodes = graph.within_subjects + [graph.root] * ("run" not in graph.root.group_by)
+    return any("session" not in node.group_by for node in nodes)
+
+
+def _response(graph: Graph) -> str | Response:
+    """Only for the provenance and the report: each Convolve uses its own."""
+    used = {step.hrf for step in run_steps(graph.root) if step.name == "Convolve"}
+    if len(used) == 1 and not (name := used.pop()).lower().startswith("fir"):
+        return name
+    return Response("that the stats model gives each variable, if any", {})
+
+
+def _group_options(graph: Graph) -> dict[str, Any]:
+    given = [software_of(node) for node in graph.across_subjects]
+    if any(each != given[0] for each in given):
+        raise OptionError(f"Give every Dataset node the same settings under Software.{SOFTWARE}.")
+    if not given or not given[0]:
+        return {}
+    options = given_options(options_of("group")(**given[0]))
+    if closed := [key for key in options if key in _SET_BY_NODES]:
+        raise OptionError(f"Software.{SOFTWARE} cannot set {listing(closed)} in a stats model.")
+    return {"group": options}

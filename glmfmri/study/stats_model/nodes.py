@@ -1,0 +1,180 @@
+"""From the results that reach a node to its models: a design and contrasts for each group."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.design.stats_model.transformations import transform
+from glmfmri.design.stats_model.variables import (
+    design_columns,
+    labels_of,
+    unknown_variable,
+    with_columns,
+)
+from glmfmri.errors import ContrastError, DesignError, InputError, listing
+from glmfmri.glm.expressions import Weights, parse_contrast
+from glmfmri.io.entities import Entities, comparable, spell
+from glmfmri.results.names import file_labels
+from glmfmri.study.stats_model.graph import Graph, result_name
+from glmfmri.study.stats_model.metadata import SOURCES
+from glmfmri.study.stats_model.schema import ENTITIES, Contrast, Edge, Node
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """One contrast of one of a node's models. `entities` are those that all its runs share."""
+
+    node: str
+    name: str
+    kind: str
+    entities: Entities
+    runs: tuple[int, ...]
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def row(self) -> dict[str, str]:
+        return {**self.variables, "contrast": self.name}
+
+
+@dataclass(frozen=True)
+class Group:
+    """The inputs that have the same value of each variable in GroupBy."""
+
+    node: Node
+    key: Mapping[str, str]
+    inputs: Sequence[Result]
+    columns: Sequence[str]
+    """The variables and contrasts that some input of the node has."""
+
+    @property
+    def incoming(self) -> str | None:
+        names = {each.name for each in self.inputs}
+        return names.pop() if len(names) == 1 else None
+
+    @property
+    def title(self) -> str:
+        key = ", ".join(f"{k} {v}" for k, v in self.key.items() if v and k != "subject")
+        return f"Node {self.node.name!r}" + f" ({key})" * bool(key)
+
+
+def shared(every: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    return {k: v for k, v in every[0].items() if all(other.get(k) == v for other in every)}
+
+
+def groups_of(
+    node: Node, graph: Graph, results: Sequence[Result], notices: list[str]
+) -> list[Group]:
+    """F tests never pass on."""
+    inputs = [
+        each
+        for edge in graph.into(node)
+        for each in _filtered([r for r in results if r.node == edge.source and r.kind == "t"], edge)
+    ]
+    _require_variables([key for key in node.group_by if key not in ENTITIES], inputs)
+    groups: dict[tuple[str, ...], list[Result]] = {}
+    for each in dict.fromkeys(inputs):
+        if lacking := [key for key in node.group_by if key not in (*each.row, *ENTITIES)]:
+            notices.append(f"{node.name!r} leaves out {spell(each.entities)}: no {lacking[0]!r}.")
+        else:
+            groups.setdefault(tuple(each.row.get(key, "") for key in node.group_by), []).append(
+                each
+            )
+    columns = list(dict.fromkeys(name for each in inputs for name in each.row))
+    return [
+        Group(node, dict(zip(node.group_by, key, strict=True)), own, columns)
+        for key, own in groups.items()
+    ]
+
+
+def _filtered(results: list[Result], edge: Edge) -> list[Result]:
+    _require_variables([key for key in edge.filter if key not in ENTITIES], results)
+    for name, labels in edge.filter.items():
+        key = ENTITIES.get(name)
+        wanted = {comparable(key, x.removeprefix(f"{key}-")) if key else x for x in labels}
+        results = [each for each in results if each.row.get(name) in wanted]
+    return results
+
+
+def unmet_filters(node: Node, graph: Graph, results: Sequence[Result]) -> Iterator[str]:
+    """Each label in a Filter that lets nothing through."""
+    for edge in graph.into(node):
+        passing = [each for each in results if each.node == edge.source and each.kind == "t"]
+        for name, labels in edge.filter.items():
+            for label in labels:
+                if not _filtered(passing, edge.model_copy(update={"filter": {name: (label,)}})):
+                    yield (
+                        f"The Filter of {node.name!r} names the {name} {label!r}, but "
+                        f"{edge.source!r} gives no such map of a t test."
+                    )
+
+
+def _require_variables(names: Sequence[str], results: Sequence[Result]) -> None:
+    for name in names if results else ():
+        if not any(name in each.row for each in results):
+            known = pd.DataFrame(columns=list(results[0].row))
+            known.attrs["source"] = SOURCES
+            raise unknown_variable(name, [known])
+
+
+def group_entities(groups: Sequence[Group]) -> list[dict[str, str]]:
+    """For file names, each group's values of the variables in GroupBy that are not entities."""
+    keys = [key for key in groups[0].key if key not in (*ENTITIES, "contrast")] if groups else []
+    names = file_labels(keys)
+    labels = {key: file_labels(group.key[key] for group in groups) for key in keys}
+    return [{names[key]: labels[key][group.key[key]] for key in keys} for group in groups]
+
+
+def design_of(group: Group, notices: list[str]) -> tuple[list[Result], pd.DataFrame]:
+    """The inputs that have every variable, and their design. Demean sees only those inputs."""
+    inputs, matrix = list(group.inputs), _matrix(group, group.inputs)
+    if (gaps := matrix.isna().any(axis=1).to_numpy()).any():
+        names = dict.fromkeys(spell(inputs[k].entities) for k in np.flatnonzero(gaps))
+        columns = matrix.columns[matrix.isna().any()]
+        notices.append(f"Left out, as they have no {listing(columns, 3)}: {listing(names, 30)}.")
+        inputs = [each for each, gap in zip(inputs, gaps, strict=True) if not gap]
+        if not inputs:
+            raise DesignError(f"No map has a value of each of {listing(columns)}.")
+        matrix = _matrix(group, inputs)
+    alike: dict[bytes, set[str]] = {}
+    for each, row in zip(inputs, matrix.to_numpy(), strict=True):
+        alike.setdefault(row.tobytes(), set()).add(each.name)
+    if mixed := [names for names in alike.values() if len(names) > 1]:
+        raise InputError(
+            f"{group.title} would average the contrasts {listing(sorted(mixed[0]))}. Add "
+            "'contrast' to its GroupBy, filter its edge, or name the contrasts in X."
+        )
+    return inputs, matrix
+
+
+def _matrix(group: Group, inputs: Sequence[Result]) -> pd.DataFrame:
+    """An incoming contrast is also a variable, 1 for its own maps, unless a table has its name."""
+    index = [spell(each.entities) for each in inputs]
+    table = pd.DataFrame([each.row for each in inputs], index, list(group.columns))
+    table.attrs = {"source": SOURCES, "row_noun": "the row of"}
+    names = labels_of(table, "contrast")
+    free = [name for name in dict.fromkeys(names) if name not in table]
+    table = with_columns(table, {name: (names == name) * 1.0 for name in free})
+    model = group.node.model
+    return design_columns(transform(table, group.node.instructions), model.x, model.formula)
+
+
+def contrasts_of(group: Group, matrix: pd.DataFrame) -> Iterator[tuple[str, Weights]]:
+    """By the names that they pass on under. `group[a]` and `group[T.a]` are the same column."""
+    columns = list(matrix.columns)
+    spelt = {name.replace("[T.", "["): name for name in columns}
+    for name, contrast in group.node.all_contrasts(columns).items():
+        own = tuple(spelt.get(each, each) for each in contrast.condition_list)
+        renamed: Contrast = contrast.model_copy(update={"condition_list": own})
+        try:
+            yield result_name(group.incoming, name), parse_contrast(renamed.spec, columns, {}, ())
+        except ContrastError as error:
+            raise ContrastError(f"{group.title}: {error}") from None
+
+
+def describe_result(result: Result, file: str) -> dict[str, Any]:
+    """Its entry in nodes.json, where `file` is its effect map."""
+    about = {"Node": result.node, "Contrast": result.name, "Test": result.kind}
+    return about | {"Entities": result.entities, "Runs": [k + 1 for k in result.runs], "File": file}

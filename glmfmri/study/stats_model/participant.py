@@ -1,0 +1,267 @@
+"""The Run node and the nodes within a subject, as part of a study's fit of one unit."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.analyses.fit.contrasts import Request, share_contrasts
+from glmfmri.analyses.threshold.apply import write_inference
+from glmfmri.design import Design, cells
+from glmfmri.design.group.matrix import design_from_matrix
+from glmfmri.design.stats_model.run import RunVariables
+from glmfmri.design.stats_model.variables import INTERCEPT, has_intercept
+from glmfmri.design.strategies import apply_strategy
+from glmfmri.errors import DesignError, GlmfmriError, InputError, NotEstimableError
+from glmfmri.glm import Contrast, Fit
+from glmfmri.glm.across_runs import check_estimable, placement
+from glmfmri.glm.estimate import Estimate
+from glmfmri.glm.expressions import Weights
+from glmfmri.glm.group.fit import GroupMaps
+from glmfmri.glm.group.hypothesis import make_hypothesis
+from glmfmri.glm.meta import estimate_of, fixed_effects, require_estimable
+from glmfmri.inference.options import ThresholdOptions
+from glmfmri.io.bids.runs import RunFiles
+from glmfmri.io.entities import spell
+from glmfmri.io.tables import read_confounds, read_events
+from glmfmri.results.folder import Transaction
+from glmfmri.results.maps import contrast_maps, contrast_stem, write_maps
+from glmfmri.results.names import file_labels
+from glmfmri.runs.plan import Plan
+from glmfmri.runs.run import OpenRun, Run, open_run
+from glmfmri.study.settings import Settings
+from glmfmri.study.stats_model.graph import Graph, run_steps
+from glmfmri.study.stats_model.metadata import Metadata
+from glmfmri.study.stats_model.model_file import run_spec
+from glmfmri.study.stats_model.nodes import (
+    Group,
+    Result,
+    contrasts_of,
+    describe_result,
+    design_of,
+    group_entities,
+    groups_of,
+    shared,
+    unmet_filters,
+)
+from glmfmri.study.stats_model.schema import ENTITIES
+from glmfmri.study.units import Unit
+
+NODES_FILE = "nodes.json"
+_NO_DRIFT = (
+    "The model has no HighPassFilterCutoffHz and no cosines in X, so slow drift is not removed. "
+    'Add "Options": {"HighPassFilterCutoffHz": 0.008} to the Run node, or give --high-pass 128.'
+)
+
+
+def open_graph_runs(unit: Unit, settings: Settings, graph: Graph) -> Iterator[OpenRun | str]:
+    """Each run with the Run node's design, or the reason why it has none."""
+    for files in unit.runs:
+        try:
+            yield _open(files, settings, graph)
+        except GlmfmriError as error:
+            yield str(error)
+
+
+def _open(files: RunFiles, settings: Settings, graph: Graph) -> OpenRun:
+    given, node = settings.input, graph.root
+    events = files.events and read_events(files.events)
+    confounds = files.confounds and read_confounds(files.confounds)
+    if confounds is None and settings.confounds.needs_table:
+        raise InputError(f"{files.bold} has no confounds file, so its volumes cannot be censored.")
+    censor = None if confounds is None else apply_strategy(confounds, settings.confounds).censor
+    tested = {
+        name for each in node.all_contrasts(node.model.x).values() for name in each.condition_list
+    }
+
+    def build(timing: Any) -> Design:
+        variables = RunVariables(events, confounds, timing.frame_times, censor, settings.model)
+        for step in run_steps(node):
+            variables.apply(step)
+        design = variables.design(node.model.x, node.model.formula, tested)
+        filters = design.drift_columns or cells.matching("cosine*", design.confound_columns)
+        is_silent = (
+            not filters and not settings.model.high_pass and settings.model.drift == "cosine"
+        )
+        return replace(design, notices=(*design.notices, *[_NO_DRIFT] * is_silent))
+
+    source = files.events or pd.DataFrame()
+    run = Run(files.bold, source, confounds, given.tr, given.start_time, sidecars=files.sidecars)
+    return open_run(run, settings.model, build)
+
+
+def depends_on(unit: Unit, graph: Graph) -> list[Any]:
+    """For a fingerprint. Rows that are added for other subjects change nothing."""
+    try:
+        return [graph.participant_part(), _run_variables(unit, graph)]
+    except GlmfmriError as error:
+        return [str(error)]  # the step itself will say what is wrong
+
+
+def _run_variables(unit: Unit, graph: Graph) -> list[dict[str, str]]:
+    """Each run's variables. The tables are read only if a node within subjects may need them."""
+    plain = {*ENTITIES, "contrast", INTERCEPT}
+    needs_tables = any(
+        node.instructions
+        or node.model.formula
+        or not plain.issuperset([*node.group_by, *node.model.x])
+        or not all(plain.issuperset(edge.filter) for edge in graph.into(node))
+        for node in graph.within_subjects
+    )
+    metadata = Metadata(graph.dataset if needs_tables else None)
+    return [metadata.of(run.entities) for run in unit.runs]
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """How to compute a result from the fit and from the estimates of its `inputs`."""
+
+    compute: Callable[[Fit, list[Estimate]], Contrast]
+    weights: Weights
+    inputs: Sequence[Result] = ()
+    entities: dict[str, str] = field(default_factory=dict)
+    """More of them for the file names."""
+    averages: str | None = None
+    """The Run node's contrast, if the result is just that, over the result's runs."""
+
+
+class SubjectNodes:
+    """Every model and contrast of one unit, checked before any voxel is read."""
+
+    def __init__(self, unit: Unit, graph: Graph, plan: Plan) -> None:
+        self.unit, self.graph, self.plan = unit, graph, plan
+        self.notices: list[str] = []
+        self.recipes: dict[Result, _Recipe] = {}
+        self._variables = _run_variables(unit, graph)
+        self.request = self._request()
+        self.gaps = [
+            f"No run has an event of {name!r}, which X names. Check the spelling and the "
+            "transformations."
+            for name in plan.designs[0].absent
+            if all(name in design.absent for design in plan.designs)
+        ]
+        """What the model asks for and this unit lacks."""
+        self._plan_runs()
+        for node in graph.within_subjects:
+            groups = groups_of(node, graph, list(self.recipes), self.notices)
+            self.gaps += unmet_filters(node, graph, list(self.recipes))
+            self.gaps += [f"No map reaches the node {node.name!r}."] * (not groups)
+            for group, entities in zip(groups, group_entities(groups), strict=True):
+                self._plan_group(group, entities)
+
+    def _request(self) -> Request:
+        model, designs = self.graph.root.model, self.plan.designs
+        columns = [name for d in designs for name in (*d.task_columns, *d.confound_columns)]
+        columns += [INTERCEPT] * has_intercept(model.x, model.formula)
+        contrasts = self.graph.root.all_contrasts(dict.fromkeys(columns))
+        return share_contrasts({name: run_spec(each) for name, each in contrasts.items()}, designs)
+
+    def _result(self, node: str, name: str, weights: Weights, runs: Iterable[int]) -> Result:
+        own = tuple(sorted(runs))
+        entities = shared([self.unit.runs[k].entities for k in own])
+        variables = shared([self._variables[k] for k in own])
+        return Result(node, name, weights.kind, entities, own, variables)
+
+    def _plan_runs(self) -> None:
+        """Runs that GroupBy does not tell apart are combined by their precision."""
+        node, groups = self.graph.root, dict[Any, list[int]]()
+        for index, own in enumerate(self._variables):
+            key = index if "run" in node.group_by else tuple(map(own.get, node.group_by))
+            groups.setdefault(key, []).append(index)
+        for name, weights in self.request.weights.items():
+            for runs in groups.values():
+                try:
+                    check_estimable([self.plan.designs[k] for k in runs], weights)
+                except NotEstimableError:
+                    continue  # the fit's own notices name these runs
+                recipe = _Recipe(partial(_of_runs, runs, weights), weights, averages=name)
+                self.recipes[self._result(node.name, name, weights, runs)] = recipe
+
+    def _plan_group(self, group: Group, entities: dict[str, str]) -> None:
+        inputs, matrix = design_of(group, self.notices)
+        runs = [index for each in inputs for index in each.runs]
+        if len(set(runs)) < len(runs):
+            raise DesignError(
+                f"{group.title} takes several maps of one run, whose errors are not independent. "
+                "Add 'contrast' to its GroupBy, and compare conditions in the Run node."
+            )
+        is_meta = group.node.model.type == "meta"
+        for name, weights in contrasts_of(group, matrix):
+            try:
+                compute = (_by_precision if is_meta else _by_least_squares)(group, matrix, weights)
+            except (NotEstimableError, DesignError) as error:
+                self.gaps.append(f"{group.title} has no {name!r}. {error}")
+                continue
+            is_mean = is_meta and list(matrix) == [INTERCEPT] and weights.matrix.tolist() == [[1]]
+            of_runs = all(each.node == self.graph.root.name for each in inputs)
+            averages = group.incoming if is_mean and of_runs and weights.kind == "t" else None
+            result = self._result(group.node.name, name, weights, runs)
+            self.recipes[result] = _Recipe(compute, weights, inputs, entities, averages)
+
+    def write(self, out: Transaction, fit: Fit) -> list[str]:
+        """Write what `fit_to_folder` has not, and nodes.json, which says where each result is."""
+        needed = {each for recipe in self.recipes.values() for each in recipe.inputs}
+        combined = file_labels([*self.request.weights, *self.request.unreadable])
+        labels = file_labels(result.name for result in self.recipes)
+        nodes = file_labels(node.name for node in self.graph.nodes)
+        estimates: dict[Result, Estimate] = {}
+        entries, space = [], self.plan.space
+        for result, recipe in self.recipes.items():
+            contrast = recipe.compute(fit, [estimates[each] for each in recipe.inputs])
+            if result in needed:
+                estimates[result] = _estimate(result, recipe, contrast, fit)
+            if recipe.averages and set(result.runs) >= self._runs_with(recipe.averages):
+                prefix, label = f"{self.unit.name}_", combined[recipe.averages]
+            else:
+                own = {**result.entities, **self.unit.runs[0].geometry, "node": nodes[result.node]}
+                prefix, label = f"{spell(own | recipe.entities)}_", labels[result.name]
+                runs = [index + 1 for index in result.runs]
+                maps = contrast_maps(contrast, result.name, label, prefix, Runs=runs)
+                write_maps(out, space, maps)
+                if recipe.inputs:
+                    write_inference(out, contrast, result.name, label, prefix, ThresholdOptions())
+            file = contrast_stem(prefix, label, "effect") + space.extension
+            entries.append(describe_result(result, file))
+        out.write_json(f"{self.unit.name}_{NODES_FILE}", {"Results": entries})
+        return [*self.notices, *self.gaps]
+
+    def _runs_with(self, name: str) -> set[int]:
+        own = (r for r in self.recipes if r.node == self.graph.root.name and r.name == name)
+        return {index for result in own for index in result.runs}
+
+
+def _of_runs(runs: list[int], weights: Weights, fit: Fit, _: list[Estimate]) -> Contrast:
+    return replace(fit, runs=tuple(fit.runs[index] for index in runs)).test(weights)
+
+
+def _estimate(result: Result, recipe: _Recipe, contrast: Contrast, fit: Fit) -> Estimate:
+    """A run's own estimate also knows how its variance's error is shared with other runs."""
+    if recipe.inputs or len(result.runs) > 1:
+        return estimate_of(contrast)
+    run = fit.runs[result.runs[0]]
+    return run.estimate(recipe.weights.matrix @ placement(recipe.weights, run))
+
+
+def _by_precision(group: Group, matrix: pd.DataFrame, weights: Weights) -> Any:
+    require_estimable(matrix, weights)
+    return lambda fit, estimates: fixed_effects(estimates, matrix, weights, fit.space, fit.unit)
+
+
+def _by_least_squares(group: Group, matrix: pd.DataFrame, weights: Weights) -> Any:
+    """The group model, with each input in the place of a subject."""
+    if len(matrix) <= np.linalg.matrix_rank(matrix):
+        raise DesignError(
+            f"Its {cells.counted(len(matrix), 'map')} leave no degrees of freedom for the Type "
+            "'glm'. Use 'meta' to combine runs."
+        )
+    design = design_from_matrix(matrix, [*map(str, range(len(matrix)))], group.node.model.text)
+    hypothesis = make_hypothesis(weights, design, equal_variances=True)
+
+    def compute(fit: Fit, estimates: list[Estimate]) -> Contrast:
+        effects = np.vstack([each.effect for each in estimates])
+        return GroupMaps(design, effects, None, fit.space, fit.unit).test(hypothesis)
+
+    return compute

@@ -1,0 +1,109 @@
+"""The unit of work: the runs that are combined into one set of maps."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from glmfmri.errors import InputError
+from glmfmri.io.bids.layout import Layout
+from glmfmri.io.bids.runs import RunFiles, find_runs
+from glmfmri.io.bids.selection import Selection
+from glmfmri.io.entities import Entities, spell
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One subject's runs of one task and session, on one grid or hemisphere.
+
+    It holds only paths and labels, so it can be sent to another machine.
+    """
+
+    entities: Entities
+    runs: tuple[RunFiles, ...]
+    """Empty if all are excluded."""
+    from_fmriprep: bool = False
+
+    @property
+    def name(self) -> str:
+        return spell(self.entities)
+
+    @property
+    def folder(self) -> Path:
+        """Where its results go, below the output folder."""
+        levels = [f"{key}-{self.entities[key]}" for key in ("sub", "ses") if key in self.entities]
+        return Path(*levels, "func")
+
+    @property
+    def run_names(self) -> list[str]:
+        """What tells each run from the others, as in ses-2_run-1."""
+        own = [{k: v for k, v in r.entities.items() if k not in self.entities} for r in self.runs]
+        return [spell(entities) or "run" for entities in own]
+
+    @property
+    def run_prefixes(self) -> list[str]:
+        return [spell({**run.entities, **run.geometry}) + "_" for run in self.runs]
+
+
+@dataclass
+class Work:
+    """`problems` says why a subject or task gives no unit. `notices` are by subject."""
+
+    units: list[Unit] = field(default_factory=list)
+    problems: list[tuple[Entities, str]] = field(default_factory=list)
+    notices: dict[str, list[str]] = field(default_factory=dict)
+
+
+def find_work(layout: Layout, subjects: Iterable[str], selection: Selection, named: bool) -> Work:
+    """A subject with nothing to analyse is a problem if it was `named`, and else a notice."""
+    work = Work()
+    without_events: list[Entities] = []
+    for subject in subjects:
+        who, notices = {"sub": subject}, work.notices.setdefault(f"sub-{subject}", [])
+        if not layout.images.has(subject) and not named:
+            notices.append(f"Left out, as not in {layout.images.root}.")
+            continue
+        try:
+            found = find_runs(layout, subject, selection)
+        except InputError as error:
+            work.problems.append((who, str(error)))
+            continue
+        notices += found.notices
+        without_events += [who | {"task": task} for task in found.without_events]
+        work.problems += [(who | {"task": task}, why) for task, why in found.problems.items()]
+        work.units += group_runs(found.runs, selection.pool_sessions, layout.from_fmriprep)
+        if not (found.runs or found.problems or selection.excludes(who)):
+            if named:
+                work.problems.append((who, f"There is no run with events{_with(selection)}."))
+            elif not found.without_events:
+                notices.append(f"There is no run{_with(selection)}.")
+    _account_for([each for each in without_events if not selection.excludes(each)], work)
+    return work
+
+
+def _account_for(without_events: list[Entities], work: Work) -> None:
+    """A task with no events is a rest task, unless other subjects have events for it."""
+    modelled = {unit.entities["task"] for unit in work.units}
+    for entities in without_events:
+        task = entities["task"]
+        if task in modelled:
+            why = "It has no events, though other subjects have. Add them, or use --exclude."
+            work.problems.append((entities, why))
+        else:
+            work.notices[f"sub-{entities['sub']}"].append(
+                f"Left out task-{task}, which has no events."
+            )
+
+
+def group_runs(runs: Iterable[RunFiles], pool_sessions: bool, from_fmriprep: bool) -> list[Unit]:
+    keys = ("sub", "task") if pool_sessions else ("sub", "ses", "task")
+    groups: dict[tuple[tuple[str, str], ...], list[RunFiles]] = {}
+    for run in runs:
+        shared = {key: run.entities[key] for key in keys if key in run.entities}
+        group = groups.setdefault((*shared.items(), *run.geometry.items()), [])
+        group += [] if run.excluded else [run]
+    return [Unit(dict(key), tuple(group), from_fmriprep) for key, group in groups.items()]
+
+
+def _with(selection: Selection) -> str:
+    asked = [" or ".join(f"{k}-{v}" for v in labels) for k, labels in selection.filters.items()]
+    return f" that has {' and '.join(asked)}" if asked else ""
