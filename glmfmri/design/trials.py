@@ -14,6 +14,7 @@ from glmfmri.design.matrix import MAX_COLUMNS, Design
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.timing import Timing
 from glmfmri.errors import DesignError
+from glmfmri.notices import Notice
 
 _DURATION_P = 0.01
 
@@ -79,6 +80,27 @@ def trial_design(
     return replace(built, table=_by_condition(trials)) if by_condition else built
 
 
+def label_blind_design(design: Design, events: pd.DataFrame, is_trial: np.ndarray) -> Design:
+    """`design` with all trials as one condition, for whatever must be learnt without labels.
+
+    The conditions that are not trials keep a column each.
+    """
+    fixed = design.frame.drop(columns=list(design.task_columns))
+    codes = pd.factorize(events["trial_type"].where(~is_trial))[0] + 1  # trials get 0
+    taken = set(fixed.columns)
+    names = [cells.claim(f"condition_{code}", taken) for code in range(codes.max() + 1)]
+    kernel, weights = design.response.kernels[""], np.eye(len(names))[codes]
+    task = convolve_events(events["onset"], events["duration"], design.frame_times, kernel, weights)
+    return replace(
+        design,
+        frame=pd.concat([pd.DataFrame(task, fixed.index, names), fixed], axis=1),
+        terms={name: (name,) for name in names},
+        absent=(),
+        events=events[["onset", "duration"]].assign(trial_type=np.array(names)[codes]),
+        notices=(),
+    )
+
+
 def _membership(events: pd.DataFrame) -> np.ndarray:
     """(events, conditions) of 0 and 1, with conditions in order of first appearance."""
     codes, names = pd.factorize(events["trial_type"])
@@ -95,20 +117,22 @@ def _by_condition(trials: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def trial_notices(tables: Sequence[pd.DataFrame]) -> list[str]:
+def trial_notices(tables: Sequence[pd.DataFrame]) -> list[Notice]:
     """What in the runs' trials could mislead a decoder."""
     notices = []
     if together := sum(table.duplicated("onset", keep=False).sum() for table in tables):
-        notices.append(
+        text = (
             f"{together} trials start at the same time as another, so their estimates are mixed. "
             "If some are not trials, name those that are with the option trials."
         )
+        notices.append(Notice("simultaneous_trials", text, "warning"))
     if _duration_predicts_class(pd.concat([t[["duration", "trial_type"]] for t in tables])):
-        notices.append(
+        text = (
             "Duration alone predicts trial_type. The size and the noise of an estimate depend on "
             "its duration, so a decoder can succeed with no difference in pattern. Compare classes "
             "of like duration, or check whether they still decode with one duration for all."
         )
+        notices.append(Notice("duration_predicts_class", text, "warning"))
     return notices
 
 

@@ -276,3 +276,33 @@ def test_simultaneous_trials_get_a_notice(rng):
 def test_options_that_do_not_apply_are_refused(rng, option):
     with pytest.raises(OptionError, match=next(iter(option))):
         gf.fit_trials(make_run(rng, make_events(rng))[0], **option)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_spikes_get_no_weight_as_in_a_fit(rng, method):
+    run, truth = make_run(rng, make_events(rng), voxels=60)
+    run.bold[[30, 71]] += rng.normal(0, 3, (2, 60))
+    patterns = gf.fit_trials(run, method=method)
+    (notice,) = [notice for notice in patterns.notices if notice.code == "outlying_volumes"]
+    assert notice in gf.fit_glm(run).notices and "30, 71" in notice
+    censored = gf.fit_trials(gf.Run(run.bold, run.events, tr=2, censor=[30, 71]), method=method)
+    np.testing.assert_allclose(patterns.data, censored.data, atol=0.02)
+    np.testing.assert_allclose(patterns.table["vif"], censored.table["vif"], rtol=0.01)
+    kept = gf.fit_trials(run, method=method, noise="ols")
+    assert (patterns.data - truth).std() < 0.5 * (kept.data - truth).std()
+
+
+def test_the_checks_are_those_of_a_fit(rng):
+    made = make_run(rng, make_events(rng), voxels=60)[0]
+    late = made.events.assign(onset=made.events["onset"] + 5)
+    motion = pd.DataFrame({"framewise_displacement": np.abs(made.bold.mean(axis=1) - 100)})
+    run = gf.Run(made.bold, late, motion.sample(frac=1, random_state=0, ignore_index=True), tr=2)
+    with pytest.warns(gf.GlmfmriWarning, match="earlier than the onsets predict"):
+        checks = gf.fit_trials(run).checks
+    assert checks.timing.best_shift == pytest.approx(-5, abs=0.5)
+    found, expected = (
+        {(finding.check, finding.level) for finding in each.findings}
+        for each in (checks, gf.fit_glm(run).checks)
+    )
+    assert found == expected
+    assert {"timing", "motion", "degrees_of_freedom"} <= {check for check, _ in found}

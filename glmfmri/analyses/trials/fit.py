@@ -1,20 +1,23 @@
 """From runs to a response pattern for each trial, reading one run at a time."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.trials.options import TrialOptions, check_trial_model
+from glmfmri.analyses.trials.survey import Survey, check_surveys, survey_run
 from glmfmri.analyses.trials.table import averaged, table_notices, trial_table
 from glmfmri.design import cells
 from glmfmri.design.cells import counted
 from glmfmri.design.modulators import AMPLITUDE_COLUMNS
-from glmfmri.design.trials import modelled_events, trial_design, trial_notices
+from glmfmri.design.trials import label_blind_design, modelled_events, trial_design, trial_notices
 from glmfmri.errors import DesignError, InputError, listing, suggestion, warn_of
 from glmfmri.glm import RunFit
+from glmfmri.glm.checks.findings import Checks
+from glmfmri.glm.noise.outliers import outlier_notices
 from glmfmri.glm.trials.estimates import Method, TrialModel, TrialRun, least_squares, reduce_run
 from glmfmri.glm.trials.ridge import ridge
 from glmfmri.glm.units import in_common_units
@@ -22,6 +25,7 @@ from glmfmri.io.formats import DesignMatrix
 from glmfmri.io.formats.source import EventFiles
 from glmfmri.io.memory import require_memory
 from glmfmri.io.space import Space
+from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan, make_plan
@@ -45,6 +49,8 @@ class Patterns:
     notices: tuple[str, ...] = ()
     penalty: np.ndarray | None = None
     """Each voxel's α, for the method ridge."""
+    checks: Checks = field(default_factory=Checks)
+    """Of timing, motion and degrees of freedom, as in a `Fit`."""
 
     def image(self) -> Any:
         """An image with a volume for each row of `table`."""
@@ -78,7 +84,7 @@ def fit_trials(
     """
     chosen = TrialOptions(method=method, per=per, trials=trials)
     patterns = fit_patterns(plan_trials(as_runs(runs), mask, Model(**options)), chosen, progress)
-    warn_of(patterns.notices)
+    warn_of((*patterns.notices, *patterns.checks.warnings))
     return patterns
 
 
@@ -122,13 +128,13 @@ def fit_patterns(
     events, notices = _choose_trials(plan, options.trials)
     notices += trial_notices([table[is_trial] for table, is_trial in events.values()])
 
-    def models(method: Method, by_condition: bool) -> dict[int, TrialModel]:
-        return {
-            k: TrialModel.of(trial_design(plan.runs[k].design, *of_run, by_condition), method)
-            for k, of_run in events.items()
-        }
+    designs = {k: plan.designs[k] for k in events}
+    by_condition = per_run and method == "lsa"
 
-    fitted = models(method, per_run and method == "lsa")
+    def model_of(index: int, method: Method, by_condition: bool) -> TrialModel:
+        return TrialModel.of(trial_design(designs[index], *events[index], by_condition), method)
+
+    fitted = {k: model_of(k, method, by_condition) for k in events}
     table = trial_table(fitted)
     _check_estimable(table, method)
     rows = len(table.drop_duplicates(["run", "trial_type"]) if per_run else table)
@@ -138,21 +144,44 @@ def fit_patterns(
         "Give fewer runs, crop the images, or use a machine with more memory.",
     )
     whiten = method == "ridge" and plan.model.noise == "auto"
-    runs = {k: _reduce(plan, k, model, whiten, progress) for k, model in fitted.items()}
+    surveys: list[Survey | None] = [None] * len(plan.runs)
+
+    def reduce(index: int) -> TrialRun:
+        def of_this_run(stage: str, done: int, total: int) -> None:
+            progress(f"Run {index + 1} of {len(plan.runs)}: {stage.lower()}", done, total)
+
+        columns = plan.read(index, of_this_run)
+        blind = label_blind_design(designs[index], *events[index])
+        surveys[index] = survey = survey_run(plan, index, blind, columns.values)
+        if len(survey.spikes):
+            designs[index] = replace(designs[index], kept=survey.labelled.factors.kept)
+            fitted[index] = model_of(index, method, by_condition)
+        run = reduce_run(columns.values, columns.offset, fitted[index], whiten, of_this_run)
+        if not run.tested.any():
+            raise InputError(
+                f"Every voxel of {plan.runs[index].series.name} in the mask is constant or not "
+                "finite. Check the mask, and censor any volume that holds NaN."
+            )
+        return run
+
+    runs = {k: reduce(k) for k in events}
+    table = trial_table(fitted)
     # Only the mean, the variance and the gain of a run are used.
     scaled, unit, of_units = in_common_units(cast(list[RunFit], [*runs.values()]), plan.model.scale)
     data, penalty = _estimate(cast(list[TrialRun], scaled), method, progress)
     if per_run and method != "lsa":
-        table, data = averaged(table, data, trial_table(models("lsa", True)))
+        table, data = averaged(
+            table, data, trial_table({k: model_of(k, "lsa", True) for k in runs})
+        )
     notices += table_notices(table, [of_run for of_run, _ in events.values()], method)
-    untested = by_run([_untested(runs.get(k)) for k in range(len(plan.runs))])
-    notices = [*plan.notices, *notices, *untested, *of_units]
-    return Patterns(data, table, plan.space, unit, tuple(notices), penalty)
+    of_runs = by_run([_notices_of(runs.get(k), survey) for k, survey in enumerate(surveys)])
+    every = (*plan.notices, *notices, *of_runs, *of_units)
+    return Patterns(data, table, plan.space, unit, every, penalty, check_surveys(plan, surveys))
 
 
 def _choose_trials(
     plan: Plan, wanted: Sequence[str]
-) -> tuple[dict[int, tuple[pd.DataFrame, np.ndarray]], list[str]]:
+) -> tuple[dict[int, tuple[pd.DataFrame, np.ndarray]], list[Notice]]:
     """By run index, the events and which of them are trials, for the runs that have any."""
     tables = [modelled_events(_events_of(run), run.design, plan.model) for run in plan.runs]
     present = cells.in_natural_order({name for table in tables for name in table["trial_type"]})
@@ -166,7 +195,9 @@ def _choose_trials(
         chosen.update(matches)
     marks = [table["trial_type"].isin(chosen).to_numpy() for table in tables]
     notices = [
-        f"Run {k + 1} has no trials, and was left out." for k, m in enumerate(marks) if not m.any()
+        Notice("run_without_trials", f"Run {number} has no trials, and was left out.")
+        for number, mark in enumerate(marks, 1)
+        if not mark.any()
     ]
     return {k: (tables[k], mark) for k, mark in enumerate(marks) if mark.any()}, notices
 
@@ -182,22 +213,6 @@ def _check_estimable(table: pd.DataFrame, method: Method) -> None:
         )
 
 
-def _reduce(
-    plan: Plan, index: int, model: TrialModel, whiten: bool, progress: Progress
-) -> TrialRun:
-    def of_this_run(stage: str, done: int, total: int) -> None:
-        progress(f"Run {index + 1} of {len(plan.runs)}: {stage.lower()}", done, total)
-
-    columns = plan.read(index, of_this_run)
-    run = reduce_run(columns.values, columns.offset, model, whiten, of_this_run)
-    if not run.tested.any():
-        raise InputError(
-            f"Every voxel of {plan.runs[index].series.name} in the mask is constant or not finite. "
-            "Check the mask, and censor any volume that holds NaN."
-        )
-    return run
-
-
 def _estimate(
     runs: Sequence[TrialRun], method: Method, progress: Progress
 ) -> tuple[np.ndarray, np.ndarray | None]:
@@ -211,7 +226,11 @@ def _estimate(
     return data, None
 
 
-def _untested(run: TrialRun | None) -> list[str]:
-    if run is None or not (lost := int((~run.tested).sum())):
+def _notices_of(run: TrialRun | None, survey: Survey | None) -> list[Notice]:
+    if run is None or survey is None:
         return []
-    return [f"{lost:,} of {len(run.mean):,} voxels are constant or not finite, and are NaN."]
+    notices = outlier_notices(survey.spikes)
+    if lost := int((~run.tested).sum()):
+        text = f"{lost:,} of {len(run.mean):,} voxels are constant or not finite, and are NaN."
+        notices.append(Notice("untested_voxels", text))
+    return notices

@@ -8,6 +8,7 @@ import pandas as pd
 from glmfmri.design import cells
 from glmfmri.errors import listing
 from glmfmri.glm.trials.estimates import Method, TrialModel
+from glmfmri.notices import Notice
 
 _OWN_COLUMNS = ("run", "vif", "usable")
 _HIGH_VIF = 20.0
@@ -52,18 +53,23 @@ def averaged(
     return table.assign(usable=table["usable"] & np.array([key in groups for key in keys])), means
 
 
-def table_notices(table: pd.DataFrame, events: Iterable[pd.DataFrame], method: Method) -> list[str]:
+def table_notices(
+    table: pd.DataFrame, events: Iterable[pd.DataFrame], method: Method
+) -> list[Notice]:
     notices = []
     columns = {name for of_run in events for name in of_run.columns}
     if renamed := sorted(name for name in columns if name.casefold() in _OWN_COLUMNS):
-        notices.append(f"In the table, the events' own {listing(renamed)} starts with original_.")
+        text = f"In the table, the events' own {listing(renamed)} starts with original_."
+        notices.append(Notice("renamed_columns", text))
     if len(flagged := table[~table["usable"]]):
         named = [f"{r.trial_type} at {r.onset:g} s in run {r.run}" for r in flagged.itertuples()]
-        notices.append(
+        text = (
             f"Flagged as not usable, and so kept out of decoding: {listing(named, 5)}. Too little "
             "of the response is in the fitted volumes, or other events hide it; see the column vif."
         )
+        notices.append(Notice("unusable_trials", text))
     if (typical := table["vif"][table["usable"]].median()) > _HIGH_VIF:
         remedy = "the method ridge suits close trials" if method == "lsa" else "check the design"
-        notices.append(f"The median variance inflation is {typical:.0f}, which is high; {remedy}.")
+        text = f"The median variance inflation is {typical:.0f}, which is high; {remedy}."
+        notices.append(Notice("high_variance_inflation", text, "warning"))
     return notices

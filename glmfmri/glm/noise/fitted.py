@@ -10,7 +10,7 @@ from glmfmri.glm.factorise import Factorisation, Projection
 from glmfmri.glm.noise.ar1 import AR1Noise
 from glmfmri.glm.noise.filters import high_pass_edge, low_pass_edge, without_slowest
 from glmfmri.glm.noise.models import NoiseModel
-from glmfmri.glm.noise.outliers import VARIANCE_RATIO
+from glmfmri.glm.noise.outliers import outlier_notices
 from glmfmri.glm.noise.sample import FEW_VOXELS, MANY_VOXELS, sample_residuals
 from glmfmri.glm.noise.smooth import SmoothSpectrumNoise
 from glmfmri.glm.noise.spectral import (
@@ -43,12 +43,7 @@ class FittedNoise:
 
     @property
     def notices(self) -> list[str]:
-        notices = []
-        if len(self.outliers):
-            notices.append(
-                f"Volumes that jump across the image with over {VARIANCE_RATIO:g} times the usual "
-                f"variance were given no weight: {', '.join(map(str, self.outliers))} (from 0)."
-            )
+        notices: list[str] = [*outlier_notices(self.outliers)]
         if self.high_pass_hz is not None:
             consequence = (
                 "Set high_pass to that, or effects are underestimated and p-values are wrong"

@@ -19,6 +19,7 @@ from glmfmri.glm.noise.spectral import (
     with_spikes,
 )
 from glmfmri.models.linalg import truncated_svd
+from glmfmri.notices import Notice
 
 VARIANCE_RATIO = 4.0
 # The chance that a run of well-behaved noise loses a volume.
@@ -55,6 +56,17 @@ def outlying_volumes(
     if found and low_pass_edge(extended, make_bands(extended, tr), residuals):
         found = []  # A filter has smeared any spike over its neighbours.
     return np.sort(np.array(found, dtype=int))
+
+
+def outlier_notices(volumes: np.ndarray) -> list[Notice]:
+    """What to tell the user about a run's `outlying_volumes`."""
+    if not len(volumes):
+        return []
+    text = (
+        f"Volumes that jump across the image with over {VARIANCE_RATIO:g} times the usual "
+        f"variance were given no weight: {', '.join(map(str, volumes))} (from 0)."
+    )
+    return [Notice("outlying_volumes", text)]
 
 
 def _with_latency(basis: np.ndarray, task: np.ndarray) -> np.ndarray:
