@@ -31,7 +31,6 @@ GROUP = np.arange(30) % 2
 def ours(case: str, maps: list[Path], mask: nib.Nifti1Image) -> float:
     """Cluster mass comes with every test, so it is paid for in every case."""
     import pandas as pd
-    import tfce  # noqa: F401
 
     from glmfmri import fit_group, threshold
 

@@ -2,7 +2,6 @@
 
 import itertools
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +17,8 @@ class Neighbours:
     """Row k of `table` (columns, most neighbours) lists the columns that touch k, then `NONE`."""
 
     table: np.ndarray
+    extents: np.ndarray
+    """(columns,) what each adds to a cluster: 1 in a volume, and its area where there is a mesh."""
     extent_power: float = 0.5
     """TFCE's E: by convention 0.5 in volumes and 1 on surfaces."""
 
@@ -32,11 +33,12 @@ class Neighbours:
         steps = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
         apart = np.abs(steps).sum(axis=1)
         steps = steps[(apart > 0) & (apart <= _STEPS_APART[connectivity])]
-        return cls(columns.take(places[:, None] + steps @ strides))
+        return cls(columns.take(places[:, None] + steps @ strides), np.ones(len(places)))
 
     @classmethod
-    def of_faces(cls, faces: np.ndarray, vertices: int) -> "Neighbours":
-        """From triangles, (faces, 3) vertex numbers from 0. Every vertex is a column."""
+    def of_faces(cls, faces: np.ndarray, areas: np.ndarray) -> "Neighbours":
+        """From triangles, (faces, 3) vertex numbers from 0, and the area of every vertex."""
+        vertices = len(areas)
         ends = faces.astype(np.int64)[:, list(itertools.permutations(range(3), 2))].reshape(-1, 2)
         first, second = np.divmod(np.unique(ends @ [vertices, 1]), vertices)
         slot = np.arange(len(first)) - np.searchsorted(first, first)
@@ -47,21 +49,24 @@ class Neighbours:
             )
         table = np.full((vertices, most), NONE, np.int32)
         table[first, slot] = second
-        return cls(table, extent_power=1.0)
+        return cls(table, areas, extent_power=1.0)
 
     @classmethod
     def apart(cls, parts: "list[tuple[np.ndarray, Neighbours]]", columns: int) -> "Neighbours":
         """Structures that do not touch, each with the columns that it fills."""
         table = np.full((columns, max(part.table.shape[1] for _, part in parts)), NONE, np.int32)
+        extents = np.zeros(columns)
         for places, part in parts:
+            extents[places] = part.extents
             table[places, : part.table.shape[1]] = np.append(places, NONE)[part.table]
-        return cls(table, max(part.extent_power for _, part in parts))
+        return cls(table, extents, max(part.extent_power for _, part in parts))
 
     def among(self, columns: np.ndarray) -> "Neighbours":
         """The same for these columns alone, numbered in the order given."""
         numbers = np.full(len(self.table) + 1, NONE, np.int32)
         numbers[columns] = np.arange(len(columns))
-        return Neighbours(numbers.take(self.table.take(columns, axis=0)), self.extent_power)
+        table = numbers.take(self.table.take(columns, axis=0))
+        return Neighbours(table, self.extents[columns], self.extent_power)
 
     def label(self, columns: np.ndarray, layers: np.ndarray) -> np.ndarray:
         """A cluster number from 0 for each of `columns`. Only those in one layer are joined.
@@ -81,17 +86,11 @@ class Neighbours:
         labels[order] = _components(len(keys), first[joined], second[joined])
         return labels
 
-    def enhance(self, z: np.ndarray, both_signs: bool) -> np.ndarray:
-        """TFCE(v) = ∫ extent(v, h)^E h² dh from 0 to z(v), exactly, for maps (maps, columns)."""
-        import tfce  # it loads scipy.stats, which takes half a second
+    def enhance(self, z: np.ndarray) -> np.ndarray:
+        """TFCE(v) = ∫ extent(v, h)^E h² dh from 0 to |z(v)|, exactly, for one map (columns,)."""
+        from glmfmri.inference.tfce import enhance  # numba is slow to import
 
-        power = self.extent_power
-        return tfce.tfce(z.T, adjacency=self._sparse, E=power, H=2.0, two_sided=both_signs).T
-
-    @cached_property
-    def _sparse(self) -> tuple[np.ndarray, np.ndarray]:
-        real = self.table != NONE
-        return np.append(0, real.sum(axis=1).cumsum()).astype(np.int32), self.table[real]
+        return enhance(z, self.table, self.extents, self.extent_power)
 
 
 def _components(nodes: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:

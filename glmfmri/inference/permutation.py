@@ -10,6 +10,7 @@ from glmfmri.errors import InputError
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.partition import Hypothesis, choose, split
+from glmfmri.inference.rearranged import RearrangedMaps
 from glmfmri.inference.rearrangements import Flips, Shuffles
 from glmfmri.inference.scan import TIE, Scan
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
@@ -128,8 +129,8 @@ def permutation_test(
     with serial_blas():
         scheme = permutable.rearrangements(options.permutations, options.seed)
         data = np.asarray(permutable.data)
-        scan = Scan(data, permutable.hypothesis, scheme, signed, options, neighbours, tested)
-        stat, z = scan.stat, scan.z
+        source = RearrangedMaps(data, permutable.hypothesis, scheme, signed, tested)
+        scan, stat, z = Scan(source, options, neighbours), source.stat, source.z
         if np.isnan(z).all():
             raise InputError(
                 "No voxel has a test to permute. Check that the maps overlap and differ, and that "

@@ -1,6 +1,6 @@
 """Where a space's columns lie and which of them touch."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -75,11 +75,14 @@ def _joined(space: Space, connectivity: int, meshes: dict[str, Path]) -> Geometr
     fields, placed = {"structure": _structure_names(space)}, []
     extents: dict[str, np.ndarray] = {}
     for structure, part in zip(space.structures, parts, strict=True):
-        for whole, own in (fields, part.fields), (extents, part.extents):
-            for name, values in own.items():
+        for whole, of_part in (fields, part.fields), (extents, part.extents):
+            for name, values in of_part.items():
                 whole.setdefault(name, np.full(space.n_columns, np.nan))[structure.columns] = values
         assert part.neighbours is not None
-        placed.append((structure.columns, part.neighbours))
+        neighbours = part.neighbours
+        if meshes and structure.grid:  # beside vertices in mm², a voxel counts as one of its faces
+            neighbours = replace(neighbours, extents=part.extents["volume_mm3"] ** (2 / 3))
+        placed.append((structure.columns, neighbours))
     return Geometry(Neighbours.apart(placed, space.n_columns), fields, extents)
 
 
@@ -104,7 +107,7 @@ def _of_vertices(part: Structure, mesh: Path) -> Geometry:
     thirds = np.linalg.norm(np.cross(b - a, c - a), axis=1) / 6
     areas = np.bincount(faces.ravel(), thirds.repeat(3), len(points))
     return Geometry(
-        Neighbours.of_faces(faces, len(points)).among(part.places),
+        Neighbours.of_faces(faces, areas).among(part.places),
         {"vertex": part.places} | _axes(points[part.places]),
         {"area_mm2": areas[part.places]},
     )

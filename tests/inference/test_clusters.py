@@ -16,13 +16,13 @@ def same_partition(first, second):
     return len(set(zip(first, second, strict=True))) == len(set(first)) == len(set(second))
 
 
-def slow_tfce(z, label, power):
+def slow_tfce(z, label, power, extents):
     """Between two successive heights no cluster changes, so the integral is a finite sum."""
     total, heights = np.zeros(z.shape), np.unique(np.append(z[z > 0], 0))
     for low, high in pairwise(heights):
         inside = z >= high
         labels = label(inside)
-        total[inside] += np.bincount(labels)[labels] ** power * (high**3 - low**3) / 3
+        total[inside] += np.bincount(labels, extents[inside])[labels] ** power * (high**3 - low**3) / 3
     return total
 
 
@@ -40,9 +40,10 @@ def test_clusters_match_scipy_in_every_layer(seed, connectivity, density):
 
 
 @pytest.mark.parametrize("connectivity", [6, 26])
-def test_tfce_of_a_volume_is_the_integral(connectivity, rng):
+@pytest.mark.parametrize("digits", [0, 1, 5])
+def test_tfce_of_a_volume_is_the_integral(connectivity, digits, rng):
     mask = rng.random((6, 7, 5)) < 0.9
-    z = rng.normal(size=mask.sum()).round(1)  # with ties
+    z = rng.normal(size=mask.sum()).round(digits)  # with ties, plateaus and zeros
 
     def label(inside):
         volume = np.zeros(mask.shape, bool)
@@ -50,10 +51,10 @@ def test_tfce_of_a_volume_is_the_integral(connectivity, rng):
         return ndimage.label(volume, STRUCTURES[connectivity])[0][volume]
 
     neighbours = Neighbours.of_voxels(np.argwhere(mask), connectivity)
-    up, down = slow_tfce(z, label, 0.5), slow_tfce(-z, label, 0.5)
-    both = neighbours.enhance(np.array([z, -z]), both_signs=True)
-    assert np.allclose(both, [up - down, down - up], rtol=1e-5)
-    assert np.allclose(neighbours.enhance(z[None], both_signs=False), up, rtol=1e-5)
+    up, down = (slow_tfce(signed, label, 0.5, np.ones(len(z))) for signed in (z, -z))
+    assert np.allclose(neighbours.enhance(z), up + down, rtol=1e-5)
+    assert np.allclose(neighbours.enhance(np.maximum(z, 0)), up, rtol=1e-5)
+    assert not neighbours.enhance(0 * z).any()
 
 
 def test_clusters_and_tfce_on_part_of_a_mesh(rng):
@@ -65,13 +66,15 @@ def test_clusters_and_tfce_on_part_of_a_mesh(rng):
     def label(inside):
         return sparse.csgraph.connected_components(graph[inside][:, inside], directed=False)[1]
 
-    neighbours, z = Neighbours.of_faces(faces, 150).among(kept), z[kept]
+    areas = rng.lognormal(size=150)
+    neighbours, z = Neighbours.of_faces(faces, areas).among(kept), z[kept]
     columns = np.flatnonzero(z > 0.3)
     assert same_partition(neighbours.label(columns, 0 * columns), label(z > 0.3))
-    assert np.allclose(neighbours.enhance(z[None], False), slow_tfce(z, label, 1), rtol=1e-5)
+    expected = slow_tfce(z, label, 1, areas[kept])
+    assert np.allclose(neighbours.enhance(np.maximum(z, 0)), expected, rtol=1e-5)
 
 
 def test_a_mesh_with_absurdly_many_neighbours_is_refused():
     fan = np.array([[0, k, k + 1] for k in range(1, 300)])
     with pytest.raises(InputError, match="300 neighbours"):
-        Neighbours.of_faces(fan, 301)
+        Neighbours.of_faces(fan, np.ones(301))

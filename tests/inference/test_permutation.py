@@ -9,7 +9,7 @@ from scipy import linalg, ndimage, stats
 from statsmodels.stats.oneway import anova_oneway
 
 from glmfmri.errors import DesignError, InputError, NotEstimableError
-from glmfmri.inference import scan
+from glmfmri.inference import rearranged
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.permutation import Permutable, permutation_test
@@ -244,8 +244,8 @@ def test_threads_batches_and_tfce_change_nothing_else(sided, rng, monkeypatch):
         run(permutable, 150, seed=1, **settings).tests["voxel"].null, first.tests["voxel"].null
     )
     monkeypatch.setenv("GLMFMRI_THREADS", "1")
-    monkeypatch.setattr(scan, "_BATCH", 7)
-    monkeypatch.setattr(scan, "_TILE_WIDTHS", (4, 4))
+    monkeypatch.setattr(rearranged, "_BATCH", 7)
+    monkeypatch.setattr(rearranged, "_TILE_WIDTHS", (4, 4))
     for name, test in run(permutable, 150, GRID, **settings).tests.items():
         assert np.allclose(test.null, first.tests[name].null, rtol=1e-5, atol=1e-5)
         assert np.array_equal(test.p <= 0.3, test.scores > test.critical(0.3))

@@ -1,0 +1,68 @@
+"""A group's statistics under rearrangements of its maps, computed tile by tile."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from glmfmri.inference.deviates import deviates
+from glmfmri.inference.partition import Hypothesis
+from glmfmri.inference.rearrangements import Flips, Shuffles
+from glmfmri.inference.scan import TIE, NullTile
+from glmfmri.inference.statistics import Batch, Tile
+from glmfmri.parallel import blocks, map_threads
+
+_BATCH = 64
+_BATCH_VALUES = 1 << 22  # bounds the memory of a batch of large designs
+_TILE_VALUES = 1 << 18  # keeps a tile's products in the cache
+_TILE_WIDTHS = 128, 8192
+_PERFECT_FIT = 1e-14
+
+
+class RearrangedMaps:
+    """The `NullSource` of data (maps, columns), in the columns marked in `tested` or else all."""
+
+    def __init__(
+        self,
+        data: np.ndarray,
+        hypothesis: Hypothesis,
+        scheme: Flips | Shuffles,
+        signed: bool,
+        tested: np.ndarray | None,
+    ) -> None:
+        self.hypothesis, self.scheme = hypothesis, scheme
+        self.rows, self.signed = hypothesis.rows, signed
+
+        sums = hypothesis.basis.shape[1] * (hypothesis.groups.max() + 1)
+        self.batch_size = int(np.clip(_BATCH_VALUES // (sums * hypothesis.basis.size), 1, _BATCH))
+        size = int(np.clip(_TILE_VALUES // (sums * self.batch_size), *_TILE_WIDTHS))
+
+        present = np.isfinite(data)
+        wanted, complete = present.any(axis=0) if tested is None else tested, present.all(axis=0)
+        sets = np.flatnonzero(wanted & complete), np.flatnonzero(wanted & ~complete)
+        self._columns = [chosen[part] for chosen in sets for part in blocks(len(chosen), size)]
+        self.stat, self.z = np.full((2, data.shape[1]), np.nan)
+        self._tiles = map_threads(lambda part: self._observe(data, part), self._columns)
+
+    def tiles(self, numbers: slice) -> Iterator[NullTile]:
+        batch = Batch.of(self.hypothesis, self.scheme, numbers)
+        for columns, tile in zip(self._columns, self._tiles, strict=True):
+            partial, dof, _ = tile.statistic(batch, self.signed)
+            yield NullTile(columns, partial, dof)
+
+    def _observe(self, data: np.ndarray, columns: np.ndarray) -> Tile:
+        """Fill in the unpermuted `stat` and `z`. Columns that have none leave the family."""
+        tile = Tile(self.hypothesis, data.take(columns, axis=1), isinstance(self.scheme, Flips))
+        batch = Batch.observed(self.hypothesis)
+        partial, dof, testable = tile.statistic(batch, self.signed)
+        left = np.maximum(1 - partial**2, _PERFECT_FIT)
+        sound = (testable & (left > _PERFECT_FIT))[0]
+        tile.silence(~sound)
+        root = (partial * np.sqrt(dof / self.rows / left))[0, sound]
+        self.stat[columns[sound]] = root if self.signed else root**2
+        self.z[columns[sound]] = z = deviates(partial, dof, self.rows, self.signed)[0, sound]
+        if tile.present is not None:
+            return tile
+        quick = tile.in_single_precision()
+        partial, dof, _ = quick.statistic(batch, self.signed)
+        error = np.abs(deviates(partial, dof, self.rows, self.signed)[0, sound] - z)
+        return quick if (error < TIE / 10 * (1 + np.abs(z))).all() else tile
