@@ -184,7 +184,7 @@ def test_the_wager_maps_are_tested_wherever_the_model_is(real_data):
 
 
 def test_thresholds_add_no_slow_import_to_a_fit():
-    slow = "{'nilearn', 'tfce', 'scipy.stats', 'scipy.ndimage', 'scipy.sparse'}"
+    slow = "{'nilearn', 'numba', 'scipy.stats', 'scipy.ndimage', 'scipy.sparse'}"
     code = (
         "import sys, glmfmri.glm; before = set(sys.modules);"
         "import glmfmri.analyses.threshold.apply;"
