@@ -118,7 +118,7 @@ class Scan:
         return self._z(partial[index], dofs)
 
     def _masses(self, owners: np.ndarray, columns: np.ndarray, z: np.ndarray) -> np.ndarray:
-        """For each value, the sum over its cluster of extent × how far |z| is above the threshold."""
+        """For each value, the sum over its cluster of extent × (|z| − the threshold)."""
         assert self.neighbours is not None
         labels = self.neighbours.label(columns, 2 * owners + (z < 0))
         excess = np.abs(z, dtype=float) - self.forming

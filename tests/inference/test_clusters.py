@@ -22,7 +22,9 @@ def slow_tfce(z, label, power, extents):
     for low, high in pairwise(heights):
         inside = z >= high
         labels = label(inside)
-        total[inside] += np.bincount(labels, extents[inside])[labels] ** power * (high**3 - low**3) / 3
+        total[inside] += (
+            np.bincount(labels, extents[inside])[labels] ** power * (high**3 - low**3) / 3
+        )
     return total
 
 
