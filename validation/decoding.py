@@ -21,13 +21,13 @@ from glmfmri.parallel import thread_count
 from validation.page import markdown_table, write_section
 
 PERMUTATIONS, RADIUS = 19, 12.0
-# Order, runs, what is shuffled, and the share of --studies. Swapping classes needs six runs for a
-# p under 0.05.
+# Order, runs, the option `blocks`, and the share of --studies. Swapping classes, which is the default
+# for an order that is not random, needs six runs for a p under 0.05.
 NULLS = [
-    ("random", 3, "Trials", 1.0),
-    ("fixed", 3, "Trials", 0.15),
-    ("blocked", 3, "Trials", 0.15),
-    ("blocked", 6, "Classes", 0.06),
+    ("random", 3, None, 1.0),
+    ("fixed", 6, None, 0.2),
+    ("blocked", 6, None, 0.2),
+    ("blocked", 3, "none", 0.1),
 ]
 
 
@@ -37,16 +37,16 @@ def work_alone():
     warnings.simplefilter("ignore", GlmfmriWarning)
 
 
-def noise_study(order, runs, shuffled, seed):
+def noise_study(order, runs, blocks, seed):
     """The accuracy, whether the test rejects, and whether the order drew a notice."""
     study = simulate_study(
         seed=seed, subjects=1, runs=runs, volumes=300 // runs, columns=200, design="event",
         order=order, effect=0, artefacts=False,
     )  # fmt: skip
     patterns = gf.fit_trials([gf.Run(run.data, run.events, tr=2.0) for run in study.runs(1)])
-    tests = {"permutations": 63, "blocks": "trial_type"} if shuffled == "Classes" else {}
-    result = gf.decode(patterns, **{"permutations": PERMUTATIONS, "seed": seed} | tests)
-    warned = any("not random" in notice for notice in result.notices)
+    permutations = PERMUTATIONS if runs < 6 else 63
+    result = gf.decode(patterns, permutations=permutations, blocks=blocks, seed=seed)
+    warned = any(notice.code in ("classes_swapped", "order_ignored") for notice in result.notices)
     return result.balanced_accuracy, result.p <= 0.05, warned
 
 
@@ -90,15 +90,15 @@ def report(nulls, regions, real):
         [
             order.capitalize(),
             runs,
-            shuffled,
+            f"`{blocks}`" if blocks else "Default",
             f"{count:,}",
             f"{mean[0]:.3f} ± {error[0]:.3f}",
             f"{100 * mean[1]:.1f} ± {100 * error[1]:.1f}",
             f"{100 * mean[2]:.0f}",
         ]
-        for (order, runs, shuffled, _), (mean, error, count) in zip(NULLS, nulls, strict=True)
+        for (order, runs, blocks, _), (mean, error, count) in zip(NULLS, nulls, strict=True)
     ]
-    header = ["Order", "Runs", "Shuffled", "Studies", "Accuracy", "Rejected, %", "Notice, %"]
+    header = ["Order", "Runs", "`blocks`", "Studies", "Accuracy", "Rejected, %", "Notice, %"]
     places = {
         "pattern": "In the region with class patterns",
         "face": "In the face region",
@@ -113,14 +113,14 @@ def report(nulls, regions, real):
 `python -m validation.decoding` runs `fit_trials` and `decode` with their defaults.
 
 Each null study is 300 volumes of pure noise at TR 2 s in 200 voxels, with two classes of trials
-3–7 s apart, so chance is 0.5. Trials are shuffled {PERMUTATIONS} times; classes are swapped
-within runs in every way (`blocks="trial_type"`). Tests are at 5%, and ± is the Monte Carlo standard
+3–7 s apart, so chance is 0.5. Three runs get {PERMUTATIONS} permutations, and six get
+all 63 swaps of their classes, which can reject at most 3.1%. Tests are at 5%, and ± is the Monte Carlo standard
 error. The last column counts the notice that the order is not random.
 
 {markdown_table(header, noise)}
 
 Fixed is A B A B, and blocked is all of one class and then all of the other. Shuffling trials is
-valid only for a random order.
+valid only for a random order, as the last row shows by insisting on it.
 
 A searchlight of {RADIUS:g} mm on a simulated brain (4 runs, 8 mm voxels, effect 3%,
 199 permutations):
@@ -156,6 +156,7 @@ def main():
     targets = {
         "noise in random order is decoded at chance": abs(accuracy - 0.5) <= 3 * error,
         "the permutation test rejects 3–7% of it": 0.03 <= rejected <= 0.07,
+        "and at most 7% in other orders": all(found[0][1] <= 0.07 for found in nulls[1:3]),
         "the searchlight finds the planted patterns, and under 0.5% of spheres elsewhere": (
             regions["pattern"].any() and regions["beyond"].mean() < 0.005
         ),

@@ -11,6 +11,7 @@ from glmfmri.decoding.result import DecodingResult
 from glmfmri.decoding.task import Task
 from glmfmri.errors import InputError, listing
 from glmfmri.io.space import Space
+from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 
 
@@ -27,14 +28,28 @@ def _fit_notices(trained: tuple[Trained, ...], features: Features, task: Task) -
     notices = []
     if count := sum(fit.untuned for fit in trained):
         notices.append(
-            f"In {count} of {len(trained)} folds the training runs were too few to choose the "
-            "penalty by nested validation, so a moderate one was used. Probabilities are then not "
-            "calibrated, and predictions may favour a large class."
+            Notice(
+                "default_penalty",
+                f"In {count} of {len(trained)} folds the training runs were too few to choose the "
+                "penalty by nested validation, so a moderate one was used. Probabilities are then "
+                "not calibrated, and predictions may favour a large class.",
+            )
         )
     if count := sum(not fit.converged.all() for fit in trained):
-        notices.append(f"In {count} of {len(trained)} folds the fit did not converge. Raise alpha.")
+        notices.append(
+            Notice(
+                "not_converged",
+                f"In {count} of {len(trained)} folds the fit did not converge. Raise alpha.",
+                "warning",
+            )
+        )
     if (task.options.select or 0) >= len(features.columns):
-        notices.append(f"There are only {len(features.columns):,} voxels, so all were selected.")
+        notices.append(
+            Notice(
+                "all_selected",
+                f"There are only {len(features.columns):,} voxels, so all were selected.",
+            )
+        )
     return notices
 
 
@@ -67,11 +82,21 @@ def with_regions(
     table = pd.DataFrame(rows, pd.Index(list(results), name="region"))
     if task.shuffles.count:
         table["p"] = [float(task.shuffles.p_value(*one)) for one in zip(scores, nulls, strict=True)]
-        table["p_fwe"] = task.shuffles.p_value(scores, np.max(nulls, axis=0))
+        table["p_fwe"] = task.shuffles.family_p(scores, np.max(nulls, axis=0))
     table = table.reindex(pd.Index(names, name="region")).fillna({"voxels": 0})
     notices = whole.notices
     if unconverged:
-        notices += (f"Fits did not converge in the regions {listing(unconverged)}. Raise alpha.",)
+        notices += (
+            Notice(
+                "regions_not_converged",
+                f"Fits did not converge in the regions {listing(unconverged)}. Raise alpha.",
+                "warning",
+            ),
+        )
     if empty := [name for name in names if name not in results]:
-        notices += (f"Regions with no usable voxel have no result: {listing(empty)}.",)
+        notices += (
+            Notice(
+                "empty_regions", f"Regions with no usable voxel have no result: {listing(empty)}."
+            ),
+        )
     return replace(whole, regions=table.astype({"voxels": int}).reset_index(), notices=notices)

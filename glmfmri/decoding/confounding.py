@@ -6,6 +6,7 @@ import pandas as pd
 from glmfmri.decoding.folds import Fold, splits_a_run
 from glmfmri.errors import listing
 from glmfmri.models.losses import one_hot
+from glmfmri.notices import Notice
 
 MOST_BETWEEN_RUNS = 0.1
 """The share of the labels' variance between runs above which centring would erase signal."""
@@ -25,9 +26,10 @@ def between_runs(labels: np.ndarray, strata: np.ndarray, sides: list[np.ndarray]
 
 def uncentred_notice(between: float, classifies: bool) -> str:
     what = "class proportions differ" if classifies else "the target's mean differs"
-    return (
+    return Notice(
+        "runs_not_centred",
         f"Runs were not centred, because {what} between them ({between:.0%} of the labels' "
-        "variance), and centring would remove signal."
+        "variance), and centring would remove signal.",
     )
 
 
@@ -36,12 +38,21 @@ def one_class_notices(labels: np.ndarray, run_names: np.ndarray) -> list[str]:
     classes = pd.Series(labels).groupby(run_names, sort=False).nunique()
     if (classes == 1).all():
         return [
-            "Each run tests only one class, so differences between runs could alone give a perfect "
-            "score, and chance is 1. Test at least two classes in a run."
+            Notice(
+                "one_class_in_every_run",
+                "Each run tests only one class, so differences between runs could alone give a "
+                "perfect score, and chance is 1. Test at least two classes in a run.",
+                "warning",
+            )
         ]
     if (classes == 1).any():
         alone = listing(classes.index[classes == 1])
-        return [f"The balanced accuracy leaves out runs that test only one class: run {alone}."]
+        return [
+            Notice(
+                "one_class_runs",
+                f"The balanced accuracy leaves out runs that test only one class: run {alone}.",
+            )
+        ]
     return []
 
 
@@ -51,9 +62,13 @@ def one_label_notices(labels: np.ndarray, strata: np.ndarray, run_names: np.ndar
     if not is_alone.any():
         return []
     return [
-        f"Centring erases the signal of {is_alone.sum()} of {len(labels)} patterns, whose run has "
-        f"no other label: run {listing(pd.unique(run_names[is_alone]))}. Leave them out, or turn "
-        "off the option 'centre'."
+        Notice(
+            "centring_erases_signal",
+            f"Centring erases the signal of {is_alone.sum()} of {len(labels)} patterns, whose run "
+            f"has no other label: run {listing(pd.unique(run_names[is_alone]))}. Leave them out, "
+            "or turn off the option 'centre'.",
+            "warning",
+        )
     ]
 
 
@@ -69,6 +84,11 @@ def divided_run_notices(
     if not splits_a_run(folds, np.cumsum(starts)[rows]):
         return []
     return [
-        f"The groups in {groups} divide runs, so a run is both trained on and tested. Neighbouring "
-        "estimates share noise, so accuracy and p may be far too good. Group whole runs."
+        Notice(
+            "groups_divide_runs",
+            f"The groups in {groups} divide runs, so a run is both trained on and tested. "
+            "Neighbouring estimates share noise, so accuracy and p may be far too good. Group "
+            "whole runs.",
+            "warning",
+        )
     ]

@@ -8,6 +8,7 @@ from glmfmri.decoding.columns import place_of
 from glmfmri.decoding.task import Task
 from glmfmri.errors import InputError
 from glmfmri.models.losses import one_hot
+from glmfmri.notices import Notice
 from glmfmri.parallel import blocks, map_threads
 
 _BLOCK = 1024
@@ -64,9 +65,10 @@ def make_features(data: np.ndarray, task: Task, inside: np.ndarray | None = None
     _refuse_repeated_runs(values, usable, task)
     if usable.all():
         return Features(values, columns, data.shape[1], ())
-    notice = (
+    notice = Notice(
+        "unusable_voxels",
         f"Left out {np.sum(~usable):,} of {len(columns):,} voxels, which are constant, or missing "
-        "in some pattern."
+        "in some pattern.",
     )
     return Features(values[:, usable], columns[usable], data.shape[1], (notice,))
 

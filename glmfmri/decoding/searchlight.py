@@ -18,6 +18,7 @@ from glmfmri.io.space import Space
 from glmfmri.models.gram import fit_gram
 from glmfmri.models.losses import one_hot
 from glmfmri.models.scaled import ScaledKernel, ridge_fold_scores, ridge_smoother
+from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress
 
 _BATCH_FEATURES = 300_000
@@ -221,11 +222,17 @@ def run_searchlight(
     null = np.max(maxima, axis=0)
     notices = (*task.notices, *features.notices)
     if sum(failures):
-        notices += (f"{sum(failures):,} fits in spheres did not converge. Raise alpha.",)
+        notices += (
+            Notice(
+                "spheres_not_converged",
+                f"{sum(failures):,} fits in spheres did not converge. Raise alpha.",
+                "warning",
+            ),
+        )
     return SearchlightResult(
         score=features.spread(score),
         chance=chance_score(task),
-        p=features.spread(task.shuffles.p_value(statistic, null)) if null.size else None,
+        p=features.spread(task.shuffles.family_p(statistic, null)) if null.size else None,
         null=null,
         voxels=features.spread(voxels),
         radius=radius,

@@ -4,16 +4,19 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError
 from glmfmri.io.memory import require_memory
+from glmfmri.notices import Notice
 
 _TIE = 1e-9
 _UNLIKELY_Z = 3.3
+_ORDERS_TRIED = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +42,11 @@ class Shuffles:
         if self.exact:
             fewest = 1 + min(len(self.labels[1:][side]) for side in self.sides)
             how = f"the runs allow only {fewest:,} labellings"
-        return (f"The smallest possible p is {self.smallest_p:.3g}, because {how}.",)
+        return (
+            Notice(
+                "smallest_p", f"The smallest possible p is {self.smallest_p:.3g}, because {how}."
+            ),
+        )
 
     def p_value(self, observed: ArrayLike, null: np.ndarray) -> np.ndarray:
         """The share of labellings, the true one included, that score at least `observed`.
@@ -53,6 +60,23 @@ class Shuffles:
             p = np.maximum(p, (1 + len(part) - below) / (1 + len(part)))
         return np.where(np.isnan(scores), np.nan, p)
 
+    def family_p(self, observed: ArrayLike, maxima: np.ndarray) -> np.ndarray:
+        """p for each place's `observed` score, corrected by the best place of each permutation.
+
+        In cross-decoding, some places may lack information in training and others in testing. Each
+        kind has its own false positives, so the null is the better of two permutations, one of each
+        side. A side with fewer labellings repeats them, the true one included.
+        """
+        scores = np.asarray(observed)
+        p = self.p_value(scores, maxima)
+        if len(self.sides) == 1 or scores.size == 1:
+            return p
+        count, rng = max(len(maxima[side]) for side in self.sides), np.random.default_rng(0)
+        # Enumerated labellings are in order, and their pairs must not be alike.
+        sides = [np.append(np.inf, rng.permutation(maxima[side])) for side in self.sides]
+        paired = np.max([np.resize(side, count + 1)[1:] for side in sides], axis=0)
+        return np.maximum(p, replace(self, sides=(slice(None),)).p_value(scores, paired))
+
 
 def shuffle_sides(
     labels: np.ndarray,
@@ -61,15 +85,18 @@ def shuffle_sides(
     count: int,
     seed: int,
     sides: list[np.ndarray],
+    onsets: np.ndarray | None = None,
 ) -> Shuffles:
     """Shuffle the training patterns alone and the test patterns alone, unless they are the same.
 
     Shuffling both at once would test only that neither has information, and weights fitted to
-    noise often separate test patterns that differ strongly by label.
+    noise often separate test patterns that differ strongly by label. With `onsets`, the labels of a
+    run are rotated in time, which keeps their order.
     """
+    shuffle = partial(shuffle_within, labels, strata, blocks, count, seed, onsets=onsets)
     if not count or np.array_equal(sides[0], sides[1]):
-        return shuffle_within(labels, strata, blocks, count, seed)
-    train, test = (shuffle_within(labels, strata, blocks, count, seed, side) for side in sides)
+        return shuffle()
+    train, test = map(shuffle, sides)
     return Shuffles(
         labels=np.vstack([train.labels, test.labels[1:]]),
         exact=train.exact and test.exact,
@@ -85,10 +112,12 @@ def shuffle_within(
     count: int,
     seed: int,
     moving: np.ndarray | None = None,
+    onsets: np.ndarray | None = None,
 ) -> Shuffles:
     """`count` random labellings, or all of them if there are no more. Blocks keep one label.
 
-    `moving` marks the patterns of the strata to shuffle, by default all.
+    `moving` marks the patterns of the strata to shuffle, by default all. With `onsets`, single
+    trials are rotated in time instead.
     """
     if not count:
         return Shuffles(labels[None])
@@ -108,6 +137,10 @@ def shuffle_within(
             "No run has two labels to exchange among its training patterns, or none has among its "
             "test patterns, so there is no permutation test. Leave out the permutations."
         )
+    if onsets is not None:
+        in_time = [rows[np.argsort(onsets[rows], kind="stable")] for rows in members]
+        smallest = 1 / min(1 + count, math.prod(map(len, members)))
+        return Shuffles(np.vstack([true, _rotated(true, in_time, count, seed)]), False, smallest)
     exact = total <= count + 1
     shuffled = _every(true, members) if exact else _random(true, members, count, seed)
     ties = _count_renamings(true, homes) if np.isin(homes, moved).all() else 1
@@ -135,6 +168,14 @@ def _random(true: np.ndarray, members: list[np.ndarray], count: int, seed: int) 
     return shuffled
 
 
+def _rotated(true: np.ndarray, members: list[np.ndarray], count: int, seed: int) -> np.ndarray:
+    rng, rotated = np.random.default_rng(seed), np.tile(true, (count, 1))
+    for rows in members:
+        places = np.arange(len(rows)) + rng.integers(len(rows), size=(count, 1))
+        rotated[:, rows] = true[rows[places % len(rows)]]
+    return rotated
+
+
 def _every(true: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
     choices = itertools.product(*(_orders(true[rows]) for rows in members))
     joined = np.array([np.concatenate(choice) for choice in choices])
@@ -156,21 +197,16 @@ def _orders(labels: np.ndarray) -> Iterator[np.ndarray]:
             yield arranged
 
 
-def order_notices(
-    labellings: np.ndarray, strata: np.ndarray, onsets: np.ndarray, target: str
-) -> list[str]:
-    """Warn if neighbours in time are more alike or unlike than the shuffles ever make them."""
-    if len(labellings) < 20 or np.isnan(onsets).any():
-        return []
+def order_in_time(labels: np.ndarray, strata: np.ndarray, onsets: np.ndarray) -> str | None:
+    """Whether labels "alternate" or "cluster" more than a random order would; None if neither."""
+    if np.isnan(onsets).any():
+        return None
+    members = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
+    labellings = np.vstack([labels, _random(labels, members, _ORDERS_TRIED, 0)])
     order = np.lexsort([onsets, strata])
-    steps = np.diff(labellings[:1000, order])[:, np.diff(strata[order]) == 0]
+    steps = np.diff(labellings[:, order])[:, np.diff(strata[order]) == 0]
     change = (steps**2 if steps.dtype.kind == "f" else steps != 0).sum(axis=1)
     excess = change[0] - change[1:].mean()
     if abs(excess) <= _UNLIKELY_Z * change[1:].std() + _TIE:
-        return []
-    return [
-        f"The order of trials is not random: labels {'alternate' if excess > 0 else 'cluster'} in "
-        "time. Neighbouring estimates share noise, so shuffling single trials can give too small "
-        f"a p. Set the option 'blocks' to a column of blocks, or to {target!r} to swap whole "
-        "classes within each run."
-    ]
+        return None
+    return "alternate" if excess > 0 else "cluster"

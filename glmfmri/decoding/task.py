@@ -12,8 +12,9 @@ from scipy.sparse.csgraph import connected_components
 from glmfmri.decoding import columns, confounding
 from glmfmri.decoding.folds import Fold, leave_one_run_out, split_with, splits_a_run
 from glmfmri.decoding.options import DecodingOptions
-from glmfmri.decoding.shuffles import Shuffles, order_notices, shuffle_sides
+from glmfmri.decoding.shuffles import Shuffles, order_in_time, shuffle_sides
 from glmfmri.errors import InputError, listing
+from glmfmri.notices import Notice
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +74,13 @@ def make_task(
     if splits_a_run(folds, runs):
         centred = False
         notices.append(
-            "The splitter trains and tests on the same run. Neighbouring estimates share noise, so "
-            "accuracy and p may be far too good, and runs were not centred. Use a splitter that "
-            "keeps runs whole, such as GroupKFold."
+            Notice(
+                "splitter_divides_runs",
+                "The splitter trains and tests on the same run. Neighbouring estimates share "
+                "noise, so accuracy and p may be far too good, and runs were not centred. Use a "
+                "splitter that keeps runs whole, such as GroupKFold.",
+                "warning",
+            )
         )
     else:
         notices += confounding.divided_run_notices(table, rows, folds, options.groups)
@@ -83,18 +88,10 @@ def make_task(
         notices += confounding.one_label_notices(labels, strata, run_names[runs])
     if classes:
         notices += confounding.one_class_notices(labels[tests], run_names[runs[tests]])
-    blocks = _blocks(table, options, rows, labels, strata) if options.permutations else None
-    shuffles = shuffle_sides(
-        labels, strata, blocks, options.permutations, options.seed, [trains, tests]
-    )
+    shuffles = _shuffles(table, options, rows, labels, strata, [trains, tests], notices)
     if classes and options.permutations and splits_a_run(folds, runs):
         _refuse_lost_classes(shuffles, folds)
     notices += shuffles.notices
-    if options.permutations and blocks is None and "onset" in table:
-        onsets = pd.to_numeric(table["onset"].iloc[rows], errors="coerce").to_numpy(float)
-        for side in shuffles.sides:
-            labellings = np.vstack([labels, shuffles.labels[1:][side]])
-            notices += order_notices(labellings, strata, onsets, options.target)
     return Task(
         table, options, rows, labels, classes, runs, run_names, strata, folds, centred, shuffles,
         tuple(dict.fromkeys(notices)),
@@ -118,9 +115,19 @@ def _rows_in_use(
     notices = list(table.attrs.get("notices", ()))
     labelled, usable = target.notna().to_numpy(), columns.usable_rows(table)
     if not is_chosen and (count := np.sum(wanted & ~labelled)):
-        notices.append(f"Left out {count} of {len(table)} patterns, which have no {target.name}.")
+        notices.append(
+            Notice(
+                "unlabelled_patterns",
+                f"Left out {count} of {len(table)} patterns, which have no {target.name}.",
+            )
+        )
     if count := np.sum(wanted & labelled & ~usable):
-        notices.append(f"Left out {count} of {len(table)} patterns, which are marked not usable.")
+        notices.append(
+            Notice(
+                "unusable_patterns",
+                f"Left out {count} of {len(table)} patterns, which are marked not usable.",
+            )
+        )
     rows = np.flatnonzero(wanted & labelled & usable)
     if not rows.size:
         raise InputError(
@@ -146,8 +153,11 @@ def _labels(
     if options.model == "regression" or (may_regress and columns.is_continuous(cells)):
         if may_regress:
             notices.append(
-                f"{target.name} has {cells.nunique()} different numbers, so it is predicted by "
-                "ridge regression."
+                Notice(
+                    "continuous_target",
+                    f"{target.name} has {cells.nunique()} different numbers, so it is predicted by "
+                    "ridge regression.",
+                )
             )
         return columns.numbers(table, options.target, rows), ()
     codes, classes = pd.factorize(cells.to_numpy(object), sort=True)
@@ -158,8 +168,12 @@ def _labels(
         )
     if may_regress and columns.has_many_numbers(cells):
         notices.append(
-            f"{target.name} has {len(classes)} different whole numbers, which are taken as classes "
-            "with no order. For a quantity, such as a rating, choose the model 'regression'."
+            Notice(
+                "numbers_as_classes",
+                f"{target.name} has {len(classes)} different whole numbers, which are taken as "
+                "classes with no order. For a quantity, such as a rating, choose the model "
+                "'regression'.",
+            )
         )
     folded = pd.Series([columns.spelling(name).casefold() for name in classes])
     if (alike := folded.duplicated(keep=False)).any():
@@ -238,6 +252,47 @@ def _should_centre(
     if between > confounding.MOST_BETWEEN_RUNS:
         notices.append(confounding.uncentred_notice(between, labels.dtype.kind != "f"))
     return between <= confounding.MOST_BETWEEN_RUNS
+
+
+def _shuffles(
+    table: pd.DataFrame,
+    options: DecodingOptions,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    strata: np.ndarray,
+    sides: list[np.ndarray],
+    notices: list[str],
+) -> Shuffles:
+    """Neighbouring estimates share noise, so shuffles must keep an order that is not random."""
+    if not options.permutations:
+        return Shuffles(labels[None])
+    blocks, order, rotate_by = _blocks(table, options, rows, labels, strata), None, None
+    if blocks is None and "onset" in table:
+        onsets = pd.to_numeric(table["onset"].iloc[rows], errors="coerce").to_numpy(float)
+        found = (order_in_time(labels[side], strata[side], onsets[side]) for side in sides)
+        order = next(filter(None, found), None)
+    if order:
+        problem = f"The order of trials is not random: labels {order} in time."
+        if options.blocks:
+            text = (
+                f"{problem} Neighbouring estimates share noise, so shuffling single trials can "
+                "give too small a p. Leave out the option 'blocks', or name a column of blocks."
+            )
+            notices.append(Notice("order_ignored", text, "warning"))
+        elif labels.dtype.kind == "f":
+            rotate_by = onsets
+            text = f"{problem} So the permutations rotate each run's values in time."
+            notices.append(Notice("values_rotated", text))
+        else:
+            blocks = strata * (labels.max() + 1) + labels
+            blocks = np.unique(blocks, return_inverse=True)[1]
+            text = (
+                f"{problem} So the permutations swap whole classes within each run. If trials came "
+                "in blocks of a random order, name their column with the option 'blocks'."
+            )
+            notices.append(Notice("classes_swapped", text))
+    count, seed = options.permutations, options.seed
+    return shuffle_sides(labels, strata, blocks, count, seed, sides, rotate_by)
 
 
 def _blocks(

@@ -9,7 +9,7 @@ from sklearn.model_selection import PredefinedSplit
 
 import glmfmri as gf
 from glmfmri.decoding.options import DecodingOptions
-from glmfmri.decoding.shuffles import shuffle_within
+from glmfmri.decoding.shuffles import Shuffles, shuffle_within
 from glmfmri.decoding.task import make_task
 
 
@@ -123,3 +123,34 @@ def test_an_order_that_is_not_random_is_named(blocked, rng):
     assert "labels alternate in time" in notices(plain.assign(trial_type=np.arange(96) % 2))
     assert not notices(plain.assign(onset=rng.random(96)))
     assert "only 16 labellings" in notices(plain, blocks="trial_type")
+
+
+def test_by_default_shuffles_keep_an_order_that_is_not_random(blocked):
+    def labellings(table, count):
+        return make_task(table, DecodingOptions(permutations=count)).shuffles.labels
+
+    plain = blocked.drop(columns="block")
+    for count in (9, 200):
+        changes = np.diff(labellings(plain, count).reshape(-1, 4, 24)) != 0
+        assert (changes == changes[0]).all()
+    rotated = labellings(plain.assign(trial_type=plain["onset"] + 0.5), 50).reshape(-1, 4, 24)
+    assert (np.diff(rotated) % 96 == 4).all()
+    assert len(np.unique(rotated, axis=0)) > 45
+
+
+def test_the_corrected_p_of_cross_decoding_holds_when_places_lack_different_sides():
+    # Each of two places varies under one side's shuffles alone, which is the worst case.
+    rng, count = np.random.default_rng(0), 39
+    sides = slice(count), slice(count, None)
+    shuffles = Shuffles(np.zeros((1 + 2 * count, 1)), False, 1 / (1 + count), sides)
+    draws = [(rng.random(2), rng.random(2 * count)) for _ in range(3000)]
+    assert 0.04 < np.mean([shuffles.family_p(*draw).min() <= 0.05 for draw in draws]) < 0.06
+    assert np.mean([shuffles.p_value(*draw).min() <= 0.05 for draw in draws]) > 0.06
+
+
+def test_a_side_with_few_labellings_bounds_the_corrected_p():
+    shuffles = Shuffles(np.zeros((1 + 3 + 99, 1)), False, 1 / 4, (slice(3), slice(3, None)))
+    maxima = np.concatenate([np.zeros(3), np.arange(99) < 40])
+    best, worse = shuffles.family_p([2, 0.5], maxima)
+    assert best == 1 / 4
+    assert worse == pytest.approx(1 - 0.75 * 0.6, abs=0.06)
