@@ -74,10 +74,10 @@ def main():
 ## Cross-decoding
 
 `python -m validation.cross_decoding` runs a searchlight on two islands of 27 voxels. One tells the
-classes apart only in the training patterns and the other only in the test patterns, weakly in half the
-studies and strongly in the rest, so no code is shared. The table gives the percentage of
-{arguments.studies} studies with any corrected p ≤ 0.05, from {PERMUTATIONS} permutations of each side.
-Its Monte Carlo standard error is {100 * error:.1f}, and its mean {100 * mean:.1f}.
+classes apart only in the training patterns and the other only in the test patterns, weakly in half
+the studies and strongly in the rest, so no code is shared. The table gives the percentage of
+{arguments.studies} studies with any corrected p ≤ 0.05, from {PERMUTATIONS} permutations of each
+side. Its Monte Carlo standard error is {100 * error:.1f}, and its mean {100 * mean:.1f}.
 
 {markdown_table(["Design", *NOISES], rows)}
 """

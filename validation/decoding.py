@@ -21,8 +21,8 @@ from glmfmri.parallel import thread_count
 from validation.page import markdown_table, write_section
 
 PERMUTATIONS, RADIUS = 19, 12.0
-# Order, runs, the option `blocks`, and the share of --studies. Swapping classes, which is the default
-# for an order that is not random, needs six runs for a p under 0.05.
+# Order, runs, the option `blocks`, and the share of --studies. Swapping classes, which is the
+# default for an order that is not random, needs six runs for a p under 0.05.
 NULLS = [
     ("random", 3, None, 1.0),
     ("fixed", 6, None, 0.2),
@@ -114,8 +114,8 @@ def report(nulls, regions, real):
 
 Each null study is 300 volumes of pure noise at TR 2 s in 200 voxels, with two classes of trials
 3–7 s apart, so chance is 0.5. Three runs get {PERMUTATIONS} permutations, and six get
-all 63 swaps of their classes, which can reject at most 3.1%. Tests are at 5%, and ± is the Monte Carlo standard
-error. The last column counts the notice that the order is not random.
+all 63 swaps of their classes, which can reject at most 3.1%. Tests are at 5%, and ± is the
+Monte Carlo standard error. The last column counts the notice that the order is not random.
 
 {markdown_table(header, noise)}
 
