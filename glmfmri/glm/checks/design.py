@@ -18,6 +18,7 @@ from glmfmri.parallel import serial_blas
 MOST_INFLATION = 10.0
 MOST_LOST = 2 / 3
 MOST_CORRELATION = 0.4
+_FREQUENCIES = 10  # to smooth over: the spectrum of a single series is rough
 
 
 def check_contrasts(
@@ -161,7 +162,7 @@ def _most_correlated(run: FactoredDesign, table: pd.DataFrame) -> dict:
     )
     tr = float(np.median(np.diff(design.frame_times)))
     free = (np.arange(len(task)) > len(design.drift_columns)) + 1e-6
-    spectra = smooth_spectrum(motion.T**2, tr) / smooth_spectrum(free, tr)
+    spectra = smooth_spectrum(motion.T**2, tr, _FREQUENCIES) / smooth_spectrum(free, tr, _FREQUENCIES)
     samples = 1 / np.maximum(task.T**2 @ spectra.T, 1 / len(task))
     r = np.clip(task.T @ motion, -0.9999, 0.9999)
     z = np.abs(np.arctanh(r)) * np.sqrt(np.maximum(samples - 3, 1))

@@ -25,38 +25,47 @@ _GRID_STEP = 0.25  # seconds; linear interpolation of a response is then exact t
 _USUAL_TRS = np.r_[0.72, 0.735, np.arange(0.4, 4.01, 0.05)]
 _NEARBY_TRS = 1 + np.array([-2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2]) / 100
 _ENOUGH_VOXELS, _MOST_RESPONSIVE = 5, 256
+_WHITENING_PASSES = 3
+_DISTINCT_SHIFTS = 8  # a response is smooth, so shifts within about 3 s are one test
 
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """The fit of the task under each timing, in units of each voxel's noise at its frequencies."""
+    """The fit of the task under each timing. Scores of several runs add."""
 
-    explained: np.ndarray
-    """(timings, voxels) sums of squares. Without a response, `rank` times an F(rank, dof)."""
-    total: np.ndarray
-    """(voxels,) what there was to explain."""
+    evidence: np.ndarray
+    """(timings, voxels) twice the log likelihood ratio: χ² on `rank` degrees of freedom in noise.
+
+    F ratios would not do, as the sum of short runs' F ratios has much longer tails than any F.
+    """
+    r_squared: np.ndarray
+    """(timings, voxels) the share of the whitened series that the task explains."""
     rank: int
-    dof: float
+    runs: int = 1
 
     def __add__(self, other: "Scores") -> "Scores":
-        return Scores(
-            self.explained + other.explained,
-            self.total + other.total,
-            self.rank + other.rank,
-            self.dof + other.dof,
-        )
+        runs = self.runs + other.runs
+        r_squared = (self.runs * self.r_squared + other.runs * other.r_squared) / runs
+        return Scores(self.evidence + other.evidence, r_squared, self.rank + other.rank, runs)
+
+    def of_voxels(self, voxels: np.ndarray) -> "Scores":
+        return Scores(self.evidence[:, voxels], self.r_squared[:, voxels], self.rank, self.runs)
 
     def strongest(self, count: int) -> np.ndarray:
         """The voxels that fit best, each at its own best timing."""
-        return np.argsort(-self.explained.max(axis=0), kind="stable")[:count]
+        return np.argsort(-self.evidence.max(axis=0), kind="stable")[:count]
 
     def responsive(self, looks: int = 1) -> np.ndarray:
-        """The strongest voxels among those that pass a Bonferroni test, or none if few do."""
-        p = 0.05 / (max(len(self.total), 1000) * looks)
-        least = self.rank / special.fdtri(self.dof, self.rank, p)
-        passing = int(np.count_nonzero(self.explained.max(axis=0) > least))
-        enough = passing >= min(_ENOUGH_VOXELS, len(self.total) / 50)
-        return self.strongest(min(passing, _MOST_RESPONSIVE) * enough)
+        """The strongest voxels among those that pass a Bonferroni test, or none if few do.
+
+        The test allows for the voxels, for the shifts and for `looks` such searches.
+        """
+        voxels = self.evidence.shape[1]
+        p = 0.05 / (max(voxels, 1000) * _DISTINCT_SHIFTS * looks)
+        passing = int(np.count_nonzero(self.evidence.max(axis=0) > special.chdtri(self.rank, p)))
+        if passing < min(_ENOUGH_VOXELS, voxels / 50):
+            passing = 0
+        return self.strongest(min(passing, _MOST_RESPONSIVE))
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,9 +132,7 @@ def scan_run(
         # A badly wrong TR leaves no voxel responsive at any shift, and then all must be tried.
         voxels = shifted.strongest(_BLOCK) if len(shifted.responsive()) else slice(None)
         retimed = whitener.score(white[voxels], bases)
-    kept = retimed.responsive(looks=len(trs))
-    best = Scores(retimed.explained[:, kept], retimed.total[kept], retimed.rank, retimed.dof)
-    return Scan(shifted, tr, trs, best)
+    return Scan(shifted, tr, trs, retimed.of_voxels(retimed.responsive(looks=len(trs))))
 
 
 def _other_trs(design: Design, tr: float) -> np.ndarray:
@@ -156,13 +163,13 @@ def _regressors(
     return np.stack([np.interp(times, grid, curve) for curve in np.transpose(curves)], axis=-1)
 
 
-def smooth_spectrum(power: np.ndarray, tr: float) -> np.ndarray:
-    """Smooth the last axis with a Gaussian whose SD is 0.01 Hz, or 10 frequencies if that is more.
+def smooth_spectrum(power: np.ndarray, tr: float, least_width: int = 3) -> np.ndarray:
+    """Smooth the last axis with a Gaussian whose SD is 0.01 Hz, or `least_width` frequencies.
 
     A product of cosine transforms does it with mirrored ends, and spares importing scipy.ndimage.
     """
     count = power.shape[-1]
-    phase = np.pi * np.arange(count) * max(10 / count, 0.01 * 2 * tr)
+    phase = np.pi * np.arange(count) * max(least_width / count, 0.01 * 2 * tr)
     return np.maximum(fft.idct(fft.dct(power) * np.exp(-0.5 * np.minimum(phase, 30) ** 2)), 0)
 
 
@@ -175,10 +182,14 @@ class _Whitener:
         nuisance = with_spikes(nuisance, np.flatnonzero(~factors.kept))
         self._root = np.ones(len(sample), np.float32)
         self._project_out(nuisance)
-        power = np.square(self.whiten(sample[:, :: 1 + sample.shape[1] // 512].T), dtype=float)
-        shape = (power / np.maximum(power.sum(axis=1, keepdims=True), 1e-300)).sum(axis=0)
-        if shape.any():
-            spectrum = smooth_spectrum(shape, tr) / smooth_spectrum(self._free, tr)
+        series = sample[:, :: 1 + sample.shape[1] // 512].T
+        # Nuisance columns mix frequencies, so one pass leaves short runs' noise too red.
+        for _ in range(_WHITENING_PASSES):
+            power = np.square(self.whiten(series), dtype=float)
+            shape = (power / np.maximum(power.sum(axis=1, keepdims=True), 1e-300)).sum(axis=0)
+            if not shape.any():
+                break
+            spectrum = smooth_spectrum(shape, tr) / smooth_spectrum(self._free, tr) / self._root**2
             # The floor keeps frequencies that a filter has emptied from being blown up.
             self._root = (np.maximum(spectrum / spectrum.max(), 0.01) ** -0.5).astype(np.float32)
             self._project_out(nuisance * self._root[:, None])
@@ -209,25 +220,36 @@ class _Whitener:
         return (scale[..., None] * rotation.mT @ white).astype(np.float32)
 
     def score(self, whitened: np.ndarray, bases: np.ndarray) -> Scores:
-        """A voxel's noise is the power of its best fit's residuals near the task's frequencies."""
+        """Test the task at each timing, against the residuals' power near its frequencies.
+
+        Each timing has its own residuals: those of the best one are too small by selection. With
+        F on q and d degrees of freedom, (d + q/2 − 1)·log(1 + qF/d) is χ² on q (Bartlett).
+        """
         used = np.square(bases, dtype=float).sum(axis=1)
         free = np.maximum(self._free - used, 1e-6)
-        near = smooth_spectrum(used, self._tr) + 1e-12
+        # The model uses up the task's own frequencies. Unless what is left of them counts for
+        # more, the noise is judged from higher frequencies, where it is weaker.
+        near = smooth_spectrum(used, self._tr) / smooth_spectrum(free, self._tr) + 1e-12
         near /= (near * free).sum(axis=1, keepdims=True)
         dof = float(np.median(1 / (near**2 * free).sum(axis=1)))
-        weights, rows = near.astype(np.float32), bases.reshape(-1, bases.shape[-1])
+        rank = max(round(used.sum(axis=1).max()), 1)
+        weights = near.astype(np.float32)
+        # With a basis B, weights W and loadings l = By, the residuals' weighted power is
+        # yᵀWy − lᵀ(2BW − BWBᵀB)y, which spares forming the residuals at every timing.
+        weighted = bases * weights[:, None]
+        rows = np.concatenate([bases, 2 * weighted - weighted @ bases.mT @ bases])
+        rows = rows.reshape(-1, rows.shape[-1])
 
         def of_block(block: slice) -> np.ndarray:
-            white = whitened[block]
-            loadings = (white @ rows.T).reshape(len(white), *bases.shape[:2])
-            explained = np.einsum("vtc,vtc->vt", loadings, loadings)
-            best, noise = explained.argmax(axis=1), np.empty(len(white), np.float32)
-            for timing in np.unique(best):
-                own = best == timing
-                residuals = white[own] - loadings[own, timing] @ bases[timing]
-                noise[own] = np.square(residuals) @ weights[timing]
-            sums = np.column_stack([explained, np.einsum("vf,vf->v", white, white)])
-            return (sums / np.maximum(noise, 1e-9)[:, None]).T
+            white = whitened[block].T
+            loadings, overlaps = (rows @ white).reshape(2, *bases.shape[:2], -1)
+            explained, power = np.einsum("tcv,tcv->tv", loadings, loadings), np.square(white)
+            nearby = weights @ power
+            noise = nearby - np.einsum("tcv,tcv->tv", loadings, overlaps)
+            noise = np.maximum(noise, 1e-5 * nearby + 1e-9)  # below this it is rounding
+            evidence = (dof + rank / 2 - 1) * np.log1p(explained / (dof * noise))
+            return np.stack([evidence, explained / np.maximum(power.sum(axis=0), 1e-9)])
 
-        sums = np.hstack(map_threads(of_block, blocks(len(whitened), _BLOCK)))
-        return Scores(sums[:-1], sums[-1], max(round(used.sum(axis=1).max()), 1), dof)
+        parts = map_threads(of_block, blocks(len(whitened), _BLOCK))
+        evidence, r_squared = np.concatenate(parts, axis=-1)
+        return Scores(evidence, r_squared, rank)

@@ -23,48 +23,48 @@ _INDEPENDENT_VOXELS = 4  # neighbours share their noise, so no more than this ma
 class _Profile:
     """The mean score of some voxels at each timing."""
 
-    explained: np.ndarray
-    total: float
+    evidence: np.ndarray
+    r_squared: np.ndarray
     voxels: int
     """How many respond clearly. If none does, the scores are those of the strongest."""
 
     @classmethod
     def of(cls, scores: Scores, voxels: np.ndarray) -> "_Profile":
-        shown = voxels if len(voxels) else scores.strongest(32)
-        explained = scores.explained[:, shown].mean(axis=1, dtype=float)
-        return cls(explained, max(float(scores.total[shown].mean()), 1e-30), len(voxels))
+        shown = scores.of_voxels(voxels if len(voxels) else scores.strongest(32))
+        evidence = shown.evidence.mean(axis=1, dtype=float)
+        return cls(evidence, shown.r_squared.mean(axis=1, dtype=float), len(voxels))
 
     @property
     def best_shift(self) -> float:
         """The top of the parabola through the best shift and its neighbours."""
-        k = int(self.explained.argmax())
+        k = int(self.evidence.argmax())
         if k in (0, len(SHIFTS) - 1):
             return float(SHIFTS[k])
-        before, top, after = self.explained[k - 1 : k + 2]
+        before, top, after = self.evidence[k - 1 : k + 2]
         step = (after - before) / (2 * (2 * top - before - after))
         return round(float(SHIFTS[k] + step), 1) + 0.0
 
     def beats(self, rival: float, ratio: float) -> bool:
         """Whether the best score is clearly above a rival's, in size and beyond chance."""
-        best = self.explained.max()
+        best = self.evidence.max()
         gain = (best - rival) * min(self.voxels, _INDEPENDENT_VOXELS)
         return bool(gain > _LEAST_GAIN and best > ratio * rival)
 
     def rejects(self, shift: float) -> bool:
         """Whether another shift fits clearly better than this one with any usual delay."""
-        usual = np.interp(shift + np.linspace(-1, 1, 13) * USUAL_DELAY, SHIFTS, self.explained)
+        usual = np.interp(shift + np.linspace(-1, 1, 13) * USUAL_DELAY, SHIFTS, self.evidence)
         return abs(self.best_shift - shift) > LEAST_SHIFT and self.beats(usual.max(), _LEAST_RATIO)
 
     def curve(self, runs: Mapping[int, TimingCurve] | None = None) -> TimingCurve:
         best = self.best_shift if self.voxels else None
-        return TimingCurve(SHIFTS.copy(), self.explained / self.total, best, runs or {})
+        return TimingCurve(SHIFTS.copy(), self.r_squared, best, runs or {})
 
     @property
     def numbers(self) -> dict[str, float]:
         return {
             "best_shift": self.best_shift,
-            "r_squared": float(self.explained[SHIFTS == 0][0] / self.total),
-            "best_r_squared": float(self.explained.max() / self.total),
+            "r_squared": float(self.r_squared[SHIFTS == 0][0]),
+            "best_r_squared": float(self.r_squared.max()),
             "voxels": self.voxels,
         }
 
@@ -130,7 +130,7 @@ def _mistimed(profile: _Profile, runs: tuple[int, ...], count: int, onset_shift:
 
 def _alias(profile: _Profile) -> str:
     """Periodic blocks fit again half a period away, with the sign or the conditions swapped."""
-    scores = profile.explained
+    scores = profile.evidence
     is_peak = np.r_[False, (scores[1:-1] >= scores[:-2]) & (scores[1:-1] >= scores[2:]), False]
     others = np.where(is_peak & (np.abs(SHIFTS - profile.best_shift) > LEAST_SHIFT), scores, 0)
     if others.max() < 0.75 * scores.max():
@@ -142,17 +142,17 @@ def _wrong_trs(scans: Mapping[int, Scan], count: int) -> list[Finding]:
     """Runs that another TR fits clearly better than any shift does, grouped by that TR."""
     groups: dict[tuple[float, float], dict[int, _Profile]] = {}
     for number, scan in scans.items():
-        if not (voxels := len(scan.retimed.total)):
+        if not (voxels := scan.retimed.evidence.shape[1]):
             continue
         profile = _Profile.of(scan.retimed, np.arange(voxels))
-        if profile.beats(profile.explained[: len(SHIFTS)].max(), _LEAST_TR_RATIO):
-            better = scan.other_trs[profile.explained[len(SHIFTS) :].argmax()]
+        if profile.beats(profile.evidence[: len(SHIFTS)].max(), _LEAST_TR_RATIO):
+            better = scan.other_trs[profile.evidence[len(SHIFTS) :].argmax()]
             groups.setdefault((round(scan.tr, 4), round(float(better), 3)), {})[number] = profile
     return [_wrong_tr(*trs, profiles, count) for trs, profiles in groups.items()]
 
 
 def _wrong_tr(tr: float, better: float, profiles: Mapping[int, _Profile], count: int) -> Finding:
-    shares = np.mean([each.explained / each.total for each in profiles.values()], axis=0)
+    shares = np.mean([each.r_squared for each in profiles.values()], axis=0)
     given, best = float(shares[: len(SHIFTS)][SHIFTS == 0][0]), float(shares.max())
     text = (
         f"{in_runs(profiles, count)}A TR of about {better:g} s fits clearly better than the "
