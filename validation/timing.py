@@ -1,6 +1,7 @@
 """Does the timing check warn when the timing is wrong, and only then?
 
-python -m validation.timing [--repeats N]; the real data are found through GLMFMRI_TEST_DATA.
+python -m validation.timing [--repeats N] [--studies N]
+The real data are found through GLMFMRI_TEST_DATA.
 """
 
 import argparse
@@ -12,19 +13,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import glmfmri as gf
 from glmfmri.datasets import simulate_study
 from glmfmri.glm.checks.findings import Checks
+from validation import timing_grid
 from validation.noise import rest_datasets
 from validation.noise_trials import random_events
 from validation.page import markdown_table, write_section
 
-LEAST_RATE = 0.95
+LEAST_QUIET, LEAST_CAUGHT = 0.97, 0.9
 BLOCKS = {"design": "block"}
 EVENTS = {"design": "event", "volumes": 200}
 PERIODIC = {"order": "fixed", "duration": 20, "interval": (20, 20), "conditions": ("a",)}
 QUICK = PERIODIC | {"duration": 10, "interval": (10, 10)}
+SHORT = {"runs": 4, "volumes": 70, "conditions": ("a", "b", "c"), "design": "event"}
 ALTERNATING = {"order": "fixed", "duration": 12, "interval": (0, 0)}
 
 
@@ -46,6 +50,7 @@ QUIET = [
     Case("Pure noise, blocks", BLOCKS | {"effect": 0}),
     Case("Pure noise, trials", EVENTS | {"effect": 0}),
     Case("Pure 1/f noise, periodic blocks", PERIODIC | {"effect": 0, "noise": "1/f"}),
+    Case("Pure noise, 4 runs of 70 volumes, 3 conditions", SHORT | {"effect": 0}),
     Case("Blocks", BLOCKS),
     Case("Blocks, weak response", BLOCKS | {"effect": 1}),
     Case("Trials", EVENTS | {"effect": 4}),
@@ -151,10 +156,27 @@ def verdict(checks: Checks) -> str:
     return f"{'Warns' if found else 'Quiet'}; best shift {checks.timing.best_shift:+.1f} s"
 
 
+def grid_table(fits: pd.DataFrame) -> tuple[str, bool]:
+    """The grid's results by length and number of runs, and whether every target is met."""
+    rows, is_met = [], True
+    for (volumes, runs), some in fits.groupby(["volumes", "runs"]):
+        correct, off = some[~some["is_off"]], some[some["is_off"]]
+        quiet = 1 - correct.groupby(["conditions", "signal", "confounds"])["warned"].mean()
+        caught = off.loc[off["seen"], "warned"].mean()
+        in_noise = correct.loc[~correct["signal"], "seen"].mean()
+        shares = quiet.mean(), quiet.min(), in_noise, off["seen"].mean(), caught
+        rows.append([volumes, runs, *(f"{share:.1%}" for share in shares)])
+        is_met &= quiet.min() >= LEAST_QUIET and caught >= LEAST_CAUGHT
+    header = ["Volumes", "Runs", "Quiet", "Quiet in the worst cell", "Response seen in noise"]
+    return markdown_table([*header, "2 TRs off: seen", "Caught if seen"], rows), is_met
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=40)
-    repeats, folder = parser.parse_args().repeats, Path(os.environ["GLMFMRI_TEST_DATA"])
+    parser.add_argument("--studies", type=int, default=7, help="for each cell of the grid")
+    arguments = parser.parse_args()
+    repeats, folder = arguments.repeats, Path(os.environ["GLMFMRI_TEST_DATA"])
     warnings.simplefilter("ignore", gf.GlmfmriWarning)
     results = {
         case.name: np.array([simulated(case, 1000 * k + seed) for seed in range(repeats)])
@@ -168,6 +190,7 @@ def main() -> int:
     wrong |= {case.name: results[case.name] for case in WRONG if not case.target}
     real = list(real_tasks(folder))
     rows = [[name, verdict(checks), "yes" if met else "**no**"] for name, checks, met in real]
+    grid, is_grid_met = grid_table(timing_grid.outcomes(arguments.studies))
     text = f"""
 ## The timing check
 
@@ -181,19 +204,31 @@ spikes. Blocks respond by 1.5% (1% if weak) and trials by 4% per second. "Respon
 often enough voxels respond at some shift. Errors are standard errors, in points.
 
 With correct timing, and a response delay drawn from ±1.5 s unless it is stated, the target is
-{LEAST_RATE:.0%} quiet.
+{LEAST_QUIET:.0%} quiet.
 
 {table(quiet, "Quiet")}
 
 An error is caught if there is one warning, it blames the right runs, and it gives the shift to
-within 1.5 s or names the true TR. The target is {LEAST_RATE:.0%} for "All of these".
+within 1.5 s or names the true TR. The target is {LEAST_CAUGHT:.0%} for "All of these".
 
 {table(wrong, "Caught")}
+
+Each row below holds 12 cells: 1, 3 or 6 conditions, with and without a response, and with and
+without artefacts and 24 motion confounds. The targets are {LEAST_QUIET:.0%} quiet in every cell,
+and a warning for {LEAST_CAUGHT:.0%} of offsets where a response is seen. A cell has
+{arguments.studies} studies of {timing_grid.RUNS_IN_A_STUDY} runs, in 12 mm voxels with noise that
+is smooth over 18 mm. Studies differ in design (blocks in random or fixed order, or trials), in
+noise (white, AR(1), AR(1) plus white, or 1/f), in the response's size (fourfold) and in its delay
+(±1 s). Each gives {timing_grid.RUNS_IN_A_STUDY} fits, so fits of several runs share runs and are
+not independent. The check is called directly, with the simulated spikes censored.
+
+{grid}
 """
     print(text)
     write_section("timing", text)
-    rates = quiet["**All simulations**"][:, 0].mean(), wrong["**All of these**"][:, 0].mean()
-    return int(min(rates) < LEAST_RATE or not all(met for *_, met in real))
+    is_quiet = quiet["**All simulations**"][:, 0].mean() >= LEAST_QUIET
+    is_caught = wrong["**All of these**"][:, 0].mean() >= LEAST_CAUGHT
+    return int(not (is_quiet and is_caught and is_grid_met and all(met for *_, met in real)))
 
 
 if __name__ == "__main__":

@@ -8,13 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import lfilter
+from scipy.stats import chi2
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import glmfmri as gf
 from glmfmri.datasets import simulate_run, simulate_study
 from glmfmri.design.strategies import MOTION
 from glmfmri.glm.checks.design import check_contrasts
-from glmfmri.glm.checks.scan import sample_columns, take_sample
+from glmfmri.glm.checks.scan import sample_columns, scan_run, take_sample
+from glmfmri.glm.checks.timing import check_timing
 from glmfmri.glm.fit import read_contrast
 from glmfmri.glm.run_fit import FactoredDesign
 
@@ -80,6 +82,21 @@ def test_noise_is_not_judged_and_its_curve_does_not_favour_zero():
         curves.append(checks.timing.r_squared)
     mean = np.mean(curves, axis=0)
     assert mean[12] < 1.15 * mean.mean()
+
+
+@pytest.mark.parametrize(("volumes", "conditions", "confounds"), [(70, 3, 0), (60, 6, 24)])
+def test_short_runs_of_noise_score_as_chi_squared(rng, volumes, conditions, confounds):
+    events = blocks(8, 8, list("abcdef"[:conditions]), end=2 * volumes)
+    scans = []
+    for _ in range(4):
+        motion = rng.standard_normal((volumes, confounds)).cumsum(axis=0) if confounds else None
+        design = gf.design_matrix(events, TIMES[:volumes], motion)
+        noise = lfilter([1], [1, -0.4], rng.standard_normal((volumes, 1000)), axis=0)
+        scans.append(scan_run(FactoredDesign.of(design), noise))
+    evidence = sum(scan.shifted.evidence for scan in scans)
+    assert evidence.mean() == pytest.approx(4 * conditions, rel=0.06)
+    assert (evidence > chi2.isf(0.01, 4 * conditions)).mean() < 0.015
+    assert [found.level for found in check_timing(scans).findings] == ["skipped"]
 
 
 def test_a_single_bad_run_is_named():

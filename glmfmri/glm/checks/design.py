@@ -162,7 +162,9 @@ def _most_correlated(run: FactoredDesign, table: pd.DataFrame) -> dict:
     )
     tr = float(np.median(np.diff(design.frame_times)))
     free = (np.arange(len(task)) > len(design.drift_columns)) + 1e-6
-    spectra = smooth_spectrum(motion.T**2, tr, _FREQUENCIES) / smooth_spectrum(free, tr, _FREQUENCIES)
+    spectra = smooth_spectrum(motion.T**2, tr, _FREQUENCIES) / smooth_spectrum(
+        free, tr, _FREQUENCIES
+    )
     samples = 1 / np.maximum(task.T**2 @ spectra.T, 1 / len(task))
     r = np.clip(task.T @ motion, -0.9999, 0.9999)
     z = np.abs(np.arctanh(r)) * np.sqrt(np.maximum(samples - 3, 1))
