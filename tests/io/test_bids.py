@@ -1,5 +1,6 @@
 import json
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -151,7 +152,7 @@ def test_gifti_names_of_every_version(make, name):
 def test_the_derivatives_are_found_or_listed(make):
     root = make(f"{RAW}_bold.nii.gz", f"derivatives/mriqc/{RAW}_bold.json")
     assert open_layout(root).images.root == root
-    assert "taken to be preprocessed" in open_layout(root).notices[0]
+    assert open_layout(root).notices[0].code == "not_preprocessed"
     make(f"derivatives/old/fmriprep/{RAW}_{BOLD}", f"derivatives/spm/{RAW}_{BOLD}")
     assert open_layout(root).images.root == root / "derivatives/old/fmriprep"
     assert open_layout(root, root / "derivatives/old").images.root.name == "fmriprep"
@@ -198,3 +199,78 @@ def test_slips_in_labels_get_a_remedy(make):
         layout.subject("01/../sub-01")
     with pytest.raises(OptionError, match="sub-03_run-2"):
         Selection(exclude=["03"])
+
+
+@pytest.mark.parametrize(
+    ("raw", "images", "starts"),
+    [
+        ("rawbids", "derivatives/fmriprep", [""]),
+        ("sourcedata/raw", "derivatives/fmriprep-24.1", [""]),
+        ("sourcedata", "derivatives", [""]),
+        ("sourcedata/raw", "", []),
+        ("", "derivatives/fmriprep", []),
+    ],
+)
+def test_raw_data_and_derivatives_are_found_from_either_end(make, raw, images, starts):
+    events, bold = Path(raw, f"{RAW}_events.tsv"), Path(images, f"{RAW}_space-{MNI}_{BOLD}")
+    others = Path(raw, f"{RAW}_bold.nii.gz"), "sourcedata/freesurfer/sub-01/mri/T1.mgz"
+    root = make(*map(str, [events, bold, *others]))
+    for start in (raw, images, *starts):
+        (run,) = find(root / start).runs
+        assert (run.bold, run.events) == (root / bold, root / events)
+        assert all(notice.level == "info" for notice in open_layout(root / start).notices)
+
+
+def test_a_derivative_with_events_of_its_own_keeps_them(make):
+    root = make(f"{RAW}_events.tsv", f"{PREP}_events.tsv", f"{PREP}_{BOLD}")
+    assert find(root / "derivatives/fmriprep").runs[0].events == root / f"{PREP}_events.tsv"
+
+
+def test_derivatives_beside_two_raw_datasets_are_a_question(make):
+    root = make(f"one/{RAW}_bold.nii.gz", f"{PREP}_{BOLD}")
+    assert open_layout(root / "one").images.root == root / "derivatives/fmriprep"
+    make(f"two/{RAW}_bold.nii.gz")
+    with pytest.raises(InputError, match="may belong to"):
+        open_layout(root / "one")
+    for named in (root / "one", root / "derivatives/fmriprep"):
+        assert open_layout(root / "one", named).images.root == named
+
+
+def test_images_not_known_to_be_preprocessed_get_a_warning(make):
+    root = make(f"for_fmriprep/{RAW}_bold.nii.gz") / "for_fmriprep"
+    for layout in (open_layout(root), open_layout(root, root)):
+        assert [(n.code, n.level) for n in layout.notices] == [("not_preprocessed", "warning")]
+    make(("for_fmriprep/dataset_description.json", {"DatasetType": "derivative"}))
+    assert not open_layout(root).notices
+
+
+def test_images_other_than_preproc_must_be_asked_for_and_name_the_outputs(make):
+    aroma = f"{PREP}_space-MNI152NLin6Asym_desc-smoothAROMAnonaggr_bold.nii.gz"
+    root = make(f"{RAW}_events.tsv", f"{PREP}_space-{MNI}_{BOLD}", aroma)
+    assert find(root).runs[0].geometry == {"space": MNI}
+    assert "--desc from 'smoothAROMAnonaggr'" in find(root, space="MNI152NLin6Asym").problems["a"]
+    (run,) = find(root, desc="smoothAROMAnonaggr").runs
+    assert run.geometry == {"space": "MNI152NLin6Asym", "inputdesc": "smoothAROMAnonaggr"}
+
+
+@pytest.mark.parametrize("grids", [[""], ["", "_res-2"]])
+@pytest.mark.parametrize("has_sidecar", [True, False])
+def test_a_series_takes_no_timing_from_its_siblings(make, grids, has_sidecar):
+    root = make("task-a_events.tsv", ("task-a_bold.json", {"RepetitionTime": 1}))
+    for grid in grids:
+        first, second = (f"{PREP}{acq}_space-{MNI}{grid}_desc-preproc" for acq in ("", "_acq-mb"))
+        make(f"{first}_bold.nii.gz", f"{second}_bold.nii.gz")
+        make((f"{first}_bold.json", {"RepetitionTime": 2, "StartTime": 0.9}))
+        if has_sidecar:
+            make((f"{second}_bold.json", {"RepetitionTime": 1}))
+    runs = find(root, res="2" if len(grids) > 1 else None).runs
+    assert [read_metadata(run.sidecars) for run in runs] == [
+        {"RepetitionTime": 2, "StartTime": 0.9},
+        {"RepetitionTime": 1},
+    ]
+
+
+def test_a_runs_own_events_settle_what_its_siblings_leave_in_doubt(make):
+    runs = [f"{RAW}{name}" for name in ("_acq-mb", "_run-1", "_acq-mb_run-1")]
+    root = make(*(f"{run}_{end}" for run in runs for end in ("bold.nii.gz", "events.tsv")))
+    assert {run.events for run in find(root).runs} == {root / f"{run}_events.tsv" for run in runs}

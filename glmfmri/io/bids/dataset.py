@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -42,11 +42,18 @@ class Dataset:
         files = [file for folder in (home, *sessions) for file in self._files(folder / "func")]
         return [file for file in files if file.entities.get("sub") == subject]
 
-    def inherited(self, entities: Entities, suffix: str, extension: str) -> list[Path]:
+    def inherited(
+        self,
+        entities: Entities,
+        suffix: str,
+        extension: str,
+        is_foreign: Callable[[BidsFile], bool] = lambda file: False,
+    ) -> list[Path]:
         """The files that apply to a functional file with these entities, from the top down.
 
         A file applies if it has no entity that the functional file lacks. Of two in one folder,
-        one must have all the entities of the other, and then it comes later.
+        one must have all the entities of the other, and then it comes later. Files for which
+        `is_foreign` holds describe another series, and are passed over.
         """
         folders = [self.root]
         for part in [*(f"{k}-{entities[k]}" for k in ("sub", "ses") if k in entities), "func"]:
@@ -58,6 +65,7 @@ class Dataset:
                 for file in self._files(folder)
                 if (file.suffix, file.extension) == (suffix, extension)
                 and has_entities(entities, file.entities)
+                and not is_foreign(file)
             ]
             level.sort(key=lambda file: len(file.entities))
             for general, specific in pairwise(level):

@@ -1,16 +1,21 @@
 """A raw BIDS dataset together with the derivatives that hold its preprocessed images."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from glmfmri.design.cells import in_natural_order
 from glmfmri.errors import InputError, listing, suggestion
-from glmfmri.io.bids.dataset import Dataset
+from glmfmri.io.bids.dataset import BidsFile, Dataset
 from glmfmri.io.sidecars import read_metadata
+from glmfmri.notices import Notice
 
 _SUBJECTS_TO_SAMPLE = 5
+_RAW_FOLDERS = ("rawbids", "rawdata", "sourcedata", "sourcedata/*")
+"""Where BIDS keeps the raw dataset within a study, or within a derivative of it."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,7 @@ class Layout:
     raw: Dataset
     images: Dataset
     from_fmriprep: bool
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
     def subjects(self) -> list[str]:
         return in_natural_order({*self.raw.subjects(), *self.images.subjects()})
@@ -39,10 +44,24 @@ class Layout:
 def open_layout(
     bids_dir: str | os.PathLike[str], derivatives: str | os.PathLike[str] | None = None
 ) -> Layout:
-    """Find the preprocessed images: in `derivatives` if it is given, else under derivatives/."""
-    raw = Dataset(_folder(bids_dir, "BIDS dataset"))
-    top = raw.root / "derivatives" if derivatives is None else _folder(derivatives, "derivatives")
-    found = _preprocessed_in(top, is_named=derivatives is not None)
+    """Find the raw dataset and its preprocessed images, starting from either or from their study.
+
+    `derivatives`, if it is given, holds the images.
+    """
+    given = Dataset(_folder(bids_dir, "BIDS dataset"))
+    raw = _raw_dataset(given)
+    named = None if derivatives is None else _folder(derivatives, "derivatives")
+    if named is not None:
+        found = _preprocessed_in(named, is_named=True)
+        if not found:
+            raise InputError(
+                f"{named} holds no preprocessed images. Give --derivatives the folder that has "
+                "fMRIPrep's sub-* folders."
+            )
+    elif raw is not given and any(given.subjects()):
+        found = [given]
+    else:
+        found = _derivatives_of(raw)
     if len(found) > 1:
         found = [dataset for dataset in found if _is_fmriprep(dataset)] or found
     if len(found) > 1:
@@ -50,23 +69,92 @@ def open_layout(
             f"Several folders hold preprocessed images: {listing(each.root for each in found)}. "
             "Choose one with --derivatives."
         )
-    if found:
-        chosen = () if found[0].root == top else (f"Using the derivatives in {found[0].root}.",)
-        return Layout(raw, found[0], _is_fmriprep(found[0]), chosen)
-    if derivatives is not None:
-        raise InputError(
-            f"{top} holds no preprocessed images. Give --derivatives the folder that has "
-            "fMRIPrep's sub-* folders."
-        )
-    if not any(raw.subjects()):
+    if not found and not any(raw.subjects()):
         inside = [path.name for path in raw.root.iterdir() if any(Dataset(path).subjects())]
         hint = suggestion(inside[0], inside) if inside else "Give the top folder of the dataset."
         raise InputError(f"{raw.root} has no sub-* folders, so it is not a BIDS dataset. {hint}")
-    notice = (
-        f"No preprocessed derivatives were found, so the images in {raw.root} are taken to be "
-        "preprocessed already. If they are not, run fMRIPrep and give its output as --derivatives."
-    )
-    return Layout(raw, raw, _is_fmriprep(raw), (notice,))
+    images = found[0] if found and found[0].root != raw.root else raw
+    notices = []
+    if raw is not given:
+        notices.append(Notice("raw_dataset_found", f"Using the raw dataset in {raw.root}."))
+    if images.root not in (raw.root, given.root, named):
+        notices.append(Notice("derivatives_found", f"Using the derivatives in {images.root}."))
+    was_recognised = bool(found) and named is None
+    if not was_recognised and not _is_derivative(images):
+        text = (
+            f"The images in {images.root} are not known to be preprocessed, and are fitted as they "
+            "are. Unless they were realigned, the maps are wrong: run fMRIPrep and give its output "
+            'as --derivatives. If they were, set "DatasetType" to "derivative" in that folder\'s '
+            "dataset_description.json."
+        )
+        notices.append(Notice("not_preprocessed", text, "warning"))
+    return Layout(raw, images, _is_fmriprep(images), tuple(notices))
+
+
+def _raw_dataset(given: Dataset) -> Dataset:
+    """`given` itself, unless it is a study's top folder or a derivative that has no events."""
+    found = _raw_within(given.root)
+    if any(given.subjects()):
+        if not _is_derivative(given) or _has_events(given):
+            return given
+        found = _with_subjects_of(given, found) or _with_subjects_of(given, _raw_above(given.root))
+    if len(found) > 1:
+        raise InputError(
+            f"Several folders could be the raw dataset: {listing(each.root for each in found)}. "
+            "Give the right one as the BIDS dataset."
+        )
+    return found[0] if found else given
+
+
+def _raw_within(study: Path) -> list[Dataset]:
+    """fMRIPrep keeps FreeSurfer's subjects in sourcedata too, and DICOM files may lie there."""
+    paths = [path for pattern in _RAW_FOLDERS for path in sorted(study.glob(pattern))]
+    datasets = [Dataset(path) for path in paths if not path.name.startswith("sub-")]
+    return [each for each in datasets if _is_raw(each)]
+
+
+def _raw_above(derivative: Path) -> list[Dataset]:
+    """The raw dataset of the study in whose derivatives folder this lies."""
+    for folder in (derivative, *derivative.parents[:2]):
+        if folder.name == "derivatives":
+            study = Dataset(folder.parent)
+            return [study] if any(study.subjects()) else _raw_within(study.root)
+    return []
+
+
+def _derivatives_of(raw: Dataset) -> list[Dataset]:
+    """Those within the raw dataset, or else those of the study or derivative that holds it."""
+    within = _preprocessed_in(raw.root / "derivatives", is_named=False)
+    if within or _is_derivative(raw):
+        return within
+    study = raw.root.parent
+    if study.name == "sourcedata":
+        study = study.parent
+    is_source = raw.root.relative_to(study).parts[:1] == ("sourcedata",)
+    if is_source and _with_subjects_of(raw, [holder := Dataset(study)]) and _is_derivative(holder):
+        return [holder]
+    found = _with_subjects_of(raw, _preprocessed_in(study / "derivatives", is_named=False))
+    if found:
+        _refuse_shared_derivatives(raw, found[0], study)
+    return found
+
+
+def _refuse_shared_derivatives(raw: Dataset, derivative: Dataset, study: Path) -> None:
+    """Derivatives that lie beside several raw datasets with the same subjects may be any one's."""
+    paths = [path for path in sorted(raw.root.parent.iterdir()) if os.access(path, os.R_OK)]
+    siblings = [Dataset(path) for path in paths if path.name not in (raw.root.name, "sourcedata")]
+    for other in _with_subjects_of(derivative, siblings):
+        if _is_raw(other):
+            raise InputError(
+                f"{study / 'derivatives'} may belong to {raw.root} or to {other.root}. Give "
+                f"--derivatives {derivative.root} to use it, or --derivatives {raw.root} to fit "
+                "that dataset's own images."
+            )
+
+
+def _with_subjects_of(dataset: Dataset, others: Iterable[Dataset]) -> list[Dataset]:
+    subjects = set(dataset.subjects())
+    return [other for other in others if not subjects.isdisjoint(other.subjects())]
 
 
 def _folder(path: str | os.PathLike[str], role: str) -> Path:
@@ -89,17 +177,48 @@ def _preprocessed_in(top: Path, is_named: bool) -> list[Dataset]:
     ]
 
 
+def _sample(dataset: Dataset) -> list[BidsFile]:
+    """The functional files of the first few subjects that have any."""
+    of_each = filter(None, map(dataset.functional, sorted(dataset.subjects())))
+    return [file for files in islice(of_each, _SUBJECTS_TO_SAMPLE) for file in files]
+
+
 def _has_preprocessed(dataset: Dataset) -> bool:
+    files = _sample(dataset)
+    return any(file.suffix == "bold" and file.entities.get("desc") == "preproc" for file in files)
+
+
+def _has_events(dataset: Dataset) -> bool:
+    at_top = any(dataset.root.glob("*events.tsv"))
+    return at_top or any(file.suffix == "events" for file in _sample(dataset))
+
+
+def _is_derivative(dataset: Dataset) -> bool:
+    """By its description or its files. A folder's name proves nothing."""
+    description = _description(dataset)
+    is_declared = description.get("DatasetType") == "derivative"
+    names_maker = description.get("GeneratedBy") or description.get("PipelineDescription")
+    if is_declared or (names_maker and _is_fmriprep(dataset)):
+        return True
     return any(
-        file.suffix == "bold" and file.entities.get("desc") == "preproc"
-        for subject in islice(dataset.subjects(), _SUBJECTS_TO_SAMPLE)
-        for file in dataset.functional(subject)
+        file.suffix == "bold" and file.entities.keys() & {"desc", "space"}
+        for file in _sample(dataset)
     )
 
 
-def _is_fmriprep(dataset: Dataset) -> bool:
+def _is_raw(dataset: Dataset) -> bool:
+    has_series = any(".nii" in file.extension for file in _sample(dataset))
+    is_bids = has_series or (bool(_description(dataset)) and _has_events(dataset))
+    return is_bids and not _is_derivative(dataset)
+
+
+def _description(dataset: Dataset) -> dict[str, Any]:
     path = dataset.root / "dataset_description.json"
-    description = read_metadata([path] if path.is_file() else [])
+    return read_metadata([path] if path.is_file() else [])
+
+
+def _is_fmriprep(dataset: Dataset) -> bool:
+    description = _description(dataset)
     makers = description.get("GeneratedBy") or [description.get("PipelineDescription")]
     maker = makers[0] if isinstance(makers, list) else makers
     name = maker.get("Name") if isinstance(maker, dict) else dataset.root.name

@@ -6,15 +6,18 @@ from pathlib import Path
 
 from glmfmri.design.cells import in_natural_order
 from glmfmri.errors import InputError, listing
-from glmfmri.io.bids.dataset import BidsFile
+from glmfmri.io.bids.dataset import BidsFile, Dataset
 from glmfmri.io.bids.layout import Layout
-from glmfmri.io.bids.selection import Selection, acquisition, choose_version, run_key
+from glmfmri.io.bids.selection import PLAIN_DESCS, Selection, acquisition, choose_version, run_key
 from glmfmri.io.entities import Entities, has_entities, spell
 from glmfmri.io.sidecars import read_metadata, sidecar_path
+from glmfmri.notices import Notice
 
 _VOLUMES = (".nii.gz", ".nii")
 _SERIES = (*_VOLUMES, ".func.gii", ".dtseries.nii")
 _GEOMETRY = ("hemi", "space", "cohort", "res", "den")
+INPUT_DESC = "inputdesc"
+"""The entity under which outputs carry the images' desc label, as they have a desc of their own."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class RunFiles:
     entities: Entities
     """Those that name the run: sub, ses, task, run and the like."""
     geometry: Entities
-    """Those that name its grid or mesh: hemi, space, res and the like."""
+    """Those that name its version: hemi, space, res and the like, and `INPUT_DESC`."""
     bold: Path
     events: Path | None = None
     confounds: Path | None = None
@@ -110,14 +113,16 @@ def _task_runs(
     have = set(map(run_key, chosen))
     lacking = {run_key(file): spell(acquisition(file)) for file in wanted}
     if lost := [name for key, name in lacking.items() if key not in have]:
-        notices.append(f"Left out runs that have no preprocessed series to use: {listing(lost)}.")
+        text = f"Left out runs that have no preprocessed series to use: {listing(lost)}."
+        notices.append(Notice("runs_not_preprocessed", text))
     runs = [_paired(layout, file, raw, selection) for file in chosen]
     if any(_may_be_shifted(layout, file, raw) for file in chosen) and selection.start_time is None:
-        notices.append(
+        text = (
             "The raw data have SliceTiming, but the derivatives do not say whether it was "
             "corrected, so the first volume is taken to be at 0 s. If fMRIPrep before 20.2.4 "
             "corrected it, as it did by default, set --start-time to the middle slice's time."
         )
+        notices.append(Notice("slice_timing_unknown", text, "warning"))
     order = in_natural_order({spell(run.entities) for run in runs})
     return sorted(runs, key=lambda run: order.index(spell(run.entities)))
 
@@ -134,6 +139,8 @@ def _refuse_doubles(series: Sequence[BidsFile]) -> None:
 
 def _paired(layout: Layout, bold: BidsFile, raw: list[BidsFile], selection: Selection) -> RunFiles:
     geometry = {key: bold.entities[key] for key in _GEOMETRY if key in bold.entities}
+    if bold.entities.get("desc", "") not in PLAIN_DESCS:
+        geometry[INPUT_DESC] = bold.entities["desc"]
     if selection.excludes(bold.entities):
         return RunFiles(acquisition(bold), geometry, bold.path, excluded=True)
     beside = [
@@ -189,22 +196,57 @@ def _source(bold: BidsFile, raw: list[BidsFile]) -> Entities:
 
 def _events(layout: Layout, bold: BidsFile, raw: list[BidsFile]) -> Path | None:
     for dataset in (layout.raw, layout.images):
-        if found := dataset.inherited(_source(bold, raw), "events", ".tsv"):
+        if found := _inherited(dataset, bold, raw, "events", ".tsv"):
             return found[-1]
     return None
 
 
+def _inherited(
+    dataset: Dataset, bold: BidsFile, raw: list[BidsFile], suffix: str, extension: str
+) -> list[Path]:
+    """The files that apply to a run. Only if it has none of its own does it share another run's."""
+    has_file = any(
+        (file.suffix, file.extension, run_key(file)) == (suffix, extension, run_key(bold))
+        for file in dataset.functional(bold.entities["sub"])
+    )
+    foreign = _other_runs(dataset, bold) if has_file else set()
+    return dataset.inherited(
+        _source(bold, raw), suffix, extension, lambda file: run_key(file) in foreign
+    )
+
+
+def _other_runs(dataset: Dataset, bold: BidsFile) -> set[object]:
+    """The keys of the subject's other runs in a dataset."""
+    files = dataset.functional(bold.entities["sub"])
+    series = [file for file in files if file.suffix == "bold" and file.extension in _SERIES]
+    return {run_key(file) for file in series} - {run_key(bold)}
+
+
 def _sidecars(layout: Layout, bold: BidsFile, raw: list[BidsFile]) -> tuple[Path, ...]:
-    """The derivative's sidecars, on top of the raw ones if they lack the timing."""
-    own = layout.images.inherited(bold.entities, "bold", ".json")
-    special = sidecar_path(bold.path)
-    own += [special] if special not in own and special.is_file() else []
-    if layout.images is layout.raw or read_metadata(own).keys() & {
-        "RepetitionTime",
-        "VolumeTiming",
-    }:
-        return tuple(own)
-    return (*layout.raw.inherited(_source(bold, raw), "bold", ".json"), *own)
+    """The series' sidecars, on top of the raw ones if they lack the timing."""
+    sidecars = _series_sidecars(layout, bold)
+    has_timing = read_metadata(sidecars).keys() & {"RepetitionTime", "VolumeTiming"}
+    if layout.images is layout.raw or has_timing:
+        return tuple(sidecars)
+    return (*_inherited(layout.raw, bold, raw, "bold", ".json"), *sidecars)
+
+
+def _series_sidecars(layout: Layout, bold: BidsFile) -> list[Path]:
+    """By inheritance, task-x's sidecar would apply to task-x_acq-mb too, but it describes task-x.
+
+    A series with a sidecar of its own takes nothing from those of its other versions either.
+    """
+    beside, other_runs = sidecar_path(bold.path), _other_runs(layout.images, bold)
+    has_sidecar = beside.is_file()
+
+    def is_foreign(file: BidsFile) -> bool:
+        is_version = bool(file.entities.keys() & {*_GEOMETRY, "desc"})
+        if has_sidecar and file.path.parent == beside.parent and is_version:
+            return True
+        return run_key(file) in other_runs and (has_sidecar or is_version)
+
+    found = layout.images.inherited(bold.entities, "bold", ".json", is_foreign)
+    return [*found, beside] if has_sidecar and beside not in found else found
 
 
 def _may_be_shifted(layout: Layout, bold: BidsFile, raw: list[BidsFile]) -> bool:
@@ -212,4 +254,4 @@ def _may_be_shifted(layout: Layout, bold: BidsFile, raw: list[BidsFile]) -> bool
         return False
     if read_metadata(_sidecars(layout, bold, raw)).keys() & {"StartTime", "SliceTimingCorrected"}:
         return False
-    return "SliceTiming" in read_metadata(layout.raw.inherited(_source(bold, raw), "bold", ".json"))
+    return "SliceTiming" in read_metadata(_inherited(layout.raw, bold, raw, "bold", ".json"))

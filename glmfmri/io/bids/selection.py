@@ -10,6 +10,7 @@ from pydantic import Field, ValidationInfo, field_validator
 from glmfmri.errors import InputError, listing
 from glmfmri.io.bids.dataset import BidsFile
 from glmfmri.io.entities import Entities, comparable, has_entities, parse_entities
+from glmfmri.notices import Notice
 from glmfmri.options import Options
 
 # Files that differ only in these entities are versions of one acquisition, never separate runs.
@@ -29,6 +30,8 @@ _OWN_SPACES = (
     "fsnative",
 )
 _NONE = "none"
+PLAIN_DESCS = ("", "preproc")
+"""Any other desc label marks images that were smoothed, denoised or otherwise changed."""
 
 
 class Selection(Options):
@@ -56,7 +59,7 @@ class Selection(Options):
     cohort: str | None = None
     """The cohort of the template, if there are several."""
     desc: str | None = None
-    """The desc label of the images, if it is not preproc."""
+    """The desc label of the images, if it is not preproc. Outputs carry it as inputdesc."""
     rec: str | None = None
     """The reconstruction, if runs have several."""
     proc: str | None = None
@@ -145,17 +148,34 @@ def choose_version(
         if (asked := getattr(selection, key, None)) is not None:
             chosen = _with_label(chosen, key, asked)
     if selection.desc is None:
-        chosen = [file for file in chosen if _of(file, "desc") in ("", "preproc")] or chosen
+        chosen = _only_preprocessed(chosen)
+    elif _of(chosen[0], "desc") not in PLAIN_DESCS:
+        text = (
+            f"The images are desc-{selection.desc}. Any smoothing and confounds in the model come "
+            "on top of what was done to them."
+        )
+        notices.append(Notice("processed_images", text))
     for key in VERSION_ENTITIES:
         chosen = _only_choice(chosen, key)
     chosen = [file for file in chosen if file.extension == ".dtseries.nii"] or chosen
     others = {_of(file, "space") or _NONE for file in series} - {_of(chosen[0], "space") or _NONE}
     if others and selection.space is None:
-        notices.append(
+        text = (
             f"Using the space {_of(chosen[0], 'space') or _NONE}. To use {listing(sorted(others))} "
             "instead, give --space."
         )
+        notices.append(Notice("space_chosen", text))
     return chosen
+
+
+def _only_preprocessed(files: list[BidsFile]) -> list[BidsFile]:
+    if plain := [file for file in files if _of(file, "desc") in PLAIN_DESCS]:
+        return plain
+    raise InputError(
+        f"{files[0].path.name} is not a desc-preproc image, so it may be smoothed or denoised "
+        f"already. To analyse such images, choose --desc from {_options(files, 'desc')} (or desc "
+        "under [input] in the model file), and leave out of the model what was done to them."
+    )
 
 
 def _of(file: BidsFile, key: str) -> str:
