@@ -9,7 +9,7 @@ import pandas as pd
 from glmfmri.design import Design, cells
 from glmfmri.design.strategies import MOTION
 from glmfmri.errors import GlmfmriError
-from glmfmri.glm.checks.design import check_dof, check_motion
+from glmfmri.glm.checks.design import check_censoring, check_dof, check_motion
 from glmfmri.glm.checks.findings import Finding
 from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.runs.tables import Confounds, load_confounds
@@ -53,4 +53,4 @@ def check_runs(runs: Sequence[FactoredDesign], motion: Sequence[pd.DataFrame]) -
         run.design.frame[list(_UNNAMED)] if run.design.confound_columns == _UNNAMED else known
         for run, known in zip(runs, motion, strict=True)
     ]
-    return [*check_motion(runs, measures), *check_dof(runs)]
+    return [*check_motion(runs, measures), *check_dof(runs), *check_censoring(runs)]

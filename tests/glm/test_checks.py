@@ -195,6 +195,33 @@ def test_too_few_degrees_of_freedom(rng):
     assert finding(checks, "timing").level == "skipped" and checks.timing is None
 
 
+def test_a_contrast_that_rests_on_one_event_is_flagged():
+    events = blocks(2, 10)
+    events.loc[5, "trial_type"] = "rare"
+
+    def flagged(spec, events=events, runs=1, **options):
+        found = judged([gf.design_matrix(events, TIMES, **options)] * runs, spec)
+        return [each.numbers["conditions"] for each in found if each.check == "events"]
+
+    assert flagged("rare") == flagged("a - rare") == flagged("a; rare") == [["rare"]]
+    assert flagged("basis(rare)", hrf="fir(20, 4)") == [["rare"]]
+    assert not flagged("a") and not flagged("a - rare", runs=2)
+    assert not flagged("t*", blocks(2, 10, [f"t{k}" for k in range(24)]))
+    events.loc[15, "trial_type"] = "rare"  # at 190 s
+    assert not flagged("rare") and flagged("rare", censor=range(94, 104)) == [["rare"]]
+
+
+def test_a_heavily_censored_run_is_named(rng):
+    data = 100 + rng.standard_normal((2, 150, 3))
+    runs = [
+        gf.Run(values, blocks(10, 10), tr=2, censor=range(40, 40 + lost))
+        for values, lost in zip(data, (15, 54), strict=True)
+    ]
+    (found,) = warnings_of(gf.fit_glm(runs, noise="ols").checks)
+    assert (found.check, found.runs) == ("censoring", (2,))
+    assert found.message.startswith("Run 2: 36% of the volumes")
+
+
 def test_published_designs_pass(real_data):
     """The oddball study is left out: its targets and button presses are nearly the same events."""
     paths = sorted((real_data / "events").rglob("*_events.tsv"))
@@ -204,7 +231,9 @@ def test_published_designs_pass(real_data):
         end = pd.read_csv(path, sep="\t")["onset"].max() + 30
         design = gf.design_matrix(path, np.arange(0, end, 2.0))
         for term in design.terms:
-            assert {found.level for found in judged([design], {term: 1})} == {"ok"}, (path, term)
+            warned = [found.check for found in judged([design], {term: 1}) if found.level != "ok"]
+            is_single = (design.events["trial_type"] == term).sum() == 1
+            assert warned == (["events"] if is_single else []), (path, term)
 
 
 def test_haxby_is_early_and_pyhrf_on_time(real_data):

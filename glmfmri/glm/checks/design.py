@@ -1,14 +1,16 @@
 """Checks that need a design and no data. Variances are those under white noise of variance 1."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from glmfmri.errors import listing
 from glmfmri.glm.across_runs import can_estimate, independent_rows, placement
 from glmfmri.glm.checks.findings import Finding, in_runs
-from glmfmri.glm.checks.scan import LEAST_DOF, smooth_spectrum
+from glmfmri.glm.checks.scan import LEAST_DOF, has_onsets, smooth_spectrum
 from glmfmri.glm.expressions import Weights
 from glmfmri.glm.factorise import factorise
 from glmfmri.glm.noise.spectral import cosine_transform
@@ -18,6 +20,9 @@ from glmfmri.parallel import serial_blas
 MOST_INFLATION = 10.0
 MOST_LOST = 2 / 3
 MOST_CORRELATION = 0.4
+MOST_CENSORED = 0.25
+MOST_ON_ONE_EVENT = 0.25
+_PEAK_FROM, _PEAK_TO = 2.0, 10.0  # seconds after an event's onset, and after its end
 _FREQUENCIES = 10  # to smooth over: the spectrum of a single series is rough
 
 
@@ -73,7 +78,38 @@ def _check(models: Sequence[_Variants], name: str, weights: Weights) -> list[Fin
     efficiency = float(len(rows) / np.trace(rows @ full @ rows.T))
     inflation = float(np.trace(np.linalg.solve(apart, full)) / len(basis))
     lost = max(1 - float(np.trace(np.linalg.solve(filtered, unfiltered)) / len(basis)), 0.0)
-    return [_inflation(name, efficiency, inflation), _high_pass(name, lost)]
+    single = _single_events([model.run for model in usable], name, weights)
+    return [_inflation(name, efficiency, inflation), _high_pass(name, lost), *single]
+
+
+def _single_events(runs: Sequence[FactoredDesign], name: str, weights: Weights) -> list[Finding]:
+    """A warning if one event carries much of either side of a contrast, in these runs together."""
+    if not all(has_onsets(run.design) for run in runs):
+        return []
+    counts: Counter[str] = Counter()
+    for run in runs:
+        counts.update(_fitted_events(run))
+    terms = {c: term for run in runs for term, basis in run.design.terms.items() for c in basis}
+    sides = pd.DataFrame(np.maximum(np.vstack([weights.matrix, -weights.matrix]), 0).T)
+    by_term = sides.groupby([terms[column] for column in weights.columns]).sum()
+    shares = (by_term / by_term.sum()).max(axis=1)
+    single = [term for term in shares.index[shares >= MOST_ON_ONE_EVENT] if counts[term] == 1]
+    if not single:
+        return []
+    text = (
+        f"{name!r} rests on a single event of {listing(single)}, so it cannot tell the condition "
+        "from whatever else happened at that moment. Merge the condition with another, or leave "
+        "this subject out of the contrast."
+    )
+    return [Finding("events", "warning", text, {"conditions": single}, contrast=name)]
+
+
+def _fitted_events(run: FactoredDesign) -> list[str]:
+    """The condition of each event whose response has a fitted volume around its peak."""
+    events, times = run.design.events, run.design.frame_times[run.factors.kept]
+    first = np.searchsorted(times, events["onset"] + _PEAK_FROM)
+    last = np.searchsorted(times, events["onset"] + events["duration"] + _PEAK_TO, "right")
+    return list(events["trial_type"][first < last])
 
 
 def _less_drift(run: FactoredDesign, columns: np.ndarray) -> np.ndarray:
@@ -124,6 +160,21 @@ def check_dof(runs: Sequence[FactoredDesign]) -> list[Finding]:
     least = min(run.factors.dof for run in runs)
     text = f"At least {least} degrees of freedom remain in every run."
     return findings or [Finding("degrees_of_freedom", "ok", text, {"dof": least})]
+
+
+def check_censoring(runs: Sequence[FactoredDesign]) -> list[Finding]:
+    """A warning for each run that lost many volumes, to censoring or as outliers."""
+    shares, findings = [float(1 - run.factors.kept.mean()) for run in runs], []
+    for number, share in enumerate(shares, 1):
+        if share > MOST_CENSORED:
+            text = (
+                f"{in_runs([number], len(runs))}{share:.0%} of the volumes are censored. What "
+                "spoilt them often spoils the rest too, and the events that remain may not be "
+                "typical. Look at the run's motion, and consider leaving the run out."
+            )
+            findings.append(Finding("censoring", "warning", text, {"censored": share}, (number,)))
+    text = f"At most {max(shares):.0%} of any run's volumes are censored."
+    return findings or [Finding("censoring", "ok", text, {"censored": max(shares)})]
 
 
 def check_motion(runs: Sequence[FactoredDesign], motion: Sequence[pd.DataFrame]) -> list[Finding]:
