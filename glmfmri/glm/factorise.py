@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from glmfmri.glm.noise.modes import COSINES, Modes
 from glmfmri.models.linalg import truncated_svd
 
 # Columns that agree to this relative precision are one column: tables hold 6 to 8 digits.
@@ -31,6 +32,8 @@ class Factorisation:
     """(columns, columns): X @ standardise has unit columns, centred apart from the constant."""
     null_space: np.ndarray
     """(columns − rank, columns), orthonormal, of the standardised design."""
+    modes: Modes = COSINES
+    """The basis in which the noise of these volumes is uncorrelated."""
 
     @property
     def rank(self) -> int:
@@ -64,7 +67,7 @@ class Factorisation:
 
 
 def factorise(
-    matrix: np.ndarray, kept: np.ndarray, task: np.ndarray, constant: int
+    matrix: np.ndarray, kept: np.ndarray, task: np.ndarray, constant: int, modes: Modes = COSINES
 ) -> Factorisation:
     """Factorise `matrix` (volumes, columns) over the `kept` rows.
 
@@ -82,7 +85,7 @@ def factorise(
     basis[kept] = whole.u @ rotation
     to_betas = standardise @ (whole.vt.T / whole.s) @ rotation
     null_space = np.linalg.qr(whole.vt.T, mode="complete")[0][:, whole.rank :].T
-    return Factorisation(basis, to_betas, leading.shape[1], kept, standardise, null_space)
+    return Factorisation(basis, to_betas, leading.shape[1], kept, standardise, null_space, modes)
 
 
 def _standardising_map(rows: np.ndarray, constant: int) -> np.ndarray:

@@ -11,7 +11,8 @@ from glmfmri.glm.estimate import Estimate, VarianceError
 from glmfmri.glm.factorise import Factorisation, factorise
 from glmfmri.glm.noise.fitted import FittedNoise
 from glmfmri.glm.noise.gls import voxels_by_model
-from glmfmri.glm.noise.spectral import cosine_transform, inverse_cosine_transform, with_spikes
+from glmfmri.glm.noise.modes import modes_at
+from glmfmri.glm.noise.spectral import with_spikes
 from glmfmri.parallel import blocks, serial_blas
 
 NOISE_RANGES_HZ = (0.0, 0.02, 0.05, 0.1)
@@ -29,9 +30,8 @@ class FactoredDesign:
     def of(design: Design) -> "FactoredDesign":
         names = design.frame.columns
         task, constant = names.isin(design.task_columns), names.get_loc(design.constant_column)
-        return FactoredDesign(
-            design, factorise(design.frame.to_numpy(), design.kept, task, constant)
-        )
+        matrix, modes = design.frame.to_numpy(), modes_at(design.frame_times)
+        return FactoredDesign(design, factorise(matrix, design.kept, task, constant, modes))
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -157,14 +157,14 @@ class RunFit(FactoredDesign):
         """V^(−½) times `residuals` (volumes, voxels), for each voxel's working correlation V."""
         if self.noise is None:
             return residuals
-        whitening = self.noise.family.whitening
+        whitening, modes = self.noise.family.whitening, self.factors.modes
         unused = np.flatnonzero(~self.factors.kept)
-        spikes = with_spikes(np.empty((len(residuals), 0)), unused)
-        whitened = cosine_transform(np.nan_to_num(residuals))
+        spikes = with_spikes(np.empty((len(residuals), 0)), unused, modes)
+        whitened = modes.transform(np.nan_to_num(residuals))
         for model, voxels in voxels_by_model(self.noise.model):
             root = whitening.spectra[model][:, None] ** -0.5
             # Censored volumes take the values that their neighbours predict.
             gaps = np.linalg.qr(spikes * root)[0]
             series = whitened[:, voxels] * root
             whitened[:, voxels] = series - gaps @ (gaps.T @ series)
-        return np.where(np.isnan(residuals), np.nan, inverse_cosine_transform(whitened))
+        return np.where(np.isnan(residuals), np.nan, modes.inverse(whitened))

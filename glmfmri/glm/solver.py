@@ -8,6 +8,7 @@ import numpy as np
 from glmfmri.design import Design
 from glmfmri.glm.factorise import Factorisation, project
 from glmfmri.glm.noise.fitted import FittedNoise, learn_noise
+from glmfmri.glm.noise.modes import COSINES
 from glmfmri.glm.noise.outliers import outlying_volumes
 from glmfmri.glm.run_fit import FactoredDesign, RunFit
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
@@ -69,7 +70,9 @@ def _prepare(
     if noise == "ols":
         return factors, None
     tr, outliers = float(np.median(np.diff(design.frame_times))), np.empty(0, dtype=int)
-    if noise == "auto":
+    if noise == "ar1":
+        factors = replace(factors, modes=COSINES)  # Its lags count volumes, not seconds.
+    else:
         task = design.frame[list(design.task_columns)].to_numpy()
         outliers = outlying_volumes(factors, task, tr, values)
     if len(outliers):

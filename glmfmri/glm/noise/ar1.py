@@ -3,7 +3,7 @@
 import numpy as np
 
 from glmfmri.glm.estimate import VarianceError
-from glmfmri.glm.noise.gls import Whitening
+from glmfmri.glm.noise.gls import Whitening, voxels_by_model
 from glmfmri.glm.noise.models import BlockNoise, band_misfit
 from glmfmri.glm.noise.spectral import Bands, WhitenedDesign, lag_one_cosines, with_spikes
 
@@ -18,17 +18,38 @@ class _AR1Whitening(Whitening):
         spectra = (1 - rho**2) / (1 - 2 * rho * lag_one_cosines(count) + rho**2)
         self._ends = with_spikes(basis[:, :0], [0, count - 1])
         self._end_weights = AR1_GRID / (1 + AR1_GRID)
-        super().__init__(WhitenedDesign(basis, bands, np.ones(count)), spectra, rank)
+        design = WhitenedDesign(basis, bands, np.ones(count))
+        self._inverse_grams = np.linalg.inv(
+            [
+                self._gram(design, 1 / spectrum, end_weight)
+                for spectrum, end_weight in zip(spectra, self._end_weights, strict=True)
+            ]
+        )
+        super().__init__(design, spectra, rank)
 
-    def _gram(self, model: int) -> np.ndarray:
-        at_ends = self._ends.T @ self.design.orthonormal
-        return super()._gram(model) + self._end_weights[model] * at_ends.T @ at_ends
+    def _gram(self, design: WhitenedDesign, weights: np.ndarray, end_weight: float) -> np.ndarray:
+        weighted = design.orthonormal * np.sqrt(weights)[:, None]
+        at_ends = self._ends.T @ design.orthonormal
+        return weighted.T @ weighted + end_weight * at_ends.T @ at_ends
 
-    def _weighted(self, whitened: np.ndarray, model: np.ndarray) -> np.ndarray:
+    def _readout(self, model: int, rank: int) -> np.ndarray:
+        return self._to_coordinates @ self._inverse_grams[model]
+
+    def weighted(self, whitened: np.ndarray, model: np.ndarray) -> np.ndarray:
         ends = self._ends.astype(np.float32)
-        weighted = super()._weighted(whitened, model)
+        weighted = super().weighted(whitened, model)
         weighted += ends @ (self._end_weights[model].astype(np.float32) * (ends.T @ whitened))
         return weighted
+
+    def fit(self, residuals: np.ndarray, model: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """θ_GLS − θ_OLS (rank, voxels) and the minimised rᵀV⁻¹r, from OLS `residuals`."""
+        weighted = self.weighted(residuals, model)
+        gradient = np.ascontiguousarray(self.design.project(weighted).T, dtype=np.float64)
+        step = np.empty_like(gradient)
+        for index, voxels in voxels_by_model(model):
+            step[voxels] = gradient[voxels] @ self._inverse_grams[index]
+        explained = np.einsum("vr,vr->v", step, gradient)
+        return self._to_coordinates @ step.T, np.einsum("kv,kv->v", weighted, residuals) - explained
 
 
 class AR1Noise:
@@ -44,7 +65,8 @@ class AR1Noise:
         self._basis = basis
         self._dof = len(basis) - basis.shape[1]
         self._lag = lag_one_cosines(len(basis))
-        self.whitening: Whitening = _AR1Whitening(basis, bands, rank)
+        self._exact = _AR1Whitening(basis, bands, rank)
+        self.whitening: Whitening = self._exact
         spectra = self.whitening.spectra
         expected = self._expected_autocorrelation(spectra)
         self._thresholds = np.maximum.accumulate((expected[1:] + expected[:-1]) / 2)
@@ -64,8 +86,7 @@ class AR1Noise:
         whitening = self.whitening
         observed = self._lag @ np.square(residuals) / self._dof
         model = np.searchsorted(self._thresholds, observed)
-        loadings = np.zeros((self._basis.shape[1], len(model)))
-        correction, whitened_ss = whitening.solve(residuals, loadings, model)
+        correction, whitened_ss = self._exact.fit(residuals, model)
         variance = np.maximum(whitened_ss / self._dof, 1e-12)
         expected = self._band_power[:, model] * variance
         misfit = band_misfit(

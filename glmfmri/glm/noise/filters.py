@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from glmfmri.glm.noise.pooled import independent_series, log_misfit, whitened_by
-from glmfmri.glm.noise.spectral import BEND_HZ, Bands
+from glmfmri.glm.noise.spectral import BEND_HZ, Bands, SpikedBasis
 
 # Unfiltered BOLD spectra fall at most about 4-fold in an octave.
 _FILTER_DROP = 100.0
@@ -20,12 +20,14 @@ _HIGHEST_HIGH_PASS_HZ = 0.035
 _EMPTIED_SHARE = 0.4
 
 
-def low_pass_edge(basis: np.ndarray, bands: Bands, residuals: np.ndarray) -> int | None:
+def low_pass_edge(basis: SpikedBasis, bands: Bands, residuals: np.ndarray) -> int | None:
     """The index of the frequency where a low-pass filter starts to bite, if the data had one.
 
     Confounds and censoring leak power into the stop band and hide it, so the spectrum is refitted,
     unsmoothed, for as long as its upper end keeps falling.
     """
+    if not basis.modes.is_even:
+        return None  # The fall from between bursts of volumes to within them is no filter.
     log_spectrum = np.zeros(len(bands))
     for _ in range(8):
         design = whitened_by(log_spectrum, basis, bands)
@@ -51,7 +53,7 @@ def low_pass_edge(basis: np.ndarray, bands: Bands, residuals: np.ndarray) -> int
 
 
 def high_pass_edge(
-    basis: np.ndarray, bands: Bands, residuals: np.ndarray, with_task: np.ndarray
+    basis: SpikedBasis, bands: Bands, residuals: np.ndarray, with_task: np.ndarray
 ) -> int | None:
     """How many of the lowest frequencies a filter has emptied, if more than the design removes.
 
@@ -76,9 +78,8 @@ def high_pass_edge(
     return None
 
 
-def without_slowest(basis: np.ndarray, count: int) -> np.ndarray:
+def without_slowest(basis: SpikedBasis, count: int) -> SpikedBasis:
     """Extend `basis` to span the `count` lowest frequencies, short of making it singular."""
-    orthonormal = np.linalg.qr(basis)[0]
-    cosines = np.eye(len(basis), count)
-    _, free, mixes = np.linalg.svd(cosines - orthonormal @ orthonormal[:count].T, False)
-    return np.hstack([basis, cosines @ mixes[free > 0.02].T])
+    slowest = np.eye(basis.shape[0], count)
+    _, free, mixes = np.linalg.svd(basis.unexplained(slowest), full_matrices=False)
+    return basis.with_regressors(slowest @ mixes[free > 0.02].T)

@@ -13,12 +13,7 @@ from glmfmri.glm.noise.models import NoiseModel
 from glmfmri.glm.noise.outliers import outlier_notices
 from glmfmri.glm.noise.sample import FEW_VOXELS, MANY_VOXELS, sample_residuals
 from glmfmri.glm.noise.smooth import SmoothSpectrumNoise
-from glmfmri.glm.noise.spectral import (
-    lag_one_cosines,
-    make_bands,
-    spectral_basis,
-    spectral_residuals,
-)
+from glmfmri.glm.noise.spectral import SpikedBasis, lag_one_cosines, make_bands, spectral_residuals
 
 _LEAST_PASS_BAND_DOF = 3
 
@@ -94,13 +89,13 @@ def learn_noise(
     """Set up `auto` or `ar1` from a sample of `values` (volumes, voxels), ready for `fit_block`."""
     sample = sample_residuals(factors, values, MANY_VOXELS)
     few, with_task = (sample_residuals(factors, values, FEW_VOXELS, task) for task in (False, True))
-    basis = spectral_basis(factors)
+    basis = SpikedBasis.of(factors)
     bands = make_bands(basis, tr)
     low, high = high_pass_edge(basis, bands, few, with_task), low_pass_edge(basis, bands, few)
     high_pass_hz, low_pass_hz = (edge and float(bands.frequencies[edge]) for edge in (low, high))
     family: NoiseModel
     if kind == "ar1":
-        family = AR1Noise(basis, bands, factors.rank)
+        family = AR1Noise(basis.matrix, bands, factors.rank)
     else:
         basis = without_slowest(basis, low) if low else basis
         if high and high < basis.shape[1] + _LEAST_PASS_BAND_DOF:

@@ -5,13 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from glmfmri.glm.noise.spectral import WhitenedDesign
+from glmfmri.parallel import blocks
+
+_COLUMNS_AT_ONCE = 64
 
 
 class Whitening:
     """A run's working spectra, (models, frequencies). `rank` is the design's, without its spikes.
 
     With Q the whitened design's orthonormal basis and W a model's weights on top of that whitening,
-    each model keeps F = L⁻¹ for the Cholesky factor L of QᵀWQ, which is close to the identity.
+    each model keeps the map from QᵀWy to the design's coordinates θ, and their covariance.
     """
 
     def __init__(self, design: WhitenedDesign, spectra: np.ndarray, rank: int) -> None:
@@ -19,51 +22,53 @@ class Whitening:
         self.spectra = spectra
         self.weights = design.spectrum / spectra
         self._weights_down_rows = np.ascontiguousarray(self.weights.T, dtype=np.float32)
-        identity = np.eye(len(design.triangle))
-        self._to_coordinates = np.linalg.solve(design.triangle.T, identity[:, :rank]).T
-        self._factors = np.empty((len(spectra), *identity.shape))
-        for model, factor in enumerate(self._factors):
-            factor[:] = np.linalg.solve(np.linalg.cholesky(self._gram(model)), identity)
+        self._to_coordinates = design.to_coefficients[:rank]
+        self._readouts = np.array([self._readout(model, rank) for model in range(len(spectra))])
+        self._covariances = self._readouts @ self._to_coordinates.T
 
-    def _gram(self, model: int) -> np.ndarray:
-        weighted = self._weighted_basis(model)
-        return weighted.T @ weighted
+    def _readout(self, model: int, rank: int) -> np.ndarray:
+        return self.design.readout(self.weights[model], rank)
 
-    def _weighted(self, whitened: np.ndarray, model: np.ndarray) -> np.ndarray:
+    def weighted(self, whitened: np.ndarray, model: np.ndarray) -> np.ndarray:
+        """W @ `whitened` (frequencies, voxels), with the W of each voxel's `model`."""
         weighted = self._weights_down_rows.take(model, axis=1)
         weighted *= whitened
         return weighted
 
-    def _weighted_basis(self, model: int) -> np.ndarray:
-        return self.design.orthonormal * np.sqrt(self.weights[model])[:, None]
-
-    def solve(
-        self, whitened: np.ndarray, loadings: np.ndarray, model: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """θ_GLS − θ_OLS (rank, voxels) and the minimised rᵀV⁻¹r, from `WhitenedDesign.whiten`."""
-        weighted = self._weighted(whitened, model)
-        gradient = np.ascontiguousarray(self.design.project(weighted).T, dtype=np.float64)
-        step = np.empty_like(gradient)
+    def solve(self, whitened: np.ndarray, loadings: np.ndarray, model: np.ndarray) -> np.ndarray:
+        """θ_GLS − θ_OLS (rank, voxels), from the two results of `WhitenedDesign.whiten`."""
+        gradient = self.design.project(self.weighted(whitened, model))
+        gradient = np.ascontiguousarray(gradient.T, dtype=np.float64)
+        correction = loadings.T @ self._to_coordinates.T
         for index, voxels in voxels_by_model(model):
-            step[voxels] = gradient[voxels] @ self._factors[index].T @ self._factors[index]
-        explained = np.einsum("vr,vr->v", step, gradient)
-        remaining = np.einsum("kv,kv->v", weighted, whitened) - explained
-        return self._to_coordinates @ (loadings + step.T), remaining
+            correction[voxels] += gradient[voxels] @ self._readouts[index].T
+        return correction.T
 
     def covariance(self, rows: np.ndarray) -> np.ndarray:
         """(models, q, q): the covariance of `rows` (q, rank) @ θ under each model."""
-        roots = self._factors @ (rows @ self._to_coordinates).T
-        return roots.mT @ roots
+        covariance = rows @ self._covariances @ rows.T
+        return (covariance + covariance.mT) / 2
 
     def estimator(self, rows: np.ndarray, model: int) -> np.ndarray:
         """Orthonormal columns (frequencies, q) that span the estimator of `rows` on white data."""
-        factor = self._factors[model]
-        directions = np.linalg.qr(factor @ (rows @ self._to_coordinates).T)[0]
-        return self._weighted_basis(model) @ (factor.T @ directions)
+        return self._estimators(rows, slice(model, model + 1))[0]
+
+    def estimator_power(self, rows: np.ndarray) -> np.ndarray:
+        """(models, frequencies): the mean square over the columns of each model's `estimator`."""
+        parts = blocks(len(self.spectra), max(1, _COLUMNS_AT_ONCE // len(rows)))
+        return np.vstack([np.mean(self._estimators(rows, part) ** 2, axis=2) for part in parts])
+
+    def _estimators(self, rows: np.ndarray, models: slice) -> np.ndarray:
+        # Any rows of the same span serve, and orthonormal ones lose the fewest digits.
+        directions = np.linalg.qr(rows.T)[0].T @ self._readouts[models]
+        series = directions.reshape(-1, directions.shape[2]) @ self.design.orthonormal.T
+        series = series.reshape(len(directions), len(rows), -1)
+        series *= np.sqrt(self.weights[models])[:, None]
+        return (np.linalg.inv(np.linalg.cholesky(series @ series.mT)) @ series).mT
 
     def whitened_basis(self, model: int) -> np.ndarray:
         """An orthonormal basis of the design and its spikes, whitened by one model."""
-        return self._weighted_basis(model) @ self._factors[model].T
+        return self.design.reweighted(self.weights[model])
 
 
 def voxels_by_model(model: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

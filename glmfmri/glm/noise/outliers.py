@@ -4,20 +4,14 @@ Left in, a jerk of the head counts as signal wherever it meets the rise or fall 
 """
 
 import numpy as np
-from scipy import fft, special
+from scipy import special
 
 from glmfmri.glm.factorise import Factorisation
 from glmfmri.glm.noise.filters import low_pass_edge
+from glmfmri.glm.noise.modes import Modes
 from glmfmri.glm.noise.pooled import independent_series, pooled_design
 from glmfmri.glm.noise.sample import FEW_VOXELS, sample_residuals
-from glmfmri.glm.noise.spectral import (
-    WhitenedDesign,
-    cosine_transform,
-    inverse_cosine_transform,
-    make_bands,
-    spectral_basis,
-    with_spikes,
-)
+from glmfmri.glm.noise.spectral import SpikedBasis, WhitenedDesign, make_bands
 from glmfmri.models.linalg import truncated_svd
 from glmfmri.notices import Notice
 
@@ -37,22 +31,22 @@ def outlying_volumes(
 
     `task` is the design's (volumes, task columns), and `values` the data (volumes, voxels).
     """
-    residuals, basis = sample_residuals(factors, values, FEW_VOXELS), spectral_basis(factors)
+    residuals, basis = sample_residuals(factors, values, FEW_VOXELS), SpikedBasis.of(factors)
     judge = _with_latency(basis, task)
     found: list[int] = []
     # A decay, as before the steady state, shows one volume in each round.
     for _ in range(_MOST_ROUNDS):
-        extended = with_spikes(judge, found)
+        extended = judge.with_gaps(found)
         design = pooled_design(extended, make_bands(extended, tr), residuals)
         before = len(found)
-        for volume in _peaks(_surprise(design, residuals)):
+        for volume in _peaks(_surprise(design, basis.modes, residuals)):
             if len(found) < int(_MOST_OF_DOF * factors.dof) and _leaves_rank(
                 judge, [*found, volume]
             ):
                 found.append(volume)
         if len(found) == before:
             break
-    extended = with_spikes(basis, found)
+    extended = basis.with_gaps(found)
     if found and low_pass_edge(extended, make_bands(extended, tr), residuals):
         found = []  # A filter has smeared any spike over its neighbours.
     return np.sort(np.array(found, dtype=int))
@@ -69,32 +63,30 @@ def outlier_notices(volumes: np.ndarray) -> list[Notice]:
     return [Notice("outlying_volumes", text)]
 
 
-def _with_latency(basis: np.ndarray, task: np.ndarray) -> np.ndarray:
+def _with_latency(basis: SpikedBasis, task: np.ndarray) -> SpikedBasis:
     """Add the task's derivatives, so that an early response is not taken for an artefact."""
-    if 8 * task.shape[1] > len(basis) - basis.shape[1]:
+    if 8 * task.shape[1] > basis.shape[0] - basis.shape[1]:
         return basis
     slopes = np.gradient(task, axis=0)
-    changes = cosine_transform(np.hstack([slopes, np.diff(task, 2, 0, task[:1], task[-1:])]))
+    changes = basis.modes.transform(np.hstack([slopes, np.diff(task, 2, 0, task[:1], task[-1:])]))
     changes /= np.maximum(np.linalg.norm(changes, axis=0), 1e-30)
-    svd = truncated_svd(changes - basis @ (basis.T @ changes))
-    return np.hstack([basis, svd.u[:, svd.s > 1e-3]])
+    svd = truncated_svd(basis.unexplained(changes))
+    return basis.with_regressors(svd.u[:, svd.s > 1e-3])
 
 
-def _surprise(design: WhitenedDesign, residuals: np.ndarray) -> np.ndarray:
+def _surprise(design: WhitenedDesign, modes: Modes, residuals: np.ndarray) -> np.ndarray:
     """For each volume, the mean over voxels of a spike's t², as a multiple of the threshold."""
     whitened = design.whiten(residuals)[0].astype(np.float64)
     whitened /= np.maximum(np.linalg.norm(whitened, axis=0), 1e-30)
     weights, count = 1 / design.spectrum, len(whitened)
     root = np.sqrt(weights)[:, None]
-    # diag(CᵀWC), by cos²x = (1 + cos 2x)/2.
-    ripple = fft.fft(weights, 2 * count).real[1::2] - weights[0]
-    precision = (weights.sum() + ripple) / count
-    free = precision - np.sum(inverse_cosine_transform(design.orthonormal * root) ** 2, axis=1)
+    precision = modes.between_volumes(weights, np.arange(count), np.arange(count))
+    free = precision - np.sum(modes.inverse(design.orthonormal * root) ** 2, axis=1)
     judged = free > _LEAST_FREE_SHARE * precision
     ratio = np.zeros(count)
     if not judged.any():
         return ratio
-    squares = np.mean(inverse_cosine_transform(whitened * root) ** 2, axis=1)
+    squares = np.mean(modes.inverse(whitened * root) ** 2, axis=1)
     ratio[judged] = squares[judged] / free[judged]
     half_dof = 0.5 / np.average(1 / independent_series(design, whitened), weights=design.band_dof)
     by_chance = special.gammainccinv(half_dof, [_FALSE_ALARM / count, 0.5])
@@ -109,6 +101,6 @@ def _peaks(surprise: np.ndarray) -> list[int]:
     return peaks[np.argsort(-surprise[peaks])].tolist()
 
 
-def _leaves_rank(basis: np.ndarray, volumes: list[int]) -> bool:
-    spikes = with_spikes(basis[:, :0], volumes)
-    return bool(np.linalg.norm(basis.T @ spikes, 2) ** 2 < 1 - _LEAST_FREE_SHARE)
+def _leaves_rank(basis: SpikedBasis, volumes: list[int]) -> bool:
+    at_volumes = basis.modes.inverse(basis.regressors)[volumes]
+    return bool(np.linalg.norm(at_volumes, 2) ** 2 < 1 - _LEAST_FREE_SHARE)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from glmfmri.glm.noise.spectral import Bands, WhitenedDesign
+from glmfmri.glm.noise.gapped import whitened_design
+from glmfmri.glm.noise.spectral import Bands, SpikedBasis, WhitenedDesign, as_spiked
 
 # Frequencies that a filter removed count as this much noisier than any other, so they carry no
 # weight, yet the design keeps its rank.
@@ -52,9 +53,11 @@ def independent_series(design: WhitenedDesign, whitened: np.ndarray) -> np.ndarr
     return np.clip((nearby @ weights) / (nearby @ squares + 1e-12), 1, whitened.shape[1])
 
 
-def pooled_design(basis: np.ndarray, bands: Bands, residuals: np.ndarray) -> WhitenedDesign:
+def pooled_design(
+    basis: SpikedBasis | np.ndarray, bands: Bands, residuals: np.ndarray
+) -> WhitenedDesign:
     """The design whitened by the smooth spectrum that fits the sample's residuals on average."""
-    log_spectrum = np.zeros(len(bands))
+    basis, log_spectrum = as_spiked(basis), np.zeros(len(bands))
     design = whitened_by(log_spectrum, basis, bands)
     prior = pooled_covariance(design)
     for _ in range(4):
@@ -66,12 +69,12 @@ def pooled_design(basis: np.ndarray, bands: Bands, residuals: np.ndarray) -> Whi
     return design
 
 
-def whitened_by(log_spectrum: np.ndarray, basis: np.ndarray, bands: Bands) -> WhitenedDesign:
+def whitened_by(log_spectrum: np.ndarray, basis: SpikedBasis, bands: Bands) -> WhitenedDesign:
     """The design whitened by a log spectrum that has one value per band."""
     spectrum = np.exp(bands.interpolate(np.maximum(log_spectrum - log_spectrum.max(), -16)))
     spectrum /= spectrum[: bands.edges[-1]].mean()
     spectrum[bands.edges[-1] :] = _STOP_BAND_NOISE * spectrum.max()
-    return WhitenedDesign(basis, bands, spectrum)
+    return whitened_design(basis, bands, spectrum)
 
 
 def log_misfit(design: WhitenedDesign, whitened: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The default noise model: any smooth spectrum in each voxel."""
 
+from functools import cached_property
+
 import numpy as np
 
 from glmfmri.glm.estimate import VarianceError
@@ -8,7 +10,7 @@ from glmfmri.glm.noise.gls import Whitening
 from glmfmri.glm.noise.hierarchy import learn_prior
 from glmfmri.glm.noise.models import BlockNoise, band_misfit
 from glmfmri.glm.noise.pooled import pooled_design
-from glmfmri.glm.noise.spectral import Bands
+from glmfmri.glm.noise.spectral import Bands, SpikedBasis
 from glmfmri.parallel import blocks, map_threads
 
 WORKING_SPECTRA = 32
@@ -19,7 +21,7 @@ _HIGH_PASS_DIP_HZ = 0.02
 class SmoothSpectrumNoise:
     """Any smooth spectrum in each voxel, with the uncertainty of its estimate carried through."""
 
-    def __init__(self, basis: np.ndarray, bands: Bands, rank: int, sample: np.ndarray) -> None:
+    def __init__(self, basis: SpikedBasis, bands: Bands, rank: int, sample: np.ndarray) -> None:
         design = pooled_design(basis, bands, sample)
         whitened = design.whiten(sample)[0]
         self.prior = prior = learn_prior(design, whitened)
@@ -42,7 +44,7 @@ class SmoothSpectrumNoise:
         power = design.band_power(whitened)
         parameters = self.prior.fit(power)
         model = nearest_code(self._codes, self._metric @ parameters)
-        correction, _ = self.whitening.solve(whitened, loadings, model)
+        correction = self.whitening.solve(whitened, loadings, model)
         misfit = band_misfit(design, self.prior.excess(power, parameters))
         return BlockNoise(correction, model, parameters, misfit)
 
@@ -51,12 +53,8 @@ class SmoothSpectrumNoise:
     ) -> tuple[np.ndarray, VarianceError]:
         """The sandwich variance Σ a²·s of the working estimator a under the voxel's spectrum s."""
         whitening, bands = self.whitening, self.prior.design.bands
-        shares = np.array(
-            [
-                np.bincount(bands.nearest, np.mean(whitening.estimator(rows, m) ** 2, axis=1) * w)
-                for m, w in enumerate(whitening.weights)
-            ]
-        )
+        power = whitening.estimator_power(rows) * whitening.weights
+        shares = np.add.reduceat(power, bands.edges[:-1], axis=1)
         inflation, error = self._uncertainty(rows)
         return inflation * self._weighted_sums(shares, model, parameters), error
 
@@ -72,6 +70,10 @@ class SmoothSpectrumNoise:
 
         return np.concatenate(map_threads(sums, blocks(len(model), 8192))).astype(np.float64)
 
+    @cached_property
+    def _typical_basis(self) -> np.ndarray:
+        return self.whitening.whitened_basis(0)
+
     def _uncertainty(self, rows: np.ndarray) -> tuple[float, VarianceError]:
         """Kenward and Roger's terms, for the run's typical voxel.
 
@@ -79,7 +81,7 @@ class SmoothSpectrumNoise:
         from its estimate, so the variance is multiplied by 1 + 2λ.
         """
         prior, count = self.prior, len(rows)
-        estimator, basis = self.whitening.estimator(rows, 0), self.whitening.whitened_basis(0)
+        estimator, basis = self.whitening.estimator(rows, 0), self._typical_basis
         shapes = prior.shapes[prior.design.bands.nearest]
         variances, axes = np.linalg.eigh(prior.error_covariance)
         adaptation = shape_error = 0.0

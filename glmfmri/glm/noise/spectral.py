@@ -1,13 +1,15 @@
-"""The design in the cosine basis, where whitening is a weight on each frequency."""
+"""The design in terms of the run's modes, where whitening is a weight on each frequency."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import fft
 
 from glmfmri.glm.factorise import Factorisation, Projection
+from glmfmri.glm.noise.modes import COSINES, Modes, cosine_transform, inverse_cosine_transform
+
+__all__ = ["cosine_transform", "inverse_cosine_transform"]
 
 MOST_BANDS = 32
 # Bands are equally wide in log(f + BEND_HZ): narrow where BOLD spectra are steep and tasks live.
@@ -15,40 +17,104 @@ BEND_HZ = 0.02
 _LEAST_BAND_DOF = 1.5
 
 
-def cosine_transform(series: np.ndarray) -> np.ndarray:
-    """The orthonormal DCT-II down the rows. Row k is the frequency k / (2·volumes·TR)."""
-    return fft.dct(series, axis=0, norm="ortho")
-
-
-def inverse_cosine_transform(coefficients: np.ndarray) -> np.ndarray:
-    return fft.idct(coefficients, axis=0, norm="ortho")
-
-
 def lag_one_cosines(count: int) -> np.ndarray:
     """The lag-1 autocovariance is the mean of the spectrum times these."""
     return np.cos(np.pi * np.arange(count) / count)
 
 
-def spectral_basis(factors: Factorisation) -> np.ndarray:
-    """The design's basis, then a spike for each censored volume: (frequencies, rank + censored)."""
-    return with_spikes(cosine_transform(factors.basis), np.flatnonzero(~factors.kept))
-
-
-def with_spikes(basis: np.ndarray, volumes: ArrayLike) -> np.ndarray:
-    """Add a column for each of these volumes to `basis` (frequencies, columns).
+@dataclass(frozen=True, eq=False)
+class SpikedBasis:
+    """B = [`regressors`, a spike for each volume in `gaps`], with a row for each mode.
 
     A spike removes its volume from generalised least squares exactly, and the gap keeps its length.
     """
+
+    regressors: np.ndarray
+    """(frequencies, any), starting with the design's orthonormal basis."""
+    gaps: np.ndarray
+    modes: Modes = COSINES
+
+    @staticmethod
+    def of(factors: Factorisation) -> "SpikedBasis":
+        modes = factors.modes
+        return SpikedBasis(modes.transform(factors.basis), np.flatnonzero(~factors.kept), modes)
+
+    def with_regressors(self, regressors: np.ndarray) -> "SpikedBasis":
+        return replace(self, regressors=np.hstack([self.regressors, regressors]))
+
+    def with_gaps(self, volumes: ArrayLike) -> "SpikedBasis":
+        return replace(self, gaps=np.concatenate([self.gaps, np.asarray(volumes, dtype=int)]))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.regressors), self.regressors.shape[1] + len(self.gaps)
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        return with_spikes(self.regressors, self.gaps, self.modes)
+
+    @cached_property
+    def _regressors_beside_gaps(self) -> np.ndarray:
+        """An orthonormal basis (frequencies, regressors) of what the regressors add to the gaps."""
+        series = self.modes.inverse(self.regressors)
+        series[self.gaps] = 0
+        return self.modes.transform(np.linalg.qr(series)[0])
+
+    @cached_property
+    def leverage(self) -> np.ndarray:
+        """(frequencies,): the share of each mode that lies in the span of the basis."""
+        spikes = self.matrix[:, self.regressors.shape[1] :]
+        return sum(np.einsum("kr,kr->k", x, x) for x in (self._regressors_beside_gaps, spikes))
+
+    def unexplained(self, columns: np.ndarray) -> np.ndarray:
+        """What least squares on the basis leaves of `columns` (frequencies, any)."""
+        series, others = self.modes.inverse(columns), self._regressors_beside_gaps
+        series[self.gaps] = 0
+        return self.modes.transform(series) - others @ (others.T @ columns)
+
+    def times(self, coefficients: np.ndarray) -> np.ndarray:
+        """B @ `coefficients` (columns, any), in their precision."""
+        count = self.regressors.shape[1]
+        series = np.zeros((len(self.regressors), coefficients.shape[1]), coefficients.dtype)
+        series[self.gaps] = coefficients[count:]
+        product = self.modes.transform(series)
+        product += self.regressors.astype(product.dtype, copy=False) @ coefficients[:count]
+        return product
+
+    def transposed_times(self, columns: np.ndarray) -> np.ndarray:
+        """Bᵀ @ `columns` (frequencies, any), in their precision."""
+        regressors = self.regressors.astype(columns.dtype, copy=False)
+        return np.vstack([regressors.T @ columns, self.modes.inverse(columns)[self.gaps]])
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        """Bᵀ·diag(`weights`)·B."""
+        left = self.transposed_times(weights[:, None] * self.regressors)
+        spikes = self.modes.between_volumes(weights, self.gaps[:, None], self.gaps)
+        return np.hstack([left, np.vstack([left[left.shape[1] :].T, spikes])])
+
+
+def spectral_basis(factors: Factorisation) -> np.ndarray:
+    """The design's basis, then a spike for each censored volume: (frequencies, rank + censored)."""
+    return SpikedBasis.of(factors).matrix
+
+
+def with_spikes(basis: np.ndarray, volumes: ArrayLike, modes: Modes = COSINES) -> np.ndarray:
+    """Add a column for each of these volumes to `basis` (frequencies, columns)."""
     spikes = np.arange(len(basis))[:, None] == np.asarray(volumes)
-    return np.hstack([basis, cosine_transform(spikes.astype(np.float64))])
+    return np.hstack([basis, modes.transform(spikes.astype(np.float64))])
+
+
+def as_spiked(basis: SpikedBasis | np.ndarray) -> SpikedBasis:
+    """A plain matrix (frequencies, columns) is taken to be in cosines, and to hold its spikes."""
+    return basis if isinstance(basis, SpikedBasis) else SpikedBasis(basis, np.empty(0, dtype=int))
 
 
 def spectral_residuals(factors: Factorisation, projection: Projection) -> np.ndarray:
-    """Least-squares residuals of unit variance, in the cosine basis and float32."""
+    """Least-squares residuals of unit variance, (frequencies, voxels) in float32."""
     residuals = factors.basis @ projection.coordinates
     np.subtract(projection.series, residuals, out=residuals)
     residuals *= np.sqrt(factors.dof / projection.residual_ss)
-    return fft.dct(residuals.astype(np.float32), axis=0, norm="ortho", overwrite_x=True)
+    return factors.modes.transform(residuals.astype(np.float32))
 
 
 @dataclass(frozen=True)
@@ -82,11 +148,12 @@ class Bands:
         return np.interp(np.log(self.frequencies + BEND_HZ), self.centres, values)
 
 
-def make_bands(basis: np.ndarray, tr: float, stop: int | None = None) -> Bands:
+def make_bands(basis: SpikedBasis | np.ndarray, tr: float, stop: int | None = None) -> Bands:
     """Bands below index `stop`, each with some degrees of freedom that `basis` leaves free."""
-    frequencies = np.arange(len(basis)) / (2 * len(basis) * tr)
+    basis = as_spiked(basis)
+    frequencies = basis.modes.frequencies(basis.shape[0], tr)
     position = np.log(frequencies[:stop] + BEND_HZ)
-    free = np.clip(1 - np.sum(np.linalg.qr(basis)[0] ** 2, axis=1), 1e-12, None)[:stop]
+    free = np.clip(1 - basis.leverage, 1e-12, None)[:stop]
     dof_below = np.concatenate([[0], np.cumsum(free)])
     lowest = position[np.argmax(dof_below[1:] > 0.25)]
     edges = [0]
@@ -110,15 +177,33 @@ class WhitenedDesign:
         self._root = root.astype(np.float32)
         self._orthonormal = self.orthonormal.astype(np.float32)
 
+    @cached_property
+    def to_coefficients(self) -> np.ndarray:
+        """From loadings on `orthonormal` to the coefficients of the basis."""
+        return np.linalg.inv(self.triangle)
+
     def whiten(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Whitened residuals (frequencies, voxels), and what was projected out to leave them."""
         whitened = residuals * self._root
-        loadings = self._orthonormal.T @ whitened
-        whitened -= self._orthonormal @ loadings
+        loadings = self.project(whitened)
+        whitened -= self._expand(loadings)
         return whitened, loadings
 
     def project(self, whitened: np.ndarray) -> np.ndarray:
         return self._orthonormal.T @ whitened
+
+    def _expand(self, loadings: np.ndarray) -> np.ndarray:
+        return self._orthonormal @ loadings
+
+    def reweighted(self, weights: np.ndarray) -> np.ndarray:
+        """An orthonormal basis of W^½·Q, for Q = `orthonormal` and W = diag(`weights`)."""
+        weighted = self.orthonormal * np.sqrt(weights)[:, None]
+        return weighted @ np.linalg.inv(np.linalg.cholesky(weighted.T @ weighted)).T
+
+    def readout(self, weights: np.ndarray, rank: int) -> np.ndarray:
+        """(rank, columns): from QᵀWy to the first `rank` coefficients of the fit weighted by W."""
+        weighted = self.orthonormal * np.sqrt(weights)[:, None]
+        return np.linalg.solve(weighted.T @ weighted, self.to_coefficients[:rank].T).T
 
     def band_power(self, whitened: np.ndarray) -> np.ndarray:
         """Sums of squares, (bands, voxels)."""

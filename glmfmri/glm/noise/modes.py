@@ -1,0 +1,112 @@
+"""An orthonormal basis of a run's series, from slow to fast, in which its noise is uncorrelated.
+
+For evenly spaced volumes that is the cosines of the DCT-II. For other sample times it is the
+eigenvectors of a typical BOLD covariance at those times, which play the same part.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+from scipy import fft
+
+# Intervals this close to one another, as rounded times are, count as even.
+_EVEN_TOLERANCE = 0.05
+# A sum of exponential decays with these time constants has a 1/f spectrum over the range of fMRI.
+_DECAY_SECONDS = np.array([0.25, 1.0, 4.0, 16.0, 64.0])
+
+
+def cosine_transform(series: np.ndarray) -> np.ndarray:
+    """The orthonormal DCT-II down the rows. Row k is the frequency k / (2·volumes·TR)."""
+    return fft.dct(series, axis=0, norm="ortho")
+
+
+def inverse_cosine_transform(coefficients: np.ndarray) -> np.ndarray:
+    return fft.idct(coefficients, axis=0, norm="ortho")
+
+
+class Modes:
+    """The modes of evenly spaced volumes. Below, C is the matrix (modes, volumes) of them all."""
+
+    is_even = True
+
+    def transform(self, series: np.ndarray) -> np.ndarray:
+        """C @ `series` (volumes, any), in the same precision."""
+        return cosine_transform(series)
+
+    def inverse(self, coefficients: np.ndarray) -> np.ndarray:
+        """Cᵀ @ `coefficients` (modes, any), in the same precision."""
+        return inverse_cosine_transform(coefficients)
+
+    def frequencies(self, count: int, tr: float) -> np.ndarray:
+        """Of each of the `count` modes, in Hz and rising."""
+        return np.arange(count) / (2 * count * tr)
+
+    def between_volumes(
+        self, weights: np.ndarray, first: np.ndarray, second: np.ndarray
+    ) -> np.ndarray:
+        """The elements [`first`, `second`] of Cᵀ·diag(`weights`)·C, for indices that broadcast."""
+        # By cos x · cos y = (cos(x − y) + cos(x + y)) / 2.
+        count = len(weights)
+        by_lag = (fft.fft(weights, 2 * count).real - weights[0] / 2) / count
+        return by_lag[first - second] + by_lag[first + second + 1]
+
+
+@dataclass(frozen=True, eq=False)
+class UnevenModes(Modes):
+    """The modes of volumes that were sampled at `times` (volumes,), in seconds."""
+
+    times: np.ndarray
+    is_even = False
+
+    @cached_property
+    def _variances_and_matrix(self) -> tuple[np.ndarray, np.ndarray]:
+        lags = np.abs(self.times[:, None] - self.times)
+        variances, vectors = np.linalg.eigh(sum(np.exp(-lags / tau) for tau in _DECAY_SECONDS))
+        return variances[::-1], np.ascontiguousarray(vectors[:, ::-1].T)
+
+    def _matrix(self, like: np.ndarray) -> np.ndarray:
+        precision = np.result_type(like, np.float32)
+        return self._variances_and_matrix[1].astype(precision, copy=False)
+
+    def transform(self, series: np.ndarray) -> np.ndarray:
+        return self._matrix(series) @ series
+
+    def inverse(self, coefficients: np.ndarray) -> np.ndarray:
+        return self._matrix(coefficients).T @ coefficients
+
+    def frequencies(self, count: int, tr: float) -> np.ndarray:
+        """Those of as many even volumes, raised or lowered as the mode is quieter or louder.
+
+        So the differences within a burst of volumes lie well above the differences between bursts,
+        and a spectrum that is smooth in frequency can jump from the one kind to the other.
+        """
+        step = np.ptp(self.times) / (count - 1)
+        rho = np.exp(-step / _DECAY_SECONDS)[:, None]
+        cosines = np.cos(np.pi * np.arange(count) / count)
+        if_even = np.sum((1 - rho**2) / (1 - 2 * rho * cosines + rho**2), axis=0)
+        quieter = if_even / np.maximum(self._variances_and_matrix[0], 1e-12)
+        return np.maximum.accumulate(super().frequencies(count, step) * quieter)
+
+    def between_volumes(
+        self, weights: np.ndarray, first: np.ndarray, second: np.ndarray
+    ) -> np.ndarray:
+        matrix = self._matrix(weights)
+        return np.einsum("k,k...,k...->...", weights, matrix[:, first], matrix[:, second])
+
+
+COSINES = Modes()
+
+
+def modes_at(times: np.ndarray) -> Modes:
+    """The modes of volumes that were sampled at `times` (volumes,), in seconds."""
+    steps = np.diff(times)
+    if len(steps) < 2 or np.ptp(steps) <= _EVEN_TOLERANCE * steps.mean():
+        return COSINES
+    return _uneven_modes(tuple(times))
+
+
+@lru_cache(maxsize=2)
+def _uneven_modes(times: tuple[float, ...]) -> UnevenModes:
+    """A run's design is factorised several times, and its modes need be found only once."""
+    return UnevenModes(np.array(times))
