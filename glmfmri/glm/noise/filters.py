@@ -4,6 +4,8 @@ A filter removes signal with the noise. Whitening would amplify the emptied freq
 would then rest on those where the regressors have power and the data have none.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 
@@ -18,6 +20,8 @@ _LEAST_STOP_BAND_DOF = 6.0
 _LOWEST_LOW_PASS_HZ = 0.05
 _HIGHEST_HIGH_PASS_HZ = 0.035
 _EMPTIED_SHARE = 0.4
+# A filter's slope is left out until it passes this share of the power just above.
+_SLOPE_SHARE = 0.6
 
 
 def low_pass_edge(basis: SpikedBasis, bands: Bands, residuals: np.ndarray) -> int | None:
@@ -53,33 +57,48 @@ def low_pass_edge(basis: SpikedBasis, bands: Bands, residuals: np.ndarray) -> in
 
 
 def high_pass_edge(
-    basis: SpikedBasis, bands: Bands, residuals: np.ndarray, with_task: np.ndarray
+    basis: SpikedBasis, bands: Bands, residuals: np.ndarray, centred: np.ndarray
 ) -> int | None:
     """How many of the lowest frequencies a filter has emptied, if more than the design removes.
 
     Unfiltered BOLD noise is strongest there, so a dip beyond chance gives a filter away. The dip is
-    sought in `with_task`, since fitting the task spreads power into the emptied frequencies.
+    sought in `centred`, the series of `residuals` with only their mean taken out, since fitting the
+    design spreads power into the emptied frequencies.
     """
-    design = whitened_by(np.zeros(len(bands)), basis, bands)
-    free = 1 - np.einsum("kr,kr->k", design.orthonormal, design.orthonormal)
-    worth = independent_series(design, residuals)[0]
+    mean_only = replace(basis, regressors=basis.regressors[:, :1])
+    free, unfitted = 1 - basis.leverage, 1 - mean_only.leverage
     usable = np.flatnonzero(free > 0.3)
-    noise, power = (np.mean(np.square(x[usable]), axis=1) for x in (residuals, with_task))
-    free = free[usable]
+    noise = np.mean(np.square(residuals[usable]), axis=1) / free[usable]
+    power = np.mean(np.square(centred), axis=1)
     candidates = int(np.searchsorted(bands.frequencies[usable], _HIGHEST_HIGH_PASS_HZ))
+    worth = None
     for count in range(min(candidates, len(usable) - 8), 0, -1):
-        above = np.median((noise / free)[count : count + max(8, count // 2)])
-        dof = free[:count].sum()
-        mean, last = power[:count].sum() / dof, power[count - 1] / free[count - 1]
-        if max(mean, last) < _EMPTIED_SHARE * above:
-            chance = special.fdtr(worth * dof, worth * 4, mean / above)
-            if chance < 1e-4:
-                return int(usable[count - 1] + 1)
+        above, last = np.median(noise[count : count + max(8, count // 2)]), usable[count - 1]
+        dof = unfitted[: last + 1].sum()
+        mean = power[: last + 1].sum() / dof
+        if mean < _EMPTIED_SHARE * above and power[last] / unfitted[last] < _SLOPE_SHARE * above:
+            # The task makes centred series alike, and leakage does the same to residuals.
+            worth = worth or max(
+                independent_series(whitened_by(np.zeros(len(bands)), fitted, bands), series)[0]
+                for fitted, series in ((basis, residuals), (mean_only, centred))
+            )
+            if special.fdtr(worth * dof, worth * 4, mean / above) < 1e-4:
+                return int(last + 1)
     return None
 
 
 def without_slowest(basis: SpikedBasis, count: int) -> SpikedBasis:
-    """Extend `basis` to span the `count` lowest frequencies, short of making it singular."""
-    slowest = np.eye(basis.shape[0], count)
+    """Extend `basis` to span the `count` lowest frequencies, short of making it singular.
+
+    Filters differ in how they treat the ends of a run, so the sines go as well as the cosines.
+    """
+    volumes = basis.shape[0]
+    slowest = np.eye(volumes, count)
+    if basis.modes.is_even:
+        phases = np.pi * np.outer(np.arange(volumes) + 0.5, np.arange(1, count)) / volumes
+        sines = basis.modes.transform(np.sqrt(2 / volumes) * np.sin(phases))
+        directions, sizes, _ = np.linalg.svd(sines[count:], full_matrices=False)
+        ends = np.pad(directions[:, sizes > 0.02], ((count, 0), (0, 0)))
+        slowest = np.hstack([slowest, ends])
     _, free, mixes = np.linalg.svd(basis.unexplained(slowest), full_matrices=False)
     return basis.with_regressors(slowest @ mixes[free > 0.02].T)

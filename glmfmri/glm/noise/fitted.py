@@ -1,7 +1,7 @@
 """A noise model learnt from a run, with what it found in every voxel."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -88,10 +88,11 @@ def learn_noise(
 ) -> FittedNoise:
     """Set up `auto` or `ar1` from a sample of `values` (volumes, voxels), ready for `fit_block`."""
     sample = sample_residuals(factors, values, MANY_VOXELS)
-    few, with_task = (sample_residuals(factors, values, FEW_VOXELS, task) for task in (False, True))
+    few = sample_residuals(factors, values, FEW_VOXELS)
+    centred = sample_residuals(factors, values, FEW_VOXELS, only_centre=True)
     basis = SpikedBasis.of(factors)
     bands = make_bands(basis, tr)
-    low, high = high_pass_edge(basis, bands, few, with_task), low_pass_edge(basis, bands, few)
+    low, high = high_pass_edge(basis, bands, few, centred), low_pass_edge(basis, bands, few)
     high_pass_hz, low_pass_hz = (edge and float(bands.frequencies[edge]) for edge in (low, high))
     family: NoiseModel
     if kind == "ar1":
@@ -104,7 +105,8 @@ def learn_noise(
                 f"{high} independent values for {basis.shape[1]} columns and censored volumes. "
                 "Fit the unfiltered data, or use fewer confounds."
             )
-        family = SmoothSpectrumNoise(basis, make_bands(basis, tr, high), factors.rank, sample)
+        bands = replace(make_bands(basis, tr, high), is_high_passed=bool(low))
+        family = SmoothSpectrumNoise(basis, bands, factors.rank, sample)
     count = values.shape[1]
     return FittedNoise(
         family,

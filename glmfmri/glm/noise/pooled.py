@@ -29,7 +29,14 @@ def free_trend(design: WhitenedDesign, slope_sd: float) -> np.ndarray:
 
 def pooled_covariance(design: WhitenedDesign) -> np.ndarray:
     """(bands, bands): the prior on the log spectrum that a run's voxels have in common."""
-    return generic_covariance(design.bands) + free_trend(design, _POOLED_SLOPE_SD)
+    bands = design.bands
+    covariance = generic_covariance(bands) + free_trend(design, _POOLED_SLOPE_SD)
+    if bands.is_high_passed:
+        # A filter's shoulder bends more sharply than any spectrum of noise.
+        nearness = np.exp((bands.centres[0] - bands.centres) / 0.3)
+        distance = bands.centres[:, None] - bands.centres
+        covariance += np.outer(nearness, nearness) * np.exp(-0.5 * (distance / 0.15) ** 2)
+    return covariance
 
 
 def independent_series(design: WhitenedDesign, whitened: np.ndarray) -> np.ndarray:

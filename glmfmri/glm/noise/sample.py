@@ -10,11 +10,11 @@ FEW_VOXELS, MANY_VOXELS = 256, 2048
 
 
 def sample_residuals(
-    factors: Factorisation, values: np.ndarray, count: int, keep_task: bool = False
+    factors: Factorisation, values: np.ndarray, count: int, only_centre: bool = False
 ) -> np.ndarray:
     """`spectral_residuals` of a fixed random choice of at most `count` voxels that hold noise.
 
-    With `keep_task`, only the nuisance is taken out, and the scale stays that of the residuals.
+    With `only_centre`, just the mean is taken out, and the scale stays that of the residuals.
     """
     kept = np.flatnonzero(factors.kept)
     probes = values[kept[np.linspace(0, len(kept) - 1, 6).astype(int)]]
@@ -25,8 +25,8 @@ def sample_residuals(
     ols = project(factors, values[:, chosen])
     residuals = spectral_residuals(factors, ols)
     noisy = ols.tested & (np.einsum("kv,kv->v", residuals, residuals) > 0.9 * factors.dof)
-    if keep_task:
-        ols.coordinates[factors.nuisance_rank :] = 0
+    if only_centre:
+        ols.coordinates[1:] = 0
         residuals = spectral_residuals(factors, ols)
     if noisy.any():
         return residuals[:, noisy]

@@ -127,6 +127,8 @@ class Bands:
     """(bands + 1,) indices."""
     centres: np.ndarray
     """(bands,) in log(f + BEND_HZ)."""
+    is_high_passed: bool = False
+    """Whether the lowest bands lie on the shoulder of a filter."""
 
     def __len__(self) -> int:
         return len(self.centres)
