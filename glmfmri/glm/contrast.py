@@ -49,12 +49,16 @@ class Contrast:
     ridge: RidgeContrast | None = None
     estimable: bool = True
     """False if only ridge can estimate the contrast; the other arrays are then all NaN."""
+    epsilon: np.ndarray | None = None
+    """Greenhouse and Geisser's ε, if F has that correction. The numerator then has ε times
+    `numerator_dof` degrees of freedom; `dof` is corrected already."""
 
     @cached_property
     def _p_and_z(self) -> tuple[np.ndarray, np.ndarray]:
         if self.kind == "t":
             return t_to_p_and_z(self.stat, self.dof)
-        return f_to_p_and_z(self.stat, self.numerator_dof, self.dof)
+        share = 1 if self.epsilon is None else self.epsilon
+        return f_to_p_and_z(self.stat, self.numerator_dof * share, self.dof)
 
     @property
     def p(self) -> np.ndarray:

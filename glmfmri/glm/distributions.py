@@ -27,24 +27,27 @@ def t_to_p_and_z(t: np.ndarray, dof: ArrayLike) -> tuple[np.ndarray, np.ndarray]
     return p, z
 
 
-def f_to_p_and_z(f: np.ndarray, rows: int, dof: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+def f_to_p_and_z(f: np.ndarray, rows: ArrayLike, dof: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """The same for F with `rows` and `dof` degrees of freedom."""
     dofs = np.broadcast_to(np.asarray(dof, dtype=np.float64), f.shape)
+    numerators = np.broadcast_to(np.asarray(rows, dtype=np.float64), f.shape)
 
     def convert(block: slice) -> np.ndarray:
-        values, nu = f[block], dofs[block]
-        p = special.fdtrc(rows, nu, values)
+        values, q, nu = f[block], numerators[block], dofs[block]
+        p = special.fdtrc(q, nu, values)
         z = -special.ndtri(p)
         far, near = p < _FAR_TAIL, p > 0.999
-        z[far] = -special.ndtri_exp(_log_f_tail(values[far], rows, nu[far]))
-        z[near] = special.ndtri(np.maximum(special.fdtr(rows, nu[near], values[near]), _FAR_TAIL))
+        z[far] = -special.ndtri_exp(_log_f_tail(values[far], q[far], nu[far]))
+        z[near] = special.ndtri(
+            np.maximum(special.fdtr(q[near], nu[near], values[near]), _FAR_TAIL)
+        )
         return np.array([p, z])
 
     p, z = np.hstack(map_threads(convert, blocks(len(f), 32768)))
     return p, z
 
 
-def _log_f_tail(f: np.ndarray, rows: int, dof: np.ndarray) -> np.ndarray:
+def _log_f_tail(f: np.ndarray, rows: np.ndarray | int, dof: np.ndarray) -> np.ndarray:
     """log P(F > f) = log I_x(a, b), for a = dof/2, b = rows/2 and x = dof / (dof + rows·f).
 
     The incomplete beta function's continued fraction converges in a few terms this far out.

@@ -37,13 +37,15 @@ class Maps:
 def read_maps(
     sources: ImageLike | ArrayLike | Iterable[ImageLike | ArrayLike],
     mask: ImageLike | ArrayLike | None = None,
+    several_each: bool = False,
 ) -> Maps:
     """Read one image or (maps, columns) array of many maps, or a list of single maps on one grid.
 
     The space is `mask`, or else wherever any map has a finite value other than 0; of an array,
-    every column. Zeros inside it stay zeros. An infinite value counts as missing.
+    every column. Zeros inside it stay zeros. An infinite value counts as missing. With
+    `several_each`, the images of a list may hold several maps, which follow one another.
     """
-    stacks = _open_stacks(sources)
+    stacks = _open_stacks(sources, several_each)
     sidecars = tuple(read_sidecar(stack.path) if stack.path else {} for stack in stacks)
     names = tuple(name for place in enumerate(stacks, 1) for name in _names(*place, len(stacks)))
     space, notices = (_covered(stacks), ()) if mask is None else resolve_space(stacks, mask)
@@ -64,12 +66,12 @@ def read_maps(
     return Maps(values, space, names, sidecars, notices)
 
 
-def _open_stacks(sources: Any) -> list[Series]:
+def _open_stacks(sources: Any, several_each: bool) -> list[Series]:
     is_one = isinstance(sources, str | os.PathLike | FileBasedImage | np.ndarray)
     listed = [sources] if is_one or not isinstance(sources, Iterable) else sources
     stacks = [open_stack(source, "map") for source in listed]
     check_same_grid(stacks, "map")
-    for stack in stacks if len(stacks) > 1 else ():
+    for stack in stacks if len(stacks) > 1 and not several_each else ():
         if stack.n_volumes > 1:
             raise InputError(
                 f"{stack.name} holds {stack.n_volumes} maps. Give one file that holds all the "

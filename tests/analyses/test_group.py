@@ -206,8 +206,10 @@ def test_first_level_contrasts_are_maps():
     assert_allclose(found.stat, stats.ttest_1samp(effects, 0).statistic, atol=1e-4)
     mixed = gf.fit_group(effects, method="mixed", variances=variances).contrast("mean")
     assert_allclose(gf.fit_group(contrasts, method="mixed").contrast("mean").stat, mixed.stat)
-    with pytest.raises(InputError, match="F test"):
-        gf.fit_group([fit.contrast(["face", "house"]) for fit in fits])
+    with pytest.raises(InputError, match="first-level fits"):
+        gf.fit_group(fits)
+    paired = gf.fit_group(fits, within={"object": ["house", "face"]}).contrast("face - house")
+    assert_allclose(paired.stat, found.stat, atol=1e-4)
 
 
 def test_surfaces(tmp_path, rng):
@@ -248,7 +250,10 @@ def test_the_unpermuted_statistic_is_the_parametric_one(rng, spec, equal):
     tested = np.isfinite(result.permutation.stat)
     assert tested.sum() >= max(90, np.isfinite(contrast.stat).sum() - 1)
     assert_allclose(result.permutation.stat[tested], contrast.stat[tested], rtol=1e-4, atol=1e-5)
-    evident = tested & ((contrast.z > 0) | (contrast.kind == "t"))
+    # Where a group has under five subjects, the parametric test has fewer degrees of freedom.
+    present = np.isfinite(y[:24] + y[24:])
+    sizes = [present[table["group"][:24] == group].sum(axis=0) for group in "abc"]
+    evident = tested & ((contrast.z > 0) | (contrast.kind == "t")) & (np.min(sizes, axis=0) >= 5)
     assert_allclose(result.permutation.z[evident], contrast.z[evident], atol=1e-3)
 
 
@@ -358,7 +363,7 @@ def test_a_map_does_not_take_the_row_of_another_session(tmp_path, rng):
     table = pd.DataFrame({"subject": np.repeat([1, 2, 3, 4], 2), "time": ["pre", "post"] * 4})
     paths = save(tmp_path, [f"sub-{s}/{t}.nii" for s, t in table.to_numpy()], noise(rng, 8))
     assert gf.fit_group(paths[:-1], table, "time").contrast("post - pre").dof[0] == 2
-    with pytest.raises(InputError, match="'pre', not 'post'"):
+    with pytest.raises(InputError, match=r"no row for 1 of 8 maps: .*post"):
         gf.fit_group(paths, table[:-1], "time")
 
 
@@ -417,4 +422,31 @@ def test_names_and_columns_that_only_look_wrong_are_accepted(tmp_path, rng):
     table = pd.DataFrame({"subject": np.repeat([1, 2, 3, 4], 2), "session": ["on", "off"] * 4})
     table["before"] = ["none", "on"] * 4
     names = [f"sub-{s}/ses-{d}/contrast-zscore_stat-effect.nii" for s, d, _ in table.to_numpy()]
-    assert not gf.fit_group(save(tmp_path, names, noise(rng, 8)), table, "session").notices
+    fit = gf.fit_group(save(tmp_path, names, noise(rng, 8)), table, "session")
+    assert [notice.code for notice in fit.notices] == ["column_taken"]
+
+
+def test_a_path_that_names_two_levels_is_a_question(tmp_path, rng):
+    table = pd.DataFrame({"subject": np.repeat([1, 2, 3], 2), "time": ["pre", "post"] * 3})
+    names = [f"pre_post/sub-{s}/{t}.nii" for s, t in table.to_numpy()]
+    y = noise(rng, 6)
+    found = gf.fit_group(save(tmp_path, names, y)[::-1], table, "time").contrast("post - pre")
+    assert_allclose(found.effect, (y[1::2] - y[::2]).mean(axis=0), atol=1e-6)
+    names[0] = "sub-1/pre_or_post.nii"
+    with pytest.raises(InputError, match="all fit"):
+        gf.fit_group(save(tmp_path, names, y), table, "time")
+
+
+def test_labels_with_a_slip_are_not_paired_in_order(tmp_path, rng):
+    names = ["ann", "bob", "cat", "dan", "eve"]
+    paths = save(tmp_path, [f"{name}.nii" for name in names], noise(rng, 5))
+    table = {"who": ["bob", "ann", "cat", "dan", "eev"], "score": rng.normal(size=5)}
+    with pytest.raises(InputError, match="another order"):
+        gf.fit_group(paths, table, "score")
+
+
+def test_small_values_of_a_float_map_are_never_taken_for_zero(tmp_path, rng):
+    y = noise(rng, 6)
+    y[:, :40] = 1e-4 * np.sign(y[:, :40])
+    fit = gf.fit_group(save(tmp_path, [f"sub-{k}.nii" for k in range(6)], y))
+    assert np.isfinite(fit.effects).all()

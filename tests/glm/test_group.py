@@ -72,16 +72,66 @@ def test_factors_covariates_and_interactions_are_statsmodels(rng):
     table = pd.DataFrame({"g": levels(a=9, b=12, c=10), "sex": rng.permutation(levels(f=13, m=18))})
     table["age"], y = rng.normal(40, 10, 31), rng.normal(size=(31, 1))
     model = fit(y, "g*age + g*sex", equal=True, **table)
-    peer = smf.ols("y ~ C(g, Sum)*(center(age) + C(sex, Sum))", table.assign(y=y)).fit()
-    tests = peer.wald_test_terms(scalar=True).table["statistic"]
-    assert_allclose(model.contrast("mean").effect, peer.params["Intercept"])
-    assert_allclose(model.contrast("age").stat, peer.tvalues["center(age)"])
-    assert_allclose(model.contrast("f - m").stat, peer.tvalues["C(sex, Sum)[S.f]"])
-    assert_allclose(model.contrast("g").stat, tests["C(g, Sum)"])
-    assert_allclose(model.contrast("age:g").stat, tests["C(g, Sum):center(age)"])
-    assert_allclose(model.contrast("g:sex").stat, tests["C(g, Sum):C(sex, Sum)"])
-    slope = peer.params["center(age)"] + peer.params["C(g, Sum)[S.b]:center(age)"]
+    # Centred indicators average over a factor in the sample's proportions.
+    coded = pd.get_dummies(table, dtype=float).assign(y=y)
+    coded[coded.columns[:-1]] -= coded[coded.columns[:-1]].mean()
+    peer = smf.ols("y ~ (g_b + g_c) * (age + sex_f)", coded).fit()
+    assert_allclose(model.contrast("mean").effect, peer.predict(coded.assign(age=0)).mean())
+    assert_allclose(model.contrast("age").stat, peer.tvalues["age"])
+    assert_allclose(model.contrast("f - m").stat, peer.tvalues["sex_f"])
+    for term, suffix in [("g", ""), ("age:g", ":age"), ("g:sex", ":sex_f")]:
+        rows = [peer.params.index == f"g_{level}{suffix}" for level in "bc"]
+        assert_allclose(model.contrast(term).stat, peer.f_test(np.array(rows, float)).fvalue)
+    in_b = coded[table["g"] == "b"].iloc[0]
+    slope = peer.params[["age", "g_b:age", "g_c:age"]] @ np.array([1, in_b["g_b"], in_b["g_c"]])
     assert_allclose(model.contrast("b:age").effect, slope)
+
+
+def test_unnamed_factors_are_averaged_in_the_samples_proportions(rng):
+    hand, sex = (
+        levels(right=54, left=4, mixed=2),
+        ["f", "m"] * 20 + ["f"] * 15 + ["m", "f"] * 2 + ["m"],
+    )
+    y = rng.normal(0.5, 1, (60, 50))
+    for formula in ("hand", "hand + sex", "hand * sex"):
+        mean = fit(y, formula, hand=hand, sex=sex).contrast("mean")
+        assert_allclose(mean.effect, y.mean(axis=0))
+        assert_allclose(mean.stat, stats.ttest_1samp(y, 0).statistic, rtol=0.12)
+    equally = fit(y, "hand", hand=hand).contrast("(right + left + mixed)/3").effect
+    assert_allclose(equally, np.mean([y[hand == level].mean(axis=0) for level in set(hand)], 0))
+
+
+@pytest.mark.parametrize(
+    ("formula", "spec", "used"),
+    [
+        ("g", "a", 8),
+        ("g", "a - c", 14),
+        ("g * age", "b:age", 8),
+        ("g + age", "a", 22),  # the others help to estimate the slope that adjusts it
+        ("g", "mean", 22),
+    ],
+)
+def test_a_contrast_counts_the_subjects_that_it_rests_on(rng, formula, spec, used):
+    model = fit(rng.normal(size=(22, 2)), formula, g=levels(a=8, b=8, c=6), age=rng.normal(size=22))
+    assert len(model.hypothesis(spec).subjects) == used
+    assert list(model.contrast(spec).coverage) == [used, used]
+
+
+@pytest.mark.parametrize(("sizes", "spec"), [((54, 3), "a - b"), ((54, 4, 2), "g")])
+@pytest.mark.parametrize("sd", [1, 3])
+def test_very_small_groups_keep_the_level_far_into_the_tail(rng, sizes, spec, sd):
+    g = np.repeat([*"abc"][: len(sizes)], sizes)
+    y = rng.normal(size=(len(g), 10_000)) * np.where(g == "a", 1, sd)[:, None]
+    contrast = fit(y, "g", g=g).contrast(spec)
+    p = contrast.p if contrast.kind == "F" else 2 * np.minimum(contrast.p, 1 - contrast.p)
+    assert np.mean(p < 0.05) < 0.06
+    assert np.mean(p < 0.001) < 0.002
+
+
+def test_small_groups_of_one_size_are_welchs(rng):
+    y = rng.normal(size=(8, 20))
+    contrast = fit(y, "g", g=levels(a=4, b=4)).contrast("a - b")
+    assert_matches(contrast, stats.ttest_ind(y[:4], y[4:], equal_var=False))
 
 
 @pytest.mark.parametrize("spec", ["age", "a - b", "mean"])

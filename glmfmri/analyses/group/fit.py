@@ -1,24 +1,42 @@
 """From subjects' maps and a table to a group fit."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from glmfmri.analyses.group.covariates import dataset_table
+from glmfmri.analyses.group.joining import join
 from glmfmri.analyses.group.options import GroupModel
-from glmfmri.analyses.group.sources import Source, check_kinds, list_sources
-from glmfmri.analyses.group.table import join, load_table, paths_in
+from glmfmri.analyses.group.selection import select_subjects
+from glmfmri.analyses.group.sources import (
+    Source,
+    check_kinds,
+    count_f_rows,
+    list_sources,
+    split_rows,
+)
+from glmfmri.analyses.group.table import load_table, paths_in
 from glmfmri.analyses.group.values import common_unit, find_variances, read_values
+from glmfmri.analyses.group.within import InCells, assign_cells
+from glmfmri.design import cells
 from glmfmri.design.group.design import GroupDesign, build_group_design
 from glmfmri.design.group.formula import parse_formula
+from glmfmri.design.group.variables import COLUMN_TAKEN, KIND
 from glmfmri.errors import InputError, OptionError, listing, warn_of
-from glmfmri.glm.expressions import ContrastSpec
+from glmfmri.glm.expressions import ContrastSpec, Weights
 from glmfmri.glm.group.agreement import agreement, oddities
-from glmfmri.glm.group.fit import GroupMaps
-from glmfmri.glm.group.hypothesis import Hypothesis
+from glmfmri.glm.group.fit import GroupMaps, check_method
+from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, make_hypothesis
 from glmfmri.inference.permutation import Permutable
+from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import serial_blas
+
+ROW = "row"
+"""The name of the factor that numbers the rows of first-level F contrasts."""
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -31,14 +49,16 @@ class GroupFit(GroupMaps):
     def permutable(self, spec: ContrastSpec | Hypothesis) -> Permutable:
         """The contrast as a model of the subjects' summaries, for permutation tests.
 
-        Its statistic is the contrast's own, except under mixed effects and for several differences
-        within subjects, where it is the unweighted least-squares statistic.
+        Its statistic is the contrast's own, except under mixed effects and in a multivariate
+        test, where it is the unweighted least-squares statistic.
         """
         hypothesis = spec if isinstance(spec, Hypothesis) else self.hypothesis(spec)
         measures, blocks = hypothesis.measures, self.design.blocks
         with serial_blas():
             data = hypothesis.summarise(self.effects)
         data[..., ~self.covered(hypothesis, np.isfinite(data[0]))] = np.nan
+        # The signs of bystanders say nothing about the effect, so they must not add rearrangements.
+        flipped_together = np.where(hypothesis.bystanders, -1, hypothesis.subjects)
         return Permutable(
             data.reshape(-1, data.shape[2]),
             np.kron(np.eye(measures), hypothesis.basis),
@@ -46,7 +66,7 @@ class GroupFit(GroupMaps):
             hypothesis.weights.kind,
             np.tile(hypothesis.groups, measures) if hypothesis.groups.any() else None,
             None if blocks is None else np.tile(blocks[hypothesis.subjects], measures),
-            np.tile(hypothesis.subjects, measures),
+            np.tile(flipped_together, measures),
             hypothesis.weights.text,
         )
 
@@ -64,29 +84,111 @@ class GroupPlan:
     model: GroupModel
     notices: tuple[str, ...]
 
+    @property
+    def within_test(self) -> WithinTest:
+        """The model's, except that rows which repeat each other have no multivariate test."""
+        first = self.sources[0]
+        if first.fields.get("NumeratorDegreesOfFreedom", first.f_rows) >= first.f_rows:
+            return self.model.within_test
+        if self.model.within_test == "multivariate":
+            raise OptionError(
+                "Some rows of the first-level F contrast follow from the others, so it has no "
+                "multivariate test. Leave those rows out, or set within_test to 'univariate'."
+            )
+        return "univariate"
+
+    def hypothesis(self, weights: Weights) -> Hypothesis:
+        """A contrast under this plan. Whatever keeps it from being tested is raised here."""
+        found = make_hypothesis(weights, self.design, self.model.equal_variances, self.within_test)
+        check_method(found, mixed=self.model.method == "mixed")
+        return found
+
+
+def read_covariates(table: Any, model: GroupModel) -> pd.DataFrame:
+    """A table's file or DataFrame; or of a BIDS dataset's folder, what `model` needs."""
+    if isinstance(table, str | os.PathLike) and (folder := Path(table).expanduser()).is_dir():
+        return dataset_table(folder, model.columns)
+    return load_table(table)
+
 
 def plan_group(
     maps: Any, table: Any, model: GroupModel, variances: Any = None, mask: Any = None
 ) -> GroupPlan:
-    formula, frame = parse_formula(model.formula), None if table is None else load_table(table)
-    sources = [] if maps is None else list_sources(maps)
-    sources = sources or list_sources(paths_in(pd.DataFrame() if frame is None else frame))
+    """Join the maps to the table, choose among them and build the design. No voxel is read."""
     if variances is not None and model.method != "mixed":
         raise OptionError("Only mixed effects use variances. Set the method to 'mixed'.")
-    of_kinds, joined = check_kinds(sources, formula.columns), join(sources, frame, model.in_order)
-    known = [str(name).casefold() for name in joined.table.columns]
-    wanted = [*formula.columns, *filter(None, [model.blocks])]
-    if frame is None and (unknown := [name for name in wanted if name.casefold() not in known]):
-        raise InputError(f"The model names {listing(unknown)}, so it needs a table. Give one.")
-    design = build_group_design(joined.table, joined.subjects, formula, model.blocks)
+    frame = None if table is None else read_covariates(table, model)
+    given = [] if maps is None else list_sources(maps)
+    given = given or list_sources(paths_in(pd.DataFrame() if frame is None else frame))
+    in_cells, formula = assign_cells(given, model), parse_formula(model.formula)
+    notices = [*check_kinds(in_cells.sources, [*formula.columns, *model.within]), *in_cells.notices]
+    joined = join(given, frame, model.in_order)
+    if frame is None:
+        _require_no_table(joined.table, model)
+    rows = _with_factors(joined.table.iloc[in_cells.origins], in_cells, model, frame)
+    subjects = np.array(joined.subjects, dtype=object)[in_cells.origins]
+    chosen, of_query = select_subjects(rows, subjects, model.subjects)
+    sources = [in_cells.sources[index] for index in chosen]
+    within = None
+    if variances is not None:
+        of_given = find_variances(given, variances, model.in_order)
+        within = [of_given[in_cells.origins[index]] for index in chosen]
+    elif model.method == "mixed":
+        within = find_variances(sources, None)
+
+    f_rows, factors, row_factor = count_f_rows(sources), list(model.within), None
+    repeated = np.repeat(chosen, f_rows)
+    rows, sources = rows.iloc[repeated].copy(), split_rows(sources, f_rows)
+    if f_rows > 1:
+        row_factor = cells.claim(ROW, set(cells.headers(rows)))
+        rows[row_factor] = np.tile(np.arange(f_rows) + 1, len(chosen))
+        factors.append(row_factor)
+    design = build_group_design(
+        rows, list(subjects[repeated]), formula.crossed_with(factors), model.blocks, row_factor
+    )
+    if between := [name for name in model.within if not design.variables[name].within]:
+        raise InputError(
+            f"No subject has maps at two levels of {listing(between)}. Put labels such as sub-01 "
+            "in the maps' paths, or give a table with the columns map and participant_id."
+        )
     used = [sources[index] for index in design.kept]
     common_unit(used)
-    notices = (*of_kinds, *joined.notices, *design.notices, *_averaged(design, used))
-    within = tuple(find_variances(sources, variances)) if model.method == "mixed" else None
-    return GroupPlan(tuple(sources), within, table, mask, design, model, notices)
+    return GroupPlan(
+        tuple(sources),
+        None if within is None else tuple(split_rows(within, f_rows)),
+        table,
+        mask,
+        design,
+        model,
+        (*notices, *joined.notices, *of_query, *design.notices, *_averaged(design, used)),
+    )
 
 
-def _averaged(design: GroupDesign, sources: list[Source]) -> list[str]:
+def _require_no_table(of_names: pd.DataFrame, model: GroupModel) -> None:
+    """`of_names` has the columns that the files' names give."""
+    if unknown := [n for n in model.columns if cells.find_column(of_names, KIND, n) is None]:
+        raise InputError(f"The model names {listing(unknown)}, so it needs a table. Give one.")
+
+
+def _with_factors(
+    rows: pd.DataFrame, in_cells: InCells, model: GroupModel, table: pd.DataFrame | None
+) -> pd.DataFrame:
+    """Add a column for each within-subject factor. It replaces one that file names gave."""
+    rows = rows.copy()
+    for position, (name, levels) in enumerate(model.within.items()):
+        if table is not None and cells.find_column(table, KIND, name) is not None:
+            raise OptionError(
+                f"{name!r} is both a within-subject factor and a column of the table. Give the "
+                "factor another name."
+            )
+        if (of_names := cells.find_column(rows, KIND, name)) is not None:
+            del rows[rows.columns[of_names]]
+        values = [cell[position] for cell in in_cells.levels]
+        rows[name] = pd.Categorical(values, levels, ordered=True)
+    return rows
+
+
+def _averaged(design: GroupDesign, sources: list[Source]) -> list[Notice]:
     """The notice of maps that the formula does not tell apart."""
     alike: dict[tuple[int, bytes], list[Source]] = {}
     for subject, row, source in zip(design.subject, design.within, sources, strict=True):
@@ -102,7 +204,7 @@ def _averaged(design: GroupDesign, sources: list[Source]) -> list[str]:
         f"Maps of one subject that the formula does not tell apart were averaged, for "
         f"{listing(repeated, 5)}. There are {len(design.subjects)} subjects."
     )
-    return [notice] if repeated else []
+    return [Notice("maps_averaged", notice)] if repeated else []
 
 
 def fit_group_plan(plan: GroupPlan) -> GroupFit:
@@ -123,18 +225,19 @@ def fit_group_plan(plan: GroupPlan) -> GroupFit:
         model.equal_variances,
         model.min_coverage,
         (*notices, *_partial_coverage(values.effects, model.min_coverage)),
+        plan.within_test,
         inputs=inputs,
     )
 
 
-def _partial_coverage(effects: np.ndarray, least: float) -> list[str]:
+def _partial_coverage(effects: np.ndarray, least: float) -> list[Notice]:
     lacking = np.isnan(effects).sum(axis=0)
     partial = np.count_nonzero((lacking > 0) & (lacking < len(effects)))
     notice = (
         f"{partial:,} of {len(lacking):,} voxels lack data in some maps. Each is tested on the "
         f"subjects who have data, if they are at least {least:.0%} of every group compared."
     )
-    return [notice] if partial else []
+    return [Notice("partial_coverage", notice)] if partial else []
 
 
 def fit_group(
@@ -150,12 +253,15 @@ def fit_group(
     """Model subjects' effects; then call `.contrast("mean")` or `.contrast("patient - control")`.
 
     The maps are a list of contrasts, paths, images or arrays, a dict of those by subject, one 4-D
-    image or a (maps, columns) array; or None if the table has a column of paths. `table` is a path
-    or DataFrame, and `formula` names its columns. `variances` are for mixed effects, where they are
-    not found beside the maps. `GroupModel` describes the other `options`. Whatever was decided or
-    left out is raised as a `GlmfmriWarning` and kept in `.notices`.
+    image or a (maps, columns) array; or None if the table has a column of paths. With `within`,
+    they can also be first-level fits, or each subject's dict of maps by condition.
+
+    `table` is a file, a DataFrame or a BIDS dataset's folder, and `formula` names its columns.
+    `variances` are for mixed effects, where they are not found beside the maps. `GroupModel`
+    describes the other `options`. Whatever was decided or left out is raised as a `GlmfmriWarning`
+    and kept in `.notices`, which also says how each column was taken.
     """
     model = GroupModel(formula=formula, method=method, **options)
     fit = fit_group_plan(plan_group(contrasts_or_maps, table, model, variances, mask))
-    warn_of(fit.notices)
+    warn_of(notice for notice in fit.notices if as_notice(notice).code != COLUMN_TAKEN)
     return fit

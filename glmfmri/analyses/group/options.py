@@ -1,13 +1,19 @@
 """The one description of a group analysis, for keyword arguments, flags and model files."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
+from glmfmri.analyses.group.selection import query_columns
+from glmfmri.design.cells import label
+from glmfmri.design.group.formula import parse_formula
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.options import Options
+
+_MOST_FACTORS, _MOST_CELLS = 4, 256
 
 
 class GroupModel(Options):
@@ -15,6 +21,21 @@ class GroupModel(Options):
 
     formula: str = "1"
     """Columns of the table, as in 'group + age' or 'group * session'. 1 is the mean alone."""
+
+    subjects: str | None = None
+    """Use only the subjects whose row meets this query, as in "age >= 18 and site != 'b'"."""
+
+    within: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """Within-subject factors over first-level conditions, each with its levels, as in
+    'load=low,high'. They are crossed with each other and with the formula."""
+
+    cells: tuple[str, ...] = ()
+    """The first-level name of each cell of within, with the last factor changing fastest; or one
+    pattern such as '{load}_{side}'. By default the cell's levels, in the order of the factors."""
+
+    within_test: Literal["auto", "multivariate", "univariate"] = "auto"
+    """The F test of several differences within subjects. univariate has the Greenhouse-Geisser
+    correction. auto is multivariate, unless the subjects are too few for that."""
 
     method: Literal["ols", "mixed"] = "ols"
     """ols tests the subjects' effects. mixed also weights each by its first-level variance."""
@@ -38,12 +59,55 @@ class GroupModel(Options):
     chance: float | None = None
     """Subtracted from every map, for accuracy maps from other tools."""
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that the model needs from the table or from the maps' names."""
+        names = [*parse_formula(self.formula).columns, *filter(None, [self.blocks])]
+        if self.subjects is not None:
+            names += query_columns(self.subjects)
+        return tuple(name for name in dict.fromkeys(names) if name not in self.within)
+
+    @field_validator("within", mode="before")
+    @classmethod
+    def _factors(cls, given: Any) -> Any:
+        """Flags give texts such as 'load=low,high'."""
+        if isinstance(given, str | list | tuple):
+            texts = [given] if isinstance(given, str) else given
+            given = dict(str(text).partition("=")[::2] for text in texts)
+        if not isinstance(given, Mapping):
+            return given or {}
+        factors = {}
+        for name, levels in given.items():
+            listed = levels if isinstance(levels, list | tuple) else str(levels).split(",")
+            labels = tuple(map(label, listed))
+            if not label(name) or "" in labels or len(set(labels)) < max(len(labels), 2):
+                raise ValueError(
+                    "give each factor a name and two different levels or more, as in "
+                    "load=low,high or, in a model file, within = { load = ['low', 'high'] }"
+                )
+            factors[label(name)] = labels
+        if len(factors) > _MOST_FACTORS or math.prod(map(len, factors.values())) > _MOST_CELLS:
+            raise ValueError(f"give at most {_MOST_FACTORS} factors and {_MOST_CELLS} cells")
+        return factors
+
+    @field_validator("cells", mode="before")
+    @classmethod
+    def _one_or_several_cells(cls, given: Any) -> Any:
+        return (given,) if isinstance(given, str) else given or ()
+
+    @model_validator(mode="after")
+    def _cells_need_factors(self) -> Self:
+        if self.cells and not self.within:
+            raise ValueError("cells names the cells of within-subject factors. Set within too.")
+        return self
+
 
 class GroupOptions(InferenceOptions, GroupModel):
     """A group model, the contrasts to write and how to threshold them."""
 
     table: Path | None = None
-    """Table with a row per subject or per map. In a BIDS study, participants.tsv by default."""
+    """Table with a row per subject or per map. In a BIDS study, by default participants.tsv
+    with the columns of sessions.tsv and phenotype."""
 
     contrasts: tuple[str, ...] = ()
     """Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term."""

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,13 @@ import pandas as pd
 from nibabel.filebasedimages import FileBasedImage
 from nibabel.nifti1 import Nifti1Pair
 
-from glmfmri.design.cells import label
+from glmfmri.design.cells import counted, label
 from glmfmri.errors import InputError, listing
-from glmfmri.glm import Contrast
+from glmfmri.glm import Contrast, Fit
 from glmfmri.io.entities import parse_entities
 from glmfmri.io.series import open_stack
-from glmfmri.io.sidecars import sidecar_path
+from glmfmri.io.sidecars import read_sidecar, sidecar_path
+from glmfmri.notices import Notice
 
 ENTITY_COLUMNS = {"ses": "session", "task": "task", "acq": "acquisition", "run": "run"}
 ENTITY_COLUMNS |= {"contrast": "contrast"}
@@ -38,14 +39,62 @@ _STATISTIC_INTENTS = ("t test", "z score")
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """One map: a path, an image, an array or a `Contrast`; or one row of `stacked` data."""
+    """One map: a path, an image, an array or a `Contrast`, or one volume of any of those."""
 
     data: Any
     name: str
     path: Path | None = None
     key: str | None = None
     """The subject's label, if the maps came as a dict."""
-    stacked: bool = False
+    volume: int | None = None
+    """Which of the maps in `data` it is: a subject of a 4-D file, or a row of an F contrast."""
+    condition_key: str | None = None
+    """Its first-level name, if the subject's maps came as a dict."""
+
+    @cached_property
+    def fields(self) -> dict[str, Any]:
+        """Its sidecar, or what a sidecar would say of a `Contrast`."""
+        if isinstance(self.data, Contrast):
+            found = {"Units": self.data.unit, "Test": self.data.kind, "GeneratedBy": "glmfmri"}
+            return found | {"NumeratorDegreesOfFreedom": self.data.numerator_dof}
+        return read_sidecar(self.path) if self.path else {}
+
+    @cached_property
+    def condition(self) -> str | None:
+        """What the first level calls it: the contrast's name, or else the file's."""
+        if self.condition_key is not None:
+            return self.condition_key
+        if isinstance(self.data, Contrast):
+            return self.data.expression
+        if self.path is None:
+            return None
+        if name := self.fields.get("Contrast") or self.entities.get("contrast"):
+            return str(name)
+        return _SUBJECT.sub("", sidecar_path(self.path).stem).strip("_- ")
+
+    @cached_property
+    def f_rows(self) -> int:
+        """How many rows it has as the effect of a first-level F contrast; else 1."""
+        if self.fields.get("Test") != "F":
+            return 1
+        if isinstance(self.data, Contrast):
+            return len(self.data.effect)
+        return open_stack(self.data, "map").n_volumes
+
+    @cached_property
+    def words(self) -> list[set[str]]:
+        """The words of the file's name and then of each folder's, in lower case.
+
+        Runs of up to four count as words too, so that AB_01 is found like AB01.
+        """
+        found = []
+        for part in reversed(self.path.parts) if self.path else ():
+            spans = [word.span() for word in re.finditer(r"[^\W_]+", part)]
+            runs = (
+                (start, end) for k, (start, _) in enumerate(spans) for _, end in spans[k : k + 4]
+            )
+            found.append({part[start:end].casefold() for start, end in runs})
+        return found
 
     @cached_property
     def subject(self) -> str | None:
@@ -78,19 +127,52 @@ class Source:
 def list_sources(maps: Any) -> list[Source]:
     """A `Source` for each map of a list, of a dict by subject, or of one 4-D image or array."""
     if isinstance(maps, Mapping):
-        several = {key: m if isinstance(m, list | tuple) else [m] for key, m in maps.items()}
-        pairs = [(label(key), item) for key, items in several.items() for item in items]
-        return [_source(item, f"the map of {key}", key) for key, item in pairs]
+        return [source for key, given in maps.items() for source in _of_subject(label(key), given)]
     if isinstance(maps, pd.DataFrame):
         raise InputError("Give the maps first and the table second: fit_group(maps, table).")
     is_one = isinstance(maps, str | os.PathLike | FileBasedImage | np.ndarray)
     listed = [maps] if is_one or not isinstance(maps, Iterable) else _without_companions(list(maps))
-    if len(listed) == 1 and not isinstance(listed[0], Contrast):
+    sources = [_source(item, f"map {number}") for number, item in enumerate(listed, 1)]
+    if len(listed) == 1 and not isinstance(listed[0], Contrast | Fit) and sources[0].f_rows == 1:
         stack = open_stack(listed[0], "map")
         if stack.n_volumes > 1:
-            names = (f"{stack.name}, map {k + 1}" for k in range(stack.n_volumes))
-            return [Source(listed[0], name, stacked=True) for name in names]
-    return [_source(item, f"map {number}") for number, item in enumerate(listed, 1)]
+            volumes = range(stack.n_volumes)
+            return [Source(listed[0], f"{stack.name}, map {k + 1}", volume=k) for k in volumes]
+    return sources
+
+
+def _of_subject(key: str, given: Any) -> list[Source]:
+    """A subject has one map, a list of them, or a dict of them by condition."""
+    if isinstance(given, Mapping):
+        return [
+            replace(_source(item, f"the map of {key} for {name}", key), condition_key=label(name))
+            for name, item in given.items()
+        ]
+    items = given if isinstance(given, list | tuple) else [given]
+    return [_source(item, f"the map of {key}", key) for item in items]
+
+
+def count_f_rows(sources: Sequence[Source]) -> int:
+    """The number of rows that each map has as a first-level F contrast, or 1 for t contrasts."""
+    example = {source.f_rows: source for source in sources}
+    if len(example) > 1:
+        (a, first), (b, second), *_ = example.items()
+        raise InputError(
+            f"{first.name} is the effect of a contrast with {counted(a, 'row')}, and {second.name} "
+            f"of one with {b}. Give every subject the same contrast, and FIR models the same bins."
+        )
+    return next(iter(example))
+
+
+def split_rows(sources: Sequence[Source], rows: int) -> list[Source]:
+    """A source for each of the `rows` of each F contrast."""
+    if rows == 1:
+        return list(sources)
+    return [
+        replace(source, name=f"{source.name}, row {row + 1}", volume=row)
+        for source in sources
+        for row in range(rows)
+    ]
 
 
 def _without_companions(maps: list[Any]) -> list[Any]:
@@ -106,15 +188,15 @@ def _source(data: Any, name: str, key: str | None = None) -> Source:
     file = data.get_filename() if isinstance(data, FileBasedImage) else data
     if isinstance(file, str | os.PathLike):
         return Source(data, os.fspath(file), Path(file).expanduser().absolute(), key)
-    if isinstance(data, Contrast) and (data.kind == "F" or not data.estimable):
+    if isinstance(data, Contrast) and not data.estimable:
         raise InputError(
-            f"{name.capitalize()}, {data.expression!r}, is an F test or has only ridge estimates. "
-            "A group model needs the effect of a t contrast."
+            f"{name.capitalize()}, {data.expression!r}, has only ridge estimates. A group model "
+            "needs a contrast that least squares can estimate."
         )
     return Source(data, name, key=key)
 
 
-def check_kinds(sources: Sequence[Source], columns: Sequence[str]) -> list[str]:
+def check_kinds(sources: Sequence[Source], columns: Sequence[str]) -> list[Notice]:
     """Refuse files whose names show that a pattern caught too much. `columns` are the formula's."""
     for key in ("stat", "desc", "space", "hemi", "contrast"):
         found = Counter(source.entities.get(key) for source in sources if key in source.entities)
@@ -135,7 +217,7 @@ def check_kinds(sources: Sequence[Source], columns: Sequence[str]) -> list[str]:
     return [*_check_effects(sources), *_unlike_contrasts(sources)]
 
 
-def _check_effects(sources: Sequence[Source]) -> list[str]:
+def _check_effects(sources: Sequence[Source]) -> list[Notice]:
     """A pattern such as *cope1.nii.gz also catches each varcope."""
     effects = "the maps named stat-effect, con or cope"
     for source in sources:
@@ -151,10 +233,10 @@ def _check_effects(sources: Sequence[Source]) -> list[str]:
         "The maps hold statistics, which mix the size of an effect with its noise. Group models "
         f"are meant for effects: {effects}."
     )
-    return [notice] if True in example else []
+    return [Notice("maps_hold_statistics", notice, "warning")] if True in example else []
 
 
-def _unlike_contrasts(sources: Sequence[Source]) -> list[str]:
+def _unlike_contrasts(sources: Sequence[Source]) -> list[Notice]:
     """The notice of first-level contrasts in unequal numbers, as when one is reversed."""
     found = Counter(
         source.data.expression
@@ -166,4 +248,5 @@ def _unlike_contrasts(sources: Sequence[Source]) -> list[str]:
     if len(found) < 2 or len(set(found.values())) == 1:
         return []
     kinds = listing((f"{count} of {name}" for name, count in found.most_common()), 5)
-    return [f"The maps are of different first-level contrasts: {kinds}. Check that this is meant."]
+    text = f"The maps are of different first-level contrasts: {kinds}. Check that this is meant."
+    return [Notice("unlike_contrasts", text, "warning")]

@@ -1,11 +1,8 @@
 """Subjects' maps as rows of numbers in one unit, with NaN wherever a subject has no data."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
-from operator import and_
 from typing import Any, cast
 
 import numpy as np
@@ -13,17 +10,17 @@ import numpy as np
 from glmfmri.analyses.group.options import GroupModel
 from glmfmri.analyses.group.sources import ENTITY_COLUMNS, Source, list_sources
 from glmfmri.analyses.group.table import plain
+from glmfmri.design.cells import in_natural_order
 from glmfmri.errors import InputError, listing
 from glmfmri.glm import Contrast
 from glmfmri.glm.units import DATA_UNITS
 from glmfmri.io.maps import read_maps
-from glmfmri.io.sidecars import read_sidecar
+from glmfmri.io.series import open_stack
 from glmfmri.io.space import Space
+from glmfmri.notices import Notice
 
 _SAMPLE = 100_000
 _ENOUGH_TO_BE_UNIQUE = 20
-_FEWEST_STEPS = 250
-_BACKGROUND = 0.05
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,7 @@ class Values:
 
 def common_unit(sources: Sequence[Source]) -> str:
     """The unit that the maps' sidecars state, if any does. They must agree."""
-    found = {str(unit): source for source in sources if (unit := _fields(source).get("Units"))}
+    found = {str(unit): source for source in sources if (unit := source.fields.get("Units"))}
     if len(found) > 1:
         (a, first), (b, second), *_ = found.items()
         raise InputError(
@@ -49,21 +46,15 @@ def common_unit(sources: Sequence[Source]) -> str:
     return next(iter(found), DATA_UNITS)
 
 
-def _unknown_units(sources: Sequence[Source], unit: str) -> list[str]:
+def _unknown_units(sources: Sequence[Source], unit: str) -> list[Notice]:
     if unit == DATA_UNITS:
         return []
-    unknown = [source.name for source in sources if not _fields(source).get("Units")]
+    unknown = [source.name for source in sources if not source.fields.get("Units")]
     notice = f"Nothing states the unit of {listing(unknown, 5)}. Check that it is {unit!r} too."
-    return [notice] if unknown else []
+    return [Notice("unknown_unit", notice, "warning")] if unknown else []
 
 
-def _fields(source: Source) -> dict[str, Any]:
-    if isinstance(source.data, Contrast):
-        return {"Units": source.data.unit, "GeneratedBy": "glmfmri"}
-    return read_sidecar(source.path) if source.path else {}
-
-
-def find_variances(sources: Sequence[Source], given: Any) -> list[Source]:
+def find_variances(sources: Sequence[Source], given: Any, in_order: bool = False) -> list[Source]:
     """The variance of each map: as given, from its `Contrast`, or from the file beside it."""
     if given is None:
         return [_variance_of(source) for source in sources]
@@ -73,13 +64,19 @@ def find_variances(sources: Sequence[Source], given: Any) -> list[Source]:
             f"There are {len(sources)} maps but {len(variances)} variances. Give one for each."
         )
     for source, variance in zip(sources, variances, strict=True):
-        own, other = _identity(source), _identity(variance)
-        if differing := [key for key in own if own[key] != other.get(key, own[key])]:
+        of_map, of_variance = _identity(source), _identity(variance)
+        if differing := [key for key in of_map if of_map[key] != of_variance.get(key, of_map[key])]:
             raise InputError(
                 f"{source.name} would get the variance {variance.name}, of another "
                 f"{differing[0]}. Give the variances in the order of the maps."
             )
-    _refuse_other_order(sources, variances)
+    are_named = len({tuple(_identity(source).items()) for source in variances}) == len(variances)
+    are_files = all(source.path for source in (*sources, *variances))
+    if are_files and not (are_named or in_order) and _ranks(sources) != _ranks(variances):
+        raise InputError(
+            "The maps and the variances sort differently by name, so they may be paired wrongly. "
+            "Give the variances in the order of the maps. If you have checked that, set in_order."
+        )
     return variances
 
 
@@ -89,23 +86,9 @@ def _identity(source: Source) -> dict[str, str]:
     return found | {name: entities[key] for key, name in ENTITY_COLUMNS.items() if key in entities}
 
 
-def _refuse_other_order(sources: Sequence[Source], variances: Sequence[Source]) -> None:
-    """Paths without labels still pair up, by the words and numbers that differ between them."""
-
-    def marks(items: Sequence[Source]) -> list[list[str]]:
-        # Counted, because a number in a file's name may also stand in the folder that all share.
-        words = [Counter(re.findall(r"[^\W\d_]+|\d+", str(item.path or ""))) for item in items]
-        shared = reduce(and_, words)
-        return [[*(own - shared).elements()] for own in words]
-
-    of_maps, of_variances = marks(sources), marks(variances)
-    if of_maps != of_variances and sorted(of_maps) == sorted(of_variances):
-        k = next(k for k, own in enumerate(of_maps) if own != of_variances[k])
-        raise InputError(
-            f"{sources[k].name} would get the variance {variances[k].name}, but its name goes with "
-            f"{variances[of_variances.index(of_maps[k])].name}. Give the variances in the order "
-            "of the maps."
-        )
+def _ranks(sources: Sequence[Source]) -> list[int]:
+    paths = [str(source.path) for source in sources]
+    return [*map(in_natural_order(paths).index, paths)]
 
 
 def _variance_of(source: Source) -> Source:
@@ -131,14 +114,15 @@ def read_values(
 ) -> Values:
     """Read the maps with the indices `kept`."""
     used = [sources[index] for index in kept]
-    maps = read_maps(_readable(sources, kept, "effect"), mask)
-    effects = maps.values[kept] if len(maps.values) > len(kept) else maps.values
+    images, rows = _images(used, "effect")
+    maps = read_maps(images, mask, several_each=used[0].volume is not None)
+    effects = _take(maps.values, rows, len(images))
     _refuse_copies(effects, used)
     notices = [*maps.notices, *_mark_zeros(effects, used, model.zeros)]
     within = None
     if variances is not None:
-        within = _in_space(_readable(variances, kept, "variance"), maps.space)
-        within = within[kept] if len(within) > len(kept) else within
+        images, rows = _images([variances[index] for index in kept], "variance")
+        within = _take(_in_space(images, maps.space), rows, len(images))
         notices += _require_variances(effects, within, [variances[index] for index in kept])
     if empty := [s.name for s, row in zip(used, effects, strict=True) if np.isnan(row).all()]:
         raise InputError(
@@ -149,23 +133,37 @@ def read_values(
         raise InputError(f"{used[0].name} is already accuracy minus chance. Leave chance out.")
     if chance:
         effects -= chance
-        notices.append(f"Chance, {chance:g}, was subtracted from every map.")
+        notices.append(Notice("chance", f"Chance, {chance:g}, was subtracted from every map."))
     elif chance is None and np.nanmin(effects) >= 0 and effects.shape[1] >= _ENOUGH_TO_BE_UNIQUE:
-        notices.append(
+        text = (
             "No map has a negative value, so their mean is above 0 everywhere. If they are "
             "accuracies, give the level of chance."
         )
+        notices.append(Notice("no_negative_values", text, "warning"))
     unit = common_unit(used)
     return Values(effects, within, maps.space, unit, (*notices, *_unknown_units(used, unit)))
 
 
-def _readable(sources: Sequence[Source], kept: np.ndarray, stat: str) -> list[Any]:
-    if sources[0].stacked:
-        return [sources[0].data]
-    maps = [sources[index].data for index in kept]
+def _images(sources: Sequence[Source], stat: str) -> tuple[list[Any], np.ndarray]:
+    """What to read, and for each source the number of its image and of its volume there."""
+    maps: list[Any] = []
+    places = []
+    for source in sources:
+        if not (maps and source.volume and source.data is maps[-1]):
+            maps.append(source.data)
+        places.append((len(maps) - 1, source.volume or 0))
     spaces = [cast(Space, data.space) for data in maps if isinstance(data, Contrast)]
     one_mask = all(np.array_equal(space.mask, spaces[0].mask) for space in spaces)
-    return [_map_of(data, stat, one_mask) if isinstance(data, Contrast) else data for data in maps]
+    images = [
+        _map_of(each, stat, one_mask) if isinstance(each, Contrast) else each for each in maps
+    ]
+    return images, np.array(places)
+
+
+def _take(values: np.ndarray, places: np.ndarray, n_images: int) -> np.ndarray:
+    """The rows of `values` at the `places` of `_images`, with no copy if that is all of them."""
+    rows = places[:, 0] * (len(values) // n_images) + places[:, 1]
+    return values if np.array_equal(rows, np.arange(len(values))) else values[rows]
 
 
 def _map_of(contrast: Contrast, stat: str, one_mask: bool) -> Any:
@@ -175,15 +173,15 @@ def _map_of(contrast: Contrast, stat: str, one_mask: bool) -> Any:
         return contrast.image(stat)
     if one_mask:
         return getattr(contrast, stat)
-    values = np.full(space.mask.shape, np.nan)
-    values[space.mask] = getattr(contrast, stat)
+    values = np.full(contrast.effect.shape[:-1] + space.mask.shape, np.nan)
+    values[..., space.mask] = getattr(contrast, stat)
     return values
 
 
 def _in_space(maps: list[Any], space: Space) -> np.ndarray:
     if space.layout is not None:
         return np.vstack([space.to_columns(item).astype(np.float32) for item in maps])
-    values = read_maps(maps).values
+    values = read_maps(maps, several_each=True).values
     if values.shape[1] != space.mask.size:
         raise InputError(
             f"The variances have {values.shape[1]} columns and the maps {space.mask.size}. Give "
@@ -203,47 +201,51 @@ def _refuse_copies(effects: np.ndarray, sources: Sequence[Source]) -> None:
             )
 
 
-def _mark_zeros(effects: np.ndarray, sources: Sequence[Source], zeros: str) -> list[str]:
+def _mark_zeros(effects: np.ndarray, sources: Sequence[Source], zeros: str) -> list[Notice]:
     """Turn zeros that mean "outside" into NaN, in place."""
     if zeros == "data":
         return []
-    for row in effects:
-        _restore_zeros(row)
-    if not (is_zero := effects == 0).any():
+    is_zero, stored_zeros = np.zeros(effects.shape, bool), {}
+    for marks, row, source in zip(is_zero, effects, sources, strict=True):
+        if zeros == "missing" or "glmfmri" not in str(source.fields.get("GeneratedBy")):
+            if id(source.data) not in stored_zeros:
+                stored_zeros[id(source.data)] = _stored_zero(source)
+            marks[:] = row == stored_zeros[id(source.data)]
+    if not is_zero.any():
         return []
-    if zeros == "auto":
-        is_zero[["glmfmri" in str(_fields(source).get("GeneratedBy")) for source in sources]] = 0
-        if is_zero.any() and _has_few_values_around_zero(effects):
-            return [
-                "The maps take few values, on both sides of 0, so their zeros count as data. If "
-                "zeros mark where a subject has no data, set zeros to 'missing'."
-            ]
+    if zeros == "auto" and _has_few_values_around_zero(effects, is_zero):
+        text = (
+            "The maps take few values, on both sides of 0, so their zeros count as data. If zeros "
+            "mark where a subject has no data, set zeros to 'missing'."
+        )
+        return [Notice("zeros_are_data", text)]
     effects[is_zero] = np.nan
-    notice = (
+    text = (
         f"{is_zero.sum():,} zeros in {is_zero.any(axis=1).sum()} maps count as outside the brain. "
         "If they are measurements, set zeros to 'data'."
     )
-    return [notice] if is_zero.any() else []
+    return [Notice("zeros_are_missing", text)]
 
 
-def _restore_zeros(row: np.ndarray) -> None:
-    """In a file of scaled integers, 0 becomes a constant within half a step of it."""
-    sizes = np.abs(row)
-    least, most = np.fmin.reduce(sizes), np.fmax.reduce(sizes)
-    many = max(_BACKGROUND * len(row), _ENOUGH_TO_BE_UNIQUE)
-    if 0 < least < most / _FEWEST_STEPS and np.count_nonzero(sizes == least) > many:
-        row[sizes == least] = 0
+def _stored_zero(source: Source) -> np.float32:
+    """What 0 reads back as. A file of scaled integers holds only the step that is nearest to it."""
+    if isinstance(source.data, Contrast):
+        return np.float32(0)
+    stack = open_stack(source.data, "map")
+    return np.float32(round(-stack.intercept / stack.slope) * stack.slope + stack.intercept)
 
 
-def _has_few_values_around_zero(effects: np.ndarray) -> bool:
-    sample = effects.ravel()[:: 1 + effects.size // _SAMPLE]
+def _has_few_values_around_zero(effects: np.ndarray, is_zero: np.ndarray) -> bool:
+    """Whether the maps have both signs, and one value besides 0 fills 2% of them."""
+    step = 1 + effects.size // _SAMPLE
+    sample = effects.ravel()[::step][~is_zero.ravel()[::step]]
     values, counts = np.unique(sample[np.isfinite(sample) & (sample != 0)], return_counts=True)
     return len(values) > 0 and values[0] < 0 < values[-1] and counts.max() > 1 + counts.sum() / 50
 
 
 def _require_variances(
     effects: np.ndarray, within: np.ndarray, sources: Sequence[Source]
-) -> list[str]:
+) -> list[Notice]:
     """An effect without a positive variance cannot be weighted, and becomes missing in place."""
     if (negative := (within < 0).mean(axis=1) > 0.01).any():
         raise InputError(
@@ -253,4 +255,4 @@ def _require_variances(
     lacking = np.isfinite(effects) & ~(np.isfinite(within) & (within > 0))
     effects[lacking] = np.nan
     notice = f"{lacking.sum():,} values have no positive variance, and count as missing."
-    return [notice] if lacking.any() else []
+    return [Notice("no_variance", notice)] if lacking.any() else []

@@ -21,6 +21,7 @@ from glmfmri.design import cells
 from glmfmri.design.group.formula import Formula, Term
 from glmfmri.design.group.variables import KIND, Variable, labels_of, read_variable
 from glmfmri.errors import DesignError, listing
+from glmfmri.notices import Notice
 
 MEAN = "mean"
 MAX_CELLS = 2000
@@ -42,7 +43,10 @@ class GroupDesign:
     """Indices of the table's rows that are used: the others lack a value."""
     blocks: np.ndarray | None = None
     """For each subject, the number of its exchangeability block."""
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    row_factor: str | None = None
+    """The factor that numbers the rows of first-level F contrasts, such as the bins of an FIR
+    model. Rows are never averaged: a contrast that names none is tested in all of them jointly."""
 
     def __repr__(self) -> str:
         return f"<GroupDesign {self.formula.text!r}: {len(self.subjects)} subjects>"
@@ -89,11 +93,22 @@ class GroupDesign:
     def weights(self, name: str) -> np.ndarray:
         """The mean or slope `name` as weights (between columns, within columns).
 
-        Factors that it does not mention are averaged with equal weight on each level, and
-        covariates are at their mean.
+        Of what it does not mention, covariates are at their mean, between-subject factors are
+        averaged in the sample's proportions, and within-subject factors with equal weights.
         """
         cell = self.names[name]
         return np.outer(self._margin(cell, within=False), self._margin(cell, within=True))
+
+    def in_each_row(self, name: str) -> list[str]:
+        """The name of the same mean or slope at each level of `row_factor`."""
+        assert self.row_factor is not None
+        rows = range(len(self.variables[self.row_factor].levels))
+        return [self.spell(self._in_order({**self.names[name], self.row_factor: k})) for k in rows]
+
+    def _in_order(self, cell: Cell) -> Cell:
+        """Cells of many columns have a name in only one order."""
+        term = next(known for known in self._all_terms if set(known) == set(cell))
+        return {name: cell[name] for name in term}
 
     def spell(self, cell: Cell) -> str:
         return ":".join(self._part(*item) for item in cell.items()) or MEAN
@@ -114,9 +129,9 @@ class GroupDesign:
         """The formula's terms, and all that they imply, in the variables of one side."""
         found: dict[frozenset[str], Term] = {frozenset(): ()}
         for term in self.formula.terms:
-            own = [name for name in term if self.variables[name].within == within]
-            for size in range(1, len(own) + 1):
-                for part in combinations(own, size):
+            columns = [name for name in term if self.variables[name].within == within]
+            for size in range(1, len(columns) + 1):
+                for part in combinations(columns, size):
                     found.setdefault(frozenset(part), part)
         return list(found.values())
 
@@ -143,18 +158,19 @@ class GroupDesign:
 
     def _margin(self, wanted: Cell, within: bool) -> list[float]:
         def slopes(cell: Cell) -> set[str]:
-            own = (name for name in cell if self.variables[name].within == within)
-            return {name for name in own if cell[name] is None}
+            on_side = (name for name in cell if self.variables[name].within == within)
+            return {name for name in on_side if cell[name] is None}
 
-        def share(name: str, level: int | None) -> float:
-            return wanted[name] == level if name in wanted else 1 / len(self.variables[name].levels)
+        def weight(cell: Cell) -> float:
+            is_other_level = any(wanted.get(name, level) != level for name, level in cell.items())
+            if is_other_level or slopes(cell) != slopes(wanted):
+                return 0
+            unnamed = {name: level for name, level in cell.items() if name not in wanted}
+            if within:
+                return 1 / math.prod(len(self.variables[name].levels) for name in unnamed)
+            return float(self._matrix([unnamed])[self.first_map].mean())
 
-        return [
-            math.prod(share(*item) for item in cell.items())
-            if slopes(cell) == slopes(wanted)
-            else 0
-            for cell in self._columns[within]
-        ]
+        return [weight(cell) for cell in self._columns[within]]
 
     def _differences(self, term: Term) -> list[dict[str, float]]:
         """Each level less the first, and for an interaction the differences of those."""
@@ -182,7 +198,11 @@ def _shortest_first(name: str) -> tuple[int, bool, str]:
 
 
 def build_group_design(
-    table: pd.DataFrame, subjects: Sequence[str], formula: Formula, blocks: str | None = None
+    table: pd.DataFrame,
+    subjects: Sequence[str],
+    formula: Formula,
+    blocks: str | None = None,
+    row_factor: str | None = None,
 ) -> GroupDesign:
     """`table` and `subjects` have a row and a label for each map."""
     kept, notices = _complete_rows(table, subjects, [*formula.columns, *filter(None, [blocks])])
@@ -198,7 +218,9 @@ def build_group_design(
         variables[name], of_variable = read_variable(table, name, formula, subject)
         notices += of_variable
     numbered = _blocks(table, blocks, subject) if blocks else None
-    design = GroupDesign(formula, variables, tuple(labels), subject, kept, numbered, tuple(notices))
+    design = GroupDesign(
+        formula, variables, tuple(labels), subject, kept, numbered, tuple(notices), row_factor
+    )
     sizes = (math.prod(len(variables[n].levels) or 1 for n in term) for term in design._all_terms)
     if sum(sizes) > MAX_CELLS or max(map(len, design._all_terms)) > 6:
         raise DesignError(
@@ -210,15 +232,16 @@ def build_group_design(
 
 def _complete_rows(
     table: pd.DataFrame, subjects: Sequence[str], columns: Sequence[str]
-) -> tuple[np.ndarray, list[str]]:
+) -> tuple[np.ndarray, list[Notice]]:
     complete, notices = np.ones(len(table), bool), []
     for name in columns:
         if (missing := labels_of(table, name) == "").any():
             lacking = dict.fromkeys(np.array(subjects, dtype=object)[missing])
-            notices.append(
+            text = (
                 f"Left out {cells.counted(int(missing.sum()), 'map')} with no value of {name!r}, "
                 f"of {listing(lacking, 30)}."
             )
+            notices.append(Notice("missing_covariate", text))
             complete &= ~missing
     return np.flatnonzero(complete), notices
 

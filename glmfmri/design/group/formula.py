@@ -3,12 +3,13 @@
 formula = product {"+" product}
 product = term {"*" term}
 term    = operand {":" operand}
-operand = "1" | column | "factor(" column ")" | "C(" column ")" | "(" formula ")"
+operand = "1" | column | ("factor" | "C" | "slope") "(" column ")" | "(" formula ")"
 """
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
 
 from glmfmri.errors import DesignError
 
@@ -20,6 +21,8 @@ MAX_NESTING = 16
 Term = tuple[str, ...]
 
 _TOKEN = re.compile(r"""`[^`]+`|"[^"]+"|'[^']+'|[+*:()]|[^+*:()`"']+|.""", re.DOTALL)
+# Contrasts name means and slopes, so they are the same with or without an intercept.
+_NO_EFFECT = re.compile(r"^\s*~|\s-\s*1\s*$")
 _SYMBOLS = ("+", "*", ":", "(", ")", "`", '"', "'", "")
 _SYNTAX = (
     "Join columns with +, write an interaction as a:b or a*b, and mark numbers that are "
@@ -35,29 +38,55 @@ class Formula:
     terms: tuple[Term, ...]
     factors: frozenset[str]
     """Columns that were marked as categories."""
+    slopes: frozenset[str] = frozenset()
+    """Columns that were marked as amounts."""
 
     @property
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for term in self.terms for name in term))
+
+    def crossed_with(self, factors: Sequence[str]) -> "Formula":
+        """This formula times each of the factors, as in `(group + age) * emotion * load`."""
+        if not factors:
+            return self
+        sizes = range(len(factors) + 1)
+        products = [part for size in sizes for part in combinations(factors, size)]
+        terms: dict[frozenset[str], Term] = {}
+        for term in ((), *self.terms):
+            for part in products:
+                terms.setdefault(frozenset(term + part), tuple(dict.fromkeys(term + part)))
+        parts = [name if name.isidentifier() else f"`{name}`" for name in factors]
+        if self.terms:
+            body = _NO_EFFECT.sub("", self.text).strip()
+            parts.insert(0, f"({body})" if "+" in body else body)
+        return replace(
+            self,
+            text=" * ".join(parts),
+            terms=tuple(sorted(filter(None, terms.values()), key=len)),
+            factors=self.factors | set(factors),
+        )
 
 
 def parse_formula(text: str) -> Formula:
     """Read a formula such as `group * session + age`. A leading `~` or `0 +` changes nothing."""
     if not isinstance(text, str) or len(text) > MAX_LENGTH:
         raise DesignError(f"A formula is text of at most {MAX_LENGTH:,} characters. {_SYNTAX}")
-    # Contrasts name means and slopes, so they are the same with or without an intercept.
-    body = re.sub(r"^\s*~|\s-\s*1\s*$", "", text)
+    body = _NO_EFFECT.sub("", text)
     reader = _Reader(text, [token.strip() for token in _TOKEN.findall(body) if token.strip()])
     terms = reader.sum()
     if reader.peek():
         raise reader.error(f"{reader.peek()!r} is unexpected")
-    return Formula(text.strip(), tuple(sorted(filter(None, terms), key=len)), reader.factors)
+    if both := reader.factors & reader.slopes:
+        raise reader.error(f"{min(both)!r} is both a factor and a slope")
+    in_order = tuple(sorted(filter(None, terms), key=len))
+    return Formula(text.strip(), in_order, reader.factors, reader.slopes)
 
 
 class _Reader:
     def __init__(self, text: str, tokens: list[str]) -> None:
         self.text, self.tokens = text, tokens[::-1]
         self.factors: frozenset[str] = frozenset()
+        self.slopes: frozenset[str] = frozenset()
         self.depth = 0
 
     def error(self, problem: str) -> DesignError:
@@ -101,12 +130,16 @@ class _Reader:
         name = self._column()
         if not self.take("("):
             return [(name,)]
-        if name not in ("factor", "C"):
+        if name not in ("factor", "C", "slope"):
             raise self.error(
                 f"{name}(...) is not known. A column with brackets in its name goes in backticks"
             )
-        self.factors |= {name := self._column()}
-        return self._closed([(name,)])
+        column = self._column()
+        if name == "slope":
+            self.slopes |= {column}
+        else:
+            self.factors |= {column}
+        return self._closed([(column,)])
 
     def _column(self) -> str:
         if self.peek() in _SYMBOLS:

@@ -86,10 +86,9 @@ def design_from_matrix(matrix: pd.DataFrame, subjects: Sequence[str], text: str)
     design = MatrixDesign(formula, variables, tuple(labels), subject, kept, matrix=matrix)
     if not within and np.abs(matrix.to_numpy() @ design.constant - 1).max() > 1e-6:
         empty = dict.fromkeys(labels[subject[~matrix.to_numpy().any(axis=1)]])
+        hint = f" Every column is 0 for {listing(empty, 5)}." if empty else ""
         raise DesignError(
             "Its design has no intercept, so the mean effect would be taken for a slope or for "
-            "noise. Add 1 to X, or a column for every group."
-            + f" Every column is 0 for {listing(empty, 5)}."
-            * bool(empty)
+            f"noise. Add 1 to X, or a column for every group.{hint}"
         )
     return design

@@ -1,5 +1,6 @@
 """The columns that a group formula names, as factors and centred covariates."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
 
@@ -9,10 +10,16 @@ import pandas as pd
 from glmfmri.design import cells
 from glmfmri.design.group.formula import Formula
 from glmfmri.errors import DesignError, InputError, listing
+from glmfmri.notices import Notice
 
 KIND = "group"
+COLUMN_TAKEN = "column_taken"
+"""The code of the notice that says how a column was read."""
+
 _MISSING = ("", "na", "nan")
 _MOST_LIKELY_CODES = 6
+_MISSING_VALUE_CODE = re.compile(r"-[1789]|-(77|88)|-?(9{2,}[78]?|8{3,}|7{3,}|6{3,})(\.9+)?")
+_NEVER_A_LEVEL = re.compile(r"-9{2,}|9{3,}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,30 +44,67 @@ def labels_of(table: pd.DataFrame, name: str) -> np.ndarray:
 
 def read_variable(
     table: pd.DataFrame, name: str, formula: Formula, subject: np.ndarray
-) -> tuple[Variable, list[str]]:
-    """One complete column, with any notices. `subject` numbers each row's subject from 0."""
-    labels, position = labels_of(table, name), cells.require_column(table, KIND, name)
-    first = np.unique(subject, return_index=True)[1]
+) -> tuple[Variable, list[Notice]]:
+    """One complete column, and notices of which the first says how it was taken.
+
+    `subject` numbers each row's subject from 0. `table.attrs["levels"]` may hold, by column, the
+    levels that the table's JSON file lists.
+    """
+    labels = labels_of(table, name)
     if len(set(labels)) < 2:
         raise DesignError(
             f"{name!r} is {labels[0]!r} for every map, so it explains nothing. Take it out of the "
             "formula."
         )
+    if _is_factor(table, name, labels, formula):
+        return _factor(table, name, labels, subject)
+    return _covariate(table, name, labels, subject, is_vouched_for=name in formula.slopes)
+
+
+def _is_factor(table: pd.DataFrame, name: str, labels: np.ndarray, formula: Formula) -> bool:
+    if name in formula.factors or name in formula.slopes:
+        return name in formula.factors
+    position = cells.require_column(table, KIND, name)
     is_number = pd.to_numeric(pd.Series(labels).str.replace(",", "."), errors="coerce").notna()
     is_category = isinstance(table.dtypes.iloc[position], pd.CategoricalDtype)
-    if name in formula.factors or is_category or 2 * is_number.sum() < len(labels):
-        levels = _levels(table, name, labels)
-        codes = pd.Index(levels).get_indexer(labels)
-        within = bool((codes != codes[first][subject]).any())
-        lone = [level for level in levels if len(set(subject[labels == level])) == 1]
-        notice = f"Only one subject has {listing(lone)} for {name!r}. Check the spelling."
-        return Variable(name, codes, within, levels), [notice] if lone else []
-    values = cells.numbers(table, KIND, position)
-    within = bool((values != values[first][subject]).any())
-    means = np.bincount(subject, values) / np.bincount(subject)
-    centred = values - (means[subject] if within else means.mean())
-    variable = Variable(name, centred, within, centre=float(means.mean()))
-    return variable, _covariate_notices(variable, values)
+    if is_category or 2 * is_number.sum() < len(labels):
+        return True
+    listed = table.attrs.get("levels", {}).get(cells.headers(table)[position])
+    if not listed:
+        return False
+    _refuse_coded_levels(table, name, labels)
+    known = {cells.label(level) for level in listed}
+    if (unlisted := np.array([label not in known for label in labels])).any():
+        raise InputError(
+            f"{cells.place(table, KIND, unlisted)}: {name!r} is {labels[unlisted][0]}, which is "
+            f"not among the Levels of the table's JSON file, {listing(listed, 8)}. Write n/a if it "
+            f"is missing. Otherwise write factor({name}) in the formula if the numbers are "
+            f"categories, or slope({name}) if they are amounts."
+        )
+    return True
+
+
+def _differs_within(values: np.ndarray, subject: np.ndarray) -> bool:
+    first = np.unique(subject, return_index=True)[1]
+    return bool((values != values[first][subject]).any())
+
+
+def _factor(
+    table: pd.DataFrame, name: str, labels: np.ndarray, subject: np.ndarray
+) -> tuple[Variable, list[Notice]]:
+    _refuse_coded_levels(table, name, labels)
+    levels = _levels(table, name, labels)
+    codes = pd.Index(levels).get_indexer(labels)
+    variable = Variable(name, codes, _differs_within(codes, subject), levels)
+    sizes = {level: len(set(subject[labels == level])) for level in levels}
+    side = "within" if variable.within else "between"
+    counts = listing((f"{level}: {size}" for level, size in sizes.items()), 8).replace("'", "")
+    text = f"{name!r} is taken as a factor {side} subjects. Subjects by level: {counts}."
+    notices = [Notice(COLUMN_TAKEN, text)]
+    if lone := [level for level, size in sizes.items() if size == 1]:
+        text = f"Only one subject has {listing(lone)} for {name!r}. Check the spelling."
+        notices.append(Notice("lone_level", text, "warning"))
+    return variable, notices
 
 
 def _levels(table: pd.DataFrame, name: str, labels: np.ndarray) -> tuple[str, ...]:
@@ -74,21 +118,95 @@ def _levels(table: pd.DataFrame, name: str, labels: np.ndarray) -> tuple[str, ..
                 f"{cells.place(table, KIND, labels == rarer)}: {name!r} has both "
                 f"{listing([level, other])}. Spell each level in one way."
             )
+    dtype = table.dtypes.iloc[cells.require_column(table, KIND, name)]
+    if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
+        levels.sort(key=[*map(cells.label, dtype.categories)].index)
     return tuple(levels)
 
 
-def _covariate_notices(variable: Variable, values: np.ndarray) -> list[str]:
-    name, distinct, notices = variable.name, np.unique(values), []
-    is_counted = (np.diff(distinct) == 1).all() and 2 * len(distinct) <= len(values)
-    if is_counted and 2 < len(distinct) <= _MOST_LIKELY_CODES:
-        notices.append(
-            f"{name!r} holds the numbers {distinct[0]:g} to {distinct[-1]:g} and is fitted as a "
-            f"slope. If they are categories, write factor({name})."
+def _refuse_coded_levels(table: pd.DataFrame, name: str, labels: np.ndarray) -> None:
+    if (coded := np.array([bool(_NEVER_A_LEVEL.fullmatch(label)) for label in labels])).any():
+        raise InputError(
+            f"{_code_found(table, name, labels, coded)} Write n/a there. If it is a category, "
+            "give it a word for a name."
         )
-    if variable.within and not (len(distinct) == 2 or is_counted):
-        notices.append(
+
+
+def _code_found(table: pd.DataFrame, name: str, labels: np.ndarray, coded: np.ndarray) -> str:
+    return (
+        f"{cells.place(table, KIND, coded)}: {name!r} is {labels[coded][0]}, which looks like a "
+        "code for a missing value."
+    )
+
+
+def _covariate(
+    table: pd.DataFrame, name: str, labels: np.ndarray, subject: np.ndarray, is_vouched_for: bool
+) -> tuple[Variable, list[Notice]]:
+    values = cells.numbers(table, KIND, cells.require_column(table, KIND, name))
+    within = _differs_within(values, subject)
+    means = np.bincount(subject, values) / np.bincount(subject)
+    centred = values - (means[subject] if within else means.mean())
+    centre = "in each subject" if within else f"on {means.mean():.4g}"
+    text = (
+        f"{name!r} is taken as a covariate with a slope. It runs from {values.min():g} to "
+        f"{values.max():g}, and is centred {centre}."
+    )
+    notices = [Notice(COLUMN_TAKEN, text)]
+    if (coded := _missing_value_codes(labels, values)).any():
+        found = _code_found(table, name, labels, coded)
+        if not is_vouched_for:
+            raise InputError(
+                f"{found} Write n/a there. If it is a measurement, write slope({name}) in the "
+                "formula."
+            )
+        notices.append(Notice("coded_value", f"{found} It is fitted as it is.", "warning"))
+    if not is_vouched_for:
+        notices += _doubts(name, values, within)
+    return Variable(name, centred, within, centre=float(means.mean())), notices
+
+
+def refuse_missing_value_codes(table: pd.DataFrame, name: str) -> None:
+    """For a column that only chooses subjects, where an age of -999 would pass for a child's."""
+    labels = labels_of(table, name)
+    values = pd.to_numeric(pd.Series(labels), errors="coerce").to_numpy(float)
+    coded, is_number = np.zeros(len(labels), bool), np.isfinite(values)
+    coded[is_number] = _missing_value_codes(labels[is_number], values[is_number])
+    # A query has no way to vouch for a number, so only the unmistakable codes are refused.
+    coded &= [bool(_NEVER_A_LEVEL.fullmatch(label)) for label in labels]
+    if coded.any():
+        raise InputError(f"{_code_found(table, name, labels, coded)} Write n/a there.")
+
+
+def _missing_value_codes(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Marks numbers such as -999, -1 and 99 where they lie well outside the other values."""
+    is_usual_code = np.array([bool(_MISSING_VALUE_CODE.fullmatch(label)) for label in labels], bool)
+    if is_usual_code.all():
+        return ~is_usual_code
+    others = values[~is_usual_code]
+    least, most, spread = others.min(), others.max(), others.std()
+    is_above = values > most + max(2 * spread, abs(most) / 4)
+    if least < 0:
+        return is_usual_code & (is_above | ((values < least - 2 * spread) & (values < -10)))
+    # Among amounts that are never negative, the sign says most. -1 can also be effect coding.
+    is_below = (values < -10) | (values < min(0, least - max(spread, 2)))
+    return is_usual_code & (is_above | is_below)
+
+
+def _doubts(name: str, values: np.ndarray, within: bool) -> list[Notice]:
+    distinct = np.unique(values)
+    are_few = len(distinct) <= _MOST_LIKELY_CODES and 2 * len(distinct) <= len(values)
+    if are_few and len(distinct) > 2 and (distinct % 1 == 0).all():
+        text = (
+            f"{name!r} holds only the numbers {', '.join(f'{value:g}' for value in distinct)} and "
+            f"is fitted as a slope. If they are categories, write factor({name}); if not, "
+            f"slope({name})."
+        )
+        return [Notice("numbers_may_be_categories", text, "warning")]
+    if within and len(distinct) > 2:
+        text = (
             f"{name!r} differs between the maps of a subject, so its slope is fitted within each "
             "subject and adjusts no comparison between subjects. For that, give each subject one "
             "value."
         )
-    return notices
+        return [Notice("covariate_within_subjects", text)]
+    return []

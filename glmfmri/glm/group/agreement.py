@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.errors import listing
+from glmfmri.notices import Notice
 
 _MOST_VOXELS = 50_000
 _FEWEST_VOXELS = 100
@@ -26,8 +27,8 @@ def agreement(effects: np.ndarray, subject: np.ndarray) -> pd.DataFrame:
     usual, rows = 2 * count >= len(values), []
     with np.errstate(divide="ignore", invalid="ignore"):
         for index, label in enumerate(subject):
-            own = subject == label
-            others = (total - values[own].sum(axis=0)) / (count - present[own].sum(axis=0))
+            same = subject == label
+            others = (total - values[same].sum(axis=0)) / (count - present[same].sum(axis=0))
             shared = present[index] & np.isfinite(others)
             a, b = (
                 row[shared] - row[shared].sum() / shared.sum() for row in (values[index], others)
@@ -50,7 +51,7 @@ def flags(table: pd.DataFrame) -> dict[str, pd.Series]:
     }
 
 
-def oddities(table: pd.DataFrame, names: Sequence[str], voxels: int) -> list[str]:
+def oddities(table: pd.DataFrame, names: Sequence[str], voxels: int) -> list[Notice]:
     """Notices of maps that look to be in other units, upside down, or largely missing."""
     problems = {
         "other units": f"are over {_OTHER_SCALE} times larger or smaller than the typical map, so "
@@ -61,7 +62,11 @@ def oddities(table: pd.DataFrame, names: Sequence[str], voxels: int) -> list[str
         "misaligned",
     }
     return [
-        f"Check {listing(np.array(names)[odd], 5)}: these maps {problems[kind]}."
+        Notice(
+            f"map_{kind.replace(' ', '_')}",
+            f"Check {listing(np.array(names)[odd], 5)}: these maps {problems[kind]}.",
+            "warning",
+        )
         for kind, odd in flags(table).items()
         if odd.any() and voxels >= _FEWEST_VOXELS
     ]

@@ -9,9 +9,11 @@ from glmfmri.design.group.design import GroupDesign
 from glmfmri.errors import ContrastError, listing, warn_of
 from glmfmri.glm.contrast import Contrast, ImageSpace
 from glmfmri.glm.expressions import ContrastSpec
-from glmfmri.glm.group.hypothesis import Hypothesis, make_hypothesis, read_group_contrast
+from glmfmri.glm.group.contrasts import read_group_contrast
+from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, make_hypothesis
 from glmfmri.glm.group.mixed import between_variances
 from glmfmri.glm.group.solver import Layout, joint_test, solve
+from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress
 
 _VALUES_PER_BLOCK = 1 << 17
@@ -39,6 +41,7 @@ class GroupMaps:
     equal_variances: bool = False
     min_coverage: float = 0.5
     notices: tuple[str, ...] = ()
+    within_test: WithinTest = "auto"
 
     def __repr__(self) -> str:
         method = "OLS" if self.variances is None else "mixed effects"
@@ -68,21 +71,22 @@ class GroupMaps:
 
     def hypothesis(self, spec: ContrastSpec) -> Hypothesis:
         weights = read_group_contrast(spec, self.design)
-        return make_hypothesis(weights, self.design, self.equal_variances)
+        return make_hypothesis(weights, self.design, self.equal_variances, self.within_test)
 
     def test(self, hypothesis: Hypothesis, progress: Progress = no_progress) -> GroupContrast:
         """`contrast` for a contrast that is already read. Its notices are not raised."""
         check_method(hypothesis, mixed=self.variances is not None)
         weights, voxels = hypothesis.weights, self.effects.shape[1]
         effect, variance = np.full((2, len(weights.matrix), voxels), np.nan)
-        f, dof = np.full((2, voxels), np.nan)
+        f, dof, epsilon = np.full((3, voxels), np.nan)
         between = np.full((hypothesis.groups.max() + 1, voxels), np.nan)
         present = self._present(hypothesis)
         covered = self.covered(hypothesis, present)
 
         def work(columns: np.ndarray) -> None:
             arrays = self._test_block(hypothesis, columns, present[:, columns].T)
-            for whole, part in zip((effect, variance, f, dof, between), arrays, strict=True):
+            wholes = effect, variance, f, dof, epsilon, between
+            for whole, part in zip(wholes, arrays, strict=True):
                 whole[..., columns] = part
 
         map_threads(work, _blocks(hypothesis, present, covered), progress, "Fitting the group")
@@ -99,6 +103,7 @@ class GroupMaps:
             self.unit,
             hypothesis.as_written.shape[1],
             notices=(*hypothesis.notices, *_untested(weights.text, covered, f)),
+            epsilon=epsilon if hypothesis.is_univariate else None,
             coverage=present.sum(axis=0),
             between_variance=None if self.variances is None else between,
         )
@@ -119,7 +124,7 @@ class GroupMaps:
     def _test_block(
         self, hypothesis: Hypothesis, columns: np.ndarray, present: np.ndarray
     ) -> tuple[np.ndarray, ...]:
-        """Effect, variance, F, dof and τ² of some voxels, each with voxels on its last axis."""
+        """Effect, variance, F, dof, ε and τ² of some voxels, each with voxels on its last axis."""
         groups, written = hypothesis.groups, hypothesis.as_written
         layout = Layout(hypothesis.basis, present[:1] if present.all() else present)
         summaries = hypothesis.summarise(self.effects.take(columns, axis=1)).mT
@@ -131,11 +136,13 @@ class GroupMaps:
             weights = present / (within + tau)
             between = tau[:, np.unique(groups, return_index=True)[1]].T
         solution = solve(values, weights, layout)
+        is_mixed = self.variances is not None
         found = joint_test(
-            values, solution, layout, hypothesis.rows, groups, self.variances is not None
+            values, solution, layout, hypothesis.rows, groups, is_mixed, hypothesis.is_univariate
         )
-        variance = np.einsum("na,vab,nb->nv", written, found.covariance, written)
-        return written @ found.effect.T, variance, found.f, found.dof, between + 0 * found.f
+        effect = written @ found.effect.T
+        variance = np.einsum("vna,na->nv", written @ found.covariance, written)
+        return effect, variance, found.f, found.dof, found.epsilon, between + 0 * found.f
 
 
 def check_method(hypothesis: Hypothesis, mixed: bool) -> None:
@@ -156,10 +163,11 @@ def _blocks(hypothesis: Hypothesis, present: np.ndarray, covered: np.ndarray) ->
     return [columns[part] for columns in kinds for part in blocks(len(columns), size)]
 
 
-def _untested(text: str, covered: np.ndarray, f: np.ndarray) -> list[str]:
+def _untested(text: str, covered: np.ndarray, f: np.ndarray) -> list[Notice]:
     if not (count := int((covered & np.isnan(f)).sum())):
         return []
-    return [
+    message = (
         f"{text!r} is not tested in {count:,} voxels where the subjects with data are too few for "
         "the model, or do not vary."
-    ]
+    )
+    return [Notice("untested_voxels", message)]

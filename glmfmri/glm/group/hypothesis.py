@@ -1,16 +1,22 @@
 """A group contrast, reduced to one summary of each subject and a model of those summaries."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Literal, cast
 
 import numpy as np
 import pandas as pd
 
 from glmfmri.design.cells import counted
-from glmfmri.design.group.design import MEAN, GroupDesign
+from glmfmri.design.group.design import GroupDesign
 from glmfmri.errors import ContrastError, DesignError, NotEstimableError, listing
-from glmfmri.glm.expressions import ContrastSpec, Weights, parse_contrast
+from glmfmri.glm.expressions import Weights
 from glmfmri.glm.factorise import ESTIMABLE_TOLERANCE, RANK_TOLERANCE, Factorisation, factorise
+from glmfmri.glm.group.contrasts import default_contrasts as default_contrasts
+from glmfmri.glm.group.contrasts import read_group_contrast as read_group_contrast
 from glmfmri.models.linalg import truncated_svd
+from glmfmri.notices import Notice
+
+WithinTest = Literal["auto", "multivariate", "univariate"]
 
 SMALLEST_OTHER_GROUP = 5
 
@@ -21,7 +27,7 @@ class Hypothesis:
 
     weights: Weights
     subjects: np.ndarray
-    """Indices of the subjects whose maps can estimate it."""
+    """Indices of the subjects who take part in the test."""
     summaries: tuple[tuple[np.ndarray, np.ndarray], ...]
     """For each of them, indices of maps and the weights (measures, maps) that summarise those."""
     basis: np.ndarray
@@ -35,7 +41,11 @@ class Hypothesis:
     grouped_by: tuple[str, ...]
     compared: np.ndarray
     """(names, subjects): who stands behind each mean or slope that the contrast names."""
-    notices: tuple[str, ...]
+    bystanders: np.ndarray
+    """(subjects,): who adds nothing to the estimate, and is there only for a pooled variance."""
+    is_univariate: bool
+    """Whether several measures are tested by the univariate F, with Greenhouse-Geisser."""
+    notices: tuple[Notice, ...]
 
     @property
     def measures(self) -> int:
@@ -45,42 +55,24 @@ class Hypothesis:
     def summarise(self, maps: np.ndarray, power: int = 1) -> np.ndarray:
         """(maps, voxels) as (measures, subjects, voxels). Variances take `power` 2."""
         found = np.empty((self.measures, len(self.summaries), maps.shape[1]))
-        for own, (indices, weights) in zip(found.swapaxes(0, 1), self.summaries, strict=True):
+        for summary, (indices, weights) in zip(found.swapaxes(0, 1), self.summaries, strict=True):
             if len(indices) == 1:  # several times faster than a matrix product of one term
-                np.multiply(weights**power, maps[indices[0]], out=own)
+                np.multiply(weights**power, maps[indices[0]], out=summary)
             else:
-                np.matmul(weights**power, maps[indices], out=own)
+                np.matmul(weights**power, maps[indices], out=summary)
         return found
 
 
-def read_group_contrast(spec: ContrastSpec, design: GroupDesign) -> Weights:
-    """Parse a contrast of the design's names. A factor or interaction alone is its F test."""
-    term = spec.strip().strip("`\"'") if isinstance(spec, str) else ""
-    if term in design.terms and term not in design.names:
-        return replace(parse_contrast(design.terms[term], list(design.names), {}), text=term)
-    return parse_contrast(spec, list(design.names), {}, conditions=())
-
-
-def default_contrasts(design: GroupDesign) -> dict[str, Weights]:
-    """The mean and each term of the formula: by t where that is possible, else by F."""
-    found = {MEAN: read_group_contrast(MEAN, design)}
-    for term in design.formula.terms:
-        name, rows = " by ".join(term), design.terms[":".join(term)]
-        if len(rows) > 1:
-            found[name] = read_group_contrast(":".join(term), design)
-            continue
-        weights = read_group_contrast(rows[0], design)
-        if len(term) == 1 and len(levels := design.variables[name].levels) == 2:
-            name = f"{levels[1]} - {levels[0]}" if weights.text.count('"') == 0 else name
-        found[name if name not in found else f"{term[0]} effect"] = weights
-    return found
-
-
-def make_hypothesis(weights: Weights, design: GroupDesign, equal_variances: bool) -> Hypothesis:
+def make_hypothesis(
+    weights: Weights, design: GroupDesign, equal_variances: bool, within_test: WithinTest = "auto"
+) -> Hypothesis:
+    """Reduce a contrast to summaries of subjects, and check that the design can test it."""
     both = np.tensordot(weights.matrix, [design.weights(name) for name in weights.columns], 1)
     between, within = _separate(both, weights)
+    within = _orthonormal_in_cells(within, design)
     subjects, summaries = _summaries(within, design)
     notices = _lacking(subjects, weights, design)
+    compared = np.array([_members(name, design)[subjects] for name in weights.columns])
     factors = _factorise(design.between[subjects])
     if not factors.estimable(between):
         raise NotEstimableError(
@@ -88,22 +80,26 @@ def make_hypothesis(weights: Weights, design: GroupDesign, equal_variances: bool
             "some combination of levels has no subjects, or one column repeats what others say. "
             "Take such a column or interaction out of the formula."
         )
-    if factors.dof < len(within):
-        raise DesignError(
-            f"{counted(len(subjects), 'subject')} are too few to test {weights.text!r} under "
-            f"{design.formula.text!r}, which needs {factors.rank + len(within)}. Use fewer "
-            f"columns, and none that only names the subjects. {' '.join(notices)}".strip()
+    bystanders = _bystanders(between, factors, compared)
+    if bystanders.any() and not equal_variances:
+        used = np.flatnonzero(~bystanders)
+        subjects, summaries = subjects[used], tuple(summaries[index] for index in used)
+        compared, bystanders = compared[:, used], bystanders[used]
+        factors = _factorise(design.between[subjects])
+    elif bystanders.any():
+        text = (
+            f"The effect of {weights.text!r} rests on {np.sum(~bystanders)} subjects. With equal "
+            f"variances, the other {bystanders.sum()} help to estimate its variance."
         )
+        notices.append(Notice("variance_from_others", text))
+    groups, grouped_by = np.zeros(len(subjects), int), cast(tuple[str, ...], ())
+    is_univariate = _is_univariate(weights, design, factors, len(within), within_test, notices)
+    if not equal_variances:
+        groups, grouped_by = _variance_groups(weights, design, subjects, factors.basis, notices)
     tested = between @ factors.to_betas
     rows = np.linalg.qr(tested.T)[0].T
     rows *= np.sign(rows[0] @ tested[0])
-    as_written = rows @ factors.to_betas.T @ both @ within.T / np.sum(within**2, axis=1)
-    groups, grouped_by, of_groups = (
-        (np.zeros(len(subjects), int), (), [])
-        if equal_variances
-        else _variance_groups(weights, design, subjects, factors.basis)
-    )
-    compared = np.array([_members(name, design)[subjects] for name in weights.columns])
+    as_written = rows @ factors.to_betas.T @ both @ np.linalg.pinv(within)
     return Hypothesis(
         weights,
         subjects,
@@ -114,8 +110,58 @@ def make_hypothesis(weights: Weights, design: GroupDesign, equal_variances: bool
         groups,
         grouped_by,
         compared,
-        (*notices, *of_groups),
+        bystanders,
+        is_univariate,
+        tuple(notices),
     )
+
+
+def _bystanders(between: np.ndarray, factors: Factorisation, compared: np.ndarray) -> np.ndarray:
+    """Marks the subjects of groups that the contrast does not name, if none moves its estimate."""
+    influence = np.abs(between @ factors.to_betas @ factors.basis.T).max(axis=0)
+    unnamed = ~compared.any(axis=0)
+    return unnamed & (influence[unnamed] < 1e-9 * influence.max()).all()
+
+
+def _is_univariate(
+    weights: Weights,
+    design: GroupDesign,
+    factors: Factorisation,
+    measures: int,
+    asked: WithinTest,
+    notices: list[Notice],
+) -> bool:
+    """Choose the test of several differences within subjects. Too few subjects are an error."""
+    subjects = len(factors.basis)
+    needed = factors.rank + (measures if asked == "multivariate" else 1)
+    if subjects < needed:
+        remedy = "Use fewer columns, and none that only names the subjects."
+        if factors.dof > 0:
+            remedy = "Set within_test to 'univariate', which needs fewer."
+        raise DesignError(
+            f"{counted(subjects, 'subject')} {'is' if subjects == 1 else 'are'} too few to test "
+            f"{weights.text!r} under {design.formula.text!r}, which needs {needed}. {remedy} "
+            f"{' '.join(notices)}".strip()
+        )
+    if asked == "auto" and factors.dof < measures:
+        text = (
+            f"A multivariate test of {weights.text!r} would need {factors.rank + measures} "
+            "subjects, so it is the univariate F with the Greenhouse-Geisser correction."
+        )
+        notices.append(Notice("univariate_f", text))
+        return True
+    return asked == "univariate" and measures > 1
+
+
+def _orthonormal_in_cells(within: np.ndarray, design: GroupDesign) -> np.ndarray:
+    """The same hypothesis in rows that weight the cells orthonormally, as an ANOVA's F needs."""
+    if len(within) == 1:
+        return within
+    on_cells = within @ np.linalg.pinv(np.unique(design.within, axis=0), rtol=RANK_TOLERANCE)
+    directions, sizes, _ = np.linalg.svd(on_cells, full_matrices=False)
+    if len(sizes) < len(within) or sizes[-1] < RANK_TOLERANCE * sizes[0]:
+        return within  # some cell has no maps, which `_lacking` reports
+    return directions.T @ within / sizes[:, None]
 
 
 def _row_space(matrix: np.ndarray) -> np.ndarray:
@@ -157,15 +203,15 @@ def _summaries(
     wanted, found = within / scale, {}
     for subject in range(len(design.subjects)):
         maps = np.flatnonzero(design.subject == subject)
-        own = design.within[maps] / scale
-        weights = wanted @ np.linalg.pinv(own, rtol=RANK_TOLERANCE)
-        if np.abs(weights @ own - wanted).max() < ESTIMABLE_TOLERANCE * np.abs(wanted).max():
+        matrix = design.within[maps] / scale
+        weights = wanted @ np.linalg.pinv(matrix, rtol=RANK_TOLERANCE)
+        if np.abs(weights @ matrix - wanted).max() < ESTIMABLE_TOLERANCE * np.abs(wanted).max():
             needed = np.abs(weights).max(axis=0) > 1e-9 * np.abs(weights).max()
             found[subject] = maps[needed], weights[:, needed]
     return np.array(list(found), int), tuple(found.values())
 
 
-def _lacking(subjects: np.ndarray, weights: Weights, design: GroupDesign) -> list[str]:
+def _lacking(subjects: np.ndarray, weights: Weights, design: GroupDesign) -> list[Notice]:
     lacking = np.delete(np.array(design.subjects, dtype=object), subjects)
     if len(subjects) < 2:
         varying = [name for name, variable in design.variables.items() if variable.within]
@@ -179,7 +225,7 @@ def _lacking(subjects: np.ndarray, weights: Weights, design: GroupDesign) -> lis
         f"{weights.text!r} uses {len(subjects)} of {len(design.subjects)} subjects: "
         f"{listing(lacking, 30)} lack a map that it needs."
     )
-    return [notice] if len(lacking) else []
+    return [Notice("subjects_lack_maps", notice)] if len(lacking) else []
 
 
 def _members(name: str, design: GroupDesign) -> np.ndarray:
@@ -191,18 +237,22 @@ def _members(name: str, design: GroupDesign) -> np.ndarray:
 
 
 def _variance_groups(
-    weights: Weights, design: GroupDesign, subjects: np.ndarray, basis: np.ndarray
-) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
+    weights: Weights,
+    design: GroupDesign,
+    subjects: np.ndarray,
+    basis: np.ndarray,
+    notices: list[Notice],
+) -> tuple[np.ndarray, tuple[str, ...]]:
     """Cross the factors that the contrast names, then others while the groups stay large.
 
     A covariate with two values is a factor in all but name.
     """
     named = {column for name in weights.columns for column in design.names[name]}
     freedom = 1 - (basis**2).sum(axis=1)
-    groups, used, notices = np.zeros(len(subjects), int), [], []
+    groups, used = np.zeros(len(subjects), int), []
     for variable in sorted(design.variables.values(), key=lambda v: v.name not in named):
         codes = pd.factorize(variable.values[design.first_map[subjects]])[0]
-        if variable.within or not (variable.levels or codes.max() == 1):
+        if variable.within or codes.max() == 0 or not (variable.levels or codes.max() == 1):
             continue
         crossed = pd.factorize(groups * len(subjects) + codes)[0]
         is_large = variable.name in named or np.bincount(crossed).min() >= SMALLEST_OTHER_GROUP
@@ -210,8 +260,9 @@ def _variance_groups(
             groups = crossed
             used.append(variable.name)
         elif variable.name in named:
-            notices.append(
+            text = (
                 f"A level of {variable.name!r} has too few subjects for a variance of its own, so "
                 f"{weights.text!r} assumes that its levels have equal variances."
             )
-    return groups, tuple(used), notices
+            notices.append(Notice("variances_pooled", text, "warning"))
+    return groups, tuple(used)

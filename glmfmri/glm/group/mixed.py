@@ -29,16 +29,20 @@ def between_variances(
     ceiling = (squares + layout.present * within).sum(axis=1)
     members = [groups == group for group in np.unique(groups)]
     between = np.zeros_like(within)
-    for own in members:
-        between[:, own] = (squares @ own / np.maximum(plain.freedom @ own, 0.5))[:, None]
+    for in_group in members:
+        between[:, in_group] = (squares @ in_group / np.maximum(plain.freedom @ in_group, 0.5))[
+            :, None
+        ]
     # Groups that share a slope depend on each other, so they take turns until none moves.
     voxels = np.arange(len(values))
     for sweep in range(1 if len(members) == 1 else _MOST_SWEEPS):
         part = Layout(layout.basis, layout.present[voxels if len(layout.present) > 1 else [0]])
         y, v, tau = values[voxels], within[voxels], between[voxels]
-        for own in members:
-            near = tau[:, own.argmax()] if sweep else None
-            tau[:, own] = _best(y, v + tau * ~own, own, part, ceiling[voxels], near)[:, None]
+        for in_group in members:
+            near = tau[:, in_group.argmax()] if sweep else None
+            tau[:, in_group] = _best(y, v + tau * ~in_group, in_group, part, ceiling[voxels], near)[
+                :, None
+            ]
         moved = (np.abs(tau - between[voxels]) / (v + tau)).max(axis=1) > 1e-3
         between[voxels] = tau
         if not len(voxels := voxels[moved]):
@@ -49,19 +53,19 @@ def between_variances(
 def _best(
     values: np.ndarray,
     rest: np.ndarray,
-    own: np.ndarray,
+    in_group: np.ndarray,
     layout: Layout,
     ceiling: np.ndarray,
     near: np.ndarray | None,
 ) -> np.ndarray:
-    """The best variance to add to the subjects `own`, anywhere or else `near` an earlier one.
+    """The best variance to add to the subjects `in_group`, anywhere or else `near` an earlier one.
 
     It is sought as u = log(1 + τ²/smallest vᵢ).
     """
-    smallest = np.where(layout.present & own, rest, ceiling[:, None]).min(axis=1)
+    smallest = np.where(layout.present & in_group, rest, ceiling[:, None]).min(axis=1)
 
     def fit(u: np.ndarray) -> Solution:
-        added = (smallest * np.expm1(u))[:, None] * own
+        added = (smallest * np.expm1(u))[:, None] * in_group
         return solve(values[None], layout.present / (rest + added), layout)
 
     if near is None:
@@ -70,7 +74,7 @@ def _best(
         grid = np.maximum(np.log1p(near / smallest) + np.array([[-0.3], [0.3]]), 0)
     losses, pulls = np.empty((2, *grid.shape))
     for index, solution in enumerate(map(fit, grid)):
-        losses[index], pulls[index] = _loss(solution, layout), _pull(solution, own)
+        losses[index], pulls[index] = _loss(solution, layout), _pull(solution, in_group)
     voxels, best = np.arange(len(values)), losses.argmin(axis=0)
     beside = np.clip(best + np.where(pulls[best, voxels] > 0, 1, -1), 0, len(grid) - 1)
     u, pull = grid[best, voxels], pulls[best, voxels]
@@ -78,7 +82,7 @@ def _best(
     for _ in range(_REFINEMENTS if near is None else 4):  # false position, in its Illinois form
         is_open = pull * other_pull < 0
         step = np.divide(pull * (other - u), pull - other_pull, np.zeros_like(u), where=is_open)
-        new_pull = _pull(fit(u + step), own)
+        new_pull = _pull(fit(u + step), in_group)
         crossed = new_pull * pull < 0
         other, other_pull = np.where(crossed, u, other), np.where(crossed, pull, other_pull / 2)
         u, pull = u + step, new_pull
@@ -92,8 +96,8 @@ def _loss(solution: Solution, layout: Layout) -> np.ndarray:
     return terms.sum(axis=1) + np.linalg.slogdet(solution.gram)[1] - filled_in
 
 
-def _pull(solution: Solution, own: np.ndarray) -> np.ndarray:
+def _pull(solution: Solution, in_group: np.ndarray) -> np.ndarray:
     """log(Σ w²r² / Σ w(1 − h)): positive if τ² should grow, and nearly linear in u."""
-    seen = (solution.weights * solution.residuals[0]) ** 2 @ own
-    expected = (solution.weights * solution.freedom) @ own
+    seen = (solution.weights * solution.residuals[0]) ** 2 @ in_group
+    expected = (solution.weights * solution.freedom) @ in_group
     return np.log(np.maximum(seen, 1e-300)) - np.log(np.maximum(expected, 1e-300))

@@ -10,6 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
+SMALL_GROUP = 5
+"""Below this many subjects, a group's variance is too uncertain to set degrees of freedom."""
+
 _NO_DIRECTION = 1e-9
 # Maps are float32, so residuals this small beside the data are rounding error.
 _ROUNDING = float(np.finfo(np.float32).eps) ** 2
@@ -77,6 +80,8 @@ class Tested:
     f: np.ndarray
     """t², for a single estimate. NaN where there is no test."""
     dof: np.ndarray
+    epsilon: np.ndarray
+    """What multiplies the numerator's degrees of freedom: 1, except in a univariate F."""
 
 
 def joint_test(
@@ -86,6 +91,7 @@ def joint_test(
     rows: np.ndarray,
     groups: np.ndarray,
     mixed: bool = False,
+    univariate: bool = False,
 ) -> Tested:
     """Test `rows` (q, rank) on every measure, with a covariance for each of the `groups`.
 
@@ -102,42 +108,97 @@ def joint_test(
     residuals = (solution.residuals * root).transpose(1, 0, 2)
     rounding = _ROUNDING * ((values * root) ** 2).mean(axis=2).sum(axis=0)
     size, usable = len(rows) * len(values), layout.estimates(rows) & (rounding > 0)
-    parts, dofs = [], []
+    spreads, scatters, dofs, has_small_group = [], [], [], np.zeros(1, bool)
     for group in np.unique(groups):
-        own = slice(None) if np.ptp(groups) == 0 else groups == group
-        dof, a, r = solution.freedom[:, own].sum(axis=1), influence[..., own], residuals[..., own]
+        members = slice(None) if np.ptp(groups) == 0 else groups == group
+        dof = solution.freedom[:, members].sum(axis=1)
+        a, r = influence[..., members], residuals[..., members]
         scatter = r @ r.mT / np.maximum(dof, 1e-6)[:, None, None]
         is_known = (dof > 0.5) & (np.einsum("vkk->v", scatter) > rounding)
         is_unused = (a**2).sum(axis=(1, 2)) <= _NO_DIRECTION * (influence**2).sum(axis=(1, 2))
         usable = usable & (is_known | is_unused)
+        is_small = layout.present[:, members].sum(axis=1) < SMALL_GROUP
+        has_small_group = has_small_group | (is_small & ~is_unused)
         spread = a @ a.mT
         if mixed:
             scatter = np.maximum(scatter, 1)
             spread += _from_weights(influence, solution, layout, groups == group)
-        parts.append(np.einsum("vab,vkl->vakbl", spread, scatter).reshape(-1, size, size))
+        spreads.append(spread)
+        scatters.append(scatter)
         dofs.append(np.maximum(dof, 0.5))
+    parts = [
+        np.einsum("vab,vkl->vakbl", spread, scatter).reshape(-1, size, size)
+        for spread, scatter in zip(spreads, scatters, strict=True)
+    ]
     effect = np.einsum("qr,kvr->vqk", rows, solution.coordinates).reshape(-1, size)
     covariance = np.sum(parts, axis=0)
-    precision, invertible = _inverse(covariance)
-    wald = np.einsum("va,vab,vb->v", effect, precision, effect)
-    shares = [precision @ part for part in parts]
     with np.errstate(divide="ignore", invalid="ignore"):
-        f, dof = _as_f(wald, shares, dofs, len(values))
-    tested = np.where(usable & invertible & (dof > 0.5), 1.0, np.nan)
+        if univariate:
+            f, dof, epsilon = _univariate_f(effect, covariance, spreads, scatters, dofs)
+        else:
+            precision, invertible = _inverse(covariance)
+            wald = np.einsum("va,vab,vb->v", effect, precision, effect)
+            f, dof = _as_f(wald, [precision @ part for part in parts], dofs, len(values))
+            usable, epsilon = usable & invertible, np.ones(len(f))
+        if len(parts) > 1 and has_small_group.any():
+            most = _dof_of_design(spreads, dofs) * (len(values) * epsilon if univariate else 1)
+            dof = np.where(has_small_group, np.minimum(dof, most), dof)
+    tested = np.where(usable & (dof > 0.5), 1.0, np.nan)
     return Tested(
-        effect * tested[:, None], covariance * tested[:, None, None], f * tested, dof * tested
+        effect * tested[:, None],
+        covariance * tested[:, None, None],
+        f * tested,
+        dof * tested,
+        epsilon * tested,
     )
 
 
+def _univariate_f(
+    effect: np.ndarray,
+    covariance: np.ndarray,
+    spreads: list[np.ndarray],
+    scatters: list[np.ndarray],
+    dofs: list[np.ndarray],
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """F = ‖effect‖² / tr(C), its denominator's dof and ε, for the covariance C = Σ_g A_g ⊗ S_g.
+
+    Box's approximation gives the numerator tr(C)² / tr(C²) degrees of freedom, which is ε times
+    the number of estimates, and the denominator tr(C)² / Σ_g [tr(A_g)² tr(S_g²) / ν_g]. With one
+    group these are the F of a repeated-measures ANOVA and Greenhouse and Geisser's correction.
+    """
+    total = np.einsum("vaa->v", covariance)
+    epsilon = total**2 / np.einsum("vab,vab->v", covariance, covariance) / effect.shape[1]
+    error = sum(
+        np.einsum("vaa->v", spread) ** 2 * np.einsum("vkl,vkl->v", scatter, scatter) / dof
+        for spread, scatter, dof in zip(spreads, scatters, dofs, strict=True)
+    )
+    return np.einsum("va,va->v", effect, effect) / total, total**2 / error, epsilon
+
+
+def _dof_of_design(spreads: list[np.ndarray], dofs: list[np.ndarray]) -> np.ndarray:
+    """The degrees of freedom if all groups had one variance, after Bell and McCaffrey.
+
+    Welch's come from the estimated variances. Where a few subjects agree by chance, t grows and so
+    do its degrees of freedom: 3 subjects against 54 then give p < 0.001 up to 15 times too often.
+    An F test also gets no more than the comparison that leans most on one group would have.
+    """
+    precision = _inverse(np.sum(spreads, axis=0))[0]
+    shares = [precision @ spread for spread in spreads]
+    most = _as_f(np.zeros(1), shares, dofs, measures=1)[1]
+    for share, dof in zip(shares, dofs, strict=True):
+        most = np.minimum(most, dof / np.linalg.eigvals(share).real.max(axis=1) ** 2)
+    return most
+
+
 def _from_weights(
-    influence: np.ndarray, solution: Solution, layout: Layout, own: np.ndarray
+    influence: np.ndarray, solution: Solution, layout: Layout, members: np.ndarray
 ) -> np.ndarray:
     """What the error of one group's τ² adds to the covariance, after Kackar and Harville.
 
     It is Var(τ²) · Cov(∂estimate/∂τ²), with Var(τ²) = 2 / tr(PDPD) for REML's projector P and the
     group's indicator D. Without it, eight subjects can reject over 7% of true nulls.
     """
-    weights, inverse = solution.weights * own, solution.inverse
+    weights, inverse = solution.weights * members, solution.inverse
     leverage = layout.present - solution.freedom
     squared = inverse @ layout.gram(weights**2)
     information = (weights**2 * (1 - 2 * leverage)).sum(1) + np.einsum(

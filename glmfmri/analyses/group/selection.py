@@ -1,0 +1,49 @@
+"""The choice of subjects by a query on their rows."""
+
+import ast
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.design import cells
+from glmfmri.design.group.variables import KIND, refuse_missing_value_codes
+from glmfmri.design.stats_model.queries import _name, parse_query, query_rows
+from glmfmri.errors import DesignError, listing
+from glmfmri.notices import Notice
+
+
+def query_columns(query: str) -> list[str]:
+    """The columns that a query tests."""
+
+    def names(node: ast.expr) -> list[str]:
+        if isinstance(node, ast.BoolOp):
+            return [name for part in node.values for name in names(part)]
+        if isinstance(node, ast.UnaryOp):
+            return names(node.operand)
+        return [_name(node.left if isinstance(node, ast.Compare) else node)]
+
+    return names(parse_query(query))
+
+
+def select_subjects(
+    rows: pd.DataFrame, subjects: np.ndarray, query: str | None
+) -> tuple[np.ndarray, list[Notice]]:
+    """The indices of the `rows` that meet the query. `subjects` has a label for each row."""
+    if query is None:
+        return np.arange(len(rows)), []
+    for name in query_columns(query):
+        cells.require_column(rows, KIND, name)
+        refuse_missing_value_codes(rows, name)
+    meets = query_rows(rows.reset_index(drop=True), query)
+    chosen, everyone = dict.fromkeys(subjects[meets == 1]), dict.fromkeys(subjects)
+    if len(chosen) < 2:
+        raise DesignError(
+            f"The query {query!r} is met by {len(chosen)} of {len(everyone)} subjects, and a group "
+            "model needs two or more. Check its values against the table."
+        )
+    text = f"{len(chosen)} of {len(everyone)} subjects meet the query {query!r}."
+    notices = [Notice("subjects_chosen", text)]
+    if unknown := dict.fromkeys(subjects[np.isnan(meets)]):
+        text = f"Left out, as they lack a value that the query needs: {listing(unknown, 30)}."
+        notices.append(Notice("missing_covariate", text))
+    return np.flatnonzero(meets == 1), notices
