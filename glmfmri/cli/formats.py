@@ -1,7 +1,6 @@
 """The flags that say what FSL's, AFNI's and SPM's files cannot."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
@@ -40,10 +39,8 @@ class Formats:
     """The design's task columns, by name or pattern; the rest are confounds."""
     file_runs: Annotated[list[int] | None, _SEVERAL] = None
     """Which run in the timing files or design each BOLD run is, from 1. By default all, in turn."""
-    motion: Annotated[list[Path] | None, _SEVERAL] = None
-    """Motion files, one for each run, or one with the rows of all."""
     motion_format: Literal["spm", "fsl", "afni"] | None = None
-    """The package that wrote them."""
+    """The package that wrote the files of --motion."""
 
     def check(self) -> None:
         """Refuse a flag that would have no effect."""
@@ -52,8 +49,6 @@ class Formats:
                 raise OptionError(f"--{name.replace('_', '-')} needs --events-format {of_format}.")
         if self.file_runs and not self.events_format:
             raise OptionError("--file-runs needs --events-format.")
-        if self.motion_format and not self.motion:
-            raise OptionError("--motion-format needs --motion.")
 
     def events(self, files: Any, run: int | None) -> Any:
         if self.events_format == "fsl":

@@ -1,5 +1,6 @@
 """The arguments that name runs, shared by every command that reads them."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -8,14 +9,25 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
+from pydantic import create_model
 
 from glmfmri.cli.formats import Formats
+from glmfmri.design.strategies import Strategy
 from glmfmri.errors import OptionError
-from glmfmri.io.formats import Motion
+from glmfmri.io.formats import AfniCensor, Motion
 from glmfmri.io.formats.source import run_number
+from glmfmri.options import Options
 from glmfmri.runs.run import Run
 
 Out = Annotated[Path, Parameter(name=["--out", "-o"], help="Folder for the results.")]
+
+# --motion also takes files, so `Inputs` has that flag itself.
+_FIELDS: dict[str, Any] = {
+    name: (each.annotation, each)
+    for name, each in Strategy.model_fields.items()
+    if name != "motion"
+}
+StrategyFlags: Any = create_model("StrategyFlags", __base__=Options, **_FIELDS)
 
 
 @Parameter(name="*", group="Inputs")
@@ -33,7 +45,14 @@ class Inputs:
     start_time: list[float] | None = None
     """When the first volume was sampled, in seconds. By default the sidecar's StartTime, or 0."""
     censor: list[str] | None = None
-    """Volumes to leave out, counted from 0, as in 0-2,57. Repeat it if runs differ."""
+    """Volumes to leave out, counted from 0, as in 0-2,57, or AFNI's censor.1D. Repeat it if runs
+    differ."""
+    motion: Annotated[list[str] | None, Parameter(consume_multiple=True, group="Confounds")] = None
+    """How many motion parameters to use: 6, 12 with their differences, 24 with the squares of both,
+    or 0. With --motion-format, also motion files: one for each run, or one with the rows of all."""
+    strategy: Annotated[
+        StrategyFlags | None, Parameter(name="*", group="Confounds", consume_multiple=True)
+    ] = None
     formats: Formats = field(default_factory=Formats)
 
     def runs(self, bold: Sequence[Path]) -> list[Run]:
@@ -55,7 +74,17 @@ class Inputs:
             _for_each(self.censor, count, "--censor"),
             strict=True,
         )
-        return [Run(*arguments, censor=_volumes(censor)) for *arguments, censor in given]
+        strategy = self._strategy()
+        return [Run(*rest, censor=_volumes(censor), strategy=strategy) for *rest, censor in given]
+
+    def _strategy(self) -> Strategy | None:
+        given = self.strategy.model_dump(exclude_unset=True) if self.strategy else {}
+        counts = [text for text in self.motion or () if text.isdecimal()]
+        if len(counts) > 1:
+            raise OptionError(f"--motion has the numbers {' and '.join(counts)}. Give one.")
+        if counts:
+            given["motion"] = counts[0]
+        return Strategy(**given) if given else None
 
     def _events(self, bold: Sequence[Path]) -> list[Any]:
         formats, count = self.formats, len(bold)
@@ -70,10 +99,13 @@ class Inputs:
 
     def _confounds(self, bold: Sequence[Path]) -> list[Any]:
         tables = _for_each(self.confounds, len(bold), "--confounds")
-        if not self.formats.motion:
+        paths = [Path(text) for text in self.motion or () if not text.isdecimal()]
+        if self.formats.motion_format and not paths:
+            raise OptionError("--motion-format needs --motion with the motion files.")
+        if not paths:
             return tables
-        refuse_mispaired(bold, self.formats.motion, "--motion")
-        files = _for_each(self.formats.motion, len(bold), "--motion")
+        refuse_mispaired(bold, paths, "--motion")
+        files = _for_each(paths, len(bold), "--motion")
         motion = [Motion(file, self.formats.motion_format) for file in files]
         return [*map(list, zip(motion, tables, strict=True))] if self.confounds else motion
 
@@ -104,13 +136,20 @@ def refuse_mispaired(bold: Sequence[Path], tables: Sequence[Path], flag: str) ->
     )
 
 
-def _volumes(text: str | None) -> list[int] | None:
+def _volumes(text: str | None) -> list[int] | Path | AfniCensor | None:
     if text is None or text.casefold() in ("", "none"):
         return None
+    if text.startswith("afni:"):
+        return AfniCensor(text.removeprefix("afni:"))
+    if os.path.isfile(text):  # noqa: PTH113 (a long list of volumes is too long for a Path)
+        return Path(text)
     volumes: list[int] = []
     for part in text.split(","):
         span = re.fullmatch(r"(\d{1,6})(?:-(\d{1,6}))?", part.strip())
         if not span or int(span[1]) > int(span[2] or span[1]):
-            raise OptionError(f"Cannot read --censor {text!r}. Write it as in 0-2,57, or none.")
+            raise OptionError(
+                f"Cannot read --censor {text!r}. Write it as in 0-2,57, or give none or a file "
+                "that exists."
+            )
         volumes += range(int(span[1]), int(span[2] or span[1]) + 1)
     return sorted(set(volumes))

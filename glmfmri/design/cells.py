@@ -12,6 +12,7 @@ from glmfmri.errors import InputError, listing, suggestion
 
 _MISSING_LABELS = ("", "n/a")  # "NA" and "None" can be conditions
 _MISSING_NUMBERS = (*_MISSING_LABELS, "na", "nan")
+_COPY = re.compile(r"(.*) \(copy \d+\)")
 
 
 def source(table: pd.DataFrame, kind: str) -> str:
@@ -23,7 +24,8 @@ def rows(table: pd.DataFrame, which: np.ndarray, most: int = 5) -> str:
     """'line 3' or 'rows 3, 8' for the rows that a mask or positions pick."""
     labels = table.index[which]
     noun = table.attrs.get("row_noun") or ("line" if table.attrs.get("source") else "row")
-    noun += "s" * (len(labels) > 1)
+    if len(labels) > 1:
+        noun += "s"
     rest = f" and {len(labels) - most} more" if len(labels) > most else ""
     return f"{noun} {', '.join(map(str, labels[:most]))}{rest}"
 
@@ -43,8 +45,41 @@ def headers(table: pd.DataFrame) -> list[str]:
     return [str(name).strip() for name in table.columns]
 
 
+def copy_name(name: str, number: int) -> str:
+    """What one of several columns with the same header is called once it is read."""
+    return f"{name} (copy {number})"
+
+
+def repeated_headers(table: pd.DataFrame) -> list[str]:
+    return [found[1] for found in map(_COPY.fullmatch, headers(table)) if found]
+
+
+def refuse_repeated(table: pd.DataFrame, kind: str, patterns: Iterable[str]) -> None:
+    """Raise if one of these names or patterns means a header that the file has more than once."""
+    repeated = repeated_headers(table)
+    for pattern in patterns if repeated else ():
+        if meant := matching(pattern, repeated) or spelt_like(pattern, repeated):
+            raise InputError(
+                f"{source(table, kind)}: more than one column is named {meant[0]!r}. Rename or "
+                "remove the extra ones."
+            )
+
+
+def refuse_open_quotes(table: pd.DataFrame, kind: str, position: int) -> None:
+    """In a column that names conditions, `"go` would become a condition beside `go`."""
+    is_open = np.array(
+        [text.count('"') == 1 and text[0] == '"' for text in labels(table.iloc[:, position])]
+    )
+    if is_open.any():
+        raise InputError(
+            f"{place(table, kind, is_open)}: a quotation mark in {headers(table)[position]!r} is "
+            "never closed. Close it, or remove it."
+        )
+
+
 def find_column(table: pd.DataFrame, kind: str, name: str) -> int | None:
     """The position of the column `name`; case and spacing matter only to tell two apart."""
+    refuse_repeated(table, kind, [name])
     names = headers(table)
     for spell in (str, str.casefold, _bare):
         if found := [k for k, header in enumerate(names) if spell(header) == spell(name)]:
@@ -88,10 +123,13 @@ def numbers(table: pd.DataFrame, kind: str, position: int) -> np.ndarray:
         values = pd.to_numeric(text, errors="coerce").to_numpy(float, copy=True)
         faulty = ~np.isfinite(values) & ~text.isin(_MISSING_NUMBERS).to_numpy()
     if faulty.any():
+        cell = _text(column.iloc[faulty.argmax()])
+        problem = "is not a finite number. Write a number like 1.5, or n/a for a missing value"
+        if re.fullmatch(r"-?\d+,\d+", cell):
+            problem = "has a comma that may mark decimals or thousands. Write it with a point"
         raise InputError(
-            f"{place(table, kind, faulty)}: {headers(table)[position]!r} is "
-            f"{_text(column.iloc[faulty.argmax()])!r}, which is not a finite number. "
-            "Write a number like 1.5, or n/a for a missing value."
+            f"{place(table, kind, faulty)}: {headers(table)[position]!r} is {cell[:60]!r}, which "
+            f"{problem}."
         )
     return values
 
@@ -102,6 +140,11 @@ def label(cell: object) -> str:
     if text.lower() in _MISSING_LABELS:
         return ""
     return text.partition(".")[0] if re.fullmatch(r"-?\d+\.0+", text) else text
+
+
+def labels(column: Iterable[object]) -> np.ndarray:
+    """The `label` of each cell."""
+    return np.array([label(cell) for cell in column], object)
 
 
 def _text(cell: object) -> str:

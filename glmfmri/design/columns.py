@@ -13,6 +13,7 @@ from glmfmri.design.responses import Response
 from glmfmri.design.task import Task
 from glmfmri.design.timing import Timing
 from glmfmri.errors import DesignError, InputError, listing
+from glmfmri.notices import Notice
 
 KIND = "design"
 READY_MADE = Response("ready-made columns", {})
@@ -59,7 +60,10 @@ def design_from_columns(
         raise DesignError("No task column differs from zero in a fitted volume.")
     if made.absent:
         notices.append(
-            f"Absent from this run, as no fitted volume shows it: {listing(made.absent)}."
+            Notice(
+                "absent_conditions",
+                f"Absent from this run, as no fitted volume shows it: {listing(made.absent)}.",
+            )
         )
     if events is None:
         events = pd.DataFrame({"onset": np.nan, "duration": np.nan, "trial_type": list(made.terms)})

@@ -8,6 +8,7 @@ import pandas as pd
 from glmfmri.design import cells
 from glmfmri.design.cells import counted
 from glmfmri.errors import DesignError, InputError, listing, suggestion
+from glmfmri.notices import Notice
 
 KIND = "confounds"
 MAX_COLUMNS = 10_000
@@ -16,8 +17,8 @@ HOW_TO_CHOOSE = (
     "such as 'trans_?' and 'rot_?' for fMRIPrep's six motion parameters."
 )
 
-_COSINE = re.compile(r"cosine_?\d+", re.IGNORECASE)
-_NON_STEADY = re.compile(r"non_?steady_?state_?outlier_?\d+", re.IGNORECASE)
+COSINE = re.compile(r"cosine_?\d+", re.IGNORECASE)
+NON_STEADY = re.compile(r"non_?steady_?state_?outlier_?\d+", re.IGNORECASE)
 _DIFFERENCE = re.compile(r"deriv|diff", re.IGNORECASE)
 _CHANGE = re.compile(r"dvars|framewise|rmsd|^fd$", re.IGNORECASE)
 
@@ -45,12 +46,31 @@ def confound_columns(
         flagged = np.any([np.nan_to_num(columns.pop(name)) for name in spikes], axis=0)
         kept = kept & ~flagged
         notices.append(
-            f"Censored {counted(flagged.sum(), 'volume')} marked by the confounds "
-            f"{listing(spikes, 3)}, which get no column."
+            Notice(
+                "spike_columns",
+                f"Censored {counted(flagged.sum(), 'volume')} marked by the confounds "
+                f"{listing(spikes, 3)}, which get no column.",
+            )
         )
     notices += _unused_non_steady(table, chosen, kept)
+    if flags := [name for name, values in columns.items() if _flags_volumes(values)]:
+        notices.append(
+            Notice(
+                "flags_as_confound",
+                f"The confound {listing(flags, 3)} is 0 or 1 and marks a few volumes, but as one "
+                "regressor it censors none of them. To leave them out, give them as censor "
+                "(--censor), which also takes AFNI's censor.1D.",
+                "warning",
+            )
+        )
     if not wanted and len(columns) > max(40, len(kept) / 4):
-        notices.append(f"All {len(columns)} confounds in the table are used. {HOW_TO_CHOOSE}")
+        notices.append(
+            Notice(
+                "all_confounds_used",
+                f"All {len(columns)} confounds in the table are used. {HOW_TO_CHOOSE}",
+                "warning",
+            )
+        )
     return {name: _filled(table, name, x, kept, notices) for name, x in columns.items()}, kept
 
 
@@ -60,6 +80,11 @@ def _named(table: pd.DataFrame, volumes: int) -> pd.DataFrame:
         if np.ndim(table) not in (1, 2):
             raise InputError("Confounds must be a DataFrame or an array, with a row per volume.")
         table = pd.DataFrame(table)
+    check_rows(table, volumes)
+    return with_distinct_names(table, set())
+
+
+def check_rows(table: pd.DataFrame, volumes: int) -> None:
     name = cells.source(table, KIND)
     if len(table) != volumes:
         raise InputError(
@@ -68,7 +93,9 @@ def _named(table: pd.DataFrame, volumes: int) -> pd.DataFrame:
         )
     if table.shape[1] > MAX_COLUMNS:
         raise InputError(f"{name} has {table.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
-    taken: set[str] = set()
+
+
+def with_distinct_names(table: pd.DataFrame, taken: set[str]) -> pd.DataFrame:
     names = [
         cells.claim(str(header).strip() if isinstance(header, str) else f"confound_{k}", taken)
         for k, header in enumerate(table.columns, 1)
@@ -81,6 +108,7 @@ def chosen_columns(table: pd.DataFrame, wanted: tuple[str, ...]) -> set[str]:
     chosen = set() if wanted else set(names)
     for request in wanted:
         for pattern in [request] if request in names else map(str.strip, request.split(",")):
+            cells.refuse_repeated(table, KIND, [pattern])
             found = cells.matching(pattern, names) or cells.spelt_like(pattern, names)
             if not found and not may_be_lacking(pattern):
                 raise InputError(
@@ -101,13 +129,24 @@ def _is_spike(values: np.ndarray) -> bool:
     return np.count_nonzero(np.nan_to_num(values)) == 1 and not np.isnan(values[1:]).any()
 
 
+def _flags_volumes(values: np.ndarray) -> bool:
+    """Whether a column marks volumes to keep or to drop. One step between two parts does not."""
+    if not np.isin(values, (0, 1)).all():
+        return False
+    rare = min(values.sum(), len(values) - values.sum())
+    return bool(1 < rare < 0.4 * len(values) and np.count_nonzero(np.diff(values)) > 1)
+
+
 def _unused_non_steady(table: pd.DataFrame, chosen: set[str], kept: np.ndarray) -> list[str]:
     for position, name in enumerate(cells.headers(table)):
-        unused = name not in chosen and _NON_STEADY.fullmatch(name)
+        unused = name not in chosen and NON_STEADY.fullmatch(name)
         if unused and (cells.numbers(table, KIND, position)[kept] == 1).any():
             return [
-                "The confounds mark non-steady-state volumes, which are still fitted. "
-                f"To censor them, add '{name.rstrip('0123456789')}*' to confound_columns."
+                Notice(
+                    "non_steady_fitted",
+                    "The confounds mark non-steady-state volumes, which are still fitted. "
+                    f"To censor them, add '{name.rstrip('0123456789')}*' to confound_columns.",
+                )
             ]
     return []
 
@@ -133,7 +172,12 @@ def _filled(
     if _DIFFERENCE.search(name):
         return np.where(missing, 0.0, values)
     if missing[0] and kept[0] and not _CHANGE.search(name):
-        notices.append(f"The confound {name!r} has no value in its first row; its mean is used.")
+        notices.append(
+            Notice(
+                "first_row_filled",
+                f"The confound {name!r} has no value in its first row; its mean is used.",
+            )
+        )
     known = values[kept & ~missing]
     return np.where(missing, known.mean() if len(known) else 0.0, values)
 
@@ -146,23 +190,33 @@ def with_one_drift(
     Two sets of cosines, one rounded or built on fewer volumes, are nearly but not exactly
     dependent, so the rank would not reveal them. The set that reaches the higher frequency stays.
     """
-    cosines = [name for name in columns if _COSINE.fullmatch(name)]
+    cosines = [name for name in columns if COSINE.fullmatch(name)]
     if cosines and drift.shape[1]:
         if cosine and len(cosines) > drift.shape[1]:
             drift = drift[:, :0]
             notices.append(
-                f"The confounds' {len(cosines)} cosines filter more than high_pass asks for, "
-                "so they are the only drift terms."
+                Notice(
+                    "cosines_as_drift",
+                    f"The confounds' {len(cosines)} cosines filter more than high_pass asks for, "
+                    "so they are the only drift terms.",
+                )
             )
         else:
             columns = {name: values for name, values in columns.items() if name not in cosines}
             notices.append(
-                f"Left out the confounds' cosines ({listing(cosines, 3)}), as the design has its "
-                "own drift terms. To use the confounds' instead, set drift to 'none'."
+                Notice(
+                    "cosines_left_out",
+                    f"Left out the confounds' cosines ({listing(cosines, 3)}), as the design has "
+                    "its own drift terms. To use the confounds' instead, set drift to 'none'.",
+                )
             )
     if redundant := _explained(columns, drift, kept):
         notices.append(
-            f"Left out confounds that are constant or repeat the drift terms: {listing(redundant)}."
+            Notice(
+                "redundant_confounds",
+                "Left out confounds that are constant or repeat the drift terms: "
+                f"{listing(redundant)}.",
+            )
         )
     return {name: values for name, values in columns.items() if name not in redundant}, drift
 

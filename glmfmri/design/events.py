@@ -1,21 +1,28 @@
 """From a user's events table to the events that are modelled, with a notice for each decision."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from glmfmri.design import cells
 from glmfmri.design.cells import counted
+from glmfmri.design.conditions import derive, match_counts, match_notices
 from glmfmri.design.options import DesignOptions
+from glmfmri.design.rows import KIND, rows_of_run
 from glmfmri.design.stated import Stated
 from glmfmri.design.timing import Timing
 from glmfmri.errors import DesignError, InputError, listing, suggestion
+from glmfmri.notices import Notice
 
-KIND = "events"
 ONLY_CONDITION = "event"
-MAX_EVENTS = 200_000
 MAX_CONDITIONS = 10_000
+
+
+class LogOutlastsScanError(DesignError):
+    """Most events come after the last volume, as they do when a scan is stopped early."""
+
+    last_onset = np.inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +36,10 @@ class Events:
     labels: np.ndarray
     conditions: tuple[str, ...]  # all that were named, whether or not any event of theirs is left
     stated: Stated | None = None
+    modulators: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The columns that each defined condition names as its own modulators."""
+    matches: np.ndarray | None = None
+    """For each of the run's rows, the number of defined conditions that take it."""
 
     def take(self, which: np.ndarray) -> "Events":
         return replace(
@@ -52,13 +63,20 @@ class Events:
         """
         columns = {"onset": self.onsets, "duration": self.durations, "trial_type": self.labels}
         replaced = {
-            "onset": options.onset_shift != 0,
-            "duration": options.duration is not None or options.duration_column is not None,
-            "trial_type": options.condition_column is not None,
+            "onset": options.onset_shift != 0 or any(each.onset for each in options.define),
+            "duration": options.duration is not None
+            or options.duration_column is not None
+            or any(each.duration is not None for each in options.define),
+            "trial_type": options.condition_column is not None or bool(options.define),
         }
-        usual = {cells.find_column(self.table, KIND, name): name for name in columns}
+        headers = cells.headers(self.table)
+        usual = {
+            cells.find_column(self.table, KIND, name): name
+            for name in columns
+            if cells.spelt_like(name, headers)
+        }
         taken = set(columns)
-        for position, header in enumerate(cells.headers(self.table)):
+        for position, header in enumerate(headers):
             if position not in usual or replaced[usual[position]]:
                 name = f"original_{usual[position]}" if position in usual else header
                 columns[cells.claim(name, taken)] = self.table.iloc[:, position].to_numpy()
@@ -71,33 +89,89 @@ def clean_events(
     table: pd.DataFrame, options: DesignOptions, notices: list[str], stated: Stated | None = None
 ) -> Events:
     """Choose the rows to model and read their times. Rows that are left out may hold anything."""
-    _check_size(table)
-    onset = cells.require_column(table, KIND, "onset")
-    labels = _labels(table, options, notices)
-    named = {*labels, *(stated.conditions if stated else ())}
+    table = rows_of_run(table, options, notices)
+    cells.require_column(table, KIND, "onset")
+    if options.define:
+        events = _defined_events(table, options, notices, stated)
+    else:
+        labels = _labels(table, options, notices)
+        named = {*labels, *(stated.conditions if stated else ())}
+        conditions = _chosen_conditions(table, named, options.conditions, notices)
+        events = _timed(table, labels, conditions, options, notices, stated)
+    if not len(events.onsets) and not stated:
+        raise DesignError(f"{cells.source(table, KIND)} has no event with an onset to model.")
+    return events
+
+
+def _defined_events(
+    table: pd.DataFrame, options: DesignOptions, notices: list[str], stated: Stated | None
+) -> Events:
+    if stated and any(stated.modulators.values()):
+        raise DesignError(
+            "The timing files have modulators for their own conditions, which defined conditions "
+            "would lose. Give an events table."
+        )
+    parts = derive(table, options.define)
+    matches = match_counts(parts, len(table))
+    notices += match_notices(table, matches)
+    named = {name for part in parts for name in part.names}
     conditions = _chosen_conditions(table, named, options.conditions, notices)
-    chosen = pd.Series(labels).isin(conditions).to_numpy()
+    timed = [
+        _timed(p.rows, p.labels, conditions, options, notices, stated, p.onsets, p.durations)
+        for p in parts
+        if len(p.rows)
+    ]
+    rows = pd.concat([each.table for each in timed])
+    rows.attrs = dict(table.attrs)
+    return Events(
+        rows,
+        np.concatenate([each.onsets for each in timed]),
+        np.concatenate([each.durations for each in timed]),
+        np.concatenate([each.amplitudes for each in timed]),
+        np.concatenate([each.labels for each in timed]),
+        conditions,
+        stated,
+        {name: part.definition.modulators for part in parts for name in part.names},
+        matches,
+    )
+
+
+def _timed(
+    table: pd.DataFrame,
+    labels: np.ndarray,
+    conditions: tuple[str, ...],
+    options: DesignOptions,
+    notices: list[str],
+    stated: Stated | None,
+    onsets: np.ndarray | None = None,
+    durations: np.ndarray | None = None,
+) -> Events:
+    """The rows of `conditions` that have an onset. Given times take the place of the table's."""
+    chosen = np.flatnonzero(pd.Series(labels).isin(conditions))
+    onsets = onsets_of(table.iloc[chosen]) if onsets is None else onsets[chosen]
+    is_timed = ~np.isnan(onsets)
+    if not is_timed.all():
+        notices.append(untimed_notice(table.iloc[chosen], ~is_timed))
+    chosen = chosen[is_timed]
     table = table.iloc[chosen]
     amplitudes = np.ones(len(table))
     if scale_by := options.amplitude_column or (stated and stated.amplitude_column):
-        position = cells.require_column(table, KIND, scale_by)
-        amplitudes = _complete(table, position, "Give it one, or use the column as a modulator.")
-    onsets = _complete(table, onset, "Give it one, or remove the row.") + options.onset_shift
-    durations = _durations(table, options)
+        amplitudes = cells.numbers(table, KIND, cells.require_column(table, KIND, scale_by))
+        _require(table, amplitudes, scale_by, "Give it one, or use the column as a modulator.")
+    durations = _durations(table, options, None if durations is None else durations[chosen])
+    onsets = onsets[is_timed] + options.onset_shift
     return Events(table, onsets, durations, amplitudes, labels[chosen], conditions, stated)
 
 
-def _check_size(table: pd.DataFrame) -> None:
-    if not isinstance(table, pd.DataFrame):
-        raise InputError(
-            f"Events must be a DataFrame with onset, duration and trial_type, "
-            f"not a {type(table).__name__}."
-        )
-    name = cells.source(table, KIND)
-    if table.empty:
-        raise DesignError(f"{name} has no events, so there is no task to model.")
-    if len(table) > MAX_EVENTS:
-        raise InputError(f"{name} has {len(table):,} rows, and the limit is {MAX_EVENTS:,}.")
+def onsets_of(table: pd.DataFrame) -> np.ndarray:
+    return cells.numbers(table, KIND, cells.require_column(table, KIND, "onset"))
+
+
+def untimed_notice(table: pd.DataFrame, untimed: np.ndarray) -> Notice:
+    return Notice(
+        "events_without_onset",
+        f"Left out {counted(untimed.sum(), 'event')} with no onset ({cells.rows(table, untimed)}).",
+    )
 
 
 def _labels(table: pd.DataFrame, options: DesignOptions, notices: list[str]) -> np.ndarray:
@@ -108,11 +182,15 @@ def _labels(table: pd.DataFrame, options: DesignOptions, notices: list[str]) -> 
         position = cells.require_column(table, KIND, options.condition_column)
     if position is None:
         notices.append(
-            f"There is no trial_type column, so all events form one condition, "
-            f"{ONLY_CONDITION!r}.{_condition_candidates(table)}"
+            Notice(
+                "one_condition",
+                f"There is no trial_type column, so all events form one condition, "
+                f"{ONLY_CONDITION!r}.{_condition_candidates(table)}",
+            )
         )
         return np.full(len(table), ONLY_CONDITION, object)
-    labels = np.array([cells.label(cell) for cell in table.iloc[:, position]], object)
+    cells.refuse_open_quotes(table, KIND, position)
+    labels = cells.labels(table.iloc[:, position])
     header, unlabelled = cells.headers(table)[position], labels == ""
     if unlabelled.all():
         raise DesignError(
@@ -121,8 +199,11 @@ def _labels(table: pd.DataFrame, options: DesignOptions, notices: list[str]) -> 
         )
     if unlabelled.any():
         notices.append(
-            f"Left out {counted(unlabelled.sum(), 'row')} with no {header} "
-            f"({cells.rows(table, unlabelled)})."
+            Notice(
+                "unlabelled_events",
+                f"Left out {counted(unlabelled.sum(), 'row')} with no {header} "
+                f"({cells.rows(table, unlabelled)}).",
+            )
         )
     return labels
 
@@ -159,68 +240,108 @@ def _chosen_conditions(
             f"{suggestion(wanted[0], present)}"
         )
     if others := [name for name in present if name not in chosen]:
-        notices.append(f"Not modelled, and so part of the baseline: {listing(others)}.")
+        notices.append(
+            Notice(
+                "conditions_in_baseline",
+                f"Not modelled, and so part of the baseline: {listing(others)}.",
+            )
+        )
     # A name that matches nothing here may be a condition of another run.
     unmatched = [name for name, found in matches.items() if not found]
-    notices += [f"No event is {name!r}. {suggestion(name, present)}" for name in unmatched]
+    notices += [
+        Notice("no_such_condition", f"No event is {name!r}. {suggestion(name, present)}")
+        for name in unmatched
+    ]
     chosen.update(name for name in unmatched if name and "*" not in name and "?" not in name)
     return tuple(cells.in_natural_order(chosen))
 
 
-def _complete(table: pd.DataFrame, position: int, remedy: str) -> np.ndarray:
-    values = cells.numbers(table, KIND, position)
+def _require(table: pd.DataFrame, values: np.ndarray, name: str, remedy: str) -> None:
     if (missing := np.isnan(values)).any():
-        raise InputError(
-            f"{cells.place(table, KIND, missing)}: the event has no "
-            f"{cells.headers(table)[position]}. {remedy}"
-        )
-    return values
+        raise InputError(f"{cells.place(table, KIND, missing)}: the event has no {name}. {remedy}")
 
 
-def _durations(table: pd.DataFrame, options: DesignOptions) -> np.ndarray:
-    if options.duration is not None:
+def _durations(table: pd.DataFrame, options: DesignOptions, given: np.ndarray | None) -> np.ndarray:
+    if given is not None:
+        durations, name = given, "duration"
+    elif options.duration is not None:
         return np.full(len(table), options.duration)
-    for_all = "The option duration gives all events one duration."
-    position = cells.require_column(table, KIND, options.duration_column or "duration", for_all)
-    remedy = "Give it one (0 is an impulse), or leave it out by making its condition n/a."
-    durations = _complete(table, position, f"{remedy} {for_all}")
+    else:
+        for_all = "The option duration gives all events one duration."
+        position = cells.require_column(table, KIND, options.duration_column or "duration", for_all)
+        durations, name = cells.numbers(table, KIND, position), cells.headers(table)[position]
+    if options.missing_duration is not None:
+        durations = np.nan_to_num(durations, nan=options.missing_duration)
+    remedy = "Set missing_duration (--missing-duration) to the seconds that such events last."
+    _require(table, durations, name, f"{remedy} 0 makes them impulses.")
     if (negative := durations < 0).any():
         raise InputError(
-            f"{cells.place(table, KIND, negative)}: {cells.headers(table)[position]} is "
-            f"{durations[negative][0]:g}, which is negative. Give 0 for an impulse, or the "
-            "event's length in seconds."
+            f"{cells.place(table, KIND, negative)}: {name} is {durations[negative][0]:g}, which is "
+            "negative. Give 0 for an impulse, or the event's length in seconds."
         )
     return durations
 
 
 def within_run(
-    events: Events, timing: Timing, support: tuple[float, float], notices: list[str]
+    events: Events,
+    timing: Timing,
+    support: tuple[float, float],
+    notices: list[str],
+    stopped_early: bool = False,
 ) -> Events:
     """The events whose response, which lasts over the lags `support`, can reach the run."""
     first, last = timing.times[[0, -1]]
-    outside = (events.onsets + support[0] > last) | (
-        events.onsets + events.durations + support[1] < first
-    )
-    if outside.mean() > 0.5:
-        raise DesignError(
-            f"{cells.source(events.table, KIND)}: {outside.sum()} of "
-            f"{counted(len(outside), 'event')} lie outside the run. Onsets go from "
-            f"{events.onsets.min():g} to {events.onsets.max():g} s, and the volumes from "
-            f"{first:g} to {last:g} s. {_why_outside(events.onsets, timing)}"
+    late = events.onsets + support[0] > last
+    outside = late | (events.onsets + events.durations + support[1] < first)
+    if 2 * outside.sum() > len(outside):
+        error = _outside_error(events, timing, outside, late)
+        if not (stopped_early and isinstance(error, LogOutlastsScanError)):
+            raise error
+        notices.append(
+            Notice(
+                "stopped_early",
+                f"The scan stopped early, at {last:g} s, and its events go on to "
+                f"{events.onsets.max():g} s. The {(~outside).sum()} of {len(outside)} events that "
+                "were scanned are fitted.",
+                "warning",
+            )
         )
-    if outside.any():
+    elif outside.any():
         lost = events.take(outside)
         named = [f"{name} at {at:g} s" for name, at in zip(lost.labels, lost.onsets, strict=True)]
         notices.append(
-            f"Left out {counted(len(named), 'event')} outside the run ({first:g} to {last:g} s): "
-            f"{listing(named, 5)} ({cells.rows(events.table, outside)})."
+            Notice(
+                "events_outside_run",
+                f"Left out {counted(len(named), 'event')} outside the run ({first:g} to {last:g} "
+                f"s): {listing(named, 5)} ({cells.rows(events.table, outside)}).",
+                "warning" if outside.mean() > 0.25 else "info",
+            )
         )
     return events.take(~outside)
 
 
-def _why_outside(onsets: np.ndarray, timing: Timing) -> str:
+def _outside_error(
+    events: Events, timing: Timing, outside: np.ndarray, late: np.ndarray
+) -> DesignError:
+    onsets, (first, last) = events.onsets, timing.times[[0, -1]]
+    facts = (
+        f"{cells.source(events.table, KIND)}: {outside.sum()} of {counted(len(outside), 'event')} "
+        f"lie outside the run. Onsets go from {onsets.min():g} to {onsets.max():g} s, and the "
+        f"volumes from {first:g} to {last:g} s."
+    )
+    remedy = "Check the TR, and that the events are this run's, in seconds from its first volume."
     if timing.span / 4 < np.ptp(onsets) <= timing.span:
-        return "Count onsets from the first volume of this run, or set onset_shift."
-    if 10 * timing.span < onsets.max() <= 1000 * (timing.times[-1] + timing.span / 10):
-        return "They would fit if they were milliseconds: divide onsets and durations by 1000."
-    return "Check the TR, and that the events are this run's, in seconds from its first volume."
+        remedy = "Count onsets from the first volume of this run, or set onset_shift."
+    elif (
+        10 * timing.span < onsets.max() <= 1000 * (last + timing.span / 10)
+        and ((onsets > 0) & ~outside).sum() < 2
+    ):
+        remedy = "They would fit if they were milliseconds: divide onsets and durations by 1000."
+    elif not outside.all() and (outside == late).all():
+        error = LogOutlastsScanError(
+            f"{facts} If the scan was stopped early, set stopped_early (--stopped-early) to fit "
+            f"what was acquired, or leave the run out. If not: {remedy}"
+        )
+        error.last_onset = float(onsets.max())
+        return error
+    return DesignError(f"{facts} {remedy}")

@@ -1,6 +1,6 @@
 """One run's design matrix, put together from its task, confound and drift columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from glmfmri.design.stated import Stated
 from glmfmri.design.task import Task, task_columns
 from glmfmri.design.timing import Timing, kept_volumes
 from glmfmri.errors import DesignError, listing
+from glmfmri.notices import Notice
 
 MAX_COLUMNS = 5000
 
@@ -45,6 +46,10 @@ class Design:
     """
     response: Response
     notices: tuple[str, ...]
+    reachable_events: pd.DataFrame | None = None
+    """As `events`, but with those of conditions that no fitted volume shows."""
+    matches: np.ndarray | None = None
+    """If conditions are defined by queries, how many of them take each row of the run's events."""
 
     @property
     def frame_times(self) -> np.ndarray:
@@ -83,8 +88,8 @@ def build_design(
     timing = Timing.checked(frame_times)
     response = get_response(options.hrf, timing.tr)
     cleaned = clean_events(events, options, notices, stated)
-    modelled = within_run(cleaned, timing, response.support, notices)
-    notices += check_events(modelled, timing)
+    modelled = within_run(cleaned, timing, response.support, notices, options.stopped_early)
+    notices += check_events(modelled, timing, options)
 
     main_effects = len(set(modelled.labels)) * len(response.kernels)
     rest = nuisance_columns(timing, confounds, censor, options, main_effects, notices)
@@ -94,8 +99,10 @@ def build_design(
             f"{cells.source(events, KIND)} has no events whose response reaches a fitted volume. "
             "Check the onsets, the amplitudes and the censoring."
         )
-    seen = modelled.take(pd.Index(modelled.labels).isin(task.terms)).as_frame(options)
-    return assemble(task, rest, timing, seen, response, notices)
+    reachable = modelled.as_frame(options)
+    seen = reachable.loc[reachable["trial_type"].isin(list(task.terms)).to_numpy()]
+    design = assemble(task, rest, timing, seen, response, notices)
+    return replace(design, reachable_events=reachable, matches=cleaned.matches)
 
 
 class Nuisance(NamedTuple):
@@ -142,7 +149,10 @@ def assemble(
     taken = {*task.columns, *task.terms, *task.absent}
     confound_names = tuple(cells.claim(name, taken) for name in nuisance)
     notices += [
-        f"The confound {name!r} is called {new!r} in the design, as its name is taken."
+        Notice(
+            "confound_renamed",
+            f"The confound {name!r} is called {new!r} in the design, as its name is taken.",
+        )
         for name, new in zip(nuisance, confound_names, strict=True)
         if new != name
     ]

@@ -1,11 +1,14 @@
 """Parametric modulators: which conditions have which, and their centred values."""
 
+from typing import Any
+
 import numpy as np
 
 from glmfmri.design import cells
 from glmfmri.design.events import KIND, Events
 from glmfmri.design.options import DesignOptions
 from glmfmri.errors import listing, suggestion
+from glmfmri.notices import Notice
 
 NILEARN_COLUMN = "modulation"
 AMPLITUDE_COLUMNS = (NILEARN_COLUMN, "amplitude", "weight")
@@ -19,7 +22,13 @@ def modulator_values(
     An event with no value gets 0. A modulator that has nothing to estimate in this run is None.
     """
     groups = events.by_condition()
+    requests: list[tuple[list[str], Any, str]]
     requests = [_resolve(request, events, notices) for request in options.modulators]
+    requests += [
+        ([condition], cells.find_column(events.table, KIND, column), column)
+        for condition in events.conditions
+        for column in events.modulators.get(condition, ())
+    ]
     if events.stated is None:
         used = {position for _, position, _ in requests}
         requests += _unrequested(events, options, used, notices)
@@ -49,8 +58,11 @@ def _stated(
             result.setdefault(condition, {})[modulator.name] = values if counts else None
             if len(raw) and not counts:
                 notices.append(
-                    f"{modulator.name!r} does not vary within {condition!r}, so it is no "
-                    "modulator there."
+                    Notice(
+                        "constant_modulator",
+                        f"{modulator.name!r} does not vary within {condition!r}, so it is no "
+                        "modulator there.",
+                    )
                 )
     return result
 
@@ -73,8 +85,11 @@ def _resolve(request: str, events: Events, notices: list[str]) -> tuple[list[str
     conditions = cells.matching(cells.label(pattern), events.conditions)
     if not conditions:
         notices.append(
-            f"The modulator {request!r} is left out, as this run has no condition {pattern!r}. "
-            f"{suggestion(pattern, events.conditions)}"
+            Notice(
+                "modulator_left_out",
+                f"The modulator {request!r} is left out, as this run has no condition {pattern!r}. "
+                f"{suggestion(pattern, events.conditions)}",
+            )
         )
     return conditions, position, column
 
@@ -90,7 +105,7 @@ def _unrequested(
             continue
         if name == (options.amplitude_column or "").casefold():
             continue
-        values = np.array([cells.label(cell) for cell in events.table.iloc[:, position]], object)
+        values = cells.labels(events.table.iloc[:, position])
         if set(values) <= {"1", ""}:
             continue
         as_amplitude = f"To scale the responses by it, set amplitude_column to {header!r}."
@@ -98,12 +113,17 @@ def _unrequested(
         if name == NILEARN_COLUMN and varying and not (used or options.amplitude_column):
             requests.append((varying, position, name))
             notices.append(
-                f"The column {header!r} is a centred modulator beside the main effect: "
-                f"{listing(f'{condition}:{name}' for condition in varying)}. In nilearn it would "
-                f"scale the main effect instead. {as_amplitude}"
+                Notice(
+                    "modulation_column",
+                    f"The column {header!r} is a centred modulator beside the main effect: "
+                    f"{listing(f'{condition}:{name}' for condition in varying)}. In nilearn it "
+                    f"would scale the main effect instead. {as_amplitude}",
+                )
             )
         else:
-            notices.append(f"The column {header!r} is not used. {as_amplitude}")
+            notices.append(
+                Notice("unused_amplitudes", f"The column {header!r} is not used. {as_amplitude}")
+            )
     return requests
 
 
@@ -113,11 +133,19 @@ def _centred(
     known = values[~np.isnan(values)]
     if len(known) == 0 or np.ptp(known) <= 1e-12 * np.abs(known).max():
         reason = "does not vary" if len(known) else "has no values"
-        notices.append(f"{column!r} {reason} within {condition!r}, so it is no modulator there.")
+        notices.append(
+            Notice(
+                "constant_modulator",
+                f"{column!r} {reason} within {condition!r}, so it is no modulator there.",
+            )
+        )
         return None
     if len(known) < len(values):
         notices.append(
-            f"{column!r} is missing for {len(values) - len(known)} of {len(values)} events of "
-            f"{condition!r}. They count in the main effect and add nothing to the modulator."
+            Notice(
+                "incomplete_modulator",
+                f"{column!r} is missing for {len(values) - len(known)} of {len(values)} events of "
+                f"{condition!r}. They count in the main effect and add nothing to the modulator.",
+            )
         )
     return np.nan_to_num(values - known.mean())

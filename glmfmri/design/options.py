@@ -1,23 +1,34 @@
 """Every option that shapes a design matrix."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, field_serializer, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_serializer, field_validator, model_validator
 
+from glmfmri.design.definitions import Definition, as_definitions
+from glmfmri.design.queries import parse_query
 from glmfmri.design.responses import Response, get_response
+from glmfmri.design.strategies import Strategy
+from glmfmri.errors import OptionError, suggestion
 from glmfmri.options import Options
 
 DEFAULT_HIGH_PASS = 128.0
 
 if TYPE_CHECKING:
     Hrf = str | Response
+    Definitions = tuple[Definition, ...]
 else:
     Hrf = str  # flags and model files can only give text; the validator lets Python give more
+    Definitions = tuple[str, ...]
 
 
 class DesignOptions(Options):
-    """How events and confounds become a design matrix. Times are in seconds."""
+    """How events and confounds become a design matrix. Times are in seconds.
+
+    The options of `Strategy`, such as `motion` and `censor_fd`, can be given as keywords too.
+    """
+
+    _strategy: Strategy | None = PrivateAttr(None)
 
     hrf: Hrf = "spm"
     """Response model: spm, glover, fsl, afni-gam, afni-block or gamma(SHAPE, SCALE), each with
@@ -38,11 +49,34 @@ class DesignOptions(Options):
     conditions: tuple[str, ...] = ()
     """Model only these conditions (names or patterns); other events join the baseline."""
 
+    define: Definitions = ()
+    """Conditions from any events columns, in place of trial_type's: NAME=QUERY for each, as in
+    'hit=correct == 1 and rt > 0.2'. In Python, a dict, which `conditions` takes too."""
+
+    select_events: str | None = None
+    """Use only the rows of the events that meet this query, as in "sub == '{sub}'". A name in
+    curly brackets is that label in the BOLD file's name."""
+
+    ignore_columns: tuple[str, ...] = ()
+    """Events columns to read as if they were not there."""
+
+    missing_values: tuple[str, ...] = ()
+    """Codes that stand for a missing value in the events: COLUMN=CODE for each, as in rt=0."""
+
     duration_column: str | None = None
     """The events column to use as durations, such as response_time."""
 
     duration: Annotated[float | None, Field(ge=0)] = None
     """One duration for all events, in seconds, in place of the table's; 0 makes impulses."""
+
+    missing_duration: Annotated[float | None, Field(ge=0)] = None
+    """The duration of the events that have none, in seconds; 0 makes them impulses."""
+
+    allow_overlap: bool = False
+    """Vouch that events of one condition really overlap for long, so that their responses add."""
+
+    stopped_early: bool = False
+    """Vouch that scans stopped before their events did. What was acquired is then fitted."""
 
     amplitude_column: str | None = None
     """The events column that scales each event's response, uncentred, as FSL's third column."""
@@ -57,7 +91,53 @@ class DesignOptions(Options):
     """Seconds added to every onset; negative moves the events earlier."""
 
     confound_columns: tuple[str, ...] = ()
-    """The confounds to use, by name or by pattern such as 'trans_?'. By default, all."""
+    """The confounds to use, by name or by pattern such as 'trans_?'. By default, all; but of
+    fMRIPrep's table, the six motion parameters."""
+
+    def __init__(self, /, **settings: Any) -> None:
+        of_strategy = {
+            name: settings.pop(name) for name in Strategy.model_fields if name in settings
+        }
+        if isinstance(settings.get("conditions"), Mapping) and "define" not in settings:
+            settings["define"] = settings.pop("conditions")
+        if settings.get("define"):  # here, as pydantic would quote every definition for one fault
+            settings["define"] = as_definitions(settings["define"])
+        known = [*type(self).model_fields, *Strategy.model_fields]
+        if unknown := [name for name in settings if name not in known]:
+            raise OptionError(f"There is no option {unknown[0]!r}. {suggestion(unknown[0], known)}")
+        super().__init__(**settings)
+        self._strategy = Strategy(**of_strategy) if of_strategy else None
+
+    @property
+    def strategy(self) -> Strategy | None:
+        """The confound options that were given, if any. Flags and model files keep them apart."""
+        return self._strategy
+
+    @field_validator("define", mode="plain")
+    @classmethod
+    def _as_definitions(cls, given: Any) -> Any:
+        return as_definitions(given or ())
+
+    @field_serializer("define")
+    def _definitions_as_tables(self, definitions: Any) -> Any:
+        return [each.model_dump(mode="json", exclude_defaults=True) for each in definitions]
+
+    @field_validator("select_events")
+    @classmethod
+    def _readable(cls, query: str | None) -> str | None:
+        if query is not None:
+            parse_query(query)
+        return query
+
+    @field_validator("missing_values", mode="before")
+    @classmethod
+    def _as_pairs(cls, given: Any) -> tuple[str, ...]:
+        if isinstance(given, Mapping):
+            given = [f"{name}={code}" for name in given for code in cls._as_names(given[name])]
+        pairs = cls._as_names(given)
+        if not all(all(map(str.strip, pair.partition("="))) for pair in pairs):
+            raise ValueError("give a column and its code, as in rt=0")
+        return pairs
 
     @field_validator("hrf", mode="plain")
     @classmethod
@@ -78,7 +158,9 @@ class DesignOptions(Options):
             )
         return cutoff
 
-    @field_validator("conditions", "modulators", "confound_columns", mode="before")
+    @field_validator(
+        "conditions", "modulators", "confound_columns", "ignore_columns", mode="before"
+    )
     @classmethod
     def _as_names(cls, names: Any) -> tuple[str, ...]:
         if names is None:
@@ -92,6 +174,10 @@ class DesignOptions(Options):
     def _nothing_is_ignored(self) -> Self:
         if self.duration is not None and self.duration_column is not None:
             raise ValueError("Give duration or duration_column, not both.")
+        if self.duration is not None and self.missing_duration is not None:
+            raise ValueError("Give duration or missing_duration, not both.")
+        if self.define and self.condition_column is not None:
+            raise ValueError("Define conditions or give condition_column, not both.")
         if self.polynomial_degree is not None and self.drift != "polynomial":
             raise ValueError("polynomial_degree needs drift = 'polynomial'.")
         if self.drift != "cosine" and self.high_pass not in (None, 0, DEFAULT_HIGH_PASS):

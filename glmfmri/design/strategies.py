@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -10,20 +11,22 @@ import pandas as pd
 from pydantic import Field, field_validator
 
 from glmfmri.design import cells
-from glmfmri.design.confounds import KIND, chosen_columns
-from glmfmri.errors import InputError
+from glmfmri.design.confounds import COSINE, KIND, NON_STEADY, chosen_columns
+from glmfmri.errors import InputError, OptionError
+from glmfmri.notices import Notice
 from glmfmri.options import Options
 
 MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
+DISPLACEMENT = "framewise_displacement"
+HEAD_RADIUS_MM = 50.0
 _EARLY_NAMES = dict(zip(MOTION, ("X", "Y", "Z", "RotX", "RotY", "RotZ"), strict=True)) | {
+    "csf": "CSF",
     "white_matter": "WhiteMatter",
     "global_signal": "GlobalSignal",
     "framewise_displacement": "FramewiseDisplacement",
     "std_dvars": "stdDVARS",
 }
 _COMPONENT = re.compile(r"([acwt])_?comp_?cor_?(\d+)", re.IGNORECASE)
-_COSINE = re.compile(r"cosine_?\d+", re.IGNORECASE)
-_NON_STEADY = re.compile(r"non_?steady_?state_?outlier_?\d+", re.IGNORECASE)
 _MASK_OF_PREFIX = {"a": "combined", "c": "CSF", "w": "WM", "t": "temporal"}
 
 
@@ -42,20 +45,42 @@ class Strategy(Options):
     """Censor volumes whose framewise displacement is above this, in mm."""
     censor_dvars: Annotated[float | None, Field(gt=0)] = None
     """Censor volumes whose standardised DVARS is above this."""
+    censor_before: Annotated[int, Field(ge=0, le=100)] = 0
+    """Also censor this many volumes before each that censor_fd or censor_dvars takes."""
+    censor_after: Annotated[int, Field(ge=0, le=100)] = 0
+    """Also censor this many volumes after each that censor_fd or censor_dvars takes."""
     censor_non_steady: bool = True
     """Censor the volumes that are marked as not yet in the steady state."""
+    extra_tables: tuple[str, ...] = ()
+    """Further confounds of each run, by how their file names end, as in desc-physio_timeseries.tsv.
+    They lie beside the BOLD file, or in another dataset, as in tedana/desc-noise_timeseries.tsv."""
 
-    @field_validator("motion", "compcor", "censor_fd", "censor_dvars", mode="before")
+    @field_validator(
+        "motion",
+        "compcor",
+        "censor_fd",
+        "censor_dvars",
+        "censor_before",
+        "censor_after",
+        mode="before",
+    )
     @classmethod
     def _a_number(cls, value: Any) -> Any:
         if isinstance(value, bool):
             raise ValueError("give a number, or leave the option out")
         return int(value) if isinstance(value, str) and value.isdecimal() else value
 
-    @field_validator("tissue", mode="before")
+    @field_validator("tissue", "extra_tables", mode="before")
     @classmethod
     def _one_or_several(cls, names: Any) -> Any:
-        return [names] if isinstance(names, str) else names
+        return [str(names)] if isinstance(names, str | PathLike) else names
+
+    def check(self) -> None:
+        """Refuse options that would do nothing. Flags and a file may each give a part of them."""
+        if (self.censor_before or self.censor_after) and not (self.censor_fd or self.censor_dvars):
+            raise OptionError("censor_before and censor_after need censor_fd or censor_dvars.")
+        if self.compcor_mask != "combined" and not self.compcor:
+            raise OptionError("compcor_mask needs compcor, the number of components.")
 
     @property
     def needs_table(self) -> bool:
@@ -77,21 +102,60 @@ def apply_strategy(
     table: pd.DataFrame,
     strategy: Strategy,
     described: Mapping[str, Any] | None = None,
-    also: Sequence[str] = (),
+    further: Sequence[str] = (),
 ) -> Chosen:
-    """`described` is the table's JSON sidecar, and `also` names or patterns of further columns."""
+    """`described` is the table's JSON sidecar, and `further` names or patterns of columns."""
+    strategy.check()
     notices: list[str] = []
     names = cells.headers(table)
     columns = _motion(table, strategy.motion)
     columns |= {name: _column(table, name, "Take it out of tissue") for name in strategy.tissue}
     named = _components(table, strategy, described or {}, notices)
-    named += sorted(chosen_columns(table, tuple(also)), key=names.index) if also else []
+    named += sorted(chosen_columns(table, tuple(further)), key=names.index) if further else []
     has_compcor = any(map(_COMPONENT.fullmatch, named))
-    cosines = [name for name in names if has_compcor and _COSINE.fullmatch(name)]
+    cosines = [name for name in names if has_compcor and COSINE.fullmatch(name)]
     columns |= {name: cells.numbers(table, KIND, names.index(name)) for name in named + cosines}
     chosen = pd.DataFrame(columns, index=table.index)
     chosen.attrs = dict(table.attrs)
     return Chosen(chosen, _censored(table, strategy), bool(cosines), tuple(notices))
+
+
+def has_columns(table: pd.DataFrame, names: Sequence[str]) -> bool:
+    """Whether the table has all of these, under fMRIPrep's present or early names."""
+    found = {*cells.headers(table), *cells.repeated_headers(table)}
+    return found.issuperset(names) or found.issuperset(_EARLY_NAMES[name] for name in names)
+
+
+def is_fmriprep_table(table: pd.DataFrame) -> bool:
+    """Whether the table is all that fMRIPrep offers, and not a choice already made from it."""
+    return has_columns(table, (*MOTION, "global_signal", DISPLACEMENT))
+
+
+def decided_columns(table: pd.DataFrame, strategy: Strategy) -> set[str]:
+    """The columns of the kinds that the options which were given decide on."""
+    given, stems = strategy.model_fields_set, []
+    if "motion" in given:
+        stems += MOTION
+    if "tissue" in given:
+        stems += ["csf", "white_matter", "global_signal"]
+    if strategy.censor_fd:
+        stems.append(DISPLACEMENT)
+    if strategy.censor_dvars:
+        stems.append("std_dvars")
+    stems += [_EARLY_NAMES[stem] for stem in stems]
+    return {
+        name
+        for name in cells.headers(table)
+        if cells.spelt_like(re.sub("(_derivative1)?(_power2)?$", "", name), stems)
+        or ("compcor" in given and _COMPONENT.fullmatch(name))
+        or NON_STEADY.fullmatch(name)
+    }
+
+
+def framewise_displacement(motion: Sequence[np.ndarray]) -> np.ndarray:
+    """Power's, in mm, from three translations in mm and three rotations in radians."""
+    steps = np.abs(np.diff(motion, prepend=np.nan))
+    return steps[:3].sum(axis=0) + HEAD_RADIUS_MM * steps[3:].sum(axis=0)
 
 
 def _column(table: pd.DataFrame, name: str, remedy: str) -> np.ndarray:
@@ -99,8 +163,8 @@ def _column(table: pd.DataFrame, name: str, remedy: str) -> np.ndarray:
         name = _EARLY_NAMES[name]
     if (position := cells.find_column(table, KIND, name)) is None:
         raise InputError(
-            f"{cells.source(table, KIND)} has no column {name!r}. {remedy} under [confounds] in "
-            "the model file; confound_columns under [model] takes columns of any name."
+            f"{cells.source(table, KIND)} has no column {name!r}. {remedy} (in a model file, under "
+            "[confounds]). The option confound_columns takes columns of any name."
         )
     return cells.numbers(table, KIND, position)
 
@@ -121,6 +185,7 @@ def _components(
 ) -> list[str]:
     if not strategy.compcor:
         return []
+    cells.refuse_repeated(table, KIND, ["?_comp_cor_*", "cosine*"])
     by_mask: dict[str, list[str]] = {}
     for name in cells.in_natural_order(cells.headers(table)):
         if found := _COMPONENT.fullmatch(name):
@@ -137,12 +202,15 @@ def _components(
         if mask not in by_mask:
             raise InputError(
                 f"{cells.source(table, KIND)} has no {mask} CompCor components. Change compcor or "
-                "compcor_mask under [confounds] in the model file."
+                "compcor_mask (in a model file, under [confounds])."
             )
         if len(by_mask[mask]) < strategy.compcor:
             notices.append(
-                f"There are only {len(by_mask[mask])} {mask} CompCor components of the "
-                f"{strategy.compcor} asked for. All are used."
+                Notice(
+                    "fewer_components",
+                    f"There are only {len(by_mask[mask])} {mask} CompCor components of the "
+                    f"{strategy.compcor} asked for. All are used.",
+                )
             )
         chosen += by_mask[mask][: strategy.compcor]
     return chosen
@@ -157,10 +225,19 @@ def _mask_of(name: str, prefix: str, described: Mapping[str, Any]) -> str:
 def _censored(table: pd.DataFrame, strategy: Strategy) -> np.ndarray:
     censor = np.zeros(len(table), bool)
     for position, name in enumerate(cells.headers(table)):
-        if strategy.censor_non_steady and _NON_STEADY.fullmatch(name):
+        if strategy.censor_non_steady and NON_STEADY.fullmatch(name):
             censor |= cells.numbers(table, KIND, position) > 0
+    spikes = np.zeros(len(table), bool)
     if strategy.censor_fd:
-        censor |= _column(table, "framewise_displacement", "Remove censor_fd") > strategy.censor_fd
+        spikes |= _displacement(table) > strategy.censor_fd
     if strategy.censor_dvars:
-        censor |= _column(table, "std_dvars", "Remove censor_dvars") > strategy.censor_dvars
+        spikes |= _column(table, "std_dvars", "Remove censor_dvars") > strategy.censor_dvars
+    for volume in np.flatnonzero(spikes):
+        censor[max(volume - strategy.censor_before, 0) : volume + strategy.censor_after + 1] = True
     return censor
+
+
+def _displacement(table: pd.DataFrame) -> np.ndarray:
+    if has_columns(table, MOTION) and not has_columns(table, [DISPLACEMENT]):
+        return framewise_displacement(list(_motion(table, 6).values()))
+    return _column(table, DISPLACEMENT, "Remove censor_fd")

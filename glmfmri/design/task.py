@@ -11,6 +11,7 @@ from glmfmri.design.modulators import modulator_values
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.responses import Response
 from glmfmri.errors import listing
+from glmfmri.notices import Notice
 
 # A condition has data if a kept volume sees this share of the peak response to one of its events.
 MIN_SEEN = 0.01
@@ -103,7 +104,18 @@ def _residual(columns: np.ndarray, basis: np.ndarray, kept: np.ndarray) -> np.nd
 def _what_has_no_data(task: Task, events: Events, kept: np.ndarray) -> list[str]:
     notices = []
     if absent := [name for name in events.conditions if name not in task.terms]:
-        notices.append(f"Absent from this run, as no fitted volume shows it: {listing(absent)}.")
+        notices.append(
+            Notice(
+                "absent_conditions",
+                f"Absent from this run, as no fitted volume shows it: {listing(absent)}.",
+            )
+        )
     if empty := [name for name, column in task.columns.items() if not column[kept].any()]:
-        notices.append(f"Zero in every fitted volume, and so not estimable: {listing(empty)}.")
+        notices.append(
+            Notice(
+                "empty_columns",
+                f"Zero in every fitted volume, and so not estimable: {listing(empty)}.",
+                "warning",
+            )
+        )
     return notices

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from glmfmri.errors import InputError
+from glmfmri.io.text import read_table_text
 
-MAX_BYTES = 100_000_000
 MAX_LINES = 500_000
 MAX_CELLS = 5_000_000
 NUMBER = r"[-+−]?(?:[0-9]+(?:\.[0-9]*|,[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
@@ -48,14 +48,16 @@ class Sheet(NamedTuple):
     lines: list[Line]
 
 
-def read_sheet(path: Path, known: Sequence[str] = ()) -> Sheet:
+def read_sheet(path: Path, known: Sequence[str] = (), stray_quotes: bool = False) -> Sheet:
     """Read a file. A line that holds some of the `known` column names is taken for its header."""
-    text = read_text(path)
+    text = read_table_text(path)
     if max(map(text.count, "\r\n")) > MAX_LINES:
         raise InputError(f"{path} has over {MAX_LINES:,} lines. Is it the right file?")
     too_many_cells = InputError(f"{path} has over {MAX_CELLS:,} cells. Is it the right file?")
     if max(map(text.count, "\t;,")) > MAX_CELLS:
         raise too_many_cells
+    if stray_quotes:
+        text = _with_stray_quotes_as_text(text)
     samples = {mark: _sample(path, text, mark) for mark in _SEPARATORS}
     separator, start = _by_known_names(samples, known) or _by_shape(samples)
     lines, size = [], 0
@@ -85,22 +87,15 @@ def has_number(line: Line) -> bool:
     return any(map(is_number, line.cells))
 
 
-def read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES / 1e6:g} MB. Is it the right file?")
-    remedy = "Save it as tab- or comma-separated text in UTF-8 (in Excel, 'CSV UTF-8')."
-    if b"\0" in data:
-        raise InputError(f"{path} is not UTF-8 text; it may be UTF-16 or a workbook. {remedy}")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: the text is not UTF-8. {remedy}") from None
+def _with_stray_quotes_as_text(text: str) -> str:
+    """Where each line is a full tab-separated row, an unclosed quote is part of its cell.
+
+    Such a cell may be the first word of a quotation in a reading task.
+    """
+    rows = [line for line in re.split("[\r\n]", text) if line.strip()]
+    if '"' not in text or len({row.count("\t") for row in rows}) > 1 or "\t" not in rows[0]:
+        return text
+    return re.sub(r'(?<![^\t\r\n])"([^"\t\r\n]*)(?![^\t\r\n])', r'"""\1"', text)
 
 
 def _lines(path: Path, text: str, separator: str) -> Iterator[Line]:

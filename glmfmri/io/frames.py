@@ -1,14 +1,15 @@
 """From a file's rows of cells to a rectangular table of text."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
+from glmfmri.design.cells import copy_name, counted
 from glmfmri.errors import InputError, listing
 from glmfmri.io.delimited import NUMBER, Line, Sheet, has_number, is_number, standard_name
+from glmfmri.notices import Notice
 
 MISSING = frozenset({"", "n/a", "N/A", "N/a", "n/A"})
 _may_be_thousands = re.compile(r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}").fullmatch
@@ -42,11 +43,6 @@ def headed_frame(sheet: Sheet, known: Sequence[str] = ()) -> pd.DataFrame:
     # A file may have both trial_type and TrialType; the exact name is then the one meant.
     lacking = [name for name in known if name not in cells]
     names = [standard_name(cell, lacking) for cell in map(_unguarded, cells)]
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise InputError(
-            f"{sheet.path}, line {header.number}: more than one column is named "
-            f"{listing(repeated)}. Rename or remove the extra ones."
-        )
     return text_frame(sheet, names, rows)
 
 
@@ -54,11 +50,7 @@ def text_frame(sheet: Sheet, names: Sequence[str], rows: list[Line], *notices: s
     """The `rows` as strings and NaN, under `names` and indexed by line."""
     for row in rows:
         _check_row(sheet, len(names), row)
-    columns = {}
-    for position, name in enumerate(names):
-        cells = [row.cells[position] for row in rows]
-        if name or (any(cells) and not _counts_rows(cells)):
-            columns[name or _unused(f"column_{position + 1}", names)] = cells
+    columns = _named_columns(names, rows)
     _use_decimal_points(list(columns.values()), sheet.separator)
     values = np.empty((len(rows), len(columns)), dtype=object)
     for position, cells in enumerate(columns.values()):
@@ -67,9 +59,26 @@ def text_frame(sheet: Sheet, names: Sequence[str], rows: list[Line], *notices: s
     frame = pd.DataFrame(values, index, list(columns), dtype=object)
     if sheet.titles:
         start = sheet.lines[0].number
-        notices += (f"{sheet.path}: the text above line {start} was skipped as a title.",)
+        skipped = f"{sheet.path}: the text above line {start} was skipped as a title."
+        notices += (Notice("title_skipped", skipped),)
     frame.attrs = {"source": str(sheet.path), "notices": notices}
     return frame
+
+
+def _named_columns(names: Sequence[str], rows: list[Line]) -> dict[str, list[str]]:
+    """Different columns of one name are numbered, so that only the use of that name is an error."""
+    versions: dict[str, list[list[str]]] = {}
+    for position, name in enumerate(names):
+        cells = [row.cells[position] for row in rows]
+        if name or (any(cells) and not _counts_rows(cells)):
+            same_name = versions.setdefault(name or _unused(f"column_{position + 1}", names), [])
+            if cells not in same_name[:1]:
+                same_name.append(cells)
+    return {
+        copy_name(name, number) if len(same_name) > 1 else name: cells
+        for name, same_name in versions.items()
+        for number, cells in enumerate(same_name, 1)
+    }
 
 
 def _check_row(sheet: Sheet, width: int, row: Line) -> None:
@@ -84,8 +93,8 @@ def _check_row(sheet: Sheet, width: int, row: Line) -> None:
     if len(row.cells) < width or row.reach > width:
         found = min(len(row.cells), max(row.reach, width))
         raise InputError(
-            f"{where} has {found} cell{'s' * (found != 1)} ({listing(row.cells[:found], 6)}) but "
-            f"the table has {width} column{'s' * (width != 1)}. Write n/a for a missing value, "
+            f"{where} has {counted(found, 'cell')} ({listing(row.cells[:found], 6)}) but "
+            f"the table has {counted(width, 'column')}. Write n/a for a missing value, "
             "quote a cell that holds the separator, and remove lines that are not data."
         )
     header = sheet.lines[0]

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from glmfmri.design.cells import refuse_repeated
 from glmfmri.errors import InputError, listing
 from glmfmri.io.delimited import (
     Line,
@@ -20,6 +21,7 @@ from glmfmri.io.delimited import (
     standard_name,
 )
 from glmfmri.io.frames import MISSING, guarded, headed_frame, text_frame
+from glmfmri.notices import Notice
 
 EVENT_COLUMNS = ("onset", "duration", "trial_type")
 
@@ -30,11 +32,12 @@ _NUMBER_WORDS = {"nan": np.nan, "na": np.nan, "true": 1.0, "false": 0.0}  # from
 def read_table(path: str | os.PathLike[str], known: Sequence[str] = ()) -> pd.DataFrame:
     """Read a table with a header. Each cell is a stripped string, or NaN for `n/a` or nothing.
 
-    The file is UTF-8 text of at most 100 MB, 500,000 lines and five million cells, separated by
-    tabs, semicolons, commas or spaces. Empty rows, titles above the header, trailing separators and
-    an unnamed column of row numbers are left out. `NA`, `None` and `null` stay text. In columns of
-    numbers, decimal commas become points, unless they may all mark thousands, as in `1,250`.
-    A repeated column name, or a row of another length than the header, is an error.
+    The file is a workbook, or text that is separated by tabs, semicolons, commas or spaces, of at
+    most 100 MB, 500,000 lines and five million cells. Empty rows, titles above the header, trailing
+    separators and an unnamed column of row numbers are left out. `NA`, `None` and `null` stay text.
+    In columns of numbers, decimal commas become points, unless they may all mark thousands, as in
+    `1,250`. A row of another length than the header is an error. Different columns with one name
+    become `NAME (copy 1)` and so on, which is an error if the name is `known` or is used.
 
     Headers that spell one of the `known` names in another case or spacing are given that name.
     The index holds 1-based line numbers; `.attrs` holds "source" (the path) and "notices".
@@ -42,7 +45,9 @@ def read_table(path: str | os.PathLike[str], known: Sequence[str] = ()) -> pd.Da
     sheet = read_sheet(Path(path), known)
     if is_data(sheet.lines[0]):
         raise InputError(f"{path} has no header. Add a first line that names each column.")
-    return headed_frame(sheet, known)
+    table = headed_frame(sheet, known)
+    refuse_repeated(table, "", known)
+    return table
 
 
 def read_events(path: str | os.PathLike[str]) -> pd.DataFrame:
@@ -51,7 +56,7 @@ def read_events(path: str | os.PathLike[str]) -> pd.DataFrame:
     The only file that needs no header is a one-session PyHRF paradigm, whose columns are session,
     name, onset, duration and perhaps amplitude.
     """
-    sheet = read_sheet(Path(path), EVENT_COLUMNS)
+    sheet = read_sheet(Path(path), EVENT_COLUMNS, stray_quotes=True)
     for row in sheet.lines:  # an accent can be stored in two ways, which must be one condition
         row.cells[:] = [unicodedata.normalize("NFC", cell) for cell in row.cells]
     first = sheet.lines[0]
@@ -59,24 +64,22 @@ def read_events(path: str | os.PathLike[str]) -> pd.DataFrame:
     if not is_named and has_number(first):
         return _paradigm(sheet)
     events = headed_frame(sheet, EVENT_COLUMNS)
-    for name in events.columns.intersection(["onset", "duration"]):
-        for line, cell in events[name].dropna().items():
-            if "," in cell and is_number(cell):
-                raise _not_a_number(sheet.path, line, name, cell)
+    refuse_repeated(events, "events", ["onset"])
     return events
 
 
-def read_confounds(path: str | os.PathLike[str]) -> pd.DataFrame:
+def read_confounds(path: str | os.PathLike[str], keep_text: bool = False) -> pd.DataFrame:
     """Read a table of numbers, a row per volume, as float64; `n/a`, `NaN` and `NA` are missing.
 
     The rules are `read_table`'s. With no header, the columns are confound_1, confound_2 and so on.
     True and false are 1 and 0. A column of remarks, which has words and no digit, is left out with
-    a notice; any other text is an error.
+    a notice; any other text is an error. With `keep_text`, a column that has some stays text
+    instead, so that it is an error only if the model uses it.
     """
-    return numbers_of(read_sheet(Path(path)))
+    return numbers_of(read_sheet(Path(path)), keep_text)
 
 
-def numbers_of(sheet: Sheet) -> pd.DataFrame:
+def numbers_of(sheet: Sheet, keep_text: bool = False) -> pd.DataFrame:
     """A sheet as `read_confounds` reads it."""
     path, table = sheet.path, _confound_cells(sheet)
     lines, notices = table.index.tolist(), table.attrs["notices"]
@@ -84,13 +87,16 @@ def numbers_of(sheet: Sheet) -> pd.DataFrame:
     remarks = [name for name, cells in columns.items() if _are_remarks(cells)]
     if 0 < len(remarks) < len(columns):
         columns = {name: cells for name, cells in columns.items() if name not in remarks}
-        notices += (f"{path}: left out {listing(remarks)}, which holds text and no numbers.",)
-    values = np.empty((len(lines), len(columns)))
-    for position, (name, cells) in enumerate(columns.items()):
-        values[:, position] = [
-            _number(path, line, name, cell) for line, cell in zip(lines, cells, strict=True)
-        ]
-    confounds = pd.DataFrame(values, table.index, list(columns))
+        left_out = f"{path}: left out {listing(remarks)}, which holds text and no numbers."
+        notices += (Notice("remarks_left_out", left_out),)
+    for name, cells in columns.items():
+        try:
+            numbered = zip(lines, cells, strict=True)
+            columns[name] = np.array([_number(path, line, name, cell) for line, cell in numbered])
+        except InputError:
+            if not keep_text:
+                raise
+    confounds = pd.DataFrame(columns, table.index)
     confounds.attrs = table.attrs | {"notices": notices}
     return confounds
 
@@ -187,7 +193,7 @@ def _paradigm(sheet: Sheet) -> pd.DataFrame:
     notice = f"{sheet.path} has no header and was read as a PyHRF paradigm: {', '.join(names)}."
     if len({line.cells[4] for line in sheet.lines if len(names) == 5}) > 1:
         notice += " The amplitudes vary, and count only if amplitude_column is 'amplitude'."
-    return text_frame(sheet, names, sheet.lines, notice)
+    return text_frame(sheet, names, sheet.lines, Notice("pyhrf_paradigm", notice))
 
 
 def _is_paradigm(lines: list[Line], width: int) -> bool:

@@ -1,7 +1,7 @@
 """A run as the user gives it, and the same run opened and checked, with no voxel read yet."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,16 +10,23 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from glmfmri.design import Design, DesignOptions
+from glmfmri.design.events import LogOutlastsScanError
+from glmfmri.design.rows import for_entities
+from glmfmri.design.strategies import Strategy
 from glmfmri.design.timing import Timing as FrameTimes
 from glmfmri.errors import GlmfmriError, InputError, warn_of
-from glmfmri.io.formats import Motion
+from glmfmri.io.entities import parse_entities
+from glmfmri.io.formats import AfniCensor, Motion
+from glmfmri.io.formats.censor import as_censor
 from glmfmri.io.formats.source import Place, Source, run_number
 from glmfmri.io.series import Series, open_series
 from glmfmri.io.timing import Timing, resolve_timing
-from glmfmri.notices import Notice, merge_notices
+from glmfmri.notices import Notice, as_notice, merge_notices
 from glmfmri.results.provenance import describe
 from glmfmri.runs import tables as run_tables
-from glmfmri.runs.tables import Confounds, Events
+from glmfmri.runs.confounds import parts_of
+from glmfmri.runs.extra_tables import find_extra_tables
+from glmfmri.runs.tables import Censor, Confounds, Events
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -29,8 +36,9 @@ class Run:
     `bold` is a path, a nibabel image or a (time, voxels) array. `events` and `confounds` are paths,
     DataFrames or other packages' files (`glmfmri.io.formats`); confounds may be a list of those.
     Volume k was sampled at `start_time` + k·`tr` seconds; both default to what the sidecar or
-    header says. `censor` gives volumes to leave out, as indices from 0 or as a mask.
+    header says. `censor` gives volumes to leave out, as indices from 0, a mask or AFNI's file.
     `sidecars` are JSON files that hold the timing, if it is not beside `bold`; later ones win.
+    `strategy` chooses this run's confounds, in place of options such as `motion` and `censor_fd`.
     """
 
     bold: Any
@@ -39,8 +47,9 @@ class Run:
     tr: float | None = None
     start_time: float | None = None
     _: KW_ONLY
-    censor: ArrayLike | None = None
+    censor: Censor = None
     sidecars: Sequence[Path] = ()
+    strategy: Strategy | None = None
 
     def __repr__(self) -> str:
         return f"<Run: {describe(self.bold)}, events from {describe(self.events)}>"
@@ -57,6 +66,10 @@ class OpenRun:
     """The events as they were read, in seconds from this run's start."""
 
 
+Builder = Callable[[Timing, DesignOptions], Design]
+"""Makes a run's design in place of its events, confounds and censor, given the run's options."""
+
+
 def as_runs(runs: Run | Iterable[Run]) -> list[Run]:
     listed = list(runs) if isinstance(runs, Iterable) else [runs]
     if not listed or not all(isinstance(run, Run) for run in listed):
@@ -66,36 +79,76 @@ def as_runs(runs: Run | Iterable[Run]) -> list[Run]:
 
 def open_runs(runs: Sequence[Run], options: DesignOptions) -> list[OpenRun]:
     """Read every header and table and build every design, so that errors come before any work."""
-    headers, opened = [], []
-    for index, run in enumerate(runs):
-        with _naming_run(index, len(runs)):
-            headers.append(_open_header(run))
-    for index in range(len(runs)):
-        with _naming_run(index, len(runs)):
-            opened.append(_with_design(index, headers, options))
+    opened = []
+    for number, run in enumerate(open_each(runs, options), 1):
+        if isinstance(run, GlmfmriError):
+            raise run if len(runs) == 1 else type(run)(f"Run {number}: {run}")
+        opened.append(run)
     refuse_repeats(opened)
     return opened
+
+
+def open_each(
+    runs: Sequence[Run], options: DesignOptions, builders: Sequence[Builder] = ()
+) -> list[OpenRun | GlmfmriError]:
+    """Each of one subject's runs opened, or else the error that says why it cannot be."""
+    results = [_attempt(_open_header, run) for run in runs]
+    headers = {k: each for k, each in enumerate(results) if isinstance(each, _Header)}
+    shares_files = any(isinstance(part, Source) for h in headers.values() for part in h.parts)
+    if shares_files and len(headers) < len(runs):  # cutting up a file needs every run's length
+        return [
+            next(each for each in results[k:] + results if isinstance(each, GlmfmriError))
+            for k in range(len(runs))
+        ]
+
+    def design(index: int, options: DesignOptions) -> OpenRun:
+        header = headers[index]
+        name = header.series.path.name if header.series.path else ""
+        options = for_entities(options, parse_entities(name))
+        if not builders:
+            return _with_design(list(headers).index(index), list(headers.values()), options)
+        built = builders[index](header.timing, options)
+        return OpenRun(*header, built, (*header.timing.notices, *built.notices))
+
+    for index in headers:
+        results[index] = _attempt(design, index, options)
+    whole = [each for each in results if isinstance(each, OpenRun)]
+    for index, header in headers.items():
+        if any(_shows_early_stop(run, header.timing, results[index]) for run in whole):
+            vouched = options.model_copy(update={"stopped_early": True})
+            results[index] = _attempt(design, index, vouched)
+    return results
 
 
 def open_run(
     run: Run, options: DesignOptions, build: Callable[[Timing], Design] | None = None
 ) -> OpenRun:
     """`build`, if given, makes the design in place of the run's events, confounds and censor."""
-    header = _open_header(run)
-    if build is None:
-        return _with_design(0, [header], options)
-    design = build(header.timing)
-    return OpenRun(*header, design, (*header.timing.notices, *design.notices))
+    (opened,) = open_each([run], options, [lambda timing, _: build(timing)] if build else [])
+    if isinstance(opened, GlmfmriError):
+        raise opened
+    return opened
 
 
-@contextmanager
-def _naming_run(index: int, count: int) -> Iterator[None]:
+def _attempt(work: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        yield
+        return work(*arguments)
     except GlmfmriError as error:
-        if count == 1:
-            raise
-        raise type(error)(f"Run {index + 1}: {error}") from None
+        return error
+
+
+def _shows_early_stop(whole: OpenRun, timing: Timing, error: object) -> bool:
+    """Whether another run, at the same TR and filled by its own events, is as long as this log."""
+    if not isinstance(error, LogOutlastsScanError):
+        return False
+    end = whole.timing.frame_times[-1]
+    loses_events = any(as_notice(each).code == "events_outside_run" for each in whole.notices)
+    return (
+        math.isclose(whole.timing.tr, timing.tr, rel_tol=1e-3)
+        and not loses_events
+        and whole.design.events["onset"].max() > end / 2
+        and error.last_onset < 1.25 * end
+    )
 
 
 class _Header(NamedTuple):
@@ -103,24 +156,38 @@ class _Header(NamedTuple):
     series: Series
     timing: Timing
 
+    @property
+    def parts(self) -> list[Any]:
+        return [self.run.events, *parts_of(self.run.confounds), self.run.censor]
+
 
 def _open_header(run: Run) -> _Header:
     series = open_series(run.bold)
-    sidecars = [*map(Path, run.sidecars)]
-    return _Header(run, series, resolve_timing(series, run.tr, run.start_time, sidecars))
+    timing = resolve_timing(series, run.tr, run.start_time, [*map(Path, run.sidecars)])
+    return _Header(replace(run, censor=as_censor(run.censor)), series, timing)
 
 
 def _with_design(index: int, headers: Sequence[_Header], options: DesignOptions) -> OpenRun:
     run, series, timing = headers[index]
 
-    def own_rows(part: Any) -> Any:
-        return part.of_run(_place(part, index, headers)) if isinstance(part, Motion) else part
+    def rows_of_run(part: Any) -> Any:
+        may_be_shared = isinstance(part, Motion | AfniCensor)
+        return part.of_run(_place(part, index, headers)) if may_be_shared else part
 
-    several = run.confounds if isinstance(run.confounds, list | tuple) else None
-    run = replace(run, confounds=[*map(own_rows, several)] if several else own_rows(run.confounds))
+    confounds = [*map(rows_of_run, parts_of(run.confounds))]
+    if strategy := run.strategy or options.strategy:
+        confounds += find_extra_tables(series.path, strategy.extra_tables)
+        # The run now names those tables itself, so opening it again does not add them twice.
+        strategy = strategy.model_copy(update={"extra_tables": ()})
+    run = replace(
+        run,
+        confounds=confounds if len(confounds) > 1 else next(iter(confounds), None),
+        censor=rows_of_run(run.censor),
+        strategy=strategy,
+    )
     place = _place(run.events, index, headers)
     design, notices, events = run_tables.build(
-        run.events, run.confounds, run.censor, place, options
+        run.events, run.confounds, run.censor, place, options, strategy
     )
     return OpenRun(run, series, timing, design, (*timing.notices, *notices), events)
 
@@ -128,11 +195,10 @@ def _with_design(index: int, headers: Sequence[_Header], options: DesignOptions)
 def _place(source: Any, index: int, headers: Sequence[_Header]) -> Place:
     """Where run `index` stands among the runs that share another package's `source`."""
 
-    def shares(run: Run) -> bool:
-        parts = run.confounds if isinstance(run.confounds, list | tuple) else [run.confounds]
-        return isinstance(source, Source) and any(map(source.is_like, [run.events, *parts]))
+    def shares(header: _Header) -> bool:
+        return isinstance(source, Source) and any(map(source.is_like, header.parts))
 
-    sharing = [k for k, header in enumerate(headers) if k == index or shares(header.run)]
+    sharing = [k for k, header in enumerate(headers) if k == index or shares(header)]
     return Place(
         sharing.index(index),
         tuple(FrameTimes.checked(headers[k].timing.frame_times) for k in sharing),
@@ -160,12 +226,12 @@ def design_matrix(
     frame_times: ArrayLike,
     confounds: Confounds = None,
     *,
-    censor: ArrayLike | None = None,
+    censor: Censor = None,
     **options: Any,
 ) -> Design:
     """The design for volumes sampled at `frame_times` seconds; `.frame` is its DataFrame.
 
-    `options` are those of `glmfmri.design.DesignOptions`, such as `hrf` and `high_pass`.
+    `options` are those of `glmfmri.design.DesignOptions`, such as `hrf` and `motion`.
     """
     place = Place(0, (FrameTimes.checked(frame_times),), (None,))
     built = run_tables.build(events, confounds, censor, place, DesignOptions(**options))

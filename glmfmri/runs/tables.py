@@ -6,21 +6,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from glmfmri.design import Design, DesignOptions, build_design, cells
-from glmfmri.design.strategies import MOTION
-from glmfmri.errors import InputError, listing
-from glmfmri.io.formats import AfniEvents, DesignMatrix, Motion
-from glmfmri.io.formats.motion import read_regressors
+from glmfmri.design.strategies import Strategy
+from glmfmri.design.timing import kept_volumes
+from glmfmri.errors import InputError
+from glmfmri.io.formats import AfniEvents, DesignMatrix
+from glmfmri.io.formats.censor import AfniCensor, as_censor
 from glmfmri.io.formats.source import EventFiles, Place
-from glmfmri.io.tables import read_confounds, read_events
+from glmfmri.io.tables import read_events
+from glmfmri.runs.confounds import Confounds, choose_confounds, load_confounds
+
+__all__ = ["Censor", "Confounds", "Events", "build", "load_confounds", "load_events"]
 
 Table: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 Events: TypeAlias = Table | EventFiles | DesignMatrix
-Confounds: TypeAlias = Table | np.ndarray | Motion | Sequence[Table | np.ndarray | Motion] | None
+Censor: TypeAlias = ArrayLike | os.PathLike[str] | AfniCensor | None
 
 OTHER_FORMATS = (
     "For FSL's, AFNI's or SPM's timing files, or a ready-made design, give --events-format; in "
@@ -38,12 +41,20 @@ class Built(NamedTuple):
 def build(
     events: Events,
     confounds: Confounds,
-    censor: ArrayLike | None,
+    censor: Censor,
     place: Place,
     options: DesignOptions,
+    strategy: Strategy | None = None,
 ) -> Built:
-    nuisance, table = load_confounds(confounds), None
-    options = _with_motion(options, confounds)
+    """`strategy` takes the place of the options' own."""
+    volumes, table = len(place.timing.times), None
+    nuisance, spikes, options, of_confounds = choose_confounds(
+        confounds, strategy or options.strategy, options, volumes
+    )
+    censor = as_censor(censor)
+    if isinstance(censor, AfniCensor):
+        censor = censor.read(volumes)
+    censor = spikes | ~kept_volumes(censor, volumes)
     if isinstance(events, AfniEvents) and events.durations is None:
         events = replace(events, durations=options.duration)
     if isinstance(events, DesignMatrix):
@@ -53,16 +64,15 @@ def build(
             events.load(place) if isinstance(events, EventFiles) else (load_events(events), None)
         )
         design = build_design(table, place.timing.times, nuisance, censor, options, stated)
-    tables = [one for one in (table, nuisance) if one is not None]
-    of_files = [notice for one in tables for notice in one.attrs.get("notices", ())]
-    return Built(design, (*of_files, *design.notices), table)
+    of_events = () if table is None else table.attrs.get("notices", ())
+    return Built(design, (*of_events, *of_confounds, *design.notices), table)
 
 
 def load_events(events: Events) -> pd.DataFrame:
     if isinstance(events, pd.DataFrame):
         return events
     if not isinstance(events, str | os.PathLike):
-        hint = f" {OTHER_FORMATS}" * isinstance(events, Mapping | Sequence)
+        hint = f" {OTHER_FORMATS}" if isinstance(events, Mapping | Sequence) else ""
         raise InputError(
             f"Events must be a path or a DataFrame, not a {type(events).__name__}.{hint}"
         )
@@ -73,54 +83,7 @@ def load_events(events: Events) -> pd.DataFrame:
         table = read_events(path)
         cells.require_column(table, "events", "onset")
     except InputError as error:
-        if path.suffix.casefold() in (".tsv", ".csv") or not path.is_file():
+        if path.suffix.casefold() in (".tsv", ".csv", ".xlsx") or not path.is_file():
             raise
         raise InputError(f"{error} {OTHER_FORMATS}") from None
     return table
-
-
-def load_confounds(confounds: Confounds) -> pd.DataFrame | None:
-    if confounds is None or isinstance(confounds, pd.DataFrame):
-        return confounds
-    if isinstance(confounds, Motion):
-        return confounds.read()
-    if isinstance(confounds, str | os.PathLike):
-        path = Path(confounds)
-        return read_regressors(path) if path.suffix.casefold() == ".mat" else read_confounds(path)
-    if isinstance(confounds, np.ndarray) and confounds.ndim in (1, 2):
-        return pd.DataFrame(confounds).rename(columns=lambda index: f"confound_{index + 1}")
-    if isinstance(confounds, list | tuple) and not any(
-        isinstance(part, list | tuple) for part in confounds
-    ):
-        return _side_by_side([t for t in map(load_confounds, confounds) if t is not None])
-    raise InputError(
-        "Confounds must be a path, a DataFrame, a (volumes, columns) array or a Motion, or a list "
-        "of those."
-    )
-
-
-def _side_by_side(tables: list[pd.DataFrame]) -> pd.DataFrame | None:
-    if len(tables) < 2:
-        return next(iter(tables), None)
-    sources = [cells.source(table, "confounds") for table in tables]
-    if len({len(table) for table in tables}) > 1:
-        counts = ", ".join(f"{s} has {len(t)}" for s, t in zip(sources, tables, strict=True))
-        raise InputError(f"Confounds need a row for each volume, but their rows differ: {counts}.")
-    joined = pd.concat([table.set_axis(range(1, len(table) + 1)) for table in tables], axis=1)
-    if twice := [name for name in MOTION if cells.headers(joined).count(name) > 1]:
-        raise InputError(f"{' and '.join(sources)} both hold {listing(twice)}. Give motion once.")
-    notices = tuple(notice for table in tables for notice in table.attrs.get("notices", ()))
-    joined.attrs = {"source": " with ".join(sources), "row_noun": "row", "notices": notices}
-    return joined
-
-
-def _with_motion(options: DesignOptions, confounds: Confounds) -> DesignOptions:
-    """Choosing columns of another table must not drop the motion that was given beside it."""
-    wanted = options.confound_columns
-    parts = confounds if isinstance(confounds, list | tuple) else ()
-    if not wanted or not any(isinstance(part, Motion) for part in parts):
-        return options
-    patterns = [pattern.strip() for request in wanted for pattern in request.split(",")]
-    if any(cells.matching(pattern, MOTION) for pattern in patterns):
-        return options
-    return options.model_copy(update={"confound_columns": (*MOTION, *wanted)})

@@ -84,7 +84,6 @@ def test_unlabelled_rows_are_left_out_and_counted(design):
     [
         (("20", "-4", "a"), "duration is -4"),
         (("20", "n/a", "a"), "the event has no duration"),
-        ((np.nan, "1", "a"), "the event has no onset"),
         (("20 s", "1", "a"), "'onset' is '20 s'"),
         (("20", "inf", "a"), "'duration' is 'inf'"),
     ],

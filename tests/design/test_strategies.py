@@ -72,10 +72,10 @@ def test_compcor_is_up_to_n_and_an_absent_name_is_an_error(rng):
     assert list(chosen.table) == [*MOTION, *extra, "cosine00"]
     assert "only 4 combined" in chosen.notices[0]
     with pytest.raises(InputError, match="a_comp_cor_04"):
-        apply_strategy(table, Strategy(), also=["a_comp_cor_04"])
+        apply_strategy(table, Strategy(), further=["a_comp_cor_04"])
     with pytest.raises(InputError, match="no column 'csf'"):
         apply_strategy(table, Strategy(tissue="csf"))
-    assert apply_strategy(table, Strategy(), also=["a_comp_cor_00"]).has_drift
+    assert apply_strategy(table, Strategy(), further=["a_comp_cor_00"]).has_drift
     assert not apply_strategy(table, Strategy()).has_drift
 
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import glmfmri as gf
 from glmfmri.design import DesignOptions
 from glmfmri.design.stats_model.instructions import Instruction
-from glmfmri.design.stats_model.queries import query_rows
+from glmfmri.design.stats_model.queries import query_variables
 from glmfmri.design.stats_model.run import RunVariables
 from glmfmri.design.stats_model.transformations import transform
 from glmfmri.design.stats_model.variables import design_columns
@@ -75,13 +75,13 @@ def test_factor_replaces_a_variable_by_indicators():
 def test_queries_agree_with_pandas(values, limit):
     frame = pd.DataFrame({"a": values, "b c": values[::-1]})
     text = f"(a > {limit} & `b c` != 0) | ~(a in [1, -2]) and a <= `b c`"
-    assert_allclose(query_rows(frame, text), frame.eval(text, engine="python"))
+    assert_allclose(query_variables(frame, text), frame.eval(text, engine="python"))
 
 
-@pytest.mark.parametrize("text", ["len(a) > 1", "a + 1 > 2", "a = 1", "(" * 400, "a.b() == 1"])
+@pytest.mark.parametrize("text", ["len(a) > 1", "a ** 9 > 2", "a = 1", "(" * 400, "a.b() == 1"])
 def test_a_query_is_never_run(text):
     with pytest.raises(gf.GlmfmriError, match="Cannot read the query"):
-        query_rows(table(), text)
+        query_variables(table(), text)
 
 
 @pytest.mark.parametrize(

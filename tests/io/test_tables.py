@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from glmfmri.errors import InputError
 from glmfmri.io import delimited
+from glmfmri.io import text as text_files
 from glmfmri.io.tables import format_table, read_confounds, read_events, read_table
 
 EVENTS = "onset\tduration\ttrial_type\n1.5\t2\tface\n10.25\tn/a\thouse\n"
@@ -72,6 +73,35 @@ def test_confounds_however_saved(saved, way):
     assert cells(confounds) == {"x": [None, 0.25, 1.5], "y": [-0.5, 2, 0], "z": [0.001, 3, 0]}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@given(st.lists(st.text("aGéñßµ€’–½°", min_size=1, max_size=4), min_size=1, max_size=3))
+def test_text_in_any_encoding_reads_as_it_was_typed(saved, encoding, names):
+    typed = "onset\ttrial_type\n" + "".join(f"1\t{name}x\n" for name in names)
+    if encoding == "cp1252":  # some pairs of its letters are also a letter of UTF-8
+        assume("\ufffd" in typed.encode(encoding).decode(errors="replace") or typed.isascii())
+    assert text_files.read_text(saved(typed.encode(encoding))) == typed
+
+
+def test_a_workbook_reads_as_its_text(tmp_path):
+    path = tmp_path / "events.xlsx"
+    events = pd.DataFrame({"Onset": [1 / 3, 10], "duration": [2, None], "trial_type": ["NA", "01"]})
+    events.to_excel(path, index=False, startrow=1)
+    assert cells(read_events(path)) == {
+        "onset": [str(1 / 3), "10"],
+        "duration": ["2", None],
+        "trial_type": ["NA", "01"],
+    }
+    assert list(read_events(path).index) == [3, 4]
+    with pd.ExcelWriter(path) as book:
+        events.to_excel(book, sheet_name="run 1")
+        events.to_excel(book, sheet_name="run 2")
+    with pytest.raises(InputError, match="sheets 'run 1', 'run 2'"):
+        read_events(path)
+    path.write_text(EVENTS)
+    with pytest.raises(InputError, match="Cannot read the workbook"):
+        read_events(path)
+
+
 def test_the_index_holds_line_numbers(saved):
     path = saved('Title\nonset,duration,note\n\n1,2,"two\nlines"\n3,4,x\n')
     events = read_events(path)
@@ -106,18 +136,14 @@ def test_other_separators_inside_cells_are_text(saved):
     ("content", "message"),
     [
         ("", "is empty"),
-        (EVENTS.encode("utf-16"), "UTF-8"),
-        (EVENTS.replace("house", "café").encode("cp1252"), "line 3: .*UTF-8"),
+        (b"\x00\x01\x02\x81", "is not text"),
         (EVENTS + "20\tface\n", "line 4 has 2 cells"),
         (EVENTS + "20\t1\tface\tx\n", "line 4 has 4 cells"),
         ("onset,duration\n1,5,2\n3,5,2\n", "line 2 has 3 cells"),
         (EVENTS + EVENTS, "line 4 repeats the header"),
         ("5\t1\tface\n" + EVENTS, "line 1: data lie above the header"),
         ("onset\tduration\tonset\n1\t2\t3\n", "more than one column is named 'onset'"),
-        (EVENTS.replace("face", '"face'), "line 2: a quotation mark"),
-        (EVENTS.replace("face", '"face').replace("house", 'house"'), "line 2: a quotation mark"),
-        ("onset\tduration\n1,250\t2\n", "line 2: '1,250'.*decimals or thousands"),
-        ("onset\tduration\n0.5\t1,5\n1,250\t2\n", "line 3: '1,250'.*decimals or thousands"),
+        ('onset,trial_type\n1,"face\n2,house\n', "line 2: a quotation mark"),
         ("0 10 1\n20 10 1\n", "no header.*'onset', 'duration' and 'trial_type'"),
         ("0 a 2 10\n0 b 2 30\n", "no header"),
         ("0 a 10 0\n1 b 30 0\n", "several sessions"),
@@ -132,7 +158,7 @@ def test_missing_and_oversized_files(saved, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="Cannot read"):
         read_table(tmp_path / "absent.tsv")
     for limit in ("MAX_CELLS", "MAX_LINES", "MAX_BYTES"):
-        monkeypatch.setattr(delimited, limit, 2)
+        monkeypatch.setattr(text_files if limit == "MAX_BYTES" else delimited, limit, 2)
         with pytest.raises(InputError, match="over 2"):
             read_table(saved(EVENTS))
 

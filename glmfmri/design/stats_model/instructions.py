@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_pascal
 
-from glmfmri.design.stats_model.queries import parse_query
+from glmfmri.design.queries import parse_query
 from glmfmri.errors import listing, suggestion
 
 T = TypeVar("T")

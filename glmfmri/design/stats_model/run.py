@@ -14,12 +14,13 @@ from glmfmri.design import cells
 from glmfmri.design.checks import check_events
 from glmfmri.design.columns import design_from_columns
 from glmfmri.design.confounds import may_be_lacking
-from glmfmri.design.events import KIND, Events, clean_events, within_run
+from glmfmri.design.events import KIND, Events, clean_events, onsets_of, untimed_notice, within_run
 from glmfmri.design.group.formula import parse_formula
 from glmfmri.design.kernels import Bin
 from glmfmri.design.matrix import Design
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.responses import Response, get_response
+from glmfmri.design.rows import rows_of_run
 from glmfmri.design.stats_model.instructions import Instruction
 from glmfmri.design.stats_model.transformations import apply_instruction, is_test, outputs_of
 from glmfmri.design.stats_model.variables import (
@@ -34,6 +35,7 @@ from glmfmri.design.stats_model.variables import (
 from glmfmri.design.task import task_columns
 from glmfmri.design.timing import Timing, kept_volumes
 from glmfmri.errors import DesignError, InputError, listing
+from glmfmri.notices import Notice
 
 CONSTANT = "constant"
 MAX_DELAYS = 1000
@@ -50,6 +52,15 @@ def response_of(step: Instruction, tr: float) -> Response:
     return Response("fir", {f"_delay_{k}": Bin(k * tr, (k + 1) * tr) for k in step.fir_delays})
 
 
+def _timed_rows(events: pd.DataFrame, options: DesignOptions, notices: list[str]) -> pd.DataFrame:
+    if events.empty:
+        return events
+    events = rows_of_run(events, options, notices)
+    if (untimed := np.isnan(onsets_of(events))).any():
+        notices.append(untimed_notice(events, untimed))
+    return events.iloc[~untimed]
+
+
 class RunVariables:
     """`apply` each instruction in turn, and then ask for the `design`."""
 
@@ -61,9 +72,19 @@ class RunVariables:
         censor: np.ndarray | None,
         options: DesignOptions,
     ) -> None:
-        self.timing, self.censor, self.options = Timing.checked(frame_times), censor, options
+        self.timing, self.censor = Timing.checked(frame_times), censor
         volumes = len(frame_times)
-        self.given = pd.DataFrame() if events is None else events
+        self.notices = [
+            notice
+            for table in (events, confounds)
+            if table is not None
+            for notice in table.attrs.get("notices", ())
+        ]
+        self.given = pd.DataFrame()
+        if events is not None:
+            self.given = _timed_rows(events, options, self.notices)
+        chosen_already = {"select_events": None, "ignore_columns": (), "missing_values": ()}
+        self.options = options.model_copy(update=chosen_already)
         self.sparse = self.given.copy()
         self.sparse.attrs["is_events"] = True
         self.dense = pd.DataFrame(index=range(volumes)) if confounds is None else confounds
@@ -72,7 +93,6 @@ class RunVariables:
                 f"{cells.source(self.dense, 'confounds')} has {len(self.dense)} rows, but the run "
                 f"has {volumes} volumes. Give this run's confounds."
             )
-        self.notices = [*self.given.attrs.get("notices", ()), *self.dense.attrs.get("notices", ())]
         self.bases: dict[str, tuple[str, ...]] = {}
         """The columns of each variable that comes from events."""
         self.origins: dict[str, pd.Series] = {}
@@ -201,8 +221,12 @@ class RunVariables:
         means = {name: self.dense[name].to_numpy() / self.timing.tr for name in names}
         self.dense = with_columns(self.dense, means)
         self.notices.append(
-            f"The model convolves none of {listing(names)}, so they are fitted with no "
-            "haemodynamic delay. If they are stimuli, add them to Convolve or to Model.HRF."
+            Notice(
+                "not_convolved",
+                f"The model convolves none of {listing(names)}, so they are fitted with no "
+                "haemodynamic delay. If they are stimuli, add them to Convolve or to Model.HRF.",
+                "warning",
+            )
         )
 
     def _checked_events(self, terms: Collection[str]) -> pd.DataFrame | None:
@@ -215,6 +239,8 @@ class RunVariables:
         if not (seen := {name: own for name, own in seen.items() if len(own)}):
             return None
         support = (self.response or get_response("spm")).support
-        events = within_run(self._events(seen), self.timing, support, self.notices)
-        self.notices += check_events(events, self.timing)
+        events = within_run(
+            self._events(seen), self.timing, support, self.notices, self.options.stopped_early
+        )
+        self.notices += check_events(events, self.timing, self.options)
         return events.as_frame(self.options)

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import pandas as pd
 
+from glmfmri.design.queries import same_value
 from glmfmri.design.stats_model.instructions import LOGICAL, REDUCING, Instruction
-from glmfmri.design.stats_model.queries import is_comparison, query_rows, same_value
+from glmfmri.design.stats_model.queries import is_comparison, query_variables
 from glmfmri.design.stats_model.variables import (
     indicators,
     labels_of,
@@ -31,7 +32,9 @@ def apply_instruction(table: pd.DataFrame, step: Instruction) -> tuple[pd.DataFr
     """The new table, and the names of the variables that were written."""
     if step.name == "Convolve":
         raise DesignError("Convolve needs a run's times, so it belongs in the Run node.")
-    tests = {name: query_rows(table, name) for name in step.input if is_test(name, step, table)}
+    tests = {
+        name: query_variables(table, name) for name in step.input if is_test(name, step, table)
+    }
     given = set(table.columns)
     table, names = with_variables(with_columns(table, tests), step.input)
     gone = [name for name in names if name not in given or step.name in ("Factor", "Rename")]
@@ -116,7 +119,7 @@ def _replaced(table: pd.DataFrame, name: str, step: Instruction) -> np.ndarray:
 
 
 def _filtered(table: pd.DataFrame, name: str, step: Instruction) -> np.ndarray:
-    return table[name].where(query_rows(table, step.query) == 1).to_numpy()
+    return table[name].where(query_variables(table, step.query) == 1).to_numpy()
 
 
 def _copied(table: pd.DataFrame, name: str, step: Instruction) -> np.ndarray:

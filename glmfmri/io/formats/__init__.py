@@ -4,9 +4,10 @@ Each object only names its files and says what they cannot. They are read once t
 """
 
 from glmfmri.io.formats.afni import AfniEvents
+from glmfmri.io.formats.censor import AfniCensor
 from glmfmri.io.formats.fsl import FslEvents
 from glmfmri.io.formats.matrices import DesignMatrix
 from glmfmri.io.formats.motion import Motion
 from glmfmri.io.formats.spm import SpmEvents
 
-__all__ = ["AfniEvents", "DesignMatrix", "FslEvents", "Motion", "SpmEvents"]
+__all__ = ["AfniCensor", "AfniEvents", "DesignMatrix", "FslEvents", "Motion", "SpmEvents"]

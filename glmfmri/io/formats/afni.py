@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.design import cells
-from glmfmri.design.events import MAX_EVENTS
+from glmfmri.design.rows import MAX_EVENTS
 from glmfmri.design.stated import Modulator, Stated
 from glmfmri.errors import InputError, OptionError, suggestion
-from glmfmri.io.delimited import read_text
 from glmfmri.io.formats.conditions import Files, by_condition, label, list_files
 from glmfmri.io.formats.source import EventFiles, Place, events_table, require_choice
+from glmfmri.io.text import read_text
+from glmfmri.notices import Notice
 
 _NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?"
 _AMPLITUDES = rf"{_NUMBER}(?:[,*x]{_NUMBER})*"
@@ -100,8 +101,11 @@ class AfniEvents(EventFiles):
         found, rows = _parse(path)
         if early := [event for event in found if -1 != event.onset < 0]:
             notices.append(
-                f"{path}, line {early[0].line}: left out {cells.counted(len(early), 'event')} "
-                "with a negative time, as AFNI does."
+                Notice(
+                    "afni_negative_times",
+                    f"{path}, line {early[0].line}: left out {cells.counted(len(early), 'event')} "
+                    "with a negative time, as AFNI does.",
+                )
             )
         found = [event for event in found if event.onset >= 0]
         table = _table(found, path)

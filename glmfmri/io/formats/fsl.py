@@ -9,10 +9,11 @@ import pandas as pd
 from glmfmri.design import cells
 from glmfmri.design.stated import Stated
 from glmfmri.errors import InputError, listing
-from glmfmri.io.delimited import Sheet, has_number, is_number, read_sheet, read_text, standard_name
+from glmfmri.io.delimited import Sheet, has_number, is_number, read_sheet, standard_name
 from glmfmri.io.formats.conditions import Entry, Files, by_condition, label, list_files
 from glmfmri.io.formats.source import EventFiles, Place, events_table, run_number, sampling_notice
 from glmfmri.io.tables import numbers_of
+from glmfmri.io.text import read_table_text
 
 COLUMNS = ["onset", "duration", "amplitude"]
 
@@ -87,7 +88,7 @@ def _below_title(sheet: Sheet) -> Sheet:
 
 
 def _read(path: Path, condition: str) -> pd.DataFrame:
-    if not read_text(path).strip():
+    if not read_table_text(path).strip():
         return pd.DataFrame()
     table = numbers_of(_below_title(read_sheet(path)))
     if any(map(is_number, table.columns)):  # a damaged first event would pass for a header

@@ -15,6 +15,7 @@ from glmfmri.design.timing import kept_volumes
 from glmfmri.errors import InputError, OptionError, listing, suggestion
 from glmfmri.io.formats.source import FilePath, Place, Source
 from glmfmri.io.formats.stored_designs import Stored, of_table, read_stored
+from glmfmri.notices import Notice
 
 KIND = "design"
 _DRIFT_OPTIONS = ("high_pass", "drift", "polynomial_degree")
@@ -56,7 +57,11 @@ class DesignMatrix(Source):
         dropped = ~(kept_volumes(censor, len(times)) & ~np.isin(range(len(times)), stored.censored))
         if stored.censored:
             notices.append(
-                f"Censored {cells.counted(len(stored.censored), 'volume')}, as the design does."
+                Notice(
+                    "design_censors",
+                    f"Censored {cells.counted(len(stored.censored), 'volume')}, as the design "
+                    "does.",
+                )
             )
         # The constant is added back, and other runs' nuisance columns are zero here.
         varies = {name: table[name][~dropped].nunique(dropna=False) > 1 for name in table.columns}
@@ -123,8 +128,11 @@ class DesignMatrix(Source):
             if name not in (stored.drift or ()) and (varies[name] or not table[name].any())
         ]
         notices.append(
-            f"The design's task columns are taken to be {listing(task)}. If some are confounds, "
-            "name the others with --task-columns (task= in Python)."
+            Notice(
+                "task_columns_assumed",
+                f"The design's task columns are taken to be {listing(task)}. If some are "
+                "confounds, name the others with --task-columns (task= in Python).",
+            )
         )
         return {name: [name] for name in task}
 
@@ -154,12 +162,20 @@ def _drift(
     if own is None:
         if not adds_none:
             notices.append(
-                "The design has no columns that are marked as drift, so drift terms were added. "
-                "To fit it as it is, set drift to 'none'."
+                Notice(
+                    "drift_added",
+                    "The design has no columns that are marked as drift, so drift terms were "
+                    "added. To fit it as it is, set drift to 'none'.",
+                )
             )
         return None
     if not adds_none and any(_is_set(options, name) for name in _DRIFT_OPTIONS):
-        notices.append("The design's own drift terms were replaced by those of the options.")
+        notices.append(
+            Notice(
+                "drift_replaced",
+                "The design's own drift terms were replaced by those of the options.",
+            )
+        )
         return None
     values = np.empty(own.shape)
     for position, name in enumerate(own.columns):

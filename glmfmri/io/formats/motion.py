@@ -12,6 +12,7 @@ from glmfmri.errors import InputError
 from glmfmri.io.formats import matlab
 from glmfmri.io.formats.source import FilePath, Place, Source, require_choice
 from glmfmri.io.tables import read_confounds
+from glmfmri.notices import Notice
 
 TRANSLATIONS = ["trans_x", "trans_y", "trans_z"]
 ROTATIONS = ["rot_x", "rot_y", "rot_z"]
@@ -47,17 +48,9 @@ class Motion(Source):
         )
 
     def of_run(self, place: Place) -> "Motion":
-        lengths = [len(timing.times) for timing in place.timings]
-        if len(lengths) == 1 or self.rows is not None:
+        if len(place.timings) == 1 or self.rows is not None:
             return self
-        if (found := len(self.read())) != sum(lengths):
-            raise InputError(
-                f"{self.file} has {found} rows but is given for {len(lengths)} runs of "
-                f"{sum(lengths)} volumes together. Give each run its own motion file."
-            )
-        place.require_order(self.file)
-        start = sum(lengths[: place.index])
-        return replace(self, rows=range(start, start + lengths[place.index]))
+        return replace(self, rows=place.rows_among(len(self.read()), self.file))
 
     def read(self) -> pd.DataFrame:
         path = Path(self.file).expanduser()
@@ -68,8 +61,12 @@ class Motion(Source):
             table[ROTATIONS] = np.radians(table[ROTATIONS])
         if (largest := table[ROTATIONS].abs().max(axis=None)) > LARGE_ROTATION:
             table.attrs["notices"] += (
-                f"{path}, read as {self.package}, has rotations of {np.degrees(largest):.0f} "
-                "degrees. Check that it comes from that package.",
+                Notice(
+                    "large_rotations",
+                    f"{path}, read as {self.package}, has rotations of {np.degrees(largest):.0f} "
+                    "degrees. Check that it comes from that package.",
+                    "warning",
+                ),
             )
         return table[TRANSLATIONS + ROTATIONS]
 

@@ -13,6 +13,7 @@ from glmfmri.design.cells import counted
 from glmfmri.design.stated import Stated
 from glmfmri.design.timing import Timing
 from glmfmri.errors import InputError, OptionError, listing
+from glmfmri.notices import Notice
 
 FilePath = str | os.PathLike[str]
 SAY_WHICH_RUN = "say which of them each run is with --file-runs (run= in Python), counting from 1"
@@ -47,6 +48,18 @@ class Place:
             )
         self.require_order(source)
         return self.index
+
+    def rows_among(self, count: int, source: object) -> range:
+        """This run's rows in a file of `count` rows, which holds those of all the runs in turn."""
+        lengths = [len(timing.times) for timing in self.timings]
+        if count != sum(lengths):
+            raise InputError(
+                f"{source} has {count} rows but is given for {len(lengths)} runs of "
+                f"{sum(lengths)} volumes together. Give each run its own file."
+            )
+        self.require_order(source)
+        start = sum(lengths[: self.index])
+        return range(start, start + lengths[self.index])
 
     def require_order(self, source: object) -> None:
         """A shell puts run10 before run2, which would pair runs with the wrong part of a file."""
@@ -93,8 +106,11 @@ class EventFiles(Source):
             return table, stated
         if stated.amplitude_column or any(stated.modulators.values()):
             table.attrs["notices"] += (
-                "The timing files' amplitudes and modulators are not applied, as each trial gets "
-                "its own estimate. The table of trials keeps them.",
+                Notice(
+                    "weights_not_applied",
+                    "The timing files' amplitudes and modulators are not applied, as each trial "
+                    "gets its own estimate. The table of trials keeps them.",
+                ),
             )
         return table, Stated(stated.conditions)
 
@@ -132,6 +148,9 @@ def sampling_notice(package: str, share: float, timing: Timing) -> list[str]:
     if timing.times[0] != 0:
         return []
     return [
-        f"Volumes are taken to be sampled at their start. {package} samples the model "
-        f"{share * timing.tr:g} s later by default; to do the same, set start_time to that."
+        Notice(
+            "sampling_time",
+            f"Volumes are taken to be sampled at their start. {package} samples the model "
+            f"{share * timing.tr:g} s later by default; to do the same, set start_time to that.",
+        )
     ]

@@ -20,6 +20,7 @@ from glmfmri.io.formats.source import (
     require_choice,
     sampling_notice,
 )
+from glmfmri.notices import Notice
 
 MAX_ORDER = 6
 _REQUIRED = ("names", "onsets", "durations")
@@ -70,6 +71,12 @@ class SpmEvents(EventFiles):
         return _events(conditions, place.timing.tr if units == "scans" else 1.0, path, notices)
 
     def _of_model(self, spm: Any, path: Path, place: Place) -> tuple[list[_Condition], Any, float]:
+        if lengths := concatenated_lengths(spm, path):
+            raise InputError(
+                f"{path} joins {len(lengths)} scans in one session, and its events alone would "
+                "lose each scan's constant and filter. Give it with --events-format design (in "
+                "Python, DesignMatrix), which keeps them."
+            )
         session, _ = choose_session(spm, path, place, self.run)
         units = "seconds" if text(field(spm, "xBF", "UNITS")) == "secs" else "scans"
         if self.units not in (None, units):
@@ -95,6 +102,14 @@ def choose_session(spm: Any, path: Path, place: Place, run: int | None) -> tuple
     place.require_tr(scalar(field(spm, "xY", "RT"), f"{path}: the TR", 0), path)
     index = place.among(len(sessions), run, path)
     return sessions[index], index
+
+
+def concatenated_lengths(spm: Any, path: Path) -> list[int]:
+    """The volumes of each scan that spm_fmri_concatenate joined; none for an ordinary model."""
+    filters = items(field(spm, "xX", "K"))
+    if len(items(field(spm, "Sess"))) != 1 or len(filters) < 2:
+        return []
+    return [len(numbers(field(part, "row"), f"{path}: a filter's rows")) for part in filters]
 
 
 def _of_file(found: dict[str, Any], path: Path) -> list[_Condition]:
@@ -209,8 +224,12 @@ def _add_modulators(
 
 def _how_modulated(name: str, is_orthogonal: bool) -> str:
     if is_orthogonal:
-        return f"The modulators of {name!r} are orthogonalised in their order, as in SPM."
-    return (
+        return Notice(
+            "spm_modulators_orthogonal",
+            f"The modulators of {name!r} are orthogonalised in their order, as in SPM.",
+        )
+    return Notice(
+        "spm_modulators_uncentred",
         f"With orth off, the modulators of {name!r} are not centred, as in SPM, so its main "
-        "effect is the response where they are 0."
+        "effect is the response where they are 0.",
     )

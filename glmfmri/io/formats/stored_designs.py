@@ -4,6 +4,7 @@ import html
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,14 @@ import pandas as pd
 from glmfmri.design import cells
 from glmfmri.design.strategies import MOTION
 from glmfmri.errors import InputError
-from glmfmri.io.delimited import MAX_LINES, read_text
+from glmfmri.io.delimited import MAX_LINES
 from glmfmri.io.formats import matlab
 from glmfmri.io.formats.source import Place
-from glmfmri.io.formats.spm import choose_session
+from glmfmri.io.formats.spm import choose_session, concatenated_lengths
 from glmfmri.io.sidecars import read_metadata
 from glmfmri.io.tables import read_confounds
+from glmfmri.io.text import read_text
+from glmfmri.notices import Notice
 
 _DRIFT = re.compile(r"(drift|cosine)[_ ]?\d+_*", re.IGNORECASE)
 _SPM_CURVES = {"1": "", "2": "_derivative", "3": "_dispersion"}
@@ -44,7 +47,7 @@ def read_stored(path: Path, place: Place, run: int | None) -> Stored:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if start.startswith(b"MATLAB"):
         return _spm(path, place, run)
-    if b"<matrix" in start:
+    if re.search(rb"<matrix|#\s*(ColumnLabels|ni_dimen)\s*=", start):
         return _afni(path, place, run)
     stored = _fsl(path) if b"/NumWaves" in start else _table(path, place)
     # Timing may be the same in all runs, but confounds and censoring are one run's own.
@@ -112,9 +115,10 @@ def _fsl(path: Path) -> Stored:
         raise InputError(f"{path} has no /NumPoints and /NumWaves. Give FEAT's design.mat.")
     shape = int(header["NumPoints"]), int(header["NumWaves"])
     values = _matrix(path, content.splitlines(), "/", shape)
-    notice = (
+    notice = Notice(
+        "feat_filtered_design",
         "FEAT high-pass filters the columns of design.mat as it does the data, so fit them to "
-        "its filtered_func_data. For other data, give the timing files instead."
+        "its filtered_func_data. For other data, give the timing files instead.",
     )
     return Stored(_framed(values, [f"pe{k + 1}" for k in range(shape[1])], path), notices=(notice,))
 
@@ -136,8 +140,11 @@ def _afni(path: Path, place: Place, run: int | None) -> Stored:
     first, stop = edges[index : index + 2]
     own = np.array([first <= row < stop for row in good])
     rows = np.array(good)[own] - first
-    values = np.zeros((max(stop - first, 0), len(labels)))  # censored rows are not stored
-    values[rows] = _matrix(path, content.splitlines(), "#", (len(good), len(labels)))[own]
+    values = np.zeros((max(stop - first, 0), len(labels)))  # censored rows may not be stored
+    lines = content.splitlines()
+    has_all_rows = edges[-1] == sum(line.strip()[:1] not in ("", "#") for line in lines)
+    stored = _matrix(path, lines, "#", (edges[-1] if has_all_rows else len(good), len(labels)))
+    values[rows] = (stored[good] if has_all_rows else stored)[own]
     stems = [label.rpartition("#")[0] or label for label in labels]
     taken: set[str] = set()
     names = [
@@ -150,7 +157,8 @@ def _afni(path: Path, place: Place, run: int | None) -> Stored:
             terms.setdefault(stem, []).append(name)
     drift = [name for name, group in zip(names, groups, strict=True) if group < 0]
     censored = np.setdiff1d(np.arange(len(values)), rows).tolist()
-    return Stored(_framed(values, names, path), terms, drift, censored)
+    # X.stim.xmat.1D has only the task's columns, so drift is left to the options.
+    return Stored(_framed(values, names, path), terms, drift or None, censored)
 
 
 def _integers(text: str) -> list[int]:
@@ -173,24 +181,58 @@ def _spm(path: Path, place: Place, run: int | None) -> Stored:
             f"{path} is not an SPM.mat. Give a multiple-conditions file as events, in the format "
             "spm."
         )
-    session, index = choose_session(spm, path, place, run)
-    rows, columns = (
-        matlab.numbers(matlab.field(session, key), f"{path}: {key}").astype(int) - 1
-        for key in ("row", "col")
-    )
+    session, rows = _spm_rows(spm, path, place, run)
+    columns = _indices(matlab.field(session, "col"), path)
     try:
-        values = np.asarray(matlab.field(spm, "xX", "X"), float)[np.ix_(rows, columns)]
+        matrix = np.asarray(matlab.field(spm, "xX", "X"), float)[rows]
+        # A concatenated session has a constant for each scan. Ours stands in for the last of them.
+        blocks = [k for k in _indices(matlab.field(spm, "xX", "iB"), path) if matrix[:, k].any()]
+        values = matrix[:, [*columns, *blocks[:-1]]]
         labels = [matlab.text(matlab.items(matlab.field(spm, "xX", "name"))[k]) for k in columns]
     except (IndexError, ValueError):
         raise InputError(f"{path} has no complete design matrix. Specify it in SPM.") from None
+    labels += [f"constant_{number}" for number in range(1, len(blocks))]
     canonical = matlab.text(matlab.field(spm, "xBF", "name")).startswith("hrf")
     names, terms = _spm_names(labels, session, canonical)
-    filters = matlab.items(matlab.field(spm, "xX", "K"))
-    cosines = matlab.field(filters[index], "X0") if index < len(filters) else np.empty(0)
-    if np.ndim(cosines) != 2 or len(cosines) != len(values):
+    if (cosines := _spm_cosines(spm, rows, path)) is None:
         return Stored(_framed(values, names, path), terms)
     drift = [cells.claim(f"drift_{k + 1}", set(names)) for k in range(len(cosines.T))]
     return Stored(_framed(np.hstack([values, cosines]), names + drift, path), terms, drift)
+
+
+def _indices(value: Any, path: Path) -> np.ndarray:
+    return matlab.numbers(value, f"{path}: a list of rows or columns").astype(int) - 1
+
+
+def _spm_rows(spm: Any, path: Path, place: Place, run: int | None) -> tuple[Any, np.ndarray]:
+    """This run's session and rows. A concatenated session is cut up to match the runs."""
+    lengths = concatenated_lengths(spm, path)
+    if not lengths or len(place.timing.times) == sum(lengths):
+        session, _ = choose_session(spm, path, place, run)
+        return session, _indices(matlab.field(session, "row"), path)
+    session, _ = choose_session(spm, path, place, 1)
+    index = place.among(len(lengths), run, path)
+    return session, sum(lengths[:index]) + np.arange(lengths[index])
+
+
+def _spm_cosines(spm: Any, rows: np.ndarray, path: Path) -> np.ndarray | None:
+    """(rows, terms) for every filter on these rows, each zero elsewhere; None if they lack one."""
+    blocks, first = [], 0
+    for part in matlab.items(matlab.field(spm, "xX", "K")):
+        cosines = matlab.field(part, "X0")
+        filtered = _indices(matlab.field(part, "row"), path)
+        if not len(filtered):  # the filters then follow one another
+            filtered = first + np.arange(len(cosines))
+        first += len(filtered)
+        if (
+            np.ndim(cosines) == 2
+            and len(cosines) == len(filtered)
+            and np.isin(filtered, rows).any()
+        ):
+            blocks.append(
+                pd.DataFrame(cosines, filtered).reindex(rows, fill_value=0).to_numpy(float)
+            )
+    return np.hstack(blocks) if blocks else None
 
 
 def _spm_names(
