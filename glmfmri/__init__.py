@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from glmfmri.analyses.reports import report_figures as report_figures
     from glmfmri.analyses.reports import write_report as write_report
     from glmfmri.analyses.threshold.apply import threshold as threshold
+    from glmfmri.analyses.threshold.conjunction import conjunction as conjunction
     from glmfmri.analyses.trials.fit import Patterns as Patterns
     from glmfmri.analyses.trials.fit import fit_trials as fit_trials
     from glmfmri.design import Design as Design
@@ -42,6 +43,7 @@ _HOMES = {
     "searchlight": "analyses.decoding.fit",
     "fit_group": "analyses.group.fit",
     "threshold": "analyses.threshold.apply",
+    "conjunction": "analyses.threshold.conjunction",
     "load_contrast": "results.contrasts",
     "report_figures": "analyses.reports",
     "write_report": "analyses.reports",

@@ -42,3 +42,17 @@ def cutoff(z: np.ndarray, method: Method, alpha: float, sided: Sided) -> float:
     needed = -special.ndtri(alpha * np.arange(1, len(ranked) + 1) / tests / tails(sided))
     passing = needed[ranked >= needed]
     return float(passing[-1]) if len(passing) else z_of(alpha / tests, sided)
+
+
+def corrected_p(z: np.ndarray, method: Method, alpha: float, sided: Sided) -> np.ndarray:
+    """The lowest error rate at which each test would pass; NaN where its own p is above α."""
+    tests, strength = np.count_nonzero(~np.isnan(z)), evidence(z, sided)
+    small = np.flatnonzero(strength >= z_of(alpha, sided))
+    small = small[np.argsort(strength[small])]
+    p, corrected = p_of(z[small], sided), np.full(len(z), np.nan)
+    if method == "bonferroni":
+        p = p * tests
+    elif method == "fdr":
+        p = np.minimum.accumulate(p * tests / np.arange(len(p), 0, -1))
+    corrected[small] = np.minimum(p, 1)
+    return corrected

@@ -35,10 +35,21 @@ class ThresholdOptions(Options):
     mesh: tuple[Path, ...] = ()
     """Surface meshes, which clusters of vertices need. For CIFTI, the left and then the right."""
 
+    peaks_per_cluster: Annotated[int, Field(ge=1, le=1000)] = 3
+    """The most local maxima that the table of peaks lists for one cluster."""
+
+    peak_distance: Annotated[float, Field(ge=0)] = 8.0
+    """The least distance between two listed peaks of one cluster, in mm."""
+
     @property
     def level(self) -> float:
         """`alpha`, or its default for the method."""
         return self.alpha or (0.001 if self.threshold == "uncorrected" else 0.05)
+
+    @property
+    def bound_level(self) -> float:
+        """The error rate of the bounds on active voxels. An uncorrected `alpha` is not one."""
+        return 0.05 if self.threshold == "uncorrected" else self.level
 
     @property
     def needs_neighbours(self) -> bool:
@@ -68,7 +79,7 @@ class ThresholdOptions(Options):
 
 
 class InferenceOptions(ThresholdOptions):
-    """The same for a group contrast, which can also be tested by permutation."""
+    """The same where the data are at hand, so that a contrast can also be tested by permutation."""
 
     permutations: Annotated[int, Field(ge=0, le=MOST_PERMUTATIONS)] = 0
     """Permutations for family-wise p-values, which then threshold the map; 5000 is usual."""
@@ -85,6 +96,19 @@ class InferenceOptions(ThresholdOptions):
 
     seed: Annotated[int, Field(ge=0)] = 0
     """Seed of the random permutations."""
+
+    @staticmethod
+    def of(options: ThresholdOptions) -> "InferenceOptions":
+        """Any options of a threshold, with no permutations if they have no such setting."""
+        if isinstance(options, InferenceOptions):
+            return options
+        given = options.model_fields_set & ThresholdOptions.model_fields.keys()
+        return InferenceOptions(**{name: getattr(options, name) for name in given})
+
+    @property
+    def correction(self) -> str:
+        """What thresholds the map, as file names give it, such as fdr or fweCluster."""
+        return f"fwe{self.familywise.title()}" if self.permutations else self.threshold
 
     @property
     def familywise(self) -> Familywise:

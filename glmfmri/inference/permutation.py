@@ -1,6 +1,7 @@
 """Family-wise p-values from the largest statistic of each rearrangement of the data."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -13,6 +14,7 @@ from glmfmri.inference.partition import Hypothesis, choose, split
 from glmfmri.inference.rearranged import RearrangedMaps
 from glmfmri.inference.rearrangements import Flips, Shuffles
 from glmfmri.inference.scan import TIE, Scan
+from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
 
@@ -75,6 +77,9 @@ class Permutable:
 
     def __repr__(self) -> str:
         return f"<Permutable {self.kind} test: {len(self.data)} maps of {len(self.data[0]):,}>"
+
+
+AnyPermutable = Permutable
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -151,28 +156,54 @@ def permutation_test(
     return PermutationResult(name, scheme.count, scheme.exact, float(best), stat, z, tests, notices)
 
 
+def as_one_family(results: Sequence[PermutationResult]) -> list[PermutationResult]:
+    """The same results, with each map's scores compared with the largest of any map.
+
+    Maps with the same subjects, scheme and seed had the same rearrangements, so their dependence is
+    allowed for. Any others count as independent. For that, a map that has few rearrangements in all
+    gets a random one of them beside each of the others'.
+    """
+    count = max(result.count for result in results)
+    largest: dict[str, np.ndarray] = {}
+    for result in results:
+        numbers = np.arange(count)
+        if result.count < count:
+            numbers[1:] = np.random.default_rng(0).integers(result.count, size=count - 1)
+        for name, test in result.tests.items():
+            largest[name] = np.maximum(largest.get(name, -np.inf), test.null[numbers])
+    return [
+        replace(
+            result,
+            tests={name: NullMaxima(t.scores, largest[name]) for name, t in result.tests.items()},
+        )
+        for result in results
+    ]
+
+
 def _notices(
     permutable: Permutable, scheme: Flips | Shuffles, name: str, smallest_p: float, alpha: float
 ) -> tuple[str, ...]:
     notices = []
     if scheme.exact:
-        notices.append(
+        text = (
             f"There are only {scheme.count:,} {name}, so all were used. The smallest possible p is "
             f"{smallest_p:.3g}."
         )
+        notices.append(Notice("all_rearrangements", text))
     if smallest_p > alpha:
         remedy = "It takes more subjects." if scheme.exact else "Ask for more permutations."
-        notices.append(
-            f"Nothing can reach p ≤ {alpha:g} when the smallest p is {smallest_p:.3g}. {remedy}"
-        )
+        text = f"Nothing can reach p ≤ {alpha:g} when the smallest p is {smallest_p:.3g}. {remedy}"
+        notices.append(Notice("level_unreachable", text, "warning"))
     if isinstance(scheme, Flips) and permutable.blocks is not None:
-        notices.append(
+        text = (
             "This contrast is tested by flipping each subject's sign, which exchanges no subjects. "
             "The blocks play no part, and the subjects within a block count as independent."
         )
+        notices.append(Notice("blocks_unused", text))
     if isinstance(scheme, Shuffles) and permutable.hypothesis.groups.any():
-        notices.append(
+        text = (
             "Permuting within blocks assumes that the groups have equal variances. To allow for "
             "unequal ones, put the blocks' column in the formula too."
         )
+        notices.append(Notice("blocks_assume_equal_variances", text, "warning"))
     return tuple(notices)

@@ -14,6 +14,9 @@ from glmfmri.io.grayordinates import Structure
 from glmfmri.io.meshes import mesh_for, read_mesh
 from glmfmri.io.space import Space
 
+AXES = ("x_mm", "y_mm", "z_mm")
+_STANDARD_SPACES = (3, 4, 5)  # NIfTI's codes for Talairach, MNI and other templates
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Geometry:
@@ -57,6 +60,28 @@ def geometry_of(space: Space, options: ThresholdOptions) -> Geometry:
             f"these maps do not say. {remedy}"
         )
     return geometry
+
+
+def hemispheres(space: Space, columns: np.ndarray) -> np.ndarray:
+    """For each of these columns "left", "right", "midline", or None where that is not known.
+
+    A surface or a CIFTI structure names its side. In a volume the side is the sign of x, if the
+    header names a standard space or x = 0 lies in the middle third of the image.
+    """
+    sides = np.full(len(columns), None, object)
+    if (grid := space.grid) is None:
+        for part in space.structures:
+            for side in "left", "right":
+                if part.name.casefold().endswith(side):
+                    sides[np.isin(columns, part.columns)] = side
+        return sides
+    centre = apply_affine(grid.affine, (np.array(grid.shape) - 1) / 2)[0]
+    width = np.abs(grid.affine[0, :3]) @ grid.shape
+    if grid.sform_code in _STANDARD_SPACES or abs(centre) <= width / 6:
+        indices = np.transpose(np.unravel_index(space.voxels[columns], grid.shape, order="F"))
+        x = apply_affine(grid.mm_affine, indices)[:, 0].round(3)
+        sides[:] = np.select([x < 0, x > 0], ["left", "right"], "midline").tolist()
+    return sides
 
 
 @lru_cache(maxsize=1)  # a fit's contrasts share their space
@@ -114,7 +139,7 @@ def _of_vertices(part: Structure, mesh: Path) -> Geometry:
 
 
 def _axes(mm: np.ndarray) -> dict[str, np.ndarray]:
-    return dict(zip(("x_mm", "y_mm", "z_mm"), mm.T, strict=True))
+    return dict(zip(AXES, mm.T, strict=True))
 
 
 def _structure_names(space: Space) -> np.ndarray:

@@ -49,7 +49,25 @@ def resolve_space(
     first = series_list[0]
     if mask is None:
         return _automatic_space(series_list)
-    _, values, name, notices = _on_grid(mask, "mask", first.layout, first.shape)
+    inside, notices = _read_mask(mask, first.layout, first.shape)
+    return Space(inside, first.layout), notices
+
+
+def columns_in(mask: ImageLike | ArrayLike, space: Space) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Which columns of a space lie in a mask, and notices.
+
+    `mask` is what `resolve_space` takes, or an array with a value for each column.
+    """
+    if not isinstance(mask, FileBasedImage) and np.asarray(mask).shape == (space.n_columns,):
+        return _read_mask(mask, None, (space.n_columns,))
+    inside, notices = _read_mask(mask, space.layout, space.mask.shape)
+    return inside[space.mask], notices
+
+
+def _read_mask(
+    mask: ImageLike | ArrayLike, layout: Layout | None, shape: tuple[int, ...]
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    _, values, name, notices = _on_grid(mask, "mask", layout, shape)
     size = np.abs(values)
     # Interpolation and scale factors leave specks such as 1e-17 where a mask was 0.
     inside = size > min(size.max(), 1) * 1e-4
@@ -61,7 +79,7 @@ def resolve_space(
             f"The mask is not binary: {name} has values from {levels.min():.3g} to "
             f"{levels.max():.3g}. All {len(levels):,} non-zero voxels are used.",
         )
-    return Space(inside, first.layout), notices
+    return inside, notices
 
 
 def read_atlas(atlas: ImageLike | ArrayLike, space: Space) -> tuple[np.ndarray, tuple[str, ...]]:

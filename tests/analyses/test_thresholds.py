@@ -99,8 +99,8 @@ def test_plain_columns_are_listed_one_by_one(planted):
 
 
 def test_what_cannot_be_thresholded_is_explained(planted, maps):
-    with pytest.raises(InputError, match="load_contrast"):
-        gf.threshold(planted.image())
+    with pytest.raises(InputError, match="not a test"):
+        gf.threshold(planted.z)
     with pytest.raises(NotEstimableError, match="ridge"):
         gf.threshold(replace(planted, estimable=False))
     with pytest.raises(OptionError, match="subjects' maps"):

@@ -38,7 +38,7 @@ def test_a_folder_is_thresholded_again_and_replaces_the_last_result(saved, tmp_p
     flags = "--threshold", "uncorrected", "--alpha", 0.01, "--min-cluster-size", 5
     everything = sorted(folder.glob("contrast-up_stat-*"))
     assert call("threshold", *everything, *flags, "--connectivity", 26, "-o", tmp_path) == 0
-    (table,) = tmp_path.glob("*.tsv")
+    (table,) = tmp_path.glob("*clusters.tsv")
     assert table.name == "contrast-up_desc-uncorrected_clusters.tsv"
     assert pd.read_table(table)["size"].tolist() == [18]
 
@@ -46,7 +46,9 @@ def test_a_folder_is_thresholded_again_and_replaces_the_last_result(saved, tmp_p
 def test_folders_with_the_same_names_stay_apart(saved, tmp_path):
     folders = [shutil.copytree(saved[0], tmp_path / name) for name in "ab"]
     assert call("threshold", *folders, "-o", tmp_path / "out") == 0
-    assert sorted(path.parent.name for path in (tmp_path / "out").rglob("*.tsv")) == list("aabb")
+    assert sorted(path.parent.name for path in (tmp_path / "out").rglob("*clusters.tsv")) == list(
+        "aabb"
+    )
 
 
 def test_mistakes_are_named(saved, tmp_path, capsys):

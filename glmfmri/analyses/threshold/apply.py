@@ -1,199 +1,119 @@
-"""Threshold a contrast, with or without permutations, and write the result."""
+"""Threshold a contrast or a family of them, with or without permutations."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any, cast, overload
 
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.threshold.result import Thresholded, cluster_table
-from glmfmri.errors import InputError, NotEstimableError, OptionError, warn_of
+from glmfmri.analyses.threshold.family import decide
+from glmfmri.analyses.threshold.inputs import as_contrast
+from glmfmri.analyses.threshold.member import examine
+from glmfmri.analyses.threshold.result import Thresholded
+from glmfmri.analyses.threshold.wording import permutation_words
+from glmfmri.errors import InputError, OptionError, warn_of
 from glmfmri.glm import Contrast
-from glmfmri.inference.cutoffs import cutoff, evidence, p_of, z_of
-from glmfmri.inference.options import InferenceOptions, Method, Sided, ThresholdOptions
-from glmfmri.inference.permutation import Permutable, PermutationResult, permutation_test
-from glmfmri.io.geometry import Geometry, geometry_of
+from glmfmri.inference.cutoffs import z_of
+from glmfmri.inference.options import InferenceOptions, Method, ThresholdOptions
+from glmfmri.inference.permutation import AnyPermutable
+from glmfmri.io.images import ImageLike
 from glmfmri.io.space import Space
+from glmfmri.io.surface import Surface
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import Map, write_maps
 
 _USUAL_PERMUTATIONS = 5000
-_NO_MESH = "Clusters on a surface need its mesh (--mesh), so none are listed or tested."
-_SIDES = {"two": "two-sided", "positive": "positive effects", "negative": "negative effects"}
-_RATES = {"fdr": "FDR q ≤ {:g}", "bonferroni": "Bonferroni p ≤ {:g}"}
-_TESTS = {"voxel": "maximum statistic", "cluster": "cluster mass", "tfce": "TFCE"}
+
+Test = Contrast | ImageLike
 
 
+@overload
 def threshold(
-    contrast: Contrast,
+    contrast: Test,
     method: Method | None = None,
     /,
     *,
-    permutable: Permutable | None = None,
+    permutable: AnyPermutable | None = None,
+    mask: Any = None,
     progress: Progress = no_progress,
     **settings: Any,
-) -> Thresholded:
-    """Threshold a contrast: by default two-sided, at a false discovery rate of 5%.
+) -> Thresholded: ...
+
+
+@overload
+def threshold(
+    contrast: list[Any] | tuple[Test, ...],
+    method: Method | None = None,
+    /,
+    *,
+    permutable: Sequence[AnyPermutable] | None = None,
+    mask: Any = None,
+    progress: Progress = no_progress,
+    **settings: Any,
+) -> list[Thresholded]: ...
+
+
+def threshold(
+    contrast: Any,
+    method: Method | None = None,
+    /,
+    *,
+    permutable: Any = None,
+    mask: Any = None,
+    progress: Progress = no_progress,
+    **settings: Any,
+) -> Thresholded | list[Thresholded]:
+    """Threshold a contrast or a z image: by default two-sided, at a false discovery rate of 5%.
 
     `method` is fdr, bonferroni or uncorrected, and `settings` are those of `InferenceOptions`.
-    Give a group fit's `permutable=fit.permutable(spec)` for family-wise inference, by 5,000
-    permutations unless `permutations` says otherwise.
+    Give `permutable=fit.permutable(spec)`, of a subject's fit or a group's, for family-wise
+    inference, by 5,000 permutations unless `permutations` says otherwise. With a `mask` (a path,
+    an image or a boolean array) only its voxels are tested and corrected for.
+
+    A list of contrasts, such as two hemispheres, is corrected as one family and gives a list of
+    results. `permutable` is then a list too, and `mask` may be.
     """
-    if not isinstance(contrast, Contrast):
-        raise InputError(
-            f"A {type(contrast).__name__} cannot be thresholded. Give fit.contrast(...), or "
-            "glmfmri.load_contrast(path) for saved maps."
-        )
     implied: dict[str, Any] = {} if method is None else {"threshold": method}
     if permutable is not None:
         implied["permutations"] = _USUAL_PERMUTATIONS
-    result = infer(contrast, InferenceOptions(**implied | settings), permutable, progress)
-    warn_of(result.notices)
-    return result
-
-
-@dataclass(frozen=True)
-class _Decision:
-    """Which columns pass, before small clusters are removed."""
-
-    stat: np.ndarray
-    z: np.ndarray
-    passing: np.ndarray
-    cutoff: float | None
-    method: str
-    permutation: PermutationResult | None = None
-    notices: tuple[str, ...] = ()
-
-
-def infer(
-    contrast: Contrast,
-    options: InferenceOptions,
-    permutable: Permutable | None = None,
-    progress: Progress = no_progress,
-) -> Thresholded:
-    """`threshold` with ready options. Notices stay on the result."""
-    if not contrast.estimable:
-        raise NotEstimableError(
-            f"Only ridge can estimate {contrast.expression!r}, so it has no test to threshold."
-        )
-    geometry = geometry_of(cast(Space, contrast.space), options)
-    sided = options.sided if contrast.kind == "t" else "positive"
-    if options.permutations:
-        decision = _by_permutation(contrast, options, geometry, permutable, progress)
+    options = InferenceOptions(**implied | settings)
+    is_family = isinstance(contrast, list | tuple)
+    contrasts = [as_contrast(one) for one in (contrast if is_family else [contrast])]
+    if not contrasts:
+        raise InputError("The list of contrasts is empty. Give at least one.")
+    if is_family:
+        permutables = _one_each(permutable, "permutable", len(contrasts))
+        masks = _one_each(mask, "mask", len(contrasts))
     else:
-        least = cutoff(contrast.z, options.threshold, options.level, sided)
-        passing = evidence(contrast.z, sided) >= least
-        decision = _Decision(contrast.stat, contrast.z, passing, least, options.threshold)
-    survives, clusters = _clusters(contrast, decision, options, geometry, sided)
-    return Thresholded(
-        np.where(survives | np.isnan(decision.z), decision.z, 0.0),
-        survives,
-        decision.cutoff,
-        decision.method,
-        _label(contrast, decision.permutation, options),
-        clusters,
-        contrast.space,
-        decision.permutation,
-        decision.notices + (_NO_MESH,) * geometry.lacks_mesh,
-    )
-
-
-def _by_permutation(
-    contrast: Contrast,
-    options: InferenceOptions,
-    geometry: Geometry,
-    permutable: Permutable | None,
-    progress: Progress,
-) -> _Decision:
-    if permutable is None:
-        raise OptionError(
-            "Permutations need the subjects' maps, which a contrast does not hold. Use glmfmri "
-            "group --permutations, or give permutable=fit.permutable(...) from a group fit."
+        permutables, masks = [permutable], [mask]
+    members = [
+        examine(*given, progress)
+        for given in zip(
+            contrasts, _with_meshes(options, contrasts), permutables, masks, strict=True
         )
-    mismatch = InputError(
-        f"The permutable is not that of {contrast.expression!r}. Take both from one fit, for the "
-        "same contrast."
-    )
-    if np.shape(permutable.data)[1:] != contrast.stat.shape or permutable.kind != contrast.kind:
-        raise mismatch
-    tested = ~np.isnan(contrast.stat)
-    result = permutation_test(permutable, options, geometry.neighbours, tested, progress)
-    test, notices = result.tests[options.familywise], list(result.notices)
-    tested = ~np.isnan(result.stat)
-    is_mixed = getattr(contrast, "between_variance", None) is not None
-    may_differ = is_mixed or permutable.is_repeated
-    if np.isclose(result.stat[tested], contrast.stat[tested], 1e-3, 1e-3).mean() > 0.99:
-        stat, z = np.where(tested, (contrast.stat, contrast.z), np.nan)
-    elif not may_differ or permutable.expression not in (None, contrast.expression):
-        raise mismatch
-    else:
-        stat, z = result.stat, result.z
-        notices.append(
-            f"The permutation test of {contrast.expression!r} uses the unweighted least-squares "
-            f"{contrast.kind}, and so do the thresholded map and the cluster table. The contrast's "
-            f"own is {'from mixed effects' if is_mixed else 'a multivariate test'}."
-        )
-    least = test.critical(options.level) if options.familywise == "voxel" else None
-    method = f"fwe{options.familywise.title()}"
-    return _Decision(stat, z, test.p <= options.level, least, method, result, tuple(notices))
+    ]
+    results = decide(members, options)
+    warn_of(dict.fromkeys(notice for result in results for notice in result.notices))
+    return results if is_family else results[0]
 
 
-def _clusters(
-    contrast: Contrast,
-    decision: _Decision,
-    options: InferenceOptions,
-    geometry: Geometry,
-    sided: Sided,
-) -> tuple[np.ndarray, pd.DataFrame | None]:
-    """What survives the minimum size, and its table. A plain column is a cluster of its own."""
-    if geometry.lacks_mesh:
-        return decision.passing, None
-    z, columns = decision.z, np.flatnonzero(decision.passing)
-    labels = np.arange(len(columns))
-    if geometry.neighbours is not None:
-        labels = geometry.neighbours.label(columns, z[columns] < 0)
-    large = np.bincount(labels)[labels] >= options.min_cluster_size
-    survives = np.zeros(len(z), bool)
-    survives[columns[large]] = True
-    at_peak = {f"peak_{contrast.kind}": decision.stat, "peak_z": z}
-    if decision.permutation is not None:
-        test = decision.permutation.tests[options.familywise]
-        at_peak |= {"mass": test.scores} if options.familywise == "cluster" else {}
-        at_peak["p_fwe"] = test.p
-    table = cluster_table(columns[large], labels[large], evidence(z, sided), geometry, at_peak)
-    after_z = list(table).index("peak_z") + 1
-    table.insert(after_z, "peak_p_uncorrected", p_of(table["peak_z"].to_numpy(), sided))
-    return survives, table
+def _one_each(given: Any, name: str, count: int) -> list[Any]:
+    if not isinstance(given, list | tuple):
+        return [given] * count
+    if len(given) != count:
+        raise OptionError(f"There are {count} contrasts and {len(given)} {name}s. Give one each.")
+    return list(given)
 
 
-def _label(
-    contrast: Contrast, permutation: PermutationResult | None, options: InferenceOptions
-) -> str:
-    if permutation is not None:
-        label = _familywise_label(
-            f"Family-wise p ≤ {options.level:g}", options.familywise, contrast, permutation, options
-        )
-    else:
-        rate = _RATES.get(options.threshold, "Uncorrected p ≤ {:g}").format(options.level)
-        label = f"{rate}, {_side(contrast, options)}"
-    if options.min_cluster_size > 1:
-        noun = cast(Space, contrast.space).noun
-        label += f"; then clusters under {options.min_cluster_size:,} {noun} removed"
-    return label
-
-
-def _familywise_label(
-    start: str, test: str, contrast: Contrast, result: PermutationResult, options: InferenceOptions
-) -> str:
-    formed = f" above p = {options.cluster_threshold:g}" if test == "cluster" else ""
-    count = f"all {result.count:,}" if result.exact else f"{result.count - 1:,}"
-    return f"{start} by {_TESTS[test]}{formed}, {_side(contrast, options)}, {count} {result.scheme}"
-
-
-def _side(contrast: Contrast, options: InferenceOptions) -> str:
-    return _SIDES[options.sided] if contrast.kind == "t" else "F test"
+def _with_meshes(options: InferenceOptions, contrasts: list[Contrast]) -> list[InferenceOptions]:
+    """The options of each contrast. Surfaces that name no hemisphere take the meshes in order."""
+    layouts = [cast(Space, contrast.space).layout for contrast in contrasts]
+    are_unnamed = all(isinstance(layout, Surface) and not layout.structure for layout in layouts)
+    if are_unnamed and len(options.mesh) == len(contrasts):
+        return [options.model_copy(update={"mesh": (mesh,)}) for mesh in options.mesh]
+    return [options] * len(contrasts)
 
 
 def write_inference(
@@ -203,22 +123,32 @@ def write_inference(
     label: str,
     prefix: str,
     options: ThresholdOptions,
-    permutable: Permutable | None = None,
+    permutable: AnyPermutable | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
-    """Write `{prefix}contrast-{label}_desc-METHOD_{thresholded,clusters,pvalues}`.
+    """Threshold a contrast that is a family by itself, and `write_thresholded`."""
+    options = InferenceOptions.of(options)
+    (result,) = decide([examine(contrast, options, permutable, None, progress)], options)
+    return write_thresholded(out, result, name, label, prefix, options)
+
+
+def write_thresholded(
+    out: Transaction,
+    result: Thresholded,
+    name: str,
+    label: str,
+    prefix: str,
+    options: InferenceOptions,
+) -> dict[str, Any]:
+    """Write `{prefix}contrast-{label}_desc-METHOD_{thresholded,clusters,peaks,pvalues}`.
 
     Returns plain values for a manifest and a printed summary, with the names of the files.
     """
-    if not isinstance(options, InferenceOptions):
-        options = InferenceOptions(
-            **{key: dict(options)[key] for key in ThresholdOptions.model_fields}
-        )
-    result = infer(contrast, options, permutable, progress)
-    space, start = cast(Space, contrast.space), f"{prefix}contrast-{label}_desc-"
+    contrast, space = result.member.contrast, result.member.space
+    start = f"{prefix}contrast-{label}_desc-"
     summary = _summary(result, options)
     shared = {"Contrast": name, "Expression": contrast.expression, "Test": contrast.kind}
-    shared |= _settings(contrast, result, options)
+    shared |= _settings(result, options)
     sidecar = {
         "Description": "z where it survives the threshold, 0 elsewhere, NaN where untested",
         "Threshold": result.label,
@@ -228,12 +158,15 @@ def write_inference(
         "MinimumClusterSize": options.min_cluster_size,
     }
     maps = {"z": Map(f"{start}{result.method}_thresholded", result.image, sidecar | shared)}
-    tables = {}
-    if result.clusters is not None:
-        tables["clusters"] = f"{start}{result.method}_clusters.tsv", result.clusters
+    tables = {
+        key: (f"{start}{result.method}_{key}.tsv", table)
+        for key, table in {"clusters": result.clusters, "peaks": result.peaks}.items()
+        if table is not None
+    }
     if (permutation := result.permutation) is not None:
         for test, maxima in permutation.tests.items():
-            words = _familywise_label("Family-wise p", test, contrast, permutation, options)
+            words = permutation_words(test, result.member, options, result.family_size)
+            words = f"Family-wise p {words}"
             sidecar = {"Description": words, "CriticalValue": maxima.critical(options.level)}
             stem = f"{start}fwe{test.title()}_pvalues"
             maps[test] = Map(stem, partial(result.image, test), sidecar | shared)
@@ -263,9 +196,10 @@ def _summary(result: Thresholded, options: InferenceOptions) -> dict[str, Any]:
     return summary
 
 
-def _settings(contrast: Contrast, result: Thresholded, options: InferenceOptions) -> dict[str, Any]:
-    sided = options.sided if contrast.kind == "t" else "positive"
+def _settings(result: Thresholded, options: InferenceOptions) -> dict[str, Any]:
+    sided = result.member.sided
     settings: dict[str, Any] = {"Sided": sided, "Connectivity": options.connectivity}
+    settings["MapsInFamily"] = result.family_size
     if (permutation := result.permutation) is not None:
         settings |= {
             "Scheme": permutation.scheme,

@@ -1,4 +1,4 @@
-"""A thresholded map, and the table of its clusters."""
+"""A thresholded map, with its clusters and peaks."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmfmri.errors import OptionError, suggestion
+from glmfmri.analyses.threshold.member import Member
+from glmfmri.errors import InputError, OptionError, suggestion
 from glmfmri.glm.contrast import ImageSpace
 from glmfmri.inference.permutation import PermutationResult
-from glmfmri.io.geometry import Geometry
+from glmfmri.inference.resolutions import ActiveBounds
+from glmfmri.io.masks import columns_in
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,8 +30,15 @@ class Thresholded:
     clusters: pd.DataFrame | None
     """A row per cluster, the highest peak first. None for a surface without a mesh."""
     space: ImageSpace
-    permutation: PermutationResult | None = None
-    notices: tuple[str, ...] = ()
+    permutation: PermutationResult | None
+    notices: tuple[str, ...]
+    peaks: pd.DataFrame | None
+    """A row for each cluster's peak and sub-peaks, indexed by their columns. None as above."""
+    member: Member
+    """The map before it was thresholded."""
+    bounds: ActiveBounds
+    family_size: int
+    """How many maps were corrected together."""
 
     @property
     def p(self) -> dict[str, np.ndarray]:
@@ -44,28 +53,19 @@ class Thresholded:
             raise OptionError(f"This result has no {name!r} map. {suggestion(name, maps)}")
         return self.space.to_image(maps[name], "z" if name == "z" else "p")
 
+    def min_active_share(self, region: Any) -> float:
+        """At least this share of the region's tested voxels is active, with 95% confidence.
+
+        `region` is a mask. It may be chosen after seeing the map, and any number may be tried. The
+        confidence is 1 − `alpha` if a corrected threshold was given another `alpha`.
+        """
+        z = self.member.z[columns_in(region, self.member.space)[0]]
+        z = z[~np.isnan(z)]
+        if not len(z):
+            raise InputError("Nothing was tested in the region. Give one in the data's space.")
+        return float(self.bounds.least_active(z, np.zeros(len(z), int))[0] / len(z))
+
     def __repr__(self) -> str:
         tested = np.count_nonzero(~np.isnan(self.z))
         clusters = "" if self.clusters is None else f", clusters: {len(self.clusters):,}"
         return f"<Thresholded, {self.label}: {self.survives.sum():,} of {tested:,}{clusters}>"
-
-
-def cluster_table(
-    columns: np.ndarray,
-    labels: np.ndarray,
-    strength: np.ndarray,
-    geometry: Geometry,
-    at_peak: dict[str, np.ndarray],
-) -> pd.DataFrame:
-    """`labels` numbers the cluster of each of `columns`. Other arrays have a value per column."""
-    order = np.argsort(-strength[columns], kind="stable")
-    firsts = order[np.sort(np.unique(labels[order], return_index=True)[1])]
-    peaks, ranked = columns[firsts], labels[firsts]
-    table = {"cluster": np.arange(1, len(peaks) + 1), "size": np.bincount(labels)[ranked]}
-    for name, extents in geometry.extents.items():
-        table[name] = np.bincount(labels, extents[columns])[ranked].round(3)
-    for name, values in geometry.fields.items():
-        table[name] = values[peaks].round(3) + 0.0 if name.endswith("_mm") else values[peaks]
-    if "vertex" in table:
-        table["vertex"] = pd.array(table["vertex"], "Int64")  # a CIFTI voxel has none
-    return pd.DataFrame(table | {name: values[peaks] for name, values in at_peak.items()})

@@ -1,0 +1,87 @@
+"""Decide what survives in each map of a family, so that the error rate holds over them all."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from glmfmri.analyses.threshold.member import Member
+from glmfmri.analyses.threshold.result import Thresholded
+from glmfmri.analyses.threshold.tables import Clusters, cluster_table, peak_table
+from glmfmri.analyses.threshold.wording import threshold_label
+from glmfmri.inference.cutoffs import corrected_p, cutoff, evidence, p_of, z_of
+from glmfmri.inference.options import InferenceOptions
+from glmfmri.inference.permutation import as_one_family
+from glmfmri.inference.resolutions import ActiveBounds
+
+
+def decide(members: Sequence[Member], options: InferenceOptions) -> list[Thresholded]:
+    """A result for each member. All were examined with these options, but for their meshes."""
+    z = np.concatenate([_on_common_scale(member, options) for member in members])
+    bounds = ActiveBounds.of(z, options.bound_level, options.sided)
+    if options.permutations:
+        joined = as_one_family([member.permutation for member in members if member.permutation])
+        members = [replace(m, permutation=one) for m, one in zip(members, joined, strict=True)]
+        tests = [result.tests[options.familywise] for result in joined]
+        p = [test.p for test in tests]
+        passing = [values <= options.level for values in p]
+        is_voxelwise = options.familywise == "voxel"
+        cutoffs = [test.critical(options.level) if is_voxelwise else None for test in tests]
+    else:
+        rule = options.threshold, options.level, options.sided
+        starts = np.cumsum([len(member.z) for member in members])[:-1]
+        least = cutoff(z, *rule)
+        p = np.split(corrected_p(z, *rule), starts)
+        passing = np.split(evidence(z, options.sided) >= least, starts)
+        least_p = float(p_of(np.array(least), "two" if options.sided == "two" else "positive"))
+        cutoffs = [least if m.sided == options.sided else z_of(least_p, m.sided) for m in members]
+    return [
+        _thresholded(*decided, replace(bounds, sided=decided[0].sided), options, len(members))
+        for decided in zip(members, passing, p, cutoffs, strict=True)
+    ]
+
+
+def _on_common_scale(member: Member, options: InferenceOptions) -> np.ndarray:
+    """The z that has each column's p when it is read as the options' `sided` says.
+
+    Only an F test needs converting, because it has one tail whatever the options ask for.
+    """
+    if member.sided == options.sided:
+        return member.z
+    if options.sided == "negative":
+        return -member.z
+    return -special.ndtri_exp(special.log_ndtr(-member.z) - np.log(2))
+
+
+def _thresholded(
+    member: Member,
+    passing: np.ndarray,
+    p: np.ndarray,
+    least_z: float | None,
+    bounds: ActiveBounds,
+    options: InferenceOptions,
+    family_size: int,
+) -> Thresholded:
+    survives, clusters, peaks = passing, None, None
+    if not member.geometry.lacks_mesh:
+        found = Clusters.of(member, passing, options.min_cluster_size)
+        survives = np.zeros(len(passing), bool)
+        survives[found.columns] = True
+        clusters = cluster_table(member, found, bounds, options)
+        peaks = peak_table(member, found, p, options)
+    return Thresholded(
+        np.where(survives | np.isnan(member.z), member.z, 0.0),
+        survives,
+        least_z,
+        options.correction,
+        threshold_label(member, options, family_size),
+        clusters,
+        member.space,
+        member.permutation,
+        member.notices,
+        peaks,
+        member,
+        bounds,
+        family_size,
+    )
