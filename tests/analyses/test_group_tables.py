@@ -136,3 +136,17 @@ def test_covariates_come_from_each_subjects_sessions(tmp_path, rng):
     assert_allclose(found.image("t").get_fdata().ravel(), expected, rtol=1e-4)
     on_drug = gf.fit_group(paths, tmp_path, subjects="treatment == 'drug'").contrast()
     assert_allclose(on_drug.image("effect").get_fdata().ravel(), y[:, 1].mean(axis=0), atol=1e-6)
+
+
+def test_groups_with_their_own_variances_are_never_permuted(rng):
+    table = {"group": np.repeat(["a", "b"], [8, 22]), "site": np.arange(30) % 3}
+    y = rng.normal(size=(30, 4)) + table["site"][:, None]
+
+    def permuted(formula, **options):
+        fit = gf.fit_group(y, table, formula, **options)
+        return gf.threshold(fit.contrast("a - b"), permutable=fit.permutable("a - b")).permutation
+
+    blocked, adjusted = permuted("group", blocks="site"), permuted("group + factor(site)")
+    assert blocked.scheme == "sign flips"
+    assert_allclose(blocked.tests["voxel"].null, adjusted.tests["voxel"].null)
+    assert permuted("group", blocks="site", equal_variances=True).scheme == "permutations"

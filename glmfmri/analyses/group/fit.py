@@ -24,7 +24,7 @@ from glmfmri.analyses.group.values import common_unit, find_variances, read_valu
 from glmfmri.analyses.group.within import InCells, assign_cells
 from glmfmri.design import cells
 from glmfmri.design.group.design import GroupDesign, build_group_design
-from glmfmri.design.group.formula import parse_formula
+from glmfmri.design.group.formula import Formula, parse_formula
 from glmfmri.design.group.variables import COLUMN_TAKEN, KIND
 from glmfmri.errors import InputError, OptionError, listing, warn_of
 from glmfmri.glm.expressions import ContrastSpec, Weights
@@ -143,9 +143,19 @@ def plan_group(
         row_factor = cells.claim(ROW, set(cells.headers(rows)))
         rows[row_factor] = np.tile(np.arange(f_rows) + 1, len(chosen))
         factors.append(row_factor)
-    design = build_group_design(
-        rows, list(subjects[repeated]), formula.crossed_with(factors), model.blocks, row_factor
-    )
+
+    def design_of(formula: Formula) -> GroupDesign:
+        crossed = formula.crossed_with(factors)
+        return build_group_design(rows, list(subjects[repeated]), crossed, model.blocks, row_factor)
+
+    design = design_of(formula)
+    if model.blocks and not model.equal_variances and _needs_block_means(design):
+        design = design_of(formula.with_factor(model.blocks))
+        text = (
+            f"{model.blocks!r} is fitted as a factor, since groups with variances of their own "
+            "cannot be exchanged within blocks. To permute within them, set equal_variances."
+        )
+        notices.append(Notice("blocks_in_formula", text))
     if between := [name for name in model.within if not design.variables[name].within]:
         raise InputError(
             f"No subject has maps at two levels of {listing(between)}. Put labels such as sub-01 "
@@ -162,6 +172,19 @@ def plan_group(
         model,
         (*notices, *joined.notices, *of_query, *design.notices, *_averaged(design, used)),
     )
+
+
+def _needs_block_means(design: GroupDesign) -> bool:
+    """Whether the design has groups, and lacks the mean of some exchangeability block.
+
+    Permuting groups of unequal variance can treble the family-wise error. Sign flips hold it, but
+    would take a block's mean for an effect unless the model has it.
+    """
+    assert design.blocks is not None
+    members = np.eye(design.blocks.max() + 1)[design.blocks]
+    left = members - design.between @ np.linalg.lstsq(design.between, members)[0]
+    has_groups = any(variable.makes_groups for variable in design.variables.values())
+    return has_groups and bool(np.abs(left).max() > 1e-6)
 
 
 def _require_no_table(of_names: pd.DataFrame, model: GroupModel) -> None:

@@ -1,28 +1,18 @@
 """The choice of subjects by a query on their rows."""
 
-import ast
-
 import numpy as np
 import pandas as pd
 
 from glmfmri.design import cells
 from glmfmri.design.group.variables import KIND, refuse_missing_value_codes
-from glmfmri.design.stats_model.queries import _name, parse_query, query_rows
+from glmfmri.design.queries import names_in, parse_query, query_rows
 from glmfmri.errors import DesignError, listing
 from glmfmri.notices import Notice
 
 
 def query_columns(query: str) -> list[str]:
     """The columns that a query tests."""
-
-    def names(node: ast.expr) -> list[str]:
-        if isinstance(node, ast.BoolOp):
-            return [name for part in node.values for name in names(part)]
-        if isinstance(node, ast.UnaryOp):
-            return names(node.operand)
-        return [_name(node.left if isinstance(node, ast.Compare) else node)]
-
-    return names(parse_query(query))
+    return names_in(parse_query(query))
 
 
 def select_subjects(
@@ -34,7 +24,7 @@ def select_subjects(
     for name in query_columns(query):
         cells.require_column(rows, KIND, name)
         refuse_missing_value_codes(rows, name)
-    meets = query_rows(rows.reset_index(drop=True), query)
+    meets = query_rows(rows, query, KIND)
     chosen, everyone = dict.fromkeys(subjects[meets == 1]), dict.fromkeys(subjects)
     if len(chosen) < 2:
         raise DesignError(

@@ -45,6 +45,14 @@ class Formula:
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for term in self.terms for name in term))
 
+    def with_factor(self, name: str) -> "Formula":
+        """This formula with the column as a factor, which is added if the formula lacks it."""
+        if name in self.columns:
+            return replace(self, factors=self.factors | {name})
+        text = f"{_NO_EFFECT.sub('', self.text).strip()} + {_written(name)}"
+        terms = tuple(sorted((*self.terms, (name,)), key=len))
+        return replace(self, text=text, terms=terms, factors=self.factors | {name})
+
     def crossed_with(self, factors: Sequence[str]) -> "Formula":
         """This formula times each of the factors, as in `(group + age) * emotion * load`."""
         if not factors:
@@ -55,7 +63,7 @@ class Formula:
         for term in ((), *self.terms):
             for part in products:
                 terms.setdefault(frozenset(term + part), tuple(dict.fromkeys(term + part)))
-        parts = [name if name.isidentifier() else f"`{name}`" for name in factors]
+        parts = [*map(_written, factors)]
         if self.terms:
             body = _NO_EFFECT.sub("", self.text).strip()
             parts.insert(0, f"({body})" if "+" in body else body)
@@ -65,6 +73,10 @@ class Formula:
             terms=tuple(sorted(filter(None, terms.values()), key=len)),
             factors=self.factors | set(factors),
         )
+
+
+def _written(name: str) -> str:
+    return name if name.isidentifier() else f"`{name}`"
 
 
 def parse_formula(text: str) -> Formula:

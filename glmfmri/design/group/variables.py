@@ -34,6 +34,11 @@ class Variable:
     centre: float | None = None
     """The subjects' mean of a covariate. One that varies within subjects is centred in each."""
 
+    @property
+    def makes_groups(self) -> bool:
+        """Whether it divides the subjects. A covariate with two values does, as a factor would."""
+        return not self.within and (bool(self.levels) or len(np.unique(self.values)) == 2)
+
 
 def labels_of(table: pd.DataFrame, name: str) -> np.ndarray:
     """A column as text, with '' for a missing cell."""

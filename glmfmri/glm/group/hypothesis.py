@@ -243,16 +243,13 @@ def _variance_groups(
     basis: np.ndarray,
     notices: list[Notice],
 ) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Cross the factors that the contrast names, then others while the groups stay large.
-
-    A covariate with two values is a factor in all but name.
-    """
+    """Cross the factors that the contrast names, then others while the groups stay large."""
     named = {column for name in weights.columns for column in design.names[name]}
     freedom = 1 - (basis**2).sum(axis=1)
     groups, used = np.zeros(len(subjects), int), []
     for variable in sorted(design.variables.values(), key=lambda v: v.name not in named):
         codes = pd.factorize(variable.values[design.first_map[subjects]])[0]
-        if variable.within or codes.max() == 0 or not (variable.levels or codes.max() == 1):
+        if not variable.makes_groups or codes.max() == 0:
             continue
         crossed = pd.factorize(groups * len(subjects) + codes)[0]
         is_large = variable.name in named or np.bincount(crossed).min() >= SMALLEST_OTHER_GROUP
