@@ -1,6 +1,6 @@
 """One run's design matrix, put together from its task, confound and drift columns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from glmfmri.design.events import KIND, clean_events, within_run
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.responses import Response, get_response
 from glmfmri.design.stated import Stated
+from glmfmri.design.stimuli import Stimulus
 from glmfmri.design.task import Task, task_columns
 from glmfmri.design.timing import Timing, kept_volumes
 from glmfmri.errors import DesignError, listing
@@ -50,6 +51,8 @@ class Design:
     """As `events`, but with those of conditions that no fitted volume shows."""
     matches: np.ndarray | None = None
     """If conditions are defined by queries, how many of them take each row of the run's events."""
+    stimuli: dict[str, Stimulus] = field(default_factory=dict)
+    """What each task column was made from, if that is known and the response is one curve."""
 
     @property
     def frame_times(self) -> np.ndarray:
@@ -174,6 +177,7 @@ def assemble(
         absent=tuple(task.absent),
         events=events,
         response=response,
+        stimuli=task.stimuli,
         notices=tuple(notices),
     )
 

@@ -32,7 +32,8 @@ class DesignOptions(Options):
 
     hrf: Hrf = "spm"
     """Response model: spm, glover, fsl, afni-gam, afni-block or gamma(SHAPE, SCALE), each with
-    optional +derivative and +dispersion; or fir(LENGTH, STEP) or gaussian(LENGTH, STEP)."""
+    optional +derivative and +dispersion; or fir(LENGTH, STEP) or gaussian(LENGTH, STEP); or
+    auto, which learns the subject's latency and shape, and each voxel's latency."""
 
     high_pass: Annotated[float | None, Field(ge=0)] = DEFAULT_HIGH_PASS
     """Cutoff period of the cosine drift terms, in seconds; 0 for none."""

@@ -16,6 +16,8 @@ from glmfmri.errors import OptionError, listing, suggestion
 CANONICAL_LENGTH = 32.0
 MAX_LENGTH = 600.0
 MAX_BASIS_SIZE = 1000
+LEARNT = "auto"
+"""The name of the response that is learnt from the data. Until then, it is SPM's curve."""
 
 Basis = dict[str, Kernel]
 
@@ -37,6 +39,11 @@ class Response:
     @property
     def has_canonical(self) -> bool:
         return "" in self.kernels
+
+    @property
+    def is_learnt(self) -> bool:
+        """Whether a fit is to replace this curve by one that it learns from the data."""
+        return self.name == LEARNT
 
     @property
     def support(self) -> tuple[float, float]:
@@ -162,6 +169,7 @@ def _gaussian(length: float = 24, step: float = 2, sd: float | None = None) -> B
 
 
 _FAMILIES: dict[str, Callable[..., Basis]] = {
+    LEARNT: lambda: _spm(),
     "spm": _spm,
     "glover": _glover,
     "glover-classic": _glover_classic,
@@ -195,6 +203,11 @@ def _parse(text: str, tr: float) -> Response:
     family = family.replace("_", "-")
     if family not in _FAMILIES:
         raise OptionError(f"There is no response {family!r}. {suggestion(family, _FAMILIES)}")
+    if family == LEARNT and name != LEARNT:
+        raise OptionError(
+            "The response 'auto' learns its own latency and shape, so it takes no parameters and "
+            "no derivatives. Write 'auto' alone."
+        )
     given = _parameters(family, parameters)
     make = partial(_fir, step=round(tr, 5)) if family == "fir" else _FAMILIES[family]
     return Response(name, _with_derivatives(make(**given), extras.split("+")[1:], family))

@@ -10,6 +10,7 @@ from glmfmri.design.events import Events
 from glmfmri.design.modulators import modulator_values
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.responses import Response
+from glmfmri.design.stimuli import Stimulus
 from glmfmri.errors import listing
 from glmfmri.notices import Notice
 
@@ -22,6 +23,7 @@ class Task:
     columns: dict[str, np.ndarray] = field(default_factory=dict)
     terms: dict[str, tuple[str, ...]] = field(default_factory=dict)
     absent: list[str] = field(default_factory=list)
+    stimuli: dict[str, Stimulus] = field(default_factory=dict)
 
 
 def task_columns(
@@ -51,13 +53,29 @@ def task_columns(
             task.absent += values
             continue
         in_order = events.stated is not None and condition in events.stated.orthogonal
-        _orthogonalise(blocks, kept, response.has_canonical, options.orthogonalize or in_order)
+        is_serial, plain = options.orthogonalize or in_order, blocks[:, kept, 0].T
+        _orthogonalise(blocks, kept, response.has_canonical, is_serial)
+        if list(response.kernels) == [""]:
+            if is_serial:
+                # Each column is now a mixture of the plain ones, and so are its events' weights.
+                weights = weights @ np.linalg.lstsq(plain, blocks[:, kept, 0].T)[0]
+            task.stimuli.update(
+                zip(values, _stimuli(events, groups[condition], weights), strict=True)
+            )
         for term, block in zip(values, blocks, strict=True):
             names = [cells.claim(term + end, taken) if end else term for end in response.kernels]
             task.terms[term] = tuple(names)
             task.columns.update(zip(names, block.T, strict=True))
     notices += _what_has_no_data(task, events, kept)
     return task
+
+
+def _stimuli(events: Events, own: np.ndarray, weights: np.ndarray) -> list[Stimulus]:
+    """One for each column of `weights`, which has a row for each of the events at `own`."""
+    return [
+        Stimulus(events.onsets[own], events.durations[own], events.amplitudes[own] * column)
+        for column in weights.T
+    ]
 
 
 def _convolved(

@@ -21,6 +21,7 @@ from glmfmri.glm.checks.findings import Checks
 from glmfmri.glm.combine import Combined
 from glmfmri.glm.contrast import Contrast, ImageSpace
 from glmfmri.glm.expressions import ContrastSpec, Weights, parse_contrast
+from glmfmri.glm.response.learnt import LearntResponse
 from glmfmri.glm.ridge import RidgeFit, fit_ridge
 from glmfmri.glm.run_fit import RunFit
 from glmfmri.glm.units import Scale, in_common_units
@@ -55,6 +56,8 @@ class Fit:
     """Gives a run's data again, (volumes, voxels), since a fit does not hold them."""
     checks: Checks = field(default_factory=Checks, kw_only=True)
     """Of timing, motion and degrees of freedom. `check` gives those of a contrast."""
+    response: LearntResponse | None = field(default=None, kw_only=True)
+    """The subject's curve and each voxel's latency, if they were learnt with `hrf="auto"`."""
 
     @property
     def designs(self) -> tuple[Design, ...]:
@@ -116,6 +119,8 @@ class Fit:
                 f"No single run can estimate {weights.text!r}, so it compares across runs. Any "
                 "other difference between those runs, such as their gain, counts as an effect."
             )
+        if self.response is not None:
+            combined = self.response.search.pay(combined, weights)
         return replace(self._as_contrast(weights, combined), runs=used, notices=tuple(notices))
 
     def _untested(self, weights: Weights, reason: ContrastError) -> Contrast:

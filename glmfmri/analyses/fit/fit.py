@@ -4,10 +4,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, Literal
 
+from glmfmri.analyses.fit.reading import RunReader
+from glmfmri.analyses.fit.response import learn_subject
 from glmfmri.errors import InputError, warn_of
 from glmfmri.glm import Fit, Noise, RunFit, assemble_fit, fit_run
-from glmfmri.glm.checks.scan import Scan, scan_run, take_sample
+from glmfmri.glm.checks.response import check_fixed_response, check_learnt_response
+from glmfmri.glm.checks.scan import Scan, scan_run
 from glmfmri.glm.checks.timing import check_timing
+from glmfmri.glm.response.learnt import ResponseLearner
+from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.io.stream import Columns
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.runs.model import Model
@@ -20,36 +25,45 @@ Keep = Callable[[int, RunFit, Columns], None]
 
 
 def fit_plan(plan: Plan, progress: Progress = no_progress, keep: Keep | None = None) -> Fit:
-    results = [_fit_one(plan, index, progress, keep) for index in range(len(plan.runs))]
-    fits, scans = zip(*results, strict=True)
+    """Fit every run of a plan, and check the result."""
+    reader = RunReader(plan, progress)
+    learner = learn_subject(plan, reader) if plan.designs[0].response.is_learnt else None
+    results = [_fit_one(plan, index, reader, learner, keep) for index in range(len(plan.runs))]
+    fits, scans = [fit for fit, _ in results], [scan for _, scan in results]
     checks = check_timing(scans, plan.model.onset_shift).plus(check_runs(fits, plan.motion))
+    response = None
+    if learner is None:
+        checks = check_fixed_response(checks, scans, plan.designs[0].response)
+    else:
+        fits, response = learner.finish(fits)
+        checks = check_learnt_response(checks, response.subject)
     fit = assemble_fit(fits, plan.space, plan.model.scale, plan.model.ridge)
     notices = (
         *plan.notices,
         *by_run([_notices_of(run, plan.space.noun) for run in fits]),
         *fit.notices,
     )
-    return replace(fit, notices=notices, reread=plan.reread, checks=checks)
+    return replace(fit, notices=notices, reread=plan.reread, checks=checks, response=response)
 
 
 def _fit_one(
-    plan: Plan, index: int, progress: Progress, keep: Keep | None
+    plan: Plan, index: int, reader: RunReader, learner: ResponseLearner | None, keep: Keep | None
 ) -> tuple[RunFit, Scan | None]:
-    def of_this_run(stage: str, done: int, total: int) -> None:
-        progress(f"Run {index + 1} of {len(plan.runs)}: {stage.lower()}", done, total)
-
-    run, columns = plan.runs[index], plan.read(index, of_this_run)
-    fit = fit_run(columns.values, columns.offset, run.design, plan.model.noise, of_this_run)
+    run, columns = plan.runs[index], reader.read(index)
+    design = run.design if learner is None else learner.designs[index]
+    fit = fit_run(columns.values, columns.offset, design, plan.model.noise, reader.progress(index))
     if not fit.tested.any():
         raise InputError(
             f"Every voxel of {run.series.name} in the mask is constant or not finite, so there is "
             "nothing to fit. Check the mask, and censor any volume that holds NaN."
         )
+    if learner is not None:
+        learner.add(index, fit, columns.values)
     if keep is not None:
         keep(index, fit, columns)
-    longest = max(len(design.kept) for design in plan.designs)  # so that runs share their sample
-    sample = take_sample(columns.values, longest, plan.space.grid is not None)
-    return fit, scan_run(fit, sample, plan.model.amplitude_column)
+    # The timing is judged against the response that was asked for, and not one fitted to it.
+    as_given = FactoredDesign(run.design, fit.factors)
+    return fit, scan_run(as_given, reader.sample(columns), plan.model.amplitude_column)
 
 
 def _notices_of(run: RunFit, noun: str) -> list[str]:
@@ -77,9 +91,10 @@ def fit_glm(
     """Fit a GLM to every voxel of one run or several; then call `.contrast("face - house")`.
 
     `mask` is a path, an image or a boolean array, and is computed if not given. `high_pass` is in
-    seconds and `smooth` in mm. `glmfmri.Model` describes these and the other `options`. Whatever
-    was decided or left out is raised as a `GlmfmriWarning` and kept in `.notices`. So are the
-    checks that need attention, which are kept with the others in `.checks`.
+    seconds and `smooth` in mm. `hrf="auto"` learns the response, and keeps it in `.response`.
+    `glmfmri.Model` describes these and the other `options`. Whatever was decided or left out is
+    raised as a `GlmfmriWarning` and kept in `.notices`. So are the checks that need attention,
+    which are kept with the others in `.checks`.
     """
     model = Model(hrf=hrf, high_pass=high_pass, noise=noise, smooth=smooth, ridge=ridge, **options)
     fit = fit_plan(make_plan(open_runs(as_runs(runs), model), mask, model), progress)

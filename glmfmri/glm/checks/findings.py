@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-Level = Literal["warning", "skipped", "ok"]
+Level = Literal["warning", "advice", "skipped", "ok"]
+"""Advice is for what is ordinary and leaves the p-values valid, but could be done better."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,46 @@
+"""Reading a plan's runs one at a time, for a fit that may look at them twice."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from glmfmri.glm.checks.scan import take_sample
+from glmfmri.io.stream import Columns
+from glmfmri.parallel import Progress
+from glmfmri.runs.plan import Plan
+
+
+class RunReader:
+    """Holds at most one run in memory, and names the run in its reports of progress."""
+
+    def __init__(self, plan: Plan, progress: Progress) -> None:
+        self._plan, self._progress = plan, progress
+        self._first_run: Columns | None = None
+
+    def progress(self, index: int) -> Progress:
+        """The `Progress` for work on one run."""
+
+        def of_this_run(stage: str, done: int, total: int) -> None:
+            count = len(self._plan.runs)
+            self._progress(f"Run {index + 1} of {count}: {stage.lower()}", done, total)
+
+        return of_this_run
+
+    def read(self, index: int) -> Columns:
+        """One run's data."""
+        held, self._first_run = self._first_run, None
+        if index == 0 and held is not None:
+            return held
+        return self._plan.read(index, self.progress(index))
+
+    def sample(self, columns: Columns) -> np.ndarray:
+        """Some of a run's series, (volumes, voxels). They are the same voxels in every run."""
+        longest = max(len(design.kept) for design in self._plan.designs)
+        return take_sample(columns.values, longest, self._plan.space.grid is not None)
+
+    def samples(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Each run's index and `sample`. The first run comes last, and is kept for `read`."""
+        for index in range(len(self._plan.runs) - 1, 0, -1):
+            yield index, self.sample(self.read(index))
+        self._first_run = self.read(0)
+        yield 0, self.sample(self._first_run)
