@@ -17,6 +17,7 @@ import requests
 
 from glmfmri.datasets.transfer import DownloadError, get_file
 from glmfmri.errors import OutputError, listing
+from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import is_inside
 
@@ -83,7 +84,9 @@ def describe_files(files: Sequence[Remote], folder: Path) -> pd.DataFrame:
     return pd.DataFrame(sorted(rows), columns=["name", "bytes", "sha256"])
 
 
-def _wanted(files: Sequence[Remote], folder: Path, repair: bool) -> tuple[list[Remote], list[str]]:
+def _wanted(
+    files: Sequence[Remote], folder: Path, repair: bool
+) -> tuple[list[Remote], list[Notice]]:
     ledger = _read_ledger(folder)
     wanted, updated, changed = [], [], []
     for file in files:
@@ -101,12 +104,14 @@ def _wanted(files: Sequence[Remote], folder: Path, repair: bool) -> tuple[list[R
     notices = []
     if updated:
         names = listing((file.name for file in updated), 5)
-        notices.append(f"Downloaded again, since the server has a new version: {names}.")
+        text = f"Downloaded again, since the server has a new version: {names}."
+        notices.append(Notice("downloaded_again", text))
     if changed:
-        notices.append(
+        text = (
             f"Kept as they are, since they were changed or put in {folder} by someone else: "
             f"{listing(changed, 5)}. Delete them to get the server's."
         )
+        notices.append(Notice("changed_files_kept", text))
     return wanted + updated, notices
 
 

@@ -9,6 +9,7 @@ from glmfmri.datasets.download import Fetched, Remote, cache_folder, download
 from glmfmri.errors import InputError, OptionError, suggestion
 from glmfmri.io.stored import reading
 from glmfmri.io.tables import read_confounds, read_table
+from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import OutputFolder, Transaction
 from glmfmri.version import __version__
@@ -63,7 +64,8 @@ def fetch_haxby(
     files = list_files(coverage, mirror)
     OutputFolder(target, "fetch").check()
     fetched = download(files, cache_folder() / "haxby-source", progress, repair=True)
-    notice = "In these data the response comes 5 to 7.5 s earlier than the onsets predict."
+    text = "In these data the response comes 5 to 7.5 s earlier than the onsets predict."
+    notice = Notice("known_timing_offset", text, "warning")
     return replace(
         fetched, folder=haxby_to_bids(fetched.folder, target, coverage), notices=(notice,)
     )

@@ -11,6 +11,7 @@ import requests
 from glmfmri.datasets.buckets import Tree
 from glmfmri.datasets.download import Fetched, Remote, cache_folder, download
 from glmfmri.errors import InputError, OptionError, OutputError, listing, suggestion
+from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 
 SERVER = "https://s3.amazonaws.com"
@@ -41,8 +42,8 @@ def fetch_openneuro(
     _claim(target, dataset)
     fetched = download(files, target, progress)
     if unchecked := sum(file.checksum is None for file in fetched.downloaded):
-        notice = f"Only the size of {unchecked} files was checked: the server has no checksum."
-        return replace(fetched, notices=(*fetched.notices, notice))
+        text = f"Only the size of {unchecked} files was checked: the server has no checksum."
+        return replace(fetched, notices=(*fetched.notices, Notice("no_checksum", text)))
     return fetched
 
 

@@ -10,6 +10,7 @@ from glmfmri.errors import InputError, OptionError
 from glmfmri.models.linalg import ridge_log_evidence, ridge_minimum
 from glmfmri.models.penalties import Penalty
 from glmfmri.models.ridge import Centred, LinearModel, RidgeFactor
+from glmfmri.notices import Notice
 from glmfmri.parallel import blocks
 
 GRID_STEP = 0.04
@@ -175,7 +176,11 @@ def _edge_notices(log_alphas: np.ndarray, grid: np.ndarray) -> tuple[str, ...]:
         "you know it": log_alphas < grid[0] + margin,
     }
     return tuple(
-        f"For {found.sum()} of {found.size} targets the evidence favours {finding}."
+        Notice(
+            "evidence_at_edge",
+            f"For {found.sum()} of {found.size} targets the evidence favours {finding}.",
+            "warning",
+        )
         for finding, found in findings.items()
         if found.any()
     )

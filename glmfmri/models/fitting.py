@@ -20,6 +20,7 @@ from glmfmri.models.optimisers import Minimum, Optimiser, minimise
 from glmfmri.models.penalties import Penalty
 from glmfmri.models.ridge import LinearModel
 from glmfmri.models.separation import is_separable
+from glmfmri.notices import Notice
 from glmfmri.parallel import serial_blas
 
 AUTOMATIC = Optimiser()
@@ -34,7 +35,7 @@ class IterativeFit(LinearModel):
     excess: float
     """How far the objective may be above its minimum: with an L1 term, the duality gap."""
     converged: bool
-    notices: tuple[str, ...]
+    notices: tuple[Notice, ...]
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Path(LinearModel):
 
     alphas: np.ndarray
     converged: np.ndarray
-    notices: tuple[str, ...]
+    notices: tuple[Notice, ...]
 
 
 @serial_blas()
@@ -138,7 +139,7 @@ def elastic_net_path(
         np.stack([fits[alpha].intercept for alpha in alphas]),
         alphas,
         np.array([fits[alpha].converged for alpha in alphas]),
-        tuple(f"At alpha = {a:g}: {notice}" for a in fits for notice in fits[a].notices),
+        tuple(notice.concerning([f"At alpha = {a:g}"]) for a in fits for notice in fits[a].notices),
     )
 
 
@@ -215,9 +216,10 @@ def _report(
     excess = sum(one.excess for one in found)
     converged = all(one.converged for one in found)
     other_remedy = "raise alpha" if optimiser.solver == "auto" else "use solver='auto'"
-    notice = (
+    text = (
         f"Solver {optimiser.solver!r} did not converge in {steps[-1]} steps: the objective, "
         f"{history[-1]:.6g}, may be {excess:.2g} above its minimum. Raise max_iter, standardise "
         f"the features or {other_remedy}."
     )
-    return IterativeFit(coef, intercept, history, excess, converged, () if converged else (notice,))
+    notices = () if converged else (Notice("not_converged", text, "warning"),)
+    return IterativeFit(coef, intercept, history, excess, converged, notices)
