@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from glmfmri.io.empty import is_blank
 from glmfmri.io.grid import Grid
 from glmfmri.io.series import Series
 
@@ -53,9 +54,12 @@ def _sample(series: Series) -> _Sample:
     wanted = max(_FEWEST_VOLUMES, _VALUES_SAMPLED // series.n_voxels)
     total, missing = np.zeros(series.n_voxels), np.zeros(series.n_voxels, np.int32)
     lowest = highest = np.empty(0)
-    seen = 0
+    seen = blank = 0
     with closing(series.chunks()) as chunks:
         for volume in (volume for chunk in chunks for volume in chunk):
+            if is_blank(volume, series):
+                blank += 1
+                continue
             if (finite := np.isfinite(volume)).all():
                 total += volume
             else:
@@ -67,9 +71,11 @@ def _sample(series: Series) -> _Sample:
             seen += 1
             if seen == wanted:
                 break
+    if not seen:
+        lowest = highest = total
     mean = total / (seen - missing) * series.slope + series.intercept
     positive = (lowest if series.slope > 0 else highest) * series.slope > -series.intercept
-    return _Sample(mean, highest > lowest, positive, whole=seen == series.n_volumes)
+    return _Sample(mean, highest > lowest, positive, whole=seen + blank == series.n_volumes)
 
 
 def _bright_tissue(sample: _Sample, signal: np.ndarray) -> np.ndarray | None:

@@ -21,6 +21,7 @@ from nibabel.nifti1 import intent_codes
 from glmfmri.errors import InputError
 from glmfmri.io.stored import Chunks, array_chunks, reading
 from glmfmri.io.surface import STRUCTURE_KEY, Surface
+from glmfmri.notices import Notice
 
 Arrays = Generator[GiftiDataArray, None, None]
 
@@ -69,8 +70,8 @@ def open_gifti(source: Path | GiftiImage, name: str) -> GiftiData:
         )
     axis = _vertex_axis(data, first.intent, name)
     n_vertices, n_volumes = data.shape[axis], data.shape[1 - axis]
-    notice = f"The one array of {name} is read as {n_volumes} volumes of {n_vertices} vertices."
-    notices = (notice,) if n_vertices <= _MOST_VOLUMES else ()
+    text = f"The one array of {name} is read as {n_volumes} volumes of {n_vertices} vertices."
+    notices = (Notice("gifti_axes", text),) if n_vertices <= _MOST_VOLUMES else ()
     return GiftiData(surface(n_vertices), n_volumes, partial(_matrix_rows, arrays, axis), notices)
 
 

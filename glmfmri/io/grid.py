@@ -51,7 +51,20 @@ class Grid:
         space_code = int(header["xyzt_units"]) % 8
         if not np.allclose(header.get_best_affine(), affine, atol=1e-3):
             return cls(shape, affine, space_code=space_code)
-        return cls(shape, affine, int(header["sform_code"]), *_sound_qform(header), space_code)
+        sform_code, (qform_code, qform) = int(header["sform_code"]), _sound_qform(header)
+        if sform_code and qform is not None and np.linalg.det(affine @ qform) < 0:
+            raise InputError(
+                f"The header of {name} contradicts itself about left and right: its sform has the "
+                f"axes {_axis_letters(affine)} and its qform {_axis_letters(qform)}, which mirror "
+                "each other. Find out which is right, and copy it over the other, for example with "
+                "`fslorient -copysform2qform` or `fslorient -copyqform2sform`."
+            )
+        return cls(shape, affine, sform_code, qform_code, qform, space_code)
+
+    @property
+    def is_oriented(self) -> bool:
+        """False if the header sets neither transform. `affine` then gives only the voxels' size."""
+        return bool(self.sform_code or self.qform_code)
 
     @property
     def mm_affine(self) -> np.ndarray:
@@ -68,8 +81,10 @@ class Grid:
     def __str__(self) -> str:
         counts = "×".join(map(str, self.shape))
         sizes = "×".join(f"{size:.4g}" for size in self.voxel_mm)
+        if not self.is_oriented:
+            return f"{counts} voxels of {sizes} mm, with no orientation"
         corner = ", ".join(f"{place:.5g}" for place in self.mm_affine[:3, 3])
-        axes = "".join(nib.aff2axcodes(self.affine))
+        axes = _axis_letters(self.affine)
         return f"{counts} voxels of {sizes} mm, {axes}, first voxel at ({corner})"
 
     def matches(self, other: object) -> bool:
@@ -91,14 +106,20 @@ class Grid:
             nearest.append(np.clip(np.floor(place + 0.5001), -1, length).astype(np.intp) + 1)
         return np.pad(volume, 1)[tuple(nearest)]
 
-    def coordinates(self, index: int) -> tuple[float, float, float]:
-        """Where a voxel lies, in mm. `index` is its place in a file: x changes fastest."""
-        voxel = np.unravel_index(index, self.shape, order="F")
-        x, y, z = apply_affine(self.mm_affine, voxel).tolist()
+    def coordinates(self, index: int) -> tuple[float, float, float] | None:
+        """Where a voxel lies in mm, if that is known. `index` is its place in a file: x first."""
+        if not self.is_oriented:
+            return None
+        x, y, z = apply_affine(self.mm_affine, self._voxel(index)).tolist()
         return x, y, z
 
     def place(self, index: int) -> str:
-        return ", ".join(str(round(mm)) for mm in self.coordinates(index)) + " mm"
+        if (coordinates := self.coordinates(index)) is None:
+            return "voxel " + ", ".join(map(str, self._voxel(index)))
+        return ", ".join(str(round(mm)) for mm in coordinates) + " mm"
+
+    def _voxel(self, index: int) -> tuple[np.intp, ...]:
+        return np.unravel_index(index, self.shape, order="F")
 
     def map_image(
         self, rows: np.ndarray, intent: str, parameters: Sequence[float]
@@ -124,6 +145,10 @@ class Grid:
 
     def _indices_in(self, other: "Grid") -> np.ndarray:
         return np.linalg.solve(other.mm_affine, self.mm_affine)
+
+
+def _axis_letters(affine: np.ndarray) -> str:
+    return "".join(nib.aff2axcodes(affine))
 
 
 def _sound_qform(header: nib.Nifti1Header) -> tuple[int, np.ndarray | None]:

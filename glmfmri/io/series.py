@@ -15,13 +15,14 @@ from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError
 from glmfmri.io.cifti import is_cifti, open_cifti
-from glmfmri.io.gifti import is_gifti, open_gifti
+from glmfmri.io.gifti import is_gifti, open_gifti, structure_of
 from glmfmri.io.grayordinates import Grayordinates
 from glmfmri.io.grid import Grid
 from glmfmri.io.images import ImageLike, existing_file, open_image
 from glmfmri.io.stored import Chunks, StoredVoxels, array_chunks, reading, volumes_per_chunk
 from glmfmri.io.surface import Surface
 from glmfmri.io.volume_files import list_volumes, numbering_notices
+from glmfmri.notices import Notice
 from glmfmri.parallel import blocks
 
 Layout = Grid | Surface | Grayordinates
@@ -29,6 +30,8 @@ Layout = Grid | Surface | Grayordinates
 
 _TIME_UNITS = {8: "s", 16: "ms", 24: "µs"}
 _VOLUMES_PER_CACHE_LINE = 16
+_FEWEST_VERTICES = 100  # a shorter line of voxels is a toy volume
+_WIDEST_SLICE = 1024  # voxels
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +80,7 @@ def open_series(bold: ImageLike | ArrayLike) -> Series:
     - a 4-D NIfTI-1 or NIfTI-2 file or Analyze pair, gzipped or not, of any real type, scale factor
       and byte order;
     - a folder of 3-D volumes on one grid, whose names differ only in numbers, in natural order;
+    - a FreeSurfer .mgz or NIfTI file of vertices × 1 × 1, which is a surface;
     - a GIFTI file, or a CIFTI-2 series, dense or parcellated;
     - a nibabel image;
     - a (time, voxels) array, or a 1-D array for a single voxel.
@@ -129,21 +133,55 @@ def _open_volumes(image: Any, name: str) -> Series:
             f"{name} has the shape {image.shape}, with more than one axis beyond space. Save each "
             "echo or component as a 4-D file of its own."
         )
-    grid, stored, filename = Grid.of(image, name), StoredVoxels.behind(image), image.get_filename()
+    layout = _layout_of(image, name)
+    stored, filename = StoredVoxels.behind(image), image.get_filename()
     is_timed = math.prod(image.shape[3:4]) > 1
     time_step, time_unit = _header_time(image.header) if is_timed else (None, None)
     return Series(
         name,
         n_volumes,
-        math.prod(grid.shape),
+        math.prod(layout.shape),
         stored.chunks if stored else partial(_image_chunks, image, name),
         path=Path(filename).absolute() if filename else None,
-        layout=grid,
+        layout=layout,
         slope=stored.slope if stored else 1.0,
         intercept=stored.intercept if stored else 0.0,
         time_step=time_step,
         time_unit=time_unit,
+        notices=_orientation_notices(image, layout),
     )
+
+
+def _layout_of(image: Any, name: str) -> Grid | Surface:
+    """FreeSurfer stores a surface as vertices × 1 × 1, or folds it as in 20481 × 1 × 2 to fit."""
+    shape = tuple(int(length) for length in (*image.shape, 1, 1)[:3])
+    size = math.prod(shape)
+    is_line = size == max(shape) and size >= _FEWEST_VERTICES
+    is_folded = shape[1] == 1 and shape[0] > _WIDEST_SLICE
+    if is_line or is_folded:
+        return Surface(size, structure_of({}, name))
+    return Grid.of(image, name)
+
+
+def _orientation_notices(image: Any, layout: Grid | Surface) -> tuple[Notice, ...]:
+    """They name no file, so that one notice serves all of a study's images."""
+    if isinstance(layout, Surface):
+        return ()
+    if not layout.is_oriented:
+        text = (
+            "The image header sets neither an sform nor a qform, so left and right are unknown. "
+            "Places are given as voxel indices. To get coordinates, restore the orientation."
+        )
+        return (Notice("no_orientation", text, "warning"),)
+    is_analyze = isinstance(image, nib.AnalyzeImage) and not isinstance(image, nib.Nifti1Pair)
+    filename = image.get_filename()
+    if is_analyze and filename and not Path(filename).with_suffix(".mat").exists():
+        text = (
+            "An Analyze image without a .mat file does not record left and right. Its first axis "
+            "is taken to run from right to left, as in SPM: check that against a known landmark."
+        )
+        return (Notice("analyze_orientation", text, "warning"),)
+    return ()
 
 
 def _image_chunks(image: Any, name: str) -> Chunks:
@@ -170,7 +208,7 @@ def _open_folder(folder: Path) -> Series:
     with reading(folder):
         files = list_volumes(folder)
     images = [open_image(path, "BOLD")[0] for path in files]
-    grid = Grid.of(images[0], str(files[0]))
+    grid = _layout_of(images[0], str(files[0]))
     for path, image in zip(files, images, strict=True):
         _check_volume(path, image, files[0], grid)
     if len(files) == 1:
@@ -186,17 +224,17 @@ def _open_folder(folder: Path) -> Series:
         layout=grid,
         time_step=time_step,
         time_unit=time_unit,
-        notices=numbering_notices(files),
+        notices=(*numbering_notices(files), *_orientation_notices(images[0], grid)),
     )
 
 
-def _check_volume(path: Path, image: Any, first: Path, grid: Grid) -> None:
+def _check_volume(path: Path, image: Any, first: Path, grid: Grid | Surface) -> None:
     if math.prod(image.shape[3:]) != 1:
         raise InputError(
             f"{path} has the shape {image.shape}, but a folder must hold one run's 3-D volumes. "
             "Give each 4-D file by its own name."
         )
-    if not grid.matches(own := Grid.of(image, str(path))):
+    if not grid.matches(own := _layout_of(image, str(path))):
         raise InputError(
             f"{path} ({own}) is not on the grid of {first.name} ({grid}). If the volumes were "
             "realigned in their headers only, reslice them first."
@@ -231,6 +269,9 @@ def _open_array(bold: Any) -> Series:
 
 
 def _header_time(header: Any) -> tuple[float | None, str | None]:
+    if isinstance(header, nib.freesurfer.mghformat.MGHHeader):
+        # FreeSurfer's TR is in ms, but nibabel's users often store seconds, so it is only quoted.
+        return float(header["tr"]), None
     if not isinstance(header, nib.AnalyzeHeader):
         return None, None
     # By way of text, so that a float32 2.4 is 2.4 and not 2.4000000954.

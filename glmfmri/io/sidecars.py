@@ -9,7 +9,7 @@ from typing import Any
 from glmfmri.errors import InputError
 
 _IMAGE_ENDING = re.compile(
-    r"(\.(dtseries|dscalar|dlabel|func|shape|label)(?=\.[ng]ii))?(\.(nii|gii|img|hdr))?(\.gz)?$",
+    r"(\.(dtseries|dscalar|dlabel|func|shape|label)(?=\.[ng]ii))?(\.(nii|gii|img|hdr|mg[hz]))?(\.gz)?$",
     re.IGNORECASE,
 )
 

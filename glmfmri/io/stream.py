@@ -4,13 +4,14 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError
+from glmfmri.io.empty import empty_in
 from glmfmri.io.memory import require_memory
 from glmfmri.io.series import Series
 from glmfmri.io.smoothing import Smoother, check_smoothing
@@ -26,6 +27,8 @@ class Columns:
 
     values: np.ndarray
     offset: np.ndarray
+    empty: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+    """For each volume, whether it is 0 or not finite throughout the mask."""
 
 
 def check_readable(series: Series, space: Space, smooth: float | None = None) -> None:
@@ -59,8 +62,15 @@ def read_columns(
     check_readable(series, space, smooth)
     is_kept = _checked_kept(kept, series)
     values = _allocate(series, space)
+    empty: list[np.ndarray] = []
+
+    def watched(chunks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+        for chunk in chunks:
+            empty.append(empty_in(chunk, series, space))
+            yield chunk
+
     with closing(series.chunks()) as chunks, serial_blas(), np.errstate(all="ignore"):
-        pieces = _from_first_kept(chunks, is_kept, progress)
+        pieces = _from_first_kept(watched(chunks), is_kept, progress)
         start, chunk = next(pieces)
         masker = (
             _SmoothingMasker(series, space, chunk[:1], smooth)
@@ -68,7 +78,7 @@ def read_columns(
             else _Masker(series, space, chunk[:1])
         )
         _fill(values, masker, chain([(start, chunk)], pieces), is_kept)
-        return masker.finish(values)
+        return replace(masker.finish(values), empty=np.concatenate(empty))
 
 
 class _Masker:

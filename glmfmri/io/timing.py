@@ -13,6 +13,7 @@ import numpy as np
 from glmfmri.errors import InputError
 from glmfmri.io.series import Series
 from glmfmri.io.sidecars import read_metadata, read_sidecar, sidecar_path
+from glmfmri.notices import Notice
 
 SHORTEST_TR = 0.01
 LONGEST_TR = 60.0
@@ -111,7 +112,7 @@ def _tr_of_volume_times(series: Series, sidecar: _Sidecar, times: np.ndarray) ->
     return _checked_tr(float(np.median(steps)), f"The usual step of {subject}")
 
 
-def _contradictions(series: Series, sidecar: _Sidecar, tr: float) -> list[str]:
+def _contradictions(series: Series, sidecar: _Sidecar, tr: float) -> list[Notice]:
     others = []
     if sidecar.tr is not None and not _agree(sidecar.tr, tr):
         others.append(f"{sidecar.path} gives {sidecar.tr:g} s")
@@ -122,31 +123,35 @@ def _contradictions(series: Series, sidecar: _Sidecar, tr: float) -> list[str]:
         others.append(f"its header gives {in_header:g} s")
     if not others:
         return []
-    return [f"The given TR of {tr:g} s is used for {series.name}, though {' and '.join(others)}."]
+    text = f"The given TR of {tr:g} s is used for {series.name}, though {' and '.join(others)}."
+    return [Notice("tr_overridden", text, "warning")]
 
 
 def _choose_start(
     series: Series, sidecar: _Sidecar, given: float | None
-) -> tuple[float, list[str]]:
+) -> tuple[float, list[Notice]]:
     if given is not None:
         start = _number(given, f"The start time given for {series.name}")
         used = f"The given start time of {start:g} s is used for {series.name}"
         if sidecar.start_time is not None and not _agree(sidecar.start_time, start):
-            return start, [f"{used}, though {sidecar.path} gives {sidecar.start_time:g} s."]
+            text = f"{used}, though {sidecar.path} gives {sidecar.start_time:g} s."
+            return start, [Notice("start_time_overridden", text, "warning")]
         if abs(start) > LONGEST_TR:
-            return start, [f"{used}. Check that it is not in milliseconds."]
+            text = f"{used}. Check that it is not in milliseconds."
+            return start, [Notice("large_start_time", text, "warning")]
         return start, []
     if sidecar.start_time is None and series.time_start:
-        notice = (
+        text = (
             f"The header of {series.name} starts the series at {series.time_start:g} s, but 0 is "
             "used. If the onsets count from the header's 0, give that time with --start-time."
         )
-        return 0.0, [notice]
+        return 0.0, [Notice("header_start_time", text, "warning")]
     if sidecar.start_time is None:
-        notice = (
+        text = (
             f"{sidecar.path} says that slice timing was corrected but has no StartTime, so 0 is "
             "used. Give the reference slice's time, often half a TR, with --start-time."
         )
+        notice = Notice("start_time_unknown", text, "warning")
         return 0.0, [notice] if sidecar.slice_timing_corrected else []
     if abs(sidecar.start_time) > LONGEST_TR:
         raise InputError(

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from glmfmri.errors import InputError, listing
+from glmfmri.notices import Notice
 
 _ENDINGS = (".nii", ".nii.gz", ".img", ".img.gz")
 _NUMBER = re.compile(r"[0-9]+")
@@ -37,17 +38,18 @@ def list_volumes(folder: Path) -> list[Path]:
     return sorted(files, key=_numbers)
 
 
-def numbering_notices(files: list[Path]) -> tuple[str, ...]:
+def numbering_notices(files: list[Path]) -> tuple[Notice, ...]:
     """A notice if a counter in the names skips or restarts, which mistimes later volumes."""
     counters = np.array([_numbers(path) for path in files], dtype=object).T
     for steps in np.diff(counters):
         breaks = np.flatnonzero(steps != 1)
         if 0 < len(breaks) <= len(steps) / 2:
             before, after = files[breaks[0]], files[breaks[0] + 1]
-            return (
+            text = (
                 f"In {before.parent}, {after.name} follows {before.name}. They are taken as "
-                "consecutive volumes: check that none is missing and that all are of one run.",
+                "consecutive volumes: check that none is missing and that all are of one run."
             )
+            return (Notice("volume_numbering", text, "warning"),)
     return ()
 
 

@@ -82,8 +82,8 @@ class Scene:
         grid = self.space.grid
         if self.volume and self.volume.kind == "template" and self.name is None:
             words.append("No file names the space, but the voxels fit that template.")
-        if grid and not grid.sform_code and not grid.qform_code:
-            words.append("The header has no orientation, so left and right are a guess.")
+        if grid and not grid.is_oriented:
+            words.append("The header has no orientation, so left and right are unknown.")
         if self.is_unplaced and any(part.n_vertices for part in self.space.structures):
             words.append("No mesh is known, so values are plotted in the file's order.")
         return " ".join(words)

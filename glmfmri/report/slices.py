@@ -70,7 +70,8 @@ def draw_slices(
         axes.imshow(grey, "gray", vmin=0, vmax=255, interpolation=smoothing, **where)
         axes.imshow(colours(axis, index).swapaxes(0, 1), interpolation="nearest", **where)
         _caption(axes, start + across / 2, 0, volume.slice_name(axis, index))
-        _mark_ends(axes, start, start + across, height, _ENDS[axis])
+        if volume.is_oriented:
+            _mark_ends(axes, start, start + across, height, _ENDS[axis])
         left += across * (1 + _GAP)
     axes.set(xlim=(0, width), ylim=(0, height))
     axes.set_axis_off()

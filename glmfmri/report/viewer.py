@@ -21,6 +21,7 @@ def pack_volume(volume: Volume) -> dict[str, Any]:
         "affine": volume.affine[:3].tolist(),
         "inverse": np.linalg.inv(volume.affine)[:3].tolist(),
         "planes": volume.planes,
+        "oriented": volume.is_oriented,
         "smooth": volume.kind == "template",
         "background": _packed(volume.background),
         "ramps": [np.rint(255 * ramp[:, :3]).astype(int).tolist() for ramp in (POSITIVE, NEGATIVE)],

@@ -29,6 +29,8 @@ class Volume:
     """uint8 grey, 255 where there is nothing, with `zoom` values per voxel along each axis."""
     kind: str
     """What the background is: template, mean or mask."""
+    is_oriented: bool = True
+    """If not, the axes are the file's, and `affine` only scales its voxel indices."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -56,6 +58,9 @@ class Volume:
         """Of an oblique slice, the coordinate of its centre."""
         centre = (np.array(self.shape) - 1) / 2
         centre[axis] = index
+        if not self.is_oriented:
+            in_file = apply_affine(self.affine, centre) / self.voxel_mm
+            return f"{'ijk'[axis]} = {round(in_file[axis])}"
         relation = "=" if _is_square(self.affine) else "≈"
         return f"{'xyz'[axis]} {relation} {signed(apply_affine(self.affine, centre)[axis])} mm"
 
@@ -64,6 +69,8 @@ def make_volume(
     grid: Grid, columns: np.ndarray, mean: np.ndarray | None = None, space_name: str | None = None
 ) -> Volume:
     """`columns` has the grid's shape, and `mean` a value for each column of the space."""
+    if not grid.is_oriented:
+        return _on_own_image(columns, np.diag([*grid.voxel_mm, 1.0]), mean, is_oriented=False)
     turn = orientations.io_orientation(grid.mm_affine)
     affine = grid.mm_affine @ orientations.inv_ornt_aff(turn, grid.shape)
     columns = orientations.apply_orientation(columns, turn)
@@ -76,11 +83,20 @@ def make_volume(
         t1 = template.mni152_on(Grid(tuple(columns[box].shape * zoom), affine @ finer))
         grey = np.where(t1 > 0, 35 + 0.85 * t1, 255)
         return Volume(columns[box], affine, grey.astype(np.uint8), "template")
-    box, affine = _box(inside, affine)
+    return _on_own_image(columns, affine, mean, is_oriented=True)
+
+
+def _on_own_image(
+    columns: np.ndarray, affine: np.ndarray, mean: np.ndarray | None, is_oriented: bool
+) -> Volume:
+    """A volume whose background is the mean image, or else the mask."""
+    box, affine = _box(columns >= 0, affine)
     columns = columns[box]
     if mean is None or not np.isfinite(mean).any():
-        return Volume(columns, affine, np.where(columns >= 0, 200, 255).astype(np.uint8), "mask")
-    return Volume(columns, affine, np.append(as_grey(mean), np.uint8(255))[columns], "mean")
+        grey = np.where(columns >= 0, 200, 255).astype(np.uint8)
+        return Volume(columns, affine, grey, "mask", is_oriented)
+    grey = np.append(as_grey(mean), np.uint8(255))[columns]
+    return Volume(columns, affine, grey, "mean", is_oriented)
 
 
 def as_grey(values: np.ndarray) -> np.ndarray:

@@ -1,27 +1,37 @@
 """Runs that have been opened and checked together, and are ready to be read."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from glmfmri.design import Design
+from glmfmri.errors import InputError
+from glmfmri.io.empty import EmptyVolumesError, empty_volumes, name_volumes
 from glmfmri.io.masks import resolve_space
 from glmfmri.io.space import Space
 from glmfmri.io.stream import Columns, check_readable, read_columns
+from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.provenance import describe_input, describe_software
 from glmfmri.runs.model import Model
 from glmfmri.runs.motion import head_motion
 from glmfmri.runs.run import OpenRun, by_run
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
-@dataclass(frozen=True)
+
+@dataclass
 class Plan:
-    """Runs whose headers, tables, designs and mask have all been checked."""
+    """Runs whose headers, tables, designs and mask have all been checked.
+
+    Only `censor_empty_volumes` changes a plan, with what could not be known before reading.
+    """
 
     runs: tuple[OpenRun, ...]
     mask: Any
@@ -39,12 +49,65 @@ class Plan:
         return [head_motion(run.design, run.source.confounds) for run in self.runs]
 
     def read(self, index: int, progress: Progress = no_progress) -> Columns:
-        run = self.runs[index]
-        return read_columns(run.series, self.space, run.design.kept, self.model.smooth, progress)
+        """One run's data. Call this within a function that `censors_empty_volumes`."""
+        run, kept = self.runs[index], self.runs[index].design.kept
+        columns = read_columns(run.series, self.space, kept, self.model.smooth, progress)
+        if _is_partly_empty(columns.empty, kept):
+            raise EmptyVolumesError(
+                f"{run.series.name} has empty volumes: {name_volumes(columns.empty & kept)}, "
+                "counted from 0. Censor them."
+            )
+        return columns
+
+    def censor_empty_volumes(self) -> None:
+        """Read every run, and leave out its volumes that are 0 or not finite throughout."""
+        runs, notices = zip(*(_less_empty(run, self.space) for run in self.runs), strict=True)
+        self.runs, self.notices = runs, (*by_run(notices), *self.notices)
 
     def reread(self, index: int) -> np.ndarray:
         columns = self.read(index)
         return columns.values + columns.offset
+
+
+def censors_empty_volumes(
+    analyse: Callable[Concatenate[Plan, Arguments], Result],
+) -> Callable[Concatenate[Plan, Arguments], Result]:
+    """Start an analysis again, with the plan's empty volumes censored, if it meets any.
+
+    They are rare, and looking for them beforehand would read every sound run twice.
+    """
+
+    @wraps(analyse)
+    def guarded(plan: Plan, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with suppress(EmptyVolumesError):
+            return analyse(plan, *args, **kwargs)
+        plan.censor_empty_volumes()
+        return analyse(plan, *args, **kwargs)
+
+    return guarded
+
+
+def _is_partly_empty(empty: np.ndarray, kept: np.ndarray) -> bool:
+    """A run that is empty throughout is refused by the fit, as one in which nothing varies."""
+    return bool(empty[kept].any() and not empty[kept].all())
+
+
+def _less_empty(run: OpenRun, space: Space) -> tuple[OpenRun, list[Notice]]:
+    empty, design = empty_volumes(run.series, space), run.design
+    if not _is_partly_empty(empty, design.kept):
+        return run, []
+    kept, named = design.kept & ~empty, name_volumes(empty & design.kept)
+    if kept.sum() <= design.frame.shape[1]:
+        raise InputError(
+            f"{run.series.name} has empty volumes ({named}, counted from 0), and the {kept.sum()} "
+            f"that remain are too few for {design.frame.shape[1]} columns. Leave the run out."
+        )
+    text = (
+        f"Censored the volumes that are empty in {run.series.name}: {named}, counted from 0. "
+        "Check the scan and its conversion; filtering in time spreads such gaps to other volumes."
+    )
+    notice = Notice("empty_volumes", text, "warning")
+    return replace(run, design=replace(design, kept=kept)), [notice]
 
 
 def make_plan(runs: Sequence[OpenRun], mask: Any, model: Model) -> Plan:

@@ -28,7 +28,7 @@ from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.runs.model import Model
-from glmfmri.runs.plan import Plan, make_plan
+from glmfmri.runs.plan import Plan, censors_empty_volumes, make_plan
 from glmfmri.runs.run import OpenRun, Run, as_runs, by_run, open_runs
 from glmfmri.runs.tables import load_events
 
@@ -116,6 +116,7 @@ def _events_of(run: OpenRun) -> pd.DataFrame:
     return run.events if is_foreign else load_events(run.source.events)
 
 
+@censors_empty_volumes
 def fit_patterns(
     plan: Plan, options: TrialOptions, progress: Progress = no_progress, *, for_image: bool = False
 ) -> Patterns:

@@ -129,6 +129,7 @@ class Viewer {
     const y = (1 - (this.at[up] + 0.5) / shape[up]) * height;
     context.strokeStyle = "#00875a";
     context.stroke(new Path2D(`M0 ${y}H${x - 6}M${x + 6} ${y}H${width}M${x} 0V${y - 6}M${x} ${y + 6}V${height}`));
+    if (!this.volume.oriented) return;
     Object.assign(context, { fillStyle: "#5b6472", font: "12px sans-serif", textAlign: "center", textBaseline: "middle" });
     context.fillText(ENDS[across][0], -MARGIN / 2, height / 2);
     context.fillText(ENDS[across][1], width + MARGIN / 2, height / 2);
@@ -141,10 +142,13 @@ class Viewer {
     this.slider.disabled = cutoff === null;
     for (const plane of this.planes) this.drawPlane(plane, cutoff);
     const k = offset(this.volume.shape, this.at), { label, thresholded } = this.map;
-    const place = transform(this.volume.affine, this.at).map((mm) => signed(rounded(mm), 0)).join(", ");
+    const position = transform(this.volume.affine, this.at);
+    const place = this.volume.oriented
+      ? `${position.map((mm) => signed(rounded(mm), 0)).join(", ")} mm`
+      : `voxel ${position.map((mm, axis) => Math.round(mm / this.volume.voxel[axis])).join(", ")}`;
     const fate = !thresholded ? "" : this.state[k] === 2 ? ", survives" : ", does not survive";
     const value = this.state[k] ? `${label} = ${signed(this.values[k], this.digits)}${fate}` : "no value";
-    this.element.querySelector("output").textContent = `At ${place} mm: ${value}`;
+    this.element.querySelector("output").textContent = `At ${place}: ${value}`;
     this.element.querySelector(".cutoff").textContent = cutoff !== null
       ? `Beyond ±${cutoff.toFixed(this.digits)}, uncorrected`
       : thresholded ? "Showing what survives" : "Not thresholded";
