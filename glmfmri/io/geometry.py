@@ -28,6 +28,14 @@ class Geometry:
     extents: dict[str, np.ndarray] = field(default_factory=dict)
     """Volume or area, likewise."""
     lacks_mesh: bool = False
+    unoriented_mm: np.ndarray | None = None
+    """(columns, 3) along the file's axes, for a volume whose header gives no coordinates."""
+
+    def positions(self, columns: np.ndarray) -> np.ndarray:
+        """(len(columns), 3) in mm, from which distances follow."""
+        if self.unoriented_mm is not None:
+            return self.unoriented_mm[columns]
+        return np.column_stack([self.fields[axis][columns] for axis in AXES])
 
 
 def check_geometry(space: Space, options: ThresholdOptions) -> None:
@@ -75,6 +83,8 @@ def hemispheres(space: Space, columns: np.ndarray) -> np.ndarray:
                 if part.name.casefold().endswith(side):
                     sides[np.isin(columns, part.columns)] = side
         return sides
+    if not grid.is_oriented:
+        return sides
     centre = apply_affine(grid.affine, (np.array(grid.shape) - 1) / 2)[0]
     width = np.abs(grid.affine[0, :3]) @ grid.shape
     if grid.sform_code in _STANDARD_SPACES or abs(centre) <= width / 6:
@@ -117,7 +127,10 @@ def _of_voxels(part: Structure, connectivity: int) -> Geometry:
     affine = part.grid.mm_affine
     volume = np.broadcast_to(abs(np.linalg.det(affine[:3, :3])), len(indices))
     neighbours = Neighbours.of_voxels(indices, connectivity)
-    return Geometry(neighbours, _axes(apply_affine(affine, indices)), {"volume_mm3": volume})
+    mm, extents = apply_affine(affine, indices), {"volume_mm3": volume}
+    if part.grid.is_oriented:
+        return Geometry(neighbours, _axes(mm), extents)
+    return Geometry(neighbours, dict(zip("ijk", indices.T, strict=True)), extents, unoriented_mm=mm)
 
 
 def _of_vertices(part: Structure, mesh: Path) -> Geometry:

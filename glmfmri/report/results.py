@@ -26,6 +26,9 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "x_mm": ("x (mm)", words.number),
     "y_mm": ("y (mm)", words.number),
     "z_mm": ("z (mm)", words.number),
+    "i": ("Voxel i", words.number),
+    "j": ("Voxel j", words.number),
+    "k": ("Voxel k", words.number),
     "peak_t": ("Peak t", partial(words.number, digits=2)),
     "peak_F": ("Peak F", partial(words.number, digits=2)),
     "peak_z": ("Peak z", partial(words.number, digits=2)),
@@ -102,7 +105,7 @@ def _clusters(saved: Saved, name: str, noun: str, has_viewer: bool) -> Table:
     caption = "Clusters, the highest peak first."
     if len(whole) > len(table):
         caption = f"The {len(table)} highest peaks of {len(whole):,} clusters. {name} has all."
-    if has_viewer:
+    if has_viewer and "x_mm" in table:
         in_volume = [np.isnan(row.get("vertex", np.nan)) for row in records]
         found = zip(table[_AXES].to_numpy().tolist(), in_volume, strict=True)
         places = [mm if is_voxel else None for mm, is_voxel in found]

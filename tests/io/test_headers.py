@@ -61,12 +61,13 @@ def test_transforms_that_mirror_each_other_are_refused(tmp_path, rng):
 def test_without_an_orientation_no_side_or_coordinate_is_claimed(rng):
     image = nib.Nifti1Image(responding(rng, (6, 6, 6), (1, 2, 3)), None)
     fit = gf.fit_glm(gf.Run(image, EVENTS, tr=2), noise="ols")
-    assert [notice.code for notice in fit.notices if notice.level == "warning"] == [
-        "no_orientation"
-    ]
+    assert (fit.notices[0].code, fit.notices[0].level) == ("no_orientation", "warning")
     found = fit.contrast("a")
     assert found.space.coordinates(found.peak) is None
     assert found.space.place(found.peak) == "voxel 1, 2, 3"
+    peak = gf.threshold(found).peaks.iloc[0]
+    assert peak[["i", "j", "k"]].tolist() == [1, 2, 3]
+    assert "x_mm" not in peak and pd.isna(peak["hemisphere"])
     written = {text.get_text() for text in report.plot_map(found.image("z")).findobj(Text)}
     assert "k = 3" in written and not written & {"L", "R"}
     assert not any(text.endswith(" mm") for text in written)

@@ -97,7 +97,7 @@ def _choose_peaks(member: Member, clusters: Clusters, options: InferenceOptions)
         evidence(member.z[columns], member.sided),
         clusters.labels,
         around.table,
-        np.column_stack([geometry.fields[axis][columns] for axis in AXES]),
+        geometry.positions(columns),
         options.peaks_per_cluster,
         options.peak_distance,
     )
