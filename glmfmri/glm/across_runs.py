@@ -62,6 +62,17 @@ def estimate_across(runs: Sequence[RunFit], weights: Weights) -> tuple[Combined,
     return combined, tuple(piece.run for piece in pieces)
 
 
+def estimated_rows(runs: Sequence[RunFit], weights: Weights) -> tuple[dict[int, np.ndarray], bool]:
+    """The rows (any, its columns) that each run which is used estimates, by the run's index.
+
+    Also returns whether those runs each estimate the whole contrast.
+    """
+    basis = independent_rows(weights)[0]
+    if used := [k for k, run in enumerate(runs) if can_estimate(run, weights)]:
+        return {k: basis @ placement(weights, runs[k]) for k in used}, True
+    return {piece.run: piece.on_own_columns for piece in _pieces(runs, weights)[0]}, False
+
+
 @dataclass(frozen=True)
 class _Piece:
     """Orthonormal rows that span all that one run can estimate of the contrast's columns."""

@@ -1,5 +1,6 @@
 """How a map is thresholded, for keyword arguments, flags and model files."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -41,6 +42,17 @@ class ThresholdOptions(Options):
     peak_distance: Annotated[float, Field(ge=0)] = 8.0
     """The least distance between two listed peaks of one cluster, in mm."""
 
+    across_contrasts: bool = False
+    """Correct all contrasts together, so that the error rate holds over them all."""
+
+    conjunctions: tuple[str, ...] = ()
+    """Each NAME=A & B, with the names of contrasts: where all of those effects are present."""
+
+    @property
+    def conjunction_parts(self) -> dict[str, list[str]]:
+        """The names of each conjunction's contrasts, by its own name."""
+        return dict(map(_split_conjunction, self.conjunctions))
+
     @property
     def level(self) -> float:
         """`alpha`, or its default for the method."""
@@ -76,6 +88,40 @@ class ThresholdOptions(Options):
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
         return (value,) if isinstance(value, str | Path) else value or ()
+
+    @field_validator("conjunctions", mode="before")
+    @classmethod
+    def _conjunctions_as_texts(cls, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            return tuple(
+                f"{name}={' & '.join(map(str, parts)) if isinstance(parts, list) else parts}"
+                for name, parts in given.items()
+            )
+        return (given,) if isinstance(given, str) else given or ()
+
+    @field_validator("conjunctions")
+    @classmethod
+    def _named_once_each(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+        if len(dict(map(_split_conjunction, texts))) < len(texts):
+            raise ValueError("give each conjunction a name of its own")
+        return texts
+
+    @model_validator(mode="after")
+    def _corrects(self) -> Self:
+        if self.across_contrasts and self.threshold == "uncorrected":
+            raise ValueError(
+                "An uncorrected threshold is not corrected across contrasts either. Leave out one "
+                "of the two options."
+            )
+        return self
+
+
+def _split_conjunction(text: str) -> tuple[str, list[str]]:
+    name, _, listed = text.partition("=")
+    parts = list(dict.fromkeys(part.strip() for part in listed.split("&")))
+    if not name.strip() or len(parts) < 2 or "" in parts:
+        raise ValueError("give a name and two contrasts or more, as in 'both=faces & houses'")
+    return name.strip(), parts
 
 
 class InferenceOptions(ThresholdOptions):

@@ -1,5 +1,6 @@
 """Family-wise p-values from the largest statistic of each rearrangement of the data."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,12 +9,14 @@ from typing import Literal
 import numpy as np
 
 from glmfmri.errors import InputError
+from glmfmri.glm.null_directions import NullDirections
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.partition import Hypothesis, choose, split
 from glmfmri.inference.rearranged import RearrangedMaps
 from glmfmri.inference.rearrangements import Flips, Shuffles
-from glmfmri.inference.scan import TIE, Scan
+from glmfmri.inference.rotated import RotatedResiduals
+from glmfmri.inference.scan import TIE, NullSource, Scan, Scorer
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
@@ -79,7 +82,8 @@ class Permutable:
         return f"<Permutable {self.kind} test: {len(self.data)} maps of {len(self.data[0]):,}>"
 
 
-AnyPermutable = Permutable
+AnyPermutable = Permutable | NullDirections
+"""What `permutable` gives of a group's fit, and of a subject's."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,23 +94,27 @@ class NullMaxima:
     """(columns,) observed evidence: z, the mass of the column's cluster, or TFCE."""
     null: np.ndarray
     """The largest score of each rearrangement, the observed one first."""
+    parts: int = 1
+    """The error rate is split evenly between this many families, which multiplies p."""
 
     @cached_property
     def p(self) -> np.ndarray:
         """The share of rearrangements whose largest score reaches the column's."""
         below = np.searchsorted(np.sort(self.null), self.scores - TIE * (1 + np.abs(self.scores)))
-        return np.where(np.isnan(self.scores), np.nan, (len(self.null) - below) / len(self.null))
+        p = np.minimum(self.parts * np.maximum(len(self.null) - below, 1) / len(self.null), 1)
+        return np.where(np.isnan(self.scores), np.nan, p)
 
     def critical(self, alpha: float) -> float:
         """Scores above this have p ≤ α."""
-        allowed = np.count_nonzero(np.arange(1, len(self.null)) / len(self.null) <= alpha)
+        possible_p = self.parts * np.arange(1, len(self.null)) / len(self.null)
+        allowed = np.count_nonzero(possible_p <= alpha)
         return float(np.sort(self.null)[-1 - allowed]) if allowed else np.inf
 
 
 @dataclass(frozen=True, eq=False)
 class PermutationResult:
     scheme: str
-    """What was done: "sign flips" or "permutations"."""
+    """What was done: "sign flips", "permutations" or "rotations of the residuals"."""
     count: int
     """Rearrangements used, with the observed one."""
     exact: bool
@@ -120,7 +128,7 @@ class PermutationResult:
 
 
 def permutation_test(
-    permutable: Permutable,
+    permutable: AnyPermutable,
     options: InferenceOptions,
     neighbours: Neighbours | None = None,
     tested: np.ndarray | None = None,
@@ -130,70 +138,107 @@ def permutation_test(
 
     Statistics become z before they are compared, since their degrees of freedom may differ.
     """
-    signed = permutable.kind == "t"
+    source: NullSource
     with serial_blas():
-        scheme = permutable.rearrangements(options.permutations, options.seed)
-        data = np.asarray(permutable.data)
-        source = RearrangedMaps(data, permutable.hypothesis, scheme, signed, tested)
-        scan, stat, z = Scan(source, options, neighbours), source.stat, source.z
-        if np.isnan(z).all():
+        if isinstance(permutable, NullDirections):
+            source = RotatedResiduals(permutable, options.seed, tested)
+            name, count, exact = "rotations of the residuals", options.permutations + 1, False
+            notices = permutable.notices
+        else:
+            scheme = permutable.rearrangements(options.permutations, options.seed)
+            data, signed = np.asarray(permutable.data), permutable.kind == "t"
+            source = RearrangedMaps(data, permutable.hypothesis, scheme, signed, tested)
+            name = "sign flips" if isinstance(scheme, Flips) else "permutations"
+            count, exact, notices = scheme.count, scheme.exact, _of_blocks(permutable, scheme)
+        if np.isnan(source.z).all():
             raise InputError(
                 "No voxel has a test to permute. Check that the maps overlap and differ, and that "
                 "there are more of them than the design has columns."
             )
-        batches = blocks(scheme.count, scan.batch_size)
-        found = map_threads(scan.maxima, batches, progress, "Permuting")
-        tests = {}
-        for name, scores in scan.scores().items():
-            null = np.concatenate([maxima[name] for maxima in found]).astype(float)
-            null[0] = np.nanmax(scores, initial=-np.inf)
-            tests[name] = NullMaxima(scores, null)
+        tests = _null_maxima(Scan(source, options, neighbours), count, progress)
     null = tests["voxel"].null
     # The best labelling may tie with others, as a two-sided test does with its mirror image.
-    best = NullMaxima(null.max(keepdims=True), null).p[0] if scheme.exact else 1 / scheme.count
-    name = "sign flips" if isinstance(scheme, Flips) else "permutations"
-    notices = _notices(permutable, scheme, name, best, options.level)
-    return PermutationResult(name, scheme.count, scheme.exact, float(best), stat, z, tests, notices)
+    best = float(NullMaxima(null.max(keepdims=True), null).p[0]) if exact else 1 / count
+    notices = (*_of_count(name, count, exact, best, options.level), *notices)
+    return PermutationResult(name, count, exact, best, source.stat, source.z, tests, notices)
 
 
-def as_one_family(results: Sequence[PermutationResult]) -> list[PermutationResult]:
+def _null_maxima(scan: Scan, count: int, progress: Progress) -> dict[str, NullMaxima]:
+    found = map_threads(scan.maxima, blocks(count, scan.batch_size), progress, "Permuting")
+    tests = {}
+    for name, scores in scan.scores(scan.source.z).items():
+        null = np.concatenate([maxima[name] for maxima in found]).astype(float)
+        null[0] = np.nanmax(scores, initial=-np.inf)
+        tests[name] = NullMaxima(scores, null)
+    return tests
+
+
+def as_one_family(results: Sequence[PermutationResult], parts: int = 1) -> list[PermutationResult]:
     """The same results, with each map's scores compared with the largest of any map.
 
     Maps with the same subjects, scheme and seed had the same rearrangements, so their dependence is
-    allowed for. Any others count as independent. For that, a map that has few rearrangements in all
-    gets a random one of them beside each of the others'.
+    allowed for. Any others count as independent. `parts` is that of `NullMaxima`.
     """
-    count = max(result.count for result in results)
-    largest: dict[str, np.ndarray] = {}
-    for result in results:
-        numbers = np.arange(count)
-        if result.count < count:
-            numbers[1:] = np.random.default_rng(0).integers(result.count, size=count - 1)
-        for name, test in result.tests.items():
-            largest[name] = np.maximum(largest.get(name, -np.inf), test.null[numbers])
+    largest = {name: nulls.max(axis=0) for name, nulls in _side_by_side(results).items()}
     return [
         replace(
             result,
-            tests={name: NullMaxima(t.scores, largest[name]) for name, t in result.tests.items()},
+            tests={
+                k: NullMaxima(test.scores, largest[k], parts) for k, test in result.tests.items()
+            },
         )
         for result in results
     ]
 
 
-def _notices(
-    permutable: Permutable, scheme: Flips | Shuffles, name: str, smallest_p: float, alpha: float
-) -> tuple[str, ...]:
-    notices = []
-    if scheme.exact:
+def against_each(
+    stat: np.ndarray, z: np.ndarray, scorer: Scorer, results: Sequence[PermutationResult]
+) -> PermutationResult:
+    """Test a conjunction's map by the null distributions of its contrasts, and keep the largest p.
+
+    Where one effect is absent, the conjunction is no higher than that contrast's own null map.
+    """
+    nulls, tests = _side_by_side(results), {}
+    for name, scores in scorer.scores(z).items():
+        # In the first contrast's order, so that a family still sees which rearrangement is which.
+        ranks = np.argsort(np.argsort(nulls[name][0], kind="stable"))
+        tests[name] = NullMaxima(scores, np.sort(nulls[name]).max(axis=0)[ranks])
+    coarsest = max(results, key=lambda result: result.smallest_p)
+    return replace(coarsest, stat=stat, z=z, tests=tests)
+
+
+def _side_by_side(results: Sequence[PermutationResult]) -> dict[str, np.ndarray]:
+    """Each test's null maxima, (results that have the test, the most rearrangements).
+
+    A map that has few rearrangements in all gets a random one of them beside each of the others'.
+    """
+    count, nulls = max(len(result.tests["voxel"].null) for result in results), defaultdict(list)
+    for result in results:
+        for name, test in result.tests.items():
+            numbers = np.arange(count)
+            if len(test.null) < count:
+                numbers[1:] = np.random.default_rng(0).integers(len(test.null), size=count - 1)
+            nulls[name].append(test.null[numbers])
+    return {name: np.array(rows) for name, rows in nulls.items()}
+
+
+def _of_count(name: str, count: int, exact: bool, smallest_p: float, alpha: float) -> list[str]:
+    notices: list[str] = []
+    if exact:
         text = (
-            f"There are only {scheme.count:,} {name}, so all were used. The smallest possible p is "
+            f"There are only {count:,} {name}, so all were used. The smallest possible p is "
             f"{smallest_p:.3g}."
         )
         notices.append(Notice("all_rearrangements", text))
     if smallest_p > alpha:
-        remedy = "It takes more subjects." if scheme.exact else "Ask for more permutations."
+        remedy = "It takes more subjects." if exact else "Ask for more permutations."
         text = f"Nothing can reach p ≤ {alpha:g} when the smallest p is {smallest_p:.3g}. {remedy}"
         notices.append(Notice("level_unreachable", text, "warning"))
+    return notices
+
+
+def _of_blocks(permutable: Permutable, scheme: Flips | Shuffles) -> tuple[str, ...]:
+    notices = []
     if isinstance(scheme, Flips) and permutable.blocks is not None:
         text = (
             "This contrast is tested by flipping each subject's sign, which exchanges no subjects. "

@@ -42,23 +42,19 @@ class NullSource(Protocol):
     def tiles(self, numbers: slice) -> Iterator[NullTile]: ...
 
 
-class Scan:
-    """Scores the observed map and the null maps of a source by each family-wise test."""
+class Scorer:
+    """Scores a z map by each family-wise test. `signed` is for t, whose two tails differ."""
 
     def __init__(
-        self, source: NullSource, options: InferenceOptions, neighbours: Neighbours | None
+        self, signed: bool, options: InferenceOptions, neighbours: Neighbours | None
     ) -> None:
-        self.source, self.neighbours, self.width = source, neighbours, len(source.z)
-        self.sided: Sided = options.sided if source.signed else "positive"
+        self.neighbours = neighbours
+        self.sided: Sided = options.sided if signed else "positive"
         self.forming = np.inf if neighbours is None else z_of(options.cluster_threshold, self.sided)
         self.with_tfce = options.needs_tfce and neighbours is not None
-        self.batch_size = source.batch_size
-        if self.with_tfce:
-            self.batch_size = min(self.batch_size, max(_TFCE_VALUES // self.width, 4))
 
-    def scores(self) -> dict[str, np.ndarray]:
-        """What each test makes of the unpermuted map."""
-        z = self.source.z
+    def scores(self, z: np.ndarray) -> dict[str, np.ndarray]:
+        """What each test makes of one map, (columns,) with NaN outside the family."""
         scores, blank = {"voxel": evidence(z, self.sided)}, np.abs(z) * 0
         if self.neighbours is not None:
             columns = np.flatnonzero(scores["voxel"] > self.forming)
@@ -67,6 +63,31 @@ class Scan:
         if self.with_tfce:
             scores["tfce"] = self._enhanced(np.nan_to_num(z)) + blank
         return scores
+
+    def _masses(self, owners: np.ndarray, columns: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """For each value, the sum over its cluster of extent × (|z| − the threshold)."""
+        assert self.neighbours is not None
+        labels = self.neighbours.label(columns, 2 * owners + (z < 0))
+        excess = np.abs(z, dtype=float) - self.forming
+        return np.bincount(labels, excess * self.neighbours.extents[columns])[labels]
+
+    def _enhanced(self, z: np.ndarray) -> np.ndarray:
+        assert self.neighbours is not None
+        return self.neighbours.enhance(
+            z if self.sided == "two" else np.maximum(evidence(z, self.sided), 0)
+        )
+
+
+class Scan(Scorer):
+    """Also scores the null maps of a source."""
+
+    def __init__(
+        self, source: NullSource, options: InferenceOptions, neighbours: Neighbours | None
+    ) -> None:
+        super().__init__(source.signed, options, neighbours)
+        self.source, self.width, self.batch_size = source, len(source.z), source.batch_size
+        if self.with_tfce:
+            self.batch_size = min(self.batch_size, max(_TFCE_VALUES // self.width, 4))
 
     def maxima(self, numbers: slice) -> dict[str, np.ndarray]:
         """Each test's largest score in each of these null maps."""
@@ -116,16 +137,3 @@ class Scan:
     def _z_at(self, partial: np.ndarray, dof: np.ndarray, *index: np.ndarray) -> np.ndarray:
         dofs = dof[0] if dof.size == 1 else np.broadcast_to(dof, partial.shape)[index]
         return self._z(partial[index], dofs)
-
-    def _masses(self, owners: np.ndarray, columns: np.ndarray, z: np.ndarray) -> np.ndarray:
-        """For each value, the sum over its cluster of extent × (|z| − the threshold)."""
-        assert self.neighbours is not None
-        labels = self.neighbours.label(columns, 2 * owners + (z < 0))
-        excess = np.abs(z, dtype=float) - self.forming
-        return np.bincount(labels, excess * self.neighbours.extents[columns])[labels]
-
-    def _enhanced(self, z: np.ndarray) -> np.ndarray:
-        assert self.neighbours is not None
-        return self.neighbours.enhance(
-            z if self.sided == "two" else np.maximum(evidence(z, self.sided), 0)
-        )

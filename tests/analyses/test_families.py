@@ -9,7 +9,10 @@ import pytest
 from scipy import ndimage, stats
 
 import glmfmri as gf
+from glmfmri.analyses.threshold.family import decide
+from glmfmri.analyses.threshold.member import examine
 from glmfmri.errors import InputError, OptionError
+from glmfmri.inference.options import InferenceOptions
 from glmfmri.io.space import Space
 
 SHAPE = (20, 18, 12)
@@ -66,7 +69,7 @@ def test_a_map_with_few_rearrangements_joins_a_family(effects):
     assert few.permutation.count == 64
     assert (beside.p["voxel"] >= alone.p["voxel"]).all()
     assert (beside.p["voxel"] > alone.p["voxel"]).any()
-    with pytest.raises(OptionError, match="one each"):
+    with pytest.raises(OptionError, match="with one each"):
         gf.threshold([t_contrast([1])] * 2, permutable=[None])
 
 
@@ -183,3 +186,34 @@ def test_a_conjunction_holds_its_level_when_one_effect_is_real(real, rng):
     both = gf.conjunction([gf.fit_group(one).contrast() for one in maps])
     for sided in "two", "positive", "negative":
         assert gf.threshold(both, "uncorrected", alpha=0.05, sided=sided).survives.mean() < 0.056
+
+
+def test_a_conjunction_is_permuted_against_each_of_its_contrasts(effects, rng):
+    fits = [gf.fit_group(one) for one in (effects, np.abs(effects) * 9 + 50)]
+    both, permutables = (
+        gf.conjunction([fit.contrast() for fit in fits]),
+        [fit.permutable("mean") for fit in fits],
+    )
+    settings = {"permutations": 199, "sided": "positive"}
+    result = gf.threshold(both, permutable=permutables, **settings)
+    alone = [
+        gf.threshold(fit.contrast(), permutable=one, **settings).permutation.tests["voxel"].null
+        for fit, one in zip(fits, permutables, strict=True)
+    ]
+    expected = np.max([(null[:, None] >= both.z - 1e-4).mean(axis=0) for null in alone], axis=0)
+    assert np.allclose(result.p["voxel"], expected)
+    assert 0 < result.survives.sum() < 60
+    with pytest.raises(OptionError, match="with one each"):
+        gf.threshold(both, permutable=permutables[0])
+
+
+@pytest.mark.parametrize("settings", [{}, {"threshold": "bonferroni"}, {"permutations": 199}])
+def test_one_hemisphere_of_two_gets_half_of_the_error_rate(settings, effects):
+    fit, options = gf.fit_group(effects), InferenceOptions(**settings)
+    permutable = fit.permutable("mean") if options.permutations else None
+    member = examine(fit.contrast(), options, permutable)
+    (half,) = decide([member], options, parts=2)
+    (expected,) = decide([member], InferenceOptions(alpha=0.025, **settings))
+    assert half.cutoff == expected.cutoff > decide([member], options)[0].cutoff
+    assert np.array_equal(half.survives, expected.survives)
+    assert np.allclose(half.peaks["p_corrected"], 2 * expected.peaks["p_corrected"])

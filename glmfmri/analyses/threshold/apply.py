@@ -7,9 +7,10 @@ from typing import Any, cast, overload
 import numpy as np
 import pandas as pd
 
+from glmfmri.analyses.threshold.conjunction import Conjunction
 from glmfmri.analyses.threshold.family import decide
 from glmfmri.analyses.threshold.inputs import as_contrast
-from glmfmri.analyses.threshold.member import examine
+from glmfmri.analyses.threshold.member import Member, examine, examine_conjunction
 from glmfmri.analyses.threshold.result import Thresholded
 from glmfmri.analyses.threshold.wording import permutation_words
 from glmfmri.errors import InputError, OptionError, warn_of
@@ -35,7 +36,7 @@ def threshold(
     method: Method | None = None,
     /,
     *,
-    permutable: AnyPermutable | None = None,
+    permutable: AnyPermutable | Sequence[AnyPermutable] | None = None,
     mask: Any = None,
     progress: Progress = no_progress,
     **settings: Any,
@@ -73,12 +74,18 @@ def threshold(
     an image or a boolean array) only its voxels are tested and corrected for.
 
     A list of contrasts, such as two hemispheres, is corrected as one family and gives a list of
-    results. `permutable` is then a list too, and `mask` may be.
+    results. `permutable` is then a list too, and `mask` may be. A conjunction takes a list of its
+    contrasts' permutables.
     """
     implied: dict[str, Any] = {} if method is None else {"threshold": method}
     if permutable is not None:
         implied["permutations"] = _USUAL_PERMUTATIONS
     options = InferenceOptions(**implied | settings)
+    if options.across_contrasts or options.conjunctions:
+        raise OptionError(
+            "across_contrasts and conjunctions are for commands and model files. Here, give a list "
+            "of contrasts or the result of gf.conjunction."
+        )
     is_family = isinstance(contrast, list | tuple)
     contrasts = [as_contrast(one) for one in (contrast if is_family else [contrast])]
     if not contrasts:
@@ -89,7 +96,7 @@ def threshold(
     else:
         permutables, masks = [permutable], [mask]
     members = [
-        examine(*given, progress)
+        _examined(*given, progress)
         for given in zip(
             contrasts, _with_meshes(options, contrasts), permutables, masks, strict=True
         )
@@ -99,11 +106,25 @@ def threshold(
     return results if is_family else results[0]
 
 
+def _examined(
+    contrast: Contrast, options: InferenceOptions, permutable: Any, mask: Any, progress: Progress
+) -> Member:
+    if isinstance(contrast, Conjunction) and permutable is not None:
+        own = _one_each(permutable, "permutable", len(contrast.parts))
+        pairs = zip(contrast.parts, own, strict=True)
+        parts = [examine(part, options, one, mask, progress) for part, one in pairs]
+        return examine_conjunction(contrast, parts, options, mask)
+    if isinstance(permutable, list | tuple):
+        raise OptionError("One contrast takes one permutable, and not a list.")
+    return examine(contrast, options, permutable, mask, progress)
+
+
 def _one_each(given: Any, name: str, count: int) -> list[Any]:
+    """One mask may serve every contrast, but one permutable cannot."""
     if not isinstance(given, list | tuple):
-        return [given] * count
+        given = [given] * count if given is None or name == "mask" else [given]
     if len(given) != count:
-        raise OptionError(f"There are {count} contrasts and {len(given)} {name}s. Give one each.")
+        raise OptionError(f"There are {count} contrasts. Give a list of {name}s, with one each.")
     return list(given)
 
 
@@ -165,8 +186,9 @@ def write_thresholded(
     }
     if (permutation := result.permutation) is not None:
         for test, maxima in permutation.tests.items():
-            words = permutation_words(test, result.member, options, result.family_size)
-            words = f"Family-wise p {words}"
+            words = (
+                f"Family-wise p {permutation_words(test, result.member, options, result.family)}"
+            )
             sidecar = {"Description": words, "CriticalValue": maxima.critical(options.level)}
             stem = f"{start}fwe{test.title()}_pvalues"
             maps[test] = Map(stem, partial(result.image, test), sidecar | shared)
@@ -199,7 +221,7 @@ def _summary(result: Thresholded, options: InferenceOptions) -> dict[str, Any]:
 def _settings(result: Thresholded, options: InferenceOptions) -> dict[str, Any]:
     sided = result.member.sided
     settings: dict[str, Any] = {"Sided": sided, "Connectivity": options.connectivity}
-    settings["MapsInFamily"] = result.family_size
+    settings |= {"MapsInFamily": result.family.maps, "ErrorRateSplitIn": result.family.parts}
     if (permutation := result.permutation) is not None:
         settings |= {
             "Scheme": permutation.scheme,

@@ -1,6 +1,7 @@
 """Where several effects are all present: the minimum statistic against the conjunction null."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +15,13 @@ from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 
 
+@dataclass(frozen=True, repr=False, eq=False)
+class Conjunction(Contrast):
+    """In each column, the weakest of several contrasts."""
+
+    parts: tuple[Contrast, ...] = ()
+
+
 def conjunction(contrasts: Iterable[Contrast | ImageLike]) -> Contrast:
     """Test whether every one of several effects is present, as Nichols et al. (2005) do.
 
@@ -24,9 +32,17 @@ def conjunction(contrasts: Iterable[Contrast | ImageLike]) -> Contrast:
     maximum where all are negative, and 0 elsewhere. If any is an F test, so is the result, and
     signs play no part. A voxel is tested only where all of the contrasts are.
     """
-    parts = [as_contrast(one) for one in contrasts] if isinstance(contrasts, Iterable) else []
+    is_list = isinstance(contrasts, Iterable) and not isinstance(contrasts, str)
+    parts = tuple(map(as_contrast, contrasts if is_list else ()))
     if len(parts) < 2:
         raise InputError("A conjunction needs a list of at least two contrasts.")
+    result = weakest_of(parts)
+    warn_of(result.notices)
+    return result
+
+
+def weakest_of(parts: tuple[Contrast, ...]) -> Contrast:
+    """`conjunction`, with its notices not raised."""
     for part in parts:
         if not part.estimable:
             raise NotEstimableError(
@@ -61,17 +77,16 @@ def conjunction(contrasts: Iterable[Contrast | ImageLike]) -> Contrast:
     elif is_signed:
         effect, stat = (np.where(agree, of_weakest(gather(name)), 0) for name in ("effect", "stat"))
         variance = of_weakest(gather("variance"))
-        result = Contrast(expression, kind, effect, variance, stat, dof, **fields)
+        result = Conjunction(expression, kind, effect, variance, stat, dof, **fields, parts=parts)
     else:
         rows = max(part.numerator_dof for part in parts)
         effect, variance = (np.vstack(gather(name)) for name in ("effect", "variance"))
         # The F with these degrees of freedom that has the weakest contrast's p.
         p = np.clip(special.ndtr(-least_z), 1e-300, 1 - 1e-16)
         stat = 1 / special.fdtri(dof, rows, p)
-        result = Contrast(
-            expression, kind, effect, variance, stat, dof, **fields, numerator_dof=rows
+        result = Conjunction(
+            expression, kind, effect, variance, stat, dof, **fields, numerator_dof=rows, parts=parts
         )
-    warn_of(result.notices)
     return result
 
 

@@ -9,19 +9,26 @@ from scipy import special
 from glmfmri.analyses.threshold.member import Member
 from glmfmri.analyses.threshold.result import Thresholded
 from glmfmri.analyses.threshold.tables import Clusters, cluster_table, peak_table
-from glmfmri.analyses.threshold.wording import threshold_label
+from glmfmri.analyses.threshold.wording import Family, threshold_label
 from glmfmri.inference.cutoffs import corrected_p, cutoff, evidence, p_of, z_of
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.permutation import as_one_family
 from glmfmri.inference.resolutions import ActiveBounds
 
 
-def decide(members: Sequence[Member], options: InferenceOptions) -> list[Thresholded]:
-    """A result for each member. All were examined with these options, but for their meshes."""
+def decide(
+    members: Sequence[Member], options: InferenceOptions, parts: int = 1
+) -> list[Thresholded]:
+    """A result for each member. All were examined with these options, but for their meshes.
+
+    With 2 `parts`, the members are one hemisphere's, and half of the error rate is left for the
+    other, which is thresholded elsewhere.
+    """
     z = np.concatenate([_on_common_scale(member, options) for member in members])
-    bounds = ActiveBounds.of(z, options.bound_level, options.sided)
+    bounds = ActiveBounds.of(z, options.bound_level / parts, options.sided)
+    family = Family(len(members), 1 if options.threshold == "uncorrected" else parts)
     if options.permutations:
-        joined = as_one_family([member.permutation for member in members if member.permutation])
+        joined = as_one_family([m.permutation for m in members if m.permutation], parts)
         members = [replace(m, permutation=one) for m, one in zip(members, joined, strict=True)]
         tests = [result.tests[options.familywise] for result in joined]
         p = [test.p for test in tests]
@@ -29,15 +36,15 @@ def decide(members: Sequence[Member], options: InferenceOptions) -> list[Thresho
         is_voxelwise = options.familywise == "voxel"
         cutoffs = [test.critical(options.level) if is_voxelwise else None for test in tests]
     else:
-        rule = options.threshold, options.level, options.sided
+        rule = options.threshold, options.level / family.parts, options.sided
         starts = np.cumsum([len(member.z) for member in members])[:-1]
         least = cutoff(z, *rule)
-        p = np.split(corrected_p(z, *rule), starts)
+        p = np.split(np.minimum(family.parts * corrected_p(z, *rule), 1), starts)
         passing = np.split(evidence(z, options.sided) >= least, starts)
         least_p = float(p_of(np.array(least), "two" if options.sided == "two" else "positive"))
         cutoffs = [least if m.sided == options.sided else z_of(least_p, m.sided) for m in members]
     return [
-        _thresholded(*decided, replace(bounds, sided=decided[0].sided), options, len(members))
+        _thresholded(*decided, replace(bounds, sided=decided[0].sided), options, family)
         for decided in zip(members, passing, p, cutoffs, strict=True)
     ]
 
@@ -61,9 +68,9 @@ def _thresholded(
     least_z: float | None,
     bounds: ActiveBounds,
     options: InferenceOptions,
-    family_size: int,
+    family: Family,
 ) -> Thresholded:
-    survives, clusters, peaks = passing, None, None
+    survives, found, clusters, peaks = passing, None, None, None
     if not member.geometry.lacks_mesh:
         found = Clusters.of(member, passing, options.min_cluster_size)
         survives = np.zeros(len(passing), bool)
@@ -75,7 +82,7 @@ def _thresholded(
         survives,
         least_z,
         options.correction,
-        threshold_label(member, options, family_size),
+        threshold_label(member, options, family),
         clusters,
         member.space,
         member.permutation,
@@ -83,5 +90,6 @@ def _thresholded(
         peaks,
         member,
         bounds,
-        family_size,
+        family,
+        found,
     )

@@ -1,5 +1,6 @@
 """One map of a family, with all that can be worked out about it before the others are known."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -8,7 +9,14 @@ import numpy as np
 from glmfmri.errors import InputError, NotEstimableError, OptionError
 from glmfmri.glm import Contrast
 from glmfmri.inference.options import InferenceOptions, Sided
-from glmfmri.inference.permutation import AnyPermutable, PermutationResult, permutation_test
+from glmfmri.inference.permutation import (
+    AnyPermutable,
+    Permutable,
+    PermutationResult,
+    against_each,
+    permutation_test,
+)
+from glmfmri.inference.scan import Scorer
 from glmfmri.io.geometry import Geometry, geometry_of
 from glmfmri.io.masks import columns_in
 from glmfmri.io.space import Space
@@ -47,6 +55,38 @@ def examine(
     progress: Progress = no_progress,
 ) -> Member:
     """Keep to the `mask`, if there is one, and run the permutations that the options ask for."""
+    member = _in_mask(contrast, options, mask)
+    if not options.permutations:
+        if permutable is not None:
+            raise OptionError("With permutations=0 the permutable has no use. Leave one out.")
+        return member
+    if permutable is None:
+        raise OptionError(
+            "Permutations need the subjects' maps or a subject's residuals, which a contrast does "
+            "not hold. Give permutable=fit.permutable(...), or use --permutations in glmfmri fit "
+            "or glmfmri group."
+        )
+    return _permuted(member, permutable, options, progress)
+
+
+def examine_conjunction(
+    contrast: Contrast, parts: Sequence[Member], options: InferenceOptions, mask: Any = None
+) -> Member:
+    """`parts` are the conjunction's contrasts, as `examine` gave them with the same options."""
+    member = _in_mask(contrast, options, mask)
+    if not options.permutations:
+        return member
+    if any(part.contrast.kind != contrast.kind for part in parts):
+        raise OptionError(
+            f"Permutations cannot test {contrast.expression!r}, which joins t and F tests. Leave "
+            "out the permutations, or join tests of one kind."
+        )
+    scorer = Scorer(contrast.kind == "t", options, member.geometry.neighbours)
+    results = [part.permutation for part in parts if part.permutation is not None]
+    return replace(member, permutation=against_each(member.stat, member.z, scorer, results))
+
+
+def _in_mask(contrast: Contrast, options: InferenceOptions, mask: Any) -> Member:
     if not contrast.estimable:
         raise NotEstimableError(
             f"Only ridge can estimate {contrast.expression!r}, so it has no test to threshold."
@@ -64,24 +104,13 @@ def examine(
     if geometry.lacks_mesh:
         notices += (_NO_MESH,)
     sided = options.sided if contrast.kind == "t" else "positive"
-    member = Member(contrast, geometry, sided, stat, z, mask is not None, notices)
-    if not options.permutations:
-        if permutable is not None:
-            raise OptionError("With permutations=0 the permutable has no use. Leave one out.")
-        return member
-    if permutable is None:
-        raise OptionError(
-            "Permutations need the subjects' maps or a subject's residuals, which a contrast does "
-            "not hold. Give permutable=fit.permutable(...), or use --permutations in glmfmri fit "
-            "or glmfmri group."
-        )
-    return _permuted(member, permutable, options, progress)
+    return Member(contrast, geometry, sided, stat, z, mask is not None, notices)
 
 
 def _permuted(
     member: Member, permutable: AnyPermutable, options: InferenceOptions, progress: Progress
 ) -> Member:
-    contrast = member.contrast
+    contrast, expression = member.contrast, member.contrast.expression
     mismatch = InputError(
         f"The permutable is not that of {contrast.expression!r}. Take both from one fit, for the "
         "same contrast."
@@ -97,7 +126,8 @@ def _permuted(
         return replace(member, stat=stat, z=z, notices=notices, permutation=result)
     is_mixed = getattr(contrast, "between_variance", None) is not None
     may_differ = is_mixed or getattr(permutable, "is_repeated", False)
-    if not may_differ or permutable.expression not in (None, contrast.expression):
+    is_group = isinstance(permutable, Permutable) and permutable.expression in (None, expression)
+    if not (may_differ and is_group):
         raise mismatch
     notice = Notice(
         "permuted_unweighted",

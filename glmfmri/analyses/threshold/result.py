@@ -1,5 +1,6 @@
 """A thresholded map, with its clusters and peaks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,8 +8,11 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.threshold.member import Member
+from glmfmri.analyses.threshold.tables import Clusters
+from glmfmri.analyses.threshold.wording import Family
 from glmfmri.errors import InputError, OptionError, suggestion
 from glmfmri.glm.contrast import ImageSpace
+from glmfmri.inference.cutoffs import evidence
 from glmfmri.inference.permutation import PermutationResult
 from glmfmri.inference.resolutions import ActiveBounds
 from glmfmri.io.masks import columns_in
@@ -37,8 +41,9 @@ class Thresholded:
     member: Member
     """The map before it was thresholded."""
     bounds: ActiveBounds
-    family_size: int
-    """How many maps were corrected together."""
+    family: Family
+    membership: Clusters | None
+    """Which columns make up each row of `clusters`."""
 
     @property
     def p(self) -> dict[str, np.ndarray]:
@@ -69,3 +74,20 @@ class Thresholded:
         tested = np.count_nonzero(~np.isnan(self.z))
         clusters = "" if self.clusters is None else f", clusters: {len(self.clusters):,}"
         return f"<Thresholded, {self.label}: {self.survives.sum():,} of {tested:,}{clusters}>"
+
+
+def joint_tables(results: Sequence[Thresholded]) -> dict[str, pd.DataFrame]:
+    """The `clusters` and `peaks` of both hemispheres, numbered anew with the highest peak first."""
+    clusters = pd.concat({k: result.clusters for k, result in enumerate(results)})
+    peaks = pd.concat({k: result.peaks for k, result in enumerate(results)})
+    strength = evidence(clusters["peak_z"].to_numpy(float), results[0].member.sided)
+    clusters = clusters.iloc[np.argsort(-strength, kind="stable")]
+
+    def identities(table: pd.DataFrame) -> pd.MultiIndex:
+        return pd.MultiIndex.from_arrays([table.index.get_level_values(0), table["cluster"]])
+
+    peaks["cluster"] = identities(clusters).get_indexer(identities(peaks)) + 1
+    peaks = peaks.sort_values(["cluster", "peak"], ignore_index=True)
+    clusters = clusters.assign(cluster=np.arange(1, len(clusters) + 1)).reset_index(drop=True)
+    clusters.insert(1, "hemisphere", peaks.loc[peaks["peak"] == 1, "hemisphere"].to_numpy())
+    return {"clusters": clusters, "peaks": peaks}
