@@ -21,6 +21,7 @@ from glmfmri.glm.checks.findings import Checks
 from glmfmri.glm.combine import Combined
 from glmfmri.glm.contrast import Contrast, ImageSpace
 from glmfmri.glm.expressions import ContrastSpec, Weights, parse_contrast
+from glmfmri.glm.null_directions import NullDirections, null_directions
 from glmfmri.glm.response.learnt import LearntResponse
 from glmfmri.glm.ridge import RidgeFit, fit_ridge
 from glmfmri.glm.run_fit import RunFit
@@ -82,6 +83,11 @@ class Fit:
         contrast = self.test(weights)
         warn_of((*contrast.notices, *self._check(weights).warnings))
         return contrast
+
+    def permutable(self, spec: ContrastSpec | Weights) -> NullDirections:
+        """What `threshold` needs for family-wise inference of a contrast. It rereads the runs."""
+        weights = spec if isinstance(spec, Weights) else read_contrast(spec, self.designs)
+        return null_directions(self.runs, weights, self._unpenalised(weights), self._data)
 
     def check(self, spec: ContrastSpec) -> Checks:
         """A contrast's efficiency, variance inflation and the power that it loses to drift."""
@@ -163,9 +169,12 @@ class Fit:
 
     def residuals(self, run: int | None = None) -> np.ndarray:
         """Data less `fitted`. The run is read again, and smoothed as it was for the fit."""
+        return self._data(self._index(run)) - self.fitted(run)
+
+    def _data(self, index: int) -> np.ndarray:
         if self.reread is None:
             raise OptionError("This fit was made without a way to read its data again.")
-        return self.reread(self._index(run)) - self.fitted(run)
+        return self.reread(index)
 
     def whitened_residuals(self, run: int | None = None) -> np.ndarray:
         """`residuals` with the serial correlation that the fit assumed taken out."""
