@@ -17,13 +17,14 @@ from glmfmri.io.stream import Columns
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.runs.model import Model
 from glmfmri.runs.motion import check_runs
-from glmfmri.runs.plan import Plan, make_plan
+from glmfmri.runs.plan import Plan, censors_empty_volumes, make_plan
 from glmfmri.runs.run import Run, as_runs, by_run, open_runs
 
 Keep = Callable[[int, RunFit, Columns], None]
 """Called with a run's index, its fit and its data, before the data are let go."""
 
 
+@censors_empty_volumes
 def fit_plan(plan: Plan, progress: Progress = no_progress, keep: Keep | None = None) -> Fit:
     """Fit every run of a plan, and check the result."""
     reader = RunReader(plan, progress)
