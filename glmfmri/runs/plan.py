@@ -39,6 +39,8 @@ class Plan:
     space: Space
     model: Model
     notices: tuple[str, ...]
+    empty_notices: tuple[Notice, ...] = ()
+    """Of the empty volumes that were censored once the runs had been read."""
 
     @property
     def designs(self) -> list[Design]:
@@ -62,7 +64,7 @@ class Plan:
     def censor_empty_volumes(self) -> None:
         """Read every run, and leave out its volumes that are 0 or not finite throughout."""
         runs, notices = zip(*(_less_empty(run, self.space) for run in self.runs), strict=True)
-        self.runs, self.notices = runs, (*by_run(notices), *self.notices)
+        self.runs, self.empty_notices = runs, tuple(by_run(notices))
 
     def reread(self, index: int) -> np.ndarray:
         columns = self.read(index)
@@ -74,15 +76,19 @@ def censors_empty_volumes(
 ) -> Callable[Concatenate[Plan, Arguments], Result]:
     """Start an analysis again, with the plan's empty volumes censored, if it meets any.
 
-    They are rare, and looking for them beforehand would read every sound run twice.
+    They are rare, and looking for them beforehand would read every sound run twice. The
+    analysis returns a dataclass, to whose `notices` those of the empty volumes are added.
     """
 
     @wraps(analyse)
     def guarded(plan: Plan, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with suppress(EmptyVolumesError):
-            return analyse(plan, *args, **kwargs)
-        plan.censor_empty_volumes()
-        return analyse(plan, *args, **kwargs)
+        result: Any = None
+        with suppress(EmptyVolumesError):  # leaving this block lets go of the first try's data
+            result = analyse(plan, *args, **kwargs)
+        if result is None:
+            plan.censor_empty_volumes()
+            result = analyse(plan, *args, **kwargs)
+        return replace(result, notices=(*result.notices, *plan.empty_notices))
 
     return guarded
 

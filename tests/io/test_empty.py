@@ -45,7 +45,7 @@ def test_trial_estimates_leave_them_out_too(run):
     found = gf.fit_trials(gf.Run(emptied(run), run.events, tr=2))
     expected = gf.fit_trials(gf.Run(run.data, run.events, tr=2, censor=EMPTY))
     np.testing.assert_allclose(found.data, expected.data)
-    assert found.notices[0].code == "empty_volumes"
+    assert found.notices[-1].code == "empty_volumes"
 
 
 def test_the_commands_censor_the_zeros_of_a_scaled_file(run, tmp_path, capsys):
