@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import glmfmri as gf
 from glmfmri.design import DesignOptions
-from glmfmri.design.stats_model.instructions import Instruction
+from glmfmri.design.stats_model.instructions import Instruction, ModelHrf
 from glmfmri.design.stats_model.queries import query_variables
 from glmfmri.design.stats_model.run import RunVariables
 from glmfmri.design.stats_model.transformations import transform
@@ -50,25 +50,34 @@ def step(name, inputs, **arguments):
         ("Replace", "kind", {"Replace": {"x": 1, "y": -1}}, [1, -1, 1, nan]),
         ("Replace", "a", {"Replace": {"1.0": 5, "5": 1, "n/a": 0}}, [5, -3, 0, 1]),
         ("Filter", "b", {"Query": "kind == 'x'", "By": "kind"}, [0, nan, 4, nan]),
+        ("DropNA", "a", {}, [1, -3, nan, 5]),
+        ("Lag", "a", {}, [1, 1, nan, -3]),
+        ("Lag", "a", {"Shift": -1, "Mode": "constant", "Constant": 7}, [-3, 5, nan, 7]),
+        ("Lag", "a", {"Difference": True}, [0, -4, nan, 8]),
+        ("Lag", "b", {"Shift": 0.5, "Order": 1}, [0, 1, 3, nan]),
+        ("Lag", "b", {"Groupby": "kind"}, [0, 2, 0, nan]),
+        ("Demean", "b", {"Groupby": ["kind"]}, [-2, 0, 2, nan]),
+        ("Orthogonalize", "a", {"Other": "b"}, [1, 3, nan, 5]),
+        ("Orthogonalize", "b", {"Other": "kind.*"}, [-2, 0, 2, nan]),
     ],
 )
 def test_each_transformation_against_hand_computed_values(name, inputs, arguments, expected):
-    found = transform(table(), [step(name, inputs, Output="new", **arguments)])
+    found = transform(table(), [step(name, inputs, Output="new", **arguments)], [])
     assert_allclose(found["new"].astype(float), expected)
     assert list(found) == [*(["a"] * (name != "Rename")), "b", "kind", "new"]
 
 
 def test_a_missing_value_of_a_subject_is_never_summed_as_zero():
-    found = transform(table(is_events=False), [step("Sum", ["a", "b"], Output="new")])
+    found = transform(table(is_events=False), [step("Sum", ["a", "b"], Output="new")], [])
     assert_allclose(found["new"], [1, -1, nan, nan])
 
 
 def test_factor_replaces_a_variable_by_indicators():
-    found = transform(table(), [step("Factor", "kind")])
+    found = transform(table(), [step("Factor", "kind")], [])
     assert list(found) == ["a", "b", "kind.x", "kind.y"]
     assert_allclose(found["kind.x"], [1, 0, 1, nan])
     dropped = step("Factor", "kind", Constraint="drop_one", RefLevel="x", Sep="_")
-    assert list(transform(table(), [dropped])) == ["a", "b", "kind_y"]
+    assert list(transform(table(), [dropped], [])) == ["a", "b", "kind_y"]
 
 
 @given(st.lists(st.integers(-3, 3), min_size=2, max_size=9), st.integers(-3, 3))
@@ -120,7 +129,7 @@ def test_convolved_variables_equal_the_usual_design(events):
         step("Factor", "trial_type"),
         step("Convolve", ["trial_type.*", "gain"], Derivative=True),
     ]
-    ours = design(events, steps, ["trial_type.*", "gain", "trans_?", "motion_outlier*"])
+    ours = design(events, steps, ["trial_type.*", "gain*", "trans_[xyz]", "motion_outlier*"])
     usual = gf.design_matrix(events, TIMES, hrf="spm+derivative", modulators="go:gain").frame
     assert_allclose(ours.frame["trial_type.stop_derivative"], usual["stop_derivative"], atol=1e-12)
     assert_allclose(ours.frame["gain"], usual["go:gain"], atol=1e-12)
@@ -162,3 +171,108 @@ def test_a_lacking_level_is_absent_but_a_lacking_column_is_an_error(events):
         design(events, [], ["trial_type.Go"])
     with pytest.raises(gf.GlmfmriError, match="a value for each volume"):
         design(events, [step("Product", ["gain", "csf"], Output="both")], ["both"])
+
+
+def convolved(events, **options):
+    return gf.design_matrix(events, TIMES, **options).frame
+
+
+def test_x_decides_on_derivatives_but_the_nodes_hrf_applies_to_x(events):
+    steps = [step("Convolve", "gain", Derivative=True, Dispersion=True)]
+    found = design(events, steps, ["gain"])
+    assert found.task_columns == ("gain",)
+    assert [notice.code for notice in found.notices] == ["curves_left_out"]
+    assert design(events, steps, ["gain", "gain_dispersion"]).terms == {
+        "gain": ("gain", "gain_dispersion")
+    }
+    hrf = ModelHrf.model_validate(
+        {"Name": "Convolve", "Input": "gain", "Model": "afni + derivative"}
+    )
+    expected = convolved(
+        events.assign(trial_type="gain"), hrf="afni-gam+derivative", amplitude_column="gain"
+    )
+    assert_allclose(design(events, [hrf], ["gain"]).frame, expected)
+
+
+@pytest.mark.parametrize("names", [["go_0", "go_2"], ["go_[02]"], ["go_?"]])
+def test_fir_columns_answer_to_the_names_of_pybids(events, names):
+    steps = [step("Convolve", "trial_type.go", Model="fir", FirDelays=[0, 1, 2], Output="go")]
+    whole = design(events, steps, ["go"]).frame
+    found = design(events, [*steps, step("Delete", "go_1")], names)
+    assert found.terms == {"go": ("go_0", "go_2")}
+    assert_allclose(found.frame["go_2"], whole["go_delay_2"])
+
+
+def test_split_makes_a_modulator_for_each_level(events):
+    steps = [
+        step("Split", "gain", By="trial_type"),
+        step("Demean", "gain.*", OutputSuffix="_c", Groupby="run"),
+        step("Convolve", "gain.trial_type[*]_c"),
+    ]
+    found = design(events, steps, ["*_c"])
+    assert found.task_columns == ("gain.trial_type[go]_c", "gain.trial_type[stop]_c")
+    assert_allclose(
+        found.frame.iloc[:, :2], convolved(events, modulators="gain")[["go:gain", "stop:gain"]]
+    )
+    names = ["gain.trial_type[go]", "gain.trial_type[error]"]
+    assert design(events, [steps[0], step("Convolve", names)], names).absent == (names[1],)
+    of_subjects = transform(table(is_events=False), [step("Split", "b", By="kind")], [])
+    assert_allclose(of_subjects["b.kind[x]"], [0, 0, 4, nan])
+
+
+@pytest.mark.parametrize("factors", [[], [step("Factor", "trial_type")]])
+def test_assign_gives_a_variable_times_of_its_own(events, factors):
+    events = events.assign(press=events["onset"] + [1, 2, nan, 1, 2, 1]).iloc[::-1]
+    steps = [
+        step("Assign", "press", Target="trial_type.go", TargetAttr="onset", Output="pressed"),
+        step("Assign", "gain", Target="trial_type", TargetAttr="duration"),
+        *factors,
+        step("Convolve", ["trial_type.*", "pressed"]),
+    ]
+    found = design(events, steps, ["trial_type.*", "pressed"])
+    assert_allclose(
+        found.frame["trial_type.stop"], convolved(events, duration_column="gain")["stop"]
+    )
+    assert_allclose(found.frame["pressed"], convolved(events.assign(onset=events["press"]))["go"])
+    assert "Left out 1 event with no onset (row 2)." in found.notices
+    with pytest.raises(gf.GlmfmriError, match="Put Assign after Sum"):
+        design(events, [steps[0], step("Sum", ["pressed", "gain"], Output="both")], ["both"])
+
+
+def test_assign_pairs_variables_of_different_rows_in_order(events):
+    steps = [
+        step("Filter", "gain", Query="trial_type == 'go'", Output="cue"),
+        step("Filter", "gain", Query="trial_type == 'stop'"),
+        step("Assign", "gain", Target="cue", InputAttr="amplitude"),
+        step("Convolve", "cue"),
+    ]
+    expected = convolved(
+        events.assign(gain=events["gain"].shift(-1).fillna(0)), amplitude_column="gain"
+    )
+    assert_allclose(design(events, steps, ["cue"]).frame["cue"], expected["go"])
+
+
+def test_dense_variables_mix_with_confounds_and_can_still_be_convolved(events):
+    dense, convolve = step("ToDense", ["gain", "csf"]), step("Convolve", "gain")
+    exact, boxcar = (design(events, steps, ["gain"]).frame["gain"] for steps in ([convolve], []))
+    assert_allclose(design(events, [dense, convolve], ["gain"]).frame["gain"], exact)
+    product = step("Product", ["gain", "csf"], Output="both")
+    assert_allclose(
+        design(events, [dense, product], ["both"]).frame["both"], boxcar * np.cos(TIMES)
+    )
+    changed = design(events, [dense, step("Threshold", "gain"), convolve], ["gain"])
+    assert_allclose(changed.frame["gain"], exact, atol=0.08 * exact.max())
+    cleared = design(events, [convolve, step("Orthogonalize", "gain", Other="csf")], ["gain"])
+    assert np.corrcoef(cleared.frame["gain"], np.cos(TIMES))[0, 1] == pytest.approx(0, abs=1e-12)
+
+
+def test_select_and_delete_reach_events_and_confounds(events):
+    start = [step("Factor", "trial_type"), step("Convolve", "trial_type.*")]
+    for last in (
+        step("Select", ["trial_type.go", "csf"]),
+        step("Delete", ["*stop", "gain", "tra*"]),
+    ):
+        found = design(events, [*start, last], ["*"])
+        assert (found.task_columns, found.confound_columns) == (("trial_type.go",), ("csf",))
+    with pytest.raises(gf.GlmfmriError, match="Put a Factor before"):
+        design(events, [step("Delete", "trial_type.go")], ["trial_type.*"])

@@ -38,7 +38,7 @@ def test_public_model_files_are_read_or_refused_for_their_own_faults(real_data):
         ({"HRF": {"Variables": ["a"], "Model": "spm", "Parameters": {"Peak": 3}}}, "Peak"),
         ({"Formula": "np.log(a)"}, "np.log"),
         ({"Software": {"glmfmri": {"smoth": 4}}}, "Did you mean 'smooth'"),
-        ({"steps": [{"Name": "Lag", "Input": "a", "Shift": 1}]}, "'Lag' is not supported"),
+        ({"steps": [{"Name": "Resample", "Input": "a"}]}, "'Resample' is not supported"),
         ({"steps": [{"Name": "Demean", "Input": "a", "Binarize": True}]}, "take 'Binarize'"),
     ],
 )

@@ -5,32 +5,31 @@ second, exactly, and so does X for an event variable that was never convolved.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from glmfmri.design import cells
 from glmfmri.design.checks import check_events
 from glmfmri.design.columns import design_from_columns
-from glmfmri.design.confounds import may_be_lacking
-from glmfmri.design.events import KIND, Events, clean_events, onsets_of, untimed_notice, within_run
+from glmfmri.design.confounds import check_rows, may_be_lacking
+from glmfmri.design.events import Events, within_run
 from glmfmri.design.group.formula import parse_formula
 from glmfmri.design.kernels import Bin
 from glmfmri.design.matrix import Design
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.responses import Response, get_response
-from glmfmri.design.rows import rows_of_run
-from glmfmri.design.stats_model.instructions import Instruction
-from glmfmri.design.stats_model.transformations import apply_instruction, is_test, outputs_of
+from glmfmri.design.stats_model.events import EventVariables
+from glmfmri.design.stats_model.instructions import CHOOSING, Instruction, ModelHrf
+from glmfmri.design.stats_model.transformations import apply_instruction, is_test, with_choice
 from glmfmri.design.stats_model.variables import (
     INTERCEPT,
     design_columns,
     look_up,
+    matches,
     numbers_of,
     unknown_variable,
     with_columns,
-    with_variables,
 )
 from glmfmri.design.task import task_columns
 from glmfmri.design.timing import Timing, kept_volumes
@@ -39,6 +38,7 @@ from glmfmri.notices import Notice
 
 CONSTANT = "constant"
 MAX_DELAYS = 1000
+_OF_ONE_RUN = ("subject", "session", "task", "acquisition", "ceagent", "direction", "run")
 
 
 def response_of(step: Instruction, tr: float) -> Response:
@@ -52,13 +52,16 @@ def response_of(step: Instruction, tr: float) -> Response:
     return Response("fir", {f"_delay_{k}": Bin(k * tr, (k + 1) * tr) for k in step.fir_delays})
 
 
-def _timed_rows(events: pd.DataFrame, options: DesignOptions, notices: list[str]) -> pd.DataFrame:
-    if events.empty:
-        return events
-    events = rows_of_run(events, options, notices)
-    if (untimed := np.isnan(onsets_of(events))).any():
-        notices.append(untimed_notice(events, untimed))
-    return events.iloc[~untimed]
+@dataclass(frozen=True)
+class _Sampled:
+    """A variable that comes from events, and now has a value for each volume."""
+
+    columns: tuple[str, ...]
+    is_convolved: bool
+    rows: pd.DataFrame | None = None
+    """Its events, unless it has been changed since it was sampled."""
+    is_whole: bool = False
+    """Whether its name in X means all its columns."""
 
 
 class RunVariables:
@@ -73,127 +76,192 @@ class RunVariables:
         options: DesignOptions,
     ) -> None:
         self.timing, self.censor = Timing.checked(frame_times), censor
-        volumes = len(frame_times)
         self.notices = [
             notice
             for table in (events, confounds)
             if table is not None
             for notice in table.attrs.get("notices", ())
         ]
-        self.given = pd.DataFrame()
-        if events is not None:
-            self.given = _timed_rows(events, options, self.notices)
-        chosen_already = {"select_events": None, "ignore_columns": (), "missing_values": ()}
-        self.options = options.model_copy(update=chosen_already)
-        self.sparse = self.given.copy()
-        self.sparse.attrs["is_events"] = True
-        self.dense = pd.DataFrame(index=range(volumes)) if confounds is None else confounds
-        if len(self.dense) != volumes:
-            raise InputError(
-                f"{cells.source(self.dense, 'confounds')} has {len(self.dense)} rows, but the run "
-                f"has {volumes} volumes. Give this run's confounds."
-            )
-        self.bases: dict[str, tuple[str, ...]] = {}
-        """The columns of each variable that comes from events."""
-        self.origins: dict[str, pd.Series] = {}
-        """The amplitudes of the events behind each variable that was convolved."""
+        self.sparse = EventVariables(events, options, self.notices)
+        self.options = self.sparse.options
+        volumes = len(frame_times)
+        self.dense = pd.DataFrame(index=range(volumes)) if confounds is None else confounds.copy()
+        check_rows(self.dense, volumes)
+        for table in (self.sparse.table, self.dense):
+            table.attrs["constant_entities"] = _OF_ONE_RUN
+        self.sampled: dict[str, _Sampled] = {}
         self.response: Response | None = None
 
     def apply(self, step: Instruction) -> None:
-        tests = [name for name in step.input if is_test(name, step, self.sparse)]
-        sparse, dense = self._find([name for name in step.input if name not in tests])
-        if dense and (sparse or step.name == "Convolve"):
-            raise DesignError(
-                f"{step.name} of {listing(step.input)} is not supported: {dense[0]!r} has a value "
-                "for each volume, as a confound or through an earlier Convolve, and not for each "
-                "event."
+        tests = [name for name in step.input if is_test(name, step, self.sparse.table)]
+        names = [name for name in step.input if name not in tests]
+        self._spell_delays_as(names)
+        sparse, dense = self._find([*names, *step.other, *step.target])
+        if step.name in CHOOSING:
+            self._choose(sparse, dense, step)
+        elif step.name in ("Convolve", "ToDense"):
+            self._sample_each(
+                [each for n in names for kind in self._find([n]) for each in kind], step
             )
-        if step.name == "Convolve":
-            self.response = response_of(step, self.timing.tr)
-            self._sample(sparse, outputs_of(step, sparse), self.response)
+        elif dense and (sparse or step.name == "Assign"):
+            remedy = "" if step.name == "Assign" else f" First use ToDense on {listing(sparse)}."
+            raise DesignError(
+                f"{step.name} of {listing(step.input)} is not possible: {dense[0]!r} has a value "
+                f"for each volume, and not for each event.{remedy}"
+            )
         elif dense:
             self._apply_to_volumes(step, dense)
         elif sparse or tests:
-            self.sparse, made = apply_instruction(self.sparse, step)
-            self.dense = with_columns(self.dense, {}, made)
+            self._forget(self.sparse.apply(step))
+
+    def _forget(self, names: Collection[str]) -> None:
+        """Remove the volume variables of these names."""
+        self.dense = with_columns(self.dense, {}, names)
+        self.sampled = {name: each for name, each in self.sampled.items() if name not in names}
+
+    def _columns_of(self, names: Sequence[str]) -> list[str]:
+        """The columns that volume variables mean: their own, but all those of a whole basis."""
+        whole = {name: each.columns for name, each in self.sampled.items() if each.is_whole}
+        return [column for name in names for column in whole.get(name, [name])]
+
+    def _choose(self, sparse: list[str], dense: list[str], step: Instruction) -> None:
+        self.sparse.table = with_choice(self.sparse.table, sparse, step)
+        self.dense = with_choice(self.dense, self._columns_of(dense), step)
+        self.sampled = {
+            name: replace(each, columns=left)
+            for name, each in self.sampled.items()
+            if (left := tuple(column for column in each.columns if column in self.dense))
+        }
 
     def _apply_to_volumes(self, step: Instruction, names: list[str]) -> None:
-        if several := [name for name in names if self.bases.get(name, (name,)) != (name,)]:
-            raise DesignError(
-                f"{several[0]!r} has several basis functions, so put {step.name} before Convolve."
-            )
-        self.dense, made = apply_instruction(self.dense, step)
-        self.sparse = with_columns(self.sparse, {}, made)
-        of_task = any(name in self.bases for name in names)
-        if step.name in ("Rename", "Copy"):
-            pairs = zip(names, made, strict=True)
-            self.origins |= {new: self.origins[old] for old, new in pairs if old in self.origins}
-        gone = [*made, *(names if step.name in ("Rename", "Factor") else ())]
-        self.bases = {name: basis for name, basis in self.bases.items() if name not in gone}
-        self.bases |= {name: (name,) for name in made if of_task}
+        for name in names:
+            if name in self.sampled and self.sampled[name].columns != (name,):
+                raise DesignError(
+                    f"{name!r} has several basis functions, so put {step.name} before Convolve."
+                )
+        self.dense, sources = apply_instruction(self.dense, step, self.notices)
+        self.sparse.table = with_columns(self.sparse.table, {}, sources)
+        made = {}
+        for new, old in sources.items():
+            if of_task := [self.sampled[name] for name in old if name in self.sampled]:
+                rows = of_task[0].rows if step.name in ("Rename", "Copy", "DropNA") else None
+                made[new] = _Sampled((new,), any(each.is_convolved for each in of_task), rows)
+        gone = [*sources, *(names if step.name in ("Rename", "Factor") else ())]
+        self.sampled = {
+            name: each for name, each in self.sampled.items() if name not in gone
+        } | made
 
     def _find(self, names: Sequence[str]) -> tuple[list[str], list[str]]:
         """The event variables and the volume variables that these names and patterns mean."""
+        events = self.sparse.table
         sparse: list[str] = []
         dense: list[str] = []
         for name in names:
-            if name in self.bases or (name in self.dense and name not in self.sparse):
+            if name in self.sampled or (name in self.dense and name not in events):
                 dense.append(name)
                 continue
-            of_events, of_volumes = look_up(self.sparse, name), look_up(self.dense, name)
+            of_events, of_volumes = look_up(events, name), look_up(self.dense, name)
             if of_events is None and of_volumes is None and not may_be_lacking(name):
-                raise unknown_variable(name, [self.sparse, self.dense])
-            if both := [each for each in of_volumes or () if each in self.sparse]:
+                raise unknown_variable(name, [events, self.dense])
+            if both := [each for each in of_volumes or () if each in events]:
                 raise InputError(
                     f"{both[0]!r} is both in the events and the confounds. Rename one."
                 )
-            sparse += [each for each in of_events or () if each not in (*self.bases, *self.dense)]
+            if name in (of_events or ()) and name not in events and of_volumes:
+                of_events = None  # not a level that this run lacks, but a bracket pattern
+            sparse += [each for each in of_events or () if each not in (*self.sampled, *self.dense)]
             dense += of_volumes or ()
         return list(dict.fromkeys(sparse)), list(dict.fromkeys(dense))
 
-    def _sample(self, names: list[str], outputs: list[str], response: Response) -> None:
-        table, times = with_variables(self.sparse, names)[0], self.timing.times
-        kept = kept_volumes(self.censor, len(times))
-        columns: dict[str, np.ndarray] = {}
-        for name, output in zip(names, outputs, strict=True):
-            amplitudes = pd.Series(np.nan_to_num(numbers_of(table, name)))
-            self.origins[output] = amplitudes = amplitudes[amplitudes != 0]
-            self.bases[output] = tuple(output + end for end in response.kernels)
-            columns |= dict.fromkeys(self.bases[output], np.zeros(len(times)))
-            if len(amplitudes):
-                events = self._events({output: amplitudes})
-                columns |= task_columns(events, response, times, kept, self.options, []).columns
-        self.dense = with_columns(self.dense, columns)
-        self.sparse = with_columns(self.sparse, {}, outputs)
+    def _spell_delays_as(self, requests: Collection[str]) -> None:
+        """FIR columns are NAME_delay_2, as in nilearn, unless the model has pybids's NAME_2."""
+        for name, each in self.sampled.items():
+            short = {old: old.replace(f"{name}_delay_", f"{name}_", 1) for old in each.columns}
+            if any(matches(r, short.values()) and not matches(r, short) for r in requests):
+                if taken := [new for old, new in short.items() if new != old and new in self.dense]:
+                    raise DesignError(f"{taken[0]!r} is a variable and a FIR column. Rename one.")
+                self.dense = self.dense.rename(columns=short)
+                self.sampled[name] = replace(each, columns=tuple(short.values()))
 
-    def _events(self, amplitudes: dict[str, pd.Series]) -> Events:
-        """Each series is indexed by the positions of its events in the table."""
-        both = pd.concat(amplitudes)
-        timed = [cells.require_column(self.given, KIND, name) for name in ("onset", "duration")]
-        table = self.given.iloc[both.index.get_level_values(1), timed]
-        table = table.assign(trial_type=both.index.get_level_values(0).to_numpy())
-        table.attrs = self.given.attrs
-        return replace(clean_events(table, self.options, []), amplitudes=both.to_numpy())
+    def _sample_each(self, names: list[str], step: Instruction) -> None:
+        names, response = list(dict.fromkeys(names)), None
+        if step.name == "Convolve":
+            self.response = response = response_of(step, self.timing.tr)
+        elif step.sampling_rate not in (None, "TR"):
+            text = "ToDense is exact at each volume's time, so it needs no SamplingRate."
+            self.notices.append(Notice("sampling_rate_unneeded", text))
+        for name, output in zip(names, step.outputs_of(names), strict=True):
+            is_boxcar = name in self.sampled and not self.sampled[name].is_convolved
+            if is_boxcar or name not in (*self.sampled, *self.dense):
+                self._sample(
+                    name, output, response, isinstance(step, ModelHrf) or "+" in step.model
+                )
+            elif response is None:
+                self.apply(
+                    Instruction.model_validate({"Name": "Copy", "Input": name, "Output": output})
+                )
+            else:
+                raise DesignError(
+                    f"Convolve of {name!r} is not supported: it has a value for each volume, as a "
+                    "confound or through an earlier Convolve, and not for each event."
+                )
+
+    def _sample(
+        self, name: str, output: str, response: Response | None, whole: bool = False
+    ) -> None:
+        """With no response, each volume gets the variable's mean over the TR around its time."""
+        times, tr = self.timing.times, self.timing.tr
+        curves = response or Response("none", {"": Bin(-tr / 2, tr / 2)})
+        rows = self.sampled[name].rows if name in self.sampled else self.sparse.rows_of(name)
+        columns = {output + end: np.zeros(len(times)) for end in curves.kernels}
+        if rows is None and response is None:
+            columns[output] = tr * numbers_of(self.dense, name)
+        elif rows is None or len(rows):
+            events = (
+                self._steps(name, output) if rows is None else self.sparse.events({output: rows})
+            )
+            kept = kept_volumes(self.censor, len(times))
+            columns |= task_columns(events, curves, times, kept, self.options, []).columns
+        if response is None:
+            columns[output] = columns[output] / tr
+        self.dense = with_columns(self.dense, columns, [output])
+        self.sparse.table = with_columns(self.sparse.table, {}, [output])
+        whole = whole or not curves.has_canonical
+        self.sampled[output] = _Sampled(tuple(columns), response is not None, rows, whole)
+
+    def _steps(self, name: str, label: str) -> Events:
+        """A volume variable as events that each last the TR around a volume's time."""
+        times, tr = self.timing.times, self.timing.tr
+        values, labels = (
+            np.nan_to_num(numbers_of(self.dense, name)),
+            np.full(len(times), label, object),
+        )
+        return Events(
+            self.dense[[]], times - tr / 2, np.full(len(times), tr), values, labels, (label,)
+        )
 
     def design(self, names: Sequence[str], formula: str | None, tested: Collection[str]) -> Design:
         """Variables that come from events are the task; if there are none, those `tested` are."""
         wanted = [name for name in names if name != INTERCEPT]
         wanted = wanted if formula is None else list(parse_formula(formula).columns)
-        self._sample_unconvolved(self._find(wanted)[0])
-        wanted = self._find(wanted)[1]
-        bases = {
-            term: basis for term, basis in self.bases.items() if {term, *basis}.intersection(wanted)
-        }
-        wanted = [column for name in wanted for column in bases.get(name, [name])]
-        if formula is not None and any(basis != (term,) for term, basis in bases.items()):
+        self._spell_delays_as([*wanted, *tested])
+        for name in self._find(wanted)[0]:
+            self._sample(name, name, None)
+        named = self._find(wanted)[1]
+        columns = self._columns_of(named)
+        if formula is not None and columns != named:
             raise DesignError(
                 "A Formula cannot take variables with several basis functions. Use X."
             )
-        frame = design_columns(self.dense, wanted, formula).drop(columns=INTERCEPT, errors="ignore")
+        used = {name: each for name, each in self.sampled.items() if {*each.columns} & {*columns}}
+        self._remark_on(used, columns)
+        frame = design_columns(self.dense, columns, formula).drop(
+            columns=INTERCEPT, errors="ignore"
+        )
         frame.attrs = self.dense.attrs
         if CONSTANT in frame:
             raise DesignError(f"{CONSTANT!r} is the name of the intercept. Rename the variable.")
-        of_task = {column for basis in bases.values() for column in basis}
+        of_task = {column for each in used.values() for column in each.columns}
         task = [name for name in frame if of_task.intersection([name, *name.split(":")])]
         task = task or [name for name in frame if name in tested]
         design = design_from_columns(
@@ -203,36 +271,31 @@ class RunVariables:
             options=self.options,
             terms={
                 term: own
-                for term, basis in bases.items()
-                if (own := [column for column in basis if column in task])
+                for term, each in used.items()
+                if (own := [column for column in each.columns if column in task])
             },
-            events=self._checked_events(bases),
+            events=self._checked_events(used),
             covariates=frame.drop(columns=task) if len(task) < frame.shape[1] else None,
         )
         response = self.response or design.response
         return replace(design, response=response, notices=(*self.notices, *design.notices))
 
-    def _sample_unconvolved(self, names: list[str]) -> None:
-        """Each volume gets the variable's mean over the TR around its time."""
-        if not names:
-            return
-        half = self.timing.tr / 2
-        self._sample(names, names, Response("none", {"": Bin(-half, half)}))
-        means = {name: self.dense[name].to_numpy() / self.timing.tr for name in names}
-        self.dense = with_columns(self.dense, means)
-        self.notices.append(
-            Notice(
-                "not_convolved",
-                f"The model convolves none of {listing(names)}, so they are fitted with no "
-                "haemodynamic delay. If they are stimuli, add them to Convolve or to Model.HRF.",
-                "warning",
+    def _remark_on(self, used: dict[str, _Sampled], columns: list[str]) -> None:
+        boxcars = [n for n, each in used.items() if not each.is_convolved and self.dense[n].any()]
+        if boxcars:
+            text = (
+                f"The model convolves none of {listing(boxcars)}, so they are fitted with no "
+                "haemodynamic delay. If they are stimuli, add them to Convolve or to Model.HRF."
             )
-        )
+            self.notices.append(Notice("not_convolved", text, "warning"))
+        if idle := [name for each in used.values() for name in each.columns if name not in columns]:
+            text = f"Convolve also makes {listing(idle)}, which X leaves out of the design."
+            self.notices.append(Notice("curves_left_out", text))
 
-    def _checked_events(self, terms: Collection[str]) -> pd.DataFrame | None:
+    def _checked_events(self, used: dict[str, _Sampled]) -> pd.DataFrame | None:
         """The conditions' events, and of modulators only those that belong to no condition."""
-        found = {name: self.origins[name] for name in terms if name in self.origins}
-        seen = {name: own for name, own in found.items() if (own == 1).all()}
+        found = {name: each.rows for name, each in used.items() if each.rows is not None}
+        seen = {name: own for name, own in found.items() if (own["amplitude"] == 1).all()}
         for name in [name for name in found if name not in seen]:
             covered = {row for own in seen.values() for row in own.index}
             seen[name] = found[name][~found[name].index.isin(covered)]
@@ -240,7 +303,7 @@ class RunVariables:
             return None
         support = (self.response or get_response("spm")).support
         events = within_run(
-            self._events(seen), self.timing, support, self.notices, self.options.stopped_early
+            self.sparse.events(seen), self.timing, support, self.notices, self.options.stopped_early
         )
         self.notices += check_events(events, self.timing, self.options)
         return events.as_frame(self.options)

@@ -5,14 +5,25 @@ that the variable has no event in that row, so Sum and Or pass over it.
 """
 
 from collections.abc import Callable, Iterable
+from itertools import product
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import ndimage
 
 from glmfmri.design.queries import same_value
-from glmfmri.design.stats_model.instructions import LOGICAL, REDUCING, Instruction
+from glmfmri.design.stats_model.instructions import (
+    CHOOSING,
+    LOGICAL,
+    NEEDING_TIMES,
+    REDUCING,
+    Instruction,
+)
 from glmfmri.design.stats_model.queries import is_comparison, query_variables
 from glmfmri.design.stats_model.variables import (
+    MAX_LEVELS,
     indicators,
     labels_of,
     numbers_of,
@@ -20,38 +31,51 @@ from glmfmri.design.stats_model.variables import (
     with_variables,
 )
 from glmfmri.errors import DesignError, listing
+from glmfmri.notices import Notice
+
+IDLE_REPLACE = "replace_matches_nothing"
+"""The code of a notice for one run or subject, which is an error if all of them have it."""
 
 
-def transform(table: pd.DataFrame, instructions: Iterable[Instruction]) -> pd.DataFrame:
+class Transformed(NamedTuple):
+    table: pd.DataFrame
+    sources: dict[str, list[str]]
+    """For each variable that was written, the inputs that it comes from."""
+
+
+def transform(
+    table: pd.DataFrame, instructions: Iterable[Instruction], notices: list[str] | None = None
+) -> pd.DataFrame:
     for step in instructions:
-        table = apply_instruction(table, step)[0]
+        table = apply_instruction(table, step, [] if notices is None else notices).table
     return table
 
 
-def apply_instruction(table: pd.DataFrame, step: Instruction) -> tuple[pd.DataFrame, list[str]]:
-    """The new table, and the names of the variables that were written."""
-    if step.name == "Convolve":
-        raise DesignError("Convolve needs a run's times, so it belongs in the Run node.")
+def apply_instruction(table: pd.DataFrame, step: Instruction, notices: list[str]) -> Transformed:
+    if step.name in NEEDING_TIMES:
+        raise DesignError(f"{step.name} needs a run's times, so it belongs in the Run node.")
+    if step.name in CHOOSING:
+        return Transformed(with_choice(table, with_variables(table, step.input)[1], step), {})
     tests = {
         name: query_variables(table, name) for name in step.input if is_test(name, step, table)
     }
     given = set(table.columns)
     table, names = with_variables(with_columns(table, tests), step.input)
     gone = [name for name in names if name not in given or step.name in ("Factor", "Rename")]
-    if step.name == "Factor":
-        made = {
-            f"{name}{step.sep}{level}": values
-            for name in names
-            for level, values in indicators(table, name).items()
-            if level != step.ref_level
-        }
+    if step.name == "Replace":
+        notices += _idle_replace(table, names, step)
+    if step.name in ("Factor", "Split"):
+        parts = {name: _parts(table, name, step) for name in names}
+        made = {output: values for own in parts.values() for output, values in own.items()}
+        sources = {output: [name] for name in names for output in parts[name]}
         table.attrs["factors"] = (*table.attrs.get("factors", ()), *(n + step.sep for n in names))
     elif step.name in REDUCING:
-        made = {step.output[0]: _reduced(table, names, step)}
+        (output,) = step.outputs_of(list(step.output))
+        made, sources = {output: _reduced(table, names, step)}, {output: names}
     else:
-        outputs = zip(outputs_of(step, names), names, strict=True)
-        made = {output: _EACH[step.name](table, name, step) for output, name in outputs}
-    return with_columns(table, made, gone), list(made)
+        sources = {new: [old] for new, old in zip(step.outputs_of(names), names, strict=True)}
+        made = {output: _by_group(table, name, step) for output, (name,) in sources.items()}
+    return Transformed(with_columns(table, made, gone), sources)
 
 
 def is_test(name: str, step: Instruction, table: pd.DataFrame) -> bool:
@@ -59,13 +83,54 @@ def is_test(name: str, step: Instruction, table: pd.DataFrame) -> bool:
     return step.name in LOGICAL and is_comparison(name) and name not in table
 
 
-def outputs_of(step: Instruction, names: list[str]) -> list[str]:
-    if step.output and not len(set(step.output)) == len(step.output) == len(names):
-        raise DesignError(
-            f"{step.name} has the inputs {listing(names)} and the outputs {listing(step.output)}. "
-            "Give each input an Output of its own."
-        )
-    return list(step.output or names)
+def with_choice(table: pd.DataFrame, names: list[str], step: Instruction) -> pd.DataFrame:
+    """The table with only these variables, for Select, or without them, for Delete."""
+    whole = with_variables(table, names)[0]
+    if step.name == "Select":
+        return with_columns(whole, {}, [name for name in whole if name not in names])
+    for name in names:
+        if name not in table and any(name.startswith(f"{column}.") for column in table):
+            raise DesignError(f"Delete names the level {name!r}. Put a Factor before it.")
+    return with_columns(table, {}, names)
+
+
+def _parts(table: pd.DataFrame, name: str, step: Instruction) -> dict[str, np.ndarray]:
+    """Factor's `NAME.LEVEL`, or Split's `NAME.BY[LEVEL]`, which is NAME in that level's rows."""
+    if step.name == "Factor":
+        levels = indicators(table, name).items()
+        return {f"{name}{step.sep}{k}": values for k, values in levels if k != step.ref_level}
+    table, splitters = with_variables(table, step.by)
+    codings = [
+        [(f"{by}[{level}]", values) for level, values in indicators(table, by).items()]
+        for by in splitters
+    ]
+    if prod(map(len, codings)) > MAX_LEVELS:
+        raise DesignError(f"Split by {listing(splitters)} makes over {MAX_LEVELS:,} variables.")
+    values, made = numbers_of(table, name), {}
+    for combination in product(*codings):
+        labels, within = zip(*combination, strict=True)
+        share = np.prod(within, axis=0)
+        if table.attrs.get("is_events"):
+            share = np.where(share == 1, 1, np.nan)
+        made[".".join([name, *labels])] = values * share
+    return made
+
+
+def _by_group(table: pd.DataFrame, name: str, step: Instruction) -> np.ndarray:
+    """Within each level of Groupby. A row that has no level gets no value."""
+    if step.other:
+        table, others = with_variables(table, step.other)
+        step = step.model_copy(update={"other": tuple(each for each in others if each != name)})
+    constant = table.attrs.get("constant_entities", ())
+    keys = [key for key in step.groupby if key in table or key not in constant]
+    if not keys:
+        return _EACH[step.name](table, name, step)
+    table, keys = with_variables(table, keys)
+    labels = pd.DataFrame({key: labels_of(table, key) for key in keys})
+    result = np.full(len(table), np.nan)
+    for _, group in labels[(labels != "").all(axis=1)].groupby(keys):
+        result[group.index] = _EACH[step.name](table.iloc[group.index], name, step)
+    return result
 
 
 def _reduced(table: pd.DataFrame, names: list[str], step: Instruction) -> np.ndarray:
@@ -112,10 +177,59 @@ def _negated(table: pd.DataFrame, name: str, step: Instruction) -> np.ndarray:
     return np.where(np.isnan(values), np.nan, values == 0)
 
 
+def _replacements(step: Instruction) -> dict[str, float | str | None]:
+    return {same_value("" if old == "n/a" else old): new for old, new in step.replace.items()}
+
+
 def _replaced(table: pd.DataFrame, name: str, step: Instruction) -> np.ndarray:
-    new = {same_value("" if old == "n/a" else old): value for old, value in step.replace.items()}
-    pairs = zip(labels_of(table, name), table[name], strict=True)
+    new, pairs = _replacements(step), zip(labels_of(table, name), table[name], strict=True)
     return np.array([new.get(same_value(label), cell) for label, cell in pairs], object)
+
+
+def _idle_replace(table: pd.DataFrame, names: list[str], step: Instruction) -> list[Notice]:
+    """Replacing only n/a is a precaution, which cannot be misspelt."""
+    present = {same_value(label) for name in names for label in labels_of(table, name)}
+    if list(step.replace) == ["n/a"] or present & _replacements(step).keys():
+        return []
+    text = (
+        f"Replace matches nothing: {listing(step.input)} is never {listing(step.replace)}. Give "
+        "whole values, spelt as in the table, or remove the Replace."
+    )
+    return [Notice(IDLE_REPLACE, text)]
+
+
+def _lagged(table: pd.DataFrame, name: str, step: Instruction) -> np.ndarray:
+    """Each value moves `shift` places on, among the rows in which the variable has one."""
+    values = numbers_of(table, name).copy()
+    if (known := ~np.isnan(values)).any():
+        own = values[known]
+        order = 0 if step.shift.is_integer() else step.order  # a spline would add rounding to 0s
+        moved = ndimage.shift(own, step.shift, order=order, mode=step.mode, cval=step.constant)
+        if step.difference:
+            moved = own - moved if step.shift >= 0 else moved - own
+        values[known] = moved
+    return values
+
+
+def _orthogonalised(table: pd.DataFrame, name: str, step: Instruction) -> np.ndarray:
+    """y − X·b, where X is Other and b its slopes beside an intercept, which y keeps, as in pybids.
+
+    If X spans the intercept, as a condition does over its modulator's events, that goes too.
+    """
+    if not step.other:
+        raise DesignError(f"Orthogonalize of {name!r} finds no other variable in Other.")
+    values = numbers_of(table, name)
+    others = np.column_stack([numbers_of(table, each) for each in step.other])
+    if table.attrs.get("is_events"):
+        others = np.nan_to_num(others)
+    if not (known := ~np.isnan(values + others.sum(axis=1))).any():
+        return values * np.nan
+    basis = np.column_stack([others[known], np.ones(known.sum())])
+    if np.linalg.matrix_rank(basis) == np.linalg.matrix_rank(others[known]):
+        basis = others[known]
+    rest = values - others @ np.linalg.lstsq(basis, values[known])[0][: len(step.other)]
+    # What remains of a dependent variable is rounding, which a solver would take for a regressor.
+    return np.where(np.abs(rest) < 1e-10 * np.abs(values[known]).max(), 0, rest)
 
 
 def _filtered(table: pd.DataFrame, name: str, step: Instruction) -> np.ndarray:
@@ -129,8 +243,11 @@ def _copied(table: pd.DataFrame, name: str, step: Instruction) -> np.ndarray:
 _EACH: dict[str, Callable[[pd.DataFrame, str, Instruction], np.ndarray]] = {
     "Copy": _copied,
     "Demean": _scaled,
+    "DropNA": _copied,  # a missing value already means no event, or a map that is left out
     "Filter": _filtered,
+    "Lag": _lagged,
     "Not": _negated,
+    "Orthogonalize": _orthogonalised,
     "Rename": _copied,
     "Replace": _replaced,
     "Scale": _scaled,

@@ -27,7 +27,9 @@ def is_pattern(name: str) -> bool:
 
 
 def matches(pattern: str, names: Iterable[str]) -> list[str]:
-    return [name for name in names if fnmatchcase(name, pattern.replace("[", "[[]"))]
+    """Square brackets list characters, as in `rot_[xyz]`, or are part of a name, as in `a.b[c]`."""
+    readings = pattern, pattern.replace("[", "[[]")
+    return [name for name in names if any(fnmatchcase(name, each) for each in readings)]
 
 
 def numbers_of(table: pd.DataFrame, name: str) -> np.ndarray:
@@ -38,7 +40,7 @@ def numbers_of(table: pd.DataFrame, name: str) -> np.ndarray:
 
 
 def labels_of(table: pd.DataFrame, name: str) -> np.ndarray:
-    return np.array([cells.label(cell) for cell in table[name]], object)
+    return cells.labels(table[name])
 
 
 def with_columns(
@@ -73,7 +75,9 @@ def look_up(table: pd.DataFrame, name: str) -> dict[str, np.ndarray] | None:
         return {name: table[name].to_numpy()}
     found = {each: table[each].to_numpy() for each in matches(name, table) if each not in _TIMING}
     factored = [start for start in table.attrs.get("factors", ()) if name.startswith(start)]
-    columns = [column for column in table if name.startswith(f"{column}.")]
+    columns = [
+        column for column in table if name.startswith(f"{column}.") and f"{column}." not in factored
+    ]
     if not factored and not columns:
         return found or None
     levels = {
@@ -81,8 +85,11 @@ def look_up(table: pd.DataFrame, name: str) -> dict[str, np.ndarray] | None:
         for column in columns[-1:]
         for level, values in indicators(table, column).items()
     }
-    if is_pattern(name) or name in levels:
-        return {each: levels[each] for each in matches(name, levels)} | found
+    if name in levels:
+        return {name: levels[name]}
+    found = {each: levels[each] for each in matches(name, levels)} | found
+    if found or is_pattern(name):
+        return found
     if alike := [each for each in (*table, *levels) if each.casefold() == name.casefold()]:
         raise InputError(
             f"{cells.source(table, KIND)} has {alike[0]!r}, but the model has {name!r}. Spell "
