@@ -17,8 +17,8 @@ HOW_TO_CHOOSE = (
     "such as 'trans_?' and 'rot_?' for fMRIPrep's six motion parameters."
 )
 
-COSINE = re.compile(r"cosine_?\d+", re.IGNORECASE)
-NON_STEADY = re.compile(r"non_?steady_?state_?outlier_?\d+", re.IGNORECASE)
+COSINE = re.compile(r"cosine[_ ]?\d+", re.IGNORECASE)
+NON_STEADY = re.compile(r"non[_ ]?steady[_ ]?state[_ ]?outlier[_ ]?\d+", re.IGNORECASE)
 _DIFFERENCE = re.compile(r"deriv|diff", re.IGNORECASE)
 _CHANGE = re.compile(r"dvars|framewise|rmsd|^fd$", re.IGNORECASE)
 

@@ -34,8 +34,8 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
 }
-_WORDS = {"&": " and ", "|": " or ", "~": " not "}
-_TOKEN = re.compile(r""""[^"]*"|'[^']*'|\.?`[^`]*`|[&|~]""")
+_WORDS = {"&": " and ", "|": " or ", "~": " not ", "\N{NO-BREAK SPACE}": " "}
+_TOKEN = re.compile(r""""[^"]*"|'[^']*'|\.?`[^`]*`|[&|~\xa0]""")
 
 
 def query_rows(

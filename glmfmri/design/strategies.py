@@ -26,7 +26,7 @@ _EARLY_NAMES = dict(zip(MOTION, ("X", "Y", "Z", "RotX", "RotY", "RotZ"), strict=
     "framewise_displacement": "FramewiseDisplacement",
     "std_dvars": "stdDVARS",
 }
-_COMPONENT = re.compile(r"([acwt])_?comp_?cor_?(\d+)", re.IGNORECASE)
+_COMPONENT = re.compile(r"([acwt])[_ ]?comp[_ ]?cor[_ ]?(\d+)", re.IGNORECASE)
 _MASK_OF_PREFIX = {"a": "combined", "c": "CSF", "w": "WM", "t": "temporal"}
 
 
@@ -122,8 +122,9 @@ def apply_strategy(
 
 def has_columns(table: pd.DataFrame, names: Sequence[str]) -> bool:
     """Whether the table has all of these, under fMRIPrep's present or early names."""
-    found = {*cells.headers(table), *cells.repeated_headers(table)}
-    return found.issuperset(names) or found.issuperset(_EARLY_NAMES[name] for name in names)
+    found = [*cells.headers(table), *cells.repeated_headers(table)]
+    spellings = names, [_EARLY_NAMES[name] for name in names]
+    return any(all(cells.spelt_like(name, found) for name in each) for each in spellings)
 
 
 def is_fmriprep_table(table: pd.DataFrame) -> bool:
@@ -159,9 +160,10 @@ def framewise_displacement(motion: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _column(table: pd.DataFrame, name: str, remedy: str) -> np.ndarray:
-    if _EARLY_NAMES.get(name) in cells.headers(table) and name not in cells.headers(table):
-        name = _EARLY_NAMES[name]
-    if (position := cells.find_column(table, KIND, name)) is None:
+    position = cells.find_column(table, KIND, name)
+    if position is None and name in _EARLY_NAMES:
+        position = cells.find_column(table, KIND, _EARLY_NAMES[name])
+    if position is None:
         raise InputError(
             f"{cells.source(table, KIND)} has no column {name!r}. {remedy} (in a model file, under "
             "[confounds]). The option confound_columns takes columns of any name."

@@ -29,7 +29,7 @@ def read_text(path: Path) -> str:
 
 
 def read_table_text(path: Path) -> str:
-    """A table's text. That of a workbook is its only filled sheet, with tabs between the cells."""
+    """A table's text. That of a workbook is its only table, with tabs between the cells."""
     if path.suffix.casefold() not in WORKBOOKS:
         return read_text(path)
     data = BytesIO(_read_bytes(path))
@@ -40,11 +40,17 @@ def read_table_text(path: Path) -> str:
     except Exception as error:  # each kind of workbook has errors of its own
         raise InputError(f"Cannot read the workbook {path}: {error}. Save it again.") from None
     filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
+    filled = {name: sheet for name, sheet in filled.items() if not _is_note(sheet)} or filled
     if len(filled) > 1:
         raise InputError(
             f"{path} has the sheets {listing(filled)}. Save the one to use as a file of its own."
         )
     return "".join(sheet.to_csv(sep="\t", header=False, index=False) for sheet in filled.values())
+
+
+def _is_note(sheet: pd.DataFrame) -> bool:
+    """One column of text is a remark, and no table."""
+    return sheet.shape[1] == 1 and pd.to_numeric(sheet.iloc[:, 0], errors="coerce").isna().all()
 
 
 def _read_bytes(path: Path) -> bytes:

@@ -93,6 +93,9 @@ def test_a_workbook_reads_as_its_text(tmp_path):
     }
     assert list(read_events(path).index) == [3, 4]
     with pd.ExcelWriter(path) as book:
+        pd.Series(["Typed in by hand"]).to_excel(
+            book, sheet_name="Read me", index=False, header=False
+        )
         events.to_excel(book, sheet_name="run 1")
         events.to_excel(book, sheet_name="run 2")
     with pytest.raises(InputError, match="sheets 'run 1', 'run 2'"):

@@ -29,6 +29,17 @@ def censored(design):
     return np.flatnonzero(~design.kept).tolist()
 
 
+@pytest.mark.parametrize("respell", [str.upper, lambda name: name.replace("_", " ").title()])
+def test_fmripreps_table_is_known_under_retyped_headers(blocks, fmriprep, respell):
+    for options in ({}, {"motion": 12, "compcor": 2, "tissue": "csf", "censor_fd": 0.5}):
+        clean, retyped = (
+            gf.design_matrix(blocks, TIMES, table, **options)
+            for table in (fmriprep, fmriprep.rename(columns=respell))
+        )
+        np.testing.assert_array_equal(retyped.frame, clean.frame)
+        assert censored(retyped) == censored(clean)
+
+
 def test_fmripreps_table_gives_motion_and_any_other_is_used_whole(blocks, fmriprep):
     design = gf.design_matrix(blocks, TIMES, fmriprep)
     assert (design.confound_columns, censored(design)) == (MOTION, [0])
