@@ -274,3 +274,18 @@ def test_a_runs_own_events_settle_what_its_siblings_leave_in_doubt(make):
     runs = [f"{RAW}{name}" for name in ("_acq-mb", "_run-1", "_acq-mb_run-1")]
     root = make(*(f"{run}_{end}" for run in runs for end in ("bold.nii.gz", "events.tsv")))
     assert {run.events for run in find(root).runs} == {root / f"{run}_events.tsv" for run in runs}
+
+
+def test_a_named_mask_is_the_nearest_in_the_series_space(make):
+    anat = "derivatives/fmriprep/sub-01/anat/sub-01"
+    root = make(
+        *(f"{RAW}_dir-{way}_events.tsv" for way in ("AP", "PA")),
+        *(f"{PREP}_dir-{way}_space-{MNI}_{BOLD}" for way in ("AP", "PA")),
+        own := f"{PREP}_dir-AP_space-{MNI}_label-GM_mask.nii.gz",
+        shared := f"{anat}_space-{MNI}_res-1_label-GM_mask.nii.gz",
+        *(f"{anat}_label-{label}_mask.nii.gz" for label in ("GM", "WM")),
+    )
+    found = find(root, mask_name="label-GM_mask")
+    assert [run.mask for run in found.runs] == [root / own, root / shared]
+    assert "no *label-WM_mask.nii.gz" in find(root, mask_name="label-WM_mask").problems["a"]
+    assert names(find(root, dir="PA")) == [f"dir-PA_space-{MNI}_{BOLD}"]

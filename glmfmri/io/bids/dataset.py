@@ -42,6 +42,12 @@ class Dataset:
         files = [file for folder in (home, *sessions) for file in self._files(folder / "func")]
         return [file for file in files if file.entities.get("sub") == subject]
 
+    def near(self, file: BidsFile) -> list[list[BidsFile]]:
+        """The files beside this one, those in its anat folders, and those at the top."""
+        home = self.root / f"sub-{file.entities['sub']}"
+        folders = [file.path.parent, file.path.parent.parent / "anat", home / "anat", self.root]
+        return [self._files(folder) for folder in dict.fromkeys(folders)]
+
     def inherited(
         self,
         entities: Entities,

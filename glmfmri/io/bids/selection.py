@@ -3,19 +3,19 @@
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from glmfmri.errors import InputError, listing
 from glmfmri.io.bids.dataset import BidsFile
-from glmfmri.io.entities import Entities, comparable, has_entities, parse_entities
+from glmfmri.io.entities import LABEL, Entities, comparable, has_entities, parse_entities
 from glmfmri.notices import Notice
 from glmfmri.options import Options
 
 # Files that differ only in these entities are versions of one acquisition, never separate runs.
 VERSION_ENTITIES = ("part", "echo", "space", "desc", "cohort", "res", "den", "rec", "proc")
-_FILTERS = {"task": "task", "session": "ses", "run": "run", "acq": "acq"}
+_FILTERS = {"task": "task", "session": "ses", "run": "run", "acq": "acq", "ce": "ce", "dir": "dir"}
 _ENTITY_NAMES = ("sub", "ses", "task", "acq", "ce", "dir", "run")
 _OWN_SPACES = (
     "",
@@ -45,6 +45,10 @@ class Selection(Options):
     """Analyse only the runs with these numbers."""
     acq: tuple[str, ...] = ()
     """Analyse only the runs with these acq labels."""
+    ce: tuple[str, ...] = ()
+    """Analyse only the runs with these contrast agents."""
+    dir: tuple[str, ...] = ()
+    """Analyse only the runs with these phase-encoding directions."""
     exclude: tuple[str, ...] = ()
     """Runs to leave out, named by their entities, as in sub-03_run-2 or sub-07."""
     pool_sessions: bool = False
@@ -69,6 +73,9 @@ class Selection(Options):
 
     mask: Path | None = None
     """One mask for all subjects, in place of each run's brain mask."""
+    mask_name: str | None = None
+    """How the name of each run's mask in the dataset ends, as in label-GM_mask, if it is not the
+    brain mask. It lies beside the series, in the subject's anat folder or in the top folder."""
     tr: Annotated[float | None, Field(gt=0)] = None
     """Repetition time in seconds, in place of what the sidecars say."""
     start_time: float | None = None
@@ -102,6 +109,20 @@ class Selection(Options):
                     f"write {name!r} as in 'sub-03_run-2', with any of {listing(_ENTITY_NAMES)}"
                 )
         return names
+
+    @field_validator("mask_name")
+    @classmethod
+    def _entities_and_suffix(cls, name: str | None) -> str | None:
+        name = name and re.sub(r"\.nii(\.gz)?$", "", name)
+        if name is not None and not re.fullmatch(f"([a-z]+-{LABEL}_)*[A-Za-z0-9]+", name):
+            raise ValueError("give entities and a suffix, as in label-GM_mask")
+        return name
+
+    @model_validator(mode="after")
+    def _one_mask(self) -> Self:
+        if self.mask and self.mask_name:
+            raise ValueError("Give mask, or mask_name (a stats model's Mask), but not both.")
+        return self
 
     @property
     def filters(self) -> dict[str, tuple[str, ...]]:
