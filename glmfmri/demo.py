@@ -17,8 +17,8 @@ from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.contrasts import load_contrast
 from glmfmri.results.folder import OutputFolder
 from glmfmri.study import read_model_file
-from glmfmri.study.driver import open_study, run_participants
-from glmfmri.study.group_level import run_group_level
+from glmfmri.study.group_level import plan_group_level, run_group_level
+from glmfmri.study.participant_level import open_study, run_participants
 
 STUDY = SimulationOptions(
     subjects=12, runs=3, volumes=110, voxel_size=7, region_radius=20, pattern=0.1
@@ -79,7 +79,7 @@ def run_demo(out: Path, report: bool = True, progress: Progress = no_progress) -
     )
     if subjects.failed:
         raise GlmfmriError(f"{subjects.failed[0].name} failed. {subjects.failed[0].error}")
-    run_group_level(bids, results, settings, progress=progress)
+    run_group_level(plan_group_level(bids, results, settings), progress, report=False)
     # One subject's page shows what they are like; `glmfmri report` draws the rest.
     pages = [of_subject(results, "01"), of_group(results)]
     progress("Drawing the reports", 0, 1)

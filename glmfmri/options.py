@@ -32,6 +32,10 @@ class Options(BaseModel):
         except ValidationError as error:
             raise OptionError(explain(error)) from None
 
+    def given(self) -> dict[str, Any]:
+        """The options that were set, and not left to their defaults."""
+        return {name: value for name, value in self if name in self.model_fields_set}
+
 
 def explain(error: ValidationError) -> str:
     """One line per option, joining the complaints of the alternatives that a union allows."""

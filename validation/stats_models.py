@@ -17,7 +17,6 @@ import pandas as pd
 import glmfmri as gf
 from glmfmri.design.strategies import MOTION
 from glmfmri.study import read_model_file
-from glmfmri.study.group_level import run_group_level
 
 VOLUMES, SHAPE, TR, START = 80, (4, 3, 3), 2.0, 0.9
 TRIALS = 12
@@ -122,7 +121,7 @@ def outcome_of(path: Path, folder: Path) -> str:
         raise RuntimeError(f"{path}: {faults[0]}")
     if not (settings.graph and settings.graph.across_subjects):
         return "Runs; it has no group level"
-    models = run_group_level(root, out, settings).models.values()
+    models = gf.run_study(root, out, settings, level="group", report=False).models.values()
     peaks = [found.peak_z for model in models for found in model.contrasts.values()]
     if None in peaks:
         raise RuntimeError(f"{path}: a group contrast was tested in no voxel")

@@ -1,1 +1,31 @@
-"""From files to files: the steps that the commands and the public functions are made of."""
+"""The analyses, each in a folder of its own, and their registry.
+
+A step is imported only when it is used, so a job pays in start-up time for its own steps alone.
+"""
+
+from importlib import import_module
+from typing import Any, Literal, NamedTuple
+
+
+class Entry(NamedTuple):
+    folder: str
+    """The folder whose `step.py` has the step, as `STEP`."""
+    table: str
+    """The table of the model file that holds its options, and that asks for it."""
+    level: Literal["participant", "group"] | None
+    """The level of a study that runs it, as a `SubjectStep` or as a `CohortStep`."""
+
+
+REGISTRY = {
+    "fit": Entry("fit", table="model", level="participant"),
+    "betas": Entry("trials", table="trials", level="participant"),
+    "decode": Entry("decoding", table="decoding", level="participant"),
+    "group": Entry("group", table="group", level="group"),
+    "threshold": Entry("threshold", table="threshold", level=None),
+}
+"""By the name of the command and of the job. A step stands after those that it needs."""
+
+
+def get_step(name: str) -> Any:
+    """The `Step`, of the kind that its entry's level says."""
+    return import_module(f"glmfmri.analyses.{REGISTRY[name].folder}.step").STEP

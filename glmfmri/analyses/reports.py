@@ -10,10 +10,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from glmfmri.analyses import REGISTRY
+from glmfmri.analyses.layout import group_manifests, subject_manifests
 from glmfmri.errors import GlmfmriError, InputError, warn_of
+from glmfmri.notices import Notice
 from glmfmri.results.folder import OutputFolder
-from glmfmri.results.manifests import read_manifest
-from glmfmri.results.saved import KINDS
+from glmfmri.results.saved import digest, read_manifest
 from glmfmri.version import __version__
 
 if TYPE_CHECKING:
@@ -38,8 +40,10 @@ class Report:
     @property
     def is_current(self) -> bool:
         """Whether the page is there, and was drawn from the jobs as they are now."""
-        provenance = (self._folder.read_manifest() or {}).get("provenance", {})
-        return provenance.get("fingerprint") == self._fingerprint
+        with suppress(InputError):
+            if saved := self._folder.finished():
+                return saved.provenance.get("fingerprint") == self._fingerprint
+        return False
 
     def update(self, draw: bool = True) -> list[str]:
         """Remove a page that is out of date, and draw a new one. Any trouble is a notice."""
@@ -50,19 +54,21 @@ class Report:
             return notices or (self.draw() if draw and self.sources else [])
         except Exception as error:  # the maps are safe, whatever the fault
             why = error if isinstance(error, GlmfmriError) else f"{type(error).__name__}: {error}."
-            return [
+            text = (
                 f"The results are complete, but {self.path} could not be written. {why} "
-                "`glmfmri report` tries again."
-            ]
+                f"`glmfmri report {self.home}` tries again."
+            )
+            return [Notice("report_failed", text)]
 
     def remove(self) -> list[str]:
         """A page that the user has edited stays, with a notice."""
         with suppress(FileNotFoundError):  # another process was quicker
             if self._folder.retire() and self.path.exists():
-                return [
+                text = (
                     f"{self.path} shows earlier results. It has been edited, so it was left as it "
-                    "is. Move or delete it, and run `glmfmri report`."
-                ]
+                    f"is. Move or delete it, and run `glmfmri report {self.home}`."
+                )
+                return [Notice("report_edited", text)]
         return []
 
     def draw(self) -> list[str]:
@@ -89,28 +95,24 @@ class Report:
     @cached_property
     def _fingerprint(self) -> str:
         """A manifest holds the checksum of each of its job's files."""
-        digests = [hashlib.sha256(path.read_bytes()).hexdigest() for path in self.sources]
+        digests = [digest(path) for path in self.sources]
         return hashlib.sha256(json.dumps([__version__, digests]).encode()).hexdigest()
 
 
 def of_folder(folder: Path) -> Report:
     """report.html, with a chapter for each command whose results are in the folder."""
-    manifests = (folder / f"glmfmri-{kind}.json" for kind in KINDS)
+    manifests = (folder / f"glmfmri-{step}.json" for step in REGISTRY)
     return Report(folder, "report", folder.resolve().name, _existing(manifests))
 
 
 def of_subject(out: Path, subject: str) -> Report:
     """sub-X.html in a study, with all of that subject's tasks, sessions and steps."""
     name = f"sub-{subject}"
-    patterns = [
-        f"{at}/glmfmri-sub-*_{kind}.json" for at in ("func", "ses-*/func") for kind in KINDS
-    ]
-    manifests = (path for pattern in patterns for path in (out / name).glob(pattern))
-    return Report(out, name, name, tuple(sorted(manifests)))
+    return Report(out, name, name, tuple(subject_manifests(out, subject)))
 
 
 def of_group(out: Path) -> Report:
-    return Report(out, "group", "Group", _existing([out / "group" / "glmfmri-group.json"]))
+    return Report(out, "group", "Group", tuple(group_manifests(out)))
 
 
 def _existing(paths: Iterable[Path]) -> tuple[Path, ...]:

@@ -9,14 +9,13 @@ from cyclopts import Parameter
 from pydantic import create_model
 
 from glmfmri.analyses.trials.fit import Patterns, TrialOptions, plan_trials
-from glmfmri.analyses.trials.job import betas_to_folder
 from glmfmri.analyses.trials.options import NOT_FOR_TRIALS
+from glmfmri.analyses.trials.step import STEP, plan_betas
 from glmfmri.cli.inputs import Inputs, Out
-from glmfmri.cli.report import with_report
+from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
 from glmfmri.design.cells import counted
 from glmfmri.options import Options
-from glmfmri.results.folder import OutputFolder
 from glmfmri.runs.model import Model
 
 _MOST_ROWS = 20
@@ -40,12 +39,11 @@ _FIELDS["noise"] = (
 ModelFlags: Any = create_model("ModelFlags", __base__=Options, **_FIELDS)
 
 
-@with_report
 def betas(
     *bold: Path,
     inputs: Inputs,
     out: Out,
-    no_report: Annotated[bool, Parameter(negative=())] = False,
+    no_report: NoReport = False,
     options: Annotated[
         TrialOptions | None, Parameter(name="*", group="Estimates", consume_multiple=True)
     ] = None,
@@ -59,26 +57,23 @@ def betas(
     ----------
     bold
         The runs of one subject: 4-D images, or folders of 3-D volumes.
-    no_report
-        Write no HTML report.
     """
     started = monotonic()
-    options, folder = options or TrialOptions(), OutputFolder(out, job="betas")
-    model = Model(**dict(flags or {}))
-    with progress_display() as progress:
-        folder.check()
-        plan = plan_trials(inputs.runs(bold), inputs.mask, model)
-        print_notices(plan.notices)
-        patterns = betas_to_folder(plan, options, folder, progress=progress)
-    print_notices(patterns.notices[len(plan.notices) :])
-    print(
-        f"Estimated {counted(len(patterns.table), 'pattern')} of {plan.space.n_columns:,} "
-        f"{plan.space.noun} by {options.chosen_method} in {monotonic() - started:.1f} s, "
-        f"in {patterns.unit}."
-    )
-    _print_conditions(patterns)
-    image, table = out / f"betas{plan.space.extension}", out / "trials.tsv"
-    print(f"The patterns are in {image}, with a row for each in {table}")
+    options, model = options or TrialOptions(), Model(**dict(flags or {}))
+    with results_in(out, "betas", no_report) as folder:
+        with progress_display() as progress:
+            runs = plan_trials(inputs.runs(bold), inputs.mask, model)
+            print_notices(runs.notices)
+            patterns, record = STEP.run(plan_betas(runs, options), folder, progress)
+        print_notices(notice for notice in record.notices if notice not in runs.notices)
+        print(
+            f"Estimated {counted(len(patterns.table), 'pattern')} of {runs.space.n_columns:,} "
+            f"{runs.space.noun} by {options.chosen_method} in {monotonic() - started:.1f} s, "
+            f"in {patterns.unit}."
+        )
+        _print_conditions(patterns)
+        image, table = out / f"betas{runs.space.extension}", out / "trials.tsv"
+        print(f"The patterns are in {image}, with a row for each in {table}")
 
 
 def _print_conditions(patterns: Patterns) -> None:

@@ -2,33 +2,33 @@
 
 from pathlib import Path
 from time import monotonic
-from typing import Annotated, Any
+from typing import Annotated
 
 import pandas as pd
 from cyclopts import Parameter
 
-from glmfmri.analyses.decoding.fit import read_patterns, read_trials
-from glmfmri.analyses.decoding.job import decode_to_folder
+from glmfmri.analyses.decoding.fit import read_trials
+from glmfmri.analyses.decoding.record import SearchlightScores
+from glmfmri.analyses.decoding.step import STEP, DecodePlan
+from glmfmri.analyses.decoding.write import summarise
 from glmfmri.cli.inputs import Out
-from glmfmri.cli.report import with_report
+from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
 from glmfmri.decoding.options import DecodingOptions
 from glmfmri.decoding.result import DecodingResult
 from glmfmri.decoding.task import make_task
 from glmfmri.errors import OptionError
-from glmfmri.results.folder import OutputFolder
 
 _MOST_REGIONS = 10
 
 
-@with_report
 def decode(
     *betas: Path,
     table: Path,
     out: Out,
     mask: Path | None = None,
     atlas: Path | None = None,
-    no_report: Annotated[bool, Parameter(negative=())] = False,
+    no_report: NoReport = False,
     options: Annotated[
         DecodingOptions | None, Parameter(name="*", group="Decoding", consume_multiple=True)
     ] = None,
@@ -45,34 +45,28 @@ def decode(
         Decode from these voxels. By default, from all that hold values.
     atlas
         A label image. Each region is decoded too, and the results are written as a table.
-    no_report
-        Write no HTML report.
     """
     if not betas:
         raise OptionError("Give the image of the patterns, before the options.")
     started = monotonic()
-    options, folder = options or DecodingOptions(), OutputFolder(out, job="decode")
-    with progress_display() as progress:
-        task = make_task(read_trials(table, options), options)
-        folder.check()
-        patterns = read_patterns(betas, task.table, mask)
-        print_notices([*patterns.notices, *task.notices])
-        inputs = {"betas": betas, "table": table, "mask": mask}
-        summary = decode_to_folder(
-            patterns, options, folder, atlas=atlas, progress=progress, task=task, inputs=inputs
+    options = options or DecodingOptions()
+    with results_in(out, "decode", no_report) as folder:
+        with progress_display() as progress:
+            task = make_task(read_trials(table, options), options)
+            print_notices(task.notices)
+            found, _ = STEP.run(DecodePlan(task, betas, table, mask, atlas), folder, progress)
+        print_notices(notice for notice in found.notices if notice not in task.notices)
+        scores, result = summarise(found), found.result
+        print(
+            f"Decoded {scores.patterns:,} patterns of {scores.voxels:,} {result.space.noun} from "
+            f"{scores.runs} runs in {monotonic() - started:.1f} s. Model: {scores.model}."
         )
-    print_notices(notice for notice in summary.notices if notice not in task.notices)
-    record = summary.record
-    print(
-        f"Decoded {record['patterns']:,} patterns of {record['voxels']:,} {patterns.space.noun} "
-        f"from {record['runs']} runs in {monotonic() - started:.1f} s. Model: {record['model']}."
-    )
-    _print_scores(summary.result)
-    if summary.result.regions is not None:
-        _print_regions(summary.result.regions)
-    if "searchlight" in record:
-        _print_searchlight(record["searchlight"])
-    print(f"The results are in {out}")
+        _print_scores(result)
+        if result.regions is not None:
+            _print_regions(result.regions)
+        if scores.searchlight is not None:
+            _print_searchlight(scores.searchlight)
+        print(f"The results are in {out}")
 
 
 def _print_scores(result: DecodingResult) -> None:
@@ -109,12 +103,12 @@ def _print_regions(regions: pd.DataFrame) -> None:
     print_table(["Region", "Voxels", *titles], rows)
 
 
-def _print_searchlight(found: dict[str, Any]) -> None:
-    where = ", ".join(f"{mm:.0f}" for mm in found["peak_mm"])
+def _print_searchlight(found: SearchlightScores) -> None:
+    where = ", ".join(f"{mm:.0f}" for mm in found.peak_mm or ())
     print(
-        f"Searchlight ({found['model']}): {found['spheres']:,} spheres of about "
-        f"{found['median_voxels']:.0f} voxels. The best {found['measure']} is {found['peak']:.3f}, "
-        f"at {where} mm."
+        f"Searchlight ({found.model}): {found.spheres:,} spheres of about "
+        f"{found.median_voxels:.0f} voxels. The best {found.measure} is {found.peak:.3f}, at "
+        f"{where} mm."
     )
-    if "significant" in found:
-        print(f"{found['significant']:,} spheres have a family-wise p of 0.05 or less.")
+    if found.significant is not None:
+        print(f"{found.significant:,} spheres have a family-wise p of 0.05 or less.")

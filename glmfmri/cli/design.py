@@ -7,7 +7,6 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from glmfmri.analyses.fit.review import review_design, write_review
-from glmfmri.cli.fit import print_warnings
 from glmfmri.cli.terminal import print_notices, print_table
 from glmfmri.design import DesignOptions
 from glmfmri.design.cells import counted
@@ -64,7 +63,7 @@ def design(
         for name, test, efficiency, inflation, lost in review.contrasts.itertuples(index=False)
     ]
     print_table(["Contrast", "Test", "Efficiency", "Variance inflation", "Lost to drift"], rows)
-    print_warnings(review.checks.warnings)
+    print_notices(review.checks.warnings)
     if not review.checks.warnings:
         print("No check needs attention.")
     if out is None:

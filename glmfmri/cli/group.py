@@ -8,16 +8,16 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from glmfmri.analyses.group.fit import plan_group
-from glmfmri.analyses.group.job import GroupSummary, group_to_folder, request_group
 from glmfmri.analyses.group.options import GroupModel, GroupOptions
+from glmfmri.analyses.group.record import GroupSummary
+from glmfmri.analyses.group.request import GroupModels, request_group
+from glmfmri.analyses.group.step import STEP
 from glmfmri.cli.inputs import Out
-from glmfmri.cli.report import with_report
+from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
 from glmfmri.inference.options import InferenceOptions
-from glmfmri.results.folder import OutputFolder
 
 
-@with_report
 def group(
     *maps: Path,
     out: Out,
@@ -25,7 +25,7 @@ def group(
     contrast: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     variances: Annotated[list[Path] | None, Parameter(consume_multiple=True)] = None,
     mask: Path | None = None,
-    no_report: Annotated[bool, Parameter(negative=())] = False,
+    no_report: NoReport = False,
     model: Annotated[GroupModel | None, Parameter(name="*", group="Model")] = None,
     inference: Annotated[
         InferenceOptions | None, Parameter(name="*", group="Inference", consume_multiple=True)
@@ -48,24 +48,23 @@ def group(
         beside them.
     mask
         Mask image. By default, wherever any map has data.
-    no_report
-        Write no HTML report.
     """
     started = monotonic()
     settings = dict(model or GroupModel()) | dict(inference or InferenceOptions())
     options = GroupOptions(**settings, table=table, contrasts=tuple(contrast or ()))
-    with progress_display() as progress:
-        request = request_group(plan_group(maps, table, options, variances, mask), options)
-        print_notices(request.notices)
-        summary = group_to_folder(request, options, OutputFolder(out, job="group"), progress)
-    print_notices(notice for notice in summary.notices if notice not in request.notices)
-    print(
-        f"Fitted {summary.maps} maps of {len(summary.subjects)} subjects and {summary.voxels:,} "
-        f"{summary.noun} in {monotonic() - started:.1f} s. Method: {options.method}. Effects are "
-        f"in {summary.unit}."
-    )
-    print_group([summary])
-    print(f"The maps are in {out}")
+    with results_in(out, "group", no_report) as folder:
+        with progress_display() as progress:
+            request = request_group(plan_group(maps, table, options, variances, mask), options)
+            print_notices(request.notices)
+            (summary,) = STEP.run(GroupModels([request], options), folder, progress)[1].models
+        print_notices(notice for notice in summary.notices if notice not in request.notices)
+        print(
+            f"Fitted {summary.maps} maps of {len(summary.subjects)} subjects and "
+            f"{summary.voxels:,} {summary.noun} in {monotonic() - started:.1f} s. Method: "
+            f"{options.method}. Effects are in {summary.unit}."
+        )
+        print_group([summary])
+        print(f"The maps are in {out}")
 
 
 def print_group(summaries: Iterable[GroupSummary]) -> None:
@@ -75,10 +74,10 @@ def print_group(summaries: Iterable[GroupSummary]) -> None:
         for name, found in summary.contrasts.items():
             peak = "nothing tested" if found.peak_z is None else f"{found.peak_z:.2f}"
             where = ", ".join(str(round(mm)) for mm in found.peak_mm or ())
-            counts = (found.inference[key] for key in ("surviving", "clusters"))
+            counts = found.inference.surviving, found.inference.clusters
             shown = ["" if count is None else f"{count:,}" for count in counts]
             rows.append([name, found.kind, str(found.subjects), peak, where, *shown])
-            thresholds.append(found.inference["label"])
+            thresholds.append(found.inference.label)
     header = ["Contrast", "Test", "Subjects", "Peak z", "At x, y, z (mm)", "Surviving", "Clusters"]
     print_table(header, rows)
     for label in dict.fromkeys(thresholds):

@@ -10,9 +10,9 @@ from glmfmri.cli.terminal import print_lines, print_notices
 from glmfmri.errors import listing
 from glmfmri.io.bids.selection import Selection
 from glmfmri.runs.model import Model
-from glmfmri.study import Settings
-from glmfmri.study.driver import open_study
-from glmfmri.study.starter import write_starter
+from glmfmri.study.participant_level import open_study
+from glmfmri.study.toml.model import TomlModel
+from glmfmri.study.toml.starter import write_starter
 
 
 def init(
@@ -39,8 +39,8 @@ def init(
     condition_column
         The events column that names the conditions, if it is not trial_type.
     """
-    settings = Settings(selection or Selection(), Model(condition_column=condition_column))
-    study = open_study(bids_dir, settings, derivatives)
+    tables = {"input": selection or Selection(), "model": Model(condition_column=condition_column)}
+    study = open_study(bids_dir, TomlModel(tables), derivatives)
     print_notices(study.notices)
     conditions = write_starter(study, out)
     command = ["glmfmri", "run", bids_dir, bids_dir / "derivatives" / "glmfmri", "participant"]

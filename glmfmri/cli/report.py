@@ -1,15 +1,16 @@
 """`glmfmri report`."""
 
 import sys
-from collections.abc import Callable
-from functools import wraps
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from glmfmri.analyses.reports import Report, find_reports, of_folder
 from glmfmri.cli.terminal import print_lines, print_notices, progress_display
+from glmfmri.results.aside import ResultFolder, aside_notices
 
 
 def report(
@@ -37,19 +38,18 @@ def report(
     return 1 if notices else 0
 
 
-def with_report(command: Callable[..., None]) -> Callable[..., None]:
-    """End a command that has the options `out` and `no_report` with its folder's report."""
+NoReport = Annotated[bool, Parameter(negative=(), help="Write no HTML report.")]
 
-    @wraps(command)
-    def reporting(*arguments: Any, out: Path, no_report: bool = False, **options: Any) -> None:
-        try:
-            command(*arguments, out=out, no_report=no_report, **options)
-        except BaseException:
-            of_folder(out).update(draw=False)  # new maps may be in place already
-            raise
-        finish_with(of_folder(out), no_report)
 
-    return reporting
+@contextmanager
+def results_in(out: Path, step: str, no_report: bool) -> Iterator[ResultFolder]:
+    """The folder for a command's results. On leaving, its report is brought up to date."""
+    folder = ResultFolder(out, step)
+    folder.check()
+    folder.before_change = lambda names: print_notices(of_folder(out).remove())
+    yield folder
+    print_notices(aside_notices(out, [out], folder.generation))
+    finish_with(of_folder(out), no_report)
 
 
 def finish_with(page: Report, no_report: bool) -> None:

@@ -1,5 +1,6 @@
 """`glmfmri run`."""
 
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,20 +8,26 @@ from time import monotonic
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
+from threadpoolctl import threadpool_limits
 
+from glmfmri.analyses import get_step
 from glmfmri.analyses.reports import of_group
-from glmfmri.cli.report import finish_with
 from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
 from glmfmri.design.strategies import Strategy
 from glmfmri.errors import ContrastError, OptionError
 from glmfmri.glm.expressions import split_named
+from glmfmri.inference.options import ThresholdOptions
 from glmfmri.io.bids.selection import Selection
+from glmfmri.notices import as_notice
+from glmfmri.options import Options
 from glmfmri.runs.model import Model
-from glmfmri.study import Outcome, Settings, StudyResult
-from glmfmri.study.driver import Study, as_settings, open_study, run_participants
-from glmfmri.study.preview import preview
-from glmfmri.study.results import merge_notices, short_names
-from glmfmri.study.settings import given_options
+from glmfmri.study import Outcome, StudyResult
+from glmfmri.study.driver import refuse_at_group_level
+from glmfmri.study.group_level import GroupLevel, plan_group_level, run_group_level
+from glmfmri.study.model_file import as_model
+from glmfmri.study.participant_level import open_study, run_participants
+from glmfmri.study.preview import Preview, preview
+from glmfmri.study.results import short_names
 
 _MOST_NOTICES = 20
 
@@ -50,10 +57,20 @@ def run(
     dry_run: Switch = False,
     jobs: int = 1,
     scheduler: str | None = None,
+    allow_drop: Switch = False,
     no_report: Switch = False,
+    session_label: Annotated[
+        list[str] | None,
+        Parameter(name=["--session-label", "--session_label"], consume_multiple=True),
+    ] = None,
+    n_cpus: Annotated[int | None, Parameter(name=["--n-cpus", "--n_cpus"])] = None,
+    skip_bids_validator: Annotated[
+        bool, Parameter(name=["--skip-bids-validator", "--skip_bids_validator"], negative=())
+    ] = False,
     selection: Annotated[Selection | None, _flags("Input")] = None,
     strategy: Annotated[Strategy | None, _flags("Confounds")] = None,
     first_level: Annotated[Model | None, _flags("Model")] = None,
+    thresholds: Annotated[ThresholdOptions | None, _flags("Threshold")] = None,
 ) -> int:
     """Analyse a BIDS dataset.
 
@@ -80,23 +97,44 @@ def run(
         How many subjects to analyse at once, if cores and memory allow.
     scheduler
         The address of a Dask scheduler to run the subjects on.
+    allow_drop
+        Go on even if finished subjects would lose whole steps or runs. Those are set aside.
+    session_label
+        Only these sessions: another name for --session, as BIDS App launchers pass it.
+    n_cpus
+        How many cores to use. By default, all that this process may.
+    skip_bids_validator
+        For BIDS App launchers. glmfmri checks only the files that it reads, and runs no validator.
     no_report
         Write no HTML reports.
     """
     started = monotonic()
-    flags = {"input": selection, "confounds": strategy, "model": first_level}
-    settings = _with_flags(as_settings(model_file), flags, contrast)
-    if level == "group" and dry_run:
-        raise OptionError("--dry-run checks the participant level. Leave it out for the group.")
+    if n_cpus is not None:
+        if n_cpus < 1:
+            raise OptionError("Give --n_cpus a number from 1.")
+        os.environ["GLMFMRI_THREADS"] = str(n_cpus)
+        threadpool_limits(n_cpus)
+    flags: dict[str, Options | None] = {
+        "input": selection,
+        "confounds": strategy,
+        "model": first_level,
+    }
+    flags["group" if level == "group" else "threshold"] = thresholds
+    model = as_model(model_file).updated(_as_tables(flags, contrast, session_label, level))
+    labels = participant_label or ()
     if level == "group":
-        return _group(bids_dir, out, settings, participant_label, no_report)
-    study = open_study(bids_dir, settings, derivatives, participant_label)
+        refuse_at_group_level(jobs, scheduler, allow_drop)
+        plan = plan_group_level(bids_dir, out, model, derivatives, labels)
+        return _dry_run(_preview_group(plan)) if dry_run else _group(plan, no_report)
+    study = open_study(bids_dir, model, derivatives, labels, out)
     print_notices(study.notices)
     if dry_run:
-        return _dry_run(study)
+        return _dry_run(preview(study, out, allow_drop))
     with progress_display() as progress:
-        result = run_participants(study, out, jobs, scheduler, progress, _announce, not no_report)
-    _print_some(result.notices[len(study.notices) :])
+        result = run_participants(
+            study, out, jobs, scheduler, progress, _announce, not no_report, allow_drop
+        )
+    _print_some([notice for notice in result.notices if notice not in study.notices])
     print_study(result)
     print(f"In {monotonic() - started:.1f} s: {result.tally}. The results are in {out}")
     if not no_report and any(out.glob("sub-*.html")):
@@ -104,13 +142,24 @@ def run(
     return 1 if result.failed else 0
 
 
-def _with_flags(settings: Settings, flags: dict[str, Any], texts: list[str] | None) -> Settings:
-    tables = {name: given_options(options) for name, options in flags.items() if options}
+def _as_tables(
+    flags: dict[str, Options | None],
+    texts: list[str] | None,
+    sessions: list[str] | None,
+    level: str,
+) -> dict[str, Any]:
+    """The flags as tables of a model file. For the group, --mask restricts the group's tests."""
+    tables = {name: options.given() for name, options in flags.items() if options}
+    if sessions:
+        given = tables.setdefault("input", {})
+        given["session"] = (*given.get("session", ()), *sessions)
+    if level == "group" and "mask" in tables.get("input", ()):
+        tables.setdefault("group", {})["mask"] = tables["input"].pop("mask")
     if texts:
         tables["contrasts"] = dict(map(split_named, texts))
         if len(tables["contrasts"]) < len(texts):
             raise ContrastError("Two contrasts have the same name. Give each its own NAME=.")
-    return settings.updated(tables)
+    return tables
 
 
 def _announce(outcome: Outcome) -> None:
@@ -118,9 +167,12 @@ def _announce(outcome: Outcome) -> None:
 
 
 def _print_some(notices: Sequence[str]) -> None:
-    print_notices(notices[:_MOST_NOTICES])
-    if (rest := len(notices) - _MOST_NOTICES) > 0:
-        print_notices([f"{rest} more are in the glmfmri-*.json files beside the subjects' maps."])
+    """Warnings, and what was set aside, are shown however many notices there are."""
+    minor = [n for n in map(as_notice, notices) if n.level == "info" and n.code != "set_aside"]
+    hidden = minor[_MOST_NOTICES:]
+    print_notices(notice for notice in notices if notice not in hidden)
+    if hidden:
+        print_notices([f"{len(hidden)} more are in the glmfmri-*.json files beside the maps."])
 
 
 def print_study(result: StudyResult) -> None:
@@ -140,24 +192,25 @@ def _censoring(outcome: Outcome) -> str:
     return ", ".join(f"{n} ({n / of:.0%})" if n else "0" for n, of in outcome.censored.values())
 
 
-def _dry_run(study: Study) -> int:
-    lines, notices, problems = preview(study)
-    print_lines(lines)
-    print_notices(merge_notices(notices))
-    print_lines([f"Error: {problem}" for problem in problems], to_stderr=True)
-    print(f"Problems: {len(problems) or 'none'}. Nothing was written.")
-    return 1 if problems else 0
+def _dry_run(found: Preview) -> int:
+    print_lines(found.lines)
+    print_notices(found.notices)
+    print_lines([f"Error: {problem}" for problem in found.problems], to_stderr=True)
+    print(f"Problems: {len(found.problems) or 'none'}. Nothing was written.")
+    return 1 if found.problems else 0
 
 
-def _group(
-    bids_dir: Path, out: Path, settings: Settings, labels: list[str] | None, no_report: bool
-) -> int:
+def _preview_group(level: GroupLevel) -> Preview:
+    lines = [line for step, job in level.jobs for line in get_step(step).describe(job.plan)]
+    return Preview(lines, level.notices, [])
+
+
+def _group(level: GroupLevel, no_report: bool) -> int:
     from glmfmri.cli.group import print_group
-    from glmfmri.study.group_level import run_group_level
 
     with progress_display() as progress:
-        result = run_group_level(bids_dir, out, settings, labels, progress)
-    print_notices([*result.notices, *of_group(out).update(draw=False)])
+        result = run_group_level(level, progress, report=not no_report)
+    print_notices(result.notices)
     by_entities: dict[str, list[Any]] = {}
     for name, summary in result.models.items():
         by_entities.setdefault(name.partition(":")[0], []).append(summary)
@@ -165,5 +218,6 @@ def _group(
         print_lines([entities])
         print_group(summaries)
     print(f"The results are in {result.out}")
-    finish_with(of_group(out), no_report)
+    if not no_report and (page := of_group(level.out)).is_current:
+        print_lines([f"The report is {page.path}"])
     return 0

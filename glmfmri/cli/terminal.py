@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
 
+from glmfmri.notices import as_notice
 from glmfmri.parallel import Progress
 
 _SECONDS_BETWEEN_LOG_LINES = 10
@@ -42,7 +43,8 @@ def _log_progress() -> Progress:
 
 def print_notices(notices: Iterable[str]) -> None:
     for notice in notices:
-        print(f"Notice: {_printable(notice)}", file=sys.stderr, flush=True)
+        kind = "Warning" if as_notice(notice).level == "warning" else "Notice"
+        print(f"{kind}: {_printable(notice)}", file=sys.stderr, flush=True)
 
 
 def print_lines(lines: Iterable[str], to_stderr: bool = False) -> None:

@@ -5,19 +5,17 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from glmfmri.analyses.threshold.job import threshold_to_folder
+from glmfmri.analyses.threshold.step import STEP, plan_threshold
 from glmfmri.cli.inputs import Out
-from glmfmri.cli.report import with_report
+from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
 from glmfmri.inference.options import ThresholdOptions
-from glmfmri.results.folder import OutputFolder
 
 
-@with_report
 def threshold(
     *maps: Path,
     out: Out,
-    no_report: Annotated[bool, Parameter(negative=())] = False,
+    no_report: NoReport = False,
     options: Annotated[
         ThresholdOptions | None, Parameter(name="*", group="Threshold", consume_multiple=True)
     ] = None,
@@ -30,17 +28,17 @@ def threshold(
     ----------
     maps
         Any one map of each contrast, or output folders for all the contrasts in them.
-    no_report
-        Write no HTML report.
     """
-    folder = OutputFolder(out, job="threshold")
-    with progress_display() as progress:
-        summaries = threshold_to_folder(maps, options or ThresholdOptions(), folder, progress)
-    print_notices(dict.fromkeys(text for found in summaries.values() for text in found["notices"]))
-    rows = []
-    for name, found in summaries.items():
-        counts = (found[key] for key in ("tested", "surviving", "clusters"))
-        shown = ["" if count is None else f"{count:,}" for count in counts]
-        rows.append([name, found["label"], f"{found['cutoff']:.2f}", *shown])
-    print_table(["Contrast", "Threshold", "Cutoff z", "Tested", "Surviving", "Clusters"], rows)
-    print(f"The maps and cluster tables are in {out}")
+    with results_in(out, "threshold", no_report) as folder:
+        with progress_display() as progress:
+            plan = plan_threshold(maps, options or ThresholdOptions(), out)
+            _, record = STEP.run(plan, folder, progress)
+        print_notices(record.notices)
+        rows = []
+        for name, found in record.contrasts.items():
+            counts = found.tested, found.surviving, found.clusters
+            shown = ["" if count is None else f"{count:,}" for count in counts]
+            cutoff = "" if found.cutoff is None else f"{found.cutoff:.2f}"
+            rows.append([name, found.label, cutoff, *shown])
+        print_table(["Contrast", "Threshold", "Cutoff z", "Tested", "Surviving", "Clusters"], rows)
+        print(f"The maps and cluster tables are in {out}")

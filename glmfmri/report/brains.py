@@ -15,6 +15,7 @@ from matplotlib.patches import Patch
 
 from glmfmri.errors import InputError
 from glmfmri.glm import Contrast
+from glmfmri.io.entities import parse_entities
 from glmfmri.io.meshes import mesh_for
 from glmfmri.io.series import open_stack
 from glmfmri.io.space import Space
@@ -23,7 +24,6 @@ from glmfmri.report.colours import Overlay, Scale
 from glmfmri.report.style import FONT, GREY, ORANGE, WIDTH, label_axes, literal, new_figure, place
 from glmfmri.report.surfaces import SurfaceView, surface_views
 from glmfmri.report.volumes import Volume, as_grey, make_volume
-from glmfmri.results.saved import entity
 
 _SLICES = 7
 _TALLEST = 2.6
@@ -110,7 +110,8 @@ def plot_map(
     else:
         space, values = read_map(result)
         overlay = Overlay(values, literal(label or "Value", 60))
-        name = entity("space", str(result)) if isinstance(result, str | os.PathLike) else None
+        is_path = isinstance(result, str | os.PathLike)
+        name = parse_entities(Path(str(result)).name).get("space") if is_path else None
     meshes = [mesh] if isinstance(mesh, str | os.PathLike) else mesh
     mean = None if background is None else np.atleast_2d(space.to_columns(background)).mean(axis=0)
     return draw_map(Scene(space, mean, name, tuple(map(Path, meshes))), overlay)
@@ -122,7 +123,7 @@ def scene_of(path: Path, known: Scene | None) -> tuple[Scene, np.ndarray]:
     layout = known.space.layout if known else None
     if known and layout and layout.matches(space.layout) and known.space.mask[space.mask].all():
         return known, known.space.to_columns(path)
-    return Scene(space, name=entity("space", path.name)), values
+    return Scene(space, name=parse_entities(path.name).get("space")), values
 
 
 def read_map(source: Any) -> tuple[Space, np.ndarray]:

@@ -13,6 +13,7 @@ import matplotlib.style
 from matplotlib.figure import Figure
 
 from glmfmri.errors import GlmfmriError
+from glmfmri.notices import Notice
 from glmfmri.report.colours import Overlay
 from glmfmri.report.style import to_png
 from glmfmri.report.viewer import pack_map, pack_volume
@@ -149,7 +150,8 @@ class _Renderer:
         return drawn
 
     def _failure(self, section: Section, error: Exception) -> dict[str, Any]:
-        self.failures.append(f"The report lacks part of {section.title!r}. {explain(error)}")
+        text = f"The report lacks part of {section.title!r}. {explain(error)}"
+        self.failures.append(Notice("report_incomplete", text, "warning"))
         return self._block(Note(f"This could not be drawn. {explain(error)}", "warning"))
 
     def _block(self, block: Block) -> dict[str, Any]:

@@ -1,14 +1,17 @@
 """Numbers and names as a report prints them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pydantic import BaseModel
 
 from glmfmri.report.style import signed
+from glmfmri.results.provenance import Input, InputFile, Provenance, saved_values
 
 NONE = "–"
+_EMPTY: tuple[Any, ...] = (None, [], {})
 
 
 def number(value: Any, digits: int = 0) -> str:
@@ -45,23 +48,28 @@ def span(values: Iterable[float]) -> str:
     return f"{found[0]:g}" if found[0] == found[-1] else f"{found[0]:g} to {found[-1]:g}"
 
 
-def file_name(described: Any) -> str:
-    """Of an input in a provenance. Pages are passed around, so they leave out its folder."""
-    return Path(described["path"]).name if isinstance(described, dict) else str(described or NONE)
+def paragraph(sentences: Iterable[str]) -> str:
+    return " ".join(filter(None, sentences))
 
 
-def telling_names(inputs: Sequence[Any]) -> list[str]:
+def file_name(source: Input) -> str:
+    """Pages are passed around, so they name an input without its folder."""
+    return source.path.name if isinstance(source, InputFile) else source or NONE
+
+
+def telling_names(inputs: Sequence[Input]) -> list[str]:
     """File names, each with its own folder if they are not all different."""
     names = [file_name(each) for each in inputs]
-    if len(set(names)) == len(names) or not all(isinstance(each, dict) for each in inputs):
+    paths = [each.path for each in inputs if isinstance(each, InputFile)]
+    if len(set(names)) == len(names) or len(paths) < len(inputs):
         return names
-    return ["/".join(Path(each["path"]).parts[-2:]) for each in inputs]
+    return ["/".join(path.parts[-2:]) for path in paths]
 
 
-def settings(options: Mapping[str, Any]) -> str:
-    """The options that have a value, as in "hrf = spm; smooth = 6"."""
-    given = {key: value for key, value in options.items() if value not in (None, [], {})}
-    return "; ".join(f"{key} = {_setting(key, value)}" for key, value in given.items())
+def settings(*options: BaseModel) -> str:
+    """The saved options that have a value, as in "hrf = spm; smooth = 6"."""
+    every = (item for each in options for item in saved_values(each).items())
+    return "; ".join(f"{k} = {_setting(k, value)}" for k, value in every if value not in _EMPTY)
 
 
 def _setting(key: str, value: Any) -> str:
@@ -70,15 +78,15 @@ def _setting(key: str, value: Any) -> str:
     return Path(value).name if key in ("mesh", "table", "mask", "atlas") else str(value)
 
 
-def mask(provenance: Mapping[str, Any]) -> dict[str, str]:
-    """Nothing for a mask that came as an array."""
-    given = provenance["mask"]
-    return {"Mask": file_name(given)} if isinstance(given, dict) or given == "computed" else {}
+def mask(source: Input) -> dict[str, str]:
+    """The fact that names the mask, or none for a mask that came as an array."""
+    is_named = isinstance(source, InputFile) or source == "computed"
+    return {"Mask": file_name(source)} if is_named else {}
 
 
-def software(provenance: Mapping[str, Any]) -> dict[str, str]:
-    libraries = ", ".join(" ".join(each) for each in provenance["libraries"].items())
+def software(record: Provenance) -> dict[str, str]:
+    libraries = ", ".join(" ".join(each) for each in record.libraries.items())
     return {
-        "Computed": provenance["created"].replace("T", " ").replace("+00:00", " UTC"),
-        "Software": f"glmfmri {provenance['version']}, {libraries}",
+        "Computed": record.created.replace("T", " ").replace("+00:00", " UTC"),
+        "Software": f"glmfmri {record.version}, {libraries}",
     }

@@ -10,11 +10,13 @@ import numpy as np
 
 from glmfmri.errors import InputError, OptionError, listing, suggestion
 from glmfmri.glm.contrast import Contrast, RidgeContrast
+from glmfmri.io.entities import comparable, parse_entities
 from glmfmri.io.maps import read_maps
 from glmfmri.io.sidecars import read_sidecar, sidecar_path
 from glmfmri.io.space import Space
-from glmfmri.results.manifests import Manifest, find_manifest
+from glmfmri.results.aside import require_current
 from glmfmri.results.maps import contrast_stem
+from glmfmri.results.saved import Saved, find_manifest
 
 _MAP_NAME = re.compile(
     r"(?P<prefix>(.*_)?)contrast-(?P<label>[A-Za-z0-9]+)_(desc-[^_]+_)?"
@@ -25,7 +27,7 @@ _SHORT_KEYS |= {"hemisphere": "hemi", "density": "den", "direction": "dir"}
 
 
 @dataclass(frozen=True)
-class _Saved:
+class ContrastFiles:
     """The maps in `folder` whose names start with `prefix` and the contrast's `label`."""
 
     folder: Path
@@ -34,7 +36,7 @@ class _Saved:
     extension: str
 
     @classmethod
-    def of(cls, path: Path) -> "_Saved | None":
+    def of(cls, path: Path) -> "ContrastFiles | None":
         parts = _MAP_NAME.fullmatch(path.name)
         if parts is None or path.suffix == ".json":
             return None
@@ -55,7 +57,7 @@ class _Saved:
 
     @property
     def entities(self) -> dict[str, str]:
-        return dict(re.findall(r"([^_-]+)-([^_]+)_", self.prefix))
+        return parse_entities(self.prefix)
 
 
 def load_contrast(
@@ -69,15 +71,15 @@ def load_contrast(
     """
     path = Path(path).expanduser()
     wanted = {_SHORT_KEYS.get(key, key): value for key, value in entities.items()}
-    found = _in_folder(path, wanted) if path.is_dir() else [_of_map(path)]
+    found = find_contrasts(path, wanted) if path.is_dir() else [contrast_of_map(path)]
     saved = _choose(found, name, wanted, path)
-    return _read(saved, find_manifest(saved.effect if path.is_dir() else path))
+    return _read(saved, require_current(find_manifest(saved.effect if path.is_dir() else path)))
 
 
-def _of_map(path: Path) -> _Saved:
+def contrast_of_map(path: Path) -> ContrastFiles:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
-    if (saved := _Saved.of(path)) is None:
+    if (saved := ContrastFiles.of(path)) is None:
         raise InputError(
             f"{path} is not a contrast's map from glmfmri. Give an output folder, or an image "
             "named like contrast-NAME_stat-z_statmap.nii.gz."
@@ -85,20 +87,23 @@ def _of_map(path: Path) -> _Saved:
     return saved
 
 
-def _in_folder(folder: Path, wanted: dict[str, Any]) -> list[_Saved]:
+def find_contrasts(folder: Path, wanted: dict[str, Any]) -> list[ContrastFiles]:
+    """Every contrast in or below a folder, leaving out other subjects than the one `wanted`."""
     # Looking only in the subject's folder keeps the time the same in a study of any size.
     of_subject = folder / f"sub-{_bare('sub', wanted.get('sub'))}"
     found = set()
     for parent, folders, files in os.walk(of_subject if of_subject.is_dir() else folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
         effects = [name for name in files if "_stat-effect_" in name and not name.startswith(".")]
-        found |= {saved for name in effects if (saved := _Saved.of(Path(parent, name)))}
+        found |= {saved for name in effects if (saved := ContrastFiles.of(Path(parent, name)))}
     if not found:
         raise InputError(f"{folder} holds no contrast maps. Give the output folder of a fit.")
     return sorted(found, key=lambda saved: saved.path("effect"))
 
 
-def _choose(found: list[_Saved], name: str | None, wanted: dict[str, Any], path: Path) -> _Saved:
+def _choose(
+    found: list[ContrastFiles], name: str | None, wanted: dict[str, Any], path: Path
+) -> ContrastFiles:
     for key, value in wanted.items():
         present = sorted({saved.entities[key] for saved in found if key in saved.entities})
         found = [saved for saved in found if _same(saved.entities.get(key), _bare(key, value), key)]
@@ -123,12 +128,12 @@ def _bare(key: str, value: object) -> str | None:
 
 def _same(label: str | None, wanted: str | None, key: str) -> bool:
     """Of BIDS's entities, only indices may drop their zeros: sub-1 is not sub-01."""
-    if key in ("run", "echo") and label and wanted:
-        return label.lstrip("0") == wanted.lstrip("0")
+    if label and wanted:
+        return comparable(key, label) == comparable(key, wanted)
     return label == wanted
 
 
-def _differences(found: list[_Saved]) -> str:
+def _differences(found: list[ContrastFiles]) -> str:
     long_keys = {short: long for long, short in _SHORT_KEYS.items() if short in ("sub", "ses")}
     choices: dict[str, set[str | None]] = {"name": {saved.name for saved in found}}
     for key in dict.fromkeys(key for saved in found for key in saved.entities):
@@ -143,25 +148,25 @@ def _differences(found: list[_Saved]) -> str:
     return f"Give one of these maps: {listing((saved.effect for saved in found), 5)}."
 
 
-def _read(saved: _Saved, manifest: Manifest) -> Contrast:
-    estimable = manifest.lists(saved.path("effect"))
+def _read(saved: ContrastFiles, job: Saved) -> Contrast:
+    estimable = job.has(job.name_of(saved.path("effect")))
     effect = saved.path("effect" if estimable else "ridge_effect")
-    if not manifest.lists(effect):
+    if not job.has(job.name_of(effect)):
         raise InputError(
-            f"The job of {manifest.path} saved no effect of {saved.label!r}. Give a map from the "
+            f"The job of {job.manifest} saved no effect of {saved.label!r}. Give a map from the "
             "fit that estimated the contrast."
         )
-    manifest.verify(sidecar_path(effect))
+    job.path(job.name_of(sidecar_path(effect)))
     fields = read_sidecar(effect)
     kind: Any = "F" if "NumeratorDegreesOfFreedom" in fields else "t"
-    space = _space(saved, manifest, "variance" if estimable else "ridge_variance")
+    space = _space(saved, job, "variance" if estimable else "ridge_variance")
 
     def read(stat: str) -> np.ndarray:
-        rows = np.atleast_2d(space.to_columns(manifest.verify(saved.path(stat))))
+        rows = np.atleast_2d(space.to_columns(job.path(job.name_of(saved.path(stat)))))
         return rows if kind == "F" and stat not in ("F", "dof") else rows[0]
 
     ridge = None
-    if manifest.lists(saved.path("ridge_effect")):
+    if job.has(job.name_of(saved.path("ridge_effect"))):
         ridge = RidgeContrast(*map(read, ("ridge_effect", "ridge_variance", "ridge_probability")))
     if estimable:
         stat, dof = read(kind), fields["DegreesOfFreedom"]
@@ -184,7 +189,7 @@ def _read(saved: _Saved, manifest: Manifest) -> Contrast:
     )
 
 
-def _space(saved: _Saved, manifest: Manifest, variance: str) -> Space:
+def _space(saved: ContrastFiles, job: Saved, variance: str) -> Space:
     """The job's mask; for a job that saved none, wherever the contrast was estimated."""
-    mask = saved.folder / f"{saved.prefix}mask{saved.extension}"
-    return read_maps(manifest.verify(mask if manifest.lists(mask) else saved.path(variance))).space
+    mask = job.name_of(saved.folder / f"{saved.prefix}mask{saved.extension}")
+    return read_maps(job.path(mask if job.has(mask) else job.name_of(saved.path(variance)))).space

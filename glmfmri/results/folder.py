@@ -1,29 +1,28 @@
 """An output folder in which a job's files appear together or not at all.
 
-A file is ours while its SHA-256 is the one recorded for its name, in the job's manifest or in the
-journal that an interrupted run left. No other file is ever replaced or deleted.
+Only files that the job's own manifest lists are ever moved or replaced.
 """
 
-import errno
 import hashlib
 import json
 import os
 import re
-import shutil
-import sys
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pydantic import BaseModel
 
-from glmfmri.errors import OutputError, listing
+from glmfmri.errors import InputError, OutputError, listing
 from glmfmri.io.tables import format_table
+from glmfmri.results.moves import STATE, explained, is_below, locked, move_all, work_folder
+from glmfmri.results.saved import FORMAT_VERSION, Checksum, Saved, read_manifest
 
-FORMAT_VERSION = 1
-_STATE = ".glmfmri"
+_TEXT = (".tsv", ".json", ".html")
 
 
 class Transaction:
@@ -32,26 +31,27 @@ class Transaction:
     Names are relative, with `/` between folders. `provenance` goes into the manifest.
     """
 
-    def __init__(self, folder: Path, stage: Path) -> None:
-        self.provenance: dict[str, Any] = {}
-        self.files: dict[str, dict[str, Any]] = {}
-        self._folder, self._stage = folder, stage
-        self._claims: dict[str, object] = {}
+    def __init__(self, folder: Path, work: Path) -> None:
+        self.provenance: Any = {}
+        self.files: dict[str, Checksum] = {}
+        self.staged: dict[str, Path] = {}
+        """Where each file waits. It has a number for a name, which keeps its path short."""
+        self._folder, self._work, self._numbers = folder, work, count()
+        self._claims: dict[str, Path] = {}
 
     def write_bytes(self, name: str, data: bytes | bytearray | memoryview) -> None:
-        target, claim = _target(self._folder, name), object()
-        if self._claims.setdefault(name.casefold(), claim) is not claim:
+        target, staged = _target(self._folder, name), self._work / str(next(self._numbers))
+        if self._claims.setdefault(name.casefold(), staged) is not staged:
             raise OutputError(f"Two results would both be written as {target}. Rename one.")
-        with _explained(target):
-            (self._stage / name).parent.mkdir(parents=True, exist_ok=True)
-            size = (self._stage / name).write_bytes(data)
-        self.files[name] = {"bytes": size, "sha256": hashlib.sha256(data).hexdigest()}
+        self.staged[name] = staged
+        with explained(target):
+            self.files[name] = Checksum(staged.write_bytes(data), hashlib.sha256(data).hexdigest())
 
     def write_text(self, name: str, text: str) -> None:
         self.write_bytes(name, text.encode(errors="backslashreplace"))
 
     def write_json(self, name: str, value: Any) -> None:
-        """Paths and NumPy values are converted; NaN and infinity become null."""
+        """Records, paths and NumPy values are converted; NaN and infinity become null."""
         self.write_bytes(name, _json(value))
 
     def write_table(self, name: str, frame: pd.DataFrame) -> None:
@@ -61,8 +61,9 @@ class Transaction:
 class OutputFolder:
     """The files of one job in a folder that other jobs, and the user, may also write to.
 
-    The job is finished when its manifest, `glmfmri-JOB.json`, is there. Locks and unfinished work
-    are kept in the hidden folder `.glmfmri`.
+    The job is finished when its manifest, `glmfmri-JOB.json`, is there. This class is for what is
+    quickly made again, such as a page: it deletes the job's earlier files, but for those that the
+    user has edited. Results go in a `ResultFolder`, which deletes nothing.
     """
 
     def __init__(self, path: str | os.PathLike[str], job: str = "fit") -> None:
@@ -70,131 +71,110 @@ class OutputFolder:
             raise OutputError(f"{job!r} cannot name a job. Use letters, digits and hyphens.")
         self.path, self.job = Path(path), job
         self.manifest_path = self.path / f"glmfmri-{job}.json"
-        self._work = self.path / _STATE / f"{job}.work"
-        self._journal = self.path / _STATE / f"{job}.journal"
+        self._key = hashlib.sha256(job.encode()).hexdigest()[:8]
+        self._work = self.path / STATE / f"{self._key}.work"
 
     def check(self, names: Iterable[str] = ()) -> None:
         """Fail now if the folder cannot be written or a name is taken. Nothing is created."""
         names = list(names)
-        with _explained(self.path):
+        with explained(self.path):
             for folder in {self.path, *(_target(self.path, name).parent for name in names)}:
                 nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
                 with tempfile.TemporaryFile(dir=nearest, buffering=0) as probe:
                     probe.write(b"\0")
-            self._refuse_taken(names, self._owned() if names else {})
+            if not (self._work / "journal").exists():  # else files are not yet in their places
+                self._refuse_taken(names, self._replaceable())
 
-    def read_manifest(self) -> dict[str, Any] | None:
-        """The manifest; None if the job is unfinished, or a file has since gone or changed size.
+    def saved(self) -> Saved | None:
+        """The job as its manifest describes it, if it has one."""
+        return read_manifest(self.manifest_path) if os.path.lexists(self.manifest_path) else None
 
-        Its keys are "format_version", "job", "provenance" and "files", which maps each name to its
-        "bytes" and "sha256".
+    def finished(self) -> Saved | None:
+        """The saved job, unless one of its files has gone or an image has changed its size.
+
+        Users open tables and save them again, and DataLad turns files into links whose content may
+        be elsewhere. Neither makes a result any less finished.
         """
-        with _explained(self.path):
-            manifest = self._load(self.manifest_path)
-            for name, record in manifest["files"].items() if manifest else ():
-                path = self.path / name
-                if not self._holds(name) or path.stat().st_size != record.get("bytes"):
-                    return None
-        return manifest
+        saved = self.saved()
+        for name, checksum in saved.files.items() if saved else ():
+            path = self.path / name
+            if not self._holds(name):
+                return None
+            if path.suffix not in _TEXT and path.exists() and path.stat().st_size != checksum.bytes:
+                return None
+        return saved
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
-        """Stage files, and on success put them in place of this job's earlier ones.
-
-        An error leaves the earlier result as it was. A kill leaves the earlier result, the new one
-        or no manifest, and never files of both.
-        """
+        """Stage files, and on success put them in place of this job's earlier ones."""
         self.check()
-        with ExitStack() as stack:
-            with _explained(self.path):
-                self._work.parent.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(_locked(self._work.with_suffix(".lock"), wait=False))
-                shutil.rmtree(self._work, ignore_errors=True)
-                self._work.mkdir()
-                stack.callback(shutil.rmtree, self._work, ignore_errors=True)
-            out = Transaction(self.path, self._work / "new")
+        with work_folder(self._work) as work:
+            out = Transaction(self.path, work)
             yield out
-            if len(out.files) < len(out._claims):
-                raise OutputError(
-                    f"Not every result could be written, so {self.path} is as it was."
-                )
-            with _explained(self.path), _locked(self.path / _STATE / "lock", wait=True):
-                self._commit(out)
+            if len(out.files) < len(out.staged):
+                raise OutputError(f"Not every result could be written. {self.path} is as it was.")
+            files = {name: out.files[name]._asdict() for name in sorted(out.files)}
+            manifest = {"format_version": FORMAT_VERSION, "job": self.job}
+            manifest |= {"provenance": out.provenance, "files": files}
+            with explained(self.path):
+                (work / "manifest").write_bytes(_json(manifest))
+            self._swap(out.staged | {self.manifest_path.name: work / "manifest"}, out.files)
 
     def retire(self) -> bool:
-        """Delete the files that this job wrote, and say whether there were any."""
-        if not (self.manifest_path.exists() or self._journal.exists()):
+        """Take this job's files out of the folder, and say whether there were any."""
+        if not os.path.lexists(self.manifest_path):
             return False
-        with self.transaction():
-            pass
-        self.manifest_path.unlink()
-        return True
+        with work_folder(self._work):
+            return self._swap({}, {})
 
-    def _commit(self, out: Transaction) -> None:
-        owned, files = self._owned(), dict(sorted(out.files.items()))
-        self._refuse_taken(files, owned)
-        stale = [name for name, _ in self._recorded() if name not in files]
-        head = {"format_version": FORMAT_VERSION, "job": self.job}
-        manifest, journal = self._work / "manifest", self._work / "journal"
-        manifest.write_bytes(_json(head | {"provenance": out.provenance, "files": files}))
-        earlier = {name: {"sha256": digest} for name, digest in owned.items()}
-        journal.write_bytes(_json(head | {"files": files, "earlier": earlier}))
-        journal.replace(self._journal)
-        old = [self.manifest_path] if self.manifest_path.exists() else []
-        old += [self.path / name for name in owned]
-        moves = [(path, self._work / f"old-{k}") for k, path in enumerate(old)]
-        moves += [(self._work / "new" / name, self.path / name) for name in files]
-        _move_all([*moves, (manifest, self.manifest_path)])
-        self._remove_emptied_folders(stale)
-        self._journal.unlink()
-
-    def _remove_emptied_folders(self, stale: Iterable[str]) -> None:
-        """An empty folder left by a larger job would still be counted as a subject."""
-        inside = [name for name in stale if is_inside(self.path, name)]
-        parents = {parent for name in inside for parent in Path(name).parents[:-1]}
-        for parent in sorted(parents, reverse=True):
+    def _swap(self, incoming: Mapping[str, Path], checksums: Mapping[str, Checksum]) -> bool:
+        """Move the job's files out and others in. The manifest leaves first and arrives last."""
+        with explained(self.path), locked(self.path / STATE / "lock", wait=True):
+            outgoing = self._replaceable()
+            self._refuse_taken(incoming, outgoing)
+            if not (outgoing or incoming):
+                return False
+            store = self._store_for(outgoing, checksums)
+            moves = [(self.path / name, store / f"old{k}") for k, name in enumerate(outgoing)]
+            moves += [(source, self.path / name) for name, source in incoming.items()]
+            move_all(moves, self._work)
+        # An empty folder left by a larger job would still be counted as a subject.
+        for parent in sorted({p for name in outgoing for p in Path(name).parents[:-1]})[::-1]:
             with suppress(OSError):
                 (self.path / parent).rmdir()
+        return True
 
-    def _load(self, path: Path) -> dict[str, Any] | None:
-        """A manifest or journal, if it is there and is one of this job's."""
+    def _store_for(self, outgoing: list[str], checksums: Mapping[str, Checksum]) -> Path:
+        """Where the files that leave are put. The work folder is deleted afterwards."""
+        return self._work
+
+    def _may_replace(self, saved: Saved, name: str) -> bool:
+        return (self.path / name).exists() and saved.is_unchanged(name)
+
+    def _replaceable(self) -> list[str]:
+        """The names of the job's manifest and of those of its files that may be moved out."""
         try:
-            record = json.loads(path.read_bytes())
-            entries = [*record["files"].values(), *record.get("earlier", {}).values()]
-            is_ours = (record["format_version"], record["job"]) == (FORMAT_VERSION, self.job)
-            return record if is_ours and all(entry["sha256"] for entry in entries) else None
-        except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
-            return None
+            if (saved := self.saved()) is None or saved.job != self.job:
+                return []
+            names = [name for name in saved.files if self._holds(name)]
+            return [self.manifest_path.name, *(n for n in names if self._may_replace(saved, n))]
+        except InputError as error:
+            raise OutputError(str(error)) from None
 
     def _holds(self, name: str) -> bool:
         path = self.path / name
-        return is_inside(self.path, name) and path.is_file() and not path.is_symlink()
+        return is_inside(self.path, name) and (path.is_file() or path.is_symlink())
 
-    def _recorded(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Each name in the manifest or the journal, with its entry."""
-        for record in filter(None, map(self._load, (self.manifest_path, self._journal))):
-            yield from [*record["files"].items(), *record.get("earlier", {}).items()]
-
-    def _owned(self) -> dict[str, str]:
-        """The digest of each file that this job wrote and that is unchanged since."""
-        owned = {}
-        for name, entry in self._recorded():
-            if name not in owned and self._holds(name):
-                with (self.path / name).open("rb") as file:
-                    if hashlib.file_digest(file, "sha256").hexdigest() == entry["sha256"]:
-                        owned[name] = entry["sha256"]
-        return owned
-
-    def _refuse_taken(self, names: Iterable[str], owned: dict[str, str]) -> None:
+    def _refuse_taken(self, names: Iterable[str], replaceable: list[str]) -> None:
         # On a disk that ignores case, Face.nii is the face.nii that we wrote.
-        folded = {name.casefold(): self.path / name for name in owned}
+        folded = {name.casefold(): self.path / name for name in replaceable}
         taken = []
-        for name in names:
-            path, twin = _target(self.path, name), folded.get(name.casefold())
-            if os.path.lexists(path) and not (twin and self._holds(name) and path.samefile(twin)):
+        for name in dict.fromkeys([*names, self.manifest_path.name]):
+            path, twin = self.path / name, folded.get(name.casefold())
+            if os.path.lexists(path) and not (
+                twin and os.path.samestat(path.lstat(), twin.lstat())
+            ):
                 taken.append(name)
-        if os.path.lexists(self.manifest_path) and not self._load(self.manifest_path):
-            taken.append(self.manifest_path.name)
         if taken:
             raise OutputError(
                 f"{self.path} already holds {listing(taken, 5)}, which this job did not write or "
@@ -210,7 +190,7 @@ def is_inside(folder: Path, name: str) -> bool:
         return False
     if re.fullmatch(r"\.glmfmri|glmfmri-.*\.json", parts[0], re.IGNORECASE):
         return False
-    return (folder / name).parent.resolve().is_relative_to(folder.resolve())
+    return len(parts) == 1 or is_below(folder, folder / name)
 
 
 def _target(folder: Path, name: str) -> Path:
@@ -222,53 +202,12 @@ def _target(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def _move_all(moves: list[tuple[Path, Path]]) -> None:
-    """Make every move, or on any error or interrupt undo those that were made."""
-    try:
-        for source, target in moves:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            source.replace(target)
-    except BaseException:
-        for source, target in reversed(moves):
-            if not os.path.lexists(source):
-                target.replace(source)
-        raise
-
-
-@contextmanager
-def _locked(path: Path, wait: bool) -> Iterator[None]:
-    """Hold a lock that dies with the process. Windows and some cluster disks offer none."""
-    with path.open("ab") as file:
-        if sys.platform != "win32":
-            import fcntl
-
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            except BlockingIOError:
-                raise OutputError(
-                    f"Another process is writing {path.stem!r} to {path.parents[1]}. "
-                    "Wait for it to end, or choose another output folder."
-                ) from None
-            except OSError as error:
-                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-                    raise
-        yield
-
-
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "Free some space" if is_full else "Check the path and its permissions"
-        raise OutputError(
-            f"Cannot write {path}: {error.strerror or error}. {remedy}, or choose another output "
-            "folder."
-        ) from error
+def _plain(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return value.model_dump(warnings=False)
+    return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
 
 
 def _json(value: Any) -> bytes:
-    text = json.dumps(value, default=lambda v: v.tolist() if hasattr(v, "tolist") else os.fspath(v))
-    strict = json.loads(text, parse_constant=lambda _: None)
+    strict = json.loads(json.dumps(value, default=_plain), parse_constant=lambda _: None)
     return (json.dumps(strict, indent=2) + "\n").encode()

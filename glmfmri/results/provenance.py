@@ -1,26 +1,128 @@
-"""What a result was made from, as plain values for JSON."""
+"""What a result was made from, as typed records that are saved in its manifest."""
 
 import os
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import nibabel
 import numpy as np
 import pandas as pd
 import scipy
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    GetPydanticSchema,
+    SkipValidation,
+    computed_field,
+    model_validator,
+)
+from pydantic_core import core_schema
 
 from glmfmri.io.formats.source import Source
+from glmfmri.notices import Notice, as_notice
 from glmfmri.version import __version__
 
 
+class Record(BaseModel):
+    """Part of a manifest. A field that is added later needs a default, for earlier folders."""
+
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+
+
+def _read_options(kind: type[BaseModel], given: Any) -> BaseModel:
+    values = given.model_dump(mode="json") if isinstance(given, BaseModel) else given
+    return kind.model_construct(**values)
+
+
+def saved_values(options: BaseModel) -> dict[str, Any]:
+    """The options that a record holds, without those that came with a later version."""
+    return {name: value for name, value in options if name in options.model_fields_set}
+
+
+AS_SAVED = GetPydanticSchema(
+    lambda kind, _: core_schema.no_info_plain_validator_function(
+        partial(_read_options, kind),
+        serialization=core_schema.plain_serializer_function_ser_schema(saved_values),
+    )
+)
+"""Marks a field of options. They are not validated again, since the rules may have changed."""
+
+Notices = Annotated[tuple[str, ...], SkipValidation]
+"""Validation would turn each `Notice` into a plain string."""
+
+
+class InputFile(Record):
+    path: Path
+    bytes: int
+    modified: str
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether the file is still there, but is no longer the one that was read."""
+        return self.path.is_file() and _modified(self.path.stat()) != self.modified
+
+
+Input = InputFile | str | None
+"""A file, or the type and shape of an object in memory."""
+
+
+class StudyRecord(Record):
+    """What a job of a study was made from, which tells a later run whether it is still current."""
+
+    entities: dict[str, str] = {}
+    fingerprint: str = ""
+    """A digest of the version, the settings and the inputs."""
+    settings: dict[str, dict[str, Any]] = {}
+    """Every table of the model with its defaults, as the job's step used it."""
+    stated: dict[str, list[tuple[str, str]]] = {}
+    """For the model file's name, the table and name of each option that it set."""
+    inputs: list[dict[str, Any]] = []
+    """Each run's entities and files."""
+    stamps: list[dict[str, list[str | None]]] = []
+    """For each run and each role, such as events, what identifies the content of its files."""
+    sources: dict[str, dict[str, str]] = {}
+    """The checksums of the results that it read, under the relative paths of their manifests."""
+    censored: dict[str, tuple[int, int]] = {}
+    """For each run, the volumes censored and the volumes in all."""
+
+
+class Provenance(Record):
+    """What every job records. Each analysis adds its own fields."""
+
+    version: str
+    libraries: dict[str, str]
+    created: str
+    notices: Notices = ()
+    study: StudyRecord | None = None
+
+    @property
+    def messages(self) -> list[str]:
+        """All that a summary should tell the user."""
+        return list(self.notices)
+
+    @computed_field
+    def notice_fields(self) -> list[dict[str, Any]]:
+        """The code, text, level and scope of each of `notices`, which are saved as plain text."""
+        return [vars(as_notice(notice)) for notice in self.notices]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_notices(cls, saved: dict[str, Any]) -> dict[str, Any]:
+        fields = dict(saved)
+        notices = [Notice(**each) for each in fields.pop("notice_fields", ())]
+        return fields | {"notices": tuple(notices or map(as_notice, fields.get("notices", ())))}
+
+
 def describe_software() -> dict[str, Any]:
+    """The first three fields of a `Provenance`, for a result that is made now."""
     libraries = {module.__name__: module.__version__ for module in (np, scipy, pd, nibabel)}
     created = datetime.now(UTC).isoformat(timespec="seconds")
     return {"version": __version__, "libraries": libraries, "created": created}
 
 
-def describe_input(source: Any) -> dict[str, Any] | str | None:
+def describe_input(source: Any) -> Input:
     """A file's path, size and time of last change; for an object in memory, its type and shape."""
     if source is None:
         return None
@@ -28,8 +130,11 @@ def describe_input(source: Any) -> dict[str, Any] | str | None:
         return describe(source)
     path = Path(source).expanduser().absolute()
     status = path.stat()
-    modified = datetime.fromtimestamp(status.st_mtime, UTC).isoformat()
-    return {"path": str(path), "bytes": status.st_size, "modified": modified}
+    return InputFile(path=path, bytes=status.st_size, modified=_modified(status))
+
+
+def _modified(status: os.stat_result) -> str:
+    return datetime.fromtimestamp(status.st_mtime, UTC).isoformat()
 
 
 def describe(source: Any) -> str:

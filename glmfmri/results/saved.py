@@ -1,58 +1,96 @@
-"""The files of one finished job, checked against its manifest as they are read."""
+"""A finished job as its manifest describes it. Its files are checked as they are read."""
 
+import hashlib
 import json
-import re
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
+from pydantic import ValidationError
 
 from glmfmri.errors import InputError
+from glmfmri.io.entities import parse_entities
 from glmfmri.io.maps import read_maps
 from glmfmri.io.space import Space
+from glmfmri.io.stored import reading
 from glmfmri.io.tables import read_table
-from glmfmri.results.manifests import Manifest
+from glmfmri.results.provenance import Record, StudyRecord
 
-KINDS = ("fit", "betas", "decode", "group", "threshold")
-"""The jobs that have a report, in the order in which a page shows them."""
+FORMAT_VERSION = 1
+_DEEPEST = 5  # folders from a map up to its manifest, as in sub-01/ses-1/func
+
+RecordType = TypeVar("RecordType", bound=Record)
+
+
+class Checksum(NamedTuple):
+    bytes: int
+    sha256: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Saved:
-    """Files are named as in the manifest."""
+    """The job whose manifest is the file `manifest`. Files are named as the manifest names them."""
 
-    manifest: Manifest
+    manifest: Path
+    job: str
+    files: dict[str, Checksum]
+    provenance: dict[str, Any]
+    """As it is in the file. Read it through `record`."""
 
     @property
     def folder(self) -> Path:
-        return self.manifest.path.parent
+        return self.manifest.parent
 
     @property
-    def kind(self) -> str:
-        return self.manifest.record["job"].rpartition("_")[2]
+    def step(self) -> str:
+        """The name of the analysis, which ends the job's name."""
+        return self.job.rpartition("_")[2]
+
+    @cached_property
+    def study(self) -> StudyRecord:
+        """What `glmfmri run` recorded, which is nothing for the job of another command."""
+        return StudyRecord(**self.provenance.get("study") or {})
 
     @property
-    def unit(self) -> str:
-        """In a study, the entities that the job's steps share."""
-        return self.manifest.record["job"].rpartition("_")[0]
+    def entities(self) -> dict[str, str]:
+        return self.study.entities or parse_entities(self.job)
 
-    @property
-    def provenance(self) -> dict[str, Any]:
-        return self.manifest.record["provenance"]
+    def record(self, kind: type[RecordType]) -> RecordType:
+        try:
+            return kind.model_validate(self.provenance)
+        except ValidationError as error:
+            raise _damaged(self.manifest) from error
 
-    @property
-    def files(self) -> Iterable[str]:
-        return self.manifest.record["files"]
+    def name_of(self, file: Path) -> str:
+        """The name that the manifest would list a file under. The file itself may be a link."""
+        place = file.parent.resolve() / file.name
+        return Path(os.path.relpath(place, self.folder.resolve())).as_posix()
 
     def has(self, name: str) -> bool:
-        return name in self.manifest.record["files"]
+        return name in self.files
+
+    def is_unchanged(self, name: str) -> bool:
+        with reading(self.folder / name):
+            return digest(self.folder / name) == self.files[name].sha256
 
     def path(self, name: str) -> Path:
-        return self.manifest.verify(self.folder / name)
+        """The path of a file, if it is the very one that the job wrote."""
+        path = self.folder / name
+        if self.has(name) and path.is_symlink() and not path.exists():
+            raise InputError(f"{path} is a link to nothing. Fetch it, as with `datalad get`.")
+        if not self.has(name) or not path.exists():
+            raise InputError(f"{path} is missing from the job's results. Run the job again.")
+        if not self.is_unchanged(name):
+            raise InputError(
+                f"{path} has changed since the job of {self.manifest.name} wrote it. Restore it, "
+                "or delete it and run the job again."
+            )
+        return path
 
     def prefix_of(self, ending: str) -> str:
         """How the name of the first file with this ending starts."""
@@ -62,17 +100,21 @@ class Saved:
         return json.loads(self.path(name).read_bytes())
 
     def table(self, name: str, text: Iterable[str] = ()) -> pd.DataFrame:
-        """Columns are numbers, apart from those named in `text`."""
+        """A table whose columns are numbers, apart from those named in `text`."""
         table, text = read_table(self.path(name)), set(text)
         table = table.reset_index(drop=True)
         numbers = {column: pd.to_numeric(table[column]) for column in table if column not in text}
         return pd.DataFrame({column: numbers.get(column, table[column]) for column in table})
 
-    def image(self, stem: str) -> Path:
+    def image_name(self, stem: str) -> str:
+        """The name of a map with its extension, which depends on the kind of space."""
         for name in self.files:
             if name.startswith(f"{stem}.") and not name.endswith(".json"):
-                return self.path(name)
-        raise InputError(f"{self.manifest.path} lists no map {stem}. Run the job again.")
+                return name
+        raise InputError(f"{self.manifest} lists no map {stem}. Run the job again.")
+
+    def image(self, stem: str) -> Path:
+        return self.path(self.image_name(stem))
 
     def space(self, prefix: str) -> Space:
         return read_maps(self.image(f"{prefix}mask")).space
@@ -81,14 +123,53 @@ class Saved:
         return space.to_columns(self.image(stem))
 
 
-def has_changed(described: Any) -> bool:
-    """Whether an input that a provenance describes is still there, but is no longer that file."""
-    if not isinstance(described, dict) or not (path := Path(described["path"])).is_file():
-        return False
-    return datetime.fromtimestamp(path.stat().st_mtime, UTC).isoformat() != described["modified"]
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def entity(key: str, name: str) -> str | None:
-    """The label of a BIDS entity in a file's name."""
-    found = re.search(rf"(?:^|_){key}-([A-Za-z0-9]+)", Path(name).name)
-    return found[1] if found else None
+def read_manifest(path: Path) -> Saved:
+    """Read a manifest. One that cannot be read is an error, and never taken for no result."""
+    with reading(path):
+        content = path.read_bytes()
+    try:
+        fields = json.loads(content)
+        version, job = fields["format_version"], str(fields["job"])
+        if version == FORMAT_VERSION:
+            files = {name: Checksum(**entry) for name, entry in fields["files"].items()}
+            return Saved(path, job, files, dict(fields["provenance"]))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise _damaged(path) from None
+    raise InputError(
+        f"{path} has the format version {version!r}, and this glmfmri reads {FORMAT_VERSION}. Use "
+        "the glmfmri that wrote it, or run the job in a new folder."
+    )
+
+
+def _damaged(path: Path) -> InputError:
+    return InputError(
+        f"{path} is damaged or is not a manifest. Move it and the job's files away, and run the "
+        "job again."
+    )
+
+
+def find_manifest(file: Path) -> Saved:
+    """The finished job that lists `file`, in its folder or in one above it."""
+    words, unreadable = set(file.name.split("_")), []
+
+    def words_in_common(manifest: Path) -> int:
+        return len(words.intersection(manifest.stem.removeprefix("glmfmri-").split("_")))
+
+    for folder in (file.parent.resolve() / file.name).parents[:_DEEPEST]:
+        # A folder can hold many jobs, and the one to open first is named like the file.
+        for path in sorted(folder.glob("glmfmri-*.json"), key=words_in_common, reverse=True):
+            try:
+                if (saved := read_manifest(path)).has(saved.name_of(file)):
+                    return saved
+            except InputError as error:
+                unreadable.append(f" {error}")
+    raise InputError(
+        f"{file} belongs to no finished job: no glmfmri-JOB.json in or above its folder lists it. "
+        "If the job was interrupted, run it again. If the map was moved or renamed, use the one in "
+        f"the output folder.{''.join(unreadable[:1])}"
+    )

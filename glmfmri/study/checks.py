@@ -1,34 +1,164 @@
-"""Tell a slip in the model, which stops a study, from a gap in one subject's data."""
+"""Every check of every step, before any work. A dry run does just this.
 
-from collections.abc import Iterator
+What one subject lacks is a gap in the data, and stops only that subject's step. What every
+subject lacks is a slip in the model, and stops the study.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
+from pathlib import Path
 
-from glmfmri.analyses.fit.contrasts import share_contrasts
-from glmfmri.errors import ContrastError, GlmfmriError, InputError, listing
+from glmfmri.analyses import get_step
+from glmfmri.errors import ContrastError, GlmfmriError, InputError, OptionError, listing
 from glmfmri.io.bids.layout import Layout
 from glmfmri.io.bids.runs import list_series
 from glmfmri.io.bids.selection import Selection
 from glmfmri.io.entities import has_entities, spell
-from glmfmri.study.prepare import prepare
-from glmfmri.study.results import merge_notices
-from glmfmri.study.settings import Settings
-from glmfmri.study.units import Unit, Work, find_work
+from glmfmri.notices import merge_notices
+from glmfmri.runs.run import OpenRun
+from glmfmri.study.displaced import is_pooled_otherwise, saved_jobs
+from glmfmri.study.job import Job
+from glmfmri.study.ledger import Ledger
+from glmfmri.study.losses import dropped, lost_inputs
+from glmfmri.study.results import explain
+from glmfmri.study.subject import UnitSubject
+from glmfmri.study.units import Work, find_work
 
 _OTHERS_TO_ASK = 20
 _MOST_LISTED = 10
 
 
-def check_selection(layout: Layout, subjects: list[str], selection: Selection, work: Work) -> None:
+@dataclass
+class Examination:
+    """What the checks found for one unit."""
+
+    ledger: Ledger
+    pending: list[str] = field(default_factory=list)
+    problems: dict[str, list[str]] = field(default_factory=dict)
+    """By step, why it cannot be done. A step that needs such a one has no lines of its own."""
+    obstacles: list[str] = field(default_factory=list)
+    """Why the unit's results must be left alone altogether."""
+    gaps: dict[str, Mapping[str, str]] = field(default_factory=dict)
+    """For each step that passed, its `gaps`."""
+    drops: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    memory: float = 0.0
+
+    @property
+    def job(self) -> Job:
+        problems = tuple(dict.fromkeys(chain(self.obstacles, *self.problems.values())))
+        steps = () if self.obstacles else [s for s in self.pending if s not in self.problems]
+        return Job(self.ledger, tuple(steps), problems, self.memory)
+
+
+def examine(
+    ledger: Ledger, also: Iterable[str] = (), allow_drop: bool = False
+) -> tuple[Examination, Sequence[OpenRun | str]]:
+    """Check a unit's pending steps, and `also` these. It also returns the runs as they opened."""
+    found, unit = Examination(ledger), ledger.unit
+    try:
+        found.pending = ledger.pending()
+    except GlmfmriError as error:
+        found.obstacles.append(str(error))
+    if found.pending and not allow_drop:
+        earlier = [
+            saved
+            for saved in saved_jobs(ledger.out, unit.entities["sub"])
+            if saved.entities == unit.entities
+            or ("ses" not in unit.entities and is_pooled_otherwise(saved.entities, unit.entities))
+        ]
+        found.drops = list(dict.fromkeys(dropped(ledger, earlier)))
+        found.obstacles += dict.fromkeys(lost_inputs(ledger, earlier))
+    done = set() if found.obstacles else set(ledger.model.steps) - set(found.pending)
+    subject, runs = UnitSubject(ledger, is_rehearsal=True, done=done), list[OpenRun | str]()
+    for name in (name for name in ledger.model.steps if name in (*found.pending, *also)):
+        step = get_step(name)
+        if not found.problems.keys().isdisjoint(step.needs):
+            found.problems[name] = []
+            continue
+        try:
+            plan = subject.plan_of(name)
+            found.gaps[name] = step.gaps(plan)
+            found.notices += step.notices(plan)
+            found.memory = max(found.memory, step.memory(plan))
+        except Exception as error:  # one subject's fault, whatever it is, must not stop the rest
+            found.problems[name] = explain(error).splitlines()
+        runs = runs or subject.runs
+    return found, runs
+
+
+def refuse_drops(examined: Sequence[Examination]) -> None:
+    by_subject = {f"sub-{each.ledger.unit.entities['sub']}" for each in examined if each.drops}
+    if drops := list(dict.fromkeys(drop for each in examined for drop in each.drops)):
+        files = {name for each in examined for name in _model_files(each.ledger) if each.drops}
+        made_with = f" They were made with --model {min(files)}." if files else ""
+        raise OptionError(
+            f"This run would drop {', '.join(drops[:_MOST_LISTED])} from the finished results of "
+            f"{listing(sorted(by_subject), 5)}.{made_with} Nothing has been changed. Give the "
+            "model and flags that made them, or another output folder. To go on, and set them "
+            "aside, give --allow-drop (in Python, allow_drop=True)."
+        )
+
+
+def _model_files(ledger: Ledger) -> Iterator[str]:
+    if not ledger.model.stated:
+        for saved in saved_jobs(ledger.out, ledger.unit.entities["sub"]):
+            yield from saved.study.stated
+
+
+def refuse_slips(layout: Layout, examined: Sequence[Examination]) -> None:
+    """Raise unless each step suits some subject, and all that it names is there for some subject.
+
+    Usually the pending units settle it. Others are looked at only if those leave a doubt, as when
+    one process of an array job has an unusual subject.
+    """
+    for step in examined[0].ledger.model.steps if examined else ():
+        tried = [each for each in examined if step in each.gaps or each.problems.get(step)]
+        if not tried:
+            continue
+        untried = (e.ledger for e in examined if step not in e.gaps and step not in e.problems)
+        others = islice(chain(untried, _other_units(layout, examined)), _OTHERS_TO_ASK)
+        slips: Mapping[str, str] | None = None
+        for each in chain(tried, (examine(ledger, [step])[0] for ledger in others)):
+            if (gaps := each.gaps.get(step)) is not None:
+                slips = gaps if slips is None else {k: v for k, v in slips.items() if k in gaps}
+                if not slips:
+                    break
+        if slips:
+            raise ContrastError("\n".join(slips.values()))
+        if slips is None:
+            reasons = merge_notices({each.ledger.unit.name: each.problems[step] for each in tried})
+            more = ["--dry-run lists the rest."] if len(reasons) > _MOST_LISTED else []
+            start = f"No subject can be analysed ({get_step(step).title.lower()})."
+            raise InputError("\n".join([start, *reasons[:_MOST_LISTED], *more]))
+
+
+def _other_units(layout: Layout, examined: Sequence[Examination]) -> Iterator[Ledger]:
+    asked, first = {each.ledger.unit.entities["sub"] for each in examined}, examined[0].ledger
+    others = (subject for subject in layout.subjects() if subject not in asked)
+    for subject in islice(others, _OTHERS_TO_ASK):
+        units = find_work(layout, [subject], first.model.input, named=False).units
+        yield from (replace(first, unit=unit) for unit in units if unit.runs)
+
+
+def check_selection(
+    layout: Layout, subjects: list[str], selection: Selection, work: Work, out: Path | None
+) -> None:
     """There must be something to do, and an exclusion that names no run is a slip."""
     for name, entities in selection.exclusions.items():
+        if out and _was_known(name, entities, out):
+            continue
         subject = layout.subject(entities["sub"]) if "sub" in entities else None
         files = _series(layout, [subject] if subject else [*subjects, *layout.subjects()])
         if not any(has_entities(each, entities) for each in files):
             raise InputError(f"exclude names {name!r}, but there is no such run. Check it.")
     if work.units:
         return
-    reasons = merge_notices({spell(entities): [why] for entities, why in work.problems})
-    reasons = reasons or merge_notices(work.notices)
+    reasons: list[str] = [
+        *merge_notices({spell(entities): [why] for entities, why in work.problems})
+    ]
+    reasons = reasons or [*merge_notices(work.notices)]
     if layout.from_fmriprep and layout.images is layout.raw:
         reasons.append(
             "This is fMRIPrep's output. Give the raw dataset, and this as --derivatives."
@@ -39,51 +169,15 @@ def check_selection(layout: Layout, subjects: list[str], selection: Selection, w
     raise InputError("\n".join(["There is nothing to analyse.", *reasons[:_MOST_LISTED]]))
 
 
+def _was_known(name: str, entities: Mapping[str, str], out: Path) -> bool:
+    """Whether saved results used or excluded this run, which may since have been deleted."""
+    return any(
+        name in saved.study.settings["input"]["exclude"]
+        or any(has_entities(run["entities"], entities) for run in saved.study.inputs)
+        for saved in chain(saved_jobs(out, entities.get("sub", "*")), saved_jobs(out, "*"))
+    )
+
+
 def _series(layout: Layout, subjects: list[str]) -> Iterator[dict[str, str]]:
     for subject in subjects:
         yield from (dict(file.entities) for file in chain(*list_series(layout, subject)))
-
-
-def check_model(layout: Layout, units: list[Unit], settings: Settings) -> None:
-    """Raise unless the model suits some subject, and each contrast can be read for some subject.
-
-    Usually the first unit settles it. Subjects that were not asked for are looked at only if
-    those that were leave a doubt, as when one process of an array job has an unusual subject.
-    """
-    if settings.graph:
-        from glmfmri.study.stats_model.checks import check_graph
-
-        every = chain(units, _other_units(layout, units, settings))
-        check_graph(settings.graph, layout, every, settings)
-    unread = dict.fromkeys(settings.contrasts, "")
-    problems: dict[str, list[str]] = {}
-    any_opened = False
-    for unit in chain(units, _other_units(layout, units, settings)):
-        if not unit.runs:
-            continue
-        try:
-            plan = prepare(unit, settings).rehearse()
-        except GlmfmriError as error:
-            problems[unit.name] = str(error).splitlines()
-            continue
-        any_opened = True
-        request = share_contrasts(settings.contrasts, plan.designs)
-        unread = {
-            n: why or request.unreadable[n][1]
-            for n, why in unread.items()
-            if n in request.unreadable
-        }
-        if not unread:
-            return
-    if any_opened:
-        raise ContrastError("\n".join(f"No subject has {n!r}. {why}" for n, why in unread.items()))
-    reasons = merge_notices(problems)
-    more = ["--dry-run lists the rest."] if len(reasons) > _MOST_LISTED else []
-    raise InputError("\n".join(["No subject can be analysed.", *reasons[:_MOST_LISTED], *more]))
-
-
-def _other_units(layout: Layout, units: list[Unit], settings: Settings) -> Iterator[Unit]:
-    asked = {unit.entities["sub"] for unit in units}
-    others = (subject for subject in layout.subjects() if subject not in asked)
-    for subject in islice(others, _OTHERS_TO_ASK):
-        yield from find_work(layout, [subject], settings.input, named=False).units

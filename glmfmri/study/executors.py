@@ -16,13 +16,11 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from glmfmri.errors import GlmfmriError, OptionError
-from glmfmri.io.masks import resolve_space
+from glmfmri.errors import OptionError
 from glmfmri.io.memory import memory_limit
-from glmfmri.io.series import open_series
 from glmfmri.parallel import Progress, thread_count
-from glmfmri.study.results import Outcome
-from glmfmri.study.steps import Job, explain
+from glmfmri.study.job import Job
+from glmfmri.study.results import Outcome, explain
 from glmfmri.version import __version__
 
 _THREAD_VARIABLES = (
@@ -31,13 +29,20 @@ _THREAD_VARIABLES = (
 )
 _USABLE_MEMORY = 0.8
 _PROCESS_BYTES = 300e6
-_COLUMN_BYTES_PER_RUN = 400  # a run's estimates and noise model stay until the maps are written
 _DIED = "Its process was killed, perhaps for lack of memory. Run it again, with more memory."
+
+
+def execute(jobs: list[Job], count: int, scheduler: Any, progress: Progress) -> Iterator[Outcome]:
+    if scheduler is not None and jobs:
+        return on_dask(jobs, scheduler, progress)
+    if (count := min(count, len(jobs), thread_count())) > 1:
+        return in_processes(jobs, count, progress)
+    return in_this_process(jobs, progress)
 
 
 def in_this_process(jobs: Sequence[Job], progress: Progress) -> Iterator[Outcome]:
     for number, job in enumerate(jobs, 1):
-        title = f"{job.unit.name} ({number} of {len(jobs)})"
+        title = f"{job.name} ({number} of {len(jobs)})"
 
         def of_job(stage: str, done: int, total: int, title: str = title) -> None:
             progress(f"{title}: {stage}", done, total)
@@ -64,7 +69,7 @@ def in_processes(jobs: Sequence[Job], count: int, progress: Progress) -> Iterato
         while waiting or busy:
             progress("Analysing subjects", len(jobs) - len(waiting) - len(busy), len(jobs))
             while waiting and idle:
-                need = memory_need(waiting[0])
+                need = _PROCESS_BYTES + waiting[0].memory
                 if busy and need + sum(held for *_, held in busy.values()) > budget:
                     break
                 job, worker = waiting.popleft(), idle.pop()
@@ -108,20 +113,6 @@ def _follow(parent: int) -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
-def memory_need(job: Job) -> float:
-    """Bytes at the job's peak, generously: it holds one run's masked series at a time."""
-    runs = job.unit.runs
-    try:
-        series = [open_series(run.bold) for run in runs]
-        mask = runs[0].mask
-        columns = resolve_space(series[:1], mask)[0].n_columns if mask else series[0].n_voxels
-    except GlmfmriError:
-        return _PROCESS_BYTES  # the job will fail at once, and say why
-    volumes = [each.n_volumes for each in series]
-    held = 1.5 * max(volumes) + (sum(volumes) if job.settings.trials else 0)
-    return _PROCESS_BYTES + columns * (4 * held + _COLUMN_BYTES_PER_RUN * len(runs))
-
-
 def on_dask(jobs: Sequence[Job], scheduler: Any, progress: Progress) -> Iterator[Outcome]:
     """`scheduler` is an address, a cluster or a client. Workers must see the same files."""
     try:
@@ -157,7 +148,7 @@ def on_dask(jobs: Sequence[Job], scheduler: Any, progress: Progress) -> Iterator
 def _on_worker(job: Job, version: str) -> Outcome:
     if version != __version__:
         reason = f"A worker has glmfmri {__version__}, not {version}. Install the same on all."
-        return Outcome(job.unit.entities, "failed", reason)
+        return Outcome(job.ledger.unit.entities, "failed", reason)
     # Dask runs as many jobs as a worker has threads, so by default each job gets one.
     os.environ.setdefault("GLMFMRI_THREADS", "1")
     threadpool_limits(thread_count())

@@ -1,76 +1,97 @@
-"""The group level, on the saved subjects that a study's settings select."""
+"""The group level: every job is checked, and then those that are not up to date are done."""
 
 from collections.abc import Iterable
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from glmfmri.analyses import get_step
+from glmfmri.analyses.cohort import CohortJob
+from glmfmri.analyses.layout import result_folders
+from glmfmri.analyses.reports import of_group
 from glmfmri.errors import InputError
-from glmfmri.io.bids.dataset import Dataset
-from glmfmri.io.entities import Entities, has_entities, spell
+from glmfmri.io.entities import has_entities, parse_entities, spell
 from glmfmri.parallel import Progress, no_progress
-from glmfmri.study.settings import Settings, given_options
-from glmfmri.study.store import saved_steps
-from glmfmri.study.study_group import StudyGroup, run_group
+from glmfmri.results.aside import Generation, ResultFolder, aside_notices
+from glmfmri.results.moves import recover
+from glmfmri.results.provenance import StudyRecord
+from glmfmri.results.saved import Saved
+from glmfmri.study.displaced import set_aside_outdated
+from glmfmri.study.ledger import describe_sources
+from glmfmri.study.model import StudyModel
+from glmfmri.study.outdated import InputsNow
+from glmfmri.study.pooling import gather_cohort
+from glmfmri.study.results import StudyGroup
+from glmfmri.study.stamps import fingerprint
+
+
+@dataclass(frozen=True)
+class GroupLevel:
+    """The checked jobs, each with the name of its step."""
+
+    out: Path
+    dataset: Path
+    jobs: list[tuple[str, CohortJob]]
+    notices: list[str]
+
+
+def plan_group_level(
+    bids_dir: Path,
+    out: Path,
+    model: StudyModel,
+    derivatives: Any = None,
+    participants: Iterable[str] = (),
+) -> GroupLevel:
+    """Results that do not match the model, the inputs or one another are refused."""
+    bids_dir, out = bids_dir.expanduser().absolute(), out.expanduser()
+    if not bids_dir.is_dir():
+        raise InputError(f"{bids_dir} is not a folder. Give the raw BIDS dataset.")
+    for folder in result_folders(out, ["*"]):
+        recover(folder)
+    model, inputs = model.anchored(Path.cwd()), InputsNow(bids_dir, derivatives)
+    model.check_group_level(inputs.dataset)
+    cohort = gather_cohort(inputs, out.absolute(), model, model.subjects(participants))
+    return GroupLevel(out, inputs.dataset, list(model.group_jobs(cohort)), list(cohort.notices))
 
 
 def run_group_level(
-    bids_dir: Path,
-    out: Path,
-    settings: Settings,
-    participants: Iterable[str] | None = None,
-    progress: Progress = no_progress,
+    level: GroupLevel, progress: Progress = no_progress, report: bool = True
 ) -> StudyGroup:
-    """Maps that were made under other settings than the given ones are refused."""
-    labels = [str(label).removeprefix("sub-") for label in participants or ()]
-    labels = settings.graph.chosen(labels) if settings.graph else labels
-    for subject in labels or Dataset(out).subjects():
-        for entities, step, folder in saved_steps(out, {"sub": subject}):
-            manifest = folder.read_manifest() if step == "fit" else None
-            if manifest and _is_selected(entities, settings):
-                _check_saved(manifest["provenance"]["study"], settings)
-    is_wanted = partial(_is_selected, settings=settings)
-    if graph := settings.graph:
-        from glmfmri.study.stats_model.dataset import run_dataset_nodes
-
-        return run_dataset_nodes(bids_dir, out, graph, settings.group, labels, progress, is_wanted)
-    return run_group(bids_dir, out, settings.group, labels, progress, is_wanted)
-
-
-def _is_selected(entities: Entities, settings: Settings) -> bool:
-    selection = settings.input
-    asked = selection.filters | {
-        key: (label,) for key in ("space", "res", "den") if (label := getattr(selection, key))
-    }
-    return not selection.excludes(entities) and all(
-        any(has_entities(entities, {key: label}) for label in labels)
-        for key, labels in asked.items()
-        if key in entities
-    )
-
-
-def _check_saved(saved: dict[str, Any], settings: Settings) -> None:
-    now, then, selection = settings.as_tables(), saved["settings"], settings.input
-    given = [
-        (t, key) for t in ("model", "confounds") for key in given_options(getattr(settings, t))
-    ]
-    if settings.graph and not settings.model.high_pass:  # the file is silent, so a flag may not be
-        given.remove(("model", "high_pass"))
-    given += [("contrasts", name) for name in settings.contrasts]
-    given += [("input", key) for key in ("tr", "start_time", "pool_sessions")]
-    differences = [
-        f"{key} is {now[table][key]!r}, but was {then[table].get(key)!r}"
-        for table, key in given
-        if now[table][key] != then[table].get(key)
-        and (table != "input" or key in selection.model_fields_set)
-    ]
-    differences += [
-        f"{spell(run['entities'])} is now left out, but was used"
-        for run in saved["inputs"]
-        if selection.excludes(run["entities"]) or not selection.includes(run["entities"])
-    ]
-    if differences:
-        raise InputError(
-            f"The maps of {spell(saved['entities'])} are out of date: {differences[0]}. Run the "
-            "participant level again with these settings."
+    out, generation = level.out.absolute(), Generation()
+    finished, notices = [], list(level.notices)
+    for name, job in level.jobs:
+        step, folder = (
+            get_step(name),
+            _folder_for(name, job, out / "group" / job.folder, generation),
         )
+        sources = describe_sources(job.sources, folder.path)
+        digest = fingerprint(job.depends_on, sources)
+        if (saved := folder.finished()) is None or saved.study.fingerprint != digest:
+            folder.before_change = lambda names: of_group(out).remove()
+            study = StudyRecord(entities=dict(job.entities), fingerprint=digest, sources=sources)
+            step.run(job.plan, folder, progress, study)
+        if saved := folder.saved():
+            finished.append(saved)
+            notices += saved.record(step.record).messages
+    notices += set_aside_outdated(out, generation, [], level.dataset)
+    notices += of_group(out).update(draw=report)
+    notices += aside_notices(level.out, result_folders(out, []), generation)
+    return StudyGroup(level.out / "group", tuple(finished), tuple(dict.fromkeys(notices)))
+
+
+def _folder_for(step: str, job: CohortJob, path: Path, generation: Generation) -> ResultFolder:
+    """Each task and space has a job of its own. The first is named by its step alone."""
+    plain = ResultFolder(path, step, generation)
+    if not job.entities:
+        return plain
+    named = ResultFolder(path, f"{spell(job.entities)}_{step}", generation)
+    holders = [saved] if (saved := plain.saved()) else [each.saved for each in plain.set_aside()]
+    is_free = not holders and not named.manifest_path.exists()
+    return plain if is_free or any(_covers(each, job) for each in holders) else named
+
+
+def _covers(saved: Saved, job: CohortJob) -> bool:
+    if saved.study.fingerprint:
+        return saved.study.entities == job.entities
+    # The first release wrote all tasks and spaces as one job.
+    return any(has_entities(parse_entities(name), job.entities) for name in saved.files)

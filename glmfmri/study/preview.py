@@ -3,48 +3,48 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from glmfmri.analyses.fit.contrasts import share_contrasts
 from glmfmri.design.cells import counted
-from glmfmri.errors import ContrastError, GlmfmriError, InputError, listing
-from glmfmri.glm.across_runs import check_estimable
+from glmfmri.errors import GlmfmriError, listing
 from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.entities import spell
+from glmfmri.notices import merge_notices
+from glmfmri.results.aside import Generation
 from glmfmri.runs.run import OpenRun
-from glmfmri.study.checks import check_model
-from glmfmri.study.driver import Study
-from glmfmri.study.prepare import Prepared, prepare
+from glmfmri.study.checks import examine
+from glmfmri.study.participant_level import Study
 from glmfmri.study.results import short_names
 
 
 class Preview(NamedTuple):
     lines: list[str]
-    notices: dict[str, list[str]]
-    """By unit."""
+    notices: list[str]
     problems: list[str]
 
 
-def preview(study: Study) -> Preview:
+def preview(study: Study, out: Path, allow_drop: bool = False) -> Preview:
+    """Steps that are done already are checked too, so that their runs can be shown."""
+    lines, notices, examined = [], {}, []
     problems = [f"{spell(entities)}: {why}" for entities, why in study.work.problems]
-    shown = Preview([], {}, problems)
     names = short_names([unit.entities for unit in study.work.units])
-    for short, unit in zip(names, study.work.units, strict=True):
-        shown.lines.append(unit.name if unit.runs else f"{unit.name}: excluded")
-        if not unit.runs:
+    for short, ledger in zip(names, study.ledgers(out, Generation()), strict=True):
+        if not (unit := ledger.unit).runs:
+            lines.append(f"{unit.name}: excluded")
             continue
-        prepared = prepare(unit, study.settings)
-        for name, files, run in zip(unit.run_names, unit.runs, prepared.runs, strict=True):
-            shown.lines.extend([f"  {name}", *_describe(files, run, study.layout.raw.root)])
+        found, runs = examine(ledger, study.model.steps, allow_drop)
+        examined.append(found)
+        lines.append(unit.name if found.pending or found.obstacles else f"{unit.name}: up to date")
+        for name, files, run in zip(unit.run_names, unit.runs, runs, strict=False):
+            lines += [f"  {name}", *_describe(files, run, study.layout.raw.root)]
+        notices[short] = found.notices
+        problems += [f"{short}: {line}" for line in found.job.problems]
+    for check in study.checks(out, examined):
         try:
-            shown.notices[short] = _check_together(prepared, study)
+            check()
         except GlmfmriError as error:
-            problems += [f"{short}: {line}" for line in str(error).splitlines()]
-    try:
-        check_model(study.layout, study.work.units, study.settings)
-    except ContrastError as error:
-        problems += str(error).splitlines()
-    except InputError:
-        pass  # each subject's reason is listed already
-    return shown
+            said = {problem.partition(": ")[2] for problem in problems}
+            problems += [line for line in str(error).splitlines() if line not in said]
+    shown = [notice for notice in merge_notices(notices) if notice not in study.notices]
+    return Preview(lines, list(shown), problems)
 
 
 def _describe(files: RunFiles, run: OpenRun | str, root: Path) -> list[str]:
@@ -69,16 +69,3 @@ def _describe(files: RunFiles, run: OpenRun | str, root: Path) -> list[str]:
             f"{counted(len(design.drift_columns), 'drift term')}"
         )
     return [f"    {label:<10} {text}" for label, text in rows.items()]
-
-
-def _check_together(prepared: Prepared, study: Study) -> list[str]:
-    """The notices of a unit whose runs agree in their grid and masks."""
-    plan = prepared.rehearse()
-    request = share_contrasts(study.settings.contrasts, plan.designs)
-    missing = {name: why for name, (_, why) in request.unreadable.items()}
-    for name, weights in request.weights.items():
-        try:
-            check_estimable(plan.designs, weights)
-        except ContrastError as error:
-            missing[name] = str(error)
-    return [*plan.notices, *(f"{name!r} will be missing. {why}" for name, why in missing.items())]

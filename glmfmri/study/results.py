@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from glmfmri.analyses import get_step
+from glmfmri.errors import GlmfmriError, listing
 from glmfmri.io.entities import Entities, spell
+from glmfmri.results.saved import Saved
 
 Status = Literal["done", "unchanged", "excluded", "failed"]
 
@@ -50,23 +53,33 @@ class StudyResult:
         return f"<StudyResult: {self.tally}; in {self.out}>"
 
 
+@dataclass(frozen=True, repr=False)
+class StudyGroup:
+    """The group level's jobs, which are all in or below the folder `out`."""
+
+    out: Path
+    jobs: tuple[Saved, ...]
+    notices: tuple[str, ...]
+
+    @property
+    def models(self) -> dict[str, Any]:
+        """Each model's summary, by a name such as "task-faces_space-MNI: face"."""
+        of_each = (get_step(saved.step).summaries(saved) for saved in self.jobs)
+        return {name: summary for summaries in of_each for name, summary in summaries.items()}
+
+    def __repr__(self) -> str:
+        return f"<StudyGroup: {listing(self.models, 4)}; in {self.out}>"
+
+
 def short_names(every: Sequence[Entities]) -> list[str]:
     """The subject, and those entities that are not the same for all who have them."""
     labels = Counter(key for key, _ in {item for each in every for item in each.items()})
     return [spell({k: v for k, v in each.items() if k == "sub" or labels[k] > 1}) for each in every]
 
 
-def merge_notices(by_name: Mapping[str, list[str]]) -> list[str]:
-    """Each notice once, the commonest first, led by those whom it concerns unless that is all."""
-    names: dict[str, list[str]] = {}
-    for name, notices in by_name.items():
-        for notice in dict.fromkeys(notices):
-            names.setdefault(notice, []).append(name)
-    return [
-        notice if len(some) == len(by_name) else f"{_few(some)}: {notice}"
-        for notice, some in sorted(names.items(), key=lambda item: -len(item[1]))
-    ]
-
-
-def _few(names: list[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+def explain(error: BaseException) -> str:
+    if isinstance(error, GlmfmriError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "Out of memory. Use fewer --jobs, a smaller mask or a larger machine."
+    return f"Unexpected {type(error).__name__}: {error}. Please report this."

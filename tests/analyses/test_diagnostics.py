@@ -11,7 +11,8 @@ from scipy.signal import lfilter
 import glmfmri as gf
 from glmfmri.analyses.fit import diagnostics
 from glmfmri.analyses.fit.contrasts import name_contrasts
-from glmfmri.analyses.fit.job import fit_to_folder
+from glmfmri.analyses.fit.plan import plan_fit
+from glmfmri.analyses.fit.step import STEP
 from glmfmri.design.strategies import MOTION
 from glmfmri.inference.options import ThresholdOptions
 from glmfmri.io.formats import DesignMatrix
@@ -36,7 +37,7 @@ def saved(folder, runs, model=None, contrast="x=a - b", **options):
     opened = open_runs(runs, model)
     request = name_contrasts([contrast], [run.design for run in opened])
     plan = make_plan(opened, np.ones(runs[0].bold.shape[:3], bool), model)
-    return fit_to_folder(plan, request, OutputFolder(folder), **options)
+    return STEP.run(plan_fit(plan, request, **options), OutputFolder(folder))[1]
 
 
 def table(folder, name):
@@ -71,7 +72,7 @@ def test_a_run_is_read_again_only_for_a_missed_peak_and_a_report(tmp_path, monke
     saved(tmp_path / "kept", runs)
     assert len(reads) == 1
     monkeypatch.setattr(diagnostics, "likely_peaks", lambda *_: np.arange(3))
-    saved(tmp_path / "none", runs, report=False)
+    saved(tmp_path / "none", runs, rereads=False)
     assert len(reads) == 2 and not (tmp_path / "none" / f"{name}.tsv").exists()
     saved(tmp_path / "again", runs)
     assert len(reads) == 4
@@ -105,7 +106,7 @@ def test_findings_and_thresholds_are_saved_and_warnings_end_the_notices(tmp_path
     checks = json.loads((tmp_path / "checks.json").read_text())
     first, curve = checks["findings"][0], checks["timing"]
     assert (first["check"], first["level"]) == ("timing", "warning")
-    assert summary.notices[-1] == first["message"]
+    assert summary.messages[-1] == first["message"]
     assert curve["shifts"][np.argmax(curve["r_squared"])] == -4
     assert {found["contrast"] for found in checks["findings"]} == {None, "x"}
     z = nib.load(tmp_path / "contrast-x_stat-z_statmap.nii.gz").get_fdata()

@@ -11,13 +11,13 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import glmfmri as gf
+from glmfmri.analyses.group.in_study import with_mesh
 from glmfmri.analyses.group.options import GroupOptions
 from glmfmri.datasets import simulate_study
 from glmfmri.errors import DesignError, InputError
 from glmfmri.glm import Contrast
 from glmfmri.io.space import Space
 from glmfmri.io.surface import Surface
-from glmfmri.study.study_group import with_mesh
 
 SHAPE = (5, 6, 4)
 

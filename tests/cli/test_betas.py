@@ -7,7 +7,7 @@ import pytest
 
 import glmfmri as gf
 from glmfmri.analyses.trials.fit import TrialOptions, plan_trials
-from glmfmri.analyses.trials.job import betas_to_folder
+from glmfmri.analyses.trials.step import STEP, plan_betas
 from glmfmri.cli import main
 from glmfmri.results.folder import OutputFolder
 
@@ -63,6 +63,6 @@ def test_refusals_write_nothing(arguments, tmp_path, capsys, flags):
 def test_prefix(arguments, tmp_path):
     plan = plan_trials(runs_in(tmp_path), tmp_path / "brain.nii", gf.Model())
     folder = OutputFolder(tmp_path / "out", job="sub-1")
-    betas_to_folder(plan, TrialOptions(method="lss"), folder, prefix="sub-1/sub-1_")
+    STEP.run(plan_betas(plan, TrialOptions(method="lss"), "sub-1/sub-1_"), folder)
     names = {"betas.nii.gz", "betas.json", "trials.tsv", "mask.nii.gz"}
-    assert set(folder.read_manifest()["files"]) == {f"sub-1/sub-1_{name}" for name in names}
+    assert set(folder.finished().files) == {f"sub-1/sub-1_{name}" for name in names}

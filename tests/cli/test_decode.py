@@ -7,10 +7,12 @@ import pytest
 
 import glmfmri as gf
 from glmfmri.analyses.decoding.fit import read_patterns
-from glmfmri.analyses.decoding.job import SEARCHLIGHT_STEM, decode_to_folder
+from glmfmri.analyses.decoding.step import STEP, DecodePlan
+from glmfmri.analyses.decoding.write import SEARCHLIGHT_STEM
 from glmfmri.cli import main
 from glmfmri.datasets import simulate_study
 from glmfmri.decoding.options import DecodingOptions
+from glmfmri.decoding.task import make_task
 from glmfmri.results.folder import OutputFolder
 
 AFFINE = np.diag([3.0, 3, 3, 1])
@@ -127,15 +129,12 @@ def test_from_bold_to_accuracy_and_a_sorted_table_is_refused(tmp_path, monkeypat
 def test_a_job_takes_a_prefix_and_a_mask(table, tmp_path):
     patterns, inside = read_patterns("betas.nii.gz", table), np.zeros((5, 3, 3), np.uint8)
     inside[2:] = 1
-    summary = decode_to_folder(
-        patterns,
-        DecodingOptions(searchlight=3),
-        OutputFolder("out", "decode"),
-        prefix="sub-1/sub-1_",
-        mask=nib.Nifti1Image(inside, AFFINE),
-    )
-    assert summary.record["voxels"] == 18
-    assert summary.result.accuracy < 0.6
+    nib.save(nib.Nifti1Image(inside, AFFINE), "inside.nii.gz")
+    task = make_task(table, DecodingOptions(searchlight=3))
+    plan = DecodePlan(task, ["betas.nii.gz"], None, "inside.nii.gz", prefix="sub-1/sub-1_")
+    found, _ = STEP.run(plan, OutputFolder("out", "decode"))
+    assert len(found.result.features.columns) == 18
+    assert found.result.accuracy < 0.6
     saved = nib.load(f"out/sub-1/sub-1_{SEARCHLIGHT_STEM}.nii.gz").get_fdata()
     assert np.isfinite(saved).all(axis=(1, 2)).tolist() == [False, False, True, True, False]
     inside[:4] = 0

@@ -181,7 +181,7 @@ def test_a_full_disk_leaves_no_map(capsys, monkeypatch):
     write_bytes = Path.write_bytes
 
     def nearly_full(path, data):
-        if "stat-p" in path.name:
+        if path.name == "5":
             raise OSError(errno.ENOSPC, "No space left on device")
         return write_bytes(path, data)
 

@@ -16,10 +16,16 @@ from glmfmri.cli import main
 from glmfmri.datasets import simulate_study
 from glmfmri.datasets.bids import write_bids
 from glmfmri.errors import InputError
-from glmfmri.study.study_group import run_group
 
 MODEL = {"contrasts": {"faces": "face - house"}, "model": {"noise": "ols"}}
 MAPS = "sub-*/func/*contrast-faces_stat-effect_statmap.nii.gz"
+
+
+def run_group(bids, out, options=None, participant_labels=None):
+    tables = {"group": options.given()} if options else None
+    return gf.run_study(
+        bids, out, tables, level="group", participants=participant_labels, report=False
+    )
 
 
 @pytest.fixture(scope="module")

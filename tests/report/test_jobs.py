@@ -135,7 +135,7 @@ def test_a_study_keeps_its_pages_in_step(command, tmp_path, capsys):
     assert "is part of a study" in capsys.readouterr().err
     changed = run("participant", "--smooth", 12, "--participant-label", "02", "--no-report")
     assert changed == {"sub-01.html": first["sub-01.html"]}
-    assert "Removed group.html" in capsys.readouterr().err
+    assert "They have been set aside" in capsys.readouterr().err
     assert gf.write_report(out, ["02"]) == [out / "sub-02.html"]
     assert "12 mm FWHM" in (out / "sub-02.html").read_text()
-    assert "out of date" in of_group(out).page()[0].chapters[0].warnings[0]
+    assert not of_group(out).sources

@@ -9,9 +9,11 @@ import pytest
 
 from glmfmri.analyses.fit.contrasts import Request
 from glmfmri.analyses.fit.fit import fit_plan
-from glmfmri.analyses.fit.job import fit_to_folder
+from glmfmri.analyses.fit.plan import plan_fit
+from glmfmri.analyses.fit.step import STEP
 from glmfmri.errors import InputError, OptionError
 from glmfmri.glm.fit import read_contrast
+from glmfmri.results.aside import ResultFolder
 from glmfmri.results.contrasts import load_contrast
 from glmfmri.results.folder import OutputFolder
 from glmfmri.results.maps import contrast_maps, write_maps
@@ -49,7 +51,7 @@ def plan():
 
 def write(plan, folder, job="fit", prefix="", names=CONTRASTS):
     weights = {name: read_contrast(CONTRASTS[name], plan.designs) for name in names}
-    fit_to_folder(plan, Request(weights, False), OutputFolder(folder, job), prefix=prefix)
+    STEP.run(plan_fit(plan, Request(weights, False), prefix=prefix), ResultFolder(folder, job))
     return folder
 
 

@@ -57,14 +57,14 @@ def test_files_appear_only_on_success_with_their_manifest(tmp_path):
         out.write_json("x.json", {"dof": np.int64(3), "z": np.array([np.nan, 1]), "in": Path("p")})
         out.write_table("sub/t.tsv", pd.DataFrame({"a": [0.1, np.nan]}))
         out.provenance["tr"] = 2.0
-        assert not visible(folder.path) and folder.read_manifest() is None
+        assert not visible(folder.path) and folder.finished() is None
     assert json.loads(visible(folder.path)["x.json"]) == {"dof": 3, "z": [None, 1], "in": "p"}
     assert visible(folder.path)["sub/t.tsv"] == "a\n0.1\nn/a\n"
-    manifest = folder.read_manifest()
-    assert (manifest["format_version"], manifest["provenance"]) == (1, {"tr": 2.0})
-    assert list(manifest["files"]) == ["sub/t.tsv", "x.json"]
+    manifest = folder.finished()
+    assert manifest.provenance == {"tr": 2.0}
+    assert list(manifest.files) == ["sub/t.tsv", "x.json"]
     (folder.path / "x.json").unlink()
-    assert folder.read_manifest() is None
+    assert folder.finished() is None
 
 
 def test_a_rerun_removes_only_its_own_stale_files(tmp_path):
@@ -110,11 +110,11 @@ def test_a_tampered_manifest_deletes_nothing_outside(tmp_path):
     write(folder.path, OLD)
     precious.write_text("own")
     (folder.path / "link").symlink_to(tmp_path)
-    manifest = folder.read_manifest()
+    manifest = json.loads(folder.manifest_path.read_text())
     for name in ("../precious", "link/precious", str(precious)):
         manifest["files"][name] = {"bytes": 3, "sha256": hashlib.sha256(b"own").hexdigest()}
     folder.manifest_path.write_text(json.dumps(manifest))
-    assert folder.read_manifest() is None
+    assert folder.finished() is None
     write(folder.path, NEW)
     assert precious.read_text() == "own"
 
@@ -135,7 +135,7 @@ def test_a_full_disk_leaves_the_earlier_result(tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "write_bytes", disk_full)
     with pytest.raises(OutputError, match=r"both\.txt: No space left.*Free some space"):
         write(tmp_path, NEW)
-    assert visible(tmp_path) == OLD and OutputFolder(tmp_path).read_manifest()
+    assert visible(tmp_path) == OLD and OutputFolder(tmp_path).finished()
     assert not list(tmp_path.glob(".glmfmri/*.work"))
 
 
@@ -157,12 +157,12 @@ def test_the_callers_error_passes_through(tmp_path):
 @pytest.mark.parametrize("step", range(MOVES))
 def test_an_error_at_any_move_restores_the_earlier_result(tmp_path, monkeypatch, step):
     write(tmp_path, OLD)
-    manifest = OutputFolder(tmp_path).read_manifest()
+    manifest = OutputFolder(tmp_path).finished().files
     monkeypatch.setattr(Path, "replace", failing_replace(step, disk_full))
     with pytest.raises(OutputError):
         write(tmp_path, NEW)
     assert visible(tmp_path) == OLD
-    assert OutputFolder(tmp_path).read_manifest() == manifest
+    assert OutputFolder(tmp_path).finished().files == manifest
 
 
 def write_until_killed(path, files, step):
@@ -181,7 +181,7 @@ def test_kills_at_any_move_leave_nothing_misleading(tmp_path, step):
         assert visible(tmp_path) == OLD or not (tmp_path / "glmfmri-fit.json").exists()
     write(tmp_path, {"both.txt": "last"})
     assert visible(tmp_path) == {"both.txt": "last"}
-    assert OutputFolder(tmp_path).read_manifest()
+    assert OutputFolder(tmp_path).finished()
 
 
 def write_from_threads(path, job):
@@ -194,7 +194,7 @@ def test_jobs_in_separate_processes_share_a_folder(tmp_path):
     for process in [start(write_from_threads, tmp_path / "out", job) for job in jobs]:
         process.join()
     assert visible(tmp_path / "out") == {f"maps/{j}-{k}": j for j in jobs for k in range(20)}
-    assert all(OutputFolder(tmp_path / "out", job).read_manifest() for job in jobs)
+    assert all(OutputFolder(tmp_path / "out", job).finished() for job in jobs)
 
 
 def test_the_same_job_cannot_run_twice_at_once(tmp_path):

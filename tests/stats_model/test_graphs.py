@@ -11,10 +11,13 @@ from scipy import stats
 import glmfmri as gf
 from glmfmri.cli import main
 from glmfmri.study import read_model_file
-from glmfmri.study.group_level import run_group_level
 from validation.stats_models import write_dataset
 
 SUBJECTS = [f"{k:02}" for k in range(1, 7)]
+
+
+def run_group_level(root, out, model):
+    return gf.run_study(root, out, model, level="group", report=False)
 
 
 def image(folder, pattern):

@@ -77,7 +77,7 @@ def test_other_spellings_mean_the_same(save, node):
     typed = node("run", "run", ["Run", " SUBJECT "], [" a", 1.0], "GLM")
     typed["groupby"] = typed.pop("GroupBy")
     found = read_model_file(save(typed, input={"Run": 1.0}))
-    assert found.as_tables() == read_model_file(clean).as_tables()
+    assert found.settings_of("fit") == read_model_file(clean).settings_of("fit")
 
 
 def test_flags_may_not_contradict_the_graph(save, run_node):

@@ -12,10 +12,12 @@ import pytest
 
 from glmfmri.errors import OptionError
 from glmfmri.parallel import no_progress
+from glmfmri.results.aside import Generation
 from glmfmri.results.folder import OutputFolder
-from glmfmri.study import Settings, executors
-from glmfmri.study.driver import open_study
-from glmfmri.study.steps import Job
+from glmfmri.study import executors
+from glmfmri.study.job import Job
+from glmfmri.study.participant_level import open_study
+from glmfmri.study.toml.model import TomlModel
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals and file locks")
 
@@ -63,7 +65,7 @@ def stalled(out, subject):
     state.mkdir(parents=True)
     with (state / "lock").open("ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        yield lambda: until(lambda: list(state.glob("*.work/new/*run-2*stat-whiteness*.json")))
+        yield lambda: until(lambda: list(state.glob("*.work/manifest")))
 
 
 def worker_of(subject, processes):
@@ -108,7 +110,7 @@ def test_separate_processes_share_one_folder(finished, tmp_path):
     processes = [start(finished, tmp_path, "--participant-label", *half) for half in halves]
     errors = [process.communicate()[1] for process in processes]
     assert [process.returncode for process in processes] == [0, 0], errors
-    assert OutputFolder(tmp_path, "dataset").read_manifest()
+    assert OutputFolder(tmp_path, "dataset").finished()
     assert_same_maps(finished, tmp_path)
 
 
@@ -169,7 +171,7 @@ def test_workers_share_the_cores_and_wait_for_memory(finished, monkeypatch, memo
     monkeypatch.setattr("loky.ProcessPoolExecutor", Worker)
     monkeypatch.setattr(executors, "memory_limit", lambda: memory)
     monkeypatch.setenv("GLMFMRI_THREADS", "7")
-    units = open_study(finished.root, Settings()).work.units
-    jobs = [Job(unit, Settings(), finished.out) for unit in units]
+    ledgers = open_study(finished.root, TomlModel()).ledgers(finished.out, Generation())
+    jobs = [Job(ledger) for ledger in ledgers]
     assert len(list(executors.in_processes(jobs, 2, no_progress))) == 4
     assert max(running) == at_once and threads == [("3", "3")] * 2

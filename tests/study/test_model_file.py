@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from glmfmri.cli import main
 from glmfmri.errors import GlmfmriError
 from glmfmri.study import read_model_file
-from glmfmri.study.starter import as_toml
+from glmfmri.study.toml.starter import as_toml
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_a_file_saved_on_windows_has_paths_from_its_own_folder(tmp_path):
     (tmp_path / "m.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     settings = read_model_file(tmp_path / "m.toml")
     assert (settings.input.mask, settings.input.run) == (tmp_path / "m.nii", ("2",))
-    of_trials = settings.trials.model_from(settings.model)
+    of_trials = settings.options("trials").model_from(settings.model)
     assert (of_trials.smooth, of_trials.modulators) == (None, ())
 
 
@@ -68,6 +68,6 @@ def test_the_starter_file_runs_as_it_is_and_with_every_suggestion(study, tmp_pat
     assert (outcome.status, outcome.missing) == ("done", ())
     assert len(study.maps("*stat-z*.gz")) == 3
     path.write_text(re.sub(r"(?m)^# (?=\[|[a-z_]+ = )", "", path.read_text("utf-8")), "utf-8")
-    assert read_model_file(path).decoding.searchlight == 8
+    assert read_model_file(path).options("decoding").searchlight == 8
     assert main(["init", str(study.root), "-o", str(path)]) == 1
-    assert read_model_file(path).group.permutations == 5000
+    assert read_model_file(path).options("group").permutations == 5000

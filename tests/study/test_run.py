@@ -10,7 +10,7 @@ import glmfmri as gf
 from glmfmri.cli import main
 from glmfmri.datasets.haxby import haxby_to_bids
 from glmfmri.errors import ContrastError, GlmfmriWarning, InputError, OutputError
-from glmfmri.study import store
+from glmfmri.study import stamps
 
 FACES = {"contrasts": {"faces": "face - house"}}
 MOTION = ["trans_?", "rot_?"]
@@ -188,15 +188,15 @@ def test_work_is_redone_only_when_what_it_was_made_from_changes(study, monkeypat
     assert statuses(study.run()) == ["done", "done"]
     study.root = study.root.rename(study.root.with_name("moved"))
     assert statuses(study.run()) == ["unchanged", "unchanged"]
-    monkeypatch.setattr(store, "__version__", "next")
+    monkeypatch.setattr(stamps, "__version__", "next")
     assert statuses(study.run()) == ["done", "done"]
 
 
 def test_each_step_is_cached_on_its_own_settings(study):
     study.add("01", 1), study.add("01", 2), study.add("01", 3)
 
-    def steps(**tables):
-        (outcome,) = study.run(tables).outcomes
+    def steps(allow_drop=False, **tables):
+        (outcome,) = study.run(tables, allow_drop=allow_drop).outcomes
         assert outcome.error is None
         return outcome.steps
 
@@ -205,13 +205,13 @@ def test_each_step_is_cached_on_its_own_settings(study):
     (unsmoothed,) = study.maps("*_betas.nii.gz").values()
     assert steps(decoding={}, model={"smooth": 6}, **FACES) == ("fit",)
     assert steps(decoding={"alpha": 1}, model={"smooth": 6}, **FACES) == ("decode",)
-    assert steps(trials={"smooth": 6}, model={"smooth": 6}, **FACES) == ("betas",)
+    assert steps(True, trials={"smooth": 6}, model={"smooth": 6}, **FACES) == ("betas",)
     (smoothed,) = study.maps("*_betas.nii.gz").values()
     assert smoothed[2:].std() < unsmoothed[2:].std()
     assert not list(study.out.rglob("*_decoding.json"))
 
 
-def test_outdated_maps_go_but_those_of_dropped_inputs_stay(study):
+def test_only_an_exclusion_takes_a_subjects_maps_away(study):
     files = [study.add(subject) for subject in ("01", "02", "03", "04")]
     study.run()
     files[1].events.write_text("onset\tduration\nsoon\t1\n")
@@ -219,7 +219,7 @@ def test_outdated_maps_go_but_those_of_dropped_inputs_stay(study):
     files[2].bold.symlink_to("not-fetched")
     result = study.run({"input": {"exclude": "sub-04"}})
     assert statuses(result) == ["unchanged", "failed", "failed", "excluded"]
-    assert {name[:6] for name in study.maps()} == {"sub-01", "sub-03"}
+    assert {name[:6] for name in study.maps()} == {"sub-01", "sub-02", "sub-03"}
 
 
 def test_other_peoples_files_are_never_replaced(study):

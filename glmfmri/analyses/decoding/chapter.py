@@ -1,15 +1,19 @@
 """The chapter of a decoding."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses import methods
-from glmfmri.report import results, words
+from glmfmri.analyses.decoding.methods import decoding_methods
+from glmfmri.analyses.decoding.record import DecodingRecord, Scores, SearchlightScores
+from glmfmri.analyses.step import OnPage
+from glmfmri.analyses.threshold import blocks
+from glmfmri.errors import InputError
+from glmfmri.report import words
 from glmfmri.report.brains import Scene, draw_map, scene_of
 from glmfmri.report.colours import Overlay
 from glmfmri.report.decoding_charts import plot_confusion, plot_folds, plot_null
@@ -20,61 +24,62 @@ _MOST_REGIONS = 20
 _PATTERN = "_stat-pattern_statmap.json"
 
 
-def decoding_chapter(saved: Saved, title: str, known: Scene | None) -> Chapter:
-    """`known` is the scene of the same subject's fit, which has a mean image."""
-    prefix, provenance = saved.prefix_of("decoding.json"), saved.provenance
-    record = saved.json(f"{prefix}decoding.json")
+def decoding_chapter(saved: Saved, place: OnPage) -> Chapter:
+    prefix, record = saved.prefix_of("decoding.json"), saved.record(DecodingRecord)
+    scores, known = Scores(**saved.json(f"{prefix}decoding.json")), None
+    with suppress(InputError):  # the fit's chapter says what is wrong with its files
+        known = place.scene()
     patterns = [name for name in saved.files if name.endswith(_PATTERN)]
-    sections = [Section("Held-out predictions", partial(_scores, saved, prefix, record))]
+    sections = [Section("Held-out predictions", partial(_scores, saved, prefix, scores))]
     if saved.has(regions := f"{prefix}desc-decoding_regions.tsv"):
         sections.append(Section("Regions", partial(_regions, saved, regions)))
-    if "searchlight" in record:
-        spheres = partial(_searchlight, saved, prefix, record["searchlight"], known)
+    if scores.searchlight:
+        spheres = partial(_searchlight, saved, prefix, scores.searchlight, known)
         sections.append(Section("Searchlight", spheres))
-    shown = patterns[: results.MOST_MAPS]
+    shown = patterns[: blocks.MOST_MAPS]
     sections.append(Section("Patterns", partial(_patterns, saved, shown, known)))
     return Chapter(
-        title,
-        f"Predicting {record['target']} from {record['patterns']:,} patterns of "
-        f"{record['voxels']:,} features, in {words.count(record['runs'], 'run')}.",
+        place.title,
+        f"Predicting {scores.target} from {scores.patterns:,} patterns of "
+        f"{scores.voxels:,} features, in {words.count(scores.runs, 'run')}.",
         sections,
-        methods.of_decoding(provenance, record),
-        notices=[*record["notices"], *results.left_out(len(patterns))],
-        facts={"Options": words.settings(provenance["options"]), **words.software(provenance)},
+        decoding_methods(record, scores),
+        notices=[*record.notices, *blocks.left_out(len(patterns))],
+        facts={"Options": words.settings(record.options), **words.software(record)},
     )
 
 
-def _headline(record: dict[str, Any]) -> str:
-    if record["classes"]:
-        balanced, plain = (
-            f"{record[kind + 'accuracy']:.3f}, where chance is {record[kind + 'chance']:.3f}"
-            for kind in ("balanced_", "")
-        )
-        text = f"Balanced accuracy {balanced}." + f" Plain accuracy {plain}." * (plain != balanced)
+def _headline(scores: Scores) -> str:
+    if scores.classes:
+        balanced = f"{scores.balanced_accuracy:.3f}, where chance is {scores.balanced_chance:.3f}"
+        plain = f"{scores.accuracy:.3f}, where chance is {scores.chance:.3f}"
+        text = f"Balanced accuracy {balanced}."
+        if plain != balanced:
+            text += f" Plain accuracy {plain}."
     else:
-        correlation, r2 = (words.number(record[key], 3) for key in ("correlation", "r2"))
+        correlation, r2 = words.number(scores.correlation, 3), words.number(scores.r2, 3)
         text = f"Correlation within runs {correlation}, where chance is 0. R² {r2}."
-    if "p" not in record:
+    if scores.p is None:
         return f"{text} There is no p-value, as no permutations were asked for."
-    least = ", the smallest that they can give" * (record["p"] <= record["smallest_p"])
-    return f"{text} p = {record['p']:.3g} from {record['permutations']:,} permutations{least}."
+    least = ", the smallest that they can give" if scores.p <= scores.smallest_p else ""
+    return f"{text} p = {scores.p:.3g} from {scores.permutations:,} permutations{least}."
 
 
-def _scores(saved: Saved, prefix: str, record: dict[str, Any]) -> Iterator[Block]:
-    yield Note(_headline(record), "lead")
-    folds, chance = pd.DataFrame(record["folds"]), record.get("balanced_chance", 0.0)
+def _scores(saved: Saved, prefix: str, scores: Scores) -> Iterator[Block]:
+    yield Note(_headline(scores), "lead")
+    folds, chance = pd.DataFrame(scores.folds), scores.balanced_chance
     caption = "Folds share training data, so their spread is no standard error."
     yield Plot("folds", caption, partial(plot_folds, folds, chance))
-    if "p" in record:
-        measure = "balanced_accuracy" if record["classes"] else "correlation"
+    if scores.p is not None:
+        measure = "balanced_accuracy" if scores.classes else "correlation"
         nulls = saved.table(f"{prefix}permutations.tsv", text=["shuffled"])
         label = measure.replace("_", " ").capitalize()
         for side, null in nulls.groupby("shuffled") if "shuffled" in nulls else [("all", nulls)]:
             caption = f"The whole validation, with {side} labels shuffled within runs."
-            draw = partial(plot_null, null[measure], record[measure], label)
+            draw = partial(plot_null, null[measure], getattr(scores, measure), label)
             yield Plot("null" if side == "all" else f"null-{side}", caption, draw)
-    if "confusion" in record:
-        confusion = pd.DataFrame(record["confusion"], record["classes"], record["classes"])
+    if scores.confusion is not None:
+        confusion = pd.DataFrame(scores.confusion, scores.classes, scores.classes)
         caption = "The confusion matrix: counts of held-out patterns."
         yield Plot("confusion", caption, partial(plot_confusion, confusion))
 
@@ -95,24 +100,24 @@ def _regions(saved: Saved, name: str) -> Iterator[Block]:
 
 
 def _searchlight(
-    saved: Saved, prefix: str, found: dict[str, Any], known: Scene | None
+    saved: Saved, prefix: str, found: SearchlightScores, known: Scene | None
 ) -> Iterator[Block]:
     scene, above = scene_of(
         saved.image(f"{prefix}desc-searchlight_stat-aboveChance_statmap"), known
     )
     text = (
-        f"The best {found['measure']} of {found['spheres']:,} spheres is {found['peak']:.3f}, at "
-        f"{words.place(found['peak_mm'])} mm; chance is {found['chance']:.3f}."
+        f"The best {found.measure} of {found.spheres:,} spheres is {found.peak:.3f}, at "
+        f"{words.place(found.peak_mm)} mm; chance is {found.chance:.3f}."
     )
-    overlay, caption = Overlay(above, f"{found['measure'].capitalize()} − chance"), ""
-    if "significant" in found:
+    overlay, caption = Overlay(above, f"{found.measure.capitalize()} − chance"), ""
+    if found.significant is not None:
         p = saved.values(f"{prefix}desc-searchlightFwe_stat-p_statmap", scene.space)
         overlay = replace(overlay, survives=p <= np.float32(0.05))
-        text += f" At a family-wise p ≤ 0.05, {found['significant'] or 'none'} of them survive."
+        text += f" At a family-wise p ≤ 0.05, {found.significant or 'none'} of them survive."
     if not overlay.is_thresholded:
         caption = "Not thresholded: chance alone puts some spheres well above zero."
     yield Note(text, "lead")
-    yield from results.map_blocks(scene, overlay, "map", caption)
+    yield from blocks.map_blocks(scene, overlay, "map", caption)
 
 
 def _patterns(saved: Saved, sidecars: list[str], known: Scene | None) -> Iterator[Block]:

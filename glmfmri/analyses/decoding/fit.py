@@ -136,14 +136,23 @@ def _refuse_reordered(table: pd.DataFrame) -> None:
 def plan_decoding(
     patterns: Patterns, task: Task, mask: Any = None, atlas: Any = None
 ) -> DecodingPlan:
-    space, inside, regions = patterns.space, None, None
-    notices: tuple[str, ...] = ()
+    space = patterns.space
     if len(patterns.data) != len(task.table):
         raise InputError(
             f"{source_of(task.table)} has {len(task.table)} rows, but there are "
             f"{len(patterns.data)} patterns. Give a row for each pattern, in the same order; "
             "choose among them with the option 'classes' or a column 'usable'."
         )
+    inside, regions, notices = check_decoding(task, space, mask, atlas)
+    features = make_features(patterns.data, task, inside)
+    return DecodingPlan(task, replace(features, notices=notices + features.notices), space, regions)
+
+
+def check_decoding(
+    task: Task, space: Space, mask: Any, atlas: Any
+) -> tuple[np.ndarray | None, np.ndarray | None, tuple[str, ...]]:
+    """The checks that need no pattern. It returns the columns in the mask and their regions."""
+    inside, regions, notices = None, None, tuple[str, ...]()
     require_memory(
         24 * len(task.rows) ** 2 * min(thread_count(), len(task.folds)),
         f"Decoding {len(task.rows):,} patterns",
@@ -156,8 +165,7 @@ def plan_decoding(
     if atlas is not None:
         regions, of_atlas = read_atlas(atlas, space)
         notices += of_atlas
-    features = make_features(patterns.data, task, inside)
-    return DecodingPlan(task, replace(features, notices=notices + features.notices), space, regions)
+    return inside, regions, notices
 
 
 def _inside(space: Space, mask: Any) -> tuple[np.ndarray, tuple[str, ...]]:

@@ -9,38 +9,43 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses import methods
-from glmfmri.report import charts, results, words
+from glmfmri.analyses.fit.methods import fit_methods
+from glmfmri.analyses.fit.record import ContrastRecord, FitRecord
+from glmfmri.analyses.step import OnPage
+from glmfmri.analyses.threshold import blocks
+from glmfmri.io.entities import parse_entities
+from glmfmri.notices import Notice
+from glmfmri.report import charts, words
 from glmfmri.report.brains import Scene, draw_coverage
 from glmfmri.report.colours import Overlay
 from glmfmri.report.designs import plot_design
 from glmfmri.report.page import Block, Chapter, Link, Note, Plot, Section, Table, anchor
-from glmfmri.results.saved import Saved, entity
+from glmfmri.results.saved import Saved
 
 _MOST_OPEN_RUNS = 3
+
+
+def mean_scene(saved: Saved) -> Scene:
+    """The fit's mask, with the mean image of its runs."""
+    record = saved.record(FitRecord)
+    space = saved.space(record.prefix)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        means = [saved.values(f"{run}stat-mean_statmap", space) for run in record.run_prefixes]
+        mean = np.nanmean(means, axis=0)
+    entities = parse_entities(words.file_name(record.runs[0].bold)) | parse_entities(record.prefix)
+    return Scene(space, mean, entities.get("space"), blocks.meshes_of(record.threshold))
 
 
 @dataclass(frozen=True, eq=False)
 class SavedFit:
     saved: Saved
-
-    @property
-    def prefix(self) -> str:
-        return self.saved.provenance["prefix"]
+    record: FitRecord
+    scene: Scene
 
     @property
     def runs(self) -> list[str]:
         """How each run's files start."""
-        return self.saved.provenance["run_prefixes"]
-
-    @cached_property
-    def scene(self) -> Scene:
-        provenance, space = self.saved.provenance, self.saved.space(self.prefix)
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            means = [self.saved.values(f"{run}stat-mean_statmap", space) for run in self.runs]
-            mean = np.nanmean(means, axis=0)
-        name = entity("space", self.prefix + words.file_name(provenance["runs"][0]["bold"]))
-        return Scene(space, mean, name, results.meshes_of(provenance["threshold"]))
+        return self.record.run_prefixes
 
     @cached_property
     def designs(self) -> list[dict[str, Any]]:
@@ -60,16 +65,20 @@ class SavedFit:
         return [self.saved.table(f"{run}desc-volumes_timeseries.tsv") for run in self.runs]
 
 
-def fit_chapter(fit: SavedFit, title: str) -> Chapter:
-    provenance, checks = fit.saved.provenance, fit.saved.json(f"{fit.prefix}checks.json")
-    contrasts, findings = provenance["contrasts"], checks["findings"]
-    drawn = [name for name, found in contrasts.items() if found["runs"]]
+def fit_chapter(saved: Saved, place: OnPage) -> Chapter:
+    record, title = saved.record(FitRecord), place.title
+    fit = SavedFit(saved, record, place.scene() or mean_scene(saved))
+    checks = saved.json(f"{record.prefix}checks.json")
+    contrasts, findings = record.contrasts, checks["findings"]
+    drawn = [name for name, found in contrasts.items() if found.runs]
     alerts = [found for found in findings if found["level"] == "warning"]
-    titles = {name: f"Contrast: {name}" for name in drawn[: results.MOST_MAPS]}
-    links = {name: anchor(title, own) for name, own in titles.items()}
+    titles = {name: f"Contrast: {name}" for name in drawn[: blocks.MOST_MAPS]}
+    links = {name: anchor(title, heading) for name, heading in titles.items()}
 
     sections = [Section("Contrasts", partial(_overview, contrasts, links, len(fit.runs)))]
-    sections += [Section(own, partial(_contrast, fit, name)) for name, own in titles.items()]
+    sections += [
+        Section(heading, partial(_contrast, fit, name)) for name, heading in titles.items()
+    ]
     if checks["timing"]:
         is_off = any(found["check"] == "timing" for found in alerts)
         timing = Section("Timing", partial(_timing, checks["timing"]))
@@ -81,60 +90,63 @@ def fit_chapter(fit: SavedFit, title: str) -> Chapter:
         is_open = len(fit.runs) <= _MOST_OPEN_RUNS or k + 1 in (odd or {1})
         sections.append(Section(f"Run {k + 1}", partial(_run, fit, k), is_open))
 
-    space, notices = fit.scene.space, [*provenance["notices"], *results.left_out(len(drawn))]
-    if fit.saved.has(nodes := f"{fit.prefix}nodes.json"):
-        notices.append(f"The contrasts here are over all runs. {nodes} lists every node's maps.")
+    space, notices = fit.scene.space, [*record.notices, *blocks.left_out(len(drawn))]
+    if fit.saved.has(nodes := f"{fit.record.prefix}nodes.json"):
+        text = f"The contrasts here are over all runs. {nodes} lists every node's maps."
+        notices.append(Notice("node_maps", text))
     return Chapter(
         title,
         f"{words.count(len(fit.runs), 'run')}, {space.n_columns:,} {space.noun}, "
-        f"{words.count(len(contrasts), 'contrast')}. Effects are in {provenance['unit']}.",
+        f"{words.count(len(contrasts), 'contrast')}. Effects are in {record.unit}.",
         sections,
-        methods.of_fit(provenance, fit.designs, [list(matrix) for matrix in fit.matrices]),
+        fit_methods(record, fit.designs, [list(matrix) for matrix in fit.matrices]),
         [found["message"] for found in alerts],
         notices,
         [(found["level"], found["message"]) for found in findings if found not in alerts],
         {
-            "Model": words.settings(provenance["model"]),
-            "Threshold": words.settings(provenance["threshold"]),
-            **words.mask(provenance),
-            **words.software(provenance),
+            "Model": words.settings(record.model),
+            "Threshold": words.settings(record.threshold),
+            **words.mask(record.mask),
+            **words.software(record),
         },
     )
 
 
-def _overview(contrasts: dict[str, Any], links: dict[str, str], runs: int) -> Iterator[Block]:
+def _overview(
+    contrasts: dict[str, ContrastRecord], links: dict[str, str], runs: int
+) -> Iterator[Block]:
     rows = [
         [
             Link(name, f"#{links[name]}") if name in links else name,
-            found["expression"],
-            found["kind"],
-            f"{len(found['runs'])} of {runs}",
-            found["missing"] or words.number(found["peak_z"], 2),
-            found["peak_place"] or words.place(found["peak_mm"]),
-            *results.counts(found["inference"]),
+            found.expression,
+            found.kind,
+            f"{len(found.runs)} of {runs}",
+            found.missing or words.number(found.peak_z, 2),
+            found.peak_place or words.place(found.peak_mm),
+            *blocks.counts(found.inference),
         ]
         for name, found in contrasts.items()
     ]
-    at = "At" if any(found["peak_place"] for found in contrasts.values()) else "At x, y, z (mm)"
+    at = "At" if any(found.peak_place for found in contrasts.values()) else "At x, y, z (mm)"
     header = ["Contrast", "Expression", "Test", "Runs", "Highest z", at, "Surviving", "Clusters"]
     yield Table(header, rows)
 
 
 def _contrast(fit: SavedFit, name: str) -> Iterator[Block]:
-    saved, scene, found = fit.saved, fit.scene, fit.saved.provenance["contrasts"][name]
-    start = f"{fit.prefix}contrast-{found['label']}_"
-    if found["inference"] is None:
+    saved, scene, found = fit.saved, fit.scene, fit.record.contrasts[name]
+    start = f"{fit.record.prefix}contrast-{found.label}_"
+    if found.inference is None:
         yield Note("Only ridge can estimate this contrast, so it has no test.", "lead")
         effect = saved.values(f"{start}desc-ridge_stat-effect_statmap", scene.space)
         if effect.ndim == 1:
-            label = f"Ridge estimate ({saved.provenance['unit']})"
-            yield from results.map_blocks(scene, Overlay(effect, label), "map")
+            label = f"Ridge estimate ({fit.record.unit})"
+            yield from blocks.map_blocks(scene, Overlay(effect, label), "map")
         return
     z = saved.values(f"{start}stat-z_statmap", scene.space)
-    yield from results.thresholded_blocks(saved, scene, found["inference"], z)
+    yield from blocks.thresholded_blocks(saved, scene, found.inference, z)
     if saved.has(f"{start}desc-peak_timeseries.tsv"):
         yield _peak(saved, f"{start}desc-peak_")
-    elif found["peak_z"] is not None:
+    elif found.peak_z is not None:
         yield Note("The response at the peak was not saved, as the fit was made with --no-report.")
 
 
@@ -161,8 +173,8 @@ def _timing(timing: dict[str, Any]) -> Iterator[Block]:
 
 
 def _runs(fit: SavedFit, title: str) -> Iterator[Block]:
-    runs = fit.saved.provenance["runs"]
-    files = words.telling_names([run["bold"] for run in runs])
+    runs = fit.record.runs
+    files = words.telling_names([run.bold for run in runs])
     rows: list[list[str | Link]] = []
     for k, (run, volumes) in enumerate(zip(runs, fit.volumes, strict=True)):
         moved, name = volumes.get("framewise_displacement", pd.Series([np.nan])), f"Run {k + 1}"
@@ -171,7 +183,7 @@ def _runs(fit: SavedFit, title: str) -> Iterator[Block]:
             [
                 Link(name, f"#{anchor(title, name)}"),
                 files[k],
-                f"{run['tr']:g}",
+                f"{run.tr:g}",
                 words.number(len(volumes)),
                 *(f"{n} ({n / len(volumes):.0%})" if n else "0" for n in lost),
                 words.number(moved.mean(), 2),

@@ -1,12 +1,14 @@
 """The contrasts that a job is to write, by name, checked before any voxel is read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from glmfmri.design import Design
 from glmfmri.errors import ContrastError
+from glmfmri.glm import Fit
 from glmfmri.glm.expressions import ContrastSpec, Weights, quote, split_named
 from glmfmri.glm.fit import read_contrast
+from glmfmri.results.folder import Transaction
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,10 @@ class Request:
     """The expression of each contrast that names what these runs lack, and the reason."""
     shared: bool = False
     """Whether other subjects have the same contrasts, so that these runs may lack them all."""
+    write_more: Callable[[Transaction, Fit], Sequence[str]] | None = None
+    """Writes the further results that a stats model asks of the fit, and returns its notices."""
+    gaps: Sequence[str] = ()
+    """What else a stats model names that these runs lack."""
 
 
 def name_contrasts(texts: Sequence[str], designs: Sequence[Design]) -> Request:

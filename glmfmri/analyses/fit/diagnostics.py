@@ -24,7 +24,7 @@ from glmfmri.runs.plan import Plan
 _KEPT_VOXELS = 4096  # per run: 5 MB for 300 volumes
 
 
-class Keeper:
+class PeakSeries:
     """Call `keep` with each run's data. It holds their spectrum and the likely peaks' series."""
 
     def __init__(self, plan: Plan, contrasts: Mapping[str, Weights]) -> None:
@@ -55,15 +55,15 @@ class Keeper:
         return columns.values[:, found[0]] + columns.offset[found[0]] if len(found) else None
 
     def _hold(self, index: int, voxels: np.ndarray, columns: Columns) -> None:
-        held = Columns(columns.values.take(voxels, axis=1), columns.offset[voxels])
-        self._series[index] = voxels, held
+        kept = Columns(columns.values.take(voxels, axis=1), columns.offset[voxels])
+        self._series[index] = voxels, kept
 
 
 class Peaks:
     """Contrasts' peaks, gathered first so that no run is read again more than once."""
 
-    def __init__(self, fit: Fit, space: Space, keeper: Keeper) -> None:
-        self._fit, self._space, self._keeper = fit, space, keeper
+    def __init__(self, fit: Fit, space: Space, held: PeakSeries) -> None:
+        self._fit, self._space, self._held = fit, space, held
         self._peaks: list[tuple[str, Weights, int, list[int], dict[str, Any]]] = []
 
     def add(self, stem: str, name: str, weights: Weights, contrast: Contrast) -> None:
@@ -85,9 +85,9 @@ class Peaks:
             for _, _, voxel, runs, _ in self._peaks:
                 for index in runs:
                     wanted.setdefault(index, set()).add(voxel)
-            self._keeper.fetch(wanted)
+            self._held.fetch(wanted)
         for stem, weights, voxel, runs, sidecar in self._peaks:
-            found = {index: self._keeper.series(index, voxel) for index in runs}
+            found = {index: self._held.series(index, voxel) for index in runs}
             data = {index: series for index, series in found.items() if series is not None}
             if len(data) == len(runs):
                 self._write_one(out, stem, weights, voxel, data)
@@ -110,7 +110,10 @@ class Peaks:
 
 def volumes_table(run: RunFit, motion: pd.DataFrame) -> pd.DataFrame:
     censored = ~run.design.kept
-    flags = {"censored": censored.astype(int), "outlying": (~run.factors.kept & ~censored) * 1}
+    flags = {
+        "censored": censored.astype(int),
+        "outlying": (~run.factors.kept & ~censored).astype(int),
+    }
     return pd.concat([pd.DataFrame({"time": run.design.frame_times} | flags), motion], axis=1)
 
 
@@ -119,8 +122,8 @@ def describe_checks(checks: Checks) -> dict[str, Any]:
     timing: dict[str, Any] | None = None
     if (curve := checks.timing) is not None:
         runs = [
-            {"run": number, "r_squared": own.r_squared.round(5), "best_shift": own.best_shift}
-            for number, own in curve.runs.items()
+            {"run": number, "r_squared": of_run.r_squared.round(5), "best_shift": of_run.best_shift}
+            for number, of_run in curve.runs.items()
         ]
         timing = {"shifts": curve.shifts, "r_squared": curve.r_squared.round(5)}
         timing |= {"best_shift": curve.best_shift, "runs": runs}

@@ -6,23 +6,28 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses import methods
+from glmfmri.analyses.fit.record import FitRecord
+from glmfmri.analyses.group.methods import group_methods
+from glmfmri.analyses.group.record import GroupRecord, GroupResult, GroupSummary
+from glmfmri.analyses.step import OnPage
+from glmfmri.analyses.threshold import blocks
 from glmfmri.errors import InputError
 from glmfmri.glm.group.agreement import flags
-from glmfmri.report import results, words
+from glmfmri.io.entities import parse_entities
+from glmfmri.report import words
 from glmfmri.report.brains import Scene, draw_map
 from glmfmri.report.charts import plot_agreement
 from glmfmri.report.colours import Overlay
 from glmfmri.report.designs import plot_design
 from glmfmri.report.page import Block, Chapter, Link, Note, Plot, Section, Table, anchor
-from glmfmri.results.manifests import find_manifest
-from glmfmri.results.saved import Saved, entity, has_changed
+from glmfmri.results.aside import replaced_sources
+from glmfmri.results.provenance import InputFile
+from glmfmri.results.saved import Saved, find_manifest
 
 _FAR_SDS = 3.5
 _FEWEST_MAPS = 6
@@ -33,15 +38,16 @@ _DEEPEST = 4  # folders from a map up to its subject's page
 
 @dataclass(frozen=True, eq=False)
 class _Model:
-    """`about` is the model's entry in the provenance, and `home` the folder of the page."""
+    """`about` is the model's part of the `record`, and `home` the folder of the page."""
 
     saved: Saved
-    about: dict[str, Any]
+    record: GroupRecord
+    about: GroupSummary
     home: Path
 
     @property
     def prefix(self) -> str:
-        return self.about["prefix"]
+        return self.about.prefix
 
     @property
     def start(self) -> str:
@@ -50,8 +56,8 @@ class _Model:
 
     @cached_property
     def scene(self) -> Scene:
-        name = entity("space", self.prefix or words.file_name(self.about["inputs"][0]))
-        meshes = results.meshes_of(self.saved.provenance["options"])
+        name = parse_entities(self.prefix or words.file_name(self.about.inputs[0])).get("space")
+        meshes = blocks.meshes_of(self.record.options)
         return Scene(self.saved.space(self.prefix), None, name, meshes)
 
     @cached_property
@@ -61,18 +67,19 @@ class _Model:
     @cached_property
     def remarks(self) -> list[str]:
         return (
-            remarks(self.inputs)
-            if self.about["voxels"] >= _FEWEST_VOXELS
-            else [""] * len(self.inputs)
+            remarks(self.inputs) if self.about.voxels >= _FEWEST_VOXELS else [""] * len(self.inputs)
         )
 
     def link(self, subject: str, source: str) -> Link | str:
         """To the subject's own report, if there is one."""
         pages = [self.home / f"{subject}.html"] if self.prefix else []
-        for described in self.about["inputs"] if not self.prefix else ():
-            if isinstance(described, dict) and described["path"].endswith(source.lstrip("./")):
-                path = Path(described["path"])
-                pages += [path.with_name("report.html")] * (path.parent != self.home.absolute())
+        for described in self.about.inputs if not self.prefix else ():
+            if isinstance(described, InputFile) and str(described.path).endswith(
+                source.lstrip("./")
+            ):
+                path = described.path
+                if path.parent != self.home.absolute():
+                    pages.append(path.with_name("report.html"))
                 pages += [folder / f"{subject}.html" for folder in path.parents[:_DEEPEST]]
         for page in filter(os.path.isfile, pages):
             return Link(subject, quote(f"./{Path(os.path.relpath(page, self.home)).as_posix()}"))
@@ -101,16 +108,16 @@ def _robust_z(values: pd.Series) -> pd.Series:
     return deviations / max(1.4826 * deviations.abs().median(), _LEAST_SPREAD)
 
 
-def group_chapter(saved: Saved, title: str, home: Path) -> Chapter:
-    provenance = saved.provenance
-    models = [_Model(saved, about, home) for about in provenance["models"]]
+def group_chapter(saved: Saved, place: OnPage) -> Chapter:
+    record, title = saved.record(GroupRecord), place.title
+    models = [_Model(saved, record, about, place.home) for about in record.models]
     is_mixed = len({model.start for model in models}) > 1
     tests = {
         f"{name} ({model.start.strip('_').replace('_', ' ')})" if is_mixed else name: (model, found)
         for model in models
-        for name, found in model.about["contrasts"].items()
+        for name, found in model.about.contrasts.items()
     }
-    drawn = list(tests)[: results.MOST_MAPS]
+    drawn = list(tests)[: blocks.MOST_MAPS]
     links = {name: anchor(title, f"Contrast: {name}") for name in drawn}
     sections = [Section("Contrasts", partial(_overview, tests, links))]
     sections += [Section(f"Contrast: {name}", partial(_contrast, *tests[name])) for name in drawn]
@@ -130,56 +137,65 @@ def group_chapter(saved: Saved, title: str, home: Path) -> Chapter:
             sections.append(Section(f"Design and coverage{of}", partial(_design, model), is_open))
 
     sidecars = [
-        saved.json(f"{model.start}contrast-{found['label']}_stat-effect_statmap.json")
+        saved.json(f"{model.start}contrast-{found.label}_stat-effect_statmap.json")
         for model, found in tests.values()
     ]
-    notices = provenance.get("notices", [text for m in models for text in m.about["notices"]])
-    sizes = words.span(len(model.about["subjects"]) for model in models)
+    notices = record.notices or [text for model in models for text in model.about.notices]
+    sizes = words.span(len(model.about.subjects) for model in models)
     return Chapter(
         title,
         f"{sizes} subjects, {words.count(len(tests), 'contrast')}.",
         sections,
-        methods.of_group(provenance, sidecars),
+        group_methods(record, sidecars),
         alerts,
-        [*notices, *results.left_out(len(tests))],
-        facts={"Options": words.settings(provenance["options"]), **words.software(provenance)},
+        [*notices, *blocks.left_out(len(tests))],
+        facts={"Options": words.settings(record.options), **words.software(record)},
     )
 
 
+def _files(models: list[_Model]) -> list[InputFile]:
+    return [each for model in models for each in model.about.inputs if isinstance(each, InputFile)]
+
+
 def _changed(models: list[_Model]) -> list[str]:
-    changed = sum(has_changed(each) for model in models for each in model.about["inputs"])
+    if models[0].saved.study.sources:  # a study checks by content, which copying leaves alone
+        changed = len(replaced_sources(models[0].saved))
+    else:
+        changed = sum(each.has_changed for each in _files(models))
     warning = (
         f"These results may be out of date: {changed} of the subjects' maps changed after they "
         "were computed. Run the group analysis again."
     )
-    return [warning] * bool(changed)
+    return [warning] if changed else []
 
 
 def _warned(models: list[_Model]) -> list[str]:
     """Subjects whose own fits gave a warning, where those fits can still be found."""
-    inputs = (each for model in models for each in model.about["inputs"] if isinstance(each, dict))
     # A fit's maps differ only in their contrast, so one of them is enough.
-    paths = {each["path"].rpartition("contrast-")[0]: Path(each["path"]) for each in inputs}
+    paths = {str(each.path).rpartition("contrast-")[0]: each.path for each in _files(models)}
     warned = []
     for path in paths.values():
         with suppress(InputError):
-            if find_manifest(path).record.get("provenance", {}).get("warnings"):
-                subject = entity("sub", path.name)
+            if (job := find_manifest(path)).step == "fit" and job.record(FitRecord).warnings:
+                subject = parse_entities(path.name).get("sub")
                 warned.append(f"sub-{subject}" if subject else path.parent.name)
     names = words.joined(dict.fromkeys(warned))
-    return [f"The first-level checks gave warnings for {names}. Read their reports."] * bool(warned)
+    warning = f"The first-level checks gave warnings for {names}. Read their reports."
+    return [warning] if warned else []
 
 
-def _overview(tests: dict[str, tuple[_Model, Any]], links: dict[str, str]) -> Iterator[Block]:
+def _overview(
+    tests: dict[str, tuple[_Model, GroupResult]], links: dict[str, str]
+) -> Iterator[Block]:
     rows = [
         [
             Link(name, f"#{links[name]}") if name in links else name,
-            found["expression"],
-            found["kind"],
-            words.number(found["subjects"]),
-            words.number(found["peak_z"], 2),
-            words.place(found["peak_mm"]),
-            *results.counts(found["inference"]),
+            found.expression,
+            found.kind,
+            words.number(found.subjects),
+            words.number(found.peak_z, 2),
+            words.place(found.peak_mm),
+            *blocks.counts(found.inference),
         ]
         for name, (_, found) in tests.items()
     ]
@@ -187,16 +203,17 @@ def _overview(tests: dict[str, tuple[_Model, Any]], links: dict[str, str]) -> It
     yield Table([*header, "Surviving", "Clusters"], rows)
 
 
-def _contrast(model: _Model, found: dict[str, Any]) -> Iterator[Block]:
-    stem = f"{model.start}contrast-{found['label']}_stat-z_statmap"
+def _contrast(model: _Model, found: GroupResult) -> Iterator[Block]:
+    stem = f"{model.start}contrast-{found.label}_stat-z_statmap"
     z = model.saved.values(stem, model.scene.space)
-    yield from results.thresholded_blocks(model.saved, model.scene, found["inference"], z)
+    yield from blocks.thresholded_blocks(model.saved, model.scene, found.inference, z)
 
 
 def _subjects(model: _Model) -> Iterator[Block]:
     inputs, flagged = model.inputs, np.array(model.remarks) != ""
     caption = "How each map compares with those of the other subjects."
-    caption += " Diamonds mark those that stand out." * bool(flagged.any())
+    if flagged.any():
+        caption += " Diamonds mark those that stand out."
     yield Plot("agreement", caption, partial(plot_agreement, inputs, flagged))
     rows = [
         [
@@ -220,7 +237,7 @@ def _design(model: _Model) -> Iterator[Block]:
     else:
         yield Note(f"The design is one column of ones: the mean of {len(design)} maps.")
     counts = saved.values(f"{model.prefix}stat-coverage_statmap", scene.space)
-    subjects = len(model.about["subjects"])
+    subjects = len(model.about.subjects)
     caption = (
         f"Coverage: all {subjects} subjects have data at {np.sum(counts == subjects):,} of the "
         f"{len(counts):,} {scene.space.noun}."

@@ -116,6 +116,20 @@ def _events_of(run: OpenRun) -> pd.DataFrame:
     return run.events if is_foreign else load_events(run.source.events)
 
 
+def foresee_table(plan: Plan, options: TrialOptions) -> pd.DataFrame:
+    """The table that the patterns will have, as far as the designs tell. It checks the trials."""
+    method, per_run = options.chosen_method, options.per == "run"
+    events, _ = _choose_trials(plan, options.trials)
+
+    def table_of(method: Method, by_condition: bool) -> pd.DataFrame:
+        designs = {k: trial_design(plan.designs[k], *events[k], by_condition) for k in events}
+        return trial_table({k: TrialModel.of(design, method) for k, design in designs.items()})
+
+    table = table_of(method, per_run and method == "lsa")
+    _check_estimable(table, method)
+    return table_of("lsa", True) if per_run and method != "lsa" else table
+
+
 @censors_empty_volumes
 def fit_patterns(
     plan: Plan, options: TrialOptions, progress: Progress = no_progress, *, for_image: bool = False

@@ -6,8 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from glmfmri.notices import Notice
+
 Level = Literal["warning", "advice", "skipped", "ok"]
 """Advice is for what is ordinary and leaves the p-values valid, but could be done better."""
+
+CHECK_FAILED = "check_failed"
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,11 @@ class Checks:
     @property
     def warnings(self) -> tuple[str, ...]:
         """The messages that need attention."""
-        return tuple(found.message for found in self.findings if found.level == "warning")
+        return tuple(
+            Notice(CHECK_FAILED, found.message, "warning")
+            for found in self.findings
+            if found.level == "warning"
+        )
 
     def __repr__(self) -> str:
         lines = [f"{found.level}: {found.message}" for found in self.findings]

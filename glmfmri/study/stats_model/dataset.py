@@ -1,24 +1,20 @@
 """The nodes that combine subjects, fitted as group models on the saved results."""
 
-import json
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
+from glmfmri.analyses.cohort import Cohort, CohortJob, SubjectMap
 from glmfmri.analyses.group.fit import GroupPlan
-from glmfmri.analyses.group.job import GroupRequest, describe_group, write_group
-from glmfmri.analyses.group.options import GroupOptions
+from glmfmri.analyses.group.in_study import as_jobs, space_notices, with_mesh
+from glmfmri.analyses.group.request import GroupModels, GroupRequest, GroupTable
 from glmfmri.analyses.group.sources import Source
 from glmfmri.analyses.group.values import common_unit, find_variances
+from glmfmri.analyses.step import Offer
 from glmfmri.design.group.matrix import design_from_matrix
 from glmfmri.errors import DesignError, InputError, NotEstimableError, listing
-from glmfmri.glm.group.fit import check_method
-from glmfmri.glm.group.hypothesis import make_hypothesis
 from glmfmri.io.entities import spell
-from glmfmri.parallel import Progress
-from glmfmri.results.folder import OutputFolder
+from glmfmri.notices import Notice
 from glmfmri.results.names import file_labels
-from glmfmri.study.results import merge_notices
 from glmfmri.study.stats_model.graph import Graph
 from glmfmri.study.stats_model.metadata import Metadata
 from glmfmri.study.stats_model.nodes import (
@@ -32,108 +28,49 @@ from glmfmri.study.stats_model.nodes import (
 )
 from glmfmri.study.stats_model.participant import NODES_FILE
 from glmfmri.study.stats_model.schema import ENTITIES, Node
-from glmfmri.study.store import saved_steps
-from glmfmri.study.study_group import (
-    StudyGroup,
-    finished_effects,
-    require_one_model,
-    space_notices,
-    with_mesh,
-)
 
 Shared = tuple[tuple[str, str], ...]
 """The task and the grid, which no model mixes."""
 
 
-@dataclass(frozen=True)
-class _Model:
-    entities: dict[str, str]
-    incoming: str
-    request: GroupRequest
-
-
-def run_dataset_nodes(
-    bids_dir: Path,
-    out: Path,
-    graph: Graph,
-    options: GroupOptions | None,
-    labels: Iterable[str],
-    progress: Progress,
-    is_wanted: Callable[[dict[str, str]], bool],
-) -> StudyGroup:
-    """Every model is checked before any is fitted. The results replace those in `out/group`."""
-    if not graph.across_subjects:
+def dataset_jobs(cohort: Cohort, graph: Graph) -> Iterator[CohortJob[GroupModels]]:
+    if not (nodes := graph.across_subjects):
         raise InputError("The model has no Dataset node, so it has no group level. Add one.")
-    options = options or GroupOptions()
-    effects, notices = finished_effects(bids_dir, out, labels, is_wanted)
-    for name in dict.fromkeys(each.contrast for each in effects):
-        require_one_model(name, [each for each in effects if each.contrast == name])
-    subjects = dict.fromkeys(each.subject for each in effects)
-    saved = _saved(Metadata(bids_dir), out, graph, subjects, is_wanted)
-    planned = [
-        model
-        for node in graph.across_subjects
-        for model in _models(node, graph, saved, options, notices)
-    ]
-    names = file_labels(name for m in planned for name in (m.incoming, *m.request.hypotheses))
-    with OutputFolder(out / "group", job="group").transaction() as files:
-        models = {}
-        for model in planned:
-            start = spell(model.entities)
-            prefixes = f"{start}_", f"{start}_contrast-{names[model.incoming]}_desc-model_"
-            chosen = with_mesh(options, model.entities.get("hemi"))
-            summary = write_group(files, model.request, chosen, names, *prefixes, progress)
-            models[f"{start}: {model.incoming}"] = summary
-        notices += merge_notices({name: [*each.notices] for name, each in models.items()})
-        notices = list(dict.fromkeys(notices))
-        designs = dict.fromkeys(node.model.text for node in graph.across_subjects)
-        files.provenance = describe_group(
-            options.model_copy(update={"formula": "; ".join(designs)}),
-            [(m.request, summary) for m, summary in zip(planned, models.values(), strict=True)],
-        )
-        files.provenance["notices"] = notices
-        files.provenance["first_level"] = {each.contrast: each.settings for each in effects}
-        files.provenance["nodes"] = [
-            node.model_dump(mode="json", exclude_defaults=True) for node in graph.across_subjects
-        ]
-    return StudyGroup(out / "group", models, tuple(notices))
+    options, notices = cohort.tables.options("group"), list(cohort.notices)
+    saved = _saved(cohort, graph)
+    models = [model for node in nodes for model in _models(node, graph, saved, options, notices)]
+    formula = "; ".join(dict.fromkeys(node.model.text for node in nodes))
+    described = [node.model_dump(mode="json", exclude_defaults=True) for node in nodes]
+    return as_jobs(
+        models, options.model_copy(update={"formula": formula}), notices, nodes=described
+    )
 
 
-def _saved(
-    metadata: Metadata,
-    out: Path,
-    graph: Graph,
-    subjects: Iterable[str],
-    is_wanted: Callable[[dict[str, str]], bool],
-) -> dict[Shared, dict[Result, Path]]:
-    found: dict[Shared, dict[Result, Path]] = {}
-    for subject in subjects:
-        for entities, step, folder in saved_steps(out, {"sub": subject.removeprefix("sub-")}):
-            if step != "fit" or not is_wanted(entities) or not (manifest := folder.read_manifest()):
-                continue
-            if manifest["provenance"]["study"]["settings"].get("graph") != graph.participant_part():
-                raise InputError(
-                    f"The maps of {spell(entities)} were made under other nodes than this model's. "
-                    "Run the participant level again with it."
-                )
-            common = tuple(item for item in entities.items() if item[0] not in ("sub", "ses"))
-            listed = json.loads((folder.path / f"{spell(entities)}_{NODES_FILE}").read_bytes())
-            for each in listed["Results"]:
-                own = each["Entities"]
-                result = Result(
-                    each["Node"], each["Contrast"], each["Test"], own, (), metadata.of(own)
-                )
-                found.setdefault(common, {})[result] = folder.path / each["File"]
+def _saved(cohort: Cohort, graph: Graph) -> dict[Shared, dict[Result, SubjectMap]]:
+    """The results of every node within subjects, as each fit's nodes.json lists them."""
+    found: dict[Shared, dict[Result, SubjectMap]] = {}
+    metadata, settings = Metadata(cohort.dataset), {m.saved: m.settings for m in cohort.maps}
+    for saved in (saved for saved in cohort.jobs if saved.step == "fit"):
+        if saved.study.settings.get("graph") != graph.participant_part():
+            raise InputError(
+                f"The maps of {spell(saved.entities)} were made under other nodes than this "
+                "model's. Run the participant level again with it."
+            )
+        for each in saved.json(f"{spell(saved.entities)}_{NODES_FILE}")["Results"]:
+            own = each["Entities"]
+            result = Result(each["Node"], each["Contrast"], each["Test"], own, (), metadata.of(own))
+            image = SubjectMap(saved, Offer(result.name, each["File"]), settings.get(saved, {}))
+            found.setdefault(tuple(image.entities.items()), {})[result] = image
     return found
 
 
 def _models(
     node: Node,
     graph: Graph,
-    saved: dict[Shared, dict[Result, Path]],
-    options: GroupOptions,
+    saved: dict[Shared, dict[Result, SubjectMap]],
+    options: GroupTable,
     notices: list[str],
-) -> list[_Model]:
+) -> list[tuple[GroupRequest, list[SubjectMap]]]:
     """A group that is too small is a notice, unless the node has no other."""
     for gap in unmet_filters(node, graph, [each for paths in saved.values() for each in paths]):
         raise InputError(f"{gap} Check the spelling.")
@@ -148,9 +85,11 @@ def _models(
             try:
                 own = [*space_notices(entities), *_without_maps(group, groups, everyone)]
                 request = _request(group, paths, options, own)
-                models.append(_Model(entities, group.incoming or "all", request))
+                chosen = with_mesh(options, entities.get("hemi"))
+                request = replace(request, options=chosen, entities=entities)
+                models.append((request, [paths[each] for each in group.inputs]))
             except (DesignError, NotEstimableError) as error:
-                refused.append(f"{group.title} has no model. {error}")
+                refused.append(Notice("no_group_model", f"{group.title} has no model. {error}"))
     if not models:
         raise DesignError(next(iter(refused), f"No map reaches the node {node.name!r}."))
     notices += refused
@@ -161,11 +100,12 @@ def _without_maps(group: Group, groups: list[Group], everyone: Iterable[str]) ->
     alike = (each for each in groups if each.key.get("contrast") == group.key.get("contrast"))
     present = {result.entities["sub"] for each in alike for result in each.inputs}
     if lacking := [f"sub-{label}" for label in everyone if label not in present]:
-        yield f"Left out, as no map of theirs reaches the model: {listing(lacking, 30)}."
+        text = f"Left out, as no map of theirs reaches the model: {listing(lacking, 30)}."
+        yield Notice("subjects_left_out", text)
 
 
 def _request(
-    group: Group, paths: dict[Result, Path], options: GroupOptions, notices: list[str]
+    group: Group, paths: dict[Result, SubjectMap], options: GroupTable, notices: list[str]
 ) -> GroupRequest:
     inputs, matrix = design_of(group, notices)
     subjects = [f"sub-{each.entities['sub']}" for each in inputs]
@@ -173,15 +113,13 @@ def _request(
         raise DesignError(f"{listing(empty)} is 0 for every map. Check the spelling of the levels.")
     design = design_from_matrix(matrix, subjects, group.node.model.text)
     if len(design.subjects) < len(inputs):
-        notices.append("Subjects have several maps, so each contrast is first estimated in each.")
-    hypotheses = {}
-    for name, weights in contrasts_of(group, matrix):
-        hypotheses[name] = make_hypothesis(weights, design, options.equal_variances)
-        check_method(hypotheses[name], mixed=options.method == "mixed")
-    sources = tuple(
-        Source(paths[each], str(paths[each]), paths[each].absolute()) for each in inputs
-    )
+        text = "Subjects have several maps, so each contrast is first estimated in each."
+        notices.append(Notice("several_maps", text))
+    sources = tuple(Source(path, str(path), path) for path in (paths[each].path for each in inputs))
     common_unit(sources)
     variances = tuple(find_variances(sources, None)) if options.method == "mixed" else None
-    plan = GroupPlan(sources, variances, None, None, design, options, tuple(notices))
-    return GroupRequest(plan, hypotheses, tuple(notices))
+    plan = GroupPlan(sources, variances, None, options.mask, design, options, tuple(notices))
+    hypotheses = {name: plan.hypothesis(weights) for name, weights in contrasts_of(group, matrix)}
+    return GroupRequest(
+        plan, hypotheses, options, plan.notices, first_level=group.incoming or "all"
+    )

@@ -9,7 +9,7 @@ import pandas as pd
 from glmfmri.analyses.group.table import loose, plain, subject_labels
 from glmfmri.design import cells
 from glmfmri.errors import InputError
-from glmfmri.io.entities import Entities, comparable, has_entities
+from glmfmri.io.entities import Entities, comparable, has_entities, parse_entities
 from glmfmri.io.tables import read_table
 from glmfmri.study.stats_model.schema import ENTITIES
 
@@ -73,7 +73,6 @@ class Metadata:
 
 
 def _is_series_of(file: str, entities: Entities) -> bool:
-    *parts, suffix = Path(file).name.split("_")
-    named = dict(part.partition("-")[::2] for part in parts)
+    named, suffix = parse_entities(Path(file).name), file.rpartition("_")[2]
     wanted = {key: label for key, label in entities.items() if key in ENTITIES.values()}
     return suffix.startswith("bold.") and has_entities(named, wanted)

@@ -1,4 +1,4 @@
-"""A study's settings from a BIDS Stats Models file."""
+"""A study's model from a BIDS Stats Models file."""
 
 import json
 from collections import Counter
@@ -8,69 +8,44 @@ from typing import Any
 from pydantic import ValidationError
 
 from glmfmri.design.responses import Response
-from glmfmri.design.stats_model.run import CONSTANT
-from glmfmri.design.stats_model.variables import INTERCEPT
 from glmfmri.errors import OptionError, listing, suggestion
-from glmfmri.study.settings import Settings, Tables, given_options, options_of
 from glmfmri.study.stats_model.graph import SOFTWARE, Graph, make_graph, run_steps, software_of
-from glmfmri.study.stats_model.schema import Contrast, StatsModel
+from glmfmri.study.stats_model.model import OPEN_OPTIONS, GraphModel
+from glmfmri.study.stats_model.participant import run_spec
+from glmfmri.study.stats_model.schema import StatsModel
+from glmfmri.study.tables import options_of, read_table
 
 _FILTERS = {"task": "task", "session": "session", "run": "run", "acquisition": "acq"}
 _VERSIONS = {"space": "space", "resolution": "res", "res": "res", "density": "den", "den": "den"}
 _VERSIONS |= {"cohort": "cohort", "desc": "desc", "reconstruction": "rec", "echo": "echo"}
-_OPEN = {
-    "model": (
-        *("smooth", "noise", "scale", "onset_shift"),
-        *("high_pass", "drift", "polynomial_degree"),
-    ),
-    "confounds": ("censor_fd", "censor_dvars", "censor_non_steady"),
-}
-"""The options that a stats model leaves open. Its X and contrasts take the place of the others."""
 _SET_BY_NODES = ("formula", "table", "contrasts", "blocks", "in_order", "zeros", "chance")
 _MOST_LISTED = 10
 
 
-def stats_model_settings(text: str) -> Settings:
+def read_stats_model(text: str) -> GraphModel:
     model = _parse(text)
     graph = make_graph(model)
     root, root_options = graph.root, dict[str, dict[str, Any]]()
     for key, value in software_of(root).items():
-        if (table := next((name for name in _OPEN if key in _OPEN[name]), None)) is None:
-            known = [name for names in _OPEN.values() for name in names]
+        if (
+            table := next((name for name in OPEN_OPTIONS if key in OPEN_OPTIONS[name]), None)
+        ) is None:
+            known = [name for names in OPEN_OPTIONS.values() for name in names]
             raise OptionError(
                 f"Software.{SOFTWARE} has no option {key!r}. {suggestion(key, known)}"
             )
         root_options.setdefault(table, {})[key] = value
     cutoff = root.model.options and root.model.options.high_pass_filter_cutoff_hz
-    tables = {
+    tables: dict[str, dict[str, Any]] = {
         "input": _selection(model) | {"pool_sessions": _pools_sessions(graph)},
         "model": {"hrf": _response(graph), "high_pass": 1 / cutoff if cutoff else 0},
         "confounds": {"motion": 0},
         "contrasts": {name: run_spec(each) for name, each in root.all_contrasts().items()},
     }
-    settings = Settings().updated(tables | _group_options(graph)).updated(root_options)
+    tables |= _group_options(graph)
+    read = {name: read_table(name, tables[name] | root_options.get(name, {})) for name in tables}
     subjects = tuple(label.removeprefix("sub-") for label in model.input.get("subject", ()))
-    return replace(settings, graph=replace(graph, subjects=subjects))
-
-
-def run_spec(contrast: Contrast) -> Any:
-    names = tuple(CONSTANT if name == INTERCEPT else name for name in contrast.condition_list)
-    return contrast.model_copy(update={"condition_list": names}).spec
-
-
-def check_overrides(tables: Tables) -> None:
-    """Flags may not change what the graph says."""
-    for table, given in tables.items():
-        if table == "input":
-            closed = [key for key in given if key == "pool_sessions"]
-        else:
-            closed = [key for key in given if key not in _OPEN.get(table, ())]
-        if closed:
-            name = closed[0] if table in ("input", *_OPEN) else table.removesuffix("s")
-            raise OptionError(
-                f"--{name.replace('_', '-')} cannot go with a BIDS Stats Model, whose nodes decide "
-                "that. Change the model file."
-            )
+    return GraphModel(read, graph=replace(graph, subjects=subjects))
 
 
 def _parse(text: str) -> StatsModel:
@@ -89,7 +64,7 @@ def _parse(text: str) -> StatsModel:
         # A list whose items were all refused also counts as too short.
         problems = [each for each in error.errors() if each["type"] != "too_short"]
         lines = list(dict.fromkeys(map(_explain, problems or error.errors())))
-        more = [f"And {len(lines) - _MOST_LISTED} more."] * (len(lines) > _MOST_LISTED)
+        more = [f"And {len(lines) - _MOST_LISTED} more."] if len(lines) > _MOST_LISTED else []
         start = "It does not follow BIDS Stats Models 1.0, or asks for what is not supported."
         raise OptionError("\n".join([start, *lines[:_MOST_LISTED], *more])) from None
 
@@ -128,7 +103,7 @@ def _selection(model: StatsModel) -> dict[str, Any]:
 
 def _pools_sessions(graph: Graph) -> bool:
     """Whether some node takes a subject's runs of several sessions together."""
-    nodes = graph.within_subjects + [graph.root] * ("run" not in graph.root.group_by)
+    nodes = graph.within_subjects + ([] if "run" in graph.root.group_by else [graph.root])
     return any("session" not in node.group_by for node in nodes)
 
 
@@ -146,7 +121,7 @@ def _group_options(graph: Graph) -> dict[str, Any]:
         raise OptionError(f"Give every Dataset node the same settings under Software.{SOFTWARE}.")
     if not given or not given[0]:
         return {}
-    options = given_options(options_of("group")(**given[0]))
+    options = options_of("group")(**given[0]).given()
     if closed := [key for key in options if key in _SET_BY_NODES]:
         raise OptionError(f"Software.{SOFTWARE} cannot set {listing(closed)} in a stats model.")
     return {"group": options}

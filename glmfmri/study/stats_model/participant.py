@@ -12,7 +12,7 @@ from glmfmri.analyses.fit.contrasts import Request, share_contrasts
 from glmfmri.analyses.threshold.apply import write_inference
 from glmfmri.design import Design, cells
 from glmfmri.design.group.matrix import design_from_matrix
-from glmfmri.design.stats_model.run import RunVariables
+from glmfmri.design.stats_model.run import CONSTANT, RunVariables
 from glmfmri.design.stats_model.variables import INTERCEPT, has_intercept
 from glmfmri.design.strategies import apply_strategy
 from glmfmri.errors import DesignError, GlmfmriError, InputError, NotEstimableError
@@ -27,15 +27,16 @@ from glmfmri.inference.options import ThresholdOptions
 from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.entities import spell
 from glmfmri.io.tables import read_confounds, read_events
+from glmfmri.notices import Notice
 from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import contrast_maps, contrast_stem, write_maps
 from glmfmri.results.names import file_labels
 from glmfmri.runs.plan import Plan
 from glmfmri.runs.run import OpenRun, Run, open_run
-from glmfmri.study.settings import Settings
+from glmfmri.study.model import StudyModel
+from glmfmri.study.stats_model import schema
 from glmfmri.study.stats_model.graph import Graph, run_steps
 from glmfmri.study.stats_model.metadata import Metadata
-from glmfmri.study.stats_model.model_file import run_spec
 from glmfmri.study.stats_model.nodes import (
     Group,
     Result,
@@ -51,13 +52,20 @@ from glmfmri.study.stats_model.schema import ENTITIES
 from glmfmri.study.units import Unit
 
 NODES_FILE = "nodes.json"
-_NO_DRIFT = (
+_NO_DRIFT = Notice(
+    "no_drift",
     "The model has no HighPassFilterCutoffHz and no cosines in X, so slow drift is not removed. "
-    'Add "Options": {"HighPassFilterCutoffHz": 0.008} to the Run node, or give --high-pass 128.'
+    'Add "Options": {"HighPassFilterCutoffHz": 0.008} to the Run node, or give --high-pass 128.',
 )
 
 
-def open_graph_runs(unit: Unit, settings: Settings, graph: Graph) -> Iterator[OpenRun | str]:
+def run_spec(contrast: schema.Contrast) -> Any:
+    """A contrast of the Run node, in the names of a run's design."""
+    names = tuple(CONSTANT if name == INTERCEPT else name for name in contrast.condition_list)
+    return contrast.model_copy(update={"condition_list": names}).spec
+
+
+def open_graph_runs(unit: Unit, settings: StudyModel, graph: Graph) -> Iterator[OpenRun | str]:
     """Each run with the Run node's design, or the reason why it has none."""
     for files in unit.runs:
         try:
@@ -66,7 +74,7 @@ def open_graph_runs(unit: Unit, settings: Settings, graph: Graph) -> Iterator[Op
             yield str(error)
 
 
-def _open(files: RunFiles, settings: Settings, graph: Graph) -> OpenRun:
+def _open(files: RunFiles, settings: StudyModel, graph: Graph) -> OpenRun:
     given, node = settings.input, graph.root
     events = files.events and read_events(files.events)
     confounds = files.confounds and read_confounds(files.confounds)
@@ -86,7 +94,7 @@ def _open(files: RunFiles, settings: Settings, graph: Graph) -> OpenRun:
         is_silent = (
             not filters and not settings.model.high_pass and settings.model.drift == "cosine"
         )
-        return replace(design, notices=(*design.notices, *[_NO_DRIFT] * is_silent))
+        return replace(design, notices=(*design.notices, _NO_DRIFT)) if is_silent else design
 
     source = files.events or pd.DataFrame()
     run = Run(files.bold, source, confounds, given.tr, given.start_time, sidecars=files.sidecars)
@@ -131,8 +139,8 @@ class _Recipe:
 class SubjectNodes:
     """Every model and contrast of one unit, checked before any voxel is read."""
 
-    def __init__(self, unit: Unit, graph: Graph, plan: Plan) -> None:
-        self.unit, self.graph, self.plan = unit, graph, plan
+    def __init__(self, unit: Unit, graph: Graph, plan: Plan, threshold: ThresholdOptions) -> None:
+        self.unit, self.graph, self.plan, self.threshold = unit, graph, plan, threshold
         self.notices: list[str] = []
         self.recipes: dict[Result, _Recipe] = {}
         self._variables = _run_variables(unit, graph)
@@ -148,7 +156,8 @@ class SubjectNodes:
         for node in graph.within_subjects:
             groups = groups_of(node, graph, list(self.recipes), self.notices)
             self.gaps += unmet_filters(node, graph, list(self.recipes))
-            self.gaps += [f"No map reaches the node {node.name!r}."] * (not groups)
+            if not groups:
+                self.gaps.append(f"No map reaches the node {node.name!r}.")
             for group, entities in zip(groups, group_entities(groups), strict=True):
                 self._plan_group(group, entities)
 
@@ -202,7 +211,7 @@ class SubjectNodes:
             self.recipes[result] = _Recipe(compute, weights, inputs, entities, averages)
 
     def write(self, out: Transaction, fit: Fit) -> list[str]:
-        """Write what `fit_to_folder` has not, and nodes.json, which says where each result is."""
+        """Write what the fit has not, and nodes.json, which says where each result is."""
         needed = {each for recipe in self.recipes.values() for each in recipe.inputs}
         combined = file_labels([*self.request.weights, *self.request.unreadable])
         labels = file_labels(result.name for result in self.recipes)
@@ -222,7 +231,7 @@ class SubjectNodes:
                 maps = contrast_maps(contrast, result.name, label, prefix, Runs=runs)
                 write_maps(out, space, maps)
                 if recipe.inputs:
-                    write_inference(out, contrast, result.name, label, prefix, ThresholdOptions())
+                    write_inference(out, contrast, result.name, label, prefix, self.threshold)
             file = contrast_stem(prefix, label, "effect") + space.extension
             entries.append(describe_result(result, file))
         out.write_json(f"{self.unit.name}_{NODES_FILE}", {"Results": entries})

@@ -18,8 +18,7 @@ from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.series import open_series
 from glmfmri.io.tables import read_events
 from glmfmri.results.names import file_labels
-from glmfmri.study.driver import Study
-from glmfmri.study.settings import given_options
+from glmfmri.study.participant_level import Study
 
 _MOST_FILES, _MOST_CONDITIONS = 200, 24
 _SMOOTHING_MM = 4, 8
@@ -69,7 +68,7 @@ def write_starter(study: Study, path: Path) -> list[str]:
     if len(tasks) > 1:
         raise OptionError(f"A model is for one task. Choose --task from {listing(tasks)}.")
     runs = [run for unit in study.work.units for run in unit.runs]
-    column = study.settings.model.condition_column
+    column = study.model.model.condition_column
     counts, numeric, notices = _survey(runs, column)
     conditions = cells.in_natural_order(counts)
     about = [
@@ -129,9 +128,7 @@ def _varies(table: Any, name: str) -> bool:
 def _inputs(study: Study, runs: Sequence[RunFiles]) -> list[str]:
     first = runs[0]
     found = {key: first.geometry[key] for key in ("space", "res", "den") if key in first.geometry}
-    given = study.settings.input.model_dump(
-        mode="json", include=set(given_options(study.settings.input))
-    )
+    given = study.model.input.model_dump(mode="json", include=study.model.input.model_fields_set)
     chosen = given | found | ({} if "task" in given else {"task": first.entities["task"]})
     lines = [f"{key} = {as_toml(value)}" for key, value in chosen.items() if value is not None]
     if "exclude" not in chosen:

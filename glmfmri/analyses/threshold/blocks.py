@@ -1,12 +1,15 @@
 """The parts of a page that show one thresholded contrast, at any level."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from glmfmri.analyses.threshold.record import InferenceRecord
+from glmfmri.inference.options import ThresholdOptions
+from glmfmri.notices import Notice
 from glmfmri.report import words
 from glmfmri.report.brains import Scene, draw_map
 from glmfmri.report.colours import Overlay
@@ -48,35 +51,37 @@ def map_blocks(scene: Scene, overlay: Overlay, name: str, caption: str = "") -> 
 
 
 def thresholded_blocks(
-    saved: Saved, scene: Scene, inference: Mapping[str, Any], z: np.ndarray | None
+    saved: Saved, scene: Scene, inference: InferenceRecord, z: np.ndarray | None
 ) -> Iterator[Block]:
-    """`inference` is what `write_inference` returned, and `z` the map before it, if known."""
-    files, noun = inference["files"], scene.space.noun
+    """`z` is the map before the threshold, if it is known."""
+    files, noun = inference.files, scene.space.noun
     kept = scene.space.to_columns(saved.path(files["z"]))
     survives = np.nan_to_num(kept) != 0
     yield Note(outcome(inference, noun), "lead")
-    if inference["tested"] and (z is not None or survives.any()):
+    if inference.tested and (z is not None or survives.any()):
         values = np.where(survives, kept, np.nan if z is None else z)
         caption = "" if survives.any() else "Not thresholded, and shown only as a check."
-        overlay = Overlay(values, "z", survives, inference["cutoff"])
+        overlay = Overlay(values, "z", survives, inference.cutoff)
         yield from map_blocks(scene, overlay, "map", caption)
-    if inference["clusters"]:
+    if inference.clusters:
         yield _clusters(saved, files["clusters"], noun, scene.volume is not None)
 
 
-def outcome(inference: Mapping[str, Any], noun: str) -> str:
-    tested, surviving, label = inference["tested"], inference["surviving"], inference["label"]
+def outcome(inference: InferenceRecord, noun: str) -> str:
+    tested, surviving, label = inference.tested, inference.surviving, inference.label
     if not surviving:
         return f"None of the {tested:,} {noun} tested survives. Threshold: {label}."
-    clusters = f", in {words.count(n, 'cluster')}" if (n := inference["clusters"]) else ""
-    cutoff = "" if inference["cutoff"] is None else f" (cutoff at z = {inference['cutoff']:.2f})"
+    clusters = f", in {words.count(n, 'cluster')}" if (n := inference.clusters) else ""
+    cutoff = "" if inference.cutoff is None else f" (cutoff at z = {inference.cutoff:.2f})"
     verb = "survives" if surviving == 1 else "survive"
     return f"{surviving:,} of {tested:,} {noun} {verb}{clusters}. Threshold: {label}{cutoff}."
 
 
-def counts(inference: Mapping[str, Any] | None) -> list[str]:
+def counts(inference: InferenceRecord | None) -> list[str]:
     """The cells under "Surviving" and "Clusters"."""
-    return [words.number((inference or {}).get(key)) for key in ("surviving", "clusters")]
+    if inference is None:
+        return [words.NONE, words.NONE]
+    return [words.number(inference.surviving), words.number(inference.clusters)]
 
 
 def left_out(total: int) -> list[str]:
@@ -85,12 +90,12 @@ def left_out(total: int) -> list[str]:
         f"Only the first {MOST_MAPS} of {total} maps are drawn. All are saved, and "
         "glmfmri.report.plot_map draws any of them."
     )
-    return [notice] * (total > MOST_MAPS)
+    return [Notice("maps_not_drawn", notice)] if total > MOST_MAPS else []
 
 
-def meshes_of(options: Mapping[str, Any]) -> tuple[Path, ...]:
+def meshes_of(options: ThresholdOptions) -> tuple[Path, ...]:
     """The meshes that a job was given, if all are still there."""
-    meshes = tuple(map(Path, options.get("mesh", ())))
+    meshes = tuple(map(Path, options.mesh))
     return meshes if all(mesh.is_file() for mesh in meshes) else ()
 
 

@@ -1,82 +1,46 @@
-"""Decode patterns and write everything that it gives into one folder."""
+"""Write everything that a decoding gives."""
 
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.decoding.fit import plan_decoding
-from glmfmri.analyses.trials.fit import Patterns
-from glmfmri.decoding.options import DecodingOptions
+from glmfmri.analyses.decoding.record import Scores
 from glmfmri.decoding.result import DecodingResult
 from glmfmri.decoding.searchlight import SearchlightResult
-from glmfmri.decoding.task import Task, make_task
-from glmfmri.parallel import Progress, no_progress
-from glmfmri.results.folder import OutputFolder, Transaction
+from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import Map, write_maps
 from glmfmri.results.names import file_labels
-from glmfmri.results.provenance import describe_input, describe_software
 
 SEARCHLIGHT_STEM = "desc-searchlight_stat-aboveChance_statmap"
 """After the prefix, the name of the map that a group analysis takes."""
 
 
-@dataclass(frozen=True)
-class DecodingSummary:
+class Decoded(NamedTuple):
     result: DecodingResult
     searchlight: SearchlightResult | None
-    record: dict[str, Any]
-    """What decoding.json holds."""
+    unit: str
     notices: tuple[str, ...]
 
 
-def decode_to_folder(
-    patterns: Patterns,
-    options: DecodingOptions,
-    folder: OutputFolder,
-    *,
-    prefix: str = "",
-    mask: Any = None,
-    atlas: Any = None,
-    progress: Progress = no_progress,
-    task: Task | None = None,
-    inputs: dict[str, Any] | None = None,
-) -> DecodingSummary:
-    """`prefix` starts every file name: folders and entities, ending in `_`.
-
-    `task` is `make_task(patterns.table, options)`, if it is at hand. `inputs` join the provenance.
-    """
-    plan = plan_decoding(patterns, task or make_task(patterns.table, options), mask, atlas)
-    names = [f"{prefix}{name}" for name in ("decoding.json", "predictions.tsv", "folds.tsv")]
-    if options.searchlight:
-        names.append(prefix + SEARCHLIGHT_STEM + plan.space.extension)
-    folder.check(names)
-
-    result = plan.decode(progress)
-    spheres = plan.searchlight(options.searchlight, progress) if options.searchlight else None
-    notices = tuple(dict.fromkeys([*result.notices, *(spheres.notices if spheres else ())]))
-    record, maps = _record(result), _model_maps(result, prefix, patterns.unit)
+def write_decoding(found: Decoded, out: Transaction, prefix: str) -> None:
+    result, spheres = found.result, found.searchlight
+    maps = _model_maps(result, prefix, found.unit)
     if spheres is not None:
-        record["searchlight"] = _searchlight_record(spheres, prefix)
         maps += _searchlight_maps(spheres, prefix)
-    record["notices"] = [*patterns.notices, *notices]
-    with folder.transaction() as out:
-        out.write_json(f"{prefix}decoding.json", record)
-        _write_tables(out, result, spheres, prefix)
-        write_maps(out, plan.space, maps)
-        sources = {"mask": mask, "atlas": atlas} | (inputs or {})
-        out.provenance = describe_software() | {
-            "options": options.model_dump(mode="json"),
-            **{name: _described(source) for name, source in sources.items()},
-            "notices": record["notices"],
-        }
-    return DecodingSummary(result, spheres, record, notices)
+    scores = summarise(found, prefix).model_dump(exclude_unset=True, warnings=False)
+    out.write_json(f"{prefix}decoding.json", scores)
+    _write_tables(out, result, spheres, prefix)
+    write_maps(out, result.space, maps)
 
 
-def _described(source: Any) -> Any:
-    return [*map(describe_input, source)] if isinstance(source, tuple) else describe_input(source)
+def summarise(found: Decoded, prefix: str = "") -> Scores:
+    """What decoding.json holds."""
+    fields: dict[str, Any] = _record(found.result) | {"notices": found.notices}
+    if found.searchlight is not None:
+        fields["searchlight"] = _searchlight_record(found.searchlight, prefix)
+    return Scores(**fields)
 
 
 def _record(result: DecodingResult) -> dict[str, Any]:

@@ -1,0 +1,55 @@
+"""What is saved of a decoding."""
+
+from typing import Annotated, Any
+
+from glmfmri.decoding.options import DecodingOptions
+from glmfmri.results.provenance import AS_SAVED, Input, Notices, Provenance, Record
+
+
+class DecodingRecord(Provenance):
+    options: Annotated[DecodingOptions, AS_SAVED]
+    betas: list[Input] | Input = None
+    table: Input = None
+    mask: Input = None
+    atlas: Input = None
+    default_penalty: bool | None = None
+    """Whether some fold had too few runs to tune the penalty. Early folders do not say."""
+
+
+class SearchlightScores(Record):
+    map: str
+    radius_mm: float
+    model: str
+    measure: str
+    chance: float
+    spheres: int
+    median_voxels: float
+    peak: float
+    peak_mm: tuple[float, float, float] | None
+    peak_p: float | None = None
+    significant: int | None = None
+
+
+class Scores(Record):
+    """The content of decoding.json."""
+
+    accuracy: float | None
+    chance: float | None
+    balanced_accuracy: float | None = None
+    balanced_chance: float = 0.0
+    correlation: float | None = None
+    r2: float | None = None
+    p: float | None = None
+    smallest_p: float = 0.0
+    permutations: int
+    model: str
+    target: str
+    classes: list[str]
+    patterns: int
+    runs: int
+    voxels: int
+    centred: bool
+    confusion: Any = None
+    folds: list[dict[str, Any]]
+    searchlight: SearchlightScores | None = None
+    notices: Notices

@@ -1,0 +1,115 @@
+"""Decoding as a step."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from glmfmri.analyses.decoding.fit import check_decoding, plan_decoding, read_patterns, read_trials
+from glmfmri.analyses.decoding.record import DecodingRecord
+from glmfmri.analyses.decoding.write import SEARCHLIGHT_STEM, Decoded, write_decoding
+from glmfmri.analyses.step import Offer, OnPage, Subject, SubjectStep
+from glmfmri.decoding.options import DecodingOptions
+from glmfmri.decoding.task import Task, make_task
+from glmfmri.parallel import Progress, no_progress
+from glmfmri.results.folder import Transaction
+from glmfmri.results.provenance import describe_input, describe_software
+from glmfmri.results.saved import Saved
+
+if TYPE_CHECKING:
+    from glmfmri.report.page import Chapter
+
+
+class DecodingTable(DecodingOptions):
+    """The table [decoding]: decoding of each subject's trial estimates."""
+
+    mask: Path | None = None
+    """Decode from these voxels. By default, from the whole brain mask."""
+    atlas: Path | None = None
+    """A label image. Each region is decoded too."""
+
+
+@dataclass(frozen=True)
+class DecodePlan:
+    """A checked task, and the files of the patterns that it is to be done on."""
+
+    task: Task
+    betas: Sequence[Path]
+    table: Path | None
+    mask: Path | None = None
+    atlas: Path | None = None
+    prefix: str = ""
+    columns: int = 0
+    """How many columns the patterns have, where that is known before they are read."""
+
+
+class DecodingStep(SubjectStep[DecodePlan, Decoded, DecodingRecord]):
+    title = "Decoding"
+    options = DecodingTable
+    record = DecodingRecord
+    needs = ("betas",)
+    tables = ("decoding",)
+
+    def plan(self, subject: Subject) -> DecodePlan:
+        """The work uses the saved patterns, so it is the same however long ago they were made."""
+        options, betas, table_file = subject.tables.options("decoding"), [], None
+        if saved := subject.saved("betas"):
+            start = saved.prefix_of("trials.tsv")
+            betas, table_file = [saved.image(f"{start}betas")], saved.folder / f"{start}trials.tsv"
+            table, space = read_trials(table_file, options), saved.space(start)
+        else:
+            trials = subject.plan_of("betas")
+            table, space = trials.table, trials.runs.space
+        task = make_task(table, options)
+        check_decoding(task, space, options.mask, options.atlas)
+        return DecodePlan(
+            task, betas, table_file, options.mask, options.atlas, subject.prefix, space.n_columns
+        )
+
+    def notices(self, plan: DecodePlan) -> Sequence[str]:
+        return plan.task.notices
+
+    def memory(self, plan: DecodePlan) -> float:
+        patterns = len(plan.task.table)
+        return patterns * (12 * plan.columns + 24 * patterns)
+
+    def main_files(self, plan: DecodePlan) -> Iterable[str]:
+        return [plan.prefix + name for name in ("decoding.json", "predictions.tsv", "folds.tsv")]
+
+    def compute(self, plan: DecodePlan, progress: Progress = no_progress) -> Decoded:
+        # A study's maps keep the subject's whole mask, so that all subjects' look alike.
+        read_within, then_within = (None, plan.mask) if plan.prefix else (plan.mask, None)
+        patterns = read_patterns(plan.betas, plan.task.table, read_within)
+        ready = plan_decoding(patterns, plan.task, then_within, plan.atlas)
+        result, radius = ready.decode(progress), plan.task.options.searchlight
+        spheres = ready.searchlight(radius, progress) if radius else None
+        notices = [*patterns.notices, *result.notices, *(spheres.notices if spheres else ())]
+        return Decoded(result, spheres, patterns.unit, tuple(dict.fromkeys(notices)))
+
+    def write(
+        self, plan: DecodePlan, result: Decoded, out: Transaction, progress: Progress
+    ) -> DecodingRecord:
+        write_decoding(result, out, plan.prefix)
+        return DecodingRecord(
+            **describe_software(),
+            notices=result.notices,
+            options=plan.task.options,
+            betas=[describe_input(path) for path in plan.betas],
+            table=describe_input(plan.table),
+            mask=describe_input(plan.mask),
+            atlas=describe_input(plan.atlas),
+            default_penalty=any(fold.untuned for fold in result.result.trained),
+        )
+
+    def offers(self, saved: Saved) -> Iterator[Offer]:
+        if saved.record(DecodingRecord).options.searchlight:
+            stem = saved.prefix_of("decoding.json") + SEARCHLIGHT_STEM
+            yield Offer("searchlight accuracy", saved.image_name(stem))
+
+    def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
+        from glmfmri.analyses.decoding.chapter import decoding_chapter
+
+        return decoding_chapter(saved, place)
+
+
+STEP = DecodingStep()

@@ -1,0 +1,152 @@
+"""The methods paragraph of a fit. Every statement comes from its record or its saved files."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from glmfmri.analyses.fit.record import FitRecord, RunsRecord
+from glmfmri.analyses.threshold.methods import threshold_methods
+from glmfmri.design.columns import READY_MADE
+from glmfmri.design.strategies import Strategy
+from glmfmri.report.words import count, joined, paragraph, span
+from glmfmri.runs.model import Model
+
+Designs = Sequence[Mapping[str, Any]]
+"""Each run's design.json."""
+
+_RESPONSES = {
+    "spm": "SPM's canonical double-gamma response",
+    "glover": "Glover's double-gamma response",
+    "fsl": "FSL's double-gamma response",
+    "afni-gam": "AFNI's GAM response",
+    "afni-block": "AFNI's BLOCK response",
+}
+_EXTRAS = {"derivative": "temporal derivative", "dispersion": "dispersion derivative"}
+_NOISE = {
+    "auto": "Each run was fitted by generalised least squares, with a smooth noise spectrum "
+    "estimated for each series; the variances and degrees of freedom allow for the uncertainty of "
+    "that spectrum.",
+    "ar1": "Each run was fitted by generalised least squares, with a first-order autoregressive "
+    "noise model for each series.",
+    "ols": "Each run was fitted by ordinary least squares, with no model of serial correlation.",
+}
+
+
+def fit_methods(record: FitRecord, designs: Designs, columns: Sequence[Sequence[str]]) -> str:
+    """`columns` are the names in each run's design.tsv."""
+    model, contrasts = record.model, record.contrasts.values()
+    terms = dict.fromkeys(term for design in designs for term in design["Terms"])
+    sentences = [*data_methods(record)]
+    sentences.append(f"The general linear model had task regressors for {joined(terms, 20)}.")
+    has_own_drift = False
+    if record.study and record.study.settings.get("graph"):
+        sentences.append("They were built as a BIDS Stats Model specified.")
+        if str(model.hrf).casefold().partition("+")[0].strip() in _RESPONSES:
+            sentences.append(f"Convolution was with {_response(model)}.")
+    elif has_own_drift := any(design.get("Response") == READY_MADE.name for design in designs):
+        sentences.append("They came from a ready-made design matrix.")
+    else:
+        sentences += event_methods(model)
+    sentences += [_confounds(designs), _drift(None if has_own_drift else model, designs, columns)]
+    sentences += [*_volumes_left_out(designs, record), _NOISE[model.noise]]
+    if model.ridge:
+        penalty = "learnt by marginal likelihood" if model.ridge == "auto" else f"{model.ridge:g}"
+        sentences.append(
+            f"Ridge estimates (penalty {penalty}) were also computed; tests were not penalised."
+        )
+    if any(len(contrast.runs) > 1 for contrast in contrasts):
+        sentences.append("Runs were combined as fixed effects, weighted by their precision.")
+    sentences.append(f"Effects are in {record.unit}.")
+    return paragraph([*sentences, threshold_methods(each.inference for each in contrasts)])
+
+
+def data_methods(record: RunsRecord) -> Iterator[str]:
+    runs = record.runs
+    yield (
+        f"The data ({count(len(runs), 'run')} of {span(run.volumes for run in runs)} volumes, "
+        f"TR {span(run.tr for run in runs)} s) were analysed with glmfmri {record.version}."
+    )
+    if any(starts := [run.start_time for run in runs]):
+        yield f"The model was sampled {span(starts)} s after the start of each volume."
+    if record.model.smooth:
+        yield f"Images were smoothed with a Gaussian kernel of {record.model.smooth:g} mm FWHM."
+    else:
+        yield "No smoothing was applied at this stage."
+
+
+def _response(model: Model) -> str:
+    base, *extras = (part.strip() for part in str(model.hrf).casefold().split("+"))
+    response = _RESPONSES.get(base, f"the response model {base}")
+    return f"{response} and its {joined(_EXTRAS.get(e, e) for e in extras)}" if extras else response
+
+
+def event_methods(model: Model) -> Iterator[str]:
+    yield f"Events were modelled with {_response(model)}."
+    if shift := model.onset_shift:
+        yield f"Onsets were moved {abs(shift):g} s {'later' if shift > 0 else 'earlier'}."
+    if model.duration is not None:
+        yield f"Every event was given a duration of {model.duration:g} s."
+    if model.duration_column:
+        yield f"Durations were those of the column {model.duration_column}."
+    if model.amplitude_column:
+        yield f"Events were scaled by {model.amplitude_column}."
+    if model.modulators:
+        done = "orthogonalised" if model.orthogonalize else "not orthogonalised"
+        yield f"Parametric modulators ({joined(model.modulators)}) were {done}."
+    if model.conditions:
+        yield "Events of other conditions were left in the baseline."
+
+
+def _confounds(designs: Designs) -> str:
+    names = dict.fromkeys(name for design in designs for name in design["Confounds"])
+    if not names:
+        return "No confound regressors were included."
+    sizes = span(len(design["Confounds"]) for design in designs)
+    return f"Confound regressors, {sizes} per run, were {joined(names, 40)}."
+
+
+def _drift(model: Model | None, designs: Designs, columns: Sequence[Sequence[str]]) -> str:
+    """Counted in the designs, since the confounds' cosines may have replaced those asked for.
+
+    There is no `model` where a ready-made design may have brought its own.
+    """
+    terms = [
+        len(names) - 1 - len(design["Confounds"]) - sum(map(len, design["Terms"].values()))
+        for design, names in zip(designs, columns, strict=True)
+    ]
+    if not any(terms):
+        names = (name for design in designs for name in design["Confounds"])
+        has_cosines = any(re.match("cosine", name, re.IGNORECASE) for name in names)
+        return "Those cosines modelled drift." if has_cosines else "No drift terms were added."
+    if model is None or not (model.drift == "polynomial" or model.high_pass):
+        return f"Drift terms, {span(terms)} per run, were included."
+    if model.drift == "polynomial":
+        return f"Drift was modelled by polynomials of degree {span(terms)}."
+    return (
+        f"Drift was modelled by a discrete cosine basis ({span(terms)} per run; high-pass cutoff "
+        f"{model.high_pass:g} s)."
+    )
+
+
+def _volumes_left_out(designs: Designs, record: FitRecord) -> Iterator[str]:
+    total, censored, outlying = (
+        sum(len(design[key]) for design in designs)
+        for key in ("FrameTimes", "CensoredVolumes", "OutlyingVolumes")
+    )
+    if censored:
+        rules = record.study and Strategy.model_construct(**record.study.settings["confounds"])
+        why = (
+            f" (criteria: {reasons})" if rules and (reasons := "; ".join(_criteria(rules))) else ""
+        )
+        yield f"Censoring{why} removed {censored:,} of {total:,} volumes."
+    if outlying:
+        yield f"The noise model left out {count(outlying, 'outlying volume')}."
+
+
+def _criteria(rules: Strategy) -> Iterator[str]:
+    if rules.censor_non_steady:
+        yield "non-steady state"
+    if rules.censor_fd:
+        yield f"framewise displacement over {rules.censor_fd:g} mm"
+    if rules.censor_dvars:
+        yield f"standardised DVARS over {rules.censor_dvars:g}"

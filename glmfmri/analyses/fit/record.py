@@ -1,0 +1,59 @@
+"""What is saved of a first-level fit."""
+
+from typing import Annotated, Any
+
+from glmfmri.analyses.threshold.record import InferenceRecord
+from glmfmri.glm.checks.findings import CHECK_FAILED
+from glmfmri.inference.options import ThresholdOptions
+from glmfmri.notices import Notice
+from glmfmri.results.provenance import AS_SAVED, Input, Provenance, Record
+from glmfmri.runs.model import Model
+
+
+class RunRecord(Record):
+    bold: Input
+    events: Input
+    confounds: Input
+    volumes: int
+    tr: float
+    tr_source: str
+    start_time: float
+
+
+class RunsRecord(Provenance):
+    """What every analysis of runs records."""
+
+    model: Annotated[Model, AS_SAVED]
+    runs: list[RunRecord]
+    mask: Input
+    unit: str
+
+
+class ContrastRecord(Record):
+    label: str
+    expression: str
+    kind: str
+    runs: tuple[int, ...] = ()
+    """Numbers of the runs used, from 1."""
+    peak_z: float | None = None
+    peak_mm: tuple[float, float, float] | None = None
+    peak_place: str | None = None
+    """The peak's vertex and structure, where the data are not a volume."""
+    missing: str | None = None
+    """Why there is no z map."""
+    inference: InferenceRecord | None = None
+
+
+class FitRecord(RunsRecord):
+    contrasts: dict[str, ContrastRecord]
+    warnings: tuple[str, ...]
+    """The messages of the checks that need attention."""
+    threshold: Annotated[ThresholdOptions, AS_SAVED]
+    atlas: Input
+    prefix: str
+    run_prefixes: list[str]
+    ridge: dict[str, Any] | None = None
+
+    @property
+    def messages(self) -> list[str]:
+        return [*self.notices, *(Notice(CHECK_FAILED, text, "warning") for text in self.warnings)]

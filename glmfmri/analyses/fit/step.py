@@ -1,0 +1,100 @@
+"""The first-level fit as a step."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from glmfmri.analyses.fit.diagnostics import PeakSeries
+from glmfmri.analyses.fit.fit import fit_plan
+from glmfmri.analyses.fit.plan import FitPlan, plan_fit
+from glmfmri.analyses.fit.record import FitRecord
+from glmfmri.analyses.fit.write import Fitted, write_fit
+from glmfmri.analyses.step import Offer, OnPage, Subject, SubjectStep, Tables
+from glmfmri.io.sidecars import read_sidecar
+from glmfmri.notices import Notice
+from glmfmri.parallel import Progress, no_progress
+from glmfmri.results.folder import Transaction
+from glmfmri.results.maps import contrast_stem
+from glmfmri.results.saved import Saved
+from glmfmri.runs.model import Model
+
+if TYPE_CHECKING:
+    from glmfmri.report.brains import Scene
+    from glmfmri.report.page import Chapter
+
+_BYTES_PER_COLUMN = 400  # a run's estimates and noise model stay until the maps are written
+
+
+class FitStep(SubjectStep[FitPlan, Fitted, FitRecord]):
+    title = "First-level fit"
+    options = Model
+    record = FitRecord
+    tables = ("model", "confounds")
+
+    def depends_on(self, tables: Tables) -> Mapping[str, Any]:
+        return {name: tables.options(name) for name in (*self.tables, "contrasts", "threshold")}
+
+    def plan(self, subject: Subject) -> FitPlan:
+        runs = subject.plan_runs(subject.tables.options("model"))
+        return plan_fit(
+            runs,
+            subject.contrasts(runs),
+            threshold=subject.tables.options("threshold"),
+            prefix=subject.prefix,
+            run_prefixes=subject.run_prefixes,
+        )
+
+    def notices(self, plan: FitPlan) -> Sequence[str]:
+        unreadable = {name: why for name, (_, why) in plan.request.unreadable.items()}
+        missing = (
+            Notice("missing_contrast", f"{name!r} will be missing. {why}")
+            for name, why in (unreadable | plan.refused).items()
+        )
+        return [*plan.runs.notices, *missing]
+
+    def gaps(self, plan: FitPlan) -> Mapping[str, str]:
+        unreadable = plan.request.unreadable.items()
+        gaps = {name: f"No subject has {name!r}. {why}" for name, (_, why) in unreadable}
+        return gaps | {gap: gap for gap in plan.request.gaps}
+
+    def memory(self, plan: FitPlan) -> float:
+        """One run's masked series is held at a time."""
+        volumes = [len(design.kept) for design in plan.runs.designs]
+        return plan.runs.space.n_columns * (6 * max(volumes) + _BYTES_PER_COLUMN * len(volumes))
+
+    def main_files(self, plan: FitPlan) -> Iterable[str]:
+        stems = [contrast_stem(plan.prefix, label, "z") for label in plan.labels.values()]
+        return [stem + plan.runs.space.extension for stem in [*stems, f"{plan.prefix}mask"]]
+
+    def compute(self, plan: FitPlan, progress: Progress = no_progress) -> Fitted:
+        series = PeakSeries(plan.runs, plan.estimable)
+        return Fitted(fit_plan(plan.runs, progress, series.keep), series)
+
+    def write(
+        self, plan: FitPlan, result: Fitted, out: Transaction, progress: Progress
+    ) -> FitRecord:
+        return write_fit(plan, result, out, progress)
+
+    def missing(self, saved: Saved) -> Sequence[str]:
+        return [name for name, found in saved.record(FitRecord).contrasts.items() if not found.runs]
+
+    def offers(self, saved: Saved) -> Iterator[Offer]:
+        record = saved.record(FitRecord)
+        for name, found in record.contrasts.items():
+            if found.kind == "t" and found.inference is not None:
+                file = saved.image_name(contrast_stem(record.prefix, found.label, "effect"))
+                (row,) = read_sidecar(saved.folder / file).get("Weights", [{}])
+                weights = sorted((column, round(w, 9)) for column, w in row.items() if w)
+                yield Offer(name, file, found.expression, tuple(weights))
+
+    def scene(self, saved: Saved) -> "Scene":
+        from glmfmri.analyses.fit.chapter import mean_scene
+
+        return mean_scene(saved)
+
+    def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
+        from glmfmri.analyses.fit.chapter import fit_chapter
+
+        return fit_chapter(saved, place)
+
+
+STEP = FitStep()

@@ -1,0 +1,121 @@
+"""Write everything that a fit gives."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.analyses.fit.diagnostics import Peaks, PeakSeries, describe_checks, volumes_table
+from glmfmri.analyses.fit.plan import FitPlan
+from glmfmri.analyses.fit.record import ContrastRecord, FitRecord
+from glmfmri.analyses.fit.regions import region_effects
+from glmfmri.analyses.threshold.apply import write_inference
+from glmfmri.glm import Contrast, Fit
+from glmfmri.glm.checks.design import check_contrasts
+from glmfmri.glm.expressions import Weights
+from glmfmri.io.space import Space
+from glmfmri.notices import Notice
+from glmfmri.parallel import Progress
+from glmfmri.results.folder import Transaction
+from glmfmri.results.maps import contrast_maps, run_maps, write_maps
+from glmfmri.results.provenance import describe_input
+from glmfmri.runs.plan import describe_plan
+
+
+class Fitted(NamedTuple):
+    fit: Fit
+    series: PeakSeries
+
+
+def write_fit(plan: FitPlan, result: Fitted, out: Transaction, progress: Progress) -> FitRecord:
+    fit, request, prefix, space = result.fit, plan.request, plan.prefix, plan.runs.space
+    labels, peaks = plan.labels, Peaks(fit, space, result.series)
+    notices = [*fit.notices, *plan.notices]
+    contrasts, tables = {}, {}
+    for done, (name, weights) in enumerate(request.weights.items()):
+        progress("Writing maps", done, len(labels))
+        label = labels[name]
+        about: dict[str, Any] = {"label": label, "expression": weights.text, "kind": weights.kind}
+        if name in plan.refused:
+            contrasts[name] = ContrastRecord(**about, missing="not estimable")
+            notices.append(Notice("missing_contrast", plan.refused[name]))
+            continue
+        contrast = fit.test(weights)
+        runs = tuple(index + 1 for index in contrast.runs)
+        rows = [dict(zip(weights.columns, row, strict=True)) for row in weights.matrix]
+        write_maps(
+            out, space, contrast_maps(contrast, name, label, prefix, Weights=rows, Runs=runs)
+        )
+        if contrast.estimable:
+            about["inference"] = write_inference(out, contrast, name, label, prefix, plan.threshold)
+            notices += about["inference"]["notices"]
+            if plan.regions is not None:
+                tables[name] = _regions_table(fit, weights, contrast, plan.regions)
+        contrasts[name] = ContrastRecord(**about, runs=runs, **_peak(contrast, space))
+        peaks.add(f"{prefix}contrast-{label}_desc-peak_", name, weights, contrast)
+        notices += contrast.notices
+    for name, (text, reason) in request.unreadable.items():
+        contrasts[name] = ContrastRecord(
+            label=labels[name], expression=text, kind="", missing="not estimable"
+        )
+        notices.append(Notice("missing_contrast", reason))
+    if request.write_more is not None:
+        notices += request.write_more(out, fit)
+    _write_runs(out, plan, result)
+    peaks.write(out, plan.rereads)
+    checks = fit.checks.plus(check_contrasts(fit.runs, plan.estimable))
+    out.write_json(f"{prefix}checks.json", describe_checks(checks))
+    if tables:
+        table = pd.concat(tables, names=["contrast"]).reset_index(level="contrast")
+        out.write_table(f"{prefix}regions.tsv", table)
+    return FitRecord(
+        **describe_plan(plan.runs),
+        notices=tuple(dict.fromkeys(notices)),
+        unit=fit.unit,
+        contrasts=contrasts,
+        warnings=checks.warnings,
+        threshold=plan.threshold,
+        atlas=describe_input(plan.atlas),
+        prefix=prefix,
+        run_prefixes=plan.run_prefixes,
+        ridge=None if fit.ridge is None else {"alphas": fit.ridge.alphas, "prior": fit.ridge.prior},
+    )
+
+
+def _peak(contrast: Contrast, space: Space) -> dict[str, Any]:
+    if contrast.peak is None:
+        return {"missing": "nothing tested" if contrast.estimable else "ridge maps only"}
+    return {
+        "peak_z": float(contrast.z[contrast.peak]),
+        "peak_mm": space.coordinates(contrast.peak),
+        "peak_place": None if space.grid else space.place(contrast.peak),
+    }
+
+
+def _regions_table(
+    fit: Fit, weights: Weights, contrast: Contrast, regions: np.ndarray
+) -> pd.DataFrame:
+    effects = {str(index + 1): effect for index, effect in fit.run_effects(weights).items()}
+    return region_effects(regions, effects | {"combined": contrast.effect})
+
+
+def _write_runs(out: Transaction, plan: FitPlan, result: Fitted) -> None:
+    fit, prefix, space = result.fit, plan.prefix, plan.runs.space
+    out.write_bytes(f"{prefix}mask{space.extension}", space.encode(space.mask_image()))
+    for index, (start, run) in enumerate(zip(plan.run_prefixes, fit.runs, strict=True)):
+        design = run.design
+        out.write_table(f"{start}design.tsv", design.frame)
+        sidecar = {
+            "Terms": design.terms,
+            "Response": design.response.name,
+            "Confounds": design.confound_columns,
+            "Rank": run.factors.rank,
+            "CensoredVolumes": np.flatnonzero(~design.kept),
+            "OutlyingVolumes": [] if run.noise is None else run.noise.outliers,
+            "FrameTimes": design.frame_times,
+        }
+        out.write_json(f"{start}design.json", sidecar)
+        volumes = volumes_table(run, plan.runs.motion[index])
+        out.write_table(f"{start}desc-volumes_timeseries.tsv", volumes)
+        out.write_table(f"{start}desc-residuals_spectrum.tsv", result.series.spectra[index])
+        write_maps(out, space, run_maps(run, space, start, fit.unit))

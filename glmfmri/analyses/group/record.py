@@ -1,0 +1,52 @@
+"""What is saved of a group analysis."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from glmfmri.analyses.group.options import GroupOptions
+from glmfmri.analyses.threshold.record import InferenceRecord
+from glmfmri.results.provenance import AS_SAVED, Input, Notices, Provenance, Record
+
+
+class GroupResult(Record):
+    """One contrast of a group model."""
+
+    label: str
+    expression: str
+    kind: str
+    subjects: int
+    peak_z: float | None
+    """The most extreme z in the direction tested."""
+    peak_mm: tuple[float, float, float] | None
+    inference: InferenceRecord
+
+
+class GroupSummary(Record):
+    """One model. `prefix` starts the names of its design, inputs, coverage and mask."""
+
+    name: str = ""
+    """In a study, its entities and first-level contrast, as in "task-faces_space-MNI: face"."""
+    prefix: str
+    subjects: tuple[str, ...]
+    maps: int
+    voxels: int
+    noun: str
+    """What `voxels` counts: voxels, vertices and so on."""
+    unit: str
+    contrasts: dict[str, GroupResult]
+    notices: Notices
+    inputs: list[Input]
+    variances: list[Input]
+    mask: Input
+
+    def __repr__(self) -> str:
+        return f"<GroupSummary: {len(self.subjects)} subjects; {', '.join(self.contrasts)}>"
+
+
+class GroupRecord(Provenance):
+    options: Annotated[GroupOptions, AS_SAVED]
+    table: Input
+    models: list[GroupSummary]
+    first_level: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """In a study, the settings behind each of the subjects' maps, by its name."""

@@ -1,0 +1,29 @@
+"""What is saved of a thresholding."""
+
+from typing import Annotated
+
+from glmfmri.inference.options import ThresholdOptions
+from glmfmri.results.provenance import AS_SAVED, Input, Notices, Provenance, Record
+
+
+class InferenceRecord(Record):
+    """How one contrast was thresholded, at any level."""
+
+    method: str
+    label: str
+    cutoff: float | None
+    tested: int
+    surviving: int
+    clusters: int | None
+    notices: Notices
+    files: dict[str, str]
+
+
+class Rethresholded(InferenceRecord):
+    input: Input
+
+
+class ThresholdRecord(Provenance):
+    options: Annotated[ThresholdOptions, AS_SAVED]
+    contrasts: dict[str, Rethresholded]
+    """Under the start of their files' names."""

@@ -1,0 +1,21 @@
+"""`glmfmri clean`."""
+
+from pathlib import Path
+
+from glmfmri.design.cells import counted
+from glmfmri.results.aside import size_of
+from glmfmri.study import restore as earlier
+
+
+def clean(out: Path, /) -> None:
+    """Delete the results that later runs set aside. Current results are not touched.
+
+    Parameters
+    ----------
+    out
+        The output folder.
+    """
+    results = [each for some in earlier.list_generations(out.expanduser()) for each in some]
+    size = size_of(results)
+    earlier.clean(results)
+    print(f"Deleted {counted(len(results), 'earlier result')} ({size}).")

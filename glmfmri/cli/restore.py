@@ -1,0 +1,44 @@
+"""`glmfmri restore`."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from glmfmri.cli.terminal import print_lines, print_notices, print_table
+from glmfmri.design.cells import counted
+from glmfmri.errors import listing
+from glmfmri.results.aside import size_of
+from glmfmri.study import restore as earlier
+
+
+def restore(
+    out: Path,
+    /,
+    *,
+    generation: int = 1,
+    show: Annotated[bool, Parameter(name="--list", negative=())] = False,
+) -> None:
+    """Bring back results that a later run set aside. What they displace is set aside in its turn.
+
+    Parameters
+    ----------
+    out
+        The output folder.
+    generation
+        Which run to undo: 1 is the latest that set anything aside.
+    show
+        List the generations, and change nothing.
+    """
+    if not show:
+        results, notices = earlier.restore(out.expanduser(), generation)
+        jobs = listing(sorted(each.job for each in results), 6)
+        print_lines([f"Brought back {counted(len(results), 'result')}: {jobs}."])
+        return print_notices(notices)
+    rows = []
+    for number, results in enumerate(earlier.list_generations(out.expanduser()), 1):
+        when = datetime.fromtimestamp(results[0].generation.started_ns / 1e9)
+        jobs = listing(sorted(each.job for each in results), 3)
+        rows.append([str(number), f"{when:%Y-%m-%d %H:%M:%S}", size_of(results), jobs])
+    return print_table(["Generation", "Set aside at", "Size", "Jobs"], rows)

@@ -1,0 +1,168 @@
+"""Results that a later run displaces are set aside, and never deleted by that run.
+
+They wait in the hidden folder beside where they were. Their files there have numbers for names, so
+that no program, and no pattern in a shell, can take them for current results.
+"""
+
+import json
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from glmfmri.design.cells import counted
+from glmfmri.errors import InputError
+from glmfmri.notices import Notice
+from glmfmri.results.folder import OutputFolder
+from glmfmri.results.moves import STATE, is_below, work_folder
+from glmfmri.results.saved import Checksum, Saved, read_manifest
+
+
+@dataclass(frozen=True, order=True)
+class Generation:
+    """One run of a command, which is what `glmfmri restore` undoes."""
+
+    started_ns: int = field(default_factory=time.time_ns)
+    settings: str = ""
+    """A digest that the processes of one array job share, and by which they are undone as one."""
+
+
+@dataclass(frozen=True)
+class SetAside:
+    """One job's files in the folder `store`. File k had `names[k]`; the manifest is first."""
+
+    store: Path
+    job: str
+    names: list[str]
+    generation: Generation
+
+    @property
+    def folder(self) -> Path:
+        return self.store.parents[1]
+
+    @property
+    def saved(self) -> Saved:
+        """Its manifest, for what that says. The files are not where it says."""
+        return read_manifest(self.store / "old0")
+
+    @property
+    def size(self) -> int:
+        return sum(path.lstat().st_size for path in self.store.iterdir())
+
+
+class ResultFolder(OutputFolder):
+    """An output folder that sets aside a job's earlier files, with any edits that they have."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], job: str = "fit", generation: Generation | None = None
+    ) -> None:
+        super().__init__(path, job)
+        self.generation = generation or Generation()
+        self.before_change: Callable[[Iterable[str]], object] = lambda names: None
+        """Called with the new files' names, when they are all staged and none has moved yet."""
+
+    def set_aside(self) -> list[SetAside]:
+        """Every earlier result of this job that is kept."""
+        return list_aside(self.path, self._key)
+
+    def bring_back(self, earlier: SetAside) -> None:
+        """Put an earlier result in place of the present one, which is set aside in its turn."""
+        files = {name: earlier.store / f"old{k}" for k, name in enumerate(earlier.names)}
+        if not all(is_below(self.path, self.path / name) for name in files):
+            raise InputError(f"{earlier.store} names files outside {self.path}. Delete it.")
+        with work_folder(self._work):
+            self._swap(dict(reversed(files.items())), {})
+        shutil.rmtree(earlier.store)
+
+    def roll_back(self) -> None:
+        """Undo what this generation did to the job, if it displaced a result."""
+        for earlier in self.set_aside():
+            if earlier.generation == self.generation:
+                self.bring_back(earlier)
+        for undone in self.set_aside():
+            if undone.generation == self.generation:
+                shutil.rmtree(undone.store)
+
+    def _swap(self, incoming: Mapping[str, Path], checksums: Mapping[str, Checksum]) -> bool:
+        self.before_change(checksums)
+        return super()._swap(incoming, checksums)
+
+    def _may_replace(self, saved: Saved, name: str) -> bool:
+        return True
+
+    def _store_for(self, outgoing: list[str], checksums: Mapping[str, Checksum]) -> Path:
+        if (saved := self.saved()) is None or self._is_repeated(saved, checksums):
+            return self._work
+        store = self.path / STATE / f"{self._key}-{secrets.token_hex(4)}.aside"
+        store.mkdir()
+        index = {"job": self.job, "names": outgoing, "generation": vars(self.generation)}
+        (store / "index").write_text(json.dumps(index))
+        return store
+
+    def _is_repeated(self, saved: Saved, checksums: Mapping[str, Checksum]) -> bool:
+        """Whether the same command has given the very same files again, so none needs keeping."""
+        if saved.study.fingerprint or saved.files != checksums:
+            return False
+        return all((self.path / name).exists() and saved.is_unchanged(name) for name in checksums)
+
+
+def list_aside(folder: Path, key: str = "") -> list[SetAside]:
+    """What is set aside in one folder. A store whose moves were undone lacks the manifest."""
+    found = []
+    for store in (folder / STATE).glob(f"{key}*.aside"):
+        if os.path.lexists(store / "old0"):
+            index = json.loads((store / "index").read_bytes())
+            generation = Generation(**index["generation"])
+            found.append(SetAside(store, index["job"], index["names"], generation))
+    return found
+
+
+def aside_notices(out: Path, folders: Iterable[Path], generation: Generation) -> list[Notice]:
+    """Say what a generation set aside in these folders of `out`, if anything."""
+    every = [each for folder in set(folders) for each in list_aside(folder)]
+    if not (latest := [each for each in every if each.generation == generation]):
+        return []
+    total = f", and {size_of(every)} with those of earlier runs" if len(every) > len(latest) else ""
+    text = (
+        f"Set aside {counted(len(latest), 'earlier result')} ({size_of(latest)}{total}). "
+        f"`glmfmri restore {out}` brings back what this run displaced, and `glmfmri clean {out}` "
+        "deletes all that is set aside."
+    )
+    return [Notice("set_aside", text)]
+
+
+def size_of(results: Iterable[SetAside]) -> str:
+    megabytes = sum(each.size for each in results) / 1e6
+    return f"{megabytes:,.1f} MB" if megabytes >= 0.1 else f"{megabytes * 1000:.0f} kB"
+
+
+def replaced_sources(saved: Saved) -> list[str]:
+    """The jobs whose results this one read, and that have been replaced or set aside since.
+
+    A job that is merely not there, as in a copy of part of a study, is not known to have changed.
+    """
+    replaced = []
+    for relative, checksums in saved.study.sources.items():
+        manifest = saved.folder / relative
+        job = manifest.stem.removeprefix("glmfmri-")
+        if not os.path.lexists(manifest) and ResultFolder(manifest.parent, job).set_aside():
+            replaced.append(job)
+        with suppress(InputError):
+            now = {name: each.sha256 for name, each in read_manifest(manifest).files.items()}
+            if not checksums.items() <= now.items():
+                replaced.append(job)
+    return replaced
+
+
+def require_current(saved: Saved) -> Saved:
+    """Refuse a result that an interrupted run left behind when it replaced its sources."""
+    if replaced := replaced_sources(saved):
+        raise InputError(
+            f"The results of {saved.manifest} are out of date, since {replaced[0]} has been "
+            "replaced. Run the analysis again."
+        )
+    return saved

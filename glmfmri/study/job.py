@@ -1,0 +1,77 @@
+"""Do one unit's pending steps. If one of them fails, the unit's results stay as they were."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from glmfmri.analyses import get_step
+from glmfmri.analyses.reports import of_subject
+from glmfmri.errors import GlmfmriError
+from glmfmri.parallel import Progress, no_progress
+from glmfmri.study.dataset import hide_from_validator
+from glmfmri.study.displaced import set_aside_superseded
+from glmfmri.study.ledger import Ledger
+from glmfmri.study.results import Outcome, explain
+from glmfmri.study.subject import UnitSubject
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs. Calling it never raises for a fault in the unit's data."""
+
+    ledger: Ledger
+    steps: tuple[str, ...] = ()
+    """The pending steps that passed their checks."""
+    problems: tuple[str, ...] = ()
+    """Why the other pending steps cannot be done."""
+    memory: float = 0.0
+    """Bytes that the largest step holds at its peak."""
+
+    @property
+    def name(self) -> str:
+        return self.ledger.unit.name
+
+    def __call__(self, progress: Progress = no_progress) -> Outcome:
+        try:
+            return self._outcome(self._do_steps(progress) if self.steps else [])
+        except Exception as error:  # one subject's fault, whatever it is, must not stop the rest
+            return self.fail(explain(error))
+
+    def fail(self, reason: str) -> Outcome:
+        """Undo the steps that were done before the one that failed."""
+        for step in reversed(self.steps):
+            with suppress(GlmfmriError, OSError):  # what it displaced is still set aside
+                self.ledger.folder(step).roll_back()
+        return Outcome(self.ledger.unit.entities, "failed", reason)
+
+    def _do_steps(self, progress: Progress) -> list[str]:
+        ledger, notices = self.ledger, list[str]()
+        done = set(ledger.model.steps).difference(ledger.pending(), self.steps)
+        subject = UnitSubject(ledger, is_rehearsal=False, done=done)
+
+        def before_change(names: Iterable[str]) -> None:
+            """The page goes first, so that no interruption leaves one of earlier results."""
+            notices.extend(of_subject(ledger.out, ledger.unit.entities["sub"]).remove())
+            hide_from_validator(ledger.out, names)
+
+        for name in self.steps:
+            plan, folder = subject.plan_of(name), ledger.folder(name)
+            folder.before_change = before_change
+            study = ledger.record(name, subject.censored)
+            notices += get_step(name).run(plan, folder, progress, study)[1].messages
+            done.add(name)
+        return notices if self.problems else notices + set_aside_superseded(ledger)
+
+    def _outcome(self, notices: list[str]) -> Outcome:
+        entities, steps = self.ledger.unit.entities, self.ledger.model.steps
+        if self.problems:
+            return Outcome(entities, "failed", "\n".join(self.problems), self.steps)
+        jobs = [saved for step in steps if (saved := self.ledger.folder(step).saved())]
+        return Outcome(
+            entities,
+            "done" if self.steps else "unchanged",
+            steps=self.steps,
+            censored=jobs[0].study.censored,
+            missing=tuple(name for saved in jobs for name in get_step(saved.step).missing(saved)),
+            notices=tuple(dict.fromkeys(notices)),
+        )

@@ -1,0 +1,145 @@
+"""All that is asked of a study, whichever kind of file it came from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from glmfmri.analyses import REGISTRY, get_step
+from glmfmri.analyses.cohort import Cohort, CohortJob
+from glmfmri.analyses.fit.contrasts import Request
+from glmfmri.design.strategies import Strategy
+from glmfmri.errors import OptionError
+from glmfmri.glm.expressions import ContrastSpec
+from glmfmri.io.bids.layout import Layout
+from glmfmri.io.bids.selection import Selection
+from glmfmri.runs.model import Model
+from glmfmri.runs.plan import Plan
+from glmfmri.runs.run import OpenRun
+from glmfmri.study.tables import Given, plain_values, read_table, with_absolute_paths
+from glmfmri.study.units import Unit
+
+_ALWAYS = ("input", "model", "confounds", "contrasts")
+
+
+@dataclass(frozen=True)
+class StudyModel(ABC):
+    """The tables of a model, and what a subclass makes of them: designs, contrasts and groups."""
+
+    tables: Mapping[str, Any] = field(default_factory=dict)
+    """The tables that were given, by name. A step's table asks for that step."""
+    stated: Mapping[str, list[tuple[str, str]]] = field(default_factory=dict)
+    """Under the model file's name, the table and name of each option that it sets."""
+
+    def __post_init__(self) -> None:
+        if self.confounds.compcor and self.model.drift == "polynomial":
+            raise OptionError(
+                "CompCor components need the cosines that they were computed after, which "
+                "polynomial drift would replace. Remove drift or compcor."
+            )
+        for step in self.steps:
+            self.used_by(step)
+
+    def has(self, table: str) -> bool:
+        return table in self.tables or table in _ALWAYS
+
+    def options(self, table: str) -> Any:
+        """The options of a table, or their defaults if the model lacks it."""
+        return self.tables[table] if table in self.tables else read_table(table, {})
+
+    @property
+    def input(self) -> Selection:
+        return self.options("input")
+
+    @property
+    def model(self) -> Model:
+        return self.options("model")
+
+    @property
+    def confounds(self) -> Strategy:
+        return self.options("confounds")
+
+    @property
+    def contrasts(self) -> Mapping[str, ContrastSpec]:
+        return self.options("contrasts")
+
+    @property
+    def steps(self) -> list[str]:
+        """The steps that each subject gets, in order: those asked for, and those that they need."""
+        asked = [name for name, entry in REGISTRY.items() if self.has(entry.table)]
+        asked = [name for name in asked if REGISTRY[name].level == "participant"]
+        needed = {each for name in asked for each in with_needs(name)}
+        return [name for name in REGISTRY if name in needed]
+
+    def used_by(self, step: str) -> dict[str, Any]:
+        """By table, the options that a subject's step and the steps that it needs depend on."""
+        of_each = (get_step(name).depends_on(self) for name in with_needs(step))
+        return {table: options for used in of_each for table, options in used.items()}
+
+    def settings_of(self, step: str) -> dict[str, dict[str, Any]]:
+        """Every table as plain values, for the step's manifest."""
+        tables = {name: self.options(name) for name in (*_ALWAYS, *self.tables)}
+        return {name: plain_values(each) for name, each in (tables | self.used_by(step)).items()}
+
+    def given(self) -> list[tuple[str, str]]:
+        """The table and name of each option that was set, and not left to its default."""
+        return [
+            (name, key)
+            for name, table in self.tables.items()
+            for key in (table if isinstance(table, Mapping) else table.given())
+        ]
+
+    def updated(self, given: Given) -> Self:
+        """This model with further options on top, as flags give them."""
+        changed = {name: read_table(name, given[name], self.tables.get(name)) for name in given}
+        stated = {
+            file: [(table, key) for table, key in options if key not in given.get(table, ())]
+            for file, options in self.stated.items()
+        }
+        return replace(self, tables={**self.tables, **changed}, stated=stated)
+
+    def anchored(self, folder: Path) -> Self:
+        """This model with every path made absolute, since workers may start in other folders."""
+        return replace(self, tables=with_absolute_paths(dict(self.tables), folder))
+
+    @property
+    def notices(self) -> Sequence[str]:
+        return ()
+
+    def subjects(self, labels: Iterable[str]) -> list[str]:
+        """The labels of the subjects to analyse, given those asked for. None means everyone."""
+        return [str(label).removeprefix("sub-") for label in labels]
+
+    def in_dataset(self, layout: Layout, units: Sequence[Unit]) -> Self:
+        """This model, bound to the dataset whose units these are."""
+        return self
+
+    def depends_on(self, unit: Unit) -> Any:
+        """What a unit's results depend on, beside the tables and the runs' own files."""
+        return None
+
+    @abstractmethod
+    def open_runs(self, unit: Unit, model: Model) -> tuple[Model, list[OpenRun | str]]:
+        """The model that the runs were given, and each run or the reason why it cannot open."""
+
+    @abstractmethod
+    def request(self, unit: Unit, plan: Plan) -> Request:
+        """The contrasts, read against one unit's designs."""
+
+    def check_group_level(self, dataset: Path) -> None:
+        """Raise for any slip of the group level that shows before a subject has been analysed."""
+        for name, entry in REGISTRY.items():
+            if entry.level == "group" and self.has(entry.table):
+                get_step(name).check(self, dataset)
+
+    def group_jobs(self, cohort: Cohort) -> Iterator[tuple[str, CohortJob]]:
+        """Each job of the group level, checked, with the name of its step."""
+        for name, entry in REGISTRY.items():
+            if entry.level == "group":
+                yield from ((name, job) for job in get_step(name).jobs(cohort))
+
+
+def with_needs(step: str) -> list[str]:
+    """The steps whose results a subject's step builds on, and then that step."""
+    return [*(each for need in get_step(step).needs for each in with_needs(need)), step]

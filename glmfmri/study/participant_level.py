@@ -1,0 +1,147 @@
+"""Find a study's work, check it, and hand what is not yet done to an executor."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from glmfmri.analyses.layout import result_folders
+from glmfmri.errors import OptionError, listing
+from glmfmri.io.bids.layout import Layout, open_layout
+from glmfmri.io.entities import spell
+from glmfmri.notices import Notice, merge_notices
+from glmfmri.parallel import Progress, no_progress
+from glmfmri.results.aside import Generation, aside_notices
+from glmfmri.results.folder import OutputFolder
+from glmfmri.results.moves import recover
+from glmfmri.study.checks import Examination, check_selection, examine, refuse_drops, refuse_slips
+from glmfmri.study.dataset import check_output, describe_dataset
+from glmfmri.study.displaced import set_aside_outdated, set_aside_superseded
+from glmfmri.study.executors import execute
+from glmfmri.study.ledger import Ledger
+from glmfmri.study.model import StudyModel
+from glmfmri.study.pages import update_pages
+from glmfmri.study.results import Outcome, StudyResult, short_names
+from glmfmri.study.stamps import fingerprint
+from glmfmri.study.units import Work, find_work
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Study:
+    """A dataset, what is asked of it, and the units of work that this makes."""
+
+    layout: Layout
+    model: StudyModel
+    work: Work
+
+    @property
+    def notices(self) -> list[str]:
+        of_work = [*merge_notices(self.work.notices), *_mixed_grids(self.work)]
+        return [*self.layout.notices, *self.model.notices, *of_work]
+
+    def ledgers(self, out: Path, generation: Generation) -> list[Ledger]:
+        warnings = tuple(notice for notice in self.layout.notices if notice.level == "warning")
+        folder = out.expanduser().absolute()
+        return [Ledger(unit, self.model, folder, generation, warnings) for unit in self.work.units]
+
+    def checks(self, out: Path, examined: Sequence[Examination]) -> list[Callable[[], None]]:
+        """The checks that stop the whole study, given what those of its units found."""
+        checks: list[Callable[[], None]] = [partial(check_output, out.expanduser(), self.layout)]
+        if any(each.pending for each in examined):
+            checks.append(OutputFolder(out.expanduser(), "dataset").check)
+        return [
+            *checks,
+            partial(refuse_slips, self.layout, examined),
+            partial(self.model.check_group_level, self.layout.raw.root),
+            partial(refuse_drops, examined),
+        ]
+
+
+def open_study(
+    bids_dir: PathLike,
+    model: StudyModel,
+    derivatives: PathLike | None = None,
+    participants: Iterable[str] = (),
+    out: Path | None = None,
+) -> Study:
+    """`out` may hold results of runs that the model excludes and the dataset no longer has."""
+    layout, model = open_layout(bids_dir, derivatives), model.anchored(Path.cwd())
+    labels = model.subjects(participants)
+    subjects = list(dict.fromkeys(map(layout.subject, labels))) or layout.subjects()
+    work = find_work(layout, subjects, model.input, named=bool(labels))
+    check_selection(layout, subjects, model.input, work, out and out.expanduser())
+    return Study(layout, model.in_dataset(layout, work.units), work)
+
+
+def run_participants(
+    study: Study,
+    out: Path,
+    jobs: int = 1,
+    scheduler: Any = None,
+    progress: Progress = no_progress,
+    on_outcome: Callable[[Outcome], None] = lambda outcome: None,
+    report: bool = True,
+    allow_drop: bool = False,
+) -> StudyResult:
+    """`on_outcome` hears of each unit that had work to do, as soon as it ends."""
+    if jobs < 1 or (jobs > 1 and scheduler is not None):
+        raise OptionError("Give --jobs a number from 1, or give --scheduler, but not both.")
+    generation = Generation(settings=fingerprint(study.model.tables))
+    ledgers = study.ledgers(out, generation)
+    folder, subjects = ledgers[0].out, list({each.unit.entities["sub"]: 0 for each in ledgers})
+    for each in result_folders(folder, subjects):
+        recover(each)
+    examined = []
+    for done, ledger in enumerate(ledgers):
+        progress("Checking the inputs", done, len(ledgers))
+        if ledger.unit.runs:
+            examined.append(examine(ledger, allow_drop=allow_drop)[0])
+    for check in study.checks(out, examined):
+        check()
+
+    every = {each.ledger.unit.name: each.job for each in examined}
+    if pending := [job for job in every.values() if job.steps]:
+        describe_dataset(folder, study.layout)
+    run_jobs = partial(execute, count=jobs, scheduler=scheduler, progress=progress)
+    ended = {}
+    for outcome in run_jobs(pending):
+        ended[outcome.name] = outcome
+        on_outcome(outcome)
+    outcomes = [
+        ended.get(name) or every[name]() if (name := each.unit.name) in every else _exclude(each)
+        for each in ledgers
+    ]
+    changed = [each.entities["sub"] for each in outcomes if each.steps or each.notices]
+    outcomes += [Outcome(entities, "failed", why) for entities, why in study.work.problems]
+    names = zip(short_names([each.entities for each in outcomes]), outcomes, strict=True)
+    notices = [
+        *study.notices,
+        *merge_notices({name: each.notices for name, each in names if each.status == "done"}),
+        *set_aside_outdated(folder, generation, changed, study.layout.raw.root),
+        *update_pages(ledgers, run_jobs if report else None),
+        *aside_notices(out, result_folders(folder, subjects), generation),
+    ]
+    return StudyResult(out, tuple(outcomes), tuple(dict.fromkeys(notices)))
+
+
+def _exclude(ledger: Ledger) -> Outcome:
+    return Outcome(ledger.unit.entities, "excluded", notices=tuple(set_aside_superseded(ledger)))
+
+
+def _mixed_grids(work: Work) -> Iterator[str]:
+    """Each subject's images are chosen without a look at the others', so they can differ."""
+    grids: dict[str, set[str]] = {}
+    for unit in work.units:
+        grid = {key: unit.entities[key] for key in ("space", "res", "den") if key in unit.entities}
+        grids.setdefault(unit.entities["task"], set()).add(spell(grid))
+    for task, found in grids.items():
+        if len(found) > 1:
+            text = (
+                f"For task-{task}, subjects are in different spaces, which no group model can "
+                f"combine: {listing(sorted(found))}. Choose one with --space or --res."
+            )
+            yield Notice("mixed_spaces", text)

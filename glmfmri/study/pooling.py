@@ -1,0 +1,153 @@
+"""Choose the saved results that may enter the group level, and refuse those that are outdated."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from glmfmri.analyses import get_step
+from glmfmri.analyses.cohort import Cohort, SubjectMap
+from glmfmri.analyses.layout import subject_manifests
+from glmfmri.errors import InputError, listing
+from glmfmri.io.bids.dataset import Dataset
+from glmfmri.io.bids.selection import Selection
+from glmfmri.io.entities import Entities, has_entities, spell
+from glmfmri.notices import Notice
+from glmfmri.results.aside import ResultFolder
+from glmfmri.results.provenance import Provenance
+from glmfmri.results.saved import Saved, read_manifest
+from glmfmri.study.displaced import removed_subjects
+from glmfmri.study.ledger import SHARED_INPUT_OPTIONS
+from glmfmri.study.model import StudyModel, with_needs
+from glmfmri.study.outdated import InputsNow, changed_setting
+from glmfmri.version import __version__
+
+_RUN_FIRST = "Run the participant level first, with the same output folder."
+
+
+def gather_cohort(inputs: InputsNow, out: Path, model: StudyModel, labels: Sequence[str]) -> Cohort:
+    """The finished jobs that the model selects, of the subjects in `labels` or else of all."""
+    jobs, notices = _finished_jobs(inputs.dataset, out, model.input, labels)
+    reasons: dict[str, dict[str, None]] = defaultdict(dict)
+    for saved in jobs:
+        if reason := changed_setting(saved, model) or inputs.change(saved, model):
+            reasons[reason][_subject(saved)] = None
+    if reasons:
+        lines = [f"{listing(subjects, 50)}: {reason}." for reason, subjects in reasons.items()]
+        start = "The results of these subjects are out of date."
+        raise InputError("\n".join([start, *lines[:20], "Run the participant level again."]))
+    _require_one_version(jobs)
+    by_name: dict[str, list[SubjectMap]] = defaultdict(list)
+    for saved in jobs:
+        for offer in get_step(saved.step).offers(saved):
+            found = SubjectMap(saved, offer, _settings(saved) | {"expression": offer.expression})
+            by_name[f"{spell(found.entities)}: {offer.name}"].append(found)
+    maps: list[SubjectMap] = []
+    for name, alike in by_name.items():
+        _require_one_model(name, alike)
+        maps += _with_the_same_weights(name, alike, notices)
+    return Cohort(model, inputs.dataset, jobs, maps, notices)
+
+
+def _subject(saved: Saved) -> str:
+    return f"sub-{saved.entities['sub']}"
+
+
+def _finished_jobs(
+    dataset: Path, out: Path, selection: Selection, labels: Sequence[str]
+) -> tuple[list[Saved], list[str]]:
+    everyone = sorted({*Dataset(dataset).subjects(), *Dataset(out).subjects()})
+    removed = [] if labels else removed_subjects(dataset, everyone)
+    jobs, missing, unfinished = [], [], []
+    for label in dict.fromkeys(labels or everyone):
+        if label in removed or selection.excludes({"sub": label}):
+            continue
+        saved_jobs = [read_manifest(path) for path in subject_manifests(out, label)]
+        for saved in (each for each in saved_jobs if _is_selected(each.entities, selection)):
+            if ResultFolder(saved.folder, saved.job).finished():
+                jobs.append(saved)
+            else:
+                unfinished.append(spell(saved.entities))
+        if not saved_jobs:
+            missing.append(f"sub-{label}")
+    if labels and (missing or unfinished):
+        who = listing([*missing, *unfinished])
+        raise InputError(f"{who} has no finished maps in {out}. {_RUN_FIRST}")
+    if not jobs and subject_manifests(out, "*") and not unfinished:
+        found = {spell(read_manifest(path).entities) for path in subject_manifests(out, "*")}
+        raise InputError(
+            f"No results in {out} have the task, session or space that is asked for. It holds "
+            f"{listing(sorted(found), 5)}."
+        )
+    if not jobs:
+        raise InputError(f"{out} holds no finished maps. {_RUN_FIRST}")
+    reasons = {
+        "have no results": missing,
+        "are unfinished, or have lost a file": unfinished,
+        "are no longer in the dataset": [f"sub-{label}" for label in removed],
+    }
+    return jobs, [
+        Notice("subjects_left_out", f"Left out, as they {why}: {listing(who, 30)}.")
+        for why, who in reasons.items()
+        if who
+    ]
+
+
+def _is_selected(entities: Entities, selection: Selection) -> bool:
+    asked = selection.filters | {
+        key: (label,)
+        for key in ("space", "res", "den", "cohort")
+        if (label := getattr(selection, key))
+    }
+    return not selection.excludes(entities) and all(
+        any(has_entities(entities, {key: label}) for label in labels)
+        for key, labels in asked.items()
+        if key in entities
+    )
+
+
+def _settings(saved: Saved) -> dict[str, Any]:
+    """Those in which subjects must agree, by names such as `model.smooth`."""
+    tables = saved.study.settings
+    names = [table for step in with_needs(saved.step) for table in get_step(step).tables]
+    settings = {f"{name}.{key}": v for name in names for key, v in tables.get(name, {}).items()}
+    return settings | {f"input.{key}": tables["input"].get(key) for key in SHARED_INPUT_OPTIONS}
+
+
+def _require_one_version(jobs: Sequence[Saved]) -> None:
+    versions = [saved.record(Provenance).version for saved in jobs]
+    if len(set(versions)) > 1:
+        odd = {_subject(j): v for j, v in zip(jobs, versions, strict=True) if v != __version__}
+        raise InputError(
+            f"Subjects were analysed by different versions of glmfmri, whose results may differ: "
+            f"{listing(sorted(set(versions)))}. This is {__version__}. Run the participant level "
+            f"again for {listing(odd, 50)}."
+        )
+
+
+def _require_one_model(name: str, maps: Sequence[SubjectMap]) -> None:
+    for key in dict.fromkeys(key for each in maps for key in each.settings):
+        values = [repr(each.settings.get(key)) for each in maps]
+        usual = Counter(values).most_common(1)[0][0]
+        if odd := {each.subject: v for each, v in zip(maps, values, strict=True) if v != usual}:
+            raise InputError(
+                f"For {name}, {listing(odd, 50)} were fitted under another model: {key} is "
+                f"{next(iter(odd.values()))}, and {usual} for the rest. Run the participant level "
+                "again for everyone, or choose subjects with --participant-label."
+            )
+
+
+def _with_the_same_weights(
+    name: str, maps: Sequence[SubjectMap], notices: list[str]
+) -> Iterator[SubjectMap]:
+    """A pattern such as `*stop` is another contrast for a subject who lacks one of its matches."""
+    counts = Counter(each.offer.weights for each in maps)
+    usual = max(counts, key=lambda weights: (counts[weights], len(weights)))
+    if odd := dict.fromkeys(each.subject for each in maps if each.offer.weights != usual):
+        terms = " ".join(f"{weight:+.3g} {column}" for column, weight in usual)
+        text = (
+            f"{name}: left out {listing(odd, 50)}, whose conditions make this another contrast "
+            f"than the others' ({terms})."
+        )
+        notices.append(Notice("other_weights", text, "warning"))
+    return (each for each in maps if each.offer.weights == usual)

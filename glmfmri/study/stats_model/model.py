@@ -1,0 +1,100 @@
+"""The model of a BIDS Stats Model, whose nodes make the designs, contrasts and group models."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from glmfmri.analyses.cohort import Cohort, CohortJob
+from glmfmri.analyses.fit.contrasts import Request
+from glmfmri.errors import OptionError, listing
+from glmfmri.io.bids.layout import Layout
+from glmfmri.runs.model import Model
+from glmfmri.runs.plan import Plan
+from glmfmri.runs.run import OpenRun
+from glmfmri.study.model import StudyModel
+from glmfmri.study.stats_model.checks import rehearse_group
+from glmfmri.study.stats_model.dataset import dataset_jobs
+from glmfmri.study.stats_model.graph import Graph
+from glmfmri.study.stats_model.participant import SubjectNodes, depends_on, open_graph_runs
+from glmfmri.study.tables import Given
+from glmfmri.study.units import Unit
+
+OPEN_OPTIONS = {
+    "model": (
+        *("smooth", "noise", "scale", "onset_shift"),
+        *("high_pass", "drift", "polynomial_degree"),
+    ),
+    "confounds": ("censor_fd", "censor_dvars", "censor_non_steady"),
+}
+"""The options that a stats model leaves open. Its X and contrasts take the place of the others."""
+
+
+@dataclass(frozen=True)
+class GraphModel(StudyModel):
+    graph: Graph = field(kw_only=True)
+    everyone: Sequence[str] = ()
+    """The labels of the subjects that the Dataset nodes will see, once the dataset is known."""
+    rehearsed: dict[Any, list[str]] = field(default_factory=dict, compare=False)
+    """The faults of the Dataset nodes, for each set of results that has been tried on them."""
+
+    @property
+    def notices(self) -> Sequence[str]:
+        return self.graph.notices
+
+    def updated(self, given: Given) -> Self:
+        """Flags may not change what the graph says."""
+        for table, options in given.items():
+            if table in ("input", "threshold", "group"):
+                closed = [key for key in options if key == "pool_sessions"]
+            else:
+                closed = [key for key in options if key not in OPEN_OPTIONS.get(table, ())]
+            if closed:
+                name = closed[0] if table in ("input", *OPEN_OPTIONS) else table.removesuffix("s")
+                raise OptionError(
+                    f"--{name.replace('_', '-')} cannot go with a BIDS Stats Model, whose nodes "
+                    "decide that. Change the model file."
+                )
+        return super().updated(given)
+
+    def given(self) -> list[tuple[str, str]]:
+        """A file that names no filter is silent, so a flag may have set one."""
+        silent = [] if self.model.high_pass else [("model", "high_pass")]
+        return [option for option in super().given() if option not in silent]
+
+    def settings_of(self, step: str) -> dict[str, dict[str, Any]]:
+        return super().settings_of(step) | {"graph": self.graph.participant_part()}
+
+    def subjects(self, labels: Iterable[str]) -> list[str]:
+        return self.graph.chosen(labels)
+
+    def in_dataset(self, layout: Layout, units: Sequence[Unit]) -> Self:
+        tasks = dict.fromkeys(unit.entities["task"] for unit in units)
+        nodes = self.graph.nodes[1:] if "run" in self.graph.root.group_by else self.graph.nodes
+        pooling = [node.name for node in nodes if "task" not in node.group_by]
+        if len(tasks) > 1 and pooling:
+            raise OptionError(
+                f"The nodes {listing(pooling)} would mix the tasks {listing(tasks)}, which is not "
+                "supported. Add 'task' to their GroupBy, or choose one task under Input or by "
+                "--task."
+            )
+        graph = replace(self.graph, dataset=layout.raw.root.absolute())
+        return replace(
+            self, graph=graph, everyone=graph.subjects or layout.subjects(), rehearsed={}
+        )
+
+    def depends_on(self, unit: Unit) -> Any:
+        return depends_on(unit, self.graph)
+
+    def open_runs(self, unit: Unit, model: Model) -> tuple[Model, list[OpenRun | str]]:
+        return model, list(open_graph_runs(unit, self, self.graph))
+
+    def request(self, unit: Unit, plan: Plan) -> Request:
+        nodes = SubjectNodes(unit, self.graph, plan, self.options("threshold"))
+        results = "ses" in unit.entities, *((each.node, each.name) for each in nodes.recipes)
+        if not nodes.gaps and results not in self.rehearsed:
+            self.rehearsed[results] = rehearse_group(nodes, self.everyone)
+        gaps = nodes.gaps or self.rehearsed[results]
+        return replace(nodes.request, write_more=nodes.write, gaps=gaps)
+
+    def group_jobs(self, cohort: Cohort) -> Iterator[tuple[str, CohortJob]]:
+        return (("group", job) for job in dataset_jobs(cohort, self.graph))

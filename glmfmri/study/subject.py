@@ -1,0 +1,113 @@
+"""One unit of a study as the steps see it, with no voxel of a series read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from glmfmri.analyses import get_step
+from glmfmri.analyses.fit.contrasts import Request
+from glmfmri.errors import InputError
+from glmfmri.io.masks import resolve_space
+from glmfmri.notices import Notice
+from glmfmri.results.saved import Saved
+from glmfmri.runs.model import Model
+from glmfmri.runs.plan import Plan, make_plan
+from glmfmri.runs.run import OpenRun, refuse_repeats
+from glmfmri.study.ledger import Ledger
+from glmfmri.study.model import StudyModel
+from glmfmri.study.units import Unit
+
+_NOTABLE_MASK_LOSS = 0.05
+
+
+@dataclass
+class UnitSubject:
+    """A `Subject`. In a rehearsal, the whole grid stands in for a mask that must be computed."""
+
+    ledger: Ledger
+    is_rehearsal: bool
+    done: set[str] = field(default_factory=set)
+    """The steps whose saved results are current."""
+    runs: list[OpenRun | str] = field(default_factory=list)
+    """Each run as it was last opened, or the reason why it could not be."""
+    _plans: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def tables(self) -> StudyModel:
+        return self.ledger.model
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.ledger.unit.name}_"
+
+    @property
+    def run_prefixes(self) -> list[str]:
+        return self.ledger.unit.run_prefixes
+
+    @property
+    def censored(self) -> dict[str, tuple[int, int]]:
+        """For each run that has been opened, the volumes censored and the volumes in all."""
+        return {
+            name: (int((~run.design.kept).sum()), len(run.design.kept))
+            for name, run in zip(self.ledger.unit.run_names, self.runs, strict=False)
+            if isinstance(run, OpenRun)
+        }
+
+    def plan_of(self, step: str) -> Any:
+        if step not in self._plans:
+            self._plans[step] = get_step(step).plan(self)
+        return self._plans[step]
+
+    def saved(self, step: str) -> Saved | None:
+        return self.ledger.folder(step).saved() if step in self.done else None
+
+    def contrasts(self, plan: Plan) -> Request:
+        return self.tables.request(self.ledger.unit, plan)
+
+    def plan_runs(
+        self, model: Model, make: Callable[[Sequence[OpenRun], Any, Model], Plan] = make_plan
+    ) -> Plan:
+        """Every run is tried, so that all their problems are known at once."""
+        unit = self.ledger.unit
+        model, self.runs = self.tables.open_runs(unit, model)
+        named = zip(unit.run_names, self.runs, strict=True)
+        if problems := [f"{name}: {run}" for name, run in named if isinstance(run, str)]:
+            raise InputError("\n".join(problems))
+        runs = [run for run in self.runs if isinstance(run, OpenRun)]
+        refuse_repeats(runs)
+        mask, of_mask = common_mask(unit, runs)
+        if mask is None and self.is_rehearsal and (grid := runs[0].series.grid):
+            mask = np.ones(grid.shape, bool)
+        plan = make(runs, mask, model)
+        notices = (*self.ledger.warnings, *_numbering(unit), *plan.notices, *of_mask)
+        return replace(plan, notices=notices)
+
+
+def common_mask(unit: Unit, runs: Sequence[OpenRun]) -> tuple[Any, tuple[str, ...]]:
+    """The voxels that lie in the brain mask of every run that has one; None if no run has."""
+    paths = list(dict.fromkeys(files.mask for files in unit.runs if files.mask))
+    if len(paths) <= 1:
+        return next(iter(paths), None), ()
+    resolved = [resolve_space([run.series for run in runs], path) for path in paths]
+    masks = [space.mask for space, _ in resolved]
+    notices = [notice for _, of_mask in resolved for notice in of_mask]
+    shared, largest = np.all(masks, axis=0), max(mask.sum() for mask in masks)
+    if not shared.any():
+        raise InputError(f"The brain masks of {unit.name} share no voxel. Exclude the faulty run.")
+    if shared.sum() < (1 - _NOTABLE_MASK_LOSS) * largest:
+        text = (
+            f"Only {shared.sum() / largest:.0%} of the largest brain mask lies in every run's "
+            f"mask, and is analysed. The smallest is {paths[np.argmin([m.sum() for m in masks])]}."
+        )
+        notices.append(Notice("masks_differ", text))
+    return shared, tuple(notices)
+
+
+def _numbering(unit: Unit) -> list[str]:
+    numbers = [name.removeprefix("run-").lstrip("0") for name in unit.run_names]
+    if len(numbers) == 1 or numbers == [str(k + 1) for k in range(len(numbers))]:
+        return []
+    text = f"Notices and tables count runs from 1, in the order {', '.join(unit.run_names)}."
+    return [Notice("run_numbers", text)]

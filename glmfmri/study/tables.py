@@ -1,0 +1,87 @@
+"""The tables of a study's model. Each class of options is defined where it is used."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from unicodedata import normalize
+
+from glmfmri.analyses import REGISTRY, get_step
+from glmfmri.design.strategies import Strategy
+from glmfmri.errors import GlmfmriError, OptionError, suggestion
+from glmfmri.glm.expressions import ContrastSpec
+from glmfmri.io.bids.selection import Selection
+from glmfmri.options import Options
+
+Given = Mapping[str, Any]
+"""Tables as a file, a dict or the flags give them."""
+
+_SHARED: dict[str, type[Options]] = {"input": Selection, "confounds": Strategy}
+_STEPS = {entry.table: name for name, entry in reversed(REGISTRY.items())}
+OPTION_TABLES = (*_SHARED, *reversed(_STEPS))
+"""Every table but [contrasts], whose names are the user's."""
+
+
+def options_of(table: str) -> type[Options]:
+    return _SHARED.get(table) or get_step(_STEPS[table]).options
+
+
+def read_table(name: str, given: Any, earlier: Any = None) -> Any:
+    """A table's options, on top of the `earlier` ones. New contrasts replace the old."""
+    _check_table(name, given)
+    try:
+        if name == "contrasts":
+            return {key: _contrast(key, spec) for key, spec in given.items()}
+        options = options_of(name)
+        for key in given.keys() - options.model_fields.keys():
+            if hint := _where_it_belongs(key):
+                raise OptionError(f"There is no option {key!r} here. {hint}")
+        return options(**(earlier.given() if earlier else {}) | dict(given))
+    except GlmfmriError as error:
+        raise OptionError(f"In [{name}]: {error}") from None
+
+
+def with_absolute_paths(value: Any, folder: Path) -> Any:
+    """A table or a part of one, in which relative paths have been taken from `folder`."""
+    if isinstance(value, Options):
+        return value.model_copy(update=with_absolute_paths(value.given(), folder))
+    if isinstance(value, dict):
+        return {key: with_absolute_paths(each, folder) for key, each in value.items()}
+    if type(value) is tuple:
+        return tuple(with_absolute_paths(each, folder) for each in value)
+    return (folder / value.expanduser()).absolute() if isinstance(value, Path) else value
+
+
+def plain_values(table: Any) -> dict[str, Any]:
+    """Every option with its value, for JSON."""
+    return table.model_dump(mode="json") if isinstance(table, Options) else dict(table)
+
+
+def _check_table(name: str, table: Any) -> None:
+    known = [*OPTION_TABLES, "contrasts"]
+    if name not in known:
+        hint = _where_it_belongs(name) or suggestion(name, known)
+        if isinstance(table, Mapping):
+            raise OptionError(f"There is no table [{name}]. {hint}")
+        raise OptionError(f"{name!r} is in no table. {hint}")
+    if not isinstance(table, Mapping):
+        raise OptionError(
+            f"{name} must be a table: a line with [{name}], and below it a line of NAME = VALUE "
+            "for each entry."
+        )
+
+
+def _where_it_belongs(key: str) -> str:
+    homes = [f"[{table}]" for table in OPTION_TABLES if key in options_of(table).model_fields]
+    return f"Put {key} under {' or '.join(homes)}." if homes else ""
+
+
+def _contrast(name: str, spec: Any) -> ContrastSpec:
+    rows = spec if isinstance(spec, list | tuple) else [spec]
+    if not (name.strip() and rows and all(row and isinstance(row, str | Mapping) for row in rows)):
+        raise OptionError(
+            f'{name} = {spec!r} is not a contrast. Write it as in faces = "face - house", or as a '
+            f"list of such expressions for an F test. {_where_it_belongs(name)}".strip()
+        )
+    # An accent can be stored in two ways, and events are read in this one.
+    rows = [normalize("NFC", row) if isinstance(row, str) else row for row in rows]
+    return rows if isinstance(spec, list | tuple) else rows[0]
