@@ -4,11 +4,20 @@ One class serves keyword arguments, command-line flags and model files. The docs
 is that option's help text.
 """
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from glmfmri.errors import OptionError, suggestion
+
+
+def _one_or_several(value: Any) -> Any:
+    return (value,) if isinstance(value, str | Path) else value or ()
+
+
+Meshes = Annotated[tuple[Path, ...], BeforeValidator(_one_or_several)]
+"""The type of an option that names a mesh's file, or one for each hemisphere."""
 
 
 class Options(BaseModel):

@@ -28,12 +28,14 @@ def simulate(
     study = simulate_study(options)
     write_bids(study, out)
     used = study.options
+    on_surface = {"gifti": "vertices", "cifti": "grayordinates"}
+    columns = on_surface[used.surface] if used.surface else f"voxels of {used.voxel_size:g} mm"
     print(
         f"Simulated a study with seed {used.seed}\n"
         f"  Subjects     {used.subjects}\n"
         f"  Runs         {used.runs} each, of {used.volumes} volumes at TR {used.tr:g} s\n"
         f"  Design       {used.design}: {listing(used.conditions)}\n"
-        f"  Brain        {study.anatomy.n_voxels:,} voxels of {used.voxel_size:g} mm\n"
+        f"  Brain        {study.anatomy.n_voxels:,} {columns}\n"
         f"  Signal       {used.effect:g}% effect in {used.noise_sd:g}% {used.noise} noise\n"
         f"  Dataset      {out}\n"
         f"  Derivatives  {out / DERIVATIVES}\n"

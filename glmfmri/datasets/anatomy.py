@@ -49,6 +49,12 @@ class Anatomy:
         image.header.set_xyzt_units("mm")
         return image
 
+    def series_image(self, rows: np.ndarray, tr: float) -> nib.Nifti1Image:
+        """(volumes, voxels) as an image with the TR in its header."""
+        image = self.image(rows)
+        set_repetition_time(image.header, tr)
+        return image
+
     def mask_image(self) -> nib.Nifti1Image:
         return self.image(np.ones(self.n_voxels), np.uint8)
 
@@ -56,20 +62,29 @@ class Anatomy:
         """Independent Gaussian maps of unit variance and `fwhm` mm, float32 (count, voxels)."""
         if self.affine is None or fwhm < 0.1:
             return rng.standard_normal((count, self.n_voxels), np.float32)
-        inside = self.mask[tuple(slice(at.min(), at.max() + 1) for at in np.nonzero(self.mask))]
-        positions = np.flatnonzero(inside)
+        shape, positions = self._noise_box()
         sd = fwhm / _FWHM_PER_SD / self.affine[0, 0]
-        along_x, along_y, along_z = (_smoother(length, sd) for length in inside.shape)
+        along_x, along_y, along_z = (_smoother(length, sd) for length in shape)
         fields = np.empty((count, self.n_voxels), np.float32)
         for field in fields:
-            box = along_y @ rng.standard_normal(inside.shape, np.float32) @ along_z.T
+            box = along_y @ rng.standard_normal(shape, np.float32) @ along_z.T
             field[:] = (along_x @ box.reshape(len(box), -1)).ravel()[positions]
         return fields
+
+    def _noise_box(self) -> tuple[tuple[int, ...], np.ndarray]:
+        """The shape of the volume in which noise is made, and each column's flat place in it."""
+        inside = self.mask[tuple(slice(at.min(), at.max() + 1) for at in np.nonzero(self.mask))]
+        return inside.shape, np.flatnonzero(inside)
 
     def _require_affine(self) -> np.ndarray:
         if self.affine is None:
             raise OptionError("Plain columns have no geometry. Leave out `columns` to get images.")
         return self.affine
+
+
+def set_repetition_time(header: nib.Nifti1Header, tr: float) -> None:
+    header.set_zooms((*header.get_zooms()[:3], tr))
+    header.set_xyzt_units("mm", "sec")
 
 
 def _smoother(length: int, sd: float) -> np.ndarray:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from isal import igzip
 
-from glmfmri.datasets.anatomy import Anatomy
-from glmfmri.datasets.study import SimulatedStudy, set_repetition_time
+from glmfmri.datasets.anatomy import Anatomy, set_repetition_time
+from glmfmri.datasets.cortex import SIDES, Cortex
+from glmfmri.datasets.study import SimulatedRun, SimulatedStudy
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import OutputFolder, Transaction
 from glmfmri.version import __version__
@@ -22,7 +23,8 @@ _README = f"""\
 Simulated task fMRI, made by glmfmri. No person was scanned.
 
 {DERIVATIVES} imitates the output of fMRIPrep, which was not run. The raw images are
-the same as the preprocessed ones: they already lie in template space.
+the same as the preprocessed ones: they already lie in template space. A study on surfaces has no
+raw images.
 
 {TRUTH} holds what was planted, and truth.json there holds the options that make
 the same study again.
@@ -53,6 +55,8 @@ def write_bids(study: SimulatedStudy, folder: str | Path, progress: Progress = n
         for subject in subjects:
             planted = {f"run-{run}": _write_run(out, study, subject, run, mask) for run in runs}
             _write_subject_truth(out, study, subject, planted)
+            if isinstance(study.anatomy, Cortex):
+                _write_meshes(out, study.anatomy, study.label(subject))
             progress("Simulating", subject, options.subjects)
 
 
@@ -94,27 +98,50 @@ def _write_run(
     name = f"{label}_task-{study.options.task}_run-{number}"
     raw = f"{label}/func/{name}"
     derived = f"{DERIVATIVES}/{raw}"
-    bold = _compressed(run.anatomy, run.data, run.tr)
-    out.write_bytes(f"{raw}_bold.nii.gz", bold)
     out.write_table(f"{raw}_events.tsv", run.events)
-    out.write_bytes(f"{derived}_space-{SPACE}_desc-preproc_bold.nii.gz", bold)
-    sidecar = _timing(study) | {"SkullStripped": True}
-    out.write_json(f"{derived}_space-{SPACE}_desc-preproc_bold.json", sidecar)
-    out.write_bytes(f"{derived}_space-{SPACE}_desc-brain_mask.nii.gz", mask)
-    out.write_json(f"{derived}_space-{SPACE}_desc-brain_mask.json", {"Type": "Brain"})
+    if isinstance(run.anatomy, Cortex):
+        for stem, ending, image in _surface_series(run, run.anatomy, study.options.surface):
+            out.write_bytes(f"{derived}_{stem}_bold{ending}", image.to_bytes())
+            out.write_json(f"{derived}_{stem}_bold.json", _timing(study))
+    else:
+        bold = _compressed(run.anatomy, run.data, run.tr)
+        out.write_bytes(f"{raw}_bold.nii.gz", bold)
+        out.write_bytes(f"{derived}_space-{SPACE}_desc-preproc_bold.nii.gz", bold)
+        sidecar = _timing(study) | {"SkullStripped": True}
+        out.write_json(f"{derived}_space-{SPACE}_desc-preproc_bold.json", sidecar)
+        out.write_bytes(f"{derived}_space-{SPACE}_desc-brain_mask.nii.gz", mask)
+        out.write_json(f"{derived}_space-{SPACE}_desc-brain_mask.json", {"Type": "Brain"})
     out.write_table(f"{derived}_desc-confounds_timeseries.tsv", run.confounds)
     out.write_json(f"{derived}_desc-confounds_timeseries.json", run.confounds_sidecar)
-    amplitudes = _compressed(run.anatomy, run.truth.amplitudes)
-    out.write_bytes(f"{TRUTH}/{label}/{name}_amplitudes.nii.gz", amplitudes)
+    _write_rows(out, f"{TRUTH}/{label}/{name}_amplitudes", run.anatomy, run.truth.amplitudes)
     return {"spikes": run.truth.spikes.tolist(), "non_steady": run.truth.non_steady}
+
+
+def _surface_series(
+    run: SimulatedRun, cortex: Cortex, kind: str | None
+) -> list[tuple[str, str, Any]]:
+    """The entities, ending and image of each of a run's files."""
+    space = f"space-{cortex.space_label}"
+    if kind == "cifti":
+        return [(space, ".dtseries.nii", run.image())]
+    return [
+        (f"hemi-{side}_{space}", ".func.gii", cortex.hemisphere_image(run.data, side))
+        for side in SIDES
+    ]
+
+
+def _write_meshes(out: Transaction, cortex: Cortex, label: str) -> None:
+    for side, mesh in cortex.meshes.items():
+        name = f"{label}_hemi-{side}_space-{cortex.space_label}_midthickness.surf.gii"
+        out.write_bytes(f"{DERIVATIVES}/{label}/anat/{name}", mesh.to_bytes())
 
 
 def _write_group_truth(out: Transaction, study: SimulatedStudy) -> None:
     truth = study.truth
     numbers = {name: number for number, name in enumerate(truth.regions, 1)}
     labels = np.sum([numbers[name] * region for name, region in truth.regions.items()], axis=0)
-    _write_maps(out, f"{TRUTH}/effects.nii.gz", study.anatomy, truth.effects)
-    _write_labels(out, f"{TRUTH}/regions.nii.gz", study.anatomy, labels)
+    _write_maps(out, f"{TRUTH}/effects", study.anatomy, truth.effects)
+    _write_labels(out, f"{TRUTH}/regions", study.anatomy, labels)
     description = {
         "version": __version__,
         "unit": "percent of the voxel's mean",
@@ -130,20 +157,31 @@ def _write_subject_truth(
 ) -> None:
     truth, label = study.subject_truth(subject), study.label(subject)
     stem = f"{TRUTH}/{label}/{label}"
-    _write_maps(out, f"{stem}_effects.nii.gz", study.anatomy, truth.effects)
-    _write_maps(out, f"{stem}_patterns.nii.gz", study.anatomy, truth.patterns)
-    _write_labels(out, f"{stem}_noiselevel.nii.gz", study.anatomy, truth.noise.level)
+    _write_maps(out, f"{stem}_effects", study.anatomy, truth.effects)
+    _write_maps(out, f"{stem}_patterns", study.anatomy, truth.patterns)
+    _write_labels(out, f"{stem}_noiselevel", study.anatomy, truth.noise.level)
     noise = {"kind": truth.noise.kind, "sd": truth.noise.sd, "levels": truth.noise.levels}
     out.write_json(f"{stem}_truth.json", {"delays": truth.delays, "noise": noise, "runs": runs})
 
 
-def _write_maps(out: Transaction, name: str, anatomy: Anatomy, maps: dict[str, np.ndarray]) -> None:
+def _write_maps(out: Transaction, stem: str, anatomy: Anatomy, maps: dict[str, np.ndarray]) -> None:
     # One volume per condition keeps the conditions' names out of file names.
-    out.write_bytes(name, _compressed(anatomy, np.array(list(maps.values()))))
+    _write_rows(out, stem, anatomy, np.array(list(maps.values())))
 
 
-def _write_labels(out: Transaction, name: str, anatomy: Anatomy, labels: np.ndarray) -> None:
-    out.write_bytes(name, igzip.compress(anatomy.image(labels, np.uint8).to_bytes(), mtime=0))
+def _write_rows(out: Transaction, stem: str, anatomy: Anatomy, rows: np.ndarray) -> None:
+    if isinstance(anatomy, Cortex):
+        out.write_bytes(f"{stem}.dscalar.nii", anatomy.image(rows).to_bytes())
+    else:
+        out.write_bytes(f"{stem}.nii.gz", _compressed(anatomy, rows))
+
+
+def _write_labels(out: Transaction, stem: str, anatomy: Anatomy, labels: np.ndarray) -> None:
+    if isinstance(anatomy, Cortex):
+        _write_rows(out, stem, anatomy, labels)
+    else:
+        image = anatomy.image(labels, np.uint8)
+        out.write_bytes(f"{stem}.nii.gz", igzip.compress(image.to_bytes(), mtime=0))
 
 
 def _compressed(anatomy: Anatomy, rows: np.ndarray, tr: float | None = None) -> bytes:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from glmfmri.datasets.cortex import SPACES
 from glmfmri.datasets.noise import NoiseKind, noise_parameters
 from glmfmri.datasets.paradigms import Order
 from glmfmri.options import Options
@@ -37,6 +38,11 @@ class SimulationOptions(Options):
     """Voxel edge in mm. The brain has about 9,000 voxels at 6 mm and 235,000 at 2 mm."""
     region_radius: float = Field(default=18.0, ge=4, le=20)
     """Radius of each active region in mm. The effect is full within half of it, then tapers."""
+    surface: Literal["gifti", "cifti"] | None = None
+    """Simulate fsaverage's cortex in place of a volume: a GIFTI file for each hemisphere, or one
+    CIFTI file that also has the voxels of the thalami."""
+    vertices: int | None = None
+    """Vertices in a hemisphere of that surface: 642, 2562 or, by default, 10242."""
     columns: int | None = Field(default=None, ge=1, le=10_000_000)
     """Simulate this many plain columns in place of a brain. They cannot be written as BIDS."""
     active_share: Share = 0.5
@@ -114,6 +120,10 @@ class SimulationOptions(Options):
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         noise_parameters(self.noise, self.tr, **self.noise_parameters)
+        if self.surface and self.columns:
+            raise ValueError("Both surface and columns replace the volume. Give one of them.")
+        if self.vertices is not None and not (self.surface and self.vertices in SPACES):
+            raise ValueError("Set vertices to 642, 2562 or 10242, and surface to gifti or cifti.")
         if self.start_time >= self.tr:
             raise ValueError(
                 f"start_time is {self.start_time:g} s, past the first volume. "

@@ -15,6 +15,7 @@ import pandas as pd
 from glmfmri.datasets import signals
 from glmfmri.datasets.anatomy import Anatomy, mni_brain, plain_columns
 from glmfmri.datasets.confounds import measure_confounds
+from glmfmri.datasets.cortex import SPACES, fsaverage_cortex
 from glmfmri.datasets.options import SimulationOptions
 from glmfmri.datasets.paradigms import block_events, simulate_motion, trial_events
 from glmfmri.datasets.truth import (
@@ -61,19 +62,12 @@ class SimulatedRun:
         return measure_confounds(self.data, self.motion, self.tr, self.anatomy, self.truth)
 
     def image(self) -> nib.Nifti1Image:
-        """The run as a 4D image, with its TR in the header."""
-        image = self.anatomy.image(self.data)
-        set_repetition_time(image.header, self.tr)
-        return image
+        """The run as a 4D image, or on surfaces as a CIFTI series, with its TR in the header."""
+        return self.anatomy.series_image(self.data, self.tr)
 
     def __repr__(self) -> str:
         volumes, voxels = self.data.shape
         return f"<SimulatedRun: {volumes} volumes × {voxels} voxels, {len(self.events)} events>"
-
-
-def set_repetition_time(header: nib.Nifti1Header, tr: float) -> None:
-    header.set_zooms((*header.get_zooms()[:3], tr))
-    header.set_xyzt_units("mm", "sec")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -174,7 +168,7 @@ class SimulatedStudy:
 def simulate_study(options: SimulationOptions | None = None, /, **settings: Any) -> SimulatedStudy:
     """A study from `options`, or from the defaults, with `settings` overriding single fields."""
     options = SimulationOptions(**(options.model_dump() if options else {}) | settings)
-    anatomy = plain_columns(options.columns) if options.columns else mni_brain(options.voxel_size)
+    anatomy = _anatomy_of(options)
     if options.volumes * anatomy.n_voxels > MOST_VALUES:
         raise OptionError(
             f"A run of {options.volumes} volumes and {anatomy.n_voxels:,} voxels has over "
@@ -192,6 +186,15 @@ def simulate_run(
 ) -> SimulatedRun:
     """The first run of `simulate_study`'s first subject."""
     return simulate_study(options, **settings).run(events=events)
+
+
+def _anatomy_of(options: SimulationOptions) -> Anatomy:
+    if options.columns:
+        return plain_columns(options.columns)
+    if options.surface:
+        voxel_size = options.voxel_size if options.surface == "cifti" else None
+        return fsaverage_cortex(options.vertices or max(SPACES), voxel_size)
+    return mni_brain(options.voxel_size)
 
 
 def _given(**settings: Any) -> dict[str, Any]:

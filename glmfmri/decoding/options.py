@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from glmfmri.options import Options
+from glmfmri.options import Meshes, Options
 
 MOST_PERMUTATIONS = 100_000
 
@@ -50,6 +50,10 @@ class DecodingOptions(Options):
     permutations: Annotated[int, Field(ge=0, le=MOST_PERMUTATIONS)] = 0
     """Repeat the whole validation with labels shuffled within runs, for a p-value; 1000 is
     usual."""
+
+    mesh: Meshes = ()
+    """The midthickness surface, or the left and the right one, along which a searchlight on surface
+    data measures its radius. By default the one that the patterns were estimated with."""
 
     blocks: str | None = None
     """The column whose blocks of trials are shuffled whole, or none. By default the column named

@@ -1,10 +1,10 @@
-"""The voxels within a radius of each voxel."""
+"""The voxels within a radius of each voxel, or the vertices within it along a surface."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from glmfmri.errors import InputError, OptionError
+from glmfmri.errors import OptionError
 from glmfmri.io.space import Space
 
 MOST_VOXELS = 5_000
@@ -19,7 +19,8 @@ class Spheres:
     steps: np.ndarray
     """From a centre's place to those of its sphere."""
     lookup: np.ndarray
-    """A padded, flat volume of voxel numbers, with one past the last outside the mask."""
+    """A padded, flat volume of voxel numbers, with one past the last outside the mask. Without a
+    grid it holds the members of each sphere in turn."""
 
     def members(self, batch: slice) -> np.ndarray:
         """(centres, most voxels) in order, so that the numbers that stand for no voxel are last."""
@@ -27,13 +28,24 @@ class Spheres:
         return members[:, : (members < len(self.centres)).any(axis=0).sum()]
 
 
-def sphere_offsets(space: Space, radius: float) -> np.ndarray:
+def check_radius(space: Space, radius: float) -> None:
+    """Raise now if a searchlight of `radius` mm cannot be made in this space."""
+    space.check_distances("A searchlight")
+    if space.grid is not None:
+        _sphere_offsets(space, radius)
+    for mesh in space.mesh_of.values():
+        count = np.pi * radius**2 / mesh.areas.mean()
+        if not 2 <= count <= MOST_VOXELS:
+            raise OptionError(
+                f"The number of vertices within {radius:g} mm on this mesh is about "
+                f"{max(count, 1):,.0f}, and must be from 2 to {MOST_VOXELS:,}. Give another "
+                "radius, in mm; 6 to 12 mm is usual."
+            )
+
+
+def _sphere_offsets(space: Space, radius: float) -> np.ndarray:
     """The steps (voxels, 3) in indices that are at most `radius` mm long."""
-    if space.grid is None or space.mask.ndim != 3:
-        raise InputError(
-            "A searchlight needs a grid of voxels, and these patterns are surfaces or plain "
-            "columns. Give volume images, or decode the regions of an atlas."
-        )
+    assert space.grid is not None
     to_mm, reach_mm = space.grid.mm_affine[:3, :3], radius * (1 + 1e-5)  # headers are float32
     reach = reach_mm * np.linalg.norm(np.linalg.inv(to_mm), axis=1)
     reach = np.minimum(reach, np.array(space.mask.shape) - 1).astype(int)
@@ -53,8 +65,16 @@ def sphere_offsets(space: Space, radius: float) -> np.ndarray:
 
 
 def make_spheres(space: Space, columns: np.ndarray, radius: float) -> Spheres:
-    """Spheres among `columns` of `space`, which are numbered from 0 in that order."""
-    offsets = sphere_offsets(space, radius)
+    """Spheres among `columns` of `space`, which rise, and are numbered from 0 in that order.
+
+    On a surface they are discs by geodesic distance, and in CIFTI data each keeps to its structure.
+    """
+    check_radius(space, radius)
+    if space.grid is None:
+        table = space.nearby(radius, columns).padded()
+        count, most = table.shape
+        return Spheres(most * np.arange(count), np.arange(most), table.ravel())
+    offsets = _sphere_offsets(space, radius)
     margin = offsets.max(axis=0)
     shape = space.mask.shape + 2 * margin
     strides = np.array([shape[1] * shape[2], shape[2], 1])

@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 from nibabel.affines import apply_affine
 
-from glmfmri.errors import InputError, OptionError
+from glmfmri.errors import OptionError
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.options import ThresholdOptions
 from glmfmri.io.grayordinates import Structure
-from glmfmri.io.meshes import mesh_for, read_mesh
+from glmfmri.io.meshes import Mesh
 from glmfmri.io.space import Space
 
 AXES = ("x_mm", "y_mm", "z_mm")
@@ -46,15 +45,13 @@ def check_geometry(space: Space, options: ThresholdOptions) -> None:
 
 
 def geometry_of(space: Space, options: ThresholdOptions) -> Geometry:
-    """Raises if the options do not suit the space."""
-    surfaces = [part for part in space.structures if part.n_vertices]
-    if options.mesh and not surfaces:
-        raise OptionError("A mesh was given, but these maps have no surface. Leave it out.")
-    if surfaces and not options.mesh:
+    """Raises if the options do not suit the space. Their meshes replace the space's own."""
+    space = space.with_meshes(options.mesh)
+    surfaces = space.surfaces
+    if surfaces and not space.meshes:
         geometry = Geometry(lacks_mesh=True)
     elif surfaces:
-        meshes = {part.name: mesh_for(part, surfaces, options.mesh) for part in surfaces}
-        geometry = _joined(space, options.connectivity, meshes)
+        geometry = _joined(space, options.connectivity, space.mesh_of)
     elif any(part.grid for part in space.structures):
         geometry = _of_voxels_alone(space, options.connectivity)
     elif space.structures:
@@ -99,7 +96,7 @@ def _of_voxels_alone(space: Space, connectivity: int) -> Geometry:
     return _joined(space, connectivity, {})
 
 
-def _joined(space: Space, connectivity: int, meshes: dict[str, Path]) -> Geometry:
+def _joined(space: Space, connectivity: int, meshes: dict[str, Mesh]) -> Geometry:
     """Clusters never cross from one structure of a CIFTI file into another."""
     parts = [
         _of_voxels(part, connectivity) if part.grid else _of_vertices(part, meshes[part.name])
@@ -133,17 +130,8 @@ def _of_voxels(part: Structure, connectivity: int) -> Geometry:
     return Geometry(neighbours, dict(zip("ijk", indices.T, strict=True)), extents, unoriented_mm=mm)
 
 
-def _of_vertices(part: Structure, mesh: Path) -> Geometry:
-    """A vertex has a third of the area of each of its triangles."""
-    points, faces = read_mesh(mesh)
-    if len(points) != part.n_vertices:
-        raise InputError(
-            f"{mesh} has {len(points):,} vertices, but the maps of {part.name} lie on a surface of "
-            f"{part.n_vertices:,}. Give the mesh that the data were sampled on."
-        )
-    a, b, c = points[faces.T]
-    thirds = np.linalg.norm(np.cross(b - a, c - a), axis=1) / 6
-    areas = np.bincount(faces.ravel(), thirds.repeat(3), len(points))
+def _of_vertices(part: Structure, mesh: Mesh) -> Geometry:
+    points, faces, areas = mesh.points, mesh.faces, mesh.areas
     return Geometry(
         Neighbours.of_faces(faces, areas).among(part.places),
         {"vertex": part.places} | _axes(points[part.places]),

@@ -2,6 +2,9 @@
 
 import os
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import nibabel as nib
@@ -13,9 +16,55 @@ from glmfmri.io.gifti import is_gifti
 from glmfmri.io.grayordinates import Structure
 from glmfmri.io.images import load_file
 from glmfmri.io.stored import reading
+from glmfmri.notices import Notice
+
+MeshFiles = Sequence[str | os.PathLike[str]] | str | os.PathLike[str] | None
+"""A mesh's file, or one for each hemisphere."""
 
 _GIVE = "Give a GIFTI surface (.surf.gii) or a FreeSurfer one, such as lh.white."
 _HEMISPHERES = {"CortexLeft": {"l", "lh", "left"}, "CortexRight": {"r", "rh", "right"}}
+_DISTORTED = {"sphere", "inflated", "veryinflated", "vinflated", "infl", "flat"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mesh:
+    """The arrays of `read_mesh`."""
+
+    points: np.ndarray
+    faces: np.ndarray
+
+    @classmethod
+    def of(cls, part: Structure, file: Path) -> "Mesh":
+        """The mesh in `file`, which must have the vertices of `part`'s surface."""
+        mesh = cls(*read_mesh(file))
+        if len(mesh.points) != part.n_vertices:
+            raise InputError(
+                f"{file} has {len(mesh.points):,} vertices, but the data of {part.name} lie on a "
+                f"surface of {part.n_vertices:,}. Give the mesh that the data were sampled on."
+            )
+        return mesh
+
+    @cached_property
+    def areas(self) -> np.ndarray:
+        """(vertices,) in mm². A vertex has a third of the area of each of its triangles."""
+        a, b, c = self.points[self.faces.T]
+        thirds = np.linalg.norm(np.cross(b - a, c - a), axis=1) / 6
+        return np.bincount(self.faces.ravel(), thirds.repeat(3), len(self.points))
+
+
+def mesh_paths(files: MeshFiles) -> tuple[Path, ...]:
+    listed = [files] if isinstance(files, str | os.PathLike) else files or ()
+    return tuple(Path(file).expanduser().absolute() for file in listed)
+
+
+def distortion_notices(files: Sequence[Path]) -> list[Notice]:
+    """A warning if a mesh that is to give distances is named as inflated, spherical or flat."""
+    distorted = [file.name for file in files if _words(file) & _DISTORTED]
+    text = (
+        f"Distances are measured on {listing(distorted)}, which by its name is not the shape of "
+        "the cortex, so they are not its mm. Give the midthickness surface as the mesh."
+    )
+    return [Notice("distorted_mesh", text, "warning")] if distorted else []
 
 
 def read_mesh(source: str | os.PathLike[str] | GiftiImage) -> tuple[np.ndarray, np.ndarray]:
@@ -32,6 +81,8 @@ def read_mesh(source: str | os.PathLike[str] | GiftiImage) -> tuple[np.ndarray, 
             f"{name} has points of shape {coordinates.shape} and faces of shape {faces.shape}, "
             f"which make no triangle mesh. {_GIVE}"
         )
+    if not np.isfinite(coordinates).all():
+        raise InputError(f"{name} has points that are not finite. Export it again.")
     if faces.min() < 0 or faces.max() >= len(coordinates):
         raise InputError(
             f"The faces of {name} name vertices {faces.min()} to {faces.max()}, but it has "
@@ -58,9 +109,12 @@ def mesh_for(part: Structure, surfaces: list[Structure], meshes: tuple[Path, ...
 
 
 def _hemisphere(mesh: Path) -> str | None:
-    words = set(re.split(r"[-_.]", mesh.name.casefold()))
-    named = [name for name, signs in _HEMISPHERES.items() if words & signs]
+    named = [name for name, signs in _HEMISPHERES.items() if _words(mesh) & signs]
     return named[0] if len(named) == 1 else None
+
+
+def _words(mesh: Path) -> set[str]:
+    return set(re.split(r"[-_.]", mesh.name.casefold()))
 
 
 def _of_gifti(image: GiftiImage, name: str) -> tuple[np.ndarray, np.ndarray]:

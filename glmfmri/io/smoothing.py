@@ -1,4 +1,4 @@
-"""Gaussian smoothing as three banded matrix products, computed only around the mask."""
+"""Gaussian smoothing of volumes as three banded matrix products, computed only around the mask."""
 
 import math
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ from glmfmri.io.space import Space
 from glmfmri.parallel import blocks
 
 WIDEST_FWHM_MM = 100.0
+FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 
 _WIDEST_FWHM_VOXELS = 500
-_FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 _SIGMAS_KEPT = 4.0
 _BAND_ROWS = 16  # fewer multiply fewer zeros, but give BLAS too little to work on
 
@@ -24,16 +24,8 @@ def check_smoothing(space: Space, smooth: float | None) -> None:
         return
     if not isinstance(smooth, Real) or not 0 <= float(smooth) <= WIDEST_FWHM_MM:
         raise OptionError(f"smooth = {smooth!r}: give a FWHM in mm, from 0 to {WIDEST_FWHM_MM:g}.")
-    if smooth and space.layout and not space.grid:
-        raise OptionError(
-            f"Only volumes can be smoothed, and these data are {space.layout}. Leave out smooth, "
-            "and smooth them beforehand, as with wb_command -metric-smoothing or -cifti-smoothing."
-        )
-    if smooth and space.grid is None:
-        raise OptionError(
-            "An array has no geometry, so it cannot be smoothed. Leave out smooth, or give the "
-            "BOLD data as a file or a nibabel image."
-        )
+    if smooth:
+        space.check_distances("Smoothing")
     if space.grid is not None and smooth > _WIDEST_FWHM_VOXELS * space.grid.voxel_mm.min():
         raise OptionError(
             f"smooth = {smooth:g} mm spans over {_WIDEST_FWHM_VOXELS} voxels of this grid "
@@ -82,7 +74,7 @@ class Smoother:
     def __init__(self, space: Space, fwhm_mm: float) -> None:
         assert space.grid is not None
         self._shape = space.grid.shape[::-1]
-        sigmas = fwhm_mm / _FWHM_PER_SIGMA / space.grid.voxel_mm[::-1]
+        sigmas = fwhm_mm / FWHM_PER_SIGMA / space.grid.voxel_mm[::-1]
         places = np.unravel_index(space.voxels, self._shape)
         self._axes = [
             _Axis.spanning(*along) for along in zip(places, self._shape, sigmas, strict=True)

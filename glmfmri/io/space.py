@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from glmfmri.errors import InputError
+from glmfmri.errors import InputError, OptionError
 from glmfmri.io.grayordinates import Grayordinates, Structure
 from glmfmri.io.grid import Grid
 from glmfmri.io.images import ImageLike
+from glmfmri.io.meshes import Mesh, MeshFiles, mesh_for, mesh_paths
+from glmfmri.io.nearby import Nearby, find_nearby
 from glmfmri.io.series import Layout, open_stack
 from glmfmri.io.surface import Surface
 
@@ -29,6 +32,8 @@ class Space:
 
     mask: np.ndarray = field(repr=False)
     layout: Layout | None = None
+    meshes: tuple[Path, ...] = ()
+    """The files that give its surfaces their shape, if they are known."""
 
     @property
     def grid(self) -> Grid | None:
@@ -64,6 +69,51 @@ class Space:
                 replace(whole, columns=numbers[whole.columns[kept]], places=whole.places[kept])
             )
         return tuple(parts)
+
+    @property
+    def surfaces(self) -> list[Structure]:
+        """The structures that are made of vertices."""
+        return [part for part in self.structures if part.n_vertices]
+
+    def with_meshes(self, files: MeshFiles) -> "Space":
+        """The same columns on these meshes, which are read and checked. With none, it is itself."""
+        if not (paths := mesh_paths(files)) or paths == self.meshes:
+            return self
+        if not self.surfaces:
+            raise OptionError("A mesh was given, but these data have no surface. Leave it out.")
+        space = replace(self, meshes=paths)
+        space.check_distances("A mesh")
+        return space
+
+    @cached_property
+    def mesh_of(self) -> dict[str, Mesh]:
+        """The mesh of each surface, by the structure's name. It is empty without meshes."""
+        parts = self.surfaces if self.meshes else []
+        return {part.name: Mesh.of(part, mesh_for(part, parts, self.meshes)) for part in parts}
+
+    def check_distances(self, purpose: str) -> None:
+        """Raise unless the distances between columns are known. `purpose` starts the message."""
+        if not self.structures or not all(p.grid or p.n_vertices for p in self.structures):
+            raise OptionError(
+                f"{purpose} needs distances in mm, and {self.layout or 'the columns of an array'} "
+                "have no geometry. Leave it out, or give volumes, surfaces or dense CIFTI data."
+            )
+        if self.surfaces and not self.mesh_of:
+            raise OptionError(
+                f"{purpose} needs the shape of the surface, for {self.layout}. Give its "
+                "midthickness file, or one for each hemisphere, as the option mesh (--mesh)."
+            )
+
+    def nearby(self, radius: float, columns: np.ndarray | None = None) -> Nearby:
+        """The columns within `radius` mm of each, and never those of another structure.
+
+        Between vertices the distance is along the mesh. With `columns`, in rising order, only they
+        are centres, members and stepping stones, and they are numbered from 0.
+        """
+        self.check_distances("A neighbourhood")
+        chosen = np.arange(self.n_columns) if columns is None else columns
+        reach = radius * (1 + 1e-5)  # coordinates are stored as float32
+        return find_nearby(self.structures, self.mesh_of, chosen, reach)
 
     @property
     def noun(self) -> str:

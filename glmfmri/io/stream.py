@@ -74,11 +74,16 @@ def read_columns(
         start, chunk = next(pieces)
         masker = (
             _SmoothingMasker(series, space, chunk[:1], smooth)
-            if smooth
+            if smooth and space.grid
             else _Masker(series, space, chunk[:1])
         )
         _fill(values, masker, chain([(start, chunk)], pieces), is_kept)
-        return replace(masker.finish(values), empty=np.concatenate(empty))
+        columns = replace(masker.finish(values), empty=np.concatenate(empty))
+        if smooth and not space.grid:
+            from glmfmri.io.surface_smoothing import smooth_in_place  # scipy.sparse is slow to load
+
+            smooth_in_place(columns.values, columns.offset, space, smooth)
+    return columns
 
 
 class _Masker:

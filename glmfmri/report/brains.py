@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,7 +16,8 @@ from matplotlib.patches import Patch
 from glmfmri.errors import InputError
 from glmfmri.glm import Contrast
 from glmfmri.io.entities import parse_entities
-from glmfmri.io.meshes import mesh_for
+from glmfmri.io.grayordinates import Grayordinates
+from glmfmri.io.meshes import MeshFiles, mesh_for, mesh_paths
 from glmfmri.io.series import open_stack
 from glmfmri.io.space import Space
 from glmfmri.report import slices, template
@@ -59,13 +60,15 @@ class Scene:
 
     @cached_property
     def views(self) -> list[SurfaceView]:
-        parts, meshes = [part for part in self.space.structures if part.n_vertices], self.meshes
+        parts, meshes = self.space.surfaces, self.meshes or self.space.meshes
         sizes = {part.n_vertices for part in parts}
         is_fsaverage5 = (self.name or "").startswith("fsaverage")
-        if not meshes and is_fsaverage5 and sizes == {template.FSAVERAGE5_VERTICES}:
+        if not self.meshes and is_fsaverage5 and sizes == {template.FSAVERAGE5_VERTICES}:
             meshes = template.fsaverage5()
-        parts = parts if meshes else []
-        return [v for part in parts for v in surface_views(part, mesh_for(part, parts, meshes))]
+        if not parts or not meshes:
+            return []
+        mesh_of = self.space.with_meshes(meshes).mesh_of
+        return [view for part in parts for view in surface_views(part, mesh_of[part.name])]
 
     @property
     def is_unplaced(self) -> bool:
@@ -90,31 +93,62 @@ class Scene:
 
 
 def plot_map(
-    result: Any,
-    *,
-    background: Any = None,
-    mesh: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] = (),
-    label: str | None = None,
+    result: Any, *, background: Any = None, mesh: MeshFiles = (), label: str | None = None
 ) -> Figure:
     """The report's figure of a result of `threshold`, of a contrast's z, or of an image.
 
-    Outside template space it is drawn over `background`, an image on the same grid. A surface
+    A list of two hemispheres' results is drawn as one figure. Outside template space a volume is
+    drawn over `background`, an image on the same grid. A surface that was not fitted with a mesh
     needs its `mesh`, or one for each hemisphere. `label` names the colour bar.
     """
-    name = None
-    if isinstance(result, Contrast) or hasattr(result, "survives"):
-        space: Any = result.space
-        survives = getattr(result, "survives", None)
-        cutoff = getattr(result, "cutoff", None)
-        overlay = Overlay(result.z, literal(label or "z", 60), survives, cutoff)
-    else:
-        space, values = read_map(result)
-        overlay = Overlay(values, literal(label or "Value", 60))
-        is_path = isinstance(result, str | os.PathLike)
-        name = parse_entities(Path(str(result)).name).get("space") if is_path else None
-    meshes = [mesh] if isinstance(mesh, str | os.PathLike) else mesh
+    results = result if isinstance(result, list | tuple) else [result]
+    scene, overlay = both_hemispheres([_drawable(one, label) for one in results])
+    space = scene.space
     mean = None if background is None else np.atleast_2d(space.to_columns(background)).mean(axis=0)
-    return draw_map(Scene(space, mean, name, tuple(map(Path, meshes))), overlay)
+    return draw_map(Scene(space, mean, scene.name, mesh_paths(mesh)), overlay)
+
+
+def _drawable(result: Any, label: str | None) -> tuple[Scene, Overlay]:
+    if isinstance(result, Contrast) or hasattr(result, "survives"):
+        survives, cutoff = getattr(result, "survives", None), getattr(result, "cutoff", None)
+        overlay = Overlay(result.z, literal(label or "z", 60), survives, cutoff)
+        return Scene(cast(Space, result.space)), overlay
+    space, values = read_map(result)
+    is_path = isinstance(result, str | os.PathLike)
+    name = parse_entities(Path(result).name).get("space") if is_path else None
+    return Scene(space, name=name), Overlay(values, literal(label or "Value", 60))
+
+
+def both_hemispheres(maps: Sequence[tuple[Scene, Overlay]]) -> tuple[Scene, Overlay]:
+    """The maps of the left and the right surface as one, on one colour scale."""
+    if len(maps) == 1:
+        return maps[0]
+    names = [getattr(scene.space.layout, "structure", None) for scene, _ in maps]
+    if sorted(map(str, names)) != ["CortexLeft", "CortexRight"]:
+        raise InputError(
+            "Only the maps of a left and a right surface can share a figure. Draw each of these "
+            "on its own."
+        )
+    (left, first), (right, second) = maps if names[0] == "CortexLeft" else maps[::-1]
+    parts, meshes = [], []
+    for scene, start in (left, 0), (right, left.space.mask.size):
+        (part,), vertices = scene.space.structures, np.arange(scene.space.mask.size)
+        parts.append(replace(part, columns=start + vertices, places=vertices))
+        if known := scene.meshes or scene.space.meshes:
+            meshes.append(mesh_for(part, [part], known))
+    space = Space(
+        np.append(left.space.mask, right.space.mask),
+        Grayordinates(tuple(parts), is_dense=True, xml=b""),  # it is only drawn, and never saved
+        tuple(meshes) if len(meshes) == 2 else (),
+    )
+    overlay = replace(first, values=np.append(first.values, second.values))
+    if first.survives is not None and second.survives is not None:
+        cutoffs = [each.cutoff for each in (first, second) if each.cutoff is not None]
+        survives = np.append(first.survives, second.survives)
+        overlay = replace(overlay, survives=survives, cutoff=min(cutoffs, default=None))
+    elif first.survives is not second.survives:
+        raise InputError("One hemisphere is thresholded and the other is not. Give two of a kind.")
+    return Scene(space, name=left.name), overlay
 
 
 def scene_of(path: Path, known: Scene | None) -> tuple[Scene, np.ndarray]:

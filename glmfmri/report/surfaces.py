@@ -1,14 +1,12 @@
 """Views of a mesh. Each is rasterised once, after which a map is only a look-up by pixel."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from glmfmri.errors import InputError
 from glmfmri.io.grayordinates import Structure
-from glmfmri.io.meshes import read_mesh
+from glmfmri.io.meshes import Mesh
 
 _PIXELS = 420
 _OUTSIDE = (0.8, 0.74, 0.88)
@@ -51,13 +49,8 @@ class SurfaceView:
         return np.nan_to_num(rgb, nan=1.0).clip(0, 1)
 
 
-def surface_views(part: Structure, mesh: Path) -> list[SurfaceView]:
-    points, faces = read_mesh(mesh)
-    if len(points) != part.n_vertices:
-        raise InputError(
-            f"{mesh} has {len(points):,} vertices, but the map lies on a surface of "
-            f"{part.n_vertices:,}. Give the mesh that the data were sampled on."
-        )
+def surface_views(part: Structure, mesh: Mesh) -> list[SurfaceView]:
+    points, faces = mesh.points, mesh.faces
     columns = np.full(len(points), -1)
     columns[part.places] = part.columns
     views = []

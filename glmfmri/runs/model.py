@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 from glmfmri.design import DesignOptions
 from glmfmri.glm import Noise
 from glmfmri.glm.units import Scale
+from glmfmri.options import Meshes
 
 
 class Model(DesignOptions):
@@ -18,6 +19,10 @@ class Model(DesignOptions):
 
     smooth: Annotated[float | None, Field(ge=0)] = None
     """Full width at half maximum of spatial smoothing, in mm. None by default."""
+
+    mesh: Meshes = ()
+    """The midthickness surface, or the left and the right one, on which surface data are smoothed,
+    clustered and drawn. A study finds it by itself."""
 
     ridge: Literal["auto"] | Annotated[float, Field(ge=0)] | None = None
     """Also give ridge estimates, with this penalty or with auto. t, z and p stay unpenalised."""

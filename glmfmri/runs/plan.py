@@ -13,6 +13,7 @@ from glmfmri.design import Design
 from glmfmri.errors import InputError
 from glmfmri.io.empty import EmptyVolumesError, empty_volumes, name_volumes
 from glmfmri.io.masks import resolve_space
+from glmfmri.io.meshes import distortion_notices
 from glmfmri.io.space import Space
 from glmfmri.io.stream import Columns, check_readable, read_columns
 from glmfmri.notices import Notice
@@ -118,6 +119,9 @@ def _less_empty(run: OpenRun, space: Space) -> tuple[OpenRun, list[Notice]]:
 
 def make_plan(runs: Sequence[OpenRun], mask: Any, model: Model) -> Plan:
     space, of_mask = resolve_space([run.series for run in runs], mask)
+    space = space.with_meshes(model.mesh)
+    if model.smooth:
+        of_mask = (*of_mask, *distortion_notices(space.meshes))
     for run in runs:
         check_readable(run.series, space, model.smooth)
     return Plan(tuple(runs), mask, space, model, (*by_run([run.notices for run in runs]), *of_mask))

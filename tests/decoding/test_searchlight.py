@@ -129,5 +129,5 @@ def test_impossible_searchlights_are_refused(make, as_image, options, message):
 
 
 def test_plain_columns_have_no_searchlight(make):
-    with pytest.raises(gf.GlmfmriError, match="needs a grid of voxels"):
+    with pytest.raises(gf.GlmfmriError, match="no geometry"):
         gf.searchlight(*make())

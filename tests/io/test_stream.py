@@ -129,7 +129,7 @@ def test_smoothing_does_not_make_a_constant_series_vary(nifti, data):
 
 
 def test_smoothing_that_cannot_be_done(nifti, data):
-    with pytest.raises(OptionError, match="cannot be smoothed"):
+    with pytest.raises(OptionError, match="no geometry"):
         columns_of(data[0, 0], None, smooth=6)
     for fwhm in (-1, np.nan, 1e9, "6"):
         with pytest.raises(OptionError, match="FWHM in mm"):

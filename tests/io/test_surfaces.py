@@ -199,9 +199,9 @@ def test_masks_must_fit_the_data(data, nifti):
             space_of(bold, mask=mask)
 
 
-def test_smoothing_is_refused(read_back, data):
+def test_smoothing_needs_a_mesh(read_back, data):
     for bold in (gifti(data), cifti(data)):
-        with pytest.raises(OptionError, match="Only volumes can be smoothed"):
+        with pytest.raises(OptionError, match=r"shape of the surface.*--mesh"):
             read_back(bold, smooth=4)
 
 

@@ -15,7 +15,7 @@ from glmfmri import report
 from glmfmri.analyses.group.chapter import remarks
 from glmfmri.io.grayordinates import Structure
 from glmfmri.io.grid import Grid
-from glmfmri.io.meshes import read_mesh
+from glmfmri.io.meshes import Mesh, read_mesh
 from glmfmri.report import template
 from glmfmri.report.colours import NEGATIVE, POSITIVE, Overlay
 from glmfmri.report.style import literal
@@ -82,7 +82,8 @@ def test_only_template_space_gets_the_template(shift, code, name, kind):
 def test_a_left_lateral_view_shows_the_outside_with_the_front_on_the_left():
     mesh = template.fsaverage5()[0]
     points, every = read_mesh(mesh)[0], np.arange(template.FSAVERAGE5_VERTICES)
-    lateral, medial, below = surface_views(Structure("CortexLeft", every, every, len(every)), mesh)
+    part = Structure("CortexLeft", every, every, len(every))
+    lateral, medial, below = surface_views(part, Mesh.of(part, mesh))
     seen = [points[view.columns[view.columns >= 0]] for view in (lateral, medial)]
     assert seen[0][:, 0].mean() < seen[1][:, 0].mean() - 20
     assert points[below.columns[below.columns >= 0], 2].mean() < points[:, 2].mean() - 10

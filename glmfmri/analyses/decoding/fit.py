@@ -14,12 +14,13 @@ from glmfmri.decoding.features import Features, make_features
 from glmfmri.decoding.options import DecodingOptions
 from glmfmri.decoding.result import DecodingResult
 from glmfmri.decoding.searchlight import SearchlightResult, run_searchlight
-from glmfmri.decoding.spheres import sphere_offsets
+from glmfmri.decoding.spheres import check_radius
 from glmfmri.decoding.task import Task, make_task
 from glmfmri.errors import InputError, OptionError, warn_of
 from glmfmri.io.maps import read_maps
 from glmfmri.io.masks import read_atlas
 from glmfmri.io.memory import require_memory
+from glmfmri.io.meshes import distortion_notices
 from glmfmri.io.space import Space
 from glmfmri.io.tables import read_table
 from glmfmri.parallel import Progress, no_progress, thread_count
@@ -90,6 +91,7 @@ def searchlight(
     """`decode` from the sphere of `radius` mm around every voxel; `.image()` is the map.
 
     The default model is ridge. Its penalty is not tuned: α is the number of voxels in the sphere.
+    On a surface the radius is along the `mesh`, which patterns from `fit_trials` may already have.
     """
     if options.get("select") is not None or "searchlight" in options:
         raise OptionError("A searchlight uses every voxel within its radius. Give only the radius.")
@@ -136,7 +138,7 @@ def _refuse_reordered(table: pd.DataFrame) -> None:
 def plan_decoding(
     patterns: Patterns, task: Task, mask: Any = None, atlas: Any = None
 ) -> DecodingPlan:
-    space = patterns.space
+    space = patterns.space.with_meshes(task.options.mesh)
     if len(patterns.data) != len(task.table):
         raise InputError(
             f"{source_of(task.table)} has {len(task.table)} rows, but there are "
@@ -159,9 +161,14 @@ def check_decoding(
         "Choose fewer classes, or estimate one pattern for each condition in each run.",
     )
     if task.options.searchlight:
-        sphere_offsets(space, task.options.searchlight)
+        space = space.with_meshes(task.options.mesh)
+        check_radius(space, task.options.searchlight)
+        notices += (*distortion_notices(space.meshes),)
+    elif task.options.mesh:
+        raise OptionError("In decoding only a searchlight uses the mesh. Ask for one, or omit it.")
     if mask is not None:
-        inside, notices = _inside(space, mask)
+        inside, of_mask = _inside(space, mask)
+        notices += of_mask
     if atlas is not None:
         regions, of_atlas = read_atlas(atlas, space)
         notices += of_atlas

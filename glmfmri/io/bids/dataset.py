@@ -37,9 +37,16 @@ class Dataset:
 
     def functional(self, subject: str) -> list[BidsFile]:
         """The files in the subject's func folders."""
+        return self._of_subject(subject, "func")
+
+    def anatomical(self, subject: str) -> list[BidsFile]:
+        """The files in the subject's anat folders."""
+        return self._of_subject(subject, "anat")
+
+    def _of_subject(self, subject: str, datatype: str) -> list[BidsFile]:
         home = self.root / f"sub-{subject}"
         sessions = [home / f"ses-{label}" for label in sorted(_labels(home, "ses"))]
-        files = [file for folder in (home, *sessions) for file in self._files(folder / "func")]
+        files = [file for folder in (home, *sessions) for file in self._files(folder / datatype)]
         return [file for file in files if file.entities.get("sub") == subject]
 
     def near(self, file: BidsFile) -> list[list[BidsFile]]:

@@ -1,0 +1,67 @@
+"""Meshes of standard spaces that are installed or in a cache. None is ever downloaded here."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from glmfmri.io.meshes import read_mesh
+
+_SIDES = {"CortexLeft": ("L", "left"), "CortexRight": ("R", "right")}
+_DENSITIES = {
+    642: "1k",
+    2562: "3k",
+    10242: "10k",
+    32492: "32k",
+    40962: "41k",
+    59292: "59k",
+    163842: "164k",
+}
+_NILEARN_FOLDERS = {
+    642: "fsaverage3",
+    2562: "fsaverage4",
+    40962: "fsaverage6",
+    163842: "fsaverage",
+}
+
+
+def installed_fsaverage5(kind: str, side: str) -> Path:
+    """One of nilearn's files, such as white or infl, for the side left or right."""
+    from nilearn.datasets import fetch_surf_fsaverage  # slow to import
+
+    return Path(fetch_surf_fsaverage("fsaverage5")[f"{kind}_{side.lower()}"])
+
+
+def standard_mesh(space: str | None, structure: str, n_vertices: int) -> Path | None:
+    """The anatomical mesh of a hemisphere in a BIDS space such as fsLR or fsaverage5."""
+    if not space or structure not in _SIDES:
+        return None
+    return next(iter(with_vertices(_candidates(space, structure, n_vertices), n_vertices)), None)
+
+
+def with_vertices(files: Iterable[Path], n_vertices: int) -> Iterator[Path]:
+    """The meshes of this size. TemplateFlow and DataLad leave stubs of what they did not fetch."""
+    for file in files:
+        if file.is_file() and file.stat().st_size and len(read_mesh(file)[0]) == n_vertices:
+            yield file
+
+
+def _candidates(space: str, structure: str, n_vertices: int) -> Iterator[Path]:
+    letter, side = _SIDES[structure]
+    template = space.rstrip("34567") if space.startswith("fsaverage") else space
+    if template == "fsaverage" and n_vertices == 10242:  # the same on every machine
+        yield installed_fsaverage5("white", side)
+    wanted = {f"hemi-{letter}", f"den-{_DENSITIES.get(n_vertices)}"}
+    for kind in "midthickness", "white":
+        for home in _templateflow_homes():
+            for file in sorted((home / f"tpl-{template}").glob(f"*_{kind}.surf.gii")):
+                if wanted <= set(file.name.split("_")):
+                    yield file
+    if template == "fsaverage" and n_vertices in _NILEARN_FOLDERS:
+        home = Path(os.environ.get("NILEARN_DATA", "~/nilearn_data")).expanduser()
+        yield home / _NILEARN_FOLDERS[n_vertices] / f"white_{side}.gii.gz"
+
+
+def _templateflow_homes() -> list[Path]:
+    if named := os.environ.get("TEMPLATEFLOW_HOME"):
+        return [Path(named).expanduser()]
+    return [Path.home() / cache / "templateflow" for cache in (".cache", "Library/Caches")]
