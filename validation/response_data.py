@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,7 +25,8 @@ class TaskData:
     name: str
     runs: list[gf.Run]
     contrasts: list[str]
-    options: dict[str, Any] = field(default_factory=dict)
+    least_counts: dict[str, int] = field(default_factory=dict)
+    """The voxels that a contrast should find, where the canonical response finds few."""
 
 
 def rest_sets(folder: Path) -> list[Rest]:
@@ -51,11 +51,11 @@ def task_sets(folder: Path) -> Iterator[TaskData]:
         gf.Run(run / "bold_1slice.nii.gz", run / "bold_events.tsv", run / "bold_moest.txt")
         for run in sorted((folder / "haxby/openfmri/sub001/BOLD").iterdir())
     ]
-    yield TaskData("Haxby", haxby, ["house - face"])
+    yield TaskData("Haxby", haxby, ["house - face"], {"house - face": 75})
 
     fsl = folder / "fsl-audiovisual"
     run = gf.Run(fsl / "filtered_func_data.nii.gz", fsl / "events.derived.tsv", tr=3)
-    yield TaskData("FSL audiovisual", [run], ["auditory", "visual"])
+    yield TaskData("FSL audiovisual", [run], ["auditory", "visual"], {"auditory": 150})
 
     pyhrf = folder / "pyhrf-localizer"
     bold = pyhrf / "real_data_vol_4_regions_BOLD.nii.gz"

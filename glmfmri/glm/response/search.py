@@ -29,6 +29,9 @@ from glmfmri.parallel import blocks, map_threads
 # Beyond this excess of χ² over its mean, p < 1e-15 or so, and the search's price stays the same.
 _FAR_TAIL = 120.0
 _MOST_MISFIT = 0.5  # of a voxel's estimated noise variance
+# What a delay gains lies partly at higher frequencies than those that set a contrast's variance.
+# Counting all of it made differences between equal responses significant too often.
+_MISFIT_OVERLAP = 0.5
 _TABLE_SIZE = 8192
 
 
@@ -64,7 +67,7 @@ class LatencySearch:
             dof = np.nan_to_num(combined.dof[block], nan=1.0)
             wald = np.maximum(count * np.nan_to_num(combined.f[block]), 1e-12)
             # The noise was estimated with the subject's curve, so it includes what the delay gains.
-            misfit = np.minimum(self._gain[block] / dof, _MOST_MISFIT)
+            misfit = np.minimum(_MISFIT_OVERLAP * self._gain[block] / dof, _MOST_MISFIT)
             statistic = wald * np.clip(share, 1e-6, 1) / (1 - misfit)
             return null.equivalent(statistic, dof, cost, turns) / wald
 

@@ -34,6 +34,9 @@ _ROUGH_LATENCIES = np.arange(-LONGEST_LATENCY, LONGEST_LATENCY + 1)
 _NEARLY_AS_GOOD = 0.85  # of the χ² at the best latency
 # The priors' standard deviations: of latency in seconds, log width, undershoot and log spread.
 _LATENCY_SD, _WIDTH_SD, _UNDERSHOOT_SD, _SPREAD_SD = 3.0, 0.15, 0.12, 0.6
+# Long blocks hardly tell nearby curves apart, and a curve chosen by noise only adds to the error of
+# effects. So another must be 20 times as probable as the canonical one.
+_CANONICAL_ODDS = np.log(20)
 
 _FALSE_ALARMS = 0.01  # the chance that a response is learnt from noise alone
 _FALSE_DISCOVERIES = 0.05  # among the voxels that it is learnt from
@@ -148,6 +151,8 @@ def learn_response(surveys: Sequence[RunSurvey]) -> SubjectResponse:
         + (np.log(_SPREADS[:, None] / USUAL_SPREAD) / _SPREAD_SD) ** 2
         + (centres / _LATENCY_SD) ** 2
     )
+    if (is_canonical := np.isclose(centres, 0)).any():
+        log_posterior[shapes.index((1, CANONICAL_UNDERSHOOT)), :, is_canonical] += _CANONICAL_ODDS
     shape, spread, centre = np.unravel_index(log_posterior.argmax(), log_posterior.shape)
     width, undershoot = map(float, shapes[shape])
     latency = round(float(centres[centre]), 1) + 0.0
