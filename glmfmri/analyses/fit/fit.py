@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from glmfmri.analyses.fit.reading import RunReader
-from glmfmri.analyses.fit.response import learn_subject
+from glmfmri.analyses.fit.response.learn import learn_subject
 from glmfmri.errors import InputError, warn_of
 from glmfmri.glm import Fit, Noise, RunFit, assemble_fit, fit_run
 from glmfmri.glm.checks.response import check_fixed_response, check_learnt_response

@@ -10,6 +10,7 @@ Least squares on that pair is generalised least squares with the delayed columns
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
+import pandas as pd
 
 from glmfmri.glm.estimate import Estimate
 from glmfmri.glm.noise.gls import voxels_by_model
@@ -29,7 +30,7 @@ class DelayProducts:
     """What must be taken from a run's data before they are let go. Keys are noise models."""
 
     changes: np.ndarray
-    """D, (volumes, k, task coordinates)."""
+    """D in terms of the task's columns, (volumes, k, terms)."""
     explained: dict[int, np.ndarray]
     """Γ, (rank, k, task coordinates)."""
     grams: dict[int, np.ndarray]
@@ -40,16 +41,14 @@ class DelayProducts:
     @classmethod
     def of(cls, run: RunFit, changes: np.ndarray, values: np.ndarray) -> "DelayProducts":
         """`changes` (volumes, k, terms) are those of the run's task columns."""
-        factors, models = run.factors, noise_models(run)
-        columns = run.design.frame.columns.get_indexer(list(run.design.stimuli))
-        changes = changes @ factors.to_betas[columns, factors.nuisance_rank :]
-        flat = changes.reshape(len(changes), -1)
+        models, of_coordinates = noise_models(run), changes @ _to_amplitudes(run)
+        flat, shape = of_coordinates.reshape(len(changes), -1), of_coordinates.shape[1:]
         explained, grams, filters = {}, {}, {}
         with serial_blas():
             for model in np.flatnonzero(np.bincount(models)).tolist():
                 whitened = WhitenedRun(run, model)
                 white = whitened.beyond_design(flat)
-                explained[model] = whitened.coordinates(flat).reshape(-1, *changes.shape[1:])
+                explained[model] = whitened.coordinates(flat).reshape(-1, *shape)
                 grams[model], filters[model] = white.T @ white, whitened.as_filters(white)
         products = np.empty((len(models), flat.shape[1]), np.float32)
 
@@ -75,7 +74,7 @@ class AdaptedRunFit(RunFit):
     mixes: np.ndarray
     """(departures, k): how much of each change a departure makes."""
     changes: np.ndarray
-    """(volumes, k, task coordinates)."""
+    """(volumes, k, terms)."""
     error_roots: np.ndarray
     """L (noise models, departures, rank, task coordinates): LLᵀ is the task's part of cov θ."""
 
@@ -89,9 +88,21 @@ class AdaptedRunFit(RunFit):
         return replace(plain, covariance=covariance.reshape(-1, *parts.shape[2:]), model=model)
 
     def fitted(self) -> np.ndarray:
-        task = self.coordinates[self.factors.nuisance_rank :]
-        loadings = self.mixes[self.departure].T[:, None] * task
+        amplitudes = _to_amplitudes(self) @ self.coordinates[self.factors.nuisance_rank :]
+        loadings = self.mixes[self.departure].T[:, None] * amplitudes
         return super().fitted() + np.tensordot(self.changes, loadings)
+
+    def frame_of(self, voxel: int) -> pd.DataFrame:
+        """The design matrix with one voxel's latency."""
+        frame = self.design.frame.copy()
+        frame[list(self.design.stimuli)] += self.mixes[self.departure[voxel]] @ self.changes
+        return frame
+
+
+def _to_amplitudes(run: RunFit) -> np.ndarray:
+    """(terms, task coordinates): the part of the map from θ to β that gives the task's effects."""
+    columns = run.design.frame.columns.get_indexer(list(run.design.stimuli))
+    return run.factors.to_betas[columns, run.factors.nuisance_rank :]
 
 
 def adapt_run(
@@ -110,7 +121,7 @@ def adapt_run(
         follow = covariances[model, :, first:] @ precision
         absorbed = np.einsum("dk,rkt->drt", mixes, delays.explained[model])
         seen = np.eye(count) + absorbed[:, first:]
-        gram = delays.grams[model].reshape(2 * delays.changes.shape[1:])
+        gram = delays.grams[model].reshape(2 * (mixes.shape[1], count))
         information = seen.mT @ precision @ seen
         information += np.einsum("dk,ksjt,dj->dst", mixes, gram, mixes, optimize=True)
         # A response that a delay moves out of the run gets a huge variance, and not an error.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from glmfmri.design import Design
 from glmfmri.design.stimuli import with_response
@@ -12,6 +13,8 @@ from glmfmri.glm.response.departures import DepartureEvidence
 from glmfmri.glm.response.search import LatencySearch
 from glmfmri.glm.response.subject import DEPARTURES, SubjectResponse
 from glmfmri.glm.run_fit import RunFit
+
+_RESPONSIVE_P = 1e-4  # only for choosing which latencies to show, so it is nominal
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,6 +27,8 @@ class LearntResponse:
 
     Where a voxel hardly responds, this is the subject's latency or close to it.
     """
+    responsive: np.ndarray
+    """(voxels,) True where the task fits well enough for the latency to mean something."""
     search: LatencySearch
 
     def __repr__(self) -> str:
@@ -54,4 +59,6 @@ class ResponseLearner:
         ]
         tested = np.any([run.tested for run in runs], axis=0)
         latency = evidence.subject.latency + DEPARTURES[search.departure]
-        return adapted, LearntResponse(evidence.subject, np.where(tested, latency, np.nan), search)
+        latency[~tested] = np.nan
+        responsive = search.explained > special.chdtri(len(evidence.terms) + 1, _RESPONSIVE_P)
+        return adapted, LearntResponse(evidence.subject, latency, responsive & tested, search)

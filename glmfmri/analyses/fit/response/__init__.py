@@ -1,0 +1,1 @@
+"""The learnt response in an analysis: learning it, its files, methods text and report section."""
