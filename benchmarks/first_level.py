@@ -25,7 +25,7 @@ COMPARISONS = {
     "solver": ("OLS solver alone (nilearn: `run_glm`)", []),
     "warm": ("The same, best of 5 calls in one process", ["--calls", "5"]),
 }
-CASES = (*COMPARISONS, "floor", "scaling")
+CASES = (*COMPARISONS, "learnt", "floor", "scaling")
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,18 @@ def _comparison(bench: Bench, case: str) -> list[str]:
         row += [theirs.time_text, theirs.memory_text, f"{theirs.seconds / ours.seconds:.1f}"]
         row += [f"{ours.gigabytes / theirs.gigabytes:.0%}"]
     return row
+
+
+def learnt(bench: Bench) -> str:
+    """What learning the response adds to the default fit."""
+    commands = {"Canonical": bench.fit(), "Learnt": bench.fit("--hrf", "auto")}
+    results = measure(commands, bench.repeats)
+    base = results["Canonical"].seconds
+    rows = [
+        [name, result.time_text, f"{result.seconds / base:.2f}", result.memory_text]
+        for name, result in results.items()
+    ]
+    return table(["Response", "Time", "Time ratio", "Peak memory"], rows)
 
 
 def floor(bench: Bench) -> str:
@@ -130,7 +142,7 @@ def main() -> None:
     print(f"{recipe.n_volumes} volumes, {bench.n_voxels():,} voxels.", conditions(asked.repeats))
     if compared := [case for case in asked.cases if case in COMPARISONS]:
         print(f"\n{beside_nilearn(bench, compared)}", flush=True)
-    for section in (floor, scaling):
+    for section in (learnt, floor, scaling):
         if section.__name__ in asked.cases:
             print(f"\n{section(bench)}", flush=True)
 

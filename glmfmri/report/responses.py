@@ -25,7 +25,7 @@ _BIN_SECONDS = 0.25
 
 
 def plot_learnt_response(curves: pd.DataFrame, latencies: np.ndarray, noun: str) -> Figure:
-    """The saved table of `curves`, beside a histogram of `latencies` in seconds if there are any."""
+    """The saved table of `curves`, beside a histogram of any `latencies`, in seconds."""
     figure = new_figure(WIDTH if len(latencies) else 6.2, 2.6)
     axes = place(figure, 0.75, 0.5, 5.2, 1.8)
     axes.axhline(0, color=GREY, linewidth=0.6)

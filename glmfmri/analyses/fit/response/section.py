@@ -32,4 +32,6 @@ def response_blocks(
     if responds.any():
         caption = f"Seconds by which those {noun} peak later than the canonical response."
         overlay = Overlay(latency, "Latency (s)", responds)
-        yield Plot("latency", f"{caption} {scene.caption}".strip(), partial(draw_map, scene, overlay))
+        yield Plot(
+            "latency", f"{caption} {scene.caption}".strip(), partial(draw_map, scene, overlay)
+        )
