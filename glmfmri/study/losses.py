@@ -5,6 +5,7 @@ from typing import Any
 
 from glmfmri.analyses import get_step
 from glmfmri.errors import listing
+from glmfmri.io.bids.selection import ENTITY_NAMES
 from glmfmri.io.entities import has_entities, spell
 from glmfmri.results.saved import Saved
 from glmfmri.study.ledger import Ledger
@@ -34,15 +35,12 @@ def lost_inputs(ledger: Ledger, earlier: list[Saved]) -> Iterator[str]:
                 continue
             stamps = saved.study.stamps[index] if saved.study.stamps else {}
             if gone := _gone(ledger, run, stamps):
-                named = {k: v for k, v in run["entities"].items() if k in _NAMES_OF_RUNS}
+                named = {k: v for k, v in run["entities"].items() if k in ENTITY_NAMES}
                 yield (
                     f"The results were made with {listing(gone)}, which cannot be found now. They "
                     f"stay as they are. Put that back, or give --exclude {spell(named)} to leave "
                     "the run out, or give --allow-drop to go on with what is there."
                 )
-
-
-_NAMES_OF_RUNS = ("sub", "ses", "task", "acq", "ce", "dir", "run")
 
 
 def _gone(ledger: Ledger, run: dict[str, Any], stamps: dict[str, list[str | None]]) -> list[str]:
@@ -60,6 +58,8 @@ def _gone(ledger: Ledger, run: dict[str, Any], stamps: dict[str, list[str | None
         for index, path in enumerate(paths):
             has_moved = role in stamps and stamps[role][index] in stamps_now.get(role, ())
             is_replaced = len(names) >= len(paths) and role != "events"
-            if not (path.name in names or has_moved or is_replaced or path.exists()):
+            is_beside_series = path.parent == then["bold"][0].parent
+            is_there = (now["bold"][0].with_name(path.name) if is_beside_series else path).exists()
+            if not (path.name in names or has_moved or is_replaced or is_there):
                 gone.append(path.name)
     return gone

@@ -55,9 +55,9 @@ class Study:
             checks.append(OutputFolder(out.expanduser(), "dataset").check)
         return [
             *checks,
+            partial(refuse_drops, examined),
             partial(refuse_slips, self.layout, examined),
             partial(self.model.check_group_level, self.layout.raw.root),
-            partial(refuse_drops, examined),
         ]
 
 

@@ -81,6 +81,11 @@ class Study:
         return {path.name: nib.load(path).get_fdata() for path in sorted(paths)}
 
 
+@pytest.fixture(scope="session")
+def make_study():
+    return Study
+
+
 @pytest.fixture
 def study(tmp_path):
     return Study(tmp_path)

@@ -16,7 +16,7 @@ from glmfmri.options import Options
 # Files that differ only in these entities are versions of one acquisition, never separate runs.
 VERSION_ENTITIES = ("part", "echo", "space", "desc", "cohort", "res", "den", "rec", "proc")
 _FILTERS = {"task": "task", "session": "ses", "run": "run", "acq": "acq", "ce": "ce", "dir": "dir"}
-_ENTITY_NAMES = ("sub", "ses", "task", "acq", "ce", "dir", "run")
+ENTITY_NAMES = ("sub", "ses", "task", "acq", "ce", "dir", "run")
 _OWN_SPACES = (
     "",
     "T1w",
@@ -102,11 +102,11 @@ class Selection(Options):
     @field_validator("exclude")
     @classmethod
     def _named_by_entities(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        entity = f"({'|'.join(_ENTITY_NAMES)})-[A-Za-z0-9+]+"
+        entity = f"({'|'.join(ENTITY_NAMES)})-[A-Za-z0-9+]+"
         for name in names:
             if not re.fullmatch(f"{entity}(_{entity})*", name):
                 raise ValueError(
-                    f"write {name!r} as in 'sub-03_run-2', with any of {listing(_ENTITY_NAMES)}"
+                    f"write {name!r} as in 'sub-03_run-2', with any of {listing(ENTITY_NAMES)}"
                 )
         return names
 

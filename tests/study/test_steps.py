@@ -1,0 +1,82 @@
+"""What every registered step must do, and what a BIDS validator makes of the result."""
+
+import json
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import glmfmri as gf
+from glmfmri.analyses import REGISTRY, get_step
+from glmfmri.analyses.cohort import CohortStep
+from glmfmri.analyses.pages import make_page
+from glmfmri.analyses.step import Step, SubjectStep
+from glmfmri.cli import main
+from glmfmri.errors import OptionError
+from glmfmri.options import Options
+from glmfmri.report.page import render
+from glmfmri.results.saved import read_manifest
+
+MODEL = {
+    "contrasts": {"faces": "face - house"},
+    "decoding": {"alpha": 1, "permutations": 10},
+}
+"""It must ask for every step that a study can run."""
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, make_study):
+    study = make_study(tmp_path_factory.mktemp("steps"))
+    for subject in ("01", "02", "03"):
+        study.add(subject, 1), study.add(subject, 2)
+    assert not study.run(MODEL).failed
+    study.run(MODEL, level="group")
+    again = study.out.with_name("again")
+    assert main(["threshold", str(study.out / "group"), "--no-report", "-o", str(again)]) == 0
+    return study
+
+
+@pytest.mark.parametrize("name", REGISTRY)
+def test_a_step_keeps_the_contract(study, name):
+    step, entry = get_step(name), REGISTRY[name]
+    assert isinstance(
+        step, {"participant": SubjectStep, "group": CohortStep}.get(entry.level, Step)
+    )
+    assert "_" not in name and issubclass(step.options, Options)
+    assert all(field.description for field in step.options.model_fields.values())
+    assert set(getattr(step, "needs", ())) <= set(list(REGISTRY)[: list(REGISTRY).index(name)])
+    with pytest.raises(OptionError, match="no option 'misspelt'"):
+        study.run({entry.table: {"misspelt": 1}})
+
+    jobs = map(read_manifest, sorted(study.out.parent.rglob("glmfmri-*.json")))
+    saved = next(job for job in jobs if job.step == name)
+    assert saved.record(step.record).version == gf.__version__
+    assert saved.files and all(saved.is_unchanged(file) for file in saved.files)
+    if entry.level == "participant":
+        assert all(saved.has(offer.file) for offer in step.offers(saved))
+    page, notices = make_page([saved], name, saved.folder)
+    assert not notices and page.chapters[0].methods and not render(page)[1]
+
+
+def test_a_second_run_does_no_step_again(study, monkeypatch):
+    monkeypatch.setattr(Step, "run", lambda *_: pytest.fail("A step was done again."))
+    assert study.run(MODEL).tally == "3 unchanged"
+    assert study.run(MODEL, level="group").jobs
+
+
+def test_the_study_engine_imports_no_analysis_but_what_a_stats_model_is_made_of():
+    folder = Path(import_module("glmfmri.study").__file__).parent
+    folders = {entry.folder for entry in REGISTRY.values()} - {"fit"}
+    for path in folder.glob("*.py"):
+        assert not [name for name in folders if f"analyses.{name}" in path.read_text()], path
+
+
+def test_the_bids_validator_passes_a_study(study):
+    program = Path(sys.executable).with_name("bids-validator-deno")
+    if not program.exists():
+        pytest.skip("bids-validator-deno is not installed")
+    done = subprocess.run([program, study.out, "--json"], capture_output=True, text=True)
+    issues = json.loads(done.stdout)["issues"]["issues"]
+    assert [each for each in issues if each["severity"] == "error"] == []
