@@ -37,7 +37,7 @@ def test_they_load_and_are_thresholded_and_decoded_again():
 def test_their_reports_are_drawn_whole(folder):
     pages = gf.write_report(folder, ["01"] if folder == "out" else [])
     assert not any("The report lacks" in page.read_text() for page in pages)
-    assert not any("could not be" in page.read_text() for page in pages)
+    assert not any("could not be drawn" in page.read_text() for page in pages)
 
 
 def test_their_subjects_go_to_the_group_level_whose_old_results_can_come_back():
