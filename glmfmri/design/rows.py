@@ -71,6 +71,11 @@ def _check_size(table: pd.DataFrame) -> None:
         raise InputError(f"{name} has {len(table):,} rows, and the limit is {MAX_EVENTS:,}.")
 
 
+def entity_of(header: str) -> str | None:
+    """`sub`, `ses` or `run`, if that is what a column of this name holds."""
+    return next((key for key, name in _COLUMNS_OF_ENTITY.items() if name.fullmatch(header)), None)
+
+
 def _refuse_other_runs(table: pd.DataFrame, options: DesignOptions) -> None:
     """A column that the user has chosen rows or conditions by is known to differ on purpose."""
     known = [options.condition_column or ""]
@@ -78,8 +83,7 @@ def _refuse_other_runs(table: pd.DataFrame, options: DesignOptions) -> None:
         known += names_in(parse_query(options.select_events))
     columns, tests = [], []
     for position, header in enumerate(cells.headers(table)):
-        key = next((k for k, name in _COLUMNS_OF_ENTITY.items() if name.fullmatch(header)), None)
-        if key is None or cells.spelt_like(header, known):
+        if (key := entity_of(header)) is None or cells.spelt_like(header, known):
             continue
         values = cells.in_natural_order(set(cells.labels(table.iloc[:, position])) - {""})
         if len(set(map(same_value, values))) > 1:

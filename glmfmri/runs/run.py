@@ -120,16 +120,6 @@ def open_each(
     return results
 
 
-def open_run(
-    run: Run, options: DesignOptions, build: Callable[[Timing], Design] | None = None
-) -> OpenRun:
-    """`build`, if given, makes the design in place of the run's events, confounds and censor."""
-    (opened,) = open_each([run], options, [lambda timing, _: build(timing)] if build else [])
-    if isinstance(opened, GlmfmriError):
-        raise opened
-    return opened
-
-
 def _attempt(work: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return work(*arguments)

@@ -17,7 +17,13 @@ from glmfmri.io.bids.selection import Selection
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan
 from glmfmri.runs.run import OpenRun
-from glmfmri.study.tables import Given, plain_values, read_table, with_absolute_paths
+from glmfmri.study.tables import (
+    Given,
+    plain_values,
+    read_table,
+    with_absolute_paths,
+    with_conditions_in_model,
+)
 from glmfmri.study.units import Unit
 
 _ALWAYS = ("input", "model", "confounds", "contrasts")
@@ -92,6 +98,7 @@ class StudyModel(ABC):
 
     def updated(self, given: Given) -> Self:
         """This model with further options on top, as flags give them."""
+        given = with_conditions_in_model(given)
         changed = {name: read_table(name, given[name], self.tables.get(name)) for name in given}
         stated = {
             file: [(table, key) for table, key in options if key not in given.get(table, ())]
@@ -120,8 +127,8 @@ class StudyModel(ABC):
         return None
 
     @abstractmethod
-    def open_runs(self, unit: Unit, model: Model) -> tuple[Model, list[OpenRun | str]]:
-        """The model that the runs were given, and each run or the reason why it cannot open."""
+    def open_runs(self, unit: Unit, model: Model) -> list[OpenRun | str]:
+        """Each run, or the reason why it cannot be opened."""
 
     @abstractmethod
     def request(self, unit: Unit, plan: Plan) -> Request:

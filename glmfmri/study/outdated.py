@@ -91,7 +91,7 @@ class InputsNow:
         present = {spell(run.entities): run for run in self._present_runs(saved, model)}
         for index, run in enumerate(saved.study.inputs):
             found = present.pop(spell(run["entities"]), None)
-            files = asdict(found) if found else run
+            files = asdict(found) | {"extra_tables": run.get("extra_tables", ())} if found else run
             for role in _changed_roles(saved, index, files):
                 return f"their {role.replace('_', ' ').replace('bold', 'series')} changed"
         unused = [name for name, run in present.items() if run.bold.exists()]

@@ -25,7 +25,7 @@ from glmfmri.study.model import StudyModel
 from glmfmri.study.pages import update_pages
 from glmfmri.study.results import Outcome, StudyResult, short_names
 from glmfmri.study.stamps import fingerprint
-from glmfmri.study.units import Work, find_work
+from glmfmri.study.units import Work, find_work, with_extra_tables
 
 PathLike = str | os.PathLike[str]
 
@@ -73,6 +73,7 @@ def open_study(
     labels = model.subjects(participants)
     subjects = list(dict.fromkeys(map(layout.subject, labels))) or layout.subjects()
     work = find_work(layout, subjects, model.input, named=bool(labels))
+    work.units = [with_extra_tables(unit, model.confounds.extra_tables) for unit in work.units]
     check_selection(layout, subjects, model.input, work, out and out.expanduser())
     return Study(layout, model.in_dataset(layout, work.units), work)
 

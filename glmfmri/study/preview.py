@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from glmfmri.design.cells import counted
+from glmfmri.design import Design
+from glmfmri.design.cells import counted, in_natural_order
 from glmfmri.errors import GlmfmriError, listing
 from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.entities import spell
@@ -13,6 +14,8 @@ from glmfmri.runs.run import OpenRun
 from glmfmri.study.checks import examine
 from glmfmri.study.participant_level import Study
 from glmfmri.study.results import short_names
+
+_MOST_CONDITIONS = 40
 
 
 class Preview(NamedTuple):
@@ -55,7 +58,7 @@ def _describe(files: RunFiles, run: OpenRun | str, root: Path) -> list[str]:
     rows = {
         "series": shown(files.bold),
         "events": shown(files.events),
-        "confounds": shown(files.confounds),
+        "confounds": ", ".join(map(shown, [files.confounds, *files.extra_tables])),
         "mask": shown(files.mask, "none, so it is computed" if files.is_volume else "none"),
     }
     if isinstance(run, OpenRun):
@@ -68,4 +71,21 @@ def _describe(files: RunFiles, run: OpenRun | str, root: Path) -> list[str]:
             f"{listing(design.terms, 8)}; {counted(len(design.confound_columns), 'confound')}, "
             f"{counted(len(design.drift_columns), 'drift term')}"
         )
+        rows["conditions"] = _event_counts(design)
     return [f"    {label:<10} {text}" for label, text in rows.items()]
+
+
+def _event_counts(design: Design) -> str:
+    events = design.events if design.reachable_events is None else design.reachable_events
+    counts = events.dropna(subset="onset")["trial_type"].value_counts()
+    # An absent modulator is CONDITION:COLUMN, and has no events of its own to count.
+    names = in_natural_order({*counts.index, *(name for name in design.absent if ":" not in name)})
+    text = ", ".join(f"{name} {counts.get(name, 0)}" for name in names[:_MOST_CONDITIONS]) or "none"
+    if len(names) > _MOST_CONDITIONS:
+        text += f" and {len(names) - _MOST_CONDITIONS} more"
+    if (matches := design.matches) is not None:
+        text += (
+            f"; of {counted(len(matches), 'row')}, {(matches == 0).sum()} matched none and "
+            f"{(matches > 1).sum()} matched several"
+        )
+    return text

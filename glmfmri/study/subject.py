@@ -71,7 +71,7 @@ class UnitSubject:
     ) -> Plan:
         """Every run is tried, so that all their problems are known at once."""
         unit = self.ledger.unit
-        model, self.runs = self.tables.open_runs(unit, model)
+        self.runs = self.tables.open_runs(unit, model)
         named = zip(unit.run_names, self.runs, strict=True)
         if problems := [f"{name}: {run}" for name, run in named if isinstance(run, str)]:
             raise InputError("\n".join(problems))

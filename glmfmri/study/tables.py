@@ -6,6 +6,7 @@ from typing import Any
 from unicodedata import normalize
 
 from glmfmri.analyses import REGISTRY, get_step
+from glmfmri.design.definitions import as_definitions
 from glmfmri.design.strategies import Strategy
 from glmfmri.errors import GlmfmriError, OptionError, suggestion
 from glmfmri.glm.expressions import ContrastSpec
@@ -40,6 +41,21 @@ def read_table(name: str, given: Any, earlier: Any = None) -> Any:
         raise OptionError(f"In [{name}]: {error}") from None
 
 
+def with_conditions_in_model(given: Given) -> Given:
+    """[conditions] is another way to write the option `define` of [model]."""
+    if not isinstance(conditions := given.get("conditions"), Mapping):
+        return given
+    model = given.get("model", {})
+    _check_table("model", model)
+    if "define" in model:
+        raise OptionError("Give [conditions], or define under [model], but not both.")
+    try:
+        model = {**model, "define": as_definitions(conditions)}
+    except GlmfmriError as error:
+        raise OptionError(f"In [conditions]: {error}") from None
+    return {name: table for name, table in given.items() if name != "conditions"} | {"model": model}
+
+
 def with_absolute_paths(value: Any, folder: Path) -> Any:
     """A table or a part of one, in which relative paths have been taken from `folder`."""
     if isinstance(value, Options):
@@ -59,7 +75,7 @@ def plain_values(table: Any) -> dict[str, Any]:
 def _check_table(name: str, table: Any) -> None:
     known = [*OPTION_TABLES, "contrasts"]
     if name not in known:
-        hint = _where_it_belongs(name) or suggestion(name, known)
+        hint = _where_it_belongs(name) or suggestion(name, [*known, "conditions"])
         if isinstance(table, Mapping):
             raise OptionError(f"There is no table [{name}]. {hint}")
         raise OptionError(f"{name!r} is in no table. {hint}")

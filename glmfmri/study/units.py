@@ -1,14 +1,16 @@
 """The unit of work: the runs that are combined into one set of maps."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from glmfmri.errors import InputError
+from glmfmri.errors import GlmfmriError, InputError
 from glmfmri.io.bids.layout import Layout
 from glmfmri.io.bids.runs import RunFiles, find_runs
 from glmfmri.io.bids.selection import Selection
 from glmfmri.io.entities import Entities, spell
+from glmfmri.runs.extra_tables import find_extra_tables
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,17 @@ def find_work(layout: Layout, subjects: Iterable[str], selection: Selection, nam
                 notices.append(f"There is no run{_with(selection)}.")
     _account_for([each for each in without_events if not selection.excludes(each)], work)
     return work
+
+
+def with_extra_tables(unit: Unit, patterns: Sequence[str]) -> Unit:
+    """The unit with these tables among its files, so that a change to one is noticed."""
+
+    def completed(run: RunFiles) -> RunFiles:
+        with suppress(GlmfmriError):  # opening the run will say what is wrong
+            return replace(run, extra_tables=tuple(find_extra_tables(run.bold, patterns)))
+        return run
+
+    return replace(unit, runs=tuple(map(completed, unit.runs)))
 
 
 def _account_for(without_events: list[Entities], work: Work) -> None:

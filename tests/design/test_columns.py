@@ -5,7 +5,7 @@ import pytest
 from glmfmri.design import DesignOptions, build_design, design_from_columns
 from glmfmri.errors import GlmfmriError
 from glmfmri.glm.fit import read_contrast
-from glmfmri.runs.run import Run, open_run
+from glmfmri.runs.run import Run, open_each
 
 TIMES = 2.0 * np.arange(100)
 EVENTS = pd.DataFrame({"onset": [10, 50, 90, 130], "duration": 8, "trial_type": [*"abab"]})
@@ -41,13 +41,13 @@ def test_unusable_columns_are_refused(task, message):
         design_from_columns(task, TIMES)
 
 
-def test_open_run_takes_a_builder():
+def test_a_builder_makes_a_runs_design():
     run = Run(np.zeros((100, 3)), EVENTS, tr=2.0)
 
-    def build(timing):
+    def build(timing, options):
         return design_from_columns({"wave": np.sin(timing.frame_times)}, timing.frame_times)
 
-    assert open_run(run, DesignOptions(), build).design.task_columns == ("wave",)
+    assert open_each([run], DesignOptions(), [build])[0].design.task_columns == ("wave",)
 
 
 @pytest.mark.parametrize("header", ["Response Time", "ResponseTime", "response.time"])

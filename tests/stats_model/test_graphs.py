@@ -189,3 +189,40 @@ def test_nodes_within_a_subject_against_closed_forms(node, run_node, save, tmp_p
     assert_allclose(maps(["node-ols"], "t")[0], expected, rtol=1e-3)
     independent = 1 / (1 / maps(sessions, "variance")).sum(axis=0)
     assert_allclose(maps(["node-both"], "variance")[0], independent, rtol=0.1)
+
+
+def test_a_replace_that_matches_nothing_stops_the_study(study, node, run_node, save, tmp_path):
+    def replace(variable, old):
+        return {"Name": "Replace", "Input": variable, "Replace": {old: "x"}}
+
+    run = run_node()
+    run["Transformations"]["Instructions"].insert(0, replace("trial_type", "Face"))
+    group = node("Dataset", "all", ["contrast"], steps=[replace("sex", "female")])
+    for nodes in ([run], [*study.first, group]):
+        with pytest.raises(gf.GlmfmriError, match="Replace matches nothing"):
+            gf.run_study(study.root, tmp_path, save(*nodes))
+    assert not list(tmp_path.rglob("*.nii.gz"))
+
+
+def test_a_mask_further_entities_and_the_names_of_pybids(node, save, tmp_path):
+    root = write_dataset(tmp_path / "bids", subjects=1)
+    slab = np.zeros((4, 3, 3), np.uint8)
+    slab[:2] = 1
+    mask = root / "derivatives/fmriprep/space-MNI_label-V1_mask.nii.gz"
+    nib.save(nib.Nifti1Image(slab, np.diag([3.0, 3, 3, 1])), mask)
+    steps = [{"Name": "Copy", "Input": "trial_type.*", "Output": ["face", "house"]}]
+    model = {
+        "HRF": {"Variables": ["face"], "Model": "fir", "Parameters": {"fir_delays": [1, 2, 3]}},
+        "Options": {"Mask": {"label": "V1", "suffix": "mask"}},
+    }
+    steps.append({"Name": "Convolve", "Input": "house", "Model": "afni", "Derivative": True})
+    x, contrasts = ["face", "house", "rot_[xy]", 1], [("peak", {"face_3": 1})]
+    run = node("Run", "run", ["run", "subject"], x, "glm", contrasts, steps, **model)
+    path = save(run, Input={"suffix": "bold", "run": [1]})
+    assert not gf.run_study(root, tmp_path / "out", path, report=False).failed
+    (design,) = (tmp_path / "out/sub-01/func").glob("*_design.tsv")
+    columns = ["face_1", "face_2", "face_3", "house", "rot_x", "rot_y", "constant"]
+    assert list(pd.read_csv(design, sep="\t")) == columns
+    z = image(tmp_path / "out", "*contrast-peak_stat-z").reshape(slab.shape)
+    assert np.array_equal(np.isfinite(z), slab)
+    assert read_model_file(save(run, Input={"direction": "AP"})).input.filters == {"dir": ("AP",)}

@@ -33,7 +33,7 @@ def test_public_model_files_are_read_or_refused_for_their_own_faults(real_data):
         ({"Options": {"HighPassFilterCutoffHz": 128}}, "HighPassFilterCutoffHz is 128"),
         ({"Options": {"HighPassCutoffHz": 0.01}}, "Did you mean 'HighPassFilterCutoffHz'"),
         ({"Options": {"Aggregate": "mean"}}, "Aggregate"),
-        ({"Options": {"Mask": {"label": "V1"}}}, "Mask"),
+        ({"Options": {"Mask": {"label": ["V1", "V2"]}}}, "Mask"),
         ({"HRF": {"Variables": ["a"], "Model": "DoubleGamma"}}, "doublegamma"),
         ({"HRF": {"Variables": ["a"], "Model": "spm", "Parameters": {"Peak": 3}}}, "Peak"),
         ({"Formula": "np.log(a)"}, "np.log"),

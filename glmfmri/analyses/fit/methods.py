@@ -7,6 +7,7 @@ from typing import Any
 from glmfmri.analyses.fit.record import FitRecord, RunsRecord
 from glmfmri.analyses.threshold.methods import threshold_methods
 from glmfmri.design.columns import READY_MADE
+from glmfmri.design.definitions import Definition, as_definitions
 from glmfmri.design.strategies import Strategy
 from glmfmri.report.words import count, joined, paragraph, span
 from glmfmri.runs.model import Model
@@ -82,6 +83,15 @@ def _response(model: Model) -> str:
 
 def event_methods(model: Model) -> Iterator[str]:
     yield f"Events were modelled with {_response(model)}."
+    if model.select_events:
+        yield f"Each run's events were the rows where {model.select_events}."
+    if model.missing_values:
+        yield f"The codes {joined(model.missing_values)} were read as missing values."
+    if model.define:
+        described = "; ".join(map(_definition, as_definitions(model.define)))
+        yield f"Conditions were defined as follows: {described}."
+    if model.missing_duration is not None:
+        yield f"Events with no duration were given {model.missing_duration:g} s."
     if shift := model.onset_shift:
         yield f"Onsets were moved {abs(shift):g} s {'later' if shift > 0 else 'earlier'}."
     if model.duration is not None:
@@ -95,6 +105,23 @@ def event_methods(model: Model) -> Iterator[str]:
         yield f"Parametric modulators ({joined(model.modulators)}) were {done}."
     if model.conditions:
         yield "Events of other conditions were left in the baseline."
+
+
+def _definition(condition: Definition) -> str:
+    parts = [f"events where {condition.where}" if condition.where else "all events"]
+    if condition.among:
+        parts.append(f"among those where {condition.among}")
+    if condition.cross:
+        parts.append(f"split by {joined(condition.cross)}")
+    if condition.onset:
+        parts.append(f"starting at {condition.onset}")
+    if (duration := condition.duration) is not None:
+        parts.append(
+            f"lasting {duration}" if isinstance(duration, str) else f"lasting {duration:g} s"
+        )
+    if condition.modulators:
+        parts.append(f"modulated by {joined(condition.modulators)}")
+    return f"{condition.name} ({', '.join(parts)})"
 
 
 def _confounds(designs: Designs) -> str:
@@ -134,7 +161,8 @@ def _volumes_left_out(designs: Designs, record: FitRecord) -> Iterator[str]:
         for key in ("FrameTimes", "CensoredVolumes", "OutlyingVolumes")
     )
     if censored:
-        rules = record.study and Strategy.model_construct(**record.study.settings["confounds"])
+        given = record.study.settings["confounds"] if record.study else record.runs[0].strategy
+        rules = given and Strategy.model_construct(**given)
         why = (
             f" (criteria: {reasons})" if rules and (reasons := "; ".join(_criteria(rules))) else ""
         )
@@ -150,3 +178,6 @@ def _criteria(rules: Strategy) -> Iterator[str]:
         yield f"framewise displacement over {rules.censor_fd:g} mm"
     if rules.censor_dvars:
         yield f"standardised DVARS over {rules.censor_dvars:g}"
+    if rules.censor_before or rules.censor_after:
+        before = count(rules.censor_before, "volume")
+        yield f"{before} before and {rules.censor_after} after each such spike"

@@ -18,6 +18,8 @@ class RunRecord(Record):
     tr: float
     tr_source: str
     start_time: float
+    strategy: dict[str, Any] | None = None
+    """The options that chose the confounds and censored volumes, if any were given."""
 
 
 class RunsRecord(Provenance):

@@ -193,9 +193,7 @@ class RunVariables:
         for name, output in zip(names, step.outputs_of(names), strict=True):
             is_boxcar = name in self.sampled and not self.sampled[name].is_convolved
             if is_boxcar or name not in (*self.sampled, *self.dense):
-                self._sample(
-                    name, output, response, isinstance(step, ModelHrf) or "+" in step.model
-                )
+                self._sample(name, output, response, isinstance(step, ModelHrf))
             elif response is None:
                 self.apply(
                     Instruction.model_validate({"Name": "Copy", "Input": name, "Output": output})

@@ -4,7 +4,7 @@ NaN is a missing value and stays one. In a table of events, marked by `attrs["is
 that the variable has no event in that row, so Sum and Or pass over it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -31,10 +31,9 @@ from glmfmri.design.stats_model.variables import (
     with_variables,
 )
 from glmfmri.errors import DesignError, listing
-from glmfmri.notices import Notice
+from glmfmri.notices import Notice, as_notice
 
-IDLE_REPLACE = "replace_matches_nothing"
-"""The code of a notice for one run or subject, which is an error if all of them have it."""
+_IDLE_REPLACE = "replace_matches_nothing"
 
 
 class Transformed(NamedTuple):
@@ -44,10 +43,10 @@ class Transformed(NamedTuple):
 
 
 def transform(
-    table: pd.DataFrame, instructions: Iterable[Instruction], notices: list[str] | None = None
+    table: pd.DataFrame, instructions: Iterable[Instruction], notices: list[str]
 ) -> pd.DataFrame:
     for step in instructions:
-        table = apply_instruction(table, step, [] if notices is None else notices).table
+        table = apply_instruction(table, step, notices).table
     return table
 
 
@@ -195,7 +194,16 @@ def _idle_replace(table: pd.DataFrame, names: list[str], step: Instruction) -> l
         f"Replace matches nothing: {listing(step.input)} is never {listing(step.replace)}. Give "
         "whole values, spelt as in the table, or remove the Replace."
     )
-    return [Notice(IDLE_REPLACE, text)]
+    return [Notice(_IDLE_REPLACE, text)]
+
+
+def idle_in_all(notices: Sequence[Sequence[str]]) -> list[str]:
+    """The notices of a Replace that matches nothing, if each of these runs or groups has them."""
+    return [
+        str(notice)
+        for notice in (notices[0] if notices else ())
+        if as_notice(notice).code == _IDLE_REPLACE and all(notice in other for other in notices)
+    ]
 
 
 def _lagged(table: pd.DataFrame, name: str, step: Instruction) -> np.ndarray:

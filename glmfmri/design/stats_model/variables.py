@@ -71,6 +71,7 @@ def indicators(table: pd.DataFrame, name: str) -> dict[str, np.ndarray]:
 
 def look_up(table: pd.DataFrame, name: str) -> dict[str, np.ndarray] | None:
     """The variables that a name or pattern means, or None if it is not this table's."""
+    cells.refuse_repeated(table, KIND, [name])
     if name in table:
         return {name: table[name].to_numpy()}
     found = {each: table[each].to_numpy() for each in matches(name, table) if each not in _TIMING}

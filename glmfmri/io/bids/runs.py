@@ -34,6 +34,8 @@ class RunFiles:
     sidecars: tuple[Path, ...] = ()
     """JSON files with the run's timing; later ones win."""
     excluded: bool = False
+    extra_tables: tuple[Path, ...] = ()
+    """The further confounds that the model names, as far as they are there."""
 
     @property
     def is_volume(self) -> bool:

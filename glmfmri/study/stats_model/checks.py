@@ -7,7 +7,13 @@ from glmfmri.design.group.matrix import design_from_matrix
 from glmfmri.errors import DesignError, GlmfmriError
 from glmfmri.study.stats_model.graph import Graph
 from glmfmri.study.stats_model.metadata import Metadata
-from glmfmri.study.stats_model.nodes import Result, contrasts_of, design_of, groups_of
+from glmfmri.study.stats_model.nodes import (
+    Result,
+    contrasts_of,
+    design_of,
+    groups_of,
+    idle_replaces,
+)
 from glmfmri.study.stats_model.participant import SubjectNodes
 
 
@@ -32,7 +38,9 @@ def rehearse_group(nodes: SubjectNodes, everyone: Iterable[str]) -> list[str]:
 
 def _faults(graph: Graph, results: list[Result]) -> Iterator[str]:
     for node in graph.across_subjects:
-        for group in groups_of(node, graph, results, []):
+        groups = groups_of(node, graph, results, [])
+        yield from idle_replaces(groups)
+        for group in groups:
             inputs, matrix = design_of(group, [])
             subjects = [each.entities["sub"] for each in inputs]
             list(contrasts_of(group, matrix))

@@ -24,6 +24,7 @@ from glmfmri.study.stats_model.nodes import (
     design_of,
     group_entities,
     groups_of,
+    idle_replaces,
     unmet_filters,
 )
 from glmfmri.study.stats_model.participant import NODES_FILE
@@ -78,6 +79,8 @@ def _models(
     models, refused = [], []
     for common, paths in saved.items():
         groups = groups_of(node, graph, list(paths), notices)
+        for gap in idle_replaces(groups):
+            raise InputError(gap)
         everyone = dict.fromkeys(each.entities["sub"] for each in paths)
         for group, more in zip(groups, group_entities(groups), strict=True):
             named = {ENTITIES[k]: v for k, v in group.key.items() if k in ENTITIES and v}

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from glmfmri.design.group.formula import parse_formula
-from glmfmri.design.stats_model.instructions import Instruction
+from glmfmri.design.stats_model.instructions import NEEDING_TIMES, Instruction, ModelHrf
 from glmfmri.design.stats_model.run import response_of
 from glmfmri.design.stats_model.variables import INTERCEPT, has_intercept, is_pattern, matches
 from glmfmri.errors import GlmfmriError, OptionError, listing, suggestion
@@ -72,7 +72,7 @@ def run_steps(node: Node) -> tuple[Instruction, ...]:
         return node.instructions
     step = {"Name": "Convolve", "Input": list(hrf.variables), "Model": hrf.model}
     delays = {"FirDelays": hrf.parameters.get("fir_delays")}
-    return (*node.instructions, Instruction.model_validate(step | delays))
+    return (*node.instructions, ModelHrf.model_validate(step | delays))
 
 
 def make_graph(model: StatsModel) -> Graph:
@@ -171,14 +171,14 @@ def _unsupported(node: Node, graph: Graph) -> Iterator[str]:
         yield "ReplaceVariables is not supported. Remove it."
     if options and options.aggregate != "none":
         yield f"Aggregate {options.aggregate!r} is not supported. Remove it."
-    if options and options.mask and not options.mask.items() <= _BRAIN_MASK.items():
-        yield "a Mask other than the brain mask is not supported. Remove it, and give --mask."
+    if node is not graph.root and mask_of(node) not in ({}, mask_of(graph.root)):
+        yield "a Mask belongs in the Run node. To restrict only the group level, give it --mask."
     if node is graph.root:
         yield from _unsupported_in_runs(node)
         return
-    convolves = model.hrf or any(step.name == "Convolve" for step in node.instructions)
+    convolves = model.hrf or any(step.name in NEEDING_TIMES for step in node.instructions)
     if convolves or (options and options.high_pass_filter_cutoff_hz):
-        yield "HRF, Convolve and HighPassFilterCutoffHz belong in the Run node."
+        yield "HRF, Assign, Convolve, ToDense and HighPassFilterCutoffHz belong in the Run node."
     if node.level != "Dataset" and "subject" not in node.group_by:
         yield f"a {node.level} node needs 'subject' in GroupBy. Add it, or make it a Dataset node."
     if model.type == "meta" and not node.is_within_subject:
@@ -208,6 +208,12 @@ def _unsupported_in_runs(node: Node) -> Iterator[str]:
         yield str(error)
     except ValueError:
         yield "fir_delays must be a list of whole numbers of volumes."
+
+
+def mask_of(node: Node) -> dict[str, tuple[str, ...]]:
+    """The entities of the node's Mask; none for the brain mask, which is the default."""
+    mask = (node.model.options and node.model.options.mask) or {}
+    return {} if mask.items() <= _BRAIN_MASK.items() else mask
 
 
 def software_of(node: Node) -> dict[str, Any]:

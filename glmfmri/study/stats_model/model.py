@@ -23,8 +23,17 @@ OPEN_OPTIONS = {
     "model": (
         *("smooth", "noise", "scale", "onset_shift"),
         *("high_pass", "drift", "polynomial_degree"),
+        *("select_events", "ignore_columns", "missing_values", "missing_duration"),
+        *("allow_overlap", "stopped_early"),
     ),
-    "confounds": ("censor_fd", "censor_dvars", "censor_non_steady"),
+    "confounds": (
+        "censor_fd",
+        "censor_dvars",
+        "censor_before",
+        "censor_after",
+        "censor_non_steady",
+        "extra_tables",
+    ),
 }
 """The options that a stats model leaves open. Its X and contrasts take the place of the others."""
 
@@ -85,8 +94,8 @@ class GraphModel(StudyModel):
     def depends_on(self, unit: Unit) -> Any:
         return depends_on(unit, self.graph)
 
-    def open_runs(self, unit: Unit, model: Model) -> tuple[Model, list[OpenRun | str]]:
-        return model, list(open_graph_runs(unit, self, self.graph))
+    def open_runs(self, unit: Unit, model: Model) -> list[OpenRun | str]:
+        return open_graph_runs(unit, self, self.graph)
 
     def request(self, unit: Unit, plan: Plan) -> Request:
         nodes = SubjectNodes(unit, self.graph, plan, self.options("threshold"))

@@ -9,15 +9,27 @@ from pydantic import ValidationError
 
 from glmfmri.design.responses import Response
 from glmfmri.errors import OptionError, listing, suggestion
-from glmfmri.study.stats_model.graph import SOFTWARE, Graph, make_graph, run_steps, software_of
+from glmfmri.io.entities import spell
+from glmfmri.study.stats_model.graph import (
+    SOFTWARE,
+    Graph,
+    make_graph,
+    mask_of,
+    run_steps,
+    software_of,
+)
 from glmfmri.study.stats_model.model import OPEN_OPTIONS, GraphModel
 from glmfmri.study.stats_model.participant import run_spec
-from glmfmri.study.stats_model.schema import StatsModel
+from glmfmri.study.stats_model.schema import ENTITIES, StatsModel
 from glmfmri.study.tables import options_of, read_table
 
 _FILTERS = {"task": "task", "session": "session", "run": "run", "acquisition": "acq"}
+_FILTERS |= {"direction": "dir", "dir": "dir", "ceagent": "ce", "ce": "ce", "acq": "acq"}
 _VERSIONS = {"space": "space", "resolution": "res", "res": "res", "density": "den", "den": "den"}
 _VERSIONS |= {"cohort": "cohort", "desc": "desc", "reconstruction": "rec", "echo": "echo"}
+_VERSIONS |= {"description": "desc", "rec": "rec", "processing": "proc", "proc": "proc"}
+_ALWAYS = {"suffix": "bold", "datatype": "func", "part": "mag"}
+"""What holds of every series that is analysed, and so selects them all."""
 _SET_BY_NODES = ("formula", "table", "contrasts", "blocks", "in_order", "zeros", "chance")
 _MOST_LISTED = 10
 
@@ -37,7 +49,7 @@ def read_stats_model(text: str) -> GraphModel:
         root_options.setdefault(table, {})[key] = value
     cutoff = root.model.options and root.model.options.high_pass_filter_cutoff_hz
     tables: dict[str, dict[str, Any]] = {
-        "input": _selection(model) | {"pool_sessions": _pools_sessions(graph)},
+        "input": _selection(model) | _mask(graph) | {"pool_sessions": _pools_sessions(graph)},
         "model": {"hrf": _response(graph), "high_pass": 1 / cutoff if cutoff else 0},
         "confounds": {"motion": 0},
         "contrasts": {name: run_spec(each) for name, each in root.all_contrasts().items()},
@@ -93,12 +105,23 @@ def _selection(model: StatsModel) -> dict[str, Any]:
             chosen[_FILTERS[key]] = labels
         elif key in _VERSIONS and len(labels) == 1:
             chosen[_VERSIONS[key]] = labels[0]
-        elif key != "subject":
+        elif key != "subject" and labels != (_ALWAYS.get(key),):
             raise OptionError(
                 f"Input cannot select by {key} = {listing(labels)}. It takes any labels of "
                 f"{listing(['subject', *_FILTERS])}, and one of {listing(_VERSIONS)}."
             )
     return chosen
+
+
+def _mask(graph: Graph) -> dict[str, str]:
+    if not (mask := mask_of(graph.root)):
+        return {}
+    if several := [key for key, labels in mask.items() if len(labels) != 1]:
+        raise OptionError(f"The Mask must name one file, so give its {several[0]} one label.")
+    short = ENTITIES | _VERSIONS
+    named = {short.get(key, key): label for key, (label,) in mask.items()}
+    suffix = named.pop("suffix", "mask") + named.pop("extension", "")
+    return {"mask_name": f"{spell(named)}_{suffix}".lstrip("_")}
 
 
 def _pools_sessions(graph: Graph) -> bool:

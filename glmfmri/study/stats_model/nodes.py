@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmfmri.design.stats_model.transformations import transform
+from glmfmri.design.stats_model.transformations import idle_in_all, transform
 from glmfmri.design.stats_model.variables import (
     design_columns,
     labels_of,
@@ -149,7 +149,20 @@ def design_of(group: Group, notices: list[str]) -> tuple[list[Result], pd.DataFr
     return inputs, matrix
 
 
+def idle_replaces(groups: Sequence[Group]) -> list[str]:
+    """Each Replace of a node that matches nothing in any of its groups."""
+    notices: list[list[str]] = [[] for _ in groups]
+    for group, own in zip(groups, notices, strict=True):
+        _variables(group, group.inputs, own)
+    return idle_in_all(notices)
+
+
 def _matrix(group: Group, inputs: Sequence[Result]) -> pd.DataFrame:
+    model = group.node.model
+    return design_columns(_variables(group, inputs, []), model.x, model.formula)
+
+
+def _variables(group: Group, inputs: Sequence[Result], notices: list[str]) -> pd.DataFrame:
     """An incoming contrast is also a variable, 1 for its own maps, unless a table has its name."""
     index = [spell(each.entities) for each in inputs]
     table = pd.DataFrame([each.row for each in inputs], index, list(group.columns))
@@ -157,8 +170,7 @@ def _matrix(group: Group, inputs: Sequence[Result]) -> pd.DataFrame:
     names = labels_of(table, "contrast")
     free = [name for name in dict.fromkeys(names) if name not in table]
     table = with_columns(table, {name: (names == name) * 1.0 for name in free})
-    model = group.node.model
-    return design_columns(transform(table, group.node.instructions), model.x, model.formula)
+    return transform(table, group.node.instructions, notices)
 
 
 def contrasts_of(group: Group, matrix: pd.DataFrame) -> Iterator[tuple[str, Weights]]:

@@ -1,6 +1,6 @@
 """The Run node and the nodes within a subject, as part of a study's fit of one unit."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -10,11 +10,12 @@ import pandas as pd
 
 from glmfmri.analyses.fit.contrasts import Request, share_contrasts
 from glmfmri.analyses.threshold.apply import write_inference
-from glmfmri.design import Design, cells
+from glmfmri.design import Design, DesignOptions, cells
 from glmfmri.design.group.matrix import design_from_matrix
 from glmfmri.design.stats_model.run import CONSTANT, RunVariables
+from glmfmri.design.stats_model.transformations import idle_in_all
 from glmfmri.design.stats_model.variables import INTERCEPT, has_intercept
-from glmfmri.design.strategies import apply_strategy
+from glmfmri.design.strategies import Strategy, apply_strategy
 from glmfmri.errors import DesignError, GlmfmriError, InputError, NotEstimableError
 from glmfmri.glm import Contrast, Fit
 from glmfmri.glm.across_runs import check_estimable, placement
@@ -26,13 +27,15 @@ from glmfmri.glm.meta import estimate_of, fixed_effects, require_estimable
 from glmfmri.inference.options import ThresholdOptions
 from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.entities import spell
-from glmfmri.io.tables import read_confounds, read_events
+from glmfmri.io.tables import read_events
 from glmfmri.notices import Notice
 from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import contrast_maps, contrast_stem, write_maps
 from glmfmri.results.names import file_labels
+from glmfmri.runs.confounds import load_confounds
+from glmfmri.runs.extra_tables import find_extra_tables
 from glmfmri.runs.plan import Plan
-from glmfmri.runs.run import OpenRun, Run, open_run
+from glmfmri.runs.run import OpenRun, Run, open_each
 from glmfmri.study.model import StudyModel
 from glmfmri.study.stats_model import schema
 from glmfmri.study.stats_model.graph import Graph, run_steps
@@ -45,6 +48,7 @@ from glmfmri.study.stats_model.nodes import (
     design_of,
     group_entities,
     groups_of,
+    idle_replaces,
     shared,
     unmet_filters,
 )
@@ -65,40 +69,45 @@ def run_spec(contrast: schema.Contrast) -> Any:
     return contrast.model_copy(update={"condition_list": names}).spec
 
 
-def open_graph_runs(unit: Unit, settings: StudyModel, graph: Graph) -> Iterator[OpenRun | str]:
+def open_graph_runs(unit: Unit, settings: StudyModel, graph: Graph) -> list[OpenRun | str]:
     """Each run with the Run node's design, or the reason why it has none."""
-    for files in unit.runs:
-        try:
-            yield _open(files, settings, graph)
-        except GlmfmriError as error:
-            yield str(error)
-
-
-def _open(files: RunFiles, settings: StudyModel, graph: Graph) -> OpenRun:
-    given, node = settings.input, graph.root
-    events = files.events and read_events(files.events)
-    confounds = files.confounds and read_confounds(files.confounds)
-    if confounds is None and settings.confounds.needs_table:
-        raise InputError(f"{files.bold} has no confounds file, so its volumes cannot be censored.")
-    censor = None if confounds is None else apply_strategy(confounds, settings.confounds).censor
-    tested = {
-        name for each in node.all_contrasts(node.model.x).values() for name in each.condition_list
-    }
-
-    def build(timing: Any) -> Design:
-        variables = RunVariables(events, confounds, timing.frame_times, censor, settings.model)
-        for step in run_steps(node):
-            variables.apply(step)
-        design = variables.design(node.model.x, node.model.formula, tested)
-        filters = design.drift_columns or cells.matching("cosine*", design.confound_columns)
-        is_silent = (
-            not filters and not settings.model.high_pass and settings.model.drift == "cosine"
+    given = settings.input
+    runs = [
+        Run(
+            files.bold,
+            files.events or pd.DataFrame(),
+            files.confounds,
+            given.tr,
+            given.start_time,
+            sidecars=files.sidecars,
+            strategy=settings.confounds,
         )
-        return replace(design, notices=(*design.notices, _NO_DRIFT)) if is_silent else design
+        for files in unit.runs
+    ]
+    builders = [partial(_design, files, settings.confounds, graph.root) for files in unit.runs]
+    opened = open_each(runs, settings.model, builders)
+    return [run if isinstance(run, OpenRun) else str(run) for run in opened]
 
-    source = files.events or pd.DataFrame()
-    run = Run(files.bold, source, confounds, given.tr, given.start_time, sidecars=files.sidecars)
-    return open_run(run, settings.model, build)
+
+def _design(
+    files: RunFiles, strategy: Strategy, node: schema.Node, timing: Any, options: DesignOptions
+) -> Design:
+    strategy.check()
+    if files.confounds is None and strategy.needs_table:
+        raise InputError(f"{files.bold} has no confounds file, so its volumes cannot be censored.")
+    events = files.events and read_events(files.events)
+    tables = [files.confounds, *find_extra_tables(files.bold, strategy.extra_tables)]
+    confounds = load_confounds([table for table in tables if table])
+    censor = None if confounds is None else apply_strategy(confounds, strategy).censor
+    variables = RunVariables(events, confounds, timing.frame_times, censor, options)
+    for step in run_steps(node):
+        variables.apply(step)
+    contrasts = node.all_contrasts(node.model.x).values()
+    tested = {name for each in contrasts for name in each.condition_list}
+    design = variables.design(node.model.x, node.model.formula, tested)
+    filters = design.drift_columns or cells.matching("cosine*", design.confound_columns)
+    is_silent = not filters and not options.high_pass and options.drift == "cosine"
+    return replace(design, notices=(*design.notices, _NO_DRIFT)) if is_silent else design
 
 
 def depends_on(unit: Unit, graph: Graph) -> list[Any]:
@@ -152,10 +161,11 @@ class SubjectNodes:
             if all(name in design.absent for design in plan.designs)
         ]
         """What the model asks for and this unit lacks."""
+        self.gaps += idle_in_all([design.notices for design in plan.designs])
         self._plan_runs()
         for node in graph.within_subjects:
             groups = groups_of(node, graph, list(self.recipes), self.notices)
-            self.gaps += unmet_filters(node, graph, list(self.recipes))
+            self.gaps += [*unmet_filters(node, graph, list(self.recipes)), *idle_replaces(groups)]
             if not groups:
                 self.gaps.append(f"No map reaches the node {node.name!r}.")
             for group, entities in zip(groups, group_entities(groups), strict=True):

@@ -2,49 +2,60 @@
 
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from glmfmri.analyses.fit.contrasts import Request, share_contrasts
-from glmfmri.design.strategies import Chosen, Strategy, apply_strategy
+from glmfmri.design.strategies import Strategy
 from glmfmri.errors import GlmfmriError, InputError
 from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.entities import spell
-from glmfmri.io.sidecars import read_metadata
-from glmfmri.io.tables import read_confounds
 from glmfmri.notices import Notice
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan
-from glmfmri.runs.run import OpenRun, Run, open_run
+from glmfmri.runs.run import OpenRun, Run, open_each
 from glmfmri.study.model import StudyModel
 from glmfmri.study.units import Unit
+
+_NO_CONFOUNDS = Notice("no_confounds", "There are no confounds files, so motion is not modelled.")
 
 
 class TomlModel(StudyModel):
     def request(self, unit: Unit, plan: Plan) -> Request:
         return share_contrasts(self.contrasts, plan.designs)
 
-    def open_runs(self, unit: Unit, model: Model) -> tuple[Model, list[OpenRun | str]]:
-        chosen: list[Chosen | str | None] = []
-        for files in unit.runs:
-            try:
-                chosen.append(_confounds(files, unit, self.confounds, model.confound_columns))
-            except GlmfmriError as error:
-                chosen.append(str(error))
-        model = _given_the_confounds(model, [each for each in chosen if not isinstance(each, str)])
+    def open_runs(self, unit: Unit, model: Model) -> list[OpenRun | str]:
+        """A run that lacks its confounds is opened even so, to find its other faults."""
+        if not any(files.confounds for files in unit.runs):
+            self.confounds.check()
+        with_events = [files for files in unit.runs if files.events]
+        opened = iter(open_each([*map(self._run, with_events)], model))
         runs: list[OpenRun | str] = []
-        for files, confounds in zip(unit.runs, chosen, strict=True):
-            faults = [confounds] if isinstance(confounds, str) else []
-            try:
-                if isinstance(confounds, str):  # the rest is checked even so
-                    _open(files, None, self, model.model_copy(update={"confound_columns": ()}))
-                else:
-                    opened = _open(files, confounds, self, model)
-            except GlmfmriError as error:
-                faults.append(str(error))
-            runs.append(" ".join(faults) if faults else opened)
-        return model, runs
+        for files in unit.runs:
+            faults = list(_lacking_files(files, unit, self.confounds, model))
+            run = next(opened) if files.events else None
+            if isinstance(run, GlmfmriError) and not (faults and model.confound_columns):
+                faults.append(str(run))
+            if faults or not isinstance(run, OpenRun):
+                runs.append(" ".join(faults))
+            elif files.confounds is None and self.confounds.needs_table:
+                runs.append(replace(run, notices=(*run.notices, _NO_CONFOUNDS)))
+            else:
+                runs.append(run)
+        return runs
+
+    def _run(self, files: RunFiles) -> Run:
+        assert files.events is not None
+        given, has_tables = self.input, files.confounds or self.confounds.extra_tables
+        return Run(
+            files.bold,
+            files.events,
+            files.confounds,
+            given.tr,
+            given.start_time,
+            sidecars=files.sidecars,
+            strategy=self.confounds if has_tables else None,
+        )
 
 
 def read_toml(text: str) -> TomlModel:
@@ -60,51 +71,19 @@ def read_toml(text: str) -> TomlModel:
         ) from None
 
 
-def _confounds(
-    files: RunFiles, unit: Unit, strategy: Strategy, also: Sequence[str]
-) -> Chosen | None:
-    if files.confounds is not None:
-        sidecars = [files.confounds_sidecar] if files.confounds_sidecar and strategy.compcor else []
-        return apply_strategy(
-            read_confounds(files.confounds), strategy, read_metadata(sidecars), also
-        )
-    expected = unit.from_fmriprep or any(run.confounds for run in unit.runs)
-    was_asked = strategy.needs_table and strategy != Strategy()
-    if also or was_asked or (expected and strategy.needs_table):
-        raise InputError(
+def _lacking_files(files: RunFiles, unit: Unit, strategy: Strategy, model: Model) -> Iterator[str]:
+    is_expected = unit.from_fmriprep or any(run.confounds for run in unit.runs)
+    was_asked = strategy.model_dump(exclude_defaults=True).keys() - {"extra_tables"}
+    needs_table = strategy.needs_table and (is_expected or was_asked)
+    names_columns = model.confound_columns and not strategy.extra_tables
+    if files.confounds is None and (needs_table or names_columns):
+        yield (
             f"There is no {spell(files.entities)}_desc-confounds_timeseries.tsv in "
             f"{files.bold.parent}. Restore it, exclude the run, or use no confounds: motion = 0 "
             "under [confounds] in the model file."
         )
-    return None
-
-
-def _given_the_confounds(model: Model, chosen: Sequence[Chosen | None]) -> Model:
-    """The tables now hold just the columns to use, and CompCor's cosines are the drift terms."""
-    everywhere = all(each is not None and each.table.shape[1] for each in chosen)
-    changes: dict[str, Any] = {"confound_columns": ("*",) if everywhere else ()}
-    usual_drift = (model.drift, model.high_pass) == (Model().drift, Model().high_pass)
-    if usual_drift and all(each is not None and each.has_drift for each in chosen):
-        changes["drift"] = "none"
-    return model.model_copy(update=changes)
-
-
-def _open(files: RunFiles, confounds: Chosen | None, study: StudyModel, model: Model) -> OpenRun:
     if files.events is None:
-        raise InputError(
+        yield (
             f"There is no {spell(files.entities)}_events.tsv in the raw dataset, nor an events "
             "file above it that applies. Add one, or leave the run out with --exclude."
         )
-    given = study.input
-    run = Run(files.bold, files.events, None, given.tr, given.start_time, sidecars=files.sidecars)
-    notices: tuple[str, ...] = ()
-    if confounds is not None:
-        table = confounds.table if confounds.table.shape[1] else None
-        run = replace(run, confounds=table, censor=confounds.censor)
-        notices = confounds.notices
-    elif study.confounds.needs_table:
-        notices = (
-            Notice("no_confounds", "There are no confounds files, so motion is not modelled."),
-        )
-    opened = open_run(run, model)
-    return replace(opened, notices=(*opened.notices, *notices))

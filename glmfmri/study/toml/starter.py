@@ -12,6 +12,7 @@ import numpy as np
 
 from glmfmri.design import DesignOptions, cells
 from glmfmri.design.events import KIND, clean_events
+from glmfmri.design.rows import entity_of
 from glmfmri.errors import GlmfmriError, InputError, OptionError, OutputError, listing
 from glmfmri.glm.expressions import quote
 from glmfmri.io.bids.runs import RunFiles
@@ -35,6 +36,11 @@ _TEMPLATE = """\
 hrf = "spm"  # or "spm+derivative", "glover", "fir(20, 2)"
 high_pass = 128
 {model}
+
+# Conditions from any events columns, in place of those above.
+# [conditions]
+# hit = "trial_type == 'go' and correct == 1"
+# afterError = "previous.correct == 0"
 
 [confounds]
 {motion}
@@ -102,10 +108,13 @@ def _survey(
     numeric: dict[str, None] = {}
     notices: list[str] = []
     errors = []
-    options = DesignOptions(condition_column=column, duration=0)
     for path in islice(dict.fromkeys(run.events for run in runs if run.events), _MOST_FILES):
         try:
-            events = clean_events(read_events(path), options, notices)
+            table = read_events(path)
+            # A table of several runs is surveyed whole. The dry run says how to select from it.
+            others = [name for name in cells.headers(table) if entity_of(name) and name != column]
+            options = DesignOptions(condition_column=column, duration=0, ignore_columns=others)
+            events = clean_events(table, options, notices)
         except GlmfmriError as error:
             errors.append(str(error))
             continue
