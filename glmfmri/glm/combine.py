@@ -48,7 +48,8 @@ def combine_within(estimates: Sequence[Estimate], rows: np.ndarray) -> Combined:
         effect = np.einsum("vij,vj->vi", covariance, score)
         effect[~tested] = np.nan
         wald = np.einsum("vi,vi->v", effect, score)
-        return _report(estimates, shares, shares * (1 - shares), effect, covariance, wald, rows)
+        errors, leverage = _errors(estimates, block), shares * (1 - shares)
+        return _report(errors, shares, leverage, effect, covariance, wald, rows)
 
     return _by_blocks(combine, len(estimates[0].scale), count)
 
@@ -84,7 +85,8 @@ def combine_across(
         kept = np.array([_mean_trace(precision, pull.mT @ shared @ pull) for pull in pulls])
         shares[:, ~usable] = np.nan
         wald = np.einsum("vi,vij,vj->v", effect, precision, effect)
-        return _report(estimates, shares, shares - kept, effect, covariance, wald, rows)
+        errors = _errors(estimates, block)
+        return _report(errors, shares, shares - kept, effect, covariance, wald, rows)
 
     return _by_blocks(combine, len(estimates[0].scale), tested.shape[1])
 
@@ -103,8 +105,13 @@ def _pool(
     return information, score, inverse_scales
 
 
+def _errors(estimates: Sequence[Estimate], block: slice) -> np.ndarray:
+    """(3, runs, voxels or 1): every run's `Estimate.errors`."""
+    return np.stack(np.broadcast_arrays(*(each.errors(block) for each in estimates)), axis=1)
+
+
 def _report(
-    estimates: Sequence[Estimate],
+    errors: np.ndarray,
     shares: np.ndarray,
     leverage: np.ndarray,
     effect: np.ndarray,
@@ -119,16 +126,15 @@ def _report(
     Satterthwaite's degrees of freedom, 1 / Σ (share² / dof).
     """
     count = effect.shape[1]
-    scale, shape, lasting = np.array(
-        [[e.error.scale, e.error.shape, e.error.lasting] for e in estimates]
-    ).T
+    scale, shape, lasting = errors
 
-    def pooled(errors: np.ndarray) -> np.ndarray:
-        return (errors * (1 - lasting)) @ shares**2 + (np.sqrt(errors * lasting) @ shares) ** 2
+    def pooled(error: np.ndarray) -> np.ndarray:
+        independent = np.sum(error * (1 - lasting) * shares**2, axis=0)
+        return independent + np.sum(np.sqrt(error * lasting) * shares, axis=0) ** 2
 
     dof = 2 * (count + 2) / (count * pooled(scale) + 2 * pooled(shape))
     # With many runs of ν degrees of freedom each, this approaches the exact ν / (ν − 4).
-    inflation = np.exp((2 * shape * (1 - lasting) / (1 - np.minimum(shape, 0.5))) @ leverage)
+    inflation = np.exp(np.sum(2 * shape * (1 - lasting) / (1 - np.minimum(shape, 0.5)) * leverage, 0))
     f = wald / (count * inflation) * (1 + 2 / dof) / (1 + pooled(shape))
     variance = np.einsum("vri,ri->rv", rows @ covariance if count > 1 else rows * covariance, rows)
     return Combined(rows @ effect.T, variance * inflation, np.maximum(f, 0), dof)

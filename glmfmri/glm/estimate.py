@@ -1,6 +1,6 @@
 """Estimates of contrast rows with their sampling covariance, as one run gives them."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -17,7 +17,7 @@ class VarianceError:
     shape: float
     """E[tr δ² / q], which adds the errors that differ between rows."""
     lasting: float = 0.0
-    """The share that comes from pooling over voxels, which repeats in every run of a voxel."""
+    """The share that comes from pooling over voxels or runs, which every run of a voxel repeats."""
 
     @classmethod
     def classical(cls, dof: float) -> "VarianceError":
@@ -37,3 +37,13 @@ class Estimate:
     scale: np.ndarray
     """(V,), NaN where untested."""
     error: VarianceError
+    exception: tuple[np.ndarray, VarianceError] | None = None
+    """A mask (V,) of voxels that have another error, and that error."""
+
+    def errors(self, block: slice) -> np.ndarray:
+        """(3, voxels or 1): the `scale`, `shape` and `lasting` of the error in these voxels."""
+        usual = np.array(astuple(self.error))[:, None]
+        if self.exception is None or not self.exception[0][block].any():
+            return usual
+        voxels, error = self.exception
+        return np.where(voxels[block], np.array(astuple(error))[:, None], usual)

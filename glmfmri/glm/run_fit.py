@@ -1,6 +1,7 @@
 """What is kept of one fitted run: a few numbers per voxel, and none of its data."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,7 @@ from glmfmri.design import Design
 from glmfmri.errors import OptionError
 from glmfmri.glm.estimate import Estimate, VarianceError
 from glmfmri.glm.factorise import Factorisation, factorise
-from glmfmri.glm.noise.fitted import FittedNoise
+from glmfmri.glm.noise.fitted import FittedNoise, share_noise
 from glmfmri.glm.noise.gls import voxels_by_model
 from glmfmri.glm.noise.modes import modes_at
 from glmfmri.glm.noise.spectral import with_spikes
@@ -141,10 +142,10 @@ class RunFit(FactoredDesign):
             )
         noise = self.noise
         with serial_blas():
-            factor, error = noise.family.variance(rows, noise.model, noise.parameters)
+            factor, error, exception = noise.variance(rows)
             covariance = noise.family.whitening.covariance(rows)
-        scale = self._where_tested(factor * noise.ols_variance * self.gain**2)
-        return Estimate(self.effect(weights), covariance, noise.model, scale, error)
+        scale = self._where_tested(factor * self.gain**2)
+        return Estimate(self.effect(weights), covariance, noise.model, scale, error, exception)
 
     def fitted(self) -> np.ndarray:
         """Xβ (volumes, voxels) in the data's units, NaN in censored volumes."""
@@ -168,3 +169,13 @@ class RunFit(FactoredDesign):
             series = whitened[:, voxels] * root
             whitened[:, voxels] = series - gaps @ (gaps.T @ series)
         return np.where(np.isnan(residuals), np.nan, modes.inverse(whitened))
+
+
+def with_shared_noise(runs: Sequence[RunFit]) -> list[RunFit]:
+    """The same effects, with variances that draw on what all runs show of each voxel's noise."""
+    noises = [run.noise for run in runs if run.noise is not None]
+    if len(noises) < len(runs):
+        return list(runs)
+    with serial_blas():
+        shared = share_noise(noises, np.array([run.tested for run in runs]))
+    return [replace(run, noise=noise) for run, noise in zip(runs, shared, strict=True)]

@@ -9,7 +9,7 @@ from glmfmri.glm.across_runs import placement
 from glmfmri.glm.checks.scan import has_onsets
 from glmfmri.glm.expressions import Weights
 from glmfmri.glm.noise.gls import voxels_by_model
-from glmfmri.glm.noise.spectral import cosine_transform, make_bands, spectral_basis
+from glmfmri.glm.noise.spectral import SpikedBasis, make_bands
 from glmfmri.glm.run_fit import RunFit
 from glmfmri.parallel import serial_blas
 
@@ -25,11 +25,11 @@ def residual_spectrum(run: RunFit, values: np.ndarray) -> pd.DataFrame:
     tested = np.flatnonzero(run.tested)
     voxels = tested[:: 1 + (len(tested) - 1) // _SPECTRUM_VOXELS]
     kept = run.factors.kept[:, None]
-    series = cosine_transform(np.where(kept, values.take(voxels, axis=1), 0).astype(float))
+    series = np.where(kept, values.take(voxels, axis=1), 0).astype(float)
     with serial_blas():
-        basis = spectral_basis(run.factors)
+        series, basis = run.factors.modes.transform(series), SpikedBasis.of(run.factors)
         bands = make_bands(basis, float(np.median(np.diff(run.design.frame_times))))
-        before = after = _power(series, basis)
+        before = after = _power(series, basis.matrix)
         if run.noise is not None:
             whitening = run.noise.family.whitening
             after = np.zeros_like(before)

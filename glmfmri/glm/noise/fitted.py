@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glmfmri.errors import DesignError
+from glmfmri.glm.estimate import VarianceError
 from glmfmri.glm.factorise import Factorisation, Projection
 from glmfmri.glm.noise.ar1 import AR1Noise
 from glmfmri.glm.noise.filters import high_pass_edge, low_pass_edge, without_slowest
 from glmfmri.glm.noise.models import NoiseModel
 from glmfmri.glm.noise.outliers import outlier_notices
 from glmfmri.glm.noise.sample import FEW_VOXELS, MANY_VOXELS, sample_residuals
+from glmfmri.glm.noise.sharing import SharedSpectra
 from glmfmri.glm.noise.smooth import SmoothSpectrumNoise
 from glmfmri.glm.noise.spectral import SpikedBasis, lag_one_cosines, make_bands, spectral_residuals
 
@@ -35,6 +37,10 @@ class FittedNoise:
     """(parameters, voxels), for noise in units of the voxel's OLS residual SD."""
     ols_variance: np.ndarray
     misfit: np.ndarray
+    unshrunk: np.ndarray | None = None
+    """(parameters, voxels): what the voxel's own data say, kept until runs have shared it."""
+    alone: tuple[np.ndarray, NoiseModel] | None = None
+    """A mask of the voxels that could not borrow from other runs, and the model that they keep."""
 
     @property
     def notices(self) -> list[str]:
@@ -73,12 +79,25 @@ class FittedNoise:
         sums = self.family.spectral_sums(weights, self.model, self.parameters)
         return sums / sums[1:].sum(axis=0)
 
+    def variance(
+        self, rows: np.ndarray
+    ) -> tuple[np.ndarray, VarianceError, tuple[np.ndarray, VarianceError] | None]:
+        """The factor (voxels,) on the covariance of `rows` @ θ, and the errors of an `Estimate`."""
+        factor, error = self.family.variance(rows, self.model, self.parameters)
+        if self.alone is None:
+            return factor * self.ols_variance, error, None
+        voxels, family = self.alone
+        factor[voxels], own = family.variance(rows, self.model[voxels], self.parameters[:, voxels])
+        return factor * self.ols_variance, error, (voxels, own)
+
     def fit_block(self, factors: Factorisation, ols: Projection, block: slice) -> np.ndarray:
         """Record the noise of a block of voxels, and return their θ_GLS − θ_OLS."""
         found = self.family.fit(spectral_residuals(factors, ols))
         self.model[block] = found.model
         self.parameters[:, block] = found.parameters
         self.misfit[block] = found.misfit
+        if self.unshrunk is not None:
+            self.unshrunk[:, block] = found.unshrunk
         self.ols_variance[block] = ols.residual_ss / factors.dof
         return found.correction * np.sqrt(self.ols_variance[block])
 
@@ -117,4 +136,28 @@ def learn_noise(
         parameters=np.empty((family.n_parameters, count), dtype=np.float32),
         ols_variance=np.empty(count),
         misfit=np.empty(count, dtype=np.float32),
+        unshrunk=None if kind == "ar1" else np.empty((family.n_parameters, count), np.float32),
     )
+
+
+def share_noise(noises: Sequence[FittedNoise], tested: np.ndarray) -> list[FittedNoise]:
+    """Let runs borrow from one another in the voxels that all `tested` (runs, voxels)."""
+    families = [each.family for each in noises if isinstance(each.family, SmoothSpectrumNoise)]
+    unshrunk = [each.unshrunk for each in noises if each.unshrunk is not None]
+    noises, everywhere = [replace(each, unshrunk=None) for each in noises], tested.all(axis=0)
+    if len(unshrunk) < max(2, len(noises)) or not everywhere.any():
+        return noises
+    priors = [family.prior for family in families]
+    shared = SharedSpectra(priors, unshrunk, np.flatnonzero(everywhere))
+    coefficients = shared.coefficients([each.parameters for each in noises])
+    return [
+        replace(
+            noise,
+            family=family.with_error(error),
+            parameters=parameters,
+            alone=(alone, family) if alone.any() else None,
+        )
+        for noise, family, error, parameters, alone in zip(
+            noises, families, shared.errors(), coefficients, tested & ~everywhere, strict=True
+        )
+    ]

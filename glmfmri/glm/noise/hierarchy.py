@@ -23,7 +23,7 @@ from glmfmri.glm.noise.spectral import WhitenedDesign
 
 MOST_SHAPES = 12
 # Level and slope are left almost free, so that an unusual voxel is not pulled to the crowd.
-_SLOPE_SD = 0.6
+SLOPE_SD = 0.6
 # The prior is wider than the data ask for. That costs a little power, and keeps p-values right in
 # the most autocorrelated voxels and not only on average.
 _WIDENING = 2.0
@@ -31,6 +31,15 @@ _GENERIC_FLOOR = 0.2
 # Late steps are short, which stops the rare voxel that would swing about its optimum.
 _STEP_SIZES = (1.0, 1.0, 1.0, 1.0, 1.0, 0.9, 0.7)
 _LONGEST_STEP = 1.5
+
+
+@dataclass(frozen=True)
+class SpectrumError:
+    """How far a voxel's estimated coefficients are from the true ones: (shapes, shapes) each."""
+
+    covariance: np.ndarray
+    lasting: np.ndarray
+    """The part of `covariance` that every run of the voxel repeats."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,8 @@ class SpectrumPrior:
     """Freedom that every voxel is given, whatever the others show."""
     mean_error: np.ndarray
     """The sampling covariance of the run's common spectrum."""
+    trust: float
+    """From 0 to 1: how much the run's voxels can show of how voxels differ."""
 
     @cached_property
     def covariance(self) -> np.ndarray:
@@ -62,11 +73,15 @@ class SpectrumPrior:
         return np.linalg.solve(identity + self.covariance @ self.information, identity)
 
     @cached_property
-    def error_covariance(self) -> np.ndarray:
+    def error(self) -> SpectrumError:
         """Of a voxel's estimate: its posterior's, plus what it inherits of the common error."""
-        own = np.eye(len(self.mean)) - self.shrinkage
-        inherited = self.mean_error - own @ self.mean_error @ own.T
-        return self.shrinkage @ self.covariance + inherited
+        inherited = self.inherited_error(np.eye(len(self.mean)) - self.shrinkage)
+        missed = self.shrinkage @ self.population @ self.shrinkage.T
+        return SpectrumError(self.shrinkage @ self.covariance + inherited, missed)
+
+    def inherited_error(self, own: np.ndarray) -> np.ndarray:
+        """What is left of `mean_error` in an estimate that takes the share `own` from the voxel."""
+        return self.mean_error - own @ self.mean_error @ own.T
 
     @cached_property
     def flat(self) -> np.ndarray:
@@ -97,6 +112,16 @@ class SpectrumPrior:
             coefficients += step * (size / np.maximum(length / _LONGEST_STEP, 1))
         return coefficients + self.flat[:, None].astype(np.float32) * np.log(level)
 
+    def unshrunk(self, coefficients: np.ndarray, excess: np.ndarray) -> np.ndarray:
+        """The results of `fit`, with the prior's pull undone to first order from their `excess`."""
+        # The cap keeps one wild voxel from setting the prior for all.
+        return coefficients + self._excess_to_step @ np.minimum(excess, 20)
+
+    @cached_property
+    def _excess_to_step(self) -> np.ndarray:
+        score = self.shapes.T * self.design.band_dof / 2
+        return np.linalg.solve(self.information, score).astype(np.float32)
+
     def without_level(self, coefficients: np.ndarray) -> np.ndarray:
         """The coefficients of the same spectra, rescaled to a mean log of zero."""
         weights = self.information @ self.flat
@@ -110,9 +135,9 @@ def learn_prior(design: WhitenedDesign, whitened: np.ndarray) -> SpectrumPrior:
     prior takes over.
     """
     bands, dof = design.bands, design.band_dof
-    generic = generic_covariance(bands)
-    shapes = _smooth_shapes(generic)
-    floor = shapes.T @ (free_trend(design, _SLOPE_SD) + _GENERIC_FLOOR * generic) @ shapes
+    generic = generic_covariance(bands.centres)
+    shapes = smooth_shapes(generic)
+    floor = shapes.T @ (free_trend(design, SLOPE_SD) + _GENERIC_FLOOR * generic) @ shapes
     generic = shapes.T @ generic @ shapes / _WIDENING
     worth = independent_series(design, whitened)
     trust = 1 - np.average(1 / worth, weights=dof)
@@ -125,9 +150,10 @@ def learn_prior(design: WhitenedDesign, whitened: np.ndarray) -> SpectrumPrior:
 
     power = design.band_power(whitened)
     mean_error = smoother @ sampling @ smoother.T
-    prior = SpectrumPrior(design, shapes, np.zeros(len(start)), generic, floor, mean_error)
+    prior = SpectrumPrior(design, shapes, np.zeros(len(start)), generic, floor, mean_error, trust)
     for _ in range(5):
-        estimates = _unshrunk(prior, power)
+        fitted = prior.fit(power)
+        estimates = prior.without_level(prior.unshrunk(fitted, prior.excess(power, fitted)))
         centre = estimates.mean(axis=1)
         spread = _spread_beyond_noise(prior.information, estimates - centre[:, None])
         mean = smoother @ (start + centre) - start
@@ -135,19 +161,10 @@ def learn_prior(design: WhitenedDesign, whitened: np.ndarray) -> SpectrumPrior:
     return prior
 
 
-def _smooth_shapes(generic: np.ndarray) -> np.ndarray:
+def smooth_shapes(generic: np.ndarray) -> np.ndarray:
     """An orthonormal basis of the constant and the generic prior's smoothest modes."""
     modes = np.linalg.eigh(generic + 1e6)[1][:, ::-1]
     return modes[:, : min(MOST_SHAPES, (len(generic) + 1) // 2)]
-
-
-def _unshrunk(prior: SpectrumPrior, power: np.ndarray) -> np.ndarray:
-    """Each voxel's coefficients with the prior's pull undone to first order, and no level."""
-    coefficients = prior.fit(power)
-    # The cap keeps one wild voxel from setting the prior for all.
-    excess = np.minimum(prior.excess(power, coefficients), 20)
-    score = (prior.shapes.T * prior.design.band_dof / 2) @ excess
-    return prior.without_level(coefficients + np.linalg.solve(prior.information, score))
 
 
 def _spread_beyond_noise(information: np.ndarray, departures: np.ndarray) -> np.ndarray:

@@ -25,6 +25,8 @@ class BlockNoise:
     """(parameters, voxels)."""
     misfit: np.ndarray
     """χ² per band of the residual spectrum against the model's: near 1 if whitening worked."""
+    unshrunk: np.ndarray | None = None
+    """`parameters` as the voxel's own data give them, if the model can share them between runs."""
 
 
 class NoiseModel(Protocol):

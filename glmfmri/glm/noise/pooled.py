@@ -8,29 +8,29 @@ from glmfmri.glm.noise.spectral import Bands, SpikedBasis, WhitenedDesign, as_sp
 # Frequencies that a filter removed count as this much noisier than any other, so they carry no
 # weight, yet the design keeps its rank.
 _STOP_BAND_NOISE = 1e6
-_LEVEL_VARIANCE = 100.0
+LEVEL_VARIANCE = 100.0
 _POOLED_SLOPE_SD = 2.0
 
 
-def generic_covariance(bands: Bands) -> np.ndarray:
+def generic_covariance(centres: np.ndarray) -> np.ndarray:
     """(bands, bands): how log spectra of BOLD noise vary, before any data are seen."""
-    distance = bands.centres[:, None] - bands.centres
+    distance = centres[:, None] - centres
     broad = 1.0**2 * np.exp(-0.5 * (distance / 1.5) ** 2)
     fine = 0.2**2 * np.exp(-0.5 * (distance / 0.3) ** 2)
-    return broad + fine + 1e-6 * np.eye(len(bands))
+    return broad + fine + 1e-6 * np.eye(len(centres))
 
 
 def free_trend(design: WhitenedDesign, slope_sd: float) -> np.ndarray:
     """(bands, bands): the covariance of log spectra with any level and a slope of this SD."""
     centres = design.bands.centres
     slope = centres - np.average(centres, weights=design.band_dof)
-    return _LEVEL_VARIANCE + slope_sd**2 * np.outer(slope, slope)
+    return LEVEL_VARIANCE + slope_sd**2 * np.outer(slope, slope)
 
 
 def pooled_covariance(design: WhitenedDesign) -> np.ndarray:
     """(bands, bands): the prior on the log spectrum that a run's voxels have in common."""
     bands = design.bands
-    covariance = generic_covariance(bands) + free_trend(design, _POOLED_SLOPE_SD)
+    covariance = generic_covariance(bands.centres) + free_trend(design, _POOLED_SLOPE_SD)
     if bands.is_high_passed:
         # A filter's shoulder bends more sharply than any spectrum of noise.
         nearness = np.exp((bands.centres[0] - bands.centres) / 0.3)

@@ -1,5 +1,6 @@
 """The default noise model: any smooth spectrum in each voxel."""
 
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from glmfmri.glm.estimate import VarianceError
 from glmfmri.glm.noise.codebook import make_codes, nearest_code
 from glmfmri.glm.noise.gls import Whitening
-from glmfmri.glm.noise.hierarchy import learn_prior
+from glmfmri.glm.noise.hierarchy import SpectrumError, learn_prior
 from glmfmri.glm.noise.models import BlockNoise, band_misfit
 from glmfmri.glm.noise.pooled import pooled_design
 from glmfmri.glm.noise.spectral import Bands, SpikedBasis
@@ -25,7 +26,7 @@ class SmoothSpectrumNoise:
         design = pooled_design(basis, bands, sample)
         whitened = design.whiten(sample)[0]
         self.prior = prior = learn_prior(design, whitened)
-        self.n_parameters = len(prior.mean)
+        self.n_parameters, self.error = len(prior.mean), prior.error
         # Distances in this metric are the efficiency lost by weighting with the wrong spectrum.
         root = np.linalg.cholesky(prior.information).T
         self._metric = (root @ prior.without_level(np.eye(len(root)))).astype(np.float32)
@@ -45,8 +46,15 @@ class SmoothSpectrumNoise:
         parameters = self.prior.fit(power)
         model = nearest_code(self._codes, self._metric @ parameters)
         correction = self.whitening.solve(whitened, loadings, model)
-        misfit = band_misfit(design, self.prior.excess(power, parameters))
-        return BlockNoise(correction, model, parameters, misfit)
+        excess = self.prior.excess(power, parameters)
+        unshrunk = self.prior.unshrunk(parameters, excess)
+        return BlockNoise(correction, model, parameters, band_misfit(design, excess), unshrunk)
+
+    def with_error(self, error: SpectrumError) -> "SmoothSpectrumNoise":
+        """The same model, for parameters that are known this well."""
+        changed = copy(self)
+        changed.error = error
+        return changed
 
     def variance(
         self, rows: np.ndarray, model: np.ndarray, parameters: np.ndarray
@@ -80,19 +88,19 @@ class SmoothSpectrumNoise:
         Weighting by an estimated spectrum adds a share λ to the true variance, and takes as much
         from its estimate, so the variance is multiplied by 1 + 2λ.
         """
-        prior, count = self.prior, len(rows)
+        prior, error, count = self.prior, self.error, len(rows)
         estimator, basis = self.whitening.estimator(rows, 0), self._typical_basis
         shapes = prior.shapes[prior.design.bands.nearest]
-        variances, axes = np.linalg.eigh(prior.error_covariance)
+        variances, axes = np.linalg.eigh(error.covariance)
+        modes = shapes @ axes * np.sqrt(np.maximum(variances, 0))
         adaptation = shape_error = 0.0
-        for mode in (shapes @ axes * np.sqrt(np.maximum(variances, 0))).T:
-            disturbed = mode[:, None] * estimator
+        for part in blocks(len(variances), max(1, len(variances) // count)):
+            disturbed = (modes[:, part, None] * estimator[:, None]).reshape(len(modes), -1)
             adaptation += (np.sum(disturbed**2) - np.sum((basis.T @ disturbed) ** 2)) / count
             shape_error += np.sum((estimator.T @ disturbed) ** 2) / count
         gradient = np.mean(estimator**2, axis=1) @ shapes
-        scale_error = gradient @ prior.error_covariance @ gradient
-        missed = gradient @ prior.shrinkage
-        lasting = missed @ prior.population @ missed / scale_error
+        scale_error = gradient @ error.covariance @ gradient
+        lasting = gradient @ error.lasting @ gradient / scale_error
         return 1 + 2 * adaptation, VarianceError(scale_error, shape_error, lasting)
 
     def spectral_sums(
