@@ -134,7 +134,9 @@ def _report(
 
     dof = 2 * (count + 2) / (count * pooled(scale) + 2 * pooled(shape))
     # With many runs of ν degrees of freedom each, this approaches the exact ν / (ν − 4).
-    inflation = np.exp(np.sum(2 * shape * (1 - lasting) / (1 - np.minimum(shape, 0.5)) * leverage, 0))
+    inflation = np.exp(
+        np.sum(2 * shape * (1 - lasting) / (1 - np.minimum(shape, 0.5)) * leverage, 0)
+    )
     f = wald / (count * inflation) * (1 + 2 / dof) / (1 + pooled(shape))
     variance = np.einsum("vri,ri->rv", rows @ covariance if count > 1 else rows * covariance, rows)
     return Combined(rows @ effect.T, variance * inflation, np.maximum(f, 0), dof)

@@ -16,7 +16,7 @@ from glmfmri.glm.across_runs import (
     independent_rows,
     placement,
 )
-from glmfmri.glm.checks.design import check_contrasts
+from glmfmri.glm.checks.design import DesignChecker
 from glmfmri.glm.checks.findings import Checks
 from glmfmri.glm.combine import Combined
 from glmfmri.glm.contrast import Contrast, ImageSpace
@@ -24,7 +24,7 @@ from glmfmri.glm.expressions import ContrastSpec, Weights, parse_contrast
 from glmfmri.glm.null_directions import NullDirections, null_directions
 from glmfmri.glm.response.learnt import LearntResponse
 from glmfmri.glm.ridge import RidgeFit, fit_ridge
-from glmfmri.glm.run_fit import RunFit
+from glmfmri.glm.run_fit import RunFit, with_shared_noise
 from glmfmri.glm.units import Scale, in_common_units
 
 
@@ -94,7 +94,11 @@ class Fit:
         return self._check(read_contrast(spec, self.designs))
 
     def _check(self, weights: Weights) -> Checks:
-        return Checks().plus(check_contrasts(self.runs, {weights.text: weights}))
+        return Checks().plus(self._checker.check(weights.text, weights))
+
+    @cached_property
+    def _checker(self) -> DesignChecker:
+        return DesignChecker(self.runs)
 
     def test(self, weights: Weights) -> Contrast:
         """`contrast` for weights that are already parsed. Its notices are not raised."""
@@ -194,6 +198,6 @@ def assemble_fit(
     scale: Scale = "auto",
     ridge: float | Literal["auto"] | None = None,
 ) -> Fit:
-    """Put separately fitted runs into one unit, and add the ridge estimates if asked."""
-    runs, unit, notices = in_common_units(runs, scale)
+    """Give separately fitted runs one unit and a shared noise model, and add ridge if asked."""
+    runs, unit, notices = in_common_units(with_shared_noise(runs), scale)
     return Fit(tuple(runs), space, unit, tuple(notices), fit_ridge(runs, ridge) if ridge else None)

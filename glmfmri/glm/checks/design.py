@@ -30,9 +30,20 @@ def check_contrasts(
     runs: Sequence[FactoredDesign], contrasts: Mapping[str, Weights]
 ) -> list[Finding]:
     """Efficiency, variance inflation and what drift takes, over the runs that can estimate each."""
-    with serial_blas():
-        models = [_Variants(run) for run in runs]
-        return [found for item in contrasts.items() for found in _check(models, *item)]
+    checker = DesignChecker(runs)
+    return [found for item in contrasts.items() for found in checker.check(*item)]
+
+
+class DesignChecker:
+    """Does `check_contrasts` for one contrast at a time, and factorises the designs only once."""
+
+    def __init__(self, runs: Sequence[FactoredDesign]) -> None:
+        with serial_blas():
+            self._models = [_Variants(run) for run in runs]
+
+    def check(self, name: str, weights: Weights) -> list[Finding]:
+        with serial_blas():
+            return _check(self._models, name, weights)
 
 
 class _Variants:

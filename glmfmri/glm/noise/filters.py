@@ -5,6 +5,7 @@ would then rest on those where the regressors have power and the data have none.
 """
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from scipy import special
@@ -69,22 +70,39 @@ def high_pass_edge(
     free, unfitted = 1 - basis.leverage, 1 - mean_only.leverage
     usable = np.flatnonzero(free > 0.3)
     noise = np.mean(np.square(residuals[usable]), axis=1) / free[usable]
-    power = np.mean(np.square(centred), axis=1)
+    # Each view has the share of its degrees of freedom that it is worth. A recursive filter rings
+    # at the ends of a run, which fills the dip in unless the ends are tapered.
+    views = ((centred, 1.0), (_tapered(basis, centred), 0.7))
+    powers = [(np.mean(np.square(series), axis=1), share) for series, share in views]
     candidates = int(np.searchsorted(bands.frequencies[usable], _HIGHEST_HIGH_PASS_HZ))
-    worth = None
+
+    @cache
+    def worth() -> float:
+        # The task makes centred series alike, and leakage does the same to residuals.
+        return max(
+            independent_series(whitened_by(np.zeros(len(bands)), fitted, bands), series)[0]
+            for fitted, series in ((basis, residuals), (mean_only, centred))
+        )
+
     for count in range(min(candidates, len(usable) - 8), 0, -1):
         above, last = np.median(noise[count : count + max(8, count // 2)]), usable[count - 1]
         dof = unfitted[: last + 1].sum()
-        mean = power[: last + 1].sum() / dof
-        if mean < _EMPTIED_SHARE * above and power[last] / unfitted[last] < _SLOPE_SHARE * above:
-            # The task makes centred series alike, and leakage does the same to residuals.
-            worth = worth or max(
-                independent_series(whitened_by(np.zeros(len(bands)), fitted, bands), series)[0]
-                for fitted, series in ((basis, residuals), (mean_only, centred))
-            )
-            if special.fdtr(worth * dof, worth * 4, mean / above) < 1e-4:
+        for power, share in powers:
+            mean, at_edge = power[: last + 1].sum() / dof, power[last] / unfitted[last]
+            is_dip = mean < _EMPTIED_SHARE * above and at_edge < _SLOPE_SHARE * above
+            if is_dip and special.fdtr(worth() * dof * share, worth() * 4, mean / above) < 1e-4:
                 return int(last + 1)
     return None
+
+
+def _tapered(basis: SpikedBasis, centred: np.ndarray) -> np.ndarray:
+    """`centred` (frequencies, voxels), faded in and out over a quarter of the run each."""
+    position = (np.arange(len(centred)) + 0.5) / len(centred)
+    window = np.sin(2 * np.pi * np.minimum(np.minimum(position, 1 - position), 0.25)) ** 2
+    window[basis.gaps] = 0
+    window /= np.sqrt(np.sum(window**2) / (len(window) - len(basis.gaps)))
+    series = basis.modes.inverse(centred) * window[:, None]
+    return basis.modes.transform(series - np.outer(window, window @ series / (window @ window)))
 
 
 def without_slowest(basis: SpikedBasis, count: int) -> SpikedBasis:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from glmfmri.glm.noise.hierarchy import SLOPE_SD, SpectrumError, SpectrumPrior, smooth_shapes
 from glmfmri.glm.noise.pooled import LEVEL_VARIANCE, generic_covariance
@@ -23,6 +24,8 @@ from glmfmri.parallel import blocks, map_threads
 
 # Expectation–maximisation starts from a generous prior, and stopping early leaves some of it.
 _ROUNDS = 50
+# The prior chance that a voxel's noise in one run is unlike its others, as after a movement.
+_UNLIKE_CHANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,13 @@ class _Run:
     def own(self) -> np.ndarray:
         """The rest of x − T·u, which is the estimate of e."""
         return np.eye(len(self.sampling)) - self.borrowed
+
+    def chance_unlike(self, departure: np.ndarray) -> np.ndarray:
+        """(voxels,) from x − T·u: the probability that e is as free as in a run fitted alone."""
+        wide = replace(self, passing=self.passing + self.prior.covariance).precision
+        log_odds = np.einsum("sv,sv->v", (self.precision - wide) @ departure, departure)
+        log_odds += np.linalg.slogdet(wide)[1] - np.linalg.slogdet(self.precision)[1]
+        return special.expit(log_odds / 2 + special.logit(_UNLIKE_CHANCE))
 
 
 class SharedSpectra:
@@ -125,7 +135,10 @@ class SharedSpectra:
         return posteriors
 
     def coefficients(self, alone: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Each run's coefficients (shapes, all voxels), with those of `alone` outside `voxels`."""
+        """Each run's coefficients (shapes, all voxels).
+
+        Those of `alone` stay outside `voxels`, and where the run is clearly unlike the others.
+        """
         error, shared = self._lasting_error(), [values.copy() for values in alone]
         centres = [
             run.prior.mean + _log_bias(run.prior, covariance)
@@ -137,8 +150,9 @@ class SharedSpectra:
             departures = self._departures(voxels)
             lasting = self._lasting_part(departures, error)
             for run, x, centre, result in zip(self._runs, departures, centres, shared, strict=True):
-                pull = run.borrowed @ (run.from_common @ lasting - x)
-                result[:, voxels] = centre[:, None] + x + pull
+                passing = x - run.from_common @ lasting
+                change = centre[:, None] + x - run.borrowed @ passing - result[:, voxels]
+                result[:, voxels] += (1 - run.chance_unlike(passing)) * change
 
         map_threads(update, blocks(len(self._voxels), 4096))
         return shared

@@ -1,0 +1,180 @@
+"""False positives with uneven sample times or filtered data: `python -m validation.sampling`."""
+
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import fft, signal
+
+import glmfmri as gf
+from glmfmri.datasets.noise import simulate_noise
+from validation.noise import OTHER_TARGET, rest_datasets, within
+from validation.noise_trials import false_positives, random_events
+from validation.page import markdown_table, write_section
+
+DESIGNS, SERIES, REAL_DESIGNS = 2, 1500, 24
+TR, VOLUMES, CUTOFFS_HZ = 2.0, 200, (0.01, 0.02)
+KINDS = ("periodic", "block", "event")
+SCHEDULES = {
+    "Bursts of 3 volumes, 1 s apart, every 10 s": (10 * np.arange(40)[:, None] + range(3)).ravel(),
+    "Bursts of 7, 0.7 s apart, every 12 s": (12 * np.arange(30)[:, None] + 0.7 * np.r_[:7]).ravel(),
+    "Intervals of 1 to 5 s at random": np.random.default_rng(0).uniform(1, 5, 150).cumsum(),
+    "TR 2 with two pauses of 30 s": 2 * np.arange(150) + 30 * (np.arange(150) // 50),
+    "TR 1, then TR 3": np.repeat([1, 3], 90).cumsum(),
+}
+CORRELATIONS = (
+    lambda lag: 0.7 * np.exp(-lag / 3),
+    lambda lag: 0.9 * np.exp(-lag / 10),
+    lambda lag: 0.6 * np.exp(-0.5 * (lag / 2.5) ** 2),
+    lambda lag: 0.4 * np.exp(-lag / 6) + 0.3 * np.exp(-lag / 8) * np.cos(2 * np.pi * 0.3 * lag),
+)
+NOISES = ("white", "ar1+white", "1/f")
+Filter = Callable[[np.ndarray, float, float], np.ndarray]
+"""Takes series (volumes, any) of mean zero, their TR and a cutoff in Hz."""
+
+
+def without_cosines(series: np.ndarray, tr: float, hertz: float) -> np.ndarray:
+    passed = np.arange(len(series)) > 2 * len(series) * tr * hertz
+    return fft.idct(fft.dct(series, axis=0) * passed[:, None], axis=0)
+
+
+def without_fourier_terms(series: np.ndarray, tr: float, hertz: float) -> np.ndarray:
+    passed = fft.rfftfreq(len(series), tr) > hertz
+    return fft.irfft(fft.rfft(series, axis=0) * passed[:, None], len(series), axis=0)
+
+
+def butterworth(order: int) -> Filter:
+    def apply(series: np.ndarray, tr: float, hertz: float) -> np.ndarray:
+        sections = signal.butter(order, hertz, "highpass", fs=1 / tr, output="sos")
+        return signal.sosfiltfilt(sections, series, axis=0)
+
+    return apply
+
+
+def without_running_line(series: np.ndarray, tr: float, hertz: float) -> np.ndarray:
+    """Take out a local line, weighted by a Gaussian whose SD is half the cutoff's period."""
+    times = tr * np.arange(len(series))
+    lags = times - times[:, None]
+    weights = np.exp(-0.5 * (2 * hertz * lags) ** 2)
+    first, second = (np.sum(weights * lags**power, axis=1, keepdims=True) for power in (1, 2))
+    smoother = weights * (second - first * lags)
+    return series - smoother / smoother.sum(axis=1, keepdims=True) @ series
+
+
+FILTERS: dict[str, Filter] = {
+    "Cosines": without_cosines,
+    "Fourier": without_fourier_terms,
+    "Butterworth, order 2": butterworth(2),
+    "Butterworth, order 5": butterworth(5),
+    "Gaussian running line": without_running_line,
+}
+
+
+def events_of(kind: str, seconds: float, rng: np.random.Generator) -> pd.DataFrame:
+    """`periodic` is 20 s on and 20 s off, with the two conditions in turn."""
+    if kind != "periodic":
+        return random_events(kind, seconds, rng)
+    onsets = np.arange(rng.uniform(0, 20), seconds - 10, 40)
+    labels = np.resize(["a", "b"], len(onsets))
+    return pd.DataFrame({"onset": onsets, "duration": 20.0, "trial_type": labels})
+
+
+def noise_at(
+    times: np.ndarray, correlation: Callable, series: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Noise of variance 1: `correlation` of the lag in seconds, and white noise for the rest."""
+    covariance = correlation(np.abs(times - times[:, None]))
+    np.fill_diagonal(covariance, 1)
+    return np.linalg.cholesky(covariance) @ rng.standard_normal((len(times), series))
+
+
+def mean_rates(runs: list[gf.Run]) -> np.ndarray:
+    """(t and F, levels), over fits of each run alone."""
+    found = [false_positives([run], peer=False) for run in runs]
+    return np.mean([[each["t"], each["F"]] for each in found], axis=0)
+
+
+def schedule_cells(times: np.ndarray, folder: Path, rng: np.random.Generator) -> list[np.ndarray]:
+    sidecar = folder / "bold.json"
+    sidecar.write_text(json.dumps({"VolumeTiming": times.tolist()}))
+
+    def run(correlation: Callable, kind: str) -> gf.Run:
+        data = 1000 + noise_at(times, correlation, SERIES, rng)
+        return gf.Run(data, events_of(kind, times[-1], rng), sidecars=[sidecar])
+
+    cells = [(correlation, kind) for correlation in CORRELATIONS for kind in ("block", "event")]
+    return [mean_rates([run(*cell) for _ in range(DESIGNS)]) for cell in cells]
+
+
+def filtered_run(
+    noise: np.ndarray, tr: float, apply: Filter, hertz: float, kind: str, rng: np.random.Generator
+) -> gf.Run:
+    data = 1000 + apply(noise - noise.mean(axis=0), tr, hertz)
+    return gf.Run(data, events_of(kind, len(data) * tr, rng), tr=tr)
+
+
+def filter_cells(apply: Filter, rng: np.random.Generator) -> list[np.ndarray]:
+    def run(noise: str, hertz: float, kind: str) -> gf.Run:
+        series = simulate_noise(noise, VOLUMES, SERIES, TR, rng)
+        return filtered_run(series, TR, apply, hertz, kind, rng)
+
+    cells = [(noise, hertz, kind) for noise in NOISES for hertz in CUTOFFS_HZ for kind in KINDS]
+    return [mean_rates([run(*cell) for _ in range(DESIGNS)]) for cell in cells]
+
+
+def real_cells(folder: Path, rng: np.random.Generator) -> list[np.ndarray]:
+    """Each ABIDE slice at 0.02 Hz, with the filters and the kinds of design in turn."""
+    cells, filters = [], list(FILTERS.values())
+    for name, (subjects, tr) in rest_datasets(folder).items():
+        if name.startswith("ABIDE"):
+            series = subjects[0][:, np.ptp(subjects[0], axis=0) > 0][:, ::3].astype(float)
+            turns = [(filters[k % len(filters)], KINDS[k % 3]) for k in range(REAL_DESIGNS)]
+            runs = [filtered_run(series, tr, apply, 0.02, kind, rng) for apply, kind in turns]
+            cells.append(mean_rates(runs))
+    return cells
+
+
+def row(name: str, cells: list[np.ndarray]) -> tuple[list[str], bool]:
+    """The table's row, and whether it meets the target."""
+    rates, texts = np.array(cells), [name]
+    for test in (0, 1):
+        texts.append(f"{100 * rates[:, test, 0].min():.1f}–{100 * rates[:, test, 0].max():.1f}")
+        texts.append(f"{100 * rates[:, test, 1].mean():.2f}")
+    print(*texts, np.round(100 * rates[:, 0, 0], 1), flush=True)
+    return texts, all(within(test, OTHER_TARGET) for cell in cells for test in cell)
+
+
+def main() -> int:
+    if not (folder := os.environ.get("GLMFMRI_TEST_DATA")):
+        sys.exit("Set GLMFMRI_TEST_DATA to the folder that holds the resting data.")
+    rng = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = [row(name, schedule_cells(t, Path(scratch), rng)) for name, t in SCHEDULES.items()]
+    rows += [row(f"High-passed: {name}", filter_cells(f, rng)) for name, f in FILTERS.items()]
+    rows.append(row("High-passed at 0.02 Hz: both ABIDE slices", real_cells(Path(folder), rng)))
+    header = ["Data", "t, 5%", "t, 0.1%", "F, 5%", "F, 0.1%"]
+    missed = [texts[0] for texts, met in rows if not met]
+    section = f"""
+## Uneven sampling and filtered data
+
+`python -m validation.sampling`. Percent of true nulls rejected: the range over cells at 5%, and the
+mean at 0.1%. A simulated cell has {DESIGNS} designs of {SERIES:,} series. Each schedule has blocks
+and events in four noises, whose correlation is exponential (3 s or 10 s), Gaussian or respiratory,
+plus white. Each filter is applied at 0.01 and 0.02 Hz to {VOLUMES} volumes of white, AR(1) plus
+white and 1/f noise at TR {TR:g}, with periodic 20 s blocks, random blocks and events.
+
+{markdown_table(header, [texts for texts, _ in rows])}
+
+Rows with a cell outside 3.5–6.5% or above 0.3%: {" / ".join(missed) or "none"}.
+"""
+    write_section("sampling", section)
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
