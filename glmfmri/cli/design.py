@@ -10,6 +10,7 @@ from glmfmri.analyses.fit.review import review_design, write_review
 from glmfmri.cli.terminal import print_notices, print_table
 from glmfmri.design import DesignOptions
 from glmfmri.design.cells import counted
+from glmfmri.design.strategies import Strategy
 from glmfmri.results.folder import OutputFolder
 
 
@@ -25,6 +26,9 @@ def design(
     out: Annotated[Path | None, Parameter(name=["--out", "-o"])] = None,
     options: Annotated[
         DesignOptions | None, Parameter(name="*", group="Design", consume_multiple=True)
+    ] = None,
+    strategy: Annotated[
+        Strategy | None, Parameter(name="*", group="Confounds", consume_multiple=True)
     ] = None,
 ) -> None:
     """Check a design and draw it, before any scan exists.
@@ -47,7 +51,9 @@ def design(
     out
         Folder for the picture, the design table and the findings. Without it nothing is written.
     """
-    options = options or DesignOptions()
+    options = DesignOptions(
+        **(options or DesignOptions()).given(), **(strategy or Strategy()).given()
+    )
     review = review_design(events, tr, volumes, contrast or (), options, confounds, start_time)
     print_notices(review.notices)
     made = review.design

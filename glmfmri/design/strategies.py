@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from typing import Annotated, Any, Literal
@@ -134,7 +135,7 @@ def is_fmriprep_table(table: pd.DataFrame) -> bool:
 
 def decided_columns(table: pd.DataFrame, strategy: Strategy) -> set[str]:
     """The columns of the kinds that the options which were given decide on."""
-    given, stems = strategy.model_fields_set, []
+    given, stems = strategy.model_fields_set, list[str]()
     if "motion" in given:
         stems += MOTION
     if "tissue" in given:
@@ -153,10 +154,14 @@ def decided_columns(table: pd.DataFrame, strategy: Strategy) -> set[str]:
     }
 
 
-def framewise_displacement(motion: Sequence[np.ndarray]) -> np.ndarray:
-    """Power's, in mm, from three translations in mm and three rotations in radians."""
-    steps = np.abs(np.diff(motion, prepend=np.nan))
-    return steps[:3].sum(axis=0) + HEAD_RADIUS_MM * steps[3:].sum(axis=0)
+def motion_of(table: pd.DataFrame) -> dict[str, np.ndarray]:
+    """The six parameters and framewise displacement, as far as the table has them as numbers."""
+    columns: dict[str, np.ndarray] = {}
+    with suppress(InputError):
+        columns |= _motion(table, 6)
+    with suppress(InputError):
+        columns[DISPLACEMENT] = _displacement(table)
+    return columns
 
 
 def _column(table: pd.DataFrame, name: str, remedy: str) -> np.ndarray:
@@ -240,6 +245,8 @@ def _censored(table: pd.DataFrame, strategy: Strategy) -> np.ndarray:
 
 
 def _displacement(table: pd.DataFrame) -> np.ndarray:
+    """In mm: the table's own, or else Power's, from mm and radians."""
     if has_columns(table, MOTION) and not has_columns(table, [DISPLACEMENT]):
-        return framewise_displacement(list(_motion(table, 6).values()))
+        steps = np.abs(np.diff(list(_motion(table, 6).values()), prepend=np.nan))
+        return steps[:3].sum(axis=0) + HEAD_RADIUS_MM * steps[3:].sum(axis=0)
     return _column(table, DISPLACEMENT, "Remove censor_fd")

@@ -120,7 +120,7 @@ def _residual(columns: np.ndarray, basis: np.ndarray, kept: np.ndarray) -> np.nd
 
 
 def _what_has_no_data(task: Task, events: Events, kept: np.ndarray) -> list[str]:
-    notices = []
+    notices: list[str] = []
     if absent := [name for name in events.conditions if name not in task.terms]:
         notices.append(
             Notice(

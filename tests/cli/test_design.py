@@ -51,3 +51,10 @@ def test_a_contrast_that_cannot_be_estimated_is_a_warning(capsys):
 def test_impossible_timing_is_refused(given, message, capsys):
     assert design(**given) == 1
     assert message in capsys.readouterr().err
+
+
+def test_the_confound_options_are_flags(capsys, rng):
+    names = [f"{kind}_{axis}" for kind in ("trans", "rot") for axis in "xyz"]
+    pd.DataFrame(rng.normal(size=(150, 6)), columns=names).to_csv("motion.csv", index=False)
+    assert design("--confounds", "motion.csv", "--motion", "24") == 0
+    assert "24 confound" in capsys.readouterr().out
