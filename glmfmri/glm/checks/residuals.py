@@ -10,6 +10,7 @@ from glmfmri.glm.checks.scan import has_onsets
 from glmfmri.glm.expressions import Weights
 from glmfmri.glm.noise.gls import voxels_by_model
 from glmfmri.glm.noise.spectral import SpikedBasis, make_bands
+from glmfmri.glm.response.amplitudes import AdaptedRunFit
 from glmfmri.glm.run_fit import RunFit
 from glmfmri.parallel import serial_blas
 
@@ -70,8 +71,9 @@ def split_series(run: RunFit, voxel: int, data: np.ndarray) -> tuple[pd.DataFram
     """Each task column's part of one voxel's fit, and the residuals, in the units of effects."""
     betas = run.factors.to_betas @ run.coordinates[:, voxel]
     gain = np.broadcast_to(run.gain, run.mean.shape)[voxel]
-    residuals = data - run.mean[voxel] - run.design.frame.to_numpy() @ betas
-    parts = (run.design.frame * betas * gain).loc[:, run.is_task]
+    frame = run.frame_of(voxel) if isinstance(run, AdaptedRunFit) else run.design.frame
+    residuals = data - run.mean[voxel] - frame.to_numpy() @ betas
+    parts = (frame * betas * gain).loc[:, run.is_task]
     return parts, np.where(run.factors.kept, residuals * gain, np.nan)
 
 

@@ -1,6 +1,9 @@
-"""The learnt response of a fit: its first look at the runs."""
+"""A fit's first look at its runs, from which it learns the subject's response."""
+
+from collections.abc import Sequence
 
 from glmfmri.analyses.fit.reading import RunReader
+from glmfmri.design import Design
 from glmfmri.errors import OptionError
 from glmfmri.glm.response import learn_response, survey_run
 from glmfmri.glm.response.learnt import ResponseLearner
@@ -9,19 +12,37 @@ from glmfmri.runs.plan import Plan
 
 MOST_TERMS = 200  # memory grows with their square
 
+_BYTES_PER_TERM = 24  # a voxel's products with the five or so changes that a delay makes
+_BYTES_PER_SEARCH = 300
 
-def learn_subject(plan: Plan, reader: RunReader) -> ResponseLearner:
-    """Learn the subject's curve from a sample of every run, before any run is fitted in full."""
-    if not all(design.stimuli for design in plan.designs):
+
+def check_learnable(designs: Sequence[Design]) -> None:
+    """Refuse designs that ask for a learnt response and cannot have one."""
+    if not designs[0].response.is_learnt:
+        return
+    if not all(design.stimuli for design in designs):
         raise OptionError(
             "The response 'auto' cannot be learnt for the columns of a BIDS Stats Model. Name a "
             "fixed response, such as 'spm', or set hrf = \"auto\" in a TOML model file."
         )
-    if (count := len(task_terms(plan.designs))) > MOST_TERMS:
+    if (count := len(task_terms(designs))) > MOST_TERMS:
         raise OptionError(
             f"The response 'auto' takes up to {MOST_TERMS} conditions and modulators, and there "
             f"are {count}. Model fewer, or for one effect per trial use fit_trials (glmfmri betas)."
         )
+
+
+def bytes_per_column(designs: Sequence[Design]) -> int:
+    """What learning the response, if the designs ask for that, adds to a voxel's memory."""
+    if not designs[0].response.is_learnt:
+        return 0
+    terms = len(task_terms(designs)) + sum(len(design.stimuli) for design in designs)
+    return _BYTES_PER_SEARCH + _BYTES_PER_TERM * terms
+
+
+def learn_subject(plan: Plan, reader: RunReader) -> ResponseLearner:
+    """Learn the subject's curve from a sample of every run, before any run is fitted in full."""
+    check_learnable(plan.designs)
     surveys = [
         survey_run(plan.designs[index], sample, plan.model.noise)
         for index, sample in reader.samples()
