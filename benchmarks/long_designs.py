@@ -2,8 +2,9 @@
 
     python benchmarks/long_designs.py [--repeats N] [--release PYTHON]
 
-Times are the CPU seconds of `fit_glm` and its contrasts, on 5,000 series in memory. `--release`
-is the Python of another installed glmfmri, which is timed too, and whose z maps are compared.
+Times are the CPU seconds of a whole process that fits 5,000 series and tests the contrasts, less
+those of making the data. `--release` is the Python of another installed glmfmri, which is timed
+too, and whose z maps are compared.
 """
 
 import argparse
@@ -32,17 +33,17 @@ JOBS = {
 
 def run_job(name: str, out: Path) -> None:
     volumes, count, contrasts, censored = JOBS[name]
-    rng = np.random.default_rng(0)
+    rng, start = np.random.default_rng(0), time.process_time()
     onsets = np.arange(4, volumes * TR - 20, 2.9)
     labels = rng.permutation([f"c{k % count}" for k in range(len(onsets))])
     events = pd.DataFrame({"onset": onsets, "duration": 1.0, "trial_type": labels})
     data = 1000 + simulate_noise("ar1", volumes, SERIES, TR, rng, rho=0.4)
     censor = rng.random(volumes) < censored
     warnings.simplefilter("ignore", gf.GlmfmriWarning)
-    start = time.process_time()
+    making = time.process_time() - start
     fit = gf.fit_glm(gf.Run(data, events, tr=TR, censor=censor))
     z = [fit.contrast(f"c{k}").z for k in range(contrasts)]
-    report_seconds(time.process_time() - start)
+    report_seconds(time.process_time() - making)
     np.save(out, z)
 
 

@@ -30,10 +30,12 @@ from glmfmri.glm.units import Scale, in_common_units
 
 def read_contrast(spec: ContrastSpec, designs: Sequence[Design]) -> Weights:
     """Parse a contrast against the names of all runs. It needs no data, so it can fail early."""
-    columns = dict.fromkeys(name for design in designs for name in design.frame.columns)
+    columns = dict.fromkeys(name for design in designs for name in design.frame.columns.tolist())
     terms = {term: basis for design in designs for term, basis in design.terms.items()}
     absent = [name for design in designs for name in design.absent if name not in terms]
-    conditions = dict.fromkeys(name for design in designs for name in design.events["trial_type"])
+    conditions = dict.fromkeys(
+        name for design in designs for name in design.events["trial_type"].tolist()
+    )
     matchable = [name for name in conditions if name in terms]
     weights = parse_contrast(spec, [*columns, *absent], terms, matchable)
     if missing := [name for name in weights.columns if name in absent]:

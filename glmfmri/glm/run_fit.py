@@ -34,11 +34,11 @@ class FactoredDesign:
         matrix, modes = design.frame.to_numpy(), modes_at(design.frame_times)
         return FactoredDesign(design, factorise(matrix, design.kept, task, constant, modes))
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
-        return tuple(self.design.frame.columns)
+        return tuple(self.design.frame.columns.tolist())
 
-    @property
+    @cached_property
     def is_task(self) -> np.ndarray:
         return self.design.frame.columns.isin(self.design.task_columns)
 

@@ -55,6 +55,7 @@ class _Variants:
         self._filtered = self._root(run.is_task | self._drift)
         self._unfiltered = self._root(run.is_task)
         self._sizes = np.square(_less_drift(run, self._matrix)).sum(axis=0)
+        self.event_counts = Counter(_fitted_events(run)) if has_onsets(run.design) else None
 
     def _root(self, columns: np.ndarray) -> np.ndarray:
         """R (all columns, rank), with RRᵀ the covariance of β given these and the constant."""
@@ -89,22 +90,27 @@ def _check(models: Sequence[_Variants], name: str, weights: Weights) -> list[Fin
     efficiency = float(len(rows) / np.trace(rows @ full @ rows.T))
     inflation = float(np.trace(np.linalg.solve(apart, full)) / len(basis))
     lost = max(1 - float(np.trace(np.linalg.solve(filtered, unfiltered)) / len(basis)), 0.0)
-    single = _single_events([model.run for model in usable], name, weights)
+    single = _single_events(usable, name, weights)
     return [_inflation(name, efficiency, inflation), _high_pass(name, lost), *single]
 
 
-def _single_events(runs: Sequence[FactoredDesign], name: str, weights: Weights) -> list[Finding]:
+def _single_events(models: Sequence[_Variants], name: str, weights: Weights) -> list[Finding]:
     """A warning if one event carries much of either side of a contrast, in these runs together."""
-    if not all(has_onsets(run.design) for run in runs):
+    counts = [model.event_counts for model in models if model.event_counts is not None]
+    if len(counts) < len(models):
         return []
-    counts: Counter[str] = Counter()
-    for run in runs:
-        counts.update(_fitted_events(run))
-    terms = {c: term for run in runs for term, basis in run.design.terms.items() for c in basis}
-    sides = pd.DataFrame(np.maximum(np.vstack([weights.matrix, -weights.matrix]), 0).T)
-    by_term = sides.groupby([terms[column] for column in weights.columns]).sum()
-    shares = (by_term / by_term.sum()).max(axis=1)
-    single = [term for term in shares.index[shares >= MOST_ON_ONE_EVENT] if counts[term] == 1]
+    designs = [model.run.design for model in models]
+    terms = {c: term for design in designs for term, basis in design.terms.items() for c in basis}
+    named = np.array([terms[column] for column in weights.columns])
+    sides = np.maximum(np.vstack([weights.matrix, -weights.matrix]), 0)
+    sides = sides[sides.any(axis=1)]
+    shares = sides / sides.sum(axis=1, keepdims=True)
+    single = [
+        term
+        for term in sorted(set(named.tolist()))
+        if sum(count[term] for count in counts) == 1
+        and shares[:, named == term].sum(axis=1).max() >= MOST_ON_ONE_EVENT
+    ]
     if not single:
         return []
     text = (

@@ -9,11 +9,14 @@ from functools import cached_property
 import numpy as np
 
 from glmfmri.glm.noise.spectral import Bands, SpikedBasis, WhitenedDesign
+from glmfmri.parallel import blocks
 
 # With fewer, plain matrix products are as quick as the transforms.
 _MANY_GAPS = 150
 # The normal equations lose as many digits as the spectrum spans, which a filter can make too many.
 _WIDEST_SPECTRUM = 1e5
+# So that the temporaries of the transforms stay in cache.
+_COLUMNS_AT_ONCE = 128
 
 
 def whitened_design(basis: SpikedBasis, bands: Bands, spectrum: np.ndarray) -> WhitenedDesign:
@@ -22,6 +25,12 @@ def whitened_design(basis: SpikedBasis, bands: Bands, spectrum: np.ndarray) -> W
     if len(basis.gaps) >= _MANY_GAPS and basis.modes.is_even and is_moderate:
         return GappedDesign(basis, bands, spectrum)
     return WhitenedDesign(basis.matrix, bands, spectrum)
+
+
+def whitened_span(basis: SpikedBasis, spectrum: np.ndarray) -> np.ndarray:
+    """An orthonormal basis (frequencies, columns) of `basis` whitened by `spectrum`, in float32."""
+    one_band = Bands(np.zeros(len(spectrum)), np.array([0, len(spectrum)]), np.zeros(1))
+    return whitened_design(basis, one_band, spectrum).single_precision
 
 
 class GappedDesign(WhitenedDesign):
@@ -34,9 +43,14 @@ class GappedDesign(WhitenedDesign):
         self._linalg = linalg
         self.bands, self.spectrum, self._basis = bands, spectrum, basis
         self._root = (spectrum[:, None] ** -0.5).astype(np.float32)
-        self.triangle = linalg.cholesky(basis.gram(1 / spectrum), check_finite=False)
+        self.triangle = self._factor(1 / spectrum)
         self.to_coefficients = linalg.lapack.dtrtri(self.triangle)[0]
         self._to_coefficients = self.to_coefficients.astype(np.float32)
+
+    def _factor(self, weights: np.ndarray) -> np.ndarray:
+        """R, with RᵀR = Bᵀ·diag(`weights`)·B. The transpose is in LAPACK's order, so no copy."""
+        gram = self._basis.gram(weights).T
+        return self._linalg.cholesky(gram, overwrite_a=True, check_finite=False)
 
     @cached_property
     def orthonormal(self) -> np.ndarray:  # type: ignore[override]
@@ -44,11 +58,32 @@ class GappedDesign(WhitenedDesign):
         columns *= self.spectrum[:, None] ** -0.5
         return columns
 
+    @cached_property
+    def single_precision(self) -> np.ndarray:
+        columns = np.empty(self._basis.shape, np.float32)
+        for block in blocks(columns.shape[1], _COLUMNS_AT_ONCE):
+            columns[:, block] = self._expand_coefficients(self._to_coefficients[:, block])
+        return columns
+
+    @property
+    def for_sums(self) -> np.ndarray:
+        return self.single_precision
+
+    def whiten(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        whitened = np.empty_like(residuals)
+        loadings = np.empty((len(self.triangle), residuals.shape[1]), residuals.dtype)
+        for block in blocks(residuals.shape[1], _COLUMNS_AT_ONCE):
+            whitened[:, block], loadings[:, block] = super().whiten(residuals[:, block])
+        return whitened, loadings
+
     def project(self, whitened: np.ndarray) -> np.ndarray:
         return self._to_coefficients.T @ self._basis.transposed_times(whitened * self._root)
 
     def _expand(self, loadings: np.ndarray) -> np.ndarray:
-        columns = self._basis.times(self._to_coefficients @ loadings)
+        return self._expand_coefficients(self._to_coefficients @ loadings)
+
+    def _expand_coefficients(self, coefficients: np.ndarray) -> np.ndarray:
+        columns = self._basis.times(coefficients)
         columns *= self._root
         return columns
 
@@ -56,7 +91,7 @@ class GappedDesign(WhitenedDesign):
         return GappedDesign(self._basis, self.bands, self.spectrum / weights).orthonormal
 
     def readout(self, weights: np.ndarray, rank: int) -> np.ndarray:
-        gram = self._basis.gram(weights / self.spectrum)
-        factor = self._linalg.cho_factor(gram, check_finite=False)
-        inverse = self._linalg.cho_solve(factor, np.eye(len(gram), rank), check_finite=False)
+        factor = self._factor(weights / self.spectrum)
+        first = np.eye(len(factor), rank)
+        inverse = self._linalg.cho_solve((factor, False), first, check_finite=False)
         return (self.triangle @ inverse).T

@@ -49,7 +49,7 @@ class Modes:
         # By cos x · cos y = (cos(x − y) + cos(x + y)) / 2.
         count = len(weights)
         by_lag = (fft.fft(weights, 2 * count).real - weights[0] / 2) / count
-        return by_lag[first - second] + by_lag[first + second + 1]
+        return by_lag.take(first - second) + by_lag[1:].take(first + second)
 
 
 @dataclass(frozen=True, eq=False)

@@ -79,9 +79,9 @@ def _surprise(design: WhitenedDesign, modes: Modes, residuals: np.ndarray) -> np
     whitened = design.whiten(residuals)[0].astype(np.float64)
     whitened /= np.maximum(np.linalg.norm(whitened, axis=0), 1e-30)
     weights, count = 1 / design.spectrum, len(whitened)
-    root = np.sqrt(weights)[:, None]
+    root, basis = np.sqrt(weights)[:, None], design.for_sums
     precision = modes.between_volumes(weights, np.arange(count), np.arange(count))
-    free = precision - np.sum(modes.inverse(design.orthonormal * root) ** 2, axis=1)
+    free = precision - np.sum(modes.inverse(basis * root.astype(basis.dtype)) ** 2, axis=1)
     judged = free > _LEAST_FREE_SHARE * precision
     ratio = np.zeros(count)
     if not judged.any():

@@ -47,7 +47,7 @@ def independent_series(design: WhitenedDesign, whitened: np.ndarray) -> np.ndarr
     """
     rows = whitened / np.maximum(np.linalg.norm(whitened, axis=0), 1e-30)
     rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
-    basis = design.orthonormal
+    basis = design.for_sums
     free = np.maximum(1 - np.einsum("kr,kr->k", basis, basis), 1e-12)
     squares, weights = np.zeros((2, len(rows)))
     for lag in range(1, min(5, len(rows))):

@@ -89,8 +89,10 @@ class SpikedBasis:
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """Bᵀ·diag(`weights`)·B."""
         left = self.transposed_times(weights[:, None] * self.regressors)
-        spikes = self.modes.between_volumes(weights, self.gaps[:, None], self.gaps)
-        return np.hstack([left, np.vstack([left[left.shape[1] :].T, spikes])])
+        count, gram = left.shape[1], np.empty((len(left), len(left)))
+        gram[:, :count], gram[:count] = left, left.T
+        gram[count:, count:] = self.modes.between_volumes(weights, self.gaps[:, None], self.gaps)
+        return gram
 
 
 def spectral_basis(factors: Factorisation) -> np.ndarray:
@@ -177,7 +179,16 @@ class WhitenedDesign:
         # basis / √spectrum = orthonormal @ triangle
         self.orthonormal, self.triangle = np.linalg.qr(basis * root)
         self._root = root.astype(np.float32)
-        self._orthonormal = self.orthonormal.astype(np.float32)
+
+    @cached_property
+    def single_precision(self) -> np.ndarray:
+        """`orthonormal` in float32."""
+        return self.orthonormal.astype(np.float32)
+
+    @property
+    def for_sums(self) -> np.ndarray:
+        """`orthonormal`, in whichever precision suits sums of its squares and products."""
+        return self.orthonormal
 
     @cached_property
     def to_coefficients(self) -> np.ndarray:
@@ -192,10 +203,10 @@ class WhitenedDesign:
         return whitened, loadings
 
     def project(self, whitened: np.ndarray) -> np.ndarray:
-        return self._orthonormal.T @ whitened
+        return self.single_precision.T @ whitened
 
     def _expand(self, loadings: np.ndarray) -> np.ndarray:
-        return self._orthonormal @ loadings
+        return self.single_precision @ loadings
 
     def reweighted(self, weights: np.ndarray) -> np.ndarray:
         """An orthonormal basis of W^½·Q, for Q = `orthonormal` and W = diag(`weights`)."""
@@ -214,7 +225,7 @@ class WhitenedDesign:
     @cached_property
     def band_dof(self) -> np.ndarray:
         """Expected band power of noise that has this spectrum: the band sums of diag(R)."""
-        leverage = np.einsum("kr,kr->k", self.orthonormal, self.orthonormal)
+        leverage = np.einsum("kr,kr->k", self.for_sums, self.for_sums).astype(float)
         return np.maximum(self.bands.membership @ (1 - leverage), 1e-6)
 
     @cached_property
@@ -224,7 +235,10 @@ class WhitenedDesign:
         K holds the block sums of R∘R, for the residual-forming matrix R = I − QQᵀ. This is how the
         noise estimate allows for what the design removes; ½K is also the REML information.
         """
-        parts = np.split(self.orthonormal, self.bands.edges[1:])[:-1]
-        grams = np.array([(part.T @ part).ravel() for part in parts])
-        own = np.array([len(part) - 2 * np.sum(part**2) for part in parts])
-        return np.maximum(grams @ grams.T + np.diag(own), 1e-9)
+        parts = np.split(self.for_sums, self.bands.edges[1:])[:-1]
+        grams = np.empty((len(parts), *self.triangle.shape), self.for_sums.dtype)
+        for part, gram in zip(parts, grams, strict=True):
+            np.matmul(part.T, part, out=gram)
+        own = np.diff(self.bands.edges) - 2 * np.einsum("brr->b", grams, dtype=float)
+        by_row = grams.swapaxes(0, 1)
+        return np.maximum((by_row @ by_row.mT).sum(axis=0, dtype=float) + np.diag(own), 1e-9)
