@@ -13,9 +13,9 @@ from glmfmri.analyses.fit.record import ContrastRecord
 from glmfmri.analyses.fit.step import STEP
 from glmfmri.cli.inputs import Inputs, Out
 from glmfmri.cli.report import NoReport, results_in
-from glmfmri.cli.terminal import print_notices, print_table, progress_display
+from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
 from glmfmri.design.cells import counted
-from glmfmri.inference.options import ThresholdOptions
+from glmfmri.inference.options import InferenceOptions, ThresholdTable
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import make_plan
 from glmfmri.runs.run import open_runs
@@ -27,12 +27,13 @@ def fit(
     out: Out,
     contrast: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     atlas: Path | None = None,
+    threshold_mask: Annotated[Path | None, Parameter(group="Threshold")] = None,
     no_report: NoReport = False,
     model: Annotated[
         Model | None, Parameter(name="*", group="Model", consume_multiple=True)
     ] = None,
     thresholds: Annotated[
-        ThresholdOptions | None, Parameter(name="*", group="Threshold", consume_multiple=True)
+        InferenceOptions | None, Parameter(name="*", group="Threshold", consume_multiple=True)
     ] = None,
 ) -> None:
     """Fit a GLM to BOLD runs and write contrast maps.
@@ -46,9 +47,12 @@ def fit(
         condition is tested against baseline.
     atlas
         A label image. Each region's mean effects are written as a table.
+    threshold_mask
+        Small-volume correction: test and correct for only these voxels. The fit stays whole.
     """
     started = monotonic()
     model = model or Model()
+    thresholds = ThresholdTable(**thresholds.given() if thresholds else {}, mask=threshold_mask)
     with results_in(out, "fit", no_report) as folder:
         with progress_display() as progress:
             runs = open_runs(inputs.runs(bold), model)
@@ -66,6 +70,8 @@ def fit(
             f"{record.unit}."
         )
         print_contrasts(record.contrasts, len(runs))
+        for name, found in record.conjunctions.items():
+            print_lines([f"Conjunction {name}: {found.surviving:,} at {found.label}."])
         print_notices(record.messages[len(record.notices) :])
         print(f"The maps are in {out}")
 

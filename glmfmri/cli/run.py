@@ -16,7 +16,7 @@ from glmfmri.cli.terminal import print_lines, print_notices, print_table, progre
 from glmfmri.design.strategies import Strategy
 from glmfmri.errors import ContrastError, OptionError
 from glmfmri.glm.expressions import split_named
-from glmfmri.inference.options import ThresholdOptions
+from glmfmri.inference.options import InferenceOptions
 from glmfmri.io.bids.selection import Selection
 from glmfmri.notices import as_notice
 from glmfmri.options import Options
@@ -70,7 +70,7 @@ def run(
     selection: Annotated[Selection | None, _flags("Input")] = None,
     strategy: Annotated[Strategy | None, _flags("Confounds")] = None,
     first_level: Annotated[Model | None, _flags("Model")] = None,
-    thresholds: Annotated[ThresholdOptions | None, _flags("Threshold")] = None,
+    thresholds: Annotated[InferenceOptions | None, _flags("Threshold")] = None,
 ) -> int:
     """Analyse a BIDS dataset.
 

@@ -15,23 +15,27 @@ from glmfmri.inference.options import ThresholdOptions
 def threshold(
     *maps: Path,
     out: Out,
+    mask: Path | None = None,
     no_report: NoReport = False,
     options: Annotated[
         ThresholdOptions | None, Parameter(name="*", group="Threshold", consume_multiple=True)
     ] = None,
 ) -> None:
-    """Threshold saved contrasts and list their clusters, without fitting again.
+    """Threshold saved contrasts or z maps and list their clusters, without fitting again.
 
-    Permutation tests need the subjects' maps: see `glmfmri group --permutations`.
+    Permutation tests need the data: see `--permutations` of `glmfmri fit` and `glmfmri group`.
 
     Parameters
     ----------
     maps
-        Any one map of each contrast, or output folders for all the contrasts in them.
+        Any one map of each contrast, output folders for all the contrasts in them, or z maps from
+        other programs.
+    mask
+        Small-volume correction: test and correct for only these voxels.
     """
     with results_in(out, "threshold", no_report) as folder:
         with progress_display() as progress:
-            plan = plan_threshold(maps, options or ThresholdOptions(), out)
+            plan = plan_threshold(maps, options or ThresholdOptions(), out, mask)
             _, record = STEP.run(plan, folder, progress)
         print_notices(record.notices)
         rows = []

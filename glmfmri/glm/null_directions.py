@@ -22,7 +22,7 @@ from glmfmri.notices import Notice
 from glmfmri.parallel import blocks, map_threads, serial_blas
 
 # Null maps get the contrast's own degrees of freedom, and so its roughness, within these limits.
-_FEWEST_DOF, _MOST_DOF = 24, 256
+FEWEST_DOF, MOST_DOF = 24, 256
 _LEAST_SPARE_DIRECTIONS = 5
 _LEAST_FREE_SHARE = 0.05
 _BLOCK = 2048
@@ -61,7 +61,7 @@ def null_directions(
     """`read` gives the data (volumes, voxels) of a run by its index."""
     check_noise("ols" if runs[0].noise is None else "auto")
     rows, is_within = estimated_rows(runs, weights)
-    dof = np.clip(np.nanmedian(contrast.dof), _FEWEST_DOF, _MOST_DOF)
+    dof = np.clip(np.nanmedian(contrast.dof), FEWEST_DOF, MOST_DOF)
     count = int(np.ceil((dof + contrast.numerator_dof) / len(rows)))
     with serial_blas():
         chosen = {k: _choose_directions(runs[k], rows[k], count) for k in rows}

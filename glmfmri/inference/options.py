@@ -182,3 +182,10 @@ class InferenceOptions(ThresholdOptions):
                 f"be {self.threshold}. Leave out one of the two options."
             )
         return self
+
+
+class ThresholdTable(InferenceOptions):
+    """The table [threshold], for subjects' maps."""
+
+    mask: Path | None = None
+    """Small-volume correction: test and correct for only these voxels. The fit stays whole."""

@@ -79,6 +79,7 @@ def fit_chapter(saved: Saved, place: OnPage) -> Chapter:
     sections += [
         Section(heading, partial(_contrast, fit, name)) for name, heading in titles.items()
     ]
+    sections += blocks.conjunction_sections(saved, fit.scene, record.conjunctions)
     if checks["timing"]:
         is_off = any(found["check"] == "timing" for found in alerts)
         timing = Section("Timing", partial(_timing, checks["timing"]))

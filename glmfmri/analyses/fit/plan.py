@@ -7,12 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from glmfmri.analyses.fit.contrasts import Request
-from glmfmri.errors import NotEstimableError
+from glmfmri.analyses.threshold.batch import check_conjunctions
+from glmfmri.analyses.threshold.member import check_joinable
+from glmfmri.errors import InputError, NotEstimableError
 from glmfmri.glm.across_runs import check_estimable
 from glmfmri.glm.expressions import Weights
-from glmfmri.inference.options import ThresholdOptions
+from glmfmri.glm.null_directions import check_noise
+from glmfmri.inference.options import ThresholdOptions, ThresholdTable
 from glmfmri.io.geometry import check_geometry
-from glmfmri.io.masks import read_atlas
+from glmfmri.io.masks import columns_in, read_atlas
 from glmfmri.results.names import file_labels
 from glmfmri.runs.plan import Plan
 
@@ -23,7 +26,9 @@ class FitPlan:
     request: Request
     refused: dict[str, str]
     """Why each contrast that will get no map cannot be estimated."""
-    threshold: ThresholdOptions
+    threshold: ThresholdTable
+    small_volume: np.ndarray | None
+    """Which columns lie in the threshold's mask."""
     atlas: Path | None
     regions: np.ndarray | None
     """The atlas's label for each column."""
@@ -56,14 +61,46 @@ def plan_fit(
 
     `run_prefixes` start the names of each run's own files, in place of `{prefix}run-1_` and so on.
     """
-    threshold = threshold or ThresholdOptions()
-    check_geometry(runs.space, threshold)
+    threshold = ThresholdTable(**threshold.given() if threshold else {})
+    _check_threshold(threshold, runs, request)
+    inside, of_mask = _small_volume(threshold.mask, runs)
     starts = list(run_prefixes) or [f"{prefix}run-{k + 1}_" for k in range(len(runs.runs))]
     refused = _refusals(runs, request)
     regions, notices = (None, ()) if atlas is None else read_atlas(atlas, runs.space)
+    notices += of_mask
     return FitPlan(
-        runs, request, refused, threshold, atlas, regions, notices, prefix, starts, rereads
+        runs, request, refused, threshold, inside, atlas, regions, notices, prefix, starts, rereads
     )
+
+
+def lacking_parts(threshold: ThresholdOptions, request: Request) -> list[str]:
+    """The names in conjunctions that are those of no contrast."""
+    named = (part for parts in threshold.conjunction_parts.values() for part in parts)
+    return [part for part in named if part not in {*request.weights, *request.unreadable}]
+
+
+def _check_threshold(threshold: ThresholdTable, runs: Plan, request: Request) -> None:
+    check_geometry(runs.space, threshold)
+    if threshold.permutations:
+        check_noise(runs.model.noise)
+    # A subject of a study may lack a condition. If all do, `FitStep.gaps` makes that an error.
+    excused = lacking_parts(threshold, request) if request.shared else []
+    check_conjunctions(threshold, [*request.weights, *request.unreadable, *excused])
+    for name, parts in threshold.conjunction_parts.items():
+        kinds = [request.weights[part].kind for part in parts if part in request.weights]
+        check_joinable(name, kinds, threshold)
+
+
+def _small_volume(mask: Path | None, runs: Plan) -> tuple[np.ndarray | None, tuple[str, ...]]:
+    if mask is None:
+        return None, ()
+    inside, notices = columns_in(mask, runs.space)
+    if not inside.any():
+        raise InputError(
+            f"{mask} holds none of the {runs.space.noun} that are fitted. Give a mask in the same "
+            "space as the data."
+        )
+    return inside, notices
 
 
 def _refusals(plan: Plan, request: Request) -> dict[str, str]:

@@ -2,9 +2,11 @@
 
 from typing import Annotated, Any
 
+from pydantic import Field
+
 from glmfmri.analyses.threshold.record import InferenceRecord
 from glmfmri.glm.checks.findings import CHECK_FAILED
-from glmfmri.inference.options import ThresholdOptions
+from glmfmri.inference.options import ThresholdTable
 from glmfmri.notices import Notice
 from glmfmri.results.provenance import AS_SAVED, Input, Provenance, Record
 from glmfmri.runs.model import Model
@@ -50,11 +52,12 @@ class FitRecord(RunsRecord):
     contrasts: dict[str, ContrastRecord]
     warnings: tuple[str, ...]
     """The messages of the checks that need attention."""
-    threshold: Annotated[ThresholdOptions, AS_SAVED]
+    threshold: Annotated[ThresholdTable, AS_SAVED]
     atlas: Input
     prefix: str
     run_prefixes: list[str]
     ridge: dict[str, Any] | None = None
+    conjunctions: dict[str, InferenceRecord] = Field(default_factory=dict)
 
     @property
     def messages(self) -> list[str]:

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from glmfmri.analyses.fit.diagnostics import PeakSeries
 from glmfmri.analyses.fit.fit import fit_plan
-from glmfmri.analyses.fit.plan import FitPlan, plan_fit
+from glmfmri.analyses.fit.plan import FitPlan, lacking_parts, plan_fit
 from glmfmri.analyses.fit.record import FitRecord
 from glmfmri.analyses.fit.write import Fitted, write_fit
 from glmfmri.analyses.step import Offer, OnPage, Subject, SubjectStep, Tables
+from glmfmri.glm.null_directions import MOST_DOF
 from glmfmri.io.sidecars import read_sidecar
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
@@ -54,12 +55,17 @@ class FitStep(SubjectStep[FitPlan, Fitted, FitRecord]):
     def gaps(self, plan: FitPlan) -> Mapping[str, str]:
         unreadable = plan.request.unreadable.items()
         gaps = {name: f"No subject has {name!r}. {why}" for name, (_, why) in unreadable}
+        for name in lacking_parts(plan.threshold, plan.request):
+            gaps[name] = f"A conjunction needs {name!r}, and no contrast has that name."
         return gaps | {gap: gap for gap in plan.request.gaps}
 
     def memory(self, plan: FitPlan) -> float:
         """One run's masked series is held at a time."""
         volumes = [len(design.kept) for design in plan.runs.designs]
-        return plan.runs.space.n_columns * (6 * max(volumes) + _BYTES_PER_COLUMN * len(volumes))
+        series = 6 * max(volumes)
+        if plan.threshold.permutations:  # a run is read again in float64, beside the directions
+            series = 12 * max(volumes) + 4 * min(sum(volumes), MOST_DOF)
+        return plan.runs.space.n_columns * (series + _BYTES_PER_COLUMN * len(volumes))
 
     def main_files(self, plan: FitPlan) -> Iterable[str]:
         stems = [contrast_stem(plan.prefix, label, "z") for label in plan.labels.values()]

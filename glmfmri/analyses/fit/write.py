@@ -9,7 +9,8 @@ from glmfmri.analyses.fit.diagnostics import Peaks, PeakSeries, describe_checks,
 from glmfmri.analyses.fit.plan import FitPlan
 from glmfmri.analyses.fit.record import ContrastRecord, FitRecord
 from glmfmri.analyses.fit.regions import region_effects
-from glmfmri.analyses.threshold.apply import write_inference
+from glmfmri.analyses.threshold.batch import Batch, Key
+from glmfmri.analyses.threshold.record import InferenceRecord
 from glmfmri.glm import Contrast, Fit
 from glmfmri.glm.checks.design import check_contrasts
 from glmfmri.glm.expressions import Weights
@@ -32,6 +33,7 @@ def write_fit(plan: FitPlan, result: Fitted, out: Transaction, progress: Progres
     labels, peaks = plan.labels, Peaks(fit, space, result.series)
     notices = [*fit.notices, *plan.notices]
     contrasts, tables = {}, {}
+    batch = Batch(out, plan.threshold, plan.small_volume, progress, has_both_hemispheres=False)
     for done, (name, weights) in enumerate(request.weights.items()):
         progress("Writing maps", done, len(labels))
         label = labels[name]
@@ -47,13 +49,18 @@ def write_fit(plan: FitPlan, result: Fitted, out: Transaction, progress: Progres
             out, space, contrast_maps(contrast, name, label, prefix, Weights=rows, Runs=runs)
         )
         if contrast.estimable:
-            about["inference"] = write_inference(out, contrast, name, label, prefix, plan.threshold)
-            notices += about["inference"]["notices"]
+            permutable = fit.permutable(weights) if plan.threshold.permutations else None
+            batch.add(Key(prefix, name), label, contrast, permutable)
             if plan.regions is not None:
                 tables[name] = _regions_table(fit, weights, contrast, plan.regions)
         contrasts[name] = ContrastRecord(**about, runs=runs, **_peak(contrast, space))
         peaks.add(f"{prefix}contrast-{label}_desc-peak_", name, weights, contrast)
         notices += contrast.notices
+    conjunctions = {name: InferenceRecord(**found) for name, found in batch.finish().items()}
+    for name in contrasts.keys() & {key.name for key in batch.records}:
+        inference = InferenceRecord(**batch.records[Key(prefix, name)])
+        contrasts[name] = contrasts[name].model_copy(update={"inference": inference})
+    notices += batch.notices
     for name, (text, reason) in request.unreadable.items():
         contrasts[name] = ContrastRecord(
             label=labels[name], expression=text, kind="", missing="not estimable"
@@ -73,6 +80,7 @@ def write_fit(plan: FitPlan, result: Fitted, out: Transaction, progress: Progres
         notices=tuple(dict.fromkeys(notices)),
         unit=fit.unit,
         contrasts=contrasts,
+        conjunctions=conjunctions,
         warnings=checks.warnings,
         threshold=plan.threshold,
         atlas=describe_input(plan.atlas),

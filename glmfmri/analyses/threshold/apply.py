@@ -212,6 +212,9 @@ def _summary(result: Thresholded, options: InferenceOptions) -> dict[str, Any]:
         "notices": list(result.notices),
     }
     if result.permutation is not None:
+        summary["scheme"] = result.permutation.scheme
+        has_areas = "area_mm2" in result.member.geometry.extents
+        summary["is_area_weighted"] = has_areas and options.familywise != "voxel"
         summary["surviving_by_test"] = {
             test: int(np.count_nonzero(p <= options.level)) for test, p in result.p.items()
         }

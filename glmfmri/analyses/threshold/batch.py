@@ -25,10 +25,6 @@ from glmfmri.results.names import file_labels
 _HEMISPHERE = re.compile(r"(?<![^_/])hemi-[LR]_")
 
 
-def without_hemisphere(prefix: str) -> str:
-    return _HEMISPHERE.sub("", prefix)
-
-
 def check_conjunctions(options: ThresholdOptions, names: Collection[str]) -> None:
     """Raise unless the conjunctions join contrasts with these names, and have other names."""
     for name, parts in options.conjunction_parts.items():
@@ -48,13 +44,18 @@ class Key(NamedTuple):
     prefix: str
     name: str
 
+    @property
+    def of_both(self) -> "Key":
+        """The same without its hemisphere."""
+        return Key(_HEMISPHERE.sub("", self.prefix), self.name)
+
 
 @dataclass
 class Batch:
     """`add` every contrast, then `finish`, and then read `records`.
 
-    Maps whose prefixes differ only in their hemisphere are one family. A contrast is held in memory
-    only if another can affect it.
+    Maps whose prefixes differ only in their hemisphere are one family, and with `across_contrasts`
+    all are. A contrast is held in memory only if another can affect it.
     """
 
     out: Transaction
@@ -82,16 +83,17 @@ class Batch:
             self._write({key: member})
 
     def finish(self) -> dict[str, dict[str, Any]]:
-        """Write what was held. Returns the conjunctions' records, under their prefix and name."""
+        """Write what was held. Returns the conjunctions' records, by names that tell them apart."""
         prefixes = dict.fromkeys(key.prefix for key in self._held)
         conjunctions = [key for prefix in prefixes for key in self._add_conjunctions(prefix)]
-        families: dict[Key, dict[Key, Member]] = defaultdict(dict)
+        families: dict[Key | None, dict[Key, Member]] = defaultdict(dict)
         for key, member in self._held.items():
-            name = "" if self.options.across_contrasts else key.name
-            families[Key(without_hemisphere(key.prefix), name)][key] = member
+            families[None if self.options.across_contrasts else key.of_both][key] = member
         for family in families.values():
             self._write(family)
         self._held.clear()
+        for key in conjunctions:
+            self.records[key]["conjunction_of"] = self.options.conjunction_parts[key.name]
         is_alone = len({key.prefix for key in self._labels}) == 1
         return {
             key.name if is_alone else f"{key.prefix[:-1]}: {key.name}": self.records[key]
@@ -124,14 +126,14 @@ class Batch:
     def _write(self, family: dict[Key, Member]) -> None:
         is_half = not self.has_both_hemispheres and _HEMISPHERE.search(next(iter(family)).prefix)
         results = decide(list(family.values()), self.options, 2 if is_half else 1)
-        sides: dict[str, dict[Key, Thresholded]] = defaultdict(dict)
+        sides: dict[Key, dict[Key, Thresholded]] = defaultdict(dict)
         for key, result in zip(family, results, strict=True):
             self.records[key] = write_thresholded(
                 self.out, result, key.name, self._labels[key], key.prefix, self.options
             )
             self.notices += result.notices
             if result.peaks is not None:
-                sides[key.name][key] = result
+                sides[key.of_both][key] = result
         for pair in sides.values():
             if len(pair) == 2:
                 self._write_joint_tables(pair)
@@ -139,7 +141,7 @@ class Batch:
     def _write_joint_tables(self, pair: dict[Key, Thresholded]) -> None:
         """Both hemispheres' clusters in one table and their peaks in another."""
         key, result = next(iter(pair.items()))
-        start = f"{without_hemisphere(key.prefix)}contrast-{self._labels[key]}_desc-{result.method}"
+        start = f"{key.of_both.prefix}contrast-{self._labels[key]}_desc-{result.method}"
         for kind, table in joint_tables(list(pair.values())).items():
             self.out.write_table(f"{start}_{kind}.tsv", table)
             for own in pair:

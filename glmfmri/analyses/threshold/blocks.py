@@ -1,11 +1,12 @@
 """The parts of a page that show one thresholded contrast, at any level."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from glmfmri.analyses.threshold.record import InferenceRecord
 from glmfmri.inference.options import ThresholdOptions
@@ -13,7 +14,7 @@ from glmfmri.notices import Notice
 from glmfmri.report import words
 from glmfmri.report.brains import Scene, draw_map
 from glmfmri.report.colours import Overlay
-from glmfmri.report.page import Block, Note, Plot, Table, Viewer
+from glmfmri.report.page import Block, Note, Plot, Section, Table, Viewer
 from glmfmri.results.saved import Saved
 
 MOST_MAPS = 20
@@ -21,26 +22,29 @@ MOST_MAPS = 20
 
 _MOST_CLUSTERS = 15
 _AXES = ["x_mm", "y_mm", "z_mm"]
-_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
+_Columns = dict[str, tuple[str, Callable[[Any], str]]]
+_OF_CLUSTER: _Columns = {
     "cluster": ("Cluster", words.number),
+    "size": ("Size", words.number),
+    "volume_mm3": ("Volume (mm³)", words.number),
+    "area_mm2": ("Area (mm²)", words.number),
+    "min_active_share": ("Active, at least", lambda share: f"{np.floor(100 * share):.0f}%"),
+}
+_OF_PEAK: _Columns = {
     "structure": ("Structure", str),
     "parcel": ("Parcel", str),
+    "hemisphere": ("Side", lambda side: side[0].upper() if isinstance(side, str) else words.NONE),
     "vertex": ("Vertex", lambda vertex: words.number(vertex).replace(",", "")),
     "x_mm": ("x (mm)", words.number),
     "y_mm": ("y (mm)", words.number),
     "z_mm": ("z (mm)", words.number),
-    "i": ("Voxel i", words.number),
-    "j": ("Voxel j", words.number),
-    "k": ("Voxel k", words.number),
-    "peak_t": ("Peak t", partial(words.number, digits=2)),
-    "peak_F": ("Peak F", partial(words.number, digits=2)),
-    "peak_z": ("Peak z", partial(words.number, digits=2)),
-    "peak_p_uncorrected": ("Peak p, uncorrected", words.p_value),
-    "mass": ("Mass", partial(words.number, digits=1)),
+    "effect": ("Effect", lambda effect: f"{effect:.3g}".replace("-", "−")),
+    "t": ("Peak t", partial(words.number, digits=2)),
+    "F": ("Peak F", partial(words.number, digits=2)),
+    "z": ("Peak z", partial(words.number, digits=2)),
+    "p_uncorrected": ("Peak p, uncorrected", words.p_value),
     "p_fwe": ("Family-wise p", words.p_value),
-    "size": ("Size", words.number),
-    "volume_mm3": ("Volume (mm³)", words.number),
-    "area_mm2": ("Area (mm²)", words.number),
+    "p_corrected": ("Corrected p", words.p_value),
 }
 
 
@@ -64,7 +68,20 @@ def thresholded_blocks(
         overlay = Overlay(values, "z", survives, inference.cutoff)
         yield from map_blocks(scene, overlay, "map", caption)
     if inference.clusters:
-        yield _clusters(saved, files["clusters"], noun, scene.volume is not None)
+        yield _clusters(saved, inference, noun, scene.volume is not None)
+
+
+def conjunction_sections(
+    saved: Saved, scene: Scene, conjunctions: Mapping[str, InferenceRecord]
+) -> list[Section]:
+    """A section for each conjunction, by its name, whose maps lie in the `scene`."""
+
+    def show(found: InferenceRecord) -> Iterator[Block]:
+        yield Note(f"Where each of {words.joined(found.conjunction_of)} has an effect.")
+        stem = found.files["z"].rpartition("_desc-")[0] + "_stat-z_statmap"
+        yield from thresholded_blocks(saved, scene, found, saved.values(stem, scene.space))
+
+    return [Section(f"Conjunction: {k}", partial(show, found)) for k, found in conjunctions.items()]
 
 
 def outcome(inference: InferenceRecord, noun: str) -> str:
@@ -99,17 +116,36 @@ def meshes_of(options: ThresholdOptions) -> tuple[Path, ...]:
     return meshes if all(mesh.is_file() for mesh in meshes) else ()
 
 
-def _clusters(saved: Saved, name: str, noun: str, has_viewer: bool) -> Table:
-    whole = saved.table(name, text=("structure", "parcel"))
-    table = whole.head(_MOST_CLUSTERS)
-    shown = [column for column in _COLUMNS if column in table]
-    header = [noun.capitalize() if key == "size" else _COLUMNS[key][0] for key in shown]
+def _peak_rows(saved: Saved, inference: InferenceRecord) -> pd.DataFrame:
+    """A row for each peak, with its cluster's values. The first release saved no sub-peaks."""
+    files, text = inference.files, ("structure", "parcel")
+    clusters = saved.table(files["clusters"], text=text).head(_MOST_CLUSTERS)
+    if "peaks" not in files:
+        table = clusters.rename(columns=lambda name: name.removeprefix("peak_")).assign(peak=1)
+    else:
+        peaks = saved.table(files["peaks"], text=text).drop(columns="size")
+        table = clusters.filter(list(_OF_CLUSTER)).merge(peaks, on="cluster")
+    if inference.scheme is not None:
+        table = table.rename(columns={"p_corrected": "p_fwe"})
+    repeated = ["p_uncorrected"] if {"p_fwe", "p_corrected"} & set(table) else []
+    repeated += ["hemisphere"] if "structure" in table else []
+    return table.drop(columns=repeated, errors="ignore").dropna(axis="columns", how="all")
+
+
+def _clusters(saved: Saved, inference: InferenceRecord, noun: str, has_viewer: bool) -> Table:
+    table, columns = _peak_rows(saved, inference), _OF_CLUSTER | _OF_PEAK
+    shown = [column for column in columns if column in table]
+    header = [noun.capitalize() if key == "size" else columns[key][0] for key in shown]
     records = table.to_dict("records")
-    rows = [[_COLUMNS[key][1](row[key]) for key in shown] for row in records]
+    rows = [
+        [columns[key][1](row[key]) if row["peak"] == 1 or key in _OF_PEAK else "" for key in shown]
+        for row in records
+    ]
     places: Sequence[Sequence[float] | None] = ()
-    caption = "Clusters, the highest peak first."
-    if len(whole) > len(table):
-        caption = f"The {len(table)} highest peaks of {len(whole):,} clusters. {name} has all."
+    caption = "Clusters and their local maxima, the highest peak first."
+    if (total := inference.clusters or 0) > _MOST_CLUSTERS:
+        name = inference.files["clusters"]
+        caption = f"The {_MOST_CLUSTERS} highest of {total:,} clusters. {name} has all."
     if has_viewer and "x_mm" in table:
         in_volume = [np.isnan(row.get("vertex", np.nan)) for row in records]
         found = zip(table[_AXES].to_numpy().tolist(), in_volume, strict=True)

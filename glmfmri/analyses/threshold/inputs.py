@@ -24,6 +24,7 @@ from glmfmri.results.contrasts import load_contrast
 _OTHER_STATISTIC = re.compile(r"(spm[TF]_|con_|beta_|[tf]stat|(var)?cope)\d+\.")
 _Z_OF_F = re.compile(r"zfstat\d+\.")
 _INTENTS_OF_Z = ("none", "z score", "normal")
+_FEW = 30  # values, whose range says little
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -63,12 +64,12 @@ def _read_z_map(source: ImageLike) -> ZMap:
             f"{name.removesuffix(', map 1')} holds {len(maps.values)} maps. Give each z map as an "
             "image of its own."
         )
-    if reason := _why_not_z(source, name):
+    if reason := _why_not_z(source, name, z):
         raise InputError(
             f"{name} is not a z map, going by its {reason}. Give the z map of that test, or "
             "convert t or F to z with its degrees of freedom first."
         )
-    if np.abs(z).min() > 1 and len(z) > 30:
+    if np.abs(z).min() > 1 and len(z) > _FEW:
         raise InputError(
             f"{name} has no value between −1 and 1 besides 0, so it has been thresholded already "
             "and the number of tests is unknown. Give the unthresholded z map."
@@ -79,7 +80,7 @@ def _read_z_map(source: ImageLike) -> ZMap:
     return ZMap(name, kind, unknown, unknown, z, dof, maps.space, "z", notices=maps.notices)
 
 
-def _why_not_z(source: ImageLike, name: str) -> str | None:
+def _why_not_z(source: ImageLike, name: str, z: np.ndarray) -> str | None:
     if _OTHER_STATISTIC.match(name) or parse_entities(name).get("stat", "z") != "z":
         return "name"
     image = source if isinstance(source, FileBasedImage) else load_file(source, "map")
@@ -87,4 +88,8 @@ def _why_not_z(source: ImageLike, name: str) -> str | None:
         intent = image.header.get_intent()[0]
         if intent not in _INTENTS_OF_Z:
             return f"header, which says {intent!r}"
+    if len(z) > _FEW and np.array_equal(z, z.round()):
+        return "values, which are whole numbers as in a mask"
+    if len(z) > _FEW and z.min() > 0 and z.max() <= 1:
+        return "values, which lie between 0 and 1 as p does"
     return None

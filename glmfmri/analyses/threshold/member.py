@@ -76,14 +76,19 @@ def examine_conjunction(
     member = _in_mask(contrast, options, mask)
     if not options.permutations:
         return member
-    if any(part.contrast.kind != contrast.kind for part in parts):
-        raise OptionError(
-            f"Permutations cannot test {contrast.expression!r}, which joins t and F tests. Leave "
-            "out the permutations, or join tests of one kind."
-        )
+    check_joinable(contrast.expression, [part.contrast.kind for part in parts], options)
     scorer = Scorer(contrast.kind == "t", options, member.geometry.neighbours)
     results = [part.permutation for part in parts if part.permutation is not None]
     return replace(member, permutation=against_each(member.stat, member.z, scorer, results))
+
+
+def check_joinable(name: str, kinds: Sequence[str], options: InferenceOptions) -> None:
+    """A t test's null maxima and an F test's are not on one scale."""
+    if options.permutations and len(set(kinds)) > 1:
+        raise OptionError(
+            f"Permutations cannot test {name!r}, which joins t and F tests. Leave out the "
+            "permutations, or join tests of one kind."
+        )
 
 
 def _in_mask(contrast: Contrast, options: InferenceOptions, mask: Any) -> Member:

@@ -17,13 +17,21 @@ class InferenceRecord(Record):
     clusters: int | None
     notices: Notices
     files: dict[str, str]
+    scheme: str | None = None
+    """How null maps were made, if any were."""
+    is_area_weighted: bool = False
+    """Whether cluster mass or TFCE thresholded a surface."""
+    conjunction_of: tuple[str, ...] = ()
+    """The names of a conjunction's contrasts."""
 
 
 class Rethresholded(InferenceRecord):
     input: Input
+    """None for a conjunction."""
 
 
 class ThresholdRecord(Provenance):
     options: Annotated[ThresholdOptions, AS_SAVED]
     contrasts: dict[str, Rethresholded]
     """Under the start of their files' names."""
+    mask: Input = None

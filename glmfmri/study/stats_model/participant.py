@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.fit.contrasts import Request, share_contrasts
-from glmfmri.analyses.threshold.apply import write_inference
+from glmfmri.analyses.threshold.batch import Batch, Key
 from glmfmri.design import Design, DesignOptions, cells
 from glmfmri.design.group.matrix import design_from_matrix
 from glmfmri.design.stats_model.run import CONSTANT, RunVariables
@@ -24,7 +24,7 @@ from glmfmri.glm.expressions import Weights
 from glmfmri.glm.group.fit import GroupMaps
 from glmfmri.glm.group.hypothesis import make_hypothesis
 from glmfmri.glm.meta import estimate_of, fixed_effects, require_estimable
-from glmfmri.inference.options import ThresholdOptions
+from glmfmri.inference.options import ThresholdTable
 from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.entities import spell
 from glmfmri.io.tables import read_events
@@ -148,7 +148,7 @@ class _Recipe:
 class SubjectNodes:
     """Every model and contrast of one unit, checked before any voxel is read."""
 
-    def __init__(self, unit: Unit, graph: Graph, plan: Plan, threshold: ThresholdOptions) -> None:
+    def __init__(self, unit: Unit, graph: Graph, plan: Plan, threshold: ThresholdTable) -> None:
         self.unit, self.graph, self.plan, self.threshold = unit, graph, plan, threshold
         self.notices: list[str] = []
         self.recipes: dict[Result, _Recipe] = {}
@@ -228,6 +228,10 @@ class SubjectNodes:
         nodes = file_labels(node.name for node in self.graph.nodes)
         estimates: dict[Result, Estimate] = {}
         entries, space = [], self.plan.space
+        # These combine runs' estimates, and have no residuals to make null maps from.
+        unpermuted = {"permutations": 0, "tfce": False, "fwe": None, "conjunctions": ()}
+        options = self.threshold.model_copy(update=unpermuted)
+        batch = Batch(out, options, options.mask, has_both_hemispheres=False)
         for result, recipe in self.recipes.items():
             contrast = recipe.compute(fit, [estimates[each] for each in recipe.inputs])
             if result in needed:
@@ -241,9 +245,13 @@ class SubjectNodes:
                 maps = contrast_maps(contrast, result.name, label, prefix, Runs=runs)
                 write_maps(out, space, maps)
                 if recipe.inputs:
-                    write_inference(out, contrast, result.name, label, prefix, self.threshold)
+                    batch.add(Key(prefix, result.name), label, contrast)
             file = contrast_stem(prefix, label, "effect") + space.extension
             entries.append(describe_result(result, file))
+        batch.finish()
+        if self.threshold.permutations and batch.records:
+            text = "Maps that a node makes by comparing runs are thresholded by FDR, not permuted."
+            self.notices.append(Notice("node_not_permuted", text))
         out.write_json(f"{self.unit.name}_{NODES_FILE}", {"Results": entries})
         return [*self.notices, *self.gaps]
 
