@@ -25,14 +25,15 @@ def run_decoding(
 
 
 def _fit_notices(trained: tuple[Trained, ...], features: Features, task: Task) -> list[str]:
-    notices = []
+    notices: list[str] = []
+    unit = "runs" if task.subjects is None else "subjects"
     if count := sum(fit.untuned for fit in trained):
         notices.append(
             Notice(
                 "default_penalty",
-                f"In {count} of {len(trained)} folds the training runs were too few to choose the "
-                "penalty by nested validation, so a moderate one was used. Probabilities are then "
-                "not calibrated, and predictions may favour a large class.",
+                f"In {count} of {len(trained)} folds the training {unit} were too few to choose "
+                "the penalty by nested validation, so a moderate one was used. Probabilities are "
+                "then not calibrated, and predictions may favour a large class.",
             )
         )
     if count := sum(not fit.converged.all() for fit in trained):
@@ -66,10 +67,7 @@ def with_regions(
     for done, name in enumerate(names):
         progress("Decoding regions", done, len(names))
         if (inside := of_voxel == name).any():
-            part = replace(
-                features, values=features.values[:, inside], columns=features.columns[inside]
-            )
-            result = run_decoding(part, task, whole.space)
+            result = run_decoding(features.subset(inside), task, whole.space)
             if not all(fit.converged.all() for fit in result.trained):
                 unconverged.append(name)
             row = {"voxels": inside.sum(), **result.measures, "chance": whole.chance}
@@ -99,4 +97,7 @@ def with_regions(
                 "empty_regions", f"Regions with no usable voxel have no result: {listing(empty)}."
             ),
         )
-    return replace(whole, regions=table.astype({"voxels": int}).reset_index(), notices=notices)
+    statistics = np.full((1 + task.shuffles.count, len(names)), np.nan)
+    statistics[:, np.isin(names, list(results))] = np.vstack([scores, np.transpose(nulls)])
+    regions = table.astype({"voxels": int}).reset_index()
+    return replace(whole, regions=regions, region_statistics=statistics, notices=notices)

@@ -33,6 +33,19 @@ def column(table: pd.DataFrame, name: str, option: str) -> pd.Series:
     return table[name]
 
 
+def codes(
+    table: pd.DataFrame, name: str, option: str, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For a column of runs, subjects or levels: each row's number from 0, and their names."""
+    cells = column(table, name, option).iloc[rows]
+    if (missing := np.flatnonzero(cells.isna())).size:
+        raise InputError(
+            f"{place_of(table, rows[missing[0]])} has no {name}. Give one for each row."
+        )
+    numbers = pd.factorize(cells.map(lambda cell: spelling(cell).casefold()))[0]
+    return numbers, cells.to_numpy()[np.unique(numbers, return_index=True)[1]]
+
+
 def usable_rows(table: pd.DataFrame) -> np.ndarray:
     """False where the column `usable` says so."""
     if "usable" not in table:

@@ -1,10 +1,11 @@
 """Voxels as features: which can be used, and how training patterns scale and rank them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from glmfmri.decoding.columns import place_of
+from glmfmri.decoding.covariates import without_covariates
 from glmfmri.decoding.task import Task
 from glmfmri.errors import InputError
 from glmfmri.models.losses import one_hot
@@ -12,6 +13,7 @@ from glmfmri.notices import Notice
 from glmfmri.parallel import blocks, map_threads
 
 _BLOCK = 1024
+_ROUNDING = 1e-5  # a voxel with less of its SD left is wholly explained by the covariates
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +24,17 @@ class Features:
     columns: np.ndarray
     n_columns: int
     notices: tuple[str, ...]
+    baselines: np.ndarray
+    """(strata, usable voxels): the means that centring took away; one row of zeros without it."""
+
+    def subset(self, kept: np.ndarray) -> "Features":
+        """The usable voxels that the boolean `kept` marks."""
+        return replace(
+            self,
+            values=self.values[:, kept],
+            columns=self.columns[kept],
+            baselines=self.baselines[:, kept],
+        )
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """(..., usable voxels) as (..., all columns), with NaN elsewhere."""
@@ -36,16 +49,18 @@ def make_features(data: np.ndarray, task: Task, inside: np.ndarray | None = None
     values = np.empty((len(task.rows), len(columns)), np.result_type(data.dtype, np.float32))
     strata = task.strata if task.centred else np.zeros_like(task.strata)
     members = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
+    baselines = np.zeros((len(members), len(columns)))
 
     def fill(block: slice) -> tuple[np.ndarray, np.ndarray]:
         part = values[:, block]
         part[:] = data[:, columns[block]][task.rows]
         finite, varies = np.isfinite(part), np.zeros(part.shape[1], bool)
         part[~finite] = 0
-        for rows in members:
+        for stratum, rows in enumerate(members):
             run = part[rows]
             varies |= (run != run[0]).any(axis=0)
             if task.centred:
+                baselines[stratum, block] = run.mean(axis=0, dtype=np.float64)
                 run -= run[0].copy()  # so that a constant becomes exactly zero
                 part[rows] = run - run.mean(axis=0)
         return finite.all(axis=0) & varies, np.asarray(finite.any(axis=1))
@@ -64,38 +79,55 @@ def make_features(data: np.ndarray, task: Task, inside: np.ndarray | None = None
         )
     _refuse_repeated_runs(values, usable, task)
     if usable.all():
-        return Features(values, columns, data.shape[1], ())
+        return Features(values, columns, data.shape[1], (), baselines)
     notice = Notice(
         "unusable_voxels",
         f"Left out {np.sum(~usable):,} of {len(columns):,} voxels, which are constant, or missing "
         "in some pattern.",
     )
-    return Features(values[:, usable], columns[usable], data.shape[1], (notice,))
+    return Features(values, columns, data.shape[1], (notice,), baselines).subset(usable)
 
 
 def _refuse_repeated_runs(values: np.ndarray, usable: np.ndarray, task: Task) -> None:
-    """A run that is given twice would be tested on itself."""
+    """A run or subject that is given twice would be tested on itself."""
     sample = values[:, np.flatnonzero(usable)[:: usable.sum() // 200 + 1]]
     seen: dict[bytes, object] = {}
-    for run, name in enumerate(task.run_names):
-        part = sample[task.runs == run]
+    noun, groups, names = "run", task.runs, task.run_names
+    if task.subjects is not None:
+        noun, groups, names = "subject", task.subjects, task.subject_names
+    for group, name in enumerate(names):
+        part = sample[groups == group]
         if len(np.unique(part)) > 10 and seen.setdefault(part.tobytes(), name) != name:
             raise InputError(
-                f"Runs {seen[part.tobytes()]} and {name} hold the same patterns, so one would be "
-                "tested on a copy of itself. Give each run once."
+                f"{noun.capitalize()}s {seen[part.tobytes()]} and {name} hold the same patterns, "
+                f"so one would be tested on a copy of itself. Give each {noun} once."
             )
 
 
 def standardise(
-    values: np.ndarray, n_train: int, dtype: type = np.float64
+    values: np.ndarray,
+    n_train: int,
+    dtype: type = np.float64,
+    covariates: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Rows as z-scores of the first `n_train`, and each column's 1 / SD, or 0 if it is constant."""
+    """Rows as z-scores of the first `n_train`, and each column's 1 / SD, or 0 if it is constant.
+
+    The effects of `covariates` (rows, columns) in the first `n_train` are removed before scaling.
+    """
     scores = np.subtract(values, values[0], dtype=dtype)
     scores -= scores[:n_train].mean(axis=0)
-    spread = np.sqrt(np.einsum("np,np->p", scores[:n_train], scores[:n_train]) / n_train)
+    spread = _rms(scores[:n_train])
+    if covariates is not None:
+        scores = without_covariates(scores, covariates, slice(n_train))
+        left = _rms(scores[:n_train])
+        spread = np.where(left > _ROUNDING * spread, left, 0)
     scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
     scores *= scale
     return scores, scale
+
+
+def _rms(values: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("np,np->p", values, values) / len(values))
 
 
 def best_voxels(values: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:

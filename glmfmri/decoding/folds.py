@@ -1,9 +1,11 @@
 """Which patterns are trained on and which are tested."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from glmfmri.errors import InputError, OptionError
 
@@ -19,31 +21,50 @@ class Fold:
     test: np.ndarray
 
 
-def leave_one_run_out(
-    runs: np.ndarray, names: np.ndarray, trains: np.ndarray, tests: np.ndarray
+def leave_one_out(
+    groups: np.ndarray, names: Sequence[str], trains: np.ndarray, tests: np.ndarray
 ) -> tuple[Fold, ...]:
-    """For each run with patterns in `tests`, train on the patterns in `trains` of the others."""
-    if len(names) < 2:
-        raise InputError(
-            "All patterns come from a single run. Estimates within a run share noise, so accuracy "
-            "needs another run to test on. Give at least two runs."
-        )
+    """For each group with patterns in `tests`, train on the patterns in `trains` of the others.
+
+    `groups` numbers each pattern's run or subject from 0, and `names` names each one's fold.
+    """
     return _checked(
         [
             Fold(
-                f"run {names[run]}",
-                np.flatnonzero(trains & (runs != run)),
-                np.flatnonzero(tests & (runs == run)),
+                name,
+                np.flatnonzero(trains & (groups != group)),
+                np.flatnonzero(tests & (groups == group)),
             )
-            for run in range(len(names))
+            for group, name in enumerate(names)
         ]
     )
+
+
+def subject_folds(
+    cv: Any,
+    dealt: np.ndarray,
+    labels: np.ndarray,
+    subjects: np.ndarray,
+    trains: np.ndarray,
+    tests: np.ndarray,
+) -> tuple[Fold, ...]:
+    """The folds of the splitter `cv` or, without one, those that `dealt` numbers from 0."""
+    if cv is None:
+        names = [f"fold {number + 1}" for number in range(dealt.max() + 1)]
+        return leave_one_out(dealt, names, trains, tests)
+    folds = split_with(cv, labels, subjects, trains, tests)
+    if splits_a_run(folds, pd.factorize(subjects)[0]):
+        raise OptionError(
+            f"{cv!r} trains and tests on the same subject, who would then be recognised. Leave out "
+            "cv, or use a splitter that keeps groups whole, such as StratifiedGroupKFold."
+        )
+    return folds
 
 
 def split_with(
     cv: Any, labels: np.ndarray, groups: np.ndarray, trains: np.ndarray, tests: np.ndarray
 ) -> tuple[Fold, ...]:
-    """The folds of a scikit-learn splitter, which is given the runs as groups."""
+    """The folds of a scikit-learn splitter, which is given the runs or subjects as groups."""
     if isinstance(cv, str) or not hasattr(cv, "split"):
         raise OptionError(
             f"cv is a {type(cv).__name__}. Give a scikit-learn splitter, such as GroupKFold(5)."
@@ -70,7 +91,7 @@ def _checked(folds: list[Fold]) -> tuple[Fold, ...]:
         if fold.train.size < 2:
             raise InputError(
                 f"With {fold.name} held out, fewer than two patterns are left to train on. Train "
-                "on more runs."
+                "on more runs or subjects."
             )
     return tuple(folds)
 

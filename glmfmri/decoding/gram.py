@@ -21,7 +21,8 @@ def fold_gram(values: np.ndarray, fold: Fold, task: Task) -> np.ndarray:
     rows, n = np.concatenate([fold.train, fold.test]), len(fold.train)
     strata = task.strata[rows]
     is_whole = np.isin(task.strata, strata).sum() == len(rows)
-    if values.dtype == np.float32 and values.shape[1] >= _WIDE * len(rows) and is_whole:
+    covariates, is_wide = task.covariates_of(rows), values.shape[1] >= _WIDE * len(rows)
+    if values.dtype == np.float32 and is_wide and is_whole and covariates is None:
         gram = _summed(values, rows, n, np.float32)
         if task.centred:
             # Centring leaves eigenvalues of zero, which rounding must not disturb.
@@ -33,14 +34,20 @@ def fold_gram(values: np.ndarray, fold: Fold, task: Task) -> np.ndarray:
             means = np.full((n, n), 1 / n)
         if _is_well_conditioned(gram[:n, :n] / values.shape[1], means[:n, :n]):
             return gram
-    return _summed(values, rows, n, np.float64)
+    return _summed(values, rows, n, np.float64, covariates)
 
 
-def _summed(values: np.ndarray, rows: np.ndarray, n_train: int, dtype: type) -> np.ndarray:
+def _summed(
+    values: np.ndarray,
+    rows: np.ndarray,
+    n_train: int,
+    dtype: type,
+    covariates: np.ndarray | None = None,
+) -> np.ndarray:
     gram = np.zeros((len(rows), len(rows)))
     for block in blocks(values.shape[1], _BLOCK):
         with np.errstate(over="ignore", invalid="ignore"):  # the caller checks the outcome
-            part = standardise(values[rows, block], n_train, dtype)[0]
+            part = standardise(values[rows, block], n_train, dtype, covariates)[0]
         gram += part @ part.T
     return gram
 

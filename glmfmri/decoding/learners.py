@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 
 from glmfmri.decoding.balance import run_weights
+from glmfmri.decoding.covariates import without_covariates
 from glmfmri.decoding.features import best_voxels, standardise
 from glmfmri.decoding.folds import Fold
 from glmfmri.decoding.gram import fold_gram
@@ -20,6 +21,7 @@ from glmfmri.models.fitting import fit_classifier
 from glmfmri.models.gram import fit_gram
 from glmfmri.models.losses import (
     Loss,
+    SquaredHingeLoss,
     SquaredLoss,
     balanced_weights,
     classification_loss,
@@ -29,19 +31,21 @@ from glmfmri.models.optimisers import Optimiser
 from glmfmri.models.penalties import Penalty
 from glmfmri.parallel import blocks
 
-Model = Literal["logistic", "softmax", "ridge", "l1", "regression"]
+Model = Literal["logistic", "softmax", "ridge", "svm", "l1", "regression", "estimator"]
 
 _BLOCK = 2048
 
 
 def resolve_model(task: Task, searchlight: bool = False) -> Model:
     asked = task.options.model
+    if task.estimator is not None:
+        return "estimator"
     if not task.classes:
         return "regression"
     if asked == "ridge" or (asked == "auto" and searchlight):
         return "ridge"
-    if asked == "l1":
-        return "l1"
+    if asked in ("l1", "svm"):
+        return asked
     return "logistic" if len(task.classes) == 2 else "softmax"
 
 
@@ -52,6 +56,8 @@ def model_loss(model: Model, labels: np.ndarray, masks: np.ndarray, runs: np.nda
     weights = balanced_weights(labels, masks * run_weights(labels, runs))
     if model == "ridge":
         return SquaredLoss(label_targets(labels).mT, weights[..., None, :])
+    if model == "svm":
+        return SquaredHingeLoss(label_targets(labels).mT, weights[..., None, :])
     return classification_loss(labels, weights)
 
 
@@ -78,7 +84,7 @@ class Learner(ABC):
         self.model, self.fixed_alpha = resolve_model(task), task.options.alpha
         self._values, self._rows = values, np.concatenate([fold.train, fold.test])
         self.n_train, self.runs = len(fold.train), task.runs[fold.train]
-        select = task.options.select
+        self._covariates, select = task.covariates_of(self._rows), task.options.select
         self._select = select if select and select < values.shape[1] else None
 
     @abstractmethod
@@ -88,11 +94,22 @@ class Learner(ABC):
         """Fits at each of `strengths` (labellings,) in turn, each started from the one before."""
 
     @abstractmethod
-    def weights(self, labels: np.ndarray, coef: np.ndarray) -> np.ndarray:
-        """(outputs, voxels) on standardised voxels, for one fit to all the training patterns."""
+    def weights(self, labels: np.ndarray, coef: np.ndarray) -> np.ndarray | None:
+        """(outputs, voxels) on standardised voxels, for one fit to all the training patterns.
+
+        A model that is not linear has none.
+        """
 
     def _standardised(self, columns: slice = slice(None)) -> np.ndarray:
-        return standardise(self._values[self._rows, columns], self.n_train)[0]
+        values = self._values[self._rows, columns]
+        return standardise(values, self.n_train, covariates=self._covariates)[0]
+
+    def _adjusted(self, scaled: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """`scaled` with the covariates' effects estimated again, from an inner fold's patterns.
+
+        Residuals of one fit are negatively correlated, which would count against every penalty.
+        """
+        return without_covariates(scaled, self._covariates, np.flatnonzero(mask))
 
     def _chosen(self, scaled: np.ndarray, labels: np.ndarray, mask: np.ndarray) -> np.ndarray:
         if self._select is None:
@@ -107,7 +124,7 @@ class DenseLearner(Learner):
 
     def __init__(self, values: np.ndarray, fold: Fold, task: Task) -> None:
         super().__init__(values, fold, task)
-        strongest = 100.0 if self.model in ("ridge", "regression") else 10.0
+        strongest = 100.0 if self.model in ("ridge", "svm", "regression") else 10.0
         self.strengths = tuple(strongest / 10**step for step in range(5))
         self._blocks = blocks(values.shape[1], _BLOCK)
         if self._select:
@@ -129,12 +146,16 @@ class DenseLearner(Learner):
             yield Fits(fit.scores(gram[..., :n]), alphas, fit.converged, fit.dual)
 
     def _grams(self, labels: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        if not self._select:
+        if not self._select and self._covariates is None:
             return np.asarray(self._gram)
+        if not self._select:
+            return np.stack([self._adjusted(self._adjusted(self._gram, m).T, m) for m in masks])
         grams = np.empty((len(labels), len(masks), len(self._rows), len(self._rows)))
-        for row, fold in np.ndindex(grams.shape[:2]):
-            chosen = self._scaled[:, self._chosen(self._scaled, labels[row], masks[fold])]
-            grams[row, fold] = chosen @ chosen.T
+        for fold, mask in enumerate(masks):
+            scaled = self._adjusted(self._scaled, mask)
+            for row in range(len(labels)):
+                chosen = scaled[:, self._chosen(scaled, labels[row], mask)]
+                grams[row, fold] = chosen @ chosen.T
         return grams
 
     def weights(self, labels: np.ndarray, coef: np.ndarray) -> np.ndarray:
@@ -175,8 +196,9 @@ class SparseLearner(Learner):
     def _one_path(
         self, labels: np.ndarray, mask: np.ndarray, strengths: list[float], tol: float
     ) -> Iterator[Fits]:
-        chosen = self._chosen(self._scaled, labels, mask)
-        scaled = self._scaled[:, chosen] if self._select else self._scaled
+        scaled = self._adjusted(self._scaled, mask)
+        chosen = self._chosen(scaled, labels, mask)
+        scaled = scaled[:, chosen] if self._select else scaled
         training, loss = scaled[: self.n_train], model_loss("l1", labels, mask, self.runs)
         steepest = np.abs((loss.targets - loss.mean_target()) * loss.weights @ training).max()
         optimiser, fit = Optimiser(tol=max(tol, 1e-8)), None
@@ -191,7 +213,3 @@ class SparseLearner(Learner):
 
     def weights(self, labels: np.ndarray, coef: np.ndarray) -> np.ndarray:
         return coef
-
-
-def make_learner(values: np.ndarray, fold: Fold, task: Task) -> Learner:
-    return (SparseLearner if task.options.model == "l1" else DenseLearner)(values, fold, task)

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from glmfmri.decoding.calibration import Calibration, calibrate, unchanged
-from glmfmri.decoding.features import standardise
+from glmfmri.decoding.estimator import EstimatorLearner
 from glmfmri.decoding.folds import Fold, inner_folds
-from glmfmri.decoding.learners import make_learner, model_loss
+from glmfmri.decoding.learners import DenseLearner, Learner, SparseLearner, model_loss
 from glmfmri.decoding.scoring import Scorer
 from glmfmri.decoding.task import Task
 from glmfmri.io.memory import require_memory
@@ -27,8 +27,16 @@ class Trained:
     alpha: np.ndarray
     converged: np.ndarray
     coef: np.ndarray
+    gain: np.ndarray
+    """The factor by which calibration scaled the scores."""
     untuned: bool
     """Whether there were too few runs to choose the penalty."""
+
+
+def make_learner(values: np.ndarray, fold: Fold, task: Task) -> Learner:
+    if task.estimator is not None:
+        return EstimatorLearner(values, fold, task)
+    return (SparseLearner if task.options.model == "l1" else DenseLearner)(values, fold, task)
 
 
 class Trainer:
@@ -36,10 +44,10 @@ class Trainer:
 
     def __init__(self, values: np.ndarray, fold: Fold, task: Task) -> None:
         self.learner, self._train = make_learner(values, fold, task), fold.train
-        self._inner, self._tunes = None, task.options.alpha is None
+        self._inner, self._tunes = None, task.options.alpha is None and task.estimator is None
         if self._tunes:
-            runs, labels = task.runs[fold.train], task.labels[fold.train]
-            self._inner = inner_folds(runs, labels, len(task.classes))
+            units, labels = task.units[fold.train], task.labels[fold.train]
+            self._inner = inner_folds(units, labels, len(task.classes))
 
     def __call__(self, labellings: np.ndarray) -> Trained:
         labels, n = labellings[:, self._train], len(self._train)
@@ -53,6 +61,7 @@ class Trainer:
             fits.alpha[:, 0],
             fits.converged[:, 0],
             fits.coef[:, 0],
+            fitted.gain[:, 0, 0],
             untuned=self._tunes and self._inner is None,
         )
 
@@ -87,7 +96,7 @@ def cross_validate(
 def null_scores(values: np.ndarray, task: Task, progress: Progress = no_progress) -> np.ndarray:
     """The statistic of each permutation, with selection and the choice of penalty redone."""
     shuffled = task.shuffles.labels[1:]
-    is_batched = task.options.model != "l1" and not task.options.select
+    is_batched = task.options.model != "l1" and not task.options.select and task.estimator is None
     outputs = len(task.classes) if len(task.classes) > 2 else 1
     size = max(_BATCH_VALUES // (4 * outputs * len(task.labels)), 1) if is_batched else 1
     require_memory(
@@ -120,22 +129,3 @@ def null_scores(values: np.ndarray, task: Task, progress: Progress = no_progress
         return Scorer(task, shuffled[block], task.tested).with_statistic(joined)[1]
 
     return np.concatenate([*map(statistics, blocks(len(shuffled), 1000))])
-
-
-def final_maps(values: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray]:
-    """Weights and Haufe patterns (outputs, voxels) of one model of all the training patterns.
-
-    Weights are per standard deviation of a voxel. Patterns are Cov(X, s)·Cov(s)⁺ for the scores s,
-    scaled to a variance of 1, so they have the data's units.
-    """
-    rows = np.unique(np.concatenate([fold.train for fold in task.folds]))
-    trainer = Trainer(values, Fold("all", rows, rows[:0]), task)
-    weights = trainer.learner.weights(task.labels[rows], trainer(task.labels[None]).coef[0])
-    parts = blocks(values.shape[1], 1024)
-    scores = np.zeros((len(rows), len(weights)))
-    for block in parts:
-        scores += standardise(values[rows, block], len(rows))[0] @ weights[:, block].T
-    if len(weights) > 1:  # what all classes share decides nothing, and would be inverted as noise
-        scores -= scores.mean(axis=1, keepdims=True)
-    regress = np.linalg.pinv(scores, rtol=1e-6) * scores.std()
-    return weights, np.hstack([regress @ values[rows, block] for block in parts])

@@ -18,6 +18,18 @@ class DecodingOptions(Options):
     groups: str = "run"
     """The column that names the runs, which are held out one at a time."""
 
+    subjects: str | None = None
+    """The column that names the subjects, who are then held out whole. Each may have one label,
+    such as a diagnosis, or patterns of several conditions."""
+
+    covariates: tuple[str, ...] = ()
+    """Between subjects, columns such as site or age whose effect on each voxel is estimated in
+    each training fold, and removed."""
+
+    folds: Annotated[int, Field(ge=2)] | None = None
+    """The number of folds of subjects. By default 5 if each subject has one label, and otherwise
+    one for each subject."""
+
     classes: tuple[str, ...] = ()
     """Decode only these classes. NAME=A,B merges several into one."""
 
@@ -27,10 +39,10 @@ class DecodingOptions(Options):
     test: str | None = None
     """Test only on these rows, as in phase=imagined. By default, all but those trained on."""
 
-    model: Literal["auto", "logistic", "softmax", "ridge", "l1", "regression"] = "auto"
+    model: Literal["auto", "logistic", "softmax", "ridge", "svm", "l1", "regression"] = "auto"
     """Logistic and softmax both mean logistic for two classes and softmax for more; l1 is their
-    sparse form. Auto is logistic, but ridge in a searchlight and regression for a continuous
-    target."""
+    sparse form, and svm a linear support vector machine. Auto is logistic, but ridge in a
+    searchlight and regression for a continuous target."""
 
     alpha: Annotated[float, Field(gt=0)] | None = None
     """A fixed penalty on the standardised voxels. By default nested validation chooses it, and a
@@ -60,7 +72,7 @@ class DecodingOptions(Options):
     block, if there is one."""
 
     seed: Annotated[int, Field(ge=0)] = 0
-    """Seed of the permutations."""
+    """Seed of the permutations, and of the folds of subjects."""
 
     @field_validator("model", mode="before")
     @classmethod
@@ -79,7 +91,7 @@ class DecodingOptions(Options):
             raise ValueError("give a number, not True")
         return value
 
-    @field_validator("classes", mode="before")
+    @field_validator("classes", "covariates", mode="before")
     @classmethod
     def _as_text(cls, value: Any) -> Any:
         if value is None:
@@ -96,5 +108,14 @@ class DecodingOptions(Options):
             raise ValueError(
                 "Regression has no classes. Choose rows with train and test instead, as in "
                 "trial_type=face for both."
+            )
+        if not self.subjects and (self.covariates or self.folds):
+            raise ValueError(
+                "covariates and folds are for decoding between subjects. Name the column of "
+                "subjects with the option 'subjects', or leave them out."
+            )
+        if self.subjects and self.blocks:
+            raise ValueError(
+                "Between subjects, permutations move whole subjects. Leave out blocks."
             )
         return self

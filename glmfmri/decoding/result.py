@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.decoding.balance import class_counts
+from glmfmri.decoding.decoder import Decoder, haufe_patterns, named_predictions, train_decoder
 from glmfmri.decoding.features import Features
-from glmfmri.decoding.learners import Model, resolve_model
-from glmfmri.decoding.nested import Trained, final_maps
+from glmfmri.decoding.learners import resolve_model
+from glmfmri.decoding.nested import Trained
 from glmfmri.decoding.scoring import Scorer, chance_score, predict
 from glmfmri.decoding.task import Task
 from glmfmri.errors import OptionError, suggestion
@@ -32,10 +33,14 @@ class DecodingResult:
     notices: tuple[str, ...] = ()
     regions: pd.DataFrame | None = None
     """With an atlas, a row for each region."""
+    region_statistics: np.ndarray | None = None
+    """(1 + permutations, regions): each region's `statistic`, and then its `null`."""
 
     @property
-    def model(self) -> Model:
-        return resolve_model(self.task)
+    def model(self) -> str:
+        """The name of the model, or of the scikit-learn estimator's class."""
+        estimator = self.task.estimator
+        return resolve_model(self.task) if estimator is None else type(estimator).__name__
 
     @property
     def classes(self) -> tuple[Any, ...]:
@@ -48,7 +53,7 @@ class DecodingResult:
 
     @property
     def chance(self) -> float:
-        """The accuracy of naming each run's commonest class; 0 for a correlation."""
+        """The accuracy of naming the commonest class of each run or site; 0 for a correlation."""
         if not self.classes:
             return 0.0
         counts = class_counts(self._true, self.task.runs[self.task.tested])
@@ -121,12 +126,7 @@ class DecodingResult:
     @property
     def predictions(self) -> np.ndarray:
         """For each pattern given, its held-out class or value; None or NaN if it was not tested."""
-        scores = self._mean_scores()
-        predicted, tested = predict(self.task, scores), np.isfinite(scores[:, 0])
-        if not self.classes:
-            return predicted
-        names = pd.Series(self.classes).to_numpy()[predicted]
-        return names if tested.all() else np.where(tested, names.astype(object), np.array(None))
+        return named_predictions(self._mean_scores(), self.classes)
 
     @property
     def probabilities(self) -> np.ndarray | None:
@@ -138,9 +138,12 @@ class DecodingResult:
         """A row for each held-out prediction. `pattern` counts the patterns given from 1."""
         task, tested = self.task, self.task.tested
         named = pd.Series(self.classes).to_numpy().take if self.classes else np.asarray
-        columns = {
-            "pattern": task.rows[tested] + 1,
-            "run": task.run_names[task.runs[tested]],
+        columns: dict[str, Any] = {"pattern": task.rows[tested] + 1}
+        if task.subjects is None:
+            columns["run"] = task.run_names[task.runs[tested]]
+        else:
+            columns["subject"] = task.subject_names[task.subjects[tested]]
+        columns |= {
             "fold": [fold.name for fold in task.folds for _ in fold.test],
             "true": named(self._true),
             "predicted": named(self._predicted),
@@ -158,20 +161,36 @@ class DecodingResult:
         return tuple(map(str, self.classes or [self.task.options.target]))
 
     @property
-    def weights(self) -> np.ndarray:
+    def weights(self) -> np.ndarray | None:
         """(outputs, columns), per SD of a voxel, from one model of all the training patterns."""
-        return self._maps[0]
+        weights = self.decoder.weights
+        return None if weights is None else self.features.spread(weights)
 
-    @property
-    def patterns(self) -> np.ndarray:
+    @cached_property
+    def patterns(self) -> np.ndarray | None:
         """(outputs, columns): Haufe patterns, which show where the decoded signal is."""
-        return self._maps[1]
+        if (weights := self.decoder.weights) is None:
+            return None
+        return self.features.spread(haufe_patterns(self.features.values, self.task, weights))
+
+    @cached_property
+    def decoder(self) -> Decoder:
+        """One model of all the training patterns, which `glmfmri.save_decoder` saves."""
+        task, features = self.task, self.features
+        return train_decoder(features, task, self.space, self.model, self._is_probabilistic)
+
+    def predict(
+        self, data: Any, groups: Any = None, *, covariates: Any = None, centre: bool | None = None
+    ) -> np.ndarray:
+        """The class or value of each new pattern. `Decoder.predict` describes the arguments."""
+        return self.decoder.predict(data, groups, covariates=covariates, centre=centre)
 
     def image(self, name: str = "patterns", output: Any = None) -> Any:
         """The "patterns" or "weights" of one of `outputs`, or else a volume for each."""
         if name not in ("patterns", "weights"):
             raise OptionError(f"There is no map {name!r}. Choose 'patterns' or 'weights'.")
-        maps = getattr(self, name)
+        if (maps := getattr(self, name)) is None:
+            raise OptionError(f"{self.model} has no linear weights to map. Use a linear model.")
         if output is None:
             return self.space.to_image(maps[0] if len(maps) == 1 else maps)
         if str(output) not in self.outputs:
@@ -190,7 +209,9 @@ class DecodingResult:
 
     @property
     def _is_probabilistic(self) -> bool:
-        return self.model not in ("ridge", "regression")
+        if self.task.estimator is not None:
+            return bool(self.classes) and hasattr(self.task.estimator, "predict_proba")
+        return self.model in ("logistic", "softmax", "l1")
 
     @cached_property
     def _scores(self) -> np.ndarray:
@@ -203,10 +224,6 @@ class DecodingResult:
     @property
     def _true(self) -> np.ndarray:
         return self.task.labels[self.task.tested]
-
-    @cached_property
-    def _maps(self) -> tuple[np.ndarray, ...]:
-        return tuple(map(self.features.spread, final_maps(self.features.values, self.task)))
 
     def _mean_scores(self) -> np.ndarray:
         """(patterns given, outputs). A splitter may test a pattern several times, or never."""

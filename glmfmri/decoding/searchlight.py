@@ -1,15 +1,17 @@
 """Decoding from the sphere around every voxel, in batches of spheres."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from glmfmri.decoding.balance import run_weights
+from glmfmri.decoding.covariates import without_covariates
 from glmfmri.decoding.features import Features, standardise
 from glmfmri.decoding.learners import Model, model_loss, resolve_model
+from glmfmri.decoding.nested import Trainer
 from glmfmri.decoding.scoring import Scorer, chance_score
 from glmfmri.decoding.spheres import make_spheres
 from glmfmri.decoding.task import Task
@@ -21,6 +23,7 @@ from glmfmri.models.scaled import ScaledKernel, ridge_fold_scores, ridge_smoothe
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress
 
+KEPT_PERMUTATIONS = 100
 _BATCH_FEATURES = 300_000
 _BATCH_SCORES = 40_000
 _TOL = 1e-8
@@ -38,6 +41,9 @@ class SearchlightResult:
     """Corrected for all spheres, by the largest score of each permutation."""
     null: np.ndarray
     """Those largest scores."""
+    statistics: np.ndarray
+    """(1 + kept permutations, columns) in float32: the true labels' map, and then those of up to
+    100 permutations of each side, for the group level."""
     voxels: np.ndarray
     """The size of each sphere."""
     radius: float
@@ -103,11 +109,11 @@ class _Decoder:
             # The intercept absorbs any origin. This one keeps rounding errors small.
             self.voxels[block] = (values[:, block] - np.median(values[:, block], axis=0)).T
             for index, fold in enumerate(task.folds):
-                self.scales[block, index] = standardise(values[fold.train, block], len(fold.train))[
-                    1
-                ]
+                part, covariates = values[fold.train, block], task.covariates_of(fold.train)
+                self.scales[block, index] = standardise(part, len(part), covariates=covariates)[1]
 
         map_threads(fill, blocks(values.shape[1], 1024))
+        self.groups = task.runs if task.is_between else task.strata  # in which classes weigh alike
         self.is_linear = self.model in ("ridge", "regression")
         self.per_labelling = self.outputs * len(values) * (1 if self.is_linear else len(task.folds))
         labels = task.shuffles.labels
@@ -130,9 +136,12 @@ class _Decoder:
         batch = _Batch(self.voxels[members].mT, scales, alpha)
         failures: list[int] = []
         is_strong = bool((alpha >= _WEAK_ALPHA * sizes).all())
-        if not self.is_linear:
+        is_plain = self.task.covariates is None and self.model != "estimator"
+        if not self.is_linear and not is_plain:
+            predictions = self._one_at_a_time(batch, sizes, failures)
+        elif not self.is_linear:
             predictions = self._iterative(batch, failures)
-        elif is_strong and self.outputs == 1 and not self.task.shuffles.count:
+        elif is_strong and is_plain and self.outputs == 1 and not self.task.shuffles.count:
             predictions = self._one_target(batch)
         else:
             predictions = self._many_targets(batch, self.voxels.dtype if is_strong else np.float64)
@@ -141,10 +150,27 @@ class _Decoder:
         )
         return scores[0][:, 0], np.hstack(statistics), sum(failures)
 
+    def _one_at_a_time(
+        self, batch: _Batch, sizes: np.ndarray, failures: list[int]
+    ) -> Iterator[np.ndarray]:
+        """For models whose folds cannot share their arithmetic."""
+        trainers = []
+        for features, size, alpha in zip(batch.features, sizes, batch.alpha, strict=True):
+            options = self.task.options.model_copy(update={"alpha": alpha, "select": None})
+            task = replace(self.task, options=options)
+            trainers.append([Trainer(features[:, :size], fold, task) for fold in task.folds])
+        for labels in self.chunks:
+            scores = []
+            for of_sphere in trainers:
+                fits = [trainer(labels) for trainer in of_sphere]
+                failures.append(sum(int(np.sum(~fit.converged)) for fit in fits))
+                scores.append(np.hstack([fit.scores for fit in fits]))
+            yield np.stack(scores)
+
     def _iterative(self, batch: _Batch, failures: list[int]) -> Iterator[np.ndarray]:
         features = batch.features.astype(np.float64)
         for labels in self.chunks:
-            loss = model_loss(self.model, labels[:, None], self.training, self.task.strata)
+            loss = model_loss(self.model, labels[:, None], self.training, self.groups)
             kernel = ScaledKernel(features, batch.scales, loss.weights)
             fit = fit_gram(kernel, loss, batch.alpha[:, None, None], tol=_TOL)
             failures.append(int(np.sum(~fit.converged)))
@@ -160,7 +186,7 @@ class _Decoder:
         """
         if not self.task.classes:
             return labels[None].astype(np.float64), np.ones(1)
-        weights = run_weights(labels, self.task.strata)
+        weights = run_weights(labels, self.groups)
         if self.outputs == 1:
             return (weights * (2 * labels - 1))[None], np.ones(1)
         members = np.ascontiguousarray(one_hot(labels).transpose(1, 0, 2)) * weights
@@ -187,8 +213,12 @@ class _Decoder:
         shares = self.training / self.training.sum(axis=1, keepdims=True)
         means, scales = shares.astype(dtype) @ features, batch.scales.astype(dtype)
         for index, fold in enumerate(self.task.folds):
-            scaled = features.take(np.concatenate([fold.train, fold.test]), axis=1)
+            both = np.concatenate([fold.train, fold.test])
+            scaled = features.take(both, axis=1)
             scaled -= means[:, index, None]
+            scaled = without_covariates(
+                scaled, self.task.covariates_of(both), slice(len(fold.train))
+            )
             scaled *= scales[:, index, None]
             train, test = np.split(scaled, [len(fold.train)], axis=1)
             rows = np.flatnonzero(self.fold_of == index)[:, None]
@@ -205,6 +235,8 @@ def run_searchlight(
     )
     count = len(features.columns)
     score, statistic, voxels = np.empty((3, count))
+    kept = task.shuffles.sample(KEPT_PERMUTATIONS)
+    statistics = np.full((len(kept), features.n_columns), np.nan, np.float32)
     size = decoder.batch_size(len(spheres.steps))
 
     def work(job: slice) -> tuple[np.ndarray, int]:
@@ -214,6 +246,7 @@ def run_searchlight(
             members = spheres.members(batch)
             score[batch], ranked, failed = decoder(members)
             statistic[batch], voxels[batch] = ranked[:, 0], (members < count).sum(axis=1)
+            statistics[:, features.columns[batch]] = ranked[:, kept].T
             largest, failures = np.maximum(largest, ranked[:, 1:].max(axis=0)), failures + failed
         return largest, failures
 
@@ -234,6 +267,7 @@ def run_searchlight(
         chance=chance_score(task),
         p=features.spread(task.shuffles.family_p(statistic, null)) if null.size else None,
         null=null,
+        statistics=statistics,
         voxels=features.spread(voxels),
         radius=radius,
         model=decoder.model,

@@ -1,11 +1,10 @@
-"""Labels shuffled within runs, and the p-values that they give."""
+"""Shuffled labels, and the p-values that they give."""
 
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,12 +40,19 @@ class Shuffles:
         how = "there are few permutations"
         if self.exact:
             fewest = 1 + min(len(self.labels[1:][side]) for side in self.sides)
-            how = f"the runs allow only {fewest:,} labellings"
+            how = f"the design allows only {fewest:,} labellings"
         return (
             Notice(
                 "smallest_p", f"The smallest possible p is {self.smallest_p:.3g}, because {how}."
             ),
         )
+
+    def sample(self, most: int) -> np.ndarray:
+        """Rows of `labels`: the true one, and at random as many of each side, up to `most`."""
+        rng, rows = np.random.default_rng(0), np.arange(1, len(self.labels))
+        size = min(most, *(len(rows[side]) for side in self.sides))
+        chosen = [np.sort(rng.permutation(rows[side])[:size]) for side in self.sides]
+        return np.concatenate([[0], *chosen])
 
     def p_value(self, observed: ArrayLike, null: np.ndarray) -> np.ndarray:
         """The share of labellings, the true one included, that score at least `observed`.
@@ -79,30 +85,53 @@ class Shuffles:
 
 
 def shuffle_sides(
-    labels: np.ndarray,
-    strata: np.ndarray,
-    blocks: np.ndarray | None,
-    count: int,
-    seed: int,
-    sides: list[np.ndarray],
-    onsets: np.ndarray | None = None,
+    shuffle: Callable[[np.ndarray], Shuffles], trains: np.ndarray, tests: np.ndarray
 ) -> Shuffles:
     """Shuffle the training patterns alone and the test patterns alone, unless they are the same.
 
     Shuffling both at once would test only that neither has information, and weights fitted to
-    noise often separate test patterns that differ strongly by label. With `onsets`, the labels of a
-    run are rotated in time, which keeps their order.
+    noise often separate test patterns that differ strongly by label. `shuffle` moves the labels of
+    the patterns that its argument marks.
     """
-    shuffle = partial(shuffle_within, labels, strata, blocks, count, seed, onsets=onsets)
-    if not count or np.array_equal(sides[0], sides[1]):
-        return shuffle()
-    train, test = map(shuffle, sides)
+    if np.array_equal(trains, tests):
+        return shuffle(trains)
+    train, test = shuffle(trains), shuffle(tests)
     return Shuffles(
         labels=np.vstack([train.labels, test.labels[1:]]),
         exact=train.exact and test.exact,
         smallest_p=max(train.smallest_p, test.smallest_p),
         sides=(slice(train.count), slice(train.count, None)),
     )
+
+
+def rotate_within(
+    values: np.ndarray,
+    strata: np.ndarray,
+    onsets: np.ndarray,
+    count: int,
+    seed: int,
+    moving: np.ndarray,
+) -> Shuffles:
+    """`count` random rotations in time of each stratum's values, which keep their order."""
+    rng, rotated, total = np.random.default_rng(seed), np.tile(values, (1 + count, 1)), 1
+    for stratum in np.unique(strata[moving]):
+        rows = np.flatnonzero(strata == stratum)
+        rows = rows[np.argsort(onsets[rows], kind="stable")]
+        places = np.arange(len(rows)) + rng.integers(len(rows), size=(count, 1))
+        rotated[1:, rows] = values[rows[places % len(rows)]]
+        total *= len(rows)
+    return Shuffles(rotated, False, 1 / min(1 + count, total))
+
+
+def mirror_within(
+    values: np.ndarray, strata: np.ndarray, count: int, seed: int, moving: np.ndarray
+) -> Shuffles:
+    """`count` labellings, in each of which random strata have their values mirrored in the mean."""
+    means = (np.bincount(strata, values) / np.bincount(strata))[strata]
+    flips = np.random.default_rng(seed).random((count, strata.max() + 1)) < 0.5
+    mirrored = np.where(flips[:, strata] & moving, 2 * means - values, values)
+    total = 2 ** (len(np.unique(strata[moving])) - int(moving.all()))
+    return Shuffles(np.vstack([values, mirrored]), False, 1 / min(1 + count, total))
 
 
 def shuffle_within(
@@ -112,12 +141,10 @@ def shuffle_within(
     count: int,
     seed: int,
     moving: np.ndarray | None = None,
-    onsets: np.ndarray | None = None,
 ) -> Shuffles:
     """`count` random labellings, or all of them if there are no more. Blocks keep one label.
 
-    `moving` marks the patterns of the strata to shuffle, by default all. With `onsets`, single
-    trials are rotated in time instead.
+    `moving` marks the patterns of the strata to shuffle, by default all.
     """
     if not count:
         return Shuffles(labels[None])
@@ -134,13 +161,9 @@ def shuffle_within(
     total = math.prod(_count_orders(true[rows]) for rows in members)
     if total == 1:
         raise InputError(
-            "No run has two labels to exchange among its training patterns, or none has among its "
-            "test patterns, so there is no permutation test. Leave out the permutations."
+            "No run or fold has two labels to exchange among its training patterns, or none has "
+            "among its test patterns, so there is no permutation test. Leave out the permutations."
         )
-    if onsets is not None:
-        in_time = [rows[np.argsort(onsets[rows], kind="stable")] for rows in members]
-        smallest = 1 / min(1 + count, math.prod(map(len, members)))
-        return Shuffles(np.vstack([true, _rotated(true, in_time, count, seed)]), False, smallest)
     exact = total <= count + 1
     shuffled = _every(true, members) if exact else _random(true, members, count, seed)
     ties = _count_renamings(true, homes) if np.isin(homes, moved).all() else 1
@@ -166,14 +189,6 @@ def _random(true: np.ndarray, members: list[np.ndarray], count: int, seed: int) 
     for rows in members:
         shuffled[:, rows] = rng.permuted(shuffled[:, rows], axis=1)
     return shuffled
-
-
-def _rotated(true: np.ndarray, members: list[np.ndarray], count: int, seed: int) -> np.ndarray:
-    rng, rotated = np.random.default_rng(seed), np.tile(true, (count, 1))
-    for rows in members:
-        places = np.arange(len(rows)) + rng.integers(len(rows), size=(count, 1))
-        rotated[:, rows] = true[rows[places % len(rows)]]
-    return rotated
 
 
 def _every(true: np.ndarray, members: list[np.ndarray]) -> np.ndarray:

@@ -92,6 +92,25 @@ class SquaredLoss(Loss):
         return self.mean_target()
 
 
+class SquaredHingeLoss(Loss):
+    """½ Σ weight·max(0, 1 − target·score)², for targets ±1: a linear support vector machine."""
+
+    max_curvature = 1.0
+
+    def at(self, scores: np.ndarray) -> Expansion:
+        shortfall = np.maximum(1 - self.targets * scores, 0)
+        weighted = self.weights * shortfall
+        # The floor keeps a Newton step for the intercept finite when every margin is met.
+        curvature = self.weights * np.where(shortfall > 0, 1, 1e-9)
+        return Expansion(inner(weighted, shortfall) / 2, -self.targets * weighted, curvature)
+
+    def conjugate(self, slope: np.ndarray) -> np.ndarray:
+        return inner(slope, self.targets + slope / (2 * self.weights))
+
+    def best_constant(self) -> np.ndarray:
+        return self.mean_target()
+
+
 class LogisticLoss(Loss):
     """Σ weight·(log(1 + exp(score)) − target·score), for one output with targets 0 or 1."""
 

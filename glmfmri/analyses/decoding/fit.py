@@ -1,22 +1,26 @@
 """Decode from trial patterns, images or arrays."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from glmfmri.analyses.decoding.subjects import SUBJECT_COLUMN, join_subjects
 from glmfmri.analyses.trials.fit import Patterns
 from glmfmri.decoding.analysis import run_decoding, with_regions
 from glmfmri.decoding.columns import place_of, source_of
+from glmfmri.decoding.decoder import covariate_table
+from glmfmri.decoding.estimator import model_like
 from glmfmri.decoding.features import Features, make_features
 from glmfmri.decoding.options import DecodingOptions
 from glmfmri.decoding.result import DecodingResult
 from glmfmri.decoding.searchlight import SearchlightResult, run_searchlight
 from glmfmri.decoding.spheres import check_radius
 from glmfmri.decoding.task import Task, make_task
-from glmfmri.errors import InputError, OptionError, warn_of
+from glmfmri.errors import InputError, OptionError, listing, warn_of
 from glmfmri.io.maps import read_maps
 from glmfmri.io.masks import read_atlas
 from glmfmri.io.memory import require_memory
@@ -27,7 +31,12 @@ from glmfmri.parallel import Progress, no_progress, thread_count
 
 __all__ = ["DecodingOptions", "DecodingResult", "SearchlightResult", "decode", "searchlight"]
 
-_COLUMN_OPTIONS = {"labels": "target", "groups": "groups", "blocks": "blocks"}
+_COLUMN_OPTIONS = {
+    "labels": "target",
+    "groups": "groups",
+    "blocks": "blocks",
+    "subjects": "subjects",
+}
 
 
 @dataclass(frozen=True)
@@ -67,7 +76,12 @@ def decode(
     scikit-learn splitter. With an `atlas`, each region is decoded too, into `.regions`.
 
     `options` are those of `DecodingOptions`, such as `classes`, `model` and `permutations`. For
-    cross-decoding, `train` and `test` are text such as "phase=seen", or boolean arrays.
+    cross-decoding, `train` and `test` are text such as "phase=seen", or boolean arrays. `model` may
+    be a scikit-learn estimator.
+
+    With `subjects`, which is a column's name or a value for each pattern, whole subjects are held
+    out. `covariates` then names columns, or is a table or an array with a row for each pattern.
+    `data` may also be a list or dict of `Patterns`, one for each subject.
     """
     if options.get("searchlight") is not None:
         raise OptionError("decode makes no searchlight. Call searchlight(..., radius=MM).")
@@ -106,13 +120,14 @@ def read_trials(path: str | os.PathLike[str], options: DecodingOptions) -> pd.Da
     """A table of patterns, in which the columns that `options` name may be in any letter case."""
     choices = [text.partition("=")[0].strip() for text in (options.train, options.test) if text]
     named = [options.target, options.groups, options.blocks or "block", *choices]
+    named += [*options.covariates, *filter(None, [options.subjects])]
     return read_table(path, known=list(dict.fromkeys([*named, "usable", "onset"])))
 
 
 def read_patterns(source: Any, table: pd.DataFrame, mask: Any = None) -> Patterns:
     """Patterns from anything that `read_maps` takes. A sidecar may state their unit."""
     maps = read_maps(source.to_numpy() if isinstance(source, pd.DataFrame) else source, mask)
-    if {"Table", "Method", "Per"} <= maps.sidecars[0].keys():
+    if len(maps.sidecars) == 1 and {"Table", "Method", "Per"} <= maps.sidecars[0].keys():
         _refuse_reordered(table)
     unit = str(maps.sidecars[0].get("Units", "data units"))
     return Patterns(maps.values, table, maps.space, unit, maps.notices)
@@ -196,19 +211,29 @@ def _plan(
     cv: Any,
     options: dict[str, Any],
 ) -> DecodingPlan:
-    given = {"labels": labels, "groups": groups, "blocks": options.pop("blocks", None)}
+    given = {"labels": labels, "groups": groups}
+    given |= {name: options.pop(name, None) for name in ("blocks", "subjects")}
+    if isinstance(data, Mapping | list | tuple) and _are_patterns(data):
+        data, given["subjects"] = join_subjects(data, given["subjects"]), SUBJECT_COLUMN
     given = {name: value for name, value in given.items() if value is not None}
     arrays = {name: value for name, value in given.items() if not isinstance(value, str)}
     sides = {
         k: options.pop(k) for k in ("train", "test") if not isinstance(options.get(k, ""), str)
     }
     options |= {_COLUMN_OPTIONS[name]: name if name in arrays else given[name] for name in given}
-    chosen = DecodingOptions(**options)
     if table is None and isinstance(data, Patterns):
         table = data.table
-    elif isinstance(table, str | os.PathLike):
+    if not _names_columns(options.get("covariates"), table):
+        covariates = covariate_table(options["covariates"])
+        if clash := [name for name in covariates if name in arrays]:
+            raise OptionError(f"A covariate cannot be called {listing(clash)}. Rename it.")
+        options["covariates"] = list(covariates)
+        arrays |= dict(covariates.items())
+    estimator = _take_estimator(options)
+    chosen = DecodingOptions(**options)
+    if isinstance(table, str | os.PathLike):
         table = read_trials(table, chosen)
-    task = make_task(_with_columns(table, arrays), chosen, cv, **sides)
+    task = make_task(_with_columns(table, arrays), chosen, cv, estimator=estimator, **sides)
     if isinstance(data, Patterns):
         if {"run", "onset"} <= set(data.table) and _first_out_of_order(data.table) is None:
             _refuse_reordered(task.table)
@@ -223,10 +248,39 @@ def _plan(
     return plan_decoding(patterns, task, None, atlas)
 
 
+def _are_patterns(several: Any) -> bool:
+    members = list(several.values() if isinstance(several, Mapping) else several)
+    return bool(members) and all(isinstance(member, Patterns) for member in members)
+
+
+def _names_columns(covariates: Any, table: Any) -> bool:
+    """Whether `covariates` names columns, rather than holding a value for each pattern."""
+    if covariates is None or isinstance(covariates, str):
+        return True
+    if not isinstance(covariates, list | tuple):
+        return False
+    is_text = all(isinstance(name, str) for name in covariates)
+    return not covariates or (
+        table is not None and is_text and len(set(covariates)) == len(covariates)
+    )
+
+
+def _take_estimator(options: dict[str, Any]) -> Any:
+    """The scikit-learn estimator in `options`, if any, which a model's name then replaces."""
+    estimator = options.get("model", "auto")
+    if isinstance(estimator, str):
+        return None
+    options["model"] = model_like(estimator)
+    if options.get("alpha") is not None:
+        raise OptionError("alpha is for the named models. Set the penalty in the estimator itself.")
+    return estimator
+
+
 def _with_columns(table: Any, arrays: dict[str, Any]) -> pd.DataFrame:
-    if table is None and not {"labels", "groups"} <= arrays.keys():
+    if table is None and not ("labels" in arrays and {"groups", "subjects"} & arrays.keys()):
         raise InputError(
-            "Give labels and groups (each pattern's run) as arrays, or a table with those columns."
+            "Give labels and groups (each pattern's run) or subjects as arrays, or a table with "
+            "those columns."
         )
     if table is not None and not isinstance(table, pd.DataFrame):
         raise InputError(f"table is a {type(table).__name__}. Give a path or a DataFrame.")

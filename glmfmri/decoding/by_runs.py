@@ -1,0 +1,217 @@
+"""The scheme for labels that vary within runs: hold out a run, or a subject's runs, at a time."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse.csgraph import connected_components
+
+from glmfmri.decoding import columns, confounding
+from glmfmri.decoding.folds import Fold, leave_one_out, split_with, splits_a_run, subject_folds
+from glmfmri.decoding.labels import Labelled, crossed
+from glmfmri.decoding.options import DecodingOptions
+from glmfmri.decoding.scheme import Scheme, refuse_lost_classes, refuse_missing_classes
+from glmfmri.decoding.shuffles import (
+    Shuffles,
+    mirror_within,
+    order_in_time,
+    rotate_within,
+    shuffle_sides,
+    shuffle_within,
+)
+from glmfmri.errors import InputError, OptionError, listing
+from glmfmri.notices import Notice
+
+SUBJECT_COLUMNS = ("participant_id", "participant", "subject_id", "subject", "subj", "sub")
+
+
+def scheme_by_runs(labelled: Labelled, cv: Any, notices: list[str]) -> Scheme:
+    """`cv` is a scikit-learn splitter, or None. This adds to `notices`."""
+    table, options, labels = labelled.table, labelled.options, labelled.labels
+    if options.covariates:
+        raise OptionError(
+            "Covariates are for labels that describe whole subjects, and these vary within each. "
+            "Leave them out: centring removes all that a run's patterns share."
+        )
+    runs, run_names = _runs(labelled)
+    strata, folds = labelled.split_sides(runs), _folds(labelled, runs, run_names, cv)
+    _refuse_confounded(labels, labelled.classes, runs)
+    refuse_missing_classes(labelled, folds)
+    sides = [labelled.trains, labelled.tests]
+    centred = _should_centre(labels, strata, sides, options.centre, notices)
+    if splits_a_run(folds, runs):
+        centred = False
+        text = (
+            "The splitter trains and tests on the same run. Neighbouring estimates share noise, so "
+            "accuracy and p may be far too good, and runs were not centred. Use a splitter that "
+            "keeps runs whole, such as GroupKFold."
+        )
+        notices.append(Notice("splitter_divides_runs", text, "warning"))
+    elif labelled.subjects is None:
+        notices += confounding.divided_run_notices(table, labelled.rows, folds, options.groups)
+    if centred:
+        notices += confounding.one_label_notices(labels, strata, run_names[runs])
+    if labelled.classes:
+        tests = labelled.tests
+        notices += confounding.one_class_notices(labels[tests], run_names[runs[tests]])
+    if not options.permutations:
+        shuffles = Shuffles(labels[None])
+    elif labelled.subjects is None:
+        shuffles = _shuffle_trials(labelled, strata, notices)
+    else:
+        shuffles = _relabel_subjects(labelled, labelled.split_sides(labelled.subjects))
+    if labelled.classes and options.permutations and splits_a_run(folds, runs):
+        refuse_lost_classes(shuffles, folds)
+    units = runs if labelled.subjects is None else labelled.subjects
+    return Scheme(runs, run_names, strata, units, folds, centred, shuffles)
+
+
+def _runs(labelled: Labelled) -> tuple[np.ndarray, np.ndarray]:
+    """Runs of different subjects are different runs, whatever their numbers."""
+    table, name, subjects = labelled.table, labelled.options.groups, labelled.subjects
+    if subjects is not None and name == "run" and name not in table:
+        return subjects, labelled.subject_names
+    runs, names = columns.codes(table, name, "groups", labelled.rows)
+    if subjects is None:
+        _refuse_pooled_subjects(labelled, runs)
+        return runs, names
+    pairs = crossed(subjects, runs)
+    if pd.Series(labelled.labels).groupby(pairs).nunique().max() == 1:
+        return subjects, labelled.subject_names  # such as a map for each of two sessions
+    first = np.unique(pairs, return_index=True)[1]
+    paired = [f"{names[runs[row]]} of {labelled.subject_names[subjects[row]]}" for row in first]
+    return pairs, np.array(paired)
+
+
+def _refuse_pooled_subjects(labelled: Labelled, runs: np.ndarray) -> None:
+    table, options = labelled.table, labelled.options
+    for name in table.columns:
+        if str(name).casefold() not in SUBJECT_COLUMNS or name == options.target:
+            continue
+        if table[name].iloc[labelled.rows].groupby(runs).nunique().max() > 1:
+            raise InputError(
+                f"{columns.source_of(table)} has several subjects in its column {name!r}, and they "
+                f"share values of {options.groups}. To hold out whole subjects, set the option "
+                f"'subjects' to {name}. To decode within a subject, give one subject's patterns."
+            )
+
+
+def _folds(labelled: Labelled, runs: np.ndarray, names: np.ndarray, cv: Any) -> tuple[Fold, ...]:
+    subjects, sides = labelled.subjects, (labelled.trains, labelled.tests)
+    if subjects is None:
+        if cv is not None:
+            return split_with(cv, labelled.labels, names[runs], *sides)
+        if len(names) < 2:
+            raise InputError(
+                "All patterns come from a single run. Estimates within a run share noise, so "
+                "accuracy needs another run to test on. Give at least two runs."
+            )
+        return leave_one_out(runs, [f"run {name}" for name in names], *sides)
+    count, names = labelled.options.folds, labelled.subject_names
+    if cv is None and count is None:
+        return leave_one_out(subjects, [f"subject {name}" for name in names], *sides)
+    if count is not None and count > len(names):
+        raise OptionError(f"{len(names)} subjects cannot fill {count} folds. Ask for fewer.")
+    dealt = np.random.default_rng(labelled.options.seed).permutation(len(names)) % (count or 1)
+    return subject_folds(cv, dealt[subjects], labelled.labels, names[subjects], *sides)
+
+
+def _refuse_confounded(labels: np.ndarray, classes: tuple[Any, ...], runs: np.ndarray) -> None:
+    problem = (
+        "The labels are confounded with the runs: {}, so any difference between runs would be "
+        "decoded as one between labels. {}"
+    )
+    if pd.Series(labels).groupby(runs).nunique().max() == 1:
+        remedy = "Decoding needs different labels within a run; check the column of runs."
+        raise InputError(problem.format("each run has only one", remedy))
+    if classes:
+        counts = pd.crosstab(labels, runs).to_numpy()
+        n_sets, sets = connected_components(counts @ counts.T)
+        if n_sets > 1:
+            apart = listing(classes[code] for code in np.flatnonzero(sets == sets[0]))
+            remedy = "Choose classes that occur in the same runs."
+            raise InputError(problem.format(f"no run has both {apart} and another class", remedy))
+
+
+def _should_centre(
+    labels: np.ndarray,
+    strata: np.ndarray,
+    sides: list[np.ndarray],
+    asked: bool | None,
+    notices: list[str],
+) -> bool:
+    if asked is not None:
+        return asked
+    between = confounding.between_runs(labels, strata, sides)
+    if between > confounding.MOST_BETWEEN_RUNS:
+        notices.append(confounding.uncentred_notice(between, labels.dtype.kind != "f"))
+    return between <= confounding.MOST_BETWEEN_RUNS
+
+
+def _relabel_subjects(labelled: Labelled, subjects: np.ndarray) -> Shuffles:
+    """Swap the names of each subject's classes, or mirror their target about its mean.
+
+    That keeps each subject's own code, and tests only whether subjects share it. Shuffling trials
+    would find a code in common whenever each had a strong one of their own.
+    """
+    labels, count, seed = labelled.labels, labelled.options.permutations, labelled.options.seed
+    if labelled.classes:
+        shuffle = partial(shuffle_within, labels, subjects, crossed(subjects, labels), count, seed)
+    else:
+        shuffle = partial(mirror_within, labels, subjects, count, seed)
+    return shuffle_sides(shuffle, labelled.trains, labelled.tests)
+
+
+def _shuffle_trials(labelled: Labelled, strata: np.ndarray, notices: list[str]) -> Shuffles:
+    """Neighbouring estimates share noise, so shuffles must keep an order that is not random."""
+    table, options, labels = labelled.table, labelled.options, labelled.labels
+    sides, draws = (labelled.trains, labelled.tests), (options.permutations, options.seed)
+    blocks, order = _blocks(table, options, labelled.rows, labels, strata), None
+    if blocks is None and "onset" in table:
+        onsets = pd.to_numeric(table["onset"].iloc[labelled.rows], errors="coerce").to_numpy(float)
+        found = (order_in_time(labels[side], strata[side], onsets[side]) for side in sides)
+        order = next(filter(None, found), None)
+    problem = f"The order of trials is not random: labels {order} in time."
+    if order and options.blocks:
+        text = (
+            f"{problem} Neighbouring estimates share noise, so shuffling single trials can give "
+            "too small a p. Leave out the option 'blocks', or name a column of blocks."
+        )
+        notices.append(Notice("order_ignored", text, "warning"))
+    elif order and not labelled.classes:
+        text = f"{problem} So the permutations rotate each run's values in time."
+        notices.append(Notice("values_rotated", text))
+        return shuffle_sides(partial(rotate_within, labels, strata, onsets, *draws), *sides)
+    elif order:
+        blocks = crossed(strata, labels)
+        text = (
+            f"{problem} So the permutations swap whole classes within each run. If trials came in "
+            "blocks of a random order, name their column with the option 'blocks'."
+        )
+        notices.append(Notice("classes_swapped", text))
+    return shuffle_sides(partial(shuffle_within, labels, strata, blocks, *draws), *sides)
+
+
+def _blocks(
+    table: pd.DataFrame,
+    options: DecodingOptions,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    strata: np.ndarray,
+) -> np.ndarray | None:
+    """Each pattern's block, numbered across runs. A pattern with none is a block by itself."""
+    name = options.blocks or ("block" if "block" in table else "none")
+    if name.casefold() == "none":
+        return None
+    within = pd.factorize(columns.column(table, name, "blocks").iloc[rows])[0]
+    within = np.where(within < 0, -1 - np.arange(len(rows)), within)
+    _, first, blocks = np.unique([strata, within], axis=1, return_index=True, return_inverse=True)
+    blocks = blocks.ravel()
+    if (mixed := np.flatnonzero(labels != labels[first][blocks])).size:
+        raise InputError(
+            f"{columns.place_of(table, rows[mixed[0]])}: its {name} has more than one label, so "
+            "labels cannot be shuffled as whole blocks. Set the option 'blocks' to another "
+            "column, or to none to shuffle single trials."
+        )
+    return blocks

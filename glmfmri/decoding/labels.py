@@ -1,0 +1,168 @@
+"""Which patterns are in use, and what is to be predicted of them."""
+
+from dataclasses import dataclass
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.decoding import columns
+from glmfmri.decoding.options import DecodingOptions
+from glmfmri.errors import InputError, listing
+from glmfmri.notices import Notice
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """Arrays have an entry for each pattern in use, which is row `rows[k]` of `table`."""
+
+    table: pd.DataFrame
+    options: DecodingOptions
+    rows: np.ndarray
+    labels: np.ndarray
+    """Indices into `classes`, or a continuous target."""
+    classes: tuple[Any, ...]
+    """Empty for a continuous target."""
+    trains: np.ndarray
+    """Whether the pattern may be trained on."""
+    tests: np.ndarray
+    """Whether it may be tested."""
+    subjects: np.ndarray | None
+    """Indices into `subject_names`; None without the option `subjects`."""
+    subject_names: np.ndarray
+    is_between: bool
+    """Whether each subject has one label, such as a diagnosis or an age."""
+
+    def split_sides(self, groups: np.ndarray) -> np.ndarray:
+        """`groups` renumbered so that the training and the test patterns of each are apart."""
+        return crossed(groups, self.trains, self.tests)
+
+
+def crossed(*codes: np.ndarray) -> np.ndarray:
+    """A number from 0 for each combination of `codes` that occurs, in their sorted order."""
+    return np.unique(codes, axis=1, return_inverse=True)[1].ravel()
+
+
+def read_labels(
+    table: pd.DataFrame, options: DecodingOptions, train: Any, test: Any, notices: list[str]
+) -> Labelled:
+    """`train` and `test` are text or boolean arrays. This adds to `notices`."""
+    target = columns.column(table, options.target, "target")
+    trains, tests = _sides(table, train, test)
+    if options.classes:
+        target = columns.chosen_classes(target, options.classes)
+    rows = _rows_in_use(table, target, trains | tests, bool(options.classes), notices)
+    subjects, names, is_between = None, np.empty(0), False
+    if options.subjects:
+        subjects, names = columns.codes(table, options.subjects, "subjects", rows)
+        is_between = _has_one_label_each(target.iloc[rows], subjects, names)
+    labels, classes = _labels(table, target, rows, options, is_between, notices)
+    return Labelled(
+        table, options, rows, labels, classes, trains[rows], tests[rows], subjects, names,
+        is_between,
+    )  # fmt: skip
+
+
+def _has_one_label_each(cells: pd.Series, subjects: np.ndarray, names: np.ndarray) -> bool:
+    if len(names) < 2:
+        raise InputError(
+            f"All patterns come from the subject {listing(names)}. Give several subjects, or leave "
+            "out the option 'subjects'."
+        )
+    is_mixed = cells.groupby(subjects).nunique().to_numpy() > 1
+    if 0 < is_mixed.sum() < len(names) / 2:
+        raise InputError(
+            f"Most subjects have one {cells.name}, but {listing(names[is_mixed])} have several. To "
+            "tell subjects apart, give each one label. To decode their conditions, leave out those "
+            "who have only one."
+        )
+    return not is_mixed.any()
+
+
+def _sides(table: pd.DataFrame, train: Any, test: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that may be trained on, and those that may be tested."""
+    if train is None and test is None:
+        return np.ones(len(table), bool), np.ones(len(table), bool)
+    if train is None:
+        tests = columns.chosen_rows(table, test, "test")
+        return ~tests, tests
+    trains = columns.chosen_rows(table, train, "train")
+    return trains, ~trains if test is None else columns.chosen_rows(table, test, "test")
+
+
+def _rows_in_use(
+    table: pd.DataFrame, target: pd.Series, wanted: np.ndarray, is_chosen: bool, notices: list[str]
+) -> np.ndarray:
+    labelled, usable = target.notna().to_numpy(), columns.usable_rows(table)
+    if not is_chosen and (count := np.sum(wanted & ~labelled)):
+        notices.append(
+            Notice(
+                "unlabelled_patterns",
+                f"Left out {count} of {len(table)} patterns, which have no {target.name}.",
+            )
+        )
+    if count := np.sum(wanted & labelled & ~usable):
+        notices.append(
+            Notice(
+                "unusable_patterns",
+                f"Left out {count} of {len(table)} patterns, which are marked not usable.",
+            )
+        )
+    rows = np.flatnonzero(wanted & labelled & usable)
+    if not rows.size:
+        raise InputError(
+            f"No chosen pattern is usable and has a {target.name}. Check the table and the options."
+        )
+    return rows
+
+
+def _labels(
+    table: pd.DataFrame,
+    target: pd.Series,
+    rows: np.ndarray,
+    options: DecodingOptions,
+    is_between: bool,
+    notices: list[str],
+) -> tuple[np.ndarray, tuple[Any, ...]]:
+    cells = target.iloc[rows].map(lambda c: normalize("NFC", c) if isinstance(c, str) else c)
+    if cells.nunique() < 2:
+        raise InputError(
+            f"Every pattern in use has the {target.name} {listing(cells.unique())}. Decoding needs "
+            "at least two classes or values."
+        )
+    may_regress = options.model in ("auto", "ridge") and not options.classes
+    # Ages repeat among subjects, and yet are no classes.
+    is_quantity = columns.has_many_numbers if is_between else columns.is_continuous
+    if options.model == "regression" or (may_regress and is_quantity(cells)):
+        if may_regress:
+            notices.append(
+                Notice(
+                    "continuous_target",
+                    f"{target.name} has {cells.nunique()} different numbers, so it is predicted by "
+                    "ridge regression.",
+                )
+            )
+        return columns.numbers(table, options.target, rows), ()
+    codes, classes = pd.factorize(cells.to_numpy(object), sort=True)
+    if len(classes) > max(len(rows) / 2, 10):
+        raise InputError(
+            f"{target.name} has {len(classes)} different values in {len(rows)} patterns, so "
+            "classes hardly repeat. Choose another target, or the model 'regression' for numbers."
+        )
+    if may_regress and columns.has_many_numbers(cells):
+        notices.append(
+            Notice(
+                "numbers_as_classes",
+                f"{target.name} has {len(classes)} different whole numbers, which are taken as "
+                "classes with no order. For a quantity, such as a rating, choose the model "
+                "'regression'.",
+            )
+        )
+    folded = pd.Series([columns.spelling(name).casefold() for name in classes])
+    if (alike := folded.duplicated(keep=False)).any():
+        raise InputError(
+            f"The classes {listing(classes[alike])} are spelt nearly alike. Spell each class in "
+            "one way, or merge them with the option 'classes', as in face=face,Face."
+        )
+    return codes.astype(np.int32), tuple(classes.tolist())

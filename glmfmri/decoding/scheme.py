@@ -1,0 +1,69 @@
+"""How patterns are grouped, held out and shuffled."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmfmri.decoding.covariates import Covariates
+from glmfmri.decoding.folds import Fold
+from glmfmri.decoding.labels import Labelled
+from glmfmri.decoding.shuffles import Shuffles
+from glmfmri.errors import InputError, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Scheme:
+    """Arrays have an entry for each pattern in use."""
+
+    runs: np.ndarray
+    """Indices into `run_names`. Classes count equally within each. Between subjects, these are the
+    levels of a covariate such as the site, or else all the same."""
+    run_names: np.ndarray
+    strata: np.ndarray
+    """What is centred and shuffled together: a run, or its training or test side. Between subjects,
+    it is a fold's part of a site."""
+    units: np.ndarray
+    """What the inner folds keep whole: runs, subjects, or stratified sets of subjects."""
+    folds: tuple[Fold, ...]
+    centred: bool
+    shuffles: Shuffles
+    covariates: Covariates | None = None
+
+    @property
+    def tested(self) -> np.ndarray:
+        """The test patterns of each fold in turn."""
+        return np.concatenate([fold.test for fold in self.folds])
+
+    def covariates_of(self, rows: np.ndarray) -> np.ndarray | None:
+        """The covariates' design (rows, columns), if there is one."""
+        return None if self.covariates is None else self.covariates.design[rows]
+
+
+def refuse_missing_classes(labelled: Labelled, folds: tuple[Fold, ...]) -> None:
+    labels, classes = labelled.labels, labelled.classes
+    unit = "runs" if labelled.subjects is None else "subjects"
+
+    def absent(rows: np.ndarray) -> str:
+        return listing(classes[code] for code in np.setdiff1d(range(len(classes)), labels[rows]))
+
+    for fold in folds if classes else ():
+        if missing := absent(fold.train):
+            raise InputError(
+                f"With {fold.name} held out, no pattern of {missing} is left to train on. Each "
+                f"class must be in at least two {unit}: check its spelling, or choose the classes."
+            )
+    if classes and (missing := absent(np.concatenate([fold.test for fold in folds]))):
+        raise InputError(
+            f"No pattern of {missing} is ever tested. Choose classes that are in both the training "
+            "and the test patterns."
+        )
+
+
+def refuse_lost_classes(shuffles: Shuffles, folds: tuple[Fold, ...]) -> None:
+    for fold, code in itertools.product(folds, np.unique(shuffles.labels[0])):
+        if not (shuffles.labels[:, fold.train] == code).any(axis=1).all():
+            raise InputError(
+                f"A permutation moves a whole class out of the training patterns of {fold.name}. "
+                "Use a splitter that keeps runs whole, or none."
+            )
