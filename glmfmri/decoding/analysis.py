@@ -1,18 +1,22 @@
 """Decode from all the voxels, or from each region of an atlas."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from glmfmri.decoding.features import Features
-from glmfmri.decoding.nested import Trained, cross_validate, null_scores
+from glmfmri.decoding.nested import Trained, batch_size, cross_validate, null_scores
 from glmfmri.decoding.result import DecodingResult
 from glmfmri.decoding.task import Task
 from glmfmri.errors import InputError, listing
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
+
+_BATCH_VALUES = 2_000_000  # of the patterns of the regions that are fitted together
 
 
 def run_decoding(
@@ -54,24 +58,57 @@ def _fit_notices(trained: tuple[Trained, ...], features: Features, task: Task) -
     return notices
 
 
-def with_regions(
-    whole: DecodingResult, labels: np.ndarray, progress: Progress = no_progress
-) -> DecodingResult:
-    """`whole`, with the same analysis of each region. `labels` is (columns,), with 0 for none.
+def _batches(sizes: Mapping[Any, int], task: Task) -> Iterator[list[Any]]:
+    """The names of regions, in groups of about one size."""
+    batch: list[Any] = []
+    for name in sorted(sizes, key=sizes.__getitem__):
+        values = (len(batch) + 1) * sizes[name] * len(task.rows)
+        if batch and (len(batch) == batch_size(task) or values > _BATCH_VALUES):
+            yield batch
+            batch = []
+        batch.append(name)
+    if batch:
+        yield batch
 
-    Regions share their permutations, so the best region of each one corrects p for them all.
+
+def _decode_regions(
+    whole: DecodingResult, regions: Mapping[Any, np.ndarray], progress: Progress
+) -> Iterator[tuple[Any, DecodingResult]]:
+    """Each region that has a usable voxel. Small ones are fitted many at a time."""
+    task, number = whole.task, np.full(whole.features.n_columns, -1)
+    number[whole.features.columns] = np.arange(len(whole.features.columns))
+    usable = {name: number[columns][number[columns] >= 0] for name, columns in regions.items()}
+    sizes, done = {name: len(kept) for name, kept in usable.items() if len(kept)}, 0
+    for names in _batches(sizes, task):
+        parts = [whole.features.subset(usable[name]) for name in names]
+        # Columns of zeros fill out the smaller regions, and change no fit.
+        values = np.zeros((len(task.rows), len(names), sizes[names[-1]]), parts[0].values.dtype)
+        for index, part in enumerate(parts):
+            values[:, index, : len(part.columns)] = part.values
+        fits = cross_validate(values.reshape(len(values), -1), task, regions=len(names))
+        for index, (name, part) in enumerate(zip(names, parts, strict=True)):
+            trained, done = tuple(fit.only(index) for fit in fits), done + 1
+            null = null_scores(part.values, task) if task.shuffles.count else np.empty(0)
+            yield name, DecodingResult(task, part, trained, null, whole.space)
+            progress("Decoding regions", done, len(sizes))
+
+
+def with_regions(
+    whole: DecodingResult, regions: Mapping[Any, np.ndarray], progress: Progress = no_progress
+) -> DecodingResult:
+    """`whole`, with the same analysis of each region, which is a name and columns of the space.
+
+    Regions may overlap. They share their permutations, so the best region of each one corrects p
+    for them all.
     """
-    features, task = whole.features, whole.task
-    names, of_voxel = np.unique(labels[labels != 0]), labels[features.columns]
-    results, unconverged = {}, []
-    for done, name in enumerate(names):
-        progress("Decoding regions", done, len(names))
-        if (inside := of_voxel == name).any():
-            result = run_decoding(features.subset(inside), task, whole.space)
-            if not all(fit.converged.all() for fit in result.trained):
-                unconverged.append(name)
-            row = {"voxels": inside.sum(), **result.measures, "chance": whole.chance}
-            results[name] = row, result.statistic, result.null
+    task, names, chance = whole.task, list(regions), whole.chance
+    found, unconverged = {}, []
+    for name, result in _decode_regions(whole, regions, progress):
+        if not all(fit.converged.all() for fit in result.trained):
+            unconverged.append(name)
+        row = {"voxels": len(result.features.columns), **result.measures, "chance": chance}
+        found[name] = row, result.statistic, result.null
+    results = {name: found[name] for name in names if name in found}
     if not results:
         raise InputError(
             "No region of the atlas has a usable voxel. Check that it overlaps the mask."
@@ -98,6 +135,6 @@ def with_regions(
             ),
         )
     statistics = np.full((1 + task.shuffles.count, len(names)), np.nan)
-    statistics[:, np.isin(names, list(results))] = np.vstack([scores, np.transpose(nulls)])
-    regions = table.astype({"voxels": int}).reset_index()
-    return replace(whole, regions=regions, region_statistics=statistics, notices=notices)
+    statistics[:, [name in results for name in names]] = np.vstack([scores, np.transpose(nulls)])
+    table = table.astype({"voxels": int}).reset_index()
+    return replace(whole, regions=table, region_statistics=statistics, notices=notices)

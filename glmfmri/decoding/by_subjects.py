@@ -78,7 +78,7 @@ def _fold_count(labelled: Labelled, labels: np.ndarray) -> int:
 
 
 def _deal(labels: np.ndarray, sites: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Each subject's fold, dealt like cards so that each fold gets its share of labels and sites."""
+    """Each subject's fold, dealt like cards so that each gets its share of labels and sites."""
     rng = np.random.default_rng(seed)
     lots = rng.random(len(labels))
     if labels.dtype.kind == "f":

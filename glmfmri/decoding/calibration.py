@@ -37,15 +37,16 @@ def calibrate(loss: Loss, held_out: np.ndarray) -> Calibration:
     The gain is positive, and found by bisection. With equal classes it changes no prediction.
     """
     unequal = np.ptp(loss.weights, axis=-1, keepdims=True) > 1e-9
+    loss = loss.astype(held_out.dtype)
     weight = total(loss.weights)
     centre = unequal * total(loss.weights * held_out) / weight
     scores = held_out - centre
     rms = np.sqrt(each(inner(scores, scores)) / scores[0].size)
-    rms = np.where(rms > 1e-9, rms, 1)  # scores that are only rounding error must stay small
-    gain = np.sqrt(_LEAST_RMS * _MOST_RMS) / rms
-    factor, shift = np.sqrt(_MOST_RMS / _LEAST_RMS), np.zeros_like(centre)
+    rms = np.where(rms > 1e-6, rms, 1)  # scores that are only rounding error must stay small
+    gain = (_LEAST_RMS * _MOST_RMS) ** 0.5 / rms
+    factor, shift = (_MOST_RMS / _LEAST_RMS) ** 0.5, np.zeros_like(centre)
     for _ in range(_HALVINGS):
-        gradient, factor = loss.at(gain * scores + shift).gradient, np.sqrt(factor)
-        gain = gain * np.where(each(inner(gradient, scores)) < 0, factor, 1 / factor)
+        gradient, factor = loss.at(gain * scores + shift).gradient, factor**0.5
+        gain = np.where(each(inner(gradient, scores)) < 0, gain * factor, gain / factor)
         shift -= unequal * total(gradient) / (loss.max_curvature * weight)
     return Calibration(gain, shift - gain * centre)

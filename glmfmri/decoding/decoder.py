@@ -96,8 +96,8 @@ class Decoder:
         scaled = values[present] * self.scale
         if self.estimator is not None:
             scores[present] = self.estimator.scores(scaled)
-        else:
-            scores[present] = self.gain * scaled @ np.transpose(self.weights) + self.intercept
+        elif self.weights is not None:
+            scores[present] = self.gain * scaled @ self.weights.T + self.intercept
         return scores
 
     def _read(self, data: Any) -> tuple[np.ndarray, pd.DataFrame | None]:

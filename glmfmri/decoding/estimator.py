@@ -109,9 +109,8 @@ class EstimatorLearner(Learner):
     ) -> Iterator[Fits]:
         fitted = np.array([[self._fit(row)] for row in labels], object)
         tested = np.stack([fit.scores(self._scaled[self.n_train :]) for fit in fitted[:, 0]])
-        scores = np.pad(tested, [(0, 0), (self.n_train, 0), (0, 0)], constant_values=np.nan)
         no_alpha = np.full(fitted.shape, np.nan)
-        yield Fits(scores[:, None], no_alpha, np.ones(fitted.shape, bool), fitted)
+        yield Fits(tested[:, None], no_alpha, np.ones(fitted.shape, bool), fitted)
 
     def _fit(self, labels: np.ndarray) -> FittedEstimator:
         from sklearn.base import clone

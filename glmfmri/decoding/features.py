@@ -28,7 +28,7 @@ class Features:
     """(strata, usable voxels): the means that centring took away; one row of zeros without it."""
 
     def subset(self, kept: np.ndarray) -> "Features":
-        """The usable voxels that the boolean `kept` marks."""
+        """The usable voxels that `kept` marks or numbers."""
         return replace(
             self,
             values=self.values[:, kept],

@@ -34,6 +34,11 @@ class Labelled:
     is_between: bool
     """Whether each subject has one label, such as a diagnosis or an age."""
 
+    @property
+    def n_outputs(self) -> int:
+        """The scores that a model gives each pattern. Two classes need one."""
+        return len(self.classes) if len(self.classes) > 2 else 1
+
     def split_sides(self, groups: np.ndarray) -> np.ndarray:
         """`groups` renumbered so that the training and the test patterns of each are apart."""
         return crossed(groups, self.trains, self.tests)

@@ -19,6 +19,7 @@ from glmfmri.decoding.gram import fold_gram
 from glmfmri.decoding.task import Task
 from glmfmri.models.fitting import fit_classifier
 from glmfmri.models.gram import fit_gram
+from glmfmri.models.kernel import FeatureKernel, Kernel
 from glmfmri.models.losses import (
     Loss,
     SquaredHingeLoss,
@@ -34,6 +35,8 @@ from glmfmri.parallel import blocks
 Model = Literal["logistic", "softmax", "ridge", "svm", "l1", "regression", "estimator"]
 
 _BLOCK = 2048
+ROUGH_TOL = 1e-3
+"""Enough to choose between penalties, and to work in float32."""
 
 
 def resolve_model(task: Task, searchlight: bool = False) -> Model:
@@ -47,6 +50,13 @@ def resolve_model(task: Task, searchlight: bool = False) -> Model:
     if asked in ("l1", "svm"):
         return asked
     return "logistic" if len(task.classes) == 2 else "softmax"
+
+
+def model_name(task: Task, searchlight: bool = False) -> str:
+    """The name of the model, or of the scikit-learn estimator's class."""
+    if task.estimator is None:
+        return resolve_model(task, searchlight)
+    return type(task.estimator).__name__
 
 
 def model_loss(model: Model, labels: np.ndarray, masks: np.ndarray, runs: np.ndarray) -> Loss:
@@ -66,7 +76,7 @@ class Fits:
     """The fits at one strength. Each array starts with the axes (labellings, masks)."""
 
     scores: np.ndarray
-    """(..., training and then test patterns, outputs)."""
+    """(..., patterns, outputs): of the training patterns for inner folds, else of the tested."""
     alpha: np.ndarray
     converged: np.ndarray
     coef: np.ndarray
@@ -118,45 +128,70 @@ class Learner(ABC):
 
 
 class DenseLearner(Learner):
-    """L2 models, from the Gram matrix. α is the strength times the number of voxels."""
+    """L2 models, in sample space. α is the strength times the number of voxels.
+
+    The columns of `values` may be several `regions` of equal width, side by side. Each of as many
+    labellings is then fitted to its own region.
+    """
 
     untuned = 1.0
 
-    def __init__(self, values: np.ndarray, fold: Fold, task: Task) -> None:
+    def __init__(self, values: np.ndarray, fold: Fold, task: Task, regions: int = 1) -> None:
         super().__init__(values, fold, task)
         strongest = 100.0 if self.model in ("ridge", "svm", "regression") else 10.0
         self.strengths = tuple(strongest / 10**step for step in range(5))
         self._blocks = blocks(values.shape[1], _BLOCK)
+        self._is_narrow = 2 * (self._select or values.shape[1] // regions) < self.n_train
         if self._select:
             self._scaled = self._standardised()
+        elif self._is_narrow or regions > 1:
+            scaled = self._standardised().reshape(len(self._rows), regions, -1).swapaxes(0, 1)
+            self._matrix = self._from_features(scaled)
         else:
-            self._gram = fold_gram(values, fold, task)
+            self._matrix = fold_gram(values, fold, task)[None]
 
     def path(
         self, labels: np.ndarray, masks: np.ndarray, strengths: Sequence[np.ndarray], tol: float
     ) -> Iterator[Fits]:
-        gram, n = self._grams(labels, masks), self.n_train
-        training = np.ascontiguousarray(gram[..., :n, :n])
-        size = np.maximum(np.trace(training, axis1=-2, axis2=-1) / n, 1)
-        loss, fit = model_loss(self.model, labels[:, None], masks, self.runs), None
+        matrices, n, fit = self._matrices(labels, masks), self.n_train, None
+        loss = model_loss(self.model, labels[:, None], masks, self.runs)
+        if tol >= ROUGH_TOL and self.model != "regression":  # whose target may have any scale
+            loss = loss.astype(np.float32)
+        training, tested = np.split(matrices, [n], axis=-2)
+        if self._is_narrow:
+            kernel: Kernel = FeatureKernel(training, loss.weights)
+        else:
+            kernel = Kernel(training[..., :n], loss.weights, fit_intercept=True)
+        size = np.maximum(kernel.diagonal[..., 0, :].mean(axis=-1), 1)
         for strength in strengths:
             alpha = self.fixed_alpha or strength[:, None] * size
-            fit = fit_gram(training, loss, alpha, start=fit, tol=tol)
+            fit = fit_gram(kernel, loss, alpha, start=fit, tol=tol)
+            if not masks.all():
+                scores = fit.fitted.mT
+            elif self._is_narrow:
+                scores = tested @ fit.coef(training).mT + fit.intercept[..., None, :]
+            else:
+                scores = fit.scores(tested[..., :n])
             alphas = np.broadcast_to(alpha, fit.converged.shape)
-            yield Fits(fit.scores(gram[..., :n]), alphas, fit.converged, fit.dual)
+            yield Fits(scores, alphas, fit.converged, fit.dual)
 
-    def _grams(self, labels: np.ndarray, masks: np.ndarray) -> np.ndarray:
+    def _from_features(self, scaled: np.ndarray) -> np.ndarray:
+        return scaled if self._is_narrow else scaled @ scaled.mT
+
+    def _matrices(self, labels: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """(labellings or 1, masks or 1, patterns, ...): features if few, or else Gram matrices."""
         if not self._select and self._covariates is None:
-            return np.asarray(self._gram)
-        if not self._select:
-            return np.stack([self._adjusted(self._adjusted(self._gram, m).T, m) for m in masks])
-        grams = np.empty((len(labels), len(masks), len(self._rows), len(self._rows)))
-        for fold, mask in enumerate(masks):
-            scaled = self._adjusted(self._scaled, mask)
-            for row in range(len(labels)):
-                chosen = scaled[:, self._chosen(scaled, labels[row], mask)]
-                grams[row, fold] = chosen @ chosen.T
-        return grams
+            return self._matrix[:, None]
+        matrices = []
+        for mask in masks:
+            if self._select:
+                scaled = self._adjusted(self._scaled, mask)
+                chosen = (scaled[:, self._chosen(scaled, row, mask)] for row in labels)
+                matrices.append(np.stack([*map(self._from_features, chosen)]))
+            else:
+                adjusted = self._adjusted(self._matrix, mask)
+                matrices.append(adjusted if self._is_narrow else self._adjusted(adjusted.mT, mask))
+        return np.stack(matrices, axis=1)
 
     def weights(self, labels: np.ndarray, coef: np.ndarray) -> np.ndarray:
         n = self.n_train
@@ -209,7 +244,8 @@ class SparseLearner(Learner):
             )
             coef = np.zeros((len(fit.coef), self._scaled.shape[1]))
             coef[:, chosen] = fit.coef
-            yield Fits(fit.scores(scaled), np.array(alpha), np.array(fit.converged), coef)
+            scores = fit.scores(scaled[self.n_train :] if mask.all() else training)
+            yield Fits(scores, np.array(alpha), np.array(fit.converged), coef)
 
     def weights(self, labels: np.ndarray, coef: np.ndarray) -> np.ndarray:
         return coef

@@ -8,13 +8,13 @@ import numpy as np
 from glmfmri.decoding.calibration import Calibration, calibrate, unchanged
 from glmfmri.decoding.estimator import EstimatorLearner
 from glmfmri.decoding.folds import Fold, inner_folds
-from glmfmri.decoding.learners import DenseLearner, Learner, SparseLearner, model_loss
+from glmfmri.decoding.learners import ROUGH_TOL, DenseLearner, Learner, SparseLearner, model_loss
 from glmfmri.decoding.scoring import Scorer
 from glmfmri.decoding.task import Task
 from glmfmri.io.memory import require_memory
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
-_TUNING_TOL, _FINAL_TOL = 1e-3, 1e-10
+_FINAL_TOL = 1e-10
 _BATCH_VALUES = 50_000  # of the solver's arrays, which then stay in the cache
 
 
@@ -32,18 +32,33 @@ class Trained:
     untuned: bool
     """Whether there were too few runs to choose the penalty."""
 
+    def only(self, index: int) -> "Trained":
+        """The fits of one labelling."""
+        arrays = self.scores, self.alpha, self.converged, self.coef, self.gain
+        scores, alpha, converged, coef, gain = (array[index, None] for array in arrays)
+        return Trained(scores, alpha, converged, coef, gain, self.untuned)
 
-def make_learner(values: np.ndarray, fold: Fold, task: Task) -> Learner:
+
+def batch_size(task: Task) -> int:
+    """How many labellings or regions to fit at once."""
+    if task.options.model == "l1" or task.options.select or task.estimator is not None:
+        return 1
+    return max(_BATCH_VALUES // (4 * task.n_outputs * len(task.labels)), 1)
+
+
+def make_learner(values: np.ndarray, fold: Fold, task: Task, regions: int = 1) -> Learner:
     if task.estimator is not None:
         return EstimatorLearner(values, fold, task)
-    return (SparseLearner if task.options.model == "l1" else DenseLearner)(values, fold, task)
+    if task.options.model == "l1":
+        return SparseLearner(values, fold, task)
+    return DenseLearner(values, fold, task, regions)
 
 
 class Trainer:
     """The whole procedure for one fold, ready to be run on any labellings."""
 
-    def __init__(self, values: np.ndarray, fold: Fold, task: Task) -> None:
-        self.learner, self._train = make_learner(values, fold, task), fold.train
+    def __init__(self, values: np.ndarray, fold: Fold, task: Task, regions: int = 1) -> None:
+        self.learner, self._train = make_learner(values, fold, task, regions), fold.train
         self._inner, self._tunes = None, task.options.alpha is None and task.estimator is None
         if self._tunes:
             units, labels = task.units[fold.train], task.labels[fold.train]
@@ -57,7 +72,7 @@ class Trainer:
             strength, fitted = self._tune(labels, self._inner)
         fits = next(self.learner.path(labels, np.ones((1, n), bool), [strength], _FINAL_TOL))
         return Trained(
-            fitted.gain * fits.scores[:, 0, n:] + fitted.shift.mT,
+            fitted.gain * fits.scores[:, 0] + fitted.shift.mT,
             fits.alpha[:, 0],
             fits.converged[:, 0],
             fits.coef[:, 0],
@@ -72,10 +87,10 @@ class Trainer:
         strengths = [np.full(len(labels), strength) for strength in candidates]
         loss = model_loss(model, labels, np.ones(len(inner), bool), self.learner.runs)
         losses, gains, shifts = [], [], []
-        for fits in self.learner.path(labels, masks, strengths, _TUNING_TOL):
+        for fits in self.learner.path(labels, masks, strengths, ROUGH_TOL):
             held_out = np.ascontiguousarray(fits.scores[:, inner, patterns].mT)
             found = unchanged(len(labels)) if model == "regression" else calibrate(loss, held_out)
-            losses.append(loss.at(found.gain * held_out + found.shift).value)
+            losses.append(loss.at(found.gain * held_out.astype(np.float64) + found.shift).value)
             gains.append(found.gain)
             shifts.append(found.shift)
         best = np.argmin(losses, axis=0), np.arange(len(labels))
@@ -83,24 +98,21 @@ class Trainer:
 
 
 def cross_validate(
-    values: np.ndarray, task: Task, progress: Progress = no_progress
+    values: np.ndarray, task: Task, progress: Progress = no_progress, regions: int = 1
 ) -> list[Trained]:
-    """Each fold's fit to the true labels."""
+    """Each fold's fit to the true labels. `DenseLearner` says what `regions` are."""
 
     def train(fold: Fold) -> Trained:
-        return Trainer(values, fold, task)(task.labels[None])
+        return Trainer(values, fold, task, regions)(np.tile(task.labels, (regions, 1)))
 
     return map_threads(train, task.folds, progress, "Cross-validating")
 
 
 def null_scores(values: np.ndarray, task: Task, progress: Progress = no_progress) -> np.ndarray:
     """The statistic of each permutation, with selection and the choice of penalty redone."""
-    shuffled = task.shuffles.labels[1:]
-    is_batched = task.options.model != "l1" and not task.options.select and task.estimator is None
-    outputs = len(task.classes) if len(task.classes) > 2 else 1
-    size = max(_BATCH_VALUES // (4 * outputs * len(task.labels)), 1) if is_batched else 1
+    shuffled, size = task.shuffles.labels[1:], batch_size(task)
     require_memory(
-        8 * outputs * len(shuffled) * len(task.tested),
+        8 * task.n_outputs * len(shuffled) * len(task.tested),
         f"{len(shuffled):,} permutations",
         "Ask for fewer.",
     )

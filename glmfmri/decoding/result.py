@@ -10,7 +10,7 @@ import pandas as pd
 from glmfmri.decoding.balance import class_counts
 from glmfmri.decoding.decoder import Decoder, haufe_patterns, named_predictions, train_decoder
 from glmfmri.decoding.features import Features
-from glmfmri.decoding.learners import resolve_model
+from glmfmri.decoding.learners import model_name
 from glmfmri.decoding.nested import Trained
 from glmfmri.decoding.scoring import Scorer, chance_score, predict
 from glmfmri.decoding.task import Task
@@ -39,8 +39,7 @@ class DecodingResult:
     @property
     def model(self) -> str:
         """The name of the model, or of the scikit-learn estimator's class."""
-        estimator = self.task.estimator
-        return resolve_model(self.task) if estimator is None else type(estimator).__name__
+        return model_name(self.task)
 
     @property
     def classes(self) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ _TIE_BREAK = 1e-4
 
 def predict(task: Task, scores: np.ndarray) -> np.ndarray:
     """Class indices or values (..., patterns) from scores (..., patterns, outputs)."""
-    return predicted_labels(scores).astype(np.int32) if task.classes else scores[..., 0]
+    return predicted_labels(scores) if task.classes else scores[..., 0]
 
 
 def chance_score(task: Task) -> float:
@@ -60,7 +60,7 @@ class Scorer:
             if self._guesses.any():
                 labellings = np.arange(len(self._true))[:, None]
                 credit = credit + self._guesses[labellings, self._runs, predictions]
-            return np.vecdot(credit, self._weights)
+            return np.einsum("...n,...n->...", credit, self._weights)
         return np.vecdot(self._unit_residuals(predictions), self._weights)
 
     def with_statistic(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

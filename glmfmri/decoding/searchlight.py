@@ -1,33 +1,22 @@
 """Decoding from the sphere around every voxel, in batches of spheres."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from glmfmri.decoding.balance import run_weights
-from glmfmri.decoding.covariates import without_covariates
-from glmfmri.decoding.features import Features, standardise
-from glmfmri.decoding.learners import Model, model_loss, resolve_model
-from glmfmri.decoding.nested import Trainer
-from glmfmri.decoding.scoring import Scorer, chance_score
+from glmfmri.decoding.features import Features
+from glmfmri.decoding.learners import model_name
+from glmfmri.decoding.scoring import chance_score
+from glmfmri.decoding.sphere_models import SphereDecoder
 from glmfmri.decoding.spheres import make_spheres
 from glmfmri.decoding.task import Task
 from glmfmri.errors import OptionError
 from glmfmri.io.space import Space
-from glmfmri.models.gram import fit_gram
-from glmfmri.models.losses import one_hot
-from glmfmri.models.scaled import ScaledKernel, ridge_fold_scores, ridge_smoother
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress
 
 KEPT_PERMUTATIONS = 100
-_BATCH_FEATURES = 300_000
-_BATCH_SCORES = 40_000
-_TOL = 1e-8
-_WEAK_ALPHA = 0.3  # of the number of voxels; below it, iterating is slow and float32 too coarse
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +36,7 @@ class SearchlightResult:
     voxels: np.ndarray
     """The size of each sphere."""
     radius: float
-    model: Model
+    model: str
     space: Space
     task: Task = field(repr=False)
     notices: tuple[str, ...] = ()
@@ -83,156 +72,11 @@ class SearchlightResult:
         )
 
 
-@dataclass(frozen=True)
-class _Batch:
-    """Spheres in the shapes of `models.scaled`."""
-
-    features: np.ndarray
-    scales: np.ndarray
-    alpha: np.ndarray
-
-
-class _Decoder:
-    """Decodes batches of spheres."""
-
-    def __init__(self, values: np.ndarray, task: Task) -> None:
-        self.task, self.model = task, resolve_model(task, searchlight=True)
-        self.outputs = len(task.classes) if len(task.classes) > 2 else 1
-        self.training = np.array([np.isin(range(len(values)), f.train) for f in task.folds])
-        self.tested = task.tested
-        self.fold_of = np.repeat(range(len(task.folds)), [len(fold.test) for fold in task.folds])
-        # A last row of zeros stands for the voxels that a sphere lacks.
-        self.voxels = np.zeros((values.shape[1] + 1, len(values)), values.dtype)
-        self.scales = np.zeros((len(self.voxels), len(task.folds)))
-
-        def fill(block: slice) -> None:
-            # The intercept absorbs any origin. This one keeps rounding errors small.
-            self.voxels[block] = (values[:, block] - np.median(values[:, block], axis=0)).T
-            for index, fold in enumerate(task.folds):
-                part, covariates = values[fold.train, block], task.covariates_of(fold.train)
-                self.scales[block, index] = standardise(part, len(part), covariates=covariates)[1]
-
-        map_threads(fill, blocks(values.shape[1], 1024))
-        self.groups = task.runs if task.is_between else task.strata  # in which classes weigh alike
-        self.is_linear = self.model in ("ridge", "regression")
-        self.per_labelling = self.outputs * len(values) * (1 if self.is_linear else len(task.folds))
-        labels = task.shuffles.labels
-        self.chunks = [
-            labels[b] for b in blocks(len(labels), _BATCH_SCORES // self.per_labelling + 1)
-        ]
-        self.targets = [self._targets(chunk) for chunk in self.chunks] if self.is_linear else []
-        self.scorers = [Scorer(task, chunk, self.tested) for chunk in self.chunks]
-
-    def batch_size(self, sphere_voxels: int) -> int:
-        by_features = _BATCH_FEATURES // (sphere_voxels * self.voxels.shape[1])
-        by_scores = 4 * _BATCH_SCORES // (self.per_labelling * len(self.chunks[0]))
-        return max(min(by_features, by_scores), 1)
-
-    def __call__(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-        """The true labels' scores, every labelling's statistics, and the fits that failed."""
-        scales = np.ascontiguousarray(self.scales[members].mT)
-        sizes = (members < len(self.voxels) - 1).sum(axis=1)
-        alpha = np.broadcast_to(self.task.options.alpha or sizes, sizes.shape).astype(np.float64)
-        batch = _Batch(self.voxels[members].mT, scales, alpha)
-        failures: list[int] = []
-        is_strong = bool((alpha >= _WEAK_ALPHA * sizes).all())
-        is_plain = self.task.covariates is None and self.model != "estimator"
-        if not self.is_linear and not is_plain:
-            predictions = self._one_at_a_time(batch, sizes, failures)
-        elif not self.is_linear:
-            predictions = self._iterative(batch, failures)
-        elif is_strong and is_plain and self.outputs == 1 and not self.task.shuffles.count:
-            predictions = self._one_target(batch)
-        else:
-            predictions = self._many_targets(batch, self.voxels.dtype if is_strong else np.float64)
-        scores, statistics = zip(
-            *map(Scorer.with_statistic, self.scorers, predictions), strict=True
-        )
-        return scores[0][:, 0], np.hstack(statistics), sum(failures)
-
-    def _one_at_a_time(
-        self, batch: _Batch, sizes: np.ndarray, failures: list[int]
-    ) -> Iterator[np.ndarray]:
-        """For models whose folds cannot share their arithmetic."""
-        trainers = []
-        for features, size, alpha in zip(batch.features, sizes, batch.alpha, strict=True):
-            options = self.task.options.model_copy(update={"alpha": alpha, "select": None})
-            task = replace(self.task, options=options)
-            trainers.append([Trainer(features[:, :size], fold, task) for fold in task.folds])
-        for labels in self.chunks:
-            scores = []
-            for of_sphere in trainers:
-                fits = [trainer(labels) for trainer in of_sphere]
-                failures.append(sum(int(np.sum(~fit.converged)) for fit in fits))
-                scores.append(np.hstack([fit.scores for fit in fits]))
-            yield np.stack(scores)
-
-    def _iterative(self, batch: _Batch, failures: list[int]) -> Iterator[np.ndarray]:
-        features = batch.features.astype(np.float64)
-        for labels in self.chunks:
-            loss = model_loss(self.model, labels[:, None], self.training, self.groups)
-            kernel = ScaledKernel(features, batch.scales, loss.weights)
-            fit = fit_gram(kernel, loss, batch.alpha[:, None, None], tol=_TOL)
-            failures.append(int(np.sum(~fit.converged)))
-            scores = (kernel.raw_times(fit.dual) + fit.intercept[..., None]).mT
-            yield scores[:, :, self.fold_of, self.tested]
-
-    def _targets(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What ridge fits (outputs, labellings, patterns), and what its test scores are divided by.
-
-        Class indicators are weighted to count equally in each run, and a pattern goes to the class
-        whose score is the largest multiple of its training total. That balances classes with one
-        smoother for all labellings.
-        """
-        if not self.task.classes:
-            return labels[None].astype(np.float64), np.ones(1)
-        weights = run_weights(labels, self.groups)
-        if self.outputs == 1:
-            return (weights * (2 * labels - 1))[None], np.ones(1)
-        members = np.ascontiguousarray(one_hot(labels).transpose(1, 0, 2)) * weights
-        return members, (members @ self.training.T)[..., self.fold_of]
-
-    def _one_target(self, batch: _Batch) -> Iterator[np.ndarray]:
-        target = self.targets[0][0].ravel()
-        scores = ridge_fold_scores(batch.features, batch.scales, self.training, target, batch.alpha)
-        yield scores[:, None, self.fold_of, self.tested, None]
-
-    def _many_targets(self, batch: _Batch, dtype: DTypeLike) -> Iterator[np.ndarray]:
-        smoother = self._smoother(batch, dtype)
-        for targets, totals in self.targets:
-            scores = targets.reshape(-1, targets.shape[-1]) @ smoother.mT
-            scores = scores.reshape(len(smoother), *targets.shape[:2], -1)
-            if self.outputs > 1:
-                scores /= totals
-            yield np.moveaxis(scores, 1, -1)
-
-    def _smoother(self, batch: _Batch, dtype: DTypeLike) -> np.ndarray:
-        """(spheres, tested patterns, all patterns), with zeros outside each training fold."""
-        smoother = np.zeros((len(batch.alpha), len(self.tested), self.voxels.shape[1]))
-        features = batch.features.astype(dtype, order="C")
-        shares = self.training / self.training.sum(axis=1, keepdims=True)
-        means, scales = shares.astype(dtype) @ features, batch.scales.astype(dtype)
-        for index, fold in enumerate(self.task.folds):
-            both = np.concatenate([fold.train, fold.test])
-            scaled = features.take(both, axis=1)
-            scaled -= means[:, index, None]
-            scaled = without_covariates(
-                scaled, self.task.covariates_of(both), slice(len(fold.train))
-            )
-            scaled *= scales[:, index, None]
-            train, test = np.split(scaled, [len(fold.train)], axis=1)
-            rows = np.flatnonzero(self.fold_of == index)[:, None]
-            smoother[:, rows, fold.train] = ridge_smoother(train, test, batch.alpha)
-        return smoother
-
-
 def run_searchlight(
     features: Features, task: Task, space: Space, radius: float, progress: Progress = no_progress
 ) -> SearchlightResult:
-    spheres, decoder = (
-        make_spheres(space, features.columns, radius),
-        _Decoder(features.values, task),
-    )
+    spheres = make_spheres(space, features.columns, radius)
+    decoder = SphereDecoder(features.values, task)
     count = len(features.columns)
     score, statistic, voxels = np.empty((3, count))
     kept = task.shuffles.sample(KEPT_PERMUTATIONS)
@@ -270,7 +114,7 @@ def run_searchlight(
         statistics=statistics,
         voxels=features.spread(voxels),
         radius=radius,
-        model=decoder.model,
+        model=model_name(task, searchlight=True),
         space=space,
         task=task,
         notices=notices,

@@ -9,7 +9,6 @@ from glmfmri.errors import InputError
 from glmfmri.models.checks import checked_alphas
 from glmfmri.models.kernel import DualModel, Kernel, each, total
 from glmfmri.models.losses import Expansion, Loss, SoftmaxLoss, inner
-from glmfmri.models.objective import EPS
 
 
 @dataclass(frozen=True)
@@ -20,6 +19,8 @@ class GramFit(DualModel):
     """The objective at the start and after each step: (steps + 1, ...)."""
     excess: np.ndarray
     converged: np.ndarray
+    fitted: np.ndarray
+    """The scores (..., outputs, samples), those of samples of weight zero included."""
 
 
 def fit_gram(
@@ -39,15 +40,17 @@ def fit_gram(
     between penalties. A gap as small as K's rounding allows also counts, up to 1e-4.
 
     `start` is a fit to the same samples, perhaps with other weights or alpha. A `Kernel` may
-    stand for `gram`, if it was made with the same weights and intercept.
+    stand for `gram`, if it was made with the same weights and intercept. The work has the precision
+    of `loss`, and float32 is enough for a `tol` of 1e-3.
     """
-    alpha = checked_alphas(alpha, allow_zero=False)
+    precision = np.finfo(loss.weights.dtype)
+    alpha = checked_alphas(alpha, allow_zero=False).astype(precision.dtype)
     kernel = gram if isinstance(gram, Kernel) else Kernel(gram, loss.weights, fit_intercept)
     dual, offset = _starting_point(kernel, loss, alpha, start)
-    scores = kernel.times(dual)
+    scores = np.zeros_like(dual) if start is None else kernel.times(dual)
     local = loss.at(scores + offset)
     history = [local.value + alpha / 2 * inner(dual, scores)]
-    spread = _spread(kernel, dual.shape)
+    spread = _spread(kernel)
     stuck = np.zeros(dual.shape[:-2], dtype=bool)
     while True:
         # The intercept rides along as Σ dual, scaled to be as curved as a typical weight.
@@ -56,27 +59,26 @@ def fit_gram(
         gradient = local.gradient + each(alpha) * dual
         image = kernel.times(gradient, reach)
         slope = np.maximum(inner(gradient, image), 0)
-        rounding = EPS * inner(kernel.diagonal, (gradient**2).sum(axis=-2, keepdims=True))
+        rounding = precision.eps * inner(kernel.diagonal, (gradient**2).sum(axis=-2, keepdims=True))
         goal = np.maximum(2 * alpha * tol * history[-1], 4 * rounding)
         active = (slope > goal) & ~stuck
         if not active.any() or len(history) > max_iter:
             break
-        forcing = np.clip(np.sqrt(slope / (2 * alpha * history[-1] + 1e-300)), 0, 0.03)
+        forcing = np.clip(np.sqrt(slope / (2 * alpha * history[-1] + precision.tiny)), 0, 0.03)
         enough = np.where(active, np.maximum(forcing * slope, goal / 4), np.inf)
-        step = _conjugate_gradients(kernel, local, alpha, reach, gradient, image, enough)
+        step, moved = _conjugate_gradients(kernel, local, alpha, reach, gradient, image, enough)
         shift = reach * total(step) * fit_intercept
-        step_scores = kernel.times(step)
-        line = _Line(dual, scores, offset, kernel.zero_sum(step), step_scores, shift)
+        line = _Line(dual, scores, offset, kernel.zero_sum(step), moved - shift, shift)
         length, local, value = line.search(loss, alpha, history[-1], inner(step, image))
         dual, scores, offset = line.at(length)
         stuck |= length == 0
         history.append(value)
-    intercept = (offset - kernel.mean(kernel.raw_times(dual)))[..., 0]
+    intercept = offset[..., 0] - np.vecdot(dual, kernel.typical) * kernel.fit_intercept
     if isinstance(loss, SoftmaxLoss):
         intercept = intercept - intercept.mean(axis=-1, keepdims=True)
     excess = (slope + rounding) / (2 * alpha)
     converged = (slope <= goal) & (rounding / (2 * alpha) <= max(tol, 1e-4) * history[-1])
-    return GramFit(dual, intercept, np.array(history), excess, converged)
+    return GramFit(dual, intercept, np.array(history), excess, converged, scores + offset)
 
 
 def _starting_point(
@@ -87,21 +89,20 @@ def _starting_point(
         loss.targets.shape, loss.weights.shape, kernel.diagonal.shape, each(alpha).shape
     )
     if start is None:
-        return np.zeros(shape), loss.best_constant() * kernel.fit_intercept
+        return np.zeros(shape, alpha.dtype), loss.best_constant() * kernel.fit_intercept
     if start.dual.shape[-2:] != shape[-2:]:
         raise InputError(
             f"The start has (outputs, samples) = {start.dual.shape[-2:]}, and this fit has "
             f"{shape[-2:]}. Start from a fit to the same samples and classes."
         )
     dual = np.broadcast_to(start.dual, shape)
-    offset = start.intercept[..., None] + kernel.mean(kernel.raw_times(dual))
+    offset = (start.intercept + np.vecdot(dual, kernel.typical))[..., None]
     return kernel.zero_sum(dual * (loss.weights > 0)), offset * kernel.fit_intercept
 
 
-def _spread(kernel: Kernel, shape: tuple[int, ...]) -> np.ndarray:
+def _spread(kernel: Kernel) -> np.ndarray:
     """The mean eigenvalue of the centred Gram matrix, over the number of samples."""
-    shares = np.broadcast_to(kernel.shares, (*shape[:-2], 1, shape[-1]))
-    variance = kernel.mean(kernel.diagonal - kernel.raw_times(shares))
+    variance = kernel.mean(kernel.diagonal - kernel.typical)
     return np.maximum(variance, 0) * total(kernel.shares**2)
 
 
@@ -113,13 +114,13 @@ def _conjugate_gradients(
     gradient: np.ndarray,
     image: np.ndarray,
     enough: np.ndarray,
-) -> np.ndarray:
-    """The Newton step, to a squared residual of `enough`. `image` is the kernel times `gradient`.
+) -> tuple[np.ndarray, np.ndarray]:
+    """The Newton step, to a squared residual of `enough`, and the kernel times it.
 
-    Inner products go through the kernel, so the iterates are those of the same method in feature
-    space, and each one is a direction of descent.
+    `image` is the kernel times `gradient`. Inner products go through the kernel, so the iterates
+    are those of the same method in feature space, and each one is a direction of descent.
     """
-    step, residual = np.zeros_like(gradient), gradient.copy()
+    step, moved, residual = np.zeros_like(gradient), np.zeros_like(image), gradient.copy()
     direction, direction_image = gradient.copy(), image.copy()
     size = inner(residual, image)
     active = size > enough
@@ -130,6 +131,7 @@ def _conjugate_gradients(
         active &= curvature > 0
         length = each(size * active / np.where(active, curvature, 1))
         step -= length * direction
+        moved -= length * direction_image
         residual -= length * product
         image = kernel.times(residual, reach)
         previous, size = size, inner(residual, image)
@@ -141,7 +143,7 @@ def _conjugate_gradients(
         direction += residual
         direction_image *= memory
         direction_image += image
-    return step
+    return step, moved
 
 
 @dataclass(frozen=True)
@@ -166,12 +168,12 @@ class _Line:
         self, loss: Loss, alpha: np.ndarray, value: np.ndarray, slope: np.ndarray
     ) -> tuple[np.ndarray, Expansion, np.ndarray]:
         """Halve each problem's step until it lowers the objective enough, or give it length 0."""
-        length = np.ones(np.shape(value))
+        length, slack = np.ones_like(value), 1 + 450 * np.finfo(self.dual.dtype).eps
         while True:
             dual, scores, offset = self.at(length)
             local = loss.at(scores + offset)
             reached = local.value + alpha / 2 * inner(dual, scores)
-            good = (reached <= value * (1 + 1e-13) + 1e-4 * length * slope) | (length == 0)
+            good = (reached <= value * slack + 1e-4 * length * slope) | (length == 0)
             if good.all():
                 return length, local, reached
             length = np.where(good, length, length / 2 * (length > 1e-18))

@@ -10,6 +10,7 @@ uses up its precision.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -56,10 +57,13 @@ class DualModel:
 
 
 class Kernel:
-    """Products with the Gram matrix of features that are centred on each problem's own mean."""
+    """Products with the Gram matrix of features that are centred on each problem's own mean.
+
+    They have the precision of `weights`.
+    """
 
     def __init__(self, gram: ArrayLike, weights: np.ndarray, fit_intercept: bool) -> None:
-        self.gram = finite(gram, "The Gram matrix")
+        self.gram = finite(gram, "The Gram matrix").astype(weights.dtype, copy=False)
         n = weights.shape[-1]
         if self.gram.shape[-2:] != (n, n):
             raise InputError(
@@ -71,15 +75,14 @@ class Kernel:
         self.diagonal = self.gram.diagonal(axis1=-2, axis2=-1)[..., None, :]
 
     def raw_times(self, dual: np.ndarray) -> np.ndarray:
-        """dual·K. Problems that share a Gram matrix become the rows of one product."""
-        gram = self.gram
-        shared = 0
-        while gram.ndim > 2 and gram.shape[-3] == 1:
-            gram, shared = gram[..., 0, :, :], shared + 1
-        if gram.ndim == 2:
-            shared = dual.ndim - 2
-        rows = dual.reshape(*dual.shape[: dual.ndim - 2 - shared], -1, dual.shape[-1])
-        return (rows @ gram).reshape(dual.shape)
+        """dual·K."""
+        return rows_times(dual, self.gram)
+
+    @cached_property
+    def typical(self) -> np.ndarray:
+        """The product of each sample with the weighted mean sample: (..., 1, samples)."""
+        shape = np.broadcast_shapes(self.shares.shape, self.diagonal.shape)
+        return self.raw_times(np.broadcast_to(self.shares, shape))
 
     def mean(self, scores: np.ndarray) -> np.ndarray:
         """The weighted mean over samples that an intercept absorbs: (..., outputs, 1)."""
@@ -102,6 +105,31 @@ class Kernel:
             return self.gram
         means = self.shares @ self.gram
         return self.gram - means - (means - self.mean(means)).mT
+
+
+class FeatureKernel(Kernel):
+    """Products through features (..., samples, features): quicker if those are few."""
+
+    def __init__(self, features: np.ndarray, weights: np.ndarray) -> None:
+        self.features = np.ascontiguousarray(features, weights.dtype)
+        self.transposed = np.ascontiguousarray(self.features.mT)
+        self.fit_intercept = True
+        self.shares = weights / weights.sum(axis=-1, keepdims=True)
+        self.diagonal = np.vecdot(self.features, self.features)[..., None, :]
+
+    def raw_times(self, dual: np.ndarray) -> np.ndarray:
+        return rows_times(rows_times(dual, self.features), self.transposed)
+
+
+def rows_times(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """rows·matrix, where problems that share a matrix become the rows of one product."""
+    shared = 0
+    while matrix.ndim > 2 and matrix.shape[-3] == 1:
+        matrix, shared = matrix[..., 0, :, :], shared + 1
+    if matrix.ndim == 2:
+        shared = rows.ndim - 2
+    joined = rows.reshape(*rows.shape[: rows.ndim - 2 - shared], -1, rows.shape[-1])
+    return (joined @ matrix).reshape(*rows.shape[:-1], -1)
 
 
 def total(values: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 from scipy.special import expit, softmax, xlogy
 
 from glmfmri.errors import InputError
@@ -69,6 +69,9 @@ class Loss(ABC):
     def subset(self, samples: np.ndarray) -> Self:
         return type(self)(self.targets[..., samples], self.weights[..., samples])
 
+    def astype(self, dtype: DTypeLike) -> Self:
+        return type(self)(self.targets.astype(dtype), self.weights.astype(dtype))
+
     def mean_target(self) -> np.ndarray:
         total = (self.weights * self.targets).sum(axis=-1, keepdims=True)
         return total / self.weights.sum(axis=-1, keepdims=True)
@@ -101,7 +104,7 @@ class SquaredHingeLoss(Loss):
         shortfall = np.maximum(1 - self.targets * scores, 0)
         weighted = self.weights * shortfall
         # The floor keeps a Newton step for the intercept finite when every margin is met.
-        curvature = self.weights * np.where(shortfall > 0, 1, 1e-9)
+        curvature = np.where(shortfall > 0, self.weights, 1e-9 * self.weights)
         return Expansion(inner(weighted, shortfall) / 2, -self.targets * weighted, curvature)
 
     def conjugate(self, slope: np.ndarray) -> np.ndarray:

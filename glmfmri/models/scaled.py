@@ -71,16 +71,3 @@ def ridge_fold_scores(
         direction *= (size * active / np.where(active, previous, 1))[..., None]
         direction += residual
     return scores_of(coef) * unit
-
-
-def ridge_smoother(train: np.ndarray, test: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    """H (problems, test samples, training samples), where H·y is ridge's score less the mean of y.
-
-    `train` and `test` are features less the training mean. One H serves any number of targets.
-    """
-    wide = train.shape[-1] > train.shape[-2]
-    matrix = train @ train.mT if wide else train.mT @ train
-    np.einsum("sii->si", matrix)[...] += alpha[:, None]
-    if wide:
-        return np.linalg.solve(matrix, train @ test.mT).mT
-    return np.linalg.solve(matrix, test.mT).mT @ train.mT

@@ -6,7 +6,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import glmfmri as gf
-from glmfmri.decoding import searchlight
+from glmfmri.decoding import sphere_models
 
 
 def sphere(shape, column, radius, sizes=(3, 3, 3)):
@@ -90,7 +90,7 @@ def test_the_null_is_the_best_sphere_of_each_redone_searchlight(
     np.testing.assert_allclose(whole.null, [one.score.max() for one in redone[1:]])
     beaten = (whole.null[:, None] >= whole.score - 1e-9).sum(axis=0)
     np.testing.assert_allclose(whole.p, (1 + beaten) / 5)
-    monkeypatch.setattr(searchlight, "_BATCH_SCORES", 150)
+    monkeypatch.setattr(sphere_models, "_BATCH_SCORES", 150)
     in_pieces = gf.searchlight(image, y, groups, permutations=4, **options)
     np.testing.assert_allclose(in_pieces.null, whole.null)
 

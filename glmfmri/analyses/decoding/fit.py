@@ -46,7 +46,8 @@ class DecodingPlan:
     task: Task
     features: Features
     space: Space
-    regions: np.ndarray | None
+    regions: Mapping[Any, np.ndarray] | None
+    """Each region's columns of `space`, by its name."""
 
     def decode(self, progress: Progress = no_progress) -> DecodingResult:
         result = run_decoding(self.features, self.task, self.space, progress)
@@ -185,9 +186,16 @@ def check_decoding(
         inside, of_mask = _inside(space, mask)
         notices += of_mask
     if atlas is not None:
-        regions, of_atlas = read_atlas(atlas, space)
+        regions, of_atlas = read_regions(atlas, space)
         notices += of_atlas
     return inside, regions, notices
+
+
+def read_regions(atlas: Any, space: Space) -> tuple[dict[Any, np.ndarray], tuple[str, ...]]:
+    """Each region's columns of `space` by its name, and notices. All regions enter here."""
+    labels, notices = read_atlas(atlas, space)
+    members = pd.Series(labels).groupby(labels).indices
+    return {name: columns for name, columns in members.items() if name != 0}, notices
 
 
 def _inside(space: Space, mask: Any) -> tuple[np.ndarray, tuple[str, ...]]:

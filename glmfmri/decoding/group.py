@@ -1,0 +1,124 @@
+"""Tests of a group's decoding scores, built from each subject's own permutations.
+
+True accuracy is never below chance, so a test of the mean shows only that some subject has
+information. Prevalence inference (Allefeld, Görgen and Haynes 2016) bounds the share who do.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmfmri.parallel import Progress, blocks, map_threads, no_progress
+
+_TIE = 1e-6
+_BLOCK_VALUES = 250_000  # of the subjects' scores, which then stay in the cache
+_DRAWS_AT_ONCE = 250
+
+
+@dataclass(frozen=True, eq=False)
+class SubjectScores:
+    """One subject's scores less chance, at places such as regions. NaN marks a place they lack."""
+
+    observed: np.ndarray
+    """(places,)."""
+    null: np.ndarray
+    """(sides, permutations, places). Cross-decoding shuffles two sides, and all else one."""
+
+    def labellings(self, side: int, places: np.ndarray) -> np.ndarray:
+        """(1 + permutations, places): the true labelling is as likely as any other."""
+        return np.vstack([self.observed[places], self.null[side][:, places]], dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class GroupTest:
+    """Each array is (places,), and NaN where fewer than half of the subjects, or than two, are."""
+
+    p: np.ndarray
+    """One-sided, that no subject has information, from the mean score."""
+    p_fwe: np.ndarray
+    """The same, corrected by the best place of each draw."""
+    prevalence: np.ndarray
+    """A lower bound, corrected for all places, of the population's share who have information."""
+    p_majority_fwe: np.ndarray
+    """Corrected, that at most half of the population has information."""
+
+
+def run_group_test(
+    subjects: Sequence[SubjectScores],
+    draws: int,
+    alpha: float,
+    seed: int = 0,
+    progress: Progress = no_progress,
+) -> GroupTest:
+    """Each of `draws` takes one labelling of every subject, the same one at all places.
+
+    With two sides a place must stand out against both, as it must within a subject.
+    """
+    counts = np.sum([np.isfinite(subject.observed) for subject in subjects], axis=0)
+    tested = np.flatnonzero(counts >= max(len(subjects) / 2, 2))
+    rng, n_sides = np.random.default_rng(seed), len(subjects[0].null)
+    sizes = np.array([1 + subject.null.shape[1] for subject in subjects])
+    picks = rng.integers(sizes[:, None], size=(n_sides, len(subjects), draws))
+
+    def work(block: slice) -> tuple[np.ndarray, np.ndarray]:
+        sides = [
+            _draw([subject.labellings(side, tested[block]) for subject in subjects], picks[side])
+            for side in range(n_sides)
+        ]
+        return np.max([s[0] for s in sides], axis=0), np.max([s[1] for s in sides], axis=0)
+
+    jobs = blocks(len(tested), max(_BLOCK_VALUES // sizes.sum(), 128))
+    found = np.full((4, len(counts)), np.nan)
+    if jobs:
+        of_places, of_draws = zip(*map_threads(work, jobs, progress, "Permuting"), strict=True)
+        total, least, p, typical_p = np.hstack(of_places)
+        best_total, best_least = np.max(of_draws, axis=0)
+        bounds = prevalence(typical_p, _share_reaching(best_least, least), counts[tested], alpha)
+        found[:, tested] = p, _share_reaching(best_total, total), *bounds
+    return GroupTest(*found)
+
+
+def prevalence(
+    typical_p: np.ndarray, corrected_p: np.ndarray, count: np.ndarray, alpha: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The lower bound of the prevalence γ at the level `alpha`, and the p of γ ≤ ½.
+
+    If nobody has information, the worst of `count` subjects scores as well as was seen with the
+    probability `typical_p`^count, and somewhere with `corrected_p`. Then γ has the p-value
+
+        corrected_p + (1 − corrected_p)·((1 − γ)·typical_p + γ)^count.
+    """
+    majority = corrected_p + (1 - corrected_p) * ((1 + typical_p) / 2) ** count
+    left = np.maximum(alpha - corrected_p, 0) / np.maximum(1 - corrected_p, 1e-300)
+    bound = np.maximum(left ** (1 / count) - typical_p, 0) / np.maximum(1 - typical_p, 1e-300)
+    return bound, majority
+
+
+def _draw(scores: list[np.ndarray], picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each subject's (labellings, places) and `picks` (subjects, draws), two arrays.
+
+    The first is (4, places): the subjects' sum over the root of their number, their least score,
+    the sum's p and the least score's `typical_p`. The second is each draw's best sum and best least
+    score, (2, draws).
+    """
+    counts = np.sum([~np.isnan(rows[0]) for rows in scores], axis=0)
+    terms = [np.nan_to_num(rows) / np.sqrt(counts, dtype=np.float32) for rows in scores]
+    scores = [np.where(np.isnan(rows), np.float32(np.inf), rows) for rows in scores]
+    total, least = sum(rows[0] for rows in terms), np.min([rows[0] for rows in scores], axis=0)
+    # The least score's p is a product over subjects, so it is exact however small it is.
+    log_p = sum(np.log(np.mean(rows >= least - _TIE, axis=0)) for rows in scores)
+    reached, best = np.ones(len(counts)), np.empty((2, picks.shape[1]))
+    for draws in blocks(picks.shape[1], _DRAWS_AT_ONCE):
+        totals, leasts = terms[0][picks[0, draws]], scores[0][picks[0, draws]]
+        for term, score, pick in zip(terms[1:], scores[1:], picks[1:, draws], strict=True):
+            totals += term.take(pick, axis=0)
+            np.minimum(leasts, score.take(pick, axis=0), out=leasts)
+        reached += np.sum(totals >= total - _TIE, axis=0)
+        best[:, draws] = totals.max(axis=1), leasts.max(axis=1)
+    return np.array([total, least, reached / (1 + picks.shape[1]), np.exp(log_p / counts)]), best
+
+
+def _share_reaching(null: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    below = np.searchsorted(np.sort(null), observed - _TIE)
+    return (1 + len(null) - below) / (1 + len(null))
