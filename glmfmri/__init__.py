@@ -12,6 +12,9 @@ from glmfmri.version import __version__
 if TYPE_CHECKING:
     from glmfmri.analyses.decoding.fit import decode as decode
     from glmfmri.analyses.decoding.fit import searchlight as searchlight
+    from glmfmri.analyses.decoding.group import decode_group as decode_group
+    from glmfmri.analyses.decoding.stored import load_decoder as load_decoder
+    from glmfmri.analyses.decoding.stored import save_decoder as save_decoder
     from glmfmri.analyses.fit.fit import fit_glm as fit_glm
     from glmfmri.analyses.group.fit import fit_group as fit_group
     from glmfmri.analyses.reports import report_figures as report_figures
@@ -41,6 +44,9 @@ _HOMES = {
     "Patterns": "analyses.trials.fit",
     "decode": "analyses.decoding.fit",
     "searchlight": "analyses.decoding.fit",
+    "decode_group": "analyses.decoding.group",
+    "load_decoder": "analyses.decoding.stored",
+    "save_decoder": "analyses.decoding.stored",
     "fit_group": "analyses.group.fit",
     "threshold": "analyses.threshold.apply",
     "conjunction": "analyses.threshold.conjunction",

@@ -37,5 +37,5 @@ def test_the_tutorial_gives_what_it_promises(real_data, tmp_path, monkeypatch, c
 
 def test_the_reference_lists_every_command_and_public_name():
     text = (DOCS / "reference.md").read_text(encoding="utf-8")
-    assert set(re.findall(r"\| `glmfmri (\w+)", text)) == set(COMMANDS)
+    assert set(re.findall(r"\| `glmfmri ([\w-]+)", text)) == set(COMMANDS)
     assert set(re.findall(r"`gf\.(\w+)", text)) == set(gf.__all__) - {"__version__"}

@@ -14,6 +14,10 @@ class Entry(NamedTuple):
     """The table of the model file that holds its options, and that asks for it."""
     level: Literal["participant", "group"] | None
     """The level of a study that runs it, as a `SubjectStep` or as a `CohortStep`."""
+    module: str = "step"
+    """The module that has it, where a folder has several steps."""
+    reads: tuple[str, ...] = ()
+    """For a step of the group level, the subjects' steps that its table asks for too."""
 
 
 REGISTRY = {
@@ -21,6 +25,10 @@ REGISTRY = {
     "betas": Entry("trials", table="trials", level="participant"),
     "decode": Entry("decoding", table="decoding", level="participant"),
     "group": Entry("group", table="group", level="group"),
+    "groupdecode": Entry("decoding", table="decoding", level="group", module="group_step"),
+    "betweendecode": Entry(
+        "decoding", table="between_subjects", level="group", module="between_step", reads=("betas",)
+    ),
     "threshold": Entry("threshold", table="threshold", level=None),
 }
 """By the name of the command and of the job. A step stands after those that it needs."""
@@ -28,4 +36,5 @@ REGISTRY = {
 
 def get_step(name: str) -> Any:
     """The `Step`, of the kind that its entry's level says."""
-    return import_module(f"glmfmri.analyses.{REGISTRY[name].folder}.step").STEP
+    entry = REGISTRY[name]
+    return import_module(f"glmfmri.analyses.{entry.folder}.{entry.module}").STEP

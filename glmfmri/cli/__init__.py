@@ -10,12 +10,13 @@ from cyclopts import App, CycloptsError, Parameter
 from glmfmri.errors import GlmfmriError
 from glmfmri.version import __version__
 
-# Each is the function of that name in the module of that name, imported only when it is run.
+# Each is the function of that name, with _ for -, in the module of that name, imported when run.
 COMMANDS = {
     "fit": "Fit a GLM to BOLD runs and write contrast maps.",
     "design": "Check a design and draw it, before any scan exists.",
     "betas": "Estimate a response pattern for each trial.",
     "decode": "Decode conditions from trial patterns, with cross-validation.",
+    "decode-group": "Test subjects' decoding results as a group, with prevalence.",
     "group": "Test subjects' maps as a group, with corrected inference.",
     "threshold": "Threshold a saved contrast and list its clusters.",
     "run": "Analyse a BIDS dataset.",
@@ -39,7 +40,8 @@ def make_app() -> App:
         default_parameter=Parameter(negative_iterable=(), negative_none=()),
     )
     for name, summary in COMMANDS.items():
-        app.command(f"glmfmri.cli.{name}:{name}", name=name, help=summary)
+        function = name.replace("-", "_")
+        app.command(f"glmfmri.cli.{function}:{function}", name=name, help=summary)
     return app
 
 
@@ -68,7 +70,7 @@ def _load_command() -> None:
     """Modules are never garbage, yet searching them for cycles takes a quarter of start-up."""
     gc.disable()
     for name in COMMANDS.keys() & sys.argv[1:2]:
-        import_module(f"glmfmri.cli.{name}")
+        import_module(f"glmfmri.cli.{name.replace('-', '_')}")
     gc.freeze()
     gc.enable()
 

@@ -33,14 +33,15 @@ def decode(
         DecodingOptions | None, Parameter(name="*", group="Decoding", consume_multiple=True)
     ] = None,
 ) -> None:
-    """Decode conditions from trial patterns, holding out one run at a time.
+    """Decode conditions from trial patterns, holding out whole runs or whole subjects.
 
     Parameters
     ----------
     betas
         An image with a volume for each pattern, as glmfmri betas writes, or an image for each.
     table
-        A row for each pattern, in the same order, with the columns trial_type and run.
+        A row for each pattern, in the same order, with the columns trial_type and run, or
+        those that --target and --subjects name.
     mask
         Decode from these voxels. By default, from all that hold values.
     atlas
@@ -57,11 +58,12 @@ def decode(
             found, _ = STEP.run(DecodePlan(task, betas, table, mask, atlas), folder, progress)
         print_notices(notice for notice in found.notices if notice not in task.notices)
         scores, result = summarise(found), found.result
+        count, unit = scores.sample
         print(
             f"Decoded {scores.patterns:,} patterns of {scores.voxels:,} {result.space.noun} from "
-            f"{scores.runs} runs in {monotonic() - started:.1f} s. Model: {scores.model}."
+            f"{count} {unit}s in {monotonic() - started:.1f} s. Model: {scores.model}."
         )
-        _print_scores(result)
+        _print_scores(result, scores.correlated_within)
         if result.regions is not None:
             _print_regions(result.regions)
         if scores.searchlight is not None:
@@ -69,9 +71,11 @@ def decode(
         print(f"The results are in {out}")
 
 
-def _print_scores(result: DecodingResult) -> None:
+def _print_scores(result: DecodingResult, within: str) -> None:
     if result.confusion is None:
-        print(f"Correlation within runs {result.correlation:.3f} (chance 0); R² {result.r2:.3f}.")
+        print(
+            f"Correlation within {within} {result.correlation:.3f} (chance 0); R² {result.r2:.3f}."
+        )
     else:
         print(
             f"Accuracy {result.accuracy:.3f} (chance {result.chance:.3f}); balanced accuracy "

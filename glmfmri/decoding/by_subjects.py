@@ -35,7 +35,7 @@ def scheme_by_subjects(labelled: Labelled, cv: Any, notices: list[str]) -> Schem
     first = np.unique(subjects, return_index=True)[1]
     count = _fold_count(labelled, labels[first])
     covariates = _covariates(labelled, notices)
-    sites, site_names = _sites(labelled, covariates, first, count, notices)
+    site, sites, site_names = _sites(labelled, covariates, first, count, notices)
     dealt = _deal(labels[first], sites[first], count, options.seed)[subjects]
     sides = labelled.trains, labelled.tests
     # If the two sides are different people, one fold trains on all that it may.
@@ -55,7 +55,7 @@ def scheme_by_subjects(labelled: Labelled, cv: Any, notices: list[str]) -> Schem
         shuffles = shuffle_sides(shuffle, *sides)
         if labelled.classes:
             refuse_lost_classes(shuffles, folds)
-    return Scheme(sites, site_names, strata, dealt, folds, False, shuffles, covariates)
+    return Scheme(sites, site_names, strata, dealt, folds, False, shuffles, covariates, site)
 
 
 def _fold_count(labelled: Labelled, labels: np.ndarray) -> int:
@@ -164,8 +164,8 @@ def _sites(
     first: np.ndarray,
     n_folds: int,
     notices: list[str],
-) -> tuple[np.ndarray, np.ndarray]:
-    """The levels of the covariate that says most about the labels, or else one level for all.
+) -> tuple[str | None, np.ndarray, np.ndarray]:
+    """The covariate that says most about the labels and its levels, or else one level for all.
 
     Sites differ in more than their means. If labels are scored and shuffled within each, no
     difference between them can pass for information. `first` is a pattern of each subject.
@@ -175,7 +175,7 @@ def _sites(
     each = covariates.each if covariates else ()
     candidates = [one for one in each if 0 < len(one.levels) <= most_levels]
     if not candidates:
-        return np.zeros(len(rows), int), np.array(["all"])
+        return None, np.zeros(len(rows), int), np.array(["all"])
 
     def beyond_chance(one: Covariate) -> float:
         by_chance = (len(one.levels) - 1) / (len(first) - 1)
@@ -191,4 +191,4 @@ def _sites(
         alone = listing(names[is_alone.index[is_alone]])
         text += f" That leaves out of the score those with only one label: {alone}."
     notices.append(Notice("scored_within_levels", text))
-    return sites, names
+    return name, sites, names

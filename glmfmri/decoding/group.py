@@ -25,6 +25,19 @@ class SubjectScores:
     null: np.ndarray
     """(sides, permutations, places). Cross-decoding shuffles two sides, and all else one."""
 
+    @classmethod
+    def joined(cls, parts: Sequence["SubjectScores"]) -> "SubjectScores":
+        """The places of `parts` side by side. They must share their permutations."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls(np.hstack([p.observed for p in parts]), np.dstack([p.null for p in parts]))
+
+    def at(self, places: np.ndarray) -> "SubjectScores":
+        """The scores at `places`, where −1 is one that the subject lacks."""
+        observed, null = self.observed[places], self.null.take(places, axis=-1)
+        observed[places < 0] = null[..., places < 0] = np.nan
+        return SubjectScores(observed, null)
+
     def labellings(self, side: int, places: np.ndarray) -> np.ndarray:
         """(1 + permutations, places): the true labelling is as likely as any other."""
         return np.vstack([self.observed[places], self.null[side][:, places]], dtype=np.float32)
@@ -42,6 +55,9 @@ class GroupTest:
     """A lower bound, corrected for all places, of the population's share who have information."""
     p_majority_fwe: np.ndarray
     """Corrected, that at most half of the population has information."""
+    prevalence_estimate: np.ndarray
+    """(k / n − α) / (1 − α), if k of n subjects have p ≤ α by themselves. It is not corrected, and
+    is too low where subjects' own tests are weak."""
 
 
 def run_group_test(
@@ -62,20 +78,22 @@ def run_group_test(
     picks = rng.integers(sizes[:, None], size=(n_sides, len(subjects), draws))
 
     def work(block: slice) -> tuple[np.ndarray, np.ndarray]:
-        sides = [
-            _draw([subject.labellings(side, tested[block]) for subject in subjects], picks[side])
-            for side in range(n_sides)
-        ]
-        return np.max([s[0] for s in sides], axis=0), np.max([s[1] for s in sides], axis=0)
+        sides = [[s.labellings(side, tested[block]) for s in subjects] for side in range(n_sides)]
+        of_places, of_draws = zip(*map(_draw, sides, picks), strict=True)
+        own_p = [[np.mean(~(rows < rows[0] - _TIE), axis=0) for rows in side] for side in sides]
+        significant = np.sum(np.max(own_p, axis=0) <= alpha, axis=0)
+        return np.vstack([np.max(of_places, axis=0), significant]), np.max(of_draws, axis=0)
 
     jobs = blocks(len(tested), max(_BLOCK_VALUES // sizes.sum(), 128))
-    found = np.full((4, len(counts)), np.nan)
+    found = np.full((5, len(counts)), np.nan)
     if jobs:
         of_places, of_draws = zip(*map_threads(work, jobs, progress, "Permuting"), strict=True)
-        total, least, p, typical_p = np.hstack(of_places)
+        total, least, p, typical_p, significant = np.hstack(of_places)
         best_total, best_least = np.max(of_draws, axis=0)
         bounds = prevalence(typical_p, _share_reaching(best_least, least), counts[tested], alpha)
-        found[:, tested] = p, _share_reaching(best_total, total), *bounds
+        found[:4, tested] = p, _share_reaching(best_total, total), *bounds
+        if sizes.min() * alpha >= 1:
+            found[4, tested] = np.maximum(significant / counts[tested] - alpha, 0) / (1 - alpha)
     return GroupTest(*found)
 
 

@@ -29,6 +29,8 @@ class Scheme:
     centred: bool
     shuffles: Shuffles
     covariates: Covariates | None = None
+    scored_within: str | None = None
+    """Between subjects, the covariate whose levels are the `runs`."""
 
     @property
     def tested(self) -> np.ndarray:

@@ -63,6 +63,25 @@ def plot_folds(folds: pd.DataFrame, chance: float) -> Figure:
     return figure
 
 
+def plot_subjects(scores: pd.DataFrame, chance: float, measure: str) -> Figure:
+    """Each subject's score (rows) in each region (columns), with the mean and `chance`."""
+    names = [literal(name, 26) for name in scores.columns]
+    left, height = room_for(names) + 0.3, 0.3 + 0.24 * len(names)
+    figure = new_figure(left + 4.2, height + 0.85)
+    axes = place(figure, left, 0.5, 4.0, height)
+    rows = np.arange(len(names))
+    jitter = np.linspace(-0.2, 0.2, len(scores))[:, None]
+    dots = scores.to_numpy(float).ravel(), (rows + jitter).ravel()
+    axes.plot(*dots, "o", color=BLUE, markersize=3, alpha=0.6, markeredgewidth=0, label="Subjects")
+    axes.vlines(scores.mean(), rows - 0.35, rows + 0.35, color=RED, label="Mean")
+    axes.axvline(chance, color="black", linewidth=0.8, linestyle="--", label=f"Chance {chance:.3g}")
+    axes.set_yticks(rows, names)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    label_axes(axes, literal(measure.capitalize()), "")
+    legend_above(axes)
+    return figure
+
+
 def plot_null(null: ArrayLike, observed: float, measure: str = "Balanced accuracy") -> Figure:
     """The scores with shuffled labels, and the score with the true ones."""
     scores = np.asarray(null, float)

@@ -332,3 +332,12 @@ def test_misuse_gets_a_clear_message(make, change, message):
 def test_decoding_does_not_import_scikit_learn():
     code = "import sys, glmfmri.analyses.decoding.job; sys.exit('sklearn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("widths", [(3, 5, 9), (4, 30, 50)])
+def test_regions_fitted_together_equal_each_alone(make, widths):
+    x, y, runs = make(classes=3, per_run=9, voxels=sum(widths), signal=0.3)
+    atlas = np.repeat([7, 2, 5], widths)
+    regions = gf.decode(x, y, runs, atlas=atlas).regions.set_index("region")
+    for name, found in regions["balanced_accuracy"].items():
+        assert found == gf.decode(x[:, atlas == name], y, runs).balanced_accuracy

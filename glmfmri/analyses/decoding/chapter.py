@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.decoding.methods import decoding_methods
+from glmfmri.analyses.decoding.methods import decoding_methods, shuffled
 from glmfmri.analyses.decoding.record import DecodingRecord, Scores, SearchlightScores
 from glmfmri.analyses.step import OnPage
 from glmfmri.analyses.threshold import blocks
@@ -41,7 +41,7 @@ def decoding_chapter(saved: Saved, place: OnPage) -> Chapter:
     return Chapter(
         place.title,
         f"Predicting {scores.target} from {scores.patterns:,} patterns of "
-        f"{scores.voxels:,} features, in {words.count(scores.runs, 'run')}.",
+        f"{scores.voxels:,} features, in {words.count(*scores.sample)}.",
         sections,
         decoding_methods(record, scores),
         notices=[*record.notices, *blocks.left_out(len(patterns))],
@@ -58,7 +58,8 @@ def _headline(scores: Scores) -> str:
             text += f" Plain accuracy {plain}."
     else:
         correlation, r2 = words.number(scores.correlation, 3), words.number(scores.r2, 3)
-        text = f"Correlation within runs {correlation}, where chance is 0. R² {r2}."
+        within = scores.correlated_within
+        text = f"Correlation within {within} {correlation}, where chance is 0. R² {r2}."
     if scores.p is None:
         return f"{text} There is no p-value, as no permutations were asked for."
     least = ", the smallest that they can give" if scores.p <= scores.smallest_p else ""
@@ -75,7 +76,8 @@ def _scores(saved: Saved, prefix: str, scores: Scores) -> Iterator[Block]:
         nulls = saved.table(f"{prefix}permutations.tsv", text=["shuffled"])
         label = measure.replace("_", " ").capitalize()
         for side, null in nulls.groupby("shuffled") if "shuffled" in nulls else [("all", nulls)]:
-            caption = f"The whole validation, with {side} labels shuffled within runs."
+            caption = f"The whole validation, with permutations of {shuffled(scores)}"
+            caption += "." if side == "all" else f", on the {side} side."
             draw = partial(plot_null, null[measure], getattr(scores, measure), label)
             yield Plot("null" if side == "all" else f"null-{side}", caption, draw)
     if scores.confusion is not None:

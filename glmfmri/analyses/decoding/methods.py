@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from glmfmri.analyses.decoding.record import DecodingRecord, Scores
+from glmfmri.analyses.decoding.record import DecodingRecord, GroupDecodingRecord, Scores
 from glmfmri.report.words import count, joined, paragraph
 
 _DECODERS = {
@@ -10,6 +10,7 @@ _DECODERS = {
     "softmax": "L2-penalised softmax regression",
     "l1": "L1-penalised logistic or softmax regression",
     "ridge": "a ridge classifier",
+    "svm": "a linear support vector machine with the squared hinge loss",
     "regression": "ridge regression",
 }
 
@@ -23,11 +24,23 @@ def _validation(record: DecodingRecord, scores: Scores) -> Iterator[str]:
     target = f"{scores.target} ({joined(scores.classes, 20)})" if scores.classes else scores.target
     is_by_run = all(fold["fold"].startswith("run ") for fold in scores.folds)
     scheme = f"leave-one-{options.groups}-out " if is_by_run else ""
+    if scores.subjects == len(scores.folds):
+        scheme = "leave-one-subject-out "
     yield (
         f"With glmfmri {record.version}, {target} was predicted from {scores.patterns:,} patterns "
         f"of {scores.voxels:,} features by {_DECODERS[scores.model]}, in {scheme}cross-validation "
         f"({count(len(scores.folds), 'fold')})."
     )
+    if scores.subjects:
+        how = " and were stratified by the target" if scores.one_label_each else ""
+        yield f"Folds kept each of the {scores.subjects:,} subjects whole{how}."
+    if options.covariates:
+        yield (
+            f"The linear effects of {joined(options.covariates)} on each feature were estimated in "
+            "each training fold, and removed from its training and test patterns."
+        )
+    if scores.scored_within:
+        yield f"Predictions were scored within each level of {scores.scored_within}."
     if options.train:
         yield f"Training used only patterns with {options.train}."
     if options.test:
@@ -52,10 +65,20 @@ def _penalty(record: DecodingRecord) -> str:
     return "The penalty was chosen by nested cross-validation."
 
 
+def shuffled(scores: Scores) -> str:
+    """What the permutations moved."""
+    if not scores.subjects:
+        return "the labels within runs"
+    if scores.one_label_each:
+        within = joined(filter(None, ["fold", scores.scored_within]))
+        return f"whole subjects' labels within each {within}"
+    return "the classes' names in each subject" if scores.classes else "each subject's sign"
+
+
 def _tests(scores: Scores) -> Iterator[str]:
     if scores.p is not None:
         yield (
-            f"The p-value is from {scores.permutations:,} permutations of the labels within runs, "
+            f"The p-value is from {scores.permutations:,} permutations of {shuffled(scores)}, "
             "each repeating the whole validation."
         )
     if spheres := scores.searchlight:
@@ -65,3 +88,21 @@ def _tests(scores: Scores) -> Iterator[str]:
         )
         if spheres.peak_p is not None:
             yield "Its p-values were corrected by the maximum over spheres in each permutation."
+
+
+def group_methods(record: GroupDecodingRecord) -> str:
+    start = (
+        f"With glmfmri {record.version}, the held-out {record.measure} of "
+        f"{count(len(record.subjects), 'subject')} was"
+    )
+    if not record.is_tested:
+        return f"{start} averaged."
+    families = "regions, and separately over spheres" if record.spheres else "regions"
+    return (
+        f"{start} tested against chance, one-sided. The null distribution of the group's mean came "
+        f"from {record.options.draws:,} draws of one of each subject's own label permutations "
+        f"(Stelzer et al., 2013), and the family-wise error was controlled by the maximum over "
+        f"{families}. The prevalence of information in the population was bounded from below at a "
+        f"family-wise level of {record.options.alpha:g}, by the minimum statistic (Allefeld et "
+        "al., 2016)."
+    )

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any
 
+from glmfmri.analyses.decoding.options import GroupDecodingOptions
 from glmfmri.decoding.options import DecodingOptions
 from glmfmri.results.provenance import AS_SAVED, Input, Notices, Provenance, Record
 
@@ -47,9 +48,49 @@ class Scores(Record):
     classes: list[str]
     patterns: int
     runs: int
+    subjects: int | None = None
+    """How many were held out whole, if any."""
+    one_label_each: bool = False
+    """Whether the target describes whole subjects."""
+    scored_within: str | None = None
+    """The covariate within whose levels such a target was scored and permuted."""
     voxels: int
     centred: bool
     confusion: Any = None
     folds: list[dict[str, Any]]
     searchlight: SearchlightScores | None = None
     notices: Notices
+
+    @property
+    def correlated_within(self) -> str:
+        return "folds" if self.one_label_each else "runs"
+
+    @property
+    def sample(self) -> tuple[int, str]:
+        """How many runs or subjects there were, and which."""
+        return (self.subjects, "subject") if self.subjects else (self.runs, "run")
+
+
+class GroupSpheres(Record):
+    """A group's searchlight."""
+
+    hemisphere: str
+    stems: dict[str, str]
+    """For each map of a `GroupDecoding`, its file's name without the extension."""
+    spheres: int
+    peak: float
+    peak_mm: tuple[float, float, float] | None
+    significant: int | None
+    in_majority: int | None
+
+
+class GroupDecodingRecord(Provenance):
+    options: Annotated[GroupDecodingOptions, AS_SAVED]
+    inputs: list[Input]
+    prefix: str
+    subjects: tuple[str, ...]
+    target: str
+    measure: str
+    chance: float
+    is_tested: bool
+    spheres: list[GroupSpheres]

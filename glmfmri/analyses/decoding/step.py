@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from glmfmri.analyses.decoding.fit import check_decoding, plan_decoding, read_patterns, read_trials
+from glmfmri.analyses.decoding.options import DecodingTable
 from glmfmri.analyses.decoding.record import DecodingRecord
 from glmfmri.analyses.decoding.write import SEARCHLIGHT_STEM, Decoded, write_decoding
 from glmfmri.analyses.step import Offer, OnPage, Subject, SubjectStep
-from glmfmri.decoding.options import DecodingOptions
+from glmfmri.analyses.trials.fit import Patterns
 from glmfmri.decoding.task import Task, make_task
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import Transaction
@@ -18,15 +19,6 @@ from glmfmri.results.saved import Saved
 
 if TYPE_CHECKING:
     from glmfmri.report.page import Chapter
-
-
-class DecodingTable(DecodingOptions):
-    """The table [decoding]: decoding of each subject's trial estimates."""
-
-    mask: Path | None = None
-    """Decode from these voxels. By default, from the whole brain mask."""
-    atlas: Path | None = None
-    """A label image. Each region is decoded too."""
 
 
 @dataclass(frozen=True)
@@ -80,11 +72,7 @@ class DecodingStep(SubjectStep[DecodePlan, Decoded, DecodingRecord]):
         # A study's maps keep the subject's whole mask, so that all subjects' look alike.
         read_within, then_within = (None, plan.mask) if plan.prefix else (plan.mask, None)
         patterns = read_patterns(plan.betas, plan.task.table, read_within)
-        ready = plan_decoding(patterns, plan.task, then_within, plan.atlas)
-        result, radius = ready.decode(progress), plan.task.options.searchlight
-        spheres = ready.searchlight(radius, progress) if radius else None
-        notices = [*patterns.notices, *result.notices, *(spheres.notices if spheres else ())]
-        return Decoded(result, spheres, patterns.unit, tuple(dict.fromkeys(notices)))
+        return decode_patterns(patterns, plan, then_within, progress)
 
     def write(
         self, plan: DecodePlan, result: Decoded, out: Transaction, progress: Progress
@@ -110,6 +98,16 @@ class DecodingStep(SubjectStep[DecodePlan, Decoded, DecodingRecord]):
         from glmfmri.analyses.decoding.chapter import decoding_chapter
 
         return decoding_chapter(saved, place)
+
+
+def decode_patterns(
+    patterns: Patterns, plan: DecodePlan, mask: Path | None, progress: Progress
+) -> Decoded:
+    ready = plan_decoding(patterns, plan.task, mask, plan.atlas)
+    result, radius = ready.decode(progress), plan.task.options.searchlight
+    spheres = ready.searchlight(radius, progress) if radius else None
+    notices = [*patterns.notices, *result.notices, *(spheres.notices if spheres else ())]
+    return Decoded(result, spheres, patterns.unit, tuple(dict.fromkeys(notices)))
 
 
 STEP = DecodingStep()

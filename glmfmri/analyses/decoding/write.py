@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from glmfmri.analyses.decoding.labellings import labellings_of, write_labellings
 from glmfmri.analyses.decoding.record import Scores
+from glmfmri.analyses.decoding.stored import write_decoder
 from glmfmri.decoding.result import DecodingResult
 from glmfmri.decoding.searchlight import SearchlightResult
 from glmfmri.results.folder import Transaction
@@ -33,6 +35,8 @@ def write_decoding(found: Decoded, out: Transaction, prefix: str) -> None:
     out.write_json(f"{prefix}decoding.json", scores)
     _write_tables(out, result, spheres, prefix)
     write_maps(out, result.space, maps)
+    write_decoder(out, result.decoder, prefix)
+    write_labellings(out, labellings_of(result, spheres), prefix)
 
 
 def summarise(found: Decoded, prefix: str = "") -> Scores:
@@ -62,6 +66,9 @@ def _record(result: DecodingResult) -> dict[str, Any]:
         "voxels": len(result.features.columns),
         "centred": task.centred,
     }
+    if task.subjects is not None:
+        record |= {"subjects": len(task.subject_names), "one_label_each": task.is_between}
+        record["scored_within"] = task.scored_within
     if result.confusion is not None:
         record["confusion"] = result.confusion.to_numpy()
     return record | {"folds": result.folds.to_dict("records")}
@@ -121,6 +128,7 @@ def _model_maps(result: DecodingResult, prefix: str, unit: str) -> list[Map]:
             {"Description": meaning, "Units": units, "Favours": name, "Model": result.model},
         )
         for stat, rows, meaning, units in kinds
+        if rows is not None
         for name, row in zip(result.outputs, rows, strict=True)
     ]
 

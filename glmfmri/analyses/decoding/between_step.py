@@ -1,0 +1,152 @@
+"""Decoding between a study's subjects, from their saved trial patterns, as a step."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.analyses.cohort import Cohort, CohortJob, CohortStep
+from glmfmri.analyses.decoding.fit import check_decoding, read_trials
+from glmfmri.analyses.decoding.options import BetweenTable
+from glmfmri.analyses.decoding.record import DecodingRecord
+from glmfmri.analyses.decoding.step import STEP as DECODING
+from glmfmri.analyses.decoding.step import DecodePlan, decode_patterns
+from glmfmri.analyses.decoding.subjects import SUBJECT_COLUMN, shared_space
+from glmfmri.analyses.decoding.write import Decoded
+from glmfmri.analyses.group.covariates import dataset_table
+from glmfmri.analyses.group.in_study import space_notices
+from glmfmri.analyses.group.table import label_key, subject_labels
+from glmfmri.analyses.step import OnPage, Tables
+from glmfmri.analyses.trials.fit import Patterns
+from glmfmri.decoding.task import make_task
+from glmfmri.errors import InputError
+from glmfmri.io.entities import spell
+from glmfmri.io.maps import read_maps
+from glmfmri.io.memory import require_memory
+from glmfmri.io.sidecars import read_sidecar
+from glmfmri.io.space import Space
+from glmfmri.parallel import Progress, no_progress
+from glmfmri.results.folder import Transaction
+from glmfmri.results.saved import Saved
+
+if TYPE_CHECKING:
+    from glmfmri.report.page import Chapter
+
+
+@dataclass(frozen=True)
+class BetweenPlan:
+    decoding: DecodePlan
+    space: Space
+    """The columns that all subjects have."""
+    notices: Sequence[str]
+
+
+class BetweenStep(CohortStep[BetweenPlan, Decoded, DecodingRecord]):
+    title = "Decoding between subjects"
+    options = BetweenTable
+    record = DecodingRecord
+
+    def check(self, tables: Tables, dataset: Path) -> None:
+        options = tables.options("between_subjects")
+        for path in filter(None, (options.mask, options.atlas)):
+            if not path.exists():
+                raise InputError(f"[between_subjects] needs {path}, which does not exist.")
+        if options.covariates:
+            _described(pd.DataFrame({SUBJECT_COLUMN: []}), options.covariates, dataset)
+
+    def jobs(self, cohort: Cohort) -> Iterator[CohortJob[BetweenPlan]]:
+        """One for each task and space. A subject's sessions are further runs."""
+        if not cohort.tables.has("between_subjects"):
+            return
+        by_scope = defaultdict(list)
+        for saved in (each for each in cohort.jobs if each.step == "betas"):
+            scope = {
+                key: label for key, label in saved.entities.items() if key not in ("sub", "ses")
+            }
+            by_scope[tuple(scope.items())].append(saved)
+        if not by_scope:
+            raise InputError(
+                "[between_subjects] needs the subjects' trial patterns. Run the participant level "
+                "with this model first."
+            )
+        for items, trials in by_scope.items():
+            yield _job(cohort, dict(items), trials)
+
+    def describe(self, plan: BetweenPlan) -> Iterator[str]:
+        task = plan.decoding.task
+        yield (
+            f"{plan.decoding.prefix[:-1]}: decoding {task.options.target} between "
+            f"{len(task.subject_names)} subjects, in {len(task.folds)} folds"
+        )
+        yield from (f"  {notice}" for notice in task.notices)
+
+    def main_files(self, plan: BetweenPlan) -> Iterable[str]:
+        return DECODING.main_files(plan.decoding)
+
+    def compute(self, plan: BetweenPlan, progress: Progress = no_progress) -> Decoded:
+        table, betas, mask = plan.decoding.task.table, plan.decoding.betas, plan.space.mask_image()
+        data, start = np.empty((len(table), plan.space.n_columns), np.float32), 0
+        for done, path in enumerate(betas):
+            progress("Reading patterns", done, len(betas))
+            values = read_maps(path, mask).values
+            data[start : start + len(values)], start = values, start + len(values)
+        unit = str(read_sidecar(betas[0]).get("Units", "data units"))
+        patterns = Patterns(data, table, plan.space, unit, tuple(plan.notices))
+        return decode_patterns(patterns, plan.decoding, plan.decoding.mask, progress)
+
+    def write(
+        self, plan: BetweenPlan, result: Decoded, out: Transaction, progress: Progress
+    ) -> DecodingRecord:
+        return DECODING.write(plan.decoding, result, out, progress)
+
+    def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
+        return DECODING.chapter(saved, place)
+
+
+def _job(cohort: Cohort, scope: Mapping[str, Any], trials: list[Saved]) -> CohortJob[BetweenPlan]:
+    options, notices = cohort.tables.options("between_subjects"), space_notices(scope)
+    tables, spaces, betas, sources = [], {}, [], []
+    for saved in trials:
+        start, entities = saved.prefix_of("trials.tsv"), saved.entities
+        table = read_trials(saved.path(f"{start}trials.tsv"), options)
+        if "ses" in entities:
+            table["session"] = entities["ses"]
+            table["run"] = [f"{run} of session {entities['ses']}" for run in table["run"]]
+        tables.append(table.assign(**{SUBJECT_COLUMN: f"sub-{entities['sub']}"}))
+        spaces[spell(entities)] = saved.space(start)
+        betas.append(saved.image(f"{start}betas"))
+        sources += [(saved, saved.image_name(f"{start}betas")), (saved, f"{start}trials.tsv")]
+    table = pd.concat(tables, ignore_index=True)
+    if lacking := [name for name in (options.target, *options.covariates) if name not in table]:
+        table = _described(table, lacking, cohort.dataset)
+    table.attrs = {}
+    task, space = make_task(table, options), shared_space(spaces)[0]
+    require_memory(
+        12 * len(table) * space.n_columns,
+        f"{len(table):,} patterns of {space.n_columns:,} {space.noun}",
+        'Estimate one pattern for each condition in each run: per = "run" under [trials].',
+    )
+    check_decoding(task, space, options.mask, options.atlas)
+    decoding = DecodePlan(task, betas, None, options.mask, options.atlas, f"{spell(scope)}_")
+    plan = BetweenPlan(decoding, space, [*cohort.notices, *notices])
+    depends_on = options, table[lacking].to_csv(), plan.notices
+    return CohortJob(plan, sources, depends_on, scope, "between-subjects")
+
+
+def _described(trials: pd.DataFrame, names: Sequence[str], dataset: Path) -> pd.DataFrame:
+    """`trials`, with each subject's values of the dataset's columns `names`."""
+    people = dataset_table(dataset, names)
+    labels, source = subject_labels(people) or [], people.attrs["source"]
+    key = label_key(labels, list(trials[SUBJECT_COLUMN].unique()))
+    if len(set(map(key, labels))) != len(people):
+        raise InputError(f"{source} must have one row for each participant_id. Mend it.")
+    people = people.set_axis([*map(key, labels)]).rename(columns=str.casefold)
+    rows = people.reindex(trials[SUBJECT_COLUMN].map(key))
+    return trials.assign(**{name: rows[name.casefold()].to_numpy() for name in names})
+
+
+STEP = BetweenStep()

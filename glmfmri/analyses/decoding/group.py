@@ -1,0 +1,230 @@
+"""Test subjects' decoding results as a group, in regions and in searchlights."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.analyses.decoding.labellings import (
+    LABELLINGS,
+    Labellings,
+    labellings_of,
+    read_labellings,
+)
+from glmfmri.analyses.decoding.options import GroupDecodingOptions
+from glmfmri.analyses.decoding.stored import find_job
+from glmfmri.analyses.decoding.subjects import SUBJECT_COLUMN, shared_space
+from glmfmri.decoding.group import SubjectScores, run_group_test
+from glmfmri.decoding.result import DecodingResult
+from glmfmri.decoding.searchlight import SearchlightResult
+from glmfmri.errors import InputError, OptionError, listing, suggestion, warn_of
+from glmfmri.io.memory import require_memory
+from glmfmri.io.space import Space
+from glmfmri.notices import Notice
+from glmfmri.parallel import Progress, no_progress
+
+Hemispheres = Mapping[str, Labellings]
+"""One subject's results, by hemisphere. Data that are not split have the one key ""."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupDecoding:
+    """The tests are one-sided, and are there only if every subject has permutations."""
+
+    measure: str
+    """Balanced accuracy, or the correlation for a continuous target."""
+    chance: float
+    """The subjects' mean."""
+    subjects: tuple[str, ...]
+    accuracies: pd.DataFrame | None
+    """The `measure` of each subject (rows) in each region (columns)."""
+    regions: pd.DataFrame | None
+    """A row for each region: its subjects, mean and sd, and the fields of a `GroupTest`."""
+    maps: Mapping[str, Mapping[str, np.ndarray]]
+    """For each hemisphere, the searchlight's maps by name, on the columns of its space."""
+    spaces: Mapping[str, Space]
+    notices: tuple[str, ...]
+
+    def image(self, name: str = "above_chance", hemisphere: str = "") -> Any:
+        """The searchlight's mean "above_chance", or a test such as "p_fwe" or "prevalence"."""
+        if hemisphere not in self.maps:
+            raise OptionError("There is no such map. Give every subject's searchlight.")
+        if name not in (maps := self.maps[hemisphere]):
+            raise OptionError(f"There is no map {name!r}. {suggestion(name, maps)}")
+        intent = "p" if name.split("_")[0] == "p" else None
+        return self.spaces[hemisphere].to_image(maps[name], intent)
+
+    def __repr__(self) -> str:
+        places = [f"{space.n_columns:,} spheres" for space in self.spaces.values()]
+        if self.regions is not None:
+            places.insert(0, f"regions {listing(self.regions['region'], 4)}")
+        return f"<GroupDecoding: {len(self.subjects)} subjects; {'; '.join(places)}>"
+
+
+def decode_group(
+    results: Sequence[Any] | Mapping[Any, Any], *, progress: Progress = no_progress, **options: Any
+) -> GroupDecoding:
+    """Test whether some subjects carry information, and bound the share of those who do.
+
+    `results` has one entry for each subject: the result of `decode` or of `searchlight`, or a
+    folder that `glmfmri decode` wrote. A dict names the subjects. The tests are built from the
+    subjects' own permutations. `options` are those of `GroupDecodingOptions`.
+    """
+    chosen = GroupDecodingOptions(**options)
+    if isinstance(results, str | os.PathLike | DecodingResult | SearchlightResult):
+        raise InputError("Give a list with a result or a folder for each subject.")
+    if not isinstance(results, Mapping):
+        listed = list(results)
+        results = dict(zip(subject_names(listed), listed, strict=True))
+    subjects = {str(name): {"": _labellings(each)} for name, each in results.items()}
+    group = pool_subjects(subjects, chosen, progress)
+    warn_of(group.notices)
+    return group
+
+
+def subject_names(results: Sequence[Any]) -> list[str]:
+    """The part of the folders' paths that tells them apart, or else numbers from 1."""
+    if results and all(isinstance(each, str | os.PathLike) for each in results):
+        for parts in zip(*(Path(each).absolute().parts[::-1] for each in results), strict=False):
+            if len(set(parts)) == len(results):
+                return list(parts)
+    return [str(number + 1) for number in range(len(results))]
+
+
+def _labellings(result: Any) -> Labellings:
+    if isinstance(result, str | os.PathLike):
+        return read_labellings(*find_job(result, LABELLINGS, "scores for a group"))
+    if isinstance(result, DecodingResult):
+        return labellings_of(result, None)
+    if isinstance(result, SearchlightResult):
+        return labellings_of(None, result)
+    raise InputError(
+        f"A {type(result).__name__} is no decoding. Give results of decode or searchlight, or "
+        "output folders of glmfmri decode."
+    )
+
+
+def pool_subjects(
+    subjects: Mapping[str, Hemispheres], options: GroupDecodingOptions, progress: Progress
+) -> GroupDecoding:
+    """Regions are one family and spheres another, each over both hemispheres."""
+    firsts = {name: next(iter(parts.values())) for name, parts in subjects.items()}
+    notices, first = _check_alike(firsts), next(iter(firsts.values()))
+    accuracies = regions = None
+    if first.regions is not None:
+        accuracies, scores = _in_regions(subjects)
+        summary = {
+            "subjects": accuracies.count(),
+            "mean": accuracies.mean(),
+            "sd": accuracies.std(),
+        }
+        regions = pd.DataFrame(summary | _tests(scores, options, progress)).reset_index()
+    maps, spaces = {}, dict[str, Space]()
+    if first.spheres is not None:
+        spaces, scores = _in_spheres(subjects)
+        found = {"above_chance": np.mean([each.observed for each in scores], axis=0)}
+        found |= _tests(scores, options, progress)
+        ends = np.cumsum([space.n_columns for space in spaces.values()])
+        for (side, space), end in zip(spaces.items(), ends, strict=True):
+            maps[side] = {name: each[end - space.n_columns : end] for name, each in found.items()}
+    measure = "balanced accuracy" if first.classes else "correlation"
+    chance = float(np.mean([each.chance for each in firsts.values()]))
+    return GroupDecoding(
+        measure, chance, tuple(subjects), accuracies, regions, maps, spaces, tuple(notices)
+    )
+
+
+def _any_scores(subject: Labellings) -> SubjectScores:
+    scores = subject.regions or subject.spheres
+    assert scores is not None
+    return scores
+
+
+def _check_alike(subjects: Mapping[str, Labellings]) -> list[str]:
+    if len(subjects) < 2:
+        raise InputError("A group needs the results of at least two subjects.")
+    kinds = {
+        "classes, and not a quantity": lambda each: bool(each.classes),
+        "regions or a whole mask": lambda each: each.regions is not None,
+        "a searchlight": lambda each: each.spheres is not None,
+        "permutations": lambda each: _any_scores(each).null.size > 0,
+        "cross-decoding": lambda each: len(_any_scores(each).null) > 1,
+    }
+    for kind, has in kinds.items():
+        if 0 < len(having := [name for name in subjects if has(subjects[name])]) < len(subjects):
+            others = listing(name for name in subjects if name not in having)
+            raise InputError(
+                f"The subjects {listing(having)} were decoded with {kind}, and {others} were not. "
+                "Decode all of them alike."
+            )
+    seen: dict[bytes, str] = {}
+    for name, scores in zip(subjects, map(_any_scores, subjects.values()), strict=True):
+        content = scores.observed.tobytes() + scores.null[..., :100].tobytes()
+        if len(np.unique(scores.null[..., :100])) > 8 and seen.setdefault(content, name) != name:
+            raise InputError(f"{seen[content]} and {name} are the same result. Give each once.")
+    notices: list[str] = []
+    if len(classes := dict.fromkeys(each.classes for each in subjects.values())) > 1:
+        text = (
+            f"Subjects have different classes: {'; '.join(map(listing, classes))}. Each is tested "
+            "against their own chance, but their accuracies are not comparable."
+        )
+        notices.append(Notice("classes_differ", text, "warning"))
+    if not _any_scores(next(iter(subjects.values()))).null.size:
+        text = (
+            "The group's decoding scores are not tested. For that, decode each subject with "
+            "permutations; 100 are enough."
+        )
+        notices.append(Notice("no_subject_permutations", text))
+    return notices
+
+
+def _tests(
+    scores: list[SubjectScores], options: GroupDecodingOptions, progress: Progress
+) -> dict[str, np.ndarray]:
+    if not scores[0].null.shape[1]:
+        return {}
+    return vars(run_group_test(scores, options.draws, options.alpha, options.seed, progress))
+
+
+def _in_regions(subjects: Mapping[str, Hemispheres]) -> tuple[pd.DataFrame, list[SubjectScores]]:
+    """Regions are joined by name, and a subject may lack some."""
+    rows = {
+        name: {
+            f"{side} {key}".strip(): v for side in parts for key, v in parts[side].scores.items()
+        }
+        for name, parts in subjects.items()
+    }
+    table = pd.DataFrame(rows.values(), pd.Index(list(rows), name=SUBJECT_COLUMN))
+    scores = []
+    for name, parts in subjects.items():
+        joined = SubjectScores.joined([part.regions for part in parts.values() if part.regions])
+        scores.append(joined.at(pd.Index(list(rows[name])).get_indexer(table.columns)))
+    return table.rename_axis(columns="region"), scores
+
+
+def _in_spheres(
+    subjects: Mapping[str, Hemispheres],
+) -> tuple[dict[str, Space], list[SubjectScores]]:
+    """The centres that every subject has, since the worst subject decides on prevalence."""
+    spaces, of_subjects = {}, {name: list[SubjectScores]() for name in subjects}
+    for side in next(iter(subjects.values())):
+        centres, scores = {}, {}
+        for name, parts in subjects.items():
+            part, scores[name] = parts[side], parts[side].spheres or _any_scores(parts[side])
+            mask = part.space.mask.copy()
+            mask[part.space.mask] = np.isfinite(scores[name].observed)
+            centres[name] = replace(part.space, mask=mask)
+        spaces[side] = shared_space(centres)[0]
+        require_memory(
+            2 * sum(each.null.nbytes for each in scores.values()),
+            f"The permuted searchlights of {len(subjects)} subjects",
+            "Decode within a smaller mask.",
+        )
+        for name, parts in subjects.items():
+            shared = np.flatnonzero(spaces[side].mask[parts[side].space.mask])
+            of_subjects[name].append(scores[name].at(shared))
+    return spaces, [*map(SubjectScores.joined, of_subjects.values())]

@@ -1,0 +1,88 @@
+"""The chapter of a group test of decoding."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from glmfmri.analyses.decoding.methods import group_methods
+from glmfmri.analyses.decoding.record import GroupDecodingRecord, GroupSpheres
+from glmfmri.analyses.decoding.subjects import SUBJECT_COLUMN
+from glmfmri.analyses.step import OnPage
+from glmfmri.analyses.threshold import blocks
+from glmfmri.report import words
+from glmfmri.report.brains import scene_of
+from glmfmri.report.colours import Overlay
+from glmfmri.report.decoding_charts import plot_subjects
+from glmfmri.report.page import Block, Chapter, Note, Plot, Section, Table
+from glmfmri.results.saved import Saved
+
+_MOST_REGIONS = 20
+
+
+def group_decoding_chapter(saved: Saved, place: OnPage) -> Chapter:
+    record = saved.record(GroupDecodingRecord)
+    sections = [Section("Regions", partial(_regions, saved, record))]
+    for found in record.spheres:
+        title = f"Searchlight {found.hemisphere}".strip()
+        sections.append(Section(title, partial(_spheres, saved, record, found)))
+    return Chapter(
+        place.title,
+        f"Decoding {record.target} within each of {words.count(len(record.subjects), 'subject')}.",
+        sections,
+        group_methods(record),
+        notices=list(record.notices),
+        facts={"Options": words.settings(record.options), **words.software(record)},
+    )
+
+
+def _regions(saved: Saved, record: GroupDecodingRecord) -> Iterator[Block]:
+    name, alpha = f"{record.prefix}desc-groupDecoding_regions.tsv", record.options.alpha
+    table = saved.table(name, text=["region"])
+    best = table.dropna(subset="mean").nlargest(_MOST_REGIONS, "mean")
+    header = ["Region", "Subjects", f"Mean {record.measure}", "SD"]
+    if record.is_tested:
+        some, most = (int(np.sum(table[key] <= alpha)) for key in ("p_fwe", "p_majority_fwe"))
+        text = (
+            f"At a family-wise p ≤ {alpha:g}, some subjects carry information in {some} of "
+            f"{words.count(len(table), 'region')}, and most of the population does in {most}."
+        )
+        yield Note(text, "lead")
+        header += ["p, uncorrected", "Family-wise p", "Prevalence, about", "At least", "p of most"]
+    scores = saved.table(f"{record.prefix}accuracies.tsv", text=[SUBJECT_COLUMN])
+    draw = partial(plot_subjects, scores[list(best["region"])], record.chance, record.measure)
+    yield Plot("subjects", "A dot for each subject, and a bar for their mean.", draw)
+    rows = []
+    for row in best.to_dict("records"):
+        cells = [row["region"], words.number(row["subjects"])]
+        cells += [words.number(row["mean"], 3), words.number(row["sd"], 3)]
+        if record.is_tested:
+            cells += [words.p_value(row["p"]), words.p_value(row["p_fwe"])]
+            cells += [words.number(row[key], 2) for key in ("prevalence_estimate", "prevalence")]
+            cells.append(words.p_value(row["p_majority_fwe"]))
+        rows.append(cells)
+    yield Table(header, rows, f"The best {len(best)} of the {len(table)} regions in {name}.")
+
+
+def _spheres(saved: Saved, record: GroupDecodingRecord, found: GroupSpheres) -> Iterator[Block]:
+    scene, above = scene_of(saved.image(found.stems["above_chance"]), None)
+    label, alpha = f"Mean {record.measure} − chance", record.options.alpha
+    text = f"Of {found.spheres:,} spheres, the best is {found.peak:.3f} above chance"
+    text += f", at {words.place(found.peak_mm)} mm." if found.peak_mm else "."
+    if not record.is_tested:
+        yield Note(text, "lead")
+        yield from blocks.map_blocks(scene, Overlay(above, label), "mean", "Not thresholded.")
+        return
+    yield Note(
+        f"{text} At a family-wise p ≤ {alpha:g}, some subjects carry information in "
+        f"{found.significant:,} of them, and most of the population does in {found.in_majority:,}.",
+        "lead",
+    )
+    survives = saved.values(found.stems["p_fwe"], scene.space) <= np.float32(alpha)
+    caption = "Where some subjects carry information." if survives.any() else "Not thresholded."
+    yield from blocks.map_blocks(scene, Overlay(above, label, survives), "mean", caption)
+    bound = saved.values(found.stems["prevalence"], scene.space)
+    if (bound > 0).any():
+        caption = "The least share of the population that carries information."
+        overlay = Overlay(bound, "Prevalence, at least", bound > 0)
+        yield next(blocks.map_blocks(scene, overlay, "prevalence", caption))

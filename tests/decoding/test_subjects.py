@@ -1,0 +1,111 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import ShuffleSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import glmfmri as gf
+from glmfmri.io.space import Space
+
+pytestmark = pytest.mark.filterwarnings("ignore::glmfmri.GlmfmriWarning", "ignore:The groups")
+
+
+def cohort(count=60, voxels=40, signal=0.0, seed=0):
+    """A third are patients, most of them at the site that adds a pattern of its own."""
+    rng = np.random.default_rng(seed)
+    ill = np.arange(count) % 3 == 0
+    site = np.where(rng.random(count) < np.where(ill, 0.8, 0.25), "north", "south")
+    x = rng.standard_normal((count, voxels)) + np.outer(
+        site == "north", 2 * rng.normal(size=voxels)
+    )
+    x += np.outer(ill, signal * rng.standard_normal(voxels))
+    people = {"id": range(count), "group": np.where(ill, "patient", "control"), "site": site}
+    return x, pd.DataFrame(people | {"age": rng.uniform(20, 70, count)})
+
+
+def test_folds_and_permutations_keep_subjects_whole():
+    x, people = cohort(30)
+    table = people.loc[people.index.repeat(3)]
+    result = gf.decode(x.repeat(3, 0), "group", table=table, subjects="id", permutations=5)
+    assert result.table.groupby("subject")["fold"].nunique().max() == 1
+    assert (result.table.groupby(["fold", "true"]).size().unstack() == [12, 6]).all(axis=None)
+    shuffled = result.task.shuffles.labels.reshape(6, 30, 3)
+    assert not np.ptp(shuffled, axis=2).any() and (shuffled[1:] != shuffled[0]).any()
+
+
+@pytest.mark.parametrize("voxels", [8, 80])
+def test_covariates_are_estimated_in_the_training_fold(voxels):
+    x, people = cohort(voxels=voxels, signal=0.3)
+    x = x.astype(np.float32).astype(float)
+    result = gf.decode(x, "group", table=people, subjects="id", covariates="age", alpha=5)
+    design = np.column_stack([np.ones(len(x)), people["age"]])
+    for fold in result.task.folds:
+        freed = x - design @ np.linalg.lstsq(design[fold.train], x[fold.train])[0]
+        peer = LogisticRegression(C=0.2, class_weight="balanced", tol=1e-9)
+        peer = make_pipeline(StandardScaler(), peer)
+        peer.fit(freed[fold.train], people["group"][fold.train])
+        expected = peer.predict_proba(freed[fold.test])
+        assert result.probabilities[fold.test] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_site_passes_for_a_diagnosis_only_if_it_is_not_named():
+    def score(seed, signal=0.0, **options):
+        x, people = cohort(seed=seed, signal=signal)
+        return gf.decode(x, "group", table=people, subjects="id", **options).balanced_accuracy
+
+    assert score(0) > 0.65
+    assert np.mean([score(seed, covariates="site") for seed in range(6)]) < 0.57
+    assert score(0, signal=1, covariates="site") > 0.85
+
+
+def test_an_age_is_a_quantity():
+    x, people = cohort()
+    ages = people["age"].round().to_numpy()
+    x[:, :10] += ages[:, None] / 15
+    result = gf.decode(x, ages, subjects=people["id"], permutations=19)
+    assert result.correlation > 0.8 and result.p == 0.05
+
+
+@pytest.mark.parametrize(("model", "voxels"), [("ridge", 27), ("logistic", 8)])
+def test_a_sphere_of_all_voxels_removes_covariates_as_the_whole_mask_does(as_image, model, voxels):
+    x, people = cohort(voxels=voxels)
+    side = round(voxels ** (1 / 3))
+    options = {"table": people, "subjects": "id", "covariates": ["site"], "alpha": 20}
+    target = "age" if model == "ridge" else "group"
+    found = gf.searchlight(as_image(x, (side,) * 3), target, radius=12, model=model, **options)
+    assert found.score == pytest.approx(gf.decode(x, target, **options).score, abs=1e-4)
+
+
+def test_subjects_with_codes_of_their_own_share_none(make):
+    def patterns(seed, shared):
+        x, y, runs = make(runs=2, signal=2, seed=seed)
+        x = x + shared * np.outer(y, np.ones(30))
+        table = pd.DataFrame({"trial_type": y, "run": runs, "usable": True})
+        return gf.Patterns(x, table, Space(np.ones(30, bool)), "percent")
+
+    own, shared = (
+        gf.decode([patterns(seed, shared) for seed in range(8)], permutations=39)
+        for shared in (0, 6)
+    )
+    assert list(own.folds["fold"]) == [f"subject {number}" for number in range(1, 9)]
+    assert own.p > 0.05 >= shared.p
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"covariates": "twin"}, "confounded with the covariates"),
+        ({"covariates": "stie"}, "no column 'stie'.*site"),
+        ({"folds": 25}, "at most 20"),
+        ({"centre": True}, "Centring"),
+        ({"subjects": "pair", "cv": ShuffleSplit(2, random_state=0)}, "same subject"),
+        ({"subjects": None, "groups": "site"}, "several subjects"),
+    ],
+)
+def test_refusals(options, message):
+    x, people = cohort()
+    people = people.assign(twin=people["group"], pair=people["id"] % 30, subject=people["id"])
+    with pytest.raises(gf.GlmfmriError, match=message):
+        gf.decode(x, "group", table=people, **{"subjects": "id"} | options)

@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+from glmfmri.models.lane_ridge import LaneRidge
+from glmfmri.models.lanes import LANES, Scratch
+
+SCRATCH = Scratch()  # shared, so that each case meets what the last one left behind
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("seed", range(12))
+def test_scores_equal_a_direct_solution(seed, dtype):
+    rng = np.random.default_rng(seed)
+    count, n, p = rng.integers(1, LANES + 1), rng.integers(9, 60), rng.integers(1, 50)
+    x, alpha = rng.standard_normal((count, n, p)) + 0.5, rng.uniform(1, 9, count)
+    targets = rng.standard_normal((rng.choice([1, 2, 40]), n))
+    tests = np.split(rng.permutation(n), [n // 4, n // 2])
+    folds = [(np.delete(np.arange(n), test)[1:], test) for test in tests]
+    scales = rng.uniform(0.5, 2, (count, 3, p)) * (rng.random((count, 3, p)) > 0.2)
+    (found,) = LaneRidge(x.astype(dtype), scales, alpha, folds, SCRATCH).scores([targets])
+    for problem in range(count):
+        expected = []
+        for (train, test), scale in zip(folds, scales[problem], strict=True):
+            z = (x[problem] - x[problem, train].mean(axis=0)) * scale
+            matrix = z[train].T @ z[train] + alpha[problem] * np.eye(p)
+            expected.append(z[test] @ np.linalg.solve(matrix, z[train].T @ targets[:, train].T))
+        tolerance = 1e-3 if dtype is np.float32 else 1e-10
+        assert np.abs(found[problem] - np.vstack(expected).T).max() < tolerance
