@@ -35,6 +35,7 @@ from glmfmri.parallel import blocks
 Model = Literal["logistic", "softmax", "ridge", "svm", "l1", "regression", "estimator"]
 
 _BLOCK = 2048
+_MOST_TOGETHER = 100_000  # scores of all inner folds; more are quicker one fold at a time
 ROUGH_TOL = 1e-3
 """Enough to choose between penalties, and to work in float32."""
 
@@ -153,27 +154,70 @@ class DenseLearner(Learner):
     def path(
         self, labels: np.ndarray, masks: np.ndarray, strengths: Sequence[np.ndarray], tol: float
     ) -> Iterator[Fits]:
-        matrices, n, fit = self._matrices(labels, masks), self.n_train, None
+        matrices, n = self._matrices(labels, masks), self.n_train
         loss = model_loss(self.model, labels[:, None], masks, self.runs)
         if tol >= ROUGH_TOL and self.model != "regression":  # whose target may have any scale
             loss = loss.astype(np.float32)
-        training, tested = np.split(matrices, [n], axis=-2)
+        training = matrices[..., :n, :] if self._is_narrow else matrices[..., :n, :n]
+        lengths = np.vecdot(training, training) if self._is_narrow else training.diagonal(0, 2, 3)
+        size = np.maximum(lengths.mean(axis=-1), 1) * np.ones((len(labels), len(masks)))
+        alphas = [
+            np.full_like(size, self.fixed_alpha) if self.fixed_alpha else strength[:, None] * size
+            for strength in strengths
+        ]
+        if masks.all():
+            tested = matrices[..., n:, : training.shape[-1]]
+            return self._fits(training, tested, loss, alphas, tol)
+        if loss.targets.size * len(masks) <= _MOST_TOGETHER:
+            return self._fits(training, None, loss, alphas, tol)
+        return self._fits_by_mask(training, masks, loss, alphas, tol)
+
+    def _fits(
+        self,
+        training: np.ndarray,
+        tested: np.ndarray | None,
+        loss: Loss,
+        alphas: list[np.ndarray],
+        tol: float,
+    ) -> Iterator[Fits]:
+        """With the scores of `tested`, or else of `training`. Both are rows of `_matrices`."""
         if self._is_narrow:
             kernel: Kernel = FeatureKernel(training, loss.weights)
         else:
-            kernel = Kernel(training[..., :n], loss.weights, fit_intercept=True)
-        size = np.maximum(kernel.diagonal[..., 0, :].mean(axis=-1), 1)
-        for strength in strengths:
-            alpha = self.fixed_alpha or strength[:, None] * size
+            kernel = Kernel(training, loss.weights, fit_intercept=True)
+        fit = None
+        for alpha in alphas:
             fit = fit_gram(kernel, loss, alpha, start=fit, tol=tol)
-            if not masks.all():
+            if tested is None:
                 scores = fit.fitted.mT
             elif self._is_narrow:
                 scores = tested @ fit.coef(training).mT + fit.intercept[..., None, :]
             else:
-                scores = fit.scores(tested[..., :n])
-            alphas = np.broadcast_to(alpha, fit.converged.shape)
-            yield Fits(scores, alphas, fit.converged, fit.dual)
+                scores = fit.scores(tested)
+            yield Fits(scores, alpha, fit.converged, fit.dual)
+
+    def _fits_by_mask(
+        self,
+        training: np.ndarray,
+        masks: np.ndarray,
+        loss: Loss,
+        alphas: list[np.ndarray],
+        tol: float,
+    ) -> Iterator[Fits]:
+        """Each inner fold on its own patterns alone. Only held-out patterns get scores."""
+        paths, dtype = [], loss.weights.dtype
+        for index, mask in enumerate(masks):
+            matrix = training[:, [index % training.shape[1]]].astype(dtype)
+            matrix = matrix if self._is_narrow else matrix.compress(mask, axis=-1)
+            weights = loss.weights[..., [index], :, :].compress(mask, axis=-1)
+            own = type(loss)(loss.targets.compress(mask, axis=-1), weights)
+            penalties = [alpha[:, [index]] for alpha in alphas]
+            paths.append(self._fits(matrix[:, :, mask], matrix[:, :, ~mask], own, penalties, tol))
+        for alpha, fits in zip(alphas, zip(*paths, strict=True), strict=True):
+            scores = np.full((*alpha.shape, self.n_train, loss.targets.shape[-2]), np.nan, dtype)
+            for index, (mask, fit) in enumerate(zip(masks, fits, strict=True)):
+                scores[:, index][:, ~mask] = fit.scores[:, 0]
+            yield Fits(scores, alpha, np.hstack([fit.converged for fit in fits]), np.empty(0))
 
     def _from_features(self, scaled: np.ndarray) -> np.ndarray:
         return scaled if self._is_narrow else scaled @ scaled.mT

@@ -330,7 +330,7 @@ def test_misuse_gets_a_clear_message(make, change, message):
 
 
 def test_decoding_does_not_import_scikit_learn():
-    code = "import sys, glmfmri.analyses.decoding.job; sys.exit('sklearn' in sys.modules)"
+    code = "import sys, glmfmri.analyses.decoding.step; sys.exit('sklearn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -341,3 +341,14 @@ def test_regions_fitted_together_equal_each_alone(make, widths):
     regions = gf.decode(x, y, runs, atlas=atlas).regions.set_index("region")
     for name, found in regions["balanced_accuracy"].items():
         assert found == gf.decode(x[:, atlas == name], y, runs).balanced_accuracy
+
+
+@pytest.mark.parametrize("model", ["softmax", "regression"])
+@pytest.mark.parametrize("voxels", [6, 60])
+def test_inner_folds_fitted_apart_equal_those_fitted_together(make, monkeypatch, model, voxels):
+    x, y, runs = make(classes=3, per_run=9, voxels=voxels, signal=0.4)
+    together = gf.decode(x, y, runs, model=model, permutations=3)
+    monkeypatch.setattr("glmfmri.decoding.learners._MOST_TOGETHER", 0)
+    apart = gf.decode(x, y, runs, model=model, permutations=3)
+    assert apart.null == pytest.approx(together.null)
+    assert apart.weights == pytest.approx(together.weights, abs=1e-6)

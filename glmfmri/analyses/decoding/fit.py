@@ -168,7 +168,7 @@ def plan_decoding(
 
 def check_decoding(
     task: Task, space: Space, mask: Any, atlas: Any
-) -> tuple[np.ndarray | None, np.ndarray | None, tuple[str, ...]]:
+) -> tuple[np.ndarray | None, dict[Any, np.ndarray] | None, tuple[str, ...]]:
     """The checks that need no pattern. It returns the columns in the mask and their regions."""
     inside, regions, notices = None, None, tuple[str, ...]()
     require_memory(

@@ -77,8 +77,9 @@ def load_decoder(source: str | os.PathLike[str]) -> Decoder:
     saved, prefix = find_job(source, _DESCRIPTION, "decoder")
     description, arrays = saved.json(prefix + _DESCRIPTION), read_arrays(saved, prefix + _ARRAYS)
     fields: dict[str, Any] = {name: description[name] for name in _PLAIN_FIELDS}
+    fields |= {name: arrays.get(name) for name in _ARRAY_FIELDS}
     return Decoder(
-        **fields | {name: arrays.get(name) for name in _ARRAY_FIELDS},
+        **fields,
         space=Space(arrays["mask"]) if "mask" in arrays else decoder_space(saved, prefix),
         classes=tuple(description["classes"]),
         trained_labels=tuple(description["trained_labels"]),
