@@ -22,6 +22,7 @@ from glmfmri.results.saved import read_manifest
 MODEL = {
     "contrasts": {"faces": "face - house"},
     "decoding": {"alpha": 1, "permutations": 10},
+    "between_subjects": {"alpha": 1},
 }
 """It must ask for every step that a study can run."""
 

@@ -23,7 +23,7 @@ from glmfmri.analyses.group.table import label_key, subject_labels
 from glmfmri.analyses.step import OnPage, Tables
 from glmfmri.analyses.trials.fit import Patterns
 from glmfmri.decoding.task import make_task
-from glmfmri.errors import InputError
+from glmfmri.errors import InputError, OptionError
 from glmfmri.io.entities import spell
 from glmfmri.io.maps import read_maps
 from glmfmri.io.memory import require_memory
@@ -52,6 +52,8 @@ class BetweenStep(CohortStep[BetweenPlan, Decoded, DecodingRecord]):
 
     def check(self, tables: Tables, dataset: Path) -> None:
         options = tables.options("between_subjects")
+        if not (tables.has("trials") or tables.has("decoding")):
+            raise OptionError("[between_subjects] needs trial patterns. Add a line with [trials].")
         for path in filter(None, (options.mask, options.atlas)):
             if not path.exists():
                 raise InputError(f"[between_subjects] needs {path}, which does not exist.")

@@ -67,9 +67,11 @@ class GroupDecodingStep(CohortStep[GroupDecodingPlan, GroupDecoding, GroupDecodi
         """One for each task, session and space in which at least two subjects were decoded."""
         by_scope: dict[Any, Any] = defaultdict(lambda: defaultdict(dict))
         for saved in (each for each in cohort.jobs if each.step == "decode"):
-            scope = dict(saved.entities)
+            scope, prefix = dict(saved.entities), saved.prefix_of("decoding.json")
+            if not saved.has(prefix + LABELLINGS):  # the first release did not save them
+                continue
             subject, side = f"sub-{scope.pop('sub')}", scope.pop("hemi", "")
-            by_scope[tuple(scope.items())][subject][side] = saved, saved.prefix_of("decoding.json")
+            by_scope[tuple(scope.items())][subject][side] = saved, prefix
         for items, found in by_scope.items():
             sides, notices = {side for parts in found.values() for side in parts}, [*cohort.notices]
             subjects = {
