@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from glmfmri.design import Design as Design
     from glmfmri.glm import Contrast as Contrast
     from glmfmri.glm import Fit as Fit
+    from glmfmri.io.regions import Regions as Regions
     from glmfmri.results.contrasts import load_contrast as load_contrast
     from glmfmri.runs.model import Model as Model
     from glmfmri.runs.run import Run as Run
@@ -37,6 +38,7 @@ _HOMES = {
     "Design": "design",
     "Fit": "glm",
     "Model": "runs.model",
+    "Regions": "io.regions",
     "Run": "runs.run",
     "design_matrix": "runs.run",
     "fit_glm": "analyses.fit.fit",

@@ -24,7 +24,7 @@ COMMANDS = {
     "restore": "Bring back results that a later run set aside.",
     "clean": "Delete the results that later runs set aside.",
     "init": "Write a starter model file for a BIDS dataset.",
-    "fetch": "Download a public dataset.",
+    "fetch": "Download a public dataset or an atlas.",
     "simulate": "Write a simulated study as a BIDS dataset.",
     "demo": "Simulate a small study, analyse it and compare the result with the truth.",
 }

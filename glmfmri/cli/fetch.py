@@ -8,9 +8,10 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
-from glmfmri.datasets import haxby, openneuro
+from glmfmri.datasets import atlases, haxby, openneuro
 from glmfmri.datasets.download import Fetched, Remote
 from glmfmri.errors import OptionError
+from glmfmri.io.regions.published import PUBLISHED
 from glmfmri.io.sidecars import read_metadata
 
 Labels = Annotated[list[str] | None, Parameter(consume_multiple=True)]
@@ -29,12 +30,12 @@ def fetch(
     mirror: str | None = None,
     dry_run: Switch = False,
 ) -> None:
-    """Download a public dataset as BIDS, ready for `glmfmri run`.
+    """Download a public dataset as BIDS, ready for `glmfmri run`, or an atlas.
 
     Parameters
     ----------
     dataset
-        haxby, or an OpenNeuro accession number such as ds000102.
+        haxby, an OpenNeuro accession number such as ds000102, or the atlas harvard-oxford or allen.
     out
         Folder for the dataset. By default one in the cache, which GLMFMRI_CACHE can move.
     participant_label
@@ -59,6 +60,10 @@ def fetch(
         _refuse("OpenNeuro", participant_label=participant_label, task=task, space=space, raw=raw)
         options = {"coverage": coverage or "slice"}
         list_files, download = haxby.list_files, haxby.fetch_haxby
+    elif dataset in PUBLISHED:
+        _refuse("datasets", out=out, participant_label=participant_label, task=task, space=space)
+        _refuse("datasets", raw=raw, coverage=coverage)
+        return _fetch_atlas(dataset, mirror, dry_run)
     elif dataset.startswith("ds"):
         _refuse("haxby", coverage=coverage)
         options = {"dataset": dataset, "subjects": participant_label or (), "tasks": task or ()}
@@ -66,14 +71,24 @@ def fetch(
         list_files, download = openneuro.list_files, openneuro.fetch_openneuro
     else:
         raise OptionError(
-            f"Unknown dataset {dataset!r}. Give haxby, or an OpenNeuro number such as ds000102."
+            f"Unknown dataset {dataset!r}. Give haxby, an OpenNeuro number such as ds000102, or "
+            "the atlas harvard-oxford or allen."
         )
     if dry_run:
-        _print_files(list_files(**options, mirror=mirror))
-        return
+        return _print_files(list_files(**options, mirror=mirror))
     with progress_display() as progress:
         fetched = download(**options, folder=out, mirror=mirror, progress=progress)
-    _print_summary(fetched)
+    return _print_summary(fetched)
+
+
+def _fetch_atlas(name: str, mirror: str | None, dry_run: bool) -> None:
+    if dry_run:
+        return _print_files(atlases.list_files(name, mirror))
+    with progress_display() as progress:
+        folder, about = atlases.fetch_atlas(name, mirror, progress).folder, PUBLISHED[name]
+    rows = [["Space", about.template], ["Licence", about.licence], ["Credit", about.credit]]
+    print_table([about.title, str(folder)], rows)
+    return print(f"Results in MNI space now get anatomical names. To choose it: --atlas {name}")
 
 
 def _refuse(owner: str, **options: object) -> None:

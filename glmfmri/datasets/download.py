@@ -49,11 +49,6 @@ class Fetched:
         return f"<Fetched: {self.folder}, {len(self.downloaded)} of {len(self.files)} files new>"
 
 
-def cache_folder() -> Path:
-    """`GLMFMRI_CACHE` if it is set, or else the system's place for caches."""
-    return Path(os.environ.get("GLMFMRI_CACHE") or pooch.os_cache("glmfmri")).expanduser()
-
-
 def download(
     files: Sequence[Remote], folder: Path, progress: Progress = no_progress, repair: bool = False
 ) -> Fetched:

@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from glmfmri.datasets.download import Fetched, Remote, cache_folder, download
+from glmfmri.datasets.download import Fetched, Remote, download
 from glmfmri.errors import InputError, OptionError, suggestion
+from glmfmri.io.cache import cache_folder
 from glmfmri.io.stored import reading
 from glmfmri.io.tables import read_confounds, read_table
 from glmfmri.notices import Notice

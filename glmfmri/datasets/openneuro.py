@@ -9,8 +9,9 @@ from pathlib import Path
 import requests
 
 from glmfmri.datasets.buckets import Tree
-from glmfmri.datasets.download import Fetched, Remote, cache_folder, download
+from glmfmri.datasets.download import Fetched, Remote, download
 from glmfmri.errors import InputError, OptionError, OutputError, listing, suggestion
+from glmfmri.io.cache import cache_folder
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 

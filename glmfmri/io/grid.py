@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import nibabel as nib
@@ -12,6 +13,7 @@ from nibabel.affines import apply_affine, voxel_sizes
 from nibabel.spatialimages import HeaderDataError
 
 from glmfmri.errors import InputError
+from glmfmri.io.entities import parse_entities
 
 _SAME_PLACE_VOXELS = 0.01  # far above the rounding of a header, far below any real displacement
 _MM_PER_SPACE_CODE = {1: 1000.0, 3: 0.001}
@@ -32,6 +34,8 @@ class Grid:
     qform_code: int = 0
     qform: np.ndarray | None = None
     space_code: int = 2
+    template: str | None = None
+    """The space that the file's name gives, such as MNI152NLin6Asym or T1w."""
 
     extension: ClassVar[str] = ".nii.gz"
     noun: ClassVar[str] = "voxels"
@@ -46,11 +50,13 @@ class Grid:
                 f"{name} has no usable orientation: its affine is {affine[:3].tolist()}. "
                 "Repair the sform or qform in its header."
             )
+        entities = parse_entities(Path(name).name)
+        template = entities.get("space") or entities.get("tpl")
         if not isinstance(header, nib.Nifti1Header):
-            return cls(shape, affine)
+            return cls(shape, affine, template=template)
         space_code = int(header["xyzt_units"]) % 8
         if not np.allclose(header.get_best_affine(), affine, atol=1e-3):
-            return cls(shape, affine, space_code=space_code)
+            return cls(shape, affine, space_code=space_code, template=template)
         sform_code, (qform_code, qform) = int(header["sform_code"]), _sound_qform(header)
         if sform_code and qform is not None and np.linalg.det(affine @ qform) < 0:
             raise InputError(
@@ -59,7 +65,7 @@ class Grid:
                 "each other. Find out which is right, and copy it over the other, for example with "
                 "`fslorient -copysform2qform` or `fslorient -copyqform2sform`."
             )
-        return cls(shape, affine, sform_code, qform_code, qform, space_code)
+        return cls(shape, affine, sform_code, qform_code, qform, space_code, template)
 
     @property
     def is_oriented(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from nibabel.filebasedimages import FileBasedImage
 from numpy.typing import ArrayLike
 
@@ -83,27 +84,35 @@ def _read_mask(
 
 
 def read_atlas(atlas: ImageLike | ArrayLike, space: Space) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Each column's whole-number label (0 for none), and notices.
+    labels, present, notices = read_labels(atlas, space)
+    if not labels.any():
+        raise InputError("No region of the atlas lies in the mask. Give one in the data's space.")
+    if lost := np.setdiff1d(present, labels).tolist():
+        notices += (f"Labels with no voxel in the mask are left out: {listing(lost)}.",)
+    return labels, notices
 
-    `atlas` is a path, an image of one map, or an array of the shape of one volume. It is brought
-    onto the data's grid as a mask is.
+
+def read_labels(
+    atlas: ImageLike | ArrayLike, space: Space
+) -> tuple[np.ndarray, list[int], tuple[str, ...]]:
+    """Each column's whole-number label (0 for none), all the atlas's labels, and notices.
+
+    `atlas` is a path, an image of one map, or an array for one volume or for the columns. It is
+    brought onto the data's grid as a mask is.
     """
-    given, values, name, notices = _on_grid(atlas, "atlas", space.layout, space.mask.shape)
-    if not _whole(given) or np.abs(given).max() >= 2**53:
+    is_array = not isinstance(atlas, str | os.PathLike | FileBasedImage)
+    by_column = is_array and np.asarray(atlas).shape == (space.n_columns,)
+    shape = (space.n_columns,) if by_column else space.mask.shape
+    given, values, name, notices = _on_grid(atlas, "atlas", space.layout, shape)
+    present = pd.unique(given.ravel(order="K"))
+    if not _whole(present) or np.abs(present).max() >= 2**53:
         raise InputError(
             f"The atlas must hold whole-number labels, but {name} has values such as "
-            f"{given.flat[np.abs(given - np.rint(given)).argmax()]:g}. Give a label image, not "
+            f"{present[np.abs(present - np.rint(present)).argmax()]:g}. Give a label image, not "
             "probabilities, and resample it only by nearest neighbour."
         )
-    labels = np.rint(values[space.mask]).astype(np.int64)
-    if not labels.any():
-        raise InputError(
-            f"No region of {name} lies in the mask. Give an atlas in the same space as the data."
-        )
-    lost = np.setdiff1d(np.rint(given[given != 0]).astype(np.int64), np.append(labels, 0))
-    if lost.size:
-        notices += (f"Labels of {name} with no voxel in the mask are left out: {listing(lost)}.",)
-    return labels, notices
+    labels = np.rint(values if by_column else values[space.mask]).astype(np.int64)
+    return labels, np.setdiff1d(np.rint(present).astype(np.int64), 0).tolist(), notices
 
 
 def check_same_grid(series_list: Sequence[Series], role: str = "run") -> None:

@@ -17,11 +17,12 @@ import pandas as pd
 import pytest
 
 from glmfmri.cli import main
-from glmfmri.datasets import buckets, haxby, openneuro, transfer
+from glmfmri.datasets import atlases, buckets, haxby, openneuro, transfer
 from glmfmri.datasets.download import Remote, download
 from glmfmri.datasets.openneuro import fetch_openneuro
 from glmfmri.datasets.transfer import DownloadError
 from glmfmri.errors import GlmfmriError, OutputError
+from glmfmri.io.regions.published import folder_of, is_fetched
 
 SCRIPTS = Path(__file__).parents[2] / "data_fetch"
 RAW, CENTRAL = "openneuro.org/ds000001/", "openneuro-derivatives/fmriprep/ds000001-fmriprep/"
@@ -94,6 +95,7 @@ def server(monkeypatch, tmp_path):
     monkeypatch.setattr(socket, "getaddrinfo", only_ours)
     monkeypatch.setattr(haxby, "SOURCE", f"{served.url}/no-mirror-given")
     monkeypatch.setattr(openneuro, "SERVER", f"{served.url}/no-mirror-given")
+    monkeypatch.setattr(atlases, "SOURCES", defaultdict(lambda: f"{served.url}/no-mirror-given"))
     monkeypatch.setattr(transfer, "PAUSES_S", (0, 0, 0))
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setenv("GLMFMRI_CACHE", str(tmp_path / "cache"))
@@ -378,3 +380,14 @@ def test_the_pinned_hashes_are_those_of_the_real_files(server, real_data, tmp_pa
     server.files = {}
     assert main([*command, "-o", str(tmp_path / "offline")]) == 0
     assert (tmp_path / "offline/sourcedata/masks/vt.nii.gz").is_file()
+
+
+@pytest.mark.parametrize("name", ["harvard-oxford", "allen"])
+def test_an_atlas_is_checked_credited_and_found_by_its_name(server, real_data, capsys, name):
+    for file in atlases.list_files(name):
+        server.files[file.name] = (real_data / "atlases" / file.name).read_bytes()
+    assert not is_fetched(name)
+    assert main(["fetch", name, "--mirror", server.url]) == 0 and is_fetched(name)
+    assert (
+        "CC BY" in capsys.readouterr().out and "Credit" in (folder_of(name) / "README").read_text()
+    )

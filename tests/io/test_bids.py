@@ -287,5 +287,5 @@ def test_a_named_mask_is_the_nearest_in_the_series_space(make):
     )
     found = find(root, mask_name="label-GM_mask")
     assert [run.mask for run in found.runs] == [root / own, root / shared]
-    assert "no *label-WM_mask.nii.gz" in find(root, mask_name="label-WM_mask").problems["a"]
+    assert "no image *label-WM_mask" in find(root, mask_name="label-WM_mask").problems["a"]
     assert names(find(root, dir="PA")) == [f"dir-PA_space-{MNI}_{BOLD}"]

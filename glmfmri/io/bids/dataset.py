@@ -10,6 +10,7 @@ from pathlib import Path
 from glmfmri.errors import InputError, listing
 from glmfmri.io.entities import LABEL, Entities, has_entities, parse_entities, spell
 
+_VOLUMES = (".nii.gz", ".nii")
 _NAME = re.compile(rf"((?:[A-Za-z0-9]+-{LABEL}_)*)([A-Za-z0-9]+)(\..+)")
 
 
@@ -95,6 +96,45 @@ class Dataset:
             names = sorted(entry.name for entry in _entries(folder) if "." in entry.name[1:])
             self._listed[folder] = [file for name in names if (file := _parse(folder / name))]
         return self._listed[folder]
+
+
+def image_for(bold: Path, pattern: str) -> Path:
+    """The nearest image of a series' subject, in its space, whose name ends as `pattern` does.
+
+    The pattern has entities and a suffix, as in `desc-aparcaseg_dseg`. Any resolution will do.
+    """
+    series, asked, suffix = _parse(bold), parse_entities(pattern), pattern.rpartition("_")[2]
+    root = next((f.parent for f in bold.parents if f.name.startswith("sub-")), None)
+    if series is None or root is None or "sub" not in series.entities:
+        raise InputError(
+            f"{pattern} needs a BIDS subject's series, and {bold} is none. Give a path."
+        )
+    space, is_volume = series.entities.get("space"), series.extension in _VOLUMES
+    if asked.get("space", space) != space:
+        raise InputError(f"{pattern} is not in the space of {bold.name}. Give --space.")
+    for files in Dataset(root).near(series):
+        fitting = [
+            file
+            for file in files
+            if file.suffix == suffix
+            and file.extension.endswith(
+                _VOLUMES if is_volume else (".gii", ".dlabel.nii", ".dscalar.nii")
+            )
+            and has_entities(file.entities, asked)
+            and has_entities(
+                {**series.entities, **asked}, {k: v for k, v in file.entities.items() if k != "res"}
+            )
+            # Anatomical files in their own space do not name it.
+            and file.entities.get("space", "T1w" if file.path.parent.name == "anat" else None)
+            == space
+        ]
+        if fitting:
+            res = series.entities.get("res")
+            return max(fitting, key=lambda f: (f.entities.get("res") == res, len(f.entities))).path
+    raise InputError(
+        f"{root} has no image *{pattern} for {bold.name}, in its space. Add one beside it or in "
+        "the subject's anat folder, or correct the pattern."
+    )
 
 
 def _parse(path: Path) -> BidsFile | None:

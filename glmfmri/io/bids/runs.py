@@ -6,10 +6,10 @@ from pathlib import Path
 
 from glmfmri.design.cells import in_natural_order
 from glmfmri.errors import InputError, listing
-from glmfmri.io.bids.dataset import BidsFile, Dataset
+from glmfmri.io.bids.dataset import BidsFile, Dataset, image_for
 from glmfmri.io.bids.layout import Layout
 from glmfmri.io.bids.selection import PLAIN_DESCS, Selection, acquisition, choose_version, run_key
-from glmfmri.io.entities import Entities, has_entities, parse_entities, spell
+from glmfmri.io.entities import Entities, has_entities, spell
 from glmfmri.io.sidecars import read_metadata, sidecar_path
 from glmfmri.notices import Notice
 
@@ -155,7 +155,7 @@ def _paired(layout: Layout, bold: BidsFile, raw: list[BidsFile], selection: Sele
     on_grid = [f for f in beside if all(f.entities.get(k) == geometry.get(k) for k in _GEOMETRY)]
     mask = _companion(bold, on_grid, "brain", ("mask",), _VOLUMES)
     if selection.mask_name:
-        mask = _named_mask(layout, bold, selection.mask_name)
+        mask = _named_mask(bold, selection.mask_name)
     return RunFiles(
         acquisition(bold),
         geometry,
@@ -168,34 +168,10 @@ def _paired(layout: Layout, bold: BidsFile, raw: list[BidsFile], selection: Sele
     )
 
 
-def _named_mask(layout: Layout, bold: BidsFile, name: str) -> Path:
-    """The nearest volume in the series' space whose name ends so, at any resolution."""
+def _named_mask(bold: BidsFile, name: str) -> Path:
     if bold.extension not in _VOLUMES:
         raise InputError(f"mask_name finds volumes, but {bold.path.name} is none. Give --mask.")
-    asked, suffix = parse_entities(name), name.rpartition("_")[2]
-    space = bold.entities.get("space")
-    if asked.get("space", space) != space:
-        raise InputError(f"The mask {name} is not in the space of {bold.path.name}. Give --space.")
-    for files in layout.images.near(bold):
-        fitting = [
-            file
-            for file in files
-            if (file.suffix, file.extension in _VOLUMES) == (suffix, True)
-            and has_entities(file.entities, asked)
-            and has_entities(
-                {**bold.entities, **asked}, {k: v for k, v in file.entities.items() if k != "res"}
-            )
-            # Anatomical files in their own space do not name it.
-            and file.entities.get("space", "T1w" if file.path.parent.name == "anat" else None)
-            == space
-        ]
-        if fitting:
-            res = bold.entities.get("res")
-            return max(fitting, key=lambda f: (f.entities.get("res") == res, len(f.entities))).path
-    raise InputError(
-        f"{layout.images.root} has no *{name}.nii.gz for {bold.path.name}, in its space. Add one "
-        "beside it or in the subject's anat folder, or correct mask_name or the stats model's Mask."
-    )
+    return image_for(bold.path, name)
 
 
 def _companion(

@@ -1,0 +1,105 @@
+"""Label images with their names, from files or from nilearn's fetchers."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from nibabel.filebasedimages import FileBasedImage
+
+from glmfmri.errors import InputError
+from glmfmri.io.cifti import is_cifti
+from glmfmri.io.gifti import is_gifti, structure_of
+from glmfmri.io.images import existing_file, load_file
+from glmfmri.io.regions import published
+from glmfmri.io.regions.names import Names, names_file, names_within, read_names, stem_of
+from glmfmri.io.stored import reading
+from glmfmri.io.surface import Surface
+
+_BACKGROUND = ("unknown", "???", "background", "medial_wall", "medial wall")
+
+
+@dataclass(frozen=True, eq=False)
+class Atlas:
+    image: Any
+    """A path, an image or an array of whole numbers, with 0 for no region."""
+    title: str
+    names: Names = field(default_factory=dict)
+    template: str | None = None
+    """Its space, where that is known from more than its own name and header."""
+    left_out: tuple[str, ...] = ()
+    """How the names of labels that are no regions end."""
+
+    def is_region(self, label: int) -> bool:
+        name = self.names.get(label, "")
+        return not (name.casefold().endswith(_BACKGROUND) or name.endswith(self.left_out))
+
+
+def is_from_nilearn(source: Any) -> bool:
+    return isinstance(source, Mapping) and not {"maps", "map_left"}.isdisjoint(source)
+
+
+def open_atlases(source: Any, names: Any = None) -> Iterator[Atlas]:
+    """The label images of one atlas. `names` replace those that would be found."""
+    given = None if names is None else read_names(names)
+    if isinstance(source, str):
+        yield from _published(source)
+    elif is_from_nilearn(source):
+        yield from _of_nilearn(source, given)
+    elif isinstance(source, Path) and source.suffix == ".annot":
+        with reading(existing_file(source, "atlas")):
+            labels, _, listed = nib.freesurfer.read_annot(source)
+        own = {number: name.decode() for number, name in enumerate(listed, 1)}
+        yield Atlas(_on_surface(labels + 1, structure_of({}, source.name)), source.name, own)
+    else:
+        yield _of_image(source, given)
+
+
+def _of_image(source: Any, names: Names | None) -> Atlas:
+    file = source.get_filename() if isinstance(source, FileBasedImage) else source
+    path = existing_file(file, "atlas") if isinstance(file, str | os.PathLike) else None
+    if names is None and (is_gifti(source) or is_cifti(source)):
+        names = (
+            names_within(load_file(source, "atlas") if isinstance(source, Path) else source) or None
+        )
+    if names is None and path and (beside := names_file(path)):
+        names = read_names(beside)
+    template = published.published_template(path) if path else None
+    return Atlas(source, stem_of(path) if path else "the atlas", names or {}, template)
+
+
+def _published(name: str) -> Iterator[Atlas]:
+    if not published.is_fetched(name):
+        raise InputError(f"The atlas {name} is not in the cache. Run `glmfmri fetch {name}`.")
+    about = published.PUBLISHED[name]
+    for image in about.images:
+        found = _of_image(published.folder_of(name) / image, None)
+        yield Atlas(found.image, name, found.names, about.template, about.unspecific)
+
+
+def _of_nilearn(fetched: Mapping[str, Any], names: Names | None) -> Iterator[Atlas]:
+    if fetched.get("atlas_type") == "probabilistic":
+        raise InputError("This atlas holds probabilities. Fetch a deterministic one, or maxprob.")
+    if names is None and fetched.get("lut") is not None:
+        names = read_names(fetched["lut"])
+    elif names is None:
+        labels = [each.decode() if isinstance(each, bytes) else each for each in fetched["labels"]]
+        first = 0 if str(labels[0]).casefold() in _BACKGROUND else 1
+        numbers = fetched.get("indices") or range(first, first + len(labels))
+        names = read_names(dict(zip(numbers, labels, strict=True)))
+    if "maps" in fetched:
+        image, template = fetched["maps"], str(fetched.get("template", ""))
+        is_volume = template.startswith(("MNI1", "MNIC", "Talairach"))
+        path = Path(image) if isinstance(image, str) else image
+        yield Atlas(path, "the atlas", names, template if is_volume else None)
+        return
+    for side in ("left", "right"):
+        image = _on_surface(fetched[f"map_{side}"], f"Cortex{side.title()}")
+        yield Atlas(image, f"the {side} atlas", names)
+
+
+def _on_surface(labels: np.ndarray, structure: str | None) -> nib.GiftiImage:
+    return Surface(len(labels), structure).map_image(labels, "none", ())

@@ -1,0 +1,55 @@
+"""Regions as columns of one space."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+Name = str | int
+"""A region of an atlas that has no names goes by its number."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RegionColumns:
+    """The regions that have any column in a space. They may overlap."""
+
+    names: tuple[Name, ...]
+    members: tuple[np.ndarray, ...]
+    """Each region's columns, in rising order."""
+    n_columns: int
+    notices: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __iter__(self) -> Iterator[tuple[Name, np.ndarray]]:
+        return zip(self.names, self.members, strict=True)
+
+    def __repr__(self) -> str:
+        return f"<RegionColumns: {len(self)} regions of {self.n_columns:,} columns>"
+
+    @property
+    def union(self) -> np.ndarray:
+        """(columns,) True where any region lies."""
+        inside = np.zeros(self.n_columns, bool)
+        inside[np.concatenate(self.members)] = True
+        return inside
+
+    def means(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each region's mean of its finite values, and how many they are.
+
+        `values` is (..., columns) and both results are (..., regions). No value gives NaN.
+        """
+        starts = np.cumsum([0, *map(len, self.members[:-1])])
+        chosen = np.take(values, np.concatenate(self.members), axis=-1)
+        finite = np.isfinite(chosen)
+        counts = np.add.reduceat(finite, starts, axis=-1, dtype=np.intp)
+        totals = np.add.reduceat(np.where(finite, chosen, 0), starts, axis=-1, dtype=np.float64)
+        return totals / np.where(counts > 0, counts, np.nan), counts
+
+    def names_at(self, columns: Sequence[int] | np.ndarray) -> np.ndarray:
+        """The first region that holds each of these columns, or None."""
+        first = np.full(self.n_columns, -1)
+        for index in reversed(range(len(self))):
+            first[self.members[index]] = index
+        return np.array([*self.names, None], object)[first[np.asarray(columns, np.intp)]]

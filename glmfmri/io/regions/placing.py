@@ -1,0 +1,123 @@
+"""Find the columns of a space that an atlas's labels, a mask or a sphere cover."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from nibabel.affines import apply_affine
+from nibabel.filebasedimages import FileBasedImage
+
+from glmfmri.errors import InputError, listing
+from glmfmri.io.grayordinates import Grayordinates
+from glmfmri.io.masks import columns_in, read_labels
+from glmfmri.io.regions.atlas import Atlas
+from glmfmri.io.regions.columns import Name
+from glmfmri.io.series import Layout, open_stack
+from glmfmri.io.space import Space
+from glmfmri.io.surface import Surface
+from glmfmri.io.templates import check_template, template_of
+from glmfmri.notices import Notice
+
+_SIDES = {"CortexLeft": "left", "CortexRight": "right"}
+
+
+def of_atlases(
+    atlases: Sequence[Atlas], space: Space, notices: list[str]
+) -> Iterator[tuple[Name, np.ndarray]]:
+    """Each label's name and columns. A name that would occur twice gets its side or number."""
+    layouts = [_layout_of(atlas.image, "atlas") for atlas in atlases]
+    found = []
+    for atlas, layout in zip(atlases, layouts, strict=True):
+        if (place := _place_for(layout, atlas.title, atlas.template, space, notices)) is None:
+            continue
+        labels, present, of_reading = read_labels(atlas.image, place[0])
+        notices += of_reading
+        if atlas.names and (unnamed := [k for k in present if k not in atlas.names]):
+            text = f"{atlas.title} has no name for {listing(unnamed)}. Check the file of names."
+            notices.append(Notice("unnamed_labels", text, "warning"))
+        order = np.argsort(labels, kind="stable")
+        starts, ends = (np.searchsorted(labels[order], present, side) for side in ("left", "right"))
+        side = _SIDES.get(layout.structure or "") if isinstance(layout, Surface) else None
+        for label, start, end in zip(present, starts, ends, strict=True):
+            if atlas.is_region(label):
+                name = atlas.names.get(
+                    label, label if len(atlases) == 1 else f"{atlas.title} {label}"
+                )
+                has_side = side and len(atlases) > 1 and side not in str(name).casefold()
+                found.append(
+                    (f"{side} {name}" if has_side else name, label, place[1][order[start:end]])
+                )
+    names = [name for name, _, _ in found]
+    repeated = (
+        {name for name in set(names) if names.count(name) > 1}
+        if len(set(names)) < len(names)
+        else ()
+    )
+    for name, label, columns in found:
+        yield f"{name} ({label})" if name in repeated else name, columns
+
+
+def of_mask(name: str, mask: Any, space: Space, notices: list[str]) -> np.ndarray | None:
+    """None for a mask of the other hemisphere."""
+    place = _place_for(_layout_of(mask, "mask"), f"The mask {name!r}", None, space, notices)
+    if place is None:
+        return None
+    inside, of_reading = columns_in(mask, place[0])
+    notices += of_reading
+    return place[1][inside]
+
+
+def of_sphere(sphere: Sequence[float], space: Space) -> np.ndarray:
+    """The columns within the radius of the centre, and the voxel that holds the centre."""
+    space.check_distances("A sphere")
+    centre, radius, found = np.array(sphere[:3]), sphere[3], []
+    for part in space.structures:
+        if (grid := part.grid) is None:
+            points, holds_centre = space.mesh_of[part.name].points[part.places], np.False_
+        elif not grid.is_oriented:
+            raise InputError("These images have no orientation, so no sphere can be placed in mm.")
+        else:
+            indices = np.transpose(np.unravel_index(part.places, grid.shape, order="F"))
+            points = apply_affine(grid.mm_affine, indices)
+            nearest = np.rint(apply_affine(np.linalg.inv(grid.mm_affine), centre))
+            holds_centre = (indices == nearest).all(axis=1)
+        is_near = np.linalg.norm(points - centre, axis=1) <= radius * (1 + 1e-6)
+        found.append(part.columns[is_near | holds_centre])
+    return np.sort(np.concatenate(found))
+
+
+def _layout_of(source: Any, role: str) -> Layout | None:
+    is_image = isinstance(source, str | os.PathLike | FileBasedImage)
+    return open_stack(source, role).layout if is_image else None
+
+
+def _place_for(
+    layout: Layout | None, title: str, template: str | None, space: Space, notices: list[str]
+) -> tuple[Space, np.ndarray] | None:
+    """The part of `space` that an image can be read onto, and that part's columns in `space`.
+
+    A hemisphere's file serves that hemisphere of CIFTI data, and a volume serves their voxels.
+    It is None for the other hemisphere of a surface.
+    """
+    whole = space, np.arange(space.n_columns)
+    if isinstance(layout, Surface) and isinstance(space.layout, Surface):
+        sides = {layout.structure, space.layout.structure}
+        return None if sides == set(_SIDES) else whole
+    if layout is None or isinstance(layout, Grayordinates):
+        return whole
+    if isinstance(layout, Surface):
+        parts = [part for part in space.surfaces if part.name == layout.structure]
+    else:
+        parts = [part for part in space.structures if part.grid]
+        grid = parts[0].grid if parts else None
+        if template or layout.template or not layout.matches(grid):
+            notices += check_template(title, template or template_of(layout), grid)
+    if not parts or not isinstance(space.layout, Grayordinates):
+        return whole
+    part_layout = parts[0].grid or Surface(parts[0].n_vertices or 0, parts[0].name)
+    columns = np.full(part_layout.shape, -1).ravel()
+    for part in parts:
+        columns[part.places] = part.columns
+    columns = columns.reshape(part_layout.shape, order="F")
+    return Space(columns >= 0, part_layout), columns[columns >= 0]
