@@ -20,7 +20,7 @@ _LEAST_STOP_BAND_DOF = 6.0
 # Below this a steep fall is a slow artefact and not a low-pass filter.
 _LOWEST_LOW_PASS_HZ = 0.05
 _HIGHEST_HIGH_PASS_HZ = 0.035
-_EMPTIED_SHARE = 0.4
+_EMPTIED_SHARE, _EMPTIED_SHARE_IF_TAPERED = 0.4, 0.22
 # A filter's slope is left out until it passes this share of the power just above.
 _SLOPE_SHARE = 0.6
 
@@ -70,10 +70,10 @@ def high_pass_edge(
     free, unfitted = 1 - basis.leverage, 1 - mean_only.leverage
     usable = np.flatnonzero(free > 0.3)
     noise = np.mean(np.square(residuals[usable]), axis=1) / free[usable]
-    # Each view has the share of its degrees of freedom that it is worth. A recursive filter rings
-    # at the ends of a run, which fills the dip in unless the ends are tapered.
-    views = ((centred, 1.0), (_tapered(basis, centred), 0.7))
-    powers = [(np.mean(np.square(series), axis=1), share) for series, share in views]
+    # A recursive filter rings at the ends of a run, which fills the dip in unless they are tapered.
+    # That second look rests on fewer volumes, so it must find a deeper dip.
+    views = ((centred, _EMPTIED_SHARE), (_tapered(basis, centred), _EMPTIED_SHARE_IF_TAPERED))
+    powers = [(np.mean(np.square(series), axis=1), emptied) for series, emptied in views]
     candidates = int(np.searchsorted(bands.frequencies[usable], _HIGHEST_HIGH_PASS_HZ))
 
     @cache
@@ -87,10 +87,10 @@ def high_pass_edge(
     for count in range(min(candidates, len(usable) - 8), 0, -1):
         above, last = np.median(noise[count : count + max(8, count // 2)]), usable[count - 1]
         dof = unfitted[: last + 1].sum()
-        for power, share in powers:
+        for power, emptied in powers:
             mean, at_edge = power[: last + 1].sum() / dof, power[last] / unfitted[last]
-            is_dip = mean < _EMPTIED_SHARE * above and at_edge < _SLOPE_SHARE * above
-            if is_dip and special.fdtr(worth() * dof * share, worth() * 4, mean / above) < 1e-4:
+            is_dip = mean < emptied * above and at_edge < _SLOPE_SHARE * above
+            if is_dip and special.fdtr(worth() * dof, worth() * 4, mean / above) < 1e-4:
                 return int(last + 1)
     return None
 
