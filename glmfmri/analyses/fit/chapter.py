@@ -11,6 +11,7 @@ import pandas as pd
 
 from glmfmri.analyses.fit.methods import fit_methods
 from glmfmri.analyses.fit.record import ContrastRecord, FitRecord
+from glmfmri.analyses.fit.response.section import response_blocks
 from glmfmri.analyses.step import OnPage
 from glmfmri.analyses.threshold import blocks
 from glmfmri.io.entities import parse_entities
@@ -80,6 +81,9 @@ def fit_chapter(saved: Saved, place: OnPage) -> Chapter:
         Section(heading, partial(_contrast, fit, name)) for name, heading in titles.items()
     ]
     sections += blocks.conjunction_sections(saved, fit.scene, record.conjunctions)
+    if record.response is not None:
+        learnt = partial(response_blocks, saved, fit.scene, record.prefix, record.response)
+        sections.append(Section("Learnt response", learnt))
     if checks["timing"]:
         is_off = any(found["check"] == "timing" for found in alerts)
         timing = Section("Timing", partial(_timing, checks["timing"]))
@@ -92,6 +96,8 @@ def fit_chapter(saved: Saved, place: OnPage) -> Chapter:
         sections.append(Section(f"Run {k + 1}", partial(_run, fit, k), is_open))
 
     space, notices = fit.scene.space, [*record.notices, *blocks.left_out(len(drawn))]
+    advice = [found for found in findings if found["level"] == "advice"]
+    notices[:0] = [Notice(found["check"], found["message"]) for found in advice]
     if fit.saved.has(nodes := f"{fit.record.prefix}nodes.json"):
         text = f"The contrasts here are over all runs. {nodes} lists every node's maps."
         notices.append(Notice("node_maps", text))

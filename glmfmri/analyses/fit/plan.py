@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from glmfmri.analyses.fit.contrasts import Request
+from glmfmri.analyses.fit.response.learn import check_learnable
 from glmfmri.analyses.threshold.batch import check_conjunctions
 from glmfmri.analyses.threshold.member import check_joinable
 from glmfmri.errors import InputError, NotEstimableError
@@ -65,6 +66,7 @@ def plan_fit(
     _check_threshold(threshold, runs, request)
     inside, of_mask = _small_volume(threshold.mask, runs)
     starts = list(run_prefixes) or [f"{prefix}run-{k + 1}_" for k in range(len(runs.runs))]
+    check_learnable(runs.designs)
     refused = _refusals(runs, request)
     regions, notices = (None, ()) if atlas is None else read_atlas(atlas, runs.space)
     notices += of_mask

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from glmfmri.analyses.threshold.record import InferenceRecord
 from glmfmri.glm.checks.findings import CHECK_FAILED
+from glmfmri.glm.response import SubjectResponse
 from glmfmri.inference.options import ThresholdTable
 from glmfmri.notices import Notice
 from glmfmri.results.provenance import AS_SAVED, Input, Provenance, Record
@@ -57,6 +58,8 @@ class FitRecord(RunsRecord):
     prefix: str
     run_prefixes: list[str]
     ridge: dict[str, Any] | None = None
+    response: SubjectResponse | None = None
+    """The subject's curve, if it was learnt."""
     conjunctions: dict[str, InferenceRecord] = Field(default_factory=dict)
 
     @property

@@ -9,6 +9,7 @@ from glmfmri.analyses.fit.diagnostics import Peaks, PeakSeries, describe_checks,
 from glmfmri.analyses.fit.plan import FitPlan
 from glmfmri.analyses.fit.record import ContrastRecord, FitRecord
 from glmfmri.analyses.fit.regions import region_effects
+from glmfmri.analyses.fit.response.record import write_response
 from glmfmri.analyses.threshold.batch import Batch, Key
 from glmfmri.analyses.threshold.record import InferenceRecord
 from glmfmri.glm import Contrast, Fit
@@ -69,6 +70,8 @@ def write_fit(plan: FitPlan, result: Fitted, out: Transaction, progress: Progres
     if request.write_more is not None:
         notices += request.write_more(out, fit)
     _write_runs(out, plan, result)
+    if fit.response is not None:
+        write_response(out, space, prefix, fit.response)
     peaks.write(out, plan.rereads)
     checks = fit.checks.plus(check_contrasts(fit.runs, plan.estimable))
     out.write_json(f"{prefix}checks.json", describe_checks(checks))
@@ -86,6 +89,7 @@ def write_fit(plan: FitPlan, result: Fitted, out: Transaction, progress: Progres
         atlas=describe_input(plan.atlas),
         prefix=prefix,
         run_prefixes=plan.run_prefixes,
+        response=None if fit.response is None else fit.response.subject,
         ridge=None if fit.ridge is None else {"alphas": fit.ridge.alphas, "prior": fit.ridge.prior},
     )
 

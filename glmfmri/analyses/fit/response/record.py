@@ -73,8 +73,10 @@ def response_methods(subject: SubjectResponse) -> Iterator[str]:
 def describe_curve(subject: SubjectResponse) -> str:
     if not subject.learnt:
         return "No response was clear enough to learn the subject's curve, so it stayed canonical."
+    undershoot = "no undershoot"
+    if subject.undershoot:
+        undershoot = f"an undershoot of {subject.undershoot:.0%} of the peak's area"
     return (
         f"The subject's curve peaked {subject.lag_in_words} the canonical one and was "
-        f"{subject.width:.2f} times as wide, with an undershoot of {subject.undershoot:.2f} times "
-        "the peak's area."
+        f"{subject.width:.2f} times as wide, with {undershoot}."
     )
