@@ -28,7 +28,7 @@ STRENGTHS = (1.0, 0.5, 2.0, 0.75, 1.5)
 def outcomes(studies: int) -> pd.DataFrame:
     """A row per fit: its cell, whether the onsets were off, and what the check saw and said."""
     cells = itertools.product(VOLUMES, CONDITIONS, (False, True), (False, True), range(studies))
-    rows = [row for seed, cell in enumerate(cells) for row in _one_study(*cell, seed)]
+    rows = [row for seed, cell in enumerate(cells, 1000) for row in _one_study(*cell, seed)]
     return pd.DataFrame(rows)
 
 

@@ -27,6 +27,13 @@ def haxby(real_data):
     return sorted((real_data / "haxby/openfmri/sub001/BOLD").iterdir())
 
 
+def test_trial_estimates_flag_haxbys_timing(haxby):
+    runs = [gf.Run(run / "bold_1slice.nii.gz", run / "bold_events.tsv") for run in haxby]
+    checks = gf.fit_trials(runs, method="lsa").checks
+    assert [found.level for found in checks.findings if found.check == "timing"] == ["warning"]
+    assert -7.5 <= checks.timing.best_shift <= -5
+
+
 def test_haxby_finds_houses_in_both_halves_of_its_runs(haxby, tmp_path):
     """Its responses come about 5 s before the onsets predict."""
     halves = []

@@ -9,8 +9,7 @@ import numpy as np
 
 from glmfmri.design import Response
 from glmfmri.glm.checks.findings import Checks, Finding
-from glmfmri.glm.checks.scan import SHIFTS, Scan
-from glmfmri.glm.checks.timing import LEAST_SHIFT
+from glmfmri.glm.checks.scan import LEAST_SHIFT, SHIFTS, Scan
 from glmfmri.glm.response.subject import LONGEST_LATENCY, SubjectResponse
 
 _LEAST_GAIN = 6.6  # in χ²; choosing a latency gains this much by chance in 1 voxel of 100

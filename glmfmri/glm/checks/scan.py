@@ -15,6 +15,8 @@ from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.parallel import blocks, map_threads, serial_blas
 
 SHIFTS = np.arange(-12.0, 13.0)
+LEAST_SHIFT = 2.5
+"""A best shift must be further than this from the given timing to be reported."""
 LEAST_DOF = 20
 _MOST_CONDITIONS = 24
 _MOST_VOXELS, _MOST_VALUES = 8192, 4_000_000
@@ -56,16 +58,18 @@ class Scores:
         return np.argsort(-self.evidence.max(axis=0), kind="stable")[:count]
 
     def responsive(self, looks: int = 1) -> np.ndarray:
-        """The strongest voxels among those that pass a Bonferroni test, or none if few do.
+        """The strongest voxels among those found at a false discovery rate of 5%; none if few are.
 
         The test allows for the voxels, for the shifts and for `looks` such searches.
         """
         voxels = self.evidence.shape[1]
-        p = 0.05 / (max(voxels, 1000) * _DISTINCT_SHIFTS * looks)
-        passing = int(np.count_nonzero(self.evidence.max(axis=0) > special.chdtri(self.rank, p)))
+        best = self.evidence.max(axis=0)[self.strongest(_MOST_RESPONSIVE)]
+        ranks = np.arange(1, len(best) + 1)
+        levels = 0.05 * ranks / (max(voxels, 1000) * _DISTINCT_SHIFTS * looks)
+        passing = int(ranks[best > special.chdtri(self.rank, levels)].max(initial=0))
         if passing < min(_ENOUGH_VOXELS, voxels / 50):
             passing = 0
-        return self.strongest(min(passing, _MOST_RESPONSIVE))
+        return self.strongest(passing)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,15 +136,19 @@ def scan_run(
         # A badly wrong TR leaves no voxel responsive at any shift, and then all must be tried.
         voxels = shifted.strongest(_BLOCK) if len(shifted.responsive()) else slice(None)
         retimed = whitener.score(white[voxels], bases)
-    return Scan(shifted, tr, trs, retimed.of_voxels(retimed.responsive(looks=len(trs))))
+    return Scan(shifted, tr, trs, retimed.of_voxels(retimed.responsive(looks=max(len(trs), 1))))
 
 
 def _other_trs(design: Design, tr: float) -> np.ndarray:
-    """Those near `tr`, and the usual ones at which the run would still hold most of its events."""
+    """Those near `tr`, and the usual ones at which the run would still hold most of its events.
+
+    A TR that moves no volume by `LEAST_SHIFT` cannot be told from an ordinary delay.
+    """
     times = design.frame_times
     shortest = tr * (design.events["onset"].quantile(0.8) - times[0]) / (times[-1] - times[0])
     usual = _USUAL_TRS[(np.abs(_USUAL_TRS / tr - 1) > 0.021) & (shortest <= _USUAL_TRS)]
-    return np.r_[tr * _NEARBY_TRS, usual]
+    trs = np.r_[tr * _NEARBY_TRS, usual]
+    return trs[np.abs(trs / tr - 1) * (times[-1] - times[0]) > LEAST_SHIFT]
 
 
 def _regressors(

@@ -8,12 +8,10 @@ from operator import add
 import numpy as np
 
 from glmfmri.glm.checks.findings import Checks, Finding, TimingCurve, in_runs
-from glmfmri.glm.checks.scan import SHIFTS, Scan, Scores
+from glmfmri.glm.checks.scan import LEAST_SHIFT, SHIFTS, Scan, Scores
 
 USUAL_DELAY = 1.5
 """Seconds by which a response may be early or late with nothing wrong."""
-LEAST_SHIFT = 2.5
-"""A best shift must be further than this from the given timing to be reported."""
 _LEAST_GAIN = 8.0  # in χ²
 _LEAST_RATIO, _LEAST_TR_RATIO = 1.03, 1.15
 _INDEPENDENT_VOXELS = 4  # neighbours share their noise, so no more than this many are counted
@@ -27,12 +25,14 @@ class _Profile:
     r_squared: np.ndarray
     voxels: int
     """How many respond clearly. If none does, the scores are those of the strongest."""
+    looks: int = 1
+    """How many such profiles are judged. Each is a chance to be wrong, so each must show more."""
 
     @classmethod
-    def of(cls, scores: Scores, voxels: np.ndarray) -> "_Profile":
+    def of(cls, scores: Scores, voxels: np.ndarray, looks: int = 1) -> "_Profile":
         shown = scores.of_voxels(voxels if len(voxels) else scores.strongest(32))
         evidence = shown.evidence.mean(axis=1, dtype=float)
-        return cls(evidence, shown.r_squared.mean(axis=1, dtype=float), len(voxels))
+        return cls(evidence, shown.r_squared.mean(axis=1, dtype=float), len(voxels), looks)
 
     @property
     def best_shift(self) -> float:
@@ -48,7 +48,7 @@ class _Profile:
         """Whether the best score is clearly above a rival's, in size and beyond chance."""
         best = self.evidence.max()
         gain = (best - rival) * min(self.voxels, _INDEPENDENT_VOXELS)
-        return bool(gain > _LEAST_GAIN and best > ratio * rival)
+        return bool(gain > _LEAST_GAIN * (1 + np.log(self.looks)) and best > ratio * rival)
 
     def rejects(self, shift: float) -> bool:
         """Whether another shift fits clearly better than this one with any usual delay."""
@@ -79,7 +79,8 @@ def check_timing(scans: Sequence[Scan | None], onset_shift: float = 0.0) -> Chec
         findings.append(Finding("timing", "skipped", in_runs(lacking, count) + text, runs=lacking))
     if not usable:
         return Checks(tuple(findings))
-    own = {n: _Profile.of(s.shifted, s.shifted.responsive(len(usable))) for n, s in usable.items()}
+    looks = len(usable)
+    own = {n: _Profile.of(s.shifted, s.shifted.responsive(looks), looks) for n, s in usable.items()}
     together = reduce(add, (scan.shifted for scan in usable.values()))
     pooled = _Profile.of(together, together.responsive())
     curve = pooled.curve({number: profile.curve() for number, profile in own.items()})
@@ -144,7 +145,7 @@ def _wrong_trs(scans: Mapping[int, Scan], count: int) -> list[Finding]:
     for number, scan in scans.items():
         if not (voxels := scan.retimed.evidence.shape[1]):
             continue
-        profile = _Profile.of(scan.retimed, np.arange(voxels))
+        profile = _Profile.of(scan.retimed, np.arange(voxels), len(scans))
         if profile.beats(profile.evidence[: len(SHIFTS)].max(), _LEAST_TR_RATIO):
             better = scan.other_trs[profile.evidence[len(SHIFTS) :].argmax()]
             groups.setdefault((round(scan.tr, 4), round(float(better), 3)), {})[number] = profile
