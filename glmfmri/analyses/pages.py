@@ -7,6 +7,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from glmfmri.analyses import REGISTRY, get_step
+from glmfmri.analyses.hemispheres import join_hemispheres
 from glmfmri.analyses.step import OnPage
 from glmfmri.io.entities import spell
 from glmfmri.notices import Notice, as_notice
@@ -33,6 +34,7 @@ def make_page(jobs: Sequence[Saved], name: str, home: Path) -> tuple[Page, list[
                 text = f"The report lacks {title!r}. {explain(error)}"
                 notices.append(Notice("report_incomplete", text, "warning"))
                 chapters.append(Chapter(title, "", [], "", warnings=[text]))
+    join_hemispheres(chapters)
     return Page(name, chapters), notices
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -130,6 +130,18 @@ def both_hemispheres(maps: Sequence[tuple[Scene, Overlay]]) -> tuple[Scene, Over
             "on its own."
         )
     (left, first), (right, second) = maps if names[0] == "CortexLeft" else maps[::-1]
+    overlay = replace(first, values=np.append(first.values, second.values))
+    if first.survives is not None and second.survives is not None:
+        cutoffs = [each.cutoff for each in (first, second) if each.cutoff is not None]
+        survives = np.append(first.survives, second.survives)
+        overlay = replace(overlay, survives=survives, cutoff=min(cutoffs, default=None))
+    elif first.survives is not second.survives:
+        raise InputError("One hemisphere is thresholded and the other is not. Give two of a kind.")
+    return _joined_scene(left, right), overlay
+
+
+@lru_cache(maxsize=1)  # a job's contrasts share its views, which are slow to make
+def _joined_scene(left: Scene, right: Scene) -> Scene:
     parts, meshes = [], []
     for scene, start in (left, 0), (right, left.space.mask.size):
         (part,), vertices = scene.space.structures, np.arange(scene.space.mask.size)
@@ -141,14 +153,7 @@ def both_hemispheres(maps: Sequence[tuple[Scene, Overlay]]) -> tuple[Scene, Over
         Grayordinates(tuple(parts), is_dense=True, xml=b""),  # it is only drawn, and never saved
         tuple(meshes) if len(meshes) == 2 else (),
     )
-    overlay = replace(first, values=np.append(first.values, second.values))
-    if first.survives is not None and second.survives is not None:
-        cutoffs = [each.cutoff for each in (first, second) if each.cutoff is not None]
-        survives = np.append(first.survives, second.survives)
-        overlay = replace(overlay, survives=survives, cutoff=min(cutoffs, default=None))
-    elif first.survives is not second.survives:
-        raise InputError("One hemisphere is thresholded and the other is not. Give two of a kind.")
-    return Scene(space, name=left.name), overlay
+    return Scene(space, name=left.name)
 
 
 def scene_of(path: Path, known: Scene | None) -> tuple[Scene, np.ndarray]:

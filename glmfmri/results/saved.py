@@ -117,7 +117,14 @@ class Saved:
         return self.path(self.image_name(stem))
 
     def space(self, prefix: str) -> Space:
-        return read_maps(self.image(f"{prefix}mask")).space
+        return read_maps(self.image(f"{prefix}mask")).space.with_meshes(self.meshes)
+
+    @property
+    def meshes(self) -> list[str]:
+        """Those that the job's runs lay on, if they are all still there."""
+        model = self.provenance.get("model")
+        files = model.get("mesh", []) if isinstance(model, dict) else []
+        return files if all(map(os.path.isfile, files)) else []
 
     def values(self, stem: str, space: Space) -> np.ndarray:
         return space.to_columns(self.image(stem))

@@ -120,6 +120,8 @@ def _less_empty(run: OpenRun, space: Space) -> tuple[OpenRun, list[Notice]]:
 def make_plan(runs: Sequence[OpenRun], mask: Any, model: Model) -> Plan:
     space, of_mask = resolve_space([run.series for run in runs], mask)
     space = space.with_meshes(model.mesh)
+    if model.mesh:  # saved results are read from other folders too
+        model = model.model_copy(update={"mesh": space.meshes})
     if model.smooth:
         of_mask = (*of_mask, *distortion_notices(space.meshes))
     for run in runs:

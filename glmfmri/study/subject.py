@@ -9,6 +9,7 @@ import numpy as np
 from glmfmri.analyses import get_step
 from glmfmri.analyses.fit.contrasts import Request
 from glmfmri.errors import InputError
+from glmfmri.io.bids.anatomy import choose_meshes
 from glmfmri.io.masks import resolve_space
 from glmfmri.notices import Notice
 from glmfmri.results.saved import Saved
@@ -80,9 +81,19 @@ class UnitSubject:
         mask, of_mask = common_mask(unit, runs)
         if mask is None and self.is_rehearsal and (grid := runs[0].series.grid):
             mask = np.ones(grid.shape, bool)
+        model, of_mesh = _with_meshes(model, unit, runs[0])
         plan = make(runs, mask, model)
-        notices = (*self.ledger.warnings, *_numbering(unit), *plan.notices, *of_mask)
+        notices = (*self.ledger.warnings, *_numbering(unit), *plan.notices, *of_mask, *of_mesh)
         return replace(plan, notices=notices)
+
+
+def _with_meshes(model: Model, unit: Unit, run: OpenRun) -> tuple[Model, tuple[Notice, ...]]:
+    """The model with the meshes that the unit's surfaces lie on, unless it names its own."""
+    if model.mesh or run.series.grid:
+        return model, ()
+    surfaces = resolve_space([run.series])[0].surfaces
+    meshes, notices = choose_meshes(unit.runs[0].meshes, unit.entities.get("space"), surfaces)
+    return model.model_copy(update={"mesh": meshes}), notices
 
 
 def common_mask(unit: Unit, runs: Sequence[OpenRun]) -> tuple[Any, tuple[str, ...]]:

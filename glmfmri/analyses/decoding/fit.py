@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,7 @@ from glmfmri.io.meshes import distortion_notices
 from glmfmri.io.space import Space
 from glmfmri.io.tables import read_table
 from glmfmri.parallel import Progress, no_progress, thread_count
+from glmfmri.results.saved import find_manifest
 
 __all__ = ["DecodingOptions", "DecodingResult", "SearchlightResult", "decode", "searchlight"]
 
@@ -130,8 +133,19 @@ def read_patterns(source: Any, table: pd.DataFrame, mask: Any = None) -> Pattern
     maps = read_maps(source.to_numpy() if isinstance(source, pd.DataFrame) else source, mask)
     if len(maps.sidecars) == 1 and {"Table", "Method", "Per"} <= maps.sidecars[0].keys():
         _refuse_reordered(table)
+        if maps.space.surfaces:
+            maps = replace(maps, space=maps.space.with_meshes(_saved_meshes(source)))
     unit = str(maps.sidecars[0].get("Units", "data units"))
     return Patterns(maps.values, table, maps.space, unit, maps.notices)
+
+
+def _saved_meshes(source: Any) -> list[str]:
+    """Those that our own estimates were made with, if they still lie in their output folder."""
+    first = source[0] if isinstance(source, list | tuple) else source
+    if isinstance(first, str | os.PathLike):
+        with suppress(InputError):
+            return find_manifest(Path(first).expanduser()).meshes
+    return []
 
 
 def _first_out_of_order(table: pd.DataFrame) -> int | None:

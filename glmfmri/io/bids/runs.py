@@ -6,6 +6,7 @@ from pathlib import Path
 
 from glmfmri.design.cells import in_natural_order
 from glmfmri.errors import InputError, listing
+from glmfmri.io.bids.anatomy import own_meshes
 from glmfmri.io.bids.dataset import BidsFile, Dataset, image_for
 from glmfmri.io.bids.layout import Layout
 from glmfmri.io.bids.selection import PLAIN_DESCS, Selection, acquisition, choose_version, run_key
@@ -36,6 +37,8 @@ class RunFiles:
     excluded: bool = False
     extra_tables: tuple[Path, ...] = ()
     """The further confounds that the model names, as far as they are there."""
+    meshes: tuple[Path, ...] = ()
+    """The subject's own surfaces in the series' space, at every density."""
 
     @property
     def is_volume(self) -> bool:
@@ -165,6 +168,7 @@ def _paired(layout: Layout, bold: BidsFile, raw: list[BidsFile], selection: Sele
         described if described and described.is_file() else None,
         selection.mask or (mask if bold.extension in _VOLUMES else None),
         _sidecars(layout, bold, raw),
+        meshes=() if bold.extension in _VOLUMES else own_meshes(layout.images, bold.entities),
     )
 
 
