@@ -135,6 +135,7 @@ def describe_plan(plan: Plan) -> dict[str, Any]:
             "bold": describe_input(run.source.bold),
             "events": describe_input(run.source.events),
             "confounds": describe_input(run.source.confounds),
+            "strategy": run.source.strategy and run.source.strategy.model_dump(mode="json"),
             "volumes": run.series.n_volumes,
             "tr": run.timing.tr,
             "tr_source": run.timing.source,

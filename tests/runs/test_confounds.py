@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import glmfmri as gf
+from glmfmri.cli import main
 from glmfmri.design.strategies import MOTION
 from glmfmri.errors import InputError, OptionError
 from glmfmri.io.formats import AfniCensor
@@ -110,6 +111,8 @@ def test_flags_choose_confounds_and_find_further_tables(scan, blocks, fmriprep, 
     assert list(design)[14:17] == ["physio1", "noise1", "drift_1"]
     assert json.loads(Path("out/run-1_design.json").read_text())["CensoredVolumes"] == [0, 40]
     assert effect == pytest.approx(2, abs=0.05)
+    assert main(["report", "out"]) == 0
+    assert "framewise displacement over 0.5 mm" in Path("out/report.html").read_text("utf-8")
     with pytest.raises(InputError, match="no sub-11_task-t_run-1_desc-lost_timeseries"):
         gf.fit_glm(gf.Run(bold, blocks), extra_tables="desc-lost_timeseries.tsv")
 

@@ -229,7 +229,7 @@ def _inherited(
     )
 
 
-def _other_runs(dataset: Dataset, bold: BidsFile) -> set[object]:
+def _other_runs(dataset: Dataset, bold: BidsFile) -> set[frozenset[tuple[str, str]]]:
     """The keys of the subject's other runs in a dataset."""
     files = dataset.functional(bold.entities["sub"])
     series = [file for file in files if file.suffix == "bold" and file.extension in _SERIES]
