@@ -171,7 +171,7 @@ def _first_guess(
 def _condensed(departures: Sequence[np.ndarray]) -> list[np.ndarray]:
     """A few columns for each run, whose sums of products are the voxels' mean products."""
     stacked = np.vstack(departures)
-    root = np.linalg.qr(stacked.T, mode="r").T / np.sqrt(stacked.shape[1])
+    root = np.transpose(np.linalg.qr(stacked.T, mode="r")) / np.sqrt(stacked.shape[1])
     return np.split(root, np.cumsum([len(x) for x in departures])[:-1])
 
 

@@ -64,7 +64,8 @@ class SpikedBasis:
     def leverage(self) -> np.ndarray:
         """(frequencies,): the share of each mode that lies in the span of the basis."""
         spikes = self.matrix[:, self.regressors.shape[1] :]
-        return sum(np.einsum("kr,kr->k", x, x) for x in (self._regressors_beside_gaps, spikes))
+        others = self._regressors_beside_gaps
+        return np.einsum("kr,kr->k", others, others) + np.einsum("kr,kr->k", spikes, spikes)
 
     def unexplained(self, columns: np.ndarray) -> np.ndarray:
         """What least squares on the basis leaves of `columns` (frequencies, any)."""
