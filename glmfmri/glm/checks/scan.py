@@ -10,7 +10,8 @@ import pandas as pd
 from scipy import fft, special
 
 from glmfmri.design import Design, cells, convolve_events, get_response
-from glmfmri.glm.noise.spectral import cosine_transform, with_spikes
+from glmfmri.glm.noise.gapped import whitened_span
+from glmfmri.glm.noise.spectral import SpikedBasis, cosine_transform
 from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.parallel import blocks, map_threads, serial_blas
 
@@ -186,8 +187,8 @@ class _Whitener:
 
     def __init__(self, run: FactoredDesign, sample: np.ndarray, tr: float) -> None:
         factors, self._tr, self._kept = run.factors, tr, run.factors.kept
-        nuisance = cosine_transform(factors.basis[:, : factors.nuisance_rank])
-        nuisance = with_spikes(nuisance, np.flatnonzero(~factors.kept))
+        regressors = cosine_transform(factors.basis[:, : factors.nuisance_rank])
+        nuisance = SpikedBasis(regressors, np.flatnonzero(~factors.kept))
         self._root = np.ones(len(sample), np.float32)
         self._project_out(nuisance)
         series = sample[:, :: 1 + sample.shape[1] // 512].T
@@ -200,10 +201,10 @@ class _Whitener:
             spectrum = smooth_spectrum(shape, tr) / smooth_spectrum(self._free, tr) / self._root**2
             # The floor keeps frequencies that a filter has emptied from being blown up.
             self._root = (np.maximum(spectrum / spectrum.max(), 0.01) ** -0.5).astype(np.float32)
-            self._project_out(nuisance * self._root[:, None])
+            self._project_out(nuisance)
 
-    def _project_out(self, nuisance: np.ndarray) -> None:
-        self._nuisance = np.linalg.qr(nuisance)[0].astype(np.float32)
+    def _project_out(self, nuisance: SpikedBasis) -> None:
+        self._nuisance = whitened_span(nuisance, self._root.astype(float) ** -2)
         self._free = np.maximum(1 - np.square(self._nuisance, dtype=float).sum(axis=1), 1e-6)
 
     def whiten(self, series: np.ndarray) -> np.ndarray:
