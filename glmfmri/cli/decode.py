@@ -108,11 +108,10 @@ def _print_regions(regions: pd.DataFrame) -> None:
 
 
 def _print_searchlight(found: SearchlightScores) -> None:
-    where = ", ".join(f"{mm:.0f}" for mm in found.peak_mm or ())
     print(
         f"Searchlight ({found.model}): {found.spheres:,} spheres of about "
         f"{found.median_voxels:.0f} voxels. The best {found.measure} is {found.peak:.3f}, at "
-        f"{where} mm."
+        f"{found.place}."
     )
     if found.significant is not None:
         print(f"{found.significant:,} spheres have a family-wise p of 0.05 or less.")

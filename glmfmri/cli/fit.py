@@ -11,11 +11,11 @@ from glmfmri.analyses.fit.contrasts import name_contrasts
 from glmfmri.analyses.fit.plan import plan_fit
 from glmfmri.analyses.fit.record import ContrastRecord
 from glmfmri.analyses.fit.step import STEP
-from glmfmri.cli.inputs import Inputs, Out
+from glmfmri.cli.inputs import Inputs, Out, ThresholdFlags
 from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
 from glmfmri.design.cells import counted
-from glmfmri.inference.options import InferenceOptions, ThresholdTable
+from glmfmri.inference.options import ThresholdTable
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import make_plan
 from glmfmri.runs.run import open_runs
@@ -33,7 +33,7 @@ def fit(
         Model | None, Parameter(name="*", group="Model", consume_multiple=True)
     ] = None,
     thresholds: Annotated[
-        InferenceOptions | None, Parameter(name="*", group="Threshold", consume_multiple=True)
+        ThresholdFlags | None, Parameter(name="*", group="Threshold", consume_multiple=True)
     ] = None,
 ) -> None:
     """Fit a GLM to BOLD runs and write contrast maps.

@@ -14,12 +14,20 @@ from pydantic import create_model
 from glmfmri.cli.formats import Formats
 from glmfmri.design.strategies import Strategy
 from glmfmri.errors import OptionError
+from glmfmri.inference.options import InferenceOptions
 from glmfmri.io.formats import AfniCensor, Motion
 from glmfmri.io.formats.source import run_number
 from glmfmri.options import Options
 from glmfmri.runs.run import Run
 
 Out = Annotated[Path, Parameter(name=["--out", "-o"], help="Folder for the results.")]
+
+
+class ThresholdFlags(InferenceOptions):
+    """For commands whose --mesh is the model's, which serves their thresholds too."""
+
+    mesh: Annotated[tuple[Path, ...], Parameter(parse=False)] = ()
+
 
 # --motion also takes files, so `Inputs` has that flag itself.
 _FIELDS: dict[str, Any] = {

@@ -109,7 +109,7 @@ def _searchlight(
     )
     text = (
         f"The best {found.measure} of {found.spheres:,} spheres is {found.peak:.3f}, at "
-        f"{words.place(found.peak_mm)} mm; chance is {found.chance:.3f}."
+        f"{found.place}; chance is {found.chance:.3f}."
     )
     overlay, caption = Overlay(above, f"{found.measure.capitalize()} − chance"), ""
     if found.significant is not None:

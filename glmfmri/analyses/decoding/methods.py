@@ -82,8 +82,9 @@ def _tests(scores: Scores) -> Iterator[str]:
             "each repeating the whole validation."
         )
     if spheres := scores.searchlight:
+        shape = "neighbourhoods of geodesic" if spheres.is_geodesic else "spheres of"
         yield (
-            f"A searchlight used {_DECODERS[spheres.model]} in spheres of radius "
+            f"A searchlight used {_DECODERS[spheres.model]} in {shape} radius "
             f"{spheres.radius_mm:g} mm."
         )
         if spheres.peak_p is not None:

@@ -27,8 +27,15 @@ class SearchlightScores(Record):
     median_voxels: float
     peak: float
     peak_mm: tuple[float, float, float] | None
+    peak_place: str = ""
+    is_geodesic: bool = False
     peak_p: float | None = None
     significant: int | None = None
+
+    @property
+    def place(self) -> str:
+        """Where the peak is. The first release saved only its coordinates."""
+        return self.peak_place or ", ".join(f"{mm:.0f}" for mm in self.peak_mm or ()) + " mm"
 
 
 class Scores(Record):

@@ -85,6 +85,8 @@ def _searchlight_record(found: SearchlightResult, prefix: str) -> dict[str, Any]
         "median_voxels": float(np.nanmedian(found.voxels)),
         "peak": float(found.score[found.peak]),
         "peak_mm": found.space.coordinates(found.peak),
+        "peak_place": found.space.place(found.peak),
+        "is_geodesic": bool(found.space.surfaces),
     }
     if found.p is not None:
         record |= {

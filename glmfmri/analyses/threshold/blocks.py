@@ -38,6 +38,9 @@ _OF_PEAK: _Columns = {
     "x_mm": ("x (mm)", words.number),
     "y_mm": ("y (mm)", words.number),
     "z_mm": ("z (mm)", words.number),
+    "i": ("Voxel i", words.number),
+    "j": ("Voxel j", words.number),
+    "k": ("Voxel k", words.number),
     "effect": ("Effect", lambda effect: f"{effect:.3g}".replace("-", "−")),
     "t": ("Peak t", partial(words.number, digits=2)),
     "F": ("Peak F", partial(words.number, digits=2)),
@@ -118,7 +121,7 @@ def meshes_of(options: ThresholdOptions) -> tuple[Path, ...]:
 
 def _peak_rows(saved: Saved, inference: InferenceRecord) -> pd.DataFrame:
     """A row for each peak, with its cluster's values. The first release saved no sub-peaks."""
-    files, text = inference.files, ("structure", "parcel")
+    files, text = inference.files, ("structure", "parcel", "hemisphere")
     clusters = saved.table(files["clusters"], text=text).head(_MOST_CLUSTERS)
     if "peaks" not in files:
         table = clusters.rename(columns=lambda name: name.removeprefix("peak_")).assign(peak=1)
