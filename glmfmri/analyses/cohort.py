@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, Generic
 
 from glmfmri.analyses.step import Offer, PlanType, RecordType, ResultType, Step, Tables
+from glmfmri.design import Design
+from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.io.entities import Entities
 from glmfmri.results.saved import Saved
 
@@ -66,6 +68,16 @@ class CohortStep(Step[PlanType, ResultType, RecordType]):
 
     def check(self, tables: Tables, dataset: Path) -> None:
         """Raise for any slip that shows before a subject has been analysed."""
+
+    def needed_maps(self, tables: Tables) -> Sequence[str]:
+        """The names of the maps that it has each subject's fit add. A change refits them."""
+        return ()
+
+    def first_level(
+        self, tables: Tables, designs: Sequence[Design]
+    ) -> tuple[Mapping[str, ContrastSpec], Sequence[str]]:
+        """The contrasts that give those maps under a subject's designs, and the `gaps` left."""
+        return {}, ()
 
     @abstractmethod
     def jobs(self, cohort: Cohort) -> Iterable[CohortJob[PlanType]]:

@@ -167,5 +167,9 @@ class SubjectStep(Step[PlanType, ResultType, RecordType]):
         """The contrasts that a finished job could not estimate, for the study's summary."""
         return ()
 
+    def methods(self, jobs: Sequence[Saved]) -> str:
+        """How these subjects' finished jobs were done, for the group's methods text."""
+        return ""
+
     def offers(self, saved: Saved) -> Iterable[Offer]:
         return ()

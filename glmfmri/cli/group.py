@@ -7,10 +7,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from glmfmri.analyses.group.fit import plan_group
 from glmfmri.analyses.group.options import GroupModel, GroupOptions
 from glmfmri.analyses.group.record import GroupSummary
-from glmfmri.analyses.group.request import GroupModels, request_group
+from glmfmri.analyses.group.request import models_of_files
 from glmfmri.analyses.group.step import STEP
 from glmfmri.cli.inputs import Out
 from glmfmri.cli.report import NoReport, results_in
@@ -37,6 +36,7 @@ def group(
     ----------
     maps
         The subjects' effect maps, from glmfmri, SPM (con), FSL (cope) or nilearn; or one 4-D file.
+        Files named hemi-L and hemi-R are corrected together.
     table
         A table such as participants.tsv. It is joined by subject label, or by a column of paths,
         which can also stand in for the maps.
@@ -54,16 +54,20 @@ def group(
     options = GroupOptions(**settings, table=table, contrasts=tuple(contrast or ()))
     with results_in(out, "group", no_report) as folder:
         with progress_display() as progress:
-            request = request_group(plan_group(maps, table, options, variances, mask), options)
-            print_notices(request.notices)
-            (summary,) = STEP.run(GroupModels([request], options), folder, progress)[1].models
-        print_notices(notice for notice in summary.notices if notice not in request.notices)
-        print(
-            f"Fitted {summary.maps} maps of {len(summary.subjects)} subjects and "
-            f"{summary.voxels:,} {summary.noun} in {monotonic() - started:.1f} s. Method: "
-            f"{options.method}. Effects are in {summary.unit}."
-        )
-        print_group([summary])
+            models = models_of_files(maps, options, variances, mask)
+            early = dict.fromkeys(notice for each in models.requests for notice in each.notices)
+            print_notices(early)
+            summaries = STEP.run(models, folder, progress)[1].models
+        late = dict.fromkeys(notice for summary in summaries for notice in summary.notices)
+        print_notices(notice for notice in late if notice not in early)
+        for summary in summaries:
+            of_side = f" of {summary.name}" if summary.name else ""
+            print(
+                f"Fitted {summary.maps} maps of {len(summary.subjects)} subjects and "
+                f"{summary.voxels:,} {summary.noun}{of_side} in {monotonic() - started:.1f} s. "
+                f"Method: {options.method}. Effects are in {summary.unit}."
+            )
+            print_group([summary])
         print(f"The maps are in {out}")
 
 

@@ -163,7 +163,7 @@ def _read(saved: ContrastFiles, job: Saved) -> Contrast:
 
     def read(stat: str) -> np.ndarray:
         rows = np.atleast_2d(space.to_columns(job.path(job.name_of(saved.path(stat)))))
-        return rows if kind == "F" and stat not in ("F", "dof") else rows[0]
+        return rows if kind == "F" and stat not in ("F", "dof", "epsilon") else rows[0]
 
     ridge = None
     if job.has(job.name_of(saved.path("ridge_effect"))):
@@ -186,6 +186,7 @@ def _read(saved: ContrastFiles, job: Saved) -> Contrast:
         notices=tuple(fields["Notices"]),
         ridge=ridge,
         estimable=estimable,
+        epsilon=read("epsilon") if job.has(job.name_of(saved.path("epsilon"))) else None,
     )
 
 

@@ -18,6 +18,7 @@ from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan
 from glmfmri.runs.run import OpenRun
 from glmfmri.study.tables import (
+    NAMED_TABLES,
     Given,
     plain_values,
     read_table,
@@ -78,6 +79,12 @@ class StudyModel(ABC):
         needed = {each for name in asked for each in with_needs(name)}
         return [name for name in REGISTRY if name in needed]
 
+    @property
+    def group_steps(self) -> list[str]:
+        """The steps of the group level that have a table."""
+        given = {NAMED_TABLES.get(table, table) for table in self.tables}
+        return [name for name, e in REGISTRY.items() if e.level == "group" and e.table in given]
+
     def used_by(self, step: str) -> dict[str, Any]:
         """By table, the options that a subject's step and the steps that it needs depend on."""
         of_each = (get_step(name).depends_on(self) for name in with_needs(step))
@@ -105,6 +112,16 @@ class StudyModel(ABC):
             for file, options in self.stated.items()
         }
         return replace(self, tables={**self.tables, **changed}, stated=stated)
+
+    def overridden(self, flags: Given) -> Self:
+        """As `updated`, but flags for [group] apply to each [groups.NAME] too."""
+        given = dict(flags)
+        for table, kind in NAMED_TABLES.items():
+            if kind in flags and self.options(table):
+                given[table] = dict.fromkeys(self.options(table), flags[kind])
+                if not self.has(kind):
+                    del given[kind]
+        return self.updated(given)
 
     def anchored(self, folder: Path) -> Self:
         """This model with every path made absolute, since workers may start in other folders."""
@@ -136,9 +153,8 @@ class StudyModel(ABC):
 
     def check_group_level(self, dataset: Path) -> None:
         """Raise for any slip of the group level that shows before a subject has been analysed."""
-        for name, entry in REGISTRY.items():
-            if entry.level == "group" and self.has(entry.table):
-                get_step(name).check(self, dataset)
+        for name in self.group_steps:
+            get_step(name).check(self, dataset)
 
     def group_jobs(self, cohort: Cohort) -> Iterator[tuple[str, CohortJob]]:
         """Each job of the group level, checked, with the name of its step."""

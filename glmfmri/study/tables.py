@@ -1,5 +1,6 @@
 """The tables of a study's model. Each class of options is defined where it is used."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,9 @@ _SHARED: dict[str, type[Options]] = {"input": Selection, "confounds": Strategy}
 _STEPS = {entry.table: name for name, entry in reversed(REGISTRY.items())}
 OPTION_TABLES = (*_SHARED, *reversed(_STEPS))
 """Every table but [contrasts], whose names are the user's."""
+NAMED_TABLES = {"groups": "group"}
+"""Tables that hold any number of another table, each under a name, as in [groups.h1]."""
+_FOLDER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 
 def options_of(table: str) -> type[Options]:
@@ -29,6 +33,27 @@ def options_of(table: str) -> type[Options]:
 def read_table(name: str, given: Any, earlier: Any = None) -> Any:
     """A table's options, on top of the `earlier` ones. New contrasts replace the old."""
     _check_table(name, given)
+    if name in NAMED_TABLES:
+        return _read_named(name, given, earlier or {})
+    return _read_options(name, name, given, earlier)
+
+
+def _read_named(name: str, given: Given, earlier: Given) -> dict[str, Options]:
+    tables, kind = dict(earlier), NAMED_TABLES[name]
+    for key, table in given.items():
+        if not isinstance(table, Mapping):
+            raise OptionError(f"{key!r} is in no table. Put it under [{kind}] or [{name}.NAME].")
+        is_taken = any(str(key).lower() == other.lower() for other in tables.keys() - {key})
+        if is_taken or not _FOLDER_NAME.fullmatch(str(key)):
+            raise OptionError(
+                f"[{name}.{key}] names a folder. Use up to 64 letters, digits, - and _, in a name "
+                "that differs from the others by more than letter case."
+            )
+        tables[key] = _read_options(kind, f"{name}.{key}", table, earlier.get(key))
+    return tables
+
+
+def _read_options(name: str, title: str, given: Given, earlier: Any) -> Any:
     try:
         if name == "contrasts":
             return {key: _contrast(key, spec) for key, spec in given.items()}
@@ -38,7 +63,7 @@ def read_table(name: str, given: Any, earlier: Any = None) -> Any:
                 raise OptionError(f"There is no option {key!r} here. {hint}")
         return options(**(earlier.given() if earlier else {}) | dict(given))
     except GlmfmriError as error:
-        raise OptionError(f"In [{name}]: {error}") from None
+        raise OptionError(f"In [{title}]: {error}") from None
 
 
 def with_conditions_in_model(given: Given) -> Given:
@@ -69,11 +94,13 @@ def with_absolute_paths(value: Any, folder: Path) -> Any:
 
 def plain_values(table: Any) -> dict[str, Any]:
     """Every option with its value, for JSON."""
-    return table.model_dump(mode="json") if isinstance(table, Options) else dict(table)
+    if isinstance(table, Options):
+        return table.model_dump(mode="json")
+    return {key: plain_values(v) if isinstance(v, Options) else v for key, v in table.items()}
 
 
 def _check_table(name: str, table: Any) -> None:
-    known = [*OPTION_TABLES, "contrasts"]
+    known = [*OPTION_TABLES, *NAMED_TABLES, "contrasts"]
     if name not in known:
         hint = _where_it_belongs(name) or suggestion(name, [*known, "conditions"])
         if isinstance(table, Mapping):

@@ -11,8 +11,6 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import glmfmri as gf
-from glmfmri.analyses.group.in_study import with_mesh
-from glmfmri.analyses.group.options import GroupOptions
 from glmfmri.datasets import simulate_study
 from glmfmri.errors import DesignError, InputError
 from glmfmri.glm import Contrast
@@ -399,12 +397,6 @@ def test_mixed_effects_refuse_the_permutable_of_another_contrast(rng):
     fit = gf.fit_group(noise(rng, 8), table, "age", method="mixed", variances=noise(rng, 8) ** 2)
     with pytest.raises(InputError, match="not that of 'age'"):
         gf.threshold(fit.contrast("age"), permutable=fit.permutable("mean"), permutations=19)
-
-
-@pytest.mark.parametrize("meshes", [("rh.white", "lh.white"), ("first.gii", "second.gii")])
-def test_a_study_gives_each_hemisphere_its_mesh(meshes):
-    (mesh,) = with_mesh(GroupOptions(mesh=meshes), "R").mesh
-    assert mesh.name in ("rh.white", "second.gii")
 
 
 def test_zeros_of_scaled_integers_are_outside(tmp_path, rng):

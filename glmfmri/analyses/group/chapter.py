@@ -50,9 +50,13 @@ class _Model:
         return self.about.prefix
 
     @property
+    def is_of_study(self) -> bool:
+        return self.prefix.endswith("_desc-model_")
+
+    @property
     def start(self) -> str:
         """How the names of its contrasts' files start."""
-        return self.prefix.rpartition("contrast-")[0]
+        return self.prefix.rpartition("contrast-")[0] if self.is_of_study else self.prefix
 
     @cached_property
     def scene(self) -> Scene:
@@ -72,8 +76,8 @@ class _Model:
 
     def link(self, subject: str, source: str) -> Link | str:
         """To the subject's own report, if there is one."""
-        pages = [self.home / f"{subject}.html"] if self.prefix else []
-        for described in self.about.inputs if not self.prefix else ():
+        pages = [self.home / f"{subject}.html"] if self.is_of_study else []
+        for described in self.about.inputs if not self.is_of_study else ():
             if isinstance(described, InputFile) and str(described.path).endswith(
                 source.lstrip("./")
             ):
@@ -109,7 +113,8 @@ def _robust_z(values: pd.Series) -> pd.Series:
 
 
 def group_chapter(saved: Saved, place: OnPage) -> Chapter:
-    record, title = saved.record(GroupRecord), place.title
+    record = saved.record(GroupRecord)
+    title = f"{place.title}: {record.name}" if record.name else place.title
     models = [_Model(saved, record, about, place.home) for about in record.models]
     is_mixed = len({model.start for model in models}) > 1
     tests = {
@@ -190,7 +195,7 @@ def _overview(
     rows = [
         [
             Link(name, f"#{links[name]}") if name in links else name,
-            found.expression,
+            " & ".join(found.inference.conjunction_of) or found.expression,
             found.kind,
             words.number(found.subjects),
             words.number(found.peak_z, 2),

@@ -1,118 +1,159 @@
-"""A study's group models: one for each task, space and first-level contrast."""
+"""A study's group models: in each analysis, one for each task, space and first-level contrast."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.cohort import Cohort, CohortJob, SubjectMap
-from glmfmri.analyses.group.fit import plan_group, read_covariates
-from glmfmri.analyses.group.options import GroupOptions
-from glmfmri.analyses.group.request import GroupModels, GroupRequest, GroupTable, request_group
-from glmfmri.analyses.group.sources import ENTITY_COLUMNS, NATIVE_SPACES
+from glmfmri.analyses.group.fit import plan_group
+from glmfmri.analyses.group.options import GroupOptions, GroupTable
+from glmfmri.analyses.group.planned import analyses, cells_to_add, covariates, naming, rows_of
+from glmfmri.analyses.group.request import (
+    GroupModels,
+    GroupRequest,
+    request_group,
+)
+from glmfmri.analyses.group.sources import NATIVE_SPACES
 from glmfmri.analyses.group.table import loose, subject_labels
-from glmfmri.design import cells
+from glmfmri.analyses.group.within import cell_names, matching_name
+from glmfmri.analyses.threshold.batch import check_conjunctions
 from glmfmri.design.group.design import MEAN
-from glmfmri.design.group.variables import KIND
-from glmfmri.errors import DesignError, InputError, NotEstimableError, listing
+from glmfmri.errors import DesignError, InputError, NotEstimableError, listing, suggestion
 from glmfmri.io.entities import Entities, spell
-from glmfmri.io.grayordinates import Structure
-from glmfmri.io.meshes import mesh_for
 from glmfmri.notices import Notice
 
 
-def covariates(options: GroupTable, dataset: Path) -> pd.DataFrame | None:
-    """The table that the model needs, if any, checked for the model's columns and files."""
-    for path in (options.mask, *options.mesh):
-        if path is not None and not path.exists():
-            raise InputError(f"The group level needs {path}, which does not exist. Check the path.")
-    if options.table is None and not options.columns:
-        return None
-    table = read_covariates(options.table or dataset, options)
-    for name in options.columns:
-        if name.casefold() not in ENTITY_COLUMNS.values():
-            cells.require_column(table, KIND, name)
-    return table
-
-
 def study_jobs(cohort: Cohort) -> Iterator[CohortJob[GroupModels]]:
-    """Every model that can be fitted. The others are notices, unless there is none."""
-    options = cohort.tables.options("group")
     if not cohort.maps:
         raise InputError(
-            "The subjects have no maps of a t contrast, and only those go to the group level. Add "
-            "one under [contrasts], and run the participant level again."
+            "The subjects have no maps of a contrast. Add one under [contrasts], and run the "
+            "participant level again."
         )
+    for name, options in analyses(cohort.tables).items():
+        with naming(name):
+            jobs = _jobs(cohort, name, options)
+        yield from jobs
+
+
+def _jobs(cohort: Cohort, name: str, options: GroupTable) -> list[CohortJob[GroupModels]]:
+    """A model that cannot be fitted is a notice, unless it was asked for or there is no other."""
     table = covariates(options, cohort.dataset)
-    maps, notices = _in_table(cohort.maps, table)
+    present, notices = _in_table(cohort.maps, table)
     by_model = defaultdict(list)
-    for each in maps:
-        by_model[spell(each.entities), each.offer.name].append(each)
-    models, refused = [], []
-    for (start, contrast), own in by_model.items():
-        task = own[0].entities["task"]
-        everyone = (each.subject for each in maps if each.entities["task"] == task)
+    chosen = _chosen_names(cohort, options)
+    for each in present:
+        if each.offer.name in chosen:
+            first_level = " by ".join(options.within) or each.offer.name
+            by_model[spell(each.entities), first_level].append(each)
+    models, refused = [], {}
+    for (start, first_level), maps in by_model.items():
+        task = maps[0].entities["task"]
+        everyone = (each.subject for each in present if each.entities["task"] == task)
         try:
-            models.append((_request(own, everyone, table, options), own))
+            models.append((_request(first_level, maps, everyone, table, options), maps))
         except (DesignError, NotEstimableError) as error:
-            refused.append(
-                Notice("no_group_model", f"{start}: {contrast} has no group model. {error}")
-            )
-    if not models:
-        raise DesignError(refused[0])
-    return as_jobs(models, options, [*cohort.notices, *notices, *refused])
+            text = f"{start}: {first_level} has no group model. {error}"
+            refused[start, first_level] = Notice("no_group_model", text)
+    fitted = {request.first_level for request, _ in models}
+    for (_, first_level), notice in refused.items():
+        if not models or (first_level in options.maps and first_level not in fitted):
+            raise DesignError(notice)
+    notices = [*cohort.notices, *notices, *refused.values()]
+    return [replace(job, folder=name) for job in as_jobs(models, options, notices, name=name)]
+
+
+def _chosen_names(cohort: Cohort, options: GroupTable) -> set[str]:
+    """The first-level maps of an analysis. Those that were made only as cells are no default."""
+    names = list(dict.fromkeys(each.offer.name for each in cohort.maps))
+    if options.within:
+        found = {cell: matching_name(cell, names) for cell in cell_names(options).values()}
+    elif options.maps:
+        found = {name: name if name in names else None for name in options.maps}
+    else:
+        return set(names) - {matching_name(cell, names) for cell in cells_to_add(cohort.tables)}
+    for wanted in (wanted for wanted, name in found.items() if name is None):
+        raise InputError(
+            f"No subject has a map of {wanted!r}. {suggestion(wanted, names)} If it is new in the "
+            "model, run the participant level again."
+        )
+    return set(filter(None, found.values()))
 
 
 def _request(
+    first_level: str,
     maps: Sequence[SubjectMap],
     everyone: Iterable[str],
     table: pd.DataFrame | None,
     options: GroupTable,
 ) -> GroupRequest:
-    entities, contrast, subjects = maps[0].entities, maps[0].offer.name, {m.subject for m in maps}
+    entities, subjects = maps[0].entities, {each.subject for each in maps}
     notices = space_notices(entities)
     if options.method == "mixed" and maps[0].offer.expression is None:
-        raise DesignError("A searchlight has no variances. Use the method 'ols' for it.")
+        raise DesignError("These maps have no variances. Use the method 'ols' for them.")
     paths = [each.path for each in maps]
-    plan = plan_group(paths, _rows_of(table, subjects), options, mask=options.mask)
-    request = request_group(plan, with_mesh(options, entities.get("hemi")))
+    plan = plan_group(paths, rows_of(table, subjects), options, mask=options.mask)
+    if options.method == "mixed" and plan.design.row_factor and not options.maps:
+        raise DesignError("Mixed effects cannot test an F contrast. Use the method 'ols' for it.")
+    request = request_group(plan, options)
     if lacking := [subject for subject in dict.fromkeys(everyone) if subject not in subjects]:
         text = f"Left out, as they have no such map: {listing(lacking, 30)}."
         notices.append(Notice("subjects_left_out", text))
     hypotheses = {
-        contrast if term == MEAN else f"{contrast}: {term}": hypothesis
+        term if options.within else _test_name(first_level, term): hypothesis
         for term, hypothesis in request.hypotheses.items()
     }
-    return replace(
-        request,
-        hypotheses=hypotheses,
-        notices=(*notices, *request.notices),
-        entities=entities,
-        first_level=contrast,
-    )
+    return GroupRequest(plan, hypotheses, (*notices, *request.notices), entities, first_level)
+
+
+def _test_name(first_level: str, contrast: str) -> str:
+    """The mean keeps the name of the subjects' maps, and other tests add their own."""
+    return first_level if contrast == MEAN else f"{first_level}: {contrast}"
+
+
+def _conjunctions(requests: Sequence[GroupRequest], options: GroupOptions) -> dict[str, list[str]]:
+    """A conjunction of a model's contrasts is made for each first-level map that has them."""
+    tests, found = dict.fromkeys(name for each in requests for name in each.hypotheses), {}
+    for name, parts in options.conjunction_parts.items():
+        readings = {}
+        for first_level in (each.first_level for each in requests):
+            of_map = [_test_name(first_level, part) for part in parts]
+            if tests.keys() >= set(of_map):
+                readings[f"{first_level}: {name}"] = of_map
+        found |= readings or {name: parts}
+    check_conjunctions(options.with_conjunctions(found), tests)
+    return found
 
 
 def as_jobs(
-    models: Iterable[tuple[GroupRequest, Sequence[SubjectMap]]],
+    models: Sequence[tuple[GroupRequest, Sequence[SubjectMap]]],
     options: GroupOptions,
     notices: Sequence[str],
     **recorded: object,
 ) -> Iterator[CohortJob[GroupModels]]:
     """A job for each task and space, from checked models and the maps that each reads."""
+    conjunctions = _conjunctions([request for request, _ in models], options)
     by_scope = defaultdict(list)
     for request, maps in models:
         scope = {key: label for key, label in maps[0].entities.items() if key != "hemi"}
-        by_scope[tuple(scope.items())].append((request, maps))
+        by_scope[tuple(scope.items())].append((request, _in_design(request, maps)))
     for items, own in by_scope.items():
         requests, every = [request for request, _ in own], [m for _, maps in own for m in maps]
         fields = recorded | {"first_level": {each.offer.name: each.settings for each in every}}
         sources = [(each.saved, name) for each in every for name in _files_of(each)]
         designs = [(each.name, *each.hypotheses, _design_values(each)) for each in requests]
-        plan = GroupModels(requests, options, notices, fields)
+        tests = {name for request in requests for name in request.hypotheses}
+        joint = {name: parts for name, parts in conjunctions.items() if tests >= set(parts)}
+        jobs = list({each.saved.manifest: each.saved for each in every}.values())
+        plan = GroupModels(requests, options, notices, fields, joint, jobs)
         yield CohortJob(plan, sources, (options, designs, notices, fields), dict(items))
+
+
+def _in_design(request: GroupRequest, maps: Sequence[SubjectMap]) -> list[SubjectMap]:
+    """The results do not depend on the subjects that a query or a missing value left out."""
+    used = {request.plan.sources[index].path for index in request.plan.design.kept}
+    return [each for each in maps if each.path in used]
 
 
 def _files_of(found: SubjectMap) -> list[str]:
@@ -150,21 +191,4 @@ def space_notices(entities: Entities) -> list[str]:
     if "space" not in entities:
         text = "The maps name no template. The results hold only if all subjects are aligned."
         return [Notice("no_template", text)]
-    text = "Each hemisphere is corrected on its own."
-    return [Notice("hemispheres_apart", text)] if "hemi" in entities else []
-
-
-def _rows_of(table: pd.DataFrame | None, subjects: set[str]) -> pd.DataFrame | None:
-    """The others have been named already."""
-    if table is None or (labels := subject_labels(table)) is None:
-        return table
-    wanted = set(map(loose, subjects))
-    return table.loc[[loose(label) in wanted for label in labels]]
-
-
-def with_mesh(options: GroupOptions, hemisphere: str | None) -> GroupOptions:
-    if hemisphere is None or len(options.mesh) != 2:
-        return options
-    nowhere = np.empty(0, int)
-    part = Structure("CortexRight" if hemisphere == "R" else "CortexLeft", nowhere, nowhere)
-    return options.model_copy(update={"mesh": (mesh_for(part, [part], options.mesh),)})
+    return []

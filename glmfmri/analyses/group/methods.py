@@ -5,7 +5,9 @@ from typing import Any
 
 from glmfmri.analyses.group.record import GroupRecord
 from glmfmri.analyses.threshold.methods import threshold_methods
-from glmfmri.report.words import joined, paragraph, span
+from glmfmri.report.words import file_name, joined, paragraph, span
+
+Sidecar = Mapping[str, Any]
 
 _GROUP = {
     "ols": "Subjects were a random effect, fitted by ordinary least squares.",
@@ -14,19 +16,67 @@ _GROUP = {
 }
 
 
-def group_methods(record: GroupRecord, tests: Sequence[Mapping[str, Any]]) -> str:
-    """`tests` are the contrasts' sidecars."""
+_WITHIN = {
+    "multivariate": "by a multivariate F, which does not assume sphericity",
+    "univariate": "by the univariate F with the Greenhouse–Geisser correction",
+}
+
+
+def group_methods(record: GroupRecord, sidecars: Sequence[Sidecar]) -> str:
+    """`sidecars` are those of the contrasts and conjunctions."""
+    tests = [sidecar for sidecar in sidecars if "ConjunctionOf" not in sidecar]
     inferences = (each.inference for model in record.models for each in model.contrasts.values())
-    return paragraph([*_model(record, tests), threshold_methods(inferences)])
+    sentences = [*_first_level(record), *_model(record, tests), *_tests(record, tests)]
+    return paragraph([*sentences, threshold_methods(inferences)])
 
 
-def _model(record: GroupRecord, tests: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    options, formula = record.options, record.options.formula.strip()
-    design = "a one-sample model" if formula == "1" else f"the linear model “{formula}”"
+def _first_level(record: GroupRecord) -> Iterator[str]:
+    if record.first_level_methods:
+        yield f"First level, over all subjects: {record.first_level_methods}"
+    maps = [
+        f"{name} ({written})" if (written := settings.get("expression") or name) != name else name
+        for name, settings in record.first_level.items()
+    ]
+    if maps:
+        yield f"The group level took the maps of {joined(maps, 30)}."
+
+
+def _tests(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
+    """The number of subjects in each test, and the kind of each F test within subjects."""
+    by_size: dict[int, dict[str, None]] = {}
+    for test in tests:
+        by_size.setdefault(len(test["Subjects"]), {})[test["Contrast"]] = None
+    counts = (f"{joined(names, len(names))} in {size} subjects" for size, names in by_size.items())
+    yield f"The tests were of {'; of '.join(counts)}."
+    for kind, words in _WITHIN.items():
+        if names := {t["Contrast"]: None for t in tests if t.get("WithinSubjectTest") == kind}:
+            yield f"Differences within subjects were tested jointly for {joined(names)}, {words}."
+    if record.options.permutations and any(test.get("WithinSubjectTest") for test in tests):
+        yield "Permutation tests of those used the univariate F, and flipped whole subjects."
+
+
+def _model(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
+    options = record.options
+    formulas = dict.fromkeys(test["Formula"] for test in tests)
+    designs = ("a one-sample model" if f == "1" else f"the linear model “{f}”" for f in formulas)
     yield (
         f"The maps of {span(len(model.subjects) for model in record.models)} subjects were "
-        f"analysed with glmfmri {record.version}, in {design}."
+        f"analysed with glmfmri {record.version}, in {joined(designs)}."
     )
+    if options.subjects:
+        yield f"They were the subjects who met the condition “{options.subjects}”."
+    if options.within:
+        factors = (f"{name} ({', '.join(levels)})" for name, levels in options.within.items())
+        yield f"The within-subject factors were {joined(factors)}."
+    if any(test.get("RowFactor") for test in tests):
+        yield "The rows of first-level F contrasts were the levels of the factor “row”."
+    if any(test.get("AveragedOver") for test in tests):
+        yield (
+            "Factors between subjects that a contrast did not name were averaged in the sample's "
+            "proportions."
+        )
+    if masks := {file_name(model.mask) for model in record.models if model.mask}:
+        yield f"Tests were restricted to the mask {joined(sorted(masks))}."
     if options.chance is not None:
         yield f"Chance ({options.chance:g}) was subtracted from every map."
     if any(model.maps > len(model.subjects) for model in record.models):
@@ -43,4 +93,4 @@ def _model(record: GroupRecord, tests: Sequence[Mapping[str, Any]]) -> Iterator[
     if options.permutations and "mixed" in kinds:
         yield "Permutation tests used the unweighted least-squares statistic."
     if options.permutations and options.blocks:
-        yield f"Subjects were permuted only within levels of {options.blocks}."
+        yield f"Subjects were never exchanged between levels of {options.blocks}."

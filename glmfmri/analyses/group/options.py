@@ -1,7 +1,7 @@
 """The one description of a group analysis, for keyword arguments, flags and model files."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -112,6 +112,11 @@ class GroupOptions(InferenceOptions, GroupModel):
     contrasts: tuple[str, ...] = ()
     """Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term."""
 
+    def with_conjunctions(self, parts: Mapping[str, Sequence[str]]) -> Self:
+        """These options with other conjunctions, each given by the names of its tests."""
+        texts = tuple(f"{name}={' & '.join(of)}" for name, of in parts.items())
+        return self.model_copy(update={"conjunctions": texts})
+
     @field_validator("contrasts", mode="before")
     @classmethod
     def _as_texts(cls, given: Any) -> Any:
@@ -121,3 +126,24 @@ class GroupOptions(InferenceOptions, GroupModel):
                 for name, rows in given.items()
             )
         return (given,) if isinstance(given, str) else given or ()
+
+
+class GroupTable(GroupOptions):
+    """The table [group], or one of the tables [groups.NAME]."""
+
+    maps: tuple[str, ...] = ()
+    """The first-level contrasts to model, each on its own. By default all."""
+
+    mask: Path | None = None
+    """Test only these voxels. The subjects' own maps stay whole."""
+
+    @field_validator("maps", mode="before")
+    @classmethod
+    def _one_or_several_maps(cls, given: Any) -> Any:
+        return (given,) if isinstance(given, str) else given or ()
+
+    @model_validator(mode="after")
+    def _cells_are_the_maps(self) -> Self:
+        if self.maps and self.within:
+            raise ValueError("With within, the maps are its cells. Name them in cells, not maps.")
+        return self

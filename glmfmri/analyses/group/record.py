@@ -47,6 +47,10 @@ class GroupSummary(Record):
 class GroupRecord(Provenance):
     options: Annotated[GroupOptions, AS_SAVED]
     table: Input
+    name: str = ""
+    """That of its table [groups.NAME], if it has one."""
     models: list[GroupSummary]
     first_level: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """In a study, the settings behind each of the subjects' maps, by its name."""
+    first_level_methods: str = ""
+    """In a study, how the subjects' maps were made."""

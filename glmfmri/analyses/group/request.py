@@ -1,55 +1,58 @@
-"""A group model with its contrasts, all checked before any map is read."""
+"""Group models with their contrasts and conjunctions, all checked before any map is read."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from glmfmri.analyses.group.fit import GroupPlan
+from glmfmri.analyses.group.fit import GroupPlan, plan_group, read_covariates
 from glmfmri.analyses.group.options import GroupOptions
+from glmfmri.analyses.group.sources import list_sources
+from glmfmri.analyses.group.table import paths_in
+from glmfmri.analyses.threshold.batch import check_conjunctions
 from glmfmri.errors import ContrastError, NotEstimableError
 from glmfmri.glm.expressions import split_named
-from glmfmri.glm.group.hypothesis import (
-    Hypothesis,
-    default_contrasts,
-    read_group_contrast,
-)
+from glmfmri.glm.group.contrasts import default_contrasts, read_group_contrast
+from glmfmri.glm.group.hypothesis import Hypothesis
 from glmfmri.io.entities import Entities, spell
 from glmfmri.notices import Notice
+from glmfmri.results.saved import Saved
 
 
 @dataclass(frozen=True)
 class GroupRequest:
+    """One model, with its tests by name."""
+
     plan: GroupPlan
     hypotheses: Mapping[str, Hypothesis]
-    options: GroupOptions
     notices: tuple[str, ...]
     entities: Entities = field(default_factory=dict)
-    """In a study, the task and space, which start the names of the model's files."""
+    """The task, space or hemisphere, which start the names of the model's files."""
     first_level: str = ""
-    """In a study, the name of the subjects' maps."""
+    """In a study, the name of the subjects' maps, or of the factors whose cells they are."""
 
     @property
     def name(self) -> str:
-        return f"{spell(self.entities)}: {self.first_level}" if self.first_level else ""
+        return ": ".join(filter(None, [spell(self.entities), self.first_level]))
 
-
-class GroupTable(GroupOptions):
-    """The table [group]."""
-
-    mask: Path | None = None
-    """Test only these voxels. The subjects' own maps stay whole."""
+    @property
+    def prefix(self) -> str:
+        return f"{spell(self.entities)}_" if self.entities else ""
 
 
 @dataclass(frozen=True)
 class GroupModels:
-    """The models of one job: one for the command, and one for each first-level map in a study."""
+    """The models of one job: one for each hemisphere, and in a study for each first-level map."""
 
     requests: Sequence[GroupRequest]
     options: GroupOptions
     notices: Sequence[str] = ()
     recorded: Mapping[str, Any] = field(default_factory=dict)
     """Further fields for the record."""
+    conjunctions: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The names of the tests in each conjunction."""
+    subject_jobs: Sequence[Saved] = ()
+    """In a study, the jobs that made the subjects' maps."""
 
 
 def request_group(plan: GroupPlan, options: GroupOptions) -> GroupRequest:
@@ -69,4 +72,32 @@ def request_group(plan: GroupPlan, options: GroupOptions) -> GroupRequest:
             refused.append(Notice("untestable_term", str(error)))
     if not hypotheses:
         raise NotEstimableError(str(refused[0]))
-    return GroupRequest(plan, hypotheses, options, (*plan.notices, *refused))
+    return GroupRequest(plan, hypotheses, (*plan.notices, *refused))
+
+
+def models_of_files(
+    maps: Sequence[Any], options: GroupOptions, variances: Sequence[Any] | None, mask: Any
+) -> GroupModels:
+    """One model of these files, or one for each hemisphere if their names have two."""
+    if not maps and options.table is not None:
+        maps = paths_in(read_covariates(options.table, options))
+    sides = _by_hemisphere(maps)
+    if sides.keys() != {"L", "R"}:
+        plan = plan_group(maps, options.table, options, variances, mask)
+        requests = [request_group(plan, options)]
+    else:
+        requests = []
+        for side in "LR":
+            within = None if variances is None else _by_hemisphere(variances)[side]
+            plan = plan_group(sides[side], options.table, options, within, mask)
+            request = request_group(plan, options)
+            requests.append(GroupRequest(plan, request.hypotheses, request.notices, {"hemi": side}))
+    check_conjunctions(options, requests[0].hypotheses)
+    return GroupModels(requests, options, conjunctions=options.conjunction_parts)
+
+
+def _by_hemisphere(files: Sequence[Any]) -> dict[str | None, list[Any]]:
+    sides = defaultdict(list)
+    for source in list_sources(files):
+        sides[source.entities.get("hemi")].append(source.data)
+    return sides

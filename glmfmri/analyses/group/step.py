@@ -1,21 +1,25 @@
 """Group models as a step. Every way of asking for them ends here, so they have one writer."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from glmfmri.analyses import get_step
 from glmfmri.analyses.cohort import Cohort, CohortJob, CohortStep
 from glmfmri.analyses.group.fit import GroupFit, fit_group_plan
-from glmfmri.analyses.group.in_study import covariates, study_jobs
+from glmfmri.analyses.group.in_study import study_jobs
+from glmfmri.analyses.group.options import GroupTable
+from glmfmri.analyses.group.planned import cells_to_add, check_analyses, with_cells
 from glmfmri.analyses.group.record import GroupRecord
-from glmfmri.analyses.group.request import GroupModels, GroupTable
+from glmfmri.analyses.group.request import GroupModels
 from glmfmri.analyses.group.write import write_group
 from glmfmri.analyses.step import OnPage, Tables
+from glmfmri.design import Design
 from glmfmri.errors import listing
+from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.notices import merge_notices
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import Transaction
-from glmfmri.results.names import file_labels
 from glmfmri.results.provenance import describe_input, describe_software
 from glmfmri.results.saved import Saved
 
@@ -29,7 +33,15 @@ class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
     record = GroupRecord
 
     def check(self, tables: Tables, dataset: Path) -> None:
-        covariates(tables.options("group"), dataset)
+        check_analyses(tables, dataset)
+
+    def needed_maps(self, tables: Tables) -> Sequence[str]:
+        return cells_to_add(tables)
+
+    def first_level(
+        self, tables: Tables, designs: Sequence[Design]
+    ) -> tuple[Mapping[str, ContrastSpec], Sequence[str]]:
+        return with_cells(tables, designs)
 
     def jobs(self, cohort: Cohort) -> Iterable[CohortJob[GroupModels]]:
         return study_jobs(cohort)
@@ -37,11 +49,15 @@ class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
     def describe(self, plan: GroupModels) -> Iterator[str]:
         for each in plan.requests:
             subjects = len(each.plan.design.subjects)
-            yield f"{each.name}: {subjects} subjects; {listing(each.hypotheses)}"
+            name = _full_name(plan.recorded.get("name", ""), each.name)
+            yield f"{name}: {subjects} subjects; {listing(each.hypotheses)}"
             yield from (f"  {notice}" for notice in each.notices)
+        for name, parts in plan.conjunctions.items():
+            yield f"  The conjunction {name!r} of {listing(parts)}"
 
     def summaries(self, saved: Saved) -> Mapping[str, Any]:
-        return {model.name: model for model in saved.record(GroupRecord).models}
+        record = saved.record(GroupRecord)
+        return {_full_name(record.name, model.name): model for model in record.models}
 
     def main_files(self, plan: GroupModels) -> Iterable[str]:
         return () if plan.requests[0].entities else ("design.tsv", "design.json", "inputs.tsv")
@@ -55,9 +71,7 @@ class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
     def write(
         self, plan: GroupModels, result: Iterator[GroupFit], out: Transaction, progress: Progress
     ) -> GroupRecord:
-        names = (name for each in plan.requests for name in (each.first_level, *each.hypotheses))
-        labels = file_labels(filter(None, names))
-        models = [write_group(out, each, next(result), labels, progress) for each in plan.requests]
+        models = write_group(out, plan, result, progress)
         notices = [*plan.notices, *merge_notices({each.name: each.notices for each in models})]
         return GroupRecord(
             **describe_software(),
@@ -65,6 +79,7 @@ class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
             options=plan.options,
             table=describe_input(plan.options.table),
             models=models,
+            first_level_methods=_first_level_methods(plan.subject_jobs),
             **plan.recorded,
         )
 
@@ -72,6 +87,19 @@ class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
         from glmfmri.analyses.group.chapter import group_chapter
 
         return group_chapter(saved, place)
+
+
+def _full_name(analysis: str, model: str) -> str:
+    return f"{analysis}/{model}" if analysis else model
+
+
+def _first_level_methods(jobs: Sequence[Saved]) -> str:
+    """Both hemispheres come from the same runs, so one describes them."""
+    of_steps: dict[str, list[Saved]] = {}
+    for saved in jobs:
+        if saved.entities.get("hemi") == jobs[0].entities.get("hemi"):
+            of_steps.setdefault(saved.step, []).append(saved)
+    return " ".join(filter(None, (get_step(step).methods(own) for step, own in of_steps.items())))
 
 
 STEP = GroupStep()

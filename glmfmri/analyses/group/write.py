@@ -1,80 +1,93 @@
-"""Write everything that a group model gives."""
+"""Write everything that group models give."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.group.fit import GroupFit, GroupPlan
+from glmfmri.analyses.group.fit import GroupFit
 from glmfmri.analyses.group.record import GroupResult, GroupSummary
-from glmfmri.analyses.group.request import GroupRequest
-from glmfmri.analyses.threshold.apply import write_inference
+from glmfmri.analyses.group.request import GroupModels, GroupRequest
+from glmfmri.analyses.group.sources import Source
+from glmfmri.analyses.threshold.batch import Batch, Key
+from glmfmri.analyses.threshold.conjunction import weakest_of
 from glmfmri.analyses.threshold.record import InferenceRecord
+from glmfmri.glm import Contrast
 from glmfmri.glm.group.fit import GroupContrast
-from glmfmri.glm.group.hypothesis import (
-    Hypothesis,
-)
-from glmfmri.io.entities import spell
+from glmfmri.glm.group.hypothesis import Hypothesis
 from glmfmri.io.space import Space
 from glmfmri.parallel import Progress
 from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import Map, contrast_maps, contrast_stem, write_maps
-from glmfmri.results.provenance import describe_input
+from glmfmri.results.names import file_labels
+from glmfmri.results.provenance import Input, describe_input
 
 _MEANINGS = {
+    "epsilon": "Greenhouse and Geisser's ε, which multiplies the numerator's degrees of freedom",
     "coverage": "Number of subjects with data",
     "betweenVariance": "Between-subject variance by REML, a volume for each variance group",
 }
 
 
+@dataclass(frozen=True)
+class _Tested:
+    """A contrast or conjunction that waits for its threshold."""
+
+    model: int
+    contrast: Contrast
+    subjects: frozenset[str]
+
+
 def write_group(
-    out: Transaction,
-    request: GroupRequest,
-    fit: GroupFit,
-    labels: Mapping[str, str],
-    progress: Progress,
-) -> GroupSummary:
-    """Test each of a model's contrasts and write its files, whose `labels` are given by name."""
-    space, options, plan = cast(Space, fit.space), request.options, request.plan
-    prefix = model_prefix = f"{spell(request.entities)}_" if request.entities else ""
-    if request.first_level:
-        model_prefix += f"contrast-{labels[request.first_level]}_desc-model_"
-    results, notices = {}, [*request.notices, *fit.notices]
-    for name, hypothesis in request.hypotheses.items():
-        contrast, label = fit.test(hypothesis, progress), labels[name]
-        write_maps(out, space, _maps(fit, hypothesis, contrast, name, label, prefix))
-        permutable = fit.permutable(hypothesis) if options.permutations else None
-        inference = write_inference(
-            out, contrast, name, label, prefix, options, permutable, progress
+    out: Transaction, models: GroupModels, fits: Iterator[GroupFit], progress: Progress
+) -> list[GroupSummary]:
+    """Test each model's contrasts as its fit comes, and then threshold them family by family."""
+    requests, options = models.requests, models.options.with_conjunctions(models.conjunctions)
+    labels = file_labels(n for each in requests for n in (each.first_level, *each.hypotheses) if n)
+    batch, tested, summaries = Batch(out, options, progress=progress), {}, []
+    for number, (request, fit) in enumerate(zip(requests, fits, strict=True)):
+        for name, hypothesis in request.hypotheses.items():
+            key, contrast = Key(request.prefix, name), fit.test(hypothesis, progress)
+            maps = _maps(fit, hypothesis, contrast, name, labels[name], key.prefix)
+            write_maps(out, cast(Space, fit.space), maps)
+            permutable = fit.permutable(hypothesis) if options.permutations else None
+            batch.add(key, labels[name], contrast, permutable)
+            tested[key] = _Tested(number, contrast, frozenset(_subjects(fit, hypothesis)))
+        summaries.append(_write_model(out, request, fit, labels))
+    batch.finish()
+    for key in [key for key in batch.records if key not in tested]:
+        parts = [tested[Key(key.prefix, name)] for name in models.conjunctions[key.name]]
+        weakest = weakest_of(tuple(part.contrast for part in parts))
+        everyone = frozenset().union(*(part.subjects for part in parts))
+        tested[key] = _Tested(parts[0].model, weakest, everyone)
+    for key, test in tested.items():
+        summary, result = summaries[test.model], _result(test, batch.records[key], options.sided)
+        notices = dict.fromkeys(
+            [*summary.notices, *test.contrast.notices, *result.inference.notices]
         )
-        peak_z, peak_mm = _peak(contrast, space, options.sided)
-        results[name] = GroupResult(
-            label=label,
-            expression=contrast.expression,
-            kind=contrast.kind,
-            subjects=len(hypothesis.subjects),
-            peak_z=peak_z,
-            peak_mm=peak_mm,
-            inference=InferenceRecord(**inference),
-        )
-        notices += [*contrast.notices, *inference["notices"]]
-    _write_model(out, fit, plan, model_prefix)
-    return GroupSummary(
-        name=request.name,
-        prefix=model_prefix,
-        subjects=fit.design.subjects,
-        maps=len(fit.effects),
-        voxels=space.n_columns,
-        noun=space.noun,
-        unit=fit.unit,
-        contrasts=results,
-        notices=tuple(dict.fromkeys(notices)),
-        inputs=[describe_input(each.path) or each.name for each in plan.sources],
-        variances=[describe_input(each.path) or each.name for each in plan.variances or ()],
-        mask=describe_input(plan.mask),
+        more = {"contrasts": summary.contrasts | {key.name: result}, "notices": tuple(notices)}
+        summaries[test.model] = summary.model_copy(update=more)
+    return summaries
+
+
+def _result(test: _Tested, inference: dict[str, Any], sided: str) -> GroupResult:
+    peak_z, peak_mm = _peak(test.contrast, sided)
+    return GroupResult(
+        label=inference["files"]["z"].rpartition("contrast-")[2].partition("_")[0],
+        expression=test.contrast.expression,
+        kind=test.contrast.kind,
+        subjects=len(test.subjects),
+        peak_z=peak_z,
+        peak_mm=peak_mm,
+        inference=InferenceRecord(**inference),
     )
+
+
+def _subjects(fit: GroupFit, hypothesis: Hypothesis) -> list[str]:
+    return [fit.design.subjects[index] for index in hypothesis.subjects]
 
 
 def _map(space: Space, stem: str, stat: str, values: np.ndarray, **fields: Any) -> Map:
@@ -90,6 +103,8 @@ def _maps(
     prefix: str,
 ) -> list[Map]:
     weights, space = hypothesis.weights, cast(Space, fit.space)
+    between_factors = (v.name for v in fit.design.variables.values() if v.levels and not v.within)
+    named = {column for name in weights.columns for column in fit.design.names[name]}
     maps = contrast_maps(
         contrast,
         name,
@@ -98,7 +113,10 @@ def _maps(
         Weights=[dict(zip(weights.columns, row, strict=True)) for row in weights.matrix],
         Formula=fit.design.formula.text,
         Method="ols" if fit.variances is None else "mixed",
-        Subjects=[fit.design.subjects[index] for index in hypothesis.subjects],
+        Subjects=_subjects(fit, hypothesis),
+        WithinSubjectTest=hypothesis.within_test,
+        RowFactor=fit.design.row_factor,
+        AveragedOver=[name for name in between_factors if name not in named],
         VariancesBy=hypothesis.grouped_by,
         MinimumCoverage=fit.min_coverage,
     )
@@ -106,25 +124,31 @@ def _maps(
         stem = contrast_stem(prefix, label, "betweenVariance")
         values = between if len(between) > 1 else between[0]
         maps.append(_map(space, stem, "betweenVariance", values, Units=f"({fit.unit})^2"))
+    if contrast.epsilon is not None:
+        stem = contrast_stem(prefix, label, "epsilon")
+        maps.append(_map(space, stem, "epsilon", contrast.epsilon))
     if not np.array_equal(contrast.coverage, fit.coverage):
         stem = contrast_stem(prefix, label, "coverage")
         maps.append(_map(space, stem, "coverage", contrast.coverage))
     return maps
 
 
-def _peak(
-    contrast: GroupContrast, space: Space, sided: str
-) -> tuple[float | None, tuple[float, float, float] | None]:
+def _peak(contrast: Contrast, sided: str) -> tuple[float | None, tuple[float, float, float] | None]:
     if contrast.peak is None:
         return None, None
     z = contrast.z
     evidence = {"two": np.abs(z), "negative": -z}.get(sided, z) if contrast.kind == "t" else z
     column = int(np.nanargmax(evidence))
-    return float(z[column]), space.coordinates(column)
+    return float(z[column]), cast(Space, contrast.space).coordinates(column)
 
 
-def _write_model(out: Transaction, fit: GroupFit, plan: GroupPlan, prefix: str) -> None:
-    space, design = cast(Space, fit.space), fit.design
+def _write_model(
+    out: Transaction, request: GroupRequest, fit: GroupFit, labels: Mapping[str, str]
+) -> GroupSummary:
+    """Write the mask, coverage, inputs and design. The summary has no contrasts yet."""
+    space, design, plan, prefix = cast(Space, fit.space), fit.design, request.plan, request.prefix
+    if request.first_level:
+        prefix += f"contrast-{labels[request.first_level]}_desc-model_"
     out.write_bytes(f"{prefix}mask{space.extension}", space.encode(space.mask_image()))
     stem = f"{prefix}stat-coverage_statmap"
     write_maps(out, space, [_map(space, stem, "coverage", fit.coverage)])
@@ -138,3 +162,23 @@ def _write_model(out: Transaction, fit: GroupFit, plan: GroupPlan, prefix: str) 
         for name, variable in design.variables.items()
     }
     out.write_json(f"{prefix}design.json", {"Formula": design.formula.text, "Columns": columns})
+    return GroupSummary(
+        name=request.name,
+        prefix=prefix,
+        subjects=design.subjects,
+        maps=len(fit.effects),
+        voxels=space.n_columns,
+        noun=space.noun,
+        unit=fit.unit,
+        contrasts={},
+        notices=(*request.notices, *fit.notices),
+        inputs=_described(plan.sources),
+        variances=_described(plan.variances or ()),
+        mask=describe_input(plan.mask),
+    )
+
+
+def _described(sources: Sequence[Source]) -> list[Input]:
+    """The rows of an F contrast share a file, which is listed once."""
+    by_file = {each.path or each.name: each for each in sources}
+    return [describe_input(each.path) or each.name for each in by_file.values()]

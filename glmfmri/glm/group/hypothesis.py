@@ -11,8 +11,6 @@ from glmfmri.design.group.design import GroupDesign
 from glmfmri.errors import ContrastError, DesignError, NotEstimableError, listing
 from glmfmri.glm.expressions import Weights
 from glmfmri.glm.factorise import ESTIMABLE_TOLERANCE, RANK_TOLERANCE, Factorisation, factorise
-from glmfmri.glm.group.contrasts import default_contrasts as default_contrasts
-from glmfmri.glm.group.contrasts import read_group_contrast as read_group_contrast
 from glmfmri.models.linalg import truncated_svd
 from glmfmri.notices import Notice
 
@@ -51,6 +49,13 @@ class Hypothesis:
     def measures(self) -> int:
         """Above 1 only in an F test of several differences within subjects."""
         return len(self.summaries[0][1])
+
+    @property
+    def within_test(self) -> WithinTest | None:
+        """The test of several differences within subjects, if it has several."""
+        if self.measures == 1:
+            return None
+        return "univariate" if self.is_univariate else "multivariate"
 
     def summarise(self, maps: np.ndarray, power: int = 1) -> np.ndarray:
         """(maps, voxels) as (measures, subjects, voxels). Variances take `power` 2."""
@@ -143,10 +148,12 @@ def _is_univariate(
             f"{weights.text!r} under {design.formula.text!r}, which needs {needed}. {remedy} "
             f"{' '.join(notices)}".strip()
         )
-    if asked == "auto" and factors.dof < measures:
+    # With barely more subjects than the many bins of a time course, it has next to no power.
+    enough = factors.rank + (measures if design.row_factor is None else 2 * measures)
+    if asked == "auto" and measures > 1 and subjects < enough:
         text = (
-            f"A multivariate test of {weights.text!r} would need {factors.rank + measures} "
-            "subjects, so it is the univariate F with the Greenhouse-Geisser correction."
+            f"A multivariate test of {weights.text!r} would need {enough} subjects, so it is the "
+            "univariate F with the Greenhouse-Geisser correction."
         )
         notices.append(Notice("univariate_f", text))
         return True

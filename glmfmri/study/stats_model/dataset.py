@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from glmfmri.analyses.cohort import Cohort, CohortJob, SubjectMap
 from glmfmri.analyses.group.fit import GroupPlan
-from glmfmri.analyses.group.in_study import as_jobs, space_notices, with_mesh
-from glmfmri.analyses.group.request import GroupModels, GroupRequest, GroupTable
+from glmfmri.analyses.group.in_study import as_jobs, space_notices
+from glmfmri.analyses.group.options import GroupTable
+from glmfmri.analyses.group.request import GroupModels, GroupRequest
 from glmfmri.analyses.group.sources import Source
 from glmfmri.analyses.group.values import common_unit, find_variances
 from glmfmri.analyses.step import Offer
@@ -88,8 +89,7 @@ def _models(
             try:
                 own = [*space_notices(entities), *_without_maps(group, groups, everyone)]
                 request = _request(group, paths, options, own)
-                chosen = with_mesh(options, entities.get("hemi"))
-                request = replace(request, options=chosen, entities=entities)
+                request = replace(request, entities=entities)
                 models.append((request, [paths[each] for each in group.inputs]))
             except (DesignError, NotEstimableError) as error:
                 refused.append(Notice("no_group_model", f"{group.title} has no model. {error}"))
@@ -123,6 +123,4 @@ def _request(
     variances = tuple(find_variances(sources, None)) if options.method == "mixed" else None
     plan = GroupPlan(sources, variances, None, options.mask, design, options, tuple(notices))
     hypotheses = {name: plan.hypothesis(weights) for name, weights in contrasts_of(group, matrix)}
-    return GroupRequest(
-        plan, hypotheses, options, plan.notices, first_level=group.incoming or "all"
-    )
+    return GroupRequest(plan, hypotheses, plan.notices, first_level=group.incoming or "all")

@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Iterator
 from dataclasses import replace
 
+from glmfmri.analyses import get_step
 from glmfmri.analyses.fit.contrasts import Request, share_contrasts
 from glmfmri.design.strategies import Strategy
 from glmfmri.errors import GlmfmriError, InputError
@@ -22,7 +23,16 @@ _NO_CONFOUNDS = Notice("no_confounds", "There are no confounds files, so motion 
 
 class TomlModel(StudyModel):
     def request(self, unit: Unit, plan: Plan) -> Request:
-        return share_contrasts(self.contrasts, plan.designs)
+        specs, gaps = dict(self.contrasts), list[str]()
+        for step in self.group_steps:
+            added, lacking = get_step(step).first_level(self, plan.designs)
+            specs |= added
+            gaps += lacking
+        return replace(share_contrasts(specs, plan.designs), gaps=gaps)
+
+    def depends_on(self, unit: Unit) -> list[str] | None:
+        needed = (get_step(step).needed_maps(self) for step in self.group_steps)
+        return [name for names in needed for name in names] or None
 
     def open_runs(self, unit: Unit, model: Model) -> list[OpenRun | str]:
         """A run that lacks its confounds is opened even so, to find its other faults."""

@@ -62,9 +62,17 @@ high_pass = 128
 # searchlight = 8  # radius in mm
 
 # For: glmfmri run BIDS_DIR OUT group --model THIS_FILE
-# [group]
-# formula = "1"  # or columns of participants.tsv, as in "group + age"
+[group]
+# formula = "group + age"  # columns of participants.tsv; by default the mean alone
+permutations = 5000
+fwe = "cluster"  # family-wise error by cluster mass
+
+# Any number of further analyses, each with its results in OUT/group/NAME.
+# [groups.adults]
+# subjects = "age >= 18"
+# sided = "positive"
 # permutations = 5000
+# fwe = "cluster"
 """
 
 
