@@ -120,7 +120,7 @@ def run(
         "model": first_level,
     }
     flags["group" if level == "group" else "threshold"] = thresholds
-    model = as_model(model_file).updated(_as_tables(flags, contrast, session_label, level))
+    model = as_model(model_file).overridden(_as_tables(flags, contrast, session_label, level))
     labels = participant_label or ()
     if level == "group":
         refuse_at_group_level(jobs, scheduler, allow_drop)

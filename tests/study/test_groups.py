@@ -25,6 +25,7 @@ FIRST_LEVEL = {
     "model": {"noise": "ols"},
     "contrasts": {"low": "sad_low", "high": "sad_high", "sad": ["sad_low", "sad_high"]},
 }
+FIRST_LEVEL["contrasts"]["sum"] = "sad_low + sad_high"
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +122,7 @@ def test_factors_over_conditions_need_no_contrasts_of_their_own(out, run):
 def test_first_level_f_contrasts_reach_the_group(out, run):
     run(every={}, anova=ANOVA)
     names = {path.name.split("contrast-")[1] for path in out.glob("group/every/*stat-z*.gz")}
-    assert {name.partition("_")[0] for name in names} == {"low", "high", "sad"}
+    assert {name.partition("_")[0] for name in names} == {"low", "high", "sad", "sum"}
     y = np.stack([effects(out, "low"), effects(out, "high")], axis=-1)
     voxel = tuple(np.argwhere(np.isfinite(y).all(axis=(0, -1)))[0])
     mean, covariance = y[:, *voxel].mean(axis=0), np.cov(y[:, *voxel].T)
@@ -132,7 +133,7 @@ def test_first_level_f_contrasts_reach_the_group(out, run):
 
 @pytest.mark.parametrize("fwe", ["voxel", "cluster"])
 def test_a_conjunction_survives_only_where_its_parts_do(out, run, fwe):
-    asked = {"maps": ["low", "high"], "conjunctions": {"both": ["low", "high"]}}
+    asked = {"maps": ["low", "sum"], "conjunctions": {"both": ["low", "sum"]}}
     asked |= {"permutations": 300, "fwe": fwe, "cluster_threshold": 0.05, "alpha": 0.2}
     run(apart=asked, together=asked | {"across_contrasts": True})
 
@@ -141,7 +142,7 @@ def test_a_conjunction_survives_only_where_its_parts_do(out, run, fwe):
 
     tested = np.isfinite(p("apart", "both"))
     for folder in ("apart", "together"):
-        weaker = np.maximum(p(folder, "low"), p(folder, "high"))[tested]
+        weaker = np.maximum(p(folder, "low"), p(folder, "sum"))[tested]
         assert (p(folder, "both")[tested] >= weaker).all()
     found = p("together", "both")[tested]
     assert (found < 1).any()

@@ -10,6 +10,7 @@ from glmfmri.design.columns import READY_MADE
 from glmfmri.design.definitions import Definition, as_definitions
 from glmfmri.design.strategies import Strategy
 from glmfmri.report.words import count, joined, paragraph, span
+from glmfmri.results.saved import Saved
 from glmfmri.runs.model import Model
 
 Designs = Sequence[Mapping[str, Any]]
@@ -59,6 +60,23 @@ def fit_methods(record: FitRecord, designs: Designs, columns: Sequence[Sequence[
         sentences.append("Runs were combined as fixed effects, weighted by their precision.")
     sentences.append(f"Effects are in {record.unit}.")
     return paragraph([*sentences, threshold_methods(each.inference for each in contrasts)])
+
+
+def pooled_methods(jobs: Sequence[Saved]) -> str:
+    """The same for the runs of several subjects together, without their own thresholds."""
+    records = [saved.record(FitRecord) for saved in jobs]
+    runs = [(saved, run) for saved, r in zip(jobs, records, strict=True) for run in r.run_prefixes]
+    most_runs = max(records, key=lambda record: len(record.runs))
+    contrasts = most_runs.contrasts.items()
+    pooled = {
+        "runs": [run for record in records for run in record.runs],
+        "contrasts": {k: found.model_copy(update={"inference": None}) for k, found in contrasts},
+    }
+    return fit_methods(
+        most_runs.model_copy(update=pooled),
+        [saved.json(f"{run}design.json") for saved, run in runs],
+        [list(saved.table(f"{run}design.tsv")) for saved, run in runs],
+    )
 
 
 def data_methods(record: RunsRecord) -> Iterator[str]:

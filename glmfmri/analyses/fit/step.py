@@ -83,13 +83,19 @@ class FitStep(SubjectStep[FitPlan, Fitted, FitRecord]):
     def missing(self, saved: Saved) -> Sequence[str]:
         return [name for name, found in saved.record(FitRecord).contrasts.items() if not found.runs]
 
+    def methods(self, jobs: Sequence[Saved]) -> str:
+        from glmfmri.analyses.fit.methods import pooled_methods
+
+        return pooled_methods(jobs)
+
     def offers(self, saved: Saved) -> Iterator[Offer]:
         record = saved.record(FitRecord)
         for name, found in record.contrasts.items():
-            if found.kind == "t" and found.inference is not None:
+            if found.inference is not None:
                 file = saved.image_name(contrast_stem(record.prefix, found.label, "effect"))
-                (row,) = read_sidecar(saved.folder / file).get("Weights", [{}])
-                weights = sorted((column, round(w, 9)) for column, w in row.items() if w)
+                rows = read_sidecar(saved.folder / file).get("Weights", [])
+                terms = (term for row in rows for term in sorted(row.items()))
+                weights = ((column, round(w, 9)) for column, w in terms if w)
                 yield Offer(name, file, found.expression, tuple(weights))
 
     def scene(self, saved: Saved) -> "Scene":

@@ -76,7 +76,7 @@ def dataset_table(dataset: Path, columns: Sequence[str]) -> pd.DataFrame:
     levels = dict(participants.attrs["levels"])
     for name, (extra, header) in found.items():
         sessions = extra.sessions or [""] * len(extra.frame)
-        values = {}
+        values: dict[tuple[str, str], str] = {}
         for subject, session, cell in zip(
             extra.subjects, sessions, extra.frame[header], strict=True
         ):

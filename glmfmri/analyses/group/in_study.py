@@ -60,8 +60,8 @@ def _jobs(cohort: Cohort, name: str, options: GroupTable) -> list[CohortJob[Grou
     for (_, first_level), notice in refused.items():
         if not models or (first_level in options.maps and first_level not in fitted):
             raise DesignError(notice)
-    notices = [*cohort.notices, *notices, *refused.values()]
-    return [replace(job, folder=name) for job in as_jobs(models, options, notices, name=name)]
+    every = [*cohort.notices, *notices, *refused.values()]
+    return [replace(job, folder=name) for job in as_jobs(models, options, every, name=name)]
 
 
 def _chosen_names(cohort: Cohort, options: GroupTable) -> set[str]:
@@ -114,7 +114,8 @@ def _test_name(first_level: str, contrast: str) -> str:
 
 def _conjunctions(requests: Sequence[GroupRequest], options: GroupOptions) -> dict[str, list[str]]:
     """A conjunction of a model's contrasts is made for each first-level map that has them."""
-    tests, found = dict.fromkeys(name for each in requests for name in each.hypotheses), {}
+    tests = dict.fromkeys(name for each in requests for name in each.hypotheses)
+    found: dict[str, list[str]] = {}
     for name, parts in options.conjunction_parts.items():
         readings = {}
         for first_level in (each.first_level for each in requests):
