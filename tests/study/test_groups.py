@@ -23,6 +23,7 @@ WITHIN = {"face": ["sad", "glad"], "load": ["low", "high"]}
 ANOVA = {"within": WITHIN, "within_test": "univariate"}
 FIRST_LEVEL = {
     "model": {"noise": "ols"},
+    "confounds": {"motion": 0},
     "contrasts": {"low": "sad_low", "high": "sad_high", "sad": ["sad_low", "sad_high"]},
 }
 FIRST_LEVEL["contrasts"]["sum"] = "sad_low + sad_high"
@@ -32,7 +33,7 @@ FIRST_LEVEL["contrasts"]["sum"] = "sad_low + sad_high"
 def fitted(tmp_path_factory):
     root = tmp_path_factory.mktemp("groups")
     study = simulate_study(
-        subjects=8, runs=1, volumes=70, voxel_size=12, design="event", conditions=CELLS
+        subjects=8, runs=1, volumes=70, voxel_size=12, design="event", conditions=CELLS, effect=8
     )
     write_bids(study, root / "bids")
     model = FIRST_LEVEL | {"groups": {"anova": ANOVA}}
@@ -172,6 +173,8 @@ def test_slips_stop_a_study_before_any_work(fitted, tmp_path, table, complaint):
 def test_one_bad_analysis_stops_them_all(out, run):
     with pytest.raises(GlmfmriError, match=r"groups\.b.*needs 'high'"):
         run(a={}, b={"maps": "low", "conjunctions": {"both": ["low", "high"]}})
+    with pytest.raises(GlmfmriError, match="joins t and F"):
+        run(a={}, b={"permutations": 19, "conjunctions": {"both": ["low", "sad"]}})
     for names in (["../a"], ["a", "A"]):
         with pytest.raises(GlmfmriError, match="names a folder"):
             run(**{name: {} for name in names})

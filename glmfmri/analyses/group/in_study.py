@@ -13,12 +13,12 @@ from glmfmri.analyses.group.planned import analyses, cells_to_add, covariates, n
 from glmfmri.analyses.group.request import (
     GroupModels,
     GroupRequest,
+    check_joint_tests,
     request_group,
 )
 from glmfmri.analyses.group.sources import NATIVE_SPACES
 from glmfmri.analyses.group.table import loose, subject_labels
 from glmfmri.analyses.group.within import cell_names, matching_name
-from glmfmri.analyses.threshold.batch import check_conjunctions
 from glmfmri.design.group.design import MEAN
 from glmfmri.errors import DesignError, InputError, NotEstimableError, listing, suggestion
 from glmfmri.io.entities import Entities, spell
@@ -123,7 +123,7 @@ def _conjunctions(requests: Sequence[GroupRequest], options: GroupOptions) -> di
             if tests.keys() >= set(of_map):
                 readings[f"{first_level}: {name}"] = of_map
         found |= readings or {name: parts}
-    check_conjunctions(options.with_conjunctions(found), tests)
+    check_joint_tests(requests, options.with_conjunctions(found))
     return found
 
 

@@ -10,6 +10,7 @@ from glmfmri.analyses.group.options import GroupOptions
 from glmfmri.analyses.group.sources import list_sources
 from glmfmri.analyses.group.table import paths_in
 from glmfmri.analyses.threshold.batch import check_conjunctions
+from glmfmri.analyses.threshold.member import check_joinable
 from glmfmri.errors import ContrastError, NotEstimableError
 from glmfmri.glm.expressions import split_named
 from glmfmri.glm.group.contrasts import default_contrasts, read_group_contrast
@@ -75,6 +76,14 @@ def request_group(plan: GroupPlan, options: GroupOptions) -> GroupRequest:
     return GroupRequest(plan, hypotheses, (*plan.notices, *refused))
 
 
+def check_joint_tests(requests: Sequence[GroupRequest], options: GroupOptions) -> None:
+    """Raise unless each conjunction names tests of these models that can be joined."""
+    kinds = {name: h.weights.kind for each in requests for name, h in each.hypotheses.items()}
+    check_conjunctions(options, kinds)
+    for name, parts in options.conjunction_parts.items():
+        check_joinable(name, [kinds[part] for part in parts], options)
+
+
 def models_of_files(
     maps: Sequence[Any], options: GroupOptions, variances: Sequence[Any] | None, mask: Any
 ) -> GroupModels:
@@ -92,7 +101,7 @@ def models_of_files(
             plan = plan_group(sides[side], options.table, options, within, mask)
             request = request_group(plan, options)
             requests.append(GroupRequest(plan, request.hypotheses, request.notices, {"hemi": side}))
-    check_conjunctions(options, requests[0].hypotheses)
+    check_joint_tests(requests, options)
     return GroupModels(requests, options, conjunctions=options.conjunction_parts)
 
 
