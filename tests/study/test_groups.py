@@ -146,8 +146,9 @@ def test_a_conjunction_survives_only_where_its_parts_do(out, run, fwe):
         weaker = np.maximum(p(folder, "low"), p(folder, "sum"))[tested]
         assert (p(folder, "both")[tested] >= weaker).all()
     found = p("together", "both")[tested]
-    assert (found < 1).any()
-    assert_array_equal(found[found < 1], weaker[found < 1])
+    assert (found < 0.05).any()
+    if fwe == "voxel":  # a conjunction's clusters are its own, and can be smaller
+        assert_array_equal(found[found < 1], weaker[found < 1])
     assert (p("together", "low") >= p("apart", "low"))[tested].all()
     assert (p("together", "low") > p("apart", "low")).any()
 
