@@ -22,6 +22,7 @@ REGISTRY = {
     "fit": Entry("fit", table="model", level="participant"),
     "betas": Entry("trials", table="trials", level="participant"),
     "decode": Entry("decoding", table="decoding", level="participant"),
+    "quality": Entry("quality", table="exclude", level="group"),
     "group": Entry("group", table="group", level="group"),
     "groupdecode": Entry("decoding", table="decoding", level="group", module="group_step"),
     "betweendecode": Entry(

@@ -11,9 +11,10 @@ from glmfmri.design import Design
 from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.io.entities import Entities
 from glmfmri.results.saved import Saved
+from glmfmri.runs.exclusion import Rules, RunMeasures
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SubjectMap:
     """A map of one subject's finished job, and the settings behind it, as in `model.smooth`."""
 
@@ -36,6 +37,19 @@ class SubjectMap:
 
 
 @dataclass(frozen=True)
+class Excluded:
+    """What [exclude], and the option exclude, have kept out of a cohort."""
+
+    rules: Rules
+    runs: Sequence[RunMeasures]
+    """Every run that the participant level saw, with the rule that leaves it out if one does."""
+    jobs: Sequence[Saved]
+    """The finished jobs of excluded subjects."""
+    maps: Sequence[SubjectMap]
+    """Those that rest on too few events."""
+
+
+@dataclass(frozen=True)
 class Cohort:
     """The subjects' results that are up to date and agree in their settings and version."""
 
@@ -46,6 +60,7 @@ class Cohort:
     maps: Sequence[SubjectMap]
     notices: Sequence[str]
     """Who has been left out, and why."""
+    excluded: Excluded
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def make_page(jobs: Sequence[Saved], name: str, home: Path) -> tuple[Page, list[
         scene = cache(partial(_scene_of, units[unit]))
         for job in units[unit]:
             step = get_step(job.step)
-            title = f"{step.title}: {unit}" if unit and len(units) > 1 else step.title
+            title = f"{step.title}: {unit}" if unit and len(units.keys() - {""}) > 1 else step.title
             try:
                 chapters.append(_warnings_first(step.chapter(job, OnPage(title, home, scene))))
             except Exception as error:  # whatever the fault, the other chapters are of use

@@ -171,5 +171,9 @@ class SubjectStep(Step[PlanType, ResultType, RecordType]):
         """How these subjects' finished jobs were done, for the group's methods text."""
         return ""
 
+    def fewest_events(self, saved: Saved, offer: Offer) -> int | None:
+        """How many events the rarest condition behind an offered map has, if it rests on events."""
+        return None
+
     def offers(self, saved: Saved) -> Iterable[Offer]:
         return ()

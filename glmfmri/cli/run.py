@@ -47,7 +47,7 @@ def _flags(group: str) -> Parameter:
 def run(
     bids_dir: Path,
     out: Path,
-    level: Literal["participant", "group"],
+    level: Literal["participant", "quality", "group"],
     /,
     *,
     model_file: Annotated[Path | None, Parameter(name=["--model", "-m"])] = None,
@@ -81,7 +81,8 @@ def run(
     out
         Folder for the results. Work that is already there and up to date is skipped.
     level
-        participant writes each subject's maps; group then tests them together.
+        participant writes each subject's maps; group then tests them together. quality writes just
+        the overview of the runs, which group starts with.
     model_file
         The model file: TOML, which `glmfmri init` starts, or a BIDS Stats Model (JSON).
     derivatives
@@ -122,9 +123,10 @@ def run(
     flags["group" if level == "group" else "threshold"] = thresholds
     model = as_model(model_file).overridden(_as_tables(flags, contrast, session_label, level))
     labels = participant_label or ()
-    if level == "group":
+    if level != "participant":
+        only = None if level == "group" else level
         refuse_at_group_level(jobs, scheduler, allow_drop)
-        plan = plan_group_level(bids_dir, out, model, derivatives, labels)
+        plan = plan_group_level(bids_dir, out, model, derivatives, labels, only)
         return _dry_run(_preview_group(plan)) if dry_run else _group(plan, no_report)
     study = open_study(bids_dir, model, derivatives, labels, out)
     print_notices(study.notices)

@@ -118,7 +118,7 @@ def apply_strategy(
     columns |= {name: cells.numbers(table, KIND, names.index(name)) for name in named + cosines}
     chosen = pd.DataFrame(columns, index=table.index)
     chosen.attrs = dict(table.attrs)
-    return Chosen(chosen, _censored(table, strategy), bool(cosines), tuple(notices))
+    return Chosen(chosen, censored_volumes(table, strategy), bool(cosines), tuple(notices))
 
 
 def has_columns(table: pd.DataFrame, names: Sequence[str]) -> bool:
@@ -229,7 +229,7 @@ def _mask_of(name: str, prefix: str, described: Mapping[str, Any]) -> str:
     return str(mask or _MASK_OF_PREFIX[prefix])
 
 
-def _censored(table: pd.DataFrame, strategy: Strategy) -> np.ndarray:
+def censored_volumes(table: pd.DataFrame, strategy: Strategy) -> np.ndarray:
     censor = np.zeros(len(table), bool)
     for position, name in enumerate(cells.headers(table)):
         if strategy.censor_non_steady and NON_STEADY.fullmatch(name):

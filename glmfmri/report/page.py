@@ -47,6 +47,7 @@ class Table:
     places: Sequence[Sequence[float] | None] = ()
     """For each row, the place in mm to which it moves the section's viewer."""
     flagged: Sequence[bool] = ()
+    is_sortable: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from glmfmri.design import Design
-from glmfmri.design.strategies import MOTION, motion_of
+from glmfmri.design.strategies import DISPLACEMENT, MOTION, motion_of
 from glmfmri.glm.checks.design import check_censoring, check_dof, check_motion
 from glmfmri.glm.checks.findings import Finding
 from glmfmri.glm.run_fit import FactoredDesign
@@ -20,7 +20,10 @@ def head_motion(design: Design, confounds: Confounds) -> pd.DataFrame:
     Motion that the model leaves out counts too, so the whole table is read if need be.
     """
     table = design.frame[list(design.confound_columns)]
-    if not set(MOTION) <= set(table) and (whole := load_confounds(confounds)) is not None:
+    if (
+        not {*MOTION, DISPLACEMENT} <= set(table)
+        and (whole := load_confounds(confounds)) is not None
+    ):
         table = whole
     return pd.DataFrame(motion_of(table), index=range(len(design.frame)))
 

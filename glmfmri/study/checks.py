@@ -21,9 +21,11 @@ from glmfmri.study.displaced import is_pooled_otherwise, saved_jobs
 from glmfmri.study.job import Job
 from glmfmri.study.ledger import Ledger
 from glmfmri.study.losses import dropped, lost_inputs
+from glmfmri.study.model import StudyModel
 from glmfmri.study.results import explain
+from glmfmri.study.screening import exclusion_notices, screen
 from glmfmri.study.subject import UnitSubject
-from glmfmri.study.units import Work, find_work
+from glmfmri.study.units import Unit, Work, find_work
 
 _OTHERS_TO_ASK = 20
 _MOST_LISTED = 10
@@ -134,12 +136,27 @@ def refuse_slips(layout: Layout, examined: Sequence[Examination]) -> None:
             raise InputError("\n".join([start, *reasons[:_MOST_LISTED], *more]))
 
 
+def refuse_excluding_all(layout: Layout, work: Work, model: StudyModel) -> None:
+    verdicts = [run for unit in work.units for run in unit.verdicts]
+    notices = exclusion_notices(verdicts, model.options("exclude"))
+    units = chain(work.units, _units_beside(layout, work.units, model))
+    if notices and not any(unit.runs for unit in units):
+        start = "[exclude] would leave out everyone. Loosen its rules."
+        raise OptionError("\n".join([start, *notices]))
+
+
 def _other_units(layout: Layout, examined: Sequence[Examination]) -> Iterator[Ledger]:
-    asked, first = {each.ledger.unit.entities["sub"] for each in examined}, examined[0].ledger
+    first = examined[0].ledger
+    units = _units_beside(layout, [each.ledger.unit for each in examined], first.model)
+    return (replace(first, unit=unit) for unit in units if unit.runs)
+
+
+def _units_beside(layout: Layout, units: Sequence[Unit], model: StudyModel) -> Iterator[Unit]:
+    asked = {unit.entities["sub"] for unit in units}
     others = (subject for subject in layout.subjects() if subject not in asked)
     for subject in islice(others, _OTHERS_TO_ASK):
-        units = find_work(layout, [subject], first.model.input, named=False).units
-        yield from (replace(first, unit=unit) for unit in units if unit.runs)
+        screen(work := find_work(layout, [subject], model.input, named=False), model, None)
+        yield from work.units
 
 
 def check_selection(

@@ -35,7 +35,7 @@ def run_study(
     out: PathLike,
     model: ModelLike = None,
     *,
-    level: Literal["group"],
+    level: Literal["quality", "group"],
     derivatives: PathLike | None = None,
     participants: str | Iterable[str] | None = None,
     report: bool = True,
@@ -48,7 +48,7 @@ def run_study(
     out: PathLike,
     model: ModelLike = None,
     *,
-    level: Literal["participant", "group"] = "participant",
+    level: Literal["participant", "quality", "group"] = "participant",
     derivatives: PathLike | None = None,
     participants: str | Iterable[str] | None = None,
     jobs: int = 1,
@@ -59,6 +59,7 @@ def run_study(
 ) -> StudyResult | StudyGroup:
     """Write every subject's maps to `out`, or with `level="group"` test those together.
 
+    The level "quality" writes just the overview of the runs, which the group level starts with.
     `model` is a TOML or stats model file, or a dict. What is already there and up to date is
     skipped, and what is displaced is set aside. A run that would drop whole steps or runs from a
     finished subject is refused, unless `allow_drop` confirms it.
@@ -68,14 +69,17 @@ def run_study(
     raises a warning as each notice does. With `report`, the HTML pages are drawn too.
     """
     labels = [participants] if isinstance(participants, str) else list(participants or ())
-    if level == "group":
+    if level in ("quality", "group"):
         refuse_at_group_level(jobs, scheduler, allow_drop)
-        plan = plan_group_level(Path(bids_dir), Path(out), as_model(model), derivatives, labels)
+        only = None if level == "group" else level
+        plan = plan_group_level(
+            Path(bids_dir), Path(out), as_model(model), derivatives, labels, only
+        )
         group = run_group_level(plan, progress, report)
         warn_of(group.notices)
         return group
     if level != "participant":
-        raise OptionError(f"There is no level {level!r}. Choose 'participant' or 'group'.")
+        raise OptionError(f"There is no level {level!r}. Choose participant, quality or group.")
     study = open_study(bids_dir, as_model(model), derivatives, labels, Path(out))
     result = run_participants(
         study, Path(out), jobs, scheduler, progress, report=report, allow_drop=allow_drop

@@ -41,17 +41,25 @@ def plan_group_level(
     model: StudyModel,
     derivatives: Any = None,
     participants: Iterable[str] = (),
+    only: str | None = None,
 ) -> GroupLevel:
-    """Results that do not match the model, the inputs or one another are refused."""
+    """Results that do not match the model, the inputs or one another are refused.
+
+    `only` names the one step to do.
+    """
     bids_dir, out = bids_dir.expanduser().absolute(), out.expanduser()
     if not bids_dir.is_dir():
         raise InputError(f"{bids_dir} is not a folder. Give the raw BIDS dataset.")
     for folder in result_folders(out, ["*"]):
         recover(folder)
     model, inputs = model.anchored(Path.cwd()), InputsNow(bids_dir, derivatives)
-    model.check_group_level(inputs.dataset)
+    if only is None:
+        model.check_group_level(inputs.dataset)
     cohort = gather_cohort(inputs, out.absolute(), model, model.subjects(participants))
-    return GroupLevel(out, inputs.dataset, list(model.group_jobs(cohort)), list(cohort.notices))
+    jobs = (
+        [(only, job) for job in get_step(only).jobs(cohort)] if only else model.group_jobs(cohort)
+    )
+    return GroupLevel(out, inputs.dataset, list(jobs), list(cohort.notices))
 
 
 def run_group_level(

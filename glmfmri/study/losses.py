@@ -31,7 +31,9 @@ def lost_inputs(ledger: Ledger, earlier: list[Saved]) -> Iterator[str]:
     selection = ledger.model.input
     for saved in earlier:
         for index, run in enumerate(saved.study.inputs):
-            if selection.excludes(run["entities"]) or not selection.includes(run["entities"]):
+            breaks_rule = any(each.entities == run["entities"] for each in ledger.unit.left_out)
+            is_named = selection.excludes(run["entities"])
+            if breaks_rule or is_named or not selection.includes(run["entities"]):
                 continue
             stamps = saved.study.stamps[index] if saved.study.stamps else {}
             if gone := _gone(ledger, run, stamps):

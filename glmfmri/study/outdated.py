@@ -3,7 +3,7 @@
 What cannot be checked has not changed: an input that is merely absent is no obstacle.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -86,15 +86,17 @@ class InputsNow:
     def dataset(self) -> Path:
         return self.layout.raw.root if self.layout else self.given
 
-    def change(self, saved: Saved, model: StudyModel) -> str | None:
-        """How the inputs differ from those that the job read."""
+    def change(self, saved: Saved, model: StudyModel, left_out: Collection[str]) -> str | None:
+        """How the inputs differ from those that the job read. The runs `left_out` do not count."""
         present = {spell(run.entities): run for run in self._present_runs(saved, model)}
         for index, run in enumerate(saved.study.inputs):
             found = present.pop(spell(run["entities"]), None)
             files = asdict(found) | {"extra_tables": run.get("extra_tables", ())} if found else run
             for role in _changed_roles(saved, index, files):
                 return f"their {role.replace('_', ' ').replace('bold', 'series')} changed"
-        unused = [name for name, run in present.items() if run.bold.exists()]
+        unused = [
+            name for name, run in present.items() if run.bold.exists() and name not in left_out
+        ]
         return f"{unused[0]} was not used" if unused else None
 
     def _present_runs(self, saved: Saved, model: StudyModel) -> tuple[RunFiles, ...]:

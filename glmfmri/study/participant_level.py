@@ -16,7 +16,14 @@ from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.aside import Generation, aside_notices
 from glmfmri.results.folder import OutputFolder
 from glmfmri.results.moves import recover
-from glmfmri.study.checks import Examination, check_selection, examine, refuse_drops, refuse_slips
+from glmfmri.study.checks import (
+    Examination,
+    check_selection,
+    examine,
+    refuse_drops,
+    refuse_excluding_all,
+    refuse_slips,
+)
 from glmfmri.study.dataset import check_output, describe_dataset
 from glmfmri.study.displaced import set_aside_outdated, set_aside_superseded
 from glmfmri.study.executors import execute
@@ -24,6 +31,7 @@ from glmfmri.study.ledger import Ledger
 from glmfmri.study.model import StudyModel
 from glmfmri.study.pages import update_pages
 from glmfmri.study.results import Outcome, StudyResult, short_names
+from glmfmri.study.screening import exclusion_notices, screen, write_log
 from glmfmri.study.stamps import fingerprint
 from glmfmri.study.units import Work, find_work, with_extra_tables
 
@@ -41,7 +49,9 @@ class Study:
     @property
     def notices(self) -> list[str]:
         of_work = [*merge_notices(self.work.notices), *_mixed_grids(self.work)]
-        return [*self.layout.notices, *self.model.notices, *of_work]
+        verdicts = [run for unit in self.work.units for run in unit.verdicts]
+        excluded = exclusion_notices(verdicts, self.model.options("exclude"))
+        return [*self.layout.notices, *self.model.notices, *of_work, *excluded]
 
     def ledgers(self, out: Path, generation: Generation) -> list[Ledger]:
         warnings = tuple(notice for notice in self.layout.notices if notice.level == "warning")
@@ -55,6 +65,7 @@ class Study:
             checks.append(OutputFolder(out.expanduser(), "dataset").check)
         return [
             *checks,
+            partial(refuse_excluding_all, self.layout, self.work, self.model),
             partial(refuse_drops, examined),
             partial(refuse_slips, self.layout, examined),
             partial(self.model.check_group_level, self.layout.raw.root),
@@ -74,6 +85,7 @@ def open_study(
     subjects = list(dict.fromkeys(map(layout.subject, labels))) or layout.subjects()
     work = find_work(layout, subjects, model.input, named=bool(labels))
     work.units = [with_extra_tables(unit, model.confounds.extra_tables) for unit in work.units]
+    screen(work, model, out and out.expanduser())
     check_selection(layout, subjects, model.input, work, out and out.expanduser())
     return Study(layout, model.in_dataset(layout, work.units), work)
 
@@ -116,6 +128,9 @@ def run_participants(
         ended.get(name) or every[name]() if (name := each.unit.name) in every else _exclude(each)
         for each in ledgers
     ]
+    for ledger, outcome in zip(ledgers, outcomes, strict=True):
+        if outcome.status != "failed" or outcome.steps:
+            write_log(ledger.unit, study.model, folder)
     changed = [each.entities["sub"] for each in outcomes if each.steps or each.notices]
     outcomes += [Outcome(entities, "failed", why) for entities, why in study.work.problems]
     names = zip(short_names([each.entities for each in outcomes]), outcomes, strict=True)

@@ -6,20 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from glmfmri.analyses import get_step
-from glmfmri.analyses.cohort import Cohort, SubjectMap
+from glmfmri.analyses.cohort import Cohort, Excluded, SubjectMap
 from glmfmri.analyses.layout import subject_manifests
-from glmfmri.errors import InputError, listing
+from glmfmri.errors import InputError, OptionError, listing
 from glmfmri.io.bids.dataset import Dataset
 from glmfmri.io.bids.selection import Selection
-from glmfmri.io.entities import Entities, has_entities, spell
+from glmfmri.io.entities import spell
 from glmfmri.notices import Notice
 from glmfmri.results.aside import ResultFolder
 from glmfmri.results.provenance import Provenance
 from glmfmri.results.saved import Saved, read_manifest
+from glmfmri.runs.exclusion import Rules, RunMeasures
 from glmfmri.study.displaced import removed_subjects
+from glmfmri.study.exclusions import Exclusions, is_selected
 from glmfmri.study.ledger import SHARED_INPUT_OPTIONS
 from glmfmri.study.model import StudyModel, with_needs
 from glmfmri.study.outdated import InputsNow, changed_setting
+from glmfmri.study.screening import exclusion_notices
 from glmfmri.version import __version__
 
 _RUN_FIRST = "Run the participant level first, with the same output folder."
@@ -27,15 +30,25 @@ _RUN_FIRST = "Run the participant level first, with the same output folder."
 
 def gather_cohort(inputs: InputsNow, out: Path, model: StudyModel, labels: Sequence[str]) -> Cohort:
     """The finished jobs that the model selects, of the subjects in `labels` or else of all."""
-    jobs, notices = _finished_jobs(inputs.dataset, out, model.input, labels)
-    reasons: dict[str, dict[str, None]] = defaultdict(dict)
-    for saved in jobs:
-        if reason := changed_setting(saved, model) or inputs.change(saved, model):
-            reasons[reason][_subject(saved)] = None
-    if reasons:
-        lines = [f"{listing(subjects, 50)}: {reason}." for reason, subjects in reasons.items()]
-        start = "The results of these subjects are out of date."
-        raise InputError("\n".join([start, *lines[:20], "Run the participant level again."]))
+    everyone = sorted({*Dataset(inputs.dataset).subjects(), *Dataset(out).subjects()})
+    removed = [] if labels else removed_subjects(inputs.dataset, everyone)
+    subjects = [label for label in dict.fromkeys(labels or everyone) if label not in removed]
+    exclusions = Exclusions.of(out, model, subjects)
+    every, notices = _finished_jobs(out, model.input, subjects, exclusions, bool(labels))
+    if removed:
+        who = listing((f"sub-{label}" for label in removed), 30)
+        text = f"Left out, as they are no longer in the dataset: {who}."
+        notices.append(Notice("subjects_left_out", text))
+    runs = [run for of_unit in exclusions.verdicts.values() for run in of_unit]
+    notices += exclusion_notices(runs, exclusions.rules)
+    jobs = [
+        saved
+        for saved in every
+        if not (exclusions.excludes(saved.entities) or model.input.excludes(saved.entities))
+    ]
+    if not jobs:
+        raise OptionError("\n".join(["The exclusions would leave out everyone.", *notices]))
+    _refuse_outdated(jobs, inputs, model, exclusions)
     _require_one_version(jobs)
     by_name: dict[str, list[SubjectMap]] = defaultdict(list)
     for saved in jobs:
@@ -43,10 +56,28 @@ def gather_cohort(inputs: InputsNow, out: Path, model: StudyModel, labels: Seque
             found = SubjectMap(saved, offer, _settings(saved) | {"expression": offer.expression})
             by_name[f"{spell(found.entities)}: {offer.name}"].append(found)
     maps: list[SubjectMap] = []
+    too_few: list[SubjectMap] = []
     for name, alike in by_name.items():
         _require_one_model(name, alike)
-        maps += _with_the_same_weights(name, alike, notices)
-    return Cohort(model, inputs.dataset, jobs, maps, notices)
+        enough = _with_enough_events(name, alike, exclusions.rules, notices)
+        too_few += [each for each in alike if each not in enough]
+        maps += _with_the_same_weights(name, enough, notices)
+    excluded = Excluded(exclusions.rules, runs, [s for s in every if s not in jobs], too_few)
+    return Cohort(model, inputs.dataset, jobs, maps, notices, excluded)
+
+
+def _refuse_outdated(
+    jobs: Sequence[Saved], inputs: InputsNow, model: StudyModel, exclusions: Exclusions
+) -> None:
+    reasons: dict[str, dict[str, None]] = defaultdict(dict)
+    for saved in jobs:
+        reason = changed_setting(saved, model) or exclusions.change(saved)
+        if reason := reason or inputs.change(saved, model, exclusions.left_out(saved.entities)):
+            reasons[reason][_subject(saved)] = None
+    if reasons:
+        lines = [f"{listing(subjects, 50)}: {reason}." for reason, subjects in reasons.items()]
+        start = "The results of these subjects are out of date."
+        raise InputError("\n".join([start, *lines[:20], "Run the participant level again."]))
 
 
 def _subject(saved: Saved) -> str:
@@ -54,25 +85,31 @@ def _subject(saved: Saved) -> str:
 
 
 def _finished_jobs(
-    dataset: Path, out: Path, selection: Selection, labels: Sequence[str]
+    out: Path, selection: Selection, subjects: Sequence[str], exclusions: Exclusions, named: bool
 ) -> tuple[list[Saved], list[str]]:
-    everyone = sorted({*Dataset(dataset).subjects(), *Dataset(out).subjects()})
-    removed = [] if labels else removed_subjects(dataset, everyone)
+    """A subject without results is an error if they were `named`, and else a notice."""
     jobs, missing, unfinished = [], [], []
-    for label in dict.fromkeys(labels or everyone):
-        if label in removed or selection.excludes({"sub": label}):
-            continue
+    verdicts: dict[str, list[RunMeasures]] = defaultdict(list)
+    for runs in exclusions.verdicts.values():
+        verdicts[runs[0].entities["sub"]] += runs
+    for label in subjects:
         saved_jobs = [read_manifest(path) for path in subject_manifests(out, label)]
-        for saved in (each for each in saved_jobs if _is_selected(each.entities, selection)):
+        for saved in (each for each in saved_jobs if is_selected(each.entities, selection)):
             if ResultFolder(saved.folder, saved.job).finished():
                 jobs.append(saved)
-            else:
+            elif not selection.excludes(saved.entities):
                 unfinished.append(spell(saved.entities))
-        if not saved_jobs:
+        is_excluded = verdicts[label] and all(run.excluded_by for run in verdicts[label])
+        if not (saved_jobs or is_excluded or selection.excludes({"sub": label})):
             missing.append(f"sub-{label}")
-    if labels and (missing or unfinished):
+    if named and (missing or unfinished):
         who = listing([*missing, *unfinished])
         raise InputError(f"{who} has no finished maps in {out}. {_RUN_FIRST}")
+    if readmitted := [name for name in missing if name in exclusions.once_excluded]:
+        raise InputError(
+            f"{listing(readmitted, 50)} were excluded by a rule that no longer applies, and have "
+            "no maps. Run the participant level again."
+        )
     if not jobs and subject_manifests(out, "*") and not unfinished:
         found = {spell(read_manifest(path).entities) for path in subject_manifests(out, "*")}
         raise InputError(
@@ -84,26 +121,12 @@ def _finished_jobs(
     reasons = {
         "have no results": missing,
         "are unfinished, or have lost a file": unfinished,
-        "are no longer in the dataset": [f"sub-{label}" for label in removed],
     }
     return jobs, [
         Notice("subjects_left_out", f"Left out, as they {why}: {listing(who, 30)}.")
         for why, who in reasons.items()
         if who
     ]
-
-
-def _is_selected(entities: Entities, selection: Selection) -> bool:
-    asked = selection.filters | {
-        key: (label,)
-        for key in ("space", "res", "den", "cohort")
-        if (label := getattr(selection, key))
-    }
-    return not selection.excludes(entities) and all(
-        any(has_entities(entities, {key: label}) for label in labels)
-        for key, labels in asked.items()
-        if key in entities
-    )
 
 
 def _settings(saved: Saved) -> dict[str, Any]:
@@ -135,6 +158,21 @@ def _require_one_model(name: str, maps: Sequence[SubjectMap]) -> None:
                 f"{next(iter(odd.values()))}, and {usual} for the rest. Run the participant level "
                 "again for everyone, or choose subjects with --participant-label."
             )
+
+
+def _with_enough_events(
+    name: str, maps: Sequence[SubjectMap], rules: Rules, notices: list[str]
+) -> list[SubjectMap]:
+    if rules.min_events is None:
+        return list(maps)
+    counts = [get_step(each.saved.step).fewest_events(each.saved, each.offer) for each in maps]
+    enough = [m for m, n in zip(maps, counts, strict=True) if n is None or n >= rules.min_events]
+    if not enough:
+        raise OptionError(f"For {name}, min_events would leave out everyone. Lower it.")
+    if few := dict.fromkeys(each.subject for each in maps if each not in enough):
+        text = f"{name}: excluded by min_events, for {rules.reason('min_events')}"
+        notices.append(Notice("excluded", f"{text}: {listing(few, 50)}."))
+    return enough
 
 
 def _with_the_same_weights(

@@ -13,13 +13,14 @@ from glmfmri.errors import GlmfmriError, OptionError, suggestion
 from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.io.bids.selection import Selection
 from glmfmri.options import Options
+from glmfmri.runs.exclusion import Rules
 
 Given = Mapping[str, Any]
 """Tables as a file, a dict or the flags give them."""
 
-_SHARED: dict[str, type[Options]] = {"input": Selection, "confounds": Strategy}
+_SHARED: dict[str, type[Options]] = {"input": Selection, "confounds": Strategy, "exclude": Rules}
 _STEPS = {entry.table: name for name, entry in reversed(REGISTRY.items())}
-OPTION_TABLES = (*_SHARED, *reversed(_STEPS))
+OPTION_TABLES = tuple(dict.fromkeys([*_SHARED, *reversed(_STEPS)]))
 """Every table but [contrasts], whose names are the user's."""
 NAMED_TABLES = {"groups": "group"}
 """Tables that hold any number of another table, each under a name, as in [groups.h1]."""

@@ -10,6 +10,7 @@ from glmfmri.io.bids.layout import Layout
 from glmfmri.io.bids.runs import RunFiles, find_runs
 from glmfmri.io.bids.selection import Selection
 from glmfmri.io.entities import Entities, spell
+from glmfmri.runs.exclusion import RunMeasures
 from glmfmri.runs.extra_tables import find_extra_tables
 
 
@@ -24,6 +25,10 @@ class Unit:
     runs: tuple[RunFiles, ...]
     """Empty if all are excluded."""
     from_fmriprep: bool = False
+    left_out: tuple[RunFiles, ...] = ()
+    """The runs that the model names for exclusion, or that break one of its rules."""
+    verdicts: tuple[RunMeasures, ...] = ()
+    """Every run's measures, if the model has rules for runs."""
 
     @property
     def name(self) -> str:
@@ -112,9 +117,16 @@ def group_runs(runs: Iterable[RunFiles], pool_sessions: bool, from_fmriprep: boo
     groups: dict[tuple[tuple[str, str], ...], list[RunFiles]] = {}
     for run in runs:
         shared = {key: run.entities[key] for key in keys if key in run.entities}
-        group = groups.setdefault((*shared.items(), *run.geometry.items()), [])
-        group += [] if run.excluded else [run]
-    return [Unit(dict(key), tuple(group), from_fmriprep) for key, group in groups.items()]
+        groups.setdefault((*shared.items(), *run.geometry.items()), []).append(run)
+    return [
+        Unit(
+            dict(key),
+            tuple(run for run in group if not run.excluded),
+            from_fmriprep,
+            tuple(run for run in group if run.excluded),
+        )
+        for key, group in groups.items()
+    ]
 
 
 def _with(selection: Selection) -> str:

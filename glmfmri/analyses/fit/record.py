@@ -49,6 +49,14 @@ class ContrastRecord(Record):
     inference: InferenceRecord | None = None
 
 
+class RunQuality(Record):
+    tsnr: float | None
+    """The median over voxels of the mean over the residuals' standard deviation."""
+    tested: float
+    """The share of the mask in which the run has usable data."""
+    events: dict[str, int]
+
+
 class FitRecord(RunsRecord):
     contrasts: dict[str, ContrastRecord]
     warnings: tuple[str, ...]
@@ -57,6 +65,7 @@ class FitRecord(RunsRecord):
     atlas: Input
     prefix: str
     run_prefixes: list[str]
+    quality: tuple[RunQuality, ...] = ()
     ridge: dict[str, Any] | None = None
     response: SubjectResponse | None = None
     """The subject's curve, if it was learnt."""

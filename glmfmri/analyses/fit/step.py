@@ -1,14 +1,19 @@
 """The first-level fit as a step."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from glmfmri.analyses.fit.contrasts import Request
 from glmfmri.analyses.fit.diagnostics import PeakSeries
 from glmfmri.analyses.fit.fit import fit_plan
 from glmfmri.analyses.fit.plan import FitPlan, lacking_parts, plan_fit
+from glmfmri.analyses.fit.quality import event_counts, fewest_events
 from glmfmri.analyses.fit.record import FitRecord
 from glmfmri.analyses.fit.write import Fitted, write_fit
 from glmfmri.analyses.step import Offer, OnPage, Subject, SubjectStep, Tables
+from glmfmri.design import Design
+from glmfmri.errors import InputError
 from glmfmri.glm.null_directions import MOST_DOF
 from glmfmri.io.sidecars import read_sidecar
 from glmfmri.notices import Notice
@@ -36,9 +41,11 @@ class FitStep(SubjectStep[FitPlan, Fitted, FitRecord]):
 
     def plan(self, subject: Subject) -> FitPlan:
         runs = subject.plan_runs(subject.tables.options("model"))
+        request = subject.contrasts(runs)
+        rare = _too_rare(request, runs.designs, subject.tables.options("exclude").min_events)
         return plan_fit(
             runs,
-            subject.contrasts(runs),
+            replace(request, gaps=(*request.gaps, *rare)),
             threshold=subject.tables.options("threshold"),
             prefix=subject.prefix,
             run_prefixes=subject.run_prefixes,
@@ -88,6 +95,14 @@ class FitStep(SubjectStep[FitPlan, Fitted, FitRecord]):
 
         return pooled_methods(jobs)
 
+    def fewest_events(self, saved: Saved, offer: Offer) -> int | None:
+        record = saved.record(FitRecord)
+        if not record.quality:
+            raise InputError(f"min_events needs counts that {saved.job} lacks. Run it again.")
+        used = record.contrasts[offer.name].runs if offer.name in record.contrasts else ()
+        runs = [run for k, run in enumerate(record.quality, 1) if k in used or not used]
+        return fewest_events((column for column, _ in offer.weights), [run.events for run in runs])
+
     def offers(self, saved: Saved) -> Iterator[Offer]:
         record = saved.record(FitRecord)
         for name, found in record.contrasts.items():
@@ -107,6 +122,15 @@ class FitStep(SubjectStep[FitPlan, Fitted, FitRecord]):
         from glmfmri.analyses.fit.chapter import fit_chapter
 
         return fit_chapter(saved, place)
+
+
+def _too_rare(request: Request, designs: Sequence[Design], least: int | None) -> Iterator[str]:
+    """Each contrast that min_events would keep this subject out of."""
+    counts = [dict(event_counts(design)) for design in designs] if least else []
+    for name, weights in request.weights.items():
+        columns = [c for c, w in zip(weights.columns, weights.matrix.T, strict=True) if w.any()]
+        if least and (fewest_events(columns, counts) or least) < least:
+            yield f"min_events would leave everyone out of {name!r}. Lower it."
 
 
 STEP = FitStep()

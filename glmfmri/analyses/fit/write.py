@@ -7,6 +7,7 @@ import pandas as pd
 
 from glmfmri.analyses.fit.diagnostics import Peaks, PeakSeries, describe_checks, volumes_table
 from glmfmri.analyses.fit.plan import FitPlan
+from glmfmri.analyses.fit.quality import run_quality
 from glmfmri.analyses.fit.record import ContrastRecord, FitRecord
 from glmfmri.analyses.fit.regions import region_effects
 from glmfmri.analyses.fit.response.record import write_response
@@ -90,6 +91,7 @@ def write_fit(plan: FitPlan, result: Fitted, out: Transaction, progress: Progres
         prefix=prefix,
         run_prefixes=plan.run_prefixes,
         response=None if fit.response is None else fit.response.subject,
+        quality=tuple(map(run_quality, fit.runs)),
         ridge=None if fit.ridge is None else {"alphas": fit.ridge.alphas, "prior": fit.ridge.prior},
     )
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from glmfmri.design import Design
 from glmfmri.errors import listing
 from glmfmri.glm.across_runs import can_estimate, independent_rows, placement
 from glmfmri.glm.checks.findings import Finding, in_runs
@@ -55,7 +56,9 @@ class _Variants:
         self._filtered = self._root(run.is_task | self._drift)
         self._unfiltered = self._root(run.is_task)
         self._sizes = np.square(_less_drift(run, self._matrix)).sum(axis=0)
-        self.event_counts = Counter(_fitted_events(run)) if has_onsets(run.design) else None
+        self.event_counts = (
+            Counter(fitted_events(run.design, run.factors.kept)) if has_onsets(run.design) else None
+        )
 
     def _root(self, columns: np.ndarray) -> np.ndarray:
         """R (all columns, rank), with RRᵀ the covariance of β given these and the constant."""
@@ -121,9 +124,9 @@ def _single_events(models: Sequence[_Variants], name: str, weights: Weights) -> 
     return [Finding("events", "warning", text, {"conditions": single}, contrast=name)]
 
 
-def _fitted_events(run: FactoredDesign) -> list[str]:
+def fitted_events(design: Design, kept: np.ndarray) -> list[str]:
     """The condition of each event whose response has a fitted volume around its peak."""
-    events, times = run.design.events, run.design.frame_times[run.factors.kept]
+    events, times = design.events, design.frame_times[kept]
     first = np.searchsorted(times, events["onset"] + _PEAK_FROM)
     last = np.searchsorted(times, events["onset"] + events["duration"] + _PEAK_TO, "right")
     return list(events["trial_type"][first < last])

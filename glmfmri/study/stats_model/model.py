@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from glmfmri.analyses import get_step
 from glmfmri.analyses.cohort import Cohort, CohortJob
 from glmfmri.analyses.fit.contrasts import Request
 from glmfmri.errors import OptionError, listing
@@ -106,4 +107,5 @@ class GraphModel(StudyModel):
         return replace(nodes.request, write_more=nodes.write, gaps=gaps)
 
     def group_jobs(self, cohort: Cohort) -> Iterator[tuple[str, CohortJob]]:
-        return (("group", job) for job in dataset_jobs(cohort, self.graph))
+        yield from (("quality", job) for job in get_step("quality").jobs(cohort))
+        yield from (("group", job) for job in dataset_jobs(cohort, self.graph))

@@ -1,0 +1,95 @@
+"""Rules that leave runs and subjects out of a study, and the measures that they judge by."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Annotated
+
+from pydantic import Field
+
+from glmfmri.errors import InputError
+from glmfmri.io.entities import spell
+from glmfmri.options import Options
+from glmfmri.results.provenance import Record
+
+BY_NAME = "exclude"
+"""Stands in for a rule, for a run that the option exclude names."""
+
+
+class RunMeasures(Record):
+    """What is known of a run from its confounds alone, and the rule that leaves it out, if any."""
+
+    entities: dict[str, str]
+    mean_fd: float | None = None
+    """Mean framewise displacement in mm, over all volumes but the first."""
+    censored: float | None = None
+    """The share of its volumes that [confounds] censors."""
+    excluded_by: str | None = None
+    stamp: str = ""
+    """What the measures were taken from, so that they need not be taken again."""
+
+
+class Rules(Options):
+    """The table [exclude]. Nothing is excluded by default."""
+
+    max_mean_fd: Annotated[float, Field(gt=0)] | None = None
+    """Leave out a run whose mean framewise displacement is higher, in mm."""
+
+    max_censored: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """Leave out a run that has a larger share of its volumes censored, as in 0.25."""
+
+    max_subject_mean_fd: Annotated[float, Field(gt=0)] | None = None
+    """Leave out a subject whose remaining runs have a higher mean displacement, in mm."""
+
+    min_runs: Annotated[int, Field(ge=1, strict=True)] | None = None
+    """Leave out a subject who has fewer runs left, of a task and session."""
+
+    min_events: Annotated[int, Field(ge=1, strict=True)] | None = None
+    """Leave a subject out of a contrast's group test if one of its conditions has fewer events."""
+
+    @property
+    def judge_runs(self) -> bool:
+        return any(value is not None for name, value in self if name != "min_events")
+
+    def applied_to(self, runs: Sequence[RunMeasures]) -> list[RunMeasures]:
+        """One subject's runs, each with the first rule that leaves it out."""
+        verdicts = [BY_NAME if run.excluded_by == BY_NAME else self._of_run(run) for run in runs]
+        kept = [run for run, verdict in zip(runs, verdicts, strict=True) if verdict is None]
+        of_subject = self._of_subject(kept) if kept else None
+        return [
+            run.model_copy(update={"excluded_by": verdict or of_subject})
+            for run, verdict in zip(runs, verdicts, strict=True)
+        ]
+
+    def reason(self, rule: str) -> str:
+        """A rule in words that follow "for" or "because of"."""
+        limit = getattr(self, rule, None) or 0
+        return {
+            "max_mean_fd": f"a mean framewise displacement above {limit:g} mm",
+            "max_censored": f"more than {100 * limit:g}% of volumes censored",
+            "max_subject_mean_fd": f"a subject's mean framewise displacement above {limit:g} mm",
+            "min_runs": f"fewer than {limit} usable runs",
+            "min_events": f"fewer than {limit} events in a condition",
+            BY_NAME: "being named in the model",
+        }[rule]
+
+    def _of_run(self, run: RunMeasures) -> str | None:
+        if self.max_mean_fd is not None and _displacement(run) > self.max_mean_fd:
+            return "max_mean_fd"
+        if self.max_censored is not None and (run.censored or 0) > self.max_censored:
+            return "max_censored"
+        return None
+
+    def _of_subject(self, kept: Sequence[RunMeasures]) -> str | None:
+        limit = self.max_subject_mean_fd
+        if limit is not None and fmean(map(_displacement, kept)) > limit:
+            return "max_subject_mean_fd"
+        return "min_runs" if len(kept) < (self.min_runs or 0) else None
+
+
+def _displacement(run: RunMeasures) -> float:
+    if run.mean_fd is None:
+        raise InputError(
+            f"[exclude] judges by head motion, and {spell(run.entities)} has no readable confounds "
+            "that give it. Restore them, leave the run out with --exclude, or remove the rule."
+        )
+    return run.mean_fd
