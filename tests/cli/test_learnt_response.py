@@ -41,7 +41,7 @@ def test_latencies_and_curves_are_saved_and_reported(fit_command, tmp_path):
     peaks = pd.read_csv(out / "desc-learnt_response.tsv", sep="\t", index_col="time").idxmax()
     assert peaks["subject"] - peaks["canonical"] == pytest.approx(subject["latency"], abs=0.1)
     np.testing.assert_allclose(peaks[["early", "late"]], [6, 8], atol=0.5)
-    assert "Learnt response" in report
+    assert "Learnt response" in report and "p-values allow for the choice of that" in report
 
     # The peak is drawn with its own latency, so only its noise, of about 0.1%, is left.
     peak = pd.read_csv(out / "contrast-a_desc-peak_timeseries.tsv", sep="\t")

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from glmfmri.analyses.fit.record import FitRecord, RunsRecord
+from glmfmri.analyses.fit.response.record import response_methods
 from glmfmri.analyses.threshold.methods import threshold_methods
 from glmfmri.design.columns import READY_MADE
 from glmfmri.design.definitions import Definition, as_definitions
 from glmfmri.design.strategies import Strategy
+from glmfmri.glm.response import SubjectResponse
 from glmfmri.report.words import count, joined, paragraph, span
 from glmfmri.results.saved import Saved
 from glmfmri.runs.model import Model
@@ -48,7 +50,7 @@ def fit_methods(record: FitRecord, designs: Designs, columns: Sequence[Sequence[
     elif has_own_drift := any(design.get("Response") == READY_MADE.name for design in designs):
         sentences.append("They came from a ready-made design matrix.")
     else:
-        sentences += event_methods(model)
+        sentences += event_methods(model, record.response)
     sentences += [_confounds(designs), _drift(None if has_own_drift else model, designs, columns)]
     sentences += [*_volumes_left_out(designs, record), _NOISE[model.noise]]
     if model.ridge:
@@ -99,8 +101,11 @@ def _response(model: Model) -> str:
     return f"{response} and its {joined(_EXTRAS.get(e, e) for e in extras)}" if extras else response
 
 
-def event_methods(model: Model) -> Iterator[str]:
-    yield f"Events were modelled with {_response(model)}."
+def event_methods(model: Model, learnt: SubjectResponse | None = None) -> Iterator[str]:
+    if learnt is None:
+        yield f"Events were modelled with {_response(model)}."
+    else:
+        yield from response_methods(learnt)
     if model.select_events:
         yield f"Each run's events were the rows where {model.select_events}."
     if model.missing_values:

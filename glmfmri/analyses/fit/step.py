@@ -10,6 +10,7 @@ from glmfmri.analyses.fit.fit import fit_plan
 from glmfmri.analyses.fit.plan import FitPlan, lacking_parts, plan_fit
 from glmfmri.analyses.fit.quality import event_counts, fewest_events
 from glmfmri.analyses.fit.record import FitRecord
+from glmfmri.analyses.fit.response.learn import bytes_per_column
 from glmfmri.analyses.fit.write import Fitted, write_fit
 from glmfmri.analyses.step import Offer, OnPage, Subject, SubjectStep, Tables
 from glmfmri.design import Design
@@ -72,7 +73,8 @@ class FitStep(SubjectStep[FitPlan, Fitted, FitRecord]):
         series = 6 * max(volumes)
         if plan.threshold.permutations:  # a run is read again in float64, beside the directions
             series = 12 * max(volumes) + 4 * min(sum(volumes), MOST_DOF)
-        return plan.runs.space.n_columns * (series + _BYTES_PER_COLUMN * len(volumes))
+        kept = _BYTES_PER_COLUMN * len(volumes) + bytes_per_column(plan.runs.designs)
+        return plan.runs.space.n_columns * (series + kept)
 
     def main_files(self, plan: FitPlan) -> Iterable[str]:
         stems = [contrast_stem(plan.prefix, label, "z") for label in plan.labels.values()]
