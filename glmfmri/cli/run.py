@@ -12,11 +12,11 @@ from threadpoolctl import threadpool_limits
 
 from glmfmri.analyses import get_step
 from glmfmri.analyses.reports import of_group
+from glmfmri.cli.inputs import ThresholdFlags
 from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
 from glmfmri.design.strategies import Strategy
 from glmfmri.errors import ContrastError, OptionError
 from glmfmri.glm.expressions import split_named
-from glmfmri.inference.options import InferenceOptions
 from glmfmri.io.bids.selection import Selection
 from glmfmri.notices import as_notice
 from glmfmri.options import Options
@@ -70,7 +70,7 @@ def run(
     selection: Annotated[Selection | None, _flags("Input")] = None,
     strategy: Annotated[Strategy | None, _flags("Confounds")] = None,
     first_level: Annotated[Model | None, _flags("Model")] = None,
-    thresholds: Annotated[InferenceOptions | None, _flags("Threshold")] = None,
+    thresholds: Annotated[ThresholdFlags | None, _flags("Threshold")] = None,
 ) -> int:
     """Analyse a BIDS dataset.
 
@@ -150,13 +150,14 @@ def _as_tables(
     sessions: list[str] | None,
     level: str,
 ) -> dict[str, Any]:
-    """The flags as tables of a model file. For the group, --mask restricts the group's tests."""
+    """The flags as tables of a model file. At the group level, --mask and --mesh are its own."""
     tables = {name: options.given() for name, options in flags.items() if options}
     if sessions:
         given = tables.setdefault("input", {})
         given["session"] = (*given.get("session", ()), *sessions)
-    if level == "group" and "mask" in tables.get("input", ()):
-        tables.setdefault("group", {})["mask"] = tables["input"].pop("mask")
+    for table, key in ("input", "mask"), ("model", "mesh"):
+        if level == "group" and key in tables.get(table, ()):
+            tables.setdefault("group", {})[key] = tables[table].pop(key)
     if texts:
         tables["contrasts"] = dict(map(split_named, texts))
         if len(tables["contrasts"]) < len(texts):

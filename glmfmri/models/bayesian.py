@@ -67,7 +67,7 @@ class Posterior(LinearModel):
     s_squared: np.ndarray
     x_mean: np.ndarray
     mean_leverage: float
-    notices: tuple[str, ...]
+    notices: tuple[Notice, ...]
 
     def _variance(self, along_axes: np.ndarray, off_axes: np.ndarray) -> np.ndarray:
         """Var(x·w) as (vectors, targets). Off the data's axes, only the prior holds w."""
@@ -166,7 +166,7 @@ def _peak(grid: np.ndarray, values: np.ndarray) -> np.ndarray:
     return grid[best] + inside * GRID_STEP * (before - after) / (2 * np.where(inside, bend, 1))
 
 
-def _edge_notices(log_alphas: np.ndarray, grid: np.ndarray) -> tuple[str, ...]:
+def _edge_notices(log_alphas: np.ndarray, grid: np.ndarray) -> tuple[Notice, ...]:
     margin = np.log(1e3)
     findings = {
         "no signal, so the weights and their intervals shrink to zero. Give alpha to set a prior": (

@@ -193,4 +193,5 @@ def _read(saved: ContrastFiles, job: Saved) -> Contrast:
 def _space(saved: ContrastFiles, job: Saved, variance: str) -> Space:
     """The job's mask; for a job that saved none, wherever the contrast was estimated."""
     mask = job.name_of(saved.folder / f"{saved.prefix}mask{saved.extension}")
-    return read_maps(job.path(mask if job.has(mask) else job.name_of(saved.path(variance)))).space
+    covered = job.path(mask if job.has(mask) else job.name_of(saved.path(variance)))
+    return read_maps(covered).space.with_meshes(job.meshes)

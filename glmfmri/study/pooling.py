@@ -134,6 +134,7 @@ def _settings(saved: Saved) -> dict[str, Any]:
     tables = saved.study.settings
     names = [table for step in with_needs(saved.step) for table in get_step(step).tables]
     settings = {f"{name}.{key}": v for name in names for key, v in tables.get(name, {}).items()}
+    settings.pop("model.mesh", None)  # each subject may have a surface of their own
     return settings | {f"input.{key}": tables["input"].get(key) for key in SHARED_INPUT_OPTIONS}
 
 

@@ -89,7 +89,13 @@ def data_methods(record: RunsRecord) -> Iterator[str]:
     )
     if any(starts := [run.start_time for run in runs]):
         yield f"The model was sampled {span(starts)} s after the start of each volume."
-    if record.model.smooth:
+    if record.model.smooth and record.model.mesh:
+        yield (
+            f"Data were smoothed with a Gaussian kernel of {record.model.smooth:g} mm FWHM in "
+            "geodesic distance along the surface, weighted by vertex area. Smoothing kept to the "
+            "mask and to each structure."
+        )
+    elif record.model.smooth:
         yield f"Images were smoothed with a Gaussian kernel of {record.model.smooth:g} mm FWHM."
     else:
         yield "No smoothing was applied at this stage."

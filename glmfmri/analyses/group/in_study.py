@@ -8,6 +8,7 @@ import pandas as pd
 
 from glmfmri.analyses.cohort import Cohort, CohortJob, SubjectMap
 from glmfmri.analyses.group.fit import plan_group
+from glmfmri.analyses.group.meshes import with_meshes
 from glmfmri.analyses.group.options import GroupOptions, GroupTable
 from glmfmri.analyses.group.planned import analyses, cells_to_add, covariates, naming, rows_of
 from glmfmri.analyses.group.request import (
@@ -147,8 +148,9 @@ def as_jobs(
         tests = {name for request in requests for name in request.hypotheses}
         joint = {name: parts for name, parts in conjunctions.items() if tests >= set(parts)}
         jobs = list({each.saved.manifest: each.saved for each in every}.values())
-        plan = GroupModels(requests, options, notices, fields, joint, jobs)
-        yield CohortJob(plan, sources, (options, designs, notices, fields), dict(items))
+        chosen, of_mesh = with_meshes(options, every)
+        plan = GroupModels(requests, chosen, [*notices, *of_mesh], fields, joint, jobs)
+        yield CohortJob(plan, sources, (chosen, designs, plan.notices, fields), dict(items))
 
 
 def _in_design(request: GroupRequest, maps: Sequence[SubjectMap]) -> list[SubjectMap]:
