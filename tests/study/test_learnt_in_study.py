@@ -17,3 +17,5 @@ def test_a_model_file_learns_each_subjects_response(study, tmp_path):
     assert len(latencies) == 3 and np.abs(np.array(latencies)[:, 0]).mean() < 0.4
     (effect,) = study.maps("*_stat-effect_statmap.nii.gz", study.out / "group").values()
     assert abs(effect[0].mean() - 2) < 0.2
+    saved = "".join(path.read_text("utf-8") for path in (study.out / "group").glob("*.json"))
+    assert "could be learnt in 3 of 3 fits" in saved

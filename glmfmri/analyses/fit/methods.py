@@ -36,8 +36,13 @@ _NOISE = {
 }
 
 
-def fit_methods(record: FitRecord, designs: Designs, columns: Sequence[Sequence[str]]) -> str:
-    """`columns` are the names in each run's design.tsv."""
+def fit_methods(
+    record: FitRecord,
+    designs: Designs,
+    columns: Sequence[Sequence[str]],
+    subjects: Sequence[FitRecord] = (),
+) -> str:
+    """`columns` are the names in each run's design.tsv. `record` may pool several `subjects`."""
     model, contrasts = record.model, record.contrasts.values()
     terms = dict.fromkeys(term for design in designs for term in design["Terms"])
     sentences = [*data_methods(record)]
@@ -50,7 +55,8 @@ def fit_methods(record: FitRecord, designs: Designs, columns: Sequence[Sequence[
     elif has_own_drift := any(design.get("Response") == READY_MADE.name for design in designs):
         sentences.append("They came from a ready-made design matrix.")
     else:
-        sentences += event_methods(model, record.response)
+        curves = [each.response for each in subjects or [record] if each.response is not None]
+        sentences += event_methods(model, curves)
     sentences += [_confounds(designs), _drift(None if has_own_drift else model, designs, columns)]
     sentences += [*_volumes_left_out(designs, record), _NOISE[model.noise]]
     if model.ridge:
@@ -78,6 +84,7 @@ def pooled_methods(jobs: Sequence[Saved]) -> str:
         most_runs.model_copy(update=pooled),
         [saved.json(f"{run}design.json") for saved, run in runs],
         [list(saved.table(f"{run}design.tsv")) for saved, run in runs],
+        records,
     )
 
 
@@ -107,11 +114,12 @@ def _response(model: Model) -> str:
     return f"{response} and its {joined(_EXTRAS.get(e, e) for e in extras)}" if extras else response
 
 
-def event_methods(model: Model, learnt: SubjectResponse | None = None) -> Iterator[str]:
-    if learnt is None:
-        yield f"Events were modelled with {_response(model)}."
-    else:
+def event_methods(model: Model, learnt: Sequence[SubjectResponse] = ()) -> Iterator[str]:
+    """`learnt` has each subject's curve, if the response was learnt."""
+    if learnt:
         yield from response_methods(learnt)
+    else:
+        yield f"Events were modelled with {_response(model)}."
     if model.select_events:
         yield f"Each run's events were the rows where {model.select_events}."
     if model.missing_values:

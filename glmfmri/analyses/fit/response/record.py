@@ -1,6 +1,6 @@
 """What is saved of a learnt response, and its sentences in the methods text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 import numpy as np
@@ -55,15 +55,23 @@ def curves_table(subject: SubjectResponse, latencies: np.ndarray) -> pd.DataFram
     return pd.DataFrame({"time": _LAGS} | curves).round(6)
 
 
-def response_methods(subject: SubjectResponse) -> Iterator[str]:
-    """The methods text's sentences on a fit's learnt response."""
+def response_methods(subjects: Sequence[SubjectResponse]) -> Iterator[str]:
+    """The methods text's sentences on the learnt response of one fit or several."""
     yield (
         "Events were modelled with a response learnt from the data and shared by all conditions "
         f"and runs: SPM's double-gamma curve, with a latency (within ±{LONGEST_LATENCY:g} s), "
         "width and undershoot for the subject, and a further latency for each series (within "
         f"±{DEPARTURES[-1]:g} s), shrunk towards the subject's."
     )
-    yield describe_curve(subject)
+    if len(subjects) == 1:
+        yield describe_curve(subjects[0])
+    else:
+        latencies = [subject.latency for subject in subjects]
+        yield (
+            f"The subject's curve could be learnt in {sum(each.learnt for each in subjects)} of "
+            f"{len(subjects)} fits, and otherwise stayed canonical. Latencies ran from "
+            f"{min(latencies):+.1f} to {max(latencies):+.1f} s."
+        )
     yield (
         "Effects are amplitudes at each series' latency, and p-values allow for the choice of that "
         "latency (Rice's formula for a penalised likelihood ratio)."
