@@ -72,6 +72,12 @@ def _runs(labelled: Labelled) -> tuple[np.ndarray, np.ndarray]:
     table, name, subjects = labelled.table, labelled.options.groups, labelled.subjects
     if subjects is not None and name == "run" and name not in table:
         return subjects, labelled.subject_names
+    if subjects is None and name not in table:
+        for other in (key for key in table if str(key).casefold() in SUBJECT_COLUMNS):
+            raise InputError(
+                f"{columns.source_of(table)} has no column {name!r}. Name the column of runs with "
+                f"the option 'groups', or to decode between subjects set 'subjects' to {other}."
+            )
     runs, names = columns.codes(table, name, "groups", labelled.rows)
     if subjects is None:
         _refuse_pooled_subjects(labelled, runs)
@@ -123,7 +129,10 @@ def _refuse_confounded(labels: np.ndarray, classes: tuple[Any, ...], runs: np.nd
         "decoded as one between labels. {}"
     )
     if pd.Series(labels).groupby(runs).nunique().max() == 1:
-        remedy = "Decoding needs different labels within a run; check the column of runs."
+        remedy = (
+            "Decoding needs different labels within a run; check the column of runs. If these are "
+            "subjects, give them as 'subjects' in place of 'groups'."
+        )
         raise InputError(problem.format("each run has only one", remedy))
     if classes:
         counts = pd.crosstab(labels, runs).to_numpy()

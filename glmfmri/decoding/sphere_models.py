@@ -14,10 +14,11 @@ from glmfmri.decoding.learners import model_loss, resolve_model
 from glmfmri.decoding.nested import Trainer
 from glmfmri.decoding.scoring import Scorer
 from glmfmri.decoding.task import Task
+from glmfmri.io.memory import require_memory
 from glmfmri.models.gram import fit_gram
 from glmfmri.models.losses import one_hot
 from glmfmri.models.scaled import ScaledKernel, ridge_fold_scores
-from glmfmri.parallel import blocks, map_threads
+from glmfmri.parallel import blocks, map_threads, thread_count
 
 if TYPE_CHECKING:
     from glmfmri.models.lanes import Scratch
@@ -77,6 +78,12 @@ class SphereDecoder:
         if self.is_linear and (not self.has_one_target or self._is_weak(sphere_voxels)):
             from glmfmri.models.lanes import LANES
 
+            n = self.voxels.shape[1]
+            require_memory(
+                8 * LANES * thread_count() * n * (3 * sphere_voxels + n),
+                f"A searchlight of {n:,} patterns in spheres of {sphere_voxels:,} voxels",
+                "Give a smaller radius, or estimate one pattern for each condition in each run.",
+            )
             return LANES
         by_features = _BATCH_FEATURES // (sphere_voxels * self.voxels.shape[1])
         by_scores = 4 * _BATCH_SCORES // (self.per_labelling * len(self.chunks[0]))

@@ -7,6 +7,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import glmfmri as gf
+from glmfmri.cli import main
 from glmfmri.io.space import Space
 
 pytestmark = pytest.mark.filterwarnings("ignore::glmfmri.GlmfmriWarning", "ignore:The groups")
@@ -109,3 +110,38 @@ def test_refusals(options, message):
     people = people.assign(twin=people["group"], pair=people["id"] % 30, subject=people["id"])
     with pytest.raises(gf.GlmfmriError, match=message):
         gf.decode(x, "group", table=people, **{"subjects": "id"} | options)
+
+
+def test_the_command_takes_a_map_for_each_subject_in_the_order_of_the_table(
+    as_image, tmp_path, capsys
+):
+    x, people = cohort(30, voxels=8, signal=2)
+    files = [str(tmp_path / f"sub-{number:02}_stat-effect.nii") for number in people["id"]]
+    for row, file in zip(x, files, strict=True):
+        as_image(row, (2, 2, 2)).to_filename(file)
+    people.rename(columns={"id": "Subject"}).to_csv(table := tmp_path / "people.csv", index=False)
+    options = [
+        "--table",
+        str(table),
+        "--target",
+        "group",
+        "-o",
+        str(tmp_path / "out"),
+        "--no-report",
+    ]
+    assert main(["decode", *files, *options]) == 1
+    assert "set 'subjects' to Subject" in capsys.readouterr().err
+    options += ["--subjects", "subject", "--covariates", "site", "age"]
+    assert main(["decode", *files[::-1], *options]) == 1
+    assert "order of the files" in capsys.readouterr().err
+    assert main(["decode", *files, *options]) == 0
+    expected = gf.decode(x, "group", table=people, subjects="id", covariates=["site", "age"])
+    assert f"balanced accuracy {expected.score:.3f}" in capsys.readouterr().out
+
+
+def test_a_model_of_one_site_is_tested_at_another():
+    x, people = cohort(signal=1)
+    options = {"subjects": "id", "train": "site=north", "permutations": 19}
+    result = gf.decode(x, "group", table=people, **options)
+    (fold,) = result.task.folds
+    assert set(people["site"][fold.test]) == {"south"} and len(result.null) == 38

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.decoding.subjects import SUBJECT_COLUMN, join_subjects
+from glmfmri.analyses.decoding.subjects import SUBJECT_COLUMN, join_subjects, refuse_other_order
 from glmfmri.analyses.trials.fit import Patterns
 from glmfmri.decoding.analysis import run_decoding, with_regions
 from glmfmri.decoding.columns import place_of, source_of
@@ -128,9 +128,17 @@ def read_trials(path: str | os.PathLike[str], options: DecodingOptions) -> pd.Da
     return read_table(path, known=list(dict.fromkeys([*named, "usable", "onset"])))
 
 
-def read_patterns(source: Any, table: pd.DataFrame, mask: Any = None) -> Patterns:
-    """Patterns from anything that `read_maps` takes. A sidecar may state their unit."""
-    maps = read_maps(source.to_numpy() if isinstance(source, pd.DataFrame) else source, mask)
+def read_patterns(
+    source: Any, table: pd.DataFrame, mask: Any = None, subjects: str | None = None
+) -> Patterns:
+    """Patterns from anything that `read_maps` takes. A sidecar may state their unit.
+
+    If the table has the column `subjects`, each file of a list may hold several patterns.
+    """
+    source = source.to_numpy() if isinstance(source, pd.DataFrame) else source
+    maps = read_maps(source, mask, several_each=bool(subjects))
+    if subjects and len(maps.names) == len(table):
+        refuse_other_order(maps.names, table, subjects)
     if len(maps.sidecars) == 1 and {"Table", "Method", "Per"} <= maps.sidecars[0].keys():
         _refuse_reordered(table)
         if maps.space.surfaces:
@@ -260,7 +268,7 @@ def _plan(
         if {"run", "onset"} <= set(data.table) and _first_out_of_order(data.table) is None:
             _refuse_reordered(task.table)
         return plan_decoding(data, task, mask, atlas)
-    patterns = read_patterns(data, task.table, mask)
+    patterns = read_patterns(data, task.table, mask, chosen.subjects)
     if table is None and len(patterns.data) != len(task.table):
         raise InputError(
             f"There are {len(task.table)} labels but {len(patterns.data)} patterns. Give a label "

@@ -71,7 +71,9 @@ class DecodingStep(SubjectStep[DecodePlan, Decoded, DecodingRecord]):
     def compute(self, plan: DecodePlan, progress: Progress = no_progress) -> Decoded:
         # A study's maps keep the subject's whole mask, so that all subjects' look alike.
         read_within, then_within = (None, plan.mask) if plan.prefix else (plan.mask, None)
-        patterns = read_patterns(plan.betas, plan.task.table, read_within)
+        patterns = read_patterns(
+            plan.betas, plan.task.table, read_within, plan.task.options.subjects
+        )
         return decode_patterns(patterns, plan, then_within, progress)
 
     def write(
