@@ -11,9 +11,9 @@ from scipy import ndimage, stats
 from statsmodels.stats.anova import AnovaRM
 
 import glmfmri as gf
-from glmfmri.analyses.threshold.apply import write_inference
+from glmfmri.analyses.threshold.batch import Batch, Key
 from glmfmri.errors import InputError, NotEstimableError, OptionError
-from glmfmri.inference.options import InferenceOptions, ThresholdOptions
+from glmfmri.inference.options import InferenceOptions
 from glmfmri.io.grid import Grid
 from glmfmri.io.space import Space
 from glmfmri.results.folder import OutputFolder
@@ -83,7 +83,9 @@ def test_a_small_f_is_no_finding():
 def test_an_empty_table_is_written_with_its_header(value, planted, tmp_path):
     with OutputFolder(tmp_path).transaction() as out:
         contrast = contrast_of(np.full(SHAPE, value))
-        summary = write_inference(out, contrast, "a", "a", "sub-1_", ThresholdOptions())
+        batch = Batch(out, InferenceOptions())
+        batch.add(Key("sub-1_", "a"), "a", contrast)
+    (summary,) = batch.records.values()
     assert (summary["surviving"], summary["clusters"]) == (0, 0)
     table = pd.read_table(tmp_path / "sub-1_contrast-a_desc-fdr_clusters.tsv")
     assert table.empty
@@ -159,9 +161,9 @@ def test_an_f_within_subjects_flips_whole_subjects(rng):
 def test_the_written_map_is_the_familywise_one(fwe, maps, tmp_path):
     fit, options = gf.fit_group(maps), InferenceOptions(permutations=199, fwe=fwe)
     with OutputFolder(tmp_path).transaction() as out:
-        summary = write_inference(
-            out, fit.contrast(), "mean", "mean", "", options, fit.permutable("mean")
-        )
+        batch = Batch(out, options)
+        batch.add(Key("", "mean"), "mean", fit.contrast(), fit.permutable("mean"))
+    (summary,) = batch.records.values()
     files = json.loads(json.dumps(summary, allow_nan=False))["files"]
     z, p = (nib.load(tmp_path / files[key]).get_fdata() for key in ("z", fwe))
     assert np.array_equal(z != 0, p <= 0.05)

@@ -6,12 +6,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from glmfmri.analyses.threshold.apply import write_thresholded
 from glmfmri.analyses.threshold.conjunction import weakest_of
 from glmfmri.analyses.threshold.family import decide
 from glmfmri.analyses.threshold.inputs import ZMap
 from glmfmri.analyses.threshold.member import Member, examine, examine_conjunction
 from glmfmri.analyses.threshold.result import Thresholded, joint_tables
+from glmfmri.analyses.threshold.write import write_thresholded
 from glmfmri.errors import OptionError, suggestion
 from glmfmri.glm import Contrast
 from glmfmri.inference.options import InferenceOptions, ThresholdOptions
