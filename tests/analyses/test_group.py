@@ -442,3 +442,11 @@ def test_small_values_of_a_float_map_are_never_taken_for_zero(tmp_path, rng):
     y[:, :40] = 1e-4 * np.sign(y[:, :40])
     fit = gf.fit_group(save(tmp_path, [f"sub-{k}.nii" for k in range(6)], y))
     assert np.isfinite(fit.effects).all()
+
+
+def test_two_columns_that_could_name_the_subjects_are_a_question(tmp_path, rng):
+    names = ["ann", "bob", "cat", "dan"]
+    paths = save(tmp_path, [f"{name}.nii" for name in names], noise(rng, 4))
+    table = {"partner": names[::-1], "who": names, "score": rng.normal(size=4)}
+    with pytest.raises(InputError, match="'partner', 'who' could each name"):
+        gf.fit_group(paths, table, "score")

@@ -76,7 +76,8 @@ def test_each_analysis_has_its_own_subjects_mask_and_cache(fitted, out, run, tmp
     nib.save(nib.Nifti1Image(inside.astype("u1"), affine), tmp_path / "left.nii")
     h1 = {"maps": "low", "subjects": "group == 'patient'", "mask": tmp_path / "left.nii"}
     h2 = {"maps": ["high"], "formula": "group", "contrasts": {"ill": "patient", "all": "mean"}}
-    assert len(run(h1=h1, h2=h2).models) == 2
+    _, by_group = run(h1=h1, h2=h2).models.values()
+    assert [found.subjects for found in by_group.contrasts.values()] == [4, 8]
     assert not list(out.glob("group/*.nii.gz"))
     t = volume(out, "group/h1/*contrast-low_stat-t_statmap.nii.gz")
     assert_array_equal(np.isfinite(t), inside)
@@ -146,7 +147,7 @@ def test_a_conjunction_survives_only_where_its_parts_do(out, run, fwe):
         weaker = np.maximum(p(folder, "low"), p(folder, "sum"))[tested]
         assert (p(folder, "both")[tested] >= weaker).all()
     found = p("together", "both")[tested]
-    assert (found < 0.05).any()
+    assert (found <= asked["alpha"]).any()
     if fwe == "voxel":  # a conjunction's clusters are its own, and can be smaller
         assert_array_equal(found[found < 1], weaker[found < 1])
     assert (p("together", "low") >= p("apart", "low"))[tested].all()

@@ -150,12 +150,20 @@ def _rows_by_path(sources: Sequence[Source], texts: list[str], table: pd.DataFra
 
 
 def _column_of_labels(sources: Sequence[Source], table: pd.DataFrame) -> list[str] | None:
-    """A column of any name in which every map finds one row. Numbers may be ranks, so not those."""
-    for texts in text_columns(table).values():
-        is_text = pd.to_numeric(pd.Series(texts), errors="coerce").isna().all()
-        if is_text and len(set(texts)) == len(texts) > 2 and all(_rows_with_label(sources, texts)):
-            return texts
-    return None
+    """The column of any name in which every map finds a row. Numbers may be ranks, so not those."""
+    found = {
+        name: texts
+        for name, texts in text_columns(table).items()
+        if pd.to_numeric(pd.Series(texts), errors="coerce").isna().all()
+        and len(set(texts)) == len(texts) > 2
+        and all(_rows_with_label(sources, texts))
+    }
+    if len(found) > 1:
+        raise InputError(
+            f"In {cells.source(table, KIND)}, {listing(found)} could each name the maps' subjects. "
+            "Call the one that does participant_id."
+        )
+    return next(iter(found.values()), None)
 
 
 def _rows_with_label(sources: Sequence[Source], labels: list[str]) -> list[list[int]]:
