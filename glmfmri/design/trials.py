@@ -12,6 +12,8 @@ from glmfmri.design.convolution import convolve_events
 from glmfmri.design.events import clean_events, within_run
 from glmfmri.design.matrix import MAX_COLUMNS, Design
 from glmfmri.design.options import DesignOptions
+from glmfmri.design.responses import Response
+from glmfmri.design.stimuli import Stimulus, with_response
 from glmfmri.design.timing import Timing
 from glmfmri.errors import DesignError
 from glmfmri.notices import Notice
@@ -80,25 +82,61 @@ def trial_design(
     return replace(built, table=_by_condition(trials)) if by_condition else built
 
 
-def label_blind_design(design: Design, events: pd.DataFrame, is_trial: np.ndarray) -> Design:
-    """`design` with all trials as one condition, for whatever must be learnt without labels.
+@dataclass(frozen=True, eq=False, repr=False)
+class RunTrials:
+    """One run's events, and the designs that are made from them."""
 
-    The conditions that are not trials keep a column each.
-    """
-    fixed = design.frame.drop(columns=list(design.task_columns))
-    codes = pd.factorize(events["trial_type"].where(~is_trial))[0] + 1  # trials get 0
-    taken = set(fixed.columns)
-    names = [cells.claim(f"condition_{code}", taken) for code in range(codes.max() + 1)]
-    kernel, weights = design.response.kernels[""], np.eye(len(names))[codes]
-    task = convolve_events(events["onset"], events["duration"], design.frame_times, kernel, weights)
-    return replace(
-        design,
-        frame=pd.concat([pd.DataFrame(task, fixed.index, names), fixed], axis=1),
-        terms={name: (name,) for name in names},
-        absent=(),
-        events=events[["onset", "duration"]].assign(trial_type=np.array(names)[codes]),
-        notices=(),
-    )
+    design: Design
+    """It gives the timing, the response, the confounds and the drift. Its task is not used."""
+    events: pd.DataFrame
+    is_trial: np.ndarray
+
+    def trial_design(self, by_condition: bool = False) -> TrialDesign:
+        """A column for each trial, or for each condition among the trials."""
+        return trial_design(self.design, self.events, self.is_trial, by_condition)
+
+    def label_blind(self) -> Design:
+        """The design with all trials as one condition. The other conditions keep a column each."""
+        design = self.design
+        fixed = design.frame.drop(columns=list(design.task_columns))
+        codes = pd.factorize(self.events["trial_type"].where(~self.is_trial))[0] + 1  # trials: 0
+        taken = set(fixed.columns)
+        names = [cells.claim(f"condition_{code}", taken) for code in range(codes.max() + 1)]
+        events = self.events[["onset", "duration"]].assign(trial_type=np.array(names)[codes])
+        stimuli = {
+            str(name): Stimulus(
+                rows["onset"].to_numpy(), rows["duration"].to_numpy(), np.ones(len(rows))
+            )
+            for name, rows in events.groupby("trial_type")
+        }
+        blind = replace(
+            design,
+            frame=fixed.reindex(columns=[*stimuli, *fixed.columns]),
+            terms={name: (name,) for name in stimuli},
+            stimuli=stimuli,
+            absent=(),
+            events=events,
+            notices=(),
+        )
+        return with_response(blind, design.response)
+
+    def without(self, volumes: np.ndarray) -> "RunTrials":
+        """The same with these volumes, by index, left out of the fit."""
+        kept = self.design.kept.copy()
+        kept[volumes] = False
+        return replace(self, design=replace(self.design, kept=kept))
+
+    def with_response(self, response: Response) -> "RunTrials":
+        """The same with another response of one curve."""
+        return replace(self, design=replace(self.design, response=response))
+
+    def with_confounds(self, columns: np.ndarray) -> "RunTrials":
+        """The same with more confounds, (volumes, columns)."""
+        design, taken = self.design, set(self.design.frame.columns)
+        names = [cells.claim(f"component_{k + 1}", taken) for k in range(columns.shape[1])]
+        frame = pd.concat([design.frame, pd.DataFrame(columns, design.frame.index, names)], axis=1)
+        confounds = (*design.confound_columns, *names)
+        return replace(self, design=replace(design, frame=frame, confound_columns=confounds))
 
 
 def _membership(events: pd.DataFrame) -> np.ndarray:

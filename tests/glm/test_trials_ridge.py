@@ -7,9 +7,9 @@ from scipy.linalg import null_space
 from glmfmri.datasets.noise import simulate_noise
 from glmfmri.design import DesignOptions, build_design
 from glmfmri.design.trials import modelled_events, trial_design
-from glmfmri.glm.trials.estimates import TrialModel, reduce_run
+from glmfmri.glm.trials.estimates import TrialModel, VoxelGroup, reduce_run
 from glmfmri.glm.trials.noise import Whitener
-from glmfmri.glm.trials.ridge import LEAST_GAIN, RELATIVE_PENALTIES, ridge
+from glmfmri.glm.trials.ridge import RELATIVE_PENALTIES, ridge
 
 
 def simulated(rng, whiten):
@@ -22,11 +22,13 @@ def simulated(rng, whiten):
     amplitudes = 1 + rng.normal(size=(20, 30)) * np.geomspace(0.01, 30, 30)
     values = (trials.responses @ amplitudes + simulate_noise("ar1", 80, 30, 2.0, rng)).astype("f4")
     model, kept = TrialModel.of(trials, "ridge"), design.kept
-    spectrum = Whitener.learn(model.factors, 2.0, values).design.spectrum if whiten else np.ones(80)
+    whitener = Whitener.learn(model.factors, 2.0, values) if whiten else None
+    spectrum = whitener.design.spectrum if whiten else np.ones(80)
     cosines = fft.dct(np.eye(80), axis=0, norm="ortho")[:, kept]
     root = np.linalg.inv(np.linalg.cholesky((cosines.T * spectrum) @ cosines))
     clean = null_space((root @ trials.nuisance[kept]).T).T @ root
-    run = reduce_run(values, np.zeros(30), model, whiten)
+    groups = [VoxelGroup(np.arange(first, 30, 2), model) for first in (0, 1)]
+    run = reduce_run(values, np.zeros(30), groups, whitener, np.empty((20, 30), np.float32))
     return run, clean @ trials.responses[kept], clean @ values[kept]
 
 
@@ -46,10 +48,10 @@ def posterior_mean(z, y, alpha):
 @pytest.mark.parametrize("whiten", [False, True])
 def test_ridge_equals_dense_algebra(rng, whiten):
     runs, zs, ys = zip(*(simulated(rng, whiten) for _ in range(2)), strict=True)
-    outs = np.empty((2, 20, 30))
-    chosen = ridge(runs, list(outs))
+    chosen, outs = ridge(runs), [run.values for run in runs]
 
-    sizes = [np.square(z).sum(axis=0)[run.model.usable] for z, run in zip(zs, runs, strict=True)]
+    usable = [run.groups[0].model.usable for run in runs]
+    sizes = [np.square(z).sum(axis=0)[rows] for z, rows in zip(zs, usable, strict=True)]
     alphas = np.median(np.concatenate(sizes)) * RELATIVE_PENALTIES
     evidence = [sum(map(log_evidence, zs, ys, [alpha] * 2)) for alpha in alphas]
     np.testing.assert_allclose(chosen, alphas[np.argmax(evidence, axis=0)], rtol=1e-6)
@@ -57,10 +59,10 @@ def test_ridge_equals_dense_algebra(rng, whiten):
     boosts = []
     for voxel, alpha in enumerate(chosen):
         gain = np.mean([np.trace(posterior_mean(z, z, alpha)) / 19 for z in zs])
-        boosts.append(max(1, LEAST_GAIN / gain))
+        boosts.append(1 / gain)
         for z, y, out in zip(zs, ys, outs, strict=True):
             delta = boosts[-1] * posterior_mean(z, y[:, voxel], alpha)
             common = np.linalg.lstsq(z.sum(axis=1)[:, None], y[:, voxel] - z @ delta)[0]
             np.testing.assert_allclose(out[:, voxel], common + delta, atol=1e-3)
-    assert min(boosts) == 1
+    assert min(boosts) < 1.05
     assert max(boosts) > 2

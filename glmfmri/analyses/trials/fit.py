@@ -1,30 +1,44 @@
 """From runs to a response pattern for each trial, reading one run at a time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, cast
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.trials.options import TrialOptions, check_trial_model
-from glmfmri.analyses.trials.survey import Survey, check_surveys, survey_run
+from glmfmri.analyses.trials.stages import TrialFitter
+from glmfmri.analyses.trials.survey import Survey, check_surveys
 from glmfmri.analyses.trials.table import averaged, table_notices, trial_table
 from glmfmri.design import cells
 from glmfmri.design.cells import counted
 from glmfmri.design.modulators import AMPLITUDE_COLUMNS
-from glmfmri.design.trials import label_blind_design, modelled_events, trial_design, trial_notices
-from glmfmri.errors import DesignError, InputError, listing, suggestion, warn_of
-from glmfmri.glm import RunFit
+from glmfmri.design.trials import (
+    RunTrials,
+    modelled_events,
+    trial_notices,
+)
+from glmfmri.errors import DesignError, listing, suggestion, warn_of
 from glmfmri.glm.checks.findings import Checks
 from glmfmri.glm.noise.outliers import outlier_notices
-from glmfmri.glm.trials.estimates import Method, TrialModel, TrialRun, least_squares, reduce_run
+from glmfmri.glm.response import SubjectResponse
+from glmfmri.glm.trials.estimates import (
+    Method,
+    TrialModel,
+    TrialRun,
+    VoxelGroup,
+    least_squares,
+    trial_residuals,
+)
 from glmfmri.glm.trials.ridge import ridge
 from glmfmri.glm.units import in_common_units
 from glmfmri.io.formats import DesignMatrix
 from glmfmri.io.formats.source import EventFiles
 from glmfmri.io.memory import require_memory
 from glmfmri.io.space import Space
+from glmfmri.io.stream import Columns
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.runs.model import Model
@@ -33,6 +47,33 @@ from glmfmri.runs.run import OpenRun, Run, as_runs, by_run, open_runs
 from glmfmri.runs.tables import load_events
 
 __all__ = ["Patterns", "TrialOptions", "fit_patterns", "fit_trials", "plan_trials"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class FittedTrials:
+    """The model behind one run's estimates."""
+
+    components: int
+    """How many components of shared noise were removed."""
+    groups: tuple[VoxelGroup, ...]
+    scale: np.ndarray
+    """(voxels,) from the data's units to those of estimates; NaN where untested."""
+    read: Callable[[], Columns]
+
+    @property
+    def dof(self) -> int:
+        """The degrees of freedom of `residuals`. Very close trials may leave none."""
+        return min(group.model.factors.dof for group in self.groups)
+
+    def residuals(self) -> np.ndarray:
+        """(volumes, voxels) in the unit of the estimates; NaN where they were not fitted.
+
+        They are those of least squares on the whole model, with no penalty and no whitening, so
+        they hold no response to any trial. The run is read again.
+        """
+        residuals = trial_residuals(self.read().values, self.groups)
+        residuals *= self.scale
+        return residuals
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -51,6 +92,12 @@ class Patterns:
     """Each voxel's α, for the method ridge."""
     checks: Checks = field(default_factory=Checks)
     """Of timing, motion and degrees of freedom, as in a `Fit`."""
+    response: SubjectResponse | None = None
+    """The subject's response, if `hrf` was auto."""
+    latency: np.ndarray | None = None
+    """Seconds by which each voxel's peak is later than the canonical one, if `hrf` was auto."""
+    runs: Mapping[int, FittedTrials] = field(default_factory=dict)
+    """By run index, which is the table's `run` less 1. Patterns read from files have none."""
 
     def image(self) -> Any:
         """An image with a volume for each row of `table`."""
@@ -73,6 +120,7 @@ def fit_trials(
     per: Literal["trial", "run"] = "trial",
     trials: Any = (),
     *,
+    denoise: Literal["default", "auto", "none"] | None = "default",
     progress: Progress = no_progress,
     **options: Any,
 ) -> Patterns:
@@ -81,9 +129,13 @@ def fit_trials(
     `method` is "ridge" (the default per trial), "lsa" (the default per run) or "lss". `trials`
     names the conditions whose events are trials; the others stay in the model as conditions.
     `options` are those of `glmfmri.Model`, such as `hrf`, `high_pass` and `onset_shift`.
+
+    Ridge learns the response unless `hrf` is given, and removes the noise that voxels share unless
+    `denoise` is "none". The other methods do so with `hrf="auto"` and `denoise="auto"`.
     """
-    chosen = TrialOptions(method=method, per=per, trials=trials)
-    patterns = fit_patterns(plan_trials(as_runs(runs), mask, Model(**options)), chosen, progress)
+    chosen = TrialOptions(method=method, per=per, trials=trials, denoise=denoise)
+    model = chosen.with_default_response(Model(**options))
+    patterns = fit_patterns(plan_trials(as_runs(runs), mask, model), chosen, progress)
     warn_of((*patterns.notices, *patterns.checks.warnings))
     return patterns
 
@@ -140,17 +192,10 @@ def fit_patterns(
     """
     check_trial_model(plan.model)
     method, per_run = options.chosen_method, options.per == "run"
-    events, notices = _choose_trials(plan, options.trials)
-    notices += trial_notices([table[is_trial] for table, is_trial in events.values()])
-
-    designs = {k: plan.designs[k] for k in events}
-    by_condition = per_run and method == "lsa"
-
-    def model_of(index: int, method: Method, by_condition: bool) -> TrialModel:
-        return TrialModel.of(trial_design(designs[index], *events[index], by_condition), method)
-
-    fitted = {k: model_of(k, method, by_condition) for k in events}
-    table = trial_table(fitted)
+    chosen, notices = _choose_trials(plan, options.trials)
+    notices += trial_notices([run.events[run.is_trial] for run in chosen.values()])
+    fitter = TrialFitter(plan, options, chosen, progress)
+    table = trial_table({k: fitter.model(trials) for k, trials in chosen.items()})
     _check_estimable(table, method)
     rows = len(table.drop_duplicates(["run", "trial_type"]) if per_run else table)
     require_memory(
@@ -158,45 +203,45 @@ def fit_patterns(
         f"The {len(table):,} estimates",
         "Give fewer runs, crop the images, or use a machine with more memory.",
     )
-    whiten = method == "ridge" and plan.model.noise == "auto"
-    surveys: list[Survey | None] = [None] * len(plan.runs)
 
-    def reduce(index: int) -> TrialRun:
-        def of_this_run(stage: str, done: int, total: int) -> None:
-            progress(f"Run {index + 1} of {len(plan.runs)}: {stage.lower()}", done, total)
+    data = np.empty((len(table), plan.space.n_columns), np.float32)
+    starts = np.flatnonzero(np.diff(table["run"])) + 1
+    reduced = fitter.reduce(dict(zip(chosen, np.split(data, starts), strict=True)))
+    runs, unit, of_units = in_common_units([*reduced.values()], plan.model.scale)
+    penalty = _estimate(runs, method, progress)
+    table = trial_table(fitter.models)  # again, as the data may have changed the models
+    data[np.isinf(table["vif"])] = np.nan
+    if per_run and not options.by_condition:
+        conditions = {
+            k: TrialModel.of(run.trial_design(True), "lsa") for k, run in fitter.trials.items()
+        }
+        table, data = averaged(table, data, trial_table(conditions))
 
-        columns = plan.read(index, of_this_run)
-        blind = label_blind_design(designs[index], *events[index])
-        surveys[index] = survey = survey_run(plan, index, blind, columns.values)
-        if len(survey.spikes):
-            designs[index] = replace(designs[index], kept=survey.labelled.factors.kept)
-            fitted[index] = model_of(index, method, by_condition)
-        run = reduce_run(columns.values, columns.offset, fitted[index], whiten, of_this_run)
-        if not run.tested.any():
-            raise InputError(
-                f"Every voxel of {plan.runs[index].series.name} in the mask is constant or not "
-                "finite. Check the mask, and censor any volume that holds NaN."
-            )
-        return run
-
-    runs = {k: reduce(k) for k in events}
-    table = trial_table(fitted)
-    # Only the mean, the variance and the gain of a run are used.
-    scaled, unit, of_units = in_common_units(cast(list[RunFit], [*runs.values()]), plan.model.scale)
-    data, penalty = _estimate(cast(list[TrialRun], scaled), method, progress)
-    if per_run and method != "lsa":
-        table, data = averaged(
-            table, data, trial_table({k: model_of(k, "lsa", True) for k in runs})
-        )
-    notices += table_notices(table, [of_run for of_run, _ in events.values()], method)
-    of_runs = by_run([_notices_of(runs.get(k), survey) for k, survey in enumerate(surveys)])
-    every = (*plan.notices, *notices, *of_runs, *of_units)
-    return Patterns(data, table, plan.space, unit, every, penalty, check_surveys(plan, surveys))
+    surveys = [fitter.surveys.get(k) for k in range(len(plan.runs))]
+    notices += table_notices(table, [run.events for run in chosen.values()], method)
+    of_runs = by_run([_notices_of(reduced.get(k), survey) for k, survey in enumerate(surveys)])
+    latency = None
+    if fitter.subject is not None:
+        tested = np.any([run.tested for run in runs], axis=0)
+        latency = np.where(tested, fitter.subject.latency + fitter.departures, np.nan)
+    return Patterns(
+        data,
+        table,
+        plan.space,
+        unit,
+        (*plan.notices, *notices, *of_runs, *of_units),
+        penalty,
+        checks=check_surveys(plan, surveys),
+        response=fitter.subject,
+        latency=latency,
+        runs={
+            k: FittedTrials(fitter.components[k], run.groups, run.scale, partial(plan.read, k))
+            for k, run in zip(reduced, runs, strict=True)
+        },
+    )
 
 
-def _choose_trials(
-    plan: Plan, wanted: Sequence[str]
-) -> tuple[dict[int, tuple[pd.DataFrame, np.ndarray]], list[Notice]]:
+def _choose_trials(plan: Plan, wanted: Sequence[str]) -> tuple[dict[int, RunTrials], list[Notice]]:
     """By run index, the events and which of them are trials, for the runs that have any."""
     tables = [modelled_events(_events_of(run), run.design, plan.model) for run in plan.runs]
     present = cells.in_natural_order({name for table in tables for name in table["trial_type"]})
@@ -214,7 +259,8 @@ def _choose_trials(
         for number, mark in enumerate(marks, 1)
         if not mark.any()
     ]
-    return {k: (tables[k], mark) for k, mark in enumerate(marks) if mark.any()}, notices
+    runs = enumerate(map(RunTrials, plan.designs, tables, marks))
+    return {k: run for k, run in runs if run.is_trial.any()}, notices
 
 
 def _check_estimable(table: pd.DataFrame, method: Method) -> None:
@@ -228,17 +274,13 @@ def _check_estimable(table: pd.DataFrame, method: Method) -> None:
         )
 
 
-def _estimate(
-    runs: Sequence[TrialRun], method: Method, progress: Progress
-) -> tuple[np.ndarray, np.ndarray | None]:
-    ends = np.cumsum([len(run.model.design.table) for run in runs])
-    data = np.empty((ends[-1], len(runs[0].mean)), np.float32)
-    parts = np.split(data, ends[:-1])
+def _estimate(runs: Sequence[TrialRun], method: Method, progress: Progress) -> np.ndarray | None:
+    """Turn the runs' values into estimates. Returns the penalties, if the method has any."""
     if method == "ridge":
-        return data, ridge(runs, parts, progress)
-    for run, part in zip(runs, parts, strict=True):
-        least_squares(run, part)
-    return data, None
+        return ridge(runs, progress)
+    for run in runs:
+        least_squares(run)
+    return None
 
 
 def _notices_of(run: TrialRun | None, survey: Survey | None) -> list[Notice]:

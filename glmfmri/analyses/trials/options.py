@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import field_validator
 
 from glmfmri.design import get_response
+from glmfmri.design.responses import LEARNT
 from glmfmri.errors import OptionError
 from glmfmri.glm.trials.estimates import Method
 from glmfmri.options import Options
@@ -33,6 +34,15 @@ class TrialOptions(Options):
     """The conditions (names or patterns) whose events are trials; by default all. The others,
     such as cues, stay in the model as conditions."""
 
+    denoise: Literal["default", "auto", "none"] = "default"
+    """auto removes noise that voxels share; the data choose how many components, possibly none.
+    The default is auto for the method ridge, and none for the others."""
+
+    @field_validator("denoise", mode="before")
+    @classmethod
+    def _switched_off(cls, denoise: Any) -> Any:
+        return "none" if denoise is None or denoise is False else denoise
+
     @field_validator("trials", mode="before")
     @classmethod
     def _as_names(cls, names: Any) -> tuple[str, ...]:
@@ -41,6 +51,24 @@ class TrialOptions(Options):
     @property
     def chosen_method(self) -> Method:
         return self.method or ("ridge" if self.per == "trial" else "lsa")
+
+    @property
+    def by_condition(self) -> bool:
+        """Whether the model has a column for each condition, and not one for each trial."""
+        return self.per == "run" and self.chosen_method == "lsa"
+
+    @property
+    def denoises(self) -> bool:
+        """Whether shared noise is sought and removed."""
+        if self.denoise == "default":
+            return self.chosen_method == "ridge"
+        return self.denoise == "auto"
+
+    def with_default_response(self, model: Model) -> Model:
+        """`model`, with the learnt response if the method is ridge and no `hrf` was given."""
+        if self.chosen_method != "ridge" or "hrf" in model.model_fields_set:
+            return model
+        return model.model_copy(update={"hrf": LEARNT})
 
 
 def check_trial_model(model: Model) -> None:
@@ -54,5 +82,5 @@ def check_trial_model(model: Model) -> None:
     if list(response.kernels) != [""]:
         raise OptionError(
             f"The response {response.name!r} has several curves, but a trial gets one estimate. "
-            "Set hrf to a single curve, such as 'spm' or 'glover'."
+            "Set hrf to a single curve, such as 'auto', 'spm' or 'glover'."
         )

@@ -7,7 +7,7 @@ import numpy as np
 
 from glmfmri.design import Design
 from glmfmri.glm.checks.findings import Checks
-from glmfmri.glm.checks.scan import Scan, scan_run, take_sample
+from glmfmri.glm.checks.scan import Scan, scan_run
 from glmfmri.glm.checks.timing import check_timing
 from glmfmri.glm.noise.outliers import outlying_volumes
 from glmfmri.glm.run_fit import FactoredDesign
@@ -27,8 +27,10 @@ class Survey:
     scan: Scan | None
 
 
-def survey_run(plan: Plan, index: int, blind: Design, values: np.ndarray) -> Survey:
-    """Look at `values` (volumes, voxels). `blind` is the run's `label_blind_design`."""
+def survey_run(
+    plan: Plan, index: int, blind: Design, values: np.ndarray, sample: np.ndarray
+) -> Survey:
+    """Look at `values` (volumes, voxels) and their `sample`. `blind` has no labels of trials."""
     design, spikes = plan.designs[index], np.empty(0, int)
     with serial_blas():
         if plan.model.noise == "auto":
@@ -38,8 +40,6 @@ def survey_run(plan: Plan, index: int, blind: Design, values: np.ndarray) -> Sur
         kept = design.kept.copy()
         kept[spikes] = False
         labelled = FactoredDesign(design, FactoredDesign.of(replace(design, kept=kept)).factors)
-    longest = max(len(design.kept) for design in plan.designs)  # so that runs share their sample
-    sample = take_sample(values, longest, plan.space.grid is not None)
     return Survey(spikes, labelled, scan_run(labelled, sample))
 
 

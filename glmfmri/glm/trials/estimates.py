@@ -1,6 +1,8 @@
 """Single-trial estimates. Each method is a linear map from a run's few task coordinates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -39,13 +41,13 @@ class TrialModel:
         estimator = _lsa(factors, count) if method == "lsa" else _lss(trials, design.energy)
         return TrialModel(design, factors, trials, estimator)
 
-    @property
+    @cached_property
     def vif(self) -> np.ndarray:
         """Each estimate's variance in white noise, over that of its response alone, seen whole."""
         inflation = np.square(self.estimator).sum(axis=1) * self.design.energy
         return np.where(inflation > 0, inflation, np.inf)
 
-    @property
+    @cached_property
     def usable(self) -> np.ndarray:
         design, vif = self.design, self.vif
         seen = np.square(design.responses[design.kept]).sum(axis=0)
@@ -73,14 +75,30 @@ def _lss(trials: np.ndarray, energy: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class VoxelGroup:
+    """Voxels that share a response, and so a model."""
+
+    voxels: np.ndarray
+    """Their indices, rising."""
+    model: TrialModel
+
+    def columns(self, block: slice) -> slice | np.ndarray:
+        """Where a block of the group is among all voxels; if possible, as a slice, for speed."""
+        voxels = self.voxels[block]
+        if voxels[-1] - voxels[0] == len(voxels) - 1:
+            return slice(voxels[0], voxels[-1] + 1)
+        return voxels
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class TrialRun:
     """All that any method needs of a run's data. Untested voxels have a `mean` of NaN."""
 
-    model: TrialModel
-    trials: np.ndarray
-    """The model's Z, whitened if the data were."""
-    coordinates: np.ndarray
-    """θ, (coordinates, voxels) in float32, in the data's units."""
+    groups: tuple[VoxelGroup, ...]
+    trials: tuple[np.ndarray, ...]
+    """Each group's Z, whitened if the data were."""
+    values: np.ndarray
+    """(trials, voxels) in float32. Its first rows hold θ, until the estimates take their place."""
     residual_ss: np.ndarray
     mean: np.ndarray
     data_variance: np.ndarray
@@ -91,7 +109,11 @@ class TrialRun:
     def tested(self) -> np.ndarray:
         return np.isfinite(self.mean * self.gain)
 
-    @property
+    def coordinates(self, group: int, columns: slice | np.ndarray) -> np.ndarray:
+        """θ (coordinates, voxels) of some of a group's voxels, in the data's units."""
+        return self.values[: len(self.trials[group]), columns].astype(np.float64)
+
+    @cached_property
     def scale(self) -> np.ndarray:
         """From the data's units to those of estimates; NaN where the voxel is untested."""
         return np.where(self.tested, self.gain, np.nan)
@@ -100,39 +122,74 @@ class TrialRun:
 def reduce_run(
     values: np.ndarray,
     offset: np.ndarray,
-    model: TrialModel,
-    whiten: bool,
+    groups: Sequence[VoxelGroup],
+    whitener: Whitener | None,
+    out: np.ndarray,
     progress: Progress = no_progress,
 ) -> TrialRun:
-    """Project y = `offset` (voxels,) + `values` (volumes, voxels) on a run's trials."""
-    factors, count = model.factors, values.shape[1]
-    coordinates = np.empty((len(model.trials), count), np.float32)
-    residual_ss, mean, variance = np.empty((3, count))
-    volumes = factors.kept.sum()
+    """Project y = `offset` (voxels,) + `values` (volumes, voxels) on each group's trials.
+
+    The groups cover all voxels. They share the spectrum of the `whitener`, if there is one.
+    `out` (trials, voxels) becomes the run's `values`.
+    """
+    residual_ss, mean, variance = np.empty((3, values.shape[1]))
     with serial_blas():
-        whitener = Whitener.learn(factors, model.design.tr, values) if whiten else None
+        whiteners = [whitener.for_design(g.model.factors) if whitener else None for g in groups]
 
-    def reduce(block: slice) -> None:
-        ols = project(factors, values[:, block])
+    def reduce(job: tuple[int, slice]) -> None:
+        index, block = job
+        factors, columns = groups[index].model.factors, groups[index].columns(block)
+        volumes = factors.kept.sum()
+        ols = project(factors, values[:, columns])
         theta = ols.coordinates[factors.nuisance_rank :]
-        coordinates[:, block], residual_ss[block] = (
-            whitener.fit(ols) if whitener else (theta, ols.residual_ss)
-        )
         total_ss = ols.residual_ss + np.square(theta).sum(axis=0)
-        variance[block] = total_ss / (volumes - factors.nuisance_rank)
-        level = offset[block] + ols.coordinates[0] * factors.basis[:, 0].sum() / volumes
-        mean[block] = np.where(ols.tested, level, np.nan)
+        variance[columns] = total_ss / (volumes - factors.nuisance_rank)
+        level = offset[columns] + ols.coordinates[0] * factors.basis[:, 0].sum() / volumes
+        mean[columns] = np.where(ols.tested, level, np.nan)
+        residual_ss[columns] = ols.residual_ss
+        if (of_group := whiteners[index]) is not None:
+            theta, residuals = of_group.split(ols)
+            residual_ss[columns] = np.einsum("kv,kv->v", residuals, residuals)
+        out[: len(theta), columns] = theta
 
-    map_threads(reduce, blocks(count, max(256, BLOCK_VALUES // len(values))), progress, "Fitting")
-    trials = whitener.to_whitened @ model.trials if whitener else model.trials
-    return TrialRun(model, trials, coordinates, residual_ss, mean, variance)
+    map_threads(reduce, group_blocks(groups, BLOCK_VALUES // len(values)), progress, "Fitting")
+    trials = tuple(
+        of_group.to_whitened @ group.model.trials if of_group else group.model.trials
+        for group, of_group in zip(groups, whiteners, strict=True)
+    )
+    return TrialRun(tuple(groups), trials, out, residual_ss, mean, variance)
 
 
-def least_squares(run: TrialRun, out: np.ndarray) -> None:
-    """Write the run's LSA or LSS estimates into `out` (trials, voxels)."""
-    scale = run.scale
+def group_blocks(groups: Sequence[VoxelGroup], size: int) -> list[tuple[int, slice]]:
+    """Each group's index with each block of about `size` of its voxels."""
+    return [
+        (index, block)
+        for index, group in enumerate(groups)
+        for block in blocks(len(group.voxels), max(256, size))
+    ]
 
-    def estimate(block: slice) -> None:
-        out[:, block] = run.model.estimator @ run.coordinates[:, block] * scale[block]
 
-    map_threads(estimate, blocks(len(scale), 4096))
+def least_squares(run: TrialRun) -> None:
+    """Turn the run's `values` into its LSA or LSS estimates."""
+
+    def estimate(job: tuple[int, slice]) -> None:
+        index, block = job
+        estimator, columns = run.groups[index].model.estimator, run.groups[index].columns(block)
+        run.values[:, columns] = estimator @ run.coordinates(index, columns) * run.scale[columns]
+
+    map_threads(estimate, group_blocks(run.groups, BLOCK_VALUES // len(run.values)))
+
+
+def trial_residuals(values: np.ndarray, groups: Sequence[VoxelGroup]) -> np.ndarray:
+    """What least squares on each group's whole model leaves of `values` (volumes, voxels)."""
+    residuals = np.empty(values.shape, np.float32)
+
+    def subtract(job: tuple[int, slice]) -> None:
+        index, block = job
+        factors, columns = groups[index].model.factors, groups[index].columns(block)
+        ols = project(factors, values[:, columns])
+        left = ols.series - factors.basis @ ols.coordinates
+        residuals[:, columns] = np.where(factors.kept[:, None], left, np.nan)
+
+    map_threads(subtract, group_blocks(groups, BLOCK_VALUES // len(values)))
+    return residuals

@@ -25,7 +25,6 @@ class Whitener:
     factors: Factorisation
     design: WhitenedDesign
     """Its columns are the censored volumes, the nuisance, then the task."""
-    task: slice
 
     @staticmethod
     def learn(factors: Factorisation, tr: float, values: np.ndarray) -> "Whitener | None":
@@ -36,23 +35,36 @@ class Whitener:
         noisy = sample.tested & (sample.residual_ss > 1e-10 * np.square(sample.series).sum(axis=0))
         if factors.dof < _LEAST_DOF or not noisy.any():
             return None
-        censored = int((~factors.kept).sum())
-        basis = np.roll(spectral_basis(factors), censored, axis=1)
+        basis = _censored_first(factors)
         bands = make_bands(basis, tr)
         pooled = pooled_design(basis, bands, spectral_residuals(factors, sample)[:, noisy]).spectrum
         spectrum = np.maximum(pooled, _SPECTRUM_FLOOR * pooled.max())
         design = WhitenedDesign(basis, bands, spectrum / spectrum.mean())
-        return Whitener(factors, design, slice(censored + factors.nuisance_rank, None))
+        return Whitener(factors, design)
+
+    def for_design(self, factors: Factorisation) -> "Whitener":
+        """The same spectrum, for another design of the same volumes."""
+        design = WhitenedDesign(_censored_first(factors), self.design.bands, self.design.spectrum)
+        return Whitener(factors, design)
+
+    @property
+    def task(self) -> slice:
+        """The task's columns in `design`."""
+        return slice(int((~self.factors.kept).sum()) + self.factors.nuisance_rank, None)
 
     @property
     def to_whitened(self) -> np.ndarray:
         """From the task's orthonormal coordinates to those that are orthonormal once whitened."""
         return self.design.triangle[self.task, self.task]
 
-    def fit(self, ols: Projection) -> tuple[np.ndarray, np.ndarray]:
-        """The whitened task coordinates and residual sum of squares of a block of voxels."""
+    def split(self, ols: Projection) -> tuple[np.ndarray, np.ndarray]:
+        """A block of voxels' whitened task coordinates, and residuals (frequencies, voxels)."""
         whitened, loadings = self.design.whiten(spectral_residuals(self.factors, ols))
-        variance = ols.residual_ss / self.factors.dof
+        sd = np.sqrt(ols.residual_ss / self.factors.dof)
         theta = self.to_whitened @ ols.coordinates[self.factors.nuisance_rank :]
-        theta += loadings[self.task] * np.sqrt(variance)
-        return theta, np.einsum("kv,kv->v", whitened, whitened) * variance
+        theta += loadings[self.task] * sd
+        return theta, whitened * sd
+
+
+def _censored_first(factors: Factorisation) -> np.ndarray:
+    return np.roll(spectral_basis(factors), int((~factors.kept).sum()), axis=1)

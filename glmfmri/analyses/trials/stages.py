@@ -1,0 +1,160 @@
+"""From a plan's data to each run's trial coordinates, learning what is asked for on the way.
+
+There are up to three passes over the runs, with one run in memory at a time:
+
+1. A sample of each run gives its spikes, the subject's response and the shared noise.
+2. If a response was learnt, all voxels give their departures from it.
+3. Each voxel is projected on the trials, as they look with its own response.
+
+All of it is done with the trials as one condition or as one column each, so labels play no part.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmfmri.analyses.fit.reading import RunReader
+from glmfmri.analyses.trials.options import TrialOptions
+from glmfmri.analyses.trials.survey import Survey, survey_run
+from glmfmri.design.learnt_curve import CANONICAL_PEAK
+from glmfmri.design.responses import Response
+from glmfmri.design.trials import RunTrials
+from glmfmri.errors import InputError
+from glmfmri.glm import fit_run, response
+from glmfmri.glm.trials.denoise import shared_noise
+from glmfmri.glm.trials.estimates import TrialModel, TrialRun, VoxelGroup, reduce_run
+from glmfmri.glm.trials.noise import Whitener
+from glmfmri.io.stream import Columns
+from glmfmri.parallel import Progress, serial_blas
+from glmfmri.runs.plan import Plan
+
+DEPARTURE_STEP = 0.5
+"""Seconds to which a voxel's departure is rounded, since each value needs a model of its own."""
+
+
+def voxel_response(subject: response.SubjectResponse, departure: float) -> Response:
+    """The curve of a voxel that is `departure` seconds later than the subject's.
+
+    It is wider too, as a gamma density is: by the root of its time to peak.
+    """
+    stretch = np.sqrt(1 + departure / CANONICAL_PEAK)
+    return replace(subject, width=subject.width * stretch).response(departure)
+
+
+@dataclass(eq=False, repr=False)
+class TrialFitter:
+    """Call `reduce` once. The fields then hold what was learnt. Keys are run indices."""
+
+    plan: Plan
+    options: TrialOptions
+    trials: dict[int, RunTrials]
+    """The runs that have trials, with what has been learnt of their spikes, noise and response."""
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        self.surveys: dict[int, Survey] = {}
+        self.subject: response.SubjectResponse | None = None
+        self.components = dict.fromkeys(self.trials, 0)
+        self.departures = np.zeros(self.plan.space.n_columns)
+        self.models: dict[int, TrialModel] = {}
+        """At the subject's response. They give the table."""
+        self._reader = RunReader(self.plan, self.progress)
+        self._held: dict[int, Columns] = {}
+
+    def model(self, trials: RunTrials) -> TrialModel:
+        """The model that the chosen method fits."""
+        design = trials.trial_design(self.options.by_condition)
+        return TrialModel.of(design, self.options.chosen_method)
+
+    def reduce(self, outs: Mapping[int, np.ndarray]) -> dict[int, TrialRun]:
+        """Each run's coordinates, which are kept in its `outs` (trials, voxels)."""
+        learns = self.plan.designs[0].response.is_learnt
+        if learns or self.options.denoises:
+            samples = {k: self._survey(k) for k in self._pass()}
+            samples = dict(sorted(samples.items()))
+            if learns:
+                self._learn_subject(samples)
+            if self.options.denoises:
+                self._learn_shared_noise(samples)
+            del samples
+        if self.subject is not None and self.subject.learnt:
+            self._learn_departures(self.subject)
+        runs = {k: self._reduce(k, outs[k]) for k in self._pass()}
+        self._held.clear()
+        self.models = dict(sorted(self.models.items()))
+        return dict(sorted(runs.items()))
+
+    def _pass(self) -> list[int]:
+        """The run indices, starting with the run that is still in memory."""
+        return sorted(self.trials, key=lambda index: index not in self._held)
+
+    def _read(self, index: int) -> Columns:
+        if index not in self._held:
+            self._held.clear()
+            self._held[index] = self._reader.read(index)
+        return self._held[index]
+
+    def _survey(self, index: int) -> np.ndarray:
+        """Find a run's spikes and make its checks. Returns the sample that the checks used."""
+        columns, trials = self._read(index), self.trials[index]
+        sample = self._reader.sample(columns)
+        survey = survey_run(self.plan, index, trials.label_blind(), columns.values, sample)
+        self.surveys[index], self.trials[index] = survey, trials.without(survey.spikes)
+        return sample
+
+    def _learn_subject(self, samples: Mapping[int, np.ndarray]) -> None:
+        noise = self.plan.model.noise
+        self.subject = response.learn_response(
+            [response.survey_run(self.trials[k].label_blind(), samples[k], noise) for k in samples]
+        )
+        curve = self.subject.response()
+        self.trials = {k: trials.with_response(curve) for k, trials in self.trials.items()}
+
+    def _learn_shared_noise(self, samples: Mapping[int, np.ndarray]) -> None:
+        models = [TrialModel.of(self.trials[k].trial_design(), "ridge") for k in samples]
+        for k, components in zip(samples, shared_noise(models, [*samples.values()]), strict=True):
+            self.trials[k] = self.trials[k].with_confounds(components)
+            self.components[k] = components.shape[1]
+
+    def _learn_departures(self, subject: response.SubjectResponse) -> None:
+        designs = {k: trials.label_blind() for k, trials in self.trials.items()}
+        evidence = response.DepartureEvidence(subject, [*designs.values()])
+        for k in self._pass():
+            values, offset = self._read(k).values, self._read(k).offset
+            fit = fit_run(
+                values, offset, designs[k], self.plan.model.noise, self._reader.progress(k)
+            )
+            evidence.add([*designs].index(k), fit, values)
+            del values
+        log_posterior = evidence.log_posterior()
+        posterior = np.exp(log_posterior - log_posterior.max(axis=0))
+        mean = response.DEPARTURES @ posterior / posterior.sum(axis=0)
+        self.departures = DEPARTURE_STEP * np.round(mean / DEPARTURE_STEP)
+
+    def _reduce(self, index: int, out: np.ndarray) -> TrialRun:
+        if index not in self.surveys:
+            self._survey(index)
+        columns, trials = self._read(index), self.trials[index]
+        self.models[index] = model = self.model(trials)
+
+        def group(departure: float) -> VoxelGroup:
+            voxels = np.flatnonzero(self.departures == departure)
+            if self.subject is None or departure == 0:
+                return VoxelGroup(voxels, model)
+            curve = voxel_response(self.subject, departure)
+            return VoxelGroup(voxels, self.model(trials.with_response(curve)))
+
+        whitener = None
+        if self.options.chosen_method == "ridge" and self.plan.model.noise == "auto":
+            with serial_blas():
+                whitener = Whitener.learn(model.factors, model.design.tr, columns.values)
+        groups = [group(departure) for departure in np.unique(self.departures)]
+        progress = self._reader.progress(index)
+        run = reduce_run(columns.values, columns.offset, groups, whitener, out, progress)
+        if not run.tested.any():
+            raise InputError(
+                f"Every voxel of {self.plan.runs[index].series.name} in the mask is constant or "
+                "not finite. Check the mask, and censor any volume that holds NaN."
+            )
+        return run
