@@ -4,16 +4,13 @@ import argparse
 import itertools
 import sys
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 import glmfmri as gf
-from glmfmri.analyses.trials.fit import TrialOptions, fit_patterns, plan_trials
 from glmfmri.datasets.noise import simulate_noise
 from glmfmri.datasets.response import event_responses
-from glmfmri.runs.plan import Plan
 from validation.page import markdown_table, write_section
 
 RUNS, VOLUMES, VOXELS, TR = 5, 160, 150, 2.0
@@ -24,7 +21,9 @@ METHODS = ("lsa", "lss", "ridge")
 MOST_LOSS, CLEAR_GAIN, STANDARD_ERRORS = 0.01, 0.05, 3
 
 
-def simulate(kind: str, interval: float, noise: float, seed: int) -> tuple[Plan, np.ndarray]:
+def simulate(
+    kind: str, interval: float, noise: float, seed: int
+) -> tuple[list[gf.Run], np.ndarray]:
     """One subject's runs, and their true amplitudes (trials, voxels)."""
     rng = np.random.default_rng([seed, KINDS.index(kind), interval, round(100 * noise)])
     patterns = rng.normal(0, PATTERN_SD_BY_NOISE_SD[noise], (2, VOXELS))
@@ -38,7 +37,7 @@ def simulate(kind: str, interval: float, noise: float, seed: int) -> tuple[Plan,
         bold += noise * simulate_noise(kind, VOLUMES, VOXELS, TR, rng)
         events = pd.DataFrame({"onset": onsets, "duration": 1.0, "trial_type": labels})
         runs.append(gf.Run(bold, events, tr=TR))
-    return plan_trials(runs, None, gf.Model(scale="none")), np.vstack(truth)
+    return runs, np.vstack(truth)
 
 
 def correlation(estimates: np.ndarray, truth: np.ndarray) -> float:
@@ -46,11 +45,11 @@ def correlation(estimates: np.ndarray, truth: np.ndarray) -> float:
     return float(np.mean(a * b))
 
 
-def scores(plan: Plan, truth: np.ndarray) -> dict[str, float]:
-    plain = fit_patterns(replace(plan, model=gf.Model(scale="none", noise="ols")), TrialOptions())
+def scores(runs: list[gf.Run], truth: np.ndarray) -> dict[str, float]:
+    plain = gf.fit_trials(runs, scale="none", noise="ols")
     found = {"r unwhitened": correlation(plain.data, truth)}
     for method in METHODS:
-        patterns = fit_patterns(plan, TrialOptions(method=method))
+        patterns = gf.fit_trials(runs, method=method, scale="none")
         found[f"r {method}"] = correlation(patterns.data, truth)
         found[f"accuracy {method}"] = gf.decode(patterns).accuracy
     return found

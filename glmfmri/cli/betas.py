@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from pydantic import create_model
 
 from glmfmri.analyses.trials.fit import Patterns, TrialOptions, plan_trials
+from glmfmri.analyses.trials.methods import learnt_sentences
 from glmfmri.analyses.trials.options import NOT_FOR_TRIALS
 from glmfmri.analyses.trials.step import STEP, plan_betas
 from glmfmri.cli.inputs import Inputs, Out
@@ -26,8 +27,14 @@ _FIELDS: dict[str, Any] = {
     if name not in NOT_FOR_TRIALS
 }
 _FIELDS["hrf"] = (
-    Annotated[str, Parameter(help="Response: spm, glover, fsl, afni-gam or gamma(SHAPE, SCALE).")],
-    "spm",
+    Annotated[
+        str | None,
+        Parameter(
+            help="Response: auto, which learns it, spm, glover, fsl, afni-gam or "
+            "gamma(SHAPE, SCALE). By default auto for the method ridge, and spm for the others."
+        ),
+    ],
+    None,
 )
 _FIELDS["noise"] = (
     Annotated[
@@ -59,7 +66,8 @@ def betas(
         The runs of one subject: 4-D images, or folders of 3-D volumes.
     """
     started = monotonic()
-    options, model = options or TrialOptions(), Model(**dict(flags or {}))
+    options = options or TrialOptions()
+    model = options.with_default_response(Model(**(flags.given() if flags else {})))
     with results_in(out, "betas", no_report) as folder:
         with progress_display() as progress:
             runs = plan_trials(inputs.runs(bold), inputs.mask, model)
@@ -71,6 +79,8 @@ def betas(
             f"{runs.space.noun} by {options.chosen_method} in {monotonic() - started:.1f} s, "
             f"in {patterns.unit}."
         )
+        if learnt := [*learnt_sentences(record)]:
+            print(*learnt)
         _print_conditions(patterns)
         image, table = out / f"betas{runs.space.extension}", out / "trials.tsv"
         print(f"The patterns are in {image}, with a row for each in {table}")

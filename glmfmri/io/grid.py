@@ -1,7 +1,7 @@
 """Where an image's voxels lie, and moving labels from one grid to another."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -136,7 +136,7 @@ class Grid:
         return image
 
     def encode(self, image: nib.Nifti1Image) -> bytes:
-        return isal_zlib.compress(image.to_bytes(), 1, _GZIP_WRAPPER)
+        return b"".join(gzip_pieces([image.to_bytes()]))
 
     def image(self, data: np.ndarray) -> nib.Nifti1Image:
         """`data` as a NIfTI image on this grid, to be stored in its own type and unscaled."""
@@ -155,6 +155,14 @@ class Grid:
 
 def _axis_letters(affine: np.ndarray) -> str:
     return "".join(nib.aff2axcodes(affine))
+
+
+def gzip_pieces(pieces: Iterable[bytes | memoryview]) -> Iterator[bytes]:
+    """One gzip stream of all the pieces."""
+    compressor = isal_zlib.compressobj(1, wbits=_GZIP_WRAPPER)
+    for piece in pieces:
+        yield compressor.compress(piece)
+    yield compressor.flush()
 
 
 def _sound_qform(header: nib.Nifti1Header) -> tuple[int, np.ndarray | None]:

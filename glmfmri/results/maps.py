@@ -102,7 +102,12 @@ def run_maps(run: RunFit, space: Space, prefix: str, unit: str) -> list[Map]:
 def write_maps(out: Transaction, space: Space, maps: list[Map]) -> None:
     def write(item: Map) -> None:
         out.write_bytes(item.stem + space.extension, space.encode(item.image()))
-        generator = {"Name": "glmfmri", "Version": __version__}
-        out.write_json(item.stem + ".json", {**item.sidecar, "GeneratedBy": [generator]})
+        write_sidecar(out, item.stem, item.sidecar)
 
     map_threads(write, maps)
+
+
+def write_sidecar(out: Transaction, stem: str, fields: Mapping[str, Any]) -> None:
+    """Describe the image whose name starts with `stem`."""
+    generator = {"Name": "glmfmri", "Version": __version__}
+    out.write_json(stem + ".json", {**fields, "GeneratedBy": [generator]})

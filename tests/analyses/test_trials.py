@@ -161,13 +161,13 @@ def test_whitening_helps_in_correlated_noise(rng):
     assert auto.std() < 0.97 * ols.std()
 
 
-def test_ridge_flattens_no_voxel_and_is_quieter_than_lss(rng):
+def test_ridge_flattens_no_voxel_and_keeps_the_scale_of_lss(rng):
     runs = [gf.Run(100 + rng.normal(size=(100, 200)), make_events(rng), tr=2) for _ in range(4)]
     ridge, lss = gf.fit_trials(runs), gf.fit_trials(runs, method="lss")
     ratio = ridge.data.reshape(4, 24, -1).std(axis=1) / lss.data.reshape(4, 24, -1).std(axis=1)
     assert np.isfinite(ridge.penalty).all()
     assert ratio.min() > 0.5
-    assert np.median(ratio) < 1
+    assert np.median(ratio) == pytest.approx(1, abs=0.05)
 
 
 def test_more_trials_than_volumes(rng):
@@ -300,6 +300,7 @@ def test_the_checks_are_those_of_a_fit(rng):
     with pytest.warns(gf.GlmfmriWarning, match="earlier than the onsets predict"):
         checks = gf.fit_trials(run).checks
     assert checks.timing.best_shift == pytest.approx(-5, abs=0.5)
+    checks = gf.fit_trials(run, hrf="spm").checks
     found, expected = (
         {(finding.check, finding.level) for finding in each.findings}
         for each in (checks, gf.fit_glm(run).checks)

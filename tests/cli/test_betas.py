@@ -9,6 +9,7 @@ import glmfmri as gf
 from glmfmri.analyses.trials.fit import TrialOptions, plan_trials
 from glmfmri.analyses.trials.step import STEP, plan_betas
 from glmfmri.cli import main
+from glmfmri.datasets.response import event_responses
 from glmfmri.results.folder import OutputFolder
 
 
@@ -40,8 +41,32 @@ def test_files_hold_what_python_gives(arguments, tmp_path, capsys):
     pd.testing.assert_frame_equal(table, expected.table, check_dtype=False)
     assert json.loads((out / "betas.json").read_text())["Units"] == "percent signal change"
     provenance = json.loads((out / "glmfmri-betas.json").read_text())["provenance"]
-    assert provenance["trials"] == {"method": "ridge", "per": "trial", "trials": ["a", "b"]}
+    used = {"method": "ridge", "per": "trial", "trials": ["a", "b"], "denoise": "auto"}
+    assert (provenance["trials"], provenance["response"]) == (used, None)
     assert provenance["runs"][0]["events"]["path"].endswith("events.tsv")
+
+
+def test_wrong_timing_is_learnt_and_flagged(arguments, tmp_path, rng, capsys):
+    onsets = 10 + 12.0 * np.arange(8) + rng.uniform(0, 5, 8)
+    signal = event_responses(onsets - 5, np.ones(8), 2.0 * np.arange(60)).sum(axis=1)
+    for name in ("one", "two"):
+        volumes = (100 + 20 * signal + rng.normal(size=(3, 4, 2, 60))).astype("f4")
+        nib.save(nib.Nifti1Image(volumes, np.eye(4)), tmp_path / f"{name}.nii")
+    events = pd.DataFrame({"onset": onsets, "duration": 1, "trial_type": "a"})
+    events.to_csv(tmp_path / "events.tsv", sep="\t", index=False)
+    assert main(arguments[:-1]) == 0
+    assert "earlier than the onsets predict" in capsys.readouterr().err
+    latency = nib.load(tmp_path / "out" / "stat-latency_statmap.nii.gz").get_fdata()
+    assert np.median(latency) == pytest.approx(-5, abs=0.5)
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    for text in ("earlier than the onsets predict", "all onsets are shifted", "response peaked"):
+        assert text in page
+
+
+def test_a_job_too_large_for_memory_is_refused(arguments, monkeypatch, capsys):
+    monkeypatch.setattr("glmfmri.io.memory.memory_limit", lambda: 1e7)
+    assert main(arguments) != 0
+    assert "The 18 estimates would take" in capsys.readouterr().err
 
 
 def test_a_second_method_leaves_nothing_stale(arguments, tmp_path):
@@ -64,5 +89,5 @@ def test_prefix(arguments, tmp_path):
     plan = plan_trials(runs_in(tmp_path), tmp_path / "brain.nii", gf.Model())
     folder = OutputFolder(tmp_path / "out", job="sub-1")
     STEP.run(plan_betas(plan, TrialOptions(method="lss"), "sub-1/sub-1_"), folder)
-    names = {"betas.nii.gz", "betas.json", "trials.tsv", "mask.nii.gz"}
+    names = {"betas.nii.gz", "betas.json", "trials.tsv", "mask.nii.gz", "checks.json"}
     assert set(folder.finished().files) == {f"sub-1/sub-1_{name}" for name in names}

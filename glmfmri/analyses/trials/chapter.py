@@ -5,6 +5,7 @@ from functools import partial
 
 import pandas as pd
 
+from glmfmri.analyses.fit.timing_section import add_timing
 from glmfmri.analyses.step import OnPage
 from glmfmri.analyses.trials.methods import trials_methods
 from glmfmri.analyses.trials.record import TrialsRecord
@@ -19,16 +20,22 @@ _MOST_CONDITIONS = 40
 
 def trials_chapter(saved: Saved, place: OnPage) -> Chapter:
     record = saved.record(TrialsRecord)
-    table = read_table(saved.path(saved.prefix_of("trials.tsv") + "trials.tsv"))
+    prefix = saved.prefix_of("trials.tsv")
+    table = read_table(saved.path(f"{prefix}trials.tsv"))
     table = table[["run", "trial_type", "vif", "usable"]].astype({"run": int, "vif": float})
     table["usable"] = table["usable"].str.casefold() == "true"
+    checks = saved.json(name) if saved.has(name := f"{prefix}checks.json") else {}
+    findings = checks.get("findings", [])
+    sections = [Section("Estimates", partial(_estimates, table))]
+    add_timing(sections, checks)
     return Chapter(
         place.title,
         f"{words.count(len(table), 'pattern')} from {words.count(len(record.runs), 'run')}, "
         f"by {record.trials.method}, in {record.unit}.",
-        [Section("Estimates", partial(_estimates, table))],
+        sections,
         trials_methods(record, len(table), int(table["usable"].sum())),
         notices=list(record.notices),
+        checks=[(f["level"], f["message"]) for f in findings if f["level"] != "warning"],
         facts={
             "Model": words.settings(record.trials, record.model),
             **words.mask(record.mask),

@@ -1,44 +1,30 @@
 """From runs to a response pattern for each trial, reading one run at a time."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from glmfmri.analyses.trials.memory import check_memory, peak_memory
 from glmfmri.analyses.trials.options import TrialOptions, check_trial_model
-from glmfmri.analyses.trials.stages import TrialFitter
+from glmfmri.analyses.trials.patterns import FittedTrials, Patterns
+from glmfmri.analyses.trials.stages import TrialFitter, chosen_model
 from glmfmri.analyses.trials.survey import Survey, check_surveys
 from glmfmri.analyses.trials.table import averaged, table_notices, trial_table
 from glmfmri.design import cells
 from glmfmri.design.cells import counted
 from glmfmri.design.modulators import AMPLITUDE_COLUMNS
-from glmfmri.design.trials import (
-    RunTrials,
-    modelled_events,
-    trial_notices,
-)
-from glmfmri.errors import DesignError, listing, suggestion, warn_of
-from glmfmri.glm.checks.findings import Checks
+from glmfmri.design.trials import RunTrials, modelled_events, trial_notices
+from glmfmri.errors import DesignError, suggestion, warn_of
 from glmfmri.glm.noise.outliers import outlier_notices
-from glmfmri.glm.response import SubjectResponse
-from glmfmri.glm.trials.estimates import (
-    Method,
-    TrialModel,
-    TrialRun,
-    VoxelGroup,
-    least_squares,
-    trial_residuals,
-)
+from glmfmri.glm.trials.estimates import Method, TrialModel, TrialRun, least_squares
 from glmfmri.glm.trials.ridge import ridge
 from glmfmri.glm.units import in_common_units
 from glmfmri.io.formats import DesignMatrix
 from glmfmri.io.formats.source import EventFiles
-from glmfmri.io.memory import require_memory
-from glmfmri.io.space import Space
-from glmfmri.io.stream import Columns
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.runs.model import Model
@@ -47,70 +33,6 @@ from glmfmri.runs.run import OpenRun, Run, as_runs, by_run, open_runs
 from glmfmri.runs.tables import load_events
 
 __all__ = ["Patterns", "TrialOptions", "fit_patterns", "fit_trials", "plan_trials"]
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class FittedTrials:
-    """The model behind one run's estimates."""
-
-    components: int
-    """How many components of shared noise were removed."""
-    groups: tuple[VoxelGroup, ...]
-    scale: np.ndarray
-    """(voxels,) from the data's units to those of estimates; NaN where untested."""
-    read: Callable[[], Columns]
-
-    @property
-    def dof(self) -> int:
-        """The degrees of freedom of `residuals`. Very close trials may leave none."""
-        return min(group.model.factors.dof for group in self.groups)
-
-    def residuals(self) -> np.ndarray:
-        """(volumes, voxels) in the unit of the estimates; NaN where they were not fitted.
-
-        They are those of least squares on the whole model, with no penalty and no whitening, so
-        they hold no response to any trial. The run is read again.
-        """
-        residuals = trial_residuals(self.read().values, self.groups)
-        residuals *= self.scale
-        return residuals
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Patterns:
-    """A response pattern for each trial, or for each condition in each run."""
-
-    data: np.ndarray
-    """(estimates, voxels) in float32; NaN where a voxel is untested or a trial has no estimate."""
-    table: pd.DataFrame
-    """A row per estimate: run (from 1), trial_type, onset, duration, the other events columns,
-    vif, and usable, which is False for an estimate that is too noisy to decode."""
-    space: Space
-    unit: str
-    notices: tuple[str, ...] = ()
-    penalty: np.ndarray | None = None
-    """Each voxel's α, for the method ridge."""
-    checks: Checks = field(default_factory=Checks)
-    """Of timing, motion and degrees of freedom, as in a `Fit`."""
-    response: SubjectResponse | None = None
-    """The subject's response, if `hrf` was auto."""
-    latency: np.ndarray | None = None
-    """Seconds by which each voxel's peak is later than the canonical one, if `hrf` was auto."""
-    runs: Mapping[int, FittedTrials] = field(default_factory=dict)
-    """By run index, which is the table's `run` less 1. Patterns read from files have none."""
-
-    def image(self) -> Any:
-        """An image with a volume for each row of `table`."""
-        return self.space.to_image(self.data, "effect")
-
-    def __repr__(self) -> str:
-        flagged = (~self.table["usable"]).sum()
-        return (
-            f"<Patterns: {counted(len(self.table), 'estimate')}"
-            f"{f' ({flagged} flagged)' if flagged else ''} × {self.data.shape[1]:,} voxels from "
-            f"{counted(self.table['run'].nunique(), 'run')}, in {self.unit}; "
-            f"{listing(self.table['trial_type'].unique(), 8)}>"
-        )
 
 
 def fit_trials(
@@ -168,42 +90,42 @@ def _events_of(run: OpenRun) -> pd.DataFrame:
     return run.events if is_foreign else load_events(run.source.events)
 
 
-def foresee_table(plan: Plan, options: TrialOptions) -> pd.DataFrame:
-    """The table that the patterns will have, as far as the designs tell. It checks the trials."""
-    method, per_run = options.chosen_method, options.per == "run"
-    events, _ = _choose_trials(plan, options.trials)
+def foresee(plan: Plan, options: TrialOptions) -> tuple[pd.DataFrame, float]:
+    """Check the trials. Returns their table, as far as the designs tell, and the bytes needed."""
+    chosen, _ = _choose_trials(plan, options.trials)
+    table, memory = _checked_table(plan, options, chosen)
+    return _condition_table(chosen) if options.per == "run" else table, memory
 
-    def table_of(method: Method, by_condition: bool) -> pd.DataFrame:
-        designs = {k: trial_design(plan.designs[k], *events[k], by_condition) for k in events}
-        return trial_table({k: TrialModel.of(design, method) for k, design in designs.items()})
 
-    table = table_of(method, per_run and method == "lsa")
-    _check_estimable(table, method)
-    return table_of("lsa", True) if per_run and method != "lsa" else table
+def _checked_table(
+    plan: Plan, options: TrialOptions, chosen: Mapping[int, RunTrials]
+) -> tuple[pd.DataFrame, float]:
+    """A row for each column that the method estimates, and the bytes that estimating takes."""
+    models = {k: chosen_model(trials, options) for k, trials in chosen.items()}
+    table = trial_table(models)
+    _check_estimable(table, options.chosen_method)
+    memory = peak_memory(plan, options, {k: len(model.vif) for k, model in models.items()})
+    check_memory(memory, len(table))
+    return table, memory
+
+
+def _condition_table(chosen: Mapping[int, RunTrials]) -> pd.DataFrame:
+    """A row for each condition in each run."""
+    return trial_table(
+        {k: TrialModel.of(run.trial_design(True), "lsa") for k, run in chosen.items()}
+    )
 
 
 @censors_empty_volumes
-def fit_patterns(
-    plan: Plan, options: TrialOptions, progress: Progress = no_progress, *, for_image: bool = False
-) -> Patterns:
-    """The patterns of a plan. Everything is checked before the first voxel is read.
-
-    With `for_image`, the check of memory allows for writing them as an image.
-    """
+def fit_patterns(plan: Plan, options: TrialOptions, progress: Progress = no_progress) -> Patterns:
+    """The patterns of a plan. Everything is checked before the first voxel is read."""
     check_trial_model(plan.model)
-    method, per_run = options.chosen_method, options.per == "run"
+    method = options.chosen_method
     chosen, notices = _choose_trials(plan, options.trials)
     notices += trial_notices([run.events[run.is_trial] for run in chosen.values()])
-    fitter = TrialFitter(plan, options, chosen, progress)
-    table = trial_table({k: fitter.model(trials) for k, trials in chosen.items()})
-    _check_estimable(table, method)
-    rows = len(table.drop_duplicates(["run", "trial_type"]) if per_run else table)
-    require_memory(
-        8 * (len(table) * plan.space.n_columns + for_image * rows * plan.space.mask.size),
-        f"The {len(table):,} estimates",
-        "Give fewer runs, crop the images, or use a machine with more memory.",
-    )
+    table, _ = _checked_table(plan, options, chosen)
 
+    fitter = TrialFitter(plan, options, chosen, progress)
     data = np.empty((len(table), plan.space.n_columns), np.float32)
     starts = np.flatnonzero(np.diff(table["run"])) + 1
     reduced = fitter.reduce(dict(zip(chosen, np.split(data, starts), strict=True)))
@@ -211,11 +133,8 @@ def fit_patterns(
     penalty = _estimate(runs, method, progress)
     table = trial_table(fitter.models)  # again, as the data may have changed the models
     data[np.isinf(table["vif"])] = np.nan
-    if per_run and not options.by_condition:
-        conditions = {
-            k: TrialModel.of(run.trial_design(True), "lsa") for k, run in fitter.trials.items()
-        }
-        table, data = averaged(table, data, trial_table(conditions))
+    if options.per == "run" and not options.by_condition:
+        table, data = averaged(table, data, _condition_table(fitter.trials))
 
     surveys = [fitter.surveys.get(k) for k in range(len(plan.runs))]
     notices += table_notices(table, [run.events for run in chosen.values()], method)
@@ -231,7 +150,7 @@ def fit_patterns(
         unit,
         (*plan.notices, *notices, *of_runs, *of_units),
         penalty,
-        checks=check_surveys(plan, surveys),
+        checks=check_surveys(plan, surveys, fitter.subject),
         response=fitter.subject,
         latency=latency,
         runs={

@@ -1,8 +1,10 @@
 """The methods paragraph of trial estimates."""
 
+from collections.abc import Iterator
+
 from glmfmri.analyses.fit.methods import data_methods, event_methods
 from glmfmri.analyses.trials.record import TrialsRecord
-from glmfmri.report.words import paragraph
+from glmfmri.report.words import paragraph, span
 
 _TRIALS = {
     "lsa": "ordinary least squares, with all of them in one model (LS-A)",
@@ -12,10 +14,33 @@ _TRIALS = {
 }
 
 
+def learnt_sentences(record: TrialsRecord) -> Iterator[str]:
+    """What was learnt of the response and of the noise."""
+    if (subject := record.response) is not None and subject.learnt:
+        yield f"The subject's response peaked {subject.lag_in_words} the canonical one."
+    elif subject is not None:
+        yield "No voxel responded clearly to the trials, so the canonical response was used."
+    if record.components is not None and any(record.components):
+        yield f"Components of shared noise, {span(record.components)} per run, were removed."
+    elif record.components is not None:
+        yield "No component of shared noise was strong enough to remove."
+
+
+def _learning(record: TrialsRecord) -> Iterator[str]:
+    if record.response is not None:
+        yield "The response was learnt with all trials as one condition, and so without labels."
+    if record.components is not None:
+        yield (
+            "Shared noise was sought, without labels, in the principal components of the residuals "
+            "of voxels that showed no response."
+        )
+
+
 def trials_methods(record: TrialsRecord, total: int, usable: int) -> str:
     method, per_run = record.trials.chosen_method, record.trials.per == "run"
     what = "condition in each run" if per_run and method == "lsa" else "trial"
     sentences = [*data_methods(record), *event_methods(record.model)]
+    sentences += [*_learning(record), *learnt_sentences(record)]
     sentences.append(f"A response was estimated for each {what} by {_TRIALS[method]}.")
     if per_run and method != "lsa":
         sentences.append("Each condition's usable trials were averaged within each run.")

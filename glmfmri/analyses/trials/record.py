@@ -4,8 +4,13 @@ from typing import Annotated
 
 from glmfmri.analyses.fit.record import RunsRecord
 from glmfmri.analyses.trials.options import TrialOptions
+from glmfmri.glm.response import SubjectResponse
 from glmfmri.results.provenance import AS_SAVED
 
 
 class TrialsRecord(RunsRecord):
     trials: Annotated[TrialOptions, AS_SAVED]
+    response: SubjectResponse | None = None
+    """The subject's response, if it was to be learnt."""
+    components: tuple[int, ...] | None = None
+    """How many components of shared noise were removed from each run, if any were sought."""

@@ -31,6 +31,12 @@ from glmfmri.runs.plan import Plan
 
 DEPARTURE_STEP = 0.5
 """Seconds to which a voxel's departure is rounded, since each value needs a model of its own."""
+MOST_CURVES = round(np.ptp(response.DEPARTURES) / DEPARTURE_STEP) + 1
+
+
+def chosen_model(trials: RunTrials, options: TrialOptions) -> TrialModel:
+    """The model that the chosen method fits."""
+    return TrialModel.of(trials.trial_design(options.by_condition), options.chosen_method)
 
 
 def voxel_response(subject: response.SubjectResponse, departure: float) -> Response:
@@ -61,11 +67,6 @@ class TrialFitter:
         """At the subject's response. They give the table."""
         self._reader = RunReader(self.plan, self.progress)
         self._held: dict[int, Columns] = {}
-
-    def model(self, trials: RunTrials) -> TrialModel:
-        """The model that the chosen method fits."""
-        design = trials.trial_design(self.options.by_condition)
-        return TrialModel.of(design, self.options.chosen_method)
 
     def reduce(self, outs: Mapping[int, np.ndarray]) -> dict[int, TrialRun]:
         """Each run's coordinates, which are kept in its `outs` (trials, voxels)."""
@@ -136,14 +137,14 @@ class TrialFitter:
         if index not in self.surveys:
             self._survey(index)
         columns, trials = self._read(index), self.trials[index]
-        self.models[index] = model = self.model(trials)
+        self.models[index] = model = chosen_model(trials, self.options)
 
         def group(departure: float) -> VoxelGroup:
             voxels = np.flatnonzero(self.departures == departure)
             if self.subject is None or departure == 0:
                 return VoxelGroup(voxels, model)
             curve = voxel_response(self.subject, departure)
-            return VoxelGroup(voxels, self.model(trials.with_response(curve)))
+            return VoxelGroup(voxels, chosen_model(trials.with_response(curve), self.options))
 
         whitener = None
         if self.options.chosen_method == "ridge" and self.plan.model.noise == "auto":

@@ -1,6 +1,6 @@
 """Trial estimates as a step."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import pandas as pd
 from pydantic import Field
 
+from glmfmri.analyses.fit.diagnostics import describe_checks
 from glmfmri.analyses.step import OnPage, Subject, SubjectStep, Tables
-from glmfmri.analyses.trials.fit import Patterns, fit_patterns, foresee_table, plan_trials
+from glmfmri.analyses.trials.fit import Patterns, fit_patterns, foresee, plan_trials
+from glmfmri.analyses.trials.memory import check_memory
 from glmfmri.analyses.trials.options import NOT_FOR_TRIALS, TrialOptions, check_trial_model
 from glmfmri.analyses.trials.record import TrialsRecord
+from glmfmri.io.stacks import encode_stack, stack_memory
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import Transaction
-from glmfmri.results.maps import Map, write_maps
+from glmfmri.results.maps import Map, write_maps, write_sidecar
 from glmfmri.results.saved import Saved
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan, describe_plan
@@ -22,6 +25,11 @@ from glmfmri.runs.run import OpenRun
 
 if TYPE_CHECKING:
     from glmfmri.report.page import Chapter
+
+_SIDECARS = {
+    "penalty": {"Description": "Ridge penalty: noise variance over the variance between trials"},
+    "latency": {"Description": "Time of the response's peak, less the canonical one", "Units": "s"},
+}
 
 
 class TrialTable(TrialOptions):
@@ -31,12 +39,15 @@ class TrialTable(TrialOptions):
     """Smoothing for trial estimates, in mm. None by default, whatever the contrast maps use."""
 
     hrf: str | None = None
-    """The response of a trial, if it is not that of the model. It must be a single curve."""
+    """The response of a trial, if it is not that of the model. It must be a single curve. If
+    neither names one, the method ridge learns it."""
 
     def model_from(self, model: Model) -> Model:
         options = {k: v for k, v in model.given().items() if k not in NOT_FOR_TRIALS}
-        options.update(smooth=self.smooth, hrf=self.hrf or model.hrf)
-        for_trials = Model(**options)
+        options["smooth"] = self.smooth
+        if self.hrf:
+            options["hrf"] = self.hrf
+        for_trials = self.with_default_response(Model(**options))
         check_trial_model(for_trials)
         return for_trials
 
@@ -48,15 +59,46 @@ class TrialsPlan:
     table: pd.DataFrame
     """The table that the patterns will have, as far as the designs tell."""
     prefix: str
+    memory: float
 
 
 def plan_betas(runs: Plan, options: TrialOptions, prefix: str = "") -> TrialsPlan:
     """`runs` is from `plan_trials`. `prefix` starts every file name, and ends in `_`."""
-    return TrialsPlan(runs, options, foresee_table(runs, options), prefix)
+    table, memory = foresee(runs, options)
+    memory += stack_memory(runs.space, len(table))
+    check_memory(memory, len(table))
+    return TrialsPlan(runs, options, table, prefix, memory)
 
 
 def _without_amplitudes(runs: Sequence[OpenRun], mask: Any, model: Model) -> Plan:
     return plan_trials([run.source for run in runs], mask, model)
+
+
+def _write_images(out: Transaction, plan: TrialsPlan, result: Patterns, progress: Progress) -> None:
+    space, prefix = result.space, plan.prefix
+
+    def pieces() -> Iterator[bytes]:
+        for done, piece in enumerate(encode_stack(space, result.data, "effect")):
+            progress("Writing patterns", min(done, len(result.data)), len(result.data))
+            yield piece
+
+    out.write_pieces(f"{prefix}betas{space.extension}", pieces())
+    sidecar = {
+        "Description": "Response estimates, one for each row of the table",
+        "Units": result.unit,
+        "Table": f"{prefix}trials.tsv".rpartition("/")[2],
+        "Method": plan.options.chosen_method,
+        "Per": plan.options.per,
+        "Notices": list(result.notices),
+    }
+    write_sidecar(out, f"{prefix}betas", sidecar)
+    maps = [
+        Map(f"{prefix}stat-{name}_statmap", partial(space.to_image, values), _SIDECARS[name])
+        for name, values in {"penalty": result.penalty, "latency": result.latency}.items()
+        if values is not None
+    ]
+    write_maps(out, space, maps)
+    out.write_bytes(f"{prefix}mask{space.extension}", space.encode(space.mask_image()))
 
 
 class TrialsStep(SubjectStep[TrialsPlan, Patterns, TrialsRecord]):
@@ -79,45 +121,32 @@ class TrialsStep(SubjectStep[TrialsPlan, Patterns, TrialsRecord]):
         return plan.runs.notices
 
     def memory(self, plan: TrialsPlan) -> float:
-        volumes = [len(design.kept) for design in plan.runs.designs]
-        return plan.runs.space.n_columns * (6 * max(volumes) + 4 * sum(volumes))
+        return plan.memory
 
     def main_files(self, plan: TrialsPlan) -> Iterable[str]:
         images = (stem + plan.runs.space.extension for stem in ("betas", "mask"))
-        return [plan.prefix + name for name in ("trials.tsv", "betas.json", *images)]
+        return [plan.prefix + name for name in ("trials.tsv", "betas.json", "checks.json", *images)]
 
     def compute(self, plan: TrialsPlan, progress: Progress = no_progress) -> Patterns:
-        return fit_patterns(plan.runs, plan.options, progress, for_image=True)
+        return fit_patterns(plan.runs, plan.options, progress)
 
     def write(
         self, plan: TrialsPlan, result: Patterns, out: Transaction, progress: Progress
     ) -> TrialsRecord:
-        progress("Writing patterns", 0, 1)
-        space, prefix, method = result.space, plan.prefix, plan.options.chosen_method
-        sidecar = {
-            "Description": "Response estimates, one for each row of the table",
-            "Units": result.unit,
-            "Table": f"{prefix}trials.tsv".rpartition("/")[2],
-            "Method": method,
-            "Per": plan.options.per,
-            "Notices": list(result.notices),
-        }
-        maps = [Map(f"{prefix}betas", result.image, sidecar)]
-        if result.penalty is not None:
-            meaning = "Ridge penalty: noise variance over the variance between trials"
-            image = partial(space.to_image, result.penalty)
-            maps.append(Map(f"{prefix}stat-penalty_statmap", image, {"Description": meaning}))
-        write_maps(out, space, maps)
-        out.write_table(f"{prefix}trials.tsv", result.table)
-        out.write_bytes(f"{prefix}mask{space.extension}", space.encode(space.mask_image()))
-        model = plan.runs.model.model_dump(mode="json", exclude=set(NOT_FOR_TRIALS))
-        described = describe_plan(plan.runs)
-        described["model"] = model
+        _write_images(out, plan, result, progress)
+        out.write_table(f"{plan.prefix}trials.tsv", result.table)
+        out.write_json(f"{plan.prefix}checks.json", describe_checks(result.checks))
+        options, described = plan.options, describe_plan(plan.runs)
+        described["model"] = plan.runs.model.model_dump(mode="json", exclude=set(NOT_FOR_TRIALS))
+        used = {"method": options.chosen_method, "denoise": "auto" if options.denoises else "none"}
+        components = tuple(run.components for run in result.runs.values())
         return TrialsRecord(
             **described,
-            trials=plan.options.model_copy(update={"method": method}),
+            trials=options.model_copy(update=used),
             unit=result.unit,
             notices=(*result.notices, *result.checks.warnings),
+            response=result.response,
+            components=components if options.denoises else None,
         )
 
     def chapter(self, saved: Saved, place: OnPage) -> "Chapter":

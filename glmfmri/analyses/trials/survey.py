@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glmfmri.design import Design
-from glmfmri.glm.checks.findings import Checks
+from glmfmri.glm.checks.findings import Checks, Finding
+from glmfmri.glm.checks.response import check_fixed_response, check_learnt_response
 from glmfmri.glm.checks.scan import Scan, scan_run
 from glmfmri.glm.checks.timing import check_timing
 from glmfmri.glm.noise.outliers import outlying_volumes
+from glmfmri.glm.response import SubjectResponse
 from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.parallel import serial_blas
 from glmfmri.runs.motion import check_runs
@@ -43,11 +45,22 @@ def survey_run(
     return Survey(spikes, labelled, scan_run(labelled, sample))
 
 
-def check_surveys(plan: Plan, surveys: Sequence[Survey | None]) -> Checks:
-    """The checks of timing, motion and degrees of freedom. A run that was not read has None."""
+def check_surveys(
+    plan: Plan, surveys: Sequence[Survey | None], subject: SubjectResponse | None
+) -> Checks:
+    """The checks of timing, response, motion and degrees of freedom. An unread run has None."""
     scans = [survey.scan if survey else None for survey in surveys]
     designs = [
         survey.labelled if survey else FactoredDesign.of(design)
         for survey, design in zip(surveys, plan.designs, strict=True)
     ]
-    return check_timing(scans, plan.model.onset_shift).plus(check_runs(designs, plan.motion))
+    checks = check_timing(scans, plan.model.onset_shift).plus(check_runs(designs, plan.motion))
+    if subject is None:
+        return check_fixed_response(checks, scans, plan.designs[0].response)
+    if subject.learnt:
+        return check_learnt_response(checks, subject)
+    text = (
+        "No voxel responds clearly to the trials taken together, so no response was learnt. The "
+        "canonical one was used."
+    )
+    return checks.plus([Finding("response", "skipped", text)])

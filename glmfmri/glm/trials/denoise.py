@@ -135,8 +135,8 @@ def _components(series: np.ndarray, dof: int) -> tuple[np.ndarray, np.ndarray]:
 def count_components(eigenvalues: np.ndarray, dof: int, voxels: int) -> int:
     """How many of the falling `eigenvalues` of RRᵀ, for white residuals R, are worth removing.
 
-    Independent noise of variance σ² has hardly any above σ²·(√dof + √voxels)² (Marchenko and Pastur).
-    σ² is estimated from the smaller eigenvalues.
+    Independent noise of variance σ² has hardly any above σ²·(√dof + √voxels)² (Marchenko and
+    Pastur). σ² is estimated from the smaller eigenvalues.
     """
     most = min(int(_MOST_OF_DOF * dof), voxels // _VOXELS_PER_COMPONENT)
     if not most:

@@ -1,0 +1,80 @@
+"""What `fit_trials` returns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.design.cells import counted
+from glmfmri.errors import listing
+from glmfmri.glm.checks.findings import Checks
+from glmfmri.glm.response import SubjectResponse
+from glmfmri.glm.trials.estimates import VoxelGroup, trial_residuals
+from glmfmri.io.space import Space
+from glmfmri.io.stream import Columns
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class FittedTrials:
+    """The model behind one run's estimates."""
+
+    components: int
+    """How many components of shared noise were removed."""
+    groups: tuple[VoxelGroup, ...]
+    scale: np.ndarray
+    """(voxels,) from the data's units to those of estimates; NaN where untested."""
+    read: Callable[[], Columns]
+
+    @property
+    def dof(self) -> int:
+        """The degrees of freedom of `residuals`. Very close trials may leave none."""
+        return min(group.model.factors.dof for group in self.groups)
+
+    def residuals(self) -> np.ndarray:
+        """(volumes, voxels) in the unit of the estimates; NaN where they were not fitted.
+
+        They are those of least squares on the whole model, with no penalty and no whitening, so
+        they hold no response to any trial. The run is read again.
+        """
+        residuals = trial_residuals(self.read().values, self.groups)
+        residuals *= self.scale
+        return residuals
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Patterns:
+    """A response pattern for each trial, or for each condition in each run."""
+
+    data: np.ndarray
+    """(estimates, voxels) in float32; NaN where a voxel is untested or a trial has no estimate."""
+    table: pd.DataFrame
+    """A row per estimate: run (from 1), trial_type, onset, duration, the other events columns,
+    vif, and usable, which is False for an estimate that is too noisy to decode."""
+    space: Space
+    unit: str
+    notices: tuple[str, ...] = ()
+    penalty: np.ndarray | None = None
+    """Each voxel's α, for the method ridge."""
+    checks: Checks = field(default_factory=Checks)
+    """Of timing, motion and degrees of freedom, as in a `Fit`."""
+    response: SubjectResponse | None = None
+    """The subject's response, if `hrf` was auto."""
+    latency: np.ndarray | None = None
+    """Seconds by which each voxel's peak is later than the canonical one, if `hrf` was auto."""
+    runs: Mapping[int, FittedTrials] = field(default_factory=dict)
+    """By run index, which is the table's `run` less 1. Patterns read from files have none."""
+
+    def image(self) -> Any:
+        """An image with a volume for each row of `table`."""
+        return self.space.to_image(self.data, "effect")
+
+    def __repr__(self) -> str:
+        flagged = (~self.table["usable"]).sum()
+        return (
+            f"<Patterns: {counted(len(self.table), 'estimate')}"
+            f"{f' ({flagged} flagged)' if flagged else ''} × {self.data.shape[1]:,} voxels from "
+            f"{counted(self.table['run'].nunique(), 'run')}, in {self.unit}; "
+            f"{listing(self.table['trial_type'].unique(), 8)}>"
+        )
