@@ -24,6 +24,7 @@ _MOST_PATTERNS = 2
 _LEAST_VARIANCE_RATIO = 2.0
 _CHANCE_SDS = 2.0  # on the scale of Tracy and Widom's law, where 1% lies above
 _MOST_OF_DOF = 0.25
+_LEAST_OWN_SD = 0.2  # as a share of a voxel's whole SD
 # A voxel of the pool is part of what is taken from it, by a share of components over voxels.
 _VOXELS_PER_COMPONENT = 10
 
@@ -89,8 +90,16 @@ class _WhitenedSample:
         pool = pool & self.tested
         residuals = self.residuals[:, pool]
         vectors, sizes = _components(residuals, self.dof)
+        # A voxel with little shared noise has more of its own, which could pass for a component.
+        # So the search is made again in units of what the other voxels leave of each.
+        squares = np.square(vectors.T @ residuals)
+        left = np.maximum(1 - squares.sum(axis=0) / self.dof, 0)
+        own = np.sqrt(left) / np.maximum(1 - (1 / sizes) @ squares, _LEAST_OWN_SD)
+        own = np.clip(own, _LEAST_OWN_SD, 1).astype(np.float32)
+        residuals /= own
+        vectors, sizes = _components(residuals, self.dof)
         weights = np.zeros((len(pool), len(sizes)), np.float32)
-        weights[pool] = residuals.T @ vectors / sizes
+        weights[pool] = residuals.T @ vectors / sizes / own[:, None]
         return weights
 
     def time_courses(self, pool: np.ndarray) -> np.ndarray:
@@ -136,7 +145,7 @@ def count_components(eigenvalues: np.ndarray, dof: int, voxels: int) -> int:
     """How many of the falling `eigenvalues` of RRᵀ, for white residuals R, are worth removing.
 
     Independent noise of variance σ² has hardly any above σ²·(√dof + √voxels)² (Marchenko and
-    Pastur). σ² is estimated from the smaller eigenvalues.
+    Pastur). σ² is estimated from the eigenvalues not yet counted.
     """
     most = min(int(_MOST_OF_DOF * dof), voxels // _VOXELS_PER_COMPONENT)
     if not most:
@@ -145,7 +154,7 @@ def count_components(eigenvalues: np.ndarray, dof: int, voxels: int) -> int:
     by_chance = edge**2 + _CHANCE_SDS * edge * np.cbrt(dof**-0.5 + voxels**-0.5)
     least = max(by_chance, _LEAST_VARIANCE_RATIO * voxels)
     for count in range(most):
-        variance = eigenvalues[count + 1 :].sum() / ((dof - count - 1) * (voxels - count - 1))
+        variance = eigenvalues[count:].sum() / ((dof - count) * (voxels - count))
         # The second bound is rounding error, which is all that copies of a few series leave.
         if eigenvalues[count] <= max(least * variance, 1e-5 * eigenvalues[0]):
             return count
