@@ -5,7 +5,7 @@ is that option's help text.
 """
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
@@ -31,9 +31,14 @@ class Options(BaseModel):
         defer_build=True,
     )
 
+    refusals: ClassVar[dict[str, str]] = {}
+    """The messages for names that users may well expect here, but that are not options."""
+
     def __init__(self, /, **settings: Any) -> None:
         known = type(self).model_fields
         for name in settings:
+            if name in self.refusals:
+                raise OptionError(self.refusals[name])
             if name not in known:
                 raise OptionError(f"There is no option {name!r}. {suggestion(name, known)}")
         try:

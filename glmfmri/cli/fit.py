@@ -15,6 +15,7 @@ from glmfmri.cli.inputs import Inputs, Out, ThresholdFlags
 from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
 from glmfmri.design.cells import counted
+from glmfmri.errors import OptionError
 from glmfmri.inference.options import ThresholdTable
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import make_plan
@@ -29,6 +30,7 @@ def fit(
     atlas: Path | None = None,
     threshold_mask: Annotated[Path | None, Parameter(group="Threshold")] = None,
     no_report: NoReport = False,
+    denoise: Annotated[str | None, Parameter(show=False)] = None,
     model: Annotated[
         Model | None, Parameter(name="*", group="Model", consume_multiple=True)
     ] = None,
@@ -51,6 +53,8 @@ def fit(
         Small-volume correction: test and correct for only these voxels. The fit stays whole.
     """
     started = monotonic()
+    if denoise is not None:
+        raise OptionError(Model.refusals["denoise"])
     model = model or Model()
     thresholds = ThresholdTable(**thresholds.given() if thresholds else {}, mask=threshold_mask)
     with results_in(out, "fit", no_report) as folder:

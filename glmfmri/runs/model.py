@@ -1,6 +1,6 @@
 """The one description of a first-level model, for keyword arguments, flags and model files."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
@@ -12,6 +12,13 @@ from glmfmri.options import Meshes
 
 class Model(DesignOptions):
     """How runs are modelled and fitted. Times are in seconds."""
+
+    refusals: ClassVar[dict[str, str]] = {
+        "denoise": "The option denoise is for trial estimates only (fit_trials, glmfmri betas or "
+        "[trials]). In contrast maps, noise components learnt from the brain's own voxels give "
+        "false positives wherever a network responds. Leave it out; with fMRIPrep's confounds, the "
+        "option compcor takes components from white matter and CSF."
+    }
 
     noise: Noise = "auto"
     """Noise model. auto gives calibrated p-values; ar1 and ols are for comparison with other

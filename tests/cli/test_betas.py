@@ -59,7 +59,7 @@ def test_wrong_timing_is_learnt_and_flagged(arguments, tmp_path, rng, capsys):
     latency = nib.load(tmp_path / "out" / "stat-latency_statmap.nii.gz").get_fdata()
     assert np.median(latency) == pytest.approx(-5, abs=0.5)
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
-    for text in ("earlier than the onsets predict", "all onsets are shifted", "response peaked"):
+    for text in ("earlier than the onsets predict", "all onsets are shifted", "curve peaked"):
         assert text in page
 
 
@@ -67,6 +67,13 @@ def test_a_job_too_large_for_memory_is_refused(arguments, monkeypatch, capsys):
     monkeypatch.setattr("glmfmri.io.memory.memory_limit", lambda: 1e7)
     assert main(arguments) != 0
     assert "The 18 estimates would take" in capsys.readouterr().err
+
+
+def test_contrast_maps_refuse_denoising_with_the_reason(arguments, tmp_path, capsys):
+    assert main(["fit", *arguments[1:], "--denoise", "auto"]) != 0
+    assert "for trial estimates only" in capsys.readouterr().err
+    with pytest.raises(gf.GlmfmriError, match="for trial estimates only"):
+        gf.fit_glm(runs_in(tmp_path), denoise="auto")
 
 
 def test_a_second_method_leaves_nothing_stale(arguments, tmp_path):

@@ -12,6 +12,7 @@ import pandas as pd
 from glmfmri.analyses.fit.methods import fit_methods
 from glmfmri.analyses.fit.record import ContrastRecord, FitRecord
 from glmfmri.analyses.fit.response.section import response_blocks
+from glmfmri.analyses.fit.timing_section import add_timing
 from glmfmri.analyses.step import OnPage
 from glmfmri.analyses.threshold import blocks
 from glmfmri.io.entities import parse_entities
@@ -84,10 +85,7 @@ def fit_chapter(saved: Saved, place: OnPage) -> Chapter:
     if record.response is not None:
         learnt = partial(response_blocks, saved, fit.scene, record.prefix, record.response)
         sections.append(Section("Learnt response", learnt))
-    if checks["timing"]:
-        is_off = any(found["check"] == "timing" for found in alerts)
-        timing = Section("Timing", partial(_timing, checks["timing"]))
-        sections.insert(0 if is_off else len(sections), timing)
+    add_timing(sections, checks)
     sections.append(Section("Runs", partial(_runs, fit, title)))
     # Where a warning singles out a few runs, those are the ones to look at.
     odd = {n for found in alerts if len(found["runs"]) <= _MOST_OPEN_RUNS for n in found["runs"]}
@@ -169,14 +167,6 @@ def _peak(saved: Saved, start: str) -> Plot:
         "This place was chosen for its fit, so it flatters the model."
     )
     return Plot("peak", caption, partial(charts.plot_peak, series, response, about["Units"]))
-
-
-def _timing(timing: dict[str, Any]) -> Iterator[Block]:
-    caption = (
-        "How well the task fits when all onsets are shifted. If the timing is right, the curve "
-        "peaks near 0 or is flat. The check shifted nothing in the analysis."
-    )
-    yield Plot("timing", caption, partial(charts.plot_timing, timing))
 
 
 def _runs(fit: SavedFit, title: str) -> Iterator[Block]:

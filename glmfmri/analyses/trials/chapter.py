@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
+from glmfmri.analyses.fit.response.record import curves_table, describe_curve
 from glmfmri.analyses.fit.timing_section import add_timing
 from glmfmri.analyses.step import OnPage
 from glmfmri.analyses.trials.methods import trials_methods
 from glmfmri.analyses.trials.record import TrialsRecord
+from glmfmri.glm.response import SubjectResponse
 from glmfmri.io.tables import read_table
 from glmfmri.report import words
 from glmfmri.report.charts import plot_trials
 from glmfmri.report.page import Block, Chapter, Plot, Section, Table
+from glmfmri.report.responses import plot_learnt_response
 from glmfmri.results.saved import Saved
 
 _MOST_CONDITIONS = 40
@@ -27,6 +31,8 @@ def trials_chapter(saved: Saved, place: OnPage) -> Chapter:
     checks = saved.json(name) if saved.has(name := f"{prefix}checks.json") else {}
     findings = checks.get("findings", [])
     sections = [Section("Estimates", partial(_estimates, table))]
+    if record.response is not None and record.response.learnt:
+        sections.append(Section("Learnt response", partial(_response, record.response)))
     add_timing(sections, checks)
     return Chapter(
         place.title,
@@ -42,6 +48,12 @@ def trials_chapter(saved: Saved, place: OnPage) -> Chapter:
             **words.software(record),
         },
     )
+
+
+def _response(subject: SubjectResponse) -> Iterator[Block]:
+    caption = f"The learnt response to a brief event. {describe_curve(subject)}"
+    curves = curves_table(subject, no_voxels := np.empty(0))
+    yield Plot("response", caption, partial(plot_learnt_response, curves, no_voxels, ""))
 
 
 def _estimates(table: pd.DataFrame) -> Iterator[Block]:

@@ -42,7 +42,7 @@ def fit_trials(
     per: Literal["trial", "run"] = "trial",
     trials: Any = (),
     *,
-    denoise: Literal["default", "auto", "none"] | None = "default",
+    denoise: Literal["default", "auto", "none"] = "default",
     progress: Progress = no_progress,
     **options: Any,
 ) -> Patterns:

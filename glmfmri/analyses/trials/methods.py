@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from glmfmri.analyses.fit.methods import data_methods, event_methods
+from glmfmri.analyses.fit.response.record import describe_curve
 from glmfmri.analyses.trials.record import TrialsRecord
 from glmfmri.report.words import paragraph, span
 
@@ -16,10 +17,8 @@ _TRIALS = {
 
 def learnt_sentences(record: TrialsRecord) -> Iterator[str]:
     """What was learnt of the response and of the noise."""
-    if (subject := record.response) is not None and subject.learnt:
-        yield f"The subject's response peaked {subject.lag_in_words} the canonical one."
-    elif subject is not None:
-        yield "No voxel responded clearly to the trials, so the canonical response was used."
+    if record.response is not None:
+        yield describe_curve(record.response)
     if record.components is not None and any(record.components):
         yield f"Components of shared noise, {span(record.components)} per run, were removed."
     elif record.components is not None:
@@ -28,7 +27,11 @@ def learnt_sentences(record: TrialsRecord) -> Iterator[str]:
 
 def _learning(record: TrialsRecord) -> Iterator[str]:
     if record.response is not None:
-        yield "The response was learnt with all trials as one condition, and so without labels."
+        yield (
+            "The response was SPM's double-gamma curve, with a latency, width and undershoot for "
+            "the subject and a shrunk latency for each series. It was learnt with all trials as "
+            "one condition, and so without labels."
+        )
     if record.components is not None:
         yield (
             "Shared noise was sought, without labels, in the principal components of the residuals "

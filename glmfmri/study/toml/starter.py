@@ -33,7 +33,7 @@ _TEMPLATE = """\
 
 [model]
 {about_events}
-hrf = "spm"  # or "spm+derivative", "glover", "fir(20, 2)"
+# hrf = "spm"  # the default, but [trials] learns it; or "auto", "spm+derivative", "glover", "fir(20, 2)"
 high_pass = 128
 {model}
 
