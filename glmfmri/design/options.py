@@ -104,7 +104,7 @@ class DesignOptions(Options):
         if settings.get("define"):  # here, as pydantic would quote every definition for one fault
             settings["define"] = as_definitions(settings["define"])
         known = [*type(self).model_fields, *Strategy.model_fields]
-        if unknown := [name for name in settings if name not in known]:
+        if unknown := [name for name in settings if name not in (*known, *self.refusals)]:
             raise OptionError(f"There is no option {unknown[0]!r}. {suggestion(unknown[0], known)}")
         super().__init__(**settings)
         self._strategy = Strategy(**of_strategy) if of_strategy else None

@@ -25,12 +25,16 @@ def learnt_sentences(record: TrialsRecord) -> Iterator[str]:
         yield "No component of shared noise was strong enough to remove."
 
 
-def _learning(record: TrialsRecord) -> Iterator[str]:
-    if record.response is not None:
+def _modelling(record: TrialsRecord) -> Iterator[str]:
+    fixed_response, *about_events = event_methods(record.model)
+    yield from about_events
+    if record.response is None:
+        yield fixed_response
+    else:
         yield (
-            "The response was SPM's double-gamma curve, with a latency, width and undershoot for "
-            "the subject and a shrunk latency for each series. It was learnt with all trials as "
-            "one condition, and so without labels."
+            "Events were modelled with SPM's double-gamma curve, with a latency, width and "
+            "undershoot for the subject and a shrunk latency for each series. These were learnt "
+            "with all trials as one condition, and so without labels."
         )
     if record.components is not None:
         yield (
@@ -42,8 +46,7 @@ def _learning(record: TrialsRecord) -> Iterator[str]:
 def trials_methods(record: TrialsRecord, total: int, usable: int) -> str:
     method, per_run = record.trials.chosen_method, record.trials.per == "run"
     what = "condition in each run" if per_run and method == "lsa" else "trial"
-    sentences = [*data_methods(record), *event_methods(record.model)]
-    sentences += [*_learning(record), *learnt_sentences(record)]
+    sentences = [*data_methods(record), *_modelling(record), *learnt_sentences(record)]
     sentences.append(f"A response was estimated for each {what} by {_TRIALS[method]}.")
     if per_run and method != "lsa":
         sentences.append("Each condition's usable trials were averaged within each run.")

@@ -33,7 +33,7 @@ _TEMPLATE = """\
 
 [model]
 {about_events}
-# hrf = "spm"  # the default, but [trials] learns it; or "auto", "spm+derivative", "glover", "fir(20, 2)"
+# hrf = "spm"  # or "auto", "spm+derivative", "glover", "fir(20, 2)". If set, [trials] keeps it too
 high_pass = 128
 {model}
 
