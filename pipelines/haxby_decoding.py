@@ -4,7 +4,8 @@
     python pipelines/haxby_decoding.py DATA OUT
 
 In this copy of the data the response comes about 5 s earlier than the onsets predict, so the study
-is run with the onsets as given and with them shifted.
+is run with the onsets as given and with them shifted. The learnt response makes up for most
+of the difference.
 """
 
 import argparse

@@ -40,20 +40,26 @@ class Transaction:
         self._claims: dict[str, Path] = {}
 
     def write_bytes(self, name: str, data: bytes | bytearray | memoryview) -> None:
-        self.write_pieces(name, [data])
+        with self._staging(name) as staged:
+            self.files[name] = Checksum(staged.write_bytes(data), hashlib.sha256(data).hexdigest())
 
-    def write_pieces(self, name: str, pieces: Iterable[bytes | bytearray | memoryview]) -> None:
+    def write_pieces(self, name: str, pieces: Iterable[bytes]) -> None:
         """Write a file whose content is made as it goes."""
-        target, staged = _target(self._folder, name), self._work / str(next(self._numbers))
-        if self._claims.setdefault(name.casefold(), staged) is not staged:
-            raise OutputError(f"Two results would both be written as {target}. Rename one.")
-        self.staged[name] = staged
         size, digest = 0, hashlib.sha256()
-        with explained(target), staged.open("wb") as file:
+        with self._staging(name) as staged, staged.open("wb") as file:
             for piece in pieces:
                 size += file.write(piece)
                 digest.update(piece)
         self.files[name] = Checksum(size, digest.hexdigest())
+
+    @contextmanager
+    def _staging(self, name: str) -> Iterator[Path]:
+        target, staged = _target(self._folder, name), self._work / str(next(self._numbers))
+        if self._claims.setdefault(name.casefold(), staged) is not staged:
+            raise OutputError(f"Two results would both be written as {target}. Rename one.")
+        self.staged[name] = staged
+        with explained(target):
+            yield staged
 
     def write_text(self, name: str, text: str) -> None:
         self.write_bytes(name, text.encode(errors="backslashreplace"))

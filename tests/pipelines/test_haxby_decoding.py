@@ -14,7 +14,7 @@ def test_the_haxby_slice_is_decoded(real_data, tmp_path):
     with serial_blas():
         study = runpy.run_path(str(SCRIPT))["main"](data, tmp_path / "out", permutations=99)
     assert study.shifted.chance == 0.125
-    assert study.shifted.accuracy >= 0.68 > study.unshifted.accuracy > 0.25
+    assert study.shifted.accuracy >= 0.78 and study.unshifted.accuracy >= 0.74
     assert study.face_house.p == 0.01
     assert (study.spheres.p <= 0.05).sum() > 50
     assert imread(tmp_path / "out" / "haxby_decoding.png").std() > 0.05
