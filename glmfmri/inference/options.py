@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from glmfmri.options import Options
+from glmfmri.options import Meshes, Options
 
 Sided = Literal["two", "positive", "negative"]
 Method = Literal["fdr", "bonferroni", "uncorrected"]
@@ -33,7 +33,7 @@ class ThresholdOptions(Options):
     connectivity: Literal[6, 18, 26] = 6
     """Voxels are neighbours if they share a face (6), also an edge (18) or also a corner (26)."""
 
-    mesh: tuple[Path, ...] = ()
+    mesh: Meshes = ()
     """Surface meshes, which clusters of vertices need. For CIFTI, the left and then the right."""
 
     peaks_per_cluster: Annotated[int, Field(ge=1, le=1000)] = 3
@@ -83,11 +83,6 @@ class ThresholdOptions(Options):
     @classmethod
     def _from_flag(cls, value: Any) -> Any:
         return int(value) if isinstance(value, str) and value.isdecimal() else value
-
-    @field_validator("mesh", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, str | Path) else value or ()
 
     @field_validator("conjunctions", mode="before")
     @classmethod

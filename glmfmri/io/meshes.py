@@ -16,6 +16,7 @@ from glmfmri.io.gifti import is_gifti
 from glmfmri.io.grayordinates import Structure
 from glmfmri.io.images import load_file
 from glmfmri.io.stored import reading
+from glmfmri.io.surface import STRUCTURE_KEY
 from glmfmri.notices import Notice
 
 MeshFiles = Sequence[str | os.PathLike[str]] | str | os.PathLike[str] | None
@@ -41,6 +42,11 @@ class Mesh:
             raise InputError(
                 f"{file} has {len(mesh.points):,} vertices, but the data of {part.name} lie on a "
                 f"surface of {part.n_vertices:,}. Give the mesh that the data were sampled on."
+            )
+        if _hemisphere(file) is None and {part.name, _stated_side(file)} == _HEMISPHERES.keys():
+            raise InputError(
+                f"{file} is the mesh of the other hemisphere by its header, and these data are of "
+                f"{part.name}. Give that one's mesh; of two, the left one comes first."
             )
         return mesh
 
@@ -111,6 +117,14 @@ def mesh_for(part: Structure, surfaces: list[Structure], meshes: tuple[Path, ...
 def _hemisphere(mesh: Path) -> str | None:
     named = [name for name, signs in _HEMISPHERES.items() if _words(mesh) & signs]
     return named[0] if len(named) == 1 else None
+
+
+def _stated_side(mesh: Path) -> str | None:
+    if not is_gifti(str(mesh)):
+        return None
+    image = load_file(mesh, "mesh")
+    stated = (meta.get(STRUCTURE_KEY) for meta in (image.meta, image.darrays[0].meta))
+    return next(filter(None, stated), None)
 
 
 def _words(mesh: Path) -> set[str]:

@@ -26,6 +26,12 @@ def check_smoothing(space: Space, smooth: float | None) -> None:
         raise OptionError(f"smooth = {smooth!r}: give a FWHM in mm, from 0 to {WIDEST_FWHM_MM:g}.")
     if smooth:
         space.check_distances("Smoothing")
+    for name, mesh in space.mesh_of.items():
+        if smooth > (width := np.ptp(mesh.points, axis=0).max()):
+            raise OptionError(
+                f"smooth = {smooth:g} mm is wider than the whole mesh of {name}, which spans "
+                f"{width:.3g}. Give a mesh whose coordinates are in mm."
+            )
     if space.grid is not None and smooth > _WIDEST_FWHM_VOXELS * space.grid.voxel_mm.min():
         raise OptionError(
             f"smooth = {smooth:g} mm spans over {_WIDEST_FWHM_VOXELS} voxels of this grid "

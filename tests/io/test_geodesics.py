@@ -10,8 +10,10 @@ from scipy.spatial import Delaunay
 from scipy.spatial.distance import cdist
 
 import glmfmri as gf
+from glmfmri.datasets.cortex import mesh_image
 from glmfmri.errors import GlmfmriError
 from glmfmri.io.masks import resolve_space
+from glmfmri.io.meshes import read_mesh
 from glmfmri.io.series import open_series
 from glmfmri.io.space import Space
 from glmfmri.io.stream import read_columns
@@ -127,6 +129,14 @@ def test_a_fit_keeps_its_mesh_for_clusters_and_refuses_a_wrong_one(mesh, rng, tm
         gf.fit_glm(gf.Run(gifti(rng.normal(100, 1, (60, 600))), events, tr=2), mesh=mesh)
     with pytest.raises(GlmfmriError, match="no surface"):
         gf.fit_glm(gf.Run(rng.normal(100, 1, (60, 4)), events, tr=2), mesh=mesh)
+    in_metres = save_mesh(tmp_path / "small.gii", np.pad(SHEET, [(0, 0), (0, 1)]) / 1000)
+    with pytest.raises(GlmfmriError, match="coordinates are in mm"):
+        gf.fit_glm(run, smooth=6, mesh=in_metres)
+    mesh_image(*read_mesh(mesh), "CortexRight").to_filename(tmp_path / "cortex.gii")
+    with pytest.raises(GlmfmriError, match="other hemisphere"):
+        Space(np.ones(COUNT, bool), Surface(COUNT, "CortexLeft")).with_meshes(
+            tmp_path / "cortex.gii"
+        )
     flat = save_mesh(tmp_path / "lh.flat.gii", np.pad(SHEET, [(0, 0), (0, 1)]))
     with pytest.warns(gf.GlmfmriWarning, match="not the shape of the cortex"):
         gf.fit_glm(run, smooth=6, mesh=flat, noise="ols")
