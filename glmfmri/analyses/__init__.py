@@ -16,6 +16,8 @@ class Entry(NamedTuple):
     """The level of a study that runs it, as a `SubjectStep` or as a `CohortStep`."""
     module: str = "step"
     """The module that has it, where a folder has several steps."""
+    reads: tuple[str, ...] = ()
+    """For a step of the group level, the subjects' steps that its table asks for too."""
 
 
 REGISTRY = {
@@ -26,7 +28,7 @@ REGISTRY = {
     "group": Entry("group", table="group", level="group"),
     "groupdecode": Entry("decoding", table="decoding", level="group", module="group_step"),
     "betweendecode": Entry(
-        "decoding", table="between_subjects", level="group", module="between_step"
+        "decoding", table="between_subjects", level="group", module="between_step", reads=("betas",)
     ),
     "threshold": Entry("threshold", table="threshold", level=None),
 }

@@ -102,6 +102,10 @@ class CohortStep(Step[PlanType, ResultType, RecordType]):
         """The lines that a dry run shows of a job."""
         return [self.title]
 
+    def findings(self, saved: Saved) -> Iterable[str]:
+        """The lines that the command prints of a finished job, beside its `summaries`."""
+        return ()
+
     def summaries(self, saved: Saved) -> Mapping[str, Any]:
         """By name, what a finished job found, for `StudyGroup.models`."""
         return {}

@@ -8,11 +8,12 @@ from cyclopts import Parameter
 from glmfmri.analyses.decoding.group import subject_names
 from glmfmri.analyses.decoding.group_step import STEP, GroupDecodingPlan
 from glmfmri.analyses.decoding.labellings import LABELLINGS
+from glmfmri.analyses.decoding.methods import spheres_headline
 from glmfmri.analyses.decoding.options import GroupDecodingOptions
 from glmfmri.analyses.decoding.stored import find_job
 from glmfmri.cli.inputs import Out
 from glmfmri.cli.report import NoReport, results_in
-from glmfmri.cli.terminal import print_notices, print_table, progress_display
+from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
 
 _MOST_REGIONS = 10
 _TESTS = {"p_fwe": "Corrected p", "prevalence": "Prevalence, at least"}
@@ -51,9 +52,5 @@ def decode_group(
             f"The best {len(best)} of {len(group.regions)} regions; chance is {group.chance:.3g}."
         )
         print_table(["Region", "Subjects", f"Mean {group.measure}", *tests.values()], rows)
-        for found in record.spheres if record.is_tested else ():
-            print(
-                f"Searchlight: some subjects carry information in {found.significant:,} of "
-                f"{found.spheres:,} spheres, and most do in {found.in_majority:,}."
-            )
+        print_lines([spheres_headline(record, found) for found in record.spheres])
         print(f"The results are in {out}")

@@ -50,7 +50,7 @@ def group(
         Mask image. By default, wherever any map has data.
     """
     started = monotonic()
-    settings = dict(model or GroupModel()) | dict(inference or InferenceOptions())
+    settings = (model or GroupModel()).given() | (inference or InferenceOptions()).given()
     options = GroupOptions(**settings, table=table, contrasts=tuple(contrast or ()))
     with results_in(out, "group", no_report) as folder:
         with progress_display() as progress:

@@ -220,6 +220,7 @@ def _group(level: GroupLevel, no_report: bool) -> int:
     for entities, summaries in by_entities.items():
         print_lines([entities])
         print_group(summaries)
+    print_lines([line for job in result.jobs for line in get_step(job.step).findings(job)])
     print(f"The results are in {result.out}")
     if not no_report and (page := of_group(level.out)).is_current:
         print_lines([f"The report is {page.path}"])

@@ -75,6 +75,7 @@ class StudyModel(ABC):
     def steps(self) -> list[str]:
         """The steps that each subject gets, in order: those asked for, and those that they need."""
         asked = [name for name, entry in REGISTRY.items() if self.has(entry.table)]
+        asked += [read for name in asked for read in REGISTRY[name].reads]
         asked = [name for name in asked if REGISTRY[name].level == "participant"]
         needed = {each for name in asked for each in with_needs(name)}
         return [name for name in REGISTRY if name in needed]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,8 +12,9 @@ import pandas as pd
 
 from glmfmri.analyses.cohort import Cohort, CohortJob, CohortStep
 from glmfmri.analyses.decoding.fit import check_decoding, read_trials
+from glmfmri.analyses.decoding.methods import headline
 from glmfmri.analyses.decoding.options import BetweenTable
-from glmfmri.analyses.decoding.record import DecodingRecord
+from glmfmri.analyses.decoding.record import DecodingRecord, Scores
 from glmfmri.analyses.decoding.step import STEP as DECODING
 from glmfmri.analyses.decoding.step import DecodePlan, decode_patterns
 from glmfmri.analyses.decoding.subjects import SUBJECT_COLUMN, shared_space
@@ -23,7 +25,7 @@ from glmfmri.analyses.group.table import label_key, subject_labels
 from glmfmri.analyses.step import OnPage, Tables
 from glmfmri.analyses.trials.fit import Patterns
 from glmfmri.decoding.task import make_task
-from glmfmri.errors import InputError, OptionError
+from glmfmri.errors import InputError
 from glmfmri.io.entities import spell
 from glmfmri.io.maps import read_maps
 from glmfmri.io.memory import require_memory
@@ -52,8 +54,6 @@ class BetweenStep(CohortStep[BetweenPlan, Decoded, DecodingRecord]):
 
     def check(self, tables: Tables, dataset: Path) -> None:
         options = tables.options("between_subjects")
-        if not (tables.has("trials") or tables.has("decoding")):
-            raise OptionError("[between_subjects] needs trial patterns. Add a line with [trials].")
         for path in filter(None, (options.mask, options.atlas)):
             if not path.exists():
                 raise InputError(f"[between_subjects] needs {path}, which does not exist.")
@@ -85,6 +85,12 @@ class BetweenStep(CohortStep[BetweenPlan, Decoded, DecodingRecord]):
             f"{len(task.subject_names)} subjects, in {len(task.folds)} folds"
         )
         yield from (f"  {notice}" for notice in task.notices)
+
+    def findings(self, saved: Saved) -> Iterator[str]:
+        with suppress(InputError):  # a file that the user has edited is no longer read
+            scores = Scores(**saved.json(saved.prefix_of("decoding.json") + "decoding.json"))
+            yield f"{self.title}, {spell(saved.entities)}:"
+            yield f"  {headline(scores)}"
 
     def main_files(self, plan: BetweenPlan) -> Iterable[str]:
         return DECODING.main_files(plan.decoding)

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.decoding.methods import decoding_methods, shuffled
+from glmfmri.analyses.decoding.methods import decoding_methods, headline, shuffled
 from glmfmri.analyses.decoding.record import DecodingRecord, Scores, SearchlightScores
 from glmfmri.analyses.step import OnPage
 from glmfmri.analyses.threshold import blocks
@@ -49,25 +49,8 @@ def decoding_chapter(saved: Saved, place: OnPage) -> Chapter:
     )
 
 
-def _headline(scores: Scores) -> str:
-    if scores.classes:
-        balanced = f"{scores.balanced_accuracy:.3f}, where chance is {scores.balanced_chance:.3f}"
-        plain = f"{scores.accuracy:.3f}, where chance is {scores.chance:.3f}"
-        text = f"Balanced accuracy {balanced}."
-        if plain != balanced:
-            text += f" Plain accuracy {plain}."
-    else:
-        correlation, r2 = words.number(scores.correlation, 3), words.number(scores.r2, 3)
-        within = scores.correlated_within
-        text = f"Correlation within {within} {correlation}, where chance is 0. R² {r2}."
-    if scores.p is None:
-        return f"{text} There is no p-value, as no permutations were asked for."
-    least = ", the smallest that they can give" if scores.p <= scores.smallest_p else ""
-    return f"{text} p = {scores.p:.3g} from {scores.permutations:,} permutations{least}."
-
-
 def _scores(saved: Saved, prefix: str, scores: Scores) -> Iterator[Block]:
-    yield Note(_headline(scores), "lead")
+    yield Note(headline(scores), "lead")
     folds, chance = pd.DataFrame(scores.folds), scores.balanced_chance
     caption = "Folds share training data, so their spread is no standard error."
     yield Plot("folds", caption, partial(plot_folds, folds, chance))

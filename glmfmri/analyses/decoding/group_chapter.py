@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from glmfmri.analyses.decoding.methods import group_methods
+from glmfmri.analyses.decoding.methods import group_methods, regions_headline, spheres_headline
 from glmfmri.analyses.decoding.record import GroupDecodingRecord, GroupSpheres
 from glmfmri.analyses.decoding.subjects import SUBJECT_COLUMN
 from glmfmri.analyses.step import OnPage
@@ -37,17 +37,12 @@ def group_decoding_chapter(saved: Saved, place: OnPage) -> Chapter:
 
 
 def _regions(saved: Saved, record: GroupDecodingRecord) -> Iterator[Block]:
-    name, alpha = f"{record.prefix}desc-groupDecoding_regions.tsv", record.options.alpha
+    name = f"{record.prefix}desc-groupDecoding_regions.tsv"
     table = saved.table(name, text=["region"])
     best = table.dropna(subset="mean").nlargest(_MOST_REGIONS, "mean")
     header = ["Region", "Subjects", f"Mean {record.measure}", "SD"]
+    yield Note(regions_headline(record, table), "lead")
     if record.is_tested:
-        some, most = (int(np.sum(table[key] <= alpha)) for key in ("p_fwe", "p_majority_fwe"))
-        text = (
-            f"At a family-wise p ≤ {alpha:g}, some subjects carry information in {some} of "
-            f"{words.count(len(table), 'region')}, and most of the population does in {most}."
-        )
-        yield Note(text, "lead")
         header += ["p, uncorrected", "Family-wise p", "Prevalence, about", "At least", "p of most"]
     scores = saved.table(f"{record.prefix}accuracies.tsv", text=[SUBJECT_COLUMN])
     draw = partial(plot_subjects, scores[list(best["region"])], record.chance, record.measure)
@@ -67,17 +62,10 @@ def _regions(saved: Saved, record: GroupDecodingRecord) -> Iterator[Block]:
 def _spheres(saved: Saved, record: GroupDecodingRecord, found: GroupSpheres) -> Iterator[Block]:
     scene, above = scene_of(saved.image(found.stems["above_chance"]), None)
     label, alpha = f"Mean {record.measure} − chance", record.options.alpha
-    text = f"Of {found.spheres:,} spheres, the best is {found.peak:.3f} above chance"
-    text += f", at {words.place(found.peak_mm)} mm." if found.peak_mm else "."
+    yield Note(spheres_headline(record, found), "lead")
     if not record.is_tested:
-        yield Note(text, "lead")
         yield from blocks.map_blocks(scene, Overlay(above, label), "mean", "Not thresholded.")
         return
-    yield Note(
-        f"{text} At a family-wise p ≤ {alpha:g}, some subjects carry information in "
-        f"{found.significant:,} of them, and most of the population does in {found.in_majority:,}.",
-        "lead",
-    )
     survives = saved.values(found.stems["p_fwe"], scene.space) <= np.float32(alpha)
     caption = "Where some subjects carry information." if survives.any() else "Not thresholded."
     yield from blocks.map_blocks(scene, Overlay(above, label, survives), "mean", caption)

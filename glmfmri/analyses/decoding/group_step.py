@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,11 +12,12 @@ import numpy as np
 from glmfmri.analyses.cohort import Cohort, CohortJob, CohortStep
 from glmfmri.analyses.decoding.group import GroupDecoding, pool_subjects
 from glmfmri.analyses.decoding.labellings import LABELLINGS, read_labellings
+from glmfmri.analyses.decoding.methods import regions_headline, spheres_headline
 from glmfmri.analyses.decoding.options import GroupDecodingOptions
 from glmfmri.analyses.decoding.record import DecodingRecord, GroupDecodingRecord, GroupSpheres
 from glmfmri.analyses.group.sources import NATIVE_SPACES
 from glmfmri.analyses.step import OnPage
-from glmfmri.errors import listing
+from glmfmri.errors import InputError, listing
 from glmfmri.io.entities import spell
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
@@ -91,6 +93,14 @@ class GroupDecodingStep(CohortStep[GroupDecodingPlan, GroupDecoding, GroupDecodi
 
     def describe(self, plan: GroupDecodingPlan) -> Iterable[str]:
         return [f"{plan.prefix[:-1]}: decoding scores of {len(plan.subjects)} subjects"]
+
+    def findings(self, saved: Saved) -> Iterator[str]:
+        record = saved.record(GroupDecodingRecord)
+        yield f"{self.title}, {record.prefix[:-1]}:"
+        with suppress(InputError):  # a table that the user has edited is no longer read
+            regions = saved.table(f"{record.prefix}desc-groupDecoding_regions.tsv", ["region"])
+            yield f"  {regions_headline(record, regions)}"
+        yield from (f"  {spheres_headline(record, found)}" for found in record.spheres)
 
     def main_files(self, plan: GroupDecodingPlan) -> Iterable[str]:
         return [f"{plan.prefix}accuracies.tsv"]

@@ -1,9 +1,16 @@
-"""The methods paragraph of a decoding."""
+"""The methods paragraph of a decoding, and its results in words."""
 
 from collections.abc import Iterator
 
-from glmfmri.analyses.decoding.record import DecodingRecord, GroupDecodingRecord, Scores
-from glmfmri.report.words import count, joined, paragraph
+import pandas as pd
+
+from glmfmri.analyses.decoding.record import (
+    DecodingRecord,
+    GroupDecodingRecord,
+    GroupSpheres,
+    Scores,
+)
+from glmfmri.report.words import count, joined, number, paragraph, place
 
 _DECODERS = {
     "logistic": "L2-penalised logistic regression",
@@ -106,4 +113,45 @@ def group_methods(record: GroupDecodingRecord) -> str:
         f"{families}. The prevalence of information in the population was bounded from below at a "
         f"family-wise level of {record.options.alpha:g}, by the minimum statistic (Allefeld et "
         "al., 2016)."
+    )
+
+
+def headline(scores: Scores) -> str:
+    if scores.classes:
+        balanced = f"{scores.balanced_accuracy:.3f}, where chance is {scores.balanced_chance:.3f}"
+        plain = f"{scores.accuracy:.3f}, where chance is {scores.chance:.3f}"
+        text = f"Balanced accuracy {balanced}."
+        if plain != balanced:
+            text += f" Plain accuracy {plain}."
+    else:
+        correlation, r2 = number(scores.correlation, 3), number(scores.r2, 3)
+        within = scores.correlated_within
+        text = f"Correlation within {within} {correlation}, where chance is 0. R² {r2}."
+    if scores.p is None:
+        return f"{text} There is no p-value, as no permutations were asked for."
+    least = ", the smallest that they can give" if scores.p <= scores.smallest_p else ""
+    return f"{text} p = {scores.p:.3g} from {scores.permutations:,} permutations{least}."
+
+
+def regions_headline(record: GroupDecodingRecord, regions: pd.DataFrame) -> str:
+    if not record.is_tested:
+        best, chance = regions["mean"].max(), record.chance
+        return f"The best region's mean {record.measure} is {best:.3f}; chance is {chance:.3f}."
+    alpha = record.options.alpha
+    some, most = ((regions[key] <= alpha).sum() for key in ("p_fwe", "p_majority_fwe"))
+    return (
+        f"At a family-wise p ≤ {alpha:g}, some subjects carry information in {some} of "
+        f"{count(len(regions), 'region')}, and most of the population does in {most or 'none'}."
+    )
+
+
+def spheres_headline(record: GroupDecodingRecord, found: GroupSpheres) -> str:
+    text = f"Of {found.spheres:,} spheres, the best is {found.peak:.3f} above chance"
+    text += f", at {place(found.peak_mm)} mm." if found.peak_mm else "."
+    if not record.is_tested:
+        return text
+    return (
+        f"{text} At a family-wise p ≤ {record.options.alpha:g}, some subjects carry information in "
+        f"{found.significant or 'none'} of them, and most of the population does in "
+        f"{found.in_majority or 'none'}."
     )

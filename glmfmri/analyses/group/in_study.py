@@ -16,6 +16,7 @@ from glmfmri.analyses.group.request import (
     GroupRequest,
     check_joint_tests,
     request_group,
+    with_default_side,
 )
 from glmfmri.analyses.group.sources import NATIVE_SPACES
 from glmfmri.analyses.group.table import loose, subject_labels
@@ -148,7 +149,7 @@ def as_jobs(
         tests = {name for request in requests for name in request.hypotheses}
         joint = {name: parts for name, parts in conjunctions.items() if tests >= set(parts)}
         jobs = list({each.saved.manifest: each.saved for each in every}.values())
-        chosen, of_mesh = with_meshes(options, every)
+        chosen, of_mesh = with_meshes(with_default_side(options, requests), every)
         plan = GroupModels(requests, chosen, [*notices, *of_mesh], fields, joint, jobs)
         yield CohortJob(plan, sources, (chosen, designs, plan.notices, fields), dict(items))
 

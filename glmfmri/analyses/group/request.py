@@ -84,6 +84,16 @@ def check_joint_tests(requests: Sequence[GroupRequest], options: GroupOptions) -
         check_joinable(name, [kinds[part] for part in parts], options)
 
 
+def with_default_side(options: GroupOptions, requests: Sequence[GroupRequest]) -> GroupOptions:
+    """True accuracy is never below chance, so a test of nothing but its mean is one-sided."""
+    stats = {source.entities.get("stat") for each in requests for source in each.plan.sources}
+    is_accuracy = options.chance is not None or stats == {"aboveChance"}
+    is_mean = not (options.columns or options.contrasts or options.within)
+    if is_accuracy and is_mean and "sided" not in options.given():
+        return options.model_copy(update={"sided": "positive"})
+    return options
+
+
 def models_of_files(
     maps: Sequence[Any], options: GroupOptions, variances: Sequence[Any] | None, mask: Any
 ) -> GroupModels:
@@ -102,6 +112,7 @@ def models_of_files(
             request = request_group(plan, options)
             requests.append(GroupRequest(plan, request.hypotheses, request.notices, {"hemi": side}))
     check_joint_tests(requests, options)
+    options = with_default_side(options, requests)
     return GroupModels(requests, options, conjunctions=options.conjunction_parts)
 
 
