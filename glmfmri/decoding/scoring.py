@@ -12,6 +12,8 @@ _TIE_BREAK = 1e-4
 
 def predict(task: Task, scores: np.ndarray) -> np.ndarray:
     """Class indices or values (..., patterns) from scores (..., patterns, outputs)."""
+    if len(task.classes) == 2:  # single bytes, since a searchlight scores billions of these
+        return (scores[..., 0] > 0).view(np.int8)
     return predicted_labels(scores) if task.classes else scores[..., 0]
 
 
@@ -47,6 +49,7 @@ class Scorer:
             counted = (present > 1) | (present == 1).all(axis=1, keepdims=True)
             weights = run_weights(self._true, self._runs) * counted[:, self._runs, 0]
             self._weights = weights / weights.sum(axis=1, keepdims=True)
+            self._are_equal = np.ptp(self._weights) < 1e-15
             self._guesses = lacks * (present > 1) / present
         else:
             members = one_hot(np.unique(task.strata[rows], return_inverse=True)[1])
@@ -56,10 +59,14 @@ class Scorer:
     def __call__(self, predictions: np.ndarray) -> np.ndarray:
         """(..., labellings) for `predictions` (..., labellings, tested patterns)."""
         if self._classifies:
-            credit = predictions == self._true
+            credit = predictions == self._true.astype(predictions.dtype)
             if self._guesses.any():
                 labellings = np.arange(len(self._true))[:, None]
                 credit = credit + self._guesses[labellings, self._runs, predictions]
+            elif self._are_equal:
+                return (
+                    np.einsum("...n->...", credit.view(np.uint8), dtype=np.int32) / credit.shape[-1]
+                )
             return np.einsum("...n,...n->...", credit, self._weights)
         return np.vecdot(self._unit_residuals(predictions), self._weights)
 
