@@ -1,15 +1,18 @@
 """Time `glmfmri betas` on the reference run, and compare its memory estimate with the peak.
 
-    python benchmarks/many_trials.py [--trials N ...] [--release PYTHON] [--repeats N]
+    python benchmarks/many_trials.py [--runs N ...] [--release PYTHON] [--repeats N]
 
-More trials come from giving the reference run several times. 5,000 take about 7 GB of memory and
-5 GB of disk. `--release` is the Python of another version, which is timed on one run.
+First comes the reference run as it is, beside the Python of another version if `--release` names
+one. Then copies of it are given 250 trials each. 20 make 5,000 trials, and need 13 GB of disk.
 """
 
 import argparse
-import math
+import shutil
+import tempfile
 import warnings
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from harness import OUT, conditions, measure, python, table
 from reference_run import RunFiles, build
@@ -18,38 +21,47 @@ import glmfmri as gf
 from glmfmri.analyses.trials.fit import TrialOptions, plan_trials
 from glmfmri.analyses.trials.step import plan_betas
 
-
-def arguments(files: RunFiles, runs: int) -> list[object]:
-    inputs = ["--events", files.events, "--confounds", *[files.confounds] * runs]
-    outputs = ["--mask", files.mask, "--no-report", "-o", OUT]
-    return ["-P", "-m", "glmfmri", "betas", *[files.bold] * runs, *inputs, *outputs]
+TRIALS_PER_RUN = 250
 
 
-def estimate(files: RunFiles, runs: int) -> float:
-    options, run = TrialOptions(), gf.Run(files.bold, files.events, files.confounds)
-    plan = plan_trials([run] * runs, files.mask, options.with_default_response(gf.Model()))
-    return plan_betas(plan, options).memory / 1e9
+def one_row(
+    files: RunFiles, bolds: list[Path], events: Path, release: str | None, repeats: int
+) -> list[str]:
+    count = len(bolds)
+    arguments = ["-P", "-m", "glmfmri", "betas", *bolds, "--events", events, "--mask", files.mask]
+    arguments += ["--confounds", *[files.confounds] * count, "--confound-columns", "*"]
+    arguments += ["--no-report", "-o", OUT]
+    commands = {"ours": python(*arguments), "idle": python("-c", "import glmfmri.cli.betas")}
+    if release:
+        commands["release"] = [release, "-E", *arguments]
+    found = measure(commands, repeats)
+
+    runs = [gf.Run(bold, events, files.confounds) for bold in bolds]
+    model = gf.Model(hrf="auto", confound_columns="*")
+    plan = plan_betas(plan_trials(runs, files.mask, model), TrialOptions())
+    ours, estimate = found["ours"], found["idle"].gigabytes + plan.memory / 1e9
+    times = [found["release"].time_text if release else "", ours.time_text]
+    memory = [ours.memory_text, f"{estimate:.2f} GB", f"{estimate / ours.gigabytes:.2f}"]
+    return [f"{len(plan.table):,}", str(count), *times, *memory]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, nargs="+", default=[80, 400])
+    parser.add_argument("--runs", type=int, nargs="*", default=[2])
     parser.add_argument("--release")
     parser.add_argument("--repeats", type=int, default=1)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    files, rows = build(), []
-    per_run = len(pd.read_csv(files.events, sep="\t"))
-    idle = measure({"idle": python("-c", "import glmfmri.cli.betas")}, 1)["idle"].gigabytes
-    for runs in (math.ceil(trials / per_run) for trials in options.trials):
-        commands = {"ours": python(*arguments(files, runs))}
-        if options.release and runs == 1:
-            commands["release"] = [options.release, "-E", *arguments(files, runs)]
-        found = measure(commands, options.repeats)
-        ours, expected = found["ours"], idle + estimate(files, runs)
-        before = found["release"].time_text if "release" in found else ""
-        memory = [ours.memory_text, f"{expected:.2f} GB", f"{expected / ours.gigabytes:.2f}"]
-        rows.append([f"{runs * per_run:,}", str(runs), before, ours.time_text, *memory])
+    files = build()
+    rows = [one_row(files, [files.bold], files.events, options.release, options.repeats)]
+    jitter = np.random.default_rng(0).uniform(0, 1.2, TRIALS_PER_RUN)
+    dense = {"onset": np.linspace(4, 575, TRIALS_PER_RUN) + jitter, "duration": 1.0}
+    for count in options.runs:
+        with tempfile.TemporaryDirectory() as folder:
+            events = Path(folder, "events.tsv")
+            pd.DataFrame(dense).assign(trial_type="item").to_csv(events, sep="\t", index=False)
+            bolds = [shutil.copy(files.bold, Path(folder, f"{k}.nii.gz")) for k in range(count)]
+            rows.append(one_row(files, bolds, events, None, options.repeats))
     print(table(["Trials", "Runs", "The release", "Time", "Peak", "Estimate", "Ratio"], rows))
     print(f"\nThe estimate includes an idle process. {conditions(options.repeats)}")
 
