@@ -12,6 +12,7 @@ from glmfmri.runs.plan import Plan
 
 _WORKSPACE, _PER_THREAD = 100e6, 30e6
 _PER_RUN_AND_VOXEL = 48  # its mean, scale and variances
+_PER_RUN_AND_SAMPLED_VOXEL = 800  # the timing check's scores
 _MOST_SAMPLED = 8192  # voxels
 
 
@@ -22,10 +23,11 @@ def peak_memory(plan: Plan, options: TrialOptions, columns: Mapping[int, int]) -
     learns = plan.designs[0].response.is_learnt
     sampled = min(voxels, _MOST_SAMPLED)
     samples = 16 * sampled * volumes.sum() if learns or options.denoises else 0.0
-    # For each curve, a run keeps two matrices of volumes × columns and six of trials × trials.
-    matrices = 8 * (2 * volumes * (trials + others) + 6 * trials * np.minimum(trials, volumes))
+    # For each curve, a run keeps about three matrices of volumes × columns and seven of trials².
+    matrices = 8 * (3 * volumes * (trials + others) + 7 * trials * np.minimum(trials, volumes))
     models = matrices.sum() * (MOST_CURVES if learns else 1)
-    estimates = voxels * (4 * trials.sum() + _PER_RUN_AND_VOXEL * len(trials))
+    estimates = _PER_RUN_AND_SAMPLED_VOXEL * sampled * len(trials)
+    estimates += voxels * (4 * trials.sum() + _PER_RUN_AND_VOXEL * len(trials))
     of_threads = thread_count() * (_PER_THREAD + 8 * min(voxels, 2048) * trials.sum())
     one_run = 5 * voxels * volumes.max()
     return float(_WORKSPACE + of_threads + one_run + max(samples, estimates + models))
