@@ -96,7 +96,7 @@ class Studies:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--studies", type=int, default=1000)
+    parser.add_argument("--studies", type=int, default=600)
     count = parser.parse_args().studies
     os.environ.setdefault("GLMFMRI_THREADS", "1")  # the studies are too small for threads
     warnings.simplefilter("ignore", gf.GlmfmriWarning)

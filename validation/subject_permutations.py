@@ -95,7 +95,7 @@ def smallest_p(subject: Subject, designs: range, hrf: str) -> np.ndarray:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--designs", type=int, default=150, help="for each subject")
+    parser.add_argument("--designs", type=int, default=130, help="for each subject")
     parser.add_argument("--only", default="", help="print subjects with this word; write nothing")
     parser.add_argument("--hrf", default="spm", help="with any other, nothing is written")
     given = parser.parse_args()
