@@ -184,7 +184,9 @@ def main():
         for name, f in of_between.items()
     }
     rates = {name: f[:, 1].mean() for name, f in of_between.items()} | dict(of_null)
-    targets |= {f"{name}: rejects 3–7%": 0.03 <= rate <= 0.07 for name, rate in rates.items()}
+    for name, rate in rates.items():
+        least = 0 if "Prevalence" in str(name) else 3  # a bound is conservative by design
+        targets[f"{name}: rejects {least}–7%"] = least <= 100 * rate <= 7
     targets |= {
         f"a prevalence of {share} is recovered and bounded": abs(estimate - share) < 0.05 >= over
         for share, (estimate, _, over, _) in of_planted.items()
