@@ -31,6 +31,7 @@ from glmfmri.io.maps import read_maps
 from glmfmri.io.memory import require_memory
 from glmfmri.io.sidecars import read_sidecar
 from glmfmri.io.space import Space
+from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import Transaction
 from glmfmri.results.saved import Saved
@@ -117,6 +118,9 @@ class BetweenStep(CohortStep[BetweenPlan, Decoded, DecodingRecord]):
 
 def _job(cohort: Cohort, scope: Mapping[str, Any], trials: list[Saved]) -> CohortJob[BetweenPlan]:
     options, notices = cohort.tables.options("between_subjects"), space_notices(scope)
+    if "hemi" in scope and options.permutations:
+        text = "Each hemisphere is decoded and corrected on its own. For both, use half the level."
+        notices.append(Notice("hemispheres_apart", text))
     tables, spaces, betas, sources = [], {}, [], []
     for saved in trials:
         start, entities = saved.prefix_of("trials.tsv"), saved.entities

@@ -146,7 +146,8 @@ def regions_headline(record: GroupDecodingRecord, regions: pd.DataFrame) -> str:
 
 
 def spheres_headline(record: GroupDecodingRecord, found: GroupSpheres) -> str:
-    text = f"Of {found.spheres:,} spheres, the best is {found.peak:.3f} above chance"
+    side = f" in hemisphere {found.hemisphere}" if found.hemisphere else ""
+    text = f"Of {found.spheres:,} spheres{side}, the best is {found.peak:.3f} above chance"
     text += f", at {place(found.peak_mm)} mm." if found.peak_mm else "."
     if not record.is_tested:
         return text
