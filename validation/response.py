@@ -11,9 +11,9 @@ import glmfmri as gf
 from validation.noise_trials import two_sided
 from validation.page import markdown_table, write_section
 from validation.response_data import Rest, motor_runs, rest_sets, task_sets
-from validation.response_trials import false_positives, fit_quietly, power, rest_runs
+from validation.response_trials import GROUP_SIZE, false_positives, fit_quietly, power, rest_runs
 
-GROUPS, GROUP_SIZE, POWER_DESIGNS = 4, 10, 12
+DESIGNS, POWER_DESIGNS = 40, 12
 LEAST_RATE, MOST_RATE, MOST_STRICT_RATE = 0.035, 0.065, 0.0025
 RATES = {
     "alone t": "t",
@@ -35,10 +35,10 @@ DELAYED = {
 
 def calibration_row(rest: Rest, runs: int, missed: list[str]) -> list[str]:
     rng = np.random.default_rng(0)
+    subjects = np.arange(DESIGNS // min(runs, 2)) % GROUP_SIZE
     draws = [
-        false_positives([rest_runs(rest, k, design, rng, runs) for k in range(GROUP_SIZE)], rng)
+        false_positives([rest_runs(rest, k, design, rng, runs) for k in subjects], rng)
         for design in ("block", "event")
-        for _ in range(GROUPS // min(runs, 2))
     ]
     name = rest.name if runs == 1 else f"{rest.name}, as {runs} runs"
     row = [name]
@@ -114,12 +114,13 @@ def main() -> int:
 
 `python -m validation.response` measures `hrf="auto"`.
 
-**False positives**, in percent at p < 0.05 and p < 0.001, over {2 * GROUPS * GROUP_SIZE} made-up
+**False positives**, in percent at p < 0.05 and p < 0.001, over {2 * DESIGNS} made-up
 block and event designs on each set of real rest (half as many when it is cut into runs). The target
 is 3.5–6.5 and at most 0.25. Where a fifth of the voxels respond, at t = 6 and up to 6 s early or
-late, the others are counted; "equal responses" is `a - b` in that fifth. A group is {GROUP_SIZE} of
-the fits, and data that it must use twice get a random sign. Mixed effects are conservative when
-subjects do not differ. The last column is how often a subject's curve was learnt from noise alone.
+late, the others are counted; "equal responses" is `a - b` in that fifth. Groups of
+{GROUP_SIZE} are drawn from the fits, and data that a group must use twice get a random sign. Mixed
+effects are conservative when subjects do not differ, so only their upper limits count. The last
+column is how often a subject's curve was learnt from noise alone.
 
 {markdown_table(["Data", *RATES.values(), "Learnt"], calibration)}
 

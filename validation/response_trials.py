@@ -14,6 +14,7 @@ from validation.response_data import Rest
 
 MOST_SERIES = 1200
 STRICT = 0.001
+GROUPS, GROUP_SIZE = 30, 10
 SPM = get_response("spm").kernels[""]
 
 
@@ -51,7 +52,7 @@ def planted(run: gf.Run, sizes: np.ndarray, delays: np.ndarray, conditions: str 
 def false_positives(
     subjects: list[list[gf.Run]], rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """The shares of true nulls rejected at 5% and 0.1%, in the subjects and in their group.
+    """The shares of true nulls rejected at 5% and 0.1%, in the subjects and in groups of them.
 
     That is with no response anywhere, and in the other voxels when a fifth respond, at about t = 6.
     Each subject's latency is then up to 4 s off, and each voxel's up to 2 s more.
@@ -63,13 +64,17 @@ def false_positives(
         sizes = 6 * np.sqrt(fit.contrast("a").variance) * responds
         delays = rng.uniform(-4, 4) + rng.choice([-2, -1, 0, 1, 2], count)
         among.append(fit_quietly([planted(run, sizes, delays, "ab") for run in runs]))
+    # A group takes each of its members from any round of designs.
+    rounds = rng.integers(len(subjects) // GROUP_SIZE, size=(GROUPS, GROUP_SIZE))
+    groups = GROUP_SIZE * rounds + np.arange(GROUP_SIZE)
     found = {"learnt": np.mean([fit.response.subject.learnt for fit in alone])}
     for name, fits, nulls in (("alone", alone, np.ones(count, bool)), ("among", among, ~responds)):
         t = [[fit.contrast(spec) for fit in fits] for spec in ("a", "a - b")]
         found[f"{name} t"] = rates(np.array([two_sided(con.p[nulls]) for con in t[0] + t[1]]))
         found[f"{name} F"] = rates(np.array([fit.contrast(["a", "b"]).p[nulls] for fit in fits]))
-        for method in ("ols", "mixed"):
-            p = np.array([_group_p(contrasts, method)[nulls] for contrasts in t])
+        for method, chosen in (("ols", groups), ("mixed", groups[:4])):
+            members = [[row[k] for k in group] for row in t for group in chosen]
+            p = np.array([_group_p(contrasts, method)[nulls] for contrasts in members])
             found[f"{name} {method}"] = rates(p)
     # Where both conditions respond alike, their difference is null too.
     found["alike t"] = rates(np.array([two_sided(con.p[responds]) for con in t[1]]))

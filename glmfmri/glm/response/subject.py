@@ -39,6 +39,9 @@ _LATENCY_SD, _WIDTH_SD, _UNDERSHOOT_SD, _SPREAD_SD = 3.0, 0.15, 0.12, 0.6
 _CANONICAL_ODDS = np.log(20)
 
 _FALSE_ALARMS = 0.01  # the chance that a response is learnt from noise alone
+# Noise that a large share of the voxels have in common looks like a widespread response, and a
+# curve fitted to it would spoil them all. So that needs more evidence.
+_WIDESPREAD, _WIDESPREAD_FALSE_ALARMS = 0.05, 0.001
 _FALSE_DISCOVERIES = 0.05  # among the voxels that it is learnt from
 _STRONGEST_VOXELS, _MOST_VOXELS = 1024, 256
 _INDEPENDENT_VOXELS = 16  # voxels share their noise, so no more than this many are counted
@@ -201,9 +204,11 @@ def _responsive_voxels(
         surveys, latency
     )
     adjusted = p * len(p) / np.arange(1, len(p) + 1)
-    if not (adjusted < _FALSE_ALARMS).any():
+    count = np.flatnonzero(adjusted < _FALSE_DISCOVERIES).max(initial=-1) + 1
+    level = _WIDESPREAD_FALSE_ALARMS if count > _WIDESPREAD * len(p) else _FALSE_ALARMS
+    if not (adjusted < level).any():
         return order[:0]
-    count = min(np.flatnonzero(adjusted < _FALSE_DISCOVERIES)[-1] + 1, _STRONGEST_VOXELS)
+    count = min(count, _STRONGEST_VOXELS)
     # The very strongest are those that the survey's curve suits, so they would hide the spread.
     return order[np.linspace(0, count - 1, min(count, _MOST_VOXELS)).round().astype(int)]
 
