@@ -13,7 +13,7 @@ from glmfmri.errors import OptionError, suggestion
 
 
 def _one_or_several(value: Any) -> Any:
-    return (value,) if isinstance(value, str | Path) else value or ()
+    return value if isinstance(value, list | tuple) else () if value is None else (value,)
 
 
 Meshes = Annotated[tuple[Path, ...], BeforeValidator(_one_or_several)]

@@ -56,14 +56,14 @@ def fit(
     if denoise is not None:
         raise OptionError(Model.refusals["denoise"])
     model = model or Model()
-    thresholds = ThresholdTable(**thresholds.given() if thresholds else {}, mask=threshold_mask)
+    threshold = ThresholdTable(**thresholds.given() if thresholds else {}, mask=threshold_mask)
     with results_in(out, "fit", no_report) as folder:
         with progress_display() as progress:
             runs = open_runs(inputs.runs(bold), model)
             contrasts = name_contrasts(contrast or (), [run.design for run in runs])
             ready = make_plan(runs, inputs.mask, model)
             plan = plan_fit(
-                ready, contrasts, threshold=thresholds, atlas=atlas, rereads=not no_report
+                ready, contrasts, threshold=threshold, atlas=atlas, rereads=not no_report
             )
             print_notices(ready.notices)
             _, record = STEP.run(plan, folder, progress)
