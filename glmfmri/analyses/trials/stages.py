@@ -106,9 +106,11 @@ class TrialFitter:
 
     def _learn_subject(self, samples: Mapping[int, np.ndarray]) -> None:
         noise = self.plan.model.noise
-        self.subject = response.learn_response(
-            [response.survey_run(self.trials[k].label_blind(), samples[k], noise) for k in samples]
-        )
+        surveys = [
+            response.survey_run(self.trials[k].label_blind(), samples[k], noise) for k in samples
+        ]
+        # Trials are compared within a subject, so an error of scale that all share does no harm.
+        self.subject = response.learn_response(surveys, favour_canonical=False)
         curve = self.subject.response()
         self.trials = {k: trials.with_response(curve) for k, trials in self.trials.items()}
 

@@ -120,8 +120,11 @@ def survey_run(design: Design, sample: np.ndarray, noise: Noise = "auto") -> Run
     return RunSurvey(design, sample, noise, whitened, series.astype(np.float32), error, lasting)
 
 
-def learn_response(surveys: Sequence[RunSurvey]) -> SubjectResponse:
-    """The most probable latency, shape and spread of departures, given the responsive voxels."""
+def learn_response(surveys: Sequence[RunSurvey], favour_canonical: bool = True) -> SubjectResponse:
+    """The most probable latency, shape and spread of departures, given the responsive voxels.
+
+    With `favour_canonical`, another curve must be far more probable than the canonical one.
+    """
     designs = [survey.design for survey in surveys]
     durations = [made_of.durations for design in designs for made_of in design.stimuli.values()]
     duration = float(np.median(np.concatenate(durations)))
@@ -154,7 +157,7 @@ def learn_response(surveys: Sequence[RunSurvey]) -> SubjectResponse:
         + (np.log(_SPREADS[:, None] / USUAL_SPREAD) / _SPREAD_SD) ** 2
         + (centres / _LATENCY_SD) ** 2
     )
-    if (is_canonical := np.isclose(centres, 0)).any():
+    if favour_canonical and (is_canonical := np.isclose(centres, 0)).any():
         log_posterior[shapes.index((1, CANONICAL_UNDERSHOOT)), :, is_canonical] += _CANONICAL_ODDS
     shape, spread, centre = np.unravel_index(log_posterior.argmax(), log_posterior.shape)
     width, undershoot = map(float, shapes[shape])
