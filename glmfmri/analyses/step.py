@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
+from glmfmri.io.memory import require_memory
 from glmfmri.options import Options
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import OutputFolder, Transaction
@@ -129,6 +130,8 @@ class Step(ABC, Generic[PlanType, ResultType, RecordType]):
     ) -> tuple[ResultType, RecordType]:
         """Do the work, and put its files in the folder together or not at all."""
         folder.check(self.main_files(plan))
+        remedy = "Use a smaller mask or fewer runs, or ask for more memory."
+        require_memory(self.memory(plan), f"The {self.title.lower()}", remedy)
         result = self.compute(plan, progress)
         with folder.transaction() as out:
             record = self.write(plan, result, out, progress)

@@ -5,10 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from cyclopts import App, CycloptsError, Parameter
-
 from glmfmri.errors import GlmfmriError
-from glmfmri.version import __version__
 
 # Each is the function of that name, with _ for -, in the module of that name, imported when run.
 COMMANDS = {
@@ -30,32 +27,17 @@ COMMANDS = {
 }
 
 
-def make_app() -> App:
-    app = App(
-        name="glmfmri",
-        help="Task-fMRI statistics: right by default, in seconds.",
-        version=__version__,
-        help_format="markdown",
-        result_action="return_value",
-        default_parameter=Parameter(negative_iterable=(), negative_none=()),
-    )
-    for name, summary in COMMANDS.items():
-        function = name.replace("-", "_")
-        app.command(f"glmfmri.cli.{function}:{function}", name=name, help=summary)
-    return app
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        if arguments is None:  # the process is ours, and so is its garbage collector
-            _load_command()
-        return make_app()(arguments, exit_on_error=False, print_error=False) or 0
-    except CycloptsError as error:
-        print(f"Error: {_in_our_words(error)}", file=sys.stderr)
-        return 2
+        if arguments is None and sys.argv[2:] in (["--help"], ["-h"]) and sys.argv[1] in COMMANDS:
+            from glmfmri.cli.help import print_help
+
+            print_help(sys.argv[1], lambda: _run(None))
+            return 0
+        return _run(arguments)
     except GlmfmriError as error:
         print(f"Error: {error}", file=sys.stderr)
     except MemoryError:
@@ -66,6 +48,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 1
 
 
+def _run(arguments: Sequence[str] | None) -> int:
+    if arguments is None:  # the process is ours, and so is its garbage collector
+        _load_command()
+    return import_module("glmfmri.cli.app").run_command(COMMANDS, arguments)
+
+
 def _load_command() -> None:
     """Modules are never garbage, yet searching them for cycles takes a quarter of start-up."""
     gc.disable()
@@ -73,13 +61,3 @@ def _load_command() -> None:
         import_module(f"glmfmri.cli.{name.replace('-', '_')}")
     gc.freeze()
     gc.enable()
-
-
-def _in_our_words(error: CycloptsError) -> str:
-    """An option's own complaint, without the wrapping that pydantic puts round it."""
-    from pydantic import ValidationError
-
-    from glmfmri.options import explain
-
-    cause = error.__cause__ or error.__context__
-    return explain(cause) if isinstance(cause, ValidationError) else str(error)

@@ -1,25 +1,58 @@
 """Refuse what cannot fit in memory before the system starts to swap or ends the process."""
 
 import os
+import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from glmfmri.errors import InputError
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_PROCESS = Path("/proc/self")
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 def memory_limit() -> float:
-    """Bytes of memory in this machine or container; infinite where the system does not tell."""
-    limits = [float("inf")]
+    """Bytes that this process may use; infinite where the system does not tell.
+
+    It is the least of the machine's memory, the limits of a container or a batch job, and what
+    `ulimit -v` leaves.
+    """
+    limits = [float("inf"), *_cgroup_limits(), *_address_space_left()]
     with suppress(AttributeError, OSError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with suppress(OSError, ValueError):
-        limits.append(int(_CONTAINER_LIMIT.read_text()))
     return min(limits)
 
 
-def require_memory(n_bytes: int, subject: str, remedy: str) -> None:
+def _cgroup_limits() -> Iterator[int]:
+    """Those of the process's group and of each above it: SLURM limits a job, and not its tasks."""
+    lines = []
+    with suppress(OSError):
+        lines = (_PROCESS / "cgroup").read_text().splitlines()
+    for _, controllers, group in (line.split(":", 2) for line in lines):
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        # Version 1 has a folder for each controller, and version 2 names none.
+        root = _CGROUPS / controllers
+        file = "memory.limit_in_bytes" if controllers else "memory.max"
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            with suppress(OSError, ValueError):  # "max" stands for no limit
+                yield int((root / folder / file).read_text())
+
+
+def _address_space_left() -> Iterator[int]:
+    """Libraries and threads take up addresses that hold no memory, so those do not count."""
+    if sys.platform == "linux":
+        import resource
+
+        if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+            with suppress(OSError):
+                mapped, resident = map(int, (_PROCESS / "statm").read_text().split()[:2])
+                yield limit - (mapped - resident) * resource.getpagesize()
+
+
+def require_memory(n_bytes: float, subject: str, remedy: str) -> None:
     if n_bytes > (limit := memory_limit()):
         raise InputError(
             f"{subject} would take {n_bytes / 1e9:,.1f} GB of memory, and there are "
