@@ -47,7 +47,8 @@ def scheme_by_subjects(labelled: Labelled, cv: Any, notices: list[str]) -> Schem
     refuse_missing_classes(labelled, folds)
     if covariates is not None:
         _refuse_many_covariates(covariates, folds, subjects)
-    strata = labelled.split_sides(crossed(sites, _fold_of(folds, subjects)))
+    fold_of = _fold_of(folds, subjects)
+    strata = labelled.split_sides(crossed(sites, fold_of))
     shuffles = Shuffles(labels[None])
     if options.permutations:
         whole = crossed(strata, subjects)
@@ -55,7 +56,9 @@ def scheme_by_subjects(labelled: Labelled, cv: Any, notices: list[str]) -> Schem
         shuffles = shuffle_sides(shuffle, *sides)
         if labelled.classes:
             refuse_lost_classes(shuffles, folds)
-    return Scheme(sites, site_names, strata, dealt, folds, False, shuffles, covariates, site)
+    return Scheme(
+        sites, site_names, strata, dealt, folds, False, shuffles, covariates, site, fold_of
+    )
 
 
 def _fold_count(labelled: Labelled, labels: np.ndarray) -> int:

@@ -31,6 +31,8 @@ class Scheme:
     covariates: Covariates | None = None
     scored_within: str | None = None
     """Between subjects, the covariate whose levels are the `runs`."""
+    fold_of: np.ndarray | None = None
+    """Between subjects, each pattern's test fold; all 0 if folds overlap or test one subject."""
 
     @property
     def tested(self) -> np.ndarray:

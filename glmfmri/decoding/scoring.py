@@ -36,7 +36,10 @@ class Scorer:
     only if there are no others.
 
     Correlation across runs would be negative for noise, since a run with a high mean leaves a low
-    one to train on. `labels` is (labellings, the task's patterns), and `rows` are those tested.
+    one to train on. Between subjects it is the mean over folds: pooled, a fold with a weak penalty
+    would outweigh the rest, and noise would again score below 0.
+
+    `labels` is (labellings, the task's patterns), and `rows` are those tested.
     """
 
     def __init__(self, task: Task, labels: np.ndarray, rows: np.ndarray) -> None:
@@ -54,6 +57,8 @@ class Scorer:
         else:
             members = one_hot(np.unique(task.strata[rows], return_inverse=True)[1])
             self._basis = members / np.sqrt(members.sum(axis=1, keepdims=True))
+            folds = np.zeros(len(rows), int) if task.fold_of is None else task.fold_of[rows]
+            self._folds = one_hot(np.unique(folds, return_inverse=True)[1])
             self._weights = self._unit_residuals(self._true)
 
     def __call__(self, predictions: np.ndarray) -> np.ndarray:
@@ -89,6 +94,8 @@ class Scorer:
 
     def _unit_residuals(self, values: np.ndarray) -> np.ndarray:
         residuals = values - values @ self._basis.T @ self._basis
-        length = np.linalg.norm(residuals, axis=-1, keepdims=True)
-        varies = length > 1e-12 * np.linalg.norm(values, axis=-1, keepdims=True)
-        return np.divide(residuals, length, out=np.zeros_like(residuals), where=varies)
+        length = np.sqrt(residuals**2 @ self._folds.T)
+        varies = length > 1e-12 * np.sqrt(values**2 @ self._folds.T)
+        shares = np.sqrt(self._folds.mean(axis=1))
+        scale = np.divide(shares, length, out=np.zeros_like(length), where=varies)
+        return residuals * (scale @ self._folds)

@@ -67,6 +67,8 @@ def test_an_age_is_a_quantity():
     x[:, :10] += ages[:, None] / 15
     result = gf.decode(x, ages, subjects=people["id"], permutations=19)
     assert result.correlation > 0.8 and result.p == 0.05
+    of_folds = result.table.groupby("fold")[["true", "predicted"]].corr().iloc[::2, 1]
+    assert result.correlation == pytest.approx(of_folds.mean())
 
 
 @pytest.mark.parametrize(("model", "voxels"), [("ridge", 27), ("logistic", 8)])
