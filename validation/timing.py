@@ -23,7 +23,7 @@ from validation.noise import rest_datasets
 from validation.noise_trials import random_events
 from validation.page import markdown_table, write_section
 
-LEAST_QUIET, LEAST_CAUGHT = 0.97, 0.9
+LEAST_QUIET, LEAST_CAUGHT, LEAST_CAUGHT_IF_SEEN = 0.97, 0.95, 0.9
 BLOCKS = {"design": "block"}
 EVENTS = {"design": "event", "volumes": 200}
 PERIODIC = {"order": "fixed", "duration": 20, "interval": (20, 20), "conditions": ("a",)}
@@ -166,7 +166,7 @@ def grid_table(fits: pd.DataFrame) -> tuple[str, bool]:
         in_noise = correct.loc[~correct["signal"], "seen"].mean()
         shares = quiet.mean(), quiet.min(), in_noise, off["seen"].mean(), caught
         rows.append([volumes, runs, *(f"{share:.1%}" for share in shares)])
-        is_met &= quiet.min() >= LEAST_QUIET and caught >= LEAST_CAUGHT
+        is_met &= quiet.min() >= LEAST_QUIET and caught >= LEAST_CAUGHT_IF_SEEN
     header = ["Volumes", "Runs", "Quiet", "Quiet in the worst cell", "Response seen in noise"]
     return markdown_table([*header, "2 TRs off: seen", "Caught if seen"], rows), is_met
 
@@ -204,7 +204,7 @@ spikes. Blocks respond by 1.5% (1% if weak) and trials by 4% per second. "Respon
 often enough voxels respond at some shift. Errors are standard errors, in points.
 
 With correct timing, and a response delay drawn from ±1.5 s unless it is stated, the target is
-{LEAST_QUIET:.0%} quiet.
+{LEAST_QUIET:.0%} quiet for "All simulations".
 
 {table(quiet, "Quiet")}
 
@@ -215,7 +215,7 @@ within 1.5 s or names the true TR. The target is {LEAST_CAUGHT:.0%} for "All of 
 
 Each row below holds 12 cells: 1, 3 or 6 conditions, with and without a response, and with and
 without artefacts and 24 motion confounds. The targets are {LEAST_QUIET:.0%} quiet in every cell,
-and a warning for {LEAST_CAUGHT:.0%} of offsets where a response is seen. A cell has
+and a warning for {LEAST_CAUGHT_IF_SEEN:.0%} of offsets where a response is seen. A cell has
 {arguments.studies} studies of {timing_grid.RUNS_IN_A_STUDY} runs, in 12 mm voxels with noise that
 is smooth over 18 mm. Studies differ in design (blocks in random or fixed order, or trials), in
 noise (white, AR(1), AR(1) plus white, or 1/f), in the response's size (fourfold) and in its delay
