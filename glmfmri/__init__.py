@@ -10,6 +10,7 @@ from glmfmri.errors import GlmfmriError, GlmfmriWarning
 from glmfmri.version import __version__
 
 if TYPE_CHECKING:
+    from glmfmri.analyses.connectivity.series import beta_series as beta_series
     from glmfmri.analyses.decoding.fit import decode as decode
     from glmfmri.analyses.decoding.fit import searchlight as searchlight
     from glmfmri.analyses.decoding.group import decode_group as decode_group
@@ -49,6 +50,7 @@ _HOMES = {
     "decode_group": "analyses.decoding.group",
     "load_decoder": "analyses.decoding.stored",
     "save_decoder": "analyses.decoding.stored",
+    "beta_series": "analyses.connectivity.series",
     "fit_group": "analyses.group.fit",
     "threshold": "analyses.threshold.apply",
     "conjunction": "analyses.threshold.conjunction",

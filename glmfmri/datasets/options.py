@@ -75,6 +75,10 @@ class SimulationOptions(Options):
     """Mean seconds by which responses come later than the canonical one."""
     delay_sd: Size = 0.4
     """SD of that delay in seconds, over subjects and regions."""
+    coupling: float = Field(default=0.0, ge=-5, le=5)
+    """Connectivity: the slope with which a condition's region follows the shared region's
+    spontaneous activity, during that condition only. Unless it is 0, that activity has an SD of
+    1%."""
 
     noise: NoiseKind = "ar1+white"
     """The noise's kind of autocorrelation."""

@@ -5,13 +5,14 @@ import pandas as pd
 from scipy.linalg import cholesky, toeplitz
 
 from glmfmri.datasets.anatomy import Anatomy
-from glmfmri.datasets.options import SimulationOptions
+from glmfmri.datasets.options import SHARED, SimulationOptions
 from glmfmri.datasets.response import event_responses
 from glmfmri.datasets.truth import NoiseTruth, RunTruth
 from glmfmri.parallel import blocks
 
 _BLOCK_VOXELS = 4096
 _ARTEFACT_FWHM_MM = 25.0
+_NEURAL_STEP = 0.5  # seconds
 
 
 def smooth_noise(
@@ -41,6 +42,28 @@ def add_task(data: np.ndarray, events: pd.DataFrame, times: np.ndarray, truth: R
         responses -= responses[truth.non_steady :].mean(axis=0)
         amplitudes = truth.active_amplitudes[:, region[truth.active]]
         data[:, region] += responses.astype(np.float32) @ amplitudes
+
+
+def add_coupling(
+    data: np.ndarray,
+    events: pd.DataFrame,
+    times: np.ndarray,
+    truth: RunTruth,
+    coupling: float,
+    rng: np.random.Generator,
+) -> None:
+    """Add white neural activity to the shared region, and to each condition's during its events."""
+    starts = np.arange(times[0] - 32, times[-1], _NEURAL_STEP)
+    steps = np.full(len(starts), _NEURAL_STEP)
+    size = np.linalg.norm(event_responses(starts, steps, times[-1:]))
+    activity = rng.standard_normal(len(starts)) / size
+    for name, region in truth.group.regions.items():
+        own = events.loc[events["trial_type"] == name, ["onset", "duration"]].to_numpy(float)
+        since, durations = (starts + _NEURAL_STEP / 2)[:, None] - own[:, 0], own[:, 1]
+        is_on = ((since >= 0) & (since < np.where(durations > 0, durations, 1))).any(axis=1)
+        followed = activity if name == SHARED else coupling * is_on * activity
+        responses = event_responses(starts + truth.subject.delays[name], steps, times)
+        data[:, region] += (responses @ followed)[:, None]
 
 
 def add_artefacts(

@@ -31,7 +31,7 @@ from glmfmri.errors import InputError, OptionError, listing
 
 MOST_VALUES = 10**9
 MOST_EVENTS = 5000
-_STREAMS = ("participant", "subject", "events", "trials", "motion", "noise", "artefacts")
+_STREAMS = ("participant", "subject", "events", "trials", "motion", "noise", "artefacts", "seed")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -123,6 +123,9 @@ class SimulatedStudy:
         data = signals.smooth_noise(options, anatomy, truth.subject.noise, rng)
         times = options.start_time + options.tr * np.arange(options.volumes)
         signals.add_task(data, events, times, truth)
+        if options.coupling:
+            rng = self._stream("seed", subject, run)
+            signals.add_coupling(data, events, times, truth, options.coupling, rng)
         if options.artefacts:
             rng = self._stream("artefacts", subject, run)
             signals.add_artefacts(data, options, anatomy, motion, truth.spikes, rng)

@@ -29,6 +29,8 @@ class Columns:
     offset: np.ndarray
     empty: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
     """For each volume, whether it is 0 or not finite throughout the mask."""
+    unsmoothed: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    """The data (volumes, any) before smoothing, in float64, of the columns that were asked for."""
 
 
 def check_readable(series: Series, space: Space, smooth: float | None = None) -> None:
@@ -49,6 +51,7 @@ def read_columns(
     kept: ArrayLike | None = None,
     smooth: float | None = None,
     progress: Progress = no_progress,
+    unsmoothed: ArrayLike = (),
 ) -> Columns:
     """The series of each voxel in the mask, in a new array.
 
@@ -57,16 +60,19 @@ def read_columns(
     series with a non-finite kept value stays non-finite.
 
     `smooth` is a Gaussian's FWHM in mm. Non-finite voxels get no weight in their neighbours, and a
-    series that is constant before smoothing stays constant.
+    series that is constant before smoothing stays constant. The columns whose indices are in
+    `unsmoothed` are also given as they were.
     """
     check_readable(series, space, smooth)
     is_kept = _checked_kept(kept, series)
     values = _allocate(series, space)
     empty: list[np.ndarray] = []
+    stored, chosen = [], space.voxels[np.asarray(unsmoothed, np.intp)]
 
     def watched(chunks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
         for chunk in chunks:
             empty.append(empty_in(chunk, series, space))
+            stored.append(chunk.take(chosen, axis=1))
             yield chunk
 
     with closing(series.chunks()) as chunks, serial_blas(), np.errstate(all="ignore"):
@@ -78,12 +84,32 @@ def read_columns(
             else _Masker(series, space, chunk[:1])
         )
         _fill(values, masker, chain([(start, chunk)], pieces), is_kept)
-        columns = replace(masker.finish(values), empty=np.concatenate(empty))
+        plain = np.vstack(stored).astype(np.float64) * series.slope + series.intercept
+        columns = replace(masker.finish(values), empty=np.concatenate(empty), unsmoothed=plain)
         if smooth and not space.grid:
             from glmfmri.io.surface_smoothing import smooth_in_place  # scipy.sparse is slow to load
 
             smooth_in_place(columns.values, columns.offset, space, smooth)
     return columns
+
+
+def smooth_maps(maps: np.ndarray, space: Space, fwhm_mm: float) -> None:
+    """Smooth float32 `maps` (any, columns) in place, among the columns that are finite in all."""
+    if not space.grid:
+        from glmfmri.io.surface_smoothing import smooth_in_place  # scipy.sparse is slow to load
+
+        smooth_in_place(maps, np.zeros(space.n_columns), space, fwhm_mm)
+        return
+    smoother, is_finite = Smoother(space, fwhm_mm), np.isfinite(maps).all(axis=0)
+    volume = np.zeros((1, space.mask.size), np.float32)
+
+    def smoothed(values: ArrayLike) -> np.ndarray:
+        volume[0, space.voxels] = np.where(is_finite, values, 0)
+        return smoother.columns(smoother.box(volume))[0]
+
+    weight = np.where(is_finite, smoothed(1), np.nan)
+    for row in maps:
+        row[:] = smoothed(row) / weight
 
 
 class _Masker:

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from glmfmri.design import Design
 from glmfmri.errors import InputError
@@ -51,10 +52,14 @@ class Plan:
     def motion(self) -> list[pd.DataFrame]:
         return [head_motion(run.design, run.source.confounds) for run in self.runs]
 
-    def read(self, index: int, progress: Progress = no_progress) -> Columns:
+    def read(
+        self, index: int, progress: Progress = no_progress, unsmoothed: ArrayLike = ()
+    ) -> Columns:
         """One run's data. Call this within a function that `censors_empty_volumes`."""
         run, kept = self.runs[index], self.runs[index].design.kept
-        columns = read_columns(run.series, self.space, kept, self.model.smooth, progress)
+        columns = read_columns(
+            run.series, self.space, kept, self.model.smooth, progress, unsmoothed
+        )
         if _is_partly_empty(columns.empty, kept):
             raise EmptyVolumesError(
                 f"{run.series.name} has empty volumes: {name_volumes(columns.empty & kept)}, "

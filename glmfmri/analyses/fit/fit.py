@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from glmfmri.analyses.fit.reading import RunReader
 from glmfmri.analyses.fit.response.learn import learn_subject
-from glmfmri.errors import InputError, warn_of
+from glmfmri.errors import InputError, OptionError, warn_of
 from glmfmri.glm import Fit, Noise, RunFit, assemble_fit, fit_run
 from glmfmri.glm.checks.response import check_fixed_response, check_learnt_response
 from glmfmri.glm.checks.scan import Scan, scan_run
@@ -86,6 +86,8 @@ def fit_glm(
     smooth: float | None = None,
     ridge: float | Literal["auto"] | None = None,
     *,
+    ppi: Any = None,
+    interaction: Literal["neural", "bold"] | None = None,
     progress: Progress = no_progress,
     **options: Any,
 ) -> Fit:
@@ -96,8 +98,20 @@ def fit_glm(
     `glmfmri.Model` describes these and the other `options`. Whatever was decided or left out is
     raised as a `GlmfmriWarning` and kept in `.notices`. So are the checks that need attention,
     which are kept with the others in `.checks`.
+
+    `ppi` is a seed region, as `Regions.of` takes it. The model then has its series, "seed", and
+    its interaction with each condition, as in "face:ppi". Those are formed after deconvolution,
+    or from the series itself if `interaction` is "bold".
     """
     model = Model(hrf=hrf, high_pass=high_pass, noise=noise, smooth=smooth, ridge=ridge, **options)
-    fit = fit_plan(make_plan(open_runs(as_runs(runs), model), mask, model), progress)
+    if interaction is not None and ppi is None:
+        raise OptionError("The option interaction belongs to a PPI. Give a seed as ppi.")
+    plan = make_plan(open_runs(as_runs(runs), model), mask, model)
+    if ppi is None:
+        fit = fit_plan(plan, progress)
+    else:
+        from glmfmri.analyses.connectivity.ppi import fit_one_seed  # regions are slow to load
+
+        fit = fit_one_seed(plan, ppi, interaction or "neural", progress)
     warn_of((*fit.notices, *fit.checks.warnings))
     return fit

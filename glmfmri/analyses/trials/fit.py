@@ -153,8 +153,16 @@ def fit_patterns(plan: Plan, options: TrialOptions, progress: Progress = no_prog
         checks=check_surveys(plan, surveys, fitter.subject),
         response=fitter.subject,
         latency=latency,
+        smooth=plan.model.smooth,
         runs={
-            k: FittedTrials(fitter.components[k], run.groups, run.scale, partial(plan.read, k))
+            k: FittedTrials(
+                fitter.components[k],
+                run.groups,
+                run.scale,
+                partial(plan.read, k),
+                plan.designs[k],
+                run.whitener,
+            )
             for k, run in zip(reduced, runs, strict=True)
         },
     )

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmfmri.design import Design
 from glmfmri.design.cells import counted
 from glmfmri.errors import listing
 from glmfmri.glm.checks.findings import Checks
 from glmfmri.glm.response import SubjectResponse
 from glmfmri.glm.trials.estimates import VoxelGroup, trial_residuals
+from glmfmri.glm.trials.noise import Whitener
 from glmfmri.io.space import Space
 from glmfmri.io.stream import Columns
 
@@ -26,6 +28,9 @@ class FittedTrials:
     scale: np.ndarray
     """(voxels,) from the data's units to those of estimates; NaN where untested."""
     read: Callable[[], Columns]
+    design: Design
+    """With a column for each condition. It has the run's events and frame times."""
+    whitener: Whitener | None
 
     @property
     def dof(self) -> int:
@@ -65,6 +70,8 @@ class Patterns:
     """Seconds by which each voxel's peak is later than the canonical one, if `hrf` was auto."""
     runs: Mapping[int, FittedTrials] = field(default_factory=dict)
     """By run index, which is the table's `run` less 1. Patterns read from files have none."""
+    smooth: float | None = None
+    """The width in mm of the smoothing that the runs got, if it is known."""
 
     def image(self) -> Any:
         """An image with a volume for each row of `table`."""

@@ -103,6 +103,7 @@ class TrialRun:
     mean: np.ndarray
     data_variance: np.ndarray
     """Of what the nuisance columns leave."""
+    whitener: Whitener | None = None
     gain: np.ndarray | float = 1.0
 
     @property
@@ -157,7 +158,7 @@ def reduce_run(
         of_group.to_whitened @ group.model.trials if of_group else group.model.trials
         for group, of_group in zip(groups, whiteners, strict=True)
     )
-    return TrialRun(tuple(groups), trials, out, residual_ss, mean, variance)
+    return TrialRun(tuple(groups), trials, out, residual_ss, mean, variance, whitener)
 
 
 def group_blocks(groups: Sequence[VoxelGroup], size: int) -> list[tuple[int, slice]]:

@@ -1,0 +1,1 @@
+"""Connectivity that depends on the task: generalised PPI, and beta series."""

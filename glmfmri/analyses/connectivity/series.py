@@ -1,0 +1,270 @@
+"""Beta series: from trial estimates and regions to correlations that can be contrasted."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.analyses.trials.patterns import Patterns
+from glmfmri.design.cells import counted
+from glmfmri.errors import (
+    InputError,
+    NotEstimableError,
+    OptionError,
+    listing,
+    suggestion,
+    warn_of,
+)
+from glmfmri.glm import Contrast
+from glmfmri.glm.across_runs import independent_rows
+from glmfmri.glm.connectivity.series import (
+    SeriesModel,
+    TrialEstimator,
+    linear_estimators,
+    model_series,
+)
+from glmfmri.glm.expressions import ContrastSpec, Weights, parse_contrast
+from glmfmri.io.regions import RegionColumns, Regions
+from glmfmri.io.smoothing import check_smoothing
+from glmfmri.io.space import Space
+from glmfmri.io.stream import smooth_maps
+from glmfmri.notices import Notice
+
+UNIT = "Fisher z"
+_LEAST_DOF = 4  # with fewer, Fisher's z is far from normal
+_UNKNOWN_ESTIMATOR = Notice(
+    "unknown_estimator",
+    "These patterns are not as fit_trials gave them, so trials are taken to be independent and the "
+    "response to fit. If they are not, p-values are too small.",
+    "warning",
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BetaSeries:
+    """Correlations over the trials of each condition, as Fisher's z.
+
+    `contrast` gives a map from a seed, and `between` and `matrix` give all pairs of regions.
+    """
+
+    regions: RegionColumns
+    series: np.ndarray
+    """(trials, regions): each region's mean estimate, without smoothing."""
+    table: pd.DataFrame
+    """The trials that are used."""
+    space: Space
+    notices: tuple[str, ...]
+    _voxels: np.ndarray
+    _model: SeriesModel
+    _too_few: dict[str, str]
+    _maps: dict[str, tuple[np.ndarray, float]] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        return [str(name) for name in self.regions.names]
+
+    @property
+    def conditions(self) -> list[str]:
+        """Those that have enough trials."""
+        return list(self._model.members)
+
+    @property
+    def pairs(self) -> pd.DataFrame:
+        """The two regions of each column of `between`."""
+        first, second = np.array(self.names)[np.array(np.triu_indices(len(self.names), 1))]
+        return pd.DataFrame({"region": first, "other": second})
+
+    def __repr__(self) -> str:
+        sizes = f"{counted(len(self.regions), 'region')}, {counted(len(self.table), 'trial')}"
+        return f"<BetaSeries: {sizes}; {listing(self.conditions, 8)}>"
+
+    def contrast(self, spec: ContrastSpec | Weights, seed: str | int | None = None) -> Contrast:
+        """Test "face - house", or "face" alone, between a seed and every voxel outside it.
+
+        `seed` is a region's name, and is needed if there are several.
+        """
+        weights, name = self._weights(spec), self.names[0] if seed is None else str(seed)
+        if seed is None and len(self.names) > 1:
+            raise OptionError(
+                f"There are {len(self.names)} regions. Choose one, as in seed={name!r}, or call "
+                "`between` or `matrix` for all pairs."
+            )
+        if name not in self.names:
+            raise OptionError(f"There is no region {name!r}. {suggestion(name, self.names)}")
+        if name not in self._maps:
+            own = self.names.index(name)
+            z = self._model.fisher_z(self.series[:, [own]], self._voxels)[:, 0]
+            z[:, self.regions.members[own]] = np.nan
+            self._maps.clear()
+            self._maps[name] = z, self._model.excess(self.series[:, [own]], self._voxels)[0]
+        return self._tested(weights, *self._maps[name], self.space)
+
+    def between(self, spec: ContrastSpec | Weights) -> Contrast:
+        """The same test with a column for each of the `pairs`, for thresholds and group models."""
+        if len(self.names) < 2:
+            raise OptionError("Pairs need several regions. Give an atlas, or call `contrast`.")
+        z, excess = self._of_pairs
+        return self._tested(self._weights(spec), z, excess, pair_space(len(excess)))
+
+    def matrix(self, spec: ContrastSpec | Weights, name: str = "effect") -> pd.DataFrame:
+        """Regions by regions: the effect, variance, z or p of `between`. The diagonal is NaN."""
+        maps = {key: each for key, each in self.between(spec).maps().items() if each.ndim == 1}
+        if name not in maps:
+            raise OptionError(f"This contrast has no {name!r} matrix. {suggestion(name, maps)}")
+        return as_matrix(self.pairs, maps[name])
+
+    @cached_property
+    def _of_pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        first, second = np.triu_indices(len(self.names), 1)
+        excess = self._model.excess(self.series, self.series)
+        z = self._model.fisher_z(self.series, self.series)[:, first, second]
+        return z, (excess[first] + excess[second]) / 2
+
+    def _weights(self, spec: ContrastSpec | Weights) -> Weights:
+        names = [*self.conditions, *self._too_few]
+        if not isinstance(spec, Weights):
+            spec = parse_contrast(spec, names, {name: (name,) for name in names})
+        if reason := why_untestable(spec, self.conditions, self._too_few):
+            raise NotEstimableError(reason)
+        return spec
+
+    def _tested(self, weights: Weights, z: np.ndarray, excess: Any, space: Space) -> Contrast:
+        used = [self.conditions.index(name) for name in weights.columns]
+        basis, rows = independent_rows(weights)
+        covariance, dof = self._model.null_distribution(basis @ np.eye(len(z))[used])
+        independent = basis @ z[used]
+        scale = np.where(np.isfinite(independent).all(axis=0), excess, np.nan)
+        effect, variance = rows @ independent, np.outer(np.diag(rows @ covariance @ rows.T), scale)
+        if weights.kind == "t":
+            effect, variance = effect[0], variance[0]
+            stat = effect / np.sqrt(variance)
+        else:
+            white = np.linalg.inv(np.linalg.cholesky(covariance)) @ independent
+            stat = np.square(white).mean(axis=0) / scale
+        runs = self.table["run"][self.table["trial_type"].isin(weights.columns)].unique() - 1
+        dofs, text = np.where(np.isnan(scale), np.nan, dof), weights.text
+        return Contrast(
+            text,
+            weights.kind,
+            effect,
+            variance,
+            stat,
+            dofs,
+            space,
+            UNIT,
+            len(basis),
+            (*runs.tolist(),),
+        )
+
+
+def beta_series(patterns: Patterns, regions: Any, smooth: float | None = None) -> BetaSeries:
+    """Correlate trial estimates within each condition; then call `.contrast("face - house")`.
+
+    `patterns` are from `fit_trials`, best with `denoise="none"`. `regions` is anything that
+    `Regions.of` takes. `smooth`, in mm, applies to the voxels and not to the regions.
+    """
+    check_smoothing(patterns.space, smooth)
+    result = series_of(patterns, Regions.of(regions).on(patterns.space), smooth)
+    warn_of(result.notices)
+    return result
+
+
+def series_of(patterns: Patterns, regions: RegionColumns, smooth: float | None) -> BetaSeries:
+    too_few = too_few_trials(patterns.table)
+    is_used = (patterns.table["usable"] & ~patterns.table["trial_type"].isin(too_few)).to_numpy()
+    table, voxels = patterns.table[is_used].reset_index(drop=True), patterns.data[is_used]
+    voxels[:, ~np.isfinite(voxels).all(axis=0)] = np.nan
+    series, counts = regions.means(voxels)
+    if not counts.any():
+        raise InputError(
+            f"No estimates lie in {listing(map(str, regions.names))}: the data there are constant "
+            "or not finite in some run. Give a region that lies in the brain."
+        )
+    notices = [*regions.notices, *_notices(patterns)]
+    if empty := [str(name) for name, n in zip(regions.names, counts[0], strict=True) if not n]:
+        text = f"These regions lack estimates in some run, and are untested: {listing(empty, 30)}."
+        notices.append(Notice("empty_regions", text))
+    if not (estimators := _estimators(patterns, is_used, regions.union)):
+        notices.append(_UNKNOWN_ESTIMATOR)
+    model = model_series(table, voxels, estimators)
+    if smooth:
+        smooth_maps(voxels, patterns.space, smooth)
+    return BetaSeries(regions, series, table, patterns.space, (*notices,), voxels, model, too_few)
+
+
+def too_few_trials(table: pd.DataFrame) -> dict[str, str]:
+    """Why each condition that cannot be correlated cannot. It raises if that is all of them."""
+    reasons = {}
+    for name, trials in table.groupby("trial_type"):
+        runs = trials["run"][trials["usable"]]
+        if len(runs) < (needed := max(runs.nunique(), 1) + _LEAST_DOF):
+            reasons[str(name)] = (
+                f"{name!r} has too few trials for a beta series: {len(runs)} usable in "
+                f"{counted(runs.nunique(), 'run')}, where it needs {needed}. Estimate each trial, "
+                "merge conditions, or use a PPI, which needs no trial estimates."
+            )
+    if len(reasons) == table["trial_type"].nunique():
+        raise InputError(next(iter(reasons.values())))
+    return reasons
+
+
+def why_untestable(weights: Weights, conditions: list[str], too_few: dict[str, str]) -> str | None:
+    for name in weights.columns:
+        if name not in conditions:
+            return too_few.get(name, f"{weights.text!r} needs {name!r}, which has no trials.")
+    return None
+
+
+def pair_space(count: int) -> Space:
+    """Plain columns, one for each pair of regions."""
+    return Space(np.ones(count, bool), None)
+
+
+def as_matrix(pairs: pd.DataFrame, values: Any) -> pd.DataFrame:
+    """The symmetric table of a value for each row of `pairs`, which has region and other."""
+    names = pd.Index(pd.concat([pairs["region"], pairs["other"]]).unique())
+    matrix = np.full((len(names), len(names)), np.nan)
+    first, second = names.get_indexer(pairs["region"]), names.get_indexer(pairs["other"])
+    matrix[first, second] = matrix[second, first] = values
+    return pd.DataFrame(matrix, names, names)
+
+
+def _estimators(
+    patterns: Patterns, is_used: np.ndarray, inside: np.ndarray
+) -> list[TrialEstimator]:
+    """For the response that is commonest `inside` the regions, and the range of their penalties."""
+    penalties: tuple[float, ...] = ()
+    if patterns.penalty is not None:
+        typical = np.nanmedian(patterns.penalty)
+        penalties = (typical, *np.nanquantile(patterns.penalty[inside], [0.1, 0.5, 0.9]))
+    estimators = []
+    for number in np.unique(patterns.table["run"][is_used]):
+        in_run = (patterns.table["run"] == number).to_numpy()
+        if (run := patterns.runs.get(number - 1)) is None:
+            return []
+        model = max(run.groups, key=lambda group: inside[group.voxels].sum()).model
+        onsets = pd.MultiIndex.from_frame(model.design.table[["onset", "duration"]])
+        if not onsets.equals(pd.MultiIndex.from_frame(patterns.table[in_run][onsets.names])):
+            return []
+        weights = linear_estimators(model, run.whitener, penalties)[:, is_used[in_run]]
+        estimators.append(TrialEstimator(weights, run.design.frame_times, run.design.events))
+    return estimators
+
+
+def _notices(patterns: Patterns) -> list[Notice]:
+    notices = []
+    if any(run.components for run in patterns.runs.values()):
+        text = (
+            "The trial estimates were cleared of what voxels share, which may include the "
+            "connectivity that is sought. Estimate them with denoise='none'."
+        )
+        notices.append(Notice("denoised_series", text, "warning"))
+    if patterns.smooth:
+        text = (
+            "The trial estimates were smoothed, so the regions hold their neighbours' signal. "
+            "Give smooth to beta_series, and not to fit_trials."
+        )
+        notices.append(Notice("smoothed_seed", text, "warning"))
+    return notices

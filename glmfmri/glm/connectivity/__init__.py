@@ -1,0 +1,1 @@
+"""Connectivity that depends on the task: interactions with a seed, and beta series."""
