@@ -13,7 +13,11 @@ from glmfmri.io.entities import spell
 from glmfmri.notices import Notice, as_notice
 from glmfmri.report.brains import Scene
 from glmfmri.report.page import Chapter, Page, Plot, explain
+from glmfmri.report.words import joined
+from glmfmri.results.provenance import Provenance
 from glmfmri.results.saved import Saved
+
+_SPELLINGS = {"numpy": "NumPy", "scipy": "SciPy", "nibabel": "NiBabel"}
 
 
 def make_page(jobs: Sequence[Saved], name: str, home: Path) -> tuple[Page, list[str]]:
@@ -29,7 +33,8 @@ def make_page(jobs: Sequence[Saved], name: str, home: Path) -> tuple[Page, list[
             step = get_step(job.step)
             title = f"{step.title}: {unit}" if unit and len(units.keys() - {""}) > 1 else step.title
             try:
-                chapters.append(_warnings_first(step.chapter(job, OnPage(title, home, scene))))
+                chapter = step.chapter(job, OnPage(title, home, scene))
+                chapters.append(_with_libraries(_warnings_first(chapter), job))
             except Exception as error:  # whatever the fault, the other chapters are of use
                 text = f"The report lacks {title!r}. {explain(error)}"
                 notices.append(Notice("report_incomplete", text, "warning"))
@@ -46,6 +51,15 @@ def _warnings_first(chapter: Chapter) -> Chapter:
     grave = [notice for notice in chapter.notices if as_notice(notice).level == "warning"]
     chapter.warnings = list(dict.fromkeys([*grave, *chapter.warnings]))
     chapter.notices = [notice for notice in chapter.notices if notice not in grave]
+    return chapter
+
+
+def _with_libraries(chapter: Chapter, job: Saved) -> Chapter:
+    """Where a methods text names glmfmri's version, it ends with those of the libraries."""
+    record = job.record(Provenance)
+    if f"glmfmri {record.version}" in chapter.methods:
+        named = (f"{_SPELLINGS.get(name, name)} {v}" for name, v in record.libraries.items())
+        chapter.methods += f" Computations used {joined(named)}."
     return chapter
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from glmfmri.analyses import REGISTRY
 from glmfmri.analyses.layout import group_manifests, subject_manifests
-from glmfmri.errors import GlmfmriError, InputError, warn_of
+from glmfmri.errors import GlmfmriError, InputError, listing, warn_of
 from glmfmri.notices import Notice
 from glmfmri.results.folder import OutputFolder
 from glmfmri.results.saved import digest, read_manifest
@@ -72,16 +72,31 @@ class Report:
         return []
 
     def draw(self) -> list[str]:
-        """Write the page, and return a notice for each part that it lacks."""
+        """Write the page and its figures, and return a notice for each part that it lacks."""
         from glmfmri.report.page import render
 
         self._folder.check([self.path.name])
         fingerprint, (page, notices) = self._fingerprint, self.page()
-        html, failures = render(page)
+        folder = "figures" if self.name == "report" else f"figures/{self.name}"
+        html, figures, failures = render(page, folder)
+        if edited := self._taken(figures):
+            text = (
+                f"{listing(edited, 3)} in {self.home} may show earlier results. They have been "
+                "edited, so they were left as they are. Move them away to get new ones."
+            )
+            notices.append(Notice("figures_edited", text))
         with self._folder.transaction() as out:
             out.write_text(self.path.name, html)
+            for name in figures.keys() - set(edited):
+                out.write_bytes(name, figures[name])
             out.provenance = {"fingerprint": fingerprint, "notices": [*notices, *failures]}
         return [*notices, *failures]
+
+    def _taken(self, names: Iterable[str]) -> list[str]:
+        """Those of the files that are there and are the user's own."""
+        saved = self._folder.saved()
+        there = [name for name in names if (self.home / name).exists()]
+        return [n for n in there if not (saved and saved.has(n) and saved.is_unchanged(n))]
 
     def page(self) -> tuple["Page", list[str]]:
         from glmfmri.analyses.pages import make_page

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from glmfmri import display
 from glmfmri.decoding.balance import class_counts
 from glmfmri.decoding.decoder import Decoder, haufe_patterns, named_predictions, train_decoder
 from glmfmri.decoding.features import Features
@@ -14,9 +15,12 @@ from glmfmri.decoding.learners import model_name
 from glmfmri.decoding.nested import Trained
 from glmfmri.decoding.scoring import Scorer, chance_score, predict
 from glmfmri.decoding.task import Task
-from glmfmri.errors import OptionError, suggestion
+from glmfmri.errors import OptionError, listing, suggestion
 from glmfmri.io.space import Space
 from glmfmri.models.losses import class_probabilities
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -195,6 +199,21 @@ class DecodingResult:
         if str(output) not in self.outputs:
             raise OptionError(f"There is no {output!r}. {suggestion(str(output), self.outputs)}")
         return self.space.to_image(maps[self.outputs.index(str(output))])
+
+    def plot(self) -> "Figure":
+        """Draw the confusion matrix or, for a continuous target, each fold's correlation."""
+        return display.plot("plot_confusion" if self.classes else "plot_folds", self)
+
+    def _repr_html_(self) -> str:
+        measure = "Balanced accuracy" if self.classes else "Correlation"
+        facts = {
+            measure: f"{self.score:.3f}, where chance is {chance_score(self.task):.3f}",
+            "p": None if self.p is None else f"{self.p:.3g}, from {self.null.size:,} permutations",
+            "Target": listing(self.classes, 12) if self.classes else self.task.options.target,
+            "Data": f"{len(self.task.rows):,} patterns × {len(self.features.columns):,} features",
+            "Model": f"{self.model}, in {len(self.trained)} folds",
+        }
+        return display.Card("Decoding", facts, self.regions, self.notices).html()
 
     def __repr__(self) -> str:
         measure = "balanced accuracy" if self.classes else "correlation"

@@ -1,10 +1,11 @@
 """Decoding from the sphere around every voxel, in batches of spheres."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from glmfmri import display
 from glmfmri.decoding.features import Features
 from glmfmri.decoding.learners import model_name
 from glmfmri.decoding.scoring import chance_score
@@ -15,6 +16,9 @@ from glmfmri.errors import OptionError
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 KEPT_PERMUTATIONS = 100
 
@@ -62,6 +66,19 @@ class SearchlightResult:
                 "permutations, 'p'."
             )
         return self.space.to_image(getattr(self, name), "p" if name == "p" else None)
+
+    def plot(self, **options: Any) -> "Figure":
+        """Draw the score above chance. The options are those of `glmfmri.report.plot_map`."""
+        return display.plot("plot_map", self, **options)
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "Spheres": f"{np.isfinite(self.score).sum():,} of radius {self.radius:g} mm",
+            "Model": self.model,
+            f"Best {self.measure}": f"{self.score[self.peak]:.3f}; chance is {self.chance:.3f}",
+            "With corrected p ≤ 0.05": None if self.p is None else f"{np.sum(self.p <= 0.05):,}",
+        }
+        return display.Card("Searchlight", facts, notices=self.notices).html()
 
     def __repr__(self) -> str:
         found = "" if self.p is None else f"; {np.sum(self.p <= 0.05):,} with corrected p ≤ 0.05"

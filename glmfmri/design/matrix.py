@@ -1,12 +1,13 @@
 """One run's design matrix, put together from its task, confound and drift columns."""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from glmfmri import display
 from glmfmri.design import cells
 from glmfmri.design.cells import counted
 from glmfmri.design.checks import check_events
@@ -21,6 +22,9 @@ from glmfmri.design.task import Task, task_columns
 from glmfmri.design.timing import Timing, kept_volumes
 from glmfmri.errors import DesignError, listing
 from glmfmri.notices import Notice
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MAX_COLUMNS = 5000
 
@@ -61,6 +65,21 @@ class Design:
     @property
     def task_columns(self) -> tuple[str, ...]:
         return tuple(name for names in self.terms.values() for name in names)
+
+    def plot(self) -> "Figure":
+        """Draw the design matrix."""
+        return display.plot("plot_design", self)
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "Volumes": f"{len(self.frame):,} ({(~self.kept).sum()} censored)",
+            "Conditions": listing(self.terms, 12),
+            "Response": self.response.name,
+            "Columns": f"{self.frame.shape[1]}: {len(self.task_columns)} of the task, "
+            f"{counted(len(self.confound_columns), 'confound')}, "
+            f"{counted(len(self.drift_columns), 'drift term')} and a constant",
+        }
+        return display.Card("Design", facts, notices=self.notices).html()
 
     def __repr__(self) -> str:
         censored = f" ({(~self.kept).sum()} censored)" if not self.kept.all() else ""

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
+from glmfmri import display
 from glmfmri.errors import NotEstimableError, OptionError, suggestion
 from glmfmri.glm.distributions import f_to_p_and_z, t_to_p_and_z
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class ImageSpace(Protocol):
@@ -113,6 +117,26 @@ class Contrast:
     def peak(self) -> int | None:
         """The column with the highest z, or None if nothing was tested."""
         return int(np.nanargmax(self.z)) if np.isfinite(self.stat).any() else None
+
+    def strongest(self, sided: str = "two") -> int | None:
+        """The column whose z is most extreme on that side: two, positive or negative."""
+        if self.peak is None or self.kind == "F" or sided == "positive":
+            return self.peak
+        return int(np.nanargmax(-self.z if sided == "negative" else np.abs(self.z)))
+
+    def plot(self, **options: Any) -> "Figure":
+        """Draw the unthresholded map. The options are those of `glmfmri.report.plot_map`."""
+        return display.plot("plot_map", self, **options)
+
+    def _repr_html_(self) -> str:
+        facts = {"Expression": self.expression, "Tested": f"{np.isfinite(self.stat).sum():,}"}
+        if self.peak is not None:
+            facts["Degrees of freedom"] = f"{np.nanmedian(self.dof):.0f}"
+            if self.common_dof is None:
+                facts["Degrees of freedom"] += " (median)"
+            facts["z"] = f"{np.nanmin(self.z):.2f} to {self.z[self.peak]:.2f}, not thresholded"
+        facts["Effects in"] = self.unit
+        return display.Card(f"{self.kind} contrast", facts, notices=self.notices).html()
 
     def __repr__(self) -> str:
         if self.peak is None:

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+import pandas as pd
 
+from glmfmri import display
 from glmfmri.design import Design
 from glmfmri.errors import ContrastError, NotEstimableError, OptionError, listing, warn_of
 from glmfmri.glm.across_runs import (
@@ -26,6 +28,9 @@ from glmfmri.glm.response.learnt import LearntResponse
 from glmfmri.glm.ridge import RidgeFit, fit_ridge
 from glmfmri.glm.run_fit import RunFit, with_shared_noise
 from glmfmri.glm.units import Scale, in_common_units
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def read_contrast(spec: ContrastSpec, designs: Sequence[Design]) -> Weights:
@@ -75,6 +80,19 @@ class Fit:
         tested = np.any([run.tested for run in self.runs], axis=0).sum()
         runs = "1 run" if len(self.runs) == 1 else f"{len(self.runs)} runs"
         return f"<Fit: {runs}, {tested:,} voxels, in {self.unit}; {listing(self.conditions, 8)}>"
+
+    def _repr_html_(self) -> str:
+        runs = pd.DataFrame(
+            {"run": number, "volumes": len(run.design.kept), "censored": (~run.design.kept).sum()}
+            | {"columns": run.design.frame.shape[1], "tested": run.tested.sum()}
+            for number, run in enumerate(self.runs, 1)
+        )
+        facts = {"Conditions": listing(self.conditions, 12), "Effects in": self.unit}
+        return display.Card("Fit", facts, runs, (*self.checks.warnings, *self.notices)).html()
+
+    def plot(self, run: int = 0) -> "Figure":
+        """Draw the design matrix of the run with this index. Contrasts draw their own maps."""
+        return self.designs[self._index(run)].plot()
 
     def contrast(self, spec: ContrastSpec) -> Contrast:
         """Test an expression such as "face - house", a dict of weights, or a list of those (F).

@@ -4,26 +4,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from glmfmri.report.brains import plot_map as plot_map
     from glmfmri.report.charts import plot_agreement as plot_agreement
     from glmfmri.report.charts import plot_peak as plot_peak
     from glmfmri.report.charts import plot_run as plot_run
     from glmfmri.report.charts import plot_timing as plot_timing
+    from glmfmri.report.charts import plot_trials as plot_trials
     from glmfmri.report.decoding_charts import plot_confusion as plot_confusion
     from glmfmri.report.decoding_charts import plot_folds as plot_folds
     from glmfmri.report.decoding_charts import plot_null as plot_null
     from glmfmri.report.designs import plot_design as plot_design
+    from glmfmri.report.maps import plot_map as plot_map
 
 _HOMES = {
     "plot_agreement": "charts",
     "plot_confusion": "decoding_charts",
     "plot_design": "designs",
     "plot_folds": "decoding_charts",
-    "plot_map": "brains",
+    "plot_map": "maps",
     "plot_null": "decoding_charts",
     "plot_peak": "charts",
     "plot_run": "charts",
     "plot_timing": "charts",
+    "plot_trials": "charts",
 }
 
 __all__ = list(_HOMES)

@@ -1,11 +1,10 @@
 """Figures of maps, on whatever their space lets us draw them on."""
 
-import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,22 +13,26 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from glmfmri.errors import InputError
-from glmfmri.glm import Contrast
 from glmfmri.io.entities import parse_entities
 from glmfmri.io.grayordinates import Grayordinates
-from glmfmri.io.meshes import MeshFiles, mesh_for, mesh_paths
+from glmfmri.io.meshes import mesh_for
 from glmfmri.io.series import open_stack
 from glmfmri.io.space import Space
 from glmfmri.report import slices, template
-from glmfmri.report.colours import Overlay, Scale
-from glmfmri.report.style import FONT, GREY, ORANGE, WIDTH, label_axes, literal, new_figure, place
+from glmfmri.report.colours import Overlay
+from glmfmri.report.cuts import Cut, Wanted, chosen_cuts, cuts_along, default_cuts
+from glmfmri.report.fonts import lend_fonts
+from glmfmri.report.style import FONT, GREY, ORANGE, WIDTH, label_axes, new_figure, place
 from glmfmri.report.surfaces import SurfaceView, surface_views
 from glmfmri.report.volumes import Volume, as_grey, make_volume
 
 _SLICES = 7
+_MOST_IN_ROW = 8
 _TALLEST = 2.6
 _BAR_ROOM = 0.45
 _LEFT_OUT = "#9fd0f0"
+_OF_REGION, _OF_SURVIVORS = "#008837", "#000000"
+_SURFACE_VIEWS = {"lateral": "lateral", "medial": "medial", "ventral": "from below"}
 _BACKGROUNDS = {
     "template": "Slices are over the MNI152 template.",
     "mean": "Slices are over the mean image, within the mask.",
@@ -71,6 +74,20 @@ class Scene:
         return [view for part in parts for view in surface_views(part, mesh_of[part.name])]
 
     @property
+    def view_names(self) -> list[str]:
+        """The views that can be asked for."""
+        names = [name for name in _SURFACE_VIEWS if self.views_named([name])]
+        if (volume := self.volume) is None:
+            return names
+        if volume.kind == "template" and len(volume.planes) == 3:
+            names.append("glass")
+        return names + ["xyz"[axis] for axis in volume.planes]
+
+    def views_named(self, names: Sequence[str]) -> list[SurfaceView]:
+        endings = tuple(ending for name, ending in _SURFACE_VIEWS.items() if name in names)
+        return [view for view in self.views if view.name.endswith(endings)]
+
+    @property
     def is_unplaced(self) -> bool:
         """Whether some columns are in neither a volume nor a mesh."""
         return not self.views and not (
@@ -80,7 +97,8 @@ class Scene:
     @property
     def caption(self) -> str:
         is_partial = any((np.isfinite(v.light) & (v.columns < 0)).any() for v in self.views)
-        words = [f"Surface views{'; lilac is outside the mask' * is_partial}."] * bool(self.views)
+        surface = "Surface views; lilac is outside the mask." if is_partial else "Surface views."
+        words = [surface] if self.views else []
         words += [_BACKGROUNDS[self.volume.kind]] if self.volume else []
         grid = self.space.grid
         if self.volume and self.volume.kind == "template" and self.name is None:
@@ -92,31 +110,22 @@ class Scene:
         return " ".join(words)
 
 
-def plot_map(
-    result: Any, *, background: Any = None, mesh: MeshFiles = (), label: str | None = None
-) -> Figure:
-    """The report's figure of a result of `threshold`, of a contrast's z, or of an image.
+@dataclass(frozen=True, eq=False)
+class Framing:
+    """What a figure shows of its scene. With no `views` it shows the usual ones."""
 
-    A list of two hemispheres' results is drawn as one figure. Outside template space a volume is
-    drawn over `background`, an image on the same grid. A surface that was not fitted with a mesh
-    needs its `mesh`, or one for each hemisphere. `label` names the colour bar.
-    """
-    results = result if isinstance(result, list | tuple) else [result]
-    scene, overlay = both_hemispheres([_drawable(one, label) for one in results])
-    space = scene.space
-    mean = None if background is None else np.atleast_2d(space.to_columns(background)).mean(axis=0)
-    return draw_map(Scene(space, mean, scene.name, mesh_paths(mesh)), overlay)
+    views: Sequence[str] = ()
+    cuts: Wanted = field(default_factory=dict)
+    outlines: Sequence[np.ndarray] = ()
+    """A mask of the columns for each region."""
 
 
-def _drawable(result: Any, label: str | None) -> tuple[Scene, Overlay]:
-    if isinstance(result, Contrast) or hasattr(result, "survives"):
-        survives, cutoff = getattr(result, "survives", None), getattr(result, "cutoff", None)
-        overlay = Overlay(result.z, literal(label or "z", 60), survives, cutoff)
-        return Scene(cast(Space, result.space)), overlay
-    space, values = read_map(result)
-    is_path = isinstance(result, str | os.PathLike)
-    name = parse_entities(Path(result).name).get("space") if is_path else None
-    return Scene(space, name=name), Overlay(values, literal(label or "Value", 60))
+class _Row(NamedTuple):
+    """Sizes are in inches."""
+
+    height: float
+    room_below: float
+    draw: Callable[[Axes], None]
 
 
 def both_hemispheres(maps: Sequence[tuple[Scene, Overlay]]) -> tuple[Scene, Overlay]:
@@ -177,25 +186,43 @@ def read_map(source: Any) -> tuple[Space, np.ndarray]:
     return space, values[space.voxels]
 
 
-def draw_map(scene: Scene, overlay: Overlay, glass: bool = True) -> Figure:
-    scale, shown, volume, rows = overlay.scale, overlay.shown, scene.volume, []
-    if scene.views:
-        colours = scale.colours(shown)
-        pixels = np.array([view.light.shape for view in scene.views])
+def draw_map(
+    scene: Scene,
+    overlay: Overlay,
+    framing: Framing | None = None,
+    into: Axes | None = None,
+    glass: bool = True,
+) -> Figure:
+    """A new figure, or that of the axes to draw `into`."""
+    framing, colours, rows = framing or Framing(), overlay.colours(), []
+    outlines = [(inside, _OF_REGION) for inside in framing.outlines]
+    if overlay.is_faint and overlay.survives is not None:
+        outlines.append((overlay.survives, _OF_SURVIVORS))
+    if views := scene.views_named(framing.views) if framing.views else scene.views:
+        pixels = np.array([view.light.shape for view in views])
         height = min(2.2, (WIDTH - 0.6) * pixels[:, 0].max() / pixels[:, 1].sum())
-        rows.append((height, 0.35, lambda axes: _draw_views(axes, scene.views, colours)))
-    if scene.is_unplaced:
-        rows.append((1.9, 0.5, lambda axes: _draw_columns(axes, scene.space, overlay, scale)))
-    if volume is not None:
-        values = volume.fill(shown)
-        if glass and volume.kind == "template" and len(volume.planes) == 3:
+        rows.append(_Row(height, 0.35, lambda axes: _draw_views(axes, views, colours, outlines)))
+    if scene.is_unplaced and not framing.views:
+        rows.append(_Row(1.9, 0.5, partial(_draw_columns, scene.space, overlay)))
+    if (volume := scene.volume) is not None:
+        values = volume.fill(overlay.shown)
+        edges = [(volume.fill(inside) > 0, colour) for inside, colour in outlines]
+        if glass and "glass" in (framing.views or scene.view_names):
             height = (WIDTH - 0.2) * slices.GLASS_SHAPE[1] / slices.GLASS_SHAPE[0]
-            rows.append((height, 0.4, lambda axes: slices.draw_glass(axes, volume, values, scale)))
-        cuts = slices.informative_cuts(volume, values * (not overlay.is_count), _SLICES)
-        rows.append(_slice_row(volume, cuts, lambda *cut: scale.colours(_take(values, *cut))))
-    figure = _stack(rows)
-    scale.draw_bar(place(figure, WIDTH / 2 - 1.5, 0.27, 3, 0.12))
-    return figure
+            given: dict[str, Any] = {"volume": volume, "values": values, "outlines": edges}
+            rows.append(_Row(height, 0.4, partial(slices.draw_glass, scale=overlay.bar, **given)))
+        strength = np.zeros(volume.shape) if overlay.is_count else values
+        if framing.views:
+            cuts = chosen_cuts(volume, framing.cuts, strength, overlay.is_thresholded)
+        else:
+            cuts = default_cuts(volume, strength, overlay.is_thresholded)
+
+        def of_slice(axis: int, index: int) -> np.ndarray:
+            return colours[volume.columns.take(index, axis)]
+
+        for part in np.array_split(cuts, -(-len(cuts) // _MOST_IN_ROW)) if cuts else ():
+            rows.append(_slice_row(volume, part.tolist(), of_slice, edges))
+    return _stack(rows, overlay.bar.draw_bar, into)
 
 
 def draw_coverage(scene: Scene, mean: np.ndarray, tested: np.ndarray) -> Figure:
@@ -213,8 +240,8 @@ def draw_coverage(scene: Scene, mean: np.ndarray, tested: np.ndarray) -> Figure:
         return np.where(((columns >= 0) | brain.take(index, axis))[..., None], colours[columns], 1)
 
     cuts = [(axis, volume.shape[axis] * 2 // 5) for axis in volume.planes[:-1]]
-    cuts += slices.informative_cuts(volume, np.zeros(volume.shape), _SLICES - len(cuts))
-    figure = _stack([_slice_row(volume, cuts, of_slice, 1.5)], 0.25)
+    cuts += cuts_along(volume, volume.planes[-1], np.zeros(volume.shape), _SLICES - len(cuts))
+    figure = _stack([_slice_row(volume, cuts, of_slice, (), 1.5)])
     keys = {"#999999": "Analysed: this run's mean image", ORANGE: "In the mask, but not tested"}
     keys |= {_LEFT_OUT: "Template brain outside the mask"} if volume.kind == "template" else {}
     patches = [Patch(color=colour, label=words) for colour, words in keys.items()]
@@ -222,46 +249,68 @@ def draw_coverage(scene: Scene, mean: np.ndarray, tested: np.ndarray) -> Figure:
     return figure
 
 
-def _take(values: np.ndarray, axis: int, index: int) -> np.ndarray:
-    return values.take(index, axis)
-
-
 def _slice_row(
-    volume: Volume, cuts: list[slices.Cut], colours: Any, tallest: float = _TALLEST
-) -> tuple[float, float, Any]:
+    volume: Volume,
+    cuts: Sequence[Cut],
+    colours: Callable[[int, int], np.ndarray],
+    outlines: Sequence[slices.Outline],
+    tallest: float = _TALLEST,
+) -> _Row:
     width, height = slices.row_shape(volume, cuts)
     inches = min((WIDTH - 0.2) * height / width, tallest)
-    return inches, 0.3, lambda axes: slices.draw_slices(axes, volume, cuts, colours)
+    return _Row(inches, 0.4, lambda axes: slices.draw_slices(axes, volume, cuts, colours, outlines))
 
 
-def _stack(rows: list[tuple[float, float, Any]], bottom: float = _BAR_ROOM) -> Figure:
-    """Each row has a height, the room that it needs below it, and a function that draws it."""
-    top = bottom + sum(height + below for height, below, _ in rows)
-    figure = new_figure(WIDTH, top + 0.2)
+def _stack(
+    rows: Sequence[_Row], draw_bar: Callable[[Axes], None] | None = None, into: Axes | None = None
+) -> Figure:
+    """The rows from the top down, over any colour bar."""
+    top = (_BAR_ROOM if draw_bar else 0.15) + sum(row.height + row.room_below for row in rows)
+    size = np.array([WIDTH, top + 0.2] * 2)
+    figure = new_figure(*size[:2]) if into is None else cast(Figure, into.figure.figure)
+
+    def axes_at(*inches: float) -> Axes:
+        if into is None:
+            return place(figure, *inches)
+        into.set_axis_off()
+        return into.inset_axes(tuple(inches / size))
+
     for height, below, draw in rows:
-        draw(place(figure, 0.1, top - height, WIDTH - 0.2, height))
+        draw(axes_at(0.1, top - height, WIDTH - 0.2, height))
         top -= height + below
+    if draw_bar:
+        draw_bar(axes_at(WIDTH / 2 - 1.5, 0.27, 3, 0.12))
+    if into is not None:
+        lend_fonts(figure)
     return figure
 
 
-def _draw_views(axes: Axes, views: list[SurfaceView], colours: np.ndarray) -> None:
+def _draw_views(
+    axes: Axes,
+    views: list[SurfaceView],
+    colours: np.ndarray,
+    outlines: Sequence[tuple[np.ndarray, str]],
+) -> None:
     left, tallest = 0, max(len(view.light) for view in views)
     for view in views:
         height, width = view.light.shape
         bottom = (tallest - height) / 2
-        axes.imshow(view.paint(colours), extent=(left, left + width, bottom, bottom + height))
+        pixels = view.paint(colours[:-1])
+        for inside, colour in outlines:
+            pixels[view.edge_of(inside)] = to_rgba(colour)[:3]
+        axes.imshow(pixels, extent=(left, left + width, bottom, bottom + height))
         axes.text(left + width / 2, -10, view.name, ha="center", va="top", fontsize=FONT - 1)
         left += width + 30
     axes.set(xlim=(0, left - 30), ylim=(0, tallest))
     axes.set_axis_off()
 
 
-def _draw_columns(axes: Axes, space: Space, overlay: Overlay, scale: Scale) -> None:
+def _draw_columns(space: Space, overlay: Overlay, axes: Axes) -> None:
     box = axes.get_position()
     axes.set_position((0.07, box.y0, 0.91, box.height))
     size, seen = (2 if space.n_columns > 500 else 5), np.isfinite(overlay.shown)
     axes.plot(space.voxels, overlay.values, ".", markersize=size, color="#c4c8ce", zorder=0)
-    colours = scale.colours(overlay.shown[seen])
+    colours = overlay.colours()[:-1][seen]
     axes.scatter(space.voxels[seen], overlay.shown[seen], size**2, colours, linewidths=0)
     axes.axhline(0, color=GREY, linewidth=0.6)
     label_axes(axes, f"{space.noun.capitalize()}, in order from 0", overlay.label.partition("(")[0])

@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from glmfmri.errors import InputError
+from glmfmri.glm.checks.findings import Checks, TimingCurve
 from glmfmri.glm.units import PERCENT
 from glmfmri.report.style import (
     BLUE,
@@ -30,8 +32,17 @@ _MOST_CONDITIONS = 12
 _PER_ROW = 4
 
 
-def plot_timing(timing: Mapping[str, Any]) -> Figure:
-    """The `timing` entry of checks.json: how well the task fits when its onsets are shifted."""
+def plot_timing(timing: Any) -> Figure:
+    """How well the task fits when its onsets are shifted.
+
+    `timing` is a fit, trial patterns, their `checks`, or the `timing` entry of checks.json.
+    """
+    timing = getattr(timing, "checks", timing)
+    timing = timing.timing if isinstance(timing, Checks) else timing
+    if isinstance(timing, TimingCurve):
+        timing = vars(timing) | {"runs": [vars(run) for run in timing.runs.values()]}
+    if not isinstance(timing, Mapping):
+        raise InputError("This has no curve of the timing check. Give a fit whose checks have one.")
     figure = new_figure(7.5, 2.5)
     axes, shifts = place(figure, 0.75, 0.5, 6.6, 1.7), timing["shifts"]
     for k, run in enumerate(timing["runs"] if len(timing["runs"]) > 1 else ()):
@@ -101,7 +112,9 @@ def _draw_series(axes: Axes, series: pd.DataFrame, unit: str, most: float) -> No
         )
     first = runs[0][0]
     title = f"Run {first}" if last == first else f"Runs {first}–{last}"
-    label_axes(axes, "Time (s)", unit, title + (f" of {runs[-1][0]}" * (last != runs[-1][0])))
+    label_axes(
+        axes, "Time (s)", unit, title + ("" if last == runs[-1][0] else f" of {runs[-1][0]}")
+    )
     axes.margins(x=0.005)
     axes.locator_params(axis="y", nbins=5)
     legend_above(axes)
@@ -186,8 +199,19 @@ def _draw_spectrum(axes: Axes, spectrum: pd.DataFrame) -> None:
     legend_above(axes)
 
 
-def plot_agreement(inputs: pd.DataFrame, flagged: np.ndarray | None = None) -> Figure:
-    """A group's inputs.tsv: each map's correlation with the others, and its size."""
+def _table_of(given: Any, attribute: str, column: str) -> pd.DataFrame:
+    table = given if isinstance(given, pd.DataFrame) else getattr(given, attribute, None)
+    if not isinstance(table, pd.DataFrame) or column not in table:
+        raise InputError(
+            f"This {type(given).__name__} has no table with the column {column!r}. Give a result "
+            f"whose `{attribute}` has it."
+        )
+    return table
+
+
+def plot_agreement(inputs: Any, flagged: np.ndarray | None = None) -> Figure:
+    """Each map's correlation with the others, and its size, from a group's fit or inputs.tsv."""
+    inputs = _table_of(inputs, "inputs", "correlation")
     flagged = np.zeros(len(inputs), bool) if flagged is None else flagged
     figure = new_figure(WIDTH, 2.7)
     titles = {
@@ -208,12 +232,13 @@ def plot_agreement(inputs: pd.DataFrame, flagged: np.ndarray | None = None) -> F
             offset: dict[str, Any] = {"xytext": (0, 5), "textcoords": "offset points"}
             axes.annotate(name, at, ha="center", fontsize=FONT - 2, color=RED, **offset)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        label_axes(axes, "Row of the table below", title=title)
+        label_axes(axes, "Map, in the table's order", title=title)
     return figure
 
 
-def plot_trials(table: pd.DataFrame) -> Figure:
-    """The variance inflation of each row of a trials.tsv."""
+def plot_trials(table: Any) -> Figure:
+    """The variance inflation of each estimate, from trial patterns or their trials.tsv."""
+    table = _table_of(table, "table", "vif")
     figure = new_figure(WIDTH, 2.4)
     axes, rows = place(figure, 0.75, 0.5, WIDTH - 0.9, 1.6), np.arange(1, len(table) + 1)
     vif, usable = table["vif"].to_numpy(float), table["usable"].to_numpy(bool)
@@ -228,6 +253,6 @@ def plot_trials(table: pd.DataFrame) -> Figure:
         axes.axvline(start + 1.5, color=GREY, linewidth=0.6, linestyle=":")
     axes.set(ylim=(0, top), xlim=(0.5, len(table) + 0.5))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    label_axes(axes, "Row of trials.tsv; dotted lines part the runs", "Variance inflation")
+    label_axes(axes, "Estimate; dotted lines part the runs", "Variance inflation")
     legend_above(axes)
     return figure

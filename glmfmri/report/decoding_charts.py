@@ -5,6 +5,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from glmfmri.decoding.result import DecodingResult
+from glmfmri.errors import InputError
 from glmfmri.report.style import (
     BLUE,
     FONT,
@@ -21,8 +23,19 @@ _MOST_NUMBERED = 16
 _MOST_LABELS = 40
 
 
-def plot_confusion(confusion: pd.DataFrame) -> Figure:
+def _table_of(given: object, name: str) -> pd.DataFrame:
+    table = getattr(given, name) if isinstance(given, DecodingResult) else given
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(
+            f"This {type(given).__name__} has no table of {name}. Give the result of decoding "
+            "classes, or that table."
+        )
+    return table
+
+
+def plot_confusion(confusion: pd.DataFrame | DecodingResult) -> Figure:
     """Counts with true classes down the rows, coloured by their share of the row."""
+    confusion = _table_of(confusion, "confusion")
     counts, n = confusion.to_numpy(float), len(confusion)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     shown = range(0, n, -(-n // _MOST_LABELS))
@@ -43,8 +56,13 @@ def plot_confusion(confusion: pd.DataFrame) -> Figure:
     return figure
 
 
-def plot_folds(folds: pd.DataFrame, chance: float) -> Figure:
+def plot_folds(folds: pd.DataFrame | DecodingResult, chance: float | None = None) -> Figure:
     """Each fold's balanced accuracy, or correlation, against that measure's `chance`."""
+    if isinstance(folds, DecodingResult) and chance is None:
+        chance = folds.balanced_chance or 0.0
+    folds = _table_of(folds, "folds")
+    if chance is None:
+        raise InputError("A table of folds does not know what chance is. Give it as `chance`.")
     is_classes = "balanced_accuracy" in folds
     scores = folds["balanced_accuracy" if is_classes else "correlation"].to_numpy(float)
     shown = range(0, len(folds), -(-len(folds) // 24))
@@ -82,8 +100,20 @@ def plot_subjects(scores: pd.DataFrame, chance: float, measure: str) -> Figure:
     return figure
 
 
-def plot_null(null: ArrayLike, observed: float, measure: str = "Balanced accuracy") -> Figure:
+def plot_null(
+    null: ArrayLike | DecodingResult,
+    observed: float | None = None,
+    measure: str = "Balanced accuracy",
+) -> Figure:
     """The scores with shuffled labels, and the score with the true ones."""
+    if isinstance(null, DecodingResult):
+        null, observed, measure = (
+            null.null,
+            null.statistic,
+            measure if null.classes else "Correlation",
+        )
+    if observed is None or not np.size(null):
+        raise InputError("Give a result of decode(permutations=...), or its null and its score.")
     scores = np.asarray(null, float)
     values = np.unique(scores.round(9))
     # Accuracies lie on a lattice, and bins that ignored it would show false gaps.

@@ -4,6 +4,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from glmfmri.design import Design
+from glmfmri.errors import InputError
+from glmfmri.glm import Fit
+from glmfmri.glm.group.fit import GroupMaps
 from glmfmri.report.style import FONT, label_axes, literal, new_figure, place, room_for
 
 _MOST_LABELS = 60
@@ -11,11 +15,25 @@ _MOST_ROW_LABELS = 20
 _HEIGHT = 2.7
 
 
-def plot_design(frame: pd.DataFrame) -> Figure:
+def _matrix_of(given: object) -> pd.DataFrame:
+    if isinstance(given, Fit):
+        return given.designs[0].frame
+    if isinstance(given, GroupMaps):
+        return given.design.frame
+    if isinstance(given, Design):
+        return given.frame
+    if not isinstance(given, pd.DataFrame):
+        raise InputError(f"A {type(given).__name__} has no design. Give a design, fit or table.")
+    return given
+
+
+def plot_design(frame: pd.DataFrame | Design | Fit | GroupMaps) -> Figure:
     """A design matrix with its rows down the page, each column scaled to its largest magnitude.
 
-    An index named "time" is in seconds, and an index of names labels the rows.
+    An index named "time" is in seconds, and an index of names labels the rows. Of a fit with
+    several runs, this draws the first; a group's fit has one design.
     """
+    frame = _matrix_of(frame)
     values = frame.to_numpy(float)
     n_rows, n_columns = values.shape
     values = values / np.maximum(np.abs(values).max(axis=0), np.finfo(float).tiny)

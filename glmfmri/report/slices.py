@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.patches import PathPatch
 from matplotlib.transforms import Affine2D
 
-from glmfmri.report.colours import Scale
+from glmfmri.report.colours import AnyScale
+from glmfmri.report.cuts import Cut
 from glmfmri.report.style import FONT, GREY
 from glmfmri.report.template import glass_outline
 from glmfmri.report.volumes import Volume
 
-Cut = tuple[int, int]
-"""An axis, and a voxel index along it."""
+Outline = tuple[np.ndarray, str]
+"""A boolean volume, and the colour of the line around it."""
 
 _GAP = 0.08
 _ENDS = (("P", "A"), ("L", "R"), ("L", "R"))
@@ -29,26 +31,6 @@ _GLASS_CENTRES_MM = ((-16, 4), (0, 4), (0, -16))
 GLASS_SHAPE = (745, 200)
 
 
-def informative_cuts(volume: Volume, strength: np.ndarray, most: int) -> list[Cut]:
-    """Slices through the highest peaks, apart from each other, and then through the widest gaps."""
-    axis = volume.planes[-1]
-    others = tuple(k for k in range(3) if k != axis)
-    sizes = (volume.columns >= 0).sum(axis=others)
-    strength = np.nan_to_num(np.abs(strength))
-    peaks, totals = strength.max(axis=others), strength.sum(axis=others)
-    beside = np.pad(peaks, 1)
-    peaks = np.where(peaks >= np.maximum(beside[:-2], beside[2:]), peaks, 0)
-    usable = np.flatnonzero(sizes >= 0.2 * sizes.max())
-    apart, chosen = np.ptp(usable) / (3 * most), list[int]()
-    for index in np.lexsort((-totals, -peaks))[: np.count_nonzero(peaks)]:
-        if len(chosen) < most and all(abs(index - other) > apart for other in chosen):
-            chosen.append(int(index))
-    while len(chosen) < most and (free := np.setdiff1d(usable, chosen)).size:
-        taken = np.array([usable[0] - 1, usable[-1] + 1, *chosen])
-        chosen.append(int(free[np.abs(free[:, None] - taken).min(axis=1).argmax()]))
-    return [(axis, index) for index in sorted(chosen)]
-
-
 def row_shape(volume: Volume, cuts: Sequence[Cut]) -> tuple[float, float]:
     """The width and height of a row of slices, in mm."""
     sizes = np.array([np.delete(volume.voxel_mm * volume.shape, axis) for axis, _ in cuts])
@@ -56,7 +38,11 @@ def row_shape(volume: Volume, cuts: Sequence[Cut]) -> tuple[float, float]:
 
 
 def draw_slices(
-    axes: Axes, volume: Volume, cuts: Sequence[Cut], colours: Callable[[int, int], np.ndarray]
+    axes: Axes,
+    volume: Volume,
+    cuts: Sequence[Cut],
+    colours: Callable[[int, int], np.ndarray],
+    outlines: Sequence[Outline] = (),
 ) -> None:
     """`colours(axis, index)` is the RGBA of one slice's voxels, laid over the background."""
     (width, height), left = row_shape(volume, cuts), 0.0
@@ -69,6 +55,8 @@ def draw_slices(
         where: dict[str, Any] = {"origin": "lower", "extent": extent}
         axes.imshow(grey, "gray", vmin=0, vmax=255, interpolation=smoothing, **where)
         axes.imshow(colours(axis, index).swapaxes(0, 1), interpolation="nearest", **where)
+        for inside, colour in outlines:
+            _draw_edges(axes, inside.take(index, axis), extent, colour)
         _caption(axes, start + across / 2, 0, volume.slice_name(axis, index))
         if volume.is_oriented:
             _mark_ends(axes, start, start + across, height, _ENDS[axis])
@@ -77,16 +65,17 @@ def draw_slices(
     axes.set_axis_off()
 
 
-def draw_glass(axes: Axes, volume: Volume, values: np.ndarray, scale: Scale) -> None:
+def draw_glass(
+    axes: Axes, volume: Volume, values: np.ndarray, scale: AnyScale, outlines: Sequence[Outline]
+) -> None:
     """The value of largest magnitude along each line of sight. A side view has one hemisphere."""
     first = volume.affine[:3, 3] - volume.voxel_mm / 2
     last = first + volume.voxel_mm * volume.shape
     x = first[0] + volume.voxel_mm[0] * (np.arange(volume.shape[0]) + 0.5)
     strength = np.nan_to_num(np.abs(values), nan=-1)
     for axis, is_mirrored, name, middle in _GLASS:
-        seen = strength
-        if axis == 0:
-            seen = np.where((x <= 0 if is_mirrored else x >= 0)[:, None, None], strength, -1)
+        in_view = ((x <= 0 if is_mirrored else x >= 0) | (axis != 0))[:, None, None]
+        seen = np.where(in_view, strength, -1)
         top = np.take_along_axis(values, seen.argmax(axis, keepdims=True), axis).squeeze(axis)
         top = np.where(seen.max(axis) < 0, np.nan, top)
         placed = Affine2D().translate(*np.negative(_GLASS_CENTRES_MM[axis]))
@@ -94,6 +83,8 @@ def draw_glass(axes: Axes, volume: Volume, values: np.ndarray, scale: Scale) -> 
         corners = placed.transform(np.delete([first, last], axis, 1))
         extent = tuple(corners.T.ravel())
         axes.imshow(scale.colours(top.T), origin="lower", extent=extent, interpolation="nearest")
+        for inside, colour in outlines:
+            _draw_edges(axes, (inside & in_view).any(axis), extent, colour)
         for curve, width, colour in glass_outline(axis):
             line = {"linewidth": 0.45 * width, "edgecolor": colour, "alpha": 0.75}
             axes.add_artist(PathPatch(curve.transformed(placed), fill=False, zorder=2, **line))
@@ -102,6 +93,19 @@ def draw_glass(axes: Axes, volume: Volume, values: np.ndarray, scale: Scale) -> 
         _mark_ends(axes, middle - half, middle + half, 184, _ENDS[axis][:: 1 - 2 * is_mirrored])
     axes.set(xlim=(0, GLASS_SHAPE[0]), ylim=(0, GLASS_SHAPE[1]))
     axes.set_axis_off()
+
+
+def _draw_edges(axes: Axes, inside: np.ndarray, extent: Sequence[float], colour: str) -> None:
+    """A line along the sides of the voxels that are `inside` (across, up), which fill `extent`."""
+    padded, sides = np.pad(inside, 1), []
+    for axis, step in (0, (0, 1)), (1, (1, 0)):
+        starts = np.argwhere(np.diff(padded, axis=axis)) - step
+        sides.append(np.stack([starts, starts + step], axis=1))
+    first, last = np.reshape(extent, (2, 2)).T
+    lines = first + np.concatenate(sides) * (last - first) / inside.shape
+    if len(lines):
+        edges = LineCollection(list(lines), colors=colour, linewidths=0.7, capstyle="projecting")
+        axes.add_collection(edges, autolim=False)
 
 
 def _caption(axes: Axes, x: float, y: float, text: str) -> None:

@@ -1,20 +1,32 @@
 """What all figures share. None goes through pyplot or changes matplotlib's settings."""
 
 import io
+import unicodedata
 import warnings
+from typing import Any
 
+import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from glmfmri.report.fonts import lend_fonts
 
 BLUE, ORANGE, GREEN, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#6b7280"
 FONT = 9
 DPI = 130
+PRINT_DPI = 300
 WIDTH = 10.0
 """Inches across a figure that fills the page."""
 
 
 class Picture(Figure):
-    """A figure that a notebook shows without pyplot."""
+    """A figure that a notebook shows without pyplot, and that finds fonts for users' names."""
+
+    def draw(self, renderer: RendererBase) -> None:
+        lend_fonts(self)
+        super().draw(renderer)
 
     def _repr_png_(self) -> bytes:
         return to_png(self)
@@ -32,11 +44,23 @@ def place(figure: Figure, left: float, bottom: float, width: float, height: floa
 
 
 def to_png(figure: Figure) -> bytes:
+    return _saved(figure, format="png", dpi=DPI, pil_kwargs={"compress_level": 4})
+
+
+def to_pdf(figure: Figure) -> bytes:
+    """Lines and text stay vectors, and the same figure gives the same bytes."""
+    # Journals ask for TrueType, but matplotlib cannot embed every borrowed font as that.
+    is_borrowed = any(len(text.get_fontfamily()) > 1 for text in figure.findobj(Text))
+    with matplotlib.rc_context({"pdf.fonttype": 3 if is_borrowed else 42}):
+        return _saved(figure, format="pdf", dpi=PRINT_DPI, metadata={"CreationDate": None})
+
+
+def _saved(figure: Figure, **options: Any) -> bytes:
     file = io.BytesIO()
     with warnings.catch_warnings():
-        # The page around the figure shows any name that the font cannot.
+        # The page around the figure shows any name that no font can.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(file, format="png", dpi=DPI, pil_kwargs={"compress_level": 4})
+        figure.savefig(file, **options)
     return file.getvalue()
 
 
@@ -50,8 +74,13 @@ def literal(text: object, most: int = 32) -> str:
 
 def room_for(labels: list[str]) -> float:
     """Inches that the longest of some tick labels needs."""
-    widths = (sum(0.085 if c.isupper() or c in "mw<>" else 0.066 for c in text) for text in labels)
-    return 0.2 + max(widths, default=0)
+    return 0.2 + max((sum(map(_width, text)) for text in labels), default=0)
+
+
+def _width(letter: str) -> float:
+    if unicodedata.east_asian_width(letter) in "WF":
+        return 0.115
+    return 0.085 if letter.isupper() or letter in "mw<>" else 0.066
 
 
 def label_axes(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:

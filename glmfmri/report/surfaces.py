@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image, ImageDraw
+from scipy import ndimage
 
 from glmfmri.io.grayordinates import Structure
 from glmfmri.io.meshes import Mesh
@@ -47,6 +48,11 @@ class SurfaceView:
         grey = 0.88 * (1 - colours[:, 3:]) + colours[:, :3] * colours[:, 3:]
         rgb = np.vstack([grey, _OUTSIDE])[self.columns] * self.light[..., None]
         return np.nan_to_num(rgb, nan=1.0).clip(0, 1)
+
+    def edge_of(self, inside: np.ndarray) -> np.ndarray:
+        """The pixels that border the columns that are `inside`."""
+        seen = np.append(inside, False)[self.columns]
+        return seen & ~ndimage.binary_erosion(seen, iterations=2)
 
 
 def surface_views(part: Structure, mesh: Mesh) -> list[SurfaceView]:

@@ -54,15 +54,17 @@ class Volume:
         """A value for each column, as a volume with NaN elsewhere."""
         return np.append(values.astype(np.float32), np.float32(np.nan))[self.columns]
 
-    def slice_name(self, axis: int, index: int) -> str:
+    def slice_mm(self, axis: int, index: int) -> float:
         """Of an oblique slice, the coordinate of its centre."""
         centre = (np.array(self.shape) - 1) / 2
         centre[axis] = index
+        return float(apply_affine(self.affine, centre)[axis])
+
+    def slice_name(self, axis: int, index: int) -> str:
+        mm = self.slice_mm(axis, index)
         if not self.is_oriented:
-            in_file = apply_affine(self.affine, centre) / self.voxel_mm
-            return f"{'ijk'[axis]} = {round(in_file[axis])}"
-        relation = "=" if _is_square(self.affine) else "≈"
-        return f"{'xyz'[axis]} {relation} {signed(apply_affine(self.affine, centre)[axis])} mm"
+            return f"{'ijk'[axis]} = {round(mm / self.voxel_mm[axis])}"
+        return f"{'xyz'[axis]} {'=' if _is_square(self.affine) else '≈'} {signed(mm)} mm"
 
 
 def make_volume(

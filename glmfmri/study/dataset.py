@@ -14,7 +14,7 @@ from glmfmri.study.stamps import fingerprint
 from glmfmri.version import __version__
 
 _DESCRIPTION = "dataset_description.json"
-_NOT_FROM_STEPS = ("glmfmri-*.json", "*.html", "group", "logs")
+_NOT_FROM_STEPS = ("glmfmri-*.json", "*.html", "group", "logs", "figures")
 
 
 def check_output(out: Path, layout: Layout) -> None:

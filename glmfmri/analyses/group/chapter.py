@@ -13,7 +13,12 @@ import pandas as pd
 
 from glmfmri.analyses.fit.record import FitRecord
 from glmfmri.analyses.group.methods import group_methods
-from glmfmri.analyses.group.record import GroupRecord, GroupResult, GroupSummary
+from glmfmri.analyses.group.record import (
+    GroupRecord,
+    GroupResult,
+    GroupSummary,
+    count_changed_inputs,
+)
 from glmfmri.analyses.step import OnPage
 from glmfmri.analyses.threshold import blocks
 from glmfmri.errors import InputError
@@ -25,7 +30,6 @@ from glmfmri.report.charts import plot_agreement
 from glmfmri.report.colours import Overlay
 from glmfmri.report.designs import plot_design
 from glmfmri.report.page import Block, Chapter, Link, Note, Plot, Section, Table, anchor
-from glmfmri.results.aside import replaced_sources
 from glmfmri.results.provenance import InputFile
 from glmfmri.results.saved import Saved, find_manifest
 
@@ -126,7 +130,7 @@ def group_chapter(saved: Saved, place: OnPage) -> Chapter:
     links = {name: anchor(title, f"Contrast: {name}") for name in drawn}
     sections = [Section("Contrasts", partial(_overview, tests, links))]
     sections += [Section(f"Contrast: {name}", partial(_contrast, *tests[name])) for name in drawn]
-    alerts = [*_changed(models), *_warned(models)]
+    alerts = [*_changed(saved, record), *_warned(record)]
     for model in models:
         name = next(name for name, (owner, _) in tests.items() if owner is model)
         of = f" of {name}" if len(models) > 1 else ""
@@ -158,15 +162,8 @@ def group_chapter(saved: Saved, place: OnPage) -> Chapter:
     )
 
 
-def _files(models: list[_Model]) -> list[InputFile]:
-    return [each for model in models for each in model.about.inputs if isinstance(each, InputFile)]
-
-
-def _changed(models: list[_Model]) -> list[str]:
-    if models[0].saved.study.sources:  # a study checks by content, which copying leaves alone
-        changed = len(replaced_sources(models[0].saved))
-    else:
-        changed = sum(each.has_changed for each in _files(models))
+def _changed(saved: Saved, record: GroupRecord) -> list[str]:
+    changed = count_changed_inputs(saved, record)
     warning = (
         f"These results may be out of date: {changed} of the subjects' maps changed after they "
         "were computed. Run the group analysis again."
@@ -174,10 +171,10 @@ def _changed(models: list[_Model]) -> list[str]:
     return [warning] if changed else []
 
 
-def _warned(models: list[_Model]) -> list[str]:
+def _warned(record: GroupRecord) -> list[str]:
     """Subjects whose own fits gave a warning, where those fits can still be found."""
     # A fit's maps differ only in their contrast, so one of them is enough.
-    paths = {str(each.path).rpartition("contrast-")[0]: each.path for each in _files(models)}
+    paths = {str(each.path).rpartition("contrast-")[0]: each.path for each in record.files}
     warned = []
     for path in paths.values():
         with suppress(InputError):

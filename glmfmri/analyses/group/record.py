@@ -6,7 +6,9 @@ from pydantic import Field
 
 from glmfmri.analyses.group.options import GroupOptions
 from glmfmri.analyses.threshold.record import InferenceRecord
-from glmfmri.results.provenance import AS_SAVED, Input, Notices, Provenance, Record
+from glmfmri.results.aside import replaced_sources
+from glmfmri.results.provenance import AS_SAVED, Input, InputFile, Notices, Provenance, Record
+from glmfmri.results.saved import Saved
 
 
 class GroupResult(Record):
@@ -53,4 +55,17 @@ class GroupRecord(Provenance):
     first_level: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """In a study, the settings behind each of the subjects' maps, by its name."""
     first_level_methods: str = ""
-    """In a study, how the subjects' maps were made."""
+    """How the subjects' maps were made, if glmfmri made them all alike."""
+
+    @property
+    def files(self) -> list[InputFile]:
+        """The subjects' maps."""
+        inputs = (each for model in self.models for each in model.inputs)
+        return [each for each in inputs if isinstance(each, InputFile)]
+
+
+def count_changed_inputs(saved: Saved, record: GroupRecord) -> int:
+    """How many of the subjects' results have changed since the group's were computed."""
+    if saved.study.sources:  # a study checks by content, which copying leaves alone
+        return len(replaced_sources(saved))
+    return sum(each.has_changed for each in record.files)

@@ -166,26 +166,3 @@ for (const element of document.querySelectorAll(".viewer")) {
     row.onkeydown = (event) => event.key === "Enter" && row.onclick();
   }
 }
-
-// A heading sorts its table, and sorts it the other way the second time. Gaps stay at the bottom.
-for (const heading of document.querySelectorAll(".sortable th")) {
-  heading.tabIndex = 0;
-  heading.onclick = () => {
-    const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
-    for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
-    heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
-    const body = heading.closest("table").tBodies[0];
-    const text = (row) => row.cells[heading.cellIndex].textContent.replace(/^–$/, "");
-    const value = (row) => Number(text(row).replaceAll(",", "").replace("−", "-"));
-    const compare = (a, b) => heading.classList.contains("number")
-      ? value(a) - value(b) : text(a).localeCompare(text(b), "en", { numeric: true });
-    body.append(...[...body.rows].sort((a, b) => !text(a) - !text(b) || sign * compare(a, b)));
-  };
-  heading.onkeydown = (event) => event.key === "Enter" && heading.onclick();
-}
-
-// A link to a folded section opens it, and so does printing.
-for (const link of document.querySelectorAll("a[href^='#']")) {
-  link.onclick = () => document.getElementById(link.hash.slice(1))?.setAttribute("open", "");
-}
-onbeforeprint = () => document.querySelectorAll("details").forEach((each) => (each.open = true));

@@ -1,0 +1,58 @@
+"""How results show themselves in a notebook."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_ROWS = 8
+_MOST_NOTICES = 5
+_CELL = 'style="text-align:left; padding:1px 12px 1px 0"'
+
+
+@dataclass(frozen=True)
+class Card:
+    """A short description of a result. All of it is plain text, which `html` escapes."""
+
+    title: str
+    facts: Mapping[str, object]
+    """Those that are None are left out."""
+    table: pd.DataFrame | None = None
+    notices: Sequence[str] = ()
+
+    def html(self) -> str:
+        rows = "".join(
+            f"<tr><th {_CELL}>{escape(name)}</th><td {_CELL}>{escape(str(value))}</td></tr>"
+            for name, value in self.facts.items()
+            if value is not None
+        )
+        parts = [f"<b>{escape(self.title)}</b><table>{rows}</table>"]
+        if self.table is not None and len(self.table):
+            first = self.table.head(_MOST_ROWS)
+            parts.append(first.to_html(index=False, border=0, na_rep="–", float_format=_short))
+            if len(self.table) > len(first):
+                parts.append(f"<div>The first {len(first)} of {len(self.table):,} rows.</div>")
+        shown = [f"<li>{escape(text)}</li>" for text in self.notices[:_MOST_NOTICES]]
+        if len(self.notices) > len(shown):
+            shown.append(f"<li>And {len(self.notices) - len(shown)} more.</li>")
+        if shown:
+            parts.append(f"<ul>{''.join(shown)}</ul>")
+        return f'<div style="overflow-x:auto">{"".join(parts)}</div>'
+
+
+def _short(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
+
+
+def plot(function: str, result: Any, **options: Any) -> "Figure":
+    """Draw a result with that function of `glmfmri.report`, which is loaded only now.
+
+    Results lie below the drawing kit and must load without matplotlib, so they know it by name.
+    """
+    return getattr(import_module("glmfmri.report"), function)(result, **options)

@@ -1,0 +1,202 @@
+"""`plot_map`: a user's result or image, and choices of how it is to look, as a figure."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, cast
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import Colormap
+from matplotlib.figure import Figure
+
+from glmfmri.decoding.result import DecodingResult
+from glmfmri.decoding.searchlight import SearchlightResult
+from glmfmri.errors import InputError, OptionError, listing, suggestion
+from glmfmri.glm import Contrast, Fit
+from glmfmri.io.entities import parse_entities
+from glmfmri.io.meshes import MeshFiles, mesh_paths
+from glmfmri.io.regions import Regions
+from glmfmri.io.space import Space
+from glmfmri.report.brains import Framing, Scene, both_hemispheres, draw_map, read_map
+from glmfmri.report.colours import Overlay
+from glmfmri.report.cuts import Wanted
+from glmfmri.report.style import literal
+
+Cuts = int | Sequence[float] | Mapping[str, float | Sequence[float]]
+
+_AXES = ("x", "y", "z")
+_MOST_CUTS = 24
+_SLICES = 7
+
+
+def plot_map(
+    result: Any,
+    *,
+    stat: Literal["z", "effect"] = "z",
+    faint: bool = False,
+    views: str | Sequence[str] | None = None,
+    cuts: Cuts | None = None,
+    cmap: str | Colormap | None = None,
+    vmin: float | None = None,
+    vmax: float | None = None,
+    outlines: Any = None,
+    axes: Axes | None = None,
+    background: Any = None,
+    mesh: MeshFiles = (),
+    label: str | None = None,
+) -> Figure:
+    """Draw a map on slices, a glass brain or a surface. With no option it is the report's figure.
+
+    Parameters
+    ----------
+    result
+        A result of `threshold`, `searchlight` or `decode`, a contrast, an image or a path; or a
+        list of the two hemispheres' results.
+    stat
+        What the colours of a contrast or of a thresholded map show.
+    faint
+        Show the whole of a thresholded map, faintly where it does not survive and with an outline
+        where it does.
+    views
+        Any of "glass", "x", "y" and "z" for a volume, and of "lateral", "medial" and "ventral" for
+        a surface.
+    cuts
+        Positions in mm, as in `{"x": 42, "z": [-18, 10]}`, or a list of them along one view; or the
+        most slices for each view. By default slices pass through the clusters and the peak.
+    cmap, vmin, vmax
+        A matplotlib colour map, and the values at its ends. If values have both signs, `vmin` is
+        `-vmax` unless it is given.
+    outlines
+        `Regions`, or what makes them: a mask, an atlas or a dict. They are drawn within the map's
+        mask.
+    axes
+        Draw in these matplotlib axes, and return their figure.
+    background
+        An image on the same grid, for a volume outside template space.
+    mesh
+        The mesh of a surface that was fitted without one, or one for each hemisphere.
+    label
+        The name of the colour bar.
+    """
+    results = result if isinstance(result, list | tuple) else [result]
+    if stat not in ("z", "effect"):
+        raise OptionError(f"stat cannot be {stat!r}. Choose 'z' or 'effect'.")
+    if axes is not None and not isinstance(axes, Axes):
+        raise OptionError(f"axes must be one matplotlib Axes, and not a {type(axes).__name__}.")
+    drawables = [_drawable(one, stat, faint) for one in results]
+    scene, overlay = both_hemispheres(drawables)
+    space = scene.space
+    mean = None if background is None else np.atleast_2d(space.to_columns(background)).mean(axis=0)
+    scene = Scene(space, mean, scene.name, mesh_paths(mesh))
+    overlay = replace(
+        overlay,
+        label=literal(label or overlay.label, 60),
+        is_faint=faint,
+        cmap=_colour_map(cmap),
+        limits=(vmin, vmax),
+    )
+    names = _views(scene, views, cuts)
+    framing = Framing(names, _wanted(names, cuts), _outlines(scene, outlines))
+    return draw_map(scene, overlay, framing, axes)
+
+
+def _drawable(result: Any, stat: str, faint: bool) -> tuple[Scene, Overlay]:
+    if isinstance(result, Fit):
+        raise InputError("A fit has many maps. Give one contrast, as in fit.contrast('a - b').")
+    if isinstance(result, Contrast) or hasattr(result, "survives"):
+        scene, overlay = Scene(cast(Space, result.space)), _of_test(result, stat)
+    elif stat != "z":
+        raise OptionError(
+            "Only a contrast or a thresholded map has a choice of stat. Leave it out."
+        )
+    elif isinstance(result, SearchlightResult):
+        label, survives = f"{result.measure.capitalize()} − chance", None
+        if result.p is not None:
+            survives = result.p <= 0.05
+        scene, overlay = Scene(result.space), Overlay(result.above_chance, label, survives)
+    elif isinstance(result, DecodingResult):
+        if result.patterns is None or len(result.patterns) > 1:
+            raise InputError("This decoding has no single map. Give result.image(output=CLASS).")
+        scene, overlay = Scene(result.space), Overlay(result.patterns[0], result.outputs[0])
+    else:
+        space, values = read_map(result)
+        is_path = isinstance(result, str | os.PathLike)
+        name = parse_entities(Path(result).name).get("space") if is_path else None
+        scene, overlay = Scene(space, name=name), Overlay(values, "Value")
+    if faint and overlay.survives is None:
+        raise OptionError("faint needs to know what survives. Give a result of glmfmri.threshold.")
+    return scene, overlay
+
+
+def _of_test(result: Any, stat: str) -> Overlay:
+    """`result` is a contrast, or one that has been thresholded."""
+    contrast, survives, cutoff, z = result, None, None, result.z
+    if not isinstance(result, Contrast):
+        contrast, survives, cutoff = result.member.contrast, result.survives, result.cutoff
+        z = np.where(survives, result.z, result.member.z)
+    if stat == "z":
+        return Overlay(z, "z", survives, cutoff)
+    if contrast.kind != "t" or not np.isfinite(contrast.effect).any():
+        raise OptionError("Only a t contrast has one effect to draw. Use stat='z'.")
+    effect = np.where(np.isnan(z), np.nan, contrast.effect)
+    return Overlay(effect, f"Effect ({contrast.unit})", survives)
+
+
+def _colour_map(cmap: str | Colormap | None) -> Colormap | None:
+    if cmap is None or isinstance(cmap, Colormap):
+        return cmap
+    if str(cmap) not in colormaps:
+        raise OptionError(f"There is no colour map {cmap!r}. {suggestion(str(cmap), colormaps)}")
+    return colormaps[cmap]
+
+
+def _views(scene: Scene, views: str | Sequence[str] | None, cuts: Cuts | None) -> tuple[str, ...]:
+    """The views that were asked for, if the scene has them. None stands for its usual ones."""
+    if views is None and cuts is None:
+        return ()
+    if views is None:
+        views = list(cuts) if isinstance(cuts, Mapping) else "z"
+    names = tuple(dict.fromkeys([views] if isinstance(views, str) else views))
+    for name in names or [None]:
+        if name not in scene.view_names:
+            choices = listing(scene.view_names) if scene.view_names else "none, without a mesh"
+            raise OptionError(f"This map has no view {name!r}. It has {choices}.")
+    return names
+
+
+def _wanted(views: Sequence[str], cuts: Cuts | None) -> Wanted:
+    sliced = [name for name in views if name in _AXES]
+    if cuts is None:
+        return {_AXES.index(name): _SLICES if len(sliced) == 1 else 1 for name in sliced}
+    if not sliced:
+        raise OptionError("cuts need slices. Add 'x', 'y' or 'z' to the views.")
+    if isinstance(cuts, int):
+        if not 1 <= cuts * len(sliced) <= _MOST_CUTS:
+            raise OptionError(
+                f"A figure has 1 to {_MOST_CUTS} slices. For a position, give a list."
+            )
+        return {_AXES.index(name): cuts for name in sliced}
+    by_view = cuts if isinstance(cuts, Mapping) else {sliced[0]: cuts}
+    if set(by_view) != set(sliced):
+        example = ", ".join(f"{name!r}: [0]" for name in sliced)
+        raise OptionError(f"Give positions for each view of slices, as in cuts={{{example}}}.")
+    try:
+        wanted = {_AXES.index(name): np.ravel(by_view[name]).astype(float) for name in sliced}
+    except (TypeError, ValueError):
+        raise OptionError(f"cuts must be positions in mm, and not {cuts!r}.") from None
+    if not 1 <= sum(map(len, wanted.values())) <= _MOST_CUTS:
+        raise OptionError(f"A figure has 1 to {_MOST_CUTS} slices. Give that many cuts.")
+    return {axis: places.tolist() for axis, places in wanted.items()}
+
+
+def _outlines(scene: Scene, outlines: Any) -> tuple[np.ndarray, ...]:
+    """A mask of the space's columns for each region."""
+    if outlines is None:
+        return ()
+    if scene.space.layout is None or not scene.view_names:
+        raise OptionError("Outlines need slices or a mesh. Give the mesh, or leave them out.")
+    columns = np.arange(scene.space.n_columns)
+    return tuple(np.isin(columns, own) for own in Regions.of(outlines).on(scene.space).members)
