@@ -112,9 +112,8 @@ def _draw_series(axes: Axes, series: pd.DataFrame, unit: str, most: float) -> No
         )
     first = runs[0][0]
     title = f"Run {first}" if last == first else f"Runs {first}–{last}"
-    label_axes(
-        axes, "Time (s)", unit, title + ("" if last == runs[-1][0] else f" of {runs[-1][0]}")
-    )
+    title += "" if last == runs[-1][0] else f" of {runs[-1][0]}"
+    label_axes(axes, "Time (s)", unit, title)
     axes.margins(x=0.005)
     axes.locator_params(axis="y", nbins=5)
     legend_above(axes)

@@ -77,9 +77,7 @@ class Overlay:
             for own, given in zip((least, most if least or most else 1), self.limits, strict=True)
         )
         if not -np.inf < start < end < np.inf:
-            raise OptionError(
-                f"The colours would run from {start:g} to {end:g}. Put vmin below vmax."
-            )
+            raise OptionError(f"Colours cannot run from {start:g} to {end:g}. Put vmin below vmax.")
         is_whole = self.survives is not None and not self.is_thresholded
         label = f"{self.label}, none survives" if is_whole else self.label
         return EvenScale(label, start, end, self.cmap or _ramp(start, end))

@@ -107,11 +107,8 @@ def plot_null(
 ) -> Figure:
     """The scores with shuffled labels, and the score with the true ones."""
     if isinstance(null, DecodingResult):
-        null, observed, measure = (
-            null.null,
-            null.statistic,
-            measure if null.classes else "Correlation",
-        )
+        measure = measure if null.classes else "Correlation"
+        null, observed = null.null, null.statistic
     if observed is None or not np.size(null):
         raise InputError("Give a result of decode(permutations=...), or its null and its score.")
     scores = np.asarray(null, float)

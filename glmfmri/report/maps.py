@@ -109,9 +109,7 @@ def _drawable(result: Any, stat: str, faint: bool) -> tuple[Scene, Overlay]:
     if isinstance(result, Contrast) or hasattr(result, "survives"):
         scene, overlay = Scene(cast(Space, result.space)), _of_test(result, stat)
     elif stat != "z":
-        raise OptionError(
-            "Only a contrast or a thresholded map has a choice of stat. Leave it out."
-        )
+        raise OptionError("Only a contrast or a thresholded map has a stat. Leave it out.")
     elif isinstance(result, SearchlightResult):
         label, survives = f"{result.measure.capitalize()} − chance", None
         if result.p is not None:
@@ -175,9 +173,7 @@ def _wanted(views: Sequence[str], cuts: Cuts | None) -> Wanted:
         raise OptionError("cuts need slices. Add 'x', 'y' or 'z' to the views.")
     if isinstance(cuts, int):
         if not 1 <= cuts * len(sliced) <= _MOST_CUTS:
-            raise OptionError(
-                f"A figure has 1 to {_MOST_CUTS} slices. For a position, give a list."
-            )
+            raise OptionError(f"A figure has 1 to {_MOST_CUTS} slices. List any positions.")
         return {_AXES.index(name): cuts for name in sliced}
     by_view = cuts if isinstance(cuts, Mapping) else {sliced[0]: cuts}
     if set(by_view) != set(sliced):

@@ -3,6 +3,7 @@
 nilearn is slow to import, so only a picture that needs one of these imports it.
 """
 
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -43,10 +44,11 @@ def glass_outline(axis: int) -> list[tuple[Curve, float, Any]]:
 
     view = "xyz"[axis]
     drawn = plot_glass_brain(None, display_mode=view, figure=Figure(), annotate=False, alpha=1)
-    return [
-        (patch.get_path(), patch.get_linewidth(), patch.get_edgecolor())
-        for patch in drawn.axes[view].ax.patches
-    ]
+    axes, strokes = drawn.axes[view].ax, defaultdict(list)
+    for patch in axes.patches:
+        in_mm = patch.get_path().transformed(patch.get_transform() - axes.transData)
+        strokes[patch.get_linewidth(), patch.get_edgecolor()].append(in_mm)
+    return [(Curve.make_compound_path(*curves), *pen) for pen, curves in strokes.items()]
 
 
 def fsaverage5() -> tuple[Path, ...]:

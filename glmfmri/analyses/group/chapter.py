@@ -141,9 +141,11 @@ def group_chapter(saved: Saved, place: OnPage) -> Chapter:
                 "results. They are still in the model."
             )
         if name in drawn:
-            sections.append(Section(f"Subjects{of}", partial(_subjects, model)))
+            sections.append(Section(f"Subjects{of}", partial(_subjects, model), is_check=True))
             is_open = model is models[0]
-            sections.append(Section(f"Design and coverage{of}", partial(_design, model), is_open))
+            sections.append(
+                Section(f"Design and coverage{of}", partial(_design, model), is_open, is_check=True)
+            )
 
     sidecars = [
         saved.json(f"{model.start}contrast-{found.label}_stat-effect_statmap.json")
