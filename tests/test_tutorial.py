@@ -26,7 +26,7 @@ def test_the_tutorial_gives_what_it_promises(real_data, tmp_path, monkeypatch, c
             assert main(shlex.split(line)[1:]) == 0
             heard.append(capsys.readouterr().err)
 
-    assert "earlier" in heard[0] and "earlier" not in heard[2]
+    assert "s earlier" in heard[0] and "s earlier" not in heard[2]
     clusters = gf.threshold(gf.load_contrast("results", "places", subject="01")).clusters
     largest = clusters[clusters["peak_z"] > 0].nlargest(2, "size")
     assert largest["x_mm"].prod() < 0  # one in each hemisphere
