@@ -160,7 +160,11 @@ class Space:
         return self._require_layout().map_image(inside, "none", ())
 
     def coordinates(self, column: int) -> tuple[float, float, float] | None:
-        """Where a column lies, in mm; None unless it is a voxel."""
+        """Where a column lies, in mm; None unless it is a voxel or a vertex of a known mesh."""
+        for part in self.surfaces if self.meshes else ():
+            for vertex in part.places[part.columns == column]:
+                x, y, z = self.mesh_of[part.name].points[vertex].tolist()
+                return x, y, z
         return self.layout.coordinates(int(self.voxels[column])) if self.layout else None
 
     def place(self, column: int) -> str:

@@ -57,8 +57,8 @@ class Scene:
         columns = np.full(np.prod(grid.shape), -1, np.int32)
         for part in parts:
             columns[part.places] = part.columns
-        # The voxels that go with fsLR surfaces are in MNI space.
-        name = "MNI152" if self.name == "fsLR" else self.name
+        # The voxels that go with standard surfaces are in MNI space.
+        name = "MNI152" if (self.name or "").startswith(("fsLR", "fsaverage")) else self.name
         return make_volume(grid, columns.reshape(grid.shape, order="F"), self.mean, name)
 
     @cached_property
@@ -94,15 +94,31 @@ class Scene:
             self.volume and all(part.grid for part in self.space.structures)
         )
 
+    def volume_for(self, overlay: Overlay) -> Volume | None:
+        """None where a surface is drawn and no voxel beside it survives."""
+        if self.volume and self.views and overlay.is_thresholded:
+            return self.volume if np.isfinite(self.volume.fill(overlay.shown)).any() else None
+        return self.volume
+
+    def caption_for(self, overlay: Overlay) -> str:
+        if self.volume and not self.volume_for(overlay):
+            return f"{self._of_surface} Nothing survives below the cortex."
+        return self.caption
+
+    @property
+    def _of_surface(self) -> str:
+        is_partial = any((np.isfinite(v.light) & (v.columns < 0)).any() for v in self.views)
+        return "Surface views; lilac is outside the mask." if is_partial else "Surface views."
+
     @property
     def caption(self) -> str:
-        is_partial = any((np.isfinite(v.light) & (v.columns < 0)).any() for v in self.views)
-        surface = "Surface views; lilac is outside the mask." if is_partial else "Surface views."
-        words = [surface] if self.views else []
-        words += [_BACKGROUNDS[self.volume.kind]] if self.volume else []
-        grid = self.space.grid
-        if self.volume and self.volume.kind == "template" and self.name is None:
-            words.append("No file names the space, but the voxels fit that template.")
+        words, grid = [self._of_surface] if self.views else [], self.space.grid
+        if volume := self.volume:
+            words.append(_BACKGROUNDS[volume.kind])
+            if volume.kind == "template" and self.name is None:
+                words.append("No file names the space, but the voxels fit that template.")
+            if volume.is_oblique:
+                words.append("They are oblique, and labelled by their centres.")
         if grid and not grid.is_oriented:
             words.append("The header has no orientation, so left and right are unknown.")
         if self.is_unplaced and any(part.n_vertices for part in self.space.structures):
@@ -204,10 +220,11 @@ def draw_map(
         rows.append(_Row(height, 0.35, lambda axes: _draw_views(axes, views, colours, outlines)))
     if scene.is_unplaced and not framing.views:
         rows.append(_Row(1.9, 0.5, partial(_draw_columns, scene.space, overlay)))
-    if (volume := scene.volume) is not None:
+    if volume := scene.volume if framing.views else scene.volume_for(overlay):
         values = volume.fill(overlay.shown)
         edges = [(volume.fill(inside) > 0, colour) for inside, colour in outlines]
-        if glass and "glass" in (framing.views or scene.view_names):
+        # Beside a surface, a glass brain of the voxels alone would look like the whole result.
+        if glass and "glass" in (framing.views or (() if scene.views else scene.view_names)):
             height = (WIDTH - 0.2) * slices.GLASS_SHAPE[1] / slices.GLASS_SHAPE[0]
             given: dict[str, Any] = {"volume": volume, "values": values, "outlines": edges}
             rows.append(_Row(height, 0.4, partial(slices.draw_glass, scale=overlay.bar, **given)))
@@ -279,7 +296,7 @@ def _stack(
         draw(axes_at(0.1, top - height, WIDTH - 0.2, height))
         top -= height + below
     if draw_bar:
-        draw_bar(axes_at(WIDTH / 2 - 1.5, 0.27, 3, 0.12))
+        draw_bar(axes_at(WIDTH / 2 - 2, 0.27, 4, 0.12))
     if into is not None:
         lend_fonts(figure)
     return figure

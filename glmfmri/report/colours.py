@@ -90,7 +90,7 @@ class Overlay:
         signs = bool(found.max() > 0 or found.min() == 0), bool(found.min() < 0)
         if self.is_thresholded:
             low = min(low, self.cutoff or low)
-            return Scale(self.label, low, max(top, 1.25 * low), *signs)
+            return Scale(self.label, low, max(top, 1.3 * low), *signs)
         # Stretched over the whole ramp, a z map of noise would look like a result.
         top = max(top, _LEAST_TOP_Z) if self.label == "z" else top
         label = self.label if self.is_count else f"{self.label}, not thresholded"

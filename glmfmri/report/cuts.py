@@ -62,21 +62,20 @@ def cuts_along(
 
 
 def _through_clusters(strength: np.ndarray, most: int) -> list[int]:
-    """The slice of each cluster's peak, highest first, unless another passes through its core."""
-    labels, _ = ndimage.label(strength, np.ones((3, 3, 3)))
+    """The slice of the peak, and then of each heavy cluster whose core no slice crosses yet."""
+    labels = ndimage.label(strength, np.ones((3, 3, 3)))[0].ravel()
     voxels = np.flatnonzero(labels)
     voxels = voxels[np.argsort(-strength.flat[voxels], kind="stable")]
-    peaks = voxels[np.sort(np.unique(labels.flat[voxels], return_index=True)[1])]
-    chosen: list[int] = []
-    for peak in peaks:
-        areas = np.bincount(
-            voxels[labels.flat[voxels] == labels.flat[peak]] // labels[0].size,
-            minlength=len(labels),
-        )
-        if 2 * areas[chosen].max(initial=0) < areas.max() and peak // labels[0].size not in chosen:
-            chosen.append(int(peak // labels[0].size))
+    labels, slices = labels[voxels], voxels // strength[0].size
+    heaviest = np.argsort(-np.bincount(labels, strength.flat[voxels]), kind="stable")[:-1]
+    chosen = [int(slices[0])]
+    for label in heaviest:
         if len(chosen) == most:
             break
+        own = slices[labels == label]
+        areas = np.bincount(own, minlength=len(strength))
+        if 2 * areas[chosen].max() < areas.max() and own[0] not in chosen:
+            chosen.append(int(own[0]))
     return chosen
 
 

@@ -50,6 +50,10 @@ class Volume:
         wide = [axis for axis in range(3) if min(np.delete(self.shape, axis)) > 1]
         return wide or [int(np.argmin(self.shape))]
 
+    @property
+    def is_oblique(self) -> bool:
+        return not _is_square(self.affine)
+
     def fill(self, values: np.ndarray) -> np.ndarray:
         """A value for each column, as a volume with NaN elsewhere."""
         return np.append(values.astype(np.float32), np.float32(np.nan))[self.columns]
@@ -64,7 +68,7 @@ class Volume:
         mm = self.slice_mm(axis, index)
         if not self.is_oriented:
             return f"{'ijk'[axis]} = {round(mm / self.voxel_mm[axis])}"
-        return f"{'xyz'[axis]} {'=' if _is_square(self.affine) else '≈'} {signed(mm)} mm"
+        return f"{'xyz'[axis]} {'≈' if self.is_oblique else '='} {signed(mm)} mm"
 
 
 def make_volume(

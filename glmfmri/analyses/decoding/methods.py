@@ -91,8 +91,8 @@ def _tests(scores: Scores) -> Iterator[str]:
     if spheres := scores.searchlight:
         shape = "neighbourhoods of geodesic" if spheres.is_geodesic else "spheres of"
         yield (
-            f"A searchlight used {_DECODERS[spheres.model]} in {shape} radius "
-            f"{spheres.radius_mm:g} mm."
+            f"A searchlight (Kriegeskorte et al., 2006) used {_DECODERS[spheres.model]} in {shape} "
+            f"radius {spheres.radius_mm:g} mm."
         )
         if spheres.peak_p is not None:
             yield "Its p-values were corrected by the maximum over spheres in each permutation."

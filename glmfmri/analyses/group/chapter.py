@@ -127,9 +127,14 @@ def group_chapter(saved: Saved, place: OnPage) -> Chapter:
         for name, found in model.about.contrasts.items()
     }
     drawn = list(tests)[: blocks.MOST_MAPS]
-    links = {name: anchor(title, f"Contrast: {name}") for name in drawn}
+    headings = {
+        name: f"{'Conjunction' if found.inference.conjunction_of else 'Contrast'}: {name}"
+        for name, (_, found) in tests.items()
+    }
+    drawn.sort(key=lambda name: bool(tests[name][1].inference.conjunction_of))
+    links = {name: anchor(title, headings[name]) for name in drawn}
     sections = [Section("Contrasts", partial(_overview, tests, links))]
-    sections += [Section(f"Contrast: {name}", partial(_contrast, *tests[name])) for name in drawn]
+    sections += [Section(headings[name], partial(_contrast, *tests[name])) for name in drawn]
     alerts = [*_changed(saved, record), *_warned(record)]
     for model in models:
         name = next(name for name, (owner, _) in tests.items() if owner is model)
@@ -209,6 +214,8 @@ def _overview(
 
 def _contrast(model: _Model, found: GroupResult) -> Iterator[Block]:
     stem = f"{model.start}contrast-{found.label}_stat-z_statmap"
+    if parts := found.inference.conjunction_of:
+        yield Note(f"Where each of {words.joined(parts)} has an effect.")
     z = model.saved.values(stem, model.scene.space)
     yield from blocks.thresholded_blocks(model.saved, model.scene, found.inference, z)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from glmfmri.analyses.group.record import GroupRecord
 from glmfmri.analyses.threshold.methods import threshold_methods
+from glmfmri.notices import as_notice
 from glmfmri.report.words import file_name, joined, paragraph, span
 
 Sidecar = Mapping[str, Any]
@@ -18,41 +19,57 @@ _GROUP = {
 
 _WITHIN = {
     "multivariate": "by a multivariate F, which does not assume sphericity",
-    "univariate": "by the univariate F with the Greenhouse–Geisser correction",
+    "univariate": "by the univariate F, corrected for sphericity (Greenhouse & Geisser, 1959)",
 }
+_WHO_IS_MISSING = ("subjects_left_out", "missing_covariate")
 
 
 def group_methods(record: GroupRecord, sidecars: Sequence[Sidecar]) -> str:
     """`sidecars` are those of the contrasts and conjunctions."""
     tests = [sidecar for sidecar in sidecars if "ConjunctionOf" not in sidecar]
     inferences = (each.inference for model in record.models for each in model.contrasts.values())
-    sentences = [*_first_level(record), *_model(record, tests), *_tests(record, tests)]
-    return paragraph([*sentences, threshold_methods(inferences)])
+    sentences = [*_maps_taken(record), *_model(record, tests), *_tests(record, tests)]
+    group = paragraph([*sentences, threshold_methods(inferences)])
+    if not record.first_level_methods:
+        return group
+    return f"First level. {record.first_level_methods}\n\nGroup level. {group}"
 
 
-def _first_level(record: GroupRecord) -> Iterator[str]:
-    if record.first_level_methods:
-        yield f"First level, over all subjects: {record.first_level_methods}"
+def _maps_taken(record: GroupRecord) -> Iterator[str]:
     maps = [
         f"{name} ({written})" if (written := settings.get("expression") or name) != name else name
         for name, settings in record.first_level.items()
     ]
     if maps:
-        yield f"The group level took the maps of {joined(maps, 30)}."
+        yield f"The first-level contrasts were {joined(maps, len(maps))}."
 
 
 def _tests(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
     """The number of subjects in each test, and the kind of each F test within subjects."""
     by_size: dict[int, dict[str, None]] = {}
-    for test in tests:
-        by_size.setdefault(len(test["Subjects"]), {})[test["Contrast"]] = None
-    counts = (f"{joined(names, len(names))} in {size} subjects" for size, names in by_size.items())
-    yield f"The tests were of {'; of '.join(counts)}."
+    for model in record.models:
+        for name, test in model.contrasts.items():
+            by_size.setdefault(test.subjects, {})[name] = None
+    counts = (f"{size} for {joined(names, len(names))}" for size, names in by_size.items())
+    yield f"The number of subjects in each test was {'; '.join(counts)}."
+    yield from (text for text in record.notices if as_notice(text).code in _WHO_IS_MISSING)
     for kind, words in _WITHIN.items():
         if names := {t["Contrast"]: None for t in tests if t.get("WithinSubjectTest") == kind}:
             yield f"Differences within subjects were tested jointly for {joined(names)}, {words}."
     if record.options.permutations and any(test.get("WithinSubjectTest") for test in tests):
         yield "Permutation tests of those used the univariate F, and flipped whole subjects."
+
+
+def _group_sizes(record: GroupRecord) -> Iterator[str]:
+    """Models are named only if their groups differ."""
+    models: dict[str, list[str]] = {}
+    for model, factors in record.group_sizes.items():
+        for factor, sizes in factors.items():
+            counted = joined((f"{level} (n = {n})" for level, n in sizes.items()), len(sizes))
+            models.setdefault(f"The levels of {factor} were {counted}", []).append(model)
+    for sentence, names in models.items():
+        is_shared = len(names) == len(record.group_sizes)
+        yield f"{sentence}." if is_shared else f"{sentence} in {joined(names, len(names))}."
 
 
 def _model(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
@@ -63,6 +80,7 @@ def _model(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
         f"The maps of {span(len(model.subjects) for model in record.models)} subjects were "
         f"analysed with glmfmri {record.version}, in {joined(designs)}."
     )
+    yield from _group_sizes(record)
     if options.subjects:
         yield f"They were the subjects who met the condition “{options.subjects}”."
     if options.within:
@@ -90,7 +108,9 @@ def _model(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
         "Each location was tested on the subjects with data there, if they were at least "
         f"{options.min_coverage:.0%} of each group compared."
     )
+    if options.permutations:
+        yield "Permutation tests were those of the general linear model (Winkler et al., 2014)."
     if options.permutations and "mixed" in kinds:
-        yield "Permutation tests used the unweighted least-squares statistic."
+        yield "They used the unweighted least-squares statistic."
     if options.permutations and options.blocks:
         yield f"Subjects were never exchanged between levels of {options.blocks}."

@@ -56,6 +56,8 @@ class GroupRecord(Provenance):
     """In a study, the settings behind each of the subjects' maps, by its name."""
     first_level_methods: str = ""
     """How the subjects' maps were made, if glmfmri made them all alike."""
+    group_sizes: dict[str, dict[str, dict[str, int]]] = Field(default_factory=dict)
+    """By model, factor between subjects and level, the number of subjects."""
 
     @property
     def files(self) -> list[InputFile]:

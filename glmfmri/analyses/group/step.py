@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from glmfmri.analyses import get_step
 from glmfmri.analyses.cohort import Cohort, CohortJob, CohortStep
+from glmfmri.analyses.fit.record import FitRecord
 from glmfmri.analyses.group.fit import GroupFit, fit_group_plan
 from glmfmri.analyses.group.in_study import study_jobs
 from glmfmri.analyses.group.options import GroupTable
@@ -15,13 +16,14 @@ from glmfmri.analyses.group.request import GroupModels
 from glmfmri.analyses.group.write import write_group
 from glmfmri.analyses.step import OnPage, Tables
 from glmfmri.design import Design
-from glmfmri.errors import listing
+from glmfmri.design.group.design import GroupDesign
+from glmfmri.errors import InputError, listing
 from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.notices import merge_notices
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import Transaction
-from glmfmri.results.provenance import describe_input, describe_software
-from glmfmri.results.saved import Saved
+from glmfmri.results.provenance import describe_input, describe_software, saved_values
+from glmfmri.results.saved import Saved, find_manifest
 
 if TYPE_CHECKING:
     from glmfmri.report.page import Chapter
@@ -79,7 +81,8 @@ class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
             options=plan.options,
             table=describe_input(plan.options.table),
             models=models,
-            first_level_methods=_first_level_methods(plan.subject_jobs),
+            first_level_methods=_first_level_methods(plan.subject_jobs or _fits_behind(plan)),
+            group_sizes={each.name: _group_sizes(each.plan.design) for each in plan.requests},
             **plan.recorded,
         )
 
@@ -91,6 +94,39 @@ class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
 
 def _full_name(analysis: str, model: str) -> str:
     return f"{analysis}/{model}" if analysis else model
+
+
+def _group_sizes(design: GroupDesign) -> dict[str, dict[str, int]]:
+    return {
+        name: {
+            level: int((factor.values[design.first_map] == index).sum())
+            for index, level in enumerate(factor.levels)
+        }
+        for name, factor in design.variables.items()
+        if factor.levels and not factor.within
+    }
+
+
+def _fits_behind(plan: GroupModels) -> list[Saved]:
+    """The jobs that made the maps, if they were all fits of one model by one version."""
+    paths = {each.plan.sources[k].path for each in plan.requests for k in each.plan.design.kept}
+    if None in paths:
+        return []
+    try:
+        jobs = {saved.manifest: saved for saved in map(find_manifest, sorted(filter(None, paths)))}
+        if any(saved.step != "fit" for saved in jobs.values()):
+            return []
+        first, *others = (_how_fitted(saved.record(FitRecord)) for saved in jobs.values())
+    except InputError:  # another program made them
+        return []
+    return list(jobs.values()) if all(other == first for other in others) else []
+
+
+def _how_fitted(record: FitRecord) -> tuple[Any, ...]:
+    """Each subject has meshes of their own."""
+    model = saved_values(record.model) | {"mesh": None}
+    confounds = record.study.settings.get("confounds") if record.study else record.runs[0].strategy
+    return record.version, model, confounds
 
 
 def _first_level_methods(jobs: Sequence[Saved]) -> str:

@@ -9,7 +9,8 @@ from glmfmri.report.words import paragraph, span
 
 _TRIALS = {
     "lsa": "ordinary least squares, with all of them in one model (LS-A)",
-    "lss": "ordinary least squares, with each trial fitted against the sum of the others (LS-S)",
+    "lss": "ordinary least squares, with each trial fitted against the sum of the others (LS-S; "
+    "Mumford et al., 2012)",
     "ridge": "ridge regression towards each run's common response, with each voxel's penalty "
     "chosen by marginal likelihood",
 }

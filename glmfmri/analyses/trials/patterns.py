@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from glmfmri import display
 from glmfmri.design import Design
 from glmfmri.design.cells import counted
 from glmfmri.errors import listing
@@ -16,6 +17,9 @@ from glmfmri.glm.trials.estimates import VoxelGroup, trial_residuals
 from glmfmri.glm.trials.noise import Whitener
 from glmfmri.io.space import Space
 from glmfmri.io.stream import Columns
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -76,6 +80,22 @@ class Patterns:
     def image(self) -> Any:
         """An image with a volume for each row of `table`."""
         return self.space.to_image(self.data, "effect")
+
+    def plot(self) -> "Figure":
+        """Draw each estimate's variance inflation."""
+        return display.plot("plot_trials", self)
+
+    def _repr_html_(self) -> str:
+        by_condition = self.table.groupby("trial_type").agg(
+            estimates=("usable", "size"), usable=("usable", "sum"), runs=("run", "nunique")
+        )
+        facts = {
+            "Data": f"{counted(len(self.data), 'estimate')} × {self.data.shape[1]:,} "
+            f"{self.space.noun}",
+            "In": self.unit,
+        }
+        notices = (*self.checks.warnings, *self.notices)
+        return display.Card("Patterns", facts, by_condition.reset_index(), notices).html()
 
     def __repr__(self) -> str:
         flagged = (~self.table["usable"]).sum()
