@@ -19,7 +19,7 @@ _GROUP = {
 
 _WITHIN = {
     "multivariate": "by a multivariate F, which does not assume sphericity",
-    "univariate": "by the univariate F, corrected for sphericity (Greenhouse & Geisser, 1959)",
+    "univariate": "by the univariate F, corrected for sphericity (Greenhouse and Geisser, 1959)",
 }
 _WHO_IS_MISSING = ("subjects_left_out", "missing_covariate")
 
