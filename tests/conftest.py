@@ -18,6 +18,14 @@ def real_data():
     return Path(folder).resolve()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _empty_cache(tmp_path_factory):
+    """An atlas that the user has fetched would add names to every table in MNI space."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLMFMRI_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

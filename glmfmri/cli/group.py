@@ -11,7 +11,7 @@ from glmfmri.analyses.group.options import GroupModel, GroupOptions
 from glmfmri.analyses.group.record import GroupSummary
 from glmfmri.analyses.group.request import models_of_files
 from glmfmri.analyses.group.step import STEP
-from glmfmri.cli.inputs import Out
+from glmfmri.cli.inputs import Atlas, Out
 from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
 from glmfmri.inference.options import InferenceOptions
@@ -23,7 +23,8 @@ def group(
     table: Path | None = None,
     contrast: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     variances: Annotated[list[Path] | None, Parameter(consume_multiple=True)] = None,
-    mask: Path | None = None,
+    mask: str | None = None,
+    atlas: Atlas = None,
     no_report: NoReport = False,
     model: Annotated[GroupModel | None, Parameter(name="*", group="Model")] = None,
     inference: Annotated[
@@ -47,11 +48,12 @@ def group(
         For mixed effects, in the order of the maps. By default the stat-variance or varcope files
         beside them.
     mask
-        Mask image. By default, wherever any map has data.
+        A mask image, a region of the atlas by its name, or a sphere given as X,Y,Z,RADIUS in mm.
+        By default, wherever any map has data.
     """
     started = monotonic()
     settings = (model or GroupModel()).given() | (inference or InferenceOptions()).given()
-    options = GroupOptions(**settings, table=table, contrasts=tuple(contrast or ()))
+    options = GroupOptions(**settings, table=table, atlas=atlas, contrasts=tuple(contrast or ()))
     with results_in(out, "group", no_report) as folder:
         with progress_display() as progress:
             models = models_of_files(maps, options, variances, mask)

@@ -23,6 +23,15 @@ from glmfmri.runs.run import Run
 Out = Annotated[Path, Parameter(name=["--out", "-o"], help="Folder for the results.")]
 
 
+Atlas = Annotated[
+    list[str] | None,
+    Parameter(
+        help="A label image that names clusters and peaks, or harvard-oxford or allen; repeat it "
+        "for each hemisphere. In MNI space an atlas that has been fetched is the default."
+    ),
+]
+
+
 class ThresholdFlags(InferenceOptions):
     """For commands whose --mesh is the model's, which serves their thresholds too."""
 

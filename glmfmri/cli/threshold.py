@@ -6,16 +6,18 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from glmfmri.analyses.threshold.step import STEP, plan_threshold
-from glmfmri.cli.inputs import Out
+from glmfmri.cli.inputs import Atlas, Out
 from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
 from glmfmri.inference.options import ThresholdOptions
+from glmfmri.io.regions import Regions
 
 
 def threshold(
     *maps: Path,
     out: Out,
-    mask: Path | None = None,
+    mask: str | None = None,
+    atlas: Atlas = None,
     no_report: NoReport = False,
     options: Annotated[
         ThresholdOptions | None, Parameter(name="*", group="Threshold", consume_multiple=True)
@@ -31,11 +33,13 @@ def threshold(
         Any one map of each contrast, output folders for all the contrasts in them, or z maps from
         other programs.
     mask
-        Small-volume correction: test and correct for only these voxels.
+        Small-volume correction: test and correct for only an image's voxels, a region of the atlas
+        by its name, or a sphere given as X,Y,Z,RADIUS in mm.
     """
     with results_in(out, "threshold", no_report) as folder:
         with progress_display() as progress:
-            plan = plan_threshold(maps, options or ThresholdOptions(), out, mask)
+            regions = Regions(atlas=atlas) or None
+            plan = plan_threshold(maps, options or ThresholdOptions(), out, mask, regions)
             _, record = STEP.run(plan, folder, progress)
         print_notices(record.notices)
         rows = []

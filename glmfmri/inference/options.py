@@ -1,7 +1,6 @@
 """How a map is thresholded, for keyword arguments, flags and model files."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -177,10 +176,3 @@ class InferenceOptions(ThresholdOptions):
                 f"be {self.threshold}. Leave out one of the two options."
             )
         return self
-
-
-class ThresholdTable(InferenceOptions):
-    """The table [threshold], for subjects' maps."""
-
-    mask: Path | None = None
-    """Small-volume correction: test and correct for only these voxels. The fit stays whole."""

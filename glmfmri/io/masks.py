@@ -9,7 +9,7 @@ import pandas as pd
 from nibabel.filebasedimages import FileBasedImage
 from numpy.typing import ArrayLike
 
-from glmfmri.errors import InputError, listing
+from glmfmri.errors import InputError
 from glmfmri.io.grayordinates import Grayordinates
 from glmfmri.io.grid import Grid
 from glmfmri.io.images import ImageLike
@@ -81,15 +81,6 @@ def _read_mask(
             f"{levels.max():.3g}. All {len(levels):,} non-zero voxels are used.",
         )
     return inside, notices
-
-
-def read_atlas(atlas: ImageLike | ArrayLike, space: Space) -> tuple[np.ndarray, tuple[str, ...]]:
-    labels, present, notices = read_labels(atlas, space)
-    if not labels.any():
-        raise InputError("No region of the atlas lies in the mask. Give one in the data's space.")
-    if lost := np.setdiff1d(present, labels).tolist():
-        notices += (f"Labels with no voxel in the mask are left out: {listing(lost)}.",)
-    return labels, notices
 
 
 def read_labels(

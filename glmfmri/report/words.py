@@ -75,7 +75,7 @@ def settings(*options: BaseModel) -> str:
 def _setting(key: str, value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(_setting(key, each) for each in value)
-    return Path(value).name if key in ("mesh", "table", "mask", "atlas") else str(value)
+    return Path(str(value)).name if key in ("mesh", "table", "mask", "atlas") else str(value)
 
 
 def mask(source: Input) -> dict[str, str]:

@@ -21,6 +21,7 @@ from pydantic import (
 from pydantic_core import core_schema
 
 from glmfmri.io.formats.source import Source
+from glmfmri.io.regions import Regions
 from glmfmri.notices import Notice, as_notice
 from glmfmri.version import __version__
 
@@ -141,6 +142,8 @@ def describe(source: Any) -> str:
     """A path as it was given, or what kind of object stands in for one."""
     if isinstance(source, str | os.PathLike):
         return os.fspath(source)
+    if isinstance(source, Regions):
+        return source.title
     if isinstance(source, Source):
         return repr(source)
     if isinstance(source, list | tuple):

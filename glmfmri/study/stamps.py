@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from glmfmri.io.regions.regions import Functional, Regions
 from glmfmri.options import Options
 from glmfmri.results.saved import FORMAT_VERSION, digest
 from glmfmri.version import __version__
@@ -54,10 +55,15 @@ def fingerprint(*parts: Any) -> str:
 def _plain(value: Path | Options) -> Any:
     if isinstance(value, Path):
         return stamp(value)
-    return value.model_dump(mode="json") | {name: v for name, v in value if _holds_path(v)}
+    plain = value.model_dump(mode="json") | {name: v for name, v in value if _holds_path(v)}
+    if isinstance(value, Regions):
+        plain["files"] = value.files
+    elif (atlas := getattr(value, "atlas", None)) is not None:
+        plain["atlas"] = Regions(atlas=atlas)  # which knows the file of its names
+    return plain
 
 
 def _holds_path(value: Any) -> bool:
     if isinstance(value, Mapping | tuple):
         return any(map(_holds_path, value.values() if isinstance(value, Mapping) else value))
-    return isinstance(value, Path)
+    return isinstance(value, Path | Functional)

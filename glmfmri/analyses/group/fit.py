@@ -32,6 +32,7 @@ from glmfmri.glm.group.agreement import agreement, oddities
 from glmfmri.glm.group.fit import GroupMaps, check_method
 from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, make_hypothesis
 from glmfmri.inference.permutation import Permutable
+from glmfmri.io.regions import resolve_mask
 from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import serial_blas
 
@@ -79,7 +80,7 @@ class GroupPlan:
     variances: tuple[Source, ...] | None
     table: Any
     mask: Any
-    """The table and the mask are as the user gave them."""
+    """The table is as the user gave it, and so is the mask, unless it has become `Regions`."""
     design: GroupDesign
     model: GroupModel
     notices: tuple[str, ...]
@@ -167,7 +168,7 @@ def plan_group(
         tuple(sources),
         None if within is None else tuple(split_rows(within, f_rows)),
         table,
-        mask,
+        resolve_mask(mask),
         design,
         model,
         (*notices, *joined.notices, *of_query, *design.notices, *_averaged(design, used)),

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
@@ -10,7 +11,7 @@ from glmfmri.analyses.cohort import Cohort, CohortJob, SubjectMap
 from glmfmri.analyses.group.fit import plan_group
 from glmfmri.analyses.group.meshes import with_meshes
 from glmfmri.analyses.group.options import GroupOptions, GroupTable
-from glmfmri.analyses.group.planned import analyses, cells_to_add, covariates, naming, rows_of
+from glmfmri.analyses.group.planned import analyses, cells_to_add, covariates, group_regions, naming, rows_of
 from glmfmri.analyses.group.request import (
     GroupModels,
     GroupRequest,
@@ -24,6 +25,8 @@ from glmfmri.analyses.group.within import cell_names, matching_name
 from glmfmri.design.group.design import MEAN
 from glmfmri.errors import DesignError, InputError, NotEstimableError, listing, suggestion
 from glmfmri.io.entities import Entities, spell
+from glmfmri.io.regions import Regions
+from glmfmri.io.regions.published import PUBLISHED, is_fetched
 from glmfmri.notices import Notice
 
 
@@ -33,6 +36,9 @@ def study_jobs(cohort: Cohort) -> Iterator[CohortJob[GroupModels]]:
             "The subjects have no maps of a contrast. Add one under [contrasts], and run the "
             "participant level again."
         )
+    are_native = all(each.entities.get("space") in NATIVE_SPACES for each in cohort.maps)
+    if are_native and cohort.tables.has("regions"):
+        return  # the subjects meet in their regions alone
     for name, options in analyses(cohort.tables).items():
         with naming(name):
             jobs = _jobs(cohort, name, options)
@@ -42,9 +48,10 @@ def study_jobs(cohort: Cohort) -> Iterator[CohortJob[GroupModels]]:
 def _jobs(cohort: Cohort, name: str, options: GroupTable) -> list[CohortJob[GroupModels]]:
     """A model that cannot be fitted is a notice, unless it was asked for or there is no other."""
     table = covariates(options, cohort.dataset)
-    present, notices = _in_table(cohort.maps, table)
+    mask, atlas = group_regions(options, cohort.tables)
+    present, notices = in_table(cohort.maps, table)
     by_model = defaultdict(list)
-    chosen = _chosen_names(cohort, options)
+    chosen = chosen_names(cohort, options)
     for each in present:
         if each.offer.name in chosen:
             first_level = " by ".join(options.within) or each.offer.name
@@ -54,7 +61,7 @@ def _jobs(cohort: Cohort, name: str, options: GroupTable) -> list[CohortJob[Grou
         task = maps[0].entities["task"]
         everyone = (each.subject for each in present if each.entities["task"] == task)
         try:
-            models.append((_request(first_level, maps, everyone, table, options), maps))
+            models.append((_request(first_level, maps, everyone, table, options, mask), maps))
         except (DesignError, NotEstimableError) as error:
             text = f"{start}: {first_level} has no group model. {error}"
             refused[start, first_level] = Notice("no_group_model", text)
@@ -63,10 +70,11 @@ def _jobs(cohort: Cohort, name: str, options: GroupTable) -> list[CohortJob[Grou
         if not models or (first_level in options.maps and first_level not in fitted):
             raise DesignError(notice)
     every = [*cohort.notices, *notices, *refused.values()]
-    return [replace(job, folder=name) for job in as_jobs(models, options, every, name=name)]
+    jobs = as_jobs(models, options, every, atlas, name=name)
+    return [replace(job, folder=name, depends_on=(job.depends_on, mask)) for job in jobs]
 
 
-def _chosen_names(cohort: Cohort, options: GroupTable) -> set[str]:
+def chosen_names(cohort: Cohort, options: GroupTable) -> set[str]:
     """The first-level maps of an analysis. Those that were made only as cells are no default."""
     names = list(dict.fromkeys(each.offer.name for each in cohort.maps))
     if options.within:
@@ -89,13 +97,14 @@ def _request(
     everyone: Iterable[str],
     table: pd.DataFrame | None,
     options: GroupTable,
+    mask: Any,
 ) -> GroupRequest:
     entities, subjects = maps[0].entities, {each.subject for each in maps}
     notices = space_notices(entities)
     if options.method == "mixed" and maps[0].offer.expression is None:
         raise DesignError("These maps have no variances. Use the method 'ols' for them.")
     paths = [each.path for each in maps]
-    plan = plan_group(paths, rows_of(table, subjects), options, mask=options.mask)
+    plan = plan_group(paths, rows_of(table, subjects), options, mask=mask)
     if options.method == "mixed" and plan.design.row_factor and not options.maps:
         raise DesignError("Mixed effects cannot test an F contrast. Use the method 'ols' for it.")
     request = request_group(plan, options)
@@ -133,6 +142,7 @@ def as_jobs(
     models: Sequence[tuple[GroupRequest, Sequence[SubjectMap]]],
     options: GroupOptions,
     notices: Sequence[str],
+    atlas: Regions | None = None,
     **recorded: object,
 ) -> Iterator[CohortJob[GroupModels]]:
     """A job for each task and space, from checked models and the maps that each reads."""
@@ -150,8 +160,9 @@ def as_jobs(
         joint = {name: parts for name, parts in conjunctions.items() if tests >= set(parts)}
         jobs = list({each.saved.manifest: each.saved for each in every}.values())
         chosen, of_mesh = with_meshes(with_default_side(options, requests), every)
-        plan = GroupModels(requests, chosen, [*notices, *of_mesh], fields, joint, jobs)
-        yield CohortJob(plan, sources, (chosen, designs, plan.notices, fields), dict(items))
+        plan = GroupModels(requests, chosen, [*notices, *of_mesh], fields, joint, jobs, atlas)
+        names = atlas or [*filter(is_fetched, PUBLISHED)]
+        yield CohortJob(plan, sources, (chosen, designs, plan.notices, fields, names), dict(items))
 
 
 def _in_design(request: GroupRequest, maps: Sequence[SubjectMap]) -> list[SubjectMap]:
@@ -172,7 +183,7 @@ def _design_values(request: GroupRequest) -> list[object]:
     return [design.subjects, design.frame.to_csv(), blocks]
 
 
-def _in_table(
+def in_table(
     maps: Sequence[SubjectMap], table: pd.DataFrame | None
 ) -> tuple[Sequence[SubjectMap], list[Notice]]:
     if table is None or (labels := subject_labels(table)) is None:

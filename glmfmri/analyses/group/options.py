@@ -11,6 +11,7 @@ from glmfmri.analyses.group.selection import query_columns
 from glmfmri.design.cells import label
 from glmfmri.design.group.formula import parse_formula
 from glmfmri.inference.options import InferenceOptions
+from glmfmri.io.regions.sources import AtlasOption, MaskOption
 from glmfmri.options import Options
 
 _MOST_FACTORS, _MOST_CELLS = 4, 256
@@ -112,6 +113,9 @@ class GroupOptions(InferenceOptions, GroupModel):
     contrasts: tuple[str, ...] = ()
     """Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term."""
 
+    atlas: AtlasOption = None
+    """Names the clusters and peaks. By default that of [regions], or in MNI space a fetched one."""
+
     def with_conjunctions(self, parts: Mapping[str, Sequence[str]]) -> Self:
         """These options with other conjunctions, each given by the names of its tests."""
         texts = tuple(f"{name}={' & '.join(of)}" for name, of in parts.items())
@@ -134,8 +138,8 @@ class GroupTable(GroupOptions):
     maps: tuple[str, ...] = ()
     """The first-level contrasts to model, each on its own. By default all."""
 
-    mask: Path | None = None
-    """Test only these voxels. The subjects' own maps stay whole."""
+    mask: MaskOption = None
+    """Test only this image, region or sphere. The subjects' own maps stay whole."""
 
     @field_validator("maps", mode="before")
     @classmethod

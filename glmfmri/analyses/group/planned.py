@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,10 +17,13 @@ from glmfmri.analyses.group.sources import ENTITY_COLUMNS
 from glmfmri.analyses.group.table import loose, subject_labels
 from glmfmri.analyses.group.within import cell_names, cell_specs, matching_name
 from glmfmri.analyses.step import Tables
+from glmfmri.analyses.threshold.options import naming_atlas
 from glmfmri.design import Design, cells
 from glmfmri.design.group.variables import KIND
 from glmfmri.errors import GlmfmriError, InputError, listing, suggestion
 from glmfmri.glm.expressions import ContrastSpec
+from glmfmri.io.regions import Regions, resolve_mask
+from glmfmri.io.regions.sources import as_sources
 
 
 def analyses(tables: Tables) -> dict[str, GroupTable]:
@@ -39,10 +43,30 @@ def naming(analysis: str) -> Iterator[None]:
         raise
 
 
+def group_regions(options: GroupTable, tables: Tables) -> tuple[Any, Regions | None]:
+    """An analysis's mask, and the atlas that names its clusters. All subjects must share them."""
+    regions = tables.options("regions")
+    atlas = naming_atlas(options.atlas, regions)
+    if options.atlas is not None:
+        regions = regions.model_copy(update={"atlas": as_sources(options.atlas), "names": None})
+    elif atlas and atlas.patterns:
+        atlas = None
+    mask = resolve_mask(options.mask, regions)
+    for each in (mask, atlas):
+        if isinstance(each, Regions):
+            each.check()
+            if each.patterns:
+                raise InputError(
+                    f"{listing(each.patterns)} differs between subjects, and a group's maps need "
+                    "one mask or atlas for all. Give an image in the template's space."
+                )
+    return mask, atlas
+
+
 def covariates(options: GroupTable, dataset: Path) -> pd.DataFrame | None:
     """The table that the model needs, if any, checked for the model's columns and files."""
     for path in (options.mask, *options.mesh):
-        if path is not None and not path.exists():
+        if isinstance(path, Path) and not path.exists():
             raise InputError(f"The group level needs {path}, which does not exist. Check the path.")
     if options.table is None and not options.columns:
         return None
@@ -66,6 +90,7 @@ def check_analyses(tables: Tables, dataset: Path) -> None:
     subjects = sorted(folder.name for folder in dataset.glob("sub-*/"))
     for name, options in analyses(tables).items():
         with naming(name):
+            group_regions(options, tables)
             table = rows_of(covariates(options, dataset), subjects)
             # A plain [group] must not hold up the first subjects of a study that is under way.
             if name or options.subjects or options.within:

@@ -16,6 +16,7 @@ from glmfmri.glm.expressions import split_named
 from glmfmri.glm.group.contrasts import default_contrasts, read_group_contrast
 from glmfmri.glm.group.hypothesis import Hypothesis
 from glmfmri.io.entities import Entities, spell
+from glmfmri.io.regions import Regions, resolve_mask
 from glmfmri.notices import Notice
 from glmfmri.results.saved import Saved
 
@@ -54,6 +55,7 @@ class GroupModels:
     """The names of the tests in each conjunction."""
     subject_jobs: Sequence[Saved] = ()
     """In a study, the jobs that made the subjects' maps."""
+    atlas: Regions | None = None
 
 
 def request_group(plan: GroupPlan, options: GroupOptions) -> GroupRequest:
@@ -100,7 +102,8 @@ def models_of_files(
     """One model of these files, or one for each hemisphere if their names have two."""
     if not maps and options.table is not None:
         maps = paths_in(read_covariates(options.table, options))
-    sides = _by_hemisphere(maps)
+    atlas = Regions(atlas=options.atlas) or None
+    sides, mask = _by_hemisphere(maps), resolve_mask(mask, atlas)
     if sides.keys() != {"L", "R"}:
         plan = plan_group(maps, options.table, options, variances, mask)
         requests = [request_group(plan, options)]
@@ -113,7 +116,7 @@ def models_of_files(
             requests.append(GroupRequest(plan, request.hypotheses, request.notices, {"hemi": side}))
     check_joint_tests(requests, options)
     options = with_default_side(options, requests)
-    return GroupModels(requests, options, conjunctions=options.conjunction_parts)
+    return GroupModels(requests, options, conjunctions=options.conjunction_parts, atlas=atlas)
 
 
 def _by_hemisphere(files: Sequence[Any]) -> dict[str | None, list[Any]]:

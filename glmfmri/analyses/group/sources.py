@@ -133,7 +133,7 @@ def list_sources(maps: Any) -> list[Source]:
     is_one = isinstance(maps, str | os.PathLike | FileBasedImage | np.ndarray)
     listed = [maps] if is_one or not isinstance(maps, Iterable) else _without_companions(list(maps))
     sources = [_source(item, f"map {number}") for number, item in enumerate(listed, 1)]
-    if len(listed) == 1 and not isinstance(listed[0], Contrast | Fit) and sources[0].f_rows == 1:
+    if len(listed) == 1 and not isinstance(listed[0], Contrast | Fit | Source) and sources[0].f_rows == 1:
         stack = open_stack(listed[0], "map")
         if stack.n_volumes > 1:
             volumes = range(stack.n_volumes)
@@ -185,6 +185,8 @@ def _without_companions(maps: list[Any]) -> list[Any]:
 
 
 def _source(data: Any, name: str, key: str | None = None) -> Source:
+    if isinstance(data, Source):
+        return data
     file = data.get_filename() if isinstance(data, FileBasedImage) else data
     if isinstance(file, str | os.PathLike):
         return Source(data, os.fspath(file), Path(file).expanduser().absolute(), key)

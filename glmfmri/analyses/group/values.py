@@ -15,6 +15,7 @@ from glmfmri.errors import InputError, listing
 from glmfmri.glm import Contrast
 from glmfmri.glm.units import DATA_UNITS
 from glmfmri.io.maps import read_maps
+from glmfmri.io.regions.masking import mask_for_reading
 from glmfmri.io.series import open_stack
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
@@ -115,10 +116,11 @@ def read_values(
     """Read the maps with the indices `kept`."""
     used = [sources[index] for index in kept]
     images, rows = _images(used, "effect")
+    mask, of_mask = mask_for_reading(mask, images[0], getattr(model, "mesh", ()))
     maps = read_maps(images, mask, several_each=used[0].volume is not None)
     effects = _take(maps.values, rows, len(images))
     _refuse_copies(effects, used)
-    notices = [*maps.notices, *_mark_zeros(effects, used, model.zeros)]
+    notices = [*of_mask, *maps.notices, *mark_zeros(effects, used, model.zeros)]
     within = None
     if variances is not None:
         images, rows = _images([variances[index] for index in kept], "variance")
@@ -201,7 +203,7 @@ def _refuse_copies(effects: np.ndarray, sources: Sequence[Source]) -> None:
             )
 
 
-def _mark_zeros(effects: np.ndarray, sources: Sequence[Source], zeros: str) -> list[Notice]:
+def mark_zeros(effects: np.ndarray, sources: Sequence[Source], zeros: str) -> list[Notice]:
     """Turn zeros that mean "outside" into NaN, in place."""
     if zeros == "data":
         return []

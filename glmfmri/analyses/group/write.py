@@ -47,7 +47,7 @@ def write_group(
     """Test each model's contrasts as its fit comes, and then threshold them family by family."""
     requests, options = models.requests, models.options.with_conjunctions(models.conjunctions)
     labels = file_labels(n for each in requests for n in (each.first_level, *each.hypotheses) if n)
-    batch, tested, summaries = Batch(out, options, progress=progress), {}, []
+    batch, tested, summaries = Batch(out, options, progress=progress, atlas=models.atlas), {}, []
     for number, (request, fit) in enumerate(zip(requests, fits, strict=True)):
         for name, hypothesis in request.hypotheses.items():
             key, contrast = Key(request.prefix, name), fit.test(hypothesis, progress)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, cast, overload
 
+from glmfmri.analyses.threshold.anatomy import Anatomy
 from glmfmri.analyses.threshold.conjunction import Conjunction
 from glmfmri.analyses.threshold.family import decide
 from glmfmri.analyses.threshold.inputs import as_contrast
@@ -13,6 +14,7 @@ from glmfmri.glm import Contrast
 from glmfmri.inference.options import InferenceOptions, Method
 from glmfmri.inference.permutation import AnyPermutable
 from glmfmri.io.images import ImageLike
+from glmfmri.io.regions import Regions, resolve_mask
 from glmfmri.io.space import Space
 from glmfmri.io.surface import Surface
 from glmfmri.parallel import Progress, no_progress
@@ -30,6 +32,7 @@ def threshold(
     *,
     permutable: AnyPermutable | Sequence[AnyPermutable] | None = None,
     mask: Any = None,
+    atlas: Any = None,
     progress: Progress = no_progress,
     **settings: Any,
 ) -> Thresholded: ...
@@ -43,6 +46,7 @@ def threshold(
     *,
     permutable: Sequence[AnyPermutable] | None = None,
     mask: Any = None,
+    atlas: Any = None,
     progress: Progress = no_progress,
     **settings: Any,
 ) -> list[Thresholded]: ...
@@ -55,6 +59,7 @@ def threshold(
     *,
     permutable: Any = None,
     mask: Any = None,
+    atlas: Any = None,
     progress: Progress = no_progress,
     **settings: Any,
 ) -> Thresholded | list[Thresholded]:
@@ -63,7 +68,9 @@ def threshold(
     `method` is fdr, bonferroni or uncorrected, and `settings` are those of `InferenceOptions`.
     Give `permutable=fit.permutable(spec)`, of a subject's fit or a group's, for family-wise
     inference, by 5,000 permutations unless `permutations` says otherwise. With a `mask` (a path,
-    an image or a boolean array) only its voxels are tested and corrected for.
+    an image, a boolean array, `Regions`, a sphere's x, y, z and radius, or the name of a region of
+    the atlas) only its voxels are tested and corrected for. An `atlas`, or any `Regions`, names the
+    clusters and peaks; in MNI space one that has been fetched does so by default.
 
     A list of contrasts, such as two hemispheres, is corrected as one family and gives a list of
     results. `permutable` is then a list too, and `mask` may be. A conjunction takes a list of its
@@ -78,6 +85,7 @@ def threshold(
             "across_contrasts and conjunctions are for commands and model files. Here, give a list "
             "of contrasts or the result of gf.conjunction."
         )
+    mask = resolve_mask(mask, None if atlas is None else Regions.of(atlas))
     is_family = isinstance(contrast, list | tuple)
     contrasts = [as_contrast(one) for one in (contrast if is_family else [contrast])]
     if not contrasts:
@@ -87,13 +95,19 @@ def threshold(
         masks = _one_each(mask, "mask", len(contrasts))
     else:
         permutables, masks = [permutable], [mask]
+    own_options = _with_meshes(options, contrasts)
+    anatomies = [
+        Anatomy.of(atlas, cast(Space, each.space).with_meshes(own.mesh))
+        for each, own in zip(contrasts, own_options, strict=True)
+    ]
     members = [
         _examined(*given, progress)
-        for given in zip(
-            contrasts, _with_meshes(options, contrasts), permutables, masks, strict=True
-        )
+        for given in zip(contrasts, own_options, permutables, masks, strict=True)
     ]
-    results = decide(members, options)
+    results = [
+        anatomy.name(result) if anatomy else result
+        for result, anatomy in zip(decide(members, options), anatomies, strict=True)
+    ]
     warn_of(dict.fromkeys(notice for result in results for notice in result.notices))
     return results if is_family else results[0]
 

@@ -4,8 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from glmfmri.analyses.threshold.anatomy import Anatomy
 from glmfmri.analyses.threshold.conjunction import weakest_of
 from glmfmri.analyses.threshold.family import decide
 from glmfmri.analyses.threshold.inputs import ZMap
@@ -16,6 +17,8 @@ from glmfmri.errors import OptionError, suggestion
 from glmfmri.glm import Contrast
 from glmfmri.inference.options import InferenceOptions, ThresholdOptions
 from glmfmri.inference.permutation import AnyPermutable
+from glmfmri.io.regions import Regions
+from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import Transaction
@@ -64,16 +67,19 @@ class Batch:
     progress: Progress = no_progress
     has_both_hemispheres: bool = True
     """False where the other hemisphere is another job's. Each then gets half of the error rate."""
+    atlas: Regions | None = None
     records: dict[Key, dict[str, Any]] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     _held: dict[Key, Member] = field(default_factory=dict)
     _labels: dict[Key, str] = field(default_factory=dict)
+    _placed: tuple[Space, Anatomy | None] | None = None
 
     def add(
         self, key: Key, label: str, contrast: Contrast, permutable: AnyPermutable | None = None
     ) -> None:
         """`label` stands for the contrast's name in file names."""
         options, self._labels[key] = self.options, label
+        self._anatomy(cast(Space, contrast.space))  # a wrong atlas shows before any permutation
         member = examine(contrast, options, permutable, self.mask, self.progress)
         is_joined = any(key.name in parts for parts in options.conjunction_parts.values())
         is_paired = self.has_both_hemispheres and _HEMISPHERE.search(key.prefix)
@@ -99,6 +105,12 @@ class Batch:
             key.name if is_alone else f"{key.prefix[:-1]}: {key.name}": self.records[key]
             for key in conjunctions
         }
+
+    def _anatomy(self, space: Space) -> Anatomy | None:
+        """The last one is kept, since a model's contrasts share their space."""
+        if self._placed is None or self._placed[0] is not space:
+            self._placed = space, Anatomy.of(self.atlas, space)
+        return self._placed[1]
 
     def _add_conjunctions(self, prefix: str) -> list[Key]:
         added, named = [], self.options.conjunction_parts
@@ -127,7 +139,9 @@ class Batch:
         is_half = not self.has_both_hemispheres and _HEMISPHERE.search(next(iter(family)).prefix)
         results = decide(list(family.values()), self.options, 2 if is_half else 1)
         sides: dict[Key, dict[Key, Thresholded]] = defaultdict(dict)
-        for key, result in zip(family, results, strict=True):
+        for key, decided in zip(family, results, strict=True):
+            anatomy = self._anatomy(decided.member.space)
+            result = anatomy.name(decided) if anatomy else decided
             self.records[key] = write_thresholded(
                 self.out, result, key.name, self._labels[key], key.prefix, self.options
             )

@@ -21,6 +21,7 @@ MOST_MAPS = 20
 """Of one job, which keeps a page quick to draw and to open."""
 
 _MOST_CLUSTERS = 15
+_TEXT = ("structure", "parcel", "hemisphere", "region", "make_up")
 _AXES = ["x_mm", "y_mm", "z_mm"]
 _Columns = dict[str, tuple[str, Callable[[Any], str]]]
 _OF_CLUSTER: _Columns = {
@@ -31,6 +32,7 @@ _OF_CLUSTER: _Columns = {
     "min_active_share": ("Active, at least", lambda share: f"{np.floor(100 * share):.0f}%"),
 }
 _OF_PEAK: _Columns = {
+    "region": ("Region", lambda name: name if isinstance(name, str) else words.NONE),
     "structure": ("Structure", str),
     "parcel": ("Parcel", str),
     "hemisphere": ("Side", lambda side: side[0].upper() if isinstance(side, str) else words.NONE),
@@ -72,6 +74,26 @@ def thresholded_blocks(
         yield from map_blocks(scene, overlay, "map", caption)
     if inference.clusters:
         yield _clusters(saved, inference, noun, scene.volume is not None)
+        if inference.atlas:
+            yield from _anatomy(saved, inference, noun)
+
+
+def _anatomy(saved: Saved, inference: InferenceRecord, noun: str) -> Iterator[Table]:
+    name = inference.files["clusters"]
+    clusters = saved.table(name, text=_TEXT).head(_MOST_CLUSTERS)
+    rows = [[str(row["cluster"]), row["make_up"]] for row in clusters.to_dict("records")]
+    yield Table(["Cluster", "Make-up"], rows, f"Each cluster's regions in {inference.atlas}.")
+    shares = saved.table(inference.files["shares"], text=_TEXT).query("min_active_share > 0")
+    header, percent = _OF_CLUSTER["min_active_share"]
+    rows = [
+        [region, words.number(tested), words.number(surviving), percent(share)]
+        for region, tested, surviving, share in shares.nlargest(
+            _MOST_CLUSTERS, "min_active_share"
+        ).itertuples(index=False)
+    ]
+    if rows:
+        caption = f"The regions most surely active. {inference.files['shares']} has all."
+        yield Table(["Region", noun.capitalize(), "Surviving", header], rows, caption)
 
 
 def conjunction_sections(
@@ -121,7 +143,7 @@ def meshes_of(options: ThresholdOptions) -> tuple[Path, ...]:
 
 def _peak_rows(saved: Saved, inference: InferenceRecord) -> pd.DataFrame:
     """A row for each peak, with its cluster's values. The first release saved no sub-peaks."""
-    files, text = inference.files, ("structure", "parcel", "hemisphere")
+    files, text = inference.files, _TEXT
     clusters = saved.table(files["clusters"], text=text).head(_MOST_CLUSTERS)
     if "peaks" not in files:
         table = clusters.rename(columns=lambda name: name.removeprefix("peak_")).assign(peak=1)

@@ -18,7 +18,7 @@ from glmfmri.inference.permutation import (
 )
 from glmfmri.inference.scan import Scorer
 from glmfmri.io.geometry import Geometry, geometry_of
-from glmfmri.io.masks import columns_in
+from glmfmri.io.regions import mask_columns
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
@@ -99,7 +99,7 @@ def _in_mask(contrast: Contrast, options: InferenceOptions, mask: Any) -> Member
     space, stat, z = cast(Space, contrast.space), contrast.stat, contrast.z
     geometry, notices = geometry_of(space, options), cast(tuple[str, ...], ())
     if mask is not None:
-        inside, notices = columns_in(mask, space)
+        inside, notices = mask_columns(mask, space.with_meshes(options.mesh))
         stat, z = np.where(inside, (stat, z), np.nan)
         if np.isnan(z).all():
             raise InputError(

@@ -35,6 +35,8 @@ def _details(records: list[InferenceRecord]) -> Iterator[str]:
             f"The conjunction of {joined(parts)} was tested by the minimum statistic against the "
             "conjunction null (Nichols et al., 2005)."
         )
+    if atlases := dict.fromkeys(each.atlas for each in records if each.atlas and each.clusters):
+        yield f"Anatomical names are from {joined(atlases)}."
     if any(each.clusters and "peaks" in each.files for each in records):
         yield (
             "Lower bounds on each cluster's active share come from all-resolutions inference "

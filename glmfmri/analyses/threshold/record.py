@@ -23,6 +23,8 @@ class InferenceRecord(Record):
     """Whether cluster mass or TFCE thresholded a surface."""
     conjunction_of: tuple[str, ...] = ()
     """The names of a conjunction's contrasts."""
+    atlas: str | None = None
+    """The title of the atlas that named the clusters."""
 
 
 class Rethresholded(InferenceRecord):

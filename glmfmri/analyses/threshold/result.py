@@ -15,7 +15,7 @@ from glmfmri.glm.contrast import ImageSpace
 from glmfmri.inference.cutoffs import evidence
 from glmfmri.inference.permutation import PermutationResult
 from glmfmri.inference.resolutions import ActiveBounds
-from glmfmri.io.masks import columns_in
+from glmfmri.io.regions import mask_columns
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +44,10 @@ class Thresholded:
     family: Family
     membership: Clusters | None
     """Which columns make up each row of `clusters`."""
+    regions: pd.DataFrame | None = None
+    """With an atlas, each region's tested and surviving voxels, and its least active share."""
+    atlas: str | None = None
+    """The title of the atlas that gave the tables their column `region`."""
 
     @property
     def p(self) -> dict[str, np.ndarray]:
@@ -61,10 +65,11 @@ class Thresholded:
     def min_active_share(self, region: Any) -> float:
         """At least this share of the region's tested voxels is active, with 95% confidence.
 
-        `region` is a mask. It may be chosen after seeing the map, and any number may be tried. The
-        confidence is 1 − `alpha` if a corrected threshold was given another `alpha`.
+        `region` is a mask, a sphere or `Regions`. It may be chosen after seeing the map, and any
+        number may be tried. The confidence is 1 − `alpha` if a corrected threshold was given
+        another `alpha`.
         """
-        z = self.member.z[columns_in(region, self.member.space)[0]]
+        z = self.member.z[mask_columns(region, self.member.space)[0]]
         z = z[~np.isnan(z)]
         if not len(z):
             raise InputError("Nothing was tested in the region. Give one in the data's space.")

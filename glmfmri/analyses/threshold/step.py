@@ -5,16 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from glmfmri.analyses.step import OnPage, Step
 from glmfmri.analyses.threshold.batch import Batch, Key, check_conjunctions
 from glmfmri.analyses.threshold.inputs import as_contrast, is_saved_contrast
+from glmfmri.analyses.threshold.options import ThresholdTable
 from glmfmri.analyses.threshold.record import Rethresholded, ThresholdRecord
 from glmfmri.errors import InputError, OptionError, OutputError
 from glmfmri.glm import Contrast
-from glmfmri.inference.options import InferenceOptions, ThresholdOptions, ThresholdTable
+from glmfmri.inference.options import InferenceOptions, ThresholdOptions
 from glmfmri.io.entities import parse_entities
+from glmfmri.io.regions import Regions, resolve_mask
 from glmfmri.io.sidecars import sidecar_path
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.contrasts import ContrastFiles, contrast_of_map
@@ -45,11 +47,12 @@ class ThresholdPlan:
     maps: list[GivenMap]
     """Each subject's are together."""
     options: ThresholdOptions
-    mask: Path | None
+    mask: Path | Regions | None
+    atlas: Regions | None
 
 
 def plan_threshold(
-    sources: Sequence[Path], options: ThresholdOptions, out: Path, mask: Path | None = None
+    sources: Sequence[Path], options: ThresholdOptions, out: Path, mask: Any = None, atlas: Regions | None = None
 ) -> ThresholdPlan:
     """`sources` are maps or folders. The folders that tell them apart are repeated in `out`."""
     if not sources:
@@ -69,7 +72,8 @@ def plan_threshold(
     maps = [_given_map(path, root, files) for files, path in found.items()]
     _refuse_clashes(maps)
     check_conjunctions(options, dict.fromkeys(each.key.name for each in maps))
-    return ThresholdPlan(sorted(maps, key=lambda each: each.subject), options, mask)
+    maps.sort(key=lambda each: each.subject)
+    return ThresholdPlan(maps, options, resolve_mask(mask, atlas), atlas)
 
 
 def _given_map(path: Path, root: Path, files: ContrastFiles | Path) -> GivenMap:
@@ -124,7 +128,7 @@ class ThresholdStep(Step[ThresholdPlan, Iterator[Contrast], ThresholdRecord]):
     ) -> ThresholdRecord:
         contrasts, notices = {}, []
         for _, own in groupby(plan.maps, lambda each: each.subject):
-            batch, inputs = Batch(out, InferenceOptions.of(plan.options), plan.mask), {}
+            batch, inputs = Batch(out, InferenceOptions.of(plan.options), plan.mask, atlas=plan.atlas), {}
             for each in own:
                 batch.add(each.key, each.label, next(result))
                 inputs[each.key] = describe_input(each.path)

@@ -40,9 +40,10 @@ def write_thresholded(
         "MinimumClusterSize": options.min_cluster_size,
     }
     maps = {"z": Map(f"{start}{result.method}_thresholded", result.image, sidecar | shared)}
+    found = {"clusters": result.clusters, "peaks": result.peaks, "shares": result.regions}
     tables = {
         key: (f"{start}{result.method}_{key}.tsv", table)
-        for key, table in {"clusters": result.clusters, "peaks": result.peaks}.items()
+        for key, table in found.items()
         if table is not None
     }
     if (permutation := result.permutation) is not None:
@@ -70,6 +71,7 @@ def _summary(result: Thresholded, options: InferenceOptions) -> dict[str, Any]:
         "tested": int(np.count_nonzero(~np.isnan(result.z))),
         "surviving": int(result.survives.sum()),
         "clusters": None if result.clusters is None else len(result.clusters),
+        "atlas": result.atlas,
         "notices": list(result.notices),
     }
     if result.permutation is not None:

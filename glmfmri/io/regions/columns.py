@@ -1,7 +1,7 @@
 """Regions as columns of one space."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,6 +18,8 @@ class RegionColumns:
     """Each region's columns, in rising order."""
     n_columns: int
     notices: tuple[str, ...] = ()
+    labels: Mapping[Name, int] = field(default_factory=dict)
+    """The number that an atlas has for each of its regions."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -29,10 +31,15 @@ class RegionColumns:
         return f"<RegionColumns: {len(self)} regions of {self.n_columns:,} columns>"
 
     @property
+    def columns(self) -> np.ndarray:
+        """The first region's columns, then the second's, and so on."""
+        return np.concatenate([np.empty(0, np.intp), *self.members])
+
+    @property
     def union(self) -> np.ndarray:
         """(columns,) True where any region lies."""
         inside = np.zeros(self.n_columns, bool)
-        inside[np.concatenate(self.members)] = True
+        inside[self.columns] = True
         return inside
 
     def means(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -40,8 +47,11 @@ class RegionColumns:
 
         `values` is (..., columns) and both results are (..., regions). No value gives NaN.
         """
-        starts = np.cumsum([0, *map(len, self.members[:-1])])
-        chosen = np.take(values, np.concatenate(self.members), axis=-1)
+        return self.means_of_own(np.take(values, self.columns, axis=-1))
+
+    def means_of_own(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`means`, from just the values at `columns`."""
+        starts = np.cumsum([0, *map(len, self.members)])[:-1]
         finite = np.isfinite(chosen)
         counts = np.add.reduceat(finite, starts, axis=-1, dtype=np.intp)
         totals = np.add.reduceat(np.where(finite, chosen, 0), starts, axis=-1, dtype=np.float64)

@@ -1,6 +1,7 @@
 """Find the columns of a space that an atlas's labels, a mask or a sphere cover."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -24,8 +25,8 @@ _SIDES = {"CortexLeft": "left", "CortexRight": "right"}
 
 def of_atlases(
     atlases: Sequence[Atlas], space: Space, notices: list[str]
-) -> Iterator[tuple[Name, np.ndarray]]:
-    """Each label's name and columns. A name that would occur twice gets its side or number."""
+) -> Iterator[tuple[Name, int, np.ndarray]]:
+    """Each label's name, number and columns. A name that occurs twice gets its side or number."""
     layouts = [_layout_of(atlas.image, "atlas") for atlas in atlases]
     found = []
     for atlas, layout in zip(atlases, layouts, strict=True):
@@ -48,14 +49,13 @@ def of_atlases(
                 found.append(
                     (f"{side} {name}" if has_side else name, label, place[1][order[start:end]])
                 )
-    names = [name for name, _, _ in found]
-    repeated = (
-        {name for name in set(names) if names.count(name) > 1}
-        if len(set(names)) < len(names)
-        else ()
-    )
+    uses = Counter(name for name, _, _ in found)
     for name, label, columns in found:
-        yield f"{name} ({label})" if name in repeated else name, columns
+        yield f"{name} ({label})" if uses[name] > 1 else name, label, columns
+
+
+def is_hemisphere(space: Space) -> bool:
+    return isinstance(space.layout, Surface) and space.layout.structure in _SIDES
 
 
 def of_mask(name: str, mask: Any, space: Space, notices: list[str]) -> np.ndarray | None:

@@ -1,10 +1,8 @@
 """One description of regions, for keyword arguments, flags and model files."""
 
 import os
-import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from numbers import Real
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -14,20 +12,39 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 from glmfmri.design import cells
 from glmfmri.errors import InputError, OptionError, listing, suggestion
 from glmfmri.io.bids.dataset import image_for
-from glmfmri.io.entities import LABEL
+from glmfmri.io.images import existing_file
 from glmfmri.io.regions import placing
 from glmfmri.io.regions.atlas import is_from_nilearn, open_atlases
 from glmfmri.io.regions.columns import Name, RegionColumns
 from glmfmri.io.regions.names import names_file, stem_of
 from glmfmri.io.regions.published import PUBLISHED, is_fetched
+from glmfmri.io.regions.sources import MaskOption, as_source, as_sources, is_pattern, is_sphere
 from glmfmri.io.space import Space
 from glmfmri.io.templates import is_mni
 from glmfmri.notices import Notice
 from glmfmri.options import Options
 
-_PATTERN = re.compile(rf"([A-Za-z]+-{LABEL}_)+[A-Za-z0-9]+")
-
 Sphere = tuple[float, float, float, Annotated[float, Field(gt=0, le=200)]]
+
+
+class Functional(Options):
+    """The voxels of a parcel that respond best, chosen on other runs than the one measured."""
+
+    parcel: MaskOption
+    """Another region's name, a mask's file, or a sphere."""
+
+    contrast: str
+    """The name or expression of the contrast whose z ranks the voxels."""
+
+    best: Annotated[float, Field(gt=0)] = 0.1
+    """How many voxels to keep, or below 1 their share of the parcel."""
+
+    @field_validator("best")
+    @classmethod
+    def _whole_or_share(cls, best: float) -> float:
+        if best > 1 and not best.is_integer():
+            raise ValueError("give a whole number of voxels, or a share below 1")
+        return best
 
 
 class Regions(Options):
@@ -53,16 +70,19 @@ class Regions(Options):
     spheres: dict[str, Sphere] = Field(default_factory=dict)
     """For each name, the centre's x, y and z and the radius, in mm."""
 
+    functional: dict[str, Functional] = Field(default_factory=dict)
+    """For each name, a region defined by function: a parcel, a contrast and how much is best."""
+
     @classmethod
     def of(cls, given: Any) -> "Regions":
         """Regions from an atlas, a mask, a sphere's numbers, or a dict of masks and spheres."""
         if isinstance(given, Regions):
             return given
         if isinstance(given, Mapping) and not is_from_nilearn(given):
-            spheres = {name: each for name, each in given.items() if _is_sphere(each)}
+            spheres = {name: each for name, each in given.items() if is_sphere(each)}
             masks = {name: each for name, each in given.items() if name not in spheres}
             return Regions(masks=masks, spheres=spheres)
-        if _is_sphere(given):
+        if is_sphere(given):
             return Regions(spheres={"sphere": given})
         if isinstance(given, np.ndarray) and given.dtype == bool:
             return Regions(masks={"mask": given})
@@ -76,40 +96,101 @@ class Regions(Options):
         return Regions(atlas=(fetched[0],)) if fetched and grids and is_mni(grids[0]) else None
 
     def __bool__(self) -> bool:
-        return bool(self.atlas or self.masks or self.spheres)
+        return bool(self.atlas or self.masks or self.spheres or self.functional)
 
     @property
-    def are_subjects_own(self) -> bool:
-        return any(map(_is_pattern, (*self.atlas, *self.masks.values())))
+    def title(self) -> str:
+        """A few words for a caption, with no folders."""
+        atlases = [_title_of(each) for each in self.atlas]
+        chosen = [f"{', '.join(self.only)} of {' and '.join(atlases)}"] if self.only else atlases
+        spheres = [
+            f"{name} ({radius:g} mm around {x:g}, {y:g}, {z:g})"
+            for name, (x, y, z, radius) in self.spheres.items()
+        ]
+        return ", ".join([*chosen, *self.masks, *spheres])
+
+    @property
+    def fixed(self) -> Self:
+        """Those that need no data."""
+        return self.model_copy(update={"functional": {}})
+
+    @property
+    def patterns(self) -> list[str]:
+        """How the names of each subject's own files end."""
+        return [each for each in self._images if is_pattern(each) and each not in self._own_names]
 
     @property
     def files(self) -> list[Path]:
         """The files that are read, with those of names that are found beside an atlas."""
         images = [each for each in self.atlas if isinstance(each, Path)]
         names = [self.names] if self.names is not None else map(names_file, images)
-        return [each for each in (*images, *names, *self.masks.values()) if isinstance(each, Path)]
+        return [each for each in (*self._images, *names) if isinstance(each, Path)]
+
+    @property
+    def _images(self) -> list[Any]:
+        parcels = (each.parcel for each in self.functional.values())
+        return [*self.atlas, *self.masks.values(), *parcels]
+
+    @property
+    def _own_names(self) -> list[str]:
+        return [*self.masks, *self.spheres]
 
     def for_series(self, bold: Path) -> Self:
         """These regions, with the files of this series' subject in place of patterns."""
+        found = {pattern: image_for(bold, pattern) for pattern in self.patterns}
 
         def own(source: Any) -> Any:
-            return image_for(bold, source) if _is_pattern(source) else source
+            return found.get(source, source) if isinstance(source, str) else source
 
+        functional = {
+            name: each.model_copy(update={"parcel": own(each.parcel)})
+            for name, each in self.functional.items()
+        }
         masks = {name: own(mask) for name, mask in self.masks.items()}
-        return self.model_copy(update={"atlas": tuple(map(own, self.atlas)), "masks": masks})
+        return self.model_copy(
+            update={"atlas": tuple(map(own, self.atlas)), "masks": masks, "functional": functional}
+        )
 
-    def on(self, space: Space) -> RegionColumns:
-        """The regions as columns of a space. Those that have none are named in a notice."""
-        if self.are_subjects_own:
+    def check(self) -> None:
+        """Raise for a missing file or an unknown name, as far as that shows without any data."""
+        for path in self.files:
+            existing_file(path, "regions' file")
+        shared = [each for each in self.atlas if not is_pattern(each)]
+        atlases = [each for source in shared for each in open_atlases(source, self.names)]
+        if len(shared) == len(self.atlas) and all(each.names for each in atlases):
+            names = [item for each in atlases for item in each.names.items()]
+            known = [name for _, name in names]
+            spellings = [*known, *(str(label) for label, _ in names)]
+            spellings += [f"{side} {name}" for name in known for side in ("left", "right")]
+            spellings += [f"{name} ({label})" for label, name in names]
+            for pattern in self.only:
+                if not cells.matching(pattern, spellings):
+                    raise _unknown(pattern, known)
+
+    def on(self, space: Space, may_be_elsewhere: bool = False) -> RegionColumns:
+        """The regions as columns of a space. Those that have none are named in a notice.
+
+        If they `may_be_elsewhere`, a hemisphere that has none of them is no error.
+        """
+        if self.patterns:
             raise OptionError(
                 "A pattern finds each subject's own regions, so it needs a study's subject. Give "
                 "the image's path, with its extension."
             )
+        if self.functional:
+            raise OptionError(
+                f"The regions {listing(self.functional)} differ from run to run, so they serve "
+                "only to measure a fit's effects. Give other regions here."
+            )
         notices: list[str] = []
+        is_partial = may_be_elsewhere and placing.is_hemisphere(space)
         atlases = [each for source in self.atlas for each in open_atlases(source, self.names)]
-        found = self._chosen(list(placing.of_atlases(atlases, space, notices)))
-        if len(found) == 1 and found[0][0] == 1 and isinstance(self.atlas[0], Path):
-            found = [(stem_of(self.atlas[0]), found[0][1])]  # a mask that was given as an atlas
+        labelled = list(placing.of_atlases(atlases, space, notices))
+        if [name for name, _, _ in labelled] == [1] and isinstance(self.atlas[0], Path):
+            labelled = [(stem_of(self.atlas[0]), 1, labelled[0][2])]  # a mask, given as an atlas
+        labels = {name: label for name, label, _ in labelled}
+        chosen = self._chosen(labels, is_partial)
+        found = [(name, columns) for name, _, columns in labelled if name in chosen]
         for name, mask in self.masks.items():
             if (columns := placing.of_mask(name, mask, space, notices)) is not None:
                 found.append((name, columns))
@@ -117,7 +198,7 @@ class Regions(Options):
         if twice := [name for name, n in Counter(name for name, _ in found).items() if n > 1]:
             raise OptionError(f"Two regions are called {listing(twice)}. Rename one.")
         empty = [name for name, columns in found if not len(columns)]
-        if len(empty) == len(found):
+        if len(empty) == len(found) and not is_partial:
             raise InputError(
                 f"No region lies in the mask: {listing(empty) or 'none is of this hemisphere'}. "
                 "Give regions in the same space as the data."
@@ -125,10 +206,9 @@ class Regions(Options):
         if empty:
             text = f"These regions have no {space.noun} in the mask, and are left out: "
             notices.append(Notice("empty_regions", f"{text}{listing(empty, 30)}."))
-        names, members = zip(
-            *((n, np.sort(columns)) for n, columns in found if len(columns)), strict=True
-        )
-        return RegionColumns(names, members, space.n_columns, tuple(dict.fromkeys(notices)))
+        kept = {name: np.sort(columns) for name, columns in found if len(columns)}
+        said = tuple(dict.fromkeys(notices))
+        return RegionColumns(tuple(kept), tuple(kept.values()), space.n_columns, said, labels)
 
     def named(self, name: str) -> "Regions":
         """Just the region of this name, which may be one of the atlas's."""
@@ -136,24 +216,29 @@ class Regions(Options):
             return Regions(masks={name: self.masks[name]})
         if name in self.spheres:
             return Regions(spheres={name: self.spheres[name]})
+        if name in self.functional:
+            raise OptionError(
+                f"The voxels of {name!r} differ from run to run, so it is no mask. Give its parcel."
+            )
         if not self.atlas:
-            known = [*self.masks, *self.spheres]
-            raise OptionError(f"There is no region {name!r}. {suggestion(name, known)}")
+            raise _unknown(name, self._own_names)
         return Regions(atlas=self.atlas, names=self.names, only=(name,))
 
-    def _chosen(self, found: list[tuple[Name, np.ndarray]]) -> list[tuple[Name, np.ndarray]]:
-        known, chosen = [str(name) for name, _ in found], set()
+    def _chosen(self, labels: Mapping[Name, int], is_partial: bool) -> set[Name]:
+        """The names that `only` asks for. A hemisphere lacks those of the other."""
+        known, chosen = {str(name): name for name in labels}, set[Name]()
         for pattern in self.only:
-            if not (matches := cells.matching(pattern, known)):
-                raise OptionError(f"There is no region {pattern!r}. {suggestion(pattern, known)}")
+            matches = [known[text] for text in cells.matching(pattern, list(known))]
+            matches = matches or [name for name, label in labels.items() if str(label) == pattern]
+            if not (matches or is_partial):
+                raise _unknown(pattern, known)
             chosen.update(matches)
-        return [each for each in found if not self.only or str(each[0]) in chosen]
+        return chosen if self.only else set(labels)
 
     @field_validator("atlas", mode="before")
     @classmethod
     def _one_or_several(cls, given: Any) -> tuple[Any, ...]:
-        is_several = isinstance(given, list | tuple) and not any(isinstance(v, Real) for v in given)
-        return () if given is None else tuple(map(_as_source, given if is_several else [given]))
+        return as_sources(given)
 
     @field_validator("names", mode="before")
     @classmethod
@@ -169,21 +254,23 @@ class Regions(Options):
     @classmethod
     def _by_name(cls, given: Any, info: Any) -> Any:
         """Flags give texts such as 'amygdala=mask.nii.gz' and 'ffa=42,-54,-18,8'."""
-        is_sphere = info.field_name == "spheres"
+        are_spheres = info.field_name == "spheres"
         if not isinstance(given, Mapping):
             texts = [str(each) for each in (given if isinstance(given, list | tuple) else [given])]
             pairs = [t.split("=", 1) if "=" in t else (stem_of(Path(t)), t) for t in texts]
-            given = {name: value.split(",") if is_sphere else value for name, value in pairs}
+            given = {name: value.split(",") if are_spheres else value for name, value in pairs}
             if len(given) < len(texts):
                 raise ValueError("two have the same name; write each as NAME=VALUE")
-        if is_sphere and not all(np.shape(each) == (4,) for each in given.values()):
+        if are_spheres and not all(np.shape(each) == (4,) for each in given.values()):
             raise ValueError("give each sphere four numbers: x, y, z and the radius, in mm")
-        return {cells.label(k): v if is_sphere else _as_source(v) for k, v in given.items()}
+        return {cells.label(k): v if are_spheres else as_source(v) for k, v in given.items()}
 
     @model_validator(mode="after")
     def _need_an_atlas(self) -> Self:
         if (self.names is not None or self.only) and not self.atlas:
             raise ValueError("names and only describe an atlas. Give one, or leave them out.")
+        if twice := [name for name in self.functional if name in self._own_names]:
+            raise ValueError(f"Two regions are called {listing(twice)}. Rename one.")
         return self
 
     @field_serializer("atlas", "names", "masks")
@@ -196,20 +283,11 @@ class Regions(Options):
         return value if value is None else str(value) if is_text else f"<{type(value).__name__}>"
 
 
-def _as_source(given: Any) -> Any:
-    """A path, unless the text is a published atlas's name or a pattern of entities."""
-    if not isinstance(given, str | os.PathLike):
-        return given
-    text = os.fspath(given)
-    if text.casefold() in PUBLISHED:
-        return text.casefold()
-    return text if _PATTERN.fullmatch(text) else Path(text).expanduser()
+def _unknown(name: str, known: Collection[str]) -> OptionError:
+    return OptionError(f"There is no region {name!r}. {suggestion(name, known)}")
 
 
-def _is_pattern(source: Any) -> bool:
-    return isinstance(source, str) and source not in PUBLISHED
-
-
-def _is_sphere(given: Any) -> bool:
-    is_four = isinstance(given, Sequence) and len(given) == 4
-    return is_four and all(isinstance(v, Real) and not isinstance(v, bool) for v in given)
+def _title_of(atlas: Any) -> str:
+    if isinstance(atlas, str):
+        return f"the {PUBLISHED[atlas].title}" if atlas in PUBLISHED else atlas
+    return atlas.name if isinstance(atlas, Path) else "an atlas"

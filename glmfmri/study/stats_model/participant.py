@@ -24,7 +24,8 @@ from glmfmri.glm.expressions import Weights
 from glmfmri.glm.group.fit import GroupMaps
 from glmfmri.glm.group.hypothesis import make_hypothesis
 from glmfmri.glm.meta import estimate_of, fixed_effects, require_estimable
-from glmfmri.inference.options import ThresholdTable
+from glmfmri.analyses.threshold.options import ThresholdTable
+from glmfmri.io.regions import Regions
 from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.entities import spell
 from glmfmri.io.tables import read_events
@@ -231,7 +232,7 @@ class SubjectNodes:
         # These combine runs' estimates, and have no residuals to make null maps from.
         unpermuted = {"permutations": 0, "tfce": False, "fwe": None, "conjunctions": ()}
         options = self.threshold.model_copy(update=unpermuted)
-        batch = Batch(out, options, options.mask, has_both_hemispheres=False)
+        batch = Batch(out, options, options.mask, has_both_hemispheres=False, atlas=Regions(atlas=options.atlas) or None)
         for result, recipe in self.recipes.items():
             contrast = recipe.compute(fit, [estimates[each] for each in recipe.inputs])
             if result in needed:

@@ -1,0 +1,145 @@
+"""Test region values as a group: intervals, standardised effects and corrected p."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from glmfmri.analyses.group.fit import GroupFit
+from glmfmri.analyses.group.options import GroupModel, GroupOptions
+from glmfmri.analyses.regions.models import RegionModel, by_first_level, notices_of, plan_model
+from glmfmri.design.group.variables import COLUMN_TAKEN
+from glmfmri.errors import OptionError, listing, warn_of
+from glmfmri.glm.group.fit import GroupContrast
+from glmfmri.glm.group.hypothesis import Hypothesis
+from glmfmri.inference.cutoffs import benjamini_hochberg, holm, p_of
+from glmfmri.inference.options import InferenceOptions
+from glmfmri.inference.permutation import PermutationResult, as_one_family, permutation_test
+from glmfmri.notices import Notice, as_notice
+
+CONFIDENCE = 0.95
+TEST_OPTIONS = ("contrasts", "sided", "across_contrasts", "permutations", "seed")
+"""Those of a group analysis that bear on regions, beside its model's."""
+
+
+class _Test(NamedTuple):
+    table: pd.DataFrame
+    permutation: PermutationResult | None
+
+
+def region_tests(
+    values: pd.DataFrame, table: Any = None, formula: str = "1", **options: Any
+) -> pd.DataFrame:
+    """Test the result of `region_table` as a group, with a row for each test and region.
+
+    `table`, `formula` and the `options` of the model are those of `fit_group`. The others are
+    `contrasts` (by default the mean and every term), `sided`, `across_contrasts`, `permutations`
+    and `seed`. `p_fwe` and `p_fdr` are corrected across the regions of each test.
+    """
+    usable = {*GroupModel.model_fields, *TEST_OPTIONS} - {"zeros"}
+    if idle := [name for name in options if name in GroupOptions.model_fields.keys() - usable]:
+        raise OptionError(f"{listing(idle)} is for maps, and not for region values. Leave it out.")
+    chosen = GroupOptions(formula=formula, **options)
+    models = [plan_model(*each, table, chosen) for each in by_first_level(values, chosen)]
+    tests, notices = fit_models(models, chosen)
+    warn_of(each for each in notices if as_notice(each).code != COLUMN_TAKEN)
+    return tests
+
+
+def fit_models(
+    models: Sequence[RegionModel], options: GroupOptions
+) -> tuple[pd.DataFrame, list[str]]:
+    """Every test of every model, and the notices."""
+    tests, notices = [], notices_of(models)
+    for model in models:
+        fit = model.fit()
+        for name, hypothesis in model.request.hypotheses.items():
+            contrast, permutation = fit.test(hypothesis), None
+            if options.permutations and np.isfinite(contrast.stat).any():
+                settings = {key: getattr(options, key) for key in ("permutations", "sided", "seed")}
+                permutation = permutation_test(
+                    fit.permutable(hypothesis),
+                    InferenceOptions(**settings),
+                    tested=np.isfinite(contrast.stat),
+                )
+                notices += permutation.notices
+            rows = model.places.assign(**_columns(fit, hypothesis, contrast, options))
+            rows.insert(0, "test", name)
+            rows.insert(0, "contrast", model.name)
+            tests.append(_Test(rows, permutation))
+            if untested := list(rows.loc[rows["p"].isna(), "region"]):
+                text = f"Too few subjects have differing values to test {listing(untested)}."
+                notices.append(Notice("untested_regions", text))
+    families = [tests] if options.across_contrasts else [[each] for each in tests]
+    table = pd.concat(map(_corrected, families), ignore_index=True)
+    return table, list(dict.fromkeys(notices))
+
+
+def _columns(
+    fit: GroupFit, hypothesis: Hypothesis, contrast: GroupContrast, options: GroupOptions
+) -> dict[str, Any]:
+    """An F test has no effect, and so no interval."""
+    effect = error = reach = cohens_d = partial_r = t = f = np.full(len(contrast.stat), np.nan)
+    if contrast.kind == "t":
+        effect, error, t = contrast.effect, np.sqrt(contrast.variance), contrast.stat
+        reach = error * special.stdtrit(contrast.dof, (1 + CONFIDENCE) / 2)
+        cohens_d, partial_r = np.sign(effect) * _standardised(fit, hypothesis)
+    else:
+        f = contrast.stat
+    return {
+        "subjects": contrast.coverage,
+        "effect": effect,
+        "standard_error": error,
+        "ci_low": effect - reach,
+        "ci_high": effect + reach,
+        "cohens_d": cohens_d,
+        "partial_r": partial_r,
+        "t": t,
+        "F": f,
+        "numerator_dof": contrast.numerator_dof * (1 if contrast.epsilon is None else contrast.epsilon),
+        "dof": contrast.dof,
+        "p": p_of(contrast.z, options.sided if contrast.kind == "t" else "positive"),
+    }
+
+
+def _standardised(fit: GroupFit, hypothesis: Hypothesis) -> np.ndarray:
+    """(2, regions): the size of Cohen's d, or for a slope between subjects that of the partial r.
+
+    d = |bᵀβ| / σ, where β and σ come from least squares on the subjects' own contrast values, and
+    b is the contrast between subjects with its largest weight 1. r² = t² / (t² + dof).
+    """
+    design, weights = fit.design, hypothesis.weights
+    both = np.tensordot(weights.matrix[0], [design.weights(name) for name in weights.columns], 1)
+    between = both[:, np.abs(both).max(axis=0).argmax()] / np.abs(both).max()
+    is_slope = any(
+        level is None and not design.variables[variable].within
+        for name in weights.columns
+        for variable, level in design.names[name].items()
+    )
+    summaries, found = hypothesis.summarise(fit.effects)[0], np.full(fit.effects.shape[1], np.nan)
+    patterns, of_region = np.unique(np.isfinite(summaries), axis=1, return_inverse=True)
+    for number, present in enumerate(patterns.T):
+        matrix, regions = design.between[hypothesis.subjects][present], of_region.ravel() == number
+        if present.any() and (dof := len(matrix) - np.linalg.matrix_rank(matrix)) > 0:
+            values, inverse = summaries[present][:, regions], np.linalg.pinv(matrix)
+            spread = np.sqrt(np.square(values - matrix @ inverse @ values).sum(axis=0) / dof)
+            size = np.abs(between @ inverse @ values) / np.where(spread > 0, spread, np.nan)
+            t = size / np.linalg.norm(between @ inverse)
+            found[regions] = t / np.sqrt(t**2 + dof) if is_slope else size
+    unknown = np.full_like(found, np.nan)
+    return np.array([unknown, found] if is_slope else [found, unknown])
+
+
+def _corrected(family: Sequence[_Test]) -> pd.DataFrame:
+    """Family-wise p is by the maximum statistic if there are permutations, and else by Holm."""
+    table = pd.concat([each.table for each in family], ignore_index=True)
+    p = table["p"].to_numpy()
+    familywise = holm(p)
+    if permuted := [each.permutation for each in family if each.permutation]:
+        joined = iter(as_one_family(permuted))
+        familywise = np.concatenate(
+            [next(joined).tests["voxel"].p if each.permutation else each.table["p"] for each in family]
+        )
+    return table.assign(p_fwe=familywise, p_fdr=benjamini_hochberg(p))

@@ -1,0 +1,152 @@
+"""A fit's effects in regions, for each run and combined. Some regions are defined by function."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.design import Design
+from glmfmri.errors import ContrastError, NotEstimableError, OptionError
+from glmfmri.glm import Contrast, Fit
+from glmfmri.glm.across_runs import check_estimable
+from glmfmri.glm.expressions import Weights
+from glmfmri.glm.fit import read_contrast
+from glmfmri.io.regions import RegionColumns, Regions, resolve_mask
+from glmfmri.io.space import Space
+
+COMBINED = "combined"
+
+
+@dataclass(frozen=True, eq=False)
+class Localiser:
+    """A region defined by function, before any run is fitted."""
+
+    parcel: np.ndarray
+    """Its columns."""
+    weights: Weights
+    best: float
+    runs: tuple[int, ...]
+    """The indices of the runs without which the contrast can still be estimated."""
+
+    def choose(self, fit: Fit) -> dict[int, np.ndarray]:
+        """For each of `runs`, the parcel's columns with the highest z in all the other runs."""
+        chosen = {}
+        for index in self.runs:
+            others = replace(fit, runs=fit.runs[:index] + fit.runs[index + 1 :], ridge=None)
+            z = others.test(self.weights).z[self.parcel]
+            usable = np.flatnonzero(~np.isnan(z) & fit.runs[index].tested[self.parcel])
+            count = math.ceil(round(self.best * len(usable), 6) if self.best < 1 else self.best)
+            if len(usable):
+                best = usable[np.argsort(-z[usable], kind="stable")[:count]]
+                chosen[index] = self.parcel[np.sort(best)]
+        return chosen
+
+
+@dataclass(frozen=True, eq=False)
+class SubjectRegions:
+    """Regions that have been checked against one subject's space and designs."""
+
+    given: Regions
+    fixed: RegionColumns
+    localisers: Mapping[str, Localiser]
+    lacking: Mapping[str, str]
+    """Why each region that these runs cannot define is left out."""
+    notices: tuple[str, ...]
+
+
+def place_regions(
+    regions: Regions,
+    space: Space,
+    designs: Sequence[Design],
+    contrasts: Mapping[str, Weights],
+    may_be_elsewhere: bool = False,
+) -> SubjectRegions:
+    """`contrasts` are those that a functional region may name. `Regions.on` has the last option."""
+    if regions.functional and designs[0].response.is_learnt:
+        raise OptionError(
+            "With hrf = 'auto' each voxel's latency is learnt from all runs, so a region chosen on "
+            "some runs would be biased in the others. Use a fixed response, or other regions."
+        )
+    fixed = RegionColumns((), (), space.n_columns)
+    if regions.fixed:
+        fixed = regions.fixed.on(space, may_be_elsewhere)
+    localisers, lacking, notices = {}, {}, [*fixed.notices]
+    for name, asked in regions.functional.items():
+        if name in fixed.names:
+            raise OptionError(f"Two regions are called {name!r}. Rename one.")
+        parcel = _as_region(resolve_mask(asked.parcel, regions)).on(space, may_be_elsewhere)
+        notices += parcel.notices
+        try:
+            weights = contrasts.get(asked.contrast) or read_contrast(asked.contrast, designs)
+        except ContrastError as error:
+            lacking[name] = f"The region {name!r} cannot be defined. {error}"
+            continue
+        if not (runs := tuple(_dispensable(designs, weights))):
+            lacking[name] = (
+                f"The region {name!r} is chosen on other runs than the one measured, so it needs "
+                f"a run besides one that estimates {asked.contrast!r}. Give more runs, or a mask."
+            )
+        elif len(parcel):
+            localisers[name] = Localiser(np.flatnonzero(parcel.union), weights, asked.best, runs)
+    return SubjectRegions(regions, fixed, localisers, lacking, tuple(dict.fromkeys(notices)))
+
+
+def _as_region(parcel: Any) -> Regions:
+    return parcel if isinstance(parcel, Regions) else Regions(masks={"parcel": parcel})
+
+
+def _dispensable(designs: Sequence[Design], weights: Weights) -> Iterator[int]:
+    for index in range(len(designs)) if len(designs) > 1 else ():
+        try:
+            check_estimable([*designs[:index], *designs[index + 1 :]], weights)
+        except NotEstimableError:
+            continue
+        yield index
+
+
+class Measurer:
+    """Measures one fit's contrasts."""
+
+    def __init__(self, fit: Fit, regions: SubjectRegions) -> None:
+        self._fit, self._fixed = fit, regions.fixed
+        self.chosen = {name: each.choose(fit) for name, each in regions.localisers.items()}
+        """For each functional region, the columns that are measured in each run, by its index."""
+
+    def table(self, weights: Weights, contrast: Contrast) -> pd.DataFrame:
+        """A row for each run, contrast row and region, and the same for the runs combined.
+
+        A functional region's runs count equally, since each has voxels of its own.
+        """
+        of_runs, fixed = self._fit.run_effects(weights), self._fixed
+        effects = {str(k + 1): each for k, each in of_runs.items()} | {COMBINED: contrast.effect}
+        tables = [
+            in_rows(fixed.names, *fixed.means(np.atleast_2d(effect))).assign(run=run)
+            for run, effect in effects.items()
+        ]
+        for name, chosen in self.chosen.items():
+            found = {
+                str(k + 1): (of_runs[k][:, columns].mean(axis=1, keepdims=True), len(columns))
+                for k, columns in chosen.items()
+                if k in of_runs
+            }
+            means, sizes = [each[0] for each in found.values()], [n for _, n in found.values()]
+            nothing = np.full((len(weights.matrix), 1), np.nan), 0
+            found[COMBINED] = (np.mean(means, axis=0), round(np.mean(sizes))) if found else nothing
+            tables += [in_rows([name], *each).assign(run=run) for run, each in found.items()]
+        table = pd.concat([each for each in tables if len(each)] or tables, ignore_index=True)
+        table["label"] = pd.array([fixed.labels.get(name) for name in table["region"]], "Int64")
+        return table[["row", "run", "region", "voxels", "effect", "label"]]
+
+
+def in_rows(names: Sequence[Any], means: np.ndarray, counts: Any) -> pd.DataFrame:
+    """`means` (contrast rows, regions) and their `counts` as a tidy table."""
+    columns = {
+        "row": np.repeat(np.arange(len(means)) + 1, len(names)),
+        "region": [*names] * len(means),
+        "voxels": np.broadcast_to(counts, means.shape).ravel(),
+        "effect": means.ravel(),
+    }
+    return pd.DataFrame(columns)

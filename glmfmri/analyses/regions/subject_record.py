@@ -1,0 +1,42 @@
+"""What a fit saves of its regions."""
+
+from collections.abc import Iterator
+
+from glmfmri.io.regions import Regions
+from glmfmri.results.provenance import Record
+from glmfmri.results.saved import digest
+
+VALUES = "regions.tsv"
+COURSES = "desc-timeCourses_regions.tsv"
+
+
+class MeasuredRegions(Record):
+    definition: str
+    """The methods sentences that say what the regions are."""
+    checksums: dict[str, str]
+    """Of the regions' files, by their paths."""
+
+    @classmethod
+    def of(cls, asked: Regions, own: Regions) -> "MeasuredRegions":
+        """`own` are the `asked` regions with the subject's files in place of patterns."""
+        checksums = {str(path.absolute()): digest(path) for path in own.files}
+        return cls(definition=definition_of(asked), checksums=checksums)
+
+
+def definition_of(regions: Regions) -> str:
+    return " ".join(_sentences(regions))
+
+
+def _sentences(regions: Regions) -> Iterator[str]:
+    if regions.fixed:
+        yield f"Effects were averaged over the voxels with data in these regions: {regions.title}."
+    if regions.patterns:
+        yield f"Each subject had their own file for {', '.join(regions.patterns)}."
+    for name, each in regions.functional.items():
+        amount = f"{100 * each.best:g}% of" if each.best < 1 else f"{each.best:g}"
+        yield (
+            f"The region {name} was the {amount} voxels in {getattr(each.parcel, 'name', each.parcel)}"
+            f" with the highest z for “{each.contrast}”."
+        )
+    if regions.functional:
+        yield "Each run was measured in voxels chosen on the other runs, and runs were averaged."

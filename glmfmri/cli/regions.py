@@ -1,0 +1,71 @@
+"""`glmfmri regions`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from glmfmri.analyses.group.options import GroupModel, GroupOptions
+from glmfmri.analyses.regions.step import STEP, plan_of_files
+from glmfmri.analyses.regions.subject_record import VALUES
+from glmfmri.cli.inputs import Out
+from glmfmri.cli.region_flags import RegionFlags
+from glmfmri.cli.report import NoReport, results_in
+from glmfmri.cli.terminal import print_lines, print_notices, progress_display
+from glmfmri.design.cells import counted
+from glmfmri.inference.options import Sided
+
+Test = Parameter(group="Tests")
+
+
+def regions(
+    *maps: Path,
+    out: Out,
+    chosen: RegionFlags | None = None,
+    mesh: list[Path] | None = None,
+    table: Annotated[Path | None, Test] = None,
+    contrast: Annotated[list[str] | None, Test, Parameter(consume_multiple=True)] = None,
+    sided: Annotated[Sided | None, Test] = None,
+    across_contrasts: Annotated[bool, Test, Parameter(negative=())] = False,
+    permutations: Annotated[int | None, Test] = None,
+    seed: Annotated[int | None, Test] = None,
+    no_report: NoReport = False,
+    model: Annotated[GroupModel | None, Parameter(name="*", group="Model")] = None,
+) -> None:
+    """Average subjects' maps in regions, and test those values as a group.
+
+    Parameters
+    ----------
+    maps
+        The subjects' effect maps, of one contrast or several; or one 4-D file.
+    mesh
+        For spheres on a surface, its mesh; repeat it for each hemisphere.
+    table
+        A table such as participants.tsv, for the columns that the formula names.
+    contrast
+        NAME=EXPRESSION, as in 'disease=patient - control'; repeat it for more. By default the mean
+        and every term of the formula.
+    sided
+        Which effects a t test looks for: two for both signs (the default), positive or negative.
+    across_contrasts
+        Correct over all tests together, and not only over the regions of each.
+    permutations
+        Correct by the maximum statistic of this many permutations, in place of Holm's method.
+    seed
+        Seed of the random permutations.
+    """
+    flags = {"table": table, "contrasts": contrast, "sided": sided, "seed": seed}
+    flags |= {"permutations": permutations, "across_contrasts": across_contrasts or None}
+    given = {name: value for name, value in flags.items() if value is not None}
+    options = GroupOptions(**(model or GroupModel()).given(), **given)
+    with results_in(out, "regions", no_report) as folder:
+        with progress_display() as progress:
+            asked = (chosen or RegionFlags()).regions()
+            plan = plan_of_files(maps, asked, options, mesh or (), progress)
+            (tables, _), record = STEP.run(plan, folder, progress)
+        print_notices(record.notices)
+        counts = (counted(tables[VALUES][noun].nunique(), noun) for noun in ("region", "map"))
+        print(f"Measured {' in '.join(counts)}. Effects are in {record.unit}.")
+        if saved := folder.saved():
+            print_lines(STEP.findings(saved))
+        print(f"The tables are in {out}")
