@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from glmfmri.analyses.decoding.stored import save_decoder as save_decoder
     from glmfmri.analyses.fit.fit import fit_glm as fit_glm
     from glmfmri.analyses.group.fit import fit_group as fit_group
+    from glmfmri.analyses.regions.statistics import region_tests as region_tests
+    from glmfmri.analyses.regions.table import region_table as region_table
     from glmfmri.analyses.reports import report_figures as report_figures
     from glmfmri.analyses.reports import write_report as write_report
     from glmfmri.analyses.threshold.apply import threshold as threshold
@@ -52,6 +54,8 @@ _HOMES = {
     "save_decoder": "analyses.decoding.stored",
     "beta_series": "analyses.connectivity.series",
     "fit_group": "analyses.group.fit",
+    "region_table": "analyses.regions.table",
+    "region_tests": "analyses.regions.statistics",
     "threshold": "analyses.threshold.apply",
     "conjunction": "analyses.threshold.conjunction",
     "load_contrast": "results.contrasts",

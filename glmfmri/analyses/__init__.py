@@ -26,6 +26,7 @@ REGISTRY = {
     "decode": Entry("decoding", table="decoding", level="participant"),
     "quality": Entry("quality", table="exclude", level="group"),
     "group": Entry("group", table="group", level="group"),
+    "regions": Entry("regions", table="regions", level="group"),
     "groupdecode": Entry("decoding", table="decoding", level="group", module="group_step"),
     "betweendecode": Entry(
         "decoding", table="between_subjects", level="group", module="between_step", reads=("betas",)

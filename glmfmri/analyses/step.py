@@ -15,6 +15,7 @@ from glmfmri.results.saved import Saved
 
 if TYPE_CHECKING:
     from glmfmri.analyses.fit.contrasts import Request
+    from glmfmri.io.regions import Regions
     from glmfmri.report.brains import Scene
     from glmfmri.report.page import Chapter
     from glmfmri.runs.model import Model
@@ -55,6 +56,9 @@ class Subject(Protocol):
 
     def contrasts(self, plan: "Plan") -> "Request":
         """The study's contrasts, read against these runs' designs."""
+
+    def own(self, regions: "Regions") -> "Regions":
+        """The regions with this subject's files in place of their patterns."""
 
     def saved(self, step: str) -> Saved | None:
         """A step's current results. They are None if it has yet to be done, as in a dry run."""

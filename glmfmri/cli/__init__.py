@@ -15,6 +15,7 @@ COMMANDS = {
     "decode": "Decode conditions from trial patterns, with cross-validation.",
     "decode-group": "Test subjects' decoding results as a group, with prevalence.",
     "group": "Test subjects' maps as a group, with corrected inference.",
+    "regions": "Average subjects' maps in regions, and test those values as a group.",
     "threshold": "Threshold a saved contrast and list its clusters.",
     "run": "Analyse a BIDS dataset.",
     "report": "Draw the HTML reports of an output folder again.",

@@ -12,12 +12,14 @@ from glmfmri.analyses.decoding.record import SearchlightScores
 from glmfmri.analyses.decoding.step import STEP, DecodePlan
 from glmfmri.analyses.decoding.write import summarise
 from glmfmri.cli.inputs import Out
+from glmfmri.cli.region_flags import RegionFlags
 from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
 from glmfmri.decoding.options import DecodingOptions
 from glmfmri.decoding.result import DecodingResult
 from glmfmri.decoding.task import make_task
 from glmfmri.errors import OptionError
+from glmfmri.io.regions import resolve_mask
 
 _MOST_REGIONS = 10
 
@@ -26,8 +28,8 @@ def decode(
     *betas: Path,
     table: Path,
     out: Out,
-    mask: Path | None = None,
-    atlas: Path | None = None,
+    mask: str | None = None,
+    chosen: RegionFlags | None = None,
     no_report: NoReport = False,
     options: Annotated[
         DecodingOptions | None, Parameter(name="*", group="Decoding", consume_multiple=True)
@@ -43,19 +45,20 @@ def decode(
         A row for each pattern, in the same order, with the columns trial_type and run, or
         those that --target and --subjects name.
     mask
-        Decode from these voxels. By default, from all that hold values.
-    atlas
-        A label image. Each region is decoded too, and the results are written as a table.
+        Decode from an image's voxels, a region by its name, or a sphere given as X,Y,Z,RADIUS in
+        mm. By default, from all that hold values. Each of the regions is decoded too.
     """
     if not betas:
         raise OptionError("Give the image of the patterns, before the options.")
     started = monotonic()
     options = options or DecodingOptions()
+    atlas = (chosen or RegionFlags()).regions() or None
+    inside = resolve_mask(mask, atlas)
     with results_in(out, "decode", no_report) as folder:
         with progress_display() as progress:
             task = make_task(read_trials(table, options), options)
             print_notices(task.notices)
-            found, _ = STEP.run(DecodePlan(task, betas, table, mask, atlas), folder, progress)
+            found, _ = STEP.run(DecodePlan(task, betas, table, inside, atlas), folder, progress)
         print_notices(notice for notice in found.notices if notice not in task.notices)
         scores, result = summarise(found), found.result
         count, unit = scores.sample

@@ -18,6 +18,7 @@ from glmfmri.design.strategies import Strategy
 from glmfmri.errors import ContrastError, OptionError
 from glmfmri.glm.expressions import split_named
 from glmfmri.io.bids.selection import Selection
+from glmfmri.io.regions import Regions
 from glmfmri.notices import as_notice
 from glmfmri.options import Options
 from glmfmri.runs.model import Model
@@ -54,6 +55,7 @@ def run(
     derivatives: Path | None = None,
     participant_label: Labels = None,
     contrast: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    atlas: list[str] | None = None,
     dry_run: Switch = False,
     jobs: int = 1,
     scheduler: str | None = None,
@@ -92,6 +94,8 @@ def run(
     contrast
         NAME=EXPRESSION, in place of the model file's contrasts. With none in either, each
         condition is tested against baseline.
+    atlas
+        The atlas of [regions]: its regions are measured and tested, and it names the clusters.
     dry_run
         Show each run's files and timing and every problem, and write nothing.
     jobs
@@ -120,6 +124,7 @@ def run(
         "confounds": strategy,
         "model": first_level,
     }
+    flags["regions"] = Regions(atlas=atlas) or None
     flags["group" if level == "group" else "threshold"] = thresholds
     model = as_model(model_file).overridden(_as_tables(flags, contrast, session_label, level))
     labels = participant_label or ()

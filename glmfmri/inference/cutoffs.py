@@ -44,6 +44,21 @@ def cutoff(z: np.ndarray, method: Method, alpha: float, sided: Sided) -> float:
     return float(passing[-1]) if len(passing) else z_of(alpha / tests, sided)
 
 
+def holm(p: np.ndarray) -> np.ndarray:
+    """Family-wise p under any dependence: for the k-th smallest of m, max_{j ≤ k} (m − j + 1) pⱼ."""
+    order, corrected = np.argsort(p)[: np.count_nonzero(~np.isnan(p))], np.full(len(p), np.nan)
+    corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1))
+    return np.minimum(corrected, 1)
+
+
+def benjamini_hochberg(p: np.ndarray) -> np.ndarray:
+    """The least false discovery rate at which each passes: min_{j ≥ k} m pⱼ / j."""
+    order, corrected = np.argsort(p)[: np.count_nonzero(~np.isnan(p))], np.full(len(p), np.nan)
+    scaled = p[order] * len(order) / np.arange(1, len(order) + 1)
+    corrected[order] = np.minimum.accumulate(scaled[::-1])[::-1]
+    return corrected
+
+
 def corrected_p(z: np.ndarray, method: Method, alpha: float, sided: Sided) -> np.ndarray:
     """The lowest error rate at which each test would pass; NaN where its own p is above α."""
     tests, strength = np.count_nonzero(~np.isnan(z)), evidence(z, sided)

@@ -98,7 +98,10 @@ def plot_time_courses(table: pd.DataFrame, unit: str | None = None) -> Figure:
     table = _prepared(table, "signal", "lag", "condition")
     table["curve"] = (table["condition"].fillna("") + " " + table["group"]).str.strip()
     table = _largest(table, "signal", ["curve", "lag"], MOST_PANELS)
-    names, panels = list(table["curve"].unique())[: len(_COLOURS)], [*table.groupby("region", sort=False)]
+    names, panels = (
+        list(table["curve"].unique())[: len(_COLOURS)],
+        [*table.groupby("region", sort=False)],
+    )
     n_across, n_rows = min(len(panels), _PER_ROW), -(-len(panels) // _PER_ROW)
     step = min(3.4, (WIDTH - 0.7) / n_across)
     figure = new_figure(max(0.7 + step * n_across, 1.2 * len(names)), 2.1 * n_rows + 0.3)
@@ -111,7 +114,9 @@ def plot_time_courses(table: pd.DataFrame, unit: str | None = None) -> Figure:
             curve = _curve(rows[rows["curve"] == name])
             low, high = curve["mean"] - curve["sem"], curve["mean"] + curve["sem"]
             axes.fill_between(curve.index, low, high, color=colour, alpha=0.2, linewidth=0)
-            axes.plot(curve.index, curve["mean"], color=colour, linewidth=1.3, label=literal(name, 20))
+            axes.plot(
+                curve.index, curve["mean"], color=colour, linewidth=1.3, label=literal(name, 20)
+            )
         x = "Seconds from onset" if is_saved else "Row of the contrast"
         label_axes(axes, x, "" if column else _quantity("Signal", unit), literal(region, 34))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -172,5 +177,10 @@ def _legend(figure: Figure, every: list[Axes]) -> None:
         handles, labels = axes.get_legend_handles_labels()
         keys |= dict(zip(labels, handles, strict=True))
     figure.legend(
-        keys.values(), keys, loc="upper right", ncols=len(keys) or 1, frameon=False, fontsize=FONT - 1
+        keys.values(),
+        keys,
+        loc="upper right",
+        ncols=len(keys) or 1,
+        frameon=False,
+        fontsize=FONT - 1,
     )

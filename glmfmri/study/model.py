@@ -14,6 +14,7 @@ from glmfmri.errors import OptionError
 from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.io.bids.layout import Layout
 from glmfmri.io.bids.selection import Selection
+from glmfmri.io.regions.sources import as_sources, is_pattern
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan
 from glmfmri.runs.run import OpenRun
@@ -85,6 +86,15 @@ class StudyModel(ABC):
         """The steps of the group level that have a table."""
         given = {NAMED_TABLES.get(table, table) for table in self.tables}
         return [name for name, e in REGISTRY.items() if e.level == "group" and e.table in given]
+
+    @property
+    def region_patterns(self) -> list[str]:
+        """How the names end of the subjects' own masks and atlases, in any table."""
+        found = list(self.options("regions").patterns)
+        for table in self.tables.values():
+            given = getattr(table, "mask", None), *as_sources(getattr(table, "atlas", None))
+            found += filter(is_pattern, given)
+        return sorted(set(found))
 
     def used_by(self, step: str) -> dict[str, Any]:
         """By table, the options that a subject's step and the steps that it needs depend on."""

@@ -91,7 +91,8 @@ class InputsNow:
         present = {spell(run.entities): run for run in self._present_runs(saved, model)}
         for index, run in enumerate(saved.study.inputs):
             found = present.pop(spell(run["entities"]), None)
-            files = asdict(found) | {"extra_tables": run.get("extra_tables", ())} if found else run
+            of_model = {role: run.get(role, ()) for role in ("extra_tables", "regions")}
+            files = asdict(found) | of_model if found else run
             for role in _changed_roles(saved, index, files):
                 return f"their {role.replace('_', ' ').replace('bold', 'series')} changed"
         unused = [

@@ -33,7 +33,7 @@ from glmfmri.study.pages import update_pages
 from glmfmri.study.results import Outcome, StudyResult, short_names
 from glmfmri.study.screening import exclusion_notices, screen, write_log
 from glmfmri.study.stamps import fingerprint
-from glmfmri.study.units import Work, find_work, with_extra_tables
+from glmfmri.study.units import Work, find_work, with_extra_tables, with_own_regions
 
 PathLike = str | os.PathLike[str]
 
@@ -86,6 +86,8 @@ def open_study(
     work = find_work(layout, subjects, model.input, named=bool(labels))
     work.units = [with_extra_tables(unit, model.confounds.extra_tables) for unit in work.units]
     screen(work, model, out and out.expanduser())
+    patterns = model.region_patterns
+    work.units = [with_own_regions(unit, patterns) for unit in work.units]
     check_selection(layout, subjects, model.input, work, out and out.expanduser())
     return Study(layout, model.in_dataset(layout, work.units), work)
 

@@ -11,6 +11,7 @@ from glmfmri.analyses.fit.contrasts import Request
 from glmfmri.errors import InputError
 from glmfmri.io.bids.anatomy import choose_meshes
 from glmfmri.io.masks import resolve_space
+from glmfmri.io.regions import Regions
 from glmfmri.notices import Notice
 from glmfmri.results.saved import Saved
 from glmfmri.runs.model import Model
@@ -63,6 +64,9 @@ class UnitSubject:
 
     def saved(self, step: str) -> Saved | None:
         return self.ledger.folder(step).saved() if step in self.done else None
+
+    def own(self, regions: Regions) -> Regions:
+        return regions.for_series(self.ledger.unit.runs[0].bold)
 
     def contrasts(self, plan: Plan) -> Request:
         return self.tables.request(self.ledger.unit, plan)

@@ -10,6 +10,7 @@ from glmfmri.io.bids.layout import Layout
 from glmfmri.io.bids.runs import RunFiles, find_runs
 from glmfmri.io.bids.selection import Selection
 from glmfmri.io.entities import Entities, spell
+from glmfmri.io.regions import Regions
 from glmfmri.runs.exclusion import RunMeasures
 from glmfmri.runs.extra_tables import find_extra_tables
 
@@ -96,6 +97,15 @@ def with_extra_tables(unit: Unit, patterns: Sequence[str]) -> Unit:
         return run
 
     return replace(unit, runs=tuple(map(completed, unit.runs)))
+
+
+def with_own_regions(unit: Unit, patterns: Sequence[str]) -> Unit:
+    """Likewise for the subject's own regions, which are found from the first run."""
+    files: list[Path] = []
+    for pattern in patterns if unit.runs else ():
+        with suppress(GlmfmriError):  # the step that needs it will say what is wrong
+            files += Regions(atlas=(pattern,)).for_series(unit.runs[0].bold).files
+    return replace(unit, runs=tuple(replace(run, regions=tuple(files)) for run in unit.runs))
 
 
 def _account_for(without_events: list[Entities], work: Work) -> None:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from nilearn.image import resample_to_img
 
 from glmfmri.errors import InputError
-from glmfmri.io.masks import read_atlas, resolve_space
+from glmfmri.io.masks import read_labels, resolve_space
 from glmfmri.io.series import open_series
 
 SHAPE = (6, 7, 8)
@@ -67,13 +67,13 @@ def test_labels_are_resampled_as_nilearn_does(nifti, bold, whole, seed):
     expected = resample_to_img(atlas, bold, interpolation="nearest").get_fdata()
     places = nib.affines.apply_affine(np.linalg.solve(affine, bold.affine), np.argwhere(whole.mask))
     untied = (np.abs(places % 1 - 0.5) > 2e-4).all(axis=1)
-    np.testing.assert_array_equal(read_atlas(atlas, whole)[0][untied], expected.ravel()[untied])
+    np.testing.assert_array_equal(read_labels(atlas, whole)[0][untied], expected.ravel()[untied])
 
 
 @pytest.mark.parametrize("rounding", [-1e-5, 0, 1e-5])
 def test_ties_go_one_way_whatever_the_rounding(nifti, bold, whole, rounding):
     rows = np.broadcast_to(np.arange(1.0, 8)[:, None, None], (7, 7, 8))
-    labels, _ = read_atlas(nifti(rows, shifted(bold.affine, 1 + rounding)), whole)
+    labels, _, _ = read_labels(nifti(rows, shifted(bold.affine, 1 + rounding)), whole)
     assert labels.reshape(SHAPE)[:, 0, 0].tolist() == [2, 3, 4, 5, 6, 7]
 
 
@@ -121,11 +121,9 @@ def test_masks_of_plain_columns(nifti, read_back, rng):
 def test_atlas_labels_and_those_left_out(nifti, runs):
     atlas = np.broadcast_to(np.arange(8.0), SHAPE)
     space, _ = resolve_space(runs, atlas < 7)
-    labels, (notice,) = read_atlas(nifti(atlas - 1e-5), space)
+    labels, present, _ = read_labels(nifti(atlas - 1e-5), space)
     assert labels.dtype.kind == "i"
     assert labels.tolist() == list(range(7)) * 42
-    assert notice.endswith("left out: '7'.")
+    assert present == list(range(1, 8))
     with pytest.raises(InputError, match="whole-number"):
-        read_atlas(nifti(atlas / 7), space)
-    with pytest.raises(InputError, match="No region"):
-        read_atlas(atlas == 7, space)
+        read_labels(nifti(atlas / 7), space)

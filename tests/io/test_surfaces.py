@@ -13,7 +13,7 @@ from nibabel.gifti import GiftiDataArray, GiftiImage, GiftiMetaData
 
 from glmfmri.errors import InputError, OptionError
 from glmfmri.io.maps import read_maps
-from glmfmri.io.masks import read_atlas, resolve_space
+from glmfmri.io.masks import read_labels, resolve_space
 from glmfmri.io.series import open_series
 from glmfmri.io.timing import resolve_timing
 
@@ -180,7 +180,7 @@ def test_an_atlas_is_matched_by_vertex(order, count):
     table = {int(key): (f"area {key}", (0, 0, 0, 1)) for key in vertices + 1}
     axis = BrainModelAxis.from_surface(vertices, 8, "CortexLeft")
     atlas = cifti(vertices[None] + 1.0, axis, LabelAxis(["areas"], table))
-    labels, notices = read_atlas(atlas, space_of(cifti(np.ones((2, 9)))))
+    labels, _, notices = read_labels(atlas, space_of(cifti(np.ones((2, 9)))))
     assert labels.tolist() == [(v + 1) * (v in vertices) for v in (0, 2, 3, 7)] + [0] * 5
     assert "matched by vertex and voxel" in notices[0]
 

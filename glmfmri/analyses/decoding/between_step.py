@@ -29,6 +29,7 @@ from glmfmri.errors import InputError
 from glmfmri.io.entities import spell
 from glmfmri.io.maps import read_maps
 from glmfmri.io.memory import require_memory
+from glmfmri.io.regions import Regions
 from glmfmri.io.sidecars import read_sidecar
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
@@ -55,9 +56,11 @@ class BetweenStep(CohortStep[BetweenPlan, Decoded, DecodingRecord]):
 
     def check(self, tables: Tables, dataset: Path) -> None:
         options = tables.options("between_subjects")
-        for path in filter(None, (options.mask, options.atlas)):
-            if not path.exists():
-                raise InputError(f"[between_subjects] needs {path}, which does not exist.")
+        for each in options.resolved(tables.options("regions")):
+            if isinstance(each, Regions):
+                each.check()
+            elif each is not None and not each.exists():
+                raise InputError(f"[between_subjects] needs {each}, which does not exist.")
         if options.covariates:
             _described(pd.DataFrame({SUBJECT_COLUMN: []}), options.covariates, dataset)
 
@@ -142,10 +145,11 @@ def _job(cohort: Cohort, scope: Mapping[str, Any], trials: list[Saved]) -> Cohor
         f"{len(table):,} patterns of {space.n_columns:,} {space.noun}",
         'Estimate one pattern for each condition in each run: per = "run" under [trials].',
     )
-    check_decoding(task, space, options.mask, options.atlas)
-    decoding = DecodePlan(task, betas, None, options.mask, options.atlas, f"{spell(scope)}_")
+    mask, atlas = options.resolved(cohort.tables.options("regions"))
+    check_decoding(task, space, mask, atlas)
+    decoding = DecodePlan(task, betas, None, mask, atlas, f"{spell(scope)}_")
     plan = BetweenPlan(decoding, space, [*cohort.notices, *notices])
-    depends_on = options, table[lacking].to_csv(), plan.notices
+    depends_on = options, mask, atlas, table[lacking].to_csv(), plan.notices
     return CohortJob(plan, sources, depends_on, scope, "between-subjects")
 
 

@@ -24,9 +24,9 @@ from glmfmri.decoding.spheres import check_radius
 from glmfmri.decoding.task import Task, make_task
 from glmfmri.errors import InputError, OptionError, listing, warn_of
 from glmfmri.io.maps import read_maps
-from glmfmri.io.masks import read_atlas
 from glmfmri.io.memory import require_memory
 from glmfmri.io.meshes import distortion_notices
+from glmfmri.io.regions import Regions, mask_columns, resolve_mask
 from glmfmri.io.space import Space
 from glmfmri.io.tables import read_table
 from glmfmri.parallel import Progress, no_progress, thread_count
@@ -77,7 +77,7 @@ def decode(
     `data` is a `Patterns`, a (patterns, voxels) array, a 4-D image or a list of 3-D ones. `labels`,
     `groups` (the runs) and `blocks` have a value for each pattern, or name columns of the patterns'
     table or of `table` (a path or a DataFrame); by default trial_type, run and block. `cv` is a
-    scikit-learn splitter. With an `atlas`, each region is decoded too, into `.regions`.
+    scikit-learn splitter. With an `atlas` or `Regions`, each is decoded too, into `.regions`.
 
     `options` are those of `DecodingOptions`, such as `classes`, `model` and `permutations`. For
     cross-decoding, `train` and `test` are text such as "phase=seen", or boolean arrays. `model` may
@@ -208,20 +208,15 @@ def check_decoding(
         inside, of_mask = _inside(space, mask)
         notices += of_mask
     if atlas is not None:
-        regions, of_atlas = read_regions(atlas, space)
-        notices += of_atlas
+        found = Regions.of(atlas).on(space)
+        regions, notices = dict(found), notices + found.notices
     return inside, regions, notices
-
-
-def read_regions(atlas: Any, space: Space) -> tuple[dict[Any, np.ndarray], tuple[str, ...]]:
-    """Each region's columns of `space` by its name, and notices. All regions enter here."""
-    labels, notices = read_atlas(atlas, space)
-    members = pd.Series(labels).groupby(labels).indices
-    return {name: columns for name, columns in members.items() if name != 0}, notices
 
 
 def _inside(space: Space, mask: Any) -> tuple[np.ndarray, tuple[str, ...]]:
     """Which columns of `space` lie in `mask`."""
+    if isinstance(mask, Regions):
+        return mask_columns(mask, space)
     masked = read_maps(space.mask_image() if space.layout else np.ones((1, space.mask.size)), mask)
     inside = masked.space.mask[space.mask]
     if not inside.any():
@@ -241,6 +236,7 @@ def _plan(
     cv: Any,
     options: dict[str, Any],
 ) -> DecodingPlan:
+    mask = resolve_mask(mask, None if atlas is None else Regions.of(atlas))
     given = {"labels": labels, "groups": groups}
     given |= {name: options.pop(name, None) for name in ("blocks", "subjects")}
     if isinstance(data, Mapping | list | tuple) and _are_patterns(data):
@@ -268,14 +264,15 @@ def _plan(
         if {"run", "onset"} <= set(data.table) and _first_out_of_order(data.table) is None:
             _refuse_reordered(task.table)
         return plan_decoding(data, task, mask, atlas)
-    patterns = read_patterns(data, task.table, mask, chosen.subjects)
+    read_within, then_within = (None, mask) if isinstance(mask, Regions) else (mask, None)
+    patterns = read_patterns(data, task.table, read_within, chosen.subjects)
     if table is None and len(patterns.data) != len(task.table):
         raise InputError(
             f"There are {len(task.table)} labels but {len(patterns.data)} patterns. Give a label "
             "for each; an array has a pattern in each row."
         )
     task = replace(task, notices=task.notices + patterns.notices)
-    return plan_decoding(patterns, task, None, atlas)
+    return plan_decoding(patterns, task, then_within, atlas)
 
 
 def _are_patterns(several: Any) -> bool:

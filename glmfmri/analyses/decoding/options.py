@@ -1,19 +1,38 @@
 """Decoding's tables in a model file, and the options of its group test."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
+from glmfmri.analyses.threshold.options import with_atlas
 from glmfmri.decoding.options import DecodingOptions
+from glmfmri.errors import OptionError
+from glmfmri.io.regions import Regions, resolve_mask
+from glmfmri.io.regions.sources import AtlasOption, MaskOption
 from glmfmri.options import Options
 
 
 class _InStudy(DecodingOptions):
-    mask: Path | None = None
-    """Decode from these voxels. By default, from the whole brain mask."""
-    atlas: Path | None = None
+    mask: MaskOption = None
+    """Decode from this image, region or sphere. By default, from the whole brain mask."""
+    atlas: AtlasOption = None
     """A label image. Each region is decoded too."""
+    regions: bool = False
+    """Decode from each region of [regions] too, but for those defined by function."""
+
+    def needs_regions(self) -> bool:
+        """Whether the results depend on [regions]."""
+        return self.regions or isinstance(self.mask, str)
+
+    def resolved(self, regions: Regions) -> tuple[Any, Regions | None]:
+        """The mask, and the regions to decode. `regions` are those of [regions]."""
+        if self.regions and (self.atlas is not None or not regions.fixed):
+            raise OptionError(
+                "regions = true decodes from the atlas, masks and spheres of [regions]. Give them "
+                "there, and no atlas here."
+            )
+        mask = resolve_mask(self.mask, with_atlas(regions, self.atlas))
+        return mask, regions.fixed if self.regions else Regions(atlas=self.atlas) or None
 
 
 class DecodingTable(_InStudy):

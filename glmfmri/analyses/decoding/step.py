@@ -1,17 +1,18 @@
 """Decoding as a step."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from glmfmri.analyses.decoding.fit import check_decoding, plan_decoding, read_patterns, read_trials
 from glmfmri.analyses.decoding.options import DecodingTable
 from glmfmri.analyses.decoding.record import DecodingRecord
 from glmfmri.analyses.decoding.write import SEARCHLIGHT_STEM, Decoded, write_decoding
-from glmfmri.analyses.step import Offer, OnPage, Subject, SubjectStep
+from glmfmri.analyses.step import Offer, OnPage, Subject, SubjectStep, Tables
 from glmfmri.analyses.trials.fit import Patterns
 from glmfmri.decoding.task import Task, make_task
+from glmfmri.io.regions import Regions
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import Transaction
 from glmfmri.results.provenance import describe_input, describe_software
@@ -28,8 +29,8 @@ class DecodePlan:
     task: Task
     betas: Sequence[Path]
     table: Path | None
-    mask: Path | None = None
-    atlas: Path | None = None
+    mask: Path | Regions | None = None
+    atlas: Regions | None = None
     prefix: str = ""
     columns: int = 0
     """How many columns the patterns have, where that is known before they are read."""
@@ -42,6 +43,12 @@ class DecodingStep(SubjectStep[DecodePlan, Decoded, DecodingRecord]):
     needs = ("betas",)
     tables = ("decoding",)
 
+    def depends_on(self, tables: Tables) -> Mapping[str, Any]:
+        used = (
+            ["decoding", "regions"] if tables.options("decoding").needs_regions() else ["decoding"]
+        )
+        return {name: tables.options(name) for name in used}
+
     def plan(self, subject: Subject) -> DecodePlan:
         """The work uses the saved patterns, so it is the same however long ago they were made."""
         options, betas, table_file = subject.tables.options("decoding"), [], None
@@ -53,10 +60,12 @@ class DecodingStep(SubjectStep[DecodePlan, Decoded, DecodingRecord]):
             trials = subject.plan_of("betas")
             table, space = trials.table, trials.runs.space
         task = make_task(table, options)
-        check_decoding(task, space, options.mask, options.atlas)
-        return DecodePlan(
-            task, betas, table_file, options.mask, options.atlas, subject.prefix, space.n_columns
+        mask, atlas = (
+            subject.own(each) if isinstance(each, Regions) else each
+            for each in options.resolved(subject.tables.options("regions"))
         )
+        check_decoding(task, space, mask, atlas)
+        return DecodePlan(task, betas, table_file, mask, atlas, subject.prefix, space.n_columns)
 
     def notices(self, plan: DecodePlan) -> Sequence[str]:
         return plan.task.notices
@@ -70,7 +79,8 @@ class DecodingStep(SubjectStep[DecodePlan, Decoded, DecodingRecord]):
 
     def compute(self, plan: DecodePlan, progress: Progress = no_progress) -> Decoded:
         # A study's maps keep the subject's whole mask, so that all subjects' look alike.
-        read_within, then_within = (None, plan.mask) if plan.prefix else (plan.mask, None)
+        is_whole = plan.prefix or isinstance(plan.mask, Regions)
+        read_within, then_within = (None, plan.mask) if is_whole else (plan.mask, None)
         patterns = read_patterns(
             plan.betas, plan.task.table, read_within, plan.task.options.subjects
         )
@@ -87,7 +97,7 @@ class DecodingStep(SubjectStep[DecodePlan, Decoded, DecodingRecord]):
             betas=[describe_input(path) for path in plan.betas],
             table=describe_input(plan.table),
             mask=describe_input(plan.mask),
-            atlas=describe_input(plan.atlas),
+            atlas=describe_input(plan.atlas and next(iter(plan.atlas.files), plan.atlas)),
             default_penalty=any(fold.untuned for fold in result.result.trained),
         )
 
@@ -103,7 +113,7 @@ class DecodingStep(SubjectStep[DecodePlan, Decoded, DecodingRecord]):
 
 
 def decode_patterns(
-    patterns: Patterns, plan: DecodePlan, mask: Path | None, progress: Progress
+    patterns: Patterns, plan: DecodePlan, mask: Path | Regions | None, progress: Progress
 ) -> Decoded:
     ready = plan_decoding(patterns, plan.task, mask, plan.atlas)
     result, radius = ready.decode(progress), plan.task.options.searchlight

@@ -13,6 +13,8 @@ from glmfmri.analyses.fit.methods import fit_methods
 from glmfmri.analyses.fit.record import ContrastRecord, FitRecord
 from glmfmri.analyses.fit.response.section import response_blocks
 from glmfmri.analyses.fit.timing_section import add_timing
+from glmfmri.analyses.regions.blocks import subject_blocks
+from glmfmri.analyses.regions.subject_record import VALUES
 from glmfmri.analyses.step import OnPage
 from glmfmri.analyses.threshold import blocks
 from glmfmri.io.entities import parse_entities
@@ -82,6 +84,9 @@ def fit_chapter(saved: Saved, place: OnPage) -> Chapter:
         Section(heading, partial(_contrast, fit, name)) for name, heading in titles.items()
     ]
     sections += blocks.conjunction_sections(saved, fit.scene, record.conjunctions)
+    if saved.has(record.prefix + VALUES):
+        show = partial(subject_blocks, saved, record.prefix, record.unit)
+        sections.append(Section("Regions", show))
     if record.response is not None:
         learnt = partial(response_blocks, saved, fit.scene, record.prefix, record.response)
         sections.append(Section("Learnt response", learnt))

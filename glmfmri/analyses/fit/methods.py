@@ -67,6 +67,8 @@ def fit_methods(
     if any(len(contrast.runs) > 1 for contrast in contrasts):
         sentences.append("Runs were combined as fixed effects, weighted by their precision.")
     sentences.append(f"Effects are in {record.unit}.")
+    if record.regions and not subjects:
+        sentences.append(record.regions.definition)
     inferences = [*(each.inference for each in contrasts), *record.conjunctions.values()]
     return paragraph([*sentences, threshold_methods(inferences)])
 

@@ -1,22 +1,26 @@
 """A fit whose runs, contrasts, threshold and atlas have all been checked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from glmfmri.analyses.fit.contrasts import Request
 from glmfmri.analyses.fit.response.learn import check_learnable
+from glmfmri.analyses.regions.subject import SubjectRegions, place_regions
+from glmfmri.analyses.threshold.anatomy import Anatomy
 from glmfmri.analyses.threshold.batch import check_conjunctions
 from glmfmri.analyses.threshold.member import check_joinable
+from glmfmri.analyses.threshold.options import ThresholdTable, naming_atlas, with_atlas
 from glmfmri.errors import InputError, NotEstimableError
 from glmfmri.glm.across_runs import check_estimable
 from glmfmri.glm.expressions import Weights
 from glmfmri.glm.null_directions import check_noise
-from glmfmri.inference.options import ThresholdOptions, ThresholdTable
+from glmfmri.inference.options import ThresholdOptions
 from glmfmri.io.geometry import check_geometry
-from glmfmri.io.masks import columns_in, read_atlas
+from glmfmri.io.regions import Regions, mask_columns, resolve_mask
+from glmfmri.notices import Notice
 from glmfmri.results.names import file_labels
 from glmfmri.runs.plan import Plan
 
@@ -30,9 +34,10 @@ class FitPlan:
     threshold: ThresholdTable
     small_volume: np.ndarray | None
     """Which columns lie in the threshold's mask."""
-    atlas: Path | None
-    regions: np.ndarray | None
-    """The atlas's label for each column."""
+    atlas: Regions | None
+    """Names the clusters."""
+    asked_regions: Regions
+    regions: SubjectRegions | None
     notices: tuple[str, ...]
     prefix: str
     run_prefixes: list[str]
@@ -53,7 +58,8 @@ def plan_fit(
     request: Request,
     *,
     threshold: ThresholdOptions | None = None,
-    atlas: Path | None = None,
+    regions: Regions | None = None,
+    own: Callable[[Regions], Regions] = lambda regions: regions,
     prefix: str = "",
     run_prefixes: Sequence[str] = (),
     rereads: bool = True,
@@ -61,18 +67,48 @@ def plan_fit(
     """`prefix` starts every file name: folders and entities, ending in `_`.
 
     `run_prefixes` start the names of each run's own files, in place of `{prefix}run-1_` and so on.
+    `own` puts the subject's files in place of the patterns among some regions.
     """
     threshold = ThresholdTable(**threshold.given() if threshold else {})
     _check_threshold(threshold, runs, request)
-    inside, of_mask = _small_volume(threshold.mask, runs)
+    asked = regions or Regions()
+    mask = resolve_mask(threshold.mask, with_atlas(asked, threshold.atlas))
+    inside, notices = _small_volume(own(mask) if isinstance(mask, Regions) else mask, runs)
+    if atlas := naming_atlas(threshold.atlas, asked):
+        atlas = own(atlas)
+    if threshold.atlas is not None:
+        Anatomy.of(atlas, runs.space)
     starts = list(run_prefixes) or [f"{prefix}run-{k + 1}_" for k in range(len(runs.runs))]
     check_learnable(runs.designs)
     refused = _refusals(runs, request)
-    regions, notices = (None, ()) if atlas is None else read_atlas(atlas, runs.space)
-    notices += of_mask
+    placed = _placed(own(asked), runs, request) if asked else None
+    if placed is not None:
+        notices += (
+            *placed.notices,
+            *(Notice("missing_region", why) for why in placed.lacking.values()),
+        )
     return FitPlan(
-        runs, request, refused, threshold, inside, atlas, regions, notices, prefix, starts, rereads
+        runs,
+        request,
+        refused,
+        threshold,
+        inside,
+        atlas,
+        asked,
+        placed,
+        notices,
+        prefix,
+        starts,
+        rereads,
     )
+
+
+def _placed(regions: Regions, runs: Plan, request: Request) -> SubjectRegions:
+    """A subject of a study may lack a region. If all do, `FitStep.gaps` makes that an error."""
+    placed = place_regions(regions, runs.space, runs.designs, request.weights, request.shared)
+    if placed.lacking and not request.shared:
+        raise InputError(next(iter(placed.lacking.values())))
+    return placed
 
 
 def lacking_parts(threshold: ThresholdOptions, request: Request) -> list[str]:
@@ -93,10 +129,10 @@ def _check_threshold(threshold: ThresholdTable, runs: Plan, request: Request) ->
         check_joinable(name, kinds, threshold)
 
 
-def _small_volume(mask: Path | None, runs: Plan) -> tuple[np.ndarray | None, tuple[str, ...]]:
+def _small_volume(mask: Any, runs: Plan) -> tuple[np.ndarray | None, tuple[str, ...]]:
     if mask is None:
         return None, ()
-    inside, notices = columns_in(mask, runs.space)
+    inside, notices = mask_columns(mask, runs.space)
     if not inside.any():
         raise InputError(
             f"{mask} holds none of the {runs.space.noun} that are fitted. Give a mask in the same "

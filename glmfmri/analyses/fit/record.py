@@ -4,10 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from glmfmri.analyses.regions.subject_record import MeasuredRegions
+from glmfmri.analyses.threshold.options import ThresholdTable
 from glmfmri.analyses.threshold.record import InferenceRecord
 from glmfmri.glm.checks.findings import CHECK_FAILED
 from glmfmri.glm.response import SubjectResponse
-from glmfmri.inference.options import ThresholdTable
 from glmfmri.notices import Notice
 from glmfmri.results.provenance import AS_SAVED, Input, Provenance, Record
 from glmfmri.runs.model import Model
@@ -69,6 +70,7 @@ class FitRecord(RunsRecord):
     ridge: dict[str, Any] | None = None
     response: SubjectResponse | None = None
     """The subject's curve, if it was learnt."""
+    regions: MeasuredRegions | None = None
     conjunctions: dict[str, InferenceRecord] = Field(default_factory=dict)
 
     @property

@@ -12,11 +12,14 @@ from glmfmri.analyses.fit.quality import event_counts, fewest_events
 from glmfmri.analyses.fit.record import FitRecord
 from glmfmri.analyses.fit.response.learn import bytes_per_column
 from glmfmri.analyses.fit.write import Fitted, write_fit
+from glmfmri.analyses.regions.courses import RegionSeries
 from glmfmri.analyses.step import Offer, OnPage, Subject, SubjectStep, Tables
 from glmfmri.design import Design
 from glmfmri.errors import InputError
+from glmfmri.glm import RunFit
 from glmfmri.glm.null_directions import MOST_DOF
 from glmfmri.io.sidecars import read_sidecar
+from glmfmri.io.stream import Columns
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import Transaction
@@ -38,7 +41,8 @@ class FitStep(SubjectStep[FitPlan, Fitted, FitRecord]):
     tables = ("model", "confounds")
 
     def depends_on(self, tables: Tables) -> Mapping[str, Any]:
-        return {name: tables.options(name) for name in (*self.tables, "contrasts", "threshold")}
+        used = (*self.tables, "contrasts", "threshold", "regions")
+        return {name: tables.options(name) for name in used}
 
     def plan(self, subject: Subject) -> FitPlan:
         runs = subject.plan_runs(subject.tables.options("model"))
@@ -48,6 +52,8 @@ class FitStep(SubjectStep[FitPlan, Fitted, FitRecord]):
             runs,
             replace(request, gaps=(*request.gaps, *rare)),
             threshold=subject.tables.options("threshold"),
+            regions=subject.tables.options("regions"),
+            own=subject.own,
             prefix=subject.prefix,
             run_prefixes=subject.run_prefixes,
         )
@@ -65,6 +71,8 @@ class FitStep(SubjectStep[FitPlan, Fitted, FitRecord]):
         gaps = {name: f"No subject has {name!r}. {why}" for name, (_, why) in unreadable}
         for name in lacking_parts(plan.threshold, plan.request):
             gaps[name] = f"A conjunction needs {name!r}, and no contrast has that name."
+        lacking = plan.regions.lacking if plan.regions else {}
+        gaps |= {f"the region {name}": why for name, why in lacking.items()}
         return gaps | {gap: gap for gap in plan.request.gaps}
 
     def memory(self, plan: FitPlan) -> float:
@@ -74,7 +82,9 @@ class FitStep(SubjectStep[FitPlan, Fitted, FitRecord]):
         if plan.threshold.permutations:  # a run is read again in float64, beside the directions
             series = 12 * max(volumes) + 4 * min(sum(volumes), MOST_DOF)
         kept = _BYTES_PER_COLUMN * len(volumes) + bytes_per_column(plan.runs.designs)
-        return plan.runs.space.n_columns * (series + kept)
+        localisers = plan.regions.localisers.values() if plan.regions else ()
+        parcels = 4 * sum(volumes) * sum(len(each.parcel) for each in localisers)
+        return parcels + plan.runs.space.n_columns * (series + kept)
 
     def main_files(self, plan: FitPlan) -> Iterable[str]:
         stems = [contrast_stem(plan.prefix, label, "z") for label in plan.labels.values()]
@@ -82,7 +92,14 @@ class FitStep(SubjectStep[FitPlan, Fitted, FitRecord]):
 
     def compute(self, plan: FitPlan, progress: Progress = no_progress) -> Fitted:
         series = PeakSeries(plan.runs, plan.estimable)
-        return Fitted(fit_plan(plan.runs, progress, series.keep), series)
+        of_regions = RegionSeries(plan.regions) if plan.regions else None
+
+        def keep(index: int, run: RunFit, columns: Columns) -> None:
+            series.keep(index, run, columns)
+            if of_regions is not None:
+                of_regions.keep(index, run, columns)
+
+        return Fitted(fit_plan(plan.runs, progress, keep), series, of_regions)
 
     def write(
         self, plan: FitPlan, result: Fitted, out: Transaction, progress: Progress

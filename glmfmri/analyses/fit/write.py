@@ -9,13 +9,14 @@ from glmfmri.analyses.fit.diagnostics import Peaks, PeakSeries, describe_checks,
 from glmfmri.analyses.fit.plan import FitPlan
 from glmfmri.analyses.fit.quality import run_quality
 from glmfmri.analyses.fit.record import ContrastRecord, FitRecord
-from glmfmri.analyses.fit.regions import region_effects
 from glmfmri.analyses.fit.response.record import write_response
+from glmfmri.analyses.regions.courses import RegionSeries
+from glmfmri.analyses.regions.subject import Measurer
+from glmfmri.analyses.regions.subject_record import COURSES, VALUES, MeasuredRegions
 from glmfmri.analyses.threshold.batch import Batch, Key
 from glmfmri.analyses.threshold.record import InferenceRecord
 from glmfmri.glm import Contrast, Fit
 from glmfmri.glm.checks.design import check_contrasts
-from glmfmri.glm.expressions import Weights
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress
@@ -28,6 +29,7 @@ from glmfmri.runs.plan import describe_plan
 class Fitted(NamedTuple):
     fit: Fit
     series: PeakSeries
+    region_series: RegionSeries | None = None
 
 
 def write_fit(plan: FitPlan, result: Fitted, out: Transaction, progress: Progress) -> FitRecord:
@@ -35,7 +37,15 @@ def write_fit(plan: FitPlan, result: Fitted, out: Transaction, progress: Progres
     labels, peaks = plan.labels, Peaks(fit, space, result.series)
     notices = [*fit.notices, *plan.notices]
     contrasts, tables = {}, {}
-    batch = Batch(out, plan.threshold, plan.small_volume, progress, has_both_hemispheres=False)
+    batch = Batch(
+        out,
+        plan.threshold,
+        plan.small_volume,
+        progress,
+        has_both_hemispheres=False,
+        atlas=plan.atlas,
+    )
+    measurer = Measurer(fit, plan.regions) if plan.regions else None
     for done, (name, weights) in enumerate(request.weights.items()):
         progress("Writing maps", done, len(labels))
         label = labels[name]
@@ -53,8 +63,8 @@ def write_fit(plan: FitPlan, result: Fitted, out: Transaction, progress: Progres
         if contrast.estimable:
             permutable = fit.permutable(weights) if plan.threshold.permutations else None
             batch.add(Key(prefix, name), label, contrast, permutable)
-            if plan.regions is not None:
-                tables[name] = _regions_table(fit, weights, contrast, plan.regions)
+            if measurer is not None:
+                tables[name] = measurer.table(weights, contrast)
         contrasts[name] = ContrastRecord(**about, runs=runs, **_peak(contrast, space))
         peaks.add(f"{prefix}contrast-{label}_desc-peak_", name, weights, contrast)
         notices += contrast.notices
@@ -76,9 +86,7 @@ def write_fit(plan: FitPlan, result: Fitted, out: Transaction, progress: Progres
     peaks.write(out, plan.rereads)
     checks = fit.checks.plus(check_contrasts(fit.runs, plan.estimable))
     out.write_json(f"{prefix}checks.json", describe_checks(checks))
-    if tables:
-        table = pd.concat(tables, names=["contrast"]).reset_index(level="contrast")
-        out.write_table(f"{prefix}regions.tsv", table)
+    regions = _write_regions(out, plan, result, measurer, tables) if measurer else None
     return FitRecord(
         **describe_plan(plan.runs),
         notices=tuple(dict.fromkeys(notices)),
@@ -87,7 +95,8 @@ def write_fit(plan: FitPlan, result: Fitted, out: Transaction, progress: Progres
         conjunctions=conjunctions,
         warnings=checks.warnings,
         threshold=plan.threshold,
-        atlas=describe_input(plan.atlas),
+        atlas=describe_input(next(iter(plan.atlas.files), plan.atlas) if plan.atlas else None),
+        regions=regions,
         prefix=prefix,
         run_prefixes=plan.run_prefixes,
         response=None if fit.response is None else fit.response.subject,
@@ -106,11 +115,21 @@ def _peak(contrast: Contrast, space: Space) -> dict[str, Any]:
     }
 
 
-def _regions_table(
-    fit: Fit, weights: Weights, contrast: Contrast, regions: np.ndarray
-) -> pd.DataFrame:
-    effects = {str(index + 1): effect for index, effect in fit.run_effects(weights).items()}
-    return region_effects(regions, effects | {"combined": contrast.effect})
+def _write_regions(
+    out: Transaction,
+    plan: FitPlan,
+    result: Fitted,
+    measurer: Measurer,
+    tables: dict[str, pd.DataFrame],
+) -> MeasuredRegions:
+    """A hemisphere that has none of the regions gets no tables."""
+    assert plan.regions is not None and result.region_series is not None
+    if any(map(len, tables.values())):
+        table = pd.concat(tables, names=["contrast"]).reset_index(level="contrast")
+        out.write_table(plan.prefix + VALUES, table)
+    if len(courses := result.region_series.time_courses(result.fit, measurer.chosen)):
+        out.write_table(plan.prefix + COURSES, courses)
+    return MeasuredRegions.of(plan.asked_regions, plan.regions.given)
 
 
 def _write_runs(out: Transaction, plan: FitPlan, result: Fitted) -> None:

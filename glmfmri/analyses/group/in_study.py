@@ -11,7 +11,14 @@ from glmfmri.analyses.cohort import Cohort, CohortJob, SubjectMap
 from glmfmri.analyses.group.fit import plan_group
 from glmfmri.analyses.group.meshes import with_meshes
 from glmfmri.analyses.group.options import GroupOptions, GroupTable
-from glmfmri.analyses.group.planned import analyses, cells_to_add, covariates, group_regions, naming, rows_of
+from glmfmri.analyses.group.planned import (
+    analyses,
+    cells_to_add,
+    covariates,
+    group_regions,
+    naming,
+    rows_of,
+)
 from glmfmri.analyses.group.request import (
     GroupModels,
     GroupRequest,
@@ -155,7 +162,7 @@ def as_jobs(
         requests, every = [request for request, _ in own], [m for _, maps in own for m in maps]
         fields = recorded | {"first_level": {each.offer.name: each.settings for each in every}}
         sources = [(each.saved, name) for each in every for name in _files_of(each)]
-        designs = [(each.name, *each.hypotheses, _design_values(each)) for each in requests]
+        designs = [(each.name, *each.hypotheses, design_values(each)) for each in requests]
         tests = {name for request in requests for name in request.hypotheses}
         joint = {name: parts for name, parts in conjunctions.items() if tests >= set(parts)}
         jobs = list({each.saved.manifest: each.saved for each in every}.values())
@@ -177,7 +184,7 @@ def _files_of(found: SubjectMap) -> list[str]:
     return [name for name in names if found.saved.has(name)]
 
 
-def _design_values(request: GroupRequest) -> list[object]:
+def design_values(request: GroupRequest) -> list[object]:
     design = request.plan.design
     blocks = None if design.blocks is None else design.blocks.tolist()
     return [design.subjects, design.frame.to_csv(), blocks]

@@ -17,13 +17,12 @@ from glmfmri.analyses.group.sources import ENTITY_COLUMNS
 from glmfmri.analyses.group.table import loose, subject_labels
 from glmfmri.analyses.group.within import cell_names, cell_specs, matching_name
 from glmfmri.analyses.step import Tables
-from glmfmri.analyses.threshold.options import naming_atlas
+from glmfmri.analyses.threshold.options import naming_atlas, with_atlas
 from glmfmri.design import Design, cells
 from glmfmri.design.group.variables import KIND
 from glmfmri.errors import GlmfmriError, InputError, listing, suggestion
 from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.io.regions import Regions, resolve_mask
-from glmfmri.io.regions.sources import as_sources
 
 
 def analyses(tables: Tables) -> dict[str, GroupTable]:
@@ -47,11 +46,9 @@ def group_regions(options: GroupTable, tables: Tables) -> tuple[Any, Regions | N
     """An analysis's mask, and the atlas that names its clusters. All subjects must share them."""
     regions = tables.options("regions")
     atlas = naming_atlas(options.atlas, regions)
-    if options.atlas is not None:
-        regions = regions.model_copy(update={"atlas": as_sources(options.atlas), "names": None})
-    elif atlas and atlas.patterns:
+    if options.atlas is None and atlas and atlas.patterns:
         atlas = None
-    mask = resolve_mask(options.mask, regions)
+    mask = resolve_mask(options.mask, with_atlas(regions, options.atlas))
     for each in (mask, atlas):
         if isinstance(each, Regions):
             each.check()

@@ -133,7 +133,11 @@ def list_sources(maps: Any) -> list[Source]:
     is_one = isinstance(maps, str | os.PathLike | FileBasedImage | np.ndarray)
     listed = [maps] if is_one or not isinstance(maps, Iterable) else _without_companions(list(maps))
     sources = [_source(item, f"map {number}") for number, item in enumerate(listed, 1)]
-    if len(listed) == 1 and not isinstance(listed[0], Contrast | Fit | Source) and sources[0].f_rows == 1:
+    if (
+        len(listed) == 1
+        and not isinstance(listed[0], Contrast | Fit | Source)
+        and sources[0].f_rows == 1
+    ):
         stack = open_stack(listed[0], "map")
         if stack.n_volumes > 1:
             volumes = range(stack.n_volumes)

@@ -74,4 +74,6 @@ def subject_blocks(saved: Saved, prefix: str, unit: str) -> Iterator[Block]:
 
 def _omitted(table: pd.DataFrame, most: int) -> str:
     total = table["region"].nunique()
-    return f" Of {total} regions, the {most} with the largest means are shown." if total > most else ""
+    return (
+        f" Of {total} regions, the {most} with the largest means are shown." if total > most else ""
+    )

@@ -5,8 +5,6 @@ from typing import Annotated
 from glmfmri.analyses.group.options import GroupOptions
 from glmfmri.results.provenance import AS_SAVED, Input, Provenance
 
-
-
 TESTS = "desc-tests_regions.tsv"
 TESTED = "desc-tested_regions.tsv"
 """The values that entered each model."""

@@ -98,7 +98,8 @@ def _columns(
         "partial_r": partial_r,
         "t": t,
         "F": f,
-        "numerator_dof": contrast.numerator_dof * (1 if contrast.epsilon is None else contrast.epsilon),
+        "numerator_dof": contrast.numerator_dof
+        * (1 if contrast.epsilon is None else contrast.epsilon),
         "dof": contrast.dof,
         "p": p_of(contrast.z, options.sided if contrast.kind == "t" else "positive"),
     }
@@ -140,6 +141,9 @@ def _corrected(family: Sequence[_Test]) -> pd.DataFrame:
     if permuted := [each.permutation for each in family if each.permutation]:
         joined = iter(as_one_family(permuted))
         familywise = np.concatenate(
-            [next(joined).tests["voxel"].p if each.permutation else each.table["p"] for each in family]
+            [
+                next(joined).tests["voxel"].p if each.permutation else each.table["p"]
+                for each in family
+            ]
         )
     return table.assign(p_fwe=familywise, p_fdr=benjamini_hochberg(p))

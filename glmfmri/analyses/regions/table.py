@@ -62,7 +62,9 @@ def region_table(
     mean, and so is 0 in another program's map unless `zeros` is "data".
     """
     zeros = GroupModel(zeros=zeros).zeros
-    table, notices = measure(contrasts_or_maps, Regions.of(regions), contrasts, mesh, zeros, progress)
+    table, notices = measure(
+        contrasts_or_maps, Regions.of(regions), contrasts, mesh, zeros, progress
+    )
     warn_of(notices)
     return table
 
@@ -97,7 +99,9 @@ def _of_fit(
     if contrasts is None:
         contrasts = against_baseline(fit.designs)
     elif not isinstance(contrasts, Mapping):
-        contrasts = {text: text for text in ([contrasts] if isinstance(contrasts, str) else contrasts)}
+        contrasts = {
+            text: text for text in ([contrasts] if isinstance(contrasts, str) else contrasts)
+        }
     weights = {name: read_contrast(spec, fit.designs) for name, spec in contrasts.items()}
     placed = place_regions(regions, cast(Space, fit.space).with_meshes(mesh), fit.designs, weights)
     if placed.lacking:

@@ -46,7 +46,9 @@ def model_methods(tests: pd.DataFrame, record: RegionsRecord) -> Iterator[str]:
     options, sizes = cast(GroupOptions, record.options), tests.loc[tests["p"].notna(), "subjects"]
     if sizes.empty:
         return
-    model = f"the linear model “{options.formula}”" if options.formula != "1" else "a one-sample model"
+    model = (
+        f"the linear model “{options.formula}”" if options.formula != "1" else "a one-sample model"
+    )
     subjects = " to ".join(map(str, sorted({sizes.min(), sizes.max()})))
     yield (
         f"The regions' values of {subjects} subjects were analysed with glmfmri {record.version}, "

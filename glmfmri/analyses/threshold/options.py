@@ -4,7 +4,7 @@ from typing import Any
 
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.io.regions import Regions
-from glmfmri.io.regions.sources import AtlasOption, MaskOption
+from glmfmri.io.regions.sources import AtlasOption, MaskOption, as_sources
 
 
 class ThresholdTable(InferenceOptions):
@@ -16,6 +16,13 @@ class ThresholdTable(InferenceOptions):
 
     atlas: AtlasOption = None
     """Names the clusters and peaks. By default that of [regions], or in MNI space a fetched one."""
+
+
+def with_atlas(regions: Regions, atlas: Any) -> Regions:
+    """The regions that a table's mask may name. The table's own `atlas` replaces theirs."""
+    if atlas is None:
+        return regions
+    return regions.model_copy(update={"atlas": as_sources(atlas), "names": None, "only": ()})
 
 
 def naming_atlas(atlas: Any, regions: Regions) -> Regions | None:

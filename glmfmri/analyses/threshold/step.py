@@ -52,7 +52,11 @@ class ThresholdPlan:
 
 
 def plan_threshold(
-    sources: Sequence[Path], options: ThresholdOptions, out: Path, mask: Any = None, atlas: Regions | None = None
+    sources: Sequence[Path],
+    options: ThresholdOptions,
+    out: Path,
+    mask: Any = None,
+    atlas: Regions | None = None,
 ) -> ThresholdPlan:
     """`sources` are maps or folders. The folders that tell them apart are repeated in `out`."""
     if not sources:
@@ -128,7 +132,10 @@ class ThresholdStep(Step[ThresholdPlan, Iterator[Contrast], ThresholdRecord]):
     ) -> ThresholdRecord:
         contrasts, notices = {}, []
         for _, own in groupby(plan.maps, lambda each: each.subject):
-            batch, inputs = Batch(out, InferenceOptions.of(plan.options), plan.mask, atlas=plan.atlas), {}
+            batch, inputs = (
+                Batch(out, InferenceOptions.of(plan.options), plan.mask, atlas=plan.atlas),
+                {},
+            )
             for each in own:
                 batch.add(each.key, each.label, next(result))
                 inputs[each.key] = describe_input(each.path)

@@ -1,6 +1,7 @@
 """What a fit leaves and what it explains, from a few voxels' series."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -77,31 +78,53 @@ def split_series(run: RunFit, voxel: int, data: np.ndarray) -> tuple[pd.DataFram
     return parts, np.where(run.factors.kept, residuals * gain, np.nan)
 
 
+class OnsetWindow(NamedTuple):
+    """The volumes around one condition's events in a run."""
+
+    condition: str
+    columns: list[str]
+    """The condition's own in the design, with its modulators'."""
+    lags: np.ndarray
+    volumes: np.ndarray
+    """(events, lags): the index of the nearest volume."""
+    seen: np.ndarray
+    """(events, lags): whether that volume is near enough, and was fitted."""
+
+
+def common_step(runs: Sequence[RunFit]) -> float:
+    """Seconds between lags: the longest of the runs' usual intervals between volumes."""
+    return max(float(np.median(np.diff(run.design.frame_times))) for run in runs)
+
+
+def onset_windows(run: RunFit, step: float) -> Iterator[OnsetWindow]:
+    design, times = run.design, run.design.frame_times
+    if not has_onsets(design):
+        return
+    for condition, events in design.events.groupby("trial_type", sort=False):
+        own = [
+            name
+            for term, names in design.terms.items()
+            if term == condition or _modulates(term, str(condition), design.events)
+            for name in names
+        ]
+        reach = events["duration"].median() + _AFTER_END
+        lags = step * np.arange(-np.ceil(_BEFORE_ONSET / step), np.ceil(reach / step) + 1)
+        wanted = events["onset"].to_numpy()[:, None] + lags
+        volumes = np.rint(np.interp(wanted, times, np.arange(len(times)))).astype(int)
+        seen = (np.abs(times[volumes] - wanted) <= 0.501 * step) & run.factors.kept[volumes]
+        if own:
+            yield OnsetWindow(str(condition), own, lags, volumes, seen)
+
+
 def around_onsets(
     runs: Sequence[RunFit], splits: Sequence[tuple[pd.DataFrame, np.ndarray]], weights: Weights
 ) -> pd.DataFrame:
     """Means by condition and lag, for the conditions whose columns the contrast names."""
-    step = max(float(np.median(np.diff(run.design.frame_times))) for run in runs)
-    pieces = []
+    step, pieces = common_step(runs), []
     for run, (parts, residuals) in zip(runs, splits, strict=True):
-        design, times = run.design, run.design.frame_times
-        if not has_onsets(design):
-            continue
-        for condition, events in design.events.groupby("trial_type", sort=False):
-            own = [
-                name
-                for term, names in design.terms.items()
-                if term == condition or _modulates(term, str(condition), design.events)
-                for name in names
-            ]
+        for condition, own, lags, volumes, seen in onset_windows(run, step):
             if not set(own) & set(weights.columns):
                 continue
-            onsets = events["onset"].to_numpy()
-            reach = events["duration"].median() + _AFTER_END
-            lags = step * np.arange(-np.ceil(_BEFORE_ONSET / step), np.ceil(reach / step) + 1)
-            wanted = onsets[:, None] + lags
-            volumes = np.rint(np.interp(wanted, times, np.arange(len(times)))).astype(int)
-            seen = (np.abs(times[volumes] - wanted) <= 0.501 * step) & run.factors.kept[volumes]
             fitted = parts[own].to_numpy().sum(axis=1)[volumes[seen]]
             piece = {"condition": condition, "lag": np.broadcast_to(lags, seen.shape)[seen]}
             piece |= {"measured": fitted + residuals[volumes[seen]], "fitted": fitted}

@@ -39,6 +39,8 @@ class RunFiles:
     """The further confounds that the model names, as far as they are there."""
     meshes: tuple[Path, ...] = ()
     """The subject's own surfaces in the series' space, at every density."""
+    regions: tuple[Path, ...] = ()
+    """The subject's own masks and atlases that the model names, with the files of their names."""
 
     @property
     def is_volume(self) -> bool:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from glmfmri.analyses.fit.contrasts import Request, share_contrasts
 from glmfmri.analyses.threshold.batch import Batch, Key
+from glmfmri.analyses.threshold.options import ThresholdTable
 from glmfmri.design import Design, DesignOptions, cells
 from glmfmri.design.group.matrix import design_from_matrix
 from glmfmri.design.stats_model.run import CONSTANT, RunVariables
@@ -24,10 +25,9 @@ from glmfmri.glm.expressions import Weights
 from glmfmri.glm.group.fit import GroupMaps
 from glmfmri.glm.group.hypothesis import make_hypothesis
 from glmfmri.glm.meta import estimate_of, fixed_effects, require_estimable
-from glmfmri.analyses.threshold.options import ThresholdTable
-from glmfmri.io.regions import Regions
 from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.entities import spell
+from glmfmri.io.regions import Regions
 from glmfmri.io.tables import read_events
 from glmfmri.notices import Notice
 from glmfmri.results.folder import Transaction
@@ -232,7 +232,13 @@ class SubjectNodes:
         # These combine runs' estimates, and have no residuals to make null maps from.
         unpermuted = {"permutations": 0, "tfce": False, "fwe": None, "conjunctions": ()}
         options = self.threshold.model_copy(update=unpermuted)
-        batch = Batch(out, options, options.mask, has_both_hemispheres=False, atlas=Regions(atlas=options.atlas) or None)
+        batch = Batch(
+            out,
+            options,
+            options.mask,
+            has_both_hemispheres=False,
+            atlas=Regions(atlas=options.atlas) or None,
+        )
         for result, recipe in self.recipes.items():
             contrast = recipe.compute(fit, [estimates[each] for each in recipe.inputs])
             if result in needed:
