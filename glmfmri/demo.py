@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from glmfmri.analyses.reports import of_group, of_subject
 from glmfmri.datasets import SimulatedStudy, SimulationOptions, simulate_study
 from glmfmri.datasets.bids import write_bids
-from glmfmri.datasets.options import PATTERN, SHARED
+from glmfmri.datasets.options import SHARED
 from glmfmri.errors import GlmfmriError
 from glmfmri.io.grid import Grid
 from glmfmri.io.space import Space
@@ -29,8 +30,11 @@ MODEL = """\
 faces = "face - house"
 task = "(face + house)/2"
 
+[regions]
+atlas = "planted_dseg.nii.gz"
+
 [decoding]
-mask = "pattern_region.nii.gz"
+mask = "pattern region"
 
 [group]
 permutations = 2000
@@ -59,6 +63,8 @@ class DemoResult:
     """Of the subjects' face − house effects with the planted ones, on average."""
     accuracy: float
     """The subjects' mean decoding accuracy."""
+    peaks: pd.DataFrame
+    """The highest peak of each of the group's clusters, with its contrast and region."""
     pages: list[Path]
     notices: list[str]
 
@@ -70,8 +76,11 @@ def run_demo(out: Path, report: bool = True, progress: Progress = no_progress) -
     write_bids(study, bids, progress)
     with OutputFolder(out, job="demo").transaction() as files:
         files.write_text("model.toml", MODEL)
-        region = space.to_image(study.truth.regions[PATTERN])
-        files.write_bytes("pattern_region.nii.gz", space.encode(region))
+        labels = sum(k * inside for k, inside in enumerate(study.truth.regions.values(), 1))
+        files.write_bytes("planted_dseg.nii.gz", space.encode(space.to_image(labels)))
+        names = [f"{name} region" for name in study.truth.regions]
+        table = pd.DataFrame({"index": range(1, len(names) + 1), "name": names})
+        files.write_table("planted_dseg.tsv", table)
 
     settings = read_model_file(out / "model.toml")
     subjects = run_participants(
@@ -96,6 +105,7 @@ def run_demo(out: Path, report: bool = True, progress: Progress = no_progress) -
         int(null.sum()),
         _agreement(study, results, ~null),
         float(np.mean(accuracies)),
+        _peaks(results),
         [page.path for page in reversed(pages) if page.path.exists()],
         notices,
     )
@@ -105,6 +115,15 @@ def _surviving(results: Path, contrast: str, space: Space) -> np.ndarray:
     """The sign of each voxel of the corrected group map, 0 where it does not survive."""
     (path,) = (results / "group").glob(f"*_contrast-{contrast}_desc-fwe*_thresholded.nii.gz")
     return np.sign(np.nan_to_num(space.to_columns(path)))
+
+
+def _peaks(results: Path) -> pd.DataFrame:
+    tables = {
+        contrast: pd.read_csv(path, sep="\t").query("peak == 1")
+        for contrast in _PLANTED
+        for path in (results / "group").glob(f"*_contrast-{contrast}_desc-fwe*_peaks.tsv")
+    }
+    return pd.concat(tables, names=["contrast"]).reset_index(level="contrast")
 
 
 def _regions_found(study: SimulatedStudy, surviving: dict[str, np.ndarray]) -> list[RegionFound]:

@@ -27,6 +27,17 @@ def demo(
         found = run_demo(out, not no_report, progress)
     print_notices(found.notices)
     print("\nThe group's maps, corrected by permutation at 5% family-wise error:")
+    peaks = [
+        [
+            *(str(row[key]) for key in ("contrast", "region", "size")),
+            ", ".join(f"{row[f'{axis}_mm']:.0f}" for axis in "xyz"),
+            f"{row['z']:.2f}",
+            f"{row['p_corrected']:.2g}",
+        ]
+        for row in found.peaks.to_dict("records")
+    ]
+    print_table(["Contrast", "Region", "Voxels", "At x, y, z (mm)", "Peak z", "p"], peaks)
+    print("\nAgainst the truth:")
     rows = [
         [each.contrast, each.region, each.sign, f"{each.found} of {each.voxels}"]
         for each in found.regions

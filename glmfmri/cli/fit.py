@@ -11,12 +11,13 @@ from glmfmri.analyses.fit.contrasts import name_contrasts
 from glmfmri.analyses.fit.plan import plan_fit
 from glmfmri.analyses.fit.record import ContrastRecord
 from glmfmri.analyses.fit.step import STEP
+from glmfmri.analyses.threshold.options import ThresholdTable
 from glmfmri.cli.inputs import Inputs, Out, ThresholdFlags
+from glmfmri.cli.region_flags import RegionFlags
 from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
 from glmfmri.design.cells import counted
 from glmfmri.errors import OptionError
-from glmfmri.inference.options import ThresholdTable
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import make_plan
 from glmfmri.runs.run import open_runs
@@ -27,8 +28,9 @@ def fit(
     inputs: Inputs,
     out: Out,
     contrast: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
-    atlas: Path | None = None,
-    threshold_mask: Annotated[Path | None, Parameter(group="Threshold")] = None,
+    chosen: RegionFlags | None = None,
+    functional: Annotated[list[str] | None, Parameter(group="Regions")] = None,
+    threshold_mask: Annotated[str | None, Parameter(group="Threshold")] = None,
     no_report: NoReport = False,
     denoise: Annotated[str | None, Parameter(show=False)] = None,
     model: Annotated[
@@ -47,23 +49,26 @@ def fit(
     contrast
         NAME=EXPRESSION, as in 'faces=face - house'; repeat it for more. By default each
         condition is tested against baseline.
-    atlas
-        A label image. Each region's mean effects are written as a table.
+    functional
+        NAME=PARCEL|CONTRAST|BEST: a parcel's best voxels for a contrast, chosen on other runs than
+        the one measured. BEST is a number of voxels, or a share: by default 0.1.
     threshold_mask
-        Small-volume correction: test and correct for only these voxels. The fit stays whole.
+        Small-volume correction: test and correct for only an image's voxels, a region by its name,
+        or a sphere given as X,Y,Z,RADIUS in mm. The fit stays whole.
     """
     started = monotonic()
     if denoise is not None:
         raise OptionError(Model.refusals["denoise"])
     model = model or Model()
     threshold = ThresholdTable(**thresholds.given() if thresholds else {}, mask=threshold_mask)
+    regions = (chosen or RegionFlags()).regions(functional)
     with results_in(out, "fit", no_report) as folder:
         with progress_display() as progress:
             runs = open_runs(inputs.runs(bold), model)
             contrasts = name_contrasts(contrast or (), [run.design for run in runs])
             ready = make_plan(runs, inputs.mask, model)
             plan = plan_fit(
-                ready, contrasts, threshold=threshold, atlas=atlas, rereads=not no_report
+                ready, contrasts, threshold=threshold, regions=regions, rereads=not no_report
             )
             print_notices(ready.notices)
             _, record = STEP.run(plan, folder, progress)

@@ -40,11 +40,6 @@ class RegionFlags:
                     "'ffa=fusiform.nii.gz | face - house | 50'."
                 )
             defined[name.strip()] = dict(zip(("parcel", "contrast", "best"), parts, strict=False))
-        return Regions(
-            atlas=self.atlas,
-            names=self.atlas_names,
-            only=self.region or (),
-            masks=self.region_mask or {},
-            spheres=self.sphere or {},
-            functional=defined,
-        )
+        given: dict[str, Any] = {"atlas": self.atlas, "names": self.atlas_names}
+        given |= {"only": self.region, "masks": self.region_mask, "spheres": self.sphere}
+        return Regions(**{key: each for key, each in given.items() if each}, functional=defined)

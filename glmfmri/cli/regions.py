@@ -1,7 +1,7 @@
 """`glmfmri regions`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -56,7 +56,7 @@ def regions(
     """
     flags = {"table": table, "contrasts": contrast, "sided": sided, "seed": seed}
     flags |= {"permutations": permutations, "across_contrasts": across_contrasts or None}
-    given = {name: value for name, value in flags.items() if value is not None}
+    given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     options = GroupOptions(**(model or GroupModel()).given(), **given)
     with results_in(out, "regions", no_report) as folder:
         with progress_display() as progress:

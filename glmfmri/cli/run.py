@@ -124,7 +124,7 @@ def run(
         "confounds": strategy,
         "model": first_level,
     }
-    flags["regions"] = Regions(atlas=atlas) or None
+    flags["regions"] = Regions.of(atlas) or None
     flags["group" if level == "group" else "threshold"] = thresholds
     model = as_model(model_file).overridden(_as_tables(flags, contrast, session_label, level))
     labels = participant_label or ()

@@ -38,7 +38,7 @@ def threshold(
     """
     with results_in(out, "threshold", no_report) as folder:
         with progress_display() as progress:
-            regions = Regions(atlas=atlas) or None
+            regions = Regions.of(atlas) or None
             plan = plan_threshold(maps, options or ThresholdOptions(), out, mask, regions)
             _, record = STEP.run(plan, folder, progress)
         print_notices(record.notices)

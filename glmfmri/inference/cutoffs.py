@@ -45,7 +45,7 @@ def cutoff(z: np.ndarray, method: Method, alpha: float, sided: Sided) -> float:
 
 
 def holm(p: np.ndarray) -> np.ndarray:
-    """Family-wise p under any dependence: for the k-th smallest of m, max_{j ≤ k} (m − j + 1) pⱼ."""
+    """Family-wise p under any dependence. For the k-th least of m: max_{j ≤ k} (m − j + 1) pⱼ."""
     order, corrected = np.argsort(p)[: np.count_nonzero(~np.isnan(p))], np.full(len(p), np.nan)
     corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1))
     return np.minimum(corrected, 1)

@@ -177,8 +177,8 @@ def _legend(figure: Figure, every: list[Axes]) -> None:
         handles, labels = axes.get_legend_handles_labels()
         keys |= dict(zip(labels, handles, strict=True))
     figure.legend(
-        keys.values(),
-        keys,
+        list(keys.values()),
+        list(keys),
         loc="upper right",
         ncols=len(keys) or 1,
         frameon=False,

@@ -43,7 +43,7 @@ class RegionSeries:
 
         The fitted nuisance, and the other conditions' fitted responses, are taken out first.
         """
-        step, pieces = common_step(fit.runs), []
+        step, pieces = common_step(fit.runs), list[pd.DataFrame]()
         for index, run in enumerate(fit.runs):
             series = dict(self._means[index])
             for name, of_runs in chosen.items():

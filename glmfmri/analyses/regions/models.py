@@ -29,15 +29,15 @@ class RegionValues(Source):
     """How many of the rows are independent."""
 
     @property
-    def entities(self) -> dict[str, str]:  # type: ignore[override]
+    def entities(self) -> dict[str, str]:
         return dict(self.labels)
 
     @property
-    def fields(self) -> dict[str, Any]:  # type: ignore[override]
+    def fields(self) -> dict[str, Any]:
         return {"NumeratorDegreesOfFreedom": self.rank}
 
     @property
-    def f_rows(self) -> int:  # type: ignore[override]
+    def f_rows(self) -> int:
         return len(self.data)
 
 
@@ -118,7 +118,7 @@ def plan_model(name: str, values: pd.DataFrame, table: Any, options: GroupOption
     maps, regions = (values.groupby(k, sort=False, dropna=False).ngroup() for k in (who, where))
     data = np.full((maps.max() + 1, values["row"].max(), regions.max() + 1), np.nan)
     data[maps, values["row"] - 1, regions] = values["effect"]
-    rank = np.linalg.matrix_rank(np.hstack(np.nan_to_num(data)), rtol=1e-5)
+    rank = np.linalg.matrix_rank(np.hstack([*np.nan_to_num(data)]), rtol=1e-5)
     sources = [
         _source(own, row, int(rank))
         for own, row in zip(data, values.drop_duplicates(who).to_dict("records"), strict=True)

@@ -19,5 +19,5 @@ class RegionsRecord(Provenance):
     prefix: str = ""
     name: str = ""
     """That of its table [groups.NAME], if it has one."""
-    inputs: list[Input] = []
+    inputs: tuple[Input, ...] = ()
     """The maps and the regions' files, outside a study."""

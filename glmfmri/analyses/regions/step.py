@@ -118,7 +118,7 @@ class RegionsStep(CohortStep[RegionsPlan, Results, RegionsRecord]):
             options=plan.options if plan.models else None,
             prefix=plan.prefix,
             name=plan.name,
-            inputs=list(plan.inputs),
+            inputs=tuple(plan.inputs),
         )
 
     def chapter(self, saved: Saved, place: OnPage) -> "Chapter":

@@ -34,9 +34,7 @@ def _sentences(regions: Regions) -> Iterator[str]:
         yield f"Each subject had their own file for {', '.join(regions.patterns)}."
     for name, each in regions.functional.items():
         amount = f"{100 * each.best:g}% of" if each.best < 1 else f"{each.best:g}"
-        yield (
-            f"The region {name} was the {amount} voxels in {getattr(each.parcel, 'name', each.parcel)}"
-            f" with the highest z for “{each.contrast}”."
-        )
+        parcel, rank = getattr(each.parcel, "name", each.parcel), f"z for “{each.contrast}”"
+        yield f"The region {name} was the {amount} voxels in {parcel} with the highest {rank}."
     if regions.functional:
         yield "Each run was measured in voxels chosen on the other runs, and runs were averaged."

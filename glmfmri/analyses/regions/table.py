@@ -85,9 +85,9 @@ def measure(
         for means in _of_maps(sources, _Placer(regions, mesh, notices), zeros, notices):
             found.append(means)
             progress("Reading maps", len(found), len(sources))
-    table = _tidy(found)
-    if table.empty:
+    if not (found := [each for each in found if len(each.rows)]):
         raise InputError("No region is of the maps' hemisphere. Give regions for that hemisphere.")
+    table = _tidy(found)
     table.attrs["unit"] = common_unit([each.source for each in found])
     return table, list(dict.fromkeys(notices))
 
@@ -208,7 +208,7 @@ def _tidy(found: Sequence[_Means]) -> pd.DataFrame:
     about["map"] = [each.name for each in sources]
     table = pd.DataFrame(about).iloc[np.repeat(np.arange(len(found)), sizes)].reset_index(drop=True)
     for k, name in enumerate(("row", "region", "voxels", "effect"), 1):
-        values = np.concatenate([each[k] for each in found if len(each.rows)] or [[]])
+        values = np.concatenate([np.asarray(each[k]) for each in found])
         table.insert(len(table.columns) - 1, name, values)
     return table
 

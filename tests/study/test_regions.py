@@ -1,0 +1,128 @@
+import shutil
+import warnings
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+
+import glmfmri as gf
+from glmfmri.errors import GlmfmriError
+
+pytestmark = pytest.mark.filterwarnings("ignore::glmfmri.GlmfmriWarning")
+
+AFFINE, SHAPE = np.diag([3.0, 3, 3, 1]), (5, 4, 3)
+SUBJECTS = ("01", "02", "03")
+
+
+def save_slabs(path, *labels):
+    path.parent.mkdir(exist_ok=True)
+    values = np.broadcast_to(np.array(labels, np.int16)[:, None, None], SHAPE)
+    nib.Nifti1Image(values, AFFINE).to_filename(path)
+
+
+def own_mask(study, subject, space="MNI"):
+    return study.derivatives / f"sub-{subject}/anat/sub-{subject}_space-{space}_desc-x_mask.nii.gz"
+
+
+def read(folder, pattern):
+    (path,) = folder.glob(pattern)
+    return pd.read_csv(path, sep="\t")
+
+
+@pytest.fixture(scope="module")
+def done(make_study, tmp_path_factory):
+    study = make_study(folder := tmp_path_factory.mktemp("regions"))
+    for subject in SUBJECTS:
+        study.add(subject, 1), study.add(subject, 2)
+        save_slabs(own_mask(study, subject), *np.eye(5)[int(subject) - 1])
+    save_slabs(folder / "atlas.nii.gz", 1, 2, 2, 0, 0)
+    (folder / "atlas.tsv").write_text("index\tname\n1\tslab\n2\trest\n")
+    study.model = {
+        "contrasts": {"faces": "face - house"},
+        "regions": {
+            "atlas": str(folder / "atlas.nii.gz"),
+            "masks": {"own": "desc-x_mask"},
+            "spheres": {"ball": [0, 3, 3, 3]},
+            "functional": {"best": {"parcel": "ball", "contrast": "faces", "best": 3}},
+        },
+        "group": {"method": "mixed"},
+        "groups": {"h1": {"mask": "slab", "sided": "positive"}},
+    }
+    with warnings.catch_warnings(action="ignore"):
+        assert not study.run(study.model).failed
+        study.run(study.model, level="group")
+    return study
+
+
+def test_the_group_has_every_subjects_values_and_tests_them(done):
+    values = read(done.out, "group/regions.tsv").set_index(["region", "participant_id"])["effect"]
+    effect = gf.load_contrast(done.out / "sub-02", "faces").image("effect").get_fdata()
+    assert values["own", "sub-02"] == pytest.approx(effect[1].mean(), abs=1e-6)
+    assert values["best"].mean() == pytest.approx(2, abs=0.3)
+    tests = read(done.out, "group/*desc-tests_regions.tsv").set_index("region")
+    assert list(tests.index) == ["slab", "rest", "own", "ball", "best"]
+    directed = read(done.out, "group/h1/*desc-tests_regions.tsv").set_index("region")
+    assert directed["p_fwe"].to_dict() == {"slab": pytest.approx(tests["p"]["slab"] / 2)}
+
+
+def test_time_courses_show_the_planted_response(done):
+    courses = read(done.out, "group/desc-timeCourses_regions.tsv")
+    means = courses.groupby(["region", "condition", "lag"])["signal"].mean()
+    events = pd.DataFrame({"onset": [0], "duration": 6, "trial_type": "a"})
+    planted = 2 * gf.design_matrix(events, 2.0 * np.arange(40)).frame["a"][:7]
+    np.testing.assert_allclose(means["slab", "face"].loc[0:12], planted, atol=0.35)
+    assert means["slab", "house"].abs().max() < 0.25
+
+
+def test_clusters_are_named_at_both_levels_and_a_mask_is_a_region(done):
+    assert read(done.out, "sub-01/func/*_clusters.tsv")["region"][0] == "slab"
+    assert read(done.out, "group/h1/*_shares.tsv")["voxels"].tolist() == [12]
+
+
+def test_both_pages_draw_the_regions(done):
+    assert "In regions: faces/points" in "".join(gf.report_figures(done.out))
+    assert "Regions/time courses" in gf.report_figures(done.out, "01")
+
+
+def test_a_changed_file_of_regions_or_names_is_noticed(done):
+    shutil.copytree(done.out, out := done.out.with_name("copy"))
+    save_slabs(own_mask(done, "02"), 0, 0, 0, 0, 1)
+    with pytest.raises(GlmfmriError, match="'sub-02': their regions changed"):
+        done.run(done.model, out, level="group")
+    assert [each.status for each in done.run(done.model, out).outcomes].count("done") == 1
+    (done.root.parent / "atlas.tsv").write_text("index\tname\n1\trest\n2\tslab\n")
+    with pytest.raises(GlmfmriError, match="regions have changed"):
+        done.run(done.model, out, level="group")
+    assert done.run(done.model, out).tally == "3 done"
+
+
+def test_subjects_in_their_own_spaces_meet_in_their_own_regions(study):
+    for subject in SUBJECTS:
+        files = study.add(subject, 1), study.add(subject, 2)
+        for path in (path for each in files for path in (each.bold, each.mask)):
+            path.rename(path.with_name(path.name.replace("MNI", "T1w")))
+        save_slabs(own_mask(study, subject, "T1w"), 1, 0, 0, 0, 0)
+    model = {"regions": {"masks": {"own": "desc-x_mask"}}, "decoding": {"regions": True}}
+    assert not study.run(model).failed
+    study.run(model, level="group")
+    tests = read(study.out, "group/*desc-tests_regions.tsv").set_index("contrast")
+    assert tests["effect"]["face"] == pytest.approx(2, abs=0.2)
+    decoded = read(study.out, "sub-01/func/*desc-decoding_regions.tsv")
+    assert decoded[["region", "voxels"]].values.tolist() == [["own", 12]]
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ({"groups": {"h": {"mask": "bal"}}}, "Did you mean 'ball'"),
+        ({"threshold": {"mask": "bal"}}, "Did you mean 'ball'"),
+        ({"group": {"mask": "desc-x_mask"}}, "differs between subjects"),
+        ({"regions": {"functional": {"f": {"parcel": [0, 0, 0, 5], "contrast": "fce"}}}}, "fce"),
+    ],
+)
+def test_slips_stop_a_study_before_any_work(study, model, message):
+    study.add("01", 1), study.add("01", 2)
+    with pytest.raises(GlmfmriError, match=message):
+        study.run({"regions": {"spheres": {"ball": [0, 3, 3, 3]}}} | model)
+    assert not study.maps()
