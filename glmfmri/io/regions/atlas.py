@@ -45,11 +45,14 @@ def is_from_nilearn(source: Any) -> bool:
 def open_atlases(source: Any, names: Any = None) -> Iterator[Atlas]:
     """The label images of one atlas. `names` replace those that would be found."""
     given = None if names is None else read_names(names)
+    is_annotation = isinstance(source, Path) and source.suffix == ".annot"
+    if given is not None and (is_annotation or isinstance(source, str)):
+        raise InputError(f"The atlas {source} has names of its own. Leave names out.")
     if isinstance(source, str):
         yield from _published(source)
     elif is_from_nilearn(source):
         yield from _of_nilearn(source, given)
-    elif isinstance(source, Path) and source.suffix == ".annot":
+    elif is_annotation:
         with reading(existing_file(source, "atlas")):
             labels, _, listed = nib.freesurfer.read_annot(source)
         own = {number: name.decode() for number, name in enumerate(listed, 1)}

@@ -132,6 +132,8 @@ def _of_table(table: pd.DataFrame, source: object) -> Names:
             f"{source} needs the columns index and name, as in a BIDS dseg.tsv, or must be a "
             "FreeSurfer colour table. Add that header, or give another file as names."
         )
+    if table.empty:
+        raise InputError(f"{source} names no labels. Add a row for each, or give another file.")
     return _numbered(zip(*(table.iloc[:, k] for k in positions), strict=True), source)
 
 
@@ -140,7 +142,7 @@ def _numbered(pairs: Iterable[tuple[Any, Any]], source: object) -> Names:
     for index, name in pairs:
         if not re.fullmatch(r"-?\d{1,15}(\.0*)?", str(index)):
             raise InputError(f"{source}: the label {index!r} is not a whole number. Correct it.")
-        text = cells.label(name) or str(index)
+        text = " ".join(cells.label(name).split()) or str(index)
         if names.setdefault(int(float(index)), text) != text:
             raise InputError(f"{source} gives the label {index} two names. Keep one.")
     return names

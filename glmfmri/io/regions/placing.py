@@ -112,7 +112,9 @@ def _place_for(
         parts = [part for part in space.structures if part.grid]
         grid = parts[0].grid if parts else None
         if template or layout.template or not layout.matches(grid):
-            notices += check_template(title, template or template_of(layout), grid)
+            notices += check_template(
+                title, layout.template or template or template_of(layout), grid
+            )
     if not parts or not isinstance(space.layout, Grayordinates):
         return whole
     part_layout = parts[0].grid or Surface(parts[0].n_vertices or 0, parts[0].name)
