@@ -19,7 +19,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 validate: .venv/.test
-	set -e; for name in noise sampling shared_noise response timing surfaces trials learnt_trials components decoding cross_decoding group_decoding group group_studies permutations subject_permutations families; do $(BIN)/python -m validation.$$name; done
+	set -e; for name in noise sampling shared_noise response timing surfaces trials learnt_trials components decoding cross_decoding group_decoding group group_studies permutations subject_permutations families regions; do $(BIN)/python -m validation.$$name; done
 
 clean:
 	rm -rf .venv build dist

@@ -76,11 +76,12 @@ def main() -> int:
 
 `python -m validation.regions`
 
-In {asked.subjects} subjects with two or three runs of correlated noise, the best {BEST} of {VOXELS} voxels
-for `a - b` have a mean effect (± its standard error) of {same} for `a - b` and
+In {asked.subjects} subjects with two or three runs of correlated noise, the best {BEST} of
+{VOXELS} voxels for `a - b` have a mean effect (± its standard error) of {same} for `a - b` and
 {other} for `a`. Chosen on the runs that are measured, they would have {circular}.
 
-Of {asked.studies} null groups of {SUBJECTS} with {REGIONS} regions, chance allows up to {limit:.1%} to have a finding at 5%:
+Of {asked.studies} null groups of {SUBJECTS} with {REGIONS} regions,
+chance allows up to {limit:.1%} to have a finding at 5%:
 
 {markdown_table(["Test", "Any region found", "95% intervals that hold 0"], rows)}
 """

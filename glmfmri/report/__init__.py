@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from glmfmri.report.decoding_charts import plot_null as plot_null
     from glmfmri.report.designs import plot_design as plot_design
     from glmfmri.report.maps import plot_map as plot_map
+    from glmfmri.report.regions import plot_regions as plot_regions
+    from glmfmri.report.regions import plot_time_courses as plot_time_courses
 
 _HOMES = {
     "plot_agreement": "charts",
@@ -23,6 +25,8 @@ _HOMES = {
     "plot_map": "maps",
     "plot_null": "decoding_charts",
     "plot_peak": "charts",
+    "plot_regions": "regions",
+    "plot_time_courses": "regions",
     "plot_run": "charts",
     "plot_timing": "charts",
     "plot_trials": "charts",

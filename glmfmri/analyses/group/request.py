@@ -90,8 +90,9 @@ def with_default_side(options: GroupOptions, requests: Sequence[GroupRequest]) -
     """True accuracy is never below chance, so a test of nothing but its mean is one-sided."""
     stats = {source.entities.get("stat") for each in requests for source in each.plan.sources}
     is_accuracy = options.chance is not None or stats == {"aboveChance"}
-    is_mean = not (options.columns or options.contrasts or options.within)
-    if is_accuracy and is_mean and "sided" not in options.given():
+    if not is_accuracy or "sided" in options.given():
+        return options
+    if not (options.contrasts or options.within or options.columns):
         return options.model_copy(update={"sided": "positive"})
     return options
 
