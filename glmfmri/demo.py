@@ -65,6 +65,7 @@ class DemoResult:
     """The subjects' mean decoding accuracy."""
     peaks: pd.DataFrame
     """The highest peak of each of the group's clusters, with its contrast and region."""
+    figure: Path | None
     pages: list[Path]
     notices: list[str]
 
@@ -106,9 +107,26 @@ def run_demo(out: Path, report: bool = True, progress: Progress = no_progress) -
         _agreement(study, results, ~null),
         float(np.mean(accuracies)),
         _peaks(results),
+        _draw_figure(out, results, space) if report else None,
         [page.path for page in reversed(pages) if page.path.exists()],
         notices,
     )
+
+
+def _draw_figure(out: Path, results: Path, space: Space) -> Path:
+    """The group's effect of faces, outlined where it survives, as a paper would show it."""
+    from glmfmri.report.brains import Framing, Scene, draw_map
+    from glmfmri.report.colours import Overlay
+    from glmfmri.report.style import to_pdf
+
+    (effect,) = (results / "group").glob("*_contrast-faces_stat-effect_statmap.nii.gz")
+    survives = _surviving(results, "faces", space) != 0
+    overlay = Overlay(space.to_columns(effect), "Face − house (%)", survives, is_faint=True)
+    framing = Framing(("x", "z"), {0: 2, 2: 3})
+    figure = draw_map(Scene(space, name="MNI152"), overlay, framing)
+    with OutputFolder(out, job="demo-figure").transaction() as files:
+        files.write_bytes("faces.pdf", to_pdf(figure))
+    return out / "faces.pdf"
 
 
 def _surviving(results: Path, contrast: str, space: Space) -> np.ndarray:

@@ -19,6 +19,7 @@ COMMANDS = {
     "threshold": "Threshold a saved contrast and list its clusters.",
     "run": "Analyse a BIDS dataset.",
     "report": "Draw the HTML reports of an output folder again.",
+    "neurovault": "Gather the unthresholded group maps for NeuroVault.",
     "restore": "Bring back results that a later run set aside.",
     "clean": "Delete the results that later runs set aside.",
     "init": "Write a starter model file for a BIDS dataset.",

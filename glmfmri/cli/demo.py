@@ -51,4 +51,6 @@ def demo(
     )
     for page in found.pages:
         print(f"Open {page}")
+    if found.figure:
+        print(f"A figure for print is {found.figure}")
     return 0 if all(each.found for each in found.regions) else 1

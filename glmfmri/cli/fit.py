@@ -89,7 +89,9 @@ def print_contrasts(contrasts: Mapping[str, ContrastRecord], runs: int) -> None:
     rows = []
     for name, found in contrasts.items():
         peak = found.missing or f"{found.peak_z:.2f}"
-        where = found.peak_place or ", ".join(f"{mm:.0f}" for mm in found.peak_mm or ())
+        where = ", ".join(f"{mm:.0f}" for mm in found.peak_mm or ())
+        if found.peak_place:
+            where = f"{found.peak_place} ({where} mm)" if where else found.peak_place
         rows.append(
             [name, found.kind, f"{len(found.runs)} of {runs}", peak, where, _surviving(found)]
         )

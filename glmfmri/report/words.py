@@ -23,11 +23,16 @@ def p_value(value: Any) -> str:
         return NONE
     if value < 1e-300:
         return "< 1e−300"
-    return f"{value:.2g}" if value >= 1e-4 else f"{value:.0e}".replace("-0", "-").replace("-", "−")
+    return f"{value:#.2g}" if value >= 1e-4 else f"{value:.0e}".replace("-0", "-").replace("-", "−")
 
 
 def place(mm: Sequence[float] | None) -> str:
     return NONE if mm is None else ", ".join(signed(each) for each in mm)
+
+
+def peak_place(name: str | None, mm: Sequence[float] | None) -> str:
+    """A voxel's coordinates, or a vertex's name and then any coordinates that it has."""
+    return f"{name} ({place(mm)} mm)" if name and mm else name or place(mm)
 
 
 def count(n: int, noun: str) -> str:

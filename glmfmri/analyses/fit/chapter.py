@@ -96,7 +96,7 @@ def fit_chapter(saved: Saved, place: OnPage) -> Chapter:
     odd = {n for found in alerts if len(found["runs"]) <= _MOST_OPEN_RUNS for n in found["runs"]}
     for k in range(len(fit.runs)):
         is_open = len(fit.runs) <= _MOST_OPEN_RUNS or k + 1 in (odd or {1})
-        sections.append(Section(f"Run {k + 1}", partial(_run, fit, k), is_open))
+        sections.append(Section(f"Run {k + 1}", partial(_run, fit, k), is_open, is_check=True))
 
     space, notices = fit.scene.space, [*record.notices, *blocks.left_out(len(drawn))]
     advice = [found for found in findings if found["level"] == "advice"]
@@ -132,13 +132,13 @@ def _overview(
             found.kind,
             f"{len(found.runs)} of {runs}",
             found.missing or words.number(found.peak_z, 2),
-            found.peak_place or words.place(found.peak_mm),
+            words.peak_place(found.peak_place, found.peak_mm),
             *blocks.counts(found.inference),
         ]
         for name, found in contrasts.items()
     ]
     at = "At" if any(found.peak_place for found in contrasts.values()) else "At x, y, z (mm)"
-    header = ["Contrast", "Expression", "Test", "Runs", "Highest z", at, "Surviving", "Clusters"]
+    header = ["Contrast", "Expression", "Test", "Runs", "Peak z", at, "Surviving", "Clusters"]
     yield Table(header, rows)
 
 
@@ -167,7 +167,7 @@ def _peak(saved: Saved, start: str) -> Plot:
         response = saved.table(f"{start}response.tsv", text=["condition"])
         averages = " Small panels average it around each condition's onsets, ± 1 standard error."
     caption = (
-        f"The response where z is highest ({words.number(about['Z'], 2)}, at "
+        f"The response at the peak (z = {words.number(about['Z'], 2)}, at "
         f"{about['Place'].replace('-', '−')}), less the fitted confounds and drift.{averages} "
         "This place was chosen for its fit, so it flatters the model."
     )

@@ -66,8 +66,10 @@ class Peaks:
         self._fit, self._space, self._held = fit, space, held
         self._peaks: list[tuple[str, Weights, int, list[int], dict[str, Any]]] = []
 
-    def add(self, stem: str, name: str, weights: Weights, contrast: Contrast) -> None:
-        if (voxel := contrast.peak) is None:
+    def add(
+        self, stem: str, name: str, weights: Weights, contrast: Contrast, voxel: int | None
+    ) -> None:
+        if voxel is None:
             return
         runs = [index for index in contrast.runs if self._fit.runs[index].tested[voxel]]
         sidecar = {

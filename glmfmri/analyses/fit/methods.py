@@ -19,8 +19,8 @@ Designs = Sequence[Mapping[str, Any]]
 """Each run's design.json."""
 
 _RESPONSES = {
-    "spm": "SPM's canonical double-gamma response",
-    "glover": "Glover's double-gamma response",
+    "spm": "SPM's canonical double-gamma response (Friston et al., 1998)",
+    "glover": "Glover's double-gamma response (Glover, 1999)",
     "fsl": "FSL's double-gamma response",
     "afni-gam": "AFNI's GAM response",
     "afni-block": "AFNI's BLOCK response",
@@ -59,6 +59,11 @@ def fit_methods(
         sentences += event_methods(model, curves)
     sentences += [_confounds(designs), _drift(None if has_own_drift else model, designs, columns)]
     sentences += [*_volumes_left_out(designs, record), _NOISE[model.noise]]
+    if any(each.is_noise_shared for each in subjects or [record]):
+        sentences.append(
+            "For those variances, the spectrum's shape was partly pooled over a subject's runs, by "
+            "empirical Bayes."
+        )
     if model.ridge:
         penalty = "learnt by marginal likelihood" if model.ridge == "auto" else f"{model.ridge:g}"
         sentences.append(

@@ -42,6 +42,7 @@ class ContrastRecord(Record):
     runs: tuple[int, ...] = ()
     """Numbers of the runs used, from 1."""
     peak_z: float | None = None
+    """The most extreme z in the direction tested. The first release saved the highest."""
     peak_mm: tuple[float, float, float] | None = None
     peak_place: str | None = None
     """The peak's vertex and structure, where the data are not a volume."""
@@ -67,6 +68,8 @@ class FitRecord(RunsRecord):
     prefix: str
     run_prefixes: list[str]
     quality: tuple[RunQuality, ...] = ()
+    is_noise_shared: bool = False
+    """Whether the runs borrowed from one another's noise spectra."""
     ridge: dict[str, Any] | None = None
     response: SubjectResponse | None = None
     """The subject's curve, if it was learnt."""

@@ -34,7 +34,8 @@ class Fitted(NamedTuple):
 
 def write_fit(plan: FitPlan, result: Fitted, out: Transaction, progress: Progress) -> FitRecord:
     fit, request, prefix, space = result.fit, plan.request, plan.prefix, plan.runs.space
-    labels, peaks = plan.labels, Peaks(fit, space, result.series)
+    on_mesh = space.with_meshes(plan.threshold.mesh)
+    labels, peaks = plan.labels, Peaks(fit, on_mesh, result.series)
     notices = [*fit.notices, *plan.notices]
     contrasts, tables = {}, {}
     batch = Batch(
@@ -65,8 +66,9 @@ def write_fit(plan: FitPlan, result: Fitted, out: Transaction, progress: Progres
             batch.add(Key(prefix, name), label, contrast, permutable)
             if measurer is not None:
                 tables[name] = measurer.table(weights, contrast)
-        contrasts[name] = ContrastRecord(**about, runs=runs, **_peak(contrast, space))
-        peaks.add(f"{prefix}contrast-{label}_desc-peak_", name, weights, contrast)
+        peak = contrast.strongest(plan.threshold.sided)
+        contrasts[name] = ContrastRecord(**about, runs=runs, **_peak(contrast, peak, on_mesh))
+        peaks.add(f"{prefix}contrast-{label}_desc-peak_", name, weights, contrast, peak)
         notices += contrast.notices
     conjunctions = {name: InferenceRecord(**found) for name, found in batch.finish().items()}
     for name in contrasts.keys() & {key.name for key in batch.records}:
@@ -100,18 +102,19 @@ def write_fit(plan: FitPlan, result: Fitted, out: Transaction, progress: Progres
         prefix=prefix,
         run_prefixes=plan.run_prefixes,
         response=None if fit.response is None else fit.response.subject,
+        is_noise_shared=any(run.noise and run.noise.is_shared for run in fit.runs),
         quality=tuple(map(run_quality, fit.runs)),
         ridge=None if fit.ridge is None else {"alphas": fit.ridge.alphas, "prior": fit.ridge.prior},
     )
 
 
-def _peak(contrast: Contrast, space: Space) -> dict[str, Any]:
-    if contrast.peak is None:
+def _peak(contrast: Contrast, column: int | None, space: Space) -> dict[str, Any]:
+    if column is None:
         return {"missing": "nothing tested" if contrast.estimable else "ridge maps only"}
     return {
-        "peak_z": float(contrast.z[contrast.peak]),
-        "peak_mm": space.coordinates(contrast.peak),
-        "peak_place": None if space.grid else space.place(contrast.peak),
+        "peak_z": float(contrast.z[column]),
+        "peak_mm": space.coordinates(column),
+        "peak_place": None if space.grid else space.place(column),
     }
 
 

@@ -3,11 +3,12 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from glmfmri import display
 from glmfmri.analyses.group.covariates import dataset_table
 from glmfmri.analyses.group.joining import join
 from glmfmri.analyses.group.options import GroupModel
@@ -36,6 +37,9 @@ from glmfmri.io.regions import resolve_mask
 from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import serial_blas
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 ROW = "row"
 """The name of the factor that numbers the rows of first-level F contrasts."""
 
@@ -46,6 +50,19 @@ class GroupFit(GroupMaps):
 
     inputs: pd.DataFrame
     """A row per map: its subject and name, and its coverage, correlation and scale."""
+
+    def plot(self) -> "Figure":
+        """Draw how each map agrees with the others. Contrasts draw their own maps."""
+        return display.plot("plot_agreement", self)
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "Formula": self.design.formula.text,
+            "Method": "OLS" if self.variances is None else "Mixed effects",
+            "Data": f"{len(self.effects)} maps of {len(self.design.subjects)} subjects",
+            "Effects in": self.unit,
+        }
+        return display.Card("Group fit", facts, notices=self.notices).html()
 
     def permutable(self, spec: ContrastSpec | Hypothesis) -> Permutable:
         """The contrast as a model of the subjects' summaries, for permutation tests.

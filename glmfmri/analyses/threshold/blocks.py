@@ -43,20 +43,22 @@ _OF_PEAK: _Columns = {
     "i": ("Voxel i", words.number),
     "j": ("Voxel j", words.number),
     "k": ("Voxel k", words.number),
-    "effect": ("Effect", lambda effect: f"{effect:.3g}".replace("-", "−")),
+    "effect": ("Effect", lambda effect: f"{effect:#.3g}".rstrip(".").replace("-", "−")),
     "t": ("Peak t", partial(words.number, digits=2)),
     "F": ("Peak F", partial(words.number, digits=2)),
     "z": ("Peak z", partial(words.number, digits=2)),
     "p_uncorrected": ("Peak p, uncorrected", words.p_value),
     "p_fwe": ("Family-wise p", words.p_value),
     "p_corrected": ("Corrected p", words.p_value),
+    "q": ("FDR q", words.p_value),
 }
 
 
 def map_blocks(scene: Scene, overlay: Overlay, name: str, caption: str = "") -> Iterator[Block]:
-    yield Plot(name, f"{caption} {scene.caption}".strip(), partial(draw_map, scene, overlay))
-    if scene.volume is not None:
-        yield Viewer(scene.volume, overlay)
+    caption = f"{caption} {scene.caption_for(overlay)}".strip()
+    yield Plot(name, caption, partial(draw_map, scene, overlay))
+    if volume := scene.volume_for(overlay):
+        yield Viewer(volume, overlay)
 
 
 def thresholded_blocks(
@@ -152,7 +154,9 @@ def _peak_rows(saved: Saved, inference: InferenceRecord) -> pd.DataFrame:
         table = clusters.filter(list(_OF_CLUSTER)).merge(peaks, on="cluster")
     if inference.scheme is not None:
         table = table.rename(columns={"p_corrected": "p_fwe"})
-    repeated = ["p_uncorrected"] if {"p_fwe", "p_corrected"} & set(table) else []
+    elif inference.method == "fdr":
+        table = table.rename(columns={"p_corrected": "q"})
+    repeated = ["p_uncorrected"] if {"p_fwe", "p_corrected", "q"} & set(table) else []
     repeated += ["hemisphere"] if "structure" in table else []
     return table.drop(columns=repeated, errors="ignore").dropna(axis="columns", how="all")
 
@@ -171,9 +175,9 @@ def _clusters(saved: Saved, inference: InferenceRecord, noun: str, has_viewer: b
     if (total := inference.clusters or 0) > _MOST_CLUSTERS:
         name = inference.files["clusters"]
         caption = f"The {_MOST_CLUSTERS} highest of {total:,} clusters. {name} has all."
+    caption += f" Threshold: {inference.label}."
     if has_viewer and "x_mm" in table:
         in_volume = [np.isnan(row.get("vertex", np.nan)) for row in records]
         found = zip(table[_AXES].to_numpy().tolist(), in_volume, strict=True)
         places = [mm if is_voxel else None for mm, is_voxel in found]
-        caption += " Choose a row to see it in the viewer."
     return Table(header, rows, caption, places)

@@ -6,6 +6,10 @@ from collections.abc import Iterable, Iterator
 from glmfmri.analyses.threshold.record import InferenceRecord
 from glmfmri.report.words import joined, paragraph
 
+_METHODS = {
+    "fdr": "That rate was controlled by the step-up procedure (Benjamini and Hochberg, 1995).",
+    "fweTfce": "TFCE is threshold-free cluster enhancement (Smith and Nichols, 2009).",
+}
 _SCHEMES = {
     "rotations of the residuals": "Null maps were made by rotating the whitened residuals at the "
     "contrast's frequencies, alike in every voxel (Langsrud, 2005)."
@@ -17,7 +21,7 @@ def threshold_methods(inferences: Iterable[InferenceRecord | None]) -> str:
     records = list(filter(None, inferences))
     found = [
         re.sub(r"^(Family|Uncorrected)", lambda word: word[0].lower(), label)
-        .replace("FDR q", "a false discovery rate (Benjamini–Hochberg) of q")
+        .replace("FDR q", "a false discovery rate of q")
         .replace(", F test", " for F tests")
         for label in dict.fromkeys(each.label for each in records)
     ]
@@ -27,6 +31,7 @@ def threshold_methods(inferences: Iterable[InferenceRecord | None]) -> str:
 
 
 def _details(records: list[InferenceRecord]) -> Iterator[str]:
+    yield from dict.fromkeys(_METHODS.get(each.method, "") for each in records)
     yield from dict.fromkeys(_SCHEMES.get(each.scheme or "", "") for each in records)
     if any(each.is_area_weighted for each in records):
         yield "Clusters on the surface were weighted by their vertices' areas."

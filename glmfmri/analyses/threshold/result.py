@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from glmfmri import display
 from glmfmri.analyses.threshold.member import Member
 from glmfmri.analyses.threshold.tables import Clusters
 from glmfmri.analyses.threshold.wording import Family
@@ -16,6 +17,9 @@ from glmfmri.inference.cutoffs import evidence
 from glmfmri.inference.permutation import PermutationResult
 from glmfmri.inference.resolutions import ActiveBounds
 from glmfmri.io.regions import mask_columns
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,6 +78,23 @@ class Thresholded:
         if not len(z):
             raise InputError("Nothing was tested in the region. Give one in the data's space.")
         return float(self.bounds.least_active(z, np.zeros(len(z), int))[0] / len(z))
+
+    def plot(self, **options: Any) -> "Figure":
+        """Draw what survives. The options are those of `glmfmri.report.plot_map`."""
+        return display.plot("plot_map", self, **options)
+
+    def _repr_html_(self) -> str:
+        tested = np.count_nonzero(~np.isnan(self.z))
+        facts = {
+            "Contrast": self.member.contrast.expression,
+            "Threshold": self.label,
+            "Surviving": f"{self.survives.sum():,} of {tested:,} {self.member.space.noun}",
+            "Clusters": None if self.clusters is None else f"{len(self.clusters):,}",
+        }
+        peaks = self.peaks
+        if peaks is not None:
+            peaks = peaks.drop(columns=["standard_error", "t", "F"], errors="ignore")
+        return display.Card("Thresholded map", facts, peaks, self.notices).html()
 
     def __repr__(self) -> str:
         tested = np.count_nonzero(~np.isnan(self.z))

@@ -55,15 +55,14 @@ def _power(series: np.ndarray, basis: np.ndarray) -> np.ndarray:
 
 
 def likely_peaks(run: RunFit, weights: Weights, count: int) -> np.ndarray:
-    """The voxels that a quick form of the statistic, which takes noise as white, ranks highest."""
+    """The voxels that a quick form of the statistic, for white noise, finds most extreme."""
     rows = weights.matrix @ placement(weights, run) @ run.factors.to_betas
     first = run.factors.nuisance_rank if weights.task_only else 0
     with serial_blas():
         if weights.kind == "F":
             rows = np.linalg.qr(rows.T)[0].T
         effects = rows[:, first:].astype(np.float32) @ run.coordinates[first:]
-    size = effects[0] if weights.kind == "t" else np.linalg.norm(effects, axis=0)
-    score = size / np.sqrt(run.unscaled_residual_variance)
+    score = np.linalg.norm(effects, axis=0) / np.sqrt(run.unscaled_residual_variance)
     count = min(count, len(score))
     return np.argpartition(-score, count - 1)[:count]  # NaN sorts last
 

@@ -41,6 +41,8 @@ class FittedNoise:
     """(parameters, voxels): what the voxel's own data say, kept until runs have shared it."""
     alone: tuple[np.ndarray, NoiseModel] | None = None
     """A mask of the voxels that could not borrow from other runs, and the model that they keep."""
+    is_shared: bool = False
+    """Whether any voxel borrowed from other runs."""
 
     @property
     def notices(self) -> list[str]:
@@ -155,6 +157,7 @@ def share_noise(noises: Sequence[FittedNoise], tested: np.ndarray) -> list[Fitte
             noise,
             family=family.with_error(error),
             parameters=parameters,
+            is_shared=True,
             alone=(alone, family) if alone.any() else None,
         )
         for noise, family, error, parameters, alone in zip(
