@@ -42,7 +42,9 @@ def test_plots_of_results_show_their_numbers(results):
     assert report.plot_null(decoded).axes[0].lines[0].get_xdata()[0] == decoded.statistic
 
 
-@pytest.mark.parametrize("name", sorted(set(report.__all__) - {"plot_peak", "plot_run"}))
+@pytest.mark.parametrize(
+    "name", ["map", "design", "timing", "trials", "agreement", "confusion", "folds", "null"]
+)
 def test_a_wrong_kind_of_object_is_refused(name):
     with pytest.raises(gf.GlmfmriError):
-        getattr(report, name)(object())
+        getattr(report, f"plot_{name}")(object())
