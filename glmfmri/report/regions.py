@@ -1,5 +1,7 @@
 """Figures of tidy tables of regions: each subject's point, and time courses with error bands."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -81,7 +83,11 @@ def _draw_points(
     axes.scatter(points, places + centre + jitter, 12, colour, alpha=0.45, linewidths=0)
     found = points.groupby(places).agg(["mean", "sem", "count"])
     reach = found["sem"] * special.stdtrit(found["count"] - 1, 0.975)
-    look = {"color": "black" if n_groups == 1 else colour, "markersize": 4, "elinewidth": 1.4}
+    look: dict[str, Any] = {
+        "color": "black" if n_groups == 1 else colour,
+        "markersize": 4,
+        "elinewidth": 1.4,
+    }
     axes.errorbar(found["mean"], found.index + centre, xerr=reach, fmt="D", label=label, **look)
 
 
@@ -172,7 +178,7 @@ def _quantity(name: str, unit: str) -> str:
 
 
 def _legend(figure: Figure, every: list[Axes]) -> None:
-    keys = {}
+    keys: dict[str, Any] = {}
     for axes in every:
         handles, labels = axes.get_legend_handles_labels()
         keys |= dict(zip(labels, handles, strict=True))

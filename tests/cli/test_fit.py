@@ -112,6 +112,18 @@ def test_region_effects_are_means_per_run_and_combined():
     assert len(table) == 2 * 3 * 2
 
 
+def test_regions_by_flags_and_by_function(capsys):
+    centre = ",".join(map(str, nib.affines.apply_affine(AFFINE, (2, 2, 1))))
+    flags = "--sphere", f"ball={centre},7", "--functional", "top=ball | go-left | 2"
+    runs = "run-1.nii.gz", "run-2.nii.gz"
+    assert fit(*flags, "--threshold-mask", "ball", bold=runs) == 0
+    table = pd.read_csv("out/regions.tsv", sep="\t").groupby("region")["voxels"].max()
+    tested = nib.load("out/contrast-goLeft_desc-fdr_thresholded.nii.gz").get_fdata()
+    assert table.to_dict() == {"ball": np.isfinite(tested).sum(), "top": 2}
+    assert fit(*flags, "--hrf", "auto", bold=runs) == 1
+    assert "would be biased" in capsys.readouterr().err
+
+
 def test_a_new_model_leaves_no_stale_map_and_keeps_the_users_files():
     assert fit("--contrast", "old=stop") == 0
     Path("out/notes.txt").write_text("mine")

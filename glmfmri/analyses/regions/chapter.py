@@ -48,7 +48,8 @@ def regions_chapter(saved: Saved, place: OnPage) -> Chapter:
         for name, rows in [*tests.groupby("contrast", sort=False)][:_MOST_MODELS]:
             show = partial(_model, record, with_sides(rows), tested)
             sections.append(Section(f"In regions: {name}" if name else "Tests", show))
-        summary = " ".join([*wording.findings(tests, record)][:4])
+        n_tests, n_regions = tests.groupby(["contrast", "test"]).ngroups, tests["region"].nunique()
+        summary = f"{words.count(n_tests, 'test')} in {words.count(n_regions, 'region')}."
         methods += wording.model_methods(tests, record)
     if not saved.has(VALUES):
         title = title.replace("Regions", " ".join(filter(None, ["Region tests", record.name])), 1)
@@ -98,7 +99,9 @@ def _model(
 ) -> Iterator[Block]:
     name, alpha = tests["contrast"].iloc[0], wording.level_of(record)
     for test, rows in tests.groupby("test", sort=False):
-        yield Note(f"{wording.title_of(name, test)}. {wording.outcome(rows, alpha)}", "lead")
+        yield Note(
+            f"Test of {wording.title_of(name, test)}. {wording.outcome(rows, alpha)}", "lead"
+        )
         yield _table(rows, record)
     yield from value_blocks(tested()[tested()["model"] == name], record.unit, "subject")
 

@@ -63,9 +63,11 @@ def model_methods(tests: pd.DataFrame, record: RegionsRecord) -> Iterator[str]:
     if options.chance is not None:
         yield f"Chance ({options.chance:g}) was subtracted from every value."
     if tests["t"].notna().any():
-        yield f"The t tests were {_SIDES[options.sided]}; the 95% intervals are two-sided."
+        yield f"The t tests were {_SIDES[options.sided]}, with two-sided 95% intervals."
     if tests["cohens_d"].notna().any():
         yield "Cohen's d is the effect over the residual standard deviation between subjects."
+    if options.permutations and tests["F"].notna().any():
+        yield "Permutations of F tests used the univariate F."
     family = "all regions and tests" if options.across_contrasts else "the regions of each test"
     how = "by Holm's (1979) method"
     if options.permutations:

@@ -53,6 +53,10 @@ class RegionColumns:
         """`means`, from just the values at `columns`."""
         starts = np.cumsum([0, *map(len, self.members)])[:-1]
         finite = np.isfinite(chosen)
+        if finite.all():
+            totals = np.add.reduceat(chosen, starts, axis=-1, dtype=np.float64)
+            counts = np.broadcast_to(np.diff(starts, append=chosen.shape[-1]), totals.shape)
+            return totals / counts, counts
         counts = np.add.reduceat(finite, starts, axis=-1, dtype=np.intp)
         totals = np.add.reduceat(np.where(finite, chosen, 0), starts, axis=-1, dtype=np.float64)
         return totals / np.where(counts > 0, counts, np.nan), counts
