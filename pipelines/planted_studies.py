@@ -1,0 +1,132 @@
+"""Simulated datasets for the three model files beside this script, with known effects.
+
+python pipelines/planted_studies.py gambles|factorial|stop_signal BIDS_DIR
+glmfmri run BIDS_DIR OUT participant --model pipelines/NAME.toml
+glmfmri run BIDS_DIR OUT group --model pipelines/NAME.toml
+
+This script stands in for the scanner. The whole analysis is in the model file.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.datasets import event_responses, simulate_study
+
+SPACE, TR, VOLUMES = "space-MNI152NLin2009cAsym", 2.0, 130
+RADIUS_MM = 16
+CENTRES = {
+    "vmPFC": (0, 46, -8),
+    "striatum": (12, 10, -6),
+    "amygdala": (-24, -4, -18),
+    "fusiform": (42, -54, -18),
+    "parietal": (-30, -60, 46),
+    "frontal": (48, 18, 10),
+    "cingulate": (0, 24, 34),
+}
+
+
+def trials(rng: np.random.Generator, count: int, duration: float) -> pd.DataFrame:
+    """Events that fill a run, with jittered gaps."""
+    slots = np.linspace(10, TR * VOLUMES - 24, count)
+    onsets = slots + rng.uniform(0, slots[1] - slots[0] - duration, count)
+    return pd.DataFrame({"onset": onsets.round(2), "duration": duration})
+
+
+def gambles(rng: np.random.Generator, subject: int, group: str):
+    """Gains excite the vmPFC and striatum. Losses inhibit the vmPFC, and in one group excite the
+    amygdala. Like the other two, it returns the events and each region's response to each."""
+    events = trials(rng, 36, 3.0).assign(trial_type="gamble")
+    events["gain"] = rng.integers(5, 21, 36) * (2 if group == "equalIndifference" else 1)
+    events["loss"] = rng.integers(5, 21, 36)
+    return events, {
+        "vmPFC": 0.1 * (events["gain"] - events["loss"]),
+        "striatum": 0.1 * events["gain"],
+        "amygdala": 0.15 * events["loss"] * (group == "equalRange"),
+    }
+
+
+def factorial(rng: np.random.Generator, subject: int, group: str):
+    """The fusiform prefers sad faces, the parietal region follows the load, and the frontal one
+    does so only for sad faces."""
+    events, cells = trials(rng, 36, 2.0), rng.permutation(36) % 6
+    is_sad, load = cells < 3, cells % 3
+    events["face"] = np.where(is_sad, "sad", "glad")
+    events["load"] = np.array(["low", "mid", "high"])[load]
+    return events, {
+        "fusiform": 1.5 + 1.5 * is_sad,
+        "parietal": 1.0 * load,
+        "frontal": 1.5 * load * is_sad,
+    }
+
+
+def stop_signal(rng: np.random.Generator, subject: int, group: str):
+    """The frontal region responds to stopping, and the cingulate to errors, which the first two
+    subjects never make. As many tasks do, the log has a response time of 0 for no response."""
+    events, order = trials(rng, 48, 1.0), rng.permutation(48)
+    is_stop, fails = order < 16, (order < 7) & (subject > 2)
+    events["trial_type"] = np.where(is_stop, "stop", "go")
+    events["response_time"] = rng.uniform(0.3, 0.8, 48).round(3) * (~is_stop | fails)
+    return events, {"frontal": 3.0 * is_stop, "cingulate": 4.0 * fails}
+
+
+STUDIES = {
+    "gambles": (gambles, 24, 1),
+    "factorial": (factorial, 12, 1),
+    "stop_signal": (stop_signal, 12, 2),
+}
+RESTLESS = {("stop_signal", 11, 2), ("stop_signal", 12, 1), ("stop_signal", 12, 2)}
+
+
+def write_study(name: str, folder: Path, voxel_size: float = 8) -> Path:
+    """The simulator gives the brain, noise and motion, and the task's effects are added here."""
+    make_run, subjects, runs = STUDIES[name]
+    null = simulate_study(
+        subjects=subjects, runs=runs, volumes=VOLUMES, tr=TR, voxel_size=voxel_size, effect=0
+    )
+    brain, rng = null.anatomy, np.random.default_rng(0)
+    near = {
+        k: np.linalg.norm(brain.coordinates - mm, axis=1) < RADIUS_MM for k, mm in CENTRES.items()
+    }
+    labels = [f"sub-{number:02}" for number in range(1, subjects + 1)]
+    groups = np.resize(["equalIndifference", "equalRange"], subjects)
+    for number, (label, group) in enumerate(zip(labels, groups, strict=True), 1):
+        strength = dict(zip(CENTRES, rng.normal(1, 0.15, len(CENTRES)), strict=True))
+        for index in range(1, runs + 1):
+            run, (events, responses) = null.run(number, index), make_run(rng, number, group)
+            times = run.start_time + TR * np.arange(VOLUMES)
+            shapes = event_responses(
+                events["onset"].to_numpy(), events["duration"].to_numpy(), times
+            )
+            percent = sum(
+                np.outer(shapes @ sizes, near[k]) * strength[k] for k, sizes in responses.items()
+            )
+            confounds = run.confounds.copy()
+            if (name, number, index) in RESTLESS:
+                confounds["framewise_displacement"] += 0.5
+            raw = folder / label / "func" / f"{label}_task-{name.replace('_', '')}_run-{index}"
+            derived = folder / "derivatives/fmriprep" / raw.relative_to(folder)
+            for stem in (raw, derived):
+                stem.parent.mkdir(parents=True, exist_ok=True)
+            events.to_csv(f"{raw}_events.tsv", sep="\t", index=False)
+            confounds.to_csv(
+                f"{derived}_desc-confounds_timeseries.tsv", sep="\t", index=False, na_rep="n/a"
+            )
+            series = brain.series_image(run.data + brain.baseline * percent / 100, TR)
+            series.to_filename(f"{derived}_{SPACE}_desc-preproc_bold.nii")
+            brain.mask_image().to_filename(f"{derived}_{SPACE}_desc-brain_mask.nii.gz")
+            timing = {"RepetitionTime": TR, "StartTime": run.start_time}
+            Path(f"{derived}_{SPACE}_desc-preproc_bold.json").write_text(json.dumps(timing))
+    table = pd.DataFrame({"participant_id": labels, "group": groups})
+    table.to_csv(folder / "participants.tsv", sep="\t", index=False)
+    return folder
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("name", choices=STUDIES)
+    parser.add_argument("folder", type=Path, help="where to write the dataset")
+    write_study(**vars(parser.parse_args()))

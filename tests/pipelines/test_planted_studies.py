@@ -1,0 +1,70 @@
+"""Three whole studies, each one model file and two commands, recover what was planted."""
+
+import runpy
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+from nibabel.affines import apply_affine
+
+from glmfmri.cli import main
+
+PIPELINES = Path(__file__).parents[2] / "pipelines"
+PLANTED = runpy.run_path(str(PIPELINES / "planted_studies.py"))
+
+
+def analyse(name, folder):
+    bids, out = PLANTED["write_study"](name, folder / "bids", voxel_size=12), folder / "out"
+    for level in ("participant", "group"):
+        arguments = ["run", bids, out, level, "--model", PIPELINES / f"{name}.toml", "--no-report"]
+        assert main([*map(str, arguments)]) == 0
+    return out / "group"
+
+
+def found(folder, label="*"):
+    """The planted regions in which at least half of the voxels survive the correction."""
+    (path,) = folder.glob(f"*_contrast-{label}_desc-*_thresholded.nii.gz")
+    image = nib.load(path)
+    z = image.get_fdata()
+    places, survives = (
+        apply_affine(image.affine, np.argwhere(np.isfinite(z))),
+        z[np.isfinite(z)] != 0,
+    )
+    near = {
+        name: np.linalg.norm(places - centre, axis=1) < PLANTED["RADIUS_MM"]
+        for name, centre in PLANTED["CENTRES"].items()
+    }
+    assert survives[~np.any(list(near.values()), axis=0)].sum() <= 4
+    return {
+        name for name, inside in near.items() if inside.any() and survives[inside].mean() >= 0.5
+    }
+
+
+def test_the_nine_hypotheses_of_mixed_gambles(tmp_path):
+    group = analyse("gambles", tmp_path)
+    both, striatum, vmpfc, amygdala = {"vmPFC", "striatum"}, {"striatum"}, {"vmPFC"}, {"amygdala"}
+    expected = [both, both, striatum, striatum, vmpfc, vmpfc, set(), amygdala, amygdala]
+    assert [found(group / f"h{number}") for number in range(1, 10)] == expected
+
+
+def test_a_factorial_design_with_a_conjunction_and_time_courses(tmp_path):
+    group = analyse("factorial", tmp_path)
+    assert found(group / "anova", "gladMinusSad") == {"fusiform", "frontal"}
+    assert found(group / "anova", "load") == {"parietal", "frontal"}
+    assert found(group / "anova", "faceByLoad") == {"frontal"}
+    courses = pd.read_table(group / "desc-timeCourses_regions.tsv").query("region == 'parietal'")
+    mean = courses.pivot_table("signal", "lag", "condition")
+    assert 4 <= mean["sad_high"].idxmax() <= 8
+    peaks = mean.loc[6, ["sad_low", "sad_mid", "sad_high"]]
+    np.testing.assert_allclose(peaks, 0.39 * np.arange(3), atol=0.12)  # 2 s of a unit response
+    assert found(group / "load", "both") == {"parietal"}
+
+
+def test_a_stop_signal_task_with_faultless_and_restless_subjects(tmp_path):
+    group = analyse("stop_signal", tmp_path)
+    assert (found(group, "stopping"), found(group, "errors")) == ({"frontal"}, {"cingulate"})
+    tested = pd.read_table(next(group.glob("*contrast-errors_desc-model_inputs.tsv")))
+    assert tested["participant_id"].tolist() == [f"sub-{number:02}" for number in range(3, 12)]
+    quality = pd.read_table(group / "quality.tsv")
+    assert quality["participant_id"][quality["excluded"]].tolist() == ["sub-11", "sub-12", "sub-12"]
