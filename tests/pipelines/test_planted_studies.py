@@ -9,6 +9,7 @@ import pandas as pd
 from nibabel.affines import apply_affine
 
 from glmfmri.cli import main
+from glmfmri.datasets import event_responses
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
 PLANTED = runpy.run_path(str(PIPELINES / "planted_studies.py"))
@@ -56,8 +57,10 @@ def test_a_factorial_design_with_a_conjunction_and_time_courses(tmp_path):
     courses = pd.read_table(group / "desc-timeCourses_regions.tsv").query("region == 'parietal'")
     mean = courses.pivot_table("signal", "lag", "condition")
     assert 4 <= mean["sad_high"].idxmax() <= 8
-    peaks = mean.loc[6, ["sad_low", "sad_mid", "sad_high"]]
-    np.testing.assert_allclose(peaks, 0.39 * np.arange(3), atol=0.12)  # 2 s of a unit response
+    unit = event_responses(np.zeros(1), np.full(1, 2.0), mean.index.to_numpy())[:, 0]
+    for size, load in enumerate(["low", "mid", "high"]):
+        course = mean[[f"sad_{load}", f"glad_{load}"]].mean(axis=1)
+        np.testing.assert_allclose(course, size * unit, atol=0.15)  # three standard errors
     assert found(group / "load", "both") == {"parietal"}
 
 

@@ -45,7 +45,7 @@ def value_blocks(values: pd.DataFrame, unit: str, point: str, name: str = "") ->
 
 def course_blocks(courses: pd.DataFrame, unit: str, over: str, name: str = "") -> Iterator[Block]:
     caption = (
-        "The signal around each condition's onsets, less the fitted nuisance and other conditions. "
+        "Each condition's FIR response, once the fitted nuisance and other conditions are out. "
         f"Bands are ±1 standard error over {over}."
     )
     caption += _omitted(courses, MOST_PANELS)

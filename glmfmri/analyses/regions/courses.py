@@ -1,4 +1,4 @@
-"""Peristimulus time courses of regions, from series that are kept while each run is in memory."""
+"""FIR time courses of regions, from series that are kept while each run is in memory."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -8,9 +8,11 @@ import pandas as pd
 
 from glmfmri.analyses.regions.subject import SubjectRegions
 from glmfmri.glm import Fit, RunFit
-from glmfmri.glm.checks.residuals import common_step, onset_windows
+from glmfmri.glm.checks.residuals import OnsetWindow, common_step, onset_windows
 from glmfmri.glm.units import PERCENT
 from glmfmri.io.stream import Columns
+
+_RIDGE = 0.01  # of a lag's number of events; it settles lags that regular blocks cannot tell apart
 
 
 class _Series(NamedTuple):
@@ -41,7 +43,8 @@ class RegionSeries:
     ) -> pd.DataFrame:
         """The mean and its standard error over events, by region, condition and lag in seconds.
 
-        The fitted nuisance, and the other conditions' fitted responses, are taken out first.
+        The fitted nuisance, and the other conditions' fitted responses, are taken out first. The
+        condition's own overlapping responses are then told apart by a finite impulse response fit.
         """
         step, pieces = common_step(fit.runs), list[pd.DataFrame]()
         for index, run in enumerate(fit.runs):
@@ -77,7 +80,7 @@ def _sums(
     residuals = data - matrix @ betas
     for window in onset_windows(run, step):
         own = frame.columns.isin(window.columns)
-        signal = (residuals + matrix[:, own] @ betas[own])[window.volumes] * window.seen[..., None]
+        signal = _each_event(residuals + matrix[:, own] @ betas[own], window)
         columns = {
             "region": np.repeat(np.array([*series], object), len(window.lags)),
             "condition": window.condition,
@@ -87,3 +90,15 @@ def _sums(
             "squares": np.square(signal).sum(axis=0).T.ravel(),
         }
         yield pd.DataFrame(columns)
+
+
+def _each_event(series: np.ndarray, window: OnsetWindow) -> np.ndarray:
+    """(events, lags, regions): the series around each onset, less the neighbouring events' part.
+
+    With D counting the events at each lag of each volume, the response h solves DᵀD h = Dᵀy.
+    """
+    counts = np.zeros((len(series), len(window.lags)))
+    np.add.at(counts, (window.volumes, np.arange(len(window.lags))), window.seen)
+    ridge = np.diag(_RIDGE * np.maximum(counts.sum(axis=0), 1))
+    response = np.linalg.solve(counts.T @ counts + ridge, counts.T @ series)
+    return ((series - counts @ response)[window.volumes] + response) * window.seen[..., None]
