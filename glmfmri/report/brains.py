@@ -251,6 +251,9 @@ def draw_coverage(scene: Scene, mean: np.ndarray, tested: np.ndarray) -> Figure:
     colours[np.flatnonzero(~tested)] = to_rgba(ORANGE)
     colours[-1] = to_rgba(_LEFT_OUT)
     brain = volume.background[tuple(slice(k // 2, None, k) for k in volume.zoom)] < 255
+    # With a surface, the voxels are not meant to cover the brain.
+    has_template = volume.kind == "template" and not scene.space.surfaces
+    brain &= has_template
 
     def of_slice(axis: int, index: int) -> np.ndarray:
         columns = volume.columns.take(index, axis)
@@ -260,7 +263,7 @@ def draw_coverage(scene: Scene, mean: np.ndarray, tested: np.ndarray) -> Figure:
     cuts += cuts_along(volume, volume.planes[-1], np.zeros(volume.shape), _SLICES - len(cuts))
     figure = _stack([_slice_row(volume, cuts, of_slice, (), 1.5)])
     keys = {"#999999": "Analysed: this run's mean image", ORANGE: "In the mask, but not tested"}
-    keys |= {_LEFT_OUT: "Template brain outside the mask"} if volume.kind == "template" else {}
+    keys |= {_LEFT_OUT: "Template brain outside the mask"} if has_template else {}
     patches = [Patch(color=colour, label=words) for colour, words in keys.items()]
     figure.legend(handles=patches, loc="lower center", ncols=3, frameon=False, fontsize=FONT - 1)
     return figure

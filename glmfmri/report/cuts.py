@@ -46,7 +46,7 @@ def cuts_along(
     strength = np.moveaxis(np.nan_to_num(np.abs(values)), axis, 0)
     sizes = np.moveaxis(volume.columns >= 0, axis, 0).sum(axis=(1, 2))
     usable = np.flatnonzero(sizes >= 0.2 * sizes.max())
-    apart = np.ptp(usable) / (3 * most)
+    apart = float(np.ptp(usable)) / (3 * most)
     if is_thresholded and strength.any():
         chosen, usable = _through_clusters(strength, most), np.flatnonzero(strength.any((1, 2)))
     else:

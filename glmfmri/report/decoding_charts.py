@@ -108,7 +108,7 @@ def plot_null(
     """The scores with shuffled labels, and the score with the true ones."""
     if isinstance(null, DecodingResult):
         measure = measure if null.classes else "Correlation"
-        null, observed = null.null, null.statistic
+        observed, null = null.statistic, null.null
     if observed is None or not np.size(null):
         raise InputError("Give a result of decode(permutations=...), or its null and its score.")
     scores = np.asarray(null, float)
