@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint validate clean
+.PHONY: demo test lint stubs validate clean
 
 demo: .venv/.product
 	$(BIN)/glmfmri demo
@@ -17,6 +17,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The typing files that show editors every option.
+stubs: .venv/.dev
+	$(BIN)/python -m tools.stubs
 
 validate: .venv/.test
 	set -e; for name in noise sampling shared_noise response timing surfaces trials learnt_trials components decoding cross_decoding group_decoding group group_studies permutations subject_permutations families regions; do $(BIN)/python -m validation.$$name; done

@@ -1,6 +1,7 @@
 """Errors that the user can mend, and notices that they should read."""
 
 import difflib
+import sys
 import warnings
 from collections.abc import Iterable
 
@@ -39,8 +40,11 @@ class GlmfmriWarning(UserWarning):
 
 def warn_of(notices: Iterable[str]) -> None:
     """Raise each notice as a warning that points at the caller of the public function."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("glmfmri."):
+        frame, level = frame.f_back, level + 1
     for notice in notices:
-        warnings.warn(notice, GlmfmriWarning, stacklevel=3)
+        warnings.warn(notice, GlmfmriWarning, stacklevel=level)
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

@@ -4,12 +4,15 @@ One class serves keyword arguments, command-line flags and model files. The docs
 is that option's help text.
 """
 
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from glmfmri.errors import OptionError, suggestion
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _one_or_several(value: Any) -> Any:
@@ -20,7 +23,21 @@ Meshes = Annotated[tuple[Path, ...], BeforeValidator(_one_or_several)]
 """The type of an option that names a mesh's file, or one for each hemisphere."""
 
 
-class Options(BaseModel):
+if TYPE_CHECKING:
+    _Base = BaseModel
+else:
+
+    class _Unlisted(type(BaseModel)):
+        def __dir__(cls) -> list[str]:
+            """Leave out pydantic's methods, which would fill pages of `help()`."""
+            hidden = {*dir(BaseModel), "refusals", "other_forms", "companions"}
+            return [name for name in super().__dir__() if name not in hidden and name[0] != "_"]
+
+    class _Base(BaseModel, metaclass=_Unlisted):
+        model_config = ConfigDict(defer_build=True)
+
+
+class Options(_Base):
     """Frozen settings. An unknown name or a bad value raises `OptionError`."""
 
     model_config = ConfigDict(
@@ -33,6 +50,11 @@ class Options(BaseModel):
 
     refusals: ClassVar[dict[str, str]] = {}
     """The messages for names that users may well expect here, but that are not options."""
+
+    other_forms: ClassVar[dict[str, Any]] = {}
+    """For help and type checkers, what an option's validator takes besides its declared type."""
+    companions: ClassVar[tuple[type["Options"], ...]] = ()
+    """The classes whose options this one takes too."""
 
     def __init__(self, /, **settings: Any) -> None:
         known = type(self).model_fields
@@ -49,6 +71,26 @@ class Options(BaseModel):
     def given(self) -> dict[str, Any]:
         """The options that were set, and not left to their defaults."""
         return {name: value for name, value in self if name in self.model_fields_set}
+
+
+class Takes(NamedTuple):
+    kinds: tuple[type[Options], ...]
+    without: Collection[str] = ()
+    """The options of those classes that the function refuses."""
+    also: Mapping[str, Any] = {}
+    """The forms of options that only this function takes."""
+
+
+def takes(
+    *kinds: type[Options], without: Collection[str] = (), **also: Any
+) -> Callable[[Function], Function]:
+    """Say whose options a public function's `**options` are, for its help and its typing file."""
+
+    def mark(function: Function) -> Function:
+        vars(function)["takes"] = Takes(kinds, without, also)
+        return function
+
+    return mark
 
 
 def explain(error: ValidationError) -> str:

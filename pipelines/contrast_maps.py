@@ -15,9 +15,7 @@ from matplotlib.figure import Figure
 from nilearn.plotting import plot_glass_brain
 
 import glmfmri as gf
-from glmfmri.datasets import simulate_study
-from glmfmri.datasets.bids import write_bids
-from glmfmri.study import read_model_file
+from glmfmri.datasets import simulate_study, write_bids
 
 MODEL = Path(__file__).with_suffix(".toml")
 
@@ -27,7 +25,7 @@ def main(out: Path) -> dict[str, dict[str, float]]:
     study = simulate_study(subjects=1, conditions=("face", "house", "tool"), pattern=0)
     write_bids(study, out / "bids")
     result = gf.run_study(out / "bids", out / "results", MODEL, report=False)
-    names = list(read_model_file(MODEL).contrasts)
+    names = list(gf.read_model_file(MODEL).contrasts)
     figure, found = Figure(figsize=(8, 2.8 * len(names)), dpi=110), {}
     for name, panel in zip(names, figure.subplots(len(names)), strict=True):
         contrast = gf.load_contrast(result.out, name, subject="01")

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from glmfmri.design import get_response
-from glmfmri.models.fitting import elastic_net_path
+from glmfmri.models import elastic_net_path
 
 Edges = set[tuple[int, int]]
 

@@ -12,8 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 import glmfmri as gf
-from glmfmri.datasets import simulate_study
-from glmfmri.datasets.bids import write_bids
+from glmfmri.datasets import simulate_study, write_bids
 
 MODEL = Path(__file__).with_suffix(".toml")
 

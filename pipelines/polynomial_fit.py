@@ -12,8 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from sklearn.model_selection import GridSearchCV, LeaveOneOut
 
-from glmfmri.models import BayesianRegression, LinearRegression, PolynomialBasis, Ridge
-from glmfmri.models.bayesian import Predictive
+from glmfmri.models import BayesianRegression, LinearRegression, PolynomialBasis, Predictive, Ridge
 
 SAMPLES, DEGREE, NOISE_SD = 16, 12, 0.2
 GRID = np.linspace(-1, 1, 400)[:, None]

@@ -1,32 +1,20 @@
 """What every command shows: progress, notices and aligned tables."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from time import monotonic
 
 from glmfmri.notices import as_notice
 from glmfmri.parallel import Progress
+from glmfmri.progress import terminal_bar
 
 _SECONDS_BETWEEN_LOG_LINES = 10
 
 
-@contextmanager
-def progress_display() -> Iterator[Progress]:
+def progress_display() -> AbstractContextManager[Progress]:
     """A bar on a terminal. In a log, a line every ten seconds."""
-    if not sys.stderr.isatty():
-        yield _log_progress()
-        return
-    from rich import progress as rich
-    from rich.console import Console
-
-    label = rich.TextColumn("{task.description}", markup=False)
-    columns = label, rich.BarColumn(), rich.TaskProgressColumn()
-    with rich.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Checking the inputs", total=None)
-        yield lambda stage, done, total: bar.update(
-            task, description=stage, completed=done, total=total
-        )
+    return terminal_bar() if sys.stderr.isatty() else nullcontext(_log_progress())
 
 
 def _log_progress() -> Progress:

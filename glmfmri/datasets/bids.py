@@ -39,7 +39,7 @@ _PARTICIPANT_COLUMNS = {
 
 
 def write_bids(study: SimulatedStudy, folder: str | Path, progress: Progress = no_progress) -> None:
-    """Write the whole study, holding one run in memory at a time."""
+    """Write the whole `study` into `folder`, holding one run in memory at a time."""
     options = study.options
     mask = igzip.compress(study.anatomy.mask_image().to_bytes(), mtime=0)
     subjects, runs = range(1, options.subjects + 1), range(1, options.runs + 1)

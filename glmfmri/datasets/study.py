@@ -28,6 +28,7 @@ from glmfmri.datasets.truth import (
     plant_subject,
 )
 from glmfmri.errors import InputError, OptionError, listing
+from glmfmri.options import takes
 
 MOST_VALUES = 10**9
 MOST_EVENTS = 5000
@@ -168,6 +169,7 @@ class SimulatedStudy:
         )
 
 
+@takes(SimulationOptions)
 def simulate_study(options: SimulationOptions | None = None, /, **settings: Any) -> SimulatedStudy:
     """A study from `options`, or from the defaults, with `settings` overriding single fields."""
     options = SimulationOptions(**(options.model_dump() if options else {}) | settings)
@@ -180,6 +182,7 @@ def simulate_study(options: SimulationOptions | None = None, /, **settings: Any)
     return SimulatedStudy(options, anatomy, plant_group(options, anatomy))
 
 
+@takes(SimulationOptions)
 def simulate_run(
     options: SimulationOptions | None = None,
     /,
@@ -187,7 +190,7 @@ def simulate_run(
     events: pd.DataFrame | None = None,
     **settings: Any,
 ) -> SimulatedRun:
-    """The first run of `simulate_study`'s first subject."""
+    """The first run that `simulate_study` makes of `options`, with your own `events` if given."""
     return simulate_study(options, **settings).run(events=events)
 
 

@@ -1,6 +1,7 @@
 """What to decode and how, for keyword arguments, flags and model files."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterable
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -11,6 +12,11 @@ MOST_PERMUTATIONS = 100_000
 
 class DecodingOptions(Options):
     """A cross-validated decoding analysis."""
+
+    other_forms: ClassVar[dict[str, Any]] = {
+        "alpha": Literal["auto"],
+        "classes": Iterable[float] | None,
+    }
 
     target: str = "trial_type"
     """The column to predict."""

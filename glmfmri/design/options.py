@@ -1,7 +1,7 @@
 """Every option that shapes a design matrix."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, PrivateAttr, field_serializer, field_validator, model_validator
 
@@ -27,6 +27,15 @@ class DesignOptions(Options):
 
     The options of `Strategy`, such as `motion` and `censor_fd`, can be given as keywords too.
     """
+
+    companions = (Strategy,)
+    other_forms: ClassVar[dict[str, Any]] = {
+        "hrf": Response,
+        "conditions": Mapping[str, Any] | int | Iterable[int] | None,
+        "define": Mapping[str, Any] | None,
+        "missing_values": Mapping[str, Any] | None,
+        **dict.fromkeys(("modulators", "confound_columns", "ignore_columns")),
+    }
 
     _strategy: Strategy | None = PrivateAttr(None)
 

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from glmfmri.models.bayesian import Predictive
     from glmfmri.models.estimators.basis import GaussianBasis, PolynomialBasis, SigmoidBasis
     from glmfmri.models.estimators.bayesian import BayesianRegression
     from glmfmri.models.estimators.classifiers import (
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
         SoftmaxRegression,
     )
     from glmfmri.models.estimators.regressors import ElasticNet, Lasso, LinearRegression, Ridge
+    from glmfmri.models.fitting import elastic_net_path
 
 __all__ = [
     "BayesianRegression",
@@ -25,17 +27,21 @@ __all__ = [
     "LinearRegression",
     "LogisticRegression",
     "PolynomialBasis",
+    "Predictive",
     "Ridge",
     "RidgeClassifier",
     "SigmoidBasis",
     "SoftmaxRegression",
+    "elastic_net_path",
 ]
+_NOT_ESTIMATORS = {"Predictive": "bayesian", "elastic_net_path": "fitting"}
 
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for a good one
 
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("glmfmri.models.estimators"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_NOT_ESTIMATORS.get(name, 'estimators')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -60,6 +60,8 @@ def run_study(
     """Write every subject's maps to `out`, or with `level="group"` test those together.
 
     The level "quality" writes just the overview of the runs, which the group level starts with.
+    `bids_dir` is the dataset, and `derivatives` its preprocessed data if they lie elsewhere.
+    `participants` are the labels of the subjects to use, by default all.
     `model` is a TOML or stats model file, or a dict. What is already there and up to date is
     skipped, and what is displaced is set aside. A run that would drop whole steps or runs from a
     finished subject is refused, unless `allow_drop` confirms it.

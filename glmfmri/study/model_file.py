@@ -17,7 +17,7 @@ ModelLike = str | os.PathLike[str] | StudyModel | Given | None
 
 
 def read_model_file(path: str | os.PathLike[str]) -> StudyModel:
-    """Read and check a model file. Paths in it count from the file's own folder."""
+    """Read and check the model file at `path`. Paths in it count from the file's own folder."""
     path = Path(path).expanduser()
     if not path.is_file():
         raise InputError(f"There is no model file {path}. `glmfmri init` writes one.")

@@ -36,6 +36,8 @@ class Outcome:
 
 @dataclass(frozen=True, repr=False)
 class StudyResult:
+    """What became of each subject at the participant level."""
+
     out: Path
     outcomes: tuple[Outcome, ...]
     notices: tuple[str, ...] = ()

@@ -1,11 +1,11 @@
 """Decode from trial patterns, images or arrays."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,7 @@ from glmfmri.io.meshes import distortion_notices
 from glmfmri.io.regions import Regions, mask_columns, resolve_mask
 from glmfmri.io.space import Space
 from glmfmri.io.tables import read_table
+from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress, thread_count
 from glmfmri.results.saved import find_manifest
 
@@ -40,6 +41,20 @@ _COLUMN_OPTIONS = {
     "blocks": "blocks",
     "subjects": "subjects",
 }
+
+
+class AnyEstimator(Protocol):
+    """An estimator with scikit-learn's conventions."""
+
+    def fit(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+_AS_VALUES: dict[str, Any] = {
+    **dict.fromkeys(("groups", "subjects", "blocks", "covariates"), Iterable[Any] | None),
+    **dict.fromkeys(("train", "test"), Iterable[Any]),
+    "model": AnyEstimator,
+}
+"""What Python can give in place of a name."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +75,7 @@ class DecodingPlan:
         return run_searchlight(self.features, self.task, self.space, radius, progress)
 
 
+@takes(DecodingOptions, without=["searchlight"], **_AS_VALUES)
 def decode(
     data: Any,
     labels: Any = None,
@@ -77,7 +93,8 @@ def decode(
     `data` is a `Patterns`, a (patterns, voxels) array, a 4-D image or a list of 3-D ones. `labels`,
     `groups` (the runs) and `blocks` have a value for each pattern, or name columns of the patterns'
     table or of `table` (a path or a DataFrame); by default trial_type, run and block. `cv` is a
-    scikit-learn splitter. With an `atlas` or `Regions`, each is decoded too, into `.regions`.
+    scikit-learn splitter. Only the voxels of `mask` are used. With an `atlas` or `Regions`, each
+    region is decoded too, into `.regions`.
 
     `options` are those of `DecodingOptions`, such as `classes`, `model` and `permutations`. For
     cross-decoding, `train` and `test` are text such as "phase=seen", or boolean arrays. `model` may
@@ -94,6 +111,7 @@ def decode(
     return result
 
 
+@takes(DecodingOptions, without=["searchlight", "select"], **_AS_VALUES)
 def searchlight(
     data: Any,
     labels: Any = None,
@@ -109,6 +127,7 @@ def searchlight(
     """`decode` from the sphere of `radius` mm around every voxel; `.image()` is the map.
 
     The default model is ridge. Its penalty is not tuned: α is the number of voxels in the sphere.
+    `data`, `labels`, `groups`, `table`, `mask` and `cv` are as in `decode`.
     On a surface the radius is along the `mesh`, which patterns from `fit_trials` may already have.
     """
     if options.get("select") is not None or "searchlight" in options:

@@ -25,6 +25,7 @@ from glmfmri.errors import InputError, OptionError, listing, suggestion, warn_of
 from glmfmri.io.memory import require_memory
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
+from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
 
 Hemispheres = Mapping[str, Labellings]
@@ -65,6 +66,7 @@ class GroupDecoding:
         return f"<GroupDecoding: {len(self.subjects)} subjects; {'; '.join(places)}>"
 
 
+@takes(GroupDecodingOptions)
 def decode_group(
     results: Sequence[Any] | Mapping[Any, Any], *, progress: Progress = no_progress, **options: Any
 ) -> GroupDecoding:

@@ -55,7 +55,7 @@ def decoder_space(saved: Saved, prefix: str) -> Space:
 
 
 def save_decoder(result: Any, folder: str | os.PathLike[str]) -> None:
-    """Save the decoder of a `DecodingResult`, or a `Decoder`, for `load_decoder`."""
+    """Save a decoding `result`'s decoder, or a `Decoder`, in a `folder` for `load_decoder`."""
     decoder = getattr(result, "decoder", result)
     if not isinstance(decoder, Decoder):
         raise InputError(f"A {type(result).__name__} has no decoder. Give the result of decode.")
@@ -72,7 +72,7 @@ def save_decoder(result: Any, folder: str | os.PathLike[str]) -> None:
 def load_decoder(source: str | os.PathLike[str]) -> Decoder:
     """The decoder in a folder of `glmfmri decode`, of a study's subject or of `save_decoder`.
 
-    Where a folder holds several, give the file that ends in decoder.json.
+    Where the `source` holds several, give the file that ends in decoder.json.
     """
     saved, prefix = find_job(source, _DESCRIPTION, "decoder")
     description, arrays = saved.json(prefix + _DESCRIPTION), read_arrays(saved, prefix + _ARRAYS)

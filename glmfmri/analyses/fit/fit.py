@@ -14,6 +14,7 @@ from glmfmri.glm.checks.timing import check_timing
 from glmfmri.glm.response.learnt import ResponseLearner
 from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.io.stream import Columns
+from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.runs.model import Model
 from glmfmri.runs.motion import check_runs
@@ -77,6 +78,7 @@ def _notices_of(run: RunFit, noun: str) -> list[str]:
     return notices if run.noise is None else notices + run.noise.notices
 
 
+@takes(Model)
 def fit_glm(
     runs: Run | Iterable[Run],
     mask: Any = None,
@@ -91,7 +93,7 @@ def fit_glm(
     progress: Progress = no_progress,
     **options: Any,
 ) -> Fit:
-    """Fit a GLM to every voxel of one run or several; then call `.contrast("face - house")`.
+    """Fit a GLM to every voxel of one or more `runs`; then call `.contrast("face - house")`.
 
     `mask` is a path, an image or a boolean array, and is computed if not given. `high_pass` is in
     seconds and `smooth` in mm. `hrf="auto"` learns the response, and keeps it in `.response`.

@@ -18,6 +18,7 @@ from glmfmri.inference.cutoffs import benjamini_hochberg, holm, p_of
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.permutation import PermutationResult, as_one_family, permutation_test
 from glmfmri.notices import Notice, as_notice
+from glmfmri.options import takes
 
 CONFIDENCE = 0.95
 TEST_OPTIONS = ("contrasts", "sided", "across_contrasts", "permutations", "seed")
@@ -29,17 +30,20 @@ class _Test(NamedTuple):
     permutation: PermutationResult | None
 
 
+_FOR_MAPS = {*GroupOptions.model_fields} - {*GroupModel.model_fields, *TEST_OPTIONS} | {"zeros"}
+
+
+@takes(GroupOptions, without=_FOR_MAPS)
 def region_tests(
     values: pd.DataFrame, table: Any = None, formula: str = "1", **options: Any
 ) -> pd.DataFrame:
-    """Test the result of `region_table` as a group, with a row for each test and region.
+    """Test the `values` from `region_table` as a group, with a row for each test and region.
 
     `table`, `formula` and the `options` of the model are those of `fit_group`. The others are
     `contrasts` (by default the mean and every term), `sided`, `across_contrasts`, `permutations`
     and `seed`. `p_fwe` and `p_fdr` are corrected across the regions of each test.
     """
-    usable = {*GroupModel.model_fields, *TEST_OPTIONS} - {"zeros"}
-    if idle := [name for name in options if name in GroupOptions.model_fields.keys() - usable]:
+    if idle := [name for name in options if name in _FOR_MAPS]:
         raise OptionError(f"{listing(idle)} is for maps, and not for region values. Leave it out.")
     chosen = GroupOptions(formula=formula, **options)
     models = [plan_model(*each, table, chosen) for each in by_first_level(values, chosen)]

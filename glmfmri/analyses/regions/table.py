@@ -52,7 +52,7 @@ def region_table(
 ) -> pd.DataFrame:
     """The mean effect of each map in each region, as a row for each.
 
-    The maps are what `fit_group` takes, or one of them. They may also be fits, whose `contrasts`
+    `contrasts_or_maps` are as in `fit_group`, or just one. They may be fits, whose `contrasts`
     are measured, by default each condition; only fits can have regions defined by function.
     `regions` are `Regions`, an atlas, a mask, a sphere's x, y, z and radius in mm, or a dict of
     masks and spheres by name. A sphere on a surface needs its `mesh`.

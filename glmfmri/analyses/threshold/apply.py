@@ -17,6 +17,7 @@ from glmfmri.io.images import ImageLike
 from glmfmri.io.regions import Regions, resolve_mask
 from glmfmri.io.space import Space
 from glmfmri.io.surface import Surface
+from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
 
 _USUAL_PERMUTATIONS = 5000
@@ -52,6 +53,7 @@ def threshold(
 ) -> list[Thresholded]: ...
 
 
+@takes(InferenceOptions, without=["across_contrasts", "conjunctions"])
 def threshold(
     contrast: Any,
     method: Method | None = None,

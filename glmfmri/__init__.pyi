@@ -1,0 +1,1507 @@
+# Written by `make stubs` from the functions and their option classes. Do not edit it by hand.
+# ruff: noqa: E501, RUF022, RUF100
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, overload
+
+import pandas as pd
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from glmfmri.analyses.connectivity.series import BetaSeries as BetaSeries
+from glmfmri.analyses.decoding.fit import AnyEstimator
+from glmfmri.analyses.decoding.group import GroupDecoding as GroupDecoding
+from glmfmri.analyses.decoding.options import GroupDecodingOptions as _GroupDecodingOptions
+from glmfmri.analyses.group.fit import GroupFit as GroupFit
+from glmfmri.analyses.group.options import GroupModel as _GroupModel
+from glmfmri.analyses.group.options import GroupOptions as _GroupOptions
+from glmfmri.analyses.threshold.apply import Test
+from glmfmri.analyses.threshold.result import Thresholded as Thresholded
+from glmfmri.analyses.trials.options import TrialOptions as _TrialOptions
+from glmfmri.analyses.trials.patterns import Patterns as Patterns
+from glmfmri.decoding.decoder import Decoder as Decoder
+from glmfmri.decoding.options import DecodingOptions as _DecodingOptions
+from glmfmri.decoding.result import DecodingResult as DecodingResult
+from glmfmri.decoding.searchlight import SearchlightResult as SearchlightResult
+from glmfmri.design.matrix import Design as Design
+from glmfmri.design.options import DesignOptions as _DesignOptions
+from glmfmri.design.responses import Response
+from glmfmri.design.strategies import Strategy as _Strategy
+from glmfmri.errors import GlmfmriError as GlmfmriError
+from glmfmri.errors import GlmfmriWarning as GlmfmriWarning
+from glmfmri.glm.checks.findings import Checks as Checks
+from glmfmri.glm.contrast import Contrast as Contrast
+from glmfmri.glm.expressions import ContrastSpec
+from glmfmri.glm.fit import Fit as Fit
+from glmfmri.glm.group.fit import GroupContrast as GroupContrast
+from glmfmri.inference.options import InferenceOptions as _InferenceOptions
+from glmfmri.inference.permutation import AnyPermutable
+from glmfmri.io.images import ImageLike
+from glmfmri.io.meshes import MeshFiles
+from glmfmri.io.regions.regions import Functional
+from glmfmri.io.regions.regions import Regions as _Regions
+from glmfmri.notices import Notice as Notice
+from glmfmri.parallel import Progress
+from glmfmri.runs.model import Model as _Model
+from glmfmri.runs.run import Run as Run
+from glmfmri.runs.tables import Censor, Confounds, Events
+from glmfmri.study.model import StudyModel as StudyModel
+from glmfmri.study.model_file import ModelLike
+from glmfmri.study.participant_level import PathLike as _PathLike
+from glmfmri.study.results import StudyGroup as StudyGroup
+from glmfmri.study.results import StudyResult as StudyResult
+
+__all__ = [
+    "BetaSeries",
+    "Checks",
+    "Contrast",
+    "Decoder",
+    "DecodingOptions",
+    "DecodingResult",
+    "Design",
+    "DesignOptions",
+    "Fit",
+    "GlmfmriError",
+    "GlmfmriWarning",
+    "GroupContrast",
+    "GroupDecoding",
+    "GroupDecodingOptions",
+    "GroupFit",
+    "GroupModel",
+    "GroupOptions",
+    "InferenceOptions",
+    "Model",
+    "Notice",
+    "Patterns",
+    "Regions",
+    "Run",
+    "SearchlightResult",
+    "Strategy",
+    "StudyGroup",
+    "StudyModel",
+    "StudyResult",
+    "Thresholded",
+    "TrialOptions",
+    "__version__",
+    "beta_series",
+    "conjunction",
+    "decode",
+    "decode_group",
+    "design_matrix",
+    "fit_glm",
+    "fit_group",
+    "fit_trials",
+    "load_contrast",
+    "load_decoder",
+    "read_model_file",
+    "region_table",
+    "region_tests",
+    "report_figures",
+    "run_study",
+    "save_decoder",
+    "searchlight",
+    "threshold",
+    "write_report",
+]
+
+class DecodingOptions(_DecodingOptions):
+    """A cross-validated decoding analysis.
+
+    Other Parameters
+    ----------------
+    target : str, default 'trial_type'
+        The column to predict.
+    groups : str, default 'run'
+        The column that names the runs, which are held out one at a time.
+    subjects : str | None, default None
+        The column that names the subjects, who are then held out whole. Each may have one label,
+        such as a diagnosis, or patterns of several conditions.
+    covariates : str | Iterable[str], default ()
+        Between subjects, columns such as site or age whose effect on each voxel is estimated in
+        each training fold, and removed.
+    folds : int | None, default None
+        The number of folds of subjects. By default 5 if each subject has one label, and otherwise
+        one for each subject.
+    classes : str | Iterable[str] | Iterable[float] | None, default ()
+        Decode only these classes. NAME=A,B merges several into one.
+    train : str | None, default None
+        Train only on these rows, as in phase=seen or run=1,2,3. By default, all but those tested.
+    test : str | None, default None
+        Test only on these rows, as in phase=imagined. By default, all but those trained on.
+    model : 'auto' | 'logistic' | 'softmax' | 'ridge' | 'svm' | 'l1' | 'regression', default 'auto'
+        Logistic and softmax both mean logistic for two classes and softmax for more; l1 is their
+        sparse form, and svm a linear support vector machine. Auto is logistic, but ridge in a
+        searchlight and regression for a continuous target.
+    alpha : float | 'auto' | None, default None
+        A fixed penalty on the standardised voxels. By default nested validation chooses it, and a
+        searchlight uses the number of voxels in the sphere.
+    select : int | None, default None
+        Keep this many voxels, ranked by their F statistic in each training fold. It does not apply
+        to spheres.
+    centre : bool | None, default None
+        Centre each run's patterns on their mean. By default yes, unless class proportions differ
+        much between runs.
+    searchlight : float | None, default None
+        Also decode from a sphere of this radius, in mm, around each voxel.
+    permutations : int, default 0
+        Repeat the whole validation with labels shuffled within runs, for a p-value; 1000 is
+        usual.
+    mesh : str | Path | Iterable[str | Path], default ()
+        The midthickness surface, or the left and the right one, along which a searchlight on surface
+        data measures its radius. By default the one that the patterns were estimated with.
+    blocks : str | None, default None
+        The column whose blocks of trials are shuffled whole, or none. By default the column named
+        block, if there is one.
+    seed : int, default 0
+        Seed of the permutations, and of the folds of subjects.
+    """
+    def __init__(
+        self,
+        *,
+        target: str = "trial_type",
+        groups: str = "run",
+        subjects: str | None = None,
+        covariates: str | Iterable[str] = (),
+        folds: int | None = None,
+        classes: str | Iterable[str] | Iterable[float] | None = (),
+        train: str | None = None,
+        test: str | None = None,
+        model: Literal["auto", "logistic", "softmax", "ridge", "svm", "l1", "regression"] = "auto",
+        alpha: float | Literal["auto"] | None = None,
+        select: int | None = None,
+        centre: bool | None = None,
+        searchlight: float | None = None,
+        permutations: int = 0,
+        mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+        blocks: str | None = None,
+        seed: int = 0,
+    ) -> None: ...
+
+class DesignOptions(_DesignOptions):
+    """How events and confounds become a design matrix. Times are in seconds.
+
+    The options of `Strategy`, such as `motion` and `censor_fd`, can be given as keywords too.
+
+    Other Parameters
+    ----------------
+    hrf : str | Response, default 'spm'
+        Response model: spm, glover, fsl, afni-gam, afni-block or gamma(SHAPE, SCALE), each with
+        optional +derivative and +dispersion; or fir(LENGTH, STEP) or gaussian(LENGTH, STEP); or
+        auto, which learns the subject's latency and shape, and each voxel's latency.
+    high_pass : float | None, default 128.0
+        Cutoff period of the cosine drift terms, in seconds; 0 for none.
+    drift : 'cosine' | 'polynomial' | 'none', default 'cosine'
+        The kind of drift terms.
+    polynomial_degree : int | None, default None
+        Degree of polynomial drift. By default 1, plus 1 for every 150 s of the run.
+    condition_column : str | None, default None
+        The events column that names the conditions, if it is not trial_type.
+    conditions : str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None, default ()
+        Model only these conditions (names or patterns); other events join the baseline.
+    define : str | Iterable[str] | Mapping[str, Any] | None, default ()
+        Conditions from any events columns, in place of trial_type's: NAME=QUERY for each, as in
+        'hit=correct == 1 and rt > 0.2'. In Python, a dict, which `conditions` takes too.
+    select_events : str | None, default None
+        Use only the rows of the events that meet this query, as in "sub == '{sub}'". A name in
+        curly brackets is that label in the BOLD file's name.
+    ignore_columns : str | Iterable[str] | None, default ()
+        Events columns to read as if they were not there.
+    missing_values : str | Iterable[str] | Mapping[str, Any] | None, default ()
+        Codes that stand for a missing value in the events: COLUMN=CODE for each, as in rt=0.
+    duration_column : str | None, default None
+        The events column to use as durations, such as response_time.
+    duration : float | None, default None
+        One duration for all events, in seconds, in place of the table's; 0 makes impulses.
+    missing_duration : float | None, default None
+        The duration of the events that have none, in seconds; 0 makes them impulses.
+    allow_overlap : bool, default False
+        Vouch that events of one condition really overlap for long, so that their responses add.
+    stopped_early : bool, default False
+        Vouch that scans stopped before their events did. What was acquired is then fitted.
+    amplitude_column : str | None, default None
+        The events column that scales each event's response, uncentred, as FSL's third column.
+    modulators : str | Iterable[str] | None, default ()
+        Parametric modulators: COLUMN for every condition, or CONDITION:COLUMN for one.
+    orthogonalize : bool, default False
+        Orthogonalise each modulator against its condition and the modulators before it.
+    onset_shift : float, default 0.0
+        Seconds added to every onset; negative moves the events earlier.
+    confound_columns : str | Iterable[str] | None, default ()
+        The confounds to use, by name or by pattern such as 'trans_?'. By default, all; but of
+        fMRIPrep's table, the six motion parameters.
+    motion : 0 | 6 | 12 | 24, default 6
+        Motion parameters: 6, 12 with their differences, 24 with the squares of both, or 0.
+    tissue : 'csf' | 'white_matter' | 'global_signal' | Iterable['csf' | 'white_matter' | 'global_signal'], default ()
+        Mean signals: any of csf, white_matter and global_signal.
+    compcor : int, default 0
+        Use up to this many CompCor components, with the cosines that they were computed after.
+    compcor_mask : 'combined' | 'separate' | 'temporal', default 'combined'
+        CompCor from CSF and white matter combined, from each of them, or temporal CompCor.
+    censor_fd : float | None, default None
+        Censor volumes whose framewise displacement is above this, in mm.
+    censor_dvars : float | None, default None
+        Censor volumes whose standardised DVARS is above this.
+    censor_before : int, default 0
+        Also censor this many volumes before each that censor_fd or censor_dvars takes.
+    censor_after : int, default 0
+        Also censor this many volumes after each that censor_fd or censor_dvars takes.
+    censor_non_steady : bool, default True
+        Censor the volumes that are marked as not yet in the steady state.
+    extra_tables : str | Iterable[str], default ()
+        Further confounds of each run, by how their file names end, as in desc-physio_timeseries.tsv.
+        They lie beside the BOLD file, or in another dataset, as in tedana/desc-noise_timeseries.tsv.
+    """
+    def __init__(
+        self,
+        *,
+        hrf: str | Response = "spm",
+        high_pass: float | None = 128.0,
+        drift: Literal["cosine", "polynomial", "none"] = "cosine",
+        polynomial_degree: int | None = None,
+        condition_column: str | None = None,
+        conditions: str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None = (),
+        define: str | Iterable[str] | Mapping[str, Any] | None = (),
+        select_events: str | None = None,
+        ignore_columns: str | Iterable[str] | None = (),
+        missing_values: str | Iterable[str] | Mapping[str, Any] | None = (),
+        duration_column: str | None = None,
+        duration: float | None = None,
+        missing_duration: float | None = None,
+        allow_overlap: bool = False,
+        stopped_early: bool = False,
+        amplitude_column: str | None = None,
+        modulators: str | Iterable[str] | None = (),
+        orthogonalize: bool = False,
+        onset_shift: float = 0.0,
+        confound_columns: str | Iterable[str] | None = (),
+        motion: Literal[0, 6, 12, 24] = 6,
+        tissue: Literal["csf", "white_matter", "global_signal"]
+        | Iterable[Literal["csf", "white_matter", "global_signal"]] = (),
+        compcor: int = 0,
+        compcor_mask: Literal["combined", "separate", "temporal"] = "combined",
+        censor_fd: float | None = None,
+        censor_dvars: float | None = None,
+        censor_before: int = 0,
+        censor_after: int = 0,
+        censor_non_steady: bool = True,
+        extra_tables: str | Iterable[str] = (),
+    ) -> None: ...
+
+class GroupDecodingOptions(_GroupDecodingOptions):
+    """A group test of decoding scores.
+
+    Other Parameters
+    ----------------
+    draws : int, default 9999
+        How often one of each subject's own permutations is drawn, to make the group's null.
+    alpha : float, default 0.05
+        The family-wise error rate of the lower bounds on prevalence.
+    seed : int, default 0
+        Seed of the draws.
+    """
+    def __init__(self, *, draws: int = 9999, alpha: float = 0.05, seed: int = 0) -> None: ...
+
+class GroupModel(_GroupModel):
+    """How subjects' maps are modelled.
+
+    Other Parameters
+    ----------------
+    formula : str, default '1'
+        Columns of the table, as in 'group + age' or 'group * session'. 1 is the mean alone.
+    subjects : str | None, default None
+        Use only the subjects whose row meets this query, as in "age >= 18 and site != 'b'".
+    within : Mapping[str, str | Iterable[str]], default {}
+        Within-subject factors over first-level conditions, each with its levels, as in
+        'load=low,high'. They are crossed with each other and with the formula.
+    cells : str | Iterable[str], default ()
+        The first-level name of each cell of within, with the last factor changing fastest; or one
+        pattern such as '{load}_{side}'. By default the cell's levels, in the order of the factors.
+    within_test : 'auto' | 'multivariate' | 'univariate', default 'auto'
+        The F test of several differences within subjects. univariate has the Greenhouse-Geisser
+        correction. auto is multivariate, unless the subjects are too few for that.
+    method : 'ols' | 'mixed', default 'ols'
+        ols tests the subjects' effects. mixed also weights each by its first-level variance.
+    equal_variances : bool, default False
+        Assume one variance for all groups, as Student's t does. By default each has its own.
+    min_coverage : float, default 0.5
+        The share of subjects, in each group compared, who must have data for a voxel's test.
+    blocks : str | None, default None
+        A column of the table, such as site. Subjects are permuted only within its levels.
+    in_order : bool, default False
+        Vouch that the table's rows are in the order of the maps, where no label joins them.
+    zeros : 'auto' | 'missing' | 'data', default 'auto'
+        What an exact 0 in a map means. auto takes it for outside the brain, except in glmfmri's
+        own maps and in maps of few values around 0, such as accuracy minus chance.
+    chance : float | None, default None
+        Subtracted from every map, for accuracy maps from other tools.
+    """
+    def __init__(
+        self,
+        *,
+        formula: str = "1",
+        subjects: str | None = None,
+        within: Mapping[str, str | Iterable[str]] = {},
+        cells: str | Iterable[str] = (),
+        within_test: Literal["auto", "multivariate", "univariate"] = "auto",
+        method: Literal["ols", "mixed"] = "ols",
+        equal_variances: bool = False,
+        min_coverage: float = 0.5,
+        blocks: str | None = None,
+        in_order: bool = False,
+        zeros: Literal["auto", "missing", "data"] = "auto",
+        chance: float | None = None,
+    ) -> None: ...
+
+class GroupOptions(_GroupOptions):
+    """A group model, the contrasts to write and how to threshold them.
+
+    Other Parameters
+    ----------------
+    formula : str, default '1'
+        Columns of the table, as in 'group + age' or 'group * session'. 1 is the mean alone.
+    subjects : str | None, default None
+        Use only the subjects whose row meets this query, as in "age >= 18 and site != 'b'".
+    within : Mapping[str, str | Iterable[str]], default {}
+        Within-subject factors over first-level conditions, each with its levels, as in
+        'load=low,high'. They are crossed with each other and with the formula.
+    cells : str | Iterable[str], default ()
+        The first-level name of each cell of within, with the last factor changing fastest; or one
+        pattern such as '{load}_{side}'. By default the cell's levels, in the order of the factors.
+    within_test : 'auto' | 'multivariate' | 'univariate', default 'auto'
+        The F test of several differences within subjects. univariate has the Greenhouse-Geisser
+        correction. auto is multivariate, unless the subjects are too few for that.
+    method : 'ols' | 'mixed', default 'ols'
+        ols tests the subjects' effects. mixed also weights each by its first-level variance.
+    equal_variances : bool, default False
+        Assume one variance for all groups, as Student's t does. By default each has its own.
+    min_coverage : float, default 0.5
+        The share of subjects, in each group compared, who must have data for a voxel's test.
+    blocks : str | None, default None
+        A column of the table, such as site. Subjects are permuted only within its levels.
+    in_order : bool, default False
+        Vouch that the table's rows are in the order of the maps, where no label joins them.
+    zeros : 'auto' | 'missing' | 'data', default 'auto'
+        What an exact 0 in a map means. auto takes it for outside the brain, except in glmfmri's
+        own maps and in maps of few values around 0, such as accuracy minus chance.
+    chance : float | None, default None
+        Subtracted from every map, for accuracy maps from other tools.
+    threshold : 'fdr' | 'bonferroni' | 'uncorrected', default 'fdr'
+        Correction for the number of voxels tested.
+    alpha : float | None, default None
+        Error rate: 0.05 by default, or 0.001 for an uncorrected threshold.
+    sided : 'two' | 'positive' | 'negative', default 'two'
+        Which effects a t test looks for: two for both signs, positive or negative.
+    min_cluster_size : int, default 1
+        Leave out clusters with fewer voxels or vertices. This is not a correction.
+    connectivity : 6 | 18 | 26, default 6
+        Voxels are neighbours if they share a face (6), also an edge (18) or also a corner (26).
+    mesh : str | Path | Iterable[str | Path], default ()
+        Surface meshes, which clusters of vertices need. For CIFTI, the left and then the right.
+    peaks_per_cluster : int, default 3
+        The most local maxima that the table of peaks lists for one cluster.
+    peak_distance : float, default 8.0
+        The least distance between two listed peaks of one cluster, in mm.
+    across_contrasts : bool, default False
+        Correct all contrasts together, so that the error rate holds over them all.
+    conjunctions : str | Iterable[str], default ()
+        Each NAME=A & B, with the names of contrasts: where all of those effects are present.
+    permutations : int, default 0
+        Permutations for family-wise p-values, which then threshold the map; 5000 is usual.
+    tfce : bool, default False
+        With permutations, also use threshold-free cluster enhancement.
+    cluster_threshold : float, default 0.001
+        The uncorrected p that forms clusters for the permutation test of cluster mass.
+    fwe : 'voxel' | 'cluster' | 'tfce' | None, default None
+        Which permutation test thresholds the map: voxel (the maximum statistic), cluster (mass) or
+        tfce. By default voxel, or tfce if that is asked for.
+    seed : int, default 0
+        Seed of the random permutations.
+    table : str | Path | None, default None
+        Table with a row per subject or per map. In a BIDS study, by default participants.tsv
+        with the columns of sessions.tsv and phenotype.
+    contrasts : str | Iterable[str], default ()
+        Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term.
+    atlas : Any, default None
+        Names the clusters and peaks. By default that of [regions], or in MNI space a fetched one.
+    """
+    def __init__(
+        self,
+        *,
+        formula: str = "1",
+        subjects: str | None = None,
+        within: Mapping[str, str | Iterable[str]] = {},
+        cells: str | Iterable[str] = (),
+        within_test: Literal["auto", "multivariate", "univariate"] = "auto",
+        method: Literal["ols", "mixed"] = "ols",
+        equal_variances: bool = False,
+        min_coverage: float = 0.5,
+        blocks: str | None = None,
+        in_order: bool = False,
+        zeros: Literal["auto", "missing", "data"] = "auto",
+        chance: float | None = None,
+        threshold: Literal["fdr", "bonferroni", "uncorrected"] = "fdr",
+        alpha: float | None = None,
+        sided: Literal["two", "positive", "negative"] = "two",
+        min_cluster_size: int = 1,
+        connectivity: Literal[6, 18, 26] = 6,
+        mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+        peaks_per_cluster: int = 3,
+        peak_distance: float = 8.0,
+        across_contrasts: bool = False,
+        conjunctions: str | Iterable[str] = (),
+        permutations: int = 0,
+        tfce: bool = False,
+        cluster_threshold: float = 0.001,
+        fwe: Literal["voxel", "cluster", "tfce"] | None = None,
+        seed: int = 0,
+        table: str | PathLike[str] | None = None,
+        contrasts: str | Iterable[str] = (),
+        atlas: Any = None,
+    ) -> None: ...
+
+class InferenceOptions(_InferenceOptions):
+    """The same where the data are at hand, so that a contrast can also be tested by permutation.
+
+    Other Parameters
+    ----------------
+    threshold : 'fdr' | 'bonferroni' | 'uncorrected', default 'fdr'
+        Correction for the number of voxels tested.
+    alpha : float | None, default None
+        Error rate: 0.05 by default, or 0.001 for an uncorrected threshold.
+    sided : 'two' | 'positive' | 'negative', default 'two'
+        Which effects a t test looks for: two for both signs, positive or negative.
+    min_cluster_size : int, default 1
+        Leave out clusters with fewer voxels or vertices. This is not a correction.
+    connectivity : 6 | 18 | 26, default 6
+        Voxels are neighbours if they share a face (6), also an edge (18) or also a corner (26).
+    mesh : str | Path | Iterable[str | Path], default ()
+        Surface meshes, which clusters of vertices need. For CIFTI, the left and then the right.
+    peaks_per_cluster : int, default 3
+        The most local maxima that the table of peaks lists for one cluster.
+    peak_distance : float, default 8.0
+        The least distance between two listed peaks of one cluster, in mm.
+    across_contrasts : bool, default False
+        Correct all contrasts together, so that the error rate holds over them all.
+    conjunctions : str | Iterable[str], default ()
+        Each NAME=A & B, with the names of contrasts: where all of those effects are present.
+    permutations : int, default 0
+        Permutations for family-wise p-values, which then threshold the map; 5000 is usual.
+    tfce : bool, default False
+        With permutations, also use threshold-free cluster enhancement.
+    cluster_threshold : float, default 0.001
+        The uncorrected p that forms clusters for the permutation test of cluster mass.
+    fwe : 'voxel' | 'cluster' | 'tfce' | None, default None
+        Which permutation test thresholds the map: voxel (the maximum statistic), cluster (mass) or
+        tfce. By default voxel, or tfce if that is asked for.
+    seed : int, default 0
+        Seed of the random permutations.
+    """
+    def __init__(
+        self,
+        *,
+        threshold: Literal["fdr", "bonferroni", "uncorrected"] = "fdr",
+        alpha: float | None = None,
+        sided: Literal["two", "positive", "negative"] = "two",
+        min_cluster_size: int = 1,
+        connectivity: Literal[6, 18, 26] = 6,
+        mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+        peaks_per_cluster: int = 3,
+        peak_distance: float = 8.0,
+        across_contrasts: bool = False,
+        conjunctions: str | Iterable[str] = (),
+        permutations: int = 0,
+        tfce: bool = False,
+        cluster_threshold: float = 0.001,
+        fwe: Literal["voxel", "cluster", "tfce"] | None = None,
+        seed: int = 0,
+    ) -> None: ...
+
+class Model(_Model):
+    """How runs are modelled and fitted. Times are in seconds.
+
+    Other Parameters
+    ----------------
+    hrf : str | Response, default 'spm'
+        Response model: spm, glover, fsl, afni-gam, afni-block or gamma(SHAPE, SCALE), each with
+        optional +derivative and +dispersion; or fir(LENGTH, STEP) or gaussian(LENGTH, STEP); or
+        auto, which learns the subject's latency and shape, and each voxel's latency.
+    high_pass : float | None, default 128.0
+        Cutoff period of the cosine drift terms, in seconds; 0 for none.
+    drift : 'cosine' | 'polynomial' | 'none', default 'cosine'
+        The kind of drift terms.
+    polynomial_degree : int | None, default None
+        Degree of polynomial drift. By default 1, plus 1 for every 150 s of the run.
+    condition_column : str | None, default None
+        The events column that names the conditions, if it is not trial_type.
+    conditions : str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None, default ()
+        Model only these conditions (names or patterns); other events join the baseline.
+    define : str | Iterable[str] | Mapping[str, Any] | None, default ()
+        Conditions from any events columns, in place of trial_type's: NAME=QUERY for each, as in
+        'hit=correct == 1 and rt > 0.2'. In Python, a dict, which `conditions` takes too.
+    select_events : str | None, default None
+        Use only the rows of the events that meet this query, as in "sub == '{sub}'". A name in
+        curly brackets is that label in the BOLD file's name.
+    ignore_columns : str | Iterable[str] | None, default ()
+        Events columns to read as if they were not there.
+    missing_values : str | Iterable[str] | Mapping[str, Any] | None, default ()
+        Codes that stand for a missing value in the events: COLUMN=CODE for each, as in rt=0.
+    duration_column : str | None, default None
+        The events column to use as durations, such as response_time.
+    duration : float | None, default None
+        One duration for all events, in seconds, in place of the table's; 0 makes impulses.
+    missing_duration : float | None, default None
+        The duration of the events that have none, in seconds; 0 makes them impulses.
+    allow_overlap : bool, default False
+        Vouch that events of one condition really overlap for long, so that their responses add.
+    stopped_early : bool, default False
+        Vouch that scans stopped before their events did. What was acquired is then fitted.
+    amplitude_column : str | None, default None
+        The events column that scales each event's response, uncentred, as FSL's third column.
+    modulators : str | Iterable[str] | None, default ()
+        Parametric modulators: COLUMN for every condition, or CONDITION:COLUMN for one.
+    orthogonalize : bool, default False
+        Orthogonalise each modulator against its condition and the modulators before it.
+    onset_shift : float, default 0.0
+        Seconds added to every onset; negative moves the events earlier.
+    confound_columns : str | Iterable[str] | None, default ()
+        The confounds to use, by name or by pattern such as 'trans_?'. By default, all; but of
+        fMRIPrep's table, the six motion parameters.
+    noise : 'auto' | 'ar1' | 'ols', default 'auto'
+        Noise model. auto gives calibrated p-values; ar1 and ols are for comparison with other
+        tools, and give too many false positives on real data.
+    smooth : float | None, default None
+        Full width at half maximum of spatial smoothing, in mm. None by default.
+    mesh : str | Path | Iterable[str | Path], default ()
+        The midthickness surface, or the left and the right one, on which surface data are smoothed,
+        clustered and drawn. A study finds it by itself.
+    ridge : 'auto' | float | None, default None
+        Also give ridge estimates, with this penalty or with auto. t, z and p stay unpenalised.
+    scale : 'auto' | 'percent' | 'none', default 'auto'
+        Unit of effects: percent of each voxel's mean, or none for the data's own units. auto is
+        percent unless the data have no baseline.
+    motion : 0 | 6 | 12 | 24, default 6
+        Motion parameters: 6, 12 with their differences, 24 with the squares of both, or 0.
+    tissue : 'csf' | 'white_matter' | 'global_signal' | Iterable['csf' | 'white_matter' | 'global_signal'], default ()
+        Mean signals: any of csf, white_matter and global_signal.
+    compcor : int, default 0
+        Use up to this many CompCor components, with the cosines that they were computed after.
+    compcor_mask : 'combined' | 'separate' | 'temporal', default 'combined'
+        CompCor from CSF and white matter combined, from each of them, or temporal CompCor.
+    censor_fd : float | None, default None
+        Censor volumes whose framewise displacement is above this, in mm.
+    censor_dvars : float | None, default None
+        Censor volumes whose standardised DVARS is above this.
+    censor_before : int, default 0
+        Also censor this many volumes before each that censor_fd or censor_dvars takes.
+    censor_after : int, default 0
+        Also censor this many volumes after each that censor_fd or censor_dvars takes.
+    censor_non_steady : bool, default True
+        Censor the volumes that are marked as not yet in the steady state.
+    extra_tables : str | Iterable[str], default ()
+        Further confounds of each run, by how their file names end, as in desc-physio_timeseries.tsv.
+        They lie beside the BOLD file, or in another dataset, as in tedana/desc-noise_timeseries.tsv.
+    """
+    def __init__(
+        self,
+        *,
+        hrf: str | Response = "spm",
+        high_pass: float | None = 128.0,
+        drift: Literal["cosine", "polynomial", "none"] = "cosine",
+        polynomial_degree: int | None = None,
+        condition_column: str | None = None,
+        conditions: str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None = (),
+        define: str | Iterable[str] | Mapping[str, Any] | None = (),
+        select_events: str | None = None,
+        ignore_columns: str | Iterable[str] | None = (),
+        missing_values: str | Iterable[str] | Mapping[str, Any] | None = (),
+        duration_column: str | None = None,
+        duration: float | None = None,
+        missing_duration: float | None = None,
+        allow_overlap: bool = False,
+        stopped_early: bool = False,
+        amplitude_column: str | None = None,
+        modulators: str | Iterable[str] | None = (),
+        orthogonalize: bool = False,
+        onset_shift: float = 0.0,
+        confound_columns: str | Iterable[str] | None = (),
+        noise: Literal["auto", "ar1", "ols"] = "auto",
+        smooth: float | None = None,
+        mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+        ridge: Literal["auto"] | float | None = None,
+        scale: Literal["auto", "percent", "none"] = "auto",
+        motion: Literal[0, 6, 12, 24] = 6,
+        tissue: Literal["csf", "white_matter", "global_signal"]
+        | Iterable[Literal["csf", "white_matter", "global_signal"]] = (),
+        compcor: int = 0,
+        compcor_mask: Literal["combined", "separate", "temporal"] = "combined",
+        censor_fd: float | None = None,
+        censor_dvars: float | None = None,
+        censor_before: int = 0,
+        censor_after: int = 0,
+        censor_non_steady: bool = True,
+        extra_tables: str | Iterable[str] = (),
+    ) -> None: ...
+
+class Regions(_Regions):
+    """Regions from atlases, masks and spheres, as in `Regions(spheres={"ffa": (42, -54, -18, 8)})`.
+
+    An image is a path, a nibabel image or an array. In a study it can also be how the name of each
+    subject's own file ends, as in "desc-aparcaseg_dseg".
+
+    Other Parameters
+    ----------------
+    atlas : Any, default ()
+        A label image, or one for each hemisphere; harvard-oxford or allen, once fetched; or what
+        one of nilearn's atlas fetchers returns.
+    names : Any, default None
+        The atlas's names, if they are not beside it: a dseg.tsv, FSL's XML or a colour table.
+    only : str | Iterable[str], default ()
+        Use only these of the atlas's regions, by name, pattern or number.
+    masks : Mapping[str, Any], default {}
+        A mask image for each name.
+    spheres : Mapping[str, Iterable[float]], default {}
+        For each name, the centre's x, y and z and the radius, in mm.
+    functional : Mapping[str, Functional], default {}
+        For each name, a region defined by function: a parcel, a contrast and how much is best.
+    """
+    def __init__(
+        self,
+        *,
+        atlas: Any = (),
+        names: Any = None,
+        only: str | Iterable[str] = (),
+        masks: Mapping[str, Any] = {},
+        spheres: Mapping[str, Iterable[float]] = {},
+        functional: Mapping[str, Functional] = {},
+    ) -> None: ...
+
+class Strategy(_Strategy):
+    """Confounds by kind, from a table with fMRIPrep's column names.
+
+    Other Parameters
+    ----------------
+    motion : 0 | 6 | 12 | 24, default 6
+        Motion parameters: 6, 12 with their differences, 24 with the squares of both, or 0.
+    tissue : 'csf' | 'white_matter' | 'global_signal' | Iterable['csf' | 'white_matter' | 'global_signal'], default ()
+        Mean signals: any of csf, white_matter and global_signal.
+    compcor : int, default 0
+        Use up to this many CompCor components, with the cosines that they were computed after.
+    compcor_mask : 'combined' | 'separate' | 'temporal', default 'combined'
+        CompCor from CSF and white matter combined, from each of them, or temporal CompCor.
+    censor_fd : float | None, default None
+        Censor volumes whose framewise displacement is above this, in mm.
+    censor_dvars : float | None, default None
+        Censor volumes whose standardised DVARS is above this.
+    censor_before : int, default 0
+        Also censor this many volumes before each that censor_fd or censor_dvars takes.
+    censor_after : int, default 0
+        Also censor this many volumes after each that censor_fd or censor_dvars takes.
+    censor_non_steady : bool, default True
+        Censor the volumes that are marked as not yet in the steady state.
+    extra_tables : str | Iterable[str], default ()
+        Further confounds of each run, by how their file names end, as in desc-physio_timeseries.tsv.
+        They lie beside the BOLD file, or in another dataset, as in tedana/desc-noise_timeseries.tsv.
+    """
+    def __init__(
+        self,
+        *,
+        motion: Literal[0, 6, 12, 24] = 6,
+        tissue: Literal["csf", "white_matter", "global_signal"]
+        | Iterable[Literal["csf", "white_matter", "global_signal"]] = (),
+        compcor: int = 0,
+        compcor_mask: Literal["combined", "separate", "temporal"] = "combined",
+        censor_fd: float | None = None,
+        censor_dvars: float | None = None,
+        censor_before: int = 0,
+        censor_after: int = 0,
+        censor_non_steady: bool = True,
+        extra_tables: str | Iterable[str] = (),
+    ) -> None: ...
+
+class TrialOptions(_TrialOptions):
+    """Which responses are estimated, and how.
+
+    Other Parameters
+    ----------------
+    method : 'ridge' | 'lsa' | 'lss' | None, default None
+        ridge shrinks trials towards their run's common response; lsa fits all in one model; lss
+        fits each against the rest. By default ridge per trial, and lsa per run.
+    per : 'trial' | 'run', default 'trial'
+        One estimate for each trial, or one for each condition in each run.
+    trials : str | Iterable[str], default ()
+        The conditions (names or patterns) whose events are trials; by default all. The others,
+        such as cues, stay in the model as conditions.
+    denoise : 'default' | 'auto' | 'none', default 'default'
+        auto removes noise that voxels share; the data choose how many components, possibly none.
+        The default is auto for the method ridge, and none for the others.
+    """
+    def __init__(
+        self,
+        *,
+        method: Literal["ridge", "lsa", "lss"] | None = None,
+        per: Literal["trial", "run"] = "trial",
+        trials: str | Iterable[str] = (),
+        denoise: Literal["default", "auto", "none"] = "default",
+    ) -> None: ...
+
+__version__: str
+
+def beta_series(patterns: Patterns, regions: Any, smooth: float | None = None) -> BetaSeries:
+    """Correlate trial estimates within each condition; then call `.contrast("face - house")`.
+
+    `patterns` are from `fit_trials`, best with `denoise="none"`. `regions` is anything that
+    `Regions.of` takes. `smooth`, in mm, applies to the voxels and not to the regions.
+    """
+
+def conjunction(contrasts: Iterable[Contrast | ImageLike]) -> Contrast:
+    """Test whether every one of several effects is present, as Nichols et al. (2005) do.
+
+    Each voxel takes the values of its weakest contrast, so its p is the largest of theirs and holds
+    even if all but one of the effects are real. The contrasts need not be independent.
+
+    t contrasts must agree in sign: the result is their minimum where all are positive, their
+    maximum where all are negative, and 0 elsewhere. If any is an F test, so is the result, and
+    signs play no part. A voxel is tested only where all of the contrasts are.
+    """
+
+def decode(
+    data: Any,
+    labels: Any = None,
+    groups: str | Iterable[Any] | None = None,
+    *,
+    table: Any = None,
+    mask: Any = None,
+    atlas: Any = None,
+    cv: Any = None,
+    progress: bool | Progress = True,
+    target: str = "trial_type",
+    subjects: str | Iterable[Any] | None = None,
+    covariates: str | Iterable[str] | Iterable[Any] | None = (),
+    folds: int | None = None,
+    classes: str | Iterable[str] | Iterable[float] | None = (),
+    train: str | Iterable[Any] | None = None,
+    test: str | Iterable[Any] | None = None,
+    model: Literal["auto", "logistic", "softmax", "ridge", "svm", "l1", "regression"]
+    | AnyEstimator = "auto",
+    alpha: float | Literal["auto"] | None = None,
+    select: int | None = None,
+    centre: bool | None = None,
+    permutations: int = 0,
+    mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+    blocks: str | Iterable[Any] | None = None,
+    seed: int = 0,
+) -> DecodingResult:
+    """Predict each run's `labels` from its patterns, by a model of the other runs.
+
+    `data` is a `Patterns`, a (patterns, voxels) array, a 4-D image or a list of 3-D ones. `labels`,
+    `groups` (the runs) and `blocks` have a value for each pattern, or name columns of the patterns'
+    table or of `table` (a path or a DataFrame); by default trial_type, run and block. `cv` is a
+    scikit-learn splitter. Only the voxels of `mask` are used. With an `atlas` or `Regions`, each
+    region is decoded too, into `.regions`.
+
+    `options` are those of `DecodingOptions`, such as `classes`, `model` and `permutations`. For
+    cross-decoding, `train` and `test` are text such as "phase=seen", or boolean arrays. `model` may
+    be a scikit-learn estimator.
+
+    With `subjects`, which is a column's name or a value for each pattern, whole subjects are held
+    out. `covariates` then names columns, or is a table or an array with a row for each pattern.
+    `data` may also be a list or dict of `Patterns`, one for each subject.
+
+    Other Parameters
+    ----------------
+    target : str, default 'trial_type'
+        The column to predict.
+    groups : str | Iterable[Any] | None, default None
+        The column that names the runs, which are held out one at a time.
+    subjects : str | Iterable[Any] | None, default None
+        The column that names the subjects, who are then held out whole. Each may have one label,
+        such as a diagnosis, or patterns of several conditions.
+    covariates : str | Iterable[str] | Iterable[Any] | None, default ()
+        Between subjects, columns such as site or age whose effect on each voxel is estimated in
+        each training fold, and removed.
+    folds : int | None, default None
+        The number of folds of subjects. By default 5 if each subject has one label, and otherwise
+        one for each subject.
+    classes : str | Iterable[str] | Iterable[float] | None, default ()
+        Decode only these classes. NAME=A,B merges several into one.
+    train : str | Iterable[Any] | None, default None
+        Train only on these rows, as in phase=seen or run=1,2,3. By default, all but those tested.
+    test : str | Iterable[Any] | None, default None
+        Test only on these rows, as in phase=imagined. By default, all but those trained on.
+    model : 'auto' | 'logistic' | 'softmax' | 'ridge' | 'svm' | 'l1' | 'regression' | AnyEstimator, default 'auto'
+        Logistic and softmax both mean logistic for two classes and softmax for more; l1 is their
+        sparse form, and svm a linear support vector machine. Auto is logistic, but ridge in a
+        searchlight and regression for a continuous target.
+    alpha : float | 'auto' | None, default None
+        A fixed penalty on the standardised voxels. By default nested validation chooses it, and a
+        searchlight uses the number of voxels in the sphere.
+    select : int | None, default None
+        Keep this many voxels, ranked by their F statistic in each training fold. It does not apply
+        to spheres.
+    centre : bool | None, default None
+        Centre each run's patterns on their mean. By default yes, unless class proportions differ
+        much between runs.
+    permutations : int, default 0
+        Repeat the whole validation with labels shuffled within runs, for a p-value; 1000 is
+        usual.
+    mesh : str | Path | Iterable[str | Path], default ()
+        The midthickness surface, or the left and the right one, along which a searchlight on surface
+        data measures its radius. By default the one that the patterns were estimated with.
+    blocks : str | Iterable[Any] | None, default None
+        The column whose blocks of trials are shuffled whole, or none. By default the column named
+        block, if there is one.
+    seed : int, default 0
+        Seed of the permutations, and of the folds of subjects.
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
+    """
+
+def decode_group(
+    results: Sequence[Any] | Mapping[Any, Any],
+    *,
+    progress: bool | Progress = True,
+    draws: int = 9999,
+    alpha: float = 0.05,
+    seed: int = 0,
+) -> GroupDecoding:
+    """Test whether some subjects carry information, and bound the share of those who do.
+
+    `results` has one entry for each subject: the result of `decode` or of `searchlight`, or a
+    folder that `glmfmri decode` wrote. A dict names the subjects. The tests are built from the
+    subjects' own permutations. `options` are those of `GroupDecodingOptions`.
+
+    Other Parameters
+    ----------------
+    draws : int, default 9999
+        How often one of each subject's own permutations is drawn, to make the group's null.
+    alpha : float, default 0.05
+        The family-wise error rate of the lower bounds on prevalence.
+    seed : int, default 0
+        Seed of the draws.
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
+    """
+
+def design_matrix(
+    events: Events,
+    frame_times: ArrayLike,
+    confounds: Confounds = None,
+    *,
+    censor: Censor = None,
+    **options: Any,
+) -> Design:
+    """The design for volumes sampled at `frame_times` seconds; `.frame` is its DataFrame.
+
+    `options` are those of `glmfmri.design.DesignOptions`, such as `hrf` and `motion`.
+    """
+
+def fit_glm(
+    runs: Run | Iterable[Run],
+    mask: Any = None,
+    hrf: str | Response = "spm",
+    high_pass: float | None = 128,
+    noise: Literal["auto", "ar1", "ols"] = "auto",
+    smooth: float | None = None,
+    ridge: Literal["auto"] | float | None = None,
+    *,
+    ppi: Any = None,
+    interaction: Literal["neural", "bold"] | None = None,
+    progress: bool | Progress = True,
+    drift: Literal["cosine", "polynomial", "none"] = "cosine",
+    polynomial_degree: int | None = None,
+    condition_column: str | None = None,
+    conditions: str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None = (),
+    define: str | Iterable[str] | Mapping[str, Any] | None = (),
+    select_events: str | None = None,
+    ignore_columns: str | Iterable[str] | None = (),
+    missing_values: str | Iterable[str] | Mapping[str, Any] | None = (),
+    duration_column: str | None = None,
+    duration: float | None = None,
+    missing_duration: float | None = None,
+    allow_overlap: bool = False,
+    stopped_early: bool = False,
+    amplitude_column: str | None = None,
+    modulators: str | Iterable[str] | None = (),
+    orthogonalize: bool = False,
+    onset_shift: float = 0.0,
+    confound_columns: str | Iterable[str] | None = (),
+    mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+    scale: Literal["auto", "percent", "none"] = "auto",
+    motion: Literal[0, 6, 12, 24] = 6,
+    tissue: Literal["csf", "white_matter", "global_signal"]
+    | Iterable[Literal["csf", "white_matter", "global_signal"]] = (),
+    compcor: int = 0,
+    compcor_mask: Literal["combined", "separate", "temporal"] = "combined",
+    censor_fd: float | None = None,
+    censor_dvars: float | None = None,
+    censor_before: int = 0,
+    censor_after: int = 0,
+    censor_non_steady: bool = True,
+    extra_tables: str | Iterable[str] = (),
+) -> Fit:
+    """Fit a GLM to every voxel of one or more `runs`; then call `.contrast("face - house")`.
+
+    `mask` is a path, an image or a boolean array, and is computed if not given. `high_pass` is in
+    seconds and `smooth` in mm. `hrf="auto"` learns the response, and keeps it in `.response`.
+    `glmfmri.Model` describes these and the other `options`. Whatever was decided or left out is
+    raised as a `GlmfmriWarning` and kept in `.notices`. So are the checks that need attention,
+    which are kept with the others in `.checks`.
+
+    `ppi` is a seed region, as `Regions.of` takes it. The model then has its series, "seed", and
+    its interaction with each condition, as in "face:ppi". Those are formed after deconvolution,
+    or from the series itself if `interaction` is "bold".
+
+    Other Parameters
+    ----------------
+    hrf : str | Response, default 'spm'
+        Response model: spm, glover, fsl, afni-gam, afni-block or gamma(SHAPE, SCALE), each with
+        optional +derivative and +dispersion; or fir(LENGTH, STEP) or gaussian(LENGTH, STEP); or
+        auto, which learns the subject's latency and shape, and each voxel's latency.
+    high_pass : float | None, default 128
+        Cutoff period of the cosine drift terms, in seconds; 0 for none.
+    drift : 'cosine' | 'polynomial' | 'none', default 'cosine'
+        The kind of drift terms.
+    polynomial_degree : int | None, default None
+        Degree of polynomial drift. By default 1, plus 1 for every 150 s of the run.
+    condition_column : str | None, default None
+        The events column that names the conditions, if it is not trial_type.
+    conditions : str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None, default ()
+        Model only these conditions (names or patterns); other events join the baseline.
+    define : str | Iterable[str] | Mapping[str, Any] | None, default ()
+        Conditions from any events columns, in place of trial_type's: NAME=QUERY for each, as in
+        'hit=correct == 1 and rt > 0.2'. In Python, a dict, which `conditions` takes too.
+    select_events : str | None, default None
+        Use only the rows of the events that meet this query, as in "sub == '{sub}'". A name in
+        curly brackets is that label in the BOLD file's name.
+    ignore_columns : str | Iterable[str] | None, default ()
+        Events columns to read as if they were not there.
+    missing_values : str | Iterable[str] | Mapping[str, Any] | None, default ()
+        Codes that stand for a missing value in the events: COLUMN=CODE for each, as in rt=0.
+    duration_column : str | None, default None
+        The events column to use as durations, such as response_time.
+    duration : float | None, default None
+        One duration for all events, in seconds, in place of the table's; 0 makes impulses.
+    missing_duration : float | None, default None
+        The duration of the events that have none, in seconds; 0 makes them impulses.
+    allow_overlap : bool, default False
+        Vouch that events of one condition really overlap for long, so that their responses add.
+    stopped_early : bool, default False
+        Vouch that scans stopped before their events did. What was acquired is then fitted.
+    amplitude_column : str | None, default None
+        The events column that scales each event's response, uncentred, as FSL's third column.
+    modulators : str | Iterable[str] | None, default ()
+        Parametric modulators: COLUMN for every condition, or CONDITION:COLUMN for one.
+    orthogonalize : bool, default False
+        Orthogonalise each modulator against its condition and the modulators before it.
+    onset_shift : float, default 0.0
+        Seconds added to every onset; negative moves the events earlier.
+    confound_columns : str | Iterable[str] | None, default ()
+        The confounds to use, by name or by pattern such as 'trans_?'. By default, all; but of
+        fMRIPrep's table, the six motion parameters.
+    noise : 'auto' | 'ar1' | 'ols', default 'auto'
+        Noise model. auto gives calibrated p-values; ar1 and ols are for comparison with other
+        tools, and give too many false positives on real data.
+    smooth : float | None, default None
+        Full width at half maximum of spatial smoothing, in mm. None by default.
+    mesh : str | Path | Iterable[str | Path], default ()
+        The midthickness surface, or the left and the right one, on which surface data are smoothed,
+        clustered and drawn. A study finds it by itself.
+    ridge : 'auto' | float | None, default None
+        Also give ridge estimates, with this penalty or with auto. t, z and p stay unpenalised.
+    scale : 'auto' | 'percent' | 'none', default 'auto'
+        Unit of effects: percent of each voxel's mean, or none for the data's own units. auto is
+        percent unless the data have no baseline.
+    motion : 0 | 6 | 12 | 24, default 6
+        Motion parameters: 6, 12 with their differences, 24 with the squares of both, or 0.
+    tissue : 'csf' | 'white_matter' | 'global_signal' | Iterable['csf' | 'white_matter' | 'global_signal'], default ()
+        Mean signals: any of csf, white_matter and global_signal.
+    compcor : int, default 0
+        Use up to this many CompCor components, with the cosines that they were computed after.
+    compcor_mask : 'combined' | 'separate' | 'temporal', default 'combined'
+        CompCor from CSF and white matter combined, from each of them, or temporal CompCor.
+    censor_fd : float | None, default None
+        Censor volumes whose framewise displacement is above this, in mm.
+    censor_dvars : float | None, default None
+        Censor volumes whose standardised DVARS is above this.
+    censor_before : int, default 0
+        Also censor this many volumes before each that censor_fd or censor_dvars takes.
+    censor_after : int, default 0
+        Also censor this many volumes after each that censor_fd or censor_dvars takes.
+    censor_non_steady : bool, default True
+        Censor the volumes that are marked as not yet in the steady state.
+    extra_tables : str | Iterable[str], default ()
+        Further confounds of each run, by how their file names end, as in desc-physio_timeseries.tsv.
+        They lie beside the BOLD file, or in another dataset, as in tedana/desc-noise_timeseries.tsv.
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
+    """
+
+def fit_group(
+    contrasts_or_maps: Any = None,
+    table: Any = None,
+    formula: str = "1",
+    *,
+    method: Literal["ols", "mixed"] = "ols",
+    variances: Any = None,
+    mask: Any = None,
+    **options: Any,
+) -> GroupFit:
+    """Model subjects' effects; then call `.contrast("mean")` or `.contrast("patient - control")`.
+
+    The maps are a list of contrasts, paths, images or arrays, a dict of those by subject, one 4-D
+    image or a (maps, columns) array; or None if the table has a column of paths. With `within`,
+    they can also be first-level fits, or each subject's dict of maps by condition.
+
+    `table` is a file, a DataFrame or a BIDS dataset's folder, and `formula` names its columns.
+    `variances` are for mixed effects, where they are not found beside the maps. `GroupModel`
+    describes the other `options`. Whatever was decided or left out is raised as a `GlmfmriWarning`
+    and kept in `.notices`, which also says how each column was taken.
+    """
+
+def fit_trials(
+    runs: Run | Iterable[Run],
+    mask: Any = None,
+    method: Literal["ridge", "lsa", "lss"] | None = None,
+    per: Literal["trial", "run"] = "trial",
+    trials: Any = (),
+    *,
+    denoise: Literal["default", "auto", "none"] = "default",
+    progress: bool | Progress = True,
+    **options: Any,
+) -> Patterns:
+    """Estimate the response to each trial or, with `per="run"`, to each condition in each run.
+
+    `method` is "ridge" (the default per trial), "lsa" (the default per run) or "lss". `trials`
+    names the conditions whose events are trials; the others stay in the model as conditions.
+    `options` are those of `glmfmri.Model`, such as `hrf`, `high_pass` and `onset_shift`.
+
+    Ridge learns the response unless `hrf` is given, and removes the noise that voxels share unless
+    `denoise` is "none". The other methods do so with `hrf="auto"` and `denoise="auto"`.
+
+    Other Parameters
+    ----------------
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
+    """
+
+def load_contrast(
+    path: str | os.PathLike[str], name: str | None = None, **entities: str | int | None
+) -> Contrast:
+    """A contrast that glmfmri saved, to the float32 precision of its maps.
+
+    `path` is any one of its maps, or an output folder. In a folder with several contrasts, choose
+    by `name` (the contrast's name, or its label in file names) and by BIDS `entities`, such as
+    `subject="01"`, `session`, `task` or `hemi`. None asks for files that lack the entity.
+    """
+
+def load_decoder(source: str | os.PathLike[str]) -> Decoder:
+    """The decoder in a folder of `glmfmri decode`, of a study's subject or of `save_decoder`.
+
+    Where the `source` holds several, give the file that ends in decoder.json.
+    """
+
+def read_model_file(path: str | os.PathLike[str]) -> StudyModel:
+    """Read and check the model file at `path`. Paths in it count from the file's own folder."""
+
+def region_table(
+    contrasts_or_maps: Any,
+    regions: Any,
+    contrasts: str | Sequence[str] | Mapping[str, ContrastSpec] | None = None,
+    *,
+    mesh: MeshFiles = (),
+    zeros: Literal["auto", "missing", "data"] = "auto",
+    progress: bool | Progress = True,
+) -> pd.DataFrame:
+    """The mean effect of each map in each region, as a row for each.
+
+    `contrasts_or_maps` are as in `fit_group`, or just one. They may be fits, whose `contrasts`
+    are measured, by default each condition; only fits can have regions defined by function.
+    `regions` are `Regions`, an atlas, a mask, a sphere's x, y, z and radius in mm, or a dict of
+    masks and spheres by name. A sphere on a surface needs its `mesh`.
+
+    The columns are participant_id, contrast, row (of an F contrast), region, voxels (those with a
+    value), effect and map, and any session, task or run in the files' names. NaN is left out of a
+    mean, and so is 0 in another program's map unless `zeros` is "data".
+
+    Other Parameters
+    ----------------
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
+    """
+
+def region_tests(
+    values: pd.DataFrame,
+    table: Any = None,
+    formula: str = "1",
+    *,
+    subjects: str | None = None,
+    within: Mapping[str, str | Iterable[str]] = {},
+    cells: str | Iterable[str] = (),
+    within_test: Literal["auto", "multivariate", "univariate"] = "auto",
+    method: Literal["ols", "mixed"] = "ols",
+    equal_variances: bool = False,
+    min_coverage: float = 0.5,
+    blocks: str | None = None,
+    in_order: bool = False,
+    chance: float | None = None,
+    sided: Literal["two", "positive", "negative"] = "two",
+    across_contrasts: bool = False,
+    permutations: int = 0,
+    seed: int = 0,
+    contrasts: str | Iterable[str] = (),
+) -> pd.DataFrame:
+    """Test the `values` from `region_table` as a group, with a row for each test and region.
+
+    `table`, `formula` and the `options` of the model are those of `fit_group`. The others are
+    `contrasts` (by default the mean and every term), `sided`, `across_contrasts`, `permutations`
+    and `seed`. `p_fwe` and `p_fdr` are corrected across the regions of each test.
+
+    Other Parameters
+    ----------------
+    formula : str, default '1'
+        Columns of the table, as in 'group + age' or 'group * session'. 1 is the mean alone.
+    subjects : str | None, default None
+        Use only the subjects whose row meets this query, as in "age >= 18 and site != 'b'".
+    within : Mapping[str, str | Iterable[str]], default {}
+        Within-subject factors over first-level conditions, each with its levels, as in
+        'load=low,high'. They are crossed with each other and with the formula.
+    cells : str | Iterable[str], default ()
+        The first-level name of each cell of within, with the last factor changing fastest; or one
+        pattern such as '{load}_{side}'. By default the cell's levels, in the order of the factors.
+    within_test : 'auto' | 'multivariate' | 'univariate', default 'auto'
+        The F test of several differences within subjects. univariate has the Greenhouse-Geisser
+        correction. auto is multivariate, unless the subjects are too few for that.
+    method : 'ols' | 'mixed', default 'ols'
+        ols tests the subjects' effects. mixed also weights each by its first-level variance.
+    equal_variances : bool, default False
+        Assume one variance for all groups, as Student's t does. By default each has its own.
+    min_coverage : float, default 0.5
+        The share of subjects, in each group compared, who must have data for a voxel's test.
+    blocks : str | None, default None
+        A column of the table, such as site. Subjects are permuted only within its levels.
+    in_order : bool, default False
+        Vouch that the table's rows are in the order of the maps, where no label joins them.
+    chance : float | None, default None
+        Subtracted from every map, for accuracy maps from other tools.
+    sided : 'two' | 'positive' | 'negative', default 'two'
+        Which effects a t test looks for: two for both signs, positive or negative.
+    across_contrasts : bool, default False
+        Correct all contrasts together, so that the error rate holds over them all.
+    permutations : int, default 0
+        Permutations for family-wise p-values, which then threshold the map; 5000 is usual.
+    seed : int, default 0
+        Seed of the random permutations.
+    contrasts : str | Iterable[str], default ()
+        Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term.
+    """
+
+def report_figures(folder: str | os.PathLike[str], subject: str | None = None) -> dict[str, Figure]:
+    """The figures of an output folder's page, by names such as "Run 1/design".
+
+    In a study's folder they are the group's, unless a `subject` is given.
+    """
+
+@overload
+def run_study(
+    bids_dir: _PathLike,
+    out: _PathLike,
+    model: ModelLike = None,
+    *,
+    level: Literal["participant"] = "participant",
+    derivatives: _PathLike | None = None,
+    participants: str | Iterable[str] | None = None,
+    jobs: int = 1,
+    scheduler: Any = None,
+    allow_drop: bool = False,
+    report: bool = True,
+    progress: bool | Progress = True,
+) -> StudyResult:
+    """Write every subject's maps to `out`, or with `level="group"` test those together.
+
+    The level "quality" writes just the overview of the runs, which the group level starts with.
+    `bids_dir` is the dataset, and `derivatives` its preprocessed data if they lie elsewhere.
+    `participants` are the labels of the subjects to use, by default all.
+    `model` is a TOML or stats model file, or a dict. What is already there and up to date is
+    skipped, and what is displaced is set aside. A run that would drop whole steps or runs from a
+    finished subject is refused, unless `allow_drop` confirms it.
+
+    `jobs` subjects run at once; `scheduler`, a Dask address, cluster or client, runs them there
+    instead. A subject that fails does not stop the rest: it is in the result's `.failed`, and
+    raises a warning as each notice does. With `report`, the HTML pages are drawn too.
+
+    Other Parameters
+    ----------------
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
+    """
+
+@overload
+def run_study(
+    bids_dir: _PathLike,
+    out: _PathLike,
+    model: ModelLike = None,
+    *,
+    level: Literal["quality", "group"],
+    derivatives: _PathLike | None = None,
+    participants: str | Iterable[str] | None = None,
+    report: bool = True,
+    progress: bool | Progress = True,
+) -> StudyGroup:
+    """Write every subject's maps to `out`, or with `level="group"` test those together.
+
+    The level "quality" writes just the overview of the runs, which the group level starts with.
+    `bids_dir` is the dataset, and `derivatives` its preprocessed data if they lie elsewhere.
+    `participants` are the labels of the subjects to use, by default all.
+    `model` is a TOML or stats model file, or a dict. What is already there and up to date is
+    skipped, and what is displaced is set aside. A run that would drop whole steps or runs from a
+    finished subject is refused, unless `allow_drop` confirms it.
+
+    `jobs` subjects run at once; `scheduler`, a Dask address, cluster or client, runs them there
+    instead. A subject that fails does not stop the rest: it is in the result's `.failed`, and
+    raises a warning as each notice does. With `report`, the HTML pages are drawn too.
+
+    Other Parameters
+    ----------------
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
+    """
+
+def save_decoder(result: Any, folder: str | os.PathLike[str]) -> None:
+    """Save a decoding `result`'s decoder, or a `Decoder`, in a `folder` for `load_decoder`."""
+
+def searchlight(
+    data: Any,
+    labels: Any = None,
+    groups: str | Iterable[Any] | None = None,
+    *,
+    radius: float = 9.0,
+    table: Any = None,
+    mask: Any = None,
+    cv: Any = None,
+    progress: bool | Progress = True,
+    target: str = "trial_type",
+    subjects: str | Iterable[Any] | None = None,
+    covariates: str | Iterable[str] | Iterable[Any] | None = (),
+    folds: int | None = None,
+    classes: str | Iterable[str] | Iterable[float] | None = (),
+    train: str | Iterable[Any] | None = None,
+    test: str | Iterable[Any] | None = None,
+    model: Literal["auto", "logistic", "softmax", "ridge", "svm", "l1", "regression"]
+    | AnyEstimator = "auto",
+    alpha: float | Literal["auto"] | None = None,
+    centre: bool | None = None,
+    permutations: int = 0,
+    mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+    blocks: str | Iterable[Any] | None = None,
+    seed: int = 0,
+) -> SearchlightResult:
+    """`decode` from the sphere of `radius` mm around every voxel; `.image()` is the map.
+
+    The default model is ridge. Its penalty is not tuned: α is the number of voxels in the sphere.
+    `data`, `labels`, `groups`, `table`, `mask` and `cv` are as in `decode`.
+    On a surface the radius is along the `mesh`, which patterns from `fit_trials` may already have.
+
+    Other Parameters
+    ----------------
+    target : str, default 'trial_type'
+        The column to predict.
+    groups : str | Iterable[Any] | None, default None
+        The column that names the runs, which are held out one at a time.
+    subjects : str | Iterable[Any] | None, default None
+        The column that names the subjects, who are then held out whole. Each may have one label,
+        such as a diagnosis, or patterns of several conditions.
+    covariates : str | Iterable[str] | Iterable[Any] | None, default ()
+        Between subjects, columns such as site or age whose effect on each voxel is estimated in
+        each training fold, and removed.
+    folds : int | None, default None
+        The number of folds of subjects. By default 5 if each subject has one label, and otherwise
+        one for each subject.
+    classes : str | Iterable[str] | Iterable[float] | None, default ()
+        Decode only these classes. NAME=A,B merges several into one.
+    train : str | Iterable[Any] | None, default None
+        Train only on these rows, as in phase=seen or run=1,2,3. By default, all but those tested.
+    test : str | Iterable[Any] | None, default None
+        Test only on these rows, as in phase=imagined. By default, all but those trained on.
+    model : 'auto' | 'logistic' | 'softmax' | 'ridge' | 'svm' | 'l1' | 'regression' | AnyEstimator, default 'auto'
+        Logistic and softmax both mean logistic for two classes and softmax for more; l1 is their
+        sparse form, and svm a linear support vector machine. Auto is logistic, but ridge in a
+        searchlight and regression for a continuous target.
+    alpha : float | 'auto' | None, default None
+        A fixed penalty on the standardised voxels. By default nested validation chooses it, and a
+        searchlight uses the number of voxels in the sphere.
+    centre : bool | None, default None
+        Centre each run's patterns on their mean. By default yes, unless class proportions differ
+        much between runs.
+    permutations : int, default 0
+        Repeat the whole validation with labels shuffled within runs, for a p-value; 1000 is
+        usual.
+    mesh : str | Path | Iterable[str | Path], default ()
+        The midthickness surface, or the left and the right one, along which a searchlight on surface
+        data measures its radius. By default the one that the patterns were estimated with.
+    blocks : str | Iterable[Any] | None, default None
+        The column whose blocks of trials are shuffled whole, or none. By default the column named
+        block, if there is one.
+    seed : int, default 0
+        Seed of the permutations, and of the folds of subjects.
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
+    """
+
+@overload
+def threshold(
+    contrast: Test,
+    method: Literal["fdr", "bonferroni", "uncorrected"] | None = None,
+    /,
+    *,
+    permutable: AnyPermutable | Sequence[AnyPermutable] | None = None,
+    mask: Any = None,
+    atlas: Any = None,
+    progress: bool | Progress = True,
+    threshold: Literal["fdr", "bonferroni", "uncorrected"] = "fdr",
+    alpha: float | None = None,
+    sided: Literal["two", "positive", "negative"] = "two",
+    min_cluster_size: int = 1,
+    connectivity: Literal[6, 18, 26] = 6,
+    mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+    peaks_per_cluster: int = 3,
+    peak_distance: float = 8.0,
+    permutations: int = 0,
+    tfce: bool = False,
+    cluster_threshold: float = 0.001,
+    fwe: Literal["voxel", "cluster", "tfce"] | None = None,
+    seed: int = 0,
+) -> Thresholded:
+    """Threshold a contrast or a z image: by default two-sided, at a false discovery rate of 5%.
+
+    `method` is fdr, bonferroni or uncorrected, and `settings` are those of `InferenceOptions`.
+    Give `permutable=fit.permutable(spec)`, of a subject's fit or a group's, for family-wise
+    inference, by 5,000 permutations unless `permutations` says otherwise. With a `mask` (a path,
+    an image, a boolean array, `Regions`, a sphere's x, y, z and radius, or the name of a region of
+    the atlas) only its voxels are tested and corrected for. An `atlas`, or any `Regions`, names the
+    clusters and peaks; in MNI space one that has been fetched does so by default.
+
+    A list of contrasts, such as two hemispheres, is corrected as one family and gives a list of
+    results. `permutable` is then a list too, and `mask` may be. A conjunction takes a list of its
+    contrasts' permutables.
+
+    Other Parameters
+    ----------------
+    threshold : 'fdr' | 'bonferroni' | 'uncorrected', default 'fdr'
+        Correction for the number of voxels tested.
+    alpha : float | None, default None
+        Error rate: 0.05 by default, or 0.001 for an uncorrected threshold.
+    sided : 'two' | 'positive' | 'negative', default 'two'
+        Which effects a t test looks for: two for both signs, positive or negative.
+    min_cluster_size : int, default 1
+        Leave out clusters with fewer voxels or vertices. This is not a correction.
+    connectivity : 6 | 18 | 26, default 6
+        Voxels are neighbours if they share a face (6), also an edge (18) or also a corner (26).
+    mesh : str | Path | Iterable[str | Path], default ()
+        Surface meshes, which clusters of vertices need. For CIFTI, the left and then the right.
+    peaks_per_cluster : int, default 3
+        The most local maxima that the table of peaks lists for one cluster.
+    peak_distance : float, default 8.0
+        The least distance between two listed peaks of one cluster, in mm.
+    permutations : int, default 0
+        Permutations for family-wise p-values, which then threshold the map; 5000 is usual.
+    tfce : bool, default False
+        With permutations, also use threshold-free cluster enhancement.
+    cluster_threshold : float, default 0.001
+        The uncorrected p that forms clusters for the permutation test of cluster mass.
+    fwe : 'voxel' | 'cluster' | 'tfce' | None, default None
+        Which permutation test thresholds the map: voxel (the maximum statistic), cluster (mass) or
+        tfce. By default voxel, or tfce if that is asked for.
+    seed : int, default 0
+        Seed of the random permutations.
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
+    """
+
+@overload
+def threshold(
+    contrast: list[Any] | tuple[Test, ...],
+    method: Literal["fdr", "bonferroni", "uncorrected"] | None = None,
+    /,
+    *,
+    permutable: Sequence[AnyPermutable] | None = None,
+    mask: Any = None,
+    atlas: Any = None,
+    progress: bool | Progress = True,
+    threshold: Literal["fdr", "bonferroni", "uncorrected"] = "fdr",
+    alpha: float | None = None,
+    sided: Literal["two", "positive", "negative"] = "two",
+    min_cluster_size: int = 1,
+    connectivity: Literal[6, 18, 26] = 6,
+    mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+    peaks_per_cluster: int = 3,
+    peak_distance: float = 8.0,
+    permutations: int = 0,
+    tfce: bool = False,
+    cluster_threshold: float = 0.001,
+    fwe: Literal["voxel", "cluster", "tfce"] | None = None,
+    seed: int = 0,
+) -> list[Thresholded]:
+    """Threshold a contrast or a z image: by default two-sided, at a false discovery rate of 5%.
+
+    `method` is fdr, bonferroni or uncorrected, and `settings` are those of `InferenceOptions`.
+    Give `permutable=fit.permutable(spec)`, of a subject's fit or a group's, for family-wise
+    inference, by 5,000 permutations unless `permutations` says otherwise. With a `mask` (a path,
+    an image, a boolean array, `Regions`, a sphere's x, y, z and radius, or the name of a region of
+    the atlas) only its voxels are tested and corrected for. An `atlas`, or any `Regions`, names the
+    clusters and peaks; in MNI space one that has been fetched does so by default.
+
+    A list of contrasts, such as two hemispheres, is corrected as one family and gives a list of
+    results. `permutable` is then a list too, and `mask` may be. A conjunction takes a list of its
+    contrasts' permutables.
+
+    Other Parameters
+    ----------------
+    threshold : 'fdr' | 'bonferroni' | 'uncorrected', default 'fdr'
+        Correction for the number of voxels tested.
+    alpha : float | None, default None
+        Error rate: 0.05 by default, or 0.001 for an uncorrected threshold.
+    sided : 'two' | 'positive' | 'negative', default 'two'
+        Which effects a t test looks for: two for both signs, positive or negative.
+    min_cluster_size : int, default 1
+        Leave out clusters with fewer voxels or vertices. This is not a correction.
+    connectivity : 6 | 18 | 26, default 6
+        Voxels are neighbours if they share a face (6), also an edge (18) or also a corner (26).
+    mesh : str | Path | Iterable[str | Path], default ()
+        Surface meshes, which clusters of vertices need. For CIFTI, the left and then the right.
+    peaks_per_cluster : int, default 3
+        The most local maxima that the table of peaks lists for one cluster.
+    peak_distance : float, default 8.0
+        The least distance between two listed peaks of one cluster, in mm.
+    permutations : int, default 0
+        Permutations for family-wise p-values, which then threshold the map; 5000 is usual.
+    tfce : bool, default False
+        With permutations, also use threshold-free cluster enhancement.
+    cluster_threshold : float, default 0.001
+        The uncorrected p that forms clusters for the permutation test of cluster mass.
+    fwe : 'voxel' | 'cluster' | 'tfce' | None, default None
+        Which permutation test thresholds the map: voxel (the maximum statistic), cluster (mass) or
+        tfce. By default voxel, or tfce if that is asked for.
+    seed : int, default 0
+        Seed of the random permutations.
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
+    """
+
+def write_report(folder: str | os.PathLike[str], subjects: Iterable[str] = ()) -> list[Path]:
+    """Draw an output folder's pages again from its saved results, and return their paths.
+
+    In a study's folder, `subjects` limits the pages to theirs.
+    """

@@ -1,0 +1,46 @@
+"""What every public name gains as it is handed to a user: help, argument checks and progress.
+
+A package lists its public names and their modules, and `load` fetches one on first use. Calls
+within glmfmri go to the plain functions, so the commands pay for none of this.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from functools import wraps
+from importlib import import_module
+from typing import Any
+
+from glmfmri.options import Options
+from glmfmri.progress import progress_for
+from glmfmri.public.arguments import bind_checked
+from glmfmri.public.keywords import documentation, full_signature, keywords_of
+
+
+def load(package: str, name: str, homes: Mapping[str, str]) -> Any:
+    """The public `name` of `package`. `homes` gives each name's module within the package."""
+    found = getattr(import_module(f"{package}.{homes[name]}"), name)
+    if inspect.isfunction(found):
+        found = _for_users(found)
+        found.__module__ = package  # where pickle looks for it
+    elif isinstance(found, type) and issubclass(found, Options):
+        found.model_rebuild()  # or its first use would put pydantic's signature back
+        found.__doc__, found.__signature__ = documentation(found), full_signature(found)
+    return vars(sys.modules[package]).setdefault(name, found)
+
+
+def _for_users(function: Callable[..., Any]) -> Callable[..., Any]:
+    signature = inspect.signature(function)
+    validated = {"progress", *(keyword.name for keyword in keywords_of(function))}
+
+    @wraps(function)
+    def public(*args: Any, **kwargs: Any) -> Any:
+        bound = bind_checked(function.__name__, signature, args, kwargs, skip=validated)
+        if "progress" not in signature.parameters:
+            return function(*args, **kwargs)
+        with progress_for(bound.arguments.get("progress", True)) as bound.arguments["progress"]:
+            return function(*bound.args, **bound.kwargs)
+
+    public.__doc__ = documentation(function)
+    vars(public)["__signature__"] = full_signature(function)
+    return public

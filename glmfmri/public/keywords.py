@@ -1,0 +1,121 @@
+"""The options of a function or class, read from the classes that define them."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from inspect import Parameter
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+
+from glmfmri.options import Options, Takes
+
+_PROGRESS = (
+    "Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a\n"
+    "function to call with the name of a stage, the steps done and the steps in all."
+)
+
+
+class Keyword(NamedTuple):
+    name: str
+    forms: tuple[Any, ...]
+    """The types that it may have."""
+    default: Any
+    meaning: str
+
+
+def keywords_of(target: Any) -> list[Keyword]:
+    """The options of an `Options` class, or of a function that is marked with `takes`."""
+    taken = Takes((target,)) if isinstance(target, type) else getattr(target, "takes", Takes(()))
+    found: dict[str, Keyword] = {}
+    for kind in (each for given in taken.kinds for each in (given, *given.companions)):
+        for name, field in kind.model_fields.items():
+            others = [forms[name] for forms in (*_other_forms(kind), taken.also) if name in forms]
+            forms = tuple(form for each in (field.annotation, *others) for form in _loose(each))
+            default = field.get_default(call_default_factory=True)
+            default = Parameter.empty if field.is_required() else default
+            found.setdefault(name, Keyword(name, forms, default, field.description or ""))
+    return [keyword for name, keyword in found.items() if name not in taken.without]
+
+
+def _other_forms(kind: type[Options]) -> list[Mapping[str, Any]]:
+    return [vars(base).get("other_forms", {}) for base in kind.__mro__]
+
+
+def alternatives(hint: Any) -> tuple[Any, ...]:
+    """The members of a union, without their constraints."""
+    if get_origin(hint) is Annotated:
+        return alternatives(get_args(hint)[0])
+    if get_origin(hint) in (Union, UnionType):
+        return tuple(each for member in get_args(hint) for each in alternatives(member))
+    return (NoneType if hint is None else hint,)
+
+
+def _loose(hint: Any) -> list[Any]:
+    """What validation turns into `hint`: a list or one item for a tuple, and text for a path."""
+    forms: list[Any] = []
+    for form in alternatives(hint):
+        kind, inner = get_origin(form), get_args(form)
+        if kind is tuple and inner[-1] is ...:
+            forms += [*_loose(inner[0]), Iterable[Union[*_loose(inner[0])]]]
+        elif kind is tuple:
+            forms.append(Iterable[Union[*_loose(Union[*inner])]])
+        elif kind is dict:
+            forms.append(Mapping[inner[0], Union[*_loose(inner[1])]])
+        else:
+            forms += [str, Path] if form is Path else [form]
+    return forms
+
+
+def type_text(hints: Iterable[Any], for_checker: bool = False) -> str:
+    """A union as a reader would write it, or else with all that a type checker needs."""
+    forms = [form for hint in hints for form in alternatives(hint)]
+    if Any in forms:
+        return "Any"
+    texts = [_form_text(form, for_checker) for form in sorted(forms, key=lambda f: f is NoneType)]
+    return " | ".join(dict.fromkeys(texts))
+
+
+def _form_text(form: Any, for_checker: bool) -> str:
+    kind, inner = get_origin(form), get_args(form)
+    if kind is Literal:
+        values = [*map(repr, inner)]
+        return f"Literal[{', '.join(values)}]" if for_checker else " | ".join(values)
+    if kind is not None:
+        return f"{kind.__name__}[{', '.join(type_text([each], for_checker) for each in inner)}]"
+    if form is Path and for_checker:
+        return "PathLike[str]"
+    return "None" if form is NoneType else form.__name__
+
+
+def full_signature(target: Any) -> inspect.Signature:
+    """The signature with each option in place of `**options`. Types are left to the docstring."""
+    own = _own_parameters(target)
+    parameters = [each.replace(annotation=Parameter.empty) for each in own.values()]
+    parameters += [
+        Parameter(keyword.name, Parameter.KEYWORD_ONLY, default=keyword.default)
+        for keyword in keywords_of(target)
+        if keyword.name not in own
+    ]
+    return inspect.Signature(parameters)
+
+
+def _own_parameters(target: Any) -> dict[str, Parameter]:
+    parameters = {} if isinstance(target, type) else dict(inspect.signature(target).parameters)
+    if "progress" in parameters:
+        parameters["progress"] = parameters["progress"].replace(default=True)
+    return {name: each for name, each in parameters.items() if each.kind != Parameter.VAR_KEYWORD}
+
+
+def documentation(target: Any) -> str:
+    """The docstring, and then each option's type, default and meaning in NumPy's style."""
+    heading = "\n\nOther Parameters\n----------------\n"
+    own, entries = _own_parameters(target), []
+    for name, forms, default, meaning in keywords_of(target):
+        default = own[name].default if name in own else default
+        stated = "" if default is Parameter.empty else f", default {default!r}"
+        entries.append((f"{name} : {type_text(forms)}{stated}", meaning))
+    if "progress" in own:
+        entries.append(("progress : bool | Callable, default True", _PROGRESS))
+    listed = "\n".join("\n    ".join([line, *text.splitlines()]) for line, text in entries)
+    text = inspect.cleandoc(target.__doc__ or "").partition(heading)[0]
+    return text + heading + listed if listed else text
