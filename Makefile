@@ -23,7 +23,7 @@ stubs: .venv/.dev
 	$(BIN)/python -m tools.stubs
 
 validate: .venv/.test
-	set -e; for name in noise sampling shared_noise response timing surfaces trials learnt_trials components decoding cross_decoding group_decoding group group_studies permutations subject_permutations families regions; do $(BIN)/python -m validation.$$name; done
+	set -e; for name in noise sampling shared_noise response timing surfaces trials learnt_trials components decoding cross_decoding group_decoding group group_studies connectivity permutations subject_permutations families regions; do $(BIN)/python -m validation.$$name; done
 
 clean:
 	rm -rf .venv build dist

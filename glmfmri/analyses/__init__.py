@@ -24,9 +24,11 @@ REGISTRY = {
     "fit": Entry("fit", table="model", level="participant"),
     "betas": Entry("trials", table="trials", level="participant"),
     "decode": Entry("decoding", table="decoding", level="participant"),
+    "connectivity": Entry("connectivity", table="connectivity", level="participant"),
     "quality": Entry("quality", table="exclude", level="group"),
     "group": Entry("group", table="group", level="group"),
     "regions": Entry("regions", table="regions", level="group"),
+    "pairs": Entry("connectivity", table="connectivity", level="group", module="group_step"),
     "groupdecode": Entry("decoding", table="decoding", level="group", module="group_step"),
     "betweendecode": Entry(
         "decoding", table="between_subjects", level="group", module="between_step", reads=("betas",)

@@ -14,6 +14,7 @@ COMMANDS = {
     "betas": "Estimate a response pattern for each trial.",
     "decode": "Decode conditions from trial patterns, with cross-validation.",
     "decode-group": "Test subjects' decoding results as a group, with prevalence.",
+    "connectivity": "Map how seeds' connectivity depends on the task.",
     "group": "Test subjects' maps as a group, with corrected inference.",
     "regions": "Average subjects' maps in regions, and test those values as a group.",
     "threshold": "Threshold a saved contrast and list its clusters.",

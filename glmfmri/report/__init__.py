@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from glmfmri.report.decoding_charts import plot_null as plot_null
     from glmfmri.report.designs import plot_design as plot_design
     from glmfmri.report.maps import plot_map as plot_map
+    from glmfmri.report.matrices import plot_matrix as plot_matrix
     from glmfmri.report.regions import plot_regions as plot_regions
     from glmfmri.report.regions import plot_time_courses as plot_time_courses
 
@@ -23,6 +24,7 @@ _HOMES = {
     "plot_design": "designs",
     "plot_folds": "decoding_charts",
     "plot_map": "maps",
+    "plot_matrix": "matrices",
     "plot_null": "decoding_charts",
     "plot_peak": "charts",
     "plot_regions": "regions",

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmfmri.analyses.fit.reading import RunReader
+from glmfmri.design import Design
 from glmfmri.errors import InputError, OptionError, listing
-from glmfmri.glm import Fit, RunFit, assemble_fit, fit_run
+from glmfmri.glm import Fit, Noise, RunFit, assemble_fit, fit_run
 from glmfmri.glm.checks.scan import scan_run
 from glmfmri.glm.checks.timing import check_timing
 from glmfmri.glm.connectivity.ppi import Interaction, PpiDesigner, with_seed_scaled
 from glmfmri.glm.connectivity.unsteady import excess_variance, with_excess
+from glmfmri.glm.noise.outliers import outlier_notices, outlying_volumes
 from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.glm.units import PERCENT
 from glmfmri.io.regions import RegionColumns, Regions
@@ -29,6 +31,8 @@ class SeedFits:
     """By the seed's name."""
     excess: dict[str, list[float]]
     """For each seed and run, the factor on variances that unsteady noise called for."""
+    spikes: list[np.ndarray]
+    """For each run, the volumes that were left out as artefacts."""
     notices: tuple[str, ...]
 
 
@@ -76,11 +80,13 @@ def fit_seeds(
     plan: Plan, seeds: RegionColumns, interaction: Interaction, progress: Progress = no_progress
 ) -> SeedFits:
     """Each seed's own columns are left untested in its fit."""
-    reader, scans = RunReader(plan, progress), []
+    reader, scans, spikes = RunReader(plan, progress), [], []
     runs: dict[str, list[_SeedRun]] = {str(name): [] for name in seeds.names}
-    for index, design in enumerate(plan.designs):
+    for index, given in enumerate(plan.designs):
         columns = plan.read(index, reader.progress(index), np.concatenate(seeds.members))
         with serial_blas():
+            spikes.append(_spikes(given, columns.values, plan.model.noise))
+            design = replace(given, kept=given.kept & ~np.isin(range(len(given.kept)), spikes[-1]))
             designer = PpiDesigner(design, interaction)
         unsmoothed = np.split(columns.unsmoothed, np.cumsum([*map(len, seeds.members)])[:-1], 1)
         for (name, own), series in zip(seeds, unsmoothed, strict=True):
@@ -95,7 +101,17 @@ def fit_seeds(
         fit = _assembled(plan, of_seed)
         fits[name] = replace(fit, checks=timing.plus(check_runs(fit.runs, plan.motion)))
     excess = {name: [run.excess for run in of_seed] for name, of_seed in runs.items()}
-    return SeedFits(fits, excess, plan.notices)
+    notices = (*plan.notices, *by_run([outlier_notices(each) for each in spikes]))
+    return SeedFits(fits, excess, spikes, notices)
+
+
+def _spikes(design: Design, values: np.ndarray, noise: Noise) -> np.ndarray:
+    """They are sought without the seed, which has them too and so would hide them."""
+    if noise != "auto":
+        return np.empty(0, int)
+    task = design.frame[list(design.task_columns)].to_numpy()
+    tr = float(np.median(np.diff(design.frame_times)))
+    return outlying_volumes(FactoredDesign.of(design).factors, task, tr, values)
 
 
 def _mean_series(series: np.ndarray, kept: np.ndarray, which: str) -> np.ndarray:

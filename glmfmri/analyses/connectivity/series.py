@@ -58,7 +58,8 @@ class BetaSeries:
     notices: tuple[str, ...]
     _voxels: np.ndarray
     _model: SeriesModel
-    _too_few: dict[str, str]
+    too_few: dict[str, str]
+    """Why each of the other conditions cannot be correlated."""
     _maps: dict[str, tuple[np.ndarray, float]] = field(default_factory=dict)
 
     @property
@@ -106,7 +107,7 @@ class BetaSeries:
         if len(self.names) < 2:
             raise OptionError("Pairs need several regions. Give an atlas, or call `contrast`.")
         z, excess = self._of_pairs
-        return self._tested(self._weights(spec), z, excess, pair_space(len(excess)))
+        return self._tested(self._weights(spec), z, excess, Space(np.ones(len(excess), bool)))
 
     def matrix(self, spec: ContrastSpec | Weights, name: str = "effect") -> pd.DataFrame:
         """Regions by regions: the effect, variance, z or p of `between`. The diagonal is NaN."""
@@ -123,10 +124,10 @@ class BetaSeries:
         return z, (excess[first] + excess[second]) / 2
 
     def _weights(self, spec: ContrastSpec | Weights) -> Weights:
-        names = [*self.conditions, *self._too_few]
+        names = [*self.conditions, *self.too_few]
         if not isinstance(spec, Weights):
             spec = parse_contrast(spec, names, {name: (name,) for name in names})
-        if reason := why_untestable(spec, self.conditions, self._too_few):
+        if reason := why_untestable(spec, self.conditions, self.too_few):
             raise NotEstimableError(reason)
         return spec
 
@@ -217,17 +218,15 @@ def why_untestable(weights: Weights, conditions: list[str], too_few: dict[str, s
     return None
 
 
-def pair_space(count: int) -> Space:
-    """Plain columns, one for each pair of regions."""
-    return Space(np.ones(count, bool), None)
-
-
-def as_matrix(pairs: pd.DataFrame, values: Any) -> pd.DataFrame:
-    """The symmetric table of a value for each row of `pairs`, which has region and other."""
+def as_matrix(pairs: pd.DataFrame, values: Any, is_directed: bool = False) -> pd.DataFrame:
+    """A value for each row of `pairs`, by its region and its other. The rest is NaN."""
     names = pd.Index(pd.concat([pairs["region"], pairs["other"]]).unique())
     matrix = np.full((len(names), len(names)), np.nan)
     first, second = names.get_indexer(pairs["region"]), names.get_indexer(pairs["other"])
-    matrix[first, second] = matrix[second, first] = values
+    matrix[first, second] = values
+    if is_directed:
+        return pd.DataFrame(matrix, names, names).loc[pairs["region"].unique()]
+    matrix[second, first] = values
     return pd.DataFrame(matrix, names, names)
 
 

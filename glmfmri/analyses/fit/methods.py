@@ -26,7 +26,7 @@ _RESPONSES = {
     "afni-block": "AFNI's BLOCK response",
 }
 _EXTRAS = {"derivative": "temporal derivative", "dispersion": "dispersion derivative"}
-_NOISE = {
+NOISE = {
     "auto": "Each run was fitted by generalised least squares, with a smooth noise spectrum "
     "estimated for each series; the variances and degrees of freedom allow for the uncertainty of "
     "that spectrum.",
@@ -57,8 +57,7 @@ def fit_methods(
     else:
         curves = [each.response for each in subjects or [record] if each.response is not None]
         sentences += event_methods(model, curves)
-    sentences += [_confounds(designs), _drift(None if has_own_drift else model, designs, columns)]
-    sentences += [*_volumes_left_out(designs, record), _NOISE[model.noise]]
+    sentences += [*nuisance_methods(record, designs, columns, has_own_drift), NOISE[model.noise]]
     if any(each.is_noise_shared for each in subjects or [record]):
         sentences.append(
             "For those variances, the spectrum's shape was partly pooled over a subject's runs, by "
@@ -169,6 +168,17 @@ def _definition(condition: Definition) -> str:
     return f"{condition.name} ({', '.join(parts)})"
 
 
+def nuisance_methods(
+    record: RunsRecord,
+    designs: Designs,
+    columns: Sequence[Sequence[str]],
+    has_own_drift: bool = False,
+) -> Iterator[str]:
+    yield _confounds(designs)
+    yield _drift(None if has_own_drift else record.model, designs, columns)
+    yield from _volumes_left_out(designs, record)
+
+
 def _confounds(designs: Designs) -> str:
     names = dict.fromkeys(name for design in designs for name in design["Confounds"])
     if not names:
@@ -200,7 +210,7 @@ def _drift(model: Model | None, designs: Designs, columns: Sequence[Sequence[str
     )
 
 
-def _volumes_left_out(designs: Designs, record: FitRecord) -> Iterator[str]:
+def _volumes_left_out(designs: Designs, record: RunsRecord) -> Iterator[str]:
     total, censored, outlying = (
         sum(len(design[key]) for design in designs)
         for key in ("FrameTimes", "CensoredVolumes", "OutlyingVolumes")

@@ -41,7 +41,7 @@ class PpiDesigner:
     """Makes one run's design for any seed. What seeds have in common is computed once."""
 
     def __init__(self, design: Design, interaction: Interaction = "neural") -> None:
-        self._interaction, self._stimuli = interaction, _stimuli_of(design)
+        self._interaction, self._stimuli = interaction, stimuli_in(design)
         self.columns = (SEED, *(term + SUFFIX for term in self._stimuli))
         """The names of the columns that a seed adds to the task."""
         if taken := [name for name in self.columns if name in (*design.frame, *design.absent)]:
@@ -151,7 +151,8 @@ def with_seed_scaled(run: RunFit, columns: tuple[str, ...], factor: float) -> Ru
     return replace(run, design=replace(run.design, frame=run.design.frame * scale), factors=factors)
 
 
-def _stimuli_of(design: Design) -> Mapping[str, Stimulus]:
+def stimuli_in(design: Design) -> Mapping[str, Stimulus]:
+    """The events of each term that gets an interaction."""
     timed = design.events.dropna(subset=["onset", "duration"])
     stimuli = design.stimuli or stimuli_of(timed[timed["trial_type"].isin(list(design.terms))])
     if not stimuli:

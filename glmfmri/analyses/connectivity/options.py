@@ -1,0 +1,70 @@
+"""The options of a connectivity analysis."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from glmfmri.design import cells
+from glmfmri.glm.connectivity.ppi import Interaction
+from glmfmri.glm.trials.estimates import Method
+from glmfmri.options import Options
+
+Kind = Literal["ppi", "series"]
+TITLES: dict[str, str] = {"ppi": "PPI", "series": "Beta series"}
+
+_ONLY_FOR = {"interaction": "ppi", "trials": "series", "estimates": "series"}
+
+
+class ConnectivityOptions(Options):
+    """How connectivity is measured. Seeds and the other regions are described apart."""
+
+    method: Literal["ppi", "beta-series", "both"] = "ppi"
+    """ppi fits the seed's interaction with each condition. beta-series correlates trial estimates,
+    and needs many trials."""
+
+    seeds: tuple[str, ...] = ()
+    """The regions that get maps, by name or pattern. By default the masks and spheres; or if there
+    are none, the atlas's regions, provided that they are at most 20."""
+
+    interaction: Interaction = "neural"
+    """For PPI: neural forms the interaction after deconvolution, and bold without one."""
+
+    trials: tuple[str, ...] = ()
+    """For beta series: the conditions whose events are trials; by default all."""
+
+    estimates: Method = "ridge"
+    """For beta series: how trials are estimated. They are never denoised."""
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return ["ppi", "series"] if self.method == "both" else [_kind(self.method)]
+
+    @field_validator("seeds", "trials", mode="before")
+    @classmethod
+    def _as_names(cls, given: Any) -> tuple[str, ...]:
+        names = given if isinstance(given, list | tuple) else [given]
+        if not all(isinstance(name, str | int) for name in names):
+            raise ValueError("give names. Masks, spheres and atlases are defined under [regions]")
+        return tuple(map(cells.label, names))
+
+    @model_validator(mode="after")
+    def _take_effect(self) -> Self:
+        for name, kind in _ONLY_FOR.items():
+            if kind not in self.kinds and getattr(self, name) != _default(name):
+                raise ValueError(f"The method {self.method} has no use for {name}. Leave it out.")
+        return self
+
+
+class ConnectivityTable(ConnectivityOptions):
+    """The table [connectivity]. Its regions are those of [regions]."""
+
+    contrasts: dict[str, str] = Field(default_factory=dict)
+    """Contrasts of conditions, as in { faces = "face - house" }. By default those of the model."""
+
+
+def _kind(method: str) -> Kind:
+    return "ppi" if method == "ppi" else "series"
+
+
+def _default(name: str) -> Any:
+    return ConnectivityOptions.model_fields[name].default

@@ -1,0 +1,132 @@
+"""Connectivity as a step."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from glmfmri.analyses.connectivity.measure import Measurements, bytes_per_seed, seeds_at_once
+from glmfmri.analyses.connectivity.options import ConnectivityTable
+from glmfmri.analyses.connectivity.plan import ConnectivityPlan, plan_connectivity
+from glmfmri.analyses.connectivity.record import DESIGNS, ConnectivityRecord
+from glmfmri.analyses.connectivity.write import write_connectivity
+from glmfmri.analyses.fit.contrasts import share_contrasts
+from glmfmri.analyses.fit.quality import fewest_events
+from glmfmri.analyses.step import Offer, OnPage, Subject, SubjectStep, Tables
+from glmfmri.analyses.threshold.options import ThresholdTable
+from glmfmri.design import cells
+from glmfmri.errors import OptionError
+from glmfmri.inference.options import ThresholdOptions
+from glmfmri.notices import Notice
+from glmfmri.parallel import Progress, no_progress
+from glmfmri.results.folder import Transaction
+from glmfmri.results.maps import contrast_stem
+from glmfmri.results.saved import Saved
+
+if TYPE_CHECKING:
+    from glmfmri.report.page import Chapter
+
+_OF_THRESHOLD = {*ThresholdOptions.model_fields, "mask", "atlas"} - {"conjunctions"}
+_NOT_PERMUTED = Notice(
+    "not_permuted",
+    "A subject's connectivity maps are not permuted. They get the parametric threshold.",
+)
+
+
+class ConnectivityStep(SubjectStep[ConnectivityPlan, Measurements, ConnectivityRecord]):
+    title = "Connectivity"
+    options = ConnectivityTable
+    record = ConnectivityRecord
+    needs = ("fit",)
+    tables = ("connectivity", "regions")
+
+    def depends_on(self, tables: Tables) -> Mapping[str, Any]:
+        if not tables.options("regions").fixed:
+            raise OptionError(
+                "[connectivity] takes its seeds from [regions]. Add that table, with a line such "
+                "as spheres = { fusiform = [42, -54, -18, 8] }."
+            )
+        return super().depends_on(tables)
+
+    def plan(self, subject: Subject) -> ConnectivityPlan:
+        tables = subject.tables
+        options, model = tables.options("connectivity"), tables.options("model")
+        # The allowance for misfit takes the place of a learnt response.
+        plain = {"ridge": None, "hrf": "spm" if model.hrf == "auto" else model.hrf}
+        runs = subject.plan_runs(model.model_copy(update=plain))
+        request = share_contrasts(options.contrasts or tables.options("contrasts"), runs.designs)
+        asked = tables.options("threshold")
+        threshold = ThresholdTable(**{k: v for k, v in asked.given().items() if k in _OF_THRESHOLD})
+        plan = plan_connectivity(
+            runs,
+            request,
+            tables.options("regions").fixed,
+            options,
+            threshold,
+            own=subject.own,
+            prefix=subject.prefix,
+        )
+        return replace(plan, notices=(*plan.notices, _NOT_PERMUTED)) if asked.permutations else plan
+
+    def notices(self, plan: ConnectivityPlan) -> Sequence[str]:
+        return plan.notices
+
+    def gaps(self, plan: ConnectivityPlan) -> Mapping[str, str]:
+        """Some of the model's contrasts may not suit, and a hemisphere may lack a seed."""
+        is_asked = getattr(plan.options, "contrasts", None) or not all(plan.contrasts.values())
+        refused = plan.refused.items() if is_asked else ()
+        gaps = {name: f"No subject has the connectivity {name}. {why}" for name, why in refused}
+        for pattern in (p for p in plan.options.seeds if not cells.matching(p, plan.seeds)):
+            gaps[f"the seed {pattern}"] = f"No region with data is called {pattern!r}."
+        return gaps
+
+    def memory(self, plan: ConnectivityPlan) -> float:
+        series = 6 * max(len(d.kept) for d in plan.runs.designs) * plan.runs.space.n_columns
+        of_ppi = (
+            series + seeds_at_once(plan) * bytes_per_seed(plan) if "ppi" in plan.contrasts else 0
+        )
+        if plan.trials is None:
+            return of_ppi
+        copy = 4 * len(plan.trials.table) * plan.runs.space.n_columns
+        return max(of_ppi, plan.trials.memory + copy)
+
+    def main_files(self, plan: ConnectivityPlan) -> Iterable[str]:
+        prefix, extension = plan.fit.prefix, plan.runs.space.extension
+        maps = (contrast_stem(prefix, label, "z") + extension for label in plan.labels.values())
+        return [prefix + DESIGNS, *maps]
+
+    def compute(self, plan: ConnectivityPlan, progress: Progress = no_progress) -> Measurements:
+        """The maps are made as they are written, since many seeds' would not fit in memory."""
+        return Measurements(plan, progress)
+
+    def write(
+        self, plan: ConnectivityPlan, result: Measurements, out: Transaction, progress: Progress
+    ) -> ConnectivityRecord:
+        return write_connectivity(plan, result, out, progress)
+
+    def missing(self, saved: Saved) -> Sequence[str]:
+        return saved.record(ConnectivityRecord).missing
+
+    def methods(self, jobs: Sequence[Saved]) -> str:
+        from glmfmri.analyses.connectivity.methods import pooled_methods
+
+        return pooled_methods(jobs)
+
+    def fewest_events(self, saved: Saved, offer: Offer) -> int | None:
+        counts = saved.record(ConnectivityRecord).events
+        return fewest_events((name for name, _ in offer.weights), counts)
+
+    def offers(self, saved: Saved) -> Iterator[Offer]:
+        record = saved.record(ConnectivityRecord)
+        for name, found in record.maps.items():
+            if found.inference is not None:
+                file = saved.image_name(contrast_stem(record.prefix, found.label, "effect"))
+                expression = record.expressions[found.contrast]
+                yield Offer(name, file, expression, record.weights[found.contrast])
+
+    def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
+        from glmfmri.analyses.connectivity.chapter import connectivity_chapter
+
+        return connectivity_chapter(saved, place)
+
+
+STEP = ConnectivityStep()
