@@ -35,6 +35,8 @@ class TrialDesign:
     """(volumes, columns): conditions that are not trials, confounds, drift, then the constant."""
     kept: np.ndarray
     tr: float
+    times: np.ndarray | None = None
+    """Of the volumes, in seconds. None stands for even spacing."""
 
 
 def modelled_events(table: pd.DataFrame, design: Design, options: DesignOptions) -> pd.DataFrame:
@@ -78,6 +80,7 @@ def trial_design(
         nuisance=np.column_stack([convolved(others, times, True), fixed]),
         kept=design.kept,
         tr=tr,
+        times=times,
     )
     return replace(built, table=_by_condition(trials)) if by_condition else built
 

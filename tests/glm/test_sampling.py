@@ -6,10 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from scipy import stats
 
 import glmfmri as gf
 from glmfmri.datasets.noise import simulate_noise
 from glmfmri.glm.checks import design as design_checks
+from glmfmri.glm.checks.scan import scan_run
+from glmfmri.glm.factorise import project
 from glmfmri.glm.noise import gapped
 from tests.glm.helpers import TR, make_run, rejected
 from validation import sampling
@@ -31,6 +34,22 @@ def test_unevenly_sampled_volumes_are_tested_fairly(rng, tmp_path, times):
     assert fit.runs[0].noise.notices == []
     for spec in ("a", "a - b", ["a", "b"]):
         assert 0.035 < rejected(fit.contrast(spec)) < 0.065
+
+
+def test_the_timing_check_sees_no_response_in_bursts_of_noise(rng, tmp_path):
+    run = run_at(list(sampling.SCHEDULES.values())[1], 600, rng, tmp_path)
+    scores = scan_run(gf.fit_glm(run).runs[0], run.bold - 1000).shifted
+    assert not len(scores.responsive())
+    assert np.mean(scores.evidence > stats.chi2.isf(0.01, scores.rank)) < 0.02
+
+
+def test_trials_in_bursts_are_whitened_at_their_own_times(rng, tmp_path):
+    run = run_at(list(sampling.SCHEDULES.values())[1], 600, rng, tmp_path)
+    fitted = gf.fit_trials(replace(run, events=run.events[::4]), hrf="spm").runs[0]
+    assert fitted.components == 0
+    factors = fitted.whitener.factors
+    theta, residuals = fitted.whitener.split(project(factors, run.bold - 1000))
+    assert np.mean(theta**2) / (np.sum(residuals**2) / 600 / factors.dof) == pytest.approx(1, 0.1)
 
 
 def test_an_uneven_run_is_fitted_by_gls_on_its_own_modes(rng, tmp_path):

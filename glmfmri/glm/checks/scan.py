@@ -11,7 +11,7 @@ from scipy import fft, special
 
 from glmfmri.design import Design, cells, convolve_events, get_response
 from glmfmri.glm.noise.gapped import whitened_span
-from glmfmri.glm.noise.spectral import SpikedBasis, cosine_transform
+from glmfmri.glm.noise.spectral import SpikedBasis
 from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.parallel import blocks, map_threads, serial_blas
 
@@ -187,8 +187,9 @@ class _Whitener:
 
     def __init__(self, run: FactoredDesign, sample: np.ndarray, tr: float) -> None:
         factors, self._tr, self._kept = run.factors, tr, run.factors.kept
-        regressors = cosine_transform(factors.basis[:, : factors.nuisance_rank])
-        nuisance = SpikedBasis(regressors, np.flatnonzero(~factors.kept))
+        self._modes = factors.modes
+        regressors = self._modes.transform(factors.basis[:, : factors.nuisance_rank])
+        nuisance = SpikedBasis(regressors, np.flatnonzero(~factors.kept), self._modes)
         self._root = np.ones(len(sample), np.float32)
         self._project_out(nuisance)
         series = sample[:, :: 1 + sample.shape[1] // 512].T
@@ -214,7 +215,10 @@ class _Whitener:
         size = np.abs(series).max(axis=1)
         series[~np.isfinite(size)] = 0
         series /= np.where(size > 0, size, 1)[:, None]
-        white = fft.dct(series, norm="ortho", overwrite_x=True)
+        if self._modes.is_even:  # in place and along the rows, which is quicker
+            white = fft.dct(series, norm="ortho", overwrite_x=True)
+        else:
+            white = self._modes.transform(series.T).T
         white *= self._root
         white -= (white @ self._nuisance) @ self._nuisance.T
         return white

@@ -9,6 +9,7 @@ import numpy as np
 
 from glmfmri.design.trials import TrialDesign
 from glmfmri.glm.factorise import ESTIMABLE_TOLERANCE, Factorisation, factorise, project
+from glmfmri.glm.noise.modes import COSINES, modes_at
 from glmfmri.glm.solver import BLOCK_VALUES
 from glmfmri.glm.trials.noise import Whitener
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
@@ -34,9 +35,10 @@ class TrialModel:
     @staticmethod
     def of(design: TrialDesign, method: Method) -> "TrialModel":
         matrix, count = np.column_stack([design.responses, design.nuisance]), len(design.table)
+        modes = COSINES if design.times is None else modes_at(design.times)
         with serial_blas():
             is_trial = np.arange(matrix.shape[1]) < count
-            factors = factorise(matrix, design.kept, is_trial, matrix.shape[1] - 1)
+            factors = factorise(matrix, design.kept, is_trial, matrix.shape[1] - 1, modes)
             trials = factors.basis[:, factors.nuisance_rank :].T @ design.responses
         estimator = _lsa(factors, count) if method == "lsa" else _lss(trials, design.energy)
         return TrialModel(design, factors, trials, estimator)

@@ -7,6 +7,7 @@ import numpy as np
 from glmfmri.glm.factorise import Factorisation, Projection, project
 from glmfmri.glm.noise.pooled import pooled_design
 from glmfmri.glm.noise.spectral import (
+    SpikedBasis,
     WhitenedDesign,
     make_bands,
     spectral_basis,
@@ -36,7 +37,7 @@ class Whitener:
         if factors.dof < _LEAST_DOF or not noisy.any():
             return None
         basis = _censored_first(factors)
-        bands = make_bands(basis, tr)
+        bands = make_bands(SpikedBasis.of(factors), tr)
         pooled = pooled_design(basis, bands, spectral_residuals(factors, sample)[:, noisy]).spectrum
         spectrum = np.maximum(pooled, _SPECTRUM_FLOOR * pooled.max())
         design = WhitenedDesign(basis, bands, spectrum / spectrum.mean())
