@@ -207,6 +207,22 @@ def test_a_conjunction_is_permuted_against_each_of_its_contrasts(effects, rng):
         gf.threshold(both, permutable=permutables[0])
 
 
+@pytest.mark.filterwarnings("ignore::glmfmri.GlmfmriWarning")
+def test_a_permuted_conjunction_under_mixed_effects_uses_the_statistic_of_its_nulls(effects, rng):
+    maps = effects, effects + rng.normal(size=effects.shape)
+    variances = rng.uniform(0.1, 3, effects.shape)
+
+    def thresholded(**model):
+        fits = [gf.fit_group(one, **model) for one in maps]
+        both = gf.conjunction([fit.contrast() for fit in fits])
+        permutables = [fit.permutable("mean") for fit in fits]
+        return gf.threshold(both, permutable=permutables, permutations=199)
+
+    mixed, plain = thresholded(method="mixed", variances=variances), thresholded()
+    assert np.allclose(mixed.p["voxel"], plain.p["voxel"])
+    assert "permuted_unweighted" in [notice.code for notice in mixed.notices]
+
+
 @pytest.mark.parametrize("settings", [{}, {"threshold": "bonferroni"}, {"permutations": 199}])
 def test_one_hemisphere_of_two_gets_half_of_the_error_rate(settings, effects):
     fit, options = gf.fit_group(effects), InferenceOptions(**settings)

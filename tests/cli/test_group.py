@@ -140,3 +140,8 @@ def test_a_studys_searchlights_are_tested_against_chance(tmp_path):
     tested = np.isfinite(found) & np.isfinite(maps).all(axis=0)
     assert (np.array(maps)[:, tested] == 0).any()
     assert_allclose(found[tested], np.mean(maps, axis=0)[tested], atol=1e-6)
+    sides = {
+        "searchlightAccuracy" in path.name: json.loads(path.read_text())["Sided"]
+        for path in tmp_path.glob("out/group/*desc-fdr_thresholded.json")
+    }
+    assert sides == {True: "positive", False: "two"}

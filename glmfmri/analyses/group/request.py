@@ -86,13 +86,18 @@ def check_joint_tests(requests: Sequence[GroupRequest], options: GroupOptions) -
         check_joinable(name, [kinds[part] for part in parts], options)
 
 
-def with_default_side(options: GroupOptions, requests: Sequence[GroupRequest]) -> GroupOptions:
-    """True accuracy is never below chance, so a test of nothing but its mean is one-sided."""
-    stats = {source.entities.get("stat") for each in requests for source in each.plan.sources}
+def is_one_sided(request: GroupRequest, options: GroupOptions) -> bool:
+    """True accuracy is never below chance, so by default a test of only its mean is one-sided."""
+    stats = {source.entities.get("stat") for source in request.plan.sources}
     is_accuracy = options.chance is not None or stats == {"aboveChance"}
     if not is_accuracy or "sided" in options.given():
-        return options
-    if not (options.contrasts or options.within or options.columns):
+        return False
+    return not (options.contrasts or options.within or options.columns)
+
+
+def with_default_side(options: GroupOptions, requests: Sequence[GroupRequest]) -> GroupOptions:
+    """`options`, which say so if every model is one-sided."""
+    if all(is_one_sided(request, options) for request in requests):
         return options.model_copy(update={"sided": "positive"})
     return options
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from glmfmri.analyses.group.fit import GroupFit
 from glmfmri.analyses.group.record import GroupResult, GroupSummary
-from glmfmri.analyses.group.request import GroupModels, GroupRequest
+from glmfmri.analyses.group.request import GroupModels, GroupRequest, is_one_sided
 from glmfmri.analyses.group.sources import Source
 from glmfmri.analyses.threshold.batch import Batch, Key
 from glmfmri.analyses.threshold.conjunction import weakest_of
@@ -54,7 +54,9 @@ def write_group(
             maps = _maps(fit, hypothesis, contrast, name, labels[name], key.prefix)
             write_maps(out, cast(Space, fit.space), maps)
             permutable = fit.permutable(hypothesis) if options.permutations else None
-            batch.add(key, labels[name], contrast, permutable)
+            batch.add(
+                key, labels[name], contrast, permutable, is_one_sided(request, models.options)
+            )
             tested[key] = _Tested(number, contrast, frozenset(_subjects(fit, hypothesis)))
         summaries.append(_write_model(out, request, fit, labels))
     batch.finish()
@@ -64,7 +66,8 @@ def write_group(
         everyone = frozenset().union(*(part.subjects for part in parts))
         tested[key] = _Tested(parts[0].model, weakest, everyone)
     for key, test in tested.items():
-        summary, result = summaries[test.model], _result(test, batch.records[key], options.sided)
+        sided = "positive" if is_one_sided(requests[test.model], models.options) else options.sided
+        summary, result = summaries[test.model], _result(test, batch.records[key], sided)
         notices = dict.fromkeys(
             [*summary.notices, *test.contrast.notices, *result.inference.notices]
         )

@@ -75,10 +75,20 @@ class Batch:
     _placed: tuple[Space, Anatomy | None] | None = None
 
     def add(
-        self, key: Key, label: str, contrast: Contrast, permutable: AnyPermutable | None = None
+        self,
+        key: Key,
+        label: str,
+        contrast: Contrast,
+        permutable: AnyPermutable | None = None,
+        is_one_sided: bool = False,
     ) -> None:
-        """`label` stands for the contrast's name in file names."""
+        """`label` stands for the contrast's name in file names.
+
+        A contrast that `is_one_sided` is tested for positive effects, whatever the others are.
+        """
         options, self._labels[key] = self.options, label
+        if is_one_sided:
+            options = options.model_copy(update={"sided": "positive"})
         self._anatomy(cast(Space, contrast.space))  # a wrong atlas shows before any permutation
         member = examine(contrast, options, permutable, self.mask, self.progress)
         is_joined = any(key.name in parts for parts in options.conjunction_parts.values())

@@ -59,12 +59,11 @@ def weakest_of(parts: tuple[Contrast, ...]) -> Contrast:
     if not is_signed:
         is_t = [part.kind == "t" for part in parts]
         z[is_t] = -special.ndtri_exp(special.log_ndtr(-np.abs(z[is_t])) + np.log(2))
-    weakest = np.argmin(np.abs(z) if is_signed else z, axis=0)  # which is a NaN if there is one
+    weakest, agree = weakest_rows(z, is_signed)
 
     def of_weakest(values: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
         return np.asarray(values)[weakest, np.arange(len(weakest))]
 
-    agree = (z > 0).all(axis=0) | (z < 0).all(axis=0) | np.isnan(z).any(axis=0) | (not is_signed)
     expression = " & ".join(f"({part.expression})" for part in parts)
     unit = " or ".join(dict.fromkeys(part.unit for part in parts))
     fields: dict[str, Any] = {"space": space, "unit": unit, "notices": _notices(parts, expression)}
@@ -88,6 +87,13 @@ def weakest_of(parts: tuple[Contrast, ...]) -> Contrast:
             expression, kind, effect, variance, stat, dof, **fields, numerator_dof=rows, parts=parts
         )
     return result
+
+
+def weakest_rows(z: np.ndarray, is_signed: bool) -> tuple[np.ndarray, np.ndarray]:
+    """For each column of `z` (contrasts, columns), its weakest row, and whether the signs agree."""
+    weakest = np.argmin(np.abs(z) if is_signed else z, axis=0)  # which is a NaN if there is one
+    agree = (z > 0).all(axis=0) | (z < 0).all(axis=0) | np.isnan(z).any(axis=0) | (not is_signed)
+    return weakest, agree
 
 
 def _shared_space(parts: Sequence[Contrast]) -> Space:

@@ -52,7 +52,7 @@ def decide(
 def _on_common_scale(member: Member, options: InferenceOptions) -> np.ndarray:
     """The z that has each column's p when it is read as the options' `sided` says.
 
-    Only an F test needs converting, because it has one tail whatever the options ask for.
+    An F test or a test of accuracy needs converting, as it has one tail whatever they ask for.
     """
     if member.sided == options.sided:
         return member.z

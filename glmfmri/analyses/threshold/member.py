@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from glmfmri.analyses.threshold.conjunction import weakest_rows
 from glmfmri.errors import InputError, NotEstimableError, OptionError
 from glmfmri.glm import Contrast
 from glmfmri.inference.options import InferenceOptions, Sided
@@ -20,9 +21,10 @@ from glmfmri.inference.scan import Scorer
 from glmfmri.io.geometry import Geometry, geometry_of
 from glmfmri.io.regions import mask_columns
 from glmfmri.io.space import Space
-from glmfmri.notices import Notice
+from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import Progress, no_progress
 
+_UNWEIGHTED = "permuted_unweighted"
 _NO_MESH = Notice(
     "no_mesh", "Clusters on a surface need its mesh (--mesh), so none are listed or tested."
 )
@@ -79,7 +81,13 @@ def examine_conjunction(
     check_joinable(contrast.expression, [part.contrast.kind for part in parts], options)
     scorer = Scorer(contrast.kind == "t", options, member.geometry.neighbours)
     results = [part.permutation for part in parts if part.permutation is not None]
-    return replace(member, permutation=against_each(member.stat, member.z, scorer, results))
+    # The nulls are of the statistics that were permuted, which need not be the contrasts' own.
+    maps = np.array([np.array([p.stat, p.z])[:, member.space.mask[p.space.mask]] for p in parts])
+    weakest, agree = weakest_rows(maps[:, 1], contrast.kind == "t")
+    stat, z = np.where(agree, maps[weakest, :, np.arange(len(weakest))].T, 0)
+    changed = [n for part in parts for n in part.notices if as_notice(n).code == _UNWEIGHTED]
+    permutation, notices = against_each(stat, z, scorer, results), (*member.notices, *changed)
+    return replace(member, stat=stat, z=z, notices=notices, permutation=permutation)
 
 
 def check_joinable(name: str, kinds: Sequence[str], options: InferenceOptions) -> None:
@@ -135,7 +143,7 @@ def _permuted(
     if not (may_differ and is_group):
         raise mismatch
     notice = Notice(
-        "permuted_unweighted",
+        _UNWEIGHTED,
         f"The permutation test of {contrast.expression!r} uses the unweighted least-squares "
         f"{contrast.kind}, and so do the thresholded map and the cluster table. The contrast's "
         f"own is {'from mixed effects' if is_mixed else 'a multivariate test'}.",
