@@ -11,13 +11,12 @@ from nibabel.gifti import GiftiDataArray, GiftiImage, GiftiMetaData
 
 from glmfmri.datasets.anatomy import Anatomy, plain_columns
 from glmfmri.io.meshes import read_mesh
-from glmfmri.io.standard_meshes import installed_fsaverage5
+from glmfmri.io.standard_meshes import fsaverage5_cortex, installed_fsaverage5
 from glmfmri.io.surface import STRUCTURE_KEY, Surface
 
 SIDES = {"L": "Left", "R": "Right"}
 SPACES = {642: "fsaverage3", 2562: "fsaverage4", 10242: "fsaverage5"}
 
-_THINNEST_CORTEX_MM = 0.5
 _THALAMUS_MM, _THALAMUS_RADIUS_MM = np.array([12, -18, 8]), 10
 _CORNER_MM, _EXTENT_MM = np.array([-24.0, -30, -4]), np.array([49, 25, 25])
 
@@ -104,9 +103,7 @@ def _hemisphere(side: str, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
         read_mesh(installed_fsaverage5(kind, side))[0][:count]
         for kind in ("white", "pial", "sphere")
     )
-    thickness: Any = nib.load(installed_fsaverage5("thick", side))
-    is_cortex = thickness.agg_data()[:count] > _THINNEST_CORTEX_MM
-    return (white + pial) / 2, sphere_faces(sphere), is_cortex
+    return (white + pial) / 2, sphere_faces(sphere), fsaverage5_cortex(side)[:count]
 
 
 def sphere_faces(points: np.ndarray) -> np.ndarray:

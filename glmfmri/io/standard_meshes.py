@@ -4,8 +4,12 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from glmfmri.io.meshes import read_mesh
+import numpy as np
 
+from glmfmri.io.images import load_file
+from glmfmri.io.meshes import Mesh, read_mesh
+
+_THINNEST_CORTEX_MM = 0.5
 _SIDES = {"CortexLeft": ("L", "left"), "CortexRight": ("R", "right")}
 _DENSITIES = {
     642: "1k",
@@ -29,6 +33,21 @@ def installed_fsaverage5(kind: str, side: str) -> Path:
     from nilearn.datasets import fetch_surf_fsaverage  # slow to import
 
     return Path(fetch_surf_fsaverage("fsaverage5")[f"{kind}_{side.lower()}"])
+
+
+def fsaverage5_cortex(side: str) -> np.ndarray:
+    """Which vertices of the side left or right lie outside the medial wall."""
+    thickness = load_file(installed_fsaverage5("thick", side), "map").agg_data()
+    return thickness > _THINNEST_CORTEX_MM
+
+
+def known_cortex(structure: str, mesh: Mesh) -> np.ndarray | None:
+    """Which vertices lie outside the medial wall, if the mesh has the triangles of fsaverage5."""
+    if structure not in _SIDES or len(mesh.points) != 10242:
+        return None
+    side = _SIDES[structure][1]
+    is_standard = np.array_equal(mesh.faces, read_mesh(installed_fsaverage5("white", side))[1])
+    return fsaverage5_cortex(side) if is_standard else None
 
 
 def standard_mesh(space: str | None, structure: str, n_vertices: int) -> Path | None:

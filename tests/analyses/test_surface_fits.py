@@ -12,6 +12,7 @@ from scipy import stats
 
 import glmfmri as gf
 from glmfmri.cli import main
+from glmfmri.io.standard_meshes import fsaverage5_cortex, installed_fsaverage5
 
 EVENTS = pd.DataFrame({"onset": range(6, 150, 18), "duration": 6, "trial_type": [*"ab"] * 4})
 BRAIN = BrainModelAxis.from_surface(np.arange(0, 40, 2), 40, "CortexLeft")
@@ -117,3 +118,13 @@ def test_run_keeps_hemispheres_apart(runs):
         expected = gf.fit_glm(gf.Run(data, EVENTS, motion, tr=2)).contrast("a")
         np.testing.assert_allclose(found.stat, expected.stat, rtol=1e-5)
         assert found.image().meta["AnatomicalStructurePrimary"] == structure
+
+
+@pytest.mark.filterwarnings("ignore::glmfmri.GlmfmriWarning")
+def test_smoothing_does_not_spread_the_medial_wall(rng, tmp_path):
+    cortex, data = fsaverage5_cortex("left"), rng.normal(100, 1, (80, 10242)).astype(np.float32)
+    data[:, ~cortex] += 20 * gf.design_matrix(EVENTS, np.arange(80) * 2.0).frame[["a"]].to_numpy()
+    run = gf.Run(save(data, tmp_path / "bold", ".func.gii"), EVENTS, tr=2)
+    fit = gf.fit_glm(run, smooth=6, mesh=installed_fsaverage5("white", "left"), noise="ols")
+    assert np.array_equal(fit.space.mask, cortex)
+    assert fit.contrast("a").z.max() < 5.5
