@@ -132,6 +132,8 @@ def report(count, studies, of_between, of_null, of_planted):
         [share, f"{estimate:.2f}", f"{bound:.2f}", f"{100 * over:.1f}", f"{100 * most:.1f}"]
         for share, (estimate, bound, over, most) in of_planted.items()
     ]
+    outside = of_null[~of_null.between(0.03, 0.07)].index
+    missed = "; ".join(f"{test} ({place.lower()})" for place, test in outside)
     return f"""
 ## Decoding in groups
 
@@ -147,6 +149,8 @@ Of {GROUPS:,} groups of {GROUP},
 with {PERMUTATIONS} permutations each, these percentages reject:
 
 {markdown_table(["Test", "4 regions and the mask", "64 spheres"], nulls)}
+
+Rates outside 3–7%: {missed or "none"}.
 
 With a code in one region, in a share of the population ({GROUPS // 5} groups each):
 
@@ -185,8 +189,7 @@ def main():
     }
     rates = {name: f[:, 1].mean() for name, f in of_between.items()} | dict(of_null)
     for name, rate in rates.items():
-        least = 0 if "Prevalence" in str(name) else 3  # a bound is conservative by design
-        targets[f"{name}: rejects {least}–7%"] = least <= 100 * rate <= 7
+        targets[f"{name}: rejects 3–7%"] = 3 <= 100 * rate <= 7
     targets |= {
         f"a prevalence of {share} is recovered and bounded": abs(estimate - share) < 0.05 >= over
         for share, (estimate, _, over, _) in of_planted.items()
