@@ -54,7 +54,7 @@ def haxby(folder: Path) -> dict[int, list[float]]:
 
 
 def planted(data: np.ndarray, tr: float, sizes: tuple[float, float], seed: int) -> list[float]:
-    """Accuracy inside and outside a network that responds in real rest: with neither, then both."""
+    """Accuracy inside and outside a network that responds in real rest: neither, both, local."""
     rng = np.random.default_rng(seed)
     closeness = np.corrcoef(data.T)[rng.integers(data.shape[1])]
     network = closeness > np.quantile(closeness, 0.8)
@@ -67,9 +67,10 @@ def planted(data: np.ndarray, tr: float, sizes: tuple[float, float], seed: int) 
         signal = responses @ (sizes[0] + sizes[1] * (labels - 0.5)) / responses.max()
         events = pd.DataFrame({"onset": onsets, "duration": 1.0, "trial_type": labels})
         runs.append(gf.Run(part + np.outer(signal, network * data.std(axis=0)), events, tr=tr))
-    accuracies = []
-    for options in (VARIANTS["Neither"], {}):
-        patterns = gf.fit_trials(runs, np.ones(len(network), bool), scale="none", **options)
+    accuracies, everywhere = [], np.ones(len(network), bool)
+    both = gf.fit_trials(runs, everywhere, scale="none")
+    neither = gf.fit_trials(runs, everywhere, scale="none", **VARIANTS["Neither"])
+    for patterns in (neither, both, both.local()):
         labels, count = patterns.table["trial_type"], len(patterns.table)
         groups = patterns.table["run"] if len(runs) > 1 else np.arange(count) * 4 // count
         accuracies += [
@@ -100,6 +101,7 @@ def section(sims: dict, real: dict, rest: dict[str, pd.DataFrame]) -> str:
     ]
     spread = [[name, *(f"{a:.2f}" for a in found.mean())] for name, found in rest.items()]
     header = ["Response", "Inside, neither", "Outside, neither", "Inside, both", "Outside, both"]
+    header += ["Inside, local", "Outside, local"]
     error = max(found.sem().max() for found in rest.values())
     return f"""## The learnt response and shared noise in trial estimates
 
@@ -115,7 +117,7 @@ A response that is taken for noise is subtracted from other voxels, where it can
 classes were planted in a network (the fifth of voxels most like a random seed) in four sets of real
 rest, with {DESIGNS} designs each, and decoded inside and outside it. Chance is 0.5, and standard
 errors are at most {error:.2f}. In noise SDs, the classes' peaks are 1 and 2 (positive), 0.25 and
-0.75 (weak), or ±0.5 (opposite).
+0.75 (weak), or ±0.5 (opposite). Analyses that localise use the local estimates.
 
 {markdown_table(header, spread)}
 """
@@ -137,6 +139,11 @@ def main() -> int:
         "plain loses little": sims["plain"][-2] >= PLAIN_FLOOR,
         "Haxby decodes": all(real[shift][-1] >= floor for shift, floor in HAXBY_FLOORS.items()),
         "noise is decoded at chance": abs(noise.mean() - 0.5) <= 3 * noise.sem(),
+        **{
+            f"{name}: local estimates are at chance outside": abs(f[5].mean() - 0.5)
+            <= 3 * f[5].sem()
+            for name, f in rest.items()
+        },
     }
     for target, is_met in targets.items():
         print(f"{'Met' if is_met else 'MISSED'}: {target}")

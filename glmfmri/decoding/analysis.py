@@ -75,12 +75,13 @@ def _decode_regions(
     whole: DecodingResult, regions: Mapping[Any, np.ndarray], progress: Progress
 ) -> Iterator[tuple[Any, DecodingResult]]:
     """Each region that has a usable voxel. Small ones are fitted many at a time."""
-    task, number = whole.task, np.full(whole.features.n_columns, -1)
-    number[whole.features.columns] = np.arange(len(whole.features.columns))
+    task, features = whole.task, whole.local or whole.features
+    number = np.full(features.n_columns, -1)
+    number[features.columns] = np.arange(len(features.columns))
     usable = {name: number[columns][number[columns] >= 0] for name, columns in regions.items()}
     sizes, done = {name: len(kept) for name, kept in usable.items() if len(kept)}, 0
     for names in _batches(sizes, task):
-        parts = [whole.features.subset(usable[name]) for name in names]
+        parts = [features.subset(usable[name]) for name in names]
         # Columns of zeros fill out the smaller regions, and change no fit.
         values = np.zeros((len(task.rows), len(names), sizes[names[-1]]), parts[0].values.dtype)
         for index, part in enumerate(parts):

@@ -104,3 +104,13 @@ def test_a_study_keeps_a_response_that_either_table_gives():
 
     assert (used({}), used({"method": "lss"}), used({"per": "run"})) == ("auto", "spm", "spm")
     assert (used({}, hrf="spm"), used({"hrf": "glover"}, hrf="fir")) == ("spm", "glover")
+
+
+@pytest.mark.parametrize("column", ["weight", "Modulation"])
+def test_conditions_of_trials_may_be_defined_by_an_amplitude_column(rng, column):
+    run, _ = make_run(rng)
+    run = replace(run, events=run.events.assign(**{column: np.arange(TRIALS)}))
+    found = gf.fit_trials(run, conditions={"light": f"{column} < 10", "heavy": f"{column} >= 10"})
+    assert list(found.table["trial_type"]) == ["light"] * 10 + ["heavy"] * 20
+    assert not any("amplitude_column" in notice for notice in found.notices)
+    np.testing.assert_array_equal(found.data, gf.fit_trials(run).data)

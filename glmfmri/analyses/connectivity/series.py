@@ -163,11 +163,11 @@ class BetaSeries:
 def beta_series(patterns: Patterns, regions: Any, smooth: float | None = None) -> BetaSeries:
     """Correlate trial estimates within each condition; then call `.contrast("face - house")`.
 
-    `patterns` are from `fit_trials`, best with `denoise="none"`. `regions` is anything that
-    `Regions.of` takes. `smooth`, in mm, applies to the voxels and not to the regions.
+    `patterns` are from `fit_trials`; their `.local()` estimates are used. `regions` is anything
+    that `Regions.of` takes. `smooth`, in mm, applies to the voxels and not to the regions.
     """
     check_smoothing(patterns.space, smooth)
-    result = series_of(patterns, Regions.of(regions).on(patterns.space), smooth)
+    result = series_of(patterns.local(), Regions.of(regions).on(patterns.space), smooth)
     warn_of(result.notices)
     return result
 

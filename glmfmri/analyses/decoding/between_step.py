@@ -23,7 +23,8 @@ from glmfmri.analyses.group.covariates import dataset_table
 from glmfmri.analyses.group.in_study import space_notices
 from glmfmri.analyses.group.table import label_key, subject_labels
 from glmfmri.analyses.step import OnPage, Tables
-from glmfmri.analyses.trials.fit import Patterns
+from glmfmri.analyses.trials.local_files import local_file
+from glmfmri.analyses.trials.patterns import Local, Patterns
 from glmfmri.decoding.task import make_task
 from glmfmri.errors import InputError
 from glmfmri.io.entities import spell
@@ -101,13 +102,19 @@ class BetweenStep(CohortStep[BetweenPlan, Decoded, DecodingRecord]):
 
     def compute(self, plan: BetweenPlan, progress: Progress = no_progress) -> Decoded:
         table, betas, mask = plan.decoding.task.table, plan.decoding.betas, plan.space.mask_image()
-        data, start = np.empty((len(table), plan.space.n_columns), np.float32), 0
-        for done, path in enumerate(betas):
-            progress("Reading patterns", done, len(betas))
-            values = read_maps(path, mask).values
-            data[start : start + len(values)], start = values, start + len(values)
+
+        def stacked(files: Sequence[Path]) -> np.ndarray:
+            data, start = np.empty((len(table), plan.space.n_columns), np.float32), 0
+            for done, path in enumerate(files):
+                progress("Reading patterns", done, len(files))
+                values = read_maps(path, mask).values
+                data[start : start + len(values)], start = values, start + len(values)
+            return data
+
         unit = str(read_sidecar(betas[0]).get("Units", "data units"))
-        patterns = Patterns(data, table, plan.space, unit, tuple(plan.notices))
+        patterns = Patterns(stacked(betas), table, plan.space, unit, tuple(plan.notices))
+        if (local := [*map(local_file, betas)]) != list(betas):
+            patterns = patterns.with_local(Local(stacked(local)))
         return decode_patterns(patterns, plan.decoding, plan.decoding.mask, progress)
 
     def write(
@@ -141,7 +148,7 @@ def _job(cohort: Cohort, scope: Mapping[str, Any], trials: list[Saved]) -> Cohor
     table.attrs = {}
     task, space = make_task(table, options), shared_space(spaces)[0]
     require_memory(
-        12 * len(table) * space.n_columns,
+        20 * len(table) * space.n_columns,
         f"{len(table):,} patterns of {space.n_columns:,} {space.noun}",
         'Estimate one pattern for each condition in each run: per = "run" under [trials].',
     )

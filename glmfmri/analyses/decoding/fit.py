@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.decoding.subjects import SUBJECT_COLUMN, join_subjects, refuse_other_order
-from glmfmri.analyses.trials.fit import Patterns
+from glmfmri.analyses.trials.local_files import local_file
+from glmfmri.analyses.trials.patterns import Local, Patterns
 from glmfmri.decoding.analysis import run_decoding, with_regions
 from glmfmri.decoding.columns import place_of, source_of
 from glmfmri.decoding.decoder import covariate_table
@@ -66,13 +67,16 @@ class DecodingPlan:
     space: Space
     regions: Mapping[Any, np.ndarray] | None
     """Each region's columns of `space`, by its name."""
+    local: Features | None = None
+    """If `features` were cleared of shared noise, the same uncleared. Only these can localise."""
 
     def decode(self, progress: Progress = no_progress) -> DecodingResult:
         result = run_decoding(self.features, self.task, self.space, progress)
+        result = replace(result, local=self.local)
         return result if self.regions is None else with_regions(result, self.regions, progress)
 
     def searchlight(self, radius: float, progress: Progress = no_progress) -> SearchlightResult:
-        return run_searchlight(self.features, self.task, self.space, radius, progress)
+        return run_searchlight(self.local or self.features, self.task, self.space, radius, progress)
 
 
 @takes(DecodingOptions, without=["searchlight"], **_AS_VALUES)
@@ -155,6 +159,11 @@ def read_patterns(
     If the table has the column `subjects`, each file of a list may hold several patterns.
     """
     source = source.to_numpy() if isinstance(source, pd.DataFrame) else source
+    given = list(source) if isinstance(source, list | tuple) else [source]
+    local = [*map(local_file, given)]
+    has_local = any(own is not other for own, other in zip(given, local, strict=True))
+    if has_local and mask is not None:  # only the voxels in the mask may contribute
+        source, has_local = local, False
     maps = read_maps(source, mask, several_each=bool(subjects))
     if subjects and len(maps.names) == len(table):
         refuse_other_order(maps.names, table, subjects)
@@ -163,7 +172,11 @@ def read_patterns(
         if maps.space.surfaces:
             maps = replace(maps, space=maps.space.with_meshes(_saved_meshes(source)))
     unit = str(maps.sidecars[0].get("Units", "data units"))
-    return Patterns(maps.values, table, maps.space, unit, maps.notices)
+    patterns = Patterns(maps.values, table, maps.space, unit, maps.notices)
+    if not has_local:
+        return patterns
+    values = read_maps(local, maps.space.mask, several_each=bool(subjects)).values
+    return patterns.with_local(Local(values))
 
 
 def _saved_meshes(source: Any) -> list[str]:
@@ -203,8 +216,12 @@ def plan_decoding(
             "choose among them with the option 'classes' or a column 'usable'."
         )
     inside, regions, notices = check_decoding(task, space, mask, atlas)
-    features = make_features(patterns.data, task, inside)
-    return DecodingPlan(task, replace(features, notices=notices + features.notices), space, regions)
+    data, local = patterns.local().data, None
+    features = make_features(data, task, inside)
+    if data is not patterns.data and inside is None:
+        features, local = make_features(patterns.data, task), features
+    features = replace(features, notices=notices + features.notices)
+    return DecodingPlan(task, features, space, regions, local)
 
 
 def check_decoding(

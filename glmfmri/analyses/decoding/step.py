@@ -72,7 +72,7 @@ class DecodingStep(SubjectStep[DecodePlan, Decoded, DecodingRecord]):
 
     def memory(self, plan: DecodePlan) -> float:
         patterns = len(plan.task.table)
-        return patterns * (12 * plan.columns + 24 * patterns)
+        return patterns * (20 * plan.columns + 24 * patterns)
 
     def main_files(self, plan: DecodePlan) -> Iterable[str]:
         return [plan.prefix + name for name in ("decoding.json", "predictions.tsv", "folds.tsv")]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.group.table import loose
-from glmfmri.analyses.trials.fit import Patterns
+from glmfmri.analyses.trials.patterns import Local, Patterns
 from glmfmri.decoding.columns import place_of, spelling
 from glmfmri.errors import InputError, listing
 from glmfmri.io.memory import require_memory
@@ -69,9 +69,13 @@ def join_subjects(
     table = pd.concat(tables, ignore_index=True)
     table.attrs = {}
     require_memory(
-        12 * len(table) * space.n_columns,
+        20 * len(table) * space.n_columns,
         f"{len(table):,} patterns of {space.n_columns:,} {space.noun}",
         "Give a smaller mask, or estimate one pattern for each condition in each run.",
     )
     data = np.vstack([each.data[:, inside] for each, inside in zip(patterns, kept, strict=True)])
-    return Patterns(data, table, space, patterns[0].unit)
+    joined = Patterns(data, table, space, patterns[0].unit)
+    if all(each.undenoised is None for each in patterns):
+        return joined
+    local = [each.local().data[:, inside] for each, inside in zip(patterns, kept, strict=True)]
+    return joined.with_local(Local(np.vstack(local)))

@@ -1,16 +1,17 @@
 """From runs to a response pattern for each trial, reading one run at a time."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.trials.memory import check_memory, peak_memory
 from glmfmri.analyses.trials.options import TrialOptions, check_trial_model
-from glmfmri.analyses.trials.patterns import FittedTrials, Patterns
+from glmfmri.analyses.trials.patterns import FittedTrials, Local, Patterns
 from glmfmri.analyses.trials.stages import TrialFitter, chosen_model
 from glmfmri.analyses.trials.survey import Survey, check_surveys
 from glmfmri.analyses.trials.table import averaged, table_notices, trial_table
@@ -25,7 +26,7 @@ from glmfmri.glm.trials.ridge import ridge
 from glmfmri.glm.units import in_common_units
 from glmfmri.io.formats import DesignMatrix
 from glmfmri.io.formats.source import EventFiles
-from glmfmri.notices import Notice
+from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan, censors_empty_volumes, make_plan
@@ -33,6 +34,8 @@ from glmfmri.runs.run import OpenRun, Run, as_runs, by_run, open_runs
 from glmfmri.runs.tables import load_events
 
 __all__ = ["Patterns", "TrialOptions", "fit_patterns", "fit_trials", "plan_trials"]
+
+_OF_AMPLITUDES = ("modulation_column", "unused_amplitudes")  # notices that trials have no use for
 
 
 def fit_trials(
@@ -53,7 +56,8 @@ def fit_trials(
     `options` are those of `glmfmri.Model`, such as `hrf`, `high_pass` and `onset_shift`.
 
     Ridge learns the response unless `hrf` is given, and removes the noise that voxels share unless
-    `denoise` is "none". The other methods do so with `hrf="auto"` and `denoise="auto"`.
+    `denoise` is "none". The other methods do so with `hrf="auto"` and `denoise="auto"`. Unless
+    `denoise` was given, analyses of where information lies use the result's `.local()`.
     """
     chosen = TrialOptions(method=method, per=per, trials=trials, denoise=denoise)
     model = chosen.with_default_response(Model(**options))
@@ -65,8 +69,7 @@ def fit_trials(
 def plan_trials(runs: Sequence[Run], mask: Any, model: Model) -> Plan:
     """A plan in which no events column is taken for a modulator."""
     check_trial_model(model)
-    used = {(name or "").casefold() for name in (model.condition_column, model.duration_column)}
-    unused = set(AMPLITUDE_COLUMNS) - used
+    unused = set(AMPLITUDE_COLUMNS) - _words_about_events(model)
 
     def plain(run: Run) -> Run:
         if isinstance(run.events, DesignMatrix):
@@ -79,10 +82,22 @@ def plan_trials(runs: Sequence[Run], mask: Any, model: Model) -> Plan:
 
     opened = open_runs([plain(run) for run in runs], model)
     restored = [
-        replace(one, source=replace(one.source, events=run.events))
+        replace(
+            one,
+            source=replace(one.source, events=run.events),
+            notices=tuple(n for n in one.notices if as_notice(n).code not in _OF_AMPLITUDES),
+        )
         for one, run in zip(opened, runs, strict=True)
     ]
     return make_plan(restored, mask, model)
+
+
+def _words_about_events(model: Model) -> set[str]:
+    """Those of the options that can name an events column, in lower case."""
+    options = [model.condition_column, model.duration_column, model.select_events]
+    options += [*model.missing_values, *model.ignore_columns]
+    options += [str(value) for each in cast(Any, model.define) for value in dict(each).values()]
+    return set(re.findall(r"\w+", " ".join(filter(None, options)).casefold()))
 
 
 def _events_of(run: OpenRun) -> pd.DataFrame:
@@ -120,25 +135,38 @@ def _condition_table(chosen: Mapping[int, RunTrials]) -> pd.DataFrame:
 def fit_patterns(plan: Plan, options: TrialOptions, progress: Progress = no_progress) -> Patterns:
     """The patterns of a plan. Everything is checked before the first voxel is read."""
     check_trial_model(plan.model)
-    method = options.chosen_method
     chosen, notices = _choose_trials(plan, options.trials)
     notices += trial_notices([run.events[run.is_trial] for run in chosen.values()])
     table, _ = _checked_table(plan, options, chosen)
 
     fitter = TrialFitter(plan, options, chosen, progress)
-    data = np.empty((len(table), plan.space.n_columns), np.float32)
-    starts = np.flatnonzero(np.diff(table["run"])) + 1
-    reduced = fitter.reduce(dict(zip(chosen, np.split(data, starts), strict=True)))
+    fitter.learn()
+    local = None
+    if options.denoise == "default" and any(fitter.components.values()):
+        local = Local.spilled(_patterns(fitter, table["run"], notices, denoised=False))
+    patterns = _patterns(fitter, table["run"], notices, denoised=True)
+    surveys = [fitter.surveys.get(k) for k in range(len(plan.runs))]
+    return replace(patterns, checks=check_surveys(plan, surveys, fitter.subject)).with_local(local)
+
+
+def _patterns(
+    fitter: TrialFitter, run_of_row: pd.Series, of_trials: Sequence[Notice], denoised: bool
+) -> Patterns:
+    """The estimates from what `fitter` has learnt, with or without removing the shared noise."""
+    plan, options, method = fitter.plan, fitter.options, fitter.options.chosen_method
+    data = np.empty((len(run_of_row), plan.space.n_columns), np.float32)
+    starts = np.flatnonzero(np.diff(run_of_row)) + 1
+    reduced = fitter.reduce(dict(zip(fitter.trials, np.split(data, starts), strict=True)), denoised)
     runs, unit, of_units = in_common_units([*reduced.values()], plan.model.scale)
-    penalty = _estimate(runs, method, progress)
+    penalty = _estimate(runs, method, fitter.progress)
     table = trial_table(fitter.models)  # again, as the data may have changed the models
     data[np.isinf(table["vif"])] = np.nan
     if options.per == "run" and not options.by_condition:
         table, data = averaged(table, data, _condition_table(fitter.trials))
 
-    surveys = [fitter.surveys.get(k) for k in range(len(plan.runs))]
-    notices += table_notices(table, [run.events for run in chosen.values()], method)
-    of_runs = by_run([_notices_of(reduced.get(k), survey) for k, survey in enumerate(surveys)])
+    of_table = table_notices(table, [run.events for run in fitter.trials.values()], method)
+    numbers = range(len(plan.runs))
+    of_runs = by_run([_notices_of(reduced.get(k), fitter.surveys.get(k)) for k in numbers])
     latency = None
     if fitter.subject is not None:
         tested = np.any([run.tested for run in runs], axis=0)
@@ -148,15 +176,14 @@ def fit_patterns(plan: Plan, options: TrialOptions, progress: Progress = no_prog
         table,
         plan.space,
         unit,
-        (*plan.notices, *notices, *of_runs, *of_units),
+        (*plan.notices, *of_trials, *of_table, *of_runs, *of_units),
         penalty,
-        checks=check_surveys(plan, surveys, fitter.subject),
         response=fitter.subject,
         latency=latency,
         smooth=plan.model.smooth,
         runs={
             k: FittedTrials(
-                fitter.components[k],
+                fitter.components[k] if denoised else 0,
                 run.groups,
                 run.scale,
                 partial(plan.read, k),

@@ -22,6 +22,8 @@ def learnt_sentences(record: TrialsRecord) -> Iterator[str]:
         yield describe_curve(record.response)
     if record.components is not None and any(record.components):
         yield f"Components of shared noise, {span(record.components)} per run, were removed."
+        if record.has_local:
+            yield "Analyses of where information lies use estimates from which they were not."
     elif record.components is not None:
         yield "No component of shared noise was strong enough to remove."
 

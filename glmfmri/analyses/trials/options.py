@@ -36,7 +36,8 @@ class TrialOptions(Options):
 
     denoise: Literal["default", "auto", "none"] = "default"
     """auto removes noise that voxels share; the data choose how many components, possibly none.
-    The default is auto for the method ridge, and none for the others."""
+    The default is auto for the method ridge, and none for the others. Unless auto is given
+    outright, analyses of where information lies use estimates that keep the shared noise."""
 
     @field_validator("denoise", mode="before")
     @classmethod

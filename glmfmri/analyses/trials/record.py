@@ -14,3 +14,5 @@ class TrialsRecord(RunsRecord):
     """The subject's response, if it was to be learnt."""
     components: tuple[int, ...] | None = None
     """How many components of shared noise were removed from each run, if any were sought."""
+    has_local: bool = False
+    """Whether estimates with the shared noise left in were saved too."""
