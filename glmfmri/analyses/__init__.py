@@ -25,6 +25,8 @@ REGISTRY = {
     "betas": Entry("trials", table="trials", level="participant"),
     "decode": Entry("decoding", table="decoding", level="participant"),
     "connectivity": Entry("connectivity", table="connectivity", level="participant"),
+    "rsa": Entry("rsa", table="rsa", level="participant"),
+    "encode": Entry("encoding", table="encoding", level="participant"),
     "quality": Entry("quality", table="exclude", level="group"),
     "group": Entry("group", table="group", level="group"),
     "regions": Entry("regions", table="regions", level="group"),
@@ -33,6 +35,7 @@ REGISTRY = {
     "betweendecode": Entry(
         "decoding", table="between_subjects", level="group", module="between_step", reads=("betas",)
     ),
+    "grouprsa": Entry("rsa", table="rsa", level="group", module="group_step"),
     "threshold": Entry("threshold", table="threshold", level=None),
 }
 """By the name of the command and of the job. A step stands after those that it needs."""

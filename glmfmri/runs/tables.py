@@ -9,8 +9,10 @@ from typing import NamedTuple, TypeAlias
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from glmfmri.design import Design, DesignOptions, build_design, cells
+from glmfmri.design import Design, DesignOptions, build_design, cells, get_response
+from glmfmri.design.matrix import assemble, nuisance_columns
 from glmfmri.design.strategies import Strategy
+from glmfmri.design.task import Task
 from glmfmri.design.timing import kept_volumes
 from glmfmri.errors import InputError
 from glmfmri.io.formats import AfniEvents, DesignMatrix
@@ -21,8 +23,13 @@ from glmfmri.runs.confounds import Confounds, choose_confounds, load_confounds
 
 __all__ = ["Censor", "Confounds", "Events", "build", "load_confounds", "load_events"]
 
+
+class NoTask:
+    """Stands for the events of a run whose design is to hold the confounds and the drift alone."""
+
+
 Table: TypeAlias = str | os.PathLike[str] | pd.DataFrame
-Events: TypeAlias = Table | EventFiles | DesignMatrix
+Events: TypeAlias = Table | EventFiles | DesignMatrix | NoTask | None
 Censor: TypeAlias = ArrayLike | os.PathLike[str] | AfniCensor | None
 
 OTHER_FORMATS = (
@@ -57,7 +64,9 @@ def build(
     censor = spikes | ~kept_volumes(censor, volumes)
     if isinstance(events, AfniEvents) and events.durations is None:
         events = replace(events, durations=options.duration)
-    if isinstance(events, DesignMatrix):
+    if isinstance(events, NoTask):
+        design = _without_task(place, nuisance, censor, options)
+    elif isinstance(events, DesignMatrix):
         design = events.build(place, nuisance, censor, options)
     else:
         table, stated = (
@@ -66,6 +75,16 @@ def build(
         design = build_design(table, place.timing.times, nuisance, censor, options, stated)
     of_events = () if table is None else table.attrs.get("notices", ())
     return Built(design, (*of_events, *of_confounds, *design.notices), table)
+
+
+def _without_task(
+    place: Place, confounds: pd.DataFrame | None, censor: ArrayLike, options: DesignOptions
+) -> Design:
+    notices: list[str] = []
+    rest = nuisance_columns(place.timing, confounds, censor, options, 0, notices)
+    events = pd.DataFrame(columns=["onset", "duration", "trial_type"])
+    response = get_response(options.hrf, place.timing.tr)
+    return assemble(Task(), rest, place.timing, events, response, notices)
 
 
 def load_events(events: Events) -> pd.DataFrame:

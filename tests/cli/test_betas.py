@@ -97,4 +97,5 @@ def test_prefix(arguments, tmp_path):
     folder = OutputFolder(tmp_path / "out", job="sub-1")
     STEP.run(plan_betas(plan, TrialOptions(method="lss"), "sub-1/sub-1_"), folder)
     names = {"betas.nii.gz", "betas.json", "trials.tsv", "mask.nii.gz", "checks.json"}
+    names.add("designs.npz")
     assert set(folder.finished().files) == {f"sub-1/sub-1_{name}" for name in names}

@@ -23,6 +23,10 @@ MODEL = {
     "contrasts": {"faces": "face - house"},
     "decoding": {"alpha": 1, "permutations": 10},
     "between_subjects": {"alpha": 1},
+    "regions": {"spheres": {"ball": [0, 3, 3, 3], "far": [12, 3, 3, 3]}},
+    "connectivity": {"method": "both", "seeds": "ball"},
+    "rsa": {"searchlight": 4},
+    "encoding": {"columns": ["trial_type"]},
 }
 """It must ask for every step that a study can run."""
 

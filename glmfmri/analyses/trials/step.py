@@ -11,9 +11,11 @@ from pydantic import Field
 from glmfmri.analyses.fit.diagnostics import describe_checks
 from glmfmri.analyses.step import OnPage, Subject, SubjectStep, Tables
 from glmfmri.analyses.trials.fit import Patterns, fit_patterns, foresee, plan_trials
+from glmfmri.analyses.trials.local_files import HAS_LOCAL, LOCAL_SUFFIX
 from glmfmri.analyses.trials.memory import check_memory
 from glmfmri.analyses.trials.options import NOT_FOR_TRIALS, TrialOptions, check_trial_model
 from glmfmri.analyses.trials.record import TrialsRecord
+from glmfmri.analyses.trials.stored import write_models
 from glmfmri.io.stacks import encode_stack, stack_memory
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import Transaction
@@ -77,12 +79,12 @@ def _without_amplitudes(runs: Sequence[OpenRun], mask: Any, model: Model) -> Pla
 def _write_images(out: Transaction, plan: TrialsPlan, result: Patterns, progress: Progress) -> None:
     space, prefix = result.space, plan.prefix
 
-    def pieces() -> Iterator[bytes]:
-        for done, piece in enumerate(encode_stack(space, result.data, "effect")):
+    def pieces(rows: Any) -> Iterator[bytes]:
+        for done, piece in enumerate(encode_stack(space, rows, "effect")):
             progress("Writing patterns", min(done, len(result.data)), len(result.data))
             yield piece
 
-    out.write_pieces(f"{prefix}betas{space.extension}", pieces())
+    out.write_pieces(f"{prefix}betas{space.extension}", pieces(result.data))
     sidecar = {
         "Description": "Response estimates, one for each row of the table",
         "Units": result.unit,
@@ -91,7 +93,13 @@ def _write_images(out: Transaction, plan: TrialsPlan, result: Patterns, progress
         "Per": plan.options.per,
         "Notices": list(result.notices),
     }
-    write_sidecar(out, f"{prefix}betas", sidecar)
+    if result.undenoised is not None:
+        stem = f"{prefix}betas{LOCAL_SUFFIX}"
+        out.write_pieces(stem + space.extension, pieces(result.undenoised.data))
+        write_sidecar(
+            out, stem, sidecar | {"Description": "The estimates with shared noise left in"}
+        )
+    write_sidecar(out, f"{prefix}betas", sidecar | {HAS_LOCAL: result.undenoised is not None})
     maps = [
         Map(f"{prefix}stat-{name}_statmap", partial(space.to_image, values), _SIDECARS[name])
         for name, values in {"penalty": result.penalty, "latency": result.latency}.items()
@@ -134,6 +142,7 @@ class TrialsStep(SubjectStep[TrialsPlan, Patterns, TrialsRecord]):
         self, plan: TrialsPlan, result: Patterns, out: Transaction, progress: Progress
     ) -> TrialsRecord:
         _write_images(out, plan, result, progress)
+        write_models(out, result, plan.prefix)
         out.write_table(f"{plan.prefix}trials.tsv", result.table)
         out.write_json(f"{plan.prefix}checks.json", describe_checks(result.checks))
         options, described = plan.options, describe_plan(plan.runs)
@@ -146,6 +155,7 @@ class TrialsStep(SubjectStep[TrialsPlan, Patterns, TrialsRecord]):
             unit=result.unit,
             notices=(*result.notices, *result.checks.warnings),
             response=result.response,
+            has_local=result.undenoised is not None,
             components=components if options.denoises else None,
         )
 

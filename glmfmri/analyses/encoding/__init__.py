@@ -1,0 +1,1 @@
+"""Encoding models: many features predict each voxel."""

@@ -1,0 +1,48 @@
+"""The chapter of an encoding model."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from glmfmri.analyses.encoding.methods import encoding_sentences, headline
+from glmfmri.analyses.encoding.record import R_SQUARED_STEM, EncodingRecord
+from glmfmri.analyses.fit.methods import data_methods
+from glmfmri.analyses.step import OnPage
+from glmfmri.analyses.threshold.blocks import map_blocks
+from glmfmri.report import words
+from glmfmri.report.brains import scene_of
+from glmfmri.report.colours import Overlay
+from glmfmri.report.page import Block, Chapter, Note, Section, Table
+from glmfmri.results.saved import Saved
+
+
+def encoding_chapter(saved: Saved, place: OnPage) -> Chapter:
+    record = saved.record(EncodingRecord)
+    return Chapter(
+        place.title,
+        f"{words.count(record.regressors, 'regressor')} from "
+        f"{words.count(record.features, 'feature')}, in {words.count(len(record.runs), 'run')}.",
+        [Section("Prediction", partial(_prediction, saved, record, place))],
+        words.paragraph([*data_methods(record), *encoding_sentences(record)]),
+        notices=list(record.notices),
+        facts={
+            "Model": words.settings(record.options, record.model),
+            **words.mask(record.mask),
+            **words.software(record),
+        },
+    )
+
+
+def _prediction(saved: Saved, record: EncodingRecord, place: OnPage) -> Iterator[Block]:
+    yield Note(headline(record), "lead")
+    scene, values = scene_of(saved.image(record.prefix + R_SQUARED_STEM), place.scene())
+    # Without signal R² scatters around a little under 0, so its low tail shows the size of chance.
+    chance = max(-float(np.nanquantile(values, 0.001)), 0)
+    caption = f"R² above {chance:.2g}, the size of its lowest values. This is not a test."
+    yield from map_blocks(scene, Overlay(values, "Held-out R²", values > chance), "fit", caption)
+    rows = [
+        [str(row.fold), str(row.runs), words.number(row.median, 3), words.number(row.largest, 3)]
+        for row in saved.table(f"{record.prefix}folds.tsv", ["runs"]).itertuples()
+    ]
+    yield Table(["Fold", "Runs held out", "Median R²", "Largest R²"], rows)

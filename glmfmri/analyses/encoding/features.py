@@ -1,0 +1,215 @@
+"""From a run's table of features to its regressors."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.analyses.encoding.options import EncodingOptions
+from glmfmri.design import cells
+from glmfmri.design.convolution import convolve_events
+from glmfmri.design.events import clean_events, within_run
+from glmfmri.design.rows import for_entities
+from glmfmri.design.timing import Timing
+from glmfmri.errors import DesignError, InputError, OptionError, listing, suggestion
+from glmfmri.io.delimited import is_data, read_sheet
+from glmfmri.io.entities import parse_entities
+from glmfmri.io.stored import reading
+from glmfmri.io.tables import numbers_of
+from glmfmri.runs.model import Model
+from glmfmri.runs.run import OpenRun
+from glmfmri.runs.tables import load_events
+
+_ROW = "row of the features"
+
+
+@dataclass(frozen=True, eq=False)
+class RunFeatures:
+    table: pd.DataFrame
+    """A row for each volume or modelled event, and a column for each feature."""
+    responses: dict[str, np.ndarray]
+    """(volumes, rows) for each delay or curve, by the suffix that it gives a feature's name."""
+    notices: tuple[str, ...]
+    words: frozenset[str]
+    """The features that stand for a word, which another run may simply not have."""
+
+    def regressors(self, names: Sequence[str]) -> np.ndarray:
+        """(volumes, features × responses), with each feature's responses side by side."""
+        values = self.table.reindex(columns=names, fill_value=0).to_numpy(float)
+        each = [response @ values for response in self.responses.values()]
+        return np.stack(each, axis=-1).reshape(len(each[0]), -1)
+
+
+def read_features(source: Any) -> pd.DataFrame:
+    """A DataFrame, an array, a table's file or a .npy file. Unnamed columns are feature_1, …"""
+    if isinstance(source, pd.DataFrame | pd.Series):
+        table = pd.DataFrame(source)
+        if not isinstance(table.columns, pd.RangeIndex):
+            return table.rename(columns=str)
+    elif isinstance(source, str | os.PathLike) and Path(source).suffix.casefold() != ".npy":
+        sheet = read_sheet(Path(source).expanduser())
+        table = numbers_of(sheet, keep_text=True)
+        if not is_data(sheet.lines[0]):
+            return table
+    else:
+        table = _from_array(source)
+    return table.set_axis([f"feature_{k + 1}" for k in range(table.shape[1])], axis=1)
+
+
+def _from_array(source: Any) -> pd.DataFrame:
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    try:
+        if name:
+            with reading(Path(name)):
+                source = np.load(Path(name).expanduser(), allow_pickle=False)
+        table = pd.DataFrame(np.asarray(source, float))
+    except (TypeError, ValueError, EOFError):
+        raise InputError(
+            f"{name or 'What was given as features'} is not a table of numbers. Give a row for "
+            "each volume or event, and a column for each feature."
+        ) from None
+    table.attrs = {"source": name} if name else {}
+    return table
+
+
+def run_features(
+    run: OpenRun, source: Any, model: Model, options: EncodingOptions, is_per_event: bool
+) -> RunFeatures:
+    """`source` is the run's features table, or None to take columns of its events."""
+    notices: list[str] = []
+    table = None if source is None else read_features(source)
+    if is_per_event:
+        table, onsets, durations = _of_events(run, table, model, notices)
+    else:
+        assert table is not None
+        _check_length(table, run.series.n_volumes, "volume", "event")
+        onsets = run.timing.frame_times - run.timing.start_time
+        durations = np.full(len(onsets), run.timing.tr)
+    notices += table.attrs.get("notices", ())
+    if options.delays:
+        responses = _delayed(run, onsets, durations, options.delays)
+    else:
+        responses = {
+            suffix: convolve_events(onsets, durations, run.timing.frame_times, kernel)
+            for suffix, kernel in run.design.response.kernels.items()
+        }
+    values, words = _as_numbers(table, options.columns)
+    return RunFeatures(values, responses, tuple(notices), words)
+
+
+def _check_length(table: pd.DataFrame, expected: int, unit: str, other: str) -> None:
+    if len(table) != expected:
+        raise InputError(
+            f"{cells.source(table, 'features')} has {cells.counted(len(table), 'row')}, but the "
+            f"run has {cells.counted(expected, unit)}. Give a row for each {unit}, or set the "
+            f"option per to '{other}' if the rows are {other}s."
+        )
+
+
+def _of_events(
+    run: OpenRun, table: pd.DataFrame | None, model: Model, notices: list[str]
+) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """The features, onsets and durations of the events that the model's options choose."""
+    if run.source.events is None:
+        raise InputError("Features of events need the run's events. Give them, or features tables.")
+    events = load_events(run.source.events)
+    if table is not None:
+        _check_length(table, len(events), "event", "volume")
+    own = for_entities(model, parse_entities(run.series.path.name if run.series.path else ""))
+    cleaned = clean_events(events.assign(**{_ROW: np.arange(len(events))}), own, notices)
+    timing, support = Timing.checked(run.timing.frame_times), run.design.response.support
+    modelled = within_run(cleaned, timing, support, notices, model.stopped_early).as_frame(model)
+    rows = modelled.pop(_ROW).to_numpy(int)
+    chosen = modelled if table is None else table.iloc[rows]
+    return chosen, modelled["onset"].to_numpy(), modelled["duration"].to_numpy()
+
+
+def _delayed(
+    run: OpenRun, onsets: np.ndarray, durations: np.ndarray, delays: Sequence[float]
+) -> dict[str, np.ndarray]:
+    """The share of each volume that each row covers, later by each delay. An impulse counts 1."""
+    tr, starts = run.timing.tr, run.timing.frame_times - run.timing.start_time
+    if not np.allclose(np.diff(starts), tr, rtol=1e-3):
+        raise DesignError("Delays need evenly spaced volumes. Omit them, to convolve the features.")
+    responses = {}
+    for delay in delays:
+        if abs(delay / tr - round(delay / tr)) > 0.01:
+            raise OptionError(
+                f"The delay {delay:g} s is no multiple of the TR. Give delays in seconds, such as "
+                f"{listing(f'{k * tr:g}' for k in (1, 2, 3, 4))}."
+            )
+        begins = (onsets - starts[:, None]) / tr + round(delay / tr)
+        covered = np.clip(begins + durations / tr, 0, 1) - np.clip(begins, 0, 1)
+        falls_within = np.floor(begins + 1e-3) == 0
+        responses[f"_delay_{delay:g}s"] = np.where(durations > 0, covered, falls_within)
+    return responses
+
+
+def _as_numbers(table: pd.DataFrame, wanted: Sequence[str]) -> tuple[pd.DataFrame, frozenset[str]]:
+    headers, where = cells.headers(table), cells.source(table, "features")
+    if repeated := pd.Index(headers)[pd.Index(headers).duplicated()].tolist():
+        raise InputError(f"{where} has several columns called {listing(repeated)}. Rename them.")
+    chosen = _matching(wanted, headers, where) if wanted else set(headers)
+    columns, words = dict[str, np.ndarray](), set[str]()
+    for position, name in ((k, name) for k, name in enumerate(headers) if name in chosen):
+        column = table.iloc[:, position]
+        if not pd.api.types.is_numeric_dtype(column) and _holds_words(column):
+            labels = cells.labels(column)
+            levels = {f"{name}={word}": labels == word for word in sorted(set(labels) - {""})}
+            columns |= levels
+            words |= levels.keys()
+            continue
+        columns[name] = cells.numbers(table, "features", position)
+        if (missing := np.isnan(columns[name])).any():
+            raise InputError(
+                f"{cells.place(table, 'features', missing)}: the feature {name!r} has no value. "
+                "Write one, such as 0, or choose other features with the option columns."
+            )
+    return pd.DataFrame(columns, dtype=float), frozenset(words)
+
+
+def _holds_words(column: pd.Series) -> bool:
+    labels = pd.Series(cells.labels(column)).str.casefold()
+    is_number = labels.str.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?|true|false")
+    return bool(labels.ne("").any() and not is_number.any())
+
+
+def _matching(patterns: Sequence[str], names: Sequence[str], where: str) -> set[str]:
+    chosen = set()
+    for pattern in patterns:
+        matches = cells.matching(pattern, names) or cells.matching(f"{pattern}=*", names)
+        if not matches:
+            raise OptionError(f"{where} has no column {pattern!r}. {suggestion(pattern, names)}")
+        chosen.update(matches)
+    return chosen
+
+
+def common_names(runs: Sequence[RunFeatures]) -> list[str]:
+    """The features of all runs, which are joined by name."""
+    names = list(dict.fromkeys(name for run in runs for name in run.table.columns))
+    words = frozenset.union(*(run.words for run in runs))
+    for number, run in enumerate(runs, 1):
+        if lacking := [name for name in names if name not in run.table and name not in words]:
+            raise InputError(
+                f"Run {number} lacks features that another run has: {listing(lacking, 5)}. Give "
+                "every run the same columns."
+            )
+    return names
+
+
+def group_of_each(names: Sequence[str], groups: Mapping[str, Sequence[str]]) -> np.ndarray:
+    """Each feature's group, by its place among `groups`. With no groups, all are in the first."""
+    if not groups:
+        return np.zeros(len(names), int)
+    chosen = [_matching(each, names, "The table of features") for each in groups.values()]
+    member = np.array([[name in own for name in names] for own in chosen])
+    if odd := [name for name, count in zip(names, member.sum(axis=0), strict=True) if count != 1]:
+        raise OptionError(
+            f"Each feature must be in exactly one group, and these are not: {listing(odd, 5)}. "
+            "Correct the groups, or leave features out with the option columns."
+        )
+    return member.argmax(axis=0)

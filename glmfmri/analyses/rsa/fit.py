@@ -1,0 +1,194 @@
+"""Distances between conditions' patterns, in regions and searchlights, compared with models."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.analyses.decoding.fit import read_patterns
+from glmfmri.analyses.rsa.noise import Residuals, checked_residuals, scale_patterns
+from glmfmri.analyses.rsa.options import MEAN_DISTANCE, RsaOptions, RsaSettings
+from glmfmri.analyses.rsa.places import Places
+from glmfmri.analyses.rsa.result import RsaResult
+from glmfmri.analyses.rsa.task import RsaTask, make_task
+from glmfmri.analyses.trials.patterns import Patterns
+from glmfmri.analyses.trials.stored import SavedTrials, find_trials
+from glmfmri.errors import InputError, OptionError, warn_of
+from glmfmri.io.regions import Regions
+from glmfmri.io.tables import read_table
+from glmfmri.notices import Notice
+from glmfmri.options import takes
+from glmfmri.parallel import Progress, map_threads, no_progress
+from glmfmri.similarity.compare import Comparer
+from glmfmri.similarity.patterns import ScaledPatterns
+
+MOST_KEPT_PAIRS = 500
+"""A searchlight keeps its spheres' distances, for noise ceilings, up to this many pairs."""
+
+
+@takes(RsaSettings)
+def rsa(
+    patterns: Any,
+    models: Any = None,
+    *,
+    regions: Any = None,
+    mask: Any = None,
+    table: Any = None,
+    residuals: Any = None,
+    progress: Progress = no_progress,
+    **options: Any,
+) -> RsaResult:
+    """The distances between conditions' patterns, and how well `models` account for them.
+
+    `patterns` come from `fit_trials`, or are the output folder of `glmfmri betas`. Either way the
+    runs are read again, for the residuals. Other patterns, as an array or images, need a `table`
+    with the columns run and trial_type, and `residuals` (volumes, voxels) or `noise="none"`.
+
+    `models` maps each name to a DataFrame or file of dissimilarities, labelled with the conditions,
+    or to a column of the table. `regions` is anything that `Regions.of` takes. `options` are those
+    of `RsaSettings`, such as `distance`, `compare` and `searchlight`.
+    """
+    chosen = RsaOptions(models=models, **options)
+    source = open_patterns(patterns, table)
+    task = make_task(source.table, chosen)
+    places = Places.of(source.space, Regions.of(regions), mask, chosen)
+    if residuals is not None and chosen.chosen_noise == "none":
+        raise OptionError("With the noise 'none' the residuals are not used. Leave them out.")
+    given = None if residuals is None else Residuals.given(residuals, source.space.n_columns)
+    result = measure(source, task, places, given, progress)
+    warn_of(result.notices)
+    return result
+
+
+def open_patterns(source: Any, table: Any) -> Patterns | SavedTrials:
+    """Patterns with their table, which is `table` if that is given. Our own files are not read."""
+    if isinstance(table, str | os.PathLike):
+        table = read_table(table, known=["run", "trial_type", "usable", "onset"])
+    if isinstance(source, str | os.PathLike) and (saved := find_trials(Path(source))):
+        return (
+            saved if table is None else replace(saved, given_table=_same_rows(table, saved.table))
+        )
+    if isinstance(source, Patterns):
+        return source if table is None else replace(source, table=_same_rows(table, source.table))
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(
+            "These patterns are not from fit_trials or glmfmri betas, so they need a table with "
+            "each one's run and trial_type. Give its path or a DataFrame as the option table."
+        )
+    patterns = read_patterns(source, table)
+    _same_rows(table, pd.DataFrame(index=range(len(patterns.data))))
+    return patterns
+
+
+def _same_rows(table: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
+    """`table`, if its rows can be those of the patterns' `own`, which it may extend."""
+    is_same = len(table) == len(own)
+    if is_same and "onset" in table and "onset" in own:
+        given, known = (pd.to_numeric(each["onset"], errors="coerce") for each in (table, own))
+        is_same = np.allclose(given, known, atol=0.01, equal_nan=True)
+    if not is_same:
+        raise InputError(
+            f"The table's {len(table)} rows do not match the {len(own)} patterns, in number or in "
+            "their onsets. Give a row for each pattern, in the same order."
+        )
+    return table
+
+
+def measure(
+    source: Patterns | SavedTrials,
+    task: RsaTask,
+    places: Places,
+    residuals: Residuals | None = None,
+    progress: Progress = no_progress,
+) -> RsaResult:
+    """The estimates are the local ones, since removing shared noise mixes regions' responses."""
+    options = task.options
+    source = source.local() if isinstance(source, Patterns) else source
+    if options.chosen_noise != "none":
+        if residuals is None:
+            runs = [*source.runs.values()] if isinstance(source, Patterns) else source.local_runs()
+            residuals = Residuals.of(runs)
+        residuals = checked_residuals(residuals, len(places.needed))
+    data = source.data if isinstance(source, Patterns) else source.local_data()
+    scaled, columns = scale_patterns(data, task, places.needed, residuals, progress)
+    notices = [*task.notices, *places.notices]
+    if lost := len(places.needed) - len(columns):
+        text = f"{lost:,} {places.space.noun} lack an estimate in some run, and are left out."
+        notices.append(Notice("untested_voxels", text))
+    score = _scorer(task)
+
+    def in_region(members: np.ndarray) -> tuple[np.ndarray, int, float]:
+        if not len(voxels := np.flatnonzero(np.isin(columns, members))):
+            return np.full(len(task.compared), np.nan), 0, np.nan
+        distances, shrinkage = scaled.in_region(voxels)
+        return distances, len(voxels), shrinkage
+
+    found = map_threads(in_region, places.regions.values(), progress, "Regions")
+    distances, voxels, shrinkage = map(np.array, zip(*found, strict=True))
+    names, scores = pd.Index(list(places.regions), name="region"), score(distances)
+
+    def labelled(rows: Iterable[np.ndarray], keys: Iterable[str]) -> dict[str, pd.DataFrame]:
+        return {
+            key: pd.DataFrame(task.pairs.square(row), task.conditions, task.conditions)
+            for key, row in zip(keys, rows, strict=True)
+        }
+
+    result = RsaResult(
+        labelled(distances, names),
+        pd.DataFrame(
+            {"voxels": voxels, "shrinkage": shrinkage, MEAN_DISTANCE: scores[:, 0]}, names
+        ),
+        pd.DataFrame(scores[:, 1:], names, list(options.models)),
+        labelled(task.models, options.models),
+        RsaSettings(**{name: getattr(options, name) for name in RsaSettings.model_fields}),
+        places.space,
+        notices=tuple(notices),
+    )
+    return _with_spheres(result, scaled, columns, task, progress) if options.searchlight else result
+
+
+def _scorer(task: RsaTask) -> Callable[[np.ndarray], np.ndarray]:
+    """The function from distances (sets, pairs) to their mean, and then each model's score."""
+    against = None
+    if task.options.models:
+        against = Comparer(task.options.compare, task.compared).against(task.models)
+
+    def score(distances: np.ndarray) -> np.ndarray:
+        mean = distances[:, task.pairs.is_measured].mean(axis=1, keepdims=True)
+        return np.hstack([mean, against(distances)]) if against else mean
+
+    return score
+
+
+def _with_spheres(
+    result: RsaResult,
+    scaled: ScaledPatterns,
+    columns: np.ndarray,
+    task: RsaTask,
+    progress: Progress,
+) -> RsaResult:
+    assert task.options.searchlight
+    space, score, pairs = result.space, _scorer(task), len(task.compared)
+    maps = np.full((1 + len(task.models), space.n_columns), np.nan)
+    kept, notices = None, list(result.notices)
+    if pairs <= MOST_KEPT_PAIRS:
+        kept = np.full((pairs, space.n_columns), np.nan, np.float32)
+    else:
+        text = (
+            f"With more than {MOST_KEPT_PAIRS} pairs of conditions the spheres' distances are not "
+            "kept, so a group's searchlight will have no noise ceiling."
+        )
+        notices.append(Notice("sphere_distances_not_kept", text))
+
+    def keep(centres: np.ndarray, distances: np.ndarray) -> None:
+        maps[:, columns[centres]] = score(distances).T
+        if kept is not None:
+            kept[:, columns[centres]] = distances.T
+
+    scaled.in_spheres(space.nearby(task.options.searchlight, columns).padded(), keep, progress)
+    named = dict(zip([MEAN_DISTANCE, *task.options.models], maps, strict=True))
+    return replace(result, maps=named, sphere_rdms=kept, notices=tuple(notices))

@@ -1,0 +1,83 @@
+"""A similarity analysis in words."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from glmfmri.analyses.rsa.record import GroupRsaRecord, RsaRecord
+from glmfmri.design.cells import counted
+from glmfmri.errors import listing
+
+MEASURES = {
+    "spearman": "Spearman's ρ",
+    "rho-a": "Spearman's ρa",
+    "whitened-cosine": "whitened cosine",
+    "regression": "regression slope",
+}
+_DISTANCES = {
+    "crossnobis": "cross-validated Mahalanobis distances (crossnobis; Walther et al., 2016), from "
+    "products of differences between mean patterns in different runs",
+    "correlation": "1 minus the mean correlation between single estimates from different runs",
+}
+_NOISE = {
+    "full": "The noise covariance was estimated from the residuals of the patterns' model, pooled "
+    "over runs, and shrunk towards its diagonal (Schäfer and Strimmer, 2005).",
+    "diagonal": "Each series was divided by the standard deviation of its residuals.",
+    "none": "Patterns were not normalised by their noise.",
+}
+_COMPARISONS = {
+    "spearman": "Spearman's rank correlation",
+    "rho-a": "Spearman's rank correlation with ties broken at random (ρa)",
+    "whitened-cosine": "the whitened cosine (Diedrichsen et al., 2021)",
+    "regression": "one least-squares regression with an intercept",
+}
+
+
+def rsa_methods(record: RsaRecord) -> str:
+    options = record.options
+    sentences = [
+        f"Dissimilarities between {len(record.conditions)} conditions were "
+        f"{_DISTANCES[options.distance]}.",
+        _NOISE[options.chosen_noise],
+    ]
+    where = (
+        "the whole mask" if record.regions == ["all"] else counted(len(record.regions), "region")
+    )
+    if options.searchlight:
+        along = " along the surface" if record.is_geodesic else ""
+        where += f" and in a searchlight of {options.searchlight:g} mm radius{along}"
+    sentences.append(f"They were measured in {where}.")
+    if record.models:
+        models = listing((f"{name} ({meaning})" for name, meaning in record.models.items()), 30)
+        sentences.append(f"They were compared by {_COMPARISONS[options.compare]} with {models}.")
+    return " ".join(sentences)
+
+
+def group_methods(record: GroupRsaRecord) -> str:
+    sentences = [
+        record.subjects_methods,
+        f"The means of {len(record.subjects)} subjects were tested against 0 by one-sided t-tests. "
+        f"The family-wise error over regions{', and over spheres,' if record.maps else ''} was "
+        f"controlled for each model by the largest statistic of up to {record.test.permutations:,} "
+        "sign flips.",
+    ]
+    if record.models and record.options.compare != "regression":
+        sentences.append(
+            "The noise ceiling's bounds were the mean scores of the other subjects' and of all "
+            "subjects' average distances (Nili et al., 2014)."
+        )
+        if len(record.models) > 1:
+            sentences.append(
+                "Models were compared by two-sided paired tests, corrected in the same way over "
+                "regions and pairs of models."
+            )
+    return " ".join(sentences)
+
+
+def group_headlines(tests: pd.DataFrame) -> Iterator[str]:
+    for model, rows in tests.dropna(subset="mean").groupby("model", sort=False):
+        best, passed = rows.loc[rows["mean"].idxmax()], (rows["p_fwe"] <= 0.05).sum()
+        yield (
+            f"{model}: above 0 in {passed} of {counted(len(rows), 'region')} at a family-wise p of "
+            f"0.05; the largest mean is {best['mean']:.3g}, in {best['region']}."
+        )

@@ -1,0 +1,119 @@
+"""The options of a similarity analysis, and of its group test."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_serializer, field_validator, model_validator
+
+from glmfmri.options import Meshes, Options
+from glmfmri.results.provenance import describe
+from glmfmri.similarity.compare import Comparison
+from glmfmri.similarity.distances import Distance
+
+MEAN_DISTANCE = "distance"
+"""Stands beside the models' names, in tables and maps, for the mean over all pairs."""
+
+_TAKEN = (MEAN_DISTANCE, "region", "voxels", "shrinkage", "lower_ceiling", "upper_ceiling")
+_TABLE_ENDINGS = (".tsv", ".csv", ".txt", ".xlsx", ".xls", ".ods")
+
+
+class RsaSettings(Options):
+    """How distances between conditions are measured, and compared with models."""
+
+    target: str = "trial_type"
+    """The column of the patterns' table that names the conditions."""
+
+    conditions: tuple[str, ...] = ()
+    """Use only these conditions, by name or pattern."""
+
+    distance: Distance = "crossnobis"
+    """crossnobis is the cross-validated Mahalanobis distance, which is 0 on average if two
+    conditions do not differ. correlation is 1 minus the correlation across runs."""
+
+    noise: Literal["full", "diagonal", "none"] | None = None
+    """How much of the residuals' covariance weighs the voxels. By default full for crossnobis,
+    and none for correlation."""
+
+    compare: Comparison = "spearman"
+    """How distances are compared with models. rho-a is a rank correlation that does not favour
+    models with ties; regression fits all models together, with an intercept."""
+
+    searchlight: Annotated[float, Field(gt=0)] | None = None
+    """Also analyse the sphere of this radius in mm around every voxel."""
+
+    mesh: Meshes = ()
+    """The midthickness surfaces for a searchlight, if the patterns do not know theirs."""
+
+    @field_validator("conditions", mode="before")
+    @classmethod
+    def _as_names(cls, names: Any) -> tuple[str, ...]:
+        return (
+            () if names is None else tuple(map(str, [names] if isinstance(names, str) else names))
+        )
+
+    @model_validator(mode="after")
+    def _go_together(self) -> Self:
+        if self.distance == "correlation" and self.noise == "full":
+            raise ValueError("Correlation distance takes the noise 'diagonal' or 'none'.")
+        if self.distance == "correlation" and self.compare == "whitened-cosine":
+            raise ValueError(
+                "A cosine needs distances that are 0 when conditions do not differ. Use the "
+                "distance crossnobis, or compare by spearman."
+            )
+        if self.mesh and not self.searchlight:
+            raise ValueError("Only a searchlight uses the mesh. Ask for one, or omit it.")
+        return self
+
+    @property
+    def chosen_noise(self) -> str:
+        return self.noise or ("full" if self.distance == "crossnobis" else "none")
+
+
+class RsaOptions(RsaSettings):
+    """The table [rsa], and the keywords of `rsa`."""
+
+    models: dict[str, Any] = Field(default_factory=dict)
+    """For each name, a table of dissimilarities with the conditions' names on its rows and columns,
+    or an events column. C(column) takes its numbers as categories."""
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _by_name(cls, given: Any) -> dict[str, Any]:
+        """Flags give texts such as 'animacy=animacy.tsv', 'animacy.tsv' and 'size'."""
+        if isinstance(given, Mapping):
+            pairs = [(str(name), _as_source(each)) for name, each in given.items()]
+        else:
+            several = given if isinstance(given, list | tuple) else [given]
+            pairs = [_named(each) for each in several if each is not None]
+        if len(dict(pairs)) < len(pairs) or dict(pairs).keys() & set(_TAKEN):
+            raise ValueError(f"give each model a name of its own, and none of {', '.join(_TAKEN)}")
+        return dict(pairs)
+
+    @field_serializer("models")
+    def _described(self, models: dict[str, Any]) -> dict[str, str]:
+        return {name: describe(source) for name, source in models.items()}
+
+
+def _as_source(given: Any) -> Any:
+    is_file = isinstance(given, str) and given.casefold().endswith(_TABLE_ENDINGS)
+    return Path(given).expanduser() if is_file or isinstance(given, os.PathLike) else given
+
+
+def _named(given: Any) -> tuple[str, Any]:
+    if not isinstance(given, str | os.PathLike):
+        raise ValueError("give each model a name, as in {'animacy': table}")
+    name, _, text = given.rpartition("=") if isinstance(given, str) else ("", "", given)
+    source = _as_source(text)
+    return name or (source.stem if isinstance(source, Path) else source), source
+
+
+class GroupRsaOptions(Options):
+    """A group test of distances and of models' scores."""
+
+    permutations: Annotated[int, Field(ge=19, le=1_000_000)] = 4999
+    """How many sign flips of the subjects make the null distribution."""
+
+    seed: Annotated[int, Field(ge=0)] = 0
+    """Seed of the flips."""

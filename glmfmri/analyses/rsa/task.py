@@ -1,0 +1,186 @@
+"""What a similarity analysis is to do, checked against the patterns' table alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.analyses.rsa.models import from_column, read_matrix
+from glmfmri.analyses.rsa.options import RsaOptions
+from glmfmri.design import cells
+from glmfmri.errors import DesignError, InputError, listing, suggestion
+from glmfmri.notices import Notice
+from glmfmri.similarity.distances import Pairs
+
+MOST_CONDITIONS = 2000
+_MOST_IMBALANCE = 1.1
+_KIND = "patterns"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RsaTask:
+    options: RsaOptions
+    conditions: list[str]
+    rows: np.ndarray
+    """Those of the table that are used."""
+    pairs: Pairs
+    models: np.ndarray
+    """(models, pairs)."""
+    meanings: dict[str, str]
+    """What each model predicts, in words."""
+    compared: np.ndarray
+    """(pairs,) True for those that have a distance, and a prediction from every model."""
+    gaps: dict[str, str]
+    """The conditions that the options name and the patterns lack, with the error for each."""
+    notices: tuple[str, ...]
+
+
+def make_task(table: pd.DataFrame, options: RsaOptions, may_lack: bool = False) -> RsaTask:
+    """`may_lack` turns unknown conditions into `gaps`, as one subject of a study may lack some."""
+    labels, runs = (
+        cells.labels(table.iloc[:, cells.require_column(table, _KIND, name)])
+        for name in (options.target, "run")
+    )
+    is_used = (labels != "") & (runs != "")
+    if (usable := cells.find_column(table, _KIND, "usable")) is not None:
+        is_used &= cells.numbers(table, _KIND, usable) != 0
+    known, gaps = cells.in_natural_order(set(labels) - {""}), dict[str, str]()
+    conditions = _chosen(known, options.conditions, gaps)
+    is_used &= np.isin(labels, conditions)
+    conditions, notices = _repeated(conditions, labels[is_used], runs[is_used])
+    in_run = runs == np.array(cells.in_natural_order(set(runs[is_used])), object)[:, None, None]
+    member = in_run & (labels == np.array(conditions, object)[:, None]) & is_used
+    rows = np.flatnonzero(member.any(axis=(0, 1)))
+    pairs = Pairs(member[..., rows], options.distance)
+    if not pairs.is_measured.any():
+        raise DesignError(
+            "No two conditions occur together in two runs, which a crossnobis distance needs. Use "
+            "the distance 'correlation', which compares patterns of different runs."
+        )
+
+    models, meanings = np.empty((len(options.models), len(pairs.is_measured))), {}
+    for row, (name, source) in zip(models, options.models.items(), strict=True):
+        if isinstance(source, str):
+            matrix, meanings[name] = from_column(source, table, labels, conditions)
+        else:
+            matrix = read_matrix(name, source)
+            meanings[name] = f"from {source.name}" if isinstance(source, Path) else "from a table"
+            _check_names(name, list(matrix.index), conditions, known, gaps, may_lack)
+        row[:] = matrix.loc[conditions, conditions].to_numpy()[pairs.ends]
+    if gaps and not may_lack:
+        raise InputError(next(iter(gaps.values())))
+    compared = pairs.is_measured & np.isfinite(models).all(axis=0)
+    _check_models(models[:, compared], options)
+    notices += _of_pairs(pairs.is_measured, compared)
+    if options.distance == "correlation" and options.models:
+        _require_equal_trials(table.iloc[rows], labels[rows])
+    return RsaTask(
+        options, conditions, rows, pairs, models, meanings, compared, gaps, tuple(notices)
+    )
+
+
+def _chosen(known: list[str], wanted: Sequence[str], gaps: dict[str, str]) -> list[str]:
+    chosen = [] if wanted else known
+    for pattern in wanted:
+        if not (matches := cells.matching(cells.label(pattern), known)):
+            gaps[pattern] = f"There is no condition {pattern!r}. {suggestion(pattern, known)}"
+        chosen += [name for name in matches if name not in chosen]
+    if gaps and len(chosen) < 2:
+        raise InputError(next(iter(gaps.values())))
+    return chosen
+
+
+def _repeated(
+    conditions: list[str], labels: np.ndarray, runs: np.ndarray
+) -> tuple[list[str], list[Notice]]:
+    """The conditions that have patterns in two runs or more."""
+    if len(set(runs)) < 2:
+        raise DesignError(
+            "Distances are measured across runs, and the patterns come from fewer than two. Give "
+            "at least two runs."
+        )
+    counts = pd.Series(runs).groupby(labels).nunique()
+    once = [name for name in conditions if counts.get(name, 0) < 2]
+    kept = [name for name in conditions if name not in once]
+    if not 2 <= len(kept) <= MOST_CONDITIONS:
+        raise DesignError(
+            f"Distances need from 2 to {MOST_CONDITIONS:,} conditions that occur in two runs or "
+            f"more, and there are {len(kept):,}. Name the conditions' column with the option "
+            "target, or choose among them with the option conditions."
+        )
+    text = f"Left out, as they have usable patterns in fewer than two runs: {listing(once)}."
+    return kept, [Notice("conditions_left_out", text)] if once else []
+
+
+def _check_names(
+    model: str,
+    named: list[str],
+    conditions: list[str],
+    known: list[str],
+    gaps: dict[str, str],
+    may_lack: bool,
+) -> None:
+    unknown = {
+        name: f"The model {model!r} names {name!r}, which no pattern has. {suggestion(name, known)}"
+        for name in named
+        if name not in known
+    }
+    lacking = [name for name in conditions if name not in named]
+    if unknown and (lacking or not may_lack):
+        raise InputError(next(iter(unknown.values())))
+    if lacking:
+        raise InputError(
+            f"The model {model!r} lacks the conditions {listing(lacking)}. Add them to it, or "
+            "choose the others with the option conditions."
+        )
+    gaps |= unknown
+
+
+def _check_models(models: np.ndarray, options: RsaOptions) -> None:
+    """`models` is (models, the pairs that are compared)."""
+    names, count = list(options.models), models.shape[1]
+    if names and count < 3:
+        raise DesignError(
+            f"Models need at least 3 pairs of conditions to be compared on, and there are {count}. "
+            "Give more conditions, or no models, to get the distances alone."
+        )
+    for name, row in zip(names, models, strict=True):
+        if not (row.any() if options.compare == "whitened-cosine" else np.ptp(row)):
+            raise DesignError(
+                f"The model {name!r} predicts {row[0]:g} for every pair, so it cannot be compared "
+                "with the distances. Correct it, or leave it out."
+            )
+    if names and options.compare == "regression":
+        centred = models - models.mean(axis=1, keepdims=True)
+        if np.linalg.matrix_rank(centred / centred.std(axis=1)[:, None], 1e-6) < len(names):
+            raise DesignError(
+                f"Among the models {listing(names)}, one follows from the others and a constant, "
+                "so regression cannot tell them apart. Leave one out, or compare by spearman."
+            )
+
+
+def _require_equal_trials(table: pd.DataFrame, labels: np.ndarray) -> None:
+    """Noise alone would give correlation distances a geometry, which any like model would fit."""
+    if (column := cells.find_column(table, _KIND, "n_trials")) is not None:
+        trials = pd.Series(cells.numbers(table, _KIND, column)).groupby(labels).mean()
+        if trials.max() > _MOST_IMBALANCE * trials.min():
+            raise DesignError(
+                f"Patterns of {trials.idxmax()!r} rest on {trials.max():.3g} trials and those of "
+                f"{trials.idxmin()!r} on {trials.min():.3g}, which biases their correlations. Use "
+                "the distance crossnobis, or estimate a pattern for each trial."
+            )
+
+
+def _of_pairs(measured: np.ndarray, compared: np.ndarray) -> list[Notice]:
+    notices = []
+    if lost := int((~measured).sum()):
+        text = (
+            f"{lost:,} of {len(measured):,} pairs share fewer than two runs, and have no distance."
+        )
+        notices.append(Notice("pairs_not_measured", text))
+    if blank := int((measured & ~compared).sum()):
+        text = f"{blank:,} pairs have no value in some model, and are left out of every comparison."
+        notices.append(Notice("pairs_not_compared", text))
+    return notices

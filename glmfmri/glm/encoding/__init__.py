@@ -1,0 +1,1 @@
+"""Voxel-wise ridge regression on many features, scored on held-out runs."""

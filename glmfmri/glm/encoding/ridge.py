@@ -1,0 +1,184 @@
+"""Nested cross-validation of ridge, with a penalty for each voxel and each band of features.
+
+Each voxel minimises ‖y − Xw‖² + Σ α_b‖w_b‖² over bands b, where α_b = α / share_b. A fold is
+predicted with penalties and weights from the other folds alone.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfmri.glm.encoding import penalties
+from glmfmri.glm.encoding.splits import Split
+from glmfmri.parallel import Progress, blocks, map_threads, no_progress
+
+_BLOCK_VOXELS = 1024
+
+
+class RidgeMaps(NamedTuple):
+    """The last axis of each is the voxels."""
+
+    r_squared: np.ndarray
+    """1 − the held-out errors' sum of squares over that of the data."""
+    correlation: np.ndarray
+    """Of prediction and data, averaged over folds. Without signal its mean is exactly 0."""
+    fold_r_squared: np.ndarray
+    penalties: np.ndarray
+    """(bands, voxels), of the fit to all folds."""
+    weights: np.ndarray | None
+    """(features, voxels), of the fit to all folds."""
+
+
+class _Tried(NamedTuple):
+    """What one set of shares gives. The last row of `gain` is for the fit to all folds."""
+
+    gain: np.ndarray
+    error_ss: np.ndarray
+    correlation: np.ndarray
+    alpha: np.ndarray
+
+
+@dataclass(eq=False, repr=False)
+class NestedRidge:
+    """`features` (volumes, features) and `data` (volumes, voxels) are float32, less nuisance."""
+
+    features: np.ndarray
+    data: np.ndarray
+    folds: np.ndarray
+    """Each volume's fold, from 0. There are at least two."""
+    bands: np.ndarray
+    """Each feature's band, from 0."""
+    alpha: float | None = None
+    """One penalty for all voxels and bands, in place of the search."""
+    progress: Progress = no_progress
+
+    def __post_init__(self) -> None:
+        self._held = [np.flatnonzero(self.folds == fold) for fold in range(self.folds.max() + 1)]
+        self._fold_ss = np.empty((len(self._held), self.data.shape[1]))
+
+        def add_up(voxels: slice) -> None:
+            squares = np.square(self.data[:, voxels], dtype=np.float64)
+            self._fold_ss[:, voxels] = [squares[rows].sum(axis=0) for rows in self._held]
+
+        self._over_voxels(add_up)
+        # What each fold's model, and then the model of all folds, may learn from.
+        self._known_ss = [*(self._fold_ss.sum(axis=0) - self._fold_ss), self._fold_ss.sum(axis=0)]
+        self._known_volumes = [len(self.folds) - len(rows) for rows in (*self._held, ())]
+
+    def fit(self, candidates: int = 12, with_weights: bool = True) -> RidgeMaps:
+        """`candidates` is how many sets of shares are tried, if there are several bands."""
+        shares = penalties.band_shares(int(self.bands.max()) + 1, candidates)
+        stages = [f"Ridge {k + 1} of {len(shares)}" for k in range(len(shares))]
+        tried = _Tried(*map(np.array, zip(*map(self._try, shares, stages), strict=True)))
+        best = np.array(
+            [
+                penalties.belief(gains, penalties.noise_variance(gains, ss, volumes)).argmax(axis=0)
+                for gains, ss, volumes in zip(
+                    tried.gain.swapaxes(0, 1), self._known_ss, self._known_volumes, strict=True
+                )
+            ]
+        )
+        error_ss, correlation = (
+            np.take_along_axis(each, best[None, :-1], axis=0)[0]
+            for each in (tried.error_ss, tried.correlation)
+        )
+        alpha = np.take_along_axis(tried.alpha, best[-1:], axis=0)[0]
+        fold_ss = np.where(self._fold_ss > 0, self._fold_ss, np.nan)
+        return RidgeMaps(
+            1 - error_ss.sum(axis=0) / fold_ss.sum(axis=0),
+            correlation.mean(axis=0),
+            1 - error_ss / fold_ss,
+            alpha / shares[best[-1]].T,
+            self._weights(shares, best[-1], alpha) if with_weights else None,
+        )
+
+    def _over_voxels(self, work: Callable[[slice], None]) -> None:
+        map_threads(work, blocks(self.data.shape[1], _BLOCK_VOXELS))
+
+    def _scaled(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Features that have the bands' penalties under one α, and the factor on each."""
+        factors = np.sqrt(shares[self.bands]).astype(np.float32)
+        return self.features * factors, factors
+
+    def _inner_splits(self) -> Iterator[tuple[np.ndarray, dict[int, np.ndarray]]]:
+        """Training rows, and for each fold that they serve, the rows that judge its penalties."""
+        if len(self._held) == 2:  # the one training fold is cut in two
+            for fold, rows in enumerate(reversed(self._held)):
+                first, second = np.array_split(rows, 2)
+                yield from ((first, {fold: second}), (second, {fold: first}))
+            return
+        for one, other in combinations(range(len(self._held)), 2):
+            train = np.flatnonzero((self.folds != one) & (self.folds != other))
+            yield train, {one: self._held[other], other: self._held[one]}
+
+    def _try(self, shares: np.ndarray, stage: str) -> _Tried:
+        features, count = self._scaled(shares)[0], len(self._held)
+        typical = penalties.typical_eigenvalue(features)
+        path = penalties.penalty_path(typical)
+        gains = np.zeros((count + 1, len(path), self.data.shape[1]), np.float32)
+        inner = [] if self.alpha else list(self._inner_splits())
+
+        def choose(fold: int) -> tuple[np.ndarray, np.ndarray]:
+            if self.alpha:
+                return np.full(gains.shape[-1], self.alpha), gains[fold, 0]
+            known = self._known_ss[fold], self._known_volumes[fold]
+            return penalties.choose_penalty(gains[fold], *known, typical)
+
+        for done, (train, judges) in enumerate(inner):
+            self.progress(stage, done, len(inner) + count)
+            self._validate(Split.of(features, train), judges, path, gains)
+        chosen, scores = [], []
+        for fold, rows in enumerate(self._held):
+            self.progress(stage, len(inner) + fold, len(inner) + count)
+            chosen.append(choose(fold))
+            split = Split.of(features, np.flatnonzero(self.folds != fold))
+            scores.append(self._test(split, rows, chosen[-1][0], path, gains[count]))
+        chosen.append(choose(count))
+        error_ss, correlation = np.swapaxes(scores, 0, 1)
+        return _Tried(np.array([gain for _, gain in chosen]), error_ss, correlation, chosen[-1][0])
+
+    def _validate(
+        self, split: Split, judges: dict[int, np.ndarray], path: np.ndarray, gains: np.ndarray
+    ) -> None:
+        """Add to each served fold's `gains` (folds, penalties, voxels)."""
+        predictors = {fold: split.to_predictions(rows) for fold, rows in judges.items()}
+
+        def validate(voxels: slice) -> None:
+            data = self.data[:, voxels]
+            projected = split.project(data)
+            for fold, rows in judges.items():
+                gains[fold, :, voxels] += split.gains(projected, predictors[fold], data[rows], path)
+
+        self._over_voxels(validate)
+
+    def _test(
+        self, split: Split, rows: np.ndarray, alpha: np.ndarray, path: np.ndarray, gains: np.ndarray
+    ) -> np.ndarray:
+        """A fold's error and correlation, (2, voxels). It adds to the last model's `gains`."""
+        predictor, scores = split.to_predictions(rows), np.empty((2, len(alpha)))
+
+        def test(voxels: slice) -> None:
+            projected, held = split.project(self.data[:, voxels]), self.data[rows, voxels]
+            gains[:, voxels] += split.gains(projected, predictor, held, path)
+            predicted = (predictor @ split.shrunk(projected, alpha[voxels])).astype(np.float64)
+            scores[0, voxels] = np.square(held - predicted).sum(axis=0)
+            lengths = np.linalg.norm(predicted, axis=0) * np.linalg.norm(held, axis=0)
+            scores[1, voxels] = (predicted * held).sum(axis=0) / np.where(lengths > 0, lengths, 1)
+
+        self._over_voxels(test)
+        return scores
+
+    def _weights(self, shares: np.ndarray, best: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+        weights = np.empty((self.features.shape[1], len(best)), np.float32)
+        for candidate in np.unique(best):
+            features, factors = self._scaled(shares[candidate])
+            split = Split.of(features, np.arange(len(features)))
+            to_weights = factors[:, None] * split.to_weights()
+            voxels = np.flatnonzero(best == candidate)
+            for some in (voxels[block] for block in blocks(len(voxels), 2 * _BLOCK_VOXELS)):
+                projected = split.project(self.data.take(some, axis=1))
+                weights[:, some] = to_weights @ split.shrunk(projected, alpha[some])
+        return weights

@@ -1,0 +1,72 @@
+"""Figures of a similarity analysis."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from glmfmri.report.style import (
+    BLUE,
+    FONT,
+    RED,
+    label_axes,
+    legend_above,
+    literal,
+    new_figure,
+    place,
+    room_for,
+)
+
+_MOST_LABELS, _PER_ROW, _SIDE = 16, 3, 2.0
+
+
+def plot_rdms(rdms: Mapping[str, pd.DataFrame]) -> Figure:
+    """Matrices of distances between the same conditions, each with its own scale."""
+    conditions = next(iter(rdms.values())).index
+    shown = range(0, len(conditions), -(-len(conditions) // _MOST_LABELS))
+    names = [literal(conditions[k], 18) for k in shown]
+    room, rows = room_for(names) + 0.15, -(-len(rdms) // _PER_ROW)
+    width, height = _SIDE + 0.85, _SIDE + room + 0.35
+    figure = new_figure(room + width * min(len(rdms), _PER_ROW), height * rows)
+    for number, (title, rdm) in enumerate(rdms.items()):
+        row, column = divmod(number, _PER_ROW)
+        left, bottom = room + column * width, room + (rows - 1 - row) * height
+        axes = place(figure, left, bottom, _SIDE, _SIDE)
+        values = np.where(np.eye(len(rdm)), np.nan, rdm.to_numpy(float))
+        image = axes.imshow(values, "viridis", interpolation="nearest")
+        axes.set_xticks(shown, names, rotation=90)
+        axes.set_yticks(shown, names if column == 0 else [""] * len(names))
+        label_axes(axes, title=literal(title))
+        bar = figure.colorbar(image, cax=place(figure, left + _SIDE + 0.08, bottom, 0.1, _SIDE))
+        bar.ax.tick_params(labelsize=FONT - 1)
+    return figure
+
+
+def plot_model_scores(
+    scores: pd.DataFrame,
+    tests: pd.DataFrame,
+    regions: Sequence[str],
+    models: Sequence[str],
+    measure: str,
+) -> Figure:
+    """Subjects' scores for each region and model, from the tables of a `GroupRsa`."""
+    keys = [(region, model) for region in regions for model in models]
+    names = [f"{literal(region, 22)}: {literal(model, 18)}" for region, model in keys]
+    left, height = room_for(names) + 0.3, 0.3 + 0.26 * len(keys)
+    figure = new_figure(left + 4.2, height + 0.85)
+    axes = place(figure, left, 0.5, 4.0, height)
+    rows, found = np.arange(len(keys)), tests.set_index(["region", "model"]).loc[keys]
+    own = scores.pivot(index="participant_id", columns=["region", "model"], values="score")[keys]
+    if (lower := found["lower_ceiling"]).notna().any():
+        span = found["upper_ceiling"] - lower
+        axes.barh(rows, span, 0.9, left=lower, color="#d5d9e0", label="Noise ceiling")
+    dots = own.to_numpy(float).ravel(), (rows + np.linspace(-0.2, 0.2, len(own))[:, None]).ravel()
+    axes.plot(*dots, "o", color=BLUE, markersize=3, alpha=0.6, markeredgewidth=0, label="Subjects")
+    axes.vlines(found["mean"], rows - 0.35, rows + 0.35, color=RED, label="Mean")
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_yticks(rows, names)
+    axes.set_ylim(len(keys) - 0.4, -0.6)
+    label_axes(axes, measure[0].upper() + measure[1:], "")
+    legend_above(axes)
+    return figure

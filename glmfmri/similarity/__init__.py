@@ -1,0 +1,1 @@
+"""Representational similarity: distances between conditions, and their likeness to models."""

@@ -1,0 +1,86 @@
+"""How alike distances are to models, and to other subjects' distances."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+import numpy as np
+from scipy.stats import rankdata
+
+Comparison = Literal["spearman", "rho-a", "whitened-cosine", "regression"]
+
+
+class Comparer:
+    """Compares rows of distances over the pairs that are `used`, a boolean for each pair."""
+
+    def __init__(self, method: Comparison, used: np.ndarray) -> None:
+        self.method, self.used = method, used
+        conditions = round((1 + np.sqrt(1 + 8 * len(used))) / 2)
+        first, second = (ends[used] for ends in np.triu_indices(conditions, 1))
+        if method == "whitened-cosine":
+            # Null distances have the covariance 2I + AAᵀ, where A marks each pair's conditions.
+            identity = np.eye(conditions)
+            self._axes, s, _ = np.linalg.svd(identity[first] + identity[second], False)
+            self._damping = 1 - np.sqrt(2 / (2 + s**2))
+
+    def against(self, models: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """The function from distances (sets, pairs) to their scores (sets, models)."""
+        if self.method == "regression":
+            design = np.vstack([models[:, self.used], np.ones(self.used.sum())])
+            to_slopes = np.linalg.pinv(design)[:, :-1]
+            return lambda distances: distances[:, self.used] @ to_slopes
+        directions = self.directions(models).T
+        return lambda distances: self.directions(distances) @ directions
+
+    def directions(self, distances: np.ndarray) -> np.ndarray:
+        """(sets, used pairs), such that the score of two rows is their dot product."""
+        rows = distances[:, self.used].astype(np.float64)
+        if self.method == "whitened-cosine":
+            rows -= rows @ self._axes * self._damping @ self._axes.T
+        else:
+            count = rows.shape[1]
+            rows = rankdata(rows, axis=1) - (count + 1) / 2
+            if self.method == "rho-a":  # ties are broken at random, on average
+                return rows / np.sqrt((count**3 - count) / 12)
+        return _unit(rows)
+
+    def standardised(self, distances: np.ndarray) -> np.ndarray:
+        """(sets, pairs) on the scale on which subjects are averaged, and NaN where not used."""
+        if self.method == "whitened-cosine":
+            rows = _unit(distances[:, self.used].astype(np.float64))
+        else:
+            rows = Comparer("rho-a", self.used).directions(distances)
+        scaled = np.full(distances.shape, np.nan)
+        scaled[:, self.used] = rows * np.sqrt(self.used.sum())
+        return scaled
+
+
+def noise_ceilings(
+    subjects: Callable[[], Iterable[tuple[Comparer, np.ndarray]]],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Lower and upper bounds (sets,) on the mean score of the true model (Nili et al., 2014).
+
+    They are the mean scores of the other subjects' average, and of everyone's. `subjects`
+    is called twice, and gives each one's distances (sets, pairs), with NaN in sets that they lack.
+    """
+    total: np.ndarray | float = 0.0
+    count: np.ndarray | int = 0
+    for comparer, distances in subjects():
+        own = comparer.standardised(distances)
+        total, count = total + np.nan_to_num(own), count + np.isfinite(own)
+    scores = []
+    for comparer, distances in subjects():
+        own, direction = comparer.standardised(distances), comparer.directions(distances)
+        others = (total - np.nan_to_num(own)) / np.maximum(count - np.isfinite(own), 1)
+        everyone = total / np.maximum(count, 1)
+        # Rounding must not break the ties between mean ranks.
+        pooled = (comparer.directions(mean.round(10)) for mean in (others, everyone))
+        scores.append([np.vecdot(each, direction) for each in pooled])
+    tested = np.isfinite(scores).all(axis=1)
+    sums = np.where(tested[:, None], scores, 0).sum(axis=0)
+    lower, upper = sums / np.where(tested.sum(axis=0) > 1, tested.sum(axis=0), np.nan)
+    return lower, upper
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows / np.where(lengths > 0, lengths, np.nan)

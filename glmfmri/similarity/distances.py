@@ -1,0 +1,111 @@
+"""Distances between conditions, from products of patterns that come from different runs.
+
+Pairs of conditions are in the order of `np.triu_indices(conditions, 1)` throughout.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+Distance = Literal["crossnobis", "correlation"]
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """How each pair of conditions is measured. Patterns are (sets, runs, conditions, voxels)."""
+
+    member: np.ndarray
+    """(runs, conditions, estimates): True where an estimate is of that run and condition."""
+    distance: Distance
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return self.member.sum(axis=-1)
+
+    @cached_property
+    def _averaging(self) -> np.ndarray:
+        weights = self.member / np.maximum(self.counts, 1)[..., None]
+        return weights.reshape(self.counts.size, -1).astype(np.float32)
+
+    def means(self, estimates: np.ndarray) -> np.ndarray:
+        """(..., runs, conditions, voxels) from (..., estimates, voxels); 0 where there is none."""
+        return (self._averaging @ estimates).reshape(*estimates.shape[:-2], *self.counts.shape, -1)
+
+    @cached_property
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
+        first, second = np.triu_indices(self.counts.shape[1], 1)
+        return first, second
+
+    @cached_property
+    def is_measured(self) -> np.ndarray:
+        """(pairs,) whether the runs allow a distance."""
+        if self.distance == "correlation":
+            return self._run_pairs > 0
+        return np.count_nonzero(self._weights, axis=1) > 1
+
+    def crossnobis(self, patterns: np.ndarray, solved: np.ndarray) -> np.ndarray:
+        """(sets, pairs): Σ wₘwₙ δₘᵀΣ⁻¹δₙ / Σ wₘwₙ over runs m ≠ n, not yet divided by the voxels.
+
+        δₘ is the pair's difference in run m, and `solved` is Σ⁻¹ times the patterns. A difference
+        is always taken within a run, so whatever a run adds to all its patterns cancels.
+        """
+        distances = np.full((len(patterns), len(self.is_measured)), np.nan)
+        within = patterns @ solved.mT
+        for weights, pairs, used, first, second in self._alike:
+            left, right = (
+                np.einsum("m,smkv->skv", weights, each[:, :, used]) for each in (patterns, solved)
+            )
+            gram = left @ right.mT
+            gram -= np.einsum("m,smij->sij", weights**2, within[:, :, used][..., used])
+            own = gram[:, first, first] + gram[:, second, second]
+            distances[:, pairs] = (own - 2 * gram[:, first, second]) / (1 - weights @ weights)
+        return distances
+
+    def correlation(self, estimates: np.ndarray, inside: np.ndarray) -> np.ndarray:
+        """(sets, pairs): 1 − the mean correlation between a pair's estimates from different runs.
+
+        Means of many estimates are less noisy, and would correlate more with everything, so single
+        `estimates` (sets, estimates, voxels) are correlated. They are 0 where not `inside`.
+        """
+        inside = inside[:, None]
+        means = estimates.sum(axis=-1, keepdims=True) / inside.sum(axis=-1, keepdims=True)
+        centred = np.where(inside, estimates - means, 0)
+        lengths = np.linalg.norm(centred, axis=-1, keepdims=True)
+        unit = self.means(centred / np.where(lengths > 0, lengths, np.nan))
+        total = unit.sum(axis=1)
+        across = total @ total.mT - (unit @ unit.mT).sum(axis=1)
+        return 1 - across[:, *self.ends] / np.where(self.is_measured, self._run_pairs, np.nan)
+
+    def square(self, distances: np.ndarray) -> np.ndarray:
+        """(conditions, conditions) from (pairs,), with zeros on the diagonal."""
+        matrix = np.zeros(2 * self.counts.shape[1:])
+        matrix[self.ends] = distances
+        return matrix + matrix.T
+
+    @cached_property
+    def _run_pairs(self) -> np.ndarray:
+        present = (self.counts > 0).astype(int)
+        runs = present.sum(axis=0)
+        return (np.outer(runs, runs) - present.T @ present)[self.ends]
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        """(pairs, runs): the precision of a difference of two means, 0 if either is missing."""
+        first, second = (self.counts.T[end] for end in self.ends)
+        return first * second / np.maximum(first + second, 1)
+
+    @cached_property
+    def _alike(self) -> list[tuple]:
+        """The pairs that weigh the runs alike, as all do in a balanced design, share products."""
+        measured = np.flatnonzero(self.is_measured)
+        kinds, kind_of = np.unique(self._weights[measured], axis=0, return_inverse=True)
+        groups = []
+        for kind, weights in enumerate(kinds):
+            pairs = measured[kind_of == kind]
+            used, places = np.unique([end[pairs] for end in self.ends], return_inverse=True)
+            is_all = len(used) == self.counts.shape[1]
+            where = slice(None) if is_all else used
+            groups.append((weights / weights.sum(), pairs, where, *places.reshape(2, -1)))
+        return groups
