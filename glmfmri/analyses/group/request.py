@@ -86,10 +86,14 @@ def check_joint_tests(requests: Sequence[GroupRequest], options: GroupOptions) -
         check_joinable(name, [kinds[part] for part in parts], options)
 
 
+_ABOVE_ZERO = {"aboveChance", "distance", "similarity", "predictionCorrelation"}
+"""The maps of decoding, similarity analysis and encoding, which only signal lifts above 0."""
+
+
 def is_one_sided(request: GroupRequest, options: GroupOptions) -> bool:
     """True accuracy is never below chance, so by default a test of only its mean is one-sided."""
     stats = {source.entities.get("stat") for source in request.plan.sources}
-    is_accuracy = options.chance is not None or stats == {"aboveChance"}
+    is_accuracy = options.chance is not None or stats <= _ABOVE_ZERO
     if not is_accuracy or "sided" in options.given():
         return False
     return not (options.contrasts or options.within or options.columns)

@@ -143,7 +143,7 @@ def pool_subjects(
         {k: pd.DataFrame(m, pool.conditions, pool.conditions) for k, m in means},
     )
     group = pool.with_spheres(group) if pool.first.maps else group
-    return replace(group, notices=tuple(dict.fromkeys(pool.notices)))
+    return replace(group, notices=(*pool.notices, *pool.of_flips[min(pool.of_flips)]))
 
 
 def _require_alike(results: Mapping[str, RsaResult]) -> None:
@@ -177,6 +177,8 @@ class _Pool:
 
     def __post_init__(self) -> None:
         self.first, self.notices = self.members[0].result, list[str]()
+        self.of_flips: dict[float, tuple[str, ...]] = {1.0: ()}
+        """By a test's smallest possible p. All have the same flips, so one speaks for them."""
         self.models = list(self.first.models)
         has_zero = self.first.options.distance == "crossnobis"
         self.tested = [MEAN_DISTANCE, *self.models] if has_zero else self.models
@@ -212,7 +214,7 @@ class _Pool:
             asked = InferenceOptions(sided=sided, **self.options.model_dump())
             found = permutation_test(means, asked, progress=self.progress)
             p_fwe = np.minimum(self.families * found.tests["voxel"].p, 1)
-            self.notices += found.notices if sided == "positive" else ()
+            self.of_flips[found.smallest_p] = found.notices
         return table.assign(t=t, p=p, p_fwe=p_fwe)
 
     def differences(self, scores: Mapping[str, np.ndarray], regions: list[str]) -> pd.DataFrame:
