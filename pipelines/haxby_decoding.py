@@ -1,4 +1,4 @@
-"""Decode object categories from the Haxby slice, from BOLD to a searchlight map.
+"""Decode object categories from the Haxby slice, and measure the distances between them.
 
     glmfmri fetch haxby -o DATA
     python pipelines/haxby_decoding.py DATA OUT
@@ -13,13 +13,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import glmfmri as gf
 from glmfmri.analyses.decoding.fit import DecodingResult, SearchlightResult
+from glmfmri.analyses.rsa.result import RsaResult
 
 SHIFT, RADIUS, PAIR = -5.0, 8.0, ("face", "house")
+MODELS = {"animate": ("face", "cat"), "place": ("house",)}
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Study:
     shifted: DecodingResult
     face_house: DecodingResult
     spheres: SearchlightResult
+    similarity: RsaResult
 
 
 def main(data: Path, out: Path, permutations: int = 1000) -> Study:
@@ -39,22 +43,34 @@ def main(data: Path, out: Path, permutations: int = 1000) -> Study:
         for image in images
     ]
     patterns = gf.fit_trials(runs, onset_shift=SHIFT)
+    names = patterns.table["trial_type"].unique()
+    models = {name: apart(names, members) for name, members in MODELS.items()}
     study = Study(
         unshifted=gf.decode(gf.fit_trials(runs)),
         shifted=gf.decode(patterns),
         face_house=gf.decode(patterns, classes=PAIR, permutations=permutations),
         spheres=gf.searchlight(patterns, radius=RADIUS, permutations=permutations),
+        similarity=gf.rsa(patterns, models, searchlight=RADIUS),
     )
     out.mkdir(parents=True, exist_ok=True)
     study.spheres.image().to_filename(out / "searchlight.nii.gz")
     study.face_house.image("patterns").to_filename(out / "house_minus_face.nii.gz")
+    study.similarity.rdm.to_csv(out / "distances.tsv", sep="\t")
     draw(study).savefig(out / "haxby_decoding.png", bbox_inches="tight")
     return study
 
 
+def apart(names: np.ndarray, members: tuple[str, ...]) -> pd.DataFrame:
+    """The model in which `members` differ from the other categories, and nothing else does."""
+    is_member = np.isin(names, members)
+    return pd.DataFrame(1 * (is_member[:, None] != is_member), names, names)
+
+
 def draw(study: Study) -> Figure:
-    figure = Figure(figsize=(11, 7), dpi=120, layout="constrained")
-    (confusion, null), (pattern, spheres) = figure.subplots(2, 2, height_ratios=[3, 2])
+    figure = Figure(figsize=(16, 7), dpi=120, layout="constrained")
+    panels = figure.subplots(2, 3, height_ratios=[3, 2])
+    (confusion, null, distances), (pattern, spheres, distance_map) = panels
+    draw_similarity(distances, distance_map, study.similarity)
     draw_confusion(confusion, study)
     pair = study.face_house
     step = 2 / len(pair.table)  # centring makes a run's two patterns both right or both wrong
@@ -90,6 +106,17 @@ def draw_confusion(panel: Axes, study: Study) -> None:
     panel.set_yticks(range(len(classes)), classes)
     title = f"Accuracy {study.shifted.accuracy:.2f} ({study.unshifted.accuracy:.2f} unshifted)"
     panel.set(title=title, xlabel="Predicted", ylabel="True")
+
+
+def draw_similarity(matrix: Axes, spheres: Axes, result: RsaResult) -> None:
+    names, scores = result.conditions, result.scores.iloc[0]
+    matrix.figure.colorbar(matrix.imshow(result.rdm), label="Crossnobis distance", shrink=0.8)
+    matrix.set_xticks(range(len(names)), names, rotation=45, ha="right")
+    matrix.set_yticks(range(len(names)), names)
+    matrix.set(title="; ".join(f"{name}: ρ = {score:.2f}" for name, score in scores.items()))
+    shown = spheres.imshow(slice_of(result.image()), origin="lower", vmin=0)
+    spheres.figure.colorbar(shown, label="Crossnobis distance", shrink=0.8)
+    spheres.set(title=f"Mean distance within {RADIUS:g} mm", xticks=[], yticks=[])
 
 
 def slice_of(image) -> np.ndarray:

@@ -17,4 +17,6 @@ def test_the_haxby_slice_is_decoded(real_data, tmp_path):
     assert study.shifted.accuracy >= 0.78 and study.unshifted.accuracy >= 0.74
     assert study.face_house.p == 0.01
     assert (study.spheres.p <= 0.05).sum() > 50
+    rdm = study.similarity.rdm
+    assert rdm.loc["face", "house"] > 1.5 * rdm.stack()[lambda d: d != 0].median()
     assert imread(tmp_path / "out" / "haxby_decoding.png").std() > 0.05

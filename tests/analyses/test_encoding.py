@@ -1,0 +1,166 @@
+"""Encoding models against direct solutions, himalaya and planted weights."""
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+from himalaya.ridge import RidgeCV
+
+import glmfmri as gf
+from glmfmri.cli import main
+from glmfmri.glm.encoding.splits import Split
+
+PLAIN = {"delays": [0], "drift": "none", "scale": "none", "standardize": False}
+
+
+def simulate(features=6, runs=4, volumes=40, voxels=30, signal=1.0, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(runs, volumes, features))
+    weights = rng.normal(0, signal / np.sqrt(features), (features, voxels))
+    y = x @ weights + rng.normal(size=(runs, volumes, voxels))
+    return x - x.mean(axis=1, keepdims=True), y - y.mean(axis=1, keepdims=True), weights
+
+
+def as_runs(y, events=None):
+    return [gf.Run(run, None if events is None else events[k], tr=2) for k, run in enumerate(y)]
+
+
+def ridge(x, y, penalties):
+    x, y = np.vstack(x), np.concatenate(y)
+    return np.linalg.solve(x.T @ x + penalties * np.eye(x.shape[1]), x.T @ y)
+
+
+@pytest.mark.parametrize("features", [6, 200])
+def test_a_fixed_penalty_equals_the_direct_solution(features):
+    x, y, _ = simulate(features)
+    found = gf.encode(as_runs(y), list(x), alpha=30, **PLAIN)
+    errors = [y[k] - x[k] @ ridge(np.delete(x, k, 0), np.delete(y, k, 0), 30) for k in range(4)]
+    expected = 1 - np.square(errors).sum(axis=(0, 1)) / np.square(y).sum(axis=(0, 1))
+    np.testing.assert_allclose(found.r_squared, expected, atol=1e-5)
+    np.testing.assert_allclose(found.weights, ridge(x, y, 30), atol=1e-5)
+
+
+def test_validation_errors_equal_those_of_direct_predictions():
+    x, y, _ = simulate(30)
+    split, alphas = Split.of(np.vstack(x), np.arange(120)), np.array([1.0, 100.0])
+    predictor = split.to_predictions(np.arange(120, 160))
+    gains = split.gains(split.project(np.vstack(y)), predictor, y[3], alphas)
+    errors = [np.square(y[3] - x[3] @ ridge(x[:3], y[:3], alpha)).sum(axis=0) for alpha in alphas]
+    np.testing.assert_allclose(np.square(y[3]).sum(axis=0) - gains, errors, rtol=1e-4)
+
+
+@pytest.mark.parametrize("features", [10, 200])
+def test_held_out_r_squared_is_at_least_himalayas(features):
+    x, y, _ = simulate(features, voxels=200, signal=0.6)
+    errors, rows = [], np.arange(120)
+    inner = [(rows[rows // 40 != k], rows[rows // 40 == k]) for k in range(3)]
+    for k in range(4):
+        model = RidgeCV(np.logspace(-1, 6, 15), cv=inner, solver_params={"warn": False})
+        model.fit(np.vstack(np.delete(x, k, 0)), np.vstack(np.delete(y, k, 0)))
+        errors.append(y[k] - model.predict(x[k]))
+    theirs = 1 - np.square(errors).sum(axis=(0, 1)) / np.square(y).sum(axis=(0, 1))
+    assert gf.encode(as_runs(y), x, **PLAIN).r_squared.mean() >= theirs.mean()
+
+
+@pytest.mark.parametrize("runs", [2, 4])
+def test_a_held_out_run_has_no_say_in_its_own_prediction(runs):
+    x, y, _ = simulate(runs=runs)
+    options = PLAIN | {"groups": {"a": "*_[123]", "b": "*_[456]"}, "candidates": 4}
+    errors = []
+    for factor in (1, -1, 3):
+        changed = np.concatenate([factor * y[:1], y[1:]])
+        fold = gf.encode(as_runs(changed), x, **options).fold_r_squared[0]
+        errors.append(-fold * np.square(changed[0]).sum(axis=0))
+    # Each is ŷᵀŷ − 2·factor·yᵀŷ, which is linear in the factor only if ŷ stays the same.
+    np.testing.assert_allclose(errors[2], 2 * errors[0] - errors[1], atol=1e-3)
+
+
+def test_each_group_gets_its_own_penalty():
+    x, y, _ = simulate(4, voxels=40)
+    x = np.concatenate([x, simulate(80, seed=1)[0]], axis=2)
+    tables = [pd.DataFrame(run, columns=[f"{'ab'[k > 3]}{k}" for k in range(84)]) for run in x]
+    banded = gf.encode(as_runs(y), tables, groups={"good": "a*", "idle": "b*"}, **PLAIN)
+    assert banded.r_squared.mean() > gf.encode(as_runs(y), tables, **PLAIN).r_squared.mean() + 0.1
+    assert np.median(banded.penalty[1] / banded.penalty[0]) > 100
+    expected = ridge(x, y[..., 0], np.repeat(banded.penalty[:, 0], [4, 80]))
+    np.testing.assert_allclose(banded.weights[:, 0], expected, atol=1e-4)
+
+
+def test_delays_confounds_censoring_and_units():
+    rng = np.random.default_rng(0)
+    x, nuisance = rng.normal(size=(3, 80, 2)) * [1, 1000], rng.normal(size=(3, 80, 1))
+    y = 500 + 9 * nuisance + rng.normal(0, 0.05, (3, 80, 4))
+    y[:, 2:, 0] += 5 * x[:, :-2, 0]
+    y[:, 1:, 1] += 0.01 * x[:, :-1, 1]
+    y[:, 30], y[1, :, 3] = 900, 500
+    confounds = [pd.DataFrame(each, columns=["pulse"]) for each in nuisance]
+    runs = [gf.Run(y[k], None, confounds[k], tr=2, censor=[30]) for k in range(3)]
+    tables = [pd.DataFrame(run, columns=["u", "v"]) for run in x]
+    tables[1] = tables[1][["v", "u"]]
+    found = gf.encode(runs, tables, delays=[2, 4])
+    assert found.regressors == ("u_delay_2s", "u_delay_4s", "v_delay_2s", "v_delay_4s")
+    np.testing.assert_allclose(found.weights[1, 0], 1, rtol=0.02)
+    np.testing.assert_allclose(found.weights[2, 1], 0.002, rtol=0.02)
+    assert found.r_squared[:2].min() > 0.99 and found.r_squared[2] < 0.05
+    assert np.isnan(found.r_squared[3]) and np.isnan(found.weights[:, 3]).all()
+
+
+def test_features_of_events_and_of_volumes_are_convolved_as_a_design_is():
+    rng, events, y = np.random.default_rng(0), [], []
+    for _ in range(3):
+        table = pd.DataFrame({"onset": rng.permutation(70) * 2.0, "duration": 2})
+        table = table.assign(trial_type="word", loud=rng.normal(size=70))
+        column = gf.design_matrix(table, 2.0 * np.arange(70), amplitude_column="loud").frame["word"]
+        events.append(table)
+        y.append(3 * column.to_numpy()[:, None] + rng.normal(0, 0.01, (70, 2)))
+    by_volume = [table.sort_values("onset")[["loud"]] for table in events]
+    for found in (
+        gf.encode(as_runs(y, events), columns="loud"),
+        gf.encode(as_runs(y, events), [table["loud"].to_numpy() for table in events], per="event"),
+        gf.encode(as_runs(y), by_volume),
+    ):
+        np.testing.assert_allclose(found.weights, 3, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda x: [x[0], x[1][1:], *x[2:]], {}, "Run 2: .* 39 rows, but the run has 40 volumes"),
+        (lambda x: list(x[:3]), {}, "4 runs but 3 features tables"),
+        (lambda x: [x[0][:, 1:], *x[1:]], {}, "Run 1 lacks"),
+        (lambda x: x * np.nan, {}, "has no value"),
+        (lambda x: x * 0 + 1, {"delays": 0}, "No feature varies"),
+        (list, {"delays": [1, 2]}, "no multiple of the TR"),
+        (list, {"delays": [2], "hrf": "glover"}, "not both"),
+        (list, {"groups": {"a": "feature_1"}}, "exactly one group"),
+        (list, {"onset_shift": 2}, "is for events"),
+        (list, {"per": "event"}, "need the run's events"),
+        (list, {"noise": "ar1"}, "does not apply"),
+    ],
+)
+def test_slips_are_refused_before_any_voxel_is_read(change, options, message, monkeypatch):
+    monkeypatch.setattr("glmfmri.runs.plan.read_columns", None)
+    x, y, _ = simulate()
+    with pytest.raises(gf.GlmfmriError, match=message):
+        gf.encode(as_runs(y), change(x), **options)
+
+
+def test_one_run_is_refused():
+    x, y, _ = simulate(runs=1)
+    with pytest.raises(gf.GlmfmriError, match="at least two"):
+        gf.encode(as_runs(y), x)
+
+
+def test_the_command_writes_what_the_function_gives(tmp_path):
+    x, y, _ = simulate(runs=3, voxels=60)
+    bold, tables = ([tmp_path / f"run-{k}.{end}" for k in range(3)] for end in ("nii", "tsv"))
+    for k in range(3):
+        nib.save(nib.Nifti1Image(100 + y[k].T.reshape(5, 4, 3, -1), np.eye(4)), bold[k])
+        pd.DataFrame(x[k], columns=list("abcdef")).to_csv(tables[k], sep="\t", index=False)
+    flags = ["--features", *tables, "--tr", 2, "--delays", 0, 2, "--groups", "x=a,b", "y=[c-f]"]
+    assert main([*map(str, ["encode", *bold, *flags, "--no-report", "-o", tmp_path])]) == 0
+    groups = {"x": ["a", "b"], "y": "[c-f]"}
+    found = gf.encode(as_runs(bold), tables, delays=[0, 2], groups=groups)
+    for name, file in {"r_squared": "stat-rSquare_statmap", "weights": "weights"}.items():
+        written = nib.load(tmp_path / f"desc-encoding_{file}.nii.gz").get_fdata()
+        np.testing.assert_array_equal(written, found.image(name).get_fdata())
