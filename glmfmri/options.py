@@ -68,6 +68,12 @@ class Options(_Base):
         except ValidationError as error:
             raise OptionError(explain(error)) from None
 
+    def refuse_idle(self, *names: str, remedy: str) -> None:
+        """In a validator: refuse any of these options that is set, since it would do nothing."""
+        for name in names:
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"{name} would have no effect. {remedy}, or leave {name} out.")
+
     def given(self) -> dict[str, Any]:
         """The options that were set, and not left to their defaults."""
         return {name: value for name, value in self if name in self.model_fields_set}

@@ -120,6 +120,9 @@ class DecodingOptions(Options):
                 "covariates and folds are for decoding between subjects. Name the column of "
                 "subjects with the option 'subjects', or leave them out."
             )
+        if not self.permutations and not self.subjects:
+            draws_nothing = ("seed",) if isinstance(self.model, str) else ()
+            self.refuse_idle("blocks", *draws_nothing, remedy="Ask for permutations too")
         if self.subjects and self.blocks:
             raise ValueError(
                 "Between subjects, permutations move whole subjects. Leave out blocks."

@@ -11,7 +11,7 @@ from glmfmri.design.modulators import modulator_values
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.responses import Response
 from glmfmri.design.stimuli import Stimulus
-from glmfmri.errors import listing
+from glmfmri.errors import OptionError, listing
 from glmfmri.notices import Notice
 
 # A condition has data if a kept volume sees this share of the peak response to one of its events.
@@ -37,6 +37,8 @@ def task_columns(
     task, taken = Task(), set(events.conditions)
     groups = events.by_condition()
     modulators = modulator_values(events, options, notices)
+    if options.orthogonalize and not (modulators or options.modulators or options.define):
+        raise OptionError("orthogonalize would have no effect. Name modulators, or leave it out.")
     for condition in {**dict.fromkeys(events.conditions), **modulators}:
         values = {condition: np.ones(len(groups.get(condition, ())))}
         for column, centred in modulators.get(condition, {}).items():

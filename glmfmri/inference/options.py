@@ -170,6 +170,8 @@ class InferenceOptions(ThresholdOptions):
                 "TFCE and family-wise p-values come from permutations. Ask for them too, as in "
                 "--permutations 5000."
             )
+        if not self.permutations:
+            self.refuse_idle("cluster_threshold", "seed", remedy="Ask for permutations too")
         if self.permutations and self.threshold != "fdr":
             raise ValueError(
                 "With permutations the thresholded map is family-wise corrected, so it cannot also "

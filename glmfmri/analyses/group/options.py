@@ -116,6 +116,12 @@ class GroupOptions(InferenceOptions, GroupModel):
     atlas: AtlasOption = None
     """Names the clusters and peaks. By default that of [regions], or in MNI space a fetched one."""
 
+    @model_validator(mode="after")
+    def _blocks_need_permutations(self) -> Self:
+        if not self.permutations:
+            self.refuse_idle("blocks", remedy="Ask for permutations too")
+        return self
+
     def with_conjunctions(self, parts: Mapping[str, Sequence[str]]) -> Self:
         """These options with other conjunctions, each given by the names of its tests."""
         texts = tuple(f"{name}={' & '.join(of)}" for name, of in parts.items())
@@ -148,6 +154,7 @@ class GroupTable(GroupOptions):
 
     @model_validator(mode="after")
     def _cells_are_the_maps(self) -> Self:
+        self.refuse_idle("in_order", remedy="Join a study's table by its subjects' labels")
         if self.maps and self.within:
             raise ValueError("With within, the maps are its cells. Name them in cells, not maps.")
         return self
