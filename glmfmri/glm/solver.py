@@ -8,8 +8,9 @@ import numpy as np
 from glmfmri.design import Design
 from glmfmri.glm.factorise import Factorisation, project
 from glmfmri.glm.noise.fitted import FittedNoise, learn_noise
-from glmfmri.glm.noise.modes import COSINES
+from glmfmri.glm.noise.modes import COSINES, UnevenModes
 from glmfmri.glm.noise.outliers import outlying_volumes
+from glmfmri.glm.noise.sample import MANY_VOXELS, sample_residuals
 from glmfmri.glm.run_fit import FactoredDesign, RunFit
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
@@ -79,4 +80,7 @@ def _prepare(
         kept = design.kept.copy()
         kept[outliers] = False
         factors = FactoredDesign.of(replace(design, kept=kept)).factors
+    if isinstance(modes := factors.modes, UnevenModes):
+        residuals = modes.inverse(sample_residuals(factors, values, MANY_VOXELS))
+        factors = replace(factors, modes=modes.fitted_to(residuals, factors.basis, factors.kept))
     return factors, learn_noise(noise, factors, tr, values, outliers)

@@ -36,6 +36,16 @@ def test_unevenly_sampled_volumes_are_tested_fairly(rng, tmp_path, times):
         assert 0.035 < rejected(fit.contrast(spec)) < 0.065
 
 
+def test_the_modes_suit_the_noise_where_the_tr_changes(rng, tmp_path):
+    times, correlation = sampling.SCHEDULES["TR 1, then TR 3"], sampling.CORRELATIONS[1]
+    noise = sampling.noise_at(times, correlation, 2000, rng)
+    run = replace(run_at(times, 1, rng, tmp_path), bold=1000 + noise)
+    modes = gf.fit_glm(run).runs[0].factors.modes.transform(np.eye(len(times)))
+    covariance = correlation(np.abs(times - times[:, None])) + 0.1 * np.eye(len(times))
+    variances = np.diag(modes @ covariance @ modes.T)
+    assert np.max(variances[1:] / variances[:-1]) < 1.1
+
+
 def test_the_timing_check_sees_no_response_in_bursts_of_noise(rng, tmp_path):
     run = run_at(list(sampling.SCHEDULES.values())[1], 600, rng, tmp_path)
     scores = scan_run(gf.fit_glm(run).runs[0], run.bold - 1000).shifted

@@ -1,11 +1,14 @@
 """An orthonormal basis of a run's series, from slow to fast, in which its noise is uncorrelated.
 
 For evenly spaced volumes that is the cosines of the DCT-II. For other sample times it is the
-eigenvectors of a typical BOLD covariance at those times, which play the same part.
+eigenvectors of a covariance at those times, which play the same part. That is a typical one of BOLD
+noise, until it is fitted to the run's residuals.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import chain
 
 import numpy as np
 from scipy import fft
@@ -14,6 +17,7 @@ from scipy import fft
 _EVEN_TOLERANCE = 0.05
 # A sum of exponential decays with these time constants has a 1/f spectrum over the range of fMRI.
 _DECAY_SECONDS = np.array([0.25, 1.0, 4.0, 16.0, 64.0])
+_LEAST_WEIGHT = 0.002  # of each decay, beside a variance of 1, so that white noise has modes too
 
 
 def cosine_transform(series: np.ndarray) -> np.ndarray:
@@ -57,13 +61,36 @@ class UnevenModes(Modes):
     """The modes of volumes that were sampled at `times` (volumes,), in seconds."""
 
     times: np.ndarray
+    weights: np.ndarray | float = 1.0
+    """The variance of each decay in the covariance."""
     is_even = False
 
     @cached_property
     def _variances_and_matrix(self) -> tuple[np.ndarray, np.ndarray]:
-        lags = np.abs(self.times[:, None] - self.times)
-        variances, vectors = np.linalg.eigh(sum(np.exp(-lags / tau) for tau in _DECAY_SECONDS))
+        parts = zip(np.broadcast_to(self.weights, len(_DECAY_SECONDS)), self._decays(), strict=True)
+        variances, vectors = np.linalg.eigh(sum(weight * decay for weight, decay in parts))
         return variances[::-1], np.ascontiguousarray(vectors[:, ::-1].T)
+
+    def _decays(self) -> Iterator[np.ndarray]:
+        lags = np.abs(self.times[:, None] - self.times)
+        return (np.exp(-lags / seconds) for seconds in _DECAY_SECONDS)
+
+    def fitted_to(self, residuals: np.ndarray, basis: np.ndarray, kept: np.ndarray) -> Modes:
+        """The modes of the mixture of decays and white noise that best fits the `residuals`.
+
+        They are (volumes, voxels) of variance 1, left by the orthonormal `basis` in `kept` volumes.
+        Where the TR changes, the typical modes would alternate between louder and quieter ones.
+        """
+        from scipy.optimize import nnls  # slow to import, and even runs never come here
+
+        def as_left(covariance: np.ndarray) -> np.ndarray:
+            covariance = covariance * kept * kept[:, None]
+            covariance -= basis @ (basis.T @ covariance)
+            return (covariance - covariance @ basis @ basis.T).ravel()
+
+        sources = np.array([*map(as_left, chain(self._decays(), [np.eye(len(kept))]))])
+        seen = (residuals @ residuals.T).ravel() / residuals.shape[1]
+        return UnevenModes(self.times, nnls(sources.T, seen)[0][:-1] + _LEAST_WEIGHT)
 
     def _matrix(self, like: np.ndarray) -> np.ndarray:
         precision = np.result_type(like, np.float32)
@@ -84,7 +111,7 @@ class UnevenModes(Modes):
         step = np.ptp(self.times) / (count - 1)
         rho = np.exp(-step / _DECAY_SECONDS)[:, None]
         cosines = np.cos(np.pi * np.arange(count) / count)
-        if_even = np.sum((1 - rho**2) / (1 - 2 * rho * cosines + rho**2), axis=0)
+        if_even = np.sum(self.weights * ((1 - rho**2) / (1 - 2 * rho * cosines + rho**2)).T, axis=1)
         quieter = if_even / np.maximum(self._variances_and_matrix[0], 1e-12)
         return np.maximum.accumulate(super().frequencies(count, step) * quieter)
 
