@@ -132,7 +132,9 @@ class _Placer:
         space = own or Space(np.ones(cast(Series, data).shape, bool), cast(Series, data).layout)
         found = self._regions.on(space.with_meshes(self._mesh), may_be_elsewhere=True)
         self._notices += found.notices
-        places = found.columns if own else space.voxels[found.columns]
+        places = found.columns
+        if own is None and len(found):  # taking values in the file's order is quicker
+            places = np.concatenate([np.sort(space.voxels[each]) for each in found.members])
         # Two are kept, since hemispheres may alternate.
         self._known = [(space, own is None, found, places), *self._known[:1]]
         return found, places
