@@ -39,7 +39,7 @@ def plot_regions(table: pd.DataFrame, unit: str | None = None) -> Figure:
     `table` is what `region_table` gives. A column `group` colours the points. Of more than 20
     regions those with the largest means are drawn, and of contrasts the first 12.
     """
-    unit = unit or table.attrs.get("unit", "")
+    unit = _unit_of(table, unit)
     table = _largest(_prepared(table, "effect"), "effect", ["contrast"], MOST_REGIONS)
     regions, groups = list(table["region"].unique()), sorted(table["group"].unique())
     panels = [*table.groupby("contrast", sort=False)][:MOST_PANELS]
@@ -98,7 +98,7 @@ def plot_time_courses(table: pd.DataFrame, unit: str | None = None) -> Figure:
     rows are then the time axis. The error is over subjects, or for one subject over events. Of
     more than 12 regions those with the largest means are drawn, and of conditions the first 8.
     """
-    unit, is_saved = unit or table.attrs.get("unit", ""), "lag" in table
+    unit, is_saved = _unit_of(table, unit), "lag" in table
     if not is_saved:
         table = table.rename(columns={"row": "lag", "effect": "signal", "contrast": "condition"})
     table = _prepared(table, "signal", "lag", "condition")
@@ -152,6 +152,12 @@ def with_sides(table: pd.DataFrame) -> pd.DataFrame:
         is_shared = table["hemi"].groupby(names).transform("nunique") > 1
         names = names.mask(is_shared, names + " (" + table["hemi"] + ")")
     return table.assign(region=names).drop(columns="hemi", errors="ignore")
+
+
+def _unit_of(table: object, given: str | None) -> str:
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"A {type(table).__name__} is no table. Give the result of region_table.")
+    return given or table.attrs.get("unit", "")
 
 
 def _prepared(table: pd.DataFrame, *needed: str) -> pd.DataFrame:

@@ -51,7 +51,9 @@ def to_pdf(figure: Figure) -> bytes:
     """Lines and text stay vectors, and the same figure gives the same bytes."""
     # Journals ask for TrueType, but matplotlib cannot embed every borrowed font as that.
     is_borrowed = any(len(text.get_fontfamily()) > 1 for text in figure.findobj(Text))
-    with matplotlib.rc_context({"pdf.fonttype": 3 if is_borrowed else 42}):
+    # Merging the slices into one image would leave hairlines between them.
+    settings: Any = {"pdf.fonttype": 3 if is_borrowed else 42, "image.composite_image": False}
+    with matplotlib.rc_context(settings):
         return _saved(figure, format="pdf", dpi=PRINT_DPI, metadata={"CreationDate": None})
 
 

@@ -53,6 +53,7 @@ def test_the_groups_methods_count_its_subjects_and_give_their_model(group):
     assert "First level. The data (8 runs of 70 volumes" in text
     assert "c (n = 2) and p (n = 2)" in text and "each test was 4 for mean" in text
     assert "no value of 'arm', of" in text and "sub-4" in text
+    assert "Degrees of freedom were 2 for mean" in text
     assert f"NumPy {np.__version__}" in text
 
 

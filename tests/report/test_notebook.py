@@ -43,7 +43,8 @@ def test_plots_of_results_show_their_numbers(results):
 
 
 @pytest.mark.parametrize(
-    "name", ["map", "design", "timing", "trials", "agreement", "confusion", "folds", "null"]
+    "name",
+    ["map", "design", "timing", "trials", "agreement", "confusion", "folds", "null", "regions"],
 )
 def test_a_wrong_kind_of_object_is_refused(name):
     with pytest.raises(gf.GlmfmriError):

@@ -53,11 +53,25 @@ def _tests(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
     counts = (f"{size} for {joined(names, len(names))}" for size, names in by_size.items())
     yield f"The number of subjects in each test was {'; '.join(counts)}."
     yield from (text for text in record.notices if as_notice(text).code in _WHO_IS_MISSING)
+    yield from _degrees_of_freedom(tests)
     for kind, words in _WITHIN.items():
         if names := {t["Contrast"]: None for t in tests if t.get("WithinSubjectTest") == kind}:
             yield f"Differences within subjects were tested jointly for {joined(names)}, {words}."
     if record.options.permutations and any(test.get("WithinSubjectTest") for test in tests):
         yield "Permutation tests of those used the univariate F, and flipped whole subjects."
+
+
+def _degrees_of_freedom(tests: Sequence[Sidecar]) -> Iterator[str]:
+    """A sidecar names a map in place of a number where they vary from place to place."""
+    by_dof: dict[str, dict[str, None]] = {}
+    for test in tests:
+        dof, words = test["DegreesOfFreedom"], "varied by location"
+        if not isinstance(dof, str):
+            numerator = test.get("NumeratorDegreesOfFreedom")
+            words = f"were {numerator} and {dof:g}" if numerator else f"were {dof:g}"
+        by_dof.setdefault(words, {})[test["Contrast"]] = None
+    parts = (f"{words} for {joined(names, len(names))}" for words, names in by_dof.items())
+    yield f"Degrees of freedom {'; they '.join(parts)}."
 
 
 def _group_sizes(record: GroupRecord) -> Iterator[str]:
