@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from glmfmri.errors import InputError, listing, suggestion
 
 _MISSING_LABELS = ("", "n/a")  # "NA" and "None" can be conditions
 _MISSING_NUMBERS = (*_MISSING_LABELS, "na", "nan")
+_TRUTH_VALUES = {"true": "1", "false": "0"}
 _COPY = re.compile(r"(.*) \(copy \d+\)")
 
 
@@ -42,7 +44,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def headers(table: pd.DataFrame) -> list[str]:
-    return [str(name).strip() for name in table.columns]
+    return [str(name).strip() for name in table.columns.tolist()]
 
 
 def copy_name(name: str, number: int) -> str:
@@ -51,7 +53,8 @@ def copy_name(name: str, number: int) -> str:
 
 
 def repeated_headers(table: pd.DataFrame) -> list[str]:
-    return [found[1] for found in map(_COPY.fullmatch, headers(table)) if found]
+    copies = (_COPY.fullmatch(name) for name in headers(table) if name.endswith(")"))
+    return [found[1] for found in copies if found]
 
 
 def refuse_repeated(table: pd.DataFrame, kind: str, patterns: Iterable[str]) -> None:
@@ -93,9 +96,11 @@ def find_column(table: pd.DataFrame, kind: str, name: str) -> int | None:
 
 
 def spelt_like(name: str, names: Sequence[str]) -> list[str]:
-    return [other for other in names if _bare(other) == _bare(name)]
+    bare = _bare(name)
+    return [other for other in names if _bare(other) == bare]
 
 
+@lru_cache(maxsize=4096)  # every run of a study has the same headers
 def _bare(name: str) -> str:
     """`Response Time`, `response-time` and `ResponseTime` alike. `rt_1_2` is not `rt_12`."""
     return re.sub(r"(?<=[^\W\d_])[\s_.-]+(?=[^\W_])", "", name.casefold())
@@ -118,10 +123,11 @@ def numbers(table: pd.DataFrame, kind: str, position: int) -> np.ndarray:
         values = column.to_numpy(float, na_value=np.nan, copy=True)
         faulty = np.isinf(values)
     else:
-        text = pd.Series([_text(cell).lower() for cell in column], dtype=object)
-        text = text.mask(text == "true", "1").mask(text == "false", "0")
-        values = pd.to_numeric(text, errors="coerce").to_numpy(float, copy=True)
-        faulty = ~np.isfinite(values) & ~text.isin(_MISSING_NUMBERS).to_numpy()
+        lowered = (_text(cell).lower() for cell in column.tolist())
+        text = np.array([_TRUTH_VALUES.get(cell, cell) for cell in lowered], object)
+        values = np.array(pd.to_numeric(text, errors="coerce"), float)
+        faulty = ~np.isfinite(values)
+        faulty[faulty] = [cell not in _MISSING_NUMBERS for cell in text[faulty]]
     if faulty.any():
         cell = _text(column.iloc[faulty.argmax()])
         problem = "is not a finite number. Write a number like 1.5, or n/a for a missing value"
@@ -132,6 +138,15 @@ def numbers(table: pd.DataFrame, kind: str, position: int) -> np.ndarray:
             f"{problem}."
         )
     return values
+
+
+def numbers_at(table: pd.DataFrame, kind: str, positions: Sequence[int]) -> list[np.ndarray]:
+    """The `numbers` of several columns. Those of a table of finite floats are taken at once."""
+    if all(dtype == np.float64 for dtype in table.dtypes.tolist()):
+        columns = table.to_numpy().T[list(positions)]
+        if not np.isinf(columns).any():
+            return list(columns)
+    return [numbers(table, kind, position) for position in positions]
 
 
 def label(cell: object) -> str:
@@ -148,6 +163,8 @@ def labels(column: Iterable[object]) -> np.ndarray:
 
 
 def _text(cell: object) -> str:
+    if isinstance(cell, str):
+        return cell.strip()
     if isinstance(cell, bytes):
         cell = cell.decode(errors="replace")
     return "" if pd.isna(cell) is True else str(cell).strip()

@@ -4,7 +4,6 @@ import unicodedata
 from collections import defaultdict
 
 import numpy as np
-import pandas as pd
 
 from glmfmri.design import cells
 from glmfmri.design.events import KIND, Events
@@ -83,14 +82,16 @@ def _refuse_piled_up(events: Events, groups: dict[str, np.ndarray]) -> None:
 
 
 def _duplicates(events: Events) -> list[str]:
-    repeated = pd.DataFrame({0: events.onsets, 1: events.durations, 2: events.labels}).duplicated()
+    first: dict[tuple[float, float, str], int] = {}
+    described = zip(events.onsets.tolist(), events.durations.tolist(), events.labels, strict=True)
+    repeated = np.array([first.setdefault(event, k) != k for k, event in enumerate(described)])
     if not repeated.any():
         return []
     return [
         Notice(
             "duplicate_events",
             f"Found {cells.counted(repeated.sum(), 'duplicate event')}, with the onset, duration "
-            f"and condition of an earlier one ({cells.rows(events.table, repeated.to_numpy())}). "
+            f"and condition of an earlier one ({cells.rows(events.table, repeated)}). "
             "Their responses add; remove them if each event happened once.",
         )
     ]

@@ -38,9 +38,8 @@ def confound_columns(
     table = _named(table, len(kept))
     names = cells.headers(table)
     chosen = chosen_columns(table, wanted)
-    columns = {
-        name: cells.numbers(table, KIND, k) for k, name in enumerate(names) if name in chosen
-    }
+    places = {name: k for k, name in enumerate(names) if name in chosen}
+    columns = dict(zip(places, cells.numbers_at(table, KIND, [*places.values()]), strict=True))
     spikes = [name for name, values in columns.items() if _is_spike(values)]
     if spikes:
         flagged = np.any([np.nan_to_num(columns.pop(name)) for name in spikes], axis=0)
@@ -98,9 +97,9 @@ def check_rows(table: pd.DataFrame, volumes: int) -> None:
 def with_distinct_names(table: pd.DataFrame, taken: set[str]) -> pd.DataFrame:
     names = [
         cells.claim(str(header).strip() if isinstance(header, str) else f"confound_{k}", taken)
-        for k, header in enumerate(table.columns, 1)
+        for k, header in enumerate(table.columns.tolist(), 1)
     ]
-    return table.set_axis(names, axis=1)
+    return table if names == table.columns.tolist() else table.set_axis(names, axis=1)
 
 
 def chosen_columns(table: pd.DataFrame, wanted: tuple[str, ...]) -> set[str]:
@@ -126,12 +125,12 @@ def may_be_lacking(pattern: str) -> bool:
 
 
 def _is_spike(values: np.ndarray) -> bool:
-    return np.count_nonzero(np.nan_to_num(values)) == 1 and not np.isnan(values[1:]).any()
+    return np.count_nonzero(np.abs(values) > 0) == 1 and not np.isnan(values[1:]).any()
 
 
 def _flags_volumes(values: np.ndarray) -> bool:
     """Whether a column marks volumes to keep or to drop. One step between two parts does not."""
-    if not np.isin(values, (0, 1)).all():
+    if not ((values == 0) | (values == 1)).all():
         return False
     rare = min(values.sum(), len(values) - values.sum())
     return bool(1 < rare < 0.4 * len(values) and np.count_nonzero(np.diff(values)) > 1)

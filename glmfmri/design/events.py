@@ -1,5 +1,6 @@
 """From a user's events table to the events that are modelled, with a notice for each decision."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -53,8 +54,10 @@ class Events:
 
     def by_condition(self) -> dict[str, np.ndarray]:
         """The positions of each condition's events, for the conditions that have any."""
-        groups = pd.Series(self.labels).groupby(self.labels).indices
-        return {name: groups[name] for name in self.conditions if name in groups}
+        groups = defaultdict(list)
+        for position, name in enumerate(self.labels):
+            groups[name].append(position)
+        return {name: np.array(groups[name]) for name in self.conditions if name in groups}
 
     def as_frame(self, options: DesignOptions) -> pd.DataFrame:
         """onset, duration and trial_type as modelled, then the table's other columns.
@@ -147,13 +150,14 @@ def _timed(
     durations: np.ndarray | None = None,
 ) -> Events:
     """The rows of `conditions` that have an onset. Given times take the place of the table's."""
-    chosen = np.flatnonzero(pd.Series(labels).isin(conditions))
-    onsets = onsets_of(table.iloc[chosen]) if onsets is None else onsets[chosen]
+    wanted = set(conditions)
+    chosen = np.flatnonzero([name in wanted for name in labels])
+    table = table.iloc[chosen]
+    onsets = onsets_of(table) if onsets is None else onsets[chosen]
     is_timed = ~np.isnan(onsets)
     if not is_timed.all():
-        notices.append(untimed_notice(table.iloc[chosen], ~is_timed))
-    chosen = chosen[is_timed]
-    table = table.iloc[chosen]
+        notices.append(untimed_notice(table, ~is_timed))
+        chosen, table = chosen[is_timed], table.iloc[is_timed]
     amplitudes = np.ones(len(table))
     if scale_by := options.amplitude_column or (stated and stated.amplitude_column):
         amplitudes = cells.numbers(table, KIND, cells.require_column(table, KIND, scale_by))

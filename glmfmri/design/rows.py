@@ -28,7 +28,8 @@ def rows_of_run(table: pd.DataFrame, options: DesignOptions, notices: list[str])
     """Apply `ignore_columns`, `select_events` and `missing_values`; refuse several runs at once."""
     _check_size(table)
     ignored = {cells.require_column(table, KIND, name) for name in options.ignore_columns}
-    table = table.iloc[:, [k for k in range(table.shape[1]) if k not in ignored]]
+    if ignored:
+        table = table.iloc[:, [k for k in range(table.shape[1]) if k not in ignored]]
     if query := options.select_events:
         table = table.iloc[query_rows(table, _filled(query, {}), KIND) == 1]
         if table.empty:

@@ -115,7 +115,7 @@ def apply_strategy(
     named += sorted(chosen_columns(table, tuple(further)), key=names.index) if further else []
     has_compcor = any(map(_COMPONENT.fullmatch, named))
     cosines = [name for name in names if has_compcor and COSINE.fullmatch(name)]
-    columns |= {name: cells.numbers(table, KIND, names.index(name)) for name in named + cosines}
+    columns |= _named_exactly(table, named + cosines)
     chosen = pd.DataFrame(columns, index=table.index)
     chosen.attrs = dict(table.attrs)
     return Chosen(chosen, censored_volumes(table, strategy), bool(cosines), tuple(notices))
@@ -183,8 +183,15 @@ def _motion(table: pd.DataFrame, count: int) -> dict[str, np.ndarray]:
         columns |= {f"{name}_derivative1": np.diff(x, prepend=x[:1]) for name, x in columns.items()}
     if count == 24:
         columns |= {f"{name}_power2": x**2 for name, x in columns.items()}
-    given = columns.keys() & cells.headers(table)
-    return columns | {name: _column(table, name, "") for name in given}
+    headers = cells.headers(table)
+    given = [name for name in columns if name in headers and name not in MOTION]
+    cells.refuse_repeated(table, KIND, given)
+    return columns | _named_exactly(table, given)
+
+
+def _named_exactly(table: pd.DataFrame, names: list[str]) -> dict[str, np.ndarray]:
+    positions = list(map(cells.headers(table).index, names))
+    return dict(zip(names, cells.numbers_at(table, KIND, positions), strict=True))
 
 
 def _components(

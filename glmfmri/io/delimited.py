@@ -18,6 +18,7 @@ MAX_CELLS = 5_000_000
 NUMBER = r"[-+−]?(?:[0-9]+(?:\.[0-9]*|,[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 is_number = re.compile(NUMBER).fullmatch
 
+_UNIT_OR_SPACING = re.compile(r"[(\[](s|secs?|seconds)[)\]]$|[\s_.#-]")
 _SEPARATORS = "\t;, "
 _NO_SEPARATOR = "\0"
 _SAMPLE_ROWS = 60
@@ -73,7 +74,7 @@ def read_sheet(path: Path, known: Sequence[str] = (), stray_quotes: bool = False
 
 def standard_name(cell: str, known: Sequence[str]) -> str:
     """The known name that a header cell spells, as `Trial Type` or `Onset (s)` do, or the cell."""
-    bare = re.sub(r"[(\[](s|secs?|seconds)[)\]]$|[\s_.#-]", "", cell.lower())
+    bare = _UNIT_OR_SPACING.sub("", cell.lower())
     return next((name for name in known if name.lower().replace("_", "") == bare), cell)
 
 
@@ -106,7 +107,7 @@ def _lines(path: Path, text: str, separator: str) -> Iterator[Line]:
     number = 1
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row]
+            cells = list(map(str.strip, row))
             if any(cells):
                 yield Line(number, cells)
             number = reader.line_num + 1
@@ -147,9 +148,8 @@ def _by_known_names(samples: dict[str, list[Line]], known: Sequence[str]) -> tup
 def _by_shape(samples: dict[str, list[Line]]) -> tuple[str, int]:
     """The separator under which most rows agree in width. Spaces are the last resort."""
     most, best = 0, None
-    spaced_numbers = sum(len(line.cells) > 1 and is_data(line) for line in samples[" "])
     for separator, lines in samples.items():
-        if separator == "," and 2 * spaced_numbers >= len(lines):
+        if separator == "," and 2 * _count_rows_of_numbers(samples[" "]) >= len(lines):
             continue  # the commas of "0,5 1,5" are decimal
         start = _count_comments(lines)
         widths = Counter(len(line.cells) for line in lines[start:])
@@ -161,6 +161,10 @@ def _by_shape(samples: dict[str, list[Line]]) -> tuple[str, int]:
             if separator == "\t" and len(widths) == 1:
                 break
     return best or (_NO_SEPARATOR, _count_comments(samples["\t"]))
+
+
+def _count_rows_of_numbers(lines: list[Line]) -> int:
+    return sum(len(line.cells) > 1 and is_data(line) for line in lines)
 
 
 def _count_comments(lines: list[Line]) -> int:

@@ -12,6 +12,7 @@ from glmfmri.io.delimited import NUMBER, Line, Sheet, has_number, is_number, sta
 from glmfmri.notices import Notice
 
 MISSING = frozenset({"", "n/a", "N/A", "N/a", "n/A"})
+_has_line_break = re.compile(r"[\r\n]").search
 _may_be_thousands = re.compile(r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}").fullmatch
 # Text that a spreadsheet or our reader would take for something else, behind any apostrophes.
 _needs_guard = re.compile(rf"'*(?:[-+=@#]|(?:[nN]/[aA]|{NUMBER})\Z|.*[\r\n])").match
@@ -54,8 +55,10 @@ def text_frame(sheet: Sheet, names: Sequence[str], rows: list[Line], *notices: s
     _use_decimal_points(list(columns.values()), sheet.separator)
     values = np.empty((len(rows), len(columns)), dtype=object)
     for position, cells in enumerate(columns.values()):
-        values[:, position] = [np.nan if cell in MISSING else _unguarded(cell) for cell in cells]
-    index = pd.Index([row.number for row in rows], dtype="int64", name="line")
+        texts = map(_unguarded, cells) if "'" in "".join(cells) else cells
+        both = zip(cells, texts, strict=True)
+        values[:, position] = [np.nan if cell in MISSING else text for cell, text in both]
+    index = pd.Index(np.array([row.number for row in rows], np.int64), name="line")
     frame = pd.DataFrame(values, index, list(columns), dtype=object)
     if sheet.titles:
         start = sheet.lines[0].number
@@ -83,7 +86,7 @@ def _named_columns(names: Sequence[str], rows: list[Line]) -> dict[str, list[str
 
 def _check_row(sheet: Sheet, width: int, row: Line) -> None:
     where = f"{sheet.path}, line {row.number}"
-    for cell in row.cells:
+    for cell in row.cells if _has_line_break("".join(row.cells)) else ():
         spans_lines = ("\n" in cell or "\r" in cell) and not cell.startswith("'")
         if spans_lines and cell.count(sheet.separator) >= width - 1:
             raise InputError(

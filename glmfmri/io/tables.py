@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,7 @@ EVENT_COLUMNS = ("onset", "duration", "trial_type")
 
 _PARADIGM_COLUMNS = ("session", "trial_type", "onset", "duration", "amplitude")
 _NUMBER_WORDS = {"nan": np.nan, "na": np.nan, "true": 1.0, "false": 0.0}  # from MATLAB, pandas or R
+_is_plain = re.compile(r"[-+.0-9eE]*").fullmatch
 
 
 def read_table(path: str | os.PathLike[str], known: Sequence[str] = ()) -> pd.DataFrame:
@@ -91,8 +93,7 @@ def numbers_of(sheet: Sheet, keep_text: bool = False) -> pd.DataFrame:
         notices += (Notice("remarks_left_out", left_out),)
     for name, cells in columns.items():
         try:
-            numbered = zip(lines, cells, strict=True)
-            columns[name] = np.array([_number(path, line, name, cell) for line, cell in numbered])
+            columns[name] = _numbers(path, lines, name, cells)
         except InputError:
             if not keep_text:
                 raise
@@ -152,6 +153,16 @@ def _are_remarks(cells: list[str | float]) -> bool:
     return not re.search(r"\d", "".join(texts)) and any(
         text.lower() not in _NUMBER_WORDS for text in texts
     )
+
+
+def _numbers(path: object, lines: list[int], column: str, cells: list[str | float]) -> np.ndarray:
+    """Most columns hold only plain numbers and gaps, and need no look at each cell."""
+    if _is_plain("".join([cell for cell in cells if isinstance(cell, str)])):
+        with suppress(ValueError):
+            if not np.isinf(values := np.array(list(map(float, cells)))).any():
+                return values
+    numbered = zip(lines, cells, strict=True)
+    return np.array([_number(path, line, column, cell) for line, cell in numbered])
 
 
 def _number(path: object, line: int, column: str, cell: str | float) -> float:
