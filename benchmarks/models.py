@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import median
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -109,7 +110,49 @@ def permutations(n: int, p: int, n_classes: int, count: int) -> Job:
     )
 
 
+def tall_squares(n: int, p: int, alpha: float) -> Job:
+    x, shape = patterns(n, p, 2)[0], f"{n:,} × {p}"
+    y = x[:, :30].sum(axis=1) + 2 * np.random.default_rng(1).standard_normal(n)
+
+    def fit(library: Any) -> Any:
+        return (library.Ridge(alpha) if alpha else library.LinearRegression()).fit(x, y)
+
+    return (
+        f"Ridge, {shape} (Cholesky)" if alpha else f"OLS, {shape} (SVD)",
+        partial(fit, models),
+        partial(fit, peer),
+        lambda fit: ((y - fit.predict(x)) ** 2).sum() + alpha * (fit.coef_**2).sum(),
+    )
+
+
+def tall_classes(n: int, p: int, n_classes: int, is_equal: bool) -> Job:
+    """If `is_equal`, the peer has the loosest tolerance at which it is within our own, 1e-10."""
+    (x, labels), shape = patterns(n, p, n_classes), f"{n:,} × {p}"
+    model = models.LogisticRegression if n_classes == 2 else models.SoftmaxRegression
+
+    def objective(fit: Any) -> float:
+        return l2_objective(x, labels, fit.coef_, fit.intercept_)
+
+    def theirs(tol: float) -> Any:
+        return peer.LogisticRegression(tol=tol, max_iter=10_000).fit(x, labels)
+
+    tol, goal = 1e-4, objective(model().fit(x, labels)) * (1 + 1e-10)
+    while is_equal and tol > 2e-9 and objective(theirs(tol)) > goal:
+        tol /= 10
+    name = "L2 logistic" if n_classes == 2 else f"L2 softmax, {n_classes} classes"
+    ours = partial(model().fit, x, labels)
+    return f"{name}, {shape} (lbfgs, tol {tol:.0e})", ours, partial(theirs, tol), objective
+
+
+TALL = ((60_000, 80), (3_000, 700))
 JOBS = [
+    *(partial(tall_squares, *shape, alpha) for shape in TALL for alpha in (1.0, 0.0)),
+    *(
+        partial(tall_classes, *shape, n_classes, is_equal)
+        for shape in TALL
+        for n_classes in (2, 5)
+        for is_equal in (True, False)
+    ),
     partial(softmax, 480, 40_000, 1e-4),
     partial(softmax, 480, 40_000, 1e-6),
     partial(lasso, 480, 40_000, 0.1),
@@ -151,7 +194,7 @@ def rows(repeats: int, only: str) -> Iterator[str]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", default="", help="softmax, lasso, logistic or permutations")
+    parser.add_argument("--only", default="", help="tall, softmax, lasso, logistic or permutations")
     arguments = parser.parse_args()
     for row in rows(arguments.repeats, arguments.only):
         print(row, flush=True)

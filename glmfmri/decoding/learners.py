@@ -19,7 +19,7 @@ from glmfmri.decoding.gram import fold_gram
 from glmfmri.decoding.task import Task
 from glmfmri.models.fitting import fit_classifier
 from glmfmri.models.gram import fit_gram
-from glmfmri.models.kernel import FeatureKernel, Kernel
+from glmfmri.models.kernel import DualModel, FeatureKernel, Kernel
 from glmfmri.models.losses import (
     Loss,
     SquaredHingeLoss,
@@ -36,6 +36,7 @@ Model = Literal["logistic", "softmax", "ridge", "svm", "l1", "regression", "esti
 
 _BLOCK = 2048
 _MOST_TOGETHER = 100_000  # scores of all inner folds; more are quicker one fold at a time
+_MANY_SCORES = 10_000  # of one fit, whose products then outweigh the cost of Python
 ROUGH_TOL = 1e-3
 """Enough to choose between penalties, and to work in float32."""
 
@@ -181,13 +182,18 @@ class DenseLearner(Learner):
         tol: float,
     ) -> Iterator[Fits]:
         """With the scores of `tested`, or else of `training`. Both are rows of `_matrices`."""
-        if self._is_narrow:
-            kernel: Kernel = FeatureKernel(training, loss.weights)
-        else:
-            kernel = Kernel(training, loss.weights, fit_intercept=True)
-        fit = None
+        kernel, rough = self._kernel(training, loss.weights), None
+        fit: DualModel | None = None
+        is_large = loss.targets.shape[-2] * training.shape[-2] >= _MANY_SCORES
+        if tol < ROUGH_TOL and self.model == "softmax" and is_large and not self.fixed_alpha:
+            single = loss.astype(np.float32)
+            rough = self._kernel(training, single.weights)
+            for factor in (100, 10, 1):  # a weak penalty is reached soonest from a stronger one
+                fit = fit_gram(rough, single, factor * alphas[0], start=fit, tol=ROUGH_TOL)
+            assert fit is not None
+            fit = DualModel(fit.dual.astype(np.float64), fit.intercept.astype(np.float64))
         for alpha in alphas:
-            fit = fit_gram(kernel, loss, alpha, start=fit, tol=tol)
+            fit = fit_gram(kernel, loss, alpha, start=fit, tol=tol, rough=rough)
             if tested is None:
                 scores = fit.fitted.mT
             elif self._is_narrow:
@@ -195,6 +201,11 @@ class DenseLearner(Learner):
             else:
                 scores = fit.scores(tested)
             yield Fits(scores, alpha, fit.converged, fit.dual)
+
+    def _kernel(self, training: np.ndarray, weights: np.ndarray) -> Kernel:
+        if self._is_narrow:
+            return FeatureKernel(training, weights)
+        return Kernel(training, weights, fit_intercept=True)
 
     def _fits_by_mask(
         self,

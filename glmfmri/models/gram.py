@@ -10,6 +10,9 @@ from glmfmri.models.checks import checked_alphas
 from glmfmri.models.kernel import DualModel, Kernel, each, total
 from glmfmri.models.losses import Expansion, Loss, SoftmaxLoss, inner
 
+_ROUGH_FORCING = 1e-6  # float32 cannot be trusted to shrink a squared residual by more
+_MOST_ROUGH_STEPS = 20
+
 
 @dataclass(frozen=True)
 class GramFit(DualModel):
@@ -32,6 +35,7 @@ def fit_gram(
     start: DualModel | None = None,
     tol: float = 1e-10,
     max_iter: int = 200,
+    rough: Kernel | None = None,
 ) -> GramFit:
     """Minimise loss + α·½‖w‖² by Newton's method with conjugate gradients.
 
@@ -42,6 +46,9 @@ def fit_gram(
     `start` is a fit to the same samples, perhaps with other weights or alpha. A `Kernel` may
     stand for `gram`, if it was made with the same weights and intercept. The work has the precision
     of `loss`, and float32 is enough for a `tol` of 1e-3.
+
+    `rough` is the same kernel in float32. It finds the steps, in half the time, for as long as they
+    work; the gradients and the test of convergence keep their precision.
     """
     precision = np.finfo(loss.weights.dtype)
     alpha = checked_alphas(alpha, allow_zero=False).astype(precision.dtype)
@@ -66,12 +73,20 @@ def fit_gram(
             break
         forcing = np.clip(np.sqrt(slope / (2 * alpha * history[-1] + precision.tiny)), 0, 0.03)
         enough = np.where(active, np.maximum(forcing * slope, goal / 4), np.inf)
-        step, moved = _conjugate_gradients(kernel, local, alpha, reach, gradient, image, enough)
+        if rough is None:
+            step, moved = _conjugate_gradients(kernel, local, alpha, reach, gradient, image, enough)
+        else:
+            enough = np.maximum(enough, _ROUGH_FORCING * slope)
+            step = _rough_step(rough, local, alpha, reach, gradient, image, enough)
+            moved = kernel.times(step, reach)
         shift = reach * total(step) * fit_intercept
         line = _Line(dual, scores, offset, kernel.zero_sum(step), moved - shift, shift)
         length, local, value = line.search(loss, alpha, history[-1], inner(step, image))
         dual, scores, offset = line.at(length)
-        stuck |= length == 0
+        if rough is None:
+            stuck |= length == 0
+        elif (length < 0.1).any() or len(history) > _MOST_ROUGH_STEPS:
+            rough = None
         history.append(value)
     intercept = offset[..., 0] - np.vecdot(dual, kernel.typical) * kernel.fit_intercept
     if isinstance(loss, SoftmaxLoss):
@@ -104,6 +119,17 @@ def _spread(kernel: Kernel) -> np.ndarray:
     """The mean eigenvalue of the centred Gram matrix, over the number of samples."""
     variance = kernel.mean(kernel.diagonal - kernel.typical)
     return np.maximum(variance, 0) * total(kernel.shares**2)
+
+
+def _rough_step(kernel: Kernel, local: Expansion, *arrays: np.ndarray) -> np.ndarray:
+    """The step of `_conjugate_gradients`, found in float32. It is 0 where that overflows."""
+    single = {
+        name: part.astype(np.float32) for name, part in vars(local).items() if part is not None
+    }
+    with np.errstate(all="ignore"):
+        rounded = (array.astype(np.float32) for array in arrays)
+        step = _conjugate_gradients(kernel, Expansion(**single), *rounded)[0]
+    return np.where(np.isfinite(step), step, 0).astype(np.float64)
 
 
 def _conjugate_gradients(

@@ -13,16 +13,19 @@ from glmfmri.errors import OptionError
 from glmfmri.models.checks import DivergenceError
 from glmfmri.models.objective import EPS, Objective, Point
 from glmfmri.models.penalties import soft_threshold
-from glmfmri.models.quadratic import MOST_DENSE, newton_target
+from glmfmri.models.quadratic import MOST_DENSE, newton_target, rough_inverse
 from glmfmri.options import Options
 from glmfmri.parallel import blocks
+
+_COSTLY_HESSIAN = 2e7  # samples × parameters²
+_STEPS_PER_GUESS = (4, 4, 92)
 
 
 class Optimiser(Options):
     """How to minimise an objective."""
 
     solver: Literal["auto", "newton", "lbfgs", "gd", "sgd", "random"] = "auto"
-    """'auto' is a closed form where there is one, and otherwise Newton's method."""
+    """'auto' is a closed form where there is one, and otherwise (quasi-)Newton steps."""
     tol: PositiveFloat | None = None
     """Stop when the objective is within this share of its minimum. Each solver has a default."""
     max_iter: PositiveInt | None = None
@@ -131,6 +134,22 @@ def _newton(point: Point, optimiser: Optimiser) -> Steps:
     yield point, 0.0
 
 
+def _automatic(point: Point, optimiser: Optimiser) -> Steps:
+    """Newton's method, after cheaper steps where the penalty is L2 and a Hessian is costly."""
+    objective = point.objective
+    n, p = objective.design.matrix.shape
+    is_smooth = objective.penalty.l2 and not objective.penalty.l1
+    if is_smooth and n > p and n * point.params.size**2 > _COSTLY_HESSIAN:
+        # The curvature moves to the samples near the boundary, so the guess is made again.
+        for count in _STEPS_PER_GUESS:
+            steps = _quasi_newton(point, rough_inverse(point))
+            for point in islice(steps, count):
+                bound = np.vdot(point.gradient, point.gradient) / (2 * objective.penalty.l2)
+                is_close = bound <= optimiser.tolerance * point.value
+                yield point, max(point.duality_gap(), 0) if is_close else np.inf
+    yield from _newton(point, optimiser)
+
+
 def _working_set(point: Point) -> np.ndarray:
     """The parameters in use, and the zeros that most want to move."""
     chosen = (point.params != 0) | (point.objective.l1 == 0)
@@ -149,16 +168,21 @@ def _lbfgs(point: Point, optimiser: Optimiser) -> Steps:
         raise OptionError("Solver 'lbfgs' cannot fit an L1 penalty. Use solver='auto'.")
     typical = objective.loss.max_curvature * objective.loss.weights.mean()
     scale = 1 / (typical * objective.design.norms**2 + objective.l2)
+    return ((each, None) for each in _quasi_newton(point, lambda gradient: gradient * scale))
+
+
+def _quasi_newton(point: Point, inverse: Callable[[np.ndarray], np.ndarray]) -> Iterator[Point]:
+    """Limited-memory BFGS. `inverse` multiplies by a first guess at the inverse Hessian."""
     pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=20)
     while not point.is_stationary():
         direction, shares = -point.gradient, []
         for move, turn, curvature in reversed(pairs):
             shares.append(np.vdot(move, direction) / curvature)
             direction = direction - shares[-1] * turn
-        direction = direction * scale
+        direction = inverse(direction)
         if pairs:
             _, turn, curvature = pairs[-1]
-            direction *= curvature / np.vdot(turn, scale * turn)
+            direction *= curvature / np.vdot(turn, inverse(turn))
         for (move, turn, curvature), share in zip(pairs, reversed(shares), strict=True):
             direction += (share - np.vdot(turn, direction) / curvature) * move
         if (better := _line_search(point, point.params + direction)) is None:
@@ -167,7 +191,7 @@ def _lbfgs(point: Point, optimiser: Optimiser) -> Steps:
         if (curvature := float(np.vdot(move, turn))) > 0:
             pairs.append((move, turn, curvature))
         point = better
-        yield point, None
+        yield point
 
 
 def _safe_step(objective: Objective, batch_size: int) -> float:
@@ -239,7 +263,7 @@ class _Method:
 
 
 _METHODS = {
-    "auto": _Method(_newton, 1e-10, 200),
+    "auto": _Method(_automatic, 1e-10, 200),
     "newton": _Method(_newton, 1e-10, 200),
     "lbfgs": _Method(_lbfgs, 1e-12, 5_000),
     "gd": _Method(_gradient_descent, 1e-10, 20_000),

@@ -1,18 +1,20 @@
 """The subproblem of a Newton step: a quadratic in chosen parameters, plus an L1 term."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg.lapack import dposv
+from scipy.linalg.lapack import dposv, dpotrf, dpotrs
 from scipy.sparse.linalg import LinearOperator, cg
 
-from glmfmri.models.objective import Point
+from glmfmri.models.objective import Objective, Point
 from glmfmri.models.penalties import least_slope, soft_threshold
 
 MOST_DENSE = 1500
 """Beyond this many parameters, products with the design are cheaper than a stored Hessian."""
 
 DAMPING = 1e-13
+_DRAWS_PER_COLUMN = 50
 
 
 class Hessian(ABC):
@@ -81,6 +83,39 @@ class ImplicitHessian(Hessian):
 
         operator = LinearOperator((len(free), len(free)), times, dtype=np.float64)
         return cg(operator, right_side, rtol=1e-2, maxiter=500)[0]
+
+
+def rough_inverse(point: Point) -> Callable[[np.ndarray], np.ndarray]:
+    """Multiplies (outputs, columns) by a rough inverse Hessian, which keeps the outputs apart."""
+    norms = point.objective.design.norms
+    factors = [_rough_factor(point.objective, curvature) for curvature in point.loss.curvature]
+
+    def times(gradient: np.ndarray) -> np.ndarray:
+        pairs = zip(factors, gradient / norms, strict=True)
+        step = np.array([dpotrs(factor, row)[0] for factor, row in pairs]) / norms
+        # Softmax ignores what all classes share, and its optimum has none of it.
+        return step if point.loss.outer is None else step - step.mean(axis=0)
+
+    return times
+
+
+def _rough_factor(objective: Objective, curvature: np.ndarray) -> np.ndarray:
+    """The Cholesky factor of one output's Hessian, on columns of unit length.
+
+    Samples drawn in proportion to their `curvature` show it well enough, even in float32.
+    """
+    design = objective.design
+    p, reached = len(design.norms), np.cumsum(curvature)
+    quantum = max(reached[-1] / (_DRAWS_PER_COLUMN * p), 1e-300)
+    counts = np.diff(np.floor(reached / quantum), prepend=0)
+    drawn = np.flatnonzero(counts)
+    rows = np.divide(design.matrix[drawn], design.norms, out=np.empty((len(drawn), p), np.float32))
+    rows *= np.sqrt(counts[drawn], dtype=np.float32)[:, None]
+    matrix = (rows.T @ rows).astype(np.float64) * quantum
+    # The floors cover rounding, and a rare feature that those samples miss.
+    floor = 1e-4 * matrix.diagonal() + 1e-3 * curvature.mean() + 1e-100
+    matrix.flat[:: p + 1] += floor + objective.l2 / design.norms**2
+    return dpotrf(matrix.T, overwrite_a=True, clean=False)[0]
 
 
 def _units(diagonal: np.ndarray) -> np.ndarray:

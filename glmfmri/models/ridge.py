@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from glmfmri.errors import OptionError
 from glmfmri.models.checks import checked_alphas, checked_data
 from glmfmri.models.linalg import truncated_svd
+from glmfmri.models.normal import solve_normal
 from glmfmri.models.objective import EPS, FeatureMatrix
 
 
@@ -110,7 +111,10 @@ def least_squares(
     *,
     fit_intercept: bool = True,
 ) -> LeastSquaresFit:
-    """Minimise Σ weight·(y − Xw − b)² by SVD. Of many solutions, take the one of least ‖w‖."""
+    """Minimise Σ weight·(y − Xw − b)². Of many solutions, take the one of least ‖w‖."""
+    x, y, w = checked_data(features, targets, weights)
+    if solved := solve_normal(x, y, w, 0.0, fit_intercept):
+        return LeastSquaresFit(*solved, x.shape[1] + fit_intercept)
     return Centred.of(features, targets, weights, fit_intercept).least_squares()
 
 
@@ -128,6 +132,10 @@ def ridge_path(
     target. `coef` is (a, t, p). α = 0 gives `least_squares`.
     """
     alphas = np.atleast_1d(checked_alphas(alphas, allow_zero=True))
+    if alphas.size == 1:
+        checked = checked_data(features, targets, weights)
+        if solved := solve_normal(*checked, alphas.item(), fit_intercept):
+            return LinearModel(solved[0][None], solved[1][None])
     data = Centred.of(features, targets, weights, fit_intercept)
     alphas = alphas.reshape(len(alphas), -1)
     if alphas.shape[1] not in (1, data.y.shape[1]):

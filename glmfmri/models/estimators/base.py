@@ -3,16 +3,20 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from inspect import signature
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from glmfmri.errors import GlmfmriWarning, InputError
 from glmfmri.models.checks import finite
+from glmfmri.models.estimators.spellings import refuse_other_spellings
 from glmfmri.models.fitting import IterativeFit
 from glmfmri.models.optimisers import Optimiser
 from glmfmri.models.ridge import LinearModel
@@ -32,8 +36,23 @@ def as_input_error() -> Iterator[None]:
 
 
 class Estimator(BaseEstimator):
+    def __new__(cls, *values: Any, **params: Any) -> Self:
+        refuse_other_spellings(cls.__name__, params, signature(cls.__init__).parameters)
+        return super().__new__(cls)
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, as a search does."""
+        refuse_other_spellings(type(self).__name__, params, self.get_params())
+        return super().set_params(**params)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def _validated(self, *data: Any, **rules: Any) -> Any:
-        """X, or X and y. NaN in X is left to `finite`, whose message says where it is."""
+        """Dense X, or X and y. NaN in X is left to `finite`, whose message says where it is."""
+        data = tuple(each.toarray() if issparse(each) else each for each in data)
         with as_input_error():
             return validate_data(self, *data, dtype=np.float64, ensure_all_finite=False, **rules)
 
