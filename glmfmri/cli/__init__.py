@@ -60,7 +60,20 @@ def _run(arguments: Sequence[str] | None) -> int:
 def _load_command() -> None:
     """Modules are never garbage, yet searching them for cycles takes a quarter of start-up."""
     gc.disable()
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(5e-5)  # or the thread that inflates would mostly wait for its turn
+    _start_reading(sys.argv[1:])
     for name in COMMANDS.keys() & sys.argv[1:2]:
         import_module(f"glmfmri.cli.{name.replace('-', '_')}")
+    sys.setswitchinterval(usual)
     gc.freeze()
     gc.enable()
+
+
+def _start_reading(words: Sequence[str]) -> None:
+    """The parser takes most of a second to load. A wrong guess at its reading is only dropped."""
+    is_fit = len(words) > 1 and words[0] == "fit" and words[1].endswith(".nii.gz")
+    if is_fit and "--mask" in words[:-1] and "--smooth" not in words:
+        from glmfmri.io.head_start import start_reading
+
+        start_reading(words[1], words[words.index("--mask") + 1])

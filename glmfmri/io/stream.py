@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError
 from glmfmri.io.empty import empty_in
+from glmfmri.io.head_start import take_head_start
 from glmfmri.io.memory import require_memory
 from glmfmri.io.series import Series
 from glmfmri.io.smoothing import Smoother, check_smoothing
@@ -65,7 +66,10 @@ def read_columns(
     """
     check_readable(series, space, smooth)
     is_kept = _checked_kept(kept, series)
-    values = _allocate(series, space)
+    if begun := take_head_start(series, space, bool(smooth)):
+        (series, space), values = begun.as_columns(), begun.values
+    else:
+        values = _allocate(series, space)
     empty: list[np.ndarray] = []
     stored, chosen = [], space.voxels[np.asarray(unsmoothed, np.intp)]
 
@@ -84,6 +88,7 @@ def read_columns(
             else _Masker(series, space, chunk[:1])
         )
         _fill(values, masker, chain([(start, chunk)], pieces), is_kept)
+        values[~is_kept] = 0
         plain = np.vstack(stored).astype(np.float64) * series.slope + series.intercept
         columns = replace(masker.finish(values), empty=np.concatenate(empty), unsmoothed=plain)
         if smooth and not space.grid:
@@ -122,15 +127,14 @@ class _Masker:
 
     def write(self, chunk: np.ndarray, kept: np.ndarray, rows: np.ndarray) -> None:
         np.subtract(chunk.take(self._voxels, axis=1), self._first, out=rows)
-        self._scale(rows, kept)
+        self._scale(rows)
 
     def finish(self, values: np.ndarray) -> Columns:
         return Columns(values, self._scaled(self._first))
 
-    def _scale(self, rows: np.ndarray, kept: np.ndarray) -> None:
+    def _scale(self, rows: np.ndarray) -> None:
         if self._series.slope != 1:
             rows *= self._series.slope
-        rows[~kept] = 0
 
     def _scaled(self, stored: np.ndarray) -> np.ndarray:
         scaled = stored.astype(np.float64) * self._series.slope + self._series.intercept
@@ -159,7 +163,7 @@ class _SmoothingMasker(_Masker):
         else:
             rows[:] = self._smoother.columns(np.where(finite, change, 0)) / self._weight(finite)
             rows[~np.isfinite(chunk.take(self._voxels, axis=1) - self._first)] = np.nan
-        self._scale(rows, kept)
+        self._scale(rows)
         # Threads only ever set flags here, so they need no lock.
         still = np.flatnonzero(~self._varies)
         moved = chunk.take(self._voxels[still], axis=1)[kept] != self._first[still]
