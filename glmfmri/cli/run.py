@@ -57,7 +57,7 @@ def run(
     contrast: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     atlas: list[str] | None = None,
     dry_run: Switch = False,
-    jobs: int = 1,
+    jobs: int | None = None,
     scheduler: str | None = None,
     allow_drop: Switch = False,
     no_report: Switch = False,
@@ -99,7 +99,8 @@ def run(
     dry_run
         Show each run's files and timing and every problem, and write nothing.
     jobs
-        How many subjects to analyse at once, if cores and memory allow.
+        How many subjects to analyse at once, if cores and memory allow. By default up to 4 if
+        their series are large, and otherwise one.
     scheduler
         The address of a Dask scheduler to run the subjects on.
     allow_drop

@@ -21,7 +21,7 @@ def run_study(
     level: Literal["participant"] = "participant",
     derivatives: PathLike | None = None,
     participants: str | Iterable[str] | None = None,
-    jobs: int = 1,
+    jobs: int | None = None,
     scheduler: Any = None,
     allow_drop: bool = False,
     report: bool = True,
@@ -51,7 +51,7 @@ def run_study(
     level: Literal["participant", "quality", "group"] = "participant",
     derivatives: PathLike | None = None,
     participants: str | Iterable[str] | None = None,
-    jobs: int = 1,
+    jobs: int | None = None,
     scheduler: Any = None,
     allow_drop: bool = False,
     report: bool = True,
@@ -91,7 +91,11 @@ def run_study(
     return result
 
 
-def refuse_at_group_level(jobs: int, scheduler: Any, allow_drop: bool) -> None:
-    given = {"--jobs": jobs != 1, "--scheduler": scheduler is not None, "--allow-drop": allow_drop}
+def refuse_at_group_level(jobs: int | None, scheduler: Any, allow_drop: bool) -> None:
+    given = {
+        "--jobs": jobs not in (None, 1),
+        "--scheduler": scheduler is not None,
+        "--allow-drop": allow_drop,
+    }
     for flag in filter(given.get, given):
         raise OptionError(f"{flag} is for the participant level. Leave it out for the group.")

@@ -9,19 +9,24 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from functools import partial
+from multiprocessing import current_process
+from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from glmfmri.errors import OptionError
 from glmfmri.io.memory import memory_limit
-from glmfmri.parallel import Progress, thread_count
+from glmfmri.parallel import Progress, no_progress, serial_blas, thread_count
 from glmfmri.study.job import Job
+from glmfmri.study.ledger import Ledger
 from glmfmri.study.results import Outcome, explain
 from glmfmri.version import __version__
+
+Found = TypeVar("Found")
 
 _THREAD_VARIABLES = (
     *("GLMFMRI_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
@@ -29,12 +34,20 @@ _THREAD_VARIABLES = (
 )
 _USABLE_MEMORY = 0.8
 _PROCESS_BYTES = 300e6
+_LARGE_JOB_BYTES = 150e6  # such a job takes longer than starting a process does
+_MOST_BY_DEFAULT = 4
+_UNITS_PER_CHECKER = 100  # checking fewer does not repay starting a process
 _DIED = "Its process was killed, perhaps for lack of memory. Run it again, with more memory."
 
 
-def execute(jobs: list[Job], count: int, scheduler: Any, progress: Progress) -> Iterator[Outcome]:
+def execute(
+    jobs: list[Job], count: int | None, scheduler: Any, progress: Progress
+) -> Iterator[Outcome]:
+    """With no `count`, large jobs run a few at once, as inflating a file keeps one core busy."""
     if scheduler is not None and jobs:
         return on_dask(jobs, scheduler, progress)
+    if count is None:
+        count = min(sum(job.memory > _LARGE_JOB_BYTES for job in jobs), _most_by_default())
     if (count := min(count, len(jobs), thread_count())) > 1:
         return in_processes(jobs, count, progress)
     return in_this_process(jobs, progress)
@@ -55,13 +68,9 @@ def in_processes(jobs: Sequence[Job], count: int, progress: Progress) -> Iterato
 
     Each worker is a pool of its own, so that one that dies takes only its own job with it.
     """
-    from loky import BrokenProcessPool, ProcessPoolExecutor
+    from loky import BrokenProcessPool
 
-    threads = dict.fromkeys(_THREAD_VARIABLES, str(max(1, thread_count() // count)))
-
-    def start() -> Any:
-        return ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=threads)
-
+    start = partial(_pool, 1, max(1, thread_count() // count))
     waiting, budget = deque(jobs), _USABLE_MEMORY * memory_limit()
     idle = [start() for _ in range(count)]
     busy: dict[Future[Outcome], tuple[Job, Any, float]] = {}
@@ -85,6 +94,43 @@ def in_processes(jobs: Sequence[Job], count: int, progress: Progress) -> Iterato
             worker.shutdown()
         for _, worker, _ in busy.values():
             worker.shutdown(kill_workers=True)
+
+
+def check_each(
+    check: Callable[[Ledger], Found], ledgers: Sequence[Ledger], progress: Progress = no_progress
+) -> list[Found]:
+    """`check` of each unit, in order. Those of a large study are shared among processes."""
+
+    def gathered(results: Iterator[Found]) -> list[Found]:
+        found: list[Found] = []
+        for _ in ledgers:
+            progress("Checking the inputs", len(found), len(ledgers))
+            found.append(next(results))
+        return found
+
+    room = _USABLE_MEMORY * memory_limit() / _PROCESS_BYTES - 1
+    if (count := int(min(len(ledgers) / _UNITS_PER_CHECKER, _most_by_default(), room))) < 2:
+        with serial_blas():
+            return gathered(map(check, ledgers))
+    pool = _pool(count, 1)
+    try:
+        with _interrupts_held():
+            results = pool.map(check, ledgers, chunksize=20)
+        return gathered(results)
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _most_by_default() -> int:
+    """A worker of someone else's pool may have no processes of its own."""
+    return 1 if current_process().daemon else min(_MOST_BY_DEFAULT, thread_count())
+
+
+def _pool(workers: int, threads: int) -> Any:
+    from loky import ProcessPoolExecutor
+
+    limits = dict.fromkeys(_THREAD_VARIABLES, str(threads))
+    return ProcessPoolExecutor(workers, initializer=_follow, initargs=(os.getpid(),), env=limits)
 
 
 @contextmanager

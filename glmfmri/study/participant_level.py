@@ -26,7 +26,7 @@ from glmfmri.study.checks import (
 )
 from glmfmri.study.dataset import check_output, describe_dataset
 from glmfmri.study.displaced import set_aside_outdated, set_aside_superseded
-from glmfmri.study.executors import execute
+from glmfmri.study.executors import check_each, execute
 from glmfmri.study.ledger import Ledger
 from glmfmri.study.model import StudyModel
 from glmfmri.study.pages import update_pages
@@ -95,7 +95,7 @@ def open_study(
 def run_participants(
     study: Study,
     out: Path,
-    jobs: int = 1,
+    jobs: int | None = None,
     scheduler: Any = None,
     progress: Progress = no_progress,
     on_outcome: Callable[[Outcome], None] = lambda outcome: None,
@@ -103,18 +103,15 @@ def run_participants(
     allow_drop: bool = False,
 ) -> StudyResult:
     """`on_outcome` hears of each unit that had work to do, as soon as it ends."""
-    if jobs < 1 or (jobs > 1 and scheduler is not None):
+    if jobs is not None and (jobs < 1 or (jobs > 1 and scheduler is not None)):
         raise OptionError("Give --jobs a number from 1, or give --scheduler, but not both.")
     generation = Generation(settings=fingerprint(study.model.tables))
     ledgers = study.ledgers(out, generation)
     folder, subjects = ledgers[0].out, list({each.unit.entities["sub"]: 0 for each in ledgers})
     for each in result_folders(folder, subjects):
         recover(each)
-    examined = []
-    for done, ledger in enumerate(ledgers):
-        progress("Checking the inputs", done, len(ledgers))
-        if ledger.unit.runs:
-            examined.append(examine(ledger, allow_drop=allow_drop)[0])
+    included = [ledger for ledger in ledgers if ledger.unit.runs]
+    examined = check_each(partial(_examined, allow_drop=allow_drop), included, progress)
     for check in study.checks(out, examined):
         check()
 
@@ -144,6 +141,10 @@ def run_participants(
         *aside_notices(out, result_folders(folder, subjects), generation),
     ]
     return StudyResult(out, tuple(outcomes), tuple(dict.fromkeys(notices)))
+
+
+def _examined(ledger: Ledger, allow_drop: bool) -> Examination:
+    return examine(ledger, allow_drop=allow_drop)[0]
 
 
 def _exclude(ledger: Ledger) -> Outcome:

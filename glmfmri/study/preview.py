@@ -1,7 +1,11 @@
 """A dry run: what would be analysed and all that stands in the way, with no series read."""
 
+from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from glmfmri.design import Design
 from glmfmri.design.cells import counted, in_natural_order
@@ -11,7 +15,9 @@ from glmfmri.io.entities import spell
 from glmfmri.notices import merge_notices
 from glmfmri.results.aside import Generation
 from glmfmri.runs.run import OpenRun
-from glmfmri.study.checks import examine
+from glmfmri.study.checks import Examination, examine
+from glmfmri.study.executors import check_each
+from glmfmri.study.ledger import Ledger
 from glmfmri.study.participant_level import Study
 from glmfmri.study.results import short_names
 
@@ -29,15 +35,17 @@ def preview(study: Study, out: Path, allow_drop: bool = False) -> Preview:
     lines, notices, examined = [], {}, []
     problems = [f"{spell(entities)}: {why}" for entities, why in study.work.problems]
     names = short_names([unit.entities for unit in study.work.units])
-    for short, ledger in zip(names, study.ledgers(out, Generation()), strict=True):
+    ledgers = study.ledgers(out, Generation())
+    look = partial(_look_at, root=study.layout.raw.root, allow_drop=allow_drop)
+    seen = iter(check_each(look, [ledger for ledger in ledgers if ledger.unit.runs]))
+    for short, ledger in zip(names, ledgers, strict=True):
         if not (unit := ledger.unit).runs:
             lines.append(f"{unit.name}: excluded")
             continue
-        found, runs = examine(ledger, study.model.steps, allow_drop)
+        found, described = next(seen)
         examined.append(found)
         lines.append(unit.name if found.pending or found.obstacles else f"{unit.name}: up to date")
-        for name, files, run in zip(unit.run_names, unit.runs, runs, strict=False):
-            lines += [f"  {name}", *_describe(files, run, study.layout.raw.root)]
+        lines += described
         notices[short] = found.notices
         problems += [f"{short}: {line}" for line in found.job.problems]
     for check in study.checks(out, examined):
@@ -48,6 +56,15 @@ def preview(study: Study, out: Path, allow_drop: bool = False) -> Preview:
             problems += [line for line in str(error).splitlines() if line not in said]
     shown = [notice for notice in merge_notices(notices) if notice not in study.notices]
     return Preview(lines, list(shown), problems)
+
+
+def _look_at(ledger: Ledger, root: Path, allow_drop: bool) -> tuple[Examination, list[str]]:
+    """What the checks find for a unit, and the lines that describe its runs."""
+    found, runs = examine(ledger, ledger.model.steps, allow_drop)
+    lines = []
+    for name, files, run in zip(ledger.unit.run_names, ledger.unit.runs, runs, strict=False):
+        lines += [f"  {name}", *_describe(files, run, root)]
+    return found, lines
 
 
 def _describe(files: RunFiles, run: OpenRun | str, root: Path) -> list[str]:
@@ -77,10 +94,10 @@ def _describe(files: RunFiles, run: OpenRun | str, root: Path) -> list[str]:
 
 def _event_counts(design: Design) -> str:
     events = design.events if design.reachable_events is None else design.reachable_events
-    counts = events.dropna(subset="onset")["trial_type"].value_counts()
+    counts = Counter(events["trial_type"].to_numpy()[~np.isnan(events["onset"].to_numpy(float))])
     # An absent modulator is CONDITION:COLUMN, and has no events of its own to count.
-    names = in_natural_order({*counts.index, *(name for name in design.absent if ":" not in name)})
-    text = ", ".join(f"{name} {counts.get(name, 0)}" for name in names[:_MOST_CONDITIONS]) or "none"
+    names = in_natural_order({*counts, *(name for name in design.absent if ":" not in name)})
+    text = ", ".join(f"{name} {counts[name]}" for name in names[:_MOST_CONDITIONS]) or "none"
     if len(names) > _MOST_CONDITIONS:
         text += f" and {len(names) - _MOST_CONDITIONS} more"
     if (matches := design.matches) is not None:
