@@ -1,0 +1,107 @@
+"""Compare commands' estimates of their memory with the peak, and print a Markdown table.
+
+    python benchmarks/memory.py [--only WORD]
+
+The estimate is the one by which a job waits or is refused. It is added to what the process holds
+when it makes it. Trial estimates are in many_trials.py.
+"""
+
+import argparse
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+def peak_so_far() -> int:
+    # On Linux the figure from getrusage starts at the parent's.
+    if (status := Path("/proc/self/status")).exists():
+        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
+
+
+def run_watched(arguments: list[str]) -> None:
+    from glmfmri.analyses import step
+    from glmfmri.cli import main
+
+    estimates = []
+    step.require_memory = lambda needed, *texts: estimates.append(peak_so_far() + needed)
+    if main(arguments):
+        raise SystemExit(1)
+    print(max(estimates), peak_so_far())
+
+
+def jobs(folder: Path) -> dict[str, list[object]]:
+    import nibabel as nib
+    import numpy as np
+    import pandas as pd
+    from first_level import CONTRAST_FLAGS
+    from reference_run import Recipe, build
+
+    def fit(recipe: Recipe, runs: int, *flags: object) -> list[object]:
+        files = build(recipe)
+        copies = [shutil.copy(files.bold, folder / f"run{k}.nii.gz") for k in range(runs - 1)]
+        tables = ["--events", files.events, "--confounds", *[files.confounds] * runs]
+        return ["fit", files.bold, *copies, *tables, "--mask", files.mask, *CONTRAST_FLAGS, *flags]
+
+    def noise(name: str, mask: nib.Nifti1Image, count: int) -> Path:
+        volumes = np.zeros((*mask.shape, count), np.float32, order="F")
+        inside = np.asarray(mask.dataobj) > 0
+        volumes[inside] = rng.standard_normal((inside.sum(), count), np.float32)
+        nib.Nifti1Image(volumes, mask.affine).to_filename(folder / name)
+        return folder / name
+
+    def decode(mask: nib.Nifti1Image, count: int, *flags: object) -> list[object]:
+        rows, table = np.arange(count), folder / f"trials{count}.tsv"
+        trials = {"trial_type": np.array([*"abcd"])[rows % 4], "run": 1 + rows * 8 // count}
+        pd.DataFrame(trials).to_csv(table, sep="\t", index=False)
+        return ["decode", noise(f"patterns{count}.nii", mask, count), "--table", table, *flags]
+
+    rng, short = np.random.default_rng(0), Recipe(n_volumes=120, voxel_mm=3.0)
+    fine, coarse = (nib.load(build(recipe).mask) for recipe in (Recipe(), short))
+    block = nib.Nifti1Image(np.ones((10, 10, 20), np.uint8), coarse.affine)
+    maps = [noise(f"sub-{k:03}_con.nii", fine, 1) for k in range(120)]
+    return {
+        "fit, the reference run": fit(Recipe(), 1),
+        "fit, 6 runs of 120 volumes at 3 mm, smoothed": fit(short, 6, "--smooth", 6),
+        "fit, 2 such runs, learnt response": fit(short, 2, "--hrf", "auto"),
+        "fit, 2 such runs, permutations": fit(short, 2, "--permutations", 99),
+        "decode, 480 patterns at 2 mm": decode(fine, 480),
+        "decode, 3,200 patterns of 2,000 voxels": decode(block, 3200),
+        "decode, searchlight of 96 patterns at 3 mm": decode(coarse, 96, "--searchlight"),
+        "group, 40 maps at 2 mm": ["group", *maps[:40]],
+        "group, 120 maps at 2 mm": ["group", *maps],
+        "group, 120 maps, mixed effects": ["group", *maps, "--method", "mixed", "--variances"]
+        + [shutil.copy(build().mask, folder / f"sub-{k:03}_var.nii.gz") for k in range(120)],
+        "group, 120 maps, permutations": ["group", *maps, "--permutations", 99],
+    }
+
+
+def main() -> None:
+    from harness import conditions, table
+
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", default="", help="a word of the jobs' names")
+    only, rows = parser.parse_args().only, []
+    with tempfile.TemporaryDirectory() as folder:
+        for number, (name, arguments) in enumerate(jobs(Path(folder)).items()):
+            if only not in name:
+                continue
+            words = [*map(str, arguments), "--no-report", "-o", f"{folder}/{number}"]
+            command = [sys.executable, __file__, "--watch", *words]
+            done = subprocess.run(command, capture_output=True, text=True)
+            if done.returncode:
+                print(f"{name} failed. {done.stderr}")
+                continue
+            estimate, peak = (float(word) / 1e9 for word in done.stdout.split()[-2:])
+            rows.append([name, f"{peak:.2f} GB", f"{estimate:.2f} GB", f"{estimate / peak:.2f}"])
+            print(*rows[-1], file=sys.stderr)
+    print(table(["Job", "Peak", "Estimate", "Ratio"], rows), conditions(1), sep="\n\n")
+
+
+if __name__ == "__main__":
+    run_watched(sys.argv[2:]) if sys.argv[1:2] == ["--watch"] else main()
