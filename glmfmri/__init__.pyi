@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from glmfmri.analyses.connectivity.series import BetaSeries as BetaSeries
-from glmfmri.analyses.decoding.fit import AnyEstimator
+from glmfmri.analyses.decoding.function import AnyEstimator
 from glmfmri.analyses.decoding.group import GroupDecoding as GroupDecoding
 from glmfmri.analyses.decoding.options import GroupDecodingOptions as _GroupDecodingOptions
 from glmfmri.analyses.group.fit import GroupFit as GroupFit
@@ -313,7 +313,7 @@ class GroupModel(_GroupModel):
         Columns of the table, as in 'group + age' or 'group * session'. 1 is the mean alone.
     subjects : str | None, default None
         Use only the subjects whose row meets this query, as in "age >= 18 and site != 'b'".
-    within : Mapping[str, str | Iterable[str]], default {}
+    within : Mapping[str, str | Iterable[str]] | Mapping[str, Sequence[float]] | str | Sequence[str] | None, default {}
         Within-subject factors over first-level conditions, each with its levels, as in
         'load=low,high'. They are crossed with each other and with the formula.
     cells : str | Iterable[str], default ()
@@ -343,7 +343,11 @@ class GroupModel(_GroupModel):
         *,
         formula: str = "1",
         subjects: str | None = None,
-        within: Mapping[str, str | Iterable[str]] = {},
+        within: Mapping[str, str | Iterable[str]]
+        | Mapping[str, Sequence[float]]
+        | str
+        | Sequence[str]
+        | None = {},
         cells: str | Iterable[str] = (),
         within_test: Literal["auto", "multivariate", "univariate"] = "auto",
         method: Literal["ols", "mixed"] = "ols",
@@ -364,7 +368,7 @@ class GroupOptions(_GroupOptions):
         Columns of the table, as in 'group + age' or 'group * session'. 1 is the mean alone.
     subjects : str | None, default None
         Use only the subjects whose row meets this query, as in "age >= 18 and site != 'b'".
-    within : Mapping[str, str | Iterable[str]], default {}
+    within : Mapping[str, str | Iterable[str]] | Mapping[str, Sequence[float]] | str | Sequence[str] | None, default {}
         Within-subject factors over first-level conditions, each with its levels, as in
         'load=low,high'. They are crossed with each other and with the formula.
     cells : str | Iterable[str], default ()
@@ -422,7 +426,7 @@ class GroupOptions(_GroupOptions):
     table : str | Path | None, default None
         Table with a row per subject or per map. In a BIDS study, by default participants.tsv
         with the columns of sessions.tsv and phenotype.
-    contrasts : str | Iterable[str], default ()
+    contrasts : str | Iterable[str] | Mapping[str, str | Sequence[str]] | None, default ()
         Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term.
     atlas : Any, default None
         Names the clusters and peaks. By default that of [regions], or in MNI space a fetched one.
@@ -432,7 +436,11 @@ class GroupOptions(_GroupOptions):
         *,
         formula: str = "1",
         subjects: str | None = None,
-        within: Mapping[str, str | Iterable[str]] = {},
+        within: Mapping[str, str | Iterable[str]]
+        | Mapping[str, Sequence[float]]
+        | str
+        | Sequence[str]
+        | None = {},
         cells: str | Iterable[str] = (),
         within_test: Literal["auto", "multivariate", "univariate"] = "auto",
         method: Literal["ols", "mixed"] = "ols",
@@ -458,7 +466,7 @@ class GroupOptions(_GroupOptions):
         fwe: Literal["voxel", "cluster", "tfce"] | None = None,
         seed: int = 0,
         table: str | PathLike[str] | None = None,
-        contrasts: str | Iterable[str] = (),
+        contrasts: str | Iterable[str] | Mapping[str, str | Sequence[str]] | None = (),
         atlas: Any = None,
     ) -> None: ...
 
@@ -736,7 +744,8 @@ class TrialOptions(_TrialOptions):
         such as cues, stay in the model as conditions.
     denoise : 'default' | 'auto' | 'none', default 'default'
         auto removes noise that voxels share; the data choose how many components, possibly none.
-        The default is auto for the method ridge, and none for the others.
+        The default is auto for the method ridge, and none for the others. Unless auto is given
+        outright, analyses of where information lies use estimates that keep the shared noise.
     """
     def __init__(
         self,
@@ -752,8 +761,8 @@ __version__: str
 def beta_series(patterns: Patterns, regions: Any, smooth: float | None = None) -> BetaSeries:
     """Correlate trial estimates within each condition; then call `.contrast("face - house")`.
 
-    `patterns` are from `fit_trials`, best with `denoise="none"`. `regions` is anything that
-    `Regions.of` takes. `smooth`, in mm, applies to the voxels and not to the regions.
+    `patterns` are from `fit_trials`; their `.local()` estimates are used. `regions` is anything
+    that `Regions.of` takes. `smooth`, in mm, applies to the voxels and not to the regions.
     """
 
 def conjunction(contrasts: Iterable[Contrast | ImageLike]) -> Contrast:
@@ -1050,18 +1059,63 @@ def fit_group(
     method: Literal["ols", "mixed"] = "ols",
     variances: Any = None,
     mask: Any = None,
-    **options: Any,
+    subjects: str | None = None,
+    within: Mapping[str, str | Iterable[str]]
+    | Mapping[str, Sequence[float]]
+    | str
+    | Sequence[str]
+    | None = {},
+    cells: str | Iterable[str] = (),
+    within_test: Literal["auto", "multivariate", "univariate"] = "auto",
+    equal_variances: bool = False,
+    min_coverage: float = 0.5,
+    blocks: str | None = None,
+    in_order: bool = False,
+    zeros: Literal["auto", "missing", "data"] = "auto",
+    chance: float | None = None,
 ) -> GroupFit:
     """Model subjects' effects; then call `.contrast("mean")` or `.contrast("patient - control")`.
 
-    The maps are a list of contrasts, paths, images or arrays, a dict of those by subject, one 4-D
-    image or a (maps, columns) array; or None if the table has a column of paths. With `within`,
-    they can also be first-level fits, or each subject's dict of maps by condition.
+    `contrasts_or_maps` are a list of contrasts, paths, images or arrays, a dict of those by
+    subject, one 4-D image or a (maps, columns) array; or None if the table has a column of paths.
+    With `within`, they can also be first-level fits, or each subject's dict of maps by condition.
+    Only the voxels of `mask` are tested; by default, wherever any map has data.
 
     `table` is a file, a DataFrame or a BIDS dataset's folder, and `formula` names its columns.
     `variances` are for mixed effects, where they are not found beside the maps. `GroupModel`
     describes the other `options`. Whatever was decided or left out is raised as a `GlmfmriWarning`
     and kept in `.notices`, which also says how each column was taken.
+
+    Other Parameters
+    ----------------
+    formula : str, default '1'
+        Columns of the table, as in 'group + age' or 'group * session'. 1 is the mean alone.
+    subjects : str | None, default None
+        Use only the subjects whose row meets this query, as in "age >= 18 and site != 'b'".
+    within : Mapping[str, str | Iterable[str]] | Mapping[str, Sequence[float]] | str | Sequence[str] | None, default {}
+        Within-subject factors over first-level conditions, each with its levels, as in
+        'load=low,high'. They are crossed with each other and with the formula.
+    cells : str | Iterable[str], default ()
+        The first-level name of each cell of within, with the last factor changing fastest; or one
+        pattern such as '{load}_{side}'. By default the cell's levels, in the order of the factors.
+    within_test : 'auto' | 'multivariate' | 'univariate', default 'auto'
+        The F test of several differences within subjects. univariate has the Greenhouse-Geisser
+        correction. auto is multivariate, unless the subjects are too few for that.
+    method : 'ols' | 'mixed', default 'ols'
+        ols tests the subjects' effects. mixed also weights each by its first-level variance.
+    equal_variances : bool, default False
+        Assume one variance for all groups, as Student's t does. By default each has its own.
+    min_coverage : float, default 0.5
+        The share of subjects, in each group compared, who must have data for a voxel's test.
+    blocks : str | None, default None
+        A column of the table, such as site. Subjects are permuted only within its levels.
+    in_order : bool, default False
+        Vouch that the table's rows are in the order of the maps, where no label joins them.
+    zeros : 'auto' | 'missing' | 'data', default 'auto'
+        What an exact 0 in a map means. auto takes it for outside the brain, except in glmfmri's
+        own maps and in maps of few values around 0, such as accuracy minus chance.
+    chance : float | None, default None
+        Subtracted from every map, for accuracy maps from other tools.
     """
 
 def fit_trials(
@@ -1069,23 +1123,138 @@ def fit_trials(
     mask: Any = None,
     method: Literal["ridge", "lsa", "lss"] | None = None,
     per: Literal["trial", "run"] = "trial",
-    trials: Any = (),
+    trials: str | Iterable[str] = (),
     *,
     denoise: Literal["default", "auto", "none"] = "default",
     progress: bool | Progress = True,
-    **options: Any,
+    hrf: str | Response = "spm",
+    high_pass: float | None = 128.0,
+    drift: Literal["cosine", "polynomial", "none"] = "cosine",
+    polynomial_degree: int | None = None,
+    condition_column: str | None = None,
+    conditions: str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None = (),
+    define: str | Iterable[str] | Mapping[str, Any] | None = (),
+    select_events: str | None = None,
+    ignore_columns: str | Iterable[str] | None = (),
+    missing_values: str | Iterable[str] | Mapping[str, Any] | None = (),
+    duration_column: str | None = None,
+    duration: float | None = None,
+    missing_duration: float | None = None,
+    allow_overlap: bool = False,
+    stopped_early: bool = False,
+    onset_shift: float = 0.0,
+    confound_columns: str | Iterable[str] | None = (),
+    noise: Literal["auto", "ar1", "ols"] = "auto",
+    smooth: float | None = None,
+    mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+    scale: Literal["auto", "percent", "none"] = "auto",
+    motion: Literal[0, 6, 12, 24] = 6,
+    tissue: Literal["csf", "white_matter", "global_signal"]
+    | Iterable[Literal["csf", "white_matter", "global_signal"]] = (),
+    compcor: int = 0,
+    compcor_mask: Literal["combined", "separate", "temporal"] = "combined",
+    censor_fd: float | None = None,
+    censor_dvars: float | None = None,
+    censor_before: int = 0,
+    censor_after: int = 0,
+    censor_non_steady: bool = True,
+    extra_tables: str | Iterable[str] = (),
 ) -> Patterns:
     """Estimate the response to each trial or, with `per="run"`, to each condition in each run.
 
     `method` is "ridge" (the default per trial), "lsa" (the default per run) or "lss". `trials`
     names the conditions whose events are trials; the others stay in the model as conditions.
-    `options` are those of `glmfmri.Model`, such as `hrf`, `high_pass` and `onset_shift`.
+    `runs`, `mask` and the options of the model are as in `fit_glm`.
 
     Ridge learns the response unless `hrf` is given, and removes the noise that voxels share unless
-    `denoise` is "none". The other methods do so with `hrf="auto"` and `denoise="auto"`.
+    `denoise` is "none". The other methods do so with `hrf="auto"` and `denoise="auto"`. Unless
+    `denoise` was given, analyses of where information lies use the result's `.local()`.
 
     Other Parameters
     ----------------
+    method : 'ridge' | 'lsa' | 'lss' | None, default None
+        ridge shrinks trials towards their run's common response; lsa fits all in one model; lss
+        fits each against the rest. By default ridge per trial, and lsa per run.
+    per : 'trial' | 'run', default 'trial'
+        One estimate for each trial, or one for each condition in each run.
+    trials : str | Iterable[str], default ()
+        The conditions (names or patterns) whose events are trials; by default all. The others,
+        such as cues, stay in the model as conditions.
+    denoise : 'default' | 'auto' | 'none', default 'default'
+        auto removes noise that voxels share; the data choose how many components, possibly none.
+        The default is auto for the method ridge, and none for the others. Unless auto is given
+        outright, analyses of where information lies use estimates that keep the shared noise.
+    hrf : str | Response, default 'spm'
+        Response model: spm, glover, fsl, afni-gam, afni-block or gamma(SHAPE, SCALE), each with
+        optional +derivative and +dispersion; or fir(LENGTH, STEP) or gaussian(LENGTH, STEP); or
+        auto, which learns the subject's latency and shape, and each voxel's latency.
+    high_pass : float | None, default 128.0
+        Cutoff period of the cosine drift terms, in seconds; 0 for none.
+    drift : 'cosine' | 'polynomial' | 'none', default 'cosine'
+        The kind of drift terms.
+    polynomial_degree : int | None, default None
+        Degree of polynomial drift. By default 1, plus 1 for every 150 s of the run.
+    condition_column : str | None, default None
+        The events column that names the conditions, if it is not trial_type.
+    conditions : str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None, default ()
+        Model only these conditions (names or patterns); other events join the baseline.
+    define : str | Iterable[str] | Mapping[str, Any] | None, default ()
+        Conditions from any events columns, in place of trial_type's: NAME=QUERY for each, as in
+        'hit=correct == 1 and rt > 0.2'. In Python, a dict, which `conditions` takes too.
+    select_events : str | None, default None
+        Use only the rows of the events that meet this query, as in "sub == '{sub}'". A name in
+        curly brackets is that label in the BOLD file's name.
+    ignore_columns : str | Iterable[str] | None, default ()
+        Events columns to read as if they were not there.
+    missing_values : str | Iterable[str] | Mapping[str, Any] | None, default ()
+        Codes that stand for a missing value in the events: COLUMN=CODE for each, as in rt=0.
+    duration_column : str | None, default None
+        The events column to use as durations, such as response_time.
+    duration : float | None, default None
+        One duration for all events, in seconds, in place of the table's; 0 makes impulses.
+    missing_duration : float | None, default None
+        The duration of the events that have none, in seconds; 0 makes them impulses.
+    allow_overlap : bool, default False
+        Vouch that events of one condition really overlap for long, so that their responses add.
+    stopped_early : bool, default False
+        Vouch that scans stopped before their events did. What was acquired is then fitted.
+    onset_shift : float, default 0.0
+        Seconds added to every onset; negative moves the events earlier.
+    confound_columns : str | Iterable[str] | None, default ()
+        The confounds to use, by name or by pattern such as 'trans_?'. By default, all; but of
+        fMRIPrep's table, the six motion parameters.
+    noise : 'auto' | 'ar1' | 'ols', default 'auto'
+        Noise model. auto gives calibrated p-values; ar1 and ols are for comparison with other
+        tools, and give too many false positives on real data.
+    smooth : float | None, default None
+        Full width at half maximum of spatial smoothing, in mm. None by default.
+    mesh : str | Path | Iterable[str | Path], default ()
+        The midthickness surface, or the left and the right one, on which surface data are smoothed,
+        clustered and drawn. A study finds it by itself.
+    scale : 'auto' | 'percent' | 'none', default 'auto'
+        Unit of effects: percent of each voxel's mean, or none for the data's own units. auto is
+        percent unless the data have no baseline.
+    motion : 0 | 6 | 12 | 24, default 6
+        Motion parameters: 6, 12 with their differences, 24 with the squares of both, or 0.
+    tissue : 'csf' | 'white_matter' | 'global_signal' | Iterable['csf' | 'white_matter' | 'global_signal'], default ()
+        Mean signals: any of csf, white_matter and global_signal.
+    compcor : int, default 0
+        Use up to this many CompCor components, with the cosines that they were computed after.
+    compcor_mask : 'combined' | 'separate' | 'temporal', default 'combined'
+        CompCor from CSF and white matter combined, from each of them, or temporal CompCor.
+    censor_fd : float | None, default None
+        Censor volumes whose framewise displacement is above this, in mm.
+    censor_dvars : float | None, default None
+        Censor volumes whose standardised DVARS is above this.
+    censor_before : int, default 0
+        Also censor this many volumes before each that censor_fd or censor_dvars takes.
+    censor_after : int, default 0
+        Also censor this many volumes after each that censor_fd or censor_dvars takes.
+    censor_non_steady : bool, default True
+        Censor the volumes that are marked as not yet in the steady state.
+    extra_tables : str | Iterable[str], default ()
+        Further confounds of each run, by how their file names end, as in desc-physio_timeseries.tsv.
+        They lie beside the BOLD file, or in another dataset, as in tedana/desc-noise_timeseries.tsv.
     progress : bool | Callable, default True
         Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
         function to call with the name of a stage, the steps done and the steps in all.
@@ -1143,7 +1312,11 @@ def region_tests(
     formula: str = "1",
     *,
     subjects: str | None = None,
-    within: Mapping[str, str | Iterable[str]] = {},
+    within: Mapping[str, str | Iterable[str]]
+    | Mapping[str, Sequence[float]]
+    | str
+    | Sequence[str]
+    | None = {},
     cells: str | Iterable[str] = (),
     within_test: Literal["auto", "multivariate", "univariate"] = "auto",
     method: Literal["ols", "mixed"] = "ols",
@@ -1156,7 +1329,7 @@ def region_tests(
     across_contrasts: bool = False,
     permutations: int = 0,
     seed: int = 0,
-    contrasts: str | Iterable[str] = (),
+    contrasts: str | Iterable[str] | Mapping[str, str | Sequence[str]] | None = (),
 ) -> pd.DataFrame:
     """Test the `values` from `region_table` as a group, with a row for each test and region.
 
@@ -1170,7 +1343,7 @@ def region_tests(
         Columns of the table, as in 'group + age' or 'group * session'. 1 is the mean alone.
     subjects : str | None, default None
         Use only the subjects whose row meets this query, as in "age >= 18 and site != 'b'".
-    within : Mapping[str, str | Iterable[str]], default {}
+    within : Mapping[str, str | Iterable[str]] | Mapping[str, Sequence[float]] | str | Sequence[str] | None, default {}
         Within-subject factors over first-level conditions, each with its levels, as in
         'load=low,high'. They are crossed with each other and with the formula.
     cells : str | Iterable[str], default ()
@@ -1199,7 +1372,7 @@ def region_tests(
         Permutations for family-wise p-values, which then threshold the map; 5000 is usual.
     seed : int, default 0
         Seed of the random permutations.
-    contrasts : str | Iterable[str], default ()
+    contrasts : str | Iterable[str] | Mapping[str, str | Sequence[str]] | None, default ()
         Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term.
     """
 

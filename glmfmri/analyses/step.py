@@ -134,13 +134,36 @@ class Step(ABC, Generic[PlanType, ResultType, RecordType]):
     ) -> tuple[ResultType, RecordType]:
         """Do the work, and put its files in the folder together or not at all."""
         folder.check(self.main_files(plan))
+        result = self.work(plan, progress)
+        return result, self.store(plan, result, folder, progress, study)
+
+    def work(self, plan: PlanType, progress: Progress = no_progress) -> ResultType:
+        """`compute`, unless that needs more memory than there is. Python functions call this."""
         remedy = "Use a smaller mask or fewer runs, or ask for more memory."
         require_memory(self.memory(plan), f"The {self.title.lower()}", remedy)
-        result = self.compute(plan, progress)
+        return self.compute(plan, progress)
+
+    def store(
+        self,
+        plan: PlanType,
+        result: ResultType,
+        folder: OutputFolder,
+        progress: Progress = no_progress,
+        study: StudyRecord | None = None,
+    ) -> RecordType:
         with folder.transaction() as out:
             record = self.write(plan, result, out, progress)
             out.provenance = record.model_copy(update={"study": study})
-        return result, record
+        return record
+
+    def as_computed(
+        self, plan: Any, result: Any, progress: Progress, **choices: Any
+    ) -> tuple[PlanType, ResultType]:
+        """What `write` takes, from what the Python function returned and the plan that it kept.
+
+        `choices` are the further arguments of that result's `save`.
+        """
+        return plan, result
 
 
 class SubjectStep(Step[PlanType, ResultType, RecordType]):

@@ -9,8 +9,9 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from glmfmri.analyses.reports import Report, find_reports, of_folder
+from glmfmri.analyses.saving import result_folder
 from glmfmri.cli.terminal import print_lines, print_notices, progress_display
-from glmfmri.results.aside import ResultFolder, aside_notices
+from glmfmri.results.aside import ResultFolder
 
 
 def report(
@@ -44,11 +45,8 @@ NoReport = Annotated[bool, Parameter(negative=(), help="Write no HTML report.")]
 @contextmanager
 def results_in(out: Path, step: str, no_report: bool) -> Iterator[ResultFolder]:
     """The folder for a command's results. On leaving, its report is brought up to date."""
-    folder = ResultFolder(out, step)
-    folder.check()
-    folder.before_change = lambda names: print_notices(of_folder(out).remove())
-    yield folder
-    print_notices(aside_notices(out, [out], folder.generation))
+    with result_folder(out, step, print_notices) as folder:
+        yield folder
     finish_with(of_folder(out), no_report)
 
 

@@ -65,7 +65,7 @@ def split_with(
     cv: Any, labels: np.ndarray, groups: np.ndarray, trains: np.ndarray, tests: np.ndarray
 ) -> tuple[Fold, ...]:
     """The folds of a scikit-learn splitter, which is given the runs or subjects as groups."""
-    if isinstance(cv, str) or not hasattr(cv, "split"):
+    if isinstance(cv, str | bytes) or not hasattr(cv, "split"):
         raise OptionError(
             f"cv is a {type(cv).__name__}. Give a scikit-learn splitter, such as GroupKFold(5)."
         )

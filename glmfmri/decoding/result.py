@@ -18,13 +18,15 @@ from glmfmri.decoding.task import Task
 from glmfmri.errors import OptionError, listing, suggestion
 from glmfmri.io.space import Space
 from glmfmri.models.losses import class_probabilities
+from glmfmri.public.arguments import checked
+from glmfmri.saving import Savable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DecodingResult:
+class DecodingResult(Savable):
     """A cross-validated decoding. What does not apply to the model or the target is None."""
 
     task: Task
@@ -186,12 +188,14 @@ class DecodingResult:
         task, features = self.task, self.features
         return train_decoder(features, task, self.space, self.model, self._is_probabilistic)
 
+    @checked
     def predict(
         self, data: Any, groups: Any = None, *, covariates: Any = None, centre: bool | None = None
     ) -> np.ndarray:
         """The class or value of each new pattern. `Decoder.predict` describes the arguments."""
         return self.decoder.predict(data, groups, covariates=covariates, centre=centre)
 
+    @checked
     def image(self, name: str = "patterns", output: Any = None) -> Any:
         """The "patterns" or "weights" of one of `outputs`, or else a volume for each."""
         if name not in ("patterns", "weights"):

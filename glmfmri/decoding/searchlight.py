@@ -16,6 +16,8 @@ from glmfmri.errors import OptionError
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress
+from glmfmri.public.arguments import checked
+from glmfmri.saving import Savable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,7 +26,7 @@ KEPT_PERMUTATIONS = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SearchlightResult:
+class SearchlightResult(Savable):
     """Maps have a value for each column of `space`, and NaN where no sphere is centred."""
 
     score: np.ndarray
@@ -58,6 +60,7 @@ class SearchlightResult:
         """The column with the best score."""
         return int(np.nanargmax(self.score))
 
+    @checked
     def image(self, name: str = "above_chance") -> Any:
         """The map "above_chance", "score", "voxels" or, with permutations, "p"."""
         if name not in ("above_chance", "score", "voxels", "p") or getattr(self, name) is None:

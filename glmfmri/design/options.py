@@ -110,7 +110,8 @@ class DesignOptions(Options):
         }
         if isinstance(settings.get("conditions"), Mapping) and "define" not in settings:
             settings["define"] = settings.pop("conditions")
-        if settings.get("define"):  # here, as pydantic would quote every definition for one fault
+        # Here, as pydantic would quote every definition for one fault.
+        if settings.get("define") is not None:
             settings["define"] = as_definitions(settings["define"])
         known = [*type(self).model_fields, *Strategy.model_fields]
         if unknown := [name for name in settings if name not in (*known, *self.refusals)]:

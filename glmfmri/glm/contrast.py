@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from glmfmri import display
 from glmfmri.errors import NotEstimableError, OptionError, suggestion
 from glmfmri.glm.distributions import f_to_p_and_z, t_to_p_and_z
+from glmfmri.public.arguments import checked
+from glmfmri.saving import Folder, Origin, save_result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -90,6 +93,7 @@ class Contrast:
             maps |= {f"ridge_{name}": values for name, values in vars(self.ridge).items()}
         return maps
 
+    @checked
     def image(self, name: str = "z") -> Any:
         """A float32 nibabel image, NaN outside the mask and where untested.
 
@@ -104,6 +108,14 @@ class Contrast:
         if name not in maps:
             raise OptionError(f"This contrast has no {name!r} map. {suggestion(name, maps)}")
         return self.space.to_image(maps[name], *self._intent(name))
+
+    def save(self, folder: Folder, *, report: bool = True) -> Path:
+        """Write the maps, with the default threshold and a `report`, and return the `folder`.
+
+        For another threshold, save the result of `threshold`. An earlier contrast in the folder is
+        set aside, for `glmfmri restore`; a fit's `save` writes several together.
+        """
+        return save_result(self, folder, report, Origin("threshold", None))
 
     def _intent(self, name: str) -> tuple[str | None, tuple[float, ...]]:
         """The NIfTI intent, from which viewers work out p. It can hold only one dof."""

@@ -1,9 +1,10 @@
 """A subject's fitted runs, and the contrasts that they give."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,8 @@ from glmfmri.glm.response.learnt import LearntResponse
 from glmfmri.glm.ridge import RidgeFit, fit_ridge
 from glmfmri.glm.run_fit import RunFit, with_shared_noise
 from glmfmri.glm.units import Scale, in_common_units
+from glmfmri.options import Options
+from glmfmri.saving import Folder, save_result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -103,6 +106,27 @@ class Fit:
         contrast = self.test(weights)
         warn_of((*contrast.notices, *self._check(weights).warnings))
         return contrast
+
+    def save(
+        self,
+        folder: Folder,
+        contrasts: str | Sequence[str] | Mapping[str, ContrastSpec] | None = None,
+        *,
+        threshold: Options | None = None,
+        regions: Any = None,
+        report: bool = True,
+    ) -> Path:
+        """Write the files and the `report` that `glmfmri fit` would, and return the `folder`.
+
+        `contrasts` are texts such as "faces=face - house", or a dict by name; by default each
+        condition. `threshold` is an `InferenceOptions`, and `regions` are measured. The runs are
+        read again. An earlier fit in the folder is set aside, for `glmfmri restore`.
+
+        A fit with `ppi` is written as by `glmfmri connectivity`, with contrasts of conditions.
+        """
+        return save_result(
+            self, folder, report, contrasts=contrasts, threshold=threshold, regions=regions
+        )
 
     def permutable(self, spec: ContrastSpec | Weights) -> NullDirections:
         """What `threshold` needs for family-wise inference of a contrast. It rereads the runs."""
@@ -207,7 +231,7 @@ class Fit:
     def _index(self, run: int | None) -> int:
         if run is None and len(self.runs) == 1:
             return 0
-        if run is None or not 0 <= run < len(self.runs):
+        if not isinstance(run, int | np.integer) or not 0 <= run < len(self.runs):
             raise OptionError(f"Give the index of a run, from 0 to {len(self.runs) - 1}.")
         return run
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from glmfmri.errors import OptionError
 from glmfmri.options import Meshes, Options
 
 Sided = Literal["two", "positive", "negative"]
@@ -144,6 +145,16 @@ class InferenceOptions(ThresholdOptions):
             return options
         given = options.model_fields_set & ThresholdOptions.model_fields.keys()
         return InferenceOptions(**{name: getattr(options, name) for name in given})
+
+    @staticmethod
+    def asked(threshold: Any) -> "InferenceOptions":
+        """The argument `threshold` of a result's `save`."""
+        if not isinstance(threshold, InferenceOptions | None):
+            raise OptionError(
+                f"threshold cannot be a {type(threshold).__name__}. Give its options as in "
+                "threshold=gf.InferenceOptions(alpha=0.01)."
+            )
+        return threshold or InferenceOptions()
 
     @property
     def correction(self) -> str:

@@ -102,6 +102,8 @@ def _fits_one(value: Any, form: Any) -> bool:
     if not isinstance(value, _WIDER.get(kind, kind)):
         return False
     if kind in _SEVERAL and inner:
+        if getattr(value, "ndim", 1) != 1:  # a table's rows or names are not its items
+            return False
         # Text is iterable but is never meant as its letters, and a generator must not be used up.
         items = value if isinstance(value, list | tuple | set) else ()
         item = str | int if inner[0] is str else inner[0]  # labels may be numbers

@@ -36,8 +36,9 @@ _HOMES = {
 
 __all__ = list(_HOMES)
 
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for a good one
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'glmfmri.report' has no attribute {name!r}")
-    return getattr(import_module(f"glmfmri.report.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'glmfmri.report' has no attribute {name!r}")
+        return getattr(import_module(f"glmfmri.report.{_HOMES[name]}"), name)

@@ -130,6 +130,8 @@ def describe_input(source: Any) -> Input:
     if not isinstance(source, str | os.PathLike):
         return describe(source)
     path = Path(source).expanduser().absolute()
+    if not path.exists():  # a result from Python may be saved after its inputs have gone
+        return str(path)
     status = path.stat()
     return InputFile(path=path, bytes=status.st_size, modified=_modified(status))
 

@@ -21,7 +21,7 @@ from glmfmri.io.stream import Columns, check_readable, read_columns
 from glmfmri.io.surface import Surface
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
-from glmfmri.results.provenance import describe_input, describe_software
+from glmfmri.results.provenance import Input, describe_input, describe_software
 from glmfmri.runs.model import Model
 from glmfmri.runs.motion import head_motion
 from glmfmri.runs.run import OpenRun, by_run
@@ -53,6 +53,14 @@ class Plan:
     @cached_property
     def motion(self) -> list[pd.DataFrame]:
         return [head_motion(run.design, run.source.confounds) for run in self.runs]
+
+    @cached_property
+    def inputs(self) -> list[dict[str, Input]]:
+        """Each run's files as they were when first asked for, which may be long before a save."""
+        parts = ("bold", "events", "confounds")
+        return [
+            {part: describe_input(getattr(run.source, part)) for part in parts} for run in self.runs
+        ]
 
     def read(
         self, index: int, progress: Progress = no_progress, unsmoothed: ArrayLike = ()
@@ -135,7 +143,9 @@ def make_plan(runs: Sequence[OpenRun], mask: Any, model: Model) -> Plan:
         of_mask = (*of_mask, *distortion_notices(space.meshes))
     for run in runs:
         check_readable(run.series, space, model.smooth)
-    return Plan(tuple(runs), mask, space, model, (*by_run([run.notices for run in runs]), *of_mask))
+    plan = Plan(tuple(runs), mask, space, model, (*by_run([run.notices for run in runs]), *of_mask))
+    _ = plan.inputs
+    return plan
 
 
 def _without_medial_wall(space: Space) -> tuple[Space, tuple[str, ...]]:
@@ -154,16 +164,14 @@ def _without_medial_wall(space: Space) -> tuple[Space, tuple[str, ...]]:
 def describe_plan(plan: Plan) -> dict[str, Any]:
     runs = [
         {
-            "bold": describe_input(run.source.bold),
-            "events": describe_input(run.source.events),
-            "confounds": describe_input(run.source.confounds),
+            **inputs,
             "strategy": run.source.strategy and run.source.strategy.model_dump(mode="json"),
             "volumes": run.series.n_volumes,
             "tr": run.timing.tr,
             "tr_source": run.timing.source,
             "start_time": run.timing.start_time,
         }
-        for run in plan.runs
+        for run, inputs in zip(plan.runs, plan.inputs, strict=True)
     ]
     return describe_software() | {
         "model": plan.model.model_dump(mode="json"),

@@ -5,17 +5,18 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from glmfmri.analyses.connectivity.measure import Measurements, bytes_per_seed, seeds_at_once
-from glmfmri.analyses.connectivity.options import ConnectivityTable
+from glmfmri.analyses.connectivity.options import ConnectivityOptions, ConnectivityTable
 from glmfmri.analyses.connectivity.plan import ConnectivityPlan, plan_connectivity
 from glmfmri.analyses.connectivity.record import DESIGNS, ConnectivityRecord
 from glmfmri.analyses.connectivity.write import write_connectivity
-from glmfmri.analyses.fit.contrasts import share_contrasts
+from glmfmri.analyses.fit.contrasts import request_of, share_contrasts
 from glmfmri.analyses.fit.quality import fewest_events
 from glmfmri.analyses.step import Offer, OnPage, Subject, SubjectStep, Tables
 from glmfmri.analyses.threshold.options import ThresholdTable
 from glmfmri.design import cells
 from glmfmri.errors import OptionError
-from glmfmri.inference.options import ThresholdOptions
+from glmfmri.inference.options import InferenceOptions, ThresholdOptions
+from glmfmri.io.regions import Regions
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import Transaction
@@ -97,6 +98,22 @@ class ConnectivityStep(SubjectStep[ConnectivityPlan, Measurements, ConnectivityR
     def compute(self, plan: ConnectivityPlan, progress: Progress = no_progress) -> Measurements:
         """The maps are made as they are written, since many seeds' would not fit in memory."""
         return Measurements(plan, progress)
+
+    def as_computed(
+        self, plan: Any, result: Any, progress: Progress, **choices: Any
+    ) -> tuple[ConnectivityPlan, Measurements]:
+        """For `fit_glm(ppi=...)`. The seed is fitted again, as its maps are written."""
+        runs, seed, interaction = plan
+        threshold = InferenceOptions.asked(choices["threshold"])
+        if choices["regions"] is not None or threshold.given().keys() - _OF_THRESHOLD:
+            raise OptionError(
+                "A PPI is saved without regions, conjunctions or permutations. Leave them out, or "
+                "save the result of gf.threshold or gf.region_table."
+            )
+        request = request_of(choices["contrasts"], runs.designs)
+        options = ConnectivityOptions(interaction=interaction)
+        whole = plan_connectivity(runs, request, Regions.of(seed), options, threshold)
+        return whole, self.work(whole, progress)
 
     def write(
         self, plan: ConnectivityPlan, result: Measurements, out: Transaction, progress: Progress

@@ -10,30 +10,25 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.decoding.labellings import (
-    LABELLINGS,
     Labellings,
-    labellings_of,
-    read_labellings,
 )
 from glmfmri.analyses.decoding.options import GroupDecodingOptions
-from glmfmri.analyses.decoding.stored import find_job
 from glmfmri.analyses.decoding.subjects import SUBJECT_COLUMN, shared_space
 from glmfmri.decoding.group import SubjectScores, run_group_test
-from glmfmri.decoding.result import DecodingResult
-from glmfmri.decoding.searchlight import SearchlightResult
-from glmfmri.errors import InputError, OptionError, listing, suggestion, warn_of
+from glmfmri.errors import InputError, OptionError, listing, suggestion
 from glmfmri.io.memory import require_memory
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
-from glmfmri.options import takes
-from glmfmri.parallel import Progress, no_progress
+from glmfmri.parallel import Progress
+from glmfmri.results.provenance import Input
+from glmfmri.saving import Savable
 
 Hemispheres = Mapping[str, Labellings]
 """One subject's results, by hemisphere. Data that are not split have the one key ""."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupDecoding:
+class GroupDecoding(Savable):
     """The tests are one-sided, and are there only if every subject has permutations."""
 
     measure: str
@@ -49,6 +44,10 @@ class GroupDecoding:
     """For each hemisphere, the searchlight's maps by name, on the columns of its space."""
     spaces: Mapping[str, Space]
     notices: tuple[str, ...]
+    target: str = ""
+    """The column that was decoded."""
+    inputs: tuple[Input, ...] = ()
+    """The manifests of the subjects' results, where those were read from folders."""
 
     def image(self, name: str = "above_chance", hemisphere: str = "") -> Any:
         """The searchlight's mean "above_chance", or a test such as "p_fwe" or "prevalence"."""
@@ -66,28 +65,6 @@ class GroupDecoding:
         return f"<GroupDecoding: {len(self.subjects)} subjects; {'; '.join(places)}>"
 
 
-@takes(GroupDecodingOptions)
-def decode_group(
-    results: Sequence[Any] | Mapping[Any, Any], *, progress: Progress = no_progress, **options: Any
-) -> GroupDecoding:
-    """Test whether some subjects carry information, and bound the share of those who do.
-
-    `results` has one entry for each subject: the result of `decode` or of `searchlight`, or a
-    folder that `glmfmri decode` wrote. A dict names the subjects. The tests are built from the
-    subjects' own permutations. `options` are those of `GroupDecodingOptions`.
-    """
-    chosen = GroupDecodingOptions(**options)
-    if isinstance(results, str | os.PathLike | DecodingResult | SearchlightResult):
-        raise InputError("Give a list with a result or a folder for each subject.")
-    if not isinstance(results, Mapping):
-        listed = list(results)
-        results = dict(zip(subject_names(listed), listed, strict=True))
-    subjects = {str(name): {"": _labellings(each)} for name, each in results.items()}
-    group = pool_subjects(subjects, chosen, progress)
-    warn_of(group.notices)
-    return group
-
-
 def subject_names(results: Sequence[Any]) -> list[str]:
     """The part of the folders' paths that tells them apart, or else numbers from 1."""
     if results and all(isinstance(each, str | os.PathLike) for each in results):
@@ -95,19 +72,6 @@ def subject_names(results: Sequence[Any]) -> list[str]:
             if len(set(parts)) == len(results):
                 return list(parts)
     return [str(number + 1) for number in range(len(results))]
-
-
-def _labellings(result: Any) -> Labellings:
-    if isinstance(result, str | os.PathLike):
-        return read_labellings(*find_job(result, LABELLINGS, "scores for a group"))
-    if isinstance(result, DecodingResult):
-        return labellings_of(result, None)
-    if isinstance(result, SearchlightResult):
-        return labellings_of(None, result)
-    raise InputError(
-        f"A {type(result).__name__} is no decoding. Give results of decode or searchlight, or "
-        "output folders of glmfmri decode."
-    )
 
 
 def pool_subjects(
@@ -136,7 +100,16 @@ def pool_subjects(
     measure = "balanced accuracy" if first.classes else "correlation"
     chance = float(np.mean([each.chance for each in firsts.values()]))
     return GroupDecoding(
-        measure, chance, tuple(subjects), accuracies, regions, maps, spaces, tuple(notices)
+        measure,
+        chance,
+        tuple(subjects),
+        accuracies,
+        regions,
+        maps,
+        spaces,
+        tuple(notices),
+        first.target,
+        tuple(part.source for parts in subjects.values() for part in parts.values() if part.source),
     )
 
 

@@ -22,7 +22,9 @@ _MOST_REGIONS = 20
 
 def group_decoding_chapter(saved: Saved, place: OnPage) -> Chapter:
     record = saved.record(GroupDecodingRecord)
-    sections = [Section("Regions", partial(_regions, saved, record))]
+    sections = []
+    if saved.has(f"{record.prefix}accuracies.tsv"):  # searchlights from Python have no regions
+        sections.append(Section("Regions", partial(_regions, saved, record)))
     for found in record.spheres:
         title = f"Searchlight {found.hemisphere}".strip()
         sections.append(Section(title, partial(_spheres, saved, record, found)))

@@ -3,18 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from glmfmri.analyses.cohort import Cohort, CohortJob, CohortStep
-from glmfmri.analyses.decoding.group import GroupDecoding, pool_subjects
+from glmfmri.analyses.decoding.group import GroupDecoding, Hemispheres, pool_subjects
 from glmfmri.analyses.decoding.labellings import LABELLINGS, read_labellings
 from glmfmri.analyses.decoding.methods import regions_headline, spheres_headline
 from glmfmri.analyses.decoding.options import GroupDecodingOptions
-from glmfmri.analyses.decoding.record import DecodingRecord, GroupDecodingRecord, GroupSpheres
+from glmfmri.analyses.decoding.record import GroupDecodingRecord, GroupSpheres
 from glmfmri.analyses.group.sources import NATIVE_SPACES
 from glmfmri.analyses.step import OnPage
 from glmfmri.errors import InputError, listing
@@ -23,7 +23,7 @@ from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import Map, write_maps
-from glmfmri.results.provenance import describe_input, describe_software
+from glmfmri.results.provenance import describe_software
 from glmfmri.results.saved import Saved
 
 if TYPE_CHECKING:
@@ -58,6 +58,8 @@ class GroupDecodingPlan:
     notices: Sequence[str] = ()
     is_aligned: bool = True
     """Whether subjects share a space, without which only regions can be pooled."""
+    held: Mapping[str, Hemispheres] = field(default_factory=dict)
+    """From Python, the subjects' scores in place of their jobs."""
 
 
 class GroupDecodingStep(CohortStep[GroupDecodingPlan, GroupDecoding, GroupDecodingRecord]):
@@ -110,27 +112,27 @@ class GroupDecodingStep(CohortStep[GroupDecodingPlan, GroupDecoding, GroupDecodi
             name: {side: read_labellings(*job, plan.is_aligned) for side, job in parts.items()}
             for name, parts in plan.subjects.items()
         }
-        return pool_subjects(subjects, plan.options, progress)
+        return pool_subjects(plan.held or subjects, plan.options, progress)
 
     def write(
         self, plan: GroupDecodingPlan, result: GroupDecoding, out: Transaction, progress: Progress
     ) -> GroupDecodingRecord:
-        assert result.accuracies is not None and result.regions is not None
-        out.write_table(f"{plan.prefix}accuracies.tsv", result.accuracies.reset_index())
-        out.write_table(f"{plan.prefix}desc-groupDecoding_regions.tsv", result.regions)
+        if result.accuracies is not None and result.regions is not None:
+            out.write_table(f"{plan.prefix}accuracies.tsv", result.accuracies.reset_index())
+            out.write_table(f"{plan.prefix}desc-groupDecoding_regions.tsv", result.regions)
+        tables = [result.regions] if result.regions is not None else result.maps.values()
         spheres = [_write_spheres(out, result, side, plan) for side in result.maps]
-        first = _decodings(plan)[0][0].record(DecodingRecord).options
         return GroupDecodingRecord(
             **describe_software(),
             notices=(*plan.notices, *result.notices),
             options=plan.options,
-            inputs=[describe_input(saved.manifest) for saved, _ in _decodings(plan)],
+            inputs=list(result.inputs),
             prefix=plan.prefix,
             subjects=result.subjects,
-            target=first.target,
+            target=result.target,
             measure=result.measure,
             chance=result.chance,
-            is_tested="p" in result.regions,
+            is_tested=all("p" in each for each in tables),
             spheres=spheres,
         )
 

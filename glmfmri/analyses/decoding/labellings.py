@@ -13,6 +13,7 @@ from glmfmri.decoding.searchlight import SearchlightResult
 from glmfmri.decoding.task import Task
 from glmfmri.io.space import Space
 from glmfmri.results.folder import Transaction
+from glmfmri.results.provenance import Input, describe_input
 from glmfmri.results.saved import Saved
 
 LABELLINGS = "labellings.npz"
@@ -32,6 +33,9 @@ class Labellings:
     """At the places of `scores`."""
     spheres: SubjectScores | None = None
     """At the columns of `space`."""
+    target: str = ""
+    source: Input = None
+    """The manifest that it was read from, if any."""
 
 
 def labellings_of(result: DecodingResult | None, spheres: SearchlightResult | None) -> Labellings:
@@ -47,7 +51,15 @@ def labellings_of(result: DecodingResult | None, spheres: SearchlightResult | No
         of_regions = _by_side(statistics[task.shuffles.sample(_KEPT_PERMUTATIONS)], task)
     of_spheres = None if spheres is None else _by_side(spheres.statistics, task)
     classes = tuple(map(str, task.classes))
-    return Labellings(classes, chance_score(task), either.space, scores, of_regions, of_spheres)
+    return Labellings(
+        classes,
+        chance_score(task),
+        either.space,
+        scores,
+        of_regions,
+        of_spheres,
+        task.options.target,
+    )
 
 
 def _by_side(statistics: np.ndarray, task: Task) -> SubjectScores:
@@ -81,4 +93,6 @@ def read_labellings(saved: Saved, prefix: str, with_spheres: bool = True) -> Lab
         scores,
         regions,
         spheres if with_spheres else None,
+        summary.target,
+        describe_input(saved.manifest),
     )

@@ -31,15 +31,19 @@ def _validation(record: DecodingRecord, scores: Scores) -> Iterator[str]:
     target = f"{scores.target} ({joined(scores.classes, 20)})" if scores.classes else scores.target
     is_by_run = all(fold["fold"].startswith("run ") for fold in scores.folds)
     scheme = f"leave-one-{options.groups}-out " if is_by_run else ""
+    model = record.estimator or _DECODERS[scores.model]
     if scores.subjects == len(scores.folds):
         scheme = "leave-one-subject-out "
     yield (
         f"With glmfmri {record.version}, {target} was predicted from {scores.patterns:,} patterns "
-        f"of {scores.voxels:,} features by {_DECODERS[scores.model]}, in {scheme}cross-validation "
+        f"of {scores.voxels:,} features by {model}, in {scheme}cross-validation "
         f"({count(len(scores.folds), 'fold')})."
     )
+    if record.splitter:
+        yield f"The folds were those of {record.splitter}."
     if scores.subjects:
-        how = " and were stratified by the target" if scores.one_label_each else ""
+        is_stratified = scores.one_label_each and not record.splitter
+        how = " and were stratified by the target" if is_stratified else ""
         yield f"Folds kept each of the {scores.subjects:,} subjects whole{how}."
     if options.covariates:
         yield (
@@ -52,6 +56,8 @@ def _validation(record: DecodingRecord, scores: Scores) -> Iterator[str]:
         yield f"Training used only patterns with {options.train}."
     if options.test:
         yield f"Testing used only patterns with {options.test}."
+    if record.has_own_sides:
+        yield "Training and testing used separately chosen sets of patterns."
     if scores.centred:
         yield "Patterns were centred within runs."
     yield "Features were standardised on each training fold."
@@ -60,6 +66,8 @@ def _validation(record: DecodingRecord, scores: Scores) -> Iterator[str]:
 
 
 def _penalty(record: DecodingRecord) -> str:
+    if record.estimator:
+        return "The estimator was fitted with its own settings."
     if record.options.alpha:
         return f"The penalty was fixed at {record.options.alpha:g}."
     if record.default_penalty is None:
@@ -89,9 +97,10 @@ def _tests(scores: Scores) -> Iterator[str]:
             "each repeating the whole validation."
         )
     if spheres := scores.searchlight:
+        model = _DECODERS.get(spheres.model, spheres.model)
         shape = "neighbourhoods of geodesic" if spheres.is_geodesic else "spheres of"
         yield (
-            f"A searchlight (Kriegeskorte et al., 2006) used {_DECODERS[spheres.model]} in {shape} "
+            f"A searchlight (Kriegeskorte et al., 2006) used {model} in {shape} "
             f"radius {spheres.radius_mm:g} mm."
         )
         if spheres.peak_p is not None:

@@ -15,6 +15,11 @@ class DecodingRecord(Provenance):
     atlas: Input = None
     default_penalty: bool | None = None
     """Whether some fold had too few runs to tune the penalty. Early folders do not say."""
+    estimator: str | None = None
+    splitter: str | None = None
+    """Those from scikit-learn that Python gave, if any."""
+    has_own_sides: bool = False
+    """Whether Python gave the training or the test patterns as an array."""
 
 
 class SearchlightScores(Record):

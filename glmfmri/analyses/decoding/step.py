@@ -1,16 +1,23 @@
 """Decoding as a step."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from glmfmri.analyses.decoding.fit import check_decoding, plan_decoding, read_patterns, read_trials
+from glmfmri.analyses.decoding.fit import (
+    DecodingPlan,
+    check_decoding,
+    plan_decoding,
+    read_patterns,
+    read_trials,
+)
 from glmfmri.analyses.decoding.options import DecodingTable
 from glmfmri.analyses.decoding.record import DecodingRecord
 from glmfmri.analyses.decoding.write import SEARCHLIGHT_STEM, Decoded, write_decoding
 from glmfmri.analyses.step import Offer, OnPage, Subject, SubjectStep, Tables
 from glmfmri.analyses.trials.fit import Patterns
+from glmfmri.decoding.result import DecodingResult
 from glmfmri.decoding.task import Task, make_task
 from glmfmri.io.regions import Regions
 from glmfmri.parallel import Progress, no_progress
@@ -34,6 +41,10 @@ class DecodePlan:
     prefix: str = ""
     columns: int = 0
     """How many columns the patterns have, where that is known before they are read."""
+    ready: DecodingPlan | None = None
+    """From Python, the patterns themselves in place of their files."""
+    recorded: Mapping[str, Any] = field(default_factory=dict)
+    """For the record, what those were made from and what Python gave that no option can hold."""
 
 
 class DecodingStep(SubjectStep[DecodePlan, Decoded, DecodingRecord]):
@@ -78,6 +89,9 @@ class DecodingStep(SubjectStep[DecodePlan, Decoded, DecodingRecord]):
         return [plan.prefix + name for name in ("decoding.json", "predictions.tsv", "folds.tsv")]
 
     def compute(self, plan: DecodePlan, progress: Progress = no_progress) -> Decoded:
+        if plan.ready is not None:
+            result = plan.ready.decode(progress)
+            return Decoded(result, None, plan.ready.unit, result.notices)
         # A study's maps keep the subject's whole mask, so that all subjects' look alike.
         is_whole = plan.prefix or isinstance(plan.mask, Regions)
         read_within, then_within = (None, plan.mask) if is_whole else (plan.mask, None)
@@ -86,17 +100,31 @@ class DecodingStep(SubjectStep[DecodePlan, Decoded, DecodingRecord]):
         )
         return decode_patterns(patterns, plan, then_within, progress)
 
+    def as_computed(
+        self, plan: DecodePlan, result: Any, progress: Progress, **choices: Any
+    ) -> tuple[DecodePlan, Decoded]:
+        """The folder of a searchlight has the decoding of its whole mask too, as the command's."""
+        assert plan.ready is not None
+        if isinstance(result, DecodingResult):
+            return plan, Decoded(result, None, plan.ready.unit, result.notices)
+        whole = self.work(plan, progress)
+        notices = tuple(dict.fromkeys([*whole.notices, *result.notices]))
+        return plan, whole._replace(searchlight=result, notices=notices)
+
     def write(
         self, plan: DecodePlan, result: Decoded, out: Transaction, progress: Progress
     ) -> DecodingRecord:
         write_decoding(result, out, plan.prefix)
+        inputs: dict[str, Any] = {
+            "betas": [describe_input(path) for path in plan.betas],
+            "table": describe_input(plan.table),
+            "mask": describe_input(plan.mask),
+        }
         return DecodingRecord(
             **describe_software(),
             notices=result.notices,
             options=plan.task.options,
-            betas=[describe_input(path) for path in plan.betas],
-            table=describe_input(plan.table),
-            mask=describe_input(plan.mask),
+            **inputs | dict(plan.recorded),
             atlas=describe_input(plan.atlas and next(iter(plan.atlas.files), plan.atlas)),
             default_penalty=any(fold.untuned for fold in result.result.trained),
         )

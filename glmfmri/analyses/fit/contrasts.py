@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from glmfmri.design import Design
 from glmfmri.errors import ContrastError
 from glmfmri.glm import Fit
 from glmfmri.glm.expressions import ContrastSpec, Weights, quote, split_named
 from glmfmri.glm.fit import read_contrast
+from glmfmri.public.arguments import check_type
 from glmfmri.results.folder import Transaction
 
 
@@ -34,6 +36,19 @@ def name_contrasts(texts: Sequence[str], designs: Sequence[Design]) -> Request:
         if name in specs:
             raise ContrastError(f"Two contrasts are called {name!r}. Give each its own NAME=.")
         specs[name] = expression
+    return _read_all(specs, designs)
+
+
+def request_of(contrasts: Any, designs: Sequence[Design]) -> Request:
+    """Contrasts as Python gives them: texts as on the command line, or a dict by name."""
+    check_type("In save, contrasts", contrasts, str | Sequence[str] | Mapping | None)
+    if isinstance(contrasts, Mapping):
+        return _read_all({str(name): spec for name, spec in contrasts.items()}, designs)
+    texts = [contrasts] if isinstance(contrasts, str) else contrasts
+    return name_contrasts([] if texts is None else [*map(str, texts)], designs)
+
+
+def _read_all(specs: Mapping[str, ContrastSpec], designs: Sequence[Design]) -> Request:
     weights = {
         name: read_contrast(spec, designs)
         for name, spec in (specs or against_baseline(designs)).items()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, Literal
 
+from glmfmri.analyses.fit.memory import fit_memory
 from glmfmri.analyses.fit.reading import RunReader
 from glmfmri.analyses.fit.response.learn import learn_subject
 from glmfmri.errors import InputError, OptionError, warn_of
@@ -13,6 +14,7 @@ from glmfmri.glm.checks.scan import Scan, scan_run
 from glmfmri.glm.checks.timing import check_timing
 from glmfmri.glm.response.learnt import ResponseLearner
 from glmfmri.glm.run_fit import FactoredDesign
+from glmfmri.io.memory import require_memory
 from glmfmri.io.stream import Columns
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
@@ -20,6 +22,7 @@ from glmfmri.runs.model import Model
 from glmfmri.runs.motion import check_runs
 from glmfmri.runs.plan import Plan, censors_empty_volumes, make_plan
 from glmfmri.runs.run import Run, as_runs, by_run, open_runs
+from glmfmri.saving import with_origin
 
 Keep = Callable[[int, RunFit, Columns], None]
 """Called with a run's index, its fit and its data, before the data are let go."""
@@ -110,10 +113,13 @@ def fit_glm(
         raise OptionError("The option interaction belongs to a PPI. Give a seed as ppi.")
     plan = make_plan(open_runs(as_runs(runs), model), mask, model)
     if ppi is None:
-        fit = fit_plan(plan, progress)
+        # These are the step's own check and work. It is slow to load, and so waits for a save.
+        require_memory(fit_memory(plan), "The first-level fit", "Use a smaller mask or fewer runs.")
+        fit = with_origin(fit_plan(plan, progress), "fit", plan)
     else:
         from glmfmri.analyses.connectivity.ppi import fit_one_seed  # regions are slow to load
 
         fit = fit_one_seed(plan, ppi, interaction or "neural", progress)
+        with_origin(fit, "connectivity", (plan, ppi, interaction or "neural"))
     warn_of((*fit.notices, *fit.checks.warnings))
     return fit

@@ -4,34 +4,35 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from glmfmri.analyses.fit.contrasts import Request
+from glmfmri.analyses.fit.contrasts import Request, request_of
 from glmfmri.analyses.fit.diagnostics import PeakSeries
-from glmfmri.analyses.fit.fit import fit_plan
+from glmfmri.analyses.fit.fit import Keep, fit_plan
+from glmfmri.analyses.fit.memory import fit_memory
 from glmfmri.analyses.fit.plan import FitPlan, lacking_parts, plan_fit
 from glmfmri.analyses.fit.quality import event_counts, fewest_events
 from glmfmri.analyses.fit.record import FitRecord
-from glmfmri.analyses.fit.response.learn import bytes_per_column
 from glmfmri.analyses.fit.write import Fitted, write_fit
 from glmfmri.analyses.regions.courses import RegionSeries
 from glmfmri.analyses.step import Offer, OnPage, Subject, SubjectStep, Tables
 from glmfmri.design import Design
 from glmfmri.errors import InputError
-from glmfmri.glm import RunFit
-from glmfmri.glm.null_directions import MOST_DOF
+from glmfmri.glm import Fit, RunFit
+from glmfmri.inference.options import InferenceOptions
+from glmfmri.io.regions import Regions
 from glmfmri.io.sidecars import read_sidecar
 from glmfmri.io.stream import Columns
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import contrast_stem
+from glmfmri.results.provenance import InputFile
 from glmfmri.results.saved import Saved
 from glmfmri.runs.model import Model
+from glmfmri.runs.plan import Plan
 
 if TYPE_CHECKING:
     from glmfmri.report.brains import Scene
     from glmfmri.report.page import Chapter
-
-_BYTES_PER_COLUMN = 400  # a run's estimates and noise model stay until the maps are written
 
 
 class FitStep(SubjectStep[FitPlan, Fitted, FitRecord]):
@@ -76,30 +77,33 @@ class FitStep(SubjectStep[FitPlan, Fitted, FitRecord]):
         return gaps | {gap: gap for gap in plan.request.gaps}
 
     def memory(self, plan: FitPlan) -> float:
-        """One run's masked series is held at a time."""
         volumes = [len(design.kept) for design in plan.runs.designs]
-        series = 6 * max(volumes)
-        if plan.threshold.permutations:  # a run is read again in float64, beside the directions
-            series = 12 * max(volumes) + 4 * min(sum(volumes), MOST_DOF)
-        kept = _BYTES_PER_COLUMN * len(volumes) + bytes_per_column(plan.runs.designs)
         localisers = plan.regions.localisers.values() if plan.regions else ()
         parcels = 4 * sum(volumes) * sum(len(each.parcel) for each in localisers)
-        return parcels + plan.runs.space.n_columns * (series + kept)
+        return parcels + fit_memory(plan.runs, bool(plan.threshold.permutations))
 
     def main_files(self, plan: FitPlan) -> Iterable[str]:
         stems = [contrast_stem(plan.prefix, label, "z") for label in plan.labels.values()]
         return [stem + plan.runs.space.extension for stem in [*stems, f"{plan.prefix}mask"]]
 
     def compute(self, plan: FitPlan, progress: Progress = no_progress) -> Fitted:
-        series = PeakSeries(plan.runs, plan.estimable)
-        of_regions = RegionSeries(plan.regions) if plan.regions else None
-
-        def keep(index: int, run: RunFit, columns: Columns) -> None:
-            series.keep(index, run, columns)
-            if of_regions is not None:
-                of_regions.keep(index, run, columns)
-
+        series, of_regions, keep = _keepers(plan)
         return Fitted(fit_plan(plan.runs, progress, keep), series, of_regions)
+
+    def as_computed(
+        self, plan: Plan, result: Fit, progress: Progress, **choices: Any
+    ) -> tuple[FitPlan, Fitted]:
+        """The runs are read again for the report's series and spectra, but are not fitted again."""
+        _require_same_series(plan)
+        request = request_of(choices["contrasts"], result.designs)
+        regions = None if choices["regions"] is None else Regions.of(choices["regions"])
+        threshold = InferenceOptions.asked(choices["threshold"])
+        whole = plan_fit(plan, request, threshold=threshold, regions=regions)
+        series, of_regions, keep = _keepers(whole)
+        for index, run in enumerate(result.runs):
+            progress("Reading runs", index, len(result.runs))
+            keep(index, run, plan.read(index))
+        return whole, Fitted(result, series, of_regions)
 
     def write(
         self, plan: FitPlan, result: Fitted, out: Transaction, progress: Progress
@@ -141,6 +145,28 @@ class FitStep(SubjectStep[FitPlan, Fitted, FitRecord]):
         from glmfmri.analyses.fit.chapter import fit_chapter
 
         return fit_chapter(saved, place)
+
+
+def _keepers(plan: FitPlan) -> tuple[PeakSeries, RegionSeries | None, Keep]:
+    """What holds on to parts of each run's data, and the function that hands a run to both."""
+    series = PeakSeries(plan.runs, plan.estimable)
+    of_regions = RegionSeries(plan.regions) if plan.regions else None
+
+    def keep(index: int, run: RunFit, columns: Columns) -> None:
+        series.keep(index, run, columns)
+        if of_regions is not None:
+            of_regions.keep(index, run, columns)
+
+    return series, of_regions, keep
+
+
+def _require_same_series(plan: Plan) -> None:
+    for bold in (inputs["bold"] for inputs in plan.inputs):
+        if isinstance(bold, InputFile) and (bold.has_changed or not bold.path.exists()):
+            raise InputError(
+                f"{bold.path} has changed or gone since the fit, whose report is drawn from it. "
+                "Fit again, or save single maps with fit.contrast(...).save(folder)."
+            )
 
 
 def _too_rare(request: Request, designs: Sequence[Design], least: int | None) -> Iterator[str]:

@@ -1,9 +1,10 @@
 """From subjects' maps and a table to a group fit."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -26,16 +27,18 @@ from glmfmri.analyses.group.within import InCells, assign_cells
 from glmfmri.design import cells
 from glmfmri.design.group.design import GroupDesign, build_group_design
 from glmfmri.design.group.formula import Formula, parse_formula
-from glmfmri.design.group.variables import COLUMN_TAKEN, KIND
-from glmfmri.errors import InputError, OptionError, listing, warn_of
+from glmfmri.design.group.variables import KIND
+from glmfmri.errors import InputError, OptionError, listing
 from glmfmri.glm.expressions import ContrastSpec, Weights
 from glmfmri.glm.group.agreement import agreement, oddities
 from glmfmri.glm.group.fit import GroupMaps, check_method
 from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, make_hypothesis
 from glmfmri.inference.permutation import Permutable
 from glmfmri.io.regions import resolve_mask
-from glmfmri.notices import Notice, as_notice
+from glmfmri.notices import Notice
+from glmfmri.options import Options
 from glmfmri.parallel import serial_blas
+from glmfmri.saving import Folder, save_result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -63,6 +66,22 @@ class GroupFit(GroupMaps):
             "Effects in": self.unit,
         }
         return display.Card("Group fit", facts, notices=self.notices).html()
+
+    def save(
+        self,
+        folder: Folder,
+        contrasts: str | Sequence[str] | Mapping[str, str | Sequence[str]] | None = None,
+        *,
+        threshold: Options | None = None,
+        report: bool = True,
+    ) -> Path:
+        """Write the files and the `report` that `glmfmri group` would, and return the `folder`.
+
+        `contrasts` are texts such as "disease=patient - control", or a dict by name; by default
+        the mean and every term. `threshold` is an `InferenceOptions`. An earlier group model in
+        the folder is set aside, for `glmfmri restore`.
+        """
+        return save_result(self, folder, report, contrasts=contrasts, threshold=threshold)
 
     def permutable(self, spec: ContrastSpec | Hypothesis) -> Permutable:
         """The contrast as a model of the subjects' summaries, for permutation tests.
@@ -279,30 +298,3 @@ def _partial_coverage(effects: np.ndarray, least: float) -> list[Notice]:
         f"subjects who have data, if they are at least {least:.0%} of every group compared."
     )
     return [Notice("partial_coverage", notice)] if partial else []
-
-
-def fit_group(
-    contrasts_or_maps: Any = None,
-    table: Any = None,
-    formula: str = "1",
-    *,
-    method: Literal["ols", "mixed"] = "ols",
-    variances: Any = None,
-    mask: Any = None,
-    **options: Any,
-) -> GroupFit:
-    """Model subjects' effects; then call `.contrast("mean")` or `.contrast("patient - control")`.
-
-    The maps are a list of contrasts, paths, images or arrays, a dict of those by subject, one 4-D
-    image or a (maps, columns) array; or None if the table has a column of paths. With `within`,
-    they can also be first-level fits, or each subject's dict of maps by condition.
-
-    `table` is a file, a DataFrame or a BIDS dataset's folder, and `formula` names its columns.
-    `variances` are for mixed effects, where they are not found beside the maps. `GroupModel`
-    describes the other `options`. Whatever was decided or left out is raised as a `GlmfmriWarning`
-    and kept in `.notices`, which also says how each column was taken.
-    """
-    model = GroupModel(formula=formula, method=method, **options)
-    fit = fit_group_plan(plan_group(contrasts_or_maps, table, model, variances, mask))
-    warn_of(notice for notice in fit.notices if as_notice(notice).code != COLUMN_TAKEN)
-    return fit

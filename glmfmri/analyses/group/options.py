@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -19,6 +19,11 @@ _MOST_FACTORS, _MOST_CELLS = 4, 256
 
 class GroupModel(Options):
     """How subjects' maps are modelled."""
+
+    other_forms: ClassVar[dict[str, Any]] = {
+        "within": Mapping[str, Sequence[float]] | str | Sequence[str] | None,
+        "contrasts": Mapping[str, str | Sequence[str]] | None,
+    }
 
     formula: str = "1"
     """Columns of the table, as in 'group + age' or 'group * session'. 1 is the mean alone."""

@@ -51,6 +51,13 @@ class Source:
     condition_key: str | None = None
     """Its first-level name, if the subject's maps came as a dict."""
 
+    def without_values(self) -> "Source":
+        """A copy that says the same of the map, but does not hold it."""
+        copy = replace(self, data=self.path)
+        known = ("fields", "condition", "f_rows", "is_statistic")
+        vars(copy).update({name: getattr(self, name) for name in known})
+        return copy
+
     @cached_property
     def fields(self) -> dict[str, Any]:
         """Its sidecar, or what a sidecar would say of a `Contrast`."""

@@ -1,5 +1,6 @@
 """Group models as a step. Every way of asking for them ends here, so they have one writer."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,18 +8,24 @@ from typing import TYPE_CHECKING, Any
 from glmfmri.analyses import get_step
 from glmfmri.analyses.cohort import Cohort, CohortJob, CohortStep
 from glmfmri.analyses.fit.record import FitRecord
-from glmfmri.analyses.group.fit import GroupFit, fit_group_plan
+from glmfmri.analyses.group.fit import GroupFit, GroupPlan, fit_group_plan
 from glmfmri.analyses.group.in_study import study_jobs
-from glmfmri.analyses.group.options import GroupTable
+from glmfmri.analyses.group.options import GroupOptions, GroupTable
 from glmfmri.analyses.group.planned import cells_to_add, check_analyses, with_cells
 from glmfmri.analyses.group.record import GroupRecord
-from glmfmri.analyses.group.request import GroupModels
+from glmfmri.analyses.group.request import (
+    GroupModels,
+    check_joint_tests,
+    request_group,
+    with_default_side,
+)
 from glmfmri.analyses.group.write import write_group
 from glmfmri.analyses.step import OnPage, Tables
 from glmfmri.design import Design
 from glmfmri.design.group.design import GroupDesign
 from glmfmri.errors import InputError, listing
 from glmfmri.glm.expressions import ContrastSpec
+from glmfmri.inference.options import InferenceOptions
 from glmfmri.notices import merge_notices
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import Transaction
@@ -69,6 +76,20 @@ class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
         for done, request in enumerate(plan.requests):
             progress("Reading maps", done, len(plan.requests))
             yield fit_group_plan(request.plan)
+
+    def as_computed(
+        self, plan: GroupPlan, result: GroupFit, progress: Progress, **choices: Any
+    ) -> tuple[GroupModels, Iterator[GroupFit]]:
+        options = GroupOptions(
+            **plan.model.given() | InferenceOptions.asked(choices["threshold"]).given(),
+            table=plan.table if isinstance(plan.table, str | os.PathLike) else None,
+            contrasts=() if choices["contrasts"] is None else choices["contrasts"],
+        )
+        requests = [request_group(plan, options)]
+        check_joint_tests(requests, options)
+        options = with_default_side(options, requests)
+        models = GroupModels(requests, options, conjunctions=options.conjunction_parts)
+        return models, iter([result])
 
     def write(
         self, plan: GroupModels, result: Iterator[GroupFit], out: Transaction, progress: Progress

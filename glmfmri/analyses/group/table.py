@@ -33,7 +33,10 @@ def load_table(table: Any) -> pd.DataFrame:
         return frame
     if not isinstance(table, pd.DataFrame | dict):
         raise InputError(f"The table is a {type(table).__name__}. Give a path or a DataFrame.")
-    frame = pd.DataFrame(table)
+    try:
+        frame = pd.DataFrame(table)
+    except ValueError as error:
+        raise InputError(f"The table's dict needs a list for each column: {error}.") from None
     if frame.index.name is None and pd.api.types.is_numeric_dtype(frame.index):
         return frame
     name = str(frame.index.name or "participant_id")

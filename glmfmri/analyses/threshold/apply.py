@@ -19,6 +19,8 @@ from glmfmri.io.space import Space
 from glmfmri.io.surface import Surface
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.results.provenance import describe_input
+from glmfmri.saving import with_origin
 
 _USUAL_PERMUTATIONS = 5000
 
@@ -111,6 +113,8 @@ def threshold(
         for result, anatomy in zip(decide(members, options), anatomies, strict=True)
     ]
     warn_of(dict.fromkeys(notice for result in results for notice in result.notices))
+    for result, own, inside in zip(results, own_options, masks, strict=True):
+        with_origin(result, "threshold", (own, describe_input(inside)))
     return results if is_family else results[0]
 
 

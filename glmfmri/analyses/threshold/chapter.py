@@ -40,7 +40,7 @@ def threshold_chapter(saved: Saved, place: OnPage) -> Chapter:
     notices = [*record.notices, *(text for found in contrasts.values() for text in found.notices)]
     return Chapter(
         place.title,
-        f"{words.count(len(contrasts), 'saved contrast')}, thresholded again.",
+        f"{words.count(len(contrasts), 'contrast')}, thresholded.",
         sections,
         threshold_methods(contrasts.values()),
         [warning] if changed else [],
@@ -62,11 +62,14 @@ def _source(found: Rethresholded) -> Path | None:
 def _thresholded(saved: Saved, record: ThresholdRecord, found: Rethresholded) -> Iterator[Block]:
     """The job that made the contrast, if it is as it was, has its z map and perhaps a mean."""
     name, known, z_map = found.files["z"], None, None
+    z_stem = name.rpartition("_desc-")[0] + "_stat-z_statmap"
+    if saved.has(f"{z_stem}.json"):  # a result from Python is saved with its contrast
+        z_map = saved.image(z_stem)
     if source := _source(found):
         with suppress(InputError):
             job = find_manifest(source)
             known = get_step(job.step).scene(job)
-            z_map = job.image(Path(name).name.rpartition("_desc-")[0] + "_stat-z_statmap")
+            z_map = job.image(Path(z_stem).name)
     scene = scene_of(saved.path(name), known)[0]
     meshes = blocks.meshes_of(record.options) or scene.meshes
     scene = Scene(scene.space, scene.mean, scene.name or parse_entities(name).get("space"), meshes)

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from glmfmri.inference.options import ThresholdOptions
+from glmfmri.inference.options import InferenceOptions
 from glmfmri.results.provenance import AS_SAVED, Input, Notices, Provenance, Record
 
 
@@ -33,7 +33,7 @@ class Rethresholded(InferenceRecord):
 
 
 class ThresholdRecord(Provenance):
-    options: Annotated[ThresholdOptions, AS_SAVED]
+    options: Annotated[InferenceOptions, AS_SAVED]
     contrasts: dict[str, Rethresholded]
     """Under the start of their files' names."""
     mask: Input = None

@@ -17,13 +17,15 @@ from glmfmri.inference.cutoffs import evidence
 from glmfmri.inference.permutation import PermutationResult
 from glmfmri.inference.resolutions import ActiveBounds
 from glmfmri.io.regions import mask_columns
+from glmfmri.public.arguments import checked
+from glmfmri.saving import Savable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Thresholded:
+class Thresholded(Savable):
     """What survives a threshold. Each array has a value per column of the space."""
 
     z: np.ndarray
@@ -59,6 +61,7 @@ class Thresholded:
         tests = self.permutation.tests if self.permutation else {}
         return {name: test.p for name, test in tests.items()}
 
+    @checked
     def image(self, name: str = "z") -> Any:
         """The thresholded z, or the family-wise p of voxel, cluster or tfce."""
         maps = {"z": self.z} | self.p

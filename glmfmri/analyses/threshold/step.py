@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from glmfmri.analyses.step import OnPage, Step
 from glmfmri.analyses.threshold.batch import Batch, Key, check_conjunctions
+from glmfmri.analyses.threshold.held import Held, write_held
 from glmfmri.analyses.threshold.inputs import as_contrast, is_saved_contrast
 from glmfmri.analyses.threshold.options import ThresholdTable
 from glmfmri.analyses.threshold.record import Rethresholded, ThresholdRecord
@@ -127,9 +128,20 @@ class ThresholdStep(Step[ThresholdPlan, Iterator[Contrast], ThresholdRecord]):
             progress("Thresholding", done, len(plan.maps))
             yield as_contrast(each.path)
 
+    def as_computed(
+        self, plan: Any, result: Any, progress: Progress, **choices: Any
+    ) -> tuple[Any, Iterator[Contrast]]:
+        return Held.of(result, plan), iter(())
+
     def write(
-        self, plan: ThresholdPlan, result: Iterator[Contrast], out: Transaction, progress: Progress
+        self,
+        plan: ThresholdPlan | Held,
+        result: Iterator[Contrast],
+        out: Transaction,
+        progress: Progress,
     ) -> ThresholdRecord:
+        if isinstance(plan, Held):
+            return write_held(plan, out)
         contrasts, notices = {}, []
         for _, own in groupby(plan.maps, lambda each: each.subject):
             batch, inputs = (
@@ -146,7 +158,7 @@ class ThresholdStep(Step[ThresholdPlan, Iterator[Contrast], ThresholdRecord]):
             notices += batch.notices
         return ThresholdRecord(
             **describe_software(),
-            options=plan.options,
+            options=InferenceOptions.of(plan.options),
             mask=describe_input(plan.mask),
             contrasts=contrasts,
             notices=tuple(dict.fromkeys(notices)),

@@ -1,10 +1,10 @@
 """From runs to a response pattern for each trial, reading one run at a time."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from glmfmri.design import cells
 from glmfmri.design.cells import counted
 from glmfmri.design.modulators import AMPLITUDE_COLUMNS
 from glmfmri.design.trials import RunTrials, modelled_events, trial_notices
-from glmfmri.errors import DesignError, suggestion, warn_of
+from glmfmri.errors import DesignError, suggestion
 from glmfmri.glm.noise.outliers import outlier_notices
 from glmfmri.glm.trials.estimates import Method, TrialModel, TrialRun, least_squares
 from glmfmri.glm.trials.ridge import ridge
@@ -30,40 +30,12 @@ from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan, censors_empty_volumes, make_plan
-from glmfmri.runs.run import OpenRun, Run, as_runs, by_run, open_runs
+from glmfmri.runs.run import OpenRun, Run, by_run, open_runs
 from glmfmri.runs.tables import load_events
 
-__all__ = ["Patterns", "TrialOptions", "fit_patterns", "fit_trials", "plan_trials"]
+__all__ = ["Patterns", "TrialOptions", "fit_patterns", "plan_trials"]
 
 _OF_AMPLITUDES = ("modulation_column", "unused_amplitudes")  # notices that trials have no use for
-
-
-def fit_trials(
-    runs: Run | Iterable[Run],
-    mask: Any = None,
-    method: Method | None = None,
-    per: Literal["trial", "run"] = "trial",
-    trials: Any = (),
-    *,
-    denoise: Literal["default", "auto", "none"] = "default",
-    progress: Progress = no_progress,
-    **options: Any,
-) -> Patterns:
-    """Estimate the response to each trial or, with `per="run"`, to each condition in each run.
-
-    `method` is "ridge" (the default per trial), "lsa" (the default per run) or "lss". `trials`
-    names the conditions whose events are trials; the others stay in the model as conditions.
-    `options` are those of `glmfmri.Model`, such as `hrf`, `high_pass` and `onset_shift`.
-
-    Ridge learns the response unless `hrf` is given, and removes the noise that voxels share unless
-    `denoise` is "none". The other methods do so with `hrf="auto"` and `denoise="auto"`. Unless
-    `denoise` was given, analyses of where information lies use the result's `.local()`.
-    """
-    chosen = TrialOptions(method=method, per=per, trials=trials, denoise=denoise)
-    model = chosen.with_default_response(Model(**options))
-    patterns = fit_patterns(plan_trials(as_runs(runs), mask, model), chosen, progress)
-    warn_of((*patterns.notices, *patterns.checks.warnings))
-    return patterns
 
 
 def plan_trials(runs: Sequence[Run], mask: Any, model: Model) -> Plan:

@@ -20,6 +20,7 @@ from glmfmri.io.space import Space
 from glmfmri.io.spilled import SpilledRows
 from glmfmri.io.stream import Columns
 from glmfmri.notices import Notice
+from glmfmri.saving import Savable
 
 _CHANGED = Notice(
     "denoised_patterns",
@@ -79,7 +80,7 @@ class Local:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Patterns:
+class Patterns(Savable):
     """A response pattern for each trial, or for each condition in each run."""
 
     data: np.ndarray

@@ -1,0 +1,120 @@
+"""Every public name and option is explained, in `help()` and in the manual."""
+
+import ast
+import inspect
+import pickle
+import pydoc
+import re
+from importlib import import_module
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+import glmfmri as gf
+from glmfmri import datasets
+from glmfmri.analyses import REGISTRY, get_step
+from glmfmri.options import Options, takes
+from glmfmri.public.keywords import keywords_of
+
+ROOT = Path(__file__).parents[2]
+MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").rglob("*.md"))
+PUBLIC = {
+    name: getattr(package, name)
+    for package in (gf, datasets)
+    for name in package.__all__
+    if name != "__version__"
+}
+FUNCTIONS = {name: each for name, each in PUBLIC.items() if inspect.isfunction(each)}
+CLASSES = {name: each for name, each in PUBLIC.items() if inspect.isclass(each)}
+PUBLIC_PACKAGES = ("", ".datasets", ".design", ".io.formats", ".models", ".report")
+
+
+def unexplained(function):
+    """The arguments that are neither described as options nor named in the text."""
+    explained = {keyword.name for keyword in keywords_of(function) if keyword.meaning}
+    explained |= {"progress", *re.findall(r"\w+", function.__doc__.split("Other Parameters")[0])}
+    plain = inspect.unwrap(function, stop=lambda each: "__signature__" not in vars(each))
+    names = [*inspect.signature(plain).parameters, *(each.name for each in keywords_of(function))]
+    hidden = [inspect.getfullargspec(plain).varkw] if hasattr(function, "takes") else []
+    return [name for name in dict.fromkeys(names) if name not in (*explained, *hidden)]
+
+
+def test_the_search_finds_what_is_unexplained():
+    class Settings(Options):
+        width: float = 1.0
+        """In mm."""
+        height: float = 1.0
+
+    @takes(Settings)
+    def measure(image, mask, **options):
+        """Measure an `image`."""
+
+    assert unexplained(measure) == ["mask", "height"]
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_function_explains_each_argument(name):
+    assert unexplained(FUNCTIONS[name]) == []
+    assert pickle.loads(pickle.dumps(FUNCTIONS[name])) is FUNCTIONS[name]
+
+
+def test_no_function_hides_its_options():
+    hiding = [
+        name
+        for name, function in FUNCTIONS.items()
+        if inspect.getfullargspec(function).varkw in ("options", "settings")
+    ]
+    assert hiding == []
+
+
+def test_each_option_has_a_meaning():
+    kinds = [kind for kind in CLASSES.values() if issubclass(kind, Options)]
+    kinds += [get_step(name).options for name in REGISTRY]
+    lacking = [
+        (kind, each.name) for kind in kinds for each in keywords_of(kind) if not each.meaning
+    ]
+    assert lacking == []
+
+
+def test_each_name_has_a_docstring_and_is_in_the_manual():
+    # A dataclass without a docstring gets its signature as one.
+    assert [n for n, each in PUBLIC.items() if (each.__doc__ or f"{n}(").startswith(f"{n}(")] == []
+    assert [name for name in PUBLIC if not re.search(rf"[`.]{name}\b", MANUAL)] == []
+
+
+def test_each_class_of_options_or_results_is_exported():
+    def classes(hint):
+        return [hint, *(each for inner in get_args(hint) for each in classes(inner))]
+
+    used = []
+    for function in FUNCTIONS.values():
+        used += classes(function.__annotations__["return"])
+        used += function.takes.kinds if hasattr(function, "takes") else ()
+    ours = {each for each in used if getattr(each, "__module__", "").startswith("glmfmri")}
+    assert len(ours) > 15 and ours - set(CLASSES.values()) == set()
+
+
+def test_help_is_about_the_options():
+    text = pydoc.render_doc(gf.Model, renderer=pydoc.plaintext)
+    assert "censor_fd : float | None, default None" in text and "is above this, in mm" in text
+    assert "model_validate" not in text
+    assert len(text.splitlines()) < 4 * len(keywords_of(gf.Model))
+    assert inspect.signature(gf.fit_glm).parameters["motion"].default == 6
+    assert "modulators" not in inspect.signature(gf.fit_trials).parameters
+
+
+def test_pipelines_use_public_names_only():
+    allowed = {
+        f"glmfmri{package}": import_module(f"glmfmri{package}").__all__
+        for package in PUBLIC_PACKAGES
+    }
+    private = [
+        f"{script.name}: {node.module}.{alias.name}"
+        for script in (ROOT / "pipelines").glob("*.py")
+        for node in ast.walk(ast.parse(script.read_text(encoding="utf-8")))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("glmfmri")
+        for alias in node.names
+        if alias.name not in allowed.get(node.module, ())
+    ]
+    assert private == []
