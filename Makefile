@@ -1,8 +1,11 @@
 # Each target sets up the environment that it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+VALIDATIONS ?= noise sampling shared_noise response timing surfaces trials learnt_trials \
+    components decoding cross_decoding group_decoding group group_studies connectivity \
+    permutations subject_permutations families regions
 
-.PHONY: demo test lint stubs validate clean
+.PHONY: demo test lint stubs docs figures validate clean
 
 demo: .venv/.product
 	$(BIN)/glmfmri demo
@@ -22,8 +25,19 @@ lint: .venv/.dev
 stubs: .venv/.dev
 	$(BIN)/python -m tools.stubs
 
+docs: .venv/.docs
+	$(BIN)/python -m mkdocs build
+	@echo 'Open build/site/index.html. To search it too: $(PYTHON) -m http.server -b localhost -d build/site'
+
+figures: .venv/.product
+	$(BIN)/python -m tools.manual.figures
+
+# One that misses its target does not stop the others.
 validate: .venv/.test
-	set -e; for name in noise sampling shared_noise response timing surfaces trials learnt_trials components decoding cross_decoding group_decoding group group_studies connectivity permutations subject_permutations families regions; do $(BIN)/python -m validation.$$name; done
+	@failed=; for name in $(VALIDATIONS); do \
+	    $(BIN)/python -m validation.$$name || failed="$$failed $$name"; \
+	done; \
+	if [ -n "$$failed" ]; then echo "Failed or missed a target:$$failed" >&2; exit 1; fi
 
 clean:
 	rm -rf .venv build dist
@@ -35,6 +49,6 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/.test .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/pip
+.venv/.test .venv/.docs .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@

@@ -48,9 +48,22 @@ high_pass = 128
 # compcor = 5  # up to this many components, with their cosines
 # censor_fd = 0.9  # leave out volumes with more framewise displacement, in mm
 
+# Rules that leave out runs and subjects. OUT/group/quality.tsv says whom they took.
+# [exclude]
+# max_mean_fd = 0.5  # in mm
+# max_censored = 0.25  # a share of the run's volumes
+
 [contrasts]
 # NAME = "EXPRESSION". A list of expressions is an F test.
 {contrasts}
+
+# How the subjects' own maps are thresholded. The default is a false discovery rate of 5%.
+# [threshold]
+# threshold = "bonferroni"
+
+# Regions, whose mean effects are tested. Other tables can name one as their mask.
+# [regions]
+# spheres = {{ fusiform = [42, -54, -18, 10] }}  # x, y, z and the radius, in mm
 
 # A response pattern for each trial, from unsmoothed data.
 # [trials]
@@ -60,6 +73,9 @@ high_pass = 128
 # [decoding]
 # permutations = 1000
 # searchlight = 8  # radius in mm
+
+# The manual has further tables: [between_subjects] decodes across subjects, [rsa] compares
+# patterns with models, [encoding] predicts voxels from features, and [connectivity] fits PPI.
 
 # For: glmfmri run BIDS_DIR OUT group --model THIS_FILE
 [group]

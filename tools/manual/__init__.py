@@ -1,0 +1,1 @@
+"""What `make docs` generates for the manual's site, and what `make figures` draws."""

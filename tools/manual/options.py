@@ -1,0 +1,85 @@
+"""Tables of options, written from their definitions: for commands and for the model file."""
+
+import html
+import inspect
+import json
+import re
+from collections.abc import Iterable
+from typing import Any, Literal, get_args, get_origin
+
+from glmfmri.cli import COMMANDS
+from glmfmri.cli.app import make_app
+from glmfmri.public.keywords import alternatives, keywords_of
+from glmfmri.study.tables import options_of
+
+
+def prose(docstring: str) -> str:
+    """A docstring as Markdown: outside its code, * and < stand for themselves."""
+    parts = re.split(r"(`[^`]+`|(?<=\n\n)(?:    .*\n?)+)", docstring)
+    parts[::2] = [re.sub(r"([*\[])", r"\\\1", html.escape(p, quote=False)) for p in parts[::2]]
+    return "".join(parts)
+
+
+def option_table(rows: Iterable[tuple[str, str, str]], heading: str = "Option") -> str:
+    """Each row has a name, its default as code or else nothing, and its meaning in Markdown."""
+    lines = [f"| {heading} | Default | Meaning |", "|---|---|---|"]
+    for name, default, meaning in rows:
+        shown = f"`{default}`" if default else ""
+        lines.append(f"| `{name}`{{.option}} | {shown} | {' '.join(meaning.split())} |")
+    return "\n".join(lines)
+
+
+def model_file_table(table: str) -> str:
+    """The options of a table of the model file, such as `confounds`."""
+    return option_table(
+        (name, _as_toml(default), _meaning(meaning, forms))
+        for name, forms, default, meaning in keywords_of(options_of(table))
+        if name in options_of(table).model_fields
+    )
+
+
+def command_page(name: str) -> str:
+    """What `glmfmri NAME --help` says."""
+    command = make_app(COMMANDS)[name]
+    arguments = command.assemble_argument_collection(parse_docstring=True)
+    groups: dict[str, list[tuple[str, str, str]]] = {}
+    usage = []
+    for argument in arguments:
+        if not argument.show:
+            continue
+        is_positional = argument.field_info.is_positional_only or argument.is_var_positional()
+        names = [argument.name.lstrip("-").upper()] if is_positional else argument.parameter.name
+        if is_positional or argument.required:
+            usage.append(names[0] if is_positional else f"{names[0]} …")
+        default = argument.field_info.default
+        if default is True:
+            names = [*names, *argument.negatives]
+        row = (
+            ", ".join(names),
+            "" if default is False else _as_toml(default).strip('"'),
+            _meaning(argument.parameter.help or "", alternatives(argument.hint)),
+        )
+        groups.setdefault(argument.parameter.group[0].name, []).append(row)
+    description = inspect.getdoc(command.default_command).partition("\n\nParameters\n---")[0]
+    return "\n\n".join(
+        [
+            f"# glmfmri {name}",
+            f"```\nglmfmri {name} {' '.join([*usage, '[OPTIONS]'])}\n```",
+            description,
+            *(f"## {title}\n\n{option_table(rows)}" for title, rows in groups.items()),
+        ]
+    )
+
+
+def _meaning(text: str, forms: Iterable[Any]) -> str:
+    """The help text, with any choices that it does not name."""
+    choices = [str(c) for form in forms if get_origin(form) is Literal for c in get_args(form)]
+    if all(choice in text for choice in choices):
+        return prose(text)
+    return f"{prose(text)} Choices: {', '.join(f'`{choice}`' for choice in choices)}."
+
+
+def _as_toml(default: Any) -> str:
+    if default is inspect.Parameter.empty or default in (None, (), [], {}):
+        return ""
+    return json.dumps(default, default=str)
