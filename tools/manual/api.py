@@ -118,7 +118,11 @@ def _members(kind: type) -> list[str]:
     for name, method in methods.items():
         if not name.startswith(("_", "set_", "model_")):
             call = _call(f".{name}", method)
-            parts += [f"#### {kind.__name__}.{name}", call, _described(inspect.getdoc(method) or "")]
+            parts += [
+                f"#### {kind.__name__}.{name}",
+                call,
+                _described(inspect.getdoc(method) or ""),
+            ]
     return parts
 
 

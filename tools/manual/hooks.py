@@ -1,7 +1,7 @@
 """MkDocs's hooks, which add to the site what the plain pages in docs/ leave out.
 
 A line such as `<!-- options: confounds -->` becomes that table's options, and a link to a model
-file or script in pipelines/ leads to a page that shows it. Commands and the API get their own pages.
+file or script in pipelines/ leads to a page that shows it. Commands and the API get a page each.
 """
 
 import json
