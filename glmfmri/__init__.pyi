@@ -15,9 +15,15 @@ from glmfmri.analyses.connectivity.series import BetaSeries as BetaSeries
 from glmfmri.analyses.decoding.function import AnyEstimator
 from glmfmri.analyses.decoding.group import GroupDecoding as GroupDecoding
 from glmfmri.analyses.decoding.options import GroupDecodingOptions as _GroupDecodingOptions
+from glmfmri.analyses.encoding.fit import EncodingResult as EncodingResult
+from glmfmri.analyses.encoding.options import EncodingOptions as _EncodingOptions
 from glmfmri.analyses.group.fit import GroupFit as GroupFit
 from glmfmri.analyses.group.options import GroupModel as _GroupModel
 from glmfmri.analyses.group.options import GroupOptions as _GroupOptions
+from glmfmri.analyses.rsa.group import GroupRsa as GroupRsa
+from glmfmri.analyses.rsa.options import GroupRsaOptions as _GroupRsaOptions
+from glmfmri.analyses.rsa.options import RsaSettings as _RsaSettings
+from glmfmri.analyses.rsa.result import RsaResult as RsaResult
 from glmfmri.analyses.threshold.apply import Test
 from glmfmri.analyses.threshold.result import Thresholded as Thresholded
 from glmfmri.analyses.trials.options import TrialOptions as _TrialOptions
@@ -63,6 +69,8 @@ __all__ = [
     "DecodingResult",
     "Design",
     "DesignOptions",
+    "EncodingOptions",
+    "EncodingResult",
     "Fit",
     "GlmfmriError",
     "GlmfmriWarning",
@@ -72,11 +80,15 @@ __all__ = [
     "GroupFit",
     "GroupModel",
     "GroupOptions",
+    "GroupRsa",
+    "GroupRsaOptions",
     "InferenceOptions",
     "Model",
     "Notice",
     "Patterns",
     "Regions",
+    "RsaResult",
+    "RsaSettings",
     "Run",
     "SearchlightResult",
     "Strategy",
@@ -91,6 +103,7 @@ __all__ = [
     "decode",
     "decode_group",
     "design_matrix",
+    "encode",
     "fit_glm",
     "fit_group",
     "fit_trials",
@@ -100,6 +113,8 @@ __all__ = [
     "region_table",
     "region_tests",
     "report_figures",
+    "rsa",
+    "rsa_group",
     "run_study",
     "save_decoder",
     "searchlight",
@@ -290,6 +305,46 @@ class DesignOptions(_DesignOptions):
         extra_tables: str | Iterable[str] = (),
     ) -> None: ...
 
+class EncodingOptions(_EncodingOptions):
+    """Which features predict the voxels, and how they are penalised.
+
+    Other Parameters
+    ----------------
+    columns : str | Iterable[str], default ()
+        The features, by name or pattern: columns of the features tables or, if there are none, of
+        the events. A column of words gives a feature for each word.
+    per : 'volume' | 'event' | None, default None
+        What a row of a features table describes. By default a volume.
+    delays : float | Iterable[float], default ()
+        Use copies of the features, this many seconds later, in place of convolving them. Each is a
+        multiple of the TR; 0 takes the features as they are.
+    groups : Mapping[str, str | Iterable[str]], default {}
+        For each group with a penalty of its own, its features' names or patterns.
+    candidates : int, default 12
+        How many balances between the groups are tried. Each takes as long as a plain fit.
+    alpha : float | None, default None
+        One penalty for all voxels. By default each voxel's is chosen within the training runs.
+    folds : int, default 5
+        At most this many folds. With more runs, neighbouring ones are held out together.
+    standardize : bool, default True
+        Give all features the same variance, so that their units do not decide their penalty.
+    weights : bool, default True
+        Also estimate a map for each feature. They take 4 bytes for each feature and voxel.
+    """
+    def __init__(
+        self,
+        *,
+        columns: str | Iterable[str] = (),
+        per: Literal["volume", "event"] | None = None,
+        delays: float | Iterable[float] = (),
+        groups: Mapping[str, str | Iterable[str]] = {},
+        candidates: int = 12,
+        alpha: float | None = None,
+        folds: int = 5,
+        standardize: bool = True,
+        weights: bool = True,
+    ) -> None: ...
+
 class GroupDecodingOptions(_GroupDecodingOptions):
     """A group test of decoding scores.
 
@@ -469,6 +524,18 @@ class GroupOptions(_GroupOptions):
         contrasts: str | Iterable[str] | Mapping[str, str | Sequence[str]] | None = (),
         atlas: Any = None,
     ) -> None: ...
+
+class GroupRsaOptions(_GroupRsaOptions):
+    """A group test of distances and of models' scores.
+
+    Other Parameters
+    ----------------
+    permutations : int, default 4999
+        How many sign flips of the subjects make the null distribution.
+    seed : int, default 0
+        Seed of the flips.
+    """
+    def __init__(self, *, permutations: int = 4999, seed: int = 0) -> None: ...
 
 class InferenceOptions(_InferenceOptions):
     """The same where the data are at hand, so that a contrast can also be tested by permutation.
@@ -684,6 +751,41 @@ class Regions(_Regions):
         masks: Mapping[str, Any] = {},
         spheres: Mapping[str, Iterable[float]] = {},
         functional: Mapping[str, Functional] = {},
+    ) -> None: ...
+
+class RsaSettings(_RsaSettings):
+    """How distances between conditions are measured, and compared with models.
+
+    Other Parameters
+    ----------------
+    target : str, default 'trial_type'
+        The column of the patterns' table that names the conditions.
+    conditions : str | Iterable[str], default ()
+        Use only these conditions, by name or pattern.
+    distance : 'crossnobis' | 'correlation', default 'crossnobis'
+        crossnobis is the cross-validated Mahalanobis distance, which is 0 on average if two
+        conditions do not differ. correlation is 1 minus the correlation across runs.
+    noise : 'full' | 'diagonal' | 'none' | None, default None
+        How much of the residuals' covariance weighs the voxels. By default full for crossnobis,
+        and none for correlation.
+    compare : 'spearman' | 'rho-a' | 'whitened-cosine' | 'regression', default 'spearman'
+        How distances are compared with models. rho-a is a rank correlation that does not favour
+        models with ties; regression fits all models together, with an intercept.
+    searchlight : float | None, default None
+        Also analyse the sphere of this radius in mm around every voxel.
+    mesh : str | Path | Iterable[str | Path], default ()
+        The midthickness surfaces for a searchlight, if the patterns do not know theirs.
+    """
+    def __init__(
+        self,
+        *,
+        target: str = "trial_type",
+        conditions: str | Iterable[str] = (),
+        distance: Literal["crossnobis", "correlation"] = "crossnobis",
+        noise: Literal["full", "diagonal", "none"] | None = None,
+        compare: Literal["spearman", "rho-a", "whitened-cosine", "regression"] = "spearman",
+        searchlight: float | None = None,
+        mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
     ) -> None: ...
 
 class Strategy(_Strategy):
@@ -907,6 +1009,158 @@ def design_matrix(
     """The design for volumes sampled at `frame_times` seconds; `.frame` is its DataFrame.
 
     `options` are those of `glmfmri.design.DesignOptions`, such as `hrf` and `motion`.
+    """
+
+def encode(
+    runs: Run | Iterable[Run],
+    features: Any = None,
+    mask: Any = None,
+    *,
+    progress: bool | Progress = True,
+    columns: str | Iterable[str] = (),
+    per: Literal["volume", "event"] | None = None,
+    delays: float | Iterable[float] = (),
+    groups: Mapping[str, str | Iterable[str]] = {},
+    candidates: int = 12,
+    alpha: float | None = None,
+    folds: int = 5,
+    standardize: bool = True,
+    weights: bool = True,
+    hrf: str | Response = "spm",
+    high_pass: float | None = 128.0,
+    drift: Literal["cosine", "polynomial", "none"] = "cosine",
+    polynomial_degree: int | None = None,
+    condition_column: str | None = None,
+    conditions: str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None = (),
+    define: str | Iterable[str] | Mapping[str, Any] | None = (),
+    select_events: str | None = None,
+    ignore_columns: str | Iterable[str] | None = (),
+    missing_values: str | Iterable[str] | Mapping[str, Any] | None = (),
+    duration_column: str | None = None,
+    duration: float | None = None,
+    missing_duration: float | None = None,
+    allow_overlap: bool = False,
+    stopped_early: bool = False,
+    onset_shift: float = 0.0,
+    confound_columns: str | Iterable[str] | None = (),
+    smooth: float | None = None,
+    mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+    scale: Literal["auto", "percent", "none"] = "auto",
+    motion: Literal[0, 6, 12, 24] = 6,
+    tissue: Literal["csf", "white_matter", "global_signal"]
+    | Iterable[Literal["csf", "white_matter", "global_signal"]] = (),
+    compcor: int = 0,
+    compcor_mask: Literal["combined", "separate", "temporal"] = "combined",
+    censor_fd: float | None = None,
+    censor_dvars: float | None = None,
+    censor_before: int = 0,
+    censor_after: int = 0,
+    censor_non_steady: bool = True,
+    extra_tables: str | Iterable[str] = (),
+) -> EncodingResult:
+    """Fit a ridge model of `features` to each voxel, and score it on held-out runs.
+
+    `features` has a (volumes, features) table for each run: a DataFrame, an array or a path. The
+    runs' events may then be None. With `per="event"` the rows are the events', and with no tables
+    `columns` names columns of the events. Features are convolved with `hrf`, unless `delays` are
+    given in seconds.
+
+    `options` are those of `EncodingOptions`, such as `groups`, and of `glmfmri.Model`, such as
+    `high_pass` and `motion`.
+
+    Other Parameters
+    ----------------
+    columns : str | Iterable[str], default ()
+        The features, by name or pattern: columns of the features tables or, if there are none, of
+        the events. A column of words gives a feature for each word.
+    per : 'volume' | 'event' | None, default None
+        What a row of a features table describes. By default a volume.
+    delays : float | Iterable[float], default ()
+        Use copies of the features, this many seconds later, in place of convolving them. Each is a
+        multiple of the TR; 0 takes the features as they are.
+    groups : Mapping[str, str | Iterable[str]], default {}
+        For each group with a penalty of its own, its features' names or patterns.
+    candidates : int, default 12
+        How many balances between the groups are tried. Each takes as long as a plain fit.
+    alpha : float | None, default None
+        One penalty for all voxels. By default each voxel's is chosen within the training runs.
+    folds : int, default 5
+        At most this many folds. With more runs, neighbouring ones are held out together.
+    standardize : bool, default True
+        Give all features the same variance, so that their units do not decide their penalty.
+    weights : bool, default True
+        Also estimate a map for each feature. They take 4 bytes for each feature and voxel.
+    hrf : str | Response, default 'spm'
+        Response model: spm, glover, fsl, afni-gam, afni-block or gamma(SHAPE, SCALE), each with
+        optional +derivative and +dispersion; or fir(LENGTH, STEP) or gaussian(LENGTH, STEP); or
+        auto, which learns the subject's latency and shape, and each voxel's latency.
+    high_pass : float | None, default 128.0
+        Cutoff period of the cosine drift terms, in seconds; 0 for none.
+    drift : 'cosine' | 'polynomial' | 'none', default 'cosine'
+        The kind of drift terms.
+    polynomial_degree : int | None, default None
+        Degree of polynomial drift. By default 1, plus 1 for every 150 s of the run.
+    condition_column : str | None, default None
+        The events column that names the conditions, if it is not trial_type.
+    conditions : str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None, default ()
+        Model only these conditions (names or patterns); other events join the baseline.
+    define : str | Iterable[str] | Mapping[str, Any] | None, default ()
+        Conditions from any events columns, in place of trial_type's: NAME=QUERY for each, as in
+        'hit=correct == 1 and rt > 0.2'. In Python, a dict, which `conditions` takes too.
+    select_events : str | None, default None
+        Use only the rows of the events that meet this query, as in "sub == '{sub}'". A name in
+        curly brackets is that label in the BOLD file's name.
+    ignore_columns : str | Iterable[str] | None, default ()
+        Events columns to read as if they were not there.
+    missing_values : str | Iterable[str] | Mapping[str, Any] | None, default ()
+        Codes that stand for a missing value in the events: COLUMN=CODE for each, as in rt=0.
+    duration_column : str | None, default None
+        The events column to use as durations, such as response_time.
+    duration : float | None, default None
+        One duration for all events, in seconds, in place of the table's; 0 makes impulses.
+    missing_duration : float | None, default None
+        The duration of the events that have none, in seconds; 0 makes them impulses.
+    allow_overlap : bool, default False
+        Vouch that events of one condition really overlap for long, so that their responses add.
+    stopped_early : bool, default False
+        Vouch that scans stopped before their events did. What was acquired is then fitted.
+    onset_shift : float, default 0.0
+        Seconds added to every onset; negative moves the events earlier.
+    confound_columns : str | Iterable[str] | None, default ()
+        The confounds to use, by name or by pattern such as 'trans_?'. By default, all; but of
+        fMRIPrep's table, the six motion parameters.
+    smooth : float | None, default None
+        Full width at half maximum of spatial smoothing, in mm. None by default.
+    mesh : str | Path | Iterable[str | Path], default ()
+        The midthickness surface, or the left and the right one, on which surface data are smoothed,
+        clustered and drawn. A study finds it by itself.
+    scale : 'auto' | 'percent' | 'none', default 'auto'
+        Unit of effects: percent of each voxel's mean, or none for the data's own units. auto is
+        percent unless the data have no baseline.
+    motion : 0 | 6 | 12 | 24, default 6
+        Motion parameters: 6, 12 with their differences, 24 with the squares of both, or 0.
+    tissue : 'csf' | 'white_matter' | 'global_signal' | Iterable['csf' | 'white_matter' | 'global_signal'], default ()
+        Mean signals: any of csf, white_matter and global_signal.
+    compcor : int, default 0
+        Use up to this many CompCor components, with the cosines that they were computed after.
+    compcor_mask : 'combined' | 'separate' | 'temporal', default 'combined'
+        CompCor from CSF and white matter combined, from each of them, or temporal CompCor.
+    censor_fd : float | None, default None
+        Censor volumes whose framewise displacement is above this, in mm.
+    censor_dvars : float | None, default None
+        Censor volumes whose standardised DVARS is above this.
+    censor_before : int, default 0
+        Also censor this many volumes before each that censor_fd or censor_dvars takes.
+    censor_after : int, default 0
+        Also censor this many volumes after each that censor_fd or censor_dvars takes.
+    censor_non_steady : bool, default True
+        Censor the volumes that are marked as not yet in the steady state.
+    extra_tables : str | Iterable[str], default ()
+        Further confounds of each run, by how their file names end, as in desc-physio_timeseries.tsv.
+        They lie beside the BOLD file, or in another dataset, as in tedana/desc-noise_timeseries.tsv.
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
     """
 
 def fit_glm(
@@ -1382,6 +1636,75 @@ def report_figures(folder: str | os.PathLike[str], subject: str | None = None) -
     In a study's folder they are the group's, unless a `subject` is given.
     """
 
+def rsa(
+    patterns: Any,
+    models: Any = None,
+    *,
+    regions: Any = None,
+    mask: Any = None,
+    table: Any = None,
+    residuals: Any = None,
+    progress: bool | Progress = True,
+    target: str = "trial_type",
+    conditions: str | Iterable[str] = (),
+    distance: Literal["crossnobis", "correlation"] = "crossnobis",
+    noise: Literal["full", "diagonal", "none"] | None = None,
+    compare: Literal["spearman", "rho-a", "whitened-cosine", "regression"] = "spearman",
+    searchlight: float | None = None,
+    mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+) -> RsaResult:
+    """The distances between conditions' patterns, and how well `models` account for them.
+
+    `patterns` come from `fit_trials`, or are the output folder of `glmfmri betas`. Either way the
+    runs are read again, for the residuals. Other patterns, as an array or images, need a `table`
+    with the columns run and trial_type, and `residuals` (volumes, voxels) or `noise="none"`.
+
+    `models` maps each name to a DataFrame or file of dissimilarities, labelled with the conditions,
+    or to a column of the table. `regions` is anything that `Regions.of` takes. `options` are those
+    of `RsaSettings`, such as `distance`, `compare` and `searchlight`.
+
+    Other Parameters
+    ----------------
+    target : str, default 'trial_type'
+        The column of the patterns' table that names the conditions.
+    conditions : str | Iterable[str], default ()
+        Use only these conditions, by name or pattern.
+    distance : 'crossnobis' | 'correlation', default 'crossnobis'
+        crossnobis is the cross-validated Mahalanobis distance, which is 0 on average if two
+        conditions do not differ. correlation is 1 minus the correlation across runs.
+    noise : 'full' | 'diagonal' | 'none' | None, default None
+        How much of the residuals' covariance weighs the voxels. By default full for crossnobis,
+        and none for correlation.
+    compare : 'spearman' | 'rho-a' | 'whitened-cosine' | 'regression', default 'spearman'
+        How distances are compared with models. rho-a is a rank correlation that does not favour
+        models with ties; regression fits all models together, with an intercept.
+    searchlight : float | None, default None
+        Also analyse the sphere of this radius in mm around every voxel.
+    mesh : str | Path | Iterable[str | Path], default ()
+        The midthickness surfaces for a searchlight, if the patterns do not know theirs.
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
+    """
+
+def rsa_group(
+    results: Any, *, progress: bool | Progress = True, permutations: int = 4999, seed: int = 0
+) -> GroupRsa:
+    """Test subjects' results of `rsa`, given as a list or dict of them or of output folders.
+
+    Conditions, regions and models are joined by name. `options` are `permutations` and `seed`.
+
+    Other Parameters
+    ----------------
+    permutations : int, default 4999
+        How many sign flips of the subjects make the null distribution.
+    seed : int, default 0
+        Seed of the flips.
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
+    """
+
 @overload
 def run_study(
     bids_dir: _PathLike,
@@ -1391,7 +1714,7 @@ def run_study(
     level: Literal["participant"] = "participant",
     derivatives: _PathLike | None = None,
     participants: str | Iterable[str] | None = None,
-    jobs: int = 1,
+    jobs: int | None = None,
     scheduler: Any = None,
     allow_drop: bool = False,
     report: bool = True,
