@@ -1063,7 +1063,7 @@ def encode(
     `features` has a (volumes, features) table for each run: a DataFrame, an array or a path. The
     runs' events may then be None. With `per="event"` the rows are the events', and with no tables
     `columns` names columns of the events. Features are convolved with `hrf`, unless `delays` are
-    given in seconds.
+    given in seconds. `runs` and `mask` are as in `fit_glm`.
 
     `options` are those of `EncodingOptions`, such as `groups`, and of `glmfmri.Model`, such as
     `high_pass` and `motion`.
@@ -1660,8 +1660,9 @@ def rsa(
     with the columns run and trial_type, and `residuals` (volumes, voxels) or `noise="none"`.
 
     `models` maps each name to a DataFrame or file of dissimilarities, labelled with the conditions,
-    or to a column of the table. `regions` is anything that `Regions.of` takes. `options` are those
-    of `RsaSettings`, such as `distance`, `compare` and `searchlight`.
+    or to a column of the table. `regions` is anything that `Regions.of` takes, and `mask` limits
+    them and the searchlight. `options` are those of `RsaSettings`, such as `distance`, `compare`
+    and `searchlight`.
 
     Other Parameters
     ----------------

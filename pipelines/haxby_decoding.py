@@ -18,8 +18,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import glmfmri as gf
-from glmfmri.analyses.decoding.fit import DecodingResult, SearchlightResult
-from glmfmri.analyses.rsa.result import RsaResult
 
 SHIFT, RADIUS, PAIR = -5.0, 8.0, ("face", "house")
 MODELS = {"animate": ("face", "cat"), "place": ("house",)}
@@ -27,11 +25,11 @@ MODELS = {"animate": ("face", "cat"), "place": ("house",)}
 
 @dataclass(frozen=True)
 class Study:
-    unshifted: DecodingResult
-    shifted: DecodingResult
-    face_house: DecodingResult
-    spheres: SearchlightResult
-    similarity: RsaResult
+    unshifted: gf.DecodingResult
+    shifted: gf.DecodingResult
+    face_house: gf.DecodingResult
+    spheres: gf.SearchlightResult
+    similarity: gf.RsaResult
 
 
 def main(data: Path, out: Path, permutations: int = 1000) -> Study:
@@ -108,7 +106,7 @@ def draw_confusion(panel: Axes, study: Study) -> None:
     panel.set(title=title, xlabel="Predicted", ylabel="True")
 
 
-def draw_similarity(matrix: Axes, spheres: Axes, result: RsaResult) -> None:
+def draw_similarity(matrix: Axes, spheres: Axes, result: gf.RsaResult) -> None:
     names, scores = result.conditions, result.scores.iloc[0]
     matrix.figure.colorbar(matrix.imshow(result.rdm), label="Crossnobis distance", shrink=0.8)
     matrix.set_xticks(range(len(names)), names, rotation=45, ha="right")

@@ -84,7 +84,7 @@ def encode(
     `features` has a (volumes, features) table for each run: a DataFrame, an array or a path. The
     runs' events may then be None. With `per="event"` the rows are the events', and with no tables
     `columns` names columns of the events. Features are convolved with `hrf`, unless `delays` are
-    given in seconds.
+    given in seconds. `runs` and `mask` are as in `fit_glm`.
 
     `options` are those of `EncodingOptions`, such as `groups`, and of `glmfmri.Model`, such as
     `high_pass` and `motion`.

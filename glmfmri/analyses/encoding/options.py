@@ -1,6 +1,7 @@
 """The options of an encoding model, and the model options that it cannot honour."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -21,7 +22,13 @@ FOR_EVENTS = (
 
 
 def _several(given: Any) -> tuple[Any, ...]:
-    return () if given is None else (given,) if isinstance(given, str | Path) else tuple(given)
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return () if given is None else (given,)
+    return tuple(given)
+
+
+def _names(given: Any) -> tuple[Any, ...]:
+    return tuple(str(each) if isinstance(each, Real) else each for each in _several(given))
 
 
 class EncodingOptions(Options):
@@ -58,20 +65,25 @@ class EncodingOptions(Options):
 
     @field_validator("columns", mode="before")
     @classmethod
-    def _as_names(cls, names: Any) -> tuple[str, ...]:
-        return tuple(map(str, _several(names)))
+    def _as_names(cls, names: Any) -> tuple[Any, ...]:
+        return _names(names)
 
     @field_validator("delays", mode="before")
     @classmethod
     def _as_seconds(cls, delays: Any) -> tuple[Any, ...]:
-        return tuple(dict.fromkeys([] if delays is None else np.ravel(delays).tolist()))
+        return () if delays is None else tuple(np.ravel(delays).tolist())
+
+    @field_validator("delays")
+    @classmethod
+    def _each_once(cls, delays: tuple[float, ...]) -> tuple[float, ...]:
+        return tuple(dict.fromkeys(delays))
 
     @field_validator("groups", mode="before")
     @classmethod
-    def _by_name(cls, groups: Any) -> dict[str, tuple[str, ...]]:
+    def _by_name(cls, groups: Any) -> dict[str, tuple[Any, ...]]:
         if not isinstance(groups, Mapping | None):
             raise ValueError("give each group's name with its features, as in words = 'w2v_*'")
-        return {str(k): tuple(map(str, _several(v))) for k, v in (groups or {}).items()}
+        return {str(k): _names(v) for k, v in (groups or {}).items()}
 
     @model_validator(mode="after")
     def _nothing_is_ignored(self) -> Self:

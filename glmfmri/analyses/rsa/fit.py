@@ -49,8 +49,9 @@ def rsa(
     with the columns run and trial_type, and `residuals` (volumes, voxels) or `noise="none"`.
 
     `models` maps each name to a DataFrame or file of dissimilarities, labelled with the conditions,
-    or to a column of the table. `regions` is anything that `Regions.of` takes. `options` are those
-    of `RsaSettings`, such as `distance`, `compare` and `searchlight`.
+    or to a column of the table. `regions` is anything that `Regions.of` takes, and `mask` limits
+    them and the searchlight. `options` are those of `RsaSettings`, such as `distance`, `compare`
+    and `searchlight`.
     """
     chosen = RsaOptions(models=models, **options)
     source = open_patterns(patterns, table)
@@ -68,13 +69,15 @@ def open_patterns(source: Any, table: Any) -> Patterns | SavedTrials:
     """Patterns with their table, which is `table` if that is given. Our own files are not read."""
     if isinstance(table, str | os.PathLike):
         table = read_table(table, known=["run", "trial_type", "usable", "onset"])
+    if not isinstance(table, pd.DataFrame | None):
+        raise InputError(f"The table cannot be a {type(table).__name__}. Give a DataFrame or path.")
     if isinstance(source, str | os.PathLike) and (saved := find_trials(Path(source))):
         return (
             saved if table is None else replace(saved, given_table=_same_rows(table, saved.table))
         )
     if isinstance(source, Patterns):
         return source if table is None else replace(source, table=_same_rows(table, source.table))
-    if not isinstance(table, pd.DataFrame):
+    if table is None:
         raise InputError(
             "These patterns are not from fit_trials or glmfmri betas, so they need a table with "
             "each one's run and trial_type. Give its path or a DataFrame as the option table."

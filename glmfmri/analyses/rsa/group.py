@@ -32,6 +32,8 @@ CEILINGS = ("lower_ceiling", "upper_ceiling")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupRsa:
+    """A group's distances and scores, with their tests and noise ceilings."""
+
     scores: pd.DataFrame
     """A row for each participant_id, region and model, with its score."""
     tests: pd.DataFrame

@@ -1,7 +1,7 @@
 """The options of a similarity analysis, and of its group test."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -49,9 +49,9 @@ class RsaSettings(Options):
     @field_validator("conditions", mode="before")
     @classmethod
     def _as_names(cls, names: Any) -> tuple[str, ...]:
-        return (
-            () if names is None else tuple(map(str, [names] if isinstance(names, str) else names))
-        )
+        if isinstance(names, str) or not isinstance(names, Iterable):
+            return () if names is None else (str(names),)
+        return tuple(map(str, names))
 
     @model_validator(mode="after")
     def _go_together(self) -> Self:
