@@ -83,17 +83,17 @@ class Takes(NamedTuple):
     kinds: tuple[type[Options], ...]
     without: Collection[str] = ()
     """The options of those classes that the function refuses."""
-    also: Mapping[str, Any] = {}
+    other_forms: Mapping[str, Any] = {}
     """The forms of options that only this function takes."""
 
 
 def takes(
-    *kinds: type[Options], without: Collection[str] = (), **also: Any
+    *kinds: type[Options], without: Collection[str] = (), **other_forms: Any
 ) -> Callable[[Function], Function]:
     """Say whose options a public function's `**options` are, for its help and its typing file."""
 
     def mark(function: Function) -> Function:
-        vars(function)["takes"] = Takes(kinds, without, also)
+        vars(function)["takes"] = Takes(kinds, without, other_forms)
         return function
 
     return mark

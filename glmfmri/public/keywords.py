@@ -2,9 +2,11 @@
 
 import inspect
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from inspect import Parameter
+from operator import or_
 from pathlib import Path
-from types import NoneType, UnionType
+from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from glmfmri.options import Options, Takes
@@ -29,8 +31,10 @@ def keywords_of(target: Any) -> list[Keyword]:
     found: dict[str, Keyword] = {}
     for kind in (each for given in taken.kinds for each in (given, *given.companions)):
         for name, field in kind.model_fields.items():
-            others = [forms[name] for forms in (*_other_forms(kind), taken.also) if name in forms]
-            forms = tuple(form for each in (field.annotation, *others) for form in _loose(each))
+            others = [
+                forms[name] for forms in (*_other_forms(kind), taken.other_forms) if name in forms
+            ]
+            forms = tuple(form for each in (field.annotation, *others) for form in _accepted(each))
             default = field.get_default(call_default_factory=True)
             default = Parameter.empty if field.is_required() else default
             found.setdefault(name, Keyword(name, forms, default, field.description or ""))
@@ -50,20 +54,24 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
     return (NoneType if hint is None else hint,)
 
 
-def _loose(hint: Any) -> list[Any]:
+def _accepted(hint: Any) -> list[Any]:
     """What validation turns into `hint`: a list or one item for a tuple, and text for a path."""
     forms: list[Any] = []
     for form in alternatives(hint):
         kind, inner = get_origin(form), get_args(form)
         if kind is tuple and inner[-1] is ...:
-            forms += [*_loose(inner[0]), Iterable[Union[*_loose(inner[0])]]]
+            forms += [*_accepted(inner[0]), GenericAlias(Iterable, _any_accepted(inner[0]))]
         elif kind is tuple:
-            forms.append(Iterable[Union[*_loose(Union[*inner])]])
+            forms.append(GenericAlias(Iterable, _any_accepted(*inner)))
         elif kind is dict:
-            forms.append(Mapping[inner[0], Union[*_loose(inner[1])]])
+            forms.append(GenericAlias(Mapping, (inner[0], _any_accepted(inner[1]))))
         else:
             forms += [str, Path] if form is Path else [form]
     return forms
+
+
+def _any_accepted(*hints: Any) -> Any:
+    return reduce(or_, (form for hint in hints for form in _accepted(hint)))
 
 
 def type_text(hints: Iterable[Any], for_checker: bool = False) -> str:

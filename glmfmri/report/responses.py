@@ -1,5 +1,7 @@
 """The figure of a learnt response."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -15,7 +17,7 @@ from glmfmri.report.style import (
     place,
 )
 
-_LINES = {
+_LINES: dict[str, dict[str, Any]] = {
     "canonical": {"label": "Canonical", "color": GREY, "linestyle": "--"},
     "subject": {"label": "Subject", "color": "black", "linewidth": 1.8, "zorder": 3},
     "early": {"label": "Early", "color": BLUE, "linewidth": 1},

@@ -22,6 +22,8 @@ from glmfmri.io.formats.source import Place, Source, run_number
 from glmfmri.io.series import Series, open_series
 from glmfmri.io.timing import Timing, resolve_timing
 from glmfmri.notices import Notice, as_notice, merge_notices
+from glmfmri.options import takes
+from glmfmri.public.arguments import check_type
 from glmfmri.results.provenance import describe
 from glmfmri.runs import tables as run_tables
 from glmfmri.runs.confounds import parts_of
@@ -50,6 +52,10 @@ class Run:
     censor: Censor = None
     sidecars: Sequence[Path] = ()
     strategy: Strategy | None = None
+
+    def __post_init__(self) -> None:
+        check_type("In Run, sidecars", self.sidecars, Sequence[Path])
+        check_type("In Run, strategy", self.strategy, Strategy | None)
 
     def __repr__(self) -> str:
         return f"<Run: {describe(self.bold)}, events from {describe(self.events)}>"
@@ -211,6 +217,7 @@ def by_run(notices: Sequence[Sequence[str]]) -> list[Notice]:
     return merge_notices({f"Run {number}": own for number, own in enumerate(notices, 1)})
 
 
+@takes(DesignOptions)
 def design_matrix(
     events: Events,
     frame_times: ArrayLike,
@@ -221,7 +228,8 @@ def design_matrix(
 ) -> Design:
     """The design for volumes sampled at `frame_times` seconds; `.frame` is its DataFrame.
 
-    `options` are those of `glmfmri.design.DesignOptions`, such as `hrf` and `motion`.
+    `events`, `confounds` and `censor` are as in a `Run`. `options` are those of `DesignOptions`,
+    such as `hrf` and `motion`.
     """
     place = Place(0, (FrameTimes.checked(frame_times),), (None,))
     built = run_tables.build(events, confounds, censor, place, DesignOptions(**options))

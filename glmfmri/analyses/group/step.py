@@ -82,7 +82,7 @@ class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
     ) -> tuple[GroupModels, Iterator[GroupFit]]:
         options = GroupOptions(
             **plan.model.given() | InferenceOptions.asked(choices["threshold"]).given(),
-            table=plan.table if isinstance(plan.table, str | os.PathLike) else None,
+            table=Path(plan.table) if isinstance(plan.table, str | os.PathLike) else None,
             contrasts=() if choices["contrasts"] is None else choices["contrasts"],
         )
         requests = [request_group(plan, options)]

@@ -64,4 +64,4 @@ def choose_penalty(
     """Each voxel's α, which shrinks as much as the path does on average, and its expected gain."""
     posterior = belief(gains, noise_variance(gains, total_ss, volumes))
     kept, lost = (1 / (1 + _PATH)) @ posterior, (_PATH / (1 + _PATH)) @ posterior
-    return typical * lost / kept, np.vecdot(posterior, gains, axis=0)
+    return typical * lost / kept, np.vecdot(posterior.T, gains.T)

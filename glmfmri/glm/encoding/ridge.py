@@ -66,7 +66,10 @@ class NestedRidge:
         self._over_voxels(add_up)
         # What each fold's model, and then the model of all folds, may learn from.
         self._known_ss = [*(self._fold_ss.sum(axis=0) - self._fold_ss), self._fold_ss.sum(axis=0)]
-        self._known_volumes = [len(self.folds) - len(rows) for rows in (*self._held, ())]
+        self._known_volumes = [
+            *(len(self.folds) - len(rows) for rows in self._held),
+            len(self.folds),
+        ]
 
     def fit(self, candidates: int = 12, with_weights: bool = True) -> RidgeMaps:
         """`candidates` is how many sets of shares are tried, if there are several bands."""

@@ -30,7 +30,7 @@ def _in_every_row(weights: Weights, design: GroupDesign) -> Weights:
             "terms only. Name one in every term, or in none."
         )
     in_rows = [design.in_each_row(name) for name in weights.columns]
-    matrix = np.kron(weights.matrix, np.eye(len(in_rows[0])))
+    matrix = np.kron(weights.matrix, np.eye(len(in_rows[0]))).astype(float)
     return Weights(tuple(name for names in in_rows for name in names), matrix, "F", weights.text)
 
 

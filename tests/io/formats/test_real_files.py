@@ -70,7 +70,7 @@ def test_afni(real_data, name, file, hrf, duration, column):
     [
         ("spm_default", "spm"),
         ("spm_HRF_informed_basis", "spm+derivative+dispersion"),
-        ("spm_full_example001", "spm"),  # D11: scans as bytes, at a TR of 7 s
+        ("spm_full_example001", "spm"),  # scans as bytes, at a TR of 7 s
     ],
 )
 def test_spm(real_data, name, hrf):
