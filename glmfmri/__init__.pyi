@@ -1004,11 +1004,111 @@ def design_matrix(
     confounds: Confounds = None,
     *,
     censor: Censor = None,
-    **options: Any,
+    hrf: str | Response = "spm",
+    high_pass: float | None = 128.0,
+    drift: Literal["cosine", "polynomial", "none"] = "cosine",
+    polynomial_degree: int | None = None,
+    condition_column: str | None = None,
+    conditions: str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None = (),
+    define: str | Iterable[str] | Mapping[str, Any] | None = (),
+    select_events: str | None = None,
+    ignore_columns: str | Iterable[str] | None = (),
+    missing_values: str | Iterable[str] | Mapping[str, Any] | None = (),
+    duration_column: str | None = None,
+    duration: float | None = None,
+    missing_duration: float | None = None,
+    allow_overlap: bool = False,
+    stopped_early: bool = False,
+    amplitude_column: str | None = None,
+    modulators: str | Iterable[str] | None = (),
+    orthogonalize: bool = False,
+    onset_shift: float = 0.0,
+    confound_columns: str | Iterable[str] | None = (),
+    motion: Literal[0, 6, 12, 24] = 6,
+    tissue: Literal["csf", "white_matter", "global_signal"]
+    | Iterable[Literal["csf", "white_matter", "global_signal"]] = (),
+    compcor: int = 0,
+    compcor_mask: Literal["combined", "separate", "temporal"] = "combined",
+    censor_fd: float | None = None,
+    censor_dvars: float | None = None,
+    censor_before: int = 0,
+    censor_after: int = 0,
+    censor_non_steady: bool = True,
+    extra_tables: str | Iterable[str] = (),
 ) -> Design:
     """The design for volumes sampled at `frame_times` seconds; `.frame` is its DataFrame.
 
-    `options` are those of `glmfmri.design.DesignOptions`, such as `hrf` and `motion`.
+    `events`, `confounds` and `censor` are as in a `Run`. `options` are those of `DesignOptions`,
+    such as `hrf` and `motion`.
+
+    Other Parameters
+    ----------------
+    hrf : str | Response, default 'spm'
+        Response model: spm, glover, fsl, afni-gam, afni-block or gamma(SHAPE, SCALE), each with
+        optional +derivative and +dispersion; or fir(LENGTH, STEP) or gaussian(LENGTH, STEP); or
+        auto, which learns the subject's latency and shape, and each voxel's latency.
+    high_pass : float | None, default 128.0
+        Cutoff period of the cosine drift terms, in seconds; 0 for none.
+    drift : 'cosine' | 'polynomial' | 'none', default 'cosine'
+        The kind of drift terms.
+    polynomial_degree : int | None, default None
+        Degree of polynomial drift. By default 1, plus 1 for every 150 s of the run.
+    condition_column : str | None, default None
+        The events column that names the conditions, if it is not trial_type.
+    conditions : str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None, default ()
+        Model only these conditions (names or patterns); other events join the baseline.
+    define : str | Iterable[str] | Mapping[str, Any] | None, default ()
+        Conditions from any events columns, in place of trial_type's: NAME=QUERY for each, as in
+        'hit=correct == 1 and rt > 0.2'. In Python, a dict, which `conditions` takes too.
+    select_events : str | None, default None
+        Use only the rows of the events that meet this query, as in "sub == '{sub}'". A name in
+        curly brackets is that label in the BOLD file's name.
+    ignore_columns : str | Iterable[str] | None, default ()
+        Events columns to read as if they were not there.
+    missing_values : str | Iterable[str] | Mapping[str, Any] | None, default ()
+        Codes that stand for a missing value in the events: COLUMN=CODE for each, as in rt=0.
+    duration_column : str | None, default None
+        The events column to use as durations, such as response_time.
+    duration : float | None, default None
+        One duration for all events, in seconds, in place of the table's; 0 makes impulses.
+    missing_duration : float | None, default None
+        The duration of the events that have none, in seconds; 0 makes them impulses.
+    allow_overlap : bool, default False
+        Vouch that events of one condition really overlap for long, so that their responses add.
+    stopped_early : bool, default False
+        Vouch that scans stopped before their events did. What was acquired is then fitted.
+    amplitude_column : str | None, default None
+        The events column that scales each event's response, uncentred, as FSL's third column.
+    modulators : str | Iterable[str] | None, default ()
+        Parametric modulators: COLUMN for every condition, or CONDITION:COLUMN for one.
+    orthogonalize : bool, default False
+        Orthogonalise each modulator against its condition and the modulators before it.
+    onset_shift : float, default 0.0
+        Seconds added to every onset; negative moves the events earlier.
+    confound_columns : str | Iterable[str] | None, default ()
+        The confounds to use, by name or by pattern such as 'trans_?'. By default, all; but of
+        fMRIPrep's table, the six motion parameters.
+    motion : 0 | 6 | 12 | 24, default 6
+        Motion parameters: 6, 12 with their differences, 24 with the squares of both, or 0.
+    tissue : 'csf' | 'white_matter' | 'global_signal' | Iterable['csf' | 'white_matter' | 'global_signal'], default ()
+        Mean signals: any of csf, white_matter and global_signal.
+    compcor : int, default 0
+        Use up to this many CompCor components, with the cosines that they were computed after.
+    compcor_mask : 'combined' | 'separate' | 'temporal', default 'combined'
+        CompCor from CSF and white matter combined, from each of them, or temporal CompCor.
+    censor_fd : float | None, default None
+        Censor volumes whose framewise displacement is above this, in mm.
+    censor_dvars : float | None, default None
+        Censor volumes whose standardised DVARS is above this.
+    censor_before : int, default 0
+        Also censor this many volumes before each that censor_fd or censor_dvars takes.
+    censor_after : int, default 0
+        Also censor this many volumes after each that censor_fd or censor_dvars takes.
+    censor_non_steady : bool, default True
+        Censor the volumes that are marked as not yet in the steady state.
+    extra_tables : str | Iterable[str], default ()
+        Further confounds of each run, by how their file names end, as in desc-physio_timeseries.tsv.
+        They lie beside the BOLD file, or in another dataset, as in tedana/desc-noise_timeseries.tsv.
     """
 
 def encode(

@@ -155,7 +155,9 @@ class SimulationOptions(_SimulationOptions):
     ) -> None: ...
 
 def event_responses(onsets: np.ndarray, durations: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """The response to each event at `times`, shape (times, events); all arguments in seconds.
+    """The response to each event at `times`, shape (times, events).
+
+    The events have `onsets` and `durations`. All three are in seconds.
 
     The kernel is SPM's double gamma, tabulated each millisecond for 32 s and scaled to unit area.
     Convolving it with a boxcar sums it over the boxcar, which is a difference of running sums.
