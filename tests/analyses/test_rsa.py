@@ -100,6 +100,16 @@ def test_missing_conditions_and_unbalanced_runs_follow_the_definitions():
         assert correlation.loc[a, b] == pytest.approx(1 - np.mean(r), abs=1e-5)
 
 
+def test_a_model_that_follows_the_trial_counts_is_named():
+    table = table_of().assign(n_trials=[9, 9, 9, 1, 1] * 4, common=[0, 9, 5, 4, 4] * 4)
+    data = np.random.default_rng(0).normal(size=(20, 9))
+    options = {"table": table, "noise": "none", "models": ["common", "kind"]}
+    with pytest.warns(gf.GlmfmriWarning, match="distances of '?common'? are"):
+        gf.rsa(data, **options)
+    assert not gf.rsa(data, compare="regression", **options).notices
+    assert not gf.rsa(data, **options | {"table": table.assign(n_trials=9)}).notices
+
+
 def subjects(count, table=None, **options):
     rng, table = np.random.default_rng(3), table_of() if table is None else table
     results = []

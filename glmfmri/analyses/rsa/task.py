@@ -16,6 +16,7 @@ from glmfmri.similarity.distances import Pairs
 
 MOST_CONDITIONS = 2000
 _MOST_IMBALANCE = 1.1
+_UNEVEN_VARIANCES, _FAVOURED_CORRELATION = 2, -0.3
 _KIND = "patterns"
 
 
@@ -76,6 +77,10 @@ def make_task(table: pd.DataFrame, options: RsaOptions, may_lack: bool = False) 
     notices += _of_pairs(pairs.is_measured, compared)
     if options.distance == "correlation" and options.models:
         _require_equal_trials(table.iloc[rows], labels[rows])
+    elif options.models and options.compare != "regression":
+        trials = _trials(table.iloc[rows]).groupby(labels[rows]).sum()[conditions].to_numpy()
+        variances = (1 / trials[np.array(pairs.ends)]).sum(axis=0)
+        notices += _of_favoured(list(options.models), models[:, compared], variances[compared])
     return RsaTask(
         options, conditions, rows, pairs, models, meanings, compared, gaps, tuple(notices)
     )
@@ -161,16 +166,38 @@ def _check_models(models: np.ndarray, options: RsaOptions) -> None:
             )
 
 
+def _trials(table: pd.DataFrame) -> pd.Series:
+    """How many trials each pattern rests on."""
+    column = cells.find_column(table, _KIND, "n_trials")
+    return pd.Series(np.ones(len(table)) if column is None else cells.numbers(table, _KIND, column))
+
+
 def _require_equal_trials(table: pd.DataFrame, labels: np.ndarray) -> None:
     """Noise alone would give correlation distances a geometry, which any like model would fit."""
-    if (column := cells.find_column(table, _KIND, "n_trials")) is not None:
-        trials = pd.Series(cells.numbers(table, _KIND, column)).groupby(labels).mean()
-        if trials.max() > _MOST_IMBALANCE * trials.min():
-            raise DesignError(
-                f"Patterns of {trials.idxmax()!r} rest on {trials.max():.3g} trials and those of "
-                f"{trials.idxmin()!r} on {trials.min():.3g}, which biases their correlations. Use "
-                "the distance crossnobis, or estimate a pattern for each trial."
-            )
+    trials = _trials(table).groupby(labels).mean()
+    if trials.max() > _MOST_IMBALANCE * trials.min():
+        raise DesignError(
+            f"Patterns of {trials.idxmax()!r} rest on {trials.max():.3g} trials and those of "
+            f"{trials.idxmin()!r} on {trials.min():.3g}, which biases their correlations. Use "
+            "the distance crossnobis, or estimate a pattern for each trial."
+        )
+
+
+def _of_favoured(names: list[str], models: np.ndarray, variances: np.ndarray) -> list[Notice]:
+    """Null crossnobis distances average 0 but are skewed, so the noisiest tend to rank lowest."""
+    if variances.max() < _UNEVEN_VARIANCES * variances.min():
+        return []
+    favoured = [
+        name
+        for name, row in zip(names, models, strict=True)
+        if np.ptp(row) and np.corrcoef(row, variances)[0, 1] < _FAVOURED_CORRELATION
+    ]
+    text = (
+        f"The largest distances of {listing(favoured)} are between the conditions with the most "
+        "trials. Noise alone then favours such a model a little, most in small regions, and a "
+        "group test adds that up. Confirm it with compare set to 'regression', which is unbiased."
+    )
+    return [Notice("model_follows_trial_counts", text, "warning")] if favoured else []
 
 
 def _of_pairs(measured: np.ndarray, compared: np.ndarray) -> list[Notice]:
