@@ -2,6 +2,14 @@
 
 Four ways to learn components from a run's own voxels are tried as confounds on real rest, without
 a response and with one in a fifth of the voxels. None of them is part of glmfmri.
+
+- Pool: the principal components of the voxels with |z| < QUIET_Z, as in GLMdenoise.
+- Robust: factors of the residuals, whose share of the task comes from a robust regression of all
+  voxels' effects on their loadings, as in RUV-4 and CATE.
+- Cross-fitted: the same, learnt from the pool in one half of the voxels and used in the other.
+- Guarded: robust, less any factor with MOST_OVERLAP of its variance in responsive voxels.
+
+The network is the fifth of voxels that correlate most with a random seed.
 """
 
 import os
@@ -155,27 +163,18 @@ def section(results: pd.DataFrame) -> str:
         low, high = by_set.loc[name].min(), by_set.loc[name].max()
         digits = {column: 2 if "0.1%" in column else 1 for column in COLUMNS}
         rows.append([name, *(f"{low[c]:.{n}f}–{high[c]:.{n}f}" for c, n in digits.items())])
-    return f"""## Noise components in contrast maps
+    return f"""
+## Noise components in contrast maps
 
-`python -m validation.components` tries {COMPONENTS} components of a run's own voxels as confounds.
-This is why `denoise` is for trial estimates only. Figures are percentages, and ranges over four
-sets of real rest (HCP regions, HCP parcels and two ABIDE slices), each with {NETWORKS * GROUP}
-random block and event designs on up to {VOLUMES} volumes. A response of t = {PLANTED_T:g} is then
-planted in a network: the fifth of voxels that correlate most with a random seed. "Null voxels" are
-the others, "Group" is a t test of their effects over {GROUP} runs, and power is at p < 0.001.
-The target is {100 * TARGET[0]:g}–{100 * TARGET[1]:g}% and at most {100 * TARGET[2]:g}%.
+`python -m validation.components` tries four ways to learn {COMPONENTS} confounds from a run's own
+voxels. Percentages range over four sets of real rest, each with {NETWORKS * GROUP} designs.
+A response of t = {PLANTED_T:g} is then planted in a network. "Null voxels" are the others,
+"Group" tests them over {GROUP} runs, and power is at p < 0.001.
 
 {markdown_table(["Components", *COLUMNS], rows)}
 
-- **Pool**: the principal components of the voxels with |z| < {QUIET_Z:g}, as in GLMdenoise.
-- **Robust**: factors of the residuals, whose share of the task comes from a robust regression of
-  all voxels' effects on their loadings, as in RUV-4 and CATE.
-- **Cross-fitted**: the same, learnt from the pool in one half of the voxels and used in the other.
-- **Guarded**: robust, less any factor with {MOST_OVERLAP:.0%} of its variance in responsive voxels.
-
-A network's response looks like that network's noise happening to follow the task. What is taken for
-noise is subtracted from every voxel that shares the component, which gives null voxels an effect of
-the opposite sign. It has the same sign in every subject, so a group test makes it worse.
+A network's response looks like its noise following the task. Subtracting it gives null voxels an
+opposite effect, alike in every subject. So `denoise` is for trial estimates only.
 """
 
 

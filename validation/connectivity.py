@@ -1,4 +1,10 @@
-"""False positives and recovery of PPI and beta series: `python -m validation.connectivity`."""
+"""False positives and recovery of PPI and beta series: `python -m validation.connectivity`.
+
+Each null design has a random seed. The added response is twice as large in one condition as in the
+other, and has twice the noise's SD. The parcels' designs are shared by all subjects, who have
+GROUP_VOLUMES each. The plain PPI adds only the seed and its products with the task's columns to
+the usual model. Subjects with planted coupling have 3 runs of 150 volumes.
+"""
 
 import os
 import sys
@@ -17,7 +23,7 @@ from validation.page import markdown_table, write_section
 
 DESIGNS, GROUPS, SERIES, GROUP_VOLUMES, PLANTED_SUBJECTS = 40, 20, 200, 600, 12
 DELAY, COUPLING = 1.5, 0.5
-COLUMNS = ["PPI", "with response", "Beta series", "with response", "Plain PPI, with response"]
+COLUMNS = ["PPI", "PPI with response", "Beta series", "Beta series with response", "Plain PPI"]
 
 
 def made_up_events(design: str, seconds: float, rng: np.random.Generator) -> pd.DataFrame:
@@ -115,32 +121,29 @@ def recovery(design: str) -> list[str]:
         ]
         effects = np.array([(each.effect * sign)[sign != 0].mean() for each in found])
         z = (gf.fit_group(found).contrast("mean").z * sign)[sign != 0]
-        cells.append(f"{effects.mean():.2f} ± {effects.std(ddof=1) / len(found) ** 0.5:.2f}")
+        cells.append(f"{effects.mean():.2f}±{effects.std(ddof=1) / len(found) ** 0.5:.2f}")
         cells.append(f"{100 * np.mean(z > 1.96):.0f}")
     return cells
 
 
 def section(rates: dict[tuple[str, str], np.ndarray], missed: list[str]) -> str:
-    rows = [
-        [*names, *(f"{100 * x.mean():.1f} ± {100 * x.std() / len(x) ** 0.5:.1f}" for x in each.T)]
-        for names, each in rates.items()
-    ]
+    rows = []
+    for names, each in rates.items():
+        cells = [f"{x.mean():.1f}±{x.std(ddof=1) / len(x) ** 0.5:.1f}" for x in 100 * each.T]
+        rows.append([", ".join(names), ", ".join(cells[:2]), ", ".join(cells[2:4]), cells[4]])
     header = ["Design", "PPI's slope", "Found, %", "Beta series' Fisher z", "Found, %"]
     return f"""
 ## Connectivity
 
-`python -m validation.connectivity`. Real rest gets a random seed and made-up designs: {DESIGNS}
-a row, or for the parcels {GROUPS}, each shared by 10 subjects with {GROUP_VOLUMES} volumes.
-Figures are the percentage of differences between two conditions rejected at 5%, ± the standard
-error over designs. "With response" adds to seed and targets alike a response that is {DELAY:g} s
-late, twice as large in one condition, and has twice the noise's SD. The plain PPI adds only the
-seed and its products with the task's columns to the usual model. The target is 3–7%.
-Missed: {"; ".join(missed) or "none"}.
+`python -m validation.connectivity` gives the percentage of differences between conditions rejected
+at 5% in real rest, over {DESIGNS} made-up designs ({GROUPS} for parcels, in 10 subjects). Second
+figures, and the plain PPI with no allowance for misfit, add a common response {DELAY:g} s late.
 
-{markdown_table(["Data", "Design", *COLUMNS], rows)}
+{markdown_table(["Data", *COLUMNS[::2]], rows)}
 
-A slope of {COUPLING:g} is planted in {PLANTED_SUBJECTS} simulated subjects with 3 runs of 150
-volumes. "Found" is the share of coupled voxels that the group test finds at p < 0.05.
+Outside 3–7%: {"; ".join(missed) or "none"}.
+With a slope of {COUPLING:g} planted in {PLANTED_SUBJECTS} subjects, the estimates and the coupled
+voxels found at 5% are:
 
 {markdown_table(header, map(recovery, ("block", "event")))}
 """
@@ -160,7 +163,7 @@ def main() -> int:
         for names, each in rates.items():
             print(*names, np.round(100 * each.mean(axis=0), 1), flush=True)
     missed = [
-        f"{name}, {design}, {COLUMNS[2 * (column // 2)]}"
+        f"{name}, {design}, {COLUMNS[column]}"
         for (name, design), each in rates.items()
         for column, rate in enumerate(each.mean(axis=0)[:-1])
         if not 0.03 <= rate <= 0.07

@@ -1,4 +1,8 @@
-"""The family-wise error of a cross-decoding searchlight, where no place has a shared code."""
+"""The family-wise error of a cross-decoding searchlight, where no place has a shared code.
+
+A searchlight runs on two islands of 27 voxels, whose information is weak in half of the studies and
+strong in the rest. Training and test labels are permuted apart, PERMUTATIONS times.
+"""
 
 import argparse
 import sys
@@ -73,11 +77,9 @@ def main():
     text = f"""
 ## Cross-decoding
 
-`python -m validation.cross_decoding` runs a searchlight on two islands of 27 voxels. One tells the
-classes apart only in the training patterns and the other only in the test patterns, weakly in half
-the studies and strongly in the rest, so no code is shared. The table gives the percentage of
-{arguments.studies} studies with any corrected p ≤ 0.05, from {PERMUTATIONS} permutations of each
-side. Its Monte Carlo standard error is {100 * error:.1f}, and its mean {100 * mean:.1f}.
+In `python -m validation.cross_decoding`, one place is informative only in training and another
+only in testing. A searchlight falsely finds a shared code in these percentages
+(±{100 * error:.1f}) of {arguments.studies} studies, by noise; the mean is {100 * mean:.1f}.
 
 {markdown_table(["Design", *NOISES], rows)}
 """

@@ -1,4 +1,9 @@
-"""Decode pure noise, a planted region and the Haxby slice, each from BOLD onwards."""
+"""Decode pure noise, a planted region and the Haxby slice, each from BOLD onwards.
+
+Each null study has 300 volumes at TR 2 s in 200 voxels, with two classes of trials 3–7 s apart.
+Three runs get PERMUTATIONS shuffles of their trials. The simulated brain has 4 runs, 8 mm voxels
+and an effect of 3%, and gets 199 permutations.
+"""
 
 import argparse
 import os
@@ -92,38 +97,32 @@ def report(nulls, regions, real):
             runs,
             f"`{blocks}`" if blocks else "Default",
             f"{count:,}",
-            f"{mean[0]:.3f} ± {error[0]:.3f}",
-            f"{100 * mean[1]:.1f} ± {100 * error[1]:.1f}",
+            f"{mean[0]:.3f}±{error[0]:.3f}",
+            f"{100 * mean[1]:.1f}±{100 * error[1]:.1f}",
             f"{100 * mean[2]:.0f}",
         ]
         for (order, runs, blocks, _), (mean, error, count) in zip(NULLS, nulls, strict=True)
     ]
     header = ["Order", "Runs", "`blocks`", "Studies", "Accuracy", "Rejected, %", "Notice, %"]
     places = {
-        "pattern": "In the region with class patterns",
-        "face": "In the face region",
-        "house": "In the house region",
-        "shared": "In the region that responds equally to both",
+        "pattern": "Region with class patterns",
+        "face": "Face region",
+        "house": "House region",
+        "shared": "Region responding equally",
         "beyond": "Touching no informative voxel",
     }
     spheres = [[places[name], f"{len(found):,}", found.sum()] for name, found in regions.items()]
     text = f"""
 ## Decoding
 
-`python -m validation.decoding` runs `fit_trials` and `decode` with their defaults.
-
-Each null study is 300 volumes of pure noise at TR 2 s in 200 voxels, with two classes of trials
-3–7 s apart, so chance is 0.5. Three runs get {PERMUTATIONS} permutations, and six get
-all 63 swaps of their classes, which can reject at most 3.1%. Tests are at 5%, and ± is the
-Monte Carlo standard error. The last column counts the notice that the order is not random.
+`python -m validation.decoding` runs the default `fit_trials` and `decode` on noise, with two
+classes and tests at 5%. The last column counts the notice that the order is not random.
 
 {markdown_table(header, noise)}
 
-Fixed is A B A B, and blocked is all of one class and then all of the other. Shuffling trials is
-valid only for a random order, as the last row shows by insisting on it.
-
-A searchlight of {RADIUS:g} mm on a simulated brain (4 runs, 8 mm voxels, effect 3%,
-199 permutations):
+Fixed is A B A B, and blocked is one class and then the other. Six such runs swap their classes,
+which can reject at most 3.1%; the last row insists on shuffling trials.
+A searchlight of {RADIUS:g} mm on a simulated brain finds:
 
 {markdown_table(["Spheres", "Number", "Corrected p ≤ 0.05"], spheres)}
 """
@@ -132,8 +131,7 @@ A searchlight of {RADIUS:g} mm on a simulated brain (4 runs, 8 mm voxels, effect
         for shift, (eight, pair) in real.items()
     ]
     of_haxby = f"""
-The Haxby slice, with 999 permutations. For eight classes chance is 0.125, and the standard error
-is about 0.05.
+On the Haxby slice, with 999 permutations and a standard error of about 0.05:
 
 {markdown_table(["Onset shift", "Eight classes", "Face against house", "Its p"], rows)}
 """

@@ -108,16 +108,16 @@ def main() -> int:
     every = [missed, *np.ravel(list(rates.values()))]
     limit = stats.binom.isf(0.05 / len(every), count, ALPHA) / count
     rows = [[name, *(f"{rate:.1%}" for rate in row)] for name, row in rates.items()]
-    text = f"""### Families, small volumes, conjunctions and bounds
+    text = f"""
+### Families, small volumes, conjunctions and bounds
 
-The share of {count:,} simulated groups of {SUBJECTS} with any false finding at a level of 5%, on a
-mesh of {SIDE**2} vertices whose areas differ tenfold (`python -m validation.families`).
-Chance allows up to {limit:.1%}.
+`python -m validation.families` gives the share of {count:,} simulated groups of {SUBJECTS} with any
+false finding at 5%, on an uneven mesh of {SIDE**2} vertices. Chance allows {limit:.1%}.
 
 {markdown_table(["Family", *METHODS], rows)}
 
-With an effect of 1.2 SD in a patch, all bounds on the active share of clusters and of the rest of
-the map were true in {1 - missed:.1%} of groups. The patch's own bound averaged {share:.0%}.
+With an effect of 1.2 SD in a patch, all bounds on active shares were true in {1 - missed:.1%} of
+groups, and the patch's averaged {share:.0%}.
 """
     print(text)
     write_section("families", text)

@@ -1,4 +1,8 @@
-"""False positives and power of group models: `python -m validation.group`."""
+"""False positives and power of group models: `python -m validation.group`.
+
+Each subject's variance is log-normal with a median of 1, and is estimated on FIRST_LEVEL_DOF
+degrees of freedom. Tests are two-sided.
+"""
 
 import argparse
 import sys
@@ -92,29 +96,25 @@ def report(null, found, others, studies):
         for subjects, own in null.groupby("subjects")
     ]
     powers = [
-        [row.subjects, row.between, row.spread, percent(row.ols), percent(row.mixed)]
-        for row in found.itertuples()
+        [subjects, *(f"{percent(row.ols)}, {percent(row.mixed)}" for row in own.itertuples())]
+        for subjects, own in found.groupby("subjects")
     ]
+    settings = dict.fromkeys(f"{row.between}, {row.spread}" for row in found.itertuples())
     designs = [[name, *map(percent, rates)] for name, *rates in others]
     return f"""
 ## Group models
 
-`python -m validation.group` simulates {studies:,} studies for each setting, so a rate near 5% has a
-standard error of {100 * np.sqrt(0.05 * 0.95 / studies):.2f} points. Each subject's variance is
-log-normal with a median of 1, and is estimated on {FIRST_LEVEL_DOF} degrees of freedom.
-
-Percent of true nulls rejected by the one-sample test at a two-sided 5%. Each range is over
-between-subject variances of 0, 0.25, 1 and 4, and log-variance SDs of 0.5, 1 and 1.5. The limits
-are 6% for OLS and 7% for mixed effects.
+`python -m validation.group` simulates {studies:,} studies for each setting. These percentages of
+true nulls are rejected at 5% by the one-sample test, over between-subject variances of 0–4 and SDs
+of subjects' log variances of 0.5–1.5. The limits are 6% and 7%.
 
 {markdown_table(["Subjects", "OLS (default)", "Mixed effects"], ranges)}
 
-Power in percent, for an effect of twice the standard error of the plain mean.
+Power of OLS, then mixed effects, for an effect of two standard errors, by that variance and SD:
 
-{markdown_table(["Subjects", "Between variance", "Log-variance SD", "OLS", "Mixed"], powers)}
+{markdown_table(["Subjects", *settings], powers)}
 
-Percent of true nulls rejected in other designs. The between-subject variance is 9 in the group of
-8 and 1 in the rest. The third session's noise has three times the SD of the others.
+False positives where the group of 8, or the third session, has three times the others' SD:
 
 {markdown_table(["Design", "Default", "Mixed effects", "With `equal_variances`"], designs)}
 """

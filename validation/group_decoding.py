@@ -1,4 +1,7 @@
-"""Decode between subjects and test groups, on subjects who are simulated from BOLD onwards."""
+"""Decode between subjects and test groups, on subjects who are simulated from BOLD onwards.
+
+Each subject has three runs of 64 voxels, and studies are drawn from their `fit_trials` patterns.
+"""
 
 import argparse
 import sys
@@ -119,7 +122,7 @@ def report(count, studies, of_between, of_null, of_planted):
     rows = [
         [
             BETWEEN[name],
-            f"{f[:, 0].mean():+.3f} ± {error(f[:, 0]):.3f}",
+            f"{f[:, 0].mean():+.3f}±{error(f[:, 0]):.3f}",
             f"{100 * f[:, 1].mean():.1f}",
         ]
         for name, f in of_between.items()
@@ -137,22 +140,17 @@ def report(count, studies, of_between, of_null, of_planted):
     return f"""
 ## Decoding in groups
 
-`python -m validation.group_decoding` simulates {count} subjects of noise, each with three runs
-of 64 voxels, and draws its studies from their `fit_trials` patterns. Tests are at 5%.
-
-Between subjects, each row is {studies} studies with no effect to find. Confounds are named as
-covariates.
+`python -m validation.group_decoding` draws studies from {count} subjects of noise, and tests at 5%.
+Between subjects, each row is {studies} studies, with confounds named as covariates.
 
 {markdown_table(["Study", "Score − chance", "Rejected, %"], rows)}
 
-Of {GROUPS:,} groups of {GROUP},
-with {PERMUTATIONS} permutations each, these percentages reject:
+Of {GROUPS:,} groups of {GROUP}, with {PERMUTATIONS} permutations each, these percentages reject:
 
 {markdown_table(["Test", "4 regions and the mask", "64 spheres"], nulls)}
 
-Rates outside 3–7%: {missed or "none"}.
-
-With a code in one region, in a share of the population ({GROUPS // 5} groups each):
+Outside 3–7%: {missed or "none"}.
+With a code planted in a share of the population ({GROUPS // 5} groups each):
 
 {markdown_table(["Share", "Estimate", "Lower bound", "Bound too high, %", "Majority, %"], shares)}
 """

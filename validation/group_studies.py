@@ -141,21 +141,18 @@ def main():
     text = f"""
 ## Planned group tests
 
-`python -m validation.group_studies`. Percent of {given.studies:,} true nulls rejected at 5% by F
-tests within 6, 12 and 40 subjects, for 3, 8, 2×3 and 3×8 cells. The limit is 6%. The plain F, which
-assumes sphericity, is for comparison.
+`python -m validation.group_studies`. F tests within 6–40 subjects and 3–24 cells reject these
+percentages of {given.studies:,} true nulls at 5%. The limit is 6%; the plain F assumes sphericity.
 
 {markdown_table(["Errors", *tests.values()], rows)}
 
-- A conjunction of two effects, of which one is absent and the other has a Cohen's d of 0.5, 1 or 3,
-  rejects {span(both)}% at a two-sided 5%.
-- Groups of 2 to 4 against 54, with the same or three times the SD, reject {span(few, 2)}% at 0.1%.
+- A conjunction of an absent effect and one with Cohen's d of 0.5–3 rejects {span(both)}%.
+- Groups of 2–4 against 54, with up to three times the SD, reject {span(few, 2)}% at 0.1%.
 - With sites as `blocks`, 8 subjects with twice the SD against 22 have a family-wise error of
   {blocked:.1%} in {given.studies // 10:,} studies.
 
-**From scans to a corrected map.** Each of {given.designs} made-up block and event designs is fitted
-with the defaults to the resting scans of {len(scans)} HCP subjects (360 parcels). The table has the
-share in which the group test finds anything. An error rate of 5% gives {low:.1%} to {high:.1%}.
+From the resting scans of {len(scans)} subjects (HCP parcels), the group test finds something in
+these shares of {given.designs} made-up designs. Chance gives {low:.1%}–{high:.1%}.
 
 {markdown_table(["Contrast", "Sign flips, maximum", "Bonferroni", "FDR"], findings)}
 """

@@ -1,4 +1,10 @@
-"""The learnt response and shared noise in trial estimates: python -m validation.learnt_trials"""
+"""The learnt response and shared noise in trial estimates: python -m validation.learnt_trials
+
+In `fast` and `slow`, responses peak at 3.5–7.5 s and 40% of the noise is shared; `plain` has
+neither. GLMsingle is type D with its defaults, and uses the labels. The planted network is the
+fifth of voxels most like a random seed. In noise SDs, its classes' peaks are 1 and 2 (positive),
+0.25 and 0.75 (weak), or ±0.5 (opposite).
+"""
 
 import os
 import sys
@@ -99,27 +105,25 @@ def section(sims: dict, real: dict, rest: dict[str, pd.DataFrame]) -> str:
         [f"Haxby, shifted {shift} s, accuracy", *(f"{a:.2f}" for a in found), ""]
         for shift, found in real.items()
     ]
-    spread = [[name, *(f"{a:.2f}" for a in found.mean())] for name, found in rest.items()]
-    header = ["Response", "Inside, neither", "Outside, neither", "Inside, both", "Outside, both"]
-    header += ["Inside, local", "Outside, local"]
+    spread = [
+        [name, *(f"{a:.2f}, {b:.2f}" for a, b in found.mean().to_numpy().reshape(-1, 2))]
+        for name, found in rest.items()
+    ]
     error = max(found.sem().max() for found in rest.values())
-    return f"""## The learnt response and shared noise in trial estimates
+    return f"""
+## The learnt response and shared noise in trial estimates
 
-`python -m validation.learnt_trials` fits `ridge` with and without each. r is the mean correlation
-with the true amplitudes in three simulated subjects, on which the method was also developed. In
-`fast` and `slow`, responses peak at 3.5–7.5 s and 40% of the noise is shared; `plain` has neither.
-GLMsingle (type D, its defaults) uses the labels. The Haxby slice has eight classes, and a standard
-error of about 0.04.
+`python -m validation.learnt_trials` fits `ridge` with and without each. r is with the true
+amplitudes in three simulated subjects, on which the method was also developed. Haxby's accuracy
+for eight classes has a standard error of about 0.04.
 
 {markdown_table(["Data", *VARIANTS, "GLMsingle"], rows)}
 
-A response that is taken for noise is subtracted from other voxels, where it can be decoded. So two
-classes were planted in a network (the fifth of voxels most like a random seed) in four sets of real
-rest, with {DESIGNS} designs each, and decoded inside and outside it. Chance is 0.5, and standard
-errors are at most {error:.2f}. In noise SDs, the classes' peaks are 1 and 2 (positive), 0.25 and
-0.75 (weak), or ±0.5 (opposite). Analyses that localise use the local estimates.
+A response that is taken for noise spreads to other voxels. So two classes are planted in a network
+of real rest ({4 * DESIGNS} designs), and decoded inside it, then outside (±{error:.2f} at most).
+Analyses that localise use the local estimates.
 
-{markdown_table(header, spread)}
+{markdown_table(["Response", "Neither", "Both", "Local"], spread)}
 """
 
 

@@ -1,6 +1,12 @@
-"""Calibration and power of the default noise model: `python -m validation.noise`."""
+"""Calibration and power of the default noise model: `python -m validation.noise`.
+
+t is two-sided, for `a` and `a - b`, and F tests both conditions. nilearn runs its default AR(1)
+model on up to 1,000 of the series, and on PEER_DESIGNS of the simulated designs. The noise model
+assumes none of the simulated forms. Power and coverage are measured in the single-run cells.
+"""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -100,12 +106,16 @@ def span(cells: pd.DataFrame, measure: str, index: int, digits: int) -> str:
 
 
 def rate_columns(describe) -> list[str]:
-    return [describe(test, level, 1 + level) for test in ("t", "F", "nilearn") for level in (0, 1)]
+    return [f"{describe(test, 0, 1)}, {describe(test, 1, 2)}" for test in ("t", "F", "nilearn")]
+
+
+def short_name(name: object) -> str:
+    return re.sub(r" volumes|(?<=, )(24|10%) ", "", str(name))
 
 
 def synthetic_table(cells: pd.DataFrame, by: str) -> str:
     rows = [
-        [name, *rate_columns(lambda *column, group=group: span(group, *column))]
+        [short_name(name), *rate_columns(lambda *column, group=group: span(group, *column))]
         for name, group in cells.groupby(by, sort=False)
     ]
     return markdown_table([by.capitalize(), *RATE_HEADER], rows)
@@ -123,18 +133,19 @@ def recovery_table(cells: pd.DataFrame) -> str:
 
 def real_table(cells: pd.DataFrame) -> str:
     def with_error(cell: dict, test: str, level: int, digits: int) -> str:
-        return (
-            f"{100 * cell[test][level]:.{digits}f} ± {100 * cell[f'{test} se'][level]:.{digits}f}"
-        )
+        return f"{100 * cell[test][level]:.{digits}f}±{100 * cell[f'{test} se'][level]:.{digits}f}"
 
     rows = [
-        [cell["noise"], cell["setting"], *rate_columns(lambda *c, cell=cell: with_error(cell, *c))]
+        [
+            f"{cell['noise'].partition(':')[0]}, {cell['setting']}",
+            *rate_columns(lambda *c, cell=cell: with_error(cell, *c)),
+        ]
         for cell in cells.to_dict("records")
     ]
-    return markdown_table(["Data", "Design", *RATE_HEADER], rows)
+    return markdown_table(["Data", *RATE_HEADER], rows)
 
 
-RATE_HEADER = ["t, 5%", "t, 0.1%", "F, 5%", "F, 0.1%", "nilearn t, 5%", "nilearn t, 0.1%"]
+RATE_HEADER = ["t", "F", "nilearn's t"]
 
 
 def draw(cells: pd.DataFrame, path: Path) -> None:
@@ -174,45 +185,35 @@ def section(synthetic: pd.DataFrame, real: pd.DataFrame) -> str:
     return f"""
 ## First-level p-values
 
-`python -m validation.noise`. Figures are the percentage of true nulls rejected with default
-settings. t is two-sided, for `a` and `a - b`; F tests both conditions. nilearn runs its default
-AR(1) model on the same designs, on up to 1,000 of the series.
+`python -m validation.noise` gives the percentage of true nulls rejected at 5%, then at 0.1%, by
+the defaults and by nilearn's AR(1).
 
 ![False positives of glmfmri and nilearn](figures/noise.png)
 
-### Real resting data
-
-Each subject is fitted with {REAL_DESIGNS} random designs of each kind, so every effect is false.
-Errors are standard errors over designs. The target is 3.5–6.5% and at most 0.3%.
-The data are from the WU-Minn Human Connectome Project, through neurolib, and from ABIDE, through
-fMRIscrub.
+**Real rest** gets {REAL_DESIGNS} random designs of each kind for each subject. The target is
+3.5–6.5% and at most 0.3%.
 
 {real_table(real)}
 
-### Simulated noise
-
-Every noise is run in every setting, on {DESIGNS} random designs of {SERIES:,} series
-({PEER_DESIGNS} of the designs for nilearn).
-Entries give the range over settings, then over noises. One cell's Monte Carlo error is about
-{errors[0]:.2f} at 5% and {errors[1]:.2f} at 0.1%. The target is 4–6% and at most 0.2%,
-or 3.5–6.5% and 0.3% for 1/f and respiratory noise. The model assumes none of these forms.
+**Simulated noise** of each kind is run in each setting, on {DESIGNS} designs of {SERIES:,} series.
+Ranges are over cells, whose standard errors are about {errors[0]:.2f} and {errors[1]:.2f}. The
+target is 4–6% and 0.2%, or as above for the last two noises.
 
 {synthetic_table(synthetic, "noise")}
 
+Settings give the TR and volumes; some have 24 confounds, or 10% of volumes censored.
+
 {synthetic_table(synthetic, "setting")}
 
-Voxels borrow strength from one another, so the rate is less exact for unusual ones. Where ρ runs
-from 0 to 0.7, the eighth of voxels with ρ = 0.7 reject {span(mixed, "last of eight", 0, 1)}% at 5%.
+Voxels borrow strength, so unusual ones are less exact: where ρ runs from 0 to 0.7, those with 0.7
+reject {span(mixed, "last of eight", 0, 1)}%.
 
-### Power
-
-The planted effect is the one that GLS with the true covariance finds 80% of the time at two-sided
-p < 0.05. The target is 90% of that power at 100 volumes and 95% from 300, with 94–96% coverage.
-Ranges are over the single-run cells above.
+**Power** is for an effect that GLS with the true covariance finds 80% of the time. The target is
+90% of that at 100 volumes and 95% from 300, with 94–96% coverage.
 
 {recovery_table(synthetic)}
 
-Cells that miss a target: {" / ".join(missed) or "none"}.
+Missed: {" / ".join(missed) or "none"}.
 """
 
 

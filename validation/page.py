@@ -8,8 +8,8 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+    top, *body = ("| " + " | ".join(map(str, line)) + " |" for line in (header, *rows))
+    return "\n".join([top, "|---" * len(header) + "|", *body])
 
 
 def write_section(name: str, markdown: str, page: Path = DOCS / "validation.md") -> None:

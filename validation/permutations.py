@@ -3,6 +3,9 @@
     python -m validation.permutations [--studies N] [--only WORD]
 
 The real maps are those of Wager et al. (2008), under GLMFMRI_TEST_DATA.
+
+They are thinned 3×3×2-fold, and keep their missing values. Simulated maps are smooth, and have
+missing slices. So few rearrangements as PERMUTATIONS make 5% attainable exactly.
 """
 
 import argparse
@@ -148,19 +151,18 @@ def main() -> int:
             scheme, counts = false_studies(*design, studies, number * studies)
             rows.append([name, scheme, *map(cell, counts)])
             print(*rows[-1], sep=" | ", flush=True)
-    spans = [f"{low / studies:.1%} to {high / studies:.1%}" for low, high in (single, joint)]
-    text = f"""## Family-wise error of permutation tests
+    spans = [f"{low / studies:.1%}–{high / studies:.1%}" for low, high in (single, joint)]
+    text = f"""
+## Family-wise error of permutation tests
 
-The share of {studies:,} null studies in which any voxel has a two-sided family-wise p ≤ {ALPHA}
-(`python -m validation.permutations`). Each study has {PERMUTATIONS} random rearrangements,
-which makes 5% attainable exactly, and forms clusters at p = {FORMING_P}. Simulated maps have
-{"×".join(map(str, SHAPE))} voxels, a FWHM of {FWHM_VOXELS} voxels and missing slices. The real ones
-are the 30 maps of Wager et al. (2008), thinned 3×3×2-fold, with their missing values.
+`python -m validation.permutations` gives the share of {studies:,} null studies with any two-sided
+finding at {ALPHA:.0%}, with clusters formed at p = {FORMING_P}. Maps are simulated, or the 30 of
+Wager et al. (2008).
 
 {markdown_table(["Design", "Scheme", *TESTS.values()], rows)}
 
-† is outside the 95% binomial interval, {spans[0]}, as chance alone puts about 1 in 20.
-†† is outside the interval that holds all {cells} rates together with 95%, {spans[1]}, and fails.
+† is outside {spans[0]}, as 1 in 20 are by chance. †† would fail: outside {spans[1]}, which holds
+all {cells} rates with 95%.
 """
     if not given.only:
         write_section("permutations", text)

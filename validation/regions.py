@@ -62,26 +62,24 @@ def null_group(seed: int) -> dict[str, list[bool]]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--subjects", type=int, default=200)
-    parser.add_argument("--studies", type=int, default=600)
+    parser.add_argument("--studies", type=int, default=1500)
     asked = parser.parse_args()
     warnings.simplefilter("ignore", gf.GlmfmriWarning)
     effects = np.array([functional(seed) for seed in range(asked.subjects)])
     means, errors = effects.mean(axis=0), stats.sem(effects)
-    same, other, circular = (f"{m:.3f} ± {e:.3f}" for m, e in zip(means, errors, strict=True))
+    same, other, circular = (f"{m:.3f}±{e:.3f}" for m, e in zip(means, errors, strict=True))
     found = [null_group(seed) for seed in range(asked.studies)]
     rates = {name: np.mean([each[name] for each in found], axis=0) for name in found[0]}
     limit = stats.binom.isf(0.05 / len(rates), asked.studies, ALPHA) / asked.studies
     rows = [[name, f"{false:.1%}", f"{1 - missed:.1%}"] for name, (false, missed) in rates.items()]
-    text = f"""## Regions
+    text = f"""
+## Regions
 
-`python -m validation.regions`
-
-In {asked.subjects} subjects with two or three runs of correlated noise, the best {BEST} of
-{VOXELS} voxels for `a - b` have a mean effect (± its standard error) of {same} for `a - b` and
-{other} for `a`. Chosen on the runs that are measured, they would have {circular}.
-
-Of {asked.studies} null groups of {SUBJECTS} with {REGIONS} regions,
-chance allows up to {limit:.1%} to have a finding at 5%:
+`python -m validation.regions`. In {asked.subjects} subjects of noise, the functional region of the
+best {BEST} of {VOXELS} voxels for `a - b` has a mean effect of {same}, and {other} for `a`.
+Chosen on the measured runs it would have {circular}.
+Of {asked.studies:,} null groups of {SUBJECTS} with {REGIONS} regions, chance allows {limit:.1%} a
+finding at 5%:
 
 {markdown_table(["Test", "Any region found", "95% intervals that hold 0"], rows)}
 """

@@ -1,4 +1,11 @@
-"""Calibration and power of `hrf="auto"`: `python -m validation.response`."""
+"""Calibration and power of `hrf="auto"`: `python -m validation.response`.
+
+Where a fifth of the voxels respond, at t = 6 and up to 6 s early or late, false positives are
+counted in the others; "equal responses" is `a - b` in that fifth. Rest that is cut into runs gets
+half as many designs. Groups are drawn from the fits, and data that a group must use twice get a
+random sign. Mixed effects are conservative when subjects do not differ, so only their upper limits
+count. Power is counted in the delayed voxels alone.
+"""
 
 import os
 import sys
@@ -58,7 +65,7 @@ def power_row(rest: Rest, missed: list[str]) -> list[str]:
     mean, row = 100 * sum(draws) / len(draws), [rest.name]
     for case, title in (DELAYED | {"canonical": "canonical"}).items():
         (before, _), (after, size) = mean[case, "spm"], mean[case, "auto"]
-        row.append(f"{before:.0f} → {after:.0f} ({size:.0f})")
+        row.append(f"{before:.0f}→{after:.0f} ({size:.0f})")
         if after < (before - 8 if case == "canonical" else 90) or abs(size - 100) > 15:
             missed.append(f"{rest.name} (power, {title})")
     return shown(row)
@@ -76,7 +83,7 @@ def task_rows(folder: Path, missed: list[str]) -> list[list[str]]:
         counts = []
         for spec in task.contrasts:
             before, after = discoveries(fixed.contrast(spec)), discoveries(learnt.contrast(spec))
-            counts.append(f"`{spec}` {before:,} → {after:,}")
+            counts.append(f"`{spec}` {before:,}→{after:,}")
             if after < max(0.9 * before, task.least_counts.get(spec, 0)):
                 missed.append(f"{task.name} ({spec})")
         rows.append(
@@ -112,32 +119,24 @@ def main() -> int:
     section = f"""
 ## The learnt response
 
-`python -m validation.response` measures `hrf="auto"`.
-
-**False positives**, in percent at p < 0.05 and p < 0.001, over {2 * DESIGNS} made-up
-block and event designs on each set of real rest (half as many when it is cut into runs). The target
-is 3.5–6.5 and at most 0.25. Where a fifth of the voxels respond, at t = 6 and up to 6 s early or
-late, the others are counted; "equal responses" is `a - b` in that fifth. Groups of
-{GROUP_SIZE} are drawn from the fits, and data that a group must use twice get a random sign. Mixed
-effects are conservative when subjects do not differ, so only their upper limits count. The last
-column is how often a subject's curve was learnt from noise alone.
+`python -m validation.response` measures `hrf="auto"`. **False positives** are percentages at 5%,
+then 0.1%, over {2 * DESIGNS} made-up designs on real rest, and in groups of {GROUP_SIZE}.
+The target is 3.5–6.5 and at most 0.25. "Learnt" is how often noise alone gave a curve.
 
 {markdown_table(["Data", *RATES.values(), "Learnt"], calibration)}
 
-**Power** in percent at p < 0.001, canonical → learnt, with the learnt effect as a percentage of the
-true one. A fifth of the voxels respond, in {POWER_DESIGNS} event designs. Only the delayed ones are
-counted, at t = 6 under the right model; "a few" is 13% of the responding voxels. The targets are
-90% with the size within 15%, and at most 8 points lost from about 80% where the canonical response
-is right.
+**Power** at p < 0.001 is canonical→learnt (with the effect as a percentage of the truth), for
+delayed responses of t = 6 in {POWER_DESIGNS} event designs. "A few" is 13% of the responding
+voxels. The targets are 90% with the size within 15%, and at most 8 points lost in the last column.
 
 {markdown_table(["Data", *DELAYED.values(), "Canonical"], powers)}
 
-**Real tasks**, with onsets as published. The effect maps of the two MSC runs, fitted apart,
-correlate at {fixed} with the canonical response and {learnt} with the learnt one.
+**Real tasks** have their published onsets. The two MSC runs' effect maps correlate at
+{fixed}→{learnt}.
 
-{markdown_table(["Data", "Latency (s)", "Voxels at FDR 5%, canonical → learnt"], tasks)}
+{markdown_table(["Data", "Latency (s)", "Voxels at FDR 5%"], tasks)}
 
-Missed targets: {"; ".join(missed) or "none"}.
+Missed: {"; ".join(missed) or "none"}.
 """
     write_section("response", section)
     return int(bool(missed))

@@ -1,4 +1,9 @@
-"""False positives with uneven sample times or filtered data: `python -m validation.sampling`."""
+"""False positives with uneven sample times or filtered data: `python -m validation.sampling`.
+
+Each schedule has blocks and events in four noises, whose correlation is exponential (3 s or 10 s),
+Gaussian or respiratory, plus white. Each filter is applied to white, AR(1) plus white and 1/f
+noise, with periodic 20 s blocks, random blocks and events.
+"""
 
 import json
 import os
@@ -143,8 +148,8 @@ def row(name: str, cells: list[np.ndarray]) -> tuple[list[str], bool]:
     """The table's row, and whether it meets the target."""
     rates, texts = np.array(cells), [name]
     for test in (0, 1):
-        texts.append(f"{100 * rates[:, test, 0].min():.1f}–{100 * rates[:, test, 0].max():.1f}")
-        texts.append(f"{100 * rates[:, test, 1].mean():.2f}")
+        usual, strict = 100 * rates[:, test].T
+        texts.append(f"{usual.min():.1f}–{usual.max():.1f}, {strict.mean():.2f}")
     print(*texts, np.round(100 * rates[:, 0, 0], 1), flush=True)
     return texts, all(within(test, OTHER_TARGET) for cell in cells for test in cell)
 
@@ -155,22 +160,20 @@ def main() -> int:
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as scratch:
         rows = [row(name, schedule_cells(t, Path(scratch), rng)) for name, t in SCHEDULES.items()]
-    rows += [row(f"High-passed: {name}", filter_cells(f, rng)) for name, f in FILTERS.items()]
-    rows.append(row("High-passed at 0.02 Hz: both ABIDE slices", real_cells(Path(folder), rng)))
-    header = ["Data", "t, 5%", "t, 0.1%", "F, 5%", "F, 0.1%"]
+    rows += [row(name, filter_cells(f, rng)) for name, f in FILTERS.items()]
+    rows.append(row("All filters, ABIDE", real_cells(Path(folder), rng)))
+    header = ["Data", "t", "F"]
     missed = [texts[0] for texts, met in rows if not met]
     section = f"""
 ## Uneven sampling and filtered data
 
-`python -m validation.sampling`. Percent of true nulls rejected: the range over cells at 5%, and the
-mean at 0.1%. A simulated cell has {DESIGNS} designs of {SERIES:,} series. Each schedule has blocks
-and events in four noises, whose correlation is exponential (3 s or 10 s), Gaussian or respiratory,
-plus white. Each filter is applied at 0.01 and 0.02 Hz to {VOLUMES} volumes of white, AR(1) plus
-white and 1/f noise at TR {TR:g}, with periodic 20 s blocks, random blocks and events.
+`python -m validation.sampling` tries five schedules, and five high-pass filters at 0.01 and
+0.02 Hz. Figures are percentages of true nulls rejected: at 5% the range over noises and designs,
+each with {DESIGNS * SERIES:,} series, and at 0.1% the mean.
 
 {markdown_table(header, [texts for texts, _ in rows])}
 
-Rows with a cell outside 3.5–6.5% or above 0.3%: {" / ".join(missed) or "none"}.
+Outside 3.5–6.5% or above 0.3%: {" / ".join(missed) or "none"}.
 """
     write_section("sampling", section)
     return int(bool(missed))

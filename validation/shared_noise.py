@@ -54,9 +54,9 @@ def row(name: str, subjects: Iterable[Sequence[RunFit]], voxels: slice = slice(N
     error = found[:, 1, 0].std(ddof=1) / np.sqrt(len(found))
     texts = [
         name,
-        f"{apart[0]:.1f} → {shared[0]:.1f} ± {error:.1f}",
-        f"{apart[1]:.2f} → {shared[1]:.2f}",
-        f"{apart[2]:.0f} → {shared[2]:.0f}",
+        f"{apart[0]:.1f}→{shared[0]:.1f}±{error:.1f}",
+        f"{apart[1]:.2f}→{shared[1]:.2f}",
+        f"{apart[2]:.0f}→{shared[2]:.0f}",
         f"{np.expm1(shared[3] - apart[3]):+.0%}",
     ]
     print(*texts, flush=True)
@@ -121,18 +121,17 @@ def main() -> int:
     rng = np.random.default_rng(0)
     of_haxby, (apart, shared) = haxby(Path(folder), rng)
     rows = [*rest_rows(Path(folder), rng), of_haxby, simulated(rng)]
-    header = ["Data", "Rejected at 5%", "At 0.1%", "Degrees of freedom", "Variance"]
+    header = ["Data", "t rejects at 5%", "At 0.1%", "Degrees of freedom", "Variance"]
     section = f"""
 ## Runs that share their noise
 
-`python -m validation.shared_noise` fits made-up blocks and events, with each run's noise model
-alone → shared. Rates are in percent, for two-sided t, and ± is the standard error over designs.
+`python -m validation.shared_noise` fits made-up designs, with each run's noise model alone→shared.
 
 {markdown_table(header, [texts[:-1] for texts in rows])}
 
 Haxby's own `house - face` goes from {apart:.0f} to {shared:.0f} degrees of freedom, short of the
-target of twice as many. Its voxels' spectra differ widely, and each run has only about 8 degrees of
-freedom at that contrast's frequencies.
+target of twice as many: its voxels' spectra differ widely, and each run has only about 8 at that
+contrast's frequencies.
 """
     write_section("shared_noise", section)
     return int(not all(texts[-1] for texts in rows))

@@ -3,8 +3,14 @@
     python -m validation.similarity
 
 Each simulated subject has many independent regions, so one set of subjects gives many null groups.
+
+Subjects have RUNS runs of VOLUMES volumes of autocorrelated noise that is shared within regions.
+All six conditions evoke the same pattern. Unbalanced runs have 1 to 6 trials of a condition, and
+each lacks one. Corrected tests are over FAMILY regions. Encoding models have convolved features and
+the same noise; himalaya's `RidgeCV` gets the same folds, and 25 penalties for each voxel.
 """
 
+import sys
 import warnings
 
 import numpy as np
@@ -15,10 +21,12 @@ from scipy import signal, stats
 import glmfmri as gf
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.permutation import Permutable, permutation_test
+from glmfmri.similarity.compare import Comparer
+from glmfmri.similarity.distances import Pairs
 from validation.page import markdown_table, write_section
 
 SUBJECTS, REGIONS, VOXELS, RUNS, VOLUMES, TR = 12, 1000, 12, 4, 100, 2.0
-FAMILY = 4
+FAMILY, LOW, HIGH = 4, 0.03, 0.07
 SIZES = dict(zip("abcdef", [0, 1, 2, 4, 6, 7], strict=True))
 MODELS = ["size", "kind"]
 MEASURES = {
@@ -80,49 +88,60 @@ def familywise(scores: pd.DataFrame, model: str, rng: np.random.Generator) -> fl
     return float(np.mean(rejected))
 
 
-def similarity(rng: np.random.Generator) -> str:
-    rows, means = [], []
-    for design, balanced in {"Balanced": True, "Unbalanced": False}.items():
+def similarity(rng: np.random.Generator, missed: list[str]) -> str:
+    cells: dict[str, list[str]] = {name: [] for name in MEASURES}
+    means = []
+    for design, balanced in {"balanced": True, "unbalanced": False}.items():
         for name, results in analyse(rng, REGIONS, balanced, 0).items():
             group = gf.rsa_group(results, permutations=19)
             rates = (group.tests["p"] <= 0.05).groupby(group.tests["model"]).mean()
             between = (group.differences["p"] <= 0.05).mean()
-            found = [
-                rates.get("distance"),
-                rates[MODELS].mean(),
-                familywise(group.scores, "size", rng),
-            ]
-            cells = ["" if pd.isna(rate) else f"{rate:.1%}" for rate in (*found, between)]
-            rows.append([design, name, *cells])
-            if name == "Crossnobis, Spearman":
+            found = [*rates[MODELS], familywise(group.scores, "size", rng), between]
+            found = [rate for rate in found if pd.notna(rate)]
+            cells[name].append(", ".join(f"{100 * rate:.1f}" for rate in found))
+            if not MEASURES[name]:
                 distances = group.scores.query("model == 'distance'")["score"]
-                means.append(f"{distances.mean():.4f} ± {distances.sem():.4f} ({design.lower()})")
+                mean, error = distances.mean(), distances.sem()
+                means.append(f"{mean:.4f}±{error:.4f} in {design} runs ({rates['distance']:.1%})")
+                found.append(rates["distance"])
+                if abs(mean) > 3 * error:
+                    missed.append(f"mean distance, {design}")
+            if not all(LOW <= rate <= HIGH for rate in found):
+                missed.append(f"{name}, {design}")
     group = gf.rsa_group(analyse(rng, 20, False, 0.3)["Crossnobis, Spearman"])
     planted = group.tests.groupby("model")[["mean", "lower_ceiling", "upper_ceiling"]].mean()
-    size = planted.loc["size"]
-    header = [
-        "Runs",
-        "Distance and comparison",
-        "Mean distance",
-        "A model",
-        "Corrected",
-        "Two models",
-    ]
-    return (
-        f"Groups of {SUBJECTS} subjects go from {RUNS} runs of autocorrelated, spatially shared "
-        f"noise through `fit_trials`, `rsa` and `rsa_group`, in {REGIONS:,} regions of {VOXELS} "
-        "voxels. All "
-        "6 conditions evoke the same pattern. Unbalanced runs have 1 to 6 trials of a "
-        "condition, and "
-        f"each lacks one. Distances average {' and '.join(means)}, with standard errors. "
-        "The table "
-        f"gives rejections at 5%; corrected tests are over {FAMILY} regions.\n\n"
-        f"{markdown_table(header, rows)}\n\n"
-        f"With a geometry planted in unbalanced runs, its model scores {size['mean']:.2f}, "
-        "the noise "
-        f"ceiling is {size['lower_ceiling']:.2f}–{size['upper_ceiling']:.2f}, and another model "
-        f"scores {planted.loc['kind', 'mean']:.2f}."
-    )
+    (score, lower, upper), other = planted.loc["size"], planted.loc["kind", "mean"]
+    if score < max(lower, other):
+        missed.append("planted geometry")
+    rows = [[name, *each] for name, each in cells.items()]
+    return f"""\
+`python -m validation.similarity` takes {SUBJECTS} subjects from scans to `rsa_group`, in
+{REGIONS:,} regions where conditions do not differ. Cells give the percentage rejected at 5% for
+each of two models, for the first corrected over regions, and for their difference.
+
+{markdown_table(["Measure", "Balanced runs", "Unbalanced runs"], rows)}
+
+Distances average (and their test rejects) {means[0]} and
+{means[1]}. A planted geometry's model scores {score:.2f}, against
+a noise ceiling of {lower:.2f}–{upper:.2f} and another model's {other:.2f}."""
+
+
+def favoured(rng: np.random.Generator) -> str:
+    """The worst case for ranks: a model that puts the commonest conditions furthest apart."""
+    trials, runs, groups = np.array([10, 10, 10, 1, 1, 1]), 6, 1000
+    pairs = Pairs(np.broadcast_to(np.arange(10) < trials[:, None], (runs, 6, 10)), "crossnobis")
+    model, rates = -(1 / trials[np.array(pairs.ends)]).sum(axis=0), []
+    for voxels in (VOXELS, 100):
+        noise = (rng.normal(size=(SUBJECTS, runs, 6, voxels)) for _ in range(groups))
+        means = (each / np.sqrt(trials)[:, None] for each in noise)
+        distances = np.vstack([pairs.crossnobis(each, each) for each in means])
+        for method in ("spearman", "regression"):
+            scores = Comparer(method, pairs.is_measured).against(model[None])(distances)
+            test = stats.ttest_1samp(scores.reshape(groups, -1).T, 0, alternative="greater")
+            rates.append(np.mean(test.pvalue <= 0.05))
+    return f"""\
+At worst, with trials 10 to 1 and a model that follows them, Spearman rejects {rates[0]:.1%} in
+{VOXELS} voxels and {rates[2]:.1%} in 100; regression rejects {rates[1]:.1%} and {rates[3]:.1%}."""
 
 
 def encoded(rng: np.random.Generator, features: int, share: float, regions: int) -> tuple:
@@ -149,33 +168,38 @@ def himalaya_r_squared(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return 1 - np.square(errors).sum(axis=(0, 1)) / np.square(y).sum(axis=(0, 1))
 
 
-def encoding(rng: np.random.Generator) -> str:
+def encoding(rng: np.random.Generator, missed: list[str]) -> str:
     rows = []
     for features, share in [(10, 0), (10, 0.1), (10, 0.45), (100, 0.1), (100, 0.45), (600, 0.45)]:
         x, y, weights, result = encoded(rng, features, share, 50)
-        recovered = np.corrcoef(weights.ravel(), result.weights.ravel())[0, 1] if share else None
-        scores = (f"{each.mean():.4f}" for each in (result.r_squared, himalaya_r_squared(x, y)))
-        rows.append([features, f"{share:.0%}", *scores, f"{recovered:.2f}" if share else ""])
+        ours, theirs = result.r_squared.mean(), himalaya_r_squared(x, y).mean()
+        r = f"{np.corrcoef(weights.ravel(), result.weights.ravel())[0, 1]:.2f}" if share else ""
+        rows.append([f"{features}, {share:.0%}", f"{ours:.4f}", f"{theirs:.4f}", r])
+        if ours < theirs:
+            missed.append(f"R² of {features} features with {share:.0%} signal")
     null = np.array([encoded(rng, 100, 0, 300)[-1].correlation for _ in range(SUBJECTS)])
-    rate = np.mean(stats.ttest_1samp(null, 0, alternative="greater").pvalue <= 0.05)
-    header = ["Features", "Mean signal share", "Held-out R²", "himalaya's", "r with true weights"]
-    return (
-        f"Encoding models of convolved features, in {RUNS} runs of {VOLUMES} volumes with the same "
-        "noise. himalaya's `RidgeCV` has the same folds, and 25 penalties for each voxel.\n\n"
-        f"{markdown_table(header, rows)}\n\n"
-        f"On noise the held-out correlation averages {null.mean():.4f}, and its one-sided test "
-        "over "
-        f"{SUBJECTS} subjects rejects {rate:.1%} of {null.shape[1]:,} voxels."
-    )
+    rate = np.mean(gf.fit_group(null).contrast("mean").p <= 0.05)
+    if not LOW <= rate <= HIGH:
+        missed.append("the group test of encoding")
+    header = ["Features, signal", "Held-out R²", "himalaya's", "r with true weights"]
+    return f"""\
+Encoding models have {RUNS} runs of {VOLUMES} volumes. On noise their held-out correlation averages
+{null.mean():.4f}, and its group test rejects {rate:.1%} of {null.shape[1]:,} voxels.
+
+{markdown_table(header, rows)}"""
 
 
-def main() -> None:
+def main() -> int:
     warnings.simplefilter("ignore", gf.GlmfmriWarning)
-    parts = [part(np.random.default_rng(0)) for part in (similarity, encoding)]
-    text = "\n\n".join(["## Representational similarity and encoding", *parts])
+    missed: list[str] = []
+    parts = [part(np.random.default_rng(0), missed) for part in (similarity, encoding)]
+    parts.insert(1, favoured(np.random.default_rng(0)))
+    verdict = f"Otherwise missed: {'; '.join(missed) or 'none'}."
+    text = "\n\n".join(["## Representational similarity and encoding", *parts, verdict])
     print(text)
     write_section("similarity", text)
+    return int(bool(missed))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -3,6 +3,9 @@
     python -m validation.subject_permutations [--designs N] [--only WORD] [--hrf auto]
 
 The data are under GLMFMRI_TEST_DATA.
+
+Half of the designs are blocks and half events. A run's real task is among its confounds. Each fit
+has NULL_MAPS null maps, with clusters formed at p = 0.001.
 """
 
 import argparse
@@ -106,7 +109,8 @@ def main() -> int:
 
     def add_row(name: str, p: np.ndarray) -> np.ndarray:
         rates = (p <= ALPHA).mean(axis=0).ravel()
-        rows.append([name, len(p), *(f"{rate:.1%}" for rate in rates)])
+        by_kind = rates.reshape(len(CONTRASTS), -1)
+        rows.append([name, len(p), *(", ".join(f"{r:.1%}" for r in kind) for kind in by_kind)])
         print(*rows[-1], sep=" | ", flush=True)
         return rates
 
@@ -120,14 +124,13 @@ def main() -> int:
     for state in "Not smoothed", "Smoothed":
         p = np.vstack([p for key, p in found.items() if key[1] == state])
         totals += [*add_row(f"**{state}**", p)]
-    header = ["Data", "Fits", *(f"{kind}: {test}" for kind in CONTRASTS for test in TESTS.values())]
-    text = f"""### One subject
+    header = ["Data", "Fits", *CONTRASTS]
+    text = f"""
+### One subject
 
-Made-up designs, half of blocks and half of events, were fitted to real voxel data as they are and
-after smoothing by {FWHM_VOXELS} voxels (`python -m validation.subject_permutations`).
-A run's real task was among its confounds. Each fit had {NULL_MAPS} null maps, with clusters formed
-at p = 0.001. The last two rows pool the data,
-and must lie between {LIMITS[0]:.0%} and {LIMITS[1]:.0%}.
+`python -m validation.subject_permutations` fits made-up designs to real voxels, as they are and
+smoothed by {FWHM_VOXELS} voxels. Cells give the error of the maximum, cluster mass and TFCE.
+The last two rows pool the data, with a target of {LIMITS[0]:.0%}–{LIMITS[1]:.0%}.
 
 {markdown_table(header, rows)}
 """

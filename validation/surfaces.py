@@ -1,4 +1,9 @@
-"""The width of smoothing on surfaces, and its agreement with Connectome Workbench."""
+"""The width of smoothing on surfaces, and its agreement with Connectome Workbench.
+
+The width is the kernel's second moment over great-circle distances, at 200 vertices. The CIFTI file
+has white noise on the midthickness surfaces less the medial wall, and in two structures of 2 mm
+voxels.
+"""
 
 import shutil
 import subprocess
@@ -78,10 +83,9 @@ def main() -> int:
     text = f"""
 ## Smoothing on surfaces
 
-`python -m validation.surfaces` measures the kernel's width at 200 vertices of fsaverage5's sphere,
-from its second moment over great-circle distances. It also smooths white noise in a CIFTI file, on
-the midthickness surfaces less the medial wall and in two structures of 2 mm voxels, and compares it
-with `wb_command -cifti-smoothing`. The targets are {MOST_ERROR:.0%} and r > {LEAST_CORRELATION}.
+`python -m validation.surfaces` measures the kernel's width on fsaverage5's sphere, and compares
+smoothed CIFTI noise with `wb_command -cifti-smoothing`. The targets are {MOST_ERROR:.0%} and
+r > {LEAST_CORRELATION}.
 
 {markdown_table(header, rows)}
 """

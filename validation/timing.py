@@ -2,6 +2,11 @@
 
 python -m validation.timing [--repeats N] [--studies N]
 The real data are found through GLMFMRI_TEST_DATA.
+
+Simulated runs have a TR of 2 s, 150 volumes of blocks or 200 of 1 s trials, and 10 mm voxels.
+Noise is 1% of the mean, smooth over 12 mm and unevenly autocorrelated, with drift, motion and
+spikes. Blocks respond by 1.5% (1% if weak) and trials by 4% per second. With correct timing, the
+response's delay is drawn from ±1.5 s unless it is stated.
 """
 
 import argparse
@@ -101,15 +106,9 @@ def simulated(case: Case, seed: int) -> tuple[bool, bool]:
     return right and abs(found[0].numbers["best_shift"] + offset - delay) < 1.5, seen
 
 
-def rate(outcomes: np.ndarray) -> str:
-    """With the standard error of the rate after adding one success and one failure."""
-    shrunk = (outcomes.sum() + 1) / (len(outcomes) + 2)
-    return f"{outcomes.mean():.1%} ± {100 * np.sqrt(shrunk * (1 - shrunk) / len(outcomes)):.1f}"
-
-
 def table(outcomes: dict[str, np.ndarray], heading: str) -> str:
-    rows = [[name, len(x), rate(x[:, 0]), f"{x[:, 1].mean():.0%}"] for name, x in outcomes.items()]
-    return markdown_table(["Case", "Fits", heading, "Response seen"], rows)
+    rows = [[name, "{:.1%} ({:.0%})".format(*x.mean(axis=0))] for name, x in outcomes.items()]
+    return markdown_table(["Case", f"{heading} (seen)"], rows)
 
 
 def at_rest(folder: Path, repeats: int) -> Iterator[tuple[str, np.ndarray]]:
@@ -121,7 +120,7 @@ def at_rest(folder: Path, repeats: int) -> Iterator[tuple[str, np.ndarray]]:
             events = random_events(("block", "event")[k % 2], len(data) * tr, rng)
             checks = gf.fit_glm(gf.Run(data, events, tr=tr)).checks
             outcomes.append((not warned(checks), checks.timing.best_shift is not None))
-        yield f"Real rest with made-up events. {name}", np.array(outcomes)
+        yield f"Real rest, {name.partition(':')[0]}", np.array(outcomes)
 
 
 def real_tasks(folder: Path) -> Iterator[tuple[str, Checks, bool]]:
@@ -156,19 +155,21 @@ def verdict(checks: Checks) -> str:
     return f"{'Warns' if found else 'Quiet'}; best shift {checks.timing.best_shift:+.1f} s"
 
 
-def grid_table(fits: pd.DataFrame) -> tuple[str, bool]:
-    """The grid's results by length and number of runs, and whether every target is met."""
-    rows, is_met = [], True
-    for (volumes, runs), some in fits.groupby(["volumes", "runs"]):
-        correct, off = some[~some["is_off"]], some[some["is_off"]]
-        quiet = 1 - correct.groupby(["conditions", "signal", "confounds"])["warned"].mean()
-        caught = off.loc[off["seen"], "warned"].mean()
-        in_noise = correct.loc[~correct["signal"], "seen"].mean()
-        shares = quiet.mean(), quiet.min(), in_noise, off["seen"].mean(), caught
-        rows.append([volumes, runs, *(f"{share:.1%}" for share in shares)])
-        is_met &= quiet.min() >= LEAST_QUIET and caught >= LEAST_CAUGHT_IF_SEEN
-    header = ["Volumes", "Runs", "Quiet", "Quiet in the worst cell", "Response seen in noise"]
-    return markdown_table([*header, "2 TRs off: seen", "Caught if seen"], rows), is_met
+def grid_summary(fits: pd.DataFrame) -> tuple[str, bool]:
+    """The grid's results in words and a table, and whether every target is met."""
+    correct, off, size = fits[~fits["is_off"]], fits[fits["is_off"]], ["volumes", "runs"]
+    quiet = 1 - correct.groupby([*size, "conditions", "signal", "confounds"])["warned"].mean()
+    in_noise = correct[~correct["signal"]].groupby(size)["seen"].mean().max()
+    caught = off[off["seen"]].groupby(size)["warned"].mean().min()
+    seen = off.groupby(size)["seen"].mean().unstack().map("{:.1%}".format)
+    text = f"""\
+Over lengths, runs, conditions and artefacts (`validation/timing_grid.py`), every length and number
+of runs is at least {quiet.groupby(size).mean().min():.1%} quiet, and the worst cell
+{quiet.min():.1%}. Noise shows a response in at most {in_noise:.1%}. Offsets of 2 TRs are caught in
+{caught:.1%} of fits that see a response (target {LEAST_CAUGHT_IF_SEEN:.0%}), and these shares do:
+
+{markdown_table(["Volumes / runs", *map(str, seen.columns)], seen.itertuples())}"""
+    return text, quiet.min() >= LEAST_QUIET and caught >= LEAST_CAUGHT_IF_SEEN
 
 
 def main() -> int:
@@ -190,7 +191,7 @@ def main() -> int:
     wrong |= {case.name: results[case.name] for case in WRONG if not case.target}
     real = list(real_tasks(folder))
     rows = [[name, verdict(checks), "yes" if met else "**no**"] for name, checks, met in real]
-    grid, is_grid_met = grid_table(timing_grid.outcomes(arguments.studies))
+    grid, is_grid_met = grid_summary(timing_grid.outcomes(arguments.studies))
     text = f"""
 ## The timing check
 
@@ -198,29 +199,16 @@ def main() -> int:
 
 {markdown_table(["Real data", "Result", "As it should be"], rows)}
 
-Simulated runs have a TR of 2 s, 150 volumes of blocks or 200 of 1 s trials, and 10 mm voxels.
-Noise is 1% of the mean, smooth over 12 mm and unevenly autocorrelated, with drift, motion and
-spikes. Blocks respond by 1.5% (1% if weak) and trials by 4% per second. "Response seen" is how
-often enough voxels respond at some shift. Errors are standard errors, in points.
-
-With correct timing, and a response delay drawn from ±1.5 s unless it is stated, the target is
-{LEAST_QUIET:.0%} quiet for "All simulations".
+Each case below has {repeats} fits, so standard errors reach {50 / repeats**0.5:.0f} points.
+"Seen" is how often enough voxels respond at some shift. With correct timing, the target is
+{LEAST_QUIET:.0%} quiet.
 
 {table(quiet, "Quiet")}
 
-An error is caught if there is one warning, it blames the right runs, and it gives the shift to
-within 1.5 s or names the true TR. The target is {LEAST_CAUGHT:.0%} for "All of these".
+An error is caught if one warning blames the right runs, and gives the shift within 1.5 s or the
+true TR. The target is {LEAST_CAUGHT:.0%} for "All of these".
 
 {table(wrong, "Caught")}
-
-Each row below holds 12 cells: 1, 3 or 6 conditions, with and without a response, and with and
-without artefacts and 24 motion confounds. The targets are {LEAST_QUIET:.0%} quiet in every cell,
-and a warning for {LEAST_CAUGHT_IF_SEEN:.0%} of offsets where a response is seen. A cell has
-{arguments.studies} studies of {timing_grid.RUNS_IN_A_STUDY} runs, in 12 mm voxels with noise that
-is smooth over 18 mm. Studies differ in design (blocks in random or fixed order, or trials), in
-noise (white, AR(1), AR(1) plus white, or 1/f), in the response's size (fourfold) and in its delay
-(±1 s). Each gives {timing_grid.RUNS_IN_A_STUDY} fits, so fits of several runs share runs and are
-not independent. The check is called directly, with the simulated spikes censored.
 
 {grid}
 """

@@ -1,4 +1,12 @@
-"""The timing check over run lengths, numbers of runs and conditions, signal and confounds."""
+"""The timing check over run lengths, numbers of runs and conditions, signal and confounds.
+
+Each length and number of runs has 12 cells: 1, 3 or 6 conditions, with and without a response, and
+with and without artefacts and 24 motion confounds. Voxels are 12 mm, with noise that is smooth over
+18 mm. Studies differ in design (blocks in random or fixed order, or trials), in noise (white,
+AR(1), AR(1) plus white, or 1/f), in the response's size (fourfold) and in its delay (±1 s). Each
+gives RUNS_IN_A_STUDY fits, so fits of several runs share runs and are not independent. The check is
+called directly, with the simulated spikes censored.
+"""
 
 import itertools
 from collections.abc import Iterator

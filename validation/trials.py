@@ -1,4 +1,9 @@
-"""How well each method recovers and decodes single trials: python -m validation.trials"""
+"""How well each method recovers and decodes single trials: python -m validation.trials
+
+Trials last 1 s, and their two classes come in random order. Intervals between onsets vary by a
+third either way. Amplitudes have a mean of 1% and an SD of TRIAL_SD, plus a class pattern that is
+stronger in more noise. r is over the trials of all runs, and is averaged over voxels.
+"""
 
 import argparse
 import itertools
@@ -62,16 +67,17 @@ def lead(subjects: pd.DataFrame, measure: str) -> tuple[float, float]:
     return differences.mean(), differences.sem()
 
 
-def table(results: dict[tuple, pd.DataFrame], measure: str, methods: tuple[str, ...]) -> str:
+def table(results: dict[tuple, pd.DataFrame]) -> str:
+    def cell(case: tuple, measure: str) -> str:
+        methods = (*METHODS, "unwhitened") if measure == "r" else METHODS
+        return ", ".join(f"{results[case][f'{measure} {name}'].mean():.3f}" for name in methods)
+
+    columns = list(itertools.product(("r", "accuracy"), KINDS))
     rows = [
-        [
-            *case,
-            *(f"{subjects[f'{measure} {method}'].mean():.3f}" for method in methods),
-            "{:+.3f} ± {:.3f}".format(*lead(subjects, measure)),
-        ]
-        for case, subjects in results.items()
+        [*setting, *(cell((kind, *setting), measure) for measure, kind in columns)]
+        for setting in itertools.product(INTERVALS, PATTERN_SD_BY_NOISE_SD)
     ]
-    return markdown_table(["Noise", "Interval (s)", "Noise SD (%)", *methods, "Lead"], rows)
+    return markdown_table(["Interval (s)", "Noise SD (%)", *map(", ".join, columns)], rows)
 
 
 def targets(results: dict[tuple, pd.DataFrame]) -> list[tuple[str, str, bool]]:
@@ -89,25 +95,21 @@ def targets(results: dict[tuple, pd.DataFrame]) -> list[tuple[str, str, bool]]:
 
 
 def section(results: dict[tuple, pd.DataFrame], subjects: int) -> str:
+    errors = [max(lead(each, name)[1] for each in results.values()) for name in ("r", "accuracy")]
     verdicts = [(text, value, "yes" if met else "**no**") for text, value, met in targets(results)]
-    return f"""## Single-trial estimates
+    return f"""
+## Single-trial estimates
 
-`python -m validation.trials` simulates {subjects} subjects for each row: {RUNS} runs of
-{VOLUMES} volumes at TR {TR:g} s and {VOXELS} voxels, with 1 s trials of two classes in random
-order. Intervals between onsets vary by a third either way. Amplitudes have a mean of 1% and an SD
-of {TRIAL_SD}%, plus a class pattern that is stronger in more noise. The lead is that of `ridge`,
-the default, over the better of `lsa` and `lss`, with its standard error.
+`python -m validation.trials` simulates {subjects} subjects for each setting, with {RUNS} runs of
+{VOLUMES} volumes and two classes. Cells give `lsa`, `lss` and `ridge`: their correlation r with the
+true amplitudes (lastly for `ridge` without prewhitening), and the accuracy of `decode`.
+
+{table(results)}
+
+The lead of `ridge`, the default, over the better of the others has a standard error of at most
+{errors[0]:.3f} in r and {errors[1]:.3f} in accuracy.
 
 {markdown_table(["Target", "Found", "Met"], verdicts)}
-
-Correlation r of estimated with true amplitudes over the trials of all runs, averaged over voxels.
-"Unwhitened" is `ridge` without its prewhitening.
-
-{table(results, "r", (*METHODS, "unwhitened"))}
-
-Accuracy of `decode` with its defaults; chance is 0.5.
-
-{table(results, "accuracy", METHODS)}
 """
 
 
