@@ -38,11 +38,13 @@ nav:
       - A whole study: study.md
       - Decoding: decoding.md
       - Coming from another tool: migrating.md
+      - In a notebook: notebook.ipynb.md
       - Gallery: gallery.md
   - Guide:
       - Data:
           - BIDS studies: bids.md
           - Inputs: inputs.md
+          - Surfaces and CIFTI: surfaces.md
           - Public data: data.md
           - The simulator: simulator.md
       - One subject:
@@ -56,9 +58,13 @@ nav:
           - Reports and figures: reports.md
       - Patterns and networks:
           - Single-trial estimates: trials.md
+          - Similarity: rsa.md
+          - Encoding models: encoding.md
           - Connectivity: connectivity.md
   - Methods and evidence:
       - The first-level model: methods.md
+      - Groups and permutations: group-methods.md
+      - Trials and connectivity: trial-methods.md
       - How decoding works: decoding-methods.md
       - validation.md
       - performance.md

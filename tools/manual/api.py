@@ -74,7 +74,7 @@ def _signature(name: str, target: Any) -> str:
         for each in inspect.signature(target).parameters.values()
         if each.name != "self" and each.name in signature.parameters and not _is_options(target)
     ]
-    if has_options:
+    if has_options and "options" not in [each.name for each in parameters]:
         parameters.append(inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD))
     call = re.sub(r"<function (\w+) at \w+>", r"\1", f"{name}{inspect.Signature(parameters)}")
     result = signature.return_annotation

@@ -8,10 +8,12 @@ The Haxby data are taken from GLMFMRI_TEST_DATA, or else downloaded.
 import io
 import os
 import re
+import shlex
 import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
+from contextlib import chdir
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
@@ -20,6 +22,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import glmfmri as gf
+from glmfmri.cli import main
 from glmfmri.datasets.haxby import fetch_haxby, haxby_to_bids
 from glmfmri.demo import run_demo
 from glmfmri.report import plot_map
@@ -91,6 +94,16 @@ def tutorial(folder: Path) -> Pictures:
     yield "noise_models", figure
 
 
+def surface(folder: Path) -> Pictures:
+    """The commands at the top of the page on surfaces."""
+    page = (ROOT / "docs/surfaces.md").read_text(encoding="utf-8")
+    with chdir(folder):
+        for line in re.findall(r"```sh\n(.*?)```", page, re.S)[0].splitlines():
+            if main(shlex.split(line)[1:]):
+                raise SystemExit(f"This command failed: {line}")
+    yield from chosen(folder / "results", {"surface": "*Contrast: faces/map"})
+
+
 def planted(name: str, folder: Path) -> Pictures:
     bids, model = planted_studies.write_study(name, folder / "bids"), f"pipelines/{name}.toml"
     for level in ("participant", "group"):
@@ -107,7 +120,7 @@ def scripts(folder: Path) -> Pictures:
         yield path.stem, path
 
 
-STUDIES = {"tutorial": tutorial, "demo": demo, "scripts": scripts}
+STUDIES = {"tutorial": tutorial, "demo": demo, "surface": surface, "scripts": scripts}
 STUDIES |= {name: partial(planted, name) for name in FROM_REPORTS}
 
 
