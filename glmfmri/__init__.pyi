@@ -54,6 +54,7 @@ from glmfmri.parallel import Progress
 from glmfmri.runs.model import Model as _Model
 from glmfmri.runs.run import Run as Run
 from glmfmri.runs.tables import Censor, Confounds, Events
+from glmfmri.saving import Folder
 from glmfmri.study.model import StudyModel as StudyModel
 from glmfmri.study.model_file import ModelLike
 from glmfmri.study.participant_level import PathLike as _PathLike
@@ -117,6 +118,7 @@ __all__ = [
     "rsa_group",
     "run_study",
     "save_decoder",
+    "save_regions",
     "searchlight",
     "threshold",
     "write_report",
@@ -1875,6 +1877,77 @@ def run_study(
 
 def save_decoder(result: Any, folder: str | os.PathLike[str]) -> None:
     """Save a decoding `result`'s decoder, or a `Decoder`, in a `folder` for `load_decoder`."""
+
+def save_regions(
+    values: pd.DataFrame,
+    folder: Folder,
+    table: Any = None,
+    *,
+    report: bool = True,
+    formula: str = "1",
+    subjects: str | None = None,
+    within: Mapping[str, str | Iterable[str]]
+    | Mapping[str, Sequence[float]]
+    | str
+    | Sequence[str]
+    | None = {},
+    cells: str | Iterable[str] = (),
+    within_test: Literal["auto", "multivariate", "univariate"] = "auto",
+    method: Literal["ols", "mixed"] = "ols",
+    equal_variances: bool = False,
+    min_coverage: float = 0.5,
+    blocks: str | None = None,
+    in_order: bool = False,
+    chance: float | None = None,
+    sided: Literal["two", "positive", "negative"] = "two",
+    across_contrasts: bool = False,
+    permutations: int = 0,
+    seed: int = 0,
+    contrasts: str | Iterable[str] | Mapping[str, str | Sequence[str]] | None = (),
+) -> Path:
+    """Write the files and the `report` that `glmfmri regions` would, and return the `folder`.
+
+    `values` are as `region_table` returned them. They are tested as by `region_tests`, whose
+    `table` and `options` these are.
+
+    Other Parameters
+    ----------------
+    formula : str, default '1'
+        Columns of the table, as in 'group + age' or 'group * session'. 1 is the mean alone.
+    subjects : str | None, default None
+        Use only the subjects whose row meets this query, as in "age >= 18 and site != 'b'".
+    within : Mapping[str, str | Iterable[str]] | Mapping[str, Sequence[float]] | str | Sequence[str] | None, default {}
+        Within-subject factors over first-level conditions, each with its levels, as in
+        'load=low,high'. They are crossed with each other and with the formula.
+    cells : str | Iterable[str], default ()
+        The first-level name of each cell of within, with the last factor changing fastest; or one
+        pattern such as '{load}_{side}'. By default the cell's levels, in the order of the factors.
+    within_test : 'auto' | 'multivariate' | 'univariate', default 'auto'
+        The F test of several differences within subjects. univariate has the Greenhouse-Geisser
+        correction. auto is multivariate, unless the subjects are too few for that.
+    method : 'ols' | 'mixed', default 'ols'
+        ols tests the subjects' effects. mixed also weights each by its first-level variance.
+    equal_variances : bool, default False
+        Assume one variance for all groups, as Student's t does. By default each has its own.
+    min_coverage : float, default 0.5
+        The share of subjects, in each group compared, who must have data for a voxel's test.
+    blocks : str | None, default None
+        A column of the table, such as site. Subjects are permuted only within its levels.
+    in_order : bool, default False
+        Vouch that the table's rows are in the order of the maps, where no label joins them.
+    chance : float | None, default None
+        Subtracted from every map, for accuracy maps from other tools.
+    sided : 'two' | 'positive' | 'negative', default 'two'
+        Which effects a t test looks for: two for both signs, positive or negative.
+    across_contrasts : bool, default False
+        Correct all contrasts together, so that the error rate holds over them all.
+    permutations : int, default 0
+        Permutations for family-wise p-values, which then threshold the map; 5000 is usual.
+    seed : int, default 0
+        Seed of the random permutations.
+    contrasts : str | Iterable[str] | Mapping[str, str | Sequence[str]] | None, default ()
+        Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term.
+    """
 
 def searchlight(
     data: Any,

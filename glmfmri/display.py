@@ -6,7 +6,10 @@ from html import escape
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
+
+from glmfmri.errors import OptionError, listing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,13 +49,30 @@ class Card:
         return f'<div style="overflow-x:auto">{"".join(parts)}</div>'
 
 
+@dataclass(frozen=True, eq=False)
+class MapView:
+    """One map of a result, as `plot_map` draws it. A result offers it as `_map_view()`."""
+
+    space: Any
+    values: np.ndarray
+    label: str
+    shown: np.ndarray | None = None
+    """True for the columns that pass a threshold, if there is one."""
+
+
 def _short(number: float) -> str:
     return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
 
 
-def plot(function: str, result: Any, **options: Any) -> "Figure":
+def refuse_map_options(options: Mapping[str, Any], example: str) -> None:
+    """For a `plot` that draws a chart unless it is given a map's name, such as `example`."""
+    if options:
+        raise OptionError(f"{listing(options)} is for a map. Name one, as in plot({example!r}).")
+
+
+def plot(function: str, result: Any, /, *args: Any, **options: Any) -> "Figure":
     """Draw a result with that function of `glmfmri.report`, which is loaded only now.
 
     Results lie below the drawing kit and must load without matplotlib, so they know it by name.
     """
-    return getattr(import_module("glmfmri.report"), function)(result, **options)
+    return getattr(import_module("glmfmri.report"), function)(result, *args, **options)

@@ -26,15 +26,24 @@ def with_origin(result: Result, step: str, plan: Any) -> Result:
     return result
 
 
-def save_result(
-    result: Any, folder: Folder, report: bool, origin: Origin | None = None, **choices: Any
-) -> Path:
-    """Results lie below the steps and must load without them, so they know their step by name."""
-    if (origin := origin or vars(result).get("_origin")) is None:
+def has_origin(result: Any) -> bool:
+    return "_origin" in vars(result)
+
+
+def origin_of(result: Any) -> Origin:
+    if not has_origin(result):
         raise InputError(
             f"This {type(result).__name__} is not as a glmfmri function returned it, so there is "
             "no record of how it was made. Save its images or tables themselves."
         )
+    return result._origin
+
+
+def save_result(
+    result: Any, folder: Folder, report: bool, origin: Origin | None = None, **choices: Any
+) -> Path:
+    """Results lie below the steps and must load without them, so they know their step by name."""
+    origin = origin or origin_of(result)
     return import_module("glmfmri.analyses.saving").save(result, origin, folder, report, choices)
 
 

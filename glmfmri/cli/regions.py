@@ -6,8 +6,9 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from glmfmri.analyses.group.options import GroupModel, GroupOptions
-from glmfmri.analyses.regions.step import STEP, plan_of_files
+from glmfmri.analyses.regions.step import STEP, plan_of_table
 from glmfmri.analyses.regions.subject_record import VALUES
+from glmfmri.analyses.regions.table import measure
 from glmfmri.cli.inputs import Out
 from glmfmri.cli.region_flags import RegionFlags
 from glmfmri.cli.report import NoReport, results_in
@@ -61,7 +62,9 @@ def regions(
     with results_in(out, "regions", no_report) as folder:
         with progress_display() as progress:
             asked = (chosen or RegionFlags()).regions()
-            plan = plan_of_files(maps, asked, options, mesh or (), progress)
+            asked.check()
+            values, about = measure(maps, asked, None, mesh or (), options.zeros, progress)
+            plan = plan_of_table(values, about, options.table, options)
             (tables, _), record = STEP.run(plan, folder, progress)
         print_notices(record.notices)
         counts = (counted(tables[VALUES][noun].nunique(), noun) for noun in ("region", "map"))

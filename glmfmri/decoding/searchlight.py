@@ -70,9 +70,16 @@ class SearchlightResult(Savable):
             )
         return self.space.to_image(getattr(self, name), "p" if name == "p" else None)
 
+    @checked
     def plot(self, **options: Any) -> "Figure":
         """Draw the score above chance. The options are those of `glmfmri.report.plot_map`."""
         return display.plot("plot_map", self, **options)
+
+    def _map_view(self) -> display.MapView:
+        label, shown = f"{self.measure.capitalize()} − chance", None
+        if self.p is not None:
+            shown = self.p <= 0.05
+        return display.MapView(self.space, self.above_chance, label, shown)
 
     def _repr_html_(self) -> str:
         facts = {

@@ -136,6 +136,7 @@ class Contrast:
             return self.peak
         return int(np.nanargmax(-self.z if sided == "negative" else np.abs(self.z)))
 
+    @checked
     def plot(self, **options: Any) -> "Figure":
         """Draw the unthresholded map. The options are those of `glmfmri.report.plot_map`."""
         return display.plot("plot_map", self, **options)

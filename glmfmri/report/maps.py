@@ -13,7 +13,7 @@ from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 
 from glmfmri.decoding.result import DecodingResult
-from glmfmri.decoding.searchlight import SearchlightResult
+from glmfmri.display import MapView
 from glmfmri.errors import InputError, OptionError, listing, suggestion
 from glmfmri.glm import Contrast, Fit
 from glmfmri.io.entities import parse_entities
@@ -53,8 +53,8 @@ def plot_map(
     Parameters
     ----------
     result
-        A result of `threshold`, `searchlight` or `decode`, a contrast, an image or a path; or a
-        list of the two hemispheres' results.
+        Any result that has a map, such as a contrast or that of `threshold`; an image or a path;
+        or a list of the two hemispheres' results.
     stat
         What the colours of a contrast or of a thresholded map show.
     faint
@@ -110,11 +110,9 @@ def _drawable(result: Any, stat: str, faint: bool) -> tuple[Scene, Overlay]:
         scene, overlay = Scene(cast(Space, result.space)), _of_test(result, stat)
     elif stat != "z":
         raise OptionError("Only a contrast or a thresholded map has a stat. Leave it out.")
-    elif isinstance(result, SearchlightResult):
-        label, survives = f"{result.measure.capitalize()} − chance", None
-        if result.p is not None:
-            survives = result.p <= 0.05
-        scene, overlay = Scene(result.space), Overlay(result.above_chance, label, survives)
+    elif isinstance(result, MapView) or hasattr(result, "_map_view"):
+        view = result if isinstance(result, MapView) else result._map_view()
+        scene, overlay = Scene(view.space), Overlay(view.values, view.label, view.shown)
     elif isinstance(result, DecodingResult):
         if result.patterns is None or len(result.patterns) > 1:
             raise InputError("This decoding has no single map. Give result.image(output=CLASS).")

@@ -1,11 +1,14 @@
 """Figures of a similarity analysis."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from glmfmri.errors import InputError
 from glmfmri.report.style import (
     BLUE,
     FONT,
@@ -18,11 +21,19 @@ from glmfmri.report.style import (
     room_for,
 )
 
-_MOST_LABELS, _PER_ROW, _SIDE = 16, 3, 2.0
+_MOST_LABELS, _MOST_PANELS, _PER_ROW, _SIDE = 16, 12, 3, 2.0
 
 
-def plot_rdms(rdms: Mapping[str, pd.DataFrame]) -> Figure:
-    """Matrices of distances between the same conditions, each with its own scale."""
+def plot_rdms(rdms: Any) -> Figure:
+    """Matrices of distances between the same conditions, each with its own scale.
+
+    `rdms` is a dict of tables by title, or a result of `rsa` or `rsa_group`, whose first 12 regions
+    are drawn.
+    """
+    if not isinstance(rdms, Mapping):
+        rdms = dict(islice(getattr(rdms, "rdms", {}).items(), _MOST_PANELS))
+    if not rdms or not all(isinstance(each, pd.DataFrame) for each in rdms.values()):
+        raise InputError("Give a result of rsa, or a dict with a DataFrame of distances by title.")
     conditions = next(iter(rdms.values())).index
     shown = range(0, len(conditions), -(-len(conditions) // _MOST_LABELS))
     names = [literal(conditions[k], 18) for k in shown]

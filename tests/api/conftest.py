@@ -1,5 +1,6 @@
 from functools import cached_property
 
+import numpy as np
 import pytest
 
 import glmfmri as gf
@@ -54,6 +55,32 @@ class Made:
     def decodings(self):
         settings = {"model": "ridge", "alpha": 100, "permutations": 19}
         return [gf.decode(self.patterns, seed=seed, **settings) for seed in (0, 1)]
+
+    @cached_property
+    def series(self):
+        return gf.beta_series(self.patterns, self.sphere, smooth=12)
+
+    @cached_property
+    def features(self):
+        paths = [self.folder / f"features{number}.npy" for number in (1, 2, 3)]
+        for seed, path in enumerate(paths):
+            np.save(path, np.random.default_rng(seed).normal(size=(60, 2)))
+        return paths
+
+    @cached_property
+    def encoding(self):
+        return gf.encode(self.runs, self.features)
+
+    @cached_property
+    def similarities(self):
+        """Two that can stand for subjects."""
+        sides = [(x, -40, 0, 30) for x in (-30, 30)]
+        return [gf.rsa(self.patterns, regions=side, noise="none") for side in sides]
+
+    @cached_property
+    def multivariate(self):
+        groups = gf.rsa_group(self.similarities), gf.decode_group(self.decodings, draws=19)
+        return [self.encoding, self.similarities[0], *groups]
 
     @cached_property
     def saved(self):

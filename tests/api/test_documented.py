@@ -77,10 +77,14 @@ def test_each_option_has_a_meaning():
     assert lacking == []
 
 
-def test_each_name_has_a_docstring_and_is_in_the_manual():
+def test_each_name_has_a_docstring():
+    """The manual's reference is made of these."""
     # A dataclass without a docstring gets its signature as one.
     assert [n for n, each in PUBLIC.items() if (each.__doc__ or f"{n}(").startswith(f"{n}(")] == []
-    assert [name for name in PUBLIC if not re.search(rf"[`.]{name}\b", MANUAL)] == []
+
+
+def test_each_name_is_on_a_page_of_the_manual():
+    assert [name for name in PUBLIC if not re.search(rf"\b{name}\b", MANUAL)] == []
 
 
 def test_each_class_of_options_or_results_is_exported():

@@ -54,14 +54,68 @@ def test_patterns_and_their_decoding(made, tmp_path):
     assert_same_files(spheres.save(tmp_path / "spheres", report=False), tmp_path / "decoded")
 
 
-def test_a_group(made, tmp_path):
-    files = [tmp_path / f"sub-{number}.nii" for number in range(len(made.maps))]
-    for image, file in zip(made.maps, files, strict=True):
+def as_files(images, folder):
+    files = [folder / f"sub-{number}.nii" for number in range(len(images))]
+    for image, file in zip(images, files, strict=True):
         image.to_filename(file)
+    return files
+
+
+def test_a_group(made, tmp_path):
+    files = as_files(made.maps, tmp_path)
     command("group", *files, "--sided", "positive", "-o", tmp_path / "theirs")
     one_sided = gf.InferenceOptions(sided="positive")
     ours = gf.fit_group(files).save(tmp_path / "ours", threshold=one_sided, report=False)
     assert_same_files(ours, tmp_path / "theirs")
+
+
+def test_an_encoding_model(made, tmp_path):
+    command("encode", *of_runs(made), "--features", *made.features, "-o", tmp_path / "theirs")
+    assert_same_files(made.encoding.save(tmp_path / "ours", report=False), tmp_path / "theirs")
+
+
+def test_similarity_and_its_group(made, tmp_path):
+    betas, noises = made.patterns.save(tmp_path / "betas", report=False), ["--noise", "none"]
+    folders = [
+        each.save(tmp_path / f"{k + 1}", report=False) for k, each in enumerate(made.similarities)
+    ]
+    command("rsa", betas, *noises, "--sphere", "sphere=-30,-40,0,30", "-o", tmp_path / "theirs")
+    assert_same_files(folders[0], tmp_path / "theirs")
+    command("rsa-group", *folders, "-o", tmp_path / "group")
+    ours = gf.rsa_group(made.similarities).save(tmp_path / "ours", report=False)
+    assert_same_files(ours, tmp_path / "group")
+
+
+def test_beta_series(made, tmp_path):
+    flags = ["--method", "beta-series", "--estimates", "lsa", "--smooth", 12]
+    flags += ["--sphere", "sphere=0,-20,10,40", "--contrast", "faces=face - house"]
+    command("connectivity", *of_runs(made), *flags, "-o", tmp_path / "theirs")
+    ours = made.series.save(tmp_path / "ours", "faces=face - house", report=False)
+    assert_same_files(ours, tmp_path / "theirs")
+
+
+def test_a_table_of_regions(made, tmp_path):
+    files = as_files(made.maps, tmp_path)
+    flags = ["--sphere", "sphere=0,-20,10,40", "--sided", "positive"]
+    command("regions", *files, *flags, "-o", tmp_path / "theirs")
+    values = gf.region_table(files, made.sphere)
+    ours = gf.save_regions(values, tmp_path / "ours", sided="positive", report=False)
+    assert_same_files(ours, tmp_path / "theirs")
+
+
+def test_a_decoding_of_a_plain_array_between_subjects(made, tmp_path):
+    data, table = made.patterns.data[:, :50], made.patterns.table
+    result = gf.decode(data, table["trial_type"], subjects=table["run"], model="ridge", alpha=10)
+    result.save(tmp_path, report=False)
+    assert [each.title for each in page_of(tmp_path).chapters[0].sections] == [
+        "Held-out predictions"
+    ]
+    assert list(gf.load_decoder(tmp_path).predict(data)) == list(result.predict(data))
+
+
+def test_each_multivariate_result_has_a_card_and_a_picture(made):
+    assert all("<table" in each._repr_html_() for each in (*made.multivariate, made.series))
+    assert all(each.plot().axes for each in made.multivariate[1:])
 
 
 def test_a_group_fit_lets_go_of_what_it_was_given(made):

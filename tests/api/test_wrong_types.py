@@ -44,6 +44,11 @@ def good_arguments(name, made):
         "rsa_group": lambda: {"results": [gf.rsa(made.patterns, noise="none") for _ in "ab"]},
         "run_study": lambda: {"bids_dir": made.folder, "out": out},
         "save_decoder": lambda: {"result": made.decodings[0], "folder": out / "decoder"},
+        "save_regions": lambda: {
+            "values": gf.region_table(made.maps, made.sphere),
+            "folder": out / "regions",
+            "report": False,
+        },
         "searchlight": lambda: {"data": made.patterns, "radius": 12},
         "simulate_run": lambda: {"columns": 5},
         "simulate_study": lambda: {"columns": 5},
@@ -126,6 +131,10 @@ def test_the_methods_of_results(made):
         (made.group.save, {"folder": "out", "report": False}),
         (made.decodings[0].predict, {"data": made.patterns}),
         (made.decodings[0].image, {}),
+        (made.contrast.plot, {}),
+        (made.series.contrast, {"spec": "face"}),
+        (made.series.save, {"folder": "out", "report": False}),
+        *((getattr(each, name), {}) for each in made.multivariate for name in ("image", "plot")),
     ]
     found = [
         f"{method.__qualname__}: {fault}"

@@ -16,6 +16,9 @@ group = gf.fit_group([fit.contrast("face")], within={"load": ["low", "high"]}, c
 gf.threshold(group.contrast("mean"), "bonferroni", sided="positive", connectivity=26)
 gf.Regions(spheres={"ffa": [42, -54, -18, 8]}, only="Amygdala")
 simulate_study(subjects=4, conditions=["a", "b"], interval=(2, 4))
+gf.rsa(patterns, {"animacy": "animate"}, distance="correlation", searchlight=9)
+gf.encode([run], ["features.tsv"], delays=[2, 4], motion=24)
+gf.design_matrix("events.tsv", [0.0, 2.0], hrf="glover")
 
 gf.fit_glmm(run)  # type: ignore[attr-defined]
 gf.fit_glm(run, smoth=6)  # type: ignore[call-arg]
@@ -25,4 +28,7 @@ gf.fit_trials(run, modulators="rt")  # type: ignore[call-arg]
 gf.Model(high_pas=100)  # type: ignore[call-arg]
 gf.decode(patterns, permutation=100)  # type: ignore[call-arg]
 gf.threshold("z.nii.gz", side="positive")  # type: ignore[call-overload]
+gf.rsa(patterns, distanse="correlation")  # type: ignore[call-arg]
+gf.encode([run], delay=[2, 4])  # type: ignore[call-arg]
+gf.design_matrix("events.tsv", [0.0], hfr="glover")  # type: ignore[call-arg]
 simulate_study(subject=4)  # type: ignore[call-arg]

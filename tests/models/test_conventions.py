@@ -11,12 +11,13 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from glmfmri import models
 from glmfmri.errors import InputError, OptionError
+from glmfmri.models import estimators
 
-PREDICTORS = [name for name in models.__all__ if not name.endswith("Basis")]
+PREDICTORS = [name for name in estimators.__all__ if not name.endswith("Basis")]
 CLASSIFIERS = ["LogisticRegression", "RidgeClassifier", "SoftmaxRegression"]
 
 
-@pytest.mark.parametrize("name", models.__all__)
+@pytest.mark.parametrize("name", estimators.__all__)
 def test_scikit_learn_checks(name):
     check_estimator(getattr(models, name)(), on_skip=None)
 

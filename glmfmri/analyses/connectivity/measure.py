@@ -9,7 +9,7 @@ import pandas as pd
 from glmfmri.analyses.connectivity.options import Kind
 from glmfmri.analyses.connectivity.plan import ConnectivityPlan, on_interactions
 from glmfmri.analyses.connectivity.ppi import fit_seeds
-from glmfmri.analyses.connectivity.series import series_of, why_untestable
+from glmfmri.analyses.connectivity.series import BetaSeries, series_of, why_untestable
 from glmfmri.analyses.trials.fit import fit_patterns
 from glmfmri.errors import NotEstimableError
 from glmfmri.glm import Contrast, Fit
@@ -47,6 +47,8 @@ class Measurements:
     """By run index, the volumes that the noise model of any seed left out."""
     trials: dict[str, int] | None = None
     unit: str = ""
+    series: BetaSeries | None = None
+    """From Python, beta series that are already estimated."""
 
     def maps(self) -> Iterator[tuple[Kind, str, str, Contrast]]:
         """Each method, seed, contrast's name and map, one at a time."""
@@ -88,15 +90,18 @@ class Measurements:
                 self.pairs.append(pd.DataFrame(about | means).query("other != region"))
             yield "ppi", seed, name, replace(contrast, unit=_SLOPE)
 
-    def _of_series(self) -> Iterator[tuple[Kind, str, str, Contrast]]:
+    def _estimated_series(self) -> BetaSeries:
         plan = self.plan
         assert plan.trials is not None
         patterns = fit_patterns(plan.trials.runs, plan.trials.options, self.progress)
-        series = series_of(patterns, plan.regions, plan.runs.model.smooth)
-        self.notices += [*patterns.notices, *patterns.checks.warnings, *series.notices]
-        self.trials = series.table["trial_type"].value_counts().to_dict()
+        self.notices += [*patterns.notices, *patterns.checks.warnings]
         self.unit = patterns.unit
-        del patterns
+        return series_of(patterns, plan.regions, plan.runs.model.smooth)
+
+    def _of_series(self) -> Iterator[tuple[Kind, str, str, Contrast]]:
+        plan, series = self.plan, self.series or self._estimated_series()
+        self.notices += series.notices
+        self.trials = series.table["trial_type"].value_counts().to_dict()
         contrasts = {}
         for name, weights in plan.contrasts["series"].items():
             if reason := why_untestable(weights, series.conditions, series.too_few):

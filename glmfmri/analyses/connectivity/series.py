@@ -1,12 +1,15 @@
 """Beta series: from trial estimates and regions to correlations that can be contrasted."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from glmfmri import display
 from glmfmri.analyses.trials.patterns import Patterns
 from glmfmri.design.cells import counted
 from glmfmri.errors import (
@@ -31,6 +34,11 @@ from glmfmri.io.smoothing import check_smoothing
 from glmfmri.io.space import Space
 from glmfmri.io.stream import smooth_maps
 from glmfmri.notices import Notice
+from glmfmri.options import Options
+from glmfmri.saving import Folder, has_origin, origin_of, save_result, with_origin
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 UNIT = "Fisher z"
 _LEAST_DOF = 4  # with fewer, Fisher's z is far from normal
@@ -68,7 +76,7 @@ class BetaSeries:
 
     @property
     def conditions(self) -> list[str]:
-        """Those that have enough trials."""
+        """The conditions that have enough trials to be correlated."""
         return list(self._model.members)
 
     @property
@@ -80,6 +88,35 @@ class BetaSeries:
     def __repr__(self) -> str:
         sizes = f"{counted(len(self.regions), 'region')}, {counted(len(self.table), 'trial')}"
         return f"<BetaSeries: {sizes}; {listing(self.conditions, 8)}>"
+
+    def _repr_html_(self) -> str:
+        trials = self.table.groupby("trial_type").agg(
+            trials=("run", "size"), runs=("run", "nunique")
+        )
+        facts = {"Regions": listing(self.names), "Effects in": UNIT}
+        notices = (*self.notices, *self.too_few.values())
+        return display.Card("Beta series", facts, trials.reset_index(), notices).html()
+
+    def plot(self, spec: ContrastSpec | Weights) -> "Figure":
+        """Draw a contrast's `matrix` or, if there is only one region, its unthresholded map."""
+        if len(self.names) == 1:
+            return self.contrast(spec).plot()
+        return display.plot("plot_matrix", self.matrix(spec), label=UNIT)
+
+    def save(
+        self,
+        folder: Folder,
+        contrasts: str | Sequence[str] | Mapping[str, ContrastSpec] | None = None,
+        *,
+        threshold: Options | None = None,
+        report: bool = True,
+    ) -> Path:
+        """Write the files and `report` that `glmfmri connectivity` would, and return the `folder`.
+
+        `contrasts` and `threshold` are as in `Fit.save`. Masks and spheres get maps, and so do the
+        regions of an atlas that has at most 20. All pairs are tested.
+        """
+        return save_result(self, folder, report, contrasts=contrasts, threshold=threshold)
 
     def contrast(self, spec: ContrastSpec | Weights, seed: str | int | None = None) -> Contrast:
         """Test "face - house", or "face" alone, between a seed and every voxel outside it.
@@ -160,6 +197,17 @@ class BetaSeries:
         )
 
 
+class SeriesOrigin(NamedTuple):
+    """What a `BetaSeries` from Python needs in order to be saved."""
+
+    trials: Any
+    """The `TrialsPlan` of its patterns, whose `unit` and `notices` follow."""
+    regions: Regions
+    smooth: float | None
+    unit: str
+    notices: tuple[str, ...]
+
+
 def beta_series(patterns: Patterns, regions: Any, smooth: float | None = None) -> BetaSeries:
     """Correlate trial estimates within each condition; then call `.contrast("face - house")`.
 
@@ -167,8 +215,13 @@ def beta_series(patterns: Patterns, regions: Any, smooth: float | None = None) -
     that `Regions.of` takes. `smooth`, in mm, applies to the voxels and not to the regions.
     """
     check_smoothing(patterns.space, smooth)
-    result = series_of(patterns.local(), Regions.of(regions).on(patterns.space), smooth)
+    asked = Regions.of(regions)
+    result = series_of(patterns.local(), asked.on(patterns.space), smooth)
     warn_of(result.notices)
+    if has_origin(patterns):
+        notices = (*patterns.notices, *patterns.checks.warnings)
+        origin = SeriesOrigin(origin_of(patterns).plan, asked, smooth, patterns.unit, notices)
+        with_origin(result, "connectivity", origin)
     return result
 
 

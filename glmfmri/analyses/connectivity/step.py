@@ -8,6 +8,7 @@ from glmfmri.analyses.connectivity.measure import Measurements, bytes_per_seed, 
 from glmfmri.analyses.connectivity.options import ConnectivityOptions, ConnectivityTable
 from glmfmri.analyses.connectivity.plan import ConnectivityPlan, plan_connectivity
 from glmfmri.analyses.connectivity.record import DESIGNS, ConnectivityRecord
+from glmfmri.analyses.connectivity.series import SeriesOrigin
 from glmfmri.analyses.connectivity.write import write_connectivity
 from glmfmri.analyses.fit.contrasts import request_of, share_contrasts
 from glmfmri.analyses.fit.quality import fewest_events
@@ -102,14 +103,18 @@ class ConnectivityStep(SubjectStep[ConnectivityPlan, Measurements, ConnectivityR
     def as_computed(
         self, plan: Any, result: Any, progress: Progress, **choices: Any
     ) -> tuple[ConnectivityPlan, Measurements]:
-        """For `fit_glm(ppi=...)`. The seed is fitted again, as its maps are written."""
-        runs, seed, interaction = plan
+        """For `beta_series`, or for `fit_glm(ppi=...)`, whose seed is fitted again."""
         threshold = InferenceOptions.asked(choices["threshold"])
-        if choices["regions"] is not None or threshold.given().keys() - _OF_THRESHOLD:
+        if choices.get("regions") is not None or threshold.given().keys() - _OF_THRESHOLD:
             raise OptionError(
-                "A PPI is saved without regions, conjunctions or permutations. Leave them out, or "
-                "save the result of gf.threshold or gf.region_table."
+                "Connectivity is saved without regions, conjunctions or permutations. Leave them "
+                "out, or save the result of gf.threshold or gf.region_table."
             )
+        if isinstance(plan, SeriesOrigin):
+            whole = _plan_of_series(plan, choices["contrasts"], threshold)
+            found = Measurements(whole, progress, notices=[*plan.notices], unit=plan.unit)
+            return whole, replace(found, series=result)
+        runs, seed, interaction = plan
         request = request_of(choices["contrasts"], runs.designs)
         options = ConnectivityOptions(interaction=interaction)
         whole = plan_connectivity(runs, request, Regions.of(seed), options, threshold)
@@ -144,6 +149,23 @@ class ConnectivityStep(SubjectStep[ConnectivityPlan, Measurements, ConnectivityR
         from glmfmri.analyses.connectivity.chapter import connectivity_chapter
 
         return connectivity_chapter(saved, place)
+
+
+def _plan_of_series(
+    origin: SeriesOrigin, contrasts: Any, threshold: ThresholdOptions
+) -> ConnectivityPlan:
+    runs, of_trials = origin.trials.runs, origin.trials.options
+    if runs.model.smooth or of_trials.denoise == "auto" or of_trials.per == "run":
+        raise OptionError(
+            "These series rest on smoothed, denoised or per-run estimates, which the saved methods "
+            "would not say. Call fit_trials without smooth, denoise and per, or save one contrast."
+        )
+    runs = replace(runs, model=runs.model.model_copy(update={"smooth": origin.smooth}))
+    options = ConnectivityOptions(
+        method="beta-series", trials=of_trials.trials, estimates=of_trials.chosen_method
+    )
+    request = request_of(contrasts, runs.designs)
+    return plan_connectivity(runs, request, origin.regions, options, threshold)
 
 
 STEP = ConnectivityStep()

@@ -36,8 +36,8 @@ def decoding_chapter(saved: Saved, place: OnPage) -> Chapter:
     if scores.searchlight:
         spheres = partial(_searchlight, saved, prefix, scores.searchlight, known)
         sections.append(Section("Searchlight", spheres))
-    shown = patterns[: blocks.MOST_MAPS]
-    sections.append(Section("Patterns", partial(_patterns, saved, shown, known)))
+    if shown := patterns[: blocks.MOST_MAPS]:
+        sections.append(Section("Patterns", partial(_patterns, saved, shown, known)))
     return Chapter(
         place.title,
         f"Predicting {scores.target} from {scores.patterns:,} patterns of "

@@ -4,14 +4,13 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.decoding.labellings import (
-    Labellings,
-)
+from glmfmri import display
+from glmfmri.analyses.decoding.labellings import Labellings
 from glmfmri.analyses.decoding.options import GroupDecodingOptions
 from glmfmri.analyses.decoding.subjects import SUBJECT_COLUMN, shared_space
 from glmfmri.decoding.group import SubjectScores, run_group_test
@@ -20,8 +19,12 @@ from glmfmri.io.memory import require_memory
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress
+from glmfmri.public.arguments import checked
 from glmfmri.results.provenance import Input
 from glmfmri.saving import Savable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Hemispheres = Mapping[str, Labellings]
 """One subject's results, by hemisphere. Data that are not split have the one key ""."""
@@ -48,15 +51,47 @@ class GroupDecoding(Savable):
     """The column that was decoded."""
     inputs: tuple[Input, ...] = ()
     """The manifests of the subjects' results, where those were read from folders."""
+    alpha: float = 0.05
+    """The family-wise level of the prevalence bound, and of the map that is drawn."""
 
+    @checked
     def image(self, name: str = "above_chance", hemisphere: str = "") -> Any:
         """The searchlight's mean "above_chance", or a test such as "p_fwe" or "prevalence"."""
+        view = self._map_view(name, hemisphere)
+        return view.space.to_image(view.values, "p" if name.split("_")[0] == "p" else None)
+
+    @checked
+    def plot(self, name: str | None = None, **options: Any) -> "Figure":
+        """Draw subjects' scores in the 20 best regions, or the searchlight's map of that `name`.
+
+        The options are those of `glmfmri.report.plot_map`.
+        """
+        if name is not None or self.accuracies is None:
+            return display.plot("plot_map", self._map_view(name or "above_chance"), **options)
+        display.refuse_map_options(options, "above_chance")
+        best = self.accuracies[self.accuracies.mean().nlargest(20).index]
+        return display.plot("plot_subjects", best, self.chance, self.measure)
+
+    def _map_view(self, name: str = "above_chance", hemisphere: str = "") -> display.MapView:
         if hemisphere not in self.maps:
             raise OptionError("There is no such map. Give every subject's searchlight.")
         if name not in (maps := self.maps[hemisphere]):
             raise OptionError(f"There is no map {name!r}. {suggestion(name, maps)}")
-        intent = "p" if name.split("_")[0] == "p" else None
-        return self.spaces[hemisphere].to_image(maps[name], intent)
+        label, shown = name, None
+        if name == "above_chance":
+            label = f"Mean {self.measure} − chance"
+            shown = maps["p_fwe"] <= self.alpha if "p_fwe" in maps else None
+        return display.MapView(self.spaces[hemisphere], maps[name], label, shown)
+
+    def _repr_html_(self) -> str:
+        spheres = sum(space.n_columns for space in self.spaces.values())
+        facts = {
+            "Subjects": len(self.subjects),
+            "Measure": f"{self.measure}, where chance is {self.chance:.3f}",
+            "Spheres": f"{spheres:,}" if spheres else None,
+        }
+        best = None if self.regions is None else self.regions.sort_values("mean", ascending=False)
+        return display.Card("Group decoding", facts, best, self.notices).html()
 
     def __repr__(self) -> str:
         places = [f"{space.n_columns:,} spheres" for space in self.spaces.values()]
@@ -110,6 +145,7 @@ def pool_subjects(
         tuple(notices),
         first.target,
         tuple(part.source for parts in subjects.values() for part in parts.values() if part.source),
+        options.alpha,
     )
 
 

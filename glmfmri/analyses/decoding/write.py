@@ -28,7 +28,8 @@ class Decoded(NamedTuple):
 
 def write_decoding(found: Decoded, out: Transaction, prefix: str) -> None:
     result, spheres = found.result, found.searchlight
-    maps = _model_maps(result, prefix, found.unit)
+    # Data from a plain array have no image. Their weights are in the decoder's file.
+    maps = [] if result.space.layout is None else _model_maps(result, prefix, found.unit)
     if spheres is not None:
         maps += _searchlight_maps(spheres, prefix)
     scores = summarise(found, prefix).model_dump(exclude_unset=True, warnings=False)
@@ -40,7 +41,7 @@ def write_decoding(found: Decoded, out: Transaction, prefix: str) -> None:
 
 
 def summarise(found: Decoded, prefix: str = "") -> Scores:
-    """What decoding.json holds."""
+    """The scores and sizes of a decoding, which are the content of decoding.json."""
     fields: dict[str, Any] = _record(found.result) | {"notices": found.notices}
     if found.searchlight is not None:
         fields["searchlight"] = _searchlight_record(found.searchlight, prefix)

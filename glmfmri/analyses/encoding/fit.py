@@ -1,38 +1,36 @@
 """Predict each voxel from many features, and score the prediction on held-out runs."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from glmfmri.analyses.encoding.options import NOT_FOR_ENCODING, EncodingOptions
+from glmfmri import display
 from glmfmri.analyses.encoding.plan import (
     EncodingPlan,
-    open_without_task,
-    plan_encoding,
-    refuse_event_options,
 )
 from glmfmri.analyses.fit.reading import RunReader
 from glmfmri.design.cells import counted
-from glmfmri.errors import DesignError, InputError, OptionError, listing, suggestion, warn_of
+from glmfmri.errors import DesignError, InputError, OptionError, listing, suggestion
 from glmfmri.glm.encoding.ridge import NestedRidge
 from glmfmri.glm.factorise import ESTIMABLE_TOLERANCE, Factorisation, factorise, project
 from glmfmri.glm.units import in_common_units
 from glmfmri.io.space import Space
 from glmfmri.io.stream import Columns
 from glmfmri.notices import Notice
-from glmfmri.options import takes
-from glmfmri.parallel import Progress, blocks, map_threads, no_progress
-from glmfmri.runs.model import Model
+from glmfmri.parallel import Progress, blocks, map_threads
+from glmfmri.public.arguments import checked
 from glmfmri.runs.plan import Plan, censors_empty_volumes
-from glmfmri.runs.run import Run, as_runs
+from glmfmri.saving import Savable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MAPS = ("r_squared", "correlation", "fold_r_squared", "penalty", "weights")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class EncodingResult:
+class EncodingResult(Savable):
     """The last axis of every array is the voxels. Those that were not tested are NaN."""
 
     r_squared: np.ndarray
@@ -52,6 +50,7 @@ class EncodingResult:
     unit: str
     notices: tuple[str, ...] = ()
 
+    @checked
     def image(self, name: str = "r_squared") -> Any:
         """An image of one of the arrays, or of one regressor's weights."""
         if name not in (*_MAPS, *self.regressors):
@@ -62,6 +61,27 @@ class EncodingResult:
             raise OptionError("No weights were estimated. Encode again with weights=True.")
         return self.space.to_image(values if name in _MAPS else values[self.regressors.index(name)])
 
+    @checked
+    def plot(self, **options: Any) -> "Figure":
+        """Draw the held-out R² where it is above 0, which is no test.
+
+        The options are those of `glmfmri.report.plot_map`, which also draws any other `image`.
+        """
+        return display.plot("plot_map", self, **options)
+
+    def _map_view(self) -> display.MapView:
+        return display.MapView(self.space, self.r_squared, "Held-out R²", self.r_squared > 0)
+
+    def _repr_html_(self) -> str:
+        best, median = np.nanmax(self.r_squared), np.nanmedian(self.r_squared)
+        facts = {
+            "Regressors": listing(self.regressors, 6),
+            "Tested": f"{np.isfinite(self.r_squared).sum():,} {self.space.noun}",
+            "Held-out R²": f"up to {best:.3f}, median {median:.3f}",
+            "Folds": len(self.fold_r_squared),
+        }
+        return display.Card("Encoding model", facts, notices=self.notices).html()
+
     def __repr__(self) -> str:
         return (
             f"<EncodingResult: {counted(len(self.regressors), 'regressor')}, "
@@ -70,37 +90,9 @@ class EncodingResult:
         )
 
 
-@takes(EncodingOptions, Model, without=NOT_FOR_ENCODING)
-def encode(
-    runs: Run | Iterable[Run],
-    features: Any = None,
-    mask: Any = None,
-    *,
-    progress: Progress = no_progress,
-    **options: Any,
-) -> EncodingResult:
-    """Fit a ridge model of `features` to each voxel, and score it on held-out runs.
-
-    `features` has a (volumes, features) table for each run: a DataFrame, an array or a path. The
-    runs' events may then be None. With `per="event"` the rows are the events', and with no tables
-    `columns` names columns of the events. Features are convolved with `hrf`, unless `delays` are
-    given in seconds. `runs` and `mask` are as in `fit_glm`.
-
-    `options` are those of `EncodingOptions`, such as `groups`, and of `glmfmri.Model`, such as
-    `high_pass` and `motion`.
-    """
-    own = {name: options.pop(name) for name in EncodingOptions.model_fields if name in options}
-    chosen, model = EncodingOptions(**own), Model(**options)
-    plan = plan_encoding(open_without_task(as_runs(runs), mask, model), features, chosen)
-    refuse_event_options(plan)
-    result = fit_encoding(plan.runs, plan, progress)
-    warn_of(result.notices)
-    return result
-
-
 @censors_empty_volumes
 def fit_encoding(runs: Plan, plan: EncodingPlan, progress: Progress) -> EncodingResult:
-    """`runs` are the plan's own."""
+    """Fit and score the model. `runs` is `plan.runs`, whose empty volumes may be censored."""
     nuisance = [_nuisance(design.frame.to_numpy(), design.kept) for design in runs.designs]
     features, spread = _regressors(plan, nuisance)
     data, tested, unit, notices = _data(runs, nuisance, progress)

@@ -19,6 +19,7 @@ Designs = Sequence[Mapping[str, Any]]
 """Each run's design.json."""
 
 _RESPONSES = {
+    "auto": "a response learnt from the data",
     "spm": "SPM's canonical double-gamma response (Friston et al., 1998)",
     "glover": "Glover's double-gamma response (Glover, 1999)",
     "fsl": "FSL's double-gamma response",

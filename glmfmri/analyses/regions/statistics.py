@@ -1,6 +1,7 @@
 """Test region values as a group: intervals, standardised effects and corrected p."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.permutation import PermutationResult, as_one_family, permutation_test
 from glmfmri.notices import Notice, as_notice
 from glmfmri.options import takes
+from glmfmri.saving import Folder, save_result
 
 CONFIDENCE = 0.95
 TEST_OPTIONS = ("contrasts", "sided", "across_contrasts", "permutations", "seed")
@@ -43,13 +45,35 @@ def region_tests(
     `contrasts` (by default the mean and every term), `sided`, `across_contrasts`, `permutations`
     and `seed`. `p_fwe` and `p_fdr` are corrected across the regions of each test.
     """
-    if idle := [name for name in options if name in _FOR_MAPS]:
-        raise OptionError(f"{listing(idle)} is for maps, and not for region values. Leave it out.")
+    _refuse_map_options(options)
     chosen = GroupOptions(formula=formula, **options)
     models = [plan_model(*each, table, chosen) for each in by_first_level(values, chosen)]
     tests, notices = fit_models(models, chosen)
     warn_of(each for each in notices if as_notice(each).code != COLUMN_TAKEN)
     return tests
+
+
+@takes(GroupOptions, without=_FOR_MAPS)
+def save_regions(
+    values: pd.DataFrame,
+    folder: Folder,
+    table: Any = None,
+    *,
+    report: bool = True,
+    **options: Any,
+) -> Path:
+    """Write the files and the `report` that `glmfmri regions` would, and return the `folder`.
+
+    `values` are as `region_table` returned them. They are tested as by `region_tests`, whose
+    `table` and `options` these are.
+    """
+    _refuse_map_options(options)
+    return save_result(values, folder, report, table=table, options=options)
+
+
+def _refuse_map_options(options: Mapping[str, Any]) -> None:
+    if idle := [name for name in options if name in _FOR_MAPS]:
+        raise OptionError(f"{listing(idle)} is for maps, and not for region values. Leave it out.")
 
 
 def fit_models(

@@ -1,8 +1,8 @@
 """Region analysis as a step: a study's, and that of the command."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -13,11 +13,10 @@ from glmfmri.analyses.regions.models import by_first_level, plan_model
 from glmfmri.analyses.regions.record import TESTED, TESTS, RegionsRecord
 from glmfmri.analyses.regions.statistics import fit_models
 from glmfmri.analyses.regions.subject_record import COURSES, VALUES, definition_of
-from glmfmri.analyses.regions.table import measure
+from glmfmri.analyses.regions.table import Measured
 from glmfmri.analyses.regions.wording import findings, read_tests
 from glmfmri.analyses.step import OnPage, Tables
 from glmfmri.errors import GlmfmriError, OptionError, listing
-from glmfmri.io.meshes import MeshFiles
 from glmfmri.io.regions import Regions, resolve_mask
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
@@ -32,25 +31,20 @@ Results = tuple[dict[str, pd.DataFrame], list[str]]
 """The tables by the ends of their files' names, and notices."""
 
 
-def plan_of_files(
-    maps: Sequence[Path],
-    regions: Regions,
-    options: GroupOptions,
-    mesh: MeshFiles = (),
-    progress: Progress = no_progress,
+def plan_of_table(
+    values: pd.DataFrame, about: Measured, table: Any, options: GroupOptions
 ) -> RegionsPlan:
-    """Measure the maps. Unless a model was asked for, maps that allow none still get a table."""
-    regions.check()
-    values, notices = measure(maps, regions, None, mesh, options.zeros, progress)
+    """`table` has the covariates. Unless a model was asked for, values that allow none are kept."""
+    regions, notices = about.regions, [*about.notices]
     models = []
     for name, rows in by_first_level(values, options):
         try:
-            models.append(plan_model(name, rows, options.table, options))
+            models.append(plan_model(name, rows, table, options))
         except GlmfmriError as error:
-            if options.given().keys() - {"zeros"}:
+            if table is not None or options.given().keys() - {"zeros"}:
                 raise
             notices.append(Notice("no_region_model", f"There is no group test. {error}"))
-    files = [*maps, *regions.files, *filter(None, [options.table])]
+    files = [*about.files, *regions.files, *([] if table is None else [table])]
     return RegionsPlan(
         definition_of(regions),
         values.attrs["unit"],
@@ -103,6 +97,13 @@ class RegionsStep(CohortStep[RegionsPlan, Results, RegionsRecord]):
             tables[TESTED] = pd.concat([each.values() for each in plan.models], ignore_index=True)
             notices += of_tests
         return tables, notices
+
+    def as_computed(
+        self, plan: Measured, result: pd.DataFrame, progress: Progress, **choices: Any
+    ) -> tuple[RegionsPlan, Results]:
+        options = GroupOptions(**choices["options"] | {"zeros": plan.zeros})
+        whole = plan_of_table(result, plan, choices["table"], options)
+        return whole, self.compute(whole, progress)
 
     def write(
         self, plan: RegionsPlan, result: Results, out: Transaction, progress: Progress

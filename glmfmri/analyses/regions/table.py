@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
@@ -23,6 +24,7 @@ from glmfmri.io.series import Series, open_stack
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.saving import with_origin
 
 ENTITIES = {key: name for key, name in ENTITY_COLUMNS.items() if key != "contrast"}
 ENTITIES |= {"hemi": "hemi"}
@@ -39,6 +41,16 @@ class _Means(NamedTuple):
     regions: np.ndarray
     voxels: np.ndarray
     effects: np.ndarray
+
+
+class Measured(NamedTuple):
+    """How a table of region values came about."""
+
+    regions: Regions
+    zeros: str
+    files: tuple[Path, ...]
+    """Those of the maps that were read from files."""
+    notices: tuple[str, ...]
 
 
 def region_table(
@@ -62,17 +74,15 @@ def region_table(
     mean, and so is 0 in another program's map unless `zeros` is "data".
     """
     zeros = GroupModel(zeros=zeros).zeros
-    table, notices = measure(
-        contrasts_or_maps, Regions.of(regions), contrasts, mesh, zeros, progress
-    )
-    warn_of(notices)
-    return table
+    table, about = measure(contrasts_or_maps, Regions.of(regions), contrasts, mesh, zeros, progress)
+    warn_of(about.notices)
+    return with_origin(table, "regions", about)
 
 
 def measure(
     maps: Any, regions: Regions, contrasts: Any, mesh: MeshFiles, zeros: str, progress: Progress
-) -> tuple[pd.DataFrame, list[str]]:
-    """`region_table`, with its notices. The table's attribute "unit" is that of the effects."""
+) -> tuple[pd.DataFrame, Measured]:
+    """`region_table`, with how it was made. The table's attribute "unit" is that of the effects."""
     sources, notices = list_sources(maps), list[str]()
     if not (sources and regions):
         raise InputError("Give at least one map, and an atlas, a mask or a sphere.")
@@ -89,7 +99,8 @@ def measure(
         raise InputError("No region is of the maps' hemisphere. Give regions for that hemisphere.")
     table = _tidy(found)
     table.attrs["unit"] = common_unit([each.source for each in found])
-    return table, list(dict.fromkeys(notices))
+    files = dict.fromkeys(each.path for each in sources if each.path)
+    return table, Measured(regions, zeros, (*files,), (*dict.fromkeys(notices),))
 
 
 def _of_fit(

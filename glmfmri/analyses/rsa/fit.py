@@ -11,58 +11,21 @@ import pandas as pd
 
 from glmfmri.analyses.decoding.fit import read_patterns
 from glmfmri.analyses.rsa.noise import Residuals, checked_residuals, scale_patterns
-from glmfmri.analyses.rsa.options import MEAN_DISTANCE, RsaOptions, RsaSettings
+from glmfmri.analyses.rsa.options import MEAN_DISTANCE, RsaSettings
 from glmfmri.analyses.rsa.places import Places
 from glmfmri.analyses.rsa.result import RsaResult
-from glmfmri.analyses.rsa.task import RsaTask, make_task
+from glmfmri.analyses.rsa.task import RsaTask
 from glmfmri.analyses.trials.patterns import Patterns
 from glmfmri.analyses.trials.stored import SavedTrials, find_trials
-from glmfmri.errors import InputError, OptionError, warn_of
-from glmfmri.io.regions import Regions
+from glmfmri.errors import InputError
 from glmfmri.io.tables import read_table
 from glmfmri.notices import Notice
-from glmfmri.options import takes
 from glmfmri.parallel import Progress, map_threads, no_progress
 from glmfmri.similarity.compare import Comparer
 from glmfmri.similarity.patterns import ScaledPatterns
 
 MOST_KEPT_PAIRS = 500
 """A searchlight keeps its spheres' distances, for noise ceilings, up to this many pairs."""
-
-
-@takes(RsaSettings)
-def rsa(
-    patterns: Any,
-    models: Any = None,
-    *,
-    regions: Any = None,
-    mask: Any = None,
-    table: Any = None,
-    residuals: Any = None,
-    progress: Progress = no_progress,
-    **options: Any,
-) -> RsaResult:
-    """The distances between conditions' patterns, and how well `models` account for them.
-
-    `patterns` come from `fit_trials`, or are the output folder of `glmfmri betas`. Either way the
-    runs are read again, for the residuals. Other patterns, as an array or images, need a `table`
-    with the columns run and trial_type, and `residuals` (volumes, voxels) or `noise="none"`.
-
-    `models` maps each name to a DataFrame or file of dissimilarities, labelled with the conditions,
-    or to a column of the table. `regions` is anything that `Regions.of` takes, and `mask` limits
-    them and the searchlight. `options` are those of `RsaSettings`, such as `distance`, `compare`
-    and `searchlight`.
-    """
-    chosen = RsaOptions(models=models, **options)
-    source = open_patterns(patterns, table)
-    task = make_task(source.table, chosen)
-    places = Places.of(source.space, Regions.of(regions), mask, chosen)
-    if residuals is not None and chosen.chosen_noise == "none":
-        raise OptionError("With the noise 'none' the residuals are not used. Leave them out.")
-    given = None if residuals is None else Residuals.given(residuals, source.space.n_columns)
-    result = measure(source, task, places, given, progress)
-    warn_of(result.notices)
-    return result
 
 
 def open_patterns(source: Any, table: Any) -> Patterns | SavedTrials:

@@ -6,32 +6,36 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from glmfmri.analyses.decoding.group import subject_names
+from glmfmri import display
 from glmfmri.analyses.rsa.options import MEAN_DISTANCE, GroupRsaOptions
-from glmfmri.analyses.rsa.result import RsaResult, image_of
+from glmfmri.analyses.rsa.result import RsaResult, map_of
 from glmfmri.analyses.rsa.stored import read_result, read_sphere_rdms
 from glmfmri.design.cells import counted
-from glmfmri.errors import InputError, warn_of
+from glmfmri.errors import InputError, listing
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.permutation import Permutable, permutation_test
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
-from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.public.arguments import checked
 from glmfmri.results.saved import Saved, find_manifest, read_manifest
+from glmfmri.saving import Savable
 from glmfmri.similarity.compare import Comparer, noise_ceilings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 CEILINGS = ("lower_ceiling", "upper_ceiling")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupRsa:
+class GroupRsa(Savable):
     """A group's distances and scores, with their tests and noise ceilings."""
 
     scores: pd.DataFrame
@@ -49,8 +53,39 @@ class GroupRsa:
     space: Space | None = None
     notices: tuple[str, ...] = ()
 
+    @checked
     def image(self, name: str = MEAN_DISTANCE) -> Any:
-        return image_of(self.maps, name, self.space)
+        """The image of one of the `maps`."""
+        view = self._map_view(name)
+        return view.space.to_image(view.values)
+
+    @checked
+    def plot(self, name: str | None = None, **options: Any) -> "Figure":
+        """Draw subjects' scores in the 6 best regions, or the one of the `maps` with that `name`.
+
+        Without models it draws the mean distances. The options are those of
+        `glmfmri.report.plot_map`.
+        """
+        if name is not None:
+            return display.plot("plot_map", self._map_view(name), **options)
+        display.refuse_map_options(options, MEAN_DISTANCE)
+        tests = self.tests[self.tests["model"] != MEAN_DISTANCE]
+        if tests.empty:
+            return display.plot("plot_rdms", self)
+        regions = list(tests.sort_values(["p_fwe", "p"])["region"].unique()[:6])
+        models = list(tests["model"].unique())
+        return display.plot("plot_model_scores", self.scores, tests, regions, models, "Score")
+
+    def _map_view(self, name: str = MEAN_DISTANCE) -> display.MapView:
+        return map_of(self.maps, name, self.space)
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "Subjects": self.scores["participant_id"].nunique(),
+            "Searchlight maps": listing(self.maps) or None,
+        }
+        best = self.tests.sort_values(["p_fwe", "p"])
+        return display.Card("Group similarity", facts, best, self.notices).html()
 
     def __repr__(self) -> str:
         subjects = counted(self.scores["participant_id"].nunique(), "subject")
@@ -67,22 +102,6 @@ class Member(NamedTuple):
             return cls(source, lambda: source.sphere_rdms)
         result = read_result(source, with_maps)
         return cls(result, partial(read_sphere_rdms, source, result.space))
-
-
-@takes(GroupRsaOptions)
-def rsa_group(results: Any, *, progress: Progress = no_progress, **options: Any) -> GroupRsa:
-    """Test subjects' results of `rsa`, given as a list or dict of them or of output folders.
-
-    Conditions, regions and models are joined by name. `options` are `permutations` and `seed`.
-    """
-    chosen = GroupRsaOptions(**options)
-    if not isinstance(results, Mapping):
-        results = list(results) if isinstance(results, Sequence) else [results]
-        results = dict(zip(subject_names(results), results, strict=True))
-    members = {str(name): Member.of(each) for name, each in open_results(results).items()}
-    group = pool_subjects(members, chosen, progress=progress)
-    warn_of(group.notices)
-    return group
 
 
 def open_results(sources: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,8 @@ from glmfmri.analyses.rsa.group import CEILINGS, GroupRsa, Member, pool_subjects
 from glmfmri.analyses.rsa.methods import group_headlines, rsa_methods
 from glmfmri.analyses.rsa.options import GroupRsaOptions, RsaSettings
 from glmfmri.analyses.rsa.record import GroupRsaRecord, RsaRecord
+from glmfmri.analyses.rsa.result import RsaResult
+from glmfmri.analyses.rsa.step import record_of
 from glmfmri.analyses.rsa.stored import write_rdms
 from glmfmri.analyses.step import OnPage
 from glmfmri.errors import InputError
@@ -23,6 +25,7 @@ from glmfmri.results.maps import Map, write_maps
 from glmfmri.results.names import file_labels
 from glmfmri.results.provenance import describe_input, describe_software, saved_values
 from glmfmri.results.saved import Saved
+from glmfmri.saving import origin_of
 
 if TYPE_CHECKING:
     from glmfmri.report.page import Chapter
@@ -30,7 +33,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class GroupRsaPlan:
-    subjects: Mapping[str, Saved]
+    subjects: Mapping[str, Saved | RsaResult]
     options: GroupRsaOptions
     prefix: str = ""
     notices: Sequence[str] = ()
@@ -83,7 +86,7 @@ class GroupRsaStep(CohortStep[GroupRsaPlan, GroupRsa, GroupRsaRecord]):
     def write(
         self, plan: GroupRsaPlan, result: GroupRsa, out: Transaction, progress: Progress
     ) -> GroupRsaRecord:
-        first = next(iter(plan.subjects.values())).record(RsaRecord)
+        first = _record_of(next(iter(plan.subjects.values())))
         write_rdms(out, plan.prefix, result.rdms)
         out.write_table(f"{plan.prefix}scores.tsv", result.scores)
         out.write_table(f"{plan.prefix}tests.tsv", result.tests)
@@ -98,7 +101,9 @@ class GroupRsaStep(CohortStep[GroupRsaPlan, GroupRsa, GroupRsaRecord]):
             regions=list(result.rdms),
             maps=_write_maps(out, result, plan.prefix),
             test=plan.options,
-            inputs=[describe_input(saved.manifest) for saved in plan.subjects.values()],
+            inputs=[
+                describe_input(s.manifest) for s in plan.subjects.values() if isinstance(s, Saved)
+            ],
             subjects=list(plan.subjects),
             models=list(first.models),
             subjects_methods=rsa_methods(first),
@@ -108,6 +113,12 @@ class GroupRsaStep(CohortStep[GroupRsaPlan, GroupRsa, GroupRsaRecord]):
         from glmfmri.analyses.rsa.chapter import group_rsa_chapter
 
         return group_rsa_chapter(saved, place)
+
+
+def _record_of(subject: Saved | RsaResult) -> RsaRecord:
+    if isinstance(subject, Saved):
+        return subject.record(RsaRecord)
+    return record_of(origin_of(subject).plan, subject, {})
 
 
 def _write_maps(out: Transaction, group: GroupRsa, prefix: str) -> dict[str, str]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from glmfmri.analyses.rsa.fit import MOST_KEPT_PAIRS, measure
 from glmfmri.analyses.rsa.methods import rsa_methods
+from glmfmri.analyses.rsa.noise import Residuals
 from glmfmri.analyses.rsa.options import MEAN_DISTANCE, RsaOptions
 from glmfmri.analyses.rsa.places import Places
 from glmfmri.analyses.rsa.record import RsaRecord
@@ -35,6 +36,25 @@ class RsaPlan:
     file: Path | None = None
     prefix: str = "desc-rsa_"
     volumes: int = 0
+    residuals: Residuals | None = None
+    """From Python, for patterns that have no runs to read."""
+
+
+def record_of(plan: RsaPlan, result: RsaResult, maps: dict[str, str]) -> RsaRecord:
+    """`maps` are the stems of the searchlight's files."""
+    return RsaRecord(
+        **describe_software(),
+        notices=result.notices,
+        options=result.options,
+        prefix=plan.prefix,
+        conditions=result.conditions,
+        regions=list(result.rdms),
+        maps=maps,
+        patterns=describe_input(plan.file),
+        models=plan.task.meanings,
+        runs=len(plan.task.pairs.counts),
+        is_geodesic=bool(result.space.surfaces),
+    )
 
 
 class RsaStep(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
@@ -86,24 +106,12 @@ class RsaStep(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
 
     def compute(self, plan: RsaPlan, progress: Progress = no_progress) -> RsaResult:
         assert plan.source is not None
-        return measure(plan.source, plan.task, plan.places, progress=progress)
+        return measure(plan.source, plan.task, plan.places, plan.residuals, progress)
 
     def write(
         self, plan: RsaPlan, result: RsaResult, out: Transaction, progress: Progress
     ) -> RsaRecord:
-        return RsaRecord(
-            **describe_software(),
-            notices=result.notices,
-            options=result.options,
-            prefix=plan.prefix,
-            conditions=result.conditions,
-            regions=list(result.rdms),
-            maps=write_result(out, result, plan.prefix),
-            patterns=describe_input(plan.file),
-            models=plan.task.meanings,
-            runs=len(plan.task.pairs.counts),
-            is_geodesic=bool(result.space.surfaces),
-        )
+        return record_of(plan, result, write_result(out, result, plan.prefix))
 
     def offers(self, saved: Saved) -> Iterator[Offer]:
         record = saved.record(RsaRecord)

@@ -82,6 +82,7 @@ class Thresholded(Savable):
             raise InputError("Nothing was tested in the region. Give one in the data's space.")
         return float(self.bounds.least_active(z, np.zeros(len(z), int))[0] / len(z))
 
+    @checked
     def plot(self, **options: Any) -> "Figure":
         """Draw what survives. The options are those of `glmfmri.report.plot_map`."""
         return display.plot("plot_map", self, **options)
