@@ -79,7 +79,7 @@ class GroupDecoding(Savable):
             raise OptionError(f"There is no map {name!r}. {suggestion(name, maps)}")
         label, shown = name, None
         if name == "above_chance":
-            label = f"Mean {self.measure} − chance"
+            label = "Mean score − chance"
             shown = maps["p_fwe"] <= self.alpha if "p_fwe" in maps else None
         return display.MapView(self.spaces[hemisphere], maps[name], label, shown)
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
-
+from glmfmri.analyses.encoding.fit import size_of_chance
 from glmfmri.analyses.encoding.methods import encoding_sentences, headline
 from glmfmri.analyses.encoding.record import R_SQUARED_STEM, EncodingRecord
 from glmfmri.analyses.fit.methods import data_methods
@@ -37,8 +36,7 @@ def encoding_chapter(saved: Saved, place: OnPage) -> Chapter:
 def _prediction(saved: Saved, record: EncodingRecord, place: OnPage) -> Iterator[Block]:
     yield Note(headline(record), "lead")
     scene, values = scene_of(saved.image(record.prefix + R_SQUARED_STEM), place.scene())
-    # Without signal R² scatters around a little under 0, so its low tail shows the size of chance.
-    chance = max(-float(np.nanquantile(values, 0.001)), 0)
+    chance = size_of_chance(values)
     caption = f"R² above {chance:.2g}, the size of its lowest values. This is not a test."
     yield from map_blocks(scene, Overlay(values, "Held-out R²", values > chance), "fit", caption)
     rows = [

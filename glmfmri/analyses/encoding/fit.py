@@ -63,14 +63,15 @@ class EncodingResult(Savable):
 
     @checked
     def plot(self, **options: Any) -> "Figure":
-        """Draw the held-out R² where it is above 0, which is no test.
+        """Draw the held-out R² where it exceeds the size of its lowest values. That is no test.
 
         The options are those of `glmfmri.report.plot_map`, which also draws any other `image`.
         """
         return display.plot("plot_map", self, **options)
 
     def _map_view(self) -> display.MapView:
-        return display.MapView(self.space, self.r_squared, "Held-out R²", self.r_squared > 0)
+        shown = self.r_squared > size_of_chance(self.r_squared)
+        return display.MapView(self.space, self.r_squared, "Held-out R²", shown)
 
     def _repr_html_(self) -> str:
         best, median = np.nanmax(self.r_squared), np.nanmedian(self.r_squared)
@@ -88,6 +89,11 @@ class EncodingResult(Savable):
             f"{self.space.n_columns:,} {self.space.noun}; held-out R² up to "
             f"{np.nanmax(self.r_squared):.3f}, median {np.nanmedian(self.r_squared):.3f}>"
         )
+
+
+def size_of_chance(r_squared: np.ndarray) -> float:
+    """Without signal R² scatters around a little under 0, so its low tail shows the scatter."""
+    return max(-float(np.nanquantile(r_squared, 0.001)), 0)
 
 
 @censors_empty_volumes
