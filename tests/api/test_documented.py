@@ -18,7 +18,8 @@ from glmfmri.options import Options, takes
 from glmfmri.public.keywords import keywords_of
 
 ROOT = Path(__file__).parents[2]
-MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").rglob("*.md"))
+PAGES = [*(ROOT / "docs").rglob("*.md"), ROOT / "docs" / "notebook.ipynb"]
+MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 PUBLIC = {
     name: getattr(package, name)
     for package in (gf, datasets)
