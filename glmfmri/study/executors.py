@@ -34,7 +34,7 @@ _THREAD_VARIABLES = (
 )
 _USABLE_MEMORY = 0.8
 _PROCESS_BYTES = 300e6
-_LARGE_JOB_BYTES = 150e6  # such a job takes longer than starting a process does
+_LARGE_INPUT_BYTES = 100e6  # reading so much takes longer than starting a process does
 _MOST_BY_DEFAULT = 4
 _UNITS_PER_CHECKER = 100  # checking fewer does not repay starting a process
 _DIED = "Its process was killed, perhaps for lack of memory. Run it again, with more memory."
@@ -47,7 +47,7 @@ def execute(
     if scheduler is not None and jobs:
         return on_dask(jobs, scheduler, progress)
     if count is None:
-        count = min(sum(job.memory > _LARGE_JOB_BYTES for job in jobs), _most_by_default())
+        count = min(sum(job.input_bytes > _LARGE_INPUT_BYTES for job in jobs), _most_by_default())
     if (count := min(count, len(jobs), thread_count())) > 1:
         return in_processes(jobs, count, progress)
     return in_this_process(jobs, progress)

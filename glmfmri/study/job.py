@@ -31,6 +31,11 @@ class Job:
     def name(self) -> str:
         return self.ledger.unit.name
 
+    @property
+    def input_bytes(self) -> int:
+        """The size of the unit's series on disk. One that has gone fails the job later."""
+        return sum(run.bold.stat().st_size for run in self.ledger.unit.runs if run.bold.exists())
+
     def __call__(self, progress: Progress = no_progress) -> Outcome:
         try:
             return self._outcome(self._do_steps(progress) if self.steps else [])

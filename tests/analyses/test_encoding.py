@@ -75,6 +75,11 @@ def test_a_held_out_run_has_no_say_in_its_own_prediction(runs):
     np.testing.assert_allclose(errors[2], 2 * errors[0] - errors[1], atol=1e-3)
 
 
+def test_neighbouring_runs_are_held_out_together_when_folds_are_fewer():
+    x, y, _ = simulate(runs=4)
+    assert len(gf.encode(as_runs(y), x, folds=2, **PLAIN).fold_r_squared) == 2
+
+
 def test_each_group_gets_its_own_penalty():
     x, y, _ = simulate(4, voxels=40)
     x = np.concatenate([x, simulate(80, seed=1)[0]], axis=2)

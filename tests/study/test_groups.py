@@ -84,7 +84,7 @@ def test_each_analysis_has_its_own_subjects_mask_and_cache(fitted, out, run, tmp
     patients = y[table["group"] == "patient"][:, inside]
     assert_allclose(t[inside], stats.ttest_1samp(patients, 0).statistic, atol=1e-4)
     text = methods(out)
-    assert "high: ill in 4 subjects; of high: all in 8 subjects" in text
+    assert "each test was 4 for high: ill; 8 for high: all" in text
     assert "group == 'patient'" in text and "8 runs of 70 volumes" in text
     (sidecar,) = out.glob("group/h2/*highIll_stat-z_statmap.json")
     assert len(json.loads(sidecar.read_text())["Subjects"]) == 4
@@ -118,7 +118,7 @@ def test_factors_over_conditions_need_no_contrasts_of_their_own(out, run):
     assert_allclose(
         gf.load_contrast(out / "group/anova", "cells").image().get_fdata(), z, atol=1e-4
     )
-    assert "cells, by the univariate F with the Greenhouse" in methods(out)
+    assert "cells, by the univariate F, corrected for sphericity" in methods(out)
 
 
 def test_first_level_f_contrasts_reach_the_group(out, run):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glmfmri.cli import main
-from glmfmri.errors import GlmfmriError
+from glmfmri.errors import GlmfmriError, OptionError
 from glmfmri.study import read_model_file
 from glmfmri.study.toml.starter import as_toml
 
@@ -71,3 +71,15 @@ def test_the_starter_file_runs_as_it_is_and_with_every_suggestion(study, tmp_pat
     assert read_model_file(path).options("decoding").searchlight == 8
     assert main(["init", str(study.root), "-o", str(path)]) == 1
     assert read_model_file(path).options("group").permutations == 5000
+
+
+def test_settings_for_permutations_wait_for_the_flag_that_asks_for_them(tmp_path):
+    (path := tmp_path / "m.toml").write_text('[group]\nblocks = "site"\nseed = 3\n')
+    model = read_model_file(path)
+    assert model.options("group").blocks is None and len(model.notices) == 2
+    asked = model.overridden({"group": {"permutations": 99, "seed": 4}})
+    assert (asked.options("group").blocks, asked.options("group").seed) == ("site", 4)
+    assert not asked.notices
+    path.write_text("[group]\nseed = -1\n")
+    with pytest.raises(OptionError, match="seed = -1"):
+        read_model_file(path)

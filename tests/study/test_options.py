@@ -176,6 +176,30 @@ TRIALS = {
         "estimates": With("lsa", method="beta-series"),
         "contrasts": {"difference": "face - house"},
     },
+    "rsa": {
+        "target": "kind",
+        "conditions": Given(["a", "b", "c"], target="kind"),
+        "distance": "correlation",
+        "noise": "diagonal",
+        "compare": Given("regression", target="kind", models=["size"]),
+        "models": Given(["size"], target="kind"),
+        "searchlight": 4,
+        "mesh": Refused("nowhere.gii"),
+    },
+    "encoding": {
+        "columns": ["rt"],
+        "features": ShownIn("study/test_multivariate.py"),
+        "per": ShownIn("analyses/test_encoding.py"),
+        "delays": [4],
+        "groups": {"a": ["rt"], "b": ["size"]},
+        "candidates": With(3, groups={"a": ["rt"], "b": ["size"]}),
+        "alpha": 1000,
+        "folds": ShownIn("analyses/test_encoding.py"),
+        "standardize": False,
+        "weights": False,
+        "smooth": 5,
+        "hrf": "glover",
+    },
     "decoding": DECODING
     | {"subjects": Refused("run"), "covariates": Refused("rt"), "folds": Refused(2)},
     "between_subjects": DECODING
@@ -183,6 +207,7 @@ TRIALS = {
         "subjects": Refused("run"),
         "covariates": Given(["age"], target="site", folds=2),
         "blocks": Refused("pair"),
+        "mask": "slab.nii",
         "folds": 2,
         "seed": Given(1, folds=2),
     },
@@ -193,6 +218,8 @@ BASES = {
     "connectivity": {"regions": {"spheres": {"ball": [0, 3, 3, 4]}}, "connectivity": {}},
     "trials": {"trials": {"method": "lsa"}},
     "decoding": {"trials": {"method": "lsa"}, "decoding": {"alpha": 1}},
+    "rsa": {"trials": {"method": "lsa"}, "rsa": {}},
+    "encoding": {"encoding": {"columns": ["rt", "size"]}},
     "between_subjects": {"trials": {"method": "lsa"}, "between_subjects": {"alpha": 1}},
 }
 ACROSS_SUBJECTS = ("group", "between_subjects")
@@ -205,6 +232,7 @@ def written(tmp_path_factory, make_study):
     for subject, run in np.ndindex(6, 2):
         path = study.add(f"0{subject + 1}", run + 1).events
         extra = {"rt": np.arange(1, 9), "side": list("llrrllrr")}
+        extra |= {"kind": list("abcddcba"), "size": [1, 2, 4, 8, 8, 4, 2, 1]}
         events = pd.read_table(path).assign(**extra, half=np.arange(8) // 4 + 2 * run)
         events["pair"] = events.groupby("trial_type").cumcount() // 2 + 2 * (
             events["trial_type"] == "face"
@@ -213,10 +241,13 @@ def written(tmp_path_factory, make_study):
     people = pd.DataFrame(
         {"participant_id": [f"sub-0{k}" for k in range(1, 7)], "site": list("aabbbb")}
     )
-    people.assign(age=range(20, 26)).to_csv(study.root / "participants.tsv", sep="\t", index=False)
+    people.assign(age=[21, 24, 20, 22, 23, 25]).to_csv(
+        study.root / "participants.tsv", sep="\t", index=False
+    )
     people.assign(age=[9, 3, 4, 8, 1, 2]).to_csv(folder / "other.tsv", sep="\t", index=False)
     labels = np.broadcast_to(np.array([1, 1, 1, 2, 2], np.uint8)[:, None, None], (5, 4, 3))
-    for name, data in {"atlas.nii": labels, "half.nii": 2 - labels}.items():
+    slab = np.broadcast_to(np.array([1, 0, 0, 0, 0], np.uint8)[:, None, None], (5, 4, 3))
+    for name, data in {"atlas.nii": labels, "half.nii": 2 - labels, "slab.nii": slab}.items():
         nib.save(nib.Nifti1Image(data, np.diag([3.0, 3, 3, 1])), folder / name)
     for mask in study.root.rglob("sub-06*_mask.nii.gz"):
         nib.save(nib.load(folder / "half.nii"), mask)

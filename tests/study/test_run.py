@@ -235,7 +235,7 @@ def test_other_peoples_files_are_never_replaced(study):
         study.run()
 
 
-def test_hemispheres_are_separate_outputs_and_refuse_smoothing(study):
+def test_hemispheres_are_separate_outputs_and_need_a_mesh_for_smoothing(study):
     files = study.add("01")
     data = nib.load(files.bold).get_fdata(dtype=np.float32).reshape(-1, 70)
     for hemi, rows in {"L": data[:30], "R": data[30:]}.items():
@@ -248,7 +248,7 @@ def test_hemispheres_are_separate_outputs_and_refuse_smoothing(study):
     volume = gf.load_contrast(study.out, space="MNI").effect
     sides = [gf.load_contrast(study.out, hemi=hemi).effect for hemi in "LR"]
     np.testing.assert_allclose(np.concatenate(sides), volume, atol=0.15)
-    with pytest.raises(InputError, match="Only volumes can be smoothed"):
+    with pytest.raises(InputError, match="Smoothing needs the shape of the surface"):
         study.run(surface | {"model": {"smooth": 4}})
     assert statuses(study.run(surface)) == ["unchanged"] * 2
 

@@ -39,7 +39,7 @@ def fit_group(
     """
     model = GroupModel(formula=formula, method=method, **options)
     plan = plan_group(contrasts_or_maps, table, model, variances, mask)
-    untested = GroupModels([GroupRequest(plan, {}, plan.notices)], GroupOptions(**model.given()))
+    untested = GroupModels([GroupRequest(plan, {}, plan.notices)], GroupOptions())
     (fit,) = STEP.work(untested)
     warn_of(notice for notice in fit.notices if as_notice(notice).code != COLUMN_TAKEN)
     return with_origin(fit, "group", _without_maps(plan))

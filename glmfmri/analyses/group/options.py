@@ -159,7 +159,8 @@ class GroupTable(GroupOptions):
 
     @model_validator(mode="after")
     def _cells_are_the_maps(self) -> Self:
-        self.refuse_idle("in_order", remedy="Join a study's table by its subjects' labels")
+        if self.table is None:
+            self.refuse_idle("in_order", remedy="Name a table")
         if self.maps and self.within:
             raise ValueError("With within, the maps are its cells. Name them in cells, not maps.")
         return self

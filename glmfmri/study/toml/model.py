@@ -2,8 +2,9 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from glmfmri.analyses import get_step
 from glmfmri.analyses.fit.contrasts import Request, share_contrasts
@@ -16,12 +17,36 @@ from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan
 from glmfmri.runs.run import OpenRun, Run, open_each
 from glmfmri.study.model import StudyModel
+from glmfmri.study.tables import Given, read_table
 from glmfmri.study.units import Unit
 
 _NO_CONFOUNDS = Notice("no_confounds", "There are no confounds files, so motion is not modelled.")
+_FOR_PERMUTATIONS = ("seed", "cluster_threshold", "blocks")
 
 
+@dataclass(frozen=True)
 class TomlModel(StudyModel):
+    waiting: Given = field(default_factory=dict)
+    """By table, a file's settings for permutations that it leaves to a flag to ask for."""
+
+    def overridden(self, flags: Given) -> Self:
+        asked = [table for table in self.waiting if flags.get(table, {}).get("permutations")]
+        if asked:
+            waiting = {table: each for table, each in self.waiting.items() if table not in asked}
+            merged = {table: self.waiting[table] | flags[table] for table in asked}
+            return replace(self, waiting=waiting).overridden({**flags, **merged})
+        return super().overridden(flags)
+
+    @property
+    def notices(self) -> Sequence[str]:
+        return [
+            Notice(
+                "idle_option", f"In [{table}], {name} applies only once permutations are asked for."
+            )
+            for table, settings in self.waiting.items()
+            for name in settings
+        ]
+
     def request(self, unit: Unit, plan: Plan) -> Request:
         specs, gaps = dict(self.contrasts), list[str]()
         for step in self.group_steps:
@@ -70,7 +95,8 @@ class TomlModel(StudyModel):
 
 def read_toml(text: str) -> TomlModel:
     try:
-        return TomlModel().updated(tomllib.loads(text))
+        tables = tomllib.loads(text)
+        return TomlModel(waiting=_take_waiting(tables)).updated(tables)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         where = re.search(r"at line (\d+)", str(error))
         line = ": " + repr(text.split("\n")[int(where[1]) - 1][:100]) if where else ""
@@ -79,6 +105,19 @@ def read_toml(text: str) -> TomlModel:
             'as in hrf = "spm", numbers with a decimal point, and true or false in lower case. '
             "Give each table and each name once, and put a name with spaces in quotation marks."
         ) from None
+
+
+def _take_waiting(tables: dict[str, Any]) -> Given:
+    """Take out of the tables what only permutations use, where they ask for none."""
+    waiting = {}
+    for name in ("threshold", "group", "decoding"):
+        table = tables.get(name)
+        if not isinstance(table, dict) or table.get("permutations"):
+            continue
+        if settings := {key: table.pop(key) for key in _FOR_PERMUTATIONS if key in table}:
+            read_table(name, {**settings, "permutations": 99})  # a slip in them is refused now
+            waiting[name] = settings
+    return waiting
 
 
 def _lacking_files(files: RunFiles, unit: Unit, strategy: Strategy, model: Model) -> Iterator[str]:
