@@ -57,7 +57,7 @@ class Subject(Protocol):
     def contrasts(self, plan: "Plan") -> "Request":
         """The study's contrasts, read against these runs' designs."""
 
-    def own(self, regions: "Regions") -> "Regions":
+    def resolve_regions(self, regions: "Regions") -> "Regions":
         """The regions with this subject's files in place of their patterns."""
 
     def saved(self, step: str) -> Saved | None:
@@ -81,7 +81,7 @@ class Offer:
 
 @dataclass(frozen=True)
 class OnPage:
-    """Where a chapter stands."""
+    """What a chapter needs to know of the page that it is on."""
 
     title: str
     home: Path

@@ -89,9 +89,9 @@ def betas(
 def _print_conditions(patterns: Patterns) -> None:
     groups = patterns.table.groupby("trial_type")
     rows = []
-    for name, own in islice(groups, _MOST_ROWS):
-        counts = len(own), own["usable"].sum(), own["run"].nunique()
-        rows.append([name, *map(str, counts), f"{own['vif'].median():.1f}"])
+    for name, trials in islice(groups, _MOST_ROWS):
+        counts = len(trials), trials["usable"].sum(), trials["run"].nunique()
+        rows.append([name, *map(str, counts), f"{trials['vif'].median():.1f}"])
     print_table(["Condition", "Patterns", "Usable", "Runs", "Median VIF"], rows)
     if len(groups) > _MOST_ROWS:
         print(f"  and {len(groups) - _MOST_ROWS} more conditions")

@@ -58,8 +58,8 @@ def add_coupling(
     size = np.linalg.norm(event_responses(starts, steps, times[-1:]))
     activity = rng.standard_normal(len(starts)) / size
     for name, region in truth.group.regions.items():
-        own = events.loc[events["trial_type"] == name, ["onset", "duration"]].to_numpy(float)
-        since, durations = (starts + _NEURAL_STEP / 2)[:, None] - own[:, 0], own[:, 1]
+        timing = events.loc[events["trial_type"] == name, ["onset", "duration"]].to_numpy(float)
+        since, durations = (starts + _NEURAL_STEP / 2)[:, None] - timing[:, 0], timing[:, 1]
         is_on = ((since >= 0) & (since < np.where(durations > 0, durations, 1))).any(axis=1)
         followed = activity if name == SHARED else coupling * is_on * activity
         responses = event_responses(starts + truth.subject.delays[name], steps, times)

@@ -23,7 +23,7 @@ class Covariate:
     spread: float = 1.0
 
     def design(self, table: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
-        """(rows, columns)."""
+        """This covariate's regressors for those `rows` of the table, (rows, columns)."""
         codes, names = columns.codes(table, self.name, "covariates", rows)
         if not self.levels:
             values = pd.to_numeric(table[self.name].iloc[rows], errors="coerce").to_numpy(float)

@@ -14,7 +14,7 @@ _INNER_FOLDS = 4
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """Indices of patterns."""
+    """One split of a validation, as the indices of the patterns to train and to test on."""
 
     name: str
     train: np.ndarray

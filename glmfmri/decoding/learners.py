@@ -19,7 +19,7 @@ from glmfmri.decoding.gram import fold_gram
 from glmfmri.decoding.task import Task
 from glmfmri.models.fitting import fit_classifier
 from glmfmri.models.gram import fit_gram
-from glmfmri.models.kernel import DualModel, FeatureKernel, Kernel
+from glmfmri.models.kernel import CentredGram, DualModel, FeatureKernel
 from glmfmri.models.losses import (
     Loss,
     SquaredHingeLoss,
@@ -202,10 +202,10 @@ class DenseLearner(Learner):
                 scores = fit.scores(tested)
             yield Fits(scores, alpha, fit.converged, fit.dual)
 
-    def _kernel(self, training: np.ndarray, weights: np.ndarray) -> Kernel:
+    def _kernel(self, training: np.ndarray, weights: np.ndarray) -> CentredGram:
         if self._is_narrow:
             return FeatureKernel(training, weights)
-        return Kernel(training, weights, fit_intercept=True)
+        return CentredGram(training, weights, fit_intercept=True)
 
     def _fits_by_mask(
         self,
@@ -221,9 +221,11 @@ class DenseLearner(Learner):
             matrix = training[:, [index % training.shape[1]]].astype(dtype)
             matrix = matrix if self._is_narrow else matrix.compress(mask, axis=-1)
             weights = loss.weights[..., [index], :, :].compress(mask, axis=-1)
-            own = type(loss)(loss.targets.compress(mask, axis=-1), weights)
+            masked_loss = type(loss)(loss.targets.compress(mask, axis=-1), weights)
             penalties = [alpha[:, [index]] for alpha in alphas]
-            paths.append(self._fits(matrix[:, :, mask], matrix[:, :, ~mask], own, penalties, tol))
+            paths.append(
+                self._fits(matrix[:, :, mask], matrix[:, :, ~mask], masked_loss, penalties, tol)
+            )
         for alpha, fits in zip(alphas, zip(*paths, strict=True), strict=True):
             scores = np.full((*alpha.shape, self.n_train, loss.targets.shape[-2]), np.nan, dtype)
             for index, (mask, fit) in enumerate(zip(masks, fits, strict=True)):

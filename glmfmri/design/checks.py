@@ -8,7 +8,7 @@ import numpy as np
 from glmfmri.design import cells
 from glmfmri.design.events import KIND, Events
 from glmfmri.design.options import DesignOptions
-from glmfmri.design.timing import Timing
+from glmfmri.design.timing import FrameTimes
 from glmfmri.errors import DesignError, listing
 from glmfmri.notices import Notice
 
@@ -17,7 +17,7 @@ SLIGHT_OVERLAP = 2.0  # seconds; ordinary in a rapid design
 _VOUCH = "If they really overlap, set allow_overlap (--allow-overlap)."
 
 
-def check_events(events: Events, timing: Timing, options: DesignOptions) -> list[str]:
+def check_events(events: Events, timing: FrameTimes, options: DesignOptions) -> list[str]:
     """Notices on events that are allowed but suspect. Durations that cannot be meant are errors."""
     groups = events.by_condition()
     if not options.allow_overlap:
@@ -34,7 +34,7 @@ def check_events(events: Events, timing: Timing, options: DesignOptions) -> list
     ]
 
 
-def _refuse_milliseconds(events: Events, groups: dict[str, np.ndarray], timing: Timing) -> None:
+def _refuse_milliseconds(events: Events, groups: dict[str, np.ndarray], timing: FrameTimes) -> None:
     for name, positions in groups.items():
         durations = events.durations[positions]
         if durations[durations >= LONG_EVENT].sum() > 2 * timing.span:
@@ -144,7 +144,7 @@ def _spelt_alike(groups: dict[str, np.ndarray]) -> list[str]:
     ]
 
 
-def _onsets_in_scans(events: Events, timing: Timing) -> list[str]:
+def _onsets_in_scans(events: Events, timing: FrameTimes) -> list[str]:
     end, volumes = (events.onsets + events.durations).max(), len(timing.times)
     if len(events.onsets) < 4 or timing.tr < 1.5 or not 0.8 * volumes <= end <= 1.02 * volumes:
         return []

@@ -10,8 +10,8 @@ from glmfmri.design import cells
 from glmfmri.design.matrix import Design, assemble, nuisance_columns
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.responses import Response
-from glmfmri.design.task import Task
-from glmfmri.design.timing import Timing
+from glmfmri.design.task import TaskColumns
+from glmfmri.design.timing import FrameTimes
 from glmfmri.errors import DesignError, InputError, listing
 from glmfmri.notices import Notice
 
@@ -43,13 +43,13 @@ def design_from_columns(
     (volumes, terms) takes the place of the options' drift terms.
     """
     notices: list[str] = []
-    timing = Timing.checked(frame_times)
+    timing = FrameTimes.checked(frame_times)
     columns = _checked(task, len(timing.times))
     options = options or DesignOptions()
     rest = nuisance_columns(
         timing, confounds, censor, options, len(columns), notices, covariates, drift
     )
-    made = Task(absent=[name for name in absent if name not in columns])
+    made = TaskColumns(absent=[name for name in absent if name not in columns])
     for term, names in _bases(columns, terms or {}).items():
         if any(columns[name][rest.kept].any() for name in names):
             made.terms[term] = names

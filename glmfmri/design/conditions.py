@@ -17,7 +17,7 @@ from glmfmri.notices import Notice
 _STEPS = {"previous": 1, "next": -1}
 
 
-class Part(NamedTuple):
+class DefinedRows(NamedTuple):
     """The rows that one definition takes. Its own onsets and durations are None if it has none."""
 
     definition: Definition
@@ -33,9 +33,9 @@ class Part(NamedTuple):
         return set(self.labels) if self.definition.cross else {self.definition.name}
 
 
-def derive(table: pd.DataFrame, definitions: Sequence[Definition]) -> list[Part]:
+def derive(table: pd.DataFrame, definitions: Sequence[Definition]) -> list[DefinedRows]:
     """Each definition's events. A row may be an event of several conditions, or of none."""
-    parts: list[Part] = []
+    parts: list[DefinedRows] = []
     for definition in definitions:
         try:
             part = _part(table, definition)
@@ -53,7 +53,7 @@ def derive(table: pd.DataFrame, definitions: Sequence[Definition]) -> list[Part]
     return parts
 
 
-def match_counts(parts: Sequence[Part], rows: int) -> np.ndarray:
+def match_counts(parts: Sequence[DefinedRows], rows: int) -> np.ndarray:
     """For each of the table's rows, how many conditions it is an event of."""
     return np.bincount(np.concatenate([part.positions for part in parts]), minlength=rows)
 
@@ -73,7 +73,7 @@ def match_notices(table: pd.DataFrame, matches: np.ndarray) -> Iterator[Notice]:
         )
 
 
-def _part(table: pd.DataFrame, definition: Definition) -> Part:
+def _part(table: pd.DataFrame, definition: Definition) -> DefinedRows:
     trials = _Trials(table, definition.among)
     taken = trials.is_trial
     if definition.where is not None:
@@ -96,7 +96,7 @@ def _part(table: pd.DataFrame, definition: Definition) -> Part:
             rows[name] = column_of_taken(name).to_numpy()
     labels = _labels(definition, [values[taken] for values in levels], len(rows))
     timing = seconds(definition.onset), seconds(definition.duration)
-    return Part(definition, rows, np.flatnonzero(taken), labels, *timing)
+    return DefinedRows(definition, rows, np.flatnonzero(taken), labels, *timing)
 
 
 def _labels(definition: Definition, levels: list[np.ndarray], count: int) -> np.ndarray:

@@ -3,13 +3,13 @@
 import numpy as np
 
 from glmfmri.design.options import DesignOptions
-from glmfmri.design.timing import Timing
+from glmfmri.design.timing import FrameTimes
 from glmfmri.errors import DesignError
 
 MAX_DRIFT_TERMS = 1000
 
 
-def drift_count(timing: Timing, options: DesignOptions) -> int:
+def drift_count(timing: FrameTimes, options: DesignOptions) -> int:
     """floor(2·span/cutoff) cosines as in SPM, or a degree of 1 + floor(span/150 s) as in AFNI."""
     span = timing.span * (1 + 1e-6)  # a whole ratio stays whole when the TR was stored as float32
     if options.drift == "polynomial":
@@ -20,7 +20,7 @@ def drift_count(timing: Timing, options: DesignOptions) -> int:
     )
 
 
-def drift_columns(timing: Timing, options: DesignOptions) -> np.ndarray:
+def drift_columns(timing: FrameTimes, options: DesignOptions) -> np.ndarray:
     """(frames, terms), without the constant.
 
     Cosine k is √(2/N)·cos(πk(t − t₀ + TR/2)/span), the DCT-II basis when frames are evenly spaced.

@@ -12,7 +12,7 @@ from glmfmri.design.conditions import derive, match_counts, match_notices
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.rows import KIND, rows_of_run
 from glmfmri.design.stated import Stated
-from glmfmri.design.timing import Timing
+from glmfmri.design.timing import FrameTimes
 from glmfmri.errors import DesignError, InputError, listing, suggestion
 from glmfmri.notices import Notice
 
@@ -288,7 +288,7 @@ def _durations(table: pd.DataFrame, options: DesignOptions, given: np.ndarray | 
 
 def within_run(
     events: Events,
-    timing: Timing,
+    timing: FrameTimes,
     support: tuple[float, float],
     notices: list[str],
     stopped_early: bool = False,
@@ -325,7 +325,7 @@ def within_run(
 
 
 def _outside_error(
-    events: Events, timing: Timing, outside: np.ndarray, late: np.ndarray
+    events: Events, timing: FrameTimes, outside: np.ndarray, late: np.ndarray
 ) -> DesignError:
     onsets, (first, last) = events.onsets, timing.times[[0, -1]]
     facts = (

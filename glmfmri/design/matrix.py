@@ -18,8 +18,8 @@ from glmfmri.design.options import DesignOptions
 from glmfmri.design.responses import Response, get_response
 from glmfmri.design.stated import Stated
 from glmfmri.design.stimuli import Stimulus
-from glmfmri.design.task import Task, task_columns
-from glmfmri.design.timing import Timing, kept_volumes
+from glmfmri.design.task import TaskColumns, task_columns
+from glmfmri.design.timing import FrameTimes, kept_volumes
 from glmfmri.errors import DesignError, listing
 from glmfmri.notices import Notice
 
@@ -107,7 +107,7 @@ def build_design(
     """
     options = options or DesignOptions()
     notices: list[str] = []
-    timing = Timing.checked(frame_times)
+    timing = FrameTimes.checked(frame_times)
     response = get_response(options.hrf, timing.tr)
     cleaned = clean_events(events, options, notices, stated)
     modelled = within_run(cleaned, timing, response.support, notices, options.stopped_early)
@@ -134,7 +134,7 @@ class Nuisance(NamedTuple):
 
 
 def nuisance_columns(
-    timing: Timing,
+    timing: FrameTimes,
     confounds: pd.DataFrame | None,
     censor: ArrayLike | None,
     options: DesignOptions,
@@ -157,9 +157,9 @@ def nuisance_columns(
 
 
 def assemble(
-    task: Task,
+    task: TaskColumns,
     rest: Nuisance,
-    timing: Timing,
+    timing: FrameTimes,
     events: pd.DataFrame,
     response: Response,
     notices: list[str],

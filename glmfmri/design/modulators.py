@@ -109,7 +109,9 @@ def _unrequested(
         if set(values) <= {"1", ""}:
             continue
         as_amplitude = f"To scale the responses by it, set amplitude_column to {header!r}."
-        varying = [c for c, own in events.by_condition().items() if len({*values[own]} - {""}) > 1]
+        varying = [
+            c for c, rows in events.by_condition().items() if len({*values[rows]} - {""}) > 1
+        ]
         if name == NILEARN_COLUMN and varying and not (used or options.amplitude_column):
             requests.append((varying, position, name))
             notices.append(

@@ -83,6 +83,14 @@ class Strategy(Options):
         if self.compcor_mask != "combined" and not self.compcor:
             raise OptionError("compcor_mask needs compcor, the number of components.")
 
+    def check_drift(self, drift: str | None) -> None:
+        """Refuse a model of drift that does not go with these confounds."""
+        if self.compcor and drift == "polynomial":
+            raise OptionError(
+                "CompCor components need the cosines that they were computed after, which "
+                "polynomial drift would replace. Remove drift or compcor."
+            )
+
     @property
     def needs_table(self) -> bool:
         return any((self.motion, self.tissue, self.compcor, self.censor_fd, self.censor_dvars))

@@ -19,7 +19,7 @@ MIN_SEEN = 0.01
 
 
 @dataclass(eq=False)
-class Task:
+class TaskColumns:
     columns: dict[str, np.ndarray] = field(default_factory=dict)
     terms: dict[str, tuple[str, ...]] = field(default_factory=dict)
     absent: list[str] = field(default_factory=list)
@@ -33,8 +33,8 @@ def task_columns(
     kept: np.ndarray,
     options: DesignOptions,
     notices: list[str],
-) -> Task:
-    task, taken = Task(), set(events.conditions)
+) -> TaskColumns:
+    task, taken = TaskColumns(), set(events.conditions)
     groups = events.by_condition()
     modulators = modulator_values(events, options, notices)
     if options.orthogonalize and not (modulators or options.modulators or options.define):
@@ -72,27 +72,27 @@ def task_columns(
     return task
 
 
-def _stimuli(events: Events, own: np.ndarray, weights: np.ndarray) -> list[Stimulus]:
-    """One for each column of `weights`, which has a row for each of the events at `own`."""
+def _stimuli(events: Events, rows: np.ndarray, weights: np.ndarray) -> list[Stimulus]:
+    """One for each column of `weights`, which has a row for each of the events at `rows`."""
     return [
-        Stimulus(events.onsets[own], events.durations[own], events.amplitudes[own] * column)
+        Stimulus(events.onsets[rows], events.durations[rows], events.amplitudes[rows] * column)
         for column in weights.T
     ]
 
 
 def _convolved(
     events: Events,
-    own: np.ndarray,
+    rows: np.ndarray,
     weights: np.ndarray,
     response: Response,
     times: np.ndarray,
     kept: np.ndarray,
 ) -> np.ndarray | None:
-    """(terms, frames, curves) for the events at `own`, or None if no kept volume sees them."""
+    """(terms, frames, curves) for the events at `rows`, or None if no kept volume sees them."""
     onsets, durations, amplitudes = (
-        events.onsets[own],
-        events.durations[own],
-        events.amplitudes[own],
+        events.onsets[rows],
+        events.durations[rows],
+        events.amplitudes[rows],
     )
     kernels = list(response.kernels.values())
     weights = np.column_stack([weights * amplitudes[:, None], amplitudes != 0])
@@ -121,7 +121,7 @@ def _residual(columns: np.ndarray, basis: np.ndarray, kept: np.ndarray) -> np.nd
     return rest * real
 
 
-def _what_has_no_data(task: Task, events: Events, kept: np.ndarray) -> list[str]:
+def _what_has_no_data(task: TaskColumns, events: Events, kept: np.ndarray) -> list[str]:
     notices: list[str] = []
     if absent := [name for name in events.conditions if name not in task.terms]:
         notices.append(

@@ -11,13 +11,13 @@ MAX_VOLUMES = 50_000
 
 
 @dataclass(frozen=True, eq=False)
-class Timing:
+class FrameTimes:
     """Increasing frame times, in seconds."""
 
     times: np.ndarray
 
     @classmethod
-    def checked(cls, frame_times: ArrayLike) -> "Timing":
+    def checked(cls, frame_times: ArrayLike) -> "FrameTimes":
         need = "Frame times must be a list of seconds, one per volume, such as tr * arange(volumes)"
         try:
             times = np.array(frame_times, float)

@@ -14,7 +14,7 @@ from glmfmri.design.matrix import MAX_COLUMNS, Design
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.responses import Response
 from glmfmri.design.stimuli import Stimulus, with_response
-from glmfmri.design.timing import Timing
+from glmfmri.design.timing import FrameTimes
 from glmfmri.errors import DesignError
 from glmfmri.notices import Notice
 
@@ -44,7 +44,7 @@ def modelled_events(table: pd.DataFrame, design: Design, options: DesignOptions)
 
     `design.events` lacks conditions that no volume sees, so who is in it depends on the labels.
     """
-    timing = Timing.checked(design.frame_times)
+    timing = FrameTimes.checked(design.frame_times)
     events = within_run(clean_events(table, options, []), timing, design.response.support, [])
     return events.as_frame(options).reset_index(drop=True)
 

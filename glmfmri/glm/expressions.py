@@ -37,6 +37,11 @@ class Weights:
     def task_only(self) -> bool:
         return self.task.issuperset(self.columns)
 
+    @property
+    def named_rows(self) -> list[dict[str, float]]:
+        """Each row's weights by column, as sidecars record them."""
+        return [dict(zip(self.columns, row, strict=True)) for row in self.matrix]
+
 
 def parse_contrast(
     spec: ContrastSpec,

@@ -29,6 +29,7 @@ from glmfmri.glm.response.learnt import LearntResponse
 from glmfmri.glm.ridge import RidgeFit, fit_ridge
 from glmfmri.glm.run_fit import RunFit, with_shared_noise
 from glmfmri.glm.units import Scale, in_common_units
+from glmfmri.notices import Notice
 from glmfmri.options import Options
 from glmfmri.saving import Folder, save_result
 
@@ -164,14 +165,20 @@ class Fit:
             combined = estimate_within([self.runs[k] for k in used], weights)
             if skipped := [str(k + 1) for k in range(len(self.runs)) if k not in used]:
                 notices.append(
-                    f"{weights.text!r} uses {len(used)} of {len(self.runs)} runs: it cannot be "
-                    f"estimated in run {', '.join(skipped)}."
+                    Notice(
+                        "runs_left_out",
+                        f"{weights.text!r} uses {len(used)} of {len(self.runs)} runs: it cannot be "
+                        f"estimated in run {', '.join(skipped)}.",
+                    )
                 )
         else:
             combined, used = estimate_across(self.runs, weights)
             notices.append(
-                f"No single run can estimate {weights.text!r}, so it compares across runs. Any "
-                "other difference between those runs, such as their gain, counts as an effect."
+                Notice(
+                    "across_runs",
+                    f"No single run can estimate {weights.text!r}, so it compares across runs. Any "
+                    "other difference between those runs, such as their gain, counts as an effect.",
+                )
             )
         if self.response is not None:
             combined = self.response.search.pay(combined, weights)

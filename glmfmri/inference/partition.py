@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from glmfmri.errors import DesignError, NotEstimableError
-from glmfmri.inference.rearrangements import Flips, Shuffles
+from glmfmri.inference.rearrangements import BlockPermutations, Flips
 
 _NOTHING = 1e-8  # of a vector of unit length
 
 
 @dataclass(frozen=True, eq=False)
-class Hypothesis:
+class Partition:
     """`basis` (maps, rank) is orthonormal: the null model's columns, then the `rows` tested.
 
     For one row, the coefficient of the last column has the sign of the contrast.
@@ -31,7 +31,7 @@ class Hypothesis:
 
 def split(
     design: np.ndarray, weights: np.ndarray, groups: np.ndarray, subjects: np.ndarray
-) -> Hypothesis:
+) -> Partition:
     """The null model is Xβ with Cβ = 0, whichever columns the contrast C mixes."""
     lengths = np.linalg.norm(design, axis=0)
     lengths[lengths == 0] = 1
@@ -45,12 +45,12 @@ def split(
     nuisance = _span(_without(tested, _span(x)))
     absorbed = _own_means(subjects, groups, nuisance)
     nuisance = _span(_without(absorbed.T / np.sqrt(absorbed.sum(axis=1)), nuisance))
-    return Hypothesis(np.hstack([nuisance, tested]), tested.shape[1], groups, absorbed)
+    return Partition(np.hstack([nuisance, tested]), tested.shape[1], groups, absorbed)
 
 
 def choose(
-    hypothesis: Hypothesis, blocks: np.ndarray, subjects: np.ndarray, asked: int, seed: int
-) -> Flips | Shuffles:
+    hypothesis: Partition, blocks: np.ndarray, subjects: np.ndarray, asked: int, seed: int
+) -> Flips | BlockPermutations:
     """Permute where maps are exchangeable under the null; otherwise flip signs.
 
     Permuting keeps the mean, so it cannot test it. A subject's maps are dependent and change sign
@@ -72,7 +72,7 @@ def choose(
         )
     rows = np.column_stack([hypothesis.basis, hypothesis.groups])
     kinds = np.array([np.argmax(np.abs(rows - row).max(axis=1) < _NOTHING) for row in rows])
-    return Shuffles(asked, seed, kinds, blocks)
+    return BlockPermutations(asked, seed, kinds, blocks)
 
 
 def _own_means(subjects: np.ndarray, groups: np.ndarray, nuisance: np.ndarray) -> np.ndarray:

@@ -12,11 +12,11 @@ from glmfmri.errors import InputError
 from glmfmri.glm.null_directions import NullDirections
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.options import InferenceOptions
-from glmfmri.inference.partition import Hypothesis, choose, split
+from glmfmri.inference.partition import Partition, choose, split
 from glmfmri.inference.rearranged import RearrangedMaps
-from glmfmri.inference.rearrangements import Flips, Shuffles
+from glmfmri.inference.rearrangements import BlockPermutations, Flips
 from glmfmri.inference.rotated import RotatedResiduals
-from glmfmri.inference.scan import TIE, NullSource, Scan, Scorer
+from glmfmri.inference.scan import TIE, MapScorer, NullScorer, NullSource
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
@@ -57,11 +57,11 @@ class Permutable:
             )
 
     @cached_property
-    def hypothesis(self) -> Hypothesis:
+    def hypothesis(self) -> Partition:
         design, weights = np.asarray(self.design, float), np.atleast_2d(self.weights)
         return split(design, weights, self._codes(self.variance_groups), self._subjects)
 
-    def rearrangements(self, asked: int, seed: int = 0) -> Flips | Shuffles:
+    def rearrangements(self, asked: int, seed: int = 0) -> Flips | BlockPermutations:
         return choose(self.hypothesis, self._codes(self.blocks), self._subjects, asked, seed)
 
     @property
@@ -88,7 +88,7 @@ AnyPermutable = Permutable | NullDirections
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NullMaxima:
-    """One family-wise test."""
+    """One family-wise test: the observed scores, and the largest of each rearrangement."""
 
     scores: np.ndarray
     """(columns,) observed evidence: z, the mass of the column's cluster, or TFCE."""
@@ -155,7 +155,7 @@ def permutation_test(
                 "No voxel has a test to permute. Check that the maps overlap and differ, and that "
                 "there are more of them than the design has columns."
             )
-        tests = _null_maxima(Scan(source, options, neighbours), count, progress)
+        tests = _null_maxima(NullScorer(source, options, neighbours), count, progress)
     null = tests["voxel"].null
     # The best labelling may tie with others, as a two-sided test does with its mirror image.
     best = float(NullMaxima(null.max(keepdims=True), null).p[0]) if exact else 1 / count
@@ -163,7 +163,7 @@ def permutation_test(
     return PermutationResult(name, count, exact, best, source.stat, source.z, tests, notices)
 
 
-def _null_maxima(scan: Scan, count: int, progress: Progress) -> dict[str, NullMaxima]:
+def _null_maxima(scan: NullScorer, count: int, progress: Progress) -> dict[str, NullMaxima]:
     found = map_threads(scan.maxima, blocks(count, scan.batch_size), progress, "Permuting")
     tests = {}
     for name, scores in scan.scores(scan.source.z).items():
@@ -192,7 +192,7 @@ def as_one_family(results: Sequence[PermutationResult], parts: int = 1) -> list[
 
 
 def against_each(
-    stat: np.ndarray, z: np.ndarray, scorer: Scorer, results: Sequence[PermutationResult]
+    stat: np.ndarray, z: np.ndarray, scorer: MapScorer, results: Sequence[PermutationResult]
 ) -> PermutationResult:
     """Test a conjunction's map by the null distributions of its contrasts, and keep the largest p.
 
@@ -237,7 +237,7 @@ def _of_count(name: str, count: int, exact: bool, smallest_p: float, alpha: floa
     return notices
 
 
-def _of_blocks(permutable: Permutable, scheme: Flips | Shuffles) -> tuple[str, ...]:
+def _of_blocks(permutable: Permutable, scheme: Flips | BlockPermutations) -> tuple[str, ...]:
     notices = []
     if isinstance(scheme, Flips) and permutable.blocks is not None:
         text = (
@@ -245,7 +245,7 @@ def _of_blocks(permutable: Permutable, scheme: Flips | Shuffles) -> tuple[str, .
             "The blocks play no part, and the subjects within a block count as independent."
         )
         notices.append(Notice("blocks_unused", text))
-    if isinstance(scheme, Shuffles) and permutable.hypothesis.groups.any():
+    if isinstance(scheme, BlockPermutations) and permutable.hypothesis.groups.any():
         text = (
             "Permuting within blocks assumes that the groups have equal variances. To allow for "
             "unequal ones, put the blocks' column in the formula too."

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from glmfmri.inference.deviates import deviates
-from glmfmri.inference.partition import Hypothesis
-from glmfmri.inference.rearrangements import Flips, Shuffles
+from glmfmri.inference.partition import Partition
+from glmfmri.inference.rearrangements import BlockPermutations, Flips
 from glmfmri.inference.scan import TIE, NullTile
-from glmfmri.inference.statistics import Batch, Tile
+from glmfmri.inference.statistics import RearrangedDesigns, Tile
 from glmfmri.parallel import blocks, map_threads
 
 _BATCH = 64
@@ -24,8 +24,8 @@ class RearrangedMaps:
     def __init__(
         self,
         data: np.ndarray,
-        hypothesis: Hypothesis,
-        scheme: Flips | Shuffles,
+        hypothesis: Partition,
+        scheme: Flips | BlockPermutations,
         signed: bool,
         tested: np.ndarray | None,
     ) -> None:
@@ -44,7 +44,7 @@ class RearrangedMaps:
         self._tiles = map_threads(lambda part: self._observe(data, part), self._columns)
 
     def tiles(self, numbers: slice) -> Iterator[NullTile]:
-        batch = Batch.of(self.hypothesis, self.scheme, numbers)
+        batch = RearrangedDesigns.of(self.hypothesis, self.scheme, numbers)
         for columns, tile in zip(self._columns, self._tiles, strict=True):
             partial, dof, _ = tile.statistic(batch, self.signed)
             yield NullTile(columns, partial, dof)
@@ -52,7 +52,7 @@ class RearrangedMaps:
     def _observe(self, data: np.ndarray, columns: np.ndarray) -> Tile:
         """Fill in the unpermuted `stat` and `z`. Columns that have none leave the family."""
         tile = Tile(self.hypothesis, data.take(columns, axis=1), isinstance(self.scheme, Flips))
-        batch = Batch.observed(self.hypothesis)
+        batch = RearrangedDesigns.observed(self.hypothesis)
         partial, dof, testable = tile.statistic(batch, self.signed)
         left = np.maximum(1 - partial**2, _PERFECT_FIT)
         sound = (testable & (left > _PERFECT_FIT))[0]

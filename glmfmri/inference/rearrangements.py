@@ -55,7 +55,7 @@ class Flips(Rearrangements):
 
 
 @dataclass(frozen=True, eq=False)
-class Shuffles(Rearrangements):
+class BlockPermutations(Rearrangements):
     """Permutations within blocks. Exchanging two equal rows of the design is no new possibility."""
 
     kinds: np.ndarray

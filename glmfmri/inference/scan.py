@@ -42,7 +42,7 @@ class NullSource(Protocol):
     def tiles(self, numbers: slice) -> Iterator[NullTile]: ...
 
 
-class Scorer:
+class MapScorer:
     """Scores a z map by each family-wise test. `signed` is for t, whose two tails differ."""
 
     def __init__(
@@ -78,7 +78,7 @@ class Scorer:
         )
 
 
-class Scan(Scorer):
+class NullScorer(MapScorer):
     """Also scores the null maps of a source."""
 
     def __init__(

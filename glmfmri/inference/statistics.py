@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmfmri.inference.partition import Hypothesis
-from glmfmri.inference.rearrangements import Flips, Shuffles
+from glmfmri.inference.partition import Partition
+from glmfmri.inference.rearrangements import BlockPermutations, Flips
 
 _NO_PIVOT = 1e-10
 _NO_VARIANCE = 1e-15
@@ -35,7 +35,7 @@ class Statistic(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class RearrangedDesigns:
     """Rearranged designs. What signs do not change has a single entry on the batch's axis."""
 
     basis: np.ndarray
@@ -45,23 +45,29 @@ class Batch:
     signs: np.ndarray | float = 1.0
 
     @classmethod
-    def observed(cls, hypothesis: Hypothesis, signs: np.ndarray | float = 1.0) -> "Batch":
+    def observed(
+        cls, hypothesis: Partition, signs: np.ndarray | float = 1.0
+    ) -> "RearrangedDesigns":
         return cls._ordered(hypothesis, np.arange(len(hypothesis.basis))[None], signs)
 
     @classmethod
-    def of(cls, hypothesis: Hypothesis, scheme: Flips | Shuffles, numbers: slice) -> "Batch":
+    def of(
+        cls, hypothesis: Partition, scheme: Flips | BlockPermutations, numbers: slice
+    ) -> "RearrangedDesigns":
         if isinstance(scheme, Flips):
             return cls.observed(hypothesis, scheme.signs(numbers))
         return cls._ordered(hypothesis, scheme.orders(numbers), 1.0)
 
     @classmethod
-    def _ordered(cls, of: Hypothesis, orders: np.ndarray, signs: np.ndarray | float) -> "Batch":
+    def _ordered(
+        cls, of: Partition, orders: np.ndarray, signs: np.ndarray | float
+    ) -> "RearrangedDesigns":
         members = of.groups[orders] == np.arange(of.groups.max() + 1)[:, None, None]
         return cls(of.basis.T.take(orders, axis=1), members.astype(float), signs)
 
     @cached_property
     def loadings(self) -> np.ndarray:
-        """(rank, groups, batch, maps)."""
+        """The signed basis, kept only for each group's maps: (rank, groups, batch, maps)."""
         return (self.basis * self.signs)[:, None] * self.members
 
     @cached_property
@@ -76,7 +82,7 @@ class Tile:
     `flips` says that the residuals will change sign, and so stay in their variance groups.
     """
 
-    def __init__(self, hypothesis: Hypothesis, data: np.ndarray, flips: bool) -> None:
+    def __init__(self, hypothesis: Partition, data: np.ndarray, flips: bool) -> None:
         self.hypothesis = hypothesis
         present = np.isfinite(data)
         self.present = None if present.all() else present.astype(float)
@@ -89,7 +95,7 @@ class Tile:
         self.varies = length > 1e-12 * np.linalg.norm(values, axis=0)
         self.residuals = residuals * _reciprocal(length, self.varies)
 
-    def statistic(self, batch: Batch, signed: bool) -> Statistic:
+    def statistic(self, batch: RearrangedDesigns, signed: bool) -> Statistic:
         fits = _sum_maps(batch.loadings, self.residuals)
         is_welch = len(batch.members) > 1
         if self.present is None:
@@ -133,7 +139,12 @@ class Tile:
         return partial
 
     def _welch(
-        self, batch: Batch, fits: np.ndarray, grams: np.ndarray, dofs: np.ndarray, signed: bool
+        self,
+        batch: RearrangedDesigns,
+        fits: np.ndarray,
+        grams: np.ndarray,
+        dofs: np.ndarray,
+        signed: bool,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The OLS estimate over its covariance Σ_g s²_g·Q_gᵀQ_g, as `glm.group.solver` tests it."""
         q, tested = self.hypothesis.rows, slice(self.hypothesis.nuisance, None)
@@ -163,7 +174,7 @@ class Tile:
             return values
         if self.present is None:
             return values - nuisance @ (nuisance.T @ values)
-        gram = self._grams(Batch.observed(hypothesis)).sum(axis=2)[:, :, 0]
+        gram = self._grams(RearrangedDesigns.observed(hypothesis)).sum(axis=2)[:, :, 0]
         size = hypothesis.nuisance
         inverse = _Cholesky(gram[:size, :size]).solve(np.eye(size)[:, :, None])
         for _ in range(2):  # the second pass mends the rounding of the normal equations
@@ -177,7 +188,7 @@ class Tile:
         An unweighted fit passes part of a small, noisy group's error on to the other groups. Flips
         then scatter it, the observed statistic stands out, and twice too many nulls are rejected.
         """
-        batch, size = Batch.observed(self.hypothesis), self.hypothesis.nuisance
+        batch, size = RearrangedDesigns.observed(self.hypothesis), self.hypothesis.nuisance
         nuisance, members = self.hypothesis.basis[:, :size], batch.members[:, 0]
         if self.present is None:
             grams, counts = self._complete_sums[0], members.sum(axis=1, keepdims=True)
@@ -199,7 +210,7 @@ class Tile:
         means = absorbed.T @ (absorbed @ values * self._per_map)
         return values - (means if self.present is None else means * self.present)
 
-    def _grams(self, batch: Batch) -> np.ndarray:
+    def _grams(self, batch: RearrangedDesigns) -> np.ndarray:
         """Q*ᵀQ* over each group's present maps: (rank, rank, groups, batch or 1, columns)."""
         assert self.present is not None
         grams = _sum_maps(batch.products, self.present)
@@ -212,7 +223,7 @@ class Tile:
     @cached_property
     def _complete_sums(self) -> tuple[np.ndarray, np.ndarray]:
         """Each group's Q*ᵀQ* and count. Without missing values no rearrangement changes them."""
-        batch = Batch.observed(self.hypothesis)
+        batch = RearrangedDesigns.observed(self.hypothesis)
         return batch.products.sum(-1, keepdims=True), batch.members.sum(-1, keepdims=True)
 
     @cached_property
@@ -224,7 +235,9 @@ class Tile:
 
     @cached_property
     def _subjects_in_groups(self) -> np.ndarray:
-        return np.sign(Batch.observed(self.hypothesis).members[:, 0] @ self.hypothesis.absorbed.T)
+        return np.sign(
+            RearrangedDesigns.observed(self.hypothesis).members[:, 0] @ self.hypothesis.absorbed.T
+        )
 
     @cached_property
     def _own_means(self) -> np.ndarray | int:

@@ -16,6 +16,7 @@ from glmfmri.io.memory import require_memory
 from glmfmri.io.series import Series, open_stack
 from glmfmri.io.sidecars import read_sidecar
 from glmfmri.io.space import Space
+from glmfmri.notices import Notice
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,7 +63,11 @@ def read_maps(
             row[is_infinite] = np.nan
             infinite.append(name)
     if infinite:
-        notices += (f"Infinite values count as missing in {listing(infinite, 5)}.",)
+        notices += (
+            Notice(
+                "infinite_values", f"Infinite values count as missing in {listing(infinite, 5)}."
+            ),
+        )
     return Maps(values, space, names, sidecars, notices)
 
 

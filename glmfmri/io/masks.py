@@ -14,6 +14,7 @@ from glmfmri.io.grid import Grid
 from glmfmri.io.images import ImageLike
 from glmfmri.io.series import Layout, Series, open_stack
 from glmfmri.io.space import Space
+from glmfmri.notices import Notice
 
 _ROUNDING = 0.01  # the most that a scale factor or interpolation may leave on a whole number
 
@@ -76,8 +77,11 @@ def _read_mask(
     levels = values[inside]
     if np.ptp(levels) > _ROUNDING and not _whole(levels):
         notices += (
-            f"The mask is not binary: {name} has values from {levels.min():.3g} to "
-            f"{levels.max():.3g}. All {len(levels):,} non-zero voxels are used.",
+            Notice(
+                "mask_not_binary",
+                f"The mask is not binary: {name} has values from {levels.min():.3g} to "
+                f"{levels.max():.3g}. All {len(levels):,} non-zero voxels are used.",
+            ),
         )
     return inside, notices
 
@@ -172,40 +176,40 @@ def _on_grid(
             f"{role} as an array of shape {shape}."
         )
     stack = open_stack(source, role)
-    own, name = stack.layout, stack.name
+    mask_layout, name = stack.layout, stack.name
     if stack.n_volumes != 1:
         one = "one 3-D image" if stack.grid else "one map"
         raise InputError(f"{name} has {stack.n_volumes} volumes, but the {role} must be {one}.")
     values = _finite(stack.scaled().reshape(stack.shape, order="F"))
-    if layout.matches(own):
+    if layout.matches(mask_layout):
         return _Placed(values, values, name)
-    placed, how, covered = _resampled(values, own, layout)
+    placed, how, covered = _resampled(values, mask_layout, layout)
     if placed is None:
         raise InputError(
-            f"The {role} does not fit the data: {name} has {own}; the data have {layout}. Give one "
-            "in the data's format, of the same hemisphere, mesh and grid."
+            f"The {role} does not fit the data: {name} has {mask_layout}; the data have {layout}. "
+            "Give one in the data's format, of the same hemisphere, mesh and grid."
         )
     if values.any() and not placed.any():
         raise InputError(
-            f"The {role} is empty on the data's grid: {name} ({own}) does not overlap the data "
-            f"({layout}). Give one in the same space as the data."
+            f"The {role} is empty on the data's grid: {name} ({mask_layout}) does not overlap "
+            f"the data ({layout}). Give one in the same space as the data."
         )
-    notice = f"The {role} was {how}: {name} has {own}; the data have {layout}."
+    notice = f"The {role} was {how}: {name} has {mask_layout}; the data have {layout}."
     if covered < 0.8:
         notice += f" Only {covered:.0%} of it remains: check that both are in the same space."
     return _Placed(values, placed, name, (notice,))
 
 
 def _resampled(
-    values: np.ndarray, own: Layout | None, layout: Layout
+    values: np.ndarray, mask_layout: Layout | None, layout: Layout
 ) -> tuple[np.ndarray | None, str, float]:
     """The values on `layout` if they can be moved there, how that was done, and the share kept."""
-    if isinstance(own, Grid) and isinstance(layout, Grid):
-        volume = layout.resample(values, own)
-        covered = _cubic_mm(volume, layout) / max(_cubic_mm(values, own), 1e-30)
+    if isinstance(mask_layout, Grid) and isinstance(layout, Grid):
+        volume = layout.resample(values, mask_layout)
+        covered = _cubic_mm(volume, layout) / max(_cubic_mm(values, mask_layout), 1e-30)
         return volume, "resampled by nearest voxel", covered
-    if isinstance(own, Grayordinates) and isinstance(layout, Grayordinates):
-        matched = layout.resample(values, own)
+    if isinstance(mask_layout, Grayordinates) and isinstance(layout, Grayordinates):
+        matched = layout.resample(values, mask_layout)
         kept = 0 if matched is None else np.count_nonzero(matched)
         return matched, "matched by vertex and voxel", float(kept / (np.count_nonzero(values) or 1))
     return None, "", 0.0

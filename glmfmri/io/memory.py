@@ -35,8 +35,8 @@ def _cgroup_limits() -> Iterator[int]:
         # Version 1 has a folder for each controller, and version 2 names none.
         root = _CGROUPS / controllers
         file = "memory.limit_in_bytes" if controllers else "memory.max"
-        own = Path(group.lstrip("/"))
-        for folder in (own, *own.parents):
+        inner = Path(group.lstrip("/"))
+        for folder in (inner, *inner.parents):
             with suppress(OSError, ValueError):  # "max" stands for no limit
                 yield int((root / folder / file).read_text())
 

@@ -29,7 +29,7 @@ _DISTORTED = {"sphere", "inflated", "veryinflated", "vinflated", "infl", "flat"}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Mesh:
-    """The arrays of `read_mesh`."""
+    """A surface's vertices and triangles, as `read_mesh` gives them."""
 
     points: np.ndarray
     faces: np.ndarray

@@ -62,7 +62,7 @@ class Series:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one volume."""
+        """The shape of one volume."""
         return self.layout.shape if self.layout else (self.n_voxels,)
 
     def scaled(self, places: np.ndarray | slice = slice(None)) -> np.ndarray:
@@ -234,9 +234,9 @@ def _check_volume(path: Path, image: Any, first: Path, grid: Grid | Surface) -> 
             f"{path} has the shape {image.shape}, but a folder must hold one run's 3-D volumes. "
             "Give each 4-D file by its own name."
         )
-    if not grid.matches(own := _layout_of(image, str(path))):
+    if not grid.matches(layout := _layout_of(image, str(path))):
         raise InputError(
-            f"{path} ({own}) is not on the grid of {first.name} ({grid}). If the volumes were "
+            f"{path} ({layout}) is not on the grid of {first.name} ({grid}). If the volumes were "
             "realigned in their headers only, reslice them first."
         )
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError
 from glmfmri.models.checks import checked_alphas
-from glmfmri.models.kernel import DualModel, Kernel, each, total
+from glmfmri.models.kernel import CentredGram, DualModel, each, total
 from glmfmri.models.losses import Expansion, Loss, SoftmaxLoss, inner
 
 _ROUGH_FORCING = 1e-6  # float32 cannot be trusted to shrink a squared residual by more
@@ -27,7 +27,7 @@ class GramFit(DualModel):
 
 
 def fit_gram(
-    gram: ArrayLike | Kernel,
+    gram: ArrayLike | CentredGram,
     loss: Loss,
     alpha: ArrayLike,
     *,
@@ -35,7 +35,7 @@ def fit_gram(
     start: DualModel | None = None,
     tol: float = 1e-10,
     max_iter: int = 200,
-    rough: Kernel | None = None,
+    rough: CentredGram | None = None,
 ) -> GramFit:
     """Minimise loss + α·½‖w‖² by Newton's method with conjugate gradients.
 
@@ -43,7 +43,7 @@ def fit_gram(
     has converged when its duality gap is under `tol` times its objective; 1e-4 is enough to choose
     between penalties. A gap as small as K's rounding allows also counts, up to 1e-4.
 
-    `start` is a fit to the same samples, perhaps with other weights or alpha. A `Kernel` may
+    `start` is a fit to the same samples, perhaps with other weights or alpha. A `CentredGram` may
     stand for `gram`, if it was made with the same weights and intercept. The work has the precision
     of `loss`, and float32 is enough for a `tol` of 1e-3.
 
@@ -52,7 +52,9 @@ def fit_gram(
     """
     precision = np.finfo(loss.weights.dtype)
     alpha = checked_alphas(alpha, allow_zero=False).astype(precision.dtype)
-    kernel = gram if isinstance(gram, Kernel) else Kernel(gram, loss.weights, fit_intercept)
+    kernel = (
+        gram if isinstance(gram, CentredGram) else CentredGram(gram, loss.weights, fit_intercept)
+    )
     dual, offset = _starting_point(kernel, loss, alpha, start)
     scores = np.zeros_like(dual) if start is None else kernel.times(dual)
     local = loss.at(scores + offset)
@@ -97,7 +99,7 @@ def fit_gram(
 
 
 def _starting_point(
-    kernel: Kernel, loss: Loss, alpha: np.ndarray, start: DualModel | None
+    kernel: CentredGram, loss: Loss, alpha: np.ndarray, start: DualModel | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Dual weights, and the intercept on centred features, with every batch axis."""
     shape = np.broadcast_shapes(
@@ -115,13 +117,13 @@ def _starting_point(
     return kernel.zero_sum(dual * (loss.weights > 0)), offset * kernel.fit_intercept
 
 
-def _spread(kernel: Kernel) -> np.ndarray:
+def _spread(kernel: CentredGram) -> np.ndarray:
     """The mean eigenvalue of the centred Gram matrix, over the number of samples."""
     variance = kernel.mean(kernel.diagonal - kernel.typical)
     return np.maximum(variance, 0) * total(kernel.shares**2)
 
 
-def _rough_step(kernel: Kernel, local: Expansion, *arrays: np.ndarray) -> np.ndarray:
+def _rough_step(kernel: CentredGram, local: Expansion, *arrays: np.ndarray) -> np.ndarray:
     """The step of `_conjugate_gradients`, found in float32. It is 0 where that overflows."""
     single = {
         name: part.astype(np.float32) for name, part in vars(local).items() if part is not None
@@ -133,7 +135,7 @@ def _rough_step(kernel: Kernel, local: Expansion, *arrays: np.ndarray) -> np.nda
 
 
 def _conjugate_gradients(
-    kernel: Kernel,
+    kernel: CentredGram,
     local: Expansion,
     alpha: np.ndarray,
     reach: np.ndarray,

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError
 from glmfmri.models.checks import checked_alphas, finite, sample_weights
-from glmfmri.models.kernel import DualModel, Kernel, each, total
+from glmfmri.models.kernel import CentredGram, DualModel, each, total
 
 
 def ridge_gram(
@@ -86,7 +86,7 @@ class _RidgeSystem:
         targets = finite(targets, "y")
         rows = targets[None] if targets.ndim == 1 else targets.mT
         weights = sample_weights(weights, rows.shape[-1])[..., None, :]
-        self.kernel = Kernel(gram, weights, fit_intercept)
+        self.kernel = CentredGram(gram, weights, fit_intercept)
         self.roots = np.sqrt(weights)
         self.means = self.kernel.mean(rows)
         self.matrix = self.kernel.centred() * (self.roots * self.roots.mT)

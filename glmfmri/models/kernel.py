@@ -56,7 +56,7 @@ class DualModel:
         return self.dual @ features
 
 
-class Kernel:
+class CentredGram:
     """Products with the Gram matrix of features that are centred on each problem's own mean.
 
     They have the precision of `weights`.
@@ -75,7 +75,7 @@ class Kernel:
         self.diagonal = self.gram.diagonal(axis1=-2, axis2=-1)[..., None, :]
 
     def raw_times(self, dual: np.ndarray) -> np.ndarray:
-        """dual·K."""
+        """The product dual·K with the Gram matrix as it was before centring."""
         return rows_times(dual, self.gram)
 
     @cached_property
@@ -107,7 +107,7 @@ class Kernel:
         return self.gram - means - (means - self.mean(means)).mT
 
 
-class FeatureKernel(Kernel):
+class FeatureKernel(CentredGram):
     """Products through features (..., samples, features): quicker if those are few."""
 
     def __init__(self, features: np.ndarray, weights: np.ndarray) -> None:

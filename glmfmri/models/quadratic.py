@@ -24,7 +24,7 @@ class Hessian(ABC):
 
     @abstractmethod
     def times(self, vector: np.ndarray) -> np.ndarray:
-        """H·vector."""
+        """The product of the matrix H and a vector."""
 
     @abstractmethod
     def solve(self, free: np.ndarray, right_side: np.ndarray) -> np.ndarray:

@@ -10,10 +10,10 @@ matrix product. That is several times faster than a Gram matrix for each fold. S
 
 import numpy as np
 
-from glmfmri.models.kernel import Kernel
+from glmfmri.models.kernel import CentredGram
 
 
-class ScaledKernel(Kernel):
+class ScaledKernel(CentredGram):
     """X·diag(scale²)·Xᵀ for `fit_gram`, with the batch axes (problems, any, folds)."""
 
     def __init__(self, features: np.ndarray, scales: np.ndarray, weights: np.ndarray) -> None:

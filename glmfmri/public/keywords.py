@@ -97,12 +97,12 @@ def _form_text(form: Any, for_checker: bool) -> str:
 
 def full_signature(target: Any) -> inspect.Signature:
     """The signature with each option in place of `**options`. Types are left to the docstring."""
-    own = _own_parameters(target)
-    parameters = [each.replace(annotation=Parameter.empty) for each in own.values()]
+    declared = _own_parameters(target)
+    parameters = [each.replace(annotation=Parameter.empty) for each in declared.values()]
     parameters += [
         Parameter(keyword.name, Parameter.KEYWORD_ONLY, default=keyword.default)
         for keyword in keywords_of(target)
-        if keyword.name not in own
+        if keyword.name not in declared
     ]
     return inspect.Signature(parameters)
 
@@ -117,12 +117,12 @@ def _own_parameters(target: Any) -> dict[str, Parameter]:
 def documentation(target: Any) -> str:
     """The docstring, and then each option's type, default and meaning in NumPy's style."""
     heading = "\n\nOther Parameters\n----------------\n"
-    own, entries = _own_parameters(target), []
+    declared, entries = _own_parameters(target), []
     for name, forms, default, meaning in keywords_of(target):
-        default = own[name].default if name in own else default
+        default = declared[name].default if name in declared else default
         stated = "" if default is Parameter.empty else f", default {default!r}"
         entries.append((f"{name} : {type_text(forms)}{stated}", meaning))
-    if "progress" in own:
+    if "progress" in declared:
         entries.append(("progress : bool | Callable, default True", _PROGRESS))
     listed = "\n".join("\n    ".join([line, *text.splitlines()]) for line, text in entries)
     text = inspect.cleandoc(target.__doc__ or "").partition(heading)[0]

@@ -137,7 +137,7 @@ class Framing:
 
 
 class _Row(NamedTuple):
-    """Sizes are in inches."""
+    """One row of views in a figure of a map. Sizes are in inches."""
 
     height: float
     room_below: float

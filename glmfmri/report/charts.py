@@ -70,7 +70,7 @@ def plot_peak(series: pd.DataFrame, response: pd.DataFrame | None, unit: str) ->
     n_rows, step = -(-(len(conditions) - beside) // _PER_ROW), (WIDTH - 0.65) / _PER_ROW
     figure, panels = new_figure(WIDTH, 2.2 + 2.0 * n_rows), []
     unit = "Signal change (%)" if unit == PERCENT else f"Signal ({unit})"
-    width = WIDTH - 0.9 - beside * (step - 0.2) - 0.3 * bool(beside)
+    width = WIDTH - 0.9 - beside * (step - 0.2) - (0.3 if beside else 0)
     _draw_series(place(figure, 0.75, 2.0 * n_rows + 0.5, width, 1.4), series, unit, 55 * width)
     for k, (name, rows) in enumerate(conditions):
         row, column = divmod(k, _PER_ROW)

@@ -73,8 +73,10 @@ class Overlay:
             most = max(most, -least) if self.limits[1] is None else self.limits[1]
             least = -most
         start, end = (
-            own if given is None else given
-            for own, given in zip((least, most if least or most else 1), self.limits, strict=True)
+            default if given is None else given
+            for default, given in zip(
+                (least, most if least or most else 1), self.limits, strict=True
+            )
         )
         if not -np.inf < start < end < np.inf:
             raise OptionError(f"Colours cannot run from {start:g} to {end:g}. Put vmin below vmax.")
@@ -134,7 +136,8 @@ class Scale:
         ticks = np.asarray(MaxNLocator(6, integer=self.is_count).tick_values(start, end))
         if self.low:
             edges = [-self.low, self.low] if self.low > 0.05 * (end - start) else [0.0]
-            edges += [0.0] * (self.low > 0.15 * (end - start))
+            if self.low > 0.15 * (end - start):
+                edges.append(0.0)
             ticks = np.array([*edges, -self.top, self.top])
         _mark_bar(axes, ticks[(ticks >= start) & (ticks <= end)], self.label)
 

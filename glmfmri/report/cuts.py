@@ -72,10 +72,10 @@ def _through_clusters(strength: np.ndarray, most: int) -> list[int]:
     for label in heaviest:
         if len(chosen) == most:
             break
-        own = slices[labels == label]
-        areas = np.bincount(own, minlength=len(strength))
-        if 2 * areas[chosen].max() < areas.max() and own[0] not in chosen:
-            chosen.append(int(own[0]))
+        of_cluster = slices[labels == label]
+        areas = np.bincount(of_cluster, minlength=len(strength))
+        if 2 * areas[chosen].max() < areas.max() and of_cluster[0] not in chosen:
+            chosen.append(int(of_cluster[0]))
     return chosen
 
 

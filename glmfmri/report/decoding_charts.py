@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
@@ -75,15 +76,14 @@ def plot_folds(folds: pd.DataFrame | DecodingResult, chance: float | None = None
     axes.plot(scores, "o", color=BLUE, markersize=5, clip_on=False, label="Held out")
     axes.axhline(chance, color="black", linewidth=0.8, linestyle="--", label=f"Chance {chance:.3g}")
     axes.set(ylim=(0 if is_classes else -1, 1.03), xlim=(-0.5, len(scores) - 0.5))
-    axes.set_xticks(shown, names, rotation=90 * is_long)
+    axes.set_xticks(shown, names, rotation=90 if is_long else 0)
     label_axes(axes, "Fold", "Balanced accuracy" if is_classes else "Correlation")
     legend_above(axes)
     return figure
 
 
-def plot_subjects(scores: pd.DataFrame, chance: float, measure: str) -> Figure:
-    """Each subject's score (rows) in each region (columns), with the mean and `chance`."""
-    names = [literal(name, 26) for name in scores.columns]
+def subject_dots(scores: pd.DataFrame, names: list[str]) -> tuple[Figure, Axes]:
+    """A line for each column of `scores`, with a dot for each subject and a bar for their mean."""
     left, height = room_for(names) + 0.3, 0.3 + 0.24 * len(names)
     figure = new_figure(left + 4.2, height + 0.85)
     axes = place(figure, left, 0.5, 4.0, height)
@@ -92,9 +92,15 @@ def plot_subjects(scores: pd.DataFrame, chance: float, measure: str) -> Figure:
     dots = scores.to_numpy(float).ravel(), (rows + jitter).ravel()
     axes.plot(*dots, "o", color=BLUE, markersize=3, alpha=0.6, markeredgewidth=0, label="Subjects")
     axes.vlines(scores.mean(), rows - 0.35, rows + 0.35, color=RED, label="Mean")
-    axes.axvline(chance, color="black", linewidth=0.8, linestyle="--", label=f"Chance {chance:.3g}")
     axes.set_yticks(rows, names)
     axes.set_ylim(len(names) - 0.4, -0.6)
+    return figure, axes
+
+
+def plot_subjects(scores: pd.DataFrame, chance: float, measure: str) -> Figure:
+    """Each subject's score (rows) in each region (columns), with the mean and `chance`."""
+    figure, axes = subject_dots(scores, [literal(name, 26) for name in scores.columns])
+    axes.axvline(chance, color="black", linewidth=0.8, linestyle="--", label=f"Chance {chance:.3g}")
     label_axes(axes, literal(measure.capitalize()), "")
     legend_above(axes)
     return figure

@@ -40,7 +40,7 @@ def plot_design(frame: pd.DataFrame | Design | Fit | GroupMaps) -> Figure:
     columns = range(0, n_columns, -(-n_columns // _MOST_LABELS))
     names = [literal(frame.columns[k], 26) for k in columns]
     is_named = not pd.api.types.is_numeric_dtype(frame.index)
-    named_rows = range(0, n_rows * is_named, -(-n_rows // _MOST_ROW_LABELS))
+    named_rows = range(0, n_rows if is_named else 0, -(-n_rows // _MOST_ROW_LABELS))
     row_names = [literal(frame.index[k], 22) for k in named_rows]
 
     left, bottom = max(0.7, room_for(row_names)), room_for(names)

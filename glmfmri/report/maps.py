@@ -193,4 +193,6 @@ def _outlines(scene: Scene, outlines: Any) -> tuple[np.ndarray, ...]:
     if scene.space.layout is None or not scene.view_names:
         raise OptionError("Outlines need slices or a mesh. Give the mesh, or leave them out.")
     columns = np.arange(scene.space.n_columns)
-    return tuple(np.isin(columns, own) for own in Regions.of(outlines).on(scene.space).members)
+    return tuple(
+        np.isin(columns, members) for members in Regions.of(outlines).on(scene.space).members
+    )

@@ -57,8 +57,8 @@ def plot_regions(table: pd.DataFrame, unit: str | None = None) -> Figure:
         axes.axvline(0, color=GREY, linewidth=0.8)
         points = rows.groupby(["group", "region", _SUBJECT], sort=False)["effect"].mean()
         for number, group in enumerate(groups):
-            own = points[points.index.get_level_values("group") == group]
-            _draw_points(axes, own, regions, number, len(groups), literal(group))
+            of_group = points[points.index.get_level_values("group") == group]
+            _draw_points(axes, of_group, regions, number, len(groups), literal(group))
         axes.set_ylim(len(regions) - 0.4, -0.6)
         axes.set_yticks(range(len(regions)), labels if column == 0 else [""] * len(labels))
         axes.xaxis.set_major_locator(MaxNLocator(5))

@@ -9,10 +9,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from glmfmri.errors import InputError
+from glmfmri.report.decoding_charts import subject_dots
 from glmfmri.report.style import (
-    BLUE,
     FONT,
-    RED,
     label_axes,
     legend_above,
     literal,
@@ -64,20 +63,13 @@ def plot_model_scores(
     """Subjects' scores for each region and model, from the tables of a `GroupRsa`."""
     keys = [(region, model) for region in regions for model in models]
     names = [f"{literal(region, 22)}: {literal(model, 18)}" for region, model in keys]
-    left, height = room_for(names) + 0.3, 0.3 + 0.26 * len(keys)
-    figure = new_figure(left + 4.2, height + 0.85)
-    axes = place(figure, left, 0.5, 4.0, height)
-    rows, found = np.arange(len(keys)), tests.set_index(["region", "model"]).loc[keys]
-    own = scores.pivot(index="participant_id", columns=["region", "model"], values="score")[keys]
+    wide = scores.pivot(index="participant_id", columns=["region", "model"], values="score")
+    figure, axes = subject_dots(wide[keys], names)
+    found = tests.set_index(["region", "model"]).loc[keys]
     if (lower := found["lower_ceiling"]).notna().any():
         span = found["upper_ceiling"] - lower
-        axes.barh(rows, span, 0.9, left=lower, color="#d5d9e0", label="Noise ceiling")
-    dots = own.to_numpy(float).ravel(), (rows + np.linspace(-0.2, 0.2, len(own))[:, None]).ravel()
-    axes.plot(*dots, "o", color=BLUE, markersize=3, alpha=0.6, markeredgewidth=0, label="Subjects")
-    axes.vlines(found["mean"], rows - 0.35, rows + 0.35, color=RED, label="Mean")
+        axes.barh(range(len(keys)), span, 0.9, left=lower, color="#d5d9e0", label="Noise ceiling")
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_yticks(rows, names)
-    axes.set_ylim(len(keys) - 0.4, -0.6)
     label_axes(axes, measure[0].upper() + measure[1:], "")
     legend_above(axes)
     return figure

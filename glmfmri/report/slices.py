@@ -90,7 +90,9 @@ def draw_glass(
             axes.add_artist(PathPatch(curve.transformed(placed), fill=False, zorder=2, **line))
         _caption(axes, middle, 8, name)
         half = 88 if axis == 0 else 72
-        _mark_ends(axes, middle - half, middle + half, 184, _ENDS[axis][:: 1 - 2 * is_mirrored])
+        _mark_ends(
+            axes, middle - half, middle + half, 184, _ENDS[axis][:: -1 if is_mirrored else 1]
+        )
     axes.set(xlim=(0, GLASS_SHAPE[0]), ylim=(0, GLASS_SHAPE[1]))
     axes.set_axis_off()
 

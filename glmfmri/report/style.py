@@ -33,7 +33,7 @@ class Picture(Figure):
 
 
 def new_figure(width: float, height: float) -> Figure:
-    """Sizes are in inches."""
+    """An empty figure whose width and height are in inches."""
     return Picture(figsize=(width, height), dpi=DPI)
 
 

@@ -40,7 +40,7 @@ def count(n: int, noun: str) -> str:
 
 
 def joined(names: Iterable[object], most: int = 12) -> str:
-    """As in "a, b and c"."""
+    """Join names as in "a, b and c", cutting a long list short."""
     words = [str(name) for name in names]
     if len(words) > most:
         words[most - 1 :] = [f"{len(words) - most + 1} more"]

@@ -51,6 +51,11 @@ def contrast_stem(prefix: str, label: str, name: str) -> str:
     return f"{prefix}contrast-{label}_{desc}stat-{stat}_statmap"
 
 
+def write_mask(out: Transaction, space: Space, prefix: str) -> None:
+    """Save which voxels or vertices the columns are, for `Saved.space`."""
+    out.write_bytes(f"{prefix}mask{space.extension}", space.encode(space.mask_image()))
+
+
 def contrast_maps(
     contrast: Contrast, name: str, label: str, prefix: str = "", **fields: Any
 ) -> list[Map]:

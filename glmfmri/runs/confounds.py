@@ -121,11 +121,7 @@ def _described(tables: Sequence[pd.DataFrame]) -> dict[str, Any]:
 
 def _drift_beside_compcor(options: DesignOptions, strategy: Strategy) -> dict[str, Any]:
     """CompCor's own cosines take the place of the default drift terms."""
-    if strategy.compcor and options.drift == "polynomial":
-        raise OptionError(
-            "CompCor components need the cosines that they were computed after, which polynomial "
-            "drift would replace. Remove drift or compcor."
-        )
+    strategy.check_drift(options.drift)
     usual = DesignOptions()
     is_usual = (options.drift, options.high_pass) == (usual.drift, usual.high_pass)
     return {"drift": "none"} if is_usual else {}

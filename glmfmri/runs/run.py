@@ -13,7 +13,7 @@ from glmfmri.design import Design, DesignOptions
 from glmfmri.design.events import LogOutlastsScanError
 from glmfmri.design.rows import for_entities
 from glmfmri.design.strategies import Strategy
-from glmfmri.design.timing import Timing as FrameTimes
+from glmfmri.design.timing import FrameTimes
 from glmfmri.errors import GlmfmriError, InputError, warn_of
 from glmfmri.io.entities import parse_entities
 from glmfmri.io.formats import AfniCensor, Motion
@@ -214,7 +214,7 @@ def refuse_repeats(runs: Sequence[OpenRun]) -> None:
 
 def by_run(notices: Sequence[Sequence[str]]) -> list[Notice]:
     """Each distinct notice once, led by the runs that it concerns unless it holds for all."""
-    return merge_notices({f"Run {number}": own for number, own in enumerate(notices, 1)})
+    return merge_notices({f"Run {number}": of_run for number, of_run in enumerate(notices, 1)})
 
 
 @takes(DesignOptions)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from glmfmri.design import Design, DesignOptions, build_design, cells, get_response
 from glmfmri.design.matrix import assemble, nuisance_columns
 from glmfmri.design.strategies import Strategy
-from glmfmri.design.task import Task
+from glmfmri.design.task import TaskColumns
 from glmfmri.design.timing import kept_volumes
 from glmfmri.errors import InputError
 from glmfmri.io.formats import AfniEvents, DesignMatrix
@@ -84,7 +84,7 @@ def _without_task(
     rest = nuisance_columns(place.timing, confounds, censor, options, 0, notices)
     events = pd.DataFrame(columns=["onset", "duration", "trial_type"])
     response = get_response(options.hrf, place.timing.tr)
-    return assemble(Task(), rest, place.timing, events, response, notices)
+    return assemble(TaskColumns(), rest, place.timing, events, response, notices)
 
 
 def load_events(events: Events) -> pd.DataFrame:

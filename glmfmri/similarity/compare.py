@@ -65,12 +65,12 @@ def noise_ceilings(
     total: np.ndarray | float = 0.0
     count: np.ndarray | int = 0
     for comparer, distances in subjects():
-        own = comparer.standardised(distances)
-        total, count = total + np.nan_to_num(own), count + np.isfinite(own)
+        standard = comparer.standardised(distances)
+        total, count = total + np.nan_to_num(standard), count + np.isfinite(standard)
     scores = []
     for comparer, distances in subjects():
-        own, direction = comparer.standardised(distances), comparer.directions(distances)
-        others = (total - np.nan_to_num(own)) / np.maximum(count - np.isfinite(own), 1)
+        standard, direction = comparer.standardised(distances), comparer.directions(distances)
+        others = (total - np.nan_to_num(standard)) / np.maximum(count - np.isfinite(standard), 1)
         everyone = total / np.maximum(count, 1)
         # Rounding must not break the ties between mean ranks.
         pooled = (comparer.directions(mean.round(10)) for mean in (others, everyone))

@@ -59,8 +59,8 @@ class Pairs:
             )
             gram = left @ right.mT
             gram -= np.einsum("m,smij->sij", weights**2, within[:, :, used][..., used])
-            own = gram[:, first, first] + gram[:, second, second]
-            distances[:, pairs] = (own - 2 * gram[:, first, second]) / (1 - weights @ weights)
+            squares = gram[:, first, first] + gram[:, second, second]
+            distances[:, pairs] = (squares - 2 * gram[:, first, second]) / (1 - weights @ weights)
         return distances
 
     def correlation(self, estimates: np.ndarray, inside: np.ndarray) -> np.ndarray:

@@ -92,8 +92,8 @@ class ScaledPatterns:
         shrunk = shrinkage(fourth, squares, residuals.shape[1], self.dof)
         solved = np.zeros(patterns.shape)
         for k, size in enumerate(inside.sum(axis=1)):
-            own = places[k, :size]
-            matrix = correlations[own].take(own, axis=1) * np.float64(1 - shrunk[k])
+            in_sphere = places[k, :size]
+            matrix = correlations[in_sphere].take(in_sphere, axis=1) * np.float64(1 - shrunk[k])
             np.fill_diagonal(matrix, 1)
             rows = patterns[k, :, :, :size].reshape(-1, size)
             # LAPACK is called directly, as checks would take longer than so small a solution.

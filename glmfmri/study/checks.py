@@ -11,7 +11,7 @@ from pathlib import Path
 
 from glmfmri.analyses import get_step
 from glmfmri.errors import ContrastError, GlmfmriError, InputError, OptionError, listing
-from glmfmri.io.bids.layout import Layout
+from glmfmri.io.bids.layout import BidsLayout
 from glmfmri.io.bids.runs import list_series
 from glmfmri.io.bids.selection import Selection
 from glmfmri.io.entities import has_entities, spell
@@ -55,9 +55,9 @@ class Examination:
 
 
 def examine(
-    ledger: Ledger, also: Iterable[str] = (), allow_drop: bool = False
+    ledger: Ledger, further: Iterable[str] = (), allow_drop: bool = False
 ) -> tuple[Examination, Sequence[OpenRun | str]]:
-    """Check a unit's pending steps, and `also` these. It also returns the runs as they opened."""
+    """Check a unit's pending steps and any `further` ones, and return its runs as they opened."""
     found, unit = Examination(ledger), ledger.unit
     try:
         found.pending = ledger.pending()
@@ -74,7 +74,7 @@ def examine(
         found.obstacles += dict.fromkeys(lost_inputs(ledger, earlier))
     done = set() if found.obstacles else set(ledger.model.steps) - set(found.pending)
     subject, runs = UnitSubject(ledger, is_rehearsal=True, done=done), list[OpenRun | str]()
-    for name in (name for name in ledger.model.steps if name in (*found.pending, *also)):
+    for name in (name for name in ledger.model.steps if name in (*found.pending, *further)):
         step = get_step(name)
         if not found.problems.keys().isdisjoint(step.needs):
             found.problems[name] = []
@@ -109,7 +109,7 @@ def _model_files(ledger: Ledger) -> Iterator[str]:
             yield from saved.study.stated
 
 
-def refuse_slips(layout: Layout, examined: Sequence[Examination]) -> None:
+def refuse_slips(layout: BidsLayout, examined: Sequence[Examination]) -> None:
     """Raise unless each step suits some subject, and all that it names is there for some subject.
 
     Usually the pending units settle it. Others are looked at only if those leave a doubt, as when
@@ -136,7 +136,7 @@ def refuse_slips(layout: Layout, examined: Sequence[Examination]) -> None:
             raise InputError("\n".join([start, *reasons[:_MOST_LISTED], *more]))
 
 
-def refuse_excluding_all(layout: Layout, work: Work, model: StudyModel) -> None:
+def refuse_excluding_all(layout: BidsLayout, work: Work, model: StudyModel) -> None:
     verdicts = [run for unit in work.units for run in unit.verdicts]
     notices = exclusion_notices(verdicts, model.options("exclude"))
     units = chain(work.units, _units_beside(layout, work.units, model))
@@ -145,13 +145,13 @@ def refuse_excluding_all(layout: Layout, work: Work, model: StudyModel) -> None:
         raise OptionError("\n".join([start, *notices]))
 
 
-def _other_units(layout: Layout, examined: Sequence[Examination]) -> Iterator[Ledger]:
+def _other_units(layout: BidsLayout, examined: Sequence[Examination]) -> Iterator[Ledger]:
     first = examined[0].ledger
     units = _units_beside(layout, [each.ledger.unit for each in examined], first.model)
     return (replace(first, unit=unit) for unit in units if unit.runs)
 
 
-def _units_beside(layout: Layout, units: Sequence[Unit], model: StudyModel) -> Iterator[Unit]:
+def _units_beside(layout: BidsLayout, units: Sequence[Unit], model: StudyModel) -> Iterator[Unit]:
     asked = {unit.entities["sub"] for unit in units}
     others = (subject for subject in layout.subjects() if subject not in asked)
     for subject in islice(others, _OTHERS_TO_ASK):
@@ -160,7 +160,7 @@ def _units_beside(layout: Layout, units: Sequence[Unit], model: StudyModel) -> I
 
 
 def check_selection(
-    layout: Layout, subjects: list[str], selection: Selection, work: Work, out: Path | None
+    layout: BidsLayout, subjects: list[str], selection: Selection, work: Work, out: Path | None
 ) -> None:
     """There must be something to do, and an exclusion that names no run is a slip."""
     for name, entities in selection.exclusions.items():
@@ -195,6 +195,6 @@ def _was_known(name: str, entities: Mapping[str, str], out: Path) -> bool:
     )
 
 
-def _series(layout: Layout, subjects: list[str]) -> Iterator[dict[str, str]]:
+def _series(layout: BidsLayout, subjects: list[str]) -> Iterator[dict[str, str]]:
     for subject in subjects:
         yield from (dict(file.entities) for file in chain(*list_series(layout, subject)))

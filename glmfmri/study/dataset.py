@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from glmfmri.errors import OutputError
-from glmfmri.io.bids.layout import Layout
+from glmfmri.io.bids.layout import BidsLayout
 from glmfmri.results.folder import OutputFolder
 from glmfmri.results.moves import STATE, explained, locked
 from glmfmri.results.provenance import StudyRecord
@@ -17,7 +17,7 @@ _DESCRIPTION = "dataset_description.json"
 _NOT_FROM_STEPS = ("glmfmri-*.json", "*.html", "group", "logs", "figures")
 
 
-def check_output(out: Path, layout: Layout) -> None:
+def check_output(out: Path, layout: BidsLayout) -> None:
     if out.resolve() in (layout.raw.root.resolve(), layout.images.root.resolve()):
         raise OutputError(
             f"{out} is an input of this study. Give another output folder, such as "
@@ -25,7 +25,7 @@ def check_output(out: Path, layout: Layout) -> None:
         )
 
 
-def describe_dataset(out: Path, layout: Layout, attempts: int = 100) -> None:
+def describe_dataset(out: Path, layout: BidsLayout, attempts: int = 100) -> None:
     """Write dataset_description.json, unless the user has added to it, as authors and a licence."""
     description = {
         "Name": "glmfmri results",

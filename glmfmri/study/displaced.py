@@ -42,12 +42,12 @@ def set_aside_superseded(ledger: Ledger) -> list[str]:
 
     A unit whose runs are all excluded has no steps.
     """
-    own, steps = ledger.unit.entities, ledger.model.steps if ledger.unit.runs else ()
+    of_unit, steps = ledger.unit.entities, ledger.model.steps if ledger.unit.runs else ()
     superseded = [
         saved
-        for saved in saved_jobs(ledger.out, own["sub"])
-        if is_pooled_otherwise(saved.entities, own)
-        or (saved.entities == own and saved.step not in steps)
+        for saved in saved_jobs(ledger.out, of_unit["sub"])
+        if is_pooled_otherwise(saved.entities, of_unit)
+        or (saved.entities == of_unit and saved.step not in steps)
     ]
     if not [saved for saved in superseded if set_aside(saved, ledger.generation)]:
         return []

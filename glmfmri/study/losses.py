@@ -22,8 +22,8 @@ def dropped(ledger: Ledger, earlier: list[Saved]) -> Iterator[str]:
             yield from (f"the contrast {name!r}" for name in saved.study.settings["contrasts"])
         for run in saved.study.inputs:
             if not model.input.includes(run["entities"]):
-                own = {k: v for k, v in run["entities"].items() if k not in saved.entities}
-                yield f"the run {spell(own)}"
+                of_run = {k: v for k, v in run["entities"].items() if k not in saved.entities}
+                yield f"the run {spell(of_run)}"
 
 
 def lost_inputs(ledger: Ledger, earlier: list[Saved]) -> Iterator[str]:

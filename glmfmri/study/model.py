@@ -10,9 +10,8 @@ from glmfmri.analyses import REGISTRY, get_step
 from glmfmri.analyses.cohort import Cohort, CohortJob
 from glmfmri.analyses.fit.contrasts import Request
 from glmfmri.design.strategies import Strategy
-from glmfmri.errors import OptionError
 from glmfmri.glm.expressions import ContrastSpec
-from glmfmri.io.bids.layout import Layout
+from glmfmri.io.bids.layout import BidsLayout
 from glmfmri.io.bids.selection import Selection
 from glmfmri.io.regions.sources import as_sources, is_pattern
 from glmfmri.runs.model import Model
@@ -41,11 +40,7 @@ class StudyModel(ABC):
     """Under the model file's name, the table and name of each option that it sets."""
 
     def __post_init__(self) -> None:
-        if self.confounds.compcor and self.model.drift == "polynomial":
-            raise OptionError(
-                "CompCor components need the cosines that they were computed after, which "
-                "polynomial drift would replace. Remove drift or compcor."
-            )
+        self.confounds.check_drift(self.model.drift)
         for step in self.steps:
             self.used_by(step)
 
@@ -146,7 +141,7 @@ class StudyModel(ABC):
         """The labels of the subjects to analyse, given those asked for. None means everyone."""
         return [str(label).removeprefix("sub-") for label in labels]
 
-    def in_dataset(self, layout: Layout, units: Sequence[Unit]) -> Self:
+    def in_dataset(self, layout: BidsLayout, units: Sequence[Unit]) -> Self:
         """This model, bound to the dataset whose units these are."""
         return self
 

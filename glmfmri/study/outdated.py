@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from glmfmri.errors import GlmfmriError
-from glmfmri.io.bids.layout import Layout, open_layout
+from glmfmri.io.bids.layout import BidsLayout, open_layout
 from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.bids.selection import Selection
 from glmfmri.io.entities import comparable, parse_entities, spell
@@ -77,7 +77,7 @@ class InputsNow:
     derivatives: Any
 
     @cached_property
-    def layout(self) -> Layout | None:
+    def layout(self) -> BidsLayout | None:
         with suppress(GlmfmriError):
             return open_layout(self.given, self.derivatives)
         return None

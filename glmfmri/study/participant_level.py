@@ -9,7 +9,7 @@ from typing import Any
 
 from glmfmri.analyses.layout import result_folders
 from glmfmri.errors import OptionError, listing
-from glmfmri.io.bids.layout import Layout, open_layout
+from glmfmri.io.bids.layout import BidsLayout, open_layout
 from glmfmri.io.entities import spell
 from glmfmri.notices import Notice, merge_notices
 from glmfmri.parallel import Progress, no_progress
@@ -42,7 +42,7 @@ PathLike = str | os.PathLike[str]
 class Study:
     """A dataset, what is asked of it, and the units of work that this makes."""
 
-    layout: Layout
+    layout: BidsLayout
     model: StudyModel
     work: Work
 

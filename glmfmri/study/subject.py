@@ -65,7 +65,7 @@ class UnitSubject:
     def saved(self, step: str) -> Saved | None:
         return self.ledger.folder(step).saved() if step in self.done else None
 
-    def own(self, regions: Regions) -> Regions:
+    def resolve_regions(self, regions: Regions) -> Regions:
         return regions.for_series(self.ledger.unit.runs[0].bold)
 
     def contrasts(self, plan: Plan) -> Request:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from glmfmri.errors import GlmfmriError, InputError
-from glmfmri.io.bids.layout import Layout
+from glmfmri.io.bids.layout import BidsLayout
 from glmfmri.io.bids.runs import RunFiles, find_runs
 from glmfmri.io.bids.selection import Selection
 from glmfmri.io.entities import Entities, spell
 from glmfmri.io.regions import Regions
+from glmfmri.notices import Notice
 from glmfmri.runs.exclusion import RunMeasures
 from glmfmri.runs.extra_tables import find_extra_tables
 
@@ -44,8 +45,10 @@ class Unit:
     @property
     def run_names(self) -> list[str]:
         """What tells each run from the others, as in ses-2_run-1."""
-        own = [{k: v for k, v in r.entities.items() if k not in self.entities} for r in self.runs]
-        return [spell(entities) or "run" for entities in own]
+        distinctive = [
+            {k: v for k, v in r.entities.items() if k not in self.entities} for r in self.runs
+        ]
+        return [spell(entities) or "run" for entities in distinctive]
 
     @property
     def run_prefixes(self) -> list[str]:
@@ -61,14 +64,18 @@ class Work:
     notices: dict[str, list[str]] = field(default_factory=dict)
 
 
-def find_work(layout: Layout, subjects: Iterable[str], selection: Selection, named: bool) -> Work:
+def find_work(
+    layout: BidsLayout, subjects: Iterable[str], selection: Selection, named: bool
+) -> Work:
     """A subject with nothing to analyse is a problem if it was `named`, and else a notice."""
     work = Work()
     without_events: list[Entities] = []
     for subject in subjects:
         who, notices = {"sub": subject}, work.notices.setdefault(f"sub-{subject}", [])
         if not layout.images.has(subject) and not named:
-            notices.append(f"Left out, as not in {layout.images.root}.")
+            notices.append(
+                Notice("not_in_derivatives", f"Left out, as not in {layout.images.root}.")
+            )
             continue
         try:
             found = find_runs(layout, subject, selection)
@@ -83,7 +90,7 @@ def find_work(layout: Layout, subjects: Iterable[str], selection: Selection, nam
             if named:
                 work.problems.append((who, f"There is no run with events{_with(selection)}."))
             elif not found.without_events:
-                notices.append(f"There is no run{_with(selection)}.")
+                notices.append(Notice("no_runs", f"There is no run{_with(selection)}."))
     _account_for([each for each in without_events if not selection.excludes(each)], work)
     return work
 

@@ -13,7 +13,7 @@ from glmfmri.inference import rearranged
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.permutation import Permutable, permutation_test
-from glmfmri.inference.rearrangements import Flips, Shuffles
+from glmfmri.inference.rearrangements import BlockPermutations, Flips
 
 SHAPE = (4, 3, 3)
 GRID = Neighbours.of_voxels(np.argwhere(np.ones(SHAPE)))
@@ -215,7 +215,7 @@ def test_pairs_are_tested_as_their_differences(rng):
 
 def test_permutations_stay_within_blocks_and_are_all_there():
     blocks, kinds = np.array([1, 0, 1, 0, 0, 1, 0]), np.array([0, 0, 2, 3, 3, 5, 0])
-    exact = Shuffles(1000, 0, kinds, blocks)
+    exact = BlockPermutations(1000, 0, kinds, blocks)
     every = {tuple(row) for row in kinds[exact.orders(slice(0, exact.count))]}
     assert len(every) == exact.count == 6 * 6
     assert np.array_equal(kinds[exact.orders(slice(0, 1))[0]], kinds)

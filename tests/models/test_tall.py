@@ -9,7 +9,7 @@ from sklearn.preprocessing import OneHotEncoder
 from glmfmri import models
 from glmfmri.errors import OptionError
 from glmfmri.models.gram import fit_gram
-from glmfmri.models.kernel import Kernel
+from glmfmri.models.kernel import CentredGram
 from glmfmri.models.losses import classification_loss
 from glmfmri.models.normal import solve_normal
 from glmfmri.models.ridge import Centred, least_squares, ridge_path
@@ -61,7 +61,7 @@ def test_quasi_newton_steps_reach_newtons_optimum(classes, alpha):
 def test_steps_from_a_rough_kernel_reach_the_same_fit_even_if_it_is_useless(damage):
     x = np.random.default_rng(3).normal(size=(60, 40))
     gram, loss = x @ x.T, classification_loss(np.arange(60) % 6)
-    rough = Kernel(gram * damage, loss.weights.astype(np.float32), True)
+    rough = CentredGram(gram * damage, loss.weights.astype(np.float32), True)
     fit, exact = fit_gram(gram, loss, 0.1, rough=rough), fit_gram(gram, loss, 0.1)
     assert fit.converged
     np.testing.assert_allclose(fit.fitted, exact.fitted, atol=1e-4)

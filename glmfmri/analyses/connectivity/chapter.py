@@ -48,8 +48,8 @@ def connectivity_chapter(saved: Saved, place: OnPage) -> Chapter:
     if saved.has(record.prefix + PAIRS):
         pairs = saved.table(record.prefix + PAIRS, PAIR_NAMES)
         groups = list(pairs.groupby(["method", "contrast"], sort=False))
-        for (method, contrast), own in groups[: blocks.MOST_MAPS]:
-            show = partial(pair_blocks, own, method, record.threshold.bound_level)
+        for (method, contrast), of_contrast in groups[: blocks.MOST_MAPS]:
+            show = partial(pair_blocks, of_contrast, method, record.threshold.bound_level)
             sections.append(Section(f"{TITLES[method]} between regions: {contrast}", show))
     return Chapter(
         place.title,

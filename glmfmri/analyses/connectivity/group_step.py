@@ -21,7 +21,7 @@ from glmfmri.analyses.fit.quality import fewest_events
 from glmfmri.analyses.group.in_study import design_values
 from glmfmri.analyses.group.options import GroupTable
 from glmfmri.analyses.group.planned import analyses, covariates, naming, rows_of
-from glmfmri.analyses.group.table import loose, subject_labels
+from glmfmri.analyses.group.table import subject_labels, unpadded_label
 from glmfmri.analyses.regions.in_study import of_subject
 from glmfmri.analyses.regions.models import RegionModel, notices_of, plan_model
 from glmfmri.analyses.regions.statistics import fit_models
@@ -150,15 +150,17 @@ def _plan(
     tested = options.model_copy(update={"method": "ols"})
     values = _comparable(jobs, cohort.excluded.rules.min_events, notices)
     if table is not None and (labels := subject_labels(table)) is not None:
-        values = values[values["participant_id"].map(loose).isin(set(map(loose, labels)))]
+        values = values[
+            values["participant_id"].map(unpadded_label).isin(set(map(unpadded_label, labels)))
+        ]
     models = []
     for first_level, rows in _as_regions(values).groupby("contrast", sort=False):
         is_named = any(each.startswith(f"{first_level}_") for each in options.maps)
         if options.within or (options.maps and not is_named):
             continue
-        own = rows_of(table, set(rows["participant_id"]))
+        of_subjects = rows_of(table, set(rows["participant_id"]))
         try:
-            models.append(plan_model(str(first_level), rows, own, tested))
+            models.append(plan_model(str(first_level), rows, of_subjects, tested))
         except (DesignError, NotEstimableError) as error:
             notices.append(Notice("no_pairs_model", f"{first_level} is not tested. {error}"))
     return PairsPlan(values, models, tested, jobs, prefix, name, notices)

@@ -73,12 +73,14 @@ def plan_connectivity(
     options: ConnectivityOptions,
     threshold: ThresholdOptions,
     *,
-    own: Callable[[Regions], Regions] = lambda regions: regions,
+    for_subject: Callable[[Regions], Regions] = lambda regions: regions,
     prefix: str = "",
 ) -> ConnectivityPlan:
     """`request` has contrasts of conditions. The other arguments are as in `plan_fit`."""
     nothing = Request({}, optional=True, shared=request.shared)
-    fit = plan_fit(runs, nothing, threshold=threshold, regions=regions, own=own, prefix=prefix)
+    fit = plan_fit(
+        runs, nothing, threshold=threshold, regions=regions, for_subject=for_subject, prefix=prefix
+    )
     assert fit.regions is not None
     placed, trials, notices = fit.regions.fixed, None, [*runs.notices, *fit.notices]
     is_partial = request.shared and is_hemisphere(runs.space)
@@ -109,17 +111,17 @@ def _seeds(
     options: ConnectivityOptions, regions: Regions, names: list[str], is_partial: bool
 ) -> list[str]:
     """`names` are the regions that have data. A hemisphere `is_partial`, and may lack any."""
-    own = [*regions.masks, *regions.spheres]
+    single = [*regions.masks, *regions.spheres]
     seeds = dict[str, None]()
     for pattern in options.seeds:
-        matches = cells.matching(pattern, list(dict.fromkeys([*names, *own])))
+        matches = cells.matching(pattern, list(dict.fromkeys([*names, *single])))
         if not (matches or is_partial):
             raise OptionError(
                 f"No region with data is called {pattern!r}. {suggestion(pattern, names)}"
             )
         seeds |= dict.fromkeys(matches)
     if not options.seeds:
-        seeds = dict.fromkeys(own or (names if len(names) <= MOST_DEFAULT_SEEDS else ()))
+        seeds = dict.fromkeys(single or (names if len(names) <= MOST_DEFAULT_SEEDS else ()))
         if not seeds and names and "ppi" in options.kinds:
             raise OptionError(
                 f"Each of {len(names)} regions would be a seed, with maps of its own. Choose with "

@@ -89,9 +89,9 @@ def fit_seeds(
             design = replace(given, kept=given.kept & ~np.isin(range(len(given.kept)), spikes[-1]))
             designer = PpiDesigner(design, interaction)
         unsmoothed = np.split(columns.unsmoothed, np.cumsum([*map(len, seeds.members)])[:-1], 1)
-        for (name, own), series in zip(seeds, unsmoothed, strict=True):
+        for (name, members), series in zip(seeds, unsmoothed, strict=True):
             seed = _mean_series(series, design.kept, f"{name!r} in run {index + 1}")
-            fitted = _fit_seed(plan, columns, own, seed, designer, reader.progress(index))
+            fitted = _fit_seed(plan, columns, members, seed, designer, reader.progress(index))
             runs[str(name)].append(fitted)
         sample = reader.sample(columns)
         scans.append(scan_run(FactoredDesign.of(design), sample, plan.model.amplitude_column))
@@ -129,19 +129,19 @@ def _mean_series(series: np.ndarray, kept: np.ndarray, which: str) -> np.ndarray
 def _fit_seed(
     plan: Plan,
     columns: Columns,
-    own: np.ndarray,
+    members: np.ndarray,
     seed: np.ndarray,
     designer: PpiDesigner,
     progress: Progress,
 ) -> _SeedRun:
     with serial_blas():
         design, made_up = designer.design(seed)
-    values, held = columns.values, columns.values[:, own]
-    values[:, own] = 0  # a constant series is not tested
+    values, held = columns.values, columns.values[:, members]
+    values[:, members] = 0  # a constant series is not tested
     fit = fit_run(values, columns.offset, design, plan.model.noise, progress)
     with serial_blas():
         excess = excess_variance(fit, values, made_up)
-    values[:, own] = held
+    values[:, members] = held
     if not fit.tested.any():
         raise InputError("Nothing varies outside the seed. Give a smaller seed or a larger mask.")
     return _SeedRun(with_excess(fit, excess), designer.columns, seed[design.kept].mean(), excess)

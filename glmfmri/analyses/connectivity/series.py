@@ -132,11 +132,11 @@ class BetaSeries:
         if name not in self.names:
             raise OptionError(f"There is no region {name!r}. {suggestion(name, self.names)}")
         if name not in self._maps:
-            own = self.names.index(name)
-            z = self._model.fisher_z(self.series[:, [own]], self._voxels)[:, 0]
-            z[:, self.regions.members[own]] = np.nan
+            index = self.names.index(name)
+            z = self._model.fisher_z(self.series[:, [index]], self._voxels)[:, 0]
+            z[:, self.regions.members[index]] = np.nan
             self._maps.clear()
-            self._maps[name] = z, self._model.excess(self.series[:, [own]], self._voxels)[0]
+            self._maps[name] = z, self._model.excess(self.series[:, [index]], self._voxels)[0]
         return self._tested(weights, *self._maps[name], self.space)
 
     def between(self, spec: ContrastSpec | Weights) -> Contrast:

@@ -64,7 +64,7 @@ class ConnectivityStep(SubjectStep[ConnectivityPlan, Measurements, ConnectivityR
             tables.options("regions").fixed,
             options,
             threshold,
-            own=subject.own,
+            for_subject=subject.resolve_regions,
             prefix=subject.prefix,
         )
         return replace(plan, notices=(*plan.notices, _NOT_PERMUTED)) if asked.permutations else plan

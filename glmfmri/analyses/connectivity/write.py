@@ -20,7 +20,7 @@ from glmfmri.design import Design
 from glmfmri.glm.expressions import Weights
 from glmfmri.parallel import Progress
 from glmfmri.results.folder import Transaction
-from glmfmri.results.maps import contrast_maps, write_maps
+from glmfmri.results.maps import contrast_maps, write_maps, write_mask
 from glmfmri.runs.plan import describe_plan
 
 
@@ -29,7 +29,7 @@ def write_connectivity(
 ) -> ConnectivityRecord:
     fit, space, prefix = plan.fit, plan.runs.space, plan.fit.prefix
     maps, of_maps = _write_maps(plan, found, out, progress)
-    out.write_bytes(f"{prefix}{START}mask{space.extension}", space.encode(space.mask_image()))
+    write_mask(out, space, prefix + START)
     if found.pairs:
         out.write_table(prefix + PAIRS, pd.concat(found.pairs, ignore_index=True))
     if found.regressors:
@@ -72,7 +72,7 @@ def _write_maps(
         fields = {
             "Connectivity": kind,
             "Seed": seed,
-            "Weights": [dict(zip(weights.columns, row, strict=True)) for row in weights.matrix],
+            "Weights": weights.named_rows,
             "Runs": [index + 1 for index in contrast.runs],
         }
         write_maps(

@@ -72,7 +72,7 @@ def read_patterns(
     source = source.to_numpy() if isinstance(source, pd.DataFrame) else source
     given = list(source) if isinstance(source, list | tuple) else [source]
     local = [*map(local_file, given)]
-    has_local = any(own is not other for own, other in zip(given, local, strict=True))
+    has_local = any(path is not other for path, other in zip(given, local, strict=True))
     if has_local and mask is not None:  # only the voxels in the mask may contribute
         source, has_local = local, False
     maps = read_maps(source, mask, several_each=bool(subjects))

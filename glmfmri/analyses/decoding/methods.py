@@ -81,7 +81,7 @@ def _penalty(record: DecodingRecord) -> str:
 
 
 def shuffled(scores: Scores) -> str:
-    """What the permutations moved."""
+    """Say what the permutations shuffled, as the object of a sentence."""
     if not scores.subjects:
         return "the labels within runs"
     if scores.one_label_each:

@@ -72,7 +72,7 @@ class DecodingStep(SubjectStep[DecodePlan, Decoded, DecodingRecord]):
             table, space = trials.table, trials.runs.space
         task = make_task(table, options)
         mask, atlas = (
-            subject.own(each) if isinstance(each, Regions) else each
+            subject.resolve_regions(each) if isinstance(each, Regions) else each
             for each in options.resolved(subject.tables.options("regions"))
         )
         check_decoding(task, space, mask, atlas)

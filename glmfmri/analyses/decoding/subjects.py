@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.group.table import loose
+from glmfmri.analyses.group.table import unpadded_label
 from glmfmri.analyses.trials.patterns import Local, Patterns
 from glmfmri.decoding.columns import place_of, spelling
 from glmfmri.errors import InputError, listing
@@ -19,10 +19,10 @@ SUBJECT_COLUMN = "participant_id"
 
 def refuse_other_order(files: Sequence[str], table: pd.DataFrame, column: str) -> None:
     """Where paths name subjects that the table has, each row must be its own pattern's."""
-    labels = [loose(spelling(cell)) for cell in table[column]]
+    labels = [unpadded_label(spelling(cell)) for cell in table[column]]
     known = set(labels)
     for row, (file, label) in enumerate(zip(files, labels, strict=True)):
-        named = [loose(name) for name in re.findall(r"sub-([A-Za-z0-9]+)", file)]
+        named = [unpadded_label(name) for name in re.findall(r"sub-([A-Za-z0-9]+)", file)]
         if named and named[-1] in known and named[-1] != label:
             raise InputError(
                 f"{place_of(table, row)} is of {table[column].iloc[row]}, but its pattern is "

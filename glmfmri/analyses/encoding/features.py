@@ -14,7 +14,7 @@ from glmfmri.design import cells
 from glmfmri.design.convolution import convolve_events
 from glmfmri.design.events import clean_events, within_run
 from glmfmri.design.rows import for_entities
-from glmfmri.design.timing import Timing
+from glmfmri.design.timing import FrameTimes
 from glmfmri.errors import DesignError, InputError, OptionError, listing, suggestion
 from glmfmri.io.delimited import is_data, read_sheet
 from glmfmri.io.entities import parse_entities
@@ -119,9 +119,9 @@ def _of_events(
     events = load_events(run.source.events)
     if table is not None:
         _check_length(table, len(events), "event", "volume")
-    own = for_entities(model, parse_entities(run.series.path.name if run.series.path else ""))
-    cleaned = clean_events(events.assign(**{_ROW: np.arange(len(events))}), own, notices)
-    timing, support = Timing.checked(run.timing.frame_times), run.design.response.support
+    run_model = for_entities(model, parse_entities(run.series.path.name if run.series.path else ""))
+    cleaned = clean_events(events.assign(**{_ROW: np.arange(len(events))}), run_model, notices)
+    timing, support = FrameTimes.checked(run.timing.frame_times), run.design.response.support
     modelled = within_run(cleaned, timing, support, notices, model.stopped_early).as_frame(model)
     rows = modelled.pop(_ROW).to_numpy(int)
     chosen = modelled if table is None else table.iloc[rows]
@@ -206,7 +206,7 @@ def group_of_each(names: Sequence[str], groups: Mapping[str, Sequence[str]]) -> 
     if not groups:
         return np.zeros(len(names), int)
     chosen = [_matching(each, names, "The table of features") for each in groups.values()]
-    member = np.array([[name in own for name in names] for own in chosen])
+    member = np.array([[name in group_names for name in names] for group_names in chosen])
     if odd := [name for name, count in zip(names, member.sum(axis=0), strict=True) if count != 1]:
         raise OptionError(
             f"Each feature must be in exactly one group, and these are not: {listing(odd, 5)}. "

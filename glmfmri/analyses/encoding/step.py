@@ -72,13 +72,13 @@ class EncodingStep(SubjectStep[EncodingPlan, EncodingResult, EncodingRecord]):
         out.write_table(f"{plan.prefix}folds.tsv", _folds(plan, result))
         described = describe_plan(plan.runs)
         described["model"] = plan.runs.model.model_dump(mode="json", exclude=set(NOT_FOR_ENCODING))
-        own = {name: getattr(plan.options, name) for name in EncodingOptions.model_fields}
+        settings = {name: getattr(plan.options, name) for name in EncodingOptions.model_fields}
         peak = int(np.nanargmax(result.r_squared))
         return EncodingRecord(
             **described,
             notices=result.notices,
             unit=result.unit,
-            options=EncodingOptions(**own),
+            options=EncodingOptions(**settings),
             prefix=plan.prefix,
             tables=[*map(describe_input, plan.sources)],
             is_per_event=plan.is_per_event,
@@ -119,7 +119,7 @@ def _file_of(bold: Path | None, files: Sequence[Path]) -> Path:
     """The file that names most of the run's entities, and none that the run does not have."""
     assert bold is not None
     run, named = parse_entities(bold.name), {path: parse_entities(path.name) for path in files}
-    fitting = {p: len(own) for p, own in named.items() if _agrees(own, run)}
+    fitting = {p: len(entities) for p, entities in named.items() if _agrees(entities, run)}
     best = [path for path, count in fitting.items() if count == max(fitting.values())]
     if len(best) != 1:
         found = f"Several features tables fit ({listing(best, 3)})" if best else "No table fits"

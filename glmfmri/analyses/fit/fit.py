@@ -16,6 +16,7 @@ from glmfmri.glm.response.learnt import ResponseLearner
 from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.io.memory import require_memory
 from glmfmri.io.stream import Columns
+from glmfmri.notices import Notice
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.runs.model import Model
@@ -72,12 +73,11 @@ def _fit_one(
 
 
 def _notices_of(run: RunFit, noun: str) -> list[str]:
-    notices = []
+    notices: list[str] = []
     if untested := int((~run.tested).sum()):
-        notices.append(
-            f"{untested:,} of {len(run.tested):,} {noun} are constant or not finite, and were left "
-            "out."
-        )
+        counts = f"{untested:,} of {len(run.tested):,} {noun}"
+        text = f"{counts} are constant or not finite, and were left out."
+        notices.append(Notice("untested_voxels", text))
     return notices if run.noise is None else notices + run.noise.notices
 
 

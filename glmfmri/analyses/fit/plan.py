@@ -9,7 +9,7 @@ import numpy as np
 from glmfmri.analyses.fit.contrasts import Request
 from glmfmri.analyses.fit.response.learn import check_learnable
 from glmfmri.analyses.regions.subject import SubjectRegions, place_regions
-from glmfmri.analyses.threshold.anatomy import Anatomy
+from glmfmri.analyses.threshold.anatomy import PlacedAtlas
 from glmfmri.analyses.threshold.batch import check_conjunctions
 from glmfmri.analyses.threshold.member import check_joinable
 from glmfmri.analyses.threshold.options import ThresholdTable, naming_atlas, with_atlas
@@ -59,7 +59,7 @@ def plan_fit(
     *,
     threshold: ThresholdOptions | None = None,
     regions: Regions | None = None,
-    own: Callable[[Regions], Regions] = lambda regions: regions,
+    for_subject: Callable[[Regions], Regions] = lambda regions: regions,
     prefix: str = "",
     run_prefixes: Sequence[str] = (),
     rereads: bool = True,
@@ -67,21 +67,21 @@ def plan_fit(
     """`prefix` starts every file name: folders and entities, ending in `_`.
 
     `run_prefixes` start the names of each run's own files, in place of `{prefix}run-1_` and so on.
-    `own` puts the subject's files in place of the patterns among some regions.
+    `for_subject` puts the subject's files in place of the patterns among some regions.
     """
     threshold = ThresholdTable(**threshold.given() if threshold else {})
     _check_threshold(threshold, runs, request)
     asked = regions or Regions()
     mask = resolve_mask(threshold.mask, with_atlas(asked, threshold.atlas))
-    inside, notices = _small_volume(own(mask) if isinstance(mask, Regions) else mask, runs)
+    inside, notices = _small_volume(for_subject(mask) if isinstance(mask, Regions) else mask, runs)
     if atlas := naming_atlas(threshold.atlas, asked):
-        atlas = own(atlas)
+        atlas = for_subject(atlas)
     if threshold.atlas is not None:
-        Anatomy.of(atlas, runs.space)
+        PlacedAtlas.of(atlas, runs.space)
     starts = list(run_prefixes) or [f"{prefix}run-{k + 1}_" for k in range(len(runs.runs))]
     check_learnable(runs.designs)
     refused = _refusals(runs, request)
-    placed = _placed(own(asked), runs, request) if asked else None
+    placed = _placed(for_subject(asked), runs, request) if asked else None
     if placed is not None:
         notices += (
             *placed.notices,

@@ -26,10 +26,10 @@ def fewest_events(columns: Iterable[str], counts: Sequence[dict[str, int]]) -> i
 
 def _condition(column: str, conditions: Iterable[str]) -> str | None:
     """A column is named by its condition, and then perhaps by a modulator or a basis function."""
-    own = (
+    candidates = (
         name for name in conditions if column == name or column.startswith((f"{name}:", f"{name}_"))
     )
-    return max(own, key=len, default=None)
+    return max(candidates, key=len, default=None)
 
 
 def run_quality(run: RunFit) -> RunQuality:

@@ -27,7 +27,7 @@ class RunReader:
         return of_this_run
 
     def read(self, index: int) -> Columns:
-        """One run's data."""
+        """Read the run with this index. The first may be held already, from `samples`."""
         held, self._first_run = self._first_run, None
         if index == 0 and held is not None:
             return held

@@ -11,7 +11,7 @@ import pandas as pd
 from glmfmri.analyses.fit.contrasts import name_contrasts
 from glmfmri.analyses.fit.diagnostics import describe_checks
 from glmfmri.design import Design, DesignOptions
-from glmfmri.design.timing import MAX_VOLUMES, Timing
+from glmfmri.design.timing import MAX_VOLUMES, FrameTimes
 from glmfmri.errors import NotEstimableError, OptionError
 from glmfmri.glm.across_runs import check_estimable
 from glmfmri.glm.checks.design import check_contrasts
@@ -53,15 +53,15 @@ def review_design(
         raise OptionError(f"The TR is {tr:g}. Give it in seconds, up to {_LONGEST_TR:g}.")
     if not 2 <= volumes <= MAX_VOLUMES:
         raise OptionError(f"A run has 2 to {MAX_VOLUMES:,} volumes, not {volumes:,}.")
-    place = Place(0, (Timing.checked(start_time + tr * np.arange(volumes)),), (None,))
+    place = Place(0, (FrameTimes.checked(start_time + tr * np.arange(volumes)),), (None,))
     design, notices, _ = run_tables.build(events, confounds, None, place, options)
     run, request = FactoredDesign.of(design), name_contrasts(contrasts, [design])
     of_run = check_runs([run], [head_motion(design, confounds)])
     checks = Checks().plus([*of_run, *_check(run, request.weights)])
     rows = []
     for name, weights in request.weights.items():
-        own = [found for found in checks.findings if found.contrast == name]
-        numbers = {key: value for found in own for key, value in found.numbers.items()}
+        findings = [found for found in checks.findings if found.contrast == name]
+        numbers = {key: value for found in findings for key, value in found.numbers.items()}
         rows.append([name, weights.kind, *(numbers.get(key, np.nan) for key in _FIGURES)])
     figures = pd.DataFrame(rows, columns=["contrast", "test", *_FIGURES[:2], "lost_to_drift"])
     provenance = {

@@ -54,7 +54,7 @@ class FitStep(SubjectStep[FitPlan, Fitted, FitRecord]):
             replace(request, gaps=(*request.gaps, *rare)),
             threshold=subject.tables.options("threshold"),
             regions=subject.tables.options("regions"),
-            own=subject.own,
+            for_subject=subject.resolve_regions,
             prefix=subject.prefix,
             run_prefixes=subject.run_prefixes,
         )

@@ -21,7 +21,7 @@ from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress
 from glmfmri.results.folder import Transaction
-from glmfmri.results.maps import contrast_maps, run_maps, write_maps
+from glmfmri.results.maps import contrast_maps, run_maps, write_maps, write_mask
 from glmfmri.results.provenance import describe_input
 from glmfmri.runs.plan import describe_plan
 
@@ -57,7 +57,7 @@ def write_fit(plan: FitPlan, result: Fitted, out: Transaction, progress: Progres
             continue
         contrast = fit.test(weights)
         runs = tuple(index + 1 for index in contrast.runs)
-        rows = [dict(zip(weights.columns, row, strict=True)) for row in weights.matrix]
+        rows = weights.named_rows
         write_maps(
             out, space, contrast_maps(contrast, name, label, prefix, Weights=rows, Runs=runs)
         )
@@ -137,7 +137,7 @@ def _write_regions(
 
 def _write_runs(out: Transaction, plan: FitPlan, result: Fitted) -> None:
     fit, prefix, space = result.fit, plan.prefix, plan.runs.space
-    out.write_bytes(f"{prefix}mask{space.extension}", space.encode(space.mask_image()))
+    write_mask(out, space, prefix)
     for index, (start, run) in enumerate(zip(plan.run_prefixes, fit.runs, strict=True)):
         design = run.design
         out.write_table(f"{start}design.tsv", design.frame)

@@ -34,13 +34,6 @@ class _Extra:
     levels: dict[str, list[str]]
 
 
-def dataset_files(dataset: Path) -> list[Path]:
-    """The tables, and their JSON files, that `dataset_table` may read."""
-    patterns = "participants", _SESSIONS, f"sub-*/sub-*_{_SESSIONS}", "phenotype/*"
-    endings = "tsv", "json"
-    return sorted(p for name in patterns for end in endings for p in dataset.glob(f"{name}.{end}"))
-
-
 def dataset_table(dataset: Path, columns: Sequence[str]) -> pd.DataFrame:
     """participants.tsv, with those of the `columns` that only the dataset's other tables have.
 

@@ -15,7 +15,7 @@ from glmfmri.analyses.group.joining import join
 from glmfmri.analyses.group.options import GroupModel
 from glmfmri.analyses.group.selection import select_subjects
 from glmfmri.analyses.group.sources import (
-    Source,
+    MapSource,
     check_kinds,
     count_f_rows,
     list_sources,
@@ -112,8 +112,8 @@ class GroupFit(GroupMaps):
 class GroupPlan:
     """Maps that are joined to their table and have a design, but have not been read."""
 
-    sources: tuple[Source, ...]
-    variances: tuple[Source, ...] | None
+    sources: tuple[MapSource, ...]
+    variances: tuple[MapSource, ...] | None
     table: Any
     mask: Any
     """The table is as the user gave it, and so is the mask, unless it has become `Regions`."""
@@ -248,9 +248,9 @@ def _with_factors(
     return rows
 
 
-def _averaged(design: GroupDesign, sources: list[Source]) -> list[Notice]:
+def _averaged(design: GroupDesign, sources: list[MapSource]) -> list[Notice]:
     """The notice of maps that the formula does not tell apart."""
-    alike: dict[tuple[int, bytes], list[Source]] = {}
+    alike: dict[tuple[int, bytes], list[MapSource]] = {}
     for subject, row, source in zip(design.subject, design.within, sources, strict=True):
         alike.setdefault((subject, row.tobytes()), []).append(source)
     for same in alike.values():

@@ -27,7 +27,7 @@ from glmfmri.analyses.group.request import (
     with_default_side,
 )
 from glmfmri.analyses.group.sources import NATIVE_SPACES
-from glmfmri.analyses.group.table import loose, subject_labels
+from glmfmri.analyses.group.table import subject_labels, unpadded_label
 from glmfmri.analyses.group.within import cell_names, matching_name
 from glmfmri.design.group.design import MEAN
 from glmfmri.errors import DesignError, InputError, NotEstimableError, listing, suggestion
@@ -158,8 +158,11 @@ def as_jobs(
     for request, maps in models:
         scope = {key: label for key, label in maps[0].entities.items() if key != "hemi"}
         by_scope[tuple(scope.items())].append((request, _in_design(request, maps)))
-    for items, own in by_scope.items():
-        requests, every = [request for request, _ in own], [m for _, maps in own for m in maps]
+    for items, in_scope in by_scope.items():
+        requests, every = (
+            [request for request, _ in in_scope],
+            [m for _, maps in in_scope for m in maps],
+        )
         fields = recorded | {"first_level": {each.offer.name: each.settings for each in every}}
         sources = [(each.saved, name) for each in every for name in _files_of(each)]
         designs = [(each.name, *each.hypotheses, design_values(each)) for each in requests]
@@ -195,8 +198,10 @@ def in_table(
 ) -> tuple[Sequence[SubjectMap], list[Notice]]:
     if table is None or (labels := subject_labels(table)) is None:
         return maps, []
-    known = set(map(loose, labels))
-    lacking = dict.fromkeys(each.subject for each in maps if loose(each.subject) not in known)
+    known = set(map(unpadded_label, labels))
+    lacking = dict.fromkeys(
+        each.subject for each in maps if unpadded_label(each.subject) not in known
+    )
     kept = [each for each in maps if each.subject not in lacking]
     if not kept:
         raise InputError(

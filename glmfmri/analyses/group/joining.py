@@ -10,17 +10,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.group.sources import ENTITY_COLUMNS, Source
+from glmfmri.analyses.group.sources import ENTITY_COLUMNS, MapSource
 from glmfmri.analyses.group.table import (
     IMAGE_ENDING,
+    bare_label,
     column_called,
     label_key,
     locate,
-    loose,
     path_column,
-    plain,
     subject_labels,
     text_columns,
+    unpadded_label,
 )
 from glmfmri.design import cells
 from glmfmri.design.group.variables import KIND
@@ -43,7 +43,9 @@ class Joined:
     notices: list[str]
 
 
-def join(sources: Sequence[Source], table: pd.DataFrame | None, in_order: bool = False) -> Joined:
+def join(
+    sources: Sequence[MapSource], table: pd.DataFrame | None, in_order: bool = False
+) -> Joined:
     """Join by path, else by subject's label, else in order.
 
     BIDS file names add columns such as session. With no table, those are the only columns.
@@ -86,10 +88,10 @@ def join(sources: Sequence[Source], table: pd.DataFrame | None, in_order: bool =
 
 def _one_spelling(labels: Sequence[str]) -> list[str]:
     spellings: dict[str, str] = {}
-    return [spellings.setdefault(plain(label), label) for label in labels]
+    return [spellings.setdefault(bare_label(label), label) for label in labels]
 
 
-def _with_entities(table: pd.DataFrame, sources: Sequence[Source]) -> pd.DataFrame:
+def _with_entities(table: pd.DataFrame, sources: Sequence[MapSource]) -> pd.DataFrame:
     for key, name in ENTITY_COLUMNS.items():
         values = [source.entities.get(key) for source in sources]
         if any(values) and cells.find_column(table, KIND, name) is None:
@@ -97,7 +99,7 @@ def _with_entities(table: pd.DataFrame, sources: Sequence[Source]) -> pd.DataFra
     return table
 
 
-def _subjects_of_names(sources: Sequence[Source]) -> list[str]:
+def _subjects_of_names(sources: Sequence[MapSource]) -> list[str]:
     """A map whose path has no label is a subject of its own, named as briefly as is unique."""
     # A label such as sub01run2 has swallowed its run, so labels are searched too.
     texts = [source.subject or source.name for source in sources if source.path and not source.key]
@@ -127,7 +129,7 @@ def _refuse_repeated_measures(table: pd.DataFrame) -> None:
             )
 
 
-def _rows_by_path(sources: Sequence[Source], texts: list[str], table: pd.DataFrame) -> list[int]:
+def _rows_by_path(sources: Sequence[MapSource], texts: list[str], table: pd.DataFrame) -> list[int]:
     """A cell may be the whole path or only its end; an Analyze pair goes by either file."""
     rows: dict[str, set[int]] = defaultdict(set)
     for row, text in enumerate(texts):
@@ -149,7 +151,7 @@ def _rows_by_path(sources: Sequence[Source], texts: list[str], table: pd.DataFra
     return chosen
 
 
-def _column_of_labels(sources: Sequence[Source], table: pd.DataFrame) -> list[str] | None:
+def _column_of_labels(sources: Sequence[MapSource], table: pd.DataFrame) -> list[str] | None:
     """The column of any name in which every map finds a row. Numbers may be ranks, so not those."""
     found = {
         name: texts
@@ -166,7 +168,7 @@ def _column_of_labels(sources: Sequence[Source], table: pd.DataFrame) -> list[st
     return next(iter(found.values()), None)
 
 
-def _rows_with_label(sources: Sequence[Source], labels: list[str]) -> list[list[int]]:
+def _rows_with_label(sources: Sequence[MapSource], labels: list[str]) -> list[list[int]]:
     """For each map, the rows of its subject: sub-01, or else the one label that its path has."""
     key = label_key(labels, [source.subject for source in sources if source.subject])
     rows = defaultdict(list)
@@ -184,10 +186,10 @@ def _rows_with_label(sources: Sequence[Source], labels: list[str]) -> list[list[
 
 
 def _rows_by_label(
-    sources: Sequence[Source], labels: list[str], table: pd.DataFrame, notices: list[str]
+    sources: Sequence[MapSource], labels: list[str], table: pd.DataFrame, notices: list[str]
 ) -> list[int]:
     of_entities = {
-        key: [loose(text.removeprefix(f"{key}-")) for text in texts]
+        key: [unpadded_label(text.removeprefix(f"{key}-")) for text in texts]
         for key, name in ENTITY_COLUMNS.items()
         if (texts := column_called(table, (name, f"{name}id", key)))
     }
@@ -219,7 +221,7 @@ def _rows_by_label(
 
 
 def _rows_that_fit_path(
-    source: Source,
+    source: MapSource,
     rows: list[int],
     of_entities: dict[str, list[str]],
     within_subjects: list[list[str]],
@@ -230,7 +232,9 @@ def _rows_that_fit_path(
     """
     stated = [key for key in of_entities if key in source.entities]
     for key in stated:
-        rows = [row for row in rows if of_entities[key][row] == loose(source.entities[key])]
+        rows = [
+            row for row in rows if of_entities[key][row] == unpadded_label(source.entities[key])
+        ]
     if stated and len(rows) < 2:
         return rows
     for texts in within_subjects:
@@ -242,7 +246,7 @@ def _rows_that_fit_path(
 
 
 def _one_row_each(
-    sources: Sequence[Source], found: list[list[int]], table: pd.DataFrame
+    sources: Sequence[MapSource], found: list[list[int]], table: pd.DataFrame
 ) -> list[int]:
     pairs = list(zip(sources, found, strict=True))
     if lacking := dict.fromkeys(source.name for source, rows in pairs if not rows):
@@ -261,7 +265,7 @@ def _one_row_each(
 
 
 def _rows_by_order(
-    sources: Sequence[Source],
+    sources: Sequence[MapSource],
     labels: list[str] | None,
     table: pd.DataFrame,
     is_vouched_for: bool,
@@ -297,11 +301,11 @@ def _refuse_two_orders(names: list[str]) -> None:
         )
 
 
-def _refuse_labels_in_another_order(sources: Sequence[Source], table: pd.DataFrame) -> None:
+def _refuse_labels_in_another_order(sources: Sequence[MapSource], table: pd.DataFrame) -> None:
     """A column may name or number most of the maps, though not well enough to join them."""
     names = [source.subject or str(source.path or "") for source in sources]
     marks = [
-        {*map(loose, [name, *re.findall(r"\d+", name), *set().union(*source.words)])}
+        {*map(unpadded_label, [name, *re.findall(r"\d+", name), *set().union(*source.words)])}
         for name, source in zip(names, sources, strict=True)
     ]
     in_every_name = set.intersection(*marks)
@@ -309,7 +313,7 @@ def _refuse_labels_in_another_order(sources: Sequence[Source], table: pd.DataFra
     if not isinstance(table.index, pd.RangeIndex) and not table.attrs.get("source"):
         columns["index"] = [*map(cells.label, table.index)]
     for name, texts in columns.items():
-        values = [*map(loose, texts)]
+        values = [*map(unpadded_label, texts)]
         named = (set().union(*marks) - in_every_name) & set(values)
         is_of_labels = len(named) > 2 and 4 * sum(v in named for v in values) > 3 * len(values)
         pairs = zip(values, marks, strict=True)

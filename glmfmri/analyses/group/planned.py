@@ -14,7 +14,7 @@ from glmfmri.analyses.group.fit import ROW, plan_group, read_covariates
 from glmfmri.analyses.group.options import GroupTable
 from glmfmri.analyses.group.request import request_group
 from glmfmri.analyses.group.sources import ENTITY_COLUMNS
-from glmfmri.analyses.group.table import loose, subject_labels
+from glmfmri.analyses.group.table import subject_labels, unpadded_label
 from glmfmri.analyses.group.within import cell_names, cell_specs, matching_name
 from glmfmri.analyses.step import Tables
 from glmfmri.analyses.threshold.options import naming_atlas, with_atlas
@@ -78,8 +78,8 @@ def rows_of(table: pd.DataFrame | None, subjects: Collection[str]) -> pd.DataFra
     """The rows of these subjects."""
     if table is None or (labels := subject_labels(table)) is None:
         return table
-    wanted = set(map(loose, subjects))
-    return table.loc[[loose(label) in wanted for label in labels]]
+    wanted = set(map(unpadded_label, subjects))
+    return table.loc[[unpadded_label(label) in wanted for label in labels]]
 
 
 def check_analyses(tables: Tables, dataset: Path) -> None:

@@ -38,7 +38,7 @@ _STATISTIC_INTENTS = ("t test", "z score")
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class MapSource:
     """One map: a path, an image, an array or a `Contrast`, or one volume of any of those."""
 
     data: Any
@@ -51,7 +51,7 @@ class Source:
     condition_key: str | None = None
     """Its first-level name, if the subject's maps came as a dict."""
 
-    def without_values(self) -> "Source":
+    def without_values(self) -> "MapSource":
         """A copy that says the same of the map, but does not hold it."""
         copy = replace(self, data=self.path)
         known = ("fields", "condition", "f_rows", "is_statistic")
@@ -131,8 +131,8 @@ class Source:
         return is_nifti and self.data.header.get_intent()[0] in _STATISTIC_INTENTS
 
 
-def list_sources(maps: Any) -> list[Source]:
-    """A `Source` for each map of a list, of a dict by subject, or of one 4-D image or array."""
+def list_sources(maps: Any) -> list[MapSource]:
+    """A `MapSource` for each map of a list, of a dict by subject, or of one 4-D image or array."""
     if isinstance(maps, Mapping):
         return [source for key, given in maps.items() for source in _of_subject(label(key), given)]
     if isinstance(maps, pd.DataFrame):
@@ -142,17 +142,17 @@ def list_sources(maps: Any) -> list[Source]:
     sources = [_source(item, f"map {number}") for number, item in enumerate(listed, 1)]
     if (
         len(listed) == 1
-        and not isinstance(listed[0], Contrast | Fit | Source)
+        and not isinstance(listed[0], Contrast | Fit | MapSource)
         and sources[0].f_rows == 1
     ):
         stack = open_stack(listed[0], "map")
         if stack.n_volumes > 1:
             volumes = range(stack.n_volumes)
-            return [Source(listed[0], f"{stack.name}, map {k + 1}", volume=k) for k in volumes]
+            return [MapSource(listed[0], f"{stack.name}, map {k + 1}", volume=k) for k in volumes]
     return sources
 
 
-def _of_subject(key: str, given: Any) -> list[Source]:
+def _of_subject(key: str, given: Any) -> list[MapSource]:
     """A subject has one map, a list of them, or a dict of them by condition."""
     if isinstance(given, Mapping):
         return [
@@ -163,7 +163,7 @@ def _of_subject(key: str, given: Any) -> list[Source]:
     return [_source(item, f"the map of {key}", key) for item in items]
 
 
-def count_f_rows(sources: Sequence[Source]) -> int:
+def count_f_rows(sources: Sequence[MapSource]) -> int:
     """The number of rows that each map has as a first-level F contrast, or 1 for t contrasts."""
     example = {source.f_rows: source for source in sources}
     if len(example) > 1:
@@ -175,7 +175,7 @@ def count_f_rows(sources: Sequence[Source]) -> int:
     return next(iter(example))
 
 
-def split_rows(sources: Sequence[Source], rows: int) -> list[Source]:
+def split_rows(sources: Sequence[MapSource], rows: int) -> list[MapSource]:
     """A source for each of the `rows` of each F contrast."""
     if rows == 1:
         return list(sources)
@@ -195,21 +195,21 @@ def _without_companions(maps: list[Any]) -> list[Any]:
     return [item for item, path in zip(maps, paths, strict=True) if path not in companions]
 
 
-def _source(data: Any, name: str, key: str | None = None) -> Source:
-    if isinstance(data, Source):
+def _source(data: Any, name: str, key: str | None = None) -> MapSource:
+    if isinstance(data, MapSource):
         return data
     file = data.get_filename() if isinstance(data, FileBasedImage) else data
     if isinstance(file, str | os.PathLike):
-        return Source(data, os.fspath(file), Path(file).expanduser().absolute(), key)
+        return MapSource(data, os.fspath(file), Path(file).expanduser().absolute(), key)
     if isinstance(data, Contrast) and not data.estimable:
         raise InputError(
             f"{name.capitalize()}, {data.expression!r}, has only ridge estimates. A group model "
             "needs a contrast that least squares can estimate."
         )
-    return Source(data, name, key=key)
+    return MapSource(data, name, key=key)
 
 
-def check_kinds(sources: Sequence[Source], columns: Sequence[str]) -> list[Notice]:
+def check_kinds(sources: Sequence[MapSource], columns: Sequence[str]) -> list[Notice]:
     """Refuse files whose names show that a pattern caught too much. `columns` are the formula's."""
     for key in ("stat", "desc", "space", "hemi", "contrast"):
         found = Counter(source.entities.get(key) for source in sources if key in source.entities)
@@ -230,7 +230,7 @@ def check_kinds(sources: Sequence[Source], columns: Sequence[str]) -> list[Notic
     return [*_check_effects(sources), *_unlike_contrasts(sources)]
 
 
-def _check_effects(sources: Sequence[Source]) -> list[Notice]:
+def _check_effects(sources: Sequence[MapSource]) -> list[Notice]:
     """A pattern such as *cope1.nii.gz also catches each varcope."""
     effects = "the maps named stat-effect, con or cope"
     for source in sources:
@@ -249,7 +249,7 @@ def _check_effects(sources: Sequence[Source]) -> list[Notice]:
     return [Notice("maps_hold_statistics", notice, "warning")] if True in example else []
 
 
-def _unlike_contrasts(sources: Sequence[Source]) -> list[Notice]:
+def _unlike_contrasts(sources: Sequence[MapSource]) -> list[Notice]:
     """The notice of first-level contrasts in unequal numbers, as when one is reversed."""
     found = Counter(
         source.data.expression

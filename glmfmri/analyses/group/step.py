@@ -156,7 +156,9 @@ def _first_level_methods(jobs: Sequence[Saved]) -> str:
     for saved in jobs:
         if saved.entities.get("hemi") == jobs[0].entities.get("hemi"):
             of_steps.setdefault(saved.step, []).append(saved)
-    return " ".join(filter(None, (get_step(step).methods(own) for step, own in of_steps.items())))
+    return " ".join(
+        filter(None, (get_step(step).methods(of_step) for step, of_step in of_steps.items()))
+    )
 
 
 STEP = GroupStep()

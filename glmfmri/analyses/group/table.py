@@ -59,20 +59,22 @@ def subject_labels(table: pd.DataFrame) -> list[str] | None:
     return column_called(table, _SUBJECT_COLUMNS)
 
 
-def plain(label: str) -> str:
+def bare_label(label: str) -> str:
     """A subject's label without letter case and without a start such as sub-."""
     return re.sub(f"^{SUBJECT_PREFIX}", "", label.casefold())
 
 
-def loose(label: str) -> str:
-    """Spreadsheets turn 01 into 1."""
-    return re.sub(r"^0+(?=\d+$)", "", plain(label))
+def unpadded_label(label: str) -> str:
+    """A `bare_label` without leading zeros, since spreadsheets turn 01 into 1."""
+    return re.sub(r"^0+(?=\d+$)", "", bare_label(label))
 
 
 def label_key(*lists: Sequence[str]) -> Callable[[str], str]:
     """How to compare these lists' labels. Leading zeros count only if they tell two apart."""
-    zeros_count = any(len({*map(loose, each)}) < len({*map(plain, each)}) for each in lists)
-    return plain if zeros_count else loose
+    zeros_count = any(
+        len({*map(unpadded_label, each)}) < len({*map(bare_label, each)}) for each in lists
+    )
+    return bare_label if zeros_count else unpadded_label
 
 
 def text_columns(table: pd.DataFrame) -> dict[str, list[str]]:

@@ -8,8 +8,8 @@ from typing import Any, cast
 import numpy as np
 
 from glmfmri.analyses.group.options import GroupModel
-from glmfmri.analyses.group.sources import ENTITY_COLUMNS, Source, list_sources
-from glmfmri.analyses.group.table import plain
+from glmfmri.analyses.group.sources import ENTITY_COLUMNS, MapSource, list_sources
+from glmfmri.analyses.group.table import bare_label
 from glmfmri.design.cells import in_natural_order
 from glmfmri.errors import InputError, listing
 from glmfmri.glm import Contrast
@@ -26,7 +26,7 @@ _ENOUGH_TO_BE_UNIQUE = 20
 
 @dataclass(frozen=True)
 class Values:
-    """Arrays are float32 (maps, columns)."""
+    """The subjects' maps once they are read, as float32 arrays of (maps, columns)."""
 
     effects: np.ndarray
     variances: np.ndarray | None
@@ -35,7 +35,7 @@ class Values:
     notices: tuple[str, ...]
 
 
-def common_unit(sources: Sequence[Source]) -> str:
+def common_unit(sources: Sequence[MapSource]) -> str:
     """The unit that the maps' sidecars state, if any does. They must agree."""
     found = {str(unit): source for source in sources if (unit := source.fields.get("Units"))}
     if len(found) > 1:
@@ -47,7 +47,7 @@ def common_unit(sources: Sequence[Source]) -> str:
     return next(iter(found), DATA_UNITS)
 
 
-def _unknown_units(sources: Sequence[Source], unit: str) -> list[Notice]:
+def _unknown_units(sources: Sequence[MapSource], unit: str) -> list[Notice]:
     if unit == DATA_UNITS:
         return []
     unknown = [source.name for source in sources if not source.fields.get("Units")]
@@ -55,7 +55,9 @@ def _unknown_units(sources: Sequence[Source], unit: str) -> list[Notice]:
     return [Notice("unknown_unit", notice, "warning")] if unknown else []
 
 
-def find_variances(sources: Sequence[Source], given: Any, in_order: bool = False) -> list[Source]:
+def find_variances(
+    sources: Sequence[MapSource], given: Any, in_order: bool = False
+) -> list[MapSource]:
     """The variance of each map: as given, from its `Contrast`, or from the file beside it."""
     if given is None:
         return [_variance_of(source) for source in sources]
@@ -81,25 +83,25 @@ def find_variances(sources: Sequence[Source], given: Any, in_order: bool = False
     return variances
 
 
-def _identity(source: Source) -> dict[str, str]:
-    found = {"subject": plain(source.subject)} if source.subject else {}
+def _identity(source: MapSource) -> dict[str, str]:
+    found = {"subject": bare_label(source.subject)} if source.subject else {}
     entities = source.entities
     return found | {name: entities[key] for key, name in ENTITY_COLUMNS.items() if key in entities}
 
 
-def _ranks(sources: Sequence[Source]) -> list[int]:
+def _ranks(sources: Sequence[MapSource]) -> list[int]:
     paths = [str(source.path) for source in sources]
     return [*map(in_natural_order(paths).index, paths)]
 
 
-def _variance_of(source: Source) -> Source:
+def _variance_of(source: MapSource) -> MapSource:
     if isinstance(source.data, Contrast):
         return source
     if source.path is not None:
         name = source.path.name.replace("stat-effect", "stat-variance")
         beside = source.path.with_name(re.sub(r"(?<![a-z])cope", "varcope", name))
         if beside != source.path and beside.exists():
-            return Source(beside, str(beside), beside)
+            return MapSource(beside, str(beside), beside)
     raise InputError(
         f"Mixed effects need the variance of each map, and {source.name} has no stat-variance or "
         "varcope file beside it. Give the variances, or use the method 'ols'."
@@ -107,8 +109,8 @@ def _variance_of(source: Source) -> Source:
 
 
 def read_values(
-    sources: Sequence[Source],
-    variances: Sequence[Source] | None,
+    sources: Sequence[MapSource],
+    variances: Sequence[MapSource] | None,
     kept: np.ndarray,
     mask: Any,
     model: GroupModel,
@@ -146,7 +148,7 @@ def read_values(
     return Values(effects, within, maps.space, unit, (*notices, *_unknown_units(used, unit)))
 
 
-def _images(sources: Sequence[Source], stat: str) -> tuple[list[Any], np.ndarray]:
+def _images(sources: Sequence[MapSource], stat: str) -> tuple[list[Any], np.ndarray]:
     """What to read, and for each source the number of its image and of its volume there."""
     maps: list[Any] = []
     places = []
@@ -192,8 +194,8 @@ def _in_space(maps: list[Any], space: Space) -> np.ndarray:
     return values[:, space.mask]
 
 
-def _refuse_copies(effects: np.ndarray, sources: Sequence[Source]) -> None:
-    seen: dict[int, Source] = {}
+def _refuse_copies(effects: np.ndarray, sources: Sequence[MapSource]) -> None:
+    seen: dict[int, MapSource] = {}
     for source, row in zip(sources, effects, strict=True):
         first = seen.setdefault(hash(row.tobytes()), source)
         if first is not source and len(np.unique(row)) >= _ENOUGH_TO_BE_UNIQUE:
@@ -203,7 +205,7 @@ def _refuse_copies(effects: np.ndarray, sources: Sequence[Source]) -> None:
             )
 
 
-def mark_zeros(effects: np.ndarray, sources: Sequence[Source], zeros: str) -> list[Notice]:
+def mark_zeros(effects: np.ndarray, sources: Sequence[MapSource], zeros: str) -> list[Notice]:
     """Turn zeros that mean "outside" into NaN, in place."""
     if zeros == "data":
         return []
@@ -229,7 +231,7 @@ def mark_zeros(effects: np.ndarray, sources: Sequence[Source], zeros: str) -> li
     return [Notice("zeros_are_missing", text)]
 
 
-def _stored_zero(source: Source) -> np.float32:
+def _stored_zero(source: MapSource) -> np.float32:
     """What 0 reads back as. A file of scaled integers holds only the step that is nearest to it."""
     if isinstance(source.data, Contrast):
         return np.float32(0)
@@ -246,7 +248,7 @@ def _has_few_values_around_zero(effects: np.ndarray, is_zero: np.ndarray) -> boo
 
 
 def _require_variances(
-    effects: np.ndarray, within: np.ndarray, sources: Sequence[Source]
+    effects: np.ndarray, within: np.ndarray, sources: Sequence[MapSource]
 ) -> list[Notice]:
     """An effect without a positive variance cannot be weighted, and becomes missing in place."""
     if (negative := (within < 0).mean(axis=1) > 0.01).any():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from glmfmri.analyses.group.options import GroupModel
-from glmfmri.analyses.group.sources import Source
+from glmfmri.analyses.group.sources import MapSource
 from glmfmri.errors import InputError, OptionError, listing
 from glmfmri.glm import Fit
 from glmfmri.glm.expressions import quote
@@ -75,14 +75,14 @@ def cell_specs(
 class InCells:
     """The maps that belong to a cell. Each list has an entry for each of them."""
 
-    sources: list[Source]
+    sources: list[MapSource]
     origins: list[int]
     """The index of the map or first-level fit that it came from."""
     levels: list[Levels]
     notices: list[Notice]
 
 
-def assign_cells(sources: Sequence[Source], model: GroupModel) -> InCells:
+def assign_cells(sources: Sequence[MapSource], model: GroupModel) -> InCells:
     """Find each map's cell by its name. A first-level fit gives a contrast for each cell."""
     if not model.within:
         if any(isinstance(source.data, Fit) for source in sources):
@@ -124,7 +124,7 @@ def assign_cells(sources: Sequence[Source], model: GroupModel) -> InCells:
     )
 
 
-def _maps_of(source: Source, cells: Sequence[str]) -> list[Source]:
+def _maps_of(source: MapSource, cells: Sequence[str]) -> list[MapSource]:
     if not isinstance(fit := source.data, Fit):
         return [source]
     specs = cell_specs(cells, [design.terms for design in fit.designs])

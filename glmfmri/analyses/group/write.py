@@ -11,7 +11,7 @@ import pandas as pd
 from glmfmri.analyses.group.fit import GroupFit
 from glmfmri.analyses.group.record import GroupResult, GroupSummary
 from glmfmri.analyses.group.request import GroupModels, GroupRequest, is_one_sided
-from glmfmri.analyses.group.sources import Source
+from glmfmri.analyses.group.sources import MapSource
 from glmfmri.analyses.threshold.batch import Batch, Key
 from glmfmri.analyses.threshold.conjunction import weakest_of
 from glmfmri.analyses.threshold.record import InferenceRecord
@@ -21,7 +21,7 @@ from glmfmri.glm.group.hypothesis import Hypothesis
 from glmfmri.io.space import Space
 from glmfmri.parallel import Progress
 from glmfmri.results.folder import Transaction
-from glmfmri.results.maps import Map, contrast_maps, contrast_stem, write_maps
+from glmfmri.results.maps import Map, contrast_maps, contrast_stem, write_maps, write_mask
 from glmfmri.results.names import file_labels
 from glmfmri.results.provenance import Input, describe_input
 
@@ -113,7 +113,7 @@ def _maps(
         name,
         label,
         prefix,
-        Weights=[dict(zip(weights.columns, row, strict=True)) for row in weights.matrix],
+        Weights=weights.named_rows,
         Formula=fit.design.formula.text,
         Method="ols" if fit.variances is None else "mixed",
         Subjects=_subjects(fit, hypothesis),
@@ -152,7 +152,7 @@ def _write_model(
     space, design, plan, prefix = cast(Space, fit.space), fit.design, request.plan, request.prefix
     if request.first_level:
         prefix += f"contrast-{labels[request.first_level]}_desc-model_"
-    out.write_bytes(f"{prefix}mask{space.extension}", space.encode(space.mask_image()))
+    write_mask(out, space, prefix)
     stem = f"{prefix}stat-coverage_statmap"
     write_maps(out, space, [_map(space, stem, "coverage", fit.coverage)])
     paths = [plan.sources[index].path or plan.sources[index].name for index in design.kept]
@@ -181,7 +181,7 @@ def _write_model(
     )
 
 
-def _described(sources: Sequence[Source]) -> list[Input]:
+def _described(sources: Sequence[MapSource]) -> list[Input]:
     """The rows of an F contrast share a file, which is listed once."""
     by_file = {each.path or each.name: each for each in sources}
     return [describe_input(each.path) or each.name for each in by_file.values()]

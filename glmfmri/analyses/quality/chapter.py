@@ -51,12 +51,12 @@ def _runs_of(table: pd.DataFrame) -> str:
 def _methods(table: pd.DataFrame, record: QualityRecord) -> Iterator[str]:
     kept = table[~table["excluded"]]
     yield f"The dataset had {_runs_of(table)}."
-    for rule, own in table.groupby("excluded_by"):
+    for rule, excluded in table.groupby("excluded_by"):
         if rule != "min_events":
-            whose = words.joined(own["participant_id"].unique(), 50)
-            verb = "was" if len(own) == 1 else "were"
+            whose = words.joined(excluded["participant_id"].unique(), 50)
+            verb = "was" if len(excluded) == 1 else "were"
             reason = record.rules.reason(str(rule))
-            yield f"{words.count(len(own), 'run')} ({whose}) {verb} excluded for {reason}."
+            yield f"{words.count(len(excluded), 'run')} ({whose}) {verb} excluded for {reason}."
     for name, few in record.too_few_events.items():
         reason = record.rules.reason("min_events")
         yield f"The test of {name} left out {words.joined(few, 50)}, for {reason}."

@@ -56,7 +56,7 @@ def _too_few_events(cohort: Cohort) -> dict[str, list[str]]:
     subjects: dict[str, dict[str, None]] = {}
     for each in cohort.excluded.maps:
         subjects.setdefault(each.offer.name, {})[each.subject] = None
-    return {name: list(own) for name, own in subjects.items()}
+    return {name: list(of_subject) for name, of_subject in subjects.items()}
 
 
 STEP = QualityStep()

@@ -89,8 +89,10 @@ def _fitted_runs(saved: Saved, coverage: float) -> Iterator[dict[str, Any]]:
         for quality in record.quality[index : index + 1]:
             figures |= {"tsnr": quality.tsnr, "coverage": coverage * quality.tested}
             figures |= {EVENTS + name: count for name, count in quality.events.items()}
-        own = (each for each in findings if not each["runs"] or index + 1 in each["runs"])
-        yield figures | {"warnings": [each["check"] for each in own if each["level"] == "warning"]}
+        of_run = (each for each in findings if not each["runs"] or index + 1 in each["runs"])
+        yield figures | {
+            "warnings": [each["check"] for each in of_run if each["level"] == "warning"]
+        }
 
 
 def _coverage(fits: Sequence[Saved]) -> list[float]:
@@ -103,8 +105,8 @@ def _coverage(fits: Sequence[Saved]) -> list[float]:
         masks[grid][index] = np.packbits(space.mask)
         totals[grid] = totals.get(grid, 0) + space.mask.astype(np.int32)
     shares: dict[int, float] = {}
-    for grid, own in masks.items():
-        usual = np.packbits(totals[grid] >= len(own) / 2)
+    for grid, on_grid in masks.items():
+        usual = np.packbits(totals[grid] >= len(on_grid) / 2)
         size = max(np.bitwise_count(usual).sum(), 1)
-        shares |= {k: np.bitwise_count(mask & usual).sum() / size for k, mask in own.items()}
+        shares |= {k: np.bitwise_count(mask & usual).sum() / size for k, mask in on_grid.items()}
     return [float(shares[index]) for index in range(len(fits))]

@@ -53,7 +53,7 @@ def course_blocks(courses: pd.DataFrame, unit: str, over: str, name: str = "") -
 
 
 def subject_blocks(saved: Saved, prefix: str, unit: str) -> Iterator[Block]:
-    """A fit's regions."""
+    """The part of a subject's report that shows the fit's effects in regions."""
     values = read_values(saved, prefix + VALUES)
     combined = values[(values["run"] == COMBINED) & (values["row"] == 1)]
     single = combined[~combined["contrast"].isin(values.loc[values["row"] > 1, "contrast"])]

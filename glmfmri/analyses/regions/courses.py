@@ -79,8 +79,8 @@ def _sums(
     betas = np.linalg.lstsq(matrix[kept], data[kept])[0]
     residuals = data - matrix @ betas
     for window in onset_windows(run, step):
-        own = frame.columns.isin(window.columns)
-        signal = _each_event(residuals + matrix[:, own] @ betas[own], window)
+        in_window = frame.columns.isin(window.columns)
+        signal = _each_event(residuals + matrix[:, in_window] @ betas[in_window], window)
         columns = {
             "region": np.repeat(np.array([*series], object), len(window.lags)),
             "condition": window.condition,

@@ -64,16 +64,16 @@ def study_jobs(cohort: Cohort) -> Iterator[CohortJob[RegionsPlan]]:
             chosen, by_scope = chosen_names(cohort, options), defaultdict(list)
             for each in (each for each in present if each.offer.name in chosen):
                 by_scope[tuple(i for i in each.entities.items() if i[0] != "hemi")].append(each)
-            for scope, own in by_scope.items():
+            for scope, in_scope in by_scope.items():
                 said = [*cohort.notices, *notices]
                 said += [_NOT_MIXED] if options.method == "mixed" else []
                 tested = options.model_copy(update={"method": "ols"})
-                models = _models(_joined(own, of_fits), table, tested, said)
+                models = _models(_joined(in_scope, of_fits), table, tested, said)
                 prefix = f"{spell(dict(scope))}_"
                 plan = RegionsPlan(definition, unit, None, (), models, tested, said, prefix, name)
                 designs = [(each.name, design_values(each.request)) for each in models]
                 depends_on = definition, options, designs, [*said, *notices_of(models)]
-                yield CohortJob(plan, _sources(own, VALUES), depends_on, dict(scope), name)
+                yield CohortJob(plan, _sources(in_scope, VALUES), depends_on, dict(scope), name)
 
 
 def _checked(maps: Sequence[SubjectMap]) -> list[SubjectMap]:
@@ -115,8 +115,8 @@ def _joined(maps: Sequence[SubjectMap], of_fits: dict[Saved, pd.DataFrame | None
     for each in maps:
         names[each.saved].append(each.offer.name)
     tables = [
-        table[table["contrast"].isin(own)]
-        for saved, own in names.items()
+        table[table["contrast"].isin(of_job)]
+        for saved, of_job in names.items()
         if (table := of_fits[saved]) is not None
     ]
     if not tables:
@@ -141,9 +141,9 @@ def _models(
         values = values[values["region"].isin(named)] if named else values
     models = []
     for name, rows in by_first_level(values, options):
-        own = rows_of(table, set(rows["participant_id"]))
+        covariates = rows_of(table, set(rows["participant_id"]))
         try:
-            models.append(plan_model(name, rows, own, options))
+            models.append(plan_model(name, rows, covariates, options))
         except (DesignError, NotEstimableError) as error:
             notices.append(Notice("no_region_model", f"{name} is not tested in regions. {error}"))
     return models

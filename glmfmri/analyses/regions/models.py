@@ -11,7 +11,7 @@ import pandas as pd
 from glmfmri.analyses.group.fit import GroupFit, plan_group
 from glmfmri.analyses.group.options import GroupOptions
 from glmfmri.analyses.group.request import GroupRequest, request_group
-from glmfmri.analyses.group.sources import ENTITY_COLUMNS, Source
+from glmfmri.analyses.group.sources import ENTITY_COLUMNS, MapSource
 from glmfmri.analyses.regions.subject import COMBINED
 from glmfmri.analyses.regions.table import ENTITIES
 from glmfmri.errors import InputError, OptionError, listing
@@ -21,7 +21,7 @@ _REQUIRED = ("participant_id", "region", "effect")
 
 
 @dataclass(frozen=True, eq=False)
-class RegionValues(Source):
+class RegionValues(MapSource):
     """Stands in for a map. `data` is (contrast rows, regions), with NaN for no value."""
 
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -120,8 +120,8 @@ def plan_model(name: str, values: pd.DataFrame, table: Any, options: GroupOption
     data[maps, values["row"] - 1, regions] = values["effect"]
     rank = np.linalg.matrix_rank(np.hstack([*np.nan_to_num(data)]), rtol=1e-5)
     sources = [
-        _source(own, row, int(rank))
-        for own, row in zip(data, values.drop_duplicates(who).to_dict("records"), strict=True)
+        _source(effects, row, int(rank))
+        for effects, row in zip(data, values.drop_duplicates(who).to_dict("records"), strict=True)
     ]
     request = request_group(plan_group(sources, table, options), options)
     return RegionModel(name, values[where].drop_duplicates().reset_index(drop=True), request)

@@ -108,7 +108,7 @@ def _dispensable(designs: Sequence[Design], weights: Weights) -> Iterator[int]:
 
 
 class Measurer:
-    """Measures one fit's contrasts."""
+    """Averages one fit's contrasts in its fixed regions and in those defined by function."""
 
     def __init__(self, fit: Fit, regions: SubjectRegions) -> None:
         self._fit, self._fixed = fit, regions.fixed

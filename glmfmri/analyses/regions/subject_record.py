@@ -17,9 +17,9 @@ class MeasuredRegions(Record):
     """Of the regions' files, by their paths."""
 
     @classmethod
-    def of(cls, asked: Regions, own: Regions) -> "MeasuredRegions":
-        """`own` are the `asked` regions with the subject's files in place of patterns."""
-        checksums = {str(path.absolute()): digest(path) for path in own.files}
+    def of(cls, asked: Regions, of_subject: Regions) -> "MeasuredRegions":
+        """`of_subject` are the `asked` regions with the subject's files in place of patterns."""
+        checksums = {str(path.absolute()): digest(path) for path in of_subject.files}
         return cls(definition=definition_of(asked), checksums=checksums)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from glmfmri.analyses.fit.contrasts import against_baseline
 from glmfmri.analyses.group.options import GroupModel
-from glmfmri.analyses.group.sources import ENTITY_COLUMNS, Source, list_sources
+from glmfmri.analyses.group.sources import ENTITY_COLUMNS, MapSource, list_sources
 from glmfmri.analyses.group.values import common_unit, mark_zeros
 from glmfmri.analyses.regions.subject import COMBINED, Measurer, place_regions
 from glmfmri.errors import InputError, OptionError, warn_of
@@ -36,7 +36,7 @@ _BATCH = 16  # maps that are read before they are reduced
 class _Means(NamedTuple):
     """One map's. The arrays have an entry for each contrast row and region."""
 
-    source: Source
+    source: MapSource
     rows: np.ndarray
     regions: np.ndarray
     voxels: np.ndarray
@@ -104,7 +104,7 @@ def measure(
 
 
 def _of_fit(
-    source: Source, regions: Regions, contrasts: Any, mesh: MeshFiles, notices: list[str]
+    source: MapSource, regions: Regions, contrasts: Any, mesh: MeshFiles, notices: list[str]
 ) -> Iterator[_Means]:
     fit: Fit = source.data
     if contrasts is None:
@@ -136,18 +136,22 @@ class _Placer:
 
     def place(self, data: Contrast | Series) -> tuple[RegionColumns, np.ndarray]:
         """The regions, and where `data` has the values of their `columns`."""
-        own = cast(Space, data.space) if isinstance(data, Contrast) else None
+        given_space = cast(Space, data.space) if isinstance(data, Contrast) else None
         for space, is_of_file, found, places in self._known:
-            if space is own or (is_of_file and isinstance(data, Series) and _fits(space, data)):
+            if space is given_space or (
+                is_of_file and isinstance(data, Series) and _fits(space, data)
+            ):
                 return found, places
-        space = own or Space(np.ones(cast(Series, data).shape, bool), cast(Series, data).layout)
+        space = given_space or Space(
+            np.ones(cast(Series, data).shape, bool), cast(Series, data).layout
+        )
         found = self._regions.on(space.with_meshes(self._mesh), may_be_elsewhere=True)
         self._notices += found.notices
         places = found.columns
-        if own is None and len(found):  # taking values in the file's order is quicker
+        if given_space is None and len(found):  # taking values in the file's order is quicker
             places = np.concatenate([np.sort(space.voxels[each]) for each in found.members])
         # Two are kept, since hemispheres may alternate.
-        self._known = [(space, own is None, found, places), *self._known[:1]]
+        self._known = [(space, given_space is None, found, places), *self._known[:1]]
         return found, places
 
 
@@ -158,18 +162,18 @@ def _fits(space: Space, stack: Series) -> bool:
 
 
 def _of_maps(
-    sources: Sequence[Source], placer: _Placer, zeros: str, notices: list[str]
+    sources: Sequence[MapSource], placer: _Placer, zeros: str, notices: list[str]
 ) -> Iterator[_Means]:
     read, has_zeros = _values(sources, placer), False
     for (found, _), batch in groupby(enumerate(read), lambda each: (each[1][1], each[0] // _BATCH)):
-        own, _, blocks = zip(*(each for _, each in batch), strict=True)
+        of_batch, _, blocks = zip(*(each for _, each in batch), strict=True)
         values = np.concatenate(blocks)
-        of_rows = [source for source, block in zip(own, blocks, strict=True) for _ in block]
+        of_rows = [source for source, block in zip(of_batch, blocks, strict=True) for _ in block]
         said = mark_zeros(values, of_rows, zeros)
         has_zeros |= any(each.code == "zeros_are_missing" for each in said)
         notices += [each for each in said if each.code != "zeros_are_missing"]
         names, start = pd.Index(found.names).to_numpy(), 0
-        for source, block in zip(own, blocks, strict=True):
+        for source, block in zip(of_batch, blocks, strict=True):
             means, counts = found.means_of_own(values[start : start + len(block)])
             start += len(block)
             rows = np.repeat(np.arange(len(block)) + 1, len(names))
@@ -180,8 +184,8 @@ def _of_maps(
 
 
 def _values(
-    sources: Sequence[Source], placer: _Placer
-) -> Iterator[tuple[Source, RegionColumns, np.ndarray]]:
+    sources: Sequence[MapSource], placer: _Placer
+) -> Iterator[tuple[MapSource, RegionColumns, np.ndarray]]:
     """Each map's values (contrast rows, the regions' columns). A file is read once."""
     if len(sources) > 1 and sources[0].volume is not None:
         stack = open_stack(sources[0].data, "map")
@@ -226,7 +230,7 @@ def _tidy(found: Sequence[_Means]) -> pd.DataFrame:
     return table
 
 
-def _contrast_of(source: Source) -> str | None:
+def _contrast_of(source: MapSource) -> str | None:
     """What is left of a file's name says what it shows only if the subject has been taken out."""
     is_named = source.subject or "contrast" in source.entities or "Contrast" in source.fields
     return source.condition or None if is_named or source.path is None else None

@@ -30,7 +30,7 @@ def level_of(record: RegionsRecord) -> float:
 
 
 def outcome(rows: pd.DataFrame, alpha: float) -> str:
-    """Of one test's regions."""
+    """Say which regions pass one test. `rows` has a row for each region."""
     passing, tested = rows[rows["p_fwe"] <= alpha].sort_values("p"), int(rows["p"].count())
     start = f"{len(passing) or 'None'} of {counted(tested, 'region')} at family-wise p ≤ {alpha:g}"
     return f"{start}: {listing(passing['region'], 6)}." if len(passing) else f"{start}."

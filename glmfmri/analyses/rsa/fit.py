@@ -50,16 +50,16 @@ def open_patterns(source: Any, table: Any) -> Patterns | SavedTrials:
     return patterns
 
 
-def _same_rows(table: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
-    """`table`, if its rows can be those of the patterns' `own`, which it may extend."""
-    is_same = len(table) == len(own)
-    if is_same and "onset" in table and "onset" in own:
-        given, known = (pd.to_numeric(each["onset"], errors="coerce") for each in (table, own))
+def _same_rows(table: pd.DataFrame, original: pd.DataFrame) -> pd.DataFrame:
+    """`table`, if its rows can be those of the patterns' `original`, which it may extend."""
+    is_same = len(table) == len(original)
+    if is_same and "onset" in table and "onset" in original:
+        given, known = (pd.to_numeric(each["onset"], errors="coerce") for each in (table, original))
         is_same = np.allclose(given, known, atol=0.01, equal_nan=True)
     if not is_same:
         raise InputError(
-            f"The table's {len(table)} rows do not match the {len(own)} patterns, in number or in "
-            "their onsets. Give a row for each pattern, in the same order."
+            f"The table's {len(table)} rows do not match the {len(original)} patterns, in number "
+            "or in their onsets. Give a row for each pattern, in the same order."
         )
     return table
 

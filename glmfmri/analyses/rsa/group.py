@@ -92,12 +92,12 @@ class GroupRsa(Savable):
         return f"<GroupRsa: {subjects}, {counted(len(self.rdms), 'region')}; see .tests>"
 
 
-class Member(NamedTuple):
+class RsaSubject(NamedTuple):
     result: RsaResult
     sphere_rdms: Callable[[], np.ndarray | None]
 
     @classmethod
-    def of(cls, source: RsaResult | Saved, with_maps: bool = True) -> "Member":
+    def of(cls, source: RsaResult | Saved, with_maps: bool = True) -> "RsaSubject":
         if isinstance(source, RsaResult):
             return cls(source, lambda: source.sphere_rdms)
         result = read_result(source, with_maps)
@@ -128,7 +128,7 @@ def _find(source: Any) -> Saved:
 
 
 def pool_subjects(
-    members: Mapping[str, Member],
+    members: Mapping[str, RsaSubject],
     options: GroupRsaOptions,
     families: int = 1,
     progress: Progress = no_progress,
@@ -170,14 +170,14 @@ def pool_subjects(
 def _require_alike(results: Mapping[str, RsaResult]) -> None:
     def settings(result: RsaResult) -> dict[str, Any]:
         options = result.options
-        own = {key: getattr(options, key) for key in ("distance", "compare", "searchlight")}
-        return own | {"noise": options.chosen_noise, "models": sorted(result.models)}
+        chosen = {key: getattr(options, key) for key in ("distance", "compare", "searchlight")}
+        return chosen | {"noise": options.chosen_noise, "models": sorted(result.models)}
 
     (first, usual), *others = ((name, settings(each)) for name, each in results.items())
-    for name, own in others:
-        for key in (key for key in usual if own[key] != usual[key]):
+    for name, chosen in others:
+        for key in (key for key in usual if chosen[key] != usual[key]):
             raise InputError(
-                f"Subject {name} has {key} = {own[key]!r}, and subject {first} {usual[key]!r}. "
+                f"Subject {name} has {key} = {chosen[key]!r}, and subject {first} {usual[key]!r}. "
                 "Analyse all subjects with the same options."
             )
 
@@ -191,7 +191,7 @@ def _in_order(parts: Sequence[pd.DataFrame], keys: list[str], last: Sequence[str
 
 @dataclass(eq=False)
 class _Pool:
-    members: list[Member]
+    members: list[RsaSubject]
     options: GroupRsaOptions
     families: int
     progress: Progress
@@ -204,17 +204,17 @@ class _Pool:
         has_zero = self.first.options.distance == "crossnobis"
         self.tested = [MEAN_DISTANCE, *self.models] if has_zero else self.models
         named = [member.result.conditions for member in self.members]
-        self.conditions = list(dict.fromkeys(name for own in named for name in own))
+        self.conditions = list(dict.fromkeys(name for of_subject in named for name in of_subject))
         self.ends = np.triu_indices(len(self.conditions), 1)
-        if any(len(own) < len(self.conditions) for own in named):
+        if any(len(of_subject) < len(self.conditions) for of_subject in named):
             text = "Some subjects lack conditions. Their scores rest on the pairs that they have."
             self.notices.append(Notice("conditions_differ", text))
 
     def square(self, matrices: Mapping[str, pd.DataFrame], names: Sequence[str]) -> np.ndarray:
         """(names, conditions, conditions) over the group's conditions, with NaN for what lacks."""
-        own = (matrices.get(name, pd.DataFrame()) for name in names)
+        found = (matrices.get(name, pd.DataFrame()) for name in names)
         return np.array(
-            [m.reindex(index=self.conditions, columns=self.conditions) for m in own], float
+            [m.reindex(index=self.conditions, columns=self.conditions) for m in found], float
         )
 
     def test(self, values: np.ndarray, sided: Any) -> pd.DataFrame:
@@ -257,12 +257,12 @@ class _Pool:
             return {}
 
         def subjects() -> Iterator[tuple[Comparer, np.ndarray]]:
-            for member, own in zip(self.members, distances(), strict=True):
-                used = np.isfinite(own).any(axis=0)
+            for member, of_subject in zip(self.members, distances(), strict=True):
+                used = np.isfinite(of_subject).any(axis=0)
                 for model in self.square(member.result.models, self.models):
                     used &= np.isfinite(model[self.ends])
                 if used.sum() > 2:
-                    yield Comparer(self.first.options.compare, used), own
+                    yield Comparer(self.first.options.compare, used), of_subject
 
         return dict(zip(CEILINGS, noise_ceilings(subjects), strict=True)) if any(subjects()) else {}
 
@@ -276,9 +276,9 @@ class _Pool:
             )
         space = Space(2 * np.sum([each.mask for each in spaces], axis=0) > len(spaces), layout)
 
-        def placed(values: np.ndarray, own: Space) -> np.ndarray:
-            places = np.full(own.mask.size, -1)
-            places[own.voxels] = np.arange(own.n_columns)
+        def placed(values: np.ndarray, of_subject: Space) -> np.ndarray:
+            places = np.full(of_subject.mask.size, -1)
+            places[of_subject.voxels] = np.arange(of_subject.n_columns)
             return np.where(places[space.voxels] < 0, np.nan, values[..., places[space.voxels]])
 
         def distances() -> Iterator[np.ndarray]:
@@ -286,10 +286,10 @@ class _Pool:
                 count, values = len(result.conditions), read()
                 numbers = np.full((count, count), np.nan)
                 numbers[np.triu_indices(count, 1)] = np.arange(count * (count - 1) // 2)
-                own = pd.DataFrame(
+                of_subject = pd.DataFrame(
                     np.fmin(numbers, numbers.T), result.conditions, result.conditions
                 )
-                rows = self.square({"": own}, [""])[0][self.ends]
+                rows = self.square({"": of_subject}, [""])[0][self.ends]
                 every = np.full((space.n_columns, len(rows)), np.nan)
                 if values is not None:
                     has = np.isfinite(rows)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from glmfmri.analyses.cohort import Cohort, CohortJob, CohortStep
 from glmfmri.analyses.group.sources import NATIVE_SPACES
-from glmfmri.analyses.rsa.group import CEILINGS, GroupRsa, Member, pool_subjects
+from glmfmri.analyses.rsa.group import CEILINGS, GroupRsa, RsaSubject, pool_subjects
 from glmfmri.analyses.rsa.methods import group_headlines, rsa_methods
 from glmfmri.analyses.rsa.options import GroupRsaOptions, RsaSettings
 from glmfmri.analyses.rsa.record import GroupRsaRecord, RsaRecord
@@ -80,7 +80,9 @@ class GroupRsaStep(CohortStep[GroupRsaPlan, GroupRsa, GroupRsaRecord]):
         return [plan.prefix + name for name in ("tests.tsv", "scores.tsv", "distances.tsv")]
 
     def compute(self, plan: GroupRsaPlan, progress: Progress = no_progress) -> GroupRsa:
-        members = {name: Member.of(saved, plan.is_aligned) for name, saved in plan.subjects.items()}
+        members = {
+            name: RsaSubject.of(saved, plan.is_aligned) for name, saved in plan.subjects.items()
+        }
         return pool_subjects(members, plan.options, plan.hemispheres, progress)
 
     def write(

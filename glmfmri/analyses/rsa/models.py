@@ -93,17 +93,18 @@ def from_column(
                 "conditions with the option target."
             )
         values[condition] = found[0] if found else None
-    own = pd.Series(values, dtype=object)
-    numbers = pd.to_numeric(own, errors="coerce").to_numpy(float)
+    column_values = pd.Series(values, dtype=object)
+    numbers = pd.to_numeric(column_values, errors="coerce").to_numpy(float)
     if as_category or np.isnan(numbers).all():
-        matrix = (own.to_numpy()[:, None] != own.to_numpy()).astype(float)
+        matrix = (column_values.to_numpy()[:, None] != column_values.to_numpy()).astype(float)
         meaning = f"whether {name} differs"
-    elif np.isfinite(numbers).sum() == own.count():
+    elif np.isfinite(numbers).sum() == column_values.count():
         matrix, meaning = (numbers[:, None] - numbers) ** 2, f"the squared difference in {name}"
     else:
         raise InputError(
-            f"The column {name!r} mixes numbers and words: {listing(own.dropna().unique(), 6)}. "
+            f"The column {name!r} mixes numbers and words: "
+            f"{listing(column_values.dropna().unique(), 6)}. "
             f"Correct it, or write C({name}) to take them all as categories."
         )
-    matrix[own.isna().to_numpy()[:, None] | own.isna().to_numpy()] = np.nan
-    return pd.DataFrame(matrix, own.index, own.index), meaning
+    matrix[column_values.isna().to_numpy()[:, None] | column_values.isna().to_numpy()] = np.nan
+    return pd.DataFrame(matrix, column_values.index, column_values.index), meaning

@@ -76,7 +76,7 @@ class RsaStep(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
         if saved := subject.saved("betas"):
             source = SavedTrials(saved, series=series)
             file, table, space = saved.manifest, source.table, source.space
-        regions = subject.own(subject.tables.options("regions"))
+        regions = subject.resolve_regions(subject.tables.options("regions"))
         return RsaPlan(
             source,
             make_task(table, options, may_lack=True),

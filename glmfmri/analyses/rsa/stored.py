@@ -14,7 +14,7 @@ from glmfmri.analyses.rsa.result import RsaResult
 from glmfmri.io.space import Space
 from glmfmri.io.stacks import encode_stack
 from glmfmri.results.folder import Transaction
-from glmfmri.results.maps import Map, write_maps
+from glmfmri.results.maps import Map, write_maps, write_mask
 from glmfmri.results.names import file_labels
 from glmfmri.results.saved import Saved
 
@@ -61,7 +61,7 @@ def write_result(out: Transaction, result: RsaResult, prefix: str) -> dict[str, 
         for name, stem in stems.items()
     ]
     write_maps(out, space, maps)
-    out.write_bytes(f"{prefix}mask{space.extension}", space.encode(space.mask_image()))
+    write_mask(out, space, prefix)
     if result.sphere_rdms is not None:
         stack = encode_stack(space, result.sphere_rdms, "effect")
         out.write_pieces(prefix + SPHERE_RDMS + space.extension, stack)

@@ -18,7 +18,7 @@ _LEAST_SHARE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
-class Anatomy:
+class PlacedAtlas:
     """An atlas on the columns of one space."""
 
     regions: RegionColumns
@@ -26,7 +26,7 @@ class Anatomy:
     notices: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, atlas: Any, space: Space) -> "Anatomy | None":
+    def of(cls, atlas: Any, space: Space) -> "PlacedAtlas | None":
         """With no `atlas`, one from the cache if the space is MNI's. That never raises or warns."""
         if atlas is None:
             with suppress(InputError):
@@ -78,7 +78,7 @@ def _make_up(names: np.ndarray, labels: np.ndarray) -> list[str]:
     shares = counts / np.bincount(labels)[clusters]
     parts: list[list[str]] = [[] for _ in range(labels.max(initial=-1) + 1)]
     for k in np.argsort(-shares, kind="stable"):
-        own, name = parts[clusters[k]], known[regions[k]]
-        if not own or (len(own) < _MOST_PARTS and shares[k] >= _LEAST_SHARE):
-            own.append(f"{'no label' if pd.isna(name) else name} ({shares[k]:.0%})")
-    return ["; ".join(own) for own in parts]
+        of_cluster, name = parts[clusters[k]], known[regions[k]]
+        if not of_cluster or (len(of_cluster) < _MOST_PARTS and shares[k] >= _LEAST_SHARE):
+            of_cluster.append(f"{'no label' if pd.isna(name) else name} ({shares[k]:.0%})")
+    return ["; ".join(of_cluster) for of_cluster in parts]

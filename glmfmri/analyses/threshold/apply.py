@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, cast, overload
 
-from glmfmri.analyses.threshold.anatomy import Anatomy
+from glmfmri.analyses.threshold.anatomy import PlacedAtlas
 from glmfmri.analyses.threshold.conjunction import Conjunction
 from glmfmri.analyses.threshold.family import decide
 from glmfmri.analyses.threshold.inputs import as_contrast
@@ -101,8 +101,8 @@ def threshold(
         permutables, masks = [permutable], [mask]
     own_options = _with_meshes(options, contrasts)
     anatomies = [
-        Anatomy.of(atlas, cast(Space, each.space).with_meshes(own.mesh))
-        for each, own in zip(contrasts, own_options, strict=True)
+        PlacedAtlas.of(atlas, cast(Space, each.space).with_meshes(its_options.mesh))
+        for each, its_options in zip(contrasts, own_options, strict=True)
     ]
     members = [
         _examined(*given, progress)
@@ -113,8 +113,8 @@ def threshold(
         for result, anatomy in zip(decide(members, options), anatomies, strict=True)
     ]
     warn_of(dict.fromkeys(notice for result in results for notice in result.notices))
-    for result, own, inside in zip(results, own_options, masks, strict=True):
-        with_origin(result, "threshold", (own, describe_input(inside)))
+    for result, its_options, inside in zip(results, own_options, masks, strict=True):
+        with_origin(result, "threshold", (its_options, describe_input(inside)))
     return results if is_family else results[0]
 
 
@@ -122,8 +122,8 @@ def _examined(
     contrast: Contrast, options: InferenceOptions, permutable: Any, mask: Any, progress: Progress
 ) -> Member:
     if isinstance(contrast, Conjunction) and permutable is not None:
-        own = _one_each(permutable, "permutable", len(contrast.parts))
-        pairs = zip(contrast.parts, own, strict=True)
+        of_parts = _one_each(permutable, "permutable", len(contrast.parts))
+        pairs = zip(contrast.parts, of_parts, strict=True)
         parts = [examine(part, options, one, mask, progress) for part, one in pairs]
         return examine_conjunction(contrast, parts, options, mask)
     if isinstance(permutable, list | tuple):

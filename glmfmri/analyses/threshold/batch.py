@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
-from glmfmri.analyses.threshold.anatomy import Anatomy
+from glmfmri.analyses.threshold.anatomy import PlacedAtlas
 from glmfmri.analyses.threshold.conjunction import weakest_of
 from glmfmri.analyses.threshold.family import decide
 from glmfmri.analyses.threshold.inputs import ZMap
@@ -49,7 +49,7 @@ class Key(NamedTuple):
 
     @property
     def of_both(self) -> "Key":
-        """The same without its hemisphere."""
+        """The key without its hemisphere, which the maps of both sides share."""
         return Key(_HEMISPHERE.sub("", self.prefix), self.name)
 
 
@@ -72,7 +72,7 @@ class Batch:
     notices: list[str] = field(default_factory=list)
     _held: dict[Key, Member] = field(default_factory=dict)
     _labels: dict[Key, str] = field(default_factory=dict)
-    _placed: tuple[Space, Anatomy | None] | None = None
+    _placed: tuple[Space, PlacedAtlas | None] | None = None
 
     def add(
         self,
@@ -116,10 +116,10 @@ class Batch:
             for key in conjunctions
         }
 
-    def _anatomy(self, space: Space) -> Anatomy | None:
+    def _anatomy(self, space: Space) -> PlacedAtlas | None:
         """The last one is kept, since a model's contrasts share their space."""
         if self._placed is None or self._placed[0] is not space:
-            self._placed = space, Anatomy.of(self.atlas, space)
+            self._placed = space, PlacedAtlas.of(self.atlas, space)
         return self._placed[1]
 
     def _add_conjunctions(self, prefix: str) -> list[Key]:
@@ -168,5 +168,5 @@ class Batch:
         start = f"{key.of_both.prefix}contrast-{self._labels[key]}_desc-{result.method}"
         for kind, table in joint_tables(list(pair.values())).items():
             self.out.write_table(f"{start}_{kind}.tsv", table)
-            for own in pair:
-                self.records[own]["files"][f"joint_{kind}"] = f"{start}_{kind}.tsv"
+            for side in pair:
+                self.records[side]["files"][f"joint_{kind}"] = f"{start}_{kind}.tsv"

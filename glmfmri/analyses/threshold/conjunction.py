@@ -42,7 +42,7 @@ def conjunction(contrasts: Iterable[Contrast | ImageLike]) -> Contrast:
 
 
 def weakest_of(parts: tuple[Contrast, ...]) -> Contrast:
-    """`conjunction`, with its notices not raised."""
+    """The conjunction of the `parts`. Its notices are kept on it, and are not raised."""
     for part in parts:
         if not part.estimable:
             raise NotEstimableError(

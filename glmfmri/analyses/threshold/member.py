@@ -17,7 +17,7 @@ from glmfmri.inference.permutation import (
     against_each,
     permutation_test,
 )
-from glmfmri.inference.scan import Scorer
+from glmfmri.inference.scan import MapScorer
 from glmfmri.io.geometry import Geometry, geometry_of
 from glmfmri.io.regions import mask_columns
 from glmfmri.io.space import Space
@@ -79,7 +79,7 @@ def examine_conjunction(
     if not options.permutations:
         return member
     check_joinable(contrast.expression, [part.contrast.kind for part in parts], options)
-    scorer = Scorer(contrast.kind == "t", options, member.geometry.neighbours)
+    scorer = MapScorer(contrast.kind == "t", options, member.geometry.neighbours)
     results = [part.permutation for part in parts if part.permutation is not None]
     # The nulls are of the statistics that were permuted, which need not be the contrasts' own.
     maps = np.array([np.array([p.stat, p.z])[:, member.space.mask[p.space.mask]] for p in parts])

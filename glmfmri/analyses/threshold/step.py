@@ -143,12 +143,12 @@ class ThresholdStep(Step[ThresholdPlan, Iterator[Contrast], ThresholdRecord]):
         if isinstance(plan, Held):
             return write_held(plan, out)
         contrasts, notices = {}, []
-        for _, own in groupby(plan.maps, lambda each: each.subject):
+        for _, of_subject in groupby(plan.maps, lambda each: each.subject):
             batch, inputs = (
                 Batch(out, InferenceOptions.of(plan.options), plan.mask, atlas=plan.atlas),
                 {},
             )
-            for each in own:
+            for each in of_subject:
                 batch.add(each.key, each.label, next(result))
                 inputs[each.key] = describe_input(each.path)
             batch.finish()

@@ -84,7 +84,7 @@ def peak_table(
 
 
 def _choose_peaks(member: Member, clusters: Clusters, options: InferenceOptions) -> np.ndarray:
-    """Indices into the clusters' columns."""
+    """Choose the peaks that the table lists, as indices into the clusters' columns."""
     columns, geometry, grid = clusters.columns, member.geometry, member.space.grid
     if geometry.neighbours is None:
         return np.argsort(clusters.labels)

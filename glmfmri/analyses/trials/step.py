@@ -19,7 +19,7 @@ from glmfmri.analyses.trials.stored import write_models
 from glmfmri.io.stacks import encode_stack, stack_memory
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import Transaction
-from glmfmri.results.maps import Map, write_maps, write_sidecar
+from glmfmri.results.maps import Map, write_maps, write_mask, write_sidecar
 from glmfmri.results.saved import Saved
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan, describe_plan
@@ -106,7 +106,7 @@ def _write_images(out: Transaction, plan: TrialsPlan, result: Patterns, progress
         if values is not None
     ]
     write_maps(out, space, maps)
-    out.write_bytes(f"{prefix}mask{space.extension}", space.encode(space.mask_image()))
+    write_mask(out, space, prefix)
 
 
 class TrialsStep(SubjectStep[TrialsPlan, Patterns, TrialsRecord]):

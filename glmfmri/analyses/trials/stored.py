@@ -37,10 +37,10 @@ def write_models(out: Transaction, patterns: Patterns, prefix: str) -> None:
         group_of = np.empty(len(run.scale), np.uint8)
         for number, group in enumerate(run.groups):
             group_of[group.voxels] = number
-        own = {"group": group_of, "scale": run.scale.astype(np.float32), "kept": designs[0].kept}
+        of_run = {"group": group_of, "scale": run.scale.astype(np.float32), "kept": designs[0].kept}
         for name in ("responses", "nuisance", "energy"):  # groups go last, where copies compress
-            own[name] = np.stack([getattr(design, name) for design in designs], axis=-1)
-        arrays |= {f"{index}_{name}": values for name, values in own.items()}
+            of_run[name] = np.stack([getattr(design, name) for design in designs], axis=-1)
+        arrays |= {f"{index}_{name}": values for name, values in of_run.items()}
     np.savez_compressed(file := io.BytesIO(), allow_pickle=False, **arrays)
     out.write_bytes(prefix + MODELS, file.getbuffer())
 

@@ -58,12 +58,12 @@ class GroupDesign:
 
     @cached_property
     def between(self) -> np.ndarray:
-        """(subjects, columns), with the constant first."""
+        """The design between subjects, (subjects, columns), with the constant first."""
         return self._matrix(self._columns[False])[self.first_map]
 
     @cached_property
     def within(self) -> np.ndarray:
-        """(maps, columns), with the constant first."""
+        """The design within subjects, (maps, columns), with the constant first."""
         return self._matrix(self._columns[True])
 
     @cached_property

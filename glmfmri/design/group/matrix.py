@@ -30,8 +30,8 @@ class MatrixDesign(GroupDesign):
     @cached_property
     def between(self) -> np.ndarray:
         ones = np.ones((len(self.subjects), 1))
-        own = self.matrix.to_numpy()[self.first_map]
-        return ones if self._is_within else np.hstack([ones, own])
+        first_rows = self.matrix.to_numpy()[self.first_map]
+        return ones if self._is_within else np.hstack([ones, first_rows])
 
     @cached_property
     def within(self) -> np.ndarray:
@@ -56,8 +56,12 @@ class MatrixDesign(GroupDesign):
 
     def weights(self, name: str) -> np.ndarray:
         """`between` has the constant once more, and its share goes back to the columns."""
-        own = (self.matrix.columns == name).astype(float)
-        return own[None] if self._is_within else np.r_[own @ self.constant, own][:, None]
+        indicator = (self.matrix.columns == name).astype(float)
+        return (
+            indicator[None]
+            if self._is_within
+            else np.r_[indicator @ self.constant, indicator][:, None]
+        )
 
     def spell(self, cell: Cell) -> str:
         return ":".join(cell)

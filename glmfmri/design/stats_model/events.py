@@ -89,8 +89,8 @@ class EventVariables:
         """A variable's values, onsets or durations, one for each row."""
         if attribute == "value":
             return with_variables(self.table, [name])[0][name].to_numpy()
-        if attribute in (own := self._own_times(name)):
-            return own[attribute]
+        if attribute in (times := self._own_times(name)):
+            return times[attribute]
         return self.given.iloc[:, cells.require_column(self.given, KIND, attribute)].to_numpy()
 
     def _assign(self, step: Instruction) -> list[str]:
@@ -116,12 +116,14 @@ class EventVariables:
 
     def _paired(self, name: str, attribute: str, target: str) -> np.ndarray:
         """Events pair by row. Two variables that share no row and are as long pair in order."""
-        own, wanted = (cells.labels(self._cells(each, "value")) != "" for each in (name, target))
-        values, paired = self._cells(name, attribute), np.full(len(own), np.nan, object)
-        if not (own & wanted).any() and own.sum() == wanted.sum():
-            paired[wanted] = values[own]
+        present, wanted = (
+            cells.labels(self._cells(each, "value")) != "" for each in (name, target)
+        )
+        values, paired = self._cells(name, attribute), np.full(len(present), np.nan, object)
+        if not (present & wanted).any() and present.sum() == wanted.sum():
+            paired[wanted] = values[present]
         else:
-            paired[own & wanted] = values[own & wanted]
+            paired[present & wanted] = values[present & wanted]
         return paired
 
     def _timed_only(self, values: np.ndarray, onsets: np.ndarray) -> np.ndarray:

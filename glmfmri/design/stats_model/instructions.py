@@ -142,10 +142,10 @@ class Instruction(Part):
 
     @model_validator(mode="after")
     def _has_its_own_arguments(self) -> Self:
-        own = {"name", "input", "description", *ARGUMENTS[self.name]}
+        allowed = {"name", "input", "description", *ARGUMENTS[self.name]}
         if self.name not in ("Factor", "Split", *CHOOSING):
-            own.update(_OUTPUTS)
-        if others := self.model_fields_set - own:
+            allowed.update(_OUTPUTS)
+        if others := self.model_fields_set - allowed:
             raise ValueError(f"{self.name} does not take {listing(map(to_pascal, sorted(others)))}")
         if (needed := _REQUIRED.get(self.name)) and not getattr(self, needed):
             raise ValueError(f"{self.name} needs {to_pascal(needed)}")

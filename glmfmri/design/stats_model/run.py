@@ -32,7 +32,7 @@ from glmfmri.design.stats_model.variables import (
     with_columns,
 )
 from glmfmri.design.task import task_columns
-from glmfmri.design.timing import Timing, kept_volumes
+from glmfmri.design.timing import FrameTimes, kept_volumes
 from glmfmri.errors import DesignError, InputError, listing
 from glmfmri.notices import Notice
 
@@ -75,7 +75,7 @@ class RunVariables:
         censor: np.ndarray | None,
         options: DesignOptions,
     ) -> None:
-        self.timing, self.censor = Timing.checked(frame_times), censor
+        self.timing, self.censor = FrameTimes.checked(frame_times), censor
         self.notices = [
             notice
             for table in (events, confounds)
@@ -268,9 +268,9 @@ class RunVariables:
             censor=self.censor,
             options=self.options,
             terms={
-                term: own
+                term: in_task
                 for term, each in used.items()
-                if (own := [column for column in each.columns if column in task])
+                if (in_task := [column for column in each.columns if column in task])
             },
             events=self._checked_events(used),
             covariates=frame.drop(columns=task) if len(task) < frame.shape[1] else None,
@@ -293,11 +293,11 @@ class RunVariables:
     def _checked_events(self, used: dict[str, _Sampled]) -> pd.DataFrame | None:
         """The conditions' events, and of modulators only those that belong to no condition."""
         found = {name: each.rows for name, each in used.items() if each.rows is not None}
-        seen = {name: own for name, own in found.items() if (own["amplitude"] == 1).all()}
+        seen = {name: rows for name, rows in found.items() if (rows["amplitude"] == 1).all()}
         for name in [name for name in found if name not in seen]:
-            covered = {row for own in seen.values() for row in own.index}
+            covered = {row for rows in seen.values() for row in rows.index}
             seen[name] = found[name][~found[name].index.isin(covered)]
-        if not (seen := {name: own for name, own in seen.items() if len(own)}):
+        if not (seen := {name: rows for name, rows in seen.items() if len(rows)}):
             return None
         support = (self.response or get_response("spm")).support
         events = within_run(

@@ -65,7 +65,7 @@ def apply_instruction(table: pd.DataFrame, step: Instruction, notices: list[str]
         notices += _idle_replace(table, names, step)
     if step.name in ("Factor", "Split"):
         parts = {name: _parts(table, name, step) for name in names}
-        made = {output: values for own in parts.values() for output, values in own.items()}
+        made = {output: values for part in parts.values() for output, values in part.items()}
         sources = {output: [name] for name in names for output in parts[name]}
         table.attrs["factors"] = (*table.attrs.get("factors", ()), *(n + step.sep for n in names))
     elif step.name in REDUCING:
@@ -210,11 +210,13 @@ def _lagged(table: pd.DataFrame, name: str, step: Instruction) -> np.ndarray:
     """Each value moves `shift` places on, among the rows in which the variable has one."""
     values = numbers_of(table, name).copy()
     if (known := ~np.isnan(values)).any():
-        own = values[known]
+        known_values = values[known]
         order = 0 if step.shift.is_integer() else step.order  # a spline would add rounding to 0s
-        moved = ndimage.shift(own, step.shift, order=order, mode=step.mode, cval=step.constant)
+        moved = ndimage.shift(
+            known_values, step.shift, order=order, mode=step.mode, cval=step.constant
+        )
         if step.difference:
-            moved = own - moved if step.shift >= 0 else moved - own
+            moved = known_values - moved if step.shift >= 0 else moved - known_values
         values[known] = moved
     return values
 

@@ -65,9 +65,9 @@ class _Variants:
         constant = self.run.design.frame.columns == self.run.design.constant_column
         used = columns | constant
         position = int(constant[used].argmax())
-        own = factorise(self._matrix[:, used], self.run.factors.kept, columns[used], position)
-        root = np.zeros((len(used), own.rank))
-        root[used] = own.to_betas
+        of_used = factorise(self._matrix[:, used], self.run.factors.kept, columns[used], position)
+        root = np.zeros((len(used), of_used.rank))
+        root[used] = of_used.to_betas
         return root
 
     def covariances(self, rows: np.ndarray, kind: str) -> list[np.ndarray]:

@@ -35,8 +35,8 @@ def residual_spectrum(run: RunFit, values: np.ndarray) -> pd.DataFrame:
         if run.noise is not None:
             whitening = run.noise.family.whitening
             after = np.zeros_like(before)
-            for model, own in voxels_by_model(run.noise.model[voxels]):
-                white = series[:, own] / np.sqrt(whitening.spectra[model, :, None])
+            for model, members in voxels_by_model(run.noise.model[voxels]):
+                white = series[:, members] / np.sqrt(whitening.spectra[model, :, None])
                 after += _power(white, whitening.whitened_basis(model))
     free = bands.membership * before[:, 1]
     table = {"frequency": free @ bands.frequencies / free.sum(axis=1)}
@@ -100,7 +100,7 @@ def onset_windows(run: RunFit, step: float) -> Iterator[OnsetWindow]:
     if not has_onsets(design):
         return
     for condition, events in design.events.groupby("trial_type", sort=False):
-        own = [
+        of_condition = [
             name
             for term, names in design.terms.items()
             if term == condition or _modulates(term, str(condition), design.events)
@@ -111,8 +111,8 @@ def onset_windows(run: RunFit, step: float) -> Iterator[OnsetWindow]:
         wanted = events["onset"].to_numpy()[:, None] + lags
         volumes = np.rint(np.interp(wanted, times, np.arange(len(times)))).astype(int)
         seen = (np.abs(times[volumes] - wanted) <= 0.501 * step) & run.factors.kept[volumes]
-        if own:
-            yield OnsetWindow(str(condition), own, lags, volumes, seen)
+        if of_condition:
+            yield OnsetWindow(str(condition), of_condition, lags, volumes, seen)
 
 
 def around_onsets(
@@ -121,10 +121,10 @@ def around_onsets(
     """Means by condition and lag, for the conditions whose columns the contrast names."""
     step, pieces = common_step(runs), []
     for run, (parts, residuals) in zip(runs, splits, strict=True):
-        for condition, own, lags, volumes, seen in onset_windows(run, step):
-            if not set(own) & set(weights.columns):
+        for condition, of_condition, lags, volumes, seen in onset_windows(run, step):
+            if not set(of_condition) & set(weights.columns):
                 continue
-            fitted = parts[own].to_numpy().sum(axis=1)[volumes[seen]]
+            fitted = parts[of_condition].to_numpy().sum(axis=1)[volumes[seen]]
             piece = {"condition": condition, "lag": np.broadcast_to(lags, seen.shape)[seen]}
             piece |= {"measured": fitted + residuals[volumes[seen]], "fitted": fitted}
             pieces.append(pd.DataFrame(piece))

@@ -33,7 +33,7 @@ _DISTINCT_SHIFTS = 8  # a response is smooth, so shifts within about 3 s are one
 
 
 @dataclass(frozen=True, eq=False)
-class Scores:
+class TimingScores:
     """The fit of the task under each timing. Scores of several runs add."""
 
     evidence: np.ndarray
@@ -46,13 +46,15 @@ class Scores:
     rank: int
     runs: int = 1
 
-    def __add__(self, other: "Scores") -> "Scores":
+    def __add__(self, other: "TimingScores") -> "TimingScores":
         runs = self.runs + other.runs
         r_squared = (self.runs * self.r_squared + other.runs * other.r_squared) / runs
-        return Scores(self.evidence + other.evidence, r_squared, self.rank + other.rank, runs)
+        return TimingScores(self.evidence + other.evidence, r_squared, self.rank + other.rank, runs)
 
-    def of_voxels(self, voxels: np.ndarray) -> "Scores":
-        return Scores(self.evidence[:, voxels], self.r_squared[:, voxels], self.rank, self.runs)
+    def of_voxels(self, voxels: np.ndarray) -> "TimingScores":
+        return TimingScores(
+            self.evidence[:, voxels], self.r_squared[:, voxels], self.rank, self.runs
+        )
 
     def strongest(self, count: int) -> np.ndarray:
         """The voxels that fit best, each at its own best timing."""
@@ -77,11 +79,11 @@ class Scores:
 class Scan:
     """All that the timing check keeps of a run."""
 
-    shifted: Scores
+    shifted: TimingScores
     """At each of `SHIFTS`."""
     tr: float
     other_trs: np.ndarray
-    retimed: Scores
+    retimed: TimingScores
     """At each of `SHIFTS` and then at each of `other_trs`, in the voxels that respond to any."""
 
 
@@ -232,7 +234,7 @@ class _Whitener:
         scale = np.where(real, sizes, np.inf) ** -0.5
         return (scale[..., None] * rotation.mT @ white).astype(np.float32)
 
-    def score(self, whitened: np.ndarray, bases: np.ndarray) -> Scores:
+    def score(self, whitened: np.ndarray, bases: np.ndarray) -> TimingScores:
         """Test the task at each timing, against the residuals' power near its frequencies.
 
         Each timing has its own residuals: those of the best one are too small by selection. With
@@ -265,4 +267,4 @@ class _Whitener:
 
         parts = map_threads(of_block, blocks(len(whitened), _BLOCK))
         evidence, r_squared = np.concatenate(parts, axis=-1)
-        return Scores(evidence, r_squared, rank)
+        return TimingScores(evidence, r_squared, rank)

@@ -8,7 +8,7 @@ from operator import add
 import numpy as np
 
 from glmfmri.glm.checks.findings import Checks, Finding, TimingCurve, in_runs
-from glmfmri.glm.checks.scan import LEAST_SHIFT, SHIFTS, Scan, Scores
+from glmfmri.glm.checks.scan import LEAST_SHIFT, SHIFTS, Scan, TimingScores
 
 USUAL_DELAY = 1.5
 """Seconds by which a response may be early or late with nothing wrong."""
@@ -29,7 +29,7 @@ class _Profile:
     """How many such profiles are judged. Each is a chance to be wrong, so each must show more."""
 
     @classmethod
-    def of(cls, scores: Scores, voxels: np.ndarray, looks: int = 1) -> "_Profile":
+    def of(cls, scores: TimingScores, voxels: np.ndarray, looks: int = 1) -> "_Profile":
         shown = scores.of_voxels(voxels if len(voxels) else scores.strongest(32))
         evidence = shown.evidence.mean(axis=1, dtype=float)
         return cls(evidence, shown.r_squared.mean(axis=1, dtype=float), len(voxels), looks)
@@ -80,19 +80,21 @@ def check_timing(scans: Sequence[Scan | None], onset_shift: float = 0.0) -> Chec
     if not usable:
         return Checks(tuple(findings))
     looks = len(usable)
-    own = {n: _Profile.of(s.shifted, s.shifted.responsive(looks), looks) for n, s in usable.items()}
+    by_run = {
+        n: _Profile.of(s.shifted, s.shifted.responsive(looks), looks) for n, s in usable.items()
+    }
     together = reduce(add, (scan.shifted for scan in usable.values()))
     pooled = _Profile.of(together, together.responsive())
-    curve = pooled.curve({number: profile.curve() for number, profile in own.items()})
+    curve = pooled.curve({number: profile.curve() for number, profile in by_run.items()})
 
     wrong_trs = _wrong_trs(usable, count)
     explained = {number for found in wrong_trs for number in found.runs}
-    off = [n for n, profile in own.items() if profile.rejects(0) and n not in explained]
-    agree = not any(profile.rejects(pooled.best_shift) for profile in own.values())
+    off = [n for n, profile in by_run.items() if profile.rejects(0) and n not in explained]
+    agree = not any(profile.rejects(pooled.best_shift) for profile in by_run.values())
     if not wrong_trs and pooled.rejects(0) and (agree or not off):
         findings.append(_mistimed(pooled, (), count, onset_shift))
     elif off or wrong_trs:
-        findings += [_mistimed(own[number], (number,), count, onset_shift) for number in off]
+        findings += [_mistimed(by_run[number], (number,), count, onset_shift) for number in off]
     else:
         findings.append(_no_better_shift(pooled))
     return Checks(timing=curve).plus([*wrong_trs, *findings])

@@ -111,7 +111,7 @@ class PpiDesigner:
 
     @cached_property
     def _convolution(self) -> np.ndarray:
-        """H, (volumes, steps)."""
+        """H, (volumes, steps): the BOLD response to each short step of neural activity."""
         return convolve_events(self._edges[:-1], _STEP, self._design.frame_times, self._kernel)
 
     @cached_property

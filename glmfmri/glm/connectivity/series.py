@@ -56,9 +56,12 @@ def linear_estimators(
     if not len(penalties):
         return (model.estimator @ basis.T)[None]
     if whitener is not None:
-        own = whitener.for_design(factors)
-        weighted = own.design.orthonormal[:, own.task] / np.sqrt(own.design.spectrum)[:, None]
-        basis, trials = factors.modes.inverse(weighted), own.to_whitened @ trials
+        run_whitener = whitener.for_design(factors)
+        weighted = (
+            run_whitener.design.orthonormal[:, run_whitener.task]
+            / np.sqrt(run_whitener.design.spectrum)[:, None]
+        )
+        basis, trials = factors.modes.inverse(weighted), run_whitener.to_whitened @ trials
     common = trials.sum(axis=1, keepdims=True)
     svd = truncated_svd(trials - common @ (common.T @ trials) / (common.T @ common))
     estimators = []
@@ -83,9 +86,9 @@ class SeriesModel:
         """What is left of `series` (trials, any), with unit length within each condition."""
         left = series - self.removed @ (self.removed.T @ series.astype(np.float64))
         floor = 1e-6 * np.linalg.norm(series, axis=0)
-        for own in self.members.values():
-            lengths = np.linalg.norm(left[own], axis=0)
-            left[own] /= np.where(lengths > floor, lengths, np.nan)
+        for trials in self.members.values():
+            lengths = np.linalg.norm(left[trials], axis=0)
+            left[trials] /= np.where(lengths > floor, lengths, np.nan)
         return left
 
     def fisher_z(self, seeds: np.ndarray, series: np.ndarray) -> np.ndarray:
@@ -98,8 +101,8 @@ class SeriesModel:
         z = np.empty((len(self.members), seeds.shape[1], series.shape[1]), np.float32)
         for block in blocks(series.shape[1], 4096):
             second = self.standardised(series[:, block])
-            for k, own in enumerate(self.members.values()):
-                r = first[own].T @ second[own]
+            for k, trials in enumerate(self.members.values()):
+                r = first[trials].T @ second[trials]
                 r[np.abs(r) > _HIGHEST_R] = np.nan  # a series and itself
                 z[k, :, block] = np.arctanh(r) - r * self._chance[1][k] / 2
         return z
@@ -119,7 +122,9 @@ class SeriesModel:
     def _chance(self) -> tuple[np.ndarray, np.ndarray]:
         """For unrelated Gaussian series, z (conditions, draws) and the mean of r² (conditions,)."""
         first, second = np.hsplit(self.standardised(self.gaussian), 2)
-        r = np.array([(first[own].T @ second[own]).ravel() for own in self.members.values()])
+        r = np.array(
+            [(first[trials].T @ second[trials]).ravel() for trials in self.members.values()]
+        )
         squares = np.square(r).mean(axis=1)
         return np.arctanh(r.clip(-_HIGHEST_R, _HIGHEST_R)) - r * squares[:, None] / 2, squares
 
@@ -137,11 +142,14 @@ class SeriesModel:
     def _spread(self, first: np.ndarray, second: np.ndarray) -> float:
         """z is log ‖a + b‖ − log ‖a − b‖. This sums the squares of each trial's influence on it."""
         spread = np.zeros(second.shape[1])
-        for own in self.members.values():
-            sums, gaps = np.square(first[own] + second[own]), np.square(first[own] - second[own])
+        for trials in self.members.values():
+            sums, gaps = (
+                np.square(first[trials] + second[trials]),
+                np.square(first[trials] - second[trials]),
+            )
             sizes = np.array([sums.sum(axis=0), gaps.sum(axis=0)])
             sizes[sizes < 1e-9] = np.nan  # a series and itself
-            spread += len(own) * np.square(sums / sizes[0] - gaps / sizes[1]).sum(axis=0)
+            spread += len(trials) * np.square(sums / sizes[0] - gaps / sizes[1]).sum(axis=0)
         return float(np.nanmean(spread)) if np.isfinite(spread).any() else 0.0
 
 
@@ -156,7 +164,7 @@ def model_series(
     means = (cells[:, None] == np.unique(cells)) / np.sqrt(np.bincount(cells))
     removed = np.hstack([means, _misfit(estimators, means)]) if estimators else means
     covariance = _trial_covariance(series, removed, estimators)
-    members = {str(name): own for name, own in table.groupby("trial_type").indices.items()}
+    members = {str(name): trials for name, trials in table.groupby("trial_type").indices.items()}
     variances, axes = np.linalg.eigh(covariance)
     draws = np.random.default_rng(0).standard_normal((len(table), 2 * _GAUSSIAN_SERIES))
     return SeriesModel(members, removed, axes * np.sqrt(variances.clip(0)) @ draws)

@@ -31,11 +31,11 @@ class Split:
         return cls(features, train, basis.astype(np.float32), s_squared.astype(np.float32))
 
     def to_weights(self) -> np.ndarray:
-        """VS, (features, rank)."""
+        """VS, (features, rank), which turns coefficients in the basis into weights."""
         return self.features[self.train].T @ self.basis
 
     def to_predictions(self, rows: np.ndarray) -> np.ndarray:
-        """X·VS, (rows, rank)."""
+        """X·VS, (rows, rank), which turns those coefficients into predictions of `rows`."""
         return np.linalg.multi_dot([self.features[rows], self.features[self.train].T, self.basis])
 
     def project(self, data: np.ndarray) -> np.ndarray:
@@ -65,7 +65,7 @@ class Split:
         small, large = slice(-_EXACT_COMPONENTS), slice(-_EXACT_COMPONENTS, None)
         size = (factors**2 * lengths)[:, small] @ np.square(projected[small])
         overlaps = to_predictions[:, large].T @ to_predictions[:, large]
-        for row, own in zip(size, factors[:, large], strict=True):
-            mixed = (overlaps * np.outer(own, own)) @ projected[large]
+        for row, shrinkage in zip(size, factors[:, large], strict=True):
+            mixed = (overlaps * np.outer(shrinkage, shrinkage)) @ projected[large]
             row += np.einsum("kv,kv->v", mixed, projected[large])
         return 2 * agreement - size

@@ -12,7 +12,7 @@ from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.glm.group.contrasts import read_group_contrast
 from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, make_hypothesis
 from glmfmri.glm.group.mixed import between_variances
-from glmfmri.glm.group.solver import Layout, joint_test, solve
+from glmfmri.glm.group.solver import Coverage, joint_test, solve
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress
 
@@ -126,7 +126,7 @@ class GroupMaps:
     ) -> tuple[np.ndarray, ...]:
         """Effect, variance, F, dof, ε and τ² of some voxels, each with voxels on its last axis."""
         groups, written = hypothesis.groups, hypothesis.as_written
-        layout = Layout(hypothesis.basis, present[:1] if present.all() else present)
+        layout = Coverage(hypothesis.basis, present[:1] if present.all() else present)
         summaries = hypothesis.summarise(self.effects.take(columns, axis=1)).mT
         values = np.ascontiguousarray(np.where(present, summaries, 0))
         weights, between = layout.present.astype(float), np.array(np.nan)

@@ -10,7 +10,7 @@ refined.
 
 import numpy as np
 
-from glmfmri.glm.group.solver import Layout, Solution, solve
+from glmfmri.glm.group.solver import Coverage, Solution, solve
 
 _GRID_POINTS = 16
 _REFINEMENTS = 7
@@ -18,7 +18,7 @@ _MOST_SWEEPS = 20
 
 
 def between_variances(
-    values: np.ndarray, within: np.ndarray, layout: Layout, groups: np.ndarray
+    values: np.ndarray, within: np.ndarray, layout: Coverage, groups: np.ndarray
 ) -> np.ndarray:
     """Each subject's τ², which is shared within each of the `groups`.
 
@@ -36,7 +36,7 @@ def between_variances(
     # Groups that share a slope depend on each other, so they take turns until none moves.
     voxels = np.arange(len(values))
     for sweep in range(1 if len(members) == 1 else _MOST_SWEEPS):
-        part = Layout(layout.basis, layout.present[voxels if len(layout.present) > 1 else [0]])
+        part = Coverage(layout.basis, layout.present[voxels if len(layout.present) > 1 else [0]])
         y, v, tau = values[voxels], within[voxels], between[voxels]
         for in_group in members:
             near = tau[:, in_group.argmax()] if sweep else None
@@ -54,7 +54,7 @@ def _best(
     values: np.ndarray,
     rest: np.ndarray,
     in_group: np.ndarray,
-    layout: Layout,
+    layout: Coverage,
     ceiling: np.ndarray,
     near: np.ndarray | None,
 ) -> np.ndarray:
@@ -89,7 +89,7 @@ def _best(
     return smallest * np.expm1(u)
 
 
-def _loss(solution: Solution, layout: Layout) -> np.ndarray:
+def _loss(solution: Solution, layout: Coverage) -> np.ndarray:
     weights = solution.weights
     terms = weights * solution.residuals[0] ** 2 - np.log(weights + ~layout.present)
     filled_in = np.einsum("vrr->v", layout.unseen) * np.log(weights.max(axis=1))

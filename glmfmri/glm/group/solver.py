@@ -19,7 +19,7 @@ _ROUNDING = float(np.finfo(np.float32).eps) ** 2
 
 
 @dataclass(frozen=True)
-class Layout:
+class Coverage:
     """The subjects that each voxel has, and what of the design they can estimate."""
 
     basis: np.ndarray
@@ -29,7 +29,7 @@ class Layout:
 
     @cached_property
     def products(self) -> np.ndarray:
-        """qᵢqᵢᵀ, (subjects, rank²)."""
+        """The outer product qᵢqᵢᵀ of each subject's row of the basis, (subjects, rank²)."""
         return (self.basis[:, :, None] * self.basis[:, None, :]).reshape(len(self.basis), -1)
 
     @cached_property
@@ -61,7 +61,7 @@ class Solution:
     """The diagonal of the residual-forming matrix, 0 for a subject without data."""
 
 
-def solve(values: np.ndarray, weights: np.ndarray, layout: Layout) -> Solution:
+def solve(values: np.ndarray, weights: np.ndarray, layout: Coverage) -> Solution:
     """Fit `values` (measures, voxels, subjects), which are finite even where they are missing."""
     gram = layout.gram(weights) + layout.unseen * weights.max(axis=1)[:, None, None]
     inverse = 1 / gram if gram.shape[1] == 1 else np.linalg.inv(gram)
@@ -87,7 +87,7 @@ class Tested:
 def joint_test(
     values: np.ndarray,
     solution: Solution,
-    layout: Layout,
+    layout: Coverage,
     rows: np.ndarray,
     groups: np.ndarray,
     mixed: bool = False,
@@ -191,7 +191,7 @@ def _dof_of_design(spreads: list[np.ndarray], dofs: list[np.ndarray]) -> np.ndar
 
 
 def _from_weights(
-    influence: np.ndarray, solution: Solution, layout: Layout, members: np.ndarray
+    influence: np.ndarray, solution: Solution, layout: Coverage, members: np.ndarray
 ) -> np.ndarray:
     """What the error of one group's τ² adds to the covariance, after Kackar and Harville.
 

@@ -16,6 +16,7 @@ from glmfmri.glm.noise.sample import FEW_VOXELS, MANY_VOXELS, sample_residuals
 from glmfmri.glm.noise.sharing import SharedSpectra
 from glmfmri.glm.noise.smooth import SmoothSpectrumNoise
 from glmfmri.glm.noise.spectral import SpikedBasis, lag_one_cosines, make_bands, spectral_residuals
+from glmfmri.notices import Notice
 
 _LEAST_PASS_BAND_DOF = 3
 
@@ -54,8 +55,11 @@ class FittedNoise:
                 else "Slower frequencies were left out of the fit"
             )
             notices.append(
-                f"The data were high-pass filtered at about {1 / self.high_pass_hz:.0f} s. "
-                f"{consequence}."
+                Notice(
+                    "high_pass_filtered",
+                    f"The data were high-pass filtered at about {1 / self.high_pass_hz:.0f} s. "
+                    f"{consequence}.",
+                )
             )
         if self.low_pass_hz is not None:
             consequence = (
@@ -65,8 +69,11 @@ class FittedNoise:
                 "freedom and are only approximate, and brief effects are underestimated"
             )
             notices.append(
-                f"The data were low-pass filtered at about {self.low_pass_hz:.2g} Hz. "
-                f"{consequence}. Fit the unfiltered data if you have them."
+                Notice(
+                    "low_pass_filtered",
+                    f"The data were low-pass filtered at about {self.low_pass_hz:.2g} Hz. "
+                    f"{consequence}. Fit the unfiltered data if you have them.",
+                )
             )
         return notices
 
@@ -89,8 +96,10 @@ class FittedNoise:
         if self.alone is None:
             return factor * self.ols_variance, error, None
         voxels, family = self.alone
-        factor[voxels], own = family.variance(rows, self.model[voxels], self.parameters[:, voxels])
-        return factor * self.ols_variance, error, (voxels, own)
+        factor[voxels], of_family = family.variance(
+            rows, self.model[voxels], self.parameters[:, voxels]
+        )
+        return factor * self.ols_variance, error, (voxels, of_family)
 
     def fit_block(self, factors: Factorisation, ols: Projection, block: slice) -> np.ndarray:
         """Record the noise of a block of voxels, and return their θ_GLS − θ_OLS."""

@@ -79,9 +79,9 @@ class SpectrumPrior:
         missed = self.shrinkage @ self.population @ self.shrinkage.T
         return SpectrumError(self.shrinkage @ self.covariance + inherited, missed)
 
-    def inherited_error(self, own: np.ndarray) -> np.ndarray:
-        """What is left of `mean_error` in an estimate that takes the share `own` from the voxel."""
-        return self.mean_error - own @ self.mean_error @ own.T
+    def inherited_error(self, share: np.ndarray) -> np.ndarray:
+        """What is left of `mean_error` in an estimate that takes `share` from the voxel."""
+        return self.mean_error - share @ self.mean_error @ share.T
 
     @cached_property
     def flat(self) -> np.ndarray:

@@ -41,7 +41,7 @@ class _Run:
 
     @cached_property
     def precision(self) -> np.ndarray:
-        """Of x, given u."""
+        """The inverse covariance of x, given u."""
         level = LEVEL_VARIANCE * np.outer(self.prior.flat, self.prior.flat)
         return np.linalg.inv(self.passing + level + self.sampling)
 
@@ -51,7 +51,7 @@ class _Run:
         return self.sampling @ self.precision
 
     @cached_property
-    def own(self) -> np.ndarray:
+    def retained(self) -> np.ndarray:
         """The rest of x − T·u, which is the estimate of e."""
         return np.eye(len(self.sampling)) - self.borrowed
 
@@ -112,15 +112,20 @@ class SharedSpectra:
         lasting = self._lasting_part(sample, error)
         self._lasting = lasting @ lasting.T + error
         for index, (run, x) in enumerate(zip(self._runs, sample, strict=True)):
-            passing, mistaken = run.own @ (x - run.from_common @ lasting), run.own @ run.from_common
-            spread = passing @ passing.T + run.own @ run.sampling + mistaken @ error @ mistaken.T
+            passing, mistaken = (
+                run.retained @ (x - run.from_common @ lasting),
+                run.retained @ run.from_common,
+            )
+            spread = (
+                passing @ passing.T + run.retained @ run.sampling + mistaken @ error @ mistaken.T
+            )
             spread = run.prior.without_level(run.prior.without_level(spread).T)
             self._runs[index] = replace(run, passing=spread)
 
     def errors(self) -> list[SpectrumError]:
-        """Of each run's `coefficients`."""
+        """The uncertainty that remains in each run's `coefficients`."""
         return [
-            SpectrumError(covariance + run.prior.inherited_error(run.own), lasting)
+            SpectrumError(covariance + run.prior.inherited_error(run.retained), lasting)
             for run, (covariance, lasting) in zip(self._runs, self._posteriors, strict=True)
         ]
 
@@ -131,7 +136,7 @@ class SharedSpectra:
         for run in self._runs:
             loading = run.borrowed @ run.from_common
             lasting = loading @ error @ loading.T
-            posteriors.append((run.own @ run.sampling + lasting, lasting))
+            posteriors.append((run.retained @ run.sampling + lasting, lasting))
         return posteriors
 
     def coefficients(self, alone: Sequence[np.ndarray]) -> list[np.ndarray]:

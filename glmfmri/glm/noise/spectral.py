@@ -220,7 +220,7 @@ class WhitenedDesign:
         return np.linalg.solve(weighted.T @ weighted, self.to_coefficients[:rank].T).T
 
     def band_power(self, whitened: np.ndarray) -> np.ndarray:
-        """Sums of squares, (bands, voxels)."""
+        """The sum of squares of `whitened` in each frequency band, (bands, voxels)."""
         return self.bands.membership @ np.square(whitened)
 
     @cached_property
@@ -240,6 +240,6 @@ class WhitenedDesign:
         grams = np.empty((len(parts), *self.triangle.shape), self.for_sums.dtype)
         for part, gram in zip(parts, grams, strict=True):
             np.matmul(part.T, part, out=gram)
-        own = np.diff(self.bands.edges) - 2 * np.einsum("brr->b", grams, dtype=float)
+        diagonal = np.diff(self.bands.edges) - 2 * np.einsum("brr->b", grams, dtype=float)
         by_row = grams.swapaxes(0, 1)
-        return np.maximum((by_row @ by_row.mT).sum(axis=0, dtype=float) + np.diag(own), 1e-9)
+        return np.maximum((by_row @ by_row.mT).sum(axis=0, dtype=float) + np.diag(diagonal), 1e-9)

@@ -94,12 +94,12 @@ class _WhitenedSample:
         # So the search is made again in units of what the other voxels leave of each.
         squares = np.square(vectors.T @ residuals)
         left = np.maximum(1 - squares.sum(axis=0) / self.dof, 0)
-        own = np.sqrt(left) / np.maximum(1 - (1 / sizes) @ squares, _LEAST_OWN_SD)
-        own = np.clip(own, _LEAST_OWN_SD, 1).astype(np.float32)
-        residuals /= own
+        unshared_sd = np.sqrt(left) / np.maximum(1 - (1 / sizes) @ squares, _LEAST_OWN_SD)
+        unshared_sd = np.clip(unshared_sd, _LEAST_OWN_SD, 1).astype(np.float32)
+        residuals /= unshared_sd
         vectors, sizes = _components(residuals, self.dof)
         weights = np.zeros((len(pool), len(sizes)), np.float32)
-        weights[pool] = residuals.T @ vectors / sizes / own[:, None]
+        weights[pool] = residuals.T @ vectors / sizes / unshared_sd[:, None]
         return weights
 
     def time_courses(self, pool: np.ndarray) -> np.ndarray:

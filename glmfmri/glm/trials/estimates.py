@@ -71,9 +71,11 @@ def _lss(trials: np.ndarray, energy: np.ndarray) -> np.ndarray:
     others = trials.sum(axis=1, keepdims=True) - trials
     size = np.square(others).sum(axis=0)
     size[size <= ESTIMABLE_TOLERANCE**4 * energy] = np.inf
-    own = trials - others * (others * trials).sum(axis=0) / size
-    information = np.square(own).sum(axis=0)
-    return (own / np.where(information > ESTIMABLE_TOLERANCE**4 * energy, information, np.nan)).T
+    unshared = trials - others * (others * trials).sum(axis=0) / size
+    information = np.square(unshared).sum(axis=0)
+    return (
+        unshared / np.where(information > ESTIMABLE_TOLERANCE**4 * energy, information, np.nan)
+    ).T
 
 
 @dataclass(frozen=True, eq=False, repr=False)

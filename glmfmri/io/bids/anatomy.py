@@ -28,13 +28,15 @@ def own_meshes(images: Dataset, entities: Entities) -> tuple[Path, ...]:
 
 
 def choose_meshes(
-    own: Sequence[Path], space: str | None, surfaces: Sequence[Structure]
+    of_subject: Sequence[Path], space: str | None, surfaces: Sequence[Structure]
 ) -> tuple[tuple[Path, ...], tuple[Notice, ...]]:
-    """A mesh for each of `surfaces` or for none: from `own`, or else the standard ones of `space`.
+    """A mesh for each of `surfaces` or for none: those `of_subject`, or else those of `space`.
 
     The size tells the density, whose label differs between a CIFTI file and its meshes.
     """
-    fitting = [list(with_vertices(_of_side(own, part), part.n_vertices or 0)) for part in surfaces]
+    fitting = [
+        list(with_vertices(_of_side(of_subject, part), part.n_vertices or 0)) for part in surfaces
+    ]
     if all(len(found) == 1 for found in fitting):
         return tuple(found[0] for found in fitting), ()
     if several := next((found for found in fitting if len(found) > 1), None):

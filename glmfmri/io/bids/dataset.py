@@ -30,7 +30,7 @@ class Dataset:
         self._listed: dict[Path, list[BidsFile]] = {}
 
     def subjects(self) -> Iterator[str]:
-        """Labels without `sub-`, in no order."""
+        """The subjects' labels, without `sub-` and in no order."""
         return _labels(self.root, "sub")
 
     def has(self, subject: str) -> bool:

@@ -19,7 +19,7 @@ _RAW_FOLDERS = ("rawbids", "rawdata", "sourcedata", "sourcedata/*")
 
 
 @dataclass(frozen=True)
-class Layout:
+class BidsLayout:
     """`images` is `raw` itself where there are no derivatives."""
 
     raw: Dataset
@@ -43,7 +43,7 @@ class Layout:
 
 def open_layout(
     bids_dir: str | os.PathLike[str], derivatives: str | os.PathLike[str] | None = None
-) -> Layout:
+) -> BidsLayout:
     """Find the raw dataset and its preprocessed images, starting from either or from their study.
 
     `derivatives`, if it is given, holds the images.
@@ -88,7 +88,7 @@ def open_layout(
             "dataset_description.json."
         )
         notices.append(Notice("not_preprocessed", text, "warning"))
-    return Layout(raw, images, _is_fmriprep(images), tuple(notices))
+    return BidsLayout(raw, images, _is_fmriprep(images), tuple(notices))
 
 
 def _raw_dataset(given: Dataset) -> Dataset:

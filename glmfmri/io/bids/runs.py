@@ -8,7 +8,7 @@ from glmfmri.design.cells import in_natural_order
 from glmfmri.errors import InputError, listing
 from glmfmri.io.bids.anatomy import own_meshes
 from glmfmri.io.bids.dataset import BidsFile, Dataset, image_for
-from glmfmri.io.bids.layout import Layout
+from glmfmri.io.bids.layout import BidsLayout
 from glmfmri.io.bids.selection import PLAIN_DESCS, Selection, acquisition, choose_version, run_key
 from glmfmri.io.entities import Entities, has_entities, spell
 from glmfmri.io.sidecars import read_metadata, sidecar_path
@@ -58,7 +58,7 @@ class Found:
     """Tasks such as rest, which are left out unless they are asked for."""
 
 
-def list_series(layout: Layout, subject: str) -> tuple[list[BidsFile], list[BidsFile]]:
+def list_series(layout: BidsLayout, subject: str) -> tuple[list[BidsFile], list[BidsFile]]:
     """All of a subject's raw series, and all the preprocessed ones."""
     raw, images = (
         [
@@ -71,7 +71,7 @@ def list_series(layout: Layout, subject: str) -> tuple[list[BidsFile], list[Bids
     return raw, images
 
 
-def find_runs(layout: Layout, subject: str, selection: Selection) -> Found:
+def find_runs(layout: BidsLayout, subject: str, selection: Selection) -> Found:
     """Only the subject's own folders and the datasets' top folders are looked at."""
     found = Found()
     raw, images = (
@@ -101,7 +101,7 @@ def _has_rows(events: Path | None) -> bool:
 
 
 def _task_runs(
-    layout: Layout,
+    layout: BidsLayout,
     raw: list[BidsFile],
     images: list[BidsFile],
     selection: Selection,
@@ -144,7 +144,9 @@ def _refuse_doubles(series: Sequence[BidsFile]) -> None:
             )
 
 
-def _paired(layout: Layout, bold: BidsFile, raw: list[BidsFile], selection: Selection) -> RunFiles:
+def _paired(
+    layout: BidsLayout, bold: BidsFile, raw: list[BidsFile], selection: Selection
+) -> RunFiles:
     geometry = {key: bold.entities[key] for key in _GEOMETRY if key in bold.entities}
     if bold.entities.get("desc", "") not in PLAIN_DESCS:
         geometry[INPUT_DESC] = bold.entities["desc"]
@@ -210,7 +212,7 @@ def _source(bold: BidsFile, raw: list[BidsFile]) -> Entities:
     return {**next(sources, {}), **bold.entities}
 
 
-def _events(layout: Layout, bold: BidsFile, raw: list[BidsFile]) -> Path | None:
+def _events(layout: BidsLayout, bold: BidsFile, raw: list[BidsFile]) -> Path | None:
     for dataset in (layout.raw, layout.images):
         if found := _inherited(dataset, bold, raw, "events", ".tsv"):
             return found[-1]
@@ -238,7 +240,7 @@ def _other_runs(dataset: Dataset, bold: BidsFile) -> set[frozenset[tuple[str, st
     return {run_key(file) for file in series} - {run_key(bold)}
 
 
-def _sidecars(layout: Layout, bold: BidsFile, raw: list[BidsFile]) -> tuple[Path, ...]:
+def _sidecars(layout: BidsLayout, bold: BidsFile, raw: list[BidsFile]) -> tuple[Path, ...]:
     """The series' sidecars, on top of the raw ones if they lack the timing."""
     sidecars = _series_sidecars(layout, bold)
     has_timing = read_metadata(sidecars).keys() & {"RepetitionTime", "VolumeTiming"}
@@ -247,7 +249,7 @@ def _sidecars(layout: Layout, bold: BidsFile, raw: list[BidsFile]) -> tuple[Path
     return (*_inherited(layout.raw, bold, raw, "bold", ".json"), *sidecars)
 
 
-def _series_sidecars(layout: Layout, bold: BidsFile) -> list[Path]:
+def _series_sidecars(layout: BidsLayout, bold: BidsFile) -> list[Path]:
     """By inheritance, task-x's sidecar would apply to task-x_acq-mb too, but it describes task-x.
 
     A series with a sidecar of its own takes nothing from those of its other versions either.
@@ -265,7 +267,7 @@ def _series_sidecars(layout: Layout, bold: BidsFile) -> list[Path]:
     return [*found, beside] if has_sidecar and beside not in found else found
 
 
-def _may_be_shifted(layout: Layout, bold: BidsFile, raw: list[BidsFile]) -> bool:
+def _may_be_shifted(layout: BidsLayout, bold: BidsFile, raw: list[BidsFile]) -> bool:
     if layout.images is layout.raw:
         return False
     if read_metadata(_sidecars(layout, bold, raw)).keys() & {"StartTime", "SliceTimingCorrected"}:

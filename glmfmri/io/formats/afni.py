@@ -74,7 +74,7 @@ class AfniEvents(EventFiles):
         parts, modulators = {}, {}
         notices: list[str] = []
         for name, path in paths.items():
-            table, own = self._condition(name, path, place, notices)
+            table, in_run = self._condition(name, path, place, notices)
             columns = [column for column in table if column.startswith("amplitude")]
             if columns and self._meaning(path) == "modulate":
                 # AFNI centres over the events of all runs.
@@ -82,10 +82,10 @@ class AfniEvents(EventFiles):
             elif columns:
                 for column in columns:
                     weights = table[column].to_numpy()
-                    scaled = table.drop(columns=columns).assign(weight=weights)[own]
+                    scaled = table.drop(columns=columns).assign(weight=weights)[in_run]
                     parts[name + column.removeprefix("amplitude")] = scaled
                 continue
-            parts[name] = table[own]
+            parts[name] = table[in_run]
         tables = [part.assign(trial_type=name) for name, part in parts.items()]
         events = events_table(tables, label(paths.values()), *notices)
         if scaled_by := "weight" if "weight" in events else None:

@@ -20,14 +20,14 @@ _BIDS_ENTITY = r"(?<![a-z])(?:sub|ses|task)-[a-z0-9]+(?=_)"
 _ENDING = re.compile(r"\.(txt|1d|tsv|csv|dat|ev)$", re.IGNORECASE)
 
 
-class Entry(NamedTuple):
+class ConditionFile(NamedTuple):
     condition: str
     path: Path
     is_named: bool
     """Whether the user gave the condition's name."""
 
 
-def list_files(files: Files, of_one_run: bool) -> list[list[Entry]]:
+def list_files(files: Files, of_one_run: bool) -> list[list[ConditionFile]]:
     """A list for each folder given, or one list of all the files given.
 
     If each file is `of_one_run`, a run number in its name is no part of the condition's.
@@ -45,7 +45,7 @@ def list_files(files: Files, of_one_run: bool) -> list[list[Entry]]:
     return [[_entry(name, path, of_one_run) for name, path in group] for group in groups]
 
 
-def by_condition(entries: Iterable[Entry]) -> dict[str, Path]:
+def by_condition(entries: Iterable[ConditionFile]) -> dict[str, Path]:
     paths: dict[str, Path] = {}
     for name, path, _ in entries:
         if name in paths:
@@ -114,10 +114,10 @@ def _inside(folder: Path) -> list[Path]:
     return [folder / name for name in cells.in_natural_order(names)]
 
 
-def _entry(name: str | None, path: Path, of_one_run: bool) -> Entry:
+def _entry(name: str | None, path: Path, of_one_run: bool) -> ConditionFile:
     stem = _ENDING.sub("", path.name)
     extras = f"{_BIDS_ENTITY}|{_RUN}" if of_one_run else _BIDS_ENTITY
     bare = re.sub(rf"(?:{extras})[-_. ]*", "", stem, flags=re.IGNORECASE).strip("-_. ")
     if not (condition := cells.label(bare if name is None else name)):
         raise InputError(f"{path} has no usable name for its condition. Give it as NAME=FILE.")
-    return Entry(condition, path, name is not None)
+    return ConditionFile(condition, path, name is not None)

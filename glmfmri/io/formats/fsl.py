@@ -10,7 +10,7 @@ from glmfmri.design import cells
 from glmfmri.design.stated import Stated
 from glmfmri.errors import InputError, listing
 from glmfmri.io.delimited import Sheet, has_number, is_number, read_sheet, standard_name
-from glmfmri.io.formats.conditions import Entry, Files, by_condition, label, list_files
+from glmfmri.io.formats.conditions import ConditionFile, Files, by_condition, label, list_files
 from glmfmri.io.formats.source import EventFiles, Place, events_table, run_number, sampling_notice
 from glmfmri.io.tables import numbers_of
 from glmfmri.io.text import read_table_text
@@ -44,7 +44,7 @@ class FslEvents(EventFiles):
             return table.drop(columns="amplitude", errors="ignore"), Stated(tuple(named))
         return table, Stated(tuple(named), "amplitude")
 
-    def _which(self, runs: list[list[Entry]], place: Place) -> int:
+    def _which(self, runs: list[list[ConditionFile]], place: Place) -> int:
         numbers = [run_number(run[0].path) for run in runs]
         if self.run is None:
             if numbers == [None] and all(entry.is_named for entry in runs[0]):
@@ -53,29 +53,30 @@ class FslEvents(EventFiles):
             if distinct and set(numbers) == set(place.numbers):
                 return numbers.index(place.numbers[place.index])
         source = label(entry.path for run in runs for entry in run)
-        remedy = "If all runs have the same timing, give --file-runs 1." * (len(runs) == 1)
+        remedy = "If all runs have the same timing, give --file-runs 1." if len(runs) == 1 else ""
         return place.among(len(runs), self.run, source, remedy)
 
 
-def _split_by_run(entries: list[Entry]) -> list[list[Entry]]:
+def _split_by_run(entries: list[ConditionFile]) -> list[list[ConditionFile]]:
     """By the run numbers in the paths if they tell the runs apart, or else by position."""
     numbers = [run_number(entry.path) for entry in entries]
     keys = {(number, entry.condition) for number, entry in zip(numbers, entries, strict=True)}
     if None not in numbers and len(keys) == len(entries):
-        runs: dict[int, list[Entry]] = {}
+        runs: dict[int, list[ConditionFile]] = {}
         for number, entry in zip(numbers, entries, strict=True):
             runs.setdefault(number or 0, []).append(entry)
         return [runs[number] for number in sorted(runs)]
-    own: dict[str, list[Entry]] = {}
+    by_run: dict[str, list[ConditionFile]] = {}
     for entry in entries:
-        own.setdefault(entry.condition, []).append(entry)
-    fewest, most = (pick(own, key=lambda name: len(own[name])) for pick in (min, max))
-    if len(own[fewest]) < len(own[most]):
+        by_run.setdefault(entry.condition, []).append(entry)
+    fewest, most = (pick(by_run, key=lambda name: len(by_run[name])) for pick in (min, max))
+    if len(by_run[fewest]) < len(by_run[most]):
         raise InputError(
-            f"{most!r} has {len(own[most])} timing files but {fewest!r} has {len(own[fewest])}. "
+            f"{most!r} has {len(by_run[most])} timing files but {fewest!r} has "
+            f"{len(by_run[fewest])}. "
             "Give each condition a file for each run, with the row 0 0 0 if it has no events."
         )
-    return [list(run) for run in zip(*own.values(), strict=True)]
+    return [list(run) for run in zip(*by_run.values(), strict=True)]
 
 
 def _below_title(sheet: Sheet) -> Sheet:

@@ -155,11 +155,11 @@ def _refuse_event_options(options: DesignOptions) -> None:
 
 
 def _drift(
-    own: pd.DataFrame | None, options: DesignOptions, notices: list[str]
+    given_drift: pd.DataFrame | None, options: DesignOptions, notices: list[str]
 ) -> np.ndarray | None:
     """The design's own drift terms, or None if those of the options are to be used."""
     adds_none = options.drift == "none" or (options.drift == "cosine" and not options.high_pass)
-    if own is None:
+    if given_drift is None:
         if not adds_none:
             notices.append(
                 Notice(
@@ -177,9 +177,9 @@ def _drift(
             )
         )
         return None
-    values = np.empty(own.shape)
-    for position, name in enumerate(own.columns):
-        values[:, position] = cells.numbers(own, KIND, position)
+    values = np.empty(given_drift.shape)
+    for position, name in enumerate(given_drift.columns):
+        values[:, position] = cells.numbers(given_drift, KIND, position)
         if (missing := np.isnan(values[:, position])).any():
-            raise InputError(f"{cells.place(own, KIND, missing)}: {name!r} has no value.")
+            raise InputError(f"{cells.place(given_drift, KIND, missing)}: {name!r} has no value.")
     return values

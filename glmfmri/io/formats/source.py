@@ -11,7 +11,7 @@ import pandas as pd
 
 from glmfmri.design.cells import counted
 from glmfmri.design.stated import Stated
-from glmfmri.design.timing import Timing
+from glmfmri.design.timing import FrameTimes
 from glmfmri.errors import InputError, OptionError, listing
 from glmfmri.notices import Notice
 
@@ -24,12 +24,12 @@ class Place:
     """One run among those that were given the same source, in their order."""
 
     index: int
-    timings: tuple[Timing, ...]
+    timings: tuple[FrameTimes, ...]
     numbers: tuple[int | None, ...]
     """The run numbers in the names of their BOLD files."""
 
     @property
-    def timing(self) -> Timing:
+    def timing(self) -> FrameTimes:
         return self.timings[self.index]
 
     def among(self, count: int, run: int | None, source: object, remedy: str = "") -> int:
@@ -144,7 +144,7 @@ def events_table(parts: Sequence[pd.DataFrame], source: object, *notices: str) -
     return table
 
 
-def sampling_notice(package: str, share: float, timing: Timing) -> list[str]:
+def sampling_notice(package: str, share: float, timing: FrameTimes) -> list[str]:
     if timing.times[0] != 0:
         return []
     return [

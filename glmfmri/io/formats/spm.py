@@ -28,7 +28,7 @@ _NOTHING = np.empty(0)
 
 
 class _Condition(NamedTuple):
-    """As the file has it, unchecked."""
+    """One condition as the file has it, before any of its fields is checked."""
 
     name: Any
     onsets: Any

@@ -138,13 +138,13 @@ def _afni(path: Path, place: Place, run: int | None) -> Stored:
     place.require_tr(tr, path)
     index = place.among(len(edges) - 1, run, path)
     first, stop = edges[index : index + 2]
-    own = np.array([first <= row < stop for row in good])
-    rows = np.array(good)[own] - first
+    in_run = np.array([first <= row < stop for row in good])
+    rows = np.array(good)[in_run] - first
     values = np.zeros((max(stop - first, 0), len(labels)))  # censored rows may not be stored
     lines = content.splitlines()
     has_all_rows = edges[-1] == sum(line.strip()[:1] not in ("", "#") for line in lines)
     stored = _matrix(path, lines, "#", (edges[-1] if has_all_rows else len(good), len(labels)))
-    values[rows] = (stored[good] if has_all_rows else stored)[own]
+    values[rows] = (stored[good] if has_all_rows else stored)[in_run]
     stems = [label.rpartition("#")[0] or label for label in labels]
     taken: set[str] = set()
     names = [

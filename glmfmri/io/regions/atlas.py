@@ -55,8 +55,10 @@ def open_atlases(source: Any, names: Any = None) -> Iterator[Atlas]:
     elif is_annotation:
         with reading(existing_file(source, "atlas")):
             labels, _, listed = nib.freesurfer.read_annot(source)
-        own = {number: name.decode() for number, name in enumerate(listed, 1)}
-        yield Atlas(_on_surface(labels + 1, structure_of({}, source.name)), source.name, own)
+        stored_names = {number: name.decode() for number, name in enumerate(listed, 1)}
+        yield Atlas(
+            _on_surface(labels + 1, structure_of({}, source.name)), source.name, stored_names
+        )
     else:
         yield _of_image(source, given)
 

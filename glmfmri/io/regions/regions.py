@@ -111,7 +111,7 @@ class Regions(Options):
 
     @property
     def fixed(self) -> Self:
-        """Those that need no data."""
+        """The regions without those defined by function, which need a subject's data."""
         return self.model_copy(update={"functional": {}})
 
     @property
@@ -139,16 +139,20 @@ class Regions(Options):
         """These regions, with the files of this series' subject in place of patterns."""
         found = {pattern: image_for(bold, pattern) for pattern in self.patterns}
 
-        def own(source: Any) -> Any:
+        def resolved(source: Any) -> Any:
             return found.get(source, source) if isinstance(source, str) else source
 
         functional = {
-            name: each.model_copy(update={"parcel": own(each.parcel)})
+            name: each.model_copy(update={"parcel": resolved(each.parcel)})
             for name, each in self.functional.items()
         }
-        masks = {name: own(mask) for name, mask in self.masks.items()}
+        masks = {name: resolved(mask) for name, mask in self.masks.items()}
         return self.model_copy(
-            update={"atlas": tuple(map(own, self.atlas)), "masks": masks, "functional": functional}
+            update={
+                "atlas": tuple(map(resolved, self.atlas)),
+                "masks": masks,
+                "functional": functional,
+            }
         )
 
     def check(self) -> None:

@@ -8,7 +8,7 @@ from glmfmri.analyses.group.fit import GroupPlan
 from glmfmri.analyses.group.in_study import as_jobs, space_notices
 from glmfmri.analyses.group.options import GroupTable
 from glmfmri.analyses.group.request import GroupModels, GroupRequest
-from glmfmri.analyses.group.sources import Source
+from glmfmri.analyses.group.sources import MapSource
 from glmfmri.analyses.group.values import common_unit, find_variances
 from glmfmri.analyses.step import Offer
 from glmfmri.design.group.matrix import design_from_matrix
@@ -59,8 +59,10 @@ def _saved(cohort: Cohort, graph: Graph) -> dict[Shared, dict[Result, SubjectMap
                 "model's. Run the participant level again with it."
             )
         for each in saved.json(f"{spell(saved.entities)}_{NODES_FILE}")["Results"]:
-            own = each["Entities"]
-            result = Result(each["Node"], each["Contrast"], each["Test"], own, (), metadata.of(own))
+            labels = each["Entities"]
+            result = Result(
+                each["Node"], each["Contrast"], each["Test"], labels, (), metadata.of(labels)
+            )
             image = SubjectMap(saved, Offer(result.name, each["File"]), settings.get(saved, {}))
             found.setdefault(tuple(image.entities.items()), {})[result] = image
     return found
@@ -87,8 +89,8 @@ def _models(
             named = {ENTITIES[k]: v for k, v in group.key.items() if k in ENTITIES and v}
             entities = dict(common) | named | {"node": label} | more
             try:
-                own = [*space_notices(entities), *_without_maps(group, groups, everyone)]
-                request = _request(group, paths, options, own)
+                of_group = [*space_notices(entities), *_without_maps(group, groups, everyone)]
+                request = _request(group, paths, options, of_group)
                 request = replace(request, entities=entities)
                 models.append((request, [paths[each] for each in group.inputs]))
             except (DesignError, NotEstimableError) as error:
@@ -118,7 +120,9 @@ def _request(
     if len(design.subjects) < len(inputs):
         text = "Subjects have several maps, so each contrast is first estimated in each."
         notices.append(Notice("several_maps", text))
-    sources = tuple(Source(path, str(path), path) for path in (paths[each].path for each in inputs))
+    sources = tuple(
+        MapSource(path, str(path), path) for path in (paths[each].path for each in inputs)
+    )
     common_unit(sources)
     variances = tuple(find_variances(sources, None)) if options.method == "mixed" else None
     plan = GroupPlan(sources, variances, None, options.mask, design, options, tuple(notices))

@@ -13,6 +13,7 @@ from glmfmri.design.stats_model.instructions import NEEDING_TIMES, Instruction, 
 from glmfmri.design.stats_model.run import response_of
 from glmfmri.design.stats_model.variables import INTERCEPT, has_intercept, is_pattern, matches
 from glmfmri.errors import GlmfmriError, OptionError, listing, suggestion
+from glmfmri.notices import Notice
 from glmfmri.study.stats_model.schema import ENTITIES, Edge, Node, StatsModel
 
 SOFTWARE = "glmfmri"
@@ -144,16 +145,16 @@ def _names_from(node: Node, graph: Graph) -> dict[str, bool] | None:
     unlisted = node.dummy_contrasts and node.dummy_contrasts.contrasts is None
     if unlisted and (node is graph.root or node.model.x != (INTERCEPT,) or node.model.formula):
         return None
-    own = {name: each.test != "F" for name, each in node.all_contrasts([INTERCEPT]).items()}
+    of_node = {name: each.test != "F" for name, each in node.all_contrasts([INTERCEPT]).items()}
     if node is graph.root:
-        return own
+        return of_node
     if "contrast" not in node.group_by or len(edges := graph.into(node)) > 1:
         return None
     known = _names_from(next(n for n in graph.nodes if n.name == edges[0].source), graph)
-    if known is None or len(known) * len(own) > 10_000:
+    if known is None or len(known) * len(of_node) > 10_000:
         return None
     arriving = [n for n in edges[0].filter.get("contrast", known) if known.get(n)]
-    return {result_name(a, name): passes for a in arriving for name, passes in own.items()}
+    return {result_name(a, name): passes for a in arriving for name, passes in of_node.items()}
 
 
 def result_name(incoming: str | None, name: str) -> str:
@@ -217,23 +218,37 @@ def mask_of(node: Node) -> dict[str, tuple[str, ...]]:
 
 
 def software_of(node: Node) -> dict[str, Any]:
-    own = (given for name, given in node.model.software.items() if name.lower() == SOFTWARE)
-    return {key: value for given in own for key, value in given.items() if key != "Description"}
+    ours = (given for name, given in node.model.software.items() if name.lower() == SOFTWARE)
+    return {key: value for given in ours for key, value in given.items() if key != "Description"}
 
 
 def _notices(graph: Graph) -> Iterator[str]:
     """What was decided where the file is silent, and what in it has no effect."""
     root = graph.root
     if untyped := [node.name for node in graph.nodes if node.model.type is None]:
-        yield f"The nodes {listing(untyped)} have no Type, and are fitted as 'glm'."
+        yield Notice(
+            "untyped_nodes", f"The nodes {listing(untyped)} have no Type, and are fitted as 'glm'."
+        )
     others = {name for n in graph.nodes for name in n.model.software if name.lower() != SOFTWARE}
     if others:
-        yield f"The Software settings for {listing(sorted(others))} do not apply to glmfmri."
+        yield Notice(
+            "other_software",
+            f"The Software settings for {listing(sorted(others))} do not apply to glmfmri.",
+        )
     if not has_intercept(root.model.x, root.model.formula):
-        yield "The Run node has no intercept. Each run gets one, as BOLD data have a baseline."
+        yield Notice(
+            "intercept_added",
+            "The Run node has no intercept. Each run gets one, as BOLD data have a baseline.",
+        )
     if "subject" not in root.group_by:
-        yield "The Run node is not grouped by subject. Each subject is fitted alone even so."
+        yield Notice(
+            "fitted_by_subject",
+            "The Run node is not grouped by subject. Each subject is fitted alone even so.",
+        )
     for node in (node for node in graph.nodes if node.model.formula):
         used = (INTERCEPT, *parse_formula(str(node.model.formula)).columns)
         if idle := [name for name in node.model.x if name not in used and not is_pattern(name)]:
-            yield f"The Formula of {node.name!r} leaves out {listing(idle)}, though X has it."
+            yield Notice(
+                "not_in_formula",
+                f"The Formula of {node.name!r} leaves out {listing(idle)}, though X has it.",
+            )

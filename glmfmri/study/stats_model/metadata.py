@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from glmfmri.analyses.group.table import loose, plain, subject_labels
+from glmfmri.analyses.group.table import bare_label, subject_labels, unpadded_label
 from glmfmri.design import cells
 from glmfmri.errors import InputError
 from glmfmri.io.entities import Entities, comparable, has_entities, parse_entities
@@ -43,8 +43,8 @@ class Metadata:
             )
             folder, start = folder / f"ses-{session}", f"{subject}_ses-{session}"
         path = folder / f"{start}_scans.tsv"
-        own = [_is_series_of(name, entities) for name in self._column(path, "filename")]
-        found |= self._row(path, own, None)
+        matches = [_is_series_of(name, entities) for name in self._column(path, "filename")]
+        found |= self._row(path, matches, None)
         return {k: v for k, v in found.items() if v.lower() not in ("", "na", "nan")} | named
 
     def _table(self, path: Path) -> pd.DataFrame:
@@ -59,13 +59,17 @@ class Metadata:
 
     def _participant(self, path: Path, subject: str) -> dict[str, str]:
         labels = subject_labels(self._table(path)) or self._column(path, "participant_id")
-        own = [plain(label) == plain(subject) for label in labels]
-        own = own if any(own) else [loose(label) == loose(subject) for label in labels]
-        return self._row(path, own, subject)
+        matches = [bare_label(label) == bare_label(subject) for label in labels]
+        matches = (
+            matches
+            if any(matches)
+            else [unpadded_label(label) == unpadded_label(subject) for label in labels]
+        )
+        return self._row(path, matches, subject)
 
-    def _row(self, path: Path, own: Sequence[bool], only_one_of: str | None) -> dict[str, str]:
-        """What the rows `own` agree on."""
-        rows = self._table(path).loc[list(own)]
+    def _row(self, path: Path, matches: Sequence[bool], only_one_of: str | None) -> dict[str, str]:
+        """What the rows `matches` agree on."""
+        rows = self._table(path).loc[list(matches)]
         if only_one_of and len(rows.drop_duplicates()) > 1:
             raise InputError(f"{path} has {len(rows)} rows for {only_one_of}. Keep one.")
         values = {str(name): set(map(cells.label, column)) for name, column in rows.items()}

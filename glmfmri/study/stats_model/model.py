@@ -8,7 +8,7 @@ from glmfmri.analyses import get_step
 from glmfmri.analyses.cohort import Cohort, CohortJob
 from glmfmri.analyses.fit.contrasts import Request
 from glmfmri.errors import OptionError, listing
-from glmfmri.io.bids.layout import Layout
+from glmfmri.io.bids.layout import BidsLayout
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan
 from glmfmri.runs.run import OpenRun
@@ -77,7 +77,7 @@ class GraphModel(StudyModel):
     def subjects(self, labels: Iterable[str]) -> list[str]:
         return self.graph.chosen(labels)
 
-    def in_dataset(self, layout: Layout, units: Sequence[Unit]) -> Self:
+    def in_dataset(self, layout: BidsLayout, units: Sequence[Unit]) -> Self:
         tasks = dict.fromkeys(unit.entities["task"] for unit in units)
         nodes = self.graph.nodes[1:] if "run" in self.graph.root.group_by else self.graph.nodes
         pooling = [node.name for node in nodes if "task" not in node.group_by]

@@ -17,10 +17,11 @@ from glmfmri.design.stats_model.variables import (
 from glmfmri.errors import ContrastError, DesignError, InputError, listing
 from glmfmri.glm.expressions import Weights, parse_contrast
 from glmfmri.io.entities import Entities, comparable, spell
+from glmfmri.notices import Notice
 from glmfmri.results.names import file_labels
 from glmfmri.study.stats_model.graph import Graph, result_name
 from glmfmri.study.stats_model.metadata import SOURCES
-from glmfmri.study.stats_model.schema import ENTITIES, Contrast, Edge, Node
+from glmfmri.study.stats_model.schema import ENTITIES, Edge, Node, NodeContrast
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,7 @@ class Group:
     @property
     def title(self) -> str:
         key = ", ".join(f"{k} {v}" for k, v in self.key.items() if v and k != "subject")
-        return f"Node {self.node.name!r}" + f" ({key})" * bool(key)
+        return f"Node {self.node.name!r}" + (f" ({key})" if key else "")
 
 
 def shared(every: Sequence[Mapping[str, str]]) -> dict[str, str]:
@@ -67,7 +68,7 @@ def shared(every: Sequence[Mapping[str, str]]) -> dict[str, str]:
 def groups_of(
     node: Node, graph: Graph, results: Sequence[Result], notices: list[str]
 ) -> list[Group]:
-    """F tests never pass on."""
+    """Split a node's inputs by its GroupBy. Only t contrasts of earlier nodes are inputs."""
     inputs = [
         each
         for edge in graph.into(node)
@@ -77,15 +78,20 @@ def groups_of(
     groups: dict[tuple[str, ...], list[Result]] = {}
     for each in dict.fromkeys(inputs):
         if lacking := [key for key in node.group_by if key not in (*each.row, *ENTITIES)]:
-            notices.append(f"{node.name!r} leaves out {spell(each.entities)}: no {lacking[0]!r}.")
+            notices.append(
+                Notice(
+                    "ungrouped_input",
+                    f"{node.name!r} leaves out {spell(each.entities)}: no {lacking[0]!r}.",
+                )
+            )
         else:
             groups.setdefault(tuple(each.row.get(key, "") for key in node.group_by), []).append(
                 each
             )
     columns = list(dict.fromkeys(name for each in inputs for name in each.row))
     return [
-        Group(node, dict(zip(node.group_by, key, strict=True)), own, columns)
-        for key, own in groups.items()
+        Group(node, dict(zip(node.group_by, key, strict=True)), members, columns)
+        for key, members in groups.items()
     ]
 
 
@@ -133,7 +139,12 @@ def design_of(group: Group, notices: list[str]) -> tuple[list[Result], pd.DataFr
     if (gaps := matrix.isna().any(axis=1).to_numpy()).any():
         names = dict.fromkeys(spell(inputs[k].entities) for k in np.flatnonzero(gaps))
         columns = matrix.columns[matrix.isna().any()]
-        notices.append(f"Left out, as they have no {listing(columns, 3)}: {listing(names, 30)}.")
+        notices.append(
+            Notice(
+                "missing_predictors",
+                f"Left out, as they have no {listing(columns, 3)}: {listing(names, 30)}.",
+            )
+        )
         inputs = [each for each, gap in zip(inputs, gaps, strict=True) if not gap]
         if not inputs:
             raise DesignError(f"No map has a value of each of {listing(columns)}.")
@@ -152,8 +163,8 @@ def design_of(group: Group, notices: list[str]) -> tuple[list[Result], pd.DataFr
 def idle_replaces(groups: Sequence[Group]) -> list[str]:
     """Each Replace of a node that matches nothing in any of its groups."""
     notices: list[list[str]] = [[] for _ in groups]
-    for group, own in zip(groups, notices, strict=True):
-        _variables(group, group.inputs, own)
+    for group, of_group in zip(groups, notices, strict=True):
+        _variables(group, group.inputs, of_group)
     return idle_in_all(notices)
 
 
@@ -178,8 +189,8 @@ def contrasts_of(group: Group, matrix: pd.DataFrame) -> Iterator[tuple[str, Weig
     columns = list(matrix.columns)
     spelt = {name.replace("[T.", "["): name for name in columns}
     for name, contrast in group.node.all_contrasts(columns).items():
-        own = tuple(spelt.get(each, each) for each in contrast.condition_list)
-        renamed: Contrast = contrast.model_copy(update={"condition_list": own})
+        conditions = tuple(spelt.get(each, each) for each in contrast.condition_list)
+        renamed: NodeContrast = contrast.model_copy(update={"condition_list": conditions})
         try:
             yield result_name(group.incoming, name), parse_contrast(renamed.spec, columns, {}, ())
         except ContrastError as error:

@@ -64,7 +64,7 @@ _NO_DRIFT = Notice(
 )
 
 
-def run_spec(contrast: schema.Contrast) -> Any:
+def run_spec(contrast: schema.NodeContrast) -> Any:
     """A contrast of the Run node, in the names of a run's design."""
     names = tuple(CONSTANT if name == INTERCEPT else name for name in contrast.condition_list)
     return contrast.model_copy(update={"condition_list": names}).spec
@@ -175,21 +175,22 @@ class SubjectNodes:
     def _request(self) -> Request:
         model, designs = self.graph.root.model, self.plan.designs
         columns = [name for d in designs for name in (*d.task_columns, *d.confound_columns)]
-        columns += [INTERCEPT] * has_intercept(model.x, model.formula)
+        if has_intercept(model.x, model.formula):
+            columns += [INTERCEPT]
         contrasts = self.graph.root.all_contrasts(dict.fromkeys(columns))
         return share_contrasts({name: run_spec(each) for name, each in contrasts.items()}, designs)
 
     def _result(self, node: str, name: str, weights: Weights, runs: Iterable[int]) -> Result:
-        own = tuple(sorted(runs))
-        entities = shared([self.unit.runs[k].entities for k in own])
-        variables = shared([self._variables[k] for k in own])
-        return Result(node, name, weights.kind, entities, own, variables)
+        ordered = tuple(sorted(runs))
+        entities = shared([self.unit.runs[k].entities for k in ordered])
+        variables = shared([self._variables[k] for k in ordered])
+        return Result(node, name, weights.kind, entities, ordered, variables)
 
     def _plan_runs(self) -> None:
         """Runs that GroupBy does not tell apart are combined by their precision."""
         node, groups = self.graph.root, dict[Any, list[int]]()
-        for index, own in enumerate(self._variables):
-            key = index if "run" in node.group_by else tuple(map(own.get, node.group_by))
+        for index, of_run in enumerate(self._variables):
+            key = index if "run" in node.group_by else tuple(map(of_run.get, node.group_by))
             groups.setdefault(key, []).append(index)
         for name, weights in self.request.weights.items():
             for runs in groups.values():
@@ -246,8 +247,12 @@ class SubjectNodes:
             if recipe.averages and set(result.runs) >= self._runs_with(recipe.averages):
                 prefix, label = f"{self.unit.name}_", combined[recipe.averages]
             else:
-                own = {**result.entities, **self.unit.runs[0].geometry, "node": nodes[result.node]}
-                prefix, label = f"{spell(own | recipe.entities)}_", labels[result.name]
+                of_result = {
+                    **result.entities,
+                    **self.unit.runs[0].geometry,
+                    "node": nodes[result.node],
+                }
+                prefix, label = f"{spell(of_result | recipe.entities)}_", labels[result.name]
                 runs = [index + 1 for index in result.runs]
                 maps = contrast_maps(contrast, result.name, label, prefix, Runs=runs)
                 write_maps(out, space, maps)
@@ -263,8 +268,8 @@ class SubjectNodes:
         return [*self.notices, *self.gaps]
 
     def _runs_with(self, name: str) -> set[int]:
-        own = (r for r in self.recipes if r.node == self.graph.root.name and r.name == name)
-        return {index for result in own for index in result.runs}
+        recipes = (r for r in self.recipes if r.node == self.graph.root.name and r.name == name)
+        return {index for result in recipes for index in result.runs}
 
 
 def _of_runs(runs: list[int], weights: Weights, fit: Fit, _: list[Estimate]) -> Contrast:

@@ -35,7 +35,7 @@ Test = Annotated[Literal["t", "F", "pass"], _spelt_as("t", "F", "pass")]
 Row = tuple[Annotated[float, BeforeValidator(_weight)], ...]
 
 
-class Contrast(Part):
+class NodeContrast(Part):
     name: Column
     condition_list: Annotated[Several[Column], Field(min_length=1)]
     weights: tuple[Row, ...]
@@ -59,7 +59,7 @@ class Contrast(Part):
 
     @property
     def spec(self) -> Any:
-        """As `parse_contrast` takes it."""
+        """The weights by name, in the form that `parse_contrast` takes."""
         rows = [dict(zip(self.condition_list, row, strict=True)) for row in self.weights]
         return rows if self.test == "F" else rows[0]
 
@@ -83,7 +83,7 @@ class ModelOptions(Part):
     aggregate: str = "none"
 
 
-class Model(Part):
+class NodeModel(Part):
     type: Annotated[Literal["glm", "meta"], _spelt_as("glm", "meta")] | None = None
     x: Annotated[Several[Column], Field(min_length=1)]
     formula: str | None = None
@@ -115,8 +115,8 @@ class Node(Part):
     name: Name
     group_by: Several[Key]
     transformations: Transformations | None = None
-    model: Model
-    contrasts: tuple[Contrast, ...] = ()
+    model: NodeModel
+    contrasts: tuple[NodeContrast, ...] = ()
     dummy_contrasts: DummyContrasts | None = None
 
     @property
@@ -127,12 +127,12 @@ class Node(Part):
     def is_within_subject(self) -> bool:
         return self.level != "Dataset" or "subject" in self.group_by
 
-    def all_contrasts(self, columns: Any = ()) -> dict[str, Contrast]:
+    def all_contrasts(self, columns: Any = ()) -> dict[str, NodeContrast]:
         """Dummy contrasts, of `columns` if none is listed, and then those that may replace them."""
         found = {}
         if dummies := self.dummy_contrasts:
             for name in columns if dummies.contrasts is None else dummies.contrasts:
-                found[name] = Contrast.model_construct(
+                found[name] = NodeContrast.model_construct(
                     name=name, condition_list=(name,), weights=((1.0,),), test=dummies.test
                 )
         return found | {contrast.name: contrast for contrast in self.contrasts}

@@ -18,6 +18,7 @@ from glmfmri.glm.expressions import quote
 from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.series import open_series
 from glmfmri.io.tables import read_events
+from glmfmri.notices import as_notice
 from glmfmri.results.names import file_labels
 from glmfmri.study.participant_level import Study
 
@@ -146,7 +147,7 @@ def _survey(
         numeric |= {name: None for name in events.table if _varies(events.table, name)}
     if not counts:
         raise InputError(errors[0] if errors else "The runs have no events files. Add them.")
-    hints = [notice for notice in notices if "condition_column" in notice][:1]
+    hints = [notice for notice in notices if as_notice(notice).code == "one_condition"][:1]
     return counts, [name for name in numeric if name not in ("onset", "duration", column)], hints
 
 
