@@ -1,4 +1,4 @@
-"""Errors that the user can mend, and notices that they should read."""
+"""Errors that the user can mend, notices that they should read, and phrases for both."""
 
 import difflib
 import sys
@@ -45,6 +45,11 @@ def warn_of(notices: Iterable[str]) -> None:
         frame, level = frame.f_back, level + 1
     for notice in notices:
         warnings.warn(notice, GlmfmriWarning, stacklevel=level)
+
+
+def counted(count: int, noun: str) -> str:
+    """A number with its noun, as in "1 run", "1,200 voxels" or "2 classes"."""
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

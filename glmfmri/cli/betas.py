@@ -15,7 +15,7 @@ from glmfmri.analyses.trials.step import STEP, plan_betas
 from glmfmri.cli.inputs import Inputs, Out
 from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
-from glmfmri.design.cells import counted
+from glmfmri.errors import counted
 from glmfmri.options import Options
 from glmfmri.runs.model import Model
 

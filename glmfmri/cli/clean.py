@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from glmfmri.design.cells import counted
+from glmfmri.errors import counted
 from glmfmri.results.aside import size_of
 from glmfmri.study import restore as earlier
 

@@ -16,8 +16,7 @@ from glmfmri.cli.inputs import Inputs, Out
 from glmfmri.cli.region_flags import RegionFlags
 from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
-from glmfmri.design.cells import counted
-from glmfmri.errors import OptionError
+from glmfmri.errors import OptionError, counted
 from glmfmri.inference.options import ThresholdOptions
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import make_plan

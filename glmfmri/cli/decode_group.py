@@ -5,7 +5,6 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from glmfmri.analyses.decoding.group import subject_names
 from glmfmri.analyses.decoding.group_step import STEP, GroupDecodingPlan
 from glmfmri.analyses.decoding.labellings import LABELLINGS
 from glmfmri.analyses.decoding.methods import spheres_headline
@@ -14,6 +13,7 @@ from glmfmri.analyses.decoding.stored import find_job
 from glmfmri.cli.inputs import Out
 from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
+from glmfmri.results.names import by_subject
 
 _MOST_REGIONS = 10
 _TESTS = {"p_fwe": "Corrected p", "prevalence": "Prevalence, at least"}
@@ -34,7 +34,7 @@ def decode_group(
     """
     subjects = {
         name: {"": find_job(folder, LABELLINGS, "scores for a group")}
-        for name, folder in zip(subject_names(folders), folders, strict=True)
+        for name, folder in by_subject(folders).items()
     }
     plan = GroupDecodingPlan(subjects, options or GroupDecodingOptions())
     with results_in(out, "groupdecode", no_report) as folder:

@@ -9,8 +9,8 @@ from cyclopts import Parameter
 from glmfmri.analyses.fit.review import review_design, write_review
 from glmfmri.cli.terminal import print_notices, print_table
 from glmfmri.design import DesignOptions
-from glmfmri.design.cells import counted
 from glmfmri.design.strategies import Strategy
+from glmfmri.errors import counted
 from glmfmri.results.folder import OutputFolder
 
 

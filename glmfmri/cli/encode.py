@@ -16,8 +16,7 @@ from glmfmri.analyses.encoding.step import STEP
 from glmfmri.cli.inputs import Inputs, Out, refuse_mispaired
 from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_lines, print_notices, progress_display
-from glmfmri.design.cells import counted
-from glmfmri.errors import OptionError
+from glmfmri.errors import OptionError, counted
 from glmfmri.options import Options
 from glmfmri.runs.model import Model
 

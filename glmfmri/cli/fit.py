@@ -16,8 +16,7 @@ from glmfmri.cli.inputs import Inputs, Out, ThresholdFlags
 from glmfmri.cli.region_flags import RegionFlags
 from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
-from glmfmri.design.cells import counted
-from glmfmri.errors import OptionError
+from glmfmri.errors import OptionError, counted
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import make_plan
 from glmfmri.runs.run import open_runs

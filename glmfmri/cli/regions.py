@@ -13,7 +13,7 @@ from glmfmri.cli.inputs import Out
 from glmfmri.cli.region_flags import RegionFlags
 from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_lines, print_notices, progress_display
-from glmfmri.design.cells import counted
+from glmfmri.errors import counted
 from glmfmri.inference.options import Sided
 
 Test = Parameter(group="Tests")

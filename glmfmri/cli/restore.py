@@ -7,8 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from glmfmri.cli.terminal import print_lines, print_notices, print_table
-from glmfmri.design.cells import counted
-from glmfmri.errors import listing
+from glmfmri.errors import counted, listing
 from glmfmri.results.aside import size_of
 from glmfmri.study import restore as earlier
 

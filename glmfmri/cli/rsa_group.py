@@ -5,7 +5,6 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from glmfmri.analyses.decoding.group import subject_names
 from glmfmri.analyses.rsa.group import open_results
 from glmfmri.analyses.rsa.group_step import STEP, GroupRsaPlan
 from glmfmri.analyses.rsa.methods import group_headlines
@@ -13,6 +12,7 @@ from glmfmri.analyses.rsa.options import GroupRsaOptions
 from glmfmri.cli.inputs import Out
 from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_lines, print_notices, progress_display
+from glmfmri.results.names import by_subject
 
 
 def rsa_group(
@@ -28,7 +28,7 @@ def rsa_group(
     folders
         An output folder of glmfmri rsa for each subject.
     """
-    subjects = open_results(dict(zip(subject_names(folders), folders, strict=True)))
+    subjects = open_results(by_subject(folders))
     plan = GroupRsaPlan(subjects, options or GroupRsaOptions())
     with results_in(out, "grouprsa", no_report) as folder:
         with progress_display() as progress:

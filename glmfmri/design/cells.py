@@ -39,10 +39,6 @@ def place(table: pd.DataFrame, kind: str, faulty: np.ndarray) -> str:
     return f"{source(table, kind)}, {rows(table, positions[:1])}{rest}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
 def headers(table: pd.DataFrame) -> list[str]:
     return [str(name).strip() for name in table.columns.tolist()]
 

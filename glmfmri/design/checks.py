@@ -9,7 +9,7 @@ from glmfmri.design import cells
 from glmfmri.design.events import KIND, Events
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.timing import FrameTimes
-from glmfmri.errors import DesignError, listing
+from glmfmri.errors import DesignError, counted, listing
 from glmfmri.notices import Notice
 
 LONG_EVENT = 50.0  # seconds; hardly any stimulus is shorter than this many milliseconds
@@ -90,7 +90,7 @@ def _duplicates(events: Events) -> list[str]:
     return [
         Notice(
             "duplicate_events",
-            f"Found {cells.counted(repeated.sum(), 'duplicate event')}, with the onset, duration "
+            f"Found {counted(repeated.sum(), 'duplicate event')}, with the onset, duration "
             f"and condition of an earlier one ({cells.rows(events.table, repeated)}). "
             "Their responses add; remove them if each event happened once.",
         )

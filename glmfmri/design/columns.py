@@ -12,7 +12,7 @@ from glmfmri.design.options import DesignOptions
 from glmfmri.design.responses import Response
 from glmfmri.design.task import TaskColumns
 from glmfmri.design.timing import FrameTimes
-from glmfmri.errors import DesignError, InputError, listing
+from glmfmri.errors import DesignError, InputError, counted, listing
 from glmfmri.notices import Notice
 
 KIND = "design"
@@ -77,7 +77,7 @@ def _checked(task: pd.DataFrame | Mapping[str, ArrayLike], volumes: int) -> dict
         raise DesignError(f"{source} has no task columns, so there is no task to model.")
     if len(table) != volumes:
         raise InputError(
-            f"{source} has {cells.counted(len(table), 'row')}, but the run has {volumes} volumes. "
+            f"{source} has {counted(len(table), 'row')}, but the run has {volumes} volumes. "
             "Give this run's design, with a row for each volume."
         )
     if (repeated := pd.Index(names).duplicated()).any():

@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.design import cells
-from glmfmri.design.cells import counted
 from glmfmri.design.definitions import Definition
 from glmfmri.design.queries import query_numbers, query_rows
 from glmfmri.design.rows import KIND
-from glmfmri.errors import DesignError, GlmfmriError, listing
+from glmfmri.errors import DesignError, GlmfmriError, counted, listing
 from glmfmri.notices import Notice
 
 _STEPS = {"previous": 1, "next": -1}

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.design import cells
-from glmfmri.design.cells import counted
-from glmfmri.errors import DesignError, InputError, listing, suggestion
+from glmfmri.errors import DesignError, InputError, counted, listing, suggestion
 from glmfmri.notices import Notice
 
 KIND = "confounds"

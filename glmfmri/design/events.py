@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.design import cells
-from glmfmri.design.cells import counted
 from glmfmri.design.conditions import derive, match_counts, match_notices
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.rows import KIND, rows_of_run
 from glmfmri.design.stated import Stated
 from glmfmri.design.timing import FrameTimes
-from glmfmri.errors import DesignError, InputError, listing, suggestion
+from glmfmri.errors import DesignError, InputError, counted, listing, suggestion
 from glmfmri.notices import Notice
 
 ONLY_CONDITION = "event"

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from glmfmri import display
 from glmfmri.design import cells
-from glmfmri.design.cells import counted
 from glmfmri.design.checks import check_events
 from glmfmri.design.confounds import HOW_TO_CHOOSE, confound_columns, with_one_drift
 from glmfmri.design.drift import drift_columns
@@ -20,7 +19,7 @@ from glmfmri.design.stated import Stated
 from glmfmri.design.stimuli import Stimulus
 from glmfmri.design.task import TaskColumns, task_columns
 from glmfmri.design.timing import FrameTimes, kept_volumes
-from glmfmri.errors import DesignError, listing
+from glmfmri.errors import DesignError, counted, listing
 from glmfmri.notices import Notice
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import pandas as pd
 from glmfmri.design import cells
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.queries import names_in, parse_query, query_rows, same_value
-from glmfmri.errors import DesignError, InputError, OptionError, listing
+from glmfmri.errors import DesignError, InputError, OptionError, counted, listing
 from glmfmri.notices import Notice
 
 KIND = "events"
@@ -109,7 +109,7 @@ def _without_code(table: pd.DataFrame, entry: str, notices: list[str]) -> pd.Dat
     is_code = np.array([same_value(label) == code for label in cells.labels(column)])
     if not is_code.any():
         return table
-    count = cells.counted(is_code.sum(), "row")
+    count = counted(is_code.sum(), "row")
     notices.append(Notice("missing_codes", f"Took {entry} as a missing value in {count}."))
     table = table.copy()
     table.isetitem(position, column.astype(object).mask(is_code))

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from glmfmri.design.cells import copy_name, counted
-from glmfmri.errors import InputError, listing
+from glmfmri.design.cells import copy_name
+from glmfmri.errors import InputError, counted, listing
 from glmfmri.io.delimited import NUMBER, Line, Sheet, has_number, is_number, standard_name
 from glmfmri.notices import Notice
 

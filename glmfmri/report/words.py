@@ -35,10 +35,6 @@ def peak_place(name: str | None, mm: Sequence[float] | None) -> str:
     return f"{name} ({place(mm)} mm)" if name and mm else name or place(mm)
 
 
-def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
 def joined(names: Iterable[object], most: int = 12) -> str:
     """Join names as in "a, b and c", cutting a long list short."""
     words = [str(name) for name in names]

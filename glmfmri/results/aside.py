@@ -14,8 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from glmfmri.design.cells import counted
-from glmfmri.errors import InputError
+from glmfmri.errors import InputError, counted
 from glmfmri.notices import Notice
 from glmfmri.results.folder import OutputFolder
 from glmfmri.results.moves import STATE, is_below, work_folder

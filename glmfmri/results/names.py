@@ -1,10 +1,13 @@
 """Labels that stand for users' names in file names."""
 
 import hashlib
+import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
 
 MAX_LABEL = 64
 _DIGEST = 6
@@ -52,3 +55,19 @@ def _camel_case(name: str) -> str:
     unaccented = "".join(letter for letter in letters if not unicodedata.combining(letter))
     words = re.findall("[A-Za-z0-9]+", unaccented)
     return "".join(words[:1] + [word[0].upper() + word[1:] for word in words[1:]])
+
+
+def by_subject(results: Iterable[Any]) -> dict[str, Any]:
+    """Name a subject for each result.
+
+    A dict's keys are the names. Folders are named by the part of their paths that tells them apart,
+    and anything else is numbered from 1.
+    """
+    if isinstance(results, Mapping):
+        return {str(name): each for name, each in results.items()}
+    listed = list(results)
+    if listed and all(isinstance(each, str | os.PathLike) for each in listed):
+        for parts in zip(*(Path(each).absolute().parts[::-1] for each in listed), strict=False):
+            if len(set(parts)) == len(listed):
+                return dict(zip(parts, listed, strict=True))
+    return {str(number): each for number, each in enumerate(listed, 1)}

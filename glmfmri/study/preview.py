@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from glmfmri.design import Design
-from glmfmri.design.cells import counted, in_natural_order
-from glmfmri.errors import GlmfmriError, listing
+from glmfmri.design.cells import in_natural_order
+from glmfmri.errors import GlmfmriError, counted, listing
 from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.entities import spell
 from glmfmri.notices import merge_notices

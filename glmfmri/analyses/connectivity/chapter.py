@@ -15,6 +15,7 @@ from glmfmri.analyses.connectivity.record import (
 )
 from glmfmri.analyses.step import OnPage
 from glmfmri.analyses.threshold import blocks
+from glmfmri.errors import counted
 from glmfmri.io.entities import parse_entities
 from glmfmri.report import words
 from glmfmri.report.brains import Scene
@@ -54,7 +55,7 @@ def connectivity_chapter(saved: Saved, place: OnPage) -> Chapter:
     return Chapter(
         place.title,
         f"{words.joined(TITLES[kind] for kind in record.options.kinds)} in "
-        f"{words.count(len(record.runs), 'run')}, with {words.count(len(record.seeds), 'seed')}.",
+        f"{counted(len(record.runs), 'run')}, with {counted(len(record.seeds), 'seed')}.",
         sections,
         connectivity_methods(saved),
         notices=[*record.notices, *blocks.left_out(len(tested))],

@@ -27,7 +27,7 @@ from glmfmri.analyses.regions.models import RegionModel, notices_of, plan_model
 from glmfmri.analyses.regions.statistics import fit_models
 from glmfmri.analyses.regions.wording import model_methods, title_of
 from glmfmri.analyses.step import OnPage
-from glmfmri.errors import DesignError, NotEstimableError, listing
+from glmfmri.errors import DesignError, NotEstimableError, counted, listing
 from glmfmri.io.entities import spell
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
@@ -130,7 +130,7 @@ class PairsStep(CohortStep[PairsPlan, tuple[pd.DataFrame, list[str]], PairsRecor
         unit = "Each pair of regions was then treated as one region."
         return Chapter(
             place.title,
-            f"{words.count(len(tests), 'test')}, each corrected across its pairs.",
+            f"{counted(len(tests), 'test')}, each corrected across its pairs.",
             [Section(t, partial(pair_blocks, p, method, record.alpha)) for t, method, p in tests],
             words.paragraph([record.definition, unit, *model_methods(every, record)]),
             notices=list(record.notices),

@@ -6,6 +6,7 @@ from functools import partial
 import pandas as pd
 
 from glmfmri.analyses.connectivity.series import as_matrix
+from glmfmri.errors import counted
 from glmfmri.report import words
 from glmfmri.report.matrices import plot_matrix
 from glmfmri.report.page import Block, Note, Plot, Table
@@ -16,7 +17,7 @@ _EFFECTS = {"ppi": "Slope on the seed", "series": "Fisher z"}
 
 def outcome(pairs: pd.DataFrame, alpha: float) -> str:
     passing, tested = int((pairs["p_fwe"] <= alpha).sum()), int(pairs["p"].count())
-    return f"{passing or 'None'} of {words.count(tested, 'pair')} at family-wise p ≤ {alpha:g}."
+    return f"{passing or 'None'} of {counted(tested, 'pair')} at family-wise p ≤ {alpha:g}."
 
 
 def pair_blocks(pairs: pd.DataFrame, method: str, alpha: float) -> Iterator[Block]:

@@ -11,11 +11,11 @@ import pandas as pd
 
 from glmfmri import display
 from glmfmri.analyses.trials.patterns import Patterns
-from glmfmri.design.cells import counted
 from glmfmri.errors import (
     InputError,
     NotEstimableError,
     OptionError,
+    counted,
     listing,
     suggestion,
     warn_of,

@@ -12,7 +12,7 @@ from glmfmri.analyses.decoding.methods import decoding_methods, headline, shuffl
 from glmfmri.analyses.decoding.record import DecodingRecord, Scores, SearchlightScores
 from glmfmri.analyses.step import OnPage
 from glmfmri.analyses.threshold import blocks
-from glmfmri.errors import InputError
+from glmfmri.errors import InputError, counted
 from glmfmri.report import words
 from glmfmri.report.brains import Scene, draw_map, scene_of
 from glmfmri.report.colours import Overlay
@@ -41,7 +41,7 @@ def decoding_chapter(saved: Saved, place: OnPage) -> Chapter:
     return Chapter(
         place.title,
         f"Predicting {scores.target} from {scores.patterns:,} patterns of "
-        f"{scores.voxels:,} features, in {words.count(*scores.sample)}.",
+        f"{scores.voxels:,} features, in {counted(*scores.sample)}.",
         sections,
         decoding_methods(record, scores),
         notices=[*record.notices, *blocks.left_out(len(patterns))],

@@ -33,7 +33,7 @@ from glmfmri.results.saved import find_manifest
 
 
 @dataclass(frozen=True)
-class DecodingPlan:
+class PreparedDecoding:
     """Patterns whose table, mask and atlas have all been checked."""
 
     task: Task
@@ -118,7 +118,7 @@ def refuse_reordered(table: pd.DataFrame) -> None:
 
 def plan_decoding(
     patterns: Patterns, task: Task, mask: Any = None, atlas: Any = None
-) -> DecodingPlan:
+) -> PreparedDecoding:
     space = patterns.space.with_meshes(task.options.mesh)
     if len(patterns.data) != len(task.table):
         raise InputError(
@@ -132,7 +132,7 @@ def plan_decoding(
     if data is not patterns.data and inside is None:
         features, local = make_features(patterns.data, task), features
     features = replace(features, notices=notices + features.notices)
-    return DecodingPlan(task, features, space, regions, patterns.unit, local)
+    return PreparedDecoding(task, features, space, regions, patterns.unit, local)
 
 
 def check_decoding(

@@ -1,9 +1,7 @@
 """Test subjects' decoding results as a group, in regions and in searchlights."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -98,15 +96,6 @@ class GroupDecoding(Savable):
         if self.regions is not None:
             places.insert(0, f"regions {listing(self.regions['region'], 4)}")
         return f"<GroupDecoding: {len(self.subjects)} subjects; {'; '.join(places)}>"
-
-
-def subject_names(results: Sequence[Any]) -> list[str]:
-    """The part of the folders' paths that tells them apart, or else numbers from 1."""
-    if results and all(isinstance(each, str | os.PathLike) for each in results):
-        for parts in zip(*(Path(each).absolute().parts[::-1] for each in results), strict=False):
-            if len(set(parts)) == len(results):
-                return list(parts)
-    return [str(number + 1) for number in range(len(results))]
 
 
 def pool_subjects(

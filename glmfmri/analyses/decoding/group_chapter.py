@@ -10,6 +10,7 @@ from glmfmri.analyses.decoding.record import GroupDecodingRecord, GroupSpheres
 from glmfmri.analyses.decoding.subjects import SUBJECT_COLUMN
 from glmfmri.analyses.step import OnPage
 from glmfmri.analyses.threshold import blocks
+from glmfmri.errors import counted
 from glmfmri.report import words
 from glmfmri.report.brains import scene_of
 from glmfmri.report.colours import Overlay
@@ -30,7 +31,7 @@ def group_decoding_chapter(saved: Saved, place: OnPage) -> Chapter:
         sections.append(Section(title, partial(_spheres, saved, record, found)))
     return Chapter(
         place.title,
-        f"Decoding {record.target} within each of {words.count(len(record.subjects), 'subject')}.",
+        f"Decoding {record.target} within each of {counted(len(record.subjects), 'subject')}.",
         sections,
         group_methods(record),
         notices=list(record.notices),

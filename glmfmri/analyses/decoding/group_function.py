@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from glmfmri.analyses.decoding.group import GroupDecoding, subject_names
+from glmfmri.analyses.decoding.group import GroupDecoding
 from glmfmri.analyses.decoding.group_step import STEP, GroupDecodingPlan
 from glmfmri.analyses.decoding.labellings import (
     LABELLINGS,
@@ -20,6 +20,7 @@ from glmfmri.decoding.searchlight import SearchlightResult
 from glmfmri.errors import InputError, warn_of
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.results.names import by_subject
 from glmfmri.saving import with_origin
 
 
@@ -36,10 +37,7 @@ def decode_group(
     chosen = GroupDecodingOptions(**options)
     if isinstance(results, str | os.PathLike | DecodingResult | SearchlightResult):
         raise InputError("Give a list with a result or a folder for each subject.")
-    if not isinstance(results, Mapping):
-        listed = list(results)
-        results = dict(zip(subject_names(listed), listed, strict=True))
-    subjects = {str(name): {"": _labellings(each)} for name, each in results.items()}
+    subjects = {name: {"": _labellings(each)} for name, each in by_subject(results).items()}
     plan = GroupDecodingPlan({}, chosen, held=subjects)
     group = STEP.work(plan, progress)
     warn_of(group.notices)

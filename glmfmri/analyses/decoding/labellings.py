@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from glmfmri.analyses.decoding.record import Scores
-from glmfmri.analyses.decoding.stored import decoder_space, read_arrays, write_arrays
+from glmfmri.analyses.decoding.stored import decoder_space
 from glmfmri.decoding.group import SubjectScores
 from glmfmri.decoding.result import DecodingResult
 from glmfmri.decoding.scoring import chance_score
 from glmfmri.decoding.searchlight import SearchlightResult
 from glmfmri.decoding.task import Task
 from glmfmri.io.space import Space
+from glmfmri.results.arrays import read_arrays, write_arrays
 from glmfmri.results.folder import Transaction
 from glmfmri.results.provenance import Input, describe_input
 from glmfmri.results.saved import Saved

@@ -10,7 +10,8 @@ from glmfmri.analyses.decoding.record import (
     GroupSpheres,
     Scores,
 )
-from glmfmri.report.words import count, joined, number, paragraph, place
+from glmfmri.errors import counted
+from glmfmri.report.words import joined, number, paragraph, place
 
 _DECODERS = {
     "logistic": "L2-penalised logistic regression",
@@ -37,7 +38,7 @@ def _validation(record: DecodingRecord, scores: Scores) -> Iterator[str]:
     yield (
         f"With glmfmri {record.version}, {target} was predicted from {scores.patterns:,} patterns "
         f"of {scores.voxels:,} features by {model}, in {scheme}cross-validation "
-        f"({count(len(scores.folds), 'fold')})."
+        f"({counted(len(scores.folds), 'fold')})."
     )
     if record.splitter:
         yield f"The folds were those of {record.splitter}."
@@ -110,7 +111,7 @@ def _tests(scores: Scores) -> Iterator[str]:
 def group_methods(record: GroupDecodingRecord) -> str:
     start = (
         f"With glmfmri {record.version}, the held-out {record.measure} of "
-        f"{count(len(record.subjects), 'subject')} was"
+        f"{counted(len(record.subjects), 'subject')} was"
     )
     if not record.is_tested:
         return f"{start} averaged."
@@ -150,7 +151,7 @@ def regions_headline(record: GroupDecodingRecord, regions: pd.DataFrame) -> str:
     some, most = ((regions[key] <= alpha).sum() for key in ("p_fwe", "p_majority_fwe"))
     return (
         f"At a family-wise p ≤ {alpha:g}, some subjects carry information in {some} of "
-        f"{count(len(regions), 'region')}, and most of the population does in {most or 'none'}."
+        f"{counted(len(regions), 'region')}, and most of the population does in {most or 'none'}."
     )
 
 

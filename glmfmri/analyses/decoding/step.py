@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from glmfmri.analyses.decoding.fit import (
-    DecodingPlan,
+    PreparedDecoding,
     check_decoding,
     plan_decoding,
     read_patterns,
@@ -16,7 +16,7 @@ from glmfmri.analyses.decoding.options import DecodingTable
 from glmfmri.analyses.decoding.record import DecodingRecord
 from glmfmri.analyses.decoding.write import SEARCHLIGHT_STEM, Decoded, write_decoding
 from glmfmri.analyses.step import Offer, OnPage, Subject, SubjectStep, Tables
-from glmfmri.analyses.trials.fit import Patterns
+from glmfmri.analyses.trials.patterns import Patterns
 from glmfmri.decoding.result import DecodingResult
 from glmfmri.decoding.task import Task, make_task
 from glmfmri.io.regions import Regions
@@ -41,7 +41,7 @@ class DecodePlan:
     prefix: str = ""
     columns: int = 0
     """How many columns the patterns have, where that is known before they are read."""
-    ready: DecodingPlan | None = None
+    ready: PreparedDecoding | None = None
     """From Python, the patterns themselves in place of their files."""
     recorded: Mapping[str, Any] = field(default_factory=dict)
     """For the record, what those were made from and what Python gave that no option can hold."""

@@ -1,6 +1,5 @@
 """Save a decoder as a description, arrays and a mask, and load it again. Nothing is pickled."""
 
-import io
 import os
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from glmfmri.decoding.covariates import Covariate
 from glmfmri.decoding.decoder import Decoder
 from glmfmri.errors import InputError, OptionError, listing
 from glmfmri.io.space import Space
+from glmfmri.results.arrays import read_arrays, write_arrays
 from glmfmri.results.aside import ResultFolder
 from glmfmri.results.folder import Transaction
 from glmfmri.results.provenance import Provenance, describe_software
@@ -19,19 +19,6 @@ from glmfmri.results.saved import Saved, find_manifest
 _DESCRIPTION, _ARRAYS, _MASK = "decoder.json", "decoder.npz", "desc-decoder_mask"
 _PLAIN_FIELDS = ("model", "target", "has_probabilities", "gain")
 _ARRAY_FIELDS = ("columns", "mean", "scale", "slopes", "weights", "intercept", "baseline")
-
-
-def write_arrays(out: Transaction, name: str, arrays: dict[str, Any]) -> None:
-    """Those of `arrays` that are not None, as a NumPy archive."""
-    file = io.BytesIO()
-    present = {key: values for key, values in arrays.items() if values is not None}
-    np.savez_compressed(file, allow_pickle=False, **present)
-    out.write_bytes(name, file.getbuffer())
-
-
-def read_arrays(saved: Saved, name: str) -> dict[str, np.ndarray]:
-    with np.load(saved.path(name), allow_pickle=False) as archive:
-        return dict(archive)
 
 
 def write_decoder(out: Transaction, decoder: Decoder, prefix: str = "") -> None:

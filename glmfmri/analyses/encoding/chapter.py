@@ -9,6 +9,7 @@ from glmfmri.analyses.encoding.record import R_SQUARED_STEM, EncodingRecord
 from glmfmri.analyses.fit.methods import data_methods
 from glmfmri.analyses.step import OnPage
 from glmfmri.analyses.threshold.blocks import map_blocks
+from glmfmri.errors import counted
 from glmfmri.report import words
 from glmfmri.report.brains import scene_of
 from glmfmri.report.colours import Overlay
@@ -20,8 +21,8 @@ def encoding_chapter(saved: Saved, place: OnPage) -> Chapter:
     record = saved.record(EncodingRecord)
     return Chapter(
         place.title,
-        f"{words.count(record.regressors, 'regressor')} from "
-        f"{words.count(record.features, 'feature')}, in {words.count(len(record.runs), 'run')}.",
+        f"{counted(record.regressors, 'regressor')} from "
+        f"{counted(record.features, 'feature')}, in {counted(len(record.runs), 'run')}.",
         [Section("Prediction", partial(_prediction, saved, record, place))],
         words.paragraph([*data_methods(record), *encoding_sentences(record)]),
         notices=list(record.notices),

@@ -15,7 +15,7 @@ from glmfmri.design.convolution import convolve_events
 from glmfmri.design.events import clean_events, within_run
 from glmfmri.design.rows import for_entities
 from glmfmri.design.timing import FrameTimes
-from glmfmri.errors import DesignError, InputError, OptionError, listing, suggestion
+from glmfmri.errors import DesignError, InputError, OptionError, counted, listing, suggestion
 from glmfmri.io.delimited import is_data, read_sheet
 from glmfmri.io.entities import parse_entities
 from glmfmri.io.stored import reading
@@ -104,8 +104,8 @@ def run_features(
 def _check_length(table: pd.DataFrame, expected: int, unit: str, other: str) -> None:
     if len(table) != expected:
         raise InputError(
-            f"{cells.source(table, 'features')} has {cells.counted(len(table), 'row')}, but the "
-            f"run has {cells.counted(expected, unit)}. Give a row for each {unit}, or set the "
+            f"{cells.source(table, 'features')} has {counted(len(table), 'row')}, but the "
+            f"run has {counted(expected, unit)}. Give a row for each {unit}, or set the "
             f"option per to '{other}' if the rows are {other}s."
         )
 

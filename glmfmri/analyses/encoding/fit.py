@@ -10,8 +10,7 @@ from glmfmri.analyses.encoding.plan import (
     EncodingPlan,
 )
 from glmfmri.analyses.fit.reading import RunReader
-from glmfmri.design.cells import counted
-from glmfmri.errors import DesignError, InputError, OptionError, listing, suggestion
+from glmfmri.errors import DesignError, InputError, OptionError, counted, listing, suggestion
 from glmfmri.glm.encoding.ridge import NestedRidge
 from glmfmri.glm.factorise import ESTIMABLE_TOLERANCE, Factorisation, factorise, project
 from glmfmri.glm.units import in_common_units

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from glmfmri.analyses.encoding.record import EncodingRecord
-from glmfmri.design.cells import counted
-from glmfmri.errors import listing
+from glmfmri.errors import counted, listing
 
 
 def headline(record: EncodingRecord) -> str:

@@ -19,8 +19,7 @@ from glmfmri.analyses.encoding.options import (
     changed,
     check_encoding_model,
 )
-from glmfmri.design.cells import counted
-from glmfmri.errors import DesignError, GlmfmriError, InputError, OptionError
+from glmfmri.errors import DesignError, GlmfmriError, InputError, OptionError, counted
 from glmfmri.io.memory import require_memory
 from glmfmri.notices import Notice
 from glmfmri.runs.model import Model

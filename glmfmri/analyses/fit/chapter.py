@@ -17,6 +17,7 @@ from glmfmri.analyses.regions.blocks import subject_blocks
 from glmfmri.analyses.regions.subject_record import VALUES
 from glmfmri.analyses.step import OnPage
 from glmfmri.analyses.threshold import blocks
+from glmfmri.errors import counted
 from glmfmri.io.entities import parse_entities
 from glmfmri.notices import Notice
 from glmfmri.report import charts, words
@@ -106,8 +107,8 @@ def fit_chapter(saved: Saved, place: OnPage) -> Chapter:
         notices.append(Notice("node_maps", text))
     return Chapter(
         title,
-        f"{words.count(len(fit.runs), 'run')}, {space.n_columns:,} {space.noun}, "
-        f"{words.count(len(contrasts), 'contrast')}. Effects are in {record.unit}.",
+        f"{counted(len(fit.runs), 'run')}, {space.n_columns:,} {space.noun}, "
+        f"{counted(len(contrasts), 'contrast')}. Effects are in {record.unit}.",
         sections,
         fit_methods(record, fit.designs, [list(matrix) for matrix in fit.matrices]),
         [found["message"] for found in alerts],

@@ -10,8 +10,9 @@ from glmfmri.analyses.threshold.methods import threshold_methods
 from glmfmri.design.columns import READY_MADE
 from glmfmri.design.definitions import Definition, as_definitions
 from glmfmri.design.strategies import Strategy
+from glmfmri.errors import counted
 from glmfmri.glm.response import SubjectResponse
-from glmfmri.report.words import count, joined, paragraph, span
+from glmfmri.report.words import joined, paragraph, span
 from glmfmri.results.saved import Saved
 from glmfmri.runs.model import Model
 
@@ -99,7 +100,7 @@ def pooled_methods(jobs: Sequence[Saved]) -> str:
 def data_methods(record: RunsRecord) -> Iterator[str]:
     runs = record.runs
     yield (
-        f"The data ({count(len(runs), 'run')} of {span(run.volumes for run in runs)} volumes, "
+        f"The data ({counted(len(runs), 'run')} of {span(run.volumes for run in runs)} volumes, "
         f"TR {span(run.tr for run in runs)} s) were analysed with glmfmri {record.version}."
     )
     if any(starts := [run.start_time for run in runs]):
@@ -224,7 +225,7 @@ def _volumes_left_out(designs: Designs, record: RunsRecord) -> Iterator[str]:
         )
         yield f"Censoring{why} removed {censored:,} of {total:,} volumes."
     if outlying:
-        yield f"The noise model left out {count(outlying, 'outlying volume')}."
+        yield f"The noise model left out {counted(outlying, 'outlying volume')}."
 
 
 def _criteria(rules: Strategy) -> Iterator[str]:
@@ -235,5 +236,5 @@ def _criteria(rules: Strategy) -> Iterator[str]:
     if rules.censor_dvars:
         yield f"standardised DVARS over {rules.censor_dvars:g}"
     if rules.censor_before or rules.censor_after:
-        before = count(rules.censor_before, "volume")
+        before = counted(rules.censor_before, "volume")
         yield f"{before} before and {rules.censor_after} after each such spike"

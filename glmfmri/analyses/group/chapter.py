@@ -21,7 +21,7 @@ from glmfmri.analyses.group.record import (
 )
 from glmfmri.analyses.step import OnPage
 from glmfmri.analyses.threshold import blocks
-from glmfmri.errors import InputError
+from glmfmri.errors import InputError, counted
 from glmfmri.glm.group.agreement import flags
 from glmfmri.io.entities import parse_entities
 from glmfmri.report import words
@@ -160,7 +160,7 @@ def group_chapter(saved: Saved, place: OnPage) -> Chapter:
     sizes = words.span(len(model.about.subjects) for model in models)
     return Chapter(
         title,
-        f"{sizes} subjects, {words.count(len(tests), 'contrast')}.",
+        f"{sizes} subjects, {counted(len(tests), 'contrast')}.",
         sections,
         group_methods(record, sidecars),
         alerts,

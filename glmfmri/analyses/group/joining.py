@@ -24,7 +24,7 @@ from glmfmri.analyses.group.table import (
 )
 from glmfmri.design import cells
 from glmfmri.design.group.variables import KIND
-from glmfmri.errors import InputError, listing
+from glmfmri.errors import InputError, counted, listing
 from glmfmri.notices import Notice
 
 _REMEDY = (
@@ -67,7 +67,7 @@ def join(
     if unused := sorted(set(range(len(table))) - set(rows)):
         names = labels or paths or []
         text = (
-            f"{cells.source(table, KIND)} has {cells.counted(len(unused), 'row')} with no map: "
+            f"{cells.source(table, KIND)} has {counted(len(unused), 'row')} with no map: "
             f"{listing((names[row] for row in unused), 30)}."
         )
         notices.append(Notice("rows_without_maps", text))
@@ -274,7 +274,7 @@ def _rows_by_order(
     """The last resort, refused wherever another order is possible, unless it is vouched for."""
     if len(table) != len(sources):
         raise InputError(
-            f"There are {len(sources)} maps and {cells.counted(len(table), 'row')} in the table, "
+            f"There are {len(sources)} maps and {counted(len(table), 'row')} in the table, "
             f"and no labels to pair them by. {_REMEDY}"
         )
     if not is_vouched_for:

@@ -79,8 +79,8 @@ def _group_sizes(record: GroupRecord) -> Iterator[str]:
     models: dict[str, list[str]] = {}
     for model, factors in record.group_sizes.items():
         for factor, sizes in factors.items():
-            counted = joined((f"{level} (n = {n})" for level, n in sizes.items()), len(sizes))
-            models.setdefault(f"The levels of {factor} were {counted}", []).append(model)
+            of_levels = joined((f"{level} (n = {n})" for level, n in sizes.items()), len(sizes))
+            models.setdefault(f"The levels of {factor} were {of_levels}", []).append(model)
     for sentence, names in models.items():
         is_shared = len(names) == len(record.group_sizes)
         yield f"{sentence}." if is_shared else f"{sentence} in {joined(names, len(names))}."

@@ -14,8 +14,8 @@ import pandas as pd
 from nibabel.filebasedimages import FileBasedImage
 from nibabel.nifti1 import Nifti1Pair
 
-from glmfmri.design.cells import counted, label
-from glmfmri.errors import InputError, listing
+from glmfmri.design.cells import label
+from glmfmri.errors import InputError, counted, listing
 from glmfmri.glm import Contrast, Fit
 from glmfmri.io.entities import parse_entities
 from glmfmri.io.series import open_stack

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from glmfmri.analyses.quality.record import EVENTS, TABLE, QualityRecord
 from glmfmri.analyses.step import OnPage
+from glmfmri.errors import counted
 from glmfmri.io.tables import read_table
 from glmfmri.report import words
 from glmfmri.report.page import Block, Chapter, Link, Plot, Section, Table
@@ -44,8 +45,8 @@ def quality_chapter(saved: Saved, where: OnPage) -> Chapter:
 
 
 def _runs_of(table: pd.DataFrame) -> str:
-    subjects = words.count(table["participant_id"].nunique(), "subject")
-    return f"{words.count(len(table), 'run')} of {subjects}"
+    subjects = counted(table["participant_id"].nunique(), "subject")
+    return f"{counted(len(table), 'run')} of {subjects}"
 
 
 def _methods(table: pd.DataFrame, record: QualityRecord) -> Iterator[str]:
@@ -56,7 +57,7 @@ def _methods(table: pd.DataFrame, record: QualityRecord) -> Iterator[str]:
             whose = words.joined(excluded["participant_id"].unique(), 50)
             verb = "was" if len(excluded) == 1 else "were"
             reason = record.rules.reason(str(rule))
-            yield f"{words.count(len(excluded), 'run')} ({whose}) {verb} excluded for {reason}."
+            yield f"{counted(len(excluded), 'run')} ({whose}) {verb} excluded for {reason}."
     for name, few in record.too_few_events.items():
         reason = record.rules.reason("min_events")
         yield f"The test of {name} left out {words.joined(few, 50)}, for {reason}."

@@ -7,6 +7,7 @@ import pandas as pd
 
 from glmfmri.analyses.regions.subject import COMBINED
 from glmfmri.analyses.regions.subject_record import COURSES, VALUES
+from glmfmri.errors import counted
 from glmfmri.report import words
 from glmfmri.report.page import Block, Note, Plot, Table
 from glmfmri.report.regions import (
@@ -57,7 +58,7 @@ def subject_blocks(saved: Saved, prefix: str, unit: str) -> Iterator[Block]:
     values = read_values(saved, prefix + VALUES)
     combined = values[(values["run"] == COMBINED) & (values["row"] == 1)]
     single = combined[~combined["contrast"].isin(values.loc[values["row"] > 1, "contrast"])]
-    yield Note(f"{words.count(values['region'].nunique(), 'region')}, all in {prefix}{VALUES}.")
+    yield Note(f"{counted(values['region'].nunique(), 'region')}, all in {prefix}{VALUES}.")
     if len(single):
         effects = single.pivot(index="region", columns="contrast", values="effect").iloc[:, :8]
         effects = effects.loc[effects.abs().max(axis=1).fillna(0).nlargest(MOST_REGIONS).index]

@@ -11,6 +11,7 @@ from glmfmri.analyses.regions.blocks import course_blocks, read_values, value_bl
 from glmfmri.analyses.regions.record import TESTED, TESTS, RegionsRecord
 from glmfmri.analyses.regions.subject_record import COURSES, VALUES
 from glmfmri.analyses.step import OnPage
+from glmfmri.errors import counted
 from glmfmri.report import words
 from glmfmri.report.page import Block, Chapter, Note, Section, Table
 from glmfmri.report.regions import MOST_REGIONS, with_sides
@@ -49,7 +50,7 @@ def regions_chapter(saved: Saved, place: OnPage) -> Chapter:
             show = partial(_model, record, with_sides(rows), tested)
             sections.append(Section(f"In regions: {name}" if name else "Tests", show))
         n_tests, n_regions = tests.groupby(["contrast", "test"]).ngroups, tests["region"].nunique()
-        summary = f"{words.count(n_tests, 'test')} in {words.count(n_regions, 'region')}."
+        summary = f"{counted(n_tests, 'test')} in {counted(n_regions, 'region')}."
         methods += wording.model_methods(tests, record)
     if not saved.has(VALUES):
         title = title.replace("Regions", " ".join(filter(None, ["Region tests", record.name])), 1)
@@ -78,7 +79,7 @@ def _values(saved: Saved, record: RegionsRecord) -> Iterator[Block]:
     sizes = values.groupby("region", sort=False).agg(
         subjects=("participant_id", "nunique"), least=("voxels", "min"), most=("voxels", "max")
     )
-    yield Note(f"{words.count(len(sizes), 'region')}. {VALUES} has every subject's values.")
+    yield Note(f"{counted(len(sizes), 'region')}. {VALUES} has every subject's values.")
     rows = [
         [region, words.number(subjects), words.span([least, most])]
         for region, subjects, least, most in sizes.nsmallest(MOST_REGIONS, "least").itertuples()

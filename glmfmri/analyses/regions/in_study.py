@@ -141,9 +141,9 @@ def _models(
         values = values[values["region"].isin(named)] if named else values
     models = []
     for name, rows in by_first_level(values, options):
-        covariates = rows_of(table, set(rows["participant_id"]))
+        of_subjects = rows_of(table, set(rows["participant_id"]))
         try:
-            models.append(plan_model(name, rows, covariates, options))
+            models.append(plan_model(name, rows, of_subjects, options))
         except (DesignError, NotEstimableError) as error:
             notices.append(Notice("no_region_model", f"{name} is not tested in regions. {error}"))
     return models

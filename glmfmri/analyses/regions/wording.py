@@ -7,9 +7,8 @@ import pandas as pd
 
 from glmfmri.analyses.group.options import GroupOptions
 from glmfmri.analyses.regions.record import TESTS, RegionsRecord
-from glmfmri.design.cells import counted
 from glmfmri.design.group.design import MEAN
-from glmfmri.errors import listing
+from glmfmri.errors import counted, listing
 from glmfmri.results.saved import Saved
 
 _SIDES = {"two": "two-sided", "positive": "one-sided, for positive effects"}

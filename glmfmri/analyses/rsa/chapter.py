@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.decoding.stored import read_arrays
 from glmfmri.analyses.rsa.group import CEILINGS
 from glmfmri.analyses.rsa.methods import MEASURES, group_headlines, group_methods, rsa_methods
 from glmfmri.analyses.rsa.options import MEAN_DISTANCE
@@ -19,6 +18,7 @@ from glmfmri.report.brains import scene_of
 from glmfmri.report.colours import Overlay
 from glmfmri.report.page import Block, Chapter, Note, Plot, Section, Table
 from glmfmri.report.similarity import plot_model_scores, plot_rdms
+from glmfmri.results.arrays import read_arrays
 from glmfmri.results.saved import Saved
 
 _MOST_ROWS, _MOST_DRAWN = 40, 6

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from glmfmri.analyses.decoding.group import subject_names
 from glmfmri.analyses.rsa.fit import open_patterns
 from glmfmri.analyses.rsa.group import GroupRsa, open_results
 from glmfmri.analyses.rsa.group_step import STEP as GROUP_STEP
@@ -21,6 +20,7 @@ from glmfmri.errors import OptionError, warn_of
 from glmfmri.io.regions import Regions
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.results.names import by_subject
 from glmfmri.saving import with_origin
 
 
@@ -68,10 +68,8 @@ def rsa_group(results: Any, *, progress: Progress = no_progress, **options: Any)
     Conditions, regions and models are joined by name. `options` are `permutations` and `seed`.
     """
     chosen = GroupRsaOptions(**options)
-    if not isinstance(results, Mapping):
-        results = list(results) if isinstance(results, Sequence) else [results]
-        results = dict(zip(subject_names(results), results, strict=True))
-    plan = GroupRsaPlan(open_results({str(name): each for name, each in results.items()}), chosen)
+    several = results if isinstance(results, Mapping | Sequence) else [results]
+    plan = GroupRsaPlan(open_results(by_subject(several)), chosen)
     group = GROUP_STEP.work(plan, progress)
     warn_of(group.notices)
     return with_origin(group, "grouprsa", plan)

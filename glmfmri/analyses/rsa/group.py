@@ -16,8 +16,7 @@ from glmfmri import display
 from glmfmri.analyses.rsa.options import MEAN_DISTANCE, GroupRsaOptions
 from glmfmri.analyses.rsa.result import RsaResult, map_of
 from glmfmri.analyses.rsa.stored import read_result, read_sphere_rdms
-from glmfmri.design.cells import counted
-from glmfmri.errors import InputError, listing
+from glmfmri.errors import InputError, counted, listing
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.permutation import Permutable, permutation_test
 from glmfmri.io.space import Space

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from glmfmri.analyses.rsa.record import GroupRsaRecord, RsaRecord
-from glmfmri.design.cells import counted
-from glmfmri.errors import listing
+from glmfmri.errors import counted, listing
 
 MEASURES = {
     "spearman": "Spearman's ρ",

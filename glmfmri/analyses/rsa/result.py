@@ -9,8 +9,7 @@ import pandas as pd
 
 from glmfmri import display
 from glmfmri.analyses.rsa.options import MEAN_DISTANCE, RsaSettings
-from glmfmri.design.cells import counted
-from glmfmri.errors import OptionError, listing, suggestion
+from glmfmri.errors import OptionError, counted, listing, suggestion
 from glmfmri.io.space import Space
 from glmfmri.public.arguments import checked
 from glmfmri.saving import Savable

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.decoding.stored import read_arrays, write_arrays
 from glmfmri.analyses.rsa.options import MEAN_DISTANCE
 from glmfmri.analyses.rsa.record import ARRAYS, SPHERE_RDMS, RsaRecord
 from glmfmri.analyses.rsa.result import RsaResult
 from glmfmri.io.space import Space
 from glmfmri.io.stacks import encode_stack
+from glmfmri.results.arrays import read_arrays, write_arrays
 from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import Map, write_maps, write_mask
 from glmfmri.results.names import file_labels

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.threshold.record import InferenceRecord
+from glmfmri.errors import counted
 from glmfmri.inference.options import ThresholdOptions
 from glmfmri.notices import Notice
 from glmfmri.report import words
@@ -115,7 +116,7 @@ def outcome(inference: InferenceRecord, noun: str) -> str:
     tested, surviving, label = inference.tested, inference.surviving, inference.label
     if not surviving:
         return f"None of the {tested:,} {noun} tested survives. Threshold: {label}."
-    clusters = f", in {words.count(n, 'cluster')}" if (n := inference.clusters) else ""
+    clusters = f", in {counted(n, 'cluster')}" if (n := inference.clusters) else ""
     cutoff = "" if inference.cutoff is None else f" (cutoff at z = {inference.cutoff:.2f})"
     verb = "survives" if surviving == 1 else "survive"
     return f"{surviving:,} of {tested:,} {noun} {verb}{clusters}. Threshold: {label}{cutoff}."

@@ -10,7 +10,7 @@ from glmfmri.analyses.step import OnPage
 from glmfmri.analyses.threshold import blocks
 from glmfmri.analyses.threshold.methods import threshold_methods
 from glmfmri.analyses.threshold.record import Rethresholded, ThresholdRecord
-from glmfmri.errors import InputError
+from glmfmri.errors import InputError, counted
 from glmfmri.io.entities import parse_entities
 from glmfmri.report import words
 from glmfmri.report.brains import Scene, scene_of
@@ -40,7 +40,7 @@ def threshold_chapter(saved: Saved, place: OnPage) -> Chapter:
     notices = [*record.notices, *(text for found in contrasts.values() for text in found.notices)]
     return Chapter(
         place.title,
-        f"{words.count(len(contrasts), 'contrast')}, thresholded.",
+        f"{counted(len(contrasts), 'contrast')}, thresholded.",
         sections,
         threshold_methods(contrasts.values()),
         [warning] if changed else [],

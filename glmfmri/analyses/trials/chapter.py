@@ -11,6 +11,7 @@ from glmfmri.analyses.fit.timing_section import add_timing
 from glmfmri.analyses.step import OnPage
 from glmfmri.analyses.trials.methods import trials_methods
 from glmfmri.analyses.trials.record import TrialsRecord
+from glmfmri.errors import counted
 from glmfmri.glm.response import SubjectResponse
 from glmfmri.io.tables import read_table
 from glmfmri.report import words
@@ -36,7 +37,7 @@ def trials_chapter(saved: Saved, place: OnPage) -> Chapter:
     add_timing(sections, checks)
     return Chapter(
         place.title,
-        f"{words.count(len(table), 'pattern')} from {words.count(len(record.runs), 'run')}, "
+        f"{counted(len(table), 'pattern')} from {counted(len(record.runs), 'run')}, "
         f"by {record.trials.method}, in {record.unit}.",
         sections,
         trials_methods(record, len(table), int(table["usable"].sum())),

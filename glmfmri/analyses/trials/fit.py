@@ -16,10 +16,9 @@ from glmfmri.analyses.trials.stages import TrialFitter, chosen_model
 from glmfmri.analyses.trials.survey import Survey, check_surveys
 from glmfmri.analyses.trials.table import averaged, table_notices, trial_table
 from glmfmri.design import cells
-from glmfmri.design.cells import counted
 from glmfmri.design.modulators import AMPLITUDE_COLUMNS
 from glmfmri.design.trials import RunTrials, modelled_events, trial_notices
-from glmfmri.errors import DesignError, suggestion
+from glmfmri.errors import DesignError, counted, suggestion
 from glmfmri.glm.noise.outliers import outlier_notices
 from glmfmri.glm.trials.estimates import Method, TrialModel, TrialRun, least_squares
 from glmfmri.glm.trials.ridge import ridge

@@ -10,8 +10,7 @@ import pandas as pd
 
 from glmfmri import display
 from glmfmri.design import Design
-from glmfmri.design.cells import counted
-from glmfmri.errors import listing, warn_of
+from glmfmri.errors import counted, listing, warn_of
 from glmfmri.glm.checks.findings import Checks
 from glmfmri.glm.response import SubjectResponse
 from glmfmri.glm.trials.estimates import VoxelGroup, trial_residuals

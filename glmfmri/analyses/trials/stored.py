@@ -1,6 +1,5 @@
 """Saved trial estimates, and the model that gives their residuals when the runs are read again."""
 
-import io
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from glmfmri.io.series import open_series
 from glmfmri.io.space import Space
 from glmfmri.io.stream import Columns, read_columns
 from glmfmri.io.tables import read_table
+from glmfmri.results.arrays import write_arrays
 from glmfmri.results.folder import Transaction
 from glmfmri.results.provenance import Input, InputFile
 from glmfmri.results.saved import Saved, find_manifest, read_manifest
@@ -41,8 +41,7 @@ def write_models(out: Transaction, patterns: Patterns, prefix: str) -> None:
         for name in ("responses", "nuisance", "energy"):  # groups go last, where copies compress
             of_run[name] = np.stack([getattr(design, name) for design in designs], axis=-1)
         arrays |= {f"{index}_{name}": values for name, values in of_run.items()}
-    np.savez_compressed(file := io.BytesIO(), allow_pickle=False, **arrays)
-    out.write_bytes(prefix + MODELS, file.getbuffer())
+    write_arrays(out, prefix + MODELS, arrays)
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ import pandas as pd
 from glmfmri.design import cells
 from glmfmri.design.group.formula import Formula, Term
 from glmfmri.design.group.variables import KIND, Variable, labels_of, read_variable
-from glmfmri.errors import DesignError, listing
+from glmfmri.errors import DesignError, counted, listing
 from glmfmri.notices import Notice
 
 MEAN = "mean"
@@ -238,7 +238,7 @@ def _complete_rows(
         if (missing := labels_of(table, name) == "").any():
             lacking = dict.fromkeys(np.array(subjects, dtype=object)[missing])
             text = (
-                f"Left out {cells.counted(int(missing.sum()), 'map')} with no value of {name!r}, "
+                f"Left out {counted(int(missing.sum()), 'map')} with no value of {name!r}, "
                 f"of {listing(lacking, 30)}."
             )
             notices.append(Notice("missing_covariate", text))

@@ -20,7 +20,7 @@ from glmfmri.design import Design, cells, get_response
 from glmfmri.design.convolution import convolve_events
 from glmfmri.design.misfit import plausible_responses, stimuli_of
 from glmfmri.design.stimuli import Stimulus
-from glmfmri.errors import DesignError, listing
+from glmfmri.errors import DesignError, counted, listing
 from glmfmri.glm.connectivity.unsteady import made_up_courses
 from glmfmri.glm.run_fit import FactoredDesign, RunFit
 from glmfmri.models.linalg import truncated_svd
@@ -51,7 +51,7 @@ class PpiDesigner:
         if free < _LEAST_DOF:
             raise DesignError(
                 f"A run with {factors.dof} degrees of freedom is too short for the interactions "
-                f"of {cells.counted(len(self._stimuli), 'condition')}. Model fewer conditions or "
+                f"of {counted(len(self._stimuli), 'condition')}. Model fewer conditions or "
                 "confounds, or leave the run out."
             )
         misfit = _misfit(self._stimuli, design, factors.basis)[:, : int(_MOST_MISFIT_OF_DOF * free)]

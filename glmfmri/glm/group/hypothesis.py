@@ -6,9 +6,8 @@ from typing import Literal, cast
 import numpy as np
 import pandas as pd
 
-from glmfmri.design.cells import counted
 from glmfmri.design.group.design import GroupDesign
-from glmfmri.errors import ContrastError, DesignError, NotEstimableError, listing
+from glmfmri.errors import ContrastError, DesignError, NotEstimableError, counted, listing
 from glmfmri.glm.expressions import Weights
 from glmfmri.glm.factorise import ESTIMABLE_TOLERANCE, RANK_TOLERANCE, Factorisation, factorise
 from glmfmri.models.linalg import truncated_svd

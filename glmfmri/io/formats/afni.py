@@ -9,10 +9,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from glmfmri.design import cells
 from glmfmri.design.rows import MAX_EVENTS
 from glmfmri.design.stated import Modulator, Stated
-from glmfmri.errors import InputError, OptionError, suggestion
+from glmfmri.errors import InputError, OptionError, counted, suggestion
 from glmfmri.io.formats.conditions import Files, by_condition, label, list_files
 from glmfmri.io.formats.source import EventFiles, Place, events_table, require_choice
 from glmfmri.io.text import read_text
@@ -103,7 +102,7 @@ class AfniEvents(EventFiles):
             notices.append(
                 Notice(
                     "afni_negative_times",
-                    f"{path}, line {early[0].line}: left out {cells.counted(len(early), 'event')} "
+                    f"{path}, line {early[0].line}: left out {counted(len(early), 'event')} "
                     "with a negative time, as AFNI does.",
                 )
             )
@@ -186,7 +185,7 @@ def _table(events: list[_Event], path: Path) -> pd.DataFrame:
     if odd := [event for event in events if len(event.amplitudes) != count]:
         raise InputError(
             f"{path}, line {odd[0].line}: the event at {odd[0].onset:g} s has "
-            f"{cells.counted(len(odd[0].amplitudes), 'amplitude')}, but the first has {count}. "
+            f"{counted(len(odd[0].amplitudes), 'amplitude')}, but the first has {count}. "
             "Give every event the same number."
         )
     if count == 1 and all(event.amplitudes == (1,) for event in events):

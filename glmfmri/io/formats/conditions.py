@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from glmfmri.design import cells
-from glmfmri.errors import InputError, listing
+from glmfmri.errors import InputError, counted, listing
 from glmfmri.io.formats.source import FilePath
 
 MAX_FILES = 20_000
@@ -60,7 +60,7 @@ def by_condition(entries: Iterable[ConditionFile]) -> dict[str, Path]:
 def label(paths: Iterable[Path]) -> str:
     """How messages name a set of files."""
     first, *others = paths
-    return f"{first} (with {cells.counted(len(others), 'other file')})" if others else str(first)
+    return f"{first} (with {counted(len(others), 'other file')})" if others else str(first)
 
 
 def _refuse_mixed(paths: list[Path]) -> None:

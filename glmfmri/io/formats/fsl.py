@@ -8,7 +8,7 @@ import pandas as pd
 
 from glmfmri.design import cells
 from glmfmri.design.stated import Stated
-from glmfmri.errors import InputError, listing
+from glmfmri.errors import InputError, counted, listing
 from glmfmri.io.delimited import Sheet, has_number, is_number, read_sheet, standard_name
 from glmfmri.io.formats.conditions import ConditionFile, Files, by_condition, label, list_files
 from glmfmri.io.formats.source import EventFiles, Place, events_table, run_number, sampling_notice
@@ -99,7 +99,7 @@ def _read(path: Path, condition: str) -> pd.DataFrame:
         )
     if table.shape[1] != 3:
         raise InputError(
-            f"{path} has {cells.counted(table.shape[1], 'column')} of numbers, but an FSL timing "
+            f"{path} has {counted(table.shape[1], 'column')} of numbers, but an FSL timing "
             "file has three: onset and duration in seconds, and an amplitude, usually 1."
         )
     names = [standard_name(name, COLUMNS[:2]) for name in table.columns]

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from glmfmri.design import Design, DesignOptions, cells, design_from_columns
 from glmfmri.design.timing import kept_volumes
-from glmfmri.errors import InputError, OptionError, listing, suggestion
+from glmfmri.errors import InputError, OptionError, counted, listing, suggestion
 from glmfmri.io.formats.source import FilePath, Place, Source
 from glmfmri.io.formats.stored_designs import Stored, of_table, read_stored
 from glmfmri.notices import Notice
@@ -51,7 +51,7 @@ class DesignMatrix(Source):
         table, notices = stored.table, list(stored.notices)
         if len(table) != len(times):
             raise InputError(
-                f"{cells.source(table, KIND)} has {cells.counted(len(table), 'row')}, but the run "
+                f"{cells.source(table, KIND)} has {counted(len(table), 'row')}, but the run "
                 f"has {len(times)} volumes. Give this run's design, with a row for each volume."
             )
         dropped = ~(kept_volumes(censor, len(times)) & ~np.isin(range(len(times)), stored.censored))
@@ -59,8 +59,7 @@ class DesignMatrix(Source):
             notices.append(
                 Notice(
                     "design_censors",
-                    f"Censored {cells.counted(len(stored.censored), 'volume')}, as the design "
-                    "does.",
+                    f"Censored {counted(len(stored.censored), 'volume')}, as the design does.",
                 )
             )
         # The constant is added back, and other runs' nuisance columns are zero here.

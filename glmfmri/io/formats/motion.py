@@ -7,8 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from glmfmri.design.cells import counted
-from glmfmri.errors import InputError
+from glmfmri.errors import InputError, counted
 from glmfmri.io.formats import matlab
 from glmfmri.io.formats.source import FilePath, Place, Source, require_choice
 from glmfmri.io.tables import read_confounds

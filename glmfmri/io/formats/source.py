@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmfmri.design.cells import counted
 from glmfmri.design.stated import Stated
 from glmfmri.design.timing import FrameTimes
-from glmfmri.errors import InputError, OptionError, listing
+from glmfmri.errors import InputError, OptionError, counted, listing
 from glmfmri.notices import Notice
 
 FilePath = str | os.PathLike[str]

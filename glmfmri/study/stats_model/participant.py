@@ -17,7 +17,7 @@ from glmfmri.design.stats_model.run import CONSTANT, RunVariables
 from glmfmri.design.stats_model.transformations import idle_in_all
 from glmfmri.design.stats_model.variables import INTERCEPT, has_intercept
 from glmfmri.design.strategies import Strategy, apply_strategy
-from glmfmri.errors import DesignError, GlmfmriError, InputError, NotEstimableError
+from glmfmri.errors import DesignError, GlmfmriError, InputError, NotEstimableError, counted
 from glmfmri.glm import Contrast, Fit
 from glmfmri.glm.across_runs import check_estimable, placement
 from glmfmri.glm.estimate import Estimate
@@ -293,7 +293,7 @@ def _by_least_squares(group: Group, matrix: pd.DataFrame, weights: Weights) -> A
     """The group model, with each input in the place of a subject."""
     if len(matrix) <= np.linalg.matrix_rank(matrix):
         raise DesignError(
-            f"Its {cells.counted(len(matrix), 'map')} leave no degrees of freedom for the Type "
+            f"Its {counted(len(matrix), 'map')} leave no degrees of freedom for the Type "
             "'glm'. Use 'meta' to combine runs."
         )
     design = design_from_matrix(matrix, [*map(str, range(len(matrix)))], group.node.model.text)
