@@ -1415,6 +1415,7 @@ def fit_group(
     method: Literal["ols", "mixed"] = "ols",
     variances: Any = None,
     mask: Any = None,
+    progress: bool | Progress = True,
     subjects: str | None = None,
     within: Mapping[str, str | Iterable[str]]
     | Mapping[str, Sequence[float]]
@@ -1472,6 +1473,9 @@ def fit_group(
         own maps and in maps of few values around 0, such as accuracy minus chance.
     chance : float | None, default None
         Subtracted from every map, for accuracy maps from other tools.
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
     """
 
 def fit_trials(
@@ -1667,6 +1671,7 @@ def region_tests(
     table: Any = None,
     formula: str = "1",
     *,
+    progress: bool | Progress = True,
     subjects: str | None = None,
     within: Mapping[str, str | Iterable[str]]
     | Mapping[str, Sequence[float]]
@@ -1730,6 +1735,9 @@ def region_tests(
         Seed of the random permutations.
     contrasts : str | Iterable[str] | Mapping[str, str | Sequence[str]] | None, default ()
         Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term.
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
     """
 
 def report_figures(folder: str | os.PathLike[str], subject: str | None = None) -> dict[str, Figure]:
@@ -2170,8 +2178,19 @@ def threshold(
         function to call with the name of a stage, the steps done and the steps in all.
     """
 
-def write_report(folder: str | os.PathLike[str], subjects: Iterable[str] = ()) -> list[Path]:
+def write_report(
+    folder: str | os.PathLike[str],
+    subjects: Iterable[str] = (),
+    *,
+    progress: bool | Progress = True,
+) -> list[Path]:
     """Draw an output folder's pages again from its saved results, and return their paths.
 
     In a study's folder, `subjects` limits the pages to theirs.
+
+    Other Parameters
+    ----------------
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
     """

@@ -14,6 +14,7 @@ from glmfmri.analyses import REGISTRY
 from glmfmri.analyses.layout import group_manifests, subject_manifests
 from glmfmri.errors import GlmfmriError, InputError, listing, warn_of
 from glmfmri.notices import Notice
+from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import OutputFolder
 from glmfmri.results.saved import digest, read_manifest
 from glmfmri.version import __version__
@@ -170,13 +171,21 @@ def _refuse_part_of_study(folder: Path) -> None:
             raise InputError(f"{folder} is part of a study. Give the study's folder, {root}.")
 
 
-def write_report(folder: str | os.PathLike[str], subjects: Iterable[str] = ()) -> list[Path]:
+def write_report(
+    folder: str | os.PathLike[str],
+    subjects: Iterable[str] = (),
+    *,
+    progress: Progress = no_progress,
+) -> list[Path]:
     """Draw an output folder's pages again from its saved results, and return their paths.
 
     In a study's folder, `subjects` limits the pages to theirs.
     """
-    reports = find_reports(folder, subjects)
-    warn_of([notice for report in reports for notice in report.draw()])
+    reports, notices = find_reports(folder, subjects), list[str]()
+    for done, report in enumerate(reports):
+        progress("Drawing reports", done, len(reports))
+        notices += report.draw()
+    warn_of(notices)
     return [report.path for report in reports]
 
 

@@ -56,6 +56,7 @@ class SimulatedRun:
 
     @property
     def confounds_sidecar(self) -> dict[str, Any]:
+        """The content of the JSON file that describes the confounds."""
         return self._confounds[1]
 
     @cached_property
@@ -87,9 +88,11 @@ class SimulatedStudy:
         return pd.DataFrame(rows, columns=["participant_id", "age", "group"])
 
     def label(self, subject: int) -> str:
+        """The BIDS name of a subject, as in sub-01 for subject 1."""
         return f"sub-{subject:02d}"
 
     def subject_truth(self, subject: int = 1) -> SubjectTruth:
+        """What is planted in one subject. Subjects are numbered from 1."""
         rng = self._stream("subject", subject)
         participant = self._participant(subject)
         return plant_subject(self.options, self.anatomy, self.truth, participant, rng)

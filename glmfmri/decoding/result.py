@@ -51,6 +51,7 @@ class DecodingResult(Savable):
 
     @property
     def classes(self) -> tuple[Any, ...]:
+        """The classes that were told apart. A continuous target has none."""
         return self.task.classes
 
     @property
@@ -73,6 +74,7 @@ class DecodingResult(Savable):
 
     @property
     def balanced_chance(self) -> float | None:
+        """The balanced accuracy of guessing, or None for a continuous target."""
         return chance_score(self.task) if self.classes else None
 
     @property
@@ -98,12 +100,14 @@ class DecodingResult(Savable):
 
     @property
     def p(self) -> float | None:
+        """The one-sided p-value of the score, or None without permutations."""
         if not self.null.size:
             return None
         return float(self.task.shuffles.p_value(self.statistic, self.null))
 
     @property
     def smallest_p(self) -> float | None:
+        """The smallest `p` that these permutations could have given."""
         return self.task.shuffles.smallest_p if self.null.size else None
 
     @cached_property

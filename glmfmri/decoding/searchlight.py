@@ -49,10 +49,12 @@ class SearchlightResult(Savable):
 
     @property
     def above_chance(self) -> np.ndarray:
+        """Each sphere's `score` minus `chance`."""
         return self.score - self.chance
 
     @property
     def measure(self) -> str:
+        """The name of what `score` measures."""
         return "balanced accuracy" if self.task.classes else "correlation"
 
     @property

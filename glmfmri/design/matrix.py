@@ -59,10 +59,12 @@ class Design:
 
     @property
     def frame_times(self) -> np.ndarray:
+        """The time in seconds at which each volume was sampled."""
         return self.frame.index.to_numpy()
 
     @property
     def task_columns(self) -> tuple[str, ...]:
+        """The names of the columns that model conditions and their modulators."""
         return tuple(name for names in self.terms.values() for name in names)
 
     def plot(self) -> "Figure":

@@ -93,6 +93,7 @@ class Strategy(Options):
 
     @property
     def needs_table(self) -> bool:
+        """Whether any option reads columns of a confounds table."""
         return any((self.motion, self.tissue, self.compcor, self.censor_fd, self.censor_dvars))
 
 

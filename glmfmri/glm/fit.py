@@ -73,6 +73,7 @@ class Fit:
 
     @property
     def designs(self) -> tuple[Design, ...]:
+        """The design of each run."""
         return tuple(run.design for run in self.runs)
 
     @cached_property

@@ -65,6 +65,7 @@ class ThresholdOptions(Options):
 
     @property
     def needs_neighbours(self) -> bool:
+        """Whether the test needs to know which columns are neighbours."""
         return self.min_cluster_size > 1
 
     @field_validator("threshold", "sided", "fwe", mode="before", check_fields=False)
@@ -168,10 +169,12 @@ class InferenceOptions(ThresholdOptions):
 
     @property
     def needs_tfce(self) -> bool:
+        """Whether threshold-free cluster enhancement is to be computed."""
         return self.tfce or self.fwe == "tfce"
 
     @property
     def needs_neighbours(self) -> bool:
+        """Whether the test needs to know which columns are neighbours."""
         return super().needs_neighbours or self.needs_tfce or self.fwe == "cluster"
 
     @model_validator(mode="after")

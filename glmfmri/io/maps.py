@@ -17,6 +17,7 @@ from glmfmri.io.series import Series, open_stack
 from glmfmri.io.sidecars import read_sidecar
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
+from glmfmri.parallel import Progress, no_progress
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +40,7 @@ def read_maps(
     sources: ImageLike | ArrayLike | Iterable[ImageLike | ArrayLike],
     mask: ImageLike | ArrayLike | None = None,
     several_each: bool = False,
+    progress: Progress = no_progress,
 ) -> Maps:
     """Read one image or (maps, columns) array of many maps, or a list of single maps on one grid.
 
@@ -57,7 +59,9 @@ def read_maps(
         "Give a smaller mask, or use a machine with more memory.",
     )
     values, infinite = np.empty((len(names), space.n_columns), np.float32), []
-    for name, row, read in zip(names, values, _rows(stacks, space.voxels), strict=True):
+    rows = zip(names, values, _rows(stacks, space.voxels), strict=True)
+    for done, (name, row, read) in enumerate(rows):
+        progress("Reading maps", done, len(names))
         row[:] = read
         if (is_infinite := np.isinf(row)).any():
             row[is_infinite] = np.nan

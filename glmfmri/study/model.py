@@ -45,6 +45,7 @@ class StudyModel(ABC):
             self.used_by(step)
 
     def has(self, table: str) -> bool:
+        """Whether the model has this table. Some are always there, with their defaults."""
         return table in self.tables or table in _ALWAYS
 
     def options(self, table: str) -> Any:
@@ -53,18 +54,22 @@ class StudyModel(ABC):
 
     @property
     def input(self) -> Selection:
+        """The options of the table [input], which choose the runs."""
         return self.options("input")
 
     @property
     def model(self) -> Model:
+        """The options of the table [model]."""
         return self.options("model")
 
     @property
     def confounds(self) -> Strategy:
+        """The options of the table [confounds]."""
         return self.options("confounds")
 
     @property
     def contrasts(self) -> Mapping[str, ContrastSpec]:
+        """The first-level contrasts, by name."""
         return self.options("contrasts")
 
     @property
@@ -135,6 +140,7 @@ class StudyModel(ABC):
 
     @property
     def notices(self) -> Sequence[str]:
+        """What was decided or left out as the model was read."""
         return ()
 
     def subjects(self, labels: Iterable[str]) -> list[str]:

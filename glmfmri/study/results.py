@@ -44,10 +44,12 @@ class StudyResult:
 
     @property
     def failed(self) -> list[Outcome]:
+        """The outcomes that ended in an error."""
         return [outcome for outcome in self.outcomes if outcome.status == "failed"]
 
     @property
     def tally(self) -> str:
+        """How many outcomes have each status, as in "3 done, 1 failed"."""
         counts = Counter(outcome.status for outcome in self.outcomes)
         return ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
 

@@ -5,8 +5,10 @@ import inspect
 import pickle
 import pydoc
 import re
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from types import FunctionType
 from typing import get_args
 
 import pytest
@@ -82,6 +84,19 @@ def test_each_name_has_a_docstring():
     """The manual's reference is made of these."""
     # A dataclass without a docstring gets its signature as one.
     assert [n for n, each in PUBLIC.items() if (each.__doc__ or f"{n}(").startswith(f"{n}(")] == []
+
+
+def test_each_method_and_property_has_a_docstring():
+    members = [
+        (f"{base.__name__}.{name}", member)
+        for kind in CLASSES.values()
+        for base in kind.__mro__
+        if base.__module__.startswith("glmfmri")
+        for name, member in vars(base).items()
+        if not name.startswith(("_", "model_"))
+        and isinstance(member, FunctionType | property | cached_property | classmethod)
+    ]
+    assert len(members) > 100 and [name for name, each in members if not each.__doc__] == []
 
 
 def test_each_name_is_on_a_page_of_the_manual():

@@ -93,8 +93,7 @@ class PairsStep(CohortStep[PairsPlan, tuple[pd.DataFrame, list[str]], PairsRecor
     def compute(
         self, plan: PairsPlan, progress: Progress = no_progress
     ) -> tuple[pd.DataFrame, list[str]]:
-        progress("Testing pairs", 0, 1)
-        tests, notices = fit_models(plan.models, plan.options)
+        tests, notices = fit_models(plan.models, plan.options, progress)
         names = _as_regions(plan.values).drop_duplicates(["contrast", "region"])
         found = tests.merge(names[["contrast", "region", "row_of"]], how="left")
         about = plan.values.loc[found.pop("row_of"), list(PAIR_NAMES)].reset_index(drop=True)

@@ -72,6 +72,7 @@ class BetaSeries:
 
     @property
     def names(self) -> list[str]:
+        """The regions' names, in the order of the columns of `series`."""
         return [str(name) for name in self.regions.names]
 
     @property

@@ -37,7 +37,7 @@ from glmfmri.inference.permutation import Permutable
 from glmfmri.io.regions import resolve_mask
 from glmfmri.notices import Notice
 from glmfmri.options import Options
-from glmfmri.parallel import serial_blas
+from glmfmri.parallel import Progress, no_progress, serial_blas
 from glmfmri.saving import Folder, save_result
 
 if TYPE_CHECKING:
@@ -267,9 +267,9 @@ def _averaged(design: GroupDesign, sources: list[MapSource]) -> list[Notice]:
     return [Notice("maps_averaged", notice)] if repeated else []
 
 
-def fit_group_plan(plan: GroupPlan) -> GroupFit:
+def fit_group_plan(plan: GroupPlan, progress: Progress = no_progress) -> GroupFit:
     design, model = plan.design, plan.model
-    values = read_values(plan.sources, plan.variances, design.kept, plan.mask, model)
+    values = read_values(plan.sources, plan.variances, design.kept, plan.mask, model, progress)
     names = [plan.sources[index].name for index in design.kept]
     with serial_blas():  # waking BLAS's threads costs ten times more than these small products
         inputs = agreement(values.effects, design.subject)

@@ -11,6 +11,7 @@ from glmfmri.design.group.variables import COLUMN_TAKEN
 from glmfmri.errors import warn_of
 from glmfmri.notices import as_notice
 from glmfmri.options import takes
+from glmfmri.parallel import Progress, no_progress
 from glmfmri.saving import with_origin
 
 
@@ -23,6 +24,7 @@ def fit_group(
     method: Literal["ols", "mixed"] = "ols",
     variances: Any = None,
     mask: Any = None,
+    progress: Progress = no_progress,
     **options: Any,
 ) -> GroupFit:
     """Model subjects' effects; then call `.contrast("mean")` or `.contrast("patient - control")`.
@@ -40,7 +42,7 @@ def fit_group(
     model = GroupModel(formula=formula, method=method, **options)
     plan = plan_group(contrasts_or_maps, table, model, variances, mask)
     untested = GroupModels([GroupRequest(plan, {}, plan.notices)], GroupOptions())
-    (fit,) = STEP.work(untested)
+    (fit,) = STEP.work(untested, progress)
     warn_of(notice for notice in fit.notices if as_notice(notice).code != COLUMN_TAKEN)
     return with_origin(fit, "group", _without_maps(plan))
 

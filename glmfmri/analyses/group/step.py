@@ -75,7 +75,7 @@ class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
         """The fits one at a time, since each holds all its subjects' maps."""
         for done, request in enumerate(plan.requests):
             progress("Reading maps", done, len(plan.requests))
-            yield fit_group_plan(request.plan)
+            yield fit_group_plan(request.plan, progress if len(plan.requests) == 1 else no_progress)
 
     def as_computed(
         self, plan: GroupPlan, result: GroupFit, progress: Progress, **choices: Any

@@ -19,6 +19,7 @@ from glmfmri.io.regions.masking import mask_for_reading
 from glmfmri.io.series import open_stack
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
+from glmfmri.parallel import Progress
 
 _SAMPLE = 100_000
 _ENOUGH_TO_BE_UNIQUE = 20
@@ -114,12 +115,13 @@ def read_values(
     kept: np.ndarray,
     mask: Any,
     model: GroupModel,
+    progress: Progress,
 ) -> Values:
     """Read the maps with the indices `kept`."""
     used = [sources[index] for index in kept]
     images, rows = _images(used, "effect")
     mask, of_mask = mask_for_reading(mask, images[0], getattr(model, "mesh", ()))
-    maps = read_maps(images, mask, several_each=used[0].volume is not None)
+    maps = read_maps(images, mask, used[0].volume is not None, progress)
     effects = _take(maps.values, rows, len(images))
     _refuse_copies(effects, used)
     notices = [*of_mask, *maps.notices, *mark_zeros(effects, used, model.zeros)]

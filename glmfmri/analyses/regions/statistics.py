@@ -20,6 +20,7 @@ from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.permutation import PermutationResult, as_one_family, permutation_test
 from glmfmri.notices import Notice, as_notice
 from glmfmri.options import takes
+from glmfmri.parallel import Progress, no_progress
 from glmfmri.saving import Folder, save_result
 
 CONFIDENCE = 0.95
@@ -37,7 +38,12 @@ _FOR_MAPS = {*GroupOptions.model_fields} - {*GroupModel.model_fields, *TEST_OPTI
 
 @takes(GroupOptions, without=_FOR_MAPS)
 def region_tests(
-    values: pd.DataFrame, table: Any = None, formula: str = "1", **options: Any
+    values: pd.DataFrame,
+    table: Any = None,
+    formula: str = "1",
+    *,
+    progress: Progress = no_progress,
+    **options: Any,
 ) -> pd.DataFrame:
     """Test the `values` from `region_table` as a group, with a row for each test and region.
 
@@ -48,7 +54,7 @@ def region_tests(
     _refuse_map_options(options)
     chosen = GroupOptions(formula=formula, **options)
     models = [plan_model(*each, table, chosen) for each in by_first_level(values, chosen)]
-    tests, notices = fit_models(models, chosen)
+    tests, notices = fit_models(models, chosen, progress)
     warn_of(each for each in notices if as_notice(each).code != COLUMN_TAKEN)
     return tests
 
@@ -77,13 +83,15 @@ def _refuse_map_options(options: Mapping[str, Any]) -> None:
 
 
 def fit_models(
-    models: Sequence[RegionModel], options: GroupOptions
+    models: Sequence[RegionModel], options: GroupOptions, progress: Progress
 ) -> tuple[pd.DataFrame, list[str]]:
     """Every test of every model, and the notices."""
-    tests, notices = [], notices_of(models)
+    tests, notices = list[_Test](), notices_of(models)
+    total = sum(len(model.request.hypotheses) for model in models)
     for model in models:
         fit = model.fit()
         for name, hypothesis in model.request.hypotheses.items():
+            progress("Testing regions", len(tests), total)
             contrast, permutation = fit.test(hypothesis), None
             if options.permutations and np.isfinite(contrast.stat).any():
                 settings = {key: getattr(options, key) for key in ("permutations", "sided", "seed")}

@@ -92,8 +92,7 @@ class RegionsStep(CohortStep[RegionsPlan, Results, RegionsRecord]):
         if found := [each for each in courses if each is not None]:
             tables[COURSES] = pd.concat(found, ignore_index=True)
         if plan.models:
-            progress("Testing regions", 0, 1)
-            tables[TESTS], of_tests = fit_models(plan.models, plan.options)
+            tables[TESTS], of_tests = fit_models(plan.models, plan.options, progress)
             tables[TESTED] = pd.concat([each.values() for each in plan.models], ignore_index=True)
             notices += of_tests
         return tables, notices

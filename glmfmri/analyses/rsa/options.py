@@ -68,6 +68,7 @@ class RsaSettings(Options):
 
     @property
     def chosen_noise(self) -> str:
+        """The option `noise`, or its default for the distance."""
         return self.noise or ("full" if self.distance == "crossnobis" else "none")
 
 

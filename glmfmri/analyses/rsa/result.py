@@ -58,6 +58,7 @@ class RsaResult(Savable):
 
     @property
     def conditions(self) -> list[str]:
+        """The conditions, in the order of the rows of each matrix."""
         return list(next(iter(self.rdms.values())).index)
 
     @checked

@@ -51,6 +51,7 @@ class TrialOptions(Options):
 
     @property
     def chosen_method(self) -> Method:
+        """The option `method`, or its default for `per`."""
         return self.method or ("ridge" if self.per == "trial" else "lsa")
 
     @property

@@ -51,6 +51,7 @@ class Checks:
     timing: TimingCurve | None = None
 
     def plus(self, findings: Iterable[Finding]) -> "Checks":
+        """A copy that has these `findings` too."""
         ordered = sorted([*self.findings, *findings], key=lambda found: found.level != "warning")
         return Checks(tuple(ordered), self.timing)
 

@@ -70,6 +70,7 @@ class GroupMaps:
         return contrast
 
     def hypothesis(self, spec: ContrastSpec) -> Hypothesis:
+        """Read a contrast against the design, without testing it."""
         weights = read_group_contrast(spec, self.design)
         return make_hypothesis(weights, self.design, self.equal_variances, self.within_test)
 
