@@ -40,6 +40,7 @@ _WORDS: dict[Any, str] = {
     np.ndarray: "an array",
     NoneType: "None",
 }
+_PLURALS: dict[Any, str] = {str: "texts", float: "numbers", int: "whole numbers", Path: "paths"}
 _SEVERAL = (Iterable, Sequence, list, tuple)
 
 
@@ -131,5 +132,5 @@ def _form_in_words(form: Any) -> str:
     if kind is Literal:
         return ", ".join(map(repr, inner))
     if kind in _SEVERAL:
-        return "a list"
+        return f"a list of {_PLURALS[inner[0]]}" if inner and inner[0] in _PLURALS else "a list"
     return _WORDS.get(kind) or _one(kind.__name__)

@@ -84,8 +84,6 @@ def plot_map(
     results = result if isinstance(result, list | tuple) else [result]
     if stat not in ("z", "effect"):
         raise OptionError(f"stat cannot be {stat!r}. Choose 'z' or 'effect'.")
-    if axes is not None and not isinstance(axes, Axes):
-        raise OptionError(f"axes must be one matplotlib Axes, and not a {type(axes).__name__}.")
     drawables = [_drawable(one, stat, faint) for one in results]
     scene, overlay = both_hemispheres(drawables)
     space = scene.space
