@@ -26,6 +26,17 @@ def _empty_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _pages_without_pixels(request):
+    """Pages build every figure, but paint them only for the test files that are marked so."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("pictures"):
+            patch.setattr("glmfmri.report.page.to_png", lambda figure: b"")
+        if not request.node.get_closest_marker("printed"):
+            patch.setattr("glmfmri.report.page.to_pdf", lambda figure: b"")
+        yield
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

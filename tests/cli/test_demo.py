@@ -1,10 +1,12 @@
 from glmfmri import demo
 from glmfmri.cli import main
 
+SMALLER = {"voxel_size": 12, "subjects": 8, "runs": 2}
+
 
 def test_the_demo_recovers_what_was_planted(tmp_path, monkeypatch, capsys):
-    """On a coarser brain, for speed; `.ci/run` runs it at full size."""
-    monkeypatch.setattr(demo, "STUDY", demo.STUDY.model_copy(update={"voxel_size": 12}))
+    """On a smaller study, for speed; `.ci/run` runs it at full size."""
+    monkeypatch.setattr(demo, "STUDY", demo.STUDY.model_copy(update=SMALLER))
     results = []
     run_demo = demo.run_demo
     monkeypatch.setattr(

@@ -10,6 +10,8 @@ import pytest
 import glmfmri as gf
 from glmfmri.report.template import fsaverage5
 
+pytestmark = pytest.mark.pictures
+
 
 def readout(viewer):
     text = viewer.locator("output").inner_text().replace("−", "-")

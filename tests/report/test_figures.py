@@ -23,6 +23,8 @@ from glmfmri.report.surfaces import surface_views
 from glmfmri.report.viewer import pack_map
 from glmfmri.report.volumes import make_volume
 
+pytestmark = pytest.mark.pictures
+
 MNI = Grid((25, 29, 25), nib.affines.from_matvec(8 * np.eye(3), (-96, -132, -78)), sform_code=4)
 BRAIN = template.mni152_on(MNI) > 0
 

@@ -17,6 +17,8 @@ from glmfmri.report.page import Chapter, Page, Section, Table, render
 from glmfmri.report.references import REFERENCES
 from glmfmri.results.saved import read_manifest
 
+pytestmark = [pytest.mark.pictures, pytest.mark.printed]
+
 NAME = "=1+1"
 
 

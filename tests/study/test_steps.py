@@ -19,6 +19,8 @@ from glmfmri.options import Options
 from glmfmri.report.page import render
 from glmfmri.results.saved import read_manifest
 
+pytestmark = pytest.mark.pictures
+
 MODEL = {
     "contrasts": {"faces": "face - house"},
     "decoding": {"alpha": 1, "permutations": 10},
