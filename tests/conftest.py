@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,8 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+# With so many libraries loaded, each search for cycles is slow, so let them be rarer.
+gc.set_threshold(100_000, 20, 20)
 
 
 @pytest.fixture(scope="session")
