@@ -1,6 +1,7 @@
 """Time `glmfmri fit` beside nilearn on the reference run, and print Markdown tables.
 
     python benchmarks/first_level.py [--cases ols default ...] [--repeats N] [--no-nilearn] [--tiny]
+        [--release PYTHON]
 
 Runs are built on first use; the two for `scaling` take several minutes and 8 GB of disk.
 Use a quiet machine with 6 GB of free memory.
@@ -8,12 +9,23 @@ Use a quiet machine with 6 GB of free memory.
 
 import argparse
 import sys
+import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
-from harness import OUT, Command, Measurement, compile_bytecode, conditions, measure, python, table
+from harness import (
+    OUT,
+    Command,
+    Measurement,
+    as_released,
+    compile_bytecode,
+    conditions,
+    measure,
+    python,
+    table,
+)
 from reference_run import CONTRASTS, DEFAULT_CACHE, REFERENCE, Recipe, build
 
 TINY = Recipe(n_volumes=80, voxel_mm=8.0)
@@ -34,6 +46,7 @@ class Bench:
     cache: Path
     repeats: int
     with_nilearn: bool
+    release: str | None = None
 
     def fit(self, *flags: str) -> Command:
         files = build(self.recipe, self.cache)
@@ -50,14 +63,12 @@ class Bench:
         return int(np.count_nonzero(nib.load(build(self.recipe, self.cache).mask).dataobj))
 
 
-def beside_nilearn(bench: Bench, cases: list[str]) -> str:
-    header = ["Case", "glmfmri", "Peak memory"]
-    if bench.with_nilearn:
-        header += ["nilearn", "Peak memory", "Times faster", "Share of memory"]
-    return table(header, [_comparison(bench, case) for case in cases])
+def beside_others(bench: Bench, cases: list[str]) -> str:
+    header = ["Case", "Program", "Time", "Peak memory", "Times ours", "z map beside ours"]
+    return table(header, [row for case in cases for row in _comparison(bench, case)])
 
 
-def _comparison(bench: Bench, case: str) -> list[str]:
+def _comparison(bench: Bench, case: str) -> list[list[str]]:
     label, flags = COMPARISONS[case]
     print(label, file=sys.stderr)
     if case in ("solver", "warm"):
@@ -65,15 +76,34 @@ def _comparison(bench: Bench, case: str) -> list[str]:
     else:
         peer = bench.job("nilearn_fit", *flags, *CONTRAST_FLAGS, "-o", OUT)
         commands = {"glmfmri": bench.fit(*flags), "nilearn": peer}
+        if bench.release:
+            commands["release"] = as_released(bench.release, commands["glmfmri"])
     if not bench.with_nilearn:
         del commands["nilearn"]
-    results = measure(commands, bench.repeats)
-    ours = results["glmfmri"]
-    row = [label, ours.time_text, ours.memory_text]
-    if theirs := results.get("nilearn"):
-        row += [theirs.time_text, theirs.memory_text, f"{theirs.seconds / ours.seconds:.1f}"]
-        row += [f"{ours.gigabytes / theirs.gigabytes:.0%}"]
-    return row
+    with tempfile.TemporaryDirectory() as kept:
+        results, rows = measure(commands, bench.repeats, Path(kept)), []
+        for side, found in results.items():
+            ratio = f"{found.seconds / results['glmfmri'].seconds:.1f}"
+            agreement = z_agreement(Path(kept, "glmfmri"), Path(kept, side))
+            rows.append([label, side, found.time_text, found.memory_text, ratio, agreement])
+    return rows
+
+
+def z_agreement(ours: Path, theirs: Path) -> str:
+    """How alike the first contrast's z maps are, in two output folders that both hold one."""
+    found = [
+        [*folder.rglob("*faceVsHouse_z_score.nii.gz")]
+        or [
+            path for path in folder.rglob("*faceVsHouse_stat-z_*.nii.gz") if "run-" not in path.name
+        ]
+        for folder in (ours, theirs)
+    ]
+    if ours == theirs or not all(found):
+        return ""
+    first, second = (nib.load(min(paths)).get_fdata() for paths in found)
+    tested = np.isfinite(first + second) & (first != 0)
+    first, second = first[tested], second[tested]
+    return f"r = {np.corrcoef(first, second)[0, 1]:.5f}; within {np.abs(first - second).max():.1g}"
 
 
 def learnt(bench: Bench) -> str:
@@ -135,13 +165,14 @@ def main() -> None:
     parser.add_argument("--no-nilearn", action="store_true", help="time glmfmri alone")
     parser.add_argument("--tiny", action="store_true", help="only check that the benchmark runs")
     parser.add_argument("--cache", type=Path, default=DEFAULT_CACHE, help="where runs are kept")
+    parser.add_argument("--release", help="the Python of another version, which is timed too")
     asked = parser.parse_args()
     recipe = TINY if asked.tiny else REFERENCE
-    bench = Bench(recipe, asked.cache, asked.repeats, with_nilearn=not asked.no_nilearn)
+    bench = Bench(recipe, asked.cache, asked.repeats, not asked.no_nilearn, asked.release)
     compile_bytecode()
     print(f"{recipe.n_volumes} volumes, {bench.n_voxels():,} voxels.", conditions(asked.repeats))
     if compared := [case for case in asked.cases if case in COMPARISONS]:
-        print(f"\n{beside_nilearn(bench, compared)}", flush=True)
+        print(f"\n{beside_others(bench, compared)}", flush=True)
     for section in (learnt, floor, scaling):
         if section.__name__ in asked.cases:
             print(f"\n{section(bench)}", flush=True)

@@ -5,18 +5,20 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 OUT = "{out}"
 """An argument that stands for an empty folder, new for each run."""
 
 _SECONDS = "timed seconds:"
-_COMPILED = ("glmfmri", "nibabel", "nilearn", "numpy", "pandas", "scipy", "sklearn")
+_COMPILED = ("glmfmri", "nibabel", "nilearn", "numba", "numpy", "pandas", "scipy", "sklearn")
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 # On Linux a child's peak memory starts from its parent's, so a small process does the starting.
@@ -60,6 +62,11 @@ def python(*arguments: object) -> Command:
     return [sys.executable, *arguments]
 
 
+def as_released(release: str, command: Command) -> Command:
+    """A `python` command under the Python `release`, with this checkout off its path."""
+    return [release, "-I" if command[1] in ("-m", "-c") else "-E", *command[1:]]
+
+
 def report_seconds(seconds: float) -> None:
     """Called in a measured process to have this time count in place of the whole process's."""
     print(_SECONDS, seconds)
@@ -72,12 +79,17 @@ def compile_bytecode() -> None:
             compileall.compile_dir(folder, quiet=2)
 
 
-def measure(commands: Mapping[str, Command], repeats: int) -> dict[str, Measurement]:
-    """Run the commands in turn, `repeats` times, so that a slow spell touches all alike."""
+def measure(
+    commands: Mapping[str, Command], repeats: int, keep: Path | None = None
+) -> dict[str, Measurement]:
+    """Run the commands in turn, `repeats` times, so that a slow spell touches all alike.
+
+    Each command's last `OUT` is kept as `keep / name`, for comparing results.
+    """
     runs: dict[str, list[tuple[float, int]]] = {name: [] for name in commands}
     for _ in range(repeats):
         for name, command in commands.items():
-            seconds, peak = _run(command)
+            seconds, peak = _run(command, keep and keep / name)
             runs[name].append((seconds, peak))
             print(f"  {name}: {seconds:.2f} s, {peak / 1e9:.2f} GB", file=sys.stderr)
     return {name: Measurement(*zip(*results, strict=True)) for name, results in runs.items()}
@@ -104,12 +116,14 @@ def conditions(repeats: int) -> str:
     )
 
 
-def _run(command: Command) -> tuple[float, int]:
+def _run(command: Command, keep: Path | None) -> tuple[float, int]:
     with tempfile.TemporaryDirectory() as out:
         arguments = [out if argument == OUT else str(argument) for argument in command]
         done = subprocess.run(
             [sys.executable, "-S", "-c", _STARTER, *arguments], capture_output=True, text=True
         )
+        if keep:
+            shutil.copytree(out, keep, dirs_exist_ok=True)
     if done.returncode:
         raise SystemExit(f"This command failed: {' '.join(arguments)}\n{done.stderr}")
     *printed, last = done.stdout.splitlines()

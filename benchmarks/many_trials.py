@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import OUT, conditions, measure, python, table
+from harness import OUT, as_released, conditions, measure, python, table
 from reference_run import RunFiles, build
 
 import glmfmri as gf
@@ -28,12 +28,12 @@ def one_row(
     files: RunFiles, bolds: list[Path], events: Path, release: str | None, repeats: int
 ) -> list[str]:
     count = len(bolds)
-    arguments = ["-P", "-m", "glmfmri", "betas", *bolds, "--events", events, "--mask", files.mask]
+    arguments = ["-m", "glmfmri", "betas", *bolds, "--events", events, "--mask", files.mask]
     arguments += ["--confounds", *[files.confounds] * count, "--confound-columns", "*"]
     arguments += ["--no-report", "-o", OUT]
     commands = {"ours": python(*arguments), "idle": python("-c", "import glmfmri.cli.betas")}
     if release:
-        commands["release"] = [release, "-E", *arguments]
+        commands["release"] = as_released(release, commands["ours"])
     found = measure(commands, repeats)
 
     runs = [gf.Run(bold, events, files.confounds) for bold in bolds]

@@ -72,7 +72,7 @@ def jobs(folder: Path) -> dict[str, list[object]]:
         "fit, 2 such runs, permutations": fit(short, 2, "--permutations", 99),
         "decode, 480 patterns at 2 mm": decode(fine, 480),
         "decode, 3,200 patterns of 2,000 voxels": decode(block, 3200),
-        "decode, searchlight of 96 patterns at 3 mm": decode(coarse, 96, "--searchlight"),
+        "decode, searchlight of 96 patterns at 3 mm": decode(coarse, 96, "--searchlight", 9),
         "group, 40 maps at 2 mm": ["group", *maps[:40]],
         "group, 120 maps at 2 mm": ["group", *maps],
         "group, 120 maps, mixed effects": ["group", *maps, "--method", "mixed", "--variances"]

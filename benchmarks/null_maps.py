@@ -1,15 +1,17 @@
 """Time TFCE on the reference group, and one subject's null maps on a run of the reference size.
 
-    python benchmarks/null_maps.py group|subject [--permutations N]
+    python benchmarks/null_maps.py group|nilearn|subject [--permutations N]
 
 The data are smooth noise in 235,000 voxels of 2 mm, held in memory. `group` also runs under the
-release's Python, for comparison. Its time leaves out what does not grow with the permutations.
+release's Python, and prints figures of its maps for comparison. `nilearn` is its TFCE, which takes
+100 steps where ours is exact. Both times leave out what does not grow with the permutations.
 """
 
 import argparse
 import warnings
 from collections.abc import Callable
 from time import perf_counter, process_time
+from typing import Any
 
 import nibabel as nib
 import numpy as np
@@ -42,14 +44,31 @@ def group(permutations: int) -> None:
     fit = gf.fit_group(maps, mask=MASK)
     contrast, permutable = fit.contrast("mean"), fit.permutable("mean")
 
-    def test(count: int) -> np.ndarray:
-        return seconds(
-            lambda: gf.threshold(contrast, permutable=permutable, permutations=count, tfce=True)
-        )
+    found = time_each(
+        lambda count: gf.threshold(contrast, permutable=permutable, permutations=count, tfce=True),
+        permutations,
+    )
+    p = found.p["tfce"]
+    print(f"The corrected p-values have a mean of {p.mean():.9f} and a least of {p.min():.9f}.")
 
-    test(3)  # imports and compiles
-    clock, cpu = 1000 * (test(permutations + 7) - test(7)) / permutations
-    print(f"TFCE: {clock:.1f} ms a permutation ({cpu:.1f} ms of CPU)")
+
+def nilearn(permutations: int) -> None:
+    from nilearn.maskers import NiftiMasker
+    from nilearn.mass_univariate import permuted_ols
+
+    masker = NiftiMasker(nib.Nifti1Image(MASK.astype(np.uint8), AFFINE)).fit()
+    maps = masker.transform(smooth_noise(40)) - 100
+    options = {"masker": masker, "tfce": True, "model_intercept": False, "n_jobs": -1}
+    time_each(lambda n: permuted_ols(np.ones((40, 1)), maps, n_perm=n, **options), permutations, 2)
+
+
+def time_each(test: Callable[[int], Any], permutations: int, few: int = 7) -> Any:
+    """Print the time that `test` takes for each further permutation, and give its result."""
+    found = [test(few)]  # imports and compiles
+    extra = seconds(lambda: found.append(test(permutations + few))) - seconds(lambda: test(few))
+    clock, cpu = 1000 * extra / permutations
+    print(f"TFCE: {clock:.1f} ms a permutation ({cpu:.1f} ms of this process's CPU)")
+    return found[-1]
 
 
 def subject(permutations: int) -> None:
@@ -68,11 +87,10 @@ def subject(permutations: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("level", choices=["group", "subject"])
+    jobs = {"group": (group, 256), "nilearn": (nilearn, 4), "subject": (subject, 1000)}
+    parser.add_argument("job", choices=jobs)
     parser.add_argument("--permutations", type=int)
     given = parser.parse_args()
-    warnings.simplefilter("ignore", gf.GlmfmriWarning)
-    if given.level == "group":
-        group(given.permutations or 64)
-    else:
-        subject(given.permutations or 1000)
+    warnings.simplefilter("ignore")
+    job, usual = jobs[given.job]
+    job(given.permutations or usual)

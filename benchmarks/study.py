@@ -1,6 +1,7 @@
 """Time `glmfmri run` beside nilearn, and on more and more subjects, and print Markdown tables.
 
-    python benchmarks/study.py [--cases reference scaling] [--repeats N] [--no-nilearn] [--tiny]
+    python benchmarks/study.py [--cases reference scaling waiting] [--repeats N] [--no-nilearn]
+        [--tiny] [--release PYTHON]
 
 The reference study has 4 subjects of 2 runs, all hard links to the reference run. nilearn takes one
 subject after another, so by default it is timed on one, and its fitting time is multiplied by 4.
@@ -8,16 +9,25 @@ subject after another, so by default it is timed on one, and its fitting time is
 
 import argparse
 import json
+import os
 import tempfile
 import time
 from pathlib import Path
 
-from harness import OUT, Command, compile_bytecode, conditions, measure, python, table
+from harness import OUT, Command, as_released, compile_bytecode, conditions, measure, python, table
 from reference_run import CONTRASTS, DEFAULT_CACHE, REFERENCE, Recipe, build
 
 SMALL = Recipe(n_volumes=80, voxel_mm=8.0)
 SUBJECTS, RUNS, TASK, SPACE = 4, 2, "objects", "MNI152NLin2009cAsym"
 NILEARN_MAPS = ("effect_size", "effect_variance", "stat", "z_score", "p_value")
+INFLATE = """
+import sys
+from isal import igzip
+for path in sys.argv[1:]:
+    with igzip.open(path) as file:
+        while file.read(2**22):
+            pass
+"""
 
 
 def make_study(root: Path, recipe: Recipe, cache: Path, subjects: int) -> Path:
@@ -89,19 +99,51 @@ def reference(scratch: Path, asked: argparse.Namespace) -> str:
     study = make_study(
         scratch / "reference", SMALL if asked.tiny else REFERENCE, asked.cache, SUBJECTS
     )
-    commands = {"glmfmri": ours(study), "glmfmri, `--jobs 2`": ours(study, "--jobs", 2)}
-    peer = f"nilearn, from {asked.nilearn_subjects} of {SUBJECTS} subjects"
+    commands = {
+        "glmfmri": ours(study),
+        "Inflating alone": python("-c", INFLATE, *study.rglob("*_bold.nii.gz")),
+    }
+    if asked.release:
+        commands["The release"] = as_released(asked.release, ours(study))
+    results = measure(commands, asked.repeats, scratch / "kept")
     if not asked.no_nilearn:
+        peer = f"nilearn, once, from {asked.nilearn_subjects} of {SUBJECTS} subjects"
         count = ["--nilearn-subjects", asked.nilearn_subjects]
-        commands[peer] = python(__file__, "--as-nilearn", study, OUT, *count)
-    results = measure(commands, asked.repeats)
-    theirs = results.get(peer)
+        results |= measure(
+            {peer: python(__file__, "--as-nilearn", study, OUT, *count)}, 1, scratch / "kept"
+        )
+    from first_level import z_agreement  # nilearn's process is spared these imports
+
     rows = [
-        [name, r.time_text, r.memory_text, f"{theirs.seconds / r.seconds:.1f}" if theirs else ""]
+        [
+            name,
+            r.time_text,
+            r.memory_text,
+            f"{r.seconds / results['glmfmri'].seconds:.2f}",
+            z_agreement(scratch / "kept" / "glmfmri", scratch / "kept" / name),
+        ]
         for name, r in results.items()
     ]
     title = f"{SUBJECTS} subjects × {RUNS} runs"
-    return table([title, "Time", "Peak memory of one process", "Times faster"], rows)
+    return table([title, "Time", "Peak of one process", "Times ours", "z map beside ours"], rows)
+
+
+def waiting(scratch: Path, asked: argparse.Namespace) -> str:
+    """What a user waits for before any work is done."""
+    count = 3 if asked.tiny else 1000
+    study, usage = make_study(scratch / "many", SMALL, asked.cache, count), ["fit", "--help"]
+    commands = {
+        "`fit --help`": python("-m", "glmfmri", *usage),
+        f"A dry run of {count:,} subjects": ours(study, "--dry-run"),
+    }
+    if asked.release:
+        commands |= {
+            f"{k}, the release": as_released(asked.release, c) for k, c in commands.items()
+        }
+    os.environ["GLMFMRI_CACHE"] = str(scratch / "cache")
+    results = measure({"`fit --help`, the first time": commands["`fit --help`"]}, 1)
+    results |= measure(commands, asked.repeats)
+    return table(["Command", "Time"], [[name, r.time_text] for name, r in results.items()])
 
 
 def scaling(scratch: Path, asked: argparse.Namespace) -> str:
@@ -120,13 +162,14 @@ def scaling(scratch: Path, asked: argparse.Namespace) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    cases = {"reference": reference, "scaling": scaling}
+    cases = {"reference": reference, "scaling": scaling, "waiting": waiting}
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--nilearn-subjects", type=int, choices=range(1, SUBJECTS + 1), default=1)
     parser.add_argument("--no-nilearn", action="store_true", help="time glmfmri alone")
     parser.add_argument("--tiny", action="store_true", help="only check that the benchmark runs")
     parser.add_argument("--cache", type=Path, default=DEFAULT_CACHE, help="where runs are kept")
+    parser.add_argument("--release", help="the Python of another version, which is timed too")
     parser.add_argument("--as-nilearn", nargs=2, type=Path, help=argparse.SUPPRESS)
     asked = parser.parse_args()
     if asked.as_nilearn:
