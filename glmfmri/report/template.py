@@ -1,30 +1,49 @@
 """The MNI152 brain, its glass outlines and the fsaverage5 surface, from nilearn.
 
-nilearn is slow to import, so only a picture that needs one of these imports it.
+Importing nilearn takes as long as drawing a report, so what most reports need is kept in the cache.
 """
 
 from collections import defaultdict
-from functools import cache
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import nibabel as nib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.path import Path as Curve
 
+from glmfmri.io.cache import made_once
 from glmfmri.io.grid import Grid
+from glmfmri.version import __version__
 
 FSAVERAGE5_VERTICES = 10242
 
 
+def _kept(name: str, make: Callable[[], list[np.ndarray]]) -> list[np.ndarray]:
+    file = f"{name}-{__version__}-nilearn-{version('nilearn')}.npz"
+    if path := made_once(file, lambda new: np.savez(new, *make())):
+        with suppress(OSError, ValueError, EOFError, BadZipFile), path.open("rb") as stored:
+            return list(np.load(stored).values())
+    return make()
+
+
 @cache
 def _mni152() -> tuple[np.ndarray, Grid]:
+    t1, affine = _kept("mni152", _read_mni152)
+    return t1, Grid(t1.shape, affine)
+
+
+def _read_mni152() -> list[np.ndarray]:
     from nilearn.datasets import MNI152_FILE_PATH
 
     image = nib.Nifti1Image.from_filename(MNI152_FILE_PATH)
     t1 = image.get_fdata(dtype=np.float32)
-    return (t1 * (255 / t1.max())).astype(np.uint8), Grid.of(image, "the MNI152 template")
+    return [(t1 * (255 / t1.max())).astype(np.uint8), Grid.of(image, "MNI152").mm_affine]
 
 
 def mni152_on(grid: Grid) -> np.ndarray:
@@ -40,15 +59,27 @@ def mni152_mm3() -> int:
 @cache
 def glass_outline(axis: int) -> list[tuple[Curve, float, Any]]:
     """Curves in mm, seen along `axis`, with the width and colour of each."""
+    view = "xyz"[axis]
+    arrays = _kept(f"glass-{view}", partial(_trace_glass, view))
+    curves = map(Curve, arrays[::3], arrays[1::3])
+    return [
+        (curve, pen[0], tuple(pen[1:])) for curve, pen in zip(curves, arrays[2::3], strict=True)
+    ]
+
+
+def _trace_glass(view: str) -> list[np.ndarray]:
+    """For each pen in turn: its curves' vertices, their codes, and its width and colour."""
     from nilearn.plotting import plot_glass_brain
 
-    view = "xyz"[axis]
     drawn = plot_glass_brain(None, display_mode=view, figure=Figure(), annotate=False, alpha=1)
     axes, strokes = drawn.axes[view].ax, defaultdict(list)
     for patch in axes.patches:
         in_mm = patch.get_path().transformed(patch.get_transform() - axes.transData)
-        strokes[patch.get_linewidth(), patch.get_edgecolor()].append(in_mm)
-    return [(Curve.make_compound_path(*curves), *pen) for pen, curves in strokes.items()]
+        strokes[patch.get_linewidth(), *patch.get_edgecolor()].append(in_mm)
+    joined = {pen: Curve.make_compound_path(*curves) for pen, curves in strokes.items()}
+    return [
+        np.array(part) for pen, one in joined.items() for part in (one.vertices, one.codes, pen)
+    ]
 
 
 def fsaverage5() -> tuple[Path, ...]:
