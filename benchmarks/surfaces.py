@@ -1,10 +1,11 @@
 """Time a smoothed fit of a CIFTI run beside Connectome Workbench's smoothing alone.
 
-    python benchmarks/surfaces.py [--repeats N] [--volumes N]
+    python benchmarks/surfaces.py [--repeats N] [--volumes N] [--peer-volumes N]
 
 The run has the size of an HCP run: 91,282 grayordinates and 1,200 volumes. Its meshes are
 fsaverage's midthickness surfaces with fsLR's 32,492 vertices, and its subcortical structures are
-balls of their usual sizes. Both tools smooth by 6 mm. `wb_command` must be installed.
+balls of their usual sizes. Both tools smooth by 6 mm. `wb_command` must be installed. It takes many
+minutes, so `--peer-volumes` can give it a shorter run, whose time is a lower bound.
 """
 
 import argparse
@@ -84,6 +85,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--volumes", type=int, default=1200)
+    parser.add_argument("--peer-volumes", type=int)
     arguments = parser.parse_args()
     if (workbench := shutil.which("wb_command")) is None:
         raise SystemExit("Install Connectome Workbench, so that wb_command is on the PATH.")
@@ -94,10 +96,21 @@ def main() -> None:
         fit = ["fit", bold, "--events", folder / "events.tsv", "--contrast", "a - b", "-o", OUT]
         smooth = ["--smooth", FWHM, "--mesh", left, right, "--no-report"]
         sigma, result = FWHM / FWHM_PER_SIGMA, folder / "smooth.dtseries.nii"
-        theirs = [workbench, "-cifti-smoothing", bold, sigma, sigma, "COLUMN", result]
+        peer_bold, count = bold, arguments.peer_volumes or arguments.volumes
+        if count != arguments.volumes:
+            (short := folder / "short").mkdir()
+            build(short, count)
+            peer_bold = short / bold.name
+        theirs = [workbench, "-cifti-smoothing", peer_bold, sigma, sigma, "COLUMN", result]
         commands = {
             "glmfmri: smooth, fit and write": python("-m", "glmfmri", *fit, *smooth),
-            "Workbench: smooth": [*theirs, "-left-surface", left, "-right-surface", right],
+            f"Workbench: smooth {count:,} volumes": [
+                *theirs,
+                "-left-surface",
+                left,
+                "-right-surface",
+                right,
+            ],
         }
         times = measure(commands, arguments.repeats)
     rows = [[name, found.time_text, found.memory_text] for name, found in times.items()]
