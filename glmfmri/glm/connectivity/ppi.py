@@ -125,8 +125,8 @@ class PpiDesigner:
     @cached_property
     def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:
         """The variances and axes of a cleaned series whose neural source is white."""
-        seen = self._unexplained(self._convolution)
-        variances, axes = np.linalg.eigh(seen @ seen.T)
+        covariance = self._convolution @ self._convolution.T
+        variances, axes = np.linalg.eigh(self._unexplained(self._unexplained(covariance).T))
         return variances.clip(0), axes
 
     def _deconvolved(self, cleaned: np.ndarray) -> np.ndarray:

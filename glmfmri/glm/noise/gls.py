@@ -38,10 +38,17 @@ class Whitening:
     def solve(self, whitened: np.ndarray, loadings: np.ndarray, model: np.ndarray) -> np.ndarray:
         """θ_GLS − θ_OLS (rank, voxels), from the two results of `WhitenedDesign.whiten`."""
         gradient = self.design.project(self.weighted(whitened, model))
-        gradient = np.ascontiguousarray(gradient.T, dtype=np.float64)
+        # Sorted, each model's voxels are a slice, which is far quicker to reach than a list.
+        order, start = np.argsort(model, kind="stable"), 0
+        gradient = gradient.T[order].astype(np.float64)
+        steps = np.empty((len(model), len(self._to_coordinates)))
+        for readout, stop in zip(
+            self._readouts, np.bincount(model).cumsum().tolist(), strict=False
+        ):
+            np.matmul(gradient[start:stop], readout.T, out=steps[start:stop])
+            start = stop
         correction = loadings.T @ self._to_coordinates.T
-        for index, voxels in voxels_by_model(model):
-            correction[voxels] += gradient[voxels] @ self._readouts[index].T
+        correction[order] += steps
         return correction.T
 
     def covariance(self, rows: np.ndarray) -> np.ndarray:
