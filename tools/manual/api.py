@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+import textwrap
 from collections.abc import Iterator
 from functools import cached_property
 from importlib import import_module
@@ -13,7 +14,7 @@ from glmfmri.options import Options
 from glmfmri.public.keywords import keywords_of, type_text
 from tools.manual.options import option_table, prose
 
-MODULES = ["glmfmri.report", "glmfmri.datasets", "glmfmri.io.formats", "glmfmri.models"]
+MODULES = [f"glmfmri.{name}" for name in ("report", "datasets", "design", "io.formats", "models")]
 """The public modules beside `glmfmri` itself. Each gets a page."""
 
 
@@ -62,21 +63,24 @@ def _default(value: Any) -> str:
 def _call(name: str, target: Any) -> str:
     if inspect.isclass(target) and issubclass(target, BaseException):
         return ""
-    return f"```py\n{_signature(name, target)}\n```"
+    call = textwrap.fill(_signature(name, target), 80, subsequent_indent="    ")
+    return f"```py\n{call}\n```"
 
 
 def _signature(name: str, target: Any) -> str:
     """The call, in which the options of the table below it are left as `**options`."""
     has_options = _is_options(target) or hasattr(target, "takes")
     signature = inspect.signature(inspect.unwrap(target))
+    own = set() if _is_options(target) else signature.parameters.keys() - {"self"}
     parameters = [
         each.replace(annotation=each.empty)
         for each in inspect.signature(target).parameters.values()
-        if each.name != "self" and each.name in signature.parameters and not _is_options(target)
+        if each.name in own and not each.name.startswith("_")
     ]
     if has_options and "options" not in [each.name for each in parameters]:
         parameters.append(inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD))
     call = re.sub(r"<function (\w+) at \w+>", r"\1", f"{name}{inspect.Signature(parameters)}")
+    call = call.replace("<factory>", "...")
     result = signature.return_annotation
     if inspect.isclass(result) and result is not signature.empty and not inspect.isclass(target):
         return f"{call} -> {result.__name__}"

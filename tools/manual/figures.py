@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from PIL import Image
+from PIL import Image, ImageOps
 
 import glmfmri as gf
 from glmfmri.cli import main
@@ -101,7 +101,7 @@ def surface(folder: Path) -> Pictures:
         for line in re.findall(r"```sh\n(.*?)```", page, re.S)[0].splitlines():
             if main(shlex.split(line)[1:]):
                 raise SystemExit(f"This command failed: {line}")
-    yield from chosen(folder / "results", {"surface": "*Contrast: faces/map"})
+    yield from chosen(folder / "results", {"surface": "*Contrast: faces */map"})
 
 
 def planted(name: str, folder: Path) -> Pictures:
@@ -131,6 +131,7 @@ def save_small(picture: Figure | Path, path: Path) -> None:
         source = io.BytesIO()
         picture.savefig(source, format="png", dpi=110, facecolor="white")
     image = Image.open(source).convert("RGB")
+    image = ImageOps.expand(image.crop(ImageOps.invert(image).getbbox()), 8, "white")
     image.thumbnail((WIDEST, WIDEST))
     image.quantize(256, Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
 

@@ -57,6 +57,8 @@ def on_page_markdown(markdown, page, config, files):
     name = page.file.src_uri
     if name == "model-file.md" and (missing := {*OPTION_TABLES} - {*OPTIONS.findall(markdown)}):
         raise PluginError(f"{name} needs a line <!-- options: {min(missing)} -->.")
+    if name in _generated:  # a search should lead to the written pages first
+        page.meta["search"] = {"boost": 0.3}
     if name == "reference.md":
         markdown = re.sub(r"\| (`glmfmri ([\w-]+)[^`]*`)", r"| [\1](commands/\2.md)", markdown)
     markdown = OPTIONS.sub(lambda match: model_file_table(match[1]), markdown)

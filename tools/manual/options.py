@@ -20,12 +20,13 @@ def prose(docstring: str) -> str:
     return "".join(parts)
 
 
-def option_table(rows: Iterable[tuple[str, str, str]], heading: str = "Option") -> str:
+def option_table(rows: Iterable[tuple[str, str, str]]) -> str:
     """Each row has a name, its default as code or else nothing, and its meaning in Markdown."""
-    lines = [f"| {heading} | Default | Meaning |", "|---|---|---|"]
+    lines = ["| Option | Default | Meaning |", "|---|---|---|"]
     for name, default, meaning in rows:
         shown = f"`{default}`" if default else ""
-        lines.append(f"| `{name}`{{.option}} | {shown} | {' '.join(meaning.split())} |")
+        names = "<br>".join(f"`{each}`{{.option}}" for each in name.split(", "))
+        lines.append(f"| {names} | {shown} | {' '.join(meaning.split())} |")
     return "\n".join(lines)
 
 
@@ -42,12 +43,12 @@ def command_page(name: str) -> str:
     """What `glmfmri NAME --help` says."""
     command = make_app(COMMANDS)[name]
     arguments = command.assemble_argument_collection(parse_docstring=True)
-    groups: dict[str, list[tuple[str, str, str]]] = {}
+    groups: dict[str, list[tuple[str, str, str]]] = {"Arguments": [], "Parameters": []}
     usage = []
     for argument in arguments:
         if not argument.show:
             continue
-        is_positional = argument.field_info.is_positional_only or argument.is_var_positional()
+        is_positional = argument.field_info.is_positional
         names = [argument.name.lstrip("-").upper()] if is_positional else argument.parameter.name
         if is_positional or argument.required:
             usage.append(names[0] if is_positional else f"{names[0]} …")
@@ -66,7 +67,7 @@ def command_page(name: str) -> str:
             f"# glmfmri {name}",
             f"```\nglmfmri {name} {' '.join([*usage, '[OPTIONS]'])}\n```",
             description,
-            *(f"## {title}\n\n{option_table(rows)}" for title, rows in groups.items()),
+            *(f"## {title}\n\n{option_table(rows)}" for title, rows in groups.items() if rows),
         ]
     )
 
@@ -74,7 +75,7 @@ def command_page(name: str) -> str:
 def _meaning(text: str, forms: Iterable[Any]) -> str:
     """The help text, with any choices that it does not name."""
     choices = [str(c) for form in forms if get_origin(form) is Literal for c in get_args(form)]
-    if all(choice in text for choice in choices):
+    if len(choices) < 2 or all(choice in text.lower() for choice in choices):
         return prose(text)
     return f"{prose(text)} Choices: {', '.join(f'`{choice}`' for choice in choices)}."
 
