@@ -6,6 +6,7 @@ import pytest
 
 from glmfmri.cli import main
 from glmfmri.datasets import simulate_study
+from glmfmri.report.style import to_pdf, to_png
 
 SCRIPT = "<script>alert(1)</script>"
 FORMULA = r"$\nonsense{$"
@@ -49,7 +50,10 @@ def inputs(tmp_path_factory):
 @pytest.fixture(scope="session")
 def fitted(tmp_path_factory, command, inputs):
     out = tmp_path_factory.mktemp("fitted")
-    assert command("fit", *inputs, "-o", out) == 0
+    with pytest.MonkeyPatch.context() as patch:  # whichever file asks first, it needs its pictures
+        patch.setattr("glmfmri.report.page.to_png", to_png)
+        patch.setattr("glmfmri.report.page.to_pdf", to_pdf)
+        assert command("fit", *inputs, "-o", out) == 0
     return out
 
 

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -100,3 +102,18 @@ def finished(tmp_path_factory):
     with warnings.catch_warnings(action="ignore"):
         study.run()
     return study
+
+
+@pytest.fixture
+def bids_errors():
+    """A function that gives the errors that the BIDS validator finds in a folder."""
+    program = Path(sys.executable).with_name("bids-validator-deno")
+    if not program.exists():
+        pytest.skip("bids-validator-deno is not installed")
+
+    def errors(folder):
+        done = subprocess.run([program, folder, "--json"], capture_output=True, text=True)
+        issues = json.loads(done.stdout)["issues"]["issues"]
+        return [each for each in issues if each["severity"] == "error"]
+
+    return errors

@@ -1,8 +1,5 @@
 """What every registered step must do, and what a BIDS validator makes of the result."""
 
-import json
-import subprocess
-import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -80,10 +77,5 @@ def test_the_study_engine_imports_no_analysis_but_what_a_stats_model_is_made_of(
         assert not [name for name in folders if f"analyses.{name}" in path.read_text()], path
 
 
-def test_the_bids_validator_passes_a_study(study):
-    program = Path(sys.executable).with_name("bids-validator-deno")
-    if not program.exists():
-        pytest.skip("bids-validator-deno is not installed")
-    done = subprocess.run([program, study.out, "--json"], capture_output=True, text=True)
-    issues = json.loads(done.stdout)["issues"]["issues"]
-    assert [each for each in issues if each["severity"] == "error"] == []
+def test_the_bids_validator_passes_a_study(study, bids_errors):
+    assert bids_errors(study.out) == []

@@ -22,7 +22,7 @@ def meshes_used(out, pattern):
     return json.loads(manifest.read_text())["provenance"]["model"]["mesh"]
 
 
-def test_a_cifti_study_is_smoothed_decoded_and_corrected(tmp_path):
+def test_a_cifti_study_is_smoothed_decoded_and_corrected(tmp_path, bids_errors):
     study = simulate_study(surface="cifti", subjects=6, runs=2, effect=3, **SMALL)
     bids, out = tmp_path / "bids", tmp_path / "out"
     write_bids(study, bids)
@@ -34,7 +34,7 @@ def test_a_cifti_study_is_smoothed_decoded_and_corrected(tmp_path):
     assert not gf.run_study(bids, out, model, report=False).failed
     used = meshes_used(out / "sub-02", "*fit.json")
     assert used == sorted(map(str, bids.rglob("sub-02_*midthickness.surf.gii")))
-    gf.run_study(bids, out, model, level="group", report=False)
+    group = gf.run_study(bids, out, model, level="group", report=False)
 
     regions = study.truth.regions
     (scores,) = (out / "sub-01").rglob("*stat-aboveChance*.dscalar.nii")
@@ -46,6 +46,8 @@ def test_a_cifti_study_is_smoothed_decoded_and_corrected(tmp_path):
     assert (
         np.linalg.norm(peak[["x_mm", "y_mm", "z_mm"]].astype(float) - np.array([42, -54, -18])) < 25
     )
+    (mean,) = group.models[next(n for n in group.models if "faces" in n)].contrasts.values()
+    assert mean.peak_mm is not None and bids_errors(out) == []
 
 
 def test_hemispheres_share_a_figure_and_a_given_mesh_replaces_the_found_one(tmp_path):

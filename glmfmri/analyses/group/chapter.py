@@ -98,15 +98,16 @@ def remarks(inputs: pd.DataFrame) -> list[str]:
     """Why each map of inputs.tsv stands out, or nothing.
 
     Beside the group model's own flags, a map stands out if its correlation is 3.5 robust SDs below
-    the median, on Fisher's scale, or its size is that far from the median and over twice or under
-    half of it.
+    the median and under half of it, on Fisher's scale, or if its size is that far from the median
+    and over twice or under half of it.
     """
     found = {name: odd.to_numpy() for name, odd in flags(inputs).items()}
     if len(inputs) >= _FEWEST_MAPS:
         fisher = np.arctanh(inputs["correlation"].clip(-0.999, 0.999))
         size = np.log(inputs["scale"].clip(lower=1e-9))
         is_off = (_robust_z(size).abs() > _FAR_SDS) & (size.abs() > np.log(2))
-        found["low agreement"] = (_robust_z(fisher) < -_FAR_SDS) & ~found["opposite sign"]
+        is_low = (_robust_z(fisher) < -_FAR_SDS) & (fisher < fisher.median() / 2)
+        found["low agreement"] = is_low & ~found["opposite sign"]
         found["unusual size"] = is_off & ~found["other units"]
     return [", ".join(name for name, odd in found.items() if odd[k]) for k in range(len(inputs))]
 

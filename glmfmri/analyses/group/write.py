@@ -19,6 +19,7 @@ from glmfmri.glm import Contrast
 from glmfmri.glm.group.fit import GroupContrast
 from glmfmri.glm.group.hypothesis import Hypothesis
 from glmfmri.io.space import Space
+from glmfmri.options import Meshes
 from glmfmri.parallel import Progress
 from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import Map, contrast_maps, contrast_stem, write_maps, write_mask
@@ -67,7 +68,8 @@ def write_group(
         tested[key] = _Tested(parts[0].model, weakest, everyone)
     for key, test in tested.items():
         sided = "positive" if is_one_sided(requests[test.model], models.options) else options.sided
-        summary, result = summaries[test.model], _result(test, batch.records[key], sided)
+        summary = summaries[test.model]
+        result = _result(test, batch.records[key], sided, options.mesh)
         notices = dict.fromkeys(
             [*summary.notices, *test.contrast.notices, *result.inference.notices]
         )
@@ -76,15 +78,16 @@ def write_group(
     return summaries
 
 
-def _result(test: _Tested, inference: dict[str, Any], sided: str) -> GroupResult:
-    peak_z, peak_mm = _peak(test.contrast, sided)
+def _result(test: _Tested, inference: dict[str, Any], sided: str, meshes: Meshes) -> GroupResult:
+    column, space = test.contrast.strongest(sided), cast(Space, test.contrast.space)
+    space = space.with_meshes(meshes) if space.surfaces else space
     return GroupResult(
         label=inference["files"]["z"].rpartition("contrast-")[2].partition("_")[0],
         expression=test.contrast.expression,
         kind=test.contrast.kind,
         subjects=len(test.subjects),
-        peak_z=peak_z,
-        peak_mm=peak_mm,
+        peak_z=None if column is None else float(test.contrast.z[column]),
+        peak_mm=None if column is None else space.coordinates(column),
         inference=InferenceRecord(**inference),
     )
 
@@ -134,15 +137,6 @@ def _maps(
         stem = contrast_stem(prefix, label, "coverage")
         maps.append(_map(space, stem, "coverage", contrast.coverage))
     return maps
-
-
-def _peak(contrast: Contrast, sided: str) -> tuple[float | None, tuple[float, float, float] | None]:
-    if contrast.peak is None:
-        return None, None
-    z = contrast.z
-    evidence = {"two": np.abs(z), "negative": -z}.get(sided, z) if contrast.kind == "t" else z
-    column = int(np.nanargmax(evidence))
-    return float(z[column]), cast(Space, contrast.space).coordinates(column)
 
 
 def _write_model(
