@@ -22,6 +22,7 @@ from validation.noise_trials import random_events
 from validation.page import markdown_table, write_section
 
 DESIGNS, GROUPS, SERIES, GROUP_VOLUMES, PLANTED_SUBJECTS = 40, 20, 200, 600, 12
+FURTHER_DESIGNS = 400
 DELAY, COUPLING = 1.5, 0.5
 COLUMNS = ["PPI", "PPI with response", "Beta series", "Beta series with response", "Plain PPI"]
 
@@ -89,6 +90,15 @@ def subject_rates(subjects: list[np.ndarray], tr: float, design: str) -> np.ndar
     return np.array(rates)
 
 
+def further_rate(subjects: list[np.ndarray], tr: float, draw: int) -> float:
+    """PPI alone, in blocks. Regions share so much noise that a few designs say little."""
+    rng, data = np.random.default_rng([2, draw]), subjects[draw % len(subjects)].astype(float)
+    chosen, seed = seed_and_targets(data.shape[1], 1, rng)
+    data = ((data - data.mean(axis=0)) / data.std(axis=0))[:, chosen]
+    run = gf.Run(data, made_up_events("block", len(data) * tr, rng), tr=tr)
+    return rejected(by_ppi([run], seed, "a", "b"))
+
+
 def group_rates(subjects: list[np.ndarray], design: str) -> tuple[np.ndarray, np.ndarray]:
     """For single subjects and for groups. A group shares its design, so any bias adds up."""
     rng, alone, together = np.random.default_rng(1), [], []
@@ -126,7 +136,9 @@ def recovery(design: str) -> list[str]:
     return cells
 
 
-def section(rates: dict[tuple[str, str], np.ndarray], missed: list[str]) -> str:
+def section(
+    rates: dict[tuple[str, str], np.ndarray], missed: list[str], further: np.ndarray
+) -> str:
     rows = []
     for names, each in rates.items():
         cells = [f"{x.mean():.1f}±{x.std(ddof=1) / len(x) ** 0.5:.1f}" for x in 100 * each.T]
@@ -142,6 +154,8 @@ figures, and the plain PPI with no allowance for misfit, add a common response {
 {markdown_table(["Data", *COLUMNS[::2]], rows)}
 
 Outside 3–7%: {"; ".join(missed) or "none"}.
+In {len(further)} further block designs, HCP's PPI rejects
+{100 * further.mean():.1f}±{100 * further.std(ddof=1) / len(further) ** 0.5:.1f}%.
 With a slope of {COUPLING:g} planted in {PLANTED_SUBJECTS} subjects, the estimates and the coupled
 voxels found at 5% are:
 
@@ -168,8 +182,10 @@ def main() -> int:
         for column, rate in enumerate(each.mean(axis=0)[:-1])
         if not 0.03 <= rate <= 0.07
     ]
-    write_section("connectivity", section(dict(sorted(rates.items())), [*dict.fromkeys(missed)]))
-    return int(bool(missed))
+    hcp = next(iter(rest_datasets(Path(folder)).values()))
+    further = np.array([further_rate(*hcp, draw) for draw in range(FURTHER_DESIGNS)])
+    write_section("connectivity", section(dict(sorted(rates.items())), missed, further))
+    return int(bool(missed) or not 0.03 <= further.mean() <= 0.07)
 
 
 if __name__ == "__main__":

@@ -166,7 +166,7 @@ def grid_summary(fits: pd.DataFrame) -> tuple[str, bool]:
 Over lengths, runs, conditions and artefacts (`validation/timing_grid.py`), every length and number
 of runs is at least {quiet.groupby(size).mean().min():.1%} quiet, and the worst cell
 {quiet.min():.1%}. Noise shows a response in at most {in_noise:.1%}. Offsets of 2 TRs are caught in
-{caught:.1%} of fits that see a response (target {LEAST_CAUGHT_IF_SEEN:.0%}), and these shares do:
+{caught:.1%} of fits that see a response (target {LEAST_CAUGHT_IF_SEEN:.0%}). A response is seen in:
 
 {markdown_table(["Volumes / runs", *map(str, seen.columns)], seen.itertuples())}"""
     return text, quiet.min() >= LEAST_QUIET and caught >= LEAST_CAUGHT_IF_SEEN
