@@ -13,7 +13,7 @@ from glmfmri.cli.inputs import Out
 from glmfmri.cli.region_flags import RegionFlags
 from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_lines, print_notices, progress_display
-from glmfmri.errors import counted
+from glmfmri.errors import InputError, counted
 from glmfmri.inference.options import Sided
 
 Test = Parameter(group="Tests")
@@ -55,6 +55,11 @@ def regions(
     seed
         Seed of the random permutations.
     """
+    if folder_given := next(filter(Path.is_dir, maps), None):
+        raise InputError(
+            f"{folder_given} is a folder. Give the subjects' maps, as in "
+            f"{folder_given}/sub-*/func/*_stat-effect_statmap.nii.gz."
+        )
     flags = {"table": table, "contrasts": contrast, "sided": sided, "seed": seed}
     flags |= {"permutations": permutations, "across_contrasts": across_contrasts or None}
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}

@@ -8,6 +8,7 @@ from time import monotonic
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
+from pydantic import create_model, model_validator
 from threadpoolctl import threadpool_limits
 
 from glmfmri.analyses import get_step
@@ -45,6 +46,17 @@ def _flags(group: str) -> Parameter:
     )
 
 
+def _unjoined(kind: type[Options]) -> Any:
+    """`kind` without its checks across options, which wait until the model file's have joined."""
+    accept: Any = model_validator(mode="after")(lambda options: options)
+    skipped = dict.fromkeys(kind.__pydantic_decorators__.model_validators, accept)
+    return create_model(kind.__name__, __base__=kind, __validators__=skipped)
+
+
+_ModelFlags: Any = _unjoined(Model)
+_ThresholdFlags: Any = _unjoined(ThresholdFlags)
+
+
 def run(
     bids_dir: Path,
     out: Path,
@@ -71,8 +83,8 @@ def run(
     ] = False,
     selection: Annotated[Selection | None, _flags("Input")] = None,
     strategy: Annotated[Strategy | None, _flags("Confounds")] = None,
-    first_level: Annotated[Model | None, _flags("Model")] = None,
-    thresholds: Annotated[ThresholdFlags | None, _flags("Threshold")] = None,
+    first_level: Annotated[_ModelFlags | None, _flags("Model")] = None,
+    thresholds: Annotated[_ThresholdFlags | None, _flags("Threshold")] = None,
 ) -> int:
     """Analyse a BIDS dataset.
 

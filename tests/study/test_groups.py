@@ -199,3 +199,19 @@ def test_the_command_corrects_both_hemispheres_as_one_family(tmp_path, rng):
     t = stats.ttest_1samp(y[1, :, :, :2], 0, axis=1).statistic
     both = nib.load(tmp_path / "out/hemi-R_contrast-both_stat-t_statmap.func.gii").agg_data()
     assert_allclose(both[:2], t.min(axis=0), rtol=1e-5)
+
+
+def test_flags_are_checked_together_with_the_model_file(fitted, out, tmp_path, capsys):
+    (model := tmp_path / "m.toml").write_text('[group]\nmaps = ["low"]\npermutations = 20')
+    command = ["run", str(fitted / "bids"), str(out), "group", "--no-report", "--seed", "3"]
+    assert main([*command, "-m", str(model), "--fwe", "cluster"]) == 0
+    assert list(out.glob("group/*fweCluster_thresholded.nii.gz"))
+    assert main(command) == 1 and "seed would have no effect" in capsys.readouterr().err
+
+
+def test_a_misspelt_conjunction_stops_the_participant_level(fitted, tmp_path):
+    model = {"contrasts": {"a": "sad_low", "b": "glad_low"}}
+    model["groups"] = {"both": {"conjunctions": {"both": ["a", "bb"]}}}
+    with pytest.raises(gf.GlmfmriError, match="'bb'"):
+        gf.run_study(fitted / "bids", tmp_path / "new", model)
+    assert not (tmp_path / "new").exists()

@@ -17,6 +17,7 @@ from glmfmri.analyses.group.sources import ENTITY_COLUMNS
 from glmfmri.analyses.group.table import subject_labels, unpadded_label
 from glmfmri.analyses.group.within import cell_names, cell_specs, matching_name
 from glmfmri.analyses.step import Tables
+from glmfmri.analyses.threshold.batch import check_conjunctions
 from glmfmri.analyses.threshold.options import naming_atlas, with_atlas
 from glmfmri.design import Design, cells
 from glmfmri.design.group.variables import KIND
@@ -91,21 +92,41 @@ def check_analyses(tables: Tables, dataset: Path) -> None:
             table = rows_of(covariates(options, dataset), subjects)
             # A plain [group] must not hold up the first subjects of a study that is under way.
             if name or options.subjects or options.within:
-                _rehearse(options, table, subjects)
+                _check_conjunctions(options, tables, _rehearse(options, table, subjects))
 
 
-def _rehearse(options: GroupTable, table: pd.DataFrame | None, subjects: Sequence[str]) -> None:
-    """Plan the analysis as if every subject had maps, unless it depends on what those are like."""
+def _check_conjunctions(options: GroupTable, tables: Tables, terms: Collection[str]) -> None:
+    """A part names a map, a term of the model or both. Without [contrasts], maps are not known."""
+    maps = tables.options("contrasts")
+    has_rows = any(isinstance(spec, list | tuple) for spec in maps.values())
+    if terms and maps and not (has_rows or _has_other_maps(tables)):
+        names = [*maps, *options.maps]
+        check_conjunctions(options, [*names, *terms, *(f"{m}: {t}" for m in names for t in terms)])
+
+
+def _has_other_maps(tables: Tables) -> bool:
+    others = (e for step, e in REGISTRY.items() if e.level == "participant" and step != "fit")
+    return any(tables.has(entry.table) for entry in others)
+
+
+def _rehearse(
+    options: GroupTable, table: pd.DataFrame | None, subjects: Sequence[str]
+) -> Collection[str]:
+    """Plan the analysis as if every subject had maps, and return the names of its tests.
+
+    There are none if the plan depends on what the maps are like.
+    """
     labels = subjects if table is None else subject_labels(table)
     needs_names = any(name.casefold() in ENTITY_COLUMNS.values() for name in options.columns)
     if not labels or len({*labels}) < len(labels) or needs_names:
-        return
+        return ()
     blank = np.zeros(1)
     of_subject = dict.fromkeys(cell_names(options).values(), blank) if options.within else blank
     options = options.model_copy(update={"method": "ols"})
     plan = plan_group(dict.fromkeys(labels, of_subject), table, options)
-    if not any(re.search(rf"\b{ROW}\b", text) for text in options.contrasts):
-        request_group(plan, options)
+    if any(re.search(rf"\b{ROW}\b", text) for text in options.contrasts):
+        return ()
+    return request_group(plan, options).hypotheses
 
 
 def cells_to_add(tables: Tables) -> list[str]:
@@ -124,8 +145,6 @@ def with_cells(
     added: dict[str, ContrastSpec] = dict(cell_specs(cells_to_add(tables), terms))
     conditions = list(dict.fromkeys(term for of_run in terms for term in of_run))
     names = [*(tables.options("contrasts") or conditions), *added]
-    other_steps = (e for step, e in REGISTRY.items() if e.level == "participant" and step != "fit")
-    has_other_maps = any(tables.has(entry.table) for entry in other_steps)
     gaps = []
     for options in analyses(tables).values():
         for cell in cell_names(options).values() if options.within else ():
@@ -134,7 +153,7 @@ def with_cells(
                     f"The cell {cell!r} of {listing(options.within)} is no condition or contrast. "
                     "Set cells to the names of the conditions, or to a pattern of them."
                 )
-        for name in () if has_other_maps else options.maps:
+        for name in () if _has_other_maps(tables) else options.maps:
             if name not in names:
                 hint = suggestion(name, tables.options("contrasts") or conditions)
                 gaps.append(f"A group analysis has the map {name!r}, which no fit gives. {hint}")
