@@ -170,6 +170,7 @@ SAVED = {
     "r.txt": lambda path: MODEL.to_csv(path, sep=" ", index_label=False),
     "triangle.tsv": lambda path: MODEL.where(np.tri(5, k=-1) > 0).to_csv(path, sep="\t"),
     "titled.tsv": lambda path: path.write_text("Ratings\n\n" + MODEL.to_csv(sep="\t")),
+    "capitals.csv": lambda path: MODEL.rename(columns=str.upper).to_csv(path),
     "book.xlsx": MODEL.to_excel,
 }
 

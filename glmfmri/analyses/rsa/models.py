@@ -28,6 +28,9 @@ def read_matrix(name: str, source: Any) -> pd.DataFrame:
     if table.shape[1] == len(table) + 1:  # the names are still a column
         table = table.set_index(table.columns[0])
     rows, columns = (list(cells.labels(side)) for side in (table.index, table.columns))
+    as_in_rows = {row.casefold(): row for row in rows}
+    if len(as_in_rows) == len(rows):  # no two conditions differ only in letter case
+        columns = [as_in_rows.get(column.casefold(), column) for column in columns]
     if sorted(rows) != sorted(columns) or len(set(rows)) < len(rows):
         raise InputError(
             f"{where} must name each condition once on its rows and once on its columns. Its rows "
