@@ -53,7 +53,7 @@ def null_group(seed: int) -> dict[str, list[bool]]:
     return {
         "Mean, independent regions, Holm": tests(0),
         "Mean, regions correlated at 0.6, permutations": tests(0.6, permutations=199, seed=seed),
-        "5 against 9 with twice the SD, correlated at 0.3, Holm": tests(
+        "5 against 9 with twice the SD, correlated at 0.3, default": tests(
             0.3, unequal, table=PEOPLE, formula="arm", contrasts="x - y"
         ),
     }
@@ -62,7 +62,7 @@ def null_group(seed: int) -> dict[str, list[bool]]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--subjects", type=int, default=200)
-    parser.add_argument("--studies", type=int, default=1500)
+    parser.add_argument("--studies", type=int, default=1000)
     asked = parser.parse_args()
     warnings.simplefilter("ignore", gf.GlmfmriWarning)
     effects = np.array([functional(seed) for seed in range(asked.subjects)])

@@ -8,6 +8,8 @@ from glmfmri.results.provenance import AS_SAVED, Input, Provenance
 TESTS = "desc-tests_regions.tsv"
 TESTED = "desc-tested_regions.tsv"
 """The values that entered each model."""
+HOLM_CHECKED = "holm_checked_by_permutation"
+"""The code of the notice that small groups' family-wise p has a floor from permutations."""
 
 
 class RegionsRecord(Provenance):

@@ -11,10 +11,12 @@ from scipy import special
 from glmfmri.analyses.group.fit import GroupFit
 from glmfmri.analyses.group.options import GroupModel, GroupOptions
 from glmfmri.analyses.regions.models import RegionModel, by_first_level, notices_of, plan_model
+from glmfmri.analyses.regions.record import HOLM_CHECKED
 from glmfmri.design.group.variables import COLUMN_TAKEN
 from glmfmri.errors import OptionError, listing, warn_of
 from glmfmri.glm.group.fit import GroupContrast
 from glmfmri.glm.group.hypothesis import Hypothesis
+from glmfmri.glm.group.solver import SMALL_GROUP
 from glmfmri.inference.cutoffs import benjamini_hochberg, holm, p_of
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.permutation import PermutationResult, as_one_family, permutation_test
@@ -27,10 +29,20 @@ CONFIDENCE = 0.95
 TEST_OPTIONS = ("contrasts", "sided", "across_contrasts", "permutations", "seed")
 """Those of a group analysis that bear on regions, beside its model's."""
 
+_ENOUGH_FOR_WELCH, _CHECKING_PERMUTATIONS = 10, 1999
+_CHECKED = Notice(
+    HOLM_CHECKED,
+    f"Where unequal groups included one of under {_ENOUGH_FOR_WELCH} subjects, the family-wise p "
+    f"was the larger of Holm's and that of the maximum statistic of {_CHECKING_PERMUTATIONS:,} "
+    "permutations.",
+)
+
 
 class _Test(NamedTuple):
     table: pd.DataFrame
     permutation: PermutationResult | None
+    least_p: np.ndarray
+    """(regions,) a floor for the family-wise p within this test, or 0."""
 
 
 _FOR_MAPS = {*GroupOptions.model_fields} - {*GroupModel.model_fields, *TEST_OPTIONS} | {"zeros"}
@@ -93,24 +105,41 @@ def fit_models(
         for name, hypothesis in model.request.hypotheses.items():
             progress("Testing regions", len(tests), total)
             contrast, permutation = fit.test(hypothesis), None
-            if options.permutations and np.isfinite(contrast.stat).any():
-                settings = {key: getattr(options, key) for key in ("permutations", "sided", "seed")}
-                permutation = permutation_test(
-                    fit.permutable(hypothesis),
-                    InferenceOptions(**settings),
-                    tested=np.isfinite(contrast.stat),
-                )
+            tested, least_p = np.isfinite(contrast.stat), np.zeros(len(contrast.stat))
+            if options.permutations and tested.any():
+                permutation = _permuted(fit, hypothesis, tested, options, options.permutations)
                 notices += permutation.notices
+            elif tested.sum() > 1 and _has_long_tails(hypothesis):
+                check = _permuted(fit, hypothesis, tested, options, _CHECKING_PERMUTATIONS)
+                least_p = check.tests["voxel"].p
+                notices.append(_CHECKED)
             rows = model.places.assign(**_columns(fit, hypothesis, contrast, options))
             rows.insert(0, "test", name)
             rows.insert(0, "contrast", model.name)
-            tests.append(_Test(rows, permutation))
+            tests.append(_Test(rows, permutation, least_p))
             if untested := list(rows.loc[rows["p"].isna(), "region"]):
                 text = f"Too few subjects have differing values to test {listing(untested)}."
                 notices.append(Notice("untested_regions", text))
     families = [tests] if options.across_contrasts else [[each] for each in tests]
     table = pd.concat(map(_corrected, families), ignore_index=True)
     return table, list(dict.fromkeys(notices))
+
+
+def _has_long_tails(hypothesis: Hypothesis) -> bool:
+    """Whether Welch's p is too small as far out as Holm's method reads it.
+
+    With 5 subjects against 9 it is so twofold. Groups of one size keep the level, and smaller ones
+    than `SMALL_GROUP` have their degrees of freedom capped.
+    """
+    sizes = np.unique(hypothesis.groups, return_counts=True)[1]
+    return bool(np.ptp(sizes) and SMALL_GROUP <= sizes.min() < _ENOUGH_FOR_WELCH)
+
+
+def _permuted(
+    fit: GroupFit, hypothesis: Hypothesis, tested: np.ndarray, options: GroupOptions, count: int
+) -> PermutationResult:
+    asked = InferenceOptions(permutations=count, sided=options.sided, seed=options.seed)
+    return permutation_test(fit.permutable(hypothesis), asked, tested=tested)
 
 
 def _columns(
@@ -173,7 +202,8 @@ def _corrected(family: Sequence[_Test]) -> pd.DataFrame:
     """Family-wise p is by the maximum statistic if there are permutations, and else by Holm."""
     table = pd.concat([each.table for each in family], ignore_index=True)
     p = table["p"].to_numpy()
-    familywise = holm(p)
+    least_p = len(family) * np.concatenate([each.least_p for each in family])
+    familywise = np.maximum(holm(p), np.minimum(least_p, 1))
     if permuted := [each.permutation for each in family if each.permutation]:
         joined = iter(as_one_family(permuted))
         familywise = np.concatenate(

@@ -6,9 +6,10 @@ from typing import cast
 import pandas as pd
 
 from glmfmri.analyses.group.options import GroupOptions
-from glmfmri.analyses.regions.record import TESTS, RegionsRecord
+from glmfmri.analyses.regions.record import HOLM_CHECKED, TESTS, RegionsRecord
 from glmfmri.design.group.design import MEAN
 from glmfmri.errors import counted, listing
+from glmfmri.notices import as_notice
 from glmfmri.results.saved import Saved
 
 _SIDES = {"two": "two-sided", "positive": "one-sided, for positive effects"}
@@ -72,3 +73,4 @@ def model_methods(tests: pd.DataFrame, record: RegionsRecord) -> Iterator[str]:
     if options.permutations:
         how = f"by the maximum statistic of up to {options.permutations:,} permutations"
     yield f"The family-wise error rate was held at {level_of(record):g} over {family}, {how}."
+    yield from (each.text for each in map(as_notice, record.notices) if each.code == HOLM_CHECKED)
