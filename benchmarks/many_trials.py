@@ -20,6 +20,7 @@ from reference_run import RunFiles, build
 import glmfmri as gf
 from glmfmri.analyses.trials.fit import TrialOptions, plan_trials
 from glmfmri.analyses.trials.step import plan_betas
+from glmfmri.io.memory import IDLE_BYTES
 
 TRIALS_PER_RUN = 250
 
@@ -31,7 +32,7 @@ def one_row(
     arguments = ["-m", "glmfmri", "betas", *bolds, "--events", events, "--mask", files.mask]
     arguments += ["--confounds", *[files.confounds] * count, "--confound-columns", "*"]
     arguments += ["--no-report", "-o", OUT]
-    commands = {"ours": python(*arguments), "idle": python("-c", "import glmfmri.cli.betas")}
+    commands = {"ours": python(*arguments)}
     if release:
         commands["release"] = as_released(release, commands["ours"])
     found = measure(commands, repeats)
@@ -39,7 +40,7 @@ def one_row(
     runs = [gf.Run(bold, events, files.confounds) for bold in bolds]
     model = gf.Model(hrf="auto", confound_columns="*")
     plan = plan_betas(plan_trials(runs, files.mask, model), TrialOptions())
-    ours, estimate = found["ours"], found["idle"].gigabytes + plan.memory / 1e9
+    ours, estimate = found["ours"], (IDLE_BYTES + plan.memory) / 1e9
     times = [found["release"].time_text if release else "", ours.time_text]
     memory = [ours.memory_text, f"{estimate:.2f} GB", f"{estimate / ours.gigabytes:.2f}"]
     return [f"{len(plan.table):,}", str(count), *times, *memory]

@@ -1,12 +1,13 @@
 """Compare commands' estimates of their memory with the peak, and print a Markdown table.
 
-    python benchmarks/memory.py [--only WORD]
+    python benchmarks/memory.py [--only PATTERN]
 
-The estimate is the one by which a job waits or is refused. It is added to what the process holds
-when it makes it. Trial estimates are in many_trials.py.
+The estimate is the largest by which the job could have been refused, with its idle process.
+Trial estimates are in many_trials.py.
 """
 
 import argparse
+import re
 import resource
 import shutil
 import subprocess
@@ -25,11 +26,12 @@ def peak_so_far() -> int:
 
 
 def run_watched(arguments: list[str]) -> None:
-    from glmfmri.analyses import step
-    from glmfmri.cli import main
+    from glmfmri.io import memory
 
     estimates = []
-    step.require_memory = lambda needed, *texts: estimates.append(peak_so_far() + needed)
+    memory.require_memory = lambda needed, *texts: estimates.append(memory.IDLE_BYTES + needed)
+    from glmfmri.cli import main
+
     if main(arguments):
         raise SystemExit(1)
     print(max(estimates), peak_so_far())
@@ -78,6 +80,8 @@ def jobs(folder: Path) -> dict[str, list[object]]:
         "group, 120 maps, mixed effects": ["group", *maps, "--method", "mixed", "--variances"]
         + [shutil.copy(build().mask, folder / f"sub-{k:03}_var.nii.gz") for k in range(120)],
         "group, 120 maps, permutations": ["group", *maps, "--permutations", 99],
+        "group, 40 maps, permutations": ["group", *maps[:40], "--permutations", 99],
+        "group, 40 maps, permutations, TFCE": ["group", *maps[:40], "--permutations", 99, "--tfce"],
     }
 
 
@@ -85,11 +89,11 @@ def main() -> None:
     from harness import conditions, table
 
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", default="", help="a word of the jobs' names")
+    parser.add_argument("--only", default="", help="a regular expression for the jobs' names")
     only, rows = parser.parse_args().only, []
     with tempfile.TemporaryDirectory() as folder:
         for number, (name, arguments) in enumerate(jobs(Path(folder)).items()):
-            if only not in name:
+            if not re.search(only, name):
                 continue
             words = [*map(str, arguments), "--no-report", "-o", f"{folder}/{number}"]
             command = [sys.executable, __file__, "--watch", *words]

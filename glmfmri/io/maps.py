@@ -1,7 +1,7 @@
 """Read maps, such as subjects' contrasts or trials' estimates, into the rows of one array."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,12 +41,16 @@ def read_maps(
     mask: ImageLike | ArrayLike | None = None,
     several_each: bool = False,
     progress: Progress = no_progress,
+    peak: Callable[[int, int], float] = lambda maps, columns: 4 * maps * columns,
 ) -> Maps:
     """Read one image or (maps, columns) array of many maps, or a list of single maps on one grid.
 
     The space is `mask`, or else wherever any map has a finite value other than 0; of an array,
     every column. Zeros inside it stay zeros. An infinite value counts as missing. With
     `several_each`, the images of a list may hold several maps, which follow one another.
+
+    `peak` gives the bytes that the caller's work will hold, for the numbers of maps and columns.
+    Only here are those known before the maps take any memory.
     """
     stacks = _open_stacks(sources, several_each)
     sidecars = tuple(read_sidecar(stack.path) if stack.path else {} for stack in stacks)
@@ -54,7 +58,7 @@ def read_maps(
     space, notices = (_covered(stacks), ()) if mask is None else resolve_space(stacks, mask)
     notices = (*(notice for stack in stacks for notice in stack.notices), *notices)
     require_memory(
-        4 * len(names) * space.n_columns,
+        peak(len(names), space.n_columns),
         f"{len(names):,} maps of {space.n_columns:,} values",
         "Give a smaller mask, or use a machine with more memory.",
     )

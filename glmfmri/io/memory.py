@@ -8,6 +8,11 @@ from pathlib import Path
 
 from glmfmri.errors import InputError
 
+IDLE_BYTES = 200e6
+"""What a process holds before any work: its libraries, and their buffers."""
+NUMBA_BYTES = 130e6
+"""What loading numba and its compiled code adds."""
+
 _PROCESS = Path("/proc/self")
 _CGROUPS = Path("/sys/fs/cgroup")
 
@@ -53,8 +58,9 @@ def _address_space_left() -> Iterator[int]:
 
 
 def require_memory(n_bytes: float, subject: str, remedy: str) -> None:
-    if n_bytes > (limit := memory_limit()):
+    """Refuse work that takes `n_bytes` beyond an idle process's memory, if there is not so much."""
+    if (total := n_bytes + IDLE_BYTES) > (limit := memory_limit()):
         raise InputError(
-            f"{subject} would take {n_bytes / 1e9:,.1f} GB of memory, and there are "
+            f"{subject} would take {total / 1e9:,.1f} GB of memory, and there are "
             f"{limit / 1e9:,.1f} GB. {remedy}"
         )

@@ -10,6 +10,7 @@ from glmfmri.analyses.trials.fit import TrialOptions, plan_trials
 from glmfmri.analyses.trials.step import STEP, plan_betas
 from glmfmri.cli import main
 from glmfmri.datasets.response import event_responses
+from glmfmri.io.memory import IDLE_BYTES
 from glmfmri.results.folder import OutputFolder
 
 
@@ -64,7 +65,7 @@ def test_wrong_timing_is_learnt_and_flagged(arguments, tmp_path, rng, capsys):
 
 
 def test_a_job_too_large_for_memory_is_refused(arguments, monkeypatch, capsys):
-    monkeypatch.setattr("glmfmri.io.memory.memory_limit", lambda: 1e7)
+    monkeypatch.setattr("glmfmri.io.memory.memory_limit", lambda: IDLE_BYTES + 1e7)
     assert main(arguments) != 0
     assert "The 18 estimates would take" in capsys.readouterr().err
 

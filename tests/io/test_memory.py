@@ -1,9 +1,12 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import glmfmri as gf
 from glmfmri.io import memory
+from glmfmri.io.maps import read_maps
 
 JOB = "slurm/uid_7/job_3"
 
@@ -33,3 +36,13 @@ def test_a_limit_on_addresses_is_seen():
         "from glmfmri.io.memory import memory_limit; print(memory_limit())"
     )
     assert 5e8 < float(subprocess.check_output([sys.executable, "-c", script])) < 1e9
+
+
+@pytest.mark.parametrize("analysis", ["decode", "fit_group"])
+def test_maps_that_fit_are_refused_if_the_work_on_them_would_not(analysis, rng, monkeypatch):
+    maps = rng.standard_normal((16, 5000), np.float32)
+    labels = (np.arange(16) % 2, np.arange(16) // 4) if analysis == "decode" else ()
+    monkeypatch.setattr(memory, "memory_limit", lambda: memory.IDLE_BYTES + 1.2 * maps.nbytes)
+    assert read_maps(maps).values.shape == maps.shape
+    with pytest.raises(gf.GlmfmriError, match="16 maps of 5,000 values would take"):
+        getattr(gf, analysis)(maps, *labels)

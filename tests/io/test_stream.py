@@ -149,7 +149,7 @@ def test_a_run_beyond_memory_is_refused_unread(nifti, data):
     series = replace(open_series(nifti(data)), n_volumes=10**12, chunks=None)
     space, _ = resolve_space([series], EVERYWHERE)
     for attempt in (check_readable, read_columns):
-        with pytest.raises(InputError, match=r"840,000\.0 GB of memory"):
+        with pytest.raises(InputError, match=r"840,000\.2 GB of memory"):
             attempt(series, space)
 
 

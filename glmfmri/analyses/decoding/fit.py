@@ -18,12 +18,12 @@ from glmfmri.decoding.columns import place_of, source_of
 from glmfmri.decoding.features import Features, make_features
 from glmfmri.decoding.options import DecodingOptions
 from glmfmri.decoding.result import DecodingResult
-from glmfmri.decoding.searchlight import SearchlightResult, run_searchlight
+from glmfmri.decoding.searchlight import KEPT_PERMUTATIONS, SearchlightResult, run_searchlight
 from glmfmri.decoding.spheres import check_radius
 from glmfmri.decoding.task import Task
 from glmfmri.errors import InputError, OptionError
 from glmfmri.io.maps import read_maps
-from glmfmri.io.memory import require_memory
+from glmfmri.io.memory import NUMBA_BYTES, require_memory
 from glmfmri.io.meshes import distortion_notices
 from glmfmri.io.regions import Regions, mask_columns
 from glmfmri.io.space import Space
@@ -62,20 +62,37 @@ def read_trials(path: str | os.PathLike[str], options: DecodingOptions) -> pd.Da
     return read_table(path, known=list(dict.fromkeys([*named, "usable", "onset"])))
 
 
+def decoding_memory(task: Task, columns: int, has_local: bool = False) -> float:
+    """Bytes of the patterns and their copies, each thread's Gram matrices, and a searchlight's."""
+    patterns = len(task.table) * columns * (20 if has_local else 12)
+    grams = 24 * len(task.rows) ** 2 * min(thread_count(), len(task.folds))
+    spheres = NUMBA_BYTES + columns * (8 * len(task.folds) + 4 * KEPT_PERMUTATIONS)
+    return patterns + grams + (spheres if task.options.searchlight else 0)
+
+
 def read_patterns(
-    source: Any, table: pd.DataFrame, mask: Any = None, subjects: str | None = None
+    source: Any, table: pd.DataFrame, mask: Any = None, task: Task | None = None
 ) -> Patterns:
     """Patterns from anything that `read_maps` takes. A sidecar may state their unit.
 
-    If the table has the column `subjects`, each file of a list may hold several patterns.
+    A `task` that they are too large for is refused first. If it is between subjects, each file of
+    a list may hold several patterns.
     """
+    subjects = task.options.subjects if task else None
     source = source.to_numpy() if isinstance(source, pd.DataFrame) else source
     given = list(source) if isinstance(source, list | tuple) else [source]
     local = [*map(local_file, given)]
     has_local = any(path is not other for path, other in zip(given, local, strict=True))
     if has_local and mask is not None:  # only the voxels in the mask may contribute
         source, has_local = local, False
-    maps = read_maps(source, mask, several_each=bool(subjects))
+    maps = read_maps(
+        source,
+        mask,
+        several_each=bool(subjects),
+        peak=lambda count, columns: (
+            decoding_memory(task, columns, has_local) if task else 4 * count * columns
+        ),
+    )
     if subjects and len(maps.names) == len(table):
         refuse_other_order(maps.names, table, subjects)
     if len(maps.sidecars) == 1 and {"Table", "Method", "Per"} <= maps.sidecars[0].keys():
@@ -141,7 +158,7 @@ def check_decoding(
     """The checks that need no pattern. It returns the columns in the mask and their regions."""
     inside, regions, notices = None, None, tuple[str, ...]()
     require_memory(
-        24 * len(task.rows) ** 2 * min(thread_count(), len(task.folds)),
+        decoding_memory(task, 0),
         f"Decoding {len(task.rows):,} patterns",
         "Choose fewer classes, or estimate one pattern for each condition in each run.",
     )

@@ -168,7 +168,7 @@ def _plan(
             refuse_reordered(task.table)
         return _held(data, task, mask, atlas, recorded)
     read_within, then_within = (None, mask) if isinstance(mask, Regions) else (mask, None)
-    patterns = read_patterns(data, task.table, read_within, chosen.subjects)
+    patterns = read_patterns(data, task.table, read_within, task)
     if table is None and len(patterns.data) != len(task.table):
         raise InputError(
             f"There are {len(task.table)} labels but {len(patterns.data)} patterns. Give a label "

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from glmfmri.analyses.decoding.fit import (
     PreparedDecoding,
     check_decoding,
+    decoding_memory,
     plan_decoding,
     read_patterns,
     read_trials,
@@ -82,8 +83,7 @@ class DecodingStep(SubjectStep[DecodePlan, Decoded, DecodingRecord]):
         return plan.task.notices
 
     def memory(self, plan: DecodePlan) -> float:
-        patterns = len(plan.task.table)
-        return patterns * (20 * plan.columns + 24 * patterns)
+        return decoding_memory(plan.task, plan.columns, has_local=True)
 
     def main_files(self, plan: DecodePlan) -> Iterable[str]:
         return [plan.prefix + name for name in ("decoding.json", "predictions.tsv", "folds.tsv")]
@@ -95,9 +95,7 @@ class DecodingStep(SubjectStep[DecodePlan, Decoded, DecodingRecord]):
         # A study's maps keep the subject's whole mask, so that all subjects' look alike.
         is_whole = plan.prefix or isinstance(plan.mask, Regions)
         read_within, then_within = (None, plan.mask) if is_whole else (plan.mask, None)
-        patterns = read_patterns(
-            plan.betas, plan.task.table, read_within, plan.task.options.subjects
-        )
+        patterns = read_patterns(plan.betas, plan.task.table, read_within, plan.task)
         return decode_patterns(patterns, plan, then_within, progress)
 
     def as_computed(

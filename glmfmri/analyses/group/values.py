@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -15,14 +16,16 @@ from glmfmri.errors import InputError, listing
 from glmfmri.glm import Contrast
 from glmfmri.glm.units import DATA_UNITS
 from glmfmri.io.maps import read_maps
+from glmfmri.io.memory import NUMBA_BYTES
 from glmfmri.io.regions.masking import mask_for_reading
 from glmfmri.io.series import open_stack
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
-from glmfmri.parallel import Progress
+from glmfmri.parallel import Progress, thread_count
 
 _SAMPLE = 100_000
 _ENOUGH_TO_BE_UNIQUE = 20
+_NULL_MAP_BYTES = 200  # for each column and thread
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,8 @@ def read_values(
     used = [sources[index] for index in kept]
     images, rows = _images(used, "effect")
     mask, of_mask = mask_for_reading(mask, images[0], getattr(model, "mesh", ()))
-    maps = read_maps(images, mask, used[0].volume is not None, progress)
+    peak = partial(_peak_memory, variances is not None, bool(getattr(model, "permutations", 0)))
+    maps = read_maps(images, mask, used[0].volume is not None, progress, peak)
     effects = _take(maps.values, rows, len(images))
     _refuse_copies(effects, used)
     notices = [*of_mask, *maps.notices, *mark_zeros(effects, used, model.zeros)]
@@ -148,6 +152,12 @@ def read_values(
         notices.append(Notice("no_negative_values", text, "warning"))
     unit = common_unit(used)
     return Values(effects, within, maps.space, unit, (*notices, *_unknown_units(used, unit)))
+
+
+def _peak_memory(is_mixed: bool, is_permuted: bool, maps: int, columns: int) -> float:
+    """Bytes that the fit and its tests hold. Permutations work on float64 copies, in batches."""
+    of_batches = NUMBA_BYTES + _NULL_MAP_BYTES * columns * thread_count()
+    return maps * columns * (7 + 6 * is_mixed + 6 * is_permuted) + of_batches * is_permuted
 
 
 def _images(sources: Sequence[MapSource], stat: str) -> tuple[list[Any], np.ndarray]:
