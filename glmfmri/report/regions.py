@@ -105,7 +105,7 @@ def plot_time_courses(table: pd.DataFrame, unit: str | None = None) -> Figure:
     table["curve"] = (table["condition"].fillna("") + " " + table["group"]).str.strip()
     table = _largest(table, "signal", ["curve", "lag"], MOST_PANELS)
     names, panels = (
-        list(table["curve"].unique())[: len(_COLOURS)],
+        sorted(table["curve"].unique())[: len(_COLOURS)],
         [*table.groupby("region", sort=False)],
     )
     n_across, n_rows = min(len(panels), _PER_ROW), -(-len(panels) // _PER_ROW)
