@@ -125,7 +125,7 @@ def tall_squares(n: int, p: int, alpha: float) -> Job:
     )
 
 
-def tall_classes(n: int, p: int, n_classes: int, is_equal: bool) -> Job:
+def tall_classes(n: int, p: int, n_classes: int, is_equal: bool = False) -> Job:
     """If `is_equal`, the peer has the loosest tolerance at which it is within our own, 1e-10."""
     (x, labels), shape = patterns(n, p, n_classes), f"{n:,} × {p}"
     model = models.LogisticRegression if n_classes == 2 else models.SoftmaxRegression
@@ -136,7 +136,7 @@ def tall_classes(n: int, p: int, n_classes: int, is_equal: bool) -> Job:
     def theirs(tol: float) -> Any:
         return peer.LogisticRegression(tol=tol, max_iter=10_000).fit(x, labels)
 
-    tol, goal = 1e-4, objective(model().fit(x, labels)) * (1 + 1e-10)
+    tol, goal = 1e-4, objective(model().fit(x, labels)) * (1 + 1e-10) if is_equal else np.inf
     while is_equal and tol > 2e-9 and objective(theirs(tol)) > goal:
         tol /= 10
     name = "L2 logistic" if n_classes == 2 else f"L2 softmax, {n_classes} classes"
@@ -144,14 +144,19 @@ def tall_classes(n: int, p: int, n_classes: int, is_equal: bool) -> Job:
     return f"{name}, {shape} (lbfgs, tol {tol:.0e})", ours, partial(theirs, tol), objective
 
 
+def equal_objective(n: int, p: int, n_classes: int) -> Job:
+    """Finding that tolerance takes minutes."""
+    return tall_classes(n, p, n_classes, is_equal=True)
+
+
 TALL = ((60_000, 80), (3_000, 700))
 JOBS = [
     *(partial(tall_squares, *shape, alpha) for shape in TALL for alpha in (1.0, 0.0)),
     *(
-        partial(tall_classes, *shape, n_classes, is_equal)
+        partial(job, *shape, n_classes)
+        for job in (tall_classes, equal_objective)
         for shape in TALL
         for n_classes in (2, 5)
-        for is_equal in (True, False)
     ),
     partial(softmax, 480, 40_000, 1e-4),
     partial(softmax, 480, 40_000, 1e-6),
@@ -194,7 +199,9 @@ def rows(repeats: int, only: str) -> Iterator[str]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", default="", help="tall, softmax, lasso, logistic or permutations")
+    parser.add_argument(
+        "--only", default="", help="tall, equal, softmax, lasso, logistic or permutations"
+    )
     arguments = parser.parse_args()
     for row in rows(arguments.repeats, arguments.only):
         print(row, flush=True)

@@ -29,7 +29,8 @@ def solve_normal(
     is_weighted = (weights != 1).any()
 
     def centred() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for rows in blocks(n, max(_BLOCK_VALUES // p, p)):
+        # Adding up p × p products costs little only if each is of many more rows than p.
+        for rows in blocks(n, max(_BLOCK_VALUES // p, 8 * p)):
             part = x[rows] - x_mean
             if is_weighted:
                 part *= roots[rows]
