@@ -16,7 +16,7 @@ from glmfmri.glm.noise.sample import FEW_VOXELS, MANY_VOXELS, sample_residuals
 from glmfmri.glm.noise.sharing import SharedSpectra
 from glmfmri.glm.noise.smooth import SmoothSpectrumNoise
 from glmfmri.glm.noise.spectral import SpikedBasis, lag_one_cosines, make_bands, spectral_residuals
-from glmfmri.notices import Notice
+from glmfmri.notices import Level, Notice
 
 _LEAST_PASS_BAND_DOF = 3
 
@@ -48,10 +48,12 @@ class FittedNoise:
     @property
     def notices(self) -> list[str]:
         notices: list[str] = [*outlier_notices(self.outliers)]
+        is_ar1 = isinstance(self.family, AR1Noise)
+        level: Level = "warning" if is_ar1 else "info"
         if self.high_pass_hz is not None:
             consequence = (
                 "Set high_pass to that, or effects are underestimated and p-values are wrong"
-                if isinstance(self.family, AR1Noise)
+                if is_ar1
                 else "Slower frequencies were left out of the fit"
             )
             notices.append(
@@ -59,12 +61,13 @@ class FittedNoise:
                     "high_pass_filtered",
                     f"The data were high-pass filtered at about {1 / self.high_pass_hz:.0f} s. "
                     f"{consequence}.",
+                    level,
                 )
             )
         if self.low_pass_hz is not None:
             consequence = (
                 "AR(1) cannot describe such noise, so these p-values are far too small"
-                if isinstance(self.family, AR1Noise)
+                if is_ar1
                 else "Higher frequencies were left out, so p-values rest on fewer degrees of "
                 "freedom and are only approximate, and brief effects are underestimated"
             )
@@ -73,6 +76,7 @@ class FittedNoise:
                     "low_pass_filtered",
                     f"The data were low-pass filtered at about {self.low_pass_hz:.2g} Hz. "
                     f"{consequence}. Fit the unfiltered data if you have them.",
+                    level,
                 )
             )
         return notices
