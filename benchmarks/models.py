@@ -144,20 +144,12 @@ def tall_classes(n: int, p: int, n_classes: int, is_equal: bool = False) -> Job:
     return f"{name}, {shape} (lbfgs, tol {tol:.0e})", ours, partial(theirs, tol), objective
 
 
-def equal_objective(n: int, p: int, n_classes: int) -> Job:
-    """Finding that tolerance takes minutes."""
-    return tall_classes(n, p, n_classes, is_equal=True)
-
-
 TALL = ((60_000, 80), (3_000, 700))
 JOBS = [
     *(partial(tall_squares, *shape, alpha) for shape in TALL for alpha in (1.0, 0.0)),
-    *(
-        partial(job, *shape, n_classes)
-        for job in (tall_classes, equal_objective)
-        for shape in TALL
-        for n_classes in (2, 5)
-    ),
+    *(partial(tall_classes, *shape, n_classes) for shape in TALL for n_classes in (2, 5)),
+    # On the other shape we are faster than even the peer's default tolerance.
+    *(partial(tall_classes, *TALL[1], n_classes, is_equal=True) for n_classes in (2, 5)),
     partial(softmax, 480, 40_000, 1e-4),
     partial(softmax, 480, 40_000, 1e-6),
     partial(lasso, 480, 40_000, 0.1),
@@ -199,9 +191,7 @@ def rows(repeats: int, only: str) -> Iterator[str]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument(
-        "--only", default="", help="tall, equal, softmax, lasso, logistic or permutations"
-    )
+    parser.add_argument("--only", default="", help="tall, softmax, lasso, logistic or permutations")
     arguments = parser.parse_args()
     for row in rows(arguments.repeats, arguments.only):
         print(row, flush=True)
