@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmfmri.design import Design
 from glmfmri.errors import NotEstimableError, listing
 from glmfmri.glm.combine import Combined, combine_across, combine_within
 from glmfmri.glm.expressions import Weights
@@ -29,9 +28,8 @@ def can_estimate(run: FactoredDesign, weights: Weights) -> bool:
     return bool(place.any(axis=1).all()) and run.factors.estimable(weights.matrix @ place)
 
 
-def check_estimable(designs: Sequence[Design], weights: Weights) -> None:
+def check_estimable(runs: Sequence[FactoredDesign], weights: Weights) -> None:
     """Raise `NotEstimableError` if these designs hold no estimate of the contrast."""
-    runs = [FactoredDesign.of(design) for design in designs]
     if not any(can_estimate(run, weights) for run in runs):
         _pieces(runs, weights)
 

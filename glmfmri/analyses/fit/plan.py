@@ -17,6 +17,7 @@ from glmfmri.errors import InputError, NotEstimableError
 from glmfmri.glm.across_runs import check_estimable
 from glmfmri.glm.expressions import Weights
 from glmfmri.glm.null_directions import check_noise
+from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.inference.options import ThresholdOptions
 from glmfmri.io.geometry import check_geometry
 from glmfmri.io.regions import Regions, mask_columns, resolve_mask
@@ -142,11 +143,11 @@ def _small_volume(mask: Any, runs: Plan) -> tuple[np.ndarray | None, tuple[str, 
 
 
 def _refusals(plan: Plan, request: Request) -> dict[str, str]:
-    refused = {}
+    refused, runs = {}, [*map(FactoredDesign.of, plan.designs)]
     for name, weights in request.weights.items():
         try:
             if not (plan.model.ridge and weights.task_only):
-                check_estimable(plan.designs, weights)
+                check_estimable(runs, weights)
         except NotEstimableError as error:
             refused[name] = str(error)
     none_left = len(refused) == len(request.weights) and not request.shared

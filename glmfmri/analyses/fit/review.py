@@ -82,7 +82,7 @@ def _check(run: FactoredDesign, contrasts: Mapping[str, Weights]) -> list[Findin
     refused, estimable = [], {}
     for name, weights in contrasts.items():
         try:
-            check_estimable([run.design], weights)
+            check_estimable([run], weights)
             estimable[name] = weights
         except NotEstimableError as error:
             refused.append(Finding("variance_inflation", "warning", str(error), contrast=name))

@@ -14,6 +14,7 @@ from glmfmri.glm import Contrast, Fit
 from glmfmri.glm.across_runs import check_estimable
 from glmfmri.glm.expressions import Weights
 from glmfmri.glm.fit import read_contrast
+from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.io.regions import RegionColumns, Regions, resolve_mask
 from glmfmri.io.space import Space
 
@@ -99,9 +100,10 @@ def _as_region(parcel: Any) -> Regions:
 
 
 def _dispensable(designs: Sequence[Design], weights: Weights) -> Iterator[int]:
-    for index in range(len(designs)) if len(designs) > 1 else ():
+    runs = [*map(FactoredDesign.of, designs)]
+    for index in range(len(runs)) if len(runs) > 1 else ():
         try:
-            check_estimable([*designs[:index], *designs[index + 1 :]], weights)
+            check_estimable([*runs[:index], *runs[index + 1 :]], weights)
         except NotEstimableError:
             continue
         yield index

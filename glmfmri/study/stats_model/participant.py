@@ -25,6 +25,7 @@ from glmfmri.glm.expressions import Weights
 from glmfmri.glm.group.fit import GroupMaps
 from glmfmri.glm.group.hypothesis import make_hypothesis
 from glmfmri.glm.meta import estimate_of, fixed_effects, require_estimable
+from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.entities import spell
 from glmfmri.io.regions import Regions
@@ -192,10 +193,11 @@ class SubjectNodes:
         for index, of_run in enumerate(self._variables):
             key = index if "run" in node.group_by else tuple(map(of_run.get, node.group_by))
             groups.setdefault(key, []).append(index)
+        factored = [*map(FactoredDesign.of, self.plan.designs)]
         for name, weights in self.request.weights.items():
             for runs in groups.values():
                 try:
-                    check_estimable([self.plan.designs[k] for k in runs], weights)
+                    check_estimable([factored[k] for k in runs], weights)
                 except NotEstimableError:
                     continue  # the fit's own notices name these runs
                 recipe = _Recipe(partial(_of_runs, runs, weights), weights, averages=name)
