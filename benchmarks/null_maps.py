@@ -87,7 +87,7 @@ def subject(permutations: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    jobs = {"group": (group, 256), "nilearn": (nilearn, 4), "subject": (subject, 1000)}
+    jobs = {"group": (group, 256), "nilearn": (nilearn, 2), "subject": (subject, 1000)}
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--permutations", type=int)
     given = parser.parse_args()

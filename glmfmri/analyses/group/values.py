@@ -124,7 +124,7 @@ def read_values(
     used = [sources[index] for index in kept]
     images, rows = _images(used, "effect")
     mask, of_mask = mask_for_reading(mask, images[0], getattr(model, "mesh", ()))
-    peak = partial(_peak_memory, variances is not None, bool(getattr(model, "permutations", 0)))
+    peak = partial(_peak_memory, model, variances is not None)
     maps = read_maps(images, mask, used[0].volume is not None, progress, peak)
     effects = _take(maps.values, rows, len(images))
     _refuse_copies(effects, used)
@@ -154,10 +154,12 @@ def read_values(
     return Values(effects, within, maps.space, unit, (*notices, *_unknown_units(used, unit)))
 
 
-def _peak_memory(is_mixed: bool, is_permuted: bool, maps: int, columns: int) -> float:
-    """Bytes that the fit and its tests hold. Permutations work on float64 copies, in batches."""
-    of_batches = NUMBA_BYTES + _NULL_MAP_BYTES * columns * thread_count()
-    return maps * columns * (7 + 6 * is_mixed + 6 * is_permuted) + of_batches * is_permuted
+def _peak_memory(model: GroupModel, is_mixed: bool, maps: int, columns: int) -> float:
+    """Bytes that the fit holds, and the tests, if `model` is among options that ask for some."""
+    per_column = maps * (13 if is_mixed else 7)
+    if getattr(model, "permutations", 0):  # which work on copies in float64
+        per_column += 10 * maps + _NULL_MAP_BYTES * thread_count()
+    return columns * per_column + (NUMBA_BYTES if getattr(model, "tfce", False) else 0)
 
 
 def _images(sources: Sequence[MapSource], stat: str) -> tuple[list[Any], np.ndarray]:

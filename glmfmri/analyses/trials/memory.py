@@ -10,7 +10,7 @@ from glmfmri.io.memory import require_memory
 from glmfmri.parallel import thread_count
 from glmfmri.runs.plan import Plan
 
-_WORKSPACE, _PER_THREAD = 100e6, 30e6
+_WORKSPACE, _PER_THREAD = 30e6, 30e6
 _PER_RUN_AND_VOXEL = 48  # its mean, scale and variances
 _PER_RUN_AND_SAMPLED_VOXEL = 800  # the timing check's scores
 _MOST_SAMPLED = 8192  # voxels
