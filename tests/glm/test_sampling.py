@@ -14,6 +14,7 @@ from glmfmri.glm.checks import design as design_checks
 from glmfmri.glm.checks.scan import scan_run
 from glmfmri.glm.factorise import project
 from glmfmri.glm.noise import gapped
+from glmfmri.glm.noise.modes import UnevenModes
 from tests.glm.helpers import TR, make_run, rejected
 from validation import sampling
 
@@ -40,10 +41,18 @@ def test_the_modes_suit_the_noise_where_the_tr_changes(rng, tmp_path):
     times, correlation = sampling.SCHEDULES["TR 1, then TR 3"], sampling.CORRELATIONS[1]
     noise = sampling.noise_at(times, correlation, 2000, rng)
     run = replace(run_at(times, 1, rng, tmp_path), bold=1000 + noise)
-    modes = gf.fit_glm(run).runs[0].factors.modes.transform(np.eye(len(times)))
     covariance = correlation(np.abs(times - times[:, None])) + 0.1 * np.eye(len(times))
-    variances = np.diag(modes @ covariance @ modes.T)
-    assert np.max(variances[1:] / variances[:-1]) < 1.1
+
+    def faults(modes):
+        """How much the true variance rises in all from mode to mode, and the worst correlation."""
+        matrix = modes.transform(np.eye(len(times)))
+        of_modes = matrix @ covariance @ matrix.T
+        sds = np.sqrt(np.diag(of_modes))
+        between = of_modes / np.outer(sds, sds) - np.eye(len(times))
+        return np.array([np.diff(np.log(sds)).clip(0).sum(), np.abs(between).max()])
+
+    fitted = gf.fit_glm(run).runs[0].factors.modes
+    assert np.all(faults(fitted) < faults(UnevenModes(times)) / 2)
 
 
 def test_the_timing_check_sees_no_response_in_bursts_of_noise(rng, tmp_path):
