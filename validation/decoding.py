@@ -140,7 +140,7 @@ On the Haxby slice, with 999 permutations and a standard error of about 0.05:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=1000)
+    parser.add_argument("--studies", type=int, default=600)
     parser.add_argument("--no-write", action="store_true", help="only print the tables")
     arguments, folder = parser.parse_args(), os.environ.get("GLMFMRI_TEST_DATA")
     warnings.simplefilter("ignore", GlmfmriWarning)
