@@ -33,6 +33,9 @@ task = "(face + house)/2"
 [regions]
 atlas = "planted_dseg.nii.gz"
 
+[trials]
+method = "lsa"  # the blocks are far apart, so they need no shrinkage
+
 [decoding]
 mask = "pattern region"
 
