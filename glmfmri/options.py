@@ -4,7 +4,7 @@ One class serves keyword arguments, command-line flags and model files. The docs
 is that option's help text.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, TypeVar
 
@@ -70,13 +70,18 @@ class Options(_Base):
 
     def refuse_idle(self, *names: str, remedy: str) -> None:
         """In a validator: refuse any of these options that is set, since it would do nothing."""
-        for name in names:
-            if getattr(self, name) != type(self).model_fields[name].default:
-                raise ValueError(f"{name} would have no effect. {remedy}, or leave {name} out.")
+        for name in changed(self, names):
+            raise ValueError(f"{name} would have no effect. {remedy}, or leave {name} out.")
 
     def given(self) -> dict[str, Any]:
         """The options that were set, and not left to their defaults."""
         return {name: value for name, value in self if name in self.model_fields_set}
+
+
+def changed(options: Options, names: Iterable[str]) -> list[str]:
+    """Those of these options that are not at their defaults."""
+    fields = type(options).model_fields
+    return [name for name in names if getattr(options, name) != fields[name].default]
 
 
 class Takes(NamedTuple):

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from glmfmri.design import cells
 from glmfmri.glm.connectivity.ppi import Interaction
 from glmfmri.glm.trials.estimates import Method
-from glmfmri.options import Options
+from glmfmri.options import Options, changed
 
 Kind = Literal["ppi", "series"]
 TITLES: dict[str, str] = {"ppi": "PPI", "series": "Beta series"}
@@ -50,7 +50,7 @@ class ConnectivityOptions(Options):
     @model_validator(mode="after")
     def _take_effect(self) -> Self:
         for name, kind in _ONLY_FOR.items():
-            if kind not in self.kinds and getattr(self, name) != _default(name):
+            if kind not in self.kinds and changed(self, [name]):
                 raise ValueError(f"The method {self.method} has no use for {name}. Leave it out.")
         return self
 
@@ -64,7 +64,3 @@ class ConnectivityTable(ConnectivityOptions):
 
 def _kind(method: str) -> Kind:
     return "ppi" if method == "ppi" else "series"
-
-
-def _default(name: str) -> Any:
-    return ConnectivityOptions.model_fields[name].default

@@ -113,9 +113,8 @@ def searchlight(
         raise OptionError("A searchlight uses every voxel within its radius. Give only the radius.")
     options["searchlight"] = radius or 0  # which is refused, as None would not be
     plan = _plan(data, labels, groups, table, mask, None, cv, options)
-    assert (
-        plan.ready is not None
-    )  # the step would decode the whole mask too, which waits for a save
+    # The step would decode the whole mask too, which waits for a save.
+    assert plan.ready is not None
     result = with_origin(plan.ready.searchlight(float(radius), progress), "decode", plan)
     warn_of(result.notices)
     return result

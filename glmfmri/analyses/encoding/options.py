@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from glmfmri.design import get_response
 from glmfmri.errors import OptionError
-from glmfmri.options import Options
+from glmfmri.options import Options, changed
 from glmfmri.runs.model import Model
 
 NOT_FOR_ENCODING = ("modulators", "orthogonalize", "amplitude_column", "ridge", "noise")
@@ -89,7 +89,7 @@ class EncodingOptions(Options):
     def _nothing_is_ignored(self) -> Self:
         if self.alpha and self.groups:
             raise ValueError("alpha is one penalty for all features. Give it or groups, not both.")
-        if self.candidates != type(self).model_fields["candidates"].default and not self.groups:
+        if changed(self, ["candidates"]) and not self.groups:
             raise ValueError("candidates are balances between groups. Give groups, or omit it.")
         return self
 
@@ -129,11 +129,6 @@ class EncodingTable(EncodingOptions):
         for_encoding = Model(**options)
         check_encoding_model(for_encoding, self)
         return for_encoding
-
-
-def changed(model: Model, names: tuple[str, ...]) -> list[str]:
-    """Those of these options that are not at their defaults."""
-    return [name for name in names if getattr(model, name) != Model.model_fields[name].default]
 
 
 def check_encoding_model(model: Model, options: EncodingOptions) -> None:

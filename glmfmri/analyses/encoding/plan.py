@@ -16,12 +16,12 @@ from glmfmri.analyses.encoding.features import (
 from glmfmri.analyses.encoding.options import (
     FOR_EVENTS,
     EncodingOptions,
-    changed,
     check_encoding_model,
 )
 from glmfmri.errors import DesignError, GlmfmriError, InputError, OptionError, counted
 from glmfmri.io.memory import require_memory
 from glmfmri.notices import Notice
+from glmfmri.options import changed
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan, make_plan
 from glmfmri.runs.run import Run, by_run, open_runs

@@ -145,7 +145,7 @@ def with_cells(
     added: dict[str, ContrastSpec] = dict(cell_specs(cells_to_add(tables), terms))
     conditions = list(dict.fromkeys(term for of_run in terms for term in of_run))
     names = [*(tables.options("contrasts") or conditions), *added]
-    gaps = []
+    has_other_maps, gaps = _has_other_maps(tables), []
     for options in analyses(tables).values():
         for cell in cell_names(options).values() if options.within else ():
             if matching_name(cell, names) is None:
@@ -153,7 +153,7 @@ def with_cells(
                     f"The cell {cell!r} of {listing(options.within)} is no condition or contrast. "
                     "Set cells to the names of the conditions, or to a pattern of them."
                 )
-        for name in () if _has_other_maps(tables) else options.maps:
+        for name in () if has_other_maps else options.maps:
             if name not in names:
                 hint = suggestion(name, tables.options("contrasts") or conditions)
                 gaps.append(f"A group analysis has the map {name!r}, which no fit gives. {hint}")

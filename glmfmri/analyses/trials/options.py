@@ -8,7 +8,7 @@ from glmfmri.design import get_response
 from glmfmri.design.responses import LEARNT
 from glmfmri.errors import OptionError
 from glmfmri.glm.trials.estimates import Method
-from glmfmri.options import Options
+from glmfmri.options import Options, changed
 from glmfmri.runs.model import Model
 
 _MODULATED = "Each trial gets its own amplitude, and the table keeps every events column."
@@ -76,7 +76,7 @@ class TrialOptions(Options):
 def check_trial_model(model: Model) -> None:
     """Refuse what trial estimates would otherwise have to ignore."""
     for name, reason in NOT_FOR_TRIALS.items():
-        if getattr(model, name) != Model.model_fields[name].default:
+        if changed(model, [name]):
             raise OptionError(f"The option {name} does not apply to trial estimates. {reason}")
     if model.noise == "ar1":
         raise OptionError("Trial estimates have no noise model 'ar1'. Set noise to auto or ols.")

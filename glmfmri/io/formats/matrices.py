@@ -16,6 +16,7 @@ from glmfmri.errors import InputError, OptionError, counted, listing, suggestion
 from glmfmri.io.formats.source import FilePath, Place, Source
 from glmfmri.io.formats.stored_designs import Stored, of_table, read_stored
 from glmfmri.notices import Notice
+from glmfmri.options import changed
 
 KIND = "design"
 _DRIFT_OPTIONS = ("high_pass", "drift", "polynomial_degree")
@@ -140,13 +141,9 @@ def _listed(names: Any) -> list[str]:
     return list(DesignOptions(conditions=names).conditions)
 
 
-def _is_set(options: DesignOptions, name: str) -> bool:
-    return bool(getattr(options, name) != DesignOptions.model_fields[name].default)
-
-
 def _refuse_event_options(options: DesignOptions) -> None:
     for name in DesignOptions.model_fields:
-        if name not in (*_DRIFT_OPTIONS, "confound_columns") and _is_set(options, name):
+        if name not in (*_DRIFT_OPTIONS, "confound_columns") and changed(options, [name]):
             raise OptionError(
                 f"The option {name} shapes columns from events, but the design is ready-made. "
                 "Leave it out, or give events."
@@ -168,7 +165,7 @@ def _drift(
                 )
             )
         return None
-    if not adds_none and any(_is_set(options, name) for name in _DRIFT_OPTIONS):
+    if not adds_none and changed(options, _DRIFT_OPTIONS):
         notices.append(
             Notice(
                 "drift_replaced",
