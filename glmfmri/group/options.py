@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from glmfmri.design.cells import label
-from glmfmri.design.group.formula import parse_formula
+from glmfmri.design.group.formula import SUBJECT, parse_formula
 from glmfmri.design.options import MissingCodes
 from glmfmri.group.selection import query_columns
 from glmfmri.inference.options import InferenceOptions, Sided
@@ -35,7 +35,8 @@ class GroupModel(Options):
     }
 
     formula: str = "1"
-    """Columns of the table, as in 'group + age' or 'group * session'. 1 is the mean alone."""
+    """Columns of the table, as in 'group + age' or 'group * session'. 1 is the mean alone.
+    Random terms make it a mixed model: 'group * months + (1 + months | participant_id)'."""
 
     subjects: str | None = None
     """Use only the subjects whose row meets this query, as in "age >= 18 and site != 'b'"."""
@@ -81,7 +82,9 @@ class GroupModel(Options):
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns that the model needs from the table or from the maps' names."""
-        names = [*parse_formula(self.formula).columns, *filter(None, [self.blocks])]
+        formula = parse_formula(self.formula)
+        grouping = (name for name in formula.grouping if name != SUBJECT)
+        names = [*formula.columns, *grouping, *filter(None, [self.blocks])]
         names += [entry.partition("=")[0].strip() for entry in self.missing_values]
         if self.subjects is not None:
             names += query_columns(self.subjects)

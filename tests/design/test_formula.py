@@ -38,7 +38,7 @@ def test_factors_are_marked():
         ("np.log(age)", "is not known"),
         ("__import__('os')", "is not known"),
         ("effect ~ age", "maps are the outcome"),
-        ("age + (1|subject)", "kept together"),
+        ("age * (1|subject)", "stands alone"),
         ("a*b*c*d*e", "over 4 columns"),
         ("(" * 50 + "a" + ")" * 50, "nested"),
         ("a+" * 2000, "at most"),

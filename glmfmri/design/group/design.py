@@ -4,6 +4,9 @@ Each subject's maps are summarised by the within-subject design, and each summar
 the between-subject design, as in a repeated-measures ANOVA with partitioned errors. Both designs
 have a column for every level, so they are not of full rank. Contrasts never name columns: they
 name marginal means and slopes, which no choice of coding can change.
+
+A formula with random terms has one design for all maps instead, `fixed`, with only the terms that
+the formula names or implies.
 """
 
 import math
@@ -19,6 +22,7 @@ import pandas as pd
 
 from glmfmri.design import cells
 from glmfmri.design.group.formula import Formula, Term
+from glmfmri.design.group.random import RandomTerm, random_terms
 from glmfmri.design.group.variables import KIND, Variable, labels_of, read_variable
 from glmfmri.errors import DesignError, counted, listing
 from glmfmri.notices import Notice
@@ -47,6 +51,8 @@ class GroupDesign:
     row_factor: str | None = None
     """The factor that numbers the rows of first-level F contrasts, such as the bins of an FIR
     model. Rows are never averaged: a contrast that names none is tested in all of them jointly."""
+    random: tuple[RandomTerm, ...] = ()
+    """The random terms, with a row for each map that is used."""
 
     def __repr__(self) -> str:
         return f"<GroupDesign {self.formula.text!r}: {len(self.subjects)} subjects>"
@@ -65,6 +71,11 @@ class GroupDesign:
     def within(self) -> np.ndarray:
         """The design within subjects, (maps, columns), with the constant first."""
         return self._matrix(self._columns[True])
+
+    @cached_property
+    def fixed(self) -> np.ndarray:
+        """The fixed effects of a mixed model, (maps, columns), with the constant first."""
+        return self._matrix(list(self._cells(self._all_terms)))
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -98,6 +109,23 @@ class GroupDesign:
         """
         cell = self.names[name]
         return np.outer(self._margin(cell, within=False), self._margin(cell, within=True))
+
+    def fixed_weights(self, name: str) -> np.ndarray:
+        """The mean or slope `name`, as `weights` defines it, on the columns of `fixed`."""
+        return self.weights(name)[self._fixed_columns]
+
+    @cached_property
+    def _fixed_columns(self) -> tuple[list[int], ...]:
+        """For each column of `fixed`, the between and the within column whose product it is."""
+        return tuple(
+            [
+                self._columns[within].index(
+                    {n: k for n, k in cell.items() if self.variables[n].within == within}
+                )
+                for cell in self._cells(self._all_terms)
+            ]
+            for within in (False, True)
+        )
 
     def in_each_row(self, name: str) -> list[str]:
         """The name of the same mean or slope at each level of `row_factor`."""
@@ -141,7 +169,11 @@ class GroupDesign:
 
     @cached_property
     def _all_terms(self) -> list[Term]:
-        return [a + b for a in self._side(False) for b in self._side(True)]
+        crossed = [a + b for a in self._side(False) for b in self._side(True)]
+        if not self.formula.random:
+            return crossed
+        named = [set(), *map(set, self.formula.terms)]
+        return [term for term in crossed if any(set(term) <= whole for whole in named)]
 
     def _cells(self, terms: Iterable[Term]) -> Iterator[Cell]:
         for term in terms:
@@ -224,8 +256,17 @@ def build_group_design(
         variables[name], of_variable = read_variable(table, name, formula, subject)
         notices += of_variable
     numbered = _blocks(table, blocks, subject) if blocks else None
+    random = random_terms(formula, table, subject, variables)
     design = GroupDesign(
-        formula, variables, tuple(labels), subject, kept, numbered, tuple(notices), row_factor
+        formula,
+        variables,
+        tuple(labels),
+        subject,
+        kept,
+        numbered,
+        tuple(notices),
+        row_factor,
+        random,
     )
     sizes = (math.prod(len(variables[n].levels) or 1 for n in term) for term in design._all_terms)
     if sum(sizes) > MAX_CELLS or max(map(len, design._all_terms)) > 6:

@@ -1,9 +1,13 @@
 """Group formulas, which name columns and never run code.
 
-formula = product {"+" product}
+formula = part {"+" part}
+part    = product | "(" sum ("|" | "||") column {("/" | ":") column} ")"
+sum     = product {"+" product}
 product = term {"*" term}
 term    = operand {":" operand}
-operand = "1" | column | ("factor" | "C" | "slope") "(" column ")" | "(" formula ")"
+operand = "1" | column | ("factor" | "C" | "slope") "(" column ")" | "(" sum ")"
+
+A part with a bar is a random term, which means what it does in lme4.
 """
 
 import re
@@ -18,16 +22,37 @@ MAX_TERMS = 128
 MAX_ORDER = 4
 MAX_NESTING = 16
 
+SUBJECT = "participant_id"
+"""The grouping factor of each map's subject, whatever the table calls that column."""
+
 Term = tuple[str, ...]
 
-_TOKEN = re.compile(r"""`[^`]+`|"[^"]+"|'[^']+'|[+*:()]|[^+*:()`"']+|.""", re.DOTALL)
+_TOKEN = re.compile(r"""`[^`]+`|"[^"]+"|'[^']+'|\|\|?|[+*:()]|[^+*:()|`"']+|.""", re.DOTALL)
 # Contrasts name means and slopes, so they are the same with or without an intercept.
 _NO_EFFECT = re.compile(r"^\s*~|\s-\s*1\s*$")
-_SYMBOLS = ("+", "*", ":", "(", ")", "`", '"', "'", "")
+_SYMBOLS = ("+", "*", ":", "(", ")", "|", "||", "`", '"', "'", "")
 _SYNTAX = (
     "Join columns with +, write an interaction as a:b or a*b, and mark numbers that are "
-    "categories as factor(site). Anything computed needs a column of its own."
+    "categories as factor(site). A random term is (1 | family). Anything computed needs a column "
+    "of its own."
 )
+
+
+@dataclass(frozen=True)
+class RandomPart:
+    """What a random term asks for: `terms` differ between the combinations of `factors`."""
+
+    terms: tuple[Term, ...]
+    """The empty term is the intercept."""
+    factors: tuple[str, ...]
+    is_correlated: bool
+
+    @property
+    def text(self) -> str:
+        effects = [":".join(map(written, term)) for term in self.terms if term]
+        left = " + ".join(["1" if () in self.terms else "0", *effects])
+        bar = "|" if self.is_correlated else "||"
+        return f"({left} {bar} {':'.join(map(written, self.factors))})"
 
 
 @dataclass(frozen=True)
@@ -40,16 +65,26 @@ class Formula:
     """Columns that were marked as categories."""
     slopes: frozenset[str] = frozenset()
     """Columns that were marked as amounts."""
+    random: tuple[RandomPart, ...] = ()
+    fixed_text: str = ""
+    """In a formula with random terms, the text of the others, or "1"."""
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for term in self.terms for name in term))
+        """The columns of the fixed effects and of the random slopes."""
+        terms = [*self.terms, *(term for part in self.random for term in part.terms)]
+        return tuple(dict.fromkeys(name for term in terms for name in term))
+
+    @property
+    def grouping(self) -> tuple[str, ...]:
+        """The columns whose levels have random effects."""
+        return tuple(dict.fromkeys(name for part in self.random for name in part.factors))
 
     def with_factor(self, name: str) -> "Formula":
         """This formula with the column as a factor, which is added if the formula lacks it."""
         if name in self.columns:
             return replace(self, factors=self.factors | {name})
-        text = f"{_NO_EFFECT.sub('', self.text).strip()} + {_written(name)}"
+        text = f"{_NO_EFFECT.sub('', self.text).strip()} + {written(name)}"
         terms = tuple(sorted((*self.terms, (name,)), key=len))
         return replace(self, text=text, terms=terms, factors=self.factors | {name})
 
@@ -63,19 +98,20 @@ class Formula:
         for term in ((), *self.terms):
             for part in products:
                 terms.setdefault(frozenset(term + part), tuple(dict.fromkeys(term + part)))
-        parts = [*map(_written, factors)]
+        parts = [*map(written, factors)]
         if self.terms:
-            body = _NO_EFFECT.sub("", self.text).strip()
+            body = self.fixed_text or _NO_EFFECT.sub("", self.text).strip()
             parts.insert(0, f"({body})" if "+" in body else body)
         return replace(
             self,
-            text=" * ".join(parts),
+            text=" + ".join([" * ".join(parts), *(part.text for part in self.random)]),
             terms=tuple(sorted(filter(None, terms.values()), key=len)),
             factors=self.factors | set(factors),
         )
 
 
-def _written(name: str) -> str:
+def written(name: str) -> str:
+    """A column's name as a formula has to spell it."""
     return name if name.isidentifier() else f"`{name}`"
 
 
@@ -85,13 +121,13 @@ def parse_formula(text: str) -> Formula:
         raise DesignError(f"A formula is text of at most {MAX_LENGTH:,} characters. {_SYNTAX}")
     body = _NO_EFFECT.sub("", text)
     reader = _Reader(text, [token.strip() for token in _TOKEN.findall(body) if token.strip()])
-    terms = reader.sum()
+    terms, random, fixed_text = reader.formula()
     if reader.peek():
         raise reader.error(f"{reader.peek()!r} is unexpected")
     if both := reader.factors & reader.slopes:
         raise reader.error(f"{min(both)!r} is both a factor and a slope")
     in_order = tuple(sorted(filter(None, terms), key=len))
-    return Formula(text.strip(), in_order, reader.factors, reader.slopes)
+    return Formula(text.strip(), in_order, reader.factors, reader.slopes, random, fixed_text)
 
 
 class _Reader:
@@ -109,6 +145,59 @@ class _Reader:
 
     def take(self, symbol: str) -> bool:
         return self.peek() == symbol and bool(self.tokens.pop())
+
+    def formula(self) -> tuple[list[Term], tuple[RandomPart, ...], str]:
+        """Read the fixed terms, the random ones and, if there are such, the text of the fixed."""
+        terms: list[Term] = []
+        random: list[RandomPart] = []
+        texts: list[str] = []
+        while not (texts or random) or self.take("+"):
+            before = self.tokens[::-1]
+            if self._is_at_random_term():
+                random += self._random_term()
+                continue
+            terms = self._distinct(terms + self._product())
+            read = before[: len(before) - len(self.tokens)]
+            texts.append("".join(f" {token} " if token in ("+", "*") else token for token in read))
+        return terms, tuple(random), (" + ".join(texts) or "1") if random else ""
+
+    def _is_at_random_term(self) -> bool:
+        """Whether a bracket opens here, with a bar directly inside it."""
+        depth = 0
+        for token in reversed(self.tokens):
+            depth += (token == "(") - (token == ")")
+            if depth <= 0 or token in ("|", "||"):
+                return depth == 1
+        return False
+
+    def _random_term(self) -> list[RandomPart]:
+        """Read a random term. `(1 | a/b)` gives two, for `a` and for `a:b`."""
+        self.take("(")
+        has_intercept = not (self.take("0") or self.take("-1"))
+        if not has_intercept and not self.take("+"):
+            raise self.error("a random term without an intercept needs a slope, as in (0 + x | id)")
+        slopes = sorted(filter(None, self.sum()), key=len)
+        terms = ((), *slopes) if has_intercept else tuple(slopes)
+        is_correlated = not self.take("||")
+        if not terms or (is_correlated and not self.take("|")):
+            raise self.error("a random term is written as in (1 + months | participant_id)")
+        factors: list[str] = []
+        nested = []
+        while self.peek() not in (")", ""):
+            token = self.tokens.pop()
+            for piece in [token] if token[0] in "`\"'" else re.split(r"(/)", token):
+                if piece == "/":
+                    nested.append(tuple(factors))
+                elif piece in _SYMBOLS and piece not in (":", ""):
+                    raise self.error("after the bar come only columns, as in site/participant_id")
+                elif piece.strip() not in (":", ""):
+                    name = piece.strip().strip("`\"'")
+                    factors.append(SUBJECT if name.casefold() == SUBJECT else name)
+        self._closed([])
+        nested.append(tuple(factors))
+        if not all(nested):
+            raise self.error("a grouping column is missing after the bar")
+        return [RandomPart(terms, names, is_correlated) for names in nested]
 
     def sum(self) -> list[Term]:
         terms = self._product()
@@ -138,6 +227,8 @@ class _Reader:
             terms = self.sum()
             self.depth -= 1
             return self._closed(terms)
+        if self.peek() == "0" and {"|", "||"} & set(self.tokens[-2:]):
+            raise self.error("a random term without an intercept starts with 0, as in (0 + x | id)")
         if self.take("1") or self.take("0"):
             return [()]
         name = self._column()
@@ -161,14 +252,13 @@ class _Reader:
         token = self.tokens.pop()
         if token[0] in "`\"'":
             return token[1:-1]
-        if "~" in token or "|" in token:
-            raise self.error(
-                "~ and | are not needed: the maps are the outcome, and maps of one subject are "
-                "always kept together"
-            )
+        if "~" in token:
+            raise self.error("~ is not needed: the maps are the outcome")
         return token
 
     def _closed(self, terms: list[Term]) -> list[Term]:
+        if self.peek() in ("|", "||"):
+            raise self.error("a random term stands alone, as in months + (1 | participant_id)")
         if not self.take(")"):
             raise self.error("a closing bracket is missing")
         return terms

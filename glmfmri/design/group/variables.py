@@ -32,7 +32,12 @@ class Variable:
     """Whether it differs between the maps of some subject."""
     levels: tuple[str, ...] = ()
     centre: float | None = None
-    """The subjects' mean of a covariate. One that varies within subjects is centred in each."""
+    """The subjects' mean of a covariate. Without random terms, one that varies within subjects is
+    centred in each subject instead."""
+
+    def differs_within(self, groups: np.ndarray) -> bool:
+        """Whether it differs between the maps of any group, given each map's number from 0."""
+        return _differs_within(self.values, groups)
 
     @property
     def makes_groups(self) -> bool:
@@ -63,7 +68,7 @@ def read_variable(
         )
     if _is_factor(table, name, labels, formula):
         return _factor(table, name, labels, subject)
-    return _covariate(table, name, labels, subject, is_vouched_for=name in formula.slopes)
+    return _covariate(table, name, labels, subject, formula)
 
 
 def _is_factor(table: pd.DataFrame, name: str, labels: np.ndarray, formula: Formula) -> bool:
@@ -82,7 +87,7 @@ def _is_factor(table: pd.DataFrame, name: str, labels: np.ndarray, formula: Form
     listed = table.attrs.get("levels", {}).get(cells.headers(table)[position])
     if not listed:
         return False
-    _refuse_coded_levels(table, name, labels)
+    refuse_coded_levels(table, name, labels)
     known = {cells.label(level) for level in listed}
     if (unlisted := np.array([label not in known for label in labels])).any():
         raise InputError(
@@ -103,7 +108,7 @@ def _factor(
     table: pd.DataFrame, name: str, labels: np.ndarray, subject: np.ndarray
 ) -> tuple[Variable, list[Notice]]:
     """A column of categories as a variable, with notices of how it was taken."""
-    _refuse_coded_levels(table, name, labels)
+    refuse_coded_levels(table, name, labels)
     levels = _levels(table, name, labels)
     codes = pd.Index(levels).get_indexer(labels)
     variable = Variable(name, codes, _differs_within(codes, subject), levels)
@@ -136,7 +141,7 @@ def _levels(table: pd.DataFrame, name: str, labels: np.ndarray) -> tuple[str, ..
     return tuple(levels)
 
 
-def _refuse_coded_levels(table: pd.DataFrame, name: str, labels: np.ndarray) -> None:
+def refuse_coded_levels(table: pd.DataFrame, name: str, labels: np.ndarray) -> None:
     if (coded := np.array([bool(_NEVER_A_LEVEL.fullmatch(label)) for label in labels])).any():
         raise InputError(
             f"{_code_found(table, name, labels, coded)} Write n/a there. If it is a category, "
@@ -152,18 +157,20 @@ def _code_found(table: pd.DataFrame, name: str, labels: np.ndarray, coded: np.nd
 
 
 def _covariate(
-    table: pd.DataFrame, name: str, labels: np.ndarray, subject: np.ndarray, is_vouched_for: bool
+    table: pd.DataFrame, name: str, labels: np.ndarray, subject: np.ndarray, formula: Formula
 ) -> tuple[Variable, list[Notice]]:
     """A column of amounts as a centred variable, with notices of how it was taken.
 
-    It `is_vouched_for` if the formula calls it a slope. Values that look like codes for missing
-    data then bring a warning, and not an error.
+    If the formula calls it a slope, values that look like codes for missing data bring a warning,
+    and not an error.
     """
+    is_vouched_for = name in formula.slopes
     values = cells.numbers(table, KIND, cells.require_column(table, KIND, name))
     within = _differs_within(values, subject)
     means = np.bincount(subject, values) / np.bincount(subject)
-    centred = values - (means[subject] if within else means.mean())
-    centre = "in each subject" if within else f"on {means.mean():.4g}"
+    in_each = within and not formula.random
+    centred = values - (means[subject] if in_each else means.mean())
+    centre = "in each subject" if in_each else f"on {means.mean():.4g}"
     text = (
         f"{name!r} is taken as a covariate with a slope. It runs from {values.min():g} to "
         f"{values.max():g}, and is centred {centre}."
@@ -178,7 +185,7 @@ def _covariate(
             )
         notices.append(Notice("coded_value", f"{finding} It is fitted as it is.", "warning"))
     if not is_vouched_for:
-        notices += _doubts(name, values, within)
+        notices += _doubts(name, values, in_each)
     return Variable(name, centred, within, centre=float(means.mean())), notices
 
 
