@@ -159,6 +159,9 @@ class DecodingOptions(_DecodingOptions):
         Logistic and softmax both mean logistic for two classes and softmax for more; l1 is their
         sparse form, and svm a linear support vector machine. Auto is logistic, but ridge in a
         searchlight and regression for a continuous target.
+    auc : bool, default False
+        Test the area under the ROC curve in place of the balanced accuracy: in permutations,
+        regions, searchlights and the group.
     alpha : float | 'auto' | None, default None
         A fixed penalty on the standardised voxels. By default nested validation chooses it, and a
         searchlight uses the number of voxels in the sphere.
@@ -194,6 +197,7 @@ class DecodingOptions(_DecodingOptions):
         train: str | None = None,
         test: str | None = None,
         model: Literal["auto", "logistic", "softmax", "ridge", "svm", "l1", "regression"] = "auto",
+        auc: bool = False,
         alpha: float | Literal["auto"] | None = None,
         select: int | None = None,
         centre: bool | None = None,
@@ -1032,6 +1036,7 @@ def decode(
     test: str | Iterable[Any] | None = None,
     model: Literal["auto", "logistic", "softmax", "ridge", "svm", "l1", "regression"]
     | AnyEstimator = "auto",
+    auc: bool = False,
     alpha: float | Literal["auto"] | None = None,
     select: int | None = None,
     centre: bool | None = None,
@@ -1095,6 +1100,9 @@ def decode(
         Logistic and softmax both mean logistic for two classes and softmax for more; l1 is their
         sparse form, and svm a linear support vector machine. Auto is logistic, but ridge in a
         searchlight and regression for a continuous target.
+    auc : bool, default False
+        Test the area under the ROC curve in place of the balanced accuracy: in permutations,
+        regions, searchlights and the group.
     alpha : float | 'auto' | None, default None
         A fixed penalty on the standardised voxels. By default nested validation chooses it, and a
         searchlight uses the number of voxels in the sphere.
@@ -2332,6 +2340,7 @@ def searchlight(
     test: str | Iterable[Any] | None = None,
     model: Literal["auto", "logistic", "softmax", "ridge", "svm", "l1", "regression"]
     | AnyEstimator = "auto",
+    auc: bool = False,
     alpha: float | Literal["auto"] | None = None,
     centre: bool | None = None,
     permutations: int = 0,
@@ -2377,6 +2386,9 @@ def searchlight(
         Logistic and softmax both mean logistic for two classes and softmax for more; l1 is their
         sparse form, and svm a linear support vector machine. Auto is logistic, but ridge in a
         searchlight and regression for a continuous target.
+    auc : bool, default False
+        Test the area under the ROC curve in place of the balanced accuracy: in permutations,
+        regions, searchlights and the group.
     alpha : float | 'auto' | None, default None
         A fixed penalty on the standardised voxels. By default nested validation chooses it, and a
         searchlight uses the number of voxels in the sphere.

@@ -55,6 +55,11 @@ def plain(value: Any) -> Any:
     return f"{value:#.3g}".rstrip(".").replace("-", "−")
 
 
+def capital(words: str) -> str:
+    """The words with a capital first letter. The rest, which may be an acronym, is kept."""
+    return words[:1].upper() + words[1:]
+
+
 class Column(NamedTuple):
     """How a column is shown: its title, and the function that gives the text of a value."""
 
@@ -75,6 +80,7 @@ GLOSSARY = {
     **{f"{axis}_mm": decimals(f"{axis} (mm)", 0) for axis in "xyz"},
     **{axis: decimals(f"Voxel {axis}", 0) for axis in "ijk"},
     **{statistic: decimals(statistic, 2) for statistic in "tFz"},
+    "auc": decimals("AUC", 3),
     "interval": Column("95% interval"),
     "cohens_d": decimals("Cohen's d", 2),
     "partial_r": decimals("Partial r", 2),
@@ -145,4 +151,4 @@ class Table:
 
     def _column(self, name: Any) -> Column:
         words = str(name).replace("_", " ")
-        return self.columns.get(name) or GLOSSARY.get(name) or Column(words[:1].upper() + words[1:])
+        return self.columns.get(name) or GLOSSARY.get(name) or Column(capital(words))

@@ -57,6 +57,10 @@ class DecodingOptions(Options):
     sparse form, and svm a linear support vector machine. Auto is logistic, but ridge in a
     searchlight and regression for a continuous target."""
 
+    auc: bool = False
+    """Test the area under the ROC curve in place of the balanced accuracy: in permutations,
+    regions, searchlights and the group."""
+
     alpha: Annotated[float, Field(gt=0)] | None = None
     """A fixed penalty on the standardised voxels. By default nested validation chooses it, and a
     searchlight uses the number of voxels in the sphere."""

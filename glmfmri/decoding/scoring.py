@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
+from glmfmri.decoding.auc import auc, comparable_sets
 from glmfmri.decoding.balance import class_counts, run_weights
 from glmfmri.decoding.task import Task
 from glmfmri.models.losses import one_hot, predicted_labels
@@ -18,7 +19,12 @@ def predict(task: Task, scores: np.ndarray) -> np.ndarray:
 
 
 def chance_score(task: Task) -> float:
-    """The score of predictions that know a pattern's run, and nothing else."""
+    """What the score that is tested would be by guessing."""
+    return 0.5 if task.options.auc else balanced_chance(task)
+
+
+def balanced_chance(task: Task) -> float:
+    """The `Scorer`'s score of predictions that know a pattern's run, and nothing else."""
     if not task.classes:
         return 0.0
     counts = class_counts(task.labels[task.tested], task.runs[task.tested])
@@ -44,6 +50,7 @@ class Scorer:
 
     def __init__(self, task: Task, labels: np.ndarray, rows: np.ndarray) -> None:
         self._task = task
+        self._sets = comparable_sets(task, rows) if task.options.auc else []
         self._true, self._classifies = labels[:, rows], bool(task.classes)
         if self._classifies:
             self._runs = np.unique(task.runs[rows], return_inverse=True)[1]
@@ -78,10 +85,14 @@ class Scorer:
     def with_statistic(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The score, and what p ranks, for `scores` (..., labellings, tested patterns, outputs).
 
+        The score is the AUC if the options ask for that.
         They differ only in cross-decoding, where the margin breaks ties. With a strong shared code,
         many shuffles of the training side also score 1, and p would rise with the signal.
         """
-        score = self(predict(self._task, scores))
+        if self._task.options.auc:
+            score = auc(scores, self._true, self._sets)
+        else:
+            score = self(predict(self._task, scores))
         if not self._classifies or len(self._task.shuffles.sides) == 1:
             return score, score
         if scores.shape[-1] == 1:

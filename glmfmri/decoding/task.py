@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from glmfmri.decoding.auc import comparable_sets, has_auc
 from glmfmri.decoding.by_runs import scheme_by_runs
 from glmfmri.decoding.by_subjects import scheme_by_subjects
 from glmfmri.decoding.labels import Labelled, read_labels
@@ -40,4 +41,11 @@ def make_task(
     unique = tuple(dict.fromkeys([*notices, *scheme.shuffles.notices]))
     # A scheme may have adjusted the target, and its first labelling is the one that is predicted.
     labelled = replace(labelled, labels=scheme.shuffles.labels[0])
-    return Task(**vars(labelled), **vars(scheme), notices=unique, estimator=estimator)
+    task = Task(**vars(labelled), **vars(scheme), notices=unique, estimator=estimator)
+    sets = comparable_sets(task, task.tested) if task.classes else []
+    if options.auc and not has_auc(task.labels[task.tested], sets):
+        raise OptionError(
+            "The AUC ranks patterns of different classes that are held out together, and here "
+            "there are none. Leave out auc, or decode classes with folds that test several."
+        )
+    return task

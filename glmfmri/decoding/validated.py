@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmfmri.decoding.auc import auc, comparable_sets, has_auc
 from glmfmri.decoding.balance import class_counts
 from glmfmri.decoding.decoder import Decoder, haufe_patterns, named_predictions, train_decoder
 from glmfmri.decoding.features import Features
@@ -32,12 +33,12 @@ class Validated:
 
     @cached_property
     def measures(self) -> dict[str, float]:
-        """Accuracy and balanced accuracy, or correlation and r2, over all held-out patterns."""
-        return self._measures(self.task.tested, self._predicted)
+        """Accuracy, balanced accuracy and AUC, or correlation and r2, of all held-out patterns."""
+        return self._measures(self.task.tested, self._scores)
 
     @cached_property
     def statistic(self) -> float:
-        """What p ranks: the balanced accuracy or correlation, with cross-decoding's ties broken."""
+        """What p ranks: the score that is tested, with cross-decoding's ties broken."""
         scorer = Scorer(self.task, self.task.labels[None], self.task.tested)
         return float(scorer.with_statistic(self._scores[None])[1][0])
 
@@ -60,7 +61,7 @@ class Validated:
         return [
             {"fold": fold.name, "n_train": len(fold.train), "n_test": len(fold.test)}
             | {"alpha": fit.alpha[0]}
-            | self._measures(fold.test, predict(self.task, fit.scores[0]))
+            | self._measures(fold.test, fit.scores[0])
             for fold, fit in zip(self.task.folds, self.trained, strict=True)
         ]
 
@@ -123,12 +124,15 @@ class Validated:
         by_pattern = pd.DataFrame(self._scores).groupby(self.task.rows[self.task.tested]).mean()
         return by_pattern.reindex(range(len(self.task.table))).to_numpy()
 
-    def _measures(self, rows: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-        true = self.task.labels[rows]
+    def _measures(self, rows: np.ndarray, scores: np.ndarray) -> dict[str, float]:
+        true, predicted = self.task.labels[rows], predict(self.task, scores)
         score = float(Scorer(self.task, self.task.labels[None], rows)(predicted[None])[0])
         if self.task.classes:
             accuracy = float(np.mean(predicted == true))
             is_same = abs(score - accuracy) < 1e-12  # with equal classes, but for rounding
-            return {"accuracy": accuracy, "balanced_accuracy": accuracy if is_same else score}
+            measures = {"accuracy": accuracy, "balanced_accuracy": accuracy if is_same else score}
+            if has_auc(true, sets := comparable_sets(self.task, rows)):
+                measures["auc"] = float(auc(scores[None], true[None], sets)[0])
+            return measures
         r2 = 1 - np.mean((predicted - true) ** 2) / true.var() if true.var() else np.nan
         return {"correlation": score, "r2": float(r2)}

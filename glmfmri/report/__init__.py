@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from glmfmri.report.decoding_charts import plot_confusion as plot_confusion
     from glmfmri.report.decoding_charts import plot_folds as plot_folds
     from glmfmri.report.decoding_charts import plot_null as plot_null
+    from glmfmri.report.decoding_charts import plot_predictions as plot_predictions
     from glmfmri.report.decoding_charts import plot_subjects as plot_subjects
     from glmfmri.report.designs import plot_design as plot_design
     from glmfmri.report.maps import plot_map as plot_map
@@ -24,7 +25,13 @@ if TYPE_CHECKING:
 else:  # a type checker would take any misspelt name for a good one
     _NAMES = {
         "charts": ["plot_agreement", "plot_peak", "plot_run", "plot_timing", "plot_trials"],
-        "decoding_charts": ["plot_confusion", "plot_folds", "plot_null", "plot_subjects"],
+        "decoding_charts": [
+            "plot_confusion",
+            "plot_folds",
+            "plot_null",
+            "plot_predictions",
+            "plot_subjects",
+        ],
         "designs": ["plot_design"],
         "maps": ["plot_map"],
         "matrices": ["plot_matrix"],

@@ -22,9 +22,11 @@ from glmfmri.report.style import (
     place,
     room_for,
 )
+from glmfmri.table import capital
 
 _MOST_NUMBERED = 16
 _MOST_LABELS = 40
+_MEASURES = {"balanced_accuracy": "Balanced accuracy", "correlation": "Correlation", "auc": "AUC"}
 
 
 def _loaded(given: Any) -> Any:
@@ -71,21 +73,27 @@ def plot_confusion(confusion: Any) -> Figure:
     return figure
 
 
-def plot_folds(folds: Any, chance: float | None = None) -> Figure:
-    """Draw each fold's balanced accuracy, or correlation, against that measure's `chance`.
+def plot_folds(folds: Any, chance: float | None = None, measure: str | None = None) -> Figure:
+    """Draw each fold's score against its `chance`.
 
     `folds` is a result of `decode`, which knows its chance level, or its table of that name.
+    `measure` is "balanced_accuracy", "auc" or "correlation"; by default the one that is tested.
 
     >>> import pandas as pd
     >>> figure = plot_folds(pd.DataFrame({"fold": [1, 2], "balanced_accuracy": [0.7, 0.8]}), 0.5)
     """
-    if hasattr(folds := _loaded(folds), "balanced_chance") and chance is None:
-        chance = folds.balanced_chance or 0.0
+    if hasattr(folds := _loaded(folds), "balanced_chance"):
+        measure = measure or folds.scores.get("measure")
+        if chance is None:
+            chance = 0.5 if measure == "auc" else folds.balanced_chance or 0.0
     folds = _table_of(folds, "folds")
     if chance is None:
         raise InputError("A table of folds does not know what chance is. Give it as `chance`.")
     is_classes = "balanced_accuracy" in folds
-    scores = folds["balanced_accuracy" if is_classes else "correlation"].to_numpy(float)
+    measure = measure or ("balanced_accuracy" if is_classes else "correlation")
+    if measure not in _MEASURES or measure not in folds:
+        raise InputError(f"These folds have no score {measure!r}. Leave out measure.")
+    scores = folds[measure].to_numpy(float)
     shown = range(0, len(folds), -(-len(folds) // 24))
     names = [literal(folds["fold"].iloc[k], 16) for k in shown]
     is_long = sum(len(name) + 1 for name in names) > 45
@@ -97,7 +105,34 @@ def plot_folds(folds: Any, chance: float | None = None) -> Figure:
     axes.axhline(chance, color="black", linewidth=0.8, linestyle="--", label=f"Chance {chance:.3g}")
     axes.set(ylim=(0 if is_classes else -1, 1.03), xlim=(-0.5, len(scores) - 0.5))
     axes.set_xticks(shown, names, rotation=90 if is_long else 0)
-    label_axes(axes, "Fold", "Balanced accuracy" if is_classes else "Correlation")
+    label_axes(axes, "Fold", _MEASURES[measure])
+    legend_above(axes)
+    return figure
+
+
+def plot_predictions(predictions: Any, target: str = "value") -> Figure:
+    """Draw a dot for each held-out pattern, at its true and its predicted value of a quantity.
+
+    `predictions` is a result of `decode`, or its `table`. The name `target` labels a table's axes.
+
+    >>> import pandas as pd
+    >>> figure = plot_predictions(pd.DataFrame({"true": [1, 2, 3], "predicted": [1.5, 1.8, 2.6]}))
+    """
+    table = predictions = _loaded(predictions)
+    if getattr(predictions, "classes", None) == ():
+        table, target = predictions.table, predictions.scores["target"]
+    if not isinstance(table, pd.DataFrame) or {"true", "predicted"} - {
+        *table.select_dtypes("number")
+    }:
+        raise InputError(
+            "Give a decoding of a quantity, or its table. Classes have plot_confusion."
+        )
+    figure = new_figure(3.9, 3.8)
+    axes = place(figure, 0.75, 0.5, 3.0, 3.0)
+    axes.plot(table["true"], table["predicted"], "o", color=BLUE, markersize=4, alpha=0.6, mew=0)
+    ends = np.percentile(table[["true", "predicted"]], [0, 100])
+    axes.plot(ends, ends, color="black", linewidth=0.8, linestyle="--", label="Exact")
+    label_axes(axes, f"True {literal(target)}", f"Predicted {literal(target)}")
     legend_above(axes)
     return figure
 
@@ -127,7 +162,7 @@ def plot_subjects(scores: pd.DataFrame, chance: float, measure: str) -> Figure:
     """
     figure, axes = subject_dots(scores, [literal(name, 26) for name in scores.columns])
     axes.axvline(chance, color="black", linewidth=0.8, linestyle="--", label=f"Chance {chance:.3g}")
-    label_axes(axes, literal(measure.capitalize()), "")
+    label_axes(axes, literal(capital(measure)), "")
     legend_above(axes)
     return figure
 
@@ -146,6 +181,7 @@ def plot_null(
     """
     if hasattr(null := _loaded(null), "statistic"):
         measure = measure if null.classes else "Correlation"
+        measure = _MEASURES.get(null.scores.get("measure"), measure)
         observed, null = null.statistic, null.null
     if observed is None or not np.size(null):
         raise InputError("Give a result of decode(permutations=...), or its null and its score.")

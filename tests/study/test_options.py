@@ -67,6 +67,7 @@ DECODING = {
     "train": "run=1",
     "test": "run=1",
     "model": "ridge",
+    "auc": Given(True, permutations=5),
     "alpha": 1000,
     "select": 5,
     "centre": False,

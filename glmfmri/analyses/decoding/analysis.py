@@ -272,6 +272,10 @@ def headline(scores: Scores) -> str:
         text = f"Balanced accuracy {balanced}."
         if plain != balanced:
             text += f" Plain accuracy {plain}."
+        if measure_of(scores) == "auc":
+            text += f" The AUC, which is tested, is {scores['auc']:.3f}, where chance is 0.5."
+        elif "auc" in scores:
+            text = f"AUC {scores['auc']:.3f}. {text}"
     else:
         correlation, r2 = number(scores["correlation"], 3), number(scores["r2"], 3)
         within = "folds" if scores.get("one_label_each") else "runs"

@@ -15,7 +15,7 @@ from glmfmri.decoding.columns import spelling
 from glmfmri.decoding.decoder import Decoder
 from glmfmri.decoding.features import Features, make_features
 from glmfmri.decoding.learners import model_name
-from glmfmri.decoding.scoring import chance_score
+from glmfmri.decoding.scoring import balanced_chance, chance_score
 from glmfmri.decoding.searchlight import SphereScores, run_searchlight
 from glmfmri.decoding.task import Task
 from glmfmri.decoding.validated import Validated
@@ -32,6 +32,7 @@ from glmfmri.results.names import file_labels
 from glmfmri.results.outputs import Arrays, Json, Map, Mask, Output, Tsv
 from glmfmri.results.saved import Saved
 from glmfmri.saving import Folder
+from glmfmri.table import capital
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,7 +43,7 @@ Scores = dict[str, Any]
 WHOLE = "whole mask"
 _KEPT_PERMUTATIONS = 1000
 _SCORE_FIELDS = ["model", "accuracy", "chance", "balanced_accuracy", "balanced_chance"]
-_SCORE_FIELDS += ["correlation", "r2", "p", "smallest_p"]
+_SCORE_FIELDS += ["auc", "correlation", "r2", "p", "smallest_p"]
 _MEANINGS = {
     "weight": "Decoder weights on standardised voxels; a weight does not show where signal is",
     "pattern": "Haufe pattern: change in the data per standard deviation of the decoder's score",
@@ -130,7 +131,7 @@ class SearchlightResult(SphereScores, Result):
             {"Description": f"Held-out {units}, from the sphere around each voxel", "Units": units}
             | about,
             name="above_chance",
-            label=f"{self.measure.capitalize()} − chance",
+            label=f"{capital(self.measure)} − chance",
             shown=None if self.p is None else self.p <= 0.05,
             offer="searchlight accuracy",
             sided="positive",
@@ -198,6 +199,8 @@ class DecodingResult(Result):
     """The mean of the classes' own accuracies in each run, averaged over runs by their size."""
     balanced_chance: float | None
     """The balanced accuracy of guessing."""
+    auc: float | None
+    """The area under the ROC curve within runs, of each class against the rest. Chance is 0.5."""
     correlation: float | None
     """Between a continuous target and its prediction, both centred within runs."""
     r2: float | None
@@ -232,7 +235,7 @@ class DecodingResult(Result):
 
     @property
     def score(self) -> float:
-        """What `p` tests: the balanced accuracy, or the correlation."""
+        """What `p` tests: the balanced accuracy, the AUC if asked for, or the correlation."""
         return self.scores[measure_of(self.scores)]
 
     @property
@@ -332,14 +335,14 @@ class DecodingResult(Result):
 
     @checked
     def plot(self, name: str | None = None, **options: Any) -> "Figure":
-        """Draw the confusion matrix or, for a continuous target, each fold's correlation.
+        """Draw the confusion matrix or, for a continuous target, true against predicted values.
 
         With the `name` of one of `outputs` it draws that pattern, with the `options` of
         `glmfmri.report.plot_map`.
         """
         if name is not None or options:
             return super().plot(name, **options)
-        return hooks.plot("plot_confusion" if self.classes else "plot_folds", self)
+        return hooks.plot("plot_confusion" if self.classes else "plot_predictions", self)
 
     def _made_by(self, step: str, record: Any) -> Self:
         if self.searchlight is not None:
@@ -350,8 +353,8 @@ class DecodingResult(Result):
         scores, test = self.scores, "" if self.p is None else f", p = {self.p:.3g}"
         target = f"{len(self.classes)} classes" if self.classes else scores["target"]
         return (
-            f"<DecodingResult: {measure_of(scores).replace('_', ' ')} {self.score:.3f}, chance "
-            f"{self.balanced_chance or 0:.3f}{test}; {self.model}, {target}, "
+            f"<DecodingResult: {measure_name(scores)} {self.score:.3f}, chance "
+            f"{chance_of(scores):.3f}{test}; {self.model}, {target}, "
             f"{scores['patterns']:,} patterns × {scores['voxels']:,} voxels, "
             f"{len(self.folds)} folds>"
         )
@@ -359,7 +362,17 @@ class DecodingResult(Result):
 
 def measure_of(scores: Scores) -> str:
     """The key of the score that is tested, which is also its column in the tables."""
-    return "balanced_accuracy" if scores["classes"] else "correlation"
+    return scores.get("measure", "balanced_accuracy" if scores["classes"] else "correlation")
+
+
+def measure_name(scores: Scores) -> str:
+    """The score that is tested, as a sentence names it."""
+    return measure_of(scores).replace("_", " ").replace("auc", "AUC")
+
+
+def chance_of(scores: Scores) -> float:
+    """What the score that is tested would be by guessing."""
+    return 0.5 if measure_of(scores) == "auc" else scores.get("balanced_chance", 0.0)
 
 
 def _favoured(scores: Scores) -> tuple[str, ...]:
@@ -448,7 +461,7 @@ def _search(
     about = scores["searchlight"] = {
         "radius_mm": task.options.searchlight,
         "model": model_name(task, searchlight=True),
-        "measure": measure_of(scores).replace("_", " "),
+        "measure": measure_name(scores),
         "chance": chance_score(task),
         "spheres": len(features.columns),
         "median_voxels": float(np.nanmedian(np.asarray(spheres.voxels))),
@@ -477,7 +490,9 @@ def _described(task: Task) -> Scores:
     scores |= {"runs": len(task.run_names), "centred": task.centred}
     scores["permutations"] = task.shuffles.count
     if task.classes:
-        scores["balanced_chance"] = chance_score(task)
+        scores["balanced_chance"] = balanced_chance(task)
+    if task.options.auc:
+        scores["measure"] = "auc"
     if task.shuffles.count:
         scores |= {"smallest_p": task.shuffles.smallest_p, "exact": task.shuffles.exact}
     if task.subjects is not None:

@@ -17,7 +17,13 @@ from pydantic import Field
 
 from glmfmri import hooks
 from glmfmri.analyses.decoding.analysis import ACCURACY
-from glmfmri.analyses.decoding.compute import WHOLE, DecodingResult, SearchlightResult
+from glmfmri.analyses.decoding.compute import (
+    WHOLE,
+    DecodingResult,
+    SearchlightResult,
+    chance_of,
+    measure_name,
+)
 from glmfmri.analyses.decoding.inputs import SUBJECT_COLUMN, shared_space
 from glmfmri.analyses.decoding.options import GroupDecodingOptions
 from glmfmri.decoding.group import SubjectScores, run_group_test
@@ -56,8 +62,9 @@ class Labellings:
     """Empty for a continuous target."""
     chance: float
     target: str
+    measure: str
     scores: dict[str, float]
-    """The balanced accuracy or the correlation of the whole mask, and of each region."""
+    """The `measure` of the whole mask, and of each region."""
     regions: SubjectScores | None
     """At the places of `scores`."""
     spheres: SubjectScores | None
@@ -82,7 +89,7 @@ def _labellings(result: Any, with_spheres: bool = False) -> Labellings:
         for kind in ("regions", "spheres")
     )
     scores = dict(zip(map(str, arrays.get("names", ())), arrays.get("scores", ()), strict=True))
-    task = tuple(about["classes"]), about.get("balanced_chance", 0.0), about["target"]
+    task = tuple(about["classes"]), chance_of(about), about["target"], measure_name(about)
     space = result.space if spheres else Space(np.zeros(0, bool))
     return Labellings(*task, scores, regions, spheres, space)
 
@@ -132,7 +139,7 @@ class GroupDecoding(PlaceTests):
         "regions": "desc-groupDecoding_regions",
     }
     measure: str = ""
-    """Balanced accuracy, or the correlation for a continuous target."""
+    """Balanced accuracy or AUC, or the correlation for a continuous target."""
     chance: float = 0.0
     """The subjects' mean."""
     target: str = ""
@@ -272,7 +279,7 @@ class GroupDecodingStep(ScoresStep):
                 "decode_group tests only the mean of searchlights. For a formula or contrasts, "
                 "give them to fit_group."
             )
-        unit = f"{'balanced accuracy' if first.classes else 'correlation'} less chance"
+        unit = f"{first.measure} less chance"
         definition = f"Each subject's value was their held-out {unit}, in decoding {first.target}."
         models = plan.models if first.scores else ()
         return replace(plan, models=models, definition=definition, unit=unit)
@@ -429,7 +436,7 @@ def pool_subjects(
     notices, first = _check_alike(firsts), next(iter(firsts.values()))
     group = replace(
         common,
-        measure="balanced accuracy" if first.classes else "correlation",
+        measure=first.measure,
         chance=float(np.mean([subject.chance for subject in firsts.values()])),
         target=first.target,
         subjects=tuple(subjects),
@@ -462,6 +469,7 @@ def _check_alike(subjects: Mapping[str, Labellings]) -> list[str]:
     kinds = {
         "classes, and not a quantity": lambda subject: bool(subject.classes),
         "regions or a whole mask": lambda subject: subject.regions is not None,
+        "the AUC as the score": lambda subject: subject.measure == "AUC",
         "a searchlight": lambda subject: subject.spheres is not None,
         "permutations": lambda subject: _any_scores(subject).null.size > 0,
         "cross-decoding": lambda subject: len(_any_scores(subject).null) > 1,

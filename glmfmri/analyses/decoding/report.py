@@ -14,7 +14,13 @@ from glmfmri.analyses.decoding.analysis import (
     regions_table,
     spheres_headline,
 )
-from glmfmri.analyses.decoding.compute import Scores, measure_of, sidecar_of
+from glmfmri.analyses.decoding.compute import (
+    Scores,
+    chance_of,
+    measure_name,
+    measure_of,
+    sidecar_of,
+)
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.step import OnPage
 from glmfmri.errors import InputError, counted
@@ -22,11 +28,17 @@ from glmfmri.notices import as_notice
 from glmfmri.report.blocks import map_blocks
 from glmfmri.report.brains import Scene, draw_map, scene_of
 from glmfmri.report.colours import Overlay
-from glmfmri.report.decoding_charts import plot_confusion, plot_folds, plot_null, plot_subjects
+from glmfmri.report.decoding_charts import (
+    plot_confusion,
+    plot_folds,
+    plot_null,
+    plot_predictions,
+    plot_subjects,
+)
 from glmfmri.report.page import Block, Note, Plot, Section
 from glmfmri.report.words import joined, paragraph
 from glmfmri.results.saved import Saved
-from glmfmri.table import Column, Table, decimals, p_value
+from glmfmri.table import Column, Table, capital, decimals, p_value
 from glmfmri.thresholds.blocks import MOST_MAPS, left_out
 
 if TYPE_CHECKING:
@@ -66,12 +78,11 @@ def decoding_sections(result: SavedResult, place: OnPage) -> Iterator[Section]:
 
 def _scores(result: SavedResult, scores: Scores) -> Iterator[Block]:
     yield Note(headline(scores), "lead")
-    folds, chance = pd.DataFrame(scores["folds"]), scores.get("balanced_chance", 0)
+    folds, measure = pd.DataFrame(scores["folds"]), measure_of(scores)
     caption = "Folds share training data, so their spread is no standard error."
-    yield Plot("folds", caption, partial(plot_folds, folds, chance))
+    yield Plot("folds", caption, partial(plot_folds, folds, chance_of(scores), measure))
     if "p" in scores:
-        nulls, measure = result.output("permutations"), measure_of(scores)
-        label = measure.replace("_", " ").capitalize()
+        nulls, label = result.output("permutations"), capital(measure_name(scores))
         for side, null in nulls.groupby("shuffled") if "shuffled" in nulls else [("all", nulls)]:
             caption = f"The whole validation, with permutations of {shuffled(scores)}"
             caption += "." if side == "all" else f", on the {side} side."
@@ -81,6 +92,10 @@ def _scores(result: SavedResult, scores: Scores) -> Iterator[Block]:
         confusion = pd.DataFrame(scores["confusion"], scores["classes"], scores["classes"])
         caption = "The confusion matrix: counts of held-out patterns."
         yield Plot("confusion", caption, partial(plot_confusion, confusion))
+    else:
+        caption = "Each held-out pattern. Predictions on the dashed line would be exact."
+        draw = partial(plot_predictions, result.output("table"), scores["target"])
+        yield Plot("predictions", caption, draw)
 
 
 def _searchlight(result: SavedResult, about: Scores, known: Scene | None) -> Iterator[Block]:
@@ -88,7 +103,7 @@ def _searchlight(result: SavedResult, about: Scores, known: Scene | None) -> Ite
     survives, caption = None, "Not thresholded: chance alone puts some spheres well above zero."
     if "p" in result.files:
         survives = scene.space.to_columns(result.saved.path(result.files["p"])) <= np.float32(0.05)
-    overlay = Overlay(above, f"{about['measure'].capitalize()} − chance", survives)
+    overlay = Overlay(above, f"{capital(about['measure'])} − chance", survives)
     yield Note(spheres_headline(about), "lead")
     yield from map_blocks(scene, overlay, "map", "" if overlay.is_thresholded else caption)
 
@@ -219,6 +234,8 @@ def shuffled(scores: Scores) -> str:
 
 
 def _tests(record: DecodingRecord, scores: Scores) -> Iterator[str]:
+    if measure_of(scores) == "auc":
+        yield "The score was the area under the ROC curve within runs, averaged over classes."
     if "p" in scores:
         yield (
             f"The p-value is from {scores['permutations']:,} permutations of {shuffled(scores)}, "
