@@ -410,6 +410,7 @@ class GroupModel(_GroupModel):
     ----------------
     formula : str, default '1'
         Columns of the table, as in 'group + age' or 'group * session'. 1 is the mean alone.
+        Random terms make it a mixed model: 'group * months + (1 + months | participant_id)'.
     subjects : str | None, default None
         Use only the subjects whose row meets this query, as in "age >= 18 and site != 'b'".
     missing_values : str | Iterable[str] | Mapping[str, Any] | None, default ()
@@ -472,6 +473,7 @@ class GroupOptions(_GroupOptions):
     ----------------
     formula : str, default '1'
         Columns of the table, as in 'group + age' or 'group * session'. 1 is the mean alone.
+        Random terms make it a mixed model: 'group * months + (1 + months | participant_id)'.
     subjects : str | None, default None
         Use only the subjects whose row meets this query, as in "age >= 18 and site != 'b'".
     missing_values : str | Iterable[str] | Mapping[str, Any] | None, default ()
@@ -507,6 +509,11 @@ class GroupOptions(_GroupOptions):
         Error rate: 0.05 by default, or 0.001 for an uncorrected threshold.
     sided : 'two' | 'positive' | 'negative', default 'two'
         Which effects a t test looks for: two for both signs, positive or negative.
+    beyond : float | None, default None
+        Test that an effect exceeds this size, in the effects' unit, not just that it is not 0.
+    within_size : float | None, default None
+        Test that an effect lies within ± this size, in the effects' unit: an equivalence test. It
+        may be written as within, wherever that does not name within-subject factors.
     min_cluster_size : int, default 1
         Leave out clusters with fewer voxels or vertices. This is not a correction.
     connectivity : 6 | 18 | 26, default 6
@@ -563,6 +570,8 @@ class GroupOptions(_GroupOptions):
         threshold: Literal["fdr", "bonferroni", "uncorrected"] = "fdr",
         alpha: float | None = None,
         sided: Literal["two", "positive", "negative"] = "two",
+        beyond: float | None = None,
+        within_size: float | None = None,
         min_cluster_size: int = 1,
         connectivity: Literal[6, 18, 26] = 6,
         mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
@@ -625,6 +634,11 @@ class InferenceOptions(_InferenceOptions):
         Error rate: 0.05 by default, or 0.001 for an uncorrected threshold.
     sided : 'two' | 'positive' | 'negative', default 'two'
         Which effects a t test looks for: two for both signs, positive or negative.
+    beyond : float | None, default None
+        Test that an effect exceeds this size, in the effects' unit, not just that it is not 0.
+    within_size : float | None, default None
+        Test that an effect lies within ± this size, in the effects' unit: an equivalence test. It
+        may be written as within, wherever that does not name within-subject factors.
     min_cluster_size : int, default 1
         Leave out clusters with fewer voxels or vertices. This is not a correction.
     connectivity : 6 | 18 | 26, default 6
@@ -657,6 +671,8 @@ class InferenceOptions(_InferenceOptions):
         threshold: Literal["fdr", "bonferroni", "uncorrected"] = "fdr",
         alpha: float | None = None,
         sided: Literal["two", "positive", "negative"] = "two",
+        beyond: float | None = None,
+        within_size: float | None = None,
         min_cluster_size: int = 1,
         connectivity: Literal[6, 18, 26] = 6,
         mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
@@ -1675,6 +1691,7 @@ def fit_group(
     ----------------
     formula : str, default '1'
         Columns of the table, as in 'group + age' or 'group * session'. 1 is the mean alone.
+        Random terms make it a mixed model: 'group * months + (1 + months | participant_id)'.
     subjects : str | None, default None
         Use only the subjects whose row meets this query, as in "age >= 18 and site != 'b'".
     missing_values : str | Iterable[str] | Mapping[str, Any] | None, default ()
@@ -1966,6 +1983,7 @@ def region_tests(
     | Mapping[str, Sequence[float]]
     | str
     | Sequence[str]
+    | float
     | None = {},
     cells: str | Iterable[str] = (),
     within_test: Literal["auto", "multivariate", "univariate"] = "auto",
@@ -1976,6 +1994,8 @@ def region_tests(
     in_order: bool = False,
     chance: float | None = None,
     sided: Literal["two", "positive", "negative"] = "two",
+    beyond: float | None = None,
+    within_size: float | None = None,
     across_contrasts: bool = False,
     permutations: int = 0,
     seed: int = 0,
@@ -1985,7 +2005,8 @@ def region_tests(
 
     `table`, `formula` and the `options` of the model are those of `fit_group`. The others are
     `contrasts` (by default the mean and every term), `sided`, `across_contrasts`, `permutations`
-    and `seed`. `p_fwe` and `p_fdr` are corrected across the regions of each test.
+    and `seed`. `p_fwe` and `p_fdr` are corrected across the regions of each test. `beyond=0.1`
+    tests that an effect exceeds that size, and `within=0.1` that it lies within ±0.1.
 
     >>> import glmfmri as gf, numpy as np
     >>> maps = np.random.default_rng(0).normal(1, 1, (12, 100))
@@ -1998,11 +2019,12 @@ def region_tests(
     ----------------
     formula : str, default '1'
         Columns of the table, as in 'group + age' or 'group * session'. 1 is the mean alone.
+        Random terms make it a mixed model: 'group * months + (1 + months | participant_id)'.
     subjects : str | None, default None
         Use only the subjects whose row meets this query, as in "age >= 18 and site != 'b'".
     missing_values : str | Iterable[str] | Mapping[str, Any] | None, default ()
         Codes that stand for a missing value in the table: COLUMN=CODE for each, as in age=-999.
-    within : Mapping[str, str | Iterable[str]] | Mapping[str, Sequence[float]] | str | Sequence[str] | None, default {}
+    within : Mapping[str, str | Iterable[str]] | Mapping[str, Sequence[float]] | str | Sequence[str] | float | None, default {}
         Within-subject factors over first-level conditions, each with its levels, as in
         'load=low,high'. They are crossed with each other and with the formula.
     cells : str | Iterable[str], default ()
@@ -2026,6 +2048,11 @@ def region_tests(
         Subtracted from every map, for accuracy maps from other tools.
     sided : 'two' | 'positive' | 'negative', default 'two'
         Which effects a t test looks for: two for both signs, positive or negative.
+    beyond : float | None, default None
+        Test that an effect exceeds this size, in the effects' unit, not just that it is not 0.
+    within_size : float | None, default None
+        Test that an effect lies within ± this size, in the effects' unit: an equivalence test. It
+        may be written as within, wherever that does not name within-subject factors.
     across_contrasts : bool, default False
         Correct all contrasts together, so that the error rate holds over them all.
     permutations : int, default 0
@@ -2253,6 +2280,7 @@ def save_regions(
     | Mapping[str, Sequence[float]]
     | str
     | Sequence[str]
+    | float
     | None = {},
     cells: str | Iterable[str] = (),
     within_test: Literal["auto", "multivariate", "univariate"] = "auto",
@@ -2263,6 +2291,8 @@ def save_regions(
     in_order: bool = False,
     chance: float | None = None,
     sided: Literal["two", "positive", "negative"] = "two",
+    beyond: float | None = None,
+    within_size: float | None = None,
     across_contrasts: bool = False,
     permutations: int = 0,
     seed: int = 0,
@@ -2283,11 +2313,12 @@ def save_regions(
     ----------------
     formula : str, default '1'
         Columns of the table, as in 'group + age' or 'group * session'. 1 is the mean alone.
+        Random terms make it a mixed model: 'group * months + (1 + months | participant_id)'.
     subjects : str | None, default None
         Use only the subjects whose row meets this query, as in "age >= 18 and site != 'b'".
     missing_values : str | Iterable[str] | Mapping[str, Any] | None, default ()
         Codes that stand for a missing value in the table: COLUMN=CODE for each, as in age=-999.
-    within : Mapping[str, str | Iterable[str]] | Mapping[str, Sequence[float]] | str | Sequence[str] | None, default {}
+    within : Mapping[str, str | Iterable[str]] | Mapping[str, Sequence[float]] | str | Sequence[str] | float | None, default {}
         Within-subject factors over first-level conditions, each with its levels, as in
         'load=low,high'. They are crossed with each other and with the formula.
     cells : str | Iterable[str], default ()
@@ -2311,6 +2342,11 @@ def save_regions(
         Subtracted from every map, for accuracy maps from other tools.
     sided : 'two' | 'positive' | 'negative', default 'two'
         Which effects a t test looks for: two for both signs, positive or negative.
+    beyond : float | None, default None
+        Test that an effect exceeds this size, in the effects' unit, not just that it is not 0.
+    within_size : float | None, default None
+        Test that an effect lies within ± this size, in the effects' unit: an equivalence test. It
+        may be written as within, wherever that does not name within-subject factors.
     across_contrasts : bool, default False
         Correct all contrasts together, so that the error rate holds over them all.
     permutations : int, default 0
@@ -2420,10 +2456,13 @@ def threshold(
     permutable: AnyPermutable | Sequence[AnyPermutable] | None = None,
     mask: Any = None,
     atlas: Any = None,
+    within: float | None = None,
     progress: bool | Progress = True,
     threshold: Literal["fdr", "bonferroni", "uncorrected"] | None = None,
     alpha: float | None = None,
     sided: Literal["two", "positive", "negative"] = "two",
+    beyond: float | None = None,
+    within_size: float | None = None,
     min_cluster_size: int = 1,
     connectivity: Literal[6, 18, 26] = 6,
     mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
@@ -2445,6 +2484,9 @@ def threshold(
     an image, a boolean array, `Regions`, a sphere's x, y, z and radius, or the name of a region of
     the atlas) only its voxels are tested and corrected for. An `atlas`, or any `Regions`, names the
     clusters and peaks; in MNI space one that has been fetched does so by default.
+
+    `beyond=0.1` finds where the effect exceeds that size, and `within=0.1` where it lies within
+    ±0.1, in the effect's own unit.
 
     Another program's image holds z, t or F if its header, sidecar or name says so. Otherwise give
     `statistic`, and for t or F its degrees of freedom as `dof`.
@@ -2469,6 +2511,11 @@ def threshold(
         Error rate: 0.05 by default, or 0.001 for an uncorrected threshold.
     sided : 'two' | 'positive' | 'negative', default 'two'
         Which effects a t test looks for: two for both signs, positive or negative.
+    beyond : float | None, default None
+        Test that an effect exceeds this size, in the effects' unit, not just that it is not 0.
+    within_size : float | None, default None
+        Test that an effect lies within ± this size, in the effects' unit: an equivalence test. It
+        may be written as within, wherever that does not name within-subject factors.
     min_cluster_size : int, default 1
         Leave out clusters with fewer voxels or vertices. This is not a correction.
     connectivity : 6 | 18 | 26, default 6
@@ -2509,10 +2556,13 @@ def threshold(
     permutable: Sequence[AnyPermutable] | None = None,
     mask: Any = None,
     atlas: Any = None,
+    within: float | None = None,
     progress: bool | Progress = True,
     threshold: Literal["fdr", "bonferroni", "uncorrected"] | None = None,
     alpha: float | None = None,
     sided: Literal["two", "positive", "negative"] = "two",
+    beyond: float | None = None,
+    within_size: float | None = None,
     min_cluster_size: int = 1,
     connectivity: Literal[6, 18, 26] = 6,
     mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
@@ -2534,6 +2584,9 @@ def threshold(
     an image, a boolean array, `Regions`, a sphere's x, y, z and radius, or the name of a region of
     the atlas) only its voxels are tested and corrected for. An `atlas`, or any `Regions`, names the
     clusters and peaks; in MNI space one that has been fetched does so by default.
+
+    `beyond=0.1` finds where the effect exceeds that size, and `within=0.1` where it lies within
+    ±0.1, in the effect's own unit.
 
     Another program's image holds z, t or F if its header, sidecar or name says so. Otherwise give
     `statistic`, and for t or F its degrees of freedom as `dof`.
@@ -2558,6 +2611,11 @@ def threshold(
         Error rate: 0.05 by default, or 0.001 for an uncorrected threshold.
     sided : 'two' | 'positive' | 'negative', default 'two'
         Which effects a t test looks for: two for both signs, positive or negative.
+    beyond : float | None, default None
+        Test that an effect exceeds this size, in the effects' unit, not just that it is not 0.
+    within_size : float | None, default None
+        Test that an effect lies within ± this size, in the effects' unit: an equivalence test. It
+        may be written as within, wherever that does not name within-subject factors.
     min_cluster_size : int, default 1
         Leave out clusters with fewer voxels or vertices. This is not a correction.
     connectivity : 6 | 18 | 26, default 6

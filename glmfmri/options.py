@@ -132,7 +132,7 @@ class Options(_Base):
     such an option as None, with this sentence, and take None for leaving it out."""
 
     def __init__(self, /, **settings: Any) -> None:
-        known = type(self).model_fields
+        known, settings = type(self).model_fields, self._respelt(settings)
         for name, value in settings.items():
             if name in self.refusals:
                 raise OptionError(self.refusals[name])
@@ -145,6 +145,11 @@ class Options(_Base):
             super().__init__(**settings)
         except ValidationError as error:
             raise OptionError(explain(error)) from None
+
+    @classmethod
+    def _respelt(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings under their options' names, for a class that has other names for some."""
+        return dict(settings)
 
     def refuse_idle(self, *names: str, remedy: str) -> None:
         """In a validator: refuse any of these options that is set, since it would do nothing."""

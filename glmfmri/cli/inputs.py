@@ -29,6 +29,9 @@ def flags_of(kind: type[Options], without: Collection[str]) -> Any:
         for name, field in kind.model_fields.items()
         if name not in without
     }
+    if "within_size" in fields and "within" not in without:  # which a group's factors have taken
+        size, field = fields["within_size"]
+        fields["within_size"] = Annotated[size, Parameter(alias="--within")], field
     return create_model(f"{kind.__name__}Flags", __base__=Options, **fields)
 
 

@@ -26,6 +26,8 @@ def regions(
     table: Annotated[Path | None, Test] = None,
     contrast: Annotated[list[str] | None, Test, Parameter(consume_multiple=True)] = None,
     sided: Annotated[Sided | None, Test] = None,
+    beyond: Annotated[float | None, Test] = None,
+    within_size: Annotated[float | None, Test] = None,
     across_contrasts: Annotated[bool, Test, Parameter(negative=())] = False,
     permutations: Annotated[int | None, Test] = None,
     seed: Annotated[int | None, Test] = None,
@@ -48,6 +50,10 @@ def regions(
         and every term of the formula.
     sided
         Which effects a t test looks for: two for both signs (the default), positive or negative.
+    beyond
+        Test that an effect exceeds this size, and not just that it is not 0.
+    within_size
+        Test that an effect lies within ± this size: an equivalence test.
     across_contrasts
         Correct over all tests together, and not only over the regions of each.
     permutations
@@ -57,6 +63,7 @@ def regions(
     """
     flags = {"table": table, "contrasts": contrast, "sided": sided, "seed": seed}
     flags |= {"permutations": permutations, "across_contrasts": across_contrasts or None}
+    flags |= {"beyond": beyond, "within_size": within_size}
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     options = GroupOptions(**(model or GroupModel()).given(), **given)
     with results_in(out, "regions", no_report) as folder:

@@ -111,12 +111,15 @@ class GroupFit(GroupMaps):
             values = np.hstack([*data[..., learning_places(present)]])
             deviations = np.sqrt(learn_map_noise(values, null_model).variances)[:, None]
             data, basis = data / deviations, basis / deviations
+        # A test of a size moves the data, so the weights of a t test must give its own effect.
+        is_one_effect = hypothesis.weights.kind == "t"
+        rows = hypothesis.as_written @ hypothesis.rows if is_one_effect else hypothesis.rows
         # The signs of bystanders say nothing about the effect, so they must not add rearrangements.
         flipped_together = np.where(hypothesis.bystanders, -1, hypothesis.subjects)
         return Permutable(
             data.reshape(-1, data.shape[2]),
             np.kron(np.eye(measures), basis),
-            np.kron(np.eye(measures), hypothesis.rows),
+            np.kron(np.eye(measures), rows),
             hypothesis.weights.kind,
             self.equal_variances,
             None if blocks is None else np.tile(blocks[hypothesis.subjects], measures),

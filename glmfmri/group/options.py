@@ -106,7 +106,8 @@ class GroupModel(Options):
             if not label(name) or "" in labels or len(set(labels)) < max(len(labels), 2):
                 raise ValueError(
                     "give each factor a name and two different levels or more, as in "
-                    "load=low,high or, in a model file, within = { load = ['low', 'high'] }"
+                    "load=low,high or, in a model file, within = { load = ['low', 'high'] }. To "
+                    "test that effects lie within a size, give within_size (--within-size)"
                 )
             factors[label(name)] = labels
         if len(factors) > _MOST_FACTORS or math.prod(map(len, factors.values())) > _MOST_CELLS:

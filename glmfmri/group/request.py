@@ -109,6 +109,7 @@ def request_group(plan: GroupPlan, options: GroupOptions) -> GroupRequest:
         named[name] = read_group_contrast(expression, plan.design)
     hypotheses, refused = {}, []
     for name, weights in (named or default_contrasts(plan.design)).items():
+        options.check_size(name, weights.kind)
         try:
             hypotheses[name] = plan.hypothesis(weights)
         except ContrastError as error:

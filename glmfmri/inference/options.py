@@ -1,5 +1,7 @@
 """How a map is thresholded, for keyword arguments, flags and model files."""
 
+from collections.abc import Mapping
+from numbers import Real
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -26,6 +28,13 @@ class ThresholdOptions(Options):
     sided: Choice[Sided] = "two"
     """Which effects a t test looks for: two for both signs, positive or negative."""
 
+    beyond: Annotated[float, Field(gt=0)] | None = None
+    """Test that an effect exceeds this size, in the effects' unit, not just that it is not 0."""
+
+    within_size: Annotated[float, Field(gt=0)] | None = None
+    """Test that an effect lies within ± this size, in the effects' unit: an equivalence test. It
+    may be written as within, wherever that does not name within-subject factors."""
+
     min_cluster_size: Annotated[int, Field(ge=0)] = 1
     """Leave out clusters with fewer voxels or vertices. This is not a correction."""
 
@@ -46,6 +55,49 @@ class ThresholdOptions(Options):
 
     conjunctions: Annotated[tuple[str, ...], name_equals(" & ")] = ()
     """Each NAME=A & B, with the names of contrasts: where all of those effects are present."""
+
+    @classmethod
+    def _respelt(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """A number for within is a size. A group's within-subject factors are never a number."""
+        if not isinstance(settings.get("within"), Real):
+            return dict(settings)
+        if settings.get("within_size") is not None:
+            raise OptionError("within and within_size both give a size. Leave one out.")
+        others = {name: value for name, value in settings.items() if name != "within"}
+        return others | {"within_size": settings["within"]}
+
+    @property
+    def size(self) -> float | None:
+        """The size that effects are tested against, by `beyond` or `within_size`, if any."""
+        return self.beyond or self.within_size
+
+    @property
+    def size_test(self) -> str:
+        """beyond or within, or nothing for the ordinary test against 0."""
+        return "beyond" if self.beyond else "within" if self.within_size else ""
+
+    @property
+    def sided_of_edges(self) -> Sided:
+        """Which of +`size` and −`size` effects are tested against. Equivalence needs both."""
+        return "two" if self.within_size else self.sided
+
+    @property
+    def size_words(self) -> str:
+        """The test of a size in words, such as "within ±0.1", or nothing if there is none."""
+        sign = {"two": "±", "positive": "+", "negative": "−"}[self.sided_of_edges]
+        return f"{self.size_test} {sign}{self.size:g}" if self.size else ""
+
+    def sided_of(self, kind: str) -> Sided:
+        """How the z of a t or F test is read. F and equivalence have only an upper tail."""
+        return self.sided if kind == "t" and not self.within_size else "positive"
+
+    def check_size(self, name: str, kind: str) -> None:
+        """Raise if a size is to be tested, and the contrast `name` is of the `kind` F."""
+        if self.size and kind != "t":
+            raise OptionError(
+                f"{self.size_test} needs one effect, and {name!r} is an F test of several. Name "
+                "only t contrasts, such as each of its rows."
+            )
 
     @property
     def conjunction_parts(self) -> dict[str, list[str]]:
@@ -81,6 +133,10 @@ class ThresholdOptions(Options):
                 "An uncorrected threshold is not corrected across contrasts either. Leave out one "
                 "of the two options."
             )
+        if self.size:
+            self.refuse_idle("conjunctions", remedy="Test the size of each contrast on its own")
+        if self.within_size:
+            self.refuse_idle("sided", "beyond", remedy="within tests both sides. Ask for it apart")
         return self
 
 
@@ -162,6 +218,14 @@ class InferenceOptions(ThresholdOptions):
                 "TFCE and family-wise p-values come from permutations. Ask for them too, as in "
                 "--permutations 5000."
             )
+        if self.within_size and (self.needs_tfce or self.fwe == "cluster"):
+            raise ValueError(
+                "Clusters and TFCE cannot hold their level under within: a cluster may join "
+                "effects at both edges, which no rearrangement imitates, and it would not show "
+                "that all its voxels are within the size. Use fwe = 'voxel'."
+            )
+        if self.within_size:
+            self.refuse_idle("cluster_threshold", remedy="within tests no clusters. Test beyond")
         if not self.permutations:
             self.refuse_idle("cluster_threshold", "seed", remedy="Ask for permutations too")
         if self.permutations and self.threshold != "fdr":

@@ -15,11 +15,19 @@ from glmfmri.parallel import Progress, no_progress
 from glmfmri.regions.step import STEP, combined
 from glmfmri.saving import Folder, save_result
 
-_OF_TESTS = ("contrasts", "sided", "across_contrasts", "permutations", "seed")
+_OF_TESTS = (
+    "contrasts",
+    "sided",
+    "across_contrasts",
+    "permutations",
+    "seed",
+    "beyond",
+    "within_size",
+)
 _FOR_MAPS = {*GroupOptions.model_fields} - {*GroupModel.model_fields, *_OF_TESTS} | {"zeros"}
 
 
-@takes(GroupOptions, without=_FOR_MAPS)
+@takes(GroupOptions, without=_FOR_MAPS, within=float)
 def region_tests(
     values: pd.DataFrame,
     table: Any = None,
@@ -32,7 +40,8 @@ def region_tests(
 
     `table`, `formula` and the `options` of the model are those of `fit_group`. The others are
     `contrasts` (by default the mean and every term), `sided`, `across_contrasts`, `permutations`
-    and `seed`. `p_fwe` and `p_fdr` are corrected across the regions of each test.
+    and `seed`. `p_fwe` and `p_fdr` are corrected across the regions of each test. `beyond=0.1`
+    tests that an effect exceeds that size, and `within=0.1` that it lies within ±0.1.
 
     >>> import glmfmri as gf, numpy as np
     >>> maps = np.random.default_rng(0).normal(1, 1, (12, 100))
@@ -48,7 +57,7 @@ def region_tests(
     return tested.tests
 
 
-@takes(GroupOptions, without=_FOR_MAPS)
+@takes(GroupOptions, without=_FOR_MAPS, within=float)
 def save_regions(
     values: pd.DataFrame,
     folder: Folder,

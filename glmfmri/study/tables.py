@@ -62,6 +62,7 @@ def _read_options(name: str, title: str, given: Given, earlier: Any) -> Any:
         if name == "contrasts":
             return {key: _contrast(key, spec) for key, spec in given.items()}
         options = options_of(name)
+        given = options._respelt(given)
         for key in given.keys() - options.model_fields.keys():
             if hint := _where_it_belongs(key):
                 raise OptionError(f"There is no option {key!r} here. {hint}")

@@ -36,6 +36,7 @@ def threshold(
     permutable: AnyPermutable | Sequence[AnyPermutable] | None = None,
     mask: Any = None,
     atlas: Any = None,
+    within: float | None = None,
     progress: Progress = no_progress,
     **settings: Any,
 ) -> Thresholded: ...
@@ -50,6 +51,7 @@ def threshold(
     permutable: Sequence[AnyPermutable] | None = None,
     mask: Any = None,
     atlas: Any = None,
+    within: float | None = None,
     progress: Progress = no_progress,
     **settings: Any,
 ) -> list[Thresholded]: ...
@@ -72,6 +74,7 @@ def threshold(
     permutable: Any = None,
     mask: Any = None,
     atlas: Any = None,
+    within: float | None = None,
     progress: Progress = no_progress,
     **settings: Any,
 ) -> Thresholded | list[Thresholded]:
@@ -83,6 +86,9 @@ def threshold(
     an image, a boolean array, `Regions`, a sphere's x, y, z and radius, or the name of a region of
     the atlas) only its voxels are tested and corrected for. An `atlas`, or any `Regions`, names the
     clusters and peaks; in MNI space one that has been fetched does so by default.
+
+    `beyond=0.1` finds where the effect exceeds that size, and `within=0.1` where it lies within
+    ±0.1, in the effect's own unit.
 
     Another program's image holds z, t or F if its header, sidecar or name says so. Otherwise give
     `statistic`, and for t or F its degrees of freedom as `dof`.
@@ -99,6 +105,8 @@ def threshold(
     [0, 1, 2]
     """
     implied: dict[str, Any] = {} if method is None else {"threshold": method}
+    if within is not None:
+        implied["within"] = within
     if permutable is not None:
         implied["permutations"] = _USUAL_PERMUTATIONS
     stated = StatisticOptions(

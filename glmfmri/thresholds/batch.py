@@ -169,6 +169,7 @@ class Batch:
         """Both hemispheres' clusters in one table and their peaks in another."""
         key, result = next(iter(pair.items()))
         start = f"{key.of_both.prefix}contrast-{self._labels[key]}_desc-{result.method}"
+        start += self.options.size_test.title()
         for kind, table in joint_tables(list(pair.values())).items():
             self.out.write_table(f"{start}_{kind}.tsv", table)
             for side in pair:

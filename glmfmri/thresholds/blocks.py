@@ -55,6 +55,8 @@ def thresholded_blocks(
     files, noun = inference.files, scene.space.noun
     kept = scene.space.to_columns(saved.path(files["z"]))
     survives = np.nan_to_num(kept) != 0
+    if inference.size_test:  # the contrast's own z is that of another test
+        z = None
     yield Note(outcome(inference, noun), "lead")
     if inference.tested and (z is not None or survives.any()):
         values = np.where(survives, kept, np.nan if z is None else z)

@@ -14,16 +14,17 @@ from glmfmri.inference.permutation import (
     Permutable,
     PermutationResult,
     against_each,
-    permutation_test,
 )
 from glmfmri.inference.scan import MapScorer
+from glmfmri.inference.sizes import asked_permutations, asked_test
 from glmfmri.io.geometry import Geometry, geometry_of
 from glmfmri.io.regions import mask_columns
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.public.arguments import check_type
-from glmfmri.thresholds.conjunction import weakest_rows
+from glmfmri.thresholds.conjunction import Conjunction, weakest_rows
+from glmfmri.thresholds.inputs import StatMap
 
 _UNWEIGHTED = "permuted_unweighted"
 _NO_MESH = Notice(
@@ -116,7 +117,13 @@ def _in_mask(contrast: Contrast, options: InferenceOptions, mask: Any) -> Member
         raise NotEstimableError(
             f"Only ridge can estimate {contrast.expression!r}, so it has no test to threshold."
         )
-    space, stat, z = cast(Space, contrast.space), contrast.stat, contrast.z
+    options.check_size(contrast.expression, contrast.kind)
+    if options.size and isinstance(contrast, StatMap | Conjunction):
+        raise OptionError(
+            f"{options.size_test} needs an effect and its standard error, and a conjunction or a "
+            f"map of a statistic, such as {contrast.expression!r}, has none. Give a fit's contrast."
+        )
+    space, inside = cast(Space, contrast.space), np.array(True)
     geometry, notices = geometry_of(space, options), cast(tuple[str, ...], ())
     if mask is not None:
         inside, notices = mask_columns(mask, space.with_meshes(options.mesh))
@@ -126,18 +133,19 @@ def _in_mask(contrast: Contrast, options: InferenceOptions, mask: Any) -> Member
             retest = getattr(contrast, "retest", None)
             contrast = retest(inside) if retest else contrast
             notices += () if retest else (_LEARNT_ELSEWHERE,)
-        stat, z = np.where(inside, (contrast.stat, contrast.z), np.nan)
-        if np.isnan(z).all():
+        if np.isnan(contrast.stat[inside]).all():
             raise InputError(
                 f"The mask holds none of the {space.noun} in which {contrast.expression!r} was "
                 "tested. Give a mask in the same space as the data."
             )
     if geometry.lacks_mesh:
         notices += (_NO_MESH,)
-    sided = options.sided if contrast.kind == "t" else "positive"
+    stat, z = np.where(inside, asked_test(contrast, options), np.nan)
     if getattr(contrast, "retest", None):  # it holds the subjects' maps
         contrast = replace(cast(Any, contrast), retest=None)
-    return Member(contrast, geometry, sided, stat, z, mask is not None, notices)
+    return Member(
+        contrast, geometry, options.sided_of(contrast.kind), stat, z, mask is not None, notices
+    )
 
 
 def _permuted(
@@ -155,12 +163,13 @@ def _permuted(
     )
     if np.shape(permutable.data)[1:] != contrast.stat.shape or permutable.kind != contrast.kind:
         raise mismatch
-    result = permutation_test(
+    result = asked_permutations(
         permutable, options, member.geometry.neighbours, ~np.isnan(member.stat), progress
     )
     tested, notices = ~np.isnan(result.stat), (*member.notices, *result.notices)
-    if np.isclose(result.stat[tested], contrast.stat[tested], 1e-3, 1e-3).mean() > 0.99:
-        stat, z = np.where(tested, (contrast.stat, contrast.z), np.nan)
+    if np.isclose(result.stat[tested], member.stat[tested], 1e-3, 1e-3).mean() > 0.99:
+        # The z of a size is taken as it was permuted, so that it matches its cutoff and clusters.
+        stat, z = np.where(tested, (member.stat, result.z if options.size else member.z), np.nan)
         return replace(member, stat=stat, z=z, notices=notices, permutation=result)
     is_mixed = getattr(contrast, "between_variance", None) is not None
     may_differ = is_mixed or getattr(permutable, "is_repeated", False)

@@ -10,6 +10,10 @@ _METHODS = {
     "fdr": "That rate was controlled by the step-up procedure (Benjamini and Hochberg, 1995).",
     "fweTfce": "TFCE is threshold-free cluster enhancement (Smith and Nichols, 2009).",
 }
+SIZE_TESTS = {
+    "beyond": "Effects were tested against that size and not against 0 (McCarthy and Smyth, 2009).",
+    "within": "Equivalence was tested by two one-sided tests (Schuirmann, 1987).",
+}
 _SCHEMES = {
     "rotations of the residuals": "Null maps were made by rotating the whitened residuals at the "
     "contrast's frequencies, alike in every voxel (Langsrud, 2005)."
@@ -32,6 +36,7 @@ def threshold_methods(inferences: Iterable[InferenceRecord | None]) -> str:
 
 def _details(records: list[InferenceRecord]) -> Iterator[str]:
     """The sentences on correction, permutation, conjunctions and atlases, each said once."""
+    yield from dict.fromkeys(SIZE_TESTS.get(record.size_test, "") for record in records)
     yield from dict.fromkeys(_METHODS.get(record.method, "") for record in records)
     yield from dict.fromkeys(_SCHEMES.get(record.scheme or "", "") for record in records)
     if any(record.is_area_weighted for record in records):

@@ -32,6 +32,8 @@ class InferenceRecord(Record):
     """The names of a conjunction's contrasts."""
     atlas: str | None = None
     """The title of the atlas that named the clusters."""
+    size_test: str = ""
+    """beyond or within, if effects were tested against a size and not against 0."""
 
     @property
     def start(self) -> str:

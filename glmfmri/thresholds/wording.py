@@ -25,7 +25,7 @@ def threshold_label(member: Member, options: InferenceOptions, family: Family) -
         label = f"Family-wise p ≤ {options.level:g} {test}"
     else:
         rate = f"{_RATES[options.threshold]} ≤ {options.level:g}"
-        label = f"{rate}, {_side(member)}{_extent(member, options, family)}"
+        label = f"{rate}, {_side(member, options)}{_extent(member, options, family)}"
     if options.min_cluster_size > 1:
         label += f"; then clusters under {options.min_cluster_size:,} {member.space.noun} removed"
     return label
@@ -38,10 +38,12 @@ def permutation_words(test: str, member: Member, options: InferenceOptions, fami
     formed = f" above p = {options.cluster_threshold:g}" if test == "cluster" else ""
     count = f"all {result.count:,}" if result.exact else f"{result.count - 1:,}"
     extent = _extent(member, options, family)
-    return f"by {_TESTS[test]}{formed}, {_side(member)}, {count} {result.scheme}{extent}"
+    return f"by {_TESTS[test]}{formed}, {_side(member, options)}, {count} {result.scheme}{extent}"
 
 
-def _side(member: Member) -> str:
+def _side(member: Member, options: InferenceOptions) -> str:
+    if options.size:
+        return f"effects {options.size_words} ({member.contrast.unit})"
     return _SIDES[member.sided] if member.contrast.kind == "t" else "F test"
 
 

@@ -26,7 +26,7 @@ def write_thresholded(
     Returns plain values for a manifest and a printed summary, with the names of the files.
     """
     contrast, space = result.member.contrast, result.member.space
-    start = f"{prefix}contrast-{label}_desc-"
+    start, ending = f"{prefix}contrast-{label}_desc-", options.size_test.title()
     summary = _summary(result, options)
     shared = {"Contrast": name, "Expression": contrast.expression, "Test": contrast.kind}
     shared |= _settings(result, options)
@@ -38,11 +38,11 @@ def write_thresholded(
         "CutoffZ": summary["cutoff"],
         "MinimumClusterSize": options.min_cluster_size,
     }
-    stem = f"{start}{result.method}_thresholded"
+    stem = f"{start}{result.method}{ending}_thresholded"
     maps = {"z": Map(stem, result.z, sidecar | shared, intent="z")}
     by_kind = {"clusters": result.clusters, "peaks": result.peaks, "shares": result.regions}
     tables = {
-        key: (f"{start}{result.method}_{key}.tsv", table)
+        key: (f"{start}{result.method}{ending}_{key}.tsv", table)
         for key, table in by_kind.items()
         if table is not None
     }
@@ -52,10 +52,10 @@ def write_thresholded(
                 f"Family-wise p {permutation_words(test, result.member, options, result.family)}"
             )
             sidecar = {"Description": words, "CriticalValue": maxima.critical(options.level)}
-            stem = f"{start}fwe{test.title()}_pvalues"
+            stem = f"{start}fwe{test.title()}{ending}_pvalues"
             maps[test] = Map(stem, result.p[test], sidecar | shared, intent="p")
         null = pd.DataFrame({test: maxima.null for test, maxima in permutation.tests.items()})
-        tables["null"] = f"{start}fwe_null.tsv", null
+        tables["null"] = f"{start}fwe{ending}_null.tsv", null
     write_outputs(out, space, list(maps.values()))
     for file, table in tables.values():
         out.write_table(file, table)
@@ -73,6 +73,7 @@ def _summary(result: Thresholded, options: InferenceOptions) -> dict[str, Any]:
         "surviving": int(result.survives.sum()),
         "clusters": None if result.clusters is None else len(result.clusters),
         "atlas": result.atlas,
+        "size_test": options.size_test,
         "notices": list(result.notices),
     }
     if result.permutation is not None:
@@ -89,6 +90,8 @@ def _settings(result: Thresholded, options: InferenceOptions) -> dict[str, Any]:
     """The fields of a thresholded map's sidecar that say how it was tested."""
     sided = result.member.sided
     settings: dict[str, Any] = {"Sided": sided, "Connectivity": options.connectivity}
+    if options.size:
+        settings[options.size_test.title()] = options.size
     settings |= {"MapsInFamily": result.family.maps, "ErrorRateSplitIn": result.family.parts}
     if (permutation := result.permutation) is not None:
         settings |= {

@@ -97,6 +97,8 @@ def _open(inputs: FitInputs, model: Model) -> tuple[Plan, Request]:
 def _check_threshold(options: InferenceOptions, model: Model, request: Request) -> None:
     if options.permutations:
         check_noise(model.noise)
+    for name, weights in request.weights.items():
+        options.check_size(name, weights.kind)
     # A subject of a study may lack a part of a conjunction. The study stops only if all do.
     excused = lacking_parts(options, request) if request.shared else []
     check_conjunctions(options, [*request.names, *excused])

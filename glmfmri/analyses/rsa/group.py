@@ -179,7 +179,7 @@ def _differences(plan: PlacesPlan, pool: "_Pool", progress: Progress) -> pd.Data
     scores = values.set_index(["model", *keys])["effect"]
     pairs = {(a, b): scores[a] - scores[b] for a, b in combinations(names, 2)}
     rows = pd.concat(pairs, names=places[1:]).reset_index().assign(contrast="", row=1)
-    options = plan.options.model_copy(update={"sided": "two"})
+    options = plan.options.model_copy(update={"sided": "two", "beyond": None, "within_size": None})
     model = plan_model({"contrast": "difference"}, rows, plan.table, options, places)
     tests = fit_models([model], options, progress).tests
     return _with_means(tests, rows[rows["participant_id"].isin(plan.results)], places)
@@ -194,7 +194,8 @@ def _sphere_maps(
         return {}
     maps: dict[str, dict[str, np.ndarray]] = {side: {} for side in spaces}
     starts = np.cumsum([space.n_columns for space in spaces.values()])[:-1]
-    options = plan.options.model_copy(update={"sided": "positive"})
+    above_zero = {"sided": "positive", "beyond": None, "within_size": None}
+    options = plan.options.model_copy(update=above_zero)
     for name in names:
         values = np.hstack([pools[k].spheres(name, s, plan.results) for k, s in spaces.items()])
         means = Permutable(values, np.ones((len(values), 1)), np.ones((1, 1)), "t")

@@ -21,8 +21,8 @@ from glmfmri.inference.permutation import (
     Permutable,
     PermutationResult,
     as_one_family,
-    permutation_test,
 )
+from glmfmri.inference.sizes import asked_permutations, asked_test
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 
@@ -95,21 +95,23 @@ def permuted(
         permutable, tested = replace(permutable, data=permutable.data * nudge), tested | is_same
     if not tested.any():
         return None
-    asked = {name: getattr(options, name) for name in ("permutations", "sided", "seed")}
-    return permutation_test(permutable, InferenceOptions(**asked), None, tested, progress)
+    asked = options.model_dump(include={"permutations", "sided", "seed", "beyond", "within_size"})
+    of_places = InferenceOptions().model_copy(update=asked)
+    return asked_permutations(permutable, of_places, None, tested, progress)
 
 
 def _columns(
     fit: GroupFit, hypothesis: Hypothesis, contrast: GroupContrast, options: GroupOptions
 ) -> dict[str, Any]:
-    """An F test has no effect, and so no interval."""
+    """An F test has no effect, and so no interval. t and p are those of any size that is tested."""
+    stat, z = asked_test(contrast, options)
     effect = error = reach = cohens_d = partial_r = t = f = np.full(len(contrast.stat), np.nan)
     if contrast.kind == "t":
-        effect, error, t = contrast.effect, np.sqrt(contrast.variance), contrast.stat
+        effect, error, t = contrast.effect, np.sqrt(contrast.variance), stat
         reach = error * special.stdtrit(contrast.dof, (1 + CONFIDENCE) / 2)
         cohens_d, partial_r = np.sign(effect) * _standardised(fit, hypothesis)
     else:
-        f = contrast.stat
+        f = stat
     return {
         "subjects": contrast.coverage,
         "effect": effect,
@@ -123,7 +125,8 @@ def _columns(
         "numerator_dof": contrast.numerator_dof
         * (1 if contrast.epsilon is None else contrast.epsilon),
         "dof": contrast.dof,
-        "p": p_of(contrast.z, options.sided if contrast.kind == "t" else "positive"),
+        **({"hypothesis": options.size_words} if options.size else {}),
+        "p": p_of(z, options.sided_of(contrast.kind)),
     }
 
 

@@ -11,12 +11,13 @@ from glmfmri.group.methods import LEARNT_NOISE
 from glmfmri.group.places.model import model_name
 from glmfmri.group.places.record import PlacesRecord
 from glmfmri.table import Table, plain
+from glmfmri.thresholds.methods import SIZE_TESTS
 
 _SIDES = {"two": "two-sided", "positive": "one-sided, for positive effects"}
 _SIDES |= {"negative": "one-sided, for negative effects"}
 _SHOWN = (
     *("region", "subjects", "effect", "interval", "cohens_d", "partial_r", "t", "F", "dof"),
-    *("p", "p_fwe", "p_fdr", "lower_ceiling", "upper_ceiling"),
+    *("hypothesis", "p", "p_fwe", "p_fdr", "lower_ceiling", "upper_ceiling"),
 )
 
 
@@ -42,6 +43,8 @@ def outcome(rows: pd.DataFrame, alpha: float, noun: str) -> str:
     """Say which places pass one test. `rows` has a row for each, and `noun` says what they are."""
     passing = rows[rows["p_fwe"] <= alpha].sort_values("p")
     tested = counted(int(rows["p_fwe"].count()), noun)
+    if "hypothesis" in rows:
+        tested += f" with an effect {rows['hypothesis'].iloc[0]}"
     start = f"{len(passing) or 'None'} of {tested} at family-wise p ≤ {alpha:g}"
     return f"{start}: {listing(place_names(passing), 6)}." if len(passing) else f"{start}."
 
@@ -86,7 +89,10 @@ def model_methods(tests: pd.DataFrame, record: PlacesRecord, noun: str) -> Itera
         yield "Any groups compared had variances of their own."
     if options.chance is not None:
         yield f"Chance ({options.chance:g}) was subtracted from every value."
-    if tests["t"].notna().any():
+    if options.size:
+        yield f"The tests were of effects {options.size_words}, with two-sided 95% intervals."
+        yield SIZE_TESTS[options.size_test]
+    elif tests["t"].notna().any():
         yield f"The t tests were {_SIDES[options.sided]}, with two-sided 95% intervals."
     if tests["cohens_d"].notna().any():
         yield "Cohen's d is the effect over the residual standard deviation between subjects."
