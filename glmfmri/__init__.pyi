@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from glmfmri.analyses.comparison.compute import ComparisonResult as ComparisonResult
 from glmfmri.analyses.connectivity.series import BetaSeries as BetaSeries
 from glmfmri.analyses.decoding.analysis import AnyEstimator
 from glmfmri.analyses.decoding.compute import DecodingResult as DecodingResult
@@ -65,6 +66,7 @@ from glmfmri.thresholds.result import Thresholded as Thresholded
 __all__ = [
     "BetaSeries",
     "Checks",
+    "ComparisonResult",
     "Contrast",
     "Decoder",
     "DecodingOptions",
@@ -102,6 +104,7 @@ __all__ = [
     "TrialOptions",
     "__version__",
     "beta_series",
+    "compare_models",
     "conjunction",
     "decode",
     "decode_group",
@@ -1004,6 +1007,160 @@ def beta_series(patterns: Any, regions: Any, smooth: float | None = None) -> Bet
     >>> patterns = gf.fit_trials(gf.Run(bold, events, tr=2), method="lsa")
     >>> gf.beta_series(patterns, np.arange(20) < 5).contrast("face").z.shape
     (20,)
+    """
+
+def compare_models(
+    runs: Run | Iterable[Run],
+    models: Any,
+    mask: Any = None,
+    regions: Any = None,
+    *,
+    progress: bool | Progress = True,
+    hrf: str | Response = "spm",
+    high_pass: float | None = 128.0,
+    drift: Literal["cosine", "polynomial", "none"] = "cosine",
+    polynomial_degree: int | None = None,
+    condition_column: str | None = None,
+    conditions: str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None = (),
+    define: str | Iterable[str] | Mapping[str, Any] | None = (),
+    select_events: str | None = None,
+    ignore_columns: str | Iterable[str] | None = (),
+    missing_values: str | Iterable[str] | Mapping[str, Any] | None = (),
+    duration_column: str | None = None,
+    duration: float | None = None,
+    missing_duration: float | None = None,
+    allow_overlap: bool = False,
+    stopped_early: bool = False,
+    amplitude_column: str | None = None,
+    modulators: str | Iterable[str] | None = (),
+    response_time: str | None = None,
+    orthogonalize: bool = False,
+    onset_shift: float = 0.0,
+    confound_columns: str | Iterable[str] | None = (),
+    noise: Literal["auto", "ar1", "ols"] = "auto",
+    smooth: float | None = None,
+    mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+    scale: Literal["auto", "percent", "none"] = "auto",
+    motion: Literal[0, 6, 12, 24] | None = None,
+    tissue: Literal["csf", "white_matter", "global_signal"]
+    | Iterable[Literal["csf", "white_matter", "global_signal"]]
+    | None = None,
+    compcor: int | None = None,
+    compcor_mask: Literal["combined", "separate", "temporal"] = "combined",
+    censor_fd: float | None = None,
+    censor_dvars: float | None = None,
+    censor_before: int = 0,
+    censor_after: int = 0,
+    censor_non_steady: bool | None = None,
+    extra_tables: str | Iterable[str] = (),
+) -> ComparisonResult:
+    """Score competing `models` in each voxel by how well they predict held-out runs.
+
+    `runs` are two or more `glmfmri.Run` objects of one subject, and `mask` is as in `fit_glm`.
+    `models` gives each model a name and the options of its task columns, such as `modulators` or
+    `hrf`. `regions` is anything that `Regions.of` takes. `options` are those of `glmfmri.Model`
+    that all the models share, such as `motion` and `smooth`.
+
+    >>> import glmfmri as gf, numpy as np, pandas as pd
+    >>> rng = np.random.default_rng(0)
+    >>> events = pd.DataFrame({"onset": np.arange(8, 150, 12), "duration": 2, "trial_type": "cue"})
+    >>> events[["error", "value"]] = rng.normal(size=(12, 2))
+    >>> signal = gf.design_matrix(events, 2 * np.arange(90), modulators="error").frame.iloc[:, [1]]
+    >>> runs = [gf.Run(rng.normal(100 + 4 * signal, 1, (90, 20)), events, tr=2) for _ in "abc"]
+    >>> models = {"error": {"modulators": ["error"]}, "value": {"modulators": ["value"]}}
+    >>> scores = gf.compare_models(runs, models).scores
+    >>> bool((scores["error"] > scores["value"]).all())
+    True
+
+    Other Parameters
+    ----------------
+    hrf : str | Response, default 'spm'
+        Response model: spm, glover, fsl, afni-gam, afni-block or gamma(SHAPE, SCALE), each with
+        optional +derivative and +dispersion; or fir(LENGTH, STEP) or gaussian(LENGTH, STEP); or
+        auto, which learns the subject's latency and shape, and each voxel's latency.
+    high_pass : float | None, default 128.0
+        Cutoff period of the cosine drift terms, in seconds; 0 for none.
+    drift : 'cosine' | 'polynomial' | 'none', default 'cosine'
+        The kind of drift terms.
+    polynomial_degree : int | None, default None
+        Degree of polynomial drift. By default 1, plus 1 for every 150 s of the run.
+    condition_column : str | None, default None
+        The events column that names the conditions, if it is not trial_type.
+    conditions : str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None, default ()
+        Model only these conditions (names or patterns); other events join the baseline.
+    define : str | Iterable[str] | Mapping[str, Any] | None, default ()
+        Conditions from any events columns, in place of trial_type's: NAME=QUERY for each, as in
+        'hit=correct == 1 and rt > 0.2'. In Python, a dict, which `conditions` takes too.
+    select_events : str | None, default None
+        Use only the rows of the events that meet this query, as in "sub == '{sub}'". A name in
+        curly brackets is that label in the BOLD file's name.
+    ignore_columns : str | Iterable[str] | None, default ()
+        Events columns to read as if they were not there.
+    missing_values : str | Iterable[str] | Mapping[str, Any] | None, default ()
+        Codes that stand for a missing value in the events: COLUMN=CODE for each, as in rt=0.
+    duration_column : str | None, default None
+        The events column to use as durations, such as response_time.
+    duration : float | None, default None
+        One duration for all events, in seconds, in place of the table's; 0 makes impulses.
+    missing_duration : float | None, default None
+        The duration of the events that have none, in seconds; 0 makes them impulses.
+    allow_overlap : bool, default False
+        Vouch that events of one condition really overlap for long, so that their responses add.
+    stopped_early : bool, default False
+        Vouch that scans stopped before their events did. What was acquired is then fitted.
+    amplitude_column : str | None, default None
+        The events column that scales each event's response, uncentred, as FSL's third column.
+    modulators : str | Iterable[str] | None, default ()
+        Parametric modulators: COLUMN for every condition, or CONDITION:COLUMN for one.
+    response_time : str | None, default None
+        The events column of response times, in seconds, or a sum such as 'rt / 1000'. It adds the
+        term response_time, over all conditions, which lasts as long as each response.
+    orthogonalize : bool, default False
+        Orthogonalise each modulator against its condition and the modulators before it.
+    onset_shift : float, default 0.0
+        Seconds added to every onset; negative moves the events earlier.
+    confound_columns : str | Iterable[str] | None, default ()
+        The confounds to use, by name or by pattern such as 'trans_?'. By default, all; but of
+        fMRIPrep's table, the six motion parameters.
+    noise : 'auto' | 'ar1' | 'ols', default 'auto'
+        Noise model. auto gives calibrated p-values; ar1 and ols are for comparison with other
+        tools, and give too many false positives on real data.
+    smooth : float | None, default None
+        Full width at half maximum of spatial smoothing, in mm. None by default.
+    mesh : str | Path | Iterable[str | Path], default ()
+        The midthickness surface, or the left and the right one, on which surface data are smoothed,
+        clustered and drawn. A study finds it by itself.
+    scale : 'auto' | 'percent' | 'none', default 'auto'
+        Unit of effects: percent of each voxel's mean, or none for the data's own units. auto is
+        percent unless the data have no baseline.
+    motion : 0 | 6 | 12 | 24 | None, default None
+        Motion parameters: 6, 12 with their differences, 24 with the squares of both, or 0.
+        By default 6 of fMRIPrep's table, unless confound_columns alone chooses.
+    tissue : 'csf' | 'white_matter' | 'global_signal' | Iterable['csf' | 'white_matter' | 'global_signal'] | None, default None
+        Mean signals: any of csf, white_matter and global_signal.
+        By default none of fMRIPrep's table. Other tables are used whole.
+    compcor : int | None, default None
+        Use up to this many CompCor components, with the cosines that they were computed after.
+        By default none of fMRIPrep's table. Other tables are used whole.
+    compcor_mask : 'combined' | 'separate' | 'temporal', default 'combined'
+        CompCor from CSF and white matter combined, from each of them, or temporal CompCor.
+    censor_fd : float | None, default None
+        Censor volumes whose framewise displacement is above this, in mm.
+    censor_dvars : float | None, default None
+        Censor volumes whose standardised DVARS is above this.
+    censor_before : int, default 0
+        Also censor this many volumes before each that censor_fd or censor_dvars takes.
+    censor_after : int, default 0
+        Also censor this many volumes after each that censor_fd or censor_dvars takes.
+    censor_non_steady : bool | None, default None
+        Censor the volumes that are marked as not yet in the steady state.
+        By default, unless confound_columns alone chooses.
+    extra_tables : str | Iterable[str], default ()
+        Further confounds of each run, by how their file names end, as in desc-physio_timeseries.tsv.
+        They lie beside the BOLD file, or in another dataset, as in tedana/desc-noise_timeseries.tsv.
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
     """
 
 def conjunction(

@@ -58,6 +58,15 @@ REGISTRY |= {
         command="encode",
         summary="Predict each voxel from many features, and score it on held-out runs.",
     ),
+    "compare": Entry(
+        "analyses.comparison",
+        table="comparison",
+        level="participant",
+        module="analysis",
+        public=("compare_models", "ComparisonResult"),
+        command="compare",
+        summary="Score competing first-level models by how well they predict held-out runs.",
+    ),
     "quality": Entry("analyses.quality", table="exclude", level="group", module="analysis"),
     "group": Entry(
         "group",
@@ -94,6 +103,9 @@ REGISTRY |= {
         public=("rsa_group", "GroupRsa", "GroupRsaOptions"),
         command="rsa-group",
         summary="Test subjects' similarity results as a group, with noise ceilings.",
+    ),
+    "groupcompare": Entry(
+        "analyses.comparison", table="comparison", level="group", module="group_step"
     ),
     "threshold": Entry(
         "thresholds",

@@ -25,6 +25,11 @@ def good_arguments(name, made):
     runs, out = made.runs, made.folder / "out"
     return {
         "beta_series": lambda: {"patterns": made.patterns, "regions": made.sphere},
+        "compare_models": lambda: {
+            "runs": runs[:2],
+            "models": {"long": {}, "brief": {"duration": 0}},
+            "noise": "ols",
+        },
         "conjunction": lambda: {"contrasts": [made.contrast, made.fit.contrast("face")]},
         "decode": lambda: {"data": made.patterns, "model": "ridge", "alpha": 1},
         "decode_group": lambda: {"results": made.decodings, "draws": 19},

@@ -203,6 +203,7 @@ TRIALS = {
         "smooth": 5,
         "hrf": "glover",
     },
+    "comparison": {"models": {"plain": {}, "sized": {"modulators": ["size"]}}},
     "decoding": DECODING
     | {"subjects": Refused("run"), "covariates": Refused("rt"), "folds": Refused(2)},
     "between_subjects": DECODING
@@ -223,6 +224,7 @@ BASES = {
     "decoding": {"trials": {"method": "lsa"}, "decoding": {"alpha": 1}},
     "rsa": {"trials": {"method": "lsa"}, "rsa": {}},
     "encoding": {"encoding": {"columns": ["rt", "size"]}},
+    "comparison": {"comparison": {"models": {"plain": {}, "brief": {"duration": 0}}}},
     "between_subjects": {"trials": {"method": "lsa"}, "between_subjects": {"alpha": 1}},
 }
 ACROSS_SUBJECTS = ("group", "between_subjects")

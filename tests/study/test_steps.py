@@ -26,6 +26,7 @@ MODEL = {
     "connectivity": {"method": "both", "seeds": "ball"},
     "rsa": {"searchlight": 4},
     "encoding": {"columns": ["trial_type"]},
+    "comparison": {"models": {"long": {}, "brief": {"duration": 0}}},
 }
 """It must ask for every step that a study can run."""
 
