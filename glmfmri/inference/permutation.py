@@ -10,6 +10,7 @@ import numpy as np
 
 from glmfmri.errors import InputError
 from glmfmri.glm.group.unequal import UnequalNoise, learn_noise, learning_places
+from glmfmri.glm.group.units import UnitScores
 from glmfmri.glm.null_directions import NullDirections
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.options import InferenceOptions
@@ -19,6 +20,7 @@ from glmfmri.inference.rearrangements import BlockPermutations, Flips
 from glmfmri.inference.rotated import RotatedResiduals
 from glmfmri.inference.scan import TIE, MapScorer, NullScorer, NullSource
 from glmfmri.inference.shares import share_reaching
+from glmfmri.inference.unit_flips import FlippedScores
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
@@ -94,8 +96,8 @@ class Permutable:
         return f"<Permutable {self.kind} test: {len(self.data)} maps of {len(self.data[0]):,}>"
 
 
-AnyPermutable = Permutable | NullDirections
-"""What `permutable` gives of a group's fit, and of a subject's."""
+AnyPermutable = Permutable | UnitScores | NullDirections
+"""What `permutable` gives of a group's fit, of a mixed model's, and of a subject's."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -156,6 +158,10 @@ def permutation_test(
             source = RotatedResiduals(permutable, options.seed, tested)
             name, count, exact = "rotations of the residuals", options.permutations + 1, False
             notices = permutable.notices
+        elif isinstance(permutable, UnitScores):
+            flips = Flips(options.permutations, options.seed, np.arange(len(permutable.overlaps)))
+            source = FlippedScores(permutable, flips, tested)
+            name, count, exact, notices = "sign flips", flips.count, flips.exact, ()
         else:
             scheme = permutable.rearrangements(options.permutations, options.seed)
             data, signed = np.asarray(permutable.data), permutable.kind == "t"

@@ -11,11 +11,13 @@ from glmfmri.errors import ContrastError, listing, warn_of
 from glmfmri.glm.contrast import Contrast, ImageSpace
 from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.glm.group.contrasts import read_group_contrast
-from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, make_hypothesis
+from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, fixed_factors, make_hypothesis
 from glmfmri.glm.group.mixed import between_variances, weighted_test
 from glmfmri.glm.group.ordinary import ordinary_test
-from glmfmri.glm.group.solver import Coverage
+from glmfmri.glm.group.reml import RemlFit, fit_reml
+from glmfmri.glm.group.solver import Coverage, Tested
 from glmfmri.glm.group.unequal import UnequalNoise, WeightedDesign, learn_noise, learning_places
+from glmfmri.glm.group.units import UnitScores, independent_units, unit_scores
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
@@ -62,6 +64,7 @@ class GroupMaps:
 
     def __repr__(self) -> str:
         method = "OLS" if self.variances is None else "mixed effects"
+        method = "REML" if self.design.random else method
         names = [self.design.spell(cell) for cell in self.design.names.values() if len(cell) < 2]
         return (
             f"<Group fit of {self.design.formula.text!r} by {method}: {len(self.design.subjects)} "
@@ -71,11 +74,46 @@ class GroupMaps:
 
     @cached_property
     def coverage(self) -> np.ndarray:
-        """How many subjects have data, in all their maps, in each voxel."""
-        lacking = np.zeros((len(self.design.subjects), self.effects.shape[1]), bool)
-        for subject, effect in zip(self.design.subject, self.effects, strict=True):
-            lacking[subject] |= np.isnan(effect)
-        return len(lacking) - lacking.sum(axis=0)
+        """How many subjects have data in each voxel: in all their maps, or in a mixed model any."""
+        return self._with_data.sum(axis=0)
+
+    @property
+    def components(self) -> dict[str, np.ndarray]:
+        """A mixed model's variances and covariances in each voxel, NaN where there is no fit.
+
+        The names are like "intercept | family", "months | participant_id", for a covariance
+        "intercept, months | participant_id", and "residual". Without random terms there are none.
+        """
+        return self.reml().components if self.design.random else {}
+
+    @property
+    def converged(self) -> np.ndarray:
+        """False in the voxels where a mixed model has data and no fit. Those are not tested."""
+        return ~self.reml().failed if self.design.random else np.ones(self.effects.shape[1], bool)
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        """A mixed model's β (columns of `design.fixed`, voxels), NaN where there is no fit.
+
+        The columns repeat each other, so only fitted values such as `design.fixed @ β` are unique.
+        """
+        return fixed_factors(self.design).to_betas @ self.reml().coordinates.T
+
+    def reml(self, progress: Progress = no_progress) -> RemlFit:
+        """The mixed model's variances, which are fitted at the first call and serve every test."""
+        if "_reml" not in vars(self):
+            basis = fixed_factors(self.design).basis
+            vars(self)["_reml"] = fit_reml(self.design.random, basis, self.effects, progress)
+        return vars(self)["_reml"]
+
+    @property
+    def _with_data(self) -> np.ndarray:
+        """(subjects, voxels): who counts in `coverage`."""
+        join = np.any if self.design.random else np.all
+        subjects = range(len(self.design.subjects))
+        return np.array(
+            [join(np.isfinite(self.effects[self.design.subject == k]), 0) for k in subjects]
+        )
 
     def contrast(self, spec: ContrastSpec = "mean") -> GroupContrast:
         """Test "mean", "age", "patient - control", a dict of weights, or a list of those (F).
@@ -108,7 +146,13 @@ class GroupMaps:
             for whole, part in zip(wholes, arrays, strict=True):
                 whole[..., columns] = part
 
-        map_threads(work, _blocks(hypothesis, present, covered), progress, "Fitting the group")
+        if self.design.random:
+            fit = self.reml(progress)
+            covered &= ~fit.failed
+            parts = fit.structure.blocks(self.effects, covered & np.isfinite(fit.residual))
+        else:
+            parts = _blocks(hypothesis, present, covered)
+        map_threads(work, parts, progress, "Fitting the group")
         if hypothesis.is_univariate and self.within_test == "auto" and np.isfinite(f).any():
             # Where the noisiest measure is quiet by chance, F and its estimated ε grow together.
             usual = np.minimum(epsilon, np.nanmedian(epsilon))
@@ -134,11 +178,20 @@ class GroupMaps:
             retest=None if noise is None else partial(self._test_inside, hypothesis),
         )
 
+    def unit_scores(self, hypothesis: Hypothesis) -> UnitScores:
+        """A mixed model's contrast as a sum over independent units, for permutation tests."""
+        units, fit, weights = independent_units(self.design), self.reml(), hypothesis.weights
+        wanted = self.covered(hypothesis, self._with_data) & np.isfinite(fit.residual)
+        arrays = unit_scores(fit, units, hypothesis.rows, wanted)
+        return UnitScores(*arrays, weights.kind, weights.text)
+
     def _test_inside(self, hypothesis: Hypothesis, inside: np.ndarray) -> GroupContrast:
         return replace(self, effects=np.where(inside, self.effects, np.nan)).test(hypothesis)
 
     def _present(self, hypothesis: Hypothesis) -> np.ndarray:
         """(subjects, voxels): who has every map that the summary needs."""
+        if self.design.random:
+            return self._with_data
         return np.array(
             [np.isfinite(self.effects[maps]).all(axis=0) for maps, _ in hypothesis.summaries]
         )
@@ -166,7 +219,24 @@ class GroupMaps:
         noise: UnequalNoise | None,
     ) -> tuple[np.ndarray, ...]:
         """Effect, variance, F, dof, ε and τ² of some voxels, each with voxels on its last axis."""
-        groups, written = hypothesis.groups, hypothesis.as_written
+        written, between = hypothesis.as_written, np.array(np.nan)
+        if self.design.random:
+            outcome = self.reml().test(columns, hypothesis.rows, written)
+        else:
+            outcome, between = self._test_summaries(hypothesis, columns, present, noise)
+        effect = written @ outcome.effect.T
+        variance = np.einsum("vna,na->nv", written @ outcome.covariance, written)
+        return effect, variance, outcome.f, outcome.dof, outcome.epsilon, between + 0 * outcome.f
+
+    def _test_summaries(
+        self,
+        hypothesis: Hypothesis,
+        columns: np.ndarray,
+        present: np.ndarray,
+        noise: UnequalNoise | None,
+    ) -> tuple[Tested, np.ndarray]:
+        """The test of the subjects' summaries in some voxels, and τ²."""
+        groups = hypothesis.groups
         layout = Coverage(hypothesis.basis, present[:1] if present.all() else present)
         summaries = hypothesis.summarise(self.effects.take(columns, axis=1)).transpose(2, 0, 1)
         values, between = np.where(present[:, None], summaries, 0), np.array(np.nan)
@@ -182,9 +252,7 @@ class GroupMaps:
             classical = WeightedDesign(layout, hypothesis.rows, np.ones(len(groups)))
             design = classical if noise is None else noise.design(present)
             outcome = ordinary_test(values, design, noise, hypothesis.is_univariate)
-        effect = written @ outcome.effect.T
-        variance = np.einsum("vna,na->nv", written @ outcome.covariance, written)
-        return effect, variance, outcome.f, outcome.dof, outcome.epsilon, between + 0 * outcome.f
+        return outcome, between
 
 
 def check_method(hypothesis: Hypothesis, mixed: bool) -> None:

@@ -27,9 +27,11 @@ class Hypothesis:
     subjects: np.ndarray
     """Indices of the subjects who take part in the test."""
     summaries: tuple[tuple[np.ndarray, np.ndarray], ...]
-    """For each of them, indices of maps and the weights (measures, maps) that summarise those."""
+    """For each of them, indices of maps and the weights (measures, maps) that summarise those.
+    A mixed model has none."""
     basis: np.ndarray
-    """(subjects, rank), orthonormal: the between-subject design."""
+    """(subjects, rank), orthonormal: the between-subject design. A mixed model has all its fixed
+    effects here, with a row for each map."""
     rows: np.ndarray
     """(q, rank), orthonormal: what is tested of each measure."""
     as_written: np.ndarray
@@ -50,7 +52,7 @@ class Hypothesis:
     @property
     def measures(self) -> int:
         """Above 1 only in an F test of several differences within subjects."""
-        return len(self.summaries[0][1])
+        return len(self.summaries[0][1]) if self.summaries else 1
 
     @property
     def within_test(self) -> WithinTest | None:
@@ -76,6 +78,8 @@ def make_hypothesis(
     weights: Weights, design: GroupDesign, equal_variances: bool, within_test: WithinTest = "auto"
 ) -> Hypothesis:
     """Reduce a contrast to summaries of subjects, and check that the design can test it."""
+    if design.random:
+        return _of_mixed_model(weights, design)
     both = np.tensordot(weights.matrix, [design.weights(name) for name in weights.columns], 1)
     between, within = _separate(both, weights)
     within = _orthonormal_in_cells(within, design)
@@ -83,12 +87,7 @@ def make_hypothesis(
     notices = _lacking(subjects, weights, design)
     compared = np.array([_members(name, design)[subjects] for name in weights.columns])
     factors = _factorise(design.between[subjects])
-    if not factors.estimable(between):
-        raise NotEstimableError(
-            f"The contrast {weights.text!r} cannot be estimated under {design.formula.text!r}: "
-            "some combination of levels has no subjects, or one column repeats what others say. "
-            "Take such a column or interaction out of the formula."
-        )
+    _require_estimable(between, factors, weights, design)
     bystanders = _bystanders(between, factors, compared)
     if bystanders.any() and not equal_variances:
         used = np.flatnonzero(~bystanders)
@@ -125,6 +124,58 @@ def make_hypothesis(
         is_univariate,
         tuple(notices),
     )
+
+
+def _of_mixed_model(weights: Weights, design: GroupDesign) -> Hypothesis:
+    """With random terms no subject is summarised, and the basis has a row for each map."""
+    written = weights.matrix @ [design.fixed_weights(name) for name in weights.columns]
+    _require_effect(np.linalg.norm(written, axis=1), weights)
+    factors, subjects = fixed_factors(design), np.arange(len(design.subjects))
+    _require_estimable(written, factors, weights, design)
+    if factors.dof < 2:
+        raise DesignError(
+            f"{len(design.fixed)} maps are too few for the {factors.rank} fixed effects and the "
+            f"variances of {design.formula.text!r}. Use fewer columns."
+        )
+    tested = written @ factors.to_betas
+    rows = _row_space(tested / np.linalg.norm(tested, axis=1, keepdims=True))
+    rows *= np.sign(rows[0] @ tested[0]) or 1
+    return Hypothesis(
+        weights,
+        subjects,
+        summaries=(),
+        basis=factors.basis,
+        rows=rows,
+        as_written=tested @ rows.T,
+        learns_noise=False,
+        groups=np.zeros_like(subjects),
+        grouped_by=(),
+        compared=np.array([_members(name, design) for name in weights.columns]),
+        bystanders=np.zeros(len(subjects), bool),
+        is_univariate=False,
+        notices=(),
+    )
+
+
+def fixed_factors(design: GroupDesign) -> Factorisation:
+    """A mixed model's fixed effects, in the one basis that its fit and its tests share."""
+    return _factorise(design.fixed)
+
+
+def _require_effect(sizes: np.ndarray, weights: Weights) -> None:
+    if (sizes <= 1e-12 * np.abs(weights.matrix).max(axis=1)).any():
+        raise ContrastError(f"The terms of the contrast {weights.text!r} cancel each other out.")
+
+
+def _require_estimable(
+    rows: np.ndarray, factors: Factorisation, weights: Weights, design: GroupDesign
+) -> None:
+    if not factors.estimable(rows):
+        raise NotEstimableError(
+            f"The contrast {weights.text!r} cannot be estimated under {design.formula.text!r}: "
+            "some combination of levels has no subjects, or one column repeats what others say. "
+            "Take such a column or interaction out of the formula."
+        )
 
 
 def _carried(
@@ -199,8 +250,7 @@ def _row_space(matrix: np.ndarray) -> np.ndarray:
 def _separate(both: np.ndarray, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
     """Rows (n, between columns, within columns) as a product of rows on each side."""
     sizes = np.linalg.norm(both, axis=(1, 2))
-    if (sizes <= 1e-12 * np.abs(weights.matrix).max(axis=1)).any():
-        raise ContrastError(f"The terms of the contrast {weights.text!r} cancel each other out.")
+    _require_effect(sizes, weights)
     unit = both / sizes[:, None, None]
     between = _row_space(unit.mT.reshape(-1, unit.shape[1]))
     within = _row_space(unit.reshape(-1, unit.shape[2]))

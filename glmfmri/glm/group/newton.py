@@ -1,0 +1,104 @@
+"""Minimise the deviance of a mixed model in each place, by Newton's method.
+
+Derivatives are central differences. A deviance costs little more than reading the place's
+products, and the last Hessian is the observed information that Satterthwaite's method needs.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfmri.glm.group.likelihood import Likelihood
+
+STEP = 3e-4
+"""Of differences, as a share of the roots' `scales`."""
+
+_GRID = np.array([0.2, 0.6, 1.1, 1.8, 3, 6, 20])
+_MOST_ITERATIONS, _MOST_HALVINGS = 60, 12
+_GAIN = 1e-8  # a place has converged when Newton's step promises less of the deviance than this
+_FLAT = 1e-3  # less curvature than this means that the data cannot tell two covariances apart
+_LARGEST_ROOT = 2e3  # beyond it the residuals are nothing, and differences are rounding error
+
+
+class Minimum(NamedTuple):
+    """Places lead each array."""
+
+    roots: np.ndarray
+    deviance: np.ndarray
+    spread: np.ndarray
+    """(places, parameters, parameters): the roots' covariance, in units of their `scales`."""
+    converged: np.ndarray
+
+
+def minimise(likelihood: Likelihood) -> Minimum:
+    """The lowest minimum that is found in each place."""
+    places = np.arange(len(likelihood.varies))
+    rows, columns = likelihood.structure.pairs
+    roots = np.tile(1.0 * (rows == columns), (len(places), 1))
+    for parameter in np.flatnonzero(rows == columns):
+        tried = roots[:, None].repeat(len(_GRID), axis=1)
+        tried[:, :, parameter] = _GRID
+        roots[:, parameter] = _GRID[likelihood.deviance(places, tried).argmin(axis=1)]
+    return _descend(likelihood, places, roots)
+
+
+def _descend(likelihood: Likelihood, places: np.ndarray, roots: np.ndarray) -> Minimum:
+    """Go downhill from `roots` (places, parameters), which are overwritten."""
+    deviance = likelihood.deviance(places, roots[:, None])[:, 0]
+    spread, converged = np.zeros((*roots.shape, roots.shape[1])), np.zeros(len(places), bool)
+    active = np.flatnonzero(likelihood.varies[places])
+    for _ in range(_MOST_ITERATIONS):
+        if not len(active):
+            break
+        scales = likelihood.structure.scales(roots[active])
+        gradient, hessian = _derivatives(
+            likelihood, places[active], roots[active], scales, deviance[active]
+        )
+        curvatures, axes = np.linalg.eigh(hessian)
+        slopes = np.einsum("vka,vk->va", axes, gradient)
+        sizes = np.maximum(np.abs(curvatures), _FLAT)
+        moves = -slopes / sizes
+        is_saddle = curvatures < -_FLAT
+        is_done = (-(moves * slopes).sum(axis=1) < _GAIN) & ~is_saddle.any(axis=1)
+        converged[active[is_done]] = True
+        spread[active[is_done]] = 2 * (axes / sizes[:, None])[is_done] @ axes[is_done].mT
+        # A root of zero always has a slope of zero, so only its curvature can show the way out.
+        moves = np.where(is_saddle, np.copysign(np.clip(np.abs(moves), 0.2, 0.5), moves), moves)
+        steps = np.einsum("vka,va->vk", axes, np.clip(moves, -0.5, 0.5)) * scales
+        active, steps = active[~is_done], steps[~is_done]
+        waiting = active
+        for _ in range(_MOST_HALVINGS):
+            if not len(waiting):
+                break
+            tried = roots[waiting] + steps
+            reached = likelihood.deviance(places[waiting], tried[:, None])[:, 0]
+            is_lower = reached < deviance[waiting]
+            roots[waiting[is_lower]], deviance[waiting[is_lower]] = (
+                tried[is_lower],
+                reached[is_lower],
+            )
+            waiting, steps = waiting[~is_lower], steps[~is_lower] / 3
+        is_lost = np.isin(active, waiting) | (np.abs(roots[active]).max(axis=1) > _LARGEST_ROOT)
+        active = active[~is_lost]
+    return Minimum(roots, deviance, spread, converged)
+
+
+def _derivatives(
+    likelihood: Likelihood,
+    places: np.ndarray,
+    roots: np.ndarray,
+    scales: np.ndarray,
+    deviance: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The gradient and the Hessian at `roots`, in units of their `scales`."""
+    count = roots.shape[1]
+    axes, (first, second) = np.eye(count), np.triu_indices(count, 1)
+    directions = STEP * np.vstack([axes, axes[first] + axes[second]])
+    around = roots[:, None] + np.vstack([directions, -directions]) * scales[:, None]
+    rises = np.minimum(likelihood.deviance(places, around), 1e30) - deviance[:, None]
+    ahead, behind = np.split(rises, 2, axis=1)
+    bends = (ahead + behind) / STEP**2
+    hessian = bends[:, :count, None] * axes
+    mixed = (bends[:, count:] - bends[:, first] - bends[:, second]) / 2
+    hessian[:, first, second] = hessian[:, second, first] = mixed
+    return (ahead - behind)[:, :count] / (2 * STEP), hessian
