@@ -1,6 +1,10 @@
 """Patterns open alike from memory, folders, images and arrays."""
 
+from dataclasses import replace
+
+import nibabel as nib
 import numpy as np
+import pandas as pd
 import pytest
 
 import glmfmri as gf
@@ -31,3 +35,49 @@ def test_saved_data_is_read_on_use(default, folder):  # noqa: F811
         _ = opened.data
     with pytest.raises(InputError, match="out of order"):
         gf.Patterns.open(folder, default.table[::-1])
+
+
+def _runs(folder, task, seed, count=2):
+    rng, made = np.random.default_rng(seed), []
+    for number in range(1, count + 1):
+        events = pd.DataFrame({"onset": np.arange(4, 100, 8), "duration": 1})
+        events["trial_type"] = rng.permutation([*"abc"] * 4)
+        path = folder / f"sub-01_task-{task}_run-{number}_bold.nii"
+        nib.Nifti1Image(rng.normal(100, 1, (3, 3, 2, 60)).astype("f4"), np.eye(4)).to_filename(path)
+        made.append(gf.Run(path, events, tr=2))
+    return made
+
+
+@pytest.mark.filterwarnings("ignore::glmfmri.GlmfmriWarning")
+def test_joined_patterns_are_those_of_one_fit_of_all_runs_also_once_saved(tmp_path):
+    study, test = _runs(tmp_path, "study", 0), _runs(tmp_path, "test", 1)
+    mask = np.ones((3, 3, 2), bool)
+    smaller = mask & (np.arange(3) > 0)[:, None]
+    whole = gf.fit_trials(study + test, smaller, "lsa")
+    first = gf.fit_trials(study, mask, "lsa").save(tmp_path / "first", report=False)
+    with pytest.warns(gf.GlmfmriWarning, match="6 voxels of the largest are left out"):
+        joined = gf.Patterns.join([first, gf.fit_trials(test, smaller, "lsa")])
+    assert whole.table["task"].tolist() == ["study"] * 24 + ["test"] * 24
+    kept = whole.table["run"] != 2
+    expected = gf.rsa(gf.fit_trials([study[0], *test], smaller, "lsa")).rdm
+    for chosen in (joined[kept], gf.load(joined[kept].save(tmp_path / "joined"))):
+        assert chosen.table["run"].tolist() == whole.table["run"][kept].tolist()
+        assert set(chosen.table["subject"]) == {"01"}
+        np.testing.assert_allclose(chosen.data, whole.data[kept], atol=1e-5)
+        np.testing.assert_allclose(gf.rsa(chosen).rdm, expected, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::glmfmri.GlmfmriWarning")
+def test_rows_of_one_run_keep_a_common_number_when_they_are_joined(tmp_path):
+    files = _runs(tmp_path, "study", 0)
+    arrays = [replace(run, bold=nib.load(run.bold).get_fdata().reshape(-1, 60).T) for run in files]
+    a = gf.fit_trials(arrays, method="lsa", trials="a")
+    b = gf.fit_trials(arrays[::-1], method="lsa", trials="b").save(tmp_path / "b", report=False)
+    assert gf.Patterns.join([a, b]).table["run"].tolist() == np.repeat([1, 2, 2, 1], 4).tolist()
+    assert gf.Patterns.join([a[4:], a[0], a[[1]]]).table["run"].tolist() == [2, 2, 2, 2, 1, 1]
+    other = gf.Patterns.open(np.eye(8, 5), a.table)
+    assert gf.load(other[::-1].save(tmp_path / "other", report=False)).data[-1, 0] == 1
+    with pytest.raises(gf.GlmfmriError, match=r"Part 2 \(5 plain columns\) is not on the grid"):
+        gf.Patterns.join([a, replace(other, unit=a.unit)])
+    with pytest.raises(gf.GlmfmriError, match="Choose among the 8 patterns"):
+        a["run"]

@@ -16,9 +16,9 @@ from glmfmri.analyses.decoding.analysis import (
     headline,
 )
 from glmfmri.analyses.decoding.compute import DecodingPlan
-from glmfmri.analyses.decoding.inputs import SUBJECT_COLUMN, named_columns, stacked
+from glmfmri.analyses.decoding.inputs import SUBJECT_COLUMN, named_columns
 from glmfmri.analyses.decoding.options import BetweenTable
-from glmfmri.analyses.trials.patterns import Patterns
+from glmfmri.analyses.trials.patterns import Patterns, stacked
 from glmfmri.decoding.columns import holds, spelling
 from glmfmri.design import cells
 from glmfmri.engine.cohort import Cohort, CohortJob, CohortStep, by_scope

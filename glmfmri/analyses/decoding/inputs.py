@@ -7,7 +7,6 @@ one set. Inputs from pandas are joined to the table by the names in their index.
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,14 +14,13 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_integer_dtype
 
-from glmfmri.analyses.trials.patterns import Patterns
+from glmfmri.analyses.trials.patterns import Patterns, shared_space, stacked  # noqa: F401
 from glmfmri.decoding.columns import place_of, spelling
 from glmfmri.decoding.decoder import covariate_table
 from glmfmri.decoding.estimator import model_like
 from glmfmri.decoding.options import DecodingOptions
 from glmfmri.errors import InputError, OptionError, listing
 from glmfmri.group.table import label_key, unpadded_label
-from glmfmri.io.space import Space
 from glmfmri.paths import user_path
 
 SUBJECT_COLUMN = "participant_id"
@@ -201,25 +199,6 @@ def _comparable(*lists: Iterable[Any]) -> list[np.ndarray]:
     return [np.array([key(name) for name in names]) for names in spelt]
 
 
-def shared_space(spaces: Mapping[Any, Space]) -> tuple[Space, list[np.ndarray]]:
-    """The columns that all subjects have, and for each subject, which of theirs those are."""
-    (first_name, first), *_ = spaces.items()
-    for name, space in spaces.items():
-        is_same = (
-            space.layout is None if first.layout is None else first.layout.matches(space.layout)
-        )
-        if not is_same or space.mask.shape != first.mask.shape:
-            raise InputError(
-                f"{name} ({space.layout or 'plain columns'}) is not on the grid of {first_name} "
-                f"({first.layout or 'plain columns'}). Analyse all subjects in one template's "
-                "space."
-            )
-    mask = np.logical_and.reduce([space.mask for space in spaces.values()])
-    if not mask.any():
-        raise InputError("The subjects' masks have nothing in common. Check that they are aligned.")
-    return Space(mask, first.layout), [mask[space.mask] for space in spaces.values()]
-
-
 def join_subjects(patterns: Mapping[Any, Any] | Sequence[Any], names: Any = None) -> Patterns:
     """Several subjects' patterns or folders as one set, whose table has the column participant_id.
 
@@ -236,19 +215,3 @@ def join_subjects(patterns: Mapping[Any, Any] | Sequence[Any], names: Any = None
     parts = dict(zip(names, map(Patterns.open, patterns), strict=True))
     tables = [part.table.assign(**{SUBJECT_COLUMN: name}) for name, part in parts.items()]
     return stacked(parts, pd.concat(tables, ignore_index=True))
-
-
-def stacked(parts: Mapping[Any, Patterns], table: pd.DataFrame) -> Patterns:
-    """The named `parts` one below another, on the columns that all have. `table` has their rows."""
-    if len(units := {part.unit for part in parts.values()}) > 1:
-        raise InputError(f"The subjects' patterns are in {listing(sorted(units))}. Fit all alike.")
-    space, kept = shared_space({name: part.space for name, part in parts.items()})
-    table.attrs = {}
-
-    def read() -> np.ndarray:
-        # A copy is read, so that no part holds on to its own data.
-        pairs = zip(parts.values(), kept, strict=True)
-        return np.vstack([copy(part).data[:, inside] for part, inside in pairs])
-
-    denoised = any(part.denoised for part in parts.values())
-    return Patterns(read, table, space, units.pop(), denoised=denoised)  # type: ignore[arg-type]

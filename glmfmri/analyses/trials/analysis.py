@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from glmfmri.analyses.trials.compute import (
     TrialsPlan,
@@ -11,26 +11,23 @@ from glmfmri.analyses.trials.compute import (
     open_trial_runs,
     plan_trials,
 )
-from glmfmri.analyses.trials.options import NOT_FOR_TRIALS, TrialOptions, TrialTable
+from glmfmri.analyses.trials.options import NOT_FOR_TRIALS, TrialOptions, TrialsRecord, TrialTable
 from glmfmri.analyses.trials.patterns import IN_STUDY, Patterns, open_saved
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.result import Result
 from glmfmri.engine.step import Flag, OnPage, Subject, SubjectStep, Tables
 from glmfmri.errors import counted
 from glmfmri.glm.checks.findings import CHECK_FAILED, Checks
-from glmfmri.glm.response import SubjectResponse
 from glmfmri.glm.trials.estimates import Method
 from glmfmri.io.tables import read_own_table
 from glmfmri.notices import as_notice
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.report.words import span
-from glmfmri.results.provenance import AS_SAVED
 from glmfmri.results.saved import Saved
 from glmfmri.runs.methods import describe_curve
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan, describe_plan
-from glmfmri.runs.record import RunsRecord
 from glmfmri.runs.run import Run, as_runs
 from glmfmri.table import Table, decimals
 
@@ -52,18 +49,6 @@ class TrialsInputs:
 class TrialsKeywords(NamedTuple):
     estimates: TrialOptions
     model: Model
-
-
-class TrialsRecord(RunsRecord):
-    """What is saved of trial estimates, beside their outputs."""
-
-    trials: Annotated[TrialOptions, AS_SAVED]
-    response: SubjectResponse | None = None
-    """The subject's response, if it was to be learnt."""
-    components: tuple[int, ...] | None = None
-    """How many components of shared noise were removed from each run, if any were sought."""
-    has_local: bool = False
-    """Whether estimates with the shared noise left in were saved too, as they no longer are."""
 
 
 class TrialsStep(SubjectStep[TrialsPlan, Patterns, TrialsRecord]):
@@ -151,10 +136,12 @@ class TrialsStep(SubjectStep[TrialsPlan, Patterns, TrialsRecord]):
     def summary(self, result: Result) -> Iterator[str | Table]:
         record, space = result.record, result.space
         table = result.table if isinstance(result, Patterns) else result.output("trials")
-        yield (
-            f"{counted(len(table), 'pattern')} of {space.n_columns:,} {space.noun} by "
-            f"{record.trials.method}, from {counted(len(record.runs), 'run')}, in {record.unit}."
-        )
+        size = f"{counted(len(table), 'pattern')} of {space.n_columns:,} {space.noun}"
+        if record.is_assembled:
+            yield f"{size}, in {record.unit}, were put together in Python."
+            return
+        runs = counted(len(record.runs), "run")
+        yield f"{size} by {record.trials.method}, from {runs}, in {record.unit}."
         yield from learnt_sentences(record)
         conditions = table.groupby(table["trial_type"].rename("condition")).agg(
             patterns=("run", "size"),
@@ -167,8 +154,12 @@ class TrialsStep(SubjectStep[TrialsPlan, Patterns, TrialsRecord]):
 
     def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
         from glmfmri.analyses.trials.report import trials_chapter
+        from glmfmri.report.page import Chapter
 
-        return trials_chapter(SavedResult(saved), place)
+        result = SavedResult(saved)
+        if result.record.is_assembled:
+            return Chapter(place.title, str(next(self.summary(result))), [], "")
+        return trials_chapter(result, place)
 
 
 def learnt_sentences(record: TrialsRecord) -> Iterator[str]:

@@ -1,7 +1,9 @@
 """From runs to a response pattern for each trial, reading one run at a time."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
@@ -10,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.trials.options import TrialOptions, check_trial_model
-from glmfmri.analyses.trials.patterns import FittedTrials, Patterns
+from glmfmri.analyses.trials.patterns import ENTITY_COLUMNS, FittedTrials, Patterns
 from glmfmri.analyses.trials.stages import MOST_CURVES, TrialFitter, chosen_model
 from glmfmri.design import cells
 from glmfmri.design.modulators import AMPLITUDE_COLUMNS
@@ -21,13 +23,16 @@ from glmfmri.glm.noise.outliers import outlier_notices
 from glmfmri.glm.trials.estimates import Method, TrialModel, TrialRun, least_squares
 from glmfmri.glm.trials.ridge import ridge
 from glmfmri.glm.units import in_common_units
+from glmfmri.io.entities import parse_entities
 from glmfmri.io.formats import DesignMatrix
 from glmfmri.io.formats.source import EventFiles
+from glmfmri.io.series import Series
 from glmfmri.io.stacks import stack_memory
 from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import Progress, no_progress, thread_count
 from glmfmri.runs.model import Model
-from glmfmri.runs.plan import Plan, censors_empty_volumes, make_plan
+from glmfmri.runs.plan import Plan, censors_empty_volumes, describe_plan, make_plan
+from glmfmri.runs.record import RunRecord
 from glmfmri.runs.run import OpenRun, Run, by_run, open_runs
 from glmfmri.runs.tables import load_events
 
@@ -103,7 +108,24 @@ def plan_trials(runs: Plan, options: TrialOptions, is_in_study: bool = False) ->
     if options.per == "run":
         table = _condition_table(chosen)
     memory += stack_memory(runs.space, len(table))
-    return TrialsPlan(runs, options, table, memory, is_in_study)
+    return TrialsPlan(runs, options, _with_entities(table, runs), memory, is_in_study)
+
+
+def _with_entities(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
+    """Add the task, session and subject in the names of the runs' files, unless events have one."""
+    named = [parse_entities(run.series.path.name) if run.series.path else {} for run in plan.runs]
+    for key, name in ENTITY_COLUMNS.items():
+        if any(key in run for run in named) and name not in table.columns.str.casefold():
+            table = table.assign(**{name: [named[number - 1].get(key) for number in table["run"]]})
+    return table
+
+
+def _identity(series: Series) -> str:
+    """What tells a run from any other: its file, or else a digest of its first volumes."""
+    if series.path:
+        return str(series.path)
+    with closing(series.chunks()) as chunks:
+        return hashlib.sha256(next(chunks).tobytes()).hexdigest()
 
 
 def _peak_memory(plan: Plan, options: TrialOptions, run_of_row: pd.Series) -> float:
@@ -165,9 +187,10 @@ def fit_patterns(plan: Plan, options: TrialOptions, progress: Progress = no_prog
     if fitter.subject is not None:
         tested = np.any([run.tested for run in runs], axis=0)
         latency = np.where(tested, fitter.subject.latency + fitter.departures, np.nan)
+    described = describe_plan(plan)["runs"]
     return Patterns(
         data,
-        table,
+        _with_entities(table, plan),
         plan.space,
         unit,
         (*plan.notices, *of_trials, *of_table, *of_runs, *of_units, *of_shift),
@@ -185,6 +208,8 @@ def fit_patterns(plan: Plan, options: TrialOptions, progress: Progress = no_prog
                 partial(plan.read, k),
                 plan.designs[k],
                 run.whitener,
+                _identity(plan.runs[k].series),
+                RunRecord(**described[k]),
             )
             for k, run in zip(reduced, runs, strict=True)
         },

@@ -1,4 +1,4 @@
-"""The options of single-trial estimation, and the model options that it cannot honour."""
+"""The options of single-trial estimation, those that it cannot honour, and its record."""
 
 from typing import Annotated, Any, Literal
 
@@ -7,9 +7,12 @@ from pydantic import Field, field_validator
 from glmfmri.design import get_response
 from glmfmri.design.responses import LEARNT
 from glmfmri.errors import OptionError
+from glmfmri.glm.response import SubjectResponse
 from glmfmri.glm.trials.estimates import Method
 from glmfmri.options import Names, Options, changed
+from glmfmri.results.provenance import AS_SAVED
 from glmfmri.runs.model import Model
+from glmfmri.runs.record import RunsRecord
 
 _MODULATED = "Each trial gets its own amplitude, and the table keeps every events column."
 NOT_FOR_TRIALS = {
@@ -104,3 +107,18 @@ def check_trial_model(model: Model) -> None:
             f"The response {response.name!r} has several curves, but a trial gets one estimate. "
             "Set hrf to a single curve, such as 'auto', 'spm' or 'glover'."
         )
+
+
+class TrialsRecord(RunsRecord):
+    """What is saved of trial estimates, beside their outputs."""
+
+    trials: Annotated[TrialOptions, AS_SAVED]
+    response: SubjectResponse | None = None
+    """The subject's response, if it was to be learnt."""
+    components: tuple[int, ...] | None = None
+    """How many components of shared noise were removed from each run, if any were sought."""
+    has_local: bool = False
+    """Whether estimates with the shared noise left in were saved too, as they no longer are."""
+    is_assembled: bool = False
+    """Whether the patterns were chosen, joined or opened in Python. Only the runs, the unit and
+    the smoothing are then known."""

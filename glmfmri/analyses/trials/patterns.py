@@ -3,8 +3,10 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, partial
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -12,12 +14,13 @@ import numpy as np
 import pandas as pd
 
 from glmfmri import hooks
-from glmfmri.decoding.columns import place_of, source_of
+from glmfmri.analyses.trials.options import TrialOptions, TrialsRecord
+from glmfmri.decoding.columns import place_of, source_of, spelling
 from glmfmri.design import Design
 from glmfmri.design.trials import TrialDesign
-from glmfmri.engine.loading import SavedResult, find_job
+from glmfmri.engine.loading import SavedResult, as_result, find_job
 from glmfmri.engine.result import Result
-from glmfmri.errors import InputError, counted, listing
+from glmfmri.errors import InputError, counted, listing, warn_of
 from glmfmri.glm.checks.findings import Checks, describe_checks
 from glmfmri.glm.response import SubjectResponse
 from glmfmri.glm.trials.estimates import TrialModel, VoxelGroup, trial_residuals
@@ -33,14 +36,20 @@ from glmfmri.paths import user_path
 from glmfmri.public.arguments import checked
 from glmfmri.results.folder import Transaction
 from glmfmri.results.outputs import Arrays, Json, Map, Mask, Output, Tsv, write_outputs
-from glmfmri.results.provenance import Input, InputFile
+from glmfmri.results.provenance import Input, InputFile, describe_software
 from glmfmri.results.saved import Saved, find_manifest
+from glmfmri.runs.model import Model
+from glmfmri.runs.record import RunRecord
+from glmfmri.saving import Folder, has_origin
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 IN_STUDY = "desc-trials_"
 """How the files' names go on after the subject's entities, in a study."""
+
+ENTITY_COLUMNS = {"task": "task", "ses": "session", "sub": "subject"}
+"""The entities of the runs' files that the table has, with the names of their columns."""
 
 DENOISED = "SharedNoiseRemoved"
 """The field of the estimates' sidecar that says whether any component was removed."""
@@ -85,6 +94,9 @@ class FittedTrials:
     design: Design | None = None
     """With a column for each condition, and the run's events and frame times. It is not saved."""
     whitener: Whitener | None = None
+    identity: str = ""
+    """It is the same wherever this run's data were fitted, and empty if that is not known."""
+    record: RunRecord | None = None
 
     @property
     def dof(self) -> int:
@@ -101,6 +113,17 @@ class FittedTrials:
         residuals *= self.scale
         return residuals
 
+    def within(self, inside: np.ndarray) -> "FittedTrials":
+        """The model of just the voxels that `inside` marks."""
+        numbers = np.cumsum(inside) - 1
+        groups = [replace(g, voxels=numbers[g.voxels[inside[g.voxels]]]) for g in self.groups]
+
+        def read() -> Columns:
+            whole = self.read()
+            return Columns(whole.values[:, inside], whole.offset[inside])
+
+        return replace(self, groups=tuple(groups), scale=self.scale[inside], read=read)
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Patterns(Result):
@@ -109,6 +132,9 @@ class Patterns(Result):
     `fit_trials` and `glmfmri.load` return them, and `Patterns.open` makes them from images or
     arrays. Give them to `decode`, `rsa` or `beta_series`. The `space` says where the columns of
     `data` lie, `unit` is that of its values, and `notices` are what was decided or left out.
+
+    `patterns[rows]` keeps the rows that a slice, a list of positions or a boolean array chooses,
+    with their table and space. `Patterns.join` puts several sets together.
 
     >>> import numpy as np, pandas as pd, glmfmri as gf
     >>> gf.Patterns.open(np.eye(2, 10), pd.DataFrame({"trial_type": ["face", "house"]}))
@@ -119,7 +145,8 @@ class Patterns(Result):
     """(estimates, voxels) in float32; NaN where a voxel is untested or a trial has no estimate."""
     table: pd.DataFrame
     """A row per estimate: run (from 1), trial_type, onset, duration, the other events columns,
-    vif, and usable, which is False for an estimate that is too noisy to decode."""
+    vif, and usable, which is False for an estimate that is too noisy to decode. It has the task,
+    session and subject too, if the names of the runs' files do."""
     space: Space
     unit: str
     """The unit of `data`; by default, percent of the voxel's mean."""
@@ -144,6 +171,8 @@ class Patterns(Result):
     """The job that saved them, if they were opened from its folder."""
     plan: Any = None
     """The plan that `fit_trials` followed, from which beta series are saved. None once loaded."""
+    borrowed: Callable[[], dict[int, FittedTrials]] | None = None
+    """For patterns that were taken from others, it gives the models of their runs, by index."""
 
     @classmethod
     def open(
@@ -181,11 +210,72 @@ class Patterns(Result):
         if isinstance(given, Patterns):
             if table is not None:
                 _check_rows(table, given.table)
-                given = given._changed(table=table)
+                given = given._changed(table=table, plan=None)
             return given if mask is None else _masked(given, mask)
         if saved := _job_of(given):
             return open_saved(SavedResult(saved), table, mask, known)
         return _open_images(given, table, mask, several_each)
+
+    @classmethod
+    def join(cls, parts: Sequence[Any]) -> "Patterns":
+        """Several sets of patterns, or their folders, one below another, on the voxels of all.
+
+        Different runs get different numbers, and rows of one run keep a common number. Another
+        program's patterns are of one run if they agree in run, task, session and subject.
+
+        >>> import numpy as np, pandas as pd, glmfmri as gf
+        >>> tables = [pd.DataFrame({"run": [1, 2], "task": task}) for task in ("study", "test")]
+        >>> parts = [gf.Patterns.open(np.eye(2, 10), table) for table in tables]
+        >>> gf.Patterns.join(parts).table["run"].tolist()
+        [1, 2, 3, 4]
+        """
+        if not isinstance(parts, list | tuple) or not parts:
+            raise InputError("Give a list of patterns or folders, as in join([first, second]).")
+        sets = {f"Part {k}": cls.open(as_result(part, "betas")) for k, part in enumerate(parts, 1)}
+        joined = stacked(sets, pd.DataFrame())
+        tables, numbers, runs = [], dict[Any, Any](), dict[int, FittedTrials]()
+        for part in sets.values():
+            table, fitted = _renumbered(part, numbers)
+            tables.append(table if "usable" in table else table.assign(usable=True))
+            inside = joined.space.mask[part.space.mask]
+            runs = {index: run.within(inside) for index, run in fitted.items()} | runs
+        notices = [notice for part in sets.values() for notice in part.notices]
+        if lost := max(part.space.n_columns for part in sets.values()) - joined.space.n_columns:
+            text = f"The masks differ, so {lost:,} {joined.space.noun} of the largest are left out."
+            notices.append(Notice("masks_differ", text))
+            warn_of(notices[-1:])
+        return joined._changed(
+            table=pd.concat(tables, ignore_index=True),
+            notices=tuple(dict.fromkeys(notices)),
+            borrowed=runs.copy,
+        )
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.data, dtype, copy=copy)
+
+    def __getitem__(self, rows: Any) -> "Patterns":
+        if isinstance(rows, pd.Series) and rows.dtype == bool:
+            is_aligned = rows.index.is_unique and set(rows.index) == set(self.table.index)
+            rows = rows.reindex(self.table.index) if is_aligned else rows
+        try:
+            chosen = np.arange(len(self))[rows].reshape(-1)
+        except IndexError:
+            raise InputError(
+                f"Choose among the {len(self)} patterns by a slice, by positions from 0, or by "
+                "True or False for each, as in patterns[patterns.table['run'] == 1]."
+            ) from None
+        table = self.table.iloc[chosen].reset_index(drop=True)
+        table.attrs = {}
+        files = tuple(self.files[row] for row in chosen) if self.files else ()
+        taken = {"data": self.data[chosen], "table": table, "files": files, "saved": None}
+        emptied = self._changed(data=np.empty(0))  # so that the other rows can be freed
+        return self._changed(**taken, plan=None, borrowed=emptied._fitted_runs)
+
+    def __iter__(self) -> Iterator["Patterns"]:
+        return (self[row] for row in range(len(self)))
 
     def read_runs(self, series: Sequence[Any] = ()) -> list[FittedTrials]:
         """The runs' models, which give residuals. Images and folders of version 0.1 have none.
@@ -193,15 +283,45 @@ class Patterns(Result):
         For saved patterns the runs' files must be unchanged, unless the caller vouches for them
         by giving each run's `series`.
         """
-        if self.saved is None:
-            return [*self.runs.values()]
-        stored = SavedResult(self.saved)
-        if "designs" not in stored.files:
-            return []
-        record, arrays = stored.record, stored.output("designs")
-        series = series or [_unchanged(run.bold) for run in record.runs]
-        indices = [index for index in range(len(series)) if f"{index}_kept" in arrays]
-        return [_saved_run(arrays, k, series[k], self.space, record) for k in indices]
+        return [*self._fitted_runs(series).values()]
+
+    def _fitted_runs(self, series: Sequence[Any] = ()) -> dict[int, FittedTrials]:
+        if self.borrowed is not None:
+            present = set(map(spelling, self.table.get("run", ())))
+            runs = self.borrowed()
+            return {index: runs[index] for index in runs if str(index + 1) in present} or runs
+        if self.saved is None or "designs" not in (stored := SavedResult(self.saved)).files:
+            return dict(self.runs)
+        arrays, runs = stored.output("designs"), {}
+        indices = [int(name.split("_")[0]) for name in arrays if name.endswith("_kept")]
+        for place, index in enumerate(indices):
+            record = stored.record.runs[place if stored.record.is_assembled else index]
+            read = partial(_read_run, series[index] if series else None, record.bold, self)
+            runs[index] = _saved_run(arrays, index, record, read)
+        return runs
+
+    def save(self, folder: Folder, *, report: bool = True) -> Path:
+        """Write the patterns, their table and the `report`, and return the `folder`.
+
+        `glmfmri.load` gives them back, and every command that takes patterns takes the folder.
+        """
+        if has_origin(self) or self.plan is not None:  # a copy with other data is refused
+            return super().save(folder, report=report)
+        if self.table.columns.empty:
+            raise InputError("These patterns have no table. Give one to Patterns.open.")
+        runs = self._fitted_runs()
+        record = TrialsRecord(
+            **describe_software(),
+            model=Model(smooth=self.smooth),
+            trials=TrialOptions(),
+            runs=[cast(RunRecord, run.record) for run in runs.values()],
+            mask=None,
+            unit=self.unit,
+            notices=self.notices,
+            is_assembled=True,
+        )
+        assembled = self._changed(runs=runs, saved=None, plan=None)
+        return assembled._made_by("betas", record).save(folder, report=report)
 
     def list_outputs(self, start: str = "") -> Iterator[Output]:
         """The estimates and their table, any penalties and latencies, the designs and the checks.
@@ -235,7 +355,7 @@ class Patterns(Result):
     def _write(self, out: Transaction) -> None:
         if self.saved is not None:  # only its files have the runs' designs
             return SavedResult(self.saved)._write(out)
-        start = out.prefix + (IN_STUDY if self.plan.is_in_study else "")
+        start = out.prefix + (IN_STUDY if self.plan and self.plan.is_in_study else "")
         return write_outputs(out, self.space, self.list_outputs(start), start)
 
     def _changed(self, **changes: Any) -> "Patterns":
@@ -261,6 +381,68 @@ class Patterns(Result):
 
 for _field in ("data", "notices"):
     setattr(Patterns, _field, _on_use(_field))
+
+
+def shared_space(spaces: Mapping[Any, Space]) -> tuple[Space, list[np.ndarray]]:
+    """The columns that all the named `spaces` have, and for each, which of its own those are."""
+    (first_name, first), *_ = spaces.items()
+    for name, space in spaces.items():
+        is_same = (
+            space.layout is None if first.layout is None else first.layout.matches(space.layout)
+        )
+        if not is_same or space.mask.shape != first.mask.shape:
+            own, usual = (
+                one.layout or f"{one.mask.size:,} plain columns" for one in (space, first)
+            )
+            raise InputError(
+                f"{name} ({own}) is not on the grid of {first_name} ({usual}). Analyse all of "
+                "them in one template's space."
+            )
+    mask = np.logical_and.reduce([space.mask for space in spaces.values()])
+    if not mask.any():
+        raise InputError("The masks have nothing in common. Check that they are aligned.")
+    return replace(first, mask=mask), [mask[space.mask] for space in spaces.values()]
+
+
+def stacked(parts: Mapping[Any, Patterns], table: pd.DataFrame) -> Patterns:
+    """The named `parts` one below another, on the columns that all have. `table` has their rows."""
+    if len(units := {part.unit for part in parts.values()}) > 1:
+        raise InputError(f"The patterns are in {listing(sorted(units))}. Fit all alike.")
+    space, kept = shared_space({name: part.space for name, part in parts.items()})
+    table.attrs = {}
+
+    def read() -> np.ndarray:
+        # A copy is read, so that no part holds on to its own data.
+        pairs = zip(parts.values(), kept, strict=True)
+        return np.vstack([copy(part).data[:, inside] for part, inside in pairs])
+
+    denoised = any(part.denoised for part in parts.values())
+    smooth = max(part.smooth or 0 for part in parts.values()) or None
+    return Patterns(cast(Any, read), table, space, units.pop(), smooth=smooth, denoised=denoised)
+
+
+def _renumbered(
+    part: Patterns, numbers: dict[Any, Any]
+) -> tuple[pd.DataFrame, dict[int, FittedTrials]]:
+    """The table and the models of `part`, with the numbers that its runs have once it is joined.
+
+    `numbers` has those of the runs that were met before, by their identity, and is added to.
+    """
+    table, fitted, models = part.table.reset_index(drop=True), part._fitted_runs(), {}
+    names = [name for name in ("run", *ENTITY_COLUMNS.values()) if name in table]
+    if "run" not in table:
+        return table, {}
+    renumbered = table["run"].to_numpy(object, copy=True)
+    for _, rows in table[table["run"].notna()].groupby(names, dropna=False):
+        own = rows["run"].iloc[0]
+        run = next((run for index, run in fitted.items() if str(index + 1) == spelling(own)), None)
+        identity = (run and run.identity) or tuple(map(spelling, rows[names].iloc[0]))
+        taken = set(map(spelling, numbers.values()))
+        free = (number for number in chain([own], count(1)) if spelling(number) not in taken)
+        renumbered[rows.index] = number = numbers.setdefault(identity, next(free))
+        if run is not None:
+            models[int(number) - 1] = run
+    return table.assign(run=pd.Series(renumbered).infer_objects()), models
 
 
 def _job_of(given: Any) -> Saved | None:
@@ -292,7 +474,8 @@ def open_saved(stored: SavedResult, table: Any, mask: Any, known: Sequence[str] 
     else:  # the user has edited the saved table itself, so only the estimates can check it
         estimates = saved.folder / file if space.layout else np.load(saved.path(file))
         _check_count(table, len(open_maps(estimates, space.mask).names))
-        _refuse_reordered(table)
+        if not stored.record.is_assembled:
+            _refuse_reordered(table)
     if mask is not None and space.layout is not None:
         patterns = _open_images(saved.path(file), table, mask)
         return patterns._changed(space=patterns.space.with_meshes(saved.meshes))
@@ -398,6 +581,7 @@ def _designs(runs: Mapping[int, FittedTrials]) -> Iterator[tuple[str, np.ndarray
         group_of = np.empty(len(run.scale), np.uint8)
         for number, group in enumerate(run.groups):
             group_of[group.voxels] = number
+        yield f"{index}_identity", np.array([run.identity])
         yield f"{index}_group", group_of
         yield f"{index}_scale", run.scale.astype(np.float32)
         yield f"{index}_kept", designs[0].kept
@@ -405,7 +589,7 @@ def _designs(runs: Mapping[int, FittedTrials]) -> Iterator[tuple[str, np.ndarray
             yield f"{index}_{name}", np.stack([getattr(one, name) for one in designs], axis=-1)
 
 
-def _saved_run(arrays: Any, index: int, series: Any, space: Space, record: Any) -> FittedTrials:
+def _saved_run(arrays: Any, index: int, record: RunRecord, read: Any) -> FittedTrials:
     """One run's model, from the `arrays` of `_designs`."""
     names = ("group", "scale", "kept", *_OF_DESIGN)
     group_of, scale, kept, *parts = (arrays[f"{index}_{name}"] for name in names)
@@ -413,10 +597,17 @@ def _saved_run(arrays: Any, index: int, series: Any, space: Space, record: Any) 
     for number in range(parts[0].shape[-1]):
         responses, nuisance, energy = (part[..., number] for part in parts)
         table = pd.DataFrame(index=range(len(energy)))
-        design = TrialDesign(table, responses, energy, nuisance, kept, record.runs[index].tr)
+        design = TrialDesign(table, responses, energy, nuisance, kept, record.tr)
         groups.append(VoxelGroup(np.flatnonzero(group_of == number), TrialModel.of(design, "lsa")))
-    read = partial(read_columns, open_series(series), space, kept, record.model.smooth)
-    return FittedTrials(0, tuple(groups), scale, read)
+    # Version 0.2 saved no identity, and so knows a run only by its file.
+    identity = str(arrays.get(f"{index}_identity", [getattr(record.bold, "path", "")])[0])
+    return FittedTrials(0, tuple(groups), scale, partial(read, kept), None, None, identity, record)
+
+
+def _read_run(series: Any, bold: Input, patterns: Patterns, kept: np.ndarray) -> Columns:
+    """A run's data as the saved `patterns` saw them, from `series` or else from the file `bold`."""
+    opened = open_series(_unchanged(bold) if series is None else series)
+    return read_columns(opened, patterns.space, kept, patterns.smooth)
 
 
 def _unchanged(bold: Input) -> Path:

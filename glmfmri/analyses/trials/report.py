@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.trials.analysis import STEP, TrialsRecord, learnt_sentences
+from glmfmri.analyses.trials.analysis import STEP, learnt_sentences
+from glmfmri.analyses.trials.options import TrialsRecord
 from glmfmri.engine.chapter import standard_chapter
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.step import OnPage
