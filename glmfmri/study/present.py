@@ -70,7 +70,8 @@ def present_unit(
         was_named = run.excluded_by == BY_NAME and not earlier.settings
         verdict = BY_NAME if was_named or selection.excludes(run.entities) else None
         is_pooled = "ses" in run.entities and "ses" not in unit.entities
-        if selection.includes(run.entities) and not (is_pooled and layout.has_lost(run.entities)):
+        is_lost = layout.has_lost_run(run.entities) or (is_pooled and layout.has_lost(run.entities))
+        if selection.includes(run.entities) and not is_lost:
             measures.append(run.model_copy(update={"excluded_by": verdict}))
     unit = screened(unit, measures, rules)
     return with_own_files(unit, strategy.extra_tables, model.region_patterns)

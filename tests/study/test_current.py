@@ -206,6 +206,19 @@ def test_a_deleted_session_leaves_results_that_pooled_it_out_of_date(plain):
         plain.run(model, level="group")
 
 
+def test_a_deleted_run_leaves_its_subject_out_of_date(study):
+    for subject, run in itertools.product(("01", "02", "03"), (1, 2)):
+        study.add(subject, run)
+    study.run(OLS)
+    for path in [*study.derivatives.rglob("sub-03*run-2*")]:
+        path.unlink()
+    study.run(OLS, level="group")  # preprocessed data need not be kept
+    for path in [*study.root.rglob("sub-03*run-2*")]:
+        path.unlink()
+    with pytest.raises(InputError, match="'sub-03': sub-03_task-t_run-2 is 'left out'"):
+        study.run(OLS, level="group")
+
+
 def test_results_that_the_model_no_longer_gives_are_set_aside(project, tmp_path):
     def jobs():
         return {

@@ -54,6 +54,14 @@ class BidsLayout:
         has_others = any(file.suffix == "bold" and "space" in file.entities for file in of_task)
         return has_others and not any(has_entities(file.entities, grid) for file in of_task)
 
+    def has_lost_run(self, run: Entities) -> bool:
+        """Whether no file of a run is left, although other series of its task are."""
+        task = {key: run[key] for key in ("ses", "task") if key in run}
+        own = task | {key: run[key] for key in ("acq", "ce", "dir", "run") if key in run}
+        files = [*self.raw.functional(run["sub"]), *self.images.functional(run["sub"])]
+        has_others = any(f.suffix == "bold" and has_entities(f.entities, task) for f in files)
+        return has_others and not any(has_entities(file.entities, own) for file in files)
+
     def subject(self, label: str) -> str:
         """A label as the user gave it, checked and without `sub-`."""
         label = label.removeprefix("sub-")
