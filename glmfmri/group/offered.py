@@ -19,6 +19,7 @@ from glmfmri.group.sources import MapSource
 from glmfmri.io.entities import parse_entities, spell
 from glmfmri.paths import user_path
 from glmfmri.results.saved import Saved, find_manifest, read_manifest
+from glmfmri.saving import has_origin
 
 
 def offered_maps(given: Any, name: str | None, takes_all: bool) -> Any:
@@ -55,7 +56,7 @@ def offered_maps(given: Any, name: str | None, takes_all: bool) -> Any:
             raise InputError(f"Result {key or number} has no map {name or names[0]!r}. {hint}")
         _require_one_scope([job for _, job in chosen if job])
         used |= {str(job.manifest): job for _, job in chosen if job}
-        sources += [replace(source, key=key) for source, _ in chosen]
+        sources += [replace(source, key=key or source.key) for source, _ in chosen]
     require_current(used)
     return sources
 
@@ -97,16 +98,22 @@ def _saved_maps(jobs: Sequence[Saved]) -> Iterator[tuple[MapSource, Saved | None
 
 
 def _held_maps(result: Result, name: str) -> Iterator[tuple[MapSource, Saved | None]]:
-    """Plain columns go back to their places in the data, so that unlike masks line up."""
+    """Plain columns go back to their places in the data, so that unlike masks line up.
+
+    A result that was loaded from a study keeps its subject and session, as its files do.
+    """
+    study = getattr(result.record, "study", None) if has_origin(result) else None
+    entities = study.entities if study else {}
+    key = f"sub-{entities['sub']}" if "sub" in entities else None
     for offer, output in result.offers().items():
         if result.space.layout is None:
             data = np.full(result.space.mask.shape, np.nan)
             data[result.space.mask] = output.columns(result.space)
         else:
             data = output.image(result.space)
-        labels = parse_entities(output.stem)
+        labels = {**entities, **parse_entities(output.stem)}
         sidecar = {**output.sidecar, "GeneratedBy": "glmfmri"}
-        source = MapSource(data, name, condition_key=offer, labels=labels, sidecar=sidecar)
+        source = MapSource(data, name, key=key, condition_key=offer, labels=labels, sidecar=sidecar)
         yield replace(source, sided=output.sided), None
 
 

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -243,7 +243,7 @@ def check_kinds(sources: Sequence[MapSource], columns: Sequence[str]) -> list[No
             f"{first.name} is in its subject's own space, {space}, where a voxel is not the same "
             "place in others. Give maps in a template's space."
         )
-    return [*_check_effects(sources), *_unlike_contrasts(sources)]
+    return [*_check_effects(sources), *_unlike_contrasts(sources), *_unlike_meanings(sources)]
 
 
 def _check_effects(sources: Sequence[MapSource]) -> list[Notice]:
@@ -279,3 +279,19 @@ def _unlike_contrasts(sources: Sequence[MapSource]) -> list[Notice]:
     kinds = listing((f"{count} of {name}" for name, count in counts.most_common()), 5)
     text = f"The maps are of different first-level contrasts: {kinds}. Check that this is meant."
     return [Notice("unlike_contrasts", text, "warning")]
+
+
+def _unlike_meanings(sources: Sequence[MapSource]) -> Iterator[Notice]:
+    """Warnings of maps that share a name, but whose sidecars give other contrasts or classes."""
+    # Weights decide what is one contrast, since it can be spelt in several ways.
+    by_name: dict[str | None, dict[str, tuple[str, str]]] = defaultdict(dict)
+    for source in sources:
+        classes = " against ".join(sorted(map(str, source.fields.get("Classes") or ())))
+        if meaning := str(source.fields.get("Expression") or classes):
+            weights = str(source.fields.get("Weights") or meaning)
+            by_name[source.condition].setdefault(weights, (meaning, source.name))
+    for name, by_weights in by_name.items():
+        if len(examples := dict(by_weights.values())) > 1:
+            kinds = "; ".join(f"{meaning!r} in {where}" for meaning, where in examples.items())
+            text = f"The maps called {name!r} differ in meaning: {kinds}. Check that this is meant."
+            yield Notice("unlike_contrasts", text, "warning")

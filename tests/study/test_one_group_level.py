@@ -186,3 +186,16 @@ def test_fit_group_takes_subjects_folders_and_loaded_results(done):
     ):
         with pytest.raises(gf.GlmfmriError, match=message):
             gf.fit_group(given, map_name=name)
+
+
+def test_loaded_searchlights_keep_their_subjects(study):
+    ages = {"01": 20, "02": 50, "03": 25, "04": 31}
+    for subject in ages:
+        study.add(subject, 1), study.add(subject, 2)
+    assert not study.run({"decoding": {"searchlight": 4, "alpha": 8}}).failed
+    people = pd.DataFrame({"participant_id": [*ages], "age": [*ages.values()]})
+    loaded = [gf.load(study.out, "decode", subject=subject).searchlight for subject in ages]
+    fit = gf.fit_group(loaded[::-1], people, "age", equal_variances=True)
+    scores = [result.space.to_columns(result.image()) for result in loaded]
+    slopes = np.polyfit(people["age"], scores, 1)[0]
+    np.testing.assert_allclose(np.nan_to_num(fit.contrast("age").effect), slopes, atol=1e-6)
