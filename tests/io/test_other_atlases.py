@@ -59,6 +59,16 @@ def test_names_that_count_from_0_are_refused(tmp_path):
     (tmp_path / "sides_dseg.tsv").write_text("index\tname\n0\tLeft pole\n1\tRight pole\n")
     with pytest.raises(InputError, match=r"count from 0: 'Left pole'.*2, has no name"):
         columns(atlas, read_maps(atlas).space)
+    names = {0: "Left pole", 1: "Right pole", 2: "Stem"}  # the image lacks its top label, 3
+    placed = Regions(atlas=atlas, names=names).on(read_maps(atlas).space)
+    assert "'Left pole' has the label 0" in " ".join(placed.notices)
+
+
+def test_a_file_of_names_that_gives_none_is_refused(tmp_path):
+    (names := tmp_path / "names.json").write_text('{"1": "Left", "2": "Right"}')
+    atlas = save(tmp_path / "sides.nii")
+    with pytest.raises(InputError, match='no list "labels"'):
+        Regions(atlas=atlas, names=names).on(read_maps(atlas).space)
 
 
 @pytest.mark.parametrize("atlas_name", ["atlas", "tpl-MNI152NLin6Asym", "a_space-MNISym"])

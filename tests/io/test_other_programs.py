@@ -45,6 +45,7 @@ def assert_thresholded_by(result, p):
         ({"description": "SPM{T_[9.0]} - contrast 1: reward"}, {}),
         ({"intent": ("t test", (9,))}, {}),
         ({"afni": {"LABS": "a#0_Tstat", "STATSYM": "Ttest(9)"}}, {}),
+        ({"afni": {"LABS": "a#0_Tstat", "STATAUX": "0 3 1 9"}}, {}),
         ({"intent": ("t test",)}, {"statistic": "t", "dof": 9}),
         ({}, {"statistic": "t", "dof": 9}),
     ],
@@ -94,6 +95,44 @@ def test_contradictions_and_missing_degrees_of_freedom_are_asked_about(tmp_path)
         gf.threshold(path, statistic="z")
     with pytest.raises(OptionError, match="two for F"):
         gf.threshold(path, statistic="F", dof=9)
+
+
+def test_an_older_bucket_gives_its_statistics_as_numbers(tmp_path):
+    image = nib.Nifti1Image(np.stack([VALUES**2, VALUES + 1, VALUES], -1), np.eye(4))
+    text = (
+        '<a atr_name="BRICK_LABS" >"F~b~t"</a><a atr_name="BRICK_STATAUX" >0 4 2 2 40\n2 3 1 9</a>'
+    )
+    image.header.extensions.append(nib.nifti1.Nifti1Extension(4, text.encode()))
+    image.to_filename(path := tmp_path / "stats.nii")
+    assert_thresholded_by(gf.threshold(f"{path}[F]"), stats.f.sf(VALUES.astype(float) ** 2, 2, 40))
+    assert_thresholded_by(gf.threshold(f"{path}[t]"), stats.t.sf(VALUES, 9))
+    with pytest.raises(InputError, match="does not say"):
+        gf.threshold(f"{path}[b]")
+
+
+def test_an_spm_effect_is_not_z_whatever_its_name(tmp_path):
+    with pytest.raises(InputError, match="header says 'effect'"):
+        gf.threshold(save(tmp_path / "rot_z.nii", description="spm_spm:beta (0006) - Sn(1) R6"))
+
+
+@pytest.mark.parametrize(
+    "usual, odd",
+    [
+        (
+            {"Expression": "a - b", "Weights": [{"a": 1}]},
+            {"Expression": "b - a", "Weights": [{"a": -1}]},
+        ),
+        ({"Classes": ["a", "b"]}, {"Classes": ["a", "c"]}),
+    ],
+)
+def test_maps_of_one_name_and_two_meanings_get_a_warning(usual, odd, tmp_path):
+    paths = []
+    for k, fields in enumerate([usual, usual, usual, odd]):
+        paths.append(save(tmp_path / f"sub-{k}_contrast-x.nii", np.roll(VALUES, k)))
+        paths[-1].with_suffix(".json").write_text(json.dumps(fields))
+    assert "meaning" not in " ".join(gf.fit_group(paths[:3]).notices)
+    with pytest.warns(gf.GlmfmriWarning, match="differ in meaning.*sub-3"):
+        gf.fit_group(paths)
 
 
 def bucket(path, shift=0, symbols="none;Ttest(90);none"):

@@ -51,7 +51,9 @@ def read_names(source: Any) -> Names:
     if source.suffix.lower() == ".xml":
         return _of_xml(_xml(source), source)
     if source.suffix.lower() == ".json":
-        return _numbered(enumerate(_json_labels(source)), source)
+        if not (labels := _json_labels(source)):
+            raise InputError(f'{source} has no list "labels". Give a table with index and name.')
+        return _numbered(enumerate(labels), source)
     if source.suffix.lower() in (".txt", ".lut", ".ctab"):
         lines = [line.partition("#")[0].strip() for line in read_text(source).splitlines()]
         for pattern in _LIST_ROWS:

@@ -1,6 +1,7 @@
 """Find the columns of a space that an atlas's labels, a mask or a sphere cover."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from glmfmri.io.templates import check_template
 from glmfmri.notices import Notice
 
 _SIDES = {"CortexLeft": "left", "CortexRight": "right"}
+_NAMES_A_SIDE = re.compile(r"(?<![a-z])(left|right|[lr]h?)(?![a-z])", re.IGNORECASE)
 
 
 def of_atlases(
@@ -40,6 +42,12 @@ def of_atlases(
                 f"label 0, which is no region, and the top label, {present[-1]}, has no name. Add "
                 "1 to each index in the file of names. If they are right, name the top label."
             )
+        if atlas.is_region(0) and _NAMES_A_SIDE.search(atlas.names.get(0, "")):
+            text = (
+                f"In {atlas.title}, {atlas.names[0]!r} has the label 0, which is no region. If the "
+                "names count from 0, every region has the wrong one: add 1 to each index."
+            )
+            notices.append(Notice("unnamed_labels", text, "warning"))
         if atlas.names and (unnamed := [k for k in present if k not in atlas.names]):
             text = f"{atlas.title} has no name for {listing(unnamed)}. Check the file of names."
             notices.append(Notice("unnamed_labels", text, "warning"))
