@@ -74,6 +74,8 @@ def test_each_sphere_equals_its_region(distance):
             spheres.sphere_rdms[:, k], vector(found.rdms[f"r{k}"]), atol=1e-5
         )
         assert spheres.maps["size"][k] == pytest.approx(found.scores.loc[f"r{k}", "size"])
+    masked = gf.rsa(image, "size", regions=regions, mask="r50", **given)
+    pd.testing.assert_frame_equal(masked.rdms["r50"], found.rdms["r50"])
 
 
 def test_missing_conditions_and_unbalanced_runs_follow_the_definitions():

@@ -26,7 +26,7 @@ from glmfmri.engine.offers import Offer
 from glmfmri.engine.result import Result
 from glmfmri.engine.step import Flag, OnPage, Subject, SubjectStep, Tables
 from glmfmri.errors import OptionError, counted, listing
-from glmfmri.io.regions import Regions
+from glmfmri.io.regions import Regions, resolve_mask
 from glmfmri.io.space import Space
 from glmfmri.notices import as_notice
 from glmfmri.options import takes
@@ -142,7 +142,8 @@ class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
         patterns = Patterns.open(inputs.patterns, inputs.table, columns=[options.target])
         task = make_task(patterns.table, options, may_lack=bool(runs))
         regions = Regions.of(inputs.regions)
-        places = Places.of(patterns.space, regions, inputs.mask, options, in_study=bool(runs))
+        mask = resolve_mask(inputs.mask, regions) if isinstance(inputs.mask, str) else inputs.mask
+        places = Places.of(patterns.space, regions, mask, options, in_study=bool(runs))
         residuals = None
         if inputs.residuals is not None:
             if options.chosen_noise == "none":
