@@ -159,7 +159,7 @@ def permutation_test(
             name, count, exact = "rotations of the residuals", options.permutations + 1, False
             notices = permutable.notices
         elif isinstance(permutable, UnitScores):
-            flips = Flips(options.permutations, options.seed, np.arange(len(permutable.overlaps)))
+            flips = Flips(options.permutations, options.seed, np.unique(permutable.units))
             source = FlippedScores(permutable, flips, tested)
             name, count, exact, notices = "sign flips", flips.count, flips.exact, ()
         else:

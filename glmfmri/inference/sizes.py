@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from glmfmri.glm import Contrast
+from glmfmri.glm.group.units import UnitScores
 from glmfmri.glm.null_directions import NullDirections
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.options import InferenceOptions, ThresholdOptions
@@ -106,5 +107,7 @@ def _moved(permutable: AnyPermutable, edge: float) -> AnyPermutable:
     """The permutable of the same data with an effect that is less by `edge`."""
     if isinstance(permutable, NullDirections):  # residuals do not depend on the effect
         return replace(permutable, contrast=_from_edge(permutable.contrast, edge))
+    if isinstance(permutable, UnitScores):
+        return replace(permutable, edge=edge)
     unit_effect = permutable.design @ np.linalg.pinv(np.atleast_2d(permutable.weights))
     return replace(permutable, data=permutable.data - edge * unit_effect)

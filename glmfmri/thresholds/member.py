@@ -8,6 +8,7 @@ import numpy as np
 
 from glmfmri.errors import InputError, NotEstimableError, OptionError
 from glmfmri.glm import Contrast
+from glmfmri.glm.group.units import UnitScores
 from glmfmri.inference.options import InferenceOptions, Sided
 from glmfmri.inference.permutation import (
     AnyPermutable,
@@ -153,8 +154,8 @@ def _permuted(
 ) -> Member:
     """The member with its permutation test, which must be a test of the same contrast.
 
-    Mixed effects and multivariate tests are permuted by the least-squares statistic, which then
-    replaces their own.
+    Mixed effects and multivariate tests are permuted by the least-squares statistic, and mixed
+    models by that of their units' scores, which then replaces their own.
     """
     contrast, expression = member.contrast, member.contrast.expression
     mismatch = InputError(
@@ -172,15 +173,21 @@ def _permuted(
         stat, z = np.where(tested, (member.stat, result.z if options.size else member.z), np.nan)
         return replace(member, stat=stat, z=z, notices=notices, permutation=result)
     is_mixed = getattr(contrast, "between_variance", None) is not None
-    may_differ = is_mixed or getattr(permutable, "is_repeated", False)
-    is_group = isinstance(permutable, Permutable) and permutable.expression in (None, expression)
-    if not (may_differ and is_group):
+    used, own = "the unweighted least-squares", "from mixed effects"
+    if isinstance(permutable, UnitScores):
+        used, own = "the independent units' scores for a one-sample", "the mixed model's"
+        if permutable.hypothesis.weights.text != expression:
+            raise mismatch
+    elif not isinstance(permutable, Permutable) or permutable.expression not in (None, expression):
         raise mismatch
+    elif not is_mixed:
+        own = "a multivariate test"
+        if not permutable.is_repeated:
+            raise mismatch
     notice = Notice(
         _UNWEIGHTED,
-        f"The permutation test of {contrast.expression!r} uses the unweighted least-squares "
-        f"{contrast.kind}, and so do the thresholded map and the cluster table. The contrast's "
-        f"own is {'from mixed effects' if is_mixed else 'a multivariate test'}.",
+        f"The permutation test of {contrast.expression!r} uses {used} {contrast.kind}, and so do "
+        f"the thresholded map and the cluster table. The contrast's own is {own}.",
     )
     return replace(
         member, stat=result.stat, z=result.z, notices=(*notices, notice), permutation=result

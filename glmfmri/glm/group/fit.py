@@ -17,7 +17,7 @@ from glmfmri.glm.group.ordinary import ordinary_test
 from glmfmri.glm.group.reml import RemlFit, fit_reml
 from glmfmri.glm.group.solver import Coverage, Tested
 from glmfmri.glm.group.unequal import UnequalNoise, WeightedDesign, learn_noise, learning_places
-from glmfmri.glm.group.units import UnitScores, independent_units, unit_scores
+from glmfmri.glm.group.units import UnitScores, independent_units
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
@@ -180,10 +180,8 @@ class GroupMaps:
 
     def unit_scores(self, hypothesis: Hypothesis) -> UnitScores:
         """A mixed model's contrast as a sum over independent units, for permutation tests."""
-        units, fit, weights = independent_units(self.design), self.reml(), hypothesis.weights
-        wanted = self.covered(hypothesis, self._with_data) & np.isfinite(fit.residual)
-        arrays = unit_scores(fit, units, hypothesis.rows, wanted)
-        return UnitScores(*arrays, weights.kind, weights.text)
+        units, covered = independent_units(self.design), self.covered(hypothesis, self._with_data)
+        return UnitScores(self.reml(), hypothesis, units, covered)
 
     def _test_inside(self, hypothesis: Hypothesis, inside: np.ndarray) -> GroupContrast:
         return replace(self, effects=np.where(inside, self.effects, np.nan)).test(hypothesis)

@@ -2,37 +2,85 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from glmfmri.design.group.design import GroupDesign
 from glmfmri.errors import DesignError, counted, listing
+from glmfmri.glm.group.hypothesis import Hypothesis
 from glmfmri.glm.group.likelihood import Likelihood, Structure
 from glmfmri.glm.group.reml import RemlFit
-from glmfmri.parallel import map_threads
 
 FEWEST_UNITS = 8
-_PLACES_FOR_OVERLAPS = 32
+
+
+class Scores(NamedTuple):
+    """The scores of the units in some places."""
+
+    values: np.ndarray
+    """(places, units, q), with orthonormal columns. They are 0 where there is no test."""
+    counts: np.ndarray
+    """(places,): how many units have a share in the estimate."""
+    overlaps: np.ndarray
+    """H (places, units, any). Fitting the other effects leaves the sum of the scores with the
+    signs ε only 1 − ‖Hᵀε‖² of its variance."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class UnitScores:
     """A mixed model's contrast as a sum over independent units, whose signs can be flipped.
 
-    Unit u scores sᵤ = CΦXᵤᵀVᵤ⁻¹rᵤ, for the contrast C, Φ = (XᵀV⁻¹X)⁻¹ and the residuals r of the
-    model in which the contrast is 0. The scores add up to the estimate.
+    Unit u scores CΦXᵤᵀVᵤ⁻¹rᵤ, for the contrast C, Φ = (XᵀV⁻¹X)⁻¹ and the residuals r of the model
+    in which the contrast is `edge`. The scores add up to the estimate less `edge`.
     """
 
-    data: np.ndarray
-    """(q · units, places): each place's q rows of scores, made orthonormal. NaN is untested."""
-    overlaps: np.ndarray
-    """(units, any) H. Fitting the other effects leaves flips ε only 1 − ‖Hᵀε‖² of the variance."""
-    counts: np.ndarray
-    """(places,): how many units have a score."""
-    kind: str
-    expression: str
+    fit: RemlFit
+    hypothesis: Hypothesis
+    units: np.ndarray
+    """(maps,) codes from 0."""
+    covered: np.ndarray
+    """(places,): where enough subjects have data."""
+    edge: float = 0.0
+
+    @property
+    def data(self) -> np.ndarray:
+        return self.fit.effects
+
+    @property
+    def kind(self) -> str:
+        return self.hypothesis.weights.kind
+
+    @cached_property
+    def structure(self) -> Structure:
+        return Structure(self.fit.structure.terms, self.fit.structure.basis, self.units)
+
+    def at(self, columns: np.ndarray) -> Scores:
+        """The scores in some places that have a fit."""
+        rows = self.hypothesis.rows
+        likelihood = Likelihood(self.structure, self.data.take(columns, axis=1))
+        products = likelihood.weighted(self.fit.roots[columns, None])[:, 0]
+        grams, moments = products[..., :-1, :-1], products[..., :-1, -1]
+        gram = grams.sum(axis=1)
+        # Weights that give q uncorrelated estimates with a variance of σ².
+        weights = np.linalg.solve(gram, rows.T[None])
+        whitening = np.linalg.inv(np.linalg.cholesky(rows @ weights))
+        weights = weights @ whitening.mT
+        coordinates = self.fit.coordinates[columns, :, None]
+        at_edge = np.linalg.pinv(self.hypothesis.as_written)[:, :1] * self.edge
+        null_fit = coordinates - weights @ whitening @ (rows @ coordinates - at_edge)
+        shift = (null_fit[..., 0] - likelihood.ordinary) / likelihood.length[:, None]
+        pulls = (grams.reshape(len(columns), -1, len(rows.T)) @ weights).reshape(*moments.shape, -1)
+        scores = moments @ weights - np.einsum("vurq,vr->vuq", pulls, shift)
+        left, sizes, right = np.linalg.svd(scores, full_matrices=False)
+        usable = (sizes[:, -1] > 1e-6 * sizes[:, 0]) & likelihood.coverage.estimates(rows)
+        counts = (np.einsum("vurq,vrq->vu", pulls, weights) > 1e-9).sum(axis=1)
+        others = np.linalg.svd(rows)[2][None, len(rows) :]
+        others = np.linalg.solve(np.linalg.cholesky(others @ gram @ others.mT), others)
+        overlaps = (others[:, None] @ pulls).reshape(*scores.shape[:2], -1) / np.sqrt(len(rows))
+        return Scores(left @ right * usable[:, None, None], counts * usable, overlaps)
 
 
 def independent_units(design: GroupDesign) -> np.ndarray:
@@ -41,64 +89,26 @@ def independent_units(design: GroupDesign) -> np.ndarray:
     It raises if there are too few such units to flip.
     """
     units = _connected([design.subject, *(term.levels for term in design.random)])
-    if (count := units.max() + 1) < FEWEST_UNITS:
-        wide = [
-            t.factor
-            for t in design.random
-            if _connected([design.subject, t.levels]).max() < FEWEST_UNITS - 1
-        ]
-        remedy = "Correct by the false discovery rate or by Bonferroni instead."
-        if wide and len(design.subjects) >= FEWEST_UNITS:
-            remedy += f" Or fit {listing(dict.fromkeys(wide))} as fixed, if the conclusion is only about its levels here."
-        raise DesignError(
-            f"Under {design.formula.text!r} the maps fall into {counted(count, 'independent unit')}, "
-            f"and a permutation test needs {FEWEST_UNITS} whose signs it can flip. {remedy}"
-        )
-    return units
-
-
-def unit_scores(
-    fit: RemlFit, units: np.ndarray, rows: np.ndarray, wanted: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The arrays of `UnitScores`, for orthonormal `rows` (q, rank) in the `wanted` places."""
-    structure = Structure(fit.structure.terms, fit.structure.basis, units)
-    count, places = units.max() + 1, fit.effects.shape[1]
-    data, counts = np.full((len(rows) * count, places), np.nan, np.float32), np.zeros(places, int)
-    others = np.linalg.svd(rows)[2][len(rows) :]
-
-    def work(columns: np.ndarray) -> np.ndarray:
-        likelihood = Likelihood(structure, fit.effects.take(columns, axis=1))
-        products = likelihood.weighted(fit.roots[columns, None])[:, 0]
-        grams, moments = products[..., :-1, :-1], products[..., :-1, -1]
-        gram = grams.sum(axis=1)
-        weights = np.linalg.inv(gram) @ rows.T
-        covariance = rows @ weights
-        shift = np.linalg.solve(gram, moments.sum(axis=1)[..., None])
-        effect = rows @ (shift + (likelihood.ordinary / likelihood.length[:, None])[..., None])
-        shift -= weights @ np.linalg.solve(covariance, effect)
-        weights = weights @ np.linalg.inv(np.linalg.cholesky(covariance)).mT
-        pulls = (grams.reshape(len(columns), -1, len(rows.T)) @ weights).reshape(*moments.shape, -1)
-        scores = moments @ weights - np.einsum("vurq,vr->vuq", pulls, shift[..., 0])
-        left, sizes, right = np.linalg.svd(scores, full_matrices=False)
-        usable = (sizes[:, -1] > 1e-6 * sizes[:, 0]) & likelihood.coverage.estimates(rows)
-        data[:, columns[usable]] = (left @ right)[usable].T.reshape(len(data), -1)
-        counts[columns] = (np.einsum("vurq,vrq->vu", pulls, weights) > 1e-9).sum(axis=1)
-        few = slice(_PLACES_FOR_OVERLAPS)
-        nuisance = np.linalg.solve(np.linalg.cholesky(others @ gram[few] @ others.T), others[None])
-        return np.einsum("vnr,vurq->vunq", nuisance, pulls[few]).reshape(len(nuisance), count, -1)
-
-    spaced = np.flatnonzero(wanted)[:: 1 + wanted.sum() // _PLACES_FOR_OVERLAPS]
-    overlaps = (
-        np.hstack(work(spaced)) / np.sqrt(len(spaced) * len(rows))
-        if len(spaced)
-        else np.zeros((count, 0))
+    if (count := units.max() + 1) >= FEWEST_UNITS:
+        return units
+    remedy = "Set permutations to 0, and correct by the false discovery rate or by Bonferroni."
+    if len(design.subjects) >= FEWEST_UNITS:
+        wide = {
+            term.factor: None
+            for term in design.random
+            if _connected([design.subject, term.levels]).max() + 1 < len(design.subjects)
+        }
+        remedy += f" It is the random effects of {listing(wide)} that tie subjects together."
+    raise DesignError(
+        f"Under {design.formula.text!r} the maps fall into {counted(count, 'independent unit')}, "
+        f"and a permutation test needs {FEWEST_UNITS} whose signs it can flip. {remedy}"
     )
-    map_threads(lambda columns: len(work(columns)), structure.blocks(fit.effects, wanted))
-    return data, overlaps, counts
 
 
 def _connected(groupings: Sequence[np.ndarray]) -> np.ndarray:
     """Codes (maps,) that are equal for maps that any chain of shared levels joins."""
+    from scipy.sparse.csgraph import connected_components  # only mixed models pay for loading it
+
     maps = np.arange(len(groupings[0]))
     firsts = [np.unique(levels, return_index=True)[1][levels] for levels in groupings]
     links = np.tile(maps, len(firsts)), np.concatenate(firsts)
