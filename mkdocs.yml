@@ -55,6 +55,9 @@ nav:
           - Group models: group.md
           - Thresholds and permutations: inference.md
           - Regions: regions.md
+          - Large effects, and no effect: effect-sizes.md
+          - Reliability: reliability.md
+          - Planning a study: planning.md
           - Reports and figures: reports.md
       - Patterns and networks:
           - Single-trial estimates: trials.md

@@ -24,6 +24,7 @@ _NAMES = {
     "group.function": ["fit_group"],
     "group.options": ["GroupModel", "GroupOptions"],
     "regions.function": ["region_tests", "save_regions"],
+    "regions.sample_size": ["sample_size", "SampleSize"],
     "regions.table": ["region_table"],
     "engine.loading": ["load"],
     "engine.reports": ["report_figures", "write_report"],

@@ -20,6 +20,8 @@ from glmfmri.analyses.decoding.group import GroupDecoding as GroupDecoding
 from glmfmri.analyses.decoding.options import GroupDecodingOptions as _GroupDecodingOptions
 from glmfmri.analyses.encoding.compute import EncodingResult as EncodingResult
 from glmfmri.analyses.encoding.options import EncodingOptions as _EncodingOptions
+from glmfmri.analyses.reliability.compute import Reliability as Reliability
+from glmfmri.analyses.reliability.compute import ReliabilityOptions as _ReliabilityOptions
 from glmfmri.analyses.rsa.compute import RsaResult as RsaResult
 from glmfmri.analyses.rsa.group import GroupRsa as GroupRsa
 from glmfmri.analyses.rsa.options import GroupRsaOptions as _GroupRsaOptions
@@ -50,6 +52,7 @@ from glmfmri.io.regions.regions import Functional
 from glmfmri.io.regions.regions import Regions as _Regions
 from glmfmri.notices import Notice as Notice
 from glmfmri.parallel import Progress
+from glmfmri.regions.sample_size import SampleSize as SampleSize
 from glmfmri.runs.model import Model as _Model
 from glmfmri.runs.run import Run as Run
 from glmfmri.runs.tables import Censor, Confounds, Events
@@ -91,9 +94,12 @@ __all__ = [
     "Notice",
     "Patterns",
     "Regions",
+    "Reliability",
+    "ReliabilityOptions",
     "RsaResult",
     "RsaSettings",
     "Run",
+    "SampleSize",
     "SearchlightResult",
     "StatisticOptions",
     "Strategy",
@@ -119,10 +125,12 @@ __all__ = [
     "read_model_file",
     "region_table",
     "region_tests",
+    "reliability",
     "report_figures",
     "rsa",
     "rsa_group",
     "run_study",
+    "sample_size",
     "save_decoder",
     "save_regions",
     "searchlight",
@@ -859,6 +867,33 @@ class Regions(_Regions):
         masks: Mapping[str, Any] = {},
         spheres: Mapping[str, Iterable[float]] = {},
         functional: Mapping[str, Functional] = {},
+    ) -> None: ...
+
+class ReliabilityOptions(_ReliabilityOptions):
+    """Which intraclass correlation is measured, and of whom.
+
+    >>> ReliabilityOptions(across="run").kind
+    'consistency'
+
+    Other Parameters
+    ----------------
+    across : str, default 'session'
+        What tells a subject's repeats apart: session, run, or another column of the table.
+    kind : 'consistency' | 'agreement', default 'consistency'
+        consistency, ICC(3,1), forgives a shift of all subjects between sessions. agreement,
+        ICC(2,1), counts it as error.
+    subjects : str | None, default None
+        Use only the maps whose row meets this query, as in "group == 'control'".
+    zeros : 'auto' | 'missing' | 'data', default 'auto'
+        What an exact 0 in a map means, as in a group model.
+    """
+    def __init__(
+        self,
+        *,
+        across: str = "session",
+        kind: Literal["consistency", "agreement"] = "consistency",
+        subjects: str | None = None,
+        zeros: Literal["auto", "missing", "data"] = "auto",
     ) -> None: ...
 
 class RsaSettings(_RsaSettings):
@@ -2223,6 +2258,47 @@ def region_tests(
         function to call with the name of a stage, the steps done and the steps in all.
     """
 
+def reliability(
+    maps: Any = None,
+    table: Any = None,
+    mask: Any = None,
+    regions: Any = None,
+    map_name: str | None = None,
+    *,
+    progress: bool | Progress = True,
+    across: str = "session",
+    kind: Literal["consistency", "agreement"] = "consistency",
+    subjects: str | None = None,
+    zeros: Literal["auto", "missing", "data"] = "auto",
+) -> Reliability:
+    """Measure how well responses keep subjects apart across sessions or runs, by their ICC.
+
+    `maps`, `table`, `mask` and `map_name` are as in `fit_group`. The table has participant_id and
+    session, unless the maps' names do. Subjects may lack sessions. With `regions`, the maps are
+    averaged in those first. `maps` may also be a table from `region_table`.
+
+    >>> import glmfmri as gf, numpy as np
+    >>> table = {"participant_id": [*"aabbccd"], "session": [1, 2, 1, 2, 1, 2, 1]}
+    >>> maps = np.random.default_rng(0).normal(size=(7, 100))
+    >>> gf.reliability(maps, table, kind="agreement").icc.shape
+    (100,)
+
+    Other Parameters
+    ----------------
+    across : str, default 'session'
+        What tells a subject's repeats apart: session, run, or another column of the table.
+    kind : 'consistency' | 'agreement', default 'consistency'
+        consistency, ICC(3,1), forgives a shift of all subjects between sessions. agreement,
+        ICC(2,1), counts it as error.
+    subjects : str | None, default None
+        Use only the maps whose row meets this query, as in "group == 'control'".
+    zeros : 'auto' | 'missing' | 'data', default 'auto'
+        What an exact 0 in a map means, as in a group model.
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
+    """
+
 def report_figures(folder: str | os.PathLike[str], subject: str | None = None) -> dict[str, Figure]:
     """The figures of the page of an output `folder`, by names such as "Run 1/design".
 
@@ -2410,6 +2486,31 @@ def run_study(
     progress : bool | Callable, default True
         Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
         function to call with the name of a stage, the steps done and the steps in all.
+    """
+
+def sample_size(
+    effect: Any,
+    table: Any = None,
+    column: str | None = None,
+    *,
+    test: Literal["mean", "groups", "correlation"] | None = None,
+    power: float = 0.8,
+    alpha: float = 0.05,
+    sided: Literal["two", "positive", "negative"] = "two",
+) -> SampleSize:
+    """How many subjects give a `test` this `power` at the level `alpha`, `sided` as it will be.
+
+    `test` is mean (the default, also for a paired difference), groups for two equal groups, or
+    correlation. `effect` is Cohen's d, or for a correlation Pearson's r. Or it is a pilot: the
+    subjects' values in a region, a pair of such lists for groups or a correlation, or one region's
+    and contrast's rows of `region_table`. With those rows, a `column` of the subjects' `table`
+    gives the two groups, of which the second is compared with the first, or the covariate.
+
+    The region must have been chosen without the pilot's data, and a warning says so.
+
+    >>> import glmfmri as gf
+    >>> int(gf.sample_size(0.5, power=0.8))
+    34
     """
 
 def save_decoder(result: Any, folder: str | os.PathLike[str]) -> None:

@@ -76,6 +76,15 @@ REGISTRY |= {
         summary="Test subjects' maps as a group, with corrected inference.",
     ),
     "regions": Entry("regions", table="regions", level="group"),
+    "reliability": Entry(
+        "analyses.reliability",
+        table="reliability",
+        level="group",
+        module="analysis",
+        public=("reliability", "Reliability", "ReliabilityOptions"),
+        command="reliability",
+        summary="Measure the reliability of maps or regions across sessions or runs.",
+    ),
     "pairs": Entry(
         "analyses.connectivity", table="connectivity", level="group", module="group_step"
     ),

@@ -60,9 +60,14 @@ def fit_group(
     return with_origin(fit, "group", _without_maps(plan))
 
 
+def choices_made(notices: Iterable[str]) -> list[str]:
+    """A group model's notices, but for those on how each column was taken."""
+    return [notice for notice in notices if as_notice(notice).code != COLUMN_TAKEN]
+
+
 def warn_of_choices(notices: Iterable[str]) -> None:
     """Raise a group model's notices as warnings, but for those on how each column was taken."""
-    warn_of(notice for notice in notices if as_notice(notice).code != COLUMN_TAKEN)
+    warn_of(choices_made(notices))
 
 
 def _without_maps(plan: GroupPlan) -> GroupPlan:

@@ -15,7 +15,7 @@ from glmfmri.errors import GlmfmriError, InputError, OptionError, listing
 from glmfmri.group.options import GroupOptions
 from glmfmri.group.places.result import PlaceTests
 from glmfmri.group.places.step import PlacesPlan, PlacesStep, gather, with_subject
-from glmfmri.io.entities import spell
+from glmfmri.io.entities import parse_entities, spell
 from glmfmri.io.regions import Regions, resolve_mask
 from glmfmri.options import changed
 from glmfmri.parallel import Progress, no_progress
@@ -79,11 +79,16 @@ class RegionsStep(PlacesStep):
     def sources(self, members: Sequence[SubjectMap]) -> list[tuple[Saved, str]]:
         return _files([member.saved for member in members], VALUES)
 
-    def read(self, saved: Saved) -> Mapping[str, pd.DataFrame]:
+    def read(self, saved: Saved, by_run: bool = False) -> Mapping[str, pd.DataFrame]:
+        """The values of all runs combined or, `by_run`, of each under the dataset's label."""
         if not saved.has(name := f"{spell(saved.entities)}_{VALUES}"):
             return {}
         table = saved.table(name, ["contrast", "run", "region"])
-        table = table[table["run"] == COMBINED].drop(columns=["run", "label"])
+        table = table[(table["run"] == COMBINED) != by_run].drop(columns="label")
+        if by_run:
+            table["run"] = [run_label(saved, int(number) - 1) for number in table["run"]]
+        else:
+            table = table.drop(columns="run")
         return {str(contrast): rows for contrast, rows in table.groupby("contrast", sort=False)}
 
     def described(self, plan: PlacesPlan, jobs: Sequence[Saved]) -> PlacesPlan:
@@ -163,6 +168,16 @@ def combined(values: Any) -> pd.DataFrame:
     if "run" in values and (values["run"] == COMBINED).any():
         return values[values["run"] == COMBINED].drop(columns="run")
     return values
+
+
+def run_label(fit: Saved, index: int) -> str:
+    """What tells one run of a study's fit from the others, such as 2, or ses-a_run-2.
+
+    Its place among the runs would not do, since another subject may lack an earlier run.
+    """
+    entities = parse_entities(fit.provenance["run_prefixes"][index])
+    own = {key: label for key, label in entities.items() if key not in fit.entities}
+    return spell(own).removeprefix("run-") or "1"
 
 
 def _files(fits: Iterable[Saved], ending: str) -> list[tuple[Saved, str]]:

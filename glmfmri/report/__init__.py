@@ -7,6 +7,7 @@ from glmfmri.lazy import lazy_names
 if TYPE_CHECKING:
     from glmfmri.report.charts import plot_agreement as plot_agreement
     from glmfmri.report.charts import plot_peak as plot_peak
+    from glmfmri.report.charts import plot_power as plot_power
     from glmfmri.report.charts import plot_run as plot_run
     from glmfmri.report.charts import plot_timing as plot_timing
     from glmfmri.report.charts import plot_trials as plot_trials
@@ -24,7 +25,14 @@ if TYPE_CHECKING:
     from glmfmri.report.similarity import plot_rdms as plot_rdms
 else:  # a type checker would take any misspelt name for a good one
     _NAMES = {
-        "charts": ["plot_agreement", "plot_peak", "plot_run", "plot_timing", "plot_trials"],
+        "charts": [
+            "plot_agreement",
+            "plot_peak",
+            "plot_power",
+            "plot_run",
+            "plot_timing",
+            "plot_trials",
+        ],
         "decoding_charts": [
             "plot_confusion",
             "plot_folds",

@@ -290,3 +290,23 @@ def plot_trials(table: Any) -> Figure:
     label_axes(axes, "Estimate; dotted lines part the runs", "Variance inflation")
     legend_above(axes)
     return figure
+
+
+def plot_power(planned: Any) -> Figure:
+    """Draw the power curve that `sample_size` has `planned`, and any pilot's uncertainty.
+
+    >>> import glmfmri as gf
+    >>> figure = plot_power(gf.sample_size(0.5))
+    """
+    figure, curve = new_figure(5, 3), planned.curve
+    axes = place(figure, 0.75, 0.5, 4.1, 2.2)
+    axes.plot(curve["subjects"], curve["power"], color=BLUE)
+    if "power_low" in curve:
+        band = curve[["subjects", "power_low", "power_high"]].to_numpy().T
+        axes.fill_between(*band, color=BLUE, alpha=0.2, label="The pilot's 95% interval")
+    needed = f"{planned.subjects:,} subjects for {100 * planned.power:g}%"
+    axes.axvline(planned.subjects, color=RED, linestyle="--", label=needed)
+    axes.set_ylim(0, 1)
+    label_axes(axes, "Subjects in all", "Power")
+    legend_above(axes)
+    return figure

@@ -45,6 +45,11 @@ def good_arguments(name, made):
         "read_model_file": lambda: {"path": made.model_file},
         "region_table": lambda: {"contrasts_or_maps": made.maps, "regions": made.sphere},
         "region_tests": lambda: {"values": gf.region_table(made.maps, made.sphere)},
+        "reliability": lambda: {
+            "maps": np.random.default_rng(0).normal(size=(6, 30)),
+            "table": {"participant_id": [*"aabbcc"], "session": [1, 2] * 3},
+        },
+        "sample_size": lambda: {"effect": 0.5},
         "report_figures": lambda: {"folder": made.saved},
         "rsa": lambda: {"patterns": made.patterns, "regions": made.sphere, "noise": "none"},
         "rsa_group": lambda: {"results": [gf.rsa(made.patterns, noise="none") for _ in "ab"]},

@@ -58,3 +58,16 @@ def test_the_confound_options_are_flags(capsys, rng):
     pd.DataFrame(rng.normal(size=(150, 6)), columns=names).to_csv("motion.csv", index=False)
     assert design("--confounds", "motion.csv", "--motion", "24") == 0
     assert "24 confound" in capsys.readouterr().out
+
+
+def test_a_model_file_gives_the_design_that_flags_would(capsys):
+    Path("model.toml").write_text(
+        'input.tr = 2\nmodel = { hrf = "glover", high_pass = 60, smooth = 6 }\n'
+        'confounds.motion = 24\ncontrasts.d = "a - b"\n'
+    )
+    assert design("--hrf", "glover", "--high-pass", "90", "--contrast", "d=a - b", "-o", "a") == 0
+    flags = ["-m", "model.toml", "--volumes", "150", "--high-pass", "90", "-o", "b"]
+    assert main(["design", "events.tsv", *flags]) == 0
+    assert "Without --confounds" in "".join(capsys.readouterr())
+    for name in ("design.tsv", "design_contrasts.tsv"):
+        assert Path("a", name).read_bytes() == Path("b", name).read_bytes()

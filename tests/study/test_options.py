@@ -45,6 +45,8 @@ THRESHOLD = {
     "threshold": "bonferroni",
     "alpha": 0.4,
     "sided": "negative",
+    "beyond": Given(0.5, **LOOSE),
+    "within_size": Given(5, **LOOSE),
     "min_cluster_size": Given(30, **LOOSE),
     "connectivity": Given(26, **LOOSE),
     "mesh": Refused("nowhere.gii"),
@@ -143,6 +145,9 @@ TRIALS = {
         "smooth": 5,
         "hrf": "glover",
     },
+    "reliability": dict.fromkeys(
+        options_of("reliability").model_fields, ShownIn("analyses/test_reliability.py")
+    ),
     "threshold": THRESHOLD,
     "group": THRESHOLD
     | {

@@ -24,6 +24,7 @@ MODEL = {
     "between_subjects": {"alpha": 1},
     "regions": {"spheres": {"ball": [0, 3, 3, 3], "far": [12, 3, 3, 3]}},
     "connectivity": {"method": "both", "seeds": "ball"},
+    "reliability": {"across": "run"},
     "rsa": {"searchlight": 4},
     "encoding": {"columns": ["trial_type"]},
     "comparison": {"models": {"long": {}, "brief": {"duration": 0}}},
