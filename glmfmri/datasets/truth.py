@@ -12,7 +12,7 @@ from glmfmri.datasets.options import PATTERN, SHARED, SimulationOptions
 # region, and then one for each of the first ten conditions.
 SITES_MM = (
     (0, -84, 6),
-    (-42, -60, -12),
+    (-42, -80, 0),
     (42, -54, -18),
     (-36, -24, 54),
     (54, -18, 6),
@@ -24,6 +24,9 @@ SITES_MM = (
     (-30, -66, 42),
     (0, 48, 0),
 )
+# Conditions with these names lie where a reader expects them: in the right fusiform gyrus and the
+# left parahippocampal gyrus. The second site too is 40 mm from all the others.
+_NAMED_SITES_MM = {"face": SITES_MM[2], "house": (-26, -44, -10)}
 _NOISE_LEVELS = 9
 _MEAN_AGE = 40
 
@@ -123,7 +126,11 @@ def _column_profiles(names: list[str], count: int, share: float) -> dict[str, np
 
 def _sphere_profiles(names: list[str], points: np.ndarray, radius: float) -> dict[str, np.ndarray]:
     profiles = {}
-    for name, centre in zip(names, SITES_MM, strict=False):
+    names = names[: len(SITES_MM)]
+    taken = [_NAMED_SITES_MM.get(name) for name in names]
+    free = (site for site in SITES_MM if site not in taken)
+    for name in names:
+        centre = _NAMED_SITES_MM.get(name) or next(free)
         outward = np.clip(2 * np.linalg.norm(points - centre, axis=1) / radius - 1, 0, 1)
         profiles[name] = (1 + np.cos(np.pi * outward)) / 2
     return profiles

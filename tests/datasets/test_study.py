@@ -113,6 +113,15 @@ def test_autocorrelation_varies_over_the_brain_as_recorded(kind):
     assert np.ptp(found) > 0.3
 
 
+def test_faces_and_houses_lie_where_their_names_suggest():
+    study = simulate_study(conditions=["house", "tool", "face"], region_radius=20, voxel_size=7)
+    regions = study.truth.regions
+    assert np.sum(list(regions.values()), axis=0).max() == 1
+    for name, site in {"face": (42, -54, -18), "house": (-26, -44, -10)}.items():
+        centre = study.anatomy.coordinates[regions[name]].mean(axis=0)
+        np.testing.assert_allclose(centre, site, atol=3)
+
+
 def test_regions_are_disjoint_and_where_the_template_says():
     study = simulate_study(conditions=list("abcdefghijkl"), region_radius=20)
     assert len(study.truth.regions) == 12
