@@ -246,6 +246,11 @@ class DesignOptions(_DesignOptions):
     define : str | Iterable[str] | Mapping[str, Any] | None, default ()
         Conditions from any events columns, in place of trial_type's: NAME=QUERY for each, as in
         'hit=correct == 1 and rt > 0.2'. In Python, a dict, which `conditions` takes too.
+    event_tables : str | Path | Iterable[str | Path], default ()
+        Further tables of trial-wise values, or patterns such as fits/*.tsv, whose columns join the
+        events. A run takes the files that its entities name, and of those its own rows.
+    event_key : str | Iterable[str], default ()
+        The columns by which event_tables join the events, such as trial. By default, by row.
     select_events : str | None, default None
         Use only the rows of the events that meet this query, as in "sub == '{sub}'". A name in
         curly brackets is that label in the BOLD file's name.
@@ -309,6 +314,8 @@ class DesignOptions(_DesignOptions):
         condition_column: str | None = None,
         conditions: str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None = (),
         define: str | Iterable[str] | Mapping[str, Any] | None = (),
+        event_tables: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+        event_key: str | Iterable[str] = (),
         select_events: str | None = None,
         ignore_columns: str | Iterable[str] | None = (),
         missing_values: str | Iterable[str] | Mapping[str, Any] | None = (),
@@ -725,6 +732,11 @@ class Model(_Model):
     define : str | Iterable[str] | Mapping[str, Any] | None, default ()
         Conditions from any events columns, in place of trial_type's: NAME=QUERY for each, as in
         'hit=correct == 1 and rt > 0.2'. In Python, a dict, which `conditions` takes too.
+    event_tables : str | Path | Iterable[str | Path], default ()
+        Further tables of trial-wise values, or patterns such as fits/*.tsv, whose columns join the
+        events. A run takes the files that its entities name, and of those its own rows.
+    event_key : str | Iterable[str], default ()
+        The columns by which event_tables join the events, such as trial. By default, by row.
     select_events : str | None, default None
         Use only the rows of the events that meet this query, as in "sub == '{sub}'". A name in
         curly brackets is that label in the BOLD file's name.
@@ -801,6 +813,8 @@ class Model(_Model):
         condition_column: str | None = None,
         conditions: str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None = (),
         define: str | Iterable[str] | Mapping[str, Any] | None = (),
+        event_tables: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+        event_key: str | Iterable[str] = (),
         select_events: str | None = None,
         ignore_columns: str | Iterable[str] | None = (),
         missing_values: str | Iterable[str] | Mapping[str, Any] | None = (),
@@ -1058,6 +1072,8 @@ def compare_models(
     condition_column: str | None = None,
     conditions: str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None = (),
     define: str | Iterable[str] | Mapping[str, Any] | None = (),
+    event_tables: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+    event_key: str | Iterable[str] = (),
     select_events: str | None = None,
     ignore_columns: str | Iterable[str] | None = (),
     missing_values: str | Iterable[str] | Mapping[str, Any] | None = (),
@@ -1126,6 +1142,11 @@ def compare_models(
     define : str | Iterable[str] | Mapping[str, Any] | None, default ()
         Conditions from any events columns, in place of trial_type's: NAME=QUERY for each, as in
         'hit=correct == 1 and rt > 0.2'. In Python, a dict, which `conditions` takes too.
+    event_tables : str | Path | Iterable[str | Path], default ()
+        Further tables of trial-wise values, or patterns such as fits/*.tsv, whose columns join the
+        events. A run takes the files that its entities name, and of those its own rows.
+    event_key : str | Iterable[str], default ()
+        The columns by which event_tables join the events, such as trial. By default, by row.
     select_events : str | None, default None
         Use only the rows of the events that meet this query, as in "sub == '{sub}'". A name in
         curly brackets is that label in the BOLD file's name.
@@ -1394,6 +1415,8 @@ def design_matrix(
     condition_column: str | None = None,
     conditions: str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None = (),
     define: str | Iterable[str] | Mapping[str, Any] | None = (),
+    event_tables: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+    event_key: str | Iterable[str] = (),
     select_events: str | None = None,
     ignore_columns: str | Iterable[str] | None = (),
     missing_values: str | Iterable[str] | Mapping[str, Any] | None = (),
@@ -1450,6 +1473,11 @@ def design_matrix(
     define : str | Iterable[str] | Mapping[str, Any] | None, default ()
         Conditions from any events columns, in place of trial_type's: NAME=QUERY for each, as in
         'hit=correct == 1 and rt > 0.2'. In Python, a dict, which `conditions` takes too.
+    event_tables : str | Path | Iterable[str | Path], default ()
+        Further tables of trial-wise values, or patterns such as fits/*.tsv, whose columns join the
+        events. A run takes the files that its entities name, and of those its own rows.
+    event_key : str | Iterable[str], default ()
+        The columns by which event_tables join the events, such as trial. By default, by row.
     select_events : str | None, default None
         Use only the rows of the events that meet this query, as in "sub == '{sub}'". A name in
         curly brackets is that label in the BOLD file's name.
@@ -1530,6 +1558,8 @@ def encode(
     condition_column: str | None = None,
     conditions: str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None = (),
     define: str | Iterable[str] | Mapping[str, Any] | None = (),
+    event_tables: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+    event_key: str | Iterable[str] = (),
     select_events: str | None = None,
     ignore_columns: str | Iterable[str] | None = (),
     missing_values: str | Iterable[str] | Mapping[str, Any] | None = (),
@@ -1612,6 +1642,11 @@ def encode(
     define : str | Iterable[str] | Mapping[str, Any] | None, default ()
         Conditions from any events columns, in place of trial_type's: NAME=QUERY for each, as in
         'hit=correct == 1 and rt > 0.2'. In Python, a dict, which `conditions` takes too.
+    event_tables : str | Path | Iterable[str | Path], default ()
+        Further tables of trial-wise values, or patterns such as fits/*.tsv, whose columns join the
+        events. A run takes the files that its entities name, and of those its own rows.
+    event_key : str | Iterable[str], default ()
+        The columns by which event_tables join the events, such as trial. By default, by row.
     select_events : str | None, default None
         Use only the rows of the events that meet this query, as in "sub == '{sub}'". A name in
         curly brackets is that label in the BOLD file's name.
@@ -1689,6 +1724,8 @@ def fit_glm(
     condition_column: str | None = None,
     conditions: str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None = (),
     define: str | Iterable[str] | Mapping[str, Any] | None = (),
+    event_tables: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+    event_key: str | Iterable[str] = (),
     select_events: str | None = None,
     ignore_columns: str | Iterable[str] | None = (),
     missing_values: str | Iterable[str] | Mapping[str, Any] | None = (),
@@ -1758,6 +1795,11 @@ def fit_glm(
     define : str | Iterable[str] | Mapping[str, Any] | None, default ()
         Conditions from any events columns, in place of trial_type's: NAME=QUERY for each, as in
         'hit=correct == 1 and rt > 0.2'. In Python, a dict, which `conditions` takes too.
+    event_tables : str | Path | Iterable[str | Path], default ()
+        Further tables of trial-wise values, or patterns such as fits/*.tsv, whose columns join the
+        events. A run takes the files that its entities name, and of those its own rows.
+    event_key : str | Iterable[str], default ()
+        The columns by which event_tables join the events, such as trial. By default, by row.
     select_events : str | None, default None
         Use only the rows of the events that meet this query, as in "sub == '{sub}'". A name in
         curly brackets is that label in the BOLD file's name.
@@ -1934,6 +1976,8 @@ def fit_trials(
     condition_column: str | None = None,
     conditions: str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None = (),
     define: str | Iterable[str] | Mapping[str, Any] | None = (),
+    event_tables: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+    event_key: str | Iterable[str] = (),
     select_events: str | None = None,
     ignore_columns: str | Iterable[str] | None = (),
     missing_values: str | Iterable[str] | Mapping[str, Any] | None = (),
@@ -2008,6 +2052,11 @@ def fit_trials(
     define : str | Iterable[str] | Mapping[str, Any] | None, default ()
         Conditions from any events columns, in place of trial_type's: NAME=QUERY for each, as in
         'hit=correct == 1 and rt > 0.2'. In Python, a dict, which `conditions` takes too.
+    event_tables : str | Path | Iterable[str | Path], default ()
+        Further tables of trial-wise values, or patterns such as fits/*.tsv, whose columns join the
+        events. A run takes the files that its entities name, and of those its own rows.
+    event_key : str | Iterable[str], default ()
+        The columns by which event_tables join the events, such as trial. By default, by row.
     select_events : str | None, default None
         Use only the rows of the events that meet this query, as in "sub == '{sub}'". A name in
         curly brackets is that label in the BOLD file's name.

@@ -1,6 +1,7 @@
 """Every option that shapes a design matrix."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -17,7 +18,7 @@ from glmfmri.design.queries import parse_query
 from glmfmri.design.responses import Response, get_response
 from glmfmri.design.strategies import Strategy
 from glmfmri.errors import OptionError, suggestion
-from glmfmri.options import Names, Options, as_names
+from glmfmri.options import Names, Options, Several, as_names
 
 DEFAULT_HIGH_PASS = 128.0
 
@@ -85,6 +86,13 @@ class DesignOptions(Options):
     define: Definitions = ()
     """Conditions from any events columns, in place of trial_type's: NAME=QUERY for each, as in
     'hit=correct == 1 and rt > 0.2'. In Python, a dict, which `conditions` takes too."""
+
+    event_tables: Several[Path] = ()
+    """Further tables of trial-wise values, or patterns such as fits/*.tsv, whose columns join the
+    events. A run takes the files that its entities name, and of those its own rows."""
+
+    event_key: Names = ()
+    """The columns by which event_tables join the events, such as trial. By default, by row."""
 
     select_events: str | None = None
     """Use only the rows of the events that meet this query, as in "sub == '{sub}'". A name in
@@ -196,6 +204,8 @@ class DesignOptions(Options):
             raise ValueError("Give duration or missing_duration, not both.")
         if self.define and self.condition_column is not None:
             raise ValueError("Define conditions or give condition_column, not both.")
+        if not self.event_tables:
+            self.refuse_idle("event_key", remedy="Give event_tables too")
         if self.polynomial_degree is not None and self.drift != "polynomial":
             raise ValueError("polynomial_degree needs drift = 'polynomial'.")
         if self.drift != "cosine" and self.high_pass not in (None, 0, DEFAULT_HIGH_PASS):

@@ -17,15 +17,16 @@ import pandas as pd
 from nibabel.dataobj_images import DataobjImage
 from pydantic_core import to_jsonable_python
 
-from glmfmri.io.bids.selection import ENTITY_NAMES
-from glmfmri.io.entities import Entities, has_entities, parse_entities, spell
+from glmfmri.io.entities import Entities, has_entities, spell
 from glmfmri.io.regions import Regions
 from glmfmri.io.stamps import with_companions
 from glmfmri.options import Options
 from glmfmri.paths import split_choice
+from glmfmri.runs.event_tables import matched_files, run_named_by
 
 USED = "used"
 """The value of the fact that has a run's name, if the run is analysed."""
+_EVENT_TABLES = "event_tables"
 
 
 class Fact(NamedTuple):
@@ -76,15 +77,13 @@ def declare_per_run(topics: Mapping[str, Any], runs: Sequence[Entities]) -> Fact
     facts = {}
     options = (item for entries in topics.values() for item in dict(entries).items())
     for key, files in options:
+        if key == _EVENT_TABLES and files:
+            files = OneForEachRun(matched_files(files))
         if isinstance(files, OneForEachRun):
             for run in runs:
-                own = [path for path in files if has_entities(run, _run_named_by(path))]
-                facts[f"{spell(run)}.{key}"] = Fact("given" if files else None, tuple(own))
+                own = [path for path in files if has_entities(run, run_named_by(path))]
+                facts[f"{spell(run)}.{key}"] = Fact("given" if files else None, fact_of(own).paths)
     return facts
-
-
-def _run_named_by(path: Path) -> Entities:
-    return {key: label for key, label in parse_entities(path.name).items() if key in ENTITY_NAMES}
 
 
 def fact_of(value: Any) -> Fact:
@@ -98,6 +97,7 @@ def files_among(value: Any) -> Iterator[Path]:
     """The files that an argument of a public function names, by paths or by texts."""
     if isinstance(value, Options):
         yield from fact_of(value).paths
+        yield from fact_of(matched_files(getattr(value, _EVENT_TABLES, ()))).paths
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from files_among(item)
@@ -117,6 +117,8 @@ def _of_options(options: Options) -> Facts:
         value = getattr(options, key)
         if isinstance(value, OneForEachRun):
             continue
+        if key == _EVENT_TABLES:  # each run declares its own
+            value = as_saved = "given" if value else None
         facts[key] = fact_of(value) if _holds_data(value) else Fact(as_saved)
         if key == "atlas" and facts[key].paths and getattr(options, "names", None) is None:
             with_names = fact_of(Regions(atlas=value).files)

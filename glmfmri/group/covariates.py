@@ -35,26 +35,43 @@ class _Extra:
     levels: dict[str, list[str]]
 
 
-def dataset_table(dataset: Path, columns: Sequence[str]) -> pd.DataFrame:
+def dataset_table(
+    dataset: Path,
+    columns: Sequence[str],
+    instead: Path | None = None,
+    further: Sequence[Path] = (),
+    figures: Sequence[str] = (),
+) -> pd.DataFrame:
     """participants.tsv, with those of the `columns` that only the dataset's other tables have.
 
     It has a row for each subject, or for each session if some column is by session. A column that
     several of the other tables have is named with its file, as in `sessions.age` or `ace.total`.
+    A table may stand `instead` of all the dataset's, and `further` ones beside them. Those of the
+    `figures` that no table has are empty columns to be filled, which `.attrs["figures"]` lists.
     """
-    participants = _participants(dataset)
+    participants = load_table(instead) if instead else _participants(dataset)
     lacking = [name for name in columns if cells.find_column(participants, KIND, name) is None]
     lacking = [name for name in lacking if name.casefold() not in ENTITY_COLUMNS.values()]
     if not lacking:
         return participants
     if (subjects := subject_labels(participants)) is None:
         raise InputError(f"{participants.attrs['source']} has no column participant_id. Add it.")
-    extras = [*_sessions(dataset), *_phenotypes(dataset)]
-    owners = {name: _find(name, extras, participants) for name in lacking}
+    extras = [_extra(path, path.name) for path in further]
+    if not instead:
+        phenotypes = sorted(dataset.glob("phenotype/[!.]*.tsv"))
+        extras += [*_sessions(dataset), *(_extra(p, f"phenotype/{p.name}") for p in phenotypes)]
+    has_sessions = any(name.casefold() == ENTITY_COLUMNS["ses"] for name in columns)
+    empty = pd.DataFrame(columns=list(figures))
+    of_runs = _Extra("runs", "the runs' figures", empty, [], [] if has_sessions else None, {})
+    owners = {name: _find(name, extras, participants, of_runs) for name in lacking}
     used = list(dict.fromkeys(extra for extra, _ in owners.values()))
     key = label_key(subjects, *(extra.subjects for extra in used))
 
     keys = [(row, "") for row in range(len(subjects))]
-    if by_session := [extra for extra in used if extra.sessions is not None]:
+    by_session = [extra for extra in used if extra.sessions is not None]
+    if by_session and (own_sessions := session_labels(participants)):
+        keys, by_session = list(enumerate(own_sessions)), []
+    if by_session:
         listed: dict[str, set[str]] = {}
         for folder in dataset.glob("sub-*/ses-*"):
             listed.setdefault(key(folder.parent.name), set()).add(folder.name.removeprefix("ses-"))
@@ -85,6 +102,7 @@ def dataset_table(dataset: Path, columns: Sequence[str]) -> pd.DataFrame:
         levels[name] = extra.levels.get(header, [])
     source = " with ".join([participants.attrs["source"], *(extra.source for extra in used)])
     table.attrs = {"source": source, "row_noun": "subject", "levels": levels}
+    table.attrs["figures"] = {name: own[1] for name, own in owners.items() if own[0] is of_runs}
     return table
 
 
@@ -98,7 +116,8 @@ def _participants(dataset: Path) -> pd.DataFrame:
     return table
 
 
-def _session_labels(frame: pd.DataFrame) -> list[str] | None:
+def session_labels(frame: pd.DataFrame) -> list[str] | None:
+    """The table's column of sessions, if it has one, without their start ses-."""
     labels = column_called(frame, ("sessionid", "session"))
     return labels and [label.removeprefix("ses-") for label in labels]
 
@@ -113,7 +132,7 @@ def _sessions(dataset: Path) -> list[_Extra]:
         labels = (
             subject_labels(frame) if path.parent == dataset else [path.parent.name] * len(frame)
         )
-        if labels is None or (of_rows := _session_labels(frame)) is None:
+        if labels is None or (of_rows := session_labels(frame)) is None:
             column = "participant_id" if labels is None else "session_id"
             raise InputError(f"{path} has no column {column}. Add it.")
         frames.append(frame)
@@ -125,25 +144,23 @@ def _sessions(dataset: Path) -> list[_Extra]:
     return [_Extra(_SESSIONS, "sessions.tsv", pd.concat(frames), subjects, sessions, levels)]
 
 
-def _phenotypes(dataset: Path) -> list[_Extra]:
+def _extra(path: Path, source: str) -> _Extra:
     """A measure that was taken once describes the subject, in whichever session it was taken."""
-    extras = []
-    for path in sorted(dataset.glob("phenotype/[!.]*.tsv")):
-        frame = load_table(path)
-        if (subjects := subject_labels(frame)) is None:
-            raise InputError(f"{path} has no column participant_id. Add it.")
-        sessions = _session_labels(frame) if len(set(subjects)) < len(subjects) else None
-        source = f"phenotype/{path.name}"
-        extras.append(_Extra(path.stem, source, frame, subjects, sessions, frame.attrs["levels"]))
-    return extras
+    frame = load_table(path)
+    if (subjects := subject_labels(frame)) is None:
+        raise InputError(f"{path} has no column participant_id. Add it.")
+    sessions = session_labels(frame) if len(set(subjects)) < len(subjects) else None
+    return _Extra(path.stem, source, frame, subjects, sessions, frame.attrs["levels"])
 
 
-def _find(name: str, extras: Sequence[_Extra], participants: pd.DataFrame) -> tuple[_Extra, str]:
-    """The one table that has this column, and its header there."""
-    matches = []
-    for extra in extras:
+def _find(
+    name: str, extras: Sequence[_Extra], participants: pd.DataFrame, fallback: _Extra
+) -> tuple[_Extra, str]:
+    """The one table that has this column, or else the `fallback`, and its header there."""
+    matches: list[tuple[_Extra, str]] = []
+    for extra in (*extras, fallback):
         position = cells.find_column(extra.frame, KIND, name.removeprefix(f"{extra.name}."))
-        if position is not None:
+        if position is not None and not (matches and extra is fallback):
             matches.append((extra, str(extra.frame.columns[position])))
     if len(matches) > 1:
         raise InputError(
@@ -151,10 +168,10 @@ def _find(name: str, extras: Sequence[_Extra], participants: pd.DataFrame) -> tu
             f"which is meant: {listing(f'{extra.name}.{name}' for extra, _ in matches)}."
         )
     if not matches:
-        frames = [participants, *(extra.frame for extra in extras)]
+        frames = [participants, *(extra.frame for extra in (*extras, fallback))]
         known = dict.fromkeys(header for frame in frames for header in cells.headers(frame))
         raise InputError(
             f"{participants.attrs['source']} has no column {name!r}, and neither have sessions.tsv "
-            f"and the tables in phenotype. {suggestion(name, known)}"
+            f"and the tables in phenotype or in covariates. {suggestion(name, known)}"
         )
     return matches[0]

@@ -19,7 +19,7 @@ from glmfmri.group.planned import (
     covariates,
     group_regions,
     naming,
-    rows_of,
+    rows_for,
 )
 from glmfmri.group.request import (
     GroupModels,
@@ -54,7 +54,7 @@ def study_jobs(cohort: Cohort) -> Iterator[CohortJob[GroupModels]]:
 
 def _jobs(cohort: Cohort, name: str, options: GroupTable) -> list[CohortJob[GroupModels]]:
     """A model that cannot be fitted is a notice, unless it was asked for or there is no other."""
-    table = covariates(options, cohort.dataset)
+    table = covariates(options, cohort.tables, cohort.dataset)
     mask, atlas = group_regions(options, cohort.tables)
     present, notices = in_table(cohort.maps, table)
     by_model, with_mesh = defaultdict(list), {}
@@ -72,7 +72,8 @@ def _jobs(cohort: Cohort, name: str, options: GroupTable) -> list[CohortJob[Grou
         task = maps[0].entities["task"]
         everyone = (member.subject for member in present if member.entities["task"] == task)
         try:
-            request = _request(first_level, maps, everyone, table, with_mesh[maps[0]], mask)
+            rows = rows_for(table, maps, cohort)
+            request = _request(first_level, maps, everyone, rows, with_mesh[maps[0]], mask)
             models.append((request, maps))
         except (DesignError, NotEstimableError) as error:
             text = f"{start}: {first_level} has no group model. {error}"
@@ -122,7 +123,7 @@ def _request(
     if options.method == "mixed" and maps[0].offer.expression is None:
         raise DesignError("These maps have no variances. Use the method 'ols' for them.")
     sources = [MapSource(m.path, str(m.path), m.path, sided=m.offer.sided) for m in maps]
-    plan = plan_group(sources, rows_of(table, subjects), options, mask=mask)
+    plan = plan_group(sources, table, options, mask=mask)
     if options.method == "mixed" and plan.design.row_factor and not options.maps:
         raise DesignError("Mixed effects cannot test an F contrast. Use the method 'ols' for it.")
     request = request_group(plan, options)

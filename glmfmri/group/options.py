@@ -13,7 +13,7 @@ from glmfmri.design.options import MissingCodes
 from glmfmri.group.selection import query_columns
 from glmfmri.inference.options import InferenceOptions, Sided
 from glmfmri.io.regions.sources import AtlasOption, MaskOption
-from glmfmri.options import Names, Options, name_equals
+from glmfmri.options import Names, Options, Several, name_equals
 
 _MOST_FACTORS, _MOST_CELLS = 4, 256
 
@@ -156,6 +156,9 @@ class GroupTable(GroupOptions):
     maps: Names = ()
     """The first-level contrasts to model, each on its own. By default all."""
 
+    covariates: Several[Path] = ()
+    """Further tables with a row for each subject or session, whose columns the model may use."""
+
     mask: MaskOption = None
     """Test only this image, region or sphere. The subjects' own maps stay whole."""
 
@@ -163,6 +166,8 @@ class GroupTable(GroupOptions):
     def _cells_are_the_maps(self) -> Self:
         if self.table is None:
             self.refuse_idle("in_order", remedy="Name a table")
+        if not self.columns:
+            self.refuse_idle("covariates", remedy="Use a column of theirs in the formula")
         if self.maps and self.within:
             raise ValueError("With within, the maps are its cells. Name them in cells, not maps.")
         return self

@@ -11,6 +11,7 @@ import pandas as pd
 
 from glmfmri.design import Design, cells
 from glmfmri.design.group.variables import KIND
+from glmfmri.engine.cohort import Cohort, SubjectMap
 from glmfmri.engine.registry import REGISTRY
 from glmfmri.engine.step import Tables
 from glmfmri.errors import (
@@ -22,15 +23,19 @@ from glmfmri.errors import (
     suggestion,
 )
 from glmfmri.glm.expressions import ContrastSpec
-from glmfmri.group.fit import ROW, plan_group, read_covariates
+from glmfmri.group.covariates import dataset_table, session_labels
+from glmfmri.group.fit import ROW, plan_group
 from glmfmri.group.options import GroupTable
 from glmfmri.group.request import request_group
 from glmfmri.group.sources import ENTITY_COLUMNS
 from glmfmri.group.table import subject_labels, unpadded_label
 from glmfmri.group.within import cell_names, cell_specs, matching_name
+from glmfmri.io.entities import spell
 from glmfmri.io.images import existing_file
 from glmfmri.io.regions import Regions, resolve_mask
 from glmfmri.paths import split_choice
+from glmfmri.runs.exclusion import figures_of
+from glmfmri.runs.summaries import FIGURES
 from glmfmri.thresholds.batch import check_conjunctions
 from glmfmri.thresholds.options import naming_atlas, with_atlas
 
@@ -70,14 +75,26 @@ def group_regions(options: GroupTable, tables: Tables) -> tuple[Any, Regions | N
     return mask, atlas
 
 
-def covariates(options: GroupTable, dataset: Path) -> pd.DataFrame | None:
-    """The table that the model needs, if any, checked for the model's columns and files."""
-    for path in (options.mask, *options.mesh):
+def covariates(options: GroupTable, tables: Tables, dataset: Path) -> pd.DataFrame | None:
+    """The table that the model needs, if any, checked for the model's columns and files.
+
+    The columns of the runs' figures are empty until `rows_for` knows which runs count.
+    """
+    for path in (options.mask, *options.mesh, *options.covariates):
         if isinstance(path, Path):
             existing_file(split_choice(path)[0], "group level's file")
     if options.table is None and not options.columns:
         return None
-    table = read_covariates(options.table or dataset, options)
+    instead, summaries = options.table, tables.options("summaries")
+    if instead and instead.is_dir():
+        dataset, instead = instead, None
+    figures = [*FIGURES, *summaries]
+    table = dataset_table(dataset, options.columns, instead, options.covariates, figures)
+    for name in summaries.keys() & set(options.columns) - set(table.attrs.get("figures", ())):
+        raise InputError(
+            f"{name!r} is both under [summaries] and a column of {table.attrs['source']}. Rename "
+            "the summary."
+        )
     for name in options.columns:
         if name.casefold() not in ENTITY_COLUMNS.values():
             cells.require_column(table, KIND, name)
@@ -92,13 +109,37 @@ def rows_of(table: pd.DataFrame | None, subjects: Collection[str]) -> pd.DataFra
     return table.loc[[unpadded_label(label) in wanted for label in labels]]
 
 
+def rows_for(
+    table: pd.DataFrame | None, members: Sequence[SubjectMap], cohort: Cohort
+) -> pd.DataFrame | None:
+    """The rows of these members' subjects, with the figures of the runs behind the members.
+
+    A row that is of one session has the figures of that session's runs.
+    """
+    table = rows_of(table, {member.subject for member in members})
+    if table is None or not (names := table.attrs.get("figures")):
+        return table
+    used = {spell(run["entities"]) for member in members for run in member.saved.study.inputs}
+    runs = [run for run in cohort.excluded.runs if spell(run.entities) in used]
+    summaries, rows = cohort.tables.options("summaries"), []
+    sessions = session_labels(table) or [""] * len(table)
+    for subject, session in zip(subject_labels(table) or (), sessions, strict=True):
+        own = [
+            run for run in runs if unpadded_label(run.entities["sub"]) == unpadded_label(subject)
+        ]
+        if session and any("ses" in run.entities for run in own):
+            own = [r for r in own if unpadded_label(r.entities["ses"]) == unpadded_label(session)]
+        rows.append(figures_of(own, summaries) if own else {})
+    return table.assign(**{name: [row.get(names[name], np.nan) for row in rows] for name in names})
+
+
 def check_analyses(tables: Tables, dataset: Path) -> None:
     """Raise for each slip that the model and the dataset's tables show by themselves."""
     subjects = sorted(folder.name for folder in dataset.glob("sub-*/"))
     for name, options in analyses(tables).items():
         with naming(name):
             group_regions(options, tables)
-            table = rows_of(covariates(options, dataset), subjects)
+            table = rows_of(covariates(options, tables, dataset), subjects)
             if name or options.subjects or options.within:
                 _check_conjunctions(options, tables, _rehearse(options, table, subjects))
             elif options.conjunctions:
@@ -137,6 +178,7 @@ def _rehearse(
     """
     labels = subjects if table is None else subject_labels(table)
     needs_names = any(name.casefold() in ENTITY_COLUMNS.values() for name in options.columns)
+    needs_names |= table is not None and bool(table.attrs.get("figures"))
     if not labels or len({*labels}) < len(labels) or needs_names:
         return ()
     blank = np.zeros(1)

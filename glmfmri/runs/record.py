@@ -39,6 +39,9 @@ def data_methods(record: RunsRecord) -> Iterator[str]:
     )
     if any(starts := [run.start_time for run in runs]):
         yield f"The model was sampled {span(starts)} s after the start of each volume."
+    if record.model.event_tables:
+        key = " and ".join(record.model.event_key) or "row"
+        yield f"Trial-wise values from further tables were joined to the events by {key}."
     if record.model.smooth and record.model.mesh:
         yield (
             f"Data were smoothed with a Gaussian kernel of {record.model.smooth:g} mm FWHM in "

@@ -28,6 +28,7 @@ from glmfmri.public.nilearn_objects import from_nilearn
 from glmfmri.results.provenance import describe
 from glmfmri.runs import tables as run_tables
 from glmfmri.runs.confounds import parts_of
+from glmfmri.runs.event_tables import run_named_by
 from glmfmri.runs.extra_tables import find_extra_tables
 from glmfmri.runs.tables import Censor, Confounds, Events
 
@@ -192,8 +193,9 @@ def _with_design(index: int, headers: Sequence[_Header], options: DesignOptions)
         strategy=strategy,
     )
     place = _place(run.events, index, headers)
+    entities = run_named_by(series.path or Path())
     design, notices, events = run_tables.build(
-        run.events, run.confounds, run.censor, place, options, strategy
+        run.events, run.confounds, run.censor, place, options, strategy, entities
     )
     return OpenRun(run, series, timing, design, (*timing.notices, *notices), events)
 

@@ -15,11 +15,13 @@ from glmfmri.design.strategies import Strategy
 from glmfmri.design.task import TaskColumns
 from glmfmri.design.timing import kept_volumes
 from glmfmri.errors import InputError
+from glmfmri.io.entities import Entities
 from glmfmri.io.formats import AfniEvents, DesignMatrix
 from glmfmri.io.formats.censor import AfniCensor, as_censor
 from glmfmri.io.formats.source import EventFiles, Place
 from glmfmri.io.tables import read_events
 from glmfmri.runs.confounds import Confounds, choose_confounds, load_confounds
+from glmfmri.runs.event_tables import with_event_tables
 
 __all__ = ["Censor", "Confounds", "Events", "build", "load_confounds", "load_events"]
 
@@ -52,8 +54,9 @@ def build(
     place: Place,
     options: DesignOptions,
     strategy: Strategy | None = None,
+    entities: Entities | None = None,
 ) -> Built:
-    """`strategy` takes the place of the options' own."""
+    """`strategy` takes the place of the options' own. The run's `entities` choose event tables."""
     volumes, table = len(place.timing.times), None
     nuisance, spikes, options, of_confounds = choose_confounds(
         confounds, strategy or options.strategy, options, volumes
@@ -72,6 +75,7 @@ def build(
         table, stated = (
             events.load(place) if isinstance(events, EventFiles) else (load_events(events), None)
         )
+        table = with_event_tables(table, options, entities or {})
         design = build_design(table, place.timing.times, nuisance, censor, options, stated)
     of_events = () if table is None else table.attrs.get("notices", ())
     return Built(design, (*of_events, *of_confounds, *design.notices), table)

@@ -51,6 +51,7 @@ class StudyModel(ABC):
 
     def __post_init__(self) -> None:
         self.confounds.check_drift(self.model.drift)
+        self.options("exclude").check(self.options("summaries"))
         for step in self.steps:
             self.used_by(step)
 

@@ -62,7 +62,7 @@ def present_unit(
     known = {spell(run["entities"]): RunMeasures(entities=run["entities"]) for run in used}
     known |= {spell(run.entities): run for log in logs for run in log.runs}
     readable = [run.entities for run in unit.runs if run.confounds and run.confounds.exists()]
-    for run in measure_runs(unit, strategy, logs):
+    for run in measure_runs(unit, model, strategy, logs):
         if run.entities in readable or spell(run.entities) not in known:
             known[spell(run.entities)] = run
     measures = []
@@ -73,7 +73,7 @@ def present_unit(
         is_lost = layout.has_lost_run(run.entities) or (is_pooled and layout.has_lost(run.entities))
         if selection.includes(run.entities) and not is_lost:
             measures.append(run.model_copy(update={"excluded_by": verdict}))
-    unit = screened(unit, measures, rules)
+    unit = screened(unit, model, measures, rules)
     return with_own_files(unit, strategy.extra_tables, model.region_patterns)
 
 

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, ValidationError
 
+from glmfmri.design.rows import for_entities, rows_of_run
 from glmfmri.design.strategies import DISPLACEMENT, Strategy, censored_volumes, motion_of
 from glmfmri.engine.facts import checksum
 from glmfmri.errors import GlmfmriError, InputError, listing
@@ -23,7 +24,9 @@ from glmfmri.io.tables import read_confounds
 from glmfmri.notices import Notice
 from glmfmri.results.moves import replace_text
 from glmfmri.results.provenance import AS_SAVED, Record
+from glmfmri.runs.event_tables import with_event_tables
 from glmfmri.runs.exclusion import BY_NAME, Rules, RunMeasures
+from glmfmri.runs.tables import load_events
 from glmfmri.study.model import StudyModel
 from glmfmri.study.tables import plain_values
 from glmfmri.study.units import Unit, Work, find_work, with_own_files
@@ -57,7 +60,8 @@ def write_log(unit: Unit, model: StudyModel, out: Path) -> None:
     text = RunLog(
         entities=dict(unit.entities),
         rules=Rules(**dict(model.options("exclude"))),
-        runs=list(unit.verdicts) or measure_runs(unit, model.confounds, read_logs(out, unit.name)),
+        runs=list(unit.verdicts)
+        or measure_runs(unit, model, model.confounds, read_logs(out, unit.name)),
         settings={table: plain_values(model.options(table)) for table in _DECIDING_TABLES},
         stated={
             file: deciding
@@ -68,14 +72,17 @@ def write_log(unit: Unit, model: StudyModel, out: Path) -> None:
     replace_text(out / "logs" / (unit.name + _ENDING), text)
 
 
-def measure_runs(unit: Unit, strategy: Strategy, logs: Iterable[RunLog]) -> list[RunMeasures]:
-    """The motion and censoring of all a unit's runs. Those that `logs` have are not read again."""
+def measure_runs(
+    unit: Unit, model: StudyModel, strategy: Strategy, logs: Iterable[RunLog]
+) -> list[RunMeasures]:
+    """The measures of all a unit's runs. Confounds that the `logs` know are not read again."""
     known, measured = {run.stamp: run for log in logs for run in log.runs}, []
     for files in sorted((*unit.runs, *unit.left_out), key=lambda run: run.bold.name):
         content = files.confounds and stamp(files.confounds)
         key = checksum([__version__, files.entities, content, plain_values(strategy)])
         run = known.get(key) or _measure(files, strategy, key)
-        measured.append(run.model_copy(update={"excluded_by": BY_NAME if files.excluded else None}))
+        now = {"excluded_by": BY_NAME if files.excluded else None, "totals": _totals(files, model)}
+        measured.append(run.model_copy(update=now))
     return measured
 
 
@@ -87,9 +94,9 @@ def screened_work(
     units, work.units = work.units, []
     for unit in units:
         try:
-            if rules.judge_runs:
-                measures = measure_runs(unit, model.confounds, read_logs(out, unit.name))
-                unit = screened(unit, measures, rules)
+            if rules.judge_runs or model.options("summaries"):
+                measures = measure_runs(unit, model, model.confounds, read_logs(out, unit.name))
+                unit = screened(unit, model, measures, rules)
         except GlmfmriError as error:
             work.problems.append((unit.entities, str(error)))
             continue
@@ -97,9 +104,9 @@ def screened_work(
     return work
 
 
-def screened(unit: Unit, measures: list[RunMeasures], rules: Rules) -> Unit:
+def screened(unit: Unit, model: StudyModel, measures: list[RunMeasures], rules: Rules) -> Unit:
     """The unit with its verdicts, and with the runs that break a rule moved to `left_out`."""
-    verdicts = tuple(rules.applied_to(measures))
+    verdicts = tuple(rules.applied_to(measures, model.options("summaries")))
     broken = [run.entities for run in verdicts if run.excluded_by]
     kept = tuple(run for run in unit.runs if run.entities not in broken)
     left_out = (*unit.left_out, *(run for run in unit.runs if run not in kept))
@@ -116,6 +123,16 @@ def exclusion_notices(units: Iterable[Unit], rules: Rules) -> list[Notice]:
         Notice("excluded", f"Excluded by {rule}, for {rules.reason(rule)}: {listing(names, 50)}.")
         for rule, names in by_rule.items()
     ]
+
+
+def _totals(files: RunFiles, model: StudyModel) -> dict[str, tuple[float, int]]:
+    """The `totals` of a run's own rows of its events, with the columns of any event tables."""
+    summaries = model.options("summaries").values()
+    if files.excluded or not (summaries and files.events):
+        return {}
+    events = with_event_tables(load_events(files.events), model.model, files.entities)
+    events = rows_of_run(events, for_entities(model.model, files.entities), [])
+    return {summary.definition: summary.total(events) for summary in summaries}
 
 
 def _measure(files: RunFiles, strategy: Strategy, key: str) -> RunMeasures:

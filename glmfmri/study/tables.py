@@ -15,6 +15,7 @@ from glmfmri.io.bids.selection import Selection
 from glmfmri.options import Options
 from glmfmri.paths import user_path
 from glmfmri.runs.exclusion import Rules
+from glmfmri.runs.summaries import read_summary
 
 Given = Mapping[str, Any]
 """Tables as a file, a dict or the flags give them."""
@@ -22,7 +23,7 @@ Given = Mapping[str, Any]
 _SHARED: dict[str, type[Options]] = {"input": Selection, "confounds": Strategy, "exclude": Rules}
 _STEPS = {entry.table: name for name, entry in reversed(REGISTRY.items())}
 OPTION_TABLES = tuple(dict.fromkeys([*_SHARED, *reversed(_STEPS)]))
-"""Every table but [contrasts], whose names are the user's."""
+"""Every table but [contrasts] and [summaries], whose names are the user's."""
 NAMED_TABLES = {"groups": "group"}
 """Tables that hold any number of another table, each under a name, as in [groups.h1]."""
 _FOLDER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
@@ -61,6 +62,8 @@ def _read_options(name: str, title: str, given: Given, earlier: Any) -> Any:
     try:
         if name == "contrasts":
             return {key: _contrast(key, spec) for key, spec in given.items()}
+        if name == "summaries":
+            return {key: read_summary(key, spec) for key, spec in given.items()}
         options = options_of(name)
         given = options._respelt(given)
         for key in given.keys() - options.model_fields.keys():
@@ -105,7 +108,7 @@ def plain_values(table: Any) -> dict[str, Any]:
 
 
 def _check_table(name: str, table: Any) -> None:
-    known = [*OPTION_TABLES, *NAMED_TABLES, "contrasts"]
+    known = [*OPTION_TABLES, *NAMED_TABLES, "contrasts", "summaries"]
     if name not in known:
         hint = _where_it_belongs(name) or suggestion(name, [*known, "conditions"])
         if isinstance(table, Mapping):

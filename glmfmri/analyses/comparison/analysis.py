@@ -18,6 +18,7 @@ from glmfmri.analyses.comparison.compute import (
     task_basis,
 )
 from glmfmri.design import DesignOptions
+from glmfmri.design.strategies import Strategy
 from glmfmri.engine.function import function_of
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.offers import Offer
@@ -37,8 +38,11 @@ from glmfmri.runs.record import RunsRecord
 from glmfmri.runs.run import OpenRun, Run, as_runs, by_run, open_runs
 from glmfmri.table import Column, Table, decimals
 
-_OF_NUISANCE = {"high_pass", "drift", "polynomial_degree", "confound_columns"}
-_SHARED = {*Model.model_fields.keys() - DesignOptions.model_fields.keys(), *_OF_NUISANCE}
+_SHARED = {
+    *Model.model_fields.keys() - DesignOptions.model_fields.keys(),
+    *Strategy.model_fields,
+    *("high_pass", "drift", "polynomial_degree", "confound_columns", "event_tables", "event_key"),
+}
 
 
 def _from_flags(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
@@ -62,7 +66,7 @@ def _read_changes(name: str, changes: Any) -> DesignOptions:
             f"{{'error': {{'modulators': ['error']}}}}; not {name!r} with {changes!r}."
         )
     changes = changes.given() if isinstance(changes, Options) else changes
-    if shared := sorted(changes.keys() & {*_SHARED, *DesignOptions.companions[0].model_fields}):
+    if shared := sorted(changes.keys() & _SHARED):
         raise OptionError(
             f"The model {name!r} sets {listing(shared)}. Models are compared on the same data, "
             "with the same confounds, drift and noise model, so set that for all of them."

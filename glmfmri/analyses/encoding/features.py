@@ -30,6 +30,7 @@ from glmfmri.io.stored import reading
 from glmfmri.io.tables import numbers_of
 from glmfmri.notices import Notice
 from glmfmri.paths import user_path
+from glmfmri.runs.event_tables import run_named_by, with_event_tables
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan
 from glmfmri.runs.run import OpenRun, by_run
@@ -206,7 +207,8 @@ def _of_events(
     """The features, onsets and durations of the events that the model's options choose."""
     if run.source.events is None:
         raise InputError("Features of events need the run's events. Give them, or features tables.")
-    events = load_events(run.source.events)
+    entities = run_named_by(run.series.path or Path())
+    events = with_event_tables(load_events(run.source.events), model, entities)
     if table is not None:
         _check_length(table, len(events), "event", "volume")
     run_model = for_entities(model, parse_entities(run.series.path.name if run.series.path else ""))

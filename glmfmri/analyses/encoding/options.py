@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from glmfmri.design import get_response
 from glmfmri.errors import OptionError
 from glmfmri.options import NamedTexts, Names, Options, Several, changed
-from glmfmri.paths import matching_paths
+from glmfmri.runs.event_tables import matched_files
 from glmfmri.runs.model import Model
 
 NOT_FOR_ENCODING = (
@@ -23,7 +23,7 @@ NOT_FOR_ENCODING = (
 FOR_EVENTS = (
     *("condition_column", "conditions", "define", "select_events", "ignore_columns"),
     *("missing_values", "duration_column", "duration", "missing_duration", "allow_overlap"),
-    *("stopped_early", "onset_shift"),
+    *("stopped_early", "onset_shift", "event_tables", "event_key"),
 )
 
 
@@ -109,10 +109,7 @@ class EncodingTable(EncodingOptions):
     @property
     def files(self) -> tuple[Path, ...]:
         """The files that `features` names or matches. A pattern that matches none stays."""
-        found: list[Path] = []
-        for path in (each.absolute() for each in self.features):
-            found += matching_paths(path) or [path]
-        return tuple(dict.fromkeys(found))
+        return tuple(matched_files([path.absolute() for path in self.features]))
 
     def model_from(self, model: Model) -> Model:
         unused = {*NOT_FOR_ENCODING, *(["hrf"] if self.delays else [])}

@@ -20,7 +20,7 @@ from glmfmri.results.outputs import Tsv, write_outputs
 from glmfmri.results.provenance import AS_SAVED, Provenance, describe_software
 from glmfmri.results.roles import prefix_of_job
 from glmfmri.results.saved import Saved
-from glmfmri.runs.exclusion import BY_NAME, Rules
+from glmfmri.runs.exclusion import BY_NAME, Rules, figures_of
 
 if TYPE_CHECKING:
     from glmfmri.report.page import Chapter
@@ -48,7 +48,16 @@ class Quality(CohortStep[Cohort, pd.DataFrame, QualityRecord]):
         sources = [(saved, name) for saved in fits for name in saved.files if name.endswith(read)]
         verdicts = [run.model_dump() for run in excluded.runs], _too_few_events(cohort)
         states = [(saved.study.fingerprint, saved in excluded.jobs) for saved in fits]
-        yield CohortJob(cohort, sources, (dict(excluded.rules), verdicts, states))
+        yield CohortJob(
+            cohort,
+            sources,
+            (
+                dict(excluded.rules),
+                verdicts,
+                states,
+                list(cohort.tables.options("summaries").items()),
+            ),
+        )
 
     def compute(self, plan: Cohort, progress: Progress = no_progress) -> pd.DataFrame:
         progress("Reading the runs' quality", 0, 1)
@@ -108,11 +117,13 @@ def quality_table(cohort: Cohort) -> pd.DataFrame:
     rules = {name: BY_NAME for saved in cohort.excluded.jobs for name in _runs_of(saved)}
     verdicts = rules | {name: run.excluded_by for name, run in logs.items()}
     lacking, kept = _maps_by_run(cohort.excluded.maps), _maps_by_run(cohort.maps)
-    rows = []
+    rows, summaries = [], cohort.tables.options("summaries")
     for name in sorted(entities):
         has_too_few = name in lacking and name not in kept
         rule = verdicts.get(name) or ("min_events" if has_too_few else None)
         row = logs[name].model_dump(include={"mean_fd", "censored"}) if name in logs else {}
+        if summaries and name in logs and logs[name].totals:
+            row = figures_of([logs[name]], summaries)
         row |= {"excluded": rule is not None, "excluded_by": rule}
         row["too_few_events_for"] = ", ".join(lacking.get(name, ())) or None
         rows.append(row | _joined(fitted[name]))
@@ -125,6 +136,7 @@ def quality_table(cohort: Cohort) -> pd.DataFrame:
         measures.astype({"volumes": "Int64", "outlying": "Int64"}),
         table.reindex(columns=["excluded", "excluded_by", "too_few_events_for", "warnings"]),
         counts[measures["volumes"].notna()].fillna(0).astype("Int64"),
+        table.reindex(columns=list(summaries)).astype(float).round(4),
     ]
     return pd.concat(parts, axis=1)
 

@@ -35,7 +35,7 @@ from glmfmri.group.places.record import PlacesRecord
 from glmfmri.group.places.result import PlaceTests
 from glmfmri.group.places.statistics import TEST_COLUMNS, fit_models
 from glmfmri.group.places.wording import each_test, outcome, table_of_tests
-from glmfmri.group.planned import analyses, covariates, naming, rows_of
+from glmfmri.group.planned import analyses, covariates, naming, rows_for
 from glmfmri.group.request import tests_only_the_mean
 from glmfmri.io.entities import Entities, spell
 from glmfmri.notices import Notice
@@ -151,13 +151,13 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
         read = cache(self.read)
         for analysis in self.analyses(cohort):
             with naming(analysis.name):
-                table = covariates(analysis.options, cohort.dataset)
+                table = covariates(analysis.options, cohort.tables, cohort.dataset)
                 present, notices = in_table(analysis.members, table)
                 for scope, members in by_scope(present, analysis.pooled):
                     plan = PlacesPlan(
                         _in_mask(gather(members, read), analysis.options.mask, self.places),
                         analysis.options,
-                        rows_of(table, {member.subject for member in members}),
+                        rows_for(table, members, cohort),
                         [*cohort.notices, *notices],
                         scope=scope,
                         name=analysis.name,

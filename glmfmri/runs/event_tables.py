@@ -1,0 +1,137 @@
+"""Join trial-wise values from other files, such as prediction errors, to a run's events."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from glmfmri.design import DesignOptions, cells
+from glmfmri.design.queries import same_value
+from glmfmri.design.rows import KIND, entity_of
+from glmfmri.errors import InputError, counted, listing
+from glmfmri.io.bids.selection import ENTITY_NAMES
+from glmfmri.io.entities import Entities, has_entities, parse_entities, spell
+from glmfmri.io.tables import read_table
+from glmfmri.paths import matching_paths
+
+
+def matched_files(patterns: Sequence[Path]) -> list[Path]:
+    """The files that these paths or patterns mean. One that matches none stays, to be reported."""
+    paths = (path for pattern in patterns for path in matching_paths(pattern) or [pattern])
+    return list(dict.fromkeys(paths))
+
+
+def run_named_by(path: Path) -> Entities:
+    """The entities in a file's name that can tell one run from another."""
+    return {key: label for key, label in parse_entities(path.name).items() if key in ENTITY_NAMES}
+
+
+def with_event_tables(events: pd.DataFrame, options: DesignOptions, run: Entities) -> pd.DataFrame:
+    """The events of the run with these entities, with the columns of its `event_tables`."""
+    files = matched_files(options.event_tables)
+    own = [path for path in files if has_entities(run, run_named_by(path))]
+    if files and not own:
+        raise InputError(
+            f"None of event_tables ({listing(path.name for path in files)}) is named for "
+            f"{spell(run) or 'a run without entities in its name'}. Add its table, or leave it out."
+        )
+    for path in own:
+        table, named = _rows_of_run(read_table(path), run, options.event_key)
+        lacking = {"sub", "run"}.intersection(run) - {*named, *run_named_by(path)}
+        if options.event_key:
+            rows = _rows_by_key(events, table, options.event_key, bool(run) and not lacking)
+        elif "run" in lacking or len(table) != len(events):
+            raise InputError(
+                f"{path} has {counted(len(table), 'row')} for {spell(run) or 'this run'}, and "
+                f"{cells.source(events, KIND)} has {len(events)}. To join by row, give each run as "
+                "many rows as its events have, and its number in the file's name or in a column "
+                "run. Or name a column that both tables have in event_key."
+            )
+        else:
+            rows = np.arange(len(events))
+        events = _with_columns(events, table, rows)
+    return events
+
+
+def _rows_of_run(
+    table: pd.DataFrame, run: Entities, key: Sequence[str]
+) -> tuple[pd.DataFrame, list[str]]:
+    """A table's rows for one run, by its columns such as subject and run, and their entities."""
+    named = []
+    for header in cells.headers(table):
+        if (entity := entity_of(header)) is None or cells.spelt_like(header, key):
+            continue
+        labels = [
+            same_value(text.removeprefix(f"{entity}-")) for text in cells.labels(table[header])
+        ]
+        if entity in run:
+            table = table.loc[np.array(labels, object) == same_value(run[entity])]
+            named.append(entity)
+        elif len(set(labels)) > 1:
+            raise InputError(
+                f"{cells.source(table, KIND)} has several values of {header!r}, but the BOLD "
+                f"file's name has no {entity}-LABEL to choose by. Give each run a table of its own."
+            )
+        table = table.drop(columns=header)
+    if not len(table):
+        raise InputError(
+            f"{cells.source(table, KIND)} has no row for {spell(run)}. Add its rows, spelling the "
+            "labels as the BOLD file's name does, or leave the run out."
+        )
+    return table, named
+
+
+def _rows_by_key(
+    events: pd.DataFrame, table: pd.DataFrame, key: Sequence[str], is_own: bool
+) -> np.ndarray:
+    """For each event, the position of its row in the table, or −1.
+
+    Every row of a run's own table must find an event. A table that runs share, such as ratings of
+    all stimuli, may have more rows, but must then have one for every event that has a key.
+    """
+    of_events, of_rows = _keys(events, key), _keys(table, key)
+    if (is_repeat := pd.Series(of_rows).duplicated().to_numpy()).any():
+        raise InputError(
+            f"{cells.place(table, KIND, is_repeat)} repeats an earlier row's {listing(key)}. Give "
+            "each key one row, or add the column that tells them apart to event_key."
+        )
+    positions = {value: row for row, value in enumerate(of_rows) if all(value)}
+    rows = np.array([positions.get(value, -1) for value in of_events], int)
+    is_unused = ~np.isin(np.arange(len(table)), rows)
+    lacks_rows = any(all(value) and value not in positions for value in of_events)
+    if is_unused.all() or (is_unused.any() and (is_own or lacks_rows)):
+        raise InputError(
+            f"{cells.place(table, KIND, is_unused)}: its {listing(key)} matches no event of "
+            f"{cells.source(events, KIND)}. Check that both count from the same number and spell "
+            "the key alike, and remove the rows of trials that were not run."
+        )
+    return rows
+
+
+def _keys(table: pd.DataFrame, key: Sequence[str]) -> list[tuple[str, ...]]:
+    """Each row's values in these columns, in one spelling, with '' for a missing one."""
+    positions = [cells.require_column(table, KIND, name, "event_key names it.") for name in key]
+    return list(
+        zip(*(map(same_value, cells.labels(table.iloc[:, k])) for k in positions), strict=True)
+    )
+
+
+def _with_columns(events: pd.DataFrame, table: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
+    """Add the table's `rows` to the events. A column that both have must agree."""
+    joined, aligned = events.copy(), table.reset_index(drop=True).reindex(rows)
+    for header in cells.headers(table):
+        if cells.find_column(events, KIND, header) is None:
+            joined[header] = aligned[header].to_numpy()
+            continue
+        differs = np.not_equal(_keys(events, [header]), _keys(aligned, [header]))[:, 0] & (
+            rows >= 0
+        )
+        if differs.any():
+            raise InputError(
+                f"{cells.place(events, KIND, differs)} has another {header!r} than its row in "
+                f"{cells.source(table, KIND)}. Check that the rows belong together, and if they "
+                "do, rename that column or remove it."
+            )
+    joined.attrs["notices"] = (*events.attrs.get("notices", ()), *table.attrs.get("notices", ()))
+    return joined

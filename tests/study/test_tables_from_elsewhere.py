@@ -1,0 +1,127 @@
+"""Trial-wise values, summaries of events and further covariates, from files outside the dataset."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import glmfmri as gf
+from glmfmri.errors import GlmfmriError, InputError
+from tests.study.project import edit_table
+
+pytestmark = pytest.mark.filterwarnings("ignore::glmfmri.errors.GlmfmriWarning")
+
+TIMES = 2.0 * np.arange(60)
+EVENTS = pd.DataFrame({"onset": [5, 30, 55, 80], "duration": 2, "trial_type": "cue"})
+EVENTS["trial"] = [1, 2, 3, 4]
+
+
+def design(tmp_path, text, **options):
+    (path := tmp_path / "values.csv").write_text(text)
+    return gf.design_matrix(EVENTS, TIMES, modulators="error", event_tables=path, **options).frame
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ("error\n0.5\n-1\n2\n0\n", ()),
+        ("trial,error\n1,0.5\n2,-1\n3,2\n4,0\n", ()),
+        ("Trial;error\n04;0\n2.0;-1\n1;0,5\n3;2\n", "trial"),
+    ],
+)
+def test_values_join_as_if_the_events_had_them(tmp_path, text, key):
+    expected = gf.design_matrix(EVENTS.assign(error=[0.5, -1, 2, 0]), TIMES, modulators="error")
+    np.testing.assert_allclose(design(tmp_path, text, event_key=key), expected.frame)
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "message"),
+    [
+        ("trial,error\n0,1\n1,2\n2,3\n3,4\n", "trial", "line 2: its 'trial' matches no event"),
+        ("trial,error\n1,1\n1,2\n", "trial", "line 3 repeats"),
+        ("number,error\n1,1\n", "trial", "no column 'trial'"),
+        ("error\n1\n2\n3\n", (), "has 3 rows"),
+        ("trial,error\n2,1\n1,2\n3,3\n4,4\n", (), "has another 'trial'"),
+        ("run,error\n1,1\n1,2\n2,3\n2,4\n", (), "several values of 'run'"),
+    ],
+)
+def test_rows_that_do_not_pair_are_refused(tmp_path, text, key, message):
+    with pytest.raises(InputError, match=message):
+        design(tmp_path, text, event_key=key)
+
+
+@pytest.fixture
+def model(study):
+    """Each subject has one table for both runs. Subject k misses k trials of run 1."""
+    (folder := study.root.parent / "fits").mkdir()
+    for k in range(1, 6):
+        for run in (1, 2):
+            files = study.add(f"0{k}", run)
+            edit_table(files.events, lambda table: table.assign(trial=np.arange(8)))
+            edit_table(
+                files.confounds, lambda t, fd=k * k * run / 100: t.assign(framewise_displacement=fd)
+            )
+        values = {"run": np.repeat([1, 2], 8), "trial": np.tile(np.arange(8), 2)}
+        values |= {"error": study.rng.normal(size=16), "correct": (np.arange(16) >= k).astype(int)}
+        pd.DataFrame(values)[::-1].to_csv(folder / f"sub-0{k}_fit.csv", index=False)
+    joined = {"event_tables": str(folder / "*.csv"), "event_key": "trial", "modulators": "error"}
+    return {
+        "model": {"noise": "ols", **joined},
+        "contrasts": {"errors": "face:error"},
+        "summaries": {
+            "accuracy": "correct == 1",
+            "late": {"mean": "correct", "where": "trial > 1"},
+        },
+    }
+
+
+def test_a_changed_table_outdates_its_own_subject(study, model):
+    model["trials"] = {"method": "lsa"}
+    assert study.run(model).tally == "5 done"
+    table = study.root.parent / "fits/sub-02_fit.csv"
+    values = pd.read_csv(table)
+    values.assign(error=-values["error"]).to_csv(table, index=False)
+    for at_group_level in (model, None):
+        with pytest.raises(InputError, match="sub-02': their event tables changed"):
+            study.run(at_group_level, level="group")
+    assert study.run(model).tally == "1 done, 4 unchanged"
+
+
+def test_figures_serve_rules_queries_and_formulas(study, model):
+    scores = study.root.parent / "scores.csv"
+    scores.write_text("ID;iq\n" + "".join(f"{k};{100 + k % 3}\n" for k in range(1, 6)))
+    model |= {"exclude": {"runs": "accuracy < 0.4"}, "regions": {"spheres": {"a": [0, 3, 3, 4]}}}
+    model["groups"] = {
+        "motion": {"formula": "mean_fd + accuracy"},
+        "chosen": {"formula": "iq", "covariates": str(scores), "subjects": "late > 0.85"},
+    }
+    study.run(model)
+    study.run(model, level="group")
+
+    def design_of(name):
+        return pd.read_table(next((study.out / "group" / name).glob("*design.tsv")))
+
+    # The fifth subject's first run is excluded, and so counts for neither figure.
+    expected = {"mean_fd": [0.015, 0.06, 0.135, 0.24, 0.5], "accuracy": np.r_[15:11:-1, 16] / 16}
+    for name, values in expected.items():
+        np.testing.assert_allclose(design_of("motion")[name], values - np.mean(values), atol=1e-6)
+    assert [*design_of("chosen")["participant_id"]] == ["sub-01", "sub-02", "sub-03", "sub-05"]
+    np.testing.assert_allclose(design_of("chosen")["iq"], [-0.25, 0.75, -1.25, 0.75])
+    quality = pd.read_table(study.out / "group/quality.tsv")
+    assert quality.loc[quality["excluded_by"] == "runs", "accuracy"].tolist() == [0.375]
+
+    model["exclude"] = {"subjects": "accuracy < 0.7 or n_runs < 2"}
+    assert study.run(model, allow_drop=True).tally == "1 excluded, 4 unchanged"
+
+
+@pytest.mark.parametrize(
+    ("tables", "message"),
+    [
+        ({"exclude": {"runs": "acuracy < 1"}}, "'acuracy' is no figure.*accuracy"),
+        ({"summaries": {"speed": "rt"}}, "no column 'rt'"),
+        ({"group": {"formula": "mean_fdd"}}, "no column 'mean_fdd'.*mean_fd"),
+    ],
+)
+def test_slips_stop_the_study_before_any_work(study, model, tables, message):
+    with pytest.raises(GlmfmriError, match=message):
+        study.run(model | tables)
+    assert not study.maps()
