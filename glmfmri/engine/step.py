@@ -59,6 +59,9 @@ class Tables(Protocol):
 class Subject(Protocol):
     """One subject's runs of one task, as a study offers them to a step."""
 
+    has_report: bool
+    """Whether its page will be drawn. If not, no series is read for a figure's sake."""
+
     @property
     def tables(self) -> Tables: ...
 
@@ -257,8 +260,12 @@ class Step(ABC, Generic[PlanType, ResultType, RecordType]):
         `more` are further fields of its record.
         """
         folder.check(folder.prefix + name for name in self.main_files(plan))
-        result = self.work(plan, progress)
+        result = self.work_in(plan, folder, progress)
         return result, self.store(plan, result, folder, progress, study, **more)
+
+    def work_in(self, plan: PlanType, folder: OutputFolder, progress: Progress) -> ResultType:
+        """`work` for a folder. A step defines this if it can build on the result that is there."""
+        return self.work(plan, progress)
 
     def require_memory(self, plan: PlanType) -> None:
         require_memory(self.memory(plan), f"The {self.title.lower()}", self.memory_remedy)

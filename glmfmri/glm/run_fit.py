@@ -48,7 +48,10 @@ class RunFit(FactoredDesign):
     """One run's fit. Arrays have a value per voxel, NaN where the voxel is untested."""
 
     coordinates: np.ndarray
-    """θ (rank, voxels) of the data less their mean, in the data's units."""
+    """θ (rank, voxels) of the data less their mean, in the data's units.
+
+    A fit that was saved and read back may have only the last rows, which are the task's.
+    """
     mean: np.ndarray
     """Over the volumes that were fitted, in the data's units."""
     unscaled_residual_variance: np.ndarray
@@ -76,9 +79,15 @@ class RunFit(FactoredDesign):
         return np.isfinite(self.mean * self.gain)
 
     @property
+    def task_coordinates(self) -> np.ndarray:
+        """The rows of θ along what the task adds to the nuisance columns."""
+        count = self.factors.rank - self.factors.nuisance_rank
+        return self.coordinates[len(self.coordinates) - count :]
+
+    @property
     def data_variance(self) -> np.ndarray:
         """Of what the nuisance columns leave, task included, in the data's units."""
-        task = self.coordinates[self.factors.nuisance_rank :].astype(np.float64)
+        task = self.task_coordinates.astype(np.float64)
         return self.unscaled_residual_variance + np.einsum("rv,rv->v", task, task) / self.dof
 
     @property
@@ -121,16 +130,22 @@ class RunFit(FactoredDesign):
 
     def effect(self, weights: np.ndarray) -> np.ndarray:
         """`weights` (q, columns) @ β, as (q, voxels)."""
-        rows = weights @ self.factors.to_betas
+        rows, coordinates = weights @ self.factors.to_betas, self.coordinates
+        if self._is_of_task(weights[weights.any(axis=1)]):
+            rows, coordinates = rows[:, self.factors.nuisance_rank :], self.task_coordinates
         effect = np.empty((len(rows), len(self.mean)))
         with serial_blas():
             for block in blocks(len(self.mean), 4096):
-                effect[:, block] = rows @ self.coordinates[:, block]
+                effect[:, block] = rows @ coordinates[:, block]
         constant = weights[:, self.columns.index(self.design.constant_column)]
         if constant.any():
             effect += np.outer(constant, self.mean)
         effect *= self.gain
         return effect
+
+    def _is_of_task(self, weights: np.ndarray) -> bool:
+        """Whether the nuisance coordinates play no part in these `weights` (q, columns) @ β."""
+        return not weights[:, ~self.is_task].any() and self.factors.estimable(weights)
 
     def estimate(self, weights: np.ndarray) -> Estimate:
         """Estimable, linearly independent `weights` (q, columns) @ β, with their covariance."""

@@ -1,7 +1,8 @@
-"""Regions' unsmoothed series, kept while each run is in memory: their fit and time courses."""
+"""Regions' unsmoothed mean series: their fit and their time courses."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,109 +14,89 @@ from glmfmri.glm.units import PERCENT, Scale
 from glmfmri.io.regions import RegionColumns, Regions
 from glmfmri.io.stamps import digest
 from glmfmri.io.stream import Columns
-from glmfmri.regions.subject import Chosen, Measurer, SubjectRegions
-from glmfmri.regions.subject_record import COURSES, VALUES, MeasuredRegions, definition_of
-from glmfmri.results.outputs import Tsv
+from glmfmri.regions.subject import Measurer, SubjectRegions
+from glmfmri.regions.subject_record import MeasuredRegions, definition_of
 from glmfmri.runs.model import Model
 
 _RIDGE = 0.01  # of a lag's number of events; it settles lags that regular blocks cannot tell apart
 
 
-def _mean(values: np.ndarray, offset: np.ndarray) -> np.ndarray:
-    return values.mean(axis=1, dtype=np.float64) + offset.mean()
-
-
+@dataclass(frozen=True, eq=False)
 class RegionSeries:
-    """Call `keep` with each run's data. It holds regions' mean series, and parcels' voxels.
+    """What measures a fit's contrasts in regions, from the regions' mean series.
 
-    Smoothing would mix a region with its neighbours, so a `model` that smooths must also read
-    the columns `unsmoothed` as they were.
+    Smoothing would mix a region with its neighbours, so those are the means of unsmoothed data.
     """
 
-    def __init__(self, regions: SubjectRegions, model: Model) -> None:
-        self._regions, self._model = regions, model
-        self._means: dict[int, dict[object, np.ndarray]] = {}
-        self._parcels: dict[tuple[str, int], tuple[np.ndarray, np.ndarray]] = {}
-        self.unsmoothed = regions.columns if model.smooth else np.empty(0, np.intp)
+    regions: SubjectRegions
+    model: Model
+    fit: Fit
 
-    def keep(self, index: int, run: RunFit, columns: Columns) -> None:
-        def series_of(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            """The data (volumes, members) and what must be added to each of their columns."""
-            if len(self.unsmoothed):
-                places = np.searchsorted(self.unsmoothed, members)
-                return columns.unsmoothed.take(places, axis=1), np.zeros(len(members))
-            return columns.values.take(members, axis=1), columns.offset[members]
+    @cached_property
+    def _of_voxels(self) -> Measurer:
+        return Measurer.of(self.fit, self.regions)
 
-        tested, self._means[index] = run.tested, {}
-        for name, members in self._regions.fixed:
-            if len(used := members[tested[members]]):
-                self._means[index][name] = _mean(*series_of(used))
-        for name, localiser in self._regions.localisers.items():
-            self._parcels[name, index] = series_of(localiser.parcel)
+    def means(self, index: int, columns: Columns) -> np.ndarray:
+        """A run's mean series (volumes, regions), NaN for a region that has no data in it.
 
-    def _of_run(self, index: int, chosen: Chosen) -> dict[object, np.ndarray]:
-        """The mean series of each region that has data in a run."""
-        series = dict(self._means[index])
-        for name, of_runs in chosen.items():
-            if index in of_runs:
-                within = np.searchsorted(self._regions.localisers[name].parcel, of_runs[index])
-                values, offset = self._parcels[name, index]
-                series[name] = _mean(values[:, within], offset[within])
-        return series
+        If the model smooths, the run must have been read with the regions' columns `unsmoothed`.
+        """
+        fitted, wanted = np.isfinite(self.fit.runs[index].mean), self.regions.columns
+        members = [of_region[fitted[of_region]] for of_region in self.regions.fixed.members]
+        members += [of_runs.get(index, wanted[:0]) for of_runs in self._of_voxels.chosen.values()]
+        means = np.full((len(columns.values), len(members)), np.nan)
+        for mean, used in zip(means.T, members, strict=True):
+            if len(used) and self.model.smooth:
+                series = columns.unsmoothed.take(np.searchsorted(wanted, used), axis=1)
+                mean[:] = series.mean(axis=1, dtype=np.float64)
+            elif len(used):
+                series = columns.values.take(used, axis=1)
+                mean[:] = series.mean(axis=1, dtype=np.float64) + columns.offset[used].mean()
+        return means
 
-    def measurer(self, fit: Fit) -> Measurer:
-        """What averages the fit's contrasts in the regions, from unsmoothed data."""
-        measurer, fixed = Measurer.of(fit, self._regions), self._regions.fixed
-        if not len(self.unsmoothed):
+    def measurer(self, means: Sequence[np.ndarray]) -> Measurer:
+        """What averages the fit's contrasts in the regions, given each run's `means`."""
+        measurer, fixed = self._of_voxels, self.regions.fixed
+        if not (self.model.smooth and self.regions.names):
             return measurer
         # In the fit of the mean series, each region is one column.
-        own = {name: np.array([column]) for column, name in enumerate(self._regions.names)}
+        own = {name: np.array([column]) for column, name in enumerate(self.regions.names)}
         singles = RegionColumns(fixed.names, tuple(own[name] for name in fixed.names), len(own))
         chosen = {name: dict.fromkeys(runs, own[name]) for name, runs in measurer.chosen.items()}
-        of_series = Measurer(self._fit(fit, measurer.chosen), singles, chosen)
-        return replace(measurer, of_series=of_series)
-
-    def outputs(self, measurer: Measurer, tables: dict[str, pd.DataFrame]) -> Iterator[Tsv]:
-        """The contrasts' `tables` joined, and the time courses. A hemisphere may have neither."""
-        if any(map(len, tables.values())):
-            table = pd.concat(tables, names=["contrast"]).reset_index(level="contrast")
-            yield Tsv(VALUES.removesuffix(".tsv"), table, name="regions")
-        if len(courses := self._time_courses(measurer.fit, measurer.chosen)):
-            yield Tsv(COURSES.removesuffix(".tsv"), courses, name="desc-timeCourses_regions")
+        return replace(measurer, of_series=Measurer(self._fit(means), singles, chosen))
 
     def record(self, asked: Any) -> MeasuredRegions:
         """`asked` are the regions before the subject's files took the place of any patterns."""
-        checksums = {str(path.absolute()): digest(path) for path in self._regions.given.files}
+        checksums = {str(path.absolute()): digest(path) for path in self.regions.given.files}
         definition = definition_of(Regions.of(asked))
-        if self._model.smooth:
+        if self.model.smooth:
             definition += " The model was fitted to each region's mean series before smoothing."
         return MeasuredRegions(definition=definition, checksums=checksums)
 
-    def _fit(self, of_voxels: Fit, chosen: Chosen) -> Fit:
+    def _fit(self, means: Sequence[np.ndarray]) -> Fit:
         """The voxels' model fitted to the mean series, with a column for each region."""
         runs = []
-        for index, run in enumerate(of_voxels.runs):
-            series, kept = self._of_run(index, chosen), run.design.kept.copy()
+        for run, data in zip(self.fit.runs, means, strict=True):
+            kept = run.design.kept.copy()
             if run.noise is not None:  # a few series show spikes less well than all voxels do
                 kept[list(run.noise.outliers)] = False
-            nothing = np.full(len(kept), np.nan)
-            data = np.column_stack([series.get(name, nothing) for name in self._regions.names])
             offset = data[kept].mean(axis=0)
             values = np.where(kept[:, None], data - offset, 0).astype(np.float32)
-            runs.append(fit_run(values, offset, replace(run.design, kept=kept), self._model.noise))
-        scale: Scale = "percent" if of_voxels.unit == PERCENT else "none"
-        return assemble_fit(runs, of_voxels.space, scale)
+            runs.append(fit_run(values, offset, replace(run.design, kept=kept), self.model.noise))
+        scale: Scale = "percent" if self.fit.unit == PERCENT else "none"
+        return assemble_fit(runs, self.fit.space, scale)
 
-    def _time_courses(self, fit: Fit, chosen: Chosen) -> pd.DataFrame:
+    def time_courses(self, means: Sequence[np.ndarray]) -> pd.DataFrame:
         """The mean and its standard error over events, by region, condition and lag in seconds.
 
         The fitted nuisance, and the other conditions' fitted responses, are taken out first. The
         condition's own overlapping responses are then told apart by a finite impulse response fit.
         """
-        step, pieces = common_step(fit.runs), list[pd.DataFrame]()
-        for index, run in enumerate(fit.runs):
-            series = self._of_run(index, chosen)
-            pieces += _sums(run, series, step, fit.unit == PERCENT) if series else []
+        step, pieces = common_step(self.fit.runs), list[pd.DataFrame]()
+        for run, data in zip(self.fit.runs, means, strict=True):
+            named = zip(self.regions.names, data.T, strict=True)
+            series = {name: mean for name, mean in named if not np.isnan(mean).all()}
+            pieces += _sums(run, series, step, self.fit.unit == PERCENT) if series else []
         if not pieces:
             return pd.DataFrame()
         sums = pd.concat(pieces).groupby(["region", "condition", "lag"], sort=False).sum()

@@ -9,11 +9,13 @@ from glmfmri.results.folder import Transaction
 from glmfmri.results.saved import Saved
 
 
-def write_arrays(out: Transaction, name: str, arrays: dict[str, Any]) -> None:
-    """Write those of `arrays` that are not None."""
-    file = io.BytesIO()
+def write_arrays(
+    out: Transaction, name: str, arrays: dict[str, Any], is_compressed: bool = True
+) -> None:
+    """Write those of `arrays` that are not None. Compression gains nothing on estimates."""
+    file, save = io.BytesIO(), np.savez_compressed if is_compressed else np.savez
     present = {key: values for key, values in arrays.items() if values is not None}
-    np.savez_compressed(file, allow_pickle=False, **present)
+    save(file, allow_pickle=False, **present)
     out.write_bytes(name, file.getbuffer())
 
 

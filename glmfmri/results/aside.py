@@ -65,8 +65,9 @@ class SetAside:
 
     @property
     def size(self) -> int:
-        """The bytes that the result takes on disk."""
-        return sum(path.lstat().st_size for path in self.store.iterdir())
+        """The bytes that the result takes on disk, less those that another result shares."""
+        files = (path.lstat() for path in self.store.iterdir())
+        return sum(file.st_size for file in files if file.st_nlink == 1)
 
 
 class ResultFolder(OutputFolder):

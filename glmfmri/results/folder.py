@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -56,6 +57,21 @@ class Transaction:
                 size += file.write(piece)
                 digest.update(piece)
         self.files[name] = Checksum(size, digest.hexdigest())
+
+    def take_over(self, earlier: Saved, name: str) -> None:
+        """Keep a file of the job that is being replaced, with its time of last change.
+
+        Both jobs then have it. An image is one file under two names, so that it takes no more room.
+        A table is copied, since it may be edited in its place.
+        """
+        source = (earlier.folder / name).resolve()
+        with self._staging(name) as staged:
+            if not name.endswith(_TEXT):
+                with suppress(OSError):  # some disks have no links
+                    staged.hardlink_to(source)
+            if not staged.exists():
+                shutil.copy2(source, staged)
+        self.files[name], self.roles[name] = earlier.files[name], earlier.roles[name]
 
     @contextmanager
     def _staging(self, name: str) -> Iterator[Path]:

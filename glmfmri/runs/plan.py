@@ -89,10 +89,7 @@ class Plan:
 
         Residuals and permutations read a run again, and must not mix it with its replacement.
         """
-        if series.is_dir():  # reading each of its volumes for a stamp would double the work
-            now: list[Any] = [file.stat().st_mtime_ns for file in list_volumes(series)]
-        else:
-            now = [*map(stamp, with_companions(series))]
+        now = stamps_of_series(series)
         if self._first_seen.setdefault(series, now) != now and None not in now:
             raise InputError(f"{series} has changed since it was fitted. Fit it again.")
 
@@ -104,6 +101,13 @@ class Plan:
     def reread(self, index: int) -> np.ndarray:
         columns = self.read(index)
         return columns.values + columns.offset
+
+
+def stamps_of_series(series: Path) -> list[Any]:
+    """What identifies the content of a run's file, or of its folder of volumes."""
+    if series.is_dir():  # reading each of its volumes for a stamp would double the work
+        return [file.stat().st_mtime_ns for file in list_volumes(series)]
+    return [*map(stamp, with_companions(series))]
 
 
 def censors_empty_volumes(

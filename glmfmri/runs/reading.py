@@ -1,6 +1,11 @@
 """Reading a plan's runs one at a time, for a fit that may look at them twice."""
 
-from collections.abc import Iterator
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +18,8 @@ from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.io.stream import Columns
 from glmfmri.parallel import Progress
 from glmfmri.runs.plan import Plan
+
+_SMALL_BYTES = 4e6  # such an array is not worth a file
 
 
 class RunReader:
@@ -49,6 +56,65 @@ class RunReader:
             yield index, self.sample(self.read(index))
         self._first_run = self.read(0)
         yield 0, self.sample(self._first_run)
+
+
+class OnceReader(RunReader):
+    """Inflates and smooths each run once, however often it is asked for.
+
+    The latest run is held in memory. Earlier ones wait in temporary files, which have no names and
+    vanish with the process. If there is no room for those, a run is read again.
+    """
+
+    def __init__(self, plan: Plan, progress: Progress, unsmoothed: ArrayLike = ()) -> None:
+        super().__init__(plan, progress, unsmoothed)
+        self._in_memory: dict[tuple[int, bytes], Columns] = {}
+        self._on_disk: dict[tuple[int, bytes], Callable[[], Columns]] = {}
+
+    def has(self, index: int) -> bool:
+        """Whether a run can be given without opening its series."""
+        return self._key(index) in self._in_memory.keys() | self._on_disk.keys()
+
+    def read(self, index: int) -> Columns:
+        """The run with this index, whose arrays must not be changed."""
+        key, self._first_run = self._key(index), None
+        if key in self._on_disk:
+            return self._on_disk[key]()
+        if key not in self._in_memory:
+            while self._in_memory:
+                self._put_on_disk(*self._in_memory.popitem())
+            self._in_memory[key] = super().read(index)
+        return self._in_memory[key]
+
+    def data(self, index: int) -> np.ndarray:
+        """A run's data (volumes, voxels), as `Fit.reread` gives them."""
+        columns = self.read(index)
+        return columns.values + columns.offset
+
+    def series(self, index: int, voxel: int) -> np.ndarray:
+        """One voxel's data (volumes,) in a run."""
+        columns = self.read(index)
+        return np.asarray(columns.values[:, voxel]) + columns.offset[voxel]
+
+    def _key(self, index: int) -> tuple[int, bytes]:
+        """A run whose empty volumes have since been censored must be read again."""
+        return index, self._plan.designs[index].kept.tobytes()
+
+    def _put_on_disk(self, key: tuple[int, bytes], columns: Columns) -> None:
+        with suppress(OSError):
+            values, unsmoothed = self._stored(columns.values), self._stored(columns.unsmoothed)
+            rest = partial(Columns, offset=columns.offset, empty=columns.empty)
+            self._on_disk[key] = lambda: rest(values(), unsmoothed=unsmoothed())
+
+    def _stored(self, array: np.ndarray) -> Callable[[], np.ndarray]:
+        """A function that gives the array back, and meanwhile holds no memory."""
+        if array.nbytes < _SMALL_BYTES:
+            return lambda: array
+        if shutil.disk_usage(tempfile.gettempdir()).free < 4 * array.nbytes:
+            raise OSError("Other programs need the room that is left.")
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        array.tofile(file)
+        return partial(np.memmap, file, array.dtype, "r", shape=array.shape)
 
 
 def find_spikes(design: Design, values: np.ndarray, noise: Noise) -> np.ndarray:

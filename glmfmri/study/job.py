@@ -26,6 +26,7 @@ class Job:
     """Why the other pending steps cannot be done."""
     memory: float = 0.0
     """Bytes that the largest step holds at its peak."""
+    has_report: bool = True
 
     @property
     def name(self) -> str:
@@ -52,7 +53,7 @@ class Job:
     def _do_steps(self, progress: Progress) -> list[str]:
         ledger, notices = self.ledger, list[str]()
         done = set(ledger.model.steps).difference(ledger.pending(), self.steps)
-        subject = UnitSubject(ledger, is_rehearsal=False, done=done)
+        subject = UnitSubject(ledger, is_rehearsal=False, done=done, has_report=self.has_report)
 
         def before_change(names: Iterable[str]) -> None:
             """The page goes first, so that no interruption leaves one of earlier results."""

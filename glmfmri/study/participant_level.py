@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -124,7 +124,7 @@ def run_participants(
         check()
 
     every = {checked.ledger.unit.name: checked.job for checked in examined}
-    if pending := [job for job in every.values() if job.steps]:
+    if pending := [replace(job, has_report=report) for job in every.values() if job.steps]:
         describe_dataset(folder, study.layout)
     run_jobs = partial(execute, count=jobs, scheduler=scheduler, progress=progress)
     ended = {}

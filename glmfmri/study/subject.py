@@ -37,6 +37,7 @@ class UnitSubject:
     """The steps whose saved results are current."""
     runs: list[OpenRun | str] = field(default_factory=list)
     """Each run as it was last opened, or the reason why it could not be."""
+    has_report: bool = True
     _plans: dict[str, Any] = field(default_factory=dict)
 
     @property

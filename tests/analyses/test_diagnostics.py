@@ -9,13 +9,11 @@ import pytest
 from scipy.signal import lfilter
 
 import glmfmri as gf
-from glmfmri.analyses.fit import peaks
 from glmfmri.analyses.fit.analysis import STEP
 from glmfmri.analyses.fit.plan import FitInputs
 from glmfmri.design.strategies import MOTION
 from glmfmri.io.formats import DesignMatrix
 from glmfmri.results.folder import OutputFolder
-from glmfmri.runs.plan import Plan
 
 TIMES = 2.0 * np.arange(160)
 EVENTS = pd.DataFrame({"onset": 10.0 + 38 * np.arange(8), "duration": 8.0})
@@ -29,9 +27,9 @@ def image(seed, rho=0.5, delay=0.0, shape=(8, 8, 4)):
     return nib.Nifti1Image(data.astype(np.float32), np.diag([3, 3, 3, 1]))
 
 
-def saved(folder, runs, options=None, has_report=True):
+def saved(folder, runs, options=None):
     mask = np.ones(runs[0].bold.shape[:3], bool)
-    inputs = FitInputs(runs, mask, "x=a - b", has_report=has_report)
+    inputs = FitInputs(runs, mask, "x=a - b")
     return STEP.run(STEP.plan(inputs, STEP.read_options(options or {})), OutputFolder(folder))[1]
 
 
@@ -57,21 +55,6 @@ def test_the_peak_tables_hold_the_data_less_nuisance(tmp_path):
     assert response.loc[("a", 10), "measured"] == pytest.approx(planted, abs=1.2)
     assert response.loc[("a", 10), "events"] == 8
     assert response.loc["b", "fitted"].abs().max() < 1
-
-
-def test_a_run_is_read_again_only_for_a_missed_peak_and_a_report(tmp_path, monkeypatch):
-    reads, read = [], Plan.read
-    monkeypatch.setattr(Plan, "read", lambda *given: reads.append(1) or read(*given))
-    monkeypatch.setattr(peaks, "_KEPT_VOXELS", 16)
-    runs, name = [gf.Run(image(0), EVENTS, tr=2)], "contrast-x_desc-peak_timeseries"
-    saved(tmp_path / "kept", runs)
-    assert len(reads) == 1
-    monkeypatch.setattr(peaks, "likely_peaks", lambda *_: np.arange(3))
-    saved(tmp_path / "none", runs, has_report=False)
-    assert len(reads) == 2 and not (tmp_path / "none" / f"{name}.tsv").exists()
-    saved(tmp_path / "again", runs)
-    assert len(reads) == 4
-    pd.testing.assert_frame_equal(table(tmp_path / "kept", name), table(tmp_path / "again", name))
 
 
 @pytest.mark.parametrize("noise", ["auto", "ar1", "ols"])

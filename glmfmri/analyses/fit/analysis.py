@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from glmfmri.analyses.fit.compute import fit_memory, fit_plan
+from glmfmri.analyses.fit.compute import fit_memory
 from glmfmri.analyses.fit.plan import FitInputs, FitKeywords, FitPlan, lacking_parts, plan_fit
 from glmfmri.analyses.fit.saved import FitRecord, SavedFit
 from glmfmri.analyses.fit.write import FitWriter
@@ -20,7 +20,7 @@ from glmfmri.inference.options import InferenceOptions
 from glmfmri.io.sidecars import read_sidecar
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.report.words import peak_place
-from glmfmri.results.folder import Transaction
+from glmfmri.results.folder import OutputFolder, Transaction
 from glmfmri.results.maps import contrast_stem
 from glmfmri.results.provenance import InputFile
 from glmfmri.results.saved import Saved
@@ -79,6 +79,7 @@ class FirstLevel(SubjectStep[FitPlan, Fitted, FitRecord]):
             runs,
             contrast=replace(request, gaps=(*request.gaps, *rare)),
             regions=options("regions") or None,
+            has_report=subject.has_report,
             for_subject=subject.resolve_regions,
             run_prefixes=subject.run_prefixes,
         )
@@ -97,19 +98,24 @@ class FirstLevel(SubjectStep[FitPlan, Fitted, FitRecord]):
 
     def memory(self, plan: FitPlan) -> float:
         volumes = [len(design.kept) for design in plan.runs.designs]
-        localisers = plan.regions.localisers.values() if plan.regions else ()
-        parcels = 4 * sum(volumes) * sum(len(localiser.parcel) for localiser in localisers)
-        if plan.regions and plan.runs.model.smooth:
-            parcels += 4 * max(volumes) * len(plan.regions.columns)
-        return parcels + fit_memory(plan.runs, bool(plan.threshold.options.permutations))
+        unsmoothed = len(plan.regions.columns) if plan.regions and plan.runs.model.smooth else 0
+        is_permuted = bool(plan.threshold.options.permutations)
+        return 4 * max(volumes) * unsmoothed + fit_memory(plan.runs, is_permuted)
 
     def main_files(self, plan: FitPlan) -> Iterable[str]:
         stems = [contrast_stem("", label, "z") for label in plan.labels.values()]
         return [stem + plan.runs.space.extension for stem in [*stems, "mask"]]
 
-    def compute(self, plan: FitPlan, progress: Progress = no_progress) -> Fitted:
-        writer = FitWriter(plan)
-        return fit_plan(plan.runs, progress, writer.keep, writer.unsmoothed), writer
+    def compute(
+        self, plan: FitPlan, progress: Progress = no_progress, earlier: Saved | None = None
+    ) -> Fitted:
+        """The parts of the `earlier` job that still hold are taken over."""
+        writer = FitWriter(plan, progress, earlier)
+        return writer.estimate(), writer
+
+    def work_in(self, plan: FitPlan, folder: OutputFolder, progress: Progress) -> Fitted:
+        self.require_memory(plan)
+        return self.compute(plan, progress, folder.saved())
 
     def as_computed(
         self, plan: Plan, result: Fit, progress: Progress, **choices: Any
@@ -119,17 +125,14 @@ class FirstLevel(SubjectStep[FitPlan, Fitted, FitRecord]):
         inputs = FitInputs(plan, contrast=choices["contrasts"], regions=choices["regions"])
         threshold = InferenceOptions.asked(choices["threshold"])
         whole = plan_fit(inputs, FitKeywords(plan.model, threshold))
-        writer = FitWriter(whole)
-        for index, run in enumerate(result.runs):
-            progress("Reading runs", index, len(result.runs))
-            writer.keep(index, run, plan.read(index, unsmoothed=writer.unsmoothed))
-        return whole, (result, writer)
+        writer = FitWriter(whole, progress)
+        return whole, (writer.adopt(result), writer)
 
     def write(
         self, plan: FitPlan, result: Fitted, out: Transaction, progress: Progress
     ) -> FitRecord:
         fit, writer = result
-        return writer.write(fit, out, progress)
+        return writer.write(fit, out)
 
     def summary(self, result: Result) -> Iterator[str | Table]:
         record, space = result.record, result.space

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, Literal
 
-from numpy.typing import ArrayLike
-
 from glmfmri.errors import InputError, OptionError, warn_of
 from glmfmri.glm import Fit, Noise, RunFit, assemble_fit, fit_run
 from glmfmri.glm.checks.response import check_fixed_response, check_learnt_response, undone_shift
@@ -50,10 +48,10 @@ def fit_plan(
     plan: Plan,
     progress: Progress = no_progress,
     keep: Keep | None = None,
-    unsmoothed: ArrayLike = (),
+    reader: RunReader | None = None,
 ) -> Fit:
-    """Fit every run of a plan, and check the result. `keep` also gets the columns `unsmoothed`."""
-    reader = RunReader(plan, progress, unsmoothed)
+    """Fit every run of a plan, and check the result. A `reader` may hold the runs for later."""
+    reader = reader or RunReader(plan, progress)
     learner = learn_subject(plan, reader) if plan.designs[0].response.is_learnt else None
     results = [_fit_one(plan, index, reader, learner, keep) for index in range(len(plan.runs))]
     fits, scans = [fit for fit, _ in results], [scan for _, scan in results]

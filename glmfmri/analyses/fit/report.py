@@ -119,7 +119,7 @@ def _contrast(fit: SavedFit, scene: Scene, name: str) -> Iterator[Block]:
     if fit.saved.has(f"{start}desc-peak_timeseries.tsv"):
         yield _peak(fit, f"{start}desc-peak_")
     elif about.peak_z is not None:
-        yield Note("The response at the peak was not saved, as the fit was made with --no-report.")
+        yield Note("The response at the peak was not saved, as it was found with --no-report.")
 
 
 def _peak(fit: SavedFit, start: str) -> Plot:

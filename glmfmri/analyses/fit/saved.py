@@ -3,21 +3,32 @@
 from functools import cached_property
 from typing import Annotated, Any
 
+import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from glmfmri.design import Design
+from glmfmri.design.response_times import ResponseTimes
+from glmfmri.design.responses import Response
 from glmfmri.engine.contrasts import SavedContrasts
-from glmfmri.errors import NotEstimableError
-from glmfmri.glm import Contrast
+from glmfmri.errors import InputError, NotEstimableError
+from glmfmri.glm import Contrast, Fit, RunFit, assemble_fit, fit_run
 from glmfmri.glm.checks.findings import CHECK_FAILED
+from glmfmri.glm.expressions import ContrastSpec, Weights
+from glmfmri.glm.fit import read_contrast
 from glmfmri.glm.response import SubjectResponse
+from glmfmri.glm.stored import fit_from_arrays
+from glmfmri.io.series import open_series
+from glmfmri.io.stream import read_columns
 from glmfmri.notices import Notice
 from glmfmri.regions.subject_record import MeasuredRegions
-from glmfmri.results.provenance import AS_SAVED, Input, Record
+from glmfmri.results.arrays import read_arrays
+from glmfmri.results.provenance import AS_SAVED, Input, InputFile, Record
 from glmfmri.runs.record import RunsRecord
 from glmfmri.thresholds.options import ThresholdTable
 from glmfmri.thresholds.record import InferenceRecord
 
+ESTIMATES = "desc-fit_estimates.npz"
 VOLUMES = "desc-volumes_timeseries.tsv"
 SPECTRUM = "desc-residuals_spectrum.tsv"
 CURVES = "desc-learnt_response.tsv"
@@ -68,20 +79,106 @@ class FitRecord(RunsRecord):
     """The subject's curve, if it was learnt."""
     regions: MeasuredRegions | None = None
     conjunctions: dict[str, InferenceRecord] = Field(default_factory=dict)
+    parts: dict[str, Any] = Field(default_factory=dict)
+    """What `glmfmri.results.parts` needs to redo only some of the job."""
 
     @property
     def messages(self) -> list[str]:
         return [*self.notices, *(Notice(CHECK_FAILED, text, "warning") for text in self.warnings)]
 
 
-class SavedFit(SavedContrasts):
-    """A first-level fit as `glmfmri.load` gives it: its saved contrasts, and its runs' files."""
+def describe_design(run: RunFit) -> dict[str, Any]:
+    """The content of a run's design.json. With design.tsv it is all that contrasts need."""
+    design = run.design
+    return {
+        "Terms": design.terms,
+        "Response": design.response.name,
+        "Confounds": design.confound_columns,
+        "Rank": run.factors.rank,
+        "CensoredVolumes": np.flatnonzero(~design.kept),
+        "OutlyingVolumes": [] if run.noise is None else run.noise.outliers,
+        "FrameTimes": design.frame_times,
+        "Absent": design.absent,
+        "Events": design.events.filter(["onset", "duration", "trial_type"]).to_dict("list"),
+        "ResponseTimes": design.response_times and vars(design.response_times),
+    }
 
-    def contrast(self, name: str | None = None, **entities: str | int | None) -> Contrast:
-        """The saved contrast that has this `name`, or else this expression."""
-        if name in [key for key, about in self.record.contrasts.items() if not about.runs]:
+
+def _design(matrix: pd.DataFrame, about: dict[str, Any]) -> Design:
+    """A design from its files. Up to version 0.2 they had no events, and only named the terms."""
+    terms = {term: tuple(columns) for term, columns in about["Terms"].items()}
+    confounds, taken = tuple(about["Confounds"]), sum(map(len, terms.values()))
+    plain = [term for term in terms if term.rpartition(":")[0] not in terms]
+    if times := about.get("ResponseTimes"):
+        seconds = {name: np.array(values) for name, values in times["by_condition"].items()}
+        times = ResponseTimes(times["source"], seconds, times["term"])
+    return Design(
+        frame=matrix.astype(float).set_axis(pd.Index(about["FrameTimes"], name="time")),
+        kept=~np.isin(range(len(matrix)), about["CensoredVolumes"]),
+        terms=terms,
+        confound_columns=confounds,
+        drift_columns=tuple(matrix.columns[taken + len(confounds) : -1]),
+        constant_column=matrix.columns[-1],
+        absent=tuple(about.get("Absent", ())),
+        events=pd.DataFrame(about.get("Events", {"trial_type": plain})),
+        response=Response(about.get("Response", ""), {}),
+        notices=(),
+        response_times=times,
+    )
+
+
+class SavedFit(SavedContrasts):
+    """A first-level fit as `glmfmri.load` gives it: its contrasts, new ones too, and its runs."""
+
+    def contrast(self, name: ContrastSpec | None = None, **entities: str | int | None) -> Contrast:
+        """The saved contrast that has this `name` or expression, or else a new one.
+
+        A new contrast is written as for `Fit.contrast`. It comes from the saved estimates, so the
+        series are not needed. They are fitted again only for a contrast of confounds, or if the
+        folder is of a version that saved no estimates.
+        """
+        saved = {**self.record.contrasts, **self.record.conjunctions}
+        if isinstance(name, str) and not getattr(saved.get(name), "runs", True):
             raise NotEstimableError(f"{name!r} could not be estimated. The fit's notices say why.")
-        return super().contrast(name, **entities)
+        files = self._contrast_files
+        known = [text for f in files for text in (f.name, f.label, f.sidecar.get("Expression"))]
+        if name is None or entities or (isinstance(name, str) and name in known):
+            return super().contrast(name, **entities)
+        return self.fit_for(read_contrast(name, self.designs)).contrast(name)
+
+    @cached_property
+    def designs(self) -> list[Design]:
+        """The design of each run."""
+        return [*map(_design, self.design_matrices, self.design_sidecars)]
+
+    def fit_for(self, weights: Weights) -> Fit:
+        """A fit that can test the contrast: the saved one if that has the estimates for it."""
+        fit = self._restored
+        is_whole = fit and all(len(run.coordinates) == run.factors.rank for run in fit.runs)
+        return fit if fit and (weights.task_only or is_whole) else self._refitted
+
+    @cached_property
+    def _restored(self) -> Fit | None:
+        record = self.record
+        if not self.saved.has(name := record.prefix + ESTIMATES):
+            return None
+        arrays = read_arrays(self.saved, name)
+        return fit_from_arrays(arrays, self.designs, self.space, record.unit, record.model.ridge)
+
+    @cached_property
+    def _refitted(self) -> Fit:
+        model, runs = self.record.model, []
+        lacks = f"{self.saved.manifest} has no saved estimates for this contrast"
+        remedy = "Run the analysis again, with the contrast."
+        if self.record.response or (model.smooth and model.mesh and not self.space.meshes):
+            raise InputError(f"{lacks}. {remedy}")
+        for design, bold in zip(self.designs, (run.bold for run in self.record.runs), strict=True):
+            if not isinstance(bold, InputFile) or not bold.path.exists() or bold.has_changed:
+                place = getattr(bold, "path", bold)
+                raise InputError(f"{lacks}, and its series ({place}) has changed or gone. {remedy}")
+            columns = read_columns(open_series(bold.path), self.space, design.kept, model.smooth)
+            runs.append(fit_run(columns.values, columns.offset, design, model.noise))
+        return assemble_fit(runs, self.space, model.scale, model.ridge)
 
     def _of_runs(self, ending: str) -> list[Any]:
         read = self.saved.json if ending.endswith(".json") else self.saved.table

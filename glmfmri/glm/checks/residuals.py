@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from glmfmri.glm.across_runs import placement
 from glmfmri.glm.checks.scan import has_onsets
 from glmfmri.glm.expressions import Weights
 from glmfmri.glm.noise.gls import voxels_by_model
 from glmfmri.glm.noise.spectral import SpikedBasis, make_bands
 from glmfmri.glm.response.amplitudes import AdaptedRunFit
+from glmfmri.glm.response.whitened import WhitenedRun
 from glmfmri.glm.run_fit import RunFit
 from glmfmri.parallel import serial_blas
 
@@ -54,27 +54,20 @@ def _power(series: np.ndarray, basis: np.ndarray) -> np.ndarray:
     return np.column_stack([power, free * series.shape[1]])
 
 
-def likely_peaks(run: RunFit, weights: Weights, count: int) -> np.ndarray:
-    """The voxels that a quick form of the statistic, for white noise, finds most extreme."""
-    rows = weights.matrix @ placement(weights, run) @ run.factors.to_betas
-    first = run.factors.nuisance_rank if weights.task_only else 0
-    with serial_blas():
-        if weights.kind == "F":
-            rows = np.linalg.qr(rows.T)[0].T
-        effects = rows[:, first:].astype(np.float32) @ run.coordinates[first:]
-    score = np.linalg.norm(effects, axis=0) / np.sqrt(run.unscaled_residual_variance)
-    count = min(count, len(score))
-    return np.argpartition(-score, count - 1)[:count]  # NaN sorts last
-
-
 def split_series(run: RunFit, voxel: int, data: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:
-    """Each task column's part of one voxel's fit, and the residuals, in the units of effects."""
-    betas = run.factors.to_betas @ run.coordinates[:, voxel]
+    """Each task column's part of one voxel's fit, and the residuals, in the units of effects.
+
+    A saved fit lacks the estimates of confounds and drift, so `data` (volumes,) must give them.
+    """
+    factors, first = run.factors, run.factors.nuisance_rank
+    betas = factors.to_betas[:, first:] @ run.task_coordinates[:, voxel]
     gain = np.broadcast_to(run.gain, run.mean.shape)[voxel]
     frame = run.frame_of(voxel) if isinstance(run, AdaptedRunFit) else run.design.frame
-    residuals = data - run.mean[voxel] - frame.to_numpy() @ betas
+    left = np.where(factors.kept, data - run.mean[voxel] - frame.to_numpy() @ betas, 0)
+    whitened = WhitenedRun(run, 0 if run.noise is None else int(run.noise.model[voxel]))
+    residuals = left - factors.basis[:, :first] @ whitened.nuisance_coordinates(left)
     parts = (frame * betas * gain).loc[:, run.is_task]
-    return parts, np.where(run.factors.kept, residuals * gain, np.nan)
+    return parts, np.where(factors.kept, residuals * gain, np.nan)
 
 
 class OnsetWindow(NamedTuple):

@@ -44,6 +44,8 @@ class FittedNoise:
     """A mask of the voxels that could not borrow from other runs, and the model that they keep."""
     is_shared: bool = False
     """Whether any voxel borrowed from other runs."""
+    slowest: int = 0
+    """How many of the lowest frequencies lie below `high_pass_hz`."""
 
     @property
     def notices(self) -> list[str]:
@@ -153,6 +155,7 @@ def learn_noise(
         ols_variance=np.empty(count),
         misfit=np.empty(count, dtype=np.float32),
         unshrunk=None if kind == "ar1" else np.empty((family.n_parameters, count), np.float32),
+        slowest=low or 0,
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from glmfmri.glm.estimate import VarianceError
 from glmfmri.glm.noise.codebook import make_codes, nearest_code
 from glmfmri.glm.noise.gls import Whitening
-from glmfmri.glm.noise.hierarchy import SpectrumError, learn_prior
+from glmfmri.glm.noise.hierarchy import SpectrumError, SpectrumPrior, learn_prior
 from glmfmri.glm.noise.models import BlockNoise, band_misfit
 from glmfmri.glm.noise.pooled import pooled_design
 from glmfmri.glm.noise.spectral import Bands, SpikedBasis
@@ -38,6 +38,16 @@ class SmoothSpectrumNoise:
         working[:, slow] = np.maximum.accumulate(working[:, slow][:, ::-1], axis=1)[:, ::-1]
         working /= working[:, : bands.edges[-1]].mean(axis=1, keepdims=True)
         self.whitening = Whitening(design, working, rank)
+
+    @classmethod
+    def from_spectra(
+        cls, prior: SpectrumPrior, working: np.ndarray, rank: int
+    ) -> "SmoothSpectrumNoise":
+        """A saved model with these `working` spectra. It gives variances, and fits no more."""
+        model = cls.__new__(cls)
+        model.prior, model.n_parameters, model.error = prior, len(prior.mean), prior.error
+        model.whitening = Whitening(prior.design, working, rank)
+        return model
 
     def fit(self, residuals: np.ndarray) -> BlockNoise:
         design = self.prior.design

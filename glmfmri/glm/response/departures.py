@@ -36,6 +36,15 @@ class DepartureEvidence:
         self.scores = np.zeros((size, 0), np.float32)
         """(the same columns, voxels): their products with the data, in units of the noise."""
 
+    @classmethod
+    def from_sums(
+        cls, subject: SubjectResponse, terms: np.ndarray, **sums: np.ndarray
+    ) -> "DepartureEvidence":
+        """Saved evidence, from its `mixes`, `gram` and `scores`. No run can be added to it."""
+        evidence = cls.__new__(cls)
+        vars(evidence).update(sums, subject=subject, terms=terms.tolist())
+        return evidence
+
     def add(self, index: int, run: RunFit, values: np.ndarray) -> None:
         """Count run `index`, given its `values` (volumes, voxels) and their fit."""
         design = run.design

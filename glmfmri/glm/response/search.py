@@ -39,7 +39,7 @@ class LatencySearch:
     """The departure that each voxel chose, and what a contrast must pay for that choice."""
 
     def __init__(self, evidence: DepartureEvidence) -> None:
-        self._evidence = evidence
+        self.evidence = evidence
         self._rows, self._roots = evidence.estimators()
         explained = evidence.explained()
         penalty = -2 * evidence.subject.log_prior / evidence_weight(len(evidence.terms))
@@ -58,7 +58,7 @@ class LatencySearch:
         turns, null = self._turns(rows), _ChiTail(count)
 
         def kept_share(block: slice) -> np.ndarray:
-            of_contrast = sums_of_squares(rows, self._evidence.scores[:, block])
+            of_contrast = sums_of_squares(rows, self.evidence.scores[:, block])
             objective, chosen = self._objective[:, block], self.departure[block]
             under_null = objective - of_contrast
             cost = under_null.max(axis=0) - under_null
@@ -77,7 +77,7 @@ class LatencySearch:
     def _contrast_rows(self, weights: Weights) -> np.ndarray:
         """(departures, rows, scores): what turns a voxel's scores into the contrast's z(δ)."""
         is_task = np.isin(weights.columns, list(weights.task))
-        places = (np.array(weights.columns)[:, None] == self._evidence.terms) & is_task[:, None]
+        places = (np.array(weights.columns)[:, None] == self.evidence.terms) & is_task[:, None]
         directions = weights.matrix @ places @ self._roots.mT
         lengths = np.linalg.norm(directions, axis=-1, keepdims=True)
         _, sizes, axes = np.linalg.svd(directions / np.maximum(lengths, 1e-300), False)
@@ -85,7 +85,7 @@ class LatencySearch:
 
     def _turns(self, rows: np.ndarray) -> np.ndarray:
         """The angle, in radians, by which z's directions turn from one departure to the next."""
-        cosines = rows[:-1] @ self._evidence.gram @ rows[1:].mT
+        cosines = rows[:-1] @ self.evidence.gram @ rows[1:].mT
         mean_square = np.square(cosines).sum(axis=(1, 2)) / rows.shape[1]
         return np.maximum(np.arccos(np.sqrt(np.clip(mean_square, 0, 1))), 1e-6)
 

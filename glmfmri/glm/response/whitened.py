@@ -50,6 +50,13 @@ class WhitenedRun:
         white, loadings = whitening.design.whiten(self._modes.transform(series))
         return whitening.solve(white, loadings, np.full(series.shape[1], self._model))
 
+    def nuisance_coordinates(self, series: np.ndarray) -> np.ndarray:
+        """θ of confounds and drift for one series (volumes,), with the task's held at zero."""
+        first, theta = self._run.factors.nuisance_rank, self.coordinates(series[:, None])[:, 0]
+        covariance = coordinate_covariances(self._run)[self._model]
+        of_task = np.linalg.solve(covariance[first:, first:], theta[first:])
+        return theta[:first] - covariance[:first, first:] @ of_task
+
     def noise_level(self) -> tuple[np.ndarray, float, float]:
         """Each voxel's SD after this whitening, near the task's frequencies; NaN where untested.
 

@@ -1,0 +1,75 @@
+"""A job in parts, so that doing it again redoes only those whose own inputs have changed.
+
+Each part has a key, which is a digest of all that it depends on. The manifest records the key, the
+part's files, and what it added to the job's record. A part with the same key is taken over.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from glmfmri.errors import InputError
+from glmfmri.notices import Notice, as_notice
+from glmfmri.results.folder import Transaction
+from glmfmri.results.saved import Saved
+
+
+@dataclass
+class Part:
+    """Some of a job's files, with the `fields` and `notices` that they add to its record."""
+
+    key: str
+    files: list[str] = field(default_factory=list)
+    fields: dict[str, Any] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    is_new: bool = True
+    """False if it was taken over from the earlier job, and so is complete."""
+
+
+class Parts:
+    """The parts of the job that is being written. `earlier` is the job that it will replace."""
+
+    def __init__(self, earlier: Saved | None) -> None:
+        self.earlier = earlier
+        self._parts: dict[str, Part] = {}
+
+    def get(self, name: str, key: str) -> Part:
+        """The earlier job's part if it has this `key` and is intact, or else a new one."""
+        if name not in self._parts:
+            self._parts[name] = self._intact(name, key) or Part(key)
+        return self._parts[name]
+
+    def _intact(self, name: str, key: str) -> Part | None:
+        earlier = self.earlier
+        was = earlier.provenance.get("parts", {}).get(name) if earlier else None
+        if earlier and was and was["key"] == key:
+            with suppress(InputError):
+                for file in was["files"]:
+                    earlier.path(file)
+                notices: list[str] = [Notice(**notice) for notice in was["notices"]]
+                return Part(**was | {"notices": notices}, is_new=False)
+        return None
+
+    @contextmanager
+    def writing(self, out: Transaction, name: str, key: str) -> Iterator[Part]:
+        """Give the part, to which the files that are staged meanwhile belong.
+
+        The files of one that is not new are staged here, and the caller has nothing to do.
+        """
+        part, before = self.get(name, key), set(out.files)
+        if self.earlier and not part.is_new:
+            for file in part.files:
+                if file not in before:
+                    out.take_over(self.earlier, file)
+        yield part
+        part.files = sorted({*part.files, *out.files.keys() - before})
+
+    def described(self) -> dict[str, Any]:
+        """The `parts` of the job's record. One that has no file is tried again the next time."""
+        return {
+            name: {"key": part.key, "files": part.files, "fields": part.fields}
+            | {"notices": [vars(as_notice(notice)) for notice in part.notices]}
+            for name, part in self._parts.items()
+            if part.files
+        }

@@ -1,0 +1,122 @@
+"""A saved fit answers new questions as a refit would, and only what has changed is redone."""
+
+import re
+import shutil
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import lfilter
+
+import glmfmri as gf
+from glmfmri.analyses.fit import compute
+from glmfmri.cli import main
+from glmfmri.errors import InputError
+from glmfmri.results.saved import read_manifest
+from glmfmri.runs import reading
+from glmfmri.runs.plan import Plan
+
+pytestmark = pytest.mark.filterwarnings("ignore::glmfmri.errors.GlmfmriWarning")
+
+EVENTS = pd.DataFrame({"onset": 8.0 + 15 * np.arange(12), "duration": 4.0})
+EVENTS["trial_type"] = list("abcbacacbcab")
+EVENTS["response_time"] = 0.5 + 0.3 * (EVENTS["trial_type"] == "a") + np.arange(12) / 100
+BOLD = ["run-1.nii.gz", "run-2.nii.gz"]
+
+
+@pytest.fixture(autouse=True)
+def runs(tmp_path, monkeypatch):
+    """The first run has a dead voxel, and the second an empty volume."""
+    monkeypatch.chdir(tmp_path)
+    EVENTS.to_csv("events.tsv", sep="\t", index=False)
+    late = gf.design_matrix(EVENTS, 2.0 * np.arange(100) - 1.5).frame["a"].to_numpy()
+    for seed, name in enumerate(BOLD):
+        noise = np.random.default_rng(seed).standard_normal((6, 6, 4, 100))
+        data = 100 + lfilter([1], [1, -0.4], noise)
+        data[:3, :3] += 8 * late
+        data[(..., 40) if seed else (5, 5, 3)] = 0
+        nib.Nifti1Image(data.astype(np.float32), np.diag([3, 3, 3, 1])).to_filename(name)
+    nib.Nifti1Image(np.ones((6, 6, 4), np.uint8), np.diag([3, 3, 3, 1])).to_filename("mask.nii")
+    return [gf.Run(name, "events.tsv", tr=2) for name in BOLD]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"smooth": 5, "ridge": "auto"}, {"hrf": "auto"}, {"noise": "ar1"}, {"noise": "ols"}],
+    ids=str,
+)
+def test_new_contrasts_equal_a_refits_with_the_series_absent(runs, options):
+    fit = gf.fit_glm(runs, "mask.nii", **options)
+    fit.save("out", "a", report=False)
+    for name in (*BOLD, "events.tsv"):
+        Path(name).unlink()
+    loaded = gf.load("out")
+    for spec in ("a - c", ["a - b", "b - c"]):
+        new, refitted = loaded.contrast(spec), fit.contrast(spec)
+        assert new.notices == refitted.notices and new.maps().keys() == refitted.maps().keys()
+        for name, values in refitted.maps().items():
+            np.testing.assert_allclose(new.maps()[name], values, rtol=1e-9, err_msg=name)
+    with pytest.raises(InputError, match="Run the analysis again"):
+        loaded.contrast("drift_1")
+
+
+def test_a_contrast_of_drift_is_fitted_again(runs):
+    fit = gf.fit_glm(runs, "mask.nii", smooth=5)
+    loaded = gf.load(fit.save("out", "a", report=False))
+    np.testing.assert_allclose(loaded.contrast("drift_1").z, fit.contrast("drift_1").z, atol=1e-4)
+
+
+def fit_into(folder, *flags):
+    inputs = [*BOLD, "--events", "events.tsv", "--mask", "mask.nii", "--tr", "2", "--smooth", "5"]
+    assert main(["fit", *inputs, "--contrast", "x=a - b", *flags, "--no-report", "-o", folder]) == 0
+    return read_manifest(Path(folder, "glmfmri-fit.json"))
+
+
+def test_only_what_has_changed_is_redone_and_all_equals_a_fresh_run(monkeypatch):
+    """The runs go through temporary files, as large ones do."""
+    monkeypatch.setattr(reading, "_SMALL_BYTES", 1)
+    reads, read, fits, fit_run = [], Plan.read, [], compute.fit_run
+    monkeypatch.setattr(Plan, "read", lambda *given: reads.append(given[1]) or read(*given))
+    monkeypatch.setattr(compute, "fit_run", lambda *given: fits.append(1) or fit_run(*given))
+    flags, before = [], fit_into("out")
+    assert reads == [0, 1, 1]  # the second again, once its empty volume is censored
+    steps = [
+        (["--sphere", "ball=3,3,3,4", "--functional", "top=ball|x|3"], [0, 1], "regions"),
+        (["--contrast", "y=a - c"], [], "contrast-y|checks|^regions.tsv"),
+        (["--threshold", "bonferroni"], [], "bonferroni"),
+        (["--permutations", "50"], [0, 1], "contrast-"),
+    ]
+    for number, (more, expected_reads, changed) in enumerate(steps):
+        flags = [*flags[: -2 if "--permutations" in more else None], *more]
+        times = {name: Path("out", name).stat().st_mtime_ns for name in before.files}
+        reads.clear(), fits.clear()
+        after = fit_into("out", *flags)
+        assert reads == expected_reads and not fits
+        written = [n for n in after.files if Path("out", n).stat().st_mtime_ns != times.get(n)]
+        assert written and all(re.search(f"{changed}|checks", name) for name in written)
+        fresh = fit_into(f"fresh-{number}", *flags)
+        lacking = fresh.files.keys() - after.files.keys()
+        assert all("contrast-y_desc-peak" in name for name in lacking)
+        assert after.files.items() <= fresh.files.items()
+        for key in ("contrasts", "notice_fields", "quality", "warnings"):
+            assert after.provenance[key] == fresh.provenance[key]
+        before = after
+    assert main(["restore", "out", "--generation", "4"]) == 0
+    first = read_manifest(Path("out/glmfmri-fit.json"))
+    assert list(first.provenance["contrasts"]) == ["x"] and all(
+        map(first.is_unchanged, first.files)
+    )
+
+
+@pytest.mark.parametrize("change", ["series", "events", "damage"])
+def test_a_saved_fit_is_not_used_once_it_or_its_inputs_have_changed(change):
+    fit_into("out")
+    if change == "series":
+        shutil.move(BOLD[0], "first"), shutil.move(BOLD[1], BOLD[0]), shutil.move("first", BOLD[1])
+    elif change == "events":
+        EVENTS.assign(duration=3.0).to_csv("events.tsv", sep="\t", index=False)
+    else:
+        Path("out/desc-fit_estimates.npz").write_bytes(b"")
+    assert fit_into("out").files == fit_into("fresh").files
