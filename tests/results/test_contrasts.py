@@ -11,7 +11,7 @@ import glmfmri as gf
 from glmfmri.analyses.fit.analysis import STEP
 from glmfmri.analyses.fit.compute import fit_plan
 from glmfmri.analyses.fit.plan import FitInputs
-from glmfmri.errors import InputError, OptionError
+from glmfmri.errors import ContrastError, InputError, OptionError
 from glmfmri.results.aside import ResultFolder
 from glmfmri.results.contrasts import load_contrast
 from glmfmri.results.folder import OutputFolder
@@ -131,7 +131,7 @@ def test_a_loaded_fit_gives_its_contrasts_and_saves_again(copy, tmp_path, has_ro
     assert list(fit.record.contrasts) == list(CONTRASTS) and "a &gt; b" in fit._repr_html_()
     assert_same(fit.contrast("a - b"), load_contrast(copy, "a > b"))
     assert list(fit.design_matrices[1])[:5] == [*"abcd", "late"]
-    with pytest.raises(OptionError, match=r"has no contrast 'Any'\. Did you mean 'any'"):
+    with pytest.raises(ContrastError, match=r"The saved contrasts are .*'any'"):
         fit.contrast("Any")
     again = gf.load(fit.save(tmp_path / "again", report=False))
     assert_same(again.contrast("any"), fit.contrast("any"))

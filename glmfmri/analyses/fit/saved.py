@@ -11,7 +11,7 @@ from glmfmri.design import Design
 from glmfmri.design.response_times import ResponseTimes
 from glmfmri.design.responses import Response
 from glmfmri.engine.contrasts import SavedContrasts
-from glmfmri.errors import InputError, NotEstimableError
+from glmfmri.errors import ContrastError, InputError, NotEstimableError, listing
 from glmfmri.glm import Contrast, Fit, RunFit, assemble_fit, fit_run
 from glmfmri.glm.checks.findings import CHECK_FAILED
 from glmfmri.glm.expressions import ContrastSpec, Weights
@@ -144,7 +144,13 @@ class SavedFit(SavedContrasts):
         known = [text for f in files for text in (f.name, f.label, f.sidecar.get("Expression"))]
         if name is None or entities or (isinstance(name, str) and name in known):
             return super().contrast(name, **entities)
-        return self.fit_for(read_contrast(name, self.designs)).contrast(name)
+        try:
+            weights = read_contrast(name, self.designs)
+        except ContrastError as error:
+            raise type(error)(
+                f"{error} The saved contrasts are {listing(self.contrasts)}."
+            ) from None
+        return self.fit_for(weights).contrast(name)
 
     @cached_property
     def designs(self) -> list[Design]:
