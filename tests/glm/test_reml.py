@@ -5,10 +5,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import linalg, stats
 
 from glmfmri.design.group.design import build_group_design
 from glmfmri.design.group.formula import parse_formula
+from glmfmri.errors import DesignError
+from glmfmri.glm.group import newton
 from glmfmri.glm.group.fit import GroupMaps
+from glmfmri.glm.group.slopes import lacks_slope
+from glmfmri.glm.group.units import independent_units
+from glmfmri.inference.options import InferenceOptions
+from glmfmri.inference.permutation import Permutable, permutation_test
+from glmfmri.inference.rearrangements import Flips
+from glmfmri.inference.sizes import asked_permutations
+from glmfmri.inference.unit_flips import FlippedScores
 
 STORED = Path(__file__).parent / "lmertest"
 TABLE = pd.read_csv(STORED / "table.tsv", sep="\t", na_values="n/a")
@@ -37,3 +47,153 @@ def test_estimates_errors_and_degrees_of_freedom_are_lmertests(terms):
     variances = np.array([text.split() for text in answers["variances"].dropna()], float)
     ours = np.sort(np.column_stack([*fit.components.values()]))
     np.testing.assert_allclose(ours, variances, rtol=1e-3, atol=1e-4)
+
+
+def test_a_balanced_design_has_the_analysis_of_variance_in_closed_form():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"participant_id": np.repeat(list("abcdefghij"), 4)})
+    values = rng.normal(size=(10, 4, 150)) + rng.normal(size=(10, 1, 150)) * np.linspace(0, 2, 150)
+    fit = fit_of("1 + (1 | participant_id)", values.reshape(40, -1), table)
+    between, within = 4 * values.mean(axis=1).var(axis=0, ddof=1), values.var(1, ddof=1).mean(0)
+    is_singular = between < within
+    assert 0 < is_singular.sum() < 100 and fit.converged.all()
+    expected = np.maximum(between - within, 0) / 4
+    np.testing.assert_allclose(fit.components["intercept | participant_id"], expected, atol=1e-4)
+    contrast, pooled = fit.contrast("mean"), values.reshape(40, -1).var(axis=0, ddof=1)
+    np.testing.assert_allclose(contrast.variance, np.where(is_singular, pooled, between) / 40, 1e-4)
+    np.testing.assert_allclose(contrast.dof, np.where(is_singular, 39, 9), 2e-3)
+    np.testing.assert_allclose((fit.design.fixed @ fit.coefficients)[0], values.mean(axis=(0, 1)))
+
+
+def test_the_units_of_maps_and_slopes_change_no_test():
+    formula = FIXED + "(1 + months | participant_id)"
+    plain = fit_of(formula).contrast("group:months")
+    table = TABLE.assign(months=2000 + TABLE["months"] / 12)
+    moved = fit_of(formula.replace("months", "slope(months)"), 1e-6 * OUTCOMES + 1, table)
+    np.testing.assert_allclose(moved.contrast("group:months").z, plain.z, atol=1e-4)
+
+
+def test_places_without_a_fit_are_untested_and_disturb_no_others():
+    subject = pd.factorize(TABLE["participant_id"])[0]
+    no_residuals = np.random.default_rng(0).normal(size=30)[subject]
+    without_c = np.where(TABLE["group"] == "c", np.nan, OUTCOMES[:, 0])
+    odd = [no_residuals, subject * 0 + 3, subject * np.nan, without_c]
+    formula = FIXED + "(1 | participant_id)"
+    fit = fit_of(formula, np.column_stack([OUTCOMES[:, 0], *odd]))
+    assert fit.converged.tolist() == [True, False, True, True, True]
+    assert np.isnan(fit.components["residual"]).tolist() == [False, True, True, True, False]
+    assert np.isnan(fit.test(fit.hypothesis("c - a")).z).tolist() == [False] + 4 * [True]
+    kept = (TABLE["group"] != "c").to_numpy()
+    contrast = fit.test(fit.hypothesis("b:months - a:months"))
+    for place, rows in ((0, kept | True), (4, kept)):
+        alone = fit_of(formula, OUTCOMES[rows, :1], TABLE[rows]).contrast("b:months - a:months")
+        np.testing.assert_allclose(contrast.stat[place], alone.stat[0], 1e-4)
+        np.testing.assert_allclose(contrast.dof[place], alone.dof[0], 1e-3)
+
+
+def covariance_of(fit, place):
+    """The covariance of the maps, from the components of uncorrelated terms."""
+    covariance = fit.components["residual"][place] * np.eye(len(fit.effects))
+    for term in fit.design.random:
+        variance = fit.components[f"{term.names[0]} | {term.factor}"][place]
+        covariance += (
+            variance * (term.levels == term.levels[:, None]) * (term.columns @ term.columns.T)
+        )
+    return covariance
+
+
+def test_the_lower_of_two_minima_is_found(monkeypatch):
+    table = TABLE[TABLE["family"].isin(["f1", "f4", "f5", "f11", "f12", "f13"])]
+    table = table.groupby("participant_id").head(2)
+    subject, rng = pd.factorize(table["participant_id"])[0], np.random.default_rng(0)
+    values = rng.normal(size=(len(table), 1000)) + 2 * rng.normal(size=(10, 1000))[subject]
+    formula = "months + age + (1 | participant_id) + (1 | family)"
+    fit = fit_of(formula, values, table)
+    best = fit.components["residual"]
+    monkeypatch.setattr(newton, "_LEVELS_PER_PARAMETER", 0)
+    once = fit_of(formula, values, table)
+    differing = np.flatnonzero(
+        np.abs(once.reml().roots ** 2 - fit.reml().roots ** 2).max(axis=1) > 0.5
+    )
+    assert len(differing) and np.isfinite(best).all()
+
+    def deviance(covariance, y):
+        residuals = linalg.null_space(fit.design.fixed.T)
+        return -stats.multivariate_normal.logpdf(
+            y @ residuals, cov=residuals.T @ covariance @ residuals
+        )
+
+    for place in differing:
+        ours, first = (deviance(covariance_of(one, place), values[:, place]) for one in (fit, once))
+        assert ours < first
+
+
+@pytest.mark.parametrize("spec", ["age", "group"])
+def test_flipped_scores_are_those_of_dense_algebra(spec):
+    fit = fit_of(FIXED + "(1 + months || participant_id) + (1 | family)")
+    hypothesis, family = fit.hypothesis(spec), pd.factorize(TABLE["family"])[0]
+    result = permutation_test(fit.unit_scores(hypothesis), InferenceOptions(permutations=99))
+    for place in (0, 6):
+        kept = np.isfinite(OUTCOMES[:, place])
+        x, y = hypothesis.basis[kept], OUTCOMES[kept, place]
+        precision = np.linalg.inv(covariance_of(fit, place)[np.ix_(kept, kept)])
+        null = x @ linalg.null_space(hypothesis.rows)
+        residuals = y - null @ np.linalg.solve(null.T @ precision @ null, null.T @ precision @ y)
+        weights = hypothesis.rows @ np.linalg.solve(x.T @ precision @ x, x.T @ precision)
+        scores = pd.DataFrame((weights * residuals).T).groupby(family[kept]).sum().to_numpy()
+        total = scores.sum(axis=0)
+        np.testing.assert_allclose(
+            (fit.unit_scores(hypothesis).at(np.array([place])).values[0].sum(axis=0) ** 2).sum(),
+            total @ np.linalg.solve(scores.T @ scores, total),
+            1e-6,
+        )
+        assert spec == "group" or np.sign(result.z[place]) == np.sign(total[0])
+
+
+def test_flips_of_a_balanced_mean_are_those_of_the_subjects_means_at_any_size():
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame({"participant_id": np.repeat(list("abcdefghi"), 3)})
+    values = 1 + rng.normal(size=(9, 3, 20)) + rng.normal(size=(9, 1, 20))
+    fit = fit_of("1 + (1 | participant_id)", values.reshape(27, -1), table)
+    means = Permutable(values.mean(axis=1), np.ones((9, 1)), np.ones((1, 1)), "t")
+    for options in (
+        InferenceOptions(permutations=600),
+        InferenceOptions(permutations=600, beyond=0.3),
+    ):
+        ours, plain = (
+            asked_permutations(permutable, options, None, np.ones(20, bool))
+            for permutable in (fit.unit_scores(fit.hypothesis("mean")), means)
+        )
+        assert ours.exact and ours.count == 512
+        np.testing.assert_allclose(ours.stat, plain.stat, atol=1e-4)
+        np.testing.assert_allclose(ours.tests["voxel"].p, plain.tests["voxel"].p)
+
+
+def test_each_flip_gets_back_the_variance_that_other_effects_took():
+    table = pd.DataFrame({"participant_id": np.repeat(list("abcdefghij"), 2)})
+    table["group"] = np.repeat(["x", "y"], 10)
+    values = np.random.default_rng(0).normal(size=(20, 2000))
+    fit = fit_of("group + (1 | participant_id)", values, table)
+    source = FlippedScores(
+        fit.unit_scores(fit.hypothesis("y - x")), Flips(30, 0, np.arange(10)), None
+    )
+    squares = np.hstack([tile.partial for tile in source.tiles(slice(0, 31))]) ** 2
+    np.testing.assert_allclose(squares.mean(axis=1), 1 / 9, rtol=0.12)
+
+
+@pytest.mark.parametrize(
+    ("terms", "count"), [("stimulus", "1 independent"), ("site", "5 independent")]
+)
+def test_designs_without_enough_independent_units_cannot_be_flipped(terms, count):
+    with pytest.raises(DesignError, match=f"{count}.*of .?{terms}"):
+        independent_units(fit_of(f"age + (1 | participant_id) + (1 | {terms})").design)
+
+
+@pytest.mark.parametrize(("size", "copies"), [(0, 1), (0, 100), (0.1, 1)])
+def test_a_missing_slope_is_noticed_and_no_other(size, copies):
+    subject, rng = pd.factorize(TABLE["participant_id"])[0], np.random.default_rng(0)
+    months, places = TABLE["months"].to_numpy(), 100 // copies
+    values = rng.normal(size=(len(TABLE), places)) + rng.normal(size=(30, places))[subject]
+    values += size * rng.normal(size=(30, places))[subject] * months[:, None]
+    fit = fit_of("months + (1 | participant_id)", np.tile(values, copies))
+    assert lacks_slope(fit.reml(), subject, months) == (size > 0)

@@ -19,7 +19,7 @@ from glmfmri.compiling import compiled
 
 _compiled = partial(compiled, error_model="numpy", fastmath={"contract"})
 _LANES = 64
-_PIVOTS_PER_LOG = 16
+_PIVOTS_PER_LOG = 32
 
 
 class Pattern(NamedTuple):
@@ -33,6 +33,14 @@ class Pattern(NamedTuple):
     """(terms,): how many effects each level of a term has."""
     levels: np.ndarray
     """(terms,): how many levels each term has. The terms' columns come first, level by level."""
+    changed: np.ndarray
+    """The entries that elimination may overwrite."""
+    longest: int
+    """The most entries in a row."""
+
+
+Products = tuple[tuple[np.ndarray, np.ndarray], ...]
+"""AᵀA in parts: indices of entries, and their values (entries, places or 1)."""
 
 
 def find_pattern(columns: sparse.csr_array, sizes: Sequence[int], levels: Sequence[int]) -> Pattern:
@@ -43,57 +51,90 @@ def find_pattern(columns: sparse.csr_array, sizes: Sequence[int], levels: Sequen
     for column, row in enumerate(rows):
         if later := row - {column}:
             rows[min(later)] |= later
-    starts = np.cumsum([0, *map(len, rows)])
+    lengths = np.array([*map(len, rows)])
+    starts = np.append(0, lengths.cumsum())
     partners = np.concatenate([sorted(row) for row in rows])
-    return Pattern(starts, partners, np.array(sizes), np.array(levels))
+    changed = np.flatnonzero(np.repeat(np.bincount(partners) > 1, lengths))
+    return Pattern(starts, partners, np.array(sizes), np.array(levels), changed, int(lengths.max()))
 
 
 @_compiled
 def eliminate(
-    pattern: Pattern, products: np.ndarray, places: np.ndarray, roots: np.ndarray, fixed: int
+    pattern: Pattern, products: Products, places: np.ndarray, roots: np.ndarray, fixed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Eliminate the random effects, and then `fixed` more columns as if of infinite variance.
 
-    `products` (all places, entries) is AᵀA. Each case is one of `places` (cases,) with its `roots`
-    (cases, parameters): for each term the upper triangle of a symmetric S, where S² is the
-    covariance of a level's effects. It returns the sum of log d (cases,), and the entries that
-    are left of C (cases, entries).
+    Each of `places` is tried at several `roots` (places, points, parameters): for each term the
+    upper triangle of a symmetric S, where S² is the covariance of a level's effects. It returns the
+    sum of log d (places, points), and the entries that are left of C (places, points, entries).
 
     Cases lie side by side in the last axis of the work, so that each step is a vector operation.
     """
-    starts, partners = pattern.starts, pattern.partners
-    left = starts[(pattern.sizes * pattern.levels).sum() + fixed]
-    logs, rest = np.zeros(len(places)), np.empty((len(places), len(partners) - left))
-    work, factors = np.zeros((len(partners), _LANES)), np.ones((roots.shape[1] + 1, _LANES))
-    u, scaled = np.empty(((starts[1:] - starts[:-1]).max(), _LANES)), np.empty(_LANES)
-    pivot, running = np.empty(_LANES), np.ones(_LANES)
+    points, entries, changed = roots.shape[1], len(pattern.partners), pattern.changed
+    left = pattern.starts[(pattern.sizes * pattern.levels).sum() + fixed]
+    logs, rest = np.empty((len(places), points)), np.empty((len(places), points, entries - left))
+    work, saved = np.empty((entries, _LANES)), np.empty((len(changed), _LANES))
     for first in range(0, len(places), _LANES):
-        count = min(_LANES, len(places) - first)
-        chosen = places[first : first + count].astype(np.uint64)
-        for entry in range(len(partners)):
-            for lane in range(count):
-                work[entry, lane] = products[chosen[lane], entry]
-        _triangular(roots[first : first + count], pattern.sizes, factors)
-        column, parameter = 0, 0
-        for term in range(len(pattern.sizes) + 1):
-            is_random = term < len(pattern.sizes)
-            size, levels = (pattern.sizes[term], pattern.levels[term]) if is_random else (1, fixed)
-            for _ in range(levels):
-                weight = parameter
-                for mixed in range(size, 0, -1):
-                    pivot[:] = 1.0 if is_random else 0.0
-                    _direction(work, starts, column, factors, weight, mixed, u, pivot)
+        width = min(_LANES, len(places) - first)
+        for start in range(0, width * points, _LANES):
+            point, place = np.divmod((start + np.arange(_LANES)) % (width * points), width)
+            place += first
+            if start == 0 or width < _LANES:
+                _gather(products, places[place], work)
+                for row, entry in enumerate(changed):
                     for lane in range(_LANES):
-                        running[lane] *= pivot[lane]
-                        pivot[lane] = 1 / pivot[lane]
-                    _subtract(work, starts, partners, column, u, pivot, scaled)
-                    column, weight = column + 1, weight + mixed
-                    if column % _PIVOTS_PER_LOG == 0 or starts[column] == left:
-                        logs[first : first + count] += np.log(running[:count])
-                        running[:] = 1
-            parameter += size * (size + 1) // 2
-        rest[first : first + count] = work[left:, :count].T
+                        saved[row, lane] = work[entry, lane]
+            else:  # the lanes hold the same places as before
+                for row, entry in enumerate(changed):
+                    for lane in range(_LANES):
+                        work[entry, lane] = saved[row, lane]
+            sums = _sweep(pattern, work, _triangular(roots, place, point, pattern.sizes), fixed)
+            for lane in range(_LANES):
+                logs[place[lane], point[lane]] = sums[lane]
+                for entry in range(left, entries):
+                    rest[place[lane], point[lane], entry - left] = work[entry, lane]
     return logs, rest
+
+
+@_compiled
+def _gather(products: Products, places: np.ndarray, work: np.ndarray) -> None:
+    """Fill `work` (entries, lanes) with the products of `places` (lanes,)."""
+    columns = places.astype(np.uint64)  # which spares a check for negative indices
+    for entries, values in products:
+        for row, entry in enumerate(entries):
+            if values.shape[1] == 1:
+                work[entry] = values[row, 0]
+                continue
+            for lane in range(_LANES):
+                work[entry, lane] = values[row, columns[lane]]
+
+
+@_compiled
+def _sweep(pattern: Pattern, work: np.ndarray, factors: np.ndarray, fixed: int) -> np.ndarray:
+    """Eliminate in `work` (entries, lanes), and return each lane's sum of log d."""
+    starts, partners = pattern.starts, pattern.partners
+    u, scaled = np.empty((pattern.longest, _LANES)), np.empty(_LANES)
+    logs, pivot, running = np.zeros(_LANES), np.empty(_LANES), np.ones(_LANES)
+    column = parameter = 0
+    for term in range(len(pattern.sizes) + 1):
+        is_random = term < len(pattern.sizes)
+        size, levels = (pattern.sizes[term], pattern.levels[term]) if is_random else (1, fixed)
+        for _ in range(levels):
+            weight = parameter
+            for mixed in range(size, 0, -1):
+                for lane in range(_LANES):
+                    pivot[lane] = is_random
+                _direction(work, starts, column, factors, weight, mixed, u, pivot)
+                for lane in range(_LANES):
+                    running[lane] *= pivot[lane]
+                    pivot[lane] = 1 / pivot[lane]
+                _subtract(work, starts, partners, column, u, pivot, scaled)
+                column, weight = column + 1, weight + mixed
+                if column % _PIVOTS_PER_LOG == 0:
+                    logs += np.log(running)
+                    running[:] = 1
+        parameter += size * (size + 1) // 2
+    return logs + np.log(running)
 
 
 @partial(_compiled, inline="always")
@@ -148,18 +189,21 @@ def _subtract(
 
 
 @_compiled
-def _triangular(roots: np.ndarray, sizes: np.ndarray, factors: np.ndarray) -> None:
-    """Fill `factors` (parameters, cases) with each term's upper triangular R, where RᵀR = S².
+def _triangular(
+    roots: np.ndarray, place: np.ndarray, point: np.ndarray, sizes: np.ndarray
+) -> np.ndarray:
+    """(parameters + 1, lanes): each term's upper triangular R with RᵀR = S², and a 1 for the rest.
 
     Rotations of S's rows find it, which also works where S is singular.
     """
+    factors = np.ones((roots.shape[2] + 1, _LANES))
     matrix = np.empty((sizes.max(), sizes.max()))
-    for case in range(len(roots)):
+    for lane in range(_LANES):
         read = written = 0
         for size in sizes:
             for i in range(size):
                 for j in range(i, size):
-                    matrix[i, j] = matrix[j, i] = roots[case, read]
+                    matrix[i, j] = matrix[j, i] = roots[place[lane], point[lane], read]
                     read += 1
             for i in range(size):
                 for below in range(i + 1, size):
@@ -172,5 +216,6 @@ def _triangular(roots: np.ndarray, sizes: np.ndarray, factors: np.ndarray) -> No
                         matrix[i, j] = cosine * upper + sine * lower
                         matrix[below, j] = cosine * lower - sine * upper
                 for j in range(i, size):
-                    factors[written, case] = matrix[i, j]
+                    factors[written, lane] = matrix[i, j]
                     written += 1
+    return factors

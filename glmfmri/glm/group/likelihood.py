@@ -10,15 +10,21 @@ profiled out, REML minimises the deviance
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from glmfmri.design.group.random import RandomTerm
 from glmfmri.glm.group.solver import ROUNDING, Coverage, times
 from glmfmri.parallel import blocks
 
-_VALUES_PER_BLOCK, _BLOCK_SIZES = 1 << 20, (8, 2048)
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+    from glmfmri.glm.group.elimination import Products
+
+_VALUES_PER_BLOCK, _BLOCK_SIZES = 1 << 21, (8, 4096)
 
 
 class Structure:
@@ -42,14 +48,15 @@ class Structure:
         ]
         # Ones stand in for the data, which are each unit's last column.
         parts.append(_by_level(np.column_stack([basis, np.ones(len(basis))]), units))
-        columns, sizes = sparse.hstack(parts, "csr"), [len(term.names) for term in self.terms]
+        columns, sizes = scipy.sparse.hstack(parts, "csr"), [len(term.names) for term in self.terms]
         self.pattern = find_pattern(columns, sizes, [term.levels.max() + 1 for term in self.terms])
         firsts = np.repeat(np.arange(columns.shape[1]), np.diff(self.pattern.starts))
         is_data = np.zeros(columns.shape[1], int)
         is_data[-parts[-1].shape[1] :][len(basis.T) :: len(basis.T) + 1] = 1
-        self.powers = is_data[firsts] + is_data[self.pattern.partners]
-        """(entries,): the power of y in each product."""
-        self.summands = _summands(columns, firsts, self.pattern.partners)
+        powers = is_data[firsts] + is_data[self.pattern.partners]
+        summands = _summands(columns, firsts, self.pattern.partners)
+        self.summands = [(np.flatnonzero(powers == k), summands[powers == k]) for k in range(3)]
+        """The entries with each power of y, and what multiplies it in each map (entries, maps)."""
         offsets = np.cumsum([0, *sizes])
         pairs = [np.add(np.triu_indices(size), offsets[k]) for k, size in enumerate(sizes)]
         self.pairs = np.hstack(pairs)
@@ -66,7 +73,8 @@ class Structure:
 
     def blocks(self, effects: np.ndarray, wanted: np.ndarray) -> list[np.ndarray]:
         """The `wanted` columns of `effects` in blocks. Complete ones stay together."""
-        size = int(np.clip(_VALUES_PER_BLOCK // len(self.powers), *_BLOCK_SIZES))
+        values = max(len(self.pattern.partners), len(self.basis))
+        size = int(np.clip(_VALUES_PER_BLOCK // values, *_BLOCK_SIZES))
         complete = np.isfinite(effects).all(axis=0)
         kinds = np.flatnonzero(wanted & complete), np.flatnonzero(wanted & ~complete)
         return [columns[part] for columns in kinds for part in blocks(len(columns), size)]
@@ -82,37 +90,38 @@ class Likelihood:
     def __init__(self, structure: Structure, values: np.ndarray) -> None:
         self.structure, basis, present = structure, structure.basis, np.isfinite(values)
         self.coverage = Coverage(basis, present.T[:1] if present.all() else present.T)
-        residuals = np.where(present, values, 0).astype(float)
+        residuals = values.astype(float)
+        residuals[~present] = 0
         total = np.einsum("iv,iv->v", residuals, residuals)
         inverse = np.linalg.inv(self.coverage.gram(self.coverage.present) + self.coverage.unseen)
         self.ordinary = times((residuals.T @ basis)[:, None], inverse)[:, 0]
         """(places, rank): the least-squares coordinates."""
         residuals -= basis @ self.ordinary.T
-        residuals *= present
+        residuals[~present] = 0
         self.length = np.sqrt(np.einsum("iv,iv->v", residuals, residuals))
-        self.dof = present.sum(axis=0) - len(basis.T) + np.einsum("vrr->v", self.coverage.unseen)
+        rank = len(basis.T) - np.einsum("vrr->v", self.coverage.unseen).round()
+        self.dof = np.broadcast_to(self.coverage.present.sum(axis=1) - rank, total.shape)
         self.varies = (self.length**2 > ROUNDING * total) & (self.dof > 1.5)
-        self.residuals = residuals / np.where(self.varies, self.length, 1)
+        self.residuals = np.multiply(
+            residuals, 1 / np.where(self.varies, self.length, 1), residuals
+        )
 
     @cached_property
-    def _products(self) -> np.ndarray:
-        """(places, entries). A direction of the basis that no map shows gets a product of 1."""
-        powers, summands = self.structure.powers, self.structure.summands
-        products = np.empty((len(powers), len(self.length)))
-        for power, values in enumerate([self.coverage.present.T, self.residuals]):
-            products[powers == power] = summands[powers == power] @ values
-        products[powers == 2] = summands[powers == 2] @ self.residuals**2
-        rows, columns = np.triu_indices(len(self.structure.basis.T) + 1)
-        unseen = np.pad(self.coverage.unseen, ((0, 0), (0, 1), (0, 1)))
-        products[-len(rows) :] += unseen[:, rows, columns].T
-        return np.ascontiguousarray(products.T)
+    def _products(self) -> "Products":
+        """A direction of the basis that no map shows gets a product of 1, and so drops out."""
+        entries, summands = zip(*self.structure.summands, strict=True)
+        of_design = summands[0] @ self.coverage.present.T.astype(float)
+        rows, columns = np.triu_indices(len(self.structure.basis.T))
+        of_design[-len(rows) :] += self.coverage.unseen[:, rows, columns].T
+        values = of_design, summands[1] @ self.residuals, summands[2] @ self.residuals**2
+        return tuple(zip(entries, values, strict=True))
 
     def deviance(self, places: np.ndarray, roots: np.ndarray) -> np.ndarray:
-        """The deviance (places, points) at `roots` (places, points, parameters), or infinity."""
+        """The deviance (places, points) at `roots` (places, points, parameters); huge if none."""
         logs, rest = self._eliminate(places, roots, len(self.structure.basis.T))
         with np.errstate(all="ignore"):
             deviance = logs + self.dof[places, None] * np.log(rest[..., 0])
-        return np.where(np.isfinite(deviance), deviance, np.inf)
+        return np.where(np.isfinite(deviance), deviance, 1e30)
 
     def weighted(self, roots: np.ndarray) -> np.ndarray:
         """[X y]ᵀV⁻¹[X y] of all places, (places, points, units, rank + 1, rank + 1)."""
@@ -125,12 +134,8 @@ class Likelihood:
     ) -> tuple[np.ndarray, np.ndarray]:
         from glmfmri.glm.group.elimination import eliminate
 
-        cases = (
-            places.repeat(roots.shape[1]),
-            np.ascontiguousarray(roots).reshape(-1, roots.shape[2]),
-        )
-        logs, rest = eliminate(self.structure.pattern, self._products, *cases, fixed)
-        return logs.reshape(roots.shape[:2]), rest.reshape(*roots.shape[:2], rest.shape[1])
+        roots = np.ascontiguousarray(roots)
+        return eliminate(self.structure.pattern, self._products, places, roots, fixed)
 
 
 def _whitening(term: RandomTerm) -> np.ndarray:
@@ -141,16 +146,16 @@ def _whitening(term: RandomTerm) -> np.ndarray:
     return np.linalg.inv(np.linalg.qr(term.columns, "r")) * np.sqrt(term.levels.max() + 1)
 
 
-def _by_level(values: np.ndarray, levels: np.ndarray) -> sparse.csr_array:
+def _by_level(values: np.ndarray, levels: np.ndarray) -> "csr_array":
     """`values` (maps, q) in columns of each level's own, (maps, levels · q)."""
     width = values.shape[1]
     columns = levels[:, None] * width + np.arange(width)
-    return sparse.csr_array((values.ravel(), columns.ravel(), np.arange(0, values.size + 1, width)))
+    return scipy.sparse.csr_array(
+        (values.ravel(), columns.ravel(), np.arange(0, values.size + 1, width))
+    )
 
 
-def _summands(
-    columns: sparse.csr_array, firsts: np.ndarray, seconds: np.ndarray
-) -> sparse.csr_array:
+def _summands(columns: "csr_array", firsts: np.ndarray, seconds: np.ndarray) -> "csr_array":
     """(entries, maps): what each map adds to the product of the `firsts` and `seconds` columns."""
     maps, width = columns.shape
     indices, values = columns.indices.reshape(maps, -1).astype(int), columns.data.reshape(maps, -1)
@@ -160,7 +165,7 @@ def _summands(
     )
     places = entries.ravel(), np.arange(maps).repeat(len(left))
     products = (values[:, left] * values[:, right]).ravel()
-    return sparse.csr_array((products, places), (len(firsts), maps))
+    return scipy.sparse.csr_array((products, places), (len(firsts), maps))
 
 
 def _symmetric(triangles: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

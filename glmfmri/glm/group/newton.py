@@ -10,12 +10,13 @@ import numpy as np
 
 from glmfmri.glm.group.likelihood import Likelihood
 
-STEP = 3e-4
-"""Of differences, as a share of the roots' `scales`."""
-
-_GRID = np.array([0.2, 0.6, 1.1, 1.8, 3, 6, 20])
+_STEP = 3e-4  # of differences, as a share of the roots' scales
+_GRID = np.linspace(0.2, 3.2, 6)  # of asinh(root), in which the deviance is nearly a parabola
+_RESTARTS = np.geomspace(0.5, 12, 8)  # the typical sizes of further starts
+_LEVELS_PER_PARAMETER = 15  # with more than this, no second minimum has been seen
+_SAME = 1e-4  # two deviances this close belong to one minimum
 _MOST_ITERATIONS, _MOST_HALVINGS = 60, 12
-_GAIN = 1e-8  # a place has converged when Newton's step promises less of the deviance than this
+_GAIN = 2e-7  # a place has converged when Newton's step promises less of the deviance than this
 _FLAT = 1e-3  # less curvature than this means that the data cannot tell two covariances apart
 _LARGEST_ROOT = 2e3  # beyond it the residuals are nothing, and differences are rounding error
 
@@ -31,15 +32,44 @@ class Minimum(NamedTuple):
 
 
 def minimise(likelihood: Likelihood) -> Minimum:
-    """The lowest minimum that is found in each place."""
-    places = np.arange(len(likelihood.varies))
-    rows, columns = likelihood.structure.pairs
-    roots = np.tile(1.0 * (rows == columns), (len(places), 1))
-    for parameter in np.flatnonzero(rows == columns):
+    """The lowest minimum that is found in each place.
+
+    A small study can have several, where it leaves the variances in doubt. Such places, and any
+    that fail, are tried again from far apart.
+    """
+    structure, places = likelihood.structure, np.arange(len(likelihood.varies))
+    best, count = _descend(likelihood, places, _start(likelihood)), structure.pairs.shape[1]
+    is_small = structure.pattern.levels.max() < _LEVELS_PER_PARAMETER * count
+    in_doubt = is_small & (np.einsum("vkk->v", best.spread) > 1)
+    if not len(again := np.flatnonzero(likelihood.varies & (in_doubt | ~best.converged))):
+        return best
+    starts = np.random.default_rng(0).normal(size=(len(_RESTARTS), count)) * _RESTARTS[:, None]
+    others = _descend(likelihood, again.repeat(len(starts)), np.tile(starts, (len(again), 1)))
+    # A descent that failed wins only if it is clearly lower, and the place then has no fit.
+    scores = (others.deviance + _SAME * ~others.converged).reshape(len(again), -1)
+    first = np.where(best.converged, best.deviance - _SAME, best.deviance + _SAME)
+    is_better = scores.min(axis=1) < first[again]
+    winners = (np.arange(len(again)) * len(starts) + scores.argmin(axis=1))[is_better]
+    for whole, part in zip(best, others, strict=True):
+        whole[again[is_better]] = part[winners]
+    return best
+
+
+def _start(likelihood: Likelihood) -> np.ndarray:
+    """Uncorrelated effects, with each variance in turn at the lowest of a parabola on a grid."""
+    places, is_variance = np.arange(len(likelihood.varies)), np.equal(*likelihood.structure.pairs)
+    roots = np.tile(1.0 * is_variance, (len(places), 1))
+    for parameter in np.flatnonzero(is_variance):
         tried = roots[:, None].repeat(len(_GRID), axis=1)
-        tried[:, :, parameter] = _GRID
-        roots[:, parameter] = _GRID[likelihood.deviance(places, tried).argmin(axis=1)]
-    return _descend(likelihood, places, roots)
+        tried[:, :, parameter] = np.sinh(_GRID)
+        deviance = likelihood.deviance(places, tried)
+        lowest = deviance.argmin(axis=1)
+        around = np.clip(np.add.outer([-1, 0, 1], lowest), 0, len(_GRID) - 1)
+        before, at, after = deviance[places, around]
+        offset = (before - after) / np.maximum(before + after - 2 * at, 1e-9) / 2
+        offset[lowest == 0] = 0  # at a root of exactly 0 there would be no slope to follow
+        roots[:, parameter] = np.sinh(_GRID[lowest] + offset * (_GRID[1] - _GRID[0]))
+    return roots
 
 
 def _descend(likelihood: Likelihood, places: np.ndarray, roots: np.ndarray) -> Minimum:
@@ -65,6 +95,7 @@ def _descend(likelihood: Likelihood, places: np.ndarray, roots: np.ndarray) -> M
         # A root of zero always has a slope of zero, so only its curvature can show the way out.
         moves = np.where(is_saddle, np.copysign(np.clip(np.abs(moves), 0.2, 0.5), moves), moves)
         steps = np.einsum("vka,va->vk", axes, np.clip(moves, -0.5, 0.5)) * scales
+        roots[active[is_done]] += steps[is_done]
         active, steps = active[~is_done], steps[~is_done]
         waiting = active
         for _ in range(_MOST_HALVINGS):
@@ -93,12 +124,12 @@ def _derivatives(
     """The gradient and the Hessian at `roots`, in units of their `scales`."""
     count = roots.shape[1]
     axes, (first, second) = np.eye(count), np.triu_indices(count, 1)
-    directions = STEP * np.vstack([axes, axes[first] + axes[second]])
+    directions = _STEP * np.vstack([axes, axes[first] + axes[second]])
     around = roots[:, None] + np.vstack([directions, -directions]) * scales[:, None]
-    rises = np.minimum(likelihood.deviance(places, around), 1e30) - deviance[:, None]
+    rises = likelihood.deviance(places, around) - deviance[:, None]
     ahead, behind = np.split(rises, 2, axis=1)
-    bends = (ahead + behind) / STEP**2
+    bends = (ahead + behind) / _STEP**2
     hessian = bends[:, :count, None] * axes
     mixed = (bends[:, count:] - bends[:, first] - bends[:, second]) / 2
     hessian[:, first, second] = hessian[:, second, first] = mixed
-    return (ahead - behind)[:, :count] / (2 * STEP), hessian
+    return (ahead - behind)[:, :count] / (2 * _STEP), hessian

@@ -9,11 +9,13 @@ import numpy as np
 
 from glmfmri.design.group.random import RandomTerm
 from glmfmri.glm.group.likelihood import Likelihood, Structure
-from glmfmri.glm.group.newton import STEP, minimise
+from glmfmri.glm.group.newton import minimise
 from glmfmri.glm.group.solver import Tested, invert
 from glmfmri.parallel import Progress, map_threads, no_progress
 
 RESIDUAL = "residual"
+
+_STEP = 1e-6  # of forward differences, as a share of the roots' scales
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +57,10 @@ class RemlFit:
         """
         likelihood = Likelihood(self.structure, self.effects.take(columns, axis=1))
         roots, axes = self.roots[columns], np.eye(self.roots.shape[1])
-        offsets = STEP * np.vstack([axes, -axes, 0 * axes[:1]])
+        offsets = _STEP * np.vstack([axes, 0 * axes[:1]])
         around = roots[:, None] + offsets * self.structure.scales(roots)[:, None]
         products = likelihood.weighted(around)[:, :, 0]
-        ahead, behind = np.split(products[:, :-1], 2, axis=1)
-        changes, products = (ahead - behind) / (2 * STEP), products[:, -1]
+        changes, products = (products[:, :-1] - products[:, -1:]) / _STEP, products[:, -1]
 
         inverse = np.linalg.inv(products[:, :-1, :-1])
         shift = np.einsum("vrs,vs->vr", inverse, products[:, :-1, -1])

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from glmfmri.design.group.design import GroupDesign
 from glmfmri.errors import DesignError, counted, listing
@@ -107,10 +107,8 @@ def independent_units(design: GroupDesign) -> np.ndarray:
 
 def _connected(groupings: Sequence[np.ndarray]) -> np.ndarray:
     """Codes (maps,) that are equal for maps that any chain of shared levels joins."""
-    from scipy.sparse.csgraph import connected_components  # only mixed models pay for loading it
-
     maps = np.arange(len(groupings[0]))
     firsts = [np.unique(levels, return_index=True)[1][levels] for levels in groupings]
     links = np.tile(maps, len(firsts)), np.concatenate(firsts)
-    graph = sparse.coo_array((np.ones(len(links[0])), links), (len(maps), len(maps)))
-    return connected_components(graph, directed=False)[1].astype(int)
+    graph = scipy.sparse.coo_array((np.ones(len(links[0])), links), (len(maps), len(maps)))
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1].astype(int)
