@@ -53,6 +53,7 @@ nav:
           - Checks: checks.md
       - Groups and inference:
           - Group models: group.md
+          - Visits, families and trials: mixed-models.md
           - Thresholds and permutations: inference.md
           - Regions: regions.md
           - Large effects, and no effect: effect-sizes.md

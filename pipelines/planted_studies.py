@@ -1,6 +1,6 @@
-"""Simulated datasets for the three model files beside this script, with known effects.
+"""Simulated datasets for four of the model files beside this script, with known effects.
 
-python pipelines/planted_studies.py gambles|factorial|stop_signal BIDS_DIR
+python pipelines/planted_studies.py gambles|factorial|stop_signal|longitudinal BIDS_DIR
 glmfmri run BIDS_DIR OUT participant --model pipelines/NAME.toml
 glmfmri run BIDS_DIR OUT group --model pipelines/NAME.toml
 
@@ -81,45 +81,82 @@ STUDIES = {
 RESTLESS = {("stop_signal", 11, 2), ("stop_signal", 12, 1), ("stop_signal", 12, 2)}
 
 
+def write_run(folder: Path, entities: str, run, brain, planted, strength, restless=False) -> None:
+    """Add the `planted` events and responses to a simulated run, and write it as fMRIPrep would."""
+    events, responses = planted
+    times = run.start_time + TR * np.arange(VOLUMES)
+    shapes = event_responses(events["onset"].to_numpy(), events["duration"].to_numpy(), times)
+    near = {
+        k: np.linalg.norm(brain.coordinates - mm, axis=1) < RADIUS_MM for k, mm in CENTRES.items()
+    }
+    percent = sum(np.outer(shapes @ sizes, near[k]) * strength[k] for k, sizes in responses.items())
+    confounds = run.confounds.copy()
+    if restless:
+        confounds["framewise_displacement"] += 0.5
+    levels = [part for part in entities.split("_") if part.startswith(("sub-", "ses-"))]
+    raw = folder.joinpath(*levels, "func", entities)
+    derived = folder / "derivatives/fmriprep" / raw.relative_to(folder)
+    for stem in (raw, derived):
+        stem.parent.mkdir(parents=True, exist_ok=True)
+    events.to_csv(f"{raw}_events.tsv", sep="\t", index=False)
+    confounds.to_csv(
+        f"{derived}_desc-confounds_timeseries.tsv", sep="\t", index=False, na_rep="n/a"
+    )
+    series = brain.series_image(run.data + brain.baseline * percent / 100, TR)
+    series.to_filename(f"{derived}_{SPACE}_desc-preproc_bold.nii")
+    brain.mask_image().to_filename(f"{derived}_{SPACE}_desc-brain_mask.nii.gz")
+    timing = {"RepetitionTime": TR, "StartTime": run.start_time}
+    Path(f"{derived}_{SPACE}_desc-preproc_bold.json").write_text(json.dumps(timing))
+
+
+def write_longitudinal(folder: Path, voxel_size: float) -> Path:
+    """Patients' parietal response falls by 0.15% a month, and the frontal one rises by 0.4% with
+    each point of symptoms. Families differ in the fusiform. The first 12 of the 16 subjects are
+    pairs of siblings, and every fifth subject misses the last visit."""
+    null = simulate_study(
+        subjects=16, runs=3, volumes=VOLUMES, tr=TR, voxel_size=voxel_size, effect=0
+    )
+    rng, people = np.random.default_rng(0), []
+    of_family = rng.normal(0, 1, 16)
+    for number in range(1, 17):
+        label, family = f"sub-{number:02}", (number - 1) // 2 if number <= 12 else number - 7
+        is_patient, visits = family % 2 == 1, 2 if number % 5 == 0 else 3
+        people.append((label, "patient" if is_patient else "control", f"family{family + 1}"))
+        sessions = pd.DataFrame({"session_id": [f"ses-{k + 1}" for k in range(visits)]})
+        sessions["months"] = (12 * np.arange(visits) + rng.uniform(0, 3, visits)).round(1)
+        sessions["symptoms"] = rng.normal(4 + 2 * is_patient, 2, visits).round(1)
+        own, change = rng.normal(0, 0.2, 3), rng.normal(-0.15 * is_patient, 0.01)
+        for index, visit in enumerate(sessions.itertuples(), 1):
+            events = trials(rng, 24, 3.0).assign(trial_type="face")
+            sizes = own + [of_family[family], change * visit.months, 0.4 * visit.symptoms] + 2
+            strength = dict(zip(["fusiform", "parietal", "frontal"], sizes, strict=True))
+            planted = events, dict.fromkeys(strength, np.ones(len(events)))
+            entities = f"{label}_{visit.session_id}_task-faces"
+            write_run(folder, entities, null.run(number, index), null.anatomy, planted, strength)
+        sessions.to_csv(folder / label / f"{label}_sessions.tsv", sep="\t", index=False)
+    table = pd.DataFrame(people, columns=["participant_id", "group", "family"])
+    table.to_csv(folder / "participants.tsv", sep="\t", index=False)
+    return folder
+
+
 def write_study(name: str, folder: Path, voxel_size: float = 8) -> Path:
     """The simulator gives the brain, noise and motion, and the task's effects are added here."""
+    if name == "longitudinal":
+        return write_longitudinal(folder, voxel_size)
     make_run, subjects, runs = STUDIES[name]
     null = simulate_study(
         subjects=subjects, runs=runs, volumes=VOLUMES, tr=TR, voxel_size=voxel_size, effect=0
     )
-    brain, rng = null.anatomy, np.random.default_rng(0)
-    near = {
-        k: np.linalg.norm(brain.coordinates - mm, axis=1) < RADIUS_MM for k, mm in CENTRES.items()
-    }
+    rng = np.random.default_rng(0)
     labels = [f"sub-{number:02}" for number in range(1, subjects + 1)]
     groups = np.resize(["equalIndifference", "equalRange"], subjects)
     for number, (label, group) in enumerate(zip(labels, groups, strict=True), 1):
         strength = dict(zip(CENTRES, rng.normal(1, 0.15, len(CENTRES)), strict=True))
         for index in range(1, runs + 1):
-            run, (events, responses) = null.run(number, index), make_run(rng, number, group)
-            times = run.start_time + TR * np.arange(VOLUMES)
-            shapes = event_responses(
-                events["onset"].to_numpy(), events["duration"].to_numpy(), times
-            )
-            percent = sum(
-                np.outer(shapes @ sizes, near[k]) * strength[k] for k, sizes in responses.items()
-            )
-            confounds = run.confounds.copy()
-            if (name, number, index) in RESTLESS:
-                confounds["framewise_displacement"] += 0.5
-            raw = folder / label / "func" / f"{label}_task-{name.replace('_', '')}_run-{index}"
-            derived = folder / "derivatives/fmriprep" / raw.relative_to(folder)
-            for stem in (raw, derived):
-                stem.parent.mkdir(parents=True, exist_ok=True)
-            events.to_csv(f"{raw}_events.tsv", sep="\t", index=False)
-            confounds.to_csv(
-                f"{derived}_desc-confounds_timeseries.tsv", sep="\t", index=False, na_rep="n/a"
-            )
-            series = brain.series_image(run.data + brain.baseline * percent / 100, TR)
-            series.to_filename(f"{derived}_{SPACE}_desc-preproc_bold.nii")
-            brain.mask_image().to_filename(f"{derived}_{SPACE}_desc-brain_mask.nii.gz")
-            timing = {"RepetitionTime": TR, "StartTime": run.start_time}
-            Path(f"{derived}_{SPACE}_desc-preproc_bold.json").write_text(json.dumps(timing))
+            run, planted = null.run(number, index), make_run(rng, number, group)
+            entities = f"{label}_task-{name.replace('_', '')}_run-{index}"
+            restless = (name, number, index) in RESTLESS
+            write_run(folder, entities, run, null.anatomy, planted, strength, restless)
     table = pd.DataFrame({"participant_id": labels, "group": groups})
     table.to_csv(folder / "participants.tsv", sep="\t", index=False)
     return folder
@@ -127,6 +164,6 @@ def write_study(name: str, folder: Path, voxel_size: float = 8) -> Path:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("name", choices=STUDIES)
+    parser.add_argument("name", choices=[*STUDIES, "longitudinal"])
     parser.add_argument("folder", type=Path, help="where to write the dataset")
     write_study(**vars(parser.parse_args()))

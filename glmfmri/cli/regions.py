@@ -40,7 +40,7 @@ def regions(
     ----------
     maps
         The subjects' effect maps, of one contrast or several; their output folders; or one 4-D
-        file.
+        file. Folders of glmfmri betas give a row for each trial, with its events columns.
     mesh
         For spheres on a surface, its mesh; repeat it for each hemisphere.
     table
@@ -74,7 +74,11 @@ def regions(
             plan = STEP.plan_of_table(values, about, options.table, options)
             record = STEP.run(plan, folder, progress)[1]
         print_notices(record.notices)
-        counts = (counted(values[noun].nunique(), noun) for noun in ("region", "map"))
+        column, noun = ("map", "map") if "map" in values else ("participant_id", "subject")
+        counts = (
+            counted(values["region"].nunique(), "region"),
+            counted(values[column].nunique(), noun),
+        )
         print(f"Measured {' in '.join(counts)}. Effects are in {record.unit}.")
         if saved := folder.saved():
             print_lines(STEP.findings(saved))

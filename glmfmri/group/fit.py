@@ -13,6 +13,7 @@ from glmfmri import display, hooks
 from glmfmri.design import cells
 from glmfmri.design.group.design import GroupDesign, build_group_design
 from glmfmri.design.group.formula import Formula, parse_formula
+from glmfmri.design.group.misfit import check_blocks, check_random_terms, related_subjects
 from glmfmri.design.group.variables import KIND
 from glmfmri.design.rows import without_code
 from glmfmri.errors import InputError, OptionError, listing
@@ -22,9 +23,11 @@ from glmfmri.glm.group.fit import GroupMaps, check_method
 from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, make_hypothesis
 from glmfmri.glm.group.map_noise import learn_map_noise
 from glmfmri.glm.group.unequal import learning_places
+from glmfmri.glm.group.units import UnitScores
 from glmfmri.group.covariates import dataset_table
 from glmfmri.group.joining import join
 from glmfmri.group.learnt import unequal_learning
+from glmfmri.group.mixed import fit_variances
 from glmfmri.group.options import GroupModel
 from glmfmri.group.selection import not_excluded, select_subjects
 from glmfmri.group.sources import (
@@ -40,7 +43,7 @@ from glmfmri.group.within import InCells, assign_cells
 from glmfmri.inference.permutation import Permutable
 from glmfmri.io.regions import resolve_mask
 from glmfmri.notices import Notice
-from glmfmri.options import Options
+from glmfmri.options import Options, changed
 from glmfmri.parallel import Progress, no_progress, serial_blas
 from glmfmri.paths import user_path
 from glmfmri.saving import Folder, save_result
@@ -50,6 +53,8 @@ if TYPE_CHECKING:
 
 ROW = "row"
 """The name of the factor that numbers the rows of first-level F contrasts."""
+
+_NOT_WITH_RANDOM_TERMS = ("method", "blocks", "within_test", "equal_variances")
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -71,6 +76,7 @@ class GroupFit(GroupMaps):
 
     def _repr_html_(self) -> str:
         method = "OLS" if self.variances is None else "Mixed effects"
+        method = "Linear mixed model" if self.design.random else method
         about = (
             f"{method}: {len(self.effects)} maps of {len(self.design.subjects)} subjects, with "
             f"the formula {self.design.formula.text}. Effects are in {self.unit}."
@@ -93,13 +99,16 @@ class GroupFit(GroupMaps):
         """
         return save_result(self, folder, report, contrasts=contrasts, threshold=threshold)
 
-    def permutable(self, spec: ContrastSpec | Hypothesis) -> Permutable:
+    def permutable(self, spec: ContrastSpec | Hypothesis) -> Permutable | UnitScores:
         """The contrast as a model of the subjects' summaries, for permutation tests.
 
         Its statistic is the contrast's own, with two exceptions. Mixed effects are tested as
         ordinary least squares would be, and several differences within subjects by the plain F.
+        With random terms it is the scores of the largest independent units, such as families.
         """
         hypothesis = spec if isinstance(spec, Hypothesis) else self.hypothesis(spec)
+        if self.design.random:
+            return self.unit_scores(hypothesis)
         measures, blocks = hypothesis.measures, self.design.blocks
         with serial_blas():
             data = hypothesis.summarise(self.effects)
@@ -163,10 +172,10 @@ class GroupPlan:
         return hypothesis
 
 
-def read_covariates(table: Any, model: GroupModel) -> pd.DataFrame:
-    """A table's file or DataFrame; or of a BIDS dataset's folder, what `model` needs."""
+def read_covariates(table: Any, columns: Sequence[str]) -> pd.DataFrame:
+    """A table's file or DataFrame; or of a BIDS dataset's folder, what has these `columns`."""
     if isinstance(table, str | os.PathLike) and (folder := user_path(table)).is_dir():
-        return dataset_table(folder, model.columns)
+        return dataset_table(folder, columns)
     return load_table(table)
 
 
@@ -176,10 +185,17 @@ def plan_group(
     """Join the maps to the table, choose among them and build the design. No voxel is read."""
     if variances is not None and model.method != "mixed":
         raise OptionError("Only mixed effects use variances. Set the method to 'mixed'.")
-    frame = None if table is None else read_covariates(table, model)
     given = [] if maps is None else list_sources(maps)
+    of_maps = {name for source in given[:1] for name in source.columns or ()}
+    needed = [name for name in model.columns if name not in of_maps]
+    frame = None if table is None else read_covariates(table, needed)
     given = given or list_sources(paths_in(pd.DataFrame() if frame is None else frame))
     in_cells, formula = assign_cells(given, model), parse_formula(model.formula)
+    if formula.random and (idle := changed(model, _NOT_WITH_RANDOM_TERMS)):
+        raise OptionError(
+            f"{listing(idle)} would have no effect with random terms, which say how the maps vary "
+            "and which belong together. Leave it out."
+        )
     notices = [*check_kinds(in_cells.sources, [*formula.columns, *model.within]), *in_cells.notices]
     joined = join(given, frame, model.in_order)
     if frame is None:
@@ -212,6 +228,10 @@ def plan_group(
         return build_group_design(rows, list(subjects[repeated]), crossed, model.blocks, row_factor)
 
     design = design_of(formula)
+    if design.random:
+        check_random_terms(design)
+    if model.blocks:
+        check_blocks(design, model.blocks)
     if model.blocks and not model.equal_variances and _needs_block_means(design):
         design = design_of(formula.with_factor(model.blocks))
         text = (
@@ -227,6 +247,8 @@ def plan_group(
     used = [sources[index] for index in design.kept]
     common_unit(used)
     notices += unequal_learning(design, used)
+    labels = [design.subjects[index] for index in design.subject]
+    notices += related_subjects(rows.iloc[design.kept], labels, design.formula)
     return GroupPlan(
         tuple(sources),
         None if within is None else tuple(split_rows(within, f_rows)),
@@ -290,7 +312,7 @@ def _averaged(design: GroupDesign, sources: list[MapSource]) -> list[Notice]:
         f"Maps of one subject that the formula does not tell apart were averaged, for "
         f"{listing(repeated, 5)}. There are {len(design.subjects)} subjects."
     )
-    return [Notice("maps_averaged", notice)] if repeated else []
+    return [Notice("maps_averaged", notice)] if repeated and not design.random else []
 
 
 def fit_group_plan(plan: GroupPlan, progress: Progress = no_progress) -> GroupFit:
@@ -302,7 +324,7 @@ def fit_group_plan(plan: GroupPlan, progress: Progress = no_progress) -> GroupFi
     notices = (*plan.notices, *values.notices, *oddities(inputs, names, values.space.n_columns))
     inputs.insert(0, "participant_id", [design.subjects[index] for index in design.subject])
     inputs.insert(1, "map", names)
-    return GroupFit(
+    fit = GroupFit(
         design,
         values.effects,
         values.variances,
@@ -314,6 +336,9 @@ def fit_group_plan(plan: GroupPlan, progress: Progress = no_progress) -> GroupFi
         plan.within_test,
         inputs=inputs,
     )
+    # The fit keeps its variances, so it gets these notices in place of a copy with them.
+    object.__setattr__(fit, "notices", (*fit.notices, *fit_variances(fit, progress)))
+    return fit
 
 
 def _partial_coverage(effects: np.ndarray, least: float) -> list[Notice]:

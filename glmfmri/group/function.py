@@ -41,6 +41,8 @@ def fit_group(
     Only the voxels of `mask` are tested; by default, wherever any map has data.
 
     `table` is a file, a DataFrame or a BIDS dataset's folder, and `formula` names its columns.
+    With random terms, as in "group * months + (1 + months | participant_id) + (1 | family)", it is
+    a linear mixed model, whose variances are the fit's `.components`.
     `variances` are for mixed effects, where they are not found beside the maps. `GroupModel`
     describes the other `options`. Whatever was decided or left out is raised as a `GlmfmriWarning`
     and kept in `.notices`, which also says how each column was taken.

@@ -1,16 +1,33 @@
 """A study's group models: in each analysis, one for each task, space and first-level contrast."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from glmfmri.design.group.design import MEAN
+from glmfmri.design.group.formula import parse_formula
+from glmfmri.design.group.misfit import related_subjects
+from glmfmri.design.group.variables import KIND
+from glmfmri.design.rows import without_code
 from glmfmri.engine.cohort import Cohort, CohortJob, SubjectMap, by_scope
-from glmfmri.errors import DesignError, InputError, NotEstimableError, listing, suggestion
+from glmfmri.engine.offers import Offer
+from glmfmri.errors import (
+    DesignError,
+    GlmfmriError,
+    InputError,
+    NotEstimableError,
+    listing,
+    suggestion,
+)
+from glmfmri.group.covariates import dataset_table
 from glmfmri.group.fit import plan_group
+from glmfmri.group.joining import join
 from glmfmri.group.meshes import reached_by, with_meshes
 from glmfmri.group.options import GroupOptions, GroupTable
 from glmfmri.group.planned import (
@@ -20,6 +37,7 @@ from glmfmri.group.planned import (
     group_regions,
     naming,
     rows_for,
+    rows_of,
 )
 from glmfmri.group.request import (
     GroupModels,
@@ -28,6 +46,7 @@ from glmfmri.group.request import (
     request_group,
     with_default_side,
 )
+from glmfmri.group.selection import select_subjects
 from glmfmri.group.sources import NATIVE_SPACES, MapSource
 from glmfmri.group.table import subject_labels, unpadded_label
 from glmfmri.group.within import cell_names, matching_name
@@ -35,10 +54,11 @@ from glmfmri.io.entities import Entities, spell
 from glmfmri.io.regions import Regions
 from glmfmri.io.regions.published import PUBLISHED, is_fetched
 from glmfmri.notices import Notice
+from glmfmri.results.saved import Saved
 
 
 def study_jobs(cohort: Cohort) -> Iterator[CohortJob[GroupModels]]:
-    if not cohort.maps:
+    if not cohort.maps and analyses(cohort.tables):
         raise InputError(
             "The subjects have no maps of a contrast. Add one under [contrasts], and run the "
             "participant level again."
@@ -54,9 +74,8 @@ def study_jobs(cohort: Cohort) -> Iterator[CohortJob[GroupModels]]:
 
 def _jobs(cohort: Cohort, name: str, options: GroupTable) -> list[CohortJob[GroupModels]]:
     """A model that cannot be fitted is a notice, unless it was asked for or there is no other."""
-    table = covariates(options, cohort.tables, cohort.dataset)
+    table, present, notices = with_table(cohort.maps, options, cohort)
     mask, atlas = group_regions(options, cohort.tables)
-    present, notices = in_table(cohort.maps, table)
     by_model, with_mesh = defaultdict(list), {}
     chosen = chosen_names(cohort, options)
     for _, maps in by_scope(present):
@@ -200,7 +219,17 @@ def _files_of(member: SubjectMap) -> list[str]:
 def design_values(request: GroupRequest) -> list[object]:
     design = request.plan.design
     blocks = None if design.blocks is None else design.blocks.tolist()
-    return [design.subjects, design.frame.to_csv(), blocks]
+    of_random = [design.rows.to_csv()] if design.random else []
+    return [design.subjects, design.frame.to_csv(), blocks, *of_random]
+
+
+def with_table(
+    maps: Sequence[SubjectMap], options: GroupTable, cohort: Cohort, of_trials: Collection[str] = ()
+) -> tuple[pd.DataFrame | None, Sequence[SubjectMap], list[Notice]]:
+    """An analysis's table as `covariates` gives it, the `maps` that have its rows, and notices."""
+    if (table := covariates(options, cohort.tables, cohort.dataset, of_trials)) is None:
+        return None, maps, _relatives(maps, options, cohort.dataset)
+    return table, *in_table(maps, table)
 
 
 def in_table(
@@ -220,6 +249,34 @@ def in_table(
         )
     notice = f"Left out, as {table.attrs['source']} has no row for them: {listing(lacking, 30)}."
     return kept, [Notice("subjects_left_out", notice)] if lacking else []
+
+
+def _relatives(maps: Sequence[SubjectMap], options: GroupTable, dataset: Path) -> list[Notice]:
+    """A model that needs no table is still warned of the families in participants.tsv."""
+    with suppress(GlmfmriError):
+        people = rows_of(dataset_table(dataset, ()), {member.subject for member in maps})
+        if people is not None and (labels := subject_labels(people)):
+            return related_subjects(people, labels, parse_formula(options.formula))
+    return []
+
+
+def meeting_query(jobs: Sequence[Saved], cohort: Cohort) -> tuple[list[Saved], list[str]]:
+    """The subjects' `jobs` that meet the query of [group], and the notices of who was chosen."""
+    options = cohort.tables.options("group")
+    if options.subjects is None or options.rows == "trials":
+        return list(jobs), []
+    query = options.model_copy(update={"formula": "1", "blocks": None})
+    members = [SubjectMap(saved, Offer("", ""), {}) for saved in jobs]
+    table, present, notices = with_table(members, query, cohort)
+    sources = [
+        MapSource(m.saved, m.subject, key=m.subject, labels=m.saved.entities) for m in present
+    ]
+    joined = join(sources, rows_for(table, present, cohort))
+    rows = joined.table
+    for entry in query.missing_values:
+        rows = without_code(rows, KIND, entry, notices)
+    chosen, of_query = select_subjects(rows, np.array(joined.subjects), query.subjects)
+    return [sources[index].data for index in chosen], [*notices, *of_query]
 
 
 def space_notices(entities: Entities) -> list[str]:

@@ -96,6 +96,14 @@ def _with_entities(table: pd.DataFrame, sources: Sequence[MapSource]) -> pd.Data
         values = [source.entities.get(key) for source in sources]
         if any(values) and cells.find_column(table, KIND, name) is None:
             table[name] = pd.Categorical(values)
+    own = pd.DataFrame([source.columns or {} for source in sources])
+    for name in own:
+        if cells.find_column(table, KIND, str(name)) is not None:
+            raise InputError(
+                f"Both the trials and {cells.source(table, KIND)} have a column {name!r}. Rename "
+                "or remove one."
+            )
+        table[name] = own[name].to_numpy()
     return table
 
 

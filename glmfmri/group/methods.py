@@ -14,8 +14,16 @@ _GROUP = {
     "ols": "Subjects were a random effect, fitted by ordinary least squares.",
     "mixed": "Subjects were weighted by the inverse of their first-level variance plus a "
     "between-subject variance estimated by REML (mixed effects).",
+    "reml": "Variances were estimated at each location by restricted maximum likelihood (REML), "
+    "with one residual variance, and degrees of freedom by Satterthwaite's method. Subjects who "
+    "lacked some observations were kept. Covariates were centred on the mean of the subjects' "
+    "means in the fixed effects, and were not centred in the random ones.",
 }
-
+MIXED_MODEL = _GROUP["reml"]
+UNIT_FLIPS = (
+    "Permutation tests flipped the signs of the largest independent units' contributions to the "
+    "estimate, such as those of whole families, with the variances held at their estimates."
+)
 
 _WITHIN = {
     "multivariate": "by a multivariate F, which does not assume sphericity",
@@ -27,6 +35,7 @@ LEARNT_NOISE = (
     "freedom then combined the pooled variance with each location's HC2 sandwich estimate, "
     "by empirical Bayes."
 )
+WITHIN_COVARIATES = "Covariates that changed within subjects were centred and fitted in each."
 _WHO_IS_MISSING = ("subjects_left_out", "missing_covariate")
 
 
@@ -92,10 +101,18 @@ def _group_sizes(record: GroupRecord) -> Iterator[str]:
         yield f"{sentence}." if is_shared else f"{sentence} in {joined(names, len(names))}."
 
 
+def model_called(formula: str, is_mixed: bool) -> str:
+    """How a methods text names the model that has this `formula`."""
+    if formula == "1":
+        return "a one-sample model"
+    return f"the linear {'mixed ' if is_mixed else ''}model “{formula}”"
+
+
 def _model(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
     options = record.options
     formulas = dict.fromkeys(test["Formula"] for test in tests)
-    designs = ("a one-sample model" if f == "1" else f"the linear model “{f}”" for f in formulas)
+    is_mixed = any(model.components for model in record.models)
+    designs = (model_called(formula, is_mixed) for formula in formulas)
     yield (
         f"The maps of {span(len(model.subjects) for model in record.models)} subjects were "
         f"analysed with glmfmri {record.version}, in {joined(designs)}."
@@ -106,6 +123,8 @@ def _model(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
     if options.within:
         factors = (f"{name} ({', '.join(levels)})" for name, levels in options.within.items())
         yield f"The within-subject factors were {joined(factors)}."
+    if any(as_notice(text).code == "covariate_within_subjects" for text in record.notices):
+        yield WITHIN_COVARIATES
     if any(test.get("RowFactor") for test in tests):
         yield "The rows of first-level F contrasts were the levels of the factor “row”."
     if any(test.get("AveragedOver") for test in tests):
@@ -117,7 +136,7 @@ def _model(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
         yield f"Tests were restricted to the mask {joined(sorted(masks))}."
     if options.chance is not None:
         yield f"Chance ({options.chance:g}) was subtracted from every map."
-    if any(model.maps > len(model.subjects) for model in record.models):
+    if not is_mixed and any(model.maps > len(model.subjects) for model in record.models):
         yield "Subjects had several maps, so each contrast was first estimated within subjects."
     for kind in (kinds := dict.fromkeys(test["Method"] for test in tests)):
         names = dict.fromkeys(test["Contrast"] for test in tests if test["Method"] == kind)
@@ -130,7 +149,11 @@ def _model(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
         "Each location was tested on the subjects with data there, if they were at least "
         f"{options.min_coverage:.0%} of each group compared."
     )
-    if options.permutations:
+    if any(as_notice(text).code == "not_converged" for text in record.notices):
+        yield "Locations where the model did not converge were not tested."
+    if options.permutations and is_mixed:
+        yield UNIT_FLIPS
+    elif options.permutations:
         yield "Permutation tests were those of the general linear model (Winkler et al., 2014)."
     if options.permutations and any(test.get("LearntNoise") for test in tests):
         yield (

@@ -32,7 +32,7 @@ def offered_maps(given: Any, name: str | None, takes_all: bool) -> Any:
     keys: list[str | None] = [None] * len(items)
     if isinstance(given, Mapping):
         keys, items = [*map(label, given)], list(given.values())
-    jobs = [_jobs_in(item) for item in items]
+    jobs = [jobs_in(item) for item in items]
     are_results = [bool(jobs[k]) or isinstance(item, Result) for k, item in enumerate(items)]
     if not any(are_results) and name is None:
         return given
@@ -76,7 +76,7 @@ def _offers(job: Saved) -> list[Any]:
     return [o for o in get_step(job.step).offers(job) if o.is_map] if is_of_subject else []
 
 
-def _jobs_in(item: Any) -> list[Saved]:
+def jobs_in(item: Any) -> list[Saved]:
     """The job of a loaded result, or the finished jobs in an output folder or a study's sub-X."""
     if isinstance(item, SavedResult):
         return [item.saved]

@@ -16,6 +16,11 @@ from glmfmri.io.regions.sources import AtlasOption, MaskOption
 from glmfmri.options import Names, Options, Several, name_equals
 
 _MOST_FACTORS, _MOST_CELLS = 4, 256
+_NOT_FOR_TRIALS = (
+    *("maps", "method", "in_order", "zeros", "atlas", "threshold", "conjunctions", "tfce", "fwe"),
+    *("cluster_threshold", "min_cluster_size", "connectivity", "peaks_per_cluster", "mesh"),
+    "peak_distance",
+)
 
 
 Contrasts = Annotated[tuple[str, ...], name_equals("; ")]
@@ -162,12 +167,20 @@ class GroupTable(GroupOptions):
     mask: MaskOption = None
     """Test only this image, region or sphere. The subjects' own maps stay whole."""
 
+    rows: Literal["maps", "trials"] = "maps"
+    """With trials, the model is of single trials' means in [regions], and its formula and query
+    can name events columns."""
+
     @model_validator(mode="after")
     def _cells_are_the_maps(self) -> Self:
         if self.table is None:
             self.refuse_idle("in_order", remedy="Name a table")
         if not self.columns:
             self.refuse_idle("covariates", remedy="Use a column of theirs in the formula")
+        if self.rows == "trials":
+            self.refuse_idle(*_NOT_FOR_TRIALS, remedy="Set rows to 'maps'")
+            if self.within:
+                raise ValueError("Trials have their factors as columns. Name them in the formula.")
         if self.maps and self.within:
             raise ValueError("With within, the maps are its cells. Name them in cells, not maps.")
         return self

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.design import Design, cells
+from glmfmri.design.group.formula import SUBJECT, parse_formula
 from glmfmri.design.group.variables import KIND
 from glmfmri.engine.cohort import Cohort, SubjectMap
 from glmfmri.engine.registry import REGISTRY
@@ -40,10 +41,15 @@ from glmfmri.thresholds.batch import check_conjunctions
 from glmfmri.thresholds.options import naming_atlas, with_atlas
 
 
-def analyses(tables: Tables) -> dict[str, GroupTable]:
-    """Each [groups.NAME] by name, and under "" [group], which is implied if there is no other."""
-    named = dict(tables.options("groups"))
-    return named if named and not tables.has("group") else {"": tables.options("group"), **named}
+def analyses(tables: Tables, rows: str = "maps") -> dict[str, GroupTable]:
+    """Each [groups.NAME] by name, and under "" [group], which is implied if there is no other.
+
+    Only those with these `rows` are given.
+    """
+    every = dict(tables.options("groups"))
+    if tables.has("group") or not every:
+        every = {"": tables.options("group"), **every}
+    return {name: options for name, options in every.items() if options.rows == rows}
 
 
 @contextmanager
@@ -75,27 +81,31 @@ def group_regions(options: GroupTable, tables: Tables) -> tuple[Any, Regions | N
     return mask, atlas
 
 
-def covariates(options: GroupTable, tables: Tables, dataset: Path) -> pd.DataFrame | None:
+def covariates(
+    options: GroupTable, tables: Tables, dataset: Path, of_trials: Collection[str] = ()
+) -> pd.DataFrame | None:
     """The table that the model needs, if any, checked for the model's columns and files.
 
-    The columns of the runs' figures are empty until `rows_for` knows which runs count.
+    The columns of the runs' figures are empty until `rows_for` knows which runs count. The
+    table need not have the columns `of_trials`, which those bring with them.
     """
     for path in (options.mask, *options.mesh, *options.covariates):
         if isinstance(path, Path):
             existing_file(split_choice(path)[0], "group level's file")
-    if options.table is None and not options.columns:
+    columns = [name for name in options.columns if name not in of_trials]
+    if options.table is None and not columns:
         return None
     instead, summaries = options.table, tables.options("summaries")
     if instead and instead.is_dir():
         dataset, instead = instead, None
     figures = [*FIGURES, *summaries]
-    table = dataset_table(dataset, options.columns, instead, options.covariates, figures)
-    for name in summaries.keys() & set(options.columns) - set(table.attrs.get("figures", ())):
+    table = dataset_table(dataset, columns, instead, options.covariates, figures)
+    for name in summaries.keys() & set(columns) - set(table.attrs.get("figures", ())):
         raise InputError(
             f"{name!r} is both under [summaries] and a column of {table.attrs['source']}. Rename "
             "the summary."
         )
-    for name in options.columns:
+    for name in columns:
         if name.casefold() not in ENTITY_COLUMNS.values():
             cells.require_column(table, KIND, name)
     return table
@@ -136,6 +146,10 @@ def rows_for(
 def check_analyses(tables: Tables, dataset: Path) -> None:
     """Raise for each slip that the model and the dataset's tables show by themselves."""
     subjects = sorted(folder.name for folder in dataset.glob("sub-*/"))
+    for name in analyses(tables, "trials"):
+        with naming(name):
+            if not (tables.has("trials") and tables.has("regions")):
+                raise InputError("A model of trials needs the tables [trials] and [regions].")
     for name, options in analyses(tables).items():
         with naming(name):
             group_regions(options, tables)
@@ -179,7 +193,8 @@ def _rehearse(
     labels = subjects if table is None else subject_labels(table)
     needs_names = any(name.casefold() in ENTITY_COLUMNS.values() for name in options.columns)
     needs_names |= table is not None and bool(table.attrs.get("figures"))
-    if not labels or len({*labels}) < len(labels) or needs_names:
+    needs_sessions = SUBJECT in parse_formula(options.formula).grouping and not options.within
+    if not labels or len({*labels}) < len(labels) or needs_names or needs_sessions:
         return ()
     blank = np.zeros(1)
     of_subject = dict.fromkeys(cell_names(options).values(), blank) if options.within else blank

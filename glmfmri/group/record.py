@@ -42,6 +42,8 @@ class GroupSummary(Record):
     inputs: list[Input]
     variances: list[Input]
     mask: Input
+    components: dict[str, str] = Field(default_factory=dict)
+    """For a mixed model, the name of each variance's map without its extension."""
 
     def __repr__(self) -> str:
         return f"<GroupSummary: {len(self.subjects)} subjects; {', '.join(self.contrasts)}>"

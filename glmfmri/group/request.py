@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from glmfmri.design.group.formula import parse_formula
-from glmfmri.errors import ContrastError, NotEstimableError
+from glmfmri.errors import ContrastError, NotEstimableError, listing
 from glmfmri.glm.expressions import split_named
 from glmfmri.glm.group.contrasts import default_contrasts, read_group_contrast
 from glmfmri.glm.group.hypothesis import Hypothesis
+from glmfmri.glm.group.units import independent_units
 from glmfmri.group.fit import GroupPlan, plan_group, read_covariates
 from glmfmri.group.offered import declared_side, offered_maps
 from glmfmri.group.options import GroupModel, GroupOptions
@@ -41,6 +42,11 @@ class GroupRequest:
     @property
     def name(self) -> str:
         return ": ".join(filter(None, [spell(self.entities), self.first_level]))
+
+    @property
+    def outline(self) -> str:
+        """What a dry run shows of it."""
+        return f"{len(self.plan.design.subjects)} subjects; {listing(self.hypotheses)}"
 
     @property
     def prefix(self) -> str:
@@ -102,6 +108,8 @@ class GroupKeywords(NamedTuple):
 
 def request_group(plan: GroupPlan, options: GroupOptions) -> GroupRequest:
     """Read the contrasts. With none given, a term that cannot be tested is only a notice."""
+    if options.permutations and plan.design.random:
+        independent_units(plan.design)  # it raises if there are too few to flip
     named = {}
     for name, expression in map(split_named, options.contrasts):
         if name in named:
@@ -157,7 +165,7 @@ def models_of_files(inputs: GroupInputs, keywords: GroupKeywords) -> GroupModels
     )
     maps = offered_maps(inputs.maps, asked.map_name, bool(options.within))
     if not maps and options.table is not None:
-        maps = paths_in(read_covariates(options.table, options))
+        maps = paths_in(read_covariates(options.table, options.columns))
     atlas = Regions(atlas=options.atlas) or None
     sides, mask = _by_hemisphere(maps), resolve_mask(asked.mask, atlas)
     variances = asked.variances or None

@@ -33,7 +33,7 @@ _SUBJECT = re.compile(rf"(?<![a-z0-9]){SUBJECT_PREFIX}(?:[a-z]+-(?=\d))?[a-z0-9]
 _NOT_EFFECTS = re.compile(
     r"(?<![A-Za-z])(varcope|spmF_|ResMS|z?fstat\d|thresh_zstat|RPV\.|ess_\d|sigmasquareds)"
     r"|(?<![A-Za-z])stat-(variance|betweenVariance|p|F|dof|coverage)[_.]|_(thresholded|pvalues)\."
-    r"|effect_variance"
+    r"|stat-(component|notConverged|fixedEffects)_|effect_variance"
 )
 _STATISTICS = re.compile(r"(?<![A-Za-z])(spmT_|[zt]_?(stat|map|score)|stat-[tz][_.])")
 
@@ -56,6 +56,8 @@ class MapSource:
     """For values in memory, the entities and the sidecar that a file of them would have."""
     sided: str | None = None
     """The `Offer.sided` that its analysis declared, if it came as an offer."""
+    columns: Mapping[str, Any] | None = None
+    """For a trial, its own values of the model's columns, such as those of its event."""
 
     def without_values(self) -> "MapSource":
         """A copy that says the same of the map, but does not hold it."""

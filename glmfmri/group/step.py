@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from glmfmri.design.group.design import GroupDesign
 from glmfmri.engine.cohort import CohortStep
-from glmfmri.engine.contrasts import SavedContrasts
 from glmfmri.engine.registry import get_step
 from glmfmri.engine.result import Result
 from glmfmri.engine.step import Flag, OnPage
@@ -26,6 +25,7 @@ from glmfmri.group.request import (
     request_group,
     with_default_side,
 )
+from glmfmri.group.saved import SavedGroup
 from glmfmri.group.write import write_group
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.notices import merge_notices
@@ -46,7 +46,7 @@ _WITHIN = str(GroupModel.model_fields["within"].description)
 class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
     title = "Group analysis"
     options = GroupTable
-    result = SavedContrasts
+    result = SavedGroup
     record = GroupRecord
     inputs = GroupInputs
     keywords = GroupKeywords
@@ -72,9 +72,8 @@ class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
 
     def describe(self, plan: GroupModels) -> Iterator[str]:
         for request in plan.requests:
-            subjects = len(request.plan.design.subjects)
             name = _full_name(plan.recorded.get("name", ""), request.name)
-            yield f"{name}: {subjects} subjects; {listing(request.hypotheses)}"
+            yield f"{name}: {request.outline}"
             yield from (f"  {notice}" for notice in request.notices)
         for name, parts in plan.conjunctions.items():
             yield f"  The conjunction {name!r} of {listing(parts)}"
@@ -127,10 +126,11 @@ class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
     def summary(self, result: Result) -> Iterator[str | Table]:
         for model in result.record.models:
             of_side = f" of {model.name}" if model.name else ""
+            method = "REML" if model.components else result.record.options.method
             yield (
                 f"Fitted {model.maps} maps of {len(model.subjects)} subjects and "
                 f"{model.voxels:,} {model.noun}{of_side}. "
-                f"Method: {result.record.options.method}. Effects are in {model.unit}."
+                f"Method: {method}. Effects are in {model.unit}."
             )
             yield table_of_models([model])
 

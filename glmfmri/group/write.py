@@ -11,6 +11,7 @@ from glmfmri.glm import Contrast
 from glmfmri.glm.group.fit import GroupContrast
 from glmfmri.glm.group.hypothesis import Hypothesis
 from glmfmri.group.fit import GroupFit
+from glmfmri.group.mixed import long_table
 from glmfmri.group.record import GroupResult, GroupSummary
 from glmfmri.group.request import GroupModels, GroupRequest, is_one_sided
 from glmfmri.group.sources import MapSource
@@ -30,7 +31,13 @@ _MEANINGS = {
     "epsilon": "Greenhouse and Geisser's ε, which multiplies the numerator's degrees of freedom",
     "coverage": "Number of subjects with data",
     "betweenVariance": "Between-subject variance by REML, a volume for each variance group",
+    "component": "A variance or covariance of the mixed model, by REML",
+    "notConverged": "1 where the mixed model did not converge, and so nothing was tested",
+    "fixedEffects": "The mixed model's fixed effects, a volume for each column of design.tsv",
 }
+
+Peaks = Mapping[str, int | None]
+"""By contrast, the column of its strongest effect, if any was tested."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,7 @@ def write_group(
     labels = file_labels(n for r in requests for n in (r.first_level, *r.hypotheses) if n)
     batch, tested, summaries = Batch(out, options, progress=progress, atlas=models.atlas), {}, []
     for number, (request, fit) in enumerate(zip(requests, fits, strict=True)):
+        peaks = {}
         for name, hypothesis in request.hypotheses.items():
             key, contrast = Key(request.prefix, name), fit.test(hypothesis, progress)
             maps = _maps(fit, hypothesis, contrast, name, labels[name], key.prefix)
@@ -59,7 +67,8 @@ def write_group(
                 key, labels[name], contrast, permutable, is_one_sided(request, models.options)
             )
             tested[key] = _Tested(number, contrast, frozenset(_subjects(fit, hypothesis)))
-        summaries.append(_write_model(out, request, fit, labels))
+            peaks[name] = contrast.strongest(options.sided)
+        summaries.append(_write_model(out, request, fit, labels, peaks))
     batch.finish()
     for key in [key for key in batch.records if key not in tested]:
         parts = [tested[Key(key.prefix, name)] for name in models.conjunctions[key.name]]
@@ -111,6 +120,7 @@ def _maps(
     weights = hypothesis.weights
     between_factors = (v.name for v in fit.design.variables.values() if v.levels and not v.within)
     named = {column for name in weights.columns for column in fit.design.names[name]}
+    method = "ols" if fit.variances is None else "mixed"
     maps = contrast_maps(
         contrast,
         name,
@@ -118,7 +128,7 @@ def _maps(
         prefix,
         Weights=weights.named_rows,
         Formula=fit.design.formula.text,
-        Method="ols" if fit.variances is None else "mixed",
+        Method="reml" if fit.design.random else method,
         Subjects=_subjects(fit, hypothesis),
         WithinSubjectTest=hypothesis.within_test,
         RowFactor=fit.design.row_factor,
@@ -141,7 +151,7 @@ def _maps(
 
 
 def _write_model(
-    out: Transaction, request: GroupRequest, fit: GroupFit, labels: Mapping[str, str]
+    out: Transaction, request: GroupRequest, fit: GroupFit, labels: Mapping[str, str], peaks: Peaks
 ) -> GroupSummary:
     """Write the mask, coverage, inputs and design. The summary has no contrasts yet."""
     space, design, plan, prefix = cast(Space, fit.space), fit.design, request.plan, request.prefix
@@ -173,7 +183,23 @@ def _write_model(
         inputs=_described(plan.sources),
         variances=_described(plan.variances or ()),
         mask=describe_input(plan.mask),
+        components=_write_mixed(out, fit, prefix, peaks) if design.random else {},
     )
+
+
+def _write_mixed(out: Transaction, fit: GroupFit, prefix: str, peaks: Peaks) -> dict[str, str]:
+    """Write a mixed model's estimates and values at the `peaks`. Return the variances' stems."""
+    labels = file_labels(fit.components)
+    stems = {name: f"{prefix}param-{labels[name]}_stat-component_statmap" for name in labels}
+    unit = f"({fit.unit})^2, over the units of any slopes"
+    maps = [_map(stems[k], "component", v, Name=k, Units=unit) for k, v in fit.components.items()]
+    for stat, values in (("notConverged", 1.0 - fit.converged), ("fixedEffects", fit.coefficients)):
+        maps.append(_map(f"{prefix}stat-{stat}_statmap", stat, values))
+    write_outputs(out, cast(Space, fit.space), maps)
+    tested = {name: column for name, column in peaks.items() if column is not None}
+    places = pd.DataFrame({"peak_of": [*tested]}, np.array([*tested.values()], int))
+    out.write_table(f"{prefix}peakValues.tsv", long_table(fit, places, fit.design.rows))
+    return stems
 
 
 def _described(sources: Sequence[MapSource]) -> list[Input]:

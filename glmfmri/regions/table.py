@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
+from glmfmri.engine.loading import SavedResult
 from glmfmri.errors import InputError, OptionError, warn_of
 from glmfmri.glm import Contrast, Fit
 from glmfmri.glm.expressions import ContrastSpec
@@ -26,6 +27,8 @@ from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.regions.subject import COMBINED, Measurer, place_regions
+from glmfmri.regions.trials import measure_trials, trial_results
+from glmfmri.results.saved import Saved
 from glmfmri.runs.contrasts import against_baseline
 from glmfmri.saving import has_origin, origin_of, with_origin
 
@@ -73,6 +76,9 @@ def region_table(
     value), effect and map, and any session, task or run in the files' names. NaN is left out of a
     mean, and so is 0 in another program's map unless `zeros` is "data".
 
+    Subjects' `Patterns` or their folders give a row for each usable trial and region, with the
+    column `trial` and those of the events, which the formula of `region_tests` can name.
+
     >>> import glmfmri as gf, numpy as np
     >>> maps = {"sub-01": np.array([1.0, 3, 8]), "sub-02": np.array([2.0, 4, 9])}
     >>> gf.region_table(maps, {"front": np.array([True, True, False])})["effect"].tolist()
@@ -88,7 +94,13 @@ def measure(
     maps: Any, regions: Regions, contrasts: Any, mesh: MeshFiles, zeros: str, progress: Progress
 ) -> tuple[pd.DataFrame, Measured]:
     """`region_table`, with how it was made. The table's attribute "unit" is that of the effects."""
-    sources, notices = list_sources(offered_maps(maps, None, takes_all=True)), list[str]()
+    notices: list[str] = []
+    if regions and contrasts is None and (trials := trial_results(maps)):
+        table = measure_trials(trials, regions, mesh, notices, progress)
+        jobs = [SavedResult(job) for _, job in trials if isinstance(job, Saved)]
+        read = [job.saved.path(job.files[name]) for job in jobs for name in ("betas", "trials")]
+        return table, Measured(regions, zeros, (*read,), (*dict.fromkeys(notices),))
+    sources = list_sources(offered_maps(maps, None, takes_all=True))
     if not (sources and regions):
         raise InputError("Give at least one map, and an atlas, a mask or a sphere.")
     if all(isinstance(source.data, Fit) for source in sources):

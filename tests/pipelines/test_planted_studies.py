@@ -1,4 +1,4 @@
-"""Three whole studies, each one model file and two commands, recover what was planted."""
+"""Four whole studies, each one model file and two commands, recover what was planted."""
 
 import runpy
 from pathlib import Path
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from nibabel.affines import apply_affine
 
+import glmfmri as gf
 from glmfmri.cli import main
 from glmfmri.datasets import event_responses
 
@@ -62,6 +63,22 @@ def test_a_factorial_design_with_a_conjunction_and_time_courses(tmp_path):
         course = mean[[f"sad_{load}", f"glad_{load}"]].mean(axis=1)
         np.testing.assert_allclose(course, size * unit, atol=0.15)  # three standard errors
     assert found(group / "load", "both") == {"parietal"}
+
+
+def test_a_longitudinal_study_with_siblings_and_drop_outs(tmp_path):
+    group = analyse("longitudinal", tmp_path)
+    assert (found(group, "facesDecline"), found(group, "facesSymptoms")) == (
+        {"parietal"},
+        {"frontal"},
+    )
+    tests = pd.read_table(next(group.glob("*desc-tests_regions.tsv"))).set_index(["test", "region"])
+    assert (tests["subjects"] == 16).all() and tests["converged"].all()
+    planted = {("decline", "parietal"): -0.15, ("symptoms", "frontal"): 0.4}
+    for place, row in tests.iterrows():
+        assert abs(row["effect"] - planted.get(place, 0)) < 3 * row["standard_error"] < 0.1
+    of_families = tests.loc["decline", "var(intercept | family)"]
+    assert of_families["fusiform"] > 0.3 > of_families.drop("fusiform").max()
+    assert np.nanmax(gf.load(group, "group").components["intercept | family"]) > 0.3
 
 
 def test_a_stop_signal_task_with_faultless_and_restless_subjects(tmp_path):

@@ -167,6 +167,7 @@ TRIALS = {
         "table": Given("other.tsv", formula="age"),
         "contrasts": {"negative": "-mean"},
         "maps": ["face"],
+        "rows": ShownIn("analyses/test_group_mixed.py"),
     },
     "regions": {
         "atlas": "atlas.nii",

@@ -26,6 +26,8 @@ MODEL = {
     "connectivity": {"method": "both", "seeds": "ball"},
     "reliability": {"across": "run"},
     "rsa": {"searchlight": 4},
+    "group": {},
+    "groups": {"single": {"rows": "trials", "formula": "trial_type + (1 | participant_id)"}},
     "encoding": {"columns": ["trial_type"]},
     "comparison": {"models": {"long": {}, "brief": {"duration": 0}}},
 }

@@ -27,7 +27,7 @@ from glmfmri.engine.result import Result
 from glmfmri.engine.step import Subject, Tables
 from glmfmri.errors import GlmfmriError, InputError
 from glmfmri.group.covariates import dataset_table
-from glmfmri.group.in_study import space_notices
+from glmfmri.group.in_study import meeting_query, space_notices
 from glmfmri.group.table import label_key, subject_labels
 from glmfmri.io.entities import spell
 from glmfmri.io.regions import Regions
@@ -86,8 +86,10 @@ class BetweenSubjects(DecodingSteps, CohortStep[DecodingPlan, Any, DecodingRecor
                 "with this model first."
             )
         for _, of_both in by_scope(trials):
-            sides = by_scope(of_both, ("sub", "ses"))
-            yield from (_job(cohort, scope, jobs, len(sides)) for scope, jobs in sides)
+            chosen, notices = meeting_query(of_both, cohort)
+            told = replace(cohort, notices=[*cohort.notices, *notices])
+            sides = by_scope(chosen, ("sub", "ses"))
+            yield from (_job(told, scope, jobs, len(sides)) for scope, jobs in sides)
 
     def describe(self, plan: DecodingPlan) -> Iterator[str]:
         task = plan.task
@@ -121,9 +123,6 @@ def _job(
     if sides > 1 and options.permutations:
         text = "Each hemisphere is decoded on its own. Family-wise p is doubled, to hold over both."
         notices.append(Notice("hemispheres_apart", text))
-    if cohort.tables.options("group").subjects:
-        text = "[between_subjects] takes nothing from [group], so it has all the subjects."
-        notices.append(Notice("subjects_chosen", text))
     tables, parts, sources = [], {}, []
     for saved in trials:
         files, entities = SavedResult(saved).files, saved.entities

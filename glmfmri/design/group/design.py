@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.design import cells
-from glmfmri.design.group.formula import Formula, Term
+from glmfmri.design.group.formula import SUBJECT, Formula, Term
 from glmfmri.design.group.random import RandomTerm, random_terms
 from glmfmri.design.group.variables import KIND, Variable, labels_of, read_variable
 from glmfmri.errors import DesignError, counted, listing
@@ -75,13 +75,23 @@ class GroupDesign:
     @cached_property
     def fixed(self) -> np.ndarray:
         """The fixed effects of a mixed model, (maps, columns), with the constant first."""
-        return self._matrix(list(self._cells(self._all_terms)))
+        return self.frame.to_numpy()
 
     @cached_property
     def frame(self) -> pd.DataFrame:
         """A row per map: the constant, centred covariates and an indicator of each level."""
         columns = [*self._columns[False], *self._columns[True][1:]]
+        if self.random:
+            columns = list(self._cells(self._all_terms))
         return pd.DataFrame(self._matrix(columns), columns=[*map(self.spell, columns)])
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """A row per map of a mixed model: its subject, its values and its groups' numbers."""
+        groups = {term.factor: term.levels + 1 for term in self.random}
+        values = {name: variable.as_given for name, variable in self.variables.items()}
+        subjects = {SUBJECT: np.array(self.subjects)[self.subject]}
+        return pd.DataFrame(subjects | groups | values | subjects)
 
     @cached_property
     def names(self) -> dict[str, Cell]:

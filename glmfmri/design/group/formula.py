@@ -80,11 +80,15 @@ class Formula:
         """The columns whose levels have random effects."""
         return tuple(dict.fromkeys(name for part in self.random for name in part.factors))
 
+    def plus(self, more: str) -> str:
+        """The text of this formula with `more` terms."""
+        return f"{_NO_EFFECT.sub('', self.text).strip()} + {more}"
+
     def with_factor(self, name: str) -> "Formula":
         """This formula with the column as a factor, which is added if the formula lacks it."""
         if name in self.columns:
             return replace(self, factors=self.factors | {name})
-        text = f"{_NO_EFFECT.sub('', self.text).strip()} + {written(name)}"
+        text = self.plus(written(name))
         terms = tuple(sorted((*self.terms, (name,)), key=len))
         return replace(self, text=text, terms=terms, factors=self.factors | {name})
 
@@ -105,6 +109,7 @@ class Formula:
         return replace(
             self,
             text=" + ".join([" * ".join(parts), *(part.text for part in self.random)]),
+            fixed_text=" * ".join(parts) if self.random else "",
             terms=tuple(sorted(filter(None, terms.values()), key=len)),
             factors=self.factors | set(factors),
         )

@@ -85,7 +85,7 @@ def _columns(
         for name in term:
             variable = variables[name]
             if not variable.levels:
-                choices.append([(name, variable.values + variable.centre)])
+                choices.append([(name, variable.as_given)])
                 continue
             first = int(frozenset(term) - {name} in spanned)
             levels = list(enumerate(variable.levels))[first:]
@@ -120,13 +120,6 @@ def _check_identifiable(terms: Sequence[RandomTerm]) -> None:
         alike.setdefault(term.levels.tobytes(), []).append(term)
     for same in alike.values():
         factor, columns = same[-1].factor, np.hstack([term.columns for term in same])
-        effects = (same[0].levels.max() + 1) * columns.shape[1]
-        if effects >= len(columns):
-            remedy = "Take a random slope out" if columns.shape[1] > 1 else "Take the term out"
-            raise DesignError(
-                f"{factor!r} has {effects} random effects for {len(columns)} maps, so their "
-                f"variances cannot be told from the residual one. {remedy}."
-            )
         scaled = columns / np.maximum(np.abs(columns).max(axis=0), 1e-300)
         if np.linalg.matrix_rank(scaled) < columns.shape[1]:
             others = dict.fromkeys(term.factor for term in same)
@@ -134,4 +127,11 @@ def _check_identifiable(terms: Sequence[RandomTerm]) -> None:
                 f"The random effects of {' and '.join(map(repr, others))} repeat each other, on "
                 "the same groups of maps. Keep one of each. A term has an intercept unless it "
                 "starts with 0, as in (0 + months | participant_id)."
+            )
+        effects = (same[0].levels.max() + 1) * columns.shape[1]
+        if effects > len(columns) or (effects == len(columns) and len(same) == 1):
+            remedy = "Take a random slope out" if columns.shape[1] > 1 else "Take the term out"
+            raise DesignError(
+                f"{factor!r} has {effects} random effects for {len(columns)} maps, so their "
+                f"variances cannot be told from the residual one. {remedy}."
             )

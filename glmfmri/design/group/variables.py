@@ -34,10 +34,17 @@ class Variable:
     centre: float | None = None
     """The subjects' mean of a covariate. Without random terms, one that varies within subjects is
     centred in each subject instead."""
+    loses_means: bool = False
+    """Whether centring in each subject has taken away differences between the subjects."""
 
     def differs_within(self, groups: np.ndarray) -> bool:
         """Whether it differs between the maps of any group, given each map's number from 0."""
         return _differs_within(self.values, groups)
+
+    @property
+    def as_given(self) -> np.ndarray:
+        """Each map's level or, unless it was centred in each subject, its value in the table."""
+        return np.array(self.levels)[self.values] if self.levels else self.values + self.centre
 
     @property
     def makes_groups(self) -> bool:
@@ -186,7 +193,8 @@ def _covariate(
         notices.append(Notice("coded_value", f"{finding} It is fitted as it is.", "warning"))
     if not is_vouched_for:
         notices += _doubts(name, values, in_each)
-    return Variable(name, centred, within, centre=float(means.mean())), notices
+    loses_means = bool(in_each and np.ptp(means) > 1e-9 * np.ptp(values))
+    return Variable(name, centred, within, (), float(means.mean()), loses_means), notices
 
 
 def refuse_missing_value_codes(table: pd.DataFrame, name: str) -> None:
@@ -234,8 +242,7 @@ def _doubts(name: str, values: np.ndarray, within: bool) -> list[Notice]:
     if within and len(distinct) > 2:
         text = (
             f"{name!r} differs between the maps of a subject, so its slope is fitted within each "
-            "subject and adjusts no comparison between subjects. For that, give each subject one "
-            "value."
+            "subject. To compare subjects at one value of it, add a random term for subjects."
         )
         return [Notice("covariate_within_subjects", text)]
     return []

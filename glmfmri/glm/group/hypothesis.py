@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.design.group.design import GroupDesign
+from glmfmri.design.group.misfit import check_contrast, mixed_remedy
 from glmfmri.errors import ContrastError, DesignError, NotEstimableError, counted, listing
 from glmfmri.glm.expressions import Weights
 from glmfmri.glm.factorise import ESTIMABLE_TOLERANCE, RANK_TOLERANCE, Factorisation, factorise
@@ -82,6 +83,7 @@ def make_hypothesis(
         return _of_mixed_model(weights, design)
     both = np.tensordot(weights.matrix, [design.weights(name) for name in weights.columns], 1)
     between, within = _separate(both, weights)
+    check_contrast(design, weights.text, weights.columns, both, is_permuted=equal_variances)
     within = _orthonormal_in_cells(within, design)
     subjects, summaries = _summaries(within, design)
     notices = _lacking(subjects, weights, design)
@@ -298,12 +300,12 @@ def _lacking(subjects: np.ndarray, weights: Weights, design: GroupDesign) -> lis
             f"{listing(varying)} differs between the maps of some subjects, so the contrast "
             f"{weights.text!r} is estimated within each, and fewer than two have the maps for "
             "that. Give every subject a map at each level, and a single value of whatever "
-            "describes the subject, such as age or group."
+            f"describes the subject, such as age or group. {mixed_remedy(design)}".strip()
         )
     notice = (
         f"{weights.text!r} uses {len(subjects)} of {len(design.subjects)} subjects: "
-        f"{listing(lacking, 30)} lack a map that it needs."
-    )
+        f"{listing(lacking, 30)} lack a map that it needs. {mixed_remedy(design)}"
+    ).strip()
     return [Notice("subjects_lack_maps", notice)] if len(lacking) else []
 
 

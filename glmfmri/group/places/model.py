@@ -2,18 +2,23 @@
 
 The table has the columns participant_id, contrast and effect, and those that name the places, such
 as region. It may have session, task, acquisition, run and hemi, and `row` for F contrasts. Subjects
-are chosen and designs are built by the same code as for maps.
+are chosen and designs are built by the same code as for maps. With a column `trial`, each trial
+is a row of the design, and the model can name any other column of the table.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from glmfmri.design import cells
+from glmfmri.design.group.variables import KIND
 from glmfmri.errors import InputError, OptionError, listing
 from glmfmri.group.fit import GroupFit, plan_group
+from glmfmri.group.mixed import long_table
 from glmfmri.group.options import GroupOptions
 from glmfmri.group.request import GroupRequest, request_group
 from glmfmri.group.sources import ENTITY_COLUMNS, MapSource
@@ -23,6 +28,7 @@ from glmfmri.paths import user_path
 LABEL_COLUMNS = {key: name for key, name in ENTITY_COLUMNS.items() if key != "contrast"}
 LABEL_COLUMNS |= {"hemi": "hemi"}
 """The entities of file names that become columns, with those columns' names."""
+TRIAL = "trial"
 
 
 class SubjectValues(MapSource):
@@ -52,6 +58,7 @@ class PlaceModel:
         """The values that the design has kept, in the order of its rows."""
         return [self.request.plan.sources[index] for index in self.request.plan.design.kept]
 
+    @cached_property
     def fit(self) -> GroupFit:
         plan, model = self.request.plan, self.request.plan.model
         effects = np.array([source.data[source.volume or 0] for source in self.sources])
@@ -69,21 +76,18 @@ class PlaceModel:
 
     def values(self) -> pd.DataFrame:
         """Those that the model uses, with each subject's `group`: their levels between subjects."""
-        design, tables = self.request.plan.design, []
-        factors = [v for v in design.variables.values() if v.levels and not v.within]
-        for position, source in enumerate(self.sources):
-            session = {"session": source.entities["ses"]} if "ses" in source.entities else {}
-            about = {
-                "model": self.name,
-                "participant_id": design.subjects[design.subject[position]],
-                **session,
-                "group": ", ".join(f.levels[int(f.values[position])] for f in factors),
-                "contrast": source.condition_key or "",
-                "row": (source.volume or 0) + 1,
-                "effect": source.data[source.volume or 0],
-            }
-            tables.append(self.places.assign(**about))
-        return pd.concat(tables, ignore_index=True)
+        design, sources = self.request.plan.design, self.sources
+        factors = [v.as_given for v in design.variables.values() if v.levels and not v.within]
+        about = {
+            "model": self.name,
+            "participant_id": np.array(design.subjects)[design.subject],
+            "session": [source.entities.get("ses") for source in sources],
+            "group": [", ".join(factor[row] for factor in factors) for row in range(len(sources))],
+            "contrast": [source.condition_key or "" for source in sources],
+            "row": [(source.volume or 0) + 1 for source in sources],
+        }
+        rows = pd.DataFrame(about).dropna(axis=1, how="all")
+        return long_table(self.fit, self.places, rows, self.request.plan.model.chance or 0)
 
 
 def model_name(about: Mapping[Any, Any]) -> str:
@@ -128,35 +132,46 @@ def plan_model(
         )
     where = [column for column in ("hemi", *places) if column in values]
     labels = [column for column in ENTITY_COLUMNS.values() if column in values]
-    who = ["participant_id", *labels]
+    own = own_columns(values, options)
+    who = list(dict.fromkeys(["participant_id", *labels, *own.values()]))
+    who += [TRIAL] if TRIAL in values and TRIAL not in who else []
     who += ["map"] if "map" in values and "hemi" not in values else []
     source_numbers, place_numbers = (
         values.groupby(columns, sort=False, dropna=False).ngroup().to_numpy()
         for columns in (who, where)
     )
     shape = source_numbers.max() + 1, values["row"].max(), place_numbers.max() + 1
-    cells = np.ravel_multi_index((source_numbers, values["row"] - 1, place_numbers), shape)
-    if (is_repeated := pd.Index(cells).duplicated()).any():
+    slots = np.ravel_multi_index((source_numbers, values["row"] - 1, place_numbers), shape)
+    if (is_repeated := pd.Index(slots).duplicated()).any():
         first = values[is_repeated].iloc[0]
         raise InputError(
             f"{first['participant_id']} has two values for the region "
             f"{listing(first[list(places)])}. Give each once, or tell them apart by a column "
-            "session, run or contrast."
+            "session, run, trial or contrast."
         )
     data = np.full(shape, np.nan)
-    data.flat[cells] = values["effect"]
+    data.flat[slots] = values["effect"]
     rank = int(np.linalg.matrix_rank(np.hstack([*np.nan_to_num(data)]), rtol=1e-5))
     first_rows = values[~pd.Index(source_numbers).duplicated()].to_dict("records")
-    sources = [_source(*pair, rank) for pair in zip(data, first_rows, strict=True)]
+    sources = [_source(*pair, rank, own) for pair in zip(data, first_rows, strict=True)]
     request = request_group(plan_group(sources, table, options), options)
     named = values.loc[~pd.Index(place_numbers).duplicated(), where]
     return PlaceModel(about, named.reset_index(drop=True), request)
 
 
-def _source(data: np.ndarray, about: Mapping[Any, Any], rank: int) -> SubjectValues:
+def own_columns(values: pd.DataFrame, options: GroupOptions) -> dict[str, str]:
+    """Of the model's columns, those that single trials have, with their headers in `values`."""
+    names = [name for name in options.columns if name.casefold() not in ENTITY_COLUMNS.values()]
+    positions = {name: cells.find_column(values, KIND, name) for name in names if TRIAL in values}
+    return {name: str(values.columns[k]) for name, k in positions.items() if k is not None}
+
+
+def _source(
+    data: np.ndarray, about: Mapping[Any, Any], rank: int, own: Mapping[str, str]
+) -> SubjectValues:
     """A map whose name has no subject's label keeps its path, by which a table can find it.
 
-    `rank` is the number of linearly independent rows of the contrast.
+    `rank` is the number of linearly independent rows of the contrast, and `own` the `own_columns`.
     """
     subject, contrast = str(about["participant_id"]), about["contrast"] or None
     name = str(about.get("map", f"the values of {subject}"))
@@ -174,6 +189,7 @@ def _source(data: np.ndarray, about: Mapping[Any, Any], rank: int) -> SubjectVal
         condition_key=contrast,
         labels=labels,
         sidecar={"NumeratorDegreesOfFreedom": rank},
+        columns={column: about[header] for column, header in own.items()},
     )
 
 

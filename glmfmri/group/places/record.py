@@ -18,6 +18,8 @@ class PlacesRecord(Provenance):
     """The options of the group model, if the job tested one. Early folders call them options."""
     learnt_noise: bool = False
     """Whether any test learnt each subject's noise from all the places."""
+    has_trials: bool = False
+    """Whether the values are of single trials."""
     prefix: str = ""
     name: str = ""
     """That of its table [groups.NAME], if it has one."""

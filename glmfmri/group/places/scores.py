@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from glmfmri.design.group.formula import parse_formula
+from glmfmri.design.group.formula import SUBJECT, RandomPart, parse_formula
 from glmfmri.engine.cohort import Cohort, CohortJob, SubjectMap
 from glmfmri.engine.current import require_current
 from glmfmri.engine.step import Flag
@@ -76,11 +76,13 @@ class ScoresStep(PlacesStep):
             asked.append(Analysis("", _mean_only(cohort.tables.options("group")), members))
         for analysis in asked:
             options = analysis.options
-            permutations = options.permutations or self.permutations
+            formula = parse_formula(options.formula)
+            # Random terms may leave too few units to flip, and Holm's method needs none.
+            permutations = options.permutations or (0 if formula.random else self.permutations)
             # `chance` is for other programs' maps. These scores have had theirs subtracted.
             options = options.model_copy(update={"chance": None, "permutations": permutations})
-            columns = [name.casefold() for name in parse_formula(options.formula).columns]
-            if "session" in columns and any("ses" in m.saved.entities for m in members):
+            columns = {name.casefold() for name in (*formula.columns, *formula.grouping)}
+            if columns & {"session", SUBJECT} and any("ses" in m.saved.entities for m in members):
                 yield replace(analysis, options=options)
                 options = _mean_only(options)
             yield replace(analysis, options=options, pooled=_WITHIN_SESSION)
@@ -183,6 +185,10 @@ def within_mask(space: Space, plan: PlacesPlan) -> Space:
 
 
 def _mean_only(options: GroupOptions) -> GroupTable:
-    """The same subjects and correction, without the formula, the factors and the contrasts."""
+    """The same subjects and correction, and of the model only the groups, such as families."""
     kept = {name: value for name, value in options.given().items() if name in _OF_THE_MEAN}
+    groups = (part.factors for part in parse_formula(options.formula).random)
+    terms = {RandomPart(((),), names, True).text: None for names in groups if SUBJECT not in names}
+    if terms and getattr(options, "rows", "") != "trials":
+        kept["formula"] = " + ".join(terms)
     return GroupTable().model_copy(update=kept)

@@ -11,7 +11,9 @@ from scipy import special
 from glmfmri.errors import listing
 from glmfmri.glm.group.fit import GroupContrast
 from glmfmri.glm.group.hypothesis import Hypothesis
+from glmfmri.glm.group.units import UnitScores
 from glmfmri.group.fit import GroupFit
+from glmfmri.group.mixed import fit_variances
 from glmfmri.group.options import GroupOptions
 from glmfmri.group.places.model import PlaceModel, notices_of
 from glmfmri.group.places.wording import place_names
@@ -53,7 +55,8 @@ def fit_models(models: Sequence[PlaceModel], options: GroupOptions, progress: Pr
     tests, notices = list[_Test](), notices_of(models)
     total = sum(len(model.request.hypotheses) for model in models)
     for model in models:
-        fit = model.fit()
+        fit = model.fit
+        notices += fit_variances(fit, progress)
         for name, hypothesis in model.request.hypotheses.items():
             progress("Testing", len(tests), total)
             contrast, permutation = fit.test(hypothesis), None
@@ -67,9 +70,9 @@ def fit_models(models: Sequence[PlaceModel], options: GroupOptions, progress: Pr
             about = {**model.about, "test": name}
             rows = model.places.assign(**about, **_columns(fit, hypothesis, contrast, options))
             rows = rows[list(dict.fromkeys([*about, *rows]))]
-            tests.append(_Test(rows, permutation))
-            if not tested.all():
-                untested = listing(place_names(rows[~tested]))
+            tests.append(_Test(rows.assign(**_variances(fit)), permutation))
+            if (lacking := ~tested & fit.converged).any():
+                untested = listing(place_names(rows[lacking]))
                 text = f"Too few subjects have differing values to test {untested}."
                 notices.append(Notice("untested_regions", text))
     families = [tests] if options.across_contrasts else [[test] for test in tests]
@@ -78,7 +81,7 @@ def fit_models(models: Sequence[PlaceModel], options: GroupOptions, progress: Pr
 
 
 def permuted(
-    permutable: Permutable,
+    permutable: Permutable | UnitScores,
     options: GroupOptions,
     tested: np.ndarray,
     progress: Progress = no_progress,
@@ -88,7 +91,11 @@ def permuted(
     A rank correlation of a few conditions, or an accuracy of 1, can be the same in every subject.
     Its mean then has no t, but sign flips still test it once the values are nudged apart by 1%.
     """
-    if permutable.design.shape[1] == 1 and not np.ptp(permutable.design).round(9):
+    if (
+        isinstance(permutable, Permutable)
+        and permutable.design.shape[1] == 1
+        and not np.ptp(permutable.design).round(9)
+    ):
         frame = pd.DataFrame(permutable.data)
         is_same = (frame.std() < _SAME * frame.mean().abs()).to_numpy()
         nudge = 1 + is_same * np.linspace(-0.01, 0.01, len(frame))[:, None]
@@ -109,7 +116,8 @@ def _columns(
     if contrast.kind == "t":
         effect, error, t = contrast.effect, np.sqrt(contrast.variance), stat
         reach = error * special.stdtrit(contrast.dof, (1 + CONFIDENCE) / 2)
-        cohens_d, partial_r = np.sign(effect) * _standardised(fit, hypothesis)
+        if not fit.design.random:  # with several variances, no one of them is the standard
+            cohens_d, partial_r = np.sign(effect) * _standardised(fit, hypothesis)
     else:
         f = stat
     return {
@@ -128,6 +136,12 @@ def _columns(
         **({"hypothesis": options.size_words} if options.size else {}),
         "p": p_of(z, options.sided_of(contrast.kind)),
     }
+
+
+def _variances(fit: GroupFit) -> dict[str, np.ndarray]:
+    """A mixed model's further columns: converged, and such as var(intercept | family)."""
+    named = {f"{'cov' if ', ' in name else 'var'}({name})": v for name, v in fit.components.items()}
+    return {"converged": fit.converged, **named} if named else {}
 
 
 def _standardised(fit: GroupFit, hypothesis: Hypothesis) -> np.ndarray:

@@ -26,16 +26,23 @@ from glmfmri.errors import (
     InputError,
     NotEstimableError,
     counted,
-    listing,
 )
-from glmfmri.group.in_study import chosen_names, design_values, in_table
+from glmfmri.group.in_study import chosen_names, design_values, with_table
 from glmfmri.group.options import GroupOptions, GroupTable
-from glmfmri.group.places.model import LABEL_COLUMNS, PlaceModel, by_model, notices_of, plan_model
+from glmfmri.group.places.model import (
+    LABEL_COLUMNS,
+    TRIAL,
+    PlaceModel,
+    by_model,
+    notices_of,
+    own_columns,
+    plan_model,
+)
 from glmfmri.group.places.record import PlacesRecord
 from glmfmri.group.places.result import PlaceTests
 from glmfmri.group.places.statistics import TEST_COLUMNS, fit_models
 from glmfmri.group.places.wording import each_test, outcome, table_of_tests
-from glmfmri.group.planned import analyses, covariates, naming, rows_for
+from glmfmri.group.planned import analyses, naming, rows_for
 from glmfmri.group.request import tests_only_the_mean
 from glmfmri.io.entities import Entities, spell
 from glmfmri.notices import Notice
@@ -151,11 +158,13 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
         read = cache(self.read)
         for analysis in self.analyses(cohort):
             with naming(analysis.name):
-                table = covariates(analysis.options, cohort.tables, cohort.dataset)
-                present, notices = in_table(analysis.members, table)
+                options, every, of_trials = analysis.options, analysis.members, {}
+                if options.rows == "trials":
+                    of_trials = own_columns(gather(every, read), options)
+                table, present, notices = with_table(every, options, cohort, of_trials)
                 for scope, members in by_scope(present, analysis.pooled):
                     plan = PlacesPlan(
-                        _in_mask(gather(members, read), analysis.options.mask, self.places),
+                        in_mask(gather(members, read), analysis.options.mask, self.places),
                         analysis.options,
                         rows_for(table, members, cohort),
                         [*cohort.notices, *notices],
@@ -204,9 +213,7 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
     def describe(self, plan: PlacesPlan) -> Iterator[str]:
         for model in plan.models:
             name = "/".join(filter(None, [plan.name, model.name]))
-            subjects, tests = len(model.request.plan.design.subjects), model.request.hypotheses
-            places = counted(len(model.places), self.noun)
-            yield f"{name} in {places}: {subjects} subjects; {listing(tests)}"
+            yield f"{name} in {counted(len(model.places), self.noun)}: {model.request.outline}"
 
     def compute(self, plan: PlacesPlan, progress: Progress = no_progress) -> Any:
         tests, notices = fit_models(plan.models, plan.options, progress)
@@ -226,6 +233,7 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
         fields = {name: getattr(plan, name) for name in ("definition", "unit", "name", "inputs")}
         tests = (test for model in plan.models for test in model.request.hypotheses.values())
         fields["learnt_noise"] = any(test.learns_noise for test in tests)
+        fields["has_trials"] = TRIAL in plan.values
         return fields | {"analysis": plan.options if plan.models else None, "prefix": result.prefix}
 
     def load(self, saved: SavedResult, **known: Any) -> Any:
@@ -281,10 +289,10 @@ def with_subject(table: pd.DataFrame, entities: Entities) -> pd.DataFrame:
     """A subject's table, after columns that say whose it is and of which session and task."""
     about = {"participant_id": f"sub-{entities['sub']}"}
     about |= {LABEL_COLUMNS.get(key, key): label for key, label in entities.items() if key != "sub"}
-    return table.assign(**about)[[*about, *table]]
+    return table.assign(**about)[list(dict.fromkeys([*about, *table]))]
 
 
-def _in_mask(values: pd.DataFrame, mask: Any, places: Sequence[str]) -> pd.DataFrame:
+def in_mask(values: pd.DataFrame, mask: Any, places: Sequence[str]) -> pd.DataFrame:
     """An analysis whose mask names regions tests those alone. Pairs of regions are all tested."""
     if not isinstance(mask, str) or len(places) > 1:
         return values
