@@ -24,7 +24,10 @@ from glmfmri.analyses.reliability.compute import Reliability as Reliability
 from glmfmri.analyses.reliability.compute import ReliabilityOptions as _ReliabilityOptions
 from glmfmri.analyses.rsa.compute import RsaResult as RsaResult
 from glmfmri.analyses.rsa.group import GroupRsa as GroupRsa
+from glmfmri.analyses.rsa.items import ItemSimilarity as ItemSimilarity
+from glmfmri.analyses.rsa.items_group import ItemTests
 from glmfmri.analyses.rsa.options import GroupRsaOptions as _GroupRsaOptions
+from glmfmri.analyses.rsa.options import ItemOptions as _ItemOptions
 from glmfmri.analyses.rsa.options import RsaSettings as _RsaSettings
 from glmfmri.analyses.trials.options import TrialOptions as _TrialOptions
 from glmfmri.analyses.trials.patterns import Patterns as Patterns
@@ -90,6 +93,8 @@ __all__ = [
     "GroupRsa",
     "GroupRsaOptions",
     "InferenceOptions",
+    "ItemOptions",
+    "ItemSimilarity",
     "Model",
     "Notice",
     "Patterns",
@@ -119,6 +124,8 @@ __all__ = [
     "fit_glm",
     "fit_group",
     "fit_trials",
+    "item_similarity",
+    "items_group",
     "load",
     "load_contrast",
     "load_decoder",
@@ -705,6 +712,37 @@ class InferenceOptions(_InferenceOptions):
         seed: int = 0,
     ) -> None: ...
 
+class ItemOptions(_ItemOptions):
+    """Which trials show the same item in two phases. The table [items], and keywords.
+
+    >>> ItemOptions(item="word", first="task=study", split="memory").matched
+    ['trial_type']
+
+    Other Parameters
+    ----------------
+    item : str, default 'item'
+        The column that names each trial's item, alike in both phases.
+    first : str | None, default None
+        The trials of the first phase, as in task=study or run=1,2. It must be given.
+    second : str | None, default None
+        Those of the second phase, which lie in other runs. By default, all the rest.
+    split : str | None, default None
+        A column of either phase, such as whether the item was remembered. Each of its levels gets a
+        result, and so does each difference of two.
+    match : str | Iterable[str], default ('trial_type',)
+        The columns, or none, in which the different items must agree with the item itself, so that
+        a category's pattern does not pass for an item's.
+    """
+    def __init__(
+        self,
+        *,
+        item: str = "item",
+        first: str | None = None,
+        second: str | None = None,
+        split: str | None = None,
+        match: str | Iterable[str] = ("trial_type",),
+    ) -> None: ...
+
 class Model(_Model):
     """How runs are modelled and fitted. Times are in seconds.
 
@@ -1031,6 +1069,9 @@ class TrialOptions(_TrialOptions):
     denoise : 'auto' | 'none', default 'none'
         auto removes noise that voxels share; the data choose how many components, possibly none.
         It can move a response into other voxels, so analyses of where information lies warn of it.
+    lags : float | Iterable[float], default ()
+        Seconds from each onset, such as 0 2 4 6. Each trial then has a pattern at each: the series
+        itself, cleaned of confounds and drift, with no response assumed.
     """
     def __init__(
         self,
@@ -1039,6 +1080,7 @@ class TrialOptions(_TrialOptions):
         per: Literal["trial", "run"] = "trial",
         trials: str | Iterable[str] = (),
         denoise: Literal["auto", "none"] = "none",
+        lags: float | Iterable[float] = (),
     ) -> None: ...
 
 __version__: str
@@ -1293,6 +1335,9 @@ def decode(
     out. `covariates` then names columns, or is a table or an array with a row for each pattern.
     `data` may also be a list or dict of `Patterns` or their folders, one for each subject. `groups`
     may then be the subjects' sites or families, which are held out whole.
+
+    Patterns with lags are decoded at each, into `.by_lag`, and from each to each, into
+    `.across_lags`. The rest of the result is then of each trial's mean over the lags.
 
     A DataFrame or Series whose index names the subjects, or the table's rows, is joined by those
     names. Results are in the order of the table, or else of `subjects`.
@@ -1969,6 +2014,7 @@ def fit_trials(
     *,
     denoise: Literal["auto", "none"] = "none",
     progress: bool | Progress = True,
+    lags: float | Iterable[float] = (),
     hrf: str | Response | None = None,
     high_pass: float | None = 128.0,
     drift: Literal["cosine", "polynomial", "none"] = "cosine",
@@ -2015,6 +2061,9 @@ def fit_trials(
     `denoise="auto"` removes the noise that voxels share. That can move a response into other
     voxels, so analyses of where information lies warn of it.
 
+    With `lags`, in seconds from each onset, no response is fitted. A trial has a row for each lag,
+    which holds the series at that time less its confounds and drift, and the table has `lag`.
+
     >>> import numpy as np, pandas as pd, glmfmri as gf
     >>> events = pd.DataFrame({"onset": range(4, 100, 12), "duration": 1, "trial_type": "face"})
     >>> bold = np.random.default_rng(0).normal(100, 1, (60, 20))  # volumes by voxels
@@ -2034,6 +2083,9 @@ def fit_trials(
     denoise : 'auto' | 'none', default 'none'
         auto removes noise that voxels share; the data choose how many components, possibly none.
         It can move a response into other voxels, so analyses of where information lies warn of it.
+    lags : float | Iterable[float], default ()
+        Seconds from each onset, such as 0 2 4 6. Each trial then has a pattern at each: the series
+        itself, cleaned of confounds and drift, with no response assumed.
     hrf : str | Response | None, default None
         Response model: spm, glover, fsl, afni-gam, afni-block or gamma(SHAPE, SCALE), each with
         optional +derivative and +dispersion; or fir(LENGTH, STEP) or gaussian(LENGTH, STEP); or
@@ -2115,6 +2167,88 @@ def fit_trials(
     extra_tables : str | Iterable[str], default ()
         Further confounds of each run, by how their file names end, as in desc-physio_timeseries.tsv.
         They lie beside the BOLD file, or in another dataset, as in tedana/desc-noise_timeseries.tsv.
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
+    """
+
+def item_similarity(
+    patterns: Any,
+    regions: Any = None,
+    mask: Any = None,
+    table: Any = None,
+    *,
+    progress: bool | Progress = True,
+    item: str = "item",
+    first: str | None = None,
+    second: str | None = None,
+    split: str | None = None,
+    match: str | Iterable[str] = ("trial_type",),
+) -> ItemSimilarity:
+    """How much more an item's patterns in two phases resemble each other than other items'.
+
+    `patterns` are from `fit_trials`, or are their folder. Other patterns need a `table`, with the
+    column run. `regions` is anything that `Regions.of` takes, and `mask` limits them. The options
+    name the column of the `item`, the rows of the `first` and the `second` phase, and any column
+    to `split` the items by.
+
+    >>> import glmfmri as gf, numpy as np, pandas as pd
+    >>> rng = np.random.default_rng(0)
+    >>> words = np.append(range(30), rng.permutation(30))
+    >>> trials = pd.DataFrame({"word": words, "run": np.repeat([1, 2], 30)})
+    >>> patterns = rng.normal(size=(30, 500))[words] + rng.normal(size=(60, 500))
+    >>> result = gf.item_similarity(patterns, table=trials, item="word", first="run=1")
+    >>> result.similarity["effect"].round(1).tolist()
+    [0.5]
+
+    Other Parameters
+    ----------------
+    item : str, default 'item'
+        The column that names each trial's item, alike in both phases.
+    first : str | None, default None
+        The trials of the first phase, as in task=study or run=1,2. It must be given.
+    second : str | None, default None
+        Those of the second phase, which lie in other runs. By default, all the rest.
+    split : str | None, default None
+        A column of either phase, such as whether the item was remembered. Each of its levels gets a
+        result, and so does each difference of two.
+    match : str | Iterable[str], default ('trial_type',)
+        The columns, or none, in which the different items must agree with the item itself, so that
+        a category's pattern does not pass for an item's.
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
+    """
+
+def items_group(
+    *,
+    progress: bool | Progress = True,
+    subjects: str | None = None,
+    contrasts: str | Iterable[str] | Mapping[str, str | Sequence[str]] | None = (),
+    sided: Literal["two", "positive", "negative"] = "two",
+) -> ItemTests:
+    """Test subjects' item similarity as a group. The result's `tests` are as `region_tests` gives.
+
+    `results` are those of `item_similarity`, or its output folders, in a list or in a dict by
+    subject. `table` and `formula` are as in `fit_group`.
+
+    >>> import glmfmri as gf, numpy as np, pandas as pd
+    >>> rng = np.random.default_rng(0)
+    >>> trials = pd.DataFrame({"item": [*range(30), *rng.permutation(30)]})
+    >>> trials["run"] = np.repeat([1, 2], 30)
+    >>> patterns = rng.normal(size=(6, 60, 20))
+    >>> results = [gf.item_similarity(data, table=trials, first="run=1") for data in patterns]
+    >>> gf.items_group(results).tests[["contrast", "subjects"]].values.tolist()
+    [['item similarity', 6]]
+
+    Other Parameters
+    ----------------
+    subjects : str | None, default None
+        Use only the subjects whose row meets this query, as in "age >= 18 and site != 'b'".
+    contrasts : str | Iterable[str] | Mapping[str, str | Sequence[str]] | None, default ()
+        Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term.
+    sided : 'two' | 'positive' | 'negative', default 'two'
+        Which effects a t test looks for. Items can also grow less like themselves.
     progress : bool | Callable, default True
         Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
         function to call with the name of a stage, the steps done and the steps in all.

@@ -49,6 +49,15 @@ REGISTRY |= {
         command="rsa",
         summary="Measure distances between conditions' patterns, and compare them with models.",
     ),
+    "items": Entry(
+        "analyses.rsa",
+        table="items",
+        level="participant",
+        module="items",
+        public=("item_similarity", "ItemSimilarity", "ItemOptions"),
+        command="items",
+        summary="Measure whether items' patterns return in a second phase.",
+    ),
     "encode": Entry(
         "analyses.encoding",
         table="encoding",
@@ -115,6 +124,15 @@ REGISTRY |= {
     ),
     "groupcompare": Entry(
         "analyses.comparison", table="comparison", level="group", module="group_step"
+    ),
+    "groupitems": Entry(
+        "analyses.rsa",
+        table="items",
+        level="group",
+        module="items_group",
+        public=("items_group",),
+        command="items-group",
+        summary="Test subjects' item similarity as a group.",
     ),
     "threshold": Entry(
         "thresholds",

@@ -98,6 +98,25 @@ class RunTrials:
         """A column for each trial, or for each condition among the trials."""
         return trial_design(self.design, self.events, self.is_trial, by_condition)
 
+    def lag_design(self, lags: Sequence[float], by_condition: bool = False) -> TrialDesign:
+        """A column of weights on the volumes for each trial, or condition, at each of `lags`.
+
+        No response is assumed, so the only nuisance columns are the confounds and the drift.
+        """
+        table = self.events[self.is_trial].reset_index(drop=True)
+        fixed = trial_design(self.design, table, np.ones(len(table), bool), by_condition=True)
+        weights = _sampling(np.add.outer(table["onset"].to_numpy(), lags), fixed)
+        if by_condition:
+            sums = np.einsum("vtl,tc->vcl", weights, _membership(table))
+            table, weights = fixed.table, sums / np.maximum(sums.sum(axis=0), 1)
+        taken, own = set(table.columns), [name for name in table if name.casefold() == "lag"]
+        table = table.rename(columns={name: cells.claim(f"original_{name}", taken) for name in own})
+        table = table.merge(pd.DataFrame({"lag": lags}), how="cross")
+        weights = weights.reshape(len(weights), -1)
+        # A sample has the variance Σw², as an estimate has 1 / energy.
+        energy = 1 / np.maximum(np.square(weights).sum(axis=0), 1e-9)
+        return replace(fixed, table=table, responses=weights, energy=energy)
+
     def label_blind(self) -> Design:
         """The design with all trials as one condition. The other conditions keep a column each."""
         design = self.design
@@ -140,6 +159,20 @@ class RunTrials:
         frame = pd.concat([design.frame, pd.DataFrame(columns, design.frame.index, names)], axis=1)
         confounds = (*design.confound_columns, *names)
         return replace(self, design=replace(design, frame=frame, confound_columns=confounds))
+
+
+def _sampling(at: np.ndarray, design: TrialDesign) -> np.ndarray:
+    """(volumes, *shape of `at`): weights that interpolate between kept volumes, at these times.
+
+    They are all 0 for a time that lies outside the run, or over a TR from any kept volume.
+    """
+    times, kept = np.asarray(design.times), design.kept
+    weights = np.zeros((len(times), *at.shape))
+    weights[kept] = [np.interp(at, times[kept], unit) for unit in np.eye(kept.sum())]
+    is_near = np.abs(np.subtract.outer(times[kept], at)).min(axis=0) <= 1.001 * design.tr
+    return weights * (
+        is_near & (at >= times[0] - design.tr / 2) & (at <= times[-1] + design.tr / 2)
+    )
 
 
 def _membership(events: pd.DataFrame) -> np.ndarray:

@@ -31,6 +31,11 @@ def has_entities(entities: Entities, wanted: Entities) -> bool:
     )
 
 
+def tasks_of(entities: Entities) -> set[str]:
+    """The task's label and, since pooled tasks are joined by +, its parts."""
+    return {entities["task"], *entities["task"].split("+")} if "task" in entities else set()
+
+
 def spell(entities: Entities) -> str:
     """The entities as a file's name has them, as in `sub-01_task-faces`."""
     return "_".join(f"{key}-{value}" for key, value in entities.items())

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from glmfmri.report.decoding_charts import plot_predictions as plot_predictions
     from glmfmri.report.decoding_charts import plot_subjects as plot_subjects
     from glmfmri.report.designs import plot_design as plot_design
+    from glmfmri.report.lags import plot_lags as plot_lags
     from glmfmri.report.maps import plot_map as plot_map
     from glmfmri.report.matrices import plot_matrix as plot_matrix
     from glmfmri.report.regions import plot_regions as plot_regions
@@ -41,6 +42,7 @@ else:  # a type checker would take any misspelt name for a good one
             "plot_subjects",
         ],
         "designs": ["plot_design"],
+        "lags": ["plot_lags"],
         "maps": ["plot_map"],
         "matrices": ["plot_matrix"],
         "regions": ["plot_regions", "plot_time_courses"],

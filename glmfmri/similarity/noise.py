@@ -101,9 +101,9 @@ def scale_patterns(
     means, length = means[..., is_whole], length[is_whole].astype(np.float32)
     if residuals is None or noise is None:
         return ScaledPatterns(pairs, means), needed[is_whole]
-    means *= np.sqrt(residuals.dof) / length
+    means *= (scale := np.sqrt(residuals.dof) / length)
     if is_diagonal:
-        return ScaledPatterns(pairs, means), needed[is_whole]
+        return ScaledPatterns(pairs, means, scale=scale), needed[is_whole]
     noise = noise if is_whole.all() else noise[is_whole]
     noise /= length[:, None]
-    return ScaledPatterns(pairs, means, noise, residuals.dof), needed[is_whole]
+    return ScaledPatterns(pairs, means, noise, residuals.dof, scale), needed[is_whole]

@@ -6,7 +6,7 @@ with columns of length 1.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
@@ -36,6 +36,15 @@ class ScaledPatterns:
     residuals: np.ndarray | None = None
     """Uᵀ, (voxels, volumes). Without it, voxels count as independent."""
     dof: int = 0
+    scale: np.ndarray | float = 1.0
+    """(voxels,): from the estimates' unit to that of `means`."""
+
+    def with_estimates(self, estimates: np.ndarray) -> "ScaledPatterns":
+        """Other `estimates` (patterns, voxels) of the same trials, over the same noise."""
+        means = (
+            self.pairs.means(estimates) if self.pairs.distance == "crossnobis" else estimates[None]
+        )
+        return replace(self, means=means * self.scale)
 
     def in_region(self, voxels: np.ndarray) -> tuple[np.ndarray, float]:
         """The distances in a set of voxels of any size, and its λ.

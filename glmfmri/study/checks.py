@@ -188,6 +188,9 @@ def check_selection(
         files = _series(layout, [subject] if subject else [*subjects, *layout.subjects()])
         if not any(has_entities(named, entities) for named in files):
             raise InputError(f"exclude names {name!r}, but there is no such run. Check it.")
+    for task in selection.pool_tasks:
+        if not any(run["task"] == task for run in _series(layout, [*subjects, *layout.subjects()])):
+            raise InputError(f"pool_tasks names {task!r}, but there is no such task. Check it.")
     if work.units:
         return
     reasons: list[str] = [

@@ -8,7 +8,7 @@ from pathlib import Path
 from glmfmri.engine.layout import group_manifests, subject_manifests
 from glmfmri.engine.reports import of_group
 from glmfmri.errors import InputError, OutputError, listing
-from glmfmri.io.entities import Entities, parse_entities
+from glmfmri.io.entities import Entities, parse_entities, tasks_of
 from glmfmri.notices import Notice
 from glmfmri.results.aside import Generation, ResultFolder, replaced_sources
 from glmfmri.results.saved import Saved, read_manifest
@@ -32,8 +32,11 @@ def _readable(manifests: Iterable[Path]) -> Iterator[Saved]:
 
 
 def is_pooled_otherwise(one: Entities, other: Entities) -> bool:
-    """Whether they name the same runs, with sessions apart in one and together in the other."""
-    return ("ses" in one) != ("ses" in other) and {**one, "ses": ""} == {**other, "ses": ""}
+    """Whether they share runs, with sessions or tasks apart in one and together in the other."""
+    both = {"ses": "", "task": ""}
+    shares_session = "ses" not in one or "ses" not in other or one["ses"] == other["ses"]
+    shares_task = not tasks_of(one).isdisjoint(tasks_of(other))
+    return one != other and shares_session and shares_task and {**one, **both} == {**other, **both}
 
 
 def set_aside(saved: Saved, generation: Generation) -> bool:
@@ -49,10 +52,16 @@ def set_aside_superseded(ledger: Ledger) -> list[str]:
     A unit whose runs are all excluded has no steps.
     """
     of_unit, steps = ledger.unit.entities, ledger.model.steps if ledger.unit.runs else ()
+    tasks = {run.entities["task"] for run in (*ledger.unit.runs, *ledger.unit.left_out)}
+
+    def shares_a_task(saved: Saved) -> bool:
+        """A dataset's own task may have a + in its label, and is then no pool of others."""
+        return any(run["entities"]["task"] in tasks for run in saved.study.inputs)
+
     superseded = [
         saved
         for saved in saved_jobs(ledger.out, of_unit["sub"])
-        if is_pooled_otherwise(saved.entities, of_unit)
+        if (is_pooled_otherwise(saved.entities, of_unit) and shares_a_task(saved))
         or (saved.entities == of_unit and saved.step not in steps)
     ]
     if not [saved for saved in superseded if set_aside(saved, ledger.generation)]:

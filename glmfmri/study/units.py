@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from glmfmri.errors import GlmfmriError, InputError
+from glmfmri.errors import GlmfmriError, InputError, listing
 from glmfmri.io.bids.layout import BidsLayout
 from glmfmri.io.bids.runs import RunFiles, find_runs
 from glmfmri.io.bids.selection import Selection
-from glmfmri.io.entities import Entities, has_entities, spell
+from glmfmri.io.entities import Entities, has_entities, spell, tasks_of
 from glmfmri.io.regions import Regions
 from glmfmri.notices import Notice
 from glmfmri.runs.exclusion import RunMeasures
@@ -46,7 +46,7 @@ class Unit:
     def run_names(self) -> list[str]:
         """What tells each run from the others, as in ses-2_run-1."""
         distinctive = [
-            {k: v for k, v in r.entities.items() if k not in self.entities} for r in self.runs
+            {k: v for k, v in r.entities.items() if v != self.entities.get(k)} for r in self.runs
         ]
         return [spell(entities) or "run" for entities in distinctive]
 
@@ -89,7 +89,17 @@ def find_work(
         notices += listed.notices
         without_events += [who | {"task": task} for task in listed.without_events]
         work.problems += [(who | {"task": task}, why) for task, why in listed.problems.items()]
-        work.units += group_runs(listed.runs, selection.pool_sessions, layout.from_fmriprep)
+        runs, pooled = listed.runs, set(selection.pool_tasks)
+        # Results of some of the pooled tasks must not pass for those of all.
+        lacking = pooled - {run.entities["task"] for run in runs}
+        if lacking and lacking != pooled:
+            runs = [run for run in runs if run.entities["task"] not in pooled]
+            why = (
+                f"pool_tasks needs runs of {listing(sorted(lacking))} too. Add them, or exclude it."
+            )
+            if not selection.excludes(who):
+                work.problems.append((who | {"task": selection.label_of(min(pooled))}, why))
+        work.units += group_runs(runs, selection, layout.from_fmriprep)
         if not (listed.runs or listed.problems or selection.excludes(who)):
             if named:
                 work.problems.append((who, f"There is no run with events{_with(selection)}."))
@@ -106,6 +116,9 @@ def is_selected(entities: Entities, selection: Selection) -> bool:
         for key in ("space", "res", "den", "cohort")
         if (label := getattr(selection, key))
     }
+    tasks = asked.pop("task", ())
+    if tasks and "task" in entities and tasks_of(entities).isdisjoint(tasks):
+        return False
     return all(
         any(has_entities(entities, {key: label}) for label in labels)
         for key, labels in asked.items()
@@ -150,12 +163,13 @@ def _account_for(without_events: list[Entities], work: Work) -> None:
             )
 
 
-def group_runs(runs: Iterable[RunFiles], pool_sessions: bool, from_fmriprep: bool) -> list[Unit]:
+def group_runs(runs: Iterable[RunFiles], selection: Selection, from_fmriprep: bool) -> list[Unit]:
     """Sort runs into units, by subject, task, grid and, unless those are pooled, session."""
-    keys = ("sub", "task") if pool_sessions else ("sub", "ses", "task")
+    keys = ("sub", "task") if selection.pool_sessions else ("sub", "ses", "task")
     groups: dict[tuple[tuple[str, str], ...], list[RunFiles]] = {}
     for run in runs:
         shared = {key: run.entities[key] for key in keys if key in run.entities}
+        shared["task"] = selection.label_of(shared["task"])
         groups.setdefault((*shared.items(), *run.geometry.items()), []).append(run)
     return [
         Unit(

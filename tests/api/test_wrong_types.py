@@ -18,6 +18,7 @@ OPTIONS = [name for name in OPTIONS if issubclass(PUBLIC[name], Options)]
 
 NEVER_RIGHT = [object(), len, [object()], {"a": object()}]
 MAY_BE_RIGHT = [None, True, -2.5, "nothing", b"x", [[]], np.ones((2, 2)), pd.DataFrame({"a": [1]})]
+ITEMS = {"item": "trial_type", "first": "run=1"}
 
 
 def good_arguments(name, made):
@@ -39,6 +40,10 @@ def good_arguments(name, made):
         "fit_glm": lambda: {"runs": runs[0], "noise": "ols"},
         "fit_group": lambda: {"contrasts_or_maps": made.maps},
         "fit_trials": lambda: {"runs": runs[0], "method": "lsa"},
+        "item_similarity": lambda: {"patterns": made.patterns, **ITEMS},
+        "items_group": lambda: {
+            "results": [gf.item_similarity(made.patterns, **ITEMS) for _ in "ab"]
+        },
         "load": lambda: {"folder": made.saved},
         "load_contrast": lambda: {"path": made.saved},
         "load_decoder": lambda: {"source": made.decodings[0].save(out / "loaded", report=False)},

@@ -11,6 +11,7 @@ import pandas as pd
 
 from glmfmri import display, hooks
 from glmfmri.analyses.trials.patterns import Patterns
+from glmfmri.decoding.trial_lags import Lags
 from glmfmri.engine.loading import as_result
 from glmfmri.errors import (
     InputError,
@@ -232,6 +233,8 @@ def beta_series(patterns: Any, regions: Any, smooth: float | None = None) -> Bet
     """
     if not isinstance(patterns := as_result(patterns, "betas"), Patterns):
         raise InputError("Give the patterns that fit_trials returns, or their folder.")
+    if Lags.of(patterns.table):
+        raise InputError("A beta series needs one pattern for each trial. Fit them without lags.")
     check_smoothing(patterns.space, smooth)
     asked = Regions.of(regions)
     result = series_of(patterns, asked.on(patterns.space), smooth)

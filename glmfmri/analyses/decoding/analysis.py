@@ -30,12 +30,13 @@ from glmfmri.analyses.decoding.inputs import (
     take_values,
 )
 from glmfmri.analyses.decoding.options import DecodingTable
-from glmfmri.analyses.trials.patterns import SPREAD, Patterns
+from glmfmri.analyses.trials.patterns import SPREAD, Patterns, patterns_of
 from glmfmri.decoding.decoder import Decoder
 from glmfmri.decoding.options import DecodingOptions
 from glmfmri.decoding.searchlight import KEPT_PERMUTATIONS
 from glmfmri.decoding.spheres import check_radius
 from glmfmri.decoding.task import make_task
+from glmfmri.decoding.trial_lags import Lags
 from glmfmri.engine.loading import SavedResult, as_result, find_job
 from glmfmri.engine.offers import Offer
 from glmfmri.engine.result import Result
@@ -58,13 +59,15 @@ from glmfmri.results.provenance import (
     describe_software,
 )
 from glmfmri.results.saved import Saved, find_manifest
-from glmfmri.table import Table, number
+from glmfmri.table import Column, Table, number
 
 if TYPE_CHECKING:
     from glmfmri.report.page import Chapter, Section
 
 ACCURACY = "accuracy"
 """The name under which the group level knows the scores in regions."""
+OVER_LAGS = {"by_lag": "accuracy by lag", "lag_pairs": "accuracy across lags"}
+"""Likewise for these outputs of patterns that have lags."""
 
 
 @dataclass(frozen=True)
@@ -127,8 +130,13 @@ class DecodingSteps(Step[DecodingPlan, Any, DecodingRecord]):
             data, inputs.table, values.columns, options, None if is_whole else mask
         )
         sides = {k: in_table_order(v, k, table, options.subjects) for k, v in values.sides.items()}
+        if lags := Lags.of(table):
+            chosen = {"train": options.train, "test": options.test} | sides
+            of_trials = {k: lags.chosen_trials(v, k) for k, v in chosen.items() if v is not None}
+            table, sides = lags.trial_table(), {name: of_trials[name] for name in sides}
         task = make_task(table, options, values.cv, estimator=values.estimator, **sides)
         space, notices = patterns.space.with_meshes(options.mesh), task.notices
+        notices += lags.notices if lags else ()
         if options.searchlight:
             check_radius(space, options.searchlight)
             notices += (*distortion_notices(space.meshes),)
@@ -156,14 +164,15 @@ class DecodingSteps(Step[DecodingPlan, Any, DecodingRecord]):
             "has_own_sides": bool(sides),
         }
         how = not isinstance(data, Patterns), inputs.is_searchlight
-        return DecodingPlan(task, patterns, space, inside, columns, notices, recorded, *how)
+        return DecodingPlan(task, patterns, space, inside, columns, notices, recorded, lags, *how)
 
     def memory(self, plan: DecodingPlan) -> float:
         """The patterns and their copies, each thread's Gram matrices, and a searchlight's maps."""
         task, columns = plan.task, plan.space.n_columns
         grams = 24 * len(task.rows) ** 2 * min(thread_count(), len(task.folds))
         spheres = NUMBA_BYTES + columns * (8 * len(task.folds) + 4 * KEPT_PERMUTATIONS)
-        return 12 * len(task.table) * columns + grams + (spheres if task.options.searchlight else 0)
+        patterns = 12 * len(plan.patterns) * columns
+        return patterns + grams + (spheres if task.options.searchlight else 0)
 
     def main_files(self, plan: DecodingPlan) -> Iterable[str]:
         return ["decoding.json", "predictions.tsv", "folds.tsv"]
@@ -197,6 +206,8 @@ class DecodingSteps(Step[DecodingPlan, Any, DecodingRecord]):
                 yield Table(table.assign(patterns=sizes, accuracy=counts.diagonal() / sizes))
             if result.record.atlas is not None:
                 yield regions_table(result, scores, most=10)
+            if "lags" in scores:
+                yield lags_table(result, scores)
         if "searchlight" in scores:
             yield spheres_headline(scores["searchlight"])
 
@@ -246,19 +257,19 @@ class Decoding(DecodingSteps, SubjectStep[DecodingPlan, Any, DecodingRecord]):
 
     def given_by(self, subject: Subject) -> tuple[DecodeInputs, DecodeKeywords]:
         """The work uses the saved patterns, so it is the same however long ago they were made."""
-        options, data = subject.tables.options("decoding"), subject.saved("betas")
+        options, data = subject.tables.options("decoding"), patterns_of(subject)
         mask, regions = (
             subject.resolve_regions(place) if isinstance(place, Regions) else place
             for place in options.resolved(subject.tables.options("regions"))
         )
-        trials = None if data else subject.plan_of("betas")
-        foreseen = trials and Patterns(np.empty(0), trials.table, trials.runs.space, "")
-        return DecodeInputs(data or foreseen, None, mask, regions), DecodeKeywords(options)
+        return DecodeInputs(data, None, mask, regions), DecodeKeywords(options)
 
     def offers(self, saved: Saved) -> Iterator[Offer]:
         for file, role in saved.roles.items():
             if role.name == "labellings":  # the first release did not save them
                 yield Offer(ACCURACY, file, sided="positive", is_map=False)
+            elif role.name in OVER_LAGS:
+                yield Offer(OVER_LAGS[role.name], file, sided="positive", is_map=False)
         yield from super().offers(saved)
 
 
@@ -291,6 +302,13 @@ def regions_table(result: Result, scores: Scores, most: int) -> Table:
     shown = result.output("regions").filter(["region", "voxels", measure_of(scores), "p", "p_fwe"])
     best = shown.astype({"region": str}).sort_values(measure_of(scores), ascending=False)
     return Table(best, "The regions, with the best first.", most=most)
+
+
+def lags_table(result: Result, scores: Scores, most: int = 30) -> Table:
+    """The score at each lag, for the whole mask and then for the regions."""
+    shown = result.output("by_lag").filter(["region", "lag", measure_of(scores), "p", "p_fwe"])
+    caption = "Family-wise p is over the whole mask's lags, or over those of all regions."
+    return Table(shown, caption * ("p" in scores), {"lag": Column("Lag (s)", "{:g}".format)}, most)
 
 
 def spheres_headline(about: Scores) -> str:
@@ -355,6 +373,9 @@ def decode(
     out. `covariates` then names columns, or is a table or an array with a row for each pattern.
     `data` may also be a list or dict of `Patterns` or their folders, one for each subject. `groups`
     may then be the subjects' sites or families, which are held out whole.
+
+    Patterns with lags are decoded at each, into `.by_lag`, and from each to each, into
+    `.across_lags`. The rest of the result is then of each trial's mean over the lags.
 
     A DataFrame or Series whose index names the subjects, or the table's rows, is joined by those
     names. Results are in the order of the table, or else of `subjects`.

@@ -14,10 +14,12 @@ from glmfmri.decoding.analysis import decode_regions, decode_whole
 from glmfmri.decoding.columns import spelling
 from glmfmri.decoding.decoder import Decoder
 from glmfmri.decoding.features import Features, make_features
+from glmfmri.decoding.lags import WHOLE, decode_lags
 from glmfmri.decoding.learners import model_name
 from glmfmri.decoding.scoring import balanced_chance, chance_score
 from glmfmri.decoding.searchlight import SphereScores, run_searchlight
 from glmfmri.decoding.task import Task
+from glmfmri.decoding.trial_lags import Lags
 from glmfmri.decoding.validated import Validated
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.registry import get_step
@@ -40,7 +42,6 @@ if TYPE_CHECKING:
 Scores = dict[str, Any]
 """The content of decoding.json. What does not apply is absent, as is what later versions added."""
 
-WHOLE = "whole mask"
 _KEPT_PERMUTATIONS = 1000
 _SCORE_FIELDS = ["model", "accuracy", "chance", "balanced_accuracy", "balanced_chance"]
 _SCORE_FIELDS += ["auc", "correlation", "r2", "p", "smallest_p"]
@@ -65,6 +66,8 @@ class DecodingPlan:
     notices: tuple[str, ...]
     recorded: Mapping[str, Any]
     """What the record says of the inputs."""
+    lags: Lags | None
+    """Those of the patterns, if they have several. The task is then that of their trials."""
     is_opened: bool = False
     """Whether the patterns were opened for this plan, so that nobody has seen their notices."""
     is_searchlight: bool = False
@@ -220,6 +223,11 @@ class DecodingResult(Result):
     """A row for each fold, with its sizes, its penalty and its measures."""
     regions: pd.DataFrame | None
     """A row for each region, with its measures. `p_fwe` is corrected for all of them."""
+    by_lag: pd.DataFrame | None
+    """A row for each `lag` of the whole mask and then of each `region`, with its measures. `p_fwe`
+    is corrected for all the whole mask's lags, or for all the lags of all regions."""
+    lag_pairs: pd.DataFrame | None
+    """`across_lags` with a row for each `training_lag` and tested `lag`."""
     searchlight: SearchlightResult | None
     """The searchlight, if a command or a study made one too."""
     scores: Scores
@@ -248,6 +256,13 @@ class DecodingResult(Result):
         """Counts, with true classes down the rows and predicted ones across."""
         axes = (pd.Index(self.classes, name=name) for name in ("true", "predicted"))
         return pd.DataFrame(self.scores["confusion"], *axes) if self.classes else None
+
+    @property
+    def across_lags(self) -> pd.DataFrame | None:
+        """The whole mask's `score`, with training lags down the rows and test lags across."""
+        if self.lag_pairs is None:
+            return None
+        return self.lag_pairs.set_index(["training_lag", "lag"])[measure_of(self.scores)].unstack()
 
     @property
     def predictions(self) -> np.ndarray | None:
@@ -296,6 +311,9 @@ class DecodingResult(Result):
             yield Tsv("confusion", counts.add_prefix("predicted_").reset_index(), name="confusion")
         if self.regions is not None:
             yield Tsv("desc-decoding_regions", self.regions, name="regions")
+        if self.by_lag is not None:
+            yield Tsv("desc-decoding_lags", self.by_lag, name="by_lag")
+            yield Tsv("desc-decoding_lagPairs", self.lag_pairs, name="lag_pairs")
         if self.permutations is not None:
             yield Tsv("permutations", self.permutations, name="permutations")
         if self.patterns is not None:
@@ -338,8 +356,11 @@ class DecodingResult(Result):
         """Draw the confusion matrix or, for a continuous target, true against predicted values.
 
         With the `name` of one of `outputs` it draws that pattern, with the `options` of
-        `glmfmri.report.plot_map`.
+        `glmfmri.report.plot_map`. Of patterns with lags it draws "by_lag", or "across_lags".
         """
+        if self.by_lag is not None and name in (None, "by_lag", "across_lags") and not options:
+            table = self.lag_pairs if name == "across_lags" else self.by_lag
+            return hooks.plot("plot_lags", table, measure_of(self.scores), chance_of(self.scores))
         if name is not None or options:
             return super().plot(name, **options)
         return hooks.plot("plot_confusion" if self.classes else "plot_predictions", self)
@@ -382,7 +403,8 @@ def _favoured(scores: Scores) -> tuple[str, ...]:
 
 def run_plan(plan: DecodingPlan, progress: Progress) -> DecodingResult | SearchlightResult:
     """Read the patterns, and decode from the whole mask, from each region and from each sphere."""
-    task, features = plan.task, make_features(plan.patterns.data, plan.task, plan.inside)
+    task, data = plan.task, plan.patterns.data
+    features = make_features(plan.lags.mean(data) if plan.lags else data, task, plan.inside)
     notices = [*plan.notices, *(plan.patterns.notices if plan.is_opened else ()), *features.notices]
     spheres = plan.spheres and replace(plan.spheres)
     if task.options.searchlight and spheres is None:
@@ -423,6 +445,7 @@ def _decode(
         scores["searchlight"] = spheres.scores["searchlight"]
         labellings |= spheres.labellings
         notices += spheres.notices
+    by_lag, lag_pairs = _over_lags(plan, scores, notices, progress)
     scores["notices"] = tuple(dict.fromkeys(notices))
     return DecodingResult(
         **{name: scores.get(name) for name in _SCORE_FIELDS},  # type: ignore[arg-type]
@@ -432,6 +455,8 @@ def _decode(
         table=whole.table,
         folds=pd.DataFrame(scores["folds"]),
         regions=regions,
+        by_lag=by_lag,
+        lag_pairs=lag_pairs,
         searchlight=spheres,
         scores=scores,
         labellings=labellings,
@@ -440,6 +465,22 @@ def _decode(
         space=plan.space,
         notices=scores["notices"],
     )
+
+
+def _over_lags(
+    plan: DecodingPlan, scores: Scores, notices: list[str], progress: Progress
+) -> tuple[pd.DataFrame | None, pd.DataFrame | None]:
+    """A result's `by_lag` and `lag_pairs`. This adds to `scores` and `notices`."""
+    if (lags := plan.lags) is None:
+        return None, None
+    places = plan.space, plan.inside, plan.regions
+    by_lag, matrix = decode_lags(plan.patterns.data, lags, plan.task, *places, notices, progress)
+    if "p_fwe" in by_lag:
+        by_lag["p_fwe"] = np.minimum(plan.sides * by_lag["p_fwe"], 1)
+    scores["lags"] = lags.seconds.tolist()
+    pairs = pd.MultiIndex.from_product([lags.seconds] * 2, names=["training_lag", "lag"])
+    columns = {"region": WHOLE, measure_of(scores): matrix.ravel()}
+    return by_lag, pd.DataFrame(columns, pairs).reset_index()
 
 
 def _null_table(measure: str, whole: Validated, spheres: SearchlightResult | None) -> pd.DataFrame:

@@ -16,16 +16,18 @@ import pandas as pd
 from pydantic import Field
 
 from glmfmri import hooks
-from glmfmri.analyses.decoding.analysis import ACCURACY
+from glmfmri.analyses.decoding.analysis import ACCURACY, OVER_LAGS
 from glmfmri.analyses.decoding.compute import (
     WHOLE,
     DecodingResult,
     SearchlightResult,
     chance_of,
     measure_name,
+    measure_of,
 )
-from glmfmri.analyses.decoding.inputs import SUBJECT_COLUMN, shared_space
+from glmfmri.analyses.decoding.inputs import SUBJECT_COLUMN
 from glmfmri.analyses.decoding.options import GroupDecodingOptions
+from glmfmri.analyses.trials.patterns import shared_space
 from glmfmri.decoding.group import SubjectScores, run_group_test
 from glmfmri.engine.function import function_of
 from glmfmri.engine.loading import SavedResult, find_job
@@ -36,6 +38,7 @@ from glmfmri.group.places.record import ScoresRecord
 from glmfmri.group.places.result import PlaceTests
 from glmfmri.group.places.scores import ScoreInputs, ScoresStep, has_shared_space, within_mask
 from glmfmri.group.places.step import PlacesPlan
+from glmfmri.group.places.wording import LAG_COLUMNS
 from glmfmri.io.memory import require_memory
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
@@ -70,6 +73,8 @@ class Labellings:
     spheres: SubjectScores | None
     """At the columns of `space`."""
     space: Space
+    over_lags: dict[str, pd.DataFrame]
+    """By the names of their offers, tables of the places at lags, with the `measure` as score."""
 
 
 def _labellings(result: Any, with_spheres: bool = False) -> Labellings:
@@ -91,7 +96,12 @@ def _labellings(result: Any, with_spheres: bool = False) -> Labellings:
     scores = dict(zip(map(str, arrays.get("names", ())), arrays.get("scores", ()), strict=True))
     task = tuple(about["classes"]), chance_of(about), about["target"], measure_name(about)
     space = result.space if spheres else Space(np.zeros(0, bool))
-    return Labellings(*task, scores, regions, spheres, space)
+    over_lags = {
+        offer: result.output(name).rename(columns={measure_of(about): "score"})
+        for name, offer in OVER_LAGS.items()
+        if "lags" in about and not isinstance(result, SearchlightResult)
+    }
+    return Labellings(*task, scores, regions, spheres, space, over_lags)
 
 
 Hemispheres = Mapping[str, Labellings]
@@ -267,9 +277,12 @@ class GroupDecodingStep(ScoresStep):
         """A searchlight from Python has no score, but its subject must be there to be chosen."""
         subject = _labellings(saved)
         scores = subject.scores or {WHOLE: np.nan}
-        effects = np.array([*scores.values()]) - subject.chance
+        tables = {ACCURACY: pd.DataFrame({"region": [*scores], "score": [*scores.values()]})}
         return {
-            ACCURACY: pd.DataFrame({"contrast": ACCURACY, "region": [*scores], "effect": effects})
+            name: table.filter(["region", *LAG_COLUMNS]).assign(
+                contrast=name, effect=table["score"] - subject.chance
+            )
+            for name, table in (tables | subject.over_lags).items()
         }
 
     def described(self, plan: PlacesPlan, jobs: Sequence[Labellings | Saved]) -> PlacesPlan:
@@ -470,6 +483,7 @@ def _check_alike(subjects: Mapping[str, Labellings]) -> list[str]:
         "classes, and not a quantity": lambda subject: bool(subject.classes),
         "regions or a whole mask": lambda subject: subject.regions is not None,
         "the AUC as the score": lambda subject: subject.measure == "AUC",
+        "lags": lambda subject: bool(subject.over_lags),
         "a searchlight": lambda subject: subject.spheres is not None,
         "permutations": lambda subject: _any_scores(subject).null.size > 0,
         "cross-decoding": lambda subject: len(_any_scores(subject).null) > 1,

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_integer_dtype
 
-from glmfmri.analyses.trials.patterns import Patterns, shared_space, stacked  # noqa: F401
+from glmfmri.analyses.trials.patterns import Patterns, stacked
 from glmfmri.decoding.columns import place_of, spelling
 from glmfmri.decoding.decoder import covariate_table
 from glmfmri.decoding.estimator import model_like

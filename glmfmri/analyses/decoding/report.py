@@ -11,6 +11,7 @@ import pandas as pd
 from glmfmri.analyses.decoding.analysis import (
     DecodingRecord,
     headline,
+    lags_table,
     regions_table,
     spheres_headline,
 )
@@ -35,6 +36,7 @@ from glmfmri.report.decoding_charts import (
     plot_predictions,
     plot_subjects,
 )
+from glmfmri.report.lags import plot_lags
 from glmfmri.report.page import Block, Note, Plot, Section
 from glmfmri.report.words import joined, paragraph
 from glmfmri.results.saved import Saved
@@ -69,6 +71,8 @@ def decoding_sections(result: SavedResult, place: OnPage) -> Iterator[Section]:
     yield Section("Held-out predictions", partial(_scores, result, scores))
     if "regions" in result.files:
         yield Section("Regions", lambda: [regions_table(result, scores, most=_MOST_REGIONS)])
+    if "lags" in scores:
+        yield Section("Lags", partial(_lags, result, scores))
     if "searchlight" in scores:
         yield Section("Searchlight", partial(_searchlight, result, scores["searchlight"], scene))
     patterns = [file for name, file in result.files.items() if name.startswith("pattern ")]
@@ -96,6 +100,17 @@ def _scores(result: SavedResult, scores: Scores) -> Iterator[Block]:
         caption = "Each held-out pattern. Predictions on the dashed line would be exact."
         draw = partial(plot_predictions, result.output("table"), scores["target"])
         yield Plot("predictions", caption, draw)
+
+
+def _lags(result: SavedResult, scores: Scores) -> Iterator[Block]:
+    captions = {
+        "by_lag": "The score at each lag from the onset. Filled dots have a family-wise p ≤ 0.05.",
+        "lag_pairs": "Models of one lag, tested on held-out patterns at each. It is not tested.",
+    }
+    for name, caption in captions.items():
+        draw = partial(plot_lags, result.output(name), measure_of(scores), chance_of(scores))
+        yield Plot(name.replace("_", "-"), caption, draw)
+    yield lags_table(result, scores)
 
 
 def _searchlight(result: SavedResult, about: Scores, known: Scene | None) -> Iterator[Block]:
@@ -241,6 +256,13 @@ def _tests(record: DecodingRecord, scores: Scores) -> Iterator[str]:
             f"The p-value is from {scores['permutations']:,} permutations of {shuffled(scores)}, "
             "each repeating the whole validation."
         )
+    if lags := scores.get("lags"):
+        yield (
+            f"Patterns were averaged over {len(lags)} lags. The analysis was repeated at each lag, "
+            "and each lag's models were also tested at every other."
+        )
+        if "p" in scores:
+            yield "P-values at lags were corrected by the maximum over them in each permutation."
     if _has(record, "shuffles_shared"):
         yield "Runs with the same order of trials were permuted alike."
     if spheres := scores.get("searchlight"):

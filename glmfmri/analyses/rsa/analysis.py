@@ -18,9 +18,10 @@ from glmfmri.analyses.rsa.compute import (
     map_stems,
     measure,
 )
-from glmfmri.analyses.rsa.options import MEAN_DISTANCE, OFFERED, RsaOptions, RsaSettings
+from glmfmri.analyses.rsa.options import BY_LAG, MEAN_DISTANCE, OFFERED, RsaOptions, RsaSettings
 from glmfmri.analyses.rsa.task import Places, make_task
-from glmfmri.analyses.trials.patterns import Patterns
+from glmfmri.analyses.trials.patterns import Patterns, patterns_of
+from glmfmri.decoding.trial_lags import Lags
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.offers import Offer
 from glmfmri.engine.result import Result
@@ -96,6 +97,7 @@ class RsaRecord(Provenance):
     """What each model predicts, in words."""
     runs: int
     is_geodesic: bool
+    lags: list[float] = []
 
 
 class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
@@ -128,11 +130,7 @@ class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
         return super().depends_on(tables)
 
     def given_by(self, subject: Subject) -> tuple[RsaInputs, RsaKeywords]:
-        trials = subject.plan_of("betas")
-        # A dry run knows the table and the space of estimates that do not exist yet.
-        patterns = subject.saved("betas") or Patterns(
-            np.empty(0), trials.table, trials.runs.space, ""
-        )
+        trials, patterns = subject.plan_of("betas"), patterns_of(subject)
         regions = subject.resolve_regions(subject.tables.options("regions"))
         inputs = RsaInputs(patterns, regions, runs_of_study=trials.runs.runs)
         return inputs, RsaKeywords(subject.tables.options("rsa"))
@@ -140,7 +138,10 @@ class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
     def plan(self, inputs: RsaInputs, keywords: RsaKeywords) -> RsaPlan:
         options, runs = keywords.distances, inputs.runs_of_study
         patterns = Patterns.open(inputs.patterns, inputs.table, columns=[options.target])
-        task = make_task(patterns.table, options, may_lack=bool(runs))
+        lags = Lags.of(patterns.table)
+        if lags and "lag" in options.models:
+            raise OptionError("These patterns have lags, so no model can be called lag. Rename it.")
+        task = make_task(lags.trial_table() if lags else patterns.table, options, bool(runs))
         regions = Regions.of(inputs.regions)
         mask = resolve_mask(inputs.mask, regions) if isinstance(inputs.mask, str) else inputs.mask
         places = Places.of(patterns.space, regions, mask, options, in_study=bool(runs))
@@ -154,14 +155,14 @@ class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
         source = inputs.patterns.manifest if isinstance(inputs.patterns, Saved) else inputs.patterns
         file = Path(source) if isinstance(source, str | os.PathLike) else None
         series, volumes = [run.source.bold for run in runs], sum(r.series.n_volumes for r in runs)
-        return RsaPlan(patterns, task, places, file, residuals, series, volumes)
+        return RsaPlan(patterns, task, places, file, residuals, series, volumes, lags)
 
     def gaps(self, plan: RsaPlan) -> Mapping[str, str]:
         return plan.task.gaps
 
     def memory(self, plan: RsaPlan) -> float:
         task, needed = plan.task, len(plan.places.needed)
-        runs, conditions, patterns = task.pairs.member.shape
+        (runs, conditions, _), patterns = task.pairs.member.shape, len(plan.patterns)
         per_place = (
             8 * plan.volumes + 32 * runs * conditions + 4 * min(len(task.compared), MOST_KEPT_PAIRS)
         )
@@ -183,6 +184,7 @@ class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
             "models": plan.task.meanings,
             "runs": len(plan.task.pairs.counts),
             "is_geodesic": bool(result.space.surfaces),
+            "lags": plan.lags.seconds.tolist() if plan.lags else [],
         }
 
     def load(self, saved: SavedResult) -> Result:
@@ -194,6 +196,9 @@ class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
         record, prefix = saved.record(RsaRecord), prefix_of_job(saved.job)
         for name in (MEAN_DISTANCE, *record.models):
             yield Offer(OFFERED + name, f"{prefix}{STEM}rdms.npz", sided="positive", is_map=False)
+            if record.lags:
+                file = f"{prefix}{STEM}lags.tsv"
+                yield Offer(OFFERED + name + BY_LAG, file, sided="positive", is_map=False)
         for name, stem in saved_stems(saved).items():
             # A correlation distance is about 1 without signal, so a test against 0 means nothing.
             if name != MEAN_DISTANCE or record.options.distance == "crossnobis":
@@ -212,6 +217,8 @@ class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
         caption = f"Models are scored by {MEASURES[record.options.compare]}." * bool(record.models)
         best = scores.sort_values(MEAN_DISTANCE, ascending=False).reset_index()
         yield Table(best, caption, columns, most=_MOST_ROWS)
+        if own.by_lag is not None:
+            yield Table(own.by_lag, "At each lag, in seconds.", columns, most=_MOST_ROWS)
 
     def sentences(self, record: RsaRecord) -> Iterator[str]:
         options = record.options
@@ -225,6 +232,8 @@ class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
             along = " along the surface" if record.is_geodesic else ""
             where += f" and in a searchlight of {options.searchlight:g} mm radius{along}"
         yield f"They were measured in {where}."
+        if record.lags:
+            yield f"That was done at each of {len(record.lags)} lags, and for the mean over them."
         if record.models:
             models = listing((f"{name} ({about})" for name, about in record.models.items()), 30)
             yield f"They were compared by {_COMPARISONS[options.compare]} with {models}."
@@ -307,6 +316,7 @@ def read_result(saved: Saved, with_maps: bool = True) -> RsaResult:
         space,
         {name: saved.values(stem, space) for name, stem in stems.items()},
         notices=record.notices,
+        by_lag=SavedResult(saved).output("by_lag") if record.lags else None,
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from glmfmri import hooks
 from glmfmri.analyses.rsa.options import MEAN_DISTANCE, OFFERED, RsaSettings
 from glmfmri.analyses.rsa.task import Places, RsaTask
 from glmfmri.analyses.trials.patterns import SPREAD, Patterns
+from glmfmri.decoding.trial_lags import Lags
 from glmfmri.engine.result import Result
 from glmfmri.errors import OptionError, counted, listing
 from glmfmri.io.space import Space
@@ -47,11 +49,14 @@ class RsaPlan:
     """In a study, each run's file."""
     volumes: int
     """Of all runs, if that is known before they are read."""
+    lags: Lags | None = None
+    """Those of the patterns, if they have several. The task is then that of their trials."""
 
     @property
     def notices(self) -> tuple[str, ...]:
         spread = [SPREAD] if self.patterns.denoised else []
-        return *self.task.notices, *self.places.notices, *spread
+        of_lags = self.lags.notices if self.lags else ()
+        return *self.task.notices, *self.places.notices, *spread, *of_lags
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,6 +86,9 @@ class RsaResult(Result):
     sphere_rdms: np.ndarray | None = None
     """(pairs, centres), in the order of `np.triu_indices`, unless there are too many pairs."""
     notices: tuple[str, ...] = ()
+    by_lag: pd.DataFrame | None = None
+    """For patterns with lags, a row for each `region` and `lag`, with the mean `distance` and each
+    model's score. The other fields are then of each trial's mean over the lags."""
 
     @property
     def rdm(self) -> pd.DataFrame:
@@ -118,6 +126,8 @@ class RsaResult(Result):
         models = np.array([model.to_numpy() for model in self.models.values()])
         yield from rdm_outputs(self.rdms, STEM, models=models, scores=scores.to_numpy(float))
         yield Tsv(f"{STEM}scores", scores.reset_index(), name="scores")
+        if self.by_lag is not None:
+            yield Tsv(f"{STEM}lags", self.by_lag, name="by_lag")
 
     @checked
     def plot(self, name: str | None = None, **options: Any) -> "Figure":
@@ -178,7 +188,9 @@ def measure(plan: RsaPlan, progress: Progress) -> RsaResult:
         residuals = residuals or Residuals.of(source.read_runs(plan.series))
         residuals = checked_residuals(residuals, len(places.needed))
     scaled, columns = scale_patterns(
-        source.data[np.ix_(task.rows, places.needed)],
+        (plan.lags.mean(source.data) if plan.lags else source.data)[
+            np.ix_(task.rows, places.needed)
+        ],
         task.pairs,
         places.needed,
         residuals,
@@ -191,15 +203,27 @@ def measure(plan: RsaPlan, progress: Progress) -> RsaResult:
         notices.append(Notice("untested_voxels", text))
     score = _scorer(task)
 
-    def in_region(members: np.ndarray) -> tuple[np.ndarray, int, float]:
+    def in_region(scaled: ScaledPatterns, members: np.ndarray) -> tuple[np.ndarray, int, float]:
         if not len(voxels := np.flatnonzero(np.isin(columns, members))):
             return np.full((1 + task.pairs.splits, len(task.compared)), np.nan), 0, np.nan
         distances, shrinkage = scaled.in_region(voxels)
         return distances, len(voxels), shrinkage
 
-    measured = map_threads(in_region, places.regions.values(), progress, "Regions")
-    distances, voxels, shrinkage = map(np.array, zip(*measured, strict=True))
-    names, scores = pd.Index(list(places.regions), name="region"), score(distances.swapaxes(0, 1))
+    def in_regions(scaled: ScaledPatterns) -> tuple[np.ndarray, ...]:
+        """The regions' scores, distances, sizes and shrinkage."""
+        work = partial(in_region, scaled)
+        measured = map_threads(work, places.regions.values(), progress, "Regions")
+        distances, voxels, shrinkage = map(np.array, zip(*measured, strict=True))
+        return score(distances.swapaxes(0, 1)), distances, voxels, shrinkage
+
+    scores, distances, voxels, shrinkage = in_regions(scaled)
+    names, by_lag = pd.Index(list(places.regions), name="region"), None
+    if lags := plan.lags:
+        at_lags = (source.data[np.ix_(rows[task.rows], columns)] for rows in lags.rows)
+        curves = np.hstack([in_regions(scaled.with_estimates(values))[0] for values in at_lags])
+        index = pd.MultiIndex.from_product([names, lags.seconds], names=["region", "lag"])
+        measures = [MEAN_DISTANCE, *options.models]
+        by_lag = pd.DataFrame(curves.reshape(len(index), -1), index, measures).reset_index()
 
     def labelled(rows: Iterable[np.ndarray], keys: Iterable[str]) -> dict[str, pd.DataFrame]:
         return {
@@ -217,6 +241,7 @@ def measure(plan: RsaPlan, progress: Progress) -> RsaResult:
         RsaSettings(**{name: getattr(options, name) for name in RsaSettings.model_fields}),
         places.space,
         notices=tuple(notices),
+        by_lag=by_lag,
     )
     return _with_spheres(result, scaled, columns, task, progress) if options.searchlight else result
 

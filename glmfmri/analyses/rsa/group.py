@@ -14,7 +14,7 @@ import pandas as pd
 from glmfmri import hooks
 from glmfmri.analyses.rsa.analysis import read_result, read_sphere_rdms
 from glmfmri.analyses.rsa.compute import RsaResult, rdm_outputs
-from glmfmri.analyses.rsa.options import MEAN_DISTANCE, OFFERED
+from glmfmri.analyses.rsa.options import BY_LAG, MEAN_DISTANCE, OFFERED
 from glmfmri.engine.loading import SavedResult
 from glmfmri.errors import InputError
 from glmfmri.group.places.model import plan_model
@@ -22,6 +22,7 @@ from glmfmri.group.places.result import PlaceTests
 from glmfmri.group.places.scores import has_shared_space, within_mask
 from glmfmri.group.places.statistics import fit_models, permuted
 from glmfmri.group.places.step import PlacesPlan
+from glmfmri.group.places.wording import lags_in
 from glmfmri.inference.permutation import Permutable
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
@@ -100,7 +101,7 @@ class GroupRsa(PlaceTests):
         """
         if name is not None or options:
             return super().plot(name, **options)
-        tests = self.tests[self.tests["model"] != MEAN_DISTANCE]
+        tests = self.tests[_is_of_model(self.tests)]
         if tests.empty:
             return hooks.plot("plot_rdms", self)
         regions = list(tests.sort_values(["p_fwe", "p"])["region"].unique()[:6])
@@ -123,7 +124,7 @@ def pool_subjects(plan: PlacesPlan, common: GroupRsa, progress: Progress) -> dic
     sides = dict.fromkeys(side for of_subject in plan.results.values() for side in of_subject)
     pools = {side: _Pool.of(plan, side) for side in sides}
     scores = _with_model(plan.used_values().sort_values("contrast", key=_as_met, kind="stable"))
-    tests = _with_means(_with_model(common.tests), scores, ["region", "model"])
+    tests = _with_means(_with_model(common.tests), scores, ["region", "model", *lags_in(scores)])
     differences = _differences(plan, next(iter(pools.values())), progress)
     scores = scores.rename(columns={"effect": "score"})
     names = [name for name in scores["model"].unique() if name in next(iter(pools.values())).tested]
@@ -132,13 +133,15 @@ def pool_subjects(plan: PlacesPlan, common: GroupRsa, progress: Progress) -> dic
     for side, pool in pools.items():
         rdms, ceilings = pool.in_regions(list(_of_side(scores, side)["region"].unique()))
         of_side = _of_side(tests, side).join(ceilings, on="region")
-        of_side.loc[of_side["model"] == MEAN_DISTANCE, list(CEILINGS)] = np.nan
+        of_side.loc[~_is_of_model(of_side), list(CEILINGS)] = np.nan
         space, maps = spheres.get(side, (common.space, {}))
         groups[side] = replace(
             common,
             tests=of_side,
             tested=None if common.tested is None else _of_side(common.tested, side),
-            scores=_of_side(scores, side)[["participant_id", "region", "model", "score"]],
+            scores=_of_side(scores, side)[
+                ["participant_id", "region", "model", *lags_in(scores), "score"]
+            ],
             differences=_of_side(differences, side),
             rdms=rdms,
             maps=maps,
@@ -146,6 +149,11 @@ def pool_subjects(plan: PlacesPlan, common: GroupRsa, progress: Progress) -> dic
             notices=(*common.notices, *pool.notices),
         )
     return groups
+
+
+def _is_of_model(tests: pd.DataFrame) -> pd.Series:
+    """Which rows test a model's score, and neither the mean distance nor a curve over lags."""
+    return (tests["model"] != MEAN_DISTANCE) & ~tests["model"].astype(str).str.endswith(BY_LAG)
 
 
 def _as_met(labels: pd.Series) -> pd.Series:
@@ -162,8 +170,9 @@ def _with_model(table: pd.DataFrame) -> pd.DataFrame:
 
 def _with_means(tests: pd.DataFrame, values: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     """Add the mean and the sd of the subjects' `values` that have each row's `keys`."""
-    keys = [*keys, "hemi"] if "hemi" in tests else keys
-    return tests.join(values.groupby(keys)["effect"].agg(mean="mean", sd="std"), on=keys)
+    keys = [key for key in (*keys, "hemi") if key in tests]
+    means = values.groupby(keys, dropna=False)["effect"].agg(mean="mean", sd="std")
+    return tests.merge(means.reset_index(), "left", keys)
 
 
 def _differences(plan: PlacesPlan, pool: "_Pool", progress: Progress) -> pd.DataFrame:
@@ -175,7 +184,7 @@ def _differences(plan: PlacesPlan, pool: "_Pool", progress: Progress) -> pd.Data
     names = [name for name in pool.first.models if name in set(values["model"])]
     if len(names) < 2 or pool.first.options.compare == "regression" or plan.options.within:
         return pd.DataFrame(columns=[*places, "subjects", "mean", "sd", "t", "p", "p_fwe"])
-    keys = [column for column in values if column not in ("contrast", "model", "effect")]
+    keys = [column for column in values if column not in ("contrast", "model", "effect", "lag")]
     scores = values.set_index(["model", *keys])["effect"]
     pairs = {(a, b): scores[a] - scores[b] for a, b in combinations(names, 2)}
     rows = pd.concat(pairs, names=places[1:]).reset_index().assign(contrast="", row=1)
@@ -325,6 +334,7 @@ def _require_alike(results: Mapping[str, RsaResult]) -> None:
     def settings(result: RsaResult) -> dict[str, Any]:
         options = result.options
         chosen = {key: getattr(options, key) for key in ("distance", "compare", "searchlight")}
+        chosen["lags"] = result.by_lag is not None
         return chosen | {"noise": options.chosen_noise, "models": sorted(result.models)}
 
     (first, usual), *others = ((name, settings(result)) for name, result in results.items())

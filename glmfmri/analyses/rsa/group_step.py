@@ -12,7 +12,13 @@ from glmfmri.analyses.rsa import analysis
 from glmfmri.analyses.rsa.analysis import RsaRecord, read_result
 from glmfmri.analyses.rsa.compute import RsaResult
 from glmfmri.analyses.rsa.group import GroupRsa, mean_rdms, pool_subjects
-from glmfmri.analyses.rsa.options import MEAN_DISTANCE, OFFERED, GroupRsaOptions, RsaSettings
+from glmfmri.analyses.rsa.options import (
+    BY_LAG,
+    MEAN_DISTANCE,
+    OFFERED,
+    GroupRsaOptions,
+    RsaSettings,
+)
 from glmfmri.design.group.design import MEAN
 from glmfmri.engine.cohort import Cohort, CohortJob, SubjectMap
 from glmfmri.engine.function import function_of
@@ -99,10 +105,13 @@ class GroupRsaStep(ScoresStep):
     def read(self, saved: RsaResult | Saved) -> Mapping[str, pd.DataFrame]:
         result = read_result(saved, with_maps=False) if isinstance(saved, Saved) else saved
         scores = {MEAN_DISTANCE: result.regions[MEAN_DISTANCE], **result.scores}
+        if result.by_lag is not None:
+            curves = result.by_lag.set_index(["region", "lag"])
+            scores |= {f"{name}{BY_LAG}": curve for name, curve in curves.items()}
         return {
-            OFFERED + name: pd.DataFrame(
-                {"contrast": OFFERED + name, "region": score.index, "effect": score.to_numpy(float)}
-            )
+            OFFERED + name: score.astype(float)
+            .reset_index(name="effect")
+            .assign(contrast=OFFERED + name)
             for name, score in scores.items()
         }
 
@@ -114,7 +123,8 @@ class GroupRsaStep(ScoresStep):
         """A correlation distance is about 1 without signal, so a test against 0 means nothing."""
         first, models = _record_of(jobs[0]), plan.models
         if first.options.distance != "crossnobis":
-            models = [model for model in models if model.name != OFFERED + MEAN_DISTANCE]
+            untested = OFFERED + MEAN_DISTANCE, OFFERED + MEAN_DISTANCE + BY_LAG
+            models = [model for model in models if model.name not in untested]
         return replace(plan, models=models, definition=" ".join(analysis.STEP.sentences(first)))
 
     def jobs(self, cohort: Cohort) -> Iterator[CohortJob[PlacesPlan]]:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from glmfmri.group.options import ScoreOptions
+from glmfmri.inference.options import Sided
 from glmfmri.options import Meshes, Names, Options
 from glmfmri.paths import user_path
 from glmfmri.results.provenance import describe
@@ -19,6 +20,9 @@ MEAN_DISTANCE = "distance"
 
 OFFERED = "rsa "
 """Starts the name under which the group level knows a model's scores, or the mean distance."""
+
+BY_LAG = " by lag"
+"""Ends that name for the scores at each lag."""
 
 _TAKEN = (MEAN_DISTANCE, "region", "voxels", "shrinkage", "lower_ceiling", "upper_ceiling")
 _TABLE_ENDINGS = (".tsv", ".csv", ".txt", ".xlsx", ".xls", ".ods")
@@ -110,6 +114,47 @@ def _named(given: Any) -> tuple[str, Any]:
     name, _, text = given.rpartition("=") if isinstance(given, str) else ("", "", given)
     source = _as_source(text)
     return name or (source.stem if isinstance(source, Path) else source), source
+
+
+class ItemOptions(Options):
+    """Which trials show the same item in two phases. The table [items], and keywords.
+
+    >>> ItemOptions(item="word", first="task=study", split="memory").matched
+    ['trial_type']
+    """
+
+    item: str = "item"
+    """The column that names each trial's item, alike in both phases."""
+
+    first: str | None = None
+    """The trials of the first phase, as in task=study or run=1,2. It must be given."""
+
+    second: str | None = None
+    """Those of the second phase, which lie in other runs. By default, all the rest."""
+
+    split: str | None = None
+    """A column of either phase, such as whether the item was remembered. Each of its levels gets a
+    result, and so does each difference of two."""
+
+    match: Names = ("trial_type",)
+    """The columns, or none, in which the different items must agree with the item itself, so that
+    a category's pattern does not pass for an item's."""
+
+    @property
+    def matched(self) -> list[str]:
+        """The columns of `match`, without that of the item."""
+        return [name for name in self.match if name not in (self.item, "none")]
+
+
+class GroupItemOptions(ScoreOptions):
+    """A group test of item similarity.
+
+    >>> GroupItemOptions().sided
+    'two'
+    """
+
+    sided: Sided = "two"
+    """Which effects a t test looks for. Items can also grow less like themselves."""
 
 
 class GroupRsaOptions(ScoreOptions):

@@ -16,6 +16,7 @@ from glmfmri.group.places.wording import table_of_tests
 from glmfmri.report.blocks import map_blocks
 from glmfmri.report.brains import scene_of
 from glmfmri.report.colours import Overlay
+from glmfmri.report.lags import plot_lags
 from glmfmri.report.page import Block, Note, Plot, Section
 from glmfmri.report.similarity import plot_model_scores, plot_rdms
 
@@ -51,6 +52,10 @@ def _distances(job: SavedResult) -> Iterator[Block]:
     yield from (part for part in STEP.summary(job) if not isinstance(part, str))
     best = list(result.regions.nlargest(_MOST_DRAWN, MEAN_DISTANCE).index)
     yield _rdm_plot("distances", result.rdms, best, "The distances.")
+    for name in [MEAN_DISTANCE, *result.models][:_MOST_DRAWN] if job.record.lags else ():
+        usual = name == MEAN_DISTANCE and job.record.options.distance == "correlation"
+        draw = partial(plot_lags, job.output("by_lag"), name, float(usual))
+        yield Plot(f"lags of {name}", f"The score of {name} at each lag from the onset.", draw)
     if result.models:
         yield _rdm_plot("models", result.models, list(result.models)[:_MOST_DRAWN], "The models.")
 

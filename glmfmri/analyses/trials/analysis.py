@@ -141,7 +141,9 @@ class TrialsStep(SubjectStep[TrialsPlan, Patterns, TrialsRecord]):
             yield f"{size}, in {record.unit}, were put together in Python."
             return
         runs = counted(len(record.runs), "run")
-        yield f"{size} by {record.trials.method}, from {runs}, in {record.unit}."
+        lags = record.trials.lags
+        how = f"at lags of {span(lags)} s" if lags else f"by {record.trials.method}"
+        yield f"{size} {how}, from {runs}, in {record.unit}."
         yield from learnt_sentences(record)
         conditions = table.groupby(table["trial_type"].rename("condition")).agg(
             patterns=("run", "size"),
@@ -198,6 +200,9 @@ def fit_trials(
     Ridge learns the response unless `hrf` is given; the other methods do so with `hrf="auto"`.
     `denoise="auto"` removes the noise that voxels share. That can move a response into other
     voxels, so analyses of where information lies warn of it.
+
+    With `lags`, in seconds from each onset, no response is fitted. A trial has a row for each lag,
+    which holds the series at that time less its confounds and drift, and the table has `lag`.
 
     >>> import numpy as np, pandas as pd, glmfmri as gf
     >>> events = pd.DataFrame({"onset": range(4, 100, 12), "duration": 1, "trial_type": "face"})

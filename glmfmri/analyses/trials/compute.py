@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -20,9 +21,9 @@ from glmfmri.design.trials import RunTrials, modelled_events, trial_notices
 from glmfmri.errors import DesignError, counted, listing, suggestion
 from glmfmri.glm.checks.response import undone_shift
 from glmfmri.glm.noise.outliers import outlier_notices
-from glmfmri.glm.trials.estimates import Method, TrialModel, TrialRun, least_squares
+from glmfmri.glm.trials.estimates import Estimator, TrialModel, TrialRun, VoxelGroup, least_squares
 from glmfmri.glm.trials.ridge import ridge
-from glmfmri.glm.units import in_common_units
+from glmfmri.glm.units import in_common_units, signal_unit
 from glmfmri.io.entities import parse_entities
 from glmfmri.io.formats import DesignMatrix
 from glmfmri.io.formats.source import EventFiles
@@ -30,6 +31,7 @@ from glmfmri.io.series import Series
 from glmfmri.io.stacks import stack_memory
 from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import Progress, no_progress, thread_count
+from glmfmri.runs.event_tables import run_named_by, with_event_tables
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan, censors_empty_volumes, describe_plan, make_plan
 from glmfmri.runs.record import RunRecord
@@ -95,9 +97,11 @@ def _words_about_events(model: Model) -> set[str]:
     return set(re.findall(r"\w+", " ".join(filter(None, options)).casefold()))
 
 
-def _events_of(run: OpenRun) -> pd.DataFrame:
-    is_foreign = isinstance(run.source.events, EventFiles)
-    return run.events if is_foreign else load_events(run.source.events)
+def _events_of(run: OpenRun, model: Model) -> pd.DataFrame:
+    if isinstance(run.source.events, EventFiles):
+        return run.events
+    entities = run_named_by(run.series.path or Path())
+    return with_event_tables(load_events(run.source.events), model, entities)
 
 
 def plan_trials(runs: Plan, options: TrialOptions, is_in_study: bool = False) -> TrialsPlan:
@@ -105,7 +109,7 @@ def plan_trials(runs: Plan, options: TrialOptions, is_in_study: bool = False) ->
     chosen, _ = _choose_trials(runs, options.trials)
     table = _estimable_table(chosen, options)
     memory = _peak_memory(runs, options, table["run"])
-    if options.per == "run":
+    if options.per == "run" and not options.by_condition:
         table = _condition_table(chosen)
     memory += stack_memory(runs.space, len(table))
     return TrialsPlan(runs, options, _with_entities(table, runs), memory, is_in_study)
@@ -188,6 +192,7 @@ def fit_patterns(plan: Plan, options: TrialOptions, progress: Progress = no_prog
         tested = np.any([run.tested for run in runs], axis=0)
         latency = np.where(tested, fitter.subject.latency + fitter.departures, np.nan)
     described = describe_plan(plan)["runs"]
+    unit = signal_unit(unit) if options.lags else unit
     return Patterns(
         data,
         _with_entities(table, plan),
@@ -203,7 +208,7 @@ def fit_patterns(plan: Plan, options: TrialOptions, progress: Progress = no_prog
         runs={
             k: FittedTrials(
                 fitter.components[k],
-                run.groups,
+                _for_residuals(run.groups, options),
                 run.scale,
                 partial(plan.read, k),
                 plan.designs[k],
@@ -216,9 +221,17 @@ def fit_patterns(plan: Plan, options: TrialOptions, progress: Progress = no_prog
     )
 
 
+def _for_residuals(groups: tuple[VoxelGroup, ...], options: TrialOptions) -> tuple[VoxelGroup, ...]:
+    """Samples at lags may use up every volume, so their noise is that of the cleaned series."""
+    return (
+        tuple(replace(g, model=g.model.of_nuisance()) for g in groups) if options.lags else groups
+    )
+
+
 def _choose_trials(plan: Plan, wanted: Sequence[str]) -> tuple[dict[int, RunTrials], list[Notice]]:
     """By run index, the events and which of them are trials, for the runs that have any."""
-    tables = [modelled_events(_events_of(run), run.design, plan.model) for run in plan.runs]
+    model = plan.model
+    tables = [modelled_events(_events_of(run, model), run.design, model) for run in plan.runs]
     present = cells.in_natural_order({name for table in tables for name in table["trial_type"]})
     chosen = set() if wanted else set(present)
     for pattern in wanted:
@@ -242,7 +255,14 @@ def _estimable_table(chosen: Mapping[int, RunTrials], options: TrialOptions) -> 
     """A row for each column that the method estimates. It raises if most cannot be estimated."""
     method = options.chosen_method
     table = _trial_table({k: chosen_model(trials, options) for k, trials in chosen.items()})
-    if not table["usable"].any() or np.isinf(table["vif"]).mean() > 0.5:
+    if options.lags:
+        seen = table.groupby("lag")["usable"].mean()
+        if outside := [f"{lag:g}" for lag in seen.index[seen < 0.5]]:
+            raise DesignError(
+                f"For most trials, the lags {', '.join(outside)} s lie outside the runs or in "
+                "censored volumes. Lags are seconds from each onset; give smaller ones."
+            )
+    elif not table["usable"].any() or np.isinf(table["vif"]).mean() > 0.5:
         remedy = "Use the method ridge, or name" if method == "lsa" else "Name"
         raise DesignError(
             f"{(~table['usable']).sum()} of {counted(len(table), 'response')} cannot be estimated "
@@ -303,14 +323,21 @@ def _averaged(
 
 
 def _table_notices(
-    table: pd.DataFrame, events: Iterable[pd.DataFrame], method: Method
+    table: pd.DataFrame, events: Iterable[pd.DataFrame], method: Estimator
 ) -> list[Notice]:
     notices = []
     columns = {name for of_run in events for name in of_run.columns}
-    if renamed := sorted(name for name in columns if name.casefold() in _OWN_COLUMNS):
+    own = (*_OWN_COLUMNS, "lag") if method == "lags" else _OWN_COLUMNS
+    if renamed := sorted(name for name in columns if name.casefold() in own):
         text = f"In the table, the events' own {listing(renamed)} starts with original_."
         notices.append(Notice("renamed_columns", text))
-    if len(flagged := table[~table["usable"]]):
+    if len(flagged := table[~table["usable"]]) and method == "lags":
+        text = (
+            f"{len(flagged):,} of {len(table):,} patterns lie outside their run or in a censored "
+            "stretch, and are NaN. An analysis over lags leaves such a trial out at every lag."
+        )
+        notices.append(Notice("lags_outside_run", text))
+    elif len(flagged):
         named = [f"{r.trial_type} at {r.onset:g} s in run {r.run}" for r in flagged.itertuples()]
         text = (
             f"Flagged as not usable, and so kept out of decoding: {listing(named, 5)}. Too little "

@@ -1,15 +1,15 @@
 """The options of single-trial estimation, those that it cannot honour, and its record."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, FiniteFloat, field_validator, model_validator
 
 from glmfmri.design import get_response
 from glmfmri.design.responses import LEARNT
 from glmfmri.errors import OptionError
 from glmfmri.glm.response import SubjectResponse
-from glmfmri.glm.trials.estimates import Method
-from glmfmri.options import Names, Options, changed
+from glmfmri.glm.trials.estimates import Estimator, Method
+from glmfmri.options import Names, Options, Several, changed
 from glmfmri.results.provenance import AS_SAVED
 from glmfmri.runs.model import Model
 from glmfmri.runs.record import RunsRecord
@@ -47,20 +47,38 @@ class TrialOptions(Options):
     """auto removes noise that voxels share; the data choose how many components, possibly none.
     It can move a response into other voxels, so analyses of where information lies warn of it."""
 
+    lags: Several[FiniteFloat] = ()
+    """Seconds from each onset, such as 0 2 4 6. Each trial then has a pattern at each: the series
+    itself, cleaned of confounds and drift, with no response assumed."""
+
+    @field_validator("lags")
+    @classmethod
+    def _rising(cls, lags: tuple[float, ...]) -> tuple[float, ...]:
+        return tuple(sorted(set(lags)))
+
+    @model_validator(mode="after")
+    def _lags_fit_no_response(self) -> Self:
+        if self.lags:
+            names = [name for name in ("method", "denoise", "hrf") if name in dict(self)]
+            self.refuse_idle(*names, remedy="Lags fit no response to the trials. Omit lags")
+        return self
+
     @field_validator("denoise", mode="before")
     @classmethod
     def _switched_off(cls, denoise: Any) -> Any:
         return "none" if denoise in (None, False, "default") else denoise
 
     @property
-    def chosen_method(self) -> Method:
-        """The option `method`, or its default for `per`."""
+    def chosen_method(self) -> Estimator:
+        """The option `method`, or its default for `per`, or else "lags"."""
+        if self.lags:
+            return "lags"
         return self.method or ("ridge" if self.per == "trial" else "lsa")
 
     @property
     def by_condition(self) -> bool:
         """Whether the model has a column for each condition, and not one for each trial."""
-        return self.per == "run" and self.chosen_method == "lsa"
+        return self.per == "run" and self.chosen_method in ("lsa", "lags")
 
     @property
     def denoises(self) -> bool:
@@ -69,6 +87,8 @@ class TrialOptions(Options):
 
     def with_default_response(self, model: Model) -> Model:
         """`model`, with the learnt response if the method is ridge and no `hrf` was given."""
+        if self.lags and "hrf" in model.model_fields_set:
+            raise OptionError("Lags fit no response to the trials. Leave out hrf, or lags.")
         if self.chosen_method != "ridge" or "hrf" in model.model_fields_set:
             return model
         return model.model_copy(update={"hrf": LEARNT})
@@ -87,6 +107,8 @@ class TrialTable(TrialOptions):
     def model_from(self, model: Model) -> Model:
         options = {k: v for k, v in model.given().items() if k not in NOT_FOR_TRIALS}
         options["smooth"] = self.smooth
+        if self.lags:
+            options.pop("hrf", None)
         if self.hrf:
             options["hrf"] = self.hrf
         for_trials = self.with_default_response(Model(**options))

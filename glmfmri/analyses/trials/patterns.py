@@ -20,6 +20,7 @@ from glmfmri.design import Design
 from glmfmri.design.trials import TrialDesign
 from glmfmri.engine.loading import SavedResult, as_result, find_job
 from glmfmri.engine.result import Result
+from glmfmri.engine.step import Subject
 from glmfmri.errors import InputError, counted, listing, warn_of
 from glmfmri.glm.checks.findings import Checks, describe_checks
 from glmfmri.glm.response import SubjectResponse
@@ -381,6 +382,14 @@ class Patterns(Result):
 
 for _field in ("data", "notices"):
     setattr(Patterns, _field, _on_use(_field))
+
+
+def patterns_of(subject: Subject) -> Saved | Patterns:
+    """A subject's saved estimates. A dry run gets just the table and space that they will have."""
+    if saved := subject.saved("betas"):
+        return saved
+    trials = subject.plan_of("betas")
+    return Patterns(np.empty(0), trials.table, trials.runs.space, "")
 
 
 def shared_space(spaces: Mapping[Any, Space]) -> tuple[Space, list[np.ndarray]]:

@@ -67,6 +67,14 @@ def _estimates(result: SavedResult, table: pd.DataFrame) -> Iterator[Block]:
 def _sentences(record: TrialsRecord, table: pd.DataFrame) -> Iterator[str]:
     fixed_response, *about_events = event_methods(record.model)
     yield from about_events
+    if lags := record.trials.lags:
+        yield (
+            "Confounds and drift were regressed out, and each series was interpolated linearly at "
+            f"{', '.join(f'{lag:g}' for lag in lags)} s from each trial's onset."
+        )
+        if record.trials.per == "run":
+            yield "Each condition's trials were averaged within each run."
+        return
     if record.response is None:
         yield fixed_response
     else:

@@ -42,6 +42,8 @@ MOST_CURVES = round(np.ptp(response.DEPARTURES) / DEPARTURE_STEP) + 1
 
 def chosen_model(trials: RunTrials, options: TrialOptions) -> TrialModel:
     """The model that the chosen method fits."""
+    if options.lags:
+        return TrialModel.of(trials.lag_design(options.lags, options.by_condition), "lags")
     return TrialModel.of(trials.trial_design(options.by_condition), options.chosen_method)
 
 
@@ -115,6 +117,8 @@ class TrialFitter:
             for survey, design in zip(surveys, plan.designs, strict=True)
         ]
         checks = check_timing(scans, plan.model.onset_shift).plus(check_runs(designs, plan.motion))
+        if self.options.lags:
+            return checks
         if subject is None:
             return check_fixed_response(checks, scans, plan.designs[0].response)
         if subject.learnt:

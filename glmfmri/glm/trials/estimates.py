@@ -1,7 +1,7 @@
 """Single-trial estimates. Each method is a linear map from a run's few task coordinates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -15,6 +15,8 @@ from glmfmri.glm.trials.noise import Whitener
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
 Method = Literal["ridge", "lsa", "lss"]
+Estimator = Method | Literal["lags"]
+"""With lags, the design's responses are weights that sample the series, less its nuisance."""
 
 # An estimate is flagged if its variance inflation is this many times the run's median, or if the
 # fitted volumes hold less than the reciprocal share of its response.
@@ -30,18 +32,26 @@ class TrialModel:
     trials: np.ndarray
     """Z, (coordinates, trials): the responses, less nuisance, in the task's orthonormal basis."""
     estimator: np.ndarray
-    """(trials, coordinates): LSA's for `lsa`, else LSS's. NaN for a trial with no estimate."""
+    """(trials, coordinates): that of `lsa` or `lags`, else LSS's. NaN if there is no estimate."""
 
     @staticmethod
-    def of(design: TrialDesign, method: Method) -> "TrialModel":
+    def of(design: TrialDesign, method: Estimator) -> "TrialModel":
         matrix, count = np.column_stack([design.responses, design.nuisance]), len(design.table)
         modes = COSINES if design.times is None else modes_at(design.times)
         with serial_blas():
             is_trial = np.arange(matrix.shape[1]) < count
             factors = factorise(matrix, design.kept, is_trial, matrix.shape[1] - 1, modes)
             trials = factors.basis[:, factors.nuisance_rank :].T @ design.responses
+        if method == "lags":
+            return _Samples(design, factors, trials, trials.T)
         estimator = _lsa(factors, count) if method == "lsa" else _lss(trials, design.energy)
         return TrialModel(design, factors, trials, estimator)
+
+    def of_nuisance(self) -> "TrialModel":
+        """The model without its trials, whose residuals are the cleaned series."""
+        design = self.design
+        bare = {"table": design.table[:0], "responses": design.responses[:, :0]}
+        return TrialModel.of(replace(design, **bare, energy=design.energy[:0]), "lags")
 
     @cached_property
     def vif(self) -> np.ndarray:
@@ -57,6 +67,14 @@ class TrialModel:
         if usable.any():
             usable &= vif <= FLAG_RATIO * np.quantile(vif[usable], 0.5, method="lower")
         return usable
+
+
+class _Samples(TrialModel):
+    """Samples of the cleaned series, each of which can be used if it was taken at all."""
+
+    @cached_property
+    def usable(self) -> np.ndarray:
+        return np.isfinite(self.vif)
 
 
 def _lsa(factors: Factorisation, count: int) -> np.ndarray:

@@ -5,19 +5,23 @@ from collections.abc import Iterator
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.step import OnPage
 from glmfmri.errors import counted
 from glmfmri.group.places.blocks import value_blocks
 from glmfmri.group.places.wording import (
     each_test,
+    lags_in,
     model_methods,
     outcome,
     place_names,
     table_of_tests,
 )
 from glmfmri.report import words
-from glmfmri.report.page import Block, Chapter, Note, Section
+from glmfmri.report.lags import plot_lags
+from glmfmri.report.page import Block, Chapter, Note, Plot, Section
 from glmfmri.report.regions import with_sides
 
 if TYPE_CHECKING:
@@ -38,8 +42,13 @@ def places_chapter(step: "PlacesStep", result: SavedResult, place: OnPage) -> Ch
         for title, rows in of_models[model]:
             yield Note(f"Test of {title}. {outcome(rows, record.alpha, step.noun)}", "lead")
             yield from step.figures(rows, record.alpha)
+            if lags_in(rows):
+                caption = f"Filled dots have a family-wise p ≤ {record.alpha:g}."
+                draw = partial(plot_lags, with_sides(rows), _drawn(rows), alpha=record.alpha)
+                yield Plot(title, caption, draw)
             yield table_of_tests(rows, record.unit)
-        if step.places == ("region",) and (values := tested()) is not None:
+        has_lags = lags_in(of_models[model][0][1])
+        if step.places == ("region",) and not has_lags and (values := tested()) is not None:
             values = with_sides(values.fillna({"contrast": "", "model": ""}))
             yield from value_blocks(values[values["model"] == model], record.unit, "subject")
 
@@ -60,3 +69,8 @@ def places_chapter(step: "PlacesStep", result: SavedResult, place: OnPage) -> Ch
         notices=[*record.notices],
         facts=({"Effects": record.unit} if record.unit else {}) | words.software(record),
     )
+
+
+def _drawn(rows: pd.DataFrame) -> str:
+    """The column that stands for a test in a figure. An F test has no effect."""
+    return "F" if rows["F"].notna().any() else "effect"

@@ -21,6 +21,15 @@ _SHOWN = (
 )
 
 
+LAG_COLUMNS = {"training_lag": " trained at {:g} s,", "lag": " at {:g} s"}
+"""Seconds from the trials' onsets, which name places too where a contrast's values have them."""
+
+
+def lags_in(table: pd.DataFrame) -> list[str]:
+    """Those of the `LAG_COLUMNS` in which the table has any value."""
+    return [column for column in LAG_COLUMNS if column in table and table[column].notna().any()]
+
+
 def each_test(
     tests: pd.DataFrame, apart: Sequence[str] = ()
 ) -> Iterator[tuple[str, str, pd.DataFrame]]:
@@ -36,12 +45,15 @@ def place_names(rows: pd.DataFrame) -> pd.Series:
     names = rows["region"].astype(str)
     if "other" in rows:
         names += " – " + rows["other"]
+    for column in lags_in(rows):
+        names += rows[column].map(LAG_COLUMNS[column].format).where(rows[column].notna(), "")
     return names + " (" + rows["hemi"] + ")" if "hemi" in rows else names
 
 
 def outcome(rows: pd.DataFrame, alpha: float, noun: str) -> str:
     """Say which places pass one test. `rows` has a row for each, and `noun` says what they are."""
     passing = rows[rows["p_fwe"] <= alpha].sort_values("p")
+    noun = (noun, "lag", "lag pair")[len(lags_in(rows))]
     tested = counted(int(rows["p_fwe"].count()), noun)
     if "hypothesis" in rows:
         tested += f" with an effect {rows['hypothesis'].iloc[0]}"
@@ -98,6 +110,7 @@ def model_methods(tests: pd.DataFrame, record: PlacesRecord, noun: str) -> Itera
         yield "Cohen's d is the effect over the residual standard deviation between subjects."
     if options.permutations and tests["F"].notna().any():
         yield "Permutations of F tests used the univariate F."
+    noun = f"{noun}s and any lag" if lags_in(tests) else noun
     family = f"all {noun}s and tests" if options.across_contrasts else f"the {noun}s of each test"
     is_whole = getattr(options, "mask", None) is None  # a mask may lie in one hemisphere
     family += " in both hemispheres" if "hemi" in tests and is_whole else ""

@@ -10,7 +10,7 @@ from typing import Any
 from glmfmri.design.cells import in_natural_order
 from glmfmri.errors import InputError, listing, suggestion
 from glmfmri.io.bids.dataset import BidsFile, Dataset
-from glmfmri.io.entities import Entities, has_entities
+from glmfmri.io.entities import Entities, has_entities, tasks_of
 from glmfmri.io.sidecars import read_metadata
 from glmfmri.notices import Notice
 from glmfmri.paths import user_path
@@ -45,10 +45,11 @@ class BidsLayout:
             raw, images = ([*d.root.glob(f"sub-{subject}/ses-*")] for d in (self.raw, self.images))
             if f"ses-{entities['ses']}" not in [folder.name for folder in raw or images]:
                 return True
-        task = {key: entities[key] for key in ("ses", "task") if key in entities}
+        session = {"ses": entities["ses"]} if "ses" in entities else {}
+        tasks = [session | {"task": task} for task in tasks_of(entities)] or [session]
         grid = {key: entities[key] for key in ("space", "cohort", "res", "den") if key in entities}
         files = [*self.raw.functional(subject), *self.images.functional(subject)]
-        of_task = [file for file in files if has_entities(file.entities, task)]
+        of_task = [f for f in files if any(has_entities(f.entities, task) for task in tasks)]
         if not of_task:
             return any(file.suffix == "bold" for file in files)
         has_others = any(file.suffix == "bold" and "space" in file.entities for file in of_task)

@@ -53,6 +53,9 @@ class Selection(Options):
     """Runs to leave out, named by their entities, as in sub-03_run-2 or sub-07."""
     pool_sessions: bool = False
     """Combine a subject's runs over sessions. By default each session has its own maps."""
+    pool_tasks: tuple[str, ...] = ()
+    """Analyse these tasks' runs together, as one task with a label such as study+test. Decoding
+    can then train on one and test on another."""
 
     space: str | None = None
     """The space of the images, such as T1w, fsaverage5 or fsLR. By default, the only template."""
@@ -81,10 +84,10 @@ class Selection(Options):
     start_time: float | None = None
     """When the first volume was sampled, in seconds, in place of the sidecars' StartTime."""
 
-    @field_validator(*_FILTERS, "exclude", mode="before")
+    @field_validator(*_FILTERS, "exclude", "pool_tasks", mode="before")
     @classmethod
     def _as_labels(cls, given: Any, info: ValidationInfo) -> tuple[str, ...]:
-        entity = _FILTERS.get(str(info.field_name), "")
+        entity = (_FILTERS | {"pool_tasks": "task"}).get(str(info.field_name), "")
         return tuple(_label(value, entity) for value in as_several(given))
 
     @field_validator(*VERSION_ENTITIES[1:], mode="before")
@@ -116,6 +119,18 @@ class Selection(Options):
         if self.mask and self.mask_name:
             raise ValueError("Give mask, or mask_name (a stats model's Mask), but not both.")
         return self
+
+    @model_validator(mode="after")
+    def _pools_chosen_tasks(self) -> Self:
+        if len(set(self.pool_tasks)) == 1 or set(self.pool_tasks) - set(
+            self.task or self.pool_tasks
+        ):
+            raise ValueError("Give pool_tasks two tasks or more, and any option task all of them.")
+        return self
+
+    def label_of(self, task: str) -> str:
+        """The task label of the results that a run of this `task` enters."""
+        return "+".join(sorted(set(self.pool_tasks))) if task in self.pool_tasks else task
 
     @property
     def filters(self) -> dict[str, tuple[str, ...]]:

@@ -57,7 +57,7 @@ class GraphModel(StudyModel):
         """Flags may not change what the graph says."""
         for table, options in given.items():
             if table in ("input", "threshold", "group"):
-                closed = [key for key in options if key == "pool_sessions"]
+                closed = [key for key in options if key in ("pool_sessions", "pool_tasks")]
             else:
                 closed = [key for key in options if key not in OPEN_OPTIONS.get(table, ())]
             if closed:
