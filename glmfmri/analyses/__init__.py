@@ -134,6 +134,14 @@ REGISTRY |= {
         command="items-group",
         summary="Test subjects' item similarity as a group.",
     ),
+    "contrast": Entry(
+        "analyses.fit",
+        table="threshold",
+        level=None,
+        module="new_contrasts",
+        command="contrast",
+        summary="Test new contrasts of saved fits, without their series.",
+    ),
     "threshold": Entry(
         "thresholds",
         table="threshold",

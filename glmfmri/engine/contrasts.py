@@ -9,10 +9,7 @@ from glmfmri.results.contrasts import ContrastFiles, choose_contrast, read_contr
 
 
 class SavedContrasts(SavedResult):
-    """The contrasts that a job saved, and its other files, as `glmfmri.load` gives them.
-
-    It holds no estimates from which another contrast could be formed.
-    """
+    """The contrasts that a job saved, and its other files, as `glmfmri.load` gives them."""
 
     @property
     def contrasts(self) -> list[str]:

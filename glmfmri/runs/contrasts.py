@@ -35,12 +35,17 @@ class Request:
 
 def name_contrasts(texts: Sequence[str], designs: Sequence[Design]) -> Request:
     """Read `NAME=EXPRESSION` texts. With none, test each condition against baseline."""
+    return _read_all(named_specs(texts), designs)
+
+
+def named_specs(texts: Sequence[str]) -> dict[str, ContrastSpec]:
+    """The expressions of `NAME=EXPRESSION` texts, by name."""
     specs: dict[str, ContrastSpec] = {}
     for name, expression in map(split_named, texts):
         if name in specs:
             raise ContrastError(f"Two contrasts are called {name!r}. Give each its own NAME=.")
         specs[name] = expression
-    return _read_all(specs, designs)
+    return specs
 
 
 def request_of(contrasts: Any, designs: Sequence[Design]) -> Request:

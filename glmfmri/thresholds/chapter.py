@@ -67,7 +67,7 @@ def _thresholded(
         with suppress(InputError):
             job = find_manifest(source)
             known = get_step(job.step).scene(job)
-            z_map = job.image(Path(z_stem).name)
+            z_map = z_map or job.image(Path(z_stem).name)
     is_array = name.endswith(".npy")
     scene = Scene(saved.space_of(name)) if is_array else scene_of(saved.path(name), known)[0]
     meshes = blocks.meshes_of(record.options) or scene.meshes

@@ -120,3 +120,16 @@ def test_a_saved_fit_is_not_used_once_it_or_its_inputs_have_changed(change):
     else:
         Path("out/desc-fit_estimates.npz").write_bytes(b"")
     assert fit_into("out").files == fit_into("fresh").files
+
+
+def test_the_command_gives_a_refits_maps_with_the_series_absent(capsys):
+    fit_into("out")
+    fresh = fit_into("fresh", "--contrast", "y=a - c")
+    for name in BOLD:
+        Path(name).unlink()
+    assert main(["contrast", "out", "--contrast", "y=a - c", "--no-report", "-o", "new"]) == 0
+    files = read_manifest(Path("new/glmfmri-contrast.json")).files
+    assert len(files) > 12 and files.items() <= fresh.files.items()
+    assert gf.load("new").contrast("y").expression == "a - c"
+    assert main(["contrast", "out", "--contrast", "a - e", "-o", "none"]) == 1
+    assert "no condition or column 'e'" in capsys.readouterr().err

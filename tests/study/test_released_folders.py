@@ -1,5 +1,6 @@
 """Folders that version 0.1.0 wrote: a study of three subjects, and those of single commands."""
 
+import json
 import tarfile
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ import glmfmri as gf
 from glmfmri.cli import main
 from glmfmri.errors import InputError
 from glmfmri.glm.units import PERCENT
+from glmfmri.results.provenance import describe_input
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +35,20 @@ def test_they_load_and_are_thresholded_and_decoded_again():
     assert main(["threshold", "out", "--threshold", "bonferroni", "--no-report", "-o", "new"]) == 0
     assert len(list(Path("new").rglob("*bonferroni_thresholded.nii.gz"))) == 5
     assert gf.decode("trials/betas.nii.gz", table="trials/trials.tsv").accuracy > 0.9
+
+
+def test_they_are_fitted_again_for_a_new_contrast_if_their_series_are_there():
+    with pytest.raises(InputError, match="has changed or gone"):
+        gf.load("out", "fit", subject="01").contrast("house - face")
+    path = next(Path("out").glob("sub-01/func/glmfmri-*_fit.json"))
+    manifest = json.loads(path.read_text())
+    for run in manifest["provenance"]["runs"]:  # as if the study had been run in this folder
+        series = next(Path("bids").rglob(Path(run["bold"]["path"]).name))
+        run["bold"] = describe_input(series).model_dump(mode="json")
+    path.write_text(json.dumps(manifest))
+    new = gf.load(path).contrast("house - face")
+    study(participants="01")
+    np.testing.assert_allclose(new.z, -gf.load_contrast("out", "faces", subject="01").z, atol=1e-3)
 
 
 @pytest.mark.parametrize("folder", ["one", "trials", "strict", "pooled", "out"])

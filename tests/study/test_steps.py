@@ -43,6 +43,8 @@ def study(tmp_path_factory, make_study):
     study.run(MODEL, level="group")
     again = study.out.with_name("again")
     assert main(["threshold", str(study.out / "group"), "--no-report", "-o", str(again)]) == 0
+    new = ["--contrast", "face + house", "--no-report", "-o", str(again)]
+    assert main(["contrast", str(study.out / "sub-01"), *new]) == 0
     return study
 
 

@@ -147,9 +147,8 @@ class SavedFit(SavedContrasts):
         try:
             weights = read_contrast(name, self.designs)
         except ContrastError as error:
-            raise type(error)(
-                f"{error} The saved contrasts are {listing(self.contrasts)}."
-            ) from None
+            known = listing(self.contrasts)
+            raise type(error)(f"{error} The saved contrasts are {known}.") from None
         return self.fit_for(weights).contrast(name)
 
     @cached_property
