@@ -26,6 +26,7 @@ MODEL = {
     "connectivity": {"method": "both", "seeds": "ball"},
     "reliability": {"across": "run"},
     "rsa": {"searchlight": 4},
+    "trials": {},
     "group": {},
     "groups": {"single": {"rows": "trials", "formula": "trial_type + (1 | participant_id)"}},
     "encoding": {"columns": ["trial_type"]},
