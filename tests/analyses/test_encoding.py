@@ -185,3 +185,47 @@ def test_the_command_writes_what_the_function_gives(tmp_path):
     for name, file in {"r_squared": "stat-rSquare_statmap", "weights": "weights"}.items():
         written = nib.load(tmp_path / f"desc-encoding_{file}.nii.gz").get_fdata()
         np.testing.assert_array_equal(written, found.image(name).get_fdata())
+
+
+def test_planted_shares_of_variance_are_recovered(tmp_path):
+    """Both groups have the feature c, and the data are a·√0.3 + c·√0.2 + noise·√0.5."""
+    rng = np.random.default_rng(0)
+    a, b, c = rng.standard_normal((3, 3, 300, 1))
+    x = [
+        pd.DataFrame(np.hstack(run), columns=["a", "ac", "b", "bc"])
+        for run in zip(a, c, b, c, strict=True)
+    ]
+    y = 0.3**0.5 * a + 0.2**0.5 * c + 0.5**0.5 * rng.standard_normal((3, 300, 20))
+    options = {"groups": {"first": "a*", "second": "b*"}, "partition": True, "candidates": 3}
+    result = gf.encode(as_runs(y), x, **options, **PLAIN)
+    for found in (result, gf.load(result.save(tmp_path, report=False))):
+        shares = [found.unique["first"].mean(), found.unique["second"].mean(), found.shared.mean()]
+        assert shares == pytest.approx([0.3, 0, 0.2], abs=0.04)
+        assert found.unique_correlation["first"].mean() == pytest.approx(0.3**0.5, abs=0.04)
+        assert abs(found.unique_correlation["second"].mean()) < 0.025
+    assert "encoding unique second" in result.offers()
+    with pytest.warns(gf.GlmfmriWarning, match="has no test"):
+        copies = gf.encode(as_runs(y), [run[["a", "ac", "bc"]] for run in x], **options, **PLAIN)
+    assert list(copies.unique_correlation) == ["first"]
+
+
+def test_a_prediction_is_the_new_design_times_the_weights(tmp_path):
+    rng, times = np.random.default_rng(0), 2.0 * np.arange(80)
+    events = [
+        pd.DataFrame({"onset": np.arange(4, 140, 9), "duration": 2, "size": rng.normal(size=16)})
+        for _ in range(3)
+    ]
+    named = [run.assign(trial_type="a") for run in events]
+    truth = [gf.design_matrix(run, times, amplitude_column="size").frame["a"] for run in named]
+    y = [np.outer(run, [1, -2, 0]) + rng.normal(0, [1e-3, 1e-3, 0], (80, 3)) for run in truth]
+    runs = [gf.Run(data, run, tr=2) for data, run in zip(y[:2], named, strict=False)]
+    with pytest.warns(gf.GlmfmriWarning, match="constant"):
+        result = gf.encode(runs, columns="size", scale="none")
+    predicted = result.predict(events=named[2], volumes=80)
+    np.testing.assert_allclose(predicted, y[2] * [1, 1, np.nan], atol=0.01)
+    x = [pd.DataFrame({"u": run, "v": rng.normal(size=80)}) for run in map(np.array, truth)]
+    result = gf.encode(as_runs([run[:, :2] for run in y[:2]]), x[:2], **PLAIN)
+    loaded = gf.load(result.save(tmp_path, report=False))
+    np.testing.assert_allclose(loaded.predict(x[2][["v", "u"]]), y[2][:, :2], atol=0.01)
+    with pytest.raises(gf.GlmfmriError, match="These differ"):
+        result.predict(x[2][["u"]])

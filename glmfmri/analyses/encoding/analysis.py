@@ -6,8 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from glmfmri.analyses.encoding.compute import FOLDS, EncodingPlan, EncodingResult, fit_encoding
+from glmfmri.analyses.encoding.compute import (
+    FOLDS,
+    EncodingPlan,
+    EncodingResult,
+    fit_encoding,
+    size_of_chance,
+)
 from glmfmri.analyses.encoding.features import file_of_run, group_of_each, read_runs_features
 from glmfmri.analyses.encoding.options import (
     NOT_FOR_ENCODING,
@@ -184,9 +191,13 @@ class Encoding(SubjectStep[EncodingPlan, EncodingResult, EncodingRecord]):
     def load(self, saved: SavedResult) -> Result:
         options, names = saved.record.options, saved.record.regressor_names
         # The file of a stack does not tell one map from a stack of one.
-        stacks = {
+        stacks: dict[str, Any] = {
             n: np.atleast_2d(saved.output(n)) for n in {"penalty", "weights"} & {*saved.files}
         }
+        for part in ("unique", "unique correlation"):
+            named = {group: f"{part} {group}" for group in options.groups}
+            maps = {key: saved.output(name) for key, name in named.items() if name in saved.files}
+            stacks[part.replace(" ", "_")] = maps
         return saved.as_result(
             EncodingResult,
             regressors=tuple(saved.output("regressors")["regressor"]) if options.weights else names,
@@ -205,6 +216,8 @@ class Encoding(SubjectStep[EncodingPlan, EncodingResult, EncodingRecord]):
             f"{record.median:.3f}. It is above 0 in every fold for {record.predicted:,} of "
             f"{record.tested:,} {record.noun}."
         )
+        if record.options.partition:
+            yield _shares(result)
         scores = {name: decimals(f"{name.capitalize()} R²", 3) for name in ("median", "largest")}
         yield Table(result.output("folds"), columns={"runs": Column("Runs held out"), **scores})
 
@@ -217,6 +230,18 @@ class Encoding(SubjectStep[EncodingPlan, EncodingResult, EncodingRecord]):
         from glmfmri.analyses.encoding.report import prediction_section
 
         return [prediction_section(result, place)]
+
+
+def _shares(result: Result) -> Table:
+    """The parts of R², on average where the whole model predicts."""
+    whole = result.output("r_squared")
+    predicted = whole > size_of_chance(whole)
+    parts = [*(f"unique {group}" for group in result.record.options.groups), "shared"]
+    means = pd.DataFrame({part: result.output(part)[predicted] for part in parts}).mean()
+    caption = f"Means over the {predicted.sum():,} {result.record.noun} where R² stands out."
+    return Table(
+        means.rename_axis("part").reset_index(name="mean"), caption, {"mean": decimals("R²", 3)}
+    )
 
 
 def _reopen_without_task(runs: Sequence[OpenRun], mask: Any, model: Model) -> Plan:

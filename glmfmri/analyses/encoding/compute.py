@@ -1,16 +1,17 @@
 """Predict each voxel from many features, and score the prediction on held-out runs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.encoding.features import Features
+from glmfmri.analyses.encoding.features import Features, new_regressors
 from glmfmri.analyses.encoding.options import EncodingOptions
 from glmfmri.engine.result import Result
-from glmfmri.errors import DesignError, InputError, counted, listing
+from glmfmri.errors import DesignError, InputError, OptionError, counted, listing
+from glmfmri.glm.encoding.partition import r_squared_without, unique_correlation
 from glmfmri.glm.encoding.ridge import NestedRidge
 from glmfmri.glm.factorise import ESTIMABLE_TOLERANCE, Factorisation, factorise, project
 from glmfmri.glm.units import in_common_units, signal_unit
@@ -18,6 +19,8 @@ from glmfmri.io.space import Space
 from glmfmri.io.stream import Columns
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, blocks, map_threads
+from glmfmri.public.arguments import checked
+from glmfmri.results.names import file_labels
 from glmfmri.results.outputs import Map, Output, Tsv
 from glmfmri.runs.plan import Plan, censors_empty_volumes
 from glmfmri.runs.reading import RunReader
@@ -95,6 +98,37 @@ class EncodingResult(Result):
     unit: str
     """The unit of the data; by default, percent of the voxel's mean."""
     notices: tuple[str, ...] = ()
+    unique: dict[str, np.ndarray] = field(default_factory=dict)
+    """With the option `partition`, for each group: `r_squared` less that of the other groups."""
+    unique_correlation: dict[str, np.ndarray] = field(default_factory=dict)
+    """For each group, the `correlation` of what the others leave of its features. Test this."""
+
+    @property
+    def shared(self) -> np.ndarray | None:
+        """What is left of `r_squared` after the `unique` parts, which several groups predict."""
+        return self.r_squared - sum(self.unique.values()) if self.unique else None
+
+    @checked
+    def predict(
+        self,
+        features: Any = None,
+        *,
+        events: Any = None,
+        volumes: int | None = None,
+        tr: float | None = None,
+    ) -> np.ndarray:
+        """The series (volumes, voxels) that the `weights` predict for one new run, in `unit`.
+
+        `features` is a table like those that were fitted. If those described events, give the
+        `events` and the number of `volumes`. `tr` is by default that of the fitted runs. The
+        prediction has no baseline, drift or confounds, and a word that was never fitted adds 0.
+        """
+        if self.weights is None:
+            raise OptionError("This model has no weights to predict with. Fit it with weights.")
+        regressors = new_regressors(self.record, self.regressors, features, events, volumes, tr)
+        predicted = regressors.astype(np.float32) @ np.nan_to_num(self.weights)
+        predicted[:, np.isnan(self.r_squared)] = np.nan
+        return predicted
 
     def list_outputs(self) -> Iterator[Output]:
         """The maps of the scores and penalties, the table of folds, and any weights."""
@@ -111,6 +145,7 @@ class EncodingResult(Result):
             yield self._score("fold_correlation", "foldCorrelation", meaning)
         if self.fold_r_squared is not None:
             yield Map("", self.fold_r_squared, name="fold_r_squared")
+        yield from self._partition()
         about = {"Description": "Ridge penalty of each group of features", "Groups": self.groups}
         yield Map("desc-encoding_stat-penalty_statmap", self.penalty, about, name="penalty")
         yield Tsv(FOLDS, self.folds, name="folds")
@@ -122,6 +157,28 @@ class EncodingResult(Result):
             rows = self.regressors
             yield Map(_WEIGHTS, self.weights, about, name="weights", rows=rows, intent="effect")
             yield Tsv(_WEIGHTS, pd.DataFrame({"regressor": rows}), name="regressors")
+
+    def _partition(self) -> Iterator[Map]:
+        """The maps of the variance that each group has to itself, and of what they share."""
+        for group, label in file_labels(self.unique).items():
+            stem, values = f"desc-encoding_label-{label}_stat-unique", self.unique[group]
+            about = {"Description": "Held-out R² less that without this group", "Group": group}
+            drawn: dict[str, Any] = {"label": f"R² unique to {group}", "name": f"unique {group}"}
+            shown = values > size_of_chance(self.r_squared)
+            yield Map(f"{stem}RSquare_statmap", values, about, shown=shown, **drawn)
+            if group in self.unique_correlation:
+                yield Map(
+                    f"{stem}Correlation_statmap",
+                    self.unique_correlation[group],
+                    about | {"Description": "Correlation of this group's own part"},
+                    name=f"unique correlation {group}",
+                    offer=f"encoding unique {group}",
+                    sided="positive",
+                )
+        if self.shared is not None:
+            meaning = "Held-out R² less the groups' unique parts"
+            shown = self.shared > size_of_chance(self.r_squared)
+            yield self._score("shared", "sharedRSquare", meaning, label="Shared R²", shown=shown)
 
     def _score(self, name: str, stat: str, meaning: str, **role: Any) -> Map:
         stem = f"desc-encoding_stat-{stat}_statmap"
@@ -154,7 +211,8 @@ def fit_encoding(runs: Plan, plan: EncodingPlan, progress: Progress) -> Encoding
     maps = ridge.fit(plan.options.candidates, plan.options.weights)
     if maps.weights is not None:
         np.divide(maps.weights, scale[:, None], out=maps.weights)
-    for values in maps:
+    unique, correlations = _partition(plan, ridge, maps.r_squared, notices)
+    for values in (*maps, *unique.values(), *correlations.values()):
         if values is not None:
             values[..., ~tested] = np.nan
     if flat := [name for name, sd in zip(plan.features.regressors, spread, strict=True) if not sd]:
@@ -168,7 +226,29 @@ def fit_encoding(runs: Plan, plan: EncodingPlan, progress: Progress) -> Encoding
         runs.space,
         unit,
         (*plan.notices, *notices),
+        unique,
+        correlations,
     )
+
+
+def _partition(
+    plan: EncodingPlan, ridge: NestedRidge, r_squared: np.ndarray, notices: list[str]
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Each group's unique R² and correlation, if they are asked for. It adds to `notices`."""
+    unique, correlations = {}, {}
+    for band, group in enumerate(plan.options.groups if plan.options.partition else ()):
+        if not ridge.features[:, ridge.bands != band].any():
+            raise DesignError(f"Only the features of {group!r} vary. Leave partition out.")
+        unique[group] = r_squared - r_squared_without(ridge, band, plan.options.candidates)
+        if (correlation := unique_correlation(ridge, band)) is not None:
+            correlations[group] = correlation
+            continue
+        text = (
+            f"In some fold the other groups can make up all features of {group!r}, so its unique "
+            "variance has no test. Use fewer features or fewer folds."
+        )
+        notices.append(Notice("no_unique_test", text))
+    return unique, correlations
 
 
 def _fold_table(fold_of_run: np.ndarray, fold_r_squared: np.ndarray) -> pd.DataFrame:

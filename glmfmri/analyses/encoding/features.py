@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.encoding.options import EncodingOptions
+from glmfmri.analyses.encoding.options import FOR_EVENTS, EncodingOptions
 from glmfmri.design import cells
 from glmfmri.design.convolution import convolve_events
 from glmfmri.design.events import clean_events, within_run
@@ -32,8 +32,9 @@ from glmfmri.notices import Notice
 from glmfmri.paths import user_path
 from glmfmri.runs.event_tables import run_named_by, with_event_tables
 from glmfmri.runs.model import Model
+from glmfmri.runs.opening import open_without_task
 from glmfmri.runs.plan import Plan
-from glmfmri.runs.run import OpenRun, by_run
+from glmfmri.runs.run import OpenRun, Run, by_run
 from glmfmri.runs.tables import load_events
 
 _ROW = "row of the features"
@@ -99,6 +100,37 @@ def read_runs_features(
         text = "The features describe volumes, so the encoding model does not use the events."
         notices.append(Notice("events_not_used", text))
     return Features(sources, read, common_names(read), is_per_event, tuple(notices))
+
+
+def new_regressors(
+    record: Any, fitted: Sequence[str], source: Any, events: Any, volumes: Any, tr: Any
+) -> np.ndarray:
+    """(volumes, `fitted` regressors) of a new run, made as the model in this `record` made its own.
+
+    `EncodingResult.predict` describes the other arguments.
+    """
+    is_per_event, timings = record.is_per_event, {(run.tr, run.start_time) for run in record.runs}
+    given = source is not None, events is not None, volumes is not None
+    if given != (record.tables[0] is not None, is_per_event, is_per_event):
+        needed = ["features"] * (record.tables[0] is not None) + [
+            "events",
+            "volumes",
+        ] * is_per_event
+        raise OptionError(f"For this model's features, give predict just {listing(needed)}.")
+    if tr is None and len({of_run for of_run, _ in timings}) > 1:
+        raise OptionError("The runs that were fitted differ in their TR. Give the new run's as tr.")
+    blank = np.zeros(volumes or len(read_features(source)))
+    run = Run(blank, events, tr=tr or record.runs[0].tr, start_time=record.runs[0].start_time)
+    model = Model(
+        **{name: getattr(record.model, name) for name in ("hrf", *FOR_EVENTS)}, drift="none"
+    )
+    opened = open_without_task([run], None, model).runs[0]
+    new = run_features(opened, source, model, record.options, is_per_event)
+    suffixes = list(new.responses)
+    names = [name.removesuffix(suffixes[0]) for name in fitted[:: len(suffixes)]]
+    if odd := [name for name in sorted({*names} ^ {*new.table}) if "=" not in name]:
+        raise InputError(f"Give the features that were fitted. These differ: {listing(odd, 5)}.")
+    return new.regressors(names)
 
 
 def _for_each_run(features: Any, count: int) -> list[Any]:

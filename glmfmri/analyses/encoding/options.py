@@ -59,6 +59,10 @@ class EncodingOptions(Options):
     groups: NamedTexts = Field(default_factory=dict)
     """For each group with a penalty of its own, its features' names or patterns."""
 
+    partition: bool = False
+    """Also split R² into what only each group predicts, and what the groups share. The model is
+    fitted again without each group."""
+
     candidates: Annotated[int, Field(ge=3, le=1000)] = 12
     """How many balances between the groups are tried. Each takes as long as a plain fit."""
 
@@ -90,6 +94,8 @@ class EncodingOptions(Options):
             raise ValueError("alpha is one penalty for all features. Give it or groups, not both.")
         if changed(self, ["candidates"]) and not self.groups:
             raise ValueError("candidates are balances between groups. Give groups, or omit it.")
+        if self.partition and len(self.groups) < 2:
+            raise ValueError("partition compares groups of features. Give two or more as groups.")
         return self
 
 

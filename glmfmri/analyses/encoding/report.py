@@ -13,16 +13,18 @@ from glmfmri.table import Table
 
 
 def prediction_section(result: SavedResult, place: OnPage) -> Section:
-    """The scores in words, the map of R² where it stands out, and the table of folds."""
+    """The scores in words, the maps of R² and its parts where they stand out, and the tables."""
 
     def blocks() -> Iterator[Block]:
-        _, headline, folds = STEP.summary(result)
-        assert isinstance(folds, Table)
+        _, headline, *tables = STEP.summary(result)
         yield Note(str(headline), "lead")
         chance = size_of_chance(result.output("r_squared"))
         caption = f"R² above {chance:.2g}, the size of its lowest values. This is not a test."
         yield from saved_map_blocks(result, "r_squared", place, chance, caption, figure="fit")
-        yield folds
+        for role in result.saved.roles.values():
+            if role.label and role.name != "r_squared":
+                yield from saved_map_blocks(result, role.name, place, chance, f"{role.label}.")
+        yield from (table for table in tables if isinstance(table, Table))
 
     return Section("Prediction", blocks)
 
@@ -56,6 +58,12 @@ def encoding_sentences(record: EncodingRecord) -> Iterator[str]:
             f"ridge), from {max(options.candidates, len(options.groups) + 1)} candidate balances."
         )
     yield f"R² and correlation were measured on held-out runs, in {max(record.folds)} folds."
+    if options.partition:
+        yield (
+            "A group's unique variance was R² less that of a model without it, and the rest was "
+            "shared. Its score for group tests was the correlation of a model of its features "
+            "alone, from which the other groups' had been projected out within each fold."
+        )
     if record.correlates_forward:
         yield (
             "The correlation for group tests predicted each fold with weights from the earlier "
