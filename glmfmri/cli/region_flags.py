@@ -20,7 +20,8 @@ class RegionFlags:
     """The atlas's names, if they are not beside it: a dseg.tsv, FSL's XML or a colour table."""
 
     region: list[str] | None = None
-    """Use only this region of the atlas, by name, pattern or number; repeat it for more."""
+    """Use only this region of the atlas, or this parcel of the data, by name, pattern or number;
+    repeat it for more."""
 
     region_mask: list[str] | None = None
     """NAME=FILE, a region from a mask image; repeat it for more."""

@@ -120,7 +120,11 @@ def _of_options(options: Options) -> Facts:
         if key == _EVENT_TABLES:  # each run declares its own
             value = as_saved = "given" if value else None
         facts[key] = fact_of(value) if _holds_data(value) else Fact(as_saved)
-        if key == "atlas" and facts[key].paths and getattr(options, "names", None) is None:
+        if (
+            key in ("atlas", "parcels")
+            and facts[key].paths
+            and getattr(options, "names", None) is None
+        ):
             with_names = fact_of(Regions(atlas=value).files)
             facts[key] = Fact(facts[key].value, with_names.paths)
     return facts

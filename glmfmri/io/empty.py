@@ -5,6 +5,7 @@ from contextlib import closing
 import numpy as np
 
 from glmfmri.errors import InputError
+from glmfmri.io.parcels import as_read_in
 from glmfmri.io.series import Series
 from glmfmri.io.space import Space
 
@@ -36,6 +37,7 @@ def empty_in(chunk: np.ndarray, series: Series, space: Space) -> np.ndarray:
 
 def empty_volumes(series: Series, space: Space) -> np.ndarray:
     """A boolean for each volume. This reads the whole run."""
+    series = as_read_in(series, space)
     with closing(series.chunks()) as chunks:
         return np.concatenate([empty_in(chunk, series, space) for chunk in chunks])
 

@@ -47,7 +47,7 @@ def check_geometry(space: Space, options: ThresholdOptions) -> None:
 def geometry_of(space: Space, options: ThresholdOptions) -> Geometry:
     """Raises if the options do not suit the space. Their meshes replace the space's own."""
     space = space.with_meshes(options.mesh)
-    surfaces = space.surfaces
+    surfaces = [] if space.parcels else space.surfaces
     if surfaces and not space.meshes:
         geometry = Geometry(lacks_mesh=True)
     elif surfaces:

@@ -4,11 +4,13 @@ nibabel takes about a second to parse or build the header of one whole-brain fil
 dozens. So the XML is read here, and is copied as it is into the maps.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any
-from xml.etree.ElementTree import Element, SubElement, tostring
+from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
 import nibabel as nib
 import numpy as np
@@ -18,6 +20,7 @@ from glmfmri.io.grid import Grid
 
 DENSE, PARCELS = "CIFTI_INDEX_TYPE_BRAIN_MODELS", "CIFTI_INDEX_TYPE_PARCELS"
 EXTENSION_CODE = 32
+_AFFINE = "TransformationMatrixVoxelIndicesIJKtoXYZ"
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +67,52 @@ class Grayordinates:
         if not np.array_equal(columns, np.arange(len(columns))):
             raise ValueError("its structures overlap or leave gaps")
         return cls(tuple(models), True, tostring(mapping))
+
+    @classmethod
+    def of_parcels(
+        cls, names: Sequence[str], parts: Sequence[Structure], owners: np.ndarray
+    ) -> "Grayordinates":
+        """Parcels of the columns of `parts`. `owners` has each one's index in `names`, or −1."""
+        mapping = Element("MatrixIndicesMap", AppliesToMatrixDimension="1")
+        mapping.set("IndicesMapToDataType", PARCELS)
+        parcels = [Element("Parcel", Name=name) for name in names]
+        for part in parts:
+            if part.n_vertices:
+                name = "CIFTI_STRUCTURE" + re.sub("(?=[A-Z])", "_", part.name).upper()
+                size = str(part.n_vertices)
+                SubElement(mapping, "Surface", BrainStructure=name, SurfaceNumberOfVertices=size)
+                for index, places in _by_owner([part], owners):
+                    SubElement(parcels[index], "Vertices", BrainStructure=name).text = _text(places)
+        volumes = [part for part in parts if part.grid]
+        if volumes and (grid := volumes[0].grid):
+            shape = ",".join(map(str, grid.shape))
+            volume = SubElement(mapping, "Volume", VolumeDimensions=shape)
+            SubElement(volume, _AFFINE, MeterExponent="-3").text = _text(grid.mm_affine)
+            for index, places in _by_owner(volumes, owners):
+                voxels = np.transpose(np.unravel_index(places, grid.shape, order="F"))
+                SubElement(parcels[index], "VoxelIndicesIJK").text = _text(voxels)
+        mapping.extend(parcels)
+        return cls.of(mapping)
+
+    @cached_property
+    def within(self) -> tuple["Grayordinates", np.ndarray]:
+        """The vertices and voxels that these parcels consist of, and the parcel of each."""
+        mapping, parts, owners = fromstring(self.xml), [], np.empty(0, np.intp)
+        for element in (*mapping.findall("Surface"), *mapping.findall("Volume")):
+            name = element.get("BrainStructure")
+            path = f"Vertices[@BrainStructure='{name}']" if name else "VoxelIndicesIJK"
+            lists = [parcel.findtext(path, "").split() for parcel in mapping.findall("Parcel")]
+            places, sizes = np.array([*chain(*lists)], np.intp), np.array([*map(len, lists)])
+            if name:
+                about = _name_of(element), int(element.attrib["SurfaceNumberOfVertices"]), None
+            else:
+                about, sizes = ("volume", None, grid := _grid(element)), sizes // 3
+                places = np.ravel_multi_index(tuple(places.reshape(-1, 3).T), grid.shape, order="F")
+            if len(places):
+                columns = len(owners) + np.arange(len(places))
+                parts.append(Structure(about[0], columns, places, *about[1:]))
+                owners = np.append(owners, np.repeat(np.arange(len(lists)), sizes))
+        return Grayordinates(tuple(parts), True, b""), owners  # it is never saved
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -167,16 +216,33 @@ class _Scalars(nib.Cifti2Image):
         image.to_file_map(file_map or self.file_map)
 
 
+def _name_of(element: Element) -> str:
+    return (
+        element.attrib["BrainStructure"].removeprefix("CIFTI_STRUCTURE_").title().replace("_", "")
+    )
+
+
+def _text(numbers: np.ndarray) -> str:
+    return " ".join(map(str, numbers.ravel().tolist()))
+
+
+def _by_owner(parts: Sequence[Structure], owners: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Each parcel that has columns in these structures, with their places."""
+    places = np.concatenate([part.places for part in parts])
+    owned = owners[np.concatenate([part.columns for part in parts])]
+    return [(index, places[owned == index]) for index in np.unique(owned[owned >= 0])]
+
+
 def _grid(volume: Element) -> Grid:
     shape = tuple(map(int, volume.attrib["VolumeDimensions"].split(",")))
-    (matrix,) = volume.findall("TransformationMatrixVoxelIndicesIJKtoXYZ")
+    (matrix,) = volume.findall(_AFFINE)
     affine = np.array((matrix.text or "").split(), float).reshape(4, 4)
     affine[:3] *= 10.0 ** (int(matrix.get("MeterExponent", -3)) + 3)
     return Grid(shape, affine)
 
 
 def _structure(model: Element, grid: Grid | None) -> Structure:
-    name = model.attrib["BrainStructure"].removeprefix("CIFTI_STRUCTURE_").title().replace("_", "")
+    name = _name_of(model)
     start, count = int(model.attrib["IndexOffset"]), int(model.attrib["IndexCount"])
     if model.attrib["ModelType"] == "CIFTI_MODEL_TYPE_SURFACE":
         vertices = np.array(model.findtext("VertexIndices", "").split(), int).reshape(count)

@@ -200,7 +200,7 @@ def _on_grid(
     notice = f"The {role} was {how}: {name} has {mask_layout}; the data have {layout}."
     if covered < 0.8:
         notice += f" Only {covered:.0%} of it remains: check that both are in the same space."
-    return _Placed(values, placed, name, (notice,))
+    return _Placed(values, placed, name, (Notice("resampled", notice),))
 
 
 def _resampled(

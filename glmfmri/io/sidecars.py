@@ -10,7 +10,8 @@ from glmfmri.errors import InputError
 from glmfmri.glm.units import current_wording
 
 _IMAGE_ENDING = re.compile(
-    r"(\.(dtseries|dscalar|dlabel|func|shape|label)(?=\.[ng]ii))?(\.(nii|gii|img|hdr|mg[hz]))?(\.gz)?$",
+    r"(\.([dp]tseries|[dp]scalar|[dp]label|func|shape|label)(?=\.[ng]ii))?"
+    r"(\.(nii|gii|img|hdr|mg[hz]))?(\.gz)?$",
     re.IGNORECASE,
 )
 

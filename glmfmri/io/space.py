@@ -72,9 +72,34 @@ class Space:
         return tuple(parts)
 
     @property
+    def parcels(self) -> Grayordinates | None:
+        """The layout, if its columns are parcels."""
+        layout = self.layout
+        return layout if isinstance(layout, Grayordinates) and not layout.is_dense else None
+
+    @cached_property
+    def dense(self) -> tuple["Space", np.ndarray]:
+        """For parcels, the space of their voxels and vertices, and each one's column in this."""
+        assert self.parcels is not None
+        layout, owners = self.parcels.within
+        inside = self.mask[owners]
+        return Space(inside, layout, self.meshes), (np.cumsum(self.mask) - 1)[owners[inside]]
+
+    @cached_property
+    def anatomy(self) -> tuple[Structure, ...]:
+        """The `structures`, or the surfaces and the grid that parcels lie on.
+
+        There a parcel's column is listed once for each of its vertices and voxels.
+        """
+        if self.parcels is None:
+            return self.structures
+        dense, owners = self.dense
+        return tuple(replace(part, columns=owners[part.columns]) for part in dense.structures)
+
+    @property
     def surfaces(self) -> list[Structure]:
-        """The structures that are made of vertices."""
-        return [part for part in self.structures if part.n_vertices]
+        """The parts of the `anatomy` that are made of vertices."""
+        return [part for part in self.anatomy if part.n_vertices]
 
     def with_meshes(self, files: MeshFiles) -> "Space":
         """The same columns on these meshes, which are read and checked. With none, it is itself."""
@@ -83,7 +108,7 @@ class Space:
         if not self.surfaces:
             raise OptionError("A mesh was given, but these data have no surface. Leave it out.")
         space = replace(self, meshes=paths)
-        space.check_distances("A mesh")
+        _ = space.mesh_of
         return space
 
     @cached_property
@@ -167,7 +192,7 @@ class Space:
 
     def coordinates(self, column: int) -> tuple[float, float, float] | None:
         """Where a column lies, in mm; None unless it is a voxel or a vertex of a known mesh."""
-        if self.meshes:
+        if self.meshes and self.parcels is None:
             for part in self.surfaces:
                 for vertex in part.places[part.columns == column]:
                     x, y, z = self.mesh_of[part.name].points[vertex].tolist()

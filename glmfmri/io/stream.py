@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from glmfmri.errors import InputError
 from glmfmri.io.empty import empty_in
 from glmfmri.io.memory import require_memory
+from glmfmri.io.parcels import as_read_in
 from glmfmri.io.series import Series
 from glmfmri.io.smoothing import Smoother, check_smoothing
 from glmfmri.io.space import Space
@@ -38,7 +39,7 @@ class Columns:
 def check_readable(series: Series, space: Space, smooth: float | None = None) -> None:
     """Raise now what `read_columns` would refuse before it reads a voxel."""
     check_smoothing(space, smooth)
-    if series.n_voxels != space.mask.size:
+    if series.n_voxels != space.mask.size and space.parcels is None:
         raise InputError(f"{series.name} is not on the grid of the mask. Resample one of them.")
     require_memory(
         4 * series.n_volumes * space.n_columns,
@@ -66,6 +67,7 @@ def read_columns(
     `unsmoothed` are also given as they were.
     """
     check_readable(series, space, smooth)
+    series = as_read_in(series, space)
     is_kept = _checked_kept(kept, series)
     values = _allocate(series, space)
     empty: list[np.ndarray] = []

@@ -51,7 +51,7 @@ class Scene:
 
     @cached_property
     def volume(self) -> Volume | None:
-        parts = [part for part in self.space.structures if part.grid and len(part.columns)]
+        parts = [part for part in self.space.anatomy if part.grid and len(part.columns)]
         if not parts or (grid := parts[0].grid) is None:
             return None
         columns = np.full(np.prod(grid.shape), -1, np.int32)
@@ -91,7 +91,7 @@ class Scene:
     def is_unplaced(self) -> bool:
         """Whether some columns are in neither a volume nor a mesh."""
         return not self.views and not (
-            self.volume and all(part.grid for part in self.space.structures)
+            self.volume and all(part.grid for part in self.space.anatomy)
         )
 
     def volume_for(self, overlay: Overlay) -> Volume | None:
@@ -122,7 +122,7 @@ class Scene:
                 words.append("They are oblique, and labelled by their centres.")
         if grid and not grid.is_oriented:
             words.append("The header has no orientation, so left and right are unknown.")
-        if self.is_unplaced and any(part.n_vertices for part in self.space.structures):
+        if self.is_unplaced and self.space.surfaces:
             words.append("No mesh is known, so values are plotted in the file's order.")
         return " ".join(words)
 

@@ -1,12 +1,13 @@
 """`plot_map`: a user's result or image, and choices of how it is to look, as a figure."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, cast
 
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
@@ -19,6 +20,7 @@ from glmfmri.glm import Contrast, Fit
 from glmfmri.io.entities import parse_entities
 from glmfmri.io.meshes import MeshFiles, mesh_paths
 from glmfmri.io.regions import Regions
+from glmfmri.io.series import open_stack
 from glmfmri.io.space import Space
 from glmfmri.paths import user_path
 from glmfmri.report.brains import Framing, Scene, both_hemispheres, draw_map, read_map
@@ -48,6 +50,7 @@ def plot_map(
     background: Any = None,
     mesh: MeshFiles = (),
     label: str | None = None,
+    parcels: Any = None,
 ) -> Figure:
     """Draw a map on slices, a glass brain or a surface. With no option it is the report's figure.
 
@@ -55,7 +58,8 @@ def plot_map(
     ----------
     result
         Any result that has a map, such as a contrast or that of `threshold`; an image or a path;
-        or a list of the two hemispheres' results.
+        or a list of the two hemispheres' results. With `parcels`, a Series or dict of values by
+        the parcels' names.
     stat
         What the colours of a contrast or of a thresholded map show.
     faint
@@ -81,6 +85,8 @@ def plot_map(
         The mesh of a surface that was fitted without one, or one for each hemisphere.
     label
         The name of the colour bar.
+    parcels
+        Where those parcels lie: a label image, one for each hemisphere, or a file in parcels.
 
     Examples
     --------
@@ -91,6 +97,8 @@ def plot_map(
     results = result if isinstance(result, list | tuple) else [result]
     if stat not in ("z", "effect"):
         raise OptionError(f"stat cannot be {stat!r}. Choose 'z' or 'effect'.")
+    if parcels is not None or isinstance(result, Mapping | pd.Series):
+        results = [*_in_parcels(result, parcels)]
     drawables = [_drawable(one, stat, faint) for one in results]
     scene, overlay = both_hemispheres(drawables)
     space = scene.space
@@ -106,6 +114,26 @@ def plot_map(
     names = _views(scene, views, cuts)
     framing = Framing(names, _wanted(names, cuts), _outlines(scene, outlines))
     return draw_map(scene, overlay, framing, axes)
+
+
+def _in_parcels(values: Any, parcels: Any) -> Iterator[MapView]:
+    """The map of `values` by name, for each of the images in `parcels`."""
+    if parcels is None or not isinstance(values, Mapping | pd.Series):
+        raise OptionError("Give a Series or dict of values by name, and their atlas as parcels.")
+    by_name, atlas, known = {str(k): v for k, v in values.items()}, Regions(atlas=parcels), []
+    if len(by_name) < len(values):
+        raise InputError("Some parcels have several values. Choose the rows of one contrast.")
+    for stack in (open_stack(image, "atlas") for image in atlas.atlas):
+        whole = Space(np.ones(stack.shape, bool), stack.layout)
+        placed = (Regions(only=("*",)) if whole.parcels else atlas).on(whole)
+        known += map(str, placed.names)
+        inside = placed.union.reshape(stack.shape)
+        painted = placed.painted(by_name)[placed.union]
+        yield MapView(
+            Space(inside, stack.layout), painted, str(getattr(values, "name", "") or "Value")
+        )
+    if unknown := [name for name in by_name if name not in known]:
+        raise InputError(f"There is no parcel {listing(unknown)}. {suggestion(unknown[0], known)}")
 
 
 def _drawable(result: Any, stat: str, faint: bool) -> tuple[Scene, Overlay]:

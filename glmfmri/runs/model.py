@@ -1,5 +1,6 @@
 """The one description of a first-level model, for keyword arguments, flags and model files."""
 
+from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
@@ -7,7 +8,7 @@ from pydantic import Field
 from glmfmri.design import DesignOptions
 from glmfmri.glm import Noise
 from glmfmri.glm.units import Scale
-from glmfmri.options import Meshes
+from glmfmri.options import Meshes, Several
 
 
 class Model(DesignOptions):
@@ -32,6 +33,10 @@ class Model(DesignOptions):
 
     smooth: Annotated[float | None, Field(ge=0)] = None
     """Full width at half maximum of spatial smoothing, in mm. None by default."""
+
+    parcels: Several[Path] = ()
+    """A label image, or one for each hemisphere. Each parcel's mean series is then analysed in
+    place of its voxels or vertices."""
 
     mesh: Meshes = ()
     """The midthickness surface, or the left and the right one, on which surface data are smoothed,

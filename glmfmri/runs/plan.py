@@ -16,7 +16,7 @@ from glmfmri.design import Design
 from glmfmri.errors import InputError
 from glmfmri.io.empty import EmptyVolumesError, empty_volumes, name_volumes
 from glmfmri.io.masks import resolve_space
-from glmfmri.io.meshes import distortion_notices
+from glmfmri.io.meshes import distortion_notices, mesh_paths
 from glmfmri.io.space import Space
 from glmfmri.io.stamps import stamp, with_companions
 from glmfmri.io.standard_meshes import cortex_to_smooth
@@ -159,6 +159,12 @@ def _less_empty(run: OpenRun, space: Space) -> tuple[OpenRun, list[Notice]]:
 def make_plan(runs: Sequence[OpenRun], mask: Any, model: Model) -> Plan:
     """Choose the voxels and meshes for opened runs, and check that each run can be read so."""
     space, of_mask = resolve_space([run.series for run in runs], mask)
+    if model.parcels:
+        from glmfmri.io.regions.parcels import parcellate  # regions are slow to load
+
+        model = model.model_copy(update={"parcels": mesh_paths(model.parcels)})
+        space, of_parcels = parcellate(space, model.parcels)
+        of_mask = (*of_mask, *of_parcels)
     space = space.with_meshes(model.mesh)
     if model.mesh:  # saved results are read from other folders too
         model = model.model_copy(update={"mesh": space.meshes})

@@ -1,6 +1,7 @@
 """What every analysis of runs records of them, and says of them in its methods text."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 from glmfmri.errors import counted
@@ -50,5 +51,8 @@ def data_methods(record: RunsRecord) -> Iterator[str]:
         )
     elif record.model.smooth:
         yield f"Images were smoothed with a Gaussian kernel of {record.model.smooth:g} mm FWHM."
+    elif record.model.parcels:
+        atlas = " and ".join(Path(path).name for path in record.model.parcels)
+        yield f"The series were averaged within each parcel of {atlas}, without smoothing."
     else:
         yield "No smoothing was applied at this stage."

@@ -61,6 +61,13 @@ class RegionColumns:
         totals = np.add.reduceat(np.where(finite, chosen, 0), starts, axis=-1, dtype=np.float64)
         return totals / np.where(counts > 0, counts, np.nan), counts
 
+    def painted(self, values: Mapping[str, float]) -> np.ndarray:
+        """(columns,): each region's value by its name, the highest where they overlap, or NaN."""
+        painted = np.full(self.n_columns, np.nan)
+        for name, columns in self:
+            painted[columns] = np.fmax(painted[columns], values.get(str(name), np.nan))
+        return painted
+
     def names_at(self, columns: Sequence[int] | np.ndarray) -> np.ndarray:
         """The first region that holds each of these columns, or None."""
         first = np.full(self.n_columns, -1)

@@ -79,6 +79,8 @@ def _side_of(atlas: Atlas, layout: Layout | None) -> str | None:
 
 
 def is_hemisphere(space: Space) -> bool:
+    if space.parcels:
+        return len(space.anatomy) == 1 and space.anatomy[0].name in _SIDES
     return isinstance(space.layout, Surface) and space.layout.structure in _SIDES
 
 

@@ -13,12 +13,19 @@ from glmfmri.design import cells
 from glmfmri.errors import InputError, OptionError, listing, suggestion
 from glmfmri.io.bids.dataset import image_for
 from glmfmri.io.images import existing_file
-from glmfmri.io.regions import placing
+from glmfmri.io.regions import on_parcels, placing
 from glmfmri.io.regions.atlas import is_from_nilearn, open_atlases
 from glmfmri.io.regions.columns import Name, RegionColumns
 from glmfmri.io.regions.names import names_file, stem_of
 from glmfmri.io.regions.published import PUBLISHED, is_fetched
-from glmfmri.io.regions.sources import MaskOption, as_source, as_sources, is_pattern, is_sphere
+from glmfmri.io.regions.sources import (
+    MaskOption,
+    as_source,
+    as_sources,
+    is_name,
+    is_pattern,
+    is_sphere,
+)
 from glmfmri.io.space import Space
 from glmfmri.io.templates import is_mni
 from glmfmri.notices import Notice
@@ -66,7 +73,8 @@ class Regions(Options):
     """The atlas's names, if they are not beside it: a table, XML or a colour table."""
 
     only: cells.Labels = ()
-    """Use only these of the atlas's regions, by name, pattern or number."""
+    """Use only these of the atlas's regions, by name, pattern or number. With no atlas, these of
+    the parcels that the data consist of."""
 
     masks: dict[str, Any] = Field(default_factory=dict)
     """A mask image for each name."""
@@ -79,7 +87,10 @@ class Regions(Options):
 
     @classmethod
     def of(cls, given: Any) -> "Regions":
-        """Regions from an atlas, a mask, a sphere's numbers, or a dict of masks and spheres."""
+        """Regions from an atlas, a mask, a sphere's numbers, or a dict of masks and spheres.
+
+        Text that names no file, or a list of such texts, names the data's own parcels.
+        """
         if isinstance(given, Regions):
             return given
         if isinstance(given, Mapping) and not is_from_nilearn(given):
@@ -90,7 +101,8 @@ class Regions(Options):
             return Regions(spheres={"sphere": given})
         if isinstance(given, np.ndarray) and given.dtype == bool:
             return Regions(masks={"mask": given})
-        return Regions(atlas=given)
+        texts = given if isinstance(given, list | tuple) else [given]
+        return Regions(only=texts) if all(map(is_name, texts)) else Regions(atlas=given)
 
     @classmethod
     def from_cache(cls, space: Space) -> "Regions | None":
@@ -100,12 +112,12 @@ class Regions(Options):
         return Regions(atlas=(fetched[0],)) if fetched and grids and is_mni(grids[0]) else None
 
     def __bool__(self) -> bool:
-        return bool(self.atlas or self.masks or self.spheres or self.functional)
+        return bool(self.atlas or self.only or self.masks or self.spheres or self.functional)
 
     @property
     def title(self) -> str:
         """A few words for a caption, with no folders."""
-        atlases = [_title_of(each) for each in self.atlas]
+        atlases = [_title_of(each) for each in self.atlas] or ["the parcels"]
         chosen = [f"{', '.join(self.only)} of {' and '.join(atlases)}"] if self.only else atlases
         spheres = [
             f"{name} ({radius:g} mm around {x:g}, {y:g}, {z:g})"
@@ -165,7 +177,7 @@ class Regions(Options):
             existing_file(path, "regions' file")
         shared = [each for each in self.atlas if not is_pattern(each)]
         atlases = [each for source in shared for each in open_atlases(source, self.names)]
-        if len(shared) == len(self.atlas) and all(each.names for each in atlases):
+        if 0 < len(shared) == len(self.atlas) and all(each.names for each in atlases):
             names = [item for each in atlases for item in each.names.items()]
             known = [name for _, name in names]
             spellings = [*known, *(str(label) for label, _ in names)]
@@ -193,8 +205,16 @@ class Regions(Options):
         notices: list[str] = []
         is_partial = may_be_elsewhere and placing.is_hemisphere(space)
         atlases = [each for source in self.atlas for each in open_atlases(source, self.names)]
+        images = [*(atlas.image for atlas in atlases), *self.masks.values()]
+        if space.parcels and (self.spheres or any(map(on_parcels.is_dense, images))):
+            if self.only and not self.atlas:
+                raise OptionError("Give parcels by their names, or masks and spheres, not both.")
+            dense, owners = space.dense
+            return on_parcels.by_majority(self.on(dense, may_be_elsewhere), owners, space.n_columns)
         labelled = list(placing.of_atlases(atlases, space, notices))
-        if [name for name, _, _ in labelled] == [1] and isinstance(self.atlas[0], Path):
+        if self.only and not self.atlas:
+            labelled = on_parcels.own_parcels(space, self.only)
+        elif [name for name, _, _ in labelled] == [1] and isinstance(self.atlas[0], Path):
             labelled = [(stem_of(self.atlas[0]), 1, labelled[0][2])]  # a mask, given as an atlas
         labels = {name: label for name, label, _ in labelled}
         chosen = self._chosen(labels, is_partial)
@@ -228,7 +248,7 @@ class Regions(Options):
             raise OptionError(
                 f"The voxels of {name!r} differ from run to run, so it is no mask. Give its parcel."
             )
-        if not self.atlas:
+        if not (self.atlas or self.only):
             raise _unknown(name, self._own_names)
         return Regions(atlas=self.atlas, names=self.names, only=(name,))
 
@@ -265,8 +285,8 @@ class Regions(Options):
 
     @model_validator(mode="after")
     def _need_an_atlas(self) -> Self:
-        if (self.names is not None or self.only) and not self.atlas:
-            raise ValueError("names and only describe an atlas. Give one, or leave them out.")
+        if self.names is not None and not self.atlas:
+            raise ValueError("names describe an atlas. Give one, or leave them out.")
         if twice := [name for name in self.functional if name in self._own_names]:
             raise ValueError(f"Two regions are called {listing(twice)}. Rename one.")
         return self

@@ -48,6 +48,13 @@ def is_pattern(source: Any) -> bool:
     return isinstance(source, str) and bool(_PATTERN.fullmatch(source))
 
 
+def is_name(given: Any) -> bool:
+    """Whether this is text that stands for no file, published atlas or pattern of entities."""
+    if not isinstance(given, str) or not isinstance(source := as_source(given), Path):
+        return False
+    return isinstance(as_mask(given), str) and not os.path.exists(source)  # noqa: PTH110
+
+
 def is_sphere(given: Any) -> bool:
     is_four = isinstance(given, Sequence) and len(given) == 4
     return is_four and all(isinstance(v, Real) and not isinstance(v, bool) for v in given)
