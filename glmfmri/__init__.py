@@ -18,6 +18,8 @@ if os.path.expanduser("~") == "~":  # noqa: PTH111 (pathlib raises instead)
     os.environ["HOME"] = "/"
 
 _NAMES = {
+    "analyses.connectivity.analysis": ["fit_ppi"],
+    "analyses.connectivity.ppi": ["Ppi"],
     "analyses.connectivity.series": ["beta_series", "BetaSeries"],
     "analyses.fit.compute": ["fit_glm"],
     "group.fit": ["GroupFit"],

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from glmfmri.analyses.comparison.compute import ComparisonResult as ComparisonResult
+from glmfmri.analyses.connectivity.ppi import Ppi as Ppi
 from glmfmri.analyses.connectivity.series import BetaSeries as BetaSeries
 from glmfmri.analyses.decoding.analysis import AnyEstimator
 from glmfmri.analyses.decoding.compute import DecodingResult as DecodingResult
@@ -98,6 +99,7 @@ __all__ = [
     "Model",
     "Notice",
     "Patterns",
+    "Ppi",
     "Regions",
     "Reliability",
     "ReliabilityOptions",
@@ -123,6 +125,7 @@ __all__ = [
     "encode",
     "fit_glm",
     "fit_group",
+    "fit_ppi",
     "fit_trials",
     "item_similarity",
     "items_group",
@@ -368,6 +371,9 @@ class EncodingOptions(_EncodingOptions):
         multiple of the TR; 0 takes the features as they are.
     groups : Mapping[str, str | Iterable[str]], default {}
         For each group with a penalty of its own, its features' names or patterns.
+    partition : bool, default False
+        Also split R² into what only each group predicts, and what the groups share. The model is
+        fitted again without each group.
     candidates : int, default 12
         How many balances between the groups are tried. Each takes as long as a plain fit.
     alpha : float | None, default None
@@ -386,6 +392,7 @@ class EncodingOptions(_EncodingOptions):
         per: Literal["volume", "event"] | None = None,
         delays: float | Iterable[float] = (),
         groups: Mapping[str, str | Iterable[str]] = {},
+        partition: bool = False,
         candidates: int = 12,
         alpha: float | None = None,
         folds: int = 5,
@@ -811,6 +818,9 @@ class Model(_Model):
         tools, and give too many false positives on real data.
     smooth : float | None, default None
         Full width at half maximum of spatial smoothing, in mm. None by default.
+    parcels : str | Path | Iterable[str | Path], default ()
+        A label image, or one for each hemisphere. Each parcel's mean series is then analysed in
+        place of its voxels or vertices.
     mesh : str | Path | Iterable[str | Path], default ()
         The midthickness surface, or the left and the right one, on which surface data are smoothed,
         clustered and drawn. A study finds it by itself.
@@ -869,6 +879,7 @@ class Model(_Model):
         confound_columns: str | Iterable[str] | None = (),
         noise: Literal["auto", "ar1", "ols"] = "auto",
         smooth: float | None = None,
+        parcels: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
         mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
         ridge: Literal["auto"] | float | None = None,
         scale: Literal["auto", "percent", "none"] = "auto",
@@ -902,7 +913,8 @@ class Regions(_Regions):
     names : Any, default None
         The atlas's names, if they are not beside it: a table, XML or a colour table.
     only : str | Iterable[str], default ()
-        Use only these of the atlas's regions, by name, pattern or number.
+        Use only these of the atlas's regions, by name, pattern or number. With no atlas, these of
+        the parcels that the data consist of.
     masks : Mapping[str, Any], default {}
         A mask image for each name.
     spheres : Mapping[str, Iterable[float]], default {}
@@ -1132,6 +1144,7 @@ def compare_models(
     confound_columns: str | Iterable[str] | None = (),
     noise: Literal["auto", "ar1", "ols"] = "auto",
     smooth: float | None = None,
+    parcels: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
     mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
     scale: Literal["auto", "percent", "none"] = "auto",
     motion: Literal[0, 6, 12, 24] | None = None,
@@ -1225,6 +1238,9 @@ def compare_models(
         tools, and give too many false positives on real data.
     smooth : float | None, default None
         Full width at half maximum of spatial smoothing, in mm. None by default.
+    parcels : str | Path | Iterable[str | Path], default ()
+        A label image, or one for each hemisphere. Each parcel's mean series is then analysed in
+        place of its voxels or vertices.
     mesh : str | Path | Iterable[str | Path], default ()
         The midthickness surface, or the left and the right one, on which surface data are smoothed,
         clustered and drawn. A study finds it by itself.
@@ -1591,6 +1607,7 @@ def encode(
     per: Literal["volume", "event"] | None = None,
     delays: float | Iterable[float] = (),
     groups: Mapping[str, str | Iterable[str]] = {},
+    partition: bool = False,
     candidates: int = 12,
     alpha: float | None = None,
     folds: int = 5,
@@ -1616,6 +1633,7 @@ def encode(
     onset_shift: float = 0.0,
     confound_columns: str | Iterable[str] | None = (),
     smooth: float | None = None,
+    parcels: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
     mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
     scale: Literal["auto", "percent", "none"] = "auto",
     motion: Literal[0, 6, 12, 24] | None = None,
@@ -1660,6 +1678,9 @@ def encode(
         multiple of the TR; 0 takes the features as they are.
     groups : Mapping[str, str | Iterable[str]], default {}
         For each group with a penalty of its own, its features' names or patterns.
+    partition : bool, default False
+        Also split R² into what only each group predicts, and what the groups share. The model is
+        fitted again without each group.
     candidates : int, default 12
         How many balances between the groups are tried. Each takes as long as a plain fit.
     alpha : float | None, default None
@@ -1716,6 +1737,9 @@ def encode(
         fMRIPrep's table, the six motion parameters.
     smooth : float | None, default None
         Full width at half maximum of spatial smoothing, in mm. None by default.
+    parcels : str | Path | Iterable[str | Path], default ()
+        A label image, or one for each hemisphere. Each parcel's mean series is then analysed in
+        place of its voxels or vertices.
     mesh : str | Path | Iterable[str | Path], default ()
         The midthickness surface, or the left and the right one, on which surface data are smoothed,
         clustered and drawn. A study finds it by itself.
@@ -1785,6 +1809,7 @@ def fit_glm(
     orthogonalize: bool = False,
     onset_shift: float = 0.0,
     confound_columns: str | Iterable[str] | None = (),
+    parcels: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
     mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
     scale: Literal["auto", "percent", "none"] = "auto",
     motion: Literal[0, 6, 12, 24] | None = None,
@@ -1881,6 +1906,9 @@ def fit_glm(
         tools, and give too many false positives on real data.
     smooth : float | None, default None
         Full width at half maximum of spatial smoothing, in mm. None by default.
+    parcels : str | Path | Iterable[str | Path], default ()
+        A label image, or one for each hemisphere. Each parcel's mean series is then analysed in
+        place of its voxels or vertices.
     mesh : str | Path | Iterable[str | Path], default ()
         The midthickness surface, or the left and the right one, on which surface data are smoothed,
         clustered and drawn. A study finds it by itself.
@@ -1956,6 +1984,8 @@ def fit_group(
     Only the voxels of `mask` are tested; by default, wherever any map has data.
 
     `table` is a file, a DataFrame or a BIDS dataset's folder, and `formula` names its columns.
+    With random terms, as in "group * months + (1 + months | participant_id) + (1 | family)", it is
+    a linear mixed model, whose variances are the fit's `.components`.
     `variances` are for mixed effects, where they are not found beside the maps. `GroupModel`
     describes the other `options`. Whatever was decided or left out is raised as a `GlmfmriWarning`
     and kept in `.notices`, which also says how each column was taken.
@@ -2005,6 +2035,174 @@ def fit_group(
         function to call with the name of a stage, the steps done and the steps in all.
     """
 
+def fit_ppi(
+    runs: Run | Iterable[Run],
+    regions: Any = None,
+    contrasts: str | Sequence[str] | Mapping[str, ContrastSpec] | None = None,
+    *,
+    mask: Any = None,
+    progress: bool | Progress = True,
+    seeds: str | Iterable[str] = (),
+    interaction: Literal["neural", "bold"] = "neural",
+    hrf: str | Response = "spm",
+    high_pass: float | None = 128.0,
+    drift: Literal["cosine", "polynomial", "none"] = "cosine",
+    polynomial_degree: int | None = None,
+    condition_column: str | None = None,
+    conditions: str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None = (),
+    define: str | Iterable[str] | Mapping[str, Any] | None = (),
+    event_tables: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+    event_key: str | Iterable[str] = (),
+    select_events: str | None = None,
+    ignore_columns: str | Iterable[str] | None = (),
+    missing_values: str | Iterable[str] | Mapping[str, Any] | None = (),
+    duration_column: str | None = None,
+    duration: float | None = None,
+    missing_duration: float | None = None,
+    allow_overlap: bool = False,
+    stopped_early: bool = False,
+    amplitude_column: str | None = None,
+    modulators: str | Iterable[str] | None = (),
+    response_time: str | None = None,
+    orthogonalize: bool = False,
+    onset_shift: float = 0.0,
+    confound_columns: str | Iterable[str] | None = (),
+    noise: Literal["auto", "ar1", "ols"] = "auto",
+    smooth: float | None = None,
+    parcels: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+    mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
+    scale: Literal["auto", "percent", "none"] = "auto",
+    motion: Literal[0, 6, 12, 24] | None = None,
+    tissue: Literal["csf", "white_matter", "global_signal"]
+    | Iterable[Literal["csf", "white_matter", "global_signal"]]
+    | None = None,
+    compcor: int | None = None,
+    compcor_mask: Literal["combined", "separate", "temporal"] = "combined",
+    censor_fd: float | None = None,
+    censor_dvars: float | None = None,
+    censor_before: int = 0,
+    censor_after: int = 0,
+    censor_non_steady: bool | None = None,
+    extra_tables: str | Iterable[str] = (),
+) -> Ppi:
+    """Fit the PPI of many seeds in one call; then call `.matrix()`, or `.contrast(seed=...)`.
+
+    `runs` and `mask` are as in `fit_glm`, and each seed's result is that of `fit_glm(ppi=seed)`.
+    `regions` is anything that `Regions.of` takes. For data in parcels they are by default all of
+    those, and every one is a seed. `contrasts` are of conditions, as in "faces=face - house"; by
+    default each condition. `options` are `seeds`, `interaction` and those of `glmfmri.Model`.
+
+    >>> import numpy as np, pandas as pd, glmfmri as gf
+    >>> events = pd.DataFrame({"onset": range(10, 200, 40), "duration": 20, "trial_type": "face"})
+    >>> bold = np.random.default_rng(0).normal(100, 1, (110, 6))
+    >>> len(gf.fit_ppi(gf.Run(bold, events, tr=2), np.arange(1, 7), "face").pairs)
+    30
+
+    Other Parameters
+    ----------------
+    seeds : str | Iterable[str], default ()
+        The regions that get maps, by name or pattern. By default the masks and spheres; or if there
+        are none, the atlas's regions, provided that they are at most 20. With more parcels than
+        that, a PPI is fitted between all pairs and has no maps.
+    interaction : 'neural' | 'bold', default 'neural'
+        For PPI: neural forms the interaction after deconvolution, and bold without one.
+    hrf : str | Response, default 'spm'
+        Response model: spm, glover, fsl, afni-gam, afni-block or gamma(SHAPE, SCALE), each with
+        optional +derivative and +dispersion; or fir(LENGTH, STEP) or gaussian(LENGTH, STEP); or
+        auto, which learns the subject's latency and shape, and each voxel's latency.
+    high_pass : float | None, default 128.0
+        Cutoff period of the cosine drift terms, in seconds; 0 for none.
+    drift : 'cosine' | 'polynomial' | 'none', default 'cosine'
+        The kind of drift terms.
+    polynomial_degree : int | None, default None
+        Degree of polynomial drift. By default 1, plus 1 for every 150 s of the run.
+    condition_column : str | None, default None
+        The events column that names the conditions, if it is not trial_type.
+    conditions : str | Iterable[str] | Mapping[str, Any] | int | Iterable[int] | None, default ()
+        Model only these conditions (names or patterns); other events join the baseline.
+    define : str | Iterable[str] | Mapping[str, Any] | None, default ()
+        Conditions from any events columns, in place of trial_type's: NAME=QUERY for each, as in
+        'hit=correct == 1 and rt > 0.2'. In Python, a dict, which `conditions` takes too.
+    event_tables : str | Path | Iterable[str | Path], default ()
+        Further tables of trial-wise values, or patterns such as fits/*.tsv, whose columns join the
+        events. A run takes the files that its entities name, and of those its own rows.
+    event_key : str | Iterable[str], default ()
+        The columns by which event_tables join the events, such as trial. By default, by row.
+    select_events : str | None, default None
+        Use only the rows of the events that meet this query, as in "sub == '{sub}'". A name in
+        curly brackets is that label in the BOLD file's name.
+    ignore_columns : str | Iterable[str] | None, default ()
+        Events columns to read as if they were not there.
+    missing_values : str | Iterable[str] | Mapping[str, Any] | None, default ()
+        Codes that stand for a missing value in the events: COLUMN=CODE for each, as in rt=0.
+    duration_column : str | None, default None
+        The events column to use as durations, such as response_time.
+    duration : float | None, default None
+        One duration for all events, in seconds, in place of the table's; 0 makes impulses.
+    missing_duration : float | None, default None
+        The duration of the events that have none, in seconds; 0 makes them impulses.
+    allow_overlap : bool, default False
+        Vouch that events of one condition really overlap for long, so that their responses add.
+    stopped_early : bool, default False
+        Vouch that scans stopped before their events did. What was acquired is then fitted.
+    amplitude_column : str | None, default None
+        The events column that scales each event's response, uncentred, as FSL's third column.
+    modulators : str | Iterable[str] | None, default ()
+        Parametric modulators: COLUMN for every condition, or CONDITION:COLUMN for one.
+    response_time : str | None, default None
+        The events column of response times, in seconds, or a sum such as 'rt / 1000'. It adds the
+        term response_time, over all conditions, which lasts as long as each response.
+    orthogonalize : bool, default False
+        Orthogonalise each modulator against its condition and the modulators before it.
+    onset_shift : float, default 0.0
+        Seconds added to every onset; negative moves the events earlier.
+    confound_columns : str | Iterable[str] | None, default ()
+        The confounds to use, by name or by pattern such as 'trans_?'. By default, all; but of
+        fMRIPrep's table, the six motion parameters.
+    noise : 'auto' | 'ar1' | 'ols', default 'auto'
+        Noise model. auto gives calibrated p-values; ar1 and ols are for comparison with other
+        tools, and give too many false positives on real data.
+    smooth : float | None, default None
+        Full width at half maximum of spatial smoothing, in mm. None by default.
+    parcels : str | Path | Iterable[str | Path], default ()
+        A label image, or one for each hemisphere. Each parcel's mean series is then analysed in
+        place of its voxels or vertices.
+    mesh : str | Path | Iterable[str | Path], default ()
+        The midthickness surface, or the left and the right one, on which surface data are smoothed,
+        clustered and drawn. A study finds it by itself.
+    scale : 'auto' | 'percent' | 'none', default 'auto'
+        Unit of effects: percent of each voxel's mean, or none for the data's own units. auto is
+        percent unless the data have no baseline.
+    motion : 0 | 6 | 12 | 24 | None, default None
+        Motion parameters: 6, 12 with their differences, 24 with the squares of both, or 0.
+        By default 6 of fMRIPrep's table, unless confound_columns alone chooses.
+    tissue : 'csf' | 'white_matter' | 'global_signal' | Iterable['csf' | 'white_matter' | 'global_signal'] | None, default None
+        Mean signals: any of csf, white_matter and global_signal.
+        By default none of fMRIPrep's table. Other tables are used whole.
+    compcor : int | None, default None
+        Use up to this many CompCor components, with the cosines that they were computed after.
+        By default none of fMRIPrep's table. Other tables are used whole.
+    compcor_mask : 'combined' | 'separate' | 'temporal', default 'combined'
+        CompCor from CSF and white matter combined, from each of them, or temporal CompCor.
+    censor_fd : float | None, default None
+        Censor volumes whose framewise displacement is above this, in mm.
+    censor_dvars : float | None, default None
+        Censor volumes whose standardised DVARS is above this.
+    censor_before : int, default 0
+        Also censor this many volumes before each that censor_fd or censor_dvars takes.
+    censor_after : int, default 0
+        Also censor this many volumes after each that censor_fd or censor_dvars takes.
+    censor_non_steady : bool | None, default None
+        Censor the volumes that are marked as not yet in the steady state.
+        By default, unless confound_columns alone chooses.
+    extra_tables : str | Iterable[str], default ()
+        Further confounds of each run, by how their file names end, as in desc-physio_timeseries.tsv.
+        They lie beside the BOLD file, or in another dataset, as in tedana/desc-noise_timeseries.tsv.
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
+    """
+
 def fit_trials(
     runs: Run | Iterable[Run],
     mask: Any = None,
@@ -2036,6 +2234,7 @@ def fit_trials(
     confound_columns: str | Iterable[str] | None = (),
     noise: Literal["auto", "ar1", "ols"] = "auto",
     smooth: float | None = None,
+    parcels: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
     mesh: str | PathLike[str] | Iterable[str | PathLike[str]] = (),
     scale: Literal["auto", "percent", "none"] = "auto",
     motion: Literal[0, 6, 12, 24] | None = None,
@@ -2136,6 +2335,9 @@ def fit_trials(
         tools, and give too many false positives on real data.
     smooth : float | None, default None
         Full width at half maximum of spatial smoothing, in mm. None by default.
+    parcels : str | Path | Iterable[str | Path], default ()
+        A label image, or one for each hemisphere. Each parcel's mean series is then analysed in
+        place of its voxels or vertices.
     mesh : str | Path | Iterable[str | Path], default ()
         The midthickness surface, or the left and the right one, on which surface data are smoothed,
         clustered and drawn. A study finds it by itself.
@@ -2333,6 +2535,9 @@ def region_table(
     The columns are participant_id, contrast, row (of an F contrast), region, voxels (those with a
     value), effect and map, and any session, task or run in the files' names. NaN is left out of a
     mean, and so is 0 in another program's map unless `zeros` is "data".
+
+    Subjects' `Patterns` or their folders give a row for each usable trial and region, with the
+    column `trial` and those of the events, which the formula of `region_tests` can name.
 
     >>> import glmfmri as gf, numpy as np
     >>> maps = {"sub-01": np.array([1.0, 3, 8]), "sub-02": np.array([2.0, 4, 9])}

@@ -72,7 +72,7 @@ class Design:
     """What each task column was made from, if that is known and the response is one curve."""
     response_times: ResponseTimes | None = None
     """If the events have any, and they are not the events' durations."""
-    seed_spread: tuple[pd.Series, np.ndarray] | None = None
+    seed_spread: tuple[dict[str, float], np.ndarray] | None = None
     """For each interaction of a PPI, the change in the seed's SD as a share of its mean, and the
     covariance (interactions, interactions) of those changes."""
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from glmfmri.design import Design
 from glmfmri.errors import listing
@@ -120,13 +119,13 @@ def _seed_spread(
     designs: Sequence[Design], row: Mapping[str, float]
 ) -> Iterator[tuple[str, tuple[float, float]]]:
     """The contrast of the seed's SD, as a share of its mean, averaged over runs by precision."""
-    weights, runs = pd.Series(row), []
-    weights = weights / max(weights.clip(lower=0).sum(), -weights.clip(upper=0).sum())
+    weights, runs = np.array([*row.values()]), []
+    size = max(weights.clip(min=0).sum(), -weights.clip(max=0).sum())
     for design in designs:
-        if design.seed_spread and set(row) <= set(design.seed_spread[0].index):
+        if design.seed_spread and row.keys() <= design.seed_spread[0].keys():
             changes, covariance = design.seed_spread
-            named = weights.reindex(changes.index, fill_value=0).to_numpy()
-            runs.append((named @ changes.to_numpy(), named @ covariance @ named))
+            named = np.array([row.get(name, 0) for name in changes]) / size
+            runs.append((named @ [*changes.values()], named @ covariance @ named))
     if runs:
         sizes, variances = np.transpose(runs)
         precision = 1 / variances.clip(1e-12)

@@ -33,7 +33,19 @@ def fit_run(
     ignored. Constant and non-finite series are left untested. Results are in the data's units.
     """
     with serial_blas():
-        factors, correlated = _prepare(values, design, noise)
+        factors, correlated = prepare(values, design, noise)
+    return fit_prepared(values, offset, design, factors, correlated, progress)
+
+
+def fit_prepared(
+    values: np.ndarray,
+    offset: np.ndarray,
+    design: Design,
+    factors: Factorisation,
+    correlated: FittedNoise | None,
+    progress: Progress = no_progress,
+) -> RunFit:
+    """`fit_run` with the results of `prepare`. It fills the noise model's arrays."""
     count = values.shape[1]
     coordinates = np.empty((factors.rank, count), dtype=np.float32)
     mean, residual_variance = np.empty(count), np.empty(count)
@@ -63,7 +75,7 @@ def fit_run(
     return RunFit(design, factors, coordinates, mean, residual_variance, r_squared, correlated)
 
 
-def _prepare(
+def prepare(
     values: np.ndarray, design: Design, noise: Noise
 ) -> tuple[Factorisation, FittedNoise | None]:
     """The factorisation and the noise model that all of the run's voxels will share."""

@@ -1,40 +1,45 @@
-"""From runs and seeds to a fit for each seed, reading each run once."""
+"""From runs and seeds to a fit for each seed. What seeds have in common is done once."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from glmfmri.errors import InputError, OptionError, listing
-from glmfmri.glm import Fit, RunFit, assemble_fit, fit_run
+from glmfmri.glm import Fit, RunFit, assemble_fit
 from glmfmri.glm.checks.scan import scan_run
 from glmfmri.glm.checks.timing import check_timing
 from glmfmri.glm.connectivity.ppi import Interaction, PpiDesigner, with_seed_scaled
 from glmfmri.glm.connectivity.unsteady import excess_variance, with_excess
+from glmfmri.glm.noise.extended import ExtendedNoise, learn_sharing
+from glmfmri.glm.noise.fitted import share_noise
 from glmfmri.glm.noise.outliers import outlier_notices
+from glmfmri.glm.noise.sharing import SharedSpectra
 from glmfmri.glm.run_fit import FactoredDesign
+from glmfmri.glm.solver import fit_prepared, prepare
 from glmfmri.glm.units import PERCENT
 from glmfmri.io.regions import RegionColumns, Regions
 from glmfmri.io.stream import Columns
-from glmfmri.parallel import Progress, no_progress, serial_blas
+from glmfmri.notices import Notice
+from glmfmri.parallel import Progress, blocks, no_progress, serial_blas
 from glmfmri.runs.model import Model
 from glmfmri.runs.motion import check_runs
 from glmfmri.runs.plan import Plan, censors_empty_volumes
 from glmfmri.runs.reading import RunReader, find_spikes
 from glmfmri.runs.run import by_run
 
+# A run's fit holds its coordinates and noise model. Seeds beyond this much read the runs again.
+_BYTES_FOR_FITS = 3e9
+_BYTES_BESIDE_COORDINATES = 250
+
 
 @dataclass(frozen=True)
-class SeedFits:
-    fits: dict[str, Fit]
-    """By the seed's name."""
+class SeedNotices:
+    """The notices that concern the runs, whatever the seed."""
+
     notices: tuple[str, ...]
-
-
-class _SeedRun(NamedTuple):
-    fit: RunFit
-    columns: tuple[str, ...]
-    seed_mean: float
 
 
 def check_ppi(plan: Plan, interaction: Interaction) -> None:
@@ -61,92 +66,163 @@ def fit_one_seed(plan: Plan, region: Any, interaction: Interaction, progress: Pr
     if len(seeds) > 1:
         raise OptionError(
             f"A fit has one seed, and ppi has {len(seeds)}: {listing(map(str, seeds.names))}. "
-            "Choose one, as in Regions(atlas=..., only=NAME), or use `glmfmri connectivity`."
+            "Choose one, as in Regions(atlas=..., only=NAME), or call fit_ppi."
         )
     check_ppi(plan, interaction)
-    fitted = fit_seeds(plan, seeds, interaction, progress)
-    (fit,) = fitted.fits.values()
-    return replace(fit, notices=(*seeds.notices, *fitted.notices, *fit.notices))
+    fits: list[Fit] = []
+    of_runs = fit_seeds(plan, seeds, interaction, lambda _, fit: fits.append(fit), progress)
+    return replace(fits[0], notices=(*seeds.notices, *of_runs.notices, *fits[0].notices))
+
+
+def ppi_memory(plan: Plan, seeds: int) -> float:
+    """The bytes at the peak: the series that are held, and the fits of the seeds done together."""
+    lengths = [len(design.kept) for design in plan.designs]
+    series = 6 * max(lengths) + (4 * sum(lengths) if _holds_runs(plan, seeds) else 0)
+    return series * plan.space.n_columns + _seeds_at_once(plan, seeds) * _bytes_per_seed(plan)
+
+
+def _bytes_per_seed(plan: Plan) -> int:
+    widths = (design.frame.shape[1] + 8 * len(design.terms) for design in plan.designs)
+    return plan.space.n_columns * sum(4 * n + _BYTES_BESIDE_COORDINATES for n in widths)
+
+
+def _holds_runs(plan: Plan, seeds: int) -> bool:
+    """Whether all runs' series take less room than all seeds' fits, as those of parcels do."""
+    series = 4 * plan.space.n_columns * sum(len(design.kept) for design in plan.designs)
+    return series < min(_BYTES_FOR_FITS, (seeds - 1) * _bytes_per_seed(plan))
+
+
+def _seeds_at_once(plan: Plan, seeds: int) -> int:
+    most = 1 if _holds_runs(plan, seeds) else int(_BYTES_FOR_FITS / _bytes_per_seed(plan))
+    return max(1, min(seeds, most))
 
 
 @censors_empty_volumes
 def fit_seeds(
-    plan: Plan, seeds: RegionColumns, interaction: Interaction, progress: Progress = no_progress
-) -> SeedFits:
-    """Each seed's own columns are left untested in its fit."""
-    reader, scans, spikes = RunReader(plan, progress), [], []
-    runs: dict[str, list[_SeedRun]] = {str(name): [] for name in seeds.names}
-    for index, given in enumerate(plan.designs):
-        columns = plan.read(index, reader.progress(index), np.concatenate(seeds.members))
+    plan: Plan,
+    seeds: RegionColumns,
+    interaction: Interaction,
+    use: Callable[[str, Fit], None],
+    progress: Progress = no_progress,
+    may_be_flat: bool = False,
+) -> SeedNotices:
+    """Call `use` with each seed's name and fit, in which the seed's own columns are untested.
+
+    A seed with no signal in some run is an error, or if it `may_be_flat` is left out.
+    """
+    reader = RunReader(plan, progress if len(seeds) == 1 else no_progress, seeds.columns)
+    read = cache(reader.read) if _holds_runs(plan, len(seeds)) else reader.read
+    runs: list[_SeededRun] = []
+    flat, sharing, timing = [], None, None
+    for block in blocks(len(seeds), _seeds_at_once(plan, len(seeds))):
+        chosen, fitted = range(block.start, block.stop), []
+        for index in range(len(plan.runs)):
+            progress("Fitting seeds", block.start, len(seeds))
+            columns = read(index)
+            if not block.start:
+                runs.append(_SeededRun(plan, index, columns, seeds, interaction, reader))
+            fitted.append([runs[index].fit(columns, seed, may_be_flat) for seed in chosen])
+            del columns
+        if timing is None:
+            timing = check_timing([run.scan for run in runs], plan.model.onset_shift)
+            sharing = learn_sharing([run.noise for run in runs if run.noise])
+        for seed, fits in zip(chosen, zip(*fitted, strict=True), strict=True):
+            if any(fit is None for fit in fits):
+                flat.append(str(seeds.names[seed]))
+                continue
+            fit = _assembled(plan, runs, seed, fits, sharing)
+            checks = timing.plus(check_runs(fit.runs, plan.motion))
+            use(str(seeds.names[seed]), replace(fit, checks=checks))
+    notices = [*plan.notices, *by_run([outlier_notices(run.spikes) for run in runs])]
+    if flat:
+        text = f"These regions have no signal in some run, and are no seeds: {listing(flat, 30)}."
+        notices.append(Notice("empty_regions", text))
+    return SeedNotices(tuple(notices))
+
+
+class _SeededRun:
+    """What one run's seeds have in common, and their series. It holds none of the other data."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        index: int,
+        columns: Columns,
+        seeds: RegionColumns,
+        interaction: Interaction,
+        reader: RunReader,
+    ) -> None:
+        given, values, kind = plan.designs[index], columns.values, plan.model.noise
+        self._seeds, self._number, self._progress = seeds, index + 1, reader.progress(index)
         with serial_blas():
             # They are sought without the seed, which has them too and so would hide them.
-            spikes.append(find_spikes(given, columns.values, plan.model.noise))
-            design = replace(given, kept=given.kept & ~np.isin(range(len(given.kept)), spikes[-1]))
-            designer = PpiDesigner(design, interaction)
-        unsmoothed = np.split(columns.unsmoothed, np.cumsum([*map(len, seeds.members)])[:-1], 1)
-        for (name, members), series in zip(seeds, unsmoothed, strict=True):
-            seed = _mean_series(series, design.kept, f"{name!r} in run {index + 1}")
-            fitted = _fit_seed(plan, columns, members, seed, designer, reader.progress(index))
-            runs[str(name)].append(fitted)
+            self.spikes = find_spikes(given, values, kind)
+            design = replace(given, kept=given.kept & ~np.isin(range(len(values)), self.spikes))
+            self.designer = PpiDesigner(design, interaction)
+            self._factors, noise = prepare(values, self.designer.unseeded, kind)
+            self.noise = noise and ExtendedNoise(noise, self._factors, values)
+        parts = np.split(columns.unsmoothed, np.cumsum([*map(len, seeds.members)])[:-1], axis=1)
+        self.series = np.array([_mean_series(part, design.kept) for part in parts])
+        self.means = self.series[:, design.kept].mean(axis=1)
         sample = reader.sample(columns)
-        scans.append(scan_run(FactoredDesign.of(design), sample, plan.model.amplitude_column))
-        del columns
-    timing, fits = check_timing(scans, plan.model.onset_shift), {}
-    for name, of_seed in runs.items():
-        fit = _assembled(plan, of_seed)
-        fits[name] = replace(fit, checks=timing.plus(check_runs(fit.runs, plan.motion)))
-    notices = (*plan.notices, *by_run([*map(outlier_notices, spikes)]))
-    return SeedFits(fits, notices)
+        self.scan = scan_run(FactoredDesign.of(design), sample, plan.model.amplitude_column)
+
+    def fit(self, columns: Columns, seed: int, may_be_flat: bool) -> RunFit | None:
+        """The PPI of the seed with this index, or None if it has no signal and `may_be_flat`."""
+        if not np.ptp(self.series[seed, self.designer.unseeded.kept]):
+            if may_be_flat:
+                return None
+            raise InputError(
+                f"The seed {self._seeds.names[seed]!r} in run {self._number} has no signal: it is "
+                "constant or not finite. Give a seed that lies in the brain, or leave the run out."
+            )
+        with serial_blas():
+            design, made_up = self.designer.design(self.series[seed])
+            factors = FactoredDesign.of(replace(design, kept=self._factors.kept)).factors
+            factors, noise, excess = replace(factors, modes=self._factors.modes), None, 1.0
+            if self.noise:
+                noise, residuals = self.noise.to(factors)
+                excess = excess_variance(noise, factors, residuals, made_up)
+            offset = columns.offset.copy()
+            offset[self._seeds.members[seed]] = np.nan  # a series that is not finite is not tested
+            fit = fit_prepared(columns.values, offset, design, factors, noise, self._progress)
+        if not fit.tested.any():
+            raise InputError(
+                "Nothing varies outside the seed. Give a smaller seed or a larger mask."
+            )
+        return with_excess(fit, excess)
 
 
-def _mean_series(series: np.ndarray, kept: np.ndarray, which: str) -> np.ndarray:
+def _mean_series(series: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """The mean (volumes,) of those `series` (volumes, voxels) that are finite and vary."""
     usable = np.isfinite(series[kept]).all(axis=0) & (series[kept] != series[kept][0]).any(axis=0)
-    mean = np.where(kept[:, None], series[:, usable], 0).sum(axis=1, dtype=float) / max(
-        usable.sum(), 1
-    )
-    if not np.ptp(mean[kept]):
-        raise InputError(
-            f"The seed {which} has no signal: it is constant or not finite. Give a seed that lies "
-            "in the brain, or leave the run out."
-        )
-    return mean
+    total = np.where(kept[:, None], series[:, usable], 0).sum(axis=1, dtype=float)
+    return total / max(usable.sum(), 1)
 
 
-def _fit_seed(
+def _assembled(
     plan: Plan,
-    columns: Columns,
-    members: np.ndarray,
-    seed: np.ndarray,
-    designer: PpiDesigner,
-    progress: Progress,
-) -> _SeedRun:
-    """Fit one run's PPI for one seed. The seed's own columns, `members`, are not tested."""
-    with serial_blas():
-        design, made_up = designer.design(seed)
-    values, held = columns.values, columns.values[:, members]
-    values[:, members] = 0  # a constant series is not tested
-    fit = fit_run(values, columns.offset, design, plan.model.noise, progress)
-    with serial_blas():
-        excess = excess_variance(fit, values, made_up)
-    values[:, members] = held
-    if not fit.tested.any():
-        raise InputError("Nothing varies outside the seed. Give a smaller seed or a larger mask.")
-    return _SeedRun(with_excess(fit, excess), designer.columns, seed[design.kept].mean())
-
-
-def _assembled(plan: Plan, runs: list[_SeedRun]) -> Fit:
-    """Join the runs' PPI fits into one, with the seed in the unit of the voxels.
+    runs: Sequence[_SeededRun],
+    seed: int,
+    fits: Sequence[Any],
+    sharing: SharedSpectra | None,
+) -> Fit:
+    """Join one seed's `fits` into one, with the seed in the unit of the voxels.
 
     Slopes then do not depend on a run's brightness.
     """
-    fit = assemble_fit([run.fit for run in runs], plan.space, plan.model.scale)
+    if sharing:
+        tested = np.array([fit.tested for fit in fits])
+        with serial_blas():
+            noises = share_noise([fit.noise for fit in fits], tested, sharing)
+        fits = [replace(fit, noise=noise) for fit, noise in zip(fits, noises, strict=True)]
+    fit = assemble_fit(fits, plan.space, plan.model.scale)
     fitted = fit.runs
     if fit.unit == PERCENT:
-        if min(run.seed_mean for run in runs) <= 0:
+        if min(run.means[seed] for run in runs) <= 0:
             raise InputError("The seed's mean is not above 0. Set scale to 'none'.")
         fitted = tuple(
-            with_seed_scaled(scaled, run.columns, 100 / run.seed_mean)
+            with_seed_scaled(scaled, run.designer.columns, 100 / run.means[seed])
             for scaled, run in zip(fitted, runs, strict=True)
         )
     of_noise = by_run([run.noise.notices if run.noise else [] for run in fitted])

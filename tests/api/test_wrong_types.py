@@ -39,6 +39,7 @@ def good_arguments(name, made):
         "event_responses": lambda: dict.fromkeys(("onsets", "durations", "times"), np.ones(2)),
         "fit_glm": lambda: {"runs": runs[0], "noise": "ols"},
         "fit_group": lambda: {"contrasts_or_maps": made.maps},
+        "fit_ppi": lambda: {"runs": runs[0], "regions": made.sphere, "noise": "ols"},
         "fit_trials": lambda: {"runs": runs[0], "method": "lsa"},
         "item_similarity": lambda: {"patterns": made.patterns, **ITEMS},
         "items_group": lambda: {

@@ -7,11 +7,10 @@ import pytest
 from scipy import stats
 
 import glmfmri as gf
-from glmfmri.analyses.connectivity import compute
 from glmfmri.cli import main
 from glmfmri.datasets import simulate_study
 from glmfmri.io import delimited
-from glmfmri.runs import plan
+from glmfmri.runs import plan, ppi
 
 SUBJECTS = ("01", "02", "03", "04")
 AFFINE = np.diag([3.0, 3, 3, 1])
@@ -84,7 +83,7 @@ def test_seeds_share_a_reading_and_equal_single_fits(dataset, tmp_path, monkeypa
     monkeypatch.setattr(plan, "read_columns", lambda *given: readings.append(1) or read(*given))
     flags = ["--sphere=a=0,3,3,4", "--sphere=b=3,3,3,4", "--contrast", "faces=face - house"]
     assert command(dataset, tmp_path / "shared", *flags) == 0 and len(readings) == 1
-    monkeypatch.setattr(compute, "_BYTES_FOR_FITS", 1)
+    monkeypatch.setattr(ppi, "_BYTES_FOR_FITS", 1)
     assert command(dataset, tmp_path / "apart", *flags) == 0 and len(readings) == 3
     bold, events, mask = files_of(dataset)
     fit = gf.fit_glm(gf.Run(bold, events, tr=2), mask, ppi=(3, 3, 3, 4))
@@ -121,4 +120,4 @@ def test_slips_show_before_a_voxel_is_read(dataset, tmp_path, monkeypatch, capsy
 
 def test_a_study_needs_regions(dataset, tmp_path):
     with pytest.raises(gf.GlmfmriError, match=r"seeds from \[regions\]"):
-        gf.run_study(dataset, tmp_path, {"connectivity": {}})
+        gf.run_study(dataset, tmp_path, {"connectivity": {}, "confounds": {"motion": 0}})

@@ -4,6 +4,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.fft import dct
 
 import glmfmri as gf
 from glmfmri.datasets import simulate_study
@@ -140,3 +141,17 @@ def test_what_cannot_be_fitted_is_refused(study):
     ]:
         with pytest.raises(error, match=words):
             gf.fit_glm(given, **options)
+
+
+def test_effects_are_least_squares_under_each_voxels_working_spectrum(study):
+    run = study.run()
+    given = gf.Run(run.data, run.events, tr=2, censor=[3, 40])
+    fit = gf.fit_glm(given, ppi=study.truth.regions["shared"], scale="none")
+    frame, noise = fit.designs[0].frame, fit.runs[0].noise
+    columns = dct(np.c_[frame, np.eye(150)[:, ~fit.runs[0].factors.kept]], axis=0, norm="ortho")
+    for voxel in np.flatnonzero(fit.runs[0].tested)[::40]:
+        root = noise.family.whitening.spectra[noise.model[voxel]] ** -0.5
+        series = root * dct(run.data[:, voxel].astype(float), norm="ortho")
+        betas = np.linalg.lstsq(root[:, None] * columns, series)[0]
+        effect = fit.contrast("face:ppi").effect[voxel]
+        assert effect == pytest.approx(betas[frame.columns.get_loc("face:ppi")], abs=1e-4)

@@ -21,6 +21,7 @@ from glmfmri.analyses.connectivity.options import (
     ConnectivityTable,
     Kind,
 )
+from glmfmri.analyses.connectivity.ppi import Ppi
 from glmfmri.analyses.connectivity.saved import SavedConnectivity
 from glmfmri.analyses.connectivity.series import SeriesOrigin, too_few_trials, why_untestable
 from glmfmri.analyses.trials.compute import TrialsPlan, open_trial_runs, plan_trials
@@ -29,25 +30,36 @@ from glmfmri.design import cells, get_response
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.offers import Offer
 from glmfmri.engine.result import Result
-from glmfmri.engine.step import Flag, OnPage, Subject, SubjectStep, Tables
-from glmfmri.errors import InputError, NotEstimableError, OptionError, counted, listing, suggestion
+from glmfmri.engine.step import Flag, OnPage, Subject, SubjectStep
+from glmfmri.errors import (
+    InputError,
+    NotEstimableError,
+    OptionError,
+    counted,
+    listing,
+    suggestion,
+    warn_of,
+)
 from glmfmri.glm.connectivity.ppi import stimuli_in
-from glmfmri.glm.expressions import Weights
+from glmfmri.glm.expressions import ContrastSpec, Weights
 from glmfmri.inference.options import InferenceOptions, ThresholdOptions
 from glmfmri.io.regions import Regions
 from glmfmri.io.regions.placing import is_hemisphere
+from glmfmri.io.space import Space
 from glmfmri.notices import Notice
+from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import contrast_stem
 from glmfmri.results.saved import Saved
-from glmfmri.runs.contrasts import request_of, share_contrasts
+from glmfmri.runs.contrasts import Request, request_of, share_contrasts
 from glmfmri.runs.event_counts import fewest_events
 from glmfmri.runs.model import Model
 from glmfmri.runs.opening import open_plan
 from glmfmri.runs.plan import Plan
-from glmfmri.runs.ppi import check_model, check_ppi
-from glmfmri.runs.run import Run
+from glmfmri.runs.ppi import check_model, check_ppi, ppi_memory
+from glmfmri.runs.run import Run, as_runs
+from glmfmri.saving import with_origin
 from glmfmri.table import Link, Table, number
 from glmfmri.thresholds.options import ThresholdTable
 from glmfmri.thresholds.planned import ForSubject, plan_threshold
@@ -89,9 +101,13 @@ def plan_connectivity(
     (options, model, asked), for_subject = keywords, inputs.for_subject
     if not isinstance(inputs.runs, Plan):  # trials that are estimated already may have any response
         check_model(model)
-    if not (regions := inputs.regions):
-        raise OptionError("Give a seed, with --sphere NAME=X,Y,Z,RADIUS, --region-mask or --atlas.")
     runs = open_plan(inputs.runs, inputs.mask, model)
+    if not inputs.regions and not runs.space.parcels:
+        raise OptionError(
+            "Give a seed, with --sphere NAME=X,Y,Z,RADIUS, --region-mask or --atlas. A study takes "
+            "its seeds from [regions], as in spheres = { fusiform = [42, -54, -18, 8] }."
+        )
+    regions = inputs.regions or Regions(only=("*",))
     request = request_of(inputs.contrast, runs.designs)
     threshold = ThresholdTable(**{k: v for k, v in asked.given().items() if k in _OF_THRESHOLD})
     if runs.model.response_time and "ppi" not in options.kinds:
@@ -103,7 +119,7 @@ def plan_connectivity(
     placed, trials = for_subject(regions).fixed.on(runs.space, request.shared), None
     notices = [*runs.notices, *planned.notices, *placed.notices]
     is_partial = request.shared and is_hemisphere(runs.space)
-    seeds = _seeds(options, regions, [str(name) for name in placed.names], is_partial)
+    seeds = _seeds(options, regions, [*map(str, placed.names)], is_partial, runs.space)
     if is_partial:
         text = "Each hemisphere is a file of its own, so seeds are related only to their own side."
         notices.append(Notice("within_hemisphere", text))
@@ -129,7 +145,7 @@ def plan_connectivity(
 
 
 def _seeds(
-    options: ConnectivityOptions, regions: Regions, names: list[str], is_partial: bool
+    options: ConnectivityOptions, regions: Regions, names: list[str], is_partial: bool, space: Space
 ) -> list[str]:
     """`names` are the regions that have data. A hemisphere `is_partial`, and may lack any."""
     single = [*regions.masks, *regions.spheres]
@@ -143,10 +159,11 @@ def _seeds(
         seeds |= dict.fromkeys(matches)
     if not options.seeds:
         seeds = dict.fromkeys(single or (names if len(names) <= MOST_DEFAULT_SEEDS else ()))
-        if not seeds and names and "ppi" in options.kinds:
+        if not seeds and names and "ppi" in options.kinds and not space.parcels:
             raise OptionError(
                 f"Each of {len(names)} regions would be a seed, with maps of its own. Choose with "
-                f"the option seeds, as in {names[0]!r}, or give '*' for all."
+                f"the option seeds, as in {names[0]!r}, or give '*' for all. For just the pairs, "
+                "give the atlas as the option parcels."
             )
     if (empty := [name for name in seeds if name not in names]) and not is_partial:
         raise InputError(
@@ -162,7 +179,8 @@ def _plan_trials(runs: Plan, options: ConnectivityOptions) -> TrialsPlan:
     is_one_curve = list(get_response(runs.model.hrf).kernels) == [""]
     given["hrf"] = runs.model.hrf if is_one_curve else "spm"
     of_trials = TrialOptions(method=options.estimates, trials=options.trials)
-    return plan_trials(open_trial_runs(runs.runs, runs.space.mask, Model(**given)), of_trials)
+    mask = runs.mask if runs.model.parcels else runs.space.mask
+    return plan_trials(open_trial_runs(runs.runs, mask, Model(**given)), of_trials)
 
 
 def _reasons(
@@ -203,14 +221,6 @@ class ConnectivityStep(SubjectStep[ConnectivityPlan, Fitted, ConnectivityRecord]
     needs = ("fit",)
     tables = ("connectivity", "regions")
 
-    def depends_on(self, tables: Tables) -> Mapping[str, Any]:
-        if not tables.options("regions").fixed:
-            raise OptionError(
-                "[connectivity] takes its seeds from [regions]. Add that table, with a line such "
-                "as spheres = { fusiform = [42, -54, -18, 8] }."
-            )
-        return super().depends_on(tables)
-
     def given_by(self, subject: Subject) -> tuple[ConnectivityInputs, ConnectivityKeywords]:
         tables = subject.tables
         options, model = tables.options("connectivity"), tables.options("model")
@@ -234,8 +244,8 @@ class ConnectivityStep(SubjectStep[ConnectivityPlan, Fitted, ConnectivityRecord]
         return gaps
 
     def memory(self, plan: ConnectivityPlan) -> float:
-        series = 6 * max(len(d.kept) for d in plan.runs.designs) * plan.runs.space.n_columns
-        of_ppi = series + plan.seeds_at_once * plan.bytes_per_seed if "ppi" in plan.contrasts else 0
+        seeds = len(plan.seeds or plan.regions)
+        of_ppi = ppi_memory(plan.runs, seeds) if "ppi" in plan.contrasts else 0
         if plan.trials is None:
             return of_ppi
         copy = 4 * len(plan.trials.table) * plan.runs.space.n_columns
@@ -252,19 +262,23 @@ class ConnectivityStep(SubjectStep[ConnectivityPlan, Fitted, ConnectivityRecord]
     def as_computed(
         self, plan: Any, result: Fitted, progress: Progress, **choices: Any
     ) -> tuple[ConnectivityPlan, Fitted]:
-        """For `beta_series` and `fit_glm(ppi=...)`, which are saved without fitting again."""
+        """For `beta_series`, `fit_ppi` and `fit_glm(ppi=...)`, which are not fitted again."""
         threshold = InferenceOptions.asked(choices["threshold"])
         if choices.get("regions") is not None or threshold.given().keys() - _OF_THRESHOLD:
             raise OptionError(
                 "Connectivity is saved without regions, conjunctions or permutations. Leave them "
                 "out, or save the result of gf.threshold or gf.region_table."
             )
+        contrasts = choices.get("contrasts")
         if isinstance(plan, SeriesOrigin):
             runs, regions, options = _of_series(plan)
+        elif isinstance(plan, ConnectivityPlan):
+            runs, regions, options = plan.runs, plan.asked, plan.options
+            contrasts = Request(plan.contrasts["ppi"], optional=False)
         else:
             runs, seed, interaction = plan
             regions, options = Regions.of(seed), ConnectivityOptions(interaction=interaction)
-        inputs = ConnectivityInputs(runs, regions, choices["contrasts"])
+        inputs = ConnectivityInputs(runs, regions, contrasts)
         return plan_connectivity(
             inputs, ConnectivityKeywords(options, runs.model, threshold)
         ), result
@@ -276,10 +290,9 @@ class ConnectivityStep(SubjectStep[ConnectivityPlan, Fitted, ConnectivityRecord]
 
     def summary(self, result: Result) -> Iterator[str | Table]:
         record = result.record
-        yield (
-            f"{' and '.join(TITLES[kind] for kind in record.options.kinds)} in "
-            f"{counted(len(record.runs), 'run')}, with {counted(len(record.seeds), 'seed')}."
-        )
+        seeds = f"with {counted(len(record.seeds), 'seed')}" if record.seeds else "between regions"
+        titles = " and ".join(TITLES[kind] for kind in record.options.kinds)
+        yield f"{titles} in {counted(len(record.runs), 'run')}, {seeds}."
         if record.maps:
             yield maps_table(record, {})
 
@@ -350,3 +363,38 @@ def _of_series(origin: SeriesOrigin) -> tuple[Plan, Regions, ConnectivityOptions
 
 
 STEP = ConnectivityStep()
+
+
+@takes(ConnectivityOptions, Model, without=["method", "trials", "estimates", "ridge"])
+def fit_ppi(
+    runs: Run | Iterable[Run],
+    regions: Any = None,
+    contrasts: str | Sequence[str] | Mapping[str, ContrastSpec] | None = None,
+    *,
+    mask: Any = None,
+    progress: Progress = no_progress,
+    **options: Any,
+) -> Ppi:
+    """Fit the PPI of many seeds in one call; then call `.matrix()`, or `.contrast(seed=...)`.
+
+    `runs` and `mask` are as in `fit_glm`, and each seed's result is that of `fit_glm(ppi=seed)`.
+    `regions` is anything that `Regions.of` takes. For data in parcels they are by default all of
+    those, and every one is a seed. `contrasts` are of conditions, as in "faces=face - house"; by
+    default each condition. `options` are `seeds`, `interaction` and those of `glmfmri.Model`.
+
+    >>> import numpy as np, pandas as pd, glmfmri as gf
+    >>> events = pd.DataFrame({"onset": range(10, 200, 40), "duration": 20, "trial_type": "face"})
+    >>> bold = np.random.default_rng(0).normal(100, 1, (110, 6))
+    >>> len(gf.fit_ppi(gf.Run(bold, events, tr=2), np.arange(1, 7), "face").pairs)
+    30
+    """
+    own = {name: options.pop(name) for name in ("seeds", "interaction") if name in options}
+    keywords = ConnectivityKeywords(
+        ConnectivityOptions(**own), Model(**options), ThresholdOptions()
+    )
+    asked = None if regions is None else Regions.of(regions)
+    plan = plan_connectivity(ConnectivityInputs(as_runs(runs), asked, contrasts, mask), keywords)
+    STEP.require_memory(plan)
+    (ppi := Ppi(plan))._fit(progress)
+    warn_of(ppi.notices)
+    return with_origin(ppi, "connectivity", plan)

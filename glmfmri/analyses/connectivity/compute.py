@@ -1,25 +1,24 @@
 """Work through the seeds of a checked plan, and write each map as soon as it is made."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.connectivity.options import ConnectivityOptions, Kind
+from glmfmri.analyses.connectivity.ppi import Ppi, with_p_values
 from glmfmri.analyses.connectivity.series import BetaSeries, series_of, why_untestable
 from glmfmri.analyses.trials.compute import TrialsPlan, fit_patterns
 from glmfmri.design import Design
-from glmfmri.errors import NotEstimableError
 from glmfmri.glm import Contrast, Fit
-from glmfmri.glm.connectivity.ppi import SEED, SUFFIX
 from glmfmri.glm.expressions import Weights
-from glmfmri.inference.cutoffs import benjamini_hochberg, holm, p_of
 from glmfmri.inference.options import ThresholdOptions
 from glmfmri.io.regions import RegionColumns, Regions
 from glmfmri.notices import Notice
-from glmfmri.parallel import Progress, blocks
+from glmfmri.parallel import Progress
 from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import contrast_maps
 from glmfmri.results.names import file_labels
@@ -27,7 +26,6 @@ from glmfmri.results.outputs import Json, Mask, Output, Tsv, write_outputs
 from glmfmri.results.provenance import AS_SAVED, Record
 from glmfmri.runs.event_counts import event_counts
 from glmfmri.runs.plan import Plan, describe_plan
-from glmfmri.runs.ppi import fit_seeds
 from glmfmri.runs.record import RunsRecord
 from glmfmri.thresholds.batch import Key
 from glmfmri.thresholds.planned import PlannedThreshold
@@ -38,14 +36,8 @@ DESIGNS = "desc-connectivity_designs"
 PAIR_NAMES = ("method", "contrast", "region", "other")
 """The columns of `PAIRS` that hold text."""
 
-# A run's fit holds its coordinates and noise model. Seeds beyond this much read the runs again.
-_BYTES_FOR_FITS = 3e9
-_BYTES_BESIDE_COORDINATES = 250
-_SLOPE = "slope on the seed"
-
-
-Fitted = Fit | BetaSeries | None
-"""From Python, the one seed's PPI or the beta series, which are then not fitted again."""
+Fitted = Fit | Ppi | BetaSeries | None
+"""From Python, a PPI or the beta series, which are then not fitted again."""
 
 
 class MapRecord(Record):
@@ -93,12 +85,18 @@ class ConnectivityPlan:
     asked: Regions
     regions: RegionColumns
     seeds: list[str]
+    """Those that get maps."""
     contrasts: dict[Kind, dict[str, Weights]]
     """Those that each method can test, as weights on conditions."""
     refused: dict[str, str]
     """Why each of the others is left out."""
     trials: TrialsPlan | None
     notices: tuple[str, ...]
+
+    @property
+    def has_seeds(self) -> bool:
+        """Whether a PPI has any to fit. Parcels are all seeds, unless some are named for maps."""
+        return bool(self.seeds or (self.runs.space.parcels and not self.options.seeds))
 
     @property
     def labels(self) -> dict[str, str]:
@@ -115,15 +113,6 @@ class ConnectivityPlan:
         chosen = tuple(members[name] for name in seeds)
         return RegionColumns(tuple(seeds), chosen, self.regions.n_columns)
 
-    @property
-    def bytes_per_seed(self) -> int:
-        widths = (design.frame.shape[1] + 8 * len(design.terms) for design in self.runs.designs)
-        return self.runs.space.n_columns * sum(4 * n + _BYTES_BESIDE_COORDINATES for n in widths)
-
-    @property
-    def seeds_at_once(self) -> int:
-        return max(1, min(len(self.seeds), int(_BYTES_FOR_FITS / self.bytes_per_seed)))
-
 
 def map_name(contrast: str, kind: str, seed: str) -> str:
     """The name by which group models choose a map, as in faces_ppi_amygdala."""
@@ -138,33 +127,21 @@ class Writer:
         self.labels, self.batch = plan.labels, plan.threshold.batch(out, progress)
         self.maps: dict[str, dict[str, Any]] = {}
         self.pairs: list[pd.DataFrame] = []
-        self.regressors: list[pd.DataFrame] = []
         self.notices = [*plan.notices]
-        self.excess: list[float] = []
-        self.outliers: list[set[int]] = [set() for _ in plan.runs.designs]
-        """For each run, the volumes that the noise model of any seed left out."""
         self.learnt: dict[str, Any] = {"unit": ""}
         """The fields of the record that only the fits can tell."""
 
     def write(self, fitted: Fitted) -> ConnectivityRecord:
         """Stage every file, and return the record."""
         plan, prefix = self.plan, self.out.prefix
-        if isinstance(fitted, Fit):
-            self._add_ppi(plan.seeds[0], fitted)
-        elif plan.contrasts.get("ppi"):
-            for part in blocks(len(plan.seeds), plan.seeds_at_once):
-                seeds = plan.columns_of(plan.seeds[part])
-                shared = fit_seeds(plan.runs, seeds, plan.options.interaction, self.progress)
-                self.notices += shared.notices
-                for seed in plan.seeds[part]:
-                    self._add_ppi(seed, shared.fits.pop(seed))
+        ppi = self._add_ppi(fitted)
         if plan.contrasts.get("series") and len(plan.regions):
             self._add_series(fitted if isinstance(fitted, BetaSeries) else self._estimate_series())
         self.batch.finish()
         for name, about in self.maps.items():
             about["inference"] = self.batch.records.get(Key(prefix, name))
         runs = plan.runs if plan.trials is None or "ppi" in plan.contrasts else plan.trials.runs
-        write_outputs(self.out, plan.runs.space, self._other_outputs(runs.designs), prefix)
+        write_outputs(self.out, plan.runs.space, self._other_outputs(runs.designs, ppi), prefix)
         contrasts = {name: w for of_kind in plan.contrasts.values() for name, w in of_kind.items()}
         return ConnectivityRecord(
             **describe_plan(plan.runs),
@@ -180,16 +157,15 @@ class Writer:
             maps={name: MapRecord(**about) for name, about in self.maps.items()},
             missing=tuple(plan.refused),
             events=tuple(dict(event_counts(design)) for design in runs.designs),
-            excess=tuple(self.excess),
         )
 
-    def _other_outputs(self, designs: Sequence[Design]) -> Iterator[Output]:
+    def _other_outputs(self, designs: Sequence[Design], ppi: Ppi) -> Iterator[Output]:
         yield Mask("desc-connectivity_mask")
-        yield Json(DESIGNS, {"Runs": [*map(_describe, designs, self.outliers)]}, name="designs")
+        yield Json(DESIGNS, {"Runs": [*map(_describe, designs, ppi._outliers)]}, name="designs")
         if self.pairs:
             yield Tsv(PAIRS, pd.concat(self.pairs, ignore_index=True), name="pairs")
-        if self.regressors:
-            yield Tsv("desc-ppi_timeseries", pd.concat(self.regressors), name="regressors")
+        if ppi._regressors:
+            yield Tsv("desc-ppi_timeseries", pd.concat(ppi._regressors), name="regressors")
 
     def _add_map(self, kind: Kind, seed: str, of_conditions: str, contrast: Contrast) -> None:
         self.progress("Writing maps", len(self.maps), len(self.labels))
@@ -202,31 +178,21 @@ class Writer:
         if contrast.peak is not None:
             self.batch.add(Key(prefix, name), label, contrast)
         self.maps[name] = {"label": label, "method": kind, "seed": seed, "contrast": of_conditions}
-        self.notices += contrast.notices
 
-    def _add_ppi(self, seed: str, fit: Fit) -> None:
-        regions, self.learnt["unit"] = self.plan.regions, fit.unit
-        self.notices += [*fit.notices, *fit.checks.warnings]
-        for index, run in enumerate(fit.runs):
-            added = [name for name in run.design.terms if name == SEED or name.endswith(SUFFIX)]
-            frame = run.design.frame[added].reset_index().assign(region=seed, run=index + 1)
-            self.regressors.append(frame[["region", "run", "time", *added]])
-            spikes = np.flatnonzero(self.plan.runs.designs[index].kept & ~run.design.kept)
-            self.outliers[index].update(spikes, run.noise.outliers if run.noise else ())
-            self.excess.append(run.excess)
-        for name, weights in self.plan.contrasts["ppi"].items():
-            columns = tuple(column + SUFFIX for column in weights.columns)
-            try:
-                contrast = fit.test(replace(weights, columns=columns, task=frozenset(columns)))
-            except NotEstimableError as error:
-                self.notices.append(Notice("missing_contrast", str(error)))
-                continue
-            if contrast.kind == "t" and len(regions) > 1:
-                about = {"method": "ppi", "contrast": name, "region": seed}
-                others, effects = [*map(str, regions.names)], regions.means(contrast.effect)[0]
-                means = {"other": others, "effect": effects}
-                self.pairs.append(pd.DataFrame(about | means).query("other != region"))
-            self._add_map("ppi", seed, name, replace(contrast, unit=_SLOPE))
+    def _add_ppi(self, fitted: Fitted) -> Ppi:
+        """Write the maps of a PPI that is `fitted` already, or fit the one that is planned."""
+        add_map = partial(self._add_map, "ppi")
+        ppi = fitted if isinstance(fitted, Ppi) else Ppi(self.plan, add_map)
+        if isinstance(fitted, Fit):
+            ppi._add(self.plan.seeds[0], fitted)
+        elif fitted is None and self.plan.contrasts.get("ppi") and self.plan.has_seeds:
+            ppi._fit(self.progress)
+        for (seed, name), contrast in ppi._maps.items():
+            add_map(seed, name, contrast)
+        self.notices += ppi.notices
+        self.pairs += [ppi.pairs] if len(ppi.pairs) else []
+        self.learnt |= {"unit": ppi._unit, "excess": tuple(ppi._excess)}
+        return ppi
 
     def _estimate_series(self) -> BetaSeries:
         plan = self.plan
@@ -245,19 +211,13 @@ class Writer:
                 continue
             contrasts[name] = weights
             if weights.kind == "t" and len(plan.regions) > 1:
-                pairs = series.pairs.assign(**_tests(series.between(weights)))
+                test = series.between(weights)
+                pairs = series.pairs.assign(effect=test.effect, variance=test.variance, z=test.z)
                 about = pd.DataFrame({"method": "series", "contrast": name}, pairs.index)
-                self.pairs.append(about.join(pairs))
+                self.pairs.append(about.join(with_p_values(pairs)))
         for seed in plan.seeds:
             for name, weights in contrasts.items():
                 self._add_map("series", seed, name, series.contrast(weights, seed))
-
-
-def _tests(contrast: Contrast) -> dict[str, np.ndarray]:
-    """p is two-sided, and is corrected across the pairs."""
-    p = p_of(contrast.z, "two")
-    estimates = {"effect": contrast.effect, "variance": contrast.variance, "z": contrast.z}
-    return estimates | {"p": p, "p_fwe": holm(p), "p_fdr": benjamini_hochberg(p)}
 
 
 def _terms(weights: Weights) -> tuple[tuple[str, float], ...]:

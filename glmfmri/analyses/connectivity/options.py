@@ -29,7 +29,8 @@ class ConnectivityOptions(Options):
 
     seeds: Labels = ()
     """The regions that get maps, by name or pattern. By default the masks and spheres; or if there
-    are none, the atlas's regions, provided that they are at most 20."""
+    are none, the atlas's regions, provided that they are at most 20. With more parcels than
+    that, a PPI is fitted between all pairs and has no maps."""
 
     interaction: Interaction = "neural"
     """For PPI: neural forms the interaction after deconvolution, and bold without one."""

@@ -86,7 +86,7 @@ def matrix_plot(pairs: pd.DataFrame, method: str, alpha: float, name: str = "mat
 
 
 def _pair_blocks(pairs: pd.DataFrame, method: str, alpha: float) -> Iterator[Block]:
-    """One subject's pairs of one contrast. Only beta series have tests."""
+    """One subject's pairs of one contrast. A PPI has tests only between parcels."""
     yield matrix_plot(pairs, method, alpha)
     if "p" in pairs and pairs["p"].notna().any():
         yield Note(outcome(pairs, alpha, "pair"), "lead")

@@ -26,6 +26,7 @@ from glmfmri.glm.connectivity.unsteady import made_up_courses
 from glmfmri.glm.noise.modes import cosine_transform
 from glmfmri.glm.run_fit import FactoredDesign, RunFit
 from glmfmri.models.linalg import truncated_svd
+from glmfmri.parallel import blocks
 
 Interaction = Literal["neural", "bold"]
 
@@ -35,6 +36,7 @@ _STEP = 0.5  # seconds between samples of the neural series
 _LEAST_MISFIT = 0.02
 _MOST_MISFIT_OF_DOF = 1 / 3
 _LEAST_DOF = 10
+_VOLUMES_PER_STRIP = 32
 _SMOOTHED = 10  # frequencies, as the spectrum of a single series is rough
 # Candidates for the seed's noise variance, as a share of the variance of its neural part.
 _NOISE_RATIOS = 2.0 ** np.arange(-7, 2.1, 0.5)
@@ -58,7 +60,23 @@ class PpiDesigner:
                 "confounds, or leave the run out."
             )
         misfit = _misfit(self._stimuli, design, factors.basis)[:, : int(_MOST_MISFIT_OF_DOF * free)]
-        self._design = _with_confounds(design, "misfit", misfit)
+        self.unseeded = _with_confounds(design, "misfit", misfit)
+        """The design before a seed is added."""
+        # The seed's columns are filled in later, since pandas is slow to put a frame together.
+        shapes = np.zeros((len(misfit), 1 if interaction == "bold" else 2))
+        blank = _with_confounds(self.unseeded, "seed_shape", shapes)
+        frame = blank.frame.copy()
+        for place, name in enumerate(self.columns, len(design.task_columns)):
+            frame.insert(place, name, 0.0)
+        self._filled = frame.columns.get_indexer(
+            [*self.columns, *blank.confound_columns[-shapes.shape[1] :]]
+        )
+        self._blank = replace(
+            blank,
+            frame=frame,
+            terms=design.terms | {name: (name,) for name in self.columns},
+            absent=(*design.absent, *(name + SUFFIX for name in design.absent)),
+        )
         self._basis = np.hstack([factors.basis, misfit])
         response = design.response if design.response.has_canonical else get_response("spm")
         self._kernel = response.kernels[""]
@@ -68,77 +86,87 @@ class PpiDesigner:
 
         Also returns the seed's interactions (volumes, any) with made-up conditions.
         """
-        design, count = self._design, len(self._stimuli)
+        design, count = self._blank, len(self._stimuli)
         cleaned = self._unexplained(np.where(design.kept, seed, 0))
         # A region may follow the seed with a lag, or its slow part more than its fast part.
         shapes = [self._slope(cleaned)]
         if self._interaction == "bold":
-            products = self._convolution @ self._courses
+            products = self._convolved(self._courses)
             products = (products - products[design.kept].mean(axis=0)) * cleaned[:, None]
         else:
             neural = self._deconvolved(cleaned)
-            products = self._convolution @ (self._courses * neural[:, None])
-            shapes.append(self._convolution @ neural)
+            products = self._convolved(self._courses * neural[:, None])
+            shapes.append(self._convolved(neural))
         others = self._unexplained(np.column_stack(shapes))
         others -= np.outer(cleaned, cleaned @ others / (cleaned @ cleaned))
-        design = _with_confounds(design, "seed_shape", others)
-        added = np.column_stack([cleaned, products[:, :count]])
-        task = list(design.task_columns)
-        parts = [
-            design.frame[task],
-            pd.DataFrame(added, design.frame.index, self.columns),
-            design.frame.drop(columns=task),
-        ]
-        whole = replace(
-            design,
-            frame=pd.concat(parts, axis=1),
-            terms=design.terms | {name: (name,) for name in self.columns},
-            absent=(*design.absent, *(name + SUFFIX for name in design.absent)),
-            seed_spread=self._spread(cleaned),
-        )
-        return whole, products[:, count:]
+        matrix = design.frame.to_numpy(copy=True)
+        matrix[:, self._filled] = np.column_stack([cleaned, products[:, :count], others])
+        frame = pd.DataFrame(matrix, design.frame.index, design.frame.columns, copy=False)
+        return replace(design, frame=frame, seed_spread=self._spread(cleaned)), products[:, count:]
 
-    def _spread(self, cleaned: np.ndarray) -> tuple[pd.Series, np.ndarray]:
+    def _spread(self, cleaned: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
         """How much each term raises the seed's SD, as a share of its mean, and the covariance.
 
         The seed's absolute values are regressed on the share of each volume's variance that a
         term's periods supply. Fluctuations swell and fade by themselves, so the covariance comes
         from the spectrum of what that leaves.
         """
-        kept, times = self._design.kept, self._design.frame_times
-        reach = np.square(self._convolution[kept])
-        shares = reach @ self._courses[:, : len(self._stimuli)] / reach.sum(axis=1, keepdims=True)
-        shares -= shares.mean(axis=0)
-        sizes = np.abs(cleaned[kept]) / np.abs(cleaned[kept]).mean() - 1
-        estimator = np.linalg.pinv(shares, 1e-6)
+        shares, estimator, loadings, free, tr = self._of_spread
+        sizes = np.abs(cleaned[self.unseeded.kept])
+        sizes = sizes / sizes.mean() - 1
         changes = estimator @ sizes
         power = np.square(cosine_transform(sizes - shares @ changes))
+        spectrum = smooth_spectrum(power, tr, _SMOOTHED) / free
+        return dict(zip(self.columns[1:], changes, strict=True)), loadings.T * spectrum @ loadings
+
+    @cached_property
+    def _of_spread(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:
+        """What `_spread` needs for any seed.
+
+        Those are the terms' shares, their estimator in time and in frequency, the share of each
+        frequency's power that they leave, and the TR.
+        """
+        reach = np.square(self._convolution[self.unseeded.kept])
+        shares = reach @ self._courses[:, : len(self._stimuli)] / reach.sum(axis=1, keepdims=True)
+        shares -= shares.mean(axis=0)
+        estimator = np.linalg.pinv(shares, 1e-6)
         # The mean and the fitted terms take their part of the slow frequencies' power.
         free = 1 - np.square(cosine_transform(truncated_svd(shares).u)).sum(axis=1)
-        free[0], tr = 0, float(np.median(np.diff(times)))
-        spectrum = smooth_spectrum(power, tr, _SMOOTHED) / smooth_spectrum(free, tr, _SMOOTHED)
-        loadings = cosine_transform(estimator.T)
-        return pd.Series(changes, self.columns[1:]), loadings.T * spectrum @ loadings
+        free[0], tr = 0, float(np.median(np.diff(self.unseeded.frame_times)))
+        free = smooth_spectrum(free, tr, _SMOOTHED)
+        return shares, estimator, cosine_transform(estimator.T), free, tr
 
     def _unexplained(self, series: np.ndarray) -> np.ndarray:
         """What the model leaves of `series` (volumes, …), with zeros in censored volumes."""
-        series = (series.T * self._design.kept).T
+        series = (series.T * self.unseeded.kept).T
         return series - self._basis @ (self._basis.T @ series)
 
     def _slope(self, series: np.ndarray) -> np.ndarray:
-        times, kept = self._design.frame_times, self._design.kept
+        times, kept = self.unseeded.frame_times, self.unseeded.kept
         return np.interp(times, times[kept], np.gradient(series[kept], times[kept]))
 
     @cached_property
     def _edges(self) -> np.ndarray:
         """Of the steps in which neural series are constant: all that reach a volume."""
-        times, (start, stop) = self._design.frame_times, self._kernel.support
+        times, (start, stop) = self.unseeded.frame_times, self._kernel.support
         return np.arange(times[0] - stop, times[-1] - start + _STEP, _STEP)
 
     @cached_property
     def _convolution(self) -> np.ndarray:
         """H, (volumes, steps): the BOLD response to each short step of neural activity."""
-        return convolve_events(self._edges[:-1], _STEP, self._design.frame_times, self._kernel)
+        return convolve_events(self._edges[:-1], _STEP, self.unseeded.frame_times, self._kernel)
+
+    @cached_property
+    def _strips(self) -> list[tuple[slice, slice]]:
+        """H's volumes a few at a time, each with the only steps that reach them."""
+        strips = blocks(len(self._convolution), _VOLUMES_PER_STRIP)
+        steps = (np.flatnonzero(self._convolution[rows].any(axis=0)) for rows in strips)
+        return [(rows, slice(of[0], of[-1] + 1)) for rows, of in zip(strips, steps, strict=True)]
+
+    def _convolved(self, neural: np.ndarray) -> np.ndarray:
+        """H @ `neural` (steps, …)."""
+        parts = [self._convolution[rows, steps] @ neural[steps] for rows, steps in self._strips]
+        return np.concatenate(parts)
 
     @cached_property
     def _courses(self) -> np.ndarray:
@@ -146,7 +174,7 @@ class PpiDesigner:
         courses = np.column_stack(
             [_course(stimulus, self._edges) for stimulus in self._stimuli.values()]
         )
-        seen = np.square(self._convolution[self._design.kept]).sum(axis=0)
+        seen = np.square(self._convolution[self.unseeded.kept]).sum(axis=0)
         courses -= seen @ courses / seen.sum()
         return np.hstack([courses, made_up_courses(courses)])
 
@@ -160,7 +188,7 @@ class PpiDesigner:
     def _deconvolved(self, cleaned: np.ndarray) -> np.ndarray:
         """n = Hᵀ(HHᵀ + λ)⁻¹s, the posterior mean, with λ chosen by marginal likelihood."""
         variances, axes = self._spectrum
-        dof = self._design.kept.sum() - self._basis.shape[1]
+        dof = self.unseeded.kept.sum() - self._basis.shape[1]
         penalties = _NOISE_RATIOS * variances.sum() / dof
         loadings, totals = axes.T @ cleaned, variances + penalties[:, None]
         deviance = np.log(totals[:, -dof:]).sum(axis=1) + dof * np.log((1 / totals) @ loadings**2)
@@ -170,13 +198,15 @@ class PpiDesigner:
 
 def with_seed_scaled(run: RunFit, columns: tuple[str, ...], factor: float) -> RunFit:
     """The same fit, had the seed's series, and so these `columns`, been multiplied by `factor`."""
-    scale = np.where(run.design.frame.columns.isin(columns), factor, 1.0)
+    scale = np.array([factor if name in columns else 1.0 for name in run.columns])
     factors = replace(
         run.factors,
         to_betas=run.factors.to_betas / scale[:, None],
         standardise=run.factors.standardise / scale[:, None],
     )
-    return replace(run, design=replace(run.design, frame=run.design.frame * scale), factors=factors)
+    frame = run.design.frame
+    frame = pd.DataFrame(frame.to_numpy() * scale, frame.index, frame.columns, copy=False)
+    return replace(run, design=replace(run.design, frame=frame), factors=factors)
 
 
 def stimuli_in(design: Design) -> Mapping[str, Stimulus]:

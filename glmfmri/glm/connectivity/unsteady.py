@@ -10,8 +10,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
+from glmfmri.glm.factorise import Factorisation
+from glmfmri.glm.noise.fitted import FittedNoise
 from glmfmri.glm.noise.modes import cosine_transform, inverse_cosine_transform
-from glmfmri.glm.noise.sample import MANY_VOXELS, sample_residuals
 from glmfmri.glm.run_fit import RunFit
 
 _MADE_UP = 96
@@ -28,17 +29,16 @@ def made_up_courses(courses: np.ndarray) -> np.ndarray:
     return inverse_cosine_transform(sizes[:, None] * draws)
 
 
-def excess_variance(run: RunFit, values: np.ndarray, made_up: np.ndarray) -> float:
+def excess_variance(
+    noise: FittedNoise, factors: Factorisation, residuals: np.ndarray, made_up: np.ndarray
+) -> float:
     """The variance of the `made_up` columns' effects, over what steady noise would give them.
 
-    It is the mean over a sample of the voxels in `values` (volumes, voxels), and at least 1.
+    It is the mean over a sample's whitened `residuals` (frequencies, voxels), and at least 1.
     """
-    if run.noise is None:
-        return 1.0
-    design = run.noise.family.whitening.design
-    residuals = design.whiten(sample_residuals(run.factors, values, MANY_VOXELS // 2))[0]
-    columns = run.factors.modes.transform(made_up * run.factors.kept[:, None])
-    columns = design.whiten(columns.astype(np.float32))[0]
+    design = noise.family.whitening.design
+    columns = factors.modes.transform((made_up * factors.kept[:, None]).astype(np.float32))
+    columns = design.whiten(columns)[0]
     observed = np.square(columns.T @ residuals).sum(axis=0)
     spectra = design.band_power(residuals) / design.band_dof[:, None]
     expected = design.band_power(columns).sum(axis=1) @ spectra

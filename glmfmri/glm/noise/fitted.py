@@ -159,8 +159,13 @@ def learn_noise(
     )
 
 
-def share_noise(noises: Sequence[FittedNoise], tested: np.ndarray) -> list[FittedNoise]:
-    """Let runs borrow from one another in the voxels that all `tested` (runs, voxels)."""
+def share_noise(
+    noises: Sequence[FittedNoise], tested: np.ndarray, learnt: SharedSpectra | None = None
+) -> list[FittedNoise]:
+    """Let runs borrow from one another in the voxels that all `tested` (runs, voxels).
+
+    How much they have in common is found here, unless it was `learnt` from other fits of them.
+    """
     families = [
         of_run.family for of_run in noises if isinstance(of_run.family, SmoothSpectrumNoise)
     ]
@@ -169,7 +174,9 @@ def share_noise(noises: Sequence[FittedNoise], tested: np.ndarray) -> list[Fitte
     if len(unshrunk) < max(2, len(noises)) or not everywhere.any():
         return noises
     priors = [family.prior for family in families]
-    shared = SharedSpectra(priors, unshrunk, np.flatnonzero(everywhere))
+    shared = (learnt.applied_to if learnt else SharedSpectra)(
+        priors, unshrunk, np.flatnonzero(everywhere)
+    )
     coefficients = shared.coefficients([of_run.parameters for of_run in noises])
     return [
         replace(

@@ -10,6 +10,7 @@ from the voxels, so runs that have little in common borrow little. The level is 
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -88,6 +89,19 @@ class SharedSpectra:
             replace(run, passing=run.passing + (1 - run.prior.trust) * run.prior.covariance)
             for run in self._runs
         ]
+
+    def applied_to(
+        self, priors: Sequence[SpectrumPrior], unshrunk: Sequence[np.ndarray], voxels: np.ndarray
+    ) -> "SharedSpectra":
+        """The same U and E, for other fits of the same runs with the same shapes."""
+        other = copy(self)
+        vars(other).pop("_posteriors", None)
+        other._unshrunk, other._voxels = unshrunk, voxels
+        other._runs = [
+            replace(run, prior=prior, sampling=np.linalg.inv(prior.information))
+            for run, prior in zip(self._runs, priors, strict=True)
+        ]
+        return other
 
     def _departures(self, voxels: np.ndarray) -> list[np.ndarray]:
         """x of each run, (shapes, voxels)."""
