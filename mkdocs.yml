@@ -63,6 +63,8 @@ nav:
       - Patterns and networks:
           - Single-trial estimates: trials.md
           - Similarity: rsa.md
+          - Time and tasks: lags.md
+          - Item similarity: items.md
           - Encoding models: encoding.md
           - Connectivity: connectivity.md
   - Methods and evidence:

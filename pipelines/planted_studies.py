@@ -1,6 +1,6 @@
-"""Simulated datasets for four of the model files beside this script, with known effects.
+"""Simulated datasets for five of the model files beside this script, with known effects.
 
-python pipelines/planted_studies.py gambles|factorial|stop_signal|longitudinal BIDS_DIR
+python pipelines/planted_studies.py gambles|factorial|stop_signal|two_tasks|longitudinal BIDS_DIR
 glmfmri run BIDS_DIR OUT participant --model pipelines/NAME.toml
 glmfmri run BIDS_DIR OUT group --model pipelines/NAME.toml
 
@@ -38,7 +38,7 @@ def trials(rng: np.random.Generator, count: int, duration: float) -> pd.DataFram
 
 def gambles(rng: np.random.Generator, subject: int, group: str):
     """Gains excite the vmPFC and striatum. Losses inhibit the vmPFC, and in one group excite the
-    amygdala. Like the other two, it returns the events and each region's response to each."""
+    amygdala. Like the others, it returns the events and each region's response to each."""
     events = trials(rng, 36, 3.0).assign(trial_type="gamble")
     events["gain"] = rng.integers(5, 21, 36) * (2 if group == "equalIndifference" else 1)
     events["loss"] = rng.integers(5, 21, 36)
@@ -73,12 +73,44 @@ def stop_signal(rng: np.random.Generator, subject: int, group: str):
     return events, {"frontal": 3.0 * is_stop, "cingulate": 4.0 * fails}
 
 
+def two_tasks(rng: np.random.Generator, task: str):
+    """The fusiform codes the category alike in both tasks, and the parietal region differently.
+    The frontal region has a pattern for each picture, which returns if that is remembered.
+
+    A region's responses have a column for each of its patterns.
+    """
+    events, pictures = trials(rng, 24, 1.0), rng.permutation(24)
+    is_face, is_remembered = pictures % 2 == 0, pictures < 12
+    events = events.assign(trial_type=np.where(is_face, "face", "scene"), picture=pictures)
+    if task == "recall":
+        events["memory"] = np.where(is_remembered, "remembered", "forgotten")
+    category = 4.0 * (is_face - 0.5)
+    return events, {
+        "fusiform": category[:, None],
+        "parietal": np.outer(category, [task == "study", task == "recall"]),
+        "frontal": 6.0 * np.eye(24)[pictures] * (is_remembered | (task == "study"))[:, None],
+    }
+
+
 STUDIES = {
     "gambles": (gambles, 24, 1),
     "factorial": (factorial, 12, 1),
     "stop_signal": (stop_signal, 12, 2),
+    "two_tasks": (two_tasks, 8, 2),
 }
+TASKS = {"two_tasks": ("study", "recall")}
+"""Where each run is a task of its own."""
 RESTLESS = {("stop_signal", 11, 2), ("stop_signal", 12, 1), ("stop_signal", 12, 2)}
+
+
+def spread(courses: np.ndarray, inside: np.ndarray, subject: str) -> np.ndarray:
+    """(volumes, voxels): one course in all of a region, or several in a subject's patterns."""
+    if courses.ndim == 1:
+        return np.outer(courses, inside)
+    patterns = np.random.default_rng(list(subject.encode())).normal(
+        size=(courses.shape[1], len(inside))
+    )
+    return courses @ patterns * inside
 
 
 def write_run(folder: Path, entities: str, run, brain, planted, strength, restless=False) -> None:
@@ -89,7 +121,10 @@ def write_run(folder: Path, entities: str, run, brain, planted, strength, restle
     near = {
         k: np.linalg.norm(brain.coordinates - mm, axis=1) < RADIUS_MM for k, mm in CENTRES.items()
     }
-    percent = sum(np.outer(shapes @ sizes, near[k]) * strength[k] for k, sizes in responses.items())
+    subject = entities.partition("_")[0]
+    percent = sum(
+        spread(shapes @ sizes, near[k], subject) * strength[k] for k, sizes in responses.items()
+    )
     confounds = run.confounds.copy()
     if restless:
         confounds["framewise_displacement"] += 0.5
@@ -153,8 +188,10 @@ def write_study(name: str, folder: Path, voxel_size: float = 8) -> Path:
     for number, (label, group) in enumerate(zip(labels, groups, strict=True), 1):
         strength = dict(zip(CENTRES, rng.normal(1, 0.15, len(CENTRES)), strict=True))
         for index in range(1, runs + 1):
-            run, planted = null.run(number, index), make_run(rng, number, group)
-            entities = f"{label}_task-{name.replace('_', '')}_run-{index}"
+            task = TASKS[name][index - 1] if name in TASKS else name.replace("_", "")
+            planted = make_run(rng, task) if name in TASKS else make_run(rng, number, group)
+            run = null.run(number, index)
+            entities = f"{label}_task-{task}_run-{index}"
             restless = (name, number, index) in RESTLESS
             write_run(folder, entities, run, null.anatomy, planted, strength, restless)
     table = pd.DataFrame({"participant_id": labels, "group": groups})

@@ -28,10 +28,11 @@ from validation.patterns import LEAST_RATE, Verdict, percent, pooled_trials, wor
 
 TR, LAGS, PLANTED_LAG = 0.72, (0, 2, 4, 6, 8, 10), 6
 REGIONS, PARCELS, FAMILY, STUDIES = 30, 12, 3, 2000
-LAG_DESIGNS, ITEM_DESIGNS = 6, 3
+LAG_DESIGNS, SINGLE_DESIGNS, ITEM_DESIGNS = 3, 10, 3
 ATLAS = np.repeat(np.arange(REGIONS) + 1, PARCELS)
 SPACINGS = {"4 s apart": (4, 0), "9–13 s apart": (9, 4)}
-RIDGE = {"model": "ridge", "alpha": PARCELS, "regions": ATLAS}
+RIDGE = {"model": "ridge", "alpha": PARCELS}
+IN_REGIONS = RIDGE | {"regions": ATLAS}
 
 
 def onsets_in(volumes: int, spacing: tuple[float, float], rng: np.random.Generator) -> np.ndarray:
@@ -118,24 +119,24 @@ def lags(scans: list[np.ndarray], rng: np.random.Generator, verdict: Verdict) ->
             patterns = at_lags(scan, spacing, rng, 0)
             for _ in range(LAG_DESIGNS):
                 null = relabelled(patterns, rng)
-                within = gf.decode(null, "side", **RIDGE).by_lag
-                across = gf.decode(null, "side", train="task=a", **RIDGE).by_lag
+                within = gf.decode(null, "side", **IN_REGIONS).by_lag
+                across = gf.decode(null, "side", train="task=a", **IN_REGIONS).by_lag
                 scores = gf.rsa(null, {"sides": "side"}, regions=ATLAS).by_lag
-                part = null.data.reshape(len(null), 3, -1)[:, rng.integers(3)]
-                whole = gf.decode(
-                    part, "side", table=null.table, model="ridge", alpha=100, permutations=99
-                )
-                own_p.append(whole.by_lag["p_fwe"].min())
                 pools["Decoding by lag"][subject].append(curves(within, "balanced_accuracy"))
                 pools["From task to task"][subject].append(curves(across, "balanced_accuracy"))
-                pools["Across lags"][subject].append([whole.across_lags.to_numpy().ravel() - 0.5])
                 pools["Distance by lag"][subject].append(curves(scores, "distance"))
                 pools["A model by lag"][subject].append(curves(scores, "sides"))
-            coded = gf.decode(at_lags(scan, spacing, rng, 1), "side", train="task=a", **RIDGE)
+            for _ in range(SINGLE_DESIGNS):
+                null = relabelled(patterns[patterns.table["task"] == "a"], rng)
+                region = null.data[:, ATLAS == rng.choice(ATLAS)]
+                alone = gf.decode(region, "side", table=null.table, permutations=39, **RIDGE)
+                own_p.append(alone.by_lag["p_fwe"].min())
+                pools["Across lags"][subject].append([alone.across_lags.to_numpy().ravel() - 0.5])
+            coded = gf.decode(at_lags(scan, spacing, rng, 1), "side", train="task=a", **IN_REGIONS)
             pools["planted"][subject].append(curves(coded.by_lag, "balanced_accuracy"))
         planted = np.array(pools.pop("planted"))
         for (test, pool), how in zip(
-            pools.items(), ["holm", "holm", "matrix", "flips", "flips"], strict=True
+            pools.items(), ["holm", "holm", "flips", "flips", "matrix"], strict=True
         ):
             rows.append(null_row(verdict, f"{test}, {name}", pool, rng, how))
         shared, own = (

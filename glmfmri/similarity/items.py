@@ -20,7 +20,8 @@ _LEAST_VOXELS = 3
 _LEAST_DOF = 0.999
 _NEIGHBOURS = (-2, -1, 1, 2)
 _RELATED_PLACES = 0.5  # a rank correlation
-_KEPT_NEIGHBOURS = 0.25  # a share of the pairs
+_UNLIKELY_Z = 2.5  # a few items reach that correlation by chance
+_KEPT_NEIGHBOURS = 0.25  # a share of the pairs, beyond chance
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class ItemPairs:
         """Prepare the comparison of each of the `sets`, which mark pairs.
 
         `trials` has a row for each pattern, with run, onset, item, category and level. `pairs` has
-        the positions in it of each pair's `first` and `second` pattern, and the pair's `cell`.
+        the positions in it of each pair's `first` and `second` pattern, its `item` and `cell`.
         """
         (first, of_first), (second, of_second) = (
             np.unique(pairs[phase], return_inverse=True) for phase in ("first", "second")
@@ -107,7 +108,8 @@ def _order_covariates(trials: pd.DataFrame, pairs: pd.DataFrame) -> tuple[np.nda
     before = pd.factorize(in_time["item"].shift().sort_index())[0]
     keeps_neighbour = (before[first] == before[second]) & (before[first] >= 0)
     likeness = pd.DataFrame([place[first], place[second]]).T.corr("spearman").to_numpy()[0, 1]
-    if not (abs(likeness) > _RELATED_PLACES or keeps_neighbour.mean() > _KEPT_NEIGHBOURS):
+    is_related = abs(likeness) > max(_RELATED_PLACES, _UNLIKELY_Z / np.sqrt(len(pairs)))
+    if not is_related and keeps_neighbour.mean() < _KEPT_NEIGHBOURS + 1 / pairs["item"].nunique():
         return smooth[first], False
     columns: list = [
         smooth * own[:, None] for own in pd.get_dummies(trials["category"]).T.to_numpy()

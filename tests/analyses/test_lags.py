@@ -85,3 +85,22 @@ def test_an_events_column_called_lag_is_not_taken_for_lags(subjects):
     one = subjects[0][subjects[0].table["lag"] == 4]
     table = one.table.assign(lag=np.arange(len(one)) % 3)
     assert gf.decode(one, "side", table=table, **QUICK).by_lag is None
+
+
+def test_a_group_is_tested_at_each_region_and_lag(subjects):
+    decoded = gf.decode_group([gf.decode(p, "side", regions=HALVES, **QUICK) for p in subjects])
+    curves = decoded.tests.query("contrast == 'accuracy by lag'")
+    found = curves.query("p_fwe <= 0.05 and region != 'whole mask'")
+    assert len(curves) == 18 and found[["region", "lag"]].values.tolist() == [
+        ["1", lag] for lag in (2, 4, 8)
+    ]
+    assert (decoded.tests["contrast"] == "accuracy across lags").sum() == 36
+    results = [gf.rsa(p, {"side": "side", "n": "trial_type"}, regions=HALVES) for p in subjects]
+    alone = gf.rsa(subjects[0][subjects[0].table["lag"] == 4], regions=HALVES)
+    at_lag = results[0].by_lag.query("lag == 4")
+    np.testing.assert_allclose(at_lag["distance"], alone.regions["distance"], rtol=1e-4)
+    tests = gf.rsa_group(results).tests.query("model == 'distance by lag'")
+    assert tests.query("p_fwe <= 0.05")[["region", "lag"]].values.tolist() == [
+        ["1", lag] for lag in (2, 4, 8)
+    ]
+    np.testing.assert_allclose(tests["mean"], tests["effect"])

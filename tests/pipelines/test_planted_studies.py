@@ -1,4 +1,4 @@
-"""Four whole studies, each one model file and two commands, recover what was planted."""
+"""Five whole studies, each one model file and two commands, recover what was planted."""
 
 import runpy
 from pathlib import Path
@@ -79,6 +79,21 @@ def test_a_longitudinal_study_with_siblings_and_drop_outs(tmp_path):
     of_families = tests.loc["decline", "var(intercept | family)"]
     assert of_families["fusiform"] > 0.3 > of_families.drop("fusiform").max()
     assert np.nanmax(gf.load(group, "group").components["intercept | family"]) > 0.3
+
+
+def test_a_code_carries_over_between_tasks_at_its_lags_and_remembered_items_return(tmp_path):
+    group = analyse("two_tasks", tmp_path)
+    decoded, items = (
+        pd.read_table(next(group.rglob(f"task-recall+study_*desc-{name}Tests_regions.tsv")))
+        for name in ("decoding", "items")
+    )
+    curves = decoded.query("contrast == 'accuracy by lag' and region != 'whole mask'")
+    passing = curves.query("p_fwe <= 0.05").groupby("region")["lag"].agg(set)
+    assert list(passing.index) == ["fusiform"] and {4, 6} <= passing.iloc[0] <= {2, 4, 6, 8}
+    passing = items.query("p_fwe <= 0.05")
+    assert set(passing["region"]) == {"frontal"}
+    names = ["", " remembered", " remembered - forgotten"]
+    assert set(passing["contrast"]) == {f"item similarity{name}" for name in names}
 
 
 def test_a_stop_signal_task_with_faultless_and_restless_subjects(tmp_path):

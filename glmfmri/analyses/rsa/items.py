@@ -252,6 +252,11 @@ def _pair_items(table: pd.DataFrame, options: ItemOptions, notices: list[str]) -
     pairs["cell"] = pairs.groupby([*ends, level], dropna=False).ngroup()
     sets = {name: (level == name).to_numpy() for name in in_natural_order(set(level.dropna()))}
     paired = ItemPairs.of(trials, pairs, {ALL: np.ones(len(pairs), bool), **sets})
+    if ALL not in paired.counts and paired.follows_order:
+        raise DesignError(
+            f"The second phase follows the order of the first, and {len(pairs)} pairs are too few "
+            "to tell the items from their places. Give more runs, or phases in other orders."
+        )
     if ALL not in paired.counts:
         raise DesignError(
             f"Too few of the {len(pairs)} pairs share their runs and their "

@@ -41,7 +41,7 @@ from glmfmri.group.places.model import (
 from glmfmri.group.places.record import PlacesRecord
 from glmfmri.group.places.result import PlaceTests
 from glmfmri.group.places.statistics import TEST_COLUMNS, fit_models
-from glmfmri.group.places.wording import each_test, outcome, table_of_tests
+from glmfmri.group.places.wording import each_test, lags_in, outcome, table_of_tests
 from glmfmri.group.planned import analyses, naming, rows_for
 from glmfmri.group.request import tests_only_the_mean
 from glmfmri.io.entities import Entities, spell
@@ -200,7 +200,8 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
         models, notices = [], [*plan.notices]
         for about, rows in by_model(plan.values, plan.options, self.apart):
             try:
-                models.append(plan_model(about, rows, plan.table, plan.options, self.places))
+                places = (*self.places, *lags_in(rows))
+                models.append(plan_model(about, rows, plan.table, plan.options, places))
             except tolerated as error:
                 text = f"{about['contrast'] or 'The effect'} is not tested in {self.noun}s. {error}"
                 notices.append(Notice(f"no_{self.noun}_model", text))
