@@ -45,6 +45,7 @@ if TYPE_CHECKING:
 
 UNIT = "Fisher z"
 _LEAST_DOF = 4  # with fewer, Fisher's z is far from normal
+_SEEDS_AT_ONCE = 8
 _UNKNOWN_ESTIMATOR = Notice(
     "unknown_estimator",
     "These patterns are not as fit_trials gave them, so trials are taken to be independent and the "
@@ -153,11 +154,14 @@ class BetaSeries:
         if name not in self.names:
             raise OptionError(f"There is no region {name!r}. {suggestion(name, self.names)}")
         if name not in self._maps:
-            index = self.names.index(name)
-            z = self._model.fisher_z(self.series[:, [index]], self._voxels)[:, 0]
-            z[:, self.regions.members[index]] = np.nan
+            # Clearing the voxels is most of the work, and serves the neighbouring seeds too.
+            first = self.names.index(name) // _SEEDS_AT_ONCE * _SEEDS_AT_ONCE
+            seeds = self.series[:, first : first + _SEEDS_AT_ONCE]
+            maps = self._model.fisher_z(seeds, self._voxels).swapaxes(0, 1)
             self._maps.clear()
-            self._maps[name] = z, self._model.excess(self.series[:, [index]], self._voxels)[0]
+            for index, excess in enumerate(self._model.excess(seeds, self._voxels)):
+                maps[index][:, self.regions.members[first + index]] = np.nan
+                self._maps[self.names[first + index]] = maps[index], excess
         return self._tested(weights, *self._maps[name], self.space)
 
     def between(self, spec: ContrastSpec | Weights) -> Contrast:
