@@ -5,8 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from nibabel import cifti2
+from scipy import stats
 
 import glmfmri as gf
+from glmfmri.cli import main
 from glmfmri.errors import InputError, OptionError
 from glmfmri.io.regions import Regions
 from glmfmri.report import plot_map
@@ -99,3 +101,29 @@ def test_all_pairs_equal_a_seed_at_a_time(runs, tmp_path):
     assert len(ppi.pairs) == 24 * 23 and not saved.record.maps
     named = gf.fit_ppi(runs, contrasts="a - b", seeds=["L_2", "L_7"])
     np.testing.assert_array_equal(named.contrast(seed="L_7").z, single.z)
+
+
+@pytest.mark.parametrize("is_given", [True, False])
+def test_a_study_in_parcels(atlas, tmp_path, is_given):
+    root, out = tmp_path / "bids", tmp_path / "out"
+    for subject in range(3):
+        stem = f"sub-{subject}/func/sub-{subject}_task-t"
+        for folder in (root, root / "derivatives/fmriprep"):
+            (folder / stem).parent.mkdir(parents=True)
+        EVENTS.to_csv(root / f"{stem}_events.tsv", sep="\t", index=False)
+        dense, parcels = series(subject)
+        start = root / f"derivatives/fmriprep/{stem}_space-fsLR"
+        dense.to_filename(f"{start}_bold.dtseries.nii")
+        parcels.to_filename(f"{start}_seg-Areas_stat-mean_timeseries.ptseries.nii")
+    where = "input.seg = 'Areas'" if is_given else f"model.parcels = '{atlas}'"
+    (model := tmp_path / "model.toml").write_text(
+        f"{where}\nconfounds.motion = 0\ncontrasts.d = 'a - b'\nregions.only = 'L_1*'\n"
+        "connectivity.seeds = 'L_10'"
+    )
+    for level in ("participant", "group"):
+        assert main(["run", str(root), str(out), level, "--model", str(model), "--no-report"]) == 0
+    fits = [gf.fit_glm(gf.Run(series(k)[1], EVENTS)).contrast("a - b").effect for k in range(3)]
+    (t,) = out.glob("group/*contrast-d_*stat-t_statmap.pscalar.nii")
+    np.testing.assert_allclose(nib.load(t).get_fdata()[0], stats.ttest_1samp(fits, 0)[0], 0.02)
+    pairs = pd.read_table(next(out.glob("group/*Tests_pairs.tsv")))
+    assert set(pairs["other"]) == {"L_1", *NAMES[10:19]}

@@ -9,14 +9,21 @@ from glmfmri.errors import InputError, listing
 from glmfmri.io.bids.anatomy import own_meshes
 from glmfmri.io.bids.dataset import BidsFile, Dataset, image_for
 from glmfmri.io.bids.layout import BidsLayout
-from glmfmri.io.bids.selection import PLAIN_DESCS, Selection, acquisition, choose_version, run_key
+from glmfmri.io.bids.selection import (
+    PARCELLATED,
+    PLAIN_DESCS,
+    Selection,
+    acquisition,
+    choose_version,
+    run_key,
+)
 from glmfmri.io.entities import Entities, has_entities, spell
 from glmfmri.io.sidecars import read_metadata, sidecar_path
 from glmfmri.notices import Notice
 
 _VOLUMES = (".nii.gz", ".nii")
-_SERIES = (*_VOLUMES, ".func.gii", ".dtseries.nii")
-_GEOMETRY = ("hemi", "space", "cohort", "res", "den")
+_SURFACES = (".func.gii", ".dtseries.nii", PARCELLATED)
+_GEOMETRY = ("hemi", "space", "cohort", "res", "den", "seg", "atlas")
 INPUT_DESC = "inputdesc"
 """The entity under which outputs carry the images' desc label, as they have a desc of their own."""
 
@@ -44,7 +51,7 @@ class RunFiles:
 
     @property
     def is_volume(self) -> bool:
-        return not self.bold.name.endswith((".func.gii", ".dtseries.nii"))
+        return not self.bold.name.endswith(_SURFACES)
 
 
 @dataclass
@@ -58,13 +65,20 @@ class Found:
     """Tasks such as rest, which are left out unless they are asked for."""
 
 
+def _is_series(file: BidsFile) -> bool:
+    """XCP-D names its parcellated series with the suffix timeseries."""
+    if file.extension == PARCELLATED:
+        return file.suffix in ("bold", "timeseries")
+    return file.suffix == "bold" and file.extension in (*_VOLUMES, *_SURFACES)
+
+
 def list_series(layout: BidsLayout, subject: str) -> tuple[list[BidsFile], list[BidsFile]]:
     """All of a subject's raw series, and all the preprocessed ones."""
     raw, images = (
         [
             file
             for file in dataset.functional(subject)
-            if file.suffix == "bold" and file.extension in _SERIES and "task" in file.entities
+            if _is_series(file) and "task" in file.entities
         ]
         for dataset in (layout.raw, layout.images)
     )
@@ -232,7 +246,7 @@ def _inherited(
 def _other_runs(dataset: Dataset, bold: BidsFile) -> set[frozenset[tuple[str, str]]]:
     """The keys of the subject's other runs in a dataset."""
     files = dataset.functional(bold.entities["sub"])
-    series = [file for file in files if file.suffix == "bold" and file.extension in _SERIES]
+    series = [file for file in files if _is_series(file)]
     return {run_key(file) for file in series} - {run_key(bold)}
 
 

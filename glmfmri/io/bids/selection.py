@@ -14,7 +14,10 @@ from glmfmri.notices import Notice
 from glmfmri.options import Options, as_several
 
 # Files that differ only in these entities are versions of one acquisition, never separate runs.
-VERSION_ENTITIES = ("part", "echo", "space", "desc", "cohort", "res", "den", "rec", "proc")
+VERSION_ENTITIES = ("part", "echo", "space", "desc", "cohort", "res", "den", "rec", "proc", "seg")
+# Older versions of XCP-D name the parcellation as atlas, and newer ones add stat-mean.
+_OF_PARCELS = ("atlas", "stat")
+PARCELLATED = ".ptseries.nii"
 _FILTERS = {"task": "task", "session": "ses", "run": "run", "acq": "acq", "ce": "ce", "dir": "dir"}
 ENTITY_NAMES = ("sub", "ses", "task", "acq", "ce", "dir", "run")
 _OWN_SPACES = (
@@ -63,6 +66,9 @@ class Selection(Options):
     """The res label of the images, if there are several; none for images without one."""
     den: str | None = None
     """The den label of surface data, if there are several."""
+    seg: str | None = None
+    """Use the parcellated series (.ptseries.nii) that have this seg or atlas label, or none. By
+    default they are used only if there are no others."""
     cohort: str | None = None
     """The cohort of the template, if there are several."""
     desc: str | None = None
@@ -159,7 +165,9 @@ def _label(value: Any, key: str) -> str:
 
 def acquisition(file: BidsFile) -> dict[str, str]:
     """The entities that say which run a file belongs to."""
-    return {k: v for k, v in file.entities.items() if k not in (*VERSION_ENTITIES, "hemi")}
+    return {
+        k: v for k, v in file.entities.items() if k not in (*VERSION_ENTITIES, *_OF_PARCELS, "hemi")
+    }
 
 
 def run_key(file: BidsFile) -> frozenset[tuple[str, str]]:
@@ -170,7 +178,13 @@ def choose_version(
     series: Sequence[BidsFile], selection: Selection, notices: list[str]
 ) -> list[BidsFile]:
     """Of the series of one task, one for each run and hemisphere."""
-    chosen = list(series)
+    wants_parcels = selection.seg is not None
+    chosen = [file for file in series if (file.extension == PARCELLATED) == wants_parcels]
+    if wants_parcels and not chosen:
+        raise InputError(
+            f"seg chooses among {PARCELLATED} files, and there are none. Leave it out."
+        )
+    chosen = chosen or list(series)
     if selection.space is None and selection.den is None:
         chosen = [file for file in chosen if file.extension in (".nii", ".nii.gz")] or chosen
     for key in VERSION_ENTITIES:
@@ -208,7 +222,8 @@ def _only_preprocessed(files: list[BidsFile]) -> list[BidsFile]:
 
 
 def _of(file: BidsFile, key: str) -> str:
-    return comparable(key, file.entities[key]) if key in file.entities else ""
+    label = file.entities.get(key, file.entities.get("atlas") if key == "seg" else None)
+    return "" if label is None else comparable(key, label)
 
 
 def _options(files: Iterable[BidsFile], key: str) -> str:
@@ -229,7 +244,7 @@ def _only_choice(files: list[BidsFile], key: str) -> list[BidsFile]:
     """Spaces and grids are chosen for all runs alike, and the rest for each run."""
     groups: dict[object, list[BidsFile]] = {}
     for file in files:
-        for_all = key in ("space", "cohort", "res", "den", "desc")
+        for_all = key in ("space", "cohort", "res", "den", "desc", "seg")
         groups.setdefault(None if for_all else run_key(file), []).append(file)
     chosen = []
     for group in groups.values():
