@@ -128,7 +128,7 @@ def lags(scans: list[np.ndarray], rng: np.random.Generator, verdict: Verdict) ->
                 pools["A model by lag"][subject].append(curves(scores, "sides"))
             for _ in range(SINGLE_DESIGNS):
                 null = relabelled(patterns[patterns.table["task"] == "a"], rng)
-                region = null.data[:, ATLAS == rng.choice(ATLAS)]
+                region = null.data[:, rng.choice(ATLAS) == ATLAS]
                 alone = gf.decode(region, "side", table=null.table, permutations=39, **RIDGE)
                 own_p.append(alone.by_lag["p_fwe"].min())
                 pools["Across lags"][subject].append([alone.across_lags.to_numpy().ravel() - 0.5])

@@ -94,6 +94,7 @@ REGISTRY |= {
         command="reliability",
         summary="Measure the reliability of maps or regions across sessions or runs.",
     ),
+    "trialregions": Entry("analyses.trials", table="trials", level="group", module="group_step"),
     "pairs": Entry(
         "analyses.connectivity", table="connectivity", level="group", module="group_step"
     ),

@@ -9,11 +9,14 @@ from glmfmri.cli.inputs import Out
 from glmfmri.cli.region_flags import RegionFlags
 from glmfmri.cli.report import NoReport, results_in
 from glmfmri.cli.terminal import print_lines, print_notices, progress_display
+from glmfmri.design.group.formula import parse_formula
 from glmfmri.errors import counted
 from glmfmri.group.options import GroupModel, GroupOptions
+from glmfmri.group.places.step import PlacesPlan
 from glmfmri.inference.options import Sided
 from glmfmri.regions.step import STEP
-from glmfmri.regions.table import measure
+from glmfmri.regions.table import measure, unmeasured
+from glmfmri.regions.trials import trial_results
 
 Test = Parameter(group="Tests")
 
@@ -70,6 +73,8 @@ def regions(
         with progress_display() as progress:
             asked = (chosen or RegionFlags()).regions()
             asked.check()
+            if maps and parse_formula(options.formula).random and not trial_results(maps):
+                STEP.with_models(PlacesPlan(unmeasured(maps), options, options.table))
             values, about = measure(maps, asked, None, mesh or (), options.zeros, progress)
             plan = STEP.plan_of_table(values, about, options.table, options)
             record = STEP.run(plan, folder, progress)[1]

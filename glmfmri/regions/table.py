@@ -122,6 +122,12 @@ def measure(
     return table, Measured(regions, zeros, (*files,), (*dict.fromkeys(notices),))
 
 
+def unmeasured(maps: Any) -> pd.DataFrame:
+    """The table that `maps` would give for one region, on which to try a model. None is read."""
+    sources = list_sources(offered_maps(maps, None, takes_all=True))
+    return _tidy([_Means(source, *np.ones((4, 1), int)) for source in sources])
+
+
 def _of_fit(
     source: MapSource, regions: Regions, contrasts: Any, mesh: MeshFiles, notices: list[str]
 ) -> Iterator[_Means]:

@@ -29,11 +29,13 @@ _TAKEN = ("participant_id", "contrast", "row", "region", "voxels", "effect", "ma
 def trial_rows(table: pd.DataFrame) -> pd.DataFrame:
     """The rows of a table of patterns that are usable, indexed by their positions in it.
 
-    The column `trial` numbers them from 1. A column whose name has another use in a table of
-    region values, such as an events column `contrast`, becomes `events.contrast`.
+    The column `trial` numbers the trials, which may have a row for each `lag`. A column whose name
+    has another use among region values, such as `contrast`, becomes `events.contrast`.
     """
-    rows = table.reset_index(drop=True).rename(columns={n: f"events.{n}" for n in _TAKEN})
-    rows.insert(0, TRIAL, rows.index + 1)
+    has_lags = {"lag", "run", "onset"} <= set(table) and table.duplicated(["run", "onset"]).any()
+    taken = _TAKEN if has_lags else (*_TAKEN, "lag")
+    rows = table.reset_index(drop=True).rename(columns={name: f"events.{name}" for name in taken})
+    rows.insert(0, TRIAL, 1 + (rows.groupby("lag").cumcount() if has_lags else rows.index))
     rows.insert(0, "contrast", "trials")
     if "usable" in rows:
         rows = rows[rows.pop("usable").astype(str).str.casefold().isin(["true", "1"])]

@@ -169,7 +169,7 @@ TRIALS = {
         "table": Given("other.tsv", formula="age"),
         "contrasts": {"negative": "-mean"},
         "maps": ["face"],
-        "rows": ShownIn("analyses/test_group_mixed.py"),
+        "rows": ShownIn("study/test_mixed_study.py"),
     },
     "regions": {
         "atlas": "atlas.nii",

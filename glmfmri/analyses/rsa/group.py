@@ -14,7 +14,7 @@ import pandas as pd
 from glmfmri import hooks
 from glmfmri.analyses.rsa.analysis import read_result, read_sphere_rdms
 from glmfmri.analyses.rsa.compute import RsaResult, rdm_outputs
-from glmfmri.analyses.rsa.options import BY_LAG, MEAN_DISTANCE, OFFERED
+from glmfmri.analyses.rsa.options import BY_LAG, MEAN_DISTANCE, OFFERED, GroupRsaOptions
 from glmfmri.engine.loading import SavedResult
 from glmfmri.errors import InputError
 from glmfmri.group.places.model import plan_model
@@ -204,10 +204,13 @@ def _sphere_maps(
     maps: dict[str, dict[str, np.ndarray]] = {side: {} for side in spaces}
     starts = np.cumsum([space.n_columns for space in spaces.values()])[:-1]
     above_zero = {"sided": "positive", "beyond": None, "within_size": None}
-    options = plan.options.model_copy(update=above_zero)
+    flips = plan.options.permutations or GroupRsaOptions().permutations
+    options = plan.options.model_copy(update=above_zero | {"permutations": flips})
     for name in names:
         values = np.hstack([pools[k].spheres(name, s, plan.results) for k, s in spaces.items()])
-        means = Permutable(values, np.ones((len(values), 1)), np.ones((1, 1)), "t")
+        means = Permutable(
+            values, np.ones((len(values), 1)), np.ones((1, 1)), "t", subjects=plan.units()
+        )
         frame = pd.DataFrame(values)
         test = permuted(means, options, (frame.std() > 1e-12).to_numpy(), progress)
         p_fwe = test.tests["voxel"].p if test else np.full(values.shape[1], np.nan)

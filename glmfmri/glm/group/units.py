@@ -83,13 +83,13 @@ class UnitScores:
         return Scores(left @ right * usable[:, None, None], counts * usable, overlaps)
 
 
-def independent_units(design: GroupDesign) -> np.ndarray:
+def independent_units(design: GroupDesign, fewest: int = FEWEST_UNITS) -> np.ndarray:
     """Number the maps from 0, so that maps with different numbers share no subject or effect.
 
-    It raises if there are too few such units to flip.
+    It raises if there are under `fewest` such units to flip.
     """
     units = _connected([design.subject, *(term.levels for term in design.random)])
-    if (count := units.max() + 1) >= FEWEST_UNITS:
+    if (count := units.max() + 1) >= fewest:
         return units
     remedy = "Set permutations to 0, and correct by the false discovery rate or by Bonferroni."
     if len(design.subjects) >= FEWEST_UNITS:

@@ -82,6 +82,7 @@ class PlaceModel:
             "model": self.name,
             "participant_id": np.array(design.subjects)[design.subject],
             "session": [source.entities.get("ses") for source in sources],
+            TRIAL: [(source.columns or {}).get(TRIAL) for source in sources],
             "group": [", ".join(factor[row] for factor in factors) for row in range(len(sources))],
             "contrast": [source.condition_key or "" for source in sources],
             "row": [(source.volume or 0) + 1 for source in sources],
@@ -134,7 +135,6 @@ def plan_model(
     labels = [column for column in ENTITY_COLUMNS.values() if column in values]
     own = own_columns(values, options)
     who = list(dict.fromkeys(["participant_id", *labels, *own.values()]))
-    who += [TRIAL] if TRIAL in values and TRIAL not in who else []
     who += ["map"] if "map" in values and "hemi" not in values else []
     source_numbers, place_numbers = (
         values.groupby(columns, sort=False, dropna=False).ngroup().to_numpy()
@@ -160,8 +160,8 @@ def plan_model(
 
 
 def own_columns(values: pd.DataFrame, options: GroupOptions) -> dict[str, str]:
-    """Of the model's columns, those that single trials have, with their headers in `values`."""
-    names = [name for name in options.columns if name.casefold() not in ENTITY_COLUMNS.values()]
+    """`trial` and those of the model's columns that trials have, with their headers in `values`."""
+    names = [n for n in (TRIAL, *options.columns) if n.casefold() not in ENTITY_COLUMNS.values()]
     positions = {name: cells.find_column(values, KIND, name) for name in names if TRIAL in values}
     return {name: str(values.columns[k]) for name, k in positions.items() if k is not None}
 

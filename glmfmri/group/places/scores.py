@@ -38,6 +38,7 @@ from glmfmri.results.saved import Saved
 
 _WITHIN_SESSION = ("sub", "hemi")
 _OF_THE_MEAN = {"table", "subjects", "mask", "atlas", "threshold", "alpha", "permutations", "seed"}
+_OF_THE_MEAN |= {"covariates", "missing_values"}
 
 
 @dataclass(frozen=True)
@@ -75,17 +76,20 @@ class ScoresStep(PlacesStep):
         if members and not has_plain and (cohort.tables.has("group") or not asked):
             asked.append(Analysis("", _mean_only(cohort.tables.options("group")), members))
         for analysis in asked:
-            options = analysis.options
-            formula = parse_formula(options.formula)
-            # Random terms may leave too few units to flip, and Holm's method needs none.
-            permutations = options.permutations or (0 if formula.random else self.permutations)
             # `chance` is for other programs' maps. These scores have had theirs subtracted.
-            options = options.model_copy(update={"chance": None, "permutations": permutations})
+            options = analysis.options.model_copy(update={"chance": None})
+            formula = parse_formula(options.formula)
             columns = {name.casefold() for name in (*formula.columns, *formula.grouping)}
             if columns & {"session", SUBJECT} and any("ses" in m.saved.entities for m in members):
-                yield replace(analysis, options=options)
+                yield replace(analysis, options=self._corrected(options))
                 options = _mean_only(options)
-            yield replace(analysis, options=options, pooled=_WITHIN_SESSION)
+            yield replace(analysis, options=self._corrected(options), pooled=_WITHIN_SESSION)
+
+    def _corrected(self, options: Any) -> Any:
+        """Random terms may leave too few units to flip, so by default they get Holm's method."""
+        default = 0 if parse_formula(options.formula).random else self.permutations
+        asked = options.given().get("permutations")
+        return options.model_copy(update={"permutations": asked or default})
 
     def job(
         self, plan: PlacesPlan, members: Sequence[SubjectMap], cohort: Cohort
@@ -136,6 +140,8 @@ class ScoresStep(PlacesStep):
             for values in self.read(result).values()
         ]
         analysis = keywords.test.as_analysis().model_copy(update={"formula": inputs.formula})
+        if parse_formula(inputs.formula).random and "permutations" not in keywords.test.given():
+            analysis = analysis.model_copy(update={"permutations": 0})
         if tests_only_the_mean(analysis):
             analysis = analysis.model_copy(update={"sided": "positive"})
         plan = PlacesPlan(
@@ -186,9 +192,12 @@ def within_mask(space: Space, plan: PlacesPlan) -> Space:
 
 def _mean_only(options: GroupOptions) -> GroupTable:
     """The same subjects and correction, and of the model only the groups, such as families."""
+    # The query of a model of trials is about trials, so such a model lends nothing.
+    if getattr(options, "rows", "") == "trials":
+        return GroupTable()
     kept = {name: value for name, value in options.given().items() if name in _OF_THE_MEAN}
     groups = (part.factors for part in parse_formula(options.formula).random)
     terms = {RandomPart(((),), names, True).text: None for names in groups if SUBJECT not in names}
-    if terms and getattr(options, "rows", "") != "trials":
+    if terms:
         kept["formula"] = " + ".join(terms)
     return GroupTable().model_copy(update=kept)

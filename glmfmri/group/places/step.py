@@ -27,6 +27,7 @@ from glmfmri.errors import (
     NotEstimableError,
     counted,
 )
+from glmfmri.glm.group.units import independent_units
 from glmfmri.group.in_study import chosen_names, design_values, with_table
 from glmfmri.group.options import GroupOptions, GroupTable
 from glmfmri.group.places.model import (
@@ -83,6 +84,14 @@ class PlacesPlan:
     """For the extras, the part of the brain that the analysis tests."""
     own_options: Any = None
     """Those of the extras, where a function or a command gave some."""
+
+    def units(self) -> Any:
+        """For each subject of the extras, a label that only their relatives share."""
+        labels: dict[Any, Any] = {}
+        for model in self.models[:1]:
+            codes = independent_units(model.request.plan.design, fewest=1)
+            labels = {source.key: code for source, code in zip(model.sources, codes, strict=True)}
+        return [labels.get(subject, subject) for subject in self.results]
 
     def used_values(self) -> pd.DataFrame:
         """The `values` of the subjects who are in some model, or in the extras."""

@@ -7,7 +7,7 @@ import pandas as pd
 from glmfmri.design.group.design import MEAN
 from glmfmri.design.group.formula import parse_formula
 from glmfmri.errors import counted, listing
-from glmfmri.group.methods import LEARNT_NOISE
+from glmfmri.group.methods import LEARNT_NOISE, MIXED_MODEL, UNIT_FLIPS, model_called
 from glmfmri.group.places.model import model_name
 from glmfmri.group.places.record import PlacesRecord
 from glmfmri.table import Table, plain
@@ -83,21 +83,26 @@ def model_methods(tests: pd.DataFrame, record: PlacesRecord, noun: str) -> Itera
     options, sizes = record.analysis, tests.loc[tests["p_fwe"].notna(), "subjects"]
     if options is None or sizes.empty:
         return
-    model = (
-        f"the linear model “{options.formula}”" if options.formula != "1" else "a one-sample model"
-    )
+    formula = parse_formula(options.formula)
+    model = model_called(formula.crossed_with([*options.within]).text, bool(formula.random))
     subjects = " to ".join(map(str, sorted({sizes.min(), sizes.max()})))
     yield (
         f"The {noun}s' values of {subjects} subjects were analysed with glmfmri {record.version}, "
-        f"by least squares in {model}."
+        f"{'' if formula.random else 'by least squares '}in {model}."
     )
-    if options.subjects:
+    if record.has_trials:
+        yield "Each observation was the estimate of one trial."
+    if options.subjects and record.has_trials:
+        yield f"The trials were those that met the condition “{options.subjects}”."
+    elif options.subjects:
         yield f"They were the subjects who met the condition “{options.subjects}”."
     if options.within:
         yield f"The within-subject factors were {', '.join(options.within)}."
-    if record.learnt_noise:
+    if formula.random:
+        yield MIXED_MODEL.replace("location", noun)
+    elif record.learnt_noise:
         yield LEARNT_NOISE.replace("map", "subject").replace("location", noun)
-    elif parse_formula(options.formula).columns and not options.equal_variances:
+    elif formula.columns and not options.equal_variances:
         yield "Any groups compared had variances of their own."
     if options.chance is not None:
         yield f"Chance ({options.chance:g}) was subtracted from every value."
@@ -108,7 +113,9 @@ def model_methods(tests: pd.DataFrame, record: PlacesRecord, noun: str) -> Itera
         yield f"The t tests were {_SIDES[options.sided]}, with two-sided 95% intervals."
     if tests["cohens_d"].notna().any():
         yield "Cohen's d is the effect over the residual standard deviation between subjects."
-    if options.permutations and tests["F"].notna().any():
+    if options.permutations and formula.random:
+        yield UNIT_FLIPS
+    elif options.permutations and tests["F"].notna().any():
         yield "Permutations of F tests used the univariate F."
     noun = f"{noun}s and any lag" if lags_in(tests) else noun
     family = f"all {noun}s and tests" if options.across_contrasts else f"the {noun}s of each test"
