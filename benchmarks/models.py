@@ -2,8 +2,8 @@
 
     python benchmarks/models.py [--repeats N] [--only WORD]
 
-scikit-learn keeps its default tolerance, with enough iterations to reach it. For wide softmax that
-default (1e-4) stops well above the minimum, so a second row tightens it. The last column is our
+scikit-learn's lbfgs and lasso have a tolerance of 1e-6, with enough iterations to reach it. Its
+default (1e-4) stops well above the minimum, as a further row shows for wide softmax. The last column is our
 objective less scikit-learn's, as a share of it: negative means that ours is lower.
 """
 
@@ -68,7 +68,7 @@ def lasso(n: int, p: int, share: float, targets: int = 1) -> Job:
     return (
         f"Lasso, {n:,} × {p:,}{many}, α = {share} α_max (coordinate descent)",
         lambda: models.Lasso(alpha).fit(x, y),
-        lambda: peer.Lasso(alpha / n, max_iter=100_000).fit(x, y),
+        lambda: peer.Lasso(alpha / n, tol=1e-6, max_iter=100_000).fit(x, y),
         lambda fit: ((y - fit.predict(x)) ** 2).sum() / 2 + alpha * np.abs(fit.coef_).sum(),
     )
 
@@ -125,31 +125,28 @@ def tall_squares(n: int, p: int, alpha: float) -> Job:
     )
 
 
-def tall_classes(n: int, p: int, n_classes: int, is_equal: bool = False) -> Job:
-    """If `is_equal`, the peer has the loosest tolerance at which it is within our own, 1e-10."""
-    (x, labels), shape = patterns(n, p, n_classes), f"{n:,} × {p}"
+def tall_classes(n: int, p: int, n_classes: int, is_white: bool) -> Job:
+    """Smooth features are ill conditioned. White ones are the peer's best case."""
+    (x, labels), rng = patterns(n, p, n_classes), np.random.default_rng(0)
+    if is_white:
+        x = rng.standard_normal((n, p))
+        scores = x @ rng.normal(0, 2 / p**0.5, (p, n_classes))
+        labels = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
     model = models.LogisticRegression if n_classes == 2 else models.SoftmaxRegression
-
-    def objective(fit: Any) -> float:
-        return l2_objective(x, labels, fit.coef_, fit.intercept_)
-
-    def theirs(tol: float) -> Any:
-        return peer.LogisticRegression(tol=tol, max_iter=10_000).fit(x, labels)
-
-    tol, goal = 1e-4, objective(model().fit(x, labels)) * (1 + 1e-10) if is_equal else np.inf
-    while is_equal and tol > 2e-9 and objective(theirs(tol)) > goal:
-        tol /= 10
     name = "L2 logistic" if n_classes == 2 else f"L2 softmax, {n_classes} classes"
-    ours = partial(model().fit, x, labels)
-    return f"{name}, {shape} (lbfgs, tol {tol:.0e})", ours, partial(theirs, tol), objective
+    return (
+        f"{name}, {n:,} × {p} {'white' if is_white else 'smooth'} (lbfgs, tol 1e-06)",
+        partial(model().fit, x, labels),
+        partial(peer.LogisticRegression(tol=1e-6, max_iter=10_000).fit, x, labels),
+        lambda fit: l2_objective(x, labels, fit.coef_, fit.intercept_),
+    )
 
 
 TALL = ((60_000, 80), (3_000, 700))
+CLASSES_AND_WHITENESS = ((2, False), (2, True), (5, False), (5, True))
 JOBS = [
     *(partial(tall_squares, *shape, alpha) for shape in TALL for alpha in (1.0, 0.0)),
-    *(partial(tall_classes, *shape, n_classes) for shape in TALL for n_classes in (2, 5)),
-    # On the other shape we are faster than even the peer's default tolerance.
-    *(partial(tall_classes, *TALL[1], n_classes, is_equal=True) for n_classes in (2, 5)),
+    *(partial(tall_classes, *shape, *kind) for shape in TALL for kind in CLASSES_AND_WHITENESS),
     partial(softmax, 480, 40_000, 1e-4),
     partial(softmax, 480, 40_000, 1e-6),
     partial(lasso, 480, 40_000, 0.1),

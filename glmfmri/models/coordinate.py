@@ -25,7 +25,7 @@ def descend_together(
     x = design.coef(design.matrix)
     means = np.average(targets, axis=0, weights=weights) * bool(design.constant)
     y = targets - means
-    covariance, pull = (x.T * weights) @ x, (x.T * weights) @ y
+    covariance, pull = design.gram[: len(x.T), : len(x.T)].copy(), (x.T * weights) @ y
     curvature = covariance.diagonal() + penalty.l2
     np.fill_diagonal(covariance, 0)
     coef = np.zeros_like(pull) if start is None else design.coef(start).T.copy()

@@ -134,7 +134,7 @@ def elastic_net_path(
     design = FeatureMatrix.of(x, weights, fit_intercept)
     if alphas is None:
         residual = y - fit_intercept * np.average(y, axis=0, weights=weights)
-        steepest = np.abs(design.coef(residual.T * weights @ design.matrix)).max() or 1.0
+        steepest = np.abs(design.coef(design.slopes(residual.T * weights))).max() or 1.0
         alphas = steepest / max(Penalty.of(1, l1_ratio).l1, 1e-3) * np.geomspace(1, 0.01, 50)
     alphas = checked_alphas(alphas, allow_zero=True).ravel()
     fits: dict[float, IterativeFit] = {}

@@ -66,7 +66,7 @@ class Loss(ABC):
     def best_constant(self) -> np.ndarray:
         """The intercept (..., outputs, 1) of the model with no features."""
 
-    def subset(self, samples: np.ndarray) -> Self:
+    def subset(self, samples: np.ndarray | slice) -> Self:
         return type(self)(self.targets[..., samples], self.weights[..., samples])
 
     def astype(self, dtype: DTypeLike) -> Self:

@@ -1,15 +1,19 @@
 """A loss and a penalty on a design: the one objective that every optimiser minimises."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from glmfmri.models.losses import Expansion, Loss
 from glmfmri.models.penalties import Penalty, least_slope
+from glmfmri.parallel import blocks
 
 EPS = float(np.finfo(np.float64).eps)
+
+_COSTLY_HESSIAN = 2e7  # samples × parameters²
+_BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -17,37 +21,60 @@ class FeatureMatrix:
     """Features (n, p) as optimisers see them. With an intercept, they are centred and joined by a
     constant last column of their own size. That changes no fit, but first-order steps need it.
 
+    Products do without forming that `matrix`, which takes as long as a few steps of a fit.
     Parameters are (outputs, columns).
     """
 
-    matrix: np.ndarray
+    features: np.ndarray
+    weights: np.ndarray
     means: np.ndarray
+    offsets: np.ndarray
+    """The part of the `means` that is still in the `features`."""
     constant: float
     """The value of the last column, or 0 if there is no intercept."""
+    norms: np.ndarray
+    """About the length of each column, or 1 for a column of zeros."""
 
     @classmethod
     def of(cls, features: np.ndarray, weights: np.ndarray, fit_intercept: bool) -> Self:
-        n, p = features.shape
-        if not fit_intercept:
-            return cls(features, np.zeros(p), 0.0)
-        matrix = np.empty((n, p + 1))
-        # Subtracting a sample first makes a constant feature exactly zero.
-        centred = np.subtract(features, features[0], out=matrix[:, :p])
-        shift = weights @ centred / weights.sum()
-        centred -= shift
-        constant = float(np.sqrt(np.einsum("ij,ij->", centred, centred) / centred.size)) or 1.0
-        matrix[:, p] = constant
-        return cls(matrix, features[0] + shift, constant)
+        n, shares = len(features), fit_intercept * weights / weights.sum()
+        offsets = means = shares @ features
+        squares = np.einsum("ij,ij->j", features, features) - n * means**2
+        if (squares < n * means**2).any():  # such means would cost the products their last digits
+            # Subtracting a sample first makes a constant feature exactly zero.
+            origin, features = features[0], features - features[0]
+            features -= (shift := shares @ features)
+            means, offsets = origin + shift, 0 * shift
+            squares = np.einsum("ij,ij->j", features, features)
+        constant = fit_intercept * (float(np.sqrt(squares.mean() / n)) or 1.0)
+        norms = np.sqrt(np.append(squares, [n * constant**2] * fit_intercept))
+        return cls(features, weights, means, offsets, constant, np.where(norms > 0, norms, 1))
+
+    def columns(self, chosen: np.ndarray) -> np.ndarray:
+        """The columns of `matrix` that have these indices."""
+        columns = self.features.take(chosen, axis=1, mode="clip")
+        columns -= self.offsets.take(chosen, mode="clip")
+        columns[:, ~self.penalised[chosen]] = self.constant
+        return columns
 
     @cached_property
-    def norms(self) -> np.ndarray:
-        """The length of each column, or 1 for a column of zeros."""
-        norms = np.sqrt(np.einsum("ij,ij->j", self.matrix, self.matrix))
-        return np.where(norms > 0, norms, 1)
+    def matrix(self) -> np.ndarray:
+        return self.columns(np.arange(len(self.norms))) if self.constant else self.features
+
+    @cached_property
+    def gram(self) -> np.ndarray:
+        """XᵀWX of the `matrix` and the `weights`, which is the squared loss's Hessian."""
+        is_weighted = (self.weights != 1).any()
+        rows = self.features * np.sqrt(self.weights)[:, None] if is_weighted else self.features
+        total, p = self.weights.sum(), len(self.means)
+        gram = np.zeros((len(self.norms), len(self.norms)))
+        gram[:p, :p] = rows.T @ rows - total * np.outer(self.offsets, self.offsets)
+        gram[p:, p:] = total * self.constant**2
+        return gram
 
     @cached_property
     def penalised(self) -> np.ndarray:
-        return np.arange(self.matrix.shape[1]) < len(self.means)
+        return np.arange(len(self.norms)) < len(self.means)
 
     def coef(self, params: np.ndarray) -> np.ndarray:
         return params[:, : len(self.means)]
@@ -61,10 +88,20 @@ class FeatureMatrix:
         return np.column_stack([coef, (intercept + coef @ self.means) / self.constant])
 
     def scores(self, params: np.ndarray) -> np.ndarray:
-        used = np.flatnonzero(params.any(axis=0))
-        if 16 * len(used) < params.shape[1]:
-            return params[:, used] @ self.matrix[:, used].T
-        return params @ self.matrix.T
+        """params·matrixᵀ, (outputs, samples)."""
+        coef = self.coef(params)
+        used: Any = np.flatnonzero(coef.any(axis=0))
+        used = used if 16 * len(used) < coef.shape[1] else slice(None)
+        shift = self.constant * params[:, -1] - coef @ self.offsets
+        scores = coef[:, used].astype(self.features.dtype) @ self.features[:, used].T
+        scores += shift.astype(scores.dtype)[:, None]
+        return scores
+
+    def slopes(self, by_score: np.ndarray) -> np.ndarray:
+        """by_score·matrix: from a gradient by the scores to that by the parameters."""
+        total = by_score.sum(axis=1, keepdims=True, dtype=float)
+        slopes = by_score @ self.features - total * self.offsets
+        return np.hstack([slopes, self.constant * total]) if self.constant else slopes
 
 
 @dataclass(frozen=True)
@@ -85,11 +122,34 @@ class Objective:
         """The L2 strength on each column."""
         return self.penalty.l2 * self.design.penalised
 
-    def at(self, params: np.ndarray, scores: np.ndarray | None = None) -> "Point":
-        scores = self.design.scores(params) if scores is None else scores
-        expansion = self.loss.at(scores)
-        value = float(expansion.value + self.penalty.value(self.design.coef(params)))
-        return Point(self, params, scores, expansion, value)
+    @cached_property
+    def blocks(self) -> list[tuple[FeatureMatrix, Loss]]:
+        """The samples in blocks that fit a cache, if this is a large L2 problem that is tall."""
+        (n, p), size = self.design.features.shape, len(self.loss.targets) * len(self.design.norms)
+        if self.penalty.l1 or not self.penalty.l2 or n <= p or n * size**2 <= _COSTLY_HESSIAN:
+            return []
+        return [
+            (replace(self.design, features=self.design.features[rows]), self.loss.subset(rows))
+            for rows in blocks(n, _BLOCK_ROWS)
+        ]
+
+    def in_single_precision(self) -> "Objective":
+        """The same with float32 data, whose products and exponentials take half the time."""
+        design = replace(self.design, features=self.design.features.astype(np.float32))
+        return Objective(design, self.loss.astype(np.float32), self.penalty)
+
+    def at(self, params: np.ndarray) -> "Point":
+        point, values, slopes, curvatures = Point(self, params), [], [], []
+        # One pass gives the gradient too, while each block of features is still in the cache.
+        for design, loss in self.blocks:
+            expansion = loss.at(design.scores(params))
+            values.append(expansion.value)
+            slopes.append(design.slopes(expansion.gradient))
+            curvatures.append(expansion.curvature.sum(axis=1))
+        if self.blocks:
+            sums = {"loss_value": values, "loss_gradient": slopes, "total_curvature": curvatures}
+            vars(point).update({name: np.sum(parts, 0, float) for name, parts in sums.items()})
+        return point
 
     def null_point(self) -> "Point":
         """The best model that uses no feature."""
@@ -103,13 +163,32 @@ class Point:
 
     objective: Objective
     params: np.ndarray
-    scores: np.ndarray
-    loss: Expansion
-    value: float
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return self.objective.design.scores(self.params)
+
+    @cached_property
+    def loss(self) -> Expansion:
+        return self.objective.loss.at(self.scores)
+
+    @cached_property
+    def value(self) -> float:
+        coef = self.objective.design.coef(self.params)
+        return float(self.loss_value + self.objective.penalty.value(coef))
+
+    @cached_property
+    def loss_value(self) -> np.ndarray:
+        return self.loss.value
 
     @cached_property
     def loss_gradient(self) -> np.ndarray:
-        return self.loss.gradient @ self.objective.design.matrix
+        return self.objective.design.slopes(self.loss.gradient)
+
+    @cached_property
+    def total_curvature(self) -> np.ndarray:
+        """The loss's second derivative by each output's intercept."""
+        return self.loss.curvature.sum(axis=1)
 
     @cached_property
     def gradient(self) -> np.ndarray:
@@ -126,6 +205,20 @@ class Point:
         """Whether no slope exceeds its own rounding error."""
         size = np.abs(self.loss.gradient) + self.loss.curvature * np.abs(self.scores)
         return bool(self.violation.max() <= 16 * EPS * np.linalg.norm(size))
+
+    def convexity_bound(self) -> float:
+        """How far `value` may be above the minimum, under an L2 penalty, from the gradient alone.
+
+        The objective curves by at least l2 in every direction, once the intercept is at its best.
+        Moving it there gains slope² / (2·curvature), and adds to the weights' slopes at most its
+        own times the length of a mean sample, which is about √columns times the constant.
+        """
+        design = self.objective.design
+        of_constant = self.gradient[:, len(design.means) :] / (design.constant or 1)
+        reach = design.constant * np.sqrt(len(design.norms)) * np.linalg.norm(of_constant)
+        slope = np.linalg.norm(design.coef(self.gradient)) + reach
+        curvature = np.maximum(self.total_curvature, EPS * self.value + 1e-300)[:, None]
+        return float(slope**2 / self.objective.penalty.l2 + np.sum(of_constant**2 / curvature)) / 2
 
     def duality_gap(self) -> float:
         """An upper bound on `value` less the minimum, for a penalised objective.
@@ -144,6 +237,6 @@ class Point:
         if not design.constant:
             return gap
         # The dual point should also sum to zero. Charge its sum for the intercept's whole range.
-        curvature = max(self.loss.curvature.sum(), EPS * self.value, 1e-300)
+        curvature = max(self.total_curvature.sum(), EPS * self.value, 1e-300)
         reach = np.abs(design.constant * self.params[:, -1]) + np.sqrt(2 * self.value / curvature)
         return gap + float(np.abs(self.loss.gradient.sum(axis=1)) @ reach)

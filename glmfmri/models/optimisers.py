@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Literal
 
@@ -11,14 +12,16 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from glmfmri.errors import OptionError
 from glmfmri.models.checks import DivergenceError
-from glmfmri.models.objective import EPS, Objective, Point
+from glmfmri.models.objective import Objective, Point
 from glmfmri.models.penalties import soft_threshold
-from glmfmri.models.quadratic import MOST_DENSE, newton_target, rough_inverse
+from glmfmri.models.quadratic import MOST_DENSE, Inverse, newton_target, rough_cost, rough_inverse
 from glmfmri.options import Options
 from glmfmri.parallel import blocks
 
-_COSTLY_HESSIAN = 2e7  # samples × parameters²
-_STEPS_PER_GUESS = (4, 4, 92)
+_MOST_CHEAP_STEPS, _MOST_PAIRS = 75, 20
+
+_Pairs = deque[tuple[np.ndarray, np.ndarray, float]]
+"""The latest moves, each with the change in the gradient and the product of the two."""
 
 
 class Optimiser(Options):
@@ -92,7 +95,7 @@ def minimise(
             f"{point.value:.4g}. Lower step_scale (now {optimiser.step_scale:g}), or use "
             "solver='auto'."
         )
-    excess = _excess(point)
+    excess = _excess(objective.at(point.params))  # the last step may have been a rough one
     return Minimum(point.params, np.array(history), excess, excess <= allowance(point.value))
 
 
@@ -112,11 +115,11 @@ def _line_search(point: Point, target: np.ndarray) -> Point | None:
     objective, step = point.objective, target - point.params
     slope = np.vdot(point.gradient, step)
     slope += np.sum(objective.l1 * (np.abs(target) - np.abs(point.params)))
-    change = objective.design.scores(step)
-    rounding = 64 * EPS * (point.value + np.vdot(np.abs(point.loss.gradient), np.abs(point.scores)))
+    rounding = 64 * np.finfo(objective.design.features.dtype).eps
     for length in 0.5 ** np.arange(60):
-        trial = objective.at(point.params + length * step, point.scores + length * change)
-        if trial.value <= point.value + 1e-4 * length * slope + rounding:
+        trial = objective.at(point.params + length * step)
+        lacking = trial.value - point.value - 1e-4 * length * slope - rounding * point.value
+        if lacking <= 0 or lacking <= rounding * np.abs(point.loss.gradient * point.scores).sum():
             return trial
     return None
 
@@ -135,19 +138,43 @@ def _newton(point: Point, optimiser: Optimiser) -> Steps:
 
 
 def _automatic(point: Point, optimiser: Optimiser) -> Steps:
-    """Newton's method, after cheaper steps where the penalty is L2 and a Hessian is costly."""
-    objective = point.objective
-    n, p = objective.design.matrix.shape
-    is_smooth = objective.penalty.l2 and not objective.penalty.l1
-    if is_smooth and n > p and n * point.params.size**2 > _COSTLY_HESSIAN:
-        # The curvature moves to the samples near the boundary, so the guess is made again.
-        for count in _STEPS_PER_GUESS:
-            steps = _quasi_newton(point, rough_inverse(point))
-            for point in islice(steps, count):
-                bound = np.vdot(point.gradient, point.gradient) / (2 * objective.penalty.l2)
-                is_close = bound <= optimiser.tolerance * point.value
-                yield point, max(point.duality_gap(), 0) if is_close else np.inf
+    """Newton's method, after cheaper steps where the penalty is L2 and a Hessian is costly.
+
+    Those start from the Hessian's diagonal. A rough Hessian replaces it, and is renewed as the
+    curvature moves to the samples near the boundary, whenever that should save more than it costs.
+    They are in float32 for as long as that helps, but only a point in float64 can end the fit.
+    """
+    exact, pairs = point.objective, _Pairs(maxlen=_MOST_PAIRS)
+    inverse, cost = _diagonal_inverse(exact), rough_cost(exact)
+    for objective in (exact.in_single_precision(), exact) if exact.blocks else ():
+        point, is_exact = objective.at(point.params), objective is exact
+        bounds, goal = [point.convexity_bound()], optimiser.tolerance
+        for _ in range(_MOST_CHEAP_STEPS):
+            if is_exact and bounds[-1] <= goal * point.value:
+                yield point, bounds[-1]
+            better = _quasi_newton_step(point, inverse, pairs)
+            if better is None:
+                break
+            has_stalled, point = better.value >= point.value, better
+            bounds.append(point.convexity_bound())
+            yield point, bounds[-1] if is_exact else np.inf
+            has_stalled &= min(bounds[-3:]) > min(bounds)
+            if has_stalled or bounds[-1] <= goal * point.value:
+                break
+            if _steps_left(bounds, goal * point.value, cost) > cost + 8:
+                # A second guess gains less than the first, so it must promise more.
+                inverse, bounds, cost = rough_inverse(point), bounds[-1:], 2 * cost
+                pairs.clear()
     yield from _newton(point, optimiser)
+
+
+def _steps_left(bounds: list[float], goal: float, cost: float) -> float:
+    """The steps to the `goal` at the recent rate of the `bounds`, or 0 if those are too few."""
+    if len(bounds) < 4 + cost / 4:
+        return 0
+    recent = len(bounds) // 2
+    rate = np.log(min(bounds[:-recent]) / min(bounds)) / recent
+    return np.log(min(bounds) / goal) / max(rate, 1e-9)
 
 
 def _working_set(point: Point) -> np.ndarray:
@@ -163,35 +190,39 @@ def _working_set(point: Point) -> np.ndarray:
 
 def _lbfgs(point: Point, optimiser: Optimiser) -> Steps:
     """Limited-memory BFGS, scaled by the Hessian's diagonal to undo the features' units."""
-    objective = point.objective
-    if objective.penalty.l1:
+    if point.objective.penalty.l1:
         raise OptionError("Solver 'lbfgs' cannot fit an L1 penalty. Use solver='auto'.")
+    inverse, pairs = _diagonal_inverse(point.objective), _Pairs(maxlen=_MOST_PAIRS)
+    while not point.is_stationary() and (better := _quasi_newton_step(point, inverse, pairs)):
+        yield (point := better), None
+
+
+def _diagonal_inverse(objective: Objective) -> Inverse:
     typical = objective.loss.max_curvature * objective.loss.weights.mean()
-    scale = 1 / (typical * objective.design.norms**2 + objective.l2)
-    return ((reached, None) for reached in _quasi_newton(point, lambda gradient: gradient * scale))
+    return partial(np.multiply, 1 / (typical * objective.design.norms**2 + objective.l2))
 
 
-def _quasi_newton(point: Point, inverse: Callable[[np.ndarray], np.ndarray]) -> Iterator[Point]:
-    """Limited-memory BFGS. `inverse` multiplies by a first guess at the inverse Hessian."""
-    pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=20)
-    while not point.is_stationary():
-        direction, shares = -point.gradient, []
-        for move, turn, curvature in reversed(pairs):
-            shares.append(np.vdot(move, direction) / curvature)
-            direction = direction - shares[-1] * turn
-        direction = inverse(direction)
-        if pairs:
-            _, turn, curvature = pairs[-1]
-            direction *= curvature / np.vdot(turn, inverse(turn))
-        for (move, turn, curvature), share in zip(pairs, reversed(shares), strict=True):
-            direction += (share - np.vdot(turn, direction) / curvature) * move
-        if (better := _line_search(point, point.params + direction)) is None:
-            return
-        move, turn = better.params - point.params, better.gradient - point.gradient
-        if (curvature := float(np.vdot(move, turn))) > 0:
-            pairs.append((move, turn, curvature))
-        point = better
-        yield point
+def _quasi_newton_step(point: Point, inverse: Inverse, pairs: _Pairs) -> Point | None:
+    """A step of limited-memory BFGS, which adds to the `pairs`. None if it can gain no more."""
+    direction, shares = -point.gradient, []
+    for move, turn, curvature in reversed(pairs):
+        shares.append(np.vdot(move, direction) / curvature)
+        direction = direction - shares[-1] * turn
+    if pairs:
+        _, turn, curvature = pairs[-1]
+        direction, of_turn = inverse(np.array([direction, turn]))
+        direction *= curvature / np.vdot(turn, of_turn)
+    else:
+        (direction,) = inverse(direction[None])
+    for (move, turn, curvature), share in zip(pairs, reversed(shares), strict=True):
+        direction += (share - np.vdot(turn, direction) / curvature) * move
+    better = _line_search(point, point.params + direction)
+    if better is None:
+        return None
+    move, turn = better.params - point.params, better.gradient - point.gradient
+    if (curvature := float(np.vdot(move, turn))) > 0:
+        pairs.append((move, turn, curvature))
+    return better
 
 
 def _safe_step(objective: Objective, batch_size: int) -> float:
@@ -216,7 +247,7 @@ def _descend(
 
 def _gradient_descent(point: Point, optimiser: Optimiser) -> Steps:
     objective = point.objective
-    step = optimiser.step_scale * _safe_step(objective, len(objective.design.matrix))
+    step = optimiser.step_scale * _safe_step(objective, len(objective.design.features))
     while True:
         point = objective.at(_descend(objective, point.params, point.loss_gradient, step))
         yield point, None
@@ -225,7 +256,7 @@ def _gradient_descent(point: Point, optimiser: Optimiser) -> Steps:
 def _stochastic_descent(point: Point, optimiser: Optimiser) -> Steps:
     """Shuffled mini-batches. The step shrinks whenever a pass fails to lower the objective."""
     objective, rng = point.objective, np.random.default_rng(optimiser.random_state)
-    n = len(objective.design.matrix)
+    n = len(objective.design.features)
     size = min(optimiser.batch_size, n)
     step = optimiser.step_scale * _safe_step(objective, size)
     while True:

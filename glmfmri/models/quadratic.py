@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg.lapack import dposv, dpotrf, dpotrs
+from scipy.linalg.lapack import dposv, dpotrf, spotrs
 from scipy.sparse.linalg import LinearOperator, cg
 
+from glmfmri.models.losses import SquaredLoss
 from glmfmri.models.objective import Objective, Point
 from glmfmri.models.penalties import least_slope, soft_threshold
 
@@ -14,7 +15,11 @@ MOST_DENSE = 1500
 """Beyond this many parameters, products with the design are cheaper than a stored Hessian."""
 
 DAMPING = 1e-13
-_DRAWS_PER_COLUMN = 50
+_DRAWS_PER_COLUMN = 100
+_MOST_IN_GRAM = 400
+
+Inverse = Callable[[np.ndarray], np.ndarray]
+"""Multiplies a stack (any, outputs, columns) by a guess at the inverse Hessian."""
 
 
 class Hessian(ABC):
@@ -33,16 +38,13 @@ class Hessian(ABC):
 
 class DenseHessian(Hessian):
     def __init__(self, point: Point, outputs: np.ndarray, columns: np.ndarray) -> None:
-        features = point.objective.design.matrix.take(columns, axis=1)
-        matrix = np.zeros((len(columns), len(columns)))
-        edges = np.searchsorted(outputs, np.arange(len(point.params) + 1))
-        for output, diagonal in enumerate(point.loss.diagonal):
-            block = slice(edges[output], edges[output + 1])
-            weighted = features[:, block] * np.sqrt(diagonal)[:, None]
-            matrix[block, block] = weighted.T @ weighted
-        if point.loss.outer is not None:
-            weighted = features * point.loss.outer.T[:, outputs]
-            matrix -= weighted.T @ weighted
+        design = point.objective.design
+        n, p = design.features.shape
+        if isinstance(point.objective.loss, SquaredLoss) and p <= min(n, _MOST_IN_GRAM):
+            matrix = design.gram.take(columns, axis=0).take(columns, axis=1)
+            matrix *= outputs == outputs[:, None]
+        else:
+            matrix = _loss_hessian(point, outputs, design.columns(columns))
         matrix.flat[:: len(matrix) + 1] += point.objective.l2[columns]
         self.units = _units(matrix.diagonal())
         self.matrix = matrix * self.units * self.units[:, None]
@@ -63,7 +65,7 @@ class DenseHessian(Hessian):
 class ImplicitHessian(Hessian):
     def __init__(self, point: Point, outputs: np.ndarray, columns: np.ndarray) -> None:
         used, positions = np.unique(columns, return_inverse=True)
-        self.features = point.objective.design.matrix.take(used, axis=1)
+        self.features = point.objective.design.columns(used)
         self.places = (outputs, positions)
         self.loss = point.loss
         self.l2 = point.objective.l2[columns]
@@ -85,16 +87,36 @@ class ImplicitHessian(Hessian):
         return cg(operator, right_side, rtol=1e-2, maxiter=500)[0]
 
 
-def rough_inverse(point: Point) -> Callable[[np.ndarray], np.ndarray]:
-    """Multiplies (outputs, columns) by a rough inverse Hessian, which keeps the outputs apart."""
+def _loss_hessian(point: Point, outputs: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Among some parameters, of which each has an entry of `outputs` and a column of `features`."""
+    matrix = np.zeros((len(outputs), len(outputs)))
+    edges = np.searchsorted(outputs, np.arange(len(point.params) + 1))
+    for output, diagonal in enumerate(point.loss.diagonal):
+        block = slice(edges[output], edges[output + 1])
+        weighted = features[:, block] * np.sqrt(diagonal)[:, None]
+        matrix[block, block] = weighted.T @ weighted
+    if point.loss.outer is not None:
+        weighted = features * point.loss.outer.T[:, outputs]
+        matrix -= weighted.T @ weighted
+    return matrix
+
+
+def rough_cost(objective: Objective) -> float:
+    """About how many gradients take as long as `rough_inverse`."""
+    n, p = objective.design.features.shape
+    return 1 + (min(n, _DRAWS_PER_COLUMN * p) + p) * p / (30 * n)
+
+
+def rough_inverse(point: Point) -> Inverse:
+    """The inverse of a rough Hessian, which keeps the outputs apart."""
     norms = point.objective.design.norms
     factors = [_rough_factor(point.objective, curvature) for curvature in point.loss.curvature]
 
-    def times(gradient: np.ndarray) -> np.ndarray:
-        pairs = zip(factors, gradient / norms, strict=True)
-        step = np.array([dpotrs(factor, row)[0] for factor, row in pairs]) / norms
+    def times(gradients: np.ndarray) -> np.ndarray:
+        pairs = zip(factors, (gradients / norms).transpose(1, 2, 0), strict=True)
+        steps = np.stack([spotrs(factor, sides)[0].T for factor, sides in pairs], axis=1) / norms
         # Softmax ignores what all classes share, and its optimum has none of it.
-        return step if point.loss.outer is None else step - step.mean(axis=0)
+        return steps if len(factors) == 1 else steps - steps.mean(axis=1, keepdims=True)
 
     return times
 
@@ -108,14 +130,16 @@ def _rough_factor(objective: Objective, curvature: np.ndarray) -> np.ndarray:
     p, reached = len(design.norms), np.cumsum(curvature)
     quantum = max(reached[-1] / (_DRAWS_PER_COLUMN * p), 1e-300)
     counts = np.diff(np.floor(reached / quantum), prepend=0)
-    drawn = np.flatnonzero(counts)
-    rows = np.divide(design.matrix[drawn], design.norms, out=np.empty((len(drawn), p), np.float32))
+    drawn, width = np.flatnonzero(counts), len(design.means)
+    rows = np.full((len(drawn), p), design.constant / design.norms[-1], np.float32)
+    np.divide(design.features[drawn], design.norms[:width], out=rows[:, :width])
+    rows[:, :width] -= (design.offsets / design.norms[:width]).astype(np.float32)
     rows *= np.sqrt(counts[drawn], dtype=np.float32)[:, None]
     matrix = (rows.T @ rows).astype(np.float64) * quantum
     # The floors cover rounding, and a rare feature that those samples miss.
     floor = 1e-4 * matrix.diagonal() + 1e-3 * curvature.mean() + 1e-100
     matrix.flat[:: p + 1] += floor + objective.l2 / design.norms**2
-    return dpotrf(matrix.T, overwrite_a=True, clean=False)[0]
+    return dpotrf(matrix.T, overwrite_a=True, clean=False)[0].astype(np.float32)
 
 
 def _units(diagonal: np.ndarray) -> np.ndarray:

@@ -57,6 +57,20 @@ def test_quasi_newton_steps_reach_newtons_optimum(classes, alpha):
     assert fit.loss_history_[-1] == pytest.approx(exact.loss_history_[-1], rel=2e-10)
 
 
+@pytest.mark.parametrize("scale", [1e-25, 1, 1e25])
+def test_small_means_and_scales_beyond_float32_reach_newtons_optimum(scale):
+    """Such means stay in the features, and the samples' weights leave one class rare."""
+    rng = np.random.default_rng(5)
+    x = rng.normal(0.4, 1, (5000, 25))
+    labels = (2 * x[:, :3] + rng.gumbel(size=(5000, 3))).argmax(axis=1)
+    weights = np.where(labels == 2, 0.01, 1)
+    fit = models.SoftmaxRegression(scale**2).fit(scale * x, labels, weights)
+    exact = models.SoftmaxRegression(1, solver="newton", tol=1e-14).fit(x + 50, labels, weights)
+    assert fit.converged_
+    assert -1e-10 < fit.loss_history_[-1] - exact.loss_history_[-1] <= fit.excess_ + 1e-10
+    np.testing.assert_allclose(fit.predict_proba(scale * x), exact.predict_proba(x + 50), atol=1e-4)
+
+
 @pytest.mark.parametrize("damage", [1, 0])
 def test_steps_from_a_rough_kernel_reach_the_same_fit_even_if_it_is_useless(damage):
     x = np.random.default_rng(3).normal(size=(60, 40))
