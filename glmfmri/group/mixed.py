@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.design.group.design import GroupDesign
-from glmfmri.design.group.formula import RandomPart, Term
+from glmfmri.design.group.formula import Term
 from glmfmri.glm.group.fit import GroupMaps
 from glmfmri.glm.group.slopes import lacks_slope
 from glmfmri.notices import Notice
@@ -46,7 +46,12 @@ def _lacking_slopes(fit: GroupMaps) -> Iterator[Notice]:
             if any(lacks_slope(fit.reml(), levels[factor], column) for column in columns):
                 wider = replace(parts[factor], terms=(*parts[factor].terms, slope))
                 random = [wider if part is parts[factor] else part for part in formula.random]
-                yield _slope_warning(slope, factor, formula.fixed_text, random)
+                remedy = " + ".join([formula.fixed_text, *(part.text for part in random)])
+                text = (
+                    f"The effect of {':'.join(slope)!r} clearly differs between the levels of "
+                    f"{factor!r}. Without that random slope, its p is too small. Use {remedy!r}."
+                )
+                yield Notice("random_slope_lacking", text, "warning")
                 break
 
 
@@ -66,15 +71,6 @@ def _slope_columns(
     columns = [np.prod([x - x.mean() for x in picked], axis=0) for picked in product(*choices)]
     effects = len(columns) + sum(len(t.names) for t in design.random if t.factor == factor)
     return columns[:_MOST_COLUMNS_TRIED] if effects * (levels.max() + 1) < len(levels) else []
-
-
-def _slope_warning(slope: Term, factor: str, fixed: str, random: list[RandomPart]) -> Notice:
-    formula = " + ".join([fixed, *(part.text for part in random)])
-    text = (
-        f"The effect of {':'.join(slope)!r} clearly differs between the levels of {factor!r}. "
-        f"Without that random slope, its tests give too many false positives. Use {formula!r}."
-    )
-    return Notice("random_slope_lacking", text, "warning")
 
 
 def long_table(

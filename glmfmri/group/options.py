@@ -19,7 +19,7 @@ _MOST_FACTORS, _MOST_CELLS = 4, 256
 _NOT_FOR_TRIALS = (
     *("maps", "method", "in_order", "zeros", "atlas", "threshold", "conjunctions", "tfce", "fwe"),
     *("cluster_threshold", "min_cluster_size", "connectivity", "peaks_per_cluster", "mesh"),
-    "peak_distance",
+    *("peak_distance", "mask"),
 )
 
 

@@ -60,7 +60,17 @@ def test_random_terms_mean_what_they_do_in_lme4(formula, terms):
 
 
 @pytest.mark.parametrize(
-    "text", ["a | b", "(1 |)", "(0 | a)", "(1 | a + b)", "(1 | a", "(1|a):b", "(1 | /a)"]
+    "text",
+    [
+        "a | b",
+        "(1 |)",
+        "(0 | a)",
+        "(x + 0 + y | a)",
+        "(1 | a + b)",
+        "(1 | a",
+        "(1|a):b",
+        "(1 | /a)",
+    ],
 )
 def test_a_misspelt_random_term_is_refused(text):
     with pytest.raises(GlmfmriError, match="In the formula"):

@@ -12,7 +12,7 @@ from glmfmri.engine.cohort import Cohort, CohortJob, SubjectMap
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.offers import Offer
 from glmfmri.group.places.result import PlaceTests
-from glmfmri.group.places.step import Analysis, PlacesPlan, PlacesStep, in_mask, with_subject
+from glmfmri.group.places.step import Analysis, PlacesPlan, PlacesStep, with_subject
 from glmfmri.group.planned import analyses
 from glmfmri.io.regions import Regions
 from glmfmri.notices import Notice
@@ -28,7 +28,7 @@ _NOT_FUNCTIONAL = Notice(
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class TrialsPlan(PlacesPlan):
+class TrialRegionsPlan(PlacesPlan):
     """Its models are checked on the trials' tables, and get their values when the job is done."""
 
     regions: Mapping[Saved, Regions]
@@ -77,7 +77,7 @@ class TrialRegionsStep(PlacesStep):
         asked = asked.model_copy(update={"functional": {}})
         regions = {m.saved: _own_regions(asked, m.saved) for m in members}
         fields = {"notices": notices, "definition": definition_of(asked)}
-        job = super().job(TrialsPlan(**vars(plan) | fields, regions=regions), members, cohort)
+        job = super().job(TrialRegionsPlan(**vars(plan) | fields, regions=regions), members, cohort)
         return replace(job, depends_on=(job.depends_on, [*regions.values()]))
 
     def describe(self, plan: PlacesPlan) -> Iterator[str]:
@@ -90,7 +90,7 @@ class TrialRegionsStep(PlacesStep):
             progress("Reading trials", len(tables), len(plan.regions))
             values = trial_values(Patterns.open(saved), regions, (), notices)
             tables.append(with_subject(values, saved.entities))
-        values = in_mask(pd.concat(tables, ignore_index=True), plan.options.mask, self.places)
+        values = pd.concat(tables, ignore_index=True)
         measured = self.with_models(replace(plan, values=values, notices=notices))
         return super().compute(measured, progress)
 

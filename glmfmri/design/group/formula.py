@@ -13,7 +13,7 @@ A part with a bar is a random term, which means what it does in lme4.
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, takewhile
 
 from glmfmri.errors import DesignError
 
@@ -179,8 +179,9 @@ class _Reader:
         """Read a random term. `(1 | a/b)` gives two, for `a` and for `a:b`."""
         self.take("(")
         has_intercept = not (self.take("0") or self.take("-1"))
-        if not has_intercept and not self.take("+"):
-            raise self.error("a random term without an intercept needs a slope, as in (0 + x | id)")
+        before_bar = takewhile(lambda token: token not in ("|", "||"), self.tokens[::-1])
+        if "0" in before_bar or not (has_intercept or self.take("+")):
+            raise self.error("a random term without an intercept is written as in (0 + x | id)")
         slopes = sorted(filter(None, self.sum()), key=len)
         terms = ((), *slopes) if has_intercept else tuple(slopes)
         is_correlated = not self.take("||")
@@ -232,8 +233,6 @@ class _Reader:
             terms = self.sum()
             self.depth -= 1
             return self._closed(terms)
-        if self.peek() == "0" and {"|", "||"} & set(self.tokens[-2:]):
-            raise self.error("a random term without an intercept starts with 0, as in (0 + x | id)")
         if self.take("1") or self.take("0"):
             return [()]
         name = self._column()

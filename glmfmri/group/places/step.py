@@ -173,7 +173,7 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
                 table, present, notices = with_table(every, options, cohort, of_trials)
                 for scope, members in by_scope(present, analysis.pooled):
                     plan = PlacesPlan(
-                        in_mask(gather(members, read), analysis.options.mask, self.places),
+                        _in_mask(gather(members, read), analysis.options.mask, self.places),
                         analysis.options,
                         rows_for(table, members, cohort),
                         [*cohort.notices, *notices],
@@ -302,7 +302,7 @@ def with_subject(table: pd.DataFrame, entities: Entities) -> pd.DataFrame:
     return table.assign(**about)[list(dict.fromkeys([*about, *table]))]
 
 
-def in_mask(values: pd.DataFrame, mask: Any, places: Sequence[str]) -> pd.DataFrame:
+def _in_mask(values: pd.DataFrame, mask: Any, places: Sequence[str]) -> pd.DataFrame:
     """An analysis whose mask names regions tests those alone. Pairs of regions are all tested."""
     if not isinstance(mask, str) or len(places) > 1:
         return values
