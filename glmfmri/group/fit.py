@@ -22,8 +22,8 @@ from glmfmri.glm.group.agreement import agreement, oddities
 from glmfmri.glm.group.fit import GroupMaps, check_method
 from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, make_hypothesis
 from glmfmri.glm.group.map_noise import learn_map_noise
+from glmfmri.glm.group.scores import UnitScores
 from glmfmri.glm.group.unequal import learning_places
-from glmfmri.glm.group.units import UnitScores
 from glmfmri.group.covariates import dataset_table
 from glmfmri.group.joining import join
 from glmfmri.group.learnt import unequal_learning

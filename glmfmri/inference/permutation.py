@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 
 from glmfmri.errors import InputError
+from glmfmri.glm.group.scores import UnitScores
 from glmfmri.glm.group.unequal import UnequalNoise, learn_noise, learning_places
-from glmfmri.glm.group.units import UnitScores
 from glmfmri.glm.null_directions import NullDirections
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.options import InferenceOptions

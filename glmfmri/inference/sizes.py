@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from glmfmri.glm import Contrast
-from glmfmri.glm.group.units import UnitScores
+from glmfmri.glm.group.scores import UnitScores
 from glmfmri.glm.null_directions import NullDirections
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.options import InferenceOptions, ThresholdOptions

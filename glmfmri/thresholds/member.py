@@ -8,7 +8,7 @@ import numpy as np
 
 from glmfmri.errors import InputError, NotEstimableError, OptionError
 from glmfmri.glm import Contrast
-from glmfmri.glm.group.units import UnitScores
+from glmfmri.glm.group.scores import UnitScores
 from glmfmri.inference.options import InferenceOptions, Sided
 from glmfmri.inference.permutation import (
     AnyPermutable,
@@ -175,7 +175,7 @@ def _permuted(
     is_mixed = getattr(contrast, "between_variance", None) is not None
     used, own = "the unweighted least-squares", "from mixed effects"
     if isinstance(permutable, UnitScores):
-        used, own = "the independent units' scores for a one-sample", "the mixed model's"
+        used, own = "the independent units' score", "the mixed model's"
         if permutable.hypothesis.weights.text != expression:
             raise mismatch
     elif not isinstance(permutable, Permutable) or permutable.expression not in (None, expression):

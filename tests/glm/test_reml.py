@@ -15,7 +15,7 @@ from glmfmri.glm.group.fit import GroupMaps
 from glmfmri.glm.group.slopes import lacks_slope
 from glmfmri.glm.group.units import independent_units
 from glmfmri.inference.options import InferenceOptions
-from glmfmri.inference.permutation import Permutable, permutation_test
+from glmfmri.inference.permutation import Permutable
 from glmfmri.inference.rearrangements import Flips
 from glmfmri.inference.sizes import asked_permutations
 from glmfmri.inference.unit_flips import FlippedScores
@@ -128,26 +128,25 @@ def test_the_lower_of_two_minima_is_found(monkeypatch):
         assert ours < first
 
 
-@pytest.mark.parametrize("spec", ["age", "group"])
-def test_flipped_scores_are_those_of_dense_algebra(spec):
-    fit = fit_of(FIXED + "(1 + months || participant_id) + (1 | family)")
-    hypothesis, family = fit.hypothesis(spec), pd.factorize(TABLE["family"])[0]
-    result = permutation_test(fit.unit_scores(hypothesis), InferenceOptions(permutations=99))
-    for place in (0, 6):
+def test_flipped_scores_are_those_of_the_null_model_in_dense_algebra():
+    random, family = (
+        "(1 + months || participant_id) + (1 | family)",
+        pd.factorize(TABLE["family"])[0],
+    )
+    fit, null = fit_of(f"months + score + {random}"), fit_of(f"months + {random}")
+    scores = fit.unit_scores(fit.hypothesis("score")).at(np.arange(6)).values[..., 0]
+    for place in (0, 5):
         kept = np.isfinite(OUTCOMES[:, place])
-        x, y = hypothesis.basis[kept], OUTCOMES[kept, place]
-        precision = np.linalg.inv(covariance_of(fit, place)[np.ix_(kept, kept)])
-        null = x @ linalg.null_space(hypothesis.rows)
-        residuals = y - null @ np.linalg.solve(null.T @ precision @ null, null.T @ precision @ y)
-        weights = hypothesis.rows @ np.linalg.solve(x.T @ precision @ x, x.T @ precision)
-        scores = pd.DataFrame((weights * residuals).T).groupby(family[kept]).sum().to_numpy()
-        total = scores.sum(axis=0)
-        np.testing.assert_allclose(
-            (fit.unit_scores(hypothesis).at(np.array([place])).values[0].sum(axis=0) ** 2).sum(),
-            total @ np.linalg.solve(scores.T @ scores, total),
-            1e-6,
+        x, precision = null.design.fixed, np.linalg.inv(covariance_of(null, place)[kept][:, kept])
+        both = np.column_stack([TABLE["score"], OUTCOMES[:, place]])[kept]
+        both -= x[kept] @ np.linalg.solve(
+            x[kept].T @ precision @ x[kept], x[kept].T @ precision @ both
         )
-        assert spec == "group" or np.sign(result.z[place]) == np.sign(total[0])
+        sums, shares = (
+            np.bincount(family[kept], both[:, 0] * (precision @ both)[:, k]) for k in (1, 0)
+        )
+        expected = sums / np.sqrt(shares.sum() * (sums**2 / shares).sum())
+        np.testing.assert_allclose(scores[place], expected, atol=2e-3)
 
 
 def test_flips_of_a_balanced_mean_are_those_of_the_subjects_means_at_any_size():
@@ -169,16 +168,22 @@ def test_flips_of_a_balanced_mean_are_those_of_the_subjects_means_at_any_size():
         np.testing.assert_allclose(ours.tests["voxel"].p, plain.tests["voxel"].p)
 
 
-def test_each_flip_gets_back_the_variance_that_other_effects_took():
-    table = pd.DataFrame({"participant_id": np.repeat(list("abcdefghij"), 2)})
-    table["group"] = np.repeat(["x", "y"], 10)
-    values = np.random.default_rng(0).normal(size=(20, 2000))
+@pytest.mark.parametrize(("groups", "spec"), [("xy", "y - x"), ("xyz", "group")])
+def test_each_flip_gets_back_the_variance_that_other_effects_took(groups, spec):
+    table = pd.DataFrame({"participant_id": np.repeat(list("abcdefghijkl"), 2)})
+    table["group"] = np.repeat(np.resize(list(groups), 12), 2)
+    values = np.random.default_rng(0).normal(size=(24, 2000))
     fit = fit_of("group + (1 | participant_id)", values, table)
-    source = FlippedScores(
-        fit.unit_scores(fit.hypothesis("y - x")), Flips(30, 0, np.arange(10)), None
-    )
+    source = FlippedScores(fit.unit_scores(fit.hypothesis(spec)), Flips(30, 0, np.arange(12)), None)
     squares = np.hstack([tile.partial for tile in source.tiles(slice(0, 31))]) ** 2
-    np.testing.assert_allclose(squares.mean(axis=1), 1 / 9, rtol=0.12)
+    np.testing.assert_allclose(squares.mean(axis=1), (len(groups) - 1) / 11, rtol=0.1)
+
+
+def test_only_a_small_model_warns_of_its_tail():
+    formula, few = "age + (1 | participant_id)", TABLE["family"].isin(["f1", "f2", "f3"]).to_numpy()
+    fits = fit_of(formula, OUTCOMES[few], TABLE[few]), fit_of(formula)
+    codes = [[notice.code for notice in fit.contrast("age").notices] for fit in fits]
+    assert codes == [["small_mixed_model"], []]
 
 
 @pytest.mark.parametrize(

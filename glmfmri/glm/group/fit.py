@@ -15,13 +15,15 @@ from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, fixed_factors, 
 from glmfmri.glm.group.mixed import between_variances, weighted_test
 from glmfmri.glm.group.ordinary import ordinary_test
 from glmfmri.glm.group.reml import RemlFit, fit_reml
+from glmfmri.glm.group.scores import UnitScores
 from glmfmri.glm.group.solver import Coverage, Tested
 from glmfmri.glm.group.unequal import UnequalNoise, WeightedDesign, learn_noise, learning_places
-from glmfmri.glm.group.units import UnitScores, independent_units
+from glmfmri.glm.group.units import independent_units
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
 _VALUES_PER_BLOCK, _FEW_DOF = 1 << 17, 3
+_PLACES_TO_JUDGE, _SAFE_DOF, _SAFE_ERROR = 200, 12, 0.02
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -158,6 +160,8 @@ class GroupMaps:
             usual = np.minimum(epsilon, np.nanmedian(epsilon))
             dof, epsilon = np.maximum(dof * usual / epsilon, np.minimum(dof, 1)), usual
         weak = [] if noise is None else _weak(weights.text, dof[np.isfinite(dof)])
+        if self.design.random:
+            weak = _approximate(hypothesis, self.reml(), dof)
         if weights.kind == "t":
             effect, variance = effect[0], variance[0]
         return GroupContrast(
@@ -280,6 +284,22 @@ def _weak(text: str, dof: np.ndarray) -> list[Notice]:
         "is valid if those subjects are no noisier than the others."
     )
     return [Notice("few_degrees_of_freedom", message, "warning")]
+
+
+def _approximate(hypothesis: Hypothesis, fit: RemlFit, dof: np.ndarray) -> list[Notice]:
+    """Warn of a mixed model that is too small for Satterthwaite's p in the far tail."""
+    tested = np.flatnonzero(np.isfinite(dof))
+    if not len(tested):
+        return []
+    errors = fit.weighting_error(tested[:: 1 + len(tested) // _PLACES_TO_JUDGE], hypothesis.rows)
+    if np.median(dof[tested]) >= _SAFE_DOF and np.minimum(errors, 1).mean() <= _SAFE_ERROR:
+        return []
+    message = (
+        f"{hypothesis.weights.text!r} depends on variances that so few subjects or families hardly "
+        "settle. Its smallest p-values may be two or three times too small, as lmerTest's are. "
+        "Permutations hold their level, if there are eight independent units to flip."
+    )
+    return [Notice("small_mixed_model", message, "warning")]
 
 
 def _untested(text: str, covered: np.ndarray, f: np.ndarray) -> list[Notice]:

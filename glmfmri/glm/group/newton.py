@@ -38,13 +38,13 @@ def minimise(likelihood: Likelihood) -> Minimum:
     that fail, are tried again from far apart.
     """
     structure, places = likelihood.structure, np.arange(len(likelihood.varies))
-    best, count = _descend(likelihood, places, _start(likelihood)), structure.pairs.shape[1]
+    best, count = descend(likelihood, places, _start(likelihood)), structure.pairs.shape[1]
     is_small = structure.pattern.levels.max() < _LEVELS_PER_PARAMETER * count
     in_doubt = is_small & (np.einsum("vkk->v", best.spread) > 1)
     if not len(again := np.flatnonzero(likelihood.varies & (in_doubt | ~best.converged))):
         return best
     starts = np.random.default_rng(0).normal(size=(len(_RESTARTS), count)) * _RESTARTS[:, None]
-    others = _descend(likelihood, again.repeat(len(starts)), np.tile(starts, (len(again), 1)))
+    others = descend(likelihood, again.repeat(len(starts)), np.tile(starts, (len(again), 1)))
     # A descent that failed wins only if it is clearly lower, and the place then has no fit.
     scores = (others.deviance + _SAME * ~others.converged).reshape(len(again), -1)
     first = np.where(best.converged, best.deviance - _SAME, best.deviance + _SAME)
@@ -72,8 +72,10 @@ def _start(likelihood: Likelihood) -> np.ndarray:
     return roots
 
 
-def _descend(likelihood: Likelihood, places: np.ndarray, roots: np.ndarray) -> Minimum:
-    """Go downhill from `roots` (places, parameters), which are overwritten."""
+def descend(
+    likelihood: Likelihood, places: np.ndarray, roots: np.ndarray, gain: float = _GAIN
+) -> Minimum:
+    """Go downhill from `roots` (places, parameters), in place, until a step promises no `gain`."""
     deviance = likelihood.deviance(places, roots[:, None])[:, 0]
     spread, converged = np.zeros((*roots.shape, roots.shape[1])), np.zeros(len(places), bool)
     active = np.flatnonzero(likelihood.varies[places])
@@ -89,7 +91,7 @@ def _descend(likelihood: Likelihood, places: np.ndarray, roots: np.ndarray) -> M
         sizes = np.maximum(np.abs(curvatures), _FLAT)
         moves = -slopes / sizes
         is_saddle = curvatures < -_FLAT
-        is_done = (-(moves * slopes).sum(axis=1) < _GAIN) & ~is_saddle.any(axis=1)
+        is_done = (-(moves * slopes).sum(axis=1) < gain) & ~is_saddle.any(axis=1)
         converged[active[is_done]] = True
         spread[active[is_done]] = 2 * (axes / sizes[:, None])[is_done] @ axes[is_done].mT
         # A root of zero always has a slope of zero, so only its curvature can show the way out.

@@ -56,21 +56,13 @@ class RemlFit:
         those along the principal axes of the rows `as_written` (written rows, q), and so does this.
         """
         likelihood = Likelihood(self.structure, self.effects.take(columns, axis=1))
-        roots, axes = self.roots[columns], np.eye(self.roots.shape[1])
-        offsets = _STEP * np.vstack([axes, 0 * axes[:1]])
-        around = roots[:, None] + offsets * self.structure.scales(roots)[:, None]
-        products = likelihood.weighted(around)[:, :, 0]
-        changes, products = (products[:, :-1] - products[:, -1:]) / _STEP, products[:, -1]
-
-        inverse = np.linalg.inv(products[:, :-1, :-1])
-        shift = np.einsum("vrs,vs->vr", inverse, products[:, :-1, -1])
+        products, changes, inverse, residual = self._expand(likelihood, self.roots[columns])
         effect, weights = self.coordinates[columns] @ rows.T, inverse @ rows.T
         covariance = rows @ weights
         directions = as_written.T @ np.linalg.eigh(as_written @ covariance @ as_written.T)[1]
         principal = np.pad(weights @ directions[:, :, -len(rows) :], ((0, 0), (0, 1), (0, 0)))
         # v is RSS times wᵀXᵀV⁻¹Xw. Both are quadratic forms in the products, as are their changes.
-        residual = np.column_stack([-shift, np.ones(len(columns))])
-        forms = np.concatenate([residual[:, :, None], principal], axis=2)
+        forms = np.concatenate([residual, principal], axis=2)
         logs = np.einsum("vkra,vra->vak", changes @ forms[:, None], forms)
         logs /= np.einsum("vra,vra->va", products @ forms, forms)[:, :, None]
         slopes = logs[:, :1] - logs[:, 1:]
@@ -82,6 +74,29 @@ class RemlFit:
         f = np.einsum("va,vab,vb->v", effect, precision, effect) / len(rows)
         tested = Tested(effect, covariance, f, dof, np.ones(len(columns)))
         return tested.only(invertible & likelihood.coverage.estimates(rows))
+
+    def weighting_error(self, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """(places,): the share that the error of the variances adds to the variance of `rows`.
+
+        The variances weight the maps, so their error moves the estimate (Kackar and Harville).
+        Satterthwaite's method leaves that out.
+        """
+        likelihood = Likelihood(self.structure, self.effects.take(columns, axis=1))
+        products, changes, inverse, residual = self._expand(likelihood, self.roots[columns])
+        moves = (rows @ inverse) @ (changes @ residual[:, None])[:, :, :-1, 0].mT
+        scale = (residual.mT @ products @ residual) / likelihood.dof[:, None, None]
+        added = moves @ self.spread[columns] @ moves.mT / scale
+        return np.einsum("vaa->v", np.linalg.solve(rows @ inverse @ rows.T, added)) / len(rows)
+
+    def _expand(self, likelihood: Likelihood, roots: np.ndarray) -> tuple[np.ndarray, ...]:
+        """For A = [X y]: AᵀV⁻¹A, its derivative by each root, (XᵀV⁻¹X)⁻¹ and (−β, 1)ᵀ."""
+        offsets = _STEP * np.eye(roots.shape[1] + 1, roots.shape[1])
+        around = roots[:, None] + offsets * self.structure.scales(roots)[:, None]
+        products = likelihood.weighted(around)[:, :, 0]
+        changes, products = (products[:, :-1] - products[:, -1:]) / _STEP, products[:, -1]
+        inverse = np.linalg.inv(products[:, :-1, :-1])
+        residual = np.hstack([-inverse @ products[:, :-1, -1:], np.ones((len(roots), 1, 1))])
+        return products, changes, inverse, residual
 
 
 def fit_reml(

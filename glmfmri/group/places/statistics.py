@@ -11,7 +11,7 @@ from scipy import special
 from glmfmri.errors import listing
 from glmfmri.glm.group.fit import GroupContrast
 from glmfmri.glm.group.hypothesis import Hypothesis
-from glmfmri.glm.group.units import UnitScores
+from glmfmri.glm.group.scores import UnitScores
 from glmfmri.group.fit import GroupFit
 from glmfmri.group.mixed import fit_variances
 from glmfmri.group.options import GroupOptions

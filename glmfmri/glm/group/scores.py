@@ -1,0 +1,91 @@
+"""A mixed model's contrast as a sum over independent units, whose signs can be flipped."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfmri.glm.group.hypothesis import Hypothesis
+from glmfmri.glm.group.likelihood import Likelihood, Structure
+from glmfmri.glm.group.newton import descend
+from glmfmri.glm.group.reml import RemlFit
+
+_ROUGH_GAIN = 0.05  # the variances are only weights here, and a last step follows
+_NO_SHARE, _LEAST_SHARE = 1e-9, 0.05
+
+
+class Scores(NamedTuple):
+    """The scores of the units in some places."""
+
+    values: np.ndarray
+    """(places, units, q), scaled so that their sum over the units is a partial correlation."""
+    dof: np.ndarray
+    """(places,): its degrees of freedom, or 0 where there is no test."""
+    overlaps: np.ndarray
+    """H (places, units, other effects, q). Fitting the other effects leaves the sum of the scores
+    with the signs ε only I − AᵀA of its covariance, for A = Σ εᵤHᵤ."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class UnitScores:
+    """What a permutation test needs of a mixed model's contrast.
+
+    Unit u scores CΦXᵤᵀVᵤ⁻¹rᵤ, for the contrast C and Φ = (XᵀV⁻¹X)⁻¹. The residuals r and the
+    covariance V are those of the null model, in which the contrast is `edge`. The full model's V
+    would fit the observed signs better than any others, and make them stand out.
+    """
+
+    fit: RemlFit
+    hypothesis: Hypothesis
+    units: np.ndarray
+    """(maps,) codes from 0."""
+    covered: np.ndarray
+    """(places,): where enough subjects have data."""
+    edge: float = 0.0
+
+    @property
+    def data(self) -> np.ndarray:
+        return self.fit.effects
+
+    @property
+    def kind(self) -> str:
+        return self.hypothesis.weights.kind
+
+    @cached_property
+    def structures(self) -> tuple[Structure, Structure]:
+        """The full model by units, with the tested columns last, and the null model."""
+        terms, rows = self.fit.structure.terms, self.hypothesis.rows
+        others = self.hypothesis.basis @ np.linalg.svd(rows)[2][len(rows) :].T
+        full = np.hstack([others, self.hypothesis.basis @ rows.T])
+        null = others if others.size else 0 * full[:, :1]
+        return Structure(terms, full, self.units), Structure(terms, null)
+
+    def at(self, columns: np.ndarray) -> Scores:
+        """The scores in some places that have a fit."""
+        (by_unit, null), (q, rank) = self.structures, self.hypothesis.rows.shape
+        at_edge = by_unit.basis[:, -q:] @ np.linalg.pinv(self.hypothesis.as_written)[:, :1]
+        values = self.data.take(columns, axis=1) - self.edge * at_edge
+        places, start = np.arange(len(columns)), self.fit.roots[columns]
+        roots = descend(Likelihood(null, values), places, start, _ROUGH_GAIN).roots
+        likelihood = Likelihood(by_unit, values)
+        products = likelihood.weighted(roots[:, None])[:, 0]
+        grams, moments = products[..., :-1, :-1], products[..., :-1, -1]
+        # In these columns the estimates are uncorrelated, and the last q span the contrast.
+        whitening = np.linalg.inv(np.linalg.cholesky(grams.sum(axis=1))).mT
+        weights, others = whitening[:, :, -q:], whitening[:, :, :-q]
+        ordinary = likelihood.ordinary / likelihood.length[:, None]
+        total = moments.sum(axis=1) + np.einsum("vurs,vs->vr", grams, ordinary)
+        shift = (total[:, None] @ others @ others.mT)[:, 0] - ordinary
+        pulls = (grams.reshape(len(columns), -1, rank) @ weights).reshape(*moments.shape, q)
+        scores = moments @ weights - np.einsum("vurq,vr->vuq", pulls, shift)
+        overlaps = others.mT[:, None] @ pulls
+        # Each score in its own standard deviations, along the directions in which it varies.
+        shares, axes = np.linalg.eigh(weights.mT[:, None] @ pulls)
+        varies = shares > np.maximum(_LEAST_SHARE * shares[..., -1:], _NO_SHARE)
+        axes *= (np.where(varies, shares, np.inf) ** -0.5)[:, :, None]
+        length = np.linalg.norm(np.einsum("vuq,vuqa->vua", scores, axes), axis=(1, 2))
+        dof = varies.sum(axis=(1, 2)) - ((overlaps @ axes) ** 2).sum(axis=(1, 2, 3)) - q
+        usable = (length > 0) & likelihood.coverage.estimates(np.eye(rank)[-q:])
+        scores /= np.where(usable, length, np.inf)[:, None, None]
+        return Scores(scores, dof * usable, overlaps)

@@ -1,0 +1,287 @@
+"""Error rates and power of mixed models, and their agreement with lmerTest on real twins.
+
+    python -m validation.mixed_models [--studies N] [--only WORD]
+
+Null studies with visits have true effects of time and of a covariate. A seventh of the subjects
+drop out after one visit, and a fifth of the others after two. A tenth of the maps lack a slice.
+Intercepts have the SD of the residuals, or 0.7 of it between families. Slopes add 1.5 SDs in a
+year. Twenty studies share a design. `score` differs both within and between families. So few flips
+as FLIPS make 5% attainable exactly.
+
+The twins are those of Botvinik-Nezer et al., under GLMFMRI_TEST_DATA. That part needs Rscript, with
+lmerTest, and is left out without them.
+"""
+
+import argparse
+import io
+import os
+import shutil
+import subprocess
+import sys
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import ndimage
+
+from glmfmri.design.group.design import GroupDesign, build_group_design
+from glmfmri.design.group.formula import parse_formula
+from glmfmri.glm.group.fit import GroupMaps
+from glmfmri.glm.group.scores import UnitScores
+from glmfmri.inference.clusters import Neighbours
+from glmfmri.inference.cutoffs import benjamini_hochberg, p_of
+from glmfmri.inference.options import InferenceOptions
+from glmfmri.inference.permutation import permutation_test
+from validation.page import markdown_table, write_section
+
+ALPHA, FLIPS, FORMING_P, STUDIES_PER_DESIGN = 0.05, 19, 0.01, 20
+SHAPE, FWHM_VOXELS = (7, 7, 5), 2
+PLACES, NEIGHBOURS = int(np.prod(SHAPE)), Neighbours.of_voxels(np.argwhere(np.ones(SHAPE)))
+TESTS = {"voxel": "Maximum", "cluster": "Cluster mass", "tfce": "TFCE"}
+BLOB = np.pad(np.ones((3, 3, 3), bool), ((2, 2), (2, 2), (1, 1))).ravel()
+
+INTERCEPT, SLOPE = "(1 | participant_id)", "(1 + months | participant_id)"
+FAMILY = "(1 | family)"
+
+
+class Scenario(NamedTuple):
+    subjects: int
+    random: str
+    groups: int = 2
+
+    @property
+    def contrasts(self) -> dict[str, str]:
+        """Twins without a term for the subject have one visit."""
+        if self.random == FAMILY:
+            return {"group": "b - a", "score": "score"}
+        if self.groups > 2:
+            return {"group, F": "group", "group × time, F": "group:months"}
+        return {"group": "b - a", "group × time": "b:months - a:months"}
+
+
+SCENARIOS = {
+    "12, intercepts": Scenario(12, INTERCEPT),
+    "12, slopes": Scenario(12, SLOPE),
+    "24 in three groups, slopes": Scenario(24, SLOPE, 3),
+    "40, slopes": Scenario(40, SLOPE),
+    "100, intercepts": Scenario(100, INTERCEPT),
+    "12 with twins, one visit": Scenario(12, FAMILY),
+    "30 with twins, intercepts": Scenario(30, f"{INTERCEPT} + {FAMILY}"),
+    "45 with twins, one visit": Scenario(45, FAMILY),
+    "100 with twins, one visit": Scenario(100, FAMILY),
+}
+
+
+def cohort(scenario: Scenario, rng: np.random.Generator) -> pd.DataFrame:
+    """Two thirds are twins if the model has families. Twins are in the same group."""
+    subject, visit = np.divmod(np.arange(scenario.subjects * 3), 3)
+    twins = scenario.subjects // 3 * 2 * (FAMILY in scenario.random)
+    family = np.where(subject < twins, subject // 2, subject - twins // 2)
+    score = rng.normal(size=(2, scenario.subjects))
+    table = pd.DataFrame(
+        {
+            "participant_id": [f"s{number}" for number in subject],
+            "family": [f"f{number}" for number in family],
+            "group": np.array(list("abc"))[family % scenario.groups],
+            "score": score[0, subject] + score[1, family],
+            "months": 6 * visit + rng.uniform(size=len(visit)),
+        }
+    )
+    if scenario.random == FAMILY:
+        return table[visit == 0]
+    visits = 2 + (rng.uniform(size=scenario.subjects) > 0.2) - (subject[::3] % 7 == 3) * 2
+    return table[visit < np.maximum(visits, 1)[subject]]
+
+
+def smooth(rng: np.random.Generator, maps: int) -> np.ndarray:
+    """Noise (maps, studies · places) with an SD of 1."""
+    noise = rng.standard_normal((maps, STUDIES_PER_DESIGN, *SHAPE), np.float32)
+    noise = ndimage.gaussian_filter(noise, FWHM_VOXELS / 2.355, mode="wrap", axes=(2, 3, 4))
+    return noise.reshape(maps, -1) / noise.std()
+
+
+def simulate(scenario: Scenario, rng: np.random.Generator, effect: float = 0) -> GroupMaps:
+    """Studies side by side. In the blob, group b's change over a year is greater by `effect`."""
+    table = cohort(scenario, rng)
+    fixed = "group + score" if scenario.random == FAMILY else "group * months + score"
+    design = design_of(table, f"{fixed} + {scenario.random}")
+    values, years = smooth(rng, len(table)), table[["months"]].to_numpy() / 12
+    for term in design.random:
+        count = term.levels.max() + 1
+        values += smooth(rng, count)[term.levels] * (0.7 if term.factor == "family" else 1)
+        if len(term.names) > 1:
+            values += smooth(rng, count)[term.levels] * years * 1.5
+    if scenario.random != FAMILY:
+        values += 2 * years + table[["score"]].to_numpy()
+    values += effect * years * (table[["group"]] == "b").to_numpy() * np.resize(BLOB, len(values.T))
+    lacking = rng.uniform(size=(len(table), STUDIES_PER_DESIGN)) < 0.1
+    values.reshape(len(table), -1, *SHAPE)[..., 0][lacking] = np.nan
+    return GroupMaps(design, values + 5, None, None, "")
+
+
+def design_of(table: pd.DataFrame, formula: str) -> GroupDesign:
+    return build_group_design(table, list(table["participant_id"]), parse_formula(formula))
+
+
+def one_study(scores: UnitScores, number: int) -> UnitScores:
+    own, fit = slice(number * PLACES, (number + 1) * PLACES), scores.fit
+    arrays = {name: getattr(fit, name)[own] for name in ("roots", "coordinates", "residual")}
+    fit = replace(fit, effects=fit.effects[:, own], **arrays)
+    study = replace(scores, fit=fit, covered=scores.covered[own])
+    vars(study)["structures"] = scores.structures
+    return study
+
+
+def p_values(maps: GroupMaps, spec: str, rng: np.random.Generator, flips: int) -> np.ndarray:
+    """(studies, 5, places): p, then p corrected by FDR and by each family-wise test."""
+    hypothesis = maps.hypothesis(spec)
+    contrast, scores, studies = maps.test(hypothesis), maps.unit_scores(hypothesis), []
+    plain = p_of(contrast.z, "two" if contrast.kind == "t" else "positive").reshape(-1, PLACES)
+    for number, p in enumerate(plain):
+        options = InferenceOptions(
+            permutations=flips,
+            tfce=True,
+            cluster_threshold=FORMING_P,
+            seed=int(rng.integers(2**31)),
+        )
+        tests = permutation_test(one_study(scores, number), options, NEIGHBOURS).tests
+        studies.append([p, benjamini_hochberg(p), *(tests[name].p for name in TESTS)])
+    return np.array(studies)
+
+
+def null_rows(name: str, studies: int, seed: int) -> tuple[list[list[str]], bool]:
+    """A row for each contrast of a scenario, and whether all meet their targets."""
+    scenario, rng = SCENARIOS[name], np.random.default_rng([1, seed])
+    p, warned, failed = defaultdict(list), defaultdict(list), []
+    for _ in range(studies // STUDIES_PER_DESIGN):
+        maps = simulate(scenario, rng)
+        failed.append(~maps.converged)
+        for label, spec in scenario.contrasts.items():
+            p[label].append(p_values(maps, spec, rng, FLIPS))
+            notices = maps.test(maps.hypothesis(spec)).notices
+            warned[label].append("small_mixed_model" in [notice.code for notice in notices])
+    rows, is_met = [], True
+    for label, parts in p.items():
+        values = np.concatenate(parts)
+        plain = values[:, 0][np.isfinite(values[:, 0])]
+        usual, tail = np.mean(plain < 0.05), np.mean(plain < 0.001)
+        findings = (values[:, 1:] <= ALPHA).any(axis=2).mean(axis=0)
+        holds = [0.04 <= usual <= 0.06, tail <= 0.002, *(findings <= 0.08)]
+        rates = [f"{usual:.1%}", f"{tail:.2%}", *(f"{rate:.1%}" for rate in findings)]
+        cells = [rate if met else f"**{rate}**" for rate, met in zip(rates, holds, strict=True)]
+        rows.append([name, label, *cells, f"{np.mean(warned[label]):.0%}", f"{np.sum(failed)}"])
+        is_met &= all(holds)
+        print(*rows[-1], sep=" | ", flush=True)
+    return rows, is_met
+
+
+def power_row(name: str, effect: float) -> list[str]:
+    """The share of the blob that each correction finds."""
+    rng = np.random.default_rng(2)
+    fits = (simulate(SCENARIOS[name], rng, effect) for _ in range(3))
+    p = np.concatenate([p_values(maps, "b:months - a:months", rng, 99) for maps in fits])
+    row = [name, f"{effect:g}", *(f"{r:.0%}" for r in (p[:, 1:, BLOB] <= ALPHA).mean(axis=(0, 2)))]
+    print(*row, sep=" | ", flush=True)
+    return row
+
+
+LMERTEST = """
+suppressMessages(library(lmerTest))
+table <- read.csv(file("stdin"))
+control <- lmerControl("bobyqa", optCtrl = list(rhoend = 1e-9))
+for (measure in tail(names(table), 37)) {
+  formula <- as.formula(paste(measure, "~", commandArgs(TRUE)))
+  fit <- suppressMessages(lmer(formula, table, control = control))
+  cat(format(coef(summary(fit))[-1, 1:3], digits = 10), isSingular(fit) * 1, "\\n")
+}
+"""
+TWINS_MODELS = (f"{FAMILY} + {INTERCEPT}", f"{FAMILY} + (1 + prodicaine | participant_id)")
+
+
+def twins_rows() -> tuple[list[list[str]], bool]:
+    """The largest differences from lmerTest over 37 measures and three effects, under heat."""
+    path = Path(os.environ.get("GLMFMRI_TEST_DATA", ""), "twins-pain")
+    if not path.is_dir() or not shutil.which("Rscript"):
+        return [], True
+    table = pd.read_csv(path / "pain_evoked_brain_measures_z.csv").query("heat > 0")
+    table = table.rename(columns={"participant_ID": "participant_id", "family_ID": "family"})
+    for name in ("stimLvl", "prodicaine"):  # as contrasts are, at the mean of the subjects' means
+        table[name] -= table.groupby("participant_id")[name].mean().mean()
+    rows, is_met = [], True
+    for random in TWINS_MODELS:
+        command = ["Rscript", "-e", LMERTEST, f"stimLvl * prodicaine + {random}"]
+        printed = subprocess.run(
+            command, input=table.to_csv(index=False), capture_output=True, text=True, check=True
+        )
+        answers = np.loadtxt(io.StringIO(printed.stdout)).T
+        effect, error, dof = answers[:-1].reshape(3, 3, -1)
+        design = design_of(table, f"slope(stimLvl) * slope(prodicaine) + {random}")
+        fit = GroupMaps(design, table.iloc[:, -37:].to_numpy(), None, None, "")
+        ours = [fit.contrast(name) for name in ("stimLvl", "prodicaine", "stimLvl:prodicaine")]
+        differences = np.abs(
+            [
+                ([test.effect for test in ours] - effect) / error,
+                np.sqrt([test.variance for test in ours]) / error - 1,
+                [test.dof for test in ours] / dof - 1,
+            ]
+        ).max(axis=(1, 2))
+        is_met &= bool((differences < [1e-3, 1e-3, 1e-2]).all())
+        formula = "`" + random.replace("|", "\\|") + "`"
+        rows.append([formula, f"{answers[-1].sum():.0f}", *(f"{d:.0e}" for d in differences)])
+        print(*rows[-1], sep=" | ", flush=True)
+    return rows, is_met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--studies", type=int, default=400)
+    parser.add_argument("--only", default="", help="print the parts with this word; write nothing")
+    given = parser.parse_args()
+    os.environ.setdefault("GLMFMRI_THREADS", "1")  # the studies are too small for threads
+    twins, is_met = twins_rows() if given.only in "lmerTest" else ([], True)
+    nulls, powers = [], []
+    for seed, name in enumerate(SCENARIOS):
+        if given.only in name:
+            rows, holds = null_rows(name, given.studies, seed)
+            nulls, is_met = nulls + rows, is_met and holds
+    if given.only in "power":
+        effects = {"12, intercepts": 3, "40, slopes": 2.5, "30 with twins, intercepts": 1.8}
+        powers = [power_row(*item) for item in effects.items()]
+    corrections = ["FDR", *TESTS.values()]
+    rates = ["p < 0.05", "p < 0.001", *corrections]
+    error = np.sqrt(ALPHA * (1 - ALPHA) / given.studies)
+    text = f"""
+## Mixed models
+
+`python -m validation.mixed_models` simulates {given.studies} null studies of {PLACES} smooth voxels
+for each row, with drop-outs and missing slices. The first two rates are of voxels, and should be
+4–6% and at most 0.2%. The next four are of studies with any finding at 5%, and should be at most
+8%; their standard error is {error:.1%}. Rates that miss are in bold. "Warned" is the share of
+designs that get the warning of a small model, and "Failed" counts the fits that did not converge,
+of {given.studies * PLACES:,}.
+
+{markdown_table(["Subjects", "Test", *rates, "Warned", "Failed"], nulls)}
+
+**Power** is the share found of {BLOB.sum()} voxels in which the groups' yearly changes differ by so
+many residual SDs, in 60 studies with 99 flips.
+
+{markdown_table(["Subjects", "Effect", *corrections], powers)}
+"""
+    if twins:
+        header = ["Random terms", "Singular fits", "Estimate, in SEs", "SE", "Degrees of freedom"]
+        text += f"""
+**Beside lmerTest**, these are the largest relative differences over three effects and all 37
+measures of the twins' heat trials (Botvinik-Nezer et al., Paingen).
+
+{markdown_table(header, twins)}
+"""
+    if not given.only:
+        write_section("mixed_models", text)
+    return int(not is_met)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
