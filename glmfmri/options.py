@@ -4,7 +4,12 @@ One class serves keyword arguments, command-line flags and model files. The docs
 is that option's help text.
 """
 
+import ast
+import inspect
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cache
+from itertools import pairwise
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -95,6 +100,26 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
     return (NoneType if hint is None else hint,)
 
 
+@cache
+def _field_docstrings(module: str) -> dict[str, dict[str, str]]:
+    """By class and attribute, the docstrings in a module's source, if that can be found."""
+    try:
+        tree = ast.parse(inspect.getsource(sys.modules[module]))
+    except (OSError, TypeError):
+        return {}
+    return {
+        node.name: {
+            ast.unparse(field.target): inspect.cleandoc(str(below.value.value))
+            for field, below in pairwise(node.body)
+            if isinstance(field, ast.AnnAssign)
+            and isinstance(below, ast.Expr)
+            and isinstance(below.value, ast.Constant)
+        }
+        for node in tree.body
+        if isinstance(node, ast.ClassDef)
+    }
+
+
 if TYPE_CHECKING:
     _Base = BaseModel
 else:
@@ -116,7 +141,6 @@ class Options(_Base):
         frozen=True,
         extra="forbid",
         allow_inf_nan=False,
-        use_attribute_docstrings=True,
         defer_build=True,
     )
 
@@ -130,6 +154,13 @@ class Options(_Base):
     when_omitted: ClassVar[dict[str, str]] = {}
     """What happens without an option, where that differs from giving its default. Functions show
     such an option as None, with this sentence, and take None for leaving it out."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        """Give each field the docstring under it. pydantic's own search takes ten times as long."""
+        for name, text in _field_docstrings(cls.__module__).get(cls.__name__, {}).items():
+            if name in cls.model_fields:
+                cls.model_fields[name].description = text
 
     def __init__(self, /, **settings: Any) -> None:
         known, settings = type(self).model_fields, self._respelt(settings)

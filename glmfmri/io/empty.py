@@ -31,7 +31,8 @@ def empty_in(chunk: np.ndarray, series: Series, space: Space) -> np.ndarray:
         return np.zeros(len(chunk), bool)
     # A few voxels clear nearly every volume, at no cost.
     empty = is_blank(chunk[:, space.voxels[:: 1 + space.n_columns // _PROBES]], series)
-    empty[empty] = is_blank(chunk[empty][:, space.voxels], series)
+    if empty.any():
+        empty[empty] = is_blank(chunk[empty][:, space.voxels], series)
     return empty
 
 

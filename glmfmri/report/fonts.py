@@ -1,13 +1,18 @@
-"""Fonts for names that matplotlib's own font cannot draw, such as Chinese ones."""
+"""Fonts for names that matplotlib's own font cannot draw, such as Chinese ones, and for PDFs."""
 
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
+import matplotlib
 from matplotlib import font_manager
 from matplotlib.figure import FigureBase
 from matplotlib.text import Text
 
+from glmfmri.io.cache import made_once
+
 _OWN = "DejaVu Sans"
+_USUAL_LETTERS = {*map(chr, range(32, 256)), *"−–…≈≤≥“”’"}
 
 
 def lend_fonts(figure: FigureBase) -> list[str]:
@@ -21,6 +26,35 @@ def lend_fonts(figure: FigureBase) -> list[str]:
         if None in needed:
             lacking.append(text.get_text())
     return list(dict.fromkeys(lacking))
+
+
+def lighten_fonts(figure: FigureBase) -> None:
+    """Set the usual texts in a copy of their font that has only the usual letters.
+
+    A PDF embeds the letters that it uses, and picking those from thousands takes longer than
+    drawing the figure.
+    """
+    for text in figure.findobj(Text):
+        if text.get_text() and _USUAL_LETTERS.issuperset(text.get_text()):
+            light = (properties := text.get_fontproperties()).copy()
+            light.set_file(_light_copy(Path(font_manager.findfont(properties))))
+            text.set_fontproperties(light)
+
+
+@cache
+def _light_copy(font: Path) -> Path:
+    def write(path: Path) -> None:
+        from fontTools import subset
+
+        options = subset.Options(notdef_outline=True, glyph_names=True, legacy_kern=True)
+        options.drop_tables += ["FFTM", "MATH"]
+        subsetter, whole = subset.Subsetter(options), subset.load_font(str(font), options)
+        subsetter.populate(text="".join(_USUAL_LETTERS))
+        subsetter.subset(whole)
+        subset.save_font(whole, str(path), options)
+
+    is_own = font.is_relative_to(matplotlib.get_data_path())
+    return (is_own and made_once(f"{font.stem}-{matplotlib.__version__}.ttf", write)) or font
 
 
 @cache

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.text import Text
 
-from glmfmri.report.fonts import lend_fonts
+from glmfmri.report.fonts import lend_fonts, lighten_fonts
 
 BLUE, ORANGE, GREEN, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#6b7280"
 FONT = 9
@@ -52,6 +52,7 @@ def to_pdf(figure: Figure) -> bytes:
     """Lines and text stay vectors, and the same figure gives the same bytes."""
     # Journals ask for TrueType, but matplotlib cannot embed every borrowed font as that.
     is_borrowed = any(len(text.get_fontfamily()) > 1 for text in figure.findobj(Text))
+    lighten_fonts(figure)
     # Merging the slices into one image would leave hairlines between them.
     settings: Any = {"pdf.fonttype": 3 if is_borrowed else 42, "image.composite_image": False}
     with matplotlib.rc_context(settings):

@@ -8,12 +8,14 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.signal import lfilter
+from scipy.signal import butter, filtfilt, lfilter
 
 import glmfmri as gf
 from glmfmri.analyses.fit import compute
 from glmfmri.cli import main
 from glmfmri.errors import InputError
+from glmfmri.glm import assemble_fit, fit_run
+from glmfmri.glm.stored import fit_as_arrays, fit_from_arrays
 from glmfmri.results.saved import read_manifest
 from glmfmri.runs import reading
 from glmfmri.runs.plan import Plan
@@ -77,7 +79,7 @@ def fit_into(folder, *flags):
 def test_only_what_has_changed_is_redone_and_all_equals_a_fresh_run(monkeypatch):
     """The runs go through temporary files, as large ones do."""
     monkeypatch.setattr(reading, "_SMALL_BYTES", 1)
-    reads, read, fits, fit_run = [], Plan.read, [], compute.fit_run
+    reads, read, fits = [], Plan.read, []
     monkeypatch.setattr(Plan, "read", lambda *given: reads.append(given[1]) or read(*given))
     monkeypatch.setattr(compute, "fit_run", lambda *given: fits.append(1) or fit_run(*given))
     flags, before = [], fit_into("out")
@@ -133,3 +135,29 @@ def test_the_command_gives_a_refits_maps_with_the_series_absent(capsys):
     assert gf.load("new").contrast("y").expression == "a - c"
     assert main(["contrast", "out", "--contrast", "a - e", "-o", "none"]) == 1
     assert "no condition or column 'e'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", ["filtered", "censored", "uneven"])
+def test_a_fit_of_unusual_runs_comes_back_exactly(kind, rng):
+    times = 2.0 * np.arange(400)
+    if kind == "uneven":
+        times += 0.7 * (np.arange(400) % 2)
+    data = lfilter([1], [1, -0.4], rng.standard_normal((400, 200)), axis=0)
+    if kind == "filtered":
+        data = filtfilt(*butter(5, [0.03, 0.15], "bandpass", fs=0.5), data, axis=0)
+    censor = range(100, 400, 2) if kind == "censored" else None
+    design = gf.design_matrix(EVENTS, times, censor=censor)
+    run = fit_run(data.astype(np.float32), np.full(200, 100.0), design)
+    assert bool(run.noise.slowest and run.noise.low_pass_hz) == (kind == "filtered")
+    fit = assemble_fit([run], None)
+    back = fit_from_arrays(fit_as_arrays(fit, True), [design], None, fit.unit, None)
+    for spec in ("a - c", "drift_1"):
+        np.testing.assert_array_equal(back.contrast(spec).z, fit.contrast(spec).z)
+
+
+def test_a_surface_fit_gives_new_contrasts(rng):
+    arrays = [nib.gifti.GiftiDataArray(row) for row in rng.normal(100, 1, (100, 150)).astype("f4")]
+    nib.GiftiImage(darrays=arrays).to_filename("hemi-L_bold.func.gii")
+    fit = gf.fit_glm(gf.Run("hemi-L_bold.func.gii", EVENTS, tr=2))
+    new = gf.load(fit.save("out", "a", report=False)).contrast("a - c")
+    np.testing.assert_allclose(new.image().agg_data(), fit.contrast("a - c").image().agg_data())

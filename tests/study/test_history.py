@@ -135,7 +135,10 @@ class History:
         )
         assert ours.keys() == fresh.keys()
         for path, saved in ours.items():
-            assert numbers_of(saved) == numbers_of(fresh[path]), path
+            numbers, wanted = numbers_of(saved), numbers_of(fresh[path])
+            # Without reports, no series is read for the tables at a new contrast's peak.
+            spared = [name for name in wanted.keys() - numbers.keys() if "_desc-peak_" in name]
+            assert numbers | {name: wanted[name] for name in spared} == wanted, path
             self.accepted.add(saved.step)
 
     def group(self):

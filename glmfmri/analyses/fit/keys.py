@@ -6,7 +6,10 @@ They are taken from the plan, so a command, a study and a `save` agree on them. 
 import os
 import secrets
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
+
+import pandas as pd
 
 from glmfmri.analyses.fit.plan import FitPlan
 from glmfmri.engine.facts import checksum, fact_of
@@ -25,7 +28,9 @@ class Keys:
     def __init__(self, plan: FitPlan) -> None:
         self._plan, runs = plan, plan.runs
         software = describe_software() | {"created": None}
-        of_runs = [*map(_series, runs.runs)], runs.designs, runs.motion, plan.inputs.run_prefixes
+        designs = [replace(design, frame=_as_arrays(design.frame)) for design in runs.designs]
+        motion = [*map(_as_arrays, runs.motion)]
+        of_runs = [*map(_series, runs.runs)], designs, motion, plan.inputs.run_prefixes
         self._estimates = _digest(software, runs.model, runs.space.mask, runs.space.meshes, of_runs)
         self._localisers = [*plan.regions.localisers.values()] if plan.regions else []
         tested = [*plan.estimable.values(), *(one.weights for one in self._localisers)]
@@ -62,6 +67,11 @@ def _digest(*values: Any) -> str:
     """A digest of any nest of values, options and arrays, in which files count by content."""
     fact = fact_of(values)
     return checksum([fact.value, [*map(stamp, fact.paths)]])
+
+
+def _as_arrays(table: pd.DataFrame) -> Any:
+    """Numbers are digested far more quickly as an array than as a table's text."""
+    return list(table.columns), table.index.to_numpy(), table.to_numpy(float)
 
 
 def _plain(weights: Weights) -> Any:
