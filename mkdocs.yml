@@ -44,6 +44,7 @@ nav:
       - Data:
           - BIDS studies: bids.md
           - Inputs: inputs.md
+          - Values from other tables: other-tables.md
           - Surfaces and CIFTI: surfaces.md
           - Public data: data.md
           - The simulator: simulator.md
@@ -57,6 +58,8 @@ nav:
           - Thresholds and permutations: inference.md
           - Regions: regions.md
           - Large effects, and no effect: effect-sizes.md
+          - Other choices: variants.md
+          - Which model is better: comparison.md
           - Reliability: reliability.md
           - Planning a study: planning.md
           - Reports and figures: reports.md

@@ -1,6 +1,6 @@
-"""Simulated datasets for five of the model files beside this script, with known effects.
+"""Simulated datasets for six of the model files beside this script, with known effects.
 
-python pipelines/planted_studies.py gambles|factorial|stop_signal|two_tasks|longitudinal BIDS_DIR
+python pipelines/planted_studies.py NAME BIDS_DIR  # --help lists the names
 glmfmri run BIDS_DIR OUT participant --model pipelines/NAME.toml
 glmfmri run BIDS_DIR OUT group --model pipelines/NAME.toml
 
@@ -9,6 +9,7 @@ This script stands in for the scanner. The whole analysis is in the model file.
 
 import argparse
 import json
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -92,7 +93,19 @@ def two_tasks(rng: np.random.Generator, task: str):
     }
 
 
+def learning(rng: np.random.Generator, subject: int, group: str):
+    """The striatum follows a Rescorla-Wagner learner's prediction error, and the vmPFC the reward
+    itself. The last subject misses every third trial."""
+    events = trials(rng, 40, 1.0).assign(trial_type="feedback", trial=np.arange(1, 41))
+    events["reward"] = (rng.random(40) < np.resize(np.repeat([0.85, 0.15], 7), 40)).astype(int)
+    events["responded"] = ((subject < 12) | (events["trial"] % 3 > 0)).astype(int)
+    values = accumulate(events["reward"][:-1], lambda v, r: v + 0.5 * (r - v), initial=0.5)
+    events["error"] = (events["reward"] - np.array([*values])).round(3)
+    return events, {"striatum": 2 + 6 * events["error"], "vmPFC": 6.0 * events["reward"]}
+
+
 STUDIES = {
+    "learning": (learning, 12, 2),
     "gambles": (gambles, 24, 1),
     "factorial": (factorial, 12, 1),
     "stop_signal": (stop_signal, 12, 2),
@@ -192,6 +205,10 @@ def write_study(name: str, folder: Path, voxel_size: float = 8) -> Path:
             planted = make_run(rng, task) if name in TASKS else make_run(rng, number, group)
             run = null.run(number, index)
             entities = f"{label}_task-{task}_run-{index}"
+            if name == "learning":  # the errors come from a model, and are no part of the raw data
+                (fits := folder / "derivatives/learning").mkdir(parents=True, exist_ok=True)
+                fitted = planted[0][["trial"]].assign(error=planted[0].pop("error"))
+                fitted.to_csv(fits / f"{entities}_fit.tsv", sep="\t", index=False)
             restless = (name, number, index) in RESTLESS
             write_run(folder, entities, run, null.anatomy, planted, strength, restless)
     table = pd.DataFrame({"participant_id": labels, "group": groups})

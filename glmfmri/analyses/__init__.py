@@ -143,6 +143,7 @@ REGISTRY |= {
         command="contrast",
         summary="Test new contrasts of saved fits, without their series.",
     ),
+    "variants": Entry("group", table="group", level="group", module="variants"),
     "threshold": Entry(
         "thresholds",
         table="threshold",

@@ -215,6 +215,9 @@ def print_study(result: StudyResult) -> None:
     print_table([header[k] for k in shown], [[row[k] for k in shown] for row in rows])
     sys.stdout.flush()
     errors = [(name, line) for name, each in named for line in (each.error or "").splitlines()]
+    of_variants = [outcome for outcome in result.failed if outcome not in result.outcomes]
+    errors += [(outcome.name, str(outcome.error)) for outcome in of_variants]
+    print_lines([f"Variant {name}: {own.tally}." for name, own in result.variants.items()])
     print_lines([f"Error: {name}: {line}" for name, line in errors], to_stderr=True)
 
 
@@ -232,6 +235,8 @@ def _dry_run(found: Preview) -> int:
 
 def _preview_group(level: GroupLevel) -> Preview:
     lines = [line for step, job in level.jobs for line in get_step(step).describe(job.plan)]
+    for name, variant in level.variants.items():
+        lines += [f"Variant {name}: {line}" for line in _preview_group(variant).lines]
     return Preview(lines, level.notices, [])
 
 

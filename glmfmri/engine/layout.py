@@ -5,6 +5,11 @@ from pathlib import Path
 
 from glmfmri.engine.registry import REGISTRY
 
+VARIANTS = "variants"
+"""The folder in which each of a study's variants has an output folder of its own."""
+MAIN = "main"
+"""What the study's own model is called beside its variants."""
+
 
 def subject_manifests(out: Path, subject: str) -> list[Path]:
     """The manifests of a subject's steps, for all tasks and sessions. `*` is every subject."""
@@ -16,10 +21,11 @@ def group_manifests(out: Path) -> list[Path]:
     return [path for path in every if path.name != "glmfmri-threshold.json"]
 
 
-def result_folders(out: Path, subjects: Iterable[str]) -> list[Path]:
+def result_folders(out: Path, subjects: Iterable[str], with_variants: bool = False) -> list[Path]:
     """The folders that hold these subjects' results or the group's, or did so."""
     patterns = [f"sub-{label}/{end}" for label in subjects for end in ("func", "ses-*/func")]
     patterns += ["group", "group/[!.]*/"]
+    patterns += [f"{VARIANTS}/*/{pattern}" for pattern in patterns if with_variants]
     return [out, *(folder for pattern in patterns for folder in out.glob(pattern))]
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from glmfmri.engine.layout import VARIANTS
 from glmfmri.engine.registry import REGISTRY, get_step
 from glmfmri.engine.result import Result
 from glmfmri.errors import InputError, OptionError, listing, suggestion
@@ -168,4 +169,5 @@ def _jobs_at(path: Path) -> list[Saved]:
     jobs = [read_manifest(file) for file in sorted(path.glob("glmfmri-*.json"))]
     if any(job.step in REGISTRY for job in jobs):
         return jobs
-    return [read_manifest(file) for file in sorted(path.rglob("glmfmri-*.json"))]
+    below = sorted(path.rglob("glmfmri-*.json"))
+    return [read_manifest(file) for file in below if not file.is_relative_to(path / VARIANTS)]

@@ -106,6 +106,8 @@ class OutputFolder:
             raise OutputError(f"{job!r} cannot name a job. Use letters, digits and hyphens.")
         self.path, self.job, self.prefix = Path(path), job, prefix_of_job(job)
         self.manifest_path = self.path / f"glmfmri-{job}.json"
+        self.basis: Saved | None = None
+        """A job elsewhere that new work is to build on, in place of the one that is here."""
         self._key = hashlib.sha256(job.encode()).hexdigest()[:8]
         self._work = self.path / STATE / f"{self._key}.work"
 

@@ -56,4 +56,4 @@ def read_summary(name: str, given: Any) -> Summary:
     """An entry of [summaries]: its options, or the text of its mean alone."""
     if not name.isidentifier() or name in FIGURES:
         raise OptionError(f"Give {name!r} a name of letters, digits and _ that no figure has yet.")
-    return Summary(**given) if isinstance(given, Mapping) else Summary(mean=given)
+    return Summary(**dict(given)) if isinstance(given, Mapping | Summary) else Summary(mean=given)

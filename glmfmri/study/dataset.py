@@ -14,7 +14,7 @@ from glmfmri.results.saved import FORMAT_VERSION
 from glmfmri.version import __version__
 
 _DESCRIPTION = "dataset_description.json"
-_NOT_FROM_STEPS = ("glmfmri-*.json", "*.html", "group", "logs", "figures")
+_NOT_FROM_STEPS = ("glmfmri-*.json", "*.html", "group", "logs", "figures", "variants")
 
 
 def check_output(out: Path, layout: BidsLayout) -> None:

@@ -87,9 +87,12 @@ def set_aside_outdated(
             set_aside(saved, generation)
     is_gone, notices = cache(lambda unit: has_left(parse_entities(unit))), []
     for saved in saved_group_jobs(out):
-        units = sorted({_unit_of(Path(manifest).stem) for manifest in saved.study.sources})
+        named = {_unit_of(Path(manifest).stem) for manifest in saved.study.sources}
+        units = sorted(unit for unit in named if unit.startswith("sub-"))
         if replaced := sorted({_unit_of(job).partition("_")[0] for job in replaced_sources(saved)}):
-            reason = f"the maps of {listing(replaced)} have changed"
+            reason = (
+                f"the maps of {listing(replaced)} have changed" if units else "others have changed"
+            )
         elif gone := list(filter(is_gone, units)):
             reason = f"{listing(gone, 5)} is no longer in the dataset"
         elif changed and not saved.study.fingerprint and saved.manifest not in kept:

@@ -1,7 +1,7 @@
 """The group level: every job is checked, and then those that are not up to date are done."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from glmfmri.engine.cohort import CohortJob
 from glmfmri.engine.current import Judge
 from glmfmri.engine.facts import Fact, checksum, fact_of
-from glmfmri.engine.layout import result_folders
+from glmfmri.engine.layout import MAIN, VARIANTS, result_folders
 from glmfmri.engine.registry import get_step
 from glmfmri.engine.reports import of_group
 from glmfmri.errors import InputError
@@ -27,7 +27,9 @@ from glmfmri.study.model import StudyModel
 from glmfmri.study.pooling import gather_cohort
 from glmfmri.study.present import has_left, visible_layout
 from glmfmri.study.results import StudyGroup
+from glmfmri.study.tables import in_variant, in_words
 from glmfmri.study.units import is_selected
+from glmfmri.study.variants import folder_of, of_variant, set_aside_removed, take_over
 from glmfmri.version import __version__
 
 
@@ -42,6 +44,7 @@ class GroupLevel:
     notices: list[str]
     is_whole: bool
     """Whether these are all the jobs that the model gives."""
+    variants: Mapping[str, "GroupLevel"]
 
 
 def plan_group_level(
@@ -69,14 +72,45 @@ def plan_group_level(
     jobs = (
         [(only, job) for job in get_step(only).jobs(cohort)] if only else model.group_jobs(cohort)
     )
-    return GroupLevel(out, layout, model, list(jobs), list(cohort.notices), only is None)
+    checked, variants = list(jobs), {}
+    for name, variant in ({} if only else model.variants).items():
+        with in_variant(name):
+            folder = folder_of(out, name)
+            variants[name] = plan_group_level(bids_dir, folder, variant, derivatives, participants)
+    return GroupLevel(out, layout, model, checked, list(cohort.notices), only is None, variants)
 
 
 def run_group_level(
     level: GroupLevel, progress: Progress = no_progress, report: bool = True
 ) -> StudyGroup:
     """Do the jobs that are not current, and set aside those that the model no longer gives."""
-    out, generation, judge = level.out.absolute(), Generation(), Judge()
+    out, generation = level.out.absolute(), Generation()
+    finished, notices = _run_jobs(level, generation, progress)
+    if level.variants:
+        from glmfmri.group.variants import STEP, VariantsPlan  # the group level is slow to load
+
+        jobs, donors = {MAIN: finished}, [out]
+        for name, variant in level.variants.items():
+            jobs[name], of_jobs = _run_jobs(variant, generation, progress, donors)
+            notices += of_variant(name, of_jobs, notices)
+            donors.append(variant.out.absolute())
+        plan = VariantsPlan(
+            jobs, {name: in_words(level.model.changes[name]) for name in level.variants}
+        )
+        last = replace(level, jobs=[(STEP.name, STEP.job(plan))], is_whole=False)
+        finished = finished + _run_jobs(last, generation, progress)[0]
+    if level.is_whole and (level.model.stated or level.variants):
+        notices += set_aside_removed(out, level.model, generation)
+    notices += of_group(out).update(draw=report)
+    notices += aside_notices(level.out, result_folders(out, [], with_variants=True), generation)
+    return StudyGroup(level.out / "group", tuple(finished), tuple(dict.fromkeys(notices)))
+
+
+def _run_jobs(
+    level: GroupLevel, generation: Generation, progress: Progress, donors: Sequence[Path] = ()
+) -> tuple[list[Saved], list[str]]:
+    """One model's finished jobs, and notices. Some may be in the folders of the `donors`."""
+    out, judge = level.out.absolute(), Judge()
     finished, notices = [], [*level.notices, *_set_aside_unwanted(level, generation)]
     for name, job in level.jobs:
         folder = _folder_for(name, job, out / "group" / job.folder, generation)
@@ -91,20 +125,22 @@ def run_group_level(
                 )
             folder.before_change = lambda names: of_group(out).remove()
             study = study_record(judge, facts, folder.path, entities=job.entities, sources=sources)
-            get_step(name).run(job.plan, folder, progress, study)
+            places = (donor / "group" / job.folder for donor in donors)
+            others = (_folder_for(name, job, place, generation).finished() for place in places)
+            if not take_over(folder, filter(None, others), facts, study, judge):
+                get_step(name).run(job.plan, folder, progress, study)
         if saved := folder.saved():
             finished.append(saved)
             notices += saved.record(get_step(name).record).messages
     notices += set_aside_outdated(out, generation, [], partial(has_left, level.layout, level.model))
-    notices += of_group(out).update(draw=report)
-    notices += aside_notices(level.out, result_folders(out, []), generation)
-    return StudyGroup(level.out / "group", tuple(finished), tuple(dict.fromkeys(notices)))
+    return finished, notices
 
 
 def _set_aside_unwanted(level: GroupLevel, generation: Generation) -> Iterator[str]:
     """Those of a renamed or removed analysis go. Those of tasks that were not asked for stay."""
     group = level.out / "group"
     wanted = [(group / job.folder, name, job.entities) for name, job in level.jobs]
+    wanted += [(group, VARIANTS, {})] if level.variants else []
     if level.is_whole:
         for saved in saved_group_jobs(level.out):
             entities = saved.study.entities

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from glmfmri.engine.registry import get_step
 from glmfmri.engine.reports import of_subject
@@ -13,6 +14,7 @@ from glmfmri.study.displaced import set_aside_superseded
 from glmfmri.study.ledger import Ledger
 from glmfmri.study.results import Outcome, explain
 from glmfmri.study.subject import UnitSubject
+from glmfmri.study.variants import jobs_like, nearest, take_over
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Job:
     memory: float = 0.0
     """Bytes that the largest step holds at its peak."""
     has_report: bool = True
+    donors: tuple[Path, ...] = ()
+    """For a variant, the output folders that may hold some of its steps already."""
 
     @property
     def name(self) -> str:
@@ -39,7 +43,7 @@ class Job:
 
     def __call__(self, progress: Progress = no_progress) -> Outcome:
         try:
-            return self._outcome(self._do_steps(progress) if self.steps else [])
+            return self._outcome(*self._do_steps(progress)) if self.steps else self._outcome([], [])
         except Exception as error:  # one subject's fault, whatever it is, must not stop the rest
             return self.fail(explain(error))
 
@@ -50,8 +54,9 @@ class Job:
                 self.ledger.folder(step).roll_back()
         return Outcome(self.ledger.unit.entities, "failed", reason)
 
-    def _do_steps(self, progress: Progress) -> list[str]:
-        ledger, notices = self.ledger, list[str]()
+    def _do_steps(self, progress: Progress) -> tuple[list[str], list[str]]:
+        """The steps that had to be computed, and notices."""
+        ledger, computed, notices = self.ledger, list[str](), list[str]()
         done = set(ledger.model.steps).difference(ledger.pending(), self.steps)
         subject = UnitSubject(ledger, is_rehearsal=False, done=done, has_report=self.has_report)
 
@@ -61,14 +66,18 @@ class Job:
             hide_from_validator(ledger.out, names)
 
         for name in self.steps:
-            study, plan, folder = ledger.record(name), subject.plan_of(name), ledger.folder(name)
-            folder.before_change = before_change
-            study = study.model_copy(update={"censored": subject.censored})
-            notices += get_step(name).run(plan, folder, progress, study)[1].messages
+            study, folder = ledger.record(name), ledger.folder(name)
+            folder.before_change, others = before_change, jobs_like(ledger, name, self.donors)
+            if not take_over(folder, others, ledger.facts(name), study, ledger.judge):
+                folder.basis = nearest(ledger, name, others)
+                plan = subject.plan_of(name)
+                study = study.model_copy(update={"censored": subject.censored})
+                notices += get_step(name).run(plan, folder, progress, study)[1].messages
+                computed.append(name)
             done.add(name)
-        return notices if self.problems else notices + set_aside_superseded(ledger)
+        return computed, notices if self.problems else notices + set_aside_superseded(ledger)
 
-    def _outcome(self, notices: list[str]) -> Outcome:
+    def _outcome(self, computed: list[str], notices: list[str]) -> Outcome:
         entities, steps = self.ledger.unit.entities, self.ledger.model.steps
         if self.problems:
             return Outcome(entities, "failed", "\n".join(self.problems), self.steps)
@@ -76,7 +85,7 @@ class Job:
         return Outcome(
             entities,
             "done" if self.steps else "unchanged",
-            steps=self.steps,
+            steps=tuple(computed),
             censored=jobs[0].study.censored,
             missing=tuple(name for saved in jobs for name in get_step(saved.step).missing(saved)),
             notices=tuple(dict.fromkeys(notices)),

@@ -11,6 +11,7 @@ from glmfmri.design.strategies import Strategy
 from glmfmri.engine.cohort import Cohort, CohortJob
 from glmfmri.engine.facts import Facts, declare
 from glmfmri.engine.registry import REGISTRY, get_step
+from glmfmri.errors import OptionError
 from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.io.bids.layout import BidsLayout
 from glmfmri.io.bids.selection import Selection
@@ -22,8 +23,10 @@ from glmfmri.runs.run import OpenRun
 from glmfmri.study.tables import (
     NAMED_TABLES,
     Given,
+    in_variant,
     plain_values,
     read_table,
+    read_variants,
     with_absolute_paths,
     with_conditions_in_model,
 )
@@ -48,6 +51,10 @@ class StudyModel(ABC):
     """The tables that were given, by name. A step's table asks for that step."""
     stated: Mapping[str, list[tuple[str, str]]] = field(default_factory=dict)
     """Under the model file's name, the table and name of each option that it sets."""
+    changes: Mapping[str, Given] = field(default_factory=dict)
+    """By the name of each variant, the tables that it changes, as they were given."""
+    home: Path | None = None
+    """The folder that the paths in `changes` count from, once that is known."""
 
     def __post_init__(self) -> None:
         self.confounds.check_drift(self.model.drift)
@@ -142,13 +149,50 @@ class StudyModel(ABC):
 
     def updated(self, given: Given) -> Self:
         """This model with further options on top, as flags give them."""
-        given = with_conditions_in_model(given)
+        given = dict(with_conditions_in_model(given))
+        changes = {**self.changes, **read_variants(given.pop("variants", {}))}
         changed = {name: read_table(name, given[name], self.tables.get(name)) for name in given}
         stated = {
             file: [(table, key) for table, key in options if key not in given.get(table, ())]
             for file, options in self.stated.items()
         }
-        return replace(self, tables={**self.tables, **changed}, stated=stated)
+        model = replace(self, tables={**self.tables, **changed}, stated=stated, changes=changes)
+        _ = model.variants  # so that their slips show at once
+        return model
+
+    @cached_property
+    def variants(self) -> dict[str, Self]:
+        """By name, the whole model of each variant. Each must differ from all the others."""
+        variants: dict[str, Self] = {}
+        for name, changes in self.changes.items():
+            with in_variant(name):
+                variant = self._changed_by(changes)
+                for other, model in {"the main model": self, **variants}.items():
+                    if variant._is_same_as(model):
+                        raise OptionError(
+                            f"It changes nothing from {other}. Give an option another value, as "
+                            "in model.smooth = 8, or remove the variant."
+                        )
+            variants[name] = variant
+        return variants
+
+    def _changed_by(self, changes: Given) -> Self:
+        """Its contrasts and summaries join the model's, and its [group] acts as flags do."""
+        given = dict(with_conditions_in_model(changes))
+        for table in given.keys() & {"contrasts", "summaries"}:
+            given[table] = {**self.options(table), **read_table(table, given[table])}
+        named = {table: given.pop(table) for table in NAMED_TABLES if table in given}
+        variant = replace(self, changes={}).overridden(given).updated(named)
+        its_own = [(table, key) for table, key in variant.given() if key in given.get(table, ())]
+        stated = {file: [*dict.fromkeys([*own, *its_own])] for file, own in self.stated.items()}
+        variant = replace(variant, stated=stated)
+        return variant.anchored(self.home) if self.home else variant
+
+    def _is_same_as(self, other: Self) -> bool:
+        return self.steps == other.steps and all(
+            plain_values(self.options(table)) == plain_values(other.options(table))
+            for table in {*self.tables, *other.tables}
+        )
 
     def overridden(self, flags: Given) -> Self:
         """As `updated`, but flags for [group] apply to each [groups.NAME] too."""
@@ -162,7 +206,8 @@ class StudyModel(ABC):
 
     def anchored(self, folder: Path) -> Self:
         """This model with every path made absolute, since workers may start in other folders."""
-        return replace(self, tables=with_absolute_paths(dict(self.tables), folder))
+        tables = with_absolute_paths(dict(self.tables), folder)
+        return replace(self, tables=tables, home=self.home or folder.absolute())
 
     @property
     def notices(self) -> Sequence[str]:

@@ -1,11 +1,11 @@
 """Find a study's work, check it, and hand what is not yet done to an executor."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from glmfmri.engine.facts import checksum, fact_of
 from glmfmri.engine.layout import result_folders
@@ -29,13 +29,16 @@ from glmfmri.study.checks import (
 from glmfmri.study.dataset import check_output, describe_dataset
 from glmfmri.study.displaced import set_aside_outdated, set_aside_superseded
 from glmfmri.study.executors import check_each, execute
+from glmfmri.study.job import Job
 from glmfmri.study.ledger import Ledger
 from glmfmri.study.model import StudyModel
 from glmfmri.study.pages import update_pages
 from glmfmri.study.present import has_left
 from glmfmri.study.results import Outcome, StudyResult, short_names
 from glmfmri.study.screening import exclusion_notices, screened_work, write_log
+from glmfmri.study.tables import in_variant
 from glmfmri.study.units import Work
+from glmfmri.study.variants import folder_of, of_variant
 
 PathLike = str | os.PathLike[str]
 
@@ -47,6 +50,7 @@ class Study:
     layout: BidsLayout
     model: StudyModel
     work: Work
+    variants: Mapping[str, "Study"]
 
     @property
     def notices(self) -> list[str]:
@@ -93,7 +97,12 @@ def open_study(
     out = out and user_path(out)
     work = screened_work(layout, subjects, model, out, named=bool(labels))
     check_selection(layout, subjects, model.input, work, out)
-    return Study(layout, model.in_dataset(layout, work.units), work)
+    variants = {}
+    for name, variant in model.variants.items():
+        with in_variant(name):
+            folder = out and folder_of(out, name)
+            variants[name] = open_study(bids_dir, variant, derivatives, labels, folder)
+    return Study(layout, model.in_dataset(layout, work.units), work, variants)
 
 
 def run_participants(
@@ -114,19 +123,62 @@ def run_participants(
     if jobs is not None and (jobs < 1 or (jobs > 1 and scheduler is not None)):
         raise OptionError("Give --jobs a number from 1, or give --scheduler, but not both.")
     generation = Generation(settings=checksum(fact_of(study.model.tables).value))
+    checked, of_variants = _check(study, out, generation, progress, allow_drop), {}
+    for name, variant in study.variants.items():
+        with in_variant(name):
+            of_variants[name] = _check(
+                variant, folder_of(out, name), generation, progress, allow_drop
+            )
+
+    run_jobs = partial(execute, count=jobs, scheduler=scheduler, progress=progress)
+    result = _work(checked, run_jobs, on_outcome, report)
+    folder, notices, variants = user_path(out).absolute(), list(result.notices), {}
+    for name, passed in of_variants.items():
+        donors = (folder, *(folder_of(folder, earlier) for earlier in variants))
+        variants[name] = _work(passed, run_jobs, lambda outcome: None, False, donors)
+        notices += of_variant(name, variants[name].notices, result.notices)
+    if variants:
+        notices += set_aside_outdated(folder, generation, [])
+    folders = result_folders(folder, checked.subjects, with_variants=True)
+    notices += aside_notices(out, folders, generation)
+    return StudyResult(out, result.outcomes, tuple(dict.fromkeys(notices)), variants)
+
+
+class _Checked(NamedTuple):
+    """The main study or a variant, once it has passed the checks that stop a whole study."""
+
+    study: Study
+    ledgers: list[Ledger]
+    subjects: list[str]
+    examined: Sequence[Examination]
+
+
+def _check(
+    study: Study, out: Path, generation: Generation, progress: Progress, allow_drop: bool
+) -> _Checked:
     ledgers = study.ledgers(out, generation)
-    folder, subjects = ledgers[0].out, list({ledger.unit.entities["sub"]: 0 for ledger in ledgers})
-    for path in result_folders(folder, subjects):
+    subjects = list(dict.fromkeys(ledger.unit.entities["sub"] for ledger in ledgers))
+    for path in result_folders(ledgers[0].out, subjects):
         recover(path)
     included = [ledger for ledger in ledgers if ledger.unit.runs]
     examined = check_each(partial(_examined, allow_drop=allow_drop), included, progress)
     for check in study.checks(out, examined):
         check()
+    return _Checked(study, ledgers, subjects, examined)
 
+
+def _work(
+    passed: _Checked,
+    run_jobs: Callable[[list[Job]], Iterable[Outcome]],
+    on_outcome: Callable[[Outcome], None],
+    report: bool,
+    donors: tuple[Path, ...] = (),
+) -> StudyResult:
+    study, ledgers, _, examined = passed
+    folder, generation = ledgers[0].out, ledgers[0].generation
     every = {checked.ledger.unit.name: checked.job for checked in examined}
-    if pending := [replace(job, has_report=report) for job in every.values() if job.steps]:
+    if pending := [replace(j, has_report=report, donors=donors) for j in every.values() if j.steps]:
         describe_dataset(folder, study.layout)
-    run_jobs = partial(execute, count=jobs, scheduler=scheduler, progress=progress)
     ended = {}
     for outcome in run_jobs(pending):
         ended[outcome.name] = outcome
@@ -140,7 +192,8 @@ def run_participants(
     for ledger, outcome in zip(ledgers, outcomes, strict=True):
         if outcome.status != "failed" or outcome.steps:
             write_log(ledger.unit, study.model, folder)
-    changed = [outcome.entities["sub"] for outcome in outcomes if outcome.steps or outcome.notices]
+    touched = (o for o in outcomes if o.steps or o.notices or o.status == "done")
+    changed = [outcome.entities["sub"] for outcome in touched]
     outcomes += [Outcome(entities, "failed", why) for entities, why in study.work.problems]
     names = zip(short_names([outcome.entities for outcome in outcomes]), outcomes, strict=True)
     notices = [
@@ -152,9 +205,8 @@ def run_participants(
             folder, generation, changed, partial(has_left, study.layout, study.model)
         ),
         *update_pages(ledgers, run_jobs if report else None),
-        *aside_notices(out, result_folders(folder, subjects), generation),
     ]
-    return StudyResult(out, tuple(outcomes), tuple(dict.fromkeys(notices)))
+    return StudyResult(folder, tuple(outcomes), tuple(dict.fromkeys(notices)))
 
 
 def _examined(ledger: Ledger, allow_drop: bool) -> Examination:

@@ -20,6 +20,8 @@ from glmfmri.study.executors import check_each
 from glmfmri.study.ledger import Ledger
 from glmfmri.study.participant_level import Study
 from glmfmri.study.results import short_names
+from glmfmri.study.tables import in_words
+from glmfmri.study.variants import folder_of
 
 _MOST_CONDITIONS = 40
 
@@ -59,6 +61,10 @@ def preview(study: Study, out: Path, allow_drop: bool = False) -> Preview:
             said = {problem.partition(": ")[2] for problem in problems}
             problems += [line for line in str(error).splitlines() if line not in said]
     shown = [notice for notice in merge_notices(notices) if notice not in study.notices]
+    for name, variant in study.variants.items():
+        lines.append(f"Variant {name}: {in_words(study.model.changes[name])}")
+        of_its = preview(variant, folder_of(out, name), allow_drop).problems
+        problems += [f"In [variants.{name}]: {line}" for line in of_its if line not in problems]
     return Preview(lines, list(shown), problems)
 
 

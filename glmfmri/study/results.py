@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,7 +22,7 @@ class Outcome:
     status: Status
     error: str | None = None
     steps: tuple[str, ...] = ()
-    """The steps that were computed this time."""
+    """The steps that were computed this time. A variant may have taken over others."""
     censored: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     """For each run, the volumes censored and the volumes in all."""
     missing: tuple[str, ...] = ()
@@ -52,11 +52,19 @@ class StudyResult:
     out: Path
     outcomes: tuple[Outcome, ...]
     notices: tuple[str, ...] = ()
+    variants: Mapping[str, "StudyResult"] = field(default_factory=dict)
+    """The same for each of the model's variants, by its name."""
 
     @property
     def failed(self) -> list[Outcome]:
-        """The outcomes that ended in an error."""
-        return [outcome for outcome in self.outcomes if outcome.status == "failed"]
+        """The outcomes that ended in an error, with those that did so only in a variant."""
+        failed = [outcome for outcome in self.outcomes if outcome.status == "failed"]
+        return failed + [
+            replace(outcome, error=f"In [variants.{name}]: {outcome.error}")
+            for name, variant in self.variants.items()
+            for outcome in variant.failed
+            if outcome not in failed
+        ]
 
     @property
     def tally(self) -> str:

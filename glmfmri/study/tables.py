@@ -1,13 +1,16 @@
 """The tables of a study's model. Each class of options is defined where it is used."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
 from glmfmri.design.definitions import as_definitions
 from glmfmri.design.strategies import Strategy
+from glmfmri.engine.layout import MAIN
 from glmfmri.engine.registry import REGISTRY, get_step
 from glmfmri.errors import GlmfmriError, OptionError, suggestion
 from glmfmri.glm.expressions import ContrastSpec
@@ -48,14 +51,50 @@ def _read_named(name: str, given: Given, earlier: Given) -> dict[str, Options]:
     for key, table in given.items():
         if not isinstance(table, Mapping):
             raise OptionError(f"{key!r} is in no table. Put it under [{kind}] or [{name}.NAME].")
-        is_taken = any(str(key).lower() == other.lower() for other in tables.keys() - {key})
-        if is_taken or not _FOLDER_NAME.fullmatch(str(key)):
-            raise OptionError(
-                f"[{name}.{key}] names a folder. Use up to 64 letters, digits, - and _, in a name "
-                "that differs from the others by more than letter case."
-            )
+        _check_folder_name(name, key, tables.keys() - {key})
         tables[key] = _read_options(kind, f"{name}.{key}", table, earlier.get(key))
     return tables
+
+
+def _check_folder_name(table: str, key: str, others: Iterable[str]) -> None:
+    if str(key).lower() in map(str.lower, others) or not _FOLDER_NAME.fullmatch(str(key)):
+        raise OptionError(
+            f"[{table}.{key}] names a folder. Use up to 64 letters, digits, - and _, in a name "
+            "that differs from the others by more than letter case."
+        )
+
+
+def read_variants(given: Any) -> dict[str, Given]:
+    """By name, the tables that each of [variants.NAME] changes, as they were given."""
+    if not isinstance(given, Mapping) or not all(isinstance(v, Mapping) for v in given.values()):
+        raise OptionError(
+            "Give each variant a table [variants.NAME], with lines as model.smooth = 8."
+        )
+    for name, changes in given.items():
+        if str(name).lower() == MAIN or "variants" in changes:
+            raise OptionError(f"No variant may be called {MAIN!r}, or have variants of its own.")
+        _check_folder_name("variants", name, given.keys() - {name})
+    return dict(given)
+
+
+def in_words(changes: Given, above: str = "") -> str:
+    """Nested tables as the lines of a model file, such as `model.smooth = 8`, joined by commas."""
+    return ", ".join(
+        in_words(value, f"{above}{key}.")
+        if isinstance(value, Mapping) and value
+        else f"{above}{key} = {json.dumps(value, default=str, ensure_ascii=False)}"
+        for key, value in changes.items()
+    )
+
+
+@contextmanager
+def in_variant(name: str) -> Iterator[None]:
+    """Say in any error which variant it is about."""
+    try:
+        yield
+    except GlmfmriError as error:
+        error.args = (f"In [variants.{name}]: {error}",)
+        raise
 
 
 def _read_options(name: str, title: str, given: Given, earlier: Any) -> Any:
@@ -110,7 +149,7 @@ def plain_values(table: Any) -> dict[str, Any]:
 def _check_table(name: str, table: Any) -> None:
     known = [*OPTION_TABLES, *NAMED_TABLES, "contrasts", "summaries"]
     if name not in known:
-        hint = _where_it_belongs(name) or suggestion(name, [*known, "conditions"])
+        hint = _where_it_belongs(name) or suggestion(name, [*known, "conditions", "variants"])
         if isinstance(table, Mapping):
             raise OptionError(f"There is no table [{name}]. {hint}")
         raise OptionError(f"{name!r} is in no table. {hint}")

@@ -7,6 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from glmfmri.engine.layout import VARIANTS
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.result import Result
 from glmfmri.engine.step import Flag, OnPage, Step
@@ -111,6 +112,7 @@ def _maps_in(source: Path) -> list[Path]:
         path
         for path in sorted(source.rglob("*contrast-*_stat-z_statmap.*"))
         if not any(part.startswith(".") for part in path.relative_to(source).parts)
+        and not path.is_relative_to(source / VARIANTS)
     ]
     if not maps:
         raise InputError(f"{source} holds no z maps. Give the output folder of a fit.")

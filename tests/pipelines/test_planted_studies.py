@@ -1,6 +1,7 @@
 """Five whole studies, each one model file and two commands, recover what was planted."""
 
 import runpy
+import shutil
 from pathlib import Path
 
 import nibabel as nib
@@ -103,3 +104,18 @@ def test_a_stop_signal_task_with_faultless_and_restless_subjects(tmp_path):
     assert tested["participant_id"].tolist() == [f"sub-{number:02}" for number in range(3, 12)]
     quality = pd.read_table(group / "quality.tsv")
     assert quality["participant_id"][quality["excluded"]].tolist() == ["sub-11", "sub-12", "sub-12"]
+
+
+def test_a_learning_study_tells_errors_from_rewards_under_every_variant(tmp_path):
+    bids, out = PLANTED["write_study"]("learning", tmp_path / "bids", 12), tmp_path / "out"
+    (bids / "code").mkdir()
+    model = shutil.copy(PIPELINES / "learning.toml", bids / "code")
+    quick = "--noise", "ols", "--no-report", "--participant-label", "01", "02", "03", "04", "12"
+    for level in ("participant", "group"):
+        assert main([*map(str, ["run", bids, out, level, "--model", model, *quick])]) == 0
+    table = pd.read_table(out / "group/variants.tsv").query("test == 'error over reward'")
+    table = table.set_index(["region", "variant"]).sort_index()
+    assert (table.loc["striatum", "effect"] > 0.05).all()
+    assert (table.loc["vmPFC", "effect"] < -0.05).all()
+    subjects = {"main": 4, "smoothed": 4, "motion24": 4, "everyone": 5}
+    assert table.loc["vmPFC", "subjects"].to_dict() == subjects

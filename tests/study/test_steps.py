@@ -31,6 +31,7 @@ MODEL = {
     "groups": {"single": {"rows": "trials", "formula": "trial_type + (1 | participant_id)"}},
     "encoding": {"columns": ["trial_type"]},
     "comparison": {"models": {"long": {}, "brief": {"duration": 0}}},
+    "variants": {"loose": {"group": {"alpha": 0.3}}},
 }
 """It must ask for every step that a study can run."""
 

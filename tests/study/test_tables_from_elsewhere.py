@@ -79,6 +79,8 @@ def test_a_changed_table_outdates_its_own_subject(study, model):
     assert study.run(model).tally == "5 done"
     table = study.root.parent / "fits/sub-02_fit.csv"
     values = pd.read_csv(table)
+    trials = gf.load(study.out, "betas", subject="02").table
+    np.testing.assert_allclose(trials["error"].astype(float), values["error"][::-1])
     values.assign(error=-values["error"]).to_csv(table, index=False)
     for at_group_level in (model, None):
         with pytest.raises(InputError, match="sub-02': their event tables changed"):

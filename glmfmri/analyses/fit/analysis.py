@@ -115,7 +115,7 @@ class FirstLevel(SubjectStep[FitPlan, Fitted, FitRecord]):
 
     def work_in(self, plan: FitPlan, folder: OutputFolder, progress: Progress) -> Fitted:
         self.require_memory(plan)
-        return self.compute(plan, progress, folder.saved())
+        return self.compute(plan, progress, folder.basis or folder.saved())
 
     def as_computed(
         self, plan: Plan, result: Fit, progress: Progress, **choices: Any

@@ -1,0 +1,80 @@
+"""A study's variants, each of which is a study of its own in a folder below the main one.
+
+A job that a variant shares with the main model, or with an earlier variant, is taken over from
+there. Its images are then one file under two names.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from glmfmri.engine.current import Judge
+from glmfmri.engine.facts import Facts
+from glmfmri.engine.layout import VARIANTS, group_manifests, subject_manifests
+from glmfmri.engine.registry import get_step
+from glmfmri.engine.reports import find_reports
+from glmfmri.errors import InputError
+from glmfmri.notices import Notice, as_notice
+from glmfmri.results.aside import Generation, ResultFolder
+from glmfmri.results.provenance import StudyRecord
+from glmfmri.results.saved import Saved, read_manifest
+from glmfmri.study.displaced import set_aside
+from glmfmri.study.ledger import Ledger
+from glmfmri.study.model import StudyModel
+
+
+def folder_of(out: Path, variant: str) -> Path:
+    """The output folder of a variant of the study in `out`."""
+    return out / VARIANTS / variant
+
+
+def of_variant(variant: str, notices: Iterable[str], known: Sequence[str] = ()) -> list[str]:
+    """A variant's notices with its name, less those that are `known` from the main model."""
+    new = (as_notice(text) for text in notices if text not in known)
+    return [Notice(n.code, f"In the variant {variant}: {n}", n.level) for n in new]
+
+
+def take_over(
+    folder: ResultFolder, others: Iterable[Saved], facts: Facts, study: StudyRecord, judge: Judge
+) -> bool:
+    """Fill `folder` from the first of the `others` that has these facts and sources, if any has."""
+    for other in others:
+        if judge.is_current(other, facts) and other.study.sources == study.sources:
+            with suppress(InputError):  # a file of it has been edited, so the job is done anew
+                for name in other.files:
+                    other.path(name)
+                with folder.transaction() as out:
+                    for name in other.files:
+                        out.take_over(other, name)
+                    study = study.model_copy(update={"censored": other.study.censored})
+                    out.provenance = other.provenance | {"study": study}
+                return True
+    return False
+
+
+def jobs_like(ledger: Ledger, step: str, donors: Iterable[Path]) -> list[Saved]:
+    """The same unit's finished jobs of this step in the output folders of the `donors`."""
+    jobs = (replace(ledger, out=out).folder(step).finished() for out in donors)
+    return list(filter(None, jobs))
+
+
+def nearest(ledger: Ledger, step: str, others: Sequence[Saved]) -> Saved | None:
+    """The job to build on: the unit's own or else another's, if its runs and main options hold."""
+    jobs = filter(None, [ledger.folder(step).finished(), *others] if others else ())
+    topics = (*(f"{table}." for table in get_step(step).tables), "sub-")
+    facts = {name: fact for name, fact in ledger.facts(step).items() if name.startswith(topics)}
+    return next((saved for saved in jobs if not ledger.judge.why_outdated(saved, facts)), None)
+
+
+def set_aside_removed(out: Path, model: StudyModel, generation: Generation) -> Iterator[str]:
+    """Set aside the results of the variants that the model no longer has."""
+    for folder in sorted(out.glob(f"{VARIANTS}/[!.]*/")):
+        manifests = [*subject_manifests(folder, "*"), *group_manifests(folder)]
+        if manifests and folder.name not in model.changes:
+            for page in find_reports(folder):
+                yield from page.remove()
+            for manifest in manifests:
+                set_aside(read_manifest(manifest), generation)
+            text = f"Set aside the results of the variant {folder.name}, which the model has lost."
+            yield Notice("superseded", text)
