@@ -26,6 +26,7 @@ from glmfmri.errors import InputError, OptionError, listing
 from glmfmri.notices import Notice
 
 SUBJECT_COLUMNS = ("participant_id", "participant", "subject_id", "subject", "subj", "sub")
+_MOST_RUNS_ALONE, _FOLDS = 20, 10
 _USUAL_LEVEL = 0.05
 _ONE_COPY_Z = 2.2  # A B A B A B A B reaches it, and about 3% of random orders do
 _ORDER_CONFOUNDED = Notice(
@@ -128,12 +129,27 @@ def _folds(labelled: Labelled, runs: np.ndarray, names: np.ndarray, cv: Any) -> 
                 "All patterns come from a single run. Estimates within a run share noise, so "
                 "accuracy needs another run to test on. Give at least two runs."
             )
-        return leave_one_out(runs, [f"run {name}" for name in names], *sides)
+        return _run_folds(runs, names, labelled)
     count, held = labelled.options.folds, labelled.held_whole
     if cv is None and count is None:
         return leave_one_out(held.codes, held.fold_names, *sides)
     dealt = held.dealt(count or 1, labelled.options.seed)
     return subject_folds(cv, dealt, labelled.labels, held, *sides)
+
+
+def _run_folds(runs: np.ndarray, names: np.ndarray, labelled: Labelled) -> tuple[Fold, ...]:
+    """A fold for each run that is tested. Many runs are dealt in turn into fewer folds.
+
+    Each fold trains on nearly all runs, so the time would grow as the square of their number.
+    """
+    sides, tested = (labelled.trains, labelled.tests), np.unique(runs[labelled.tests])
+    count = labelled.options.folds or (_FOLDS if len(tested) > _MOST_RUNS_ALONE else len(tested))
+    if count > len(tested):
+        raise OptionError(f"{len(tested)} tested runs cannot fill {count} folds. Ask for fewer.")
+    if count == len(tested):
+        return leave_one_out(runs, [f"run {name}" for name in names], *sides)
+    dealt = np.where(np.isin(runs, tested), np.searchsorted(tested, runs) % count, -1)
+    return leave_one_out(dealt, [f"fold {number + 1}" for number in range(count)], *sides)
 
 
 def _refuse_confounded(labels: np.ndarray, classes: tuple[Any, ...], runs: np.ndarray) -> None:

@@ -40,8 +40,9 @@ class DecodingOptions(Options):
     each training fold, and removed. A continuous target is adjusted for them too."""
 
     folds: Annotated[int, Field(ge=2)] | None = None
-    """The number of folds of subjects. By default 5 if each subject has one label, and otherwise
-    one for each subject. Sites that groups names get a fold each."""
+    """The number of folds. By default each run is one, and more than 20 runs are dealt into 10.
+    Between subjects it is 5 if each has one label, and otherwise one for each subject. Sites that
+    groups names get a fold each."""
 
     classes: Names = ()
     """Decode only these classes. NAME=A,B merges several into one."""
@@ -105,9 +106,9 @@ class DecodingOptions(Options):
                 "Regression has no classes. Choose rows with train and test instead, as in "
                 "trial_type=face for both."
             )
-        if not self.subjects and (self.covariates or self.folds):
+        if not self.subjects and self.covariates:
             raise ValueError(
-                "covariates and folds are for decoding between subjects. Name the column of "
+                "covariates are for decoding between subjects. Name the column of "
                 "subjects with the option 'subjects', or leave them out."
             )
         if not self.permutations and not self.subjects:

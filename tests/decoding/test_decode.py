@@ -13,6 +13,7 @@ from sklearn.model_selection import (
     GroupKFold,
     GroupShuffleSplit,
     LeaveOneGroupOut,
+    PredefinedSplit,
     StratifiedKFold,
     cross_val_predict,
 )
@@ -354,3 +355,13 @@ def test_inner_folds_fitted_apart_equal_those_fitted_together(make, monkeypatch,
     apart = gf.decode(x, y, runs, model=model, permutations=3)
     assert apart.null == pytest.approx(together.null)
     assert apart.weights == pytest.approx(together.weights, abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:The groups parameter")
+def test_many_runs_are_dealt_into_ten_folds(make):
+    data, labels, runs = make(runs=22, per_run=4, signal=0.3)
+    given = {"groups": runs, "model": "ridge", "alpha": 10}
+    dealt, alone = (gf.decode(data, labels, **given, folds=count) for count in (None, 22))
+    by_hand = gf.decode(data, labels, **given, cv=PredefinedSplit((runs - 1) % 10))
+    assert (len(dealt.folds), len(alone.folds)) == (10, 22)
+    assert dealt.folds["accuracy"].tolist() == by_hand.folds["accuracy"].tolist()

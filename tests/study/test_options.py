@@ -220,7 +220,7 @@ TRIALS = {
     },
     "comparison": {"models": {"plain": {}, "sized": {"modulators": ["size"]}}},
     "decoding": DECODING
-    | {"subjects": Refused("run"), "covariates": Refused("rt"), "folds": Refused(2)},
+    | {"subjects": Refused("run"), "covariates": Refused("rt"), "folds": Refused(3)},
     "between_subjects": DECODING
     | {
         "subjects": Refused("run"),
