@@ -3,8 +3,8 @@
     python benchmarks/models.py [--repeats N] [--only WORD]
 
 scikit-learn's lbfgs and lasso have a tolerance of 1e-6, with enough iterations to reach it. Its
-default (1e-4) stops well above the minimum, as a further row shows for wide softmax. The last column is our
-objective less scikit-learn's, as a share of it: negative means that ours is lower.
+default (1e-4) stops well above the minimum, as a further row shows for wide softmax. The last
+column is our objective less scikit-learn's, as a share of it: negative means that ours is lower.
 """
 
 import argparse

@@ -168,8 +168,9 @@ class DecodingOptions(_DecodingOptions):
         Between subjects, columns such as site or age whose effect on each voxel is estimated in
         each training fold, and removed. A continuous target is adjusted for them too.
     folds : int | None, default None
-        The number of folds of subjects. By default 5 if each subject has one label, and otherwise
-        one for each subject. Sites that groups names get a fold each.
+        The number of folds. By default each run is one, and more than 20 runs are dealt into 10.
+        Between subjects it is 5 if each has one label, and otherwise one for each subject. Sites that
+        groups names get a fold each.
     classes : str | Iterable[str] | Iterable[float] | None, default ()
         Decode only these classes. NAME=A,B merges several into one.
     train : str | None, default None
@@ -1378,8 +1379,9 @@ def decode(
         Between subjects, columns such as site or age whose effect on each voxel is estimated in
         each training fold, and removed. A continuous target is adjusted for them too.
     folds : int | None, default None
-        The number of folds of subjects. By default 5 if each subject has one label, and otherwise
-        one for each subject. Sites that groups names get a fold each.
+        The number of folds. By default each run is one, and more than 20 runs are dealt into 10.
+        Between subjects it is 5 if each has one label, and otherwise one for each subject. Sites that
+        groups names get a fold each.
     classes : str | Iterable[str] | Iterable[float] | None, default ()
         Decode only these classes. NAME=A,B merges several into one.
     train : str | Iterable[Any] | None, default None
@@ -3056,8 +3058,9 @@ def searchlight(
         Between subjects, columns such as site or age whose effect on each voxel is estimated in
         each training fold, and removed. A continuous target is adjusted for them too.
     folds : int | None, default None
-        The number of folds of subjects. By default 5 if each subject has one label, and otherwise
-        one for each subject. Sites that groups names get a fold each.
+        The number of folds. By default each run is one, and more than 20 runs are dealt into 10.
+        Between subjects it is 5 if each has one label, and otherwise one for each subject. Sites that
+        groups names get a fold each.
     classes : str | Iterable[str] | Iterable[float] | None, default ()
         Decode only these classes. NAME=A,B merges several into one.
     train : str | Iterable[Any] | None, default None

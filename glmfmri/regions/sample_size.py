@@ -140,7 +140,7 @@ def _of_region(
     if column and test in ("groups", "correlation"):
         formula = f"{'factor' if test == 'groups' else 'slope'}({formula})"
     plan = STEP.with_models(PlacesPlan(combined(values), GroupOptions(formula=formula), table))
-    fit = plan.models[0].fit()
+    fit = plan.models[0].fit
     if len(plan.models) > 1 or fit.effects.shape != (len(fit.design.subjects), 1):
         raise InputError(
             "A sample size is for one test, with one value for each subject. Choose the rows of "

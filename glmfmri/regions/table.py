@@ -1,5 +1,6 @@
 """One tidy table of mean effects in regions, from maps, contrasts or fits."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, islice
@@ -32,6 +33,7 @@ from glmfmri.results.saved import Saved
 from glmfmri.runs.contrasts import against_baseline
 from glmfmri.saving import has_origin, origin_of, with_origin
 
+_REPEAT = re.compile(r"(?<![^_])(ses|run)-[^_]+_?")
 _BATCH = 16  # maps that are read before they are reduced
 
 
@@ -268,4 +270,7 @@ def _tidy(measured: Sequence[_Means]) -> pd.DataFrame:
 def _contrast_of(source: MapSource) -> str | None:
     """What is left of a file's name says what it shows only if the subject has been taken out."""
     is_named = source.subject or "contrast" in source.entities or "Contrast" in source.fields
-    return source.condition or None if is_named or source.path is None else None
+    name = source.condition or ""
+    if source.path and not (source.condition_key or "Contrast" in source.fields):
+        name = _REPEAT.sub("", name).strip("_")  # the session and run have columns of their own
+    return name or None if is_named or source.path is None else None

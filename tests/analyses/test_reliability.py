@@ -60,7 +60,7 @@ def test_drop_outs_and_missing_voxels(kind):
 def test_files_regions_and_the_command_agree(tmp_path):
     effects, paths = np.random.default_rng(0).normal(RATINGS, 1, (3, 3, 3, 24)), []
     for k, (who, run) in enumerate(TABLE.to_numpy()):
-        paths.append(str(tmp_path / f"sub-{who}_run-{run}_contrast-x.nii"))
+        paths.append(str(tmp_path / f"sub-{who}_run-{run}_con.nii"))
         nib.save(nib.Nifti1Image(effects[..., k], np.eye(4)), paths[-1])
     whole = gf.reliability(paths, across="run")
     assert main(["reliability", *paths, "--across", "run", "-o", str(tmp_path / "maps")]) == 0

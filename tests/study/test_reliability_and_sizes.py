@@ -9,7 +9,7 @@ import glmfmri as gf
 MODEL = {
     "model": {"noise": "ols"},
     "contrasts": {"faces": "face - house", "any": ["face", "house"]},
-    "regions": {"spheres": {"ball": [0, 3, 3, 3], "far": [12, 3, 3, 3]}},
+    "regions": {"spheres": {"ball": [0, 3, 3, 3], "voxel": [12, 3, 3, 1]}},
     "groups": {"absent": {"within": 1, "maps": ["faces"]}},
 }
 
@@ -51,3 +51,8 @@ def test_runs_go_by_their_own_labels(study):
     values.loc[values["participant_id"] == "sub-01", "run"] = "2"
     table = pd.read_table(next((study.out / "group" / "reliability").glob("*_regions.tsv")))
     np.testing.assert_allclose(table["icc"], gf.reliability(values, across="run").icc, rtol=1e-4)
+
+    # A region of one voxel has the reliability of that voxel in the map.
+    saved = gf.load(next((study.out / "group" / "reliability").glob("*stat-icc_statmap.nii.gz")))
+    voxel = table.loc[table["region"] == "voxel", "icc"].item()
+    assert saved.image().get_fdata()[4, 1, 1] == pytest.approx(voxel, abs=1e-3)

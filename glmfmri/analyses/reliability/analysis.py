@@ -14,6 +14,7 @@ from glmfmri.analyses.reliability.compute import (
     Reliability,
     ReliabilityOptions,
     ReliabilityPlan,
+    RunSource,
     columns_of,
     measure_reliability,
 )
@@ -28,7 +29,7 @@ from glmfmri.group.in_study import chosen_names, design_values, in_table
 from glmfmri.group.offered import offered_maps
 from glmfmri.group.places.model import by_model, plan_model
 from glmfmri.group.places.step import gather
-from glmfmri.group.planned import covariates, rows_of
+from glmfmri.group.planned import covariates, rows_for
 from glmfmri.group.request import GroupRequest
 from glmfmri.group.sources import NATIVE_SPACES, MapSource
 from glmfmri.io.entities import spell
@@ -36,7 +37,7 @@ from glmfmri.io.regions import Regions
 from glmfmri.notices import Notice
 from glmfmri.options import Names
 from glmfmri.regions.step import STEP as REGIONS
-from glmfmri.regions.step import combined
+from glmfmri.regions.step import combined, run_label
 from glmfmri.regions.subject import COMBINED
 from glmfmri.results.names import file_labels
 from glmfmri.results.provenance import AS_SAVED, Provenance
@@ -120,7 +121,7 @@ class ReliabilityStep(CohortStep[ReliabilityPlan, Reliability, ReliabilityRecord
             raise OptionError("In [reliability], across is session or run.")
         if options.across == "session" and tables.options("input").pool_sessions:
             raise OptionError("[reliability] needs each session's maps. Leave pool_sessions out.")
-        covariates(options.as_group(), dataset)
+        covariates(options.as_group(), tables, dataset)
 
     def jobs(self, cohort: Cohort) -> Iterator[CohortJob[ReliabilityPlan]]:
         """One for the regions of each task and space, and one for each of their maps."""
@@ -128,33 +129,35 @@ class ReliabilityStep(CohortStep[ReliabilityPlan, Reliability, ReliabilityRecord
             return
         options = cohort.tables.options("reliability")
         group = options.as_group().model_copy(update={"maps": options.maps})
-        table = covariates(group, cohort.dataset)
+        table = covariates(group, cohort.tables, cohort.dataset)
         members, notices = in_table(cohort.maps, table)
         names, notices = chosen_names(cohort, group), [*cohort.notices, *notices]
         if not options.maps and (of_f := {m.offer.name for m in members if _source(m).f_rows > 1}):
             text = f"F contrasts have no reliability, and are left out: {listing(sorted(of_f))}."
             names, notices = names - of_f, [*notices, Notice("no_reliability", text)]
         members = [member for member in members if member.offer.name in names]
-        if options.across == "session" and len({m.saved.entities.get("ses") for m in members}) < 2:
+        by_run = options.across == "run"
+        if by_run and options.maps and any(member.saved.step != "fit" for member in members):
+            raise OptionError(
+                "In [reliability], only contrasts have runs. Name only those in maps."
+            )
+        members = [member for member in members if member.saved.step == "fit" or not by_run]
+        if not by_run and len({m.saved.entities.get("ses") for m in members}) < 2:
             raise InputError("[reliability] finds no second session. Set across = 'run'.")
-        table = rows_of(table, {member.subject for member in members})
+        table = rows_for(table, members, cohort)
         in_regions = set(REGIONS.members(cohort))
         for scope, alike in by_scope(member for member in members if member in in_regions):
-            values = gather(alike, lambda saved: REGIONS.read(saved, options.across == "run"))
+            values = gather(alike, lambda saved: REGIONS.read(saved, by_run))
             plan = _of_regions(values, table, options)
             yield _job(plan, REGIONS.sources(alike), scope, notices)
-        if options.across == "run":
-            if not in_regions:
-                raise OptionError("[reliability] across runs needs [regions]. Add that table.")
-            return
         by_map, labels = defaultdict(list), file_labels(sorted(names))
         for member in members:
             if member.entities.get("space") not in NATIVE_SPACES or not in_regions:
-                by_map[*member.entities.items(), ("contrast", labels[member.offer.name])].append(
-                    member
-                )
+                scope = member.entities | {"contrast": labels[member.offer.name]}
+                by_map[tuple(scope.items())].append(member)
         for scope_items, alike in by_map.items():
-            plan = ReliabilityPlan(options, plan_group([*map(_source, alike)], table, group))
+            sources = [s for m in alike for s in (_run_sources(m) if by_run else [_source(m)])]
+            plan = ReliabilityPlan(options, plan_group(sources, table, group))
             files = [(member.saved, member.offer.file) for member in alike]
             yield _job(plan, files, dict(scope_items), notices)
 
@@ -198,6 +201,17 @@ class ReliabilityStep(CohortStep[ReliabilityPlan, Reliability, ReliabilityRecord
 
 def _source(member: SubjectMap) -> MapSource:
     return MapSource(member.path, str(member.path), member.path, sided=member.offer.sided)
+
+
+def _run_sources(member: SubjectMap) -> Iterator[MapSource]:
+    """A source for each run behind a contrast's map. Its values will come from the saved fit."""
+    whole = _source(member)
+    for number in whole.fields["Runs"]:
+        labels = whole.entities | {"run": run_label(member.saved, number - 1)}
+        name = f"{whole.name}, run {labels['run']}"
+        yield RunSource(
+            whole.data, name, whole.path, labels=labels, fit=member.saved, run=number - 1
+        )
 
 
 def _of_regions(values: pd.DataFrame, table: Any, options: ReliabilityOptions) -> ReliabilityPlan:

@@ -1,26 +1,33 @@
 """Intraclass correlations of subjects' maps or region values, chosen as a group model does."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
 
+from glmfmri.analyses.fit.saved import SavedFit
 from glmfmri.design.group.design import GroupDesign
 from glmfmri.engine.result import Result
 from glmfmri.errors import DesignError, InputError
+from glmfmri.glm.fit import read_contrast
 from glmfmri.group.fit import GroupPlan, fit_group_plan
 from glmfmri.group.function import choices_made
 from glmfmri.group.options import GroupOptions, GroupTable
 from glmfmri.group.places.model import PlaceModel
+from glmfmri.group.sources import MapSource
 from glmfmri.inference.intraclass import FEWEST_SUBJECTS, Intraclass, intraclass
 from glmfmri.io.regions import Regions
+from glmfmri.io.sidecars import read_sidecar
 from glmfmri.io.space import Space
 from glmfmri.options import Choice, Options
 from glmfmri.parallel import Progress
 from glmfmri.results.folder import Transaction
 from glmfmri.results.outputs import Map, Mask, Output, Tsv, write_outputs
+from glmfmri.results.saved import Saved
 
 _MAPS = {
     "icc": ("icc", "Intraclass correlation"),
@@ -96,6 +103,33 @@ class Reliability(Result):
         write_outputs(out, self.space, self.list_outputs(), self.prefix)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RunSource(MapSource):
+    """The effect in one `run`, by its index, of a saved `fit`. `data` is that of all its runs."""
+
+    fit: Saved
+    run: int
+
+
+def _with_run_effects(plan: GroupPlan) -> GroupPlan:
+    """The plan with each `RunSource` replaced by the run's own map. One fit is held at a time."""
+
+    @lru_cache(maxsize=1)
+    def effects(saved: Saved, source_of_all: Path) -> dict[int, Any]:
+        fit = SavedFit(saved)
+        weights = read_contrast(read_sidecar(source_of_all)["Weights"][0], fit.designs)
+        of_runs = fit.fit_for(weights).run_effects(weights)
+        return {run: fit.space.to_image(effect[0]) for run, effect in of_runs.items()}
+
+    sources = list(plan.sources)
+    for row in plan.design.kept:
+        if isinstance(source := sources[row], RunSource):
+            if source.run not in (images := effects(source.fit, source.data)):
+                raise DesignError(f"{source.name} has no effect, as the contrast compares runs.")
+            sources[row] = replace(source, data=images[source.run])
+    return replace(plan, sources=tuple(sources))
+
+
 @dataclass(frozen=True, eq=False)
 class ReliabilityPlan:
     """Either `maps` or the models of `regions`. Making it checks that subjects were repeated."""
@@ -151,10 +185,10 @@ def measure_reliability(plan: ReliabilityPlan, progress: Progress) -> Reliabilit
 
     tables, notices = [], plan.notices
     for model in plan.regions:
-        fit = model.fit()
+        fit = model.fit
         tables.append(model.places.assign(**model.about, **of_values(fit.effects, fit.design)))
     if plan.maps:
-        fit = fit_group_plan(plan.maps, progress)
+        fit = fit_group_plan(_with_run_effects(plan.maps), progress)
         space = cast(Space, fit.space)
         notices += tuple(n for n in choices_made(fit.notices) if n not in notices)
         if plan.averaged_in is None:
