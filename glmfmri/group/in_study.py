@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -274,7 +274,7 @@ def meeting_query(jobs: Sequence[Saved], cohort: Cohort) -> tuple[list[Saved], l
     joined = join(sources, rows_for(table, present, cohort))
     rows = joined.table
     for entry in query.missing_values:
-        rows = without_code(rows, KIND, entry, notices)
+        rows = without_code(rows, KIND, entry, cast(list[str], notices))
     chosen, of_query = select_subjects(rows, np.array(joined.subjects), query.subjects)
     return [sources[index].data for index in chosen], [*notices, *of_query]
 

@@ -76,8 +76,8 @@ class TrialRegionsStep(PlacesStep):
         notices = [*plan.notices, *([_NOT_FUNCTIONAL] if asked.functional else [])]
         asked = asked.model_copy(update={"functional": {}})
         regions = {m.saved: _own_regions(asked, m.saved) for m in members}
-        fields = {"notices": notices, "definition": definition_of(asked)}
-        job = super().job(TrialRegionsPlan(**vars(plan) | fields, regions=regions), members, cohort)
+        plan = replace(plan, notices=notices, definition=definition_of(asked))
+        job = super().job(TrialRegionsPlan(**vars(plan), regions=regions), members, cohort)
         return replace(job, depends_on=(job.depends_on, [*regions.values()]))
 
     def describe(self, plan: PlacesPlan) -> Iterator[str]:
