@@ -1,11 +1,16 @@
 """Threads over blocks of voxels, which beat a threaded BLAS on thin matrix products."""
 
+import gc
 import os
+import signal
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache
+from importlib import import_module
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -78,3 +83,20 @@ def map_threads(
             results.append(result)
             progress(stage, len(results), len(jobs))
     return results
+
+
+def start_worker(parent: int, module: str) -> None:
+    """Make a new process import `module`, leave Ctrl-C to its `parent`, and end when that does."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
+    gc.disable()  # modules are never garbage, yet searching them takes a quarter of start-up
+    import_module(module)
+    gc.freeze()
+    gc.enable()

@@ -6,8 +6,6 @@ Each executor yields the jobs' outcomes as they finish.
 import os
 import signal
 import sys
-import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -20,13 +18,21 @@ from threadpoolctl import threadpool_limits
 
 from glmfmri.errors import OptionError
 from glmfmri.io.memory import memory_limit
-from glmfmri.parallel import Progress, no_progress, serial_blas, thread_count
+from glmfmri.parallel import (
+    Progress,
+    map_threads,
+    no_progress,
+    serial_blas,
+    start_worker,
+    thread_count,
+)
 from glmfmri.study.job import Job
 from glmfmri.study.ledger import Ledger
 from glmfmri.study.results import Outcome, explain
 from glmfmri.version import __version__
 
 Found = TypeVar("Found")
+Execute = Callable[[list[Job]], Iterator[Outcome]]
 
 _THREAD_VARIABLES = (
     *("GLMFMRI_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
@@ -34,26 +40,37 @@ _THREAD_VARIABLES = (
 )
 _USABLE_MEMORY = 0.8
 _PROCESS_BYTES = 300e6
-_LARGE_INPUT_BYTES = 100e6  # reading so much takes longer than starting a process does
+_SECONDS_PER_PROCESS = 4  # less work than this does not repay starting one
 _MOST_BY_DEFAULT = 4
 _UNITS_PER_CHECKER = 100  # checking fewer does not repay starting a process
 _DIED = "Its process was killed, perhaps for lack of memory. Run it again, with more memory."
 
 
+@contextmanager
+def executor(count: int | None, scheduler: Any, progress: Progress) -> Iterator[Execute]:
+    """Gives `execute` for these settings. Its processes serve every call, as they start slowly."""
+    idle: list[Any] = []
+    try:
+        yield partial(execute, count=count, scheduler=scheduler, progress=progress, idle=idle)
+    finally:
+        map_threads(lambda worker: worker.shutdown(), idle)
+
+
 def execute(
-    jobs: list[Job], count: int | None, scheduler: Any, progress: Progress
+    jobs: list[Job], count: int | None, scheduler: Any, progress: Progress, idle: list[Any]
 ) -> Iterator[Outcome]:
     """Run the jobs, `count` at a time or on a Dask `scheduler`, and yield their outcomes.
 
-    With no `count`, large jobs run a few at once, as inflating a file keeps one core busy. A
-    worker of someone else's pool may start no processes, so it runs them one after another.
+    With no `count`, a few run at once if that repays starting their processes. A worker of someone
+    else's pool may start no processes, so it runs them one after another.
     """
     if scheduler is not None and jobs:
         return on_dask(jobs, scheduler, progress)
     if count is None:
-        count = min(sum(job.input_bytes > _LARGE_INPUT_BYTES for job in jobs), _most_by_default())
+        worth = int(sum(job.seconds for job in jobs) / _SECONDS_PER_PROCESS)
+        count = min(max(worth, len(idle)), _most_by_default())
     if (count := min(count, len(jobs), thread_count())) > 1 and not current_process().daemon:
-        return in_processes(jobs, count, progress)
+        return in_processes(jobs, count, progress, idle)
     return in_this_process(jobs, progress)
 
 
@@ -68,16 +85,19 @@ def in_this_process(jobs: Sequence[Job], progress: Progress) -> Iterator[Outcome
         yield job(of_job)
 
 
-def in_processes(jobs: Sequence[Job], count: int, progress: Progress) -> Iterator[Outcome]:
+def in_processes(
+    jobs: Sequence[Job], count: int, progress: Progress, idle: list[Any]
+) -> Iterator[Outcome]:
     """Up to `count` jobs at once, which share the cores, and fewer if memory is short.
 
-    Each worker is a pool of its own, so that one that dies takes only its own job with it.
+    Each worker is a pool of its own, so that one that dies takes only its own job with it. Workers
+    are taken from `idle`, and are left there.
     """
     from loky import BrokenProcessPool
 
     start = partial(_pool, 1, max(1, thread_count() // count))
     waiting, budget = deque(jobs), _USABLE_MEMORY * memory_limit()
-    idle = [start() for _ in range(count)]
+    idle += [start() for _ in range(count - len(idle))]
     busy: dict[Future[Outcome], tuple[Job, Any, float]] = {}
     try:
         while waiting or busy:
@@ -95,8 +115,6 @@ def in_processes(jobs: Sequence[Job], count: int, progress: Progress) -> Iterato
                 idle.append(start() if died else worker)
                 yield job.fail(_DIED) if died else future.result()
     finally:
-        for worker in idle:
-            worker.shutdown()
         for _, worker, _ in busy.values():
             worker.shutdown(kill_workers=True)
 
@@ -135,7 +153,9 @@ def _pool(workers: int, threads: int) -> Any:
     from loky import ProcessPoolExecutor
 
     limits = dict.fromkeys(_THREAD_VARIABLES, str(threads))
-    return ProcessPoolExecutor(workers, initializer=_follow, initargs=(os.getpid(),), env=limits)
+    return ProcessPoolExecutor(
+        workers, initializer=start_worker, initargs=(os.getpid(), __name__), env=limits
+    )
 
 
 @contextmanager
@@ -149,19 +169,6 @@ def _interrupts_held() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
-
-
-def _follow(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.1)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if os.name == "posix":
-        threading.Thread(target=watch, daemon=True).start()
 
 
 def on_dask(jobs: Sequence[Job], scheduler: Any, progress: Progress) -> Iterator[Outcome]:

@@ -16,6 +16,8 @@ from glmfmri.study.results import Outcome, explain
 from glmfmri.study.subject import UnitSubject
 from glmfmri.study.variants import jobs_like, nearest, take_over
 
+_BYTES_PER_SECOND = 25e6
+
 
 @dataclass(frozen=True)
 class Job:
@@ -37,9 +39,10 @@ class Job:
         return self.ledger.unit.name
 
     @property
-    def input_bytes(self) -> int:
-        """The size of the unit's series on disk. One that has gone fails the job later."""
-        return sum(run.bold.stat().st_size for run in self.ledger.unit.runs if run.bold.exists())
+    def seconds(self) -> float:
+        """Roughly how long it takes, by the size of those of its series that are there."""
+        series = (run.bold for run in self.ledger.unit.runs if run.bold.exists())
+        return sum(path.stat().st_size for path in series) / _BYTES_PER_SECOND
 
     def __call__(self, progress: Progress = no_progress) -> Outcome:
         try:

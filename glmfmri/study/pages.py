@@ -15,6 +15,10 @@ from glmfmri.study.results import Outcome
 class PageJob(Job):
     """Draws the page of its unit's subject, once all that subject's units have ended."""
 
+    @property
+    def seconds(self) -> float:
+        return 1.0
+
     def __call__(self, progress: Progress = no_progress) -> Outcome:
         progress("Drawing the report", 0, 1)
         entities = self.ledger.unit.entities

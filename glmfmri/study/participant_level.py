@@ -28,8 +28,7 @@ from glmfmri.study.checks import (
 )
 from glmfmri.study.dataset import check_output, describe_dataset
 from glmfmri.study.displaced import set_aside_outdated, set_aside_superseded
-from glmfmri.study.executors import check_each, execute
-from glmfmri.study.job import Job
+from glmfmri.study.executors import Execute, check_each, executor
 from glmfmri.study.ledger import Ledger
 from glmfmri.study.model import StudyModel
 from glmfmri.study.pages import update_pages
@@ -130,13 +129,13 @@ def run_participants(
                 variant, folder_of(out, name), generation, progress, allow_drop
             )
 
-    run_jobs = partial(execute, count=jobs, scheduler=scheduler, progress=progress)
-    result = _work(checked, run_jobs, on_outcome, report)
-    folder, notices, variants = user_path(out).absolute(), list(result.notices), {}
-    for name, passed in of_variants.items():
-        donors = (folder, *(folder_of(folder, earlier) for earlier in variants))
-        variants[name] = _work(passed, run_jobs, lambda outcome: None, False, donors)
-        notices += of_variant(name, variants[name].notices, result.notices)
+    with executor(jobs, scheduler, progress) as run_jobs:
+        result = _work(checked, run_jobs, on_outcome, report)
+        folder, notices, variants = user_path(out).absolute(), list(result.notices), {}
+        for name, passed in of_variants.items():
+            donors = (folder, *(folder_of(folder, earlier) for earlier in variants))
+            variants[name] = _work(passed, run_jobs, lambda outcome: None, False, donors)
+            notices += of_variant(name, variants[name].notices, result.notices)
     if variants:
         notices += set_aside_outdated(folder, generation, [])
     folders = result_folders(folder, checked.subjects, with_variants=True)
@@ -169,7 +168,7 @@ def _check(
 
 def _work(
     passed: _Checked,
-    run_jobs: Callable[[list[Job]], Iterable[Outcome]],
+    run_jobs: Execute,
     on_outcome: Callable[[Outcome], None],
     report: bool,
     donors: tuple[Path, ...] = (),

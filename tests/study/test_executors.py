@@ -173,5 +173,5 @@ def test_workers_share_the_cores_and_wait_for_memory(finished, monkeypatch, memo
     monkeypatch.setenv("GLMFMRI_THREADS", "7")
     ledgers = open_study(finished.root, TomlModel()).ledgers(finished.out, Generation())
     jobs = [Job(ledger) for ledger in ledgers]
-    assert len(list(executors.in_processes(jobs, 2, no_progress))) == 4
+    assert len(list(executors.in_processes(jobs, 2, no_progress, []))) == 4
     assert max(running) == at_once and threads == [("3", "3")] * 2
