@@ -27,6 +27,7 @@ from glmfmri.io.series import Series, open_stack
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.regions.courses import RegionSeries
 from glmfmri.regions.subject import COMBINED, Measurer, place_regions
 from glmfmri.regions.trials import measure_trials, trial_results
 from glmfmri.results.saved import Saved
@@ -70,7 +71,7 @@ def region_table(
 
     `contrasts_or_maps` are as in `fit_group`, or just one. A result or its folder gives all its
     maps. They may be fits, whose `contrasts` are measured, by default each condition; only fits
-    can have regions defined by function.
+    can have regions defined by function. A smoothed fit's runs are read again, unsmoothed.
     `regions` are `Regions`, an atlas, a mask, a sphere's x, y, z and radius in mm, or a dict of
     masks and spheres by name. A sphere on a surface needs its `mesh`.
 
@@ -144,12 +145,12 @@ def _of_fit(
     placed = place_regions(regions, cast(Space, fit.space).with_meshes(mesh), fit.designs, weights)
     notices += placed.notices
     if has_origin(fit) and origin_of(fit).step == "fit" and origin_of(fit).plan.model.smooth:
-        text = (
-            "The fits were smoothed, so regions hold their neighbours' signal. Fit without smooth, "
-            "or use fit.save(folder, regions=...)."
-        )
-        notices.append(Notice("smoothed_regions", text, "warning"))
-    measurer = Measurer.of(fit, placed)
+        plan = origin_of(fit).plan
+        series, read = RegionSeries(placed, plan.model, fit), plan.without_smoothing().read
+        means = [series.means(k, read(k, unsmoothed=placed.columns)) for k in range(len(fit.runs))]
+        measurer = series.measurer(means)
+    else:
+        measurer = Measurer.of(fit, placed)
     for name, of_contrast in weights.items():
         table = measurer.table(of_contrast, contrast := fit.test(of_contrast))
         notices += contrast.notices

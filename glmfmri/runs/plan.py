@@ -84,6 +84,10 @@ class Plan:
             )
         return columns
 
+    def without_smoothing(self) -> "Plan":
+        """The same runs and mask, for reading only what regions need."""
+        return replace(self, model=self.model.model_copy(update={"smooth": None}))
+
     def _require_same(self, series: Path) -> None:
         """Raise if a run's file has changed since it was first read.
 

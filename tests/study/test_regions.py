@@ -152,7 +152,7 @@ def test_smoothing_neither_shrinks_a_region_nor_spreads_it(study, tmp_path, monk
     assert courses.loc[courses["region"].astype(str) == "2", "signal"].abs().max() < 0.3
 
 
-def test_a_smoothed_fit_saves_unsmoothed_regions_and_warns_of_its_maps(study, tmp_path):
+def test_a_smoothed_fit_gives_unsmoothed_regions_and_its_maps_do_not(study, tmp_path):
     files = study.add("01")
     data = nib.load(files.bold).get_fdata()
     data[0, 0, 0], data[..., 9] = np.nan, np.nan
@@ -164,5 +164,6 @@ def test_a_smoothed_fit_saves_unsmoothed_regions_and_warns_of_its_maps(study, tm
     table = read(folder, "regions.tsv").query("run == 'combined'")
     assert table["voxels"].tolist() == [11, 12]
     np.testing.assert_allclose(table["effect"], [2, 0], atol=0.35)
-    with pytest.warns(gf.GlmfmriWarning, match="regions hold their neighbours' signal"):
-        assert gf.region_table(fit, atlas, "face - house")["effect"][1] > 0.35
+    measured = gf.region_table(fit, atlas, "face - house")
+    np.testing.assert_allclose(measured["effect"], table["effect"], rtol=1e-6)
+    assert gf.region_table(fit.contrast("face - house"), atlas)["effect"][1] > 0.35

@@ -257,8 +257,7 @@ class FitWriter:
         """A run that is read for the regions alone need not be smoothed."""
         if self._reader.has(index):
             return self._reader.read(index)
-        plan = self._plan.runs
-        plain = replace(plan, model=plan.model.model_copy(update={"smooth": None}))
+        plain = self._plan.runs.without_smoothing()
         return plain.read(index, self._reader.progress(index), self._unsmoothed)
 
     def _write_table(self, out: Transaction, name: str, table: pd.DataFrame) -> None:
