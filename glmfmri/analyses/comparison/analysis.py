@@ -191,10 +191,10 @@ class Comparison(SubjectStep[ComparisonPlan, ComparisonResult, ComparisonRecord]
         if keywords.model.ridge is not None:
             raise OptionError("Models are compared without a penalty. Leave ridge out.")
         options = ComparisonOptions(models=inputs.models)
-        models, runs = options.on_top_of(keywords.model), inputs.runs
+        models = options.on_top_of(keywords.model)
+        runs: Any = inputs.runs
         if not (is_in_study := isinstance(runs, Plan)):
             runs = open_without_task(as_runs(runs), inputs.mask, keywords.model)
-        assert isinstance(runs, Plan)
         if len(runs.runs) < 2:
             raise DesignError(
                 "Models are compared on runs that they have not seen, and there is only one. Give "
