@@ -131,7 +131,8 @@ def run_participants(
 
     with executor(jobs, scheduler, progress) as run_jobs:
         result = _work(checked, run_jobs, on_outcome, report)
-        folder, notices, variants = user_path(out).absolute(), list(result.notices), {}
+        folder, notices = user_path(out).absolute(), list(result.notices)
+        variants: dict[str, StudyResult] = {}
         for name, passed in of_variants.items():
             donors = (folder, *(folder_of(folder, earlier) for earlier in variants))
             variants[name] = _work(passed, run_jobs, lambda outcome: None, False, donors)
