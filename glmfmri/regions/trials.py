@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmfmri.decoding.trial_lags import Lags
 from glmfmri.engine.current import require_current
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.registry import get_step
@@ -31,7 +32,9 @@ def trial_rows(table: pd.DataFrame) -> pd.DataFrame:
 
     The column `trial` numbers the trials, which may have a row for each `lag`. A column whose name
     has another use among region values, such as `contrast`, becomes `events.contrast`.
+    A trial with patterns at several lags has one row, since those are not independent.
     """
+    table = lags.trial_table() if (lags := Lags.of(table)) else table
     has_lags = {"lag", "run", "onset"} <= set(table) and table.duplicated(["run", "onset"]).any()
     taken = _TAKEN if has_lags else (*_TAKEN, "lag")
     rows = table.reset_index(drop=True).rename(columns={name: f"events.{name}" for name in taken})
@@ -49,7 +52,11 @@ def trial_values(
     space = patterns.space.with_meshes(mesh) if mesh else patterns.space
     placed, rows = regions.on(space, may_be_elsewhere=True), trial_rows(patterns.table)
     notices += placed.notices
-    if len(rows) < len(patterns.table):
+    data = patterns.data
+    if lags := Lags.of(patterns.table):
+        data = lags.mean(data)
+        notices += lags.notices
+    if len(rows) < len(data):
         text = "Trials whose estimates are marked as not usable were left out."
         notices.append(Notice("unusable_trials", text))
     if patterns.denoised:
@@ -59,7 +66,7 @@ def trial_values(
         notices.append(Notice("denoised_patterns", text, "warning"))
     if not len(placed):
         return rows[:0]
-    means, counts = (array[rows.index].ravel() for array in placed.means(patterns.data))
+    means, counts = (array[rows.index].ravel() for array in placed.means(data))
     names = np.tile(np.array(placed.names, object), len(rows))
     rows = rows.loc[rows.index.repeat(len(placed))].reset_index(drop=True)
     return rows.assign(region=names, voxels=counts, effect=means)
