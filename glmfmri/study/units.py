@@ -52,8 +52,15 @@ class Unit:
 
     @property
     def run_prefixes(self) -> list[str]:
-        """How the names of each run's own output files start."""
-        return [spell({**run.entities, **run.geometry}) + "_" for run in self.runs]
+        """How the names of each run's own output files start.
+
+        A run of pooled tasks names the pool too, as its task's own results may be in the folder.
+        """
+        prefixes, task = [], self.entities["task"]
+        for run in self.runs:
+            pool = {} if run.entities["task"] == task else {"pool": task}
+            prefixes.append(spell({**run.entities, **run.geometry, **pool}) + "_")
+        return prefixes
 
 
 @dataclass
