@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from glmfmri.glm.noise.spectral import Bands, SpikedBasis, WhitenedDesign
-from glmfmri.parallel import blocks
+from glmfmri.parallel import blocks, map_threads
 
 # With fewer, plain matrix products are as quick as the transforms.
 _MANY_GAPS = 150
@@ -60,21 +60,17 @@ class GappedDesign(WhitenedDesign):
 
     @cached_property
     def single_precision(self) -> np.ndarray:
-        columns = np.empty(self._basis.shape, np.float32)
-        for block in blocks(columns.shape[1], _COLUMNS_AT_ONCE):
-            columns[:, block] = self._expand_coefficients(self._to_coefficients[:, block])
-        return columns
+        parts = [self._to_coefficients[:, b] for b in blocks(len(self.triangle), _COLUMNS_AT_ONCE)]
+        return np.hstack(map_threads(self._expand_coefficients, parts))
 
     @property
     def for_sums(self) -> np.ndarray:
         return self.single_precision
 
     def whiten(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        whitened = np.empty_like(residuals)
-        loadings = np.empty((len(self.triangle), residuals.shape[1]), residuals.dtype)
-        for block in blocks(residuals.shape[1], _COLUMNS_AT_ONCE):
-            whitened[:, block], loadings[:, block] = super().whiten(residuals[:, block])
-        return whitened, loadings
+        parts = [residuals[:, block] for block in blocks(residuals.shape[1], _COLUMNS_AT_ONCE)]
+        whitened, loadings = zip(*map_threads(super().whiten, parts), strict=True)
+        return np.hstack(whitened), np.hstack(loadings)
 
     def project(self, whitened: np.ndarray) -> np.ndarray:
         return self._to_coefficients.T @ self._basis.transposed_times(whitened * self._root)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from glmfmri.glm.noise.spectral import WhitenedDesign
-from glmfmri.parallel import blocks
+from glmfmri.parallel import blocks, map_threads
 
 _COLUMNS_AT_ONCE = 64
+_WORK_PER_THREAD = 10**8
 
 
 class Whitening:
@@ -23,8 +24,14 @@ class Whitening:
         self.weights = design.spectrum / spectra
         self._weights_down_rows = np.ascontiguousarray(self.weights.T, dtype=np.float32)
         self._to_coordinates = design.to_coefficients[:rank]
-        self._readouts = np.array([self._readout(model, rank) for model in range(len(spectra))])
+        # Only designs with hundreds of columns, as from censoring, are worth several threads.
+        parts = blocks(len(spectra), 1 + _WORK_PER_THREAD // len(design.triangle) ** 3)
+        self._readouts = np.vstack(map_threads(self._readouts_of, parts))
         self._covariances = self._readouts @ self._to_coordinates.T
+
+    def _readouts_of(self, models: slice) -> list[np.ndarray]:
+        rank = len(self._to_coordinates)
+        return [self._readout(model, rank) for model in range(models.start, models.stop)]
 
     def _readout(self, model: int, rank: int) -> np.ndarray:
         return self.design.readout(self.weights[model], rank)

@@ -45,15 +45,16 @@ def independent_series(design: WhitenedDesign, whitened: np.ndarray) -> np.ndarr
     Slow fluctuations are shared by whole networks, so even many voxels may be worth few there. Over
     n independent series, neighbouring frequencies have a chance correlation whose square is 1/n.
     """
-    rows = whitened / np.maximum(np.linalg.norm(whitened, axis=0), 1e-30)
-    rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+    rows = whitened / np.maximum(np.einsum("kv,kv->v", whitened, whitened) ** 0.5, 1e-30)
+    lengths = np.maximum(np.vecdot(rows, rows) ** 0.5, 1e-15)
     basis = design.for_sums
-    free = np.maximum(1 - np.einsum("kr,kr->k", basis, basis), 1e-12)
+    free = np.maximum(1 - np.vecdot(basis, basis), 1e-12)
     squares, weights = np.zeros((2, len(rows)))
     for lag in range(1, min(5, len(rows))):
         both = free[lag:] * free[:-lag]
-        by_design = np.clip(-np.einsum("kr,kr->k", basis[lag:], basis[:-lag]) / both**0.5, -1, 1)
-        squares[:-lag] += both * (np.einsum("kv,kv->k", rows[lag:], rows[:-lag]) - by_design) ** 2
+        by_design = np.clip(-np.vecdot(basis[lag:], basis[:-lag]) / both**0.5, -1, 1)
+        seen = np.vecdot(rows[lag:], rows[:-lag]) / (lengths[lag:] * lengths[:-lag])
+        squares[:-lag] += both * (seen - by_design) ** 2
         weights[:-lag] += both * (1 - by_design**2)
     centres = design.bands.centres
     nearby = np.exp(-0.5 * ((centres[:, None] - centres) / 0.3) ** 2) @ design.bands.membership

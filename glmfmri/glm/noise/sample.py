@@ -22,14 +22,14 @@ def sample_residuals(
     varied = np.flatnonzero(np.isfinite(probes).all(axis=0) & (probes != probes[0]).any(axis=0))
     rng = np.random.default_rng(0)
     chosen = np.sort(rng.choice(varied, min(len(varied), count), replace=False))
-    ols = project(factors, values[:, chosen])
+    ols = project(factors, values.take(chosen, axis=1))
     residuals = spectral_residuals(factors, ols)
     noisy = ols.tested & (np.einsum("kv,kv->v", residuals, residuals) > 0.9 * factors.dof)
     if only_centre:
         ols.coordinates[1:] = 0
         residuals = spectral_residuals(factors, ols)
     if noisy.any():
-        return residuals[:, noisy]
+        return residuals.compress(noisy, axis=1)
     # The design fits every series perfectly, so any spectrum serves: take a flat one.
     white = rng.standard_normal((len(values), FEW_VOXELS))
     return spectral_residuals(factors, project(factors, white))
