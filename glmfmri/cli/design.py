@@ -2,7 +2,7 @@
 
 from io import BytesIO
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from cyclopts import Parameter
@@ -76,7 +76,8 @@ def design(
         Folder for the picture, the design table and the findings. Without it nothing is written.
     """
     flags = {"model": options or DesignOptions(), "confounds": strategy or Strategy()}
-    tables, specs, of_model = {name: flag.given() for name, flag in flags.items()}, contrast, []
+    tables, of_model = {name: flag.given() for name, flag in flags.items()}, []
+    specs: Any = contrast
     if model_file is not None:
         model = _read_model(model_file).updated(tables)
         tables = {name: model.options(name).given() for name in tables}

@@ -64,7 +64,7 @@ def regions(
     seed
         Seed of the random permutations.
     """
-    flags = {"table": table, "contrasts": contrast, "sided": sided, "seed": seed}
+    flags: dict[str, Any] = {"table": table, "contrasts": contrast, "sided": sided, "seed": seed}
     flags |= {"permutations": permutations, "across_contrasts": across_contrasts or None}
     flags |= {"beyond": beyond, "within_size": within_size}
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}

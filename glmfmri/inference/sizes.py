@@ -83,12 +83,12 @@ def asked_permutations(
         name: NullMaxima(np.where(is_upper, test.scores, lower.tests[name].scores), test.null)
         for name, test in upper.tests.items()
     }
-    side = np.where(is_upper, 1, -1)
+    sign = np.where(is_upper, 1, -1)
     stat, z = np.where(is_upper, (upper.stat, upper.z), (lower.stat, lower.z))
     if is_within:
-        return replace(upper, stat=-side * stat, z=-side * z, tests=tests)
+        return replace(upper, stat=-sign * stat, z=-sign * z, tests=tests)
     # An estimate between the edges is no evidence for either sign.
-    return replace(upper, stat=stat, z=side * np.maximum(side * z, 0), tests=tests)
+    return replace(upper, stat=stat, z=sign * np.maximum(sign * z, 0), tests=tests)
 
 
 def _side_of(effect: np.ndarray, options: ThresholdOptions) -> np.ndarray | int:

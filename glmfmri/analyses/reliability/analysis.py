@@ -23,7 +23,7 @@ from glmfmri.engine.function import function_of
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.result import Result
 from glmfmri.engine.step import Flag, Tables
-from glmfmri.errors import InputError, OptionError, listing
+from glmfmri.errors import DesignError, InputError, OptionError, listing
 from glmfmri.group.fit import plan_group
 from glmfmri.group.in_study import chosen_names, design_values, in_table
 from glmfmri.group.offered import offered_maps
@@ -110,7 +110,13 @@ class ReliabilityStep(CohortStep[ReliabilityPlan, Reliability, ReliabilityRecord
                 maps = maps[maps["run"] != COMBINED]
             return _of_regions(combined(maps), inputs.table, options)
         maps = offered_maps(maps, inputs.map_name, takes_all=False)
-        plan = plan_group(maps, inputs.table, options.as_group(), mask=inputs.mask)
+        try:
+            plan = plan_group(maps, inputs.table, options.as_group(), mask=inputs.mask)
+        except DesignError as error:
+            raise DesignError(
+                f"The maps are no repeats across {options.across!r}. Give two or more of each "
+                f"subject, or name another column as across. A group model of them says: {error}"
+            ) from None
         if regions := Regions.of(inputs.regions):
             regions.check()
         return ReliabilityPlan(options, plan, averaged_in=regions or None)
@@ -130,8 +136,8 @@ class ReliabilityStep(CohortStep[ReliabilityPlan, Reliability, ReliabilityRecord
         options = cohort.tables.options("reliability")
         group = options.as_group().model_copy(update={"maps": options.maps})
         table = covariates(group, cohort.tables, cohort.dataset)
-        members, notices = in_table(cohort.maps, table)
-        names, notices = chosen_names(cohort, group), [*cohort.notices, *notices]
+        members, of_table = in_table(cohort.maps, table)
+        names, notices = chosen_names(cohort, group), [*cohort.notices, *of_table]
         if not options.maps and (of_f := {m.offer.name for m in members if _source(m).f_rows > 1}):
             text = f"F contrasts have no reliability, and are left out: {listing(sorted(of_f))}."
             names, notices = names - of_f, [*notices, Notice("no_reliability", text)]

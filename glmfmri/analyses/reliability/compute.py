@@ -24,7 +24,7 @@ from glmfmri.io.regions import Regions
 from glmfmri.io.sidecars import read_sidecar
 from glmfmri.io.space import Space
 from glmfmri.options import Choice, Options
-from glmfmri.parallel import Progress
+from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import Transaction
 from glmfmri.results.outputs import Map, Mask, Output, Tsv, write_outputs
 from glmfmri.results.saved import Saved
@@ -176,7 +176,7 @@ def _check_repeats(plan: GroupPlan, across: str) -> None:
         )
 
 
-def measure_reliability(plan: ReliabilityPlan, progress: Progress) -> Reliability:
+def measure_reliability(plan: ReliabilityPlan, progress: Progress = no_progress) -> Reliability:
     """Read the values, and estimate the correlation in each place."""
 
     def of_values(effects: np.ndarray, design: GroupDesign) -> dict[str, Any]:
