@@ -50,7 +50,7 @@ def fit_as_arrays(fit: Fit, has_nuisance: bool) -> dict[str, np.ndarray]:
 
 
 def _of_run(run: RunFit, has_nuisance: bool) -> Tree:
-    tree = _numbers(run, "gain") | {"kept": run.design.kept, "factors": _numbers(run.factors)}
+    tree: Tree = _numbers(run, "gain") | {"kept": run.design.kept, "factors": _numbers(run.factors)}
     tree["coordinates"] = run.coordinates if has_nuisance else run.task_coordinates
     if isinstance(run.factors.modes, UnevenModes):
         tree["modes"] = _numbers(run.factors.modes)
@@ -78,7 +78,7 @@ def _numbers(holder: Any, *without: str) -> Tree:
 
 
 def _flattened(tree: Tree, start: str = "") -> dict[str, np.ndarray]:
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name, value in tree.items():
         if isinstance(value, dict):
             arrays |= _flattened(value, f"{start}{name}/")

@@ -61,8 +61,8 @@ class ContrastPlan(ThresholdPlan):
 
 class ContrastStep(ThresholdStep):
     title = "New contrasts"
-    inputs = ContrastInputs
-    keywords = ContrastKeywords
+    inputs: ClassVar[Any] = ContrastInputs
+    keywords: ClassVar[Any] = ContrastKeywords
     flags: ClassVar = {
         "fits": Flag(list[Path], "Output folders of glmfmri fit or run.", is_positional=True),
         "contrast": Flag(
@@ -131,7 +131,7 @@ class ContrastStep(ThresholdStep):
 
 def _fits_in(paths: Sequence[Path]) -> list[Saved]:
     """The finished fits in or below these folders, each once and in the order of their paths."""
-    fits = {}
+    fits: dict[Path, Saved] = {}
     for path in (user_path(path).resolve() for path in paths):
         manifests = map(read_manifest, path.rglob("glmfmri-*fit.json"))
         if not (jobs := [job for job in manifests if job.step == "fit"]):

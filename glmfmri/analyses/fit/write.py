@@ -109,8 +109,12 @@ class FitWriter:
         with self._parts.writing(out, "fit", self._keys.fit) as of_fit:
             if of_fit.is_new:
                 self._write_estimates(fit, out, run_prefixes, of_fit)
-        notices, contrasts, conjunctions = [*plan.notices, *of_fit.notices], _without_maps(plan), {}
-        batch, tested = plan.threshold.batch(out, self._progress), {}
+        notices, contrasts, conjunctions = (
+            [*plan.notices, *of_fit.notices],
+            _without_maps(plan),
+            dict[str, Any](),
+        )
+        batch, tested = plan.threshold.batch(out, self._progress), dict[str, Any]()
         for done, names in enumerate(families := self._families()):
             self._progress("Writing maps", done, len(families))
             test = cache(lambda name: fit.test(plan.estimable[name]))
@@ -215,7 +219,7 @@ class FitWriter:
             return {"record": {}, "peak": None}
         space = self._plan.runs.space.with_meshes(options.mesh)
         z, place, mm = float(contrast.z[voxel]), space.place(voxel), space.coordinates(voxel)
-        record = {"missing": None, "peak_z": z, "peak_mm": mm}
+        record: dict[str, Any] = {"missing": None, "peak_z": z, "peak_mm": mm}
         record["peak_place"] = None if space.grid else place
         sidecar = {"Contrast": name, "Units": fit.unit, "Z": z, "Place": place, "CoordinatesMm": mm}
         runs = [index for index in contrast.runs if fit.runs[index].tested[voxel]]
