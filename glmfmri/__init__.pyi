@@ -2530,7 +2530,7 @@ def region_table(
 
     `contrasts_or_maps` are as in `fit_group`, or just one. A result or its folder gives all its
     maps. They may be fits, whose `contrasts` are measured, by default each condition; only fits
-    can have regions defined by function.
+    can have regions defined by function. A smoothed fit's runs are read again, unsmoothed.
     `regions` are `Regions`, an atlas, a mask, a sphere's x, y, z and radius in mm, or a dict of
     masks and spheres by name. A sphere on a surface needs its `mesh`.
 

@@ -109,7 +109,7 @@ STUDIES = {
     "gambles": (gambles, 24, 1),
     "factorial": (factorial, 12, 1),
     "stop_signal": (stop_signal, 12, 2),
-    "two_tasks": (two_tasks, 8, 2),
+    "two_tasks": (two_tasks, 6, 2),
 }
 TASKS = {"two_tasks": ("study", "recall")}
 """Where each run is a task of its own."""

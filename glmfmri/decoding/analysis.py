@@ -8,6 +8,7 @@ import pandas as pd
 
 from glmfmri.decoding.features import Features
 from glmfmri.decoding.nested import batch_size, cross_validate, null_scores
+from glmfmri.decoding.shuffles import Shuffles
 from glmfmri.decoding.task import Task
 from glmfmri.decoding.validated import Validated
 from glmfmri.errors import InputError, listing
@@ -61,10 +62,7 @@ def decode_regions(
         raise InputError("No region has a usable voxel. Check that the regions overlap the mask.")
     table = pd.DataFrame([rows.get(name, {"voxels": 0}) for name in regions], names)
     is_decoded = table["voxels"].to_numpy() > 0
-    if shuffles.count:
-        observed, null = statistics[0, is_decoded], statistics[1:, is_decoded]
-        table.loc[is_decoded, "p"] = [*map(float, map(shuffles.p_value, observed, null.T))]
-        table.loc[is_decoded, "p_fwe"] = shuffles.family_p(observed, null.max(axis=1))
+    add_p_values(table, statistics, shuffles)
     if unconverged:
         text = f"Fits did not converge in the regions {listing(unconverged)}. Raise alpha."
         notices.append(Notice("regions_not_converged", text, "warning"))
@@ -72,6 +70,15 @@ def decode_regions(
         text = f"Regions with no usable voxel have no result: {listing(names[~is_decoded])}."
         notices.append(Notice("empty_regions", text))
     return table.reset_index(), statistics
+
+
+def add_p_values(table: pd.DataFrame, statistics: np.ndarray, shuffles: Shuffles) -> None:
+    """Give a family of places p and p_fwe, from their `statistics` (1 + permutations, places)."""
+    if shuffles.count:
+        is_decoded = table["voxels"].to_numpy() > 0
+        observed, null = statistics[0, is_decoded], statistics[1:, is_decoded]
+        table.loc[is_decoded, "p"] = [*map(float, map(shuffles.p_value, observed, null.T))]
+        table.loc[is_decoded, "p_fwe"] = shuffles.family_p(observed, null.max(axis=1))
 
 
 def _validate_regions(

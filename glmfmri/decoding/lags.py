@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmfmri.decoding.analysis import decode_regions, decode_whole
+from glmfmri.decoding.analysis import add_p_values, decode_regions, decode_whole
 from glmfmri.decoding.features import Features, make_features
 from glmfmri.decoding.folds import Fold
 from glmfmri.decoding.labels import crossed
@@ -88,9 +88,5 @@ def _as_family(
     tables, statistics = zip(*by_lag, strict=True)
     table = pd.concat(tables, keys=lags.seconds, names=["lag", "place"]).reset_index()
     table["region"], table["chance"] = table["region"].astype(str), chance_score(task)
-    if task.shuffles.count:
-        is_decoded = table["voxels"].to_numpy() > 0
-        observed, null = np.split(np.hstack(statistics)[:, is_decoded], [1])
-        table.loc[is_decoded, "p"] = [*map(float, map(task.shuffles.p_value, observed[0], null.T))]
-        table.loc[is_decoded, "p_fwe"] = task.shuffles.family_p(observed[0], null.max(axis=1))
+    add_p_values(table, np.hstack(statistics), task.shuffles)
     return table.sort_values(["place", "lag"]).drop(columns="place")

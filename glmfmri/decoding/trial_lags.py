@@ -49,7 +49,7 @@ class Lags:
         )
         notices = [Notice("mean_over_lags", text)]
         if lost := int((~is_whole).sum()):
-            text = f"Left out {lost} of {len(is_whole)} trials, which lack a pattern at some lag."
+            text = f"Left out {lost} of {rows.shape[1]} trials, which lack a pattern at some lag."
             notices.append(Notice("lags_lacking", text))
         return cls(table, seconds, rows[:, is_whole], tuple(notices))
 

@@ -38,8 +38,8 @@ def plot_lags(
     axes = place(figure, 0.75, 0.5, 4.0, 2.2)
     for region in reach.index:
         rows = table[table["region"] == region]
-        style = {"markersize": 5, "markerfacecolor": "white", "label": f" {literal(region, 22)}"}
-        colour = axes.plot(rows["lag"], rows[column], "o-", **style)[0].get_color()
+        name = f" {literal(region, 22)}"  # matplotlib hides a name that starts with _
+        colour = axes.plot(rows["lag"], rows[column], "o-", mfc="white", label=name)[0].get_color()
         axes.plot(*rows.loc[rows["passes"], ["lag", column]].to_numpy().T, "o", color=colour)
         if "ci_low" in rows:
             limits = rows["ci_low"], rows["ci_high"]

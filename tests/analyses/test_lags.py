@@ -87,6 +87,12 @@ def test_an_events_column_called_lag_is_not_taken_for_lags(subjects):
     assert gf.decode(one, "side", table=table, **QUICK).by_lag is None
 
 
+def test_a_model_of_trials_has_one_row_for_each_trial_and_not_for_each_lag(subjects):
+    values = gf.region_table({"01": subjects[0]}, HALVES).query("region == region.iloc[0]")
+    means = subjects[0].data[:, :12].reshape(48, -1).mean(axis=1)
+    np.testing.assert_allclose(values["effect"], means, atol=1e-5)
+
+
 def test_a_group_is_tested_at_each_region_and_lag(subjects):
     decoded = gf.decode_group([gf.decode(p, "side", regions=HALVES, **QUICK) for p in subjects])
     curves = decoded.tests.query("contrast == 'accuracy by lag'")

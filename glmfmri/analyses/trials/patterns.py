@@ -118,11 +118,7 @@ class FittedTrials:
         """The model of just the voxels that `inside` marks."""
         numbers = np.cumsum(inside) - 1
         groups = [replace(g, voxels=numbers[g.voxels[inside[g.voxels]]]) for g in self.groups]
-
-        def read() -> Columns:
-            whole = self.read()
-            return Columns(whole.values[:, inside], whole.offset[inside])
-
+        read = partial(_read_within, self.read, inside)
         return replace(self, groups=tuple(groups), scale=self.scale[inside], read=read)
 
 
@@ -611,6 +607,11 @@ def _saved_run(arrays: Any, index: int, record: RunRecord, read: Any) -> FittedT
     # Version 0.2 saved no identity, and so knows a run only by its file.
     identity = str(arrays.get(f"{index}_identity", [getattr(record.bold, "path", "")])[0])
     return FittedTrials(0, tuple(groups), scale, partial(read, kept), None, None, identity, record)
+
+
+def _read_within(read: Callable[[], Columns], inside: np.ndarray) -> Columns:
+    whole = read()
+    return Columns(whole.values[:, inside], whole.offset[inside])
 
 
 def _read_run(series: Any, bold: Input, patterns: Patterns, kept: np.ndarray) -> Columns:
