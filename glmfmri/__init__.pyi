@@ -26,7 +26,8 @@ from glmfmri.analyses.reliability.compute import ReliabilityOptions as _Reliabil
 from glmfmri.analyses.rsa.compute import RsaResult as RsaResult
 from glmfmri.analyses.rsa.group import GroupRsa as GroupRsa
 from glmfmri.analyses.rsa.items import ItemSimilarity as ItemSimilarity
-from glmfmri.analyses.rsa.items_group import ItemTests
+from glmfmri.analyses.rsa.items_group import ItemTests as ItemTests
+from glmfmri.analyses.rsa.options import GroupItemOptions as _GroupItemOptions
 from glmfmri.analyses.rsa.options import GroupRsaOptions as _GroupRsaOptions
 from glmfmri.analyses.rsa.options import ItemOptions as _ItemOptions
 from glmfmri.analyses.rsa.options import RsaSettings as _RsaSettings
@@ -89,6 +90,7 @@ __all__ = [
     "GroupDecoding",
     "GroupDecodingOptions",
     "GroupFit",
+    "GroupItemOptions",
     "GroupModel",
     "GroupOptions",
     "GroupRsa",
@@ -96,6 +98,7 @@ __all__ = [
     "InferenceOptions",
     "ItemOptions",
     "ItemSimilarity",
+    "ItemTests",
     "Model",
     "Notice",
     "Patterns",
@@ -431,6 +434,29 @@ class GroupDecodingOptions(_GroupDecodingOptions):
         draws: int = 9999,
         alpha: float = 0.05,
         seed: int = 0,
+    ) -> None: ...
+
+class GroupItemOptions(_GroupItemOptions):
+    """A group test of item similarity.
+
+    >>> GroupItemOptions().sided
+    'two'
+
+    Other Parameters
+    ----------------
+    subjects : str | None, default None
+        Use only the subjects whose row meets this query, as in "age >= 18 and site != 'b'".
+    contrasts : str | Iterable[str] | Mapping[str, str | Sequence[str]] | None, default ()
+        Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term.
+    sided : 'two' | 'positive' | 'negative', default 'two'
+        Which effects a t test looks for. Items can also grow less like themselves.
+    """
+    def __init__(
+        self,
+        *,
+        subjects: str | None = None,
+        contrasts: str | Iterable[str] | Mapping[str, str | Sequence[str]] | None = (),
+        sided: Literal["two", "positive", "negative"] = "two",
     ) -> None: ...
 
 class GroupModel(_GroupModel):

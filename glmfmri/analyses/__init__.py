@@ -131,7 +131,7 @@ REGISTRY |= {
         table="items",
         level="group",
         module="items_group",
-        public=("items_group",),
+        public=("items_group", "ItemTests", "GroupItemOptions"),
         command="items-group",
         summary="Test subjects' item similarity as a group.",
     ),

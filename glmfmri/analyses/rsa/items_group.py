@@ -42,7 +42,17 @@ class _Keywords(NamedTuple):
 
 
 class ItemTests(PlaceTests):
-    """A group's tests of item similarity in regions."""
+    """A group's tests of item similarity in regions, as `items_group` returns them.
+
+    >>> import glmfmri as gf, numpy as np, pandas as pd
+    >>> rng = np.random.default_rng(0)
+    >>> trials = pd.DataFrame({"item": [*range(30), *rng.permutation(30)]})
+    >>> trials["run"] = np.repeat([1, 2], 30)
+    >>> patterns = rng.normal(size=(3, 60, 20))
+    >>> results = [gf.item_similarity(data, table=trials, first="run=1") for data in patterns]
+    >>> gf.items_group(results).tested["effect"].shape
+    (3,)
+    """
 
     stems: ClassVar[Mapping[str, str]] = {
         "tests": "desc-itemsTests_regions",
