@@ -13,6 +13,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -37,18 +39,42 @@ def run_watched(arguments: list[str]) -> None:
     print(max(estimates), peak_so_far())
 
 
-def jobs(folder: Path) -> dict[str, list[object]]:
+def jobs(folder: Path) -> dict[str, list[object] | Callable[[], list[object]]]:
+    """Each job's arguments, or a function that prepares its inputs and returns them."""
     import nibabel as nib
     import numpy as np
     import pandas as pd
     from first_level import CONTRAST_FLAGS
     from reference_run import Recipe, build
 
-    def fit(recipe: Recipe, runs: int, *flags: object) -> list[object]:
+    def runs_of(recipe: Recipe, runs: int) -> list[object]:
         files = build(recipe)
         copies = [shutil.copy(files.bold, folder / f"run{k}.nii.gz") for k in range(runs - 1)]
         tables = ["--events", files.events, "--confounds", *[files.confounds] * runs]
-        return ["fit", files.bold, *copies, *tables, "--mask", files.mask, *CONTRAST_FLAGS, *flags]
+        return [files.bold, *copies, *tables, "--mask", files.mask]
+
+    def fit(recipe: Recipe, runs: int, *flags: object) -> list[object]:
+        return ["fit", *runs_of(recipe, runs), *CONTRAST_FLAGS, *flags]
+
+    def connectivity(recipe: Recipe, runs: int, seeds: int, *flags: object) -> list[object]:
+        spheres = [f"--sphere=s{k}={4 * k - 40},-20,10,8" for k in range(seeds)]
+        return ["connectivity", *runs_of(recipe, runs), *spheres, "--contrast=face - house", *flags]
+
+    def encode(recipe: Recipe, runs: int, count: int, *flags: object) -> list[object]:
+        np.save(file := folder / f"features{count}.npy", rng.normal(size=(recipe.n_volumes, count)))
+        return ["encode", *runs_of(recipe, runs), "--features", *[file] * runs, *flags]
+
+    def rsa(*flags: object) -> list[object]:
+        runs = runs_of(short, 4)
+        if not (betas := folder / "betas").exists():
+            words = ["betas", *runs, "--method", "lsa", "--no-report", "-o", betas]
+            command = [sys.executable, "-m", "glmfmri", *map(str, words)]
+            subprocess.run(command, check=True, capture_output=True)
+        labels = np.zeros(coarse.shape, np.int16)
+        inside = np.asarray(coarse.dataobj) > 0
+        labels[inside] = 1 + np.arange(inside.sum()) * 100 // inside.sum()
+        nib.Nifti1Image(labels, coarse.affine).to_filename(folder / "atlas.nii")
+        return ["rsa", betas, *flags]
 
     def noise(name: str, mask: nib.Nifti1Image, count: int) -> Path:
         volumes = np.zeros((*mask.shape, count), np.float32, order="F")
@@ -67,6 +93,12 @@ def jobs(folder: Path) -> dict[str, list[object]]:
     fine, coarse = (nib.load(build(recipe).mask) for recipe in (Recipe(), short))
     block = nib.Nifti1Image(np.ones((10, 10, 20), np.uint8), coarse.affine)
     maps = [noise(f"sub-{k:03}_con.nii", fine, 1) for k in range(120)]
+    groups = [
+        "--groups=a=feature_[1-4]",
+        "--groups=b=feature_[5-9]",
+        "--candidates=4",
+        "--partition",
+    ]
     return {
         "fit, the reference run": fit(Recipe(), 1),
         "fit, 6 runs of 120 volumes at 3 mm, smoothed": fit(short, 6, "--smooth", 6),
@@ -75,6 +107,17 @@ def jobs(folder: Path) -> dict[str, list[object]]:
         "decode, 480 patterns at 2 mm": decode(fine, 480),
         "decode, 3,200 patterns of 2,000 voxels": decode(block, 3200),
         "decode, searchlight of 96 patterns at 3 mm": decode(coarse, 96, "--searchlight", 9),
+        "rsa, 4 runs at 3 mm, whole mask": rsa,
+        "rsa, the same in 100 regions": partial(rsa, "--atlas", folder / "atlas.nii"),
+        "rsa, the same with a searchlight": partial(rsa, "--searchlight", 6),
+        "encode, 4 runs at 3 mm, 20 features": partial(encode, short, 4, 20),
+        "encode, 3 such runs, 1,000 features": partial(encode, short, 3, 1000),
+        "encode, 3 such runs, 2 groups, partition": partial(encode, short, 3, 9, *groups),
+        "connectivity, PPI of 1 seed in the reference run": partial(connectivity, Recipe(), 1, 1),
+        "connectivity, PPI of 10 seeds, 2 runs at 3 mm": partial(connectivity, short, 2, 10),
+        "connectivity, beta series of 8 seeds, 4 such runs": partial(
+            connectivity, short, 4, 8, "--method", "beta-series"
+        ),
         "group, 40 maps at 2 mm": ["group", *maps[:40]],
         "group, 120 maps at 2 mm": ["group", *maps],
         "group, 120 maps, mixed effects": ["group", *maps, "--method", "mixed", "--variances"]
@@ -95,7 +138,8 @@ def main() -> None:
         for number, (name, arguments) in enumerate(jobs(Path(folder)).items()):
             if not re.search(only, name):
                 continue
-            words = [*map(str, arguments), "--no-report", "-o", f"{folder}/{number}"]
+            given = arguments() if callable(arguments) else arguments
+            words = [*map(str, given), "--no-report", "-o", f"{folder}/{number}"]
             command = [sys.executable, __file__, "--watch", *words]
             done = subprocess.run(command, capture_output=True, text=True)
             if done.returncode:

@@ -77,8 +77,10 @@ def fit_one_seed(plan: Plan, region: Any, interaction: Interaction, progress: Pr
 def ppi_memory(plan: Plan, seeds: int) -> float:
     """The bytes at the peak: the series that are held, and the fits of the seeds done together."""
     lengths = [len(design.kept) for design in plan.designs]
-    series = 6 * max(lengths) + (4 * sum(lengths) if _holds_runs(plan, seeds) else 0)
-    return series * plan.space.n_columns + _seeds_at_once(plan, seeds) * _bytes_per_seed(plan)
+    series, fits = 6 * max(lengths), _seeds_at_once(plan, seeds)
+    if _holds_runs(plan, seeds):  # they stay while one seed's fit is written and the next is made
+        series, fits = series + 4 * sum(lengths), 3
+    return series * plan.space.n_columns + fits * _bytes_per_seed(plan)
 
 
 def _bytes_per_seed(plan: Plan) -> int:

@@ -166,7 +166,8 @@ class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
         per_place = (
             8 * plan.volumes + 32 * runs * conditions + 4 * min(len(task.compared), MOST_KEPT_PAIRS)
         )
-        whole = 8 * (patterns + plan.volumes // runs) * plan.places.space.n_columns
+        # A run is read in float32, and is held in float64 beside its residuals.
+        whole = (8 * patterns + 20 * (plan.volumes // runs)) * plan.places.space.n_columns
         return per_place * needed + whole + 32 * min(needed, plan.volumes) ** 2
 
     def main_files(self, plan: RsaPlan) -> Iterable[str]:
