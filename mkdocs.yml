@@ -46,6 +46,7 @@ nav:
           - Inputs: inputs.md
           - Values from other tables: other-tables.md
           - Surfaces and CIFTI: surfaces.md
+          - Parcels: parcels.md
           - Public data: data.md
           - The simulator: simulator.md
       - One subject:
