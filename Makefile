@@ -5,7 +5,7 @@ LOWEST ?= .venv/lowest
 VALIDATIONS ?= noise sampling shared_noise response timing surfaces trials learnt_trials \
     components decoding cross_decoding group_decoding group group_tails group_studies connectivity \
     permutations subject_permutations families sizes regions similarity \
-    mixed_models lags_and_items confounded comparison
+    mixed_models lags_and_items confounded comparison parcels
 
 .PHONY: demo test test-lowest lint stubs docs figures validate clean
 
