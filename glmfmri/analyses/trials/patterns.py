@@ -241,7 +241,9 @@ class Patterns(Result):
             text = f"The masks differ, so {lost:,} {joined.space.noun} of the largest are left out."
             notices.append(Notice("masks_differ", text))
             warn_of(notices[-1:])
+        meshes = {part.space.meshes for part in sets.values()}
         return joined._changed(
+            space=joined.space.with_meshes(meshes.pop() if len(meshes) == 1 else ()),
             table=pd.concat(tables, ignore_index=True),
             notices=tuple(dict.fromkeys(notices)),
             borrowed=runs.copy,
@@ -309,7 +311,7 @@ class Patterns(Result):
         runs = self._fitted_runs()
         record = TrialsRecord(
             **describe_software(),
-            model=Model(smooth=self.smooth),
+            model=Model(smooth=self.smooth, mesh=self.space.meshes),
             trials=TrialOptions(),
             runs=[cast(RunRecord, run.record) for run in runs.values()],
             mask=None,
@@ -406,7 +408,7 @@ def shared_space(spaces: Mapping[Any, Space]) -> tuple[Space, list[np.ndarray]]:
     mask = np.logical_and.reduce([space.mask for space in spaces.values()])
     if not mask.any():
         raise InputError("The masks have nothing in common. Check that they are aligned.")
-    return replace(first, mask=mask), [mask[space.mask] for space in spaces.values()]
+    return Space(mask, first.layout), [mask[space.mask] for space in spaces.values()]
 
 
 def stacked(parts: Mapping[Any, Patterns], table: pd.DataFrame) -> Patterns:
