@@ -1,5 +1,6 @@
 """What glmfmri decided or left out, and the user should know."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -77,6 +78,21 @@ def _once(wordings: Mapping[Notice, list[str]], total: int) -> list[Notice]:
     return [
         notice if len(some) == total else Notice(notice.code, notice, notice.level, some)
         for notice, some in wordings.items()
+    ]
+
+
+def merge_faults(faults: Iterable[tuple[str, str]]) -> list[str]:
+    """A line for each fault, from pairs of a name and a message that may differ only in its files.
+
+    >>> merge_faults([("run-1", "a/1.tsv has no 'rt'."), ("run-2", "a/2.tsv has no 'rt'.")])
+    ["run-1: a/1.tsv has no 'rt'. The same holds for run-2."]
+    """
+    alike: dict[str, list[tuple[str, str]]] = {}
+    for name, message in faults:
+        alike.setdefault(re.sub(r"\S*[/\\]\S*\.\w+", "", message), []).append((name, message))
+    return [
+        f"{name}: {message}" + f" The same holds for {_few([n for n, _ in rest])}." * bool(rest)
+        for (name, message), *rest in alike.values()
     ]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
+from glmfmri.report.blocks import NONE_SURVIVES
 from glmfmri.report.brains import Scene, both_hemispheres, draw_map
 from glmfmri.report.colours import Overlay
 from glmfmri.report.page import Block, Chapter, Note, Plot, Section
@@ -34,8 +35,10 @@ def _paired(left: Section, right: Section) -> tuple[Section, Section]:
             if plot.name in partners:
                 other, partner = partners[plot.name]
                 scene, overlay = both_hemispheres([drawn, partner])
-                is_faint = overlay.survives is not None and not overlay.is_thresholded
-                caption = plot.caption if overlay.survives is None or is_faint else scene.caption
+                caption = plot.caption.replace(
+                    NONE_SURVIVES, "" if overlay.is_thresholded else NONE_SURVIVES
+                )
+                caption += " The figure has both hemispheres."
                 of_left[index] = Plot(plot.name, caption, partial(draw_map, scene, overlay))
                 of_right[other] = Note("The left hemisphere's figure shows this map too.")
         return of_left, of_right

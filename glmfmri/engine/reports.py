@@ -3,18 +3,22 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from glmfmri.engine.current import Judge
 from glmfmri.engine.facts import Facts, declare
 from glmfmri.engine.layout import group_manifests, subject_manifests
-from glmfmri.engine.registry import REGISTRY
+from glmfmri.engine.registry import REGISTRY, get_step
 from glmfmri.errors import GlmfmriError, InputError, listing, warn_of
+from glmfmri.io.entities import spell
 from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.paths import user_path
+from glmfmri.report.finding import Finding
 from glmfmri.results.folder import OutputFolder
 from glmfmri.results.saved import read_manifest
 from glmfmri.version import __version__
@@ -23,6 +27,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from glmfmri.report.page import Page
+
+_HYPOTHESES = "group/hypotheses.tsv"
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ class Report:
         try:
             if self.is_final if draw else self.is_current:
                 return []
-            notices = self.remove()
+            notices = self._retire()
             return notices or (self.draw() if draw and self.sources else [])
         except Exception as error:  # the maps are safe, whatever the fault
             why = error if isinstance(error, GlmfmriError) else f"{type(error).__name__}: {error}."
@@ -68,7 +74,10 @@ class Report:
             return [Notice("report_failed", text)]
 
     def remove(self) -> list[str]:
-        """A page that the user has edited stays, with a notice."""
+        """Take the page away. One that the user has edited stays, with a notice."""
+        return self._retire()
+
+    def _retire(self) -> list[str]:
         with suppress(FileNotFoundError):  # another process was quicker
             if self._folder.retire() and self.path.exists():
                 text = (
@@ -111,7 +120,9 @@ class Report:
         """The page before it is rendered, and a notice for each chapter that it lacks."""
         from glmfmri.engine.pages import make_page
 
-        return make_page([read_manifest(path) for path in self.sources], self.title, self.home)
+        page, notices = make_page([*map(read_manifest, self.sources)], self.title, self.home)
+        is_of_subject = self.name.startswith("sub-")
+        return replace(page, group_page="./group.html" if is_of_subject else ""), notices
 
     @property
     def _folder(self) -> OutputFolder:
@@ -121,6 +132,45 @@ class Report:
     def _facts(self) -> Facts:
         """A manifest holds the checksum of each of its job's files."""
         return declare({"page": {"version": __version__, "jobs": self.sources}})
+
+
+class _Hypotheses(Report):
+    """The group's findings as a table. It is kept current as a page is, but needs no drawing."""
+
+    @property
+    def path(self) -> Path:
+        return self.home / _HYPOTHESES
+
+    def draw(self) -> list[str]:
+        jobs = sorted(map(read_manifest, self.sources), key=lambda job: [*REGISTRY].index(job.step))
+        rows = [
+            (job.provenance.get("name") or None, step.title, spell(job.entities) or None, *row[1:])
+            for job, step in ((job, get_step(job.step)) for job in jobs)
+            for row in step.hypotheses(job)
+        ]
+        table = pd.DataFrame(rows, columns=["analysis", "kind", "data", *Finding._fields[1:]])
+        made_from = Judge().record(self._facts, self.home)
+        with self._folder.transaction() as out:
+            out.write_table(_HYPOTHESES, table.replace("", None).convert_dtypes())
+            out.provenance = {"made_from": made_from, "is_final": True}
+        return []
+
+
+class _GroupReport(Report):
+    """The group's page, which hypotheses.tsv comes and goes with, even where no page is drawn."""
+
+    @property
+    def _table(self) -> Report:
+        return _Hypotheses(self.home, "hypotheses", "", self.sources)
+
+    def update(self, draw: bool = True) -> list[str]:
+        return list(dict.fromkeys([*self._table.update(), *super().update(draw)]))
+
+    def remove(self) -> list[str]:
+        return [*self._table.remove(), *super().remove()]
+
+    def draw(self) -> list[str]:
+        return [*self._table.update(), *super().draw()]
 
 
 def of_folder(folder: Path) -> Report:
@@ -137,7 +187,7 @@ def of_subject(out: Path, subject: str) -> Report:
 
 def of_group(out: Path) -> Report:
     """group.html in a study, with all the jobs of its group level."""
-    return Report(out, "group", "Group", tuple(group_manifests(out)))
+    return _GroupReport(out, "group", "Group", tuple(group_manifests(out)))
 
 
 def _existing(paths: Iterable[Path]) -> tuple[Path, ...]:

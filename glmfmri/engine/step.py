@@ -29,9 +29,11 @@ from glmfmri.errors import OptionError, suggestion, warn_of
 from glmfmri.io.memory import require_memory
 from glmfmri.options import Options
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.report.finding import Finding
 from glmfmri.results.folder import OutputFolder, Transaction
 from glmfmri.results.provenance import Provenance, StudyRecord, describe_software
 from glmfmri.results.saved import Saved
+from glmfmri.runs.record import RunsRecord, data_methods
 from glmfmri.table import Table
 
 if TYPE_CHECKING:
@@ -190,6 +192,11 @@ class Step(ABC, Generic[PlanType, ResultType, RecordType]):
 
         return standard_chapter(self, saved, place)
 
+    def hypotheses(self, saved: Saved) -> Iterable[Finding]:
+        """A finished job's rows in the table of findings. By default one has its summary."""
+        lines = [line for line in self.summary(SavedResult(saved)) if isinstance(line, str)]
+        return [Finding("", self.title, " ".join(lines[:3]))] if lines else []
+
     def scene(self, saved: Saved) -> "Scene | None":
         """A background that the maps of the subject's other steps can be drawn on too."""
         return None
@@ -346,7 +353,12 @@ class SubjectStep(Step[PlanType, ResultType, RecordType]):
 
     def methods(self, jobs: Sequence[Saved]) -> str:
         """How these subjects' finished jobs were done, for the group's methods text."""
-        return " ".join(self.sentences(jobs[0].record(self.record)))
+        record = jobs[0].record(self.record)
+        if not isinstance(record, RunsRecord):
+            return " ".join(self.sentences(record))
+        runs = [run for job in jobs for run in job.record(RunsRecord).runs]
+        of_data = data_methods(record.model_copy(update={"runs": runs}))
+        return " ".join([*of_data, *self.sentences(record)])
 
     def fewest_events(self, saved: Saved, offer: Offer) -> int | None:
         """How many events the rarest condition behind an offered map has, if it rests on events."""

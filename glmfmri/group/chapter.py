@@ -14,20 +14,16 @@ import pandas as pd
 from glmfmri.engine.step import OnPage
 from glmfmri.errors import InputError, counted
 from glmfmri.glm.group.agreement import flags
+from glmfmri.group.effect_plot import TEXT_COLUMNS, effect_plot
 from glmfmri.group.methods import group_methods
-from glmfmri.group.record import (
-    GroupRecord,
-    GroupResult,
-    GroupSummary,
-    table_of_results,
-)
+from glmfmri.group.record import PEAK_VALUES, GroupRecord, GroupSummary, NamedTest, named_tests
 from glmfmri.io.entities import parse_entities
 from glmfmri.report import words
 from glmfmri.report.brains import Scene, draw_map
 from glmfmri.report.charts import plot_agreement
 from glmfmri.report.colours import Overlay
 from glmfmri.report.designs import plot_design
-from glmfmri.report.page import Block, Chapter, Note, Plot, Section, anchor
+from glmfmri.report.page import Block, Chapter, Note, Plot, Section
 from glmfmri.results.provenance import InputFile
 from glmfmri.results.saved import Saved, find_manifest
 from glmfmri.table import Link, Table, decimals
@@ -58,15 +54,6 @@ class _Model:
     def prefix(self) -> str:
         return self.about.prefix
 
-    @property
-    def is_of_study(self) -> bool:
-        return self.prefix.endswith("_desc-model_")
-
-    @property
-    def start(self) -> str:
-        """How the names of its contrasts' files start."""
-        return self.prefix.rpartition("contrast-")[0] if self.is_of_study else self.prefix
-
     @cached_property
     def scene(self) -> Scene:
         name = parse_entities(self.prefix or words.file_name(self.about.inputs[0])).get("space")
@@ -84,9 +71,11 @@ class _Model:
         )
 
     def link(self, subject: str, source: str) -> Link | str:
-        """To the subject's own report, if there is one."""
-        pages = [self.home / f"{subject}.html"] if self.is_of_study else []
-        for described in self.about.inputs if not self.is_of_study else ():
+        """To the subject's own report. Outside a study, only if there is one."""
+        if self.about.is_of_study:  # it may be drawn after this page
+            return Link(subject, quote(f"./{subject}.html"))
+        pages = []
+        for described in self.about.inputs:
             if isinstance(described, InputFile) and str(described.path).endswith(
                 source.lstrip("./")
             ):
@@ -124,49 +113,32 @@ def _robust_z(values: pd.Series) -> pd.Series:
 
 def group_chapter(saved: Saved, place: OnPage) -> Chapter:
     record = saved.record(GroupRecord)
-    title = f"{place.title}: {record.name}" if record.name else place.title
-    models = [_Model(saved, record, about, place.home) for about in record.models]
-    is_mixed = len({model.start for model in models}) > 1
-    tests = {
-        f"{name} ({model.start.strip('_').replace('_', ' ')})" if is_mixed else name: (model, test)
-        for model in models
-        for name, test in model.about.contrasts.items()
-    }
-    drawn = list(tests)[: blocks.MOST_MAPS]
-    headings = {
-        name: f"{'Conjunction' if test.inference.conjunction_of else 'Contrast'}: {name}"
-        for name, (_, test) in tests.items()
-    }
-    drawn.sort(key=lambda name: bool(tests[name][1].inference.conjunction_of))
-    links = {name: Link(name, f"#{anchor(title, headings[name])}") for name in drawn}
-    overview = table_of_results({links.get(name, name): test for name, (_, test) in tests.items()})
-    sections = [Section("Contrasts", lambda: [overview])]
-    sections += [Section(headings[name], partial(_contrast, *tests[name])) for name in drawn]
+    models = {about.prefix: _Model(saved, record, about, place.home) for about in record.models}
+    tests = list(named_tests(record))
+    drawn = sorted(tests[: blocks.MOST_MAPS], key=lambda t: bool(t.result.inference.conjunction_of))
+    sections = [Section(t.title, partial(_contrast, models[t.model.prefix], t)) for t in drawn]
     alerts = _warned(record)
-    for model in models:
-        name = next(name for name, (owner, _) in tests.items() if owner is model)
-        of = f" of {name}" if len(models) > 1 else ""
+    for model in models.values():
+        first = next(test for test in tests if test.model is model.about)
+        of = f" of {first.title.partition(': ')[2]}" if len(models) > 1 else ""
         named = zip(model.inputs["participant_id"], model.remarks, strict=True)
         if odd := [f"{subject} ({why})" for subject, why in named if why]:
             alerts.append(
                 f"Some maps{of} stand out from the rest: {words.joined(odd)}. Check their own "
                 "results. They are still in the model."
             )
-        if name in drawn:
-            sections.append(Section(f"Subjects{of}", partial(_subjects, model), is_check=True))
-            is_open = model is models[0]
-            sections.append(
-                Section(f"Design and coverage{of}", partial(_design, model), is_open, is_check=True)
-            )
-
+        if first in drawn:
+            sections.append(Section(f"Subjects{of}", partial(_subjects, model), bool(odd), True))
+            design = partial(_design, model)
+            sections.append(Section(f"Design and coverage{of}", design, False, is_check=True))
     sidecars = [
-        saved.json(f"{model.start}contrast-{test.label}_stat-effect_statmap.json")
-        for model, test in tests.values()
+        saved.json(f"{test.model.start}contrast-{test.result.label}_stat-effect_statmap.json")
+        for test in tests
     ]
-    notices = record.notices or [text for model in models for text in model.about.notices]
-    sizes = words.span(len(model.about.subjects) for model in models)
+    notices = record.notices or [text for about in record.models for text in about.notices]
+    sizes = words.span(len(about.subjects) for about in record.models)
     return Chapter(
-        title,
+        place.title,
         f"{sizes} subjects, {counted(len(tests), 'contrast')}.",
         sections,
         group_methods(record, sidecars),
@@ -191,12 +163,19 @@ def _warned(record: GroupRecord) -> list[str]:
     return [warning] if warned else []
 
 
-def _contrast(model: _Model, test: GroupResult) -> Iterator[Block]:
-    stem = f"{model.start}contrast-{test.label}_stat-z_statmap"
-    if parts := test.inference.conjunction_of:
-        yield Note(f"Where each of {words.joined(parts)} has an effect.")
-    z = model.saved.values(stem, model.scene.space)
-    yield from blocks.thresholded_blocks(model.saved, model.scene, test.inference, z)
+def _contrast(model: _Model, test: NamedTest) -> list[Block]:
+    """The outcome, the map, the subjects' values at its peak if anything survives, and tables."""
+    saved, result, about = model.saved, test.result, model.about
+    z = saved.values(f"{about.start}contrast-{result.label}_stat-z_statmap", model.scene.space)
+    legend = test.words, test.expression, about.mask
+    shown = [*blocks.thresholded_blocks(saved, model.scene, result.inference, z, *legend)]
+    has_peak = result.inference.surviving and result.inference.size_test != "within"
+    if has_peak and result.effect and result.effect.across:
+        values = saved.table(about.prefix + PEAK_VALUES, TEXT_COLUMNS)
+        place = f"the peak at {words.place(result.peak_mm)} mm" if result.peak_mm else "the peak"
+        of_test = values[values["test"] == test.name]
+        shown.insert(2, effect_plot(of_test, result.effect, test.words, about.unit, place))
+    return shown
 
 
 def _subjects(model: _Model) -> Iterator[Block]:
@@ -211,7 +190,11 @@ def _subjects(model: _Model) -> Iterator[Block]:
         **inputs[list(_OF_INPUTS)],
         "stands_out_for": [remark or None for remark in model.remarks],
     }
-    yield Table(pd.DataFrame(columns), columns=_OF_INPUTS, flagged=flagged.tolist())
+    caption = (
+        "Each map's correlation with the others' mean, its size relative to the median, and the "
+        "share of the locations that it has."
+    )
+    yield Table(pd.DataFrame(columns), caption, _OF_INPUTS, flagged=[*flagged], is_sortable=True)
 
 
 def _design(model: _Model) -> Iterator[Block]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from glmfmri.group.record import GroupRecord
+from glmfmri.group.record import GroupRecord, named_tests
 from glmfmri.notices import as_notice
-from glmfmri.report.words import file_name, joined, paragraph, span
+from glmfmri.report.words import contrast_sentence, file_name, joined, paragraph, span
 from glmfmri.thresholds.methods import threshold_methods
 
 Sidecar = Mapping[str, Any]
@@ -22,7 +22,7 @@ _GROUP = {
 MIXED_MODEL = _GROUP["reml"]
 UNIT_FLIPS = (
     "Permutation tests flipped the signs of the largest independent units' contributions to the "
-    "estimate, such as those of whole families, with the variances held at their estimates."
+    "estimate, such as those of whole families, with the variances held at the null model's."
 )
 
 _WITHIN = {
@@ -43,20 +43,10 @@ def group_methods(record: GroupRecord, sidecars: Sequence[Sidecar]) -> str:
     """`sidecars` are those of the contrasts and conjunctions."""
     tests = [sidecar for sidecar in sidecars if "ConjunctionOf" not in sidecar]
     inferences = (test.inference for model in record.models for test in model.contrasts.values())
-    sentences = [*_maps_taken(record), *_model(record, tests), *_tests(record, tests)]
-    group = paragraph([*sentences, threshold_methods(inferences)])
-    if not record.first_level_methods:
-        return group
-    return f"First level. {record.first_level_methods}\n\nGroup level. {group}"
-
-
-def _maps_taken(record: GroupRecord) -> Iterator[str]:
-    maps = [
-        f"{name} ({written})" if (written := settings.get("expression") or name) != name else name
-        for name, settings in record.first_level.items()
-    ]
-    if maps:
-        yield f"The first-level contrasts were {joined(maps, len(maps))}."
+    sentences = [*_model(record, tests), *_tests(record, tests)]
+    return paragraph(
+        [*sentences, threshold_methods(inferences, record.options, record.models[0].mask)]
+    )
 
 
 def _tests(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
@@ -68,12 +58,16 @@ def _tests(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
     counts = (f"{size} for {joined(names, len(names))}" for size, names in by_size.items())
     yield f"The number of subjects in each test was {'; '.join(counts)}."
     yield from (text for text in record.notices if as_notice(text).code in _WHO_IS_MISSING)
+    for test in named_tests(record):
+        if test.result.effect:
+            name = test.name.rpartition(": ")[2]
+            yield contrast_sentence(name, test.result.effect.definition)
     yield from _degrees_of_freedom(tests)
     for kind, words in _WITHIN.items():
         if names := {t["Contrast"]: None for t in tests if t.get("WithinSubjectTest") == kind}:
             yield f"Differences within subjects were tested jointly for {joined(names)}, {words}."
     if record.options.permutations and any(test.get("WithinSubjectTest") for test in tests):
-        yield "Permutation tests of those used the univariate F, and flipped whole subjects."
+        yield "Permutations of joint differences used the univariate F, and flipped whole subjects."
 
 
 def _degrees_of_freedom(tests: Sequence[Sidecar]) -> Iterator[str]:
@@ -115,11 +109,15 @@ def _model(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
     designs = (model_called(formula, is_mixed) for formula in formulas)
     yield (
         f"The maps of {span(len(model.subjects) for model in record.models)} subjects were "
-        f"analysed with glmfmri {record.version}, in {joined(designs)}."
+        f"analysed in {joined(designs)}."
     )
     yield from _group_sizes(record)
+    if record.table and (columns := joined(options.columns)):
+        yield f"The values of {columns} were from {file_name(record.table)}."
+    if options.cells:
+        yield f"The cells, in order, were {joined(options.cells, len(options.cells))}."
     if options.subjects:
-        yield f"They were the subjects who met the condition “{options.subjects}”."
+        yield f"The subjects were those who met the condition “{options.subjects}”."
     if options.within:
         factors = (f"{name} ({', '.join(levels)})" for name, levels in options.within.items())
         yield f"The within-subject factors were {joined(factors)}."
@@ -132,8 +130,6 @@ def _model(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
             "Factors between subjects that a contrast did not name were averaged in the sample's "
             "proportions."
         )
-    if masks := {file_name(model.mask) for model in record.models if model.mask}:
-        yield f"Tests were restricted to the mask {joined(sorted(masks))}."
     if options.chance is not None:
         yield f"Chance ({options.chance:g}) was subtracted from every map."
     if not is_mixed and any(model.maps > len(model.subjects) for model in record.models):
@@ -157,10 +153,10 @@ def _model(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
         yield "Permutation tests were those of the general linear model (Winkler et al., 2014)."
     if options.permutations and any(test.get("LearntNoise") for test in tests):
         yield (
-            "They flipped the signs of the null model's residuals (the Freedman-Lane procedure), "
-            "which allows for unequal noise and is approximate."
+            "Permutations flipped the signs of the null model's residuals (the Freedman-Lane "
+            "procedure), which allows for unequal noise and is approximate."
         )
     if options.permutations and "mixed" in kinds:
-        yield "They used the unweighted least-squares statistic."
+        yield "Permutations used the unweighted least-squares statistic."
     if options.permutations and options.blocks:
         yield f"Subjects were never exchanged between levels of {options.blocks}."

@@ -1,15 +1,20 @@
 """What is saved of a group analysis."""
 
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, NamedTuple
 
 import pandas as pd
 from pydantic import Field
 
+from glmfmri.group.effects import Effect
 from glmfmri.group.options import GroupOptions
+from glmfmri.report import words
+from glmfmri.report.finding import Finding
 from glmfmri.results.provenance import AS_SAVED, Input, InputFile, Notices, Provenance, Record
 from glmfmri.table import Column, Table, decimals, signed
-from glmfmri.thresholds.record import InferenceRecord
+from glmfmri.thresholds.record import InferenceRecord, map_finding
+
+PEAK_VALUES = "peakValues.tsv"
 
 
 class GroupResult(Record):
@@ -23,6 +28,8 @@ class GroupResult(Record):
     """The most extreme z in the direction tested."""
     peak_mm: tuple[float, float, float] | None
     inference: InferenceRecord
+    effect: Effect | None = None
+    """A conjunction has none, and neither has a folder of version 0.2."""
 
 
 class GroupSummary(Record):
@@ -44,6 +51,15 @@ class GroupSummary(Record):
     mask: Input
     components: dict[str, str] = Field(default_factory=dict)
     """For a mixed model, the name of each variance's map without its extension."""
+
+    @property
+    def is_of_study(self) -> bool:
+        return self.prefix.endswith("_desc-model_")
+
+    @property
+    def start(self) -> str:
+        """How the names of its contrasts' files start."""
+        return self.prefix.rpartition("contrast-")[0] if self.is_of_study else self.prefix
 
     def __repr__(self) -> str:
         return f"<GroupSummary: {len(self.subjects)} subjects; {', '.join(self.contrasts)}>"
@@ -69,15 +85,48 @@ class GroupRecord(Provenance):
         return [source for source in inputs if isinstance(source, InputFile)]
 
 
+class NamedTest(NamedTuple):
+    """One contrast or conjunction of a group analysis, as a report calls it."""
+
+    model: GroupSummary
+    name: str
+    result: GroupResult
+    title: str
+    """That of its section."""
+    words: str
+    expression: str
+    """What its sign is that of."""
+
+    @property
+    def finding(self) -> Finding:
+        result, model = self.result, self.model
+        peak = words.peak(result.peak_z, None, result.peak_mm)
+        row = map_finding(result.inference, self.title, self.words, model.noun, peak, model.mask)
+        return row._replace(subjects=result.subjects)
+
+
+def named_tests(record: GroupRecord) -> Iterator[NamedTest]:
+    """Every test. Titles name the hemisphere, or whatever else tells two of one name apart."""
+    starts = {model.start: set(model.start.strip("_").split("_")) for model in record.models}
+    for model in record.models:
+        own = " ".join(sorted(starts[model.start] - set.intersection(*starts.values())))
+        measure, ending = model.name.partition(": ")[2], f" ({own})" if own else ""
+        measure = "" if record.options.within else measure
+        written = record.first_level.get(measure, {}).get("expression")
+        for name, result in model.contrasts.items():
+            effect = result.effect or Effect(words=result.expression, expression=result.expression)
+            kind, (tested, expression) = "Contrast", effect.of(measure, written, record.options)
+            if parts := result.inference.conjunction_of:
+                kind, expression = "Conjunction", "every effect"
+                tested = f"the conjunction of {words.joined(parts)}"
+            title = f"{kind}: {name}{ending}"
+            yield NamedTest(model, name, result, title, tested + ending, expression)
+
+
 def table_of_models(models: Iterable[GroupSummary]) -> Table:
     """A row for each contrast of these models, and below them how they were thresholded."""
     tests = {name: test for model in models for name, test in model.contrasts.items()}
     labels = dict.fromkeys(test.inference.label for test in tests.values())
-    return table_of_results(tests, f"Threshold: {'; '.join(labels)}.")
-
-
-def table_of_results(tests: Mapping[Any, GroupResult], caption: str = "") -> Table:
-    """A row for each of these `tests`, by their names or by links to their sections."""
     rows = [
         {
             "contrast": name,
@@ -92,4 +141,4 @@ def table_of_results(tests: Mapping[Any, GroupResult], caption: str = "") -> Tab
         for name, test in tests.items()
     ]
     columns = {"z": decimals("Peak z", 2), "place": Column("At x, y, z (mm)")}
-    return Table(pd.DataFrame(rows, dtype=object), caption, columns)
+    return Table(pd.DataFrame(rows, dtype=object), f"Threshold: {'; '.join(labels)}.", columns)

@@ -105,10 +105,11 @@ class MapSource:
     def words(self) -> list[set[str]]:
         """The words of the file's name and then of each folder's, in lower case.
 
-        Runs of up to four count as words too, so that AB_01 is found like AB01.
+        Runs of up to four count as words too, so that AB_01 is found like AB01. Values that have
+        no file have the labels of their session and the like.
         """
         if not self.path:
-            return []
+            return [{label.casefold() for label in self.entities.values()}]
         of_parts = []
         for part in reversed(self.path.parts):
             spans = [word.span() for word in re.finditer(r"[^\W_]+", part)]

@@ -15,7 +15,7 @@ from glmfmri.group.fit import GroupFit, GroupPlan, fit_group_plan
 from glmfmri.group.in_study import study_jobs
 from glmfmri.group.options import GroupModel, GroupOptions, GroupTable
 from glmfmri.group.planned import cells_to_add, check_analyses, with_cells
-from glmfmri.group.record import GroupRecord, table_of_models
+from glmfmri.group.record import GroupRecord, named_tests, table_of_models
 from glmfmri.group.request import (
     GroupInputs,
     GroupKeywords,
@@ -30,6 +30,7 @@ from glmfmri.group.write import write_group
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.notices import merge_notices
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.report.finding import Finding
 from glmfmri.results.folder import Transaction
 from glmfmri.results.provenance import describe_input, describe_software, saved_values
 from glmfmri.results.saved import Saved, find_manifest
@@ -133,6 +134,9 @@ class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
                 f"Method: {method}. Effects are in {model.unit}."
             )
             yield table_of_models([model])
+
+    def hypotheses(self, saved: Saved) -> Iterable[Finding]:
+        return [test.finding for test in named_tests(saved.record(GroupRecord))]
 
     def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
         from glmfmri.group.chapter import group_chapter

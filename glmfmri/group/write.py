@@ -10,9 +10,9 @@ import pandas as pd
 from glmfmri.glm import Contrast
 from glmfmri.glm.group.fit import GroupContrast
 from glmfmri.glm.group.hypothesis import Hypothesis
+from glmfmri.group.effects import Effect, describe_effect, effect_values
 from glmfmri.group.fit import GroupFit
-from glmfmri.group.mixed import long_table
-from glmfmri.group.record import GroupResult, GroupSummary
+from glmfmri.group.record import PEAK_VALUES, GroupResult, GroupSummary
 from glmfmri.group.request import GroupModels, GroupRequest, is_one_sided
 from glmfmri.group.sources import MapSource
 from glmfmri.io.space import Space
@@ -36,9 +36,6 @@ _MEANINGS = {
     "fixedEffects": "The mixed model's fixed effects, a volume for each column of design.tsv",
 }
 
-Peaks = Mapping[str, int | None]
-"""By contrast, the column of its strongest effect, if any was tested."""
-
 
 @dataclass(frozen=True)
 class _Tested:
@@ -47,6 +44,7 @@ class _Tested:
     model: int
     contrast: Contrast
     subjects: frozenset[str]
+    effect: Effect | None = None
 
 
 def write_group(
@@ -57,7 +55,7 @@ def write_group(
     labels = file_labels(n for r in requests for n in (r.first_level, *r.hypotheses) if n)
     batch, tested, summaries = Batch(out, options, progress=progress, atlas=models.atlas), {}, []
     for number, (request, fit) in enumerate(zip(requests, fits, strict=True)):
-        peaks = {}
+        at_peaks = []
         for name, hypothesis in request.hypotheses.items():
             key, contrast = Key(request.prefix, name), fit.test(hypothesis, progress)
             maps = _maps(fit, hypothesis, contrast, name, labels[name], key.prefix)
@@ -66,9 +64,14 @@ def write_group(
             batch.add(
                 key, labels[name], contrast, permutable, is_one_sided(request, models.options)
             )
-            tested[key] = _Tested(number, contrast, frozenset(_subjects(fit, hypothesis)))
-            peaks[name] = contrast.strongest(options.sided)
-        summaries.append(_write_model(out, request, fit, labels, peaks))
+            effect = describe_effect(fit.design, hypothesis.weights)
+            tested[key] = _Tested(number, contrast, frozenset(_subjects(fit, hypothesis)), effect)
+            if effect.across and (peak := contrast.strongest(options.sided)) is not None:
+                values = effect_values(fit, hypothesis.weights, {"The map's peak": peak})
+                at_peaks.append(values.assign(test=name))
+        summaries.append(_write_model(out, request, fit, labels))
+        if at_peaks:
+            out.write_table(summaries[-1].prefix + PEAK_VALUES, pd.concat(at_peaks))
     batch.finish()
     for key in [key for key in batch.records if key not in tested]:
         parts = [tested[Key(key.prefix, name)] for name in models.conjunctions[key.name]]
@@ -98,6 +101,7 @@ def _result(test: _Tested, inference: dict[str, Any], sided: str, meshes: Meshes
         peak_z=None if column is None else float(test.contrast.z[column]),
         peak_mm=None if column is None else space.coordinates(column),
         inference=InferenceRecord(**inference),
+        effect=test.effect,
     )
 
 
@@ -151,7 +155,7 @@ def _maps(
 
 
 def _write_model(
-    out: Transaction, request: GroupRequest, fit: GroupFit, labels: Mapping[str, str], peaks: Peaks
+    out: Transaction, request: GroupRequest, fit: GroupFit, labels: Mapping[str, str]
 ) -> GroupSummary:
     """Write the mask, coverage, inputs and design. The summary has no contrasts yet."""
     space, design, plan, prefix = cast(Space, fit.space), fit.design, request.plan, request.prefix
@@ -183,12 +187,12 @@ def _write_model(
         inputs=_described(plan.sources),
         variances=_described(plan.variances or ()),
         mask=describe_input(plan.mask),
-        components=_write_mixed(out, fit, prefix, peaks) if design.random else {},
+        components=_write_mixed(out, fit, prefix) if design.random else {},
     )
 
 
-def _write_mixed(out: Transaction, fit: GroupFit, prefix: str, peaks: Peaks) -> dict[str, str]:
-    """Write a mixed model's estimates and values at the `peaks`. Return the variances' stems."""
+def _write_mixed(out: Transaction, fit: GroupFit, prefix: str) -> dict[str, str]:
+    """Write a mixed model's estimates, and return the variances' stems."""
     labels = file_labels(fit.components)
     stems = {name: f"{prefix}param-{labels[name]}_stat-component_statmap" for name in labels}
     unit = f"({fit.unit})^2, over the units of any slopes"
@@ -196,9 +200,6 @@ def _write_mixed(out: Transaction, fit: GroupFit, prefix: str, peaks: Peaks) -> 
     for stat, values in (("notConverged", 1.0 - fit.converged), ("fixedEffects", fit.coefficients)):
         maps.append(_map(f"{prefix}stat-{stat}_statmap", stat, values))
     write_outputs(out, cast(Space, fit.space), maps)
-    tested = {name: column for name, column in peaks.items() if column is not None}
-    places = pd.DataFrame({"peak_of": [*tested]}, np.array([*tested.values()], int))
-    out.write_table(f"{prefix}peakValues.tsv", long_table(fit, places, fit.design.rows))
     return stems
 
 

@@ -150,15 +150,18 @@ class RegionsStep(PlacesStep):
 
         saved, record = result.saved, result.record
         if saved.has(VALUES) and record.analysis is None:
-            yield Section("Values", partial(gathered_blocks, saved, record.unit))
+            yield Section(
+                "Values", partial(gathered_blocks, saved, record.unit), is_check=bool(record.study)
+            )
         if saved.has(COURSES):
             yield Section("Time courses", partial(group_course_blocks, saved, record.unit))
 
     def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
-        chapter = super().chapter(saved, place)
-        if not saved.has(VALUES):  # a study's page has the chapter of the values too
-            chapter.title = chapter.title.replace(self.title, "Region tests", 1)
-        return chapter
+        """In a study, the job that only gathers values stands beside those that test them."""
+        is_gathering = saved.has(VALUES) and saved.study.fingerprint
+        return super().chapter(
+            saved, replace(place, title="Region values") if is_gathering else place
+        )
 
 
 def combined(values: Any) -> pd.DataFrame:

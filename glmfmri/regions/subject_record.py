@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from glmfmri.io.regions import Regions
+from glmfmri.report.words import plain_name
 from glmfmri.results.provenance import Record
 
 VALUES = "regions.tsv"
@@ -22,9 +23,10 @@ def definition_of(regions: Regions) -> str:
 
 def _sentences(regions: Regions) -> Iterator[str]:
     if regions.fixed:
-        yield f"Effects were averaged over the voxels with data in these regions: {regions.title}."
+        title = plain_name(regions.model_copy(update={"only": ()}).title)
+        yield f"Effects were averaged over the voxels with data in regions defined by {title}."
     if regions.patterns:
-        yield f"Each subject had their own file for {', '.join(regions.patterns)}."
+        yield f"Each subject had their own file for {plain_name(', '.join(regions.patterns))}."
     for name, region in regions.functional.items():
         amount = f"{100 * region.best:g}% of" if region.best < 1 else f"{region.best:g}"
         parcel, rank = getattr(region.parcel, "name", region.parcel), f"z for “{region.contrast}”"

@@ -24,7 +24,7 @@ from glmfmri.report.cuts import Cut, Wanted, chosen_cuts, cuts_along, default_cu
 from glmfmri.report.fonts import lend_fonts
 from glmfmri.report.style import FONT, GREY, ORANGE, WIDTH, label_axes, new_figure, place
 from glmfmri.report.surfaces import SurfaceView, surface_views
-from glmfmri.report.volumes import Volume, as_grey, make_volume
+from glmfmri.report.volumes import Volume, as_grey, make_volume, with_anatomy
 
 _SLICES = 7
 _MOST_IN_ROW = 8
@@ -36,6 +36,7 @@ _SURFACE_VIEWS = {"lateral": "lateral", "medial": "medial", "ventral": "from bel
 _BACKGROUNDS = {
     "template": "Slices are over the MNI152 template.",
     "mean": "Slices are over the mean image, within the mask.",
+    "own": "Slices are over the subject's own anatomy.",
     "mask": "Slices are over the mask.",
 }
 
@@ -48,6 +49,8 @@ class Scene:
     mean: np.ndarray | None = None
     name: str | None = None
     meshes: tuple[Path, ...] = ()
+    anatomy: Any = None
+    """An image on any grid that slices are drawn over, in place of the mean or the template."""
 
     @cached_property
     def volume(self) -> Volume | None:
@@ -59,7 +62,8 @@ class Scene:
             columns[part.places] = part.columns
         # The voxels that go with standard surfaces are in MNI space.
         name = "MNI152" if (self.name or "").startswith(("fsLR", "fsaverage")) else self.name
-        return make_volume(grid, columns.reshape(grid.shape, order="F"), self.mean, name)
+        volume = make_volume(grid, columns.reshape(grid.shape, order="F"), self.mean, name)
+        return volume if self.anatomy is None else with_anatomy(volume, self.anatomy)
 
     @cached_property
     def views(self) -> list[SurfaceView]:
@@ -102,8 +106,17 @@ class Scene:
 
     def caption_for(self, overlay: Overlay) -> str:
         if self.volume and not self.volume_for(overlay):
-            return f"{self._of_surface} Nothing survives below the cortex."
+            return f"{self._of_surface} {self.of_space} Nothing survives below the cortex."
         return self.caption
+
+    @property
+    def of_space(self) -> str:
+        """A sentence that names the space, as far as it is known."""
+        if self.name:
+            return f"The space is {self.name}."
+        if self.volume and self.volume.kind == "template":
+            return "No file names the space, but the voxels fit MNI152."
+        return "No file names the space."
 
     @property
     def _of_surface(self) -> str:
@@ -115,11 +128,10 @@ class Scene:
         """Sentences that say what the map is drawn on, and what is unknown about its place."""
         words, grid = [self._of_surface] if self.views else [], self.space.grid
         if volume := self.volume:
-            words.append(_BACKGROUNDS[volume.kind])
-            if volume.kind == "template" and self.name is None:
-                words.append("No file names the space, but the voxels fit that template.")
+            words.append(_BACKGROUNDS["own" if volume.is_own else volume.kind])
             if volume.is_oblique:
                 words.append("They are oblique, and labelled by their centres.")
+        words.append(self.of_space)
         if grid and not grid.is_oriented:
             words.append("The header has no orientation, so left and right are unknown.")
         if self.is_unplaced and self.space.surfaces:

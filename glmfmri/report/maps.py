@@ -80,7 +80,7 @@ def plot_map(
     axes
         Draw in these matplotlib axes, and return their figure.
     background
-        An image on the same grid, for a volume outside template space.
+        An image in the same space and on any grid, such as the subject's T1w, to draw a volume on.
     mesh
         The mesh of a surface that was fitted without one, or one for each hemisphere.
     label
@@ -102,8 +102,7 @@ def plot_map(
     drawables = [_drawable(one, stat, faint) for one in results]
     scene, overlay = both_hemispheres(drawables)
     space = scene.space
-    mean = None if background is None else np.atleast_2d(space.to_columns(background)).mean(axis=0)
-    scene = Scene(space, mean, scene.name, mesh_paths(mesh))
+    scene = Scene(space, None, scene.name, mesh_paths(mesh), background)
     overlay = replace(
         overlay,
         label=literal(label or overlay.label, 60),

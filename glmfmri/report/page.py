@@ -2,27 +2,33 @@
 
 import base64
 import hashlib
+import math
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import jinja2
 import matplotlib.style
-from markupsafe import Markup
+import pandas as pd
+from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 from glmfmri.errors import GlmfmriError
 from glmfmri.notices import Notice
 from glmfmri.report.colours import Overlay
+from glmfmri.report.finding import Finding
 from glmfmri.report.fonts import lend_fonts
 from glmfmri.report.references import cited_in
 from glmfmri.report.style import to_pdf, to_png
 from glmfmri.report.viewer import pack_map, pack_volume
 from glmfmri.report.volumes import Volume
+from glmfmri.report.words import joined
 from glmfmri.results.names import file_labels
 from glmfmri.table import Link, Table
 from glmfmri.version import __version__
@@ -64,7 +70,7 @@ class Section:
     blocks: Callable[[], Iterable[Block]]
     is_open: bool = True
     is_check: bool = False
-    """Whether its figures only check the data, so that none is saved for print."""
+    """Whether it only checks the data. It then follows the methods, and has no files for print."""
 
 
 @dataclass
@@ -80,12 +86,17 @@ class Chapter:
     checks: list[tuple[str, str]] = field(default_factory=list)
     """The level, ok or skipped, and the message of each check that gave no warning."""
     facts: Mapping[str, str] = field(default_factory=dict)
+    findings: Sequence[Finding] = ()
 
 
 @dataclass(frozen=True)
 class Page:
     title: str
     chapters: list[Chapter]
+    methods: Mapping[str, str] = field(default_factory=dict)
+    """By heading, the paragraphs of the one methods text."""
+    group_page: str = ""
+    """For a subject of a study, the address of the group's page."""
 
 
 def anchor(*names: str) -> str:
@@ -133,11 +144,49 @@ def render(page: Page, figure_folder: str | None = None) -> Rendered:
         volumes=[pack_volume(volume) for volume in renderer.volumes],
         script=script,
         script_hash=_base64(hashlib.sha256(script.encode()).digest()),
+        findings=renderer.block(_findings_table(page)),
+        warnings=_once(page, "warnings"),
+        notices=_once(page, "notices"),
+        references=cited_in(" ".join(page.methods.values())),
         anchor=anchor,
-        cited_in=cited_in,
         version=__version__,
     )
     return Rendered(html, renderer.figures, renderer.failures)
+
+
+def _findings_table(page: Page) -> Table:
+    """A row for each finding of any chapter, which links to its section."""
+    rows, survive = [], []
+    for chapter in page.chapters:
+        titles = [section.title for section in chapter.sections]
+        for finding in chapter.findings:
+            section = finding.section or next(iter(titles), "")
+            link = Link(finding.tested, f"#{anchor(chapter.title, section)}")
+            rows.append(
+                {
+                    "analysis": chapter.title if len(page.chapters) > 1 else None,
+                    "what was tested": link if section in titles else finding.tested,
+                    "subjects": finding.subjects,
+                    "correction": finding.correction or None,
+                    "search volume": finding.search_volume or None,
+                    "outcome": finding.outcome,
+                }
+            )
+            survive.append(bool(finding.surviving))
+    caption = "Every test on this page. Those in which something survives are marked."
+    return Table(pd.DataFrame(rows).dropna(axis=1, how="all"), caption, flagged=survive)
+
+
+def _once(page: Page, kind: str) -> dict[str, str]:
+    """Each of the chapters' "warnings" or "notices", with the chapters that give it."""
+    titles = defaultdict(list)
+    for chapter in page.chapters:
+        for text in dict.fromkeys(getattr(chapter, kind)):
+            titles[text].append(chapter.title)
+    return {
+        text: joined(some, 4) if len(some) < len(page.chapters) else ""
+        for text, some in titles.items()
+    }
 
 
 def _figure_names(page: Page, folder: str | None) -> dict[Section, str]:
@@ -153,8 +202,9 @@ def _figure_names(page: Page, folder: str | None) -> dict[Section, str]:
 
 
 def _breakable(text: str) -> Markup:
-    """Long file names may break after an underscore or a slash, and no word anywhere else."""
-    return Markup("<wbr>").join(re.split(r"(?<=[_/])", text) if len(text) > 24 else [text])
+    """Long names may break after an underscore or a slash, and within a very long word."""
+    pieces = re.findall(r"[^_/\s]{16}(?=\w{8})|[^_/\s]+[_/]?|.", text, re.S)
+    return Markup("<wbr>").join(pieces) if re.search(r"\S{20}", text) else escape(text)
 
 
 class _Renderer:
@@ -169,7 +219,7 @@ class _Renderer:
         try:
             for block in section.blocks():
                 try:
-                    drawn.append(self._block(block, stem))
+                    drawn.append(self.block(block, stem))
                 except Exception as error:  # whatever the fault, the other figures are of use
                     drawn.append(self._failure(section, error))
         except Exception as error:
@@ -179,15 +229,16 @@ class _Renderer:
     def _failure(self, section: Section, error: Exception) -> dict[str, Any]:
         text = f"The report lacks part of {section.title!r}. {explain(error)}"
         self.failures.append(Notice("report_incomplete", text, "warning"))
-        return self._block(Note(f"This could not be drawn. {explain(error)}", "warning"))
+        return self.block(Note(f"This could not be drawn. {explain(error)}", "warning"))
 
-    def _block(self, block: Block, stem: str | None = None) -> dict[str, Any]:
+    def block(self, block: Block, stem: str | None = None) -> dict[str, Any]:
         """What the template needs to show one block."""
         shown: dict[str, Any] = {"kind": type(block).__name__.lower(), "block": block}
         if isinstance(block, Plot):
             shown |= self._plot(block, stem)
         elif isinstance(block, Table):
             shown["numeric"] = [_is_numeric(cells) for cells in zip(*block.rows, strict=True)]
+            shown["values"] = block.frame[: block.most].map(_sort_value).to_numpy(object)
         elif isinstance(block, Viewer):
             self.volumes += [] if block.volume in self.volumes else [block.volume]
             shown["data"] = pack_map(block.volume, block.overlay)
@@ -206,6 +257,12 @@ class _Renderer:
             file = next(name for name in names if name.casefold() not in taken)
             self.figures[file] = to_pdf(figure)
         return shown | {"file": file and quote(f"./{file}"), "lacking": lend_fonts(figure)}
+
+
+def _sort_value(value: Any) -> str:
+    """The unrounded number by which a cell sorts, if it has one. An interval sorts by its start."""
+    first = value[0] if isinstance(value, tuple) else value
+    return repr(float(first)) if isinstance(first, Real) and math.isfinite(first) else ""
 
 
 def _is_numeric(cells: Sequence[str | Link]) -> bool:

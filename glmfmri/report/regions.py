@@ -1,5 +1,6 @@
 """Figures of tidy tables of regions: each subject's point, and time courses with error bands."""
 
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ from glmfmri.report.style import (
 MOST_REGIONS = 20
 MOST_PANELS = 12
 _PER_ROW = 4
-_COLOURS = (BLUE, RED, GREEN, ORANGE, "#cc79a7", "#56b4e9", "black", GREY)
+COLOURS = (BLUE, RED, GREEN, ORANGE, "#cc79a7", "#56b4e9", "black", GREY)
 _SUBJECT = "participant_id"
 
 
@@ -54,11 +55,11 @@ def plot_regions(table: pd.DataFrame, unit: str | None = None) -> Figure:
     step = min(4.5, (WIDTH - left) / n_across)
     height = 0.2 + len(regions) * (0.16 + 0.14 * len(groups))
     n_rows, top = -(-len(panels) // _PER_ROW), 0.3 if len(groups) > 1 else 0
-    figure = new_figure(left + step * n_across, (height + 0.8) * n_rows + top)
+    figure = new_figure(left + step * n_across, (height + 0.95) * n_rows + top)
     every: list[Axes] = []
     for k, (contrast, rows) in enumerate(panels):
         row, column = divmod(k, _PER_ROW)
-        bottom = 0.5 + (height + 0.8) * (n_rows - 1 - row)
+        bottom = 0.65 + (height + 0.95) * (n_rows - 1 - row)
         axes = place(figure, left + column * step, bottom, step - 0.25, height)
         axes.axvline(0, color=GREY, linewidth=0.8)
         points = rows.groupby(["group", "region", _SUBJECT], sort=False)["effect"].mean()
@@ -74,7 +75,7 @@ def plot_regions(table: pd.DataFrame, unit: str | None = None) -> Figure:
         every.append(axes)
     every[0].autoscale(axis="x")
     if len(groups) > 1:
-        _legend(figure, every)
+        figure_legend(figure, every)
     return figure
 
 
@@ -82,7 +83,7 @@ def _draw_points(
     axes: Axes, points: pd.Series, regions: list[str], number: int, n_groups: int, label: str
 ) -> None:
     """`points` has a value for each region and subject of the group with this `number`."""
-    colour, lane = _COLOURS[number % len(_COLOURS)], 0.8 / n_groups
+    colour, lane = COLOURS[number % len(COLOURS)], 0.8 / n_groups
     centre = lane * (number + 0.5) - 0.4
     places = pd.Index(regions).get_indexer(points.index.get_level_values("region"))
     jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(points)) * lane
@@ -119,7 +120,7 @@ def plot_time_courses(table: pd.DataFrame, unit: str | None = None) -> Figure:
     table["curve"] = (table["condition"].fillna("") + " " + table["group"]).str.strip()
     table = _largest(table, "signal", ["curve", "lag"], MOST_PANELS)
     names, panels = (
-        sorted(table["curve"].unique())[: len(_COLOURS)],
+        sorted(table["curve"].unique())[: len(COLOURS)],
         [*table.groupby("region", sort=False)],
     )
     n_across, n_rows = min(len(panels), _PER_ROW), -(-len(panels) // _PER_ROW)
@@ -130,7 +131,7 @@ def plot_time_courses(table: pd.DataFrame, unit: str | None = None) -> Figure:
         row, column = divmod(k, _PER_ROW)
         axes = place(figure, 0.7 + column * step, 2.1 * (n_rows - row) - 1.6, step - 0.2, 1.3)
         axes.axhline(0, color=GREY, linewidth=0.8)
-        for name, colour in zip(names, _COLOURS, strict=False):
+        for name, colour in zip(names, COLOURS, strict=False):
             curve = _curve(rows[rows["curve"] == name])
             low, high = curve["mean"] - curve["sem"], curve["mean"] + curve["sem"]
             axes.fill_between(curve.index, low, high, color=colour, alpha=0.2, linewidth=0)
@@ -145,7 +146,7 @@ def plot_time_courses(table: pd.DataFrame, unit: str | None = None) -> Figure:
         axes.tick_params(labelleft=column == 0)
         every.append(axes)
     every[0].autoscale(axis="y")
-    _legend(figure, every)
+    figure_legend(figure, every)
     return figure
 
 
@@ -195,10 +196,10 @@ def _largest(table: pd.DataFrame, value: str, by: list[str], most: int) -> pd.Da
 
 
 def _quantity(name: str, unit: str) -> str:
-    return f"{name} ({unit})" if unit else name
+    return fill(f"{name} ({unit})", 30) if unit else name
 
 
-def _legend(figure: Figure, every: list[Axes]) -> None:
+def figure_legend(figure: Figure, every: list[Axes]) -> None:
     """Give the figure one legend, with each label of its panels once."""
     keys: dict[str, Any] = {}
     for axes in every:

@@ -9,11 +9,10 @@ from glmfmri.report.page import Block, Plot, Section
 
 
 def add_timing(sections: list[Section], checks: Mapping[str, Any]) -> None:
-    """Add it first if the timing is off, and else last. `checks` is the content of checks.json."""
+    """Add it first, and open if the timing is off. `checks` is the content of checks.json."""
     if checks.get("timing"):
         is_off = any((f["check"], f["level"]) == ("timing", "warning") for f in checks["findings"])
-        timing = Section("Timing", partial(_timing, checks["timing"]), is_check=True)
-        sections.insert(0 if is_off else len(sections), timing)
+        sections.insert(0, Section("Timing", partial(_timing, checks["timing"]), is_off, True))
 
 
 def _timing(timing: dict[str, Any]) -> Iterator[Block]:

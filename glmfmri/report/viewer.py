@@ -22,7 +22,7 @@ def pack_volume(volume: Volume) -> dict[str, Any]:
         "inverse": np.linalg.inv(volume.affine)[:3].tolist(),
         "planes": volume.planes,
         "oriented": volume.is_oriented,
-        "smooth": volume.kind == "template",
+        "smooth": volume.kind == "template" or volume.is_own,
         "background": _packed(volume.background),
         "ramps": [np.rint(255 * ramp[:, :3]).astype(int).tolist() for ramp in (POSITIVE, NEGATIVE)],
     }

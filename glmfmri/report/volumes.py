@@ -1,12 +1,15 @@
 """Voxels turned to the nearest right, anterior and superior axes, with a background behind them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from nibabel import orientations
 from nibabel.affines import apply_affine, voxel_sizes
 
+from glmfmri.errors import InputError
 from glmfmri.io.grid import Grid
+from glmfmri.io.series import open_stack
 from glmfmri.report import template
 from glmfmri.table import signed
 
@@ -31,6 +34,8 @@ class Volume:
     """What the background is: template, mean or mask."""
     is_oriented: bool = True
     """If not, the axes are the file's, and `affine` only scales its voxel indices."""
+    is_own: bool = False
+    """Whether the subject's own anatomy has replaced that background."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -84,12 +89,43 @@ def make_volume(
     if _is_square(affine) and _is_mni(inside, affine, space_name, grid.sform_code == _MNI_CODE):
         zoom = np.clip(np.rint(voxel_sizes(affine) / _BACKGROUND_MM), 1, _MOST_ZOOM).astype(int)
         box, affine = _box(inside | (template.mni152_on(Grid(inside.shape, affine)) > 0), affine)
-        finer = np.diag([*1 / zoom, 1.0])
-        finer[:3, 3] = (1 / zoom - 1) / 2
-        t1 = template.mni152_on(Grid(tuple(columns[box].shape * zoom), affine @ finer))
+        t1 = template.mni152_on(_finer(columns[box].shape, affine, zoom))
         grey = np.where(t1 > 0, 35 + 0.85 * t1, 255)
         return Volume(columns[box], affine, grey.astype(np.uint8), "template")
     return _on_own_image(columns, affine, mean, is_oriented=True)
+
+
+def with_anatomy(volume: Volume, image: Any) -> Volume:
+    """The volume over an anatomical image on any grid. It is cut to the brain, so no face shows."""
+    from scipy import ndimage
+
+    stack = open_stack(image, "background")
+    if stack.grid is None or stack.grid.is_oriented != volume.is_oriented:
+        raise InputError(
+            f"{stack.name} cannot be placed under the map. Give a volume in its space."
+        )
+    anatomy = np.nan_to_num(stack.scaled().mean(axis=0)).reshape(stack.shape, order="F")
+    zoom, inside = volume.zoom, volume.background < 255
+    if volume.kind != "template":
+        zoom = np.clip(np.ceil(volume.voxel_mm / _BACKGROUND_MM), 1, _MOST_ZOOM).astype(int)
+        filled = ndimage.binary_fill_holes(ndimage.binary_dilation(inside))
+        inside = np.kron(filled, np.ones(zoom, bool))
+    grid = (
+        stack.grid if volume.is_oriented else Grid(stack.shape, np.diag([*stack.grid.voxel_mm, 1]))
+    )
+    values = _finer(volume.shape, volume.affine, zoom).resample(anatomy, grid)[inside]
+    if not values.any():
+        raise InputError(f"{stack.name} has no values where the map is. Give one in its space.")
+    grey = np.full(inside.shape, 255, np.uint8)
+    grey[inside] = as_grey(values)
+    return replace(volume, background=grey, is_own=True)
+
+
+def _finer(shape: tuple[int, ...], affine: np.ndarray, zoom: np.ndarray) -> Grid:
+    """The grid that divides each voxel into `zoom` parts along each axis."""
+    finer = np.diag([*1 / zoom, 1.0])
+    finer[:3, 3] = (1 / zoom - 1) / 2
+    return Grid(tuple(shape * zoom), affine @ finer)
 
 
 def _on_own_image(

@@ -1,5 +1,6 @@
 """Numbers and names as a report prints them."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from glmfmri.results.provenance import Input, InputFile, Provenance, saved_value
 from glmfmri.table import NONE, signed
 
 _EMPTY: tuple[Any, ...] = (None, [], {})
+_OF_PERMUTATIONS = ["tfce", "fwe", "cluster_threshold"]
 
 
 def place(mm: Sequence[float] | None) -> str:
@@ -44,6 +46,40 @@ def file_name(source: Input) -> str:
     return source.path.name if isinstance(source, InputFile) else source or NONE
 
 
+def plain_name(title: str) -> str:
+    """A title of regions or a file's name for a reader, with no extensions and no wildcards."""
+    without_extensions = re.sub(r"(\.\w+)?\.(nii|gii|img|hdr|mgz|annot)(\.gz)?\b", "", title)
+    return re.sub(r"(^|\s)\*_", r"\1", without_extensions).replace("*", "…")
+
+
+def defined(name: str, expression: str | None) -> str:
+    """A contrast's name, and after it its expression if that says more."""
+    written = (expression or name).replace('"', "")
+    return name if written == name else f"{name} ({written})"
+
+
+def contrast_sentence(name: str, expression: str | None) -> str:
+    """The methods text's definition of a contrast, or nothing if its name is its expression."""
+    return f"The contrast {name} was {expression}." if defined(name, expression) != name else ""
+
+
+def seed_sentence(seed: int) -> str:
+    return f"Random draws had the seed {seed}."
+
+
+def sides(expression: str) -> tuple[str, str]:
+    """What a positive and a negative effect of a contrast mean, as in "face > house"."""
+    if difference := re.fullmatch(r"([^\s()+*/-]+) ?- ?([^\s()+*/-]+)", expression):
+        return f"{difference[1]} > {difference[2]}", f"{difference[2]} > {difference[1]}"
+    return f"that {expression} is above 0", "that it is below"
+
+
+def peak(z: float | None, name: str | None, mm: Sequence[float] | None) -> str:
+    """A map's strongest value and its place, or nothing if nothing was tested."""
+    where = f" at {peak_place(name, mm)}{'' if name else ' mm'}" if name or mm else ""
+    return "" if z is None else f"peak z = {signed(z, 2)}{where}"
+
+
 def telling_names(inputs: Sequence[Input]) -> list[str]:
     """File names, each with its own folder if they are not all different."""
     names = [file_name(source) for source in inputs]
@@ -54,9 +90,11 @@ def telling_names(inputs: Sequence[Input]) -> list[str]:
 
 
 def settings(*options: BaseModel) -> str:
-    """The saved options that have a value, as in "hrf = spm; smooth = 6"."""
-    every = (item for table in options for item in saved_values(table).items())
-    return "; ".join(f"{k} = {_setting(k, value)}" for k, value in every if value not in _EMPTY)
+    """The saved options that have a value and a use, as in "hrf = spm; smooth = 6"."""
+    every = {name: value for table in options for name, value in saved_values(table).items()}
+    idle = ["threshold"] if every.get("permutations") else _OF_PERMUTATIONS
+    used = {name: value for name, value in every.items() if name not in idle}
+    return "; ".join(f"{k} = {_setting(k, v)}" for k, v in used.items() if v not in _EMPTY)
 
 
 def _setting(key: str, value: Any) -> str:

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from glmfmri.errors import counted
-from glmfmri.report.words import span
-from glmfmri.results.provenance import AS_SAVED, Input, Provenance, Record
+from glmfmri.io.entities import parse_entities
+from glmfmri.report.words import file_name, joined, plain_name, span
+from glmfmri.results.provenance import AS_SAVED, Input, InputFile, Provenance, Record
 from glmfmri.runs.model import Model
 
 
@@ -35,9 +36,20 @@ def data_methods(record: RunsRecord) -> Iterator[str]:
     """The sentences on the runs' number, length, timing and smoothing."""
     runs = record.runs
     yield (
-        f"The data ({counted(len(runs), 'run')} of {span(run.volumes for run in runs)} volumes, "
-        f"TR {span(run.tr for run in runs)} s) were analysed with glmfmri {record.version}."
+        f"The data were {counted(len(runs), 'run')} of {span(run.volumes for run in runs)} "
+        f"volumes, with a TR of {span(run.tr for run in runs)} s."
     )
+    names = [file_name(run.bold) for run in runs]
+    if spaces := {parse_entities(name).get("space") for name in names} - {None}:
+        yield f"The images were in the space {joined(sorted(map(str, spaces)))}."
+    if isinstance(record.mask, InputFile):
+        is_own = "sub" in parse_entities(record.mask.path.name)
+        name = (
+            "each subject's brain mask"
+            if is_own
+            else f"the mask {plain_name(file_name(record.mask))}"
+        )
+        yield f"The analysis kept to {name}."
     if any(starts := [run.start_time for run in runs]):
         yield f"The model was sampled {span(starts)} s after the start of each volume."
     if record.model.event_tables:

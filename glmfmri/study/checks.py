@@ -15,7 +15,7 @@ from glmfmri.io.bids.layout import BidsLayout
 from glmfmri.io.bids.runs import list_series
 from glmfmri.io.bids.selection import Selection
 from glmfmri.io.entities import has_entities, spell
-from glmfmri.notices import merge_notices
+from glmfmri.notices import merge_faults, merge_notices
 from glmfmri.runs.run import OpenRun
 from glmfmri.study.displaced import is_pooled_otherwise, saved_jobs
 from glmfmri.study.job import Job
@@ -146,8 +146,8 @@ def refuse_slips(layout: BidsLayout, examined: Sequence[Examination]) -> None:
         if slips:
             raise ContrastError("\n".join(slips.values()))
         if slips is None:
-            reasons = merge_notices(
-                {checked.ledger.unit.name: checked.problems[step] for checked in tried}
+            reasons = merge_faults(
+                (one.ledger.unit.name, problem) for one in tried for problem in one.problems[step]
             )
             more = ["--dry-run lists the rest."] if len(reasons) > _MOST_LISTED else []
             start = f"No subject can be analysed ({get_step(step).title.lower()})."

@@ -11,7 +11,7 @@ from glmfmri.errors import InputError
 from glmfmri.io.bids.anatomy import choose_meshes
 from glmfmri.io.masks import resolve_space
 from glmfmri.io.regions import Regions
-from glmfmri.notices import Notice
+from glmfmri.notices import Notice, merge_faults
 from glmfmri.results.saved import Saved
 from glmfmri.runs.contrasts import Request
 from glmfmri.runs.model import Model
@@ -83,7 +83,7 @@ class UnitSubject:
         unit = self.ledger.unit
         self.runs = self.tables.open_runs(unit, model)
         named = zip(unit.run_names, self.runs, strict=True)
-        if problems := [f"{name}: {run}" for name, run in named if isinstance(run, str)]:
+        if problems := merge_faults((name, run) for name, run in named if isinstance(run, str)):
             raise InputError("\n".join(problems))
         runs = [run for run in self.runs if isinstance(run, OpenRun)]
         refuse_repeats(runs)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.errors import counted
+from glmfmri.glm.units import current_wording
 from glmfmri.inference.options import ThresholdOptions
 from glmfmri.notices import Notice
 from glmfmri.report import words
@@ -15,9 +16,10 @@ from glmfmri.report.blocks import map_blocks
 from glmfmri.report.brains import Scene
 from glmfmri.report.colours import Overlay
 from glmfmri.report.page import Block, Note, Section
+from glmfmri.results.provenance import Input
 from glmfmri.results.saved import Saved
-from glmfmri.table import BLANK, NONE, Column, Table, decimals, number, p_value
-from glmfmri.thresholds.record import TEXT_COLUMNS, InferenceRecord
+from glmfmri.table import BLANK, Column, Table, decimals, p_value
+from glmfmri.thresholds.record import TEXT_COLUMNS, InferenceRecord, search_volume
 
 MOST_MAPS = 20
 """Of one job, which keeps a page quick to draw and to open."""
@@ -49,33 +51,71 @@ _COLUMNS = {
 
 
 def thresholded_blocks(
-    saved: Saved, scene: Scene, inference: InferenceRecord, z: np.ndarray | None
+    saved: Saved,
+    scene: Scene,
+    inference: InferenceRecord,
+    z: np.ndarray | None,
+    tested: str = "",
+    expression: str = "",
+    mask: Input = None,
 ) -> Iterator[Block]:
-    """`z` is the map before the threshold, if it is known."""
+    """The outcome, the map and its tables. `z` is the map before the threshold, if it is known.
+
+    `tested` says in words what the map shows, and `expression` is what its sign is that of. Both
+    default to those of the map's sidecar. `mask` is the one within which it was corrected.
+    """
     files, noun = inference.files, scene.space.noun
     kept = scene.space.to_columns(saved.path(files["z"]))
     survives = np.nan_to_num(kept) != 0
     if inference.size_test:  # the contrast's own z is that of another test
         z = None
+    about, signs, unit = _legend(saved, inference, tested, expression)
+    where = f"Threshold: {inference.label}, over {search_volume(inference, noun, mask)}."
     yield Note(outcome(inference, noun), "lead")
     if inference.tested and (z is not None or survives.any()):
         values = np.where(survives, kept, np.nan if z is None else z)
-        caption = "" if survives.any() else "Not thresholded, and shown only as a check."
+        caption = f"The z of {about}. {signs.format('Warm colours', 'cool ones')} {where}"
         overlay = Overlay(values, "z", survives, inference.cutoff)
         yield from map_blocks(scene, overlay, "map", caption)
     if inference.clusters:
-        yield _clusters(saved, inference, noun, scene.volume is not None)
+        signs = signs.format("Positive values", "negative ones") if "mean" in signs else ""
+        caption = words.paragraph([f"Clusters of {about}.", signs, unit, scene.of_space, where])
+        yield _clusters(saved, inference, noun, scene.volume is not None, caption)
         if inference.atlas:
-            yield from _anatomy(saved, inference, noun)
+            yield from _anatomy(saved, inference, noun, about)
 
 
-def _anatomy(saved: Saved, inference: InferenceRecord, noun: str) -> Iterator[Table]:
+def _legend(
+    saved: Saved, inference: InferenceRecord, tested: str, expression: str
+) -> tuple[str, str, str]:
+    """What a map is of; a sentence on its signs, with {} for each sign's look; and one on units."""
+    sidecar = saved.json(f"{inference.files['z'].rpartition('_')[0]}_thresholded.json")
+    written = sidecar.get("Expression") or sidecar["Contrast"]
+    effect = f"{inference.start}_stat-effect_statmap.json"
+    unit = saved.has(effect) and saved.json(effect).get("Units")
+    positive, negative = (
+        side.replace("{", "{{").replace("}", "}}") for side in words.sides(expression or written)
+    )
+    signs = f"{{}} mean {positive}, and {{}} {negative}."
+    if sidecar["Test"] == "F" or inference.size_test == "within":
+        signs = "{} give the strength of the evidence, which has no direction."
+    tested = tested or words.defined(sidecar["Contrast"], written)
+    return (
+        tested,
+        signs,
+        f"Effects are in {current_wording(unit)}." if unit and sidecar["Test"] == "t" else "",
+    )
+
+
+def _anatomy(saved: Saved, inference: InferenceRecord, noun: str, about: str) -> Iterator[Table]:
     clusters = saved.table(inference.files["clusters"], TEXT_COLUMNS).head(_MOST_CLUSTERS)
-    caption = f"Each cluster's regions in {inference.atlas}."
+    caption = f"For {about}, each cluster's regions in {words.plain_name(inference.atlas or '')}."
     yield Table(clusters[["cluster", "make_up"]], caption, _COLUMNS)
     shares = saved.table(inference.files["shares"], TEXT_COLUMNS).query("min_active_share > 0")
     if len(shares):
-        caption = f"The regions most surely active. {inference.files['shares']} has all."
+        caption = (
+            f"For {about}, the regions most surely active. {inference.files['shares']} has all."
+        )
         columns = _COLUMNS | {"voxels": Column(noun.capitalize())}
         yield Table(shares.nlargest(_MOST_CLUSTERS, "min_active_share"), caption, columns)
 
@@ -97,20 +137,13 @@ def conjunction_sections(
 
 
 def outcome(inference: InferenceRecord, noun: str) -> str:
-    tested, surviving, label = inference.tested, inference.surviving, inference.label
+    tested, surviving = inference.tested, inference.surviving
     if not surviving:
-        return f"None of the {tested:,} {noun} tested survives. Threshold: {label}."
+        return f"None of the {tested:,} {noun} tested survives."
     clusters = f", in {counted(n, 'cluster')}" if (n := inference.clusters) else ""
-    cutoff = "" if inference.cutoff is None else f" (cutoff at z = {inference.cutoff:.2f})"
+    cutoff = "" if inference.cutoff is None else f", at a cutoff of z = {inference.cutoff:.2f}"
     verb = "survives" if surviving == 1 else "survive"
-    return f"{surviving:,} of {tested:,} {noun} {verb}{clusters}. Threshold: {label}{cutoff}."
-
-
-def counts(inference: InferenceRecord | None) -> list[str]:
-    """The cells under "Surviving" and "Clusters"."""
-    if inference is None:
-        return [NONE, NONE]
-    return [number(inference.surviving), number(inference.clusters)]
+    return f"{surviving:,} of {tested:,} {noun} {verb}{clusters}{cutoff}."
 
 
 def left_out(total: int) -> list[str]:
@@ -146,18 +179,19 @@ def _peak_rows(saved: Saved, inference: InferenceRecord) -> pd.DataFrame:
     return table.drop(columns=repeated, errors="ignore").dropna(axis="columns", how="all")
 
 
-def _clusters(saved: Saved, inference: InferenceRecord, noun: str, has_viewer: bool) -> Table:
+def _clusters(
+    saved: Saved, inference: InferenceRecord, noun: str, has_viewer: bool, caption: str
+) -> Table:
     """The table of clusters and peaks. With a viewer, its rows point to their places."""
     table = _peak_rows(saved, inference)
     shown = table.filter([*_OF_CLUSTER, *_OF_PEAK, *_P_VALUES])
     of_cluster = shown.filter(_OF_CLUSTER).astype(object)
     shown = shown.assign(**of_cluster.where(table["peak"] == 1, BLANK, axis="index"))
     places: Sequence[Sequence[float] | None] = ()
-    caption = "Clusters and their local maxima, the highest peak first."
+    caption += " Each has its local maxima, the highest first."
     if (total := inference.clusters or 0) > _MOST_CLUSTERS:
         name = inference.files["clusters"]
-        caption = f"The {_MOST_CLUSTERS} highest of {total:,} clusters. {name} has all."
-    caption += f" Threshold: {inference.label}."
+        caption += f" These are the {_MOST_CLUSTERS} highest of {total:,}. {name} has all."
     if has_viewer and "x_mm" in table:
         are_voxels = table.reindex(columns=["vertex"])["vertex"].isna()
         located = zip(table[_AXES].to_numpy().tolist(), are_voxels, strict=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,26 +12,20 @@ from glmfmri.errors import InputError, counted
 from glmfmri.io.entities import parse_entities
 from glmfmri.report import words
 from glmfmri.report.brains import Scene, scene_of
-from glmfmri.report.page import Block, Chapter, Section, anchor
+from glmfmri.report.page import Block, Chapter, Section
 from glmfmri.results.provenance import InputFile
 from glmfmri.results.saved import Saved, find_manifest
-from glmfmri.table import Link
 from glmfmri.thresholds import blocks
 from glmfmri.thresholds.methods import threshold_methods
-from glmfmri.thresholds.record import Rethresholded, ThresholdRecord, overview
+from glmfmri.thresholds.record import Rethresholded, ThresholdRecord
 
 
 def threshold_chapter(saved: Saved, place: OnPage) -> Chapter:
-    """The report of `glmfmri threshold`: an overview, and a section for each contrast."""
+    """The report of `glmfmri threshold`: a section for each contrast."""
     record = saved.record(ThresholdRecord)
     contrasts = record.contrasts
     drawn = list(contrasts)[: blocks.MOST_MAPS]
-    linked = {
-        Link(name, f"#{anchor(place.title, name)}") if name in drawn else name: contrast
-        for name, contrast in contrasts.items()
-    }
-    sections = [Section("Contrasts", lambda: [overview(linked)])]
-    sections += [Section(n, partial(_thresholded, saved, record, contrasts[n])) for n in drawn]
+    sections = [Section(n, partial(_thresholded, saved, record, contrasts[n])) for n in drawn]
     notices = [
         *record.notices,
         *(text for inference in contrasts.values() for text in inference.notices),
@@ -39,7 +34,7 @@ def threshold_chapter(saved: Saved, place: OnPage) -> Chapter:
         place.title,
         f"{counted(len(contrasts), 'contrast')}, thresholded.",
         sections,
-        threshold_methods(contrasts.values()),
+        threshold_methods(contrasts.values(), record.options, record.mask),
         notices=[*dict.fromkeys(notices), *blocks.left_out(len(contrasts))],
         facts={
             "Options": words.settings(record.options),
@@ -71,6 +66,6 @@ def _thresholded(
     is_array = name.endswith(".npy")
     scene = Scene(saved.space_of(name)) if is_array else scene_of(saved.path(name), known)[0]
     meshes = blocks.meshes_of(record.options) or scene.meshes
-    scene = Scene(scene.space, scene.mean, scene.name or parse_entities(name).get("space"), meshes)
+    scene = replace(scene, name=scene.name or parse_entities(name).get("space"), meshes=meshes)
     z = None if z_map is None else scene.space.to_columns(z_map)
-    yield from blocks.thresholded_blocks(saved, scene, inference, z)
+    yield from blocks.thresholded_blocks(saved, scene, inference, z, mask=record.mask)

@@ -3,11 +3,15 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from glmfmri.report.words import joined, paragraph
+from glmfmri.errors import counted
+from glmfmri.inference.options import InferenceOptions, ThresholdOptions
+from glmfmri.report.words import file_name, joined, paragraph, plain_name, seed_sentence
+from glmfmri.results.provenance import Input
 from glmfmri.thresholds.record import InferenceRecord
 
 _METHODS = {
-    "fdr": "That rate was controlled by the step-up procedure (Benjamini and Hochberg, 1995).",
+    "fdr": "The false discovery rate was controlled by the step-up procedure (Benjamini and "
+    "Hochberg, 1995).",
     "fweTfce": "TFCE is threshold-free cluster enhancement (Smith and Nichols, 2009).",
 }
 SIZE_TESTS = {
@@ -20,8 +24,10 @@ _SCHEMES = {
 }
 
 
-def threshold_methods(inferences: Iterable[InferenceRecord | None]) -> str:
-    """Spell out the captions of the thresholds, each once."""
+def threshold_methods(
+    inferences: Iterable[InferenceRecord | None], options: ThresholdOptions, mask: Input = None
+) -> str:
+    """Spell out the captions of the thresholds, each once, and then the rest of their `options`."""
     records = list(filter(None, inferences))
     labels = [
         re.sub(r"^(Family|Uncorrected)", lambda word: word[0].lower(), label)
@@ -31,7 +37,21 @@ def threshold_methods(inferences: Iterable[InferenceRecord | None]) -> str:
     ]
     if not labels:
         return ""
-    return paragraph([f"Maps were thresholded at {', and at '.join(labels)}.", *_details(records)])
+    sentences = [f"Maps were thresholded at {', and at '.join(labels)}.", *_details(records)]
+    if has_clusters := any(record.clusters is not None for record in records):
+        sentences.append(
+            f"Clusters were of one sign, with a connectivity of {options.connectivity} in volumes, "
+            f"and up to {counted(options.peaks_per_cluster, 'peak')} at least "
+            f"{options.peak_distance:g} mm apart were listed for each."
+        )
+    if mask is not None:
+        sentences.append(f"Tests were corrected within the mask {plain_name(file_name(mask))}.")
+    if isinstance(options, InferenceOptions) and options.permutations:
+        if has_clusters and not any("cluster mass" in label for label in labels):
+            level = f"{options.cluster_threshold:g}"
+            sentences.append(f"Cluster mass was tested too, for clusters above p = {level}.")
+        sentences.append(seed_sentence(options.seed))
+    return paragraph(sentences)
 
 
 def _details(records: list[InferenceRecord]) -> Iterator[str]:
@@ -49,10 +69,10 @@ def _details(records: list[InferenceRecord]) -> Iterator[str]:
             "conjunction null (Nichols et al., 2005)."
         )
     if atlases := dict.fromkeys(
-        record.atlas for record in records if record.atlas and record.clusters
+        record.atlas for record in records if record.atlas and record.clusters is not None
     ):
-        yield f"Anatomical names are from {joined(atlases)}."
-    if any(record.clusters and "peaks" in record.files for record in records):
+        yield f"Anatomical names are from {joined(map(plain_name, atlases))}."
+    if any("peaks" in record.files for record in records):
         yield (
             "Lower bounds on each cluster's active share come from all-resolutions inference "
             "(Rosenblatt et al., 2018)."

@@ -5,7 +5,10 @@ from typing import Annotated, Any
 
 import pandas as pd
 
+from glmfmri.errors import counted
 from glmfmri.inference.options import InferenceOptions
+from glmfmri.report.finding import Finding
+from glmfmri.report.words import file_name, plain_name
 from glmfmri.results.provenance import AS_SAVED, Input, Notices, Provenance, Record
 from glmfmri.table import Table, decimals
 
@@ -51,6 +54,36 @@ class ThresholdRecord(Provenance):
     contrasts: dict[str, Rethresholded]
     """Under the start of their files' names."""
     mask: Input = None
+
+
+def search_volume(inference: InferenceRecord, noun: str, mask: Input = None) -> str:
+    """The places that a correction covers. `noun` names them, and `mask` is any small volume."""
+    places = f"{inference.tested:,} {noun}"
+    if mask is not None:
+        return f"{places} within {plain_name(file_name(mask))}"
+    return f"{places} of a mask" if "within a mask" in inference.label else f"all {places}"
+
+
+def map_finding(
+    inference: InferenceRecord,
+    section: str,
+    tested: str,
+    noun: str,
+    peak: str = "",
+    mask: Input = None,
+) -> Finding:
+    """A thresholded map's row in the table of findings. `peak` describes its strongest place."""
+    outcome = "Nothing survives"
+    if inference.surviving:
+        clusters = f" in {counted(n, 'cluster')}" if (n := inference.clusters) else ""
+        outcome = f"{inference.surviving:,} {noun if inference.surviving > 1 else f'of the {noun}'}"
+        outcome += clusters
+        if inference.size_test:  # the peak is that of the test against 0
+            outcome += f", with an effect {inference.size_test} the size"
+        elif peak:
+            outcome += f"; {peak}"
+    volume = search_volume(inference, noun, mask)
+    return Finding(section, tested, outcome, inference.surviving, None, inference.label, volume)
 
 
 def overview(contrasts: Mapping[Any, InferenceRecord]) -> Table:

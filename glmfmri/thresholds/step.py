@@ -19,6 +19,7 @@ from glmfmri.io.regions import Regions, resolve_mask
 from glmfmri.io.sidecars import sidecar_path
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.paths import split_choice, user_path
+from glmfmri.report.finding import Finding
 from glmfmri.results.contrasts import ContrastFiles, contrast_of_map
 from glmfmri.results.folder import Transaction
 from glmfmri.results.names import file_labels
@@ -30,7 +31,7 @@ from glmfmri.thresholds.held import Held, write_held
 from glmfmri.thresholds.inputs import StatisticOptions, as_contrast, is_saved_contrast
 from glmfmri.thresholds.loading import load_thresholded
 from glmfmri.thresholds.options import ThresholdTable
-from glmfmri.thresholds.record import Rethresholded, ThresholdRecord, overview
+from glmfmri.thresholds.record import Rethresholded, ThresholdRecord, map_finding, overview
 
 if TYPE_CHECKING:
     from glmfmri.report.page import Chapter
@@ -215,6 +216,13 @@ class ThresholdStep(Step[ThresholdPlan, Iterator[Contrast], ThresholdRecord]):
             name: load_thresholded(saved, record) for name, record in saved.record.contrasts.items()
         }
         return results if len(results) > 1 else results.popitem()[1]
+
+    def hypotheses(self, saved: Saved) -> list[Finding]:
+        record = saved.record(ThresholdRecord)
+        return [
+            map_finding(test, name, name, saved.space_of(test.files["z"]).noun, mask=record.mask)
+            for name, test in record.contrasts.items()
+        ]
 
     def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
         from glmfmri.thresholds.chapter import threshold_chapter

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.thresholds.member import Member
 
-_SIDES = {"two": "two-sided", "positive": "positive effects", "negative": "negative effects"}
+SIDES = {"two": "two-sided", "positive": "positive effects", "negative": "negative effects"}
 _RATES = {"fdr": "FDR q", "bonferroni": "Bonferroni p", "uncorrected": "Uncorrected p"}
 _TESTS = {"voxel": "maximum statistic", "cluster": "cluster mass", "tfce": "TFCE"}
 
@@ -44,7 +44,7 @@ def permutation_words(test: str, member: Member, options: InferenceOptions, fami
 def _side(member: Member, options: InferenceOptions) -> str:
     if options.size:
         return f"effects {options.size_words} ({member.contrast.unit})"
-    return _SIDES[member.sided] if member.contrast.kind == "t" else "F test"
+    return SIDES[member.sided] if member.contrast.kind == "t" else "F test"
 
 
 def _extent(member: Member, options: InferenceOptions, family: Family) -> str:

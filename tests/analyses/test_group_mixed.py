@@ -160,9 +160,10 @@ def test_the_command_saves_what_the_function_fits(files, tmp_path):
     slopes = fit.contrast("patient:months - control:months")
     np.testing.assert_allclose(saved.contrast("group by months").stat, slopes.stat, 1e-5)
 
-    rows = pd.read_table(tmp_path / "peakValues.tsv").query("peak_of == 'group by months'")
-    assert rows["months"].tolist() == pytest.approx(pd.read_table(files)["months"].tolist())
-    of_groups = [np.polyfit(r["months"], r["fitted"], 1)[0] for _, r in rows.groupby("group")]
+    rows = pd.read_table(tmp_path / "peakValues.tsv").query("test == 'group by months'")
+    rows = rows.astype({"x": float})
+    assert rows["x"].tolist() == pytest.approx(sorted(pd.read_table(files)["months"]))
+    of_groups = [np.polyfit(r["x"], r["fitted"], 1)[0] for _, r in rows.groupby("series")]
     assert np.diff(of_groups)[0] == pytest.approx(slopes.effect[slopes.strongest("two")], 1e-4)
 
     sidecar = saved.saved.json("contrast-mean_stat-effect_statmap.json")

@@ -92,7 +92,8 @@ def visit(browser):
         page.on("console", lambda message: trouble.append(message.text))
         page.on("pageerror", lambda error: trouble.append(error.message))
         page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda sent: sent.url == path.as_uri() or trouble.append(sent.url))
+        pages = [other.as_uri() for other in path.parent.glob("*.html")]
+        page.on("request", lambda sent: sent.url in pages or trouble.append(sent.url))
         page.goto(path.as_uri())
         page.wait_for_selector(".viewer:not(.ready)", state="detached")
         assert page.evaluate("() => [...document.images].every((image) => image.naturalWidth)")

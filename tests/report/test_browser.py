@@ -72,6 +72,10 @@ def test_the_viewer_reads_out_the_saved_map(visit, fitted, odd_names):
     viewer.get_by_role("slider").fill("0.5")
     assert pixels(axial) != before
     assert "±0.50, uncorrected" in viewer.inner_text()
+    before = pixels(axial)
+    viewer.get_by_role("checkbox").uncheck()
+    viewer.get_by_role("spinbutton").fill("3.125")
+    assert pixels(axial) != before and "±3.125, uncorrected" in viewer.inner_text()
 
 
 def test_an_empty_result_says_so(visit, command, tiny, tmp_path):
@@ -91,7 +95,13 @@ def test_haxby_leads_with_its_timing(visit, command, real_data, tmp_path):
     assert command("fit", *bold, "--events", *events, *flags) == 0
     page = visit(tmp_path / "report.html")
     assert "earlier than the onsets predict" in page.inner_text("#findings .warning")
-    assert page.locator("h2").all_inner_texts()[:2] == ["Findings", "Timing"]
+    assert page.locator("h2").all_inner_texts() == [
+        "Findings",
+        "Results",
+        "Methods",
+        "Quality and checks",
+    ]
+    assert section(page, "Timing").locator("img").is_visible()
     assert "Slices are over the mean image" in page.inner_text("main")
     design = section(page, "Run 4").locator("img").first
     assert not design.is_visible()
@@ -104,7 +114,7 @@ def test_trials_and_decoding_share_a_page(visit, command, inputs, tmp_path, odd_
     flags = ["--table", tmp_path / "trials.tsv", "--permutations", 20, "--searchlight", 12]
     assert command("decode", tmp_path / "betas.nii.gz", *flags, "-o", tmp_path) == 0
     page = visit(tmp_path / "report.html")
-    assert page.locator("h2.chapter").all_inner_texts() == ["Trial estimates", "Decoding"]
+    assert page.locator("h3.chapter").all_inner_texts()[:2] == ["Decoding", "Trial estimates"]
     assert figures(page) >= {"inflation", "folds", "null", "confusion", "map"}
     folds = pd.read_csv(tmp_path / "predictions.tsv", sep="\t")
     score = (folds["true"] == folds["predicted"]).groupby(folds["true"]).mean().mean()
@@ -129,7 +139,7 @@ def test_a_group_flags_the_subject_who_disagrees(visit, command, tmp_path, rng):
     assert command("group", *sorted(tmp_path.glob("*/con.nii")), "-o", tmp_path / "group") == 0
     page = visit(tmp_path / "group/report.html")
     assert "rest: sub-5 (low agreement)." in page.inner_text("#findings .warning")
-    link = page.locator("tr.flagged").get_by_role("link")
+    link = page.locator("#checks tr.flagged").get_by_role("link")
     assert link.evaluate("(link) => link.href") == (tmp_path / "sub-5/report.html").as_uri()
 
 

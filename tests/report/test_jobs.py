@@ -19,7 +19,7 @@ def broken(*arguments):
 
 
 def methods(folder):
-    return of_folder(folder).page()[0].chapters[0].methods
+    return " ".join(of_folder(folder).page()[0].methods.values())
 
 
 def test_a_page_is_redrawn_from_the_saved_results_alone(command, tiny, tmp_path):
@@ -78,7 +78,7 @@ def test_a_folder_without_results_is_refused(command, tmp_path, capsys):
 def test_methods_state_what_was_done_and_no_more(command, tiny, tmp_path, fitted):
     usual = methods(fitted)
     for said in (
-        "2 runs of 80 volumes, TR 2 s",
+        "2 runs of 80 volumes, with a TR of 2 s",
         "SPM's",
         "cutoff 128 s",
         "trans_x",

@@ -48,12 +48,13 @@ def group(tmp_path_factory, command):
 
 
 def methods_of(page):
-    return html.unescape(re.search(r'class="methods">(.*?)</p>', page.read_text("utf-8"), re.S)[1])
+    text = re.search(r'class="methods">(.*?)</div>', page.read_text("utf-8"), re.S)[1]
+    return html.unescape(re.sub("<.*?>", "", text))
 
 
 def test_the_groups_methods_count_its_subjects_and_give_their_model(group):
     text = methods_of(group / "report.html")
-    assert "First level. The data (8 runs of 70 volumes" in text
+    assert "First level. The data were 8 runs of 70 volumes" in text
     assert "c (n = 2) and p (n = 2)" in text and "each test was 4 for mean" in text
     assert "no value of 'arm', of" in text and "sub-4" in text
     assert "Degrees of freedom were 2 for mean" in text
@@ -67,6 +68,9 @@ def test_every_citation_has_its_reference():
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 cited |= set(re.findall(r"[(;] ?([A-Z][^(),;]+, (?:19|20)\d\d)", node.value))
     assert len(cited) > 10 and cited <= set(REFERENCES)
+    assert [key for key, work in REFERENCES.items() if "doi.org/10." not in work] == [
+        "Holm's (1979)"  # which has no DOI
+    ]
 
 
 def test_an_edited_figure_outlives_its_page(group):
@@ -92,29 +96,32 @@ def test_tables_and_methods_are_copied(visit, group):
     block.locator("td").first.evaluate(f"(cell) => cell.textContent = '{NAME}<b>'")
     block.get_by_role("button").click()
     text, markup = page.evaluate("() => copied")
-    header, *rows = (line.split("\t") for line in text.split("\n"))
+    header, *rows = (line.split("\t") for line in text.partition("\n\n")[0].split("\n"))
     peaks = pd.read_csv(next(group.glob("*_peaks.tsv")), sep="\t")
     assert [float(row[header.index("Peak z")]) for row in rows] == peaks["z"].round(2).tolist()
     assert rows[0][0] == f"'{NAME}<b>" and "&lt;b&gt;" in markup
-    assert "Uncorrected p ≤ 0.05" in markup
+    for said in ("Uncorrected p ≤ 0.05", "Positive values mean", "Effects are in %", "space"):
+        assert said in markup and said in text
     page.get_by_role("button", name="Copy methods").click()
     text = page.evaluate("() => copied")[0]
     assert text.startswith("First level.") and REFERENCES["Friston et al., 1998"] in text
 
 
-def test_quality_tables_sort_by_value_with_gaps_last(visit, tmp_path):
-    rows = [["sub-10", "1,200"], ["sub-2", "–"], ["sub-1", "−3"], ["sub-3", "90"]]
-    table = Table(pd.DataFrame(rows, columns=["Subject", "Motion"]), is_sortable=True)
+def test_tables_sort_by_unrounded_values_with_gaps_last(visit, tmp_path):
+    columns = {"subject": ["sub-10", "sub-2", "sub-1", "sub-3"], "z": [0.104, None, 0.101, 0.103]}
+    columns["interval"] = [(-0.5001, 1), (10, 20), (-0.5002, 2), (9, 11)]
+    table = Table(pd.DataFrame(columns), is_sortable=True)
     page = Page("", [Chapter("", "", [Section("", lambda: [table])], "")])
     (tmp_path / "page.html").write_text(render(page).html, "utf-8")
     shown = visit(tmp_path / "page.html")
 
     def order(heading):
-        shown.get_by_text(heading, exact=True).click()
+        shown.get_by_text(heading, exact=True).press("Enter")
         return [int(name[4:]) for name in shown.locator("td:first-child").all_inner_texts()]
 
-    assert order("Motion") == [1, 3, 10, 2]
-    assert order("Motion") == [10, 3, 1, 2]
+    assert order("z") == [1, 3, 10, 2]
+    assert order("z") == [10, 3, 1, 2]
+    assert order("95% interval") == [1, 10, 3, 2]
     assert order("Subject") == [1, 2, 3, 10]
 
 

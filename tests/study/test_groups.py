@@ -66,7 +66,7 @@ def effects(out, label):
 
 
 def methods(out):
-    return " ".join(chapter.methods for chapter in of_group(out).page()[0].chapters)
+    return " ".join(of_group(out).page()[0].methods.values())
 
 
 def test_each_analysis_has_its_own_subjects_mask_and_cache(fitted, out, run, tmp_path):

@@ -1,6 +1,7 @@
 """Every option of every table changes the images or tables that a study writes, or is refused.
 
-The commands' flags are the same classes. A new option fails here until it is given a trial.
+An option that changes them changes the methods text too. The commands' flags are the same
+classes. A new option fails here until it is given a trial.
 """
 
 import json
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from glmfmri.engine.reports import of_group, of_subject
 from glmfmri.errors import GlmfmriError
 from glmfmri.results.saved import digest
 from glmfmri.study.tables import OPTION_TABLES, options_of
@@ -131,6 +133,9 @@ TRIALS = {
         "response_time": "rt",
         "orthogonalize": With(True, modulators=["rt"]),
         "onset_shift": 1,
+        **dict.fromkeys(
+            ["event_tables", "event_key"], ShownIn("study/test_tables_from_elsewhere.py")
+        ),
         "confound_columns": ["csf"],
         "noise": "ar1",
         "smooth": 5,
@@ -166,6 +171,7 @@ TRIALS = {
         "zeros": ShownIn("analyses/test_group.py"),
         "missing_values": ShownIn("analyses/test_group_tables.py"),
         "chance": 0.5,
+        "covariates": ShownIn("study/test_tables_from_elsewhere.py"),
         "table": Given("other.tsv", formula="age"),
         "contrasts": {"negative": "-mean"},
         "maps": ["face"],
@@ -248,7 +254,7 @@ ACROSS_SUBJECTS = ("group", "between_subjects")
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory, make_study):
-    """A function from a table and its options to the checksums of the images and tables."""
+    """A function from a table and its options to the files' checksums and the methods text."""
     study = make_study(folder := tmp_path_factory.mktemp("options"))
     for subject, run in np.ndindex(6, 2):
         path = study.add(f"0{subject + 1}", run + 1).events
@@ -283,7 +289,10 @@ def written(tmp_path_factory, make_study):
             raise GlmfmriError(failure.error)
         if table in ACROSS_SUBJECTS:
             study.run(model, out=out, level="group")
-        return {path.name: digest(path) for end in ("gz", "tsv") for path in out.rglob(f"*.{end}")}
+        paths = (path for end in ("gz", "tsv") for path in out.rglob(f"*.{end}"))
+        report = of_group(out) if table in ACROSS_SUBJECTS else of_subject(out, "01")
+        files = {path.name: digest(path) for path in paths if path.name != "hypotheses.tsv"}
+        return files, report.page()[0].methods
 
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
@@ -304,4 +313,8 @@ def test_an_option_takes_effect_or_is_refused(written, table, name):
             written(table, {name: trial.value})
     if not isinstance(trial, Refused):
         value, others = (trial.value, trial.others) if isinstance(trial, With) else (trial, {})
-        assert written(table, others | {name: value}) != written(table, others)
+        files, methods = written(table, others | {name: value})
+        usual_files, usual_methods = written(table, others)
+        assert files != usual_files
+        only_adds_files = (table, name) == ("encoding", "weights")
+        assert only_adds_files or methods != usual_methods

@@ -82,7 +82,7 @@ def test_clusters_are_named_at_both_levels_and_a_mask_is_a_region(done):
 
 
 def test_both_pages_draw_the_regions(done):
-    assert "In regions: faces/points" in "".join(gf.report_figures(done.out))
+    assert "Regions/faces/points" in "".join(gf.report_figures(done.out))
     assert "Regions/time courses" in gf.report_figures(done.out, "01")
 
 

@@ -25,6 +25,7 @@ MODEL = {
     "regions": {"spheres": {"ball": [0, 3, 3, 3], "far": [12, 3, 3, 3]}},
     "connectivity": {"method": "both", "seeds": "ball"},
     "reliability": {"across": "run"},
+    "items": {"item": "trial_type", "first": "run=1"},
     "rsa": {"searchlight": 4},
     "trials": {},
     "group": {},

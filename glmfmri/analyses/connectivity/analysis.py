@@ -13,6 +13,7 @@ from glmfmri.analyses.connectivity.compute import (
     ConnectivityPlan,
     ConnectivityRecord,
     Fitted,
+    MapRecord,
     Writer,
 )
 from glmfmri.analyses.connectivity.options import (
@@ -42,6 +43,7 @@ from glmfmri.errors import (
 )
 from glmfmri.glm.connectivity.ppi import stimuli_in
 from glmfmri.glm.expressions import ContrastSpec, Weights
+from glmfmri.group.places.wording import outcome
 from glmfmri.inference.options import InferenceOptions, ThresholdOptions
 from glmfmri.io.regions import Regions
 from glmfmri.io.regions.placing import is_hemisphere
@@ -49,6 +51,7 @@ from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.report.finding import Finding
 from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import contrast_stem
 from glmfmri.results.saved import Saved
@@ -60,9 +63,10 @@ from glmfmri.runs.plan import Plan
 from glmfmri.runs.ppi import check_model, check_ppi, ppi_memory
 from glmfmri.runs.run import Run, as_runs
 from glmfmri.saving import with_origin
-from glmfmri.table import Link, Table, number
+from glmfmri.table import Table, number
 from glmfmri.thresholds.options import ThresholdTable
 from glmfmri.thresholds.planned import ForSubject, plan_threshold
+from glmfmri.thresholds.record import map_finding
 
 if TYPE_CHECKING:
     from glmfmri.report.page import Chapter
@@ -294,7 +298,7 @@ class ConnectivityStep(SubjectStep[ConnectivityPlan, Fitted, ConnectivityRecord]
         titles = " and ".join(TITLES[kind] for kind in record.options.kinds)
         yield f"{titles} in {counted(len(record.runs), 'run')}, {seeds}."
         if record.maps:
-            yield maps_table(record, {})
+            yield maps_table(record)
 
     def missing(self, saved: Saved) -> Sequence[str]:
         return saved.record(ConnectivityRecord).missing
@@ -324,17 +328,34 @@ class ConnectivityStep(SubjectStep[ConnectivityPlan, Fitted, ConnectivityRecord]
             for method, contrast in product(record.options.kinds, record.weights):
                 yield offer(f"{contrast}_{method}", file, contrast, is_map=False)
 
+    def hypotheses(self, saved: Saved) -> Iterator[Finding]:
+        result = SavedResult(saved)
+        for about in result.record.maps.values():
+            if about.inference:
+                title = map_title(about)
+                yield map_finding(about.inference, title, title, result.space.noun)
+        pairs = result.output("pairs") if "pairs" in result.files else pd.DataFrame()
+        alpha = result.record.threshold.bound_level
+        for (method, contrast), rows in pairs.groupby(["method", "contrast"]) if len(pairs) else ():
+            title = f"{TITLES[method]} between regions: {contrast}"
+            is_tested = "p_fwe" in rows and rows["p_fwe"].notna().any()
+            yield Finding(title, title, outcome(rows, alpha, "pair") if is_tested else "Not tested")
+
     def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
         from glmfmri.analyses.connectivity.report import connectivity_chapter
 
         return connectivity_chapter(SavedResult(saved), place)
 
 
-def maps_table(record: ConnectivityRecord, links: Mapping[str, Link]) -> Table:
+def map_title(about: MapRecord) -> str:
+    return f"{TITLES[about.method]} from {about.seed}: {about.contrast}"
+
+
+def maps_table(record: ConnectivityRecord) -> Table:
     """A row for each map. Those that have `links` lead to their sections of a page."""
     rows = [
         {
-            "map": links.get(name, name),
+            "map": name,
             "seed": about.seed,
             "seed's size": record.seeds[about.seed],
             "contrast": record.expressions[about.contrast],

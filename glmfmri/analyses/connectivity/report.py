@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import starmap
 
 import pandas as pd
 
-from glmfmri.analyses.connectivity.analysis import STEP, maps_table
+from glmfmri.analyses.connectivity.analysis import STEP, map_title
 from glmfmri.analyses.connectivity.compute import ConnectivityRecord, MapRecord
 from glmfmri.analyses.connectivity.options import TITLES
 from glmfmri.analyses.connectivity.series import as_matrix
@@ -19,13 +20,12 @@ from glmfmri.io.entities import parse_entities
 from glmfmri.report import words
 from glmfmri.report.brains import Scene
 from glmfmri.report.matrices import plot_matrix
-from glmfmri.report.page import Block, Chapter, Note, Plot, Section, anchor
+from glmfmri.report.page import Block, Chapter, Note, Plot, Section
 from glmfmri.report.words import joined, paragraph, span
 from glmfmri.results.maps import contrast_stem
 from glmfmri.results.saved import Saved
 from glmfmri.runs.methods import NOISE, event_methods, nuisance_methods
 from glmfmri.runs.record import data_methods
-from glmfmri.table import Link
 from glmfmri.thresholds import blocks
 from glmfmri.thresholds.methods import threshold_methods
 
@@ -39,23 +39,17 @@ _INTERACTIONS = {
 
 
 def connectivity_chapter(result: SavedResult, place: OnPage) -> Chapter:
-    """A table of the maps, the first of those maps, and the pairs of regions."""
+    """The first of the maps, and the pairs of regions."""
     record = result.record
     tested = [name for name, about in record.maps.items() if about.inference]
-    sections, links = [], {}
-    for name in tested[: blocks.MOST_MAPS]:
-        about = record.maps[name]
-        title = f"{TITLES[about.method]} from {about.seed}: {about.contrast}"
-        links[name] = Link(name, f"#{anchor(place.title, title)}")
-        sections.append(Section(title, partial(_map, result, about, place)))
-    if record.maps:
-        sections.insert(0, Section("Seeds", lambda: [maps_table(record, links)]))
+    drawn = [record.maps[name] for name in tested[: blocks.MOST_MAPS]]
+    sections = [Section(map_title(about), partial(_map, result, about, place)) for about in drawn]
     if "pairs" in result.files:
         groups = list(result.output("pairs").groupby(["method", "contrast"], sort=False))
         for (method, contrast), pairs in groups[: blocks.MOST_MAPS]:
             show = partial(_pair_blocks, pairs, method, record.threshold.bound_level)
             sections.append(Section(f"{TITLES[method]} between regions: {contrast}", show))
-    thresholds = threshold_methods(about.inference for about in record.maps.values())
+    thresholds = threshold_methods((m.inference for m in record.maps.values()), record.threshold)
     return replace(
         standard_chapter(STEP, result.saved, place),
         sections=sections,
@@ -70,7 +64,7 @@ def _map(result: SavedResult, about: MapRecord, place: OnPage) -> Iterator[Block
     template = parse_entities(words.file_name(record.runs[0].bold)).get("space")
     scene = place.scene() or Scene(result.space, None, template)
     z = saved.values(contrast_stem(record.prefix, about.label, "z"), scene.space)
-    yield from blocks.thresholded_blocks(saved, scene, about.inference, z)
+    yield from blocks.thresholded_blocks(saved, scene, about.inference, z, map_title(about))
 
 
 def matrix_plot(pairs: pd.DataFrame, method: str, alpha: float, name: str = "matrix") -> Plot:
@@ -100,14 +94,17 @@ def pooled_methods(jobs: Sequence[Saved]) -> str:
     designs = [run for saved in jobs for run in SavedResult(saved).output("designs")["Runs"]]
     sentences = [*data_methods(record), *event_methods(record.model)]
     sentences += nuisance_methods(record, designs, [design["Columns"] for design in designs])
-    sentences.append(f"Regions for connectivity were {record.regions}, averaged without smoothing.")
+    sentences.append(
+        f"Regions for connectivity were {words.plain_name(record.regions)}, averaged without "
+        "smoothing."
+    )
     if record.seeds:
         sentences.append(f"Maps were made from {joined(record.seeds)} to all other locations.")
     if excess := [round(factor, 2) for one in records for factor in one.excess]:
         sentences += _ppi(record, excess)
     if counts := [n for one in records for n in (one.trials or {}).values()]:
         sentences += _series(record, counts)
-    return paragraph(sentences)
+    return paragraph([*sentences, *starmap(words.contrast_sentence, record.expressions.items())])
 
 
 def _ppi(record: ConnectivityRecord, excess: Sequence[float]) -> Iterator[str]:
@@ -134,6 +131,8 @@ def _series(record: ConnectivityRecord, counts: Sequence[int]) -> Iterator[str]:
         "For beta series (Rissman et al., 2004), each trial's response was estimated with a single "
         f"curve by {_ESTIMATORS[record.options.estimates]}."
     )
+    if record.options.trials:
+        yield f"The trials were the events of {joined(record.options.trials, 30)}."
     yield (
         "The estimates were cleared of each condition's mean in each run, and of what departures "
         f"from the response would add, and correlated within conditions ({span(counts)} trials). "

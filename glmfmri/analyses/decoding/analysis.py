@@ -1,7 +1,7 @@
 """Decoding as an analysis: its inputs, its plan, its summary and its Python functions."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Protocol
@@ -49,6 +49,8 @@ from glmfmri.notices import as_notice
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress, thread_count
 from glmfmri.paths import user_path
+from glmfmri.report.finding import Finding
+from glmfmri.report.words import file_name, plain_name
 from glmfmri.results.aside import ResultFolder
 from glmfmri.results.outputs import write_outputs
 from glmfmri.results.provenance import (
@@ -111,6 +113,12 @@ class DecodingRecord(Provenance):
     """Whether Python gave the training or the test patterns as an array."""
     is_searchlight: bool = False
     """Whether `searchlight` made it."""
+
+    @property
+    def within(self) -> str:
+        """Words that name the mask, to follow a noun, or nothing if no mask has a name."""
+        is_named = self.mask is not None and " of shape " not in file_name(self.mask)
+        return f" in {plain_name(file_name(self.mask))}" if is_named else ""
 
 
 class DecodingSteps(Step[DecodingPlan, Any, DecodingRecord]):
@@ -197,7 +205,8 @@ class DecodingSteps(Step[DecodingPlan, Any, DecodingRecord]):
                 sample = counted(scores["subjects"], "subject")
             yield (
                 f"Predicting {scores['target']} from {scores['patterns']:,} patterns of "
-                f"{scores['voxels']:,} features, in {sample}. Model: {scores['model']}."
+                f"{scores['voxels']:,} features{result.record.within}, in {sample}. "
+                f"Model: {scores['model']}."
             )
             yield headline(scores)
             if scores["classes"]:
@@ -216,13 +225,45 @@ class DecodingSteps(Step[DecodingPlan, Any, DecodingRecord]):
 
         return decoding_sections(result, place)
 
-    def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
+    def methods(self, jobs: Sequence[Saved]) -> str:
         """The methods text needs the sizes among the scores, beside the record."""
         from glmfmri.analyses.decoding.report import decoding_methods
 
+        return decoding_methods([*map(SavedResult, jobs)])
+
+    def hypotheses(self, saved: Saved) -> Iterator[Finding]:
         result = SavedResult(saved)
-        methods = decoding_methods(result.record, result.output("scores"))
-        return replace(super().chapter(saved, place), methods=methods)
+        scores, record = result.output("scores"), result.record
+        tested = f"{scores['target']} decoded{record.within}"
+        how = f"{scores['permutations']:,} permutations" if "p" in scores else ""
+        passes = int(scores["p"] <= 0.05) if how else None
+        row = Finding("", tested, headline(scores), passes, scores.get("subjects"), how)
+        yield row._replace(search_volume=f"one test of {scores['voxels']:,} features")
+        how = how and f"Family-wise p ≤ 0.05 by the maximum of {how}"
+        for section, name in (("Regions", "regions"), ("Lags", "by_lag")):
+            if how and name in result.files:
+                rows = result.output(name)
+                passes = int((rows["p_fwe"] <= 0.05).sum())
+                volume = f"{len(rows)} {section.lower()}"
+                outcome = f"{passes or 'None'} of {volume}"
+                yield Finding(
+                    section,
+                    f"{tested}: {section.lower()}",
+                    outcome,
+                    passes,
+                    row.subjects,
+                    how,
+                    volume,
+                )
+        if about := scores.get("searchlight"):
+            passes, volume = about.get("significant"), f"{about['spheres']:,} spheres"
+            outcome = spheres_headline(about)
+            yield Finding(
+                "Searchlight", f"{tested}: searchlight", outcome, passes, row.subjects, how, volume
+            )
+
+    def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
+        return replace(super().chapter(saved, place), methods=self.methods([saved]))
 
 
 class Decoding(DecodingSteps, SubjectStep[DecodingPlan, Any, DecodingRecord]):

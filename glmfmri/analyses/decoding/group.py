@@ -16,7 +16,7 @@ import pandas as pd
 from pydantic import Field
 
 from glmfmri import hooks
-from glmfmri.analyses.decoding.analysis import ACCURACY, OVER_LAGS
+from glmfmri.analyses.decoding.analysis import ACCURACY, OVER_LAGS, DecodingRecord
 from glmfmri.analyses.decoding.compute import (
     WHOLE,
     DecodingResult,
@@ -44,6 +44,7 @@ from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.public.arguments import checked
+from glmfmri.report.finding import Finding
 from glmfmri.report.words import place
 from glmfmri.results.arrays import read_arrays
 from glmfmri.results.outputs import Map, Output
@@ -317,6 +318,7 @@ class GroupDecodingStep(ScoresStep):
         return super().recorded(plan, result) | {
             **{name: getattr(result, name) for name in ("subjects", "target", "measure", "chance")},
             "options": _own_options(plan),
+            "called": _mask_called(plan),
             "is_tested": any("p" in table for table in tables),
             "spheres": [_spheres_record(result, side) for side in result.maps],
         }
@@ -356,13 +358,38 @@ class GroupDecodingStep(ScoresStep):
             lead = group_spheres_headline(record, spheres)
             yield section(f"Searchlight {spheres.hemisphere}", lead, draw)
 
+    def hypotheses(self, saved: Saved) -> Iterator[Finding]:
+        yield from super().hypotheses(saved)
+        record, regions = (
+            saved.record(GroupDecodingRecord),
+            GroupDecoding.table_of(SavedResult(saved), "regions"),
+        )
+        tested = f"information on {record.target} in some subjects, and in most"
+        how = f"Family-wise p ≤ {record.alpha:g} by subjects' own permutations" * record.is_tested
+        row = Finding("Regions", tested, "", None, len(record.subjects), how)
+        if regions is not None and record.is_tested:
+            passes, volume = (
+                int((regions["p_fwe"] <= record.alpha).sum()),
+                counted(len(regions), "region"),
+            )
+            yield row._replace(
+                outcome=regions_headline(record, regions), surviving=passes, search_volume=volume
+            )
+        for spheres in record.spheres:
+            yield row._replace(
+                section=f"Searchlight {spheres.hemisphere}".strip(),
+                outcome=group_spheres_headline(record, spheres),
+                surviving=spheres.significant,
+                search_volume=f"{spheres.spheres:,} spheres",
+            )
+
     def sentences(self, record: GroupDecodingRecord) -> Iterable[str]:
         """The sentences on the tests that rest on the subjects' own permutations."""
         if not record.is_tested:
             return
         families = "regions, and separately over spheres" if record.spheres else "regions"
         yield (
-            f"With glmfmri {record.version}, the held-out {record.measure} of "
+            f"The held-out {record.measure} of "
             f"{counted(len(record.subjects), 'subject')} was tested against their own "
             "permutations, one-sided. The null distribution of the group's mean came "
             f"from {record.options.draws:,} draws of one of each subject's own label permutations "
@@ -381,6 +408,17 @@ def _in_plan(plan: PlacesPlan, result: Labellings | Saved) -> Labellings:
     is_kept = pd.Index([*subject.scores]).isin(plan.values["region"])
     scores = dict(compress(subject.scores.items(), is_kept))
     return replace(subject, scores=scores, regions=subject.regions.at(np.flatnonzero(is_kept)))
+
+
+def _mask_called(plan: PlacesPlan) -> dict[str, str]:
+    """What a report calls the whole mask, if all the subjects were decoded within a named one."""
+    jobs = (job for parts in plan.results.values() for job in parts.values())
+    names = {job.record(DecodingRecord).within if isinstance(job, Saved) else "" for job in jobs}
+    return (
+        {WHOLE: f"all of {names.pop().removeprefix(' in ')}"}
+        if len(names) == 1 and all(names)
+        else {}
+    )
 
 
 def _own_options(plan: PlacesPlan) -> GroupDecodingOptions:

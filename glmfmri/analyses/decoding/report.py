@@ -1,6 +1,6 @@
 """Decoding in a report: the figures of one decoding and of a group's, and the methods text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -24,10 +24,10 @@ from glmfmri.analyses.decoding.compute import (
 )
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.step import OnPage
-from glmfmri.errors import InputError, counted
+from glmfmri.errors import InputError
 from glmfmri.notices import as_notice
 from glmfmri.report.blocks import map_blocks
-from glmfmri.report.brains import Scene, draw_map, scene_of
+from glmfmri.report.brains import Framing, Scene, draw_map, scene_of
 from glmfmri.report.colours import Overlay
 from glmfmri.report.decoding_charts import (
     plot_confusion,
@@ -38,7 +38,7 @@ from glmfmri.report.decoding_charts import (
 )
 from glmfmri.report.lags import plot_lags
 from glmfmri.report.page import Block, Note, Plot, Section
-from glmfmri.report.words import joined, paragraph
+from glmfmri.report.words import file_name, joined, paragraph, plain_name, seed_sentence, span
 from glmfmri.results.saved import Saved
 from glmfmri.table import Column, Table, capital, decimals, p_value
 from glmfmri.thresholds.blocks import MOST_MAPS, left_out
@@ -132,16 +132,22 @@ def _patterns(result: SavedResult, files: list[str], known: Scene | None) -> Ite
     for file in files[:MOST_MAPS]:
         about = sidecar_of(result, file)
         known, values = scene_of(result.saved.path(file), known)
-        draw = partial(draw_map, known, Overlay(values, f"Pattern ({about['Units']})"), glass=False)
-        yield Plot(about["Favours"], f"The pattern of {about['Favours']}. {known.caption}", draw)
+        overlay, caption = Overlay(values, "Pattern"), f"The pattern of {about['Favours']}, "
+        caption += f"in {about['Units']}. Warm colours favour it, and cool ones count against it."
+        is_decoded, framing = np.isfinite(values) & (values != 0), None
+        if within := result.record.within:
+            caption += f" Only the outlined features{within} were decoded."
+            framing = Framing(outlines=[is_decoded])
+        draw = partial(draw_map, known, overlay, framing, glass=False)
+        yield Plot(about["Favours"], f"{caption} {known.caption}", draw)
 
 
 def group_regions(
     record: "GroupDecodingRecord", regions: pd.DataFrame, scores: pd.DataFrame
 ) -> Iterator[Block]:
     """The subjects' `scores` in the best of a group's `regions`, and the table of those."""
-    best = regions.dropna(subset="mean").sort_values("mean", ascending=False)
-    scores = scores[list(best["region"][:_MOST_REGIONS])]
+    best = record.renamed(regions).dropna(subset="mean").sort_values("mean", ascending=False)
+    scores = scores.rename(columns=record.called)[list(best["region"][:_MOST_REGIONS])]
     draw = partial(plot_subjects, scores, record.chance, record.measure)
     yield Plot("subjects", "A dot for each subject, and a bar for their mean.", draw)
     caption = f"The {record.measure}. Any p is against the subjects' own permutations."
@@ -167,12 +173,15 @@ def group_spheres(
         yield next(map_blocks(scene, overlay, "prevalence", caption))
 
 
-def decoding_methods(record: DecodingRecord, scores: Scores) -> str:
-    """The methods paragraph of one decoding."""
-    return paragraph([*_validation(record, scores), _penalty(record), *_tests(record, scores)])
+def decoding_methods(results: Sequence[SavedResult]) -> str:
+    """The methods paragraph of one decoding, or of the same one in several subjects."""
+    record, every = results[0].record, [result.output("scores") for result in results]
+    return paragraph([*_validation(record, every), _penalty(record), *_tests(record, every[0])])
 
 
-def _validation(record: DecodingRecord, scores: Scores) -> Iterator[str]:
+def _validation(record: DecodingRecord, every: Sequence[Scores]) -> Iterator[str]:
+    scores = every[0]
+    patterns, features = (span(one[size] for one in every) for size in ("patterns", "voxels"))
     options = record.options
     target = (
         f"{scores['target']} ({joined(scores['classes'], 20)})"
@@ -185,10 +194,14 @@ def _validation(record: DecodingRecord, scores: Scores) -> Iterator[str]:
     if scores.get("subjects") == len(scores["folds"]):
         scheme = "leave-one-subject-out "
     yield (
-        f"With glmfmri {record.version}, {target} was predicted from {scores['patterns']:,} "
-        f"patterns of {scores['voxels']:,} features by {model}, in {scheme}cross-validation "
-        f"({counted(len(scores['folds']), 'fold')})."
+        f"The target {target} was predicted from {patterns} patterns of {features} features"
+        f"{record.within} by {model}, in {scheme}cross-validation "
+        f"({span(len(one['folds']) for one in every)} folds)."
     )
+    if merged := [text for text in options.classes if "=" in text]:
+        yield f"The classes were defined as {joined(merged, 30)}."
+    if record.atlas:
+        yield f"Each region of {plain_name(file_name(record.atlas))} was also decoded on its own."
     if record.splitter:
         yield f"The folds were those of {record.splitter}."
     if scores.get("subjects"):
@@ -256,6 +269,10 @@ def _tests(record: DecodingRecord, scores: Scores) -> Iterator[str]:
             f"The p-value is from {scores['permutations']:,} permutations of {shuffled(scores)}, "
             "each repeating the whole validation."
         )
+    if record.options.blocks:
+        yield f"Patterns of one level of {record.options.blocks} were permuted together."
+    if "p" in scores or scores.get("subjects"):
+        yield seed_sentence(record.options.seed)
     if lags := scores.get("lags"):
         yield (
             f"Patterns were averaged over {len(lags)} lags. The analysis was repeated at each lag, "

@@ -19,7 +19,8 @@ from glmfmri.glm import Fit
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.io.sidecars import read_sidecar
 from glmfmri.parallel import Progress, no_progress
-from glmfmri.report.words import peak_place
+from glmfmri.report.finding import Finding
+from glmfmri.report.words import defined, joined, peak, peak_place
 from glmfmri.results.folder import OutputFolder, Transaction
 from glmfmri.results.maps import contrast_stem
 from glmfmri.results.provenance import InputFile
@@ -28,7 +29,8 @@ from glmfmri.runs.contrasts import Request
 from glmfmri.runs.event_counts import event_counts, fewest_events
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan
-from glmfmri.table import Link, Table, number
+from glmfmri.table import Table, number
+from glmfmri.thresholds.record import map_finding
 
 if TYPE_CHECKING:
     from glmfmri.report.brains import Scene
@@ -141,7 +143,7 @@ class FirstLevel(SubjectStep[FitPlan, Fitted, FitRecord]):
             f"{counted(len(record.contrasts), 'contrast')}. Noise model: {record.model.noise}. "
             f"Effects are in {record.unit}."
         )
-        yield contrasts_table(record, {})
+        yield contrasts_table(record)
         for name, inference in record.conjunctions.items():
             yield f"Conjunction {name}: {inference.surviving:,} at {inference.label}."
 
@@ -178,19 +180,32 @@ class FirstLevel(SubjectStep[FitPlan, Fitted, FitRecord]):
 
         return mean_scene(SavedFit(saved))
 
+    def hypotheses(self, saved: Saved) -> Iterator[Finding]:
+        record, noun = saved.record(FitRecord), SavedFit(saved).space.noun
+        for name, about in record.contrasts.items():
+            title, tested = f"Contrast: {name}", defined(name, about.expression)
+            if about.inference is None:
+                yield Finding(title, tested, f"Not tested: {about.missing}")
+                continue
+            strongest = peak(about.peak_z, about.peak_place, about.peak_mm)
+            yield map_finding(about.inference, title, tested, noun, strongest, record.small_volume)
+        for name, joint in record.conjunctions.items():
+            tested = f"the conjunction of {joined(joint.conjunction_of)}"
+            yield map_finding(joint, f"Conjunction: {name}", tested, noun, "", record.small_volume)
+
     def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
         from glmfmri.analyses.fit.report import fit_chapter
 
         return fit_chapter(SavedFit(saved), place)
 
 
-def contrasts_table(record: FitRecord, links: Mapping[str, Link]) -> Table:
-    """A row for each contrast. Those that have `links` lead to their sections of a page."""
+def contrasts_table(record: FitRecord) -> Table:
+    """A row for each contrast."""
     contrasts = record.contrasts.values()
     at = "At" if any(about.peak_place for about in contrasts) else "At x, y, z (mm)"
     rows = [
         {
-            "contrast": links.get(name, name),
+            "contrast": name,
             "expression": about.expression,
             "test": about.kind,
             "runs": f"{len(about.runs)} of {len(record.runs)}",

@@ -3,19 +3,21 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import starmap
 
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.fit.analysis import STEP, contrasts_table
+from glmfmri.analyses.fit.analysis import STEP
 from glmfmri.analyses.fit.saved import CURVES, RESPONSIVE_LATENCY, SPECTRUM, SavedFit
 from glmfmri.design.columns import READY_MADE
 from glmfmri.design.strategies import DISPLACEMENT
 from glmfmri.engine.step import OnPage
 from glmfmri.glm.units import PERCENT
+from glmfmri.io.bids.anatomy import own_t1w
 from glmfmri.io.entities import parse_entities
 from glmfmri.notices import Notice
-from glmfmri.regions.blocks import subject_blocks
+from glmfmri.regions.blocks import read_values, subject_blocks
 from glmfmri.regions.subject_record import VALUES
 from glmfmri.report import charts, words
 from glmfmri.report.blocks import map_blocks
@@ -25,6 +27,7 @@ from glmfmri.report.designs import plot_design
 from glmfmri.report.page import Block, Chapter, Note, Plot, Section, anchor
 from glmfmri.report.responses import plot_learnt_response
 from glmfmri.report.timing import add_timing
+from glmfmri.results.provenance import InputFile
 from glmfmri.runs.methods import (
     NOISE,
     RESPONSES,
@@ -39,16 +42,19 @@ from glmfmri.thresholds import blocks
 from glmfmri.thresholds.methods import threshold_methods
 
 _MOST_OPEN_RUNS = 3
+_MOST_NAMES = 30
 
 
 def mean_scene(fit: SavedFit) -> Scene:
-    """The fit's mask, with the mean image of its runs."""
+    """The fit's mask, with the mean image of its runs and any anatomy beside them."""
     record = fit.record
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         means = [_values(fit, f"{run}stat-mean_statmap") for run in record.run_prefixes]
         mean = np.nanmean(means, axis=0)
     entities = parse_entities(words.file_name(record.runs[0].bold)) | parse_entities(record.prefix)
-    return Scene(fit.space, mean, entities.get("space"), blocks.meshes_of(record.threshold))
+    bold, meshes = record.runs[0].bold, blocks.meshes_of(record.threshold)
+    anatomy = own_t1w(bold.path) if isinstance(bold, InputFile) and fit.space.grid else None
+    return Scene(fit.space, mean, entities.get("space"), meshes, anatomy)
 
 
 def _values(fit: SavedFit, stem: str) -> np.ndarray:
@@ -65,14 +71,14 @@ def fit_chapter(fit: SavedFit, place: OnPage) -> Chapter:
         text = f"The contrasts here are over all runs. {nodes} lists every node's maps."
         notices.append(Notice("node_maps", text))
     inferences = [about.inference for about in record.contrasts.values()]
-    thresholds = threshold_methods([*inferences, *record.conjunctions.values()])
-    regions = record.regions.definition if record.regions else ""
+    inferences += record.conjunctions.values()
+    thresholds = threshold_methods(inferences, record.threshold, record.small_volume)
     facts = {"Model": words.settings(record.model), "Threshold": words.settings(record.threshold)}
     return Chapter(
         place.title,
         str(next(STEP.summary(fit))),
         _sections(fit, place.scene() or mean_scene(fit), place.title, drawn[: blocks.MOST_MAPS]),
-        words.paragraph([*fit_sentences([fit]), regions, thresholds]),
+        words.paragraph([*fit_sentences([fit]), thresholds]),
         [f["message"] for f in findings if f["level"] == "warning"],
         notices,
         [(f["level"], f["message"]) for f in findings if f["level"] != "warning"],
@@ -83,9 +89,7 @@ def fit_chapter(fit: SavedFit, place: OnPage) -> Chapter:
 def _sections(fit: SavedFit, scene: Scene, title: str, drawn: list[str]) -> list[Section]:
     """`drawn` are the names of the contrasts that get a section each."""
     record, count = fit.record, len(fit.record.runs)
-    links = {name: Link(name, f"#{anchor(title, f'Contrast: {name}')}") for name in drawn}
-    sections = [Section("Contrasts", lambda: [contrasts_table(record, links)])]
-    sections += [Section(f"Contrast: {k}", partial(_contrast, fit, scene, k)) for k in drawn]
+    sections = [Section(f"Contrast: {k}", partial(_contrast, fit, scene, k)) for k in drawn]
     sections += blocks.conjunction_sections(fit.saved, scene, record.conjunctions)
     if fit.saved.has(record.prefix + VALUES):
         regions = partial(subject_blocks, fit.saved, record.prefix, record.unit)
@@ -93,12 +97,12 @@ def _sections(fit: SavedFit, scene: Scene, title: str, drawn: list[str]) -> list
     if record.response is not None:
         sections.append(Section("Learnt response", partial(_response, fit, scene)))
     add_timing(sections, fit.checks)
-    sections.append(Section("Runs", partial(_runs, fit, title)))
+    sections.append(Section("Runs", partial(_runs, fit, title), is_check=True))
     # Where a warning singles out a few runs, those are the ones to look at.
     warned = (f["runs"] for f in fit.checks["findings"] if f["level"] == "warning")
     odd = {number for runs in warned if len(runs) <= _MOST_OPEN_RUNS for number in runs}
     for k in range(count):
-        is_open = count <= _MOST_OPEN_RUNS or k + 1 in (odd or {1})
+        is_open = k + 1 in (odd or {1})
         show = partial(_run, fit, scene, k)
         sections.append(Section(f"Run {k + 1}", show, is_open, is_check=True))
     return sections
@@ -115,7 +119,9 @@ def _contrast(fit: SavedFit, scene: Scene, name: str) -> Iterator[Block]:
             yield from map_blocks(scene, Overlay(effect, label), "map")
         return
     z = _values(fit, f"{start}stat-z_statmap")
-    yield from blocks.thresholded_blocks(fit.saved, scene, about.inference, z)
+    yield from blocks.thresholded_blocks(
+        fit.saved, scene, about.inference, z, mask=fit.record.small_volume
+    )
     if fit.saved.has(f"{start}desc-peak_timeseries.tsv"):
         yield _peak(fit, f"{start}desc-peak_")
     elif about.peak_z is not None:
@@ -229,6 +235,12 @@ def fit_sentences(fits: Sequence[SavedFit]) -> Iterator[str]:
         yield f"Ridge estimates (penalty {penalty}) were also computed; tests were not penalised."
     if any(len(about.runs) > 1 for r in records for about in r.contrasts.values()):
         yield "Runs were combined as fixed effects, weighted by their precision."
+    expressions = {k: about.expression for r in records for k, about in r.contrasts.items()}
+    yield from filter(None, starmap(words.contrast_sentence, expressions.items()))
     yield f"Effects are in {record.unit}."
     if record.unit == PERCENT and is_standard:
         yield "A long block holds its regressor at 1, and a brief event peaks lower."
+    if record.regions:
+        yield record.regions.definition
+        names = read_values(fits[0].saved, record.prefix + VALUES)["region"].unique()
+        yield f"The regions were {words.joined(names, _MOST_NAMES)}."

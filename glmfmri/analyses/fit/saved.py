@@ -1,6 +1,7 @@
 """What is recorded of a first-level fit, and the fit as it is read back from its folder."""
 
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -81,6 +82,13 @@ class FitRecord(RunsRecord):
     conjunctions: dict[str, InferenceRecord] = Field(default_factory=dict)
     parts: dict[str, Any] = Field(default_factory=dict)
     """What `glmfmri.results.parts` needs to redo only some of the job."""
+
+    @property
+    def small_volume(self) -> str | None:
+        """The image, region or sphere within which the thresholds were corrected, if any."""
+        if isinstance(mask := self.threshold.mask, list | tuple):
+            return "a sphere of {3:g} mm around {0:g}, {1:g}, {2:g}".format(*mask)
+        return mask and Path(str(mask)).name
 
     @property
     def messages(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""The chapter that opens a group's page: every run's quality, and who was excluded."""
+"""A chapter of a group's page: every run's quality, and who was excluded."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -37,10 +37,10 @@ def quality_chapter(saved: Saved, where: OnPage) -> Chapter:
     table[["censored", "coverage"]] *= 100
     table["excluded"] = table["excluded_by"].notna()
     kept = table[~table["excluded"]]
-    sections = [Section("Quality of each run", partial(_overview, table, record, where))]
+    sections = [Section("Quality of each run", partial(_overview, table, record), is_check=True)]
     if counts:
-        events = partial(_events, table, counts, where)
-        sections.append(Section("Events in each run", events, is_open=False))
+        events = partial(_events, table, counts)
+        sections.append(Section("Events in each run", events, is_open=False, is_check=True))
     summary = f"{_runs_of(kept)} were analysed, and {len(table) - len(kept)} excluded."
     methods = words.paragraph(_methods(table, record))
     return Chapter(where.title, summary, sections, methods, facts=words.software(record))
@@ -79,40 +79,38 @@ def _methods(table: pd.DataFrame, record: QualityRecord) -> Iterator[str]:
         )
 
 
-def _names(table: pd.DataFrame, where: OnPage) -> pd.DataFrame:
+def _names(table: pd.DataFrame) -> pd.DataFrame:
     """Each row's subject, linked to their page, and what tells the run from their others."""
     labels = table.loc[:, :"volumes"].iloc[:, 1:-1].rename(columns={"session": "ses"})
     labels = labels.loc[:, labels.nunique(dropna=False) > 1]
     runs = [spell(dict(row.dropna())).replace("_", " ") or NONE for _, row in labels.iterrows()]
-    subjects = [
-        Link(name, quote(f"./{name}.html")) if (where.home / f"{name}.html").exists() else name
-        for name in table["participant_id"]
-    ]
+    subjects = [Link(name, quote(f"./{name}.html")) for name in table["participant_id"]]
     return pd.DataFrame({"subject": subjects, "run": runs}, table.index)
 
 
-def _overview(table: pd.DataFrame, record: QualityRecord, where: OnPage) -> Iterator[Block]:
+def _overview(table: pd.DataFrame, record: QualityRecord) -> Iterator[Block]:
     figures = table[[*_SHOWN]].dropna(axis=1, how="all")
     caption = "Each point is a run. Crosses are excluded runs, and dashed lines the limits."
     yield Plot("quality", caption, partial(_plot, table, list(figures), record.rules))
     remarks = table[["excluded_by", "too_few_events_for", "warnings"]].dropna(axis=1, how="all")
     yield Table(
-        pd.concat([_names(table, where), figures, remarks.fillna("")], axis=1),
-        "Click a heading to sort. Temporal SNR is the median over voxels of the mean over the "
+        pd.concat([_names(table), figures, remarks.fillna("")], axis=1),
+        "Temporal SNR is the median over voxels of the mean over the "
         "residuals' standard deviation. Coverage is the share of the voxels that at least half of "
-        f"the subjects have. {TABLE} has every figure.",
+        f"the subjects have. {TABLE} has every figure. `glmfmri report` draws any subject's page "
+        "that is not there yet.",
         _SHOWN,
         flagged=(table["excluded"] | table["warnings"].notna()).tolist(),
         is_sortable=True,
     )
 
 
-def _events(table: pd.DataFrame, counts: list[str], where: OnPage) -> Iterator[Block]:
+def _events(table: pd.DataFrame, counts: list[str]) -> Iterator[Block]:
     shown = {name: decimals(name.removeprefix(EVENTS), 0) for name in counts[:_MOST_CONDITIONS]}
     caption = "Events whose response has an uncensored volume around its peak."
     if len(counts) > len(shown):
         caption += f" {TABLE} has {len(counts) - len(shown)} more conditions."
-    yield Table(_names(table, where).join(table[[*shown]]), caption, shown, is_sortable=True)
+    yield Table(_names(table).join(table[[*shown]]), caption, shown, is_sortable=True)
 
 
 def _plot(table: pd.DataFrame, shown: list[str], rules: Rules) -> Figure:

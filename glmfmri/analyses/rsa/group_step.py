@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
@@ -30,6 +31,7 @@ from glmfmri.group.places.record import ScoresRecord
 from glmfmri.group.places.scores import ScoreInputs, ScoresStep
 from glmfmri.group.places.step import PlacesPlan
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.report.finding import Finding
 from glmfmri.results.outputs import Map
 from glmfmri.results.provenance import AS_SAVED, saved_values
 from glmfmri.results.saved import Saved
@@ -178,6 +180,17 @@ class GroupRsaStep(ScoresStep):
         from glmfmri.analyses.rsa.report import group_sections
 
         return group_sections(result, self.tests_of(result), place)
+
+    def hypotheses(self, saved: Saved) -> Iterator[Finding]:
+        yield from super().hypotheses(saved)
+        record = saved.record(GroupRsaRecord)
+        how = f"Family-wise p ≤ {record.alpha:g} by maximum statistic, positive effects"
+        for name in (name for name in record.maps if f"{name} p_fwe" in record.maps):
+            stem = record.maps[f"{name} p_fwe"]
+            p = saved.values(stem, saved.space_of(saved.image_name(stem)))
+            passes, volume = int(np.sum(p <= np.float32(record.alpha))), f"{len(p):,} spheres"
+            title, outcome = f"Searchlight: {name}", f"{passes or 'None'} of {volume}"
+            yield Finding(title, title, outcome, passes, len(record.subjects), how, volume)
 
     def sentences(self, record: GroupRsaRecord) -> Iterator[str]:
         """The sentences on what a group's similarity analysis adds to the common tests."""

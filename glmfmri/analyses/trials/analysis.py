@@ -154,6 +154,14 @@ class TrialsStep(SubjectStep[TrialsPlan, Patterns, TrialsRecord]):
         columns = {"vif": decimals("Median VIF", 1)}
         yield Table(conditions.reset_index(), columns=columns, most=_MOST_CONDITIONS)
 
+    def hypotheses(self, saved: Saved) -> tuple[()]:
+        return ()
+
+    def methods(self, jobs: Sequence[Saved]) -> str:
+        from glmfmri.analyses.trials.report import trials_methods
+
+        return trials_methods([*map(SavedResult, jobs)])
+
     def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
         from glmfmri.analyses.trials.report import trials_chapter
         from glmfmri.report.page import Chapter

@@ -1,6 +1,6 @@
 """Trial estimates in a report: their chapter and their methods text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -17,7 +17,7 @@ from glmfmri.report.charts import plot_trials
 from glmfmri.report.page import Block, Chapter, Plot, Section
 from glmfmri.report.responses import plot_learnt_response
 from glmfmri.report.timing import add_timing
-from glmfmri.report.words import paragraph
+from glmfmri.report.words import joined, paragraph
 from glmfmri.runs.learning import curves_table
 from glmfmri.runs.methods import describe_curve, event_methods
 from glmfmri.runs.record import data_methods
@@ -37,14 +37,14 @@ def trials_chapter(result: SavedResult, place: OnPage) -> Chapter:
     record, table = result.record, result.output("trials")
     checks = result.output("checks") if "checks" in result.files else {}
     findings = checks.get("findings", [])
-    sections = [Section("Estimates", partial(_estimates, result, table))]
+    sections = [Section("Estimates", partial(_estimates, result, table), is_check=True)]
     if record.response is not None and record.response.learnt:
         sections.append(Section("Learnt response", partial(_response, record.response)))
     add_timing(sections, checks)
     return replace(
         standard_chapter(STEP, result.saved, place),
         sections=sections,
-        methods=paragraph([*data_methods(record), *_sentences(record, table)]),
+        methods=trials_methods([result]),
         checks=[(f["level"], f["message"]) for f in findings if f["level"] != "warning"],
     )
 
@@ -64,7 +64,15 @@ def _estimates(result: SavedResult, table: pd.DataFrame) -> Iterator[Block]:
     yield Plot("inflation", caption, partial(plot_trials, table))
 
 
-def _sentences(record: TrialsRecord, table: pd.DataFrame) -> Iterator[str]:
+def trials_methods(results: Sequence[SavedResult]) -> str:
+    """For one subject or several. What was learnt of each is given only for one."""
+    runs = [run for result in results for run in result.record.runs]
+    record = results[0].record.model_copy(update={"runs": runs})
+    table = pd.concat(result.output("trials") for result in results)
+    return paragraph([*data_methods(record), *_sentences(record, table, len(results) == 1)])
+
+
+def _sentences(record: TrialsRecord, table: pd.DataFrame, is_of_one: bool) -> Iterator[str]:
     fixed_response, *about_events = event_methods(record.model)
     yield from about_events
     if lags := record.trials.lags:
@@ -88,7 +96,10 @@ def _sentences(record: TrialsRecord, table: pd.DataFrame) -> Iterator[str]:
             "Shared noise was sought, without labels, in the principal components of the residuals "
             "of voxels that showed no response."
         )
-    yield from learnt_sentences(record)
+    if is_of_one:
+        yield from learnt_sentences(record)
+    if record.trials.trials:
+        yield f"The trials were the events of {joined(record.trials.trials, 30)}."
     method, per_run = record.trials.chosen_method, record.trials.per == "run"
     what = "condition in each run" if record.trials.by_condition else "trial"
     yield f"A response was estimated for each {what} by {_TRIALS[method]}."

@@ -11,7 +11,7 @@ the formula names or implies.
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, permutations, product
@@ -136,6 +136,16 @@ class GroupDesign:
             ]
             for within in (False, True)
         )
+
+    def with_average(self, named: Collection[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The design of all maps, (maps, columns), and one in which only `named` variables vary.
+
+        In the second, each column's other variables are replaced by their mean over the maps.
+        """
+        columns = list(self._cells(self._all_terms))
+        kept = [{name: k for name, k in cell.items() if name in named} for cell in columns]
+        rest = [{name: k for name, k in cell.items() if name not in named} for cell in columns]
+        return self._matrix(columns), self._matrix(kept) * self._matrix(rest).mean(axis=0)
 
     def in_each_row(self, name: str) -> list[str]:
         """The name of the same mean or slope at each level of `row_factor`."""

@@ -1,18 +1,19 @@
 """The one chapter of group tests at named places."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.step import OnPage
 from glmfmri.errors import counted
+from glmfmri.group.effect_plot import effect_plot
 from glmfmri.group.places.blocks import value_blocks
+from glmfmri.group.places.record import PlacesRecord
 from glmfmri.group.places.wording import (
-    each_test,
+    PlaceTest,
     lags_in,
     model_methods,
     outcome,
@@ -27,48 +28,58 @@ from glmfmri.report.regions import with_sides
 if TYPE_CHECKING:
     from glmfmri.group.places.step import PlacesStep
 
-_MOST_MODELS = 20
+_MOST_TESTS = 30
 
 
 def places_chapter(step: "PlacesStep", result: SavedResult, place: OnPage) -> Chapter:
-    """A section for each model with its tests and the subjects' values, and then any extras."""
-    record, tests = result.record, step.tests_of(result)
-    of_models = defaultdict(list)
-    for model, title, rows in each_test(tests, step.apart):
-        of_models[model].append((title, rows))
-    tested = cache(partial(step.result.table_of, result, "tested"))
-
-    def blocks(model: str) -> Iterator[Block]:
-        for title, rows in of_models[model]:
-            yield Note(f"Test of {title}. {outcome(rows, record.alpha, step.noun)}", "lead")
-            yield from step.figures(rows, record.alpha)
-            if lags_in(rows):
-                caption = f"Filled dots have a family-wise p ≤ {record.alpha:g}."
-                draw = partial(plot_lags, with_sides(rows), _drawn(rows), alpha=record.alpha)
-                yield Plot(title, caption, draw)
-            yield table_of_tests(rows, record.unit)
-        has_lags = lags_in(of_models[model][0][1])
-        if step.places == ("region",) and not has_lags and (values := tested()) is not None:
-            values = with_sides(values.fillna({"contrast": "", "model": ""}))
-            yield from value_blocks(values[values["model"] == model], record.unit, "subject")
-
+    """A section for each test, with its figure and its table, and then any extras."""
+    record, tests = result.record, list(step.named_tests(result))
+    table_of = cache(partial(step.result.table_of, result))
     sections = [
-        Section(f"In {step.noun}s: {model}" if model else "Tests", partial(blocks, model))
-        for model in list(of_models)[:_MOST_MODELS]
+        Section(test.title, partial(_test_blocks, step, record, test, table_of))
+        for test in tests[:_MOST_TESTS]
     ]
-    summary = f"The subjects' values in {step.noun}s."
-    if of_models:
-        n_tests, n_places = sum(map(len, of_models.values())), place_names(tests).nunique()
-        summary = f"{counted(n_tests, 'test')} in {counted(n_places, step.noun)}."
-    methods = [record.definition, *model_methods(tests, record, step.noun), *step.sentences(record)]
+    every, summary = step.tests_of(result), f"The subjects' values in {step.noun}s."
+    if tests:
+        places = counted(place_names(every).nunique(), step.noun)
+        summary = f"{counted(len(tests), 'test')} in {places}."
+    methods = [record.definition, *model_methods(every, record, step.noun), *step.sentences(record)]
     return Chapter(
-        place.title.replace(step.title, f"{step.title} {record.name}".strip(), 1),
+        place.title,
         summary,
         [*sections, *step.extra_sections(result, place)],
         words.paragraph(methods),
         notices=[*record.notices],
         facts=({"Effects": record.unit} if record.unit else {}) | words.software(record),
     )
+
+
+def _test_blocks(
+    step: "PlacesStep", record: PlacesRecord, test: PlaceTest, table_of: Callable[[str], Any]
+) -> Iterator[Block]:
+    """`table_of` gives the job's tables by their names."""
+    rows, effect = test.rows, record.effects.get(test.name)
+    yield Note(outcome(rows, record.alpha, step.noun), "lead")
+    yield from step.figures(rows, record.alpha)
+    signs = "Positive effects mean {}, and negative ones {}.".format(*words.sides(test.expression))
+    about = f"The test of {test.words}. {signs * bool(rows['effect'].notna().any())}".strip()
+    if lags_in(rows):
+        caption = f"{about} Filled dots have a family-wise p ≤ {record.alpha:g}."
+        draw = partial(plot_lags, with_sides(rows), _drawn(rows), alpha=record.alpha)
+        yield Plot("lags", caption, draw)
+    elif effect and effect.across and (values := table_of("plotted")) is not None:
+        values = values[(values["model"].fillna("") == test.model) & (values["test"] == test.name)]
+        is_chosen = values["region"].nunique() < int(rows["p"].count())
+        chosen = f"these {step.noun}s, of {len(rows):,}" * is_chosen
+        if len(values):
+            yield effect_plot(record.renamed(values), effect, test.words, record.unit, chosen)
+    elif step.places == ("region",) and (values := table_of("tested")) is not None:
+        values = with_sides(record.renamed(values).fillna({"contrast": "", "model": ""}))
+        values = values[values["model"] == test.model]
+        if effect and values["row"].max() == 1:  # the mean is over any cells and groups
+            values = values.assign(contrast=test.title, group="")
+        yield from value_blocks(values, record.unit, "subject", about)
+    yield table_of_tests(rows, record.unit, about=f"{about} {test.correction(record)}.")
 
 
 def _drawn(rows: pd.DataFrame) -> str:

@@ -2,8 +2,10 @@
 
 from typing import Annotated
 
+import pandas as pd
 from pydantic import AliasChoices, Field
 
+from glmfmri.group.effects import Effect
 from glmfmri.group.options import GroupOptions
 from glmfmri.results.provenance import AS_SAVED, Input, Provenance
 
@@ -25,6 +27,16 @@ class PlacesRecord(Provenance):
     """That of its table [groups.NAME], if it has one."""
     inputs: tuple[Input, ...] = ()
     """The files that it read, outside a study."""
+    effects: dict[str, Effect] = Field(default_factory=dict)
+    """By its name, what each test is of."""
+    expressions: dict[str, str | None] = Field(default_factory=dict)
+    """In a study, those of the first-level contrasts by their names."""
+    called: dict[str, str] = Field(default_factory=dict)
+    """What a report calls any region whose name in the tables says too little."""
+
+    def renamed(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A table with a column `region`, with the names that a report uses."""
+        return table.replace({"region": self.called}) if self.called else table
 
     @property
     def alpha(self) -> float:

@@ -15,7 +15,7 @@ from glmfmri.results.outputs import Output, Tsv, write_outputs
 
 _TEXT = (
     *("participant_id", "session", "task", "space", "hemi", "group", "map", "condition"),
-    *("method", "model", "versus", "contrast", "test", "region", "other"),
+    *("method", "model", "versus", "contrast", "test", "region", "other", "x", "series"),
 )
 
 
@@ -30,6 +30,8 @@ class PlaceTests(Result):
     """A DataFrame with a row for each contrast, test and place, as `region_tests` gives."""
     tested: Any = None
     """A DataFrame of the subjects' values that entered the models."""
+    plotted: Any = None
+    """A DataFrame of the values in the figures of the tested effects, at up to 8 places each."""
     notices: tuple[str, ...] = ()
     space: Space = field(default_factory=lambda: Space(np.zeros(0, bool)))
     """Where the columns of its maps lie, if it has any."""
@@ -38,9 +40,13 @@ class PlaceTests(Result):
     prefix: str = ""
     """In a study, how the names of its files start."""
 
+    @classmethod
+    def _all_stems(cls) -> dict[str, str]:
+        return {**cls.stems, "plotted": cls.stems["tests"].replace("ests", "estsPlotted")}
+
     def list_outputs(self) -> Iterator[Output]:
         """Its tables, but for those with no rows."""
-        for name, stem in self.stems.items():
+        for name, stem in self._all_stems().items():
             if (table := getattr(self, name)) is not None and len(table):
                 yield Tsv(stem, table.reset_index() if table.index.name else table, name=name)
 
@@ -49,7 +55,7 @@ class PlaceTests(Result):
         """One of the tables of a result of this kind, which is read now if that is a saved one."""
         if not isinstance(result, SavedResult):
             return getattr(result, name)
-        saved, file = result.saved, f"{result.record.prefix}{cls.stems[name]}.tsv"
+        saved, file = result.saved, f"{result.record.prefix}{cls._all_stems()[name]}.tsv"
         return saved.table(file, saved.roles[file].text or _TEXT) if saved.has(file) else None
 
     def _write(self, out: Transaction) -> None:

@@ -28,6 +28,7 @@ from glmfmri.errors import (
     counted,
 )
 from glmfmri.glm.group.units import independent_units
+from glmfmri.group.effects import describe_effect, effect_values
 from glmfmri.group.in_study import chosen_names, design_values, with_table
 from glmfmri.group.options import GroupOptions, GroupTable
 from glmfmri.group.places.model import (
@@ -42,12 +43,21 @@ from glmfmri.group.places.model import (
 from glmfmri.group.places.record import PlacesRecord
 from glmfmri.group.places.result import PlaceTests
 from glmfmri.group.places.statistics import TEST_COLUMNS, fit_models
-from glmfmri.group.places.wording import each_test, lags_in, outcome, table_of_tests
+from glmfmri.group.places.wording import (
+    PlaceTest,
+    each_test,
+    lags_in,
+    named_tests,
+    outcome,
+    place_names,
+    table_of_tests,
+)
 from glmfmri.group.planned import analyses, naming, rows_for
 from glmfmri.group.request import tests_only_the_mean
 from glmfmri.io.entities import Entities, spell
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.report.finding import Finding
 from glmfmri.results.provenance import Input
 from glmfmri.results.saved import Saved
 from glmfmri.table import Table
@@ -55,6 +65,7 @@ from glmfmri.table import Table
 if TYPE_CHECKING:
     from glmfmri.report.page import Block, Chapter, Section
 
+_MOST_PLOTTED = 8
 _NOT_MIXED = Notice(
     "regions_not_mixed",
     "Regions are tested by least squares, as the voxels' variances do not give that of their mean.",
@@ -82,6 +93,8 @@ class PlacesPlan:
     """For the extras: by subject and hemisphere, the finished job or result that was measured."""
     mask: Any = None
     """For the extras, the part of the brain that the analysis tests."""
+    expressions: Mapping[str, str | None] = field(default_factory=dict)
+    """In a study, those of the first-level contrasts by their names."""
     own_options: Any = None
     """Those of the extras, where a function or a command gave some."""
 
@@ -193,6 +206,7 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
         if tests_only_the_mean(options) and all(m.offer.sided == "positive" for m in members):
             options = options.model_copy(update={"sided": "positive"})
         plan = self.with_models(replace(plan, options=options, notices=notices), self.untestable)
+        plan = replace(plan, expressions={m.offer.name: m.offer.expression for m in members})
         plan = self.described(plan, list(dict.fromkeys(member.saved for member in members)))
         designs = [(model.name, design_values(model.request)) for model in plan.models]
         depends_on = plan.definition, options, designs, [*plan.notices, *notices_of(plan.models)]
@@ -230,6 +244,7 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
         return self.result(
             tests=tests,
             tested=self.tested(plan) if plan.models else None,
+            plotted=self._plotted(plan, tests) if plan.models else None,
             notices=tuple(dict.fromkeys([*plan.notices, *notices])),
             alpha=plan.options.bound_level,
             prefix=self.prefix(plan),
@@ -239,9 +254,26 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
         """The values that enter the models of a `plan` that has some."""
         return pd.concat([model.values() for model in plan.models], ignore_index=True)
 
+    def _plotted(self, plan: PlacesPlan, tests: pd.DataFrame) -> pd.DataFrame:
+        """For each test, the values at all its places if they are few, or else at the best."""
+        models, tables = {model.name: model for model in plan.models}, []
+        for name, _, rows in each_test(tests, self.apart):
+            model, test, rows = models[name], rows["test"].iloc[0], rows.reset_index(drop=True)
+            shown = rows if len(rows) <= _MOST_PLOTTED else rows.nsmallest(_MOST_PLOTTED // 2, "p")
+            places = dict(zip(place_names(shown), shown.index, strict=True))
+            values = effect_values(model.fit, model.request.hypotheses[test].weights, places)
+            tables.append(values.assign(model=name, test=test))
+        return pd.concat(tables, ignore_index=True)
+
     def recorded(self, plan: PlacesPlan, result: Any) -> dict[str, Any]:
         fields = {name: getattr(plan, name) for name in ("definition", "unit", "name", "inputs")}
         tests = (test for model in plan.models for test in model.request.hypotheses.values())
+        fields["expressions"] = plan.expressions
+        fields["effects"] = {
+            name: describe_effect(model.request.plan.design, test.weights)
+            for model in plan.models
+            for name, test in model.request.hypotheses.items()
+        }
         fields["learnt_noise"] = any(test.learns_noise for test in tests)
         fields["has_trials"] = TRIAL in plan.values
         return fields | {"analysis": plan.options if plan.models else None, "prefix": result.prefix}
@@ -257,13 +289,20 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
         tests = tests.reindex(columns=list(dict.fromkeys(columns)))
         return tests.astype({"contrast": object}).fillna({"contrast": ""})
 
+    def named_tests(self, result: Result) -> Iterator[PlaceTest]:
+        return named_tests(self.tests_of(result), result.record, self.apart)
+
+    def hypotheses(self, saved: Saved) -> Iterable[Finding]:
+        result = SavedResult(saved)
+        return [test.finding(result.record, self.noun) for test in self.named_tests(result)]
+
     def summary(self, result: Result) -> Iterator[str | Table]:
-        record, tests = result.record, self.tests_of(result)
+        record, tests = result.record, result.record.renamed(self.tests_of(result))
         entities = record.study.entities if record.study else {}
         part = spell({key: label for key, label in entities.items() if key in POOLED})
-        for _, title, rows in each_test(tests, self.apart):
-            name = "/".join(filter(None, [record.name, part, title]))
-            yield f"{self.title}, {name}. {outcome(rows, record.alpha, self.noun)}"
+        for test in self.named_tests(result):
+            name = "/".join(filter(None, [record.name, part, test.title]))
+            yield f"{self.title}, {name}. {outcome(test.rows, record.alpha, self.noun)}"
         if len(tests):
             yield table_of_tests(tests.sort_values("p"), record.unit, 10, ["contrast", "test"])
 
@@ -299,6 +338,8 @@ def with_subject(table: pd.DataFrame, entities: Entities) -> pd.DataFrame:
     """A subject's table, after columns that say whose it is and of which session and task."""
     about = {"participant_id": f"sub-{entities['sub']}"}
     about |= {LABEL_COLUMNS.get(key, key): label for key, label in entities.items() if key != "sub"}
+    if "task" in table and "+" in about.get("task", ""):  # trials of pooled tasks keep their own
+        del about["task"]
     return table.assign(**about)[list(dict.fromkeys([*about, *table]))]
 
 

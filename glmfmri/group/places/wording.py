@@ -1,22 +1,27 @@
 """What tests at named places found and how they were done, in words."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import pandas as pd
 
 from glmfmri.design.group.design import MEAN
 from glmfmri.design.group.formula import parse_formula
 from glmfmri.errors import counted, listing
+from glmfmri.group.effects import Effect
 from glmfmri.group.methods import LEARNT_NOISE, MIXED_MODEL, UNIT_FLIPS, model_called
+from glmfmri.group.options import GroupOptions
 from glmfmri.group.places.model import model_name
 from glmfmri.group.places.record import PlacesRecord
-from glmfmri.table import Table, plain
+from glmfmri.report.finding import Finding
+from glmfmri.report.words import contrast_sentence, joined, seed_sentence
+from glmfmri.table import Table, p_value, plain
 from glmfmri.thresholds.methods import SIZE_TESTS
+from glmfmri.thresholds.wording import SIDES
 
-_SIDES = {"two": "two-sided", "positive": "one-sided, for positive effects"}
-_SIDES |= {"negative": "one-sided, for negative effects"}
 _SHOWN = (
-    *("region", "subjects", "effect", "interval", "cohens_d", "partial_r", "t", "F", "dof"),
+    *("region", "subjects", "effect", "interval", "cohens_d", "partial_r"),
+    *("partial_eta_squared", "t", "F", "numerator_dof", "dof"),
     *("hypothesis", "p", "p_fwe", "p_fdr", "lower_ceiling", "upper_ceiling"),
 )
 
@@ -28,6 +33,54 @@ LAG_COLUMNS = {"training_lag": " trained at {:g} s,", "lag": " at {:g} s"}
 def lags_in(table: pd.DataFrame) -> list[str]:
     """Those of the `LAG_COLUMNS` in which the table has any value."""
     return [column for column in LAG_COLUMNS if column in table and table[column].notna().any()]
+
+
+class PlaceTest(NamedTuple):
+    """One test of one model, with a row for each place, as a report calls it."""
+
+    model: str
+    name: str
+    rows: pd.DataFrame
+    title: str
+    words: str
+    expression: str
+    """What its sign is that of."""
+
+    def correction(self, record: PlacesRecord) -> str:
+        """How the test was corrected, in the words of a map's threshold."""
+        options = record.analysis or GroupOptions()
+        how = f"maximum statistic, up to {options.permutations:,} permutations"
+        side = f"effects {options.size_words}" if options.size else SIDES[options.sided]
+        side = "F test" if self.rows["F"].notna().any() else side
+        together = ", over all tests together" * options.across_contrasts
+        method = how if options.permutations else "Holm's method"
+        return f"Family-wise p ≤ {record.alpha:g} by {method}, {side}{together}"
+
+    def finding(self, record: PlacesRecord, noun: str) -> Finding:
+        rows, volume = self.rows, _counted_places(self.rows, noun)
+        passes, subjects = int((rows["p_fwe"] <= record.alpha).sum()), rows["subjects"].max()
+        said = outcome(rows, record.alpha, noun).replace(_at_level(record.alpha), "", 1)
+        if len(rows) == 1 and rows["effect"].notna().all():
+            said += (
+                f" Effect {plain(rows['effect'].iloc[0])}, p = {p_value(rows['p_fwe'].iloc[0])}."
+            )
+        subjects = None if pd.isna(subjects) else int(subjects)
+        return Finding(
+            self.title, self.words, said, passes, subjects, self.correction(record), volume
+        )
+
+
+def named_tests(
+    tests: pd.DataFrame, record: PlacesRecord, apart: Sequence[str]
+) -> Iterator[PlaceTest]:
+    """A model of within-subject factors is named by them, which its tests need not repeat."""
+    factors = " by ".join(record.analysis.within) if record.analysis else ""
+    for model, title, rows in each_test(record.renamed(tests), apart):
+        name, contrast = rows["test"].iloc[0], rows["contrast"].iloc[0]
+        measure = "" if model == factors else model
+        effect = record.effects.get(name) or Effect(words=name, expression=name)
+        words = effect.of(measure, record.expressions.get(contrast), record.analysis)
+        yield PlaceTest(model, name, rows, title if measure else name, *words)
 
 
 def each_test(
@@ -53,28 +106,40 @@ def place_names(rows: pd.DataFrame) -> pd.Series:
 def outcome(rows: pd.DataFrame, alpha: float, noun: str) -> str:
     """Say which places pass one test. `rows` has a row for each, and `noun` says what they are."""
     passing = rows[rows["p_fwe"] <= alpha].sort_values("p")
-    noun = (noun, "lag", "lag pair")[len(lags_in(rows))]
-    tested = counted(int(rows["p_fwe"].count()), noun)
+    tested = _counted_places(rows, noun)
     if "hypothesis" in rows:
         tested += f" with an effect {rows['hypothesis'].iloc[0]}"
-    start = f"{len(passing) or 'None'} of {tested} at family-wise p ≤ {alpha:g}"
+    start = f"{len(passing) or 'None'} of {tested}{_at_level(alpha)}"
     return f"{start}: {listing(place_names(passing), 6)}." if len(passing) else f"{start}."
 
 
+def _counted_places(rows: pd.DataFrame, noun: str) -> str:
+    return counted(int(rows["p_fwe"].count()), (noun, "lag", "lag pair")[len(lags_in(rows))])
+
+
+def _at_level(alpha: float) -> str:
+    return f" at family-wise p ≤ {alpha:g}"
+
+
 def table_of_tests(
-    rows: pd.DataFrame, unit: str, most: int = 20, keys: Sequence[str] = ()
+    rows: pd.DataFrame, unit: str, most: int = 20, keys: Sequence[str] = (), about: str = ""
 ) -> Table:
     """Tests as a reader sees them: all in their order, or else the `most` with the smallest p.
 
-    `keys` are the columns that stand before the place's name.
+    `keys` are the columns that stand before the place's name, and `about` starts the caption.
+    An F test gets its partial η², which is F·df₁ / (F·df₁ + df₂).
     """
     shown = rows.sort_values("p") if len(rows) > most else rows
     shown = shown.assign(region=place_names(shown))
     if "ci_low" in shown:
-        limits = shown[["ci_low", "ci_high"]][:most].dropna().map(plain)
-        shown["interval"] = pd.Series(map(" to ".join, limits.to_numpy()), limits.index, object)
+        limits = shown[["ci_low", "ci_high"]].dropna()
+        shown["interval"] = pd.Series([*map(tuple, limits.to_numpy())], limits.index, object)
+    if {"F", "numerator_dof"} <= set(shown):
+        shown["numerator_dof"] = shown["numerator_dof"].where(shown["F"].notna())
+        explained = shown["F"] * shown["numerator_dof"]
+        shown["partial_eta_squared"] = explained / (explained + shown["dof"])
     columns = [name for name in (*keys, *_SHOWN) if name in shown and shown[name].notna().any()]
-    caption = f"Effects are in {unit}." if unit else ""
+    caption = f"{about} Effects are in {unit}.".strip() if unit and "effect" in columns else about
     return Table(shown[columns], caption, most=most, is_sortable=True)
 
 
@@ -87,7 +152,7 @@ def model_methods(tests: pd.DataFrame, record: PlacesRecord, noun: str) -> Itera
     model = model_called(formula.crossed_with([*options.within]).text, bool(formula.random))
     subjects = " to ".join(map(str, sorted({sizes.min(), sizes.max()})))
     yield (
-        f"The {noun}s' values of {subjects} subjects were analysed with glmfmri {record.version}, "
+        f"The {noun}s' values of {subjects} subjects were analysed "
         f"{'' if formula.random else 'by least squares '}in {model}."
     )
     if record.has_trials:
@@ -95,9 +160,12 @@ def model_methods(tests: pd.DataFrame, record: PlacesRecord, noun: str) -> Itera
     if options.subjects and record.has_trials:
         yield f"The trials were those that met the condition “{options.subjects}”."
     elif options.subjects:
-        yield f"They were the subjects who met the condition “{options.subjects}”."
+        yield f"The subjects were those who met the condition “{options.subjects}”."
+    for name, effect in record.effects.items():
+        yield contrast_sentence(name, effect.definition)
     if options.within:
-        yield f"The within-subject factors were {', '.join(options.within)}."
+        factors = (f"{name} ({', '.join(levels)})" for name, levels in options.within.items())
+        yield f"The within-subject factors were {joined(factors)}."
     if formula.random:
         yield MIXED_MODEL.replace("location", noun)
     elif record.learnt_noise:
@@ -110,7 +178,8 @@ def model_methods(tests: pd.DataFrame, record: PlacesRecord, noun: str) -> Itera
         yield f"The tests were of effects {options.size_words}, with two-sided 95% intervals."
         yield SIZE_TESTS[options.size_test]
     elif tests["t"].notna().any():
-        yield f"The t tests were {_SIDES[options.sided]}, with two-sided 95% intervals."
+        one_sided = "one-sided, for " * (options.sided != "two")
+        yield f"The t tests were {one_sided}{SIDES[options.sided]}, with two-sided 95% intervals."
     if tests["cohens_d"].notna().any():
         yield "Cohen's d is the effect over the residual standard deviation between subjects."
     if options.permutations and formula.random:
@@ -125,3 +194,5 @@ def model_methods(tests: pd.DataFrame, record: PlacesRecord, noun: str) -> Itera
     if options.permutations:
         how = f"by the maximum statistic of up to {options.permutations:,} permutations"
     yield f"The family-wise error rate was held at {record.alpha:g} over {family}, {how}."
+    if options.permutations:
+        yield seed_sentence(options.seed)

@@ -1,4 +1,4 @@
-"""The meshes of a subject's surface data: its own from fMRIPrep's anat folder, or standard ones."""
+"""A subject's anatomy from fMRIPrep's anat folder, and standard meshes in place of their own."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,6 +25,22 @@ def own_meshes(images: Dataset, entities: Entities) -> tuple[Path, ...]:
     ]
     best = next(filter(None, ([f for f in files if f.suffix == kind] for kind in _KINDS)), [])
     return tuple(file.path for file in _of_session(best, entities.get("ses")))
+
+
+def own_t1w(bold: Path) -> Path | None:
+    """fMRIPrep's T1-weighted image in the space of a series, if it lies in the same dataset."""
+    entities = parse_entities(bold.name)
+    if "space" not in entities or bold.parent.name != "func":
+        return None
+    wanted = None if entities["space"] in ("T1w", "anat") else entities["space"]
+    session = bold.parent.parent
+    subject = session.parent if "ses" in entities else session
+    for folder in (session, subject, *sorted(subject.glob("ses-*"))):
+        for path in sorted(folder.glob("anat/sub-*_desc-preproc_T1w.nii*")):
+            of_image = parse_entities(path.name)
+            if (of_image.get("space"), of_image.get("cohort")) == (wanted, entities.get("cohort")):
+                return path if path.is_file() else None
+    return None
 
 
 def choose_meshes(

@@ -117,8 +117,9 @@ class Regions(Options):
     @property
     def title(self) -> str:
         """A few words for a caption, with no folders."""
-        atlases = [_title_of(each) for each in self.atlas] or ["the parcels"]
-        chosen = [f"{', '.join(self.only)} of {' and '.join(atlases)}"] if self.only else atlases
+        atlases = [_title_of(each) for each in self.atlas]
+        source = " and ".join(atlases) or "the parcels"
+        chosen = [f"{', '.join(self.only)} of {source}"] if self.only else atlases
         spheres = [
             f"{name} ({radius:g} mm around {x:g}, {y:g}, {z:g})"
             for name, (x, y, z, radius) in self.spheres.items()

@@ -6,20 +6,43 @@ for (const heading of document.querySelectorAll(".sortable th")) {
     for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
     heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
     const body = heading.closest("table").tBodies[0];
-    const text = (row) => row.cells[heading.cellIndex].textContent.replace(/^–$/, "");
-    const value = (row) => Number(text(row).replaceAll(",", "").replace("−", "-"));
-    const compare = (a, b) => heading.classList.contains("number")
-      ? value(a) - value(b) : text(a).localeCompare(text(b), "en", { numeric: true });
+    const cell = (row) => row.cells[heading.cellIndex];
+    const text = (row) => cell(row).textContent.replace(/^–$/, "");
+    // Numbers sort as they were before rounding.
+    const value = (row) => cell(row).dataset.value ?? text(row).replaceAll(",", "").replace("−", "-");
+    const compare = (a, b) => Number.isNaN(value(a) - value(b))
+      ? text(a).localeCompare(text(b), "en", { numeric: true }) : value(a) - value(b);
     body.append(...[...body.rows].sort((a, b) => !text(a) - !text(b) || sign * compare(a, b)));
   };
-  heading.onkeydown = (event) => event.key === "Enter" && heading.onclick();
+  clickOnKey(heading);
 }
 
 // A link to a folded section opens it, and so does printing.
 for (const link of document.querySelectorAll("a[href^='#']")) {
   link.onclick = () => document.getElementById(link.hash.slice(1))?.setAttribute("open", "");
 }
-onbeforeprint = () => document.querySelectorAll("details").forEach((each) => (each.open = true));
+
+// A table that is too wide shrinks. On a screen it stays legible, and scrolls if that is not enough.
+const PAPER = 670; // CSS pixels across A4, within its margins
+function fitTables() {
+  for (const table of document.querySelectorAll("table")) {
+    Object.assign(table.style, { zoom: 1, width: "min-content" });
+    const needed = table.offsetWidth + 8, room = table.parentElement.clientWidth;
+    table.style.setProperty("--on-paper", Math.min(1, PAPER / needed));
+    Object.assign(table.style, { zoom: Math.max(0.75, Math.min(1, room / needed)), width: "" });
+  }
+}
+fitTables();
+onresize = fitTables;
+onbeforeprint = () => {
+  for (const part of document.querySelectorAll("details")) part.open = true;
+  fitTables();
+};
+
+// The picture is in the page, so it can be saved wherever the page has been sent.
+for (const link of document.querySelectorAll(".png")) {
+  Object.assign(link, { href: link.closest("figure").querySelector("img").src, hidden: false });
+}
 
 // Word processors paste the HTML, and spreadsheets and editors the plain text.
 function copy(button, text, html) {
@@ -57,14 +80,11 @@ for (const button of document.querySelectorAll(".table button")) {
       });
       lines.push(values.join("\t"));
     }
-    copy(button, lines.join("\n"), table.outerHTML);
+    copy(button, [...lines, ...(caption ? ["", caption.replace(/^[=+@-]/, "'$&")] : [])].join("\n"), table.outerHTML);
   };
 }
 
-for (const button of document.querySelectorAll(".copy-methods")) {
-  button.onclick = () => {
-    const within = button.closest(button.dataset.within);
-    const texts = (kind) => [...new Set([...within.querySelectorAll(kind)].map((each) => each.textContent))];
-    copy(button, [...texts(".methods"), ...texts(".references li").sort()].join("\n\n"));
-  };
-}
+document.getElementById("copy-methods")?.addEventListener("click", ({ target }) => {
+  const parts = [...document.querySelectorAll(".methods p, .references li")];
+  copy(target, parts.map((part) => part.textContent).join("\n\n"));
+});

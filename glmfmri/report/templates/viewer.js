@@ -17,6 +17,15 @@ const offset = (shape, p) => (p[0] * shape[1] + p[1]) * shape[2] + p[2];
 const rounded = (x) => (Math.abs(x % 1) === 0.5 ? 2 * Math.round(x / 2) : x);
 const signed = (x, digits) => (Number(x.toFixed(digits)) + 0).toFixed(digits).replace("-", "−");
 
+// Enter and the space bar act as a click. Every other key, such as Tab, keeps its own meaning.
+function clickOnKey(element) {
+  element.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" && event.key !== " ") return;
+    event.preventDefault();
+    element.click();
+  });
+}
+
 class Viewer {
   static async open(element) {
     const map = JSON.parse(element.querySelector("script").textContent);
@@ -38,7 +47,16 @@ class Viewer {
     this.byHand = element.querySelector("[type=checkbox]");
     this.slider = element.querySelector("[type=range]");
     Object.assign(this.slider, { max: this.map.top, value: this.map.low || this.map.top / 2 });
-    this.byHand.oninput = this.slider.oninput = () => this.draw();
+    this.typed = element.querySelector("[type=number]");
+    this.byHand.oninput = this.slider.oninput = () => {
+      this.typed.value = this.byHand.checked ? Number(this.slider.value).toFixed(this.digits) : "";
+      this.draw();
+    };
+    this.typed.oninput = () => {
+      this.byHand.checked = this.typed.value !== "";
+      if (this.byHand.checked) this.slider.value = Math.abs(this.typed.value);
+      this.draw();
+    };
 
     const { shape, voxel, planes } = this.volume;
     const mm = shape.map((n, axis) => n * voxel[axis]);
@@ -138,7 +156,7 @@ class Viewer {
   }
 
   draw() {
-    const cutoff = this.byHand.checked ? Number(this.slider.value) : null;
+    const cutoff = this.byHand.checked ? Math.abs(this.typed.value) : null;
     this.slider.disabled = cutoff === null;
     for (const plane of this.planes) this.drawPlane(plane, cutoff);
     const k = offset(this.volume.shape, this.at), { label, thresholded } = this.map;
@@ -150,7 +168,7 @@ class Viewer {
     const value = this.state[k] ? `${label} = ${signed(this.values[k], this.digits)}${fate}` : "no value";
     this.element.querySelector("output").textContent = `At ${place}: ${value}`;
     this.element.querySelector(".cutoff").textContent = cutoff !== null
-      ? `Beyond ±${cutoff.toFixed(this.digits)}, uncorrected`
+      ? `Beyond ±${this.typed.value.replace("-", "")}, uncorrected`
       : thresholded ? "Showing what survives" : "Not thresholded";
   }
 }
@@ -163,6 +181,6 @@ for (const element of document.querySelectorAll(".viewer")) {
       viewer.move(transform(viewer.volume.inverse, row.dataset.mm.split(" ").map(Number)));
       element.scrollIntoView({ block: "nearest" });
     };
-    row.onkeydown = (event) => event.key === "Enter" && row.onclick();
+    clickOnKey(row);
   }
 }
