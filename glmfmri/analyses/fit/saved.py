@@ -151,12 +151,12 @@ class SavedFit(SavedContrasts):
         files = self._contrast_files
         known = [text for f in files for text in (f.name, f.label, f.sidecar.get("Expression"))]
         if name is None or entities or (isinstance(name, str) and name in known):
-            return super().contrast(name, **entities)
+            return super().contrast(None if name is None else str(name), **entities)
         try:
             weights = read_contrast(name, self.designs)
         except ContrastError as error:
-            known = listing(self.contrasts)
-            raise type(error)(f"{error} The saved contrasts are {known}.") from None
+            names = listing(self.contrasts)
+            raise type(error)(f"{error} The saved contrasts are {names}.") from None
         return self.fit_for(weights).contrast(name)
 
     @cached_property
