@@ -5,8 +5,8 @@
 Null studies with visits have true effects of time and of a covariate. A seventh of the subjects
 drop out after one visit, and a fifth of the others after two. A tenth of the maps lack a slice.
 Intercepts have the SD of the residuals, or 0.7 of it between families. Slopes add 1.5 SDs in a
-year. Twenty studies share a design. `score` differs both within and between families. So few flips
-as FLIPS make 5% attainable exactly.
+year. Twenty studies share a design and flips. `score` differs both within and between families. So
+few flips as FLIPS make 5% attainable exactly.
 
 The twins are those of Botvinik-Nezer et al., under GLMFMRI_TEST_DATA. That part needs Rscript, with
 lmerTest, and is left out without them.
@@ -19,7 +19,7 @@ import shutil
 import subprocess
 import sys
 from collections import defaultdict
-from dataclasses import replace
+from copy import copy
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,12 +29,15 @@ from scipy import ndimage
 
 from glmfmri.design.group.design import GroupDesign, build_group_design
 from glmfmri.design.group.formula import parse_formula
-from glmfmri.glm.group.fit import GroupMaps
-from glmfmri.glm.group.scores import UnitScores
+from glmfmri.glm.group.fit import GroupContrast, GroupMaps
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.cutoffs import benjamini_hochberg, p_of
 from glmfmri.inference.options import InferenceOptions
-from glmfmri.inference.permutation import permutation_test
+from glmfmri.inference.permutation import NullMaxima
+from glmfmri.inference.rearrangements import Flips
+from glmfmri.inference.scan import NullScorer, NullTile
+from glmfmri.inference.unit_flips import FlippedScores
+from glmfmri.parallel import blocks
 from validation.page import markdown_table, write_section
 
 ALPHA, FLIPS, FORMING_P, STUDIES_PER_DESIGN = 0.05, 19, 0.01, 20
@@ -126,29 +129,34 @@ def design_of(table: pd.DataFrame, formula: str) -> GroupDesign:
     return build_group_design(table, list(table["participant_id"]), parse_formula(formula))
 
 
-def one_study(scores: UnitScores, number: int) -> UnitScores:
-    own, fit = slice(number * PLACES, (number + 1) * PLACES), scores.fit
-    arrays = {name: getattr(fit, name)[own] for name in ("roots", "coordinates", "residual")}
-    fit = replace(fit, effects=fit.effects[:, own], **arrays)
-    study = replace(scores, fit=fit, covered=scores.covered[own])
-    vars(study)["structures"] = scores.structures
-    return study
+def p_values(
+    maps: GroupMaps, contrast: GroupContrast, rng: np.random.Generator, flips: int
+) -> np.ndarray:
+    """(studies, 5, places): p, then p corrected by FDR and by each family-wise test.
 
-
-def p_values(maps: GroupMaps, spec: str, rng: np.random.Generator, flips: int) -> np.ndarray:
-    """(studies, 5, places): p, then p corrected by FDR and by each family-wise test."""
-    hypothesis = maps.hypothesis(spec)
-    contrast, scores, studies = maps.test(hypothesis), maps.unit_scores(hypothesis), []
-    plain = p_of(contrast.z, "two" if contrast.kind == "t" else "positive").reshape(-1, PLACES)
-    for number, p in enumerate(plain):
-        options = InferenceOptions(
-            permutations=flips,
-            tfce=True,
-            cluster_threshold=FORMING_P,
-            seed=int(rng.integers(2**31)),
-        )
-        tests = permutation_test(one_study(scores, number), options, NEIGHBOURS).tests
-        studies.append([p, benjamini_hochberg(p), *(tests[name].p for name in TESTS)])
+    These are the steps of `permutation_test`, with the scores of all studies made together.
+    """
+    scores = maps.unit_scores(maps.hypothesis(contrast.expression))
+    scheme = Flips(flips, int(rng.integers(2**31)), np.unique(scores.units))
+    source = FlippedScores(scores, scheme, None)
+    partial, dof = (
+        np.zeros((flips + 1, len(source.z)), np.float32),
+        np.ones((1, len(source.z)), "f"),
+    )
+    for tile in source.tiles(slice(0, flips + 1)):
+        partial[:, tile.columns], dof[:, tile.columns] = tile.partial, tile.dof
+    plain, studies = p_of(contrast.z, "two" if source.signed else "positive"), []
+    options = InferenceOptions(permutations=flips, tfce=True, cluster_threshold=FORMING_P)
+    for own in blocks(len(plain), PLACES):
+        study, tile = copy(source), NullTile(np.arange(PLACES), partial[:, own], dof[:, own])
+        study.z, study.tiles = source.z[own], lambda _, tile=tile: [tile]
+        scorer = NullScorer(study, options, NEIGHBOURS)
+        observed, null = scorer.scores(study.z), scorer.maxima(slice(0, flips + 1))
+        corrected = [
+            NullMaxima(observed[name], np.append(np.nanmax(observed[name]), null[name][1:])).p
+            for name in TESTS
+        ]
+        studies.append([plain[own], benjamini_hochberg(plain[own]), *corrected])
     return np.array(studies)
 
 
@@ -160,9 +168,9 @@ def null_rows(name: str, studies: int, seed: int) -> tuple[list[list[str]], bool
         maps = simulate(scenario, rng)
         failed.append(~maps.converged)
         for label, spec in scenario.contrasts.items():
-            p[label].append(p_values(maps, spec, rng, FLIPS))
-            notices = maps.test(maps.hypothesis(spec)).notices
-            warned[label].append("small_mixed_model" in [notice.code for notice in notices])
+            contrast = maps.test(maps.hypothesis(spec))
+            p[label].append(p_values(maps, contrast, rng, FLIPS))
+            warned[label].append("small_mixed_model" in [one.code for one in contrast.notices])
     rows, is_met = [], True
     for label, parts in p.items():
         values = np.concatenate(parts)
@@ -180,9 +188,9 @@ def null_rows(name: str, studies: int, seed: int) -> tuple[list[list[str]], bool
 
 def power_row(name: str, effect: float) -> list[str]:
     """The share of the blob that each correction finds."""
-    rng = np.random.default_rng(2)
+    rng, spec = np.random.default_rng(2), "b:months - a:months"
     fits = (simulate(SCENARIOS[name], rng, effect) for _ in range(3))
-    p = np.concatenate([p_values(maps, "b:months - a:months", rng, 99) for maps in fits])
+    p = np.concatenate([p_values(maps, maps.test(maps.hypothesis(spec)), rng, 99) for maps in fits])
     row = [name, f"{effect:g}", *(f"{r:.0%}" for r in (p[:, 1:, BLOB] <= ALPHA).mean(axis=(0, 2)))]
     print(*row, sep=" | ", flush=True)
     return row

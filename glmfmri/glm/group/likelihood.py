@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
     from glmfmri.glm.group.elimination import Products
 
-_VALUES_PER_BLOCK, _BLOCK_SIZES = 1 << 21, (8, 4096)
+_VALUES_PER_BLOCK = 1 << 21
+_BLOCK_SIZES = 128, 4096  # multiples of the first fill the lanes of the elimination
 
 
 class Structure:
@@ -75,6 +76,7 @@ class Structure:
         """The `wanted` columns of `effects` in blocks. Complete ones stay together."""
         values = max(len(self.pattern.partners), len(self.basis))
         size = int(np.clip(_VALUES_PER_BLOCK // values, *_BLOCK_SIZES))
+        size -= size % _BLOCK_SIZES[0]
         complete = np.isfinite(effects).all(axis=0)
         kinds = np.flatnonzero(wanted & complete), np.flatnonzero(wanted & ~complete)
         return [columns[part] for columns in kinds for part in blocks(len(columns), size)]

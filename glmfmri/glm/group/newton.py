@@ -15,7 +15,7 @@ _GRID = np.linspace(0.2, 3.2, 6)  # of asinh(root), in which the deviance is nea
 _RESTARTS = np.geomspace(0.5, 12, 8)  # the typical sizes of further starts
 _LEVELS_PER_PARAMETER = 15  # with more than this, no second minimum has been seen
 _SAME = 1e-4  # two deviances this close belong to one minimum
-_MOST_ITERATIONS, _MOST_HALVINGS = 60, 12
+_MOST_ITERATIONS, _MOST_SHORTENINGS = 60, 12
 _GAIN = 2e-7  # a place has converged when Newton's step promises less of the deviance than this
 _FLAT = 1e-3  # less curvature than this means that the data cannot tell two covariances apart
 _LARGEST_ROOT = 2e3  # beyond it the residuals are nothing, and differences are rounding error
@@ -100,16 +100,14 @@ def descend(
         roots[active[is_done]] += steps[is_done]
         active, steps = active[~is_done], steps[~is_done]
         waiting = active
-        for _ in range(_MOST_HALVINGS):
+        for _ in range(_MOST_SHORTENINGS):
             if not len(waiting):
                 break
             tried = roots[waiting] + steps
             reached = likelihood.deviance(places[waiting], tried[:, None])[:, 0]
             is_lower = reached < deviance[waiting]
-            roots[waiting[is_lower]], deviance[waiting[is_lower]] = (
-                tried[is_lower],
-                reached[is_lower],
-            )
+            roots[waiting[is_lower]] = tried[is_lower]
+            deviance[waiting[is_lower]] = reached[is_lower]
             waiting, steps = waiting[~is_lower], steps[~is_lower] / 3
         is_lost = np.isin(active, waiting) | (np.abs(roots[active]).max(axis=1) > _LARGEST_ROOT)
         active = active[~is_lost]
