@@ -103,6 +103,22 @@ def test_all_pairs_equal_a_seed_at_a_time(runs, tmp_path):
     np.testing.assert_array_equal(named.contrast(seed="L_7").z, single.z)
 
 
+def test_regions_accuracies_are_painted_on_their_columns(tmp_path):
+    labels, rng = np.repeat([1, 2, 0], 4).reshape(3, 2, 2), np.random.default_rng(0)
+    atlas, kinds = nib.Nifti1Image(labels.astype("u1"), AFFINE), np.tile([0, 1], 12)
+    images = [nib.Nifti1Image(data, AFFINE) for data in rng.normal(size=(3, 3, 2, 2, 24))]
+    runs = np.repeat([1, 2, 3], 8)
+    results = [gf.decode(image, kinds, runs, regions=atlas, alpha=1) for image in images]
+    scores = np.array([[np.nan, *result.regions["balanced_accuracy"]] for result in results]) - 0.5
+    group = gf.decode_group(results)
+    for result, expected in (results[0], scores[0]), (group, scores.mean(axis=0)):
+        loaded = gf.load(result.save(tmp_path / type(result).__name__, report=False))
+        np.testing.assert_allclose(
+            loaded.image("region_map").get_fdata(), expected[labels], 0, 1e-6
+        )
+    assert group.plot("region_map").axes
+
+
 @pytest.mark.parametrize("is_given", [True, False])
 def test_a_study_in_parcels(atlas, tmp_path, is_given):
     root, out = tmp_path / "bids", tmp_path / "out"

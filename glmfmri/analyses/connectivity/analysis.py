@@ -252,8 +252,9 @@ class ConnectivityStep(SubjectStep[ConnectivityPlan, Fitted, ConnectivityRecord]
         of_ppi = ppi_memory(plan.runs, seeds) if "ppi" in plan.contrasts else 0
         if plan.trials is None:
             return of_ppi
-        copy = 4 * len(plan.trials.table) * plan.runs.space.n_columns
-        return max(of_ppi, plan.trials.memory + copy)
+        # Once they are estimated, the trials are held with a copy and with a few seeds' maps.
+        held = 12 * len(plan.trials.table) * plan.runs.space.n_columns
+        return max(of_ppi, plan.trials.memory, held)
 
     def main_files(self, plan: ConnectivityPlan) -> Iterable[str]:
         maps = (contrast_stem("", label, "z") for label in plan.labels.values())

@@ -25,6 +25,7 @@ from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.registry import get_step
 from glmfmri.engine.result import Result
 from glmfmri.errors import InputError, OptionError, suggestion, warn_of
+from glmfmri.io.regions import RegionColumns
 from glmfmri.io.space import Space
 from glmfmri.io.tables import read_own_table
 from glmfmri.parallel import Progress
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 Scores = dict[str, Any]
 """The content of decoding.json. What does not apply is absent, as is what later versions added."""
 
+REGION_MAP = "desc-decodingRegions_stat-aboveChance_statmap"
 _KEPT_PERMUTATIONS = 1000
 _SCORE_FIELDS = ["model", "accuracy", "chance", "balanced_accuracy", "balanced_chance"]
 _SCORE_FIELDS += ["auc", "correlation", "r2", "p", "smallest_p"]
@@ -223,6 +225,8 @@ class DecodingResult(Result):
     """A row for each fold, with its sizes, its penalty and its measures."""
     regions: pd.DataFrame | None
     """A row for each region, with its measures. `p_fwe` is corrected for all of them."""
+    region_map: np.ndarray | None
+    """Each region's `score` less chance, at all of its columns. Where they overlap, the best."""
     by_lag: pd.DataFrame | None
     """A row for each `lag` of the whole mask and then of each `region`, with its measures. `p_fwe`
     is corrected for all the whole mask's lags, or for all the lags of all regions."""
@@ -320,6 +324,12 @@ class DecodingResult(Result):
             yield Map("", self.patterns, name="patterns", label="Pattern", rows=self.outputs)
         yield from self._class_maps("weight", self.weights, "score per standard deviation")
         yield from self._class_maps("pattern", self.patterns, self.unit)
+        if self.region_map is not None:
+            units = f"{measure_name(self.scores)} minus chance"
+            about = {"Description": f"Each region's held-out {units}", "Units": units}
+            about["Mesh"] = [*map(str, self.space.meshes)]
+            label = f"{capital(measure_name(self.scores))} − chance"
+            yield Map(REGION_MAP, self.region_map, about, name="region_map", label=label)
         if self.searchlight is not None:
             yield from self.searchlight._maps()
         yield from decoder_outputs(self.decoder)
@@ -340,7 +350,12 @@ class DecodingResult(Result):
 
     @checked
     def image(self, name: str | None = "patterns", output: Any = None) -> Any:
-        """The "patterns" or "weights" of one of `outputs`, or else a volume for each."""
+        """The "patterns" or "weights" of one of `outputs`, or else a volume for each.
+
+        With regions there is also the "region_map" of their scores.
+        """
+        if name == "region_map" and output is None:
+            return super().image(name)
         if name not in ("patterns", "weights"):
             raise OptionError(f"There is no map {name!r}. Choose 'patterns' or 'weights'.")
         if (maps := getattr(self, name)) is None:
@@ -355,8 +370,8 @@ class DecodingResult(Result):
     def plot(self, name: str | None = None, **options: Any) -> "Figure":
         """Draw the confusion matrix or, for a continuous target, true against predicted values.
 
-        With the `name` of one of `outputs` it draws that pattern, with the `options` of
-        `glmfmri.report.plot_map`. Of patterns with lags it draws "by_lag", or "across_lags".
+        With the `name` of one of `outputs` it draws that pattern, and with "region_map" the
+        regions' scores, with the `options` of `glmfmri.report.plot_map`. Of patterns with lags it draws "by_lag", or "across_lags".
         """
         if self.by_lag is not None and name in (None, "by_lag", "across_lags") and not options:
             table = self.lag_pairs if name == "across_lags" else self.by_lag
@@ -432,13 +447,15 @@ def _decode(
         p = float(task.shuffles.p_value(whole.statistic, whole.null))
         scores |= {"p": p, "statistic": whole.statistic}
     measure, statistics = measure_of(scores), np.append(whole.statistic, whole.null)[:, None]
-    names, of_places = [WHOLE], [scores[measure]]
+    names, of_places, painted = [WHOLE], [scores[measure]], None
     if plan.regions is not None:
         regions, of_regions = decode_regions(whole, plan.regions, notices, progress)
         if whole.null.size:
             regions["p_fwe"] = np.minimum(plan.sides * regions["p_fwe"], 1)
         names, of_places = [WHOLE, *map(str, regions["region"])], [*of_places, *regions[measure]]
         statistics = np.hstack([statistics, of_regions])
+        placed = RegionColumns((*plan.regions,), (*plan.regions.values(),), plan.space.n_columns)
+        painted = placed.painted(dict(zip(names, of_places, strict=True))) - chance_of(scores)
     labellings = {"names": np.array(names), "scores": np.array(of_places)}
     labellings |= _by_side("regions", statistics[task.shuffles.sample(_KEPT_PERMUTATIONS)], task)
     if spheres is not None:
@@ -455,6 +472,7 @@ def _decode(
         table=whole.table,
         folds=pd.DataFrame(scores["folds"]),
         regions=regions,
+        region_map=painted if plan.space.layout else None,
         by_lag=by_lag,
         lag_pairs=lag_pairs,
         searchlight=spheres,

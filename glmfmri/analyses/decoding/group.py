@@ -6,6 +6,8 @@ both in regions and in searchlights.
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
@@ -18,12 +20,14 @@ from pydantic import Field
 from glmfmri import hooks
 from glmfmri.analyses.decoding.analysis import ACCURACY, OVER_LAGS, DecodingRecord
 from glmfmri.analyses.decoding.compute import (
+    REGION_MAP,
     WHOLE,
     DecodingResult,
     SearchlightResult,
     chance_of,
     measure_name,
     measure_of,
+    sidecar_of,
 )
 from glmfmri.analyses.decoding.inputs import SUBJECT_COLUMN
 from glmfmri.analyses.decoding.options import GroupDecodingOptions
@@ -39,6 +43,7 @@ from glmfmri.group.places.result import PlaceTests
 from glmfmri.group.places.scores import ScoreInputs, ScoresStep, has_shared_space, within_mask
 from glmfmri.group.places.step import PlacesPlan
 from glmfmri.group.places.wording import LAG_COLUMNS
+from glmfmri.io.maps import read_maps
 from glmfmri.io.memory import require_memory
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
@@ -76,6 +81,8 @@ class Labellings:
     space: Space
     over_lags: dict[str, pd.DataFrame]
     """By the names of their offers, tables of the places at lags, with the `measure` as score."""
+    region_map: Callable[[], Any] | None
+    """Gives the image of the regions' scores and its meshes, if there is one."""
 
 
 def _labellings(result: Any, with_spheres: bool = False) -> Labellings:
@@ -102,7 +109,10 @@ def _labellings(result: Any, with_spheres: bool = False) -> Labellings:
         for name, offer in OVER_LAGS.items()
         if "lags" in about and not isinstance(result, SearchlightResult)
     }
-    return Labellings(*task, scores, regions, spheres, space, over_lags)
+    has_map = "region_map" in getattr(result, "files", ())
+    has_map |= getattr(result, "region_map", None) is not None
+    image = partial(_region_map, result) if has_map else None
+    return Labellings(*task, scores, regions, spheres, space, over_lags, image)
 
 
 Hemispheres = Mapping[str, Labellings]
@@ -165,6 +175,8 @@ class GroupDecoding(PlaceTests):
     """For each hemisphere, the searchlight's maps by name, on the columns of its space."""
     spaces: Mapping[str, Space] = field(default_factory=dict)
     """For each hemisphere, where the columns of its `maps` lie."""
+    region_maps: Mapping[str, Any] = field(default_factory=dict)
+    """For each hemisphere, the image "region_map" of mean scores less chance, and its meshes."""
 
     def list_outputs(self) -> Iterator[Output]:
         """The searchlight's maps, whose names end in their hemisphere if any, and the tables."""
@@ -181,6 +193,14 @@ class GroupDecoding(PlaceTests):
                     label="Mean score − chance" if is_mean else "",
                     shown=maps["p_fwe"] <= self.alpha if is_mean and "p_fwe" in maps else None,
                 )
+        for side, (image, meshes) in self.region_maps.items():
+            stem, label = f"hemi-{side}_" * bool(side) + REGION_MAP, "Mean score − chance"
+            sidecar = {
+                "Description": "Each region's mean score minus chance",
+                "Mesh": meshes,
+            } | about
+            name = f"region_map {side}".strip()
+            yield Map(stem, partial(copy, image), sidecar, name=name, label=label)
         yield from super().list_outputs()
 
     @checked
@@ -331,6 +351,8 @@ class GroupDecodingStep(ScoresStep):
             maps[side] = {name: saved.saved.values(stems[name], spaces[side]) for name in stems}
         if (scores := GroupDecoding.table_of(saved, "accuracies")) is not None:
             known["accuracies"] = scores.set_index(SUBJECT_COLUMN).rename_axis(columns="region")
+        names = [name for name in saved.files if name.startswith("region_map")]
+        known["region_maps"] = {name.partition(" ")[2]: _region_map(saved, name) for name in names}
         return super().load(saved, maps=maps, spaces=spaces, **known)
 
     def summary(self, result: Result) -> Iterator[str | Table]:
@@ -351,7 +373,7 @@ class GroupDecodingStep(ScoresStep):
         record = result.record
         if (regions := GroupDecoding.table_of(result, "regions")) is not None:
             scores = pd.DataFrame(GroupDecoding.table_of(result, "accuracies"))
-            draw = partial(group_regions, record, regions, scores)
+            draw = partial(group_regions, record, regions, scores, result)
             yield section("Regions", regions_headline(record, regions), draw)
         for spheres in record.spheres:
             draw = partial(group_spheres, result.saved, record, spheres)
@@ -498,6 +520,8 @@ def pool_subjects(
         summary = {"subjects": table.count(), "mean": table.mean(), "sd": table.std()}
         regions = pd.DataFrame(summary | _tests(scores, options, progress)).reset_index()
         group = replace(group, accuracies=table, regions=regions)
+        if has_shared_space(plan):
+            group = _with_region_maps(group, subjects)
     if first.spheres is None:
         return group
     spaces, scores = _in_spheres(subjects, plan)
@@ -507,6 +531,24 @@ def pool_subjects(
     for (side, space), end in zip(spaces.items(), ends, strict=True):
         maps[side] = {name: values[end - space.n_columns : end] for name, values in whole.items()}
     return replace(group, maps=maps, spaces=spaces, space=next(iter(spaces.values())))
+
+
+def _region_map(result: Any, name: str = "region_map") -> tuple[Any, list[str]]:
+    if isinstance(result, SavedResult):
+        return result.image(name), sidecar_of(result, result.files[name])["Mesh"]
+    return result.image(name), [*map(str, result.space.meshes)]
+
+
+def _with_region_maps(group: GroupDecoding, subjects: Mapping[str, Hemispheres]) -> GroupDecoding:
+    """Add the mean of the subjects' maps of their regions, if all have one on the same grid."""
+    for side in next(iter(subjects.values())):
+        given = [read() for parts in subjects.values() if (read := parts[side].region_map)]
+        with suppress(InputError):
+            maps = read_maps([image for image, _ in given if len(given) == len(subjects)])
+            if np.isfinite(mean := maps.values.mean(axis=0)).any():
+                region_maps = {**group.region_maps, side: (maps.space.to_image(mean), given[0][1])}
+                group = replace(group, region_maps=region_maps, space=maps.space)
+    return group
 
 
 def _any_scores(subject: Labellings) -> SubjectScores:

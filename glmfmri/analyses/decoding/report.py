@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -70,7 +72,7 @@ def decoding_sections(result: SavedResult, place: OnPage) -> Iterator[Section]:
         scene = place.scene()
     yield Section("Held-out predictions", partial(_scores, result, scores))
     if "regions" in result.files:
-        yield Section("Regions", lambda: [regions_table(result, scores, most=_MOST_REGIONS)])
+        yield Section("Regions", partial(_regions, result, scores))
     if "lags" in scores:
         yield Section("Lags", partial(_lags, result, scores))
     if "searchlight" in scores:
@@ -113,6 +115,20 @@ def _lags(result: SavedResult, scores: Scores) -> Iterator[Block]:
     yield lags_table(result, scores)
 
 
+def _regions(result: SavedResult, scores: Scores) -> Iterator[Block]:
+    yield from _region_maps(result)
+    yield regions_table(result, scores, most=_MOST_REGIONS)
+
+
+def _region_maps(result: SavedResult) -> Iterator[Block]:
+    for name in (name for name in result.files if name.startswith("region_map")):
+        scene, values = scene_of(result.saved.path(file := result.files[name]), None)
+        meshes = tuple(filter(Path.is_file, map(Path, sidecar_of(result, file)["Mesh"])))
+        overlay = Overlay(values, result.saved.roles[file].label)
+        caption = "Each region's score. It is not thresholded."
+        yield from map_blocks(replace(scene, meshes=meshes), overlay, name, caption)
+
+
 def _searchlight(result: SavedResult, about: Scores, known: Scene | None) -> Iterator[Block]:
     scene, above = scene_of(result.saved.path(result.files["above_chance"]), known)
     survives, caption = None, "Not thresholded: chance alone puts some spheres well above zero."
@@ -143,13 +159,14 @@ def _patterns(result: SavedResult, files: list[str], known: Scene | None) -> Ite
 
 
 def group_regions(
-    record: "GroupDecodingRecord", regions: pd.DataFrame, scores: pd.DataFrame
+    record: "GroupDecodingRecord", regions: pd.DataFrame, scores: pd.DataFrame, result: SavedResult
 ) -> Iterator[Block]:
     """The subjects' `scores` in the best of a group's `regions`, and the table of those."""
     best = record.renamed(regions).dropna(subset="mean").sort_values("mean", ascending=False)
     scores = scores.rename(columns=record.called)[list(best["region"][:_MOST_REGIONS])]
     draw = partial(plot_subjects, scores, record.chance, record.measure)
     yield Plot("subjects", "A dot for each subject, and a bar for their mean.", draw)
+    yield from _region_maps(result)
     caption = f"The {record.measure}. Any p is against the subjects' own permutations."
     yield Table(best, caption, _COLUMNS, _MOST_REGIONS)
 
