@@ -204,11 +204,9 @@ TRIALS = {
         "mesh": Refused("nowhere.gii"),
     },
     "items": {
-        "item": "side",
-        "first": "run=2",
+        **dict.fromkeys(["item", "first", "split"], ShownIn("analyses/test_items.py")),
         "second": Refused("run=1"),
-        "split": ShownIn("analyses/test_items.py"),
-        "match": "side",
+        "match": Refused("nowhere"),
     },
     "encoding": {
         "columns": ["rt"],

@@ -1,6 +1,5 @@
 """The group level of representational similarity: the common tests, with RSA's own extras."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -23,10 +22,9 @@ from glmfmri.analyses.rsa.options import (
 from glmfmri.design.group.design import MEAN
 from glmfmri.engine.cohort import Cohort, CohortJob, SubjectMap
 from glmfmri.engine.function import function_of
-from glmfmri.engine.loading import SavedResult, find_job
+from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.result import Result
 from glmfmri.engine.step import OnPage
-from glmfmri.errors import InputError
 from glmfmri.group.places.record import ScoresRecord
 from glmfmri.group.places.scores import ScoreInputs, ScoresStep
 from glmfmri.group.places.step import PlacesPlan
@@ -95,14 +93,6 @@ class GroupRsaStep(ScoresStep):
     result, record = GroupRsa, GroupRsaRecord
     of_step = folder = "rsa"
     permutations = GroupRsaOptions.model_fields["permutations"].default
-
-    def open(self, given: Any) -> RsaResult | Saved:
-        if isinstance(given, RsaResult):
-            return given
-        if not isinstance(given, str | os.PathLike):
-            kind = type(given).__name__
-            raise InputError(f"A {kind} is no result of rsa. Give one, or its output folder.")
-        return find_job(given, "rsa")
 
     def read(self, saved: RsaResult | Saved) -> Mapping[str, pd.DataFrame]:
         result = read_result(saved, with_maps=False) if isinstance(saved, Saved) else saved

@@ -1,18 +1,16 @@
 """The group level of item similarity, which is just the common tests in regions."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import pandas as pd
 
 from glmfmri.analyses.rsa import items
 from glmfmri.analyses.rsa.options import GroupItemOptions
 from glmfmri.engine.function import function_of
-from glmfmri.engine.loading import SavedResult, find_job
+from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.result import Result
-from glmfmri.errors import InputError
 from glmfmri.group.places.result import PlaceTests
 from glmfmri.group.places.scores import ScoreInputs, ScoresStep
 from glmfmri.group.places.step import PlacesPlan
@@ -65,14 +63,6 @@ class GroupItemsStep(ScoresStep):
     inputs, keywords, options = ItemGroupInputs, _Keywords, GroupItemOptions
     result = ItemTests
     of_step = folder = "items"
-
-    def open(self, given: Any) -> Result | Saved:
-        if isinstance(given, str | os.PathLike):
-            return find_job(given, "items")
-        if not isinstance(given, items.ItemSimilarity):
-            kind = type(given).__name__
-            raise InputError(f"A {kind} is no result of item_similarity. Give one, or its folder.")
-        return given
 
     def read(self, saved: Result | Saved) -> Mapping[str, pd.DataFrame]:
         return items.offered(_as_result(saved))

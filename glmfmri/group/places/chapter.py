@@ -41,7 +41,7 @@ def places_chapter(step: "PlacesStep", result: SavedResult, place: OnPage) -> Ch
     ]
     every, summary = step.tests_of(result), f"The subjects' values in {step.noun}s."
     if tests:
-        places = counted(place_names(every).nunique(), step.noun)
+        places = counted(place_names(every.drop(columns=lags_in(every))).nunique(), step.noun)
         summary = f"{counted(len(tests), 'test')} in {places}."
     methods = [record.definition, *model_methods(every, record, step.noun), *step.sentences(record)]
     return Chapter(

@@ -6,7 +6,6 @@ a job of its own.
 """
 
 import os
-from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +18,8 @@ import pandas as pd
 from glmfmri.design.group.formula import SUBJECT, RandomPart, parse_formula
 from glmfmri.engine.cohort import Cohort, CohortJob, SubjectMap
 from glmfmri.engine.current import require_current
+from glmfmri.engine.loading import find_job
+from glmfmri.engine.registry import REGISTRY, get_step
 from glmfmri.engine.step import Flag
 from glmfmri.errors import ContrastError, InputError
 from glmfmri.group.function import warn_of_choices
@@ -65,9 +66,14 @@ class ScoresStep(PlacesStep):
     }
     untestable = (*PlacesStep.untestable, ContrastError)
 
-    @abstractmethod
     def open(self, given: Any) -> Any:
         """What `read` takes, from a result or a folder that a user gave."""
+        if isinstance(given, str | os.PathLike):
+            return find_job(given, self.of_step)
+        if not isinstance(given, get_step(self.of_step).result):
+            kind, function = type(given).__name__, REGISTRY[self.of_step].public[0]
+            raise InputError(f"A {kind} is no result of {function}. Give one, or its folder.")
+        return given
 
     def analyses(self, cohort: Cohort) -> Iterator[Analysis]:
         """A [group] that is about other maps lends its subjects to a test of the mean score."""
