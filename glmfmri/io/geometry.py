@@ -75,10 +75,11 @@ def hemispheres(space: Space, columns: np.ndarray) -> np.ndarray:
     """
     sides = np.full(len(columns), None, object)
     if (grid := space.grid) is None:
-        for part in space.structures:
+        uses = np.sum([np.isin(columns, part.columns) for part in space.anatomy], axis=0)
+        for part in space.anatomy:
             for side in "left", "right":
-                if part.name.casefold().endswith(side):
-                    sides[np.isin(columns, part.columns)] = side
+                if part.name.casefold().endswith(side):  # a parcel may lie on both sides
+                    sides[np.isin(columns, part.columns) & (uses == 1)] = side
         return sides
     if grid.is_oriented and has_midline_at_zero(grid):
         indices = np.transpose(np.unravel_index(space.voxels[columns], grid.shape, order="F"))

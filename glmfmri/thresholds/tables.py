@@ -71,7 +71,7 @@ def peak_table(
         "peak": np.arange(1, len(peaks) + 1) - np.searchsorted(labels, labels),
         "size": np.bincount(clusters.labels)[labels],
     }
-    if member.geometry.neighbours is not None:
+    if member.geometry.neighbours is not None or member.space.parcels:
         table["hemisphere"] = hemispheres(member.space, peaks)
     table |= _places(member, peaks)
     contrast = member.contrast

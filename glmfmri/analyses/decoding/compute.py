@@ -371,7 +371,8 @@ class DecodingResult(Result):
         """Draw the confusion matrix or, for a continuous target, true against predicted values.
 
         With the `name` of one of `outputs` it draws that pattern, and with "region_map" the
-        regions' scores, with the `options` of `glmfmri.report.plot_map`. Of patterns with lags it draws "by_lag", or "across_lags".
+        regions' scores, with the `options` of `glmfmri.report.plot_map`. Of patterns with lags it
+        draws "by_lag", or "across_lags".
         """
         if self.by_lag is not None and name in (None, "by_lag", "across_lags") and not options:
             table = self.lag_pairs if name == "across_lags" else self.by_lag
