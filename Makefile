@@ -7,7 +7,7 @@ VALIDATIONS ?= noise sampling shared_noise response timing surfaces trials learn
     permutations subject_permutations families sizes regions similarity \
     mixed_models lags_and_items confounded comparison parcels
 
-.PHONY: demo test test-lowest lint stubs docs figures validate clean
+.PHONY: demo test test-lowest lint stubs docs reference examples figures validate clean
 
 demo: .venv/.product
 	$(BIN)/glmfmri demo
@@ -32,8 +32,17 @@ stubs: .venv/.dev
 	$(BIN)/python -m tools.stubs
 
 docs: .venv/.docs
-	$(BIN)/python -m mkdocs build
-	@echo 'Open build/site/index.html. To search it too: $(PYTHON) -m http.server -b localhost -d build/site'
+	rm -rf docs/reference/api
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs --doctree-dir build/doctrees . build/site
+	@echo 'Open build/site/docs/index.html.'
+
+# The manual's lists of options and flags.
+reference: .venv/.product
+	$(BIN)/python -m tools.manual.options
+
+# What the manual's examples print and draw.
+examples: .venv/.product
+	$(BIN)/python -m tools.manual.examples
 
 figures: .venv/.product
 	$(BIN)/python -m tools.manual.figures

@@ -1,1 +1,1 @@
-"""What `make docs` generates for the manual's site, and what `make figures` draws."""
+"""What writes the generated parts of the manual: options, examples' outputs and pictures."""

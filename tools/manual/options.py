@@ -1,17 +1,45 @@
-"""Tables of options, written from their definitions: for commands and for the model file."""
+"""Write the manual's two lists of options from their definitions: the model file's and the flags.
+
+python -m tools.manual.options
+"""
 
 import html
 import inspect
 import json
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from glmfmri.cli import COMMANDS
 from glmfmri.cli.app import make_app
 from glmfmri.options import alternatives
 from glmfmri.public.keywords import keywords_of
-from glmfmri.study.tables import options_of
+from glmfmri.study.tables import OPTION_TABLES, options_of
+
+REFERENCE = Path(__file__).parents[2] / "docs/reference"
+_BAR = r"\|"  # a plain one would end the cell
+_OPENING = "<!-- `make reference` writes this page from the options' docstrings. -->"
+
+
+def pages() -> dict[Path, str]:
+    """The text that each generated page should have."""
+    options = [
+        "# Options of the model file",
+        _OPENING,
+        "These are all the options of each table. [The model file](model-file.md) says what the "
+        "tables are for. An option with an empty default is unset, or is decided from the data.",
+        *(f"## `[{table}]`\n\n{model_file_table(table)}" for table in OPTION_TABLES),
+    ]
+    commands = [
+        "# Commands and their flags",
+        _OPENING,
+        "`glmfmri COMMAND --help` shows the same text. A flag with an empty default is off or "
+        "unset, or is decided from the data.",
+        *map(command_section, sorted(COMMANDS)),
+    ]
+    parts = {"options.md": options, "commands.md": commands}
+    return {REFERENCE / name: "\n\n".join(of_page) + "\n" for name, of_page in parts.items()}
 
 
 def prose(docstring: str) -> str:
@@ -25,9 +53,9 @@ def option_table(rows: Iterable[tuple[str, str, str]]) -> str:
     """Each row has a name, its default as code or else nothing, and its meaning in Markdown."""
     lines = ["| Option | Default | Meaning |", "|---|---|---|"]
     for name, default, meaning in rows:
-        shown = f"`{default}`" if default else ""
-        names = "<br>".join(f"`{each}`{{.option}}" for each in name.split(", "))
-        lines.append(f"| {names} | {shown} | {' '.join(meaning.split())} |")
+        names = "<br>".join(f"`{spelling}`" for spelling in name.split(", "))
+        cells = names, f"`{default}`" if default else "", " ".join(meaning.split())
+        lines.append(f"| {' | '.join(cell.replace('|', _BAR) for cell in cells)} |")
     return "\n".join(lines)
 
 
@@ -40,7 +68,7 @@ def model_file_table(table: str) -> str:
     )
 
 
-def command_page(name: str) -> str:
+def command_section(name: str) -> str:
     """What `glmfmri NAME --help` says."""
     command = make_app(COMMANDS)[name]
     arguments = command.assemble_argument_collection(parse_docstring=True)
@@ -65,10 +93,10 @@ def command_page(name: str) -> str:
     description = inspect.getdoc(command.default_command).partition("\n\nParameters\n---")[0]
     return "\n\n".join(
         [
-            f"# glmfmri {name}",
+            f"## glmfmri {name}",
             f"```\nglmfmri {name} {' '.join([*usage, '[OPTIONS]'])}\n```",
-            description,
-            *(f"## {title}\n\n{option_table(rows)}" for title, rows in groups.items() if rows),
+            prose(description),
+            *(f"**{title}**\n\n{option_table(rows)}" for title, rows in groups.items() if rows),
         ]
     )
 
@@ -85,3 +113,8 @@ def _as_toml(default: Any) -> str:
     if default is inspect.Parameter.empty or default in (None, (), [], {}):
         return ""
     return json.dumps(default, default=str)
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")
