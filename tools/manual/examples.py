@@ -37,7 +37,7 @@ _BLOCK = re.compile(
     re.S | re.M,
 )
 _NUMBER = re.compile(r"[-+−]?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?")
-_DURATION = re.compile(r"\bin [\d.]+ (s|min)\b")
+_DURATION = re.compile(r"\b[Ii]n [\d.]+ (s|min)\b")
 
 
 class Block(NamedTuple):
