@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-NOTEBOOK = Path(__file__).parents[1] / "docs" / "notebook.ipynb"
+NOTEBOOK = Path(__file__).parents[1] / "docs" / "start/notebook.ipynb"
 CELLS = [
     cell
     for cell in json.loads(NOTEBOOK.read_text(encoding="utf-8"))["cells"]

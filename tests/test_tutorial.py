@@ -15,7 +15,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 def test_the_tutorial_gives_what_it_promises(real_data, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     haxby_to_bids(real_data / "haxby/openfmri", "haxby")  # in place of the download
-    text = (DOCS / "tutorial.md").read_text(encoding="utf-8")
+    text = (DOCS / "start/first-result.md").read_text(encoding="utf-8")
     heard = []
     for kind, block in re.findall(r"^```(sh|toml|py)\n(.*?)^```", text, re.S | re.M):
         if kind == "toml":
@@ -36,6 +36,6 @@ def test_the_tutorial_gives_what_it_promises(real_data, tmp_path, monkeypatch, c
 
 
 def test_the_reference_lists_every_command_and_public_name():
-    text = (DOCS / "reference.md").read_text(encoding="utf-8")
+    text = (DOCS / "reference/index.md").read_text(encoding="utf-8")
     assert set(re.findall(r"\| `glmfmri ([\w-]+)", text)) == set(COMMANDS)
     assert set(re.findall(r"`gf\.(\w+)", text)) == set(gf.__all__) - {"__version__"}

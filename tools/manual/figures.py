@@ -77,7 +77,7 @@ def tutorial(folder: Path) -> Pictures:
     gf.run_study(bids, folder / "first", first, report=False)
     yield from chosen(folder / "first", {"timing": "*Timing/timing"}, "01")
 
-    page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/start/first-result.md").read_text(encoding="utf-8")
     model.write_text(re.findall(r"```toml\n(.*?)```", page, re.S)[0], encoding="utf-8")
     gf.run_study(bids, folder / "second", model, report=False)
     wanted = {"places": "*Contrast: places/map", "confusion": "*/confusion"}
@@ -96,7 +96,7 @@ def tutorial(folder: Path) -> Pictures:
 
 def surface(folder: Path) -> Pictures:
     """The commands at the top of the page on surfaces."""
-    page = (ROOT / "docs/surfaces.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/surfaces.md").read_text(encoding="utf-8")
     with chdir(folder):
         for line in re.findall(r"```sh\n(.*?)```", page, re.S)[0].splitlines():
             if main(shlex.split(line)[1:]):
