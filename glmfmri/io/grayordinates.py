@@ -103,14 +103,16 @@ class Grayordinates:
             path = f"Vertices[@BrainStructure='{name}']" if name else "VoxelIndicesIJK"
             lists = [parcel.findtext(path, "").split() for parcel in mapping.findall("Parcel")]
             places, sizes = np.array([*chain(*lists)], np.intp), np.array([*map(len, lists)])
+            columns = len(owners) + np.arange(len(places) // (1 if name else 3))
             if name:
-                about = _name_of(element), int(element.attrib["SurfaceNumberOfVertices"]), None
+                size = int(element.attrib["SurfaceNumberOfVertices"])
+                part = Structure(_name_of(element), columns, places, size)
             else:
-                about, sizes = ("volume", None, grid := _grid(element)), sizes // 3
-                places = np.ravel_multi_index(tuple(places.reshape(-1, 3).T), grid.shape, order="F")
+                grid, sizes = _grid(element), sizes // 3
+                voxels = np.ravel_multi_index(tuple(places.reshape(-1, 3).T), grid.shape, order="F")
+                part = Structure("volume", columns, np.asarray(voxels), grid=grid)
             if len(places):
-                columns = len(owners) + np.arange(len(places))
-                parts.append(Structure(about[0], columns, places, *about[1:]))
+                parts.append(part)
                 owners = np.append(owners, np.repeat(np.arange(len(lists)), sizes))
         return Grayordinates(tuple(parts), True, b""), owners  # it is never saved
 

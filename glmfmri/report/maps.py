@@ -119,7 +119,11 @@ def _in_parcels(values: Any, parcels: Any) -> Iterator[MapView]:
     """The map of `values` by name, for each of the images in `parcels`."""
     if parcels is None or not isinstance(values, Mapping | pd.Series):
         raise OptionError("Give a Series or dict of values by name, and their atlas as parcels.")
-    by_name, atlas, known = {str(k): v for k, v in values.items()}, Regions(atlas=parcels), []
+    by_name, atlas, known = (
+        {str(k): v for k, v in values.items()},
+        Regions(atlas=parcels),
+        list[str](),
+    )
     if len(by_name) < len(values):
         raise InputError("Some parcels have several values. Choose the rows of one contrast.")
     for stack in (open_stack(image, "atlas") for image in atlas.atlas):

@@ -10,7 +10,10 @@ from scipy import stats
 import glmfmri as gf
 from glmfmri.cli import main
 from glmfmri.errors import InputError, OptionError
+from glmfmri.io.parcels import as_read_in
 from glmfmri.io.regions import Regions
+from glmfmri.io.series import open_series
+from glmfmri.io.space import Space
 from glmfmri.report import plot_map
 from glmfmri.report.brains import Scene
 
@@ -58,6 +61,13 @@ def test_parcellating_equals_giving_the_parcels(atlas, runs, tmp_path):
     )
     with pytest.raises(OptionError, match="parcels already"):
         gf.fit_glm(runs, parcels=atlas)
+
+
+def test_means_equal_workbenchs(real_data):
+    stem = real_data / "formats/cifti/Conte69.MyelinAndCorrThickness.32k_fs_LR"
+    dense, theirs = (open_series(f"{stem}.{kind}tseries.nii") for kind in "dp")
+    ours = as_read_in(dense, Space(np.ones(theirs.shape, bool), theirs.layout))
+    np.testing.assert_allclose(ours.scaled(), theirs.scaled(), atol=1e-6)
 
 
 def test_a_volumes_parcels_keep_to_the_mask_and_are_drawn_in_place(tmp_path):

@@ -87,7 +87,7 @@ DECODING = {
 TRIALS = {
     "input": {
         **dict.fromkeys(["task", "session", "acq", "ce", "dir", "space", "res"], Refused("x")),
-        **dict.fromkeys(["den", "cohort", "desc", "rec", "proc", "echo"], Refused("x")),
+        **dict.fromkeys(["den", "cohort", "seg", "desc", "rec", "proc", "echo"], Refused("x")),
         "run": 1,
         "exclude": "run-1",
         "pool_sessions": ShownIn("study/test_run.py"),
@@ -139,6 +139,7 @@ TRIALS = {
         "confound_columns": ["csf"],
         "noise": "ar1",
         "smooth": 5,
+        "parcels": "atlas.nii",
         "mesh": Refused("nowhere.gii"),
         "ridge": 1,
         "scale": "none",
@@ -214,6 +215,7 @@ TRIALS = {
         "per": ShownIn("analyses/test_encoding.py"),
         "delays": [4],
         "groups": {"a": ["rt"], "b": ["size"]},
+        "partition": With(True, groups={"a": ["rt"], "b": ["size"]}),
         "candidates": With(3, groups={"a": ["rt"], "b": ["size"]}),
         "alpha": 1000,
         "folds": ShownIn("analyses/test_encoding.py"),

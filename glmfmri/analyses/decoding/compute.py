@@ -326,8 +326,8 @@ class DecodingResult(Result):
         yield from self._class_maps("pattern", self.patterns, self.unit)
         if self.region_map is not None:
             units = f"{measure_name(self.scores)} minus chance"
-            about = {"Description": f"Each region's held-out {units}", "Units": units}
-            about["Mesh"] = [*map(str, self.space.meshes)]
+            meshes = [*map(str, self.space.meshes)]
+            about = {"Description": f"Each region's {units}", "Units": units, "Mesh": meshes}
             label = f"{capital(measure_name(self.scores))} − chance"
             yield Map(REGION_MAP, self.region_map, about, name="region_map", label=label)
         if self.searchlight is not None:

@@ -102,7 +102,7 @@ class Regions(Options):
         if isinstance(given, np.ndarray) and given.dtype == bool:
             return Regions(masks={"mask": given})
         texts = given if isinstance(given, list | tuple) else [given]
-        return Regions(only=texts) if all(map(is_name, texts)) else Regions(atlas=given)
+        return Regions(only=(*texts,)) if all(map(is_name, texts)) else Regions(atlas=given)
 
     @classmethod
     def from_cache(cls, space: Space) -> "Regions | None":
