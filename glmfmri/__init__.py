@@ -19,6 +19,7 @@ if os.path.expanduser("~") == "~":  # noqa: PTH111 (pathlib raises instead)
 
 _NAMES = {
     "analyses.connectivity.analysis": ["fit_ppi"],
+    "analyses.connectivity.options": ["ConnectivityOptions"],
     "analyses.connectivity.ppi": ["Ppi"],
     "analyses.connectivity.series": ["beta_series", "BetaSeries"],
     "analyses.fit.compute": ["fit_glm"],

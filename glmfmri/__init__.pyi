@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from glmfmri.analyses.comparison.compute import ComparisonResult as ComparisonResult
+from glmfmri.analyses.connectivity.options import ConnectivityOptions as _ConnectivityOptions
 from glmfmri.analyses.connectivity.ppi import Ppi as Ppi
 from glmfmri.analyses.connectivity.series import BetaSeries as BetaSeries
 from glmfmri.analyses.decoding.analysis import AnyEstimator
@@ -75,6 +76,7 @@ __all__ = [
     "BetaSeries",
     "Checks",
     "ComparisonResult",
+    "ConnectivityOptions",
     "Contrast",
     "Decoder",
     "DecodingOptions",
@@ -150,6 +152,38 @@ __all__ = [
     "threshold",
     "write_report",
 ]
+
+class ConnectivityOptions(_ConnectivityOptions):
+    """How connectivity is measured. Seeds and the other regions are described apart.
+
+    >>> ConnectivityOptions(seeds="L_FFC").seeds
+    ('L_FFC',)
+
+    Other Parameters
+    ----------------
+    method : 'ppi' | 'beta-series' | 'both', default 'ppi'
+        ppi fits the seed's interaction with each condition. beta-series correlates trial estimates,
+        and needs many trials.
+    seeds : str | Iterable[str], default ()
+        The regions that get maps, by name or pattern. By default the masks and spheres; or if there
+        are none, the atlas's regions, provided that they are at most 20. With more parcels than
+        that, a PPI is fitted between all pairs and has no maps.
+    interaction : 'neural' | 'bold', default 'neural'
+        For PPI: neural forms the interaction after deconvolution, and bold without one.
+    trials : str | Iterable[str], default ()
+        For beta series: the conditions whose events are trials; by default all.
+    estimates : 'ridge' | 'lsa' | 'lss', default 'ridge'
+        For beta series: how trials are estimated. They are never denoised.
+    """
+    def __init__(
+        self,
+        *,
+        method: Literal["ppi", "beta-series", "both"] = "ppi",
+        seeds: str | Iterable[str] = (),
+        interaction: Literal["neural", "bold"] = "neural",
+        trials: str | Iterable[str] = (),
+        estimates: Literal["ridge", "lsa", "lss"] = "ridge",
+    ) -> None: ...
 
 class DecodingOptions(_DecodingOptions):
     """A cross-validated decoding analysis.

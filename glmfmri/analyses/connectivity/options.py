@@ -21,7 +21,11 @@ _ONLY_FOR = {"interaction": "ppi", "trials": "series", "estimates": "series"}
 
 
 class ConnectivityOptions(Options):
-    """How connectivity is measured. Seeds and the other regions are described apart."""
+    """How connectivity is measured. Seeds and the other regions are described apart.
+
+    >>> ConnectivityOptions(seeds="L_FFC").seeds
+    ('L_FFC',)
+    """
 
     method: Literal["ppi", "beta-series", "both"] = "ppi"
     """ppi fits the seed's interaction with each condition. beta-series correlates trial estimates,
