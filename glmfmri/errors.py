@@ -3,7 +3,8 @@
 import difflib
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class GlmfmriError(ValueError):
@@ -53,6 +54,16 @@ class GlmfmriWarning(UserWarning):
     ...     warnings.simplefilter("ignore", gf.GlmfmriWarning)
     ...     design = gf.design_matrix(events, range(0, 100, 2))
     """
+
+
+@contextmanager
+def located(place: str, kind: type[GlmfmriError] | None = None) -> Iterator[None]:
+    """Lead any error with the `place` that it is about, and make it one of this `kind`, if any."""
+    try:
+        yield
+    except GlmfmriError as error:
+        error.args = (f"{place}: {error}",)
+        raise (kind(*error.args) if kind else error) from None
 
 
 def warn_of(notices: Iterable[str]) -> None:

@@ -10,7 +10,7 @@ from glmfmri.design import cells
 from glmfmri.design.definitions import Definition
 from glmfmri.design.queries import query_numbers, query_rows
 from glmfmri.design.rows import KIND
-from glmfmri.errors import DesignError, GlmfmriError, counted, listing
+from glmfmri.errors import DesignError, counted, listing, located
 from glmfmri.notices import Notice
 
 _STEPS = {"previous": 1, "next": -1}
@@ -36,10 +36,8 @@ def derive(table: pd.DataFrame, definitions: Sequence[Definition]) -> list[Defin
     """Each definition's events. A row may be an event of several conditions, or of none."""
     parts: list[DefinedRows] = []
     for definition in definitions:
-        try:
+        with located(f"The condition {definition.name!r}"):
             part = _part(table, definition)
-        except GlmfmriError as error:
-            raise type(error)(f"The condition {definition.name!r}: {error}") from None
         if twice := sorted(name for other in parts for name in other.names & part.names):
             raise DesignError(f"Two definitions make the condition {twice[0]!r}. Rename one.")
         parts.append(part)

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from glmfmri.design import cells
 from glmfmri.design.queries import parse_query, parse_sum
-from glmfmri.errors import GlmfmriError, OptionError
+from glmfmri.errors import OptionError, located
 from glmfmri.options import Names, Options
 
 
@@ -87,7 +87,5 @@ def _definition(name: object, entry: Any) -> Definition:
             f'The condition {name!r} must be a query, as in "correct == 1", or a table of where, '
             "cross, among, onset, duration and modulators."
         )
-    try:
+    with located(f"The condition {name!r}", OptionError):
         return Definition(name=cells.label(name), **fields)
-    except GlmfmriError as error:
-        raise OptionError(f"The condition {name!r}: {error}") from None

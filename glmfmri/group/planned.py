@@ -1,8 +1,8 @@
 """The group analyses that a study's model plans, as far as they bear on earlier stages."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,10 @@ from glmfmri.engine.registry import REGISTRY
 from glmfmri.engine.step import Tables
 from glmfmri.errors import (
     DesignError,
-    GlmfmriError,
     InputError,
     NotEstimableError,
     listing,
+    located,
     suggestion,
 )
 from glmfmri.glm.expressions import ContrastSpec
@@ -52,15 +52,9 @@ def analyses(tables: Tables, rows: str = "maps") -> dict[str, GroupTable]:
     return {name: options for name, options in every.items() if options.rows == rows}
 
 
-@contextmanager
-def naming(analysis: str) -> Iterator[None]:
+def naming(analysis: str) -> AbstractContextManager[None]:
     """Say in any error which of the named analyses it is about."""
-    try:
-        yield
-    except GlmfmriError as error:
-        if analysis:
-            error.args = (f"In [groups.{analysis}]: {error}",)
-        raise
+    return located(f"In [groups.{analysis}]") if analysis else nullcontext()
 
 
 def group_regions(options: GroupTable, tables: Tables) -> tuple[Any, Regions | None]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan, make_plan
-from glmfmri.runs.run import Run, as_runs, open_runs
+from glmfmri.runs.run import OpenRun, Run, as_runs, open_runs
 from glmfmri.runs.tables import NoTask
 
 
@@ -17,8 +17,9 @@ def open_plan(runs: Run | Iterable[Run] | Plan, mask: Any, model: Model) -> Plan
     return make_plan(open_runs(as_runs(runs), model), mask, model)
 
 
-def open_without_task(runs: Sequence[Run], mask: Any, model: Model) -> Plan:
+def open_without_task(given: Sequence[Run | OpenRun], mask: Any, model: Model) -> Plan:
     """A plan whose designs hold the confounds and the drift alone. The runs keep their events."""
+    runs = [run.source if isinstance(run, OpenRun) else run for run in given]
     opened = open_runs([replace(run, events=NoTask()) for run in runs], model)
     restored = [
         replace(one, source=replace(one.source, events=run.events))

@@ -12,7 +12,7 @@ from glmfmri.engine.facts import Fact, checksum, fact_of
 from glmfmri.engine.layout import MAIN, VARIANTS, result_folders
 from glmfmri.engine.registry import get_step
 from glmfmri.engine.reports import of_group
-from glmfmri.errors import InputError
+from glmfmri.errors import InputError, located
 from glmfmri.io.bids.layout import BidsLayout
 from glmfmri.io.entities import has_entities, parse_entities, spell
 from glmfmri.notices import Notice
@@ -27,7 +27,7 @@ from glmfmri.study.model import StudyModel
 from glmfmri.study.pooling import gather_cohort
 from glmfmri.study.present import has_left, visible_layout
 from glmfmri.study.results import StudyGroup
-from glmfmri.study.tables import in_variant, in_words
+from glmfmri.study.tables import in_words
 from glmfmri.study.units import is_selected
 from glmfmri.study.variants import folder_of, of_variant, set_aside_removed, take_over
 from glmfmri.version import __version__
@@ -74,7 +74,7 @@ def plan_group_level(
     )
     checked, variants = list(jobs), {}
     for name, variant in ({} if only else model.variants).items():
-        with in_variant(name):
+        with located(f"In [variants.{name}]"):
             folder = folder_of(out, name)
             variants[name] = plan_group_level(bids_dir, folder, variant, derivatives, participants)
     return GroupLevel(out, layout, model, checked, list(cohort.notices), only is None, variants)

@@ -11,7 +11,7 @@ from glmfmri.design.strategies import Strategy
 from glmfmri.engine.cohort import Cohort, CohortJob
 from glmfmri.engine.facts import Facts, declare
 from glmfmri.engine.registry import REGISTRY, get_step
-from glmfmri.errors import OptionError
+from glmfmri.errors import OptionError, located
 from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.io.bids.layout import BidsLayout
 from glmfmri.io.bids.selection import Selection
@@ -23,7 +23,6 @@ from glmfmri.runs.run import OpenRun
 from glmfmri.study.tables import (
     NAMED_TABLES,
     Given,
-    in_variant,
     plain_values,
     read_table,
     read_variants,
@@ -165,7 +164,7 @@ class StudyModel(ABC):
         """By name, the whole model of each variant. Each must differ from all the others."""
         variants: dict[str, Self] = {}
         for name, changes in self.changes.items():
-            with in_variant(name):
+            with located(f"In [variants.{name}]"):
                 variant = self._changed_by(changes)
                 for other, model in {"the main model": self, **variants}.items():
                     if variant._is_same_as(model):

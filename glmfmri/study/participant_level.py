@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from glmfmri.engine.facts import checksum, fact_of
 from glmfmri.engine.layout import result_folders
-from glmfmri.errors import OptionError, listing
+from glmfmri.errors import OptionError, listing, located
 from glmfmri.io.bids.layout import BidsLayout, open_layout
 from glmfmri.io.entities import spell
 from glmfmri.notices import Notice, merge_notices
@@ -35,7 +35,6 @@ from glmfmri.study.pages import update_pages
 from glmfmri.study.present import has_left
 from glmfmri.study.results import Outcome, StudyResult, short_names
 from glmfmri.study.screening import exclusion_notices, screened_work, write_log
-from glmfmri.study.tables import in_variant
 from glmfmri.study.units import Work
 from glmfmri.study.variants import folder_of, of_variant
 
@@ -98,7 +97,7 @@ def open_study(
     check_selection(layout, subjects, model.input, work, out)
     variants = {}
     for name, variant in model.variants.items():
-        with in_variant(name):
+        with located(f"In [variants.{name}]"):
             folder = out and folder_of(out, name)
             variants[name] = open_study(bids_dir, variant, derivatives, labels, folder)
     return Study(layout, model.in_dataset(layout, work.units), work, variants)
@@ -122,12 +121,11 @@ def run_participants(
     if jobs is not None and (jobs < 1 or (jobs > 1 and scheduler is not None)):
         raise OptionError("Give --jobs a number from 1, or give --scheduler, but not both.")
     generation = Generation(settings=checksum(fact_of(study.model.tables).value))
-    checked, of_variants = _check(study, out, generation, progress, allow_drop), {}
+    check = partial(_check, generation=generation, progress=progress, allow_drop=allow_drop)
+    checked, of_variants = check(study, out), {}
     for name, variant in study.variants.items():
-        with in_variant(name):
-            of_variants[name] = _check(
-                variant, folder_of(out, name), generation, progress, allow_drop
-            )
+        with located(f"In [variants.{name}]"):
+            of_variants[name] = check(variant, folder_of(out, name))
 
     with executor(jobs, scheduler, progress) as run_jobs:
         result = _work(checked, run_jobs, on_outcome, report)

@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -12,7 +11,7 @@ from glmfmri.design.definitions import as_definitions
 from glmfmri.design.strategies import Strategy
 from glmfmri.engine.layout import MAIN
 from glmfmri.engine.registry import REGISTRY, get_step
-from glmfmri.errors import GlmfmriError, OptionError, suggestion
+from glmfmri.errors import OptionError, located, suggestion
 from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.io.bids.selection import Selection
 from glmfmri.options import Options
@@ -87,18 +86,8 @@ def in_words(changes: Given, above: str = "") -> str:
     )
 
 
-@contextmanager
-def in_variant(name: str) -> Iterator[None]:
-    """Say in any error which variant it is about."""
-    try:
-        yield
-    except GlmfmriError as error:
-        error.args = (f"In [variants.{name}]: {error}",)
-        raise
-
-
 def _read_options(name: str, title: str, given: Given, earlier: Any) -> Any:
-    try:
+    with located(f"In [{title}]", OptionError):
         if name == "contrasts":
             return {key: _contrast(key, spec) for key, spec in given.items()}
         if name == "summaries":
@@ -109,8 +98,6 @@ def _read_options(name: str, title: str, given: Given, earlier: Any) -> Any:
             if hint := _where_it_belongs(key):
                 raise OptionError(f"There is no option {key!r} here. {hint}")
         return options(**(earlier.given() if earlier else {}) | dict(given))
-    except GlmfmriError as error:
-        raise OptionError(f"In [{title}]: {error}") from None
 
 
 def with_conditions_in_model(given: Given) -> Given:
@@ -121,10 +108,8 @@ def with_conditions_in_model(given: Given) -> Given:
     _check_table("model", model)
     if "define" in model:
         raise OptionError("Give [conditions], or define under [model], but not both.")
-    try:
+    with located("In [conditions]", OptionError):
         model = {**model, "define": as_definitions(conditions)}
-    except GlmfmriError as error:
-        raise OptionError(f"In [conditions]: {error}") from None
     return {name: table for name, table in given.items() if name != "conditions"} | {"model": model}
 
 

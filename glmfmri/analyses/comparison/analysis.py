@@ -24,7 +24,7 @@ from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.offers import Offer
 from glmfmri.engine.result import Result
 from glmfmri.engine.step import Flag, Subject, SubjectStep, Tables
-from glmfmri.errors import DesignError, GlmfmriError, OptionError, counted, listing
+from glmfmri.errors import DesignError, OptionError, counted, listing, located
 from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.io.regions import Regions
 from glmfmri.notices import merge_notices
@@ -71,10 +71,8 @@ def _read_changes(name: str, changes: Any) -> DesignOptions:
             f"The model {name!r} sets {listing(shared)}. Models are compared on the same data, "
             "with the same confounds, drift and noise model, so set that for all of them."
         )
-    try:
+    with located(f"In the model {name!r}", OptionError):
         return DesignOptions(**changes)
-    except GlmfmriError as error:
-        raise OptionError(f"In the model {name!r}: {error}") from None
 
 
 class ComparisonOptions(Options):
@@ -182,7 +180,7 @@ class Comparison(SubjectStep[ComparisonPlan, ComparisonResult, ComparisonRecord]
     def given_by(self, subject: Subject) -> tuple[ComparisonInputs, ComparisonKeywords]:
         tables = subject.tables
         model = tables.options("model").model_copy(update={"ridge": None})
-        runs: Any = subject.plan_runs(model, _reopen_without_task)
+        runs: Any = subject.plan_runs(model, open_without_task)
         regions = subject.resolve_regions(tables.options("regions").fixed) or None
         inputs = ComparisonInputs(runs, tables.options("comparison").models, regions=regions)
         return inputs, ComparisonKeywords(model)
@@ -198,15 +196,15 @@ class Comparison(SubjectStep[ComparisonPlan, ComparisonResult, ComparisonRecord]
         if len(runs.runs) < 2:
             raise DesignError(
                 "Models are compared on runs that they have not seen, and there is only one. Give "
-                "at least two."
+                "at least two. In a study, min_runs = 2 under [exclude] leaves such subjects out."
             )
-        opened = {name: _open_model(name, model, runs) for name, model in models.items()}
-        columns = {name: _task_columns(of_model) for name, of_model in opened.items()}
+        columns, told = {}, {}
+        for name, model in models.items():
+            with located(f"In the model {name!r}"):
+                opened = open_runs([run.source for run in runs.runs], model)
+            columns[name], of_runs = _task_columns(opened), by_run([run.notices for run in opened])
+            told[f"Model {name}"] = [notice for notice in of_runs if notice not in runs.notices]
         _check_columns(runs, columns)
-        told = {
-            f"Model {name}": [n for n in by_run([r.notices for r in of]) if n not in runs.notices]
-            for name, of in opened.items()
-        }
         regions = None
         if inputs.regions is not None:
             regions = Regions.of(inputs.regions).on(runs.space, is_in_study)
@@ -281,17 +279,6 @@ class Comparison(SubjectStep[ComparisonPlan, ComparisonResult, ComparisonRecord]
             "the difference of their predictions from the earlier runs, averaged over runs. Its "
             "expectation is 0 if neither has more of the signal, whatever their numbers of columns."
         )
-
-
-def _reopen_without_task(runs: Sequence[OpenRun], mask: Any, model: Model) -> Plan:
-    return open_without_task([run.source for run in runs], mask, model)
-
-
-def _open_model(name: str, model: Model, runs: Plan) -> list[OpenRun]:
-    try:
-        return open_runs([run.source for run in runs.runs], model)
-    except GlmfmriError as error:
-        raise type(error)(f"In the model {name!r}: {error}") from None
 
 
 def _task_columns(runs: Sequence[OpenRun]) -> list[pd.DataFrame]:

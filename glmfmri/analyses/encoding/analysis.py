@@ -1,6 +1,6 @@
 """An encoding model as an analysis: its inputs, its plan and what is recorded of it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -36,7 +36,7 @@ from glmfmri.runs.model import Model
 from glmfmri.runs.opening import open_without_task
 from glmfmri.runs.plan import Plan, describe_plan
 from glmfmri.runs.record import RunsRecord
-from glmfmri.runs.run import OpenRun, Run, as_runs
+from glmfmri.runs.run import Run, as_runs
 from glmfmri.table import Column, Table, decimals
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ class Encoding(SubjectStep[EncodingPlan, EncodingResult, EncodingRecord]):
     def given_by(self, subject: Subject) -> tuple[EncodingInputs, EncodingKeywords]:
         table = subject.tables.options("encoding")
         model, files = table.model_from(subject.tables.options("model")), table.files
-        runs: Any = subject.plan_runs(model, _reopen_without_task)
+        runs: Any = subject.plan_runs(model, open_without_task)
         features = [file_of_run(run.series.path, files) for run in runs.runs] if files else None
         options = EncodingOptions(**table.model_dump(include=set(EncodingOptions.model_fields)))
         return EncodingInputs(runs, features), EncodingKeywords(options, model)
@@ -242,10 +242,6 @@ def _shares(result: Result) -> Table:
     return Table(
         means.rename_axis("part").reset_index(name="mean"), caption, {"mean": decimals("R²", 3)}
     )
-
-
-def _reopen_without_task(runs: Sequence[OpenRun], mask: Any, model: Model) -> Plan:
-    return open_without_task([run.source for run in runs], mask, model)
 
 
 STEP = Encoding()

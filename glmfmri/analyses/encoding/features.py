@@ -17,11 +17,11 @@ from glmfmri.design.rows import for_entities
 from glmfmri.design.timing import FrameTimes
 from glmfmri.errors import (
     DesignError,
-    GlmfmriError,
     InputError,
     OptionError,
     counted,
     listing,
+    located,
     suggestion,
 )
 from glmfmri.io.delimited import is_data, read_sheet
@@ -89,10 +89,8 @@ def read_runs_features(
     sources = [None] * len(runs.runs) if tables is None else _for_each_run(tables, len(runs.runs))
     read = []
     for number, (run, source) in enumerate(zip(runs.runs, sources, strict=True), 1):
-        try:
+        with located(f"Run {number}"):
             read.append(run_features(run, source, runs.model, options, is_per_event))
-        except GlmfmriError as error:
-            raise type(error)(f"Run {number}: {error}") from None
     if len({tuple(run.responses) for run in read}) > 1:
         raise DesignError("The runs' TRs give them different response bins. Give hrf a step.")
     notices = [*by_run([run.notices for run in read])]
