@@ -36,7 +36,7 @@ Value = TypeVar("Value")
 
 def as_several(given: Any) -> tuple[Any, ...]:
     """The items of a list, an array or the like; or the one item given; or none for None."""
-    if isinstance(given, Mapping):
+    if isinstance(given, Mapping) or hasattr(given, "columns"):  # a table would give its headers
         raise ValueError("give one, or a list of several")
     if isinstance(given, Iterable) and not isinstance(given, str | bytes):
         return tuple(given) if getattr(given, "ndim", 1) else (given,)

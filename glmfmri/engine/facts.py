@@ -22,7 +22,7 @@ from glmfmri.io.regions import Regions
 from glmfmri.io.stamps import with_companions
 from glmfmri.options import Options
 from glmfmri.paths import split_choice
-from glmfmri.runs.event_tables import matched_files, run_named_by
+from glmfmri.runs.event_tables import matched_files, run_named_by, tables_of_run
 
 USED = "used"
 """The value of the fact that has a run's name, if the run is analysed."""
@@ -82,6 +82,7 @@ def declare_per_run(topics: Mapping[str, Any], runs: Sequence[Entities]) -> Fact
         if isinstance(files, OneForEachRun):
             for run in runs:
                 own = [path for path in files if has_entities(run, run_named_by(path))]
+                own = tables_of_run(own, run) if key == _EVENT_TABLES else own
                 facts[f"{spell(run)}.{key}"] = Fact("given" if files else None, fact_of(own).paths)
     return facts
 

@@ -91,7 +91,9 @@ def _with_interval(
     unreliable = error + (sessions - error) / n if is_agreement else error
 
     def icc_if(between: np.ndarray) -> np.ndarray:
-        return (between - error) / (between - error + k * unreliable)
+        # With many drop-outs the estimated total can reach 0 or less, which would turn the sign.
+        of_subjects = between - error
+        return of_subjects / np.maximum(of_subjects + k * unreliable, -of_subjects)
 
     icc, dof = icc_if(between), dofs[2]
     if is_agreement:  # Satterthwaite's, for the mixture of C and E that R is compared with

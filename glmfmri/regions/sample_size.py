@@ -1,6 +1,7 @@
 """How many subjects a study needs, from an effect size or from a pilot's values in a region."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
@@ -153,29 +154,22 @@ def _of_region(
     (variable,) = fit.design.variables.values()
     if not variable.levels:
         return [pilot, variable.values], test or "correlation"
-    return [pilot[variable.values == k] for k in range(len(variable.levels))][
-        ::-1
-    ], test or "groups"
+    groups = [pilot[variable.values == level] for level in range(len(variable.levels))]
+    return groups[::-1], test or "groups"
 
 
 def _samples(pilot: Any, test: PlannedTest) -> list[np.ndarray]:
     """The pilot as one or two arrays without NaN, each with enough values that differ."""
-    wanted = "the subjects' values" if test == "mean" else "two lists of subjects' values"
-    unfit = InputError(
-        f"For test = {test!r}, give an effect size or {wanted}, at least 4 that are not all the "
-        "same. A correlation needs both values of each subject, and groups must be two."
-    )
-    try:
+    with suppress(TypeError, ValueError, IndexError):  # what holds no numbers is refused below
         given: Any = [pilot] if test == "mean" else pilot
         if test == "correlation":
-            given = np.asarray(pilot, float)
-            given = given[:, np.isfinite(given).all(axis=0)]
-        samples = [np.asarray(sample, float) for sample in given]
-    except (TypeError, ValueError, IndexError):
-        raise unfit from None
-    if len(samples) != (1 if test == "mean" else 2) or any(sample.ndim != 1 for sample in samples):
-        raise unfit
-    samples = [sample[np.isfinite(sample)] for sample in samples]
-    if any(len(sample) < 4 or not np.ptp(sample) for sample in samples):
-        raise unfit
-    return samples
+            given = pd.DataFrame(np.asarray(pilot, float)).dropna(axis=1).to_numpy()
+        if [np.ndim(sample) for sample in given] == ([1] if test == "mean" else [1, 1]):
+            samples = [np.asarray(sample, float) for sample in given]
+            samples = [sample[np.isfinite(sample)] for sample in samples]
+            if all(len(sample) >= 4 and np.ptp(sample) for sample in samples):
+                return samples
+    raise InputError(
+        f"For test = {test!r}, give an effect size or subjects' values, at least 4 that differ. A "
+        "mean needs one list, and test = 'groups' or 'correlation' two, the latter equally long."
+    )

@@ -27,10 +27,23 @@ def run_named_by(path: Path) -> Entities:
     return {key: label for key, label in parse_entities(path.name).items() if key in ENTITY_NAMES}
 
 
+def tables_of_run(files: Sequence[Path], run: Entities) -> list[Path]:
+    """Those event tables that are not named for another run, or in another subject's folder."""
+    return [path for path in files if has_entities(run, _place_of(path, run))]
+
+
+def _place_of(path: Path, run: Entities) -> Entities:
+    """The entities in a table's name and, if the run has them, in folders as sub-01/ses-1/beh."""
+    folders = parse_entities("/".join(path.parts[-4:-1]))
+    return {k: folders[k] for k in ("sub", "ses") if k in folders and k in run} | {
+        **run_named_by(path)
+    }
+
+
 def with_event_tables(events: pd.DataFrame, options: DesignOptions, run: Entities) -> pd.DataFrame:
     """The events of the run with these entities, with the columns of its `event_tables`."""
     files = matched_files(options.event_tables)
-    own = [path for path in files if has_entities(run, run_named_by(path))]
+    own = tables_of_run(files, run)
     if files and not own:
         raise InputError(
             f"None of event_tables ({listing(path.name for path in files)}) is named for "
@@ -38,9 +51,17 @@ def with_event_tables(events: pd.DataFrame, options: DesignOptions, run: Entitie
         )
     for path in own:
         table, named = _rows_of_run(read_table(path), run, options.event_key)
-        lacking = {"sub", "run"}.intersection(run) - {*named, *run_named_by(path)}
+        lacking = {"sub", "ses", "run"}.intersection(run) - {*named, *_place_of(path, run)}
+        later = [key for key in sorted(lacking - {"sub"}) if run[key].lstrip("0") not in ("", "1")]
+        if later and _counts_from_the_start(events, options.event_key):
+            raise InputError(
+                f"{path} does not say which of its rows are of {later[0]}-{run[later[0]]}, whose "
+                "trials count from the start again. Put that in the file's name, or add a column "
+                f"{later[0]}, and number the trials as the events do."
+            )
         if options.event_key:
-            rows = _rows_by_key(events, table, options.event_key, bool(run) and not lacking)
+            is_own = bool(run) and not lacking - {"ses"}
+            rows = _rows_by_key(events, table, options.event_key, is_own)
         elif "run" in lacking or len(table) != len(events):
             raise InputError(
                 f"{path} has {counted(len(table), 'row')} for {spell(run) or 'this run'}, and "
@@ -54,6 +75,13 @@ def with_event_tables(events: pd.DataFrame, options: DesignOptions, run: Entitie
     return events
 
 
+def _counts_from_the_start(events: pd.DataFrame, key: Sequence[str]) -> bool:
+    """Whether rows or keys are places in the run, as trial 1, 2, 3, which other runs have too."""
+    numbers = pd.DataFrame(_keys(events, key)).apply(pd.to_numeric, errors="coerce").dropna()
+    rises = any(column.is_monotonic_increasing for _, column in numbers.items())
+    return not key or (rises and (numbers.min() <= 1).all())
+
+
 def _rows_of_run(
     table: pd.DataFrame, run: Entities, key: Sequence[str]
 ) -> tuple[pd.DataFrame, list[str]]:
@@ -62,9 +90,13 @@ def _rows_of_run(
     for header in cells.headers(table):
         if (entity := entity_of(header)) is None or cells.spelt_like(header, key):
             continue
-        labels = [
-            same_value(text.removeprefix(f"{entity}-")) for text in cells.labels(table[header])
-        ]
+        texts = cells.labels(table[header])
+        labels = [same_value(text.removeprefix(f"{entity}-")) for text in texts]
+        if entity == "run" and same_value("0") in map(same_value, texts):
+            raise InputError(
+                f"{cells.source(table, KIND)} counts runs from 0. Number them as the BOLD files' "
+                "names do. If those count from 0 too, write run-0, run-1 and so on."
+            )
         if entity in run:
             table = table.loc[np.array(labels, object) == same_value(run[entity])]
             named.append(entity)
@@ -76,8 +108,8 @@ def _rows_of_run(
         table = table.drop(columns=header)
     if not len(table):
         raise InputError(
-            f"{cells.source(table, KIND)} has no row for {spell(run)}. Add its rows, spelling the "
-            "labels as the BOLD file's name does, or leave the run out."
+            f"{cells.source(table, KIND)} has no row for {spell(run) or 'this run'}. Add its rows, "
+            "spelling the labels as the BOLD file's name does, or leave the run out."
         )
     return table, named
 
@@ -124,10 +156,8 @@ def _with_columns(events: pd.DataFrame, table: pd.DataFrame, rows: np.ndarray) -
         if cells.find_column(events, KIND, header) is None:
             joined[header] = aligned[header].to_numpy()
             continue
-        differs = np.not_equal(_keys(events, [header]), _keys(aligned, [header]))[:, 0] & (
-            rows >= 0
-        )
-        if differs.any():
+        differs = np.not_equal(_keys(events, [header]), _keys(aligned, [header]))[:, 0]
+        if (differs := differs & (rows >= 0)).any():
             raise InputError(
                 f"{cells.place(events, KIND, differs)} has another {header!r} than its row in "
                 f"{cells.source(table, KIND)}. Check that the rows belong together, and if they "

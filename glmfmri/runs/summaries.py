@@ -13,6 +13,9 @@ from glmfmri.options import Options
 
 FIGURES = ("mean_fd", "censored", "n_runs")
 """The figures that every study has beside its summaries."""
+_OF_QUALITY = ("volumes", "max_fd", "outlying", "tsnr", "coverage", "excluded", "warnings")
+_LABELS = ("participant_id", "session", "task", "run")
+"""Summaries stand beside these columns in the table of quality."""
 
 
 class Summary(Options):
@@ -54,6 +57,6 @@ class Summary(Options):
 
 def read_summary(name: str, given: Any) -> Summary:
     """An entry of [summaries]: its options, or the text of its mean alone."""
-    if not name.isidentifier() or name in FIGURES:
+    if not name.isidentifier() or name in (*FIGURES, *_OF_QUALITY, *_LABELS):
         raise OptionError(f"Give {name!r} a name of letters, digits and _ that no figure has yet.")
     return Summary(**dict(given)) if isinstance(given, Mapping | Summary) else Summary(mean=given)

@@ -21,7 +21,7 @@ from glmfmri.io.formats.censor import AfniCensor, as_censor
 from glmfmri.io.formats.source import EventFiles, Place
 from glmfmri.io.tables import read_events
 from glmfmri.runs.confounds import Confounds, choose_confounds, load_confounds
-from glmfmri.runs.event_tables import with_event_tables
+from glmfmri.runs.event_tables import run_named_by, with_event_tables
 
 __all__ = ["Censor", "Confounds", "Events", "build", "load_confounds", "load_events"]
 
@@ -56,7 +56,10 @@ def build(
     strategy: Strategy | None = None,
     entities: Entities | None = None,
 ) -> Built:
-    """`strategy` takes the place of the options' own. The run's `entities` choose event tables."""
+    """`strategy` takes the place of the options' own.
+
+    The run's `entities` choose event tables. By default they are those in the events' file name.
+    """
     volumes, table = len(place.timing.times), None
     nuisance, spikes, options, of_confounds = choose_confounds(
         confounds, strategy or options.strategy, options, volumes
@@ -75,7 +78,9 @@ def build(
         table, stated = (
             events.load(place) if isinstance(events, EventFiles) else (load_events(events), None)
         )
-        table = with_event_tables(table, options, entities or {})
+        if entities is None:
+            entities = run_named_by(Path(table.attrs.get("source", "")))
+        table = with_event_tables(table, options, entities)
         design = build_design(table, place.timing.times, nuisance, censor, options, stated)
     of_events = () if table is None else table.attrs.get("notices", ())
     return Built(design, (*of_events, *of_confounds, *design.notices), table)

@@ -69,6 +69,17 @@ def set_aside_superseded(ledger: Ledger) -> list[str]:
     return [Notice("superseded", "Set aside results that an earlier model gave and this does not.")]
 
 
+def set_aside_with_lost_runs(ledger: Ledger) -> None:
+    """The unit's results that rest on a run which it no longer has, once its other steps are done.
+
+    A step that needs two runs cannot replace them, and they would stop the group level for good.
+    """
+    runs = [run.entities for run in ledger.unit.runs]
+    for saved in filter(None, (ledger.folder(step).saved() for step in ledger.model.steps)):
+        if any(run["entities"] not in runs for run in saved.study.inputs):
+            set_aside(saved, ledger.generation)
+
+
 def set_aside_outdated(
     out: Path,
     generation: Generation,

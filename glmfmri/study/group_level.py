@@ -94,9 +94,7 @@ def run_group_level(
             jobs[name], of_jobs = _run_jobs(variant, generation, progress, donors)
             notices += of_variant(name, of_jobs, notices)
             donors.append(variant.out.absolute())
-        plan = VariantsPlan(
-            jobs, {name: in_words(level.model.changes[name]) for name in level.variants}
-        )
+        plan = VariantsPlan(jobs, {k: in_words(own) for k, own in level.model.changes.items()})
         last = replace(level, jobs=[(STEP.name, STEP.job(plan))], is_whole=False)
         finished = finished + _run_jobs(last, generation, progress)[0]
     if level.is_whole and (level.model.stated or level.variants):

@@ -10,7 +10,7 @@ from glmfmri.engine.reports import of_subject
 from glmfmri.errors import GlmfmriError
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.study.dataset import hide_from_validator
-from glmfmri.study.displaced import set_aside_superseded
+from glmfmri.study.displaced import set_aside_superseded, set_aside_with_lost_runs
 from glmfmri.study.ledger import Ledger
 from glmfmri.study.results import Outcome, explain
 from glmfmri.study.subject import UnitSubject
@@ -78,6 +78,8 @@ class Job:
                 notices += get_step(name).run(plan, folder, progress, study)[1].messages
                 computed.append(name)
             done.add(name)
+        if self.problems:
+            set_aside_with_lost_runs(ledger)
         return computed, notices if self.problems else notices + set_aside_superseded(ledger)
 
     def _outcome(self, computed: list[str], notices: list[str]) -> Outcome:

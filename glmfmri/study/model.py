@@ -181,6 +181,9 @@ class StudyModel(ABC):
         for table in given.keys() & {"contrasts", "summaries"}:
             given[table] = {**self.options(table), **read_table(table, given[table])}
         named = {table: given.pop(table) for table in NAMED_TABLES if table in given}
+        for table, analyses in named.items():
+            for name in set(analyses).difference(self.options(table)):
+                raise OptionError(f"The main model has no [{table}.{name}] to change. Add it.")
         variant = replace(self, changes={}).overridden(given).updated(named)
         its_own = [(table, key) for table, key in variant.given() if key in given.get(table, ())]
         stated = {file: [*dict.fromkeys([*own, *its_own])] for file, own in self.stated.items()}

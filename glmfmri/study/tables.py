@@ -66,9 +66,7 @@ def _check_folder_name(table: str, key: str, others: Iterable[str]) -> None:
 def read_variants(given: Any) -> dict[str, Given]:
     """By name, the tables that each of [variants.NAME] changes, as they were given."""
     if not isinstance(given, Mapping) or not all(isinstance(v, Mapping) for v in given.values()):
-        raise OptionError(
-            "Give each variant a table [variants.NAME], with lines as model.smooth = 8."
-        )
+        raise OptionError("Give each variant a table [variants.NAME], as with model.smooth = 8.")
     for name, changes in given.items():
         if str(name).lower() == MAIN or "variants" in changes:
             raise OptionError(f"No variant may be called {MAIN!r}, or have variants of its own.")

@@ -95,3 +95,15 @@ def test_zeros_and_the_choice_of_subjects():
 def test_maps_that_are_no_repeats_are_refused(table, words):
     with pytest.raises(GlmfmriError, match=words):
         gf.reliability(RATINGS[:, None], table)
+
+
+@pytest.mark.filterwarnings("ignore::glmfmri.errors.GlmfmriWarning")
+@pytest.mark.parametrize("kind", ["consistency", "agreement"])
+def test_few_returning_subjects_leave_a_correlation_within_its_interval(kind):
+    table = pd.DataFrame({"participant_id": np.r_[1:31, 1:5], "session": [1] * 30 + [2] * 4})
+    maps = np.random.default_rng(0).normal(size=(34, 500))
+    result = gf.reliability(maps, table, kind=kind)
+    assert (np.diff([[-1] * 500, result.ci_low, result.icc, result.ci_high], axis=0) >= 0).all()
+    assert result.ci_high.max() <= 1 and np.mean(result.ci_low > 0) < 0.05
+    with pytest.raises(GlmfmriError, match="same labels"):
+        gf.reliability(maps, table.assign(session=range(34)))

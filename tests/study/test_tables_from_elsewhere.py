@@ -119,6 +119,8 @@ def test_figures_serve_rules_queries_and_formulas(study, model):
     ("tables", "message"),
     [
         ({"exclude": {"runs": "acuracy < 1"}}, "'acuracy' is no figure.*accuracy"),
+        ({"summaries": {"tsnr": "correct"}}, "that no figure has yet"),
+        ({"reliability": {}}, "no second session"),
         ({"summaries": {"speed": "rt"}}, "no column 'rt'"),
         ({"group": {"formula": "mean_fdd"}}, "no column 'mean_fdd'.*mean_fd"),
     ],
@@ -127,3 +129,52 @@ def test_slips_stop_the_study_before_any_work(study, model, tables, message):
     with pytest.raises(GlmfmriError, match=message):
         study.run(model | tables)
     assert not study.maps()
+
+
+def design_of_run(tmp_path, name, events=EVENTS, **options):
+    events.to_csv(path := tmp_path / f"{name}_events.tsv", sep="\t", index=False)
+    return gf.design_matrix(path, TIMES, modulators="error", **options).frame
+
+
+def test_a_table_in_a_subjects_folder_is_that_subjects(tmp_path):
+    for subject, error in (("01", [1, 0, 0, 0]), ("02", [0, 1, 2, 5])):
+        (folder := tmp_path / f"sub-{subject}").mkdir()
+        pd.DataFrame({"run": 2, "error": error}).to_csv(folder / "fit.csv", index=False)
+    joined = design_of_run(tmp_path, "sub-02_run-2", event_tables=tmp_path / "*/fit.csv")
+    np.testing.assert_allclose(joined, design_of_run(tmp_path, "own", EVENTS.assign(error=error)))
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "message"),
+    [
+        ("run-2", {"trial": range(1, 9)}, "which of its rows are of run-2"),
+        ("ses-post_run-1", {"trial": [1, 2, 3, 4] * 2, "run": [1] * 4 + [2] * 4}, "of ses-post"),
+        ("run-1", {"trial": [1, 2, 3, 4] * 2, "run": [0] * 4 + [1] * 4}, "counts runs from 0"),
+    ],
+)
+def test_a_run_never_takes_the_values_of_another(tmp_path, name, columns, message):
+    pd.DataFrame(columns | {"error": range(8)}).to_csv(path := tmp_path / "fit.csv", index=False)
+    with pytest.raises(InputError, match=message):
+        design_of_run(tmp_path, name, event_tables=path, event_key="trial")
+
+
+@pytest.mark.parametrize("keys", [[5, 6, 7, 8], [3, 1, 4, 2], [*"abcd"]])
+def test_runs_share_a_table_of_stimuli_or_of_trials_that_count_on(tmp_path, keys):
+    table = pd.DataFrame({"trial": [*keys, 99], "error": [0, 1, 2, 5, 9]})
+    table.to_csv(path := tmp_path / "fit.csv", index=False)
+    events = EVENTS.assign(trial=keys)
+    joined = design_of_run(tmp_path, "run-2", events, event_tables=path, event_key="trial")
+    expected = design_of_run(tmp_path, "own", events.assign(error=[0, 1, 2, 5]))
+    np.testing.assert_allclose(joined, expected)
+    with pytest.raises(GlmfmriError, match="event_tables"):
+        design_of_run(tmp_path, "run-2", event_tables=table)
+
+
+def test_a_comparison_that_loses_its_second_run_does_not_hold_up_the_group(study, model):
+    model["comparison"] = {"models": {"error": {}, "plain": {"modulators": []}}}
+    model["input"] = {"exclude": "sub-01"}
+    study.run(model)
+    model["exclude"] = {"runs": "accuracy < 0.4"}
+    assert "min_runs" in study.run(model).failed[0].error
+    group = study.run(model, level="group")
+    assert any("Left out of the model comparison" in notice for notice in group.notices)

@@ -127,6 +127,7 @@ def test_a_removed_variant_is_set_aside(done):
         ),
         ({"a": VARIANTS["wide"], "b": VARIANTS["wide"]}, "changes nothing from a"),
         ({"a": {"smooth": 8}}, r"variants.a.*Put smooth under \[model\]"),
+        ({"a": {"groups": {"al": {"alpha": 0.1}}}}, r"no \[groups.al\]"),
         ({"main": VARIANTS["wide"]}, "called 'main'"),
         ({"a": {"model": {"modulators": "rt"}}}, "(?s)variants.a.*no column 'rt'"),
         ({"a": {"group": {"formula": "iq"}}}, "variants.a.*no column 'iq'"),

@@ -91,9 +91,7 @@ class ComparisonOptions(Options):
 
     @field_serializer("models")
     def _as_given(self, models: Mapping[str, DesignOptions]) -> dict[str, dict[str, Any]]:
-        return {
-            name: own.model_dump(mode="json", exclude_unset=True) for name, own in models.items()
-        }
+        return {name: models[name].model_dump(mode="json", exclude_unset=True) for name in models}
 
     def on_top_of(self, base: Model) -> dict[str, Model]:
         """Each model whole: its own options, and those of `base` for the rest."""
@@ -205,9 +203,8 @@ class Comparison(SubjectStep[ComparisonPlan, ComparisonResult, ComparisonRecord]
             columns[name], of_runs = _task_columns(opened), by_run([run.notices for run in opened])
             told[f"Model {name}"] = [notice for notice in of_runs if notice not in runs.notices]
         _check_columns(runs, columns)
-        regions = None
-        if inputs.regions is not None:
-            regions = Regions.of(inputs.regions).on(runs.space, is_in_study)
+        asked = Regions.of(inputs.regions)
+        regions = asked.on(runs.space, is_in_study) if asked else None
         notices = (*runs.notices, *merge_notices(told), *getattr(regions, "notices", ()))
         changes = options.model_dump(mode="json")["models"]
         return ComparisonPlan(runs, columns, changes, regions or None, notices)
@@ -252,8 +249,8 @@ class Comparison(SubjectStep[ComparisonPlan, ComparisonResult, ComparisonRecord]
         record = result.record
         runs = counted(len(record.runs), "run")
         yield f"The models {listing(record.models, 12)} were scored on {runs}, each held out."
-        rows = {"model": record.models, "columns": record.columns, "peak": record.peaks}
-        models = pd.DataFrame(rows).assign(model=list(record.models))
+        models = pd.DataFrame({"columns": record.columns, "peak": record.peaks})
+        models = models.reindex(list(record.models)).reset_index(names="model")
         yield Table(models, columns={"peak": decimals("Largest held-out R²", 3)})
         yield "An advantage above 0 favours the first model. One subject's map is not a test."
         if any(output.name == "in regions" for output in result.list_outputs()):

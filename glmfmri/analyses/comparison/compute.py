@@ -112,13 +112,11 @@ def task_basis(run: FactoredDesign) -> np.ndarray:
 @censors_empty_volumes
 def compare(runs: Plan, plan: ComparisonPlan, progress: Progress) -> ComparisonResult:
     """Score the models. `runs` is `plan.runs`, whose empty volumes may be censored."""
-    reader, fits = RunReader(runs, progress), []
+    reader, noise, fits = RunReader(runs, progress), runs.model.noise, []
     for index, design in enumerate(runs.designs):
         joint = joint_design(design, [tasks[index] for tasks in plan.columns.values()])
         data = reader.read(index)
-        fits.append(
-            fit_run(data.values, data.offset, joint, runs.model.noise, reader.progress(index))
-        )
+        fits.append(fit_run(data.values, data.offset, joint, noise, reader.progress(index)))
         del data  # before the next run is read
     of_noise = by_run([fit.noise.notices if fit.noise else () for fit in fits])
     fits, _, notices = in_common_units(fits, runs.model.scale)
@@ -200,11 +198,10 @@ def _predict(
 
     The weights from a set of runs are β = (Σ TᵀPT)⁻¹ Σ TᵀPθ, and the prediction is Tβ.
     """
-    weighted = [of_run.T @ run.precision for run, of_run in zip(runs, loadings, strict=True)]
-    grams = np.array([left @ right for left, right in zip(weighted, loadings, strict=True)])
-    crosses = np.array(
-        [left @ run.coordinates[..., None] for left, run in zip(weighted, runs, strict=True)]
-    )
+    indices = range(len(runs))
+    weighted = [loadings[k].T @ runs[k].precision for k in indices]
+    grams = np.array([weighted[k] @ loadings[k] for k in indices])
+    crosses = np.array([weighted[k] @ runs[k].coordinates[..., None] for k in indices])
     grams_before, crosses_before = grams.cumsum(axis=0), crosses.cumsum(axis=0)
     size = np.einsum("vii->v", grams_before[-1]) + np.finfo(float).tiny
     ridge = _RIDGE * size[:, None, None] * np.eye(grams.shape[-1])
@@ -212,7 +209,6 @@ def _predict(
     def predict(index: int, gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
         return np.linalg.solve(gram + ridge, cross)[..., 0] @ loadings[index].T
 
-    indices = range(len(runs))
     return (
         [predict(k, grams_before[-1] - grams[k], crosses_before[-1] - crosses[k]) for k in indices],
         [predict(k, grams_before[k - 1], crosses_before[k - 1]) for k in indices[1:]],

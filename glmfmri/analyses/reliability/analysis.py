@@ -44,6 +44,7 @@ from glmfmri.results.provenance import AS_SAVED, Provenance
 from glmfmri.results.saved import Saved
 from glmfmri.table import Table, decimals
 
+_NO_SECOND_SESSION = "[reliability] finds no second session. Set across = 'run'."
 _COLUMNS = {
     "icc": decimals("ICC", 2),
     "ci_low": decimals("95% interval from", 2),
@@ -127,6 +128,8 @@ class ReliabilityStep(CohortStep[ReliabilityPlan, Reliability, ReliabilityRecord
             raise OptionError("In [reliability], across is session or run.")
         if options.across == "session" and tables.options("input").pool_sessions:
             raise OptionError("[reliability] needs each session's maps. Leave pool_sessions out.")
+        if options.across == "session" and not any(dataset.glob("sub-*/ses-*")):
+            raise OptionError(_NO_SECOND_SESSION)
         covariates(options.as_group(), tables, dataset)
 
     def jobs(self, cohort: Cohort) -> Iterator[CohortJob[ReliabilityPlan]]:
@@ -144,12 +147,10 @@ class ReliabilityStep(CohortStep[ReliabilityPlan, Reliability, ReliabilityRecord
         members = [member for member in members if member.offer.name in names]
         by_run = options.across == "run"
         if by_run and options.maps and any(member.saved.step != "fit" for member in members):
-            raise OptionError(
-                "In [reliability], only contrasts have runs. Name only those in maps."
-            )
+            raise OptionError("In [reliability], only contrasts have runs. Name those in maps.")
         members = [member for member in members if member.saved.step == "fit" or not by_run]
         if not by_run and len({m.saved.entities.get("ses") for m in members}) < 2:
-            raise InputError("[reliability] finds no second session. Set across = 'run'.")
+            raise InputError(_NO_SECOND_SESSION)
         table = rows_for(table, members, cohort)
         in_regions = set(REGIONS.members(cohort))
         for scope, alike in by_scope(member for member in members if member in in_regions):
@@ -212,12 +213,10 @@ def _source(member: SubjectMap) -> MapSource:
 def _run_sources(member: SubjectMap) -> Iterator[MapSource]:
     """A source for each run behind a contrast's map. Its values will come from the saved fit."""
     whole = _source(member)
-    for number in whole.fields["Runs"]:
-        labels = whole.entities | {"run": run_label(member.saved, number - 1)}
+    for run in (number - 1 for number in whole.fields["Runs"]):
+        labels = whole.entities | {"run": run_label(member.saved, run)}
         name = f"{whole.name}, run {labels['run']}"
-        yield RunSource(
-            whole.data, name, whole.path, labels=labels, fit=member.saved, run=number - 1
-        )
+        yield RunSource(whole.data, name, whole.path, labels=labels, fit=member.saved, run=run)
 
 
 def _of_regions(values: pd.DataFrame, table: Any, options: ReliabilityOptions) -> ReliabilityPlan:

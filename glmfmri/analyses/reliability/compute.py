@@ -169,10 +169,13 @@ def _check_repeats(plan: GroupPlan, across: str) -> None:
             f"{repeat.levels[repeat.values[first]]}. Give one, or choose one by a query such as "
             "subjects = \"session == '1'\"."
         )
-    if (repeated := np.count_nonzero(np.bincount(design.subject) > 1)) < FEWEST_SUBJECTS:
+    # A session that one subject alone has is fitted exactly, and so shows nothing of the error.
+    in_shared = design.subject[np.bincount(repeat.values)[repeat.values] > 1]
+    if (repeated := np.count_nonzero(np.bincount(in_shared) > 1)) < FEWEST_SUBJECTS:
         raise DesignError(
             f"Reliability needs {FEWEST_SUBJECTS} subjects with more than one {across}, and there "
-            f"are {repeated}. Check that a subject's maps have the same participant_id."
+            f"are {repeated}. Check that a subject's maps have the same participant_id, and that "
+            f"subjects have the same labels for {across}, such as 1 and 2 in place of dates."
         )
 
 
