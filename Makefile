@@ -7,7 +7,7 @@ VALIDATIONS ?= noise sampling shared_noise response timing surfaces trials learn
     permutations subject_permutations families sizes regions similarity \
     mixed_models lags_and_items confounded comparison parcels
 
-.PHONY: demo test test-lowest lint stubs docs reference examples figures validate clean
+.PHONY: demo test test-long test-lowest lint stubs docs reference examples figures validate clean
 
 demo: .venv/.product
 	$(BIN)/glmfmri demo
@@ -15,11 +15,14 @@ demo: .venv/.product
 # The tests already fill the cores, and several of them start Python again.
 test: .venv/.test
 	$(BIN)/python -m compileall -q glmfmri
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile $(PYTEST_FLAGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile -m 'not long' $(PYTEST_FLAGS)
+
+test-long: .venv/.test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile -m long $(PYTEST_FLAGS)
 
 # The dependencies are at their lowest declared versions, and the tests' own tools at their latest.
 test-lowest: $(LOWEST)/.test
-	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/pytest -n auto --dist loadfile $(PYTEST_FLAGS)
+	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/pytest -n auto --dist loadfile -m 'not long' $(PYTEST_FLAGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -20,7 +20,7 @@ from glmfmri.options import Options
 from glmfmri.public.keywords import keywords_of
 
 ROOT = Path(__file__).parents[2]
-PAGES = [*(ROOT / "docs").rglob("*.md"), ROOT / "docs" / "notebook.ipynb"]
+PAGES = [*(ROOT / "docs").rglob("*.md"), ROOT / "docs/start/notebook.ipynb"]
 MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 PUBLIC = {
     name: getattr(package, name)
