@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -30,6 +31,7 @@ from glmfmri.io.series import Series
 from glmfmri.io.stacks import stack_memory
 from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import Progress, no_progress, thread_count
+from glmfmri.runs.event_tables import run_named_by, with_event_tables
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan, censors_empty_volumes, describe_plan, make_plan
 from glmfmri.runs.record import RunRecord
@@ -95,8 +97,12 @@ def _words_about_events(model: Model) -> set[str]:
     return set(re.findall(r"\w+", " ".join(filter(None, options)).casefold()))
 
 
-def _events_of(run: OpenRun) -> pd.DataFrame:
-    return load_events(run.source.events) if run.events is None else run.events
+def _events_of(run: OpenRun, model: Model) -> pd.DataFrame:
+    """The events with all their columns. The run was opened without those of amplitudes."""
+    if isinstance(run.source.events, EventFiles):
+        return run.events
+    entities = run_named_by(run.series.path or Path())
+    return with_event_tables(load_events(run.source.events), model, entities)
 
 
 def plan_trials(runs: Plan, options: TrialOptions, is_in_study: bool = False) -> TrialsPlan:
@@ -226,7 +232,7 @@ def _for_residuals(groups: tuple[VoxelGroup, ...], options: TrialOptions) -> tup
 def _choose_trials(plan: Plan, wanted: Sequence[str]) -> tuple[dict[int, RunTrials], list[Notice]]:
     """By run index, the events and which of them are trials, for the runs that have any."""
     model = plan.model
-    tables = [modelled_events(_events_of(run), run.design, model) for run in plan.runs]
+    tables = [modelled_events(_events_of(run, model), run.design, model) for run in plan.runs]
     present = cells.in_natural_order({name for table in tables for name in table["trial_type"]})
     chosen = set() if wanted else set(present)
     for pattern in wanted:
