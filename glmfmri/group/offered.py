@@ -58,6 +58,7 @@ def offered_maps(given: Any, name: str | None, takes_all: bool) -> Any:
         used |= {str(job.manifest): job for _, job in chosen if job}
         sources += [replace(source, key=key or source.key) for source, _ in chosen]
     require_current(used)
+    _require_one_scale(sources)
     return sources
 
 
@@ -115,6 +116,18 @@ def _held_maps(result: Result, name: str) -> Iterator[tuple[MapSource, Saved | N
         sidecar = {**output.sidecar, "GeneratedBy": "glmfmri"}
         source = MapSource(data, name, key=key, condition_key=offer, labels=labels, sidecar=sidecar)
         yield replace(source, sided=output.sided), None
+
+
+def _require_one_scale(sources: Sequence[MapSource]) -> None:
+    """Maps of one name can hold unlike values, such as RSA's slopes and its Fisher's z."""
+    firsts: dict[str | None, MapSource] = {}
+    for source in sources:
+        first = firsts.setdefault(source.condition_key, source)
+        if first.entities.get("stat") != source.entities.get("stat"):
+            raise InputError(
+                f"The maps called {source.condition_key!r} are on different scales in {first.name} "
+                f"and {source.name}. Analyse all subjects with one version and the same options."
+            )
 
 
 def _require_one_scope(jobs: Sequence[Saved]) -> None:

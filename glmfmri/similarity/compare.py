@@ -8,6 +8,8 @@ from scipy.stats import rankdata
 
 Comparison = Literal["spearman", "rho-a", "whitened-cosine", "regression"]
 
+_HIGHEST_SCORE = 0.99  # few conditions can rank perfectly, and z would be infinite
+
 
 class Comparer:
     """Compares rows of distances over the pairs that are `used`, a boolean for each pair."""
@@ -75,6 +77,15 @@ class Comparer:
         scaled = np.full(distances.shape, np.nan)
         scaled[:, self.used] = rows * np.sqrt(self.used.sum())
         return scaled
+
+
+def fisher_z(scores: np.ndarray) -> np.ndarray:
+    """artanh of correlations or cosines, the scale on which a group's t test takes them.
+
+    The scores themselves are bounded, so subjects agree by chance more often than normal values
+    would. In the far tail that FDR reads, a t test of them finds up to twice too much.
+    """
+    return np.arctanh(scores.clip(-_HIGHEST_SCORE, _HIGHEST_SCORE))
 
 
 def noise_ceilings(

@@ -1,11 +1,13 @@
 import nibabel as nib
 import numpy as np
 import pandas as pd
+import pytest
 from scipy import stats
 
 import glmfmri as gf
 from glmfmri.analyses.rsa.group import pool_subjects
 from glmfmri.analyses.rsa.group_step import STEP as GROUP_STEP
+from glmfmri.errors import InputError
 from glmfmri.group.places.step import PlacesPlan, PlacesStep
 from glmfmri.parallel import no_progress
 
@@ -41,3 +43,18 @@ def test_a_group_model_takes_searchlights_and_their_folders(rng, tmp_path):
         assert (
             gf.load(fit.save(tmp_path / "group", report=False)).record.options.sided == "positive"
         )
+
+
+def test_a_group_model_takes_scores_as_fishers_z_and_never_beside_slopes(rng, tmp_path):
+    trials = pd.DataFrame({"trial_type": [*"abcde"] * 3, "run": np.repeat([1, 2, 3], 5)})
+    given = {"table": trials.assign(size=[0, 1, 3, 7, 15] * 3), "noise": "none", "searchlight": 2}
+    images = [nib.Nifti1Image(rng.normal(size=(3, 3, 2, 15)), np.eye(4)) for _ in range(3)]
+    results = [gf.rsa(image, "size", **given) for image in images]
+    folders = [r.save(tmp_path / f"sub-{k}", report=False) for k, r in enumerate(results)]
+    mean = np.mean([np.arctanh(result.maps["size"]) for result in results], axis=0)
+    for subjects in (results, folders, [gf.load(folder) for folder in folders]):
+        fit = gf.fit_group(subjects, map_name="rsa size")
+        np.testing.assert_allclose(fit.contrast("mean").effect, mean, atol=1e-6)
+    slopes = gf.rsa(images[0], "size", compare="regression", **given)
+    with pytest.raises(InputError, match="different scales"):
+        gf.fit_group([slopes, *folders[1:]], map_name="rsa size")

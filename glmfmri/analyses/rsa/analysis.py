@@ -17,6 +17,7 @@ from glmfmri.analyses.rsa.compute import (
     RsaResult,
     map_stems,
     measure,
+    z_stem,
 )
 from glmfmri.analyses.rsa.options import BY_LAG, MEAN_DISTANCE, OFFERED, RsaOptions, RsaSettings
 from glmfmri.analyses.rsa.task import Places, make_task
@@ -203,7 +204,9 @@ class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
         for name, stem in saved_stems(saved).items():
             # A correlation distance is about 1 without signal, so a test against 0 means nothing.
             if name != MEAN_DISTANCE or record.options.distance == "crossnobis":
-                yield Offer(OFFERED + name, saved.image_name(stem), sided="positive")
+                has_z = any(file.startswith(z_stem(stem)) for file in saved.files)
+                file = saved.image_name(z_stem(stem) if has_z else stem)
+                yield Offer(OFFERED + name, file, sided="positive")
 
     def summary(self, result: Result) -> Iterator[str | Table]:
         record = result.record

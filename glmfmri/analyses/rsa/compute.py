@@ -22,7 +22,7 @@ from glmfmri.parallel import Progress, map_threads
 from glmfmri.public.arguments import checked
 from glmfmri.results.names import file_labels
 from glmfmri.results.outputs import Arrays, Map, Mask, Output, Tsv
-from glmfmri.similarity.compare import Comparer
+from glmfmri.similarity.compare import Comparer, fisher_z
 from glmfmri.similarity.noise import Residuals, checked_residuals, scale_patterns
 from glmfmri.similarity.patterns import ScaledPatterns
 
@@ -115,8 +115,15 @@ class RsaResult(Result):
             sidecar = {"Description": about, "RadiusMm": options.searchlight}
             has_zero = name != MEAN_DISTANCE or options.distance == "crossnobis"
             offer = OFFERED + name if has_zero else ""
-            values = self.maps[name]
+            values, for_groups = self.maps[name], None
+            if name != MEAN_DISTANCE and options.compare != "regression":
+                of_z = sidecar | {"Description": f"{about}, as Fisher's z"}
+                z, called = fisher_z(values), f"{name} z"
+                for_groups = Map(z_stem(stem), z, of_z, name=called, offer=offer, sided="positive")
+                offer = ""
             yield Map(stem, values, sidecar, name=name, label=label, offer=offer, sided="positive")
+            if for_groups:
+                yield for_groups
         if self.sphere_rdms is not None:
             sidecar = {"Description": "Each sphere's distances, a map for each pair of conditions"}
             yield Map(SPHERE_RDMS, self.sphere_rdms, sidecar, name="sphere_rdms", intent="effect")
@@ -161,6 +168,11 @@ def map_stems(models: Iterable[str]) -> dict[str, str]:
     for name, label in file_labels(models).items():
         stems[name] = f"{STEM}label-{label}_stat-similarity_statmap"
     return stems
+
+
+def z_stem(stem: str) -> str:
+    """The stem of the map that has a model's scores as Fisher's z, which group models take."""
+    return stem.removesuffix("similarity_statmap") + "fisherz_statmap"
 
 
 def rdm_outputs(rdms: Mapping[str, pd.DataFrame], stem: str = "", **more: Any) -> list[Output]:
