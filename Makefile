@@ -2,10 +2,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST ?= .venv/lowest
-VALIDATIONS ?= noise sampling shared_noise response timing surfaces trials learnt_trials \
-    components decoding cross_decoding group_decoding group group_tails group_studies connectivity \
-    permutations subject_permutations families sizes regions similarity \
-    mixed_models lags_and_items confounded comparison parcels
 
 .PHONY: demo test test-long test-lowest lint stubs docs reference examples figures validate clean
 
@@ -50,12 +46,9 @@ examples: .venv/.product
 figures: .venv/.product
 	$(BIN)/python -m tools.manual.figures
 
-# One that misses its target does not stop the others.
+# VALIDATIONS="noise group" chooses some.
 validate: .venv/.test
-	@failed=; for name in $(VALIDATIONS); do \
-	    $(BIN)/python -m validation.$$name || failed="$$failed $$name"; \
-	done; \
-	if [ -n "$$failed" ]; then echo "Failed or missed a target:$$failed" >&2; exit 1; fi
+	$(BIN)/python -m validation $(VALIDATIONS)
 
 clean:
 	rm -rf .venv build dist

@@ -1,1 +1,1 @@
-"""Long statistical validations. Each module rewrites its own part of docs/validation.md."""
+"""Long statistical validations. Each has a `validate` that gives its part of docs/validation.md."""

@@ -1,24 +1,22 @@
-"""Model comparison on real rest with planted responses: `python -m validation.comparison`.
+"""Model comparison on real rest with planted responses.
 
 A subject is three runs of 200 volumes from one of 14 HCP recordings, in 94 regions, with new random
 events. Each event has five random values. The models have the modulator `error`, the modulator
 `value`, or `error` and three useless ones. Groups are tested as `fit_group` does by default.
 """
 
-import os
-import sys
 import warnings
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from scipy import stats
 from scipy.io import loadmat
 
 import glmfmri as gf
+from validation.data import data_folder
 from validation.noise_trials import random_events
-from validation.page import markdown_table, write_section
-from validation.rates import any_finding, limit
+from validation.page import Default, Section, markdown_table
+from validation.rates import Verdict, any_finding
 
 TR, VOLUMES, RUNS, REGIONS = 0.72, 200, 3, 94
 STUDIES, SUBJECTS, SIZE = 40, 12, 0.25
@@ -65,13 +63,11 @@ def two_sided_p(maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return z, 2 * stats.norm.sf(np.abs(z))
 
 
-def main() -> None:
-    if not (folder := os.environ.get("GLMFMRI_TEST_DATA")):
-        sys.exit("Set GLMFMRI_TEST_DATA to the folder that holds the resting data.")
+def validate() -> Section:
     warnings.simplefilter("ignore")
-    rests, rng = recordings(Path(folder)), np.random.default_rng(0)
+    rests, rng = recordings(data_folder()), np.random.default_rng(0)
     results = [one_subject(rests[k % len(rests)], rng) for k in range(STUDIES * SUBJECTS)]
-    rows, missed = [], []
+    rows, verdict = [], Verdict()
     for planted, first, second, is_null in CELLS:
         regions = np.arange(REGIONS) + REGIONS * list(PLANTED).index(planted)
         gaps = np.array([(r.scores[first] - r.scores[second])[regions] for r in results])
@@ -82,26 +78,26 @@ def main() -> None:
         rates = [np.mean(gaps > 0), np.mean(p < 0.05), np.mean(p < 0.001), findings]
         rates.append(np.mean([*map(any_finding, of_gaps)]))
         rows.append([planted, f"{first}, {second}", *(f"{100 * rate:.1f}" for rate in rates)])
-        by_study = pd.Series(np.mean(p < 0.05, axis=1))
-        is_level = findings <= limit(0.05, STUDIES, len(CELLS))
-        is_level &= by_study.mean() <= 0.05 + 3 * by_study.sem()
-        if not (is_level if is_null else np.mean(z > 1.96) > 0.9):
-            missed.append(rows[-1])
+        name = f"{planted}, {first} and {second}"
+        if is_null:
+            verdict.spread_rate(f"{name}, at 5%", np.mean(p < 0.05, axis=1), 0.05, REGIONS)
+            verdict.spread_rate(f"{name}, at 0.1%", np.mean(p < 0.001, axis=1), 0.001, REGIONS)
+            verdict.rate(f"{name}, any finding", findings, 0.05, STUDIES)
+        else:
+            verdict.targets[f"{name}, power"] = np.mean(z > 1.96) > 0.9
     header = ["Planted", "Models", "First has the higher R²", "p < 0.05", "p < 0.001"]
     table = markdown_table([*header, "Any FDR finding", "The same, if R² were tested"], rows)
-    print(table)
-    write_section(
-        "comparison",
-        "## Model comparison\n\n`python -m validation.comparison` plants responses in real rest: "
-        f"{STUDIES} studies of {SUBJECTS} subjects, each with {RUNS} runs of {VOLUMES} volumes in "
-        f"{REGIONS} regions, from {len(rests)} HCP recordings. Each modulator's signal has "
-        f"{SIZE:g} times the noise's SD. The model `padded` is `error` with three useless "
-        "modulators. Only in the first row does one model have more of the signal. All figures are "
-        f"percentages, and the p-values are the group's, of the advantage.\n\n{table}",
-    )
-    if missed:
-        sys.exit(f"Missed a target: {missed}")
+    text = f"""
+## Model comparison
 
+Responses are planted in real rest, from {len(rests)} HCP recordings. There are {STUDIES} studies of
+{SUBJECTS} subjects, each with {RUNS} runs of {VOLUMES} volumes in {REGIONS} regions. Each
+modulator's signal has {SIZE:g} times the noise's SD. The model `padded` is `error` with three
+useless modulators. Only in the first row does one model have more of the signal. All figures are
+percentages, and the p-values are the group's, of the advantage.
 
-if __name__ == "__main__":
-    main()
+{table}
+"""
+    rates = [verdict.mean(word) for word in ("at 5%", "at 0.1%", "any finding")]
+    default = Default("A group's model comparison", "Real rest", rates)
+    return Section(text, [default], verdict.missed())

@@ -1,114 +1,44 @@
-"""Why contrast maps get no noise components: python -m validation.components
+"""Why contrast maps get no noise components.
 
-Four ways to learn components from a run's own voxels are tried as confounds on real rest, with a
-response in a fifth of the voxels. None of them is part of glmfmri.
-
-- Pool: the principal components of the voxels with |z| < QUIET_Z, as in GLMdenoise.
-- Robust: factors of the residuals, whose share of the task comes from a robust regression of all
-  voxels' effects on their loadings, as in RUV-4 and CATE.
-- Cross-fitted: the same, learnt from the pool in one half of the voxels and used in the other.
-- Guarded: robust, less any factor with MOST_OVERLAP of its variance in responsive voxels.
-
+A response is planted in a fifth of the voxels of real rest. Each run is fitted by default, and with
+the principal components of the voxels with |z| < QUIET_Z as confounds, as GLMdenoise chooses them.
 The network is the fifth of voxels that correlate most with a random seed.
 """
 
-import os
-import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import glmfmri as gf
+from glmfmri.design import Design
 from glmfmri.glm.run_fit import FactoredDesign
+from validation.data import data_folder
 from validation.noise import rest_datasets
 from validation.noise_trials import random_events, two_sided
 from validation.null_maps import RATES_EACH, NullMaps, group_p
-from validation.page import markdown_table, write_section
+from validation.page import Default, Section, markdown_table
 
 COMPONENTS, VOLUMES, VOXELS = 6, 200, 400
 NETWORKS, GROUP, PLANTED_T = 2, 10, 3.0
-QUIET_Z, BIWEIGHT_SDS, MOST_OVERLAP = 3.0, 3.0, 0.1
+QUIET_Z, METHODS = 3.0, ("None (default)", "Of the quiet voxels")
 CELLS = 2 * RATES_EACH  # those of the default, in runs and in groups
 
 
-def robust_fit(predictors: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Least absolute deviations, as a start for Tukey's biweight."""
-    weights = np.ones(len(target))
-    for step in range(30):
-        weighted = predictors.T * weights
-        coefficients = np.linalg.lstsq(weighted @ predictors, weighted @ target)[0]
-        errors = np.abs(target - predictors @ coefficients)
-        if step < 15:
-            weights, sd = 1 / np.maximum(errors, 1e-3 * errors.mean()), np.median(errors) / 0.6745
-        else:
-            weights = np.clip(1 - (errors / (BIWEIGHT_SDS * sd)) ** 2, 0, None) ** 2
-    return coefficients
+def fit(data: np.ndarray, events: pd.DataFrame, tr: float, confounds=None) -> np.ndarray:
+    """The p, z and effect of `a`, (3, voxels)."""
+    run = gf.Run(data, events, confounds, tr=tr)
+    con = gf.fit_glm(run, np.ones(data.shape[1], bool), scale="none").contrast("a")
+    return np.array([two_sided(con.p), con.z, con.effect])
 
 
-class Experiment:
-    """One run, fitted in each way. Every method returns a fit's p, z and effect, (3, voxels)."""
-
-    def __init__(self, data: np.ndarray, events: pd.DataFrame, tr: float) -> None:
-        self.data, self.events, self.tr = data, events, tr
-        factors = FactoredDesign.of(gf.design_matrix(events, tr * np.arange(len(data)))).factors
-        residuals = data - factors.basis @ (factors.basis.T @ data)
-        self.task, sd = factors.basis[:, factors.nuisance_rank :], residuals.std(axis=0)
-        self.residuals, self.coordinates = residuals / sd, self.task.T @ data / sd
-        self.plain = self.fit(None)
-        self.quiet = np.abs(self.plain[1]) < QUIET_Z
-
-    def fit(self, confounds: np.ndarray | None) -> np.ndarray:
-        run = gf.Run(self.data, self.events, confounds, tr=self.tr)
-        con = gf.fit_glm(run, np.ones(self.data.shape[1], bool), scale="none").contrast("a")
-        return np.array([two_sided(con.p), con.z, con.effect])
-
-    def factors(self, voxels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Time courses and loadings, as in CATE: each factor's share of the task is the robust
-        slope of the voxels' effects on their loadings."""
-        residuals = self.residuals[:, voxels]
-        courses = np.linalg.eigh(residuals @ residuals.T)[1][:, -COMPONENTS:]
-        loadings = residuals.T @ courses
-        precision = 1 / np.maximum((residuals - courses @ loadings.T).std(axis=0), 0.1)
-        shares = [
-            robust_fit(loadings * precision[:, None], effects * precision)
-            for effects in self.coordinates[:, voxels]
-        ]
-        return courses + self.task @ np.array(shares), loadings
-
-    def none(self) -> np.ndarray:
-        return self.plain
-
-    def pool(self) -> np.ndarray:
-        series = (self.residuals + self.task @ self.coordinates)[:, self.quiet]
-        return self.fit(np.linalg.eigh(series @ series.T)[1][:, -COMPONENTS:])
-
-    def cross_fitted(self) -> np.ndarray:
-        odd = np.arange(len(self.quiet)) % 2 == 1
-        from_even, from_odd = (self.fit(self.factors(half & self.quiet)[0]) for half in (~odd, odd))
-        return np.where(odd, from_even, from_odd)
-
-    def robust(self) -> np.ndarray:
-        self.courses, self.loadings = self.factors(np.ones(len(self.quiet), bool))
-        self.adjusted = self.fit(self.courses)
-        return self.adjusted
-
-    def guarded(self) -> np.ndarray:
-        """This builds on `robust`."""
-        responds = ~self.quiet | (np.abs(self.adjusted[1]) >= QUIET_Z)
-        squares = self.loadings**2
-        safe = squares[responds].sum(axis=0) < MOST_OVERLAP * squares.sum(axis=0)
-        return self.fit(self.courses[:, safe]) if safe.any() else self.plain
-
-
-METHODS = {
-    "None": Experiment.none,
-    "Pool": Experiment.pool,
-    "Robust": Experiment.robust,
-    "Cross-fitted": Experiment.cross_fitted,
-    "Guarded": Experiment.guarded,
-}
+def components(data: np.ndarray, design: Design) -> np.ndarray:
+    """(volumes, COMPONENTS) of `data`, without its drift and scaled by each voxel's noise."""
+    factors = FactoredDesign.of(design).factors
+    nuisance = factors.basis[:, : factors.nuisance_rank]
+    noise = (data - factors.basis @ (factors.basis.T @ data)).std(axis=0)
+    series = (data - nuisance @ (nuisance.T @ data)) / noise
+    return np.linalg.eigh(series @ series.T)[1][:, -COMPONENTS:]
 
 
 def one_group(subjects: list[np.ndarray], tr: float, kind: str, seed: int) -> dict[str, dict]:
@@ -123,12 +53,13 @@ def one_group(subjects: list[np.ndarray], tr: float, kind: str, seed: int) -> di
         start = rng.integers(max(len(data) - VOLUMES, 0) + 1)
         data = data[start : start + VOLUMES]
         events = random_events(kind, len(data) * tr, rng)
-        rest = Experiment(data, events, tr)
-        error = rest.plain[2] / rest.plain[1]
-        regressor = gf.design_matrix(events, tr * np.arange(len(data))).frame["a"]
-        task = Experiment(data + np.outer(regressor, PLANTED_T * error * network), events, tr)
-        for name, method in METHODS.items():
-            responding[name].append(method(task))
+        _, z, effect = fit(data, events, tr)
+        design = gf.design_matrix(events, tr * np.arange(len(data)))
+        data = data + np.outer(design.frame["a"], PLANTED_T * effect / z * network)
+        plain = fit(data, events, tr)
+        confounds = components(data[:, np.abs(plain[1]) < QUIET_Z], design)
+        for name, maps in zip(METHODS, (plain, fit(data, events, tr, confounds)), strict=True):
+            responding[name].append(maps)
     results = {}
     for name in METHODS:
         p, _, effects = np.swapaxes(responding[name], 0, 1)
@@ -156,7 +87,7 @@ def null_maps(groups: list[dict], method: str) -> tuple[NullMaps, NullMaps]:
     return NullMaps(runs), NullMaps([group[method]["group"] for group in groups])
 
 
-def section(groups: list[dict], holds: bool) -> str:
+def section(groups: list[dict]) -> str:
     rows = [
         [
             name,
@@ -168,35 +99,27 @@ def section(groups: list[dict], holds: bool) -> str:
     return f"""
 ## Noise components in contrast maps
 
-`python -m validation.components` tries four ways to learn {COMPONENTS} confounds from a run's own
-voxels. A response of t = {PLANTED_T:g} is planted in a network of real rest, in
-{len(groups)} groups of {GROUP} runs. Cells give the percentage of the other voxels that are
-rejected at 5% and at 0.1%, and of maps with any finding there under the default FDR.
-Power is at p < 0.001.
+Some packages learn confounds from a run's own voxels. This is why glmfmri does not do so for
+contrast maps. A response of t = {PLANTED_T:g} is planted in one network of real rest, in
+{len(groups)} groups of {GROUP} runs. The runs are fitted without such confounds, and with
+{COMPONENTS} principal components of the voxels that seem not to respond. Cells give
+[the three rates](#how-to-read-this-page) outside the network, and power at p < 0.001 inside it.
 
 {markdown_table(["Components", "Runs", "Groups", "Power"], rows)}
 
-The default, none, is {"within" if holds else "**beyond**"} what chance allows. A network's response
-looks like its noise following the task. Subtracting it gives null voxels an opposite effect, alike
-in every subject. So `denoise` is for trial estimates only.
+The components take in some of the network's response. Subtracting them gives the other voxels an
+opposite effect, which is alike in every subject. So `denoise` is for trial estimates only.
 """
 
 
-def main() -> int:
-    if not (folder := os.environ.get("GLMFMRI_TEST_DATA")):
-        sys.exit("Set GLMFMRI_TEST_DATA to the folder that holds the resting data.")
-    warnings.simplefilter("ignore", gf.GlmfmriWarning)
+def validate() -> Section:
     groups = [
         one_group(subjects, tr, ("block", "event")[k % 2], NETWORKS * number + k)
-        for number, (subjects, tr) in enumerate(rest_sets(Path(folder)))
+        for number, (subjects, tr) in enumerate(rest_sets(data_folder()))
         for k in range(NETWORKS)
     ]
-    holds = all(nulls.holds(CELLS) for nulls in null_maps(groups, "None"))
-    text = section(groups, holds)
-    print(text)
-    write_section("components", text)
-    return int(not holds)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    of_runs, of_groups = null_maps(groups, METHODS[0])
+    judged = {"Runs": of_runs, "Groups": of_groups}
+    missed = [name for name, nulls in judged.items() if not nulls.holds(CELLS)]
+    default = Default("A subject's t, beside a response", "Real rest", of_runs.figures)
+    return Section(section(groups), [default], missed)

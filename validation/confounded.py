@@ -1,4 +1,4 @@
-"""Contrasts that something else confounds: `python -m validation.confounded`.
+"""Contrasts that something else confounds.
 
 Response times: every voxel works for as long as each response takes, and the conditions differ in
 nothing but speed. Seed's variance: every voxel follows a seed with a constant slope, each of the
@@ -6,8 +6,6 @@ seed's voxels is as noisy as its signal, and that signal swells in one condition
 independent between voxels, so they count as separate tests.
 """
 
-import sys
-import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -18,8 +16,8 @@ import pandas as pd
 import glmfmri as gf
 from glmfmri.datasets.noise import simulate_noise
 from glmfmri.datasets.response import event_responses
-from validation.page import markdown_table, write_section
-from validation.rates import any_finding, limit
+from validation.page import Default, Section, markdown_table
+from validation.rates import HEADINGS, any_finding, limit
 
 GROUPS, FEW, SUBJECTS, MAPS, VOXELS = 6, 2, 12, 10, 1000
 VOLUMES, TR, SEED_VOXELS, TRIALS = 200, 2.0, 250, 80
@@ -126,35 +124,31 @@ def scenarios() -> Iterator[tuple[str, pd.Series, Callable[[pd.Series], bool]]]:
     yield "The same, and the slope rises by 0.5", real, lambda x: abs(x["effect"] - 0.5) < 0.1
 
 
-def main() -> int:
-    warnings.simplefilter("ignore", gf.GlmfmriWarning)
-    rows, missed = [], []
+def validate() -> Section:
+    rows, missed, remedied = [], [], []
     for name, figures, holds in scenarios():
         shares = zip(100 * figures.iloc[1:], (1, 2, 0, 0, 0), strict=True)
         rows.append([name, f"{figures['effect']:.3f}", *(f"{x:.{n}f}" for x, n in shares)])
-        print(*rows[-1], flush=True)
+        if holds is is_nominal:
+            remedied.append(figures[["5%", "0.1%", "any"]])
         if not holds(figures):
             missed.append(name)
-    rates = ["At 5%", "At 0.1%", "Any finding", "Subjects warned", "Groups warned"]
+    rates = [*HEADINGS, "Subjects warned", "Groups warned"]
     text = f"""
 ## Confounded contrasts
 
-`python -m validation.confounded` tries the warnings and remedies for
-[response times](design.md#response-times) and a
-[seed's variance](connectivity.md#a-seed-whose-variance-changes). A row has {FEW} or {GROUPS} groups
-of {SUBJECTS} subjects, and each group {MAPS} maps of {VOXELS // MAPS} responding voxels. Only the
-last row has a true effect. After the mean effect come percentages: of voxels rejected by the group,
-of its maps with any finding at the default FDR, and of warnings.
-Chance differences in speed move all of a subject's voxels together, so the first row is rough.
+Two things can pass for a difference between conditions: unequal
+[response times](reference/design.md#response-times), and a
+[seed whose variance changes](reference/connectivity.md#a-seed-whose-variance-changes). This table
+shows the false effects that they cause, how often glmfmri warns, and what its remedies leave. Only
+the last row has a true effect.
+
+A row has {FEW} or {GROUPS} groups of {SUBJECTS} subjects, and each group has {MAPS} maps of
+{VOXELS // MAPS} responding voxels. After the mean effect come the group's
+[three rates](#how-to-read-this-page), and the percentages warned. Chance differences in speed move
+all of a subject's voxels together, so the first row is rough.
 
 {markdown_table(["Study", "Effect", *rates], rows)}
-
-Confounded groups must be warned, and the full remedies must give nominal rates, within what chance
-allows. Missed: {"; ".join(missed) or "none"}.
 """
-    write_section("confounded", text)
-    return int(bool(missed))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    name = "Confounded contrasts, after the remedy"
+    return Section(text, [Default(name, "Simulated groups", np.mean(remedied, axis=0))], missed)

@@ -1,17 +1,12 @@
-"""False positives and recovery of PPI and beta series: `python -m validation.connectivity`.
+"""False positives and recovery of PPI and beta series.
 
 Each null design has a random seed. The added response is twice as large in one condition as in the
 other, and has twice the noise's SD. The parcels' designs are shared by all subjects, who have
-GROUP_VOLUMES each. The plain PPI adds only the seed and its products with the task's columns to
-the usual model. Subjects with planted coupling have 3 runs of 150 volumes.
+GROUP_VOLUMES each. Subjects with planted coupling have 3 runs of 150 volumes.
 """
 
-import os
-import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -22,14 +17,15 @@ import glmfmri as gf
 from glmfmri.datasets import simulate_study
 from glmfmri.datasets.response import event_responses
 from glmfmri.notices import as_notice
+from validation.data import data_folder
 from validation.noise import rest_datasets
 from validation.noise_trials import random_events
-from validation.page import markdown_table, write_section
+from validation.page import Default, Section, markdown_table
 from validation.rates import FALSE_ALARM, any_finding, limit
 
 DESIGNS, GROUPS, SERIES, GROUP_VOLUMES, PLANTED_SUBJECTS = 20, 12, 200, 398, 8
 DELAY, COUPLING = 1.5, 0.5
-METHODS = ["PPI", "Beta series", "Plain PPI"]
+METHODS = ["PPI", "Beta series"]
 NOMINAL = np.array([0.05, 0.001, 0.05])
 MOST_WARNED = 0.01
 
@@ -58,16 +54,6 @@ def by_series(runs: list[gf.Run], seed: np.ndarray, first: str, second: str) -> 
     return gf.beta_series(patterns, seed).contrast(f"{first} - {second}")
 
 
-def by_plain_ppi(run: gf.Run, seed: np.ndarray) -> gf.Contrast:
-    """The seed and its products with the task's columns, added to the usual model."""
-    series = run.bold[:, seed].mean(axis=1)
-    task = gf.design_matrix(run.events, run.tr * np.arange(len(series))).frame[["a", "b"]]
-    added = (task - task.mean()).mul(series - series.mean(), axis=0).add_prefix("by_")
-    confounds = added.assign(series=series).reset_index(drop=True)
-    data = np.where(seed, 0, run.bold)
-    return gf.fit_glm(gf.Run(data, run.events, confounds, tr=run.tr)).contrast("by_a - by_b")
-
-
 def null_contrasts(
     data: np.ndarray, tr: float, events: pd.DataFrame, seed: np.ndarray
 ) -> list[gf.Contrast]:
@@ -77,8 +63,7 @@ def null_contrasts(
     late = event_responses(onsets + DELAY, durations, tr * np.arange(len(data)))
     evoked = late @ np.where(events["trial_type"] == "a", 1, 0.5)
     run = gf.Run(data + 2 * evoked[:, None] / evoked.std(), events, tr=tr)
-    contrasts = [method([run], seed, "a", "b") for method in (by_ppi, by_series)]
-    return [*contrasts, by_plain_ppi(run, seed)]
+    return [method([run], seed, "a", "b") for method in (by_ppi, by_series)]
 
 
 def outcome(contrasts: Sequence[gf.Contrast], notices: Sequence[str]) -> Outcome:
@@ -168,25 +153,21 @@ def table_row(name: str, outcomes: Sequence[Outcome]) -> list[object]:
     return [name, len(outcomes), *cells, sum(one.is_warned for one in outcomes)]
 
 
-def section(rows: dict[str, list[Outcome]], missed: list[str]) -> str:
+def section(rows: dict[str, list[Outcome]]) -> str:
     header = ["Design", "PPI's slope", "Found, %", "Beta series' Fisher z", "Found, %"]
     table = [table_row(*row) for row in rows.items()]
     return f"""
 ## Connectivity
 
-`python -m validation.connectivity` tests differences between made-up conditions in real rest,
-with a common response added {DELAY:g} s late. Groups have 10 subjects. Cells give the percentages
-rejected at 5% and at 0.1%, with standard errors, and of maps with any finding at the default FDR.
-The plain PPI has no allowance for misfit. The last column counts warnings of the seed's variance.
+Differences between made-up conditions are tested in real rest. A response that all voxels share is
+added {DELAY:g} s later than the model expects, since such a misfit can pass for coupling. Groups
+have 10 subjects. Cells give [the three rates](#how-to-read-this-page). The last column counts
+warnings that the seed's variance differs between conditions.
 
 {markdown_table(["Data", "Maps", *METHODS, "Warned"], table)}
 
-A rate may exceed its level only by what chance allows, over all cells together, 99% of the time.
-The plain PPI must fail that, and warnings must be as rare as {MOST_WARNED:.0%}.
-Missed: {"; ".join(missed) or "none"}.
-
-With a slope of {COUPLING:g} planted in {PLANTED_SUBJECTS} subjects, the estimates and the coupled
-voxels found at 5% are:
+A slope of {COUPLING:g} is then planted in {PLANTED_SUBJECTS} simulated subjects. These are its
+estimates, and the percentages of coupled voxels that the group finds at p < 0.05.
 
 {markdown_table(header, map(recovery, ("block", "event")))}
 """
@@ -195,32 +176,27 @@ voxels found at 5% are:
 def misses(rows: dict[str, list[Outcome]]) -> Iterator[str]:
     cells = len(rows) * (2 * len(NOMINAL) + 1)
     for name, outcomes in rows.items():
-        *ours, plain = too_high(outcomes, cells)
-        yield from (f"{name}, {m}" for m, high in zip(METHODS, ours, strict=False) if high.any())
-        if name.startswith("All") and not plain.any():
-            yield f"{name}, as the plain PPI passes"
+        for method, is_high in zip(METHODS, too_high(outcomes, cells), strict=True):
+            if is_high.any():
+                yield f"{name}, {method}"
         if np.mean([one.is_warned for one in outcomes]) > limit(MOST_WARNED, len(outcomes), cells):
             yield f"{name}, warnings"
 
 
-def main() -> int:
-    if not (folder := os.environ.get("GLMFMRI_TEST_DATA")):
-        sys.exit("Set GLMFMRI_TEST_DATA to the folder that holds the resting data.")
-    warnings.simplefilter("ignore", gf.GlmfmriWarning)
-    paths = sorted(Path(folder).glob("rest-hcp-parcels/*.npz"))
+def validate() -> Section:
+    folder = data_folder()
+    paths = sorted(folder.glob("rest-hcp-parcels/*.npz"))
     parcels = [np.load(path)["bold"].astype(float) for path in paths]
     alone, together = {}, {}
     for design in ("block", "event"):
-        for name, (subjects, tr) in rest_datasets(Path(folder)).items():
+        for name, (subjects, tr) in rest_datasets(folder).items():
             alone[f"{name.partition(':')[0]}, {design}"] = list(of_subjects(subjects, tr, design))
         alone[f"HCP parcels, {design}"], together[f"Groups, {design}"] = of_groups(parcels, design)
     rows = dict(sorted(alone.items())) | {"All subjects": [*chain(*alone.values())]}
     rows |= together | {"All groups": [*chain(*together.values())]}
-    missed = list(misses(rows))
-    write_section("connectivity", text := section(rows, missed))
-    print(text)
-    return int(bool(missed))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    of_ppi, of_series = np.mean([one.rates for one in rows["All subjects"]], axis=0)
+    defaults = [
+        Default("A subject's PPI", "Real rest", of_ppi),
+        Default("A subject's beta series", "Real rest", of_series),
+    ]
+    return Section(section(rows), defaults, list(misses(rows)))

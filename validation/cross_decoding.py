@@ -5,9 +5,6 @@ strong in the rest. Training and test labels are permuted apart, PERMUTATIONS ti
 tail, such studies have SPHERES separate spheres instead, and more permutations.
 """
 
-import argparse
-import sys
-
 import nibabel as nib
 import numpy as np
 import pandas as pd
@@ -16,11 +13,12 @@ from scipy.signal import lfilter
 
 import glmfmri as gf
 from glmfmri.decoding.task import make_task
-from validation.page import markdown_table, write_section
+from validation.page import Default, Section, markdown_table
 from validation.patterns import PERMUTATIONS as TAIL_PERMUTATIONS
-from validation.patterns import SPHERE, Verdict, sphere_tests, work_alone
+from validation.patterns import SPHERE, sphere_tests
+from validation.rates import Verdict
 
-PERMUTATIONS, SHAPE, SPHERES = 39, (7, 3, 3), 256
+STUDIES, PERMUTATIONS, SHAPE, SPHERES = 150, 39, (7, 3, 3), 256
 # Runs, trials of each phase in a run, classes, and whether the phases have runs of their own.
 DESIGNS = {
     "2 runs against 2": (4, 16, 2, True),
@@ -76,39 +74,28 @@ def rejects(design, noise, seed):
     return np.nanmin(found.p) <= 0.05
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=150)
-    parser.add_argument("--no-write", action="store_true", help="only print the table")
-    arguments = parser.parse_args()
-    work_alone()
+def validate() -> Section:
     verdict, seeds, rows, every = Verdict(), iter(range(10**9)), [], []
     for design in DESIGNS:
         rows.append([design])
         for noise in NOISES:
-            rejected = [rejects(design, noise, next(seeds)) for _ in range(arguments.studies)]
+            rejected = [rejects(design, noise, next(seeds)) for _ in range(STUDIES)]
             p = np.array([sphere_p(design, noise, next(seeds)) for _ in range(6)])
             corrected = verdict.rate(f"{design}, {noise}, any finding", rejected, 0.05)
             tail = verdict.rate(f"{design}, {noise}, at 0.1%", p <= 0.001, 0.001)
             rows[-1].append(f"{corrected}, {tail}")
             every += rejected
+    verdict.rate("all cells", every, 0.05)
     text = f"""
 ## Cross-decoding
 
-In `python -m validation.cross_decoding`, one place is informative only in training and another
-only in testing. By noise, cells give the percentage of {arguments.studies} searchlights that
-falsely find a shared code, and then that of {p.size:,} spheres with an uncorrected p ≤ 0.001.
-Over all cells, {verdict.rate("all cells, any finding", every, 0.05)}% have a finding.
+A searchlight is trained in one phase of a task and tested in another. One place has information
+only in training and another only in testing, so no place has a shared code. Each column is a kind
+of noise. Cells give the percentage of {STUDIES} searchlights with any finding, and then that of
+{p.size:,} spheres with an uncorrected p ≤ 0.001.
 
 {markdown_table(["Design", *NOISES], rows)}
-
-{verdict.sentence()}
 """
-    print(text)
-    if not arguments.no_write:
-        write_section("cross-decoding", text)
-    return int(bool(verdict.missed()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    rates = np.nan, verdict.mean("at 0.1%"), np.mean(every)
+    default = Default("A cross-decoding searchlight", "Three kinds of simulated noise", rates)
+    return Section(text, [default], verdict.missed())

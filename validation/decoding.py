@@ -5,11 +5,7 @@ independent, so it gives several masks for `decode`, and many spheres for the fa
 simulated brain has 4 runs, 8 mm voxels and an effect of 3%, and gets 199 permutations.
 """
 
-import argparse
-import os
-import sys
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -20,21 +16,23 @@ import glmfmri as gf
 from glmfmri.datasets import simulate_study
 from glmfmri.datasets.haxby import haxby_to_bids
 from glmfmri.decoding.task import make_task
-from validation.page import markdown_table, write_section
+from validation.data import data_folder
+from validation.page import Default, Section, markdown_table
 from validation.patterns import (
+    COLUMN_HEADINGS,
     FAMILY,
     LEAST_RATE,
     PERMUTATIONS,
     SPHERE,
-    Verdict,
     noise_patterns,
     sphere_cells,
+    sphere_rates,
     sphere_tests,
-    work_alone,
 )
+from validation.rates import Verdict
 
-RADIUS, COLUMNS, MASK = 12.0, 2048, 128
-# The order, runs, masks in each study, and the share of --studies. Swapping classes, which is the
+STUDIES, RADIUS, COLUMNS, MASK = 40, 12.0, 2048, 128
+# The order, runs, masks in each study, and the share of STUDIES. Swapping classes, which is the
 # default for an order that is not random, needs six runs for a p under 0.05.
 NULLS = [("random", 3, 6, 1.0), ("fixed", 6, 3, 0.25), ("blocked", 6, 3, 0.25)]
 HABITUATING_RUNS, HABITUATING_TRIALS = 6, 16
@@ -114,8 +112,8 @@ def haxby(folder):
     }
 
 
-def report(noise, regions, real, verdict):
-    header = ["Order", "Accuracy", "Masks, 5%", "Spheres, 5%", "0.1%", "Any finding"]
+def report(noise, regions, real):
+    header = ["Order", "Accuracy", *COLUMN_HEADINGS]
     places = {
         "pattern": "Region with class patterns",
         "face": "Face region",
@@ -124,60 +122,43 @@ def report(noise, regions, real, verdict):
         "beyond": "Touching no informative voxel",
     }
     spheres = [[places[name], f"{len(found):,}", found.sum()] for name, found in regions.items()]
-    text = f"""
-## Decoding
-
-`python -m validation.decoding` runs the default `fit_trials` and `decode` on noise, with two
-classes. Cells are percentages rejected. Spheres of {SPHERE} voxels get the searchlight's model and
-{PERMUTATIONS} permutations, and "any finding" is corrected over {FAMILY} of them.
-
-{markdown_table(header, noise)}
-
-Fixed is A B A B, and blocked is one class and then the other. Six such runs swap their classes,
-which gives no p under 1/32. In the last row both classes evoke one strong pattern, which falls by
-40% in each run. That lifts the accuracy, and the shuffles that the runs share allow for it.
-A searchlight of {RADIUS:g} mm on a simulated brain finds:
-
-{markdown_table(["Spheres", "Number", "Corrected p ≤ 0.05"], spheres)}
-"""
     rows = [
         [f"{shift} s", f"{eight.accuracy:.3f}", f"{pair.accuracy:.3f}", f"{pair.p:.3f}"]
         for shift, (eight, pair) in real.items()
     ]
-    of_haxby = f"""
-On the Haxby slice, with 999 permutations and a standard error of about 0.05:
+    return f"""
+## Decoding
+
+The default `fit_trials` and `decode` are run on noise, with two classes of trials. "Masks" is the
+percentage of whole regions that decode at p ≤ 0.05. The last three columns are
+[the three rates](#how-to-read-this-page) of a searchlight's spheres, of {SPHERE} voxels each. They
+get {PERMUTATIONS} permutations, which also correct over {FAMILY} spheres.
+
+{markdown_table(header, noise)}
+
+The fixed order is A B A B, and the blocked order has one class and then the other. Such runs are
+tested by swapping their classes, and six runs then allow no p under 1/32. In the last row both
+classes evoke one strong pattern, which falls by 40% in each run. That lifts the accuracy, but the
+test allows for it, because it shuffles all runs alike.
+
+A searchlight of {RADIUS:g} mm on a simulated brain with planted patterns finds:
+
+{markdown_table(["Spheres", "Number", "Corrected p ≤ 0.05"], spheres)}
+
+On one slice of Haxby's real data, accuracies have a standard error of about 0.05:
 
 {markdown_table(["Onset shift", "Eight classes", "Face against house", "Its p"], rows)}
 """
-    return f"{text}{of_haxby * bool(real)}\n{verdict.sentence()}"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=40)
-    parser.add_argument("--no-write", action="store_true", help="only print the tables")
-    arguments, folder = parser.parse_args(), os.environ.get("GLMFMRI_TEST_DATA")
-    work_alone()
+def validate() -> Section:
     verdict = Verdict()
-    noise = [
-        *noise_rows(arguments.studies, verdict),
-        habituating_row(10 * arguments.studies, verdict),
-    ]
-    regions, real = planted_regions(), haxby(Path(folder)) if folder else {}
+    noise = [*noise_rows(STUDIES, verdict), habituating_row(10 * STUDIES, verdict)]
+    regions, real = planted_regions(), haxby(data_folder())
     verdict.targets["the searchlight finds the planted patterns, and under 0.5% elsewhere"] = (
         regions["pattern"].any() and regions["beyond"].mean() < 0.005
     )
-    if real:
-        verdict.targets["Haxby's eight classes reach 0.68"] = real[-5][0].accuracy >= 0.68
-        verdict.targets["face against house is significant"] = real[-5][1].p <= 0.05
-    else:
-        print("Haxby was skipped: GLMFMRI_TEST_DATA is not set.")
-    text = report(noise, regions, real, verdict)
-    print(text)
-    if not arguments.no_write:
-        write_section("decoding", text)
-    return int(bool(verdict.missed()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    verdict.targets["Haxby's eight classes reach 0.68"] = real[-5][0].accuracy >= 0.68
+    verdict.targets["face against house is significant"] = real[-5][1].p <= 0.05
+    default = Default("A subject's decoding", "Simulated runs", sphere_rates(verdict, "random"))
+    return Section(report(noise, regions, real), [default], verdict.missed())

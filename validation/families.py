@@ -1,12 +1,5 @@
-"""Error rates over two hemispheres, several contrasts, small volumes and conjunctions.
+"""Error rates over two hemispheres, several contrasts, small volumes and conjunctions."""
 
-python -m validation.families [--studies N]
-"""
-
-import argparse
-import os
-import sys
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -18,10 +11,11 @@ from nibabel.gifti import GiftiDataArray, GiftiImage
 from scipy import ndimage, spatial, stats
 
 import glmfmri as gf
-from validation.page import markdown_table, write_section
+from validation.page import Default, Section, markdown_table
 from validation.permutations import ALPHA, FORMING_P, PERMUTATIONS, TESTS
+from validation.rates import Verdict
 
-SIDE, SUBJECTS, FWHM_VERTICES = 20, 14, 3
+STUDIES, SIDE, SUBJECTS, FWHM_VERTICES = 400, 20, 14, 3
 ROW, COLUMN = np.divmod(np.arange(SIDE**2), SIDE)
 PATCH = (ROW - 7) ** 2 + (COLUMN - 7) ** 2 < 25
 TAIL_Z = stats.norm.isf(0.001 / 2)
@@ -99,38 +93,33 @@ class Studies:
         return is_wrong or result.min_active_share(~PATCH) > 0, result.min_active_share(PATCH)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--studies", type=int, default=400)
-    count = parser.parse_args().studies
-    os.environ.setdefault("GLMFMRI_THREADS", "1")  # the studies are too small for threads
-    warnings.simplefilter("ignore", gf.GlmfmriWarning)
+def validate() -> Section:
     with TemporaryDirectory() as folder:
         studies = Studies(Path(folder))
-        found = [studies.one_of_each(seed) for seed in range(count)]
-        missed, share = np.mean([studies.bounds(seed) for seed in range(count)], axis=0)
-    rates = {name: np.mean([each[name] for each in found], axis=0) for name in found[0]}
-    every = [missed, *np.ravel([row[:-1] for row in rates.values()])]
-    limit = stats.binom.isf(0.05 / len(every), count, ALPHA) / count
-    rows = [
-        [name, *(f"{rate:.1%}" for rate in row[:-1]), f"{row[-1]:.2%}"]
-        for name, row in rates.items()
-    ]
+        outcomes = [studies.one_of_each(seed) for seed in range(STUDIES)]
+        too_high, shares = np.transpose([studies.bounds(seed) for seed in range(STUDIES)])
+    verdict, rows = Verdict(), []
+    for name in outcomes[0]:
+        *findings, tails = np.transpose([outcome[name] for outcome in outcomes])
+        cells = [
+            verdict.rate(f"{name}, {method}", hits, ALPHA)
+            for method, hits in zip(METHODS, findings, strict=True)
+        ]
+        rows.append([name, *cells, verdict.spread_rate(f"{name}, tail", tails, 0.001, SIDE**2)])
     text = f"""
-### Families, small volumes, conjunctions and bounds
+## Families, small volumes, conjunctions and bounds
 
-`python -m validation.families` gives the share of {count:,} simulated groups of {SUBJECTS} with any
-false finding at 5%, on an uneven mesh of {SIDE**2} vertices. Chance allows {limit:.1%}.
+A family is all the tests that are corrected together. Each row has {STUDIES} simulated groups of
+{SUBJECTS} subjects, on an uneven mesh of {SIDE**2} vertices. Cells give the percentage of groups
+with any false finding at 5%. "Bounds" are the lower bounds on the share of a cluster that is
+active. The last column is a percentage of vertices.
 
 {markdown_table(["Family", *METHODS, "p < 0.001"], rows)}
 
-With an effect of 1.2 SD in a patch, all bounds on active shares were true in {1 - missed:.1%} of
-groups, and the patch's averaged {share:.0%}.
+With an effect of 1.2 SD in one patch, some bound was too high in
+{verdict.rate("a bound is too high", too_high, ALPHA)}% of groups. The bound for the patch itself,
+which is wholly active, averaged {shares.mean():.0%}.
 """
-    print(text)
-    write_section("families", text)
-    return int(max(every) > limit or max(row[-1] for row in rates.values()) > 0.002)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    rates = np.nan, verdict.mean("hemispheres, tail"), verdict.mean("hemispheres, FDR")
+    default = Default("Two hemispheres as one family", "Simulated surfaces", rates)
+    return Section(text, [default], verdict.missed())

@@ -1,11 +1,9 @@
-"""False positives and power of group models: `python -m validation.group`.
+"""False positives and power of group models.
 
 Each subject's variance is log-normal with a median of 1, and is estimated on FIRST_LEVEL_DOF
 degrees of freedom. Tests are two-sided.
 """
 
-import argparse
-import sys
 from itertools import product
 
 import numpy as np
@@ -14,14 +12,14 @@ import pandas as pd
 from glmfmri.design.group.design import build_group_design
 from glmfmri.design.group.formula import parse_formula
 from glmfmri.glm.group.fit import GroupMaps
-from validation.page import markdown_table, write_section
-from validation.rates import limit, null_rates
+from validation.page import Default, Section, markdown_table
+from validation.rates import Verdict, null_rates, percent, spell
 
 SUBJECTS, BETWEEN, SPREADS = (8, 12, 20, 50), (0, 0.25, 1, 4), (0.5, 1.0, 1.5)
 FIRST_LEVEL_DOF = 200
 PLACES = 100
 METHODS = ("ols", "mixed")
-MOST_AT_5, MOST_IN_TAIL = {"ols": 0.06, "mixed": 0.07}, 0.002
+VOXELS = 30_000
 
 
 def simulate(rng, shape, between, spread):
@@ -90,17 +88,7 @@ def other_designs(rng, studies):
         yield name, rates[0], None, rates[1]
 
 
-def percent(rate):
-    return f"{100 * rate:.1f}"
-
-
-def spell(rates):
-    return (
-        "" if rates is None else f"{percent(rates[0])}, {100 * rates[1]:.2f}, {percent(rates[2])}"
-    )
-
-
-def report(null, found, others, studies, most_findings):
+def report(null, found, others):
     worst = null.groupby(["subjects", "method"]).max()
     ranges = [[n, *(spell(worst.loc[n, m].to_numpy()) for m in METHODS)] for n in SUBJECTS]
     powers = [
@@ -108,56 +96,48 @@ def report(null, found, others, studies, most_findings):
         for subjects, own in found.groupby("subjects")
     ]
     settings = dict.fromkeys(f"{row.between}, {row.spread}" for row in found.itertuples())
-    designs = [[name, *map(spell, rates)] for name, *rates in others]
+    designs = [
+        [name, *("" if rates is None else spell(rates) for rates in by_method)]
+        for name, *by_method in others
+    ]
     return f"""
 ## Group models
 
-`python -m validation.group` simulates {studies:,} independent voxels for each setting. Cells give
-the percentage of true nulls rejected at 5%, then at 0.1%, then that of maps of {PLACES} voxels with
-any FDR finding. The limits are 6 (7 for mixed effects), 0.2 and {percent(most_findings)}. These are
-the one-sample test's highest rates, over between-subject variances of 0–4 and SDs of subjects' log
-variances of 0.5–1.5.
+Each setting has {VOXELS:,} independent simulated voxels, which are cut into maps of {PLACES}. Cells
+give [the three rates](#how-to-read-this-page).
+
+The test of a group's mean is tried with variances between subjects of 0 to 4, where a typical
+subject's own variance is 1. Subjects differ in their own variances, whose logarithms have an SD of
+0.5 to 1.5. These are the highest rates over those {len(BETWEEN) * len(SPREADS)} settings.
 
 {markdown_table(["Subjects", "OLS (default)", "Mixed effects"], ranges)}
 
-Power of OLS, then mixed effects, for an effect of two standard errors, by that variance and SD:
+The next table gives the power of ordinary least squares (OLS) and then of mixed effects, for an
+effect of two standard errors. Each column is headed by the variance between subjects and that SD.
 
 {markdown_table(["Subjects", *settings], powers)}
 
-False positives where the group of 8, or the third session, has three times the others' SD:
+In the designs below, the group of 8 or the third session has three times the others' SD. The last
+column shows what happens if equal variances are wrongly assumed.
 
 {markdown_table(["Design", "Default", "Mixed effects", "With `equal_variances`"], designs)}
 """
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=30_000)
-    parser.add_argument("--no-write", action="store_true", help="only print the tables")
-    arguments, rng = parser.parse_args(), np.random.default_rng(0)
-    null, found = one_sample(rng, arguments.studies), power(rng, arguments.studies)
-    others = list(other_designs(rng, arguments.studies))
-    most_findings = limit(0.05, arguments.studies // PLACES, len(null) + 2 * len(others))
-    text = report(null, found, others, arguments.studies, most_findings)
-    print(text)
-    if not arguments.no_write:
-        write_section("group", text)
+def validate() -> Section:
+    rng, verdict = np.random.default_rng(0), Verdict()
+    null, found = one_sample(rng, VOXELS), power(rng, VOXELS)
+    others = list(other_designs(rng, VOXELS))
+    for number, subjects, method, *rates in null.itertuples():
+        verdict.null_rates(f"Mean of {subjects}, {method}, setting {number}", rates, VOXELS, PLACES)
+    for name, *by_method in others:
+        for method, rates in zip(METHODS, by_method, strict=False):
+            if rates is not None:
+                verdict.null_rates(f"{name}, {method}", rates, VOXELS, PLACES)
     wide = found[found["spread"] == max(SPREADS)]
-    targets = {}
-    for column, method in enumerate(METHODS, 1):
-        rates = [*null[null["method"] == method].iloc[:, 2:].to_numpy()]
-        rates += [row[column] for row in others if row[column] is not None]
-        limits = MOST_AT_5[method], MOST_IN_TAIL, most_findings
-        targets[f"{method} holds its levels"] = (np.max(rates, axis=0) <= limits).all()
-    targets |= {
-        "mixed effects have more power where variances differ widely": (
-            (wide["mixed"] > wide["ols"]).all()
-        ),
-    }
-    for target, is_met in targets.items():
-        print(f"{'Met' if is_met else 'MISSED'}: {target}")
-    return 0 if all(targets.values()) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    verdict.targets["mixed effects have more power where variances differ widely"] = (
+        wide["mixed"] > wide["ols"]
+    ).all()
+    of_means = null[null["method"] == "ols"][["usual", "tail", "any"]].mean()
+    default = Default("A group's mean", "8 to 50 simulated subjects", of_means.tolist())
+    return Section(report(null, found, others), [default], verdict.missed())

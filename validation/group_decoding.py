@@ -4,9 +4,6 @@ Each subject has three runs of COLUMNS independent voxels, and so many independe
 are drawn from their `fit_trials` patterns, and groups from their spheres' scores.
 """
 
-import argparse
-import sys
-
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -14,21 +11,23 @@ from scipy import stats
 import glmfmri as gf
 from glmfmri.decoding.group import SubjectScores, run_group_test
 from glmfmri.decoding.task import make_task
-from validation.page import markdown_table, write_section
+from validation.page import Default, Section, markdown_table
 from validation.patterns import (
+    COLUMN_HEADINGS,
     FAMILY,
     LEAST_RATE,
     PERMUTATIONS,
     SPHERE,
-    Verdict,
     noise_patterns,
     pooled_trials,
     sphere_cells,
+    sphere_rates,
     sphere_statistics,
     sphere_tests,
-    work_alone,
 )
+from validation.rates import Verdict
 
+SUBJECTS, STUDIES = 24, 50
 COLUMNS, MASK, GROUP, COHORT, GROUPS, OWN_PERMUTATIONS = 4096, 64, 12, 60, 1000, 99
 # What each study is, and its options.
 BETWEEN = {
@@ -151,19 +150,14 @@ def planted_rows(noise, signal, verdict, rng):
         yield [share, *means, too_high, f"{100 * np.mean(bound > 0.5):.1f}"]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--subjects", type=int, default=24)
-    parser.add_argument("--studies", type=int, default=50)
-    parser.add_argument("--no-write", action="store_true", help="only print the tables")
-    arguments, rng, verdict = parser.parse_args(), np.random.default_rng(0), Verdict()
-    work_alone()
-    subjects = [noise_patterns(seed, COLUMNS) for seed in range(arguments.subjects)]
+def validate() -> Section:
+    rng, verdict = np.random.default_rng(0), Verdict()
+    subjects = [noise_patterns(seed, COLUMNS) for seed in range(SUBJECTS)]
     noise = [sphere_scores(p, p.data, seed) for seed, p in enumerate(subjects)]
     signal = [sphere_scores(p, with_code(p, 512, rng), seed) for seed, p in enumerate(subjects)]
     between = markdown_table(
-        ["Study", "Score − chance", "Masks, 5%", "Spheres, 5%", "0.1%", "Any finding"],
-        between_rows(subjects, arguments.studies, verdict, rng),
+        ["Study", "Score − chance", *COLUMN_HEADINGS],
+        between_rows(subjects, STUDIES, verdict, rng),
     )
     nulls = markdown_table(["Test", "Rejected, %"], null_rows(noise, verdict, rng))
     planted = markdown_table(
@@ -173,27 +167,26 @@ def main():
     text = f"""
 ## Decoding in groups
 
-`python -m validation.group_decoding` draws studies from {len(subjects)} subjects of noise in
-{COLUMNS:,} voxels. Between subjects, each row is {arguments.studies} studies, with confounds named
-as covariates or groups. The columns are as [within a subject](#decoding).
+Studies are drawn from {len(subjects)} simulated subjects of noise, in {COLUMNS:,} voxels.
+
+**Between subjects**, each row has {STUDIES} studies in which the target cannot be decoded.
+Confounds are named as covariates or groups. The columns are as [within a subject](#decoding).
 
 {between}
 
-Groups of {GROUP} have {OWN_PERMUTATIONS} permutations each, and families are {FAMILY} spheres:
+**The group test of accuracies** has {GROUP} subjects with {OWN_PERMUTATIONS} permutations each, and
+corrects over {FAMILY} spheres.
 
 {nulls}
 
-With a code planted in a share of the population ({GROUPS // 5} groups each):
+**Prevalence** is the share of the population that has a code. Each row has {GROUPS // 5} groups in
+which it is known. The last column is how often the lower bound shows a majority.
 
 {planted}
-
-{verdict.sentence()}
 """
-    print(text)
-    if not arguments.no_write:
-        write_section("group-decoding", text)
-    return int(bool(verdict.missed()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    of_means = [verdict.mean(f"Mean, {word}") for word in ("at 5%", "at 0.1%", "any finding")]
+    defaults = [
+        Default("A group's accuracies", "Simulated subjects", of_means),
+        Default("Decoding between subjects", "Simulated confounds", sphere_rates(verdict)),
+    ]
+    return Section(text, defaults, verdict.missed())

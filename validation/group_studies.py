@@ -1,28 +1,26 @@
-"""Error rates of planned group tests: `python -m validation.group_studies`.
+"""Error rates of planned group tests.
 
 The resting scans are under GLMFMRI_TEST_DATA.
 """
 
-import argparse
-import os
-import sys
-import warnings
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import ndimage, stats
 
 import glmfmri as gf
+from validation.data import data_folder
 from validation.noise_trials import random_events
-from validation.page import markdown_table, write_section
-from validation.rates import limit, null_rates
+from validation.page import Default, Section, markdown_table
+from validation.rates import Verdict, null_rates, spell
 
-ALPHA, LIMIT = 0.05, 0.06
+ALPHA, VOXELS, BLOCKED_STUDIES, REST_DESIGNS = 0.05, 20_000, 500, 80
 SUBJECTS = 6, 12, 40
 FACTORS = (3,), (8,), (2, 3), (3, 8)
-REST_TR, PLACES, MOST_IN_TAIL = 0.72, 100, 0.002
+REST_TR, PLACES = 0.72, 100
+REST_CONTRASTS = {"One condition less another": "a - b", "One against rest": "a"}
+CORRECTIONS = ["Sign flips, maximum", "Bonferroni", "FDR"]
 
 
 def two_sided(contrast):
@@ -48,28 +46,27 @@ def repeated_measures(rng, studies):
         for kind, root in roots(len(names)).items():
             y = root @ rng.normal(size=(subjects, len(names), studies))
             maps = {f"s{k}": dict(zip(names, cells, strict=True)) for k, cells in enumerate(y)}
-            for test in ("auto", "univariate"):
-                fit = gf.fit_group(maps, within=within, within_test=test)
-                contrast = fit.contrast(":".join(within))
-                rows.append((kind, test, *null_rates(contrast.p, PLACES)))
+            contrast = gf.fit_group(maps, within=within).contrast(":".join(within))
+            setting = f"{subjects} subjects, cells {sizes}"
+            rows.append((kind, "Default", setting, *null_rates(contrast.p, PLACES)))
             dofs = contrast.numerator_dof, contrast.numerator_dof * (subjects - 1)
-            rows.append(
-                (kind, "uncorrected", *null_rates(stats.f.sf(contrast.stat, *dofs), PLACES))
-            )
-    return pd.DataFrame(rows, columns=["noise", "test", "usual", "tail", "any"])
+            plain = null_rates(stats.f.sf(contrast.stat, *dofs), PLACES)
+            rows.append((kind, "Plain F", setting, *plain))
+    return pd.DataFrame(rows, columns=["noise", "test", "setting", "usual", "tail", "any"])
 
 
-def conjunctions(rng, studies):
+def conjunctions(rng, studies, verdict):
     """The highest rates where 16 subjects have one of two effects, whose errors correlate."""
     rates = []
     for size in (0.5, 1, 3):
         shared, first, second = rng.normal(size=(3, 16, studies)) / np.sqrt(2)
         parts = [gf.fit_group(shared + y).contrast() for y in (first + size, second)]
         rates.append(null_rates(two_sided(gf.conjunction(parts)), PLACES))
+        verdict.null_rates(f"Conjunction with d = {size}", rates[-1], studies, PLACES)
     return np.max(rates, axis=0)
 
 
-def small_groups(rng, studies):
+def small_groups(rng, studies, verdict):
     """The highest rates for a few subjects against 54, with equal and with trebled SDs."""
     rates = []
     for few, sd in product((2, 3, 4), (1, 3)):
@@ -77,6 +74,7 @@ def small_groups(rng, studies):
         y = rng.normal(size=(len(group), studies)) * np.where(group == "b", sd, 1)[:, None]
         contrast = gf.fit_group(y, {"group": group}, "group").contrast("a - b")
         rates.append(null_rates(two_sided(contrast), PLACES))
+        verdict.null_rates(f"{few} with SD {sd} against 54", rates[-1], studies, PLACES)
     return np.max(rates, axis=0)
 
 
@@ -102,7 +100,7 @@ def resting_study(scans, number):
     events = random_events(("block", "event")[number % 2], len(scans[0]) * REST_TR, rng)
     fits = [gf.fit_glm(gf.Run(scan, events, tr=REST_TR)) for scan in scans]
     found = []
-    for spec in ("a - b", "a"):
+    for spec in REST_CONTRASTS.values():
         fit = gf.fit_group([each.contrast(spec) for each in fits])
         mean = fit.contrast("mean")
         flipped = gf.threshold(mean, permutable=fit.permutable("mean"))
@@ -111,75 +109,58 @@ def resting_study(scans, number):
     return found
 
 
-def spell(rates):
-    return f"{100 * rates[0]:.1f}, {100 * rates[1]:.2f}, {100 * rates[2]:.1f}"
+def resting_rows(scans, verdict):
+    outcomes = np.array([resting_study(scans, number) for number in range(REST_DESIGNS)])
+    for name, (*findings, tails) in zip(REST_CONTRASTS, outcomes.transpose(1, 2, 0), strict=True):
+        cells = [
+            verdict.rate(f"Real rest, {name}, {correction}", hits, ALPHA)
+            for correction, hits in zip(CORRECTIONS, findings, strict=True)
+        ]
+        places = scans[0].shape[1]
+        yield [name, *cells, verdict.spread_rate(f"Real rest, {name}, tail", tails, 0.001, places)]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=20_000)
-    parser.add_argument("--designs", type=int, default=80)
-    parser.add_argument("--no-write", action="store_true", help="only print the tables")
-    given, rng = parser.parse_args(), np.random.default_rng(0)
-    warnings.simplefilter("ignore", gf.GlmfmriWarning)
-    within = repeated_measures(rng, given.studies)
-    both, few = conjunctions(rng, given.studies), small_groups(rng, 5 * given.studies)
-    blocked = blocks(rng, given.studies // 40)
-    folder = Path(os.environ["GLMFMRI_TEST_DATA"]) / "rest-hcp-parcels"
-    scans = [np.load(path)["bold"] for path in sorted(folder.glob("*.npz"))]
-    rest = np.mean([resting_study(scans, number) for number in range(given.designs)], axis=0)
-    most_in_rest = limit(ALPHA, given.designs, 6)
-    limits = LIMIT, MOST_IN_TAIL, limit(ALPHA, given.studies // PLACES, len(within))
-
-    tests = {"univariate": "Greenhouse–Geisser", "auto": "Default", "uncorrected": "Plain F"}
-    worst = within.groupby(["noise", "test"]).max()
+def validate() -> Section:
+    rng, verdict = np.random.default_rng(0), Verdict()
+    within = repeated_measures(rng, VOXELS)
+    default = within[within["test"] == "Default"]
+    for noise, _, setting, *rates in default.itertuples(index=False):
+        verdict.null_rates(f"{noise}, {setting}", rates, VOXELS, PLACES)
+    both, few = conjunctions(rng, VOXELS, verdict), small_groups(rng, 5 * VOXELS, verdict)
+    blocked = verdict.rate("Blocks", blocks(rng, BLOCKED_STUDIES), ALPHA, BLOCKED_STUDIES)
+    paths = sorted(data_folder().glob("rest-hcp-parcels/*.npz"))
+    scans = [np.load(path)["bold"] for path in paths]
+    worst = within.drop(columns="setting").groupby(["noise", "test"]).max()
+    tests = ["Default", "Plain F"]
     rows = [
         [noise, *(spell(worst.loc[noise, test].to_numpy()) for test in tests)]
         for noise in within["noise"].unique()
     ]
-    findings = [
-        [name, *(f"{rate:.1%}" for rate in rates[:3]), f"{rates[3]:.2%}"]
-        for name, rates in zip(
-            ("One condition less another", "One against rest"), rest, strict=True
-        )
-    ]
     text = f"""
 ## Planned group tests
 
-`python -m validation.group_studies` tries F tests within 6–40 subjects and 3–24 cells, on
-{given.studies:,} independent voxels. Figures are the worst setting's percentage of true nulls
-rejected at 5%, then at 0.1%, then of maps of {PLACES} voxels with any FDR finding. The limits are
-{spell(limits)}. They are for the default. The textbook Greenhouse–Geisser test, which
-`within_test="univariate"` asks for, and the plain F are shown for comparison.
+F tests of repeated measures are tried with 6 to 40 subjects and 3 to 24 cells, on {VOXELS:,}
+independent voxels in maps of {PLACES}. The table gives the highest of
+[the three rates](#how-to-read-this-page) over those settings. The plain F assumes that all
+differences between cells are equally noisy, and is there for comparison.
 
-{markdown_table(["Errors", *tests.values()], rows)}
+{markdown_table(["Errors", *tests], rows)}
 
-- A conjunction of an absent effect and one with Cohen's d of 0.5–3 gives {spell(both)}.
-- Groups of 2–4 against 54, with up to three times the SD, give {spell(few)}.
-- With sites as `blocks`, 8 subjects with twice the SD against 22 have a family-wise error of
-  {blocked:.1%} in {given.studies // 40:,} studies.
+- A conjunction of an absent effect and one with Cohen's d of 0.5 to 3 gives at most {spell(both)}.
+- Groups of 2 to 4 against 54, with up to three times the SD, give at most {spell(few)}.
+- With sites as `blocks`, 8 subjects with twice the SD against 22 have a finding in
+  {blocked}% of {BLOCKED_STUDIES} studies.
 
-From the resting scans of {len(scans)} subjects (HCP parcels), the group test finds something in
-these shares of {given.designs} made-up designs. Chance allows {most_in_rest:.1%}.
+The whole chain from scans to a group's map is tried on the real rest of {len(scans)} subjects (HCP
+parcels), who share a made-up design. Cells give the percentage of {REST_DESIGNS} designs with any
+finding, and the last column that of parcels.
 
-{markdown_table(["Contrast", "Sign flips, maximum", "Bonferroni", "FDR", "p < 0.001"], findings)}
+{markdown_table(["Contrast", *CORRECTIONS, "p < 0.001"], resting_rows(scans, verdict))}
 """
-    print(text)
-    if not given.no_write:
-        write_section("group_studies", text)
-    corrected = within[within["test"] == "auto"].iloc[:, 2:].max().to_numpy()
-    targets = {
-        "F tests within subjects hold their levels": (corrected <= limits).all(),
-        "conjunctions hold their levels": (both <= limits).all(),
-        "very small groups hold their levels": (few <= limits).all(),
-        "blocks hold the family-wise error": blocked <= limit(ALPHA, given.studies // 40),
-        "resting scans hold theirs": rest[:, :3].max() <= most_in_rest
-        and rest[:, 3].max() <= 0.003,
-    }
-    for target, is_met in targets.items():
-        print(f"{'Met' if is_met else 'MISSED'}: {target}")
-    return 0 if all(targets.values()) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    of_rest = np.nan, verdict.mean("Real rest", "tail"), verdict.mean("Real rest", "FDR")
+    of_repeats = default[["usual", "tail", "any"]].mean().tolist()
+    defaults = [
+        Default("Scans to a group's map", "Real rest of 10 subjects", of_rest),
+        Default("F of repeated measures", "Simulated cells of unequal noise", of_repeats),
+    ]
+    return Section(text, defaults, verdict.missed())

@@ -1,17 +1,14 @@
 """Corrected error rates and power of group tests whose subjects differ in their noise.
 
-    python -m validation.group_tails [--studies N] [--only WORD ...]
+A cell is one design, one kind of noise and one kind of data. Its STUDIES go through the default
+group test, FDR and Bonferroni, and the three permutation tests. Rates are judged in each cell, and
+more closely in the cells of each design and of each kind of data together.
 
-A cell is one design, one kind of noise and one kind of data. Its studies go through the default
-group test, FDR and Bonferroni, and the three permutation tests. A cell in which any of them finds
-something in over `SUSPECT` of the studies gets as many again, up to `LONGER` times, so that chance
-does not decide whether it passes. The real maps are under GLMFMRI_TEST_DATA.
+So few studies cannot tell a rate of 9% from chance. A rate over SUSPECT is therefore measured again
+in FRESH_STUDIES new ones, and must hold in those alone. They had no part in choosing it, so their
+limit is the usual one for that many rates. The page gives the first studies' rates.
 """
 
-import argparse
-import os
-import sys
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,17 +22,20 @@ import glmfmri as gf
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.permutation import permutation_test
-from validation.page import markdown_table, write_section
+from validation.page import Default, Section, markdown_table
 from validation.permutations import ALPHA, FORMING_P, PERMUTATIONS, TESTS, wager_maps
-from validation.rates import any_finding
+from validation.rates import Verdict, any_finding, percent
 
 SUBJECTS, SHAPE, FWHM_VOXELS = 30, (14, 14, 10), 2.5
-MOST_FINDINGS, MOST_IN_TAIL, SUSPECT, LONGER = 0.08, 0.002, 0.07, 4
+STUDIES, SUSPECT, FRESH_STUDIES = 200, 0.08, 600
+POWER_STUDIES = 20  # of whole maps; a few regions need all their studies
 TABLES = 100  # studies take turns with this many draws of their covariates
 EFFECT = 4.4  # in true standard errors, which Student's t finds at p < 0.001 about 75% of the time
 NOISES = {"equal": 0.0, "everywhere": 1.0, "a fifth": 0.2}
 SMALLEST = "5 v 25", "equal"
 FINDINGS = ["FDR", "Bonferroni", *TESTS.values()]
+LEVELS = {"p < 0.05": 0.05, "p < 0.001": 0.001}
+POWERS = ["power", "welch", "sandwich"]
 
 
 @dataclass(frozen=True)
@@ -123,8 +123,10 @@ def kinds_of_data():
     }
 
 
-def two_sided(z):
-    return 2 * special.ndtr(-np.abs(z))
+def p_values(z, is_t):
+    """Those of the places that were tested. They are two-sided for t."""
+    z = z[np.isfinite(z)]
+    return 2 * special.ndtr(-np.abs(z)) if is_t else special.ndtr(-z)
 
 
 def powers(fit, hypothesis, design, contrast, deviations):
@@ -152,7 +154,7 @@ def powers(fit, hypothesis, design, contrast, deviations):
 
 
 def null_study(make_design, share, data, seed):
-    """Whether each of `FINDINGS` finds anything, the share of places with p < 0.001, and power."""
+    """Whether each of `FINDINGS` finds anything, the shares under `LEVELS`, places and `POWERS`."""
     rng = np.random.default_rng(seed)
     design = make_design(np.random.default_rng(seed[-1] % TABLES))
     maps = data.draw(rng, SUBJECTS * design.sessions)
@@ -164,16 +166,25 @@ def null_study(make_design, share, data, seed):
         maps += np.tile(data.draw(rng, SUBJECTS), (design.sessions, 1))
     fit, hypothesis = template(design)
     fit = replace(fit, effects=maps)
-    contrast = fit.test(hypothesis)
-    p = (contrast.p if contrast.kind == "F" else two_sided(contrast.z))[np.isfinite(contrast.p)]
     clusters = {"tfce": True, "cluster_threshold": FORMING_P} if data.neighbours else {}
     options = InferenceOptions(
         permutations=PERMUTATIONS, seed=int(rng.integers(1 << 30)), **clusters
     )
-    tests = permutation_test(fit.permutable(hypothesis), options, data.neighbours).tests
+    permuted = permutation_test(fit.permutable(hypothesis), options, data.neighbours)
+    tests, power = permuted.tests, [np.nan] * len(POWERS)
     flipped = [np.nanmin(tests[name].p) <= ALPHA if name in tests else np.nan for name in TESTS]
-    power = powers(fit, hypothesis, design, contrast, deviations * data.deviation)
-    return [any_finding(p), p.min() <= ALPHA / len(p), *flipped, np.mean(p < 0.001), *power]
+    # Without sessions the permuted statistic is the contrast's own, so the first studies check
+    # that, and the others are spared learning the noise twice.
+    is_t = hypothesis.weights.kind == "t"
+    p = p_values(permuted.z, is_t)
+    if design.sessions > 1 or seed[-1] < POWER_STUDIES or (is_t and len(p) < 10):
+        contrast = fit.test(hypothesis)
+        if design.sessions == 1:
+            np.testing.assert_allclose(p, p_values(contrast.z, is_t), rtol=0.01)
+        p = p_values(contrast.z, is_t)
+        power = powers(fit, hypothesis, design, contrast, deviations * data.deviation)
+    shares = [np.mean(p < level) for level in LEVELS.values()]
+    return [any_finding(p), p.min() <= ALPHA / len(p), *flipped, *shares, len(p), *power]
 
 
 _TEMPLATES = {}
@@ -191,127 +202,119 @@ def template(design):
     return _TEMPLATES[key]
 
 
-def cell(number, make_design, share, data, studies):
-    rows = []
-    for _ in range(LONGER):
-        seeds = ([number, study] for study in range(len(rows), len(rows) + studies))
-        rows += [null_study(make_design, share, data, seed) for seed in seeds]
-        if np.nanmax(np.mean(rows, axis=0)[: len(FINDINGS)]) <= SUSPECT:
-            break
-    errors = np.std(rows, axis=0) / np.sqrt(len(rows))
-    return [len(rows), *np.mean(rows, axis=0), errors[len(FINDINGS)]]
+def cells():
+    """For each data, design and noise, the function from a range of seeds to their studies."""
 
+    def studies(number, make_design, share, data, seeds):
+        rows = [null_study(make_design, share, data, [number, seed]) for seed in seeds]
+        return pd.DataFrame(rows, columns=[*FINDINGS, *LEVELS, "places", *POWERS], dtype=float)
 
-def percent(rate, digits=1):
-    return "" if np.isnan(rate) else f"{100 * rate:.{digits}f}"
-
-
-def misses(cells):
-    """Three regions give so few tests that their tail is allowed two standard errors."""
-    allowance = 2 * cells["tail_error"] * (cells["data"] == "3 regions")
-    welch = cells.set_index(["data", "design", "noise"]).sort_index()
-    headline = [("Smooth noise", "6 v 24", "equal"), ("Smooth noise", "8 v 22", "everywhere")]
-    failures = {
-        "findings": cells[FINDINGS].max(axis=1) > MOST_FINDINGS,
-        "p < 0.001": cells["tail"] > MOST_IN_TAIL + allowance,
-        "power beside the sandwich": cells["power"] < cells["sandwich"] - 0.05,
+    crossed = product(kinds_of_data().items(), DESIGNS.items(), NOISES.items())
+    return {
+        (data_name, name, noise): partial(studies, number, design, share, data)
+        for number, ((data_name, data), (name, design), (noise, share)) in enumerate(crossed)
+        if SUBJECTS * design(np.random.default_rng(0)).sessions <= data.most_maps
+        and data.only in (None, (name, noise))
     }
-    lines = [
-        f"{what} ({row.data}, {row.design}, {row.noise})"
-        for what, failed in failures.items()
-        for row in cells[failed].itertuples()
+
+
+def misses(studies):
+    """The rates of cells, of designs and of kinds of data that are beyond chance."""
+    verdict = Verdict()
+    for by in (["data", "design", "noise"], ["design"], ["data"]):
+        for names, own in studies.groupby(by):
+            name = ", ".join(names)
+            for test, hits in own[FINDINGS].dropna(axis=1, how="all").items():
+                verdict.rate(f"{name}, {test}", hits.dropna(), ALPHA)
+            places = round(own["places"].mean())
+            verdict.spread_rate(f"{name}, p < 0.001", own["p < 0.001"], 0.001, places)
+    return verdict.missed()
+
+
+def power_misses(means):
+    """Maps and tens of regions must not lose to the sandwich, and must gain on Welch's test."""
+    many = means.drop(index="3 regions")
+    weak = many.index[many["power"] < many["sandwich"] - 0.05]
+    headline = means.loc["Smooth noise"].loc[[("6 v 24", "equal"), ("8 v 22", "everywhere")]]
+    return [f"power beside the sandwich, {cell}" for cell in weak] + [
+        f"power beside Welch's test, {cell}" for cell in headline.query("power < 1.6 * welch").index
     ]
-    rows = welch.loc[[key for key in headline if key in welch.index]]
-    return lines + [f"power beside Welch {key}" for key in rows.query("power < 1.6 * welch").index]
 
 
-def report(cells, studies):
-    def worst(by):
-        for name, own in cells.groupby(by, sort=False):
-            yield [name, *map(percent, own[FINDINGS].max()), percent(own["tail"].max(), 2)]
+def report(means, repeated):
+    def rates(by):
+        for name, own in means.groupby(by, sort=False):
+            yield [
+                name,
+                *(mean_and_highest(own[test].dropna(), ALPHA) for test in FINDINGS),
+                mean_and_highest(own["p < 0.001"], 0.001),
+            ]
 
-    def power(own):
-        return ", ".join(
-            filter(None, (percent(own[k].item(), 0) for k in ("power", "sandwich", "welch")))
-        )
+    def mean_and_highest(shares, nominal):
+        highest = f" ({percent(shares.max(), nominal)})" * (len(shares) > 1)
+        return percent(shares.mean(), nominal) + highest
+
+    def power(cell):
+        shares = means.loc[cell, ["power", "sandwich", "welch"]].dropna()
+        return ", ".join(f"{100 * share:.0f}" for share in shares)
 
     shown = [("Smooth noise", noise) for noise in NOISES]
-    shown += [(data, "equal") for data in ("Wager's maps", "30 regions", "3 regions")]
-    tested = cells.dropna(subset="power")
+    shown += [(data, "equal") for data in ("Wager's maps", "30 regions")]
+    shown += [("3 regions", noise) for noise in NOISES]
+    designs = means.dropna(subset="power").index.unique("design")
     powers = [
-        [
-            name,
-            *(power(own[(own["data"] == data) & (own["noise"] == noise)]) for data, noise in shown),
-        ]
-        for name, own in tested.groupby("design", sort=False)
+        [f"{data}, {noise}", *(power((data, design, noise)) for design in designs)]
+        for data, noise in shown
     ]
-    header = [*FINDINGS, "p < 0.001"]
+    header, again = [*FINDINGS, "p < 0.001"], ""
+    if repeated:
+        again = f"""
+Among so many cells, some rates are high by chance. The {len(repeated)} that were over {SUSPECT:.0%}
+were measured again in {FRESH_STUDIES} new studies each, and came to {percent(min(repeated))}% to
+{percent(max(repeated))}%.
+"""
     return f"""
 ## Groups and slopes with unequal noise
 
-`python -m validation.group_tails` crosses {len(DESIGNS)} designs of {SUBJECTS} subjects with
-four kinds of data. The noise is equal, unequal everywhere, or unequal in a fifth of the places.
-Where it is unequal, the first group has twice the SD, or the SD grows with the root of the score.
-Wager et al.'s (2008) maps are dealt to the subjects at random. Skewed and long-tailed noise are
-tried with 5 v 25. Each of the {len(cells)} cells has
-{studies} null studies, and more, up to {LONGER * studies:,}, while a rate is over {SUSPECT:.0%}.
+Each of {len(DESIGNS)} designs has {SUBJECTS} subjects, and is tried on smooth noise, on the real
+maps of Wager et al. (2008) dealt out at random, and on 3 and 30 regions. Subjects' noise is equal,
+unequal everywhere, or unequal in a fifth of the places. Where it is unequal, the first group has
+twice the SD, or the SD grows with the root of the score. Skewed accuracies and long-tailed noise
+are tried with 5 subjects against 25.
 
-These are the **worst cells'** percentages of studies with any finding at 5%, whose limit is
-{MOST_FINDINGS:.0%}, and of places with p < 0.001, whose limit is {MOST_IN_TAIL:.1%}. The mean over
-all cells is {percent(cells["FDR"].mean())}% for FDR and {percent(cells["Maximum"].mean())}% for
-the maximum.
+That makes {len(means)} cells of {STUDIES} null studies each. The tables give the percentage of
+studies with any finding at 5%, and in the last column that of places with p < 0.001. The mean over
+cells comes first, and the highest cell is in brackets.
 
-{markdown_table(["Design", *header], worst("design"))}
+{markdown_table(["Design", *header], rates("design"))}
 
-{markdown_table(["Data", *header], worst("data"))}
+{markdown_table(["Data", *header], rates("data"))}
+{again}
+**Power** is the percentage of places with p < 0.001, for an effect of {EFFECT} standard errors.
+Cells give the default, then the HC2 sandwich with Bell and McCaffrey's degrees of freedom, then
+Welch's test. The default learns each subject's noise from all places, so it gains most in maps.
+Three regions teach it little, and there it can have less power than the other two.
 
-**Power** at p < 0.001 is for an effect of {EFFECT} standard errors. Cells give the default, then
-the HC2 sandwich with Bell and McCaffrey's degrees of freedom, then Welch's test.
-
-{markdown_table(["Design", *(f"{data}, {noise}" for data, noise in shown)], powers)}
-
-Outside the limits: {"; ".join(misses(cells)) or "none"}.
+{markdown_table(["Data and noise", *designs], powers)}
 """
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--studies", type=int, default=200)
-    parser.add_argument("--only", nargs="*", default=[], help="cells with these words; no page")
-    given = parser.parse_args()
-    os.environ.setdefault("GLMFMRI_THREADS", "1")  # the studies are too small for threads
-    warnings.simplefilter("ignore", gf.GlmfmriWarning)
-    rows = []
-    crossed = product(kinds_of_data().items(), DESIGNS.items(), NOISES.items())
-    for number, ((data_name, data), (name, design), (noise, share)) in enumerate(crossed):
-        maps = SUBJECTS * design(np.random.default_rng(0)).sessions
-        words = f"{data_name}, {name}, {noise}"
-        is_tried = maps <= data.most_maps and data.only in (None, (name, noise))
-        if is_tried and all(word in words for word in given.only):
-            rows.append([data_name, name, noise, *cell(number, design, share, data, given.studies)])
-            print(
-                f"{words:52}{rows[-1][3]:5}",
-                *(f"{100 * r:6.2f}" for r in rows[-1][4:-1]),
-                flush=True,
-            )
-    columns = [
-        "data",
-        "design",
-        "noise",
-        "studies",
-        *FINDINGS,
-        "tail",
-        "power",
-        "welch",
-        "sandwich",
-    ]
-    cells = pd.DataFrame(rows, columns=[*columns, "tail_error"])
-    if not given.only:
-        write_section("group-tails", report(cells, given.studies))
-    print("Outside the limits:", *misses(cells) or ["none"], sep="\n")
-    return int(bool(misses(cells)))
-
-
-if __name__ == "__main__":
-    with np.errstate(invalid="ignore"):
-        sys.exit(main())
+@np.errstate(invalid="ignore")
+def validate() -> Section:
+    simulators, names = cells(), ["data", "design", "noise"]
+    studies = pd.concat(
+        {cell: run(range(STUDIES)) for cell, run in simulators.items()}, names=names
+    )
+    means, fresh = studies.groupby(names, sort=False).mean(), Verdict()
+    for cell, rates in means[FINDINGS].iterrows():
+        if len(suspects := rates.index[rates > SUSPECT]):
+            again = simulators[cell](range(STUDIES, STUDIES + FRESH_STUDIES))
+            for test in suspects:
+                fresh.rate(f"{', '.join(cell)}, {test}, in new studies", again[test], ALPHA)
+    default = Default(
+        "Groups compared, and slopes",
+        "Simulated and real maps of unequal noise",
+        means[[*LEVELS, "FDR"]].mean().tolist(),
+    )
+    text = report(means, [share for _, share, *_ in fresh.rates])
+    return Section(text, [default], [*misses(studies), *fresh.missed(), *power_misses(means)])

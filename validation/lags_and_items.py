@@ -1,18 +1,13 @@
 """Lags, two tasks and items on real rest with made-up designs.
 
-    GLMFMRI_TEST_DATA=... python -m validation.lags_and_items
-
 Each of ten resting scans is cut into runs, and its 360 parcels into regions of 12. All trials evoke
 a strong common pattern that habituates. Each subject is analysed under several random designs. A
 study draws one design and FAMILY neighbouring regions for each subject, and tests them as the group
 level does by default: by t tests with Holm's correction, or for distances by sign flips.
 """
 
-import os
-import sys
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -23,8 +18,10 @@ from glmfmri.datasets import event_responses
 from glmfmri.inference.cutoffs import holm
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.permutation import Permutable, permutation_test
-from validation.page import markdown_table, write_section
-from validation.patterns import LEAST_RATE, Verdict, percent, pooled_trials, work_alone
+from validation.data import data_folder
+from validation.page import Default, Section, markdown_table
+from validation.patterns import LEAST_RATE, pooled_trials
+from validation.rates import Verdict, percent
 
 TR, LAGS, PLANTED_LAG = 0.72, (0, 2, 4, 6, 8, 10), 6
 REGIONS, PARCELS, FAMILY, STUDIES = 30, 12, 3, 2000
@@ -214,23 +211,16 @@ strong patterns that habituate, and items have none. The tests are two-sided:
 {markdown_table(header, rows)}"""
 
 
-def main() -> int:
-    if not (folder := os.environ.get("GLMFMRI_TEST_DATA")):
-        sys.exit("Set GLMFMRI_TEST_DATA to the folder that holds the resting data.")
-    work_alone()
-    paths, verdict = sorted(Path(folder).glob("rest-hcp-parcels/*.npz")), Verdict()
+def validate() -> Section:
+    paths, verdict = sorted(data_folder().glob("rest-hcp-parcels/*.npz")), Verdict()
     scans = [stats.zscore(np.load(path)["bold"].astype(float)) for path in paths]
     lead = f"""\
-`python -m validation.lags_and_items` gives made-up designs to {len(scans)} subjects' real rest,
-and adds a common response that habituates. Cells are the percentages of group tests that
+Made-up designs are given to {len(scans)} subjects' real rest, with a common response that
+habituates. Cells are the percentages of group tests that
 reject at 5%, and of studies with any finding after correction over {FAMILY} regions and {len(LAGS)}
 lags, or over all pairs of lags. Decoding is by ridge with a fixed penalty."""
     parts = [part(scans, np.random.default_rng(0), verdict) for part in (lags, items)]
-    text = "\n\n".join(["## Lags, two tasks and items", lead, *parts, verdict.sentence()])
-    print(text)
-    write_section("lags_and_items", text)
-    return int(bool(verdict.missed()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    text = "\n\n".join(["## Lags, two tasks and items", lead, *parts])
+    rates = verdict.mean(", tests"), np.nan, verdict.mean(", studies")
+    default = Default("A group's lags and items", "Real rest of 10 subjects", rates)
+    return Section(text, [default], verdict.missed())

@@ -1,4 +1,4 @@
-"""The learnt response and shared noise in trial estimates: python -m validation.learnt_trials
+"""The learnt response and shared noise in trial estimates.
 
 In `fast` and `slow`, responses peak at 3.5–7.5 s and 40% of the noise is shared; `plain` has
 neither. GLMsingle is type D with its defaults, and uses the labels. The planted network is the
@@ -6,10 +6,7 @@ sixth of HCP's parcels most like a random seed. In noise SDs, its classes' peaks
 and 0.75, or ±0.5, in a third of the studies each.
 """
 
-import os
-import sys
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +17,10 @@ import glmfmri as gf
 from glmfmri.datasets.haxby import haxby_to_bids
 from glmfmri.datasets.response import event_responses
 from validation.components import rest_sets
-from validation.null_maps import HEADINGS, RATES_EACH, NullMaps, group_p, margin
-from validation.page import markdown_table, write_section
-from validation.rates import limit
+from validation.data import data_folder
+from validation.null_maps import RATES_EACH, NullMaps, group_p
+from validation.page import Default, Section, markdown_table
+from validation.rates import HEADINGS, limit, margin
 from validation.trials import correlation
 
 DEFAULT, DENOISED = "Default", '`denoise="auto"`'
@@ -114,7 +112,7 @@ def in_rest(folder: Path) -> dict[str, pd.DataFrame]:
     }
 
 
-def section(sims: dict, real: dict, rest: dict[str, pd.DataFrame], missed: list[str]) -> str:
+def section(sims: dict, real: dict, rest: dict[str, pd.DataFrame]) -> str:
     rows = [[f"`{name}`, r", *(f"{r:.3f}" for r in scores)] for name, scores in sims.items()]
     rows += [
         [f"Haxby, shifted {shift} s, accuracy", *(f"{a:.2f}" for a in scores), ""]
@@ -134,32 +132,28 @@ def section(sims: dict, real: dict, rest: dict[str, pd.DataFrame], missed: list[
     return f"""
 ## The learnt response and shared noise in trial estimates
 
-`python -m validation.learnt_trials` fits `ridge` with the canonical response, with the learnt one,
-and with shared noise removed as well. r is with the true amplitudes in three simulated subjects, on
-which the method was also developed. GLMsingle removes shared noise too. Haxby's accuracy for eight
-classes has a standard error of about 0.04.
+Trials are estimated with the canonical response, with the default, which learns the response, and
+with shared noise removed as well. r is the correlation with the true amplitudes in three simulated
+subjects. The method was also developed on those, so they may flatter it. GLMsingle removes shared
+noise too. Haxby's accuracy is for eight classes, and has a standard error of about 0.04.
 
 {markdown_table(["Data", *VARIANTS, "GLMsingle"], rows)}
 
-A response that is taken for noise spreads to other voxels.
-So a network of {NETWORK} parcels responds
-more to one class than to another, in groups of ten subjects' real rest. The first four columns are
-for the other parcels: the percentage in which the group's test of the difference rejects, that of
-groups with any finding under the default FDR, and the groups that decode above chance at 5%. In
-brackets is the most that chance allows. The effect is a share of the true one.
+Removing shared noise has a price: a response that is taken for noise spreads to other voxels. To
+measure that, a network of {NETWORK} parcels responds more to one class than to another, in groups
+of ten subjects' real rest. The other parcels have no effect. The table gives
+[the three rates](#how-to-read-this-page) there, with the default's limits in brackets, and how many
+groups decode above chance there. The last column is the network's effect as a share of the true
+one.
 
 {markdown_table(["Estimates", *headings], spread)}
-
-Missed: {"; ".join(missed) or "none"}.
 """
 
 
-def main() -> int:
-    if not (folder := os.environ.get("GLMFMRI_TEST_DATA")):
-        sys.exit("Set GLMFMRI_TEST_DATA to the folder that holds the real data.")
-    warnings.simplefilter("ignore", gf.GlmfmriWarning)
-    sims = {name: simulated(Path(folder), name) for name in ("fast", "slow", "plain")}
-    real, rest = haxby(Path(folder)), in_rest(Path(folder))
+def validate() -> Section:
+    folder = data_folder()
+    sims = {name: simulated(folder, name) for name in ("fast", "slow", "plain")}
+    real, rest = haxby(folder), in_rest(folder)
     targets, studies = {}, rest[DEFAULT]
     for name in ("fast", "slow"):
         canonical, default, denoised, glmsingle = sims[name]
@@ -175,11 +169,6 @@ def main() -> int:
         <= limit(0.05, len(studies), CELLS),
     }
     missed = [target for target, is_met in targets.items() if not is_met]
-    text = section(sims, real, rest, missed)
-    print(text)
-    write_section("learnt-trials", text)
-    return int(bool(missed))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    rates = NullMaps(list(studies["p"])).figures
+    default = Default("Trial estimates beside a response", "Real rest of 10 subjects", rates)
+    return Section(section(sims, real, rest), [default], missed)

@@ -1,7 +1,5 @@
 """Error rates and power of mixed models, and their agreement with lmerTest on real twins.
 
-    python -m validation.mixed_models [--studies N] [--only WORD]
-
 Null studies with visits have true effects of time and of a covariate. A seventh of the subjects
 drop out after one visit, and a fifth of the others after two. A tenth of the maps lack a slice.
 Intercepts have the SD of the residuals, or 0.7 of it between families. Slopes add 1.5 SDs in a
@@ -12,12 +10,10 @@ The twins are those of Botvinik-Nezer et al., under GLMFMRI_TEST_DATA. That part
 lmerTest, and is left out without them.
 """
 
-import argparse
 import io
 import os
 import shutil
 import subprocess
-import sys
 from collections import defaultdict
 from copy import copy
 from pathlib import Path
@@ -38,9 +34,11 @@ from glmfmri.inference.rearrangements import Flips
 from glmfmri.inference.scan import NullScorer, NullTile
 from glmfmri.inference.unit_flips import FlippedScores
 from glmfmri.parallel import blocks
-from validation.page import markdown_table, write_section
+from validation.page import Default, Section, markdown_table
+from validation.rates import Verdict
 
-ALPHA, FLIPS, FORMING_P, STUDIES_PER_DESIGN = 0.05, 19, 0.01, 20
+ALPHA, FLIPS, FORMING_P, STUDIES, STUDIES_PER_DESIGN = 0.05, 19, 0.01, 400, 20
+AMPLE, SMALL = "12 to 100 simulated subjects", "Designs that get the warning of a small model"
 SHAPE, FWHM_VOXELS = (7, 7, 5), 2
 PLACES, NEIGHBOURS = int(np.prod(SHAPE)), Neighbours.of_voxels(np.argwhere(np.ones(SHAPE)))
 TESTS = {"voxel": "Maximum", "cluster": "Cluster mass", "tfce": "TFCE"}
@@ -160,30 +158,30 @@ def p_values(
     return np.array(studies)
 
 
-def null_rows(name: str, studies: int, seed: int) -> tuple[list[list[str]], bool]:
-    """A row for each contrast of a scenario, and whether all meet their targets."""
+def null_rows(name: str, seed: int, verdict: Verdict) -> list[list[str]]:
+    """A row for each contrast of a scenario."""
     scenario, rng = SCENARIOS[name], np.random.default_rng([1, seed])
     p, warned, failed = defaultdict(list), defaultdict(list), []
-    for _ in range(studies // STUDIES_PER_DESIGN):
+    for _ in range(STUDIES // STUDIES_PER_DESIGN):
         maps = simulate(scenario, rng)
         failed.append(~maps.converged)
         for label, spec in scenario.contrasts.items():
             contrast = maps.test(maps.hypothesis(spec))
             p[label].append(p_values(maps, contrast, rng, FLIPS))
             warned[label].append("small_mixed_model" in [one.code for one in contrast.notices])
-    rows, is_met = [], True
+    rows = []
     for label, parts in p.items():
-        values = np.concatenate(parts)
-        plain = values[:, 0][np.isfinite(values[:, 0])]
-        usual, tail = np.mean(plain < 0.05), np.mean(plain < 0.001)
-        findings = (values[:, 1:] <= ALPHA).any(axis=2).mean(axis=0)
-        holds = [0.04 <= usual <= 0.06, tail <= 0.002, *(findings <= 0.08)]
-        rates = [f"{usual:.1%}", f"{tail:.2%}", *(f"{rate:.1%}" for rate in findings)]
-        cells = [rate if met else f"**{rate}**" for rate, met in zip(rates, holds, strict=True)]
+        values, cells = np.concatenate(parts), []
+        title = f"{name}, {label}, {SMALL if np.mean(warned[label]) > 0.9 else AMPLE}"
+        for level in (0.05, 0.001):
+            shares = np.sum(values[:, 0] < level, axis=1) / np.isfinite(values[:, 0]).sum(axis=1)
+            cells.append(verdict.spread_rate(f"{title}, p < {level}", shares, level, PLACES))
+        findings = (values[:, 1:] <= ALPHA).any(axis=2).T
+        for correction, hits in zip(["FDR", *TESTS.values()], findings, strict=True):
+            cells.append(verdict.rate(f"{title}, {correction}", hits, ALPHA))
+        verdict.targets[f"{title}, rejects 4%"] = np.mean(values[:, 0] < 0.05) >= 0.04
         rows.append([name, label, *cells, f"{np.mean(warned[label]):.0%}", f"{np.sum(failed)}"])
-        is_met &= all(holds)
-        print(*rows[-1], sep=" | ", flush=True)
-    return rows, is_met
+    return rows
 
 
 def power_row(name: str, effect: float) -> list[str]:
@@ -239,37 +237,25 @@ def twins_rows() -> tuple[list[list[str]], bool]:
         is_met &= bool((differences < [1e-3, 1e-3, 1e-2]).all())
         formula = "`" + random.replace("|", "\\|") + "`"
         rows.append([formula, f"{answers[-1].sum():.0f}", *(f"{d:.0e}" for d in differences)])
-        print(*rows[-1], sep=" | ", flush=True)
     return rows, is_met
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--studies", type=int, default=400)
-    parser.add_argument("--only", default="", help="print the parts with this word; write nothing")
-    given = parser.parse_args()
-    os.environ.setdefault("GLMFMRI_THREADS", "1")  # the studies are too small for threads
-    twins, is_met = twins_rows() if given.only in "lmerTest" else ([], True)
-    nulls, powers = [], []
-    for seed, name in enumerate(SCENARIOS):
-        if given.only in name:
-            rows, holds = null_rows(name, given.studies, seed)
-            nulls, is_met = nulls + rows, is_met and holds
-    if given.only in "power":
-        effects = {"12, intercepts": 3, "40, slopes": 2.5, "30 with twins, intercepts": 1.8}
-        powers = [power_row(*item) for item in effects.items()]
+def validate() -> Section:
+    verdict = Verdict()
+    twins, verdict.targets["the fits agree with lmerTest"] = twins_rows()
+    nulls = [row for seed, name in enumerate(SCENARIOS) for row in null_rows(name, seed, verdict)]
+    effects = {"12, intercepts": 3, "40, slopes": 2.5, "30 with twins, intercepts": 1.8}
+    powers = [power_row(*item) for item in effects.items()]
     corrections = ["FDR", *TESTS.values()]
     rates = ["p < 0.05", "p < 0.001", *corrections]
-    error = np.sqrt(ALPHA * (1 - ALPHA) / given.studies)
     text = f"""
 ## Mixed models
 
-`python -m validation.mixed_models` simulates {given.studies} null studies of {PLACES} smooth voxels
-for each row, with drop-outs and missing slices. The first two rates are of voxels, and should be
-4–6% and at most 0.2%. The next four are of studies with any finding at 5%, and should be at most
-8%; their standard error is {error:.1%}. Rates that miss are in bold. "Warned" is the share of
-designs that get the warning of a small model, and "Failed" counts the fits that did not converge,
-of {given.studies * PLACES:,}.
+Each row has {STUDIES} simulated null studies of {PLACES} smooth voxels, with drop-outs and missing
+slices. The first two figures are percentages of voxels. The next four are percentages of studies
+with any finding at 5%, by FDR and by three tests that flip signs. "Warned" is the share of designs
+that get the warning of a small model. Where that warning comes, FDR can find too much, and sign
+flips are the safer test. "Failed" counts the fits that did not converge, of {STUDIES * PLACES:,}.
 
 {markdown_table(["Subjects", "Test", *rates, "Warned", "Failed"], nulls)}
 
@@ -286,10 +272,9 @@ measures of the twins' heat trials (Botvinik-Nezer et al., Paingen).
 
 {markdown_table(header, twins)}
 """
-    if not given.only:
-        write_section("mixed_models", text)
-    return int(not is_met)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    words = "p < 0.05", "p < 0.001", "FDR"
+    defaults = [
+        Default("Mixed models", designs, [verdict.mean(designs, word) for word in words])
+        for designs in (AMPLE, SMALL)
+    ]
+    return Section(text, defaults, verdict.missed())

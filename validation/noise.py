@@ -1,13 +1,12 @@
-"""Calibration and power of the default noise model: `python -m validation.noise`.
+"""Calibration and power of the default noise model.
 
 t is two-sided, for `a` and `a - b`, and F tests both conditions. nilearn runs its default AR(1)
-model on up to 1,000 of the series, and in each simulated cell on one design. The noise model
-assumes none of the simulated forms. Power and coverage are measured in the single-run cells.
+model on up to 1,000 series of the real data. The noise model assumes none of the simulated forms.
+Power and coverage are measured in the single-run cells. A rate at 5% also fails if it is under 4%
+by more than chance, since such a test would waste power.
 """
 
-import os
 import re
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from scipy import stats
 from scipy.io import loadmat
 
 import glmfmri as gf
+from validation.data import data_folder
 from validation.noise_trials import (
     EFFECT_FOR_80_PERCENT,
     Setting,
@@ -27,7 +27,7 @@ from validation.noise_trials import (
     random_events,
     recovery,
 )
-from validation.page import DOCS, markdown_table, write_section
+from validation.page import DOCS, Default, Section, markdown_table
 from validation.rates import FALSE_ALARM
 
 NOISES = {
@@ -56,9 +56,8 @@ SETTINGS = [
 ]
 DESIGNS, SERIES, REAL_FITS = 3, 2000, 80
 LARGE = Setting(2, 100, "block", confounds=True)
-LARGE_FITS, LARGE_SERIES = 80, 30_000
+LARGE_FITS, LARGE_SERIES = 200, 30_000
 TESTS = ("t", "F")
-RATE_HEADER = ["t", "F", "nilearn's t"]
 
 
 @dataclass(frozen=True)
@@ -83,9 +82,9 @@ def synthetic_cell(noise: str, setting: Setting) -> Cell:
     kind, parameters = NOISES[noise]
     rng = np.random.default_rng([list(NOISES).index(noise), SETTINGS.index(setting)])
     fits = []
-    for number in range(DESIGNS):
+    for _ in range(DESIGNS):
         runs = [null_run(kind, parameters, setting, SERIES, rng) for _ in range(setting.runs)]
-        fits.append(false_positives(runs, peer=number == 0))
+        fits.append(false_positives(runs))
         if setting.runs == 1 and kind != "mixed":
             fits[-1]["recovery"] = recovery(runs[0], kind, parameters)
     return Cell(noise, setting, fits)
@@ -95,7 +94,7 @@ def large_cell() -> Cell:
     """The more voxels a map has, the farther out in the tail FDR reads it."""
     rng = np.random.default_rng(0)
     runs = (null_run("mixed", {}, LARGE, LARGE_SERIES, rng) for _ in range(LARGE_FITS))
-    return Cell("Large maps", LARGE, [false_positives([run], peer=False) for run in runs])
+    return Cell("Large maps", LARGE, [false_positives([run]) for run in runs])
 
 
 def recovers(cell: Cell, cells: int) -> bool:
@@ -123,7 +122,7 @@ def rest_datasets(folder: Path) -> dict[str, tuple[list[np.ndarray], float]]:
 def real_cell(name: str, subjects: list[np.ndarray], tr: float, design: str) -> Cell:
     rng = np.random.default_rng(0)
     fits = [
-        false_positives([gf.Run(data, random_events(design, len(data) * tr, rng), tr=tr)])
+        false_positives([gf.Run(data, random_events(design, len(data) * tr, rng), tr=tr)], True)
         for data in subjects
         for _ in range(REAL_FITS // len(subjects))
     ]
@@ -150,10 +149,10 @@ def synthetic_table(cells: list[Cell], by: str) -> str:
     rows = []
     for name, group in grouped(cells, by).items():
         rows.append([re.sub(r" volumes|(?<=, )(24|10%) ", "", name)])
-        for test in (*TESTS, "nilearn"):
+        for test in TESTS:
             _, strict, findings = 100 * pooled(name, group).mean(test)
             rows[-1].append(f"{span(group, test, 0)}, {strict:.2f}, {findings:.0f}")
-    return markdown_table([by.capitalize(), *RATE_HEADER], rows)
+    return markdown_table([by.capitalize(), *TESTS], rows)
 
 
 def recovery_table(cells: list[Cell]) -> str:
@@ -167,7 +166,6 @@ def recovery_table(cells: list[Cell]) -> str:
 
 def draw(cells: list[Cell], path: Path) -> None:
     names = list(grouped(cells, "noise"))
-    rows = np.array([names.index(cell.noise) for cell in cells])
     figure = Figure(figsize=(10, 4.6), layout="constrained")
     for level, axes in enumerate(figure.subplots(1, 2, sharey=True)):
         nominal = (5, 0.1)[level]
@@ -175,13 +173,13 @@ def draw(cells: list[Cell], path: Path) -> None:
             ("t", "glmfmri", "#0072B2", -0.15),
             ("nilearn", "nilearn, AR(1)", "#D55E00", 0.15),
         ):
-            rate = 100 * np.array([cell.mean(test)[level] for cell in cells])
-            axes.plot(
-                np.maximum(rate, 0.01), rows + shift, "o", c=colour, alpha=0.6, ms=5, label=label
-            )
+            tried = [cell for cell in cells if cell[test]]
+            rates = np.maximum([100 * cell.mean(test)[level] for cell in tried], 0.01)
+            rows = [names.index(cell.noise) + shift for cell in tried]
+            axes.plot(rates, rows, "o", c=colour, alpha=0.6, ms=5, label=label)
         axes.axvline(nominal, color="black", linewidth=1, zorder=0)
         axes.set(xscale="log", xlabel=f"True nulls rejected at p < {nominal / 100:g} (%)")
-        ticks = [(2, 3, 5, 10, 20, 40), (0.01, 0.1, 1, 10)][level]
+        ticks = [(4, 5, 7, 10, 14), (0.01, 0.1, 1)][level]
         axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         axes.minorticks_off()
     axes.set_yticks(range(len(names)), [n.split(":")[0] + " rest" * (":" in n) for n in names])
@@ -191,64 +189,55 @@ def draw(cells: list[Cell], path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def section(synthetic: list[Cell], real: list[Cell], large: Cell, missed: list[str]) -> str:
+def section(synthetic: list[Cell], real: list[Cell], large: Cell) -> str:
     real_rows = [[cell, *(as_text(cell[test]) for test in (*TESTS, "nilearn"))] for cell in real]
-    everything = pooled("All", synthetic)
     mixed = [cell for cell in synthetic if NOISES[cell.noise][0] == "mixed"]
     unusual = 100 * pooled("Mixed", mixed).mean("last of eight")
     return f"""
 ## First-level p-values
 
-`python -m validation.noise` tests the defaults and nilearn's AR(1). Each entry has three
-percentages: true nulls rejected at 5%, at 0.1%, and null fits in which the default FDR finds
-anything. ± is a standard error. A script fails if a figure is above its nominal value, or the first
-is below 4%, by more than chance allows over all its cells, 99 times in 100.
+A subject's t and F tests are fitted with the default noise model. Each cell has
+[the three rates](#how-to-read-this-page).
 
 ![False positives of glmfmri and nilearn](figures/noise.png)
 
-**Real rest** gets {REAL_FITS} random designs in each row.
+**Real rest** gets {REAL_FITS} made-up designs in each row, of blocks or of brief events. nilearn
+fits the same designs with its default noise model, AR(1).
 
-{markdown_table(["Data", *RATE_HEADER], real_rows)}
+{markdown_table(["Data", *TESTS, "nilearn's t"], real_rows)}
 
-**Simulated noise** of each kind is run in each setting, on {DESIGNS} designs of {SERIES:,} series.
-Ranges are over those cells. All {len(everything.fits)} fits give {as_text(everything["t"])} for t,
-and {as_text(everything["F"])} for F.
+**Simulated noise** of {len(NOISES)} kinds is fitted in {len(SETTINGS)} settings, each with
+{DESIGNS} designs of {SERIES:,} series. ρ is the correlation of one volume's noise with the next's.
+The first rate is given as a range over the settings.
 
 {synthetic_table(synthetic, "noise")}
 
-Settings give the TR and volumes; some have 24 confounds, or 10% of volumes censored.
+Here are the same fits by setting, with ranges over the kinds of noise. A setting is the TR, the
+number of volumes and the design. Some have 24 confounds, or 10% of their volumes censored.
 
 {synthetic_table(synthetic, "setting")}
 
-Voxels borrow strength, so unusual ones are less exact: where ρ runs from 0 to 0.7, those with 0.7
-reject {unusual[0]:.1f}% and {unusual[1]:.2f}%. FDR reads larger maps farther out in the tail:
+**Unusual voxels** are less exact, because each voxel's noise model borrows from the others. Where ρ
+runs from 0 to 0.7, those with 0.7 have p < 0.05 in {unusual[0]:.1f}% and p < 0.001 in
+{unusual[1]:.2f}%. That matters most in large maps, which FDR reads farther out in the tail.
 {LARGE_FITS} fits of {LARGE_SERIES:,} such series ({LARGE}) give
 {as_text(large["t"])} for t, and {as_text(large["F"])} for F.
 
-**Power** is for an effect that GLS with the true covariance finds 80% of the time. The target is
-90% of that at 100 volumes and 95% from 300, with no bias and 94.5–95.5% coverage, within chance.
+**Power** is compared with an ideal test that knows the true noise, for an effect that the ideal
+test finds 80% of the time at p < 0.05. Cells are ranges over noises and settings.
 
 {recovery_table(synthetic)}
-
-Missed: {" / ".join(missed) or "none"}.
 """
 
 
-def main() -> int:
-    if not (folder := os.environ.get("GLMFMRI_TEST_DATA")):
-        sys.exit("Set GLMFMRI_TEST_DATA to the folder that holds the resting data.")
-
-    def shown(cell: Cell) -> Cell:
-        print(cell, *(as_text(cell[test]) for test in TESTS), sep=" | ", flush=True)
-        return cell
-
+def validate() -> Section:
     real = [
-        shown(real_cell(name, *data, design))
-        for name, data in rest_datasets(Path(folder)).items()
+        real_cell(name, *data, design)
+        for name, data in rest_datasets(data_folder()).items()
         for design in ("block", "event")
     ]
-    large = shown(large_cell())
-    synthetic = [shown(synthetic_cell(noise, setting)) for noise in NOISES for setting in SETTINGS]
+    large = large_cell()
+    synthetic = [synthetic_cell(noise, setting) for noise in NOISES for setting in SETTINGS]
     # Pooled cells show a small excess, and too many findings, which three fits cannot.
     groups = grouped(synthetic, "noise") | grouped(synthetic, "setting")
     groups |= {"Simulated noise": synthetic, "Real rest": real}
@@ -263,9 +252,12 @@ def main() -> int:
     planted = [cell for cell in synthetic if cell["recovery"]]
     missed += [f"{cell}, power" for cell in planted if not recovers(cell, len(planted))]
     draw([*real, *synthetic], DOCS / "figures/noise.png")
-    write_section("noise", section(synthetic, real, large, missed))
-    return int(bool(missed))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    defaults = [
+        Default(f"A subject's {test}", name, pooled(name, groups[name]).mean(test))
+        for test in TESTS
+        for name in ("Real rest", "Simulated noise")
+    ]
+    defaults.append(
+        Default("A subject's t, in a large map", "Voxels of unlike noise", large.mean("t"))
+    )
+    return Section(section(synthetic, real, large), defaults, missed)

@@ -122,7 +122,7 @@ def as_text(figures: Sequence[np.ndarray]) -> str:
     return f"{mean[0]:.1f}±{error[0]:.1f}, {mean[1]:.2f}±{error[1]:.2f}, {mean[2]:.1f}"
 
 
-def false_positives(runs: list[gf.Run], peer: bool = True) -> dict[str, np.ndarray]:
+def false_positives(runs: list[gf.Run], peer: bool = False) -> dict[str, np.ndarray]:
     """The `null_figures` of each test. t is two-sided, for `a` and for `a - b`."""
     fit = quiet_fit(runs)
     with warnings.catch_warnings(action="ignore", category=gf.GlmfmriWarning):

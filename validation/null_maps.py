@@ -8,20 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
 import glmfmri as gf
-from validation.rates import FALSE_ALARM, FALSE_DISCOVERY_RATE, any_finding, limit
+from validation.rates import FALSE_DISCOVERY_RATE, HEADINGS, any_finding, limit, margin
 
 LEVELS = (0.05, 0.001)
-HEADINGS = ["At 5%", "At 0.1%", "Any finding"]
 RATES_EACH = len(HEADINGS)
-
-
-def margin(values: Sequence[float], cells: int, least_error: float = 0.0) -> float:
-    """How far chance can move the mean of independent `values`, in any of `cells` such means."""
-    error = max(float(stats.sem(values)), least_error)
-    return float(stats.t.isf(FALSE_ALARM / cells, len(values) - 1) * error)
 
 
 def group_p(maps: Sequence, method: str = "ols") -> np.ndarray:

@@ -1,13 +1,10 @@
-"""Pairs of parcels, the AUC and unique variance, on real rest: `python -m validation.parcels`.
+"""Pairs of parcels, the AUC and unique variance, on real rest.
 
 Each study has the 10 resting subjects, who share one made-up design, so that any bias adds up.
 The AUC and the encoding models take all subjects' parcels side by side in one call, for speed.
 """
 
-import os
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,10 +12,11 @@ from scipy import stats
 
 import glmfmri as gf
 from glmfmri.decoding.task import make_task
+from validation.data import data_folder
 from validation.noise_trials import random_events
-from validation.page import markdown_table, write_section
-from validation.patterns import LEAST_RATE, Verdict, sphere_statistics, work_alone
-from validation.rates import any_finding
+from validation.page import Default, Section, markdown_table
+from validation.patterns import LEAST_RATE, sphere_statistics
+from validation.rates import Verdict, any_finding, null_rates
 
 TR, RUNS, VOLUMES = 0.72, 3, 398
 PAIR_DESIGNS, PAIRED_PARCELS = 12, 12
@@ -93,11 +91,8 @@ def row(verdict: Verdict, name: str, studies: list[np.ndarray], least: float) ->
     return [name, len(studies), f"{at_5}±{100 * stats.sem(rates):.1f}", f"{tail:.2f}", findings]
 
 
-def main() -> int:
-    if not (folder := os.environ.get("GLMFMRI_TEST_DATA")):
-        sys.exit("Set GLMFMRI_TEST_DATA to the folder that holds the resting data.")
-    work_alone()
-    paths, rng = sorted(Path(folder).glob("rest-hcp-parcels/*.npz")), np.random.default_rng(0)
+def validate() -> Section:
+    paths, rng = sorted(data_folder().glob("rest-hcp-parcels/*.npz")), np.random.default_rng(0)
     rest = np.array([np.load(path)["bold"][: RUNS * VOLUMES] for path in paths], float)
     rest, verdict = rest.reshape(len(paths), RUNS, VOLUMES, -1), Verdict()
     alone, together = pairs(rest, rng)
@@ -112,21 +107,22 @@ def main() -> int:
     text = f"""
 ## Parcels and prediction
 
-`python -m validation.parcels` makes up designs for real rest in HCP's parcels. Groups have 10
+Made-up designs are given to real rest in HCP's parcels. Groups have 10
 subjects. The unique variance that is tested is that of features which add nothing, beside others
 that predict well and overlap with them. The last column is for the default FDR.
 
 {markdown_table(["Test", "Studies", "At 5%", "At 0.1%", "Any finding, %"], rows)}
 
 Planted unique shares of 0.2 and 0 and a shared one of 0.1 are estimated as
-{estimates[0]:.3f}, {estimates[1]:.3f} and {estimates[2]:.3f}, and must be within 0.02.
-
-{verdict.sentence()}
+{estimates[0]:.3f}, {estimates[1]:.3f} and {estimates[2]:.3f}.
 """
-    write_section("parcels", text)
-    print(text)
-    return int(bool(verdict.missed()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    titles = {
+        "PPI, all pairs of": "A group's PPI between all parcels",
+        "Unique variance": "A group's unique variance",
+    }
+    defaults = []
+    for start, title in titles.items():
+        p = next(np.array(maps) for name, maps in studies.items() if name.startswith(start))
+        rates = null_rates(p.ravel(), p[0].size)
+        defaults.append(Default(title, "Real rest of 10 subjects", rates))
+    return Section(text, defaults, verdict.missed())

@@ -1,19 +1,13 @@
 """Family-wise error of the permutation tests over null studies, simulated and real.
 
-    python -m validation.permutations [--studies N] [--only WORD]
-
 The real maps are those of Wager et al. (2008), under GLMFMRI_TEST_DATA.
 
 They are thinned 3×3×2-fold, and keep their missing values. Simulated maps are smooth, and have
 missing slices. So few rearrangements as PERMUTATIONS make 5% attainable exactly.
 """
 
-import argparse
-import os
-import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -22,11 +16,12 @@ from scipy import ndimage, special, stats
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.permutation import Permutable, permutation_test
-from validation.page import markdown_table, write_section
-from validation.rates import any_finding, limit
+from validation.data import data_folder
+from validation.page import Default, Section, markdown_table
+from validation.rates import Verdict, any_finding
 
 ALPHA, PERMUTATIONS, FORMING_P = 0.05, 19, 0.01
-SHAPE, FWHM_VOXELS = (10, 10, 8), 3
+STUDIES, SHAPE, FWHM_VOXELS = 600, (10, 10, 8), 3
 TESTS = {"voxel": "Maximum", "cluster": "Cluster mass", "tfce": "TFCE"}
 
 Study = Callable[[np.random.Generator], Permutable]
@@ -84,7 +79,7 @@ def split(maps: np.ndarray, rng: np.random.Generator) -> Permutable:
 
 def own_covariate(maps: np.ndarray, rng: np.random.Generator) -> Permutable:
     """Each subject keeps their score and their noise, and a random sign removes any effect."""
-    folder = Path(os.environ["GLMFMRI_TEST_DATA"]) / "group-wager2008"
+    folder = data_folder() / "group-wager2008"
     score = np.loadtxt(folder / "Wager_2008_emotionreg_behavioral_data.txt", skiprows=1)[:, -1]
     design, complete = np.column_stack([score**0, score]), np.isfinite(maps).all(axis=0)
     residuals = np.where(complete, maps - design @ np.linalg.pinv(design) @ maps, np.nan)
@@ -98,7 +93,7 @@ def pairs(maps: np.ndarray, rng: np.random.Generator) -> Permutable:
 
 def wager_maps() -> tuple[np.ndarray, Neighbours]:
     """The thinned maps (subjects, voxels), and which of their voxels touch."""
-    paths = sorted((Path(os.environ["GLMFMRI_TEST_DATA"]) / "group-wager2008").glob("*.hdr"))
+    paths = sorted((data_folder() / "group-wager2008").glob("*.hdr"))
     images = np.array([nib.load(path).get_fdata()[::3, ::3, ::2, 0] for path in paths])
     images[images == 0] = np.nan
     inside = np.isfinite(images).mean(axis=0) >= 0.5
@@ -125,57 +120,48 @@ def scenarios() -> dict[str, tuple[Study, Neighbours]]:
     }
 
 
-def false_studies(
-    study: Study, neighbours: Neighbours, studies: int, seed: int
-) -> tuple[str, list]:
+def table_row(
+    name: str, study: Study, neighbours: Neighbours, seeds: range, verdict: Verdict
+) -> list[str]:
     """The scheme; the share of studies with a finding by each test and by FDR; and the tail."""
-    rows = []
-    for number in range(studies):
+    findings, maps = [], []
+    for seed in seeds:
         options = InferenceOptions(
-            permutations=PERMUTATIONS, tfce=True, cluster_threshold=FORMING_P, seed=seed + number
+            permutations=PERMUTATIONS, tfce=True, cluster_threshold=FORMING_P, seed=seed
         )
-        permutable = study(np.random.default_rng([1, seed + number]))
+        permutable = study(np.random.default_rng([1, seed]))
         result = permutation_test(permutable, options, neighbours)
-        p = 2 * special.ndtr(-np.abs(result.z[np.isfinite(result.z)]))
-        # The plain F of repeated measures is only ever compared with its flips.
-        parametric = (
-            [any_finding(p), np.mean(p < 0.001)] if permutable.kind == "t" else [np.nan] * 2
-        )
-        rows.append([*(np.nanmin(result.tests[name].p) <= ALPHA for name in TESTS), *parametric])
-    return result.scheme, np.mean(rows, axis=0).tolist()
+        findings.append([np.nanmin(result.tests[test].p) <= ALPHA for test in TESTS])
+        maps.append(2 * special.ndtr(-np.abs(result.z[np.isfinite(result.z)])))
+    row = [name, result.scheme]
+    for title, hits in zip(TESTS.values(), np.transpose(findings), strict=True):
+        row.append(verdict.rate(f"{name}, {title}", hits, ALPHA))
+    if permutable.kind == "F":  # the plain F of repeated measures is only compared with its flips
+        return [*row, "", ""]
+    tails = [np.mean(p < 0.001) for p in maps]
+    return [
+        *row,
+        verdict.rate(f"{name}, FDR", [*map(any_finding, maps)], ALPHA),
+        verdict.spread_rate(f"{name}, p < 0.001", tails, 0.001, len(maps[0])),
+    ]
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--studies", type=int, default=600)
-    parser.add_argument(
-        "--only", default="", help="print the designs with this word; write nothing"
-    )
-    given = parser.parse_args()
-    os.environ.setdefault("GLMFMRI_THREADS", "1")  # the studies are too small for threads
-    designs, studies = scenarios(), given.studies
-    most, rows, is_met = limit(ALPHA, studies, len(designs) * (len(TESTS) + 1)), [], True
-    for number, (name, design) in enumerate(designs.items()):
-        if given.only in name:
-            scheme, (*found, tail) = false_studies(*design, studies, number * studies)
-            is_met &= np.nanmax(found) <= most and not tail > 0.002
-            cells = [*(f"{rate:.1%}" for rate in found), f"{tail:.2%}"]
-            rows.append([name, scheme, *(cell.replace("nan%", "") for cell in cells)])
-            print(*rows[-1], sep=" | ", flush=True)
+def validate() -> Section:
+    verdict = Verdict()
+    rows = [
+        table_row(name, *design, range(number * STUDIES, (number + 1) * STUDIES), verdict)
+        for number, (name, design) in enumerate(scenarios().items())
+    ]
     text = f"""
-## Family-wise error of other permutation tests
+## Permutation tests of groups
 
-`python -m validation.permutations` gives the share of {studies:,} null studies with any two-sided
-finding at {ALPHA:.0%}, with clusters formed at p = {FORMING_P}. Chance allows {most:.1%}.
-The last two columns are for the same maps without permutations. Maps are simulated, or the 30 of
-Wager et al. (2008).
+Each row has {STUDIES:,} null studies, of simulated maps or of the 30 real maps of Wager et al.
+(2008). Cells give the percentage of studies with any two-sided finding at 5%. Clusters are formed
+at p = {FORMING_P}. The last two columns are for the same maps without permutations, and the very
+last is a percentage of voxels.
 
 {markdown_table(["Design", "Scheme", *TESTS.values(), "FDR", "p < 0.001"], rows)}
 """
-    if not given.only:
-        write_section("permutations", text)
-    return int(not is_met)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    rates = np.nan, np.nan, verdict.mean("Maximum")
+    default = Default("A group's permutation test", "Simulated and real maps", rates)
+    return Section(text, [default], verdict.missed())

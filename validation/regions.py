@@ -1,21 +1,15 @@
-"""Bias of regions defined by function, and error rates across regions, on noise.
-
-python -m validation.regions [--subjects N] [--studies N]
-"""
-
-import argparse
-import sys
-import warnings
+"""Bias of regions defined by function, and error rates across regions, on noise."""
 
 import numpy as np
 import pandas as pd
 from scipy import signal, stats
 
 import glmfmri as gf
-from validation.page import markdown_table, write_section
+from validation.page import Default, Section, markdown_table
+from validation.rates import Verdict, margin
 
-VOLUMES, VOXELS, BEST = 80, 300, 15
-SUBJECTS, REGIONS, ALPHA = 14, 30, 0.05
+FITS, VOLUMES, VOXELS, BEST = 200, 80, 300, 15
+STUDIES, SUBJECTS, REGIONS, ALPHA = 600, 14, 30, 0.05
 IDS = [f"sub-{k:02}" for k in range(SUBJECTS)]
 PEOPLE = pd.DataFrame({"participant_id": IDS, "arm": ["x"] * 5 + ["y"] * (SUBJECTS - 5)})
 
@@ -59,38 +53,34 @@ def null_group(seed: int) -> dict[str, list[bool]]:
     }
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--subjects", type=int, default=200)
-    parser.add_argument("--studies", type=int, default=600)
-    asked = parser.parse_args()
-    warnings.simplefilter("ignore", gf.GlmfmriWarning)
-    effects = np.array([functional(seed) for seed in range(asked.subjects)])
-    means, errors = effects.mean(axis=0), stats.sem(effects)
-    same, other, circular = (f"{m:.3f}±{e:.3f}" for m, e in zip(means, errors, strict=True))
-    found = [null_group(seed) for seed in range(asked.studies)]
-    rates = {name: np.mean([each[name] for each in found], axis=0) for name in found[0]}
-    limit = stats.binom.isf(0.05 / len(rates), asked.studies, ALPHA) / asked.studies
-    rows = [
-        [name, f"{false:.1%}", f"{1 - missed:.1%}", f"{tail:.2%}"]
-        for name, (false, missed, tail) in rates.items()
-    ]
+def validate() -> Section:
+    effects, verdict, rows = np.transpose([functional(seed) for seed in range(FITS)]), Verdict(), []
+    same, other, circular = (f"{row.mean():.3f}±{stats.sem(row):.3f}" for row in effects)
+    for name, held_out in zip(("a - b", "a"), effects, strict=False):
+        verdict.targets[f"{name} is unbiased"] = abs(held_out.mean()) <= margin(held_out, 4)
+    outcomes = [null_group(seed) for seed in range(STUDIES)]
+    for name in outcomes[0]:
+        findings, excluding, tails = np.transpose([outcome[name] for outcome in outcomes])
+        rows.append(
+            [
+                name,
+                verdict.spread_rate(f"{name}, intervals", excluding, ALPHA, REGIONS),
+                verdict.spread_rate(f"{name}, tail", tails, 0.001, REGIONS),
+                verdict.rate(f"{name}, any finding", findings, ALPHA),
+            ]
+        )
     text = f"""
 ## Regions
 
-`python -m validation.regions`. In {asked.subjects} subjects of noise, the functional region of the
-best {BEST} of {VOXELS} voxels for `a - b` has a mean effect of {same}, and {other} for `a`.
-Chosen on the measured runs it would have {circular}.
-Of {asked.studies:,} null groups of {SUBJECTS} with {REGIONS} regions, chance allows {limit:.1%} a
-finding at 5%:
+A region that is defined by a contrast could bias that contrast. In {FITS} subjects of noise, the
+region is the best {BEST} of {VOXELS} voxels for `a - b`. Its mean effect is {same} for
+`a - b`, and {other} for `a`. If it were chosen on the runs that it is measured on, the
+first would be {circular}.
 
-{markdown_table(["Test", "Any region found", "95% intervals that hold 0", "p < 0.001"], rows)}
+Each row below has {STUDIES} null groups of {SUBJECTS} subjects with {REGIONS} regions.
+
+{markdown_table(["Test", "95% intervals without 0", "p < 0.001", "Any finding"], rows)}
 """
-    print(text)
-    write_section("regions", text)
-    is_biased = (np.abs(means) > 3 * errors)[:2].any()
-    return int(is_biased or any(false > limit or tail > 0.002 for false, _, tail in rates.values()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    rates = [verdict.mean(word) for word in ("intervals", "tail", "any finding")]
+    default = Default("A group's regions", f"{REGIONS} simulated regions", rates)
+    return Section(text, [default], verdict.missed())

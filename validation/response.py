@@ -1,4 +1,4 @@
-"""Calibration and power of `hrf="auto"`: `python -m validation.response`.
+"""Calibration and power of `hrf="auto"`.
 
 Where a fifth of the voxels respond, at t = 6 and up to 6 s early or late, false positives are
 counted in the others; "equal responses" is `a - b` in that fifth. Rest that is cut into runs gets
@@ -6,9 +6,6 @@ a quarter as many designs. No fit is in two groups, and data that a group must u
 random sign. Power is counted in the delayed voxels alone.
 """
 
-import os
-import sys
-import warnings
 from collections import defaultdict
 from pathlib import Path
 
@@ -17,9 +14,11 @@ from scipy import stats
 
 import glmfmri as gf
 from validation import response_groups
+from validation.data import data_folder
 from validation.noise_trials import two_sided
-from validation.null_maps import HEADINGS, RATES_EACH, NullMaps, margin
-from validation.page import markdown_table, write_section
+from validation.null_maps import RATES_EACH, NullMaps
+from validation.page import Default, Section, markdown_table
+from validation.rates import HEADINGS, margin
 from validation.response_data import Rest, motor_runs, rest_sets, task_sets
 from validation.response_trials import GROUP_SIZE, fit_quietly, null_maps, power, rest_runs
 
@@ -66,23 +65,26 @@ def judged(name: str, studies: list[np.ndarray], missed: list[str]) -> NullMaps:
     return nulls
 
 
-def calibration_tables(rests: list[Rest], missed: list[str]) -> tuple[str, str]:
-    """The table of all sets together, with its limits, and that of each set's subjects."""
+def calibration_tables(rests: list[Rest], missed: list[str]) -> tuple[str, str, list]:
+    """The table of all sets together, that of each set's subjects, and t's pooled rates."""
     by_set = {rest.name: maps_of(rest, 1) for rest in rests}
     by_set[f"{rests[1].name}, as 4 runs"] = maps_of(rests[1], 4)
-    together, apart = [], []
+    together, apart, figures = [], [], {}
     for test, title in (OF_SUBJECTS | OF_GROUPS).items():
         studies = [p for maps in by_set.values() for p in maps[test]]
-        together.append(shown([title, len(studies), *judged(title, studies, missed).cells(CELLS)]))
+        nulls = judged(title, studies, missed)
+        together.append([title, len(studies), *nulls.cells(CELLS)])
+        figures[test] = nulls.figures
     for name, maps in by_set.items():
         nulls = [
             judged(f"{name} ({text})", maps[test], missed) for test, text in OF_SUBJECTS.items()
         ]
         cells = [", ".join(of_test.cells()) for of_test in nulls]
-        apart.append(shown([name, *cells, f"{np.mean(maps['learnt']):.0%}"]))
+        apart.append([name, *cells, f"{np.mean(maps['learnt']):.0%}"])
     return (
         markdown_table(["Test", "Studies", *HEADINGS], together),
         markdown_table(["Data", *OF_SUBJECTS.values(), "Learnt"], apart),
+        figures["among t"],
     )
 
 
@@ -98,7 +100,7 @@ def power_row(rest: Rest, missed: list[str]) -> list[str]:
         is_weak = lack.mean() > margin(lack, POWER_CELLS)
         if is_weak or abs(size.mean() - 100) > MOST_SIZE_ERROR:
             missed.append(f"{rest.name} (power, {title})")
-    return shown(row)
+    return row
 
 
 def discoveries(contrast: gf.Contrast) -> int:
@@ -116,9 +118,7 @@ def task_rows(folder: Path, missed: list[str]) -> list[list[str]]:
             counts.append(f"`{spec}` {before:,}→{after:,}")
             if after < max(0.9 * before, task.least_counts.get(spec, 0)):
                 missed.append(f"{task.name} ({spec})")
-        rows.append(
-            shown([task.name, f"{learnt.response.subject.latency:+.1f}", "; ".join(counts)])
-        )
+        rows.append([task.name, f"{learnt.response.subject.latency:+.1f}", "; ".join(counts)])
     return rows
 
 
@@ -129,63 +129,51 @@ def agreement(folder: Path, hrf: str) -> float:
     return float(np.mean([np.corrcoef(*pair)[0, 1] for pair in pairs]))
 
 
-def shown(row: list[str]) -> list[str]:
-    print(*row, sep=" | ", flush=True)
-    return row
-
-
-def main() -> int:
-    if not (name := os.environ.get("GLMFMRI_TEST_DATA")):
-        sys.exit("Set GLMFMRI_TEST_DATA to the folder that holds the real data.")
-    warnings.simplefilter("ignore", gf.GlmfmriWarning)
-    folder, missed = Path(name), []
+def validate() -> Section:
+    folder, missed = data_folder(), []
     rests = rest_sets(folder)
     tasks = task_rows(folder, missed)
     fixed, learnt = (round(agreement(folder, hrf), 3) for hrf in ("spm", "auto"))
     if learnt < fixed:
         missed.append("MSC motor (agreement)")
-    together, apart = calibration_tables(rests, missed)
-    groups = [*map(shown, response_groups.group_rows(CELLS, missed))]
+    together, apart, rates = calibration_tables(rests, missed)
+    groups = list(response_groups.group_rows(CELLS, missed))
     powers = [power_row(rest, missed) for rest in rests]
     section = f"""
 ## The learnt response
 
-`python -m validation.response` measures `hrf="auto"`. **False positives** are percentages, for
-made-up designs on real rest and for groups of {GROUP_SIZE} such fits. "Any finding" is the share of
-maps in which anything survives the default FDR. In brackets is the most that chance allows in any
-of the {CELLS} figures that are judged, given each one's standard error.
+`hrf="auto"` learns the response's shape from the data that it then tests, which could inflate the
+tests. It is tried with made-up designs on real rest, and in groups of {GROUP_SIZE} such fits. In
+some rows a fifth of the voxels respond, and the rates are those of the others. "Equal responses" is
+the difference between two conditions that respond alike. The table has
+[the three rates](#how-to-read-this-page), with their limits in brackets.
 
 {together}
 
-The same three figures for each set of rest, which has {GROUPS * GROUP_SIZE} designs
+Here are the same rates for each set of rest, which has {GROUPS * GROUP_SIZE} designs
 ({GROUP_SIZE} as 4 runs). "Learnt" is how often noise alone gave a curve.
 
 {apart}
 
-**Groups of unequal noise**, {response_groups.GROUP_SIZE} in each, respond alike and 1.5 s late in
-simulated data, and one is 1.5 times as noisy. Weak responses are learnt less often in that group,
-so its effects are smaller. The group level [warns](fitting.md#learning-the-response) of this. The
-rates are of the difference, in the voxels that respond.
+**Groups of unequal noise** need care. Two simulated groups of {response_groups.GROUP_SIZE} respond
+alike and 1.5 s late, and one is 1.5 times as noisy. A weak response is learnt less often in that
+group, so its effects come out smaller. The group level
+[warns](reference/fitting.md#learning-the-response) of this and names a remedy. The rates are those
+of the groups' difference, in the voxels that respond.
 
 {markdown_table(["Response", "Studies warned", "Effects over the truth", *HEADINGS], groups)}
 
-**Power** at p < 0.001 is canonical→learnt (with the effect as a percentage of the truth), for
-delayed responses of t = 6 in {POWER_DESIGNS} event designs. "A few" is 13% of the responding
-voxels. The targets are {LEAST_POWER}% with the size within {MOST_SIZE_ERROR}%, and at most
-{MOST_LOSS} points lost in the last column. Power misses if it is short by more than chance allows.
+**Power** at p < 0.001 is for responses of t = 6 that come early or late, in {POWER_DESIGNS} event
+designs. Each cell gives it with the canonical response, then with the learnt one, and in brackets
+the learnt effect as a percentage of the truth. "A few" is 13% of the responding voxels. In the last
+column the canonical response is right, so it shows what learning costs.
 
 {markdown_table(["Data", *DELAYED.values(), "Canonical"], powers)}
 
-**Real tasks** have their published onsets. The two MSC runs' effect maps correlate at
-{fixed}→{learnt}.
+**Real tasks** are fitted with their published onsets. Counts are with the canonical response and
+then the learnt one. The two MSC runs' effect maps correlate at {fixed} and at {learnt}.
 
 {markdown_table(["Data", "Latency (s)", "Voxels at FDR 5%"], tasks)}
-
-Missed: {"; ".join(missed) or "none"}.
 """
-    write_section("response", section)
-    return int(bool(missed))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    default = Default('A subject\'s t, with `hrf="auto"`', "Real rest, a fifth responding", rates)
+    return Section(section, [default], missed)

@@ -15,7 +15,8 @@ import pandas as pd
 import glmfmri as gf
 from glmfmri.datasets.noise import simulate_noise
 from validation.noise_trials import random_events, two_sided
-from validation.null_maps import NullMaps, margin
+from validation.null_maps import NullMaps
+from validation.rates import margin
 from validation.response_trials import planted
 
 VOLUMES, VOXELS, RESPONDING, TR = 150, 600, 120, 2.0

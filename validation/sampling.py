@@ -1,4 +1,4 @@
-"""False positives with uneven sample times or filtered data: `python -m validation.sampling`.
+"""False positives with uneven sample times or filtered data.
 
 Each schedule has blocks and events in four noises, whose correlation is exponential (3 s or 10 s),
 Gaussian or respiratory, plus white. Each filter is applied to white, AR(1) plus white and 1/f
@@ -6,8 +6,6 @@ noise, with periodic 20 s blocks, random blocks and events.
 """
 
 import json
-import os
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -18,9 +16,10 @@ from scipy import fft, signal
 
 import glmfmri as gf
 from glmfmri.datasets.noise import simulate_noise
+from validation.data import data_folder
 from validation.noise import TESTS, Cell, pooled, rest_datasets, span
 from validation.noise_trials import false_positives, holds, random_events
-from validation.page import markdown_table, write_section
+from validation.page import Default, Section, markdown_table
 
 DESIGNS, SERIES, REAL_DESIGNS = 2, 1500, 45
 TR, VOLUMES, CUTOFFS_HZ = 2.0, 200, (0.01, 0.02)
@@ -100,7 +99,7 @@ def noise_at(
 
 def cell_of(runs: list[gf.Run]) -> Cell:
     """Each run is fitted alone."""
-    return Cell("", "", [false_positives([run], peer=False) for run in runs])
+    return Cell("", "", [false_positives([run]) for run in runs])
 
 
 def schedule_cells(times: np.ndarray, folder: Path, rng: np.random.Generator) -> list[Cell]:
@@ -152,14 +151,12 @@ def row(name: str, cells: list[Cell]) -> list[str]:
     return texts
 
 
-def main() -> int:
-    if not (folder := os.environ.get("GLMFMRI_TEST_DATA")):
-        sys.exit("Set GLMFMRI_TEST_DATA to the folder that holds the resting data.")
+def validate() -> Section:
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as scratch:
         simulated = {name: schedule_cells(t, Path(scratch), rng) for name, t in SCHEDULES.items()}
     simulated |= {name: filter_cells(apply, rng) for name, apply in FILTERS.items()}
-    groups = simulated | {"All filters, ABIDE": real_cells(Path(folder), rng)}
+    groups = simulated | {"All filters, ABIDE": real_cells(data_folder(), rng)}
     groups["All simulated"] = [cell for cells in simulated.values() for cell in cells]
     judged = [(name, pooled(name, cells), None) for name, cells in groups.items()]
     judged += [(name, cell, SERIES) for name, cells in simulated.items() for cell in cells]
@@ -172,17 +169,13 @@ def main() -> int:
     section = f"""
 ## Uneven sampling and filtered data
 
-`python -m validation.sampling` tries five schedules, and five high-pass filters at 0.01 and
-0.02 Hz. Figures and limits are as above. The range at 5% is over noises and designs, each with
+The first five rows are simulated scans whose volumes are not evenly spaced. The next five are
+simulated data that were high-pass filtered before the fit, at 0.01 or 0.02 Hz. Cells have
+[the three rates](#how-to-read-this-page). The first is a range over noises and designs, each with
 {DESIGNS * SERIES:,} series.
 
 {markdown_table(["Data", "Fits", *TESTS], [row(*group) for group in groups.items()])}
-
-Missed: {" / ".join(missed) or "none"}.
 """
-    write_section("sampling", section)
-    return int(bool(missed))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    rates = pooled("", groups["All simulated"]).mean("t")
+    default = Default("A subject's t, in uneven or filtered data", "Simulated noise", rates)
+    return Section(section, [default], list(missed))

@@ -1,12 +1,10 @@
-"""What runs gain by sharing each voxel's spectrum: `python -m validation.shared_noise`."""
+"""What runs gain by sharing each voxel's spectrum."""
 
-import os
-import sys
 import tempfile
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +13,7 @@ import glmfmri as gf
 from glmfmri.datasets.haxby import haxby_to_bids
 from glmfmri.glm import RunFit, assemble_fit, fit_run
 from glmfmri.glm.fit import read_contrast
+from validation.data import data_folder
 from validation.noise import rest_datasets
 from validation.noise_trials import (
     MIXED_RHOS,
@@ -26,7 +25,7 @@ from validation.noise_trials import (
     random_events,
     two_sided,
 )
-from validation.page import markdown_table, write_section
+from validation.page import Default, Section, markdown_table
 
 CONTRASTS = ("a", "b", "a - b")
 HAXBY_SHIFT = -6.0
@@ -47,9 +46,13 @@ def apart_and_shared(runs: Sequence[RunFit], specs: Sequence[str]) -> list[list[
     return [[fit.test(w) for w in weights] for fit in (replace(shared, runs=tuple(runs)), shared)]
 
 
-def row(name: str, subjects: Iterable[Sequence[RunFit]], voxels: slice = slice(None)) -> list:
-    """The table's row, followed by whether it meets the target."""
+class Row(NamedTuple):
+    texts: list[object]
+    shared: np.ndarray
+    """(fits, 3): the `null_figures` with shared noise."""
 
+
+def row(name: str, subjects: Iterable[Sequence[RunFit]], voxels: slice = slice(None)) -> Row:
     def figures(contrasts: list[gf.Contrast]) -> np.ndarray:
         """The `null_figures`, the degrees of freedom and the log variance."""
         dof = np.mean([np.nanmedian(contrast.dof) for contrast in contrasts])
@@ -67,8 +70,7 @@ def row(name: str, subjects: Iterable[Sequence[RunFit]], voxels: slice = slice(N
         f"{apart[:, 3].mean():.0f}→{shared[:, 3].mean():.0f}",
         f"{np.expm1(np.mean(shared[:, 4] - apart[:, 4])):+.0%}",
     ]
-    print(*texts, flush=True)
-    return [*texts, holds(shared[:, :3], ROWS)]
+    return Row(texts, shared[:, :3])
 
 
 def with_made_up_designs(
@@ -82,7 +84,7 @@ def with_made_up_designs(
         ]
 
 
-def rest_rows(folder: Path, rng: np.random.Generator) -> Iterator[list]:
+def rest_rows(folder: Path, rng: np.random.Generator) -> Iterator[Row]:
     parcels = [np.load(path)["bold"] for path in sorted(folder.glob("rest-hcp-parcels/*.npz"))]
     datasets = {"HCP parcels": (parcels, 0.72), **rest_datasets(folder)}
     for name, (subjects, tr) in datasets.items():
@@ -95,7 +97,7 @@ def rest_rows(folder: Path, rng: np.random.Generator) -> Iterator[list]:
         yield row(f"{name.split(':')[0]} rest, cut into {pieces} runs", fits)
 
 
-def haxby(folder: Path, rng: np.random.Generator) -> tuple[list, list[float]]:
+def haxby(folder: Path, rng: np.random.Generator) -> tuple[Row, list[float]]:
     """The row for made-up designs, and the degrees of freedom of a real contrast."""
     with tempfile.TemporaryDirectory() as scratch:
         data = haxby_to_bids(folder / "haxby" / "openfmri", scratch)
@@ -112,7 +114,7 @@ def haxby(folder: Path, rng: np.random.Generator) -> tuple[list, list[float]]:
     return row("Haxby's 12 runs, with the real task as confounds", fits), dof
 
 
-def simulated(rng: np.random.Generator) -> list:
+def simulated(rng: np.random.Generator) -> Row:
     def subject() -> list[RunFit]:
         runs = [null_run("mixed", {}, Setting(2, 100, "block"), 4000, rng) for _ in range(12)]
         return [fitted(run.bold, run.events, 2) for run in runs]
@@ -122,34 +124,28 @@ def simulated(rng: np.random.Generator) -> list:
     return row(name, (subject() for _ in range(6)), last)
 
 
-def main() -> int:
-    if not (folder := os.environ.get("GLMFMRI_TEST_DATA")):
-        sys.exit("Set GLMFMRI_TEST_DATA to the folder that holds the resting data.")
-    warnings.simplefilter("ignore", gf.GlmfmriWarning)
+def validate() -> Section:
     rng = np.random.default_rng(0)
-    of_haxby, (apart, shared) = haxby(Path(folder), rng)
-    rows = [*rest_rows(Path(folder), rng), of_haxby, simulated(rng)]
+    of_haxby, (apart, shared) = haxby(data_folder(), rng)
+    rows = [*rest_rows(data_folder(), rng), of_haxby, simulated(rng)]
     header = ["Data", "Fits", "t, alone", "t, shared", "Degrees of freedom", "Variance"]
     section = f"""
 ## Runs that share their noise
 
-`python -m validation.shared_noise` fits made-up designs, with each run's noise model alone and
-shared. Figures and limits are as above.
+By default a subject's runs share what they show of each voxel's noise. Made-up designs are fitted
+with each run's noise model alone, and shared. Cells have [the three rates](#how-to-read-this-page).
+The last two columns show what sharing does to the degrees of freedom and to the effect's variance.
 
-{markdown_table(header, [texts[:-1] for texts in rows])}
+{markdown_table(header, [texts for texts, _ in rows])}
 
-The last row picks a map's most unusual voxels, which reject too often, and has too few fits to
-judge closely. Whole maps of that noise hold, as shown above.
+The last row picks a map's most unusual voxels, which reject a little too often. It has few fits, so
+its figures are rough.
 
-Haxby's own `house - face` goes from {apart:.0f} to {shared:.0f} degrees of freedom, short of the
-target of twice as many: its voxels' spectra differ widely, and each run has only about 8 at that
-contrast's frequencies.
-
-Missed: {" / ".join(texts[0] for texts in rows if not texts[-1]) or "none"}.
+Haxby's own `house - face` goes from {apart:.0f} to {shared:.0f} degrees of freedom. The gain is
+modest because its voxels' noise differs widely, and each run says little at that contrast's
+frequencies.
 """
-    write_section("shared_noise", section)
-    return int(not all(texts[-1] for texts in rows))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    rates = np.vstack([of_real.shared for of_real in rows[:-1]]).mean(axis=0)
+    default = Default("A subject's t, over several runs", "Real rest and Haxby's runs", rates)
+    missed = [str(texts[0]) for texts, figures in rows if not holds(figures, ROWS)]
+    return Section(section, [default], missed)

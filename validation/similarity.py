@@ -1,7 +1,5 @@
 """Similarity analysis and encoding models through the whole chain, on noise and on planted truth.
 
-    python -m validation.similarity
-
 Each simulated subject has many independent regions, so one set of subjects gives many null groups:
 each subject may bring any of their scores to a group.
 
@@ -11,8 +9,6 @@ each lacks one. Encoding models have convolved features and the same noise; hima
 gets the same folds, and 25 penalties for each voxel.
 """
 
-import sys
-
 import numpy as np
 import pandas as pd
 from himalaya.ridge import RidgeCV
@@ -21,14 +17,15 @@ from scipy import signal, stats
 import glmfmri as gf
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.permutation import Permutable, permutation_test
-from validation.page import markdown_table, write_section
-from validation.patterns import LEAST_RATE, Verdict, pooled_trials, work_alone
-from validation.rates import any_finding
+from glmfmri.similarity.compare import fisher_z
+from validation.page import Default, Section, markdown_table
+from validation.patterns import LEAST_RATE, pooled_trials
+from validation.rates import Verdict, any_finding
 
 SUBJECTS, REGIONS, VOXELS, RUNS, VOLUMES, TR = 12, 600, 12, 4, 100, 2.0
 OTHER_REGIONS = 150  # for the measures that are not the default
 STUDIES, PLACES, FAMILIES, FAMILY = 1000, 200, 300, 4
-HEADER = ["5%", "0.1%", "Any by FDR", "Any by sign flips"]
+HEADER = ["p ≤ 0.05", "p ≤ 0.001", "Any by FDR", "Any by sign flips"]
 UNBALANCED = "aaaaaabbbbcccddef"
 SIZES = dict(zip("abcdef", [0, 1, 2, 4, 6, 7], strict=True))
 OTHER_MEASURES = {
@@ -74,12 +71,20 @@ def common_apart(trials: list[int]) -> pd.DataFrame:
 
 
 def group_cells(
-    verdict: Verdict, name: str, scores: np.ndarray, rng: np.random.Generator, pool: int = 0
+    verdict: Verdict,
+    name: str,
+    scores: np.ndarray,
+    rng: np.random.Generator,
+    pool: int = 0,
+    is_model: bool = False,
 ) -> list[str]:
-    """The cells of HEADER for null `scores` (subjects, places), worth `pool` independent ones."""
+    """The cells of HEADER for null `scores` (subjects, places), worth `pool` independent ones.
+
+    As in glmfmri, group models take a model's scores as Fisher's z, and sign flips as they are.
+    """
     pool = pool or scores.size
     groups = np.array([rng.choice(row, STUDIES * PLACES) for row in scores])
-    p = gf.fit_group(groups).contrast("mean").p
+    p = gf.fit_group(fisher_z(groups) if is_model else groups).contrast("mean").p
     by_fdr = [any_finding(study) for study in p.reshape(STUDIES, PLACES)]
     options, by_flips = InferenceOptions(sided="positive", permutations=199), []
     for family in np.hsplit(groups[:, : FAMILIES * FAMILY], FAMILIES):
@@ -90,7 +95,7 @@ def group_cells(
     cells = []
     for column, (hits, nominal, places) in zip(HEADER, tests, strict=True):
         trials = pooled_trials(nominal, len(hits), pool, SUBJECTS, places)
-        least = LEAST_RATE * (column == "5%")
+        least = LEAST_RATE * (column == HEADER[0])
         cells.append(verdict.rate(f"{name}, {column}", hits, nominal, trials, least))
     return cells
 
@@ -134,9 +139,11 @@ def similarity(rng: np.random.Generator, verdict: Verdict) -> str:
         if not balanced:
             tested["a model that follows the trials"] = scores_of(results, "common")
         for name, scores in tested.items():
-            rows.append(
-                [f"{design}, {name}", *group_cells(verdict, f"{design}, {name}", scores, rng)]
+            title, is_model = (
+                f"{design}, {name}",
+                name not in ("their difference", "the mean distance"),
             )
+            rows.append([title, *group_cells(verdict, title, scores, rng, is_model=is_model)])
         mean, error = distances.mean(), stats.sem(distances, axis=None)
         means.append(f"{mean:.4f}±{error:.4f} in {design.lower()} runs")
         verdict.targets[f"{design}, distances average 0"] = abs(mean) <= 3 * error
@@ -144,26 +151,29 @@ def similarity(rng: np.random.Generator, verdict: Verdict) -> str:
             results, cells = analyse(subjects, OTHER_REGIONS, **options), []
             for model in ("size", "kind", "common"):
                 scores = scores_of(results, model)
+                scores = scores if name == "Regression" else fisher_z(scores)
                 p = gf.fit_group(rng.choice(scores.ravel(), (SUBJECTS, 10_000))).contrast("mean").p
                 trials = pooled_trials(0.05, len(p), scores.size, SUBJECTS)
                 cells.append(verdict.rate(f"{name}, {design}, {model}", p <= 0.05, 0.05, trials))
             others[name].append(", ".join(cells))
     name = "Trials 10 to 1, a model that follows them"
-    rows.append([name, *group_cells(verdict, name, worst_case(rng), rng)])
+    rows.append([name, *group_cells(verdict, name, worst_case(rng), rng, is_model=True)])
     subjects = [subject(rng, 20, False, 0.3) for _ in range(SUBJECTS)]
     tests = gf.rsa_group(analyse(subjects, 20)).tests
     planted = tests.groupby("model")[["mean", "lower_ceiling", "upper_ceiling"]].mean()
     (score, lower, upper), other = planted.loc["size"], planted.loc["kind", "mean"]
     verdict.targets["the planted geometry reaches its ceiling"] = score >= max(lower, other)
     return f"""\
-`python -m validation.similarity` takes {SUBJECTS} subjects from scans to scores, in {REGIONS}
-regions where conditions do not differ, and draws groups from them. Cells give the percentage that
-the one-sided group test rejects: of places, of studies by FDR over {PLACES} places, and of studies
-by sign flips over {FAMILY}. The default is crossnobis with Spearman's ρ:
+The default analysis, of crossnobis distances and Spearman's ρ, takes {SUBJECTS} simulated subjects
+from scans to scores in {REGIONS} regions where conditions do not differ. Groups are drawn from
+those scores, and tested one-sided. Unbalanced runs have unequal numbers of trials, and each lacks a
+condition. Cells give the percentage of places rejected, and of studies with any finding: by FDR
+over {PLACES} places, and by sign flips over {FAMILY}.
 
 {markdown_table(["Runs and test", *HEADER], rows)}
 
-The other measures at 5%, for the graded model, the categories and the one that follows the trials:
+The other measures have these percentages with p ≤ 0.05. Each cell is for the graded model, the
+categories, and the model that follows the trials.
 
 {markdown_table(["Measure", "Balanced runs", "Unbalanced runs"], others.values())}
 
@@ -223,15 +233,15 @@ With signal, they compare with himalaya:
 {markdown_table(header, rows)}"""
 
 
-def main() -> int:
-    work_alone()
-    verdict = Verdict()
-    parts = [part(np.random.default_rng(0), verdict) for part in (similarity, encoding)]
-    text = "\n\n".join(["## Representational similarity and encoding", *parts, verdict.sentence()])
-    print(text)
-    write_section("similarity", text)
-    return int(bool(verdict.missed()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+def validate() -> Section:
+    parts, defaults, verdict = [], [], Verdict()
+    titles = {
+        similarity: ("A group's RSA maps", "model"),
+        encoding: ("A group's encoding", "features"),
+    }
+    for part, (title, word) in titles.items():
+        parts.append(part(np.random.default_rng(0), verdict))
+        rates = [verdict.mean(word, column) for column in HEADER[:3]]
+        defaults.append(Default(title, "Simulated runs", rates))
+    text = "\n\n".join(["## Representational similarity and encoding", *parts])
+    return Section(text, defaults, verdict.missed())

@@ -1,12 +1,5 @@
-"""Error rates of beyond and within at their edges, and the coverage of ICCs and pilots' effects.
+"""Error rates of beyond and within at their edges, and the coverage of ICCs and pilots' effects."""
 
-python -m validation.sizes [--studies N]
-"""
-
-import argparse
-import os
-import sys
-import warnings
 from itertools import product
 
 import nibabel as nib
@@ -17,14 +10,14 @@ from scipy import ndimage, stats
 import glmfmri as gf
 from glmfmri.inference.intraclass import intraclass
 from glmfmri.inference.power import pilot_effect
-from validation.page import markdown_table, write_section
-from validation.rates import limit
+from validation.page import Default, Section, markdown_table
+from validation.rates import Verdict
 
 SHAPE, ALPHA, TAIL, PERMUTATIONS = (8, 8, 6), 0.05, 0.001, 199
 DESIGNS = {"Mean of 7": (7,), "Mean of 20": (20,), "6 noisier against 12": (6, 12)}
 HYPOTHESES = [("beyond", 0.3), ("beyond", 2), ("within", 2)]
 """Sizes are in units of the noise's standard deviation."""
-PLACES = 20_000
+STUDIES, PLACES = 400, 20_000
 
 
 def smooth_noise(rng: np.random.Generator, maps: int) -> np.ndarray:
@@ -87,20 +80,17 @@ def pilot_coverage(test: str, pilots: int, rng: np.random.Generator) -> float:
     return covered / pilots
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--studies", type=int, default=400)
-    count, rng = parser.parse_args().studies, np.random.default_rng(0)
-    os.environ.setdefault("GLMFMRI_THREADS", "1")  # the studies are too small for threads
-    warnings.simplefilter("ignore", gf.GlmfmriWarning)
-    rates = {
-        (name, f"`{test}` {size:g}"): np.mean(
-            [errors_at_edges(groups, test, size, seed) for seed in range(count)], axis=0
-        )
-        for (name, groups), (test, size) in product(DESIGNS.items(), HYPOTHESES)
-    }
-    every = np.array([*rates.values()])
-    highest = limit(ALPHA, count, int(np.isfinite(every[:, :-1]).sum()))
+def validate() -> Section:
+    rng, verdict, rates = np.random.default_rng(0), Verdict(), {}
+    corrections = ["FDR", "Bonferroni", "Maximum statistic", "Cluster mass", "p < 0.001"]
+    for (name, groups), (test, size) in product(DESIGNS.items(), HYPOTHESES):
+        outcomes = np.array([errors_at_edges(groups, test, size, seed) for seed in range(STUDIES)])
+        rates[name, f"`{test}` {size:g}"] = outcomes.mean(axis=0)
+        *findings, tails = outcomes.T
+        for correction, hits in zip(corrections, findings, strict=False):
+            if np.isfinite(hits).all():
+                verdict.rate(f"{name}, {test} {size:g}, {correction}", hits, ALPHA)
+        verdict.spread_rate(f"{name}, {test} {size:g}, tail", tails, TAIL, np.prod(SHAPE))
     rows = [
         [*names, *("Refused" if pd.isna(r) else f"{r:.1%}" for r in row[:-1]), f"{row[-1]:.3%}"]
         for names, row in rates.items()
@@ -111,15 +101,18 @@ def main() -> int:
         [subjects, sessions, f"{lost:.0%}", *(f"{share:.1%}" for share in shares)]
         for (subjects, sessions, lost), shares in zip(cohorts, iccs, strict=True)
     ]
-    pilots = [pilot_coverage(test, 2 * count, rng) for test in ("mean", "groups", "correlation")]
-    corrections = ["FDR", "Bonferroni", "Maximum statistic", "Cluster mass", "p < 0.001"]
+    pilots = [pilot_coverage(test, 2 * STUDIES, rng) for test in ("mean", "groups", "correlation")]
+    for test, covered in zip(("mean", "groups", "correlation"), pilots, strict=True):
+        verdict.rate(f"pilots of a {test}", 1 - covered, ALPHA, 2 * STUDIES)
+    for cohort, covered in zip(cohorts, iccs.min(axis=1), strict=True):
+        verdict.rate(f"ICCs of {cohort}", 1 - covered, ALPHA, PLACES)
     text = f"""
-### Sizes, reliability and sample size
+## Sizes, reliability and sample size
 
-`python -m validation.sizes` gives the share of {count:,} simulated groups with any finding at
-5%, when each of {np.prod(SHAPE)} smooth voxels lies on an edge, in patches of both signs. Sizes
-are in standard deviations of the noise. Chance allows {highest:.1%}.
-The last column is a share of voxels.
+`beyond` and `within` test an effect against a size, and err most where the truth is just that size.
+So each of {np.prod(SHAPE)} smooth voxels has that effect, in patches of both signs. Sizes are in
+SDs of the noise. Cells give the share of {STUDIES} simulated groups with any finding at 5%, and the
+last column a share of voxels.
 
 {markdown_table(["Group", "Test", *corrections], rows)}
 
@@ -129,14 +122,9 @@ session to the next.
 
 {markdown_table(["Subjects", "Sessions", "Later ones lost", "Consistency", "Agreement"], of_iccs)}
 
-In {2 * count:,} pilots of 12 subjects (a group), the interval of the effect held the truth in
+In {2 * STUDIES:,} pilots of 12 subjects (a group), the interval of the effect held the truth in
 {pilots[0]:.1%} for a mean, {pilots[1]:.1%} for two groups and {pilots[2]:.1%} for a correlation.
 """
-    print(text)
-    write_section("sizes", text)
-    is_liberal = np.nanmax(every[:, :-1]) > highest or every[:, -1].max() > 1.5 * TAIL
-    return int(is_liberal or iccs.min() < 0.93 or 1 - min(pilots) > limit(ALPHA, 2 * count, 3))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    of_maps = np.nan, verdict.mean("tail"), verdict.mean("FDR")
+    default = Default("`beyond` and `within`", "Simulated maps at the size itself", of_maps)
+    return Section(text, [default], verdict.missed())

@@ -1,17 +1,9 @@
 """One subject's family-wise error, over made-up designs on real voxel data.
 
-    python -m validation.subject_permutations [--designs N] [--only WORD] [--hrf auto]
-
-The data are under GLMFMRI_TEST_DATA.
-
 Half of the designs are blocks and half events. A run's real task is among its confounds. Each fit
 has NULL_MAPS null maps, with clusters formed at p = 0.001.
 """
 
-import argparse
-import os
-import sys
-import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,12 +16,13 @@ import glmfmri as gf
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.permutation import permutation_test
+from validation.data import data_folder
 from validation.noise_trials import as_text, holds, null_figures, random_events, two_sided
-from validation.page import markdown_table, write_section
+from validation.page import Default, Section, markdown_table
 from validation.permutations import ALPHA, TESTS
 from validation.rates import limit
 
-NULL_MAPS, FWHM_VOXELS = 59, 3
+DESIGNS, NULL_MAPS, FWHM_VOXELS = 90, 59, 3
 LEAST_ERROR = 0.03  # a test whose error is below this wastes power
 CONTRASTS = {"t": "a - b", "F": ["a", "b"]}
 
@@ -79,7 +72,7 @@ def subjects(folder: Path) -> dict[str, Subject]:
     }
 
 
-def null_fits(subject: Subject, designs: list[int], hrf: str) -> np.ndarray:
+def null_fits(subject: Subject, designs: range) -> np.ndarray:
     """(designs, contrasts, figures). Blocks and events alternate.
 
     The figures are whether each of `TESTS` finds anything, and then the default's `null_figures`.
@@ -93,7 +86,7 @@ def null_fits(subject: Subject, designs: list[int], hrf: str) -> np.ndarray:
             gf.Run(one, random_events(kind, len(one) * subject.tr, rng), confounds, tr=subject.tr)
             for one, confounds in zip(series, subject.confounds, strict=True)
         ]
-        fit = gf.fit_glm(runs, hrf=hrf)
+        fit = gf.fit_glm(runs)
         options = InferenceOptions(permutations=NULL_MAPS, tfce=True, seed=number)
         for spec in CONTRASTS.values():
             result = permutation_test(fit.permutable(spec), options, neighbours)
@@ -121,46 +114,27 @@ def row(name: str, fits: np.ndarray) -> list[object]:
     return [name, len(fits), *permuted, *map(as_text, fits[..., len(TESTS) :].swapaxes(0, 1))]
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--designs", type=int, default=90, help="for each subject and smoothing")
-    parser.add_argument("--only", default="", help="print subjects with this word; write nothing")
-    parser.add_argument("--hrf", default="spm", help="with any other, nothing is written")
-    given = parser.parse_args()
-    os.environ.setdefault("GLMFMRI_THREADS", "1")  # the runs are too small for threads
-    warnings.simplefilter("ignore", gf.GlmfmriWarning)
-    chosen = subjects(Path(os.environ["GLMFMRI_TEST_DATA"])).items()
+def validate() -> Section:
     groups: dict[str, np.ndarray] = {}
-    for index, (name, subject) in enumerate(chosen):
-        if given.only in name:
-            first, second = (
-                np.reshape(range(2 * given.designs), (2, -1)) + 2 * index * given.designs
-            )
-            plain = null_fits(subject, first.tolist(), given.hrf)
-            groups[name] = np.vstack(
-                [plain, null_fits(subject.smoothed(), second.tolist(), given.hrf)]
-            )
-            print(*row(name, groups[name]), sep=" | ", flush=True)
+    for index, (name, subject) in enumerate(subjects(data_folder()).items()):
+        seeds = range(2 * index * DESIGNS, 2 * (index + 1) * DESIGNS)
+        groups[name] = np.vstack(
+            [null_fits(subject, seeds[:DESIGNS]), null_fits(subject.smoothed(), seeds[DESIGNS:])]
+        )
+    of_t = np.vstack([*groups.values()])[:, 0].mean(axis=0)
     plain, smoothed = np.split(np.array([*groups.values()]), 2, axis=1)
     groups |= {"**Not smoothed**": np.vstack(plain), "**Smoothed**": np.vstack(smoothed)}
     missed = [name for name, fits in groups.items() if not row_holds(fits, len(groups))]
     header = ["Data", "Fits", "t, permuted", "F, permuted", "t, default", "F, default"]
     text = f"""
-### One subject
+## Permutation tests of one subject
 
-`python -m validation.subject_permutations` fits made-up designs to real voxels, as they are and
-smoothed by {FWHM_VOXELS} voxels. All figures are percentages. Permutations give the error of the
-maximum, cluster mass and TFCE, whose target is 3–5% within chance. The default has the figures and
-limits of [first-level p-values](#first-level-p-values). The last two rows pool the data.
+Made-up designs are fitted to real voxels, half as they are and half smoothed by {FWHM_VOXELS}
+voxels. The "permuted" cells give the percentage of fits with any finding by the maximum statistic,
+by cluster mass and by threshold-free cluster enhancement (TFCE). The "default" cells give
+[the three rates](#how-to-read-this-page) without permutations. The last two rows pool the data.
 
 {markdown_table(header, [row(*group) for group in groups.items()])}
-
-Missed: {" / ".join(missed) or "none"}.
 """
-    if not given.only and given.hrf == "spm":
-        write_section("subject_permutations", text)
-    return int(bool(missed))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    default = Default("A subject's permutation test", "Real voxels", (np.nan, np.nan, of_t[0]))
+    return Section(text, [default], missed)

@@ -7,7 +7,6 @@ voxels.
 
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from glmfmri.io.space import Space
 from glmfmri.io.standard_meshes import installed_fsaverage5
 from glmfmri.io.stream import read_columns
 from glmfmri.io.surface import Surface
-from validation.page import markdown_table, write_section
+from validation.page import Section, markdown_table
 
 WIDTHS = (6, 8, 12, 20)
 MOST_ERROR, LEAST_CORRELATION = 0.05, 0.99
@@ -67,32 +66,25 @@ def agreement(fwhm: float, folder: Path) -> list[float]:
     ]
 
 
-def main() -> int:
+def validate() -> Section:
     if shutil.which("wb_command") is None:
-        raise SystemExit("Install Connectome Workbench, so that wb_command is on the PATH.")
-    rows, is_met = [], True
+        raise RuntimeError("Install Connectome Workbench, so that wb_command is on the PATH.")
+    rows, missed = [], []
     for fwhm in WIDTHS:
         widths = widths_on_sphere(fwhm)
         with tempfile.TemporaryDirectory() as folder:
             correlations = agreement(fwhm, Path(folder))
         measured = f"{widths.mean():.2f} ({widths.min():.2f}–{widths.max():.2f})"
         rows.append([fwhm, measured, *(f"{r:.4f}" for r in correlations)])
-        is_met &= abs(widths / fwhm - 1).max() <= MOST_ERROR
-        is_met &= min(correlations) > LEAST_CORRELATION
+        if abs(widths / fwhm - 1).max() > MOST_ERROR or min(correlations) <= LEAST_CORRELATION:
+            missed.append(f"{fwhm} mm")
     header = ["FWHM, mm", "Measured (range)", "r with Workbench: vertices", "Voxels"]
     text = f"""
 ## Smoothing on surfaces
 
-`python -m validation.surfaces` measures the kernel's width on fsaverage5's sphere, and compares
-smoothed CIFTI noise with `wb_command -cifti-smoothing`. The targets are {MOST_ERROR:.0%} and
-r > {LEAST_CORRELATION}.
+The kernel's full width at half maximum (FWHM) is measured on fsaverage5's sphere. Smoothed CIFTI
+noise is also correlated with what Connectome Workbench's `wb_command -cifti-smoothing` gives.
 
 {markdown_table(header, rows)}
 """
-    print(text)
-    write_section("surfaces", text)
-    return int(not is_met)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    return Section(text, [], missed)

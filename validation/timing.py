@@ -1,18 +1,11 @@
 """Does the timing check warn when the timing is wrong, and only then?
 
-python -m validation.timing [--repeats N] [--studies N]
-The real data are found through GLMFMRI_TEST_DATA.
-
 Simulated runs have a TR of 2 s, 150 volumes of blocks or 200 of 1 s trials, and 10 mm voxels.
 Noise is 1% of the mean, smooth over 12 mm and unevenly autocorrelated, with drift, motion and
 spikes. Blocks respond by 1.5% (1% if weak) and trials by 4% per second. With correct timing, the
 response's delay is drawn from ±1.5 s unless it is stated.
 """
 
-import argparse
-import os
-import sys
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,10 +17,13 @@ import glmfmri as gf
 from glmfmri.datasets import simulate_study
 from glmfmri.glm.checks.findings import Checks
 from validation import timing_grid
+from validation.data import data_folder
 from validation.noise import rest_datasets
 from validation.noise_trials import random_events
-from validation.page import markdown_table, write_section
+from validation.page import Section, markdown_table
+from validation.rates import Verdict
 
+REPEATS, GRID_STUDIES = 40, 7
 LEAST_QUIET, LEAST_CAUGHT, LEAST_CAUGHT_IF_SEEN = 0.97, 0.95, 0.9
 BLOCKS = {"design": "block"}
 EVENTS = {"design": "event", "volumes": 200}
@@ -148,76 +144,68 @@ def real_tasks(folder: Path) -> Iterator[tuple[str, Checks, bool]]:
     yield "pyhrf, TR given as 2 s for 2.4 s", checks, named == [2.4]
 
 
-def verdict(checks: Checks) -> str:
+def in_words(checks: Checks) -> str:
     found = warned(checks)
     if found and found[0].check == "tr":
         return f"Warns, and names a TR of {found[0].numbers['best_tr']:g} s"
     return f"{'Warns' if found else 'Quiet'}; best shift {checks.timing.best_shift:+.1f} s"
 
 
-def grid_summary(fits: pd.DataFrame) -> tuple[str, bool]:
-    """The grid's results in words and a table, and whether every target is met."""
+def grid_summary(fits: pd.DataFrame, verdict: Verdict) -> str:
+    """The grid's results in words and a table."""
     correct, off, size = fits[~fits["is_off"]], fits[fits["is_off"]], ["volumes", "runs"]
     quiet = 1 - correct.groupby([*size, "conditions", "signal", "confounds"])["warned"].mean()
     in_noise = correct[~correct["signal"]].groupby(size)["seen"].mean().max()
     caught = off[off["seen"]].groupby(size)["warned"].mean().min()
     seen = off.groupby(size)["seen"].mean().unstack().map("{:.1%}".format)
-    text = f"""\
-Over lengths, runs, conditions and artefacts (`validation/timing_grid.py`), every length and number
-of runs is at least {quiet.groupby(size).mean().min():.1%} quiet, and the worst cell
-{quiet.min():.1%}. Noise shows a response in at most {in_noise:.1%}. Offsets of 2 TRs are caught in
-{caught:.1%} of fits that see a response (target {LEAST_CAUGHT_IF_SEEN:.0%}). A response is seen in:
+    verdict.targets["every cell of the grid is quiet"] = quiet.min() >= LEAST_QUIET
+    verdict.targets["every size of the grid catches offsets"] = caught >= LEAST_CAUGHT_IF_SEEN
+    return f"""\
+A further grid crosses run lengths, numbers of runs and of conditions, and artefacts. With correct
+timing, every length and number of runs is at least {quiet.groupby(size).mean().min():.1%} quiet,
+and the worst cell {quiet.min():.1%}. Noise seems to respond in at most {in_noise:.1%} of fits.
+Onsets that are 2 TRs off are caught in at least {caught:.1%} of the fits that see a response. How
+often a response is seen depends on the amount of data:
 
 {markdown_table(["Volumes / runs", *map(str, seen.columns)], seen.itertuples())}"""
-    return text, quiet.min() >= LEAST_QUIET and caught >= LEAST_CAUGHT_IF_SEEN
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=40)
-    parser.add_argument("--studies", type=int, default=7, help="for each cell of the grid")
-    arguments = parser.parse_args()
-    repeats, folder = arguments.repeats, Path(os.environ["GLMFMRI_TEST_DATA"])
-    warnings.simplefilter("ignore", gf.GlmfmriWarning)
+def validate() -> Section:
+    folder, verdict = data_folder(), Verdict()
     results = {
-        case.name: np.array([simulated(case, 1000 * k + seed) for seed in range(repeats)])
+        case.name: np.array([simulated(case, 1000 * k + seed) for seed in range(REPEATS)])
         for k, case in enumerate(QUIET + WRONG, 1)
     }
     quiet = {case.name: results[case.name] for case in QUIET}
     quiet |= {"**All simulations**": np.vstack(list(quiet.values()))}
-    quiet |= dict(at_rest(folder, repeats))
+    quiet |= dict(at_rest(folder, REPEATS))
     wrong = {case.name: results[case.name] for case in WRONG if case.target}
     wrong |= {"**All of these**": np.vstack(list(wrong.values()))}
     wrong |= {case.name: results[case.name] for case in WRONG if not case.target}
     real = list(real_tasks(folder))
-    rows = [[name, verdict(checks), "yes" if met else "**no**"] for name, checks, met in real]
-    grid, is_grid_met = grid_summary(timing_grid.outcomes(arguments.studies))
+    verdict.targets |= {name: is_right for name, _, is_right in real}
+    verdict.rate("false warnings", ~quiet["**All simulations**"][:, 0], 1 - LEAST_QUIET)
+    verdict.rate("errors not caught", ~wrong["**All of these**"][:, 0], 1 - LEAST_CAUGHT)
+    rows = [[name, in_words(checks)] for name, checks, _ in real]
     text = f"""
 ## The timing check
 
-`python -m validation.timing` runs [the check](checks.md#timing) through default fits.
+[The check](reference/checks.md#timing) should warn when the onsets or the TR are wrong, and only
+then. Haxby's published onsets are about 6 s late, and pyhrf's are right.
 
-{markdown_table(["Real data", "Result", "As it should be"], rows)}
+{markdown_table(["Real data", "Result"], rows)}
 
-Each case below has {repeats} fits, so standard errors reach {50 / repeats**0.5:.0f} points.
-"Seen" is how often enough voxels respond at some shift. With correct timing, the target is
-{LEAST_QUIET:.0%} quiet.
+**With correct timing** the check should be quiet. Each case has {REPEATS} fits, so standard errors
+reach {50 / REPEATS**0.5:.0f} points. "Seen" is how often enough voxels respond, at some shift of
+the onsets, for the timing to be judged.
 
 {table(quiet, "Quiet")}
 
-An error is caught if one warning blames the right runs, and gives the shift within 1.5 s or the
-true TR. The target is {LEAST_CAUGHT:.0%} for "All of these".
+**With wrong timing**, an error counts as caught if one warning blames the right runs, and gives the
+shift to within 1.5 s or names the true TR.
 
 {table(wrong, "Caught")}
 
-{grid}
+{grid_summary(timing_grid.outcomes(GRID_STUDIES), verdict)}
 """
-    print(text)
-    write_section("timing", text)
-    is_quiet = quiet["**All simulations**"][:, 0].mean() >= LEAST_QUIET
-    is_caught = wrong["**All of these**"][:, 0].mean() >= LEAST_CAUGHT
-    return int(not (is_quiet and is_caught and is_grid_met and all(met for *_, met in real)))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    return Section(text, [], verdict.missed())

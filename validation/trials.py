@@ -1,4 +1,4 @@
-"""How well each method recovers and decodes single trials: python -m validation.trials
+"""How well each method recovers and decodes single trials.
 
 Trials last 1 s, and their two classes come in random order. Intervals between onsets vary by a
 third either way. Amplitudes have a mean of 1% and an SD of TRIAL_SD, plus a class pattern that is
@@ -6,10 +6,7 @@ stronger in more noise. r is over the trials of all runs, and is averaged over v
 voxels respond alike to both classes. Their noise is independent, so they are split into many maps.
 """
 
-import argparse
 import itertools
-import sys
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -18,11 +15,11 @@ from scipy import stats
 import glmfmri as gf
 from glmfmri.datasets.noise import simulate_noise
 from glmfmri.datasets.response import event_responses
-from validation.null_maps import HEADINGS, RATES_EACH, NullMaps, group_p
-from validation.page import markdown_table, write_section
-from validation.rates import FALSE_ALARM
+from validation.null_maps import RATES_EACH, NullMaps, group_p
+from validation.page import Default, Section, markdown_table
+from validation.rates import FALSE_ALARM, HEADINGS
 
-RUNS, VOLUMES, VOXELS, TR = 5, 160, 150, 2.0
+SUBJECTS, RUNS, VOLUMES, VOXELS, TR = 2, 5, 160, 150, 2.0
 NULL_MAPS, NULL_VOXELS = 30, 30
 TRIAL_SD = 0.5
 KINDS, INTERVALS = ("white", "ar1+white"), (3, 5, 10)
@@ -100,64 +97,46 @@ def table(results: dict[tuple, pd.DataFrame]) -> str:
     return markdown_table(["Interval (s)", "Noise SD (%)", *map(", ".join, columns)], rows)
 
 
-def targets(results: dict[tuple, pd.DataFrame]) -> list[tuple[str, str, bool]]:
+def misses(results: dict[tuple, pd.DataFrame]) -> list[str]:
     in_r = leads(results, "r")[0].min(axis=1)
     in_accuracy, error, dof = leads(results, "accuracy")
     most_loss = stats.t.isf(FALSE_ALARM / in_accuracy.size, dof) * error
-    holding = sum(null_maps(results, method).holds(CELLS) for method in METHODS)
-    return [
-        (f"Least lead in r is over −{MOST_LOSS}", f"{in_r.min():+.3f}", in_r.min() > -MOST_LOSS),
-        (f"Most lead in r is over {CLEAR_GAIN}", f"{in_r.max():+.3f}", in_r.max() > CLEAR_GAIN),
-        (
-            f"Least lead in accuracy is over −{most_loss:.3f}, which chance allows",
-            f"{in_accuracy.min():+.3f}",
-            in_accuracy.min() > -most_loss,
-        ),
-        ("Every method's false positives are within limits", str(holding), holding == len(METHODS)),
-    ]
+    checks = {
+        f"ridge loses at most {MOST_LOSS} in r": in_r.min() > -MOST_LOSS,
+        f"ridge gains {CLEAR_GAIN} in r somewhere": in_r.max() > CLEAR_GAIN,
+        "ridge loses no accuracy beyond chance": in_accuracy.min() > -most_loss,
+    }
+    checks |= {f"{name}'s error rates": null_maps(results, name).holds(CELLS) for name in METHODS}
+    return [name for name, is_met in checks.items() if not is_met]
 
 
-def section(results: dict[tuple, pd.DataFrame], subjects: int) -> str:
+def section(results: dict[tuple, pd.DataFrame]) -> str:
     errors = [leads(results, measure)[1] for measure in ("r", "accuracy")]
     nulls = [[f"`{method}`", *null_maps(results, method).cells(CELLS)] for method in METHODS]
-    verdicts = [(text, value, "yes" if met else "**no**") for text, value, met in targets(results)]
     return f"""
 ## Single-trial estimates
 
-`python -m validation.trials` simulates {subjects} subjects for each setting, with {RUNS} runs of
-{VOLUMES} volumes and two classes. Cells give `lsa`, `lss` and `ridge`: their correlation r with the
-true amplitudes, and the accuracy of `decode`.
+Each setting has {SUBJECTS} simulated subjects, with {RUNS} runs of {VOLUMES} volumes and two
+classes of trials. Each cell has a figure for `lsa`, for `lss` and for the default, `ridge`. The
+columns are the estimates' correlation r with the true amplitudes, and the accuracy of `decode`, in
+two kinds of noise. A difference between methods has a standard error of {errors[0]:.3f} in r and
+{errors[1]:.3f} in accuracy.
 
 {table(results)}
 
-Other voxels respond alike to both classes. The subjects of each noise level are a group, whose test
-of the difference gives {NULL_MAPS} maps of {NULL_VOXELS} such voxels. These are the percentages of
-voxels rejected, and of maps with any finding under the default FDR. In brackets is the most that
-chance allows.
+Other voxels respond alike to both classes, so the classes' difference is a true null there. The
+subjects of each noise level are tested as a group, in {NULL_MAPS} maps of {NULL_VOXELS} such
+voxels. The table has [the three rates](#how-to-read-this-page), with their limits in brackets.
 
 {markdown_table(["Method", *HEADINGS], nulls)}
-
-The lead of `ridge`, the default, over the better of the others has a standard error of
-{errors[0]:.3f} in r and {errors[1]:.3f} in accuracy.
-
-{markdown_table(["Target", "Found", "Met"], verdicts)}
 """
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--subjects", type=int, default=2)
-    count = parser.parse_args().subjects
-    warnings.simplefilter("ignore", gf.GlmfmriWarning)
+def validate() -> Section:
     results = {
-        case: pd.DataFrame([scores(*simulate(*case, seed)) for seed in range(count)])
+        case: pd.DataFrame([scores(*simulate(*case, seed)) for seed in range(SUBJECTS)])
         for case in itertools.product(KINDS, INTERVALS, PATTERN_SD_BY_NOISE_SD)
     }
-    text = section(results, count)
-    print(text)
-    write_section("trials", text)
-    return int(not all(met for *_, met in targets(results)))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    rates = null_maps(results, "ridge").figures
+    default = Default("A group's single-trial estimates", "Simulated runs", rates)
+    return Section(section(results), [default], misses(results))

@@ -1,4 +1,4 @@
-"""A small seeded part of `python -m validation.noise`."""
+"""A small seeded part of `python -m validation noise`."""
 
 import numpy as np
 import pytest
@@ -29,7 +29,7 @@ from validation.noise_trials import (
 )
 def test_true_nulls_are_rejected_at_the_nominal_rate(rng, name, setting):
     runs = [null_run(*noise.NOISES[name], setting, 16_000, rng) for _ in range(setting.runs)]
-    figures = false_positives(runs, peer=False)
+    figures = false_positives(runs)
     for usual, strict, _ in figures["t"], figures["F"]:
         assert 0.04 <= usual <= 0.06 and strict <= 0.002
 
@@ -46,7 +46,7 @@ def test_power_is_near_that_of_gls_with_the_true_covariance(rng, volumes, least_
 def test_real_rest_data_are_calibrated_where_ar1_is_not(real_data, rng):
     data = np.load(real_data / "rest-abide-slices/Dat2.derived.npz")["bold"][:, ::12]
     runs = [gf.Run(data, random_events("block", 2 * len(data), rng), tr=2) for _ in range(40)]
-    cell = noise.Cell("ABIDE", "block", [false_positives([run]) for run in runs])
+    cell = noise.Cell("ABIDE", "block", [false_positives([run], peer=True) for run in runs])
     usual, strict, _ = cell.mean("t")
     assert 0.035 <= usual <= 0.065 and strict <= 0.003
     assert holds(cell["t"], cells=2) and not holds(cell["nilearn"], cells=2)

@@ -1,0 +1,7 @@
+"""`python -m validation [NAME ...]`."""
+
+import sys
+
+from validation.runner import main
+
+sys.exit(main())
