@@ -13,7 +13,6 @@ from glmfmri.report.brains import scene_of
 from glmfmri.report.colours import Overlay
 from glmfmri.report.page import Block, Chapter, Note, Section
 from glmfmri.results.saved import Saved
-from glmfmri.runs.record import RunsRecord, data_methods
 
 
 def standard_chapter(step: Step[Any, Any, Any], saved: Saved, place: OnPage) -> Chapter:
@@ -22,12 +21,11 @@ def standard_chapter(step: Step[Any, Any, Any], saved: Saved, place: OnPage) -> 
     record = result.record
     options = [value for _, value in record if isinstance(value, Options)]
     facts = {"Model": words.settings(*options)} if options else {}
-    of_runs = data_methods(record) if isinstance(record, RunsRecord) else ()
     return Chapter(
         place.title,
         next((line for line in step.summary(result) if isinstance(line, str)), ""),
         list(step.sections(result, place)),
-        words.paragraph([*of_runs, *step.sentences(record)]),
+        step.methods([saved]),
         notices=list(record.notices),
         facts=facts | words.mask(getattr(record, "mask", None)) | words.software(record),
     )

@@ -180,6 +180,15 @@ class Step(ABC, Generic[PlanType, ResultType, RecordType]):
         """Its methods text."""
         return ()
 
+    def methods(self, jobs: Sequence[Saved]) -> str:
+        """The methods text of one finished job, or of several subjects' jobs together."""
+        record = jobs[0].record(self.record)
+        if not isinstance(record, RunsRecord):
+            return " ".join(self.sentences(record))
+        runs = [run for job in jobs for run in job.record(RunsRecord).runs]
+        of_data = data_methods(record.model_copy(update={"runs": runs}))
+        return " ".join([*of_data, *self.sentences(record)])
+
     def sections(self, result: SavedResult, place: OnPage) -> Iterable["Section"]:
         """The sections of its chapter. By default one has the summary and the labelled maps."""
         from glmfmri.engine.chapter import standard_section
@@ -350,15 +359,6 @@ class SubjectStep(Step[PlanType, ResultType, RecordType]):
     def missing(self, saved: Saved) -> Sequence[str]:
         """The contrasts that a finished job could not estimate, for the study's summary."""
         return ()
-
-    def methods(self, jobs: Sequence[Saved]) -> str:
-        """How these subjects' finished jobs were done, for the group's methods text."""
-        record = jobs[0].record(self.record)
-        if not isinstance(record, RunsRecord):
-            return " ".join(self.sentences(record))
-        runs = [run for job in jobs for run in job.record(RunsRecord).runs]
-        of_data = data_methods(record.model_copy(update={"runs": runs}))
-        return " ".join([*of_data, *self.sentences(record)])
 
     def fewest_events(self, saved: Saved, offer: Offer) -> int | None:
         """How many events the rarest condition behind an offered map has, if it rests on events."""

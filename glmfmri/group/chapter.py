@@ -167,7 +167,7 @@ def _contrast(model: _Model, test: NamedTest) -> list[Block]:
     """The outcome, the map, the subjects' values at its peak if anything survives, and tables."""
     saved, result, about = model.saved, test.result, model.about
     z = saved.values(f"{about.start}contrast-{result.label}_stat-z_statmap", model.scene.space)
-    legend = test.words, test.expression, about.mask
+    legend = test.words, test.expression, about.mask, result.effect.per if result.effect else ""
     shown = [*blocks.thresholded_blocks(saved, model.scene, result.inference, z, *legend)]
     has_peak = result.inference.surviving and result.inference.size_test != "within"
     if has_peak and result.effect and result.effect.across:

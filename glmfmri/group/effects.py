@@ -34,6 +34,11 @@ class Effect(Record):
             return ""
         return self.expression if " " in self.expression else self.words
 
+    @property
+    def per(self) -> str:
+        """Words to follow the unit of the values, where the effect is a slope."""
+        return f", per unit of {self.across}" if self.is_slope else ""
+
     def of(
         self, measure: str, expression: str | None, options: GroupOptions | None
     ) -> tuple[str, str]:

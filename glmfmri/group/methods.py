@@ -57,7 +57,10 @@ def _tests(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
             by_size.setdefault(test.subjects, {})[name] = None
     counts = (f"{size} for {joined(names, len(names))}" for size, names in by_size.items())
     yield f"The number of subjects in each test was {'; '.join(counts)}."
-    yield from (text for text in record.notices if as_notice(text).code in _WHO_IS_MISSING)
+    for notice in map(as_notice, record.notices):
+        if notice.code in _WHO_IS_MISSING:
+            models = joined(name.rpartition(": ")[2] for name in notice.scope)
+            yield notice.text.replace("Left out", f"Left out of {models}", 1) if models else notice
     for test in named_tests(record):
         if test.result.effect:
             name = test.name.rpartition(": ")[2]

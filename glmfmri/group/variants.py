@@ -122,10 +122,6 @@ class VariantsStep(CohortStep[VariantsPlan, pd.DataFrame, VariantsRecord]):
         names = ", ".join(saved.record(VariantsRecord).changes)
         yield f"variants.tsv sets these results beside those of the variants {names}."
 
-    def hypotheses(self, saved: Saved) -> tuple[()]:
-        """It only sets the other jobs' tests side by side."""
-        return ()
-
     def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
         from glmfmri.group.variants_chapter import variants_chapter
 

@@ -1,6 +1,9 @@
 """A row of the table of findings, which opens a page and is saved as hypotheses.tsv."""
 
+from collections.abc import Collection
 from typing import NamedTuple
+
+from glmfmri.errors import counted
 
 
 class Finding(NamedTuple):
@@ -16,3 +19,9 @@ class Finding(NamedTuple):
     correction: str = ""
     search_volume: str = ""
     """The places that the correction covers."""
+
+    def at_places(self, section: str, passes: Collection[bool], noun: str) -> "Finding":
+        """The same test in another section, at places called `noun`, of which some pass."""
+        count, volume = int(sum(passes)), counted(len(passes), noun)
+        row = self._replace(section=section, outcome=f"{count or 'None'} of {volume}")
+        return row._replace(surviving=count, search_volume=volume)

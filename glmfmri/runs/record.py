@@ -42,14 +42,13 @@ def data_methods(record: RunsRecord) -> Iterator[str]:
     names = [file_name(run.bold) for run in runs]
     if spaces := {parse_entities(name).get("space") for name in names} - {None}:
         yield f"The images were in the space {joined(sorted(map(str, spaces)))}."
-    if isinstance(record.mask, InputFile):
-        is_own = "sub" in parse_entities(record.mask.path.name)
-        name = (
-            "each subject's brain mask"
-            if is_own
-            else f"the mask {plain_name(file_name(record.mask))}"
-        )
-        yield f"The analysis kept to {name}."
+    mask = plain_name(file_name(record.mask))
+    if mask == "computed":
+        yield "The analysis mask was computed from the data."
+    elif mask.startswith("sub-") or (record.study and not isinstance(record.mask, InputFile)):
+        yield "The analysis kept to the voxels in all of a subject's brain masks."
+    elif isinstance(record.mask, InputFile):
+        yield f"The analysis kept to the mask {mask}."
     if any(starts := [run.start_time for run in runs]):
         yield f"The model was sampled {span(starts)} s after the start of each volume."
     if record.model.event_tables:

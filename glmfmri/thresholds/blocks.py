@@ -58,11 +58,13 @@ def thresholded_blocks(
     tested: str = "",
     expression: str = "",
     mask: Input = None,
+    per: str = "",
 ) -> Iterator[Block]:
     """The outcome, the map and its tables. `z` is the map before the threshold, if it is known.
 
     `tested` says in words what the map shows, and `expression` is what its sign is that of. Both
     default to those of the map's sidecar. `mask` is the one within which it was corrected.
+    `per` follows the unit of a slope.
     """
     files, noun = inference.files, scene.space.noun
     kept = scene.space.to_columns(saved.path(files["z"]))
@@ -70,6 +72,7 @@ def thresholded_blocks(
     if inference.size_test:  # the contrast's own z is that of another test
         z = None
     about, signs, unit = _legend(saved, inference, tested, expression)
+    unit = unit and f"Effects are in {current_wording(unit)}{per}."
     where = f"Threshold: {inference.label}, over {search_volume(inference, noun, mask)}."
     yield Note(outcome(inference, noun), "lead")
     if inference.tested and (z is not None or survives.any()):
@@ -88,7 +91,7 @@ def thresholded_blocks(
 def _legend(
     saved: Saved, inference: InferenceRecord, tested: str, expression: str
 ) -> tuple[str, str, str]:
-    """What a map is of; a sentence on its signs, with {} for each sign's look; and one on units."""
+    """What a map is of; a sentence on its signs, with {} for each sign's look; and its unit."""
     sidecar = saved.json(f"{inference.files['z'].rpartition('_')[0]}_thresholded.json")
     written = sidecar.get("Expression") or sidecar["Contrast"]
     effect = f"{inference.start}_stat-effect_statmap.json"
@@ -100,11 +103,7 @@ def _legend(
     if sidecar["Test"] == "F" or inference.size_test == "within":
         signs = "{} give the strength of the evidence, which has no direction."
     tested = tested or words.defined(sidecar["Contrast"], written)
-    return (
-        tested,
-        signs,
-        f"Effects are in {current_wording(unit)}." if unit and sidecar["Test"] == "t" else "",
-    )
+    return tested, signs, unit if unit and sidecar["Test"] == "t" else ""
 
 
 def _anatomy(saved: Saved, inference: InferenceRecord, noun: str, about: str) -> Iterator[Table]:

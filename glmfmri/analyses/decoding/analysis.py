@@ -64,7 +64,7 @@ from glmfmri.results.saved import Saved, find_manifest
 from glmfmri.table import Column, Table, number
 
 if TYPE_CHECKING:
-    from glmfmri.report.page import Chapter, Section
+    from glmfmri.report.page import Section
 
 ACCURACY = "accuracy"
 """The name under which the group level knows the scores in regions."""
@@ -239,31 +239,13 @@ class DecodingSteps(Step[DecodingPlan, Any, DecodingRecord]):
         passes = int(scores["p"] <= 0.05) if how else None
         row = Finding("", tested, headline(scores), passes, scores.get("subjects"), how)
         yield row._replace(search_volume=f"one test of {scores['voxels']:,} features")
-        how = how and f"Family-wise p ≤ 0.05 by the maximum of {how}"
-        for section, name in (("Regions", "regions"), ("Lags", "by_lag")):
+        row = row._replace(correction=how and f"Family-wise p ≤ 0.05 by the maximum of {how}")
+        for section, name, noun in (("Regions", "regions", "region"), ("Lags", "by_lag", "lag")):
             if how and name in result.files:
-                rows = result.output(name)
-                passes = int((rows["p_fwe"] <= 0.05).sum())
-                volume = f"{len(rows)} {section.lower()}"
-                outcome = f"{passes or 'None'} of {volume}"
-                yield Finding(
-                    section,
-                    f"{tested}: {section.lower()}",
-                    outcome,
-                    passes,
-                    row.subjects,
-                    how,
-                    volume,
-                )
+                yield row.at_places(section, result.output(name)["p_fwe"] <= 0.05, noun)
         if about := scores.get("searchlight"):
-            passes, volume = about.get("significant"), f"{about['spheres']:,} spheres"
-            outcome = spheres_headline(about)
-            yield Finding(
-                "Searchlight", f"{tested}: searchlight", outcome, passes, row.subjects, how, volume
-            )
-
-    def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
-        return replace(super().chapter(saved, place), methods=self.methods([saved]))
+            row = row._replace(section="Searchlight", search_volume=f"{about['spheres']:,} spheres")
+            yield row._replace(outcome=spheres_headline(about), surviving=about.get("significant"))
 
 
 class Decoding(DecodingSteps, SubjectStep[DecodingPlan, Any, DecodingRecord]):

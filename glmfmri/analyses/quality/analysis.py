@@ -70,9 +70,6 @@ class Quality(CohortStep[Cohort, pd.DataFrame, QualityRecord]):
         rules, too_few = Rules(**dict(plan.excluded.rules)), _too_few_events(plan)
         return QualityRecord(**describe_software(), rules=rules, too_few_events=too_few)
 
-    def hypotheses(self, saved: Saved) -> tuple[()]:
-        return ()
-
     def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
         from glmfmri.analyses.quality.report import quality_chapter
 

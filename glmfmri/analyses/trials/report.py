@@ -44,7 +44,6 @@ def trials_chapter(result: SavedResult, place: OnPage) -> Chapter:
     return replace(
         standard_chapter(STEP, result.saved, place),
         sections=sections,
-        methods=trials_methods([result]),
         checks=[(f["level"], f["message"]) for f in findings if f["level"] != "warning"],
     )
 

@@ -79,7 +79,8 @@ def _test_blocks(
         if effect and values["row"].max() == 1:  # the mean is over any cells and groups
             values = values.assign(contrast=test.title, group="")
         yield from value_blocks(values, record.unit, "subject", about)
-    yield table_of_tests(rows, record.unit, about=f"{about} {test.correction(record)}.")
+    unit = record.unit and record.unit + (effect.per if effect else "")
+    yield table_of_tests(rows, unit, about=f"{about} {test.correction(record)}.")
 
 
 def _drawn(rows: pd.DataFrame) -> str:
