@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from glmfmri.group.record import GroupRecord, named_tests
+from glmfmri.group.record import GroupRecord
 from glmfmri.notices import as_notice
 from glmfmri.report.words import contrast_sentence, file_name, joined, paragraph, span
 from glmfmri.thresholds.methods import threshold_methods
@@ -61,10 +61,9 @@ def _tests(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
         if notice.code in _WHO_IS_MISSING:
             models = joined(name.rpartition(": ")[2] for name in notice.scope)
             yield notice.text.replace("Left out", f"Left out of {models}", 1) if models else notice
-    for test in named_tests(record):
-        if test.result.effect:
-            name = test.name.rpartition(": ")[2]
-            yield contrast_sentence(name, test.result.effect.definition)
+    for name, test in (item for model in record.models for item in model.contrasts.items()):
+        if test.effect:
+            yield contrast_sentence(name.rpartition(": ")[2], test.effect.definition)
     yield from _degrees_of_freedom(tests)
     for kind, words in _WITHIN.items():
         if names := {t["Contrast"]: None for t in tests if t.get("WithinSubjectTest") == kind}:

@@ -1,6 +1,7 @@
 """Figures of maps, on whatever their space lets us draw them on."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -63,7 +64,10 @@ class Scene:
         # The voxels that go with standard surfaces are in MNI space.
         name = "MNI152" if (self.name or "").startswith(("fsLR", "fsaverage")) else self.name
         volume = make_volume(grid, columns.reshape(grid.shape, order="F"), self.mean, name)
-        return volume if self.anatomy is None else with_anatomy(volume, self.anatomy)
+        # With a mean image to fall back on, an anatomy that cannot be read must not cost the map.
+        with suppress(*(() if self.mean is None else (InputError,))):
+            return volume if self.anatomy is None else with_anatomy(volume, self.anatomy)
+        return volume
 
     @cached_property
     def views(self) -> list[SurfaceView]:

@@ -23,7 +23,7 @@ def merge_methods(texts: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
     'Maps were smooth. In “a”, the mask was V1. In “b”, the mask was MT. Tests were two-sided.'
     """
     said: dict[tuple[str, str | None], str] = {}  # by sentence and analysis, its latest heading
-    paragraphs = {}
+    paragraphs: dict[str, str] = {}
     for heading, by_name in texts.items():
         every = {name: _BETWEEN_SENTENCES.split(text.strip()) for name, text in by_name.items()}
         earlier = {

@@ -14,6 +14,7 @@ import glmfmri as gf
 from glmfmri import report
 from glmfmri.io.grid import Grid
 from glmfmri.report import fonts
+from glmfmri.report.brains import Scene
 from glmfmri.report.cuts import default_cuts
 from glmfmri.report.page import Chapter, Page, Plot, Section, render
 from glmfmri.report.volumes import make_volume
@@ -28,6 +29,18 @@ def result():
     z = np.full(SHAPE, -0.5, "f4")
     z[7:9, 4:7, 20:22], z[8, 5, 21] = 5, 8
     return gf.threshold(nib.Nifti1Image(z, AFFINE), statistic="z")
+
+
+def test_a_background_may_be_on_another_grid(result):
+    """Its left half is dark, and its first axis runs the other way."""
+    t1w = np.where(np.arange(40) < 20, 100, 10)[:, None, None] * np.ones((40, 40, 70), "f4")
+    image = nib.Nifti1Image(t1w, nib.affines.from_matvec(np.diag([-1.0, 1, 1]), (19, -20, -35)))
+    volume = Scene(result.space, anatomy=image).volume
+    assert volume.background[:5].max() < volume.background[-5:].min()
+    assert report.plot_map(result, background=image).axes
+    far = nib.Nifti1Image(t1w, nib.affines.from_matvec(np.eye(3), (500, 0, 0)))
+    with pytest.raises(gf.GlmfmriError, match="no values where the map is"):
+        report.plot_map(result, background=far)
 
 
 def captions(axes):

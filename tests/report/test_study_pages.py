@@ -148,3 +148,25 @@ def test_links_lead_there_and_back(visit, out):
     assert page.inner_text("h1") == "sub-01"
     page.get_by_role("link", name="The group's report").click()
     assert page.inner_text("h1") == "Group"
+
+
+def test_a_column_that_every_run_lacks_is_reported_once(tmp_path):
+    study = Study(tmp_path)
+    for subject, run in np.ndindex(2, 2):
+        study.add(f"0{subject + 1}", run + 1)
+    with pytest.raises(gf.GlmfmriError) as raised, warnings.catch_warnings(action="ignore"):
+        study.run({"model": {"modulators": ["nope"]}})
+    message = str(raised.value)
+    assert message.count("'nope'") == 1 and "run-2" in message and "sub-02" in message
+
+
+@pytest.mark.parametrize("column", ["session", "visit"])
+def test_values_in_regions_are_joined_by_their_sessions_and_not_in_order(column, rng):
+    rows = [(f"sub-{k}", when) for k in range(6) for when in ("post", "pre")]
+    values = pd.DataFrame(rows, columns=["participant_id", "session"]).assign(region="r")
+    values["effect"] = rng.normal(0, 0.01, 12) + (values["session"] == "post")
+    table = pd.DataFrame(rows[::-1], columns=["participant_id", column])
+    with warnings.catch_warnings(record=True, action="always") as said:
+        tests = gf.region_tests(values, table, column, contrasts="post - pre")
+    assert tests["effect"].item() == pytest.approx(1, abs=0.05)
+    assert not any("in order" in str(warning.message) for warning in said)

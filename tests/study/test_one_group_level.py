@@ -127,6 +127,9 @@ def test_every_chapter_can_be_drawn(done):
     page, notices = of_group(done.out).page()
     chapters = [chapter for chapter in page.chapters if not chapter.title.startswith("Group anal")]
     assert not notices and len({chapter.title for chapter in chapters}) == len(chapters)
+    for chapter in chapters:
+        titles = {"", *(section.title for section in chapter.sections)}
+        assert {finding.section for finding in chapter.findings} <= titles
     assert all(list(section.blocks()) for chapter in chapters for section in chapter.sections)
 
 

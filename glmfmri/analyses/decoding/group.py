@@ -382,21 +382,14 @@ class GroupDecodingStep(ScoresStep):
 
     def hypotheses(self, saved: Saved) -> Iterator[Finding]:
         yield from super().hypotheses(saved)
-        record, regions = (
-            saved.record(GroupDecodingRecord),
-            GroupDecoding.table_of(SavedResult(saved), "regions"),
-        )
+        record = saved.record(GroupDecodingRecord)
+        regions = GroupDecoding.table_of(SavedResult(saved), "regions")
         tested = f"information on {record.target} in some subjects, and in most"
         how = f"Family-wise p ≤ {record.alpha:g} by subjects' own permutations" * record.is_tested
         row = Finding("Regions", tested, "", None, len(record.subjects), how)
         if regions is not None and record.is_tested:
-            passes, volume = (
-                int((regions["p_fwe"] <= record.alpha).sum()),
-                counted(len(regions), "region"),
-            )
-            yield row._replace(
-                outcome=regions_headline(record, regions), surviving=passes, search_volume=volume
-            )
+            of_regions = row.at_places("Regions", regions["p_fwe"] <= record.alpha, "region")
+            yield of_regions._replace(outcome=regions_headline(record, regions))
         for spheres in record.spheres:
             yield row._replace(
                 section=f"Searchlight {spheres.hemisphere}".strip(),
@@ -436,11 +429,8 @@ def _mask_called(plan: PlacesPlan) -> dict[str, str]:
     """What a report calls the whole mask, if all the subjects were decoded within a named one."""
     jobs = (job for parts in plan.results.values() for job in parts.values())
     names = {job.record(DecodingRecord).within if isinstance(job, Saved) else "" for job in jobs}
-    return (
-        {WHOLE: f"all of {names.pop().removeprefix(' in ')}"}
-        if len(names) == 1 and all(names)
-        else {}
-    )
+    name = names.pop().removeprefix(" in ") if len(names) == 1 else ""
+    return {WHOLE: f"all of {name}"} if name else {}
 
 
 def _own_options(plan: PlacesPlan) -> GroupDecodingOptions:

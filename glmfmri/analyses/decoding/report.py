@@ -154,6 +154,7 @@ def _patterns(result: SavedResult, files: list[str], known: Scene | None) -> Ite
         if within := result.record.within:
             caption += f" Only the outlined features{within} were decoded."
             framing = Framing(outlines=[is_decoded])
+            overlay = Overlay(values, "Pattern, not tested", is_decoded)  # so slices keep to them
         draw = partial(draw_map, known, overlay, framing, glass=False)
         yield Plot(about["Favours"], f"{caption} {known.caption}", draw)
 

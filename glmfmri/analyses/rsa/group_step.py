@@ -174,13 +174,16 @@ class GroupRsaStep(ScoresStep):
     def hypotheses(self, saved: Saved) -> Iterator[Finding]:
         yield from super().hypotheses(saved)
         record = saved.record(GroupRsaRecord)
-        how = f"Family-wise p ≤ {record.alpha:g} by maximum statistic, positive effects"
+        row = Finding("", "", "", None, len(record.subjects), f"Family-wise p ≤ {record.alpha:g}")
+        table = GroupRsa.table_of(SavedResult(saved), "differences")
+        if table is not None and "p_fwe" in table:
+            between = row._replace(tested="the differences between the models' scores")
+            yield between.at_places("Regions", table["p_fwe"] <= record.alpha, "comparison")
         for name in (name for name in record.maps if f"{name} p_fwe" in record.maps):
-            stem = record.maps[f"{name} p_fwe"]
+            stem, title = record.maps[f"{name} p_fwe"], f"Searchlight: {name}"
             p = saved.values(stem, saved.space_of(saved.image_name(stem)))
-            passes, volume = int(np.sum(p <= np.float32(record.alpha))), f"{len(p):,} spheres"
-            title, outcome = f"Searchlight: {name}", f"{passes or 'None'} of {volume}"
-            yield Finding(title, title, outcome, passes, len(record.subjects), how, volume)
+            passes = p <= np.float32(record.alpha)
+            yield row._replace(tested=title).at_places(title, passes, "sphere")
 
     def sentences(self, record: GroupRsaRecord) -> Iterator[str]:
         """The sentences on what a group's similarity analysis adds to the common tests."""
