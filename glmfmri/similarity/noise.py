@@ -62,8 +62,9 @@ def checked_residuals(residuals: Residuals | None, voxels: int) -> Residuals:
             f"The fit leaves {residuals.dof} degrees of freedom, too few to estimate the noise. "
             "Estimate the patterns with per set to 'run', or set the option noise to 'none'."
         )
+    # All are held in float32 with a copy, and one run's data, fit and residuals as it is read.
     require_memory(
-        8 * residuals.volumes * voxels,
+        (8 + 20 / max(len(residuals.runs), 1)) * residuals.volumes * voxels,
         f"The residuals of {residuals.volumes:,} volumes × {voxels:,} voxels",
         "Give regions or a smaller mask.",
     )
