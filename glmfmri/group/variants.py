@@ -103,9 +103,7 @@ class VariantsStep(CohortStep[VariantsPlan, pd.DataFrame, VariantsRecord]):
                 agreement, share = _agreement(versions, space)
                 label = labels[f"variants {key[0]}"]
                 stem = f"{main.result.inference.start}_desc-{label}_stat-share_statmap"
-                about = {
-                    "Description": "Share of the models in which it survives, of all that test it"
-                }
+                about = {"Description": "Share of the distinct results in which it survives"}
                 write_outputs(out, space, [Map(stem, share, about, name=stem)])
                 meshes = main.saved.record(GroupRecord).options.mesh
                 shares.append((key, stem + space.extension, [*map(str, meshes)]))
@@ -158,9 +156,10 @@ def _agreement(
 
     The correlation is that of the unthresholded z maps. The overlap is Dice's coefficient
     of what survives. Both are over the columns that the two versions have tested. Columns that
-    survive with opposite signs do not agree, and a share is that of the commoner sign.
+    survive with opposite signs do not agree, and a share is that of the commoner sign. Versions
+    with the very same result count once in it: a variant that leaves a test alone is no support.
     """
-    main, survivals, agreement = versions[MAIN], {}, {}
+    main, survivals, agreement, distinct = versions[MAIN], {}, {}, {}
     for variant, test in versions.items():
         with suppress(InputError):  # a variant on another grid cannot be compared by columns
             survivals[variant] = test.survives(space)
@@ -168,9 +167,13 @@ def _agreement(
         total = np.nansum(np.abs(survives) + np.abs(survivals[MAIN]))
         both = np.sum(survives * survivals[MAIN] > 0)
         agreement[variant] = {"overlap": 2 * both / total if total else np.nan}
+        evidence: Any = versions[variant].saved.study.fingerprint
         if not main.result.inference.conjunction_of:
-            agreement[variant]["correlation"] = main.z(space).corr(versions[variant].z(space))
-    signs = np.array([*survivals.values()])
+            z = versions[variant].z(space)
+            agreement[variant]["correlation"] = main.z(space).corr(z)
+            evidence = z.to_numpy().tobytes()
+        distinct[evidence, survives.tobytes()] = survives
+    signs = np.array([*distinct.values()])
     agreeing = np.maximum((signs > 0).sum(axis=0), (signs < 0).sum(axis=0))
     return agreement, agreeing / np.isfinite(signs).sum(axis=0)
 

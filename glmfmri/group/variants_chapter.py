@@ -74,7 +74,7 @@ def _in_maps(rows: pd.DataFrame, saved: Saved, file: str, meshes: list[str]) -> 
     present = tuple(path for path in map(Path, meshes) if path.is_file())
     scene = Scene(space, None, parse_entities(file).get("space"), present)
     overlay = Overlay(shares, "Share", shares > 0, cmap=colormaps["viridis"], limits=(0, 1))
-    caption = "The share of the models, the main one included, in which each place survives."
+    caption = "The share of the models in which each place survives. Identical ones count once."
     yield from map_blocks(scene, overlay, "share of variants", caption)
 
 

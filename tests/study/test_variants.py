@@ -93,6 +93,9 @@ def test_the_table_and_the_shares_equal_those_of_separate_studies(_done, tmp_pat
     dice = 2 * (signs * signs[0] > 0).sum(axis=1) / (kept.sum(axis=1) + kept[0].sum())
     np.testing.assert_allclose(maps["overlap"], dice, atol=1e-5)
     shares = read(study.out, "group/*variantsAll_stat-share_statmap.nii.gz")
+    # Halving a contrast leaves its test as it was, and so is no further support.
+    np.testing.assert_array_equal(z[0], z[-1])
+    signs = signs[:-1]
     np.testing.assert_allclose(
         shares, np.maximum((signs > 0).mean(0), (signs < 0).mean(0)), atol=1e-6
     )
