@@ -13,6 +13,7 @@ import pandas as pd
 from glmfmri.design import cells
 from glmfmri.design.group.variables import KIND
 from glmfmri.errors import InputError, counted, listing
+from glmfmri.group.covariates import session_labels
 from glmfmri.group.sources import ENTITY_COLUMNS, MapSource
 from glmfmri.group.table import (
     IMAGE_ENDING,
@@ -66,6 +67,8 @@ def join(
         rows = _rows_by_order(sources, labels, table, in_order, notices)
     if unused := sorted(set(range(len(table))) - set(rows)):
         names = labels or paths or []
+        if labels and (sessions := session_labels(table)):
+            names = [f"{name} at {session}" for name, session in zip(labels, sessions, strict=True)]
         text = (
             f"{cells.source(table, KIND)} has {counted(len(unused), 'row')} with no map: "
             f"{listing((names[row] for row in unused), 30)}."

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.design.group.design import GroupDesign
-from glmfmri.design.group.formula import Term
+from glmfmri.design.group.formula import RandomPart, Term
 from glmfmri.glm.group.fit import GroupMaps
 from glmfmri.glm.group.slopes import lacks_slope
 from glmfmri.notices import Notice
@@ -42,35 +42,64 @@ def _lacking_slopes(fit: GroupMaps) -> Iterator[Notice]:
     levels = {term.factor: term.levels for term in design.random}
     for slope in formula.terms:
         for factor in sorted(levels, key=lambda factor: -levels[factor].max()):
-            columns = _slope_columns(design, slope, factor, levels[factor])
-            if any(lacks_slope(fit.reml(), levels[factor], column) for column in columns):
-                wider = replace(parts[factor], terms=(*parts[factor].terms, slope))
-                random = [wider if part is parts[factor] else part for part in formula.random]
-                remedy = " + ".join([formula.fixed_text, *(part.text for part in random)])
-                text = (
-                    f"The effect of {':'.join(slope)!r} clearly differs between the levels of "
-                    f"{factor!r}. Without that random slope, its p is too small. Use {remedy!r}."
-                )
+            tried = _slope_columns(design, slope, factor, levels[factor])[-_MOST_COLUMNS_TRIED:]
+            if any(lacks_slope(fit.reml(), levels[factor], column) for column in tried):
+                text = _advice(design, parts[factor], slope, levels[factor])
                 yield Notice("random_slope_lacking", text, "warning")
                 break
+
+
+def _advice(design: GroupDesign, part: RandomPart, slope: Term, levels: np.ndarray) -> str:
+    """Say that `part` lacks `slope`, and what to fit instead."""
+    formula, name, factor = design.formula, ":".join(slope), ":".join(part.factors)
+    wider = replace(part, terms=(*part.terms, slope))
+    text = (
+        f"The effect of {name!r} clearly differs between the levels of {factor!r}. Without that "
+        "random slope, its p is too small."
+    )
+    if not design.variables[slope[0]].differs_within(levels):
+        wider = replace(part, terms=(slope, *part.terms[1:]), is_correlated=False)
+        text = (
+            f"A smaller level of {name!r} is clearly more variable, so its p is too small. Its "
+            "changes within subjects need permutations, and its mean a variance of its own."
+        )
+    elif not _has_room(design, factor, levels, len(_slope_columns(design, slope, factor, levels))):
+        return (
+            f"{text} The maps are too few for a slope of each level. Give a random slope to a "
+            "column that has the levels as numbers, such as months, or leave out all random terms."
+        )
+    random = [wider if other is part else other for other in formula.random]
+    return f"{text} Use {' + '.join([formula.fixed_text, *(other.text for other in random)])!r}."
 
 
 def _slope_columns(
     design: GroupDesign, slope: Term, factor: str, levels: np.ndarray
 ) -> list[np.ndarray]:
-    """The columns of a random slope, or none if the model has it or the maps cannot estimate it."""
+    """The columns of a random slope, or none if the model has it or the maps cannot show it.
+
+    A factor between subjects is tried too. Its centred indicator is largest in the smaller group,
+    so that slope is a larger variance there, which is the inequality that makes p too small.
+    """
     variables = [design.variables[name] for name in slope]
-    parts = (part for part in design.formula.random if ":".join(part.factors) == factor)
+    parts = [part for part in design.formula.random if ":".join(part.factors) == factor]
     is_there = any(set(term) == set(slope) for part in parts for term in part.terms)
-    if is_there or not all(variable.differs_within(levels) for variable in variables):
+    is_plain = () in parts[0].terms and np.array_equal(levels, design.subject)
+    is_group = is_plain and len(slope) == 1 and variables[0].levels and not variables[0].within
+    varies = all(variable.differs_within(levels) for variable in variables)
+    if is_there or not (is_group or (varies and _has_room(design, factor, levels, 1))):
         return []
+    first = 0 if is_group else 1
     choices = [
-        [variable.values == k for k in range(1, len(variable.levels))] or [variable.values]
+        [variable.values == k for k in range(first, len(variable.levels))] or [variable.values]
         for variable in variables
     ]
-    columns = [np.prod([x - x.mean() for x in picked], axis=0) for picked in product(*choices)]
-    effects = len(columns) + sum(len(t.names) for t in design.random if t.factor == factor)
-    return columns[:_MOST_COLUMNS_TRIED] if effects * (levels.max() + 1) < len(levels) else []
+    return [np.prod([x - x.mean() for x in picked], axis=0) for picked in product(*choices)]
+
+
+def _has_room(design: GroupDesign, factor: str, levels: np.ndarray, added: int) -> bool:
+    """Whether the maps outnumber the random effects of `factor`, with `added` more a level."""
+    effects = added + sum(len(term.names) for term in design.random if term.factor == factor)
+    return effects * (levels.max() + 1) < len(levels)
 
 
 def long_table(

@@ -171,8 +171,9 @@ def permutation_test(
             count, exact, notices = scheme.count, scheme.exact, _of_blocks(permutable, scheme)
         if np.isnan(source.z).all():
             raise InputError(
-                "No voxel has a test to permute. Check that the maps overlap and differ, and that "
-                "there are more of them than the design has columns."
+                "No voxel has a test to permute. Check that the maps overlap and differ, that "
+                "there are more of them than the design has columns, and that no contrast rests "
+                "on a single subject or family."
             )
         tests = _null_maxima(NullScorer(source, options, neighbours), count, progress)
     null = tests["voxel"].null

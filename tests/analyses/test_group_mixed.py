@@ -208,3 +208,64 @@ def test_trials_are_rows_with_their_events_columns():
     people = pd.DataFrame({"participant_id": [*patterns], "item": 1})
     with warnings.catch_warnings(action="ignore"), pytest.raises(GlmfmriError, match="Both"):
         gf.region_tests(values, people, "item")
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("group + (0 + months | participant_id)", r"intercept too: .* \+ \(1 \| participant_id\)'"),
+        ("factor(kin) + (1 | kin/participant_id)", "'kin' leave nothing to the random intercepts"),
+        ("months + (months - 1 | participant_id)", r"written as in \(0 \+ x \| id\)"),
+        ("group + (0 + group | participant_id)", "'group' does not vary within"),
+    ],
+)
+def test_a_random_term_that_cannot_do_its_job_is_refused(formula, message):
+    with pytest.raises(GlmfmriError, match=message):
+        fitted(*cohort(1), formula)
+
+
+def test_slopes_over_visits_are_found_where_the_maps_are_too_few_for_each_level():
+    formula = "visit + (1 | participant_id)"
+    text = notice(fitted(*cohort(30, slope=0.5), formula), "random_slope_lacking")
+    assert "'visit' clearly differs" in text
+    assert "levels as numbers" in text
+    assert notice(fitted(*cohort(30), formula), "random_slope_lacking") is None
+
+
+def test_a_small_variable_group_is_found_and_a_variance_of_its_own_gives_welchs_test():
+    values, table = cohort(30, dropped=())
+    is_few = table["kin"].to_numpy() < 2
+    table["group"] = np.where(is_few, "few", "many")
+    values[is_few] += np.repeat(6 * np.random.default_rng(1).normal(size=(4, 30)), 3, axis=0)
+    remedy = "group + (0 + group || participant_id)"
+    plain, own = (fitted(values, table, text) for text in ("group + (1 | participant_id)", remedy))
+    assert repr(remedy) in notice(plain, "random_slope_lacking")
+    assert notice(own, "random_slope_lacking") is None
+    means = values.reshape(20, 3, -1).mean(axis=1)
+    welch, ours = stats.ttest_ind(means[:4], means[4:], equal_var=False), own.contrast("few - many")
+    np.testing.assert_allclose([ours.stat, ours.dof], [welch.statistic, welch.df], rtol=1e-3)
+
+
+def test_permuting_the_slope_of_one_subject_is_refused_with_that_reason():
+    values, table = cohort(2)
+    table["group"] = np.where(table["participant_id"] == "sub-01", "patient", "control")
+    fit = fitted(values, table, "group * months + (1 | participant_id)")
+    slope = "patient:months"
+    with pytest.raises(GlmfmriError, match="single subject"):
+        gf.threshold(fit.contrast(slope), permutable=fit.permutable(slope), permutations=99)
+
+
+def test_a_visit_without_a_map_is_named(tmp_path):
+    values, table = cohort(8, dropped=())
+    table = table.rename(columns={"visit": "session"})[:12]
+    paths = [tmp_path / f"{row.participant_id}_ses-{row.session}.nii" for row in table.itertuples()]
+    for path, row in zip(paths, values, strict=False):
+        nib.save(nib.Nifti1Image(row.reshape(2, 2, 2), np.eye(4)), path)
+    fit = gf.fit_group(paths[1:], table, "months + (1 | participant_id)")
+    assert "'sub-00 at x'" in notice(fit, "rows_without_maps")
+
+
+def test_variances_by_group_need_several_maps_of_a_subject():
+    values, table = cohort(1, dropped=())
+    with pytest.raises(GlmfmriError, match=r"20 random effects for 20 maps.*Take the term out"):
+        fitted(values[::3], table[::3], "group + (0 + group || participant_id)")

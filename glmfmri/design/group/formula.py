@@ -30,6 +30,7 @@ Term = tuple[str, ...]
 _TOKEN = re.compile(r"""`[^`]+`|"[^"]+"|'[^']+'|\|\|?|[+*:()]|[^+*:()|`"']+|.""", re.DOTALL)
 # Contrasts name means and slopes, so they are the same with or without an intercept.
 _NO_EFFECT = re.compile(r"^\s*~|\s-\s*1\s*$")
+_NO_INTERCEPT = re.compile(r"0|.*-\s*1")
 _SYMBOLS = ("+", "*", ":", "(", ")", "|", "||", "`", '"', "'", "")
 _SYNTAX = (
     "Join columns with +, write an interaction as a:b or a*b, and mark numbers that are "
@@ -180,7 +181,7 @@ class _Reader:
         self.take("(")
         has_intercept = not (self.take("0") or self.take("-1"))
         before_bar = takewhile(lambda token: token not in ("|", "||"), self.tokens[::-1])
-        if "0" in before_bar or not (has_intercept or self.take("+")):
+        if any(map(_NO_INTERCEPT.fullmatch, before_bar)) or not (has_intercept or self.take("+")):
             raise self.error("a random term without an intercept is written as in (0 + x | id)")
         slopes = sorted(filter(None, self.sum()), key=len)
         terms = ((), *slopes) if has_intercept else tuple(slopes)

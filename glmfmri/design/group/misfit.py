@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pandas as pd
 from glmfmri.design import cells
 from glmfmri.design.group.design import GroupDesign
 from glmfmri.design.group.formula import SUBJECT, Formula, RandomPart, written
+from glmfmri.design.group.random import INTERCEPT
 from glmfmri.design.group.variables import labels_of
 from glmfmri.errors import DesignError, listing
 from glmfmri.notices import Notice
@@ -36,18 +38,36 @@ def mixed_remedy(design: GroupDesign) -> str:
 
 
 def check_random_terms(design: GroupDesign) -> None:
-    """Raise for a mixed model that would take a subject's maps for independent."""
+    """Raise for a mixed model that would take a subject's maps for independent.
+
+    It also raises for a factor that is both fixed and random.
+    """
     if design.row_factor:
         raise DesignError(
             "The rows of a first-level F contrast have correlated errors, which random terms do "
             "not describe. Give maps of t contrasts, or take the random terms out."
         )
-    has_subjects = any(np.array_equal(term.levels, design.subject) for term in design.random)
-    if len(design.subjects) < len(design.subject) and not has_subjects:
+    own = [term.columns for term in design.random if np.array_equal(term.levels, design.subject)]
+    if len(design.subjects) < len(design.subject) and not (own and _has_mean(np.hstack(own))):
+        remedy = design.formula.plus(f"(1 | {SUBJECT})") if own else mixed_formula(design)
         raise DesignError(
             f"Subjects have several maps, which {design.formula.text!r} would count as "
-            f"independent. Give them a random term too: {mixed_formula(design)!r}."
+            f"independent. Give them a random {'intercept' if own else 'term'} too: {remedy!r}."
         )
+    for term, name in product(design.random, design.variables):
+        is_alike = np.array_equal(pd.factorize(design.variables[name].values)[0], term.levels)
+        is_fixed = design.variables[name].levels and (name,) in design.formula.terms
+        if is_fixed and is_alike and INTERCEPT in term.names:
+            raise DesignError(
+                f"The fixed effects of {name!r} leave nothing to the random intercepts of "
+                f"{term.factor!r}, which has the same levels. Take one of the two out."
+            )
+
+
+def _has_mean(columns: np.ndarray) -> bool:
+    """Whether `columns` (maps, q) can add up to a constant, as all the levels of a factor do."""
+    scaled = columns / np.abs(columns).max(axis=0)
+    return np.allclose(scaled @ np.linalg.pinv(scaled).sum(axis=1), 1)
 
 
 def check_blocks(design: GroupDesign, blocks: str) -> None:

@@ -105,7 +105,11 @@ def _check_levels(term: RandomTerm, part: RandomPart, variables: Mapping[str, Va
             f"{term.factor!r} has {counted(count, 'level')}, too few to estimate a variance "
             f"between them. Take its random term out, and fit factor({part.factors[-1]}) instead."
         )
+    # In (0 + group || participant_id), each group's intercepts have a variance of their own.
+    is_by_group = not part.is_correlated and () not in part.terms
     for slope in filter(None, part.terms):
+        if is_by_group and slope == part.terms[0] and variables[slope[0]].levels:
+            continue
         if not any(variables[name].differs_within(term.levels) for name in slope):
             raise DesignError(
                 f"{':'.join(slope)!r} does not vary within any level of {term.factor!r}, so it has "
@@ -128,9 +132,12 @@ def _check_identifiable(terms: Sequence[RandomTerm]) -> None:
                 "the same groups of maps. Keep one of each. A term has an intercept unless it "
                 "starts with 0, as in (0 + months | participant_id)."
             )
-        effects = (same[0].levels.max() + 1) * columns.shape[1]
-        if effects > len(columns) or (effects == len(columns) and len(same) == 1):
-            remedy = "Take a random slope out" if columns.shape[1] > 1 else "Take the term out"
+        # Columns that are constant within levels give each level one effect between them.
+        varies = pd.DataFrame(columns).groupby(same[0].levels).nunique().max() > 1
+        effects = (same[0].levels.max() + 1) * (varies.sum() + (not varies.all()))
+        is_whole = len(same) == 1 or not varies.any()
+        if effects > len(columns) or (effects == len(columns) and is_whole):
+            remedy = "Take a random slope out" if varies.any() else "Take the term out"
             raise DesignError(
                 f"{factor!r} has {effects} random effects for {len(columns)} maps, so their "
                 f"variances cannot be told from the residual one. {remedy}."
