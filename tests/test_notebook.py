@@ -4,7 +4,10 @@ import ast
 import json
 from pathlib import Path
 
+import pytest
 from matplotlib.figure import Figure
+
+pytestmark = pytest.mark.long
 
 NOTEBOOK = Path(__file__).parents[1] / "docs" / "start/notebook.ipynb"
 CELLS = [

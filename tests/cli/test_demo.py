@@ -1,5 +1,9 @@
+import pytest
+
 from glmfmri import demo
 from glmfmri.cli import main
+
+pytestmark = pytest.mark.long
 
 SMALLER = {"voxel_size": 12, "subjects": 8, "runs": 2}
 

@@ -1,10 +1,13 @@
 import runpy
 from pathlib import Path
 
+import pytest
 from matplotlib.image import imread
 
 from glmfmri.datasets.haxby import haxby_to_bids
 from glmfmri.parallel import serial_blas
+
+pytestmark = pytest.mark.long
 
 SCRIPT = Path(__file__).parents[2] / "pipelines" / "haxby_decoding.py"
 

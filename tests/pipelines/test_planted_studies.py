@@ -7,11 +7,14 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pandas as pd
+import pytest
 from nibabel.affines import apply_affine
 
 import glmfmri as gf
 from glmfmri.cli import main
 from glmfmri.datasets import event_responses
+
+pytestmark = pytest.mark.long
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
 PLANTED = runpy.run_path(str(PIPELINES / "planted_studies.py"))

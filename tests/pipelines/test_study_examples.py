@@ -2,7 +2,10 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pytest
 from matplotlib.image import imread
+
+pytestmark = pytest.mark.long
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
 

@@ -10,7 +10,7 @@ import pytest
 import glmfmri as gf
 from glmfmri.report.template import fsaverage5
 
-pytestmark = pytest.mark.pictures
+pytestmark = [pytest.mark.long, pytest.mark.pictures]
 
 
 def readout(viewer):

@@ -19,7 +19,10 @@ from glmfmri.study.job import Job
 from glmfmri.study.participant_level import open_study
 from glmfmri.study.toml.model import TomlModel
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals and file locks")
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(os.name != "posix", reason="uses signals and file locks"),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +48,14 @@ def start(study, out, *flags):
         "participant",
         "--no-report",
     ]
-    return subprocess.Popen([*command, *flags], stderr=subprocess.PIPE, text=True, process_group=0)
+    return subprocess.Popen(
+        [*command, *flags],
+        stderr=subprocess.PIPE,
+        text=True,
+        process_group=0,
+        # Tests that were started in the background would pass on their deafness to Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
 
 
 def until(condition):

@@ -43,6 +43,7 @@ OTHER_TABLES = [
 """What the model file's tables alternate with. None leaves a table out."""
 
 pytestmark = [
+    pytest.mark.long,
     pytest.mark.skipif(os.name != "posix", reason="uses signals and links"),
     pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"),
 ]

@@ -15,6 +15,8 @@ from validation.noise_trials import (
     recovery,
 )
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize(
     ("name", "setting"),
