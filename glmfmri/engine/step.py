@@ -78,6 +78,9 @@ class Subject(Protocol):
     def contrasts(self, plan: "Plan") -> Any:
         """The study's contrasts, as a fit's `Request`, read against these runs' designs."""
 
+    def check_sides(self, *choices: str | None) -> None:
+        """Raise if a choice of trials, such as run=1,2, would mean other runs for this subject."""
+
     def resolve_regions(self, regions: "Regions") -> "Regions":
         """The regions with this subject's files in place of their patterns."""
 

@@ -97,11 +97,21 @@ def screened_work(
             if rules.judge_runs or model.options("summaries"):
                 measures = measure_runs(unit, model, model.confounds, read_logs(out, unit.name))
                 unit = screened(unit, model, measures, rules)
+            _require_pooled_tasks(unit, set(model.input.pool_tasks))
         except GlmfmriError as error:
             work.problems.append((unit.entities, str(error)))
             continue
         work.units.append(with_own_files(unit, model.confounds.extra_tables, model.region_patterns))
     return work
+
+
+def _require_pooled_tasks(unit: Unit, pooled: set[str]) -> None:
+    """Results of some of the pooled tasks must not pass for those of all."""
+    if (lacking := pooled - {run.entities["task"] for run in unit.runs}) and lacking != pooled:
+        raise InputError(
+            f"pool_tasks needs runs of {listing(sorted(lacking))} too, and none is left. Exclude "
+            "this subject or session. If other sessions have those runs, set pool_sessions."
+        )
 
 
 def screened(unit: Unit, model: StudyModel, measures: list[RunMeasures], rules: Rules) -> Unit:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from glmfmri.engine.registry import get_step
-from glmfmri.errors import InputError
+from glmfmri.errors import InputError, listing
 from glmfmri.io.bids.anatomy import choose_meshes
 from glmfmri.io.masks import resolve_space
 from glmfmri.io.regions import Regions
@@ -66,6 +66,16 @@ class UnitSubject:
     def saved(self, step: str) -> Saved | None:
         """A step's results, if they are current."""
         return self.ledger.folder(step).saved() if step in self.done else None
+
+    def check_sides(self, *choices: str | None) -> None:
+        """Refuse to choose trials by `run` where its numbers are not those of the files."""
+        unit = self.ledger.unit
+        for choice in filter(None, choices):
+            if choice.partition("=")[0].strip() == "run" and unit.is_renumbered:
+                raise InputError(
+                    f"{choice} counts the runs that are fitted, and here they are "
+                    f"{listing(unit.run_names)}. Choose by task, session or an events column."
+                )
 
     def resolve_regions(self, regions: Regions) -> Regions:
         return regions.for_series(self.ledger.unit.runs[0].bold)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from glmfmri.errors import GlmfmriError, InputError, listing
+from glmfmri.errors import GlmfmriError, InputError
 from glmfmri.io.bids.layout import BidsLayout
 from glmfmri.io.bids.runs import RunFiles, find_runs
 from glmfmri.io.bids.selection import Selection
@@ -49,6 +49,14 @@ class Unit:
             {k: v for k, v in r.entities.items() if v != self.entities.get(k)} for r in self.runs
         ]
         return [spell(entities) or "run" for entities in distinctive]
+
+    @property
+    def is_renumbered(self) -> bool:
+        """Whether a run that is left out or missing has moved another to a different position."""
+        labels = [run.entities.get("run", "").lstrip("0") for run in self.runs]
+        if all(labels) and len(set(labels)) == len(labels):
+            return labels != [str(place) for place in range(1, len(labels) + 1)]
+        return any(run.bold.name < self.runs[-1].bold.name for run in self.left_out)
 
     @property
     def run_prefixes(self) -> list[str]:
@@ -96,17 +104,7 @@ def find_work(
         notices += listed.notices
         without_events += [who | {"task": task} for task in listed.without_events]
         work.problems += [(who | {"task": task}, why) for task, why in listed.problems.items()]
-        runs, pooled = listed.runs, set(selection.pool_tasks)
-        # Results of some of the pooled tasks must not pass for those of all.
-        lacking = pooled - {run.entities["task"] for run in runs}
-        if lacking and lacking != pooled:
-            runs = [run for run in runs if run.entities["task"] not in pooled]
-            why = (
-                f"pool_tasks needs runs of {listing(sorted(lacking))} too. Add them, or exclude it."
-            )
-            if not selection.excludes(who):
-                work.problems.append((who | {"task": selection.label_of(min(pooled))}, why))
-        work.units += group_runs(runs, selection, layout.from_fmriprep)
+        work.units += group_runs(listed.runs, selection, layout.from_fmriprep)
         if not (listed.runs or listed.problems or selection.excludes(who)):
             if named:
                 work.problems.append((who, f"There is no run with events{_with(selection)}."))

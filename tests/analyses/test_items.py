@@ -72,6 +72,7 @@ def test_what_cannot_be_paired_or_compared_is_named():
         ({"run": 1}, {}, "Some run has items of both phases"),
         ({}, {"item": "row"}, "No row has a usable pattern in both phases"),
         ({"trial_type": table["item"]}, {}, "Give the option match a coarser column"),
+        ({"memory": "all"}, {"split": "memory"}, "values of memory are: 'all'"),
         ({"memory": table["row"] % 7}, {"split": "memory"}, "one memory in the first phase"),
     ]:
         with pytest.raises(GlmfmriError, match=message):

@@ -281,6 +281,7 @@ class Decoding(DecodingSteps, SubjectStep[DecodingPlan, Any, DecodingRecord]):
     def given_by(self, subject: Subject) -> tuple[DecodeInputs, DecodeKeywords]:
         """The work uses the saved patterns, so it is the same however long ago they were made."""
         options, data = subject.tables.options("decoding"), patterns_of(subject)
+        subject.check_sides(options.train, options.test)
         mask, regions = (
             subject.resolve_regions(place) if isinstance(place, Regions) else place
             for place in options.resolved(subject.tables.options("regions"))

@@ -127,10 +127,10 @@ class Items(SubjectStep[ItemPlan, ItemSimilarity, ItemRecord]):
     }
 
     def given_by(self, subject: Subject) -> tuple[ItemInputs, ItemKeywords]:
+        options = subject.tables.options("items")
+        subject.check_sides(options.first, options.second)
         regions = subject.resolve_regions(subject.tables.options("regions"))
-        return _InStudy(patterns_of(subject), regions), ItemKeywords(
-            subject.tables.options("items")
-        )
+        return _InStudy(patterns_of(subject), regions), ItemKeywords(options)
 
     def plan(self, inputs: ItemInputs, keywords: ItemKeywords) -> ItemPlan:
         options, regions = keywords.items, Regions.of(inputs.regions)
@@ -289,9 +289,10 @@ def _levels(table: pd.DataFrame, pairs: pd.DataFrame, split: str | None) -> pd.S
         )
     level = max(second, first, key=pd.Series.nunique)
     if not 0 < level.nunique() <= _MOST_LEVELS or (level == ALL).any():
+        values = listing(level.dropna().unique(), _MOST_LEVELS) or "none"
         raise InputError(
-            f"The paired items have {level.nunique()} values of {split}. Split by a column with "
-            f"up to {_MOST_LEVELS} levels, none of which is called {ALL}."
+            f"The paired items' values of {split} are: {values}. "
+            f"Split by a column with 1 to {_MOST_LEVELS} levels, none of which is called {ALL}."
         )
     return level
 
