@@ -1158,11 +1158,12 @@ class TrialOptions(_TrialOptions):
 
 __version__: str
 
-def beta_series(patterns: Any, regions: Any, smooth: float | None = None) -> BetaSeries:
+def beta_series(patterns: Any, regions: Any = None, smooth: float | None = None) -> BetaSeries:
     """Correlate trial estimates within each condition; then call `.contrast("face - house")`.
 
     `patterns` are from `fit_trials`. Their folder serves too, but lacks the estimator that exact
-    p-values need, and a warning says so. `regions` is anything that `Regions.of` takes.
+    p-values need, and a warning says so. `regions` is anything that `Regions.of` takes, and
+    may be left out for data in parcels.
     `smooth`, in mm, applies to the voxels and not to the regions.
 
     >>> import numpy as np, pandas as pd, glmfmri as gf

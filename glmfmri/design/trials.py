@@ -107,6 +107,7 @@ class RunTrials:
         fixed = trial_design(self.design, table, np.ones(len(table), bool), by_condition=True)
         weights = _sampling(np.add.outer(table["onset"].to_numpy(), lags), fixed)
         if by_condition:
+            weights[:, (weights.sum(axis=0) == 0).any(axis=1)] = 0  # the same trials at every lag
             sums = np.einsum("vtl,tc->vcl", weights, _membership(table))
             table, weights = fixed.table, sums / np.maximum(sums.sum(axis=0), 1)
         taken, own = set(table.columns), [name for name in table if name.casefold() == "lag"]

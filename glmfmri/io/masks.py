@@ -135,7 +135,7 @@ def _same_layout(first: Series, second: Series) -> bool:
 def _remedy(first: Series, second: Series) -> str:
     if first.grid and second.grid:
         return "Resample them to one grid, or analyse them apart."
-    return "Analyse each hemisphere, and each kind of surface or file, on its own."
+    return "Analyse each hemisphere, kind of file, and set or order of parcels on its own."
 
 
 def _layout(series: Series) -> str:

@@ -229,3 +229,6 @@ def test_a_prediction_is_the_new_design_times_the_weights(tmp_path):
     np.testing.assert_allclose(loaded.predict(x[2][["v", "u"]]), y[2][:, :2], atol=0.01)
     with pytest.raises(gf.GlmfmriError, match="These differ"):
         result.predict(x[2][["u"]])
+    worded = [run.assign(word=[*"ab"] * 40) for run in x[:2]]
+    with pytest.raises(gf.GlmfmriError, match="These differ: 'word'"):
+        gf.encode(as_runs([run[:, :2] for run in y[:2]]), worded, **PLAIN).predict(x[2])

@@ -48,7 +48,7 @@ def test_a_pattern_is_the_cleaned_series_between_its_kept_volumes():
     assert at[~usable].tolist() == [81, 121] and np.isnan(patterns.data[~usable]).all()
     expected = np.transpose([np.interp(at, 2 * kept, series) for series in cleaned.T])
     np.testing.assert_allclose(patterns.data[usable], expected[usable], atol=1e-4)
-    means = pd.DataFrame(patterns.data).groupby(patterns.table["lag"]).mean()
+    means = patterns.data.reshape(5, 3, -1)[:3].mean(axis=0)  # the trials that have every lag
     np.testing.assert_allclose(gf.fit_trials(run, per="run", **options).data, means, atol=1e-4)
     for wrong, message in [
         ({"lags": [0, 2000]}, "lags 2000 s lie outside the runs"),

@@ -79,5 +79,10 @@ def test_rows_of_one_run_keep_a_common_number_when_they_are_joined(tmp_path):
     assert gf.load(other[::-1].save(tmp_path / "other", report=False)).data[-1, 0] == 1
     with pytest.raises(gf.GlmfmriError, match=r"Part 2 \(5 plain columns\) is not on the grid"):
         gf.Patterns.join([a, replace(other, unit=a.unit)])
+    with pytest.raises(gf.GlmfmriError, match="Several parts have the trial at"):
+        gf.Patterns.join([a, a[3]])
+    people = [gf.Patterns.open(a, a.table.assign(subject=name)) for name in "xy"]
+    with pytest.raises(gf.GlmfmriError, match="different subjects"):
+        gf.Patterns.join(people)
     with pytest.raises(gf.GlmfmriError, match="Choose among the 8 patterns"):
         a["run"]

@@ -108,7 +108,10 @@ def test_all_pairs_equal_a_seed_at_a_time(runs, tmp_path):
     np.testing.assert_array_equal(ppi.matrix("a - b", "z").loc["L_7", NAMES], single.z)
     saved = gf.load(ppi.save(tmp_path, report=False))
     np.testing.assert_allclose(saved.matrix("d"), ppi.matrix(), rtol=1e-4)
-    assert len(ppi.pairs) == 24 * 23 and not saved.record.maps
+    assert len(ppi.pairs) == len(saved.pairs) == 24 * 23 and not saved.record.maps
+    with pytest.raises(OptionError, match="No seed has a map"):
+        ppi.contrast(seed="L_7")
+    assert gf.beta_series(gf.fit_trials(runs, method="lsa")).matrix("a - b").shape == (24, 24)
     named = gf.fit_ppi(runs, contrasts="a - b", seeds=["L_2", "L_7"])
     np.testing.assert_array_equal(named.contrast(seed="L_7").z, single.z)
 

@@ -96,10 +96,8 @@ class Ppi:
         name, seeds = self._named(name), self._plan.seeds
         key = seeds[0] if seed is None and len(seeds) == 1 else str(seed), name
         if key not in self._maps:
-            raise OptionError(
-                f"The seeds that have maps are: {listing(seeds) or 'none'}. Name one of them, or "
-                "fit again with the option seeds."
-            )
+            choice = f"Name one of {listing(seeds)}" if seeds else "No seed has a map. Call matrix"
+            raise OptionError(f"{choice}, or fit again with the option seeds.")
         return self._maps[key]
 
     @checked

@@ -30,14 +30,19 @@ class SavedConnectivity(SavedContrasts):
             raise OptionError(f"{len(maps) or 'No'} saved maps match. Name one of these: {known}.")
         return super().contrast(maps[0])
 
+    @property
+    def pairs(self) -> pd.DataFrame:
+        """A row for each contrast and pair of regions, with its effect and any tests."""
+        return self.output("pairs")
+
     @checked
     def matrix(self, name: str) -> pd.DataFrame:
         """Regions by regions, the effect of the t contrast with this `name` or expression.
 
         A PPI has a row for each seed. Where both methods were used, the name ends in _ppi or
-        _series. `output("pairs")` has the same values as a table, with the tests of beta series.
+        _series. `pairs` has the same values as a table, with the tests of beta series.
         """
-        pairs = self.output("pairs")
+        pairs = self.pairs
         full_names = pairs["contrast"] + "_" + pairs["method"]
         expressions = pairs["contrast"].map(self.record.expressions)
         rows = pairs[(pairs["contrast"] == name) | (full_names == name) | (expressions == name)]

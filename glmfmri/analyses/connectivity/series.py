@@ -221,11 +221,12 @@ class SeriesOrigin(NamedTuple):
     smooth: float | None
 
 
-def beta_series(patterns: Any, regions: Any, smooth: float | None = None) -> BetaSeries:
+def beta_series(patterns: Any, regions: Any = None, smooth: float | None = None) -> BetaSeries:
     """Correlate trial estimates within each condition; then call `.contrast("face - house")`.
 
     `patterns` are from `fit_trials`. Their folder serves too, but lacks the estimator that exact
-    p-values need, and a warning says so. `regions` is anything that `Regions.of` takes.
+    p-values need, and a warning says so. `regions` is anything that `Regions.of` takes, and
+    may be left out for data in parcels.
     `smooth`, in mm, applies to the voxels and not to the regions.
 
     >>> import numpy as np, pandas as pd, glmfmri as gf
@@ -240,7 +241,9 @@ def beta_series(patterns: Any, regions: Any, smooth: float | None = None) -> Bet
     if Lags.of(patterns.table):
         raise InputError("A beta series needs one pattern for each trial. Fit them without lags.")
     check_smoothing(patterns.space, smooth)
-    asked = Regions.of(regions)
+    if regions is None and not patterns.space.parcels:
+        raise InputError("Give the regions too: an atlas, a mask or a sphere.")
+    asked = Regions.of("*" if regions is None else regions)
     result = series_of(patterns, asked.on(patterns.space), smooth)
     warn_of(result.notices)
     if has_origin(patterns) and patterns.plan is not None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -108,12 +109,9 @@ def new_regressors(
     `EncodingResult.predict` describes the other arguments.
     """
     is_per_event, timings = record.is_per_event, {(run.tr, run.start_time) for run in record.runs}
-    given = source is not None, events is not None, volumes is not None
-    if given != (record.tables[0] is not None, is_per_event, is_per_event):
-        needed = ["features"] * (record.tables[0] is not None) + [
-            "events",
-            "volumes",
-        ] * is_per_event
+    is_needed = record.tables[0] is not None, is_per_event, is_per_event
+    if (source is not None, events is not None, volumes is not None) != is_needed:
+        needed = compress(("features", "events", "volumes"), is_needed)
         raise OptionError(f"For this model's features, give predict just {listing(needed)}.")
     if tr is None and len({of_run for of_run, _ in timings}) > 1:
         raise OptionError("The runs that were fitted differ in their TR. Give the new run's as tr.")
@@ -126,7 +124,9 @@ def new_regressors(
     new = run_features(opened, source, model, record.options, is_per_event)
     suffixes = list(new.responses)
     names = [name.removesuffix(suffixes[0]) for name in fitted[:: len(suffixes)]]
-    if odd := [name for name in sorted({*names} ^ {*new.table}) if "=" not in name]:
+    # A column of words may have other words now, but it must be there.
+    before, now = ({name.partition("=")[0] for name in side} for side in (names, new.table))
+    if odd := sorted(before ^ now):
         raise InputError(f"Give the features that were fitted. These differ: {listing(odd, 5)}.")
     return new.regressors(names)
 

@@ -215,10 +215,11 @@ class Patterns(Result):
 
     @classmethod
     def join(cls, parts: Sequence[Any]) -> "Patterns":
-        """Several sets of patterns, or their folders, one below another, on the voxels of all.
+        """One subject's sets of patterns, or their folders, joined on the voxels that all have.
 
         Different runs get different numbers, and rows of one run keep a common number. Another
-        program's patterns are of one run if they agree in run, task, session and subject.
+        program's patterns are of one run if they agree in run, task, session and subject. A trial
+        may be in only one set. For several subjects, give `decode` a dict of their patterns.
 
         >>> import numpy as np, pandas as pd, glmfmri as gf
         >>> tables = [pd.DataFrame({"run": [1, 2], "task": task}) for task in ("study", "test")]
@@ -236,6 +237,7 @@ class Patterns(Result):
             tables.append(table if "usable" in table else table.assign(usable=True))
             inside = joined.space.mask[part.space.mask]
             runs = {index: run.within(inside) for index, run in fitted.items()} | runs
+        _check_joined(tables)
         notices = [notice for part in sets.values() for notice in part.notices]
         if lost := max(part.space.n_columns for part in sets.values()) - joined.space.n_columns:
             text = f"The masks differ, so {lost:,} {joined.space.noun} of the largest are left out."
@@ -426,6 +428,24 @@ def stacked(parts: Mapping[Any, Patterns], table: pd.DataFrame) -> Patterns:
     denoised = any(part.denoised for part in parts.values())
     smooth = max(part.smooth or 0 for part in parts.values()) or None
     return Patterns(cast(Any, read), table, space, units.pop(), smooth=smooth, denoised=denoised)
+
+
+def _check_joined(tables: Sequence[pd.DataFrame]) -> None:
+    """Refuse parts that would count a trial twice, or pass several subjects off as one."""
+    subjects = [set(map(spelling, table.get("subject", ()))) for table in tables]
+    if len(set().union(*(names for names in subjects if len(names) == 1))) > 1:
+        raise InputError(
+            "The parts are of different subjects, whose runs would pass for one subject's. Analyse "
+            "each alone, or give decode a dict of them."
+        )
+    keys = ["run", "onset", "trial_type", "lag"]
+    trials = pd.concat([table.reindex(columns=keys).drop_duplicates() for table in tables])
+    if len(repeated := trials[trials.duplicated()].dropna(subset=["run", "onset"])):
+        run, onset, *_ = repeated.iloc[0]
+        raise InputError(
+            f"Several parts have the trial at {onset} s in run {run}. Give it once. If "
+            "the runs differ, tell them apart by a column task or session."
+        )
 
 
 def _renumbered(
