@@ -47,6 +47,7 @@ class ConnectivityOptions(Options):
 
     @property
     def kinds(self) -> list[Kind]:
+        """The analyses that `method` asks for."""
         return _KINDS[self.method]
 
     @model_validator(mode="after")
