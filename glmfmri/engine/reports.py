@@ -15,6 +15,7 @@ from glmfmri.engine.layout import group_manifests, subject_manifests
 from glmfmri.engine.registry import REGISTRY, get_step
 from glmfmri.errors import GlmfmriError, InputError, listing, warn_of
 from glmfmri.io.entities import spell
+from glmfmri.io.stamps import digest
 from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.paths import user_path
@@ -140,6 +141,11 @@ class _Hypotheses(Report):
     @property
     def path(self) -> Path:
         return self.home / _HYPOTHESES
+
+    @property
+    def _facts(self) -> Facts:
+        """Checksums alone, with no dates, so that a restored folder is the same to the byte."""
+        return declare({"page": {"version": __version__, "jobs": [*map(digest, self.sources)]}})
 
     def draw(self) -> list[str]:
         jobs = sorted(map(read_manifest, self.sources), key=lambda job: [*REGISTRY].index(job.step))

@@ -275,9 +275,7 @@ def test_a_folder_that_datalad_has_saved_is_rerun_and_restored(project):
     project.save_as_datalad_does()
     assert command("restore", project.out) == 0
     after = project.visible()
-    # hypotheses.tsv is written again, and so its manifest is new. The table must be the same.
-    results = [path for path in before if not path.name.endswith("hypotheses_report.json")]
-    assert all(after[path] == before[path] for path in results if "dataset" not in path.name)
+    assert all(after[path] == before[path] for path in before if "dataset" not in path.name)
     assert command("clean", project.out) == 0
 
 
