@@ -16,6 +16,7 @@ import shutil
 import subprocess
 from collections import defaultdict
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,7 +39,6 @@ from validation.page import Default, Section, markdown_table
 from validation.rates import Verdict
 
 ALPHA, FLIPS, FORMING_P, STUDIES, STUDIES_PER_DESIGN = 0.05, 19, 0.01, 400, 20
-AMPLE, SMALL = "12 to 100 simulated subjects", "Designs that get the warning of a small model"
 SHAPE, FWHM_VOXELS = (7, 7, 5), 2
 PLACES, NEIGHBOURS = int(np.prod(SHAPE)), Neighbours.of_voxels(np.argwhere(np.ones(SHAPE)))
 TESTS = {"voxel": "Maximum", "cluster": "Cluster mass", "tfce": "TFCE"}
@@ -158,21 +158,28 @@ def p_values(
     return np.array(studies)
 
 
+def lmertest_p(contrast: GroupContrast) -> np.ndarray:
+    """(studies, 2, places): p without the allowance for small samples, and then with FDR."""
+    z = replace(contrast, allowance=None).z.reshape(-1, PLACES)
+    p = p_of(z, "two" if contrast.kind == "t" else "positive")
+    return np.array([[study, benjamini_hochberg(study)] for study in p])
+
+
 def null_rows(name: str, seed: int, verdict: Verdict) -> list[list[str]]:
     """A row for each contrast of a scenario."""
     scenario, rng = SCENARIOS[name], np.random.default_rng([1, seed])
-    p, warned, failed = defaultdict(list), defaultdict(list), []
+    p, peers, failed = defaultdict(list), defaultdict(list), []
     for _ in range(STUDIES // STUDIES_PER_DESIGN):
         maps = simulate(scenario, rng)
         failed.append(~maps.converged)
         for label, spec in scenario.contrasts.items():
             contrast = maps.test(maps.hypothesis(spec))
             p[label].append(p_values(maps, contrast, rng, FLIPS))
-            warned[label].append("small_mixed_model" in [one.code for one in contrast.notices])
+            peers[label].append(lmertest_p(contrast))
     rows = []
     for label, parts in p.items():
         values, cells = np.concatenate(parts), []
-        title = f"{name}, {label}, {SMALL if np.mean(warned[label]) > 0.9 else AMPLE}"
+        title, peer = f"{name}, {label}", np.concatenate(peers[label])
         for level in (0.05, 0.001):
             shares = np.sum(values[:, 0] < level, axis=1) / np.isfinite(values[:, 0]).sum(axis=1)
             cells.append(verdict.spread_rate(f"{title}, p < {level}", shares, level, PLACES))
@@ -180,16 +187,22 @@ def null_rows(name: str, seed: int, verdict: Verdict) -> list[list[str]]:
         for correction, hits in zip(["FDR", *TESTS.values()], findings, strict=True):
             cells.append(verdict.rate(f"{title}, {correction}", hits, ALPHA))
         verdict.targets[f"{title}, rejects 4%"] = np.mean(values[:, 0] < 0.05) >= 0.04
-        rows.append([name, label, *cells, f"{np.mean(warned[label]):.0%}", f"{np.sum(failed)}"])
+        of_peer = np.mean(peer[:, 0] < ALPHA), (peer[:, 1] <= ALPHA).any(axis=1).mean()
+        cells.append(", ".join(f"{100 * rate:.1f}" for rate in of_peer))
+        rows.append([name, label, *cells, f"{np.sum(failed)}"])
     return rows
 
 
 def power_row(name: str, effect: float) -> list[str]:
     """The share of the blob that each correction finds."""
     rng, spec = np.random.default_rng(2), "b:months - a:months"
-    fits = (simulate(SCENARIOS[name], rng, effect) for _ in range(3))
-    p = np.concatenate([p_values(maps, maps.test(maps.hypothesis(spec)), rng, 99) for maps in fits])
-    row = [name, f"{effect:g}", *(f"{r:.0%}" for r in (p[:, 1:, BLOB] <= ALPHA).mean(axis=(0, 2)))]
+    fits = [simulate(SCENARIOS[name], rng, effect) for _ in range(3)]
+    tests = [(maps, maps.test(maps.hypothesis(spec))) for maps in fits]
+    p = np.concatenate([p_values(maps, contrast, rng, 99) for maps, contrast in tests])
+    peer = np.concatenate([lmertest_p(contrast) for _, contrast in tests])
+    shares = (np.hstack([p, peer])[..., BLOB] <= ALPHA).mean(axis=(0, 2))
+    row = [name, f"{effect:g}", *(f"{share:.0%}" for share in shares[:-2])]
+    row.append("{:.0%}, {:.0%}".format(*shares[-2:]))
     print(*row, sep=" | ", flush=True)
     return row
 
@@ -253,16 +266,16 @@ def validate() -> Section:
 
 Each row has {STUDIES} simulated null studies of {PLACES} smooth voxels, with drop-outs and missing
 slices. The first two figures are percentages of voxels. The next four are percentages of studies
-with any finding at 5%, by FDR and by three tests that flip signs. "Warned" is the share of designs
-that get the warning of a small model. Where that warning comes, FDR can find too much, and sign
-flips are the safer test. "Failed" counts the fits that did not converge, of {STUDIES * PLACES:,}.
+with any finding at 5%, by FDR and by three tests that flip signs. "lmerTest" has the first and
+the third figure for Satterthwaite's own p, without the allowance for small samples. "Failed" counts
+the fits that did not converge, of {STUDIES * PLACES:,}.
 
-{markdown_table(["Subjects", "Test", *rates, "Warned", "Failed"], nulls)}
+{markdown_table(["Subjects", "Test", *rates, "lmerTest", "Failed"], nulls)}
 
 **Power** is the share found of {BLOB.sum()} voxels in which the groups' yearly changes differ by so
-many residual SDs, in 60 studies with 99 flips.
+many residual SDs, in 60 studies with 99 flips. "lmerTest" has p < 0.05 and FDR for its p.
 
-{markdown_table(["Subjects", "Effect", *corrections], powers)}
+{markdown_table(["Subjects", "Effect", rates[0], *corrections, "lmerTest"], powers)}
 """
     if twins:
         header = ["Random terms", "Singular fits", "Estimate, in SEs", "SE", "Degrees of freedom"]
@@ -273,8 +286,6 @@ measures of the twins' heat trials (Botvinik-Nezer et al., Paingen).
 {markdown_table(header, twins)}
 """
     words = "p < 0.05", "p < 0.001", "FDR"
-    defaults = [
-        Default("Mixed models", designs, [verdict.mean(designs, word) for word in words])
-        for designs in (AMPLE, SMALL)
-    ]
+    means = [verdict.mean(word) for word in words]
+    defaults = [Default("Mixed models", "12 to 100 simulated subjects", means)]
     return Section(text, defaults, verdict.missed())

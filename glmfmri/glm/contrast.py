@@ -10,7 +10,7 @@ import numpy as np
 
 from glmfmri import display, hooks
 from glmfmri.errors import NotEstimableError, OptionError, suggestion
-from glmfmri.glm.distributions import f_to_p_and_z, t_to_p_and_z
+from glmfmri.glm.distributions import f_to_p_and_z, t_to_p_and_z, with_allowance
 from glmfmri.public.arguments import checked
 from glmfmri.saving import Folder, Origin, save_result
 
@@ -78,6 +78,9 @@ class Contrast:
     epsilon: np.ndarray | None = None
     """Greenhouse and Geisser's ε, if F has that correction. The numerator then has ε times
     `numerator_dof` degrees of freedom; `dof` is corrected already."""
+    allowance: np.ndarray | None = field(default=None, kw_only=True)
+    """(2, columns): what p and z allow for the error of a mixed model's variances. The first row
+    multiplies `variance`. The second is the most degrees of freedom that a p below 5% has."""
     learnt_noise: bool = field(default=False, kw_only=True)
     """Whether a group's standard errors draw on what all tested voxels show of its noise."""
     imbalances: Mapping[str, Sequence[float]] = field(default_factory=dict, kw_only=True)
@@ -87,10 +90,15 @@ class Contrast:
 
     @cached_property
     def _p_and_z(self) -> tuple[np.ndarray, np.ndarray]:
+        stat, dof = self.stat, self.dof
+        if self.allowance is not None:
+            f = stat**2 if self.kind == "t" else stat
+            f, dof = with_allowance(f, self.numerator_dof, dof, self.allowance)
+            stat = np.copysign(np.sqrt(f), stat) if self.kind == "t" else f
         if self.kind == "t":
-            return t_to_p_and_z(self.stat, self.dof)
+            return t_to_p_and_z(stat, dof)
         share = 1 if self.epsilon is None else self.epsilon
-        return f_to_p_and_z(self.stat, self.numerator_dof * share, self.dof)
+        return f_to_p_and_z(stat, self.numerator_dof * share, dof)
 
     @property
     def p(self) -> np.ndarray:
@@ -114,6 +122,8 @@ class Contrast:
         if self.estimable:
             maps = {"effect": self.effect, "variance": self.variance, self.kind: self.stat}
             maps |= {"z": self.z, "p": self.p, "dof": self.dof}
+        if self.allowance is not None:
+            maps["allowance"] = self.allowance
         if self.ridge is not None:
             maps |= {f"ridge_{name}": values for name, values in vars(self.ridge).items()}
         return maps
@@ -122,8 +132,8 @@ class Contrast:
     def image(self, name: str = "z") -> Any:
         """A float32 nibabel image, NaN outside the mask and where untested.
 
-        `name` is effect, variance, t or F (or stat), z, p, dof, or after a ridge fit ridge_effect,
-        ridge_variance or ridge_probability.
+        `name` is effect, variance, t or F (or stat), z, p, dof, in a mixed model allowance, or
+        after a ridge fit ridge_effect, ridge_variance or ridge_probability.
         """
         name, maps = self.kind if name == "stat" else name, self.maps()
         if name not in maps and not self.estimable:

@@ -8,6 +8,7 @@ from glmfmri.parallel import blocks, map_threads
 
 # Below this a probability is about to underflow, and its logarithm is worked out directly.
 _FAR_TAIL = 1e-280
+_TAIL_BEGINS = 0.95
 
 
 def t_to_p_and_z(t: np.ndarray, dof: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -45,6 +46,22 @@ def f_to_p_and_z(f: np.ndarray, rows: ArrayLike, dof: ArrayLike) -> tuple[np.nda
 
     p, z = np.hstack(map_threads(convert, blocks(len(f), 32768)))
     return p, z
+
+
+def with_allowance(
+    f: np.ndarray, rows: int, dof: np.ndarray, allowance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The F, or t², and the degrees of freedom that give p under a `Contrast.allowance`.
+
+    F is divided by the factor. Beyond its 5% point it has the fewer degrees of freedom, and is
+    scaled so that this point stays in place: they would be too strict there.
+    """
+    f, dof = f / allowance[0], dof.astype(float)
+    tail = (allowance[1] < dof) & (f > special.chdtri(rows, 1 - _TAIL_BEGINS) / rows)
+    tail[tail] = special.fdtr(rows, dof[tail], f[tail]) > _TAIL_BEGINS
+    before, after = special.fdtri(rows, [dof[tail], allowance[1, tail]], _TAIL_BEGINS)
+    f[tail], dof[tail] = f[tail] * after / before, allowance[1, tail]
+    return f, dof
 
 
 def _log_f_tail(f: np.ndarray, rows: np.ndarray | int, dof: np.ndarray) -> np.ndarray:

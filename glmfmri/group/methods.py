@@ -15,7 +15,9 @@ _GROUP = {
     "mixed": "Subjects were weighted by the inverse of their first-level variance plus a "
     "between-subject variance estimated by REML (mixed effects).",
     "reml": "Variances were estimated at each location by restricted maximum likelihood (REML), "
-    "with one residual variance, and degrees of freedom by Satterthwaite's method. Subjects who "
+    "with one residual variance, and degrees of freedom by Satterthwaite's method. For p-values, "
+    "Kenward and Roger's (1997) method at fixed variance ratios raised each estimate's variance, "
+    "and capped the degrees of freedom beyond the 5% point. Subjects who "
     "lacked some observations were kept. Covariates were centred on the mean of the subjects' "
     "means in the fixed effects, and were not centred in the random ones.",
 }

@@ -33,7 +33,7 @@ _SUBJECT = re.compile(rf"(?<![a-z0-9]){SUBJECT_PREFIX}(?:[a-z]+-(?=\d))?[a-z0-9]
 _NOT_EFFECTS = re.compile(
     r"(?<![A-Za-z])(varcope|spmF_|ResMS|z?fstat\d|thresh_zstat|RPV\.|ess_\d|sigmasquareds)"
     r"|(?<![A-Za-z])stat-(variance|betweenVariance|p|F|dof|coverage)[_.]|_(thresholded|pvalues)\."
-    r"|stat-(component|notConverged|fixedEffects)_|effect_variance"
+    r"|stat-(allowance|component|notConverged|fixedEffects)_|effect_variance"
 )
 _STATISTICS = re.compile(r"(?<![A-Za-z])(spmT_|[zt]_?(stat|map|score)|stat-[tz][_.])")
 

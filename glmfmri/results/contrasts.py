@@ -176,6 +176,7 @@ def read_contrast_maps(job: Saved, files: ContrastFiles, space: Space | None = N
     folder = job.name_of(files.effect).removesuffix(files.effect.name)
     prefix, label = folder + files.prefix, files.label
     stem = partial(contrast_stem, prefix, label)
+    allowance = stem("allowance")
     estimable, has_ridge = (job.has(f"{stem(stat)}.json") for stat in ("effect", "ridge_effect"))
     if not (estimable or has_ridge):
         raise InputError(
@@ -217,6 +218,7 @@ def read_contrast_maps(job: Saved, files: ContrastFiles, space: Space | None = N
         imbalances=fields.get("Imbalances", {}),
         learnt_noise=fields.get("LearntNoise", False),
         epsilon=read("epsilon") if job.has(f"{stem('epsilon')}.json") else None,
+        allowance=job.values(allowance, space) if job.has(f"{allowance}.json") else None,
     )
 
 

@@ -19,6 +19,7 @@ _MEANINGS = {
     "z": "Normal deviate with the same p-value",
     "p": "Upper-tail p-value, one-sided for t, uncorrected",
     "dof": "Degrees of freedom of t, or of the denominator of F",
+    "allowance": "For p: the factor on the variance, then the most degrees of freedom below 5%",
     "ridge_effect": "Posterior mean under the ridge prior",
     "ridge_variance": "Posterior variance under the ridge prior",
     "ridge_probability": "Posterior probability that the effect is positive; not a p-value",

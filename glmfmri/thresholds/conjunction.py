@@ -92,6 +92,10 @@ def weakest_of(parts: tuple[Contrast, ...]) -> Contrast:
     elif is_signed:
         effect, stat = (np.where(agree, of_weakest(gather(name)), 0) for name in ("effect", "stat"))
         variance = of_weakest(gather("variance"))
+        for row, (part, one) in enumerate(zip(parts, kept, strict=True)):
+            if part.allowance is not None:  # a factor of 1 and the same dof change nothing
+                allowance = fields.setdefault("allowance", np.array([np.ones(len(dof)), dof]))
+                np.copyto(allowance, part.allowance[:, one], where=weakest == row)
         result = Conjunction(expression, kind, effect, variance, stat, dof, **fields, parts=parts)
     else:
         rows = max(part.numerator_dof for part in parts)

@@ -1,5 +1,6 @@
 """Mixed models against lmerTest's stored answers, closed forms and dense algebra."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 from scipy import linalg, stats
 
+import glmfmri as gf
 from glmfmri.design.group.design import build_group_design
 from glmfmri.design.group.formula import parse_formula
 from glmfmri.errors import DesignError
@@ -179,11 +181,60 @@ def test_each_flip_gets_back_the_variance_that_other_effects_took(groups, spec):
     np.testing.assert_allclose(squares.mean(axis=1), (len(groups) - 1) / 11, rtol=0.1)
 
 
-def test_only_a_small_model_warns_of_its_tail():
-    formula, few = "age + (1 | participant_id)", TABLE["family"].isin(["f1", "f2", "f3"]).to_numpy()
-    fits = fit_of(formula, OUTCOMES[few], TABLE[few]), fit_of(formula)
-    codes = [[notice.code for notice in fit.contrast("age").notices] for fit in fits]
-    assert codes == [["small_mixed_model"], []]
+@pytest.mark.parametrize("spec", ["score", "group"])
+def test_the_allowance_is_kenward_and_rogers_in_dense_algebra(spec):
+    fit = fit_of("group + score + (1 + months | participant_id) + (1 | family)")
+    rows, allowance = fit.hypothesis(spec).rows, fit.contrast(spec).allowance
+    covariance, parts = np.eye(len(TABLE)), [np.eye(len(TABLE))]
+    for term in fit.design.random:
+        same, z = term.levels == term.levels[:, None], np.linalg.qr(term.columns)[0]
+        covariance += 3 * (term.levels.max() + 1) * same * (z @ z.T)
+        for a, b in zip(*np.triu_indices(len(z.T)), strict=True):
+            parts.append(same * (np.outer(z[:, a], z[:, b]) + np.outer(z[:, b], z[:, a])))
+    assert np.isfinite(OUTCOMES[:, 0]).all() and np.isnan(OUTCOMES[:, 5]).any()
+    for place in (0, 5):
+        kept = np.isfinite(OUTCOMES[:, place])
+        x, g = fit.reml().structure.basis[kept], np.array(parts)[:, kept][:, :, kept]
+        precision = np.linalg.inv(covariance[kept][:, kept])
+        weights = np.linalg.solve(x.T @ precision @ x, x.T @ precision)
+        p, a = precision - precision @ x @ weights, rows @ weights
+        a = np.linalg.solve(np.linalg.cholesky(a @ covariance[kept][:, kept] @ a.T), a)
+        w = np.linalg.inv(np.einsum("kij,lji->kl", p @ g, p @ g) / 2)
+        added = 2 * np.einsum("kl,kai,lai->", w, a @ g @ p, a @ g) / len(rows)
+        dof = 2 * len(rows) / np.einsum("kl,kab,lba->", w, a @ g @ a.T, a @ g @ a.T)
+        np.testing.assert_allclose(allowance[:, place] - [1, 0], [added, dof], 5e-3)
+
+
+def test_small_studies_hold_their_level_where_satterthwaites_p_does_not():
+    """Four pairs of twins. The rates are means over designs, which differ by about a point."""
+    rng, family, rates = np.random.default_rng(0), np.r_[0:4, 0:8], []
+    table = pd.DataFrame({"participant_id": [*"abcdefghijkl"], "family": family})
+    for _ in range(8):
+        table["score"] = rng.normal(size=12) + rng.normal(size=8)[family]
+        values = rng.normal(size=(12, 2000)) + 1.5 * rng.normal(size=(8, 2000))[family]
+        fit = fit_of("score + (1 | family)", values, table)
+        score, mean = (fit.test(fit.hypothesis(spec)) for spec in ("score", "mean"))
+        plain = stats.t.sf(np.abs(score.stat), score.dof)
+        rates.append(np.mean([plain < 0.025, np.abs(score.z) > 1.96], axis=1))
+    before, after = np.mean(rates, axis=0)
+    assert before > 0.07 and 0.04 < after < 0.06
+    # The level of the families has 6 degrees of freedom, and a variance of 0 gives 10.
+    far = replace(mean, stat=np.full(2000, 8.0)).p
+    assert stats.t.sf(8, 10) * 5 < np.nanmin(far) and np.nanmax(mean.dof) > 9.9
+
+
+def test_p_survives_saving_and_conjunction_and_agrees_with_the_interval(tmp_path):
+    formula, values = "score + (1 | participant_id) + (1 | family)", OUTCOMES + 1
+    fit = gf.fit_group(values, TABLE, formula, in_order=True)
+    mean, score = fit.contrast("mean"), fit.contrast("score")
+    assert (mean.p > stats.t.sf(mean.stat, mean.dof) * 1.01).any()
+    saved = gf.load_contrast(mean.save(tmp_path, report=False))
+    np.testing.assert_allclose(saved.z, mean.z, 1e-5)
+    stronger = replace(score, stat=np.full(len(score.stat), 99.0), allowance=None)
+    np.testing.assert_allclose(gf.conjunction([stronger, mean]).z, np.maximum(mean.z, 0))
+    edge = np.sqrt(mean.allowance[0]) * stats.t.isf(0.025, mean.dof)
+    for side in (1 - 1e-9, 1 + 1e-9):
+        np.testing.assert_allclose(replace(mean, stat=edge * side).p, 0.025, 1e-6)
 
 
 @pytest.mark.parametrize(

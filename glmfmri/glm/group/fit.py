@@ -23,7 +23,6 @@ from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
 _VALUES_PER_BLOCK, _FEW_DOF = 1 << 17, 3
-_PLACES_TO_JUDGE, _SAFE_DOF, _SAFE_ERROR = 200, 12, 0.02
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -137,6 +136,7 @@ class GroupMaps:
         weights, voxels = hypothesis.weights, self.effects.shape[1]
         effect, variance = np.full((2, len(weights.matrix), voxels), np.nan)
         f, dof, epsilon = np.full((3, voxels), np.nan)
+        allowance = np.full((2, voxels), np.nan)
         between = np.full((hypothesis.groups.max() + 1, voxels), np.nan)
         present = self._present(hypothesis)
         covered = self.covered(hypothesis, present)
@@ -144,7 +144,7 @@ class GroupMaps:
 
         def work(columns: np.ndarray) -> None:
             arrays = self._test_block(hypothesis, columns, present[:, columns].T, noise)
-            wholes = effect, variance, f, dof, epsilon, between
+            wholes = effect, variance, f, dof, epsilon, allowance, between
             for whole, part in zip(wholes, arrays, strict=True):
                 whole[..., columns] = part
 
@@ -160,8 +160,6 @@ class GroupMaps:
             usual = np.minimum(epsilon, np.nanmedian(epsilon))
             dof, epsilon = np.maximum(dof * usual / epsilon, np.minimum(dof, 1)), usual
         weak = [] if noise is None else _weak(weights.text, dof[np.isfinite(dof)])
-        if self.design.random:
-            weak = _approximate(hypothesis, self.reml(), dof)
         if weights.kind == "t":
             effect, variance = effect[0], variance[0]
         return GroupContrast(
@@ -176,6 +174,7 @@ class GroupMaps:
             hypothesis.as_written.shape[1],
             notices=(*hypothesis.notices, *_untested(weights.text, covered, f), *weak),
             epsilon=epsilon if hypothesis.is_univariate else None,
+            allowance=allowance if self.design.random else None,
             coverage=present.sum(axis=0),
             between_variance=None if self.variances is None else between,
             learnt_noise=noise is not None,
@@ -220,7 +219,7 @@ class GroupMaps:
         present: np.ndarray,
         noise: UnequalNoise | None,
     ) -> tuple[np.ndarray, ...]:
-        """Effect, variance, F, dof, ε and τ² of some voxels, each with voxels on its last axis."""
+        """Effect, variance, F, dof, ε, allowance and τ² of some voxels, which are the last axis."""
         written, between = hypothesis.as_written, np.array(np.nan)
         if self.design.random:
             outcome = self.reml().test(columns, hypothesis.rows, written)
@@ -228,7 +227,8 @@ class GroupMaps:
             outcome, between = self._test_summaries(hypothesis, columns, present, noise)
         effect = written @ outcome.effect.T
         variance = np.einsum("vna,na->nv", written @ outcome.covariance, written)
-        return effect, variance, outcome.f, outcome.dof, outcome.epsilon, between + 0 * outcome.f
+        of_test = outcome.f, outcome.dof, outcome.epsilon, np.asarray(outcome.allowance)
+        return effect, variance, *of_test, between + 0 * outcome.f
 
     def _test_summaries(
         self,
@@ -284,22 +284,6 @@ def _weak(text: str, dof: np.ndarray) -> list[Notice]:
         "is valid if those subjects are no noisier than the others."
     )
     return [Notice("few_degrees_of_freedom", message, "warning")]
-
-
-def _approximate(hypothesis: Hypothesis, fit: RemlFit, dof: np.ndarray) -> list[Notice]:
-    """Warn of a mixed model that is too small for Satterthwaite's p in the far tail."""
-    tested = np.flatnonzero(np.isfinite(dof))
-    if not len(tested):
-        return []
-    errors = fit.weighting_error(tested[:: 1 + len(tested) // _PLACES_TO_JUDGE], hypothesis.rows)
-    if np.median(dof[tested]) >= _SAFE_DOF and np.minimum(errors, 1).mean() <= _SAFE_ERROR:
-        return []
-    message = (
-        f"{hypothesis.weights.text!r} depends on variances that so few subjects or families hardly "
-        "settle. Its smallest p-values may be two or three times too small, as lmerTest's are. "
-        "Permutations hold their level, if there are eight independent units to flip."
-    )
-    return [Notice("small_mixed_model", message, "warning")]
 
 
 def _untested(text: str, covered: np.ndarray, f: np.ndarray) -> list[Notice]:

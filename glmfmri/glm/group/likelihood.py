@@ -131,6 +131,12 @@ class Likelihood:
         rows, columns = np.triu_indices(len(self.structure.basis.T) + 1)
         return _symmetric(rest.reshape(*roots.shape[:2], -1, len(rows)), rows, columns)
 
+    def of_design(self, places: np.ndarray, roots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """log|V| (places, points) and XᵀV⁻¹X at `roots`, in a structure without units."""
+        logs, rest = self._eliminate(places, roots, 0)
+        products = _symmetric(rest, *np.triu_indices(len(self.structure.basis.T) + 1))
+        return logs, products[..., :-1, :-1]
+
     def _eliminate(
         self, places: np.ndarray, roots: np.ndarray, fixed: int
     ) -> tuple[np.ndarray, np.ndarray]:

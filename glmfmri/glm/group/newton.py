@@ -4,6 +4,7 @@ Derivatives are central differences. A deviance costs little more than reading t
 products, and the last Hessian is the observed information that Satterthwaite's method needs.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -122,14 +123,26 @@ def _derivatives(
     deviance: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The gradient and the Hessian at `roots`, in units of their `scales`."""
-    count = roots.shape[1]
+
+    def rises(offsets: np.ndarray) -> np.ndarray:
+        around = roots[:, None] + offsets * scales[:, None]
+        return likelihood.deviance(places, around) - deviance[:, None]
+
+    return differences(rises, roots.shape[1])
+
+
+def differences(
+    rises: Callable[[np.ndarray], np.ndarray], count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The gradients (..., count) and Hessians of functions of `count` parameters.
+
+    For offsets (points, count), `rises` gives how much each function changes, (..., points).
+    """
     axes, (first, second) = np.eye(count), np.triu_indices(count, 1)
     directions = _STEP * np.vstack([axes, axes[first] + axes[second]])
-    around = roots[:, None] + np.vstack([directions, -directions]) * scales[:, None]
-    rises = likelihood.deviance(places, around) - deviance[:, None]
-    ahead, behind = np.split(rises, 2, axis=1)
+    ahead, behind = np.split(rises(np.vstack([directions, -directions])), 2, axis=-1)
     bends = (ahead + behind) / _STEP**2
-    hessian = bends[:, :count, None] * axes
-    mixed = (bends[:, count:] - bends[:, first] - bends[:, second]) / 2
-    hessian[:, first, second] = hessian[:, second, first] = mixed
-    return (ahead - behind)[:, :count] / (2 * _STEP), hessian
+    hessian = bends[..., :count, None] * axes
+    mixed = (bends[..., count:] - bends[..., first] - bends[..., second]) / 2
+    hessian[..., first, second] = hessian[..., second, first] = mixed
+    return (ahead - behind)[..., :count] / (2 * _STEP), hessian

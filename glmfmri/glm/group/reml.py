@@ -10,6 +10,7 @@ import numpy as np
 from glmfmri.design.group.random import RandomTerm
 from glmfmri.glm.group.likelihood import Likelihood, Structure
 from glmfmri.glm.group.newton import minimise
+from glmfmri.glm.group.small_sample import allowance
 from glmfmri.glm.group.solver import Tested, invert
 from glmfmri.parallel import Progress, map_threads, no_progress
 
@@ -56,7 +57,14 @@ class RemlFit:
         those along the principal axes of the rows `as_written` (written rows, q), and so does this.
         """
         likelihood = Likelihood(self.structure, self.effects.take(columns, axis=1))
-        products, changes, inverse, residual = self._expand(likelihood, self.roots[columns])
+        roots = self.roots[columns]
+        offsets = _STEP * np.eye(roots.shape[1] + 1, roots.shape[1])
+        around = roots[:, None] + offsets * self.structure.scales(roots)[:, None]
+        # For A = [X y]: AᵀV⁻¹A, its derivative by each root, (XᵀV⁻¹X)⁻¹ and (−β, 1)ᵀ.
+        products = likelihood.weighted(around)[:, :, 0]
+        changes, products = (products[:, :-1] - products[:, -1:]) / _STEP, products[:, -1]
+        inverse = np.linalg.inv(products[:, :-1, :-1])
+        residual = np.hstack([-inverse @ products[:, :-1, -1:], np.ones((len(roots), 1, 1))])
         effect, weights = self.coordinates[columns] @ rows.T, inverse @ rows.T
         covariance = rows @ weights
         directions = as_written.T @ np.linalg.eigh(as_written @ covariance @ as_written.T)[1]
@@ -72,31 +80,8 @@ class RemlFit:
         covariance *= self.residual[columns, None, None]
         precision, invertible = invert(covariance)
         f = np.einsum("va,vab,vb->v", effect, precision, effect) / len(rows)
-        tested = Tested(effect, covariance, f, dof, np.ones(len(columns)))
+        tested = Tested(effect, covariance, f, dof, np.ones(len(f)), allowance(likelihood, rows))
         return tested.only(invertible & likelihood.coverage.estimates(rows))
-
-    def weighting_error(self, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """(places,): the share that the error of the variances adds to the variance of `rows`.
-
-        The variances weight the maps, so their error moves the estimate (Kackar and Harville).
-        Satterthwaite's method leaves that out.
-        """
-        likelihood = Likelihood(self.structure, self.effects.take(columns, axis=1))
-        products, changes, inverse, residual = self._expand(likelihood, self.roots[columns])
-        moves = (rows @ inverse) @ (changes @ residual[:, None])[:, :, :-1, 0].mT
-        scale = (residual.mT @ products @ residual) / likelihood.dof[:, None, None]
-        added = moves @ self.spread[columns] @ moves.mT / scale
-        return np.einsum("vaa->v", np.linalg.solve(rows @ inverse @ rows.T, added)) / len(rows)
-
-    def _expand(self, likelihood: Likelihood, roots: np.ndarray) -> tuple[np.ndarray, ...]:
-        """For A = [X y]: AᵀV⁻¹A, its derivative by each root, (XᵀV⁻¹X)⁻¹ and (−β, 1)ᵀ."""
-        offsets = _STEP * np.eye(roots.shape[1] + 1, roots.shape[1])
-        around = roots[:, None] + offsets * self.structure.scales(roots)[:, None]
-        products = likelihood.weighted(around)[:, :, 0]
-        changes, products = (products[:, :-1] - products[:, -1:]) / _STEP, products[:, -1]
-        inverse = np.linalg.inv(products[:, :-1, :-1])
-        residual = np.hstack([-inverse @ products[:, :-1, -1:], np.ones((len(roots), 1, 1))])
-        return products, changes, inverse, residual
 
 
 def fit_reml(

@@ -91,12 +91,15 @@ class Tested:
     dof: np.ndarray
     epsilon: np.ndarray
     """What multiplies the numerator's degrees of freedom: 1, except in a univariate F."""
+    allowance: np.ndarray | float = np.nan
+    """Of a mixed model, (2, voxels or 1), as in `Contrast`."""
 
     def only(self, usable: np.ndarray) -> "Tested":
         """The same, with NaN in the voxels that are not `usable` or have no degrees of freedom."""
         kept = np.where(usable & (self.dof > 0.5), 1.0, np.nan)
         effect, covariance = self.effect * kept[:, None], self.covariance * kept[:, None, None]
-        return Tested(effect, covariance, self.f * kept, self.dof * kept, self.epsilon * kept)
+        others = self.f, self.dof, self.epsilon, self.allowance
+        return Tested(effect, covariance, *(values * kept for values in others))
 
 
 def invert(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

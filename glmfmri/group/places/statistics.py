@@ -116,6 +116,8 @@ def _columns(
     if contrast.kind == "t":
         effect, error, t = contrast.effect, np.sqrt(contrast.variance), stat
         reach = error * special.stdtrit(contrast.dof, (1 + CONFIDENCE) / 2)
+        if contrast.allowance is not None:  # whose degrees of freedom matter only beyond 95%
+            reach *= np.sqrt(contrast.allowance[0])
         if not fit.design.random:  # with several variances, no one of them is the standard
             cohens_d, partial_r = np.sign(effect) * _standardised(fit, hypothesis)
     else:
