@@ -113,7 +113,7 @@ def _finished_project(tmp_path_factory):
 
 @pytest.fixture
 def project(_finished_project, tmp_path):
-    """A finished study with every step and every kind of input, copied to a new place."""
+    """A finished study with many steps and kinds of input, copied to a new place."""
     return _finished_project.copied_to(tmp_path / "project")
 
 

@@ -1,4 +1,4 @@
-"""A tiny project with every step and every kind of input, and the changes that users make to it."""
+"""A tiny project with many steps and kinds of input, and the changes that users make to it."""
 
 import copy
 import json
@@ -6,6 +6,7 @@ import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import nibabel as nib
 import numpy as np
@@ -50,6 +51,13 @@ INPUTS = {
     "ages": ("bids/participants.tsv", set()),
 }
 """For each kind of input, a file of it and the subjects' steps that read it."""
+_EDITED_COLUMNS = {
+    "events": "onset",
+    "confounds": "rot_x",
+    "ages": "age",
+    "event table": "rating",
+    "covariates": "iq",
+}
 
 
 def save_slabs(path, *labels):
@@ -75,6 +83,9 @@ class Project:
 
     home: Path
     tables: dict
+    model_file: str = "model.toml"
+    patterns: ClassVar = {kind: pattern for kind, (pattern, _) in INPUTS.items()}
+    """Where there is a file of each kind of input."""
 
     @classmethod
     def create(cls, study):
@@ -115,25 +126,25 @@ class Project:
         """Put a table in the model file, or with None take it out."""
         tables = self.tables | {table: options}
         self.tables = {name: given for name, given in tables.items() if given is not None}
-        (self.home / "model.toml").write_text("\n".join(_as_toml(self.tables)))
+        (self.home / self.model_file).write_text("\n".join(_as_toml(self.tables)))
 
     def run(self, level="participant", out=None, **options):
-        places = self.home / "bids", out or self.out, self.home / "model.toml"
+        places = self.home / "bids", out or self.out, self.home / self.model_file
         return gf.run_study(*places, level=level, **{"report": False} | options)
 
     def pending(self):
         """By unit, the steps that the participant level would do."""
-        study = open_study(self.home / "bids", gf.read_model_file(self.home / "model.toml"))
+        study = open_study(self.home / "bids", gf.read_model_file(self.home / self.model_file))
         ledgers = (each for each in study.ledgers(self.out, Generation()) if each.unit.runs)
         return {each.unit.name[:12]: steps for each in ledgers if (steps := set(each.pending()))}
 
     def file(self, kind):
         return next(
-            path for path in self.home.glob(INPUTS[kind][0]) if self.out not in path.parents
+            path for path in self.home.glob(self.patterns[kind]) if self.out not in path.parents
         )
 
     def change(self, kind):
-        """Edit the file of one of the `INPUTS`, so that some result differs."""
+        """Edit the file of one kind of input, so that some result differs."""
         path = self.file(kind)
         if path.suffix == ".json":
             timing = json.loads(path.read_text())
@@ -148,7 +159,7 @@ class Project:
         elif kind == "matrix":
             edit_table(path, lambda table: (table.set_index("name") ** 0.5).reset_index())
         else:
-            column = {"events": "onset", "confounds": "rot_x", "ages": "age"}.get(kind, "pulse")
+            column = _EDITED_COLUMNS.get(kind, "pulse")
             edit_table(path, lambda t: t.assign(**{column: t[column] + (t.index == 1)}))
 
     def set_motion(self, subject, millimetres):

@@ -1,8 +1,9 @@
 """Seeded histories of a study, in which no result may be lost and no outdated one accepted.
 
 The oracle is a fresh run: whatever either level accepts must equal what the same model and inputs
-give in an empty folder. The usual test makes every kind of change, and reruns the study after a
-few. GLMFMRI_TEST_HISTORIES=20 runs that many random histories too, of some minutes each.
+give in an empty folder. A variant must equal its model run as a study of its own. The usual test
+makes every kind of change, and reruns the study after a few.
+GLMFMRI_TEST_HISTORIES=20 runs that many random histories too, of some minutes each.
 """
 
 import hashlib
@@ -10,8 +11,8 @@ import itertools
 import multiprocessing
 import os
 import random
-import shutil
 import signal
+from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -19,28 +20,38 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from glmfmri.engine.layout import group_manifests, subject_manifests
+from glmfmri.engine.layout import MAIN, VARIANTS, group_manifests, subject_manifests
 from glmfmri.engine.registry import REGISTRY
 from glmfmri.errors import GlmfmriError
 from glmfmri.io.stamps import digest
 from glmfmri.results.aside import ResultFolder
 from glmfmri.results.saved import read_manifest
 from glmfmri.study.restore import list_generations, restore
-from tests.study.project import INPUTS, MODEL, numbers_of
+from tests.study.full_project import FULL_MODEL, FullProject
+from tests.study.project import Project, numbers_of
 
 HISTORIES = int(os.environ.get("GLMFMRI_TEST_HISTORIES", 0))
 SUBJECTS = ("01", "02", "03", "04")
 OTHER_TABLES = [
     ("contrasts", {"faces": "house - face"}),
-    ("model", {}),
+    ("model", FULL_MODEL["model"] | {"noise": "ar1"}),
     ("trials", {"method": "lss"}),
-    ("groups", {"older": MODEL["groups"]["aged"]}),
+    ("comparison", {"models": dict(reversed(FULL_MODEL["comparison"]["models"].items()))}),
+    ("items", {"item": "trial_type", "first": "run=2"}),
+    ("variants", {"redrawn": {"model": {"smooth": 4}}}),
+    ("groups", {"older" if k == "aged" else k: v for k, v in FULL_MODEL["groups"].items()}),
+    ("summaries", {"liking": "rating > 0"}),
+    ("reliability", FULL_MODEL["reliability"] | {"kind": "agreement"}),
+    ("variants", FULL_MODEL["variants"] | {"loose": {"group": {"alpha": 0.3}}}),
+    ("variants", None),
     ("rsa", None),
     ("between_subjects", None),
     ("input", {"exclude": ["sub-01"]}),
     ("exclude", {}),
 ]
 """What the model file's tables alternate with. None leaves a table out."""
+OF_SUBJECTS, RENAMED_GROUP = OTHER_TABLES[:6], OTHER_TABLES[6]
+GROUP_INPUTS = ("ages", "covariates")
 
 pytestmark = [
     pytest.mark.long,
@@ -51,6 +62,16 @@ pytestmark = [
 
 def jobs_in(out, subject="*"):
     return {path.relative_to(out): read_manifest(path) for path in subject_manifests(out, subject)}
+
+
+def finished_in(out):
+    jobs = jobs_in(out).items()
+    return {path for path, job in jobs if ResultFolder(job.folder, job.job).finished()}
+
+
+def differences(ours, fresh):
+    """The names of the files that differ, or that only one side has."""
+    return sorted(name for name in ours | fresh if ours.get(name) != fresh.get(name))
 
 
 def group_numbers(out):
@@ -64,97 +85,129 @@ def group_numbers(out):
     return numbers | {("group", "quality.tsv"): verdicts.to_csv()}
 
 
+def models_of(project):
+    """The tables of the main model and of each variant, as those of a study without variants."""
+    main = {table: options for table, options in project.tables.items() if table != "variants"}
+    models = {MAIN: main}
+    for name, changes in project.tables.get("variants", {}).items():
+        models[name] = main | {table: main.get(table, {}) | own for table, own in changes.items()}
+        if "group" in changes:
+            models[name]["groups"] = {k: v | changes["group"] for k, v in main["groups"].items()}
+    return models
+
+
+def folder_of(out, model):
+    return out if model == MAIN else out / VARIANTS / model
+
+
 class Oracle:
     """Fresh runs. They are kept by a checksum of their inputs, which owes nothing to glmfmri."""
 
     def __init__(self, project, scratch):
         self.project, self.scratch = project, scratch
-        first = shutil.copytree(project.out, scratch / "first")  # the fixture's run was a fresh one
-        self.subjects = {self._key(label): first for label in SUBJECTS}
-        self.groups = {(self._key(), frozenset(self.jobs())): group_numbers(first)}
+        self.subjects, self.groups = {}, {}
 
-    def _key(self, label=None):
+    def _key(self, tables, label=None):
         """A subject's inputs are all but other subjects' files and those of the group level."""
-        tables = {k: v for k, v in self.project.tables.items() if not label or k != "groups"}
-        state, home = (
-            hashlib.sha256(repr([label, sorted(tables.items())]).encode()),
-            self.project.home,
-        )
-        foreign = ("participants", *(f"sub-{other}" for other in SUBJECTS if other != label))
+        of_group = ("group", "groups", "reliability") if label else ()
+        tables = {table: options for table, options in tables.items() if table not in of_group}
+        state = hashlib.sha256(repr([label, sorted(tables.items())]).encode())
+        others = (f"sub-{other}" for other in SUBJECTS if other != label)
+        foreign, home = ("participants", "scores", *others), self.project.home
         for path in sorted([*home.glob("bids/**/*.*"), *home.glob("inputs/**/*.*")]):
             if not (label and path.name.startswith(foreign)):
                 state.update(path.name.encode() + path.read_bytes())
         return state.hexdigest()
 
-    def folder_of(self, label):
-        if (key := self._key(label)) not in self.subjects:
+    def _alone(self, model):
+        """The project with this model for its only one, so that no job can be taken over."""
+        alone = Project(self.project.home, models_of(self.project)[model], "alone.toml")
+        alone.set("variants", None)
+        return alone
+
+    def _fresh_folder(self, model, label):
+        if (key := self._key(models_of(self.project)[model], label)) not in self.subjects:
             self.subjects[key] = self.scratch / key
-            assert not self.project.run(out=self.subjects[key], participants=label).failed
+            assert not self._alone(model).run(out=self.subjects[key], participants=label).failed
         return self.subjects[key]
 
-    def jobs(self):
-        folders = {label: self.folder_of(label) for label in SUBJECTS}
+    def jobs(self, model):
+        folders = {label: self._fresh_folder(model, label) for label in SUBJECTS}
         return {k: v for label, out in folders.items() for k, v in jobs_in(out, label).items()}
 
     def group(self, finished):
-        """The group level on fresh results of those jobs that the history has `finished`."""
-        jobs = self.jobs()
-        if (key := (self._key(), frozenset(jobs.keys() & finished))) not in self.groups:
-            out = self.scratch / f"group-{len(self.groups)}"
-            for label in SUBJECTS:
-                fresh = self.folder_of(label)
-                for path in [
-                    *fresh.glob(f"sub-{label}/*/*/[!.]*"),
-                    *fresh.glob(f"logs/sub-{label}*"),
-                ]:
-                    if (name := path.relative_to(fresh)) in finished or name not in jobs:
-                        (out / name).parent.mkdir(parents=True, exist_ok=True)
-                        os.link(path, out / name)
-            self.project.run("group", out=out)
-            self.groups[key] = group_numbers(out)
+        """By model, the group level on fresh results of the jobs that the history `finished`."""
+        used = {model: frozenset(self.jobs(model).keys() & finished[model]) for model in finished}
+        if (key := (self._key(self.project.tables), *used.items())) not in self.groups:
+            out, numbers = self.scratch / f"group-{len(self.groups)}", {}
+            for model, manifests in used.items():
+                self._link_subjects(model, manifests, folder_of(out, model))
+                self._alone(model).run("group", out=folder_of(out, model))
+                numbers[model] = group_numbers(folder_of(out, model))
+            if len(used) > 1:  # only the whole model sets the variants side by side
+                self.project.run("group", out=out)
+                numbers[MAIN] = group_numbers(out) | numbers[MAIN]
+            self.groups[key] = numbers
         return self.groups[key]
+
+    def _link_subjects(self, model, manifests, out):
+        left_out = self.jobs(model).keys() - manifests
+        for label in SUBJECTS:
+            fresh = self._fresh_folder(model, label)
+            for path in [*fresh.glob(f"sub-{label}/*/*/[!.]*"), *fresh.glob(f"logs/sub-{label}*")]:
+                if (name := path.relative_to(fresh)) not in left_out:
+                    (out / name).parent.mkdir(parents=True, exist_ok=True)
+                    os.link(path, out / name)
 
 
 class History:
     def __init__(self, project, rng):
-        self.project, self.rng = project, rng
-        self.oracle = Oracle(project, project.home.with_name("fresh"))
+        """It starts where a finished study gains the further steps and inputs, and a variant."""
+        self.project, self.rng = FullProject.grown_from(project), rng
+        self.oracle = Oracle(self.project, project.home.with_name("fresh"))
         self.seen = {}
         """The images of each result that has been current, by the content of its manifest."""
-        self.accepted = set()
-        """The steps whose results have been compared with fresh ones."""
+        self.accepted = defaultdict(set)
+        """By model, the steps whose results have been compared with fresh ones."""
+        self.check_that_nothing_is_lost()
+        self.participant()
+        assert self.group()
+
+    @property
+    def folders(self):
+        return {model: folder_of(self.project.out, model) for model in models_of(self.project)}
 
     # What a user runs. Each compares what was accepted with the oracle.
 
     def participant(self, subjects=None):
-        outcomes = self.project.run(participants=subjects, allow_drop=True).outcomes
-        assert all(outcome.status != "failed" for outcome in outcomes)
-        units = tuple(outcome.name for outcome in outcomes)
-        ours, fresh = (
-            {path: saved for path, saved in jobs.items() if saved.job.startswith(units)}
-            for jobs in (jobs_in(self.project.out), self.oracle.jobs())
-        )
-        assert ours.keys() == fresh.keys()
-        for path, saved in ours.items():
-            numbers, wanted = numbers_of(saved), numbers_of(fresh[path])
-            # Without reports, no series is read for the tables at a new contrast's peak.
-            spared = [name for name in wanted.keys() - numbers.keys() if "_desc-peak_" in name]
-            assert numbers | {name: wanted[name] for name in spared} == wanted, path
-            self.accepted.add(saved.step)
+        result = self.project.run(participants=subjects, allow_drop=True)
+        assert not result.failed
+        units = tuple(outcome.name for outcome in result.outcomes)
+        for model, folder in self.folders.items():
+            ours, fresh = (
+                {path: saved for path, saved in jobs.items() if saved.job.startswith(units)}
+                for jobs in (jobs_in(folder), self.oracle.jobs(model))
+            )
+            assert ours.keys() == fresh.keys(), model
+            for path, saved in ours.items():
+                numbers, wanted = numbers_of(saved), numbers_of(fresh[path])
+                # Without reports, no series is read for the tables at a new contrast's peak.
+                spared = [name for name in wanted.keys() - numbers.keys() if "_desc-peak_" in name]
+                numbers |= {name: wanted[name] for name in spared}
+                assert not differences(numbers, wanted), (model, path)
+                self.accepted[model].add(saved.step)
 
     def group(self):
         try:
-            result = self.project.run("group")
+            self.project.run("group")
         except GlmfmriError:
             return False
-        jobs = jobs_in(self.project.out)
-        finished = {
-            path for path, job in jobs.items() if ResultFolder(job.folder, job.job).finished()
-        }
-        ours, fresh = group_numbers(self.project.out), self.oracle.group(finished)
-        assert ours.keys() == fresh.keys()
-        assert not [name for name in ours if ours[name] != fresh[name]]
-        self.accepted |= {saved.step for saved in result.jobs}
+        fresh = self.oracle.group({model: finished_in(out) for model, out in self.folders.items()})
+        for model, folder in self.folders.items():
+            assert not differences(group_numbers(folder), fresh[model]), model
+            self.accepted[model] |= {read_manifest(path).step for path in group_manifests(folder)}
+        for folder in self.project.out.glob(f"{VARIANTS}/*/"):
+            assert folder.name in fresh or not (jobs_in(folder) or group_manifests(folder))
         return True
 
     def restore(self):
@@ -213,12 +266,14 @@ class History:
         self.project.home = home.rename(home.with_name(f"{home.name}-moved"))
 
     def save_tables_again(self):
-        for path in self.project.out.glob(f"sub-{self.rng.choice(SUBJECTS)}/**/sub-*.tsv"):
-            content = path.read_bytes().replace(b"\r", b"").replace(b"\n", b"\r\n")
-            path.unlink(), path.write_bytes(content)
+        for out in self.folders.values():
+            for path in out.glob(f"sub-{self.rng.choice(SUBJECTS)}/**/sub-*.tsv"):
+                content = path.read_bytes().replace(b"\r", b"").replace(b"\n", b"\r\n")
+                path.unlink(), path.write_bytes(content)
 
     def run_with_an_input_away(self):
-        path = self.project.file(self.rng.choice(["series", "events", "confounds", "names"]))
+        kinds = ["series", "events", "confounds", "names", "event table"]
+        path = self.project.file(self.rng.choice(kinds))
         away = path.rename(self.project.home / "away")
         with suppress(GlmfmriError):
             assert self.project.run(participants="02").failed
@@ -245,7 +300,9 @@ class History:
         out, kept = self.project.out, {}
         for result in itertools.chain(*list_generations(out)):
             kept[digest(result.store / "old0")] = result.files()
-        for manifest in (*subject_manifests(out, "*"), *group_manifests(out)):
+        folders = [out, *out.glob(f"{VARIANTS}/*/")]
+        of_folders = ([*subject_manifests(path, "*"), *group_manifests(path)] for path in folders)
+        for manifest in itertools.chain(*of_folders):
             saved = read_manifest(manifest)
             kept[digest(manifest)] = {name: saved.folder / name for name in saved.files}
             images = {name: file.sha256 for name, file in saved.files.items() if ".gz" in name}
@@ -258,15 +315,20 @@ def test_whatever_is_accepted_equals_a_fresh_run_and_nothing_is_lost(project):
     history = History(project, random.Random(0))
     history.move_project()
     history.check_that_nothing_is_lost()
-    changes = [partial(history.edit_input, kind) for kind in INPUTS]
-    for change in [*changes, *(partial(history.edit_model, *table) for table in OTHER_TABLES[:3])]:
-        undo = change()
-        history.group()
+    for kind in FullProject.patterns:
+        undo = history.edit_input(kind)
+        assert history.group() == (kind in GROUP_INPUTS), kind
+        undo()
+    for table in OF_SUBJECTS:
+        undo = history.edit_model(*table)
+        assert not history.group(), table
         undo()
     history.edit_input("events")
-    history.edit_model(*OTHER_TABLES[3])
+    history.edit_input("event table")
+    history.edit_model(*RENAMED_GROUP)
     history.rerun_after(history.mishaps)
-    assert history.accepted >= {name for name, entry in REGISTRY.items() if entry.level}
+    steps = {name for name, entry in REGISTRY.items() if entry.level}
+    assert history.accepted == {MAIN: steps, "redrawn": steps - {"variants"}}
 
 
 if HISTORIES:
@@ -274,7 +336,7 @@ if HISTORIES:
     @pytest.mark.parametrize("seed", range(HISTORIES))
     def test_random_histories(project, seed):
         history = History(project, rng := random.Random(seed))
-        changes = [partial(history.edit_input, kind) for kind in INPUTS]
+        changes = [partial(history.edit_input, kind) for kind in FullProject.patterns]
         changes += [partial(history.edit_model, *table) for table in OTHER_TABLES]
         changes += [history.add_motion, history.rename_session]
         for change in rng.sample(changes, 10):
