@@ -293,6 +293,66 @@ def load_decoder(voxels=VOXELS, classes=3):
     return work
 
 
+def visits(subjects):
+    table = people(subjects).loc[np.repeat(range(subjects), 3)]
+    return table.assign(participant_id=table.index, session=[0, 1, 2] * subjects)
+
+
+@job
+def random_slopes(voxels=VOXELS, subjects=14):
+    maps, table = subject_maps(voxels, 3 * subjects), visits(subjects)
+    formula = "group * slope(session) + (1 + session | participant_id)"
+    return lambda: gf.fit_group(maps, table, formula, in_order=True).contrast("a - b").z
+
+
+@job
+def reliability(voxels=VOXELS, subjects=14):
+    maps, table = subject_maps(voxels, 3 * subjects), visits(subjects)
+    return lambda: gf.reliability(maps, table).icc
+
+
+@job
+def sample_size(subjects=14):
+    return partial(gf.sample_size, 2.8 / subjects**0.5)
+
+
+@job
+def threshold_beyond(voxels=10 * VOXELS):
+    return partial(gf.threshold, gf.fit_group(subject_maps(voxels)).contrast("mean"), beyond=0.1)
+
+
+@job
+def compare_models(voxels=VOXELS, volumes=130, runs=3, models=2):
+    bolds, mask = bold_runs(voxels, volumes, runs)
+    rivals = {f"m{k}": {"onset_shift": k / 10} for k in range(models)}
+    return partial(gf.compare_models, bolds, rivals, mask=mask)
+
+
+@job
+def fit_ppi(runs=2, regions=3):
+    bolds = [gf.Run(_RNG.normal(100, 1, (130, regions)), events(130), tr=2) for _ in range(runs)]
+    return lambda: gf.fit_ppi(bolds, 1 + np.arange(regions), "c0 - c1").pairs
+
+
+@job
+def decode_lags(voxels=VOXELS, runs=3, lags=3):
+    bolds, mask = bold_runs(voxels, runs=runs)
+    return lambda: gf.decode(gf.fit_trials(bolds, mask, lags=np.linspace(0, 12, lags))).by_lag
+
+
+@job
+def item_similarity(voxels=VOXELS, items=40):
+    table = pd.DataFrame({"item": [*range(items), *_RNG.permutation(items)]})
+    table["run"] = np.repeat([1, 2], items)
+    return partial(gf.item_similarity, noise(voxels, 2 * items), table=table, first="run=1")
+
+
+@job
+def command_contrast(voxels=VOXELS, runs=2):
+    folder = command("fit", *run_files(voxels=voxels, runs=runs), "--no-report")()
+    return command("contrast", folder, "--contrast", "c0 - c1")
+
+
 @job
 def command_design(volumes=450, conditions=6):
     return command("design", saved(events(volumes, conditions)), "--tr", 2, "--volumes", volumes)
