@@ -17,12 +17,12 @@ def test_the_tutorial_gives_what_it_promises(real_data, tmp_path, monkeypatch, c
     haxby_to_bids(real_data / "haxby/openfmri", "haxby")  # in place of the download
     text = (DOCS / "start/first-result.md").read_text(encoding="utf-8")
     heard = []
-    for kind, block in re.findall(r"^```(sh|toml|py)\n(.*?)^```", text, re.S | re.M):
+    for kind, block in re.findall(r"^```(sh|toml|python)\n(.*?)^```", text, re.S | re.M):
         if kind == "toml":
             Path("model.toml").write_text(block)
-        elif kind == "py":
+        elif kind == "python":
             exec(block, {})
-        for line in block.splitlines() if kind == "sh" and "fetch" not in block else ():
+        for line in block.splitlines() if kind == "sh" else ():
             assert main(shlex.split(line)[1:]) == 0
             heard.append(capsys.readouterr().err)
 

@@ -95,13 +95,13 @@ def tutorial(folder: Path) -> Pictures:
 
 
 def surface(folder: Path) -> Pictures:
-    """The commands at the top of the page on surfaces."""
-    page = (ROOT / "docs/reference/surfaces.md").read_text(encoding="utf-8")
+    """The commands at the top of the guide to surfaces."""
+    page = (ROOT / "docs/guides/surfaces.md").read_text(encoding="utf-8")
     with chdir(folder):
         for line in re.findall(r"```sh\n(.*?)```", page, re.S)[0].splitlines():
             if main(shlex.split(line)[1:]):
                 raise SystemExit(f"This command failed: {line}")
-    yield from chosen(folder / "results", {"surface": "*Contrast: faces */map"})
+    yield from chosen(folder / "maps", {"surface": "*Contrast: faces */map"})
 
 
 def planted(name: str, folder: Path) -> Pictures:
