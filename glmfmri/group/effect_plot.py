@@ -30,7 +30,8 @@ def effect_plot(values: pd.DataFrame, effect: Effect, about: str, unit: str, cho
     summary = "Diamonds are means" + ("." if chosen else ", with 95% intervals across subjects.")
     caption = [
         f"The values behind the test of {about}." + f" They are in {unit}." * bool(unit),
-        "Points are subjects' values, and faint lines join any that are one subject's.",
+        "Points are subjects' values.",
+        "Faint lines join those of one subject." * _is_joined(values),
         "Thick lines are the model's fit." if effect.is_slope else summary,
         f"Values are adjusted to the average of {joined(effect.adjusted_for)}."
         * bool(effect.adjusted_for),
@@ -38,6 +39,12 @@ def effect_plot(values: pd.DataFrame, effect: Effect, about: str, unit: str, cho
         * bool(chosen),
     ]
     return Plot("effect", paragraph(caption), partial(_draw, values, effect, unit, not chosen))
+
+
+def _is_joined(values: pd.DataFrame) -> bool:
+    """Whether lines join each subject's points within a panel and a series."""
+    sizes = values.groupby(["region", "series", "participant_id"]).size()
+    return bool(1 < sizes.max() <= _MOST_JOINED)
 
 
 def _draw(values: pd.DataFrame, effect: Effect, unit: str, has_intervals: bool) -> Figure:
@@ -55,7 +62,8 @@ def _draw(values: pd.DataFrame, effect: Effect, unit: str, has_intervals: bool) 
             if levels:
                 shift = 0.4 * ((number + 0.5) / len(names) - 0.5)
                 points = points.assign(x=points["x"].map(levels.index) + shift)
-            look = {"color": COLOURS[number % len(COLOURS)], "label": literal(name, 20)}
+            colour = COLOURS[sorted(names).index(name) % len(COLOURS)]  # alike in every figure
+            look = {"color": colour, "label": literal(name, 20)}
             _draw_series(axes, points.sort_values("x"), effect.is_slope, has_intervals, look)
         if levels:
             labels = [literal(level, max(3, int(13 * step / len(levels)))) for level in levels]
@@ -75,7 +83,7 @@ def _draw_series(
     """One series' points, with its means or its fitted line. `points` are sorted by their `x`."""
     colour, by_subject = look["color"], points.groupby("participant_id")
     axes.scatter(points["x"], points["effect"], 12, colour, alpha=0.45, linewidths=0)
-    if 1 < by_subject.size().max() <= _MOST_JOINED:
+    if _is_joined(points):
         gap = [[np.nan, np.nan]]
         paths = np.vstack([np.vstack([own[["x", "effect"]], gap]) for _, own in by_subject])
         axes.plot(*paths.T, color=colour, alpha=0.2, linewidth=0.7)

@@ -37,6 +37,7 @@ LEARNT_NOISE = (
     "freedom then combined the pooled variance with each location's HC2 sandwich estimate, "
     "by empirical Bayes."
 )
+CENTRED = "Any covariates were centred on their means, at which the other terms were tested."
 WITHIN_COVARIATES = "Covariates that changed within subjects were centred and fitted in each."
 _WHO_IS_MISSING = ("subjects_left_out", "missing_covariate")
 
@@ -81,7 +82,7 @@ def _degrees_of_freedom(tests: Sequence[Sidecar]) -> Iterator[str]:
         dof, words = test["DegreesOfFreedom"], "varied by location"
         if not isinstance(dof, str):
             numerator = test.get("NumeratorDegreesOfFreedom")
-            words = f"were {numerator} and {dof:g}" if numerator else f"were {dof:g}"
+            words = f"were {f'{numerator} and ' if numerator else ''}{round(dof, 1):g}"
         by_dof.setdefault(words, {})[test["Contrast"]] = None
     parts = (f"{words} for {joined(names, len(names))}" for words, names in by_dof.items())
     yield f"Degrees of freedom {'; they '.join(parts)}."
@@ -116,6 +117,8 @@ def _model(record: GroupRecord, tests: Sequence[Sidecar]) -> Iterator[str]:
         f"analysed in {joined(designs)}."
     )
     yield from _group_sizes(record)
+    if options.columns and not is_mixed:
+        yield CENTRED
     if record.table and (columns := joined(options.columns)):
         yield f"The values of {columns} were from {file_name(record.table)}."
     if options.cells:

@@ -53,13 +53,13 @@ def plot_lags(
 def _matrix(table: pd.DataFrame, column: str, chance: float, label: str) -> Figure:
     cells = table.set_index(["training_lag", "lag"])
     scores, reach = cells[column].unstack(), (table[column] - chance).abs().max() or 1
-    figure = new_figure(4.6, 3.7)
+    figure = new_figure(4.6, 3.85)
     axes = place(figure, 0.65, 0.5, 3.0, 3.0)
     image = axes.imshow(scores, "RdBu_r", vmin=chance - reach, vmax=chance + reach, origin="lower")
     axes.plot(*np.nonzero(cells["passes"].unstack(fill_value=False).to_numpy().T), "k.")
     step = -(-len(scores) // 12)
     for axis, lags in ((axes.xaxis, scores.columns), (axes.yaxis, scores.index)):
         axis.set_ticks(range(0, len(lags), step), [f"{lag:g}" for lag in lags[::step]])
-    label_axes(axes, "Test lag (s)", "Training lag (s)")
+    label_axes(axes, "Test lag (s)", "Training lag (s)", literal(table["region"].iloc[0], 40))
     colour_bar(image, place(figure, 3.8, 0.5, 0.12, 3.0), literal(label))
     return figure

@@ -34,9 +34,10 @@ def merge_methods(texts: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
         new: dict[str, list[str]] = {}
         for sentence, name in (key for key, where in earlier.items() if where is None):
             new.setdefault(name, []).append(sentence)
-        if new:
-            others = [f"“{where}”" for where in paragraphs if where in earlier.values()]
-            pointer = [f"Other details are as under {joined(others)}."] if others else []
+        others = [f"“{where}”" for where in paragraphs if where in earlier.values()]
+        if new or len(others) > 1:  # which paragraphs hold together is itself news
+            start = "Other details" if new else "Details"
+            pointer = [f"{start} are as under {joined(others)}."] if others else []
             paragraphs[heading] = " ".join([*_worded(new), *pointer])
             said |= {(s, None if [*every] == [""] else name): heading for s, name in earlier}
     return paragraphs

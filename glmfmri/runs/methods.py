@@ -66,7 +66,8 @@ def event_methods(model: Model, learnt: Sequence[SubjectResponse] = ()) -> Itera
         yield f"Events were scaled by {model.amplitude_column}."
     if model.modulators:
         done = "orthogonalised" if model.orthogonalize else "not orthogonalised"
-        yield f"Parametric modulators ({joined(model.modulators)}) were {done}."
+        names = joined(model.modulators)
+        yield f"Parametric modulators ({names}) were centred in each condition and run, and {done}."
     if model.response_time:
         yield (
             "Time on task was modelled by one regressor over all conditions, whose events lasted "

@@ -76,8 +76,8 @@ def map_finding(
     outcome = "Nothing survives"
     if inference.surviving:
         clusters = f" in {counted(n, 'cluster')}" if (n := inference.clusters) else ""
-        outcome = f"{inference.surviving:,} {noun if inference.surviving > 1 else f'of the {noun}'}"
-        outcome += clusters
+        of_all = f" of {inference.tested:,}" * (inference.surviving == 1)  # the noun is a plural
+        outcome = f"{inference.surviving:,}{of_all} {noun}{clusters}"
         if inference.size_test:  # the peak is that of the test against 0
             outcome += f", with an effect {inference.size_test} the size"
         elif peak:

@@ -13,6 +13,7 @@ from nibabel.affines import apply_affine
 import glmfmri as gf
 from glmfmri.cli import main
 from glmfmri.datasets import event_responses
+from glmfmri.engine.reports import of_group
 
 pytestmark = pytest.mark.long
 
@@ -96,6 +97,9 @@ def test_a_code_carries_over_between_tasks_at_its_lags_and_remembered_items_retu
     assert list(passing.index) == ["fusiform"] and {4, 6} <= passing.iloc[0] <= {2, 4, 6, 8}
     passing = items.query("p_fwe <= 0.05")
     assert set(passing["region"]) == {"frontal"}
+    page = of_group(group.parent).page()[0]
+    assert "in one training and test split." in page.methods["Decoding"]
+    assert "the mean of accuracy (score - chance)" in (group / "hypotheses.tsv").read_text("utf-8")
     names = ["", " remembered", " remembered - forgotten"]
     assert set(passing["contrast"]) == {f"item similarity{name}" for name in names}
 
@@ -122,3 +126,7 @@ def test_a_learning_study_tells_errors_from_rewards_under_every_variant(tmp_path
     assert (table.loc["vmPFC", "effect"] < -0.05).all()
     subjects = {"main": 4, "smoothed": 4, "motion24": 4, "everyone": 5}
     assert table.loc["vmPFC", "subjects"].to_dict() == subjects
+    methods = of_group(out).page()[0].methods
+    assert "The data were 8 runs" in methods["First-level fit"]  # and not the variants' too
+    assert "centred in each condition" in methods["First-level fit"]
+    assert "response_rate was the mean of responded" in methods["Sample"]

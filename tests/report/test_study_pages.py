@@ -10,7 +10,11 @@ import pytest
 
 import glmfmri as gf
 from glmfmri.engine.reports import of_group, of_subject
+from glmfmri.group.effect_plot import effect_plot
+from glmfmri.group.effects import Effect
+from glmfmri.group.places.wording import outcome
 from glmfmri.report.methods import merge_methods
+from glmfmri.report.regions import COLOURS
 from tests.study.conftest import Study
 
 pytestmark = pytest.mark.pictures
@@ -82,6 +86,22 @@ def test_figures_show_the_effects_that_were_tested(out):
     assert np.diff(np.diff(means), axis=0).item() == pytest.approx(effect, 1e-4)
 
 
+def test_a_level_has_one_colour_whichever_comes_first():
+    effect = Effect(words="", across="kind")
+    for series in ("ab", "ba"):
+        values = {"region": "r", "participant_id": [*series], "series": [*series], "x": "face"}
+        plot = effect_plot(pd.DataFrame(values).assign(effect=1.0), effect, "", "", "the peak")
+        colours = {c.get_label(): c.lines[0].get_color() for c in plot.draw().axes[0].containers}
+        assert (colours["a"], colours["b"]) == COLOURS[:2] and "Faint" not in plot.caption
+
+
+def test_an_outcome_gives_each_regions_sign_if_it_has_one():
+    rows = pd.DataFrame({"region": [*"abcd"], "effect": [1, -1, 2, 3.0], "p": [1, 2, 3, 900]})
+    rows["p_fwe"] = rows["p"] = rows["p"] / 1000
+    assert outcome(rows, 0.05, "region").endswith(": 'a', 'c' (positive); 'b' (negative).")
+    assert outcome(rows.assign(effect=np.nan), 0.05, "region").endswith(": 'a', 'b', 'c'.")
+
+
 def test_a_subject_is_drawn_on_their_own_anatomy(out):
     assert "over the subject&#39;s own anatomy" in (out / "sub-01.html").read_text("utf-8")
     images = gf.report_figures(out, "01")["Contrast: faces/map"].axes[0].images
@@ -94,6 +114,8 @@ def test_the_methods_are_one_text_in_a_papers_order(out):
     sentences = re.split(r"(?<=\.) (?=[A-Z])", " ".join(methods.values()))
     assert len(set(sentences)) == len(sentences)
     assert "The contrast faces was face - house." in methods["First-level fit"]
+    assert "covariates were centred on their means" in methods["Group analysis"]
+    assert methods["First-level fit"].count(LONG) == 1
     assert re.search("In “aged”, [^.]*within the mask far", methods["Group analysis"])
 
 
@@ -105,6 +127,8 @@ def test_a_sentence_is_left_out_only_for_the_analysis_that_has_had_it():
     assert merge_methods(texts)["Regions"] == "In “a”, holm. In “b”, men only."
     texts["Regions"]["a"] += " Men only."
     assert merge_methods(texts)["Regions"].endswith("Other details are as under “Maps”.")
+    texts = {"A": {"": "One."}, "B": {"": "Two."}, "C": {"": "One. Two."}, "D": {"": "One."}}
+    assert [*merge_methods(texts).values()][2:] == ["Details are as under “A” and “B”."]
 
 
 @pytest.mark.parametrize("name", ["group.html", "sub-01.html"])

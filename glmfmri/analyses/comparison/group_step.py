@@ -38,7 +38,7 @@ class AdvantagesStep(PlacesStep):
 
     def described(self, plan: PlacesPlan, jobs: Sequence[Saved]) -> PlacesPlan:
         definition = f"{OF_SUBJECT.methods(jobs)} Advantages were averaged within each region."
-        return replace(plan, definition=definition)
+        return replace(plan, definition=definition, unit="units of correlation")
 
 
 STEP = AdvantagesStep()

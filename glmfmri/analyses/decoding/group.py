@@ -316,7 +316,8 @@ class GroupDecodingStep(ScoresStep):
         unit = f"{first.measure} less chance"
         definition = f"Each subject's value was their held-out {unit}, in decoding {first.target}."
         models = plan.models if first.scores else ()
-        return replace(plan, models=models, definition=definition, unit=unit)
+        tested = dict.fromkeys(plan.values.get("contrast", ()), "score - chance")
+        return replace(plan, models=models, definition=definition, unit=unit, expressions=tested)
 
     def compute(self, plan: PlacesPlan, progress: Progress = no_progress) -> GroupDecoding:
         common = super().compute(plan, progress)

@@ -211,10 +211,11 @@ def _validation(record: DecodingRecord, every: Sequence[Scores]) -> Iterator[str
     model = record.estimator or _DECODERS[scores["model"]]
     if scores.get("subjects") == len(scores["folds"]):
         scheme = "leave-one-subject-out "
+    folds = span(len(one["folds"]) for one in every)
+    how = "one training and test split" if folds == "1" else f"{scheme}cross-validation"
     yield (
         f"The target {target} was predicted from {patterns} patterns of {features} features"
-        f"{record.within} by {model}, in {scheme}cross-validation "
-        f"({span(len(one['folds']) for one in every)} folds)."
+        f"{record.within} by {model}, in {how}{f' ({folds} folds)' * (folds != '1')}."
     )
     if merged := [text for text in options.classes if "=" in text]:
         yield f"The classes were defined as {joined(merged, 30)}."

@@ -243,4 +243,5 @@ def fit_sentences(fits: Sequence[SavedFit]) -> Iterator[str]:
     if record.regions:
         yield record.regions.definition
         names = read_values(fits[0].saved, record.prefix + VALUES)["region"].unique()
-        yield f"The regions were {words.joined(names, _MOST_NAMES)}."
+        if not all(f"{name} (" in record.regions.definition for name in names):  # as spheres are
+            yield f"The regions were {words.joined(names, _MOST_NAMES)}."

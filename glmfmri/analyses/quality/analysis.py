@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from glmfmri.analyses.fit.saved import VOLUMES, SavedFit
 from glmfmri.design.strategies import DISPLACEMENT
@@ -36,6 +37,8 @@ class QualityRecord(Provenance):
     rules: Annotated[Rules, AS_SAVED]
     too_few_events: dict[str, list[str]]
     """By contrast, the subjects whom min_events leaves out of it."""
+    summaries: dict[str, str] = Field(default_factory=dict)
+    """What each figure of [summaries] is, in words."""
 
 
 class Quality(CohortStep[Cohort, pd.DataFrame, QualityRecord]):
@@ -68,7 +71,9 @@ class Quality(CohortStep[Cohort, pd.DataFrame, QualityRecord]):
     ) -> QualityRecord:
         write_outputs(out, Space(np.zeros(0, bool)), [Tsv("quality", result, name="quality")])
         rules, too_few = Rules(**dict(plan.excluded.rules)), _too_few_events(plan)
-        return QualityRecord(**describe_software(), rules=rules, too_few_events=too_few)
+        said = {name: one.definition for name, one in plan.tables.options("summaries").items()}
+        software = describe_software()
+        return QualityRecord(**software, rules=rules, too_few_events=too_few, summaries=said)
 
     def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
         from glmfmri.analyses.quality.report import quality_chapter

@@ -54,6 +54,8 @@ def _runs_of(table: pd.DataFrame) -> str:
 def _methods(table: pd.DataFrame, record: QualityRecord) -> Iterator[str]:
     kept = table[~table["excluded"]]
     yield f"The dataset had {_runs_of(table)}."
+    for name, definition in record.summaries.items():
+        yield f"Over a subject's events, {name} was {definition}."
     for rule, excluded in table.groupby("excluded_by"):
         if rule != "min_events":
             whose = words.joined(excluded["participant_id"].unique(), 50)

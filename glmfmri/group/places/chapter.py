@@ -63,8 +63,11 @@ def _test_blocks(
     yield from step.figures(rows, record.alpha)
     signs = "Positive effects mean {}, and negative ones {}.".format(*words.sides(test.expression))
     about = f"The test of {test.words}. {signs * bool(rows['effect'].notna().any())}".strip()
+    of_table = f"{about} {test.correction(record)}."
     if lags_in(rows):
-        caption = f"{about} Filled dots have a family-wise p ≤ {record.alpha:g}."
+        caption = about + f" Effects are in {record.unit}." * bool(record.unit)
+        caption += " Any bands are 95% intervals, which are not corrected."
+        caption += f" Filled dots have a family-wise p ≤ {record.alpha:g}."
         draw = partial(plot_lags, with_sides(rows), _drawn(rows), alpha=record.alpha)
         yield Plot("lags", caption, draw)
     elif effect and effect.across and (values := table_of("plotted")) is not None:
@@ -78,9 +81,11 @@ def _test_blocks(
         values = values[values["model"] == test.model]
         if effect and values["row"].max() == 1:  # the mean is over any cells and groups
             values = values.assign(contrast=test.title, group="")
+        if others := words.joined(effect.adjusted_for if effect else ()):
+            about += f" Unlike the table, the figure makes no allowance for {others}."
         yield from value_blocks(values, record.unit, "subject", about)
     unit = record.unit and record.unit + (effect.per if effect else "")
-    yield table_of_tests(rows, unit, about=f"{about} {test.correction(record)}.")
+    yield table_of_tests(rows, unit, about=of_table)
 
 
 def _drawn(rows: pd.DataFrame) -> str:

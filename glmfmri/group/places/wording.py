@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from glmfmri.design.group.design import MEAN
 from glmfmri.design.group.formula import parse_formula
 from glmfmri.errors import counted, listing
 from glmfmri.group.effects import Effect
-from glmfmri.group.methods import LEARNT_NOISE, MIXED_MODEL, UNIT_FLIPS, model_called
+from glmfmri.group.methods import CENTRED, LEARNT_NOISE, MIXED_MODEL, UNIT_FLIPS, model_called
 from glmfmri.group.options import GroupOptions
 from glmfmri.group.places.model import model_name
 from glmfmri.group.places.record import PlacesRecord
@@ -61,9 +62,8 @@ class PlaceTest(NamedTuple):
         passes, subjects = int((rows["p_fwe"] <= record.alpha).sum()), rows["subjects"].max()
         said = outcome(rows, record.alpha, noun).replace(_at_level(record.alpha), "", 1)
         if len(rows) == 1 and rows["effect"].notna().all():
-            said += (
-                f" Effect {plain(rows['effect'].iloc[0])}, p = {p_value(rows['p_fwe'].iloc[0])}."
-            )
+            effect, p = rows[["effect", "p_fwe"]].iloc[0]
+            said += f" Effect {plain(effect)}, p = {p_value(p)}."
         subjects = None if pd.isna(subjects) else int(subjects)
         return Finding(
             self.title, self.words, said, passes, subjects, self.correction(record), volume
@@ -110,7 +110,15 @@ def outcome(rows: pd.DataFrame, alpha: float, noun: str) -> str:
     if "hypothesis" in rows:
         tested += f" with an effect {rows['hypothesis'].iloc[0]}"
     start = f"{len(passing) or 'None'} of {tested}{_at_level(alpha)}"
-    return f"{start}: {listing(place_names(passing), 6)}." if len(passing) else f"{start}."
+    signs = passing["effect"].map(_sign) if "hypothesis" not in rows else [""] * len(passing)
+    by_sign = place_names(passing).groupby(np.array(signs), sort=False)
+    named = "; ".join(listing(names, 6) + sign for sign, names in by_sign)
+    return f"{start}: {named}." if named else f"{start}."
+
+
+def _sign(effect: float) -> str:
+    """An F test has no effect, and so no sign."""
+    return " (positive)" * (effect > 0) + " (negative)" * (effect < 0)
 
 
 def _counted_places(rows: pd.DataFrame, noun: str) -> str:
@@ -131,6 +139,8 @@ def table_of_tests(
     """
     shown = rows.sort_values("p") if len(rows) > most else rows
     shown = shown.assign(region=place_names(shown))
+    if "t" in shown:  # scores at chance can cancel, but for a rounding error
+        shown["effect"] = shown["effect"].mask(shown["t"].abs() < 1e-9, 0.0)
     if "ci_low" in shown:
         limits = shown[["ci_low", "ci_high"]].dropna()
         shown["interval"] = pd.Series([*map(tuple, limits.to_numpy())], limits.index, object)
@@ -155,6 +165,8 @@ def model_methods(tests: pd.DataFrame, record: PlacesRecord, noun: str) -> Itera
         f"The {noun}s' values of {subjects} subjects were analysed "
         f"{'' if formula.random else 'by least squares '}in {model}."
     )
+    if formula.columns and not formula.random:
+        yield CENTRED
     if record.has_trials:
         yield "Each observation was the estimate of one trial."
     if options.subjects and record.has_trials:
