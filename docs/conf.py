@@ -5,6 +5,8 @@ on the site as in the repository.
 import re
 from pathlib import Path
 
+from sphinx.ext.napoleon import Config, NumpyDocstring
+
 from glmfmri import __version__
 
 project, release = "glmfmri", __version__
@@ -16,7 +18,6 @@ extensions = [
     "myst_parser",
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",
-    "sphinx.ext.napoleon",
     "sphinx_copybutton",
 ]
 myst_heading_anchors = 4
@@ -28,8 +29,6 @@ autosummary_ignore_module_all = False
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 autodoc_inherit_docstrings = False
-napoleon_use_param = False
-napoleon_use_ivar = True
 
 html_theme = "pydata_sphinx_theme"
 html_title = "glmfmri"
@@ -54,9 +53,9 @@ def _as_plain_text(app, what, name, target, options, lines):
             parts = re.split(r"(`[^`]+`)", paragraph)
             parts[::2] = [re.sub(r"([*|\\]|_\b)", r"\\\1", part) for part in parts[::2]]
             paragraphs.append("".join(parts))
-    # Napoleon takes what stands before an attribute's first colon for its type.
-    no_type = ": " if what in ("attribute", "property") and any(lines) else ""
-    lines[:] = (no_type + "\n\n".join(paragraphs)).split("\n")
+    # Not told `what` it is, Napoleon does not take an attribute's first words for its type.
+    style = Config(napoleon_use_param=False, napoleon_use_ivar=True)
+    lines[:] = NumpyDocstring("\n\n".join(paragraphs), style, what="function").lines()
 
 
 def _is_not_ours(app, what, name, member, skip, options):
@@ -67,5 +66,5 @@ def _is_not_ours(app, what, name, member, skip, options):
 
 
 def setup(app):
-    app.connect("autodoc-process-docstring", _as_plain_text, priority=100)  # before napoleon
+    app.connect("autodoc-process-docstring", _as_plain_text)
     app.connect("autodoc-skip-member", _is_not_ours)
