@@ -7,7 +7,7 @@ is that option's help text.
 import ast
 import inspect
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import pairwise
 from numbers import Real
@@ -108,16 +108,27 @@ def _field_docstrings(module: str) -> dict[str, dict[str, str]]:
     except (OSError, TypeError):
         return {}
     return {
-        node.name: {
+        name: {
             ast.unparse(field.target): inspect.cleandoc(str(below.value.value))
             for field, below in pairwise(node.body)
             if isinstance(field, ast.AnnAssign)
             and isinstance(below, ast.Expr)
             and isinstance(below.value, ast.Constant)
         }
-        for node in tree.body
-        if isinstance(node, ast.ClassDef)
+        for name, node in _classes_in(tree)
     }
+
+
+def _classes_in(parent: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.ClassDef]]:
+    """Each class that a piece of source defines, at any depth, with its `__qualname__`."""
+    for node in ast.iter_child_nodes(parent):
+        if isinstance(node, ast.ClassDef):
+            yield prefix + node.name, node
+            yield from _classes_in(node, f"{prefix}{node.name}.")
+        elif isinstance(node, ast.FunctionDef):
+            yield from _classes_in(node, f"{prefix}{node.name}.<locals>.")
+        elif isinstance(node, ast.stmt):
+            yield from _classes_in(node, prefix)
 
 
 if TYPE_CHECKING:
@@ -158,7 +169,7 @@ class Options(_Base):
     @classmethod
     def __pydantic_init_subclass__(cls, **_: Any) -> None:
         """Give each field the docstring under it. pydantic's own search takes ten times as long."""
-        for name, text in _field_docstrings(cls.__module__).get(cls.__name__, {}).items():
+        for name, text in _field_docstrings(cls.__module__).get(cls.__qualname__, {}).items():
             if name in cls.model_fields:
                 cls.model_fields[name].description = text
 
