@@ -52,8 +52,8 @@ def _draw(values: pd.DataFrame, effect: Effect, unit: str, has_intervals: bool) 
     panels, names = [*values.groupby("region", sort=False)], [*values["series"].unique()]
     levels = [] if effect.is_slope else [*values["x"].unique()]
     n_across, n_rows = min(len(panels), _PER_ROW), -(-len(panels) // _PER_ROW)
-    step = min(4.4, (WIDTH - 0.2) / n_across)
-    figure, every = new_figure(0.2 + step * n_across, 2.7 * n_rows + 0.3 * any(names)), []
+    step = min(4.4, (WIDTH - 0.4) / n_across)
+    figure, every = new_figure(0.4 + step * n_across, 2.7 * n_rows + 0.3 * any(names)), []
     for k, (region, rows) in enumerate(panels):
         row, column = divmod(k, _PER_ROW)
         axes = place(figure, 0.85 + column * step, 2.7 * (n_rows - row) - 2.15, step - 0.7, 1.85)

@@ -95,6 +95,14 @@ def test_a_level_has_one_colour_whichever_comes_first():
         assert (colours["a"], colours["b"]) == COLOURS[:2] and "Faint" not in plot.caption
 
 
+def test_the_last_tick_of_a_scatter_plot_is_not_cut():
+    values = {"region": "r", "participant_id": [*"ab"], "series": "", "x": [0.088, 0.1141]}
+    values = pd.DataFrame(values).assign(effect=[0, 1], fitted=[0, 1])
+    effect = Effect(words="", across="mean_fd", is_slope=True)
+    figure = effect_plot(values, effect, "", "", "").draw()
+    assert figure.axes[0].get_tightbbox().x1 <= figure.bbox.x1
+
+
 def test_an_outcome_gives_each_regions_sign_if_it_has_one():
     rows = pd.DataFrame({"region": [*"abcd"], "effect": [1, -1, 2, 3.0], "p": [1, 2, 3, 900]})
     rows["p_fwe"] = rows["p"] = rows["p"] / 1000
