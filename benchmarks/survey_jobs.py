@@ -331,7 +331,7 @@ def compare_models(voxels=VOXELS, volumes=130, runs=3, models=2):
 @job
 def fit_ppi(runs=2, regions=3):
     bolds = [gf.Run(_RNG.normal(100, 1, (130, regions)), events(130), tr=2) for _ in range(runs)]
-    return lambda: gf.fit_ppi(bolds, 1 + np.arange(regions), "c0 - c1").pairs
+    return lambda: gf.fit_ppi(bolds, 1 + np.arange(regions), "c0 - c1", seeds="*").pairs
 
 
 @job
