@@ -36,6 +36,8 @@ class Grid:
     space_code: int = 2
     template: str | None = None
     """The space that the file's name gives, such as MNI152NLin6Asym or T1w."""
+    subject: str | None = None
+    """The subject that the file's name gives, such as 01."""
 
     extension: ClassVar[str] = ".nii.gz"
     noun: ClassVar[str] = "voxels"
@@ -51,12 +53,12 @@ class Grid:
                 "Repair the sform or qform in its header."
             )
         entities = parse_entities(Path(name).name)
-        template = entities.get("space") or entities.get("tpl")
+        template, subject = entities.get("space") or entities.get("tpl"), entities.get("sub")
         if not isinstance(header, nib.Nifti1Header):
-            return cls(shape, affine, template=template)
+            return cls(shape, affine, template=template, subject=subject)
         space_code = int(header["xyzt_units"]) % 8
         if not np.allclose(header.get_best_affine(), affine, atol=1e-3):
-            return cls(shape, affine, space_code=space_code, template=template)
+            return cls(shape, affine, space_code=space_code, template=template, subject=subject)
         sform_code, (qform_code, qform) = int(header["sform_code"]), _sound_qform(header)
         if sform_code and qform is not None and np.linalg.det(affine @ qform) < 0:
             raise InputError(
@@ -65,7 +67,7 @@ class Grid:
                 "each other. Find out which is right, and copy it over the other, for example with "
                 "`fslorient -copysform2qform` or `fslorient -copyqform2sform`."
             )
-        return cls(shape, affine, sform_code, qform_code, qform, space_code, template)
+        return cls(shape, affine, sform_code, qform_code, qform, space_code, template, subject)
 
     @property
     def is_oriented(self) -> bool:

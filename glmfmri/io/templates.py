@@ -58,6 +58,13 @@ def check_template(name: str, layout: Grid, known: str | None, grid: Grid) -> li
     `known` is its template, if more than its file tells that. Headers give every template the code
     of MNI, so on the data's own grid they count only if they set it apart from a subject's data.
     """
+    is_own = layout.template in OWN_SPACES or grid.template in OWN_SPACES
+    if is_own and layout.subject and grid.subject and layout.subject != grid.subject:
+        raise InputError(
+            f"{name} is of sub-{layout.subject}, and the data are of sub-{grid.subject}. Subjects' "
+            "own spaces do not line up, so give each subject their own file. In a study, give just "
+            "the end of its name, such as desc-aseg_dseg."
+        )
     named, is_same_grid = layout.template or known, layout.matches(grid)
     template, of_data = named or template_of(layout), template_of(grid)
     if (

@@ -60,8 +60,22 @@ def test_names_that_count_from_0_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"count from 0: 'Left pole'.*2, has no name"):
         columns(atlas, read_maps(atlas).space)
     names = {0: "Left pole", 1: "Right pole", 2: "Stem"}  # the image lacks its top label, 3
-    placed = Regions(atlas=atlas, names=names).on(read_maps(atlas).space)
-    assert "'Left pole' has the label 0" in " ".join(placed.notices)
+    with pytest.raises(InputError, match="'Left pole' has the label 0"):
+        Regions(atlas=atlas, names=names).on(read_maps(atlas).space)
+    placed = Regions(atlas=atlas, names=names | {0: "background"}).on(read_maps(atlas).space)
+    assert list(dict(iter(placed))) == ["Right pole", "Stem"]
+
+
+def test_another_subjects_atlas_serves_only_in_a_template(tmp_path):
+    def placed(atlas, data):
+        space = read_maps(save(tmp_path / f"{data}_statmap.nii")).space
+        return list(columns(save(tmp_path / f"{atlas}_dseg.nii"), space))
+
+    for atlas in ("sub-01_space-T1w", "sub-01"):
+        assert placed(atlas, "sub-01_space-T1w") == [1, 2]
+        with pytest.raises(InputError, match="of sub-01, and the data are of sub-02"):
+            placed(atlas, "sub-02_space-T1w")
+    assert placed("sub-01_space-MNI152Lin", "sub-02_space-MNI152Lin") == [1, 2]
 
 
 def test_a_file_of_names_that_gives_none_is_refused(tmp_path):

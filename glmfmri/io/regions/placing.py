@@ -36,18 +36,7 @@ def of_atlases(
             continue
         labels, present, of_reading = read_labels(atlas.image, place[0])
         notices += of_reading
-        if present and atlas.names.get(0) and atlas.is_region(0) and present[-1] not in atlas.names:
-            raise InputError(
-                f"The names of {atlas.title} seem to count from 0: {atlas.names[0]!r} has the "
-                f"label 0, which is no region, and the top label, {present[-1]}, has no name. Add "
-                "1 to each index in the file of names. If they are right, name the top label."
-            )
-        if atlas.is_region(0) and _NAMES_A_SIDE.search(atlas.names.get(0, "")):
-            text = (
-                f"In {atlas.title}, {atlas.names[0]!r} has the label 0, which is no region. If the "
-                "names count from 0, every region has the wrong one: add 1 to each index."
-            )
-            notices.append(Notice("unnamed_labels", text, "warning"))
+        _refuse_names_from_zero(atlas, present)
         if atlas.names and (unnamed := [k for k in present if k not in atlas.names]):
             text = f"{atlas.title} has no name for {listing(unnamed)}. Check the file of names."
             notices.append(Notice("unnamed_labels", text, "warning"))
@@ -66,6 +55,19 @@ def of_atlases(
     uses = Counter(name for name, _, _ in found)
     for name, label, columns in found:
         yield f"{name} ({label})" if uses[name] > 1 else name, label, columns
+
+
+def _refuse_names_from_zero(atlas: Atlas, present: Sequence[int]) -> None:
+    """The signs are a region's name at 0, with a side in it or with no name for the top label."""
+    name = atlas.names.get(0, "") if atlas.is_region(0) else ""
+    is_top_unnamed = bool(present) and present[-1] not in atlas.names
+    if name and (is_top_unnamed or _NAMES_A_SIDE.search(name)):
+        top = f", and the top label, {present[-1]}, has no name" if is_top_unnamed else ""
+        raise InputError(
+            f"The names of {atlas.title} seem to count from 0: {name!r} has the label 0, which is "
+            f"no region{top}. Add 1 to each index in the file of names. If they are right, give "
+            "names in which the label 0 is called background."
+        )
 
 
 def _side_of(atlas: Atlas, layout: Layout | None) -> str | None:
