@@ -15,6 +15,7 @@ from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.registry import REGISTRY, get_step
 from glmfmri.engine.result import Result
 from glmfmri.errors import InputError, OptionError, listing, suggestion
+from glmfmri.glm import Contrast, Fit
 from glmfmri.group.sources import MapSource
 from glmfmri.io.entities import parse_entities, spell
 from glmfmri.paths import user_path
@@ -32,6 +33,9 @@ def offered_maps(given: Any, name: str | None, takes_all: bool) -> Any:
     keys: list[str | None] = [None] * len(items)
     if isinstance(given, Mapping):
         keys, items = [*map(label, given)], list(given.values())
+    held = [id(item) for item in items if isinstance(item, Result | Contrast | Fit)]
+    if len(set(held)) < len(held):
+        raise InputError("One result is given again, and would count twice. Give each once.")
     jobs = [jobs_in(item) for item in items]
     are_results = [bool(jobs[k]) or isinstance(item, Result) for k, item in enumerate(items)]
     if not any(are_results) and name is None:

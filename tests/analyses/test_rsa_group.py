@@ -58,3 +58,31 @@ def test_a_group_model_takes_scores_as_fishers_z_and_never_beside_slopes(rng, tm
     slopes = gf.rsa(images[0], "size", compare="regression", **given)
     with pytest.raises(InputError, match="different scales"):
         gf.fit_group([slopes, *folders[1:]], map_name="rsa size")
+
+
+def test_models_of_one_name_may_differ_only_as_one_events_column(rng):
+    trials = pd.DataFrame({"trial_type": [*"abcd"] * 3, "run": np.repeat([1, 2, 3], 4)})
+
+    def subject(model):
+        ratings = np.tile(rng.normal(size=4), 3)
+        table, models = trials.assign(liking=ratings, size=ratings), {"m": model}
+        return gf.rsa(rng.normal(size=(12, 9)), models, table=table, noise="none")
+
+    rated = [subject("liking") for _ in range(4)]
+    assert set(gf.rsa_group(rated).tests["subjects"]) == {4}
+    own = [subject(result.models["m"]) for result in rated]
+    for results in (own, [*rated, subject("size")]):
+        with pytest.raises(InputError, match="'m' differs between subjects 1 and"):
+            gf.rsa_group(results)
+    scores = [result.scores["m"].to_numpy() for result in own]
+    assert gf.fit_group(scores).contrast("mean").effect == pytest.approx(np.mean(scores))
+
+
+def test_a_result_in_memory_is_not_counted_twice(rng):
+    trials = pd.DataFrame({"trial_type": [*"ab"] * 6, "run": np.repeat([1, 2, 3], 4)})
+    decoded = [gf.decode(rng.normal(size=(12, 5)), table=trials) for _ in range(2)]
+    with pytest.raises(InputError, match="Give each once"):
+        gf.decode_group([*decoded, decoded[0]])
+    means = [gf.fit_group(rng.normal(size=(5, 3))).contrast("mean") for _ in range(3)]
+    with pytest.raises(InputError, match="Give each once"):
+        gf.fit_group([*means, means[0]])

@@ -1,5 +1,6 @@
 import itertools
 import json
+from copy import copy
 
 import nibabel as nib
 import numpy as np
@@ -71,7 +72,8 @@ def test_prevalence_tells_most_subjects_from_some(make, as_image):
     assert most[0].all() and not most[3].any()
     for given, message in (
         ([spheres[0]], "at least two"),
-        ([spheres[0], spheres[0]], "same result"),
+        ([spheres[0], spheres[0]], "Give each once"),
+        ([spheres[0], copy(spheres[0])], "same result"),
         ([spheres[0], results["s1"]], "Decode all of them alike"),
     ):
         with pytest.raises(gf.GlmfmriError, match=message):

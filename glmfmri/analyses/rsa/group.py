@@ -5,16 +5,17 @@ That is the mean distances, the noise ceilings, tests between models, and search
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import combinations, product
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from glmfmri import hooks
-from glmfmri.analyses.rsa.analysis import read_result, read_sphere_rdms
+from glmfmri.analyses.rsa.analysis import RsaRecord, read_result, read_sphere_rdms
 from glmfmri.analyses.rsa.compute import RsaResult, rdm_outputs
 from glmfmri.analyses.rsa.options import BY_LAG, MEAN_DISTANCE, OFFERED, GroupRsaOptions
+from glmfmri.analyses.rsa.task import FROM_A_TABLE
 from glmfmri.engine.loading import SavedResult
 from glmfmri.errors import InputError
 from glmfmri.group.places.model import plan_model
@@ -107,6 +108,12 @@ class GroupRsa(PlaceTests):
         regions = list(tests.sort_values(["p_fwe", "p"])["region"].unique()[:6])
         tests, models = tests.drop_duplicates(["region", "model"]), list(tests["model"].unique())
         return hooks.plot("plot_model_scores", self.scores, tests, regions, models, "Score")
+
+
+def record_of(subject: Saved | RsaResult) -> RsaRecord:
+    if isinstance(subject, Saved):
+        return subject.record(RsaRecord)
+    return subject.record
 
 
 def mean_rdms(result: SavedResult) -> dict[str, pd.DataFrame]:
@@ -237,6 +244,7 @@ class _Pool:
             for name, source in sources.items()
         }
         _require_alike(results)
+        _require_same_models(results, sources)
         return cls(sources, results)
 
     def __post_init__(self) -> None:
@@ -346,4 +354,22 @@ def _require_alike(results: Mapping[str, RsaResult]) -> None:
             raise InputError(
                 f"Subject {name} has {key} = {chosen[key]!r}, and subject {first} {usual[key]!r}. "
                 "Analyse all subjects with the same options."
+            )
+
+
+def _require_same_models(
+    results: Mapping[str, RsaResult], sources: Mapping[str, RsaResult | Saved]
+) -> None:
+    """Only a model from one events column, such as of ratings, may be each subject's own."""
+    first, *others = results
+    for name, (model, usual) in product(others, results[first].models.items()):
+        own = results[name].models[model].reindex_like(usual)
+        if not ((own - usual).abs() > 1e-5 * usual.abs().max().max()).any(axis=None):
+            continue
+        meaning, *unlike = {record_of(sources[key]).models[model] for key in (first, name)}
+        if unlike or meaning.startswith(FROM_A_TABLE):
+            raise InputError(
+                f"The model {model!r} differs between subjects {first} and {name}. Analyse all "
+                "with the same model. If each is meant to have their own, test their scores with "
+                f"gf.fit_group([result.scores[{model!r}].to_numpy() for result in results])."
             )

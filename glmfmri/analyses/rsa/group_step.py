@@ -9,9 +9,9 @@ import pandas as pd
 from pydantic import Field, model_validator
 
 from glmfmri.analyses.rsa import analysis
-from glmfmri.analyses.rsa.analysis import RsaRecord, read_result
+from glmfmri.analyses.rsa.analysis import read_result
 from glmfmri.analyses.rsa.compute import RsaResult
-from glmfmri.analyses.rsa.group import GroupRsa, mean_rdms, pool_subjects
+from glmfmri.analyses.rsa.group import GroupRsa, mean_rdms, pool_subjects, record_of
 from glmfmri.analyses.rsa.options import (
     BY_LAG,
     MEAN_DISTANCE,
@@ -113,7 +113,7 @@ class GroupRsaStep(ScoresStep):
 
     def described(self, plan: PlacesPlan, jobs: Sequence[RsaResult | Saved]) -> PlacesPlan:
         """A correlation distance is about 1 without signal, so a test against 0 means nothing."""
-        first, models = _record_of(jobs[0]), plan.models
+        first, models = record_of(jobs[0]), plan.models
         if first.options.distance != "crossnobis":
             untested = OFFERED + MEAN_DISTANCE, OFFERED + MEAN_DISTANCE + BY_LAG
             models = [model for model in models if model.name not in untested]
@@ -145,7 +145,7 @@ class GroupRsaStep(ScoresStep):
         fields = super().recorded(plan, result)
         if not plan.results:
             return fields
-        first = _record_of(next(job for sides in plan.results.values() for job in sides.values()))
+        first = record_of(next(job for sides in plan.results.values() for job in sides.values()))
         maps = (output for output in result.list_outputs() if isinstance(output, Map))
         return fields | {
             "options": RsaSettings(**saved_values(first.options)),
@@ -202,12 +202,6 @@ class GroupRsaStep(ScoresStep):
                     "Models were compared by two-sided tests of the differences of their scores, "
                     "corrected in the same way over regions and pairs of models."
                 )
-
-
-def _record_of(subject: Saved | RsaResult) -> RsaRecord:
-    if isinstance(subject, Saved):
-        return subject.record(RsaRecord)
-    return subject.record
 
 
 STEP = GroupRsaStep()

@@ -30,6 +30,8 @@ _CORRECTED = Notice(
     "A model follows the conditions' unequal numbers of trials. So that noise does not favour it, "
     "that part of each model was scored on distances between halves of the runs.",
 )
+FROM_A_TABLE = "from "
+"""How the meaning of a model starts, unless it is an events column."""
 _ORDER_SHARED = Notice(
     "order_confounded",
     "Runs share one order of trials. Whatever follows a trial's place in the run, such as "
@@ -132,7 +134,7 @@ def make_task(table: pd.DataFrame, options: RsaOptions, may_lack: bool = False) 
             matrix, meanings[name] = from_column(source, table, labels, conditions)
         else:
             matrix = read_matrix(name, source)
-            meanings[name] = f"from {source.name}" if isinstance(source, Path) else "from a table"
+            meanings[name] = FROM_A_TABLE + (source.name if isinstance(source, Path) else "a table")
             _check_names(name, list(matrix.index), conditions, known, gaps, may_lack)
         row[:] = matrix.loc[conditions, conditions].to_numpy()[pairs.ends]
     if gaps and not may_lack:

@@ -137,7 +137,10 @@ class ScoresStep(PlacesStep):
             named = _by_label(named)
         results = {name: self.open(result) for name, result in named.items()}
         require_current(results)
-        distinct = {r.manifest.resolve() if isinstance(r, Saved) else r for r in results.values()}
+        distinct = {
+            result.manifest.resolve() if isinstance(result, Saved) else id(named[name])
+            for name, result in results.items()
+        }
         if len(distinct) < max(len(results), 2):
             raise InputError("A group needs at least two subjects' results. Give each once.")
         tables = [
