@@ -75,7 +75,11 @@ def as_contrast(source: Contrast | ImageLike, stated: StatisticOptions) -> Contr
             "as a path or a nibabel image."
         )
     if isinstance(source, str | os.PathLike) and is_saved_contrast(user_path(source)):
-        source = load_contrast(source)
+        try:
+            source = load_contrast(source)
+        except OptionError as error:
+            call = f"gf.load_contrast({str(source)!r}, ...)"
+            raise OptionError(f"{error} Do that in {call}, and give its result here.") from None
     if not isinstance(source, Contrast):
         return _read_map(source, stated)
     if stated.statistic:

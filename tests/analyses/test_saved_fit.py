@@ -161,3 +161,23 @@ def test_a_surface_fit_gives_new_contrasts(rng):
     fit = gf.fit_glm(gf.Run("hemi-L_bold.func.gii", EVENTS, tr=2))
     new = gf.load(fit.save("out", "a", report=False)).contrast("a - c")
     np.testing.assert_allclose(new.image().agg_data(), fit.contrast("a - c").image().agg_data())
+
+
+def test_thresholding_a_folder_of_several_contrasts_says_where_to_choose(runs):
+    gf.fit_glm(runs[0], noise="ols", mask="mask.nii").save("fit", report=False)
+    with pytest.raises(gf.GlmfmriError, match=r"Choose name.*gf.load_contrast\('fit', "):
+        gf.threshold("fit")
+    assert gf.threshold(gf.load_contrast("fit", name="a")).survives.any()
+
+
+def test_a_fit_whose_events_were_edited_gives_only_its_saved_contrasts(runs, capsys):
+    gf.fit_glm(runs[0], noise="ols", mask="mask.nii").save("saved", report=False)
+    fit = ["fit", BOLD[0], "--events", "events.tsv", "--tr", "2", "--noise", "ols", "--no-report"]
+    assert main([*fit, "--mask", "mask.nii", "-o", "out"]) == 0
+    EVENTS.assign(duration=3.0).to_csv("events.tsv", sep="\t", index=False)
+    for folder in ("out", "saved"):
+        assert gf.load(folder).contrast("a").kind == "t"
+        with pytest.raises(InputError, match=r"changed \(events.tsv"):
+            gf.load(folder).contrast("a - c")
+    assert main(["contrast", "out", "--contrast", "d=a - c", "-o", "more", "--no-report"]) == 1
+    assert "out of date" in capsys.readouterr().err

@@ -12,6 +12,7 @@ from glmfmri.design import Design
 from glmfmri.design.response_times import ResponseTimes
 from glmfmri.design.responses import Response
 from glmfmri.engine.contrasts import SavedContrasts
+from glmfmri.engine.current import require_current
 from glmfmri.errors import ContrastError, InputError, NotEstimableError, listing
 from glmfmri.glm import Contrast, Fit, RunFit, assemble_fit, fit_run
 from glmfmri.glm.checks.findings import CHECK_FAILED
@@ -143,7 +144,8 @@ class SavedFit(SavedContrasts):
 
         A new contrast is written as for `Fit.contrast`. It comes from the saved estimates, so the
         series are not needed. They are fitted again only for a contrast of confounds, or if the
-        folder is of a version that saved no estimates.
+        folder is of a version that saved no estimates. It is refused if an input, such as the
+        events, has changed since the fit.
         """
         saved = {**self.record.contrasts, **self.record.conjunctions}
         if isinstance(name, str) and not getattr(saved.get(name), "runs", True):
@@ -173,6 +175,7 @@ class SavedFit(SavedContrasts):
     @cached_property
     def _restored(self) -> Fit | None:
         record = self.record
+        require_current({record.prefix.rstrip("_") or str(self.saved.folder): self.saved})
         if not self.saved.has(name := record.prefix + ESTIMATES):
             return None
         arrays = read_arrays(self.saved, name)
