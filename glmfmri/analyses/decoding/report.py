@@ -27,6 +27,7 @@ from glmfmri.analyses.decoding.compute import (
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.step import OnPage
 from glmfmri.errors import InputError
+from glmfmri.glm.units import current_wording
 from glmfmri.notices import as_notice
 from glmfmri.report.blocks import map_blocks
 from glmfmri.report.brains import Framing, Scene, draw_map, scene_of
@@ -149,7 +150,8 @@ def _patterns(result: SavedResult, files: list[str], known: Scene | None) -> Ite
         about = sidecar_of(result, file)
         known, values = scene_of(result.saved.path(file), known)
         overlay, caption = Overlay(values, "Pattern"), f"The pattern of {about['Favours']}, "
-        caption += f"in {about['Units']}. Warm colours favour it, and cool ones count against it."
+        unit = current_wording(about["Units"])
+        caption += f"in {unit}. Warm colours favour it, and cool ones count against it."
         is_decoded, framing = np.isfinite(values) & (values != 0), None
         if within := result.record.within:
             caption += f" Only the outlined features{within} were decoded."
