@@ -5,9 +5,13 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 import glmfmri as gf
 from glmfmri.cli import COMMANDS, main
 from glmfmri.datasets.haxby import haxby_to_bids
+
+pytestmark = pytest.mark.long
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -41,7 +41,7 @@ def test_files_hold_what_python_gives(arguments, tmp_path, capsys):
         json.loads((out / "betas.json").read_text())["Units"] == "% of the mean per regressor unit"
     )
     provenance = json.loads((out / "glmfmri-betas.json").read_text())["provenance"]
-    used = {"method": "ridge", "per": "trial", "trials": ["a", "b"], "denoise": "none"}
+    used = {"method": "ridge", "per": "trial", "trials": ["a", "b"], "denoise": "none", "lags": []}
     assert (provenance["trials"], provenance["response"]) == (used, None)
     assert provenance["runs"][0]["events"]["path"].endswith("events.tsv")
 

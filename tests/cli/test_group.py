@@ -30,7 +30,8 @@ def run_group(bids, out, options=None, participant_labels=None):
 @pytest.fixture(scope="module")
 def fitted(tmp_path_factory):
     root = tmp_path_factory.mktemp("study")
-    write_bids(simulate_study(subjects=8, runs=1, volumes=60, voxel_size=12), root / "bids")
+    study = simulate_study(subjects=8, runs=1, volumes=60, voxel_size=12, effect=4, subject_sd=0.1)
+    write_bids(study, root / "bids")
     assert not gf.run_study(root / "bids", root / "out", MODEL, report=False).failed
     return root
 

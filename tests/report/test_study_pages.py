@@ -17,7 +17,7 @@ from glmfmri.report.methods import merge_methods
 from glmfmri.report.regions import COLOURS
 from tests.study.conftest import Study
 
-pytestmark = pytest.mark.pictures
+pytestmark = [pytest.mark.long, pytest.mark.pictures]
 
 LONG = "Left_" + "SupramarginalGyrusPosteriorDivision" * 2
 AGES = [21, 34, 28, 45, 39, 52]

@@ -24,6 +24,8 @@ from glmfmri.results.saved import read_manifest
 from glmfmri.study.restore import restore
 from tests.study.project import INPUTS, edit_table, save_slabs
 
+pytestmark = pytest.mark.long
+
 OLS = {"model": {"noise": "ols"}, "contrasts": {"faces": "face - house"}}
 
 

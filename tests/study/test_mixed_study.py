@@ -10,7 +10,7 @@ from glmfmri.engine.pages import make_page
 from glmfmri.engine.step import Step
 from glmfmri.errors import GlmfmriError
 
-pytestmark = pytest.mark.filterwarnings("ignore::glmfmri.errors.GlmfmriWarning")
+pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore::glmfmri.errors.GlmfmriWarning")]
 TRIALS = "trial_type + months + (1 | participant_id)"
 MODEL = {
     "input": {"exclude": ["sub-06_ses-2"]},

@@ -9,7 +9,7 @@ from scipy import stats
 
 import glmfmri as gf
 
-pytestmark = pytest.mark.filterwarnings("ignore::glmfmri.GlmfmriWarning")
+pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore::glmfmri.GlmfmriWarning")]
 
 SUBJECTS = [f"sub-0{number}" for number in range(1, 7)]
 ARMS = pd.Series(["patient", "control"] * 3, SUBJECTS)

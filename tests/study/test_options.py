@@ -18,6 +18,8 @@ from glmfmri.errors import GlmfmriError
 from glmfmri.results.saved import digest
 from glmfmri.study.tables import OPTION_TABLES, options_of
 
+pytestmark = pytest.mark.long
+
 
 class With:
     """A value that takes effect beside other options. Without them it must be refused."""

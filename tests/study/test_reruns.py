@@ -16,6 +16,8 @@ from glmfmri.cli import main
 from glmfmri.errors import GlmfmriError, InputError, OptionError
 from glmfmri.study.job import Job
 
+pytestmark = pytest.mark.long
+
 MODEL = '[model]\nnoise = "ols"\n[contrasts]\nfaces = "face - house"\n[trials]\nmethod = "lsa"\n'
 MODEL += "[decoding]\nalpha = 1\n"
 SUBJECTS = ("01", "02", "03")

@@ -16,7 +16,7 @@ from glmfmri.options import Options
 from glmfmri.report.page import render
 from glmfmri.results.saved import read_manifest
 
-pytestmark = pytest.mark.pictures
+pytestmark = [pytest.mark.long, pytest.mark.pictures]
 
 MODEL = {
     "contrasts": {"faces": "face - house"},

@@ -8,7 +8,7 @@ import glmfmri as gf
 from glmfmri.errors import GlmfmriError, InputError
 from tests.study.project import edit_table
 
-pytestmark = pytest.mark.filterwarnings("ignore::glmfmri.errors.GlmfmriWarning")
+pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore::glmfmri.errors.GlmfmriWarning")]
 
 TIMES = 2.0 * np.arange(60)
 EVENTS = pd.DataFrame({"onset": [5, 30, 55, 80], "duration": 2, "trial_type": "cue"})

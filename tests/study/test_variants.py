@@ -15,7 +15,7 @@ from glmfmri.engine.step import Step
 from glmfmri.errors import GlmfmriError, InputError
 from glmfmri.runs.plan import Plan
 
-pytestmark = pytest.mark.filterwarnings("ignore::glmfmri.errors.GlmfmriWarning")
+pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore::glmfmri.errors.GlmfmriWarning")]
 
 MAIN = {
     "model": {"noise": "ols"},
