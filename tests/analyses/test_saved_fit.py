@@ -181,3 +181,12 @@ def test_a_fit_whose_events_were_edited_gives_only_its_saved_contrasts(runs, cap
             gf.load(folder).contrast("a - c")
     assert main(["contrast", "out", "--contrast", "d=a - c", "-o", "more", "--no-report"]) == 1
     assert "out of date" in capsys.readouterr().err
+
+
+def test_a_name_that_is_a_saved_contrast_and_a_condition_is_refused(runs):
+    fit = gf.fit_glm(runs[0], noise="ols", mask="mask.nii")
+    loaded = gf.load(fit.save("fit", {"b": "a - c", "a": "a"}, report=False))
+    with pytest.raises(gf.GlmfmriError, match=r"both a condition and .*'a - c'.*'b > 0'"):
+        loaded.contrast("b")
+    for given, meant in [("b > 0", "b"), ("a - c", "a - c"), ("a", "a")]:
+        np.testing.assert_allclose(loaded.contrast(given).z, fit.contrast(meant).z, atol=1e-4)

@@ -16,7 +16,7 @@ from glmfmri.engine.current import require_current
 from glmfmri.errors import ContrastError, InputError, NotEstimableError, listing
 from glmfmri.glm import Contrast, Fit, RunFit, assemble_fit, fit_run
 from glmfmri.glm.checks.findings import CHECK_FAILED
-from glmfmri.glm.expressions import ContrastSpec, Weights
+from glmfmri.glm.expressions import ContrastSpec, Weights, quote
 from glmfmri.glm.fit import read_contrast
 from glmfmri.glm.response import SubjectResponse
 from glmfmri.glm.stored import fit_from_arrays
@@ -153,6 +153,7 @@ class SavedFit(SavedContrasts):
         files = self._contrast_files
         known = [text for f in files for text in (f.name, f.label, f.sidecar.get("Expression"))]
         if name is None or entities or (isinstance(name, str) and name in known):
+            self._refuse_two_meanings(name)
             return super().contrast(None if name is None else str(name), **entities)
         try:
             weights = read_contrast(name, self.designs)
@@ -160,6 +161,17 @@ class SavedFit(SavedContrasts):
             names = listing(self.contrasts)
             raise type(error)(f"{error} The saved contrasts are {names}.") from None
         return self.fit_for(weights).contrast(name)
+
+    def _refuse_two_meanings(self, name: ContrastSpec | None) -> None:
+        """A saved contrast may be named like a condition, as in face = "face - house"."""
+        for files in (files for files in self._contrast_files if files.name == name):
+            own = {column for design in self.designs for column in design.terms.get(files.name, ())}
+            if own and any(row.keys() - own for row in files.sidecar.get("Weights", ())):
+                expression = files.sidecar["Expression"]
+                raise ContrastError(
+                    f"{name!r} is both a condition and the saved contrast {expression!r}. Give "
+                    f"that expression, or {quote(files.name) + ' > 0'!r} for the condition."
+                )
 
     @cached_property
     def designs(self) -> list[Design]:
