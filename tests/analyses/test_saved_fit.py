@@ -186,7 +186,7 @@ def test_a_fit_whose_events_were_edited_gives_only_its_saved_contrasts(runs, cap
 def test_a_name_that_is_a_saved_contrast_and_a_condition_is_refused(runs):
     fit = gf.fit_glm(runs[0], noise="ols", mask="mask.nii")
     loaded = gf.load(fit.save("fit", {"b": "a - c", "a": "a"}, report=False))
-    with pytest.raises(gf.GlmfmriError, match=r"both a condition and .*'a - c'.*'b > 0'"):
+    with pytest.raises(gf.GlmfmriError, match=r"""both a condition and .*'a - c'.*'"b"' for"""):
         loaded.contrast("b")
-    for given, meant in [("b > 0", "b"), ("a - c", "a - c"), ("a", "a")]:
+    for given, meant in [('"b"', "b"), ("a - c", "a - c"), ("a", "a")]:
         np.testing.assert_allclose(loaded.contrast(given).z, fit.contrast(meant).z, atol=1e-4)

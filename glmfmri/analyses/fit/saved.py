@@ -170,7 +170,7 @@ class SavedFit(SavedContrasts):
                 expression = files.sidecar["Expression"]
                 raise ContrastError(
                     f"{name!r} is both a condition and the saved contrast {expression!r}. Give "
-                    f"that expression, or {quote(files.name) + ' > 0'!r} for the condition."
+                    f"that expression, or {quote(files.name)!r} for the condition."
                 )
 
     @cached_property
