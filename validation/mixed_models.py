@@ -180,15 +180,12 @@ def null_rows(name: str, seed: int, verdict: Verdict) -> list[list[str]]:
     for label, parts in p.items():
         values, cells = np.concatenate(parts), []
         title, peer = f"{name}, {label}", np.concatenate(peers[label])
-        for level in (0.05, 0.001):
+        for level, least in ((0.05, 0.04), (0.001, 0)):
             shares = np.sum(values[:, 0] < level, axis=1) / np.isfinite(values[:, 0]).sum(axis=1)
-            cells.append(verdict.spread_rate(f"{title}, p < {level}", shares, level, PLACES))
+            cells.append(verdict.spread_rate(f"{title}, p < {level}", shares, level, PLACES, least))
         findings = (values[:, 1:] <= ALPHA).any(axis=2).T
         for correction, hits in zip(["FDR", *TESTS.values()], findings, strict=True):
             cells.append(verdict.rate(f"{title}, {correction}", hits, ALPHA))
-        verdict.targets[f"{title}, rejects 4%"] = np.mean(values[:, 0] < 0.05) >= 0.04
-        of_peer = np.mean(peer[:, 0] < ALPHA), (peer[:, 1] <= ALPHA).any(axis=1).mean()
-        cells.append(", ".join(f"{100 * rate:.1f}" for rate in of_peer))
         rows.append([name, label, *cells, f"{np.sum(failed)}"])
     return rows
 

@@ -64,7 +64,7 @@ class Verdict:
     """Rates and other checks. A rate's limits follow from its trials and the number of rates."""
 
     rates: list[tuple[str, float, float, int, float]] = field(default_factory=list)
-    spread_rates: list[tuple[str, np.ndarray, float, int]] = field(default_factory=list)
+    spread_rates: list[tuple[str, np.ndarray, float, int, float]] = field(default_factory=list)
     targets: dict[str, bool] = field(default_factory=dict)
 
     def rate(
@@ -75,12 +75,14 @@ class Verdict:
         self.rates.append((name, share, nominal, trials or np.size(hits), least))
         return percent(share, nominal)
 
-    def spread_rate(self, name: str, shares: ArrayLike, nominal: float, places: int) -> str:
+    def spread_rate(
+        self, name: str, shares: ArrayLike, nominal: float, places: int, least: float = 0.0
+    ) -> str:
         """The same for each study's share of its `places`, which may err together.
 
         The standard error comes from the spread over studies, but is at least the binomial one.
         """
-        self.spread_rates.append((name, np.asarray(shares, float), nominal, places))
+        self.spread_rates.append((name, np.asarray(shares, float), nominal, places, least))
         return percent(np.mean(shares), nominal)
 
     def null_rates(self, name: str, rates: Sequence[float], tests: int, places: int) -> str:
@@ -102,9 +104,10 @@ class Verdict:
         for name, share, nominal, trials, least in self.rates:
             low = max(stats.binom.ppf(FALSE_ALARM / cells, trials, least) / trials, 0)
             judged.append((name, share, low, limit(nominal, trials, cells)))
-        for name, shares, nominal, places in self.spread_rates:
+        for name, shares, nominal, places, least in self.spread_rates:
             binomial = limit(nominal, len(shares) * places, cells)
-            judged.append((name, shares.mean(), 0, max(nominal + margin(shares, cells), binomial)))
+            chance = margin(shares, cells)
+            judged.append((name, shares.mean(), least - chance, max(nominal + chance, binomial)))
         return [name for name, is_met in self.targets.items() if not is_met] + [
             f"{name}, {share:.3%} outside {low:.3%}–{high:.3%}"
             for name, share, low, high in judged

@@ -18,6 +18,13 @@ def test_a_verdict_passes_a_nominal_rate_and_fails_twice_that(rng, rate, holds):
     assert (not of_studies.missed(), not of_places.missed()) == (holds, holds)
 
 
+@pytest.mark.parametrize(("rate", "holds"), [(0.039, True), (0.02, False)])
+def test_a_floor_allows_for_the_standard_error(rng, rate, holds):
+    verdict = Verdict()
+    verdict.spread_rate("places", rng.exponential(rate, 200), 0.05, places=500, least=0.04)
+    assert (not verdict.missed()) == holds
+
+
 def test_publishing_replaces_only_a_sections_own_text_and_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(page, "DOCS", tmp_path / "docs")
     path = tmp_path / "validation.md"
