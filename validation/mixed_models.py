@@ -186,6 +186,8 @@ def null_rows(name: str, seed: int, verdict: Verdict) -> list[list[str]]:
         findings = (values[:, 1:] <= ALPHA).any(axis=2).T
         for correction, hits in zip(["FDR", *TESTS.values()], findings, strict=True):
             cells.append(verdict.rate(f"{title}, {correction}", hits, ALPHA))
+        of_peer = np.mean(peer[:, 0] < ALPHA), (peer[:, 1] <= ALPHA).any(axis=1).mean()
+        cells.append(", ".join(f"{100 * rate:.1f}" for rate in of_peer))
         rows.append([name, label, *cells, f"{np.sum(failed)}"])
     return rows
 
