@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -31,7 +32,8 @@ def flags_of(kind: type[Options], without: Collection[str]) -> Any:
     }
     if "within_size" in fields and "within" not in without:  # which a group's factors have taken
         size, field = fields["within_size"]
-        fields["within_size"] = Annotated[size, Parameter(alias="--within")], field
+        # Older versions of pydantic would add the alias to the field that all commands share.
+        fields["within_size"] = Annotated[size, Parameter(alias="--within")], deepcopy(field)
     return create_model(f"{kind.__name__}Flags", __base__=Options, **fields)
 
 
