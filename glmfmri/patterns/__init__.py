@@ -1,0 +1,1 @@
+"""Response patterns, and what every analysis of them needs: their files, tables and places."""
