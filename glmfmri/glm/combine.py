@@ -9,7 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from glmfmri.glm.contrast import Contrast, ImageSpace
 from glmfmri.glm.estimate import Estimate
+from glmfmri.glm.expressions import Weights
 from glmfmri.parallel import blocks, map_threads
 
 _BLOCK_VALUES = 2**16
@@ -25,6 +27,15 @@ class Combined:
     """(rows, voxels)."""
     f: np.ndarray
     dof: np.ndarray
+
+    def as_contrast(self, weights: Weights, rank: int, space: ImageSpace, unit: str) -> Contrast:
+        """The test of `weights`, of whose rows `rank` are independent."""
+        effect, variance, stat = self.effect, self.variance, self.f
+        if weights.kind == "t":
+            effect, variance, stat = effect[0], variance[0], effect[0] / np.sqrt(variance[0])
+        return Contrast(
+            weights.text, weights.kind, effect, variance, stat, self.dof, space, unit, rank
+        )
 
 
 def combine_within(estimates: Sequence[Estimate], rows: np.ndarray) -> Combined:

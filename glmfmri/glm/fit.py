@@ -181,22 +181,18 @@ class Fit:
         if used:
             combined = estimate_within([self.runs[k] for k in used], weights)
             if skipped := [str(k + 1) for k in range(len(self.runs)) if k not in used]:
-                notices.append(
-                    Notice(
-                        "runs_left_out",
-                        f"{weights.text!r} uses {len(used)} of {len(self.runs)} runs: it cannot be "
-                        f"estimated in run {', '.join(skipped)}.",
-                    )
+                text = (
+                    f"{weights.text!r} uses {len(used)} of {len(self.runs)} runs: it cannot be "
+                    f"estimated in run {', '.join(skipped)}."
                 )
+                notices.append(Notice("runs_left_out", text))
         else:
             combined, used = estimate_across(self.runs, weights)
-            notices.append(
-                Notice(
-                    "across_runs",
-                    f"No single run can estimate {weights.text!r}, so it compares across runs. Any "
-                    "other difference between those runs, such as their gain, counts as an effect.",
-                )
+            text = (
+                f"No single run can estimate {weights.text!r}, so it compares across runs. Any "
+                "other difference between those runs, such as their gain, counts as an effect."
             )
+            notices.append(Notice("across_runs", text))
         if self.response is not None:
             combined = self.response.search.pay(combined, weights)
         imbalances, warnings = measure_imbalances([self.designs[k] for k in used], weights)
@@ -214,22 +210,8 @@ class Fit:
         return replace(contrast, estimable=False, notices=(notice,))
 
     def _as_contrast(self, weights: Weights, combined: Combined) -> Contrast:
-        effect, variance, stat = combined.effect, combined.variance, combined.f
-        if weights.kind == "t":
-            effect, variance = effect[0], variance[0]
-            stat = effect / np.sqrt(variance)
-        rows = len(independent_rows(weights)[0])
-        return Contrast(
-            weights.text,
-            weights.kind,
-            effect,
-            variance,
-            stat,
-            combined.dof,
-            self.space,
-            self.unit,
-            rows,
-        )
+        rank = len(independent_rows(weights)[0])
+        return combined.as_contrast(weights, rank, self.space, self.unit)
 
     def run_effects(self, weights: Weights) -> dict[int, np.ndarray]:
         """The effects (rows, voxels) in each run that can estimate the contrast, by run index."""

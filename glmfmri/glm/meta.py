@@ -50,9 +50,4 @@ def fixed_effects(
         combined = combine_within(estimates, rows @ tested / loadings[0])
     else:
         combined = combine_across(estimates, list(loadings[:, None]), tested, rows)
-    effect, variance, stat = combined.effect, combined.variance, combined.f
-    if weights.kind == "t":
-        effect, variance, stat = effect[0], variance[0], effect[0] / np.sqrt(variance[0])
-    return Contrast(
-        weights.text, weights.kind, effect, variance, stat, combined.dof, space, unit, len(tested)
-    )
+    return combined.as_contrast(weights, len(tested), space, unit)

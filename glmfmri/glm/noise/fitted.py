@@ -54,34 +54,23 @@ class FittedNoise:
         is_ar1 = isinstance(self.family, AR1Noise)
         level: Level = "warning" if is_ar1 else "info"
         if self.high_pass_hz is not None:
-            consequence = (
-                "Set high_pass to that, or effects are underestimated and p-values are wrong"
-                if is_ar1
-                else "Slower frequencies were left out of the fit"
-            )
-            notices.append(
-                Notice(
-                    "high_pass_filtered",
-                    f"The data were high-pass filtered at about {1 / self.high_pass_hz:.0f} s. "
-                    f"{consequence}.",
-                    level,
-                )
-            )
+            text = f"The data were high-pass filtered at about {1 / self.high_pass_hz:.0f} s. "
+            if is_ar1:
+                text += "Set high_pass to that, or effects are too small and p-values are wrong."
+            else:
+                text += "Slower frequencies were left out of the fit."
+            notices.append(Notice("high_pass_filtered", text, level))
         if self.low_pass_hz is not None:
-            consequence = (
-                "AR(1) cannot describe such noise, so these p-values are far too small"
-                if is_ar1
-                else "Higher frequencies were left out, so p-values rest on fewer degrees of "
-                "freedom and are only approximate, and brief effects are underestimated"
-            )
-            notices.append(
-                Notice(
-                    "low_pass_filtered",
-                    f"The data were low-pass filtered at about {self.low_pass_hz:.2g} Hz. "
-                    f"{consequence}. Fit the unfiltered data if you have them.",
-                    level,
+            text = f"The data were low-pass filtered at about {self.low_pass_hz:.2g} Hz. "
+            if is_ar1:
+                text += "AR(1) cannot describe such noise, so these p-values are far too small."
+            else:
+                text += (
+                    "Higher frequencies were left out, so p-values rest on fewer degrees of "
+                    "freedom and are only approximate, and brief effects are underestimated."
                 )
-            )
+            text += " Fit the unfiltered data if you have them."
+            notices.append(Notice("low_pass_filtered", text, level))
         return notices
 
     def summary(self, edges_hz: Sequence[float]) -> np.ndarray:

@@ -104,12 +104,11 @@ class SpectrumPrior:
         pull = np.linalg.solve(inverse_step, np.eye(len(self.mean)))
         push = (pull @ self.covariance @ score).astype(np.float32)
         pull, shapes = pull.astype(np.float32), self.shapes.astype(np.float32)
-        mean = self.mean[:, None].astype(np.float32)
-        coefficients = np.repeat(mean, power.shape[1], axis=1)
+        coefficients = mean = self.mean[:, None].astype(np.float32)
         for size in _STEP_SIZES:
             step = push @ self.excess(power, coefficients) - pull @ (coefficients - mean)
             length = np.abs(shapes @ step).max(axis=0)
-            coefficients += step * (size / np.maximum(length / _LONGEST_STEP, 1))
+            coefficients = coefficients + step * (size / np.maximum(length / _LONGEST_STEP, 1))
         return coefficients + self.flat[:, None].astype(np.float32) * np.log(level)
 
     def unshrunk(self, coefficients: np.ndarray, excess: np.ndarray) -> np.ndarray:
