@@ -153,6 +153,7 @@ JOBS = [
     partial(lasso, 480, 5_000, 0.1),
     partial(lasso, 480, 5_000, 0.01),
     partial(lasso, 2_000, 200, 0.01),
+    partial(lasso, 300, 50, 0.1),
     partial(lasso, 300, 50, 0.1, 500),
     partial(sparse_logistic, 480, 40_000, 0.1),
     partial(sparse_logistic, 480, 5_000, 0.1),
@@ -172,6 +173,8 @@ def timed(fit: Callable) -> tuple[float, object]:
 def rows(repeats: int, only: str) -> Iterator[str]:
     yield "| Job (scikit-learn's solver) | glmfmri | scikit-learn | Speed-up | Objective |"
     yield "|---|---|---|---|---|"
+    for name in models.__all__:  # they load on first use, and the peer is loaded already
+        getattr(models, name)
     for job in JOBS:
         if only not in job.func.__name__:
             continue

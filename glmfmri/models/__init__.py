@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from glmfmri.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from glmfmri.models.bayesian import Predictive as Predictive
     from glmfmri.models.estimators.basis import GaussianBasis as GaussianBasis
     from glmfmri.models.estimators.basis import PolynomialBasis as PolynomialBasis
     from glmfmri.models.estimators.basis import SigmoidBasis as SigmoidBasis
     from glmfmri.models.estimators.bayesian import BayesianRegression as BayesianRegression
+    from glmfmri.models.estimators.bayesian import Predictive as Predictive
     from glmfmri.models.estimators.classifiers import LogisticRegression as LogisticRegression
     from glmfmri.models.estimators.classifiers import RidgeClassifier as RidgeClassifier
     from glmfmri.models.estimators.classifiers import SoftmaxRegression as SoftmaxRegression
@@ -24,9 +24,8 @@ if TYPE_CHECKING:
     from glmfmri.models.fitting import elastic_net_path as elastic_net_path
 else:  # a type checker would take any misspelt name for a good one
     _NAMES = {
-        "bayesian": ["Predictive"],
         "estimators.basis": ["GaussianBasis", "PolynomialBasis", "SigmoidBasis"],
-        "estimators.bayesian": ["BayesianRegression"],
+        "estimators.bayesian": ["BayesianRegression", "Predictive"],
         "estimators.classifiers": ["LogisticRegression", "RidgeClassifier", "SoftmaxRegression"],
         "estimators.regressors": ["ElasticNet", "Lasso", "LinearRegression", "Ridge"],
         "fitting": ["elastic_net_path"],

@@ -17,8 +17,7 @@ class DivergenceError(GlmfmriError):
 def finite(values: ArrayLike, name: str) -> np.ndarray:
     """`values` in float64, if none is NaN or infinite."""
     array = np.asarray(values, dtype=np.float64)
-    usable = np.isfinite(array)
-    if not usable.all():
+    if not (usable := np.isfinite(array)).all():
         first = np.argwhere(~usable)[0].tolist()
         raise InputError(
             f"{name} has NaN or infinity in {np.count_nonzero(~usable)} of {array.size} entries, "

@@ -12,7 +12,6 @@ SWEEPS_PER_CHECK = 5
 def descend_together(
     design: FeatureMatrix,
     targets: np.ndarray,
-    weights: np.ndarray,
     penalty: Penalty,
     optimiser: Optimiser,
     start: np.ndarray | None,
@@ -22,7 +21,7 @@ def descend_together(
     A target is done when no slope exceeds δ·l1 with δ = tol/2, for its duality gap is then under
     2δ times its objective. Needs l1 > 0. A history holds only the first and last objective.
     """
-    x = design.coef(design.matrix)
+    x, weights = design.coef(design.matrix), design.weights
     means = np.average(targets, axis=0, weights=weights) * bool(design.constant)
     y = targets - means
     covariance, pull = design.gram[: len(x.T), : len(x.T)].copy(), (x.T * weights) @ y

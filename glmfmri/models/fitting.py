@@ -68,7 +68,8 @@ def fit_classifier(
     codes = np.asarray(labels)
     if codes.ndim != 1:
         raise InputError(f"The labels have shape {codes.shape}. Give one label for each sample.")
-    loss = classification_loss(codes, w, multinomial=multinomial).subset(np.flatnonzero(w))
+    loss = classification_loss(codes, w, multinomial=multinomial)
+    loss = loss if w.all() else loss.subset(np.flatnonzero(w))
     x, codes, w = _with_weight(x, codes, w)
     if x.shape[1] > len(x) and penalty.l2 and not penalty.l1 and optimiser.solver == "auto":
         fit = _fit_in_sample_space(x, loss, penalty.l2, fit_intercept, optimiser)
@@ -82,7 +83,7 @@ def fit_classifier(
             "weights would grow for ever. Set alpha above 0."
         )
     objective = Objective(design, loss, penalty)
-    minimum = minimise(objective, optimiser, _starting_params(design, start, len(loss.targets)))
+    minimum = minimise(objective, optimiser, _start(design, start, len(loss.targets)))
     params = minimum.params
     if len(params) > 1:
         # Softmax ignores what all classes share. Take the answer in which they share nothing.
@@ -103,8 +104,7 @@ def fit_regression(
 ) -> IterativeFit:
     """Minimise ½ Σ weight·(y − Xw − b)² + penalty for each target in (n,) or (n, t)."""
     x, y, weights = _with_weight(*checked_data(features, targets, weights))
-    design = FeatureMatrix.of(x, weights, fit_intercept)
-    return _fit_targets(design, y, weights, penalty, optimiser, start)
+    return _fit_targets(FeatureMatrix.of(x, weights, fit_intercept), y, penalty, optimiser, start)
 
 
 @serial_blas()
@@ -140,7 +140,7 @@ def elastic_net_path(
     fits: dict[float, IterativeFit] = {}
     fit = None
     for alpha in np.unique(alphas)[::-1]:
-        fit = _fit_targets(design, y, weights, Penalty.of(alpha, l1_ratio), optimiser, fit)
+        fit = _fit_targets(design, y, Penalty.of(alpha, l1_ratio), optimiser, fit)
         fits[alpha] = fit
     return Path(
         np.stack([fits[alpha].coef for alpha in alphas]),
@@ -159,9 +159,8 @@ def _with_weight(
     return x[kept], y[kept], weights[kept]
 
 
-def _starting_params(
-    design: FeatureMatrix, start: LinearModel | None, outputs: int
-) -> np.ndarray | None:
+def _start(design: FeatureMatrix, start: LinearModel | None, outputs: int) -> np.ndarray | None:
+    """The parameters of an earlier fit, if there is one to `start` from."""
     if start is None:
         return None
     if start.coef.shape != (outputs, len(design.means)):
@@ -175,22 +174,21 @@ def _starting_params(
 def _fit_targets(
     design: FeatureMatrix,
     targets: np.ndarray,
-    weights: np.ndarray,
     penalty: Penalty,
     optimiser: Optimiser,
     start: LinearModel | None,
 ) -> IterativeFit:
     """Minimise the penalised squared error of each target; many lassos descend together."""
-    starts = _starting_params(design, start, targets.shape[1])
+    starts = _start(design, start, targets.shape[1])
 
     def alone(index: int, params: np.ndarray | None) -> Minimum:
-        loss = SquaredLoss(targets.T[[index]], weights[None])
+        loss = SquaredLoss(targets.T[[index]], design.weights[None])
         return minimise(Objective(design, loss, penalty), optimiser, params)
 
     count, p = targets.shape[1], len(design.means)
     if penalty.l1 and optimiser.solver == "auto" and count >= 10 and p <= min(2 * count, 2000):
         # Newton takes over the targets that coordinate descent leaves unfinished.
-        minima = descend_together(design, targets, weights, penalty, optimiser, starts)
+        minima = descend_together(design, targets, penalty, optimiser, starts)
         minima = [one if one.converged else alone(i, one.params) for i, one in enumerate(minima)]
     else:
         minima = [alone(i, None if starts is None else starts[[i]]) for i in range(count)]

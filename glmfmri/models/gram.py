@@ -13,6 +13,9 @@ from glmfmri.models.losses import Expansion, Loss, SoftmaxLoss, inner
 _ROUGH_FORCING = 1e-6  # float32 cannot be trusted to shrink a squared residual by more
 _MOST_ROUGH_STEPS = 20
 
+_State = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Dual weights, their scores and the intercept; or how a step changes each."""
+
 
 @dataclass(frozen=True)
 class GramFit(DualModel):
@@ -59,7 +62,8 @@ def fit_gram(
     scores = np.zeros_like(dual) if start is None else kernel.times(dual)
     local = loss.at(scores + offset)
     history = [local.value + alpha / 2 * inner(dual, scores)]
-    spread = _spread(kernel)
+    # The mean eigenvalue of the centred Gram matrix, over the number of samples.
+    spread = np.maximum(kernel.mean(kernel.diagonal - kernel.typical), 0) * total(kernel.shares**2)
     stuck = np.zeros(dual.shape[:-2], dtype=bool)
     while True:
         # The intercept rides along as Σ dual, scaled to be as curved as a typical weight.
@@ -82,9 +86,10 @@ def fit_gram(
             step = _rough_step(rough, local, alpha, reach, gradient, image, enough)
             moved = kernel.times(step, reach)
         shift = reach * total(step) * fit_intercept
-        line = _Line(dual, scores, offset, kernel.zero_sum(step), moved - shift, shift)
-        length, local, value = line.search(loss, alpha, history[-1], inner(step, image))
-        dual, scores, offset = line.at(length)
+        state, change = (dual, scores, offset), (kernel.zero_sum(step), moved - shift, shift)
+        length, (dual, scores, offset), local, value = _line_search(
+            loss, alpha, state, change, history[-1], inner(step, image)
+        )
         if rough is None:
             stuck |= length == 0
         elif (length < 0.1).any() or len(history) > _MOST_ROUGH_STEPS:
@@ -115,12 +120,6 @@ def _starting_point(
     dual = np.broadcast_to(start.dual, shape)
     offset = (start.intercept + np.vecdot(dual, kernel.typical))[..., None]
     return kernel.zero_sum(dual * (loss.weights > 0)), offset * kernel.fit_intercept
-
-
-def _spread(kernel: CentredGram) -> np.ndarray:
-    """The mean eigenvalue of the centred Gram matrix, over the number of samples."""
-    variance = kernel.mean(kernel.diagonal - kernel.typical)
-    return np.maximum(variance, 0) * total(kernel.shares**2)
 
 
 def _rough_step(kernel: CentredGram, local: Expansion, *arrays: np.ndarray) -> np.ndarray:
@@ -174,34 +173,20 @@ def _conjugate_gradients(
     return step, moved
 
 
-@dataclass(frozen=True)
-class _Line:
-    """Dual weights, their scores and the intercept, and how one step changes each."""
+def _line_search(
+    loss: Loss, alpha: np.ndarray, start: _State, step: _State, value: np.ndarray, slope: np.ndarray
+) -> tuple[np.ndarray, _State, Expansion, np.ndarray]:
+    """Halve each problem's step until it lowers the objective enough, or give it length 0.
 
-    dual: np.ndarray
-    scores: np.ndarray
-    offset: np.ndarray
-    dual_step: np.ndarray
-    scores_step: np.ndarray
-    offset_step: np.ndarray
-
-    def at(self, length: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return (
-            self.dual + per_problem(length) * self.dual_step,
-            self.scores + per_problem(length) * self.scores_step,
-            self.offset + per_problem(length) * self.offset_step,
-        )
-
-    def search(
-        self, loss: Loss, alpha: np.ndarray, value: np.ndarray, slope: np.ndarray
-    ) -> tuple[np.ndarray, Expansion, np.ndarray]:
-        """Halve each problem's step until it lowers the objective enough, or give it length 0."""
-        length, slack = np.ones_like(value), 1 + 450 * np.finfo(self.dual.dtype).eps
-        while True:
-            dual, scores, offset = self.at(length)
-            local = loss.at(scores + offset)
-            reached = local.value + alpha / 2 * inner(dual, scores)
-            good = (reached <= value * slack + 1e-4 * length * slope) | (length == 0)
-            if good.all():
-                return length, local, reached
-            length = np.where(good, length, length / 2 * (length > 1e-18))
+    Returns those lengths, and the state, the loss and the objective that they reach.
+    """
+    length, slack = np.ones_like(value), 1 + 450 * np.finfo(alpha.dtype).eps
+    while True:
+        parts = zip(start, step, strict=True)
+        dual, scores, offset = (part + per_problem(length) * change for part, change in parts)
+        local = loss.at(scores + offset)
+        reached = local.value + alpha / 2 * inner(dual, scores)
+        good = (reached <= value * slack + 1e-4 * length * slope) | (length == 0)
+        if good.all():
+            return length, (dual, scores, offset), local, reached
+        length = np.where(good, length, length / 2 * (length > 1e-18))

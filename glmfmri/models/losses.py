@@ -21,27 +21,34 @@ def inner(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.einsum("...kn,...kn->...", a, b)
 
 
+def _over_outputs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Σ a·b over outputs, for each sample: (..., 1, samples)."""
+    return np.einsum("...kn,...kn->...n", a, b)[..., None, :]
+
+
 @dataclass(frozen=True)
 class Expansion:
-    """A loss to second order. Each sample's Hessian is diag(`diagonal`) − `outer`·`outer`ᵀ."""
+    """A loss to second order.
+
+    Each sample's Hessian is diag(`diagonal`), and for softmax less `diagonal`·`probabilities`ᵀ.
+    """
 
     value: np.ndarray
     gradient: np.ndarray
     diagonal: np.ndarray
-    outer: np.ndarray | None = None
+    probabilities: np.ndarray | None = None
 
     @property
     def curvature(self) -> np.ndarray:
         """The second derivative by each score."""
-        if self.outer is None:
+        if self.probabilities is None:
             return self.diagonal
-        return np.maximum(self.diagonal - self.outer**2, 0)
+        return self.diagonal * np.maximum(1 - self.probabilities, 0)
 
     def hessian_times(self, change: np.ndarray) -> np.ndarray:
-        product = self.diagonal * change
-        if self.outer is not None:
-            product -= self.outer * np.einsum("...kn,...kn->...n", self.outer, change)[..., None, :]
-        return product
+        if self.probabilities is not None:
+            change = change - _over_outputs(self.probabilities, change)
+        return self.diagonal * change
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,10 @@ class Loss(ABC):
     def astype(self, dtype: DTypeLike) -> Self:
         return type(self)(self.targets.astype(dtype), self.weights.astype(dtype))
 
+    def _summed(self, losses: np.ndarray) -> np.ndarray:
+        """Σ weight·loss. `sum` adds in pairs, so that many samples lose no digits in float32."""
+        return (self.weights * losses).sum(axis=(-2, -1))
+
     def mean_target(self) -> np.ndarray:
         total = (self.weights * self.targets).sum(axis=-1, keepdims=True)
         return total / self.weights.sum(axis=-1, keepdims=True)
@@ -95,10 +106,8 @@ class SquaredLoss(Loss):
         return self.mean_target()
 
 
-class SquaredHingeLoss(Loss):
+class SquaredHingeLoss(SquaredLoss):
     """½ Σ weight·max(0, 1 − target·score)², for targets ±1: a linear support vector machine."""
-
-    max_curvature = 1.0
 
     def at(self, scores: np.ndarray) -> Expansion:
         shortfall = np.maximum(1 - self.targets * scores, 0)
@@ -106,12 +115,6 @@ class SquaredHingeLoss(Loss):
         # The floor keeps a Newton step for the intercept finite when every margin is met.
         curvature = np.where(shortfall > 0, self.weights, 1e-9 * self.weights)
         return Expansion(inner(weighted, shortfall) / 2, -self.targets * weighted, curvature)
-
-    def conjugate(self, slope: np.ndarray) -> np.ndarray:
-        return inner(slope, self.targets + slope / (2 * self.weights))
-
-    def best_constant(self) -> np.ndarray:
-        return self.mean_target()
 
 
 class LogisticLoss(Loss):
@@ -126,7 +129,7 @@ class LogisticLoss(Loss):
         likelier = 1 / (1 + odds)
         rarer = odds * likelier
         return Expansion(
-            value=inner(self.weights, np.log1p(odds) + np.maximum(wrongness, 0)),
+            value=self._summed(np.log1p(odds) + np.maximum(wrongness, 0)),
             gradient=self.weights * sign * np.where(wrongness > 0, likelier, rarer),
             diagonal=self.weights * likelier * rarer,
         )
@@ -147,19 +150,16 @@ class SoftmaxLoss(Loss):
 
     def at(self, scores: np.ndarray) -> Expansion:
         shifted = scores - scores.max(axis=-2, keepdims=True)
-        odds = np.exp(shifted)
+        true_score = _over_outputs(shifted, self.targets)
+        odds = np.exp(shifted, out=shifted)
         # Summing the wrong classes, rather than taking 1 − p, keeps tiny losses accurate.
         wrong = odds * (1 - self.targets)
         all_wrong = wrong.sum(axis=-2, keepdims=True)
-        true_score = (shifted * self.targets).sum(axis=-2, keepdims=True)
         beyond_one = all_wrong + np.expm1(true_score)
         share = 1 / (1 + beyond_one)
-        return Expansion(
-            value=inner(self.weights, np.log1p(beyond_one) - true_score),
-            gradient=(wrong - self.targets * all_wrong) * (self.weights * share),
-            diagonal=odds * (self.weights * share),
-            outer=odds * (np.sqrt(self.weights) * share),
-        )
+        gradient = (wrong - self.targets * all_wrong) * (self.weights * share)
+        value, probabilities = self._summed(np.log1p(beyond_one) - true_score), odds * share
+        return Expansion(value, gradient, self.weights * probabilities, probabilities)
 
     def conjugate(self, slope: np.ndarray) -> np.ndarray:
         miss = np.minimum(np.abs(slope) / self.weights, 1)

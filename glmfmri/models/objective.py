@@ -8,12 +8,8 @@ import numpy as np
 
 from glmfmri.models.losses import Expansion, Loss
 from glmfmri.models.penalties import Penalty, least_slope
-from glmfmri.parallel import blocks
 
 EPS = float(np.finfo(np.float64).eps)
-
-_COSTLY_HESSIAN = 2e7  # samples × parameters²
-_BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -62,11 +58,17 @@ class FeatureMatrix:
         return self.columns(np.arange(len(self.norms))) if self.constant else self.features
 
     @cached_property
+    def centred(self) -> np.ndarray:
+        """√weight·(X − mean): the features of the same least squares without weights or a mean."""
+        return self._weighted(self.features - self.offsets if self.constant else self.features)
+
+    def _weighted(self, rows: np.ndarray) -> np.ndarray:
+        return rows * np.sqrt(self.weights)[:, None] if (self.weights != 1).any() else rows
+
+    @cached_property
     def gram(self) -> np.ndarray:
         """XᵀWX of the `matrix` and the `weights`, which is the squared loss's Hessian."""
-        is_weighted = (self.weights != 1).any()
-        rows = self.features * np.sqrt(self.weights)[:, None] if is_weighted else self.features
-        total, p = self.weights.sum(), len(self.means)
+        rows, total, p = self._weighted(self.features), self.weights.sum(), len(self.means)
         gram = np.zeros((len(self.norms), len(self.norms)))
         gram[:p, :p] = rows.T @ rows - total * np.outer(self.offsets, self.offsets)
         gram[p:, p:] = total * self.constant**2
@@ -122,34 +124,13 @@ class Objective:
         """The L2 strength on each column."""
         return self.penalty.l2 * self.design.penalised
 
-    @cached_property
-    def blocks(self) -> list[tuple[FeatureMatrix, Loss]]:
-        """The samples in blocks that fit a cache, if this is a large L2 problem that is tall."""
-        (n, p), size = self.design.features.shape, len(self.loss.targets) * len(self.design.norms)
-        if self.penalty.l1 or not self.penalty.l2 or n <= p or n * size**2 <= _COSTLY_HESSIAN:
-            return []
-        return [
-            (replace(self.design, features=self.design.features[rows]), self.loss.subset(rows))
-            for rows in blocks(n, _BLOCK_ROWS)
-        ]
-
     def in_single_precision(self) -> "Objective":
         """The same with float32 data, whose products and exponentials take half the time."""
         design = replace(self.design, features=self.design.features.astype(np.float32))
         return Objective(design, self.loss.astype(np.float32), self.penalty)
 
     def at(self, params: np.ndarray) -> "Point":
-        point, values, slopes, curvatures = Point(self, params), [], [], []
-        # One pass gives the gradient too, while each block of features is still in the cache.
-        for design, loss in self.blocks:
-            expansion = loss.at(design.scores(params))
-            values.append(expansion.value)
-            slopes.append(design.slopes(expansion.gradient))
-            curvatures.append(expansion.curvature.sum(axis=1))
-        if self.blocks:
-            sums = {"loss_value": values, "loss_gradient": slopes, "total_curvature": curvatures}
-            vars(point).update({name: np.sum(parts, 0, float) for name, parts in sums.items()})
-        return point
+        return Point(self, params)
 
     def null_point(self) -> "Point":
         """The best model that uses no feature."""
@@ -175,11 +156,7 @@ class Point:
     @cached_property
     def value(self) -> float:
         coef = self.objective.design.coef(self.params)
-        return float(self.loss_value + self.objective.penalty.value(coef))
-
-    @cached_property
-    def loss_value(self) -> np.ndarray:
-        return self.loss.value
+        return float(self.loss.value + self.objective.penalty.value(coef))
 
     @cached_property
     def loss_gradient(self) -> np.ndarray:
@@ -188,7 +165,7 @@ class Point:
     @cached_property
     def total_curvature(self) -> np.ndarray:
         """The loss's second derivative by each output's intercept."""
-        return self.loss.curvature.sum(axis=1)
+        return self.loss.curvature.sum(axis=1, dtype=np.float64)
 
     @cached_property
     def gradient(self) -> np.ndarray:

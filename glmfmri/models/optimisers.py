@@ -19,6 +19,7 @@ from glmfmri.options import Options
 from glmfmri.parallel import blocks
 
 _MOST_CHEAP_STEPS, _MOST_PAIRS = 75, 20
+_COSTLY_HESSIAN = 2e7  # samples × parameters²
 
 _Pairs = deque[tuple[np.ndarray, np.ndarray, float]]
 """The latest moves, each with the change in the gradient and the product of the two."""
@@ -145,8 +146,12 @@ def _automatic(point: Point, optimiser: Optimiser) -> Steps:
     They are in float32 for as long as that helps, but only a point in float64 can end the fit.
     """
     exact, pairs = point.objective, _Pairs(maxlen=_MOST_PAIRS)
+    (n, p), penalty = exact.design.features.shape, exact.penalty
+    if penalty.l1 or not penalty.l2 or n <= p or n * point.params.size**2 <= _COSTLY_HESSIAN:
+        yield from _newton(point, optimiser)
+        return
     inverse, cost = _diagonal_inverse(exact), rough_cost(exact)
-    for objective in (exact.in_single_precision(), exact) if exact.blocks else ():
+    for objective in (exact.in_single_precision(), exact):
         point, is_exact = objective.at(point.params), objective is exact
         bounds, goal = [point.convexity_bound()], optimiser.tolerance
         for _ in range(_MOST_CHEAP_STEPS):
@@ -208,12 +213,10 @@ def _quasi_newton_step(point: Point, inverse: Inverse, pairs: _Pairs) -> Point |
     for move, turn, curvature in reversed(pairs):
         shares.append(np.vdot(move, direction) / curvature)
         direction = direction - shares[-1] * turn
+    direction = inverse(direction)
     if pairs:
         _, turn, curvature = pairs[-1]
-        direction, of_turn = inverse(np.array([direction, turn]))
-        direction *= curvature / np.vdot(turn, of_turn)
-    else:
-        (direction,) = inverse(direction[None])
+        direction *= curvature / np.vdot(turn, inverse(turn))
     for (move, turn, curvature), share in zip(pairs, reversed(shares), strict=True):
         direction += (share - np.vdot(turn, direction) / curvature) * move
     better = _line_search(point, point.params + direction)

@@ -1,10 +1,10 @@
 """The subproblem of a Newton step: a quadratic in chosen parameters, plus an L1 term."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg.lapack import dposv, dpotrf, spotrs
+from scipy.linalg.blas import strsv
+from scipy.linalg.lapack import dposv, dpotrf
 from scipy.sparse.linalg import LinearOperator, cg
 
 from glmfmri.models.losses import SquaredLoss
@@ -19,28 +19,19 @@ _DRAWS_PER_COLUMN = 100
 _MOST_IN_GRAM = 400
 
 Inverse = Callable[[np.ndarray], np.ndarray]
-"""Multiplies a stack (any, outputs, columns) by a guess at the inverse Hessian."""
+"""Multiplies a gradient (outputs, columns) by a guess at the inverse Hessian."""
 
 
-class Hessian(ABC):
-    """The Hessian among some parameters, each in the unit that makes its diagonal entry 1."""
+class DenseHessian:
+    """The Hessian H among some parameters, each in the unit that makes its diagonal entry 1.
 
-    units: np.ndarray
+    Each parameter has an entry in `outputs`, which ascend, and one in `columns`.
+    """
 
-    @abstractmethod
-    def times(self, vector: np.ndarray) -> np.ndarray:
-        """The product of the matrix H and a vector."""
-
-    @abstractmethod
-    def solve(self, free: np.ndarray, right_side: np.ndarray) -> np.ndarray:
-        """x with H[free, free]·x ≈ right_side. H may be singular."""
-
-
-class DenseHessian(Hessian):
     def __init__(self, point: Point, outputs: np.ndarray, columns: np.ndarray) -> None:
         design = point.objective.design
         n, p = design.features.shape
-        if isinstance(point.objective.loss, SquaredLoss) and p <= min(n, _MOST_IN_GRAM):
+        if type(point.objective.loss) is SquaredLoss and p <= min(n, _MOST_IN_GRAM):
             matrix = design.gram.take(columns, axis=0).take(columns, axis=1)
             matrix *= outputs == outputs[:, None]
         else:
@@ -53,6 +44,7 @@ class DenseHessian(Hessian):
         return self.matrix @ vector
 
     def solve(self, free: np.ndarray, right_side: np.ndarray) -> np.ndarray:
+        """x with H[free, free]·x ≈ right_side. H may be singular."""
         for damping in DAMPING * 100.0 ** np.arange(8):
             block = self.matrix.take(free, axis=0).take(free, axis=1)
             block.flat[:: len(block) + 1] += damping
@@ -62,7 +54,9 @@ class DenseHessian(Hessian):
         return right_side
 
 
-class ImplicitHessian(Hessian):
+class ImplicitHessian:
+    """A `DenseHessian` that is never stored. Its products go through the features."""
+
     def __init__(self, point: Point, outputs: np.ndarray, columns: np.ndarray) -> None:
         used, positions = np.unique(columns, return_inverse=True)
         self.features = point.objective.design.columns(used)
@@ -87,6 +81,9 @@ class ImplicitHessian(Hessian):
         return cg(operator, right_side, rtol=1e-2, maxiter=500)[0]
 
 
+Hessian = DenseHessian | ImplicitHessian
+
+
 def _loss_hessian(point: Point, outputs: np.ndarray, features: np.ndarray) -> np.ndarray:
     """Among some parameters, of which each has an entry of `outputs` and a column of `features`."""
     matrix = np.zeros((len(outputs), len(outputs)))
@@ -95,8 +92,9 @@ def _loss_hessian(point: Point, outputs: np.ndarray, features: np.ndarray) -> np
         block = slice(edges[output], edges[output + 1])
         weighted = features[:, block] * np.sqrt(diagonal)[:, None]
         matrix[block, block] = weighted.T @ weighted
-    if point.loss.outer is not None:
-        weighted = features * point.loss.outer.T[:, outputs]
+    if point.loss.probabilities is not None:
+        roots = point.loss.probabilities * np.sqrt(point.objective.loss.weights)
+        weighted = features * roots.T[:, outputs]
         matrix -= weighted.T @ weighted
     return matrix
 
@@ -112,11 +110,11 @@ def rough_inverse(point: Point) -> Inverse:
     norms = point.objective.design.norms
     factors = [_rough_factor(point.objective, curvature) for curvature in point.loss.curvature]
 
-    def times(gradients: np.ndarray) -> np.ndarray:
-        pairs = zip(factors, (gradients / norms).transpose(1, 2, 0), strict=True)
-        steps = np.stack([spotrs(factor, sides)[0].T for factor, sides in pairs], axis=1) / norms
+    def times(gradient: np.ndarray) -> np.ndarray:
+        sides = zip(factors, gradient / norms, strict=True)
+        step = np.array([strsv(root, strsv(root, side, trans=1)) for root, side in sides]) / norms
         # Softmax ignores what all classes share, and its optimum has none of it.
-        return steps if len(factors) == 1 else steps - steps.mean(axis=1, keepdims=True)
+        return step if len(factors) == 1 else step - step.mean(axis=0)
 
     return times
 
@@ -189,7 +187,7 @@ def _proximal_steps(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Accelerated proximal gradient steps, whose length adapts to the curvature that they meet."""
     ahead, ahead_gradient = x, gradient
-    curvature, streak = 2.0, 0
+    curvature, streak, unchanged = 2.0, 0, 0
     for _ in range(count):
         while True:
             end = soft_threshold(ahead - ahead_gradient / curvature, l1 / curvature)
@@ -207,7 +205,10 @@ def _proximal_steps(
         momentum = streak / (streak + 3)
         ahead = end + momentum * (end - x)
         ahead_gradient = end_gradient + momentum * (end_gradient - gradient)
+        unchanged = 0 if (np.sign(end) != np.sign(x)).any() else unchanged + 1
         x, gradient, streak = end, end_gradient, streak + 1
+        if unchanged > count // 10:  # the signs have settled, and a linear solve does the rest
+            break
     return x, gradient
 
 

@@ -1,16 +1,19 @@
 """Least squares and ridge regression in closed form, for one or many targets."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg.lapack import dpocon, dpotrf, dpotrs
 
 from glmfmri.errors import OptionError
 from glmfmri.models.checks import checked_alphas, checked_data
 from glmfmri.models.linalg import truncated_svd
-from glmfmri.models.normal import solve_normal
 from glmfmri.models.objective import EPS, FeatureMatrix
+
+_LEAST_WORK = 1e6  # samples × features², below which the SVD takes no time either
+_WORST_CONDITION = 1e8  # beyond it, one step of refinement may not reach the SVD's accuracy
+_HARMLESS_CONDITION = 1e3
 
 
 @dataclass(frozen=True)
@@ -26,55 +29,6 @@ class LinearModel:
 
 
 @dataclass(frozen=True)
-class LeastSquaresFit(LinearModel):
-    rank: int
-    """The rank of the design, counting the intercept's column."""
-
-
-@dataclass(frozen=True)
-class Centred:
-    """√weight·(X − mean) and √weight·(y − mean): a problem without weights or an intercept."""
-
-    x: np.ndarray
-    y: np.ndarray
-    x_mean: np.ndarray
-    y_mean: np.ndarray
-    total_weight: float
-    fit_intercept: bool
-
-    @classmethod
-    def of(
-        cls, features: ArrayLike, targets: ArrayLike, weights: ArrayLike | None, fit_intercept: bool
-    ) -> Self:
-        x, y, w = checked_data(features, targets, weights)
-        inputs, outputs = (
-            FeatureMatrix.of(x, w, fit_intercept),
-            FeatureMatrix.of(y, w, fit_intercept),
-        )
-        x, y = inputs.matrix[:, : x.shape[1]], outputs.matrix[:, : y.shape[1]]
-        if weights is not None:
-            x, y = x * np.sqrt(w)[:, None], y * np.sqrt(w)[:, None]
-        return cls(x, y, inputs.means, outputs.means, float(w.sum()), fit_intercept)
-
-    def intercept(self, coef: np.ndarray) -> np.ndarray:
-        return self.y_mean - coef @ self.x_mean
-
-    def least_squares(self) -> LeastSquaresFit:
-        # The rank is judged on columns of unit length before centring, so that neither a feature's
-        # unit nor the rounding error of its mean decides it.
-        lengths = np.sqrt((self.x**2).sum(axis=0) + self.total_weight * self.x_mean**2)
-        lengths[lengths == 0] = 1
-        svd = truncated_svd(self.x / lengths)
-        kept = svd.s > max(self.x.shape) * EPS
-        axes = svd.vt[kept]
-        coef = (self.y.T @ svd.u[:, kept] / svd.s[kept]) @ axes / lengths
-        if len(axes) < len(lengths):
-            row_space = np.linalg.qr((axes * lengths).T).Q
-            coef = coef @ row_space @ row_space.T
-        return LeastSquaresFit(coef, self.intercept(coef), len(axes) + self.fit_intercept)
-
-
-@dataclass(frozen=True)
 class RidgeFactor:
     """X = U·diag(s)·Vᵀ, with diag(s)·Vᵀ left as `left @ right`, which is cheaper when X is wide."""
 
@@ -83,39 +37,94 @@ class RidgeFactor:
     left: np.ndarray
     right: np.ndarray
 
-    @classmethod
-    def of(cls, data: Centred, least_alpha: float = 0.0) -> Self:
-        """From the Gram matrix if X is wide, unless squaring X would cost accuracy."""
-        n, p = data.x.shape
-        if p > n > 1:
-            values, u = np.linalg.eigh(data.x @ data.x.T)
-            lost_to_centring = int(data.fit_intercept)
-            if values[lost_to_centring] > 1e-8 * values[-1]:
-                u = u[:, lost_to_centring:]
-                return cls(u, values[lost_to_centring:], u.T, data.x)
-            if least_alpha > 1e-8 * values[-1]:
-                return cls(u, np.maximum(values, 0), u.T, data.x)
-        svd = truncated_svd(data.x)
-        return cls(svd.u, svd.s**2, np.diag(svd.s), svd.vt)
-
     def coef(self, projected: np.ndarray, alphas: np.ndarray) -> np.ndarray:
         """Weights (..., targets, p) from Uᵀy (rank, targets) and `alphas` (..., targets or 1)."""
         mix = (projected.T / (self.s_squared + alphas[..., None])) @ self.left
         return np.tensordot(mix, self.right, axes=1)
 
 
-def least_squares(
-    features: ArrayLike,
-    targets: ArrayLike,
-    weights: ArrayLike | None = None,
-    *,
-    fit_intercept: bool = True,
-) -> LeastSquaresFit:
-    """Minimise Σ weight·(y − Xw − b)². Of many solutions, take the one of least ‖w‖."""
-    x, y, w = checked_data(features, targets, weights)
-    if solved := solve_normal(x, y, w, 0.0, fit_intercept):
-        return LeastSquaresFit(*solved, x.shape[1] + fit_intercept)
-    return Centred.of(features, targets, weights, fit_intercept).least_squares()
+class LeastSquares:
+    """The problem of minimising Σ weight·(y − Xw − b)², for X (n, p) and y (n,) or (n, t).
+
+    Its solutions are weights (t, p), to which `model` adds the intercepts.
+    """
+
+    def __init__(
+        self, features: ArrayLike, targets: ArrayLike, weights: ArrayLike | None, intercept: bool
+    ) -> None:
+        x, y, self.weights = checked_data(features, targets, weights)
+        self.design = FeatureMatrix.of(x, self.weights, intercept)
+        self._targets = FeatureMatrix.of(y, self.weights, intercept)
+        self.y = self._targets.centred
+        """√weight·(y − mean), (n, t)."""
+
+    def model(self, coef: np.ndarray) -> LinearModel:
+        return LinearModel(coef, self._targets.means - coef @ self.design.means)
+
+    def by_normal_equations(self, alpha: float) -> np.ndarray | None:
+        """The solution of (XᵀWX + αI)·w = XᵀWy, which is much quicker than an SVD of tall data.
+
+        It is None where the SVD should be used: for small or wide data, and for features that are
+        nearly constant or nearly dependent.
+        """
+        design, (n, p) = self.design, self.design.features.shape
+        if n <= p or n * p**2 < _LEAST_WORK:
+            return None
+        with np.errstate(over="ignore", invalid="ignore"):
+            gram, rounding = design.gram[:p, :p], 1e-16 * self.weights.sum() * design.means**2
+        if not (np.isfinite(gram.diagonal()) & (gram.diagonal() > rounding + 1e-200)).all():
+            return None
+        units = 1 / np.sqrt(gram.diagonal() + alpha)  # so that no unit sets the condition
+        system = gram * units * units[:, None]
+        np.fill_diagonal(system, 1)
+        norm = np.abs(system).sum(axis=0).max()
+        factor, failed = dpotrf(system.T, overwrite_a=True, clean=False)
+        if failed or (rcond := dpocon(factor, norm)[0]) < 1 / _WORST_CONDITION:
+            return None
+
+        def solved(pull: np.ndarray) -> np.ndarray:
+            return units * dpotrs(factor, (units * pull).T)[0].T
+
+        roots = np.sqrt(self.weights)
+        coef = solved(pull := design.coef(design.slopes(self.y.T * roots)))
+        # Squaring X squares its condition. So do sizeable residuals, whatever the method, so only
+        # a close fit gains from a step of refinement.
+        is_close = np.vecdot(pull, coef) > 0.99 * np.square(self.y).sum(axis=0)
+        if rcond < 1 / _HARMLESS_CONDITION and is_close.any():
+            fitted = coef @ design.features.T - (coef @ design.offsets)[:, None]
+            pull = design.coef(design.slopes((self.y.T - fitted * roots) * roots))
+            coef += solved(pull - alpha * coef)
+        return coef
+
+    def least_norm(self) -> tuple[np.ndarray, int]:
+        """Of all solutions the one of least ‖w‖, and the rank of the centred features."""
+        x, means = self.design.centred, self.design.means
+        # The rank is judged on columns of unit length before centring, so that neither a feature's
+        # unit nor the rounding error of its mean decides it.
+        lengths = np.sqrt((x**2).sum(axis=0) + self.weights.sum() * means**2)
+        lengths[lengths == 0] = 1
+        svd = truncated_svd(x / lengths)
+        kept = svd.s > max(x.shape) * EPS
+        axes = svd.vt[kept]
+        coef = (self.y.T @ svd.u[:, kept] / svd.s[kept]) @ axes / lengths
+        if len(axes) < len(lengths):
+            row_space = np.linalg.qr((axes * lengths).T).Q
+            coef = coef @ row_space @ row_space.T
+        return coef, len(axes)
+
+    def factor(self, least_alpha: float = 0.0) -> RidgeFactor:
+        """From the Gram matrix if X is wide, unless squaring X would cost accuracy."""
+        x = self.design.centred
+        if x.shape[1] > len(x) > 1:
+            values, u = np.linalg.eigh(x @ x.T)
+            lost_to_centring = int(self.design.constant > 0)
+            if values[lost_to_centring] > 1e-8 * values[-1]:
+                u = u[:, lost_to_centring:]
+                return RidgeFactor(u, values[lost_to_centring:], u.T, x)
+            if least_alpha > 1e-8 * values[-1]:
+                return RidgeFactor(u, np.maximum(values, 0), u.T, x)
+        svd = truncated_svd(x)
+        return RidgeFactor(svd.u, svd.s**2, np.diag(svd.s), svd.vt)
 
 
 def ridge_path(
@@ -129,14 +138,12 @@ def ridge_path(
     """Minimise ½ Σ weight·(y − Xw − b)² + α·½‖w‖² for each α, from one factorisation.
 
     `features` is (n, p), `targets` (n,) or (n, t), and `alphas` (a,), or (a, t) for a penalty per
-    target. `coef` is (a, t, p). α = 0 gives `least_squares`.
+    target. `coef` is (a, t, p). α = 0 gives least squares, with the least ‖w‖.
     """
     alphas = np.atleast_1d(checked_alphas(alphas, allow_zero=True))
-    if alphas.size == 1:
-        checked = checked_data(features, targets, weights)
-        if solved := solve_normal(*checked, alphas.item(), fit_intercept):
-            return LinearModel(solved[0][None], solved[1][None])
-    data = Centred.of(features, targets, weights, fit_intercept)
+    data = LeastSquares(features, targets, weights, fit_intercept)
+    if alphas.size == 1 and (coef := data.by_normal_equations(alphas.item())) is not None:
+        return data.model(coef[None])
     alphas = alphas.reshape(len(alphas), -1)
     if alphas.shape[1] not in (1, data.y.shape[1]):
         raise OptionError(
@@ -144,8 +151,8 @@ def ridge_path(
             "Give one for all, or one for each."
         )
     positive = np.where(alphas > 0, alphas, np.inf)
-    factor = RidgeFactor.of(data, positive.min())
+    factor = data.factor(positive.min())
     coef = factor.coef(factor.u.T @ data.y, positive)
     if not alphas.all():
-        coef = np.where(alphas[..., None] > 0, coef, data.least_squares().coef)
-    return LinearModel(coef, data.intercept(coef))
+        coef = np.where(alphas[..., None] > 0, coef, data.least_norm()[0])
+    return data.model(coef)

@@ -24,7 +24,7 @@ def test_scikit_learn_checks(name):
 
 def test_solver_modules_load_without_scikit_learn():
     code = (
-        "import sys, glmfmri.models.fitting, glmfmri.models.bayesian;"
+        "import sys, glmfmri.models.fitting, glmfmri.models.gram_ridge;"
         "print({'sklearn', 'scipy.stats', 'scipy.optimize'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -11,8 +11,7 @@ from glmfmri.errors import OptionError
 from glmfmri.models.gram import fit_gram
 from glmfmri.models.kernel import CentredGram
 from glmfmri.models.losses import classification_loss
-from glmfmri.models.normal import solve_normal
-from glmfmri.models.ridge import Centred, least_squares, ridge_path
+from glmfmri.models.ridge import LeastSquares, ridge_path
 
 
 def features(condition: float, n: int = 1500, p: int = 40) -> np.ndarray:
@@ -28,10 +27,11 @@ def test_tall_least_squares_and_ridge_are_as_exact_as_by_svd(condition, weighted
     rng, x = np.random.default_rng(1), features(condition)
     y = x @ rng.normal(size=(40, 2)) + 1e-3 * rng.normal(size=(len(x), 2))
     weights = rng.integers(0, 3, len(x)).astype(float) if weighted else np.ones(len(x))
-    assert (solve_normal(x, y, weights, 0, True) is None) == (condition > 1e4)
-    fit, by_svd = least_squares(x, y, weights), Centred.of(x, y, weights, True).least_squares()
-    assert fit.rank == by_svd.rank
-    np.testing.assert_allclose(fit.coef, by_svd.coef, atol=1e-12 * condition)
+    data, fit = LeastSquares(x, y, weights, True), models.LinearRegression().fit(x, y, weights)
+    assert (data.by_normal_equations(0) is None) == (condition > 1e4)
+    by_svd, rank = data.least_norm()
+    assert fit.rank_ == rank + 1
+    np.testing.assert_allclose(fit.coef_, by_svd, atol=1e-12 * condition)
     one, path = ridge_path(x, y, 0.5, weights), ridge_path(x, y, [0.5, 1], weights)
     np.testing.assert_allclose(one.coef[0], path.coef[0], atol=1e-10)
     np.testing.assert_allclose(one.intercept[0], path.intercept[0], atol=1e-6)
@@ -41,7 +41,7 @@ def test_tall_least_squares_and_ridge_are_as_exact_as_by_svd(condition, weighted
 def test_a_constant_or_repeated_feature_lowers_the_rank_of_tall_data(column):
     x = features(2)
     x[:, 0] = column or x[:, 1]
-    assert least_squares(x, x[:, 5]).rank == 40
+    assert models.LinearRegression().fit(x, x[:, 5]).rank_ == 40
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -1,10 +1,9 @@
 """What the estimators share: checking input, and keeping a fit."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
-from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -15,12 +14,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from glmfmri.errors import GlmfmriWarning, InputError
+from glmfmri.errors import GlmfmriWarning, InputError, OptionError
 from glmfmri.models.checks import finite
-from glmfmri.models.estimators.spellings import refuse_other_spellings
 from glmfmri.models.fitting import IterativeFit
 from glmfmri.models.optimisers import Optimiser
 from glmfmri.models.ridge import LinearModel
+
+_NO_EFFECT = ("copy_X", "dual", "n_jobs", "precompute", "selection", "verbose")
 
 
 class NotConvergedWarning(GlmfmriWarning, ConvergenceWarning):
@@ -40,13 +40,24 @@ class Estimator(BaseEstimator):
     """A scikit-learn estimator that checks its data, and explains misspelt parameters."""
 
     def __new__(cls, *values: Any, **params: Any) -> Self:
-        refuse_other_spellings(cls.__name__, params, signature(cls.__init__).parameters)
+        cls._refuse_other_spellings(params)
         return super().__new__(cls)
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, as a search does."""
-        refuse_other_spellings(type(self).__name__, params, self.get_params())
+        self._refuse_other_spellings(params)
         return super().set_params(**params)
+
+    @classmethod
+    def _remedies(cls, given: Mapping[str, Any]) -> dict[str, str]:
+        """What to do in place of each parameter that only scikit-learn's estimator has."""
+        return dict.fromkeys(_NO_EFFECT, "It would not change the fit, so leave it out.")
+
+    @classmethod
+    def _refuse_other_spellings(cls, given: Mapping[str, Any]) -> None:
+        for name, remedy in cls._remedies(given).items():
+            if name in given:
+                raise OptionError(f"{cls.__name__} has no parameter {name}. {remedy}")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -67,10 +78,6 @@ class Estimator(BaseEstimator):
 class LinearEstimator(Estimator):
     """An estimator whose scores are X·coef_ᵀ + intercept_."""
 
-    def _optimiser(self) -> Optimiser:
-        settings = self.get_params().items()
-        return Optimiser(**{key: value for key, value in settings if key in Optimiser.model_fields})
-
     def _keep(self, fit: LinearModel, *, single_target: bool = False) -> None:
         """Store a fit under scikit-learn's names, and warn if it did not converge."""
         self.coef_ = fit.coef[0] if single_target else fit.coef
@@ -88,7 +95,11 @@ class LinearEstimator(Estimator):
 class Regressor(MultiOutputMixin, RegressorMixin, LinearEstimator):
     """A linear estimator of one continuous target or many."""
 
-    def _training_data(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    def _training_data(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        # scikit-learn's checks take as long as a small fit, and such plain arrays would pass them.
+        is_plain = type(X) is type(y) is np.ndarray and X.dtype == y.dtype == float and X.ndim == 2
+        if is_plain and X.size and y.shape == X.shape[:1] and np.isfinite(y).all():
+            return validate_data(self, X, y, skip_check_array=True)
         features, targets = self._validated(X, y, multi_output=True)
         with as_input_error():
             return features, np.asarray(targets, dtype=np.float64)
@@ -114,3 +125,9 @@ class IterativeEstimator(LinearEstimator):
     step_scale: float = 1.0
     batch_size: int = 32
     random_state: int | None = 0
+
+    @property
+    def _how(self) -> dict[str, Any]:
+        """The keywords that `fit_classifier` and `fit_regression` both take."""
+        optimiser = Optimiser(**{name: getattr(self, name) for name in Optimiser.model_fields})
+        return {"fit_intercept": self.fit_intercept, "optimiser": optimiser}

@@ -1,6 +1,8 @@
 """Logistic regression, softmax regression and least squares on labels."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -29,10 +31,8 @@ ClassWeight = dict[Any, float] | str | None
 class _Classifier(ClassifierMixin, LinearEstimator):
     class_weight: ClassWeight
 
-    def _training_data(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Features, labels that count from 0, and each sample's whole weight."""
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit X (samples, features) to the labels y, with any weight for each sample."""
         features, names = self._validated(X, y)
         with as_input_error():
             check_classification_targets(names)
@@ -49,7 +49,12 @@ class _Classifier(ClassifierMixin, LinearEstimator):
                 f"Every sample of class {listing(self.classes_[weightless])} has zero weight. "
                 "Give them weight, or leave them out."
             )
-        return features, labels, weights
+        self._keep(self._solve(features, labels, weights))
+        return self
+
+    def _solve(self, X: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> LinearModel:
+        """The fit to `labels` that count from 0, given each sample's whole weight."""
+        raise NotImplementedError
 
     def _weighted_by_class(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Each sample's weight times that of its class."""
@@ -90,25 +95,24 @@ class _LikelihoodClassifier(_Classifier, IterativeEstimator):
     l1_ratio: float = 0.0
     class_weight: ClassWeight = None
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit X (samples, features) to the labels y, with any weight for each sample."""
-        X, labels, weights = self._training_data(X, y, sample_weight)
+    @classmethod
+    def _remedies(cls, given: Mapping[str, Any]) -> dict[str, str]:
+        c = given.get("C")
+        same = f"alpha={1 / float(c):g}" if isinstance(c, Real) and float(c) > 0 else "alpha"
+        return super()._remedies(given) | {
+            "C": f"Its penalty is alpha = 1 / C, so give {same} for the same fit.",
+            "penalty": "Give l1_ratio=0 for 'l2', l1_ratio=1 for 'l1', and alpha=0 for none.",
+            "multi_class": "Use LogisticRegression for two classes, SoftmaxRegression for more.",
+        }
+
+    def _solve(self, X: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> LinearModel:
         if len(self.classes_) > 2 and not self._multinomial:
             raise InputError(
                 f"Only binary classification is supported. y holds {listing(self.classes_)}: "
                 "use SoftmaxRegression for more than two classes."
             )
-        fit = fit_classifier(
-            X,
-            labels,
-            Penalty.of(self.alpha, self.l1_ratio),
-            weights,
-            multinomial=self._multinomial,
-            fit_intercept=self.fit_intercept,
-            optimiser=self._optimiser(),
-        )
-        self._keep(fit)
-        return self
+        penalty, multinomial = Penalty.of(self.alpha, self.l1_ratio), self._multinomial
+        return fit_classifier(X, labels, penalty, weights, multinomial=multinomial, **self._how)
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Probabilities (samples, classes), in the order of `classes_`."""
@@ -174,12 +178,7 @@ class RidgeClassifier(_Classifier):
     class_weight: ClassWeight = None
     fit_intercept: bool = True
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit X (samples, features) to the labels y, with any weight for each sample."""
-        X, labels, weights = self._training_data(X, y, sample_weight)
-        alpha = Penalty.of(self.alpha).l2
-        path = ridge_path(
-            X, label_targets(labels), alpha, weights, fit_intercept=self.fit_intercept
-        )
-        self._keep(LinearModel(path.coef[0], path.intercept[0]))
-        return self
+    def _solve(self, X: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> LinearModel:
+        targets, alpha = label_targets(labels), Penalty.of(self.alpha).l2
+        path = ridge_path(X, targets, alpha, weights, fit_intercept=self.fit_intercept)
+        return LinearModel(path.coef[0], path.intercept[0])

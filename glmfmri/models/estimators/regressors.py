@@ -1,7 +1,7 @@
 """Least squares, ridge, lasso and the elastic net, for one target or many."""
 
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,14 +10,25 @@ from glmfmri.models.checks import checked_alphas, sample_weights
 from glmfmri.models.estimators.base import IterativeEstimator, Regressor
 from glmfmri.models.fitting import IterativeFit, fit_regression
 from glmfmri.models.penalties import Penalty
-from glmfmri.models.ridge import LinearModel, least_squares, ridge_path
+from glmfmri.models.ridge import LeastSquares, LinearModel, ridge_path
 
 
-def _squared_errors(
-    model: LinearModel, X: np.ndarray, y: np.ndarray, weights: ArrayLike | None
-) -> np.ndarray:
-    """Σ weight·residual² for each target."""
-    return sample_weights(weights, len(X)) @ (y.reshape(len(y), -1) - model.scores(X)) ** 2
+class _PenalisedRegressor(Regressor, IterativeEstimator):
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit X (samples, features) to y (samples,) or (samples, targets)."""
+        X, y = self._training_data(X, y)
+        fit = self._solve(X, y, sample_weights(sample_weight, len(X)))
+        self._keep(fit, single_target=y.ndim == 1)
+        return self
+
+    def _solve(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> IterativeFit:
+        penalty = Penalty.of(getattr(self, "alpha", 0), getattr(self, "l1_ratio", 0))
+        return fit_regression(X, y, penalty, weights, **self._how)
+
+
+def _squared_errors(fit: LinearModel, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Any:
+    """Σ weight·residual², for each target if y has an axis of them."""
+    return weights @ (y - fit.scores(X).reshape(y.shape)) ** 2
 
 
 def _exact(model: LinearModel, objective: np.ndarray) -> IterativeFit:
@@ -25,16 +36,7 @@ def _exact(model: LinearModel, objective: np.ndarray) -> IterativeFit:
     return IterativeFit(model.coef, model.intercept, np.array([objective.sum()]), 0.0, True, ())
 
 
-class _IterativeRegressor(Regressor, IterativeEstimator):
-    def _iterate(
-        self, X: np.ndarray, y: np.ndarray, penalty: Penalty, weights: ArrayLike | None
-    ) -> IterativeFit:
-        return fit_regression(
-            X, y, penalty, weights, fit_intercept=self.fit_intercept, optimiser=self._optimiser()
-        )
-
-
-class LinearRegression(_IterativeRegressor):
+class LinearRegression(_PenalisedRegressor):
     """Least squares: minimises ½ Σ weight·(y − Xw − b)², with the least ‖w‖ if there is a choice.
 
     Besides `coef_` and `intercept_`, a fit has `rank_` (counting the intercept's column) and, for
@@ -50,27 +52,21 @@ class LinearRegression(_IterativeRegressor):
     [7.0]
     """
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit X (samples, features) to y (samples,) or (samples, targets)."""
-        X, y = self._training_data(X, y)
-        exact = least_squares(X, y, sample_weight, fit_intercept=self.fit_intercept)
-        if self._optimiser().solver == "auto":
-            errors = _squared_errors(exact, X, y, sample_weight)
-            fit = _exact(exact, errors / 2)
-        else:
-            fit = self._iterate(X, y, Penalty(), sample_weight)
-            errors = _squared_errors(fit, X, y, sample_weight)
-        self._keep(fit, single_target=y.ndim == 1)
-        count = sample_weights(sample_weight, len(X)).sum()
-        self.rank_ = exact.rank
-        self.noise_variance_ = (errors[0] if y.ndim == 1 else errors) / count
+    def _solve(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> IterativeFit:
+        data = LeastSquares(X, y, weights, self.fit_intercept)
+        coef = data.by_normal_equations(0)
+        coef, rank = data.least_norm() if coef is None else (coef, X.shape[1])
+        is_exact = self._how["optimiser"].solver == "auto"
+        fit = data.model(coef) if is_exact else super()._solve(X, y, weights)
+        errors, count = _squared_errors(fit, X, y, weights), weights.sum()
+        self.rank_, self.noise_variance_ = rank + self.fit_intercept, errors / count
         with np.errstate(divide="ignore"):  # a perfect fit is infinitely likely
             self.log_likelihood_ = -count / 2 * (np.log(2 * np.pi * self.noise_variance_) + 1)
-        return self
+        return fit if isinstance(fit, IterativeFit) else _exact(fit, errors / 2)
 
 
 @dataclass(eq=False, repr=False)
-class Ridge(_IterativeRegressor):
+class Ridge(_PenalisedRegressor):
     """Minimises ½ Σ weight·(y − Xw − b)² + alpha·½‖w‖². `alpha` may differ by target.
 
     `fit_intercept` and the optimiser's settings are those of `LinearRegression`.
@@ -81,23 +77,18 @@ class Ridge(_IterativeRegressor):
 
     alpha: float = 1.0
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit X (samples, features) to y (samples,) or (samples, targets)."""
-        X, y = self._training_data(X, y)
-        if self._optimiser().solver == "auto":
-            alpha = checked_alphas(self.alpha, allow_zero=True).ravel()
-            path = ridge_path(X, y, alpha[None], sample_weight, fit_intercept=self.fit_intercept)
-            model = LinearModel(path.coef[0], path.intercept[0])
-            penalty = alpha * (model.coef**2).sum(axis=1)
-            fit = _exact(model, (_squared_errors(model, X, y, sample_weight) + penalty) / 2)
-        else:
-            fit = self._iterate(X, y, Penalty.of(self.alpha), sample_weight)
-        self._keep(fit, single_target=y.ndim == 1)
-        return self
+    def _solve(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> IterativeFit:
+        if self._how["optimiser"].solver != "auto":
+            return super()._solve(X, y, weights)
+        alpha = checked_alphas(self.alpha, allow_zero=True).ravel()
+        path = ridge_path(X, y, alpha[None], weights, fit_intercept=self.fit_intercept)
+        model = LinearModel(path.coef[0], path.intercept[0])
+        penalty = alpha * (model.coef**2).sum(axis=1)
+        return _exact(model, (_squared_errors(model, X, y, weights) + penalty) / 2)
 
 
 @dataclass(eq=False, repr=False)
-class ElasticNet(_IterativeRegressor):
+class ElasticNet(_PenalisedRegressor):
     """Minimises ½ Σ weight·(y − Xw − b)² + alpha·(l1_ratio·‖w‖₁ + (1 − l1_ratio)·½‖w‖²).
 
     The loss is a sum, so `alpha` is scikit-learn's times the number of samples. `excess_` is the
@@ -113,13 +104,6 @@ class ElasticNet(_IterativeRegressor):
     alpha: float = 1.0
     _: KW_ONLY
     l1_ratio: float = 0.5
-
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit X (samples, features) to y (samples,) or (samples, targets)."""
-        X, y = self._training_data(X, y)
-        fit = self._iterate(X, y, Penalty.of(self.alpha, self.l1_ratio), sample_weight)
-        self._keep(fit, single_target=y.ndim == 1)
-        return self
 
 
 @dataclass(eq=False, repr=False)
