@@ -73,6 +73,14 @@ def test_correct_timing_raises_no_warning(delay, events):
     assert finding(fit.checks, "timing").level == "ok"
 
 
+@pytest.mark.parametrize(("error", "level"), [(0, "ok"), (5, "warning")])
+def test_a_time_course_of_blocks_is_timed_by_the_blocks_own_length(error, level):
+    run = as_run(simulate_run(**SMALL, events=blocks(8, 16, ("face", "house"))), error)
+    fit = gf.fit_glm(run, hrf="fir", duration=0, noise="ols")
+    assert finding(fit.checks, "timing").level == level
+    assert fit.checks.timing.best_shift == pytest.approx(-error, abs=0.5)
+
+
 def test_noise_is_not_judged_and_its_curve_does_not_favour_zero():
     curves = []
     for seed in range(12):

@@ -166,12 +166,25 @@ def _regressors(
     if position is not None:
         weights = weights * cells.numbers(events, "events", position)[:, None]
     grid = np.arange(times.min(), times.max() + _GRID_STEP, _GRID_STEP)
-    onsets, durations = events["onset"].to_numpy(), events["duration"].to_numpy()
+    onsets, durations = events["onset"].to_numpy(), _stimulus_durations(design)
     curves = sum(
         convolve_events(onsets[part], durations[part], grid, response.kernels[""], weights[part])
         for part in blocks(len(onsets), 500)
     )
     return np.stack([np.interp(times, grid, curve) for curve in np.transpose(curves)], axis=-1)
+
+
+def _stimulus_durations(design: Design) -> np.ndarray:
+    """The seconds for which each event drives the response.
+
+    With a flexible basis, a duration of 0 asks for the time course after each onset, and does not
+    say that the events were brief. The table's own durations then count, where it has any.
+    """
+    events = design.events
+    durations = events["duration"]
+    if not design.response.has_canonical and not durations.any() and "original_duration" in events:
+        durations = pd.to_numeric(events["original_duration"], errors="coerce")
+    return np.nan_to_num(durations.to_numpy(float), posinf=0).clip(0)
 
 
 def smooth_spectrum(power: np.ndarray, tr: float, least_width: int = 3) -> np.ndarray:
