@@ -38,7 +38,7 @@ from glmfmri.decoding.decoder import Decoder as Decoder
 from glmfmri.decoding.options import DecodingOptions as _DecodingOptions
 from glmfmri.design.matrix import Design as Design
 from glmfmri.design.options import DesignOptions as _DesignOptions
-from glmfmri.design.responses import Response
+from glmfmri.design.response_model import Response
 from glmfmri.design.strategies import Strategy as _Strategy
 from glmfmri.errors import GlmfmriError as GlmfmriError
 from glmfmri.errors import GlmfmriWarning as GlmfmriWarning

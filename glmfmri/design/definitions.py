@@ -1,4 +1,7 @@
-"""Conditions that are defined by queries on the events' columns, as a model file states them."""
+"""Conditions that are defined by queries on the events' columns, as a model file states them.
+
+As in `options`, whatever needs pandas is imported only once a definition is given.
+"""
 
 import tomllib
 from collections import Counter
@@ -7,8 +10,6 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from glmfmri.design import cells
-from glmfmri.design.queries import parse_query, parse_sum
 from glmfmri.errors import OptionError, located
 from glmfmri.options import Names, Options
 
@@ -35,6 +36,8 @@ class Definition(Options):
 
     @model_validator(mode="after")
     def _is_readable(self) -> Self:
+        from glmfmri.design.queries import parse_query, parse_sum
+
         for query in (self.where, self.among):
             if query is not None:
                 parse_query(query)
@@ -81,6 +84,8 @@ def _of_item(item: Any) -> Definition:
 
 def _definition(name: object, entry: Any) -> Definition:
     """A definition from its name and either a query or a table of its fields."""
+    from glmfmri.design.cells import label
+
     fields = {"where": entry} if isinstance(entry, str) else entry
     if not isinstance(fields, Mapping) or "name" in fields:
         raise OptionError(
@@ -88,4 +93,4 @@ def _definition(name: object, entry: Any) -> Definition:
             "cross, among, onset, duration and modulators."
         )
     with located(f"The condition {name!r}", OptionError):
-        return Definition(name=cells.label(name), **fields)
+        return Definition(name=label(name), **fields)

@@ -1,4 +1,8 @@
-"""Every option that shapes a design matrix."""
+"""Every option that shapes a design matrix.
+
+Help texts need these options, and must not wait for numpy, pandas or scipy. So the validators
+import what they need only when an option is given.
+"""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,8 +18,7 @@ from pydantic import (
 )
 
 from glmfmri.design.definitions import Definition, as_definitions
-from glmfmri.design.queries import parse_query
-from glmfmri.design.responses import Response, get_response
+from glmfmri.design.response_model import Response
 from glmfmri.design.strategies import Strategy
 from glmfmri.errors import OptionError, suggestion
 from glmfmri.options import Names, Options, Several, as_names
@@ -173,6 +176,8 @@ class DesignOptions(Options):
     @field_validator("select_events")
     @classmethod
     def _readable(cls, query: str | None) -> str | None:
+        from glmfmri.design.queries import parse_query
+
         if query is not None:
             parse_query(query)
         return query
@@ -180,6 +185,8 @@ class DesignOptions(Options):
     @field_validator("hrf", mode="plain")
     @classmethod
     def _known_response(cls, hrf: Any) -> Any:
+        from glmfmri.design.responses import get_response
+
         response = get_response(hrf)
         return hrf if isinstance(hrf, str) else response
 

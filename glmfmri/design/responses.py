@@ -3,61 +3,21 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from types import MappingProxyType
 
 import numpy as np
 from scipy.special import gammainccinv, gammaln
 
 from glmfmri.design.kernels import Bin, Bump, Difference, Function, GammaSum, Kernel
+from glmfmri.design.response_model import LEARNT, Response
 from glmfmri.errors import OptionError, listing, suggestion
 
 CANONICAL_LENGTH = 32.0
 MAX_LENGTH = 600.0
 MAX_BASIS_SIZE = 1000
-LEARNT = "auto"
-"""The name of the response that is learnt from the data. Until then, it is SPM's curve."""
 
 Basis = dict[str, Kernel]
-
-
-class Response:
-    """A named set of curves. Each makes one column per condition, named condition + its suffix.
-
-    The curve with the empty suffix, if there is one, comes first and is the canonical response.
-    """
-
-    def __init__(self, name: str, kernels: Mapping[str, Kernel]) -> None:
-        self.name = name
-        self._kernels = dict(kernels)
-
-    @property
-    def kernels(self) -> Mapping[str, Kernel]:
-        return MappingProxyType(self._kernels)
-
-    @property
-    def has_canonical(self) -> bool:
-        return "" in self.kernels
-
-    @property
-    def is_learnt(self) -> bool:
-        """Whether a fit is to replace this curve by one that it learns from the data."""
-        return self.name == LEARNT
-
-    @property
-    def support(self) -> tuple[float, float]:
-        """The lags, in seconds, outside which every curve is zero."""
-        starts, stops = zip(*(kernel.support for kernel in self.kernels.values()), strict=True)
-        return min(starts), max(stops)
-
-    def curves(self, lags: np.ndarray) -> np.ndarray:
-        """The responses to an impulse, (lags, curves), at lags in seconds."""
-        lags = np.asarray(lags, float)
-        return np.column_stack([kernel.value(lags) for kernel in self.kernels.values()])
-
-    def __repr__(self) -> str:
-        return f"Response({self.name!r})"
 
 
 def get_response(hrf: "str | Response | Callable", tr: float = 1.0) -> Response:

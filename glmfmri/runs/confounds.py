@@ -10,14 +10,8 @@ import pandas as pd
 
 from glmfmri.design import DesignOptions, cells
 from glmfmri.design.confounds import KIND, check_rows, chosen_columns, with_distinct_names
-from glmfmri.design.strategies import (
-    MOTION,
-    Strategy,
-    apply_strategy,
-    decided_columns,
-    has_columns,
-    is_fmriprep_table,
-)
+from glmfmri.design.fmriprep import apply_strategy, decided_columns, has_columns, is_fmriprep_table
+from glmfmri.design.strategies import MOTION, Strategy
 from glmfmri.errors import InputError, OptionError, listing
 from glmfmri.io.entities import parse_entities
 from glmfmri.io.formats import Motion

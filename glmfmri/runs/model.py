@@ -5,9 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from glmfmri.design import DesignOptions
-from glmfmri.glm import Noise
-from glmfmri.glm.units import Scale
+from glmfmri.design.options import DesignOptions
 from glmfmri.options import Meshes, Several
 
 
@@ -27,7 +25,7 @@ class Model(DesignOptions):
         "option compcor takes components from white matter and CSF."
     }
 
-    noise: Noise = "auto"
+    noise: Literal["auto", "ar1", "ols"] = "auto"
     """Noise model. auto gives calibrated p-values; ar1 and ols are for comparison with other
     tools, and give too many false positives on real data."""
 
@@ -45,6 +43,6 @@ class Model(DesignOptions):
     ridge: Literal["auto"] | Annotated[float, Field(ge=0)] | None = None
     """Also give ridge estimates, with this penalty or with auto. t, z and p stay unpenalised."""
 
-    scale: Scale = "auto"
+    scale: Literal["auto", "percent", "none"] = "auto"
     """Unit of effects: percent of each voxel's mean, or none for the data's own units. auto is
     percent unless the data have no baseline."""

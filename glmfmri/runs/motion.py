@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from glmfmri.design import Design
-from glmfmri.design.strategies import DISPLACEMENT, MOTION, motion_of
+from glmfmri.design.fmriprep import motion_of
+from glmfmri.design.strategies import DISPLACEMENT, MOTION
 from glmfmri.glm.checks.design import check_censoring, check_dof, check_motion
 from glmfmri.glm.checks.findings import Finding
 from glmfmri.glm.run_fit import FactoredDesign

@@ -12,8 +12,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, ValidationError
 
+from glmfmri.design.fmriprep import censored_volumes, motion_of
 from glmfmri.design.rows import for_entities, rows_of_run
-from glmfmri.design.strategies import DISPLACEMENT, Strategy, censored_volumes, motion_of
+from glmfmri.design.strategies import DISPLACEMENT, Strategy
 from glmfmri.engine.facts import checksum
 from glmfmri.errors import GlmfmriError, InputError, listing
 from glmfmri.io.bids.layout import BidsLayout

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glmfmri.design import DesignOptions, build_design
-from glmfmri.design.strategies import MOTION, Strategy, apply_strategy
+from glmfmri.design.fmriprep import apply_strategy
+from glmfmri.design.strategies import MOTION, Strategy
 from glmfmri.errors import InputError, OptionError
 from glmfmri.io.tables import read_confounds
 

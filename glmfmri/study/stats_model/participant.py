@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.design import Design, DesignOptions, cells
+from glmfmri.design.fmriprep import apply_strategy
 from glmfmri.design.group.matrix import design_from_matrix
 from glmfmri.design.stats_model.run import CONSTANT, RunVariables
 from glmfmri.design.stats_model.transformations import idle_in_all
 from glmfmri.design.stats_model.variables import INTERCEPT, has_intercept
-from glmfmri.design.strategies import Strategy, apply_strategy
+from glmfmri.design.strategies import Strategy
 from glmfmri.errors import DesignError, GlmfmriError, InputError, NotEstimableError, counted
 from glmfmri.glm import Contrast, Fit
 from glmfmri.glm.across_runs import placement, why_not_estimable
