@@ -9,10 +9,11 @@ import pandas as pd
 from glmfmri.design import cells
 from glmfmri.design.group.variables import KIND
 from glmfmri.errors import InputError, listing, suggestion
-from glmfmri.group.sources import ENTITY_COLUMNS
+from glmfmri.group.sources import ENTITY_COLUMNS, without_entities
 from glmfmri.group.table import (
     column_called,
     label_key,
+    lacking_columns,
     listed_levels,
     load_table,
     subject_labels,
@@ -50,9 +51,7 @@ def dataset_table(
     `figures` that no table has are empty columns to be filled, which `.attrs["figures"]` lists.
     """
     participants = load_table(instead) if instead else _participants(dataset)
-    lacking = [name for name in columns if cells.find_column(participants, KIND, name) is None]
-    lacking = [name for name in lacking if name.casefold() not in ENTITY_COLUMNS.values()]
-    if not lacking:
+    if not (lacking := lacking_columns(participants, without_entities(columns))):
         return participants
     if (subjects := subject_labels(participants)) is None:
         raise InputError(f"{participants.attrs['source']} has no column participant_id. Add it.")

@@ -102,7 +102,7 @@ def effect_values(fit: GroupMaps, weights: Weights, places: Mapping[str, int]) -
         return pd.DataFrame()
     *others, across = named
     whole, averaged = design.with_average({variable.name for variable in named})
-    rows = pd.DataFrame({"participant_id": np.array(design.subjects)[design.subject]})
+    rows = pd.DataFrame({"participant_id": design.labels})
     rows["x"] = across.as_given if across.levels else across.values + (across.centre or 0)
     rows["series"] = [", ".join(labels) for labels in zip(*map(_series, others), strict=True)] or ""
     tables = []

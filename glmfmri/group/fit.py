@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,21 +15,22 @@ from glmfmri.design.group.design import GroupDesign, build_group_design
 from glmfmri.design.group.formula import Formula, parse_formula
 from glmfmri.design.group.misfit import check_blocks, check_random_terms, related_subjects
 from glmfmri.design.group.variables import KIND
-from glmfmri.design.rows import without_code
-from glmfmri.errors import InputError, OptionError, listing
-from glmfmri.glm.expressions import ContrastSpec, Weights
+from glmfmri.errors import ContrastError, InputError, NotEstimableError, OptionError, listing
+from glmfmri.glm.expressions import ContrastSpec, Weights, split_named
 from glmfmri.glm.group.agreement import agreement, oddities
+from glmfmri.glm.group.contrasts import default_contrasts, read_group_contrast
 from glmfmri.glm.group.fit import GroupMaps, check_method
 from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, make_hypothesis
 from glmfmri.glm.group.map_noise import learn_map_noise
 from glmfmri.glm.group.scores import UnitScores
 from glmfmri.glm.group.unequal import learning_places
+from glmfmri.glm.group.units import independent_units
 from glmfmri.group.covariates import dataset_table
 from glmfmri.group.joining import join
 from glmfmri.group.learnt import unequal_learning
 from glmfmri.group.mixed import fit_variances
-from glmfmri.group.options import GroupModel
-from glmfmri.group.selection import not_excluded, select_subjects
+from glmfmri.group.options import GroupModel, GroupOptions
+from glmfmri.group.selection import choose_subjects
 from glmfmri.group.sources import (
     MapSource,
     check_kinds,
@@ -37,11 +38,13 @@ from glmfmri.group.sources import (
     list_sources,
     split_rows,
 )
-from glmfmri.group.table import load_table, paths_in
+from glmfmri.group.table import lacking_columns, load_table, paths_in
 from glmfmri.group.values import common_unit, find_variances, read_values
 from glmfmri.group.within import InCells, assign_cells
 from glmfmri.inference.permutation import Permutable
+from glmfmri.io.entities import Entities, spell
 from glmfmri.io.regions import resolve_mask
+from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.options import Options, changed
 from glmfmri.parallel import Progress, no_progress, serial_blas
@@ -67,7 +70,7 @@ class GroupFit(GroupMaps):
     (8, (100,))
     """
 
-    inputs: pd.DataFrame
+    inputs: pd.DataFrame = field(default_factory=pd.DataFrame)
     """A row per map: its subject and name, and its coverage, correlation and scale."""
 
     def plot(self) -> "Figure":
@@ -75,12 +78,7 @@ class GroupFit(GroupMaps):
         return hooks.plot("plot_agreement", self)
 
     def _repr_html_(self) -> str:
-        method = "OLS" if self.variances is None else "Mixed effects"
-        method = "Linear mixed model" if self.design.random else method
-        about = (
-            f"{method}: {len(self.effects)} maps of {len(self.design.subjects)} subjects, with "
-            f"the formula {self.design.formula.text}. Effects are in {self.unit}."
-        )
+        about = f"{self._outline}. Effects are in {self.unit}."
         return display.summary_html("Group fit", [about], self.notices)
 
     def save(
@@ -137,11 +135,12 @@ class GroupFit(GroupMaps):
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GroupPlan:
     """Maps that are joined to their table and have a design, but have not been read."""
 
     sources: tuple[MapSource, ...]
+    """One for each row of the design."""
     variances: tuple[MapSource, ...] | None
     table: Any
     mask: Any
@@ -149,6 +148,21 @@ class GroupPlan:
     design: GroupDesign
     model: GroupModel
     notices: tuple[str, ...]
+    hypotheses: Mapping[str, Hypothesis] = field(default_factory=dict)
+    """The tests to write, by name."""
+    entities: Entities = field(default_factory=dict)
+    """The task, space or hemisphere, which start the names of the model's files."""
+    first_level: str = ""
+    """In a study, the name of the subjects' maps, or of the factors whose cells they are."""
+
+    @property
+    def name(self) -> str:
+        return ": ".join(filter(None, [spell(self.entities), self.first_level]))
+
+    @property
+    def outline(self) -> str:
+        """What a dry run shows of it."""
+        return f"{len(self.design.subjects)} subjects; {listing(self.hypotheses)}"
 
     @property
     def within_test(self) -> WithinTest:
@@ -170,6 +184,35 @@ class GroupPlan:
         )
         check_method(hypothesis, mixed=self.model.method == "mixed")
         return hypothesis
+
+    def with_tests(self, options: GroupOptions) -> Self:
+        """Read the contrasts. With none given, a term that cannot be tested is only a notice."""
+        if options.permutations and self.design.random:
+            independent_units(self.design)  # it raises if there are too few to flip
+        named = {}
+        for name, expression in map(split_named, options.contrasts):
+            if name in named:
+                raise ContrastError(f"Two contrasts are called {name!r}. Give each its own NAME=.")
+            named[name] = read_group_contrast(expression, self.design)
+        hypotheses, refused = {}, []
+        for name, weights in (named or default_contrasts(self.design)).items():
+            options.check_size(name, weights.kind)
+            try:
+                hypotheses[name] = self.hypothesis(weights)
+            except ContrastError as error:
+                if named:
+                    raise
+                refused.append(Notice("untestable_term", str(error)))
+        if not hypotheses:
+            raise NotEstimableError(str(refused[0]))
+        return replace(self, hypotheses=hypotheses, notices=(*self.notices, *refused))
+
+    def fit_of(
+        self, effects: np.ndarray, variances: np.ndarray | None, space: Space, unit: str
+    ) -> GroupFit:
+        """The model of the sources' values (maps, columns), wherever they have been read from."""
+        settings = self.model.equal_variances, self.model.min_coverage, self.within_test
+        return GroupFit(self.design, effects, variances, space, unit, *settings)
 
 
 def read_covariates(table: Any, columns: Sequence[str]) -> pd.DataFrame:
@@ -196,19 +239,15 @@ def plan_group(
             f"{listing(idle)} would have no effect with random terms, which say how the maps vary "
             "and which belong together. Leave it out."
         )
-    notices = [*check_kinds(in_cells.sources, [*formula.columns, *model.within]), *in_cells.notices]
+    notices: list[str] = [*check_kinds(in_cells.sources, [*formula.columns, *model.within])]
     joined = join(given, frame, model.in_order)
-    if frame is None:
-        _require_no_table(joined.table, model)
+    notices += [*in_cells.notices, *joined.notices]
+    if frame is None and (unknown := lacking_columns(joined.table, model.columns)):
+        raise InputError(f"The model names {listing(unknown)}, so it needs a table. Give one.")
     rows = _with_factors(joined.table.iloc[in_cells.origins], in_cells, model, frame)
-    for entry in model.missing_values:
-        rows = without_code(rows, KIND, entry, cast(list[str], notices))
     subjects = np.array(joined.subjects, dtype=object)[in_cells.origins]
-    allowed, of_exclusions = not_excluded(rows, subjects, in_cells.sources)
-    chosen, of_query = select_subjects(rows.iloc[allowed], subjects[allowed], model.subjects)
-    chosen, notices = allowed[chosen], notices + of_exclusions
-    sources = [in_cells.sources[index] for index in chosen]
-    within = None
+    rows, chosen = choose_subjects(rows, subjects, in_cells.sources, model, notices)
+    sources, within = [in_cells.sources[index] for index in chosen], None
     if variances is not None:
         of_given = find_variances(given, variances, model.in_order)
         within = [of_given[in_cells.origins[index]] for index in chosen]
@@ -217,7 +256,7 @@ def plan_group(
 
     f_rows, factors, row_factor = count_f_rows(sources), list(model.within), None
     repeated = np.repeat(chosen, f_rows)
-    rows, sources = rows.iloc[repeated].copy(), split_rows(sources, f_rows)
+    rows = rows.iloc[repeated].copy()
     if f_rows > 1:
         row_factor = cells.claim(ROW, set(cells.headers(rows)))
         rows[row_factor] = np.tile(np.arange(f_rows) + 1, len(chosen))
@@ -244,20 +283,13 @@ def plan_group(
             f"No subject has maps at two levels of {listing(between)}. Put labels such as sub-01 "
             "in the maps' paths, or give a table with the columns map and participant_id."
         )
-    used = [sources[index] for index in design.kept]
+    used = split_rows(sources, f_rows, design.kept)
     common_unit(used)
     notices += unequal_learning(design, used)
-    labels = [design.subjects[index] for index in design.subject]
-    notices += related_subjects(rows.iloc[design.kept], labels, design.formula)
-    return GroupPlan(
-        tuple(sources),
-        None if within is None else tuple(split_rows(within, f_rows)),
-        table,
-        resolve_mask(mask),
-        design,
-        model,
-        (*notices, *joined.notices, *of_query, *design.notices, *_averaged(design, used)),
-    )
+    notices += related_subjects(rows.iloc[design.kept], design.labels, design.formula)
+    notices += [*design.notices, *_averaged(design, used)]
+    of_used = None if within is None else split_rows(within, f_rows, design.kept)
+    return GroupPlan(used, of_used, table, resolve_mask(mask), design, model, tuple(notices))
 
 
 def _needs_block_means(design: GroupDesign) -> bool:
@@ -270,12 +302,6 @@ def _needs_block_means(design: GroupDesign) -> bool:
     members = np.eye(design.blocks.max() + 1)[design.blocks]
     left = members - design.between @ np.linalg.lstsq(design.between, members)[0]
     return design.between.shape[1] > 1 and bool(np.abs(left).max() > 1e-6)
-
-
-def _require_no_table(of_names: pd.DataFrame, model: GroupModel) -> None:
-    """`of_names` has the columns that the files' names give."""
-    if unknown := [n for n in model.columns if cells.find_column(of_names, KIND, n) is None]:
-        raise InputError(f"The model names {listing(unknown)}, so it needs a table. Give one.")
 
 
 def _with_factors(
@@ -316,28 +342,21 @@ def _averaged(design: GroupDesign, sources: list[MapSource]) -> list[Notice]:
 
 
 def fit_group_plan(plan: GroupPlan, progress: Progress = no_progress) -> GroupFit:
-    design, model = plan.design, plan.model
-    values = read_values(plan.sources, plan.variances, design.kept, plan.mask, model, progress)
-    names = [plan.sources[index].name for index in design.kept]
-    with serial_blas():  # waking BLAS's threads costs ten times more than these small products
-        inputs = agreement(values.effects, design.subject)
-    notices = (*plan.notices, *values.notices, *oddities(inputs, names, values.space.n_columns))
-    inputs.insert(0, "participant_id", [design.subjects[index] for index in design.subject])
-    inputs.insert(1, "map", names)
-    fit = GroupFit(
-        design,
-        values.effects,
-        values.variances,
-        values.space,
-        values.unit,
-        model.equal_variances,
-        model.min_coverage,
-        (*notices, *_partial_coverage(values.effects, model.min_coverage)),
-        plan.within_test,
-        inputs=inputs,
+    """Read the plan's maps, compare them with each other, and fit any random terms."""
+    design, notices = plan.design, [*plan.notices]
+    effects, variances, space = read_values(
+        plan.sources, plan.variances, plan.mask, plan.model, notices, progress
     )
-    # The fit keeps its variances, so it gets these notices in place of a copy with them.
-    object.__setattr__(fit, "notices", (*fit.notices, *fit_variances(fit, progress)))
+    names, unit = [source.name for source in plan.sources], common_unit(plan.sources)
+    with serial_blas():  # waking BLAS's threads costs ten times more than these small products
+        inputs = agreement(effects, design.subject)
+    notices += oddities(inputs, names, space.n_columns)
+    notices += _partial_coverage(effects, plan.model.min_coverage)
+    inputs.insert(0, "participant_id", design.labels)
+    inputs.insert(1, "map", names)
+    fit = replace(plan.fit_of(effects, variances, space, unit), inputs=inputs)
+    # The fit keeps its variances, so it gets its notices in place of a copy with them.
+    object.__setattr__(fit, "notices", (*notices, *fit_variances(fit, progress)))
     return fit
 
 

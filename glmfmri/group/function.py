@@ -9,7 +9,7 @@ from glmfmri.errors import warn_of
 from glmfmri.group.fit import GroupFit, GroupPlan, plan_group
 from glmfmri.group.offered import offered_maps
 from glmfmri.group.options import GroupModel, GroupOptions
-from glmfmri.group.request import GroupModels, GroupRequest
+from glmfmri.group.request import GroupModels
 from glmfmri.group.step import STEP
 from glmfmri.notices import as_notice
 from glmfmri.options import takes
@@ -56,8 +56,7 @@ def fit_group(
     model = GroupModel(formula=formula, method=method, **options)
     maps = offered_maps(contrasts_or_maps, map_name, bool(model.within))
     plan = plan_group(maps, table, model, variances, mask)
-    untested = GroupModels([GroupRequest(plan, {}, plan.notices)], GroupOptions())
-    (fit,) = STEP.work(untested, progress)
+    (fit,) = STEP.work(GroupModels([plan], GroupOptions()), progress)
     warn_of_choices(fit.notices)
     return with_origin(fit, "group", _without_maps(plan))
 

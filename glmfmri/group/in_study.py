@@ -1,20 +1,18 @@
 """A study's group models: in each analysis, one for each task, space and first-level contrast."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from glmfmri.design.group.design import MEAN
+from glmfmri.design.group.design import MEAN, GroupDesign
 from glmfmri.design.group.formula import parse_formula
 from glmfmri.design.group.misfit import related_subjects
-from glmfmri.design.group.variables import KIND
-from glmfmri.design.rows import without_code
 from glmfmri.engine.cohort import Cohort, CohortJob, SubjectMap, by_scope
 from glmfmri.engine.offers import Offer
 from glmfmri.errors import (
@@ -26,7 +24,7 @@ from glmfmri.errors import (
     suggestion,
 )
 from glmfmri.group.covariates import dataset_table
-from glmfmri.group.fit import plan_group
+from glmfmri.group.fit import GroupPlan, plan_group
 from glmfmri.group.joining import join
 from glmfmri.group.meshes import reached_by, with_meshes
 from glmfmri.group.options import GroupOptions, GroupTable
@@ -41,12 +39,10 @@ from glmfmri.group.planned import (
 )
 from glmfmri.group.request import (
     GroupModels,
-    GroupRequest,
     check_joint_tests,
-    request_group,
     with_default_side,
 )
-from glmfmri.group.selection import select_subjects
+from glmfmri.group.selection import choose_subjects
 from glmfmri.group.sources import NATIVE_SPACES, MapSource
 from glmfmri.group.table import subject_labels, unpadded_label
 from glmfmri.group.within import cell_names, matching_name
@@ -86,18 +82,17 @@ def _jobs(cohort: Cohort, name: str, options: GroupTable) -> list[CohortJob[Grou
             first_level = " by ".join(options.within) or member.offer.name
             by_model[spell(member.entities), first_level].append(member)
             with_mesh[member] = placed
-    models, refused = [], {}
+    models, refused = {}, {}
     for (start, first_level), maps in by_model.items():
         task = maps[0].entities["task"]
         everyone = (member.subject for member in present if member.entities["task"] == task)
         try:
             rows = rows_for(table, maps, cohort)
-            request = _request(first_level, maps, everyone, rows, with_mesh[maps[0]], mask)
-            models.append((request, maps))
+            models[_plan(first_level, maps, everyone, rows, with_mesh[maps[0]], mask)] = maps
         except (DesignError, NotEstimableError) as error:
             text = f"{start}: {first_level} has no group model. {error}"
             refused[start, first_level] = Notice("no_group_model", text)
-    fitted = {request.first_level for request, _ in models}
+    fitted = {plan.first_level for plan in models}
     for (_, first_level), notice in refused.items():
         if not models or (first_level in options.maps and first_level not in fitted):
             raise DesignError(notice)
@@ -129,14 +124,14 @@ def chosen_names(cohort: Cohort, options: GroupTable) -> set[str]:
     return set(filter(None, matches.values()))
 
 
-def _request(
+def _plan(
     first_level: str,
     maps: Sequence[SubjectMap],
     everyone: Iterable[str],
     table: pd.DataFrame | None,
     options: GroupTable,
     mask: Any,
-) -> GroupRequest:
+) -> GroupPlan:
     entities, subjects = maps[0].entities, {member.subject for member in maps}
     notices = space_notices(entities)
     if options.method == "mixed" and maps[0].offer.expression is None:
@@ -145,15 +140,16 @@ def _request(
     plan = plan_group(sources, table, options, mask=mask)
     if options.method == "mixed" and plan.design.row_factor and not options.maps:
         raise DesignError("Mixed effects cannot test an F contrast. Use the method 'ols' for it.")
-    request = request_group(plan, options)
+    plan = plan.with_tests(options)
     if lacking := [subject for subject in dict.fromkeys(everyone) if subject not in subjects]:
         text = f"Left out, as they have no such map: {listing(lacking, 30)}."
         notices.append(Notice("subjects_left_out", text))
     hypotheses = {
         term if options.within else _test_name(first_level, term): hypothesis
-        for term, hypothesis in request.hypotheses.items()
+        for term, hypothesis in plan.hypotheses.items()
     }
-    return GroupRequest(plan, hypotheses, (*notices, *request.notices), entities, first_level)
+    plan = replace(plan, hypotheses=hypotheses, notices=(*notices, *plan.notices))
+    return replace(plan, entities=entities, first_level=first_level)
 
 
 def _test_name(first_level: str, contrast: str) -> str:
@@ -161,53 +157,45 @@ def _test_name(first_level: str, contrast: str) -> str:
     return first_level if contrast == MEAN else f"{first_level}: {contrast}"
 
 
-def _conjunctions(requests: Sequence[GroupRequest], options: GroupOptions) -> dict[str, list[str]]:
+def _conjunctions(plans: Sequence[GroupPlan], options: GroupOptions) -> dict[str, list[str]]:
     """A conjunction of a model's contrasts is made for each first-level map that has them."""
-    tests = dict.fromkeys(name for request in requests for name in request.hypotheses)
+    tests = {name for plan in plans for name in plan.hypotheses}
     conjunctions: dict[str, list[str]] = {}
     for name, parts in options.conjunction_parts.items():
         readings = {}
-        for first_level in (request.first_level for request in requests):
-            of_map = [_test_name(first_level, part) for part in parts]
-            if tests.keys() >= set(of_map):
-                readings[f"{first_level}: {name}"] = of_map
+        for plan in plans:
+            of_map = [_test_name(plan.first_level, part) for part in parts]
+            if tests >= set(of_map):
+                readings[f"{plan.first_level}: {name}"] = of_map
         conjunctions |= readings or {name: parts}
-    check_joint_tests(requests, options.with_conjunctions(conjunctions))
+    check_joint_tests(plans, options.with_conjunctions(conjunctions))
     return conjunctions
 
 
 def as_jobs(
-    models: Sequence[tuple[GroupRequest, Sequence[SubjectMap]]],
+    models: Mapping[GroupPlan, Sequence[SubjectMap]],
     options: GroupOptions,
     notices: Sequence[str],
     atlas: Regions | None = None,
     **recorded: object,
 ) -> Iterator[CohortJob[GroupModels]]:
-    """A job for each task and space, from checked models and the maps that each reads."""
-    conjunctions = _conjunctions([request for request, _ in models], options)
-    used = {id(request): _in_design(request, maps) for request, maps in models}
+    """A job for each task and space, from checked models and the maps that each was offered."""
+    conjunctions, used = _conjunctions([*models], options), {}
+    for plan, maps in models.items():  # no job depends on a subject whom its design left out
+        paths = {source.path for source in plan.sources}
+        used[plan] = [member for member in maps if member.path in paths]
     for scope, every in by_scope(member for maps in used.values() for member in maps):
-        requests = [request for request, _ in models if used[id(request)][0] in every]
-        fields = recorded | {
-            "first_level": {member.offer.name: member.settings for member in every}
-        }
+        plans = [plan for plan in models if used[plan][0] in every]
+        fields = recorded | {"first_level": {m.offer.name: m.settings for m in every}}
         sources = [(member.saved, name) for member in every for name in _files_of(member)]
-        designs = [
-            (request.name, *request.hypotheses, design_values(request)) for request in requests
-        ]
-        tests = {name for request in requests for name in request.hypotheses}
+        designs = [(plan.name, *plan.hypotheses, design_values(plan.design)) for plan in plans]
+        tests = {name for plan in plans for name in plan.hypotheses}
         joint = {name: parts for name, parts in conjunctions.items() if tests >= set(parts)}
         jobs = list({member.saved.manifest: member.saved for member in every}.values())
-        chosen, of_mesh = with_meshes(with_default_side(options, requests), every)
-        plan = GroupModels(requests, chosen, [*notices, *of_mesh], fields, joint, jobs, atlas)
+        chosen, of_mesh = with_meshes(with_default_side(options, plans), every)
+        whole = GroupModels(plans, chosen, [*notices, *of_mesh], fields, joint, jobs, atlas)
         names = atlas or [*filter(is_fetched, PUBLISHED)]
-        yield CohortJob(plan, sources, (chosen, designs, plan.notices, fields, names), scope)
-
-
-def _in_design(request: GroupRequest, maps: Sequence[SubjectMap]) -> list[SubjectMap]:
-    """The results do not depend on the subjects that a query or a missing value left out."""
-    used = {request.plan.sources[index].path for index in request.plan.design.kept}
-    return [member for member in maps if member.path in used]
+        yield CohortJob(whole, sources, (chosen, designs, whole.notices, fields, names), scope)
 
 
 def _files_of(member: SubjectMap) -> list[str]:
@@ -216,8 +204,8 @@ def _files_of(member: SubjectMap) -> list[str]:
     return [name for name in names if member.saved.has(name)]
 
 
-def design_values(request: GroupRequest) -> list[object]:
-    design = request.plan.design
+def design_values(design: GroupDesign) -> list[object]:
+    """All of a design that a job's results depend on, as plain values."""
     blocks = None if design.blocks is None else design.blocks.tolist()
     of_random = [design.rows.to_csv()] if design.random else []
     return [design.subjects, design.frame.to_csv(), blocks, *of_random]
@@ -272,11 +260,9 @@ def meeting_query(jobs: Sequence[Saved], cohort: Cohort) -> tuple[list[Saved], l
         MapSource(m.saved, m.subject, key=m.subject, labels=m.saved.entities) for m in present
     ]
     joined = join(sources, rows_for(table, present, cohort))
-    rows = joined.table
-    for entry in query.missing_values:
-        rows = without_code(rows, KIND, entry, cast(list[str], notices))
-    chosen, of_query = select_subjects(rows, np.array(joined.subjects), query.subjects)
-    return [sources[index].data for index in chosen], [*notices, *of_query]
+    said: list[str] = [*notices]
+    _, chosen = choose_subjects(joined.table, np.array(joined.subjects), sources, query, said)
+    return [sources[index].data for index in chosen], said
 
 
 def space_notices(entities: Entities) -> list[str]:

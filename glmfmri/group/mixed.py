@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
-import pandas as pd
 
 from glmfmri.design.group.design import GroupDesign
 from glmfmri.design.group.formula import RandomPart, Term
@@ -100,20 +99,3 @@ def _has_room(design: GroupDesign, factor: str, levels: np.ndarray, added: int) 
     """Whether the maps outnumber the random effects of `factor`, with `added` more a level."""
     effects = added + sum(len(term.names) for term in design.random if term.factor == factor)
     return effects * (levels.max() + 1) < len(levels)
-
-
-def long_table(
-    fit: GroupMaps, places: pd.DataFrame, rows: pd.DataFrame, offset: float = 0
-) -> pd.DataFrame:
-    """A row for each of the maps' `rows` and each of the `places`, with the `effect` there.
-
-    `places` are indexed by their columns in the fit, and `offset` was subtracted from its values.
-    A mixed model adds its variables, its groups and `fitted`, the sum of the fixed effects.
-    """
-    design, columns = fit.design, places.index.to_numpy()
-    values = {"effect": fit.effects[:, columns]}
-    if design.random:
-        rows = rows.join(design.rows.drop(columns=[*rows, *places], errors="ignore"))
-        values["fitted"] = design.fixed @ fit.coefficients[:, columns]
-    table = rows.merge(places, how="cross")[[*places, *rows]]
-    return table.assign(**{name: array.ravel() + offset for name, array in values.items()})

@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from glmfmri.design.cells import label
 from glmfmri.design.group.formula import SUBJECT, parse_formula
 from glmfmri.design.options import MissingCodes
-from glmfmri.group.selection import query_columns
+from glmfmri.design.queries import names_in, parse_query
 from glmfmri.inference.options import InferenceOptions, Sided
 from glmfmri.io.regions.sources import AtlasOption, MaskOption
 from glmfmri.options import Names, Options, Several, name_equals
@@ -92,7 +92,7 @@ class GroupModel(Options):
         names = [*formula.columns, *grouping, *filter(None, [self.blocks])]
         names += [entry.partition("=")[0].strip() for entry in self.missing_values]
         if self.subjects is not None:
-            names += query_columns(self.subjects)
+            names += names_in(parse_query(self.subjects))
         return tuple(name for name in dict.fromkeys(names) if name not in self.within)
 
     @field_validator("within", mode="before")
@@ -149,6 +149,16 @@ class GroupOptions(InferenceOptions, GroupModel):
             self.refuse_idle("blocks", remedy="Ask for permutations too")
         return self
 
+    def for_scores(self) -> Self:
+        """These options for values that only signal lifts above 0, such as accuracy less chance.
+
+        A test of their mean alone is one-sided, unless its side has been chosen.
+        """
+        has_terms = self.contrasts or self.within or parse_formula(self.formula).columns
+        if has_terms or "sided" in self.given():
+            return self
+        return self.model_copy(update={"sided": "positive"})
+
     def with_conjunctions(self, parts: Mapping[str, Sequence[str]]) -> Self:
         """These options with other conjunctions, each given by the names of its tests."""
         texts = tuple(f"{name}={' & '.join(of)}" for name, of in parts.items())
@@ -199,6 +209,10 @@ class ScoreOptions(Options):
 
     sided: Sided | None = None
     """Which effects a t test looks for. By default positive for the mean alone, and else two."""
+
+    equal_variances: bool = False
+    """Assume that all subjects are as noisy as each other, as Student's t does. By default each
+    subject's noise is learnt from all the regions."""
 
     def as_analysis(self) -> GroupOptions:
         """These options, and those that a subclass adds, as far as a group analysis has them."""

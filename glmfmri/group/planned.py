@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmfmri.design import Design, cells
+from glmfmri.design import Design
 from glmfmri.design.group.formula import SUBJECT, parse_formula
-from glmfmri.design.group.variables import KIND
 from glmfmri.engine.cohort import Cohort, SubjectMap
 from glmfmri.engine.registry import REGISTRY
 from glmfmri.engine.step import Tables
@@ -27,8 +26,7 @@ from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.group.covariates import dataset_table, session_labels
 from glmfmri.group.fit import ROW, plan_group
 from glmfmri.group.options import GroupTable
-from glmfmri.group.request import request_group
-from glmfmri.group.sources import ENTITY_COLUMNS
+from glmfmri.group.sources import without_entities
 from glmfmri.group.table import subject_labels, unpadded_label
 from glmfmri.group.within import cell_names, cell_specs, matching_name
 from glmfmri.io.entities import spell
@@ -99,9 +97,6 @@ def covariates(
             f"{name!r} is both under [summaries] and a column of {table.attrs['source']}. Rename "
             "the summary."
         )
-    for name in columns:
-        if name.casefold() not in ENTITY_COLUMNS.values():
-            cells.require_column(table, KIND, name)
     return table
 
 
@@ -185,7 +180,7 @@ def _rehearse(
     There are none if the plan depends on what the maps are like.
     """
     labels = subjects if table is None else subject_labels(table)
-    needs_names = any(name.casefold() in ENTITY_COLUMNS.values() for name in options.columns)
+    needs_names = len(without_entities(options.columns)) < len(options.columns)
     needs_names |= table is not None and bool(table.attrs.get("figures"))
     needs_sessions = SUBJECT in parse_formula(options.formula).grouping and not options.within
     if not labels or len({*labels}) < len(labels) or needs_names or needs_sessions:
@@ -196,7 +191,7 @@ def _rehearse(
     plan = plan_group(dict.fromkeys(labels, of_subject), table, options)
     if any(re.search(rf"\b{ROW}\b", text) for text in options.contrasts):
         return ()
-    return request_group(plan, options).hypotheses
+    return plan.with_tests(options).hypotheses
 
 
 def cells_to_add(tables: Tables) -> list[str]:

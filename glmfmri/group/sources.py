@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -69,14 +70,15 @@ class MapSource:
     @cached_property
     def fields(self) -> dict[str, Any]:
         """Its sidecar, or what a sidecar would say of a `Contrast`."""
-        if isinstance(self.data, Contrast):
-            sidecar: dict[str, Any] = {
-                "Units": self.data.unit,
-                "Test": self.data.kind,
+        if isinstance(contrast := self.data, Contrast):
+            return {
+                "Units": contrast.unit,
+                "Test": contrast.kind,
+                "Expression": contrast.expression,
+                "Imbalances": contrast.imbalances,
+                "NumeratorDegreesOfFreedom": contrast.numerator_dof,
                 "GeneratedBy": "glmfmri",
             }
-            sidecar["Imbalances"] = self.data.imbalances
-            return sidecar | {"NumeratorDegreesOfFreedom": self.data.numerator_dof}
         return dict(self.sidecar or (read_sidecar(self.path) if self.path else {}))
 
     @cached_property
@@ -91,6 +93,15 @@ class MapSource:
         if name := self.fields.get("Contrast") or self.entities.get("contrast"):
             return str(name)
         return _SUBJECT.sub("", sidecar_path(self.path).stem).strip("_- ")
+
+    @cached_property
+    def weights(self) -> str:
+        """Its contrast as in "+1 face -1 house", if its sidecar has weights as glmfmri's do."""
+        rows, texts = self.fields.get("Weights"), []
+        for row in rows if isinstance(rows, list) else ():
+            terms = sorted(row.items()) if isinstance(row, dict) else ()
+            texts.append(" ".join(f"{weight:+.6g} {name}" for name, weight in terms if weight))
+        return "; ".join(filter(None, texts))
 
     @cached_property
     def f_rows(self) -> int:
@@ -149,6 +160,11 @@ class MapSource:
         return open_stack(self.data, "map").header.statistic in ("z", "t", "F")
 
 
+def without_entities(columns: Iterable[str]) -> list[str]:
+    """Those of a model's columns that a table must give, since no file's name does."""
+    return [name for name in columns if name.casefold() not in ENTITY_COLUMNS.values()]
+
+
 def list_sources(maps: Any) -> list[MapSource]:
     """A `MapSource` for each map of a list, of a dict by subject, or of one 4-D image or array."""
     if isinstance(maps, Mapping):
@@ -194,15 +210,12 @@ def count_f_rows(sources: Sequence[MapSource]) -> int:
     return next(iter(example))
 
 
-def split_rows(sources: Sequence[MapSource], rows: int) -> list[MapSource]:
-    """A source for each of the `rows` of each F contrast."""
-    if rows == 1:
-        return list(sources)
-    return [
-        replace(source, name=f"{source.name}, row {row + 1}", volume=row)
-        for source in sources
-        for row in range(rows)
-    ]
+def split_rows(sources: Sequence[MapSource], rows: int, kept: np.ndarray) -> tuple[MapSource, ...]:
+    """Of a source for each of the `rows` of each F contrast, those with the indices `kept`."""
+    if rows > 1:
+        pairs = product(sources, range(rows))
+        sources = [replace(s, name=f"{s.name}, row {row + 1}", volume=row) for s, row in pairs]
+    return tuple(sources[index] for index in kept)
 
 
 def _without_companions(maps: list[Any]) -> list[Any]:
@@ -246,6 +259,7 @@ def check_kinds(sources: Sequence[MapSource], columns: Sequence[str]) -> list[No
             f"{first.name} is in its subject's own space, {space}, where a voxel is not the same "
             "place in others. Give maps in a template's space."
         )
+    require_same_weights(sources)
     return [*_check_effects(sources), *_unlike_contrasts(sources), *_unlike_meanings(sources)]
 
 
@@ -268,6 +282,22 @@ def _check_effects(sources: Sequence[MapSource]) -> list[Notice]:
     return [Notice("maps_hold_statistics", notice, "warning")] if True in example else []
 
 
+def require_same_weights(sources: Iterable[MapSource]) -> None:
+    """Refuse maps of one name whose sidecars give other weights, as when one is reversed.
+
+    Weights decide, and not expressions, since one contrast can be spelt in several ways.
+    """
+    firsts: dict[str | None, MapSource] = {}
+    for source in (source for source in sources if source.weights):
+        first = firsts.setdefault(source.condition, source)
+        if source.weights != first.weights:
+            raise InputError(
+                f"The maps called {source.condition!r} differ in their weights: {first.weights} "
+                f"in {first.name}, but {source.weights} in {source.name}. Fit all subjects with "
+                "one contrast. If conditions are counterbalanced, name them by their role."
+            )
+
+
 def _unlike_contrasts(sources: Sequence[MapSource]) -> list[Notice]:
     """The notice of first-level contrasts in unequal numbers, as when one is reversed."""
     counts = Counter(
@@ -277,24 +307,21 @@ def _unlike_contrasts(sources: Sequence[MapSource]) -> list[Notice]:
         for source in sources
     )
     counts.pop(None, None)
-    if len(counts) < 2 or len(set(counts.values())) == 1:
-        return []
     kinds = listing((f"{count} of {name}" for name, count in counts.most_common()), 5)
     text = f"The maps are of different first-level contrasts: {kinds}. Check that this is meant."
-    return [Notice("unlike_contrasts", text, "warning")]
+    return [Notice("unlike_contrasts", text, "warning")] if len(set(counts.values())) > 1 else []
 
 
 def _unlike_meanings(sources: Sequence[MapSource]) -> Iterator[Notice]:
-    """Warnings of maps that share a name, but whose sidecars give other contrasts or classes."""
-    # Weights decide what is one contrast, since it can be spelt in several ways.
-    by_name: dict[str | None, dict[str, tuple[str, str]]] = defaultdict(dict)
-    for source in sources:
+    """Warnings of maps with one name and other contrasts or classes, where no weights decide."""
+    unweighted = {source.condition for source in sources if not source.weights}
+    by_name: dict[str | None, dict[str, str]] = defaultdict(dict)
+    for source in (source for source in sources if source.condition in unweighted):
         classes = " against ".join(sorted(map(str, source.fields.get("Classes") or ())))
         if meaning := str(source.fields.get("Expression") or classes):
-            weights = str(source.fields.get("Weights") or meaning)
-            by_name[source.condition].setdefault(weights, (meaning, source.name))
-    for name, by_weights in by_name.items():
-        if len(examples := dict(by_weights.values())) > 1:
+            by_name[source.condition].setdefault(meaning, source.name)
+    for name, examples in by_name.items():
+        if len(examples) > 1:
             kinds = "; ".join(f"{meaning!r} in {where}" for meaning, where in examples.items())
             text = f"The maps called {name!r} differ in meaning: {kinds}. Check that this is meant."
             yield Notice("unlike_contrasts", text, "warning")

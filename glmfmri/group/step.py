@@ -1,7 +1,9 @@
 """Group models as a step. Every way of asking for them ends here, so they have one writer."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -20,10 +22,8 @@ from glmfmri.group.request import (
     GroupInputs,
     GroupKeywords,
     GroupModels,
-    check_joint_tests,
     models_of_files,
-    request_group,
-    with_default_side,
+    with_tests,
 )
 from glmfmri.group.saved import SavedGroup
 from glmfmri.group.write import write_group
@@ -31,6 +31,7 @@ from glmfmri.inference.options import InferenceOptions
 from glmfmri.notices import merge_notices
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.report.finding import Finding
+from glmfmri.report.words import paragraph
 from glmfmri.results.folder import Transaction
 from glmfmri.results.provenance import describe_input, describe_software, saved_values
 from glmfmri.results.saved import Saved, find_manifest
@@ -69,13 +70,12 @@ class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
     jobs = staticmethod(study_jobs)
 
     def notices(self, plan: GroupModels) -> Sequence[str]:
-        return merge_notices({request.name: request.notices for request in plan.requests})
+        return merge_notices({model.name: model.notices for model in plan.plans})
 
     def describe(self, plan: GroupModels) -> Iterator[str]:
-        for request in plan.requests:
-            name = _full_name(plan.recorded.get("name", ""), request.name)
-            yield f"{name}: {request.outline}"
-            yield from (f"  {notice}" for notice in request.notices)
+        for model in plan.plans:
+            yield f"{_full_name(plan.recorded.get('name', ''), model.name)}: {model.outline}"
+            yield from (f"  {notice}" for notice in model.notices)
         for name, parts in plan.conjunctions.items():
             yield f"  The conjunction {name!r} of {listing(parts)}"
 
@@ -84,13 +84,13 @@ class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
         return {_full_name(record.name, model.name): model for model in record.models}
 
     def main_files(self, plan: GroupModels) -> Iterable[str]:
-        return () if plan.requests[0].entities else ("design.tsv", "design.json", "inputs.tsv")
+        return () if plan.plans[0].entities else ("design.tsv", "design.json", "inputs.tsv")
 
     def compute(self, plan: GroupModels, progress: Progress = no_progress) -> Iterator[GroupFit]:
         """The fits one at a time, since each holds all its subjects' maps."""
-        for done, request in enumerate(plan.requests):
-            progress("Reading maps", done, len(plan.requests))
-            yield fit_group_plan(request.plan, progress if len(plan.requests) == 1 else no_progress)
+        for done, model in enumerate(plan.plans):
+            progress("Reading maps", done, len(plan.plans))
+            yield fit_group_plan(model, progress if len(plan.plans) == 1 else no_progress)
 
     def as_computed(
         self, plan: GroupPlan, result: GroupFit, progress: Progress, **choices: Any
@@ -100,11 +100,7 @@ class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
             table=Path(plan.table) if isinstance(plan.table, str | os.PathLike) else None,
             contrasts=() if choices["contrasts"] is None else choices["contrasts"],
         )
-        requests = [request_group(plan, options)]
-        check_joint_tests(requests, options)
-        options = with_default_side(options, requests)
-        models = GroupModels(requests, options, conjunctions=options.conjunction_parts)
-        return models, iter([result])
+        return with_tests([plan], options), iter([result])
 
     def write(
         self, plan: GroupModels, result: Iterator[GroupFit], out: Transaction, progress: Progress
@@ -117,10 +113,8 @@ class GroupStep(CohortStep[GroupModels, Iterator[GroupFit], GroupRecord]):
             options=plan.options,
             table=describe_input(plan.options.table),
             models=models,
-            first_level_methods=_first_level_methods(plan.subject_jobs or _fits_behind(plan)),
-            group_sizes={
-                request.name: _group_sizes(request.plan.design) for request in plan.requests
-            },
+            first_level_methods=_first_level_methods(plan),
+            group_sizes={model.name: _group_sizes(model.design) for model in plan.plans},
             **plan.recorded,
         )
 
@@ -161,9 +155,7 @@ def _group_sizes(design: GroupDesign) -> dict[str, dict[str, int]]:
 
 def _fits_behind(plan: GroupModels) -> list[Saved]:
     """The jobs that made the maps, if they were all fits of one model by one version."""
-    paths = {
-        request.plan.sources[k].path for request in plan.requests for k in request.plan.design.kept
-    }
+    paths = {source.path for model in plan.plans for source in model.sources}
     if None in paths:
         return []
     try:
@@ -183,15 +175,25 @@ def _how_fitted(record: RunsRecord) -> tuple[Any, ...]:
     return record.version, model, confounds
 
 
-def _first_level_methods(jobs: Sequence[Saved]) -> str:
-    """Both hemispheres come from the same runs, so one describes them."""
-    of_steps: dict[str, list[Saved]] = {}
+def _first_level_methods(plan: GroupModels) -> str:
+    """How the subjects' maps were made. One hemisphere describes both, which share their runs.
+
+    It says nothing of a fit's regions or of its other contrasts. A change of those leaves the maps
+    and so this job as they are, and would make the text untrue.
+    """
+    jobs, of_steps = plan.subject_jobs or _fits_behind(plan), defaultdict(list)
+    used = {source.condition for model in plan.plans for source in model.sources}
     for saved in jobs:
-        if saved.entities.get("hemi") == jobs[0].entities.get("hemi"):
-            of_steps.setdefault(saved.step, []).append(saved)
-    return " ".join(
-        filter(None, (get_step(step).methods(of_step) for step, of_step in of_steps.items()))
-    )
+        if saved.entities.get("hemi") != jobs[0].entities.get("hemi"):
+            continue
+        if saved.step == "fit":
+            contrasts = {
+                k: about for k, about in saved.provenance["contrasts"].items() if k in used
+            }
+            of_maps = saved.provenance | {"regions": None, "contrasts": contrasts}
+            saved = replace(saved, provenance=of_maps)
+        of_steps[saved.step].append(saved)
+    return paragraph(get_step(step).methods(of_step) for step, of_step in of_steps.items())
 
 
 STEP = GroupStep()

@@ -93,6 +93,11 @@ def column_called(table: pd.DataFrame, names: Sequence[str]) -> list[str] | None
     return None
 
 
+def lacking_columns(table: pd.DataFrame, names: Sequence[str]) -> list[str]:
+    """Those of the `names` that no column of the table has."""
+    return [name for name in names if cells.find_column(table, KIND, name) is None]
+
+
 def _bare_header(header: str) -> str:
     return re.sub(r"[\s_.-]", "", header.casefold())
 

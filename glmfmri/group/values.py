@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
@@ -29,17 +28,6 @@ _ENOUGH_TO_BE_UNIQUE = 20
 _NULL_MAP_BYTES = 200  # for each column and thread
 
 
-@dataclass(frozen=True)
-class Values:
-    """The subjects' maps once they are read, as float32 arrays of (maps, columns)."""
-
-    effects: np.ndarray
-    variances: np.ndarray | None
-    space: Space
-    unit: str
-    notices: tuple[str, ...]
-
-
 def common_unit(sources: Sequence[MapSource]) -> str:
     """The unit that the maps' sidecars state, if any does. They must agree."""
     by_unit = {str(unit): source for source in sources if (unit := source.fields.get("Units"))}
@@ -52,12 +40,11 @@ def common_unit(sources: Sequence[MapSource]) -> str:
     return next(iter(by_unit), DATA_UNITS)
 
 
-def _unknown_units(sources: Sequence[MapSource], unit: str) -> list[Notice]:
-    if unit == DATA_UNITS:
-        return []
+def _unknown_units(sources: Sequence[MapSource]) -> list[Notice]:
+    unit = common_unit(sources)
     unknown = [source.name for source in sources if not source.fields.get("Units")]
-    notice = f"Nothing states the unit of {listing(unknown, 5)}. Check that it is {unit!r} too."
-    return [Notice("unknown_unit", notice, "warning")] if unknown else []
+    text = f"Nothing states the unit of {listing(unknown, 5)}. Check that it is {unit!r} too."
+    return [Notice("unknown_unit", text, "warning")] if unknown and unit != DATA_UNITS else []
 
 
 def find_variances(
@@ -114,27 +101,26 @@ def _variance_of(source: MapSource) -> MapSource:
 
 
 def read_values(
-    sources: Sequence[MapSource],
+    used: Sequence[MapSource],
     variances: Sequence[MapSource] | None,
-    kept: np.ndarray,
     mask: Any,
     model: GroupModel,
+    notices: list[str],
     progress: Progress,
-) -> Values:
-    """Read the maps with the indices `kept`."""
-    used = [sources[index] for index in kept]
+) -> tuple[np.ndarray, np.ndarray | None, Space]:
+    """The effects and any variances, as float32 (maps, columns), and where the columns lie."""
     images, rows = _images(used, "effect")
     mask, of_mask = mask_for_reading(mask, images[0], getattr(model, "mesh", ()))
     peak = partial(_peak_memory, model, variances is not None)
     maps = read_maps(images, mask, used[0].volume is not None, progress, peak)
     effects = _take(maps.values, rows, len(images))
     _refuse_copies(effects, used)
-    notices = [*of_mask, *maps.notices, *mark_zeros(effects, used, model.zeros)]
+    notices += [*of_mask, *maps.notices, *mark_zeros(effects, used, model.zeros)]
     within = None
     if variances is not None:
-        images, rows = _images([variances[index] for index in kept], "variance")
+        images, rows = _images(variances, "variance")
         within = _take(_in_space(images, maps.space), rows, len(images))
-        notices += _require_variances(effects, within, [variances[index] for index in kept])
+        notices += _require_variances(effects, within, variances)
     if empty := [s.name for s, row in zip(used, effects, strict=True) if np.isnan(row).all()]:
         raise InputError(
             f"{listing(empty, 5)} has no data in the mask: every value is 0 or missing. Check the "
@@ -153,8 +139,8 @@ def read_values(
         notices.append(Notice("no_negative_values", text, "warning"))
     measured = [source for source in used if source.fields.get("Imbalances") and not source.volume]
     notices += group_warnings([(s.subject, s.condition, s.fields["Imbalances"]) for s in measured])
-    unit = common_unit(used)
-    return Values(effects, within, maps.space, unit, (*notices, *_unknown_units(used, unit)))
+    notices += _unknown_units(used)
+    return effects, within, maps.space
 
 
 def _peak_memory(model: GroupModel, is_mixed: bool, maps: int, columns: int) -> float:

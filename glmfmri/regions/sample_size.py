@@ -147,7 +147,7 @@ def _of_region(
             "A sample size is for one test, with one value for each subject. Choose the rows of "
             "one region, contrast and session, as in values[values['region'] == 'ffa']."
         )
-    warn_of_choices(plan.models[0].request.notices)
+    warn_of_choices(plan.models[0].notices)
     pilot = fit.effects[:, 0]
     if column is None:
         return pilot, test or "mean"

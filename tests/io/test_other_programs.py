@@ -118,10 +118,7 @@ def test_an_spm_effect_is_not_z_whatever_its_name(tmp_path):
 @pytest.mark.parametrize(
     "usual, odd",
     [
-        (
-            {"Expression": "a - b", "Weights": [{"a": 1}]},
-            {"Expression": "b - a", "Weights": [{"a": -1}]},
-        ),
+        ({"Expression": "a - b", "Weights": [{"a": 1, "b": -1}]}, {"Expression": "b - a"}),
         ({"Classes": ["a", "b"]}, {"Classes": ["a", "c"]}),
     ],
 )
@@ -132,6 +129,18 @@ def test_maps_of_one_name_and_two_meanings_get_a_warning(usual, odd, tmp_path):
         paths[-1].with_suffix(".json").write_text(json.dumps(fields))
     assert "meaning" not in " ".join(gf.fit_group(paths[:3]).notices)
     with pytest.warns(gf.GlmfmriWarning, match="differ in meaning.*sub-3"):
+        gf.fit_group(paths)
+
+
+@pytest.mark.parametrize("odd", [{"a": -1, "b": 1}, {"a": 0.5, "b": -0.5}, {"a": 1, "c": -1}])
+def test_maps_of_one_name_and_other_weights_are_refused(odd, tmp_path):
+    paths, rows = [], [{"a": 1, "b": -1}, {"c": 0, "b": -1.0, "a": 1.0}, odd]
+    for k, (text, row) in enumerate(zip(["a - b", "-b + a", "a - b"], rows, strict=True)):
+        paths.append(save(tmp_path / f"sub-{k}_contrast-x.nii", np.roll(VALUES, k)))
+        fields = {"Expression": text, "Weights": [row]}
+        paths[-1].with_suffix(".json").write_text(json.dumps(fields))
+    assert "meaning" not in " ".join(gf.fit_group(paths[:2]).notices)
+    with pytest.raises(InputError, match=r"\+1 a -1 b in .*sub-0.* but .*sub-2"):
         gf.fit_group(paths)
 
 

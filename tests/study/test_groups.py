@@ -97,6 +97,24 @@ def test_each_analysis_has_its_own_subjects_mask_and_cache(fitted, out, run, tmp
     assert [a == b for a, b in zip(before, times(), strict=True)] == [True, False]
 
 
+@pytest.mark.long
+def test_the_record_of_the_first_level_does_not_go_stale(fitted, out, run):
+    def recorded():
+        return gf.load(out / "group/anova", "group").record
+
+    run(anova=ANOVA)
+    before = recorded()
+    model = FIRST_LEVEL | {"groups": {"anova": ANOVA}, "regions": {"spheres": {"x": [0, 0, 0, 30]}}}
+    model["contrasts"] = FIRST_LEVEL["contrasts"] | {"mood": "sad_low - glad_low"}
+    assert not gf.run_study(fitted / "bids", out, model, report=False).failed
+    gf.run_study(fitted / "bids", out, model, level="group", report=False)
+    assert recorded().created == before.created
+    shutil.rmtree(out / "group")
+    gf.run_study(fitted / "bids", out, model, level="group", report=False)
+    assert "general linear model" in before.first_level_methods
+    assert recorded().first_level_methods == before.first_level_methods
+
+
 def test_flags_reach_every_named_analysis(fitted, out, tmp_path):
     (tmp_path / "m.toml").write_text('[groups.a]\nmaps = ["low"]\n[groups.b]\nmaps = ["high"]')
     command = ["run", str(fitted / "bids"), str(out), "group", "-m", str(tmp_path / "m.toml")]

@@ -30,7 +30,6 @@ from glmfmri.group.offered import offered_maps
 from glmfmri.group.places.model import by_model, plan_model
 from glmfmri.group.places.step import gather
 from glmfmri.group.planned import covariates, rows_for
-from glmfmri.group.request import GroupRequest
 from glmfmri.group.sources import NATIVE_SPACES, MapSource
 from glmfmri.io.entities import spell
 from glmfmri.io.regions import Regions
@@ -232,7 +231,7 @@ def _job(
     notices: Sequence[str],
 ) -> CohortJob[ReliabilityPlan]:
     plan = replace(plan, of_inputs=notices, prefix=f"{spell(scope)}_")
-    designs = [design_values(GroupRequest(of_group, {}, ())) for of_group in plan.plans]
+    designs = [design_values(of_group.design) for of_group in plan.plans]
     depends_on = plan.options, designs, plan.notices, [model.name for model in plan.regions]
     return CohortJob(plan, files, depends_on, scope, "reliability")
 

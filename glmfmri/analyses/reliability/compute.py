@@ -122,8 +122,8 @@ def _with_run_effects(plan: GroupPlan) -> GroupPlan:
         return {run: fit.space.to_image(effect[0]) for run, effect in of_runs.items()}
 
     sources = list(plan.sources)
-    for row in plan.design.kept:
-        if isinstance(source := sources[row], RunSource):
+    for row, source in enumerate(plan.sources):
+        if isinstance(source, RunSource):
             if source.run not in (images := effects(source.fit, source.data)):
                 raise DesignError(f"{source.name} has no effect, as the contrast compares runs.")
             sources[row] = replace(source, data=images[source.run])
@@ -149,7 +149,7 @@ class ReliabilityPlan:
 
     @property
     def plans(self) -> list[GroupPlan]:
-        return [self.maps] if self.maps else [model.request.plan for model in self.regions]
+        return [self.maps] if self.maps else [*self.regions]
 
     @property
     def notices(self) -> tuple[str, ...]:

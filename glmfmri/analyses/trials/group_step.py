@@ -82,7 +82,7 @@ class TrialRegionsStep(PlacesStep):
 
     def describe(self, plan: PlacesPlan) -> Iterator[str]:
         for model in plan.models:
-            yield f"{plan.name or 'group'}: {len(model.sources):,} trials; {model.request.outline}"
+            yield f"{plan.name or 'group'}: {len(model.sources):,} trials; {model.outline}"
 
     def compute(self, plan: Any, progress: Progress = no_progress) -> TrialTests:
         tables, notices = list[pd.DataFrame](), [*plan.notices]

@@ -57,6 +57,11 @@ class GroupDesign:
     def __repr__(self) -> str:
         return f"<GroupDesign {self.formula.text!r}: {len(self.subjects)} subjects>"
 
+    @property
+    def labels(self) -> list[str]:
+        """For each map, its subject's label."""
+        return [self.subjects[index] for index in self.subject]
+
     @cached_property
     def first_map(self) -> np.ndarray:
         """For each subject, the index of a map."""
@@ -90,7 +95,7 @@ class GroupDesign:
         """A row per map of a mixed model: its subject, its values and its groups' numbers."""
         groups = {term.factor: term.levels + 1 for term in self.random}
         values = {name: variable.as_given for name, variable in self.variables.items()}
-        subjects = {SUBJECT: np.array(self.subjects)[self.subject]}
+        subjects = {SUBJECT: self.labels}
         return pd.DataFrame(subjects | groups | values | subjects)
 
     @cached_property

@@ -60,18 +60,27 @@ class GroupMaps:
     unit: str
     equal_variances: bool = False
     min_coverage: float = 0.5
-    notices: tuple[str, ...] = ()
     within_test: WithinTest = "auto"
+    notices: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        method = "OLS" if self.variances is None else "mixed effects"
-        method = "REML" if self.design.random else method
         names = [self.design.spell(cell) for cell in self.design.names.values() if len(cell) < 2]
+        return f"<Group fit of {self._outline}; {listing(dict.fromkeys(names), 8)}>"
+
+    @property
+    def _outline(self) -> str:
+        method = {"ols": "OLS", "mixed": "mixed effects", "reml": "REML"}[self.method]
         return (
-            f"<Group fit of {self.design.formula.text!r} by {method}: {len(self.design.subjects)} "
-            f"subjects, {len(self.effects)} maps, {self.effects.shape[1]:,} voxels; "
-            f"{listing(dict.fromkeys(names), 8)}>"
+            f"{self.design.formula.text!r} by {method}: {len(self.design.subjects)} subjects, "
+            f"{len(self.effects)} maps, {self.effects.shape[1]:,} voxels"
         )
+
+    @property
+    def method(self) -> str:
+        """How it is fitted: "ols", "mixed" for mixed effects, or "reml" for random terms."""
+        if self.design.random:
+            return "reml"
+        return "ols" if self.variances is None else "mixed"
 
     @cached_property
     def coverage(self) -> np.ndarray:

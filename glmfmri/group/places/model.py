@@ -17,11 +17,9 @@ import pandas as pd
 from glmfmri.design import cells
 from glmfmri.design.group.variables import KIND
 from glmfmri.errors import InputError, OptionError, listing
-from glmfmri.group.fit import GroupFit, plan_group
-from glmfmri.group.mixed import long_table
+from glmfmri.group.fit import GroupFit, GroupPlan, plan_group
 from glmfmri.group.options import GroupOptions
-from glmfmri.group.request import GroupRequest, request_group
-from glmfmri.group.sources import ENTITY_COLUMNS, MapSource
+from glmfmri.group.sources import ENTITY_COLUMNS, MapSource, without_entities
 from glmfmri.io.space import Space
 from glmfmri.paths import user_path
 
@@ -39,56 +37,47 @@ class SubjectValues(MapSource):
         return len(self.data)
 
 
-@dataclass(frozen=True, eq=False)
-class PlaceModel:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PlaceModel(GroupPlan):
     """The model of one first-level contrast, or of the cells of within-subject factors."""
 
     about: Mapping[str, str]
     """The columns that tell it from the other models of its job: contrast, and any others."""
     places: pd.DataFrame
     """A row for each place, with its hemisphere where those are separate files."""
-    request: GroupRequest
 
     @property
     def name(self) -> str:
         return model_name(self.about)
 
-    @property
-    def sources(self) -> list[MapSource]:
-        """The values that the design has kept, in the order of its rows."""
-        return [self.request.plan.sources[index] for index in self.request.plan.design.kept]
-
     @cached_property
     def fit(self) -> GroupFit:
-        plan, model = self.request.plan, self.request.plan.model
         effects = np.array([source.data[source.volume or 0] for source in self.sources])
-        return GroupFit(
-            plan.design,
-            effects - (model.chance or 0),
-            None,
-            Space(np.ones(len(self.places), bool)),
-            "",
-            model.equal_variances,
-            model.min_coverage,
-            within_test=plan.within_test,
-            inputs=pd.DataFrame(),
-        )
+        space = Space(np.ones(len(self.places), bool))
+        return self.fit_of(effects - (self.model.chance or 0), None, space, "")
 
     def values(self) -> pd.DataFrame:
-        """Those that the model uses, with each subject's `group`: their levels between subjects."""
-        design, sources = self.request.plan.design, self.sources
+        """Those that the model uses, with each subject's `group`: their levels between subjects.
+
+        A mixed model adds its variables, its groups and `fitted`, the sum of the fixed effects.
+        """
+        design, sources, chance = self.design, self.sources, self.model.chance or 0
         factors = [v.as_given for v in design.variables.values() if v.levels and not v.within]
         about = {
             "model": self.name,
-            "participant_id": np.array(design.subjects)[design.subject],
+            "participant_id": design.labels,
             "session": [source.entities.get("ses") for source in sources],
             TRIAL: [(source.columns or {}).get(TRIAL) for source in sources],
             "group": [", ".join(factor[row] for factor in factors) for row in range(len(sources))],
             "contrast": [source.condition_key or "" for source in sources],
             "row": [(source.volume or 0) + 1 for source in sources],
         }
-        rows = pd.DataFrame(about).dropna(axis=1, how="all")
-        return long_table(self.fit, self.places, rows, self.request.plan.model.chance or 0)
+        rows, values = pd.DataFrame(about).dropna(axis=1, how="all"), {"effect": self.fit.effects}
+        if design.random:
+            rows = rows.join(design.rows.drop(columns=[*rows, *self.places], errors="ignore"))
+            values["fitted"] = design.fixed @ self.fit.coefficients
+        table = rows.merge(self.places, how="cross")[[*self.places, *rows]]
+        return table.assign(**{name: array.ravel() + chance for name, array in values.items()})
 
 
 def model_name(about: Mapping[Any, Any]) -> str:
@@ -154,14 +143,14 @@ def plan_model(
     rank = int(np.linalg.matrix_rank(np.hstack([*np.nan_to_num(data)]), rtol=1e-5))
     first_rows = values[~pd.Index(source_numbers).duplicated()].to_dict("records")
     sources = [_source(*pair, rank, own) for pair in zip(data, first_rows, strict=True)]
-    request = request_group(plan_group(sources, table, options), options)
+    plan = plan_group(sources, table, options).with_tests(options)
     named = values.loc[~pd.Index(place_numbers).duplicated(), where]
-    return PlaceModel(about, named.reset_index(drop=True), request)
+    return PlaceModel(**vars(plan), about=about, places=named.reset_index(drop=True))
 
 
 def own_columns(values: pd.DataFrame, options: GroupOptions) -> dict[str, str]:
     """`trial` and those of the model's columns that trials have, with their headers in `values`."""
-    names = [n for n in (TRIAL, *options.columns) if n.casefold() not in ENTITY_COLUMNS.values()]
+    names = without_entities([TRIAL, *options.columns])
     positions = {name: cells.find_column(values, KIND, name) for name in names if TRIAL in values}
     return {name: str(values.columns[k]) for name, k in positions.items() if k is not None}
 
@@ -194,4 +183,4 @@ def _source(
 
 
 def notices_of(models: Sequence[PlaceModel]) -> list[str]:
-    return list(dict.fromkeys(notice for model in models for notice in model.request.notices))
+    return list(dict.fromkeys(notice for model in models for notice in model.notices))

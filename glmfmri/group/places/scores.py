@@ -28,7 +28,6 @@ from glmfmri.group.options import GroupOptions, GroupTable
 from glmfmri.group.places.record import ScoresRecord
 from glmfmri.group.places.step import Analysis, PlacesPlan, PlacesStep
 from glmfmri.group.planned import group_regions
-from glmfmri.group.request import tests_only_the_mean
 from glmfmri.group.sources import NATIVE_SPACES, MapSource
 from glmfmri.io.regions.masking import mask_columns
 from glmfmri.io.space import Space
@@ -151,11 +150,9 @@ class ScoresStep(PlacesStep):
         analysis = keywords.test.as_analysis().model_copy(update={"formula": inputs.formula})
         if parse_formula(inputs.formula).random and "permutations" not in keywords.test.given():
             analysis = analysis.model_copy(update={"permutations": 0})
-        if tests_only_the_mean(analysis):
-            analysis = analysis.model_copy(update={"sided": "positive"})
         plan = PlacesPlan(
             pd.concat(tables, ignore_index=True),
-            analysis,
+            analysis.for_scores(),
             table,
             results={name: {"": result} for name, result in results.items()},
             own_options=keywords.test,

@@ -53,11 +53,11 @@ def fit_models(models: Sequence[PlaceModel], options: GroupOptions, progress: Pr
     if not models:
         return Tested(pd.DataFrame(columns=["contrast", "test", "region", *TEST_COLUMNS]), ())
     tests, notices = list[_Test](), notices_of(models)
-    total = sum(len(model.request.hypotheses) for model in models)
+    total = sum(len(model.hypotheses) for model in models)
     for model in models:
         fit = model.fit
         notices += fit_variances(fit, progress)
-        for name, hypothesis in model.request.hypotheses.items():
+        for name, hypothesis in model.hypotheses.items():
             progress("Testing", len(tests), total)
             contrast, permutation = fit.test(hypothesis), None
             tested = np.isfinite(contrast.stat)

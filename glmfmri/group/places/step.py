@@ -53,7 +53,6 @@ from glmfmri.group.places.wording import (
     table_of_tests,
 )
 from glmfmri.group.planned import analyses, naming, rows_for
-from glmfmri.group.request import tests_only_the_mean
 from glmfmri.io.entities import Entities, spell
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
@@ -102,7 +101,7 @@ class PlacesPlan:
         """For each subject of the extras, a label that only their relatives share."""
         labels: dict[Any, Any] = {}
         for model in self.models[:1]:
-            codes = independent_units(model.request.plan.design, fewest=1)
+            codes = independent_units(model.design, fewest=1)
             labels = {source.key: code for source, code in zip(model.sources, codes, strict=True)}
         return [labels.get(subject, subject) for subject in self.results]
 
@@ -203,12 +202,12 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
         if options.method == "mixed":
             options = options.model_copy(update={"method": "ols"})
             notices.append(_NOT_MIXED)
-        if tests_only_the_mean(options) and all(m.offer.sided == "positive" for m in members):
-            options = options.model_copy(update={"sided": "positive"})
+        if all(member.offer.sided == "positive" for member in members):
+            options = options.for_scores()
         plan = self.with_models(replace(plan, options=options, notices=notices), self.untestable)
         plan = replace(plan, expressions={m.offer.name: m.offer.expression for m in members})
         plan = self.described(plan, list(dict.fromkeys(member.saved for member in members)))
-        designs = [(model.name, design_values(model.request)) for model in plan.models]
+        designs = [(model.name, design_values(model.design)) for model in plan.models]
         depends_on = plan.definition, options, designs, [*plan.notices, *notices_of(plan.models)]
         return CohortJob(plan, self.sources(members), depends_on, plan.scope, plan.name)
 
@@ -237,7 +236,7 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
     def describe(self, plan: PlacesPlan) -> Iterator[str]:
         for model in plan.models:
             name = "/".join(filter(None, [plan.name, model.name]))
-            yield f"{name} in {counted(len(model.places), self.noun)}: {model.request.outline}"
+            yield f"{name} in {counted(len(model.places), self.noun)}: {model.outline}"
 
     def compute(self, plan: PlacesPlan, progress: Progress = no_progress) -> Any:
         tests, notices = fit_models(plan.models, plan.options, progress)
@@ -261,18 +260,18 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
             model, test, rows = models[name], rows["test"].iloc[0], rows.reset_index(drop=True)
             shown = rows if len(rows) <= _MOST_PLOTTED else rows.nsmallest(_MOST_PLOTTED // 2, "p")
             places = dict(zip(place_names(shown), shown.index, strict=True))
-            values = effect_values(model.fit, model.request.hypotheses[test].weights, places)
+            values = effect_values(model.fit, model.hypotheses[test].weights, places)
             tables.append(values.assign(model=name, test=test))
         return pd.concat(tables, ignore_index=True)
 
     def recorded(self, plan: PlacesPlan, result: Any) -> dict[str, Any]:
         fields = {name: getattr(plan, name) for name in ("definition", "unit", "name", "inputs")}
-        tests = (test for model in plan.models for test in model.request.hypotheses.values())
+        tests = (test for model in plan.models for test in model.hypotheses.values())
         fields["expressions"] = plan.expressions
         fields["effects"] = {
-            name: describe_effect(model.request.plan.design, test.weights)
+            name: describe_effect(model.design, test.weights)
             for model in plan.models
-            for name, test in model.request.hypotheses.items()
+            for name, test in model.hypotheses.items()
         }
         fields["learnt_noise"] = any(test.learns_noise for test in tests)
         fields["has_trials"] = TRIAL in plan.values

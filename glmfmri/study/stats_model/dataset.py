@@ -10,7 +10,7 @@ from glmfmri.errors import DesignError, InputError, NotEstimableError, listing
 from glmfmri.group.fit import GroupPlan
 from glmfmri.group.in_study import as_jobs, space_notices
 from glmfmri.group.options import GroupTable
-from glmfmri.group.request import GroupModels, GroupRequest
+from glmfmri.group.request import GroupModels
 from glmfmri.group.sources import MapSource
 from glmfmri.group.values import common_unit, find_variances
 from glmfmri.io.entities import spell
@@ -41,7 +41,7 @@ def dataset_jobs(cohort: Cohort, graph: Graph) -> Iterator[CohortJob[GroupModels
         raise InputError("The model has no Dataset node, so it has no group level. Add one.")
     options, notices = cohort.tables.options("group"), list(cohort.notices)
     saved = _saved(cohort, graph)
-    models = [model for node in nodes for model in _models(node, graph, saved, options, notices)]
+    models = dict(pair for node in nodes for pair in _models(node, graph, saved, options, notices))
     formula = "; ".join(dict.fromkeys(node.model.text for node in nodes))
     described = [node.model_dump(mode="json", exclude_defaults=True) for node in nodes]
     return as_jobs(
@@ -75,7 +75,7 @@ def _models(
     saved: dict[Shared, dict[Result, SubjectMap]],
     options: GroupTable,
     notices: list[str],
-) -> list[tuple[GroupRequest, list[SubjectMap]]]:
+) -> list[tuple[GroupPlan, list[SubjectMap]]]:
     """A group that is too small is a notice, unless the node has no other."""
     for gap in unmet_filters(node, graph, [result for paths in saved.values() for result in paths]):
         raise InputError(f"{gap} Check the spelling.")
@@ -91,9 +91,8 @@ def _models(
             entities = dict(common) | named | {"node": label} | more
             try:
                 of_group = [*space_notices(entities), *_without_maps(group, groups, everyone)]
-                request = _request(group, paths, options, of_group)
-                request = replace(request, entities=entities)
-                models.append((request, [paths[result] for result in group.inputs]))
+                plan = replace(_plan(group, paths, options, of_group), entities=entities)
+                models.append((plan, [paths[result] for result in group.inputs]))
             except (DesignError, NotEstimableError) as error:
                 refused.append(Notice("no_group_model", f"{group.title} has no model. {error}"))
     if not models:
@@ -110,9 +109,9 @@ def _without_maps(group: Group, groups: list[Group], everyone: Iterable[str]) ->
         yield Notice("subjects_left_out", text)
 
 
-def _request(
+def _plan(
     group: Group, paths: dict[Result, SubjectMap], options: GroupTable, notices: list[str]
-) -> GroupRequest:
+) -> GroupPlan:
     inputs, matrix = design_of(group, notices)
     subjects = [f"sub-{result.entities['sub']}" for result in inputs]
     if empty := list(matrix.columns[~matrix.any()]):
@@ -128,4 +127,4 @@ def _request(
     variances = tuple(find_variances(sources, None)) if options.method == "mixed" else None
     plan = GroupPlan(sources, variances, None, options.mask, design, options, tuple(notices))
     hypotheses = {name: plan.hypothesis(weights) for name, weights in contrasts_of(group, matrix)}
-    return GroupRequest(plan, hypotheses, plan.notices, first_level=group.incoming or "all")
+    return replace(plan, hypotheses=hypotheses, first_level=group.incoming or "all")
