@@ -452,6 +452,9 @@ class GroupDecodingOptions(_GroupDecodingOptions):
         Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term.
     sided : 'two' | 'positive' | 'negative' | None, default None
         Which effects a t test looks for. By default positive for the mean alone, and else two.
+    equal_variances : bool, default False
+        Assume that all subjects are as noisy as each other, as Student's t does. By default each
+        subject's noise is learnt from all the regions.
     draws : int, default 9999
         How often one of each subject's own permutations is drawn, to make the group's null.
     alpha : float, default 0.05
@@ -465,6 +468,7 @@ class GroupDecodingOptions(_GroupDecodingOptions):
         subjects: str | None = None,
         contrasts: str | Iterable[str] | Mapping[str, str | Sequence[str]] | None = (),
         sided: Literal["two", "positive", "negative"] | None = None,
+        equal_variances: bool = False,
         draws: int = 9999,
         alpha: float = 0.05,
         seed: int = 0,
@@ -484,6 +488,9 @@ class GroupItemOptions(_GroupItemOptions):
         Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term.
     sided : 'two' | 'positive' | 'negative', default 'two'
         Which effects a t test looks for. Items can also grow less like themselves.
+    equal_variances : bool, default False
+        Assume that all subjects are as noisy as each other, as Student's t does. By default each
+        subject's noise is learnt from all the regions.
     """
     def __init__(
         self,
@@ -491,6 +498,7 @@ class GroupItemOptions(_GroupItemOptions):
         subjects: str | None = None,
         contrasts: str | Iterable[str] | Mapping[str, str | Sequence[str]] | None = (),
         sided: Literal["two", "positive", "negative"] = "two",
+        equal_variances: bool = False,
     ) -> None: ...
 
 class GroupModel(_GroupModel):
@@ -696,6 +704,9 @@ class GroupRsaOptions(_GroupRsaOptions):
         Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term.
     sided : 'two' | 'positive' | 'negative' | None, default None
         Which effects a t test looks for. By default positive for the mean alone, and else two.
+    equal_variances : bool, default False
+        Assume that all subjects are as noisy as each other, as Student's t does. By default each
+        subject's noise is learnt from all the regions.
     permutations : int, default 4999
         How many sign flips or permutations of the subjects make the null distribution.
     seed : int, default 0
@@ -707,6 +718,7 @@ class GroupRsaOptions(_GroupRsaOptions):
         subjects: str | None = None,
         contrasts: str | Iterable[str] | Mapping[str, str | Sequence[str]] | None = (),
         sided: Literal["two", "positive", "negative"] | None = None,
+        equal_variances: bool = False,
         permutations: int = 4999,
         seed: int = 0,
     ) -> None: ...
@@ -1487,6 +1499,7 @@ def decode_group(
     subjects: str | None = None,
     contrasts: str | Iterable[str] | Mapping[str, str | Sequence[str]] | None = (),
     sided: Literal["two", "positive", "negative"] | None = None,
+    equal_variances: bool = False,
     draws: int = 9999,
     alpha: float = 0.05,
     seed: int = 0,
@@ -1515,6 +1528,9 @@ def decode_group(
         Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term.
     sided : 'two' | 'positive' | 'negative' | None, default None
         Which effects a t test looks for. By default positive for the mean alone, and else two.
+    equal_variances : bool, default False
+        Assume that all subjects are as noisy as each other, as Student's t does. By default each
+        subject's noise is learnt from all the regions.
     draws : int, default 9999
         How often one of each subject's own permutations is drawn, to make the group's null.
     alpha : float, default 0.05
@@ -2491,6 +2507,7 @@ def items_group(
     subjects: str | None = None,
     contrasts: str | Iterable[str] | Mapping[str, str | Sequence[str]] | None = (),
     sided: Literal["two", "positive", "negative"] = "two",
+    equal_variances: bool = False,
 ) -> ItemTests:
     """Test subjects' item similarity as a group. The result's `tests` are as `region_tests` gives.
 
@@ -2514,6 +2531,9 @@ def items_group(
         Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term.
     sided : 'two' | 'positive' | 'negative', default 'two'
         Which effects a t test looks for. Items can also grow less like themselves.
+    equal_variances : bool, default False
+        Assume that all subjects are as noisy as each other, as Student's t does. By default each
+        subject's noise is learnt from all the regions.
     progress : bool | Callable, default True
         Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
         function to call with the name of a stage, the steps done and the steps in all.
@@ -2825,6 +2845,7 @@ def rsa_group(
     subjects: str | None = None,
     contrasts: str | Iterable[str] | Mapping[str, str | Sequence[str]] | None = (),
     sided: Literal["two", "positive", "negative"] | None = None,
+    equal_variances: bool = False,
     permutations: int = 4999,
     seed: int = 0,
 ) -> GroupRsa:
@@ -2851,6 +2872,9 @@ def rsa_group(
         Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term.
     sided : 'two' | 'positive' | 'negative' | None, default None
         Which effects a t test looks for. By default positive for the mean alone, and else two.
+    equal_variances : bool, default False
+        Assume that all subjects are as noisy as each other, as Student's t does. By default each
+        subject's noise is learnt from all the regions.
     permutations : int, default 4999
         How many sign flips or permutations of the subjects make the null distribution.
     seed : int, default 0

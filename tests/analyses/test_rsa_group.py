@@ -92,7 +92,8 @@ def test_a_result_in_memory_is_not_counted_twice(rng):
 def test_scores_can_be_compared_by_students_t(rng, kind):
     trials = pd.DataFrame({"trial_type": [*"ab"] * 6, "run": np.repeat([1, 2, 3], 4)})
     analyse, as_group = getattr(gf, kind), getattr(gf, f"{kind}_group")
-    results = {name: analyse(rng.normal(size=(12, 5)), table=trials) for name in "stuvwxyz"}
+    given = {"table": trials, **({"noise": "none"} if kind == "rsa" else {"alpha": 1})}
+    results = {name: analyse(rng.normal(size=(12, 5)), **given) for name in "stuvwxyz"}
     people = {"participant_id": [*results], "arm": [*"aaabbbbb"]}
     group = as_group(results, people, "arm", contrasts="a - b", equal_variances=True)
     student = stats.ttest_ind(*np.split(group.tested["effect"].to_numpy(), [3]))
