@@ -23,7 +23,17 @@ from glmfmri.report import slices, template
 from glmfmri.report.colours import Overlay
 from glmfmri.report.cuts import Cut, Wanted, chosen_cuts, cuts_along, default_cuts
 from glmfmri.report.fonts import lend_fonts
-from glmfmri.report.style import FONT, GREY, ORANGE, WIDTH, label_axes, new_figure, place
+from glmfmri.report.raster import SMOOTH, Raster
+from glmfmri.report.style import (
+    FONT,
+    GREY,
+    ORANGE,
+    WIDTH,
+    label_axes,
+    new_figure,
+    place,
+    without_axes,
+)
 from glmfmri.report.surfaces import SurfaceView, surface_views
 from glmfmri.report.volumes import Volume, as_grey, make_volume, with_anatomy
 
@@ -338,11 +348,10 @@ def _draw_views(
         pixels = view.paint(colours[:-1])
         for inside, colour in outlines:
             pixels[view.edge_of(inside)] = to_rgba(colour)[:3]
-        axes.imshow(pixels, extent=(left, left + width, bottom, bottom + height))
+        Raster(axes, (left, left + width, bottom, bottom + height), (pixels[::-1], SMOOTH))
         axes.text(left + width / 2, -10, view.name, ha="center", va="top", fontsize=FONT - 1)
         left += width + 30
-    axes.set(xlim=(0, left - 30), ylim=(0, tallest))
-    axes.set_axis_off()
+    without_axes(axes, left - 30, tallest)
 
 
 def _draw_columns(space: Space, overlay: Overlay, axes: Axes) -> None:

@@ -116,15 +116,15 @@ class Scale:
 
     def colours(self, values: np.ndarray) -> np.ndarray:
         """RGBA from 0 to 1, transparent for NaN."""
-        size = np.nan_to_num(np.abs(values))
-        share = np.clip((size - self.low) / (self.top - self.low), 0, 1)
+        known, rgba = np.isfinite(values), np.zeros((*values.shape, 4))
+        share = np.clip((np.abs(values[known]) - self.low) / (self.top - self.low), 0, 1)
         steps = np.rint(share * (_STEPS - 1)).astype(int)
-        rgba = np.where((values < 0)[..., None], NEGATIVE[steps], POSITIVE[steps])
         if self.is_count:
-            rgba = _COUNTS[steps] * (1, 1, 1, 0.65)  # so that the anatomy shows through
-        elif not self.low:
-            rgba[..., 3] = np.minimum(self.gain * share, 1) ** 2
-        rgba[..., 3] *= np.isfinite(values)
+            rgba[known] = _COUNTS[steps] * (1, 1, 1, 0.65)  # so that the anatomy shows through
+            return rgba
+        rgba[known] = np.where(values[known, None] < 0, NEGATIVE[steps], POSITIVE[steps])
+        if not self.low:
+            rgba[known, 3] = np.minimum(self.gain * share, 1) ** 2
         return rgba
 
     def draw_bar(self, axes: Axes) -> None:

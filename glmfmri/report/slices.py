@@ -11,7 +11,8 @@ from matplotlib.transforms import Affine2D
 
 from glmfmri.report.colours import AnyScale
 from glmfmri.report.cuts import Cut
-from glmfmri.report.style import FONT, GREY
+from glmfmri.report.raster import SHARP, SMOOTH, Raster
+from glmfmri.report.style import FONT, GREY, without_axes
 from glmfmri.report.template import glass_outline
 from glmfmri.report.volumes import Volume
 
@@ -51,18 +52,15 @@ def draw_slices(
         start, zoom = left + across * _GAP / 2, volume.zoom[axis]
         extent = (start, start + across, (height - up) / 2, (height + up) / 2)
         grey = volume.background.take(index * zoom + zoom // 2, axis).T
-        smoothing = "bilinear" if volume.kind == "template" else "nearest"
-        where: dict[str, Any] = {"origin": "lower", "extent": extent}
-        axes.imshow(grey, "gray", vmin=0, vmax=255, interpolation=smoothing, **where)
-        axes.imshow(colours(axis, index).swapaxes(0, 1), interpolation="nearest", **where)
+        background = grey, SMOOTH if volume.kind == "template" else SHARP
+        Raster(axes, extent, background, (colours(axis, index).swapaxes(0, 1), SHARP))
         for inside, colour in outlines:
             _draw_edges(axes, inside.take(index, axis), extent, colour)
         _caption(axes, start + across / 2, 0, volume.slice_name(axis, index))
         if volume.is_oriented:
             _mark_ends(axes, start, start + across, height, _ENDS[axis])
         left += across * (1 + _GAP)
-    axes.set(xlim=(0, width), ylim=(0, height))
-    axes.set_axis_off()
+    without_axes(axes, width, height)
 
 
 def draw_glass(
@@ -82,7 +80,7 @@ def draw_glass(
         placed = placed.scale(-1 if is_mirrored else 1, 1).translate(middle, 104)
         corners = placed.transform(np.delete([first, last], axis, 1))
         extent = tuple(corners.T.ravel())
-        axes.imshow(scale.colours(top.T), origin="lower", extent=extent, interpolation="nearest")
+        Raster(axes, extent, (scale.colours(top.T), SHARP))
         for inside, colour in outlines:
             _draw_edges(axes, (inside & in_view).any(axis), extent, colour)
         for curve, width, colour in glass_outline(axis):
@@ -93,8 +91,7 @@ def draw_glass(
         _mark_ends(
             axes, middle - half, middle + half, 184, _ENDS[axis][:: -1 if is_mirrored else 1]
         )
-    axes.set(xlim=(0, GLASS_SHAPE[0]), ylim=(0, GLASS_SHAPE[1]))
-    axes.set_axis_off()
+    without_axes(axes, *GLASS_SHAPE)
 
 
 def _draw_edges(axes: Axes, inside: np.ndarray, extent: Sequence[float], colour: str) -> None:

@@ -3,14 +3,18 @@
 import io
 import unicodedata
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.text import Text
+from PIL import Image
 
 from glmfmri.report.fonts import lend_fonts, lighten_fonts
 
@@ -44,8 +48,20 @@ def place(figure: Figure, left: float, bottom: float, width: float, height: floa
     return figure.add_axes((left / across, bottom / up, width / across, height / up))
 
 
+def without_axes(axes: Axes, width: float, height: float) -> None:
+    """Make the axes a bare canvas. Ticks are slow to make, even where they are not shown."""
+    axes.set(xlim=(0, width), ylim=(0, height), aspect="equal", xticks=[], yticks=[])
+    axes.set_axis_off()
+
+
 def to_png(figure: Figure) -> bytes:
-    return _saved(figure, format="png", dpi=DPI, pil_kwargs={"compress_level": 4})
+    """The figure with no alpha channel, without which it packs in half the time."""
+    canvas, file = FigureCanvasAgg(figure), io.BytesIO()
+    with _quiet_about_glyphs():
+        pixels, size = canvas.print_to_buffer()
+    image = Image.frombytes("RGB", size, pixels, "raw", "RGBX")
+    image.save(file, "png", compress_level=2, dpi=(figure.dpi, figure.dpi))
+    return file.getvalue()
 
 
 def to_pdf(figure: Figure) -> bytes:
@@ -55,17 +71,18 @@ def to_pdf(figure: Figure) -> bytes:
     lighten_fonts(figure)
     # Merging the slices into one image would leave hairlines between them.
     settings: Any = {"pdf.fonttype": 3 if is_borrowed else 42, "image.composite_image": False}
-    with matplotlib.rc_context(settings):
-        return _saved(figure, format="pdf", dpi=PRINT_DPI, metadata={"CreationDate": None})
-
-
-def _saved(figure: Figure, **options: Any) -> bytes:
     file = io.BytesIO()
-    with warnings.catch_warnings():
-        # The page around the figure shows any name that no font can.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(file, **options)
+    with matplotlib.rc_context(settings), _quiet_about_glyphs():
+        figure.savefig(file, format="pdf", dpi=PRINT_DPI, metadata={"CreationDate": None})
     return file.getvalue()
+
+
+@contextmanager
+def _quiet_about_glyphs() -> Iterator[None]:
+    """The page around the figure shows any name that no font can."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
 
 
 def literal(text: object, most: int = 32) -> str:

@@ -18,6 +18,7 @@ _MOST_ZOOM = 8
 _LEAST_DICE = 0.85
 _LEAST_INSIDE = 0.7
 _MNI_CODE = 4
+_MNI_NAMES = ("MNI152", "MNI305", "MNIColin", "IXI549")
 _BOX_CENTRE_MM = (0, -18)
 
 
@@ -85,14 +86,17 @@ def make_volume(
     turn = orientations.io_orientation(grid.mm_affine)
     affine = grid.mm_affine @ orientations.inv_ornt_aff(turn, grid.shape)
     columns = orientations.apply_orientation(columns, turn)
-    inside = columns >= 0
-    if _is_square(affine) and _is_mni(inside, affine, space_name, grid.sform_code == _MNI_CODE):
-        zoom = np.clip(np.rint(voxel_sizes(affine) / _BACKGROUND_MM), 1, _MOST_ZOOM).astype(int)
-        box, affine = _box(inside | (template.mni152_on(Grid(inside.shape, affine)) > 0), affine)
-        t1 = template.mni152_on(_finer(columns[box].shape, affine, zoom))
-        grey = np.where(t1 > 0, 35 + 0.85 * t1, 255)
-        return Volume(columns[box], affine, grey.astype(np.uint8), "template")
-    return _on_own_image(columns, affine, mean, is_oriented=True)
+    inside, brain = columns >= 0, None
+    if _is_square(affine) and (space_name is None or space_name.startswith(_MNI_NAMES)):
+        brain = template.mni152_on(Grid(inside.shape, affine)) > 0
+    # A BIDS name decides. Headers are often wrong, so without one the voxels must fit too.
+    if brain is None or not (space_name or _fits(inside, brain, affine, grid.sform_code)):
+        return _on_own_image(columns, affine, mean, is_oriented=True)
+    zoom = np.clip(np.rint(voxel_sizes(affine) / _BACKGROUND_MM), 1, _MOST_ZOOM).astype(int)
+    box, affine = _box(inside | brain, affine)
+    t1 = template.mni152_on(_finer(columns[box].shape, affine, zoom))
+    grey = np.where(t1 > 0, 35 + 0.85 * t1, 255)
+    return Volume(columns[box], affine, grey.astype(np.uint8), "template")
 
 
 def with_anatomy(volume: Volume, image: Any) -> Volume:
@@ -153,13 +157,10 @@ def _is_square(affine: np.ndarray) -> bool:
     return bool(np.allclose(affine[:3, :3] / voxel_sizes(affine), np.eye(3), atol=1e-3))
 
 
-def _is_mni(inside: np.ndarray, affine: np.ndarray, name: str | None, is_claimed: bool) -> bool:
-    """A BIDS name decides. Headers are often wrong, so without one the voxels must fit too."""
-    if name is not None:
-        return name.startswith(("MNI152", "MNI305", "MNIColin", "IXI549"))
-    brain = template.mni152_on(Grid(inside.shape, affine)) > 0
+def _fits(inside: np.ndarray, brain: np.ndarray, affine: np.ndarray, sform_code: int) -> bool:
+    """Whether the voxels `inside` the mask lie where the template's `brain` does."""
     shared, count = np.count_nonzero(brain & inside), np.count_nonzero(inside)
-    if is_claimed:
+    if sform_code == _MNI_CODE:
         return bool(shared >= _LEAST_INSIDE * count)
     whole = template.mni152_mm3() / voxel_sizes(affine).prod()
     # Unmasked maps have no brain's shape, but SPM, FSL and AFNI all centre their box at one place.

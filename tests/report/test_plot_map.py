@@ -70,7 +70,7 @@ def test_views_and_cuts_choose_the_slices(result):
 
 def test_colours_follow_the_map_and_range(result):
     slices, bar = report.plot_map(result, cuts=[12], cmap="viridis", vmin=4, vmax=6).axes
-    pixels = slices.images[1].get_array()
+    pixels = slices.images[0].get_array()
     assert np.allclose(pixels[4, 7], colormaps["viridis"](0.5))
     assert np.allclose(pixels[5, 8], colormaps["viridis"](1.0))
     assert np.count_nonzero(pixels[..., 3]) == 6 and bar.get_xlim() == (4, 6)
@@ -82,7 +82,7 @@ def test_outlines_surround_what_survives_and_the_regions(result):
     axes = report.plot_map(
         result, cuts=[12], faint=True, outlines=nib.Nifti1Image(region, AFFINE)
     ).axes[0]
-    image = axes.images[1]
+    image = axes.images[0]
     opacity, corner = image.get_array()[..., 3], image.get_extent()[::2]
     assert np.count_nonzero(opacity == 1) == 6 and 0 < opacity.min() < 0.5
     boxes = [(np.concatenate(each.get_segments()) - corner) / 2 for each in axes.collections]

@@ -113,7 +113,7 @@ def test_an_outcome_gives_each_regions_sign_if_it_has_one():
 def test_a_subject_is_drawn_on_their_own_anatomy(out):
     assert "over the subject&#39;s own anatomy" in (out / "sub-01.html").read_text("utf-8")
     images = gf.report_figures(out, "01")["Contrast: faces/map"].axes[0].images
-    assert max(images[0].get_array().shape) > 5  # finer than the map's grid
+    assert max(images[0].layers[0][0].shape) > 5  # finer than the map's grid
 
 
 def test_the_methods_are_one_text_in_a_papers_order(out):
