@@ -35,6 +35,7 @@ def _pages_without_pixels(request):
     with pytest.MonkeyPatch.context() as patch:
         if not request.node.get_closest_marker("pictures"):
             patch.setattr("glmfmri.report.page.to_png", lambda figure: b"")
+            patch.setattr("glmfmri.study.pages.PageJob.seconds", 0)  # workers would paint them
         if not request.node.get_closest_marker("printed"):
             patch.setattr("glmfmri.report.page.to_pdf", lambda figure: b"")
         yield

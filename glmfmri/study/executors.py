@@ -61,14 +61,18 @@ def execute(
 ) -> Iterator[Outcome]:
     """Run the jobs, `count` at a time or on a Dask `scheduler`, and yield their outcomes.
 
-    With no `count`, a few run at once if that repays starting their processes. A worker of someone
-    else's pool may start no processes, so it runs them one after another.
+    With no `count`, a few run at once if that repays starting their processes. If it does not,
+    light jobs share this process's threads. A worker of someone else's pool may start no processes,
+    so it runs them one after another.
     """
     if scheduler is not None and jobs:
         return on_dask(jobs, scheduler, progress)
     if count is None:
         worth = int(sum(job.seconds for job in jobs) / _SECONDS_PER_PROCESS)
         count = min(max(worth, len(idle)), _most_by_default())
+        all_fit = sum(job.memory for job in jobs) < _USABLE_MEMORY * memory_limit()
+        if count <= 1 and all_fit and all(job.is_light for job in jobs):
+            return iter(map_threads(Job.__call__, jobs, progress, "Analysing subjects"))
     if (count := min(count, len(jobs), thread_count())) > 1 and not current_process().daemon:
         return in_processes(jobs, count, progress, idle)
     return in_this_process(jobs, progress)

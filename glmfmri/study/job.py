@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from glmfmri.engine.registry import get_step
@@ -17,6 +18,7 @@ from glmfmri.study.subject import UnitSubject
 from glmfmri.study.variants import jobs_like, nearest, take_over
 
 _BYTES_PER_SECOND = 25e6
+_LIGHT_SHARE = 1 / 16  # of a fit's time, that a new question to saved estimates takes
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,17 @@ class Job:
     def name(self) -> str:
         return self.ledger.unit.name
 
+    @cached_property
+    def is_light(self) -> bool:
+        """Whether it only asks something new of saved estimates, and opens no series to do so."""
+        return not self.has_report and all(map(self.ledger.keeps_estimates, self.steps))
+
     @property
     def seconds(self) -> float:
         """Roughly how long it takes, by the size of those of its series that are there."""
         series = (run.bold for run in self.ledger.unit.runs if run.bold.exists())
-        return sum(path.stat().st_size for path in series) / _BYTES_PER_SECOND
+        seconds = sum(path.stat().st_size for path in series) / _BYTES_PER_SECOND
+        return seconds * _LIGHT_SHARE if self.is_light else seconds
 
     def __call__(self, progress: Progress = no_progress) -> Outcome:
         try:

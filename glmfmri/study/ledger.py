@@ -64,6 +64,15 @@ class Ledger:
                 pending.append(step)
         return pending
 
+    def keeps_estimates(self, step: str) -> bool:
+        """Whether a step's saved estimates hold, and new contrasts and thresholds need no more."""
+        saved, facts = self.folder(step).saved(), self.facts(step).items()
+        is_permuted = self.model.options("threshold").permutations
+        if is_permuted or saved is None or "parts" not in saved.provenance:
+            return False
+        others = {k: fact for k, fact in facts if not k.startswith(("contrasts.", "threshold."))}
+        return not self.judge.why_outdated(saved, others)
+
     def record(self, step: str) -> StudyRecord:
         """What the step's manifest is to say of the study. Ask before any input is read."""
         needed = filter(None, (self.folder(need).saved() for need in get_step(step).needs))

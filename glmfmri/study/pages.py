@@ -17,7 +17,7 @@ class PageJob(Job):
 
     @property
     def seconds(self) -> float:
-        return 1.0
+        return 2.0
 
     def __call__(self, progress: Progress = no_progress) -> Outcome:
         progress("Drawing the report", 0, 1)

@@ -1,5 +1,7 @@
 """What `plot_map` draws, read back from the figure."""
 
+import io
+
 import nibabel as nib
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib import colormaps
 from matplotlib.figure import Figure
+from PIL import Image
 from scipy import ndimage
 
 import glmfmri as gf
@@ -17,6 +20,8 @@ from glmfmri.report import fonts
 from glmfmri.report.brains import Scene
 from glmfmri.report.cuts import default_cuts
 from glmfmri.report.page import Chapter, Page, Plot, Section, render
+from glmfmri.report.raster import SHARP, Raster
+from glmfmri.report.style import to_png, without_axes
 from glmfmri.report.volumes import make_volume
 
 SHAPE = (12, 14, 30)
@@ -133,3 +138,17 @@ def test_a_letter_is_borrowed_from_a_font_that_has_it(monkeypatch):
     figure = report.plot_design(pd.DataFrame({"𝒜": [0.0, 1.0]}))
     figure.draw_without_rendering()  # a box would come with a warning
     assert figure.axes[0].get_xticklabels()[0].get_fontfamily()[-1] == "STIXGeneral"
+
+
+@pytest.mark.parametrize("extent", [(1, 5, 1, 4), (5, 1, 1, 4), (-2, 6, 1, 7)])
+def test_a_raster_is_drawn_as_matplotlib_would_draw_its_layers(extent, rng):
+    grey, colours = rng.integers(0, 256, (6, 8), "u1"), rng.random((3, 4, 4))
+    ours, theirs = (Figure((1.2, 1.2), 100).add_axes((0, 0, 1, 1)) for _ in range(2))
+    Raster(ours, extent, (grey, SHARP), (colours, SHARP))
+    look = {"origin": "lower", "extent": extent, "interpolation": "nearest"}
+    theirs.imshow(grey, "gray", vmin=0, vmax=255, **look), theirs.imshow(colours, **look)
+    pictures = []
+    for axes in ours, theirs:
+        without_axes(axes, 6, 6)
+        pictures.append(np.asarray(Image.open(io.BytesIO(to_png(axes.figure))), float))
+    assert np.abs(pictures[0] - pictures[1]).max() <= 3

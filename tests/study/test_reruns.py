@@ -14,7 +14,10 @@ import glmfmri as gf
 from glmfmri.analyses.trials.analysis import TrialsStep
 from glmfmri.cli import main
 from glmfmri.errors import GlmfmriError, InputError, OptionError
+from glmfmri.results.aside import Generation
 from glmfmri.study.job import Job
+from glmfmri.study.model_file import as_model
+from glmfmri.study.participant_level import open_study
 
 pytestmark = pytest.mark.long
 
@@ -273,3 +276,16 @@ def test_staged_and_stored_paths_are_no_longer_than_the_results_own(study, monke
     run(study, "--smooth", 6)
     hidden = [*written, *study.out.rglob(".glmfmri/**/*")]
     assert max(len(str(path)) for path in hidden) < max(len(str(path)) for path in files(study))
+
+
+def test_only_new_questions_to_saved_estimates_count_as_light(finished):
+    def is_light(tables, has_report=False):
+        study = open_study(finished.root, as_model(tables))
+        ledger = study.ledgers(finished.out, Generation())[0]
+        return Job(ledger, ("fit",), has_report=has_report).is_light
+
+    asked = {"threshold": {"threshold": "bonferroni"}, "contrasts": {"f": "face"}}
+    assert is_light(asked) and not is_light(asked, has_report=True)
+    assert not is_light({"threshold": {"permutations": 99}})
+    assert not is_light({"model": {"smooth": 6}})
+    assert not is_light({"regions": {"spheres": {"a": [3, 3, 3, 4]}}})
