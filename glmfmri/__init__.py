@@ -22,7 +22,7 @@ _NAMES = {
     "analyses.connectivity.options": ["ConnectivityOptions"],
     "analyses.connectivity.ppi": ["Ppi"],
     "analyses.connectivity.series": ["beta_series", "BetaSeries"],
-    "analyses.fit.compute": ["fit_glm"],
+    "analyses.fit.analysis": ["fit_glm"],
     "group.fit": ["GroupFit"],
     "group.function": ["fit_group"],
     "group.options": ["GroupModel", "GroupOptions"],

@@ -55,7 +55,8 @@ def merge_notices(by_name: Mapping[str, Sequence[str]]) -> list[Notice]:
     """Give each notice once, with the runs or subjects that it concerns unless that is all.
 
     Warnings come first. A notice whose figures differ from one subject to the next would still
-    fill the screen, so where it has many wordings the first stands for the rest.
+    fill the screen, and so would one that differs between runs. Where such a notice has many
+    wordings, the first stands for the rest.
     """
     wordings: dict[str, dict[Notice, list[str]]] = {}
     for name, notices in by_name.items():
@@ -71,10 +72,11 @@ def _once(wordings: Mapping[Notice, list[str]], total: int) -> list[Notice]:
     """`wordings` maps the notices of one code to whom they concern, out of `total` in all."""
     names = [name for some in wordings.values() for name in some]
     is_one_each = len(set(names)) == len(names)
+    is_per_run = any(notice.scope for notice in wordings)
     first = next(iter(wordings))
-    if len(wordings) > _MOST_WORDINGS and is_one_each and first.level != "warning":
+    if len(wordings) > _MOST_WORDINGS and (is_one_each or is_per_run) and first.level != "warning":
         text = f"{first} (That is for {names[0]}; the details differ for the others.)"
-        return [Notice(first.code, text, first.level, names)]
+        return [Notice(first.code, text, first.level, dict.fromkeys(names))]
     return [
         notice if len(some) == total else Notice(notice.code, notice, notice.level, some)
         for notice, some in wordings.items()

@@ -5,11 +5,10 @@ part's files, and what it added to the job's record. A part with the same key is
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from glmfmri.errors import InputError
 from glmfmri.notices import Notice, as_notice
 from glmfmri.results.folder import Transaction
 from glmfmri.results.saved import Saved
@@ -37,19 +36,12 @@ class Parts:
     def get(self, name: str, key: str) -> Part:
         """The earlier job's part if it has this `key` and is intact, or else a new one."""
         if name not in self._parts:
-            self._parts[name] = self._intact(name, key) or Part(key)
-        return self._parts[name]
-
-    def _intact(self, name: str, key: str) -> Part | None:
-        earlier = self.earlier
-        was = earlier.provenance.get("parts", {}).get(name) if earlier else None
-        if earlier and was and was["key"] == key:
-            with suppress(InputError):
-                for file in was["files"]:
-                    earlier.path(file)
+            self._parts[name] = Part(key)
+            was = self.earlier and self.earlier.provenance.get("parts", {}).get(name)
+            if self.earlier and was and was["key"] == key and self.earlier.is_intact(was["files"]):
                 notices: list[str] = [Notice(**notice) for notice in was["notices"]]
-                return Part(**was | {"notices": notices}, is_new=False)
-        return None
+                self._parts[name] = Part(**was | {"notices": notices}, is_new=False)
+        return self._parts[name]
 
     @contextmanager
     def writing(self, out: Transaction, name: str, key: str) -> Iterator[Part]:

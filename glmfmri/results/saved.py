@@ -5,6 +5,7 @@ import json
 import os
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -111,6 +112,12 @@ class Saved:
                 "or delete it and run the job again."
             )
         return path
+
+    def is_intact(self, names: Iterable[str]) -> bool:
+        """Whether these files are all there as the job wrote them, and so can be taken over."""
+        with suppress(InputError):
+            return all(map(self.path, names))
+        return False
 
     def json(self, name: str) -> Any:
         return json.loads(self.path(name).read_bytes())

@@ -1,17 +1,17 @@
 """Anatomical names for clusters and peaks, and a bound on each region's active share."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from glmfmri.errors import InputError
+from glmfmri.inference.resolutions import ActiveBounds
 from glmfmri.io.regions import RegionColumns, Regions
 from glmfmri.io.space import Space
 from glmfmri.notices import as_notice
-from glmfmri.thresholds.result import Thresholded
 
 _MOST_PARTS = 4
 _LEAST_SHARE = 0.05
@@ -42,47 +42,32 @@ class PlacedAtlas:
         notices = (notice for notice in placed.notices if as_notice(notice).code != "empty_regions")
         return cls(placed, regions.title, tuple(notices))
 
-    def name(self, result: Thresholded) -> Thresholded:
-        """The result with `region` and `make_up` in its tables, and with `regions`."""
-        clusters, peaks, members = result.clusters, result.peaks, result.membership
-        if clusters is not None and peaks is not None and members is not None:
-            names = self.regions.names_at(members.columns)
-            make_up = _make_up(names, members.labels)
-            clusters = clusters.assign(region=self._at(members.peaks), make_up=make_up)
-            peaks = peaks.assign(region=self._at(peaks.index.to_numpy()))
-        return replace(
-            result,
-            clusters=clusters,
-            peaks=peaks,
-            regions=self._active_shares(result),
-            atlas=self.title,
-            notices=(*result.notices, *self.notices),
-        )
-
-    def _at(self, columns: np.ndarray) -> Any:
-        """Labels without names stay whole numbers beside the missing ones."""
+    def names_at(self, columns: np.ndarray) -> Any:
+        """The region of each column. Unnamed labels stay whole numbers beside missing ones."""
         are_numbers = all(isinstance(name, int) for name in self.regions.names)
         names = self.regions.names_at(columns)
         return pd.array(names.tolist(), "Int64") if are_numbers else names
 
-    def _active_shares(self, result: Thresholded) -> pd.DataFrame:
-        z, rows = result.member.z, []
+    def active_shares(
+        self, z: np.ndarray, survives: np.ndarray, bounds: ActiveBounds
+    ) -> pd.DataFrame:
+        """A row for each region: its tested and surviving columns, and its least active share."""
+        rows = []
         for name, columns in self.regions:
             if len(tested := columns[~np.isnan(z[columns])]):
-                least = result.bounds.least_active(z[tested], np.zeros(len(tested), int))[0]
-                rows.append((name, len(tested), result.survives[tested].sum(), least / len(tested)))
+                least = bounds.least_active(z[tested], np.zeros(len(tested), int))[0]
+                rows.append((name, len(tested), survives[tested].sum(), least / len(tested)))
         return pd.DataFrame(rows, columns=["region", "voxels", "surviving", "min_active_share"])
 
-
-def _make_up(names: np.ndarray, labels: np.ndarray) -> list[str]:
-    """For each cluster its largest parts, as in "Insula (62%); no label (30%)"."""
-    codes, known = pd.factorize(names, use_na_sentinel=False)
-    pairs, counts = np.unique(labels * len(known) + codes, return_counts=True)
-    clusters, regions = np.divmod(pairs, max(len(known), 1))
-    shares = counts / np.bincount(labels)[clusters]
-    parts: list[list[str]] = [[] for _ in range(labels.max(initial=-1) + 1)]
-    for k in np.argsort(-shares, kind="stable"):
-        of_cluster, name = parts[clusters[k]], known[regions[k]]
-        if not of_cluster or (len(of_cluster) < _MOST_PARTS and shares[k] >= _LEAST_SHARE):
-            of_cluster.append(f"{'no label' if pd.isna(name) else name} ({shares[k]:.0%})")
-    return ["; ".join(of_cluster) for of_cluster in parts]
+    def make_up(self, columns: np.ndarray, labels: np.ndarray) -> list[str]:
+        """For each cluster its largest parts, as in "Insula (62%); no label (30%)"."""
+        codes, known = pd.factorize(self.regions.names_at(columns), use_na_sentinel=False)
+        pairs, counts = np.unique(labels * len(known) + codes, return_counts=True)
+        clusters, regions = np.divmod(pairs, max(len(known), 1))
+        shares = counts / np.bincount(labels)[clusters]
+        parts: list[list[str]] = [[] for _ in range(labels.max(initial=-1) + 1)]
+        for k in np.argsort(-shares, kind="stable"):
+            of_cluster, name = parts[clusters[k]], known[regions[k]]
+            if not of_cluster or (len(of_cluster) < _MOST_PARTS and shares[k] >= _LEAST_SHARE):
+                of_cluster.append(f"{'no label' if pd.isna(name) else name} ({shares[k]:.0%})")
+        return ["; ".join(of_cluster) for of_cluster in parts]

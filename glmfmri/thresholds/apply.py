@@ -1,6 +1,7 @@
 """Threshold a contrast or a family of them, with or without permutations."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, cast, overload
 
 from glmfmri.errors import InputError, OptionError, warn_of
@@ -109,9 +110,8 @@ def threshold(
         implied["within"] = within
     if permutable is not None:
         implied["permutations"] = _USUAL_PERMUTATIONS
-    stated = StatisticOptions(
-        **{key: settings.pop(key) for key in settings.keys() & StatisticOptions.model_fields}
-    )
+    of_maps = settings.keys() & StatisticOptions.model_fields
+    stated = StatisticOptions(**{key: settings.pop(key) for key in of_maps})
     options = InferenceOptions(**implied | settings)
     if options.across_contrasts or options.conjunctions:
         raise OptionError(
@@ -128,22 +128,14 @@ def threshold(
         masks = _one_each(mask, "mask", len(contrasts))
     else:
         permutables, masks = [permutable], [mask]
-    own_options = _with_meshes(options, contrasts)
-    anatomies = [
-        PlacedAtlas.of(atlas, cast(Space, its_contrast.space).with_meshes(its_options.mesh))
-        for its_contrast, its_options in zip(contrasts, own_options, strict=True)
-    ]
-    members = [
-        _examined(*given, progress)
-        for given in zip(contrasts, own_options, permutables, masks, strict=True)
-    ]
-    results = [
-        anatomy.name(result) if anatomy else result
-        for result, anatomy in zip(decide(members, options), anatomies, strict=True)
-    ]
+    members, own_options = [], _with_meshes(options, contrasts)
+    for one, own, data, inside in zip(contrasts, own_options, permutables, masks, strict=True):
+        placed = PlacedAtlas.of(atlas, cast(Space, one.space).with_meshes(own.mesh))
+        members.append(replace(_examined(one, own, data, inside, progress), atlas=placed))
+    results = decide(members, options)
     warn_of(dict.fromkeys(notice for result in results for notice in result.notices))
-    for result, its_options, inside in zip(results, own_options, masks, strict=True):
-        with_origin(result, "threshold", (its_options, describe_input(inside)))
+    for result, inside in zip(results, masks, strict=True):
+        with_origin(result, "threshold", describe_input(inside))
     return results if is_family else results[0]
 
 

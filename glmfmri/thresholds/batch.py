@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, cast
 
 from glmfmri.errors import OptionError, suggestion
@@ -90,8 +90,9 @@ class Batch:
         options, self._labels[key] = self.options, label
         if is_one_sided:
             options = options.model_copy(update={"sided": "positive"})
-        self._anatomy(cast(Space, contrast.space))  # a wrong atlas shows before any permutation
+        atlas = self._anatomy(cast(Space, contrast.space))  # a wrong one shows before permuting
         member = examine(contrast, options, permutable, self.mask, self.progress)
+        member = replace(member, atlas=atlas)
         is_joined = any(key.name in parts for parts in options.conjunction_parts.values())
         is_paired = self.has_both_hemispheres and _HEMISPHERE.search(key.prefix)
         if options.across_contrasts or is_joined or is_paired:
@@ -139,7 +140,8 @@ class Batch:
             while label.lower() in taken:
                 label += "Conjunction"
             member = examine_conjunction(contrast, members, self.options, self.mask)
-            self._held[key], self._labels[key] = member, label
+            self._held[key] = replace(member, atlas=self._anatomy(member.space))
+            self._labels[key] = label
             if not isinstance(contrast, StatMap):
                 maps = contrast_maps(contrast, name, label, prefix, ConjunctionOf=parts)
                 write_outputs(self.out, member.space, maps)
@@ -152,12 +154,9 @@ class Batch:
         is_half = not self.has_both_hemispheres and _HEMISPHERE.search(next(iter(family)).prefix)
         results = decide(list(family.values()), self.options, 2 if is_half else 1)
         sides: dict[Key, dict[Key, Thresholded]] = defaultdict(dict)
-        for key, decided in zip(family, results, strict=True):
-            anatomy = self._anatomy(decided.member.space)
-            result = anatomy.name(decided) if anatomy else decided
-            self.records[key] = write_thresholded(
-                self.out, result, key.name, self._labels[key], key.prefix, self.options
-            )
+        for key, result in zip(family, results, strict=True):
+            stem = f"{key.prefix}contrast-{self._labels[key]}"
+            self.records[key] = write_thresholded(self.out, result, key.name, stem)
             self.notices += result.notices
             if result.peaks is not None:
                 sides[key.of_both][key] = result

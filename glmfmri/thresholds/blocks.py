@@ -27,17 +27,8 @@ MOST_MAPS = 20
 _MOST_CLUSTERS = 15
 _AXES = ["x_mm", "y_mm", "z_mm"]
 _OF_CLUSTER = ["cluster", "size", "volume_mm3", "area_mm2", "min_active_share"]
-_OF_PEAK = [
-    "region",
-    "structure",
-    "parcel",
-    "hemisphere",
-    "vertex",
-    *_AXES,
-    *"ijk",
-    "effect",
-    *"tFz",
-]
+_OF_PLACE = ["region", "structure", "parcel", "hemisphere", "vertex", *_AXES, "i", "j", "k"]
+_OF_PEAK = [*_OF_PLACE, "effect", "t", "F", "z"]
 _P_VALUES = ["p_uncorrected", "p_fwe", "p_corrected", "q"]
 _COLUMNS = {
     "cluster": decimals("Cluster", 0),

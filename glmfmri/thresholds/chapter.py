@@ -26,28 +26,16 @@ def threshold_chapter(saved: Saved, place: OnPage) -> Chapter:
     contrasts = record.contrasts
     drawn = list(contrasts)[: blocks.MOST_MAPS]
     sections = [Section(n, partial(_thresholded, saved, record, contrasts[n])) for n in drawn]
-    notices = [
-        *record.notices,
-        *(text for inference in contrasts.values() for text in inference.notices),
-    ]
+    of_maps = (text for inference in contrasts.values() for text in inference.notices)
+    facts = {"Options": words.settings(record.options)} | words.mask(record.mask)
     return Chapter(
         place.title,
         f"{counted(len(contrasts), 'contrast')}, thresholded.",
         sections,
         threshold_methods(contrasts.values(), record.options, record.mask),
-        notices=[*dict.fromkeys(notices), *blocks.left_out(len(contrasts))],
-        facts={
-            "Options": words.settings(record.options),
-            **words.mask(record.mask),
-            **words.software(record),
-        },
+        notices=[*dict.fromkeys([*record.notices, *of_maps]), *blocks.left_out(len(contrasts))],
+        facts=facts | words.software(record),
     )
-
-
-def _source(inference: Rethresholded) -> Path | None:
-    """The map that was thresholded, unless it has changed."""
-    given = inference.input
-    return given.path if isinstance(given, InputFile) and not given.has_changed else None
 
 
 def _thresholded(
@@ -58,9 +46,9 @@ def _thresholded(
     z_stem = f"{inference.start}_stat-z_statmap"
     if saved.has(f"{z_stem}.json"):  # a result from Python is saved with its contrast
         z_map = saved.image(z_stem)
-    if source := _source(inference):
+    if isinstance(source := inference.input, InputFile) and not source.has_changed:
         with suppress(InputError):
-            job = find_manifest(source)
+            job = find_manifest(source.path)
             known = get_step(job.step).scene(job)
             z_map = z_map or job.image(Path(z_stem).name)
     is_array = name.endswith(".npy")

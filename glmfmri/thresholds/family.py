@@ -44,7 +44,7 @@ def decide(
         least_p = float(p_of(np.array(least), "two" if options.sided == "two" else "positive"))
         cutoffs = [least if m.sided == options.sided else z_of(least_p, m.sided) for m in members]
     return [
-        _thresholded(*decided, replace(bounds, sided=decided[0].sided), options, family)
+        _thresholded(*decided, bounds, family)
         for decided in zip(members, passing, p, cutoffs, strict=True)
     ]
 
@@ -67,32 +67,32 @@ def _thresholded(
     p: np.ndarray,
     least_z: float | None,
     bounds: ActiveBounds,
-    options: InferenceOptions,
     family: Family,
 ) -> Thresholded:
     """One map's result: its `passing` columns, less small clusters, with the tables of both."""
-    survives, membership, clusters, peaks = passing, None, None, None
+    survives, clusters, peaks = passing, None, None
+    bounds, atlas = replace(bounds, sided=member.sided), member.atlas
     if not member.geometry.lacks_mesh:
-        membership = Clusters.of(member, passing, options.min_cluster_size)
+        large = Clusters.of(member, passing)
         survives = np.zeros(len(passing), bool)
-        survives[membership.columns] = True
-        clusters = cluster_table(member, membership, bounds, options)
-        peaks = peak_table(member, membership, p, options)
+        survives[large.columns] = True
+        clusters, peaks = cluster_table(member, large, bounds), peak_table(member, large, p)
     tests = member.permutation.tests if member.permutation else {}
     return Thresholded(
         np.where(survives | np.isnan(member.z), member.z, 0.0),
         survives,
         least_z,
-        options.correction,
-        threshold_label(member, options, family),
+        member.options.correction,
+        threshold_label(member, family),
         clusters,
         member.space,
         member.permutation,
-        member.notices,
+        (*member.notices, *atlas.notices) if atlas else member.notices,
         peaks,
         member,
         bounds,
         family,
-        membership,
+        regions=atlas.active_shares(member.z, survives, bounds) if atlas else None,
+        atlas=atlas.title if atlas else None,
         p={name: test.p for name, test in tests.items()},
     )

@@ -24,6 +24,7 @@ from glmfmri.io.space import Space
 from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.public.arguments import check_type
+from glmfmri.thresholds.anatomy import PlacedAtlas
 from glmfmri.thresholds.conjunction import Conjunction, weakest_rows
 from glmfmri.thresholds.inputs import StatMap
 
@@ -41,17 +42,26 @@ _LEARNT_ELSEWHERE = Notice(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Member:
-    """It holds none of the data, so that a family of many maps stays small."""
+    """A contrast that is ready to be thresholded with these `options`.
+
+    It holds none of the data, so that a family of many maps stays small.
+    """
 
     contrast: Contrast
+    options: InferenceOptions
     geometry: Geometry
-    sided: Sided
     stat: np.ndarray
     z: np.ndarray
     """Both are those that get thresholded, and NaN outside the family."""
     is_masked: bool
     notices: tuple[str, ...]
     permutation: PermutationResult | None = None
+    atlas: PlacedAtlas | None = None
+    """What names its clusters."""
+
+    @property
+    def sided(self) -> Sided:
+        return self.options.sided_of(self.contrast.kind)
 
     @property
     def space(self) -> Space:
@@ -78,7 +88,7 @@ def examine(
             "not hold. Give permutable=fit.permutable(...), or use --permutations in glmfmri fit "
             "or glmfmri group."
         )
-    return _permuted(member, permutable, options, progress)
+    return _permuted(member, permutable, progress)
 
 
 def examine_conjunction(
@@ -144,29 +154,24 @@ def _in_mask(contrast: Contrast, options: InferenceOptions, mask: Any) -> Member
     stat, z = np.where(inside, asked_test(contrast, options), np.nan)
     if getattr(contrast, "retest", None):  # it holds the subjects' maps
         contrast = replace(cast(Any, contrast), retest=None)
-    return Member(
-        contrast, geometry, options.sided_of(contrast.kind), stat, z, mask is not None, notices
-    )
+    return Member(contrast, options, geometry, stat, z, mask is not None, notices)
 
 
-def _permuted(
-    member: Member, permutable: AnyPermutable, options: InferenceOptions, progress: Progress
-) -> Member:
+def _permuted(member: Member, permutable: AnyPermutable, progress: Progress) -> Member:
     """The member with its permutation test, which must be a test of the same contrast.
 
     Mixed effects and multivariate tests are permuted by the least-squares statistic, and mixed
     models by that of their units' scores, which then replaces their own.
     """
-    contrast, expression = member.contrast, member.contrast.expression
+    contrast, expression, options = member.contrast, member.contrast.expression, member.options
     mismatch = InputError(
         f"The permutable is not that of {contrast.expression!r}. Take both from one fit, for the "
         "same contrast."
     )
     if np.shape(permutable.data)[1:] != contrast.stat.shape or permutable.kind != contrast.kind:
         raise mismatch
-    result = asked_permutations(
-        permutable, options, member.geometry.neighbours, ~np.isnan(member.stat), progress
-    )
+    neighbours, inside = member.geometry.neighbours, ~np.isnan(member.stat)
+    result = asked_permutations(permutable, options, neighbours, inside, progress)
     tested, notices = ~np.isnan(result.stat), (*member.notices, *result.notices)
     if np.isclose(result.stat[tested], member.stat[tested], 1e-3, 1e-3).mean() > 0.99:
         # The z of a size is taken as it was permuted, so that it matches its cutoff and clusters.
@@ -184,11 +189,9 @@ def _permuted(
         own = "a multivariate test"
         if not permutable.is_repeated:
             raise mismatch
-    notice = Notice(
-        _UNWEIGHTED,
-        f"The permutation test of {contrast.expression!r} uses {used} {contrast.kind}, and so do "
-        f"the thresholded map and the cluster table. The contrast's own is {own}.",
+    text = (
+        f"The permutation test of {expression!r} uses {used} {contrast.kind}, and so do the "
+        f"thresholded map and the cluster table. The contrast's own is {own}."
     )
-    return replace(
-        member, stat=result.stat, z=result.z, notices=(*notices, notice), permutation=result
-    )
+    notices += (Notice(_UNWEIGHTED, text),)
+    return replace(member, stat=result.stat, z=result.z, notices=notices, permutation=result)

@@ -61,16 +61,13 @@ def _details(records: list[InferenceRecord]) -> Iterator[str]:
     yield from dict.fromkeys(_SCHEMES.get(record.scheme or "", "") for record in records)
     if any(record.is_area_weighted for record in records):
         yield "Clusters on the surface were weighted by their vertices' areas."
-    for parts in dict.fromkeys(
-        record.conjunction_of for record in records if record.conjunction_of
-    ):
+    for parts in filter(None, dict.fromkeys(record.conjunction_of for record in records)):
         yield (
             f"The conjunction of {joined(parts)} was tested by the minimum statistic against the "
             "conjunction null (Nichols et al., 2005)."
         )
-    if atlases := dict.fromkeys(
-        record.atlas for record in records if record.atlas and record.clusters is not None
-    ):
+    clustered = [record for record in records if record.clusters is not None]
+    if atlases := dict.fromkeys(record.atlas for record in clustered if record.atlas):
         yield f"Anatomical names are from {joined(map(plain_name, atlases))}."
     if any("peaks" in record.files for record in records):
         yield (

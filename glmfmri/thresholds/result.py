@@ -18,7 +18,6 @@ from glmfmri.public.arguments import checked
 from glmfmri.saving import Savable
 from glmfmri.table import Table
 from glmfmri.thresholds.member import Member
-from glmfmri.thresholds.tables import Clusters
 from glmfmri.thresholds.wording import Family
 
 if TYPE_CHECKING:
@@ -65,8 +64,6 @@ class Thresholded(Savable):
     """What `min_active_share` needs to bound the share of truly active voxels in any set."""
     family: Family
     """How many maps, such as hemispheres, were corrected together with this one."""
-    membership: Clusters | None
-    """Which columns make up each row of `clusters`."""
     regions: pd.DataFrame | None = None
     """With an atlas, each region's tested and surviving voxels, and its least active share."""
     atlas: str | None = None

@@ -26,12 +26,13 @@ from glmfmri.results.names import file_labels
 from glmfmri.results.provenance import describe_input, describe_software
 from glmfmri.results.saved import Saved
 from glmfmri.table import Table
+from glmfmri.thresholds.apply import threshold
 from glmfmri.thresholds.batch import Batch, Key, check_conjunctions
-from glmfmri.thresholds.held import Held, write_held
+from glmfmri.thresholds.held import load_thresholded, write_held
 from glmfmri.thresholds.inputs import StatisticOptions, as_contrast, is_saved_contrast
-from glmfmri.thresholds.loading import load_thresholded
 from glmfmri.thresholds.options import ThresholdTable
 from glmfmri.thresholds.record import Rethresholded, ThresholdRecord, map_finding, overview
+from glmfmri.thresholds.result import Thresholded
 
 if TYPE_CHECKING:
     from glmfmri.report.page import Chapter
@@ -81,6 +82,7 @@ class ThresholdPlan:
     mask: Path | Regions | None
     atlas: Regions | None
     stated: StatisticOptions
+    notices: Sequence[str] = ()
 
 
 def _given_map(path: Path, root: Path, files: ContrastFiles | Path) -> GivenMap:
@@ -159,9 +161,8 @@ class ThresholdStep(Step[ThresholdPlan, Iterator[Contrast], ThresholdRecord]):
         check_conjunctions(keywords.threshold, dict.fromkeys(given.key.name for given in maps))
         maps.sort(key=lambda given: given.subject)
         options, atlas = InferenceOptions.of(keywords.threshold), Regions.of(inputs.atlas) or None
-        return ThresholdPlan(
-            maps, root, options, resolve_mask(inputs.mask, atlas), atlas, keywords.stated
-        )
+        mask = resolve_mask(inputs.mask, atlas)
+        return ThresholdPlan(maps, root, options, mask, atlas, keywords.stated)
 
     def compute(self, plan: ThresholdPlan, progress: Progress = no_progress) -> Iterator[Contrast]:
         """The contrasts one at a time, since a study's would not fit in memory together."""
@@ -169,30 +170,29 @@ class ThresholdStep(Step[ThresholdPlan, Iterator[Contrast], ThresholdRecord]):
             progress("Thresholding", done, len(plan.maps))
             yield as_contrast(given.path, plan.stated)
 
-    def as_computed(
-        self, plan: Any, result: Any, progress: Progress, **choices: Any
-    ) -> tuple[Any, Iterator[Contrast]]:
-        return Held.of(result, plan), iter(())
+    def as_computed(self, plan: Any, result: Any, progress: Progress) -> tuple[Any, Any]:
+        """A contrast gets the default threshold. All that a result's `plan` holds is its mask."""
+        return plan, threshold(result) if isinstance(result, Contrast) else result
+
+    def add(self, batch: Batch, given: Any, contrast: Contrast) -> None:
+        """Stage what is written of one contrast, which is the `given` one of the plan's maps."""
+        batch.add(given.key, given.label, contrast)
 
     def write(
-        self,
-        plan: ThresholdPlan | Held,
-        result: Iterator[Contrast],
-        out: Transaction,
-        progress: Progress,
+        self, plan: Any, result: Any, out: Transaction, progress: Progress
     ) -> ThresholdRecord:
-        if isinstance(plan, Held):
-            return write_held(plan, out)
+        if isinstance(result, Thresholded):
+            return write_held(result, plan, out)
         if out.folder.resolve() == plan.root:
             raise OutputError(
                 f"{out.folder} holds the maps themselves, and a later fit would leave these "
                 f"results looking current. Choose another, such as {out.folder / 'thresholded'}."
             )
-        contrasts, notices = {}, []
+        contrasts, notices = {}, [*plan.notices]
         for _, of_subject in groupby(plan.maps, lambda given: given.subject):
             batch, inputs = Batch(out, plan.options, plan.mask, atlas=plan.atlas), {}
             for given in of_subject:
-                batch.add(given.key, given.label, next(result))
+                self.add(batch, given, next(result))
                 inputs[given.key] = describe_input(given.path)
             batch.finish()
             for key in dict.fromkeys([*inputs, *batch.records]):
@@ -212,9 +212,8 @@ class ThresholdStep(Step[ThresholdPlan, Iterator[Contrast], ThresholdRecord]):
 
     def load(self, saved: SavedResult) -> Any:
         """A `Thresholded` or, of several contrasts, a dict of them by their files' names."""
-        results = {
-            name: load_thresholded(saved, record) for name, record in saved.record.contrasts.items()
-        }
+        records = saved.record.contrasts
+        results = {name: load_thresholded(saved, record) for name, record in records.items()}
         return results if len(results) > 1 else results.popitem()[1]
 
     def hypotheses(self, saved: Saved) -> list[Finding]:

@@ -8,7 +8,6 @@ import pandas as pd
 
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.cutoffs import evidence, p_of
-from glmfmri.inference.options import InferenceOptions
 from glmfmri.inference.peaks import find_peaks
 from glmfmri.inference.resolutions import ActiveBounds
 from glmfmri.io.geometry import AXES, hemispheres
@@ -26,13 +25,13 @@ class Clusters:
     """The highest column of each cluster."""
 
     @classmethod
-    def of(cls, member: Member, passing: np.ndarray, least_size: int) -> "Clusters":
+    def of(cls, member: Member, passing: np.ndarray) -> "Clusters":
         """A column that has no neighbours, such as a parcel, is a cluster of its own."""
         columns, neighbours = np.flatnonzero(passing), member.geometry.neighbours
         labels = np.arange(len(columns))
         if neighbours is not None:
             labels = neighbours.label(columns, member.z[columns] < 0)
-        large = np.bincount(labels)[labels] >= least_size
+        large = np.bincount(labels)[labels] >= member.options.min_cluster_size
         columns, labels = columns[large], labels[large]
         order = np.argsort(-evidence(member.z[columns], member.sided), kind="stable")
         firsts = order[np.sort(np.unique(labels[order], return_index=True)[1])]
@@ -41,9 +40,7 @@ class Clusters:
         return cls(columns, ranks[labels], columns[firsts])
 
 
-def cluster_table(
-    member: Member, clusters: Clusters, bounds: ActiveBounds, options: InferenceOptions
-) -> pd.DataFrame:
+def cluster_table(member: Member, clusters: Clusters, bounds: ActiveBounds) -> pd.DataFrame:
     """A row for each cluster: its size, its peak, and the least share of it that is active."""
     columns, labels, peaks = clusters.columns, clusters.labels, clusters.peaks
     table: dict[str, Any] = {"cluster": np.arange(1, len(peaks) + 1), "size": np.bincount(labels)}
@@ -52,19 +49,19 @@ def cluster_table(
     table |= _places(member, peaks)
     table |= {f"peak_{name}": values for name, values in _statistics(member, peaks).items()}
     if member.permutation is not None:
-        test = member.permutation.tests[options.familywise]
-        if options.familywise == "cluster":
+        test = member.permutation.tests[member.options.familywise]
+        if member.options.familywise == "cluster":
             table["mass"] = test.scores[peaks]
         table["p_fwe"] = test.p[peaks]
     table["min_active_share"] = bounds.least_active(member.z[columns], labels) / table["size"]
+    if atlas := member.atlas:
+        table |= {"region": atlas.names_at(peaks), "make_up": atlas.make_up(columns, labels)}
     return pd.DataFrame(table)
 
 
-def peak_table(
-    member: Member, clusters: Clusters, corrected_p: np.ndarray, options: InferenceOptions
-) -> pd.DataFrame:
+def peak_table(member: Member, clusters: Clusters, corrected_p: np.ndarray) -> pd.DataFrame:
     """Its index holds each peak's column of the space."""
-    chosen = _choose_peaks(member, clusters, options)
+    chosen = _choose_peaks(member, clusters)
     peaks, labels = clusters.columns[chosen], clusters.labels[chosen]
     table: dict[str, Any] = {
         "cluster": labels + 1,
@@ -79,12 +76,14 @@ def peak_table(
         table["effect"] = contrast.effect[peaks]
         table["standard_error"] = np.sqrt(contrast.variance[peaks])
     table |= _statistics(member, peaks)
-    if options.threshold != "uncorrected":
+    if member.options.threshold != "uncorrected":
         table["p_corrected"] = corrected_p[peaks]
+    if member.atlas:
+        table["region"] = member.atlas.names_at(peaks)
     return pd.DataFrame(table, index=peaks)
 
 
-def _choose_peaks(member: Member, clusters: Clusters, options: InferenceOptions) -> np.ndarray:
+def _choose_peaks(member: Member, clusters: Clusters) -> np.ndarray:
     """Choose the peaks that the table lists, as indices into the clusters' columns."""
     columns, geometry, grid = clusters.columns, member.geometry, member.space.grid
     if geometry.neighbours is None:
@@ -99,8 +98,8 @@ def _choose_peaks(member: Member, clusters: Clusters, options: InferenceOptions)
         clusters.labels,
         around.table,
         geometry.positions(columns),
-        options.peaks_per_cluster,
-        options.peak_distance,
+        member.options.peaks_per_cluster,
+        member.options.peak_distance,
     )
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.inference.cutoffs import z_of
-from glmfmri.inference.options import InferenceOptions
 from glmfmri.results.folder import Transaction
 from glmfmri.results.outputs import Map, write_outputs
 from glmfmri.thresholds.result import Thresholded
@@ -14,22 +13,15 @@ from glmfmri.thresholds.wording import permutation_words
 
 
 def write_thresholded(
-    out: Transaction,
-    result: Thresholded,
-    name: str,
-    label: str,
-    prefix: str,
-    options: InferenceOptions,
+    out: Transaction, result: Thresholded, name: str, stem: str
 ) -> dict[str, Any]:
-    """Write `{prefix}contrast-{label}_desc-METHOD_{thresholded,clusters,peaks,pvalues}`.
+    """Write the contrast `name` as `{stem}_desc-METHOD_{thresholded,clusters,peaks,pvalues}`.
 
     Returns plain values for a manifest and a printed summary, with the names of the files.
     """
-    contrast, space = result.member.contrast, result.member.space
-    start, ending = f"{prefix}contrast-{label}_desc-", options.size_test.title()
-    summary = _summary(result, options)
-    shared = {"Contrast": name, "Expression": contrast.expression, "Test": contrast.kind}
-    shared |= _settings(result, options)
+    member, options, summary = result.member, result.member.options, _summary(result)
+    start, ending, files = f"{stem}_desc-", options.size_test.title(), dict[str, str]()
+    shared = {"Contrast": name} | _settings(result)
     sidecar = {
         "Description": "z where it survives the threshold, 0 elsewhere, NaN where untested",
         "Threshold": result.label,
@@ -38,33 +30,29 @@ def write_thresholded(
         "CutoffZ": summary["cutoff"],
         "MinimumClusterSize": options.min_cluster_size,
     }
-    stem = f"{start}{result.method}{ending}_thresholded"
-    maps = {"z": Map(stem, result.z, sidecar | shared, intent="z")}
-    by_kind = {"clusters": result.clusters, "peaks": result.peaks, "shares": result.regions}
-    tables = {
-        key: (f"{start}{result.method}{ending}_{key}.tsv", table)
-        for key, table in by_kind.items()
-        if table is not None
-    }
-    if (permutation := result.permutation) is not None:
-        for test, maxima in permutation.tests.items():
-            words = (
-                f"Family-wise p {permutation_words(test, result.member, options, result.family)}"
-            )
-            sidecar = {"Description": words, "CriticalValue": maxima.critical(options.level)}
-            stem = f"{start}fwe{test.title()}{ending}_pvalues"
-            maps[test] = Map(stem, result.p[test], sidecar | shared, intent="p")
-        null = pd.DataFrame({test: maxima.null for test, maxima in permutation.tests.items()})
-        tables["null"] = f"{start}fwe{ending}_null.tsv", null
-    write_outputs(out, space, list(maps.values()))
-    for file, table in tables.values():
-        out.write_table(file, table)
-    files = {key: item.stem + space.extension for key, item in maps.items()}
-    return summary | {"files": files | {key: file for key, (file, _) in tables.items()}}
+    of_method = f"{start}{result.method}{ending}"
+    maps = {"z": Map(f"{of_method}_thresholded", result.z, sidecar | shared, intent="z")}
+    tests = result.permutation.tests if result.permutation else {}
+    for test, maxima in tests.items():
+        words = f"Family-wise p {permutation_words(test, member, result.family)}"
+        sidecar = {"Description": words, "CriticalValue": maxima.critical(options.level)} | shared
+        maps[test] = Map(f"{start}fwe{test.title()}{ending}_pvalues", maxima.p, sidecar, intent="p")
+    write_outputs(out, member.space, maps.values())
+    files |= {key: output.stem + member.space.extension for key, output in maps.items()}
+    tables = {"clusters": result.clusters, "peaks": result.peaks, "shares": result.regions}
+    for key, table in tables.items():
+        if table is not None:
+            files[key] = f"{of_method}_{key}.tsv"
+            out.write_table(files[key], table)
+    if tests:
+        files["null"] = f"{start}fwe{ending}_null.tsv"
+        out.write_table(files["null"], pd.DataFrame({k: test.null for k, test in tests.items()}))
+    return summary | {"files": files}
 
 
-def _summary(result: Thresholded, options: InferenceOptions) -> dict[str, Any]:
+def _summary(result: Thresholded) -> dict[str, Any]:
     """The counts and words that the manifest records of a thresholded map."""
+    options = result.member.options
     summary: dict[str, Any] = {
         "method": result.method,
         "label": result.label,
@@ -80,16 +68,16 @@ def _summary(result: Thresholded, options: InferenceOptions) -> dict[str, Any]:
         summary["scheme"] = result.permutation.scheme
         has_areas = "area_mm2" in result.member.geometry.extents
         summary["is_area_weighted"] = has_areas and options.familywise != "voxel"
-        summary["surviving_by_test"] = {
-            test: int(np.count_nonzero(p <= options.level)) for test, p in result.p.items()
-        }
+        surviving = {test: int((p <= options.level).sum()) for test, p in result.p.items()}
+        summary["surviving_by_test"] = surviving
     return summary
 
 
-def _settings(result: Thresholded, options: InferenceOptions) -> dict[str, Any]:
+def _settings(result: Thresholded) -> dict[str, Any]:
     """The fields of a thresholded map's sidecar that say how it was tested."""
-    sided = result.member.sided
-    settings: dict[str, Any] = {"Sided": sided, "Connectivity": options.connectivity}
+    contrast, options, sided = result.member.contrast, result.member.options, result.member.sided
+    settings: dict[str, Any] = {"Expression": contrast.expression, "Test": contrast.kind}
+    settings |= {"Sided": sided, "Connectivity": options.connectivity}
     if options.size:
         settings[options.size_test.title()] = options.size
     settings |= {"MapsInFamily": result.family.maps, "ErrorRateSplitIn": result.family.parts}

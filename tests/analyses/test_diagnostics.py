@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 
 import glmfmri as gf
 from glmfmri.analyses.fit.analysis import STEP
-from glmfmri.analyses.fit.plan import FitInputs
+from glmfmri.analyses.fit.compute import FitInputs
 from glmfmri.design.strategies import MOTION
 from glmfmri.io.formats import DesignMatrix
 from glmfmri.results.folder import OutputFolder

@@ -1,23 +1,31 @@
-"""The first-level fit as an analysis, from which its command and its part in a study follow."""
+"""The first-level fit as an analysis, with its function, its command and its part in a study."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import pandas as pd
 
-from glmfmri.analyses.fit.compute import fit_memory
-from glmfmri.analyses.fit.plan import FitInputs, FitKeywords, FitPlan, lacking_parts, plan_fit
+from glmfmri.analyses.fit.compute import (
+    FitInputs,
+    FitKeywords,
+    FitPlan,
+    fit_memory,
+    fit_plan,
+    lacking_parts,
+    plan_fit,
+)
 from glmfmri.analyses.fit.saved import FitRecord, SavedFit
 from glmfmri.analyses.fit.write import FitWriter
 from glmfmri.design import Design
 from glmfmri.engine.offers import Offer
 from glmfmri.engine.result import Result
 from glmfmri.engine.step import Flag, OnPage, Subject, SubjectStep, Tables
-from glmfmri.errors import InputError, counted
-from glmfmri.glm import Fit
+from glmfmri.errors import InputError, OptionError, counted, warn_of
+from glmfmri.glm import Fit, Noise
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.io.sidecars import read_sidecar
+from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.report.finding import Finding
 from glmfmri.report.words import defined, joined, peak, peak_place
@@ -28,7 +36,10 @@ from glmfmri.results.saved import Saved
 from glmfmri.runs.contrasts import Request
 from glmfmri.runs.event_counts import event_counts, fewest_events
 from glmfmri.runs.model import Model
+from glmfmri.runs.opening import open_plan
 from glmfmri.runs.plan import Plan
+from glmfmri.runs.run import Run
+from glmfmri.saving import with_origin
 from glmfmri.table import Table, number
 from glmfmri.thresholds.record import map_finding
 
@@ -36,10 +47,10 @@ if TYPE_CHECKING:
     from glmfmri.report.brains import Scene
     from glmfmri.report.page import Chapter
 
-Fitted = tuple[Fit, FitWriter]
+_NO_CONTRASTS = Request({}, optional=True)
 
 
-class FirstLevel(SubjectStep[FitPlan, Fitted, FitRecord]):
+class FirstLevel(SubjectStep[FitPlan, Fit | FitWriter, FitRecord]):
     title = "First-level fit"
     inputs = FitInputs
     keywords = FitKeywords
@@ -88,6 +99,7 @@ class FirstLevel(SubjectStep[FitPlan, Fitted, FitRecord]):
         return inputs, FitKeywords(runs.model, options("threshold"))
 
     plan = staticmethod(plan_fit)
+    memory = staticmethod(fit_memory)
 
     def gaps(self, plan: FitPlan) -> Mapping[str, str]:
         unreadable = plan.request.unreadable.items()
@@ -98,43 +110,30 @@ class FirstLevel(SubjectStep[FitPlan, Fitted, FitRecord]):
         gaps |= {f"the region {name}": why for name, why in lacking.items()}
         return gaps | {gap: gap for gap in plan.request.gaps}
 
-    def memory(self, plan: FitPlan) -> float:
-        volumes = [len(design.kept) for design in plan.runs.designs]
-        unsmoothed = len(plan.regions.columns) if plan.regions and plan.runs.model.smooth else 0
-        is_permuted = bool(plan.threshold.options.permutations)
-        return 4 * max(volumes) * unsmoothed + fit_memory(plan.runs, is_permuted)
-
     def main_files(self, plan: FitPlan) -> Iterable[str]:
         stems = [contrast_stem("", label, "z") for label in plan.labels.values()]
         return [stem + plan.runs.space.extension for stem in [*stems, "mask"]]
 
-    def compute(
-        self, plan: FitPlan, progress: Progress = no_progress, earlier: Saved | None = None
-    ) -> Fitted:
-        """The parts of the `earlier` job that still hold are taken over."""
-        writer = FitWriter(plan, progress, earlier)
-        return writer.estimate(), writer
+    def compute(self, plan: FitPlan, progress: Progress = no_progress) -> Fit:
+        return fit_plan(plan.runs, progress)
 
-    def work_in(self, plan: FitPlan, folder: OutputFolder, progress: Progress) -> Fitted:
+    def work_in(self, plan: FitPlan, folder: OutputFolder, progress: Progress) -> FitWriter:
+        """The parts of the earlier job that still hold are taken over, and so may the fit be."""
         self.require_memory(plan)
-        return self.compute(plan, progress, folder.basis or folder.saved())
+        return FitWriter(plan, progress, earlier=folder.basis or folder.saved())
 
     def as_computed(
         self, plan: Plan, result: Fit, progress: Progress, **choices: Any
-    ) -> tuple[FitPlan, Fitted]:
+    ) -> tuple[FitPlan, FitWriter]:
         """The runs are read again for the report's series and spectra, but are not fitted again."""
         _require_same_series(plan)
         inputs = FitInputs(plan, contrast=choices["contrasts"], regions=choices["regions"])
         threshold = InferenceOptions.asked(choices["threshold"])
         whole = plan_fit(inputs, FitKeywords(plan.model, threshold))
-        writer = FitWriter(whole, progress)
-        return whole, (writer.adopt(result), writer)
+        return whole, FitWriter(whole, progress, fit=result)
 
-    def write(
-        self, plan: FitPlan, result: Fitted, out: Transaction, progress: Progress
-    ) -> FitRecord:
-        fit, writer = result
-        return writer.write(fit, out)
+    def write(self, plan: FitPlan, result: Any, out: Transaction, progress: Progress) -> FitRecord:
+        return result.write(out)
 
     def summary(self, result: Result) -> Iterator[str | Table]:
         record, space = result.record, result.space
@@ -240,3 +239,57 @@ def _too_rare(request: Request, designs: Sequence[Design], least: int | None) ->
 
 
 STEP = FirstLevel()
+
+
+@takes(Model)
+def fit_glm(
+    runs: Run | Iterable[Run],
+    mask: Any = None,
+    hrf: Any = "spm",
+    high_pass: float | None = 128,
+    noise: Noise = "auto",
+    smooth: float | None = None,
+    ridge: float | Literal["auto"] | None = None,
+    *,
+    ppi: Any = None,
+    interaction: Literal["neural", "bold"] | None = None,
+    progress: Progress = no_progress,
+    **options: Any,
+) -> Fit:
+    """Fit a GLM to every voxel of one or more `runs`; then call `.contrast("face - house")`.
+
+    `runs` are a `glmfmri.Run` or a list of them, all of one subject. `mask` is a path, an image or
+    a boolean array, and is computed if not given. `noise` names the noise model, and `ridge` adds
+    estimates with that penalty. `high_pass` is in seconds and `smooth` in mm.
+    `hrf="auto"` learns the response, and keeps it in `.response`.
+    `glmfmri.Model` describes these and the other `options`. Whatever was decided or left out is
+    raised as a `GlmfmriWarning` and kept in `.notices`. So are the checks that need attention,
+    which are kept with the others in `.checks`.
+
+    `ppi` is a seed region, as `Regions.of` takes it. The model then has its series, "seed", and
+    its interaction with each condition, as in "face:ppi". Those are formed after deconvolution,
+    or from the series itself if `interaction` is "bold".
+
+    >>> import glmfmri as gf, numpy as np, pandas as pd
+    >>> events = pd.DataFrame({"onset": [10, 70, 130], "duration": 20, "trial_type": "tap"})
+    >>> series = np.random.default_rng(0).normal(100, 1, (90, 50))
+    >>> series[:, 7] += 5 * gf.design_matrix(events, 2 * np.arange(90)).frame["tap"]
+    >>> gf.fit_glm(gf.Run(series, events, tr=2)).contrast("tap").peak
+    7
+    """
+    model = Model(hrf=hrf, high_pass=high_pass, noise=noise, smooth=smooth, ridge=ridge, **options)
+    if interaction is not None and ppi is None:
+        raise OptionError("The option interaction belongs to a PPI. Give a seed as ppi.")
+    plan = open_plan(runs, mask, model)
+    if ppi is None:
+        whole = STEP.plan(
+            FitInputs(plan, contrast=_NO_CONTRASTS), FitKeywords(model, InferenceOptions())
+        )
+        fit = with_origin(cast(Fit, STEP.work(whole, progress)), "fit", plan)
+    else:
+        from glmfmri.runs.ppi import fit_one_seed  # a plain fit does without its solvers
+
+        fit = fit_one_seed(plan, ppi, interaction or "neural", progress)
+        with_origin(fit, "connectivity", (plan, ppi, interaction or "neural"))
+    warn_of((*fit.notices, *fit.checks.warnings))
+    return fit

@@ -1,30 +1,39 @@
-"""From runs to a fit, reading one run at a time."""
+"""A first-level fit: what it is given, its checked plan, and the fit, one run at a time."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-from glmfmri.errors import InputError, OptionError, warn_of
-from glmfmri.glm import Fit, Noise, RunFit, assemble_fit, fit_run
+import numpy as np
+
+from glmfmri.errors import InputError, NotEstimableError
+from glmfmri.glm import Fit, RunFit, assemble_fit, fit_run
+from glmfmri.glm.across_runs import why_not_estimable
 from glmfmri.glm.checks.response import check_fixed_response, check_learnt_response, undone_shift
-from glmfmri.glm.checks.scan import Scan, scan_run
+from glmfmri.glm.checks.scan import scan_run
 from glmfmri.glm.checks.timing import check_timing
-from glmfmri.glm.null_directions import MOST_DOF
+from glmfmri.glm.expressions import Weights
+from glmfmri.glm.null_directions import MOST_DOF, check_noise
 from glmfmri.glm.response.learnt import ResponseLearner
 from glmfmri.glm.run_fit import FactoredDesign
-from glmfmri.io.memory import require_memory
+from glmfmri.inference.options import InferenceOptions
+from glmfmri.io.regions import Regions
 from glmfmri.io.stream import Columns
 from glmfmri.notices import Notice
-from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
-from glmfmri.runs.learning import bytes_per_column, learn_subject
+from glmfmri.regions.subject import SubjectRegions, place_regions
+from glmfmri.results.names import file_labels
+from glmfmri.runs.contrasts import Request, request_of
+from glmfmri.runs.learning import bytes_per_column, check_learnable, learn_subject
 from glmfmri.runs.model import Model
 from glmfmri.runs.motion import check_runs
-from glmfmri.runs.opening import open_plan
-from glmfmri.runs.plan import Plan, censors_empty_volumes
+from glmfmri.runs.plan import Plan, censors_empty_volumes, make_plan
 from glmfmri.runs.reading import RunReader
-from glmfmri.runs.run import Run, by_run
-from glmfmri.saving import with_origin
+from glmfmri.runs.run import Run, as_runs, by_run, open_runs
+from glmfmri.thresholds.batch import check_conjunctions
+from glmfmri.thresholds.member import check_joinable
+from glmfmri.thresholds.options import ThresholdTable
+from glmfmri.thresholds.planned import ForSubject, PlannedThreshold, plan_threshold
 
 Keep = Callable[[int, RunFit, Columns], None]
 """Called with a run's index, its fit and its data, before the data are let go."""
@@ -33,14 +42,120 @@ Keep = Callable[[int, RunFit, Columns], None]
 _BYTES_PER_COLUMN = 400  # a run's estimates and noise model stay until the maps are written
 
 
-def fit_memory(plan: Plan, is_permuted: bool = False) -> float:
+@dataclass(frozen=True)
+class FitInputs:
+    """What a fit works on."""
+
+    runs: Iterable[Run] | Plan
+    """A study, `fit_glm` and `Fit.save` give the runs opened already."""
+    mask: Any = None
+    contrast: Any = None
+    """Texts NAME=EXPRESSION, a dict by name or a study's `Request`. By default each condition."""
+    regions: Any = None
+    threshold_mask: str | None = None
+    has_report: bool = True
+    """Without a report, no run is read again just for the series at a contrast's peak."""
+    for_subject: ForSubject = lambda regions: regions
+    run_prefixes: Sequence[str] = ()
+    """What starts the names of each run's own files, if that is not run-1_ and so on."""
+
+
+class FitKeywords(NamedTuple):
+    model: Model
+    threshold: InferenceOptions
+
+
+@dataclass(frozen=True)
+class FitPlan:
+    inputs: FitInputs
+    runs: Plan
+    request: Request
+    estimable: dict[str, Weights]
+    """The contrasts that get maps, by name."""
+    labels: dict[str, str]
+    """What stands for the name of every contrast in file names."""
+    threshold: PlannedThreshold
+    regions: SubjectRegions | None
+    notices: tuple[str, ...]
+
+    @property
+    def unsmoothed(self) -> np.ndarray:
+        """The columns that are also read as they are, since smoothing mixes regions' signals."""
+        return self.regions.columns if self.regions and self.runs.model.smooth else np.zeros(0, int)
+
+
+def plan_fit(inputs: FitInputs, keywords: FitKeywords) -> FitPlan:
+    """Check the runs, contrasts, threshold and regions, and place them in the data's space."""
+    runs, request = _open(inputs, keywords.model)
+    check_learnable(runs.designs)
+    options = keywords.threshold
+    if inputs.threshold_mask is not None:
+        options = ThresholdTable(**options.given(), mask=inputs.threshold_mask)
+    _check_threshold(options, runs.model, request)
+    asked = Regions() if inputs.regions is None else Regions.of(inputs.regions)
+    threshold = plan_threshold(options, runs.space, asked, inputs.for_subject)
+    refused, notices = _refusals(runs, request), [*runs.notices, *threshold.notices]
+    for name, reason in refused.items():
+        notices.append(Notice("missing_contrast", f"{name!r} gets no map. {reason}"))
+    placed = None
+    if asked:
+        regions = inputs.for_subject(asked)
+        placed = place_regions(regions, runs.space, runs.designs, request.weights, request.shared)
+        notices += placed.notices
+    estimable = {name: weights for name, weights in request.weights.items() if name not in refused}
+    labels = file_labels(request.names)
+    return FitPlan(inputs, runs, request, estimable, labels, threshold, placed, (*notices,))
+
+
+def _open(inputs: FitInputs, model: Model) -> tuple[Plan, Request]:
+    """The contrasts are read before the mask is computed, which takes longer."""
+    if isinstance(inputs.runs, Plan):
+        return inputs.runs, request_of(inputs.contrast, inputs.runs.designs)
+    opened = open_runs(as_runs(inputs.runs), model)
+    request = request_of(inputs.contrast, [run.design for run in opened])
+    return make_plan(opened, inputs.mask, model), request
+
+
+def _check_threshold(options: InferenceOptions, model: Model, request: Request) -> None:
+    if options.permutations:
+        check_noise(model.noise)
+    for name, weights in request.weights.items():
+        options.check_size(name, weights.kind)
+    # A subject of a study may lack a part of a conjunction. The study stops only if all do.
+    excused = lacking_parts(options, request) if request.shared else []
+    check_conjunctions(options, [*request.names, *excused])
+    for name, parts in options.conjunction_parts.items():
+        kinds = [request.weights[part].kind for part in parts if part in request.weights]
+        check_joinable(name, kinds, options)
+
+
+def lacking_parts(options: InferenceOptions, request: Request) -> list[str]:
+    """The names in conjunctions that are those of no contrast."""
+    named = (part for parts in options.conjunction_parts.values() for part in parts)
+    return [part for part in named if part not in request.names]
+
+
+def _refusals(plan: Plan, request: Request) -> dict[str, str]:
+    """By name, why a contrast cannot be estimated. That is an error unless it may be left out."""
+    refused, runs = {}, [*map(FactoredDesign.of, plan.designs)] if request.weights else []
+    for name, weights in request.weights.items():
+        has_ridge = plan.model.ridge and weights.task_only
+        if not has_ridge and (reason := why_not_estimable(runs, weights)):
+            refused[name] = reason
+    none_left = len(refused) == len(request.weights) and not request.shared
+    if refused and (not request.optional or none_left):
+        raise NotEstimableError(next(iter(refused.values())))
+    return refused | {name: reason for name, (_, reason) in request.unreadable.items()}
+
+
+def fit_memory(plan: FitPlan) -> float:
     """The bytes that a fit holds at its peak. One run's masked series are held at a time."""
-    volumes = [len(design.kept) for design in plan.designs]
+    runs, volumes = plan.runs, [len(design.kept) for design in plan.runs.designs]
     series = 6 * max(volumes)
-    if is_permuted:  # a run is read again in float64, beside the directions
+    if plan.threshold.options.permutations:  # a run is read again in float64, beside the directions
         series = 12 * max(volumes) + 4 * min(sum(volumes), MOST_DOF)
-    kept = _BYTES_PER_COLUMN * len(volumes) + bytes_per_column(plan.designs)
-    return plan.space.n_columns * (series + kept)
+    kept = _BYTES_PER_COLUMN * len(volumes) + bytes_per_column(runs.designs)
+    return runs.space.n_columns * (series + kept) + 4 * max(volumes) * len(plan.unsmoothed)
 
 
 @censors_empty_volumes
@@ -53,8 +168,16 @@ def fit_plan(
     """Fit every run of a plan, and check the result. A `reader` may hold the runs for later."""
     reader = reader or RunReader(plan, progress)
     learner = learn_subject(plan, reader) if plan.designs[0].response.is_learnt else None
-    results = [_fit_one(plan, index, reader, learner, keep) for index in range(len(plan.runs))]
-    fits, scans = [fit for fit, _ in results], [scan for _, scan in results]
+    fits, scans = [], []
+    for index, opened in enumerate(plan.runs):
+        run, columns = fit_one(plan, index, reader, learner)
+        if keep is not None:
+            keep(index, run, columns)
+        # The timing is judged against the response that was asked for, and not one fitted to it.
+        as_given = FactoredDesign(opened.design, run.factors)
+        scans.append(scan_run(as_given, reader.sample(columns), plan.model.amplitude_column))
+        fits.append(run)
+        del columns  # or two runs would be in memory while the next is read
     checks = check_timing(scans, plan.model.onset_shift).plus(check_runs(fits, plan.motion))
     response = None
     if learner is None:
@@ -72,9 +195,10 @@ def fit_plan(
     return replace(fit, notices=notices, reread=plan.reread, checks=checks, response=response)
 
 
-def _fit_one(
-    plan: Plan, index: int, reader: RunReader, learner: ResponseLearner | None, keep: Keep | None
-) -> tuple[RunFit, Scan | None]:
+def fit_one(
+    plan: Plan, index: int, reader: RunReader, learner: ResponseLearner | None = None
+) -> tuple[RunFit, Columns]:
+    """Read and fit the run with this index. Its data are returned too."""
     run, columns = plan.runs[index], reader.read(index)
     design = run.design if learner is None else learner.designs[index]
     fit = fit_run(columns.values, columns.offset, design, plan.model.noise, reader.progress(index))
@@ -85,11 +209,7 @@ def _fit_one(
         )
     if learner is not None:
         learner.add(index, fit, columns.values)
-    if keep is not None:
-        keep(index, fit, columns)
-    # The timing is judged against the response that was asked for, and not one fitted to it.
-    as_given = FactoredDesign(run.design, fit.factors)
-    return fit, scan_run(as_given, reader.sample(columns), plan.model.amplitude_column)
+    return fit, columns
 
 
 def _notices_of(run: RunFit, noun: str) -> list[str]:
@@ -99,56 +219,3 @@ def _notices_of(run: RunFit, noun: str) -> list[str]:
         text = f"{counts} are constant or not finite, and were left out."
         notices.append(Notice("untested_voxels", text))
     return notices if run.noise is None else notices + run.noise.notices
-
-
-@takes(Model)
-def fit_glm(
-    runs: Run | Iterable[Run],
-    mask: Any = None,
-    hrf: Any = "spm",
-    high_pass: float | None = 128,
-    noise: Noise = "auto",
-    smooth: float | None = None,
-    ridge: float | Literal["auto"] | None = None,
-    *,
-    ppi: Any = None,
-    interaction: Literal["neural", "bold"] | None = None,
-    progress: Progress = no_progress,
-    **options: Any,
-) -> Fit:
-    """Fit a GLM to every voxel of one or more `runs`; then call `.contrast("face - house")`.
-
-    `runs` are a `glmfmri.Run` or a list of them, all of one subject. `mask` is a path, an image or
-    a boolean array, and is computed if not given. `noise` names the noise model, and `ridge` adds
-    estimates with that penalty. `high_pass` is in seconds and `smooth` in mm.
-    `hrf="auto"` learns the response, and keeps it in `.response`.
-    `glmfmri.Model` describes these and the other `options`. Whatever was decided or left out is
-    raised as a `GlmfmriWarning` and kept in `.notices`. So are the checks that need attention,
-    which are kept with the others in `.checks`.
-
-    `ppi` is a seed region, as `Regions.of` takes it. The model then has its series, "seed", and
-    its interaction with each condition, as in "face:ppi". Those are formed after deconvolution,
-    or from the series itself if `interaction` is "bold".
-
-    >>> import glmfmri as gf, numpy as np, pandas as pd
-    >>> events = pd.DataFrame({"onset": [10, 70, 130], "duration": 20, "trial_type": "tap"})
-    >>> series = np.random.default_rng(0).normal(100, 1, (90, 50))
-    >>> series[:, 7] += 5 * gf.design_matrix(events, 2 * np.arange(90)).frame["tap"]
-    >>> gf.fit_glm(gf.Run(series, events, tr=2)).contrast("tap").peak
-    7
-    """
-    model = Model(hrf=hrf, high_pass=high_pass, noise=noise, smooth=smooth, ridge=ridge, **options)
-    if interaction is not None and ppi is None:
-        raise OptionError("The option interaction belongs to a PPI. Give a seed as ppi.")
-    plan = open_plan(runs, mask, model)
-    if ppi is None:
-        # These are the step's own check and work. It is slow to load, and so waits for a save.
-        require_memory(fit_memory(plan), "The first-level fit", "Use a smaller mask or fewer runs.")
-        fit = with_origin(fit_plan(plan, progress), "fit", plan)
-    else:
-        from glmfmri.runs.ppi import fit_one_seed  # regions are slow to load
-
-        fit = fit_one_seed(plan, ppi, interaction or "neural", progress)
-        with_origin(fit, "connectivity", (plan, ppi, interaction or "neural"))
-    warn_of((*fit.notices, *fit.checks.warnings))
-    return fit

@@ -2,13 +2,17 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from glmfmri.analyses.fit.saved import ESTIMATES, SavedFit
+from glmfmri.analyses.fit.write import write_contrast
 from glmfmri.engine.contrasts import SavedContrasts
 from glmfmri.engine.loading import SavedResult
+from glmfmri.engine.offers import Offer
 from glmfmri.engine.step import Flag
 from glmfmri.errors import ContrastError, InputError
 from glmfmri.glm import Contrast
@@ -20,13 +24,10 @@ from glmfmri.io.regions import Regions, resolve_mask
 from glmfmri.notices import Notice, merge_notices
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.paths import user_path
-from glmfmri.results.folder import Transaction
-from glmfmri.results.maps import contrast_maps
 from glmfmri.results.names import file_labels
-from glmfmri.results.outputs import write_outputs
 from glmfmri.results.saved import Saved, read_manifest
 from glmfmri.runs.contrasts import named_specs, share_contrasts
-from glmfmri.thresholds.batch import Key, check_conjunctions
+from glmfmri.thresholds.batch import Batch, Key, check_conjunctions
 from glmfmri.thresholds.inputs import StatisticOptions
 from glmfmri.thresholds.record import ThresholdRecord
 from glmfmri.thresholds.step import GivenMap, ThresholdPlan, ThresholdStep
@@ -50,13 +51,8 @@ class ContrastKeywords(NamedTuple):
 class NewContrast(GivenMap):
     """One contrast of one fit. Its `path` is the file that it is made from."""
 
-    job: Saved
+    fit: SavedFit
     weights: Weights
-
-
-@dataclass(frozen=True)
-class ContrastPlan(ThresholdPlan):
-    notices: Sequence[str]
 
 
 class ContrastStep(ThresholdStep):
@@ -71,18 +67,17 @@ class ContrastStep(ThresholdStep):
         **{name: ThresholdStep.flags[name] for name in ("mask", "atlas")},
     }
 
-    def plan(self, inputs: Any, keywords: Any) -> ContrastPlan:
+    def plan(self, inputs: Any, keywords: Any) -> ThresholdPlan:
         """A fit that lacks a contrast's conditions is left out of it, unless every fit does."""
         specs, jobs = named_specs(inputs.contrast), _fits_in(inputs.fits)
         check_conjunctions(keywords.threshold, specs)
         root = Path(os.path.commonpath([job.folder for job in jobs]))
         wanted, lacking = list[GivenMap](), dict[str, list[str]]()
+        labels = file_labels(specs)
         for job in jobs:
-            fit, labels = SavedFit(job), file_labels(specs)
-            request, runs = (
-                share_contrasts(specs, fit.designs),
-                [*map(FactoredDesign.of, fit.designs)],
-            )
+            fit = SavedFit(job)
+            request = share_contrasts(specs, fit.designs)
+            runs = [*map(FactoredDesign.of, fit.designs)]
             reasons = {name: why for name, (_, why) in request.unreadable.items()}
             start = (job.folder / f"{fit.record.prefix}_").relative_to(root).as_posix()[:-1]
             file = job.folder / (fit.record.prefix + ESTIMATES)
@@ -91,7 +86,7 @@ class ContrastStep(ThresholdStep):
                     reasons[name] = reason
                 else:
                     source = file if job.has(file.name) else job.manifest
-                    wanted.append(NewContrast(source, Key(start, name), labels[name], job, weights))
+                    wanted.append(NewContrast(source, Key(start, name), labels[name], fit, weights))
             lacking[start or job.job] = [
                 Notice("missing_contrast", f"{name!r} gets no map. {why}")
                 for name, why in reasons.items()
@@ -101,29 +96,27 @@ class ContrastStep(ThresholdStep):
             raise ContrastError("\n".join(notices))
         options, atlas = InferenceOptions.of(keywords.threshold), Regions.of(inputs.atlas) or None
         mask = resolve_mask(inputs.mask, atlas)
-        return ContrastPlan(wanted, root, options, mask, atlas, StatisticOptions(), notices)
+        return ThresholdPlan(wanted, root, options, mask, atlas, StatisticOptions(), notices)
 
     def compute(self, plan: Any, progress: Progress = no_progress) -> Iterator[Contrast]:
-        fit = None
-        for done, given in enumerate(plan.maps):
-            progress("Testing contrasts", done, len(plan.maps))
-            fit = fit if fit and fit.saved is given.job else SavedFit(given.job)
-            yield fit.fit_for(given.weights).test(given.weights)
+        for fit, wanted in groupby(enumerate(plan.maps), lambda numbered: numbered[1].fit):
+            with_estimates = copy(fit)  # the plan's own would keep every subject's in memory
+            for done, given in wanted:
+                progress("Testing contrasts", done, len(plan.maps))
+                yield with_estimates.fit_for(given.weights).test(given.weights)
 
-    def write(
-        self, plan: Any, result: Iterator[Contrast], out: Transaction, progress: Progress
-    ) -> ThresholdRecord:
-        notices = list(plan.notices)
+    def add(self, batch: Batch, given: NewContrast, contrast: Contrast) -> None:
+        write_contrast(batch.out, given.key, given.label, contrast, given.weights)
+        batch.notices += contrast.notices
+        super().add(batch, given, contrast)
 
-        def written(given: NewContrast, contrast: Any) -> Contrast:
-            about = {"Weights": given.weights.named_rows, "Runs": [k + 1 for k in contrast.runs]}
-            maps = contrast_maps(contrast, given.key.name, given.label, given.key.prefix, **about)
-            write_outputs(out, contrast.space, maps)
-            notices.extend(contrast.notices)
-            return contrast
-
-        record = super().write(plan, map(written, plan.maps, result), out, progress)
-        return record.model_copy(update={"notices": (*dict.fromkeys([*notices, *record.notices]),)})
+    def offers(self, saved: Saved) -> Iterator[Offer]:
+        """Each fit's effects, for `glmfmri group`. A conjunction has no input, and is no effect."""
+        for start, about in saved.record(ThresholdRecord).contrasts.items():
+            if about.input is not None:
+                stem = f"{start}_stat-effect_statmap"
+                sidecar = saved.json(f"{stem}.json")
+                yield Offer(sidecar["Contrast"], saved.image_name(stem), sidecar["Expression"])
 
     def load(self, saved: SavedResult) -> SavedContrasts:
         return SavedContrasts(saved.saved)

@@ -8,25 +8,30 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from glmfmri.analyses.fit.compute import fit_one
 from glmfmri.design import Design
 from glmfmri.design.response_times import ResponseTimes
 from glmfmri.design.responses import Response
 from glmfmri.engine.contrasts import SavedContrasts
 from glmfmri.engine.current import require_current
 from glmfmri.errors import ContrastError, InputError, NotEstimableError, listing
-from glmfmri.glm import Contrast, Fit, RunFit, assemble_fit, fit_run
+from glmfmri.glm import Contrast, Fit, RunFit, assemble_fit
 from glmfmri.glm.checks.findings import CHECK_FAILED
 from glmfmri.glm.expressions import ContrastSpec, Weights, quote
 from glmfmri.glm.fit import read_contrast
 from glmfmri.glm.response import SubjectResponse
 from glmfmri.glm.stored import fit_from_arrays
 from glmfmri.io.series import open_series
-from glmfmri.io.stream import read_columns
+from glmfmri.io.timing import Timing
 from glmfmri.notices import Notice
+from glmfmri.parallel import no_progress
 from glmfmri.regions.subject_record import MeasuredRegions
 from glmfmri.results.arrays import read_arrays
 from glmfmri.results.provenance import AS_SAVED, Input, InputFile, Record
+from glmfmri.runs.plan import Plan
+from glmfmri.runs.reading import RunReader
 from glmfmri.runs.record import RunsRecord
+from glmfmri.runs.run import OpenRun, Run
 from glmfmri.thresholds.options import ThresholdTable
 from glmfmri.thresholds.record import InferenceRecord
 
@@ -195,18 +200,25 @@ class SavedFit(SavedContrasts):
 
     @cached_property
     def _refitted(self) -> Fit:
+        """The saved designs fitted to the series again, with no need of events or confounds."""
         model, runs = self.record.model, []
         lacks = f"{self.saved.manifest} has no saved estimates for this contrast"
         remedy = "Run the analysis again, with the contrast."
         if self.record.response or (model.smooth and model.mesh and not self.space.meshes):
             raise InputError(f"{lacks}. {remedy}")
-        for design, bold in zip(self.designs, (run.bold for run in self.record.runs), strict=True):
+        for design, run in zip(self.designs, self.record.runs, strict=True):
+            bold, timing = (
+                run.bold,
+                Timing(run.tr, run.start_time, design.frame_times, run.tr_source),
+            )
             if not isinstance(bold, InputFile) or not bold.path.exists() or bold.has_changed:
                 place = getattr(bold, "path", bold)
                 raise InputError(f"{lacks}, and its series ({place}) has changed or gone. {remedy}")
-            columns = read_columns(open_series(bold.path), self.space, design.kept, model.smooth)
-            runs.append(fit_run(columns.values, columns.offset, design, model.noise))
-        return assemble_fit(runs, self.space, model.scale, model.ridge)
+            runs.append(OpenRun(Run(bold.path, None), open_series(bold.path), timing, design, ()))
+        plan = Plan((*runs,), None, self.space, model, ())
+        reader = RunReader(plan, no_progress)
+        fits = [fit_one(plan, index, reader)[0] for index in range(len(runs))]
+        return assemble_fit(fits, self.space, model.scale, model.ridge)
 
     def _of_runs(self, ending: str) -> list[Any]:
         read = self.saved.json if ending.endswith(".json") else self.saved.table

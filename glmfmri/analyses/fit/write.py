@@ -5,7 +5,9 @@ tables of its peak, and the regions' series and values are parts that rest on it
 maps are made, written and let go in turn.
 """
 
-from collections.abc import Callable, Sequence
+import os
+import secrets
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import cache
 from typing import Any, cast
@@ -13,10 +15,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.fit.compute import fit_plan
-from glmfmri.analyses.fit.keys import Keys
-from glmfmri.analyses.fit.peaks import peak_outputs
-from glmfmri.analyses.fit.plan import FitPlan
+from glmfmri.analyses.fit.compute import FitPlan, fit_plan
 from glmfmri.analyses.fit.saved import (
     CURVES,
     ESTIMATES,
@@ -28,58 +27,133 @@ from glmfmri.analyses.fit.saved import (
     describe_design,
 )
 from glmfmri.design.stimuli import with_response
+from glmfmri.engine.facts import checksum, fact_of
 from glmfmri.glm import Contrast, Fit, RunFit
 from glmfmri.glm.checks.design import check_contrasts
 from glmfmri.glm.checks.findings import Checks, describe_checks
-from glmfmri.glm.checks.residuals import residual_spectrum
+from glmfmri.glm.checks.residuals import around_onsets, residual_spectrum, split_series
+from glmfmri.glm.expressions import Weights
 from glmfmri.glm.response.learnt import LearntResponse
 from glmfmri.glm.stored import fit_as_arrays, fit_from_arrays
+from glmfmri.io.regions import Regions
 from glmfmri.io.space import Space
+from glmfmri.io.stamps import stamp
 from glmfmri.io.stream import Columns
 from glmfmri.parallel import Progress
+from glmfmri.paths import split_choice
 from glmfmri.regions.courses import RegionSeries
-from glmfmri.regions.subject_record import COURSES, VALUES
+from glmfmri.regions.subject import SubjectRegions
+from glmfmri.regions.subject_record import COURSES, VALUES, MeasuredRegions
 from glmfmri.results.arrays import read_arrays, write_arrays
 from glmfmri.results.contrasts import saved_response
 from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import contrast_maps, run_maps
 from glmfmri.results.outputs import Map, Mask, Tsv, write_outputs
 from glmfmri.results.parts import Part, Parts
-from glmfmri.results.provenance import describe_input
+from glmfmri.results.provenance import describe_input, describe_software
 from glmfmri.results.saved import Saved
 from glmfmri.runs.event_counts import event_counts
 from glmfmri.runs.learning import curves_table
-from glmfmri.runs.plan import describe_plan
+from glmfmri.runs.plan import describe_plan, stamps_of_series
 from glmfmri.runs.reading import OnceReader
+from glmfmri.runs.run import OpenRun
 from glmfmri.thresholds.batch import Batch, Key
+
+Test = Callable[[str], Contrast]
+"""Gives a contrast by its name, and tests it only once."""
 
 _NO_MAPS = "not estimable"
 _REGION_SERIES = "desc-means_regions.npz"
 
 
+class _Keys:
+    """What each part depends on, as a digest that includes those of the parts that it rests on.
+
+    They are taken from the plan, so a command, a study and a `save` agree on them.
+    """
+
+    def __init__(self, plan: FitPlan) -> None:
+        self._plan, runs = plan, plan.runs
+        software = describe_software() | {"created": None}
+        designs = [replace(design, frame=_as_arrays(design.frame)) for design in runs.designs]
+        motion = [*map(_as_arrays, runs.motion)]
+        of_runs = [*map(_series, runs.runs)], designs, motion, plan.inputs.run_prefixes
+        self._estimates = _digest(software, runs.model, runs.space.mask, runs.space.meshes, of_runs)
+        self._localisers = [*plan.regions.localisers.values()] if plan.regions else []
+        tested = [*plan.estimable.values(), *(one.weights for one in self._localisers)]
+        self.has_nuisance = not all(weights.task_only for weights in tested)
+        """Whether some contrast is of confounds or drift, whose estimates must then be saved."""
+        self.fit = _digest(self._estimates, self.has_nuisance)
+
+    def contrast(self, name: str, *more: Any) -> str:
+        """That of a contrast's maps, or of what follows from them and from `more`."""
+        weights, label = self._plan.estimable[name], self._plan.labels[name]
+        return _digest(self._estimates, name, label, _plain(weights), more)
+
+    def threshold(self, names: Iterable[str]) -> str:
+        """That of the thresholded maps of some contrasts, which are thresholded together."""
+        planned = self._plan.threshold
+        atlas = planned.atlas or Regions.from_cache(self._plan.runs.space) or Regions()
+        contrasts = [*map(self.contrast, names)]
+        return _digest(contrasts, planned.options, planned.small_volume, atlas, atlas.files)
+
+    def region_series(self, regions: SubjectRegions) -> str:
+        by_function = [(one.parcel, _plain(one.weights), one.best) for one in self._localisers]
+        return _digest(self._estimates, regions.names, regions.fixed.members, by_function)
+
+    def region_values(self, regions: SubjectRegions) -> str:
+        contrasts = [*map(self.contrast, self._plan.estimable)]
+        return _digest(self.region_series(regions), regions.fixed.labels, contrasts)
+
+
+def _digest(*values: Any) -> str:
+    """A digest of any nest of values, options and arrays, in which files count by content."""
+    fact = fact_of(values)
+    return checksum([fact.value, [*map(stamp, fact.paths)]])
+
+
+def _as_arrays(table: pd.DataFrame) -> Any:
+    """Numbers are digested far more quickly as an array than as a table's text."""
+    return list(table.columns), table.index.to_numpy(), table.to_numpy(float)
+
+
+def _plain(weights: Weights) -> Any:
+    return weights.text, weights.kind, weights.columns, weights.matrix
+
+
+def _series(run: OpenRun) -> Any:
+    """What identifies a run's data. Those in memory are taken to be like no others."""
+    if not (isinstance(run.source.bold, str | os.PathLike) and run.series.path):
+        return secrets.token_hex()
+    return stamps_of_series(run.series.path), split_choice(run.source.bold)[1]
+
+
 class FitWriter:
-    """Call `estimate`, or `adopt` a fit that has been made, and then `write`."""
+    """Making one gets the fit, and `write` then stages its files.
 
-    def __init__(self, plan: FitPlan, progress: Progress, earlier: Saved | None = None) -> None:
+    A `fit` that has been made is read again, for its spectra and peaks. Without one, the `earlier`
+    job's is restored if it is of the same runs and model, and otherwise the runs are fitted.
+    """
+
+    def __init__(
+        self,
+        plan: FitPlan,
+        progress: Progress,
+        earlier: Saved | None = None,
+        fit: Fit | None = None,
+    ) -> None:
         self._plan, self._progress, self._earlier = plan, progress, earlier
-        self._keys, self._parts = Keys(plan), Parts(earlier)
-        is_mixed = plan.regions and plan.runs.model.smooth  # smoothing mixes regions' signals
-        self._unsmoothed = plan.regions.columns if plan.regions and is_mixed else ()
-        self._reader = OnceReader(plan.runs, progress, self._unsmoothed)
+        self._keys, self._parts = _Keys(plan), Parts(earlier)
+        self._reader = OnceReader(plan.runs, progress, plan.unsmoothed)
         self._spectra: dict[int, pd.DataFrame] = {}
-
-    def estimate(self) -> Fit:
-        """The earlier job's fit if it is of the same runs and model, or else a new one."""
-        part = self._parts.get("fit", self._keys.fit)
-        if self._earlier and not part.is_new:
-            return self._restored(self._earlier, part)
-        return fit_plan(self._plan.runs, self._progress, self._keep, self._reader)
-
-    def adopt(self, fit: Fit) -> Fit:
-        """Read the runs of a fit that has been made, for their spectra and their peaks."""
-        for index, run in enumerate(fit.runs):
-            self._keep(index, run, self._reader.read(index))
-        return fit
+        if fit is not None:
+            for index, run in enumerate(fit.runs):
+                self._keep(index, run, self._reader.read(index))
+        elif earlier and not (part := self._parts.get("fit", self._keys.fit)).is_new:
+            fit = self._restored(earlier, part)
+        else:
+            fit = fit_plan(plan.runs, progress, self._keep, self._reader)
+        self._fit = replace(fit, reread=self._reader.data)
 
     def _keep(self, index: int, run: RunFit, columns: Columns) -> None:
         self._spectra[index] = residual_spectrum(run, columns.values)
@@ -97,24 +171,17 @@ class FitWriter:
         )
         return replace(fit, checks=Checks.described_by(part.fields["checks"]))
 
-    def write(self, fit: Fit, out: Transaction) -> FitRecord:
+    def write(self, out: Transaction) -> FitRecord:
         """Stage the fit's files, and return the record for its manifest."""
-        plan, atlas, fit = (
-            self._plan,
-            self._plan.threshold.atlas,
-            replace(fit, reread=self._reader.data),
-        )
+        plan, fit, atlas = self._plan, self._fit, self._plan.threshold.atlas
         numbered = [f"{out.prefix}run-{k + 1}_" for k in range(len(fit.runs))]
         run_prefixes = list(plan.inputs.run_prefixes) or numbered
         with self._parts.writing(out, "fit", self._keys.fit) as of_fit:
             if of_fit.is_new:
-                self._write_estimates(fit, out, run_prefixes, of_fit)
-        notices, contrasts, conjunctions = (
-            [*plan.notices, *of_fit.notices],
-            _without_maps(plan),
-            dict[str, Any](),
-        )
-        batch, tested = plan.threshold.batch(out, self._progress), dict[str, Any]()
+                self._write_estimates(out, run_prefixes, of_fit)
+        notices, contrasts = [*plan.notices, *of_fit.notices], _without_maps(plan)
+        conjunctions: dict[str, Any] = {}
+        batch = plan.threshold.batch(out, self._progress)
         for done, names in enumerate(families := self._families()):
             self._progress("Writing maps", done, len(families))
             test = cache(lambda name: fit.test(plan.estimable[name]))
@@ -122,17 +189,14 @@ class FitWriter:
                 maps = self._write_maps(out, name, test)
                 contrasts[name] |= maps.fields
                 notices += maps.notices
-            decided = self._write_thresholds(fit, batch, names, test)
+            decided = self._write_thresholds(batch, names, test)
             conjunctions |= decided.fields["conjunctions"]
             notices += decided.notices
-            tested |= decided.fields["contrasts"]
-        for name, about in tested.items():
-            contrasts[name] |= about["record"]
-            if about["peak"]:
-                self._write_peak(fit, out, name, **about["peak"])
-        regions = RegionSeries(plan.regions, plan.runs.model, fit) if plan.regions else None
-        if regions:
-            self._write_regions(regions, out)
+            for name, about in decided.fields["contrasts"].items():
+                contrasts[name] |= about["record"]
+                if about["peak"]:
+                    self._write_peak(out, name, **about["peak"])
+        regions = plan.regions and self._write_regions(out, plan.regions)
         if plan.request.write_more is not None:
             notices += plan.request.write_more(out, fit)
         checks = fit.checks.plus(check_contrasts(fit.runs, plan.estimable))
@@ -146,7 +210,7 @@ class FitWriter:
             warnings=checks.warnings,
             threshold=plan.threshold.options,
             atlas=describe_input(next(iter(atlas.files), atlas) if atlas else None),
-            regions=regions.record(plan.inputs.regions) if regions else None,
+            regions=regions,
             prefix=out.prefix,
             run_prefixes=run_prefixes,
             response=fit.response.subject if fit.response else None,
@@ -156,11 +220,10 @@ class FitWriter:
             parts=self._parts.described(),
         )
 
-    def _write_estimates(
-        self, fit: Fit, out: Transaction, run_prefixes: Sequence[str], part: Part
-    ) -> None:
+    def _write_estimates(self, out: Transaction, run_prefixes: Sequence[str], part: Part) -> None:
         """The saved fit, and all the files that no contrast bears on."""
-        plan, arrays = self._plan.runs, fit_as_arrays(fit, self._keys.has_nuisance)
+        plan, fit = self._plan.runs, self._fit
+        arrays = fit_as_arrays(fit, self._keys.has_nuisance)
         write_arrays(out, out.prefix + ESTIMATES, arrays, is_compressed=False)
         for index, prefix in enumerate(run_prefixes):
             _write_design(out, prefix, fit.runs[index], plan.motion[index])
@@ -180,22 +243,17 @@ class FitWriter:
         together = [name for name in names if options.across_contrasts or name in joined]
         return [*([name] for name in names if name not in together), *filter(None, [together])]
 
-    def _write_maps(self, out: Transaction, name: str, test: Callable[[str], Contrast]) -> Part:
+    def _write_maps(self, out: Transaction, name: str, test: Test) -> Part:
         with self._parts.writing(out, f"maps of {name}", self._keys.contrast(name)) as part:
             if part.is_new:
-                contrast, rows = test(name), self._plan.estimable[name].named_rows
-                runs = [index + 1 for index in contrast.runs]
-                maps = contrast_maps(
-                    contrast, name, self._plan.labels[name], Weights=rows, Runs=runs
-                )
-                write_outputs(out, self._plan.runs.space, maps, out.prefix)
+                plan, contrast = self._plan, test(name)
+                key = Key(out.prefix, name)
+                runs = write_contrast(out, key, plan.labels[name], contrast, plan.estimable[name])
                 reason = "nothing tested" if contrast.estimable else "ridge maps only"
                 part.fields, part.notices = {"runs": runs, "missing": reason}, [*contrast.notices]
         return part
 
-    def _write_thresholds(
-        self, fit: Fit, batch: Batch, names: list[str], test: Callable[[str], Contrast]
-    ) -> Part:
+    def _write_thresholds(self, batch: Batch, names: list[str], test: Test) -> Part:
         """Threshold one family. The part's fields have each contrast's inference and peak."""
         plan, out, key = self._plan, batch.out, self._keys.threshold(names)
         with self._parts.writing(out, f"threshold of {names}", key) as part:
@@ -203,18 +261,18 @@ class FitWriter:
                 batch.notices = part.notices
                 for name in (name for name in names if test(name).estimable):
                     is_permuted = plan.threshold.options.permutations
-                    permutable = fit.permutable(plan.estimable[name]) if is_permuted else None
+                    permutable = self._fit.permutable(plan.estimable[name]) if is_permuted else None
                     batch.add(Key(out.prefix, name), plan.labels[name], test(name), permutable)
                 part.fields = {"conjunctions": batch.finish(), "contrasts": {}}
                 for name in names:
-                    about = self._peak(fit, name, test(name))
+                    about = self._peak(name, test(name))
                     about["record"]["inference"] = batch.records.get(Key(out.prefix, name))
                     part.fields["contrasts"][name] = about
         return part
 
-    def _peak(self, fit: Fit, name: str, contrast: Contrast) -> dict[str, Any]:
+    def _peak(self, name: str, contrast: Contrast) -> dict[str, Any]:
         """What the contrast's `record` says of its peak, and the `peak` for `_write_peak`."""
-        options = self._plan.threshold.options
+        fit, options = self._fit, self._plan.threshold.options
         if (voxel := contrast.strongest(options.sided)) is None:
             return {"record": {}, "peak": None}
         space = self._plan.runs.space.with_meshes(options.mesh)
@@ -226,28 +284,36 @@ class FitWriter:
         return {"record": record, "peak": {"voxel": voxel, "runs": runs, "sidecar": sidecar}}
 
     def _write_peak(
-        self, fit: Fit, out: Transaction, name: str, voxel: int, runs: list[int], sidecar: Any
+        self, out: Transaction, name: str, voxel: int, runs: list[int], sidecar: Any
     ) -> None:
-        """Only a report is worth opening a series for."""
+        """The series at a contrast's peak with the model's fit, and their means around onsets.
+
+        Only a report is worth opening a series for.
+        """
         plan, key = self._plan, self._keys.contrast(name, voxel, sidecar)
         with self._parts.writing(out, f"peak of {name}", key) as part:
             if part.is_new and (plan.inputs.has_report or all(map(self._reader.has, runs))):
-                series = {index: self._reader.series(index, voxel) for index in runs}
-                outputs = peak_outputs(fit, plan.estimable[name], voxel, series, sidecar)
-                start = f"{out.prefix}contrast-{plan.labels[name]}_"
-                write_outputs(out, plan.runs.space, outputs, start)
+                fits = {index: self._fit.runs[index] for index in runs}
+                splits = [split_series(fits[k], voxel, self._reader.series(k, voxel)) for k in runs]
+                start = f"{out.prefix}contrast-{plan.labels[name]}_desc-peak_"
+                tables = map(_measured_and_fitted, runs, splits)
+                out.write_table(f"{start}timeseries.tsv", pd.concat(tables, ignore_index=True))
+                out.write_json(f"{start}timeseries.json", sidecar)
+                if len(response := around_onsets([*fits.values()], splits, plan.estimable[name])):
+                    out.write_table(f"{start}response.tsv", response)
 
-    def _write_regions(self, regions: RegionSeries, out: Transaction) -> None:
+    def _write_regions(self, out: Transaction, placed: SubjectRegions) -> MeasuredRegions:
         """The regions' mean series are saved, so that a new contrast needs no run."""
-        plan, fit, file = self._plan, regions.fit, out.prefix + _REGION_SERIES
-        with self._parts.writing(out, "region series", self._keys.region_series()) as part:
+        plan, fit, file = self._plan, self._fit, out.prefix + _REGION_SERIES
+        regions = RegionSeries(placed, plan.runs.model, fit)
+        with self._parts.writing(out, "region series", self._keys.region_series(placed)) as part:
             if self._earlier and not part.is_new:
                 means = [*read_arrays(self._earlier, file).values()]
             else:
                 means = [regions.means(k, self._for_regions(k)) for k in range(len(fit.runs))]
                 write_arrays(out, file, {f"run-{k}": one for k, one in enumerate(means, 1)})
                 self._write_table(out, COURSES, regions.time_courses(means))
-        with self._parts.writing(out, "region values", self._keys.region_values()) as part:
+        with self._parts.writing(out, "region values", self._keys.region_values(placed)) as part:
             if part.is_new:
                 measurer, tables = regions.measurer(means), {}
                 for name, weights in plan.estimable.items():
@@ -256,19 +322,38 @@ class FitWriter:
                 if tables:
                     table = pd.concat(tables, names=["contrast"]).reset_index(level="contrast")
                     self._write_table(out, VALUES, table)
+        return regions.record(plan.inputs.regions)
 
     def _for_regions(self, index: int) -> Columns:
         """A run that is read for the regions alone need not be smoothed."""
         if self._reader.has(index):
             return self._reader.read(index)
         plain = self._plan.runs.without_smoothing()
-        return plain.read(index, self._reader.progress(index), self._unsmoothed)
+        return plain.read(index, self._reader.progress(index), self._plan.unsmoothed)
 
     def _write_table(self, out: Transaction, name: str, table: pd.DataFrame) -> None:
         """A hemisphere may have none of the regions, and then gets no table."""
         if len(table):
             stem = name.removesuffix(".tsv")
             write_outputs(out, self._plan.runs.space, [Tsv(stem, table, name=stem)], out.prefix)
+
+
+def write_contrast(
+    out: Transaction, key: Key, label: str, contrast: Contrast, weights: Weights
+) -> list[int]:
+    """Stage a contrast's maps, and return the numbers, from 1, of the runs that it rests on."""
+    runs = [index + 1 for index in contrast.runs]
+    maps = contrast_maps(contrast, key.name, label, Weights=weights.named_rows, Runs=runs)
+    write_outputs(out, cast(Space, contrast.space), maps, key.prefix)
+    return runs
+
+
+def _measured_and_fitted(index: int, split: tuple[pd.DataFrame, np.ndarray]) -> pd.DataFrame:
+    """A row for each volume of the run with this index, from what `split_series` gave."""
+    parts, residuals = split
+    fitted = parts.to_numpy().sum(axis=1)
+    columns = {"time": parts.index, "measured": fitted + residuals, "fitted": fitted}
+    return pd.DataFrame({"run": index + 1} | columns)
 
 
 def _without_maps(plan: FitPlan) -> dict[str, dict[str, Any]]:
