@@ -97,14 +97,9 @@ def _smoother(length: int, sd: float) -> np.ndarray:
 def plain_columns(count: int) -> Anatomy:
     """Columns with a mean of 1000. The last two tenths stand for white matter and CSF."""
     tenth = 10 * np.arange(count) // count
-    return Anatomy(
-        baseline=np.full(count, 1000.0),
-        white_matter=tenth == 8,
-        csf=tenth == 9,
-        edges=np.ones(count),
-        mask=np.ones(count, bool),
-        affine=None,
-    )
+    baseline, edges, mask = np.full(count, 1000.0), np.ones(count), np.ones(count, bool)
+    is_white, is_csf = tenth == 8, tenth == 9
+    return Anatomy(baseline, is_white, is_csf, edges, mask, affine=None)
 
 
 @lru_cache(maxsize=4)
@@ -113,29 +108,20 @@ def mni_brain(voxel_size: float) -> Anatomy:
     from nilearn import datasets
 
     affine = nib.affines.from_matvec(voxel_size * np.eye(3), _CORNER_MM)
-    brain, grey, white = (
-        _voxel_means(template, affine)
-        for template in (
-            datasets.load_mni152_brain_mask(),
-            datasets.load_mni152_gm_template(),
-            datasets.load_mni152_wm_template(),
-        )
-    )
+    brain = _voxel_means(datasets.load_mni152_brain_mask(), affine)
+    grey = _voxel_means(datasets.load_mni152_gm_template(), affine)
+    white = _voxel_means(datasets.load_mni152_wm_template(), affine)
     mask = brain >= 0.5
     fluid = np.clip(brain - grey - white, 0, 1)
     intensity = 1000 * grey + 780 * white + 1250 * fluid
     slope = np.linalg.norm(np.gradient(intensity), axis=0)[mask]
-    arrays = {
-        "baseline": intensity[mask],
-        "white_matter": white[mask] >= np.quantile(white[mask], 0.9),
-        "csf": fluid[mask] >= np.quantile(fluid[mask], 0.98),
-        "edges": slope / np.sqrt(np.mean(slope**2)),
-        "mask": mask,
-        "affine": affine,
-    }
-    for array in arrays.values():
+    is_white = white[mask] >= np.quantile(white[mask], 0.9)
+    is_csf = fluid[mask] >= np.quantile(fluid[mask], 0.98)
+    edges = slope / np.sqrt(np.mean(slope**2))
+    anatomy = Anatomy(intensity[mask], is_white, is_csf, edges, mask, affine)
+    for array in vars(anatomy).values():
         array.flags.writeable = False  # every study of this voxel size shares them
-    return Anatomy(**arrays)
+    return anatomy
 
 
 def _voxel_means(template: nib.Nifti1Image, affine: np.ndarray) -> np.ndarray:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 from isal import igzip
+from numpy.typing import ArrayLike
 
 from glmfmri.datasets.anatomy import Anatomy, set_repetition_time
 from glmfmri.datasets.cortex import SIDES, Cortex
-from glmfmri.datasets.study import SimulatedRun, SimulatedStudy
+from glmfmri.datasets.study import SimulatedStudy
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import OutputFolder, Transaction
 from glmfmri.version import __version__
@@ -61,9 +62,7 @@ def write_bids(study: SimulatedStudy, folder: str | Path, progress: Progress = n
         _write_group_truth(out, study)
         for subject in subjects:
             planted = {f"run-{run}": _write_run(out, study, subject, run, mask) for run in runs}
-            _write_subject_truth(out, study, subject, planted)
-            if isinstance(study.anatomy, Cortex):
-                _write_meshes(out, study.anatomy, study.label(subject))
+            _write_subject(out, study, subject, planted)
             progress("Simulating", subject, options.subjects)
 
 
@@ -107,10 +106,15 @@ def _write_run(
     raw = f"{label}/func/{name}"
     derived = f"{DERIVATIVES}/{raw}"
     out.write_table(f"{raw}_events.tsv", run.events)
-    if isinstance(run.anatomy, Cortex):
-        for stem, ending, image in _surface_series(run, run.anatomy, study.options.surface):
-            out.write_bytes(f"{derived}_{stem}_bold{ending}", image.to_bytes())
-            out.write_json(f"{derived}_{stem}_bold.json", _timing(study))
+    if study.options.surface == "cifti" and isinstance(run.anatomy, Cortex):
+        stem = f"{derived}_space-{run.anatomy.space_label}_bold"
+        out.write_bytes(f"{stem}.dtseries.nii", run.image().to_bytes())
+        out.write_json(f"{stem}.json", _timing(study))
+    elif isinstance(cortex := run.anatomy, Cortex):
+        for side in SIDES:
+            stem = f"{derived}_hemi-{side}_space-{cortex.space_label}_bold"
+            out.write_bytes(f"{stem}.func.gii", cortex.hemisphere_image(run.data, side).to_bytes())
+            out.write_json(f"{stem}.json", _timing(study))
     else:
         bold = _compressed(run.anatomy, run.data, run.tr)
         out.write_bytes(f"{raw}_bold.nii.gz", bold)
@@ -121,27 +125,8 @@ def _write_run(
         out.write_json(f"{derived}_space-{SPACE}_desc-brain_mask.json", {"Type": "Brain"})
     out.write_table(f"{derived}_desc-confounds_timeseries.tsv", run.confounds)
     out.write_json(f"{derived}_desc-confounds_timeseries.json", run.confounds_sidecar)
-    _write_rows(out, f"{TRUTH}/{label}/{name}_amplitudes", run.anatomy, run.truth.amplitudes)
+    _write_maps(out, f"{TRUTH}/{label}/{name}_amplitudes", run.anatomy, run.truth.amplitudes)
     return {"spikes": run.truth.spikes.tolist(), "non_steady": run.truth.non_steady}
-
-
-def _surface_series(
-    run: SimulatedRun, cortex: Cortex, kind: str | None
-) -> list[tuple[str, str, Any]]:
-    """The entities, ending and image of each of a run's files."""
-    space = f"space-{cortex.space_label}"
-    if kind == "cifti":
-        return [(space, ".dtseries.nii", run.image())]
-    return [
-        (f"hemi-{side}_{space}", ".func.gii", cortex.hemisphere_image(run.data, side))
-        for side in SIDES
-    ]
-
-
-def _write_meshes(out: Transaction, cortex: Cortex, label: str) -> None:
-    for side, mesh in cortex.meshes.items():
-        name = f"{label}_hemi-{side}_space-{cortex.space_label}_midthickness.surf.gii"
-        out.write_bytes(f"{DERIVATIVES}/{label}/anat/{name}", mesh.to_bytes())
 
 
 def _write_group_truth(out: Transaction, study: SimulatedStudy) -> None:
@@ -149,8 +134,8 @@ def _write_group_truth(out: Transaction, study: SimulatedStudy) -> None:
     truth = study.truth
     numbers = {name: number for number, name in enumerate(truth.regions, 1)}
     labels = np.sum([numbers[name] * region for name, region in truth.regions.items()], axis=0)
-    _write_maps(out, f"{TRUTH}/effects", study.anatomy, truth.effects)
-    _write_labels(out, f"{TRUTH}/regions", study.anatomy, labels)
+    _write_maps(out, f"{TRUTH}/effects", study.anatomy, [*truth.effects.values()])
+    _write_maps(out, f"{TRUTH}/regions", study.anatomy, labels)
     description = {
         "version": __version__,
         "unit": "percent of the voxel's mean",
@@ -161,36 +146,33 @@ def _write_group_truth(out: Transaction, study: SimulatedStudy) -> None:
     out.write_json(f"{TRUTH}/truth.json", description)
 
 
-def _write_subject_truth(
+def _write_subject(
     out: Transaction, study: SimulatedStudy, subject: int, runs: dict[str, Any]
 ) -> None:
+    """Write what was planted in a subject and their `runs`, and any meshes."""
     truth, label = study.subject_truth(subject), study.label(subject)
     stem = f"{TRUTH}/{label}/{label}"
-    _write_maps(out, f"{stem}_effects", study.anatomy, truth.effects)
-    _write_maps(out, f"{stem}_patterns", study.anatomy, truth.patterns)
-    _write_labels(out, f"{stem}_noiselevel", study.anatomy, truth.noise.level)
+    _write_maps(out, f"{stem}_effects", study.anatomy, [*truth.effects.values()])
+    _write_maps(out, f"{stem}_patterns", study.anatomy, [*truth.patterns.values()])
+    _write_maps(out, f"{stem}_noiselevel", study.anatomy, truth.noise.level)
     noise = {"kind": truth.noise.kind, "sd": truth.noise.sd, "levels": truth.noise.levels}
     out.write_json(f"{stem}_truth.json", {"delays": truth.delays, "noise": noise, "runs": runs})
+    if isinstance(cortex := study.anatomy, Cortex):
+        for side, mesh in cortex.meshes.items():
+            name = f"{label}_hemi-{side}_space-{cortex.space_label}_midthickness.surf.gii"
+            out.write_bytes(f"{DERIVATIVES}/{label}/anat/{name}", mesh.to_bytes())
 
 
-def _write_maps(out: Transaction, stem: str, anatomy: Anatomy, maps: dict[str, np.ndarray]) -> None:
-    # One volume per condition keeps the conditions' names out of file names.
-    _write_rows(out, stem, anatomy, np.array(list(maps.values())))
-
-
-def _write_rows(out: Transaction, stem: str, anatomy: Anatomy, rows: np.ndarray) -> None:
+def _write_maps(out: Transaction, stem: str, anatomy: Anatomy, maps: ArrayLike) -> None:
+    """Write labels (voxels,) or values (maps, voxels), so that conditions name no files."""
+    values = np.asarray(maps)
     if isinstance(anatomy, Cortex):
-        out.write_bytes(f"{stem}.dscalar.nii", anatomy.image(rows).to_bytes())
+        out.write_bytes(f"{stem}.dscalar.nii", anatomy.image(values).to_bytes())
+    elif values.ndim == 1:
+        labels = anatomy.image(values, np.uint8)
+        out.write_bytes(f"{stem}.nii.gz", igzip.compress(labels.to_bytes(), mtime=0))
     else:
-        out.write_bytes(f"{stem}.nii.gz", _compressed(anatomy, rows))
-
-
-def _write_labels(out: Transaction, stem: str, anatomy: Anatomy, labels: np.ndarray) -> None:
-    if isinstance(anatomy, Cortex):
-        _write_rows(out, stem, anatomy, labels)
-    else:
-        image = anatomy.image(labels, np.uint8)
-        out.write_bytes(f"{stem}.nii.gz", igzip.compress(image.to_bytes(), mtime=0))
+        out.write_bytes(f"{stem}.nii.gz", _compressed(anatomy, values))
 
 
 def _compressed(anatomy: Anatomy, rows: np.ndarray, tr: float | None = None) -> bytes:

@@ -26,35 +26,25 @@ def measure_confounds(
     for name, tissue in {"csf": csf, "white_matter": white}.items():
         if tissue.any():
             means[name] = data[:, tissue].mean(axis=1, dtype=float)
-    quality = _quality(data, motion)
+    changes = [np.sqrt(np.mean((data[k] - data[k - 1]) ** 2)) for k in range(1, len(data))]
+    dvars = np.array([np.nan, *changes], float)
+    quality = pd.DataFrame({"std_dvars": dvars / (np.nanmedian(dvars) or 1.0), "dvars": dvars})
+    quality["framewise_displacement"] = framewise_displacement(motion)
     cosines = _cosines(len(data) - truth.non_steady, tr)
     components, sidecar = _compcor(data[truth.non_steady :], cosines, csf, white)
     steady = components | {f"cosine{k:02d}": cosine for k, cosine in enumerate(cosines.T)}
+    padded = {name: np.pad(series, (truth.non_steady, 0)) for name, series in steady.items()}
     outliers = quality["framewise_displacement"].gt(_OUTLIER_FD_MM)
     outliers |= quality["std_dvars"].gt(_OUTLIER_STD_DVARS)
     parts = [
         expand_motion(pd.DataFrame(means), first_row=np.nan),
         quality,
-        pd.DataFrame(
-            {name: np.pad(series, (truth.non_steady, 0)) for name, series in steady.items()}
-        ),
+        pd.DataFrame(padded),
         _one_hot("non_steady_state_outlier", np.arange(truth.non_steady), len(data)),
         expand_motion(motion, first_row=np.nan),
         _one_hot("motion_outlier", np.flatnonzero(outliers), len(data)),
     ]
     return pd.concat(parts, axis=1), sidecar
-
-
-def _quality(data: np.ndarray, motion: pd.DataFrame) -> pd.DataFrame:
-    changes = [np.sqrt(np.mean((data[k] - data[k - 1]) ** 2)) for k in range(1, len(data))]
-    dvars = np.array([np.nan, *changes], float)
-    return pd.DataFrame(
-        {
-            "std_dvars": dvars / (np.nanmedian(dvars) or 1.0),
-            "dvars": dvars,
-            "framewise_displacement": framewise_displacement(motion),
-        }
-    )
 
 
 def _cosines(n_volumes: int, tr: float) -> np.ndarray:

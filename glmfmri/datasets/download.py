@@ -1,39 +1,29 @@
 """Bring listed files into a folder, where each appears only once it is whole and checked."""
 
 import json
-import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pooch
 import requests
 
-from glmfmri.datasets.transfer import DownloadError, get_file
+from glmfmri.datasets.transfer import DownloadError, Remote, receive
 from glmfmri.errors import OutputError, listing
+from glmfmri.io.stamps import digest
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import is_inside
 
+__all__ = ["Fetched", "Remote", "describe_files", "download"]
+
 _LEDGER = ".glmfmri/downloads.jsonl"
 _TRIES_PER_CHECKSUM = 2
-
-
-@dataclass(frozen=True)
-class Remote:
-    """A file to be saved as `name`. `checksum` is written as pooch does: "sha256:…" or "md5:…"."""
-
-    name: str
-    url: str
-    size: int | None = None
-    checksum: str | None = None
-    etag: str | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,7 +65,7 @@ def download(
 def describe_files(files: Sequence[Remote], folder: Path) -> pd.DataFrame:
     """A manifest of the files as they are on disk: name, bytes and sha256."""
     paths = {file.name: folder / file.name for file in files}
-    rows = [(name, path.stat().st_size, pooch.file_hash(path)) for name, path in paths.items()]
+    rows = [(name, path.stat().st_size, digest(path)) for name, path in paths.items()]
     return pd.DataFrame(sorted(rows), columns=["name", "bytes", "sha256"])
 
 
@@ -95,8 +85,8 @@ def _wanted(
             wanted.append(file)
         elif repair:
             wanted += [] if _has_checksum(path, file) else [file]
-        elif entry.get("stamp") == _stamp(path):
-            updated += [] if entry.get("version") == _version(file) else [file]
+        elif entry.get("stamp") == _entry(folder, file)["stamp"]:
+            updated += [] if entry == _entry(folder, file) else [file]
         elif _has_checksum(path, file):
             _record(folder, file)
         else:
@@ -134,68 +124,40 @@ def _download_all(files: Sequence[Remote], folder: Path, progress: Progress) -> 
 
     with requests.Session() as session, tempfile.TemporaryDirectory(dir=state) as stage:
         for file in files:
-            checked, path = _retrieve(session, file, Path(stage), report), folder / file.name
+            unchecked, path = Path(stage, "file"), folder / file.name
+            for _ in range(_TRIES_PER_CHECKSUM):
+                with unchecked.open("wb") as stream:
+                    receive(session, file, stream, report)
+                if file.checksum is None or _has_checksum(unchecked, file):
+                    break
+            else:
+                raise DownloadError(
+                    f"{file.url} does not have the checksum {file.checksum}, so it was not kept. "
+                    "The server's copy has changed or is damaged: try again later, or from another "
+                    "mirror."
+                )
             path.parent.mkdir(parents=True, exist_ok=True)
-            checked.replace(path)
+            unchecked.replace(path)
             _record(folder, file)
             done += file.size or 0
 
 
-def _retrieve(
-    session: requests.Session, file: Remote, stage: Path, report: Callable[[int], None]
-) -> Path:
-    """Download a file into `stage`, trying again if its checksum is wrong, and return its path."""
-
-    def downloader(url: str, path: str, _: object) -> None:
-        Path(path).unlink()  # pooch made it private, and a dataset is often shared
-        get_file(session, url, Path(path), file.size, file.etag, report)
-
-    retrieve: Any = pooch.retrieve
-    for _ in range(_TRIES_PER_CHECKSUM):
-        try:
-            with _quiet_pooch():
-                return Path(retrieve(file.url, file.checksum, "file", stage, downloader=downloader))
-        except DownloadError:
-            raise
-        except ValueError:  # how pooch reports a wrong checksum
-            continue
-    raise DownloadError(
-        f"{file.url} does not have the checksum {file.checksum}, so it was not kept. The server's "
-        "copy has changed or is damaged: try again later, or from another mirror."
-    )
-
-
-@contextmanager
-def _quiet_pooch() -> Iterator[None]:
-    logger = pooch.get_logger()
-    level = logger.level
-    logger.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
-
-
 def _has_checksum(path: Path, file: Remote) -> bool:
-    algorithm, _, digest = (file.checksum or "").partition(":")
-    return bool(digest) and path.is_file() and pooch.file_hash(path, algorithm) == digest
+    algorithm, _, expected = (file.checksum or "").partition(":")
+    return bool(expected) and path.is_file() and digest(path, algorithm) == expected
 
 
-def _stamp(path: Path) -> list[int]:
-    status = path.lstat()
-    return [status.st_size, status.st_mtime_ns]
-
-
-def _version(file: Remote) -> list[Any]:
-    return [file.size, file.checksum, file.etag]
+def _entry(folder: Path, file: Remote) -> dict[str, Any]:
+    """What the ledger holds of a file: its state on the disk, and its version on the server."""
+    status, version = (folder / file.name).lstat(), [file.size, file.checksum, file.etag]
+    return {"name": file.name, "stamp": [status.st_size, status.st_mtime_ns], "version": version}
 
 
 def _record(folder: Path, file: Remote) -> None:
     """Appending lets several processes fetch different subjects into one folder."""
-    entry = {"name": file.name, "stamp": _stamp(folder / file.name), "version": _version(file)}
     (folder / _LEDGER).parent.mkdir(exist_ok=True)
     with (folder / _LEDGER).open("a") as ledger:
-        ledger.write("\n" + json.dumps(entry))
+        ledger.write("\n" + json.dumps(_entry(folder, file)))
 
 
 def _read_ledger(folder: Path) -> dict[str, dict[str, Any]]:

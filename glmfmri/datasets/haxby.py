@@ -30,7 +30,7 @@ CREDIT = (
 )
 
 _TASK = "objectviewing"
-_RUNS = range(1, 13)
+_RUNS = [f"sub001/BOLD/task001_run{run:03}" for run in range(1, 13)]
 _IMAGES = {"slice": "bold_1slice.nii.gz", "brain": "bold_25mm.nii.gz"}
 _MASKS = [f"sub001/masks/25mm/{name}.nii.gz" for name in ("brain", "gray", "hoc", "vt", "white")]
 _FSL_MOTION = dict.fromkeys(["rot_x", "rot_y", "rot_z"], "rad")
@@ -68,9 +68,8 @@ def fetch_haxby(
     fetched = download(files, cache_folder() / "haxby-source", progress, repair=True)
     text = "In these data the response comes 5 to 7.5 s earlier than the onsets predict."
     notice = Notice("known_timing_offset", text, "warning")
-    return replace(
-        fetched, folder=haxby_to_bids(fetched.folder, target, coverage), notices=(notice,)
-    )
+    converted = haxby_to_bids(fetched.folder, target, coverage)
+    return replace(fetched, folder=converted, notices=(notice,))
 
 
 def list_files(coverage: Coverage = "slice", mirror: str | None = None) -> list[Remote]:
@@ -85,7 +84,7 @@ def source_files(coverage: Coverage = "slice") -> list[str]:
     if coverage not in _IMAGES:
         raise OptionError(f"Unknown coverage {coverage!r}. {suggestion(str(coverage), _IMAGES)}")
     of_run = _IMAGES[coverage], "bold_events.tsv", "bold_moest.txt"
-    names = [f"{_run_folder(run)}/{name}" for run in _RUNS for name in of_run]
+    names = [f"{run}/{name}" for run in _RUNS for name in of_run]
     return names + (_MASKS if coverage == "brain" else [])
 
 
@@ -109,16 +108,12 @@ def haxby_to_bids(
         # BIDS has no name for confounds yet, so they are listed here, as fMRIPrep lists its own.
         out.write_text(".bidsignore", f"{output.manifest_path.name}\n*_desc-confounds_*\n")
         _write_description(out, coverage)
-        for run in _RUNS:
-            _write_run(out, source / _run_folder(run), run, coverage)
+        for number, run in enumerate(_RUNS, 1):
+            _write_run(out, source / run, number, coverage)
         if coverage == "brain":
             for name in _MASKS:
                 _copy(out, source / name, f"sourcedata/masks/{Path(name).name}")
     return output.path
-
-
-def _run_folder(run: int) -> str:
-    return f"sub001/BOLD/task001_run{run:03}"
 
 
 def _write_description(out: Transaction, coverage: Coverage) -> None:

@@ -12,6 +12,7 @@ from glmfmri.datasets.buckets import Tree
 from glmfmri.datasets.download import Fetched, Remote, download
 from glmfmri.errors import InputError, OptionError, OutputError, listing, suggestion
 from glmfmri.io.cache import cache_folder
+from glmfmri.io.entities import parse_entities
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.paths import user_path
@@ -24,6 +25,7 @@ _SERIES = re.compile(r"(_desc-preproc_bold\.nii(\.gz)?|\.func\.gii|_bold\.dtseri
 _COMPANIONS = re.compile(r"(_desc-brain_mask\.(nii(\.gz)?|json)|_bold(\.dtseries)?\.json)$")
 _CONFOUNDS = re.compile(r"_desc-confounds_(timeseries|regressors)\.(tsv|json)$")
 _TEXT = re.compile(r"(\.(json|tsv|md|txt|rst|cff)|README|CHANGES|LICENSE|\.bidsignore)$")
+_FUNCTIONAL_TEXT = re.compile(rf"(?!.*/(anat|dwi|fmap)/).*{_TEXT.pattern}")
 
 
 def fetch_openneuro(
@@ -70,13 +72,17 @@ def list_files(
         if not (described := source.top()[0]):
             raise InputError(f"{source.url} has no dataset {dataset}. Check the accession number.")
         derived, of_derived, present = _derivatives(source, server, dataset)
-        labels = _checked_subjects(_labels(subjects, "sub"), present, dataset)
+        choices = f"Give --participant-label from {listing(present, 30)}."
+        if not (labels := _labels(subjects, "sub")):
+            raise OptionError(f"{dataset} has {len(present)} preprocessed subjects. {choices}")
+        if unknown := listing(label for label in labels if label not in present):
+            raise OptionError(f"{dataset} has no preprocessed subject {unknown}. {choices}")
         of_source = [file for label in labels for file in source.under(f"sub-{label}")]
         preprocessed = {label: derived.under(f"sub-{label}") for label in labels}
     chosen = [file for file in described + of_derived if _TEXT.search(file.name)]
     # A manifest of ours describes the folder that it was written in, and its name is reserved.
     chosen = [file for file in chosen if not file.name.startswith("glmfmri-")]
-    chosen += [file for file in of_source if raw or _is_functional_text(file)]
+    chosen += [file for file in of_source if raw or _FUNCTIONAL_TEXT.match(file.name)]
     wanted = _labels(tasks, "task")
     return _of_tasks(chosen, wanted) + _for_glm(preprocessed, wanted, space)
 
@@ -101,26 +107,13 @@ def _labels(given: Sequence[str] | str, key: str) -> list[str]:
     return list(dict.fromkeys(str(label).removeprefix(f"{key}-") for label in listed))
 
 
-def _checked_subjects(labels: list[str], present: list[str], dataset: str) -> list[str]:
-    choices = f"Give --participant-label from {listing(present, 30)}."
-    if not labels:
-        raise OptionError(f"{dataset} has {len(present)} preprocessed subjects. {choices}")
-    if unknown := [label for label in labels if label not in present]:
-        raise OptionError(f"{dataset} has no preprocessed subject {listing(unknown)}. {choices}")
-    return labels
-
-
-def _entity(file: Remote, key: str) -> str | None:
-    match = re.search(rf"(?:^|_){key}-([^_.]+)", file.name.rpartition("/")[2])
-    return match[1] if match else None
-
-
-def _is_functional_text(file: Remote) -> bool:
-    return bool(_TEXT.search(file.name)) and not re.search("/(anat|dwi|fmap)/", file.name)
+def _entity(file: Remote, key: str) -> str:
+    """A file's label for an entity. It is empty if there is none, or for the space, native."""
+    return parse_entities(Path(file.name).name).get(key, "native" if key == "space" else "")
 
 
 def _of_tasks(files: list[Remote], tasks: list[str]) -> list[Remote]:
-    return [file for file in files if not tasks or _entity(file, "task") in (None, *tasks)]
+    return [file for file in files if not tasks or _entity(file, "task") in ("", *tasks)]
 
 
 def _for_glm(
@@ -128,42 +121,29 @@ def _for_glm(
 ) -> list[Remote]:
     """Of fMRIPrep's files, those that a fit needs: one space's series, and what goes with them."""
     files = [file for files in subjects.values() for file in files if "/func/" in file.name]
-    present = sorted({_entity(file, "task") or "" for file in files if _SERIES.search(file.name)})
+    present = sorted({_entity(file, "task") for file in files if _SERIES.search(file.name)})
     for task in tasks:
         if task not in present:
             raise OptionError(f"These subjects have no task {task!r}. {suggestion(task, present)}")
     files = _of_tasks(files, tasks)
     series = [file for file in files if _SERIES.search(file.name)]
-    space = _choose_space(sorted({_space(file) for file in series}), space)
-    series = [file for file in series if _space(file) == space]
+    if not (spaces := sorted({_entity(file, "space") for file in series})):
+        raise InputError(
+            "The derivatives of these subjects hold no preprocessed series that fMRIPrep 1.2 or "
+            "later named. Choose other subjects or another dataset."
+        )
+    space = space or (spaces[0] if len(spaces) == 1 else _USUAL_SPACE)
+    if space not in spaces:
+        raise OptionError(f"No series is in {space!r}. Give --space one of {listing(spaces)}.")
+    in_space = [file for file in files if _entity(file, "space") == space]
+    series = [file for file in in_space if _SERIES.search(file.name)]
     if lacking := subjects.keys() - {_entity(file, "sub") for file in series}:
         raise InputError(
             f"There are no such preprocessed series of subject {listing(sorted(lacking))} in the "
             f"space {space}. Choose other subjects, tasks or another space."
         )
-    companions = [file for file in files if _COMPANIONS.search(file.name) and _space(file) == space]
+    companions = [file for file in in_space if _COMPANIONS.search(file.name)]
     return [*companions, *(file for file in files if _CONFOUNDS.search(file.name)), *series]
-
-
-def _space(file: Remote) -> str:
-    return _entity(file, "space") or "native"
-
-
-def _choose_space(present: list[str], space: str | None) -> str:
-    """The space that was asked for; by default the usual one, or the only one there is."""
-    if not present:
-        raise InputError(
-            "The derivatives of these subjects hold no preprocessed series that fMRIPrep 1.2 or "
-            "later named. Choose other subjects or another dataset."
-        )
-    if space is None and (_USUAL_SPACE in present or len(present) == 1):
-        return _USUAL_SPACE if _USUAL_SPACE in present else present[0]
-    if space is None or space not in present:
-        problem = (
-            "The series are in several spaces" if space is None else f"No series is in {space!r}"
-        )
-        raise OptionError(f"{problem}. Give --space one of {listing(present)}.")
-    return space
 
 
 def _claim(folder: Path, dataset: str) -> None:

@@ -77,12 +77,9 @@ def add_artefacts(
     """Add drift, motion-linked signal, spikes and the bright first volumes."""
     steady = slice(options.non_steady, None)
     trends = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(data)), 3)[:, 1:]
-    courses = np.hstack(
-        [
-            options.drift * _unit_mixture(trends, np.array([4.0, 2.0, 1.0]), steady),
-            options.motion_signal * _unit_mixture(motion.to_numpy(), np.ones(6), steady),
-        ]
-    ).astype(np.float32)
+    drift = options.drift * _unit_mixture(trends, np.array([4.0, 2.0, 1.0]), steady)
+    of_motion = options.motion_signal * _unit_mixture(motion.to_numpy(), np.ones(6), steady)
+    courses = np.hstack([drift, of_motion]).astype(np.float32)
     maps = anatomy.random_fields(9, _ARTEFACT_FWHM_MM, rng)
     maps[3:] *= anatomy.edges
     for block in blocks(anatomy.n_voxels, _BLOCK_VOXELS):

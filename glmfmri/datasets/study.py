@@ -17,12 +17,12 @@ from glmfmri.datasets.anatomy import Anatomy, mni_brain, plain_columns
 from glmfmri.datasets.confounds import measure_confounds
 from glmfmri.datasets.cortex import SPACES, fsaverage_cortex
 from glmfmri.datasets.options import SimulationOptions
-from glmfmri.datasets.paradigms import block_events, simulate_motion, trial_events
+from glmfmri.datasets.paradigms import simulate_motion, trial_events
 from glmfmri.datasets.truth import (
+    MEAN_AGE,
     GroupTruth,
     RunTruth,
     SubjectTruth,
-    draw_participant,
     partly_shared,
     plant_group,
     plant_subject,
@@ -32,6 +32,7 @@ from glmfmri.options import takes
 
 MOST_VALUES = 10**9
 MOST_EVENTS = 5000
+_USUAL_TIMING = {"block": (16.0, (8.0, 16.0)), "event": (1.0, (3.0, 7.0))}  # duration, interval
 _STREAMS = ("participant", "subject", "events", "trials", "motion", "noise", "artefacts", "seed")
 
 
@@ -120,13 +121,11 @@ class SimulatedStudy:
     def events(self, subject: int = 1, run: int = 1) -> pd.DataFrame:
         """A run's events, without the cost of its voxels."""
         options, rng = self.options, self._stream("events", subject, run)
-        if options.design == "block":
-            timing = _given(block_seconds=options.duration, rest_seconds=options.interval)
-        else:
-            timing = _given(duration=options.duration, interval=options.interval)
-        lay_out: Any = block_events if options.design == "block" else trial_events
+        duration, interval = _USUAL_TIMING[options.design]
+        duration = duration if options.duration is None else options.duration
+        timing: dict[str, Any] = {"duration": duration, "interval": options.interval or interval}
         seconds = options.volumes * options.tr
-        events = lay_out(options.conditions, seconds, rng, order=options.order, **timing)
+        events = trial_events(options.conditions, seconds, rng, order=options.order, **timing)
         return _checked(events, options.conditions)
 
     def runs(self, subject: int = 1) -> list[SimulatedRun]:
@@ -162,9 +161,8 @@ class SimulatedStudy:
         options, planted = self.options, self.subject_truth(subject)
         spike_rng, trial_rng = self._stream("trials", subject, run).spawn(2)
         active = self.truth.profile > 0
-        amplitudes = np.array(
-            [planted.effects[name][active] for name in events["trial_type"]], np.float32
-        )
+        effects = [planted.effects[name][active] for name in events["trial_type"]]
+        amplitudes = np.array(effects, np.float32)
         amplitudes *= 1 + options.trial_sd * partly_shared(len(events), active.sum(), trial_rng)
         non_steady = options.non_steady if options.artefacts else 0
         rate = options.spike_rate if options.artefacts else 0
@@ -173,7 +171,9 @@ class SimulatedStudy:
         return RunTruth(self.truth, planted, active, amplitudes, spikes, non_steady)
 
     def _participant(self, subject: int) -> tuple[int, str]:
-        return draw_participant(subject, self._stream("participant", subject))
+        """Age and group. Groups alternate, so that they are balanced in a study of any size."""
+        age = self._stream("participant", subject).integers(MEAN_AGE - 20, MEAN_AGE + 21)
+        return int(age), ("patient", "control")[subject % 2]
 
     def _stream(self, purpose: str, subject: int, run: int = 1) -> np.random.Generator:
         options = self.options
@@ -202,7 +202,13 @@ def simulate_study(options: SimulationOptions | None = None, /, **settings: Any)
     ['sub-01', 'sub-02']
     """
     options = SimulationOptions(**(options.model_dump() if options else {}) | settings)
-    anatomy = _anatomy_of(options)
+    if options.columns:
+        anatomy = plain_columns(options.columns)
+    elif options.surface:
+        voxel_size = options.voxel_size if options.surface == "cifti" else None
+        anatomy = fsaverage_cortex(options.vertices or max(SPACES), voxel_size)
+    else:
+        anatomy = mni_brain(options.voxel_size)
     if options.volumes * anatomy.n_voxels > MOST_VALUES:
         raise OptionError(
             f"A run of {options.volumes} volumes and {anatomy.n_voxels:,} voxels has over "
@@ -226,19 +232,6 @@ def simulate_run(
     40
     """
     return simulate_study(options, **settings).run(events=events)
-
-
-def _anatomy_of(options: SimulationOptions) -> Anatomy:
-    if options.columns:
-        return plain_columns(options.columns)
-    if options.surface:
-        voxel_size = options.voxel_size if options.surface == "cifti" else None
-        return fsaverage_cortex(options.vertices or max(SPACES), voxel_size)
-    return mni_brain(options.voxel_size)
-
-
-def _given(**settings: Any) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if value is not None}
 
 
 def _checked(events: pd.DataFrame, conditions: tuple[str, ...]) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """What is planted in a simulated study. Maps have one value per voxel, in percent of its mean."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -28,7 +29,7 @@ SITES_MM = (
 # left parahippocampal gyrus. The second site too is 40 mm from all the others.
 _NAMED_SITES_MM = {"face": SITES_MM[2], "house": (-26, -44, -10)}
 _NOISE_LEVELS = 9
-_MEAN_AGE = 40
+MEAN_AGE = 40
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,12 +56,8 @@ class NoiseTruth:
 
     def autocorrelation(self, n_volumes: int) -> np.ndarray:
         """Shape (n_volumes, levels); index the columns by `level` to get each voxel's."""
-        return np.column_stack(
-            [
-                noise_autocorrelation(self.kind, n_volumes, self.tr, **parameters)
-                for parameters in self.levels
-            ]
-        )
+        of_level = partial(noise_autocorrelation, self.kind, n_volumes, self.tr)
+        return np.column_stack([of_level(**parameters) for parameters in self.levels])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,28 +97,18 @@ class RunTruth:
 
 def plant_group(options: SimulationOptions, anatomy: Anatomy) -> GroupTruth:
     """Lay out the regions, which depend on no seed."""
-    names = [SHARED, PATTERN, *options.conditions]
+    names = [SHARED, PATTERN, *(conditions := options.conditions)]
     if options.columns:
-        profiles = _column_profiles(names, options.columns, options.active_share)
+        active = np.arange(round(options.active_share * options.columns))
+        profiles = {name: np.zeros(options.columns) for name in names}
+        for name, stretch in zip(names, np.array_split(active, len(names)), strict=True):
+            profiles[name][stretch] = 1
     else:
         profiles = _sphere_profiles(names, anatomy.coordinates, options.region_radius)
     common = profiles[SHARED] + profiles[PATTERN]
-    return GroupTruth(
-        effects={
-            name: options.effect * (common + profiles.get(name, 0)) for name in options.conditions
-        },
-        regions={name: profile > 0 for name, profile in profiles.items()},
-        profile=np.sum(list(profiles.values()), axis=0),
-    )
-
-
-def _column_profiles(names: list[str], count: int, share: float) -> dict[str, np.ndarray]:
-    columns = np.arange(count)
-    stretches = np.array_split(columns[: round(share * count)], len(names))
-    return {
-        name: np.isin(columns, stretch).astype(float)
-        for name, stretch in zip(names, stretches, strict=True)
-    }
+    effects = {name: options.effect * (common + profiles.get(name, 0)) for name in conditions}
+    regions = {name: profile > 0 for name, profile in profiles.items()}
+    return GroupTruth(effects, regions, np.sum(list(profiles.values()), axis=0))
 
 
 def _sphere_profiles(names: list[str], points: np.ndarray, radius: float) -> dict[str, np.ndarray]:
@@ -136,11 +123,6 @@ def _sphere_profiles(names: list[str], points: np.ndarray, radius: float) -> dic
     return profiles
 
 
-def draw_participant(number: int, rng: np.random.Generator) -> tuple[int, str]:
-    """Age and group. Groups alternate, so that they are balanced in a study of any size."""
-    return int(rng.integers(_MEAN_AGE - 20, _MEAN_AGE + 21)), ("patient", "control")[number % 2]
-
-
 def plant_subject(
     options: SimulationOptions,
     anatomy: Anatomy,
@@ -150,7 +132,7 @@ def plant_subject(
 ) -> SubjectTruth:
     """Draw one subject from the population."""
     age, arm = participant
-    expected = 1 + options.age_effect * (age - _MEAN_AGE) / 10
+    expected = 1 + options.age_effect * (age - MEAN_AGE) / 10
     expected += options.group_effect * (0.5 if arm == "patient" else -0.5)
     gain = np.zeros(anatomy.n_voxels)
     for region in group.regions.values():
@@ -158,12 +140,9 @@ def plant_subject(
     delays = options.delay + options.delay_sd * partly_shared(1, len(group.regions), rng)[0]
     pattern_rng, noise_rng = rng.spawn(2)
     patterns = _class_patterns(options, group.regions[PATTERN], pattern_rng)
-    return SubjectTruth(
-        effects={name: gain * effect + patterns[name] for name, effect in group.effects.items()},
-        patterns=patterns,
-        delays=dict(zip(group.regions, delays.tolist(), strict=True)),
-        noise=_plant_noise(options, anatomy, noise_rng),
-    )
+    effects = {name: gain * effect + patterns[name] for name, effect in group.effects.items()}
+    by_region = dict(zip(group.regions, delays.tolist(), strict=True))
+    return SubjectTruth(effects, patterns, by_region, _plant_noise(options, anatomy, noise_rng))
 
 
 def partly_shared(rows: int, columns: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,43 +1,26 @@
 """Open CIFTI-2 series and maps, dense or parcellated."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element, ParseError, fromstring
+from xml.etree.ElementTree import Element, fromstring
 
 import nibabel as nib
 import numpy as np
-from nibabel.spatialimages import HeaderDataError
-from nibabel.wrapstruct import WrapStructError
 
 from glmfmri.errors import InputError
+from glmfmri.io.chunked import Series
 from glmfmri.io.grayordinates import DENSE, EXTENSION_CODE, PARCELS, Grayordinates
 from glmfmri.io.map_headers import MapHeader, of_cifti_map
-from glmfmri.io.stored import Chunks, StoredVoxels, reading, volumes_per_chunk
+from glmfmri.io.stored import Chunks, StoredVoxels, parsing, reading, volumes_per_chunk
 from glmfmri.parallel import blocks
 from glmfmri.paths import user_path
 
 _HEADER_BYTES = 540
 _VOLUMES_PER_PASS = 32  # whole cache lines of each column
 _COLUMNS_PER_COPY = 512
-
-
-@dataclass(frozen=True, eq=False)
-class CiftiData:
-    """A value is stored × slope + intercept."""
-
-    layout: Grayordinates
-    n_volumes: int
-    chunks: Callable[[], Chunks]
-    slope: float
-    intercept: float
-    time_step: float | None
-    time_start: float
-    headers: tuple[MapHeader, ...]
-    time_unit: str = "s"
 
 
 def is_cifti(source: Any) -> bool:
@@ -49,24 +32,25 @@ def is_cifti(source: Any) -> bool:
         return bool(nib.Cifti2Header.may_contain_header(file.read(_HEADER_BYTES)))
 
 
-def open_cifti(source: Path | nib.Cifti2Image, name: str) -> CiftiData:
-    try:
-        xml, data = _of_file(source) if isinstance(source, Path) else _of_image(source)
+def open_cifti(source: Path | nib.Cifti2Image, name: str) -> Series:
+    """Open a CIFTI file or image, which messages call `name`, from its header."""
+    with parsing(name, "a CIFTI file", "Export it again."):
+        if isinstance(source, Path):
+            xml, data = _of_file(source)
+        else:
+            xml, data = source.header.to_xml(), source.dataobj
         rows, columns = _dimensions(fromstring(xml), name)
         layout, (step, start) = Grayordinates.of(columns), _times(rows)
         headers = tuple(map(_map_header, rows.iterfind("NamedMap")))
-    except InputError:
-        raise
-    except (HeaderDataError, WrapStructError, ParseError, LookupError, ValueError) as error:
-        raise InputError(f"{name} has a damaged CIFTI header ({error}). Export it again.") from None
     if data.shape[1:] != layout.shape or not data.shape[0] or data.dtype.kind not in "biuf":
         raise InputError(
             f"{name} holds {data.dtype} values of shape {data.shape}, but its header describes "
             f"{layout}. Export it again."
         )
-    scale = (float(data.slope), float(data.inter)) if nib.is_proxy(data) else (1.0, 0.0)
-    chunks = partial(_chunks, data, name)
-    return CiftiData(layout, data.shape[0], chunks, *scale, step, start, headers)
+    slope, intercept = (float(data.slope), float(data.inter)) if nib.is_proxy(data) else (1.0, 0.0)
+    chunks, (n_volumes, n_columns) = partial(_chunks, data, name), data.shape
+    series = Series(name, n_volumes, n_columns, chunks, None, layout, slope, intercept)
+    return replace(series, time_step=step, time_unit="s", time_start=start, headers=headers)
 
 
 def load_cifti(path: Path) -> nib.Cifti2Image:
@@ -82,18 +66,14 @@ def _map_header(named_map: Element) -> MapHeader:
     return of_cifti_map(named_map.findtext("MapName", ""), labels)
 
 
-def _of_image(image: nib.Cifti2Image) -> tuple[bytes, Any]:
-    return image.header.to_xml(), image.dataobj
-
-
 def _of_file(path: Path) -> tuple[bytes, Any]:
     with reading(path), path.open("rb") as file:
         # Unchecked, as CIFTI leaves fields about voxels empty, which nibabel would complain of.
         header = nib.Nifti2Header.from_fileobj(file, check=False)
     extensions = {extension.get_code(): extension for extension in header.extensions}
-    data, shape = nib.arrayproxy.ArrayProxy(str(path.absolute()), header), header.get_data_shape()
-    StoredVoxels(path, data.offset, data.dtype, int(np.prod(shape)), 1, 1, 0).check_length()
-    return extensions[EXTENSION_CODE].content.rstrip(b"\0"), data.reshape(shape[4:])
+    data = nib.arrayproxy.ArrayProxy(str(path.absolute()), header)
+    StoredVoxels(data).check_length()
+    return extensions[EXTENSION_CODE].content.rstrip(b"\0"), data.reshape(data.shape[4:])
 
 
 def _dimensions(root: Element, name: str) -> tuple[Element, Element]:

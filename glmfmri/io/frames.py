@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from glmfmri.design.cells import copy_name
+from glmfmri.design.cells import claim, copy_name
 from glmfmri.errors import InputError, counted, listing
 from glmfmri.io.delimited import NUMBER, Line, Sheet, has_number, is_number, standard_name
 from glmfmri.notices import Notice
@@ -74,8 +74,10 @@ def _named_columns(names: Sequence[str], rows: list[Line]) -> dict[str, list[str
     versions: dict[str, list[list[str]]] = {}
     for position, name in enumerate(names):
         cells = [row.cells[position] for row in rows]
-        if name or (any(cells) and not _counts_rows(cells)):
-            same_name = versions.setdefault(name or _unused(f"column_{position + 1}", names), [])
+        # pandas and R write the rows' numbers in a column with no name.
+        counts_rows = not name and all(map(str.isdigit, cells)) and len({*cells}) == len(cells)
+        if name or (any(cells) and not counts_rows):
+            same_name = versions.setdefault(name or claim(f"column_{position + 1}", {*names}), [])
             if cells not in same_name[:1]:
                 same_name.append(cells)
     return {
@@ -105,17 +107,6 @@ def _check_row(sheet: Sheet, width: int, row: Line) -> None:
     header = sheet.lines[0]
     if width > 1 and row is not header and row.cells == header.cells and not has_number(row):
         raise InputError(f"{where} repeats the header. Give each table a file of its own.")
-
-
-def _counts_rows(cells: list[str]) -> bool:
-    """Whether the cells are the row labels that pandas and R write."""
-    return all(cell.isascii() and cell.isdigit() for cell in cells) and len({*cells}) == len(cells)
-
-
-def _unused(name: str, names: Sequence[str]) -> str:
-    while name in names:
-        name += "_"
-    return name
 
 
 def _use_decimal_points(columns: list[list[str]], separator: str) -> None:

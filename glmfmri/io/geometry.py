@@ -10,7 +10,6 @@ from glmfmri.errors import OptionError
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.options import ThresholdOptions
 from glmfmri.io.grayordinates import Structure
-from glmfmri.io.meshes import Mesh
 from glmfmri.io.space import Space
 from glmfmri.io.templates import has_midline_at_zero
 
@@ -47,19 +46,18 @@ def check_geometry(space: Space, options: ThresholdOptions) -> None:
 def geometry_of(space: Space, options: ThresholdOptions) -> Geometry:
     """Raises if the options do not suit the space. Their meshes replace the space's own."""
     space = space.with_meshes(options.mesh)
-    surfaces = [] if space.parcels else space.surfaces
-    if surfaces and not space.meshes:
-        geometry = Geometry(lacks_mesh=True)
-    elif surfaces:
-        geometry = _joined(space, options.connectivity, space.mesh_of)
-    elif any(part.grid for part in space.structures):
-        geometry = _of_voxels_alone(space, options.connectivity)
-    elif space.structures:
-        geometry = Geometry(fields={"parcel": _structure_names(space)})
-    else:
+    if not space.structures:
         geometry = Geometry(fields={"column": space.voxels})
+    elif space.parcels:
+        geometry = Geometry(fields={"parcel": _structure_names(space)})
+    elif space.surfaces and not space.meshes:
+        geometry = Geometry(lacks_mesh=True)
+    else:
+        geometry = _joined(space, options.connectivity)
     if options.needs_neighbours and geometry.neighbours is None:
-        remedy = "Give the surface with --mesh." if surfaces else "Leave those options out."
+        remedy = (
+            "Give the surface with --mesh." if geometry.lacks_mesh else "Leave those options out."
+        )
         raise OptionError(
             "A cluster size, cluster mass and TFCE need to know which values are neighbours, and "
             f"these maps do not say. {remedy}"
@@ -82,23 +80,15 @@ def hemispheres(space: Space, columns: np.ndarray) -> np.ndarray:
                     sides[np.isin(columns, part.columns) & (uses == 1)] = side
         return sides
     if grid.is_oriented and has_midline_at_zero(grid):
-        indices = np.transpose(np.unravel_index(space.voxels[columns], grid.shape, order="F"))
-        x = apply_affine(grid.mm_affine, indices)[:, 0].round(3)
+        x = apply_affine(grid.mm_affine, grid.indices(space.voxels[columns]))[:, 0].round(3)
         sides[:] = np.select([x < 0, x > 0], ["left", "right"], "midline").tolist()
     return sides
 
 
 @lru_cache(maxsize=1)  # a fit's contrasts share their space
-def _of_voxels_alone(space: Space, connectivity: int) -> Geometry:
-    return _joined(space, connectivity, {})
-
-
-def _joined(space: Space, connectivity: int, meshes: dict[str, Mesh]) -> Geometry:
+def _joined(space: Space, connectivity: int) -> Geometry:
     """Clusters never cross from one structure of a CIFTI file into another."""
-    parts = [
-        _of_voxels(part, connectivity) if part.grid else _of_vertices(part, meshes[part.name])
-        for part in space.structures
-    ]
+    parts = [_of_structure(space, part, connectivity) for part in space.structures]
     if len(parts) == 1:
         return parts[0]
     fields, placed = {"structure": _structure_names(space)}, []
@@ -109,35 +99,27 @@ def _joined(space: Space, connectivity: int, meshes: dict[str, Mesh]) -> Geometr
                 whole.setdefault(name, np.full(space.n_columns, np.nan))[structure.columns] = values
         assert part.neighbours is not None
         neighbours = part.neighbours
-        if meshes and structure.grid:  # beside vertices in mm², a voxel counts as one of its faces
+        if space.surfaces and structure.grid:  # beside vertices in mm², a voxel counts as a face
             neighbours = replace(neighbours, extents=part.extents["volume_mm3"] ** (2 / 3))
         placed.append((structure.columns, neighbours))
     return Geometry(Neighbours.apart(placed, space.n_columns), fields, extents)
 
 
-def _of_voxels(part: Structure, connectivity: int) -> Geometry:
-    assert part.grid is not None
-    indices = np.array(np.unravel_index(part.places, part.grid.shape, order="F")).T
-    affine = part.grid.mm_affine
-    volume = np.broadcast_to(abs(np.linalg.det(affine[:3, :3])), len(indices))
+def _of_structure(space: Space, part: Structure, connectivity: int) -> Geometry:
+    points = space.points(part)
+    axes = {} if points is None else dict(zip(AXES, points.T, strict=True))
+    if part.grid is None:
+        mesh = space.mesh_of[part.name]
+        neighbours = Neighbours.of_faces(mesh.faces, mesh.areas).among(part.places)
+        areas = {"area_mm2": mesh.areas[part.places]}
+        return Geometry(neighbours, {"vertex": part.places} | axes, areas)
+    indices, affine = part.grid.indices(part.places), part.grid.mm_affine
     neighbours = Neighbours.of_voxels(indices, connectivity)
-    mm, extents = apply_affine(affine, indices), {"volume_mm3": volume}
-    if part.grid.is_oriented:
-        return Geometry(neighbours, _axes(mm), extents)
-    return Geometry(neighbours, dict(zip("ijk", indices.T, strict=True)), extents, unoriented_mm=mm)
-
-
-def _of_vertices(part: Structure, mesh: Mesh) -> Geometry:
-    points, faces, areas = mesh.points, mesh.faces, mesh.areas
-    return Geometry(
-        Neighbours.of_faces(faces, areas).among(part.places),
-        {"vertex": part.places} | _axes(points[part.places]),
-        {"area_mm2": areas[part.places]},
-    )
-
-
-def _axes(mm: np.ndarray) -> dict[str, np.ndarray]:
-    return dict(zip(AXES, mm.T, strict=True))
+    volumes = {"volume_mm3": np.broadcast_to(abs(np.linalg.det(affine[:3, :3])), len(indices))}
+    if axes:
+        return Geometry(neighbours, axes, volumes)
+    by_index = dict(zip("ijk", indices.T, strict=True))
+    return Geometry(neighbours, by_index, volumes, unoriented_mm=apply_affine(affine, indices))
 
 
 def _structure_names(space: Space) -> np.ndarray:

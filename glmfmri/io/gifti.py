@@ -2,15 +2,12 @@
 
 import os
 import re
-import zlib
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element, ParseError, iterparse
-from xml.parsers.expat import ExpatError
+from xml.etree.ElementTree import Element, iterparse
 
 import numpy as np
 from isal import igzip
@@ -19,12 +16,11 @@ from nibabel.gifti.parse_gifti_fast import read_data_block
 from nibabel.nifti1 import intent_codes
 
 from glmfmri.errors import InputError
-from glmfmri.io.map_headers import MapHeader, of_intent
-from glmfmri.io.stored import Chunks, array_chunks, reading
+from glmfmri.io.chunked import Series
+from glmfmri.io.map_headers import of_intent
+from glmfmri.io.stored import Chunks, array_chunks, parsing
 from glmfmri.io.surface import STRUCTURE_KEY, Surface
 from glmfmri.notices import Notice
-
-Arrays = Generator[GiftiDataArray, None, None]
 
 _MESH_INTENTS = (intent_codes.code["pointset"], intent_codes.code["triangle"])
 _MOST_VOLUMES = 5000  # of one 2-D array; a longer axis can only be that of the vertices
@@ -35,39 +31,28 @@ _HEMISPHERES = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class GiftiData:
-    layout: Surface
-    n_volumes: int
-    chunks: Callable[[], Chunks]
-    notices: tuple[str, ...] = ()
-    headers: tuple[MapHeader, ...] = ()
-
-
 def is_gifti(source: Any) -> bool:
     if isinstance(source, str | os.PathLike):
         return os.fspath(source).lower().endswith((".gii", ".gii.gz"))
     return isinstance(source, GiftiImage)
 
 
-def open_gifti(source: Path | GiftiImage, name: str) -> GiftiData:
+def open_gifti(source: Path | GiftiImage, name: str) -> Series:
     """Open a file with an array for each volume or map, or with one 2-D array of them all."""
-    arrays = partial(_arrays, source, name)
-    with closing(arrays()) as stream:
-        count, meta = _header(source, name)
-        first = next(stream, None)
+    count, meta = _header(source, name)
+    first = next(_arrays(source, name), None)
     if first is None or first.intent in _MESH_INTENTS:
         raise InputError(
             f"{name} holds {'no data' if first is None else 'a mesh'}. Give a GIFTI file of values "
             "at the vertices, such as a .func.gii."
         )
-    data = _checked(first, name)
-    surface = partial(Surface, structure=structure_of(dict(first.meta) | meta, name))
+    data, structure = _checked(first, name), structure_of(dict(first.meta) | meta, name)
     if data.ndim == 1:
         dof = [first.meta.get(f"intent_p{k}", "") for k in (1, 2)]
         header = of_intent(str(intent_codes.label[first.intent]), dof, first.meta.get("Name", ""))
-        chunks = partial(_rows, arrays, count, len(data), name)
-        return GiftiData(surface(len(data)), count, chunks, (), (header,) if count == 1 else ())
+        rows = partial(_rows, source, count, len(data), name)
+        layout, headers = Surface(len(data), structure), (header,) if count == 1 else ()
+        return Series(name, count, len(data), rows, layout=layout, headers=headers)
     if count > 1 or data.ndim > 2:
         raise InputError(
             f"{name} holds {count} arrays, the first of shape {data.shape}. Save one 1-D array "
@@ -75,9 +60,16 @@ def open_gifti(source: Path | GiftiImage, name: str) -> GiftiData:
         )
     axis = _vertex_axis(data, first.intent, name)
     n_vertices, n_volumes = data.shape[axis], data.shape[1 - axis]
+
+    def chunks() -> Chunks:
+        # Read again, so that opening all of a subject's runs does not hold their data.
+        matrix = _checked(next(_arrays(source, name)), name)
+        yield from map(np.ascontiguousarray, array_chunks(matrix if axis else matrix.T))
+
     text = f"The one array of {name} is read as {n_volumes} volumes of {n_vertices} vertices."
     notices = (Notice("gifti_axes", text),) if n_vertices <= _MOST_VOLUMES else ()
-    return GiftiData(surface(n_vertices), n_volumes, partial(_matrix_rows, arrays, axis), notices)
+    layout = Surface(n_vertices, structure)
+    return Series(name, n_volumes, n_vertices, chunks, layout=layout, notices=notices)
 
 
 def structure_of(meta: dict[str, str], name: str) -> str | None:
@@ -112,26 +104,18 @@ def _checked(array: GiftiDataArray, name: str) -> np.ndarray:
     return np.atleast_1d(data.squeeze())
 
 
-def _rows(arrays: Callable[[], Arrays], count: int, n_vertices: int, name: str) -> Chunks:
-    found = 0
-    with closing(arrays()) as stream:
-        for found, array in enumerate(stream, 1):
-            if (row := _checked(array, name)).shape != (n_vertices,):
-                raise InputError(
-                    f"Array {found} of {name} has the shape {row.shape}, and the first has "
-                    f"{n_vertices:,} values. Save each surface in a file of its own."
-                )
-            if found <= count:
-                yield row[None]
-    if found != count:
-        raise InputError(f"{name} declares {count} arrays but holds {found}. Export it again.")
-
-
-def _matrix_rows(arrays: Callable[[], Arrays], vertex_axis: int) -> Chunks:
-    with closing(arrays()) as stream:
-        array = next(stream)
-    data = np.squeeze(np.asarray(array.data))
-    yield from map(np.ascontiguousarray, array_chunks(data if vertex_axis else data.T))
+def _rows(source: Path | GiftiImage, count: int, n_vertices: int, name: str) -> Chunks:
+    number = 0
+    for number, array in enumerate(_arrays(source, name), 1):
+        if (row := _checked(array, name)).shape != (n_vertices,):
+            raise InputError(
+                f"Array {number} of {name} has the shape {row.shape}, and the first has "
+                f"{n_vertices:,} values. Save each surface in a file of its own."
+            )
+        if number <= count:
+            yield row[None]
+    if number != count:
+        raise InputError(f"{name} declares {count} arrays but holds {number}. Export it again.")
 
 
 def _header(source: Path | GiftiImage, name: str) -> tuple[int, dict[str, str]]:
@@ -144,7 +128,7 @@ def _header(source: Path | GiftiImage, name: str) -> tuple[int, dict[str, str]]:
         return int(root.attrib["NumberOfDataArrays"]), _metadata(root)
 
 
-def _arrays(source: Path | GiftiImage, name: str) -> Arrays:
+def _arrays(source: Path | GiftiImage, name: str) -> Iterator[GiftiDataArray]:
     if isinstance(source, GiftiImage):
         yield from source.darrays
         return
@@ -158,13 +142,8 @@ def _arrays(source: Path | GiftiImage, name: str) -> Arrays:
 @contextmanager
 def _parsing(path: Path, name: str) -> Iterator[Iterator[tuple[str, Element]]]:
     opener: Any = igzip.open if path.suffix.lower() == ".gz" else open
-    with reading(name), opener(path, "rb") as file:
-        try:
-            yield iterparse(file, ("start", "end"))
-        except (ParseError, ExpatError, zlib.error, KeyError, ValueError) as error:
-            raise InputError(
-                f"{name} is truncated, damaged or not an image ({error}). Copy or export it again."
-            ) from None
+    with parsing(name, "an image"), opener(path, "rb") as file:
+        yield iterparse(file, ("start", "end"))
 
 
 def _decoded(element: Element, path: Path) -> GiftiDataArray:

@@ -6,7 +6,7 @@ dozens. So the XML is read here, and is copied as it is into the maps.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -36,6 +36,10 @@ class Structure:
     n_vertices: int | None = None
     grid: Grid | None = None
 
+    def only(self, kept: np.ndarray) -> "Structure":
+        """The same structure with just the columns that a boolean mask keeps."""
+        return replace(self, columns=self.columns[kept], places=self.places[kept])
+
     def lies_on(self, other: "Structure") -> bool:
         """Whether the two number their places alike."""
         if self.grid and other.grid:
@@ -55,10 +59,8 @@ class Grayordinates:
     def of(cls, mapping: Element) -> "Grayordinates":
         if mapping.get("IndicesMapToDataType") == PARCELS:
             names = [parcel.attrib["Name"] for parcel in mapping.findall("Parcel")]
-            parcels = [
-                Structure(name, np.array([k]), np.array([0])) for k, name in enumerate(names)
-            ]
-            return cls(tuple(parcels), False, tostring(mapping))
+            parts = [Structure(name, np.array([k]), np.array([0])) for k, name in enumerate(names)]
+            return cls(tuple(parts), False, tostring(mapping))
         volume = mapping.find("Volume")
         grid = None if volume is None else _grid(volume)
         models = [_structure(model, grid) for model in mapping.findall("BrainModel")]
@@ -89,8 +91,7 @@ class Grayordinates:
             volume = SubElement(mapping, "Volume", VolumeDimensions=shape)
             SubElement(volume, _AFFINE, MeterExponent="-3").text = _text(grid.mm_affine)
             for index, places in _by_owner(volumes, owners):
-                voxels = np.transpose(np.unravel_index(places, grid.shape, order="F"))
-                SubElement(parcels[index], "VoxelIndicesIJK").text = _text(voxels)
+                SubElement(parcels[index], "VoxelIndicesIJK").text = _text(grid.indices(places))
         mapping.extend(parcels)
         return cls.of(mapping)
 
@@ -103,16 +104,15 @@ class Grayordinates:
             path = f"Vertices[@BrainStructure='{name}']" if name else "VoxelIndicesIJK"
             lists = [parcel.findtext(path, "").split() for parcel in mapping.findall("Parcel")]
             places, sizes = np.array([*chain(*lists)], np.intp), np.array([*map(len, lists)])
-            columns = len(owners) + np.arange(len(places) // (1 if name else 3))
-            if name:
-                size = int(element.attrib["SurfaceNumberOfVertices"])
-                part = Structure(_name_of(element), columns, places, size)
-            else:
-                grid, sizes = _grid(element), sizes // 3
-                voxels = np.ravel_multi_index(tuple(places.reshape(-1, 3).T), grid.shape, order="F")
-                part = Structure("volume", columns, np.asarray(voxels), grid=grid)
+            grid = None if name else _grid(element)
+            if grid:
+                places, sizes = grid.places(places.reshape(-1, 3)), sizes // 3
             if len(places):
-                parts.append(part)
+                columns = len(owners) + np.arange(len(places))
+                size = int(element.attrib["SurfaceNumberOfVertices"]) if name else None
+                parts.append(
+                    Structure(_name_of(element) if name else "volume", columns, places, size, grid)
+                )
                 owners = np.append(owners, np.repeat(np.arange(len(lists)), sizes))
         return Grayordinates(tuple(parts), True, b""), owners  # it is never saved
 
@@ -161,16 +161,6 @@ class Grayordinates:
                     placed[ours.columns[here]] = values[theirs.columns[there]]
         return placed
 
-    def coordinates(self, index: int) -> tuple[float, float, float] | None:
-        structure, place = self._find(index)
-        return structure.grid.coordinates(place) if structure.grid else None
-
-    def place(self, index: int) -> str:
-        structure, place = self._find(index)
-        if structure.grid:
-            return f"{structure.grid.place(place)} in {structure.name}"
-        return f"vertex {place} of {structure.name}" if self.is_dense else structure.name
-
     def map_image(
         self, rows: np.ndarray, intent: str, parameters: Sequence[float]
     ) -> nib.Cifti2Image:
@@ -186,13 +176,6 @@ class Grayordinates:
             label.text = name if len(rows) == 1 else f"{name} {number}"
         xml = b'<CIFTI Version="2"><Matrix>%s%s</Matrix></CIFTI>' % (tostring(maps), self.xml)
         return _Scalars(rows, xml, "ConnDenseScalar" if self.is_dense else "ConnParcelScalr")
-
-    def encode(self, image: nib.Cifti2Image) -> bytes:
-        return image.to_bytes()
-
-    def _find(self, index: int) -> tuple[Structure, int]:
-        structure = next(found for found in self.structures if index <= found.columns[-1])
-        return structure, int(structure.places[index - structure.columns[0]])
 
 
 class _Scalars(nib.Cifti2Image):
@@ -219,9 +202,8 @@ class _Scalars(nib.Cifti2Image):
 
 
 def _name_of(element: Element) -> str:
-    return (
-        element.attrib["BrainStructure"].removeprefix("CIFTI_STRUCTURE_").title().replace("_", "")
-    )
+    name = element.attrib["BrainStructure"].removeprefix("CIFTI_STRUCTURE_")
+    return name.title().replace("_", "")
 
 
 def _text(numbers: np.ndarray) -> str:
@@ -255,5 +237,4 @@ def _structure(model: Element, grid: Grid | None) -> Structure:
     if grid is None:
         raise ValueError(f"{name} has voxels, but there is no volume")
     voxels = np.array(model.findtext("VoxelIndicesIJK", "").split(), int).reshape(count, 3)
-    places = np.ravel_multi_index(tuple(voxels.T), grid.shape, order="F")
-    return Structure(name, start + np.arange(count), np.asarray(places), grid=grid)
+    return Structure(name, start + np.arange(count), grid.places(voxels), grid=grid)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -53,12 +53,13 @@ class Grid:
                 "Repair the sform or qform in its header."
             )
         entities = parse_entities(Path(name).name)
-        template, subject = entities.get("space") or entities.get("tpl"), entities.get("sub")
+        template = entities.get("space") or entities.get("tpl")
+        grid = cls(shape, affine, template=template, subject=entities.get("sub"))
         if not isinstance(header, nib.Nifti1Header):
-            return cls(shape, affine, template=template, subject=subject)
-        space_code = int(header["xyzt_units"]) % 8
+            return grid
+        grid = replace(grid, space_code=int(header["xyzt_units"]) % 8)
         if not np.allclose(header.get_best_affine(), affine, atol=1e-3):
-            return cls(shape, affine, space_code=space_code, template=template, subject=subject)
+            return grid  # the image's affine was changed after its header was read
         sform_code, (qform_code, qform) = int(header["sform_code"]), _sound_qform(header)
         if sform_code and qform is not None and np.linalg.det(affine @ qform) < 0:
             raise InputError(
@@ -67,7 +68,7 @@ class Grid:
                 "each other. Find out which is right, and copy it over the other, for example with "
                 "`fslorient -copysform2qform` or `fslorient -copyqform2sform`."
             )
-        return cls(shape, affine, sform_code, qform_code, qform, space_code, template, subject)
+        return replace(grid, sform_code=sform_code, qform_code=qform_code, qform=qform)
 
     @property
     def is_oriented(self) -> bool:
@@ -114,20 +115,13 @@ class Grid:
             nearest.append(np.clip(np.floor(place + 0.5001), -1, length).astype(np.intp) + 1)
         return np.pad(volume, 1)[tuple(nearest)]
 
-    def coordinates(self, index: int) -> tuple[float, float, float] | None:
-        """Where a voxel lies in mm, if that is known. `index` is its place in a file: x first."""
-        if not self.is_oriented:
-            return None
-        x, y, z = apply_affine(self.mm_affine, self._voxel(index)).tolist()
-        return x, y, z
+    def indices(self, places: np.ndarray) -> np.ndarray:
+        """The indices (voxels, 3) of the voxels at these `places` in a file, where x is fastest."""
+        return np.transpose(np.unravel_index(places, self.shape, order="F"))
 
-    def place(self, index: int) -> str:
-        if (coordinates := self.coordinates(index)) is None:
-            return "voxel " + ", ".join(map(str, self._voxel(index)))
-        return ", ".join(str(round(mm)) for mm in coordinates) + " mm"
-
-    def _voxel(self, index: int) -> tuple[np.intp, ...]:
-        return np.unravel_index(index, self.shape, order="F")
+    def places(self, indices: np.ndarray) -> np.ndarray:
+        """The inverse of `indices`."""
+        return np.asarray(np.ravel_multi_index(tuple(indices.T), self.shape, order="F"))
 
     def map_image(
         self, rows: np.ndarray, intent: str, parameters: Sequence[float]
@@ -136,9 +130,6 @@ class Grid:
         image = self.image(rows.reshape(*rows.shape[:-1], *self.shape[::-1]).T)
         image.header.set_intent(intent, tuple(parameters))
         return image
-
-    def encode(self, image: nib.Nifti1Image) -> bytes:
-        return b"".join(gzip_pieces([image.to_bytes()]))
 
     def image(self, data: np.ndarray) -> nib.Nifti1Image:
         """`data` as a NIfTI image on this grid, to be stored in its own type and unscaled."""

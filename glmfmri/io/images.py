@@ -3,45 +3,27 @@
 import math
 import os
 from pathlib import Path
-from typing import Any
-from xml.parsers.expat import ExpatError
+from typing import Any, TypeGuard
 
 import nibabel as nib
-from nibabel.filebasedimages import FileBasedImage, ImageFileError
-from nibabel.spatialimages import HeaderDataError, SpatialImage
+from nibabel.filebasedimages import FileBasedImage
+from nibabel.spatialimages import SpatialImage
 
 from glmfmri.errors import InputError
 from glmfmri.io.cifti import is_cifti, load_cifti
 from glmfmri.io.memory import require_memory
-from glmfmri.io.stored import StoredVoxels, reading, refuse_empty_link
+from glmfmri.io.stored import StoredVoxels, is_streamable, parsing, refuse_empty_link
 from glmfmri.paths import user_path
 
 ImageLike = str | os.PathLike[str] | FileBasedImage
 
-_UNREADABLE = (ImageFileError, HeaderDataError, LookupError, ValueError, ExpatError, OverflowError)
 _CIFTI_INTENTS = range(3000, 3100)
 _WORKING_BYTES_PER_VOXEL = 32  # a few float64 copies of one volume
 
 
-def open_image(source: ImageLike, role: str) -> tuple[Any, str]:
-    """A nibabel image whose voxels are not yet read, and its name for messages.
-
-    `role` says what the image is for, such as "mask".
-    """
-    if isinstance(source, str | os.PathLike):
-        image, name = load_file(source, role), os.fspath(source)
-    elif isinstance(source, FileBasedImage):
-        image, name = source, source.get_filename() or f"the {role} image"
-    else:
-        raise InputError(
-            f"The {role} is a {type(source).__name__}. Give a path, a nibabel image or an array."
-        )
-    if not isinstance(image, SpatialImage):
-        raise InputError(f"{name} holds surface data, not a volume. Give a NIfTI volume.")
-    if isinstance(image, nib.Nifti1Pair) and image.header["intent_code"] in _CIFTI_INTENTS:
-        raise InputError(f"{name} is a CIFTI file, which cannot be read gzipped. Unzip it.")
-    _check_voxels(image, name)
-    return image, name
+def is_image(source: object) -> TypeGuard[ImageLike]:
+    """Whether this is a path or a nibabel image, as opposed to an array."""
+    return isinstance(source, str | os.PathLike | FileBasedImage)
 
 
 def existing_file(source: str | os.PathLike[str], role: str) -> Path:
@@ -55,29 +37,32 @@ def existing_file(source: str | os.PathLike[str], role: str) -> Path:
 def load_file(source: str | os.PathLike[str], role: str) -> Any:
     """Any image's file as a nibabel image. Its values are read through `open_stack`."""
     path = existing_file(source, role)
-    try:
-        with reading(path):
-            return load_cifti(path) if is_cifti(path) else nib.load(path)
-    except InputError:
-        raise
-    except _UNREADABLE as error:
-        raise InputError(
-            f"{path} is damaged or is not an image ({error}). The {role} must be a NIfTI file "
-            "(.nii, .nii.gz), an Analyze pair (.hdr with .img), or a GIFTI or CIFTI file."
-        ) from None
+    remedy = f"The {role} must be a NIfTI, Analyze (.hdr with .img), GIFTI or CIFTI file."
+    with parsing(path, "an image", remedy):
+        return load_cifti(path) if is_cifti(path) else nib.load(path)
 
 
-def _check_voxels(image: Any, name: str) -> None:
+def check_volumes(image: Any, name: str) -> None:
+    """Raise for an image that is not one or several volumes of numbers. No voxel is read."""
+    if not isinstance(image, SpatialImage):
+        raise InputError(f"{name} holds surface data, not a volume. Give a NIfTI volume.")
+    if isinstance(image, nib.Nifti1Pair) and image.header["intent_code"] in _CIFTI_INTENTS:
+        raise InputError(f"{name} is a CIFTI file, which cannot be read gzipped. Unzip it.")
     shape = tuple(int(length) for length in image.shape)
     if min(shape, default=0) < 1:
         raise InputError(f"{name} has no voxels: its shape is {shape}. Export it again.")
-    dtype = image.get_data_dtype() if nib.is_proxy(image.dataobj) else image.dataobj.dtype
-    if dtype.kind not in "biuf":
+    if math.prod(shape[3:]) != max(shape[3:], default=1):
+        raise InputError(
+            f"{name} has the shape {shape}, with more than one axis beyond space. Save each "
+            "echo or component as a 4-D file of its own."
+        )
+    data: Any = image.dataobj
+    if (dtype := image.get_data_dtype() if nib.is_proxy(data) else data.dtype).kind not in "biuf":
         raise InputError(f"{name} holds values of type {dtype}. Convert them to real numbers.")
     require_memory(
         math.prod(shape[:3]) * _WORKING_BYTES_PER_VOXEL,
         f"Reading one volume of {name}, whose header claims the shape {shape},",
         "Check that the header is not damaged.",
     )
-    if stored := StoredVoxels.behind(image):
-        stored.check_length()
+    if is_streamable(data):
+        StoredVoxels(data).check_length()

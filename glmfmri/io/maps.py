@@ -1,17 +1,15 @@
 """Read maps, such as subjects' contrasts or trials' estimates, into the rows of one array."""
 
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
-from nibabel.filebasedimages import FileBasedImage
 from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError, listing
-from glmfmri.io.images import ImageLike
+from glmfmri.io.images import ImageLike, is_image
 from glmfmri.io.masks import check_same_grid, resolve_space
 from glmfmri.io.memory import require_memory
 from glmfmri.io.series import Series, open_stack
@@ -20,59 +18,44 @@ from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 
+Peak = Callable[[int, int], float]
+
 _OF_REGRESSOR = re.compile(r".+#\d+(_[A-Za-z]+)?")  # such as faces#0_Coef
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Maps:
-    """`values` is float32 (maps, columns of `space`), with NaN where a value is missing."""
+    """Maps on one space. `open_maps` gives them with no `values`, and `read` adds those."""
 
-    values: np.ndarray
+    stacks: Sequence[Series]
     space: Space
     names: tuple[str, ...]
     """For each map, its file's path as given; with its number from 1 if the file holds several."""
     sidecars: tuple[dict[str, Any], ...]
     """For each source, the fields of its JSON sidecar, if it has one."""
-    notices: tuple[str, ...] = ()
-
-    def __repr__(self) -> str:
-        return f"<Maps: {len(self.values):,} maps of {self.space.n_columns:,} columns>"
-
-
-def _float32_bytes(maps: int, columns: int) -> float:
-    return 4 * maps * columns
-
-
-class OpenMaps(NamedTuple):
-    """Maps whose values are still in their files. The other fields are those of `Maps`."""
-
-    stacks: Sequence[Series]
-    space: Space
-    names: tuple[str, ...]
-    sidecars: tuple[dict[str, Any], ...]
     notices: tuple[str, ...]
+    values: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """Float32 (maps, columns of `space`), with NaN where a value is missing."""
 
-    def read(
-        self, progress: Progress = no_progress, peak: Callable[[int, int], float] = _float32_bytes
-    ) -> Maps:
-        stacks, space, names, sidecars, notices = self
+    def read(self, progress: Progress = no_progress, peak: Peak | None = None) -> "Maps":
+        """The same maps with their values. See `read_maps` for `peak`."""
+        shape = len(self.names), self.space.n_columns
         require_memory(
-            peak(len(names), space.n_columns),
-            f"{len(names):,} maps of {space.n_columns:,} values",
+            peak(*shape) if peak else 4 * shape[0] * shape[1],
+            f"{shape[0]:,} maps of {shape[1]:,} values",
             "Give a smaller mask, or use a machine with more memory.",
         )
-        values, infinite = np.empty((len(names), space.n_columns), np.float32), []
-        rows = zip(names, values, _rows(stacks, space.voxels), strict=True)
-        for done, (name, row, read) in enumerate(rows):
-            progress("Reading maps", done, len(names))
-            row[:] = read
+        values, infinite, notices = np.empty(shape, np.float32), [], self.notices
+        for index, row in enumerate(_rows(self.stacks, self.space.voxels)):
+            progress("Reading maps", index, len(values))
+            values[index] = row
             if (is_infinite := np.isinf(row)).any():
-                row[is_infinite] = np.nan
-                infinite.append(name)
+                values[index, is_infinite] = np.nan
+                infinite.append(self.names[index])
         if infinite:
             text = f"Infinite values count as missing in {listing(infinite, 5)}."
             notices += (Notice("infinite_values", text),)
-        return Maps(values, space, names, sidecars, notices)
+        return replace(self, stacks=(), values=values, notices=notices)
 
 
 def read_maps(
@@ -80,7 +63,7 @@ def read_maps(
     mask: ImageLike | ArrayLike | None = None,
     several_each: bool = False,
     progress: Progress = no_progress,
-    peak: Callable[[int, int], float] = _float32_bytes,
+    peak: Peak | None = None,
 ) -> Maps:
     """Read one image or (maps, columns) array of many maps, or a list of single maps on one grid.
 
@@ -94,29 +77,27 @@ def read_maps(
     return open_maps(sources, mask, several_each).read(progress, peak)
 
 
-def open_maps(sources: Any, mask: Any = None, several_each: bool = False) -> OpenMaps:
+def open_maps(sources: Any, mask: Any = None, several_each: bool = False) -> Maps:
     """All that `read_maps` does before it takes memory for the values."""
-    stacks = _open_stacks(sources, several_each)
-    sidecars = tuple(read_sidecar(stack.path) if stack.path else {} for stack in stacks)
-    names = tuple(name for place in enumerate(stacks, 1) for name in _names(*place, len(stacks)))
-    space, notices = (_covered(stacks), ()) if mask is None else resolve_space(stacks, mask)
-    notices = (*(notice for stack in stacks for notice in stack.notices), *notices)
-    return OpenMaps(stacks, space, names, sidecars, notices)
-
-
-def _open_stacks(sources: Any, several_each: bool) -> list[Series]:
-    is_one = isinstance(sources, str | os.PathLike | FileBasedImage | np.ndarray)
-    listed = [sources] if is_one or not isinstance(sources, Iterable) else sources
-    stacks = [open_stack(source, "map") for source in listed]
+    is_one = is_image(sources) or isinstance(sources, np.ndarray) or not np.iterable(sources)
+    stacks = [open_stack(source, "map") for source in ([sources] if is_one else sources)]
     check_same_grid(stacks, "map")
-    for stack in stacks:
+    names: list[str] = []
+    for number, stack in enumerate(stacks, 1):
         refuse_bucket(stack)
-        if stack.n_volumes > 1 and len(stacks) > 1 and not several_each:
+        if stack.n_volumes == 1:
+            names.append(stack.name if stack.path or len(stacks) == 1 else f"map {number}")
+        elif len(stacks) == 1 or several_each:
+            names += [f"{stack.name}, map {k}" for k in range(1, stack.n_volumes + 1)]
+        else:
             raise InputError(
                 f"{stack.name} holds {stack.n_volumes} maps. Give one file that holds all the "
                 "maps, or a file for each. The effect of an F test is not one map."
             )
-    return stacks
+    sidecars = tuple(read_sidecar(stack.path) if stack.path else {} for stack in stacks)
+    space, notices = (_covered(stacks), ()) if mask is None else resolve_space(stacks, mask)
+    notices = (*(notice for stack in stacks for notice in stack.notices), *notices)
+    return Maps(stacks, space, tuple(names), sidecars, notices)
 
 
 def refuse_bucket(stack: Series, as_subjects: bool = False) -> None:
@@ -128,12 +109,6 @@ def refuse_bucket(stack: Series, as_subjects: bool = False) -> None:
     is_mixed = len({header.statistic for header in stack.headers}) > 1
     if is_mixed or (as_subjects and len(regressors) > 1):
         raise InputError(f"{stack.name} holds maps of different kinds. {stack.how_to_choose}")
-
-
-def _names(number: int, stack: Series, n_stacks: int) -> list[str]:
-    if stack.n_volumes > 1:
-        return [f"{stack.name}, map {k}" for k in range(1, stack.n_volumes + 1)]
-    return [stack.name if stack.path or n_stacks == 1 else f"map {number}"]
 
 
 def _rows(stacks: Sequence[Series], places: np.ndarray | slice) -> Iterator[np.ndarray]:

@@ -1,32 +1,21 @@
 """Choose the voxels to analyse, and label them from an atlas."""
 
-import os
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from nibabel.filebasedimages import FileBasedImage
 from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError
+from glmfmri.io.chunked import Layout
 from glmfmri.io.grayordinates import Grayordinates
 from glmfmri.io.grid import Grid
-from glmfmri.io.images import ImageLike
-from glmfmri.io.series import Layout, Series, open_stack
+from glmfmri.io.images import ImageLike, is_image
+from glmfmri.io.series import Series, open_stack
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 
 _ROUNDING = 0.01  # the most that a scale factor or interpolation may leave on a whole number
-
-
-class _Placed(NamedTuple):
-    """A mask or atlas as it was given, and on the data's grid. Non-finite values have become 0."""
-
-    given: np.ndarray
-    values: np.ndarray
-    name: str
-    notices: tuple[str, ...] = ()
 
 
 def resolve_space(
@@ -49,10 +38,26 @@ def resolve_space(
     """
     check_same_grid(series_list)
     first = series_list[0]
-    if mask is None:
-        return _automatic_space(series_list)
-    inside, notices = _read_mask(mask, first.layout, first.shape)
-    return Space(inside, first.layout), notices
+    if mask is not None:
+        inside, notices = _read_mask(mask, first.layout, first.shape)
+        return Space(inside, first.layout), notices
+    if first.grid is None:
+        return Space(np.ones(first.n_voxels, bool), first.layout), ()
+    from glmfmri.io.automask import find_head  # scipy.ndimage is slow to import
+
+    inside = np.zeros(first.shape, bool)
+    for series in series_list:
+        if not (head := find_head(series, first.grid)).any():
+            raise InputError(
+                f"No voxel of {series.name} varies over time, so there is nothing to fit. Check "
+                "the step that wrote it."
+            )
+        inside |= head
+    notice = (
+        f"No mask was given, so one was computed: {inside.sum():,} of {inside.size:,} voxels. It "
+        "leaves out only air and voxels with no signal; a brain mask would leave out the scalp too."
+    )
+    return Space(inside, first.grid), (notice,)
 
 
 def columns_in(mask: ImageLike | ArrayLike, space: Space) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -60,7 +65,7 @@ def columns_in(mask: ImageLike | ArrayLike, space: Space) -> tuple[np.ndarray, t
 
     `mask` is what `resolve_space` takes, or an array with a value for each column.
     """
-    if not isinstance(mask, FileBasedImage) and np.asarray(mask).shape == (space.n_columns,):
+    if not is_image(mask) and np.asarray(mask).shape == (space.n_columns,):
         return _read_mask(mask, None, (space.n_columns,))
     inside, notices = _read_mask(mask, space.layout, space.mask.shape)
     return inside[space.mask], notices
@@ -77,13 +82,11 @@ def _read_mask(
         raise InputError(f"The mask is empty: {name} has no non-zero voxel. Give another mask.")
     levels = values[inside]
     if np.ptp(levels) > _ROUNDING and not _whole(levels):
-        notices += (
-            Notice(
-                "mask_not_binary",
-                f"The mask is not binary: {name} has values from {levels.min():.3g} to "
-                f"{levels.max():.3g}. All {len(levels):,} non-zero voxels are used.",
-            ),
+        text = (
+            f"The mask is not binary: {name} has values from {levels.min():.3g} to "
+            f"{levels.max():.3g}. All {len(levels):,} non-zero voxels are used."
         )
+        notices += (Notice("mask_not_binary", text),)
     return inside, notices
 
 
@@ -95,8 +98,7 @@ def read_labels(
     `atlas` is a path, an image of one map, or an array for one volume or for the columns. It is
     brought onto the data's grid as a mask is.
     """
-    is_array = not isinstance(atlas, str | os.PathLike | FileBasedImage)
-    by_column = is_array and np.asarray(atlas).shape == (space.n_columns,)
+    by_column = not is_image(atlas) and np.asarray(atlas).shape == (space.n_columns,)
     shape = (space.n_columns,) if by_column else space.mask.shape
     given, values, name, notices = _on_grid(atlas, "atlas", space.layout, shape)
     present = pd.unique(given.ravel(order="K"))
@@ -111,130 +113,89 @@ def read_labels(
 
 
 def check_same_grid(series_list: Sequence[Series], role: str = "run") -> None:
+    """Raise unless there are some runs or maps, and each value lies at one place in them all."""
     if not series_list:
         raise InputError(f"There are no {role}s. Give at least one.")
     # A surface with no named structure matches both hemispheres, so each kind seen is compared.
-    seen: dict[str, tuple[int, Series]] = {}
+    seen: dict[str, tuple[str, Series]] = {}
     for number, series in enumerate(series_list, 1):
+        layout = str(series.layout or f"{series.n_voxels} plain columns")
+        described = f"{role} {number}, {series.name}, has {layout}"
         for earlier, other in seen.values():
-            if not _same_layout(other, series):
+            if not other.lies_as(series):
+                remedy = "Analyse each hemisphere, kind of file, and set or order of parcels apart."
+                if series.grid and other.grid:
+                    remedy = "Resample them to one grid, or analyse them apart."
                 raise InputError(
-                    f"The {role}s are on different grids: {role} {earlier}, {other.name}, has "
-                    f"{_layout(other)}; {role} {number}, {series.name}, has {_layout(series)}. "
-                    f"{_remedy(other, series)}"
+                    f"The {role}s are on different grids: {earlier}; {described}. {remedy}"
                 )
-        seen.setdefault("" if series.grid else _layout(series), (number, series))
-
-
-def _same_layout(first: Series, second: Series) -> bool:
-    if first.layout:
-        return first.layout.matches(second.layout)
-    return second.layout is None and first.n_voxels == second.n_voxels
-
-
-def _remedy(first: Series, second: Series) -> str:
-    if first.grid and second.grid:
-        return "Resample them to one grid, or analyse them apart."
-    return "Analyse each hemisphere, kind of file, and set or order of parcels on its own."
-
-
-def _layout(series: Series) -> str:
-    return str(series.layout or f"{series.n_voxels} plain columns")
-
-
-def _automatic_space(series_list: Sequence[Series]) -> tuple[Space, tuple[str, ...]]:
-    first = series_list[0]
-    if first.grid is None:
-        return Space(np.ones(first.n_voxels, bool), first.layout), ()
-    from glmfmri.io.automask import find_head  # scipy.ndimage is slow to import
-
-    inside = np.zeros(first.grid.shape, bool)
-    for series in series_list:
-        if not (head := find_head(series, first.grid)).any():
-            raise InputError(
-                f"No voxel of {series.name} varies over time, so there is nothing to fit. Check "
-                "the step that wrote it."
-            )
-        inside |= head
-    notice = (
-        f"No mask was given, so one was computed: {inside.sum():,} of {inside.size:,} voxels. It "
-        "leaves out only air and voxels with no signal; a brain mask would leave out the scalp too."
-    )
-    return Space(inside, first.grid), (notice,)
+        seen.setdefault("" if series.grid else layout, (described, series))
 
 
 def _on_grid(
     source: ImageLike | ArrayLike, role: str, layout: Layout | None, shape: tuple[int, ...]
-) -> _Placed:
-    if not isinstance(source, str | os.PathLike | FileBasedImage):
-        values = _finite(_checked_array(source, role, shape))
-        return _Placed(values, values, f"the {role} array")
+) -> tuple[np.ndarray, np.ndarray, str, tuple[str, ...]]:
+    """A mask's or atlas's values as given and on the data's `layout`, its name, and notices.
+
+    Values that are not finite become 0.
+    """
+    if not is_image(source):
+        values = np.asarray(source)
+        if values.dtype.kind not in "biuf" or values.shape != shape:
+            raise InputError(
+                f"The {role} is a {type(source).__name__} of {values.dtype} with the shape "
+                f"{values.shape}. Give a path, a nibabel image or an array of numbers of shape "
+                f"{shape}."
+            )
+        values = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+        return values, values, f"the {role} array", ()
     if layout is None:
         raise InputError(
             f"The {role} is an image, but the BOLD data are an array, which has no grid. Give the "
             f"{role} as an array of shape {shape}."
         )
     stack = open_stack(source, role)
-    mask_layout, name = stack.layout, stack.name
     if stack.n_volumes != 1:
         one = "one 3-D image" if stack.grid else "one map"
         raise InputError(
-            f"{name} has {stack.n_volumes} volumes, but the {role} must be {one}. "
+            f"{stack.name} has {stack.n_volumes} volumes, but the {role} must be {one}. "
             f"{stack.how_to_choose} If they are the probabilities of regions, give the image of "
             "each voxel's likeliest region, such as FSL's maxprob or TemplateFlow's dseg."
         )
-    values = _finite(stack.scaled().reshape(stack.shape, order="F"))
-    if layout.matches(mask_layout):
-        return _Placed(values, values, name)
-    placed, how, covered = _resampled(values, mask_layout, layout)
-    if placed is None:
-        raise InputError(
-            f"The {role} does not fit the data: {name} has {mask_layout}; the data have {layout}. "
-            "Give one in the data's format, of the same hemisphere, mesh and grid."
-        )
-    if values.any() and not placed.any():
-        raise InputError(
-            f"The {role} is empty on the data's grid: {name} ({mask_layout}) does not overlap "
-            f"the data ({layout}). Give one in the same space as the data."
-        )
-    notice = f"The {role} was {how}: {name} has {mask_layout}; the data have {layout}."
-    if covered < 0.8:
-        notice += f" Only {covered:.0%} of it remains: check that both are in the same space."
-    return _Placed(values, placed, name, (Notice("resampled", notice),))
+    values = stack.scaled().reshape(stack.shape, order="F")
+    values[~np.isfinite(values)] = 0
+    if layout.matches(stack.layout):
+        return values, values, stack.name, ()
+    placed, notice = _resampled(values, stack, role, layout)
+    return values, placed, stack.name, (notice,)
 
 
 def _resampled(
-    values: np.ndarray, mask_layout: Layout | None, layout: Layout
-) -> tuple[np.ndarray | None, str, float]:
-    """The values on `layout` if they can be moved there, how that was done, and the share kept."""
-    if isinstance(mask_layout, Grid) and isinstance(layout, Grid):
-        volume = layout.resample(values, mask_layout)
-        covered = _cubic_mm(volume, layout) / max(_cubic_mm(values, mask_layout), 1e-30)
-        return volume, "resampled by nearest voxel", covered
-    if isinstance(mask_layout, Grayordinates) and isinstance(layout, Grayordinates):
-        matched = layout.resample(values, mask_layout)
-        kept = 0 if matched is None else np.count_nonzero(matched)
-        return matched, "matched by vertex and voxel", float(kept / (np.count_nonzero(values) or 1))
-    return None, "", 0.0
-
-
-def _checked_array(source: ArrayLike, role: str, shape: tuple[int, ...]) -> np.ndarray:
-    values = np.asarray(source)
-    if values.dtype.kind not in "biuf" or values.shape != shape:
+    values: np.ndarray, stack: Series, role: str, layout: Layout
+) -> tuple[np.ndarray, Notice]:
+    """The `values` of a mask or atlas, moved from the layout of its `stack` to the data's."""
+    placed, how, size_ratio = None, "matched by vertex and voxel", 1.0
+    if isinstance(layout, Grid) and stack.grid:
+        placed, how = layout.resample(values, stack.grid), "resampled by nearest voxel"
+        size_ratio = layout.voxel_mm.prod() / stack.grid.voxel_mm.prod()
+    elif isinstance(layout, Grayordinates) and isinstance(stack.layout, Grayordinates):
+        placed = layout.resample(values, stack.layout)
+    both = f"{stack.name} has {stack.layout}; the data have {layout}"
+    if placed is None:
         raise InputError(
-            f"The {role} is a {type(source).__name__} of {values.dtype} with the shape "
-            f"{values.shape}. Give a path, a nibabel image or an array of numbers of shape {shape}."
+            f"The {role} does not fit the data: {both}. Give one in the data's format, of the same "
+            "hemisphere, mesh and grid."
         )
-    return values.astype(np.float64)
-
-
-def _finite(values: np.ndarray) -> np.ndarray:
-    return np.where(np.isfinite(values), values, 0.0)
+    if values.any() and not placed.any():
+        raise InputError(
+            f"The {role} is empty on the data's grid, which it does not overlap: {both}. Give one "
+            "in the same space as the data."
+        )
+    text = f"The {role} was {how}: {both}."
+    if (covered := size_ratio * np.count_nonzero(placed) / (np.count_nonzero(values) or 1)) < 0.8:
+        text += f" Only {covered:.0%} of it remains: check that both are in the same space."
+    return placed, Notice("resampled", text)
 
 
 def _whole(values: np.ndarray) -> bool:
     return bool(np.abs(values - np.rint(values)).max() <= _ROUNDING)
-
-
-def _cubic_mm(values: np.ndarray, grid: Grid) -> float:
-    return float(np.count_nonzero(values) * grid.voxel_mm.prod())

@@ -9,13 +9,12 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
-from nibabel.gifti import GiftiImage
 
 from glmfmri.errors import InputError, listing
 from glmfmri.io.gifti import is_gifti
 from glmfmri.io.grayordinates import Structure
 from glmfmri.io.images import load_file
-from glmfmri.io.stored import reading
+from glmfmri.io.stored import parsing
 from glmfmri.io.surface import STRUCTURE_KEY
 from glmfmri.notices import Notice
 from glmfmri.paths import user_path
@@ -44,11 +43,14 @@ class Mesh:
                 f"{file} has {len(mesh.points):,} vertices, but the data of {part.name} lie on a "
                 f"surface of {part.n_vertices:,}. Give the mesh that the data were sampled on."
             )
-        if _hemisphere(file) is None and {part.name, _stated_side(file)} == _HEMISPHERES.keys():
-            raise InputError(
-                f"{file} is the mesh of the other hemisphere by its header, and these data are of "
-                f"{part.name}. Give that one's mesh; of two, the left one comes first."
-            )
+        if _hemisphere(file) is None and is_gifti(file):
+            image = load_file(file, "mesh")
+            stated = image.meta.get(STRUCTURE_KEY) or image.darrays[0].meta.get(STRUCTURE_KEY)
+            if {part.name, stated} == _HEMISPHERES.keys():
+                raise InputError(
+                    f"{file} is the mesh of the other hemisphere by its header, and these data are "
+                    f"of {part.name}. Give that one's mesh; of two, the left one comes first."
+                )
         return mesh
 
     @cached_property
@@ -74,15 +76,20 @@ def distortion_notices(files: Sequence[Path]) -> list[Notice]:
     return [Notice("distorted_mesh", text, "warning")] if distorted else []
 
 
-def read_mesh(source: str | os.PathLike[str] | GiftiImage) -> tuple[np.ndarray, np.ndarray]:
+def read_mesh(source: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
     """Coordinates, float64 (vertices, 3), and faces, (triangles, 3) vertex numbers from 0."""
-    if isinstance(source, GiftiImage):
-        name = source.get_filename() or "the mesh image"
-        coordinates, faces = _of_gifti(source, name)
-    elif is_gifti(name := os.fspath(source)):
-        coordinates, faces = _of_gifti(load_file(name, "mesh"), name)
+    if is_gifti(name := os.fspath(source)):
+        image = load_file(name, "mesh")
+        points, triangles = map(image.get_arrays_from_intent, ("pointset", "triangle"))
+        if len(points) != 1 or len(triangles) != 1:
+            raise InputError(
+                f"{name} is not a mesh: it holds {len(points)} sets of points and "
+                f"{len(triangles)} of triangles. {_GIVE}"
+            )
+        coordinates, faces = points[0].data, triangles[0].data
     else:
-        coordinates, faces = _of_freesurfer(user_path(name))
+        with parsing(name, "a mesh", _GIVE), np.errstate(all="ignore"):
+            coordinates, faces = nib.freesurfer.read_geometry(user_path(name))[:2]
     if coordinates.shape[1:] != (3,) or faces.shape[1:] != (3,) or not len(faces):
         raise InputError(
             f"{name} has points of shape {coordinates.shape} and faces of shape {faces.shape}, "
@@ -120,34 +127,5 @@ def _hemisphere(mesh: Path) -> str | None:
     return named[0] if len(named) == 1 else None
 
 
-def _stated_side(mesh: Path) -> str | None:
-    if not is_gifti(str(mesh)):
-        return None
-    image = load_file(mesh, "mesh")
-    stated = (meta.get(STRUCTURE_KEY) for meta in (image.meta, image.darrays[0].meta))
-    return next(filter(None, stated), None)
-
-
 def _words(mesh: Path) -> set[str]:
     return set(re.split(r"[-_.]", mesh.name.casefold()))
-
-
-def _of_gifti(image: GiftiImage, name: str) -> tuple[np.ndarray, np.ndarray]:
-    points, faces = (image.get_arrays_from_intent(kind) for kind in ("pointset", "triangle"))
-    if len(points) != 1 or len(faces) != 1:
-        raise InputError(
-            f"{name} is not a mesh: it holds {len(points)} sets of points and {len(faces)} of "
-            f"triangles. {_GIVE}"
-        )
-    return points[0].data, faces[0].data
-
-
-def _of_freesurfer(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    try:
-        with reading(path), np.errstate(all="ignore"):
-            coordinates, faces = nib.freesurfer.read_geometry(path)[:2]
-    except InputError:
-        raise
-    except (ValueError, IndexError, MemoryError) as error:
-        raise InputError(f"{path} is damaged or is not a mesh ({error}). {_GIVE}") from None
-    return coordinates, faces

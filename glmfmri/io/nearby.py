@@ -125,7 +125,7 @@ def _pairs(part: Structure, mesh: Mesh | None, radius: float) -> float:
 def _among_voxels(part: Structure, radius: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """What `geodesics` returns, for straight lines between the voxels of one structure."""
     assert part.grid is not None
-    indices = np.transpose(np.unravel_index(part.places, part.grid.shape, order="F"))
+    indices = part.grid.indices(part.places)
     offsets, lengths = sphere_offsets(part.grid, radius, np.ptp(indices, axis=0))
     spheres, pieces = Spheres.of_voxels(indices, offsets), []
     for batch in blocks(len(indices), 1 + _PAIRS_AT_ONCE // len(offsets)):

@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from nibabel.affines import apply_affine
 from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError, OptionError
+from glmfmri.io.chunked import Layout
 from glmfmri.io.grayordinates import Grayordinates, Structure
-from glmfmri.io.grid import Grid
+from glmfmri.io.grid import Grid, gzip_pieces
 from glmfmri.io.images import ImageLike
 from glmfmri.io.meshes import Mesh, MeshFiles, mesh_for, mesh_paths
 from glmfmri.io.nearby import Nearby, find_nearby
-from glmfmri.io.series import Layout, open_stack
+from glmfmri.io.series import open_stack
 from glmfmri.io.surface import Surface
 
 _INTENTS = {"t": "t test", "F": "f test", "z": "z score", "p": "p value", "effect": "estimate"}
@@ -62,14 +64,9 @@ class Space:
         if isinstance(layout, Surface):
             name = layout.structure or "surface"
             return (Structure(name, columns, self.voxels, layout.n_vertices),)
-        numbers, parts = np.cumsum(self.mask) - 1, []
-        if isinstance(layout, Grayordinates):
-            for whole in layout.structures:
-                kept = self.mask[whole.columns]
-                parts.append(
-                    replace(whole, columns=numbers[whole.columns[kept]], places=whole.places[kept])
-                )
-        return tuple(parts)
+        parts = [part.only(self.mask[part.columns]) for part in layout.structures] if layout else []
+        numbers = np.cumsum(self.mask) - 1
+        return tuple(replace(part, columns=numbers[part.columns]) for part in parts)
 
     @property
     def parcels(self) -> Grayordinates | None:
@@ -190,23 +187,43 @@ class Space:
         inside = self.mask.ravel(order="F").astype(np.uint8)
         return self._require_layout().map_image(inside, "none", ())
 
+    def points(self, part: Structure) -> np.ndarray | None:
+        """Where the columns of one of the `structures` lie, if known: (columns, 3) in mm."""
+        if part.grid and part.grid.is_oriented:
+            return apply_affine(part.grid.mm_affine, part.grid.indices(part.places))
+        if part.n_vertices and self.meshes:
+            return self.mesh_of[part.name].points[part.places]
+        return None
+
     def coordinates(self, column: int) -> tuple[float, float, float] | None:
         """Where a column lies, in mm; None unless it is a voxel or a vertex of a known mesh."""
-        if self.meshes and self.parcels is None:
-            for part in self.surfaces:
-                for vertex in part.places[part.columns == column]:
-                    x, y, z = self.mesh_of[part.name].points[vertex].tolist()
-                    return x, y, z
-        return self.layout.coordinates(int(self.voxels[column])) if self.layout else None
+        points = self.points(self._alone(column)) if self.layout else None
+        return None if points is None else tuple(points[0].tolist())
 
     def place(self, column: int) -> str:
         """Where a column lies, in words, such as "vertex 17 of CortexLeft". Numbers start at 0."""
-        index = int(self.voxels[column])
-        return self.layout.place(index) if self.layout else f"column {index}"
+        if self.layout is None:
+            return f"column {self.voxels[column]}"
+        part = self._alone(column)
+        if part.n_vertices:
+            return f"vertex {part.places[0]}" + (
+                "" if part.name == "surface" else f" of {part.name}"
+            )
+        if part.grid is None:
+            return part.name
+        if (coordinates := self.coordinates(column)) is None:
+            return "voxel " + ", ".join(map(str, part.grid.indices(part.places)[0]))
+        in_mm = ", ".join(str(round(mm)) for mm in coordinates) + " mm"
+        return in_mm if self.grid else f"{in_mm} in {part.name}"
+
+    def _alone(self, column: int) -> Structure:
+        """The structure that holds a column, cut down to that column."""
+        part = next(part for part in self.structures if column in part.columns)
+        return part.only(part.columns == column)
 
     def encode(self, image: Any) -> bytes:
         """The content of an image's file. Safe to call from several threads."""
-        return self._require_layout().encode(image)
+        return b"".join(gzip_pieces([image.to_bytes()])) if self.grid else image.to_bytes()
 
     def _require_layout(self) -> Layout:
         if self.layout is None:

@@ -13,10 +13,10 @@ _OF_SEVERAL_FILES = re.compile(r"\.(hdr|img|head|brik)(\.gz)?$", re.IGNORECASE)
 _PARTS = ("hdr", "img", "mat", "head", "brik")
 
 
-def digest(path: Path) -> str:
-    """The SHA-256 checksum of a whole file."""
+def digest(path: Path, algorithm: str = "sha256") -> str:
+    """The checksum of a whole file."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, algorithm).hexdigest()
 
 
 def stamp(path: Path) -> str | None:

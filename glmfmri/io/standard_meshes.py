@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,26 +12,12 @@ from glmfmri.errors import InputError
 from glmfmri.io.images import load_file
 from glmfmri.io.meshes import read_mesh
 from glmfmri.io.space import Space
+from glmfmri.io.surface import SIDES
 from glmfmri.paths import matching_paths, user_path
 
 _THINNEST_CORTEX_MM = 0.5
 _SMALLEST_WALL = 0.02  # as a share of a hemisphere's vertices; it is usually above 5%
-_SIDES = {"CortexLeft": ("L", "left"), "CortexRight": ("R", "right")}
-_DENSITIES = {
-    642: "1k",
-    2562: "3k",
-    10242: "10k",
-    32492: "32k",
-    40962: "41k",
-    59292: "59k",
-    163842: "164k",
-}
-_NILEARN_FOLDERS = {
-    642: "fsaverage3",
-    2562: "fsaverage4",
-    40962: "fsaverage6",
-    163842: "fsaverage",
-}
+_NILEARN_ORDERS = {642: "3", 2562: "4", 40962: "6", 163842: ""}  # as in its folder fsaverage3
 
 
 def installed_fsaverage5(kind: str, side: str) -> Path:
@@ -53,8 +40,8 @@ def cortex_to_smooth(space: Space, sample: np.ndarray) -> np.ndarray:
     another mesh the `sample` (volumes, vertices) must be blank there, which smoothing respects.
     """
     ((structure, mesh),) = space.mesh_of.items()
-    if structure in _SIDES and len(mesh.points) == 10242:
-        side = _SIDES[structure][1]
+    if structure in SIDES and len(mesh.points) == 10242:
+        side = SIDES[structure]
         if np.array_equal(mesh.faces, read_mesh(installed_fsaverage5("white", side))[1]):
             return fsaverage5_cortex(side)
     varies = np.fmax.reduce(sample) > np.fmin.reduce(sample)
@@ -69,9 +56,9 @@ def cortex_to_smooth(space: Space, sample: np.ndarray) -> np.ndarray:
 
 def standard_mesh(space: str | None, structure: str, n_vertices: int) -> Path | None:
     """The anatomical mesh of a hemisphere in a BIDS space such as fsLR or fsaverage5."""
-    if not space or structure not in _SIDES:
+    if not space or structure not in SIDES:
         return None
-    return next(iter(with_vertices(_candidates(space, structure, n_vertices), n_vertices)), None)
+    return next(with_vertices(_candidates(space, SIDES[structure], n_vertices), n_vertices), None)
 
 
 def with_vertices(files: Iterable[Path], n_vertices: int) -> Iterator[Path]:
@@ -81,24 +68,19 @@ def with_vertices(files: Iterable[Path], n_vertices: int) -> Iterator[Path]:
             yield file
 
 
-def _candidates(space: str, structure: str, n_vertices: int) -> Iterator[Path]:
-    letter, side = _SIDES[structure]
+def _candidates(space: str, side: str, n_vertices: int) -> Iterator[Path]:
     template = space.rstrip("34567") if space.startswith("fsaverage") else space
     if template == "fsaverage" and n_vertices == 10242:  # the same on every machine
         yield installed_fsaverage5("white", side)
-    wanted = {f"hemi-{letter}", f"den-{_DENSITIES.get(n_vertices)}"}
-    for kind in "midthickness", "white":
-        for home in _templateflow_homes():
-            for file in matching_paths(home / f"tpl-{template}/*_{kind}.surf.gii"):
-                if wanted <= set(file.name.split("_")):
-                    yield file
-    if template == "fsaverage" and n_vertices in _NILEARN_FOLDERS:
-        home = user_path(os.environ.get("NILEARN_DATA", "~/nilearn_data"))
-        yield home / _NILEARN_FOLDERS[n_vertices] / f"white_{side}.gii.gz"
-
-
-def _templateflow_homes() -> list[Path]:
-    if named := os.environ.get("TEMPLATEFLOW_HOME"):
-        return [user_path(named)]
     # TemplateFlow follows the system's convention now, and used the second folder before.
-    return [user_cache_path("templateflow"), user_path("~/.cache/templateflow")]
+    homes = [user_cache_path("templateflow"), user_path("~/.cache/templateflow")]
+    if named := os.environ.get("TEMPLATEFLOW_HOME"):
+        homes = [user_path(named)]
+    wanted = {f"hemi-{side[0].upper()}", f"den-{round(n_vertices / 1000)}k"}
+    for kind, home in product(("midthickness", "white"), homes):
+        for file in matching_paths(home / f"tpl-{template}/*_{kind}.surf.gii"):
+            if wanted <= set(file.name.split("_")):
+                yield file
+    if template == "fsaverage" and n_vertices in _NILEARN_ORDERS:
+        home = user_path(os.environ.get("NILEARN_DATA", "~/nilearn_data"))
+        yield home / f"fsaverage{_NILEARN_ORDERS[n_vertices]}/white_{side}.gii.gz"

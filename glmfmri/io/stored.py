@@ -5,13 +5,17 @@ import os
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import ParseError
+from xml.parsers.expat import ExpatError
 
 import numpy as np
 from isal import igzip, isal_zlib
 from nibabel.arrayproxy import ArrayProxy
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 
 from glmfmri.errors import InputError
 from glmfmri.parallel import blocks
@@ -22,6 +26,8 @@ Chunks = Generator[np.ndarray, None, None]
 _CHUNK_BYTES = 2**21
 _BEST_DEFLATE_RATIO = 1032
 _CORRUPTION: Any = (igzip.BadGzipFile, isal_zlib.error, zlib.error)
+_OF_NIBABEL: Any = (ImageFileError, HeaderDataError, WrapStructError)
+_OF_XML: Any = (ExpatError, ParseError)
 _REPLACE = "Copy or download it again."
 
 
@@ -49,35 +55,46 @@ def reading(name: object) -> Iterator[None]:
     except EOFError:
         raise InputError(f"{name} is truncated: its gzip stream ends early. {_REPLACE}") from None
     except _CORRUPTION as error:
-        raise InputError(f"{name} is a corrupt gzip file ({error}). {_REPLACE}") from None
+        raise InputError(
+            f"{name} is damaged: its gzip stream is corrupt ({error}). {_REPLACE}"
+        ) from None
     except OSError as error:
         refuse_empty_link(Path(str(error.filename)))
         raise InputError(f"Cannot read {name}: {error}. Check the file and its path.") from None
 
 
-@dataclass(frozen=True)
+@contextmanager
+def parsing(name: object, kind: str, remedy: str = _REPLACE) -> Iterator[None]:
+    """As `reading`, for a file that a parser may find not to be of its `kind`, as "a mesh"."""
+    try:
+        with reading(name):
+            yield
+    except InputError:
+        raise
+    except (*_OF_NIBABEL, *_OF_XML, LookupError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"{name} is truncated, damaged or not {kind} ({error}). {remedy}"
+        ) from None
+
+
+def is_streamable(data: Any) -> bool:
+    """Whether an image's `dataobj` lies in a plain or gzipped file, as `StoredVoxels` needs."""
+    if type(data) is not ArrayProxy or not isinstance(data.file_like, str | os.PathLike):
+        return False
+    return Path(data.file_like).suffix.lower() in (".nii", ".img", ".gz")
+
+
 class StoredVoxels:
-    """Volumes that start `start` bytes into a file. A value is stored × slope + intercept."""
+    """The volumes in the file behind one of nibabel's proxies."""
 
-    path: Path
-    start: int
-    dtype: np.dtype
-    n_voxels: int
-    n_volumes: int
-    slope: float
-    intercept: float
-
-    @classmethod
-    def behind(cls, image: Any) -> "StoredVoxels | None":
-        """The file that holds an image's voxels, or None if only nibabel can reach them."""
-        proxy = image.dataobj
-        if type(proxy) is not ArrayProxy or not isinstance(proxy.file_like, str | os.PathLike):
-            return None
-        path = Path(proxy.file_like).absolute()
-        if path.suffix.lower() not in (".nii", ".img", ".gz"):
-            return None
-        counts = math.prod(map(int, proxy.shape[:3])), math.prod(map(int, proxy.shape[3:]))
-        return cls(path, proxy.offset, proxy.dtype, *counts, float(proxy.slope), float(proxy.inter))
+    def __init__(self, proxy: Any) -> None:
+        self.path, self.start = Path(proxy.file_like).absolute(), proxy.offset
+        self.dtype = proxy.dtype
+        self.n_voxels = math.prod(map(int, proxy.shape[:3]))
+        self.n_volumes = math.prod(map(int, proxy.shape[3:]))
+        self._gzipped = self.path.suffix.lower() == ".gz"
+        self._volume_bytes = self.n_voxels * self.dtype.itemsize
+        self._end = self.start + self.n_volumes * self._volume_bytes
 
     def check_length(self) -> None:
         """Refuse a file that is shorter than its header claims. A sound file is not inflated."""
@@ -105,24 +122,6 @@ class StoredVoxels:
                 yield np.frombuffer(content, self.dtype).reshape(-1, self.n_voxels)
             while self._gzipped and file.read(_CHUNK_BYTES):
                 pass
-
-    def scaled(self) -> np.ndarray:
-        """All values as float64, (volumes, voxels)."""
-        with np.errstate(invalid="ignore"):
-            stored = np.concatenate(list(self.chunks()), dtype=np.float64)
-            return stored * self.slope + self.intercept
-
-    @property
-    def _gzipped(self) -> bool:
-        return self.path.suffix.lower() == ".gz"
-
-    @property
-    def _volume_bytes(self) -> int:
-        return self.n_voxels * self.dtype.itemsize
-
-    @property
-    def _end(self) -> int:
-        return self.start + self.n_volumes * self._volume_bytes
 
     def _too_short(self) -> InputError:
         return InputError(

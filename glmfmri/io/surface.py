@@ -9,6 +9,8 @@ from nibabel.gifti import GiftiDataArray, GiftiImage, GiftiMetaData
 from nibabel.nifti1 import intent_codes
 
 STRUCTURE_KEY = "AnatomicalStructurePrimary"
+SIDES = {"CortexLeft": "left", "CortexRight": "right"}
+"""The structures of the two hemispheres."""
 
 _STATISTICS = range(2, 25)  # the NIfTI intents of distributions, which GIFTI shares
 
@@ -38,12 +40,6 @@ class Surface:
             and len({self.structure, other.structure} - {None}) < 2
         )
 
-    def coordinates(self, index: int) -> None:
-        """Only a mesh says where a vertex lies."""
-
-    def place(self, index: int) -> str:
-        return f"vertex {index}" + (f" of {self.structure}" if self.structure else "")
-
     def map_image(self, rows: np.ndarray, intent: str, parameters: Sequence[float]) -> GiftiImage:
         """(vertices,) or (k, vertices) as an image with a float32 array for each map."""
         code = intent_codes.code[intent]
@@ -56,6 +52,3 @@ class Surface:
         ]
         described = {STRUCTURE_KEY: self.structure} if self.structure else {}
         return GiftiImage(darrays=arrays, meta=GiftiMetaData(described))
-
-    def encode(self, image: GiftiImage) -> bytes:
-        return image.to_bytes()

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from glmfmri.design.cells import refuse_repeated
+from glmfmri.design.cells import numbers, refuse_repeated
 from glmfmri.errors import InputError, listing
 from glmfmri.io.delimited import (
     Line,
@@ -97,17 +97,17 @@ def read_confounds(path: str | os.PathLike[str], keep_text: bool = False) -> pd.
 
 def numbers_of(sheet: Sheet, keep_text: bool = False, keep_words: bool = False) -> pd.DataFrame:
     """A sheet as `read_confounds` reads it. With `keep_words`, no column counts as remarks."""
-    path, table = sheet.path, _confound_cells(sheet)
-    lines, notices = table.index.tolist(), table.attrs["notices"]
+    table = _confound_cells(sheet)
+    notices = table.attrs["notices"]
     columns = dict(zip(table.columns, table.to_numpy().T.tolist(), strict=True))
     remarks = [name for name, cells in columns.items() if _are_remarks(cells)]
     if not keep_words and 0 < len(remarks) < len(columns):
         columns = {name: cells for name, cells in columns.items() if name not in remarks}
-        left_out = f"{path}: left out {listing(remarks)}, which holds text and no numbers."
+        left_out = f"{sheet.path}: left out {listing(remarks)}, which holds text and no numbers."
         notices += (Notice("remarks_left_out", left_out),)
     for name, cells in columns.items():
         try:
-            columns[name] = _numbers(path, lines, name, cells)
+            columns[name] = _numbers(table, name, cells)
         except InputError:
             if not keep_text:
                 raise
@@ -132,23 +132,18 @@ def format_table(frame: pd.DataFrame) -> str:
 
     @lru_cache(maxsize=4096)  # a long table repeats its labels
     def written(text: str) -> str:
-        return quoted(_written(text))
+        return quoted(guarded(text.strip())) or "n/a"
 
     def cells(column: pd.Series) -> list[str]:
         values = column.to_numpy()
         if values.dtype.kind in "iuf" and np.isfinite(values).all():  # these need no guard
             return list(map(str, column.tolist()))
-        return [written(v) if isinstance(v, str) else quoted(_written(v)) for v in column.tolist()]
+        both = zip(column.tolist(), column.isna().tolist(), strict=True)
+        return [written("" if is_missing else str(cell)) for cell, is_missing in both]
 
     header = [quoted(guarded(name, numbers_too=looks_like_data)) for name in names]
     rows = zip(*(cells(column) for _, column in frame.items()), strict=True)
     return "".join("\t".join(row) + "\n" for row in (header, *rows))
-
-
-def _written(value: object) -> str:
-    if pd.isna(value) is True:
-        return "n/a"
-    return guarded(str(value).strip()) or "n/a"
 
 
 def _confound_cells(sheet: Sheet) -> pd.DataFrame:
@@ -173,34 +168,15 @@ def _are_remarks(cells: list[str | float]) -> bool:
     )
 
 
-def _numbers(path: object, lines: list[int], column: str, cells: list[str | float]) -> np.ndarray:
+def _numbers(table: pd.DataFrame, name: str, cells: list[str | float]) -> np.ndarray:
     """Most columns hold only plain numbers and gaps, and need no look at each cell."""
     if _is_plain("".join([cell for cell in cells if isinstance(cell, str)])):
         with suppress(ValueError):
             if not np.isinf(values := np.array(list(map(float, cells)))).any():
                 return values
-    numbered = zip(lines, cells, strict=True)
-    return np.array([_number(path, line, column, cell) for line, cell in numbered])
-
-
-def _number(path: object, line: int, column: str, cell: str | float) -> float:
-    if not isinstance(cell, str):
-        return cell
-    if cell.lower() in _NUMBER_WORDS:
-        return _NUMBER_WORDS[cell.lower()]
-    if "," in cell or not is_number(cell) or abs(value := float(cell)) == np.inf:
-        raise _not_a_number(path, line, column, cell)
-    return value
-
-
-def _not_a_number(path: object, line: object, column: str, cell: str) -> InputError:
-    problem = "is not a finite number. Write a number, or n/a for a missing one"
-    if "," in cell and is_number(cell):
-        problem = (
-            "has a comma that may mark decimals or thousands. "
-            "Write numbers with a decimal point and no thousands separator"
-        )
-    return InputError(f"{path}, line {line}: {cell[:60]!r} in column {column!r} {problem}.")
+    # This names any cell that is no number. Its values are not used, as pandas rounds them.
+    numbers(table, "confounds", list(table).index(name))
+    return np.array([float(_NUMBER_WORDS.get(str(cell).lower(), cell)) for cell in cells])
 
 
 def _paradigm(sheet: Sheet) -> pd.DataFrame:
@@ -228,14 +204,12 @@ def _paradigm(sheet: Sheet) -> pd.DataFrame:
 def _is_paradigm(lines: list[Line], width: int) -> bool:
     if any(line.reach != width for line in lines):
         return False
-    sessions, names, *numbers = zip(*(line.cells[:width] for line in lines), strict=True)
+    sessions, names, *times = zip(*(line.cells[:width] for line in lines), strict=True)
     if not all(map(str.isdigit, sessions)) or any(map(is_number, names)):
         return False
-    if not all(is_number(cell) for column in numbers for cell in column):
+    if not all(is_number(cell) for column in times for cell in column):
         return False
     # Onsets spread over the run, so they range more widely than durations and amplitudes do.
-    onsets, *others = (
-        np.ptp([float(cell.replace(",", ".").replace("−", "-")) for cell in column])
-        for column in numbers
-    )
+    points = np.char.replace(np.char.replace(times, ",", "."), "−", "-")
+    onsets, *others = np.ptp(points.astype(float), axis=1)
     return bool(onsets > max(others))

@@ -1,12 +1,12 @@
 """When each volume of a run was sampled."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from numbers import Real
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +18,8 @@ from glmfmri.notices import Notice
 SHORTEST_TR = 0.01
 LONGEST_TR = 60.0
 
-Source = Literal["given", "sidecar", "header"]
 
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "µs": 1e6}
-_ASK = "Give the TR in seconds with --tr (in Python, tr=)."
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,17 +29,35 @@ class Timing:
     tr: float
     start_time: float
     frame_times: np.ndarray = field(repr=False)
-    source: Source
+    source: str
+    """Where the TR comes from: "given", "sidecar" or "header"."""
     notices: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
 class _Sidecar:
-    path: Path | None = None
-    tr: float | None = None
-    start_time: float | None = None
-    volume_times: np.ndarray | None = None
-    slice_timing_corrected: bool = False
+    """The timing that a run's sidecars state, checked for its form. What they lack is None."""
+
+    def __init__(self, series: Series, sidecars: Sequence[Path]) -> None:
+        self.path, fields = None, {}
+        if sidecars:
+            timed = [path for path in sidecars if "RepetitionTime" in read_metadata([path])]
+            self.path, fields = (timed or sidecars)[-1], read_metadata(sidecars)
+        elif series.path:
+            self.path, fields = sidecar_path(series.path), read_sidecar(series.path)
+        # A timing field in another letter case would otherwise be passed over without a word.
+        for key, proper in product(fields, ("RepetitionTime", "StartTime", "VolumeTiming")):
+            if proper not in fields and re.sub(r"[\W_]", "", key).lower() == proper.lower():
+                raise InputError(f"{self.path} has the field {key!r}. Spell it {proper!r}.")
+        self.tr, self.start_time = (
+            None if fields.get(key) is None else _number(fields[key], f"{key} in {self.path}")
+            for key in ("RepetitionTime", "StartTime")
+        )
+        self.slice_timing_corrected = fields.get("SliceTimingCorrected") is True
+        self.volume_times, subject = None, f"VolumeTiming in {self.path}"
+        if isinstance(times := fields.get("VolumeTiming"), list):
+            self.volume_times = np.array([_number(time, f"A value of {subject}") for time in times])
+        elif times is not None:
+            raise InputError(f"{subject} is {times!r}. Make it a list of seconds, one per volume.")
 
 
 def resolve_timing(
@@ -60,36 +76,40 @@ def resolve_timing(
 
     `sidecars`, if given, are merged from first to last and stand in for the one beside the file.
     """
-    sidecar = _read_sidecar(series, sidecars)
-    start, start_notices = _choose_start(series, sidecar, start_time)
-    source: Source
-    if tr is None:
-        step, source = _tr_of_files(series, sidecar)
-        notices = []
+    sidecar, in_header = _Sidecar(series, sidecars), _header_tr(series)
+    start, notices = _choose_start(series, sidecar, start_time)
+    source, times = "sidecar", None
+    if tr is not None:
+        tr, source = _checked_tr(tr, f"The TR given for {series.name}"), "given"
+        notices = _contradictions(series, sidecar, tr) + notices
+    elif (times := sidecar.volume_times) is not None:
+        tr = _tr_of_volume_times(series, sidecar, times)
+    elif sidecar.tr is not None:
+        tr = _checked_tr(sidecar.tr, f"RepetitionTime in {sidecar.path}")
+        if in_header is not None and not _agree(in_header, tr):
+            raise InputError(
+                f"The header of {series.name} gives a TR of {in_header:g} s, but {sidecar.path} "
+                f"gives {tr:g} s. Correct the wrong one, or choose with --tr (in Python, tr=)."
+            )
+    elif in_header is not None:
+        tr, source = in_header, "header"
     else:
-        step, source = _checked_tr(tr, f"The TR given for {series.name}"), "given"
-        notices = _contradictions(series, sidecar, step)
-    times = np.arange(series.n_volumes) * step
-    if source == "sidecar" and sidecar.volume_times is not None:
-        times = sidecar.volume_times
-    return Timing(step, start, start + times, source, (*series.notices, *notices, *start_notices))
+        ask = "Give the TR in seconds with --tr (in Python, tr=)."
+        raise InputError(f"The TR of {series.name} is unknown: {_why_unknown(series)}. {ask}")
+    if times is None:
+        times = np.arange(series.n_volumes) * tr
+    return Timing(tr, start, start + times, source, (*series.notices, *notices))
 
 
-def _tr_of_files(series: Series, sidecar: _Sidecar) -> tuple[float, Source]:
-    in_header = _header_tr(series)
-    if sidecar.volume_times is not None:
-        return _tr_of_volume_times(series, sidecar, sidecar.volume_times), "sidecar"
-    if sidecar.tr is None:
-        if in_header is None:
-            raise InputError(f"The TR of {series.name} is unknown: {_why_unknown(series)}. {_ASK}")
-        return in_header, "header"
-    tr = _checked_tr(sidecar.tr, f"RepetitionTime in {sidecar.path}")
-    if in_header is not None and not _agree(in_header, tr):
-        raise InputError(
-            f"The header of {series.name} gives a TR of {in_header:g} s, but {sidecar.path} gives "
-            f"{tr:g} s. Correct the wrong one, or choose with --tr (in Python, tr=)."
-        )
-    return tr, "sidecar"
+def _why_unknown(series: Series) -> str:
+    if series.time_step is None:
+        return "no JSON sidecar gives it" if series.path else "it carries no timing"
+    header = f"no JSON sidecar gives it, and the header says {series.time_step:g}"
+    if series.time_step == 1:
+        return f"{header}, which is often a placeholder"
+    if series.time_unit is None:
+        return f"{header} with no time unit"
+    return f"{header} {series.time_unit}, which cannot be right"
 
 
 def _tr_of_volume_times(series: Series, sidecar: _Sidecar, times: np.ndarray) -> float:
@@ -168,54 +188,8 @@ def _header_tr(series: Series) -> float | None:
     return seconds if SHORTEST_TR <= seconds <= LONGEST_TR else None
 
 
-def _why_unknown(series: Series) -> str:
-    if series.time_step is None:
-        return "no JSON sidecar gives it" if series.path else "it carries no timing"
-    if series.time_step == 1:
-        header = "1, which is often a placeholder"
-    elif series.time_unit is None:
-        header = f"{series.time_step:g} with no time unit"
-    else:
-        header = f"{series.time_step:g} {series.time_unit}, which cannot be right"
-    return f"no JSON sidecar gives it, and the header says {header}"
-
-
-def _read_sidecar(series: Series, sidecars: Sequence[Path]) -> _Sidecar:
-    if sidecars:
-        timed = [each for each in sidecars if "RepetitionTime" in read_metadata([each])]
-        path, fields = (timed or sidecars)[-1], read_metadata(sidecars, parse_int=float)
-    elif series.path is not None:
-        path, fields = sidecar_path(series.path), read_sidecar(series.path, parse_int=float)
-    else:
-        return _Sidecar()
-    _check_spelling(fields, path)
-    tr, start = (
-        None if fields.get(key) is None else _number(fields[key], f"{key} in {path}")
-        for key in ("RepetitionTime", "StartTime")
-    )
-    times = _times(fields.get("VolumeTiming"), f"VolumeTiming in {path}")
-    return _Sidecar(path, tr, start, times, fields.get("SliceTimingCorrected") is True)
-
-
-def _check_spelling(fields: dict[str, Any], path: Path) -> None:
-    """A timing field in another letter case would otherwise be passed over without a word."""
-    known = {key.lower(): key for key in ("RepetitionTime", "StartTime", "VolumeTiming")}
-    for key in fields:
-        proper = known.get(re.sub(r"[\W_]", "", key).lower())
-        if proper and proper not in fields:
-            raise InputError(f"{path} has the field {key!r}. Spell it {proper!r}.")
-
-
-def _times(listed: Any, subject: str) -> np.ndarray | None:
-    if listed is None:
-        return None
-    if not isinstance(listed, list):
-        raise InputError(f"{subject} is {listed!r}. Make it a list of seconds, one per volume.")
-    return np.array([_number(time, f"A value of {subject}") for time in listed])
-
-
 def _number(value: Any, subject: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) < 1e30:
         raise InputError(f"{subject} is {value!r}. Make it a plain number of seconds.")
     return float(value)
 

@@ -19,7 +19,7 @@ def gifti(points=POINTS, faces=FACES):
 def test_gifti_and_freesurfer_meshes_read_alike(tmp_path):
     gifti().to_filename(tmp_path / "lh.surf.gii")
     nib.freesurfer.write_geometry(tmp_path / "lh.white", POINTS, FACES)
-    for source in (gifti(), tmp_path / "lh.surf.gii", tmp_path / "lh.white"):
+    for source in (tmp_path / "lh.surf.gii", tmp_path / "lh.white"):
         coordinates, faces = read_mesh(source)
         np.testing.assert_array_equal(coordinates, POINTS)
         np.testing.assert_array_equal(faces, FACES)
@@ -29,9 +29,11 @@ def test_what_is_no_mesh_is_refused(tmp_path):
     nib.freesurfer.write_geometry(tmp_path / "cut", POINTS, FACES)
     (tmp_path / "cut").write_bytes((tmp_path / "cut").read_bytes()[:-8])
     (tmp_path / "text").write_text("vertices")
+    gifti(faces=FACES + 1).to_filename(tmp_path / "from_one.gii")
+    GiftiImage(darrays=[GiftiDataArray(POINTS[:, 0])]).to_filename(tmp_path / "values.gii")
     for source, message in [
-        (gifti(faces=FACES + 1), "vertices 1 to 4"),
-        (GiftiImage(darrays=[GiftiDataArray(POINTS[:, 0])]), "not a mesh"),
+        (tmp_path / "from_one.gii", "vertices 1 to 4"),
+        (tmp_path / "values.gii", "not a mesh"),
         (tmp_path / "cut", "damaged"),
         (tmp_path / "text", "not a mesh"),
         (tmp_path / "absent", "Cannot read"),

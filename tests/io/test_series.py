@@ -116,7 +116,7 @@ def test_folders_that_are_not_one_run(tmp_path, nifti, data):
     with pytest.raises(InputError, match="single 3-D image"):
         open_series(tmp_path)
     nifti(data).to_filename(tmp_path / "f2.nii")
-    with pytest.raises(InputError, match=r"f2\.nii has the shape"):
+    with pytest.raises(InputError, match=r"f2\.nii has 12 volumes"):
         open_series(tmp_path)
     nifti(data[..., 1], np.eye(4)).to_filename(tmp_path / "f2.nii")
     with pytest.raises(InputError, match="reslice"):

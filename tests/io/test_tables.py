@@ -191,10 +191,10 @@ def test_confound_layouts(saved, text, expected):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CONFOUNDS.replace("0.25", "oops"), "line 3: 'oops' in column 'x'"),
-        (CONFOUNDS.replace("0.25", "1e999"), "line 3: '1e999'"),
-        (CONFOUNDS.replace("0.25", "1_0"), "line 3: '1_0'"),
-        ("a;b\n0,5;1\noops;1\n1,5;1\n", "line 3: 'oops'"),
+        (CONFOUNDS.replace("0.25", "oops"), "line 3: 'x' is 'oops'"),
+        (CONFOUNDS.replace("0.25", "1e999"), "line 3: 'x' is '1e999'"),
+        (CONFOUNDS.replace("0.25", "1_0"), "line 3: 'x' is '1_0'"),
+        ("a;b\n0,5;1\noops;1\n1,5;1\n", "line 3: 'a' is 'oops'"),
         ("0.1 oops 0.3\n1 2 3\n4 5 6\n", "line 1"),
         ("1 2 3\n4 5\n6 7 8\n", "line 2 has 2 cells"),
         ("0,5\n0,25\n", "one number or two"),
@@ -209,7 +209,7 @@ def test_remarks_beside_confounds_are_left_out_but_numbers_with_units_are_not(sa
     confounds = read_confounds(saved("x,spike,note\n1,TRUE,moved\n2,False,\n"))
     assert cells(confounds) == {"x": [1, 2], "spike": [1, 0]}
     assert "'note'" in confounds.attrs["notices"][0]
-    with pytest.raises(InputError, match="line 2: '3 mm'"):
+    with pytest.raises(InputError, match=r"line 2.*'y' is '3 mm'"):
         read_confounds(saved("x,y\n1,3 mm\n2,4 mm\n"))
 
 

@@ -4,27 +4,30 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from glmfmri.errors import listing
-from glmfmri.io.bids.dataset import BidsFile, Dataset
+from glmfmri.io.bids.dataset import Dataset
 from glmfmri.io.entities import Entities, parse_entities
 from glmfmri.io.grayordinates import Structure
 from glmfmri.io.standard_meshes import standard_mesh, with_vertices
+from glmfmri.io.surface import SIDES
 from glmfmri.notices import Notice
-
-_LETTERS = {"CortexLeft": "L", "CortexRight": "R"}
-_KINDS = ("midthickness", "white", "smoothwm")
 
 
 def own_meshes(images: Dataset, entities: Entities) -> tuple[Path, ...]:
     """A subject's meshes, of the best kind, in the space and hemisphere that `entities` name."""
-    files = [
-        file
-        for file in images.anatomical(entities["sub"])
-        if file.extension == ".surf.gii"
-        and _space_of(file.entities) == _space_of(entities)
-        and entities.get("hemi") in (None, file.entities.get("hemi"))
-    ]
-    best = next(filter(None, ([f for f in files if f.suffix == kind] for kind in _KINDS)), [])
-    return tuple(file.path for file in _of_session(best, entities.get("ses")))
+    for kind in "midthickness", "white", "smoothwm":
+        files = [
+            file
+            for file in images.files_of(entities["sub"], "anat")
+            if file.ending == f"{kind}.surf.gii"
+            # A subject's own surfaces name no space.
+            and file.entities.get("space", "fsnative") == entities.get("space", "fsnative")
+            and entities.get("hemi") in (None, file.entities.get("hemi"))
+        ]
+        if files:
+            # An anatomy from any session serves, unless this session has its own.
+            own = [file for file in files if file.entities.get("ses") == entities.get("ses")]
+            return tuple(file.path for file in own or files)
+    return ()
 
 
 def own_t1w(bold: Path) -> Path | None:
@@ -50,17 +53,19 @@ def choose_meshes(
 
     The size tells the density, whose label differs between a CIFTI file and its meshes.
     """
-    fitting = [
-        list(with_vertices(_of_side(of_subject, part), part.n_vertices or 0)) for part in surfaces
-    ]
-    if all(len(found) == 1 for found in fitting):
-        return tuple(found[0] for found in fitting), ()
-    if several := next((found for found in fitting if len(found) > 1), None):
-        text = (
-            "Several meshes could belong to these data, so none is used: "
-            f"{listing(file.name for file in several)}. Choose with the option mesh (--mesh)."
-        )
-        return (), (Notice("several_meshes", text, "warning"),)
+    chosen = []
+    for part in surfaces:
+        letter = SIDES.get(part.name, "")[:1].upper()
+        of_side = [file for file in of_subject if parse_entities(file.name).get("hemi") == letter]
+        if len(fitting := list(with_vertices(of_side, part.n_vertices or 0))) > 1:
+            text = (
+                "Several meshes could belong to these data, so none is used: "
+                f"{listing(file.name for file in fitting)}. Choose with the option mesh (--mesh)."
+            )
+            return (), (Notice("several_meshes", text, "warning"),)
+        chosen += fitting
+    if len(chosen) == len(surfaces):
+        return tuple(chosen), ()
     return standard_meshes(space, surfaces), ()
 
 
@@ -68,18 +73,3 @@ def standard_meshes(space: str | None, surfaces: Sequence[Structure]) -> tuple[P
     """The space's mesh for each of `surfaces`, or none unless all are at hand."""
     found = [standard_mesh(space, part.name, part.n_vertices or 0) for part in surfaces]
     return tuple(filter(None, found)) if all(found) else ()
-
-
-def _of_side(files: Sequence[Path], part: Structure) -> list[Path]:
-    letter = _LETTERS.get(part.name, "")
-    return [file for file in files if parse_entities(file.name).get("hemi") == letter]
-
-
-def _of_session(files: list[BidsFile], session: str | None) -> list[BidsFile]:
-    """An anatomy from any session serves, unless this session has its own."""
-    return [file for file in files if file.entities.get("ses") == session] or files
-
-
-def _space_of(entities: Entities) -> str:
-    """A subject's own surfaces name no space."""
-    return entities.get("space", "fsnative")

@@ -10,7 +10,7 @@ from pathlib import Path
 from glmfmri.errors import InputError, listing
 from glmfmri.io.entities import LABEL, Entities, has_entities, parse_entities, spell
 
-_VOLUMES = (".nii.gz", ".nii")
+VOLUMES = (".nii.gz", ".nii")
 _ANATOMICAL = ("T1w", "anat", "fsnative")
 _OF_ANATOMY = ("ses", "acq", "ce", "rec", "run", "part")
 """In an anat folder these entities describe the anatomical scan, and not a functional run."""
@@ -23,6 +23,11 @@ class BidsFile:
     entities: Entities
     suffix: str
     extension: str
+
+    @property
+    def ending(self) -> str:
+        """The suffix and the extension, as in events.tsv."""
+        return self.suffix + self.extension
 
 
 class Dataset:
@@ -41,15 +46,8 @@ class Dataset:
     def has(self, subject: str) -> bool:
         return bool(re.fullmatch(LABEL, subject)) and (self.root / f"sub-{subject}").is_dir()
 
-    def functional(self, subject: str) -> list[BidsFile]:
-        """The files in the subject's func folders."""
-        return self._of_subject(subject, "func")
-
-    def anatomical(self, subject: str) -> list[BidsFile]:
-        """The files in the subject's anat folders."""
-        return self._of_subject(subject, "anat")
-
-    def _of_subject(self, subject: str, datatype: str) -> list[BidsFile]:
+    def files_of(self, subject: str, datatype: str = "func") -> list[BidsFile]:
+        """The files in a subject's func or anat folders, of all sessions."""
         home = self.root / f"sub-{subject}"
         if home not in self._folders:
             self._folders[home] = [home, *(home / f"ses-{s}" for s in sorted(_labels(home, "ses")))]
@@ -65,18 +63,14 @@ class Dataset:
         folders = [file.path.parent, own, self.root / f"sub-{subject}" / "anat", self.root]
         levels = [self._files(folder) for folder in dict.fromkeys(folders)]
         has_anatomy = any(other.suffix == "T1w" for other in self._files(own))
-        return levels if has_anatomy else [*levels, self.anatomical(subject)]
+        return levels if has_anatomy else [*levels, self.files_of(subject, "anat")]
 
     def inherited(
-        self,
-        entities: Entities,
-        suffix: str,
-        extension: str,
-        is_foreign: Callable[[BidsFile], bool] = lambda file: False,
+        self, entities: Entities, ending: str, is_foreign: Callable[[BidsFile], bool]
     ) -> list[Path]:
-        """The files that apply to a functional file with these entities, from the top down.
+        """The files with this `ending` that apply to a run's `entities`, from the top down.
 
-        A file applies if it has no entity that the functional file lacks. Of two in one folder,
+        A file applies if it has no entity that the run lacks. Of two in one folder,
         one must have all the entities of the other, and then it comes later. Files for which
         `is_foreign` holds describe another series, and are passed over.
         """
@@ -85,13 +79,9 @@ class Dataset:
             folders.append(folders[-1] / part)
         found = []
         for folder in folders:
-            level = [
-                file
-                for file in self._files(folder)
-                if (file.suffix, file.extension) == (suffix, extension)
-                and has_entities(entities, file.entities)
-                and not is_foreign(file)
-            ]
+            level = [file for file in self._files(folder) if file.ending == ending]
+            level = [file for file in level if has_entities(entities, file.entities)]
+            level = [file for file in level if not is_foreign(file)]
             level.sort(key=lambda file: len(file.entities))
             for general, specific in pairwise(level):
                 if not general.entities.keys() < specific.entities.keys():
@@ -117,34 +107,27 @@ def image_for(bold: Path, pattern: str) -> Path:
     series, asked, suffix = _parse(bold), parse_entities(pattern), pattern.rpartition("_")[2]
     root = next((f.parent for f in bold.parents if f.name.startswith("sub-")), None)
     if series is None or root is None or "sub" not in series.entities:
-        raise InputError(
-            f"{pattern} needs a BIDS subject's series, and {bold} is none. Give a path."
-        )
-    space, is_volume = series.entities.get("space"), series.extension in _VOLUMES
+        raise InputError(f"{pattern} needs a BIDS subject's series, not {bold}. Give a path.")
+    space, is_volume = series.entities.get("space"), series.extension in VOLUMES
     if asked.get("space", space) != space:
         raise InputError(f"{pattern} is not in the space of {bold.name}. Give --space.")
     wanted = {**series.entities, **asked}
 
     def fits(file: BidsFile) -> bool:
-        endings = _VOLUMES if is_volume else (".gii", ".dlabel.nii", ".dscalar.nii")
+        endings = VOLUMES if is_volume else (".gii", ".dlabel.nii", ".dscalar.nii")
         entities = {key: label for key, label in file.entities.items() if key != "res"}
         if file.path.parent.name == "anat":
             # Anatomical files in their own space do not name it.
             entities = {"space": space if space in _ANATOMICAL else "T1w"} | entities
             entities = {key: label for key, label in entities.items() if key not in _OF_ANATOMY}
-        is_in_space = entities.get("space") == space
-        is_asked_for = file.suffix == suffix and has_entities({**file.entities, **entities}, asked)
-        return (
-            is_in_space
-            and is_asked_for
-            and file.extension.endswith(endings)
-            and has_entities(wanted, entities)
-        )
+        if file.suffix != suffix or not file.extension.endswith(endings):
+            return False
+        is_asked_for = has_entities({**file.entities, **entities}, asked)
+        return is_asked_for and entities.get("space") == space and has_entities(wanted, entities)
 
     def nearness(file: BidsFile) -> tuple[bool, int]:
-        shared = sum(
-            has_entities(wanted, {k: v}) for k, v in file.entities.items() if k not in _OF_ANATOMY
-        )
+        of_run = [{key: label} for key, label in file.entities.items() if key not in _OF_ANATOMY]
+        shared = sum(has_entities(wanted, entity) for entity in of_run)
         return file.entities.get("res") == series.entities.get("res"), shared
 
     for files in Dataset(root).near(series):

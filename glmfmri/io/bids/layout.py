@@ -48,7 +48,7 @@ class BidsLayout:
         session = {"ses": entities["ses"]} if "ses" in entities else {}
         tasks = [session | {"task": task} for task in tasks_of(entities)] or [session]
         grid = {key: entities[key] for key in ("space", "cohort", "res", "den") if key in entities}
-        files = [*self.raw.functional(subject), *self.images.functional(subject)]
+        files = [*self.raw.files_of(subject), *self.images.files_of(subject)]
         of_task = [f for f in files if any(has_entities(f.entities, task) for task in tasks)]
         if not of_task:
             return any(file.suffix == "bold" for file in files)
@@ -59,7 +59,7 @@ class BidsLayout:
         """Whether no file of a run is left, although other series of its task are."""
         task = {key: run[key] for key in ("ses", "task") if key in run}
         own = task | {key: run[key] for key in ("acq", "ce", "dir", "run") if key in run}
-        files = [*self.raw.functional(run["sub"]), *self.images.functional(run["sub"])]
+        files = [*self.raw.files_of(run["sub"]), *self.images.files_of(run["sub"])]
         has_others = any(f.suffix == "bold" and has_entities(f.entities, task) for f in files)
         return has_others and not any(has_entities(file.entities, own) for file in files)
 
@@ -84,22 +84,18 @@ def open_layout(
     given = Dataset(_folder(bids_dir, "BIDS dataset"))
     raw = _raw_dataset(given)
     named = None if derivatives is None else _folder(derivatives, "derivatives")
-    if named is not None:
-        found = _preprocessed_in(named, is_named=True)
-        if not found:
-            raise InputError(
-                f"{named} holds no preprocessed images. Give --derivatives the folder that has "
-                "fMRIPrep's sub-* folders."
-            )
-    elif raw is not given and any(given.subjects()):
-        found = [given]
-    else:
-        found = _derivatives_of(raw)
-    if len(found) > 1:
-        found = [dataset for dataset in found if _is_fmriprep(dataset)] or found
-    if len(found) > 1:
+    if named is None:
+        found = [given] if raw is not given and any(given.subjects()) else _derivatives_of(raw)
+    elif any(Dataset(named).subjects()):
+        found = [Dataset(named)]
+    elif not (found := _preprocessed_in(named)):
         raise InputError(
-            f"Several folders hold preprocessed images: {listing(each.root for each in found)}. "
+            f"{named} holds no preprocessed images. Give --derivatives the folder that has "
+            "fMRIPrep's sub-* folders."
+        )
+    if len(found := [*filter(_is_fmriprep, found)] or found) > 1:
+        raise InputError(
+            f"Several folders hold preprocessed images: {listing(other.root for other in found)}. "
             "Choose one with --derivatives."
         )
     if not found and not any(raw.subjects()):
@@ -112,8 +108,7 @@ def open_layout(
         notices.append(Notice("raw_dataset_found", f"Using the raw dataset in {raw.root}."))
     if images.root not in (raw.root, given.root, named):
         notices.append(Notice("derivatives_found", f"Using the derivatives in {images.root}."))
-    was_recognised = bool(found) and named is None
-    if not was_recognised and not _is_derivative(images):
+    if (named or not found) and not _is_derivative(images):
         text = (
             f"The images in {images.root} are not known to be preprocessed, and are fitted as they "
             "are. Unless they were realigned, the maps are wrong: run fMRIPrep and give its output "
@@ -157,7 +152,7 @@ def _raw_above(derivative: Path) -> list[Dataset]:
 
 def _derivatives_of(raw: Dataset) -> list[Dataset]:
     """Those within the raw dataset, or else those of the study or derivative that holds it."""
-    within = _preprocessed_in(raw.root / "derivatives", is_named=False)
+    within = _preprocessed_in(raw.root / "derivatives")
     if within or _is_derivative(raw):
         return within
     study = raw.root.parent
@@ -166,23 +161,19 @@ def _derivatives_of(raw: Dataset) -> list[Dataset]:
     is_source = raw.root.relative_to(study).parts[:1] == ("sourcedata",)
     if is_source and _with_subjects_of(raw, [holder := Dataset(study)]) and _is_derivative(holder):
         return [holder]
-    found = _with_subjects_of(raw, _preprocessed_in(study / "derivatives", is_named=False))
-    if found:
-        _refuse_shared_derivatives(raw, found[0], study)
-    return found
-
-
-def _refuse_shared_derivatives(raw: Dataset, derivative: Dataset, study: Path) -> None:
-    """Derivatives that lie beside several raw datasets with the same subjects may be any one's."""
+    found = _with_subjects_of(raw, _preprocessed_in(study / "derivatives"))
+    if not found:
+        return []
+    # Derivatives that lie beside several raw datasets with the same subjects may be any one's.
     paths = [path for path in sorted(raw.root.parent.iterdir()) if os.access(path, os.R_OK)]
     siblings = [Dataset(path) for path in paths if path.name not in (raw.root.name, "sourcedata")]
-    for other in _with_subjects_of(derivative, siblings):
-        if _is_raw(other):
-            raise InputError(
-                f"{study / 'derivatives'} may belong to {raw.root} or to {other.root}. Give "
-                f"--derivatives {derivative.root} to use it, or --derivatives {raw.root} to fit "
-                "that dataset's own images."
-            )
+    if other := next(filter(_is_raw, _with_subjects_of(found[0], siblings)), None):
+        raise InputError(
+            f"{study / 'derivatives'} may belong to {raw.root} or to {other.root}. Give "
+            f"--derivatives {found[0].root} to use it, or --derivatives {raw.root} to fit that "
+            "dataset's own images."
+        )
+    return found
 
 
 def _with_subjects_of(dataset: Dataset, others: Iterable[Dataset]) -> list[Dataset]:
@@ -197,28 +188,24 @@ def _folder(path: str | os.PathLike[str], role: str) -> Path:
     return folder
 
 
-def _preprocessed_in(top: Path, is_named: bool) -> list[Dataset]:
+def _preprocessed_in(top: Path) -> list[Dataset]:
     """Before 21.0, fMRIPrep wrote into a subfolder of the one that it was given."""
-    if any((itself := Dataset(top)).subjects()) and (is_named or _has_preprocessed(itself)):
-        return [itself]
+    if _has_preprocessed(Dataset(top)):
+        return [Dataset(top)]
     below = [Dataset(path) for pattern in ("*", "*/fmriprep") for path in sorted(top.glob(pattern))]
+    below = [dataset for dataset in below if any(dataset.subjects())]
     # An fMRIPrep folder counts even without series: falling back on raw images would be wrong.
-    return [
-        dataset
-        for dataset in below
-        if any(dataset.subjects()) and (_is_fmriprep(dataset) or _has_preprocessed(dataset))
-    ]
+    return [dataset for dataset in below if _is_fmriprep(dataset) or _has_preprocessed(dataset)]
+
+
+def _has_preprocessed(dataset: Dataset) -> bool:
+    return any(f.suffix == "bold" and f.entities.get("desc") == "preproc" for f in _sample(dataset))
 
 
 def _sample(dataset: Dataset) -> list[BidsFile]:
     """The functional files of the first few subjects that have any."""
-    of_each = filter(None, map(dataset.functional, sorted(dataset.subjects())))
+    of_each = filter(None, map(dataset.files_of, sorted(dataset.subjects())))
     return [file for files in islice(of_each, _SUBJECTS_TO_SAMPLE) for file in files]
-
-
-def _has_preprocessed(dataset: Dataset) -> bool:
-    files = _sample(dataset)
-    return any(file.suffix == "bold" and file.entities.get("desc") == "preproc" for file in files)
 
 
 def _has_events(dataset: Dataset) -> bool:
@@ -233,10 +220,8 @@ def _is_derivative(dataset: Dataset) -> bool:
     names_maker = description.get("GeneratedBy") or description.get("PipelineDescription")
     if is_declared or (names_maker and _is_fmriprep(dataset)):
         return True
-    return any(
-        file.suffix == "bold" and file.entities.keys() & {"desc", "space"}
-        for file in _sample(dataset)
-    )
+    series = (file for file in _sample(dataset) if file.suffix == "bold")
+    return any(file.entities.keys() & {"desc", "space"} for file in series)
 
 
 def _is_raw(dataset: Dataset) -> bool:

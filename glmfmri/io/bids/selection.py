@@ -8,8 +8,9 @@ from typing import Annotated, Any, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from glmfmri.errors import InputError, listing
-from glmfmri.io.bids.dataset import BidsFile
+from glmfmri.io.bids.dataset import VOLUMES, BidsFile
 from glmfmri.io.entities import LABEL, Entities, comparable, has_entities, parse_entities
+from glmfmri.io.templates import OWN_SPACES
 from glmfmri.notices import Notice
 from glmfmri.options import Options, as_several
 
@@ -20,20 +21,9 @@ _OF_PARCELS = ("atlas", "stat")
 PARCELLATED = ".ptseries.nii"
 _FILTERS = {"task": "task", "session": "ses", "run": "run", "acq": "acq", "ce": "ce", "dir": "dir"}
 ENTITY_NAMES = ("sub", "ses", "task", "acq", "ce", "dir", "run")
-_OWN_SPACES = (
-    "",
-    "T1w",
-    "T2w",
-    "anat",
-    "individual",
-    "func",
-    "run",
-    "boldref",
-    "sbref",
-    "fsnative",
-)
 _NONE = "none"
-PLAIN_DESCS = ("", "preproc")
+_USUAL = {"part": {_NONE, "mag"}, "echo": {_NONE}, "desc": {"preproc"}}
+PLAIN_DESCS = (_NONE, "preproc")
 """Any other desc label marks images that were smoothed, denoised or otherwise changed."""
 
 
@@ -107,9 +97,8 @@ class Selection(Options):
         entity = f"({'|'.join(ENTITY_NAMES)})-[A-Za-z0-9+]+"
         for name in names:
             if not re.fullmatch(f"{entity}(_{entity})*", name):
-                raise ValueError(
-                    f"write {name!r} as in 'sub-03_run-2', with any of {listing(ENTITY_NAMES)}"
-                )
+                keys = listing(ENTITY_NAMES)
+                raise ValueError(f"write {name!r} as in 'sub-03_run-2', with any of {keys}")
         return names
 
     @field_validator("mask_name")
@@ -121,16 +110,11 @@ class Selection(Options):
         return name
 
     @model_validator(mode="after")
-    def _one_mask(self) -> Self:
+    def _check_together(self) -> Self:
         if self.mask and self.mask_name:
             raise ValueError("Give mask, or mask_name (a stats model's Mask), but not both.")
-        return self
-
-    @model_validator(mode="after")
-    def _pools_chosen_tasks(self) -> Self:
-        if len(set(self.pool_tasks)) == 1 or set(self.pool_tasks) - set(
-            self.task or self.pool_tasks
-        ):
+        pooled = set(self.pool_tasks)
+        if len(pooled) == 1 or (self.task and not pooled <= set(self.task)):
             raise ValueError("Give pool_tasks two tasks or more, and any option task all of them.")
         return self
 
@@ -165,9 +149,8 @@ def _label(value: Any, key: str) -> str:
 
 def acquisition(file: BidsFile) -> dict[str, str]:
     """The entities that say which run a file belongs to."""
-    return {
-        k: v for k, v in file.entities.items() if k not in (*VERSION_ENTITIES, *_OF_PARCELS, "hemi")
-    }
+    of_version = (*VERSION_ENTITIES, *_OF_PARCELS, "hemi")
+    return {key: label for key, label in file.entities.items() if key not in of_version}
 
 
 def run_key(file: BidsFile) -> frozenset[tuple[str, str]]:
@@ -181,18 +164,29 @@ def choose_version(
     wants_parcels = selection.seg is not None
     chosen = [file for file in series if (file.extension == PARCELLATED) == wants_parcels]
     if wants_parcels and not chosen:
-        raise InputError(
-            f"seg chooses among {PARCELLATED} files, and there are none. Leave it out."
-        )
+        raise InputError(f"There are no {PARCELLATED} files for seg to choose among. Leave it out.")
     chosen = chosen or list(series)
     if selection.space is None and selection.den is None:
-        chosen = [file for file in chosen if file.extension in (".nii", ".nii.gz")] or chosen
+        chosen = [file for file in chosen if file.extension in VOLUMES] or chosen
     for key in VERSION_ENTITIES:
         if (asked := getattr(selection, key, None)) is not None:
-            chosen = _with_label(chosen, key, asked)
-    if selection.desc is None:
-        chosen = _only_preprocessed(chosen)
-    elif _of(chosen[0], "desc") not in PLAIN_DESCS:
+            labelled = [file for file in chosen if _of(file, key) == comparable(key, asked)]
+            if not labelled:
+                raise InputError(
+                    f"No image of the task {series[0].entities['task']} has {key}-{asked}. "
+                    f"Choose --{key} from {_options(chosen, key)}."
+                )
+            chosen = labelled
+    if plain := [file for file in chosen if _of(file, "desc") in PLAIN_DESCS]:
+        chosen = plain
+    elif selection.desc is None:
+        raise InputError(
+            f"{chosen[0].path.name} is not a desc-preproc image, so it may be smoothed or denoised "
+            f"already. To analyse such images, choose --desc from {_options(chosen, 'desc')} (or "
+            "desc under [input] in the model file), and leave out of the model what was done to "
+            "them."
+        )
+    else:
         text = (
             f"The images are desc-{selection.desc}. Any smoothing and confounds in the model come "
             "on top of what was done to them."
@@ -201,43 +195,21 @@ def choose_version(
     for key in VERSION_ENTITIES:
         chosen = _only_choice(chosen, key)
     chosen = [file for file in chosen if file.extension == ".dtseries.nii"] or chosen
-    others = {_of(file, "space") or _NONE for file in series} - {_of(chosen[0], "space") or _NONE}
-    if others and selection.space is None:
-        text = (
-            f"Using the space {_of(chosen[0], 'space') or _NONE}. To use {listing(sorted(others))} "
-            "instead, give --space."
-        )
+    space = _of(chosen[0], "space")
+    if selection.space is None and (others := [f for f in series if _of(f, "space") != space]):
+        text = f"Using the space {space}. To use {_options(others, 'space')} instead, give --space."
         notices.append(Notice("space_chosen", text))
     return chosen
 
 
-def _only_preprocessed(files: list[BidsFile]) -> list[BidsFile]:
-    if plain := [file for file in files if _of(file, "desc") in PLAIN_DESCS]:
-        return plain
-    raise InputError(
-        f"{files[0].path.name} is not a desc-preproc image, so it may be smoothed or denoised "
-        f"already. To analyse such images, choose --desc from {_options(files, 'desc')} (or desc "
-        "under [input] in the model file), and leave out of the model what was done to them."
-    )
-
-
 def _of(file: BidsFile, key: str) -> str:
+    """A file's label for an entity, or the word none."""
     label = file.entities.get(key, file.entities.get("atlas") if key == "seg" else None)
-    return "" if label is None else comparable(key, label)
+    return _NONE if label is None else comparable(key, label)
 
 
 def _options(files: Iterable[BidsFile], key: str) -> str:
-    return listing(sorted({_of(file, key) or _NONE for file in files}))
-
-
-def _with_label(files: list[BidsFile], key: str, asked: str) -> list[BidsFile]:
-    label = "" if asked == _NONE else comparable(key, asked)
-    if found := [file for file in files if _of(file, key) == label]:
-        return found
-    raise InputError(
-        f"No image of the task {files[0].entities['task']} has {key}-{asked}. "
-        f"Choose --{key} from {_options(files, key)}."
-    )
+    return listing(sorted({_of(file, key) for file in files}))
 
 
 def _only_choice(files: list[BidsFile], key: str) -> list[BidsFile]:
@@ -248,18 +220,13 @@ def _only_choice(files: list[BidsFile], key: str) -> list[BidsFile]:
         groups.setdefault(None if for_all else run_key(file), []).append(file)
     chosen = []
     for group in groups.values():
-        usual = [file for file in group if _is_usual(key, _of(file, key))] or group
-        if len({_of(file, key) for file in usual}) > 1:
+        labels = {_of(file, key) for file in group}
+        usual = labels - {_NONE, *OWN_SPACES} if key == "space" else labels & _USUAL.get(key, set())
+        if len(usual := usual or labels) > 1:
             raise InputError(
                 f"The task {group[0].entities['task']} has images with several {key} labels: "
                 f"{_options(group, key)}. Choose one with --{key}, or with {key} under [input] in "
                 "the model file."
             )
-        chosen += usual
+        chosen += [file for file in group if _of(file, key) in usual]
     return chosen
-
-
-def _is_usual(key: str, label: str) -> bool:
-    if key == "space":
-        return label not in _OWN_SPACES
-    return label in {"part": ("", "mag"), "echo": ("",), "desc": ("preproc",)}.get(key, ())

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from glmfmri.design.rows import MAX_EVENTS
 from glmfmri.design.stated import Modulator, Stated
 from glmfmri.errors import InputError, OptionError, counted, suggestion
 from glmfmri.io.formats.conditions import Files, by_condition, label, list_files
@@ -21,7 +21,6 @@ _NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?"
 _AMPLITUDES = rf"{_NUMBER}(?:[,*x]{_NUMBER})*"
 _EVENT = re.compile(rf"({_NUMBER})(?:[*x]({_AMPLITUDES}))?(?::({_NUMBER}))?")
 _REMARK = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # but not a spreadsheet's #N/A or #REF!
-_IF_GLOBAL = "If its times run on from one run to the next, they are global."
 
 
 class _Event(NamedTuple):
@@ -65,60 +64,52 @@ class AfniEvents(EventFiles):
             )
 
     def read(self, place: Place) -> tuple[pd.DataFrame, Stated]:
-        groups = list_files(self.files, of_one_run=False)
-        paths = by_condition(entry for group in groups for entry in group)
+        paths = by_condition(chain(*list_files(self.files, of_one_run=False)))
         for name in self.durations if isinstance(self.durations, Mapping) else ():
             if name not in paths:
                 raise OptionError(f"A duration is given for {name!r}. {suggestion(name, paths)}")
-        parts, modulators = {}, {}
-        notices: list[str] = []
+        parts, modulators, notices = {}, {}, list[str]()
         for name, path in paths.items():
             table, in_run = self._condition(name, path, place, notices)
-            columns = [column for column in table if column.startswith("amplitude")]
-            if columns and self._meaning(path) == "modulate":
+            if not (columns := [column for column in table if column.startswith("amplitude")]):
+                parts[name] = table[in_run]
+            elif self.amplitudes == "modulate":
                 # AFNI centres over the events of all runs.
                 modulators[name] = tuple(Modulator(c, c, table[c].mean()) for c in columns)
-            elif columns:
+                parts[name] = table[in_run]
+            elif self.amplitudes == "scale":
                 for column in columns:
-                    weights = table[column].to_numpy()
-                    scaled = table.drop(columns=columns).assign(weight=weights)[in_run]
-                    parts[name + column.removeprefix("amplitude")] = scaled
-                continue
-            parts[name] = table[in_run]
-        tables = [part.assign(trial_type=name) for name, part in parts.items()]
-        events = events_table(tables, label(paths.values()), *notices)
-        if scaled_by := "weight" if "weight" in events else None:
-            events["weight"] = events["weight"].fillna(1.0)
-        for column in (m.column for of_condition in modulators.values() for m in of_condition):
-            events[column] = events.get(column, np.nan)
-        return events, Stated(tuple(parts), scaled_by, modulators)
+                    scaled = table.drop(columns=columns).assign(weight=table[column].to_numpy())
+                    parts[name + column.removeprefix("amplitude")] = scaled[in_run]
+            else:
+                raise OptionError(
+                    f"{path} has amplitudes but cannot say what they do. Give --afni-amplitudes "
+                    "(amplitudes= in Python): scale, as -stim_times_AM1, or modulate, as "
+                    "-stim_times_AM2."
+                )
+        events = events_table(parts, label(paths.values()), *notices)
+        scaled_by = "weight" if "weight" in events else None
+        return events.fillna({"weight": 1.0}), Stated(tuple(parts), scaled_by, modulators)
 
     def _condition(
         self, name: str, path: Path, place: Place, notices: list[str]
     ) -> tuple[pd.DataFrame, np.ndarray]:
         """The events of all runs in local time, and which of them are this run's."""
-        found, rows = _parse(path)
-        if early := [event for event in found if -1 != event.onset < 0]:
-            notices.append(
-                Notice(
-                    "afni_negative_times",
-                    f"{path}, line {early[0].line}: left out {counted(len(early), 'event')} "
-                    "with a negative time, as AFNI does.",
-                )
-            )
-        found = [event for event in found if event.onset >= 0]
-        table = _table(found, path)
-        runs = np.array([event.row for event in found], int)
+        events, rows = _parse(path)
+        if early := [event for event in events if -1 != event.onset < 0]:
+            text = f"left out {counted(len(early), 'event')} with a negative time, as AFNI does"
+            notices.append(Notice("afni_negative_times", f"{path}, line {early[0].line}: {text}."))
+        events = [event for event in events if event.onset >= 0]
+        table = _table(events, path)
         if self.times == "global":
             runs, table["onset"] = _localised(table["onset"].to_numpy(), place, path)
-            this = place.index
+            in_run = runs == place.index
         else:
-            this = place.among(rows, self.run, path, _IF_GLOBAL) if rows else 0
-        if table["duration"].isna().any():
-            table["duration"] = table["duration"].fillna(self._duration(name, path))
-        return table, runs == this
-
-    def _duration(self, name: str, path: Path) -> float:
+            remedy = "If its times run on from one run to the next, they are global."
+            row = place.among(rows, self.run, path, remedy) if rows else 0
+            in_run = np.array([event.row == row for event in events], bool)
+        if not table["duration"].isna().any():
+            return table, in_run
         given = self.durations.get(name) if isinstance(self.durations, Mapping) else self.durations
         if not isinstance(given, int | float | np.number) or not 0 <= given < np.inf:
             raise OptionError(
@@ -126,46 +117,26 @@ class AfniEvents(EventFiles):
                 f"--afni-durations (durations= in Python), as 20 for all or {name}=20: the d of "
                 "BLOCK(d), or 0 for GAM."
             )
-        return float(given)
-
-    def _meaning(self, path: Path) -> str | None:
-        require_choice(
-            self.amplitudes,
-            ("scale", "modulate"),
-            f"{path} has amplitudes but cannot say what they do. Give --afni-amplitudes "
-            "(amplitudes= in Python): scale, as -stim_times_AM1, or modulate, as -stim_times_AM2.",
-        )
-        return self.amplitudes
+        return table.fillna({"duration": float(given)}), in_run
 
 
 def _parse(path: Path) -> tuple[list[_Event], int]:
-    """A file's events, and its number of rows."""
-    events: list[_Event] = []
-    rows = 0
+    """A file's events, and its number of rows. Files that look like other formats are refused."""
+    events, rows = [], 0
     for number, line in enumerate(read_text(path).replace("−", "-").splitlines(), 1):
         entries = [entry.strip(',"') for entry in re.split(r"[\s;]+", _REMARK.sub("", line))]
-        entries = [entry for entry in entries if entry]
-        if len(events) + len(entries) > MAX_EVENTS:
-            raise InputError(f"{path} has over {MAX_EVENTS:,} entries. Is it the right file?")
-        events += [_event(entry, rows, number, path) for entry in entries if entry != "*"]
-        rows += bool(entries)
-    _refuse_other_formats(events, rows, path)
-    return events, rows
-
-
-def _event(entry: str, row: int, line: int, path: Path) -> _Event:
-    match = _EVENT.fullmatch(entry) if len(entry) < 2000 else None
-    if not match or float(match[3] or 0) < 0 <= float(match[1]):
-        raise InputError(
-            f"{path}, line {line}: cannot read {entry[:60]!r}. Write events as 30.5, 30.5:DURATION "
-            "or 30.5*AMPLITUDE:DURATION, with decimal points and spaces between them, * for a run "
-            "with none, and # before a remark."
-        )
-    amplitudes = tuple(map(float, re.split("[,*x]", match[2]))) if match[2] else ()
-    return _Event(row, line, float(match[1]), float(match[3] or "nan"), amplitudes)
-
-
-def _refuse_other_formats(events: list[_Event], rows: int, path: Path) -> None:
+        for entry in (entry for entry in entries if entry not in ("", "*")):
+            match = _EVENT.fullmatch(entry)
+            if not match or float(match[3] or 0) < 0 <= float(match[1]):
+                raise InputError(
+                    f"{path}, line {number}: cannot read {entry[:60]!r}. Write events as 30.5, "
+                    "30.5:DURATION or 30.5*AMPLITUDE:DURATION, with decimal points and spaces "
+                    "between them, * for a run with none, and # before a remark."
+                )
+            amplitudes = tuple(map(float, re.split("[,*x]", match[2]))) if match[2] else ()
+            onset, duration = float(match[1]), float(match[3] or "nan")
+            events.append(_Event(rows, number, onset, duration, amplitudes))
+        rows += any(entries)
     onsets = np.array([event.onset for event in events])
     if len(onsets) > 9 and np.isin(onsets, (0, 1)).all():
         raise InputError(
@@ -178,6 +149,7 @@ def _refuse_other_formats(events: list[_Event], rows: int, path: Path) -> None:
             f"{path} has three numbers in each line, the last of them 1, as FSL's timing files "
             "do. Give its format as fsl."
         )
+    return events, rows
 
 
 def _table(events: list[_Event], path: Path) -> pd.DataFrame:
@@ -191,12 +163,9 @@ def _table(events: list[_Event], path: Path) -> pd.DataFrame:
     if count == 1 and all(event.amplitudes == (1,) for event in events):
         count = 0  # converters write these to make room for a duration
     names = ["amplitude"] if count == 1 else [f"amplitude_{k + 1}" for k in range(count)]
-    return pd.DataFrame(
-        [(event.onset, event.duration, *event.amplitudes[:count]) for event in events],
-        [f"{event.line} of {path.name}" for event in events],
-        ["onset", "duration", *names],
-        dtype=float,
-    )
+    values = [(event.onset, event.duration, *event.amplitudes[:count]) for event in events]
+    lines = [f"{event.line} of {path.name}" for event in events]
+    return pd.DataFrame(values, lines, ["onset", "duration", *names], dtype=float)
 
 
 def _localised(onsets: np.ndarray, place: Place, path: Path) -> tuple[np.ndarray, np.ndarray]:

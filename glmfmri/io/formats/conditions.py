@@ -2,17 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from glmfmri.design import cells
 from glmfmri.errors import InputError, counted, listing
 from glmfmri.io.formats.source import FilePath
 from glmfmri.io.stored import reading
 from glmfmri.paths import matching_paths, user_path
-
-MAX_FILES = 20_000
 
 Files = FilePath | Iterable[FilePath] | Mapping[str, FilePath | Iterable[FilePath]]
 
@@ -33,16 +32,22 @@ def list_files(files: Files, of_one_run: bool) -> list[list[ConditionFile]]:
 
     If each file is `of_one_run`, a run number in its name is no part of the condition's.
     """
-    items = [(name, path) for name, given in _items(files) for path in _expanded(given)]
+    items = [(name, path) for name, given in _named(files) for path in _matching(given)]
+    if not items:
+        raise InputError("There are no timing files. Give at least one.")
     folders = [path for name, path in items if name is None and path.is_dir()]
     if folders and len(folders) < len(items):
         raise InputError(f"Give timing files or folders of them, such as {folders[0]}, not both.")
-    groups = [items]
-    if folders:
-        groups = [[(None, path) for path in _inside(folder)] for folder in folders]
-    if not 0 < sum(map(len, groups)) <= MAX_FILES:
-        raise InputError(f"Give from 1 to {MAX_FILES:,} timing files.")
-    _refuse_mixed([path for group in groups for name, path in group if name is None])
+    groups = [_inside(folder) for folder in folders] or [items]
+    # Names lose these entities, so another subject's file would pass for another run's.
+    unnamed = " ".join(path.name for name, path in chain(*groups) if name is None)
+    for key in ("sub", "task"):
+        labels = set(re.findall(rf"(?<![a-z]){key}-[a-z0-9]+(?=_)", unnamed, re.IGNORECASE))
+        if len(labels) > 1:
+            raise InputError(
+                f"The timing files are of {listing(sorted(labels))}. Give those of one, with a "
+                f"pattern such as '{min(labels)}_*', or name each as NAME=FILE."
+            )
     return [[_entry(name, path, of_one_run) for name, path in group] for group in groups]
 
 
@@ -64,50 +69,36 @@ def label(paths: Iterable[Path]) -> str:
     return f"{first} (with {counted(len(others), 'other file')})" if others else str(first)
 
 
-def _refuse_mixed(paths: list[Path]) -> None:
-    """Names lose these entities, so another subject's file would pass for another run's."""
-    for key in ("sub", "task"):
-        entity = re.compile(rf"(?<![a-z]){key}-[a-z0-9]+(?=_)", re.IGNORECASE)
-        found = {name for path in paths for name in entity.findall(path.name)}
-        if len(found) > 1:
-            raise InputError(
-                f"The timing files are of {listing(sorted(found))}. Give those of one, with a "
-                f"pattern such as '{min(found)}_*', or name each as NAME=FILE."
-            )
-
-
-def _items(files: Files) -> list[tuple[str | None, FilePath]]:
-    if isinstance(files, Mapping):
-        return [(str(name), path) for name, paths in files.items() for path in _several(paths)]
-    items: list[tuple[str | None, FilePath]] = []
-    for item in _several(files):
-        name, equals, path = os.fspath(item).partition("=")
-        is_pair = equals and not os.path.lexists(item)
-        items.append((name, path) if is_pair else (None, item))
-    return items
-
-
-def _several(paths: FilePath | Iterable[FilePath]) -> list[FilePath]:
-    listed = [paths] if isinstance(paths, str) or not isinstance(paths, Iterable) else list(paths)
-    if not all(isinstance(path, str | os.PathLike) for path in listed):
+def _named(files: Any, name: str | None = None) -> Iterator[tuple[str | None, FilePath]]:
+    """Each path or pattern, with the name that a dict or NAME=FILE gives to its condition."""
+    if isinstance(files, str | os.PathLike):
+        before, equals, after = os.fspath(files).partition("=")
+        is_pair = name is None and equals and not os.path.lexists(files)
+        yield (before, after) if is_pair else (name, files)
+    elif isinstance(files, Mapping):
+        for condition, paths in files.items():
+            yield from _named(paths, str(condition))
+    elif isinstance(files, Iterable):
+        for item in files:
+            yield from _named(item, name)
+    else:
         raise InputError("Give timing files as a folder, a list of paths or a dict of name: path.")
-    return listed
 
 
-def _expanded(given: FilePath) -> list[Path]:
+def _matching(given: FilePath) -> list[Path]:
     """A shell expands neither ~ nor * behind NAME=."""
     if paths := matching_paths(user_path(given)):
-        return [Path(name) for name in cells.in_natural_order([*map(str, paths)])]
+        return [Path(name) for name in cells.in_natural_order(map(str, paths))]
     raise InputError(f"Cannot find {given}. Check the path.")
 
 
-def _inside(folder: Path) -> list[Path]:
+def _inside(folder: Path) -> list[tuple[str | None, Path]]:
     with reading(folder):
         names = [path.name for path in folder.iterdir() if path.is_file()]
     names = [name for name in names if not name.startswith(".") and not name.endswith("~")]
     if not names:
         raise InputError(f"{folder} holds no files. Give the folder that has the timing files.")
-    return [folder / name for name in cells.in_natural_order(names)]
+    return [(None, folder / name) for name in cells.in_natural_order(names)]
 
 
 def _entry(name: str | None, path: Path, of_one_run: bool) -> ConditionFile:

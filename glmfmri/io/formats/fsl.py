@@ -1,6 +1,7 @@
 """FSL's three-column files."""
 
 from dataclasses import KW_ONLY, dataclass
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -35,8 +36,8 @@ class FslEvents(EventFiles):
         groups = list_files(self.files, of_one_run=True)
         runs = groups if len(groups) > 1 else _split_by_run(groups[0])
         paths = by_condition(runs[self._which(runs, place)])
-        parts = [_read(path, name) for name, path in paths.items()]
-        notices = [notice for part in parts for notice in part.attrs.pop("notices", ())]
+        parts = {name: _read(path) for name, path in paths.items()}
+        notices = [notice for part in parts.values() for notice in part.attrs.pop("notices", ())]
         notices += sampling_notice("FEAT", 0.5, place.timing)
         named = dict.fromkeys(entry.condition for run in runs for entry in run)
         table = events_table(parts, label(paths.values()), *notices)
@@ -62,10 +63,8 @@ def _split_by_run(entries: list[ConditionFile]) -> list[list[ConditionFile]]:
     numbers = [run_number(entry.path) for entry in entries]
     keys = {(number, entry.condition) for number, entry in zip(numbers, entries, strict=True)}
     if None not in numbers and len(keys) == len(entries):
-        runs: dict[int, list[ConditionFile]] = {}
-        for number, entry in zip(numbers, entries, strict=True):
-            runs.setdefault(number or 0, []).append(entry)
-        return [runs[number] for number in sorted(runs)]
+        in_order = sorted(entries, key=lambda entry: run_number(entry.path) or 0)
+        return [list(run) for _, run in groupby(in_order, lambda entry: run_number(entry.path))]
     by_run: dict[str, list[ConditionFile]] = {}
     for entry in entries:
         by_run.setdefault(entry.condition, []).append(entry)
@@ -88,7 +87,7 @@ def _below_title(sheet: Sheet) -> Sheet:
     return sheet._replace(titles=[*sheet.titles, first], lines=rest)
 
 
-def _read(path: Path, condition: str) -> pd.DataFrame:
+def _read(path: Path) -> pd.DataFrame:
     if not read_table_text(path).strip():
         return pd.DataFrame()
     table = numbers_of(_below_title(read_sheet(path)))
@@ -103,16 +102,13 @@ def _read(path: Path, condition: str) -> pd.DataFrame:
             "file has three: onset and duration in seconds, and an amplitude, usually 1."
         )
     names = [standard_name(name, COLUMNS[:2]) for name in table.columns]
-    if {"onset", "duration"} <= set(names):  # a header may give them in any order
-        table.columns = [name if name in COLUMNS[:2] else "amplitude" for name in names]
-    else:
-        table.columns = COLUMNS
+    if not {"onset", "duration"} <= set(names):  # else a header gives them, in any order
+        names = COLUMNS
+    table.columns = [name if name in COLUMNS else "amplitude" for name in names]
     for faulty, problem in (
         (table.isna().any(axis=1), "a number is missing. Fill it in, or remove the row"),
         (table["duration"] < 0, "the duration is negative. Give it in seconds"),
     ):
         if faulty.any():
             raise InputError(f"{cells.place(table, 'events', np.asarray(faulty))}: {problem}.")
-    table = table[table["amplitude"] != 0].assign(trial_type=condition)
-    table.index = [f"{line} of {path.name}" for line in table.index]
-    return table
+    return table[table["amplitude"] != 0].rename(index=lambda line: f"{line} of {path.name}")

@@ -8,25 +8,20 @@ import numpy as np
 from glmfmri.errors import InputError
 from glmfmri.io.stored import reading
 
-MAX_BYTES = 1_000_000_000
-
 
 def load(path: Path, *names: str) -> dict[str, Any]:
     """Those of the variables `names` that the file has."""
     from scipy.io import loadmat  # slow to import
 
-    with reading(path):
-        size = path.stat().st_size
-    if size > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES / 1e9:g} GB. Is it the right file?")
-    try:
-        found = loadmat(path, appendmat=False, struct_as_record=False, variable_names=names)
-    except Exception:  # scipy raises a dozen kinds for a file that it cannot read
-        raise InputError(
-            f"{path} is damaged or is not a MATLAB file of version 7 or older. If it is of "
-            "version 7.3, load it in MATLAB and save it again with the option '-v7'."
-        ) from None
-    return {name: found[name] for name in names if name in found}
+    with reading(path), path.open("rb") as file:
+        try:
+            variables = loadmat(file, struct_as_record=False, variable_names=names)
+        except Exception:  # scipy raises a dozen kinds for a file that it cannot read
+            raise InputError(
+                f"{path} is damaged or is not a MATLAB file of version 7 or older. If it is of "
+                "version 7.3, load it in MATLAB and save it again with the option '-v7'."
+            ) from None
+    return {name: variables[name] for name in names if name in variables}
 
 
 def items(value: Any) -> list[Any]:

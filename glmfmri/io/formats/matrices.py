@@ -47,7 +47,12 @@ class DesignMatrix(Source):
         censor: ArrayLike | None,
         options: DesignOptions,
     ) -> Design:
-        _refuse_event_options(options)
+        for name in DesignOptions.model_fields:
+            if name not in (*_DRIFT_OPTIONS, "confound_columns") and changed(options, [name]):
+                raise OptionError(
+                    f"The option {name} shapes columns from events, but the design is ready-made. "
+                    "Leave it out, or give events."
+                )
         stored, times = self._stored(place), place.timing.times
         table, notices = stored.table, list(stored.notices)
         if len(table) != len(times):
@@ -57,12 +62,8 @@ class DesignMatrix(Source):
             )
         dropped = ~(kept_volumes(censor, len(times)) & ~np.isin(range(len(times)), stored.censored))
         if stored.censored:
-            notices.append(
-                Notice(
-                    "design_censors",
-                    f"Censored {counted(len(stored.censored), 'volume')}, as the design does.",
-                )
-            )
+            text = f"Censored {counted(len(stored.censored), 'volume')}, as the design does."
+            notices.append(Notice("design_censors", text))
         # The constant is added back, and other runs' nuisance columns are zero here.
         varies = {name: table[name][~dropped].nunique(dropna=False) > 1 for name in table.columns}
         terms = self._terms(stored, varies, notices)
@@ -122,18 +123,13 @@ class DesignMatrix(Source):
             return {term: names for term, names in terms.items() if term not in in_bases}
         if stored.terms is not None:
             return known
-        task = [
-            name
-            for name in table.columns
-            if name not in (stored.drift or ()) and (varies[name] or not table[name].any())
-        ]
-        notices.append(
-            Notice(
-                "task_columns_assumed",
-                f"The design's task columns are taken to be {listing(task)}. If some are "
-                "confounds, name the others with --task-columns (task= in Python).",
-            )
+        others = [name for name in table.columns if name not in (stored.drift or ())]
+        task = [name for name in others if varies[name] or not table[name].any()]
+        text = (
+            f"The design's task columns are taken to be {listing(task)}. If some are confounds, "
+            "name the others with --task-columns (task= in Python)."
         )
+        notices.append(Notice("task_columns_assumed", text))
         return {name: [name] for name in task}
 
 
@@ -141,37 +137,22 @@ def _listed(names: Any) -> list[str]:
     return list(DesignOptions(conditions=names).conditions)
 
 
-def _refuse_event_options(options: DesignOptions) -> None:
-    for name in DesignOptions.model_fields:
-        if name not in (*_DRIFT_OPTIONS, "confound_columns") and changed(options, [name]):
-            raise OptionError(
-                f"The option {name} shapes columns from events, but the design is ready-made. "
-                "Leave it out, or give events."
-            )
-
-
 def _drift(
     given_drift: pd.DataFrame | None, options: DesignOptions, notices: list[str]
 ) -> np.ndarray | None:
     """The design's own drift terms, or None if those of the options are to be used."""
     adds_none = options.drift == "none" or (options.drift == "cosine" and not options.high_pass)
+    if given_drift is None and not adds_none:
+        text = (
+            "The design has no columns that are marked as drift, so drift terms were added. To fit "
+            "it as it is, set drift to 'none'."
+        )
+        notices.append(Notice("drift_added", text))
     if given_drift is None:
-        if not adds_none:
-            notices.append(
-                Notice(
-                    "drift_added",
-                    "The design has no columns that are marked as drift, so drift terms were "
-                    "added. To fit it as it is, set drift to 'none'.",
-                )
-            )
         return None
     if not adds_none and changed(options, _DRIFT_OPTIONS):
-        notices.append(
-            Notice(
-                "drift_replaced",
-                "The design's own drift terms were replaced by those of the options.",
-            )
-        )
+        text = "The design's own drift terms were replaced by those of the options."
+        notices.append(Notice("drift_replaced", text))
         return None
     values = np.empty(given_drift.shape)
     for position, name in enumerate(given_drift.columns):

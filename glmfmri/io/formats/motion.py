@@ -53,24 +53,8 @@ class Motion(Source):
         return replace(self, rows=place.rows_among(len(self.read()), self.file))
 
     def read(self) -> pd.DataFrame:
-        path = user_path(self.file)
-        table = self._named(read_confounds(path), path)
-        if self.rows is not None:
-            table = table[np.isin(np.arange(len(table)), self.rows)].copy()
-        if self.package == "afni":
-            table[ROTATIONS] = np.radians(table[ROTATIONS])
-        if (largest := table[ROTATIONS].abs().max(axis=None)) > LARGE_ROTATION:
-            table.attrs["notices"] += (
-                Notice(
-                    "large_rotations",
-                    f"{path}, read as {self.package}, has rotations of {np.degrees(largest):.0f} "
-                    "degrees. Check that it comes from that package.",
-                    "warning",
-                ),
-            )
-        return table[TRANSLATIONS + ROTATIONS]
-
-    def _named(self, table: pd.DataFrame, path: Path) -> pd.DataFrame:
+        """The run's rows under fMRIPrep's names. A header may give the columns in any order."""
+        table = read_confounds(path := user_path(self.file))
         if self.package == "afni" and table.shape[1] == 9:
             table = table.iloc[:, 1:7]  # -dfile adds the volume's number and two residuals
         if table.shape[1] != 6:
@@ -80,10 +64,19 @@ class Motion(Source):
             )
         names, header = ORDERS[str(self.package)], [name.casefold() for name in table.columns]
         if self.package == "afni" and set(header) == set(_AFNI_NAMES):
-            names = [names[_AFNI_NAMES.index(name)] for name in header]
-        elif set(header) == set(names):
-            names = header
-        return table.set_axis(names, axis=1)
+            header = [names[_AFNI_NAMES.index(name)] for name in header]
+        table = table.set_axis(header if set(header) == set(names) else names, axis=1)
+        if self.rows is not None:
+            table = table[np.isin(np.arange(len(table)), self.rows)].copy()
+        if self.package == "afni":
+            table[ROTATIONS] = np.radians(table[ROTATIONS])
+        if (largest := table[ROTATIONS].abs().max(axis=None)) > LARGE_ROTATION:
+            text = (
+                f"{path}, read as {self.package}, has rotations of {np.degrees(largest):.0f} "
+                "degrees. Check that it comes from that package."
+            )
+            table.attrs["notices"] += (Notice("large_rotations", text, "warning"),)
+        return table[TRANSLATIONS + ROTATIONS]
 
 
 def read_regressors(path: Path) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,6 @@ from glmfmri.errors import InputError, OptionError, counted, listing
 from glmfmri.notices import Notice
 
 FilePath = str | os.PathLike[str]
-SAY_WHICH_RUN = "say which of them each run is with --file-runs (run= in Python), counting from 1"
 
 
 @dataclass(frozen=True)
@@ -34,17 +33,16 @@ class Place:
 
     def among(self, count: int, run: int | None, source: object, remedy: str = "") -> int:
         """Which of the `count` runs in a source this is, from 0. `run` counts from 1."""
+        covers = f"{source} covers {counted(count, 'run')}"
         if run is not None:
             if run not in range(1, count + 1):
-                raise InputError(
-                    f"There is no run {run!r} in {source}, which covers {counted(count, 'run')}. "
-                    "Runs count from 1."
-                )
+                raise InputError(f"There is no run {run!r}: {covers}. Runs count from 1.")
             return int(run) - 1
         if count != len(self.timings):
             raise InputError(
-                f"{source} covers {counted(count, 'run')} but was given for {len(self.timings)}. "
-                f"Give just those runs, in order, or {SAY_WHICH_RUN}. {remedy}".strip()
+                f"{covers} but was given for {len(self.timings)}. Give just those runs, in order, "
+                "or say which of them each run is with --file-runs (run= in Python), counting "
+                f"from 1. {remedy}".strip()
             )
         self.require_order(source)
         return self.index
@@ -105,13 +103,11 @@ class EventFiles(Source):
             table.attrs["notices"] += stated.notices
             return table, stated
         if stated.amplitude_column or any(stated.modulators.values()):
-            table.attrs["notices"] += (
-                Notice(
-                    "weights_not_applied",
-                    "The timing files' amplitudes and modulators are not applied, as each trial "
-                    "gets its own estimate. The table of trials keeps them.",
-                ),
+            text = (
+                "The timing files' amplitudes and modulators are not applied, as each trial gets "
+                "its own estimate. The table of trials keeps them."
             )
+            table.attrs["notices"] += (Notice("weights_not_applied", text),)
         return table, Stated(stated.conditions)
 
 
@@ -136,10 +132,15 @@ def run_number(path: object) -> int | None:
     return int(numbers[-1]) if numbers else None
 
 
-def events_table(parts: Sequence[pd.DataFrame], source: object, *notices: str) -> pd.DataFrame:
-    """The conditions' events as one table. Its index says where each came from, for messages."""
-    filled = [part for part in parts if len(part)]
+def events_table(parts: Mapping[str, pd.DataFrame], source: object, *notices: str) -> pd.DataFrame:
+    """Each condition's events in one table, which has the columns of those without events too.
+
+    Its index says where each event came from, for messages.
+    """
+    filled = [part.assign(trial_type=name) for name, part in parts.items() if len(part)]
     table = pd.concat(filled) if filled else pd.DataFrame()
+    for part in parts.values():
+        table = table.reindex(columns=table.columns.union(part.columns, sort=False))
     table.attrs = {"source": str(source), "notices": notices}
     return table
 
@@ -152,12 +153,9 @@ def numbered_table(values: np.ndarray, names: list[str], path: Path) -> pd.DataF
 
 
 def sampling_notice(package: str, share: float, timing: FrameTimes) -> list[str]:
-    if timing.times[0] != 0:
-        return []
-    return [
-        Notice(
-            "sampling_time",
-            f"Volumes are taken to be sampled at their start. {package} samples the model "
-            f"{share * timing.tr:g} s later by default; to do the same, set start_time to that.",
-        )
-    ]
+    """A notice if the `package` would sample the model a `share` of the TR later than the run."""
+    text = (
+        f"Volumes are taken to be sampled at their start. {package} samples the model "
+        f"{share * timing.tr:g} s later by default; to do the same, set start_time to that."
+    )
+    return [Notice("sampling_time", text)] if share and timing.times[0] == 0 else []

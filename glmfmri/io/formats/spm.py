@@ -1,6 +1,7 @@
 """SPM's conditions, from a multiple-conditions file or from an SPM.mat."""
 
 from dataclasses import KW_ONLY, dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -68,7 +69,7 @@ class SpmEvents(EventFiles):
             f"{path} does not say whether it counts seconds or scans. Give --spm-units (units= in "
             "Python): seconds or scans, as under 'Units for design' in SPM.",
         )
-        notices = sampling_notice("SPM", sampled, place.timing) if sampled else []
+        notices = sampling_notice("SPM", sampled, place.timing)
         return _events(conditions, place.timing.tr if units == "scans" else 1.0, path, notices)
 
     def _of_model(self, spm: Any, path: Path, place: Place) -> tuple[list[_Condition], Any, float]:
@@ -78,17 +79,14 @@ class SpmEvents(EventFiles):
                 "lose each scan's constant and filter. Give it with --events-format design (in "
                 "Python, DesignMatrix), which keeps them."
             )
-        session, _ = choose_session(spm, path, place, self.run)
+        session = choose_session(spm, path, place, self.run)
         units = "seconds" if text(field(spm, "xBF", "UNITS")) == "secs" else "scans"
         if self.units not in (None, units):
             raise InputError(f"{path} says that it counts {units}, not {self.units}.")
         conditions = []
         for one in items(field(session, "U")):
-            pmod = [
-                (field(p, "name"), field(p, "P"), field(p, "h"))
-                for p in items(field(one, "P"))
-                if text(field(p, "name")) != "none"
-            ]
+            parameters = [p for p in items(field(one, "P")) if text(field(p, "name")) != "none"]
+            pmod = [(field(p, "name"), field(p, "P"), field(p, "h")) for p in parameters]
             name = next(iter(items(field(one, "name"))), "")
             timing = (field(one, key) for key in ("ons", "dur", "orth"))
             conditions.append(_Condition._make([name, *timing, _NOTHING, pmod]))
@@ -96,13 +94,12 @@ class SpmEvents(EventFiles):
         return conditions, units, (first - 1) / bins
 
 
-def choose_session(spm: Any, path: Path, place: Place, run: int | None) -> tuple[Any, int]:
-    """This run's element of SPM.Sess, and its index."""
+def choose_session(spm: Any, path: Path, place: Place, run: int | None) -> Any:
+    """This run's element of SPM.Sess."""
     if not (sessions := items(field(spm, "Sess"))):
         raise InputError(f"{path} has no sessions, so it is not a first-level fMRI model.")
     place.require_tr(scalar(field(spm, "xY", "RT"), f"{path}: the TR", 0), path)
-    index = place.among(len(sessions), run, path)
-    return sessions[index], index
+    return sessions[place.among(len(sessions), run, path)]
 
 
 def concatenated_lengths(spm: Any, path: Path) -> list[int]:
@@ -125,52 +122,50 @@ def _of_file(found: dict[str, Any], path: Path) -> list[_Condition]:
             f"{path} has {len(names)} names, {len(onsets)} onsets and {len(durations)} durations. "
             "Each must be a cell array with one cell for each condition."
         )
-    optional = []
-    for name in ("orth", "tmod", "pmod"):
-        given = list(np.ravel(found.get(name, _NOTHING), order="F"))
-        optional.append(given + [_NOTHING] * (len(names) - len(given)))
-    return [
-        _Condition._make([*timing, _pmod(pmod, path)])
-        for *timing, pmod in zip(names, onsets, durations, *optional, strict=False)
-    ]
-
-
-def _pmod(struct: Any, path: Path) -> list[tuple[Any, Any, Any]]:
-    names, values, orders = (items(field(struct, key)) for key in ("name", "param", "poly"))
-    if len(orders) == 1 < len(names):  # a vector in place of a cell array
-        orders = list(numbers(orders[0], f"{path}: poly"))
-    if not len(names) == len(values) == len(orders):
-        raise InputError(
-            f"{path}: an element of pmod has {len(names)} name, {len(values)} param and "
-            f"{len(orders)} poly cells. Give each modulator all three."
-        )
-    return list(zip(names, values, orders, strict=True))
+    # These three may be shorter than the names, or absent.
+    optional = [np.ravel(found.get(name, ()), order="F") for name in ("orth", "tmod", "pmod")]
+    conditions = []
+    for *fields, pmod in zip_longest(names, onsets, durations, *optional, fillvalue=_NOTHING):
+        labels, values, orders = (items(field(pmod, key)) for key in ("name", "param", "poly"))
+        if len(orders) == 1 < len(labels):  # a vector in place of a cell array
+            orders = list(numbers(orders[0], f"{path}: poly"))
+        if not len(labels) == len(values) == len(orders):
+            raise InputError(
+                f"{path}: an element of pmod has {len(labels)} name, {len(values)} param and "
+                f"{len(orders)} poly cells. Give each modulator all three."
+            )
+        conditions.append(_Condition._make([*fields, [*zip(labels, values, orders, strict=True)]]))
+    return conditions[: len(names)]
 
 
 def _events(
     conditions: list[_Condition], unit: float, path: Path, notices: list[str]
 ) -> tuple[pd.DataFrame, Stated]:
-    parts, modulators, orthogonal = {}, {}, set()
+    """The conditions' events, whose times count in `unit` seconds, and their modulators."""
+    parts, modulators, orthogonal, how = {}, {}, set(), []
     for number, condition in enumerate(conditions, 1):
         name = cells.label(text(condition.name))
         if not name or name in parts:
-            raise InputError(
-                f"{path}: condition {number} needs a name of its own, in single quotes."
-            )
+            raise InputError(f"{path}: condition {number} needs its own name, in single quotes.")
         where = f"{path}, condition {name!r}"
         table = _timing(condition, unit, where)
-        is_orthogonal = bool(scalar(condition.orth, f"{where}: orth", 1))
-        modulators[name] = _add_modulators(table, condition, is_orthogonal, where)
-        if is_orthogonal:
+        if scalar(condition.orth, f"{where}: orth", 1):
             orthogonal.add(name)
+        modulators[name] = _add_modulators(table, condition, name in orthogonal, where)
         table.index = [f"{k + 1} of {name!r}" for k in range(len(table))]
-        parts[name] = table.dropna(subset="onset").assign(trial_type=name)
-    events = events_table(list(parts.values()), path, *notices)
+        parts[name] = table.dropna(subset="onset")
+        if modulators[name] and name in orthogonal:
+            said = f"The modulators of {name!r} are orthogonalised in their order, as in SPM."
+            how.append(Notice("spm_modulators_orthogonal", said))
+        elif modulators[name]:
+            said = (
+                f"With orth off, the modulators of {name!r} are not centred, as in SPM, so its "
+                "main effect is the response where they are 0."
+            )
+            how.append(Notice("spm_modulators_uncentred", said))
+    events = events_table(parts, path, *notices)
     events.attrs["row_noun"] = "event"
-    for column in (m.column for of_condition in modulators.values() for m in of_condition):
-        events[column] = events.get(column, np.nan)
-    how = tuple(_how_modulated(name, name in orthogonal) for name in parts if modulators[name])
-    return events, Stated(tuple(parts), None, modulators, frozenset(orthogonal), how)
+    return events, Stated(tuple(parts), None, modulators, frozenset(orthogonal), tuple(how))
 
 
 def _timing(condition: _Condition, unit: float, where: str) -> pd.DataFrame:
@@ -195,8 +190,7 @@ def _add_modulators(
 ) -> tuple[Modulator, ...]:
     """Give the table a column for each parameter, time in minutes first, and list their powers."""
     minutes = ("time", table["onset"].to_numpy() / 60, condition.tmod)
-    modulators, taken = [], {"onset", "duration", "trial_type"}
-    names: set[str] = set()
+    modulators, names, taken = [], set[str](), {"onset", "duration", "trial_type"}
     for label, param, poly in [minutes, *condition.pmod]:
         order = scalar(poly, f"{where}: a polynomial order", 0)
         if order not in range(MAX_ORDER + 1):
@@ -216,21 +210,7 @@ def _add_modulators(
         table[column] = values
         # Orthogonalising in order removes the mean anyway; powers of centred values round less.
         centre = values.mean() if is_orthogonal and len(values) else 0.0
-        modulators += [
-            Modulator(name if power == 1 else f"{name}^{power}", column, centre, power)
-            for power in range(1, int(order) + 1)
-        ]
+        for power in range(1, int(order) + 1):
+            term = name if power == 1 else f"{name}^{power}"
+            modulators.append(Modulator(term, column, centre, power))
     return tuple(modulators)
-
-
-def _how_modulated(name: str, is_orthogonal: bool) -> str:
-    if is_orthogonal:
-        return Notice(
-            "spm_modulators_orthogonal",
-            f"The modulators of {name!r} are orthogonalised in their order, as in SPM.",
-        )
-    return Notice(
-        "spm_modulators_uncentred",
-        f"With orth off, the modulators of {name!r} are not centred, as in SPM, so its main "
-        "effect is the response where they are 0.",
-    )

@@ -2,7 +2,8 @@
 
 import html
 import re
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,11 @@ from glmfmri.design.strategies import MOTION
 from glmfmri.errors import InputError
 from glmfmri.io.delimited import MAX_LINES
 from glmfmri.io.formats import matlab
+from glmfmri.io.formats.matlab import field, items, numbers, text
 from glmfmri.io.formats.source import Place, numbered_table
 from glmfmri.io.formats.spm import choose_session, concatenated_lengths
 from glmfmri.io.sidecars import read_metadata
-from glmfmri.io.stored import reading
+from glmfmri.io.stored import parsing, reading
 from glmfmri.io.tables import read_confounds
 from glmfmri.io.text import read_text
 from glmfmri.notices import Notice
@@ -35,7 +37,7 @@ class Stored:
     """None if the file does not say which columns are the task."""
     drift: list[str] | None = None
     """None if the file leaves drift to a filter."""
-    censored: list[int] = field(default_factory=list)
+    censored: Sequence[int] = ()
     notices: tuple[str, ...] = ()
 
 
@@ -83,21 +85,14 @@ def _table(path: Path, place: Place) -> Stored:
     return Stored(table, terms, drift, censored)
 
 
-def _matrix(path: Path, lines: list[str], skipped: str, shape: tuple[int, int]) -> np.ndarray:
-    """The lines that do not start with `skipped`, as numbers."""
-    rows = []
-    for number, line in enumerate(lines, 1):
-        if line.strip() and not line.lstrip().startswith(skipped):
-            try:
-                rows.append(np.array(line.split(), float).reshape(shape[1]))
-            except ValueError:
-                raise InputError(
-                    f"{path}, line {number}: expected {shape[1]} numbers with decimal points and "
-                    f"spaces between them, but found {line.strip()[:60]!r}."
-                ) from None
-    if len(rows) != shape[0] or not rows:
-        raise InputError(f"{path} has {len(rows)} rows, but its header promises {shape[0]}.")
-    return np.array(rows)
+def _matrix(path: Path, lines: list[str], comment: str, *shapes: tuple[int, int]) -> np.ndarray:
+    """The numbers in the lines that are no `comment`, which must have one of these `shapes`."""
+    with parsing(path, "a matrix of numbers", "Write decimal points, with spaces between numbers."):
+        rows = [line for line in lines if line.strip()[:1] not in ("", comment)]
+        values = np.loadtxt(rows, ndmin=2) if rows else np.empty(0)
+    if values.shape not in shapes:
+        raise InputError(f"{path} has the shape {values.shape}, but its header says {shapes[0]}.")
+    return values
 
 
 def _fsl(path: Path) -> Stored:
@@ -107,14 +102,12 @@ def _fsl(path: Path) -> Stored:
         raise InputError(f"{path} has no /NumPoints and /NumWaves. Give FEAT's design.mat.")
     shape = int(header["NumPoints"]), int(header["NumWaves"])
     values = _matrix(path, content.splitlines(), "/", shape)
-    notice = Notice(
-        "feat_filtered_design",
+    advice = (
         "FEAT high-pass filters the columns of design.mat as it does the data, so fit them to "
-        "its filtered_func_data. For other data, give the timing files instead.",
+        "its filtered_func_data. For other data, give the timing files instead."
     )
-    return Stored(
-        numbered_table(values, [f"pe{k + 1}" for k in range(shape[1])], path), notices=(notice,)
-    )
+    table = numbered_table(values, [f"pe{k + 1}" for k in range(shape[1])], path)
+    return Stored(table, notices=(Notice("feat_filtered_design", advice),))
 
 
 def _afni(path: Path, place: Place, run: int | None) -> Stored:
@@ -132,33 +125,28 @@ def _afni(path: Path, place: Place, run: int | None) -> Stored:
     place.require_tr(tr, path)
     index = place.among(len(edges) - 1, run, path)
     first, stop = edges[index : index + 2]
-    in_run = np.array([first <= row < stop for row in good])
-    rows = np.array(good)[in_run] - first
-    values = np.zeros((max(stop - first, 0), len(labels)))  # censored rows may not be stored
-    lines = content.splitlines()
-    has_all_rows = edges[-1] == sum(line.strip()[:1] not in ("", "#") for line in lines)
-    stored = _matrix(path, lines, "#", (edges[-1] if has_all_rows else len(good), len(labels)))
-    values[rows] = (stored[good] if has_all_rows else stored)[in_run]
+    shapes = (len(good), len(labels)), (edges[-1], len(labels))  # censored rows may not be stored
+    stored = _matrix(path, content.splitlines(), "#", *shapes)
+    values = np.zeros((edges[-1], len(labels)))
+    values[good] = stored if len(stored) == len(good) else stored[good]
     stems = [label.rpartition("#")[0] or label for label in labels]
-    taken: set[str] = set()
-    names = [
-        cells.claim(stem if stems.count(stem) == 1 else label.replace("#", "_"), taken)
-        for stem, label in zip(stems, labels, strict=True)
-    ]
+    names: list[str] = []
     terms: dict[str, list[str]] = {}
-    for name, stem, group in zip(names, stems, groups, strict=True):
+    for label, stem, group in zip(labels, stems, groups, strict=True):
+        name = stem if stems.count(stem) == 1 else label.replace("#", "_")
+        names.append(cells.claim(name, set(names)))
         if group > 0:
-            terms.setdefault(stem, []).append(name)
+            terms.setdefault(stem, []).append(names[-1])
     drift = [name for name, group in zip(names, groups, strict=True) if group < 0]
-    censored = np.setdiff1d(np.arange(len(values)), rows).tolist()
+    censored = (np.setdiff1d(np.arange(first, stop), good) - first).tolist()
     # X.stim.xmat.1D has only the task's columns, so drift is left to the options.
-    return Stored(numbered_table(values, names, path), terms, drift or None, censored)
+    return Stored(numbered_table(values[first:stop], names, path), terms, drift or None, censored)
 
 
-def _integers(text: str) -> list[int]:
+def _integers(listed: str) -> list[int]:
     """AFNI's lists, in which 2..4 is 2,3,4 and 3@0 is 0,0,0."""
     found: list[int] = []
-    for part in text.split(","):
+    for part in listed.split(","):
         count, _, rest = part.rpartition("@")
         first, _, last = rest.partition("..")
         span = range(int(first), int(last or first) + 1)
@@ -169,64 +157,51 @@ def _integers(text: str) -> list[int]:
 
 
 def _spm(path: Path, place: Place, run: int | None) -> Stored:
-    spm = matlab.load(path, "SPM").get("SPM")
-    if spm is None:
+    if (spm := matlab.load(path, "SPM").get("SPM")) is None:
         raise InputError(
             f"{path} is not an SPM.mat. Give a multiple-conditions file as events, in the format "
             "spm."
         )
-    session, rows = _spm_rows(spm, path, place, run)
-    columns = _indices(matlab.field(session, "col"), path)
+    lengths = concatenated_lengths(spm, path)
+    if lengths and len(place.timing.times) != sum(lengths):  # it is cut up to match the runs
+        session, index = choose_session(spm, path, place, 1), place.among(len(lengths), run, path)
+        rows = sum(lengths[:index]) + np.arange(lengths[index])
+    else:
+        session = choose_session(spm, path, place, run)
+        rows = _indices(field(session, "row"), path)
+    columns = _indices(field(session, "col"), path)
     try:
-        matrix = np.asarray(matlab.field(spm, "xX", "X"), float)[rows]
+        matrix = np.asarray(field(spm, "xX", "X"), float)[rows]
         # A concatenated session has a constant for each scan. Ours stands in for the last of them.
-        blocks = [k for k in _indices(matlab.field(spm, "xX", "iB"), path) if matrix[:, k].any()]
+        blocks = [k for k in _indices(field(spm, "xX", "iB"), path) if matrix[:, k].any()]
         values = matrix[:, [*columns, *blocks[:-1]]]
-        labels = [matlab.text(matlab.items(matlab.field(spm, "xX", "name"))[k]) for k in columns]
+        labels = [text(items(field(spm, "xX", "name"))[k]) for k in columns]
     except (IndexError, ValueError):
         raise InputError(f"{path} has no complete design matrix. Specify it in SPM.") from None
     labels += [f"constant_{number}" for number in range(1, len(blocks))]
-    canonical = matlab.text(matlab.field(spm, "xBF", "name")).startswith("hrf")
+    canonical = text(field(spm, "xBF", "name")).startswith("hrf")
     names, terms = _spm_names(labels, session, canonical)
-    if (cosines := _spm_cosines(spm, rows, path)) is None:
-        return Stored(numbered_table(values, names, path), terms)
-    drift = [cells.claim(f"drift_{k + 1}", set(names)) for k in range(len(cosines.T))]
-    return Stored(numbered_table(np.hstack([values, cosines]), names + drift, path), terms, drift)
+    filters = _spm_cosines(spm, rows, path)
+    values = np.hstack([values, *filters])
+    drift = [cells.claim(f"drift_{k + 1}", set(names)) for k in range(len(values.T) - len(names))]
+    return Stored(numbered_table(values, names + drift, path), terms, drift if filters else None)
 
 
 def _indices(value: Any, path: Path) -> np.ndarray:
-    return matlab.numbers(value, f"{path}: a list of rows or columns").astype(int) - 1
+    return numbers(value, f"{path}: a list of rows or columns").astype(int) - 1
 
 
-def _spm_rows(spm: Any, path: Path, place: Place, run: int | None) -> tuple[Any, np.ndarray]:
-    """This run's session and rows. A concatenated session is cut up to match the runs."""
-    lengths = concatenated_lengths(spm, path)
-    if not lengths or len(place.timing.times) == sum(lengths):
-        session, _ = choose_session(spm, path, place, run)
-        return session, _indices(matlab.field(session, "row"), path)
-    session, _ = choose_session(spm, path, place, 1)
-    index = place.among(len(lengths), run, path)
-    return session, sum(lengths[:index]) + np.arange(lengths[index])
-
-
-def _spm_cosines(spm: Any, rows: np.ndarray, path: Path) -> np.ndarray | None:
-    """(rows, terms) for every filter on these rows, each zero elsewhere; None if they lack one."""
+def _spm_cosines(spm: Any, rows: np.ndarray, path: Path) -> list[np.ndarray]:
+    """(rows, terms) for each filter on these rows, with 0 in those that it does not cover."""
     blocks, first = [], 0
-    for part in matlab.items(matlab.field(spm, "xX", "K")):
-        cosines = matlab.field(part, "X0")
-        filtered = _indices(matlab.field(part, "row"), path)
-        if not len(filtered):  # the filters then follow one another
-            filtered = first + np.arange(len(cosines))
-        first += len(filtered)
-        if (
-            np.ndim(cosines) == 2
-            and len(cosines) == len(filtered)
-            and np.isin(filtered, rows).any()
-        ):
-            blocks.append(
-                pd.DataFrame(cosines, filtered).reindex(rows, fill_value=0).to_numpy(float)
-            )
-    return np.hstack(blocks) if blocks else None
+    for part in items(field(spm, "xX", "K")):
+        cosines, covered = field(part, "X0"), _indices(field(part, "row"), path)
+        if not len(covered):  # the filters then follow one another
+            covered = first + np.arange(len(cosines))
+        first += len(covered)
+        if np.ndim(cosines) == 2 and len(cosines) == len(covered) and np.isin(covered, rows).any():
+            blocks.append(pd.DataFrame(cosines, covered).reindex(rows, fill_value=0).to_numpy())
+    return blocks
 
 
 def _spm_names(
@@ -234,8 +209,8 @@ def _spm_names(
 ) -> tuple[list[str], dict[str, list[str]]]:
     """Our names for SPM's: 'Sn(1) goxrt^1*bf(2)' becomes go:rt_derivative, in the term go:rt."""
     ours: dict[str, str] = {}
-    for one in matlab.items(matlab.field(session, "U")):
-        main, *others = map(matlab.text, matlab.items(matlab.field(one, "name")))
+    for one in items(field(session, "U")):
+        main, *others = map(text, items(field(one, "name")))
         ours |= {name: f"{main}:{name[len(main) + 1 :].removesuffix('^1')}" for name in others}
     names: list[str] = []
     terms: dict[str, list[str]] = {}

@@ -2,17 +2,16 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
-import numpy as np
 from nibabel.filebasedimages import FileBasedImage
 
 from glmfmri.errors import InputError
 from glmfmri.io.gifti import structure_of
-from glmfmri.io.images import existing_file
+from glmfmri.io.images import existing_file, is_image
 from glmfmri.io.regions import published
 from glmfmri.io.regions.names import Names, names_file, names_within, read_names, stem_of
 from glmfmri.io.stored import reading
@@ -49,42 +48,36 @@ def open_atlases(source: Any, names: Any = None) -> Iterator[Atlas]:
     if given is not None and (is_annotation or isinstance(source, str)):
         raise InputError(f"The atlas {source} has names of its own. Leave names out.")
     if isinstance(source, str):
-        yield from _published(source)
+        if not published.is_fetched(source):
+            raise InputError(
+                f"The atlas {source} is not in the cache. Run `glmfmri fetch {source}`."
+            )
+        about = published.PUBLISHED[source]
+        for image in about.images:
+            atlas = _of_image(published.folder_of(source) / image, None)
+            yield replace(atlas, title=source, template=about.template, left_out=about.unspecific)
     elif is_from_nilearn(source):
         yield from _of_nilearn(source, given)
     elif is_annotation:
         with reading(existing_file(source, "atlas")):
             labels, _, listed = nib.freesurfer.read_annot(source)
         stored_names = {number: name.decode() for number, name in enumerate(listed, 1)}
-        yield Atlas(
-            _on_surface(labels + 1, structure_of({}, source.name)), source.name, stored_names
-        )
+        surface = Surface(len(labels), structure_of({}, source.name))
+        yield Atlas(surface.map_image(labels + 1, "none", ()), source.name, stored_names)
     else:
         yield _of_image(source, given)
 
 
 def _of_image(source: Any, names: Names | None) -> Atlas:
-    file = source.get_filename() if isinstance(source, FileBasedImage) else source
-    path = (
-        existing_file(split_choice(file)[0], "atlas")
-        if isinstance(file, str | os.PathLike)
-        else None
-    )
-    if names is None and (path or isinstance(source, FileBasedImage)):
+    if names is None and is_image(source):
         names = names_within(source) or None
-    if names is None and path and (beside := names_file(path)):
+    file = source.get_filename() if isinstance(source, FileBasedImage) else source
+    if not isinstance(file, str | os.PathLike):
+        return Atlas(source, "the atlas", names or {})
+    path = existing_file(split_choice(file)[0], "atlas")
+    if names is None and (beside := names_file(path)):
         names = read_names(beside)
-    template = published.published_template(path) if path else None
-    return Atlas(source, stem_of(path) if path else "the atlas", names or {}, template)
-
-
-def _published(name: str) -> Iterator[Atlas]:
-    if not published.is_fetched(name):
-        raise InputError(f"The atlas {name} is not in the cache. Run `glmfmri fetch {name}`.")
-    about = published.PUBLISHED[name]
-    for image in about.images:
-        found = _of_image(published.folder_of(name) / image, None)
-        yield Atlas(found.image, name, found.names, about.template, about.unspecific)
+    return Atlas(source, stem_of(path), names or {}, published.published_template(path))
 
 
 def _of_nilearn(fetched: Mapping[str, Any], names: Names | None) -> Iterator[Atlas]:
@@ -104,9 +97,6 @@ def _of_nilearn(fetched: Mapping[str, Any], names: Names | None) -> Iterator[Atl
         yield Atlas(path, "the atlas", names, template if is_volume else None)
         return
     for side in ("left", "right"):
-        image = _on_surface(fetched[f"map_{side}"], f"Cortex{side.title()}")
+        labels = fetched[f"map_{side}"]
+        image = Surface(len(labels), f"Cortex{side.title()}").map_image(labels, "none", ())
         yield Atlas(image, f"the {side} atlas", names)
-
-
-def _on_surface(labels: np.ndarray, structure: str | None) -> nib.GiftiImage:
-    return Surface(len(labels), structure).map_image(labels, "none", ())

@@ -1,6 +1,5 @@
 """The names of an atlas's labels, from a file of their own or from within the atlas."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,6 +17,7 @@ from glmfmri.io.entities import has_entities, parse_entities
 from glmfmri.io.gifti import is_gifti
 from glmfmri.io.images import load_file
 from glmfmri.io.series import open_stack
+from glmfmri.io.sidecars import read_metadata
 from glmfmri.io.tables import read_table
 from glmfmri.io.text import read_text
 from glmfmri.paths import matching_paths, split_choice
@@ -107,9 +107,8 @@ def _of_fsl_folder(image: Path) -> Iterator[Path]:
         for path in matching_paths(folder / "*.xml"):
             if path.is_file() and wanted.encode()[:8] in path.read_bytes():
                 listed = _xml(path).iterfind("header/images/summaryimagefile")
-                if any(
-                    _FSL_VERSION.sub("", Path(e.text or "").name.strip()) == wanted for e in listed
-                ):
+                names = (Path(element.text or "").name.strip() for element in listed)
+                if wanted in (_FSL_VERSION.sub("", name) for name in names):
                     yield path
 
 
@@ -137,12 +136,8 @@ def _of_xml(root: ElementTree.Element, path: Path) -> Names:
 
 
 def _json_labels(path: Path) -> list[str]:
-    try:
-        fields = json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}. Mend it.") from None
-    labels = fields.get("labels") if isinstance(fields, dict) else None
-    return labels if isinstance(labels, list) and "I" not in fields else []
+    fields = read_metadata([path])
+    return fields["labels"] if isinstance(fields.get("labels"), list) and "I" not in fields else []
 
 
 def _of_table(table: pd.DataFrame, source: object) -> Names:

@@ -1,6 +1,5 @@
 """Find the columns of a space that an atlas's labels, a mask or a sphere cover."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,20 +7,20 @@ from typing import Any
 
 import numpy as np
 from nibabel.affines import apply_affine
-from nibabel.filebasedimages import FileBasedImage
 
 from glmfmri.errors import InputError, listing
+from glmfmri.io.chunked import Layout
 from glmfmri.io.grayordinates import Grayordinates
+from glmfmri.io.images import is_image
 from glmfmri.io.masks import columns_in, read_labels
 from glmfmri.io.regions.atlas import Atlas
 from glmfmri.io.regions.columns import Name
-from glmfmri.io.series import Layout, open_stack
+from glmfmri.io.series import open_stack
 from glmfmri.io.space import Space
-from glmfmri.io.surface import Surface
+from glmfmri.io.surface import SIDES, Surface
 from glmfmri.io.templates import check_template
 from glmfmri.notices import Notice
 
-_SIDES = {"CortexLeft": "left", "CortexRight": "right"}
 _NAMES_A_SIDE = re.compile(r"(?<![a-z])(left|right|[lr]h?)(?![a-z])", re.IGNORECASE)
 
 
@@ -29,9 +28,9 @@ def of_atlases(
     atlases: Sequence[Atlas], space: Space, notices: list[str]
 ) -> Iterator[tuple[Name, int, np.ndarray]]:
     """Each label's name, number and columns. A name that occurs twice gets its side or number."""
-    layouts = [_layout_of(atlas.image, "atlas") for atlas in atlases]
-    found = []
-    for atlas, layout in zip(atlases, layouts, strict=True):
+    found, is_alone = [], len(atlases) == 1
+    for atlas in atlases:
+        layout = open_stack(atlas.image, "atlas").layout if is_image(atlas.image) else None
         if (place := _place_for(layout, atlas.title, atlas.template, space, notices)) is None:
             continue
         labels, present, of_reading = read_labels(atlas.image, place[0])
@@ -42,16 +41,13 @@ def of_atlases(
             notices.append(Notice("unnamed_labels", text, "warning"))
         order = np.argsort(labels, kind="stable")
         starts, ends = (np.searchsorted(labels[order], present, side) for side in ("left", "right"))
-        side = _side_of(atlas, layout) if len(atlases) > 1 else None
+        side = None if is_alone else _side_of(atlas, layout)
         for label, start, end in zip(present, starts, ends, strict=True):
+            name = atlas.names.get(label, label if is_alone else f"{atlas.title} {label}")
+            if side and side not in str(name).casefold():
+                name = f"{side} {name}"
             if atlas.is_region(label):
-                name = atlas.names.get(
-                    label, label if len(atlases) == 1 else f"{atlas.title} {label}"
-                )
-                has_side = side and side not in str(name).casefold()
-                found.append(
-                    (f"{side} {name}" if has_side else name, label, place[1][order[start:end]])
-                )
+                found.append((name, label, place[1][order[start:end]]))
     uses = Counter(name for name, _, _ in found)
     for name, label, columns in found:
         yield f"{name} ({label})" if uses[name] > 1 else name, label, columns
@@ -73,23 +69,23 @@ def _refuse_names_from_zero(atlas: Atlas, present: Sequence[int]) -> None:
 def _side_of(atlas: Atlas, layout: Layout | None) -> str | None:
     """The hemisphere that holds all of an atlas's labels. In CIFTI the other may be all 0."""
     if not isinstance(layout, Grayordinates):
-        return _SIDES.get(layout.structure or "") if isinstance(layout, Surface) else None
+        return SIDES.get(layout.structure or "") if isinstance(layout, Surface) else None
     labels = open_stack(atlas.image, "atlas").scaled()[0]
     is_region = np.isin(labels, [k for k in np.unique(labels) if k > 0 and atlas.is_region(k)])
     parts = [part.name for part in layout.structures if is_region[part.columns].any()]
-    return _SIDES.get(parts[0]) if len(parts) == 1 else None
+    return SIDES.get(parts[0]) if len(parts) == 1 else None
 
 
 def is_hemisphere(space: Space) -> bool:
     if space.parcels:
-        return len(space.anatomy) == 1 and space.anatomy[0].name in _SIDES
-    return isinstance(space.layout, Surface) and space.layout.structure in _SIDES
+        return len(space.anatomy) == 1 and space.anatomy[0].name in SIDES
+    return isinstance(space.layout, Surface) and space.layout.structure in SIDES
 
 
 def of_mask(name: str, mask: Any, space: Space, notices: list[str]) -> np.ndarray | None:
     """None for a mask of the other hemisphere."""
-    place = _place_for(_layout_of(mask, "mask"), f"The mask {name!r}", None, space, notices)
-    if place is None:
+    layout = open_stack(mask, "mask").layout if is_image(mask) else None
+    if (place := _place_for(layout, f"The mask {name!r}", None, space, notices)) is None:
         return None
     inside, of_reading = columns_in(mask, place[0])
     notices += of_reading
@@ -101,23 +97,14 @@ def of_sphere(sphere: Sequence[float], space: Space) -> np.ndarray:
     space.check_distances("A sphere")
     centre, radius, found = np.array(sphere[:3]), sphere[3], []
     for part in space.structures:
-        if (grid := part.grid) is None:
-            points, holds_centre = space.mesh_of[part.name].points[part.places], np.False_
-        elif not grid.is_oriented:
+        if (points := space.points(part)) is None:
             raise InputError("These images have no orientation, so no sphere can be placed in mm.")
-        else:
-            indices = np.transpose(np.unravel_index(part.places, grid.shape, order="F"))
-            points = apply_affine(grid.mm_affine, indices)
-            nearest = np.rint(apply_affine(np.linalg.inv(grid.mm_affine), centre))
-            holds_centre = (indices == nearest).all(axis=1)
-        is_near = np.linalg.norm(points - centre, axis=1) <= radius * (1 + 1e-6)
-        found.append(part.columns[is_near | holds_centre])
+        inside = np.linalg.norm(points - centre, axis=1) <= radius * (1 + 1e-6)
+        if part.grid:
+            nearest = np.rint(apply_affine(np.linalg.inv(part.grid.mm_affine), centre))
+            inside |= (part.grid.indices(part.places) == nearest).all(axis=1)
+        found.append(part.columns[inside])
     return np.sort(np.concatenate(found))
-
-
-def _layout_of(source: Any, role: str) -> Layout | None:
-    is_image = isinstance(source, str | os.PathLike | FileBasedImage)
-    return open_stack(source, role).layout if is_image else None
 
 
 def _place_for(
@@ -131,7 +118,7 @@ def _place_for(
     whole = space, np.arange(space.n_columns)
     if isinstance(layout, Surface) and isinstance(space.layout, Surface):
         sides = {layout.structure, space.layout.structure}
-        return None if sides == set(_SIDES) else whole
+        return None if sides == set(SIDES) else whole
     if layout is None or isinstance(layout, Grayordinates):
         return whole
     if isinstance(layout, Surface):

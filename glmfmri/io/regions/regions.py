@@ -120,11 +120,10 @@ class Regions(Options):
         atlases = [_title_of(each) for each in self.atlas]
         source = " and ".join(atlases) or "the parcels"
         chosen = [f"{', '.join(self.only)} of {source}"] if self.only else atlases
-        spheres = [
-            f"{name} ({radius:g} mm around {x:g}, {y:g}, {z:g})"
-            for name, (x, y, z, radius) in self.spheres.items()
-        ]
-        return ", ".join([*chosen, *self.masks, *spheres])
+        chosen += self.masks
+        for name, (x, y, z, radius) in self.spheres.items():
+            chosen.append(f"{name} ({radius:g} mm around {x:g}, {y:g}, {z:g})")
+        return ", ".join(chosen)
 
     @property
     def fixed(self) -> Self:
@@ -159,18 +158,12 @@ class Regions(Options):
         def resolved(source: Any) -> Any:
             return found.get(source, source) if isinstance(source, str) else source
 
-        functional = {
-            name: each.model_copy(update={"parcel": resolved(each.parcel)})
-            for name, each in self.functional.items()
-        }
+        chosen = {}
+        for name, region in self.functional.items():
+            chosen[name] = region.model_copy(update={"parcel": resolved(region.parcel)})
+        atlas = tuple(map(resolved, self.atlas))
         masks = {name: resolved(mask) for name, mask in self.masks.items()}
-        return self.model_copy(
-            update={
-                "atlas": tuple(map(resolved, self.atlas)),
-                "masks": masks,
-                "functional": functional,
-            }
-        )
+        return self.model_copy(update={"atlas": atlas, "masks": masks, "functional": chosen})
 
     def check(self) -> None:
         """Raise for a missing file or an unknown name, as far as that shows without any data."""
