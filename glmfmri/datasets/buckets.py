@@ -26,7 +26,7 @@ class Tree:
 
     def top(self) -> tuple[list[Remote], list[str]]:
         """The files and the names of the folders that lie directly under the root."""
-        files, folders = [], []
+        files, folders = list[Remote](), []
         for page in self._pages({"prefix": self.root, "delimiter": "/"}):
             files += self._files(page, self.root)
             for prefix in page.findall("{*}CommonPrefixes/{*}Prefix"):

@@ -189,7 +189,8 @@ def _header_tr(series: Series) -> float | None:
 
 
 def _number(value: Any, subject: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) < 1e30:
+    is_number: bool = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and abs(value) < 1e30):  # NaN fails this too
         raise InputError(f"{subject} is {value!r}. Make it a plain number of seconds.")
     return float(value)
 
