@@ -49,17 +49,9 @@ _PLANTED = {"faces": {"face": 1, "house": -1}, "task": {SHARED: 1}}
 
 
 @dataclass(frozen=True)
-class RegionFound:
-    contrast: str
-    region: str
-    sign: str
-    found: int
-    voxels: int
-
-
-@dataclass(frozen=True)
 class DemoResult:
-    regions: list[RegionFound]
+    regions: pd.DataFrame
+    """For each contrast and planted region: its sign, and its voxels found and in all."""
     false_voxels: int
     null_voxels: int
     correlation: float
@@ -87,9 +79,8 @@ def run_demo(out: Path, report: bool = True, progress: Progress = no_progress) -
         files.write_table("planted_dseg.tsv", table)
 
     settings = read_model_file(out / "model.toml")
-    subjects = run_participants(
-        open_study(bids, settings), results, progress=progress, report=False
-    )
+    opened = open_study(bids, settings)
+    subjects = run_participants(opened, results, progress=progress, report=False)
     if subjects.failed:
         raise GlmfmriError(f"{subjects.failed[0].name} failed. {subjects.failed[0].error}")
     run_group_level(plan_group_level(bids, results, settings), progress, report=False)
@@ -100,15 +91,13 @@ def run_demo(out: Path, report: bool = True, progress: Progress = no_progress) -
 
     surviving = {name: _surviving(results, name, space) for name in _PLANTED}
     null = ~np.any(list(study.truth.regions.values()), axis=0)
-    accuracies = [
-        json.loads(p.read_bytes())["accuracy"] for p in results.glob("sub-*/func/*decoding.json")
-    ]
+    scores = (json.loads(path.read_bytes()) for path in results.glob("sub-*/func/*decoding.json"))
     return DemoResult(
         _regions_found(study, surviving),
         int(np.any([signs[null] for signs in surviving.values()], axis=0).sum()),
         int(null.sum()),
         _agreement(study, results, ~null),
-        float(np.mean(accuracies)),
+        float(np.mean([score["accuracy"] for score in scores])),
         _peaks(results),
         _draw_figure(out, results, space) if report else None,
         [page.path for page in reversed(pages) if page.path.exists()],
@@ -147,14 +136,13 @@ def _peaks(results: Path) -> pd.DataFrame:
     return pd.concat(tables, names=["contrast"]).reset_index(level="contrast")
 
 
-def _regions_found(study: SimulatedStudy, surviving: dict[str, np.ndarray]) -> list[RegionFound]:
-    found = []
+def _regions_found(study: SimulatedStudy, surviving: dict[str, np.ndarray]) -> pd.DataFrame:
+    rows = []
     for contrast, regions in _PLANTED.items():
         for region, sign in regions.items():
-            signs = surviving[contrast][study.truth.regions[region]]
-            hits = int(np.sum(signs == sign))
-            found.append(RegionFound(contrast, region, "+" if sign > 0 else "-", hits, len(signs)))
-    return found
+            is_found = surviving[contrast][study.truth.regions[region]] == sign
+            rows.append((contrast, region, "+" if sign > 0 else "-", is_found.sum(), len(is_found)))
+    return pd.DataFrame(rows, columns=["contrast", "region", "sign", "voxels_found", "voxels"])
 
 
 def _agreement(study: SimulatedStudy, results: Path, active: np.ndarray) -> float:

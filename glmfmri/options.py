@@ -7,7 +7,7 @@ is that option's help text.
 import ast
 import inspect
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
 from itertools import pairwise
 from numbers import Real
@@ -102,33 +102,22 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
 
 @cache
 def _field_docstrings(module: str) -> dict[str, dict[str, str]]:
-    """By class and attribute, the docstrings in a module's source, if that can be found."""
+    """By class and attribute, the docstrings in a module's top-level classes, if it has source."""
     try:
         tree = ast.parse(inspect.getsource(sys.modules[module]))
     except (OSError, TypeError):
         return {}
-    return {
-        name: {
-            ast.unparse(field.target): inspect.cleandoc(str(below.value.value))
-            for field, below in pairwise(node.body)
-            if isinstance(field, ast.AnnAssign)
-            and isinstance(below, ast.Expr)
-            and isinstance(below.value, ast.Constant)
-        }
-        for name, node in _classes_in(tree)
-    }
+    return {node.name: _documented(node) for node in tree.body if isinstance(node, ast.ClassDef)}
 
 
-def _classes_in(parent: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.ClassDef]]:
-    """Each class that a piece of source defines, at any depth, with its `__qualname__`."""
-    for node in ast.iter_child_nodes(parent):
-        if isinstance(node, ast.ClassDef):
-            yield prefix + node.name, node
-            yield from _classes_in(node, f"{prefix}{node.name}.")
-        elif isinstance(node, ast.FunctionDef):
-            yield from _classes_in(node, f"{prefix}{node.name}.<locals>.")
-        elif isinstance(node, ast.stmt):
-            yield from _classes_in(node, prefix)
+def _documented(node: ast.ClassDef) -> dict[str, str]:
+    """The docstring under each attribute of a class that has one."""
+    texts = {}
+    for pair in pairwise(node.body):
+        match pair:
+            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                texts[name] = inspect.cleandoc(text)
+    return texts
 
 
 if TYPE_CHECKING:
@@ -138,7 +127,7 @@ else:
     class _Unlisted(type(BaseModel)):
         def __dir__(cls) -> list[str]:
             """Leave out pydantic's methods, which would fill pages of `help()`."""
-            hidden = {*dir(BaseModel), "refusals", "other_forms", "companions", "when_omitted"}
+            hidden = {*dir(BaseModel), *Options.__class_vars__}
             return [name for name in super().__dir__() if name not in hidden and name[0] != "_"]
 
     class _Base(BaseModel, metaclass=_Unlisted):
@@ -160,6 +149,8 @@ class Options(_Base):
 
     other_forms: ClassVar[dict[str, Any]] = {}
     """For help and type checkers, what an option's validator takes besides its declared type."""
+    aliases: ClassVar[dict[str, str]] = {}
+    """The second name of an option's flag, for commands in which no other option has that name."""
     companions: ClassVar[tuple[type["Options"], ...]] = ()
     """The classes whose options this one takes too."""
     when_omitted: ClassVar[dict[str, str]] = {}

@@ -8,6 +8,7 @@ REGISTRY |= {
         table="model",
         level="participant",
         module="analysis",
+        interface="analyses.fit",
         command="fit",
         summary="Fit a GLM to BOLD runs and write contrast maps.",
     ),
@@ -76,7 +77,9 @@ REGISTRY |= {
         command="compare",
         summary="Score competing first-level models by how well they predict held-out runs.",
     ),
-    "quality": Entry("analyses.quality", table="exclude", level="group", module="analysis"),
+    "quality": Entry(
+        "analyses.quality", table="exclude", level="group", module="analysis", is_overview=True
+    ),
     "group": Entry(
         "group",
         table="group",
@@ -84,7 +87,13 @@ REGISTRY |= {
         command="group",
         summary="Test subjects' maps as a group, with corrected inference.",
     ),
-    "regions": Entry("regions", table="regions", level="group"),
+    "regions": Entry(
+        "regions",
+        table="regions",
+        level="group",
+        command="regions",
+        summary="Average subjects' maps in regions, and test those values as a group.",
+    ),
     "reliability": Entry(
         "analyses.reliability",
         table="reliability",
@@ -143,7 +152,7 @@ REGISTRY |= {
         command="contrast",
         summary="Test new contrasts of saved fits, without their series.",
     ),
-    "variants": Entry("group", table="group", level="group", module="variants"),
+    "variants": Entry("group", table="group", level="group", module="variants", is_overview=True),
     "threshold": Entry(
         "thresholds",
         table="threshold",

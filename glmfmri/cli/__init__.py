@@ -9,11 +9,10 @@ from importlib import import_module
 from glmfmri.engine import registry
 from glmfmri.errors import GlmfmriError
 
-# Each is the function of that name, with _ for -, in the module of that name, imported when run.
+# Each is the function of that name in the module of that name, imported when run.
 # The commands that are made from the analyses follow below.
 COMMANDS = {
     "design": "Check a design and draw it, before any scan exists.",
-    "regions": "Average subjects' maps in regions, and test those values as a group.",
     "run": "Analyse a BIDS dataset.",
     "report": "Draw the HTML reports of an output folder again.",
     "neurovault": "Gather the unthresholded group maps for NeuroVault.",
@@ -48,15 +47,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _load_command() -> None:
     """Modules are never garbage, yet searching them for cycles takes a quarter of start-up."""
     gc.disable()
-    for name in COMMANDS.keys() & sys.argv[1:2]:
+    wants_help = {"--help", "-h"} & set(sys.argv)
+    for name in COMMANDS.keys() & set(() if wants_help else sys.argv[1:2]):
         from glmfmri.parallel import thread_count
 
         # BLAS reads this as numpy loads, and otherwise counts the host's cores despite a quota.
         os.environ.setdefault("OMP_NUM_THREADS", str(thread_count()))
         if step := registry.commands().get(name):
             registry.get_step(step)
-            import_module("glmfmri.cli.analysis")
-        else:
-            import_module(f"glmfmri.cli.{name.replace('-', '_')}")
+            import_module("glmfmri.cli.job")
+        import_module("glmfmri.cli.analysis" if step else f"glmfmri.cli.{name}")
     gc.freeze()
     gc.enable()

@@ -1,80 +1,61 @@
 """The command of any analysis, made from the inputs and options that its step declares."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from inspect import Parameter as Argument
 from inspect import Signature
 from pathlib import Path
-from time import monotonic
 from typing import Annotated, Any, get_args, get_origin
 
 from cyclopts import Parameter
 
-from glmfmri.cli.inputs import Inputs, Out, flags_of, refuse_mispaired
+from glmfmri.cli.flags import NoReport, Out, Switch, flags_of
+from glmfmri.cli.inputs import Inputs, refuse_mispaired
 from glmfmri.cli.region_flags import RegionFlags
-from glmfmri.cli.report import NoReport, results_in
-from glmfmri.cli.terminal import print_lines, print_notices, progress_display
-from glmfmri.engine.current import record_files
-from glmfmri.engine.loading import SavedResult
-from glmfmri.engine.registry import REGISTRY, commands, get_step
-from glmfmri.engine.step import Flag, Step
-from glmfmri.results.saved import read_manifest
-
-AnyStep = Step[Any, Any, Any]
+from glmfmri.engine.interface import Flag, Interface
+from glmfmri.engine.registry import REGISTRY, commands, get_interface, get_step
 
 _BOLD = Flag(list[Path], "The runs of one subject: 4-D images, or folders of 3-D volumes.", True)
-_DryRun = Annotated[bool, Parameter(negative=(), help="Check all that needs no voxel, and stop.")]
-
-
-@Parameter(name="*", group="Inputs")
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _InputsWithOptionalEvents(Inputs):
-    events: Annotated[list[Path], Parameter(consume_multiple=True, show_default=False)] = (
-        dataclasses.field(default_factory=list)
-    )
-    """Events tables, in the order of the runs, if the analysis is to use events."""
-
-    def _events(self, bold: Sequence[Path]) -> list[Any]:
-        return super()._events(bold) if self.events else [None] * len(bold)
+_DryRun = Annotated[Switch, Parameter(help="Check all that needs no voxel, and stop.")]
 
 
 def __getattr__(function: str) -> Callable[..., None]:
     """The parser imports a command by its name, with _ for -, when that command is run."""
     if (name := commands().get(function.replace("_", "-"))) is None:
         raise AttributeError(function)
-    return command_of(get_step(name))
+    return command_of(name)
 
 
-def command_of(step: AnyStep) -> Callable[..., None]:
-    """A function whose signature tells the parser the step's flags."""
+def command_of(name: str) -> Callable[..., None]:
+    """A function whose signature tells the parser the flags of the step that has this `name`."""
+    step = get_interface(name)
     arguments = sorted(_arguments(step), key=lambda argument: argument.kind)
     signature = Signature(arguments)
 
     def command(*args: Any, **kwargs: Any) -> None:
+        from glmfmri.cli.job import rehearse, run_job  # the help does without the numerics
+
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         given = bound.arguments
         inputs, keywords = _inputs_and_keywords(step, given)
         options = step.read_options(keywords)
         if given["dry_run"]:
-            _rehearse(step, step.plan(inputs, options))
+            rehearse(get_step(name), inputs, options)
         else:
-            _run(step, inputs, options, given["out"], given["no_report"])
+            run_job(get_step(name), inputs, options, given["out"], given["no_report"])
 
-    vars(command)["__signature__"], command.__doc__ = signature, REGISTRY[step.name].summary
+    vars(command)["__signature__"], command.__doc__ = signature, REGISTRY[name].summary
     command.__annotations__ = {argument.name: argument.annotation for argument in arguments}
     return command
 
 
-def _arguments(step: AnyStep) -> Iterator[Argument]:
+def _arguments(step: Interface) -> Iterator[Argument]:
     """The inputs `runs` and `regions` have the same flags in every command."""
     inputs = {field.name: field for field in dataclasses.fields(step.inputs)}
     if "runs" in inputs:
         yield _of_flag("bold", _BOLD, is_required=True)
-        if step.needs_events:
-            yield _keyword("run_flags", Inputs)
-        else:
-            yield _keyword("run_flags", _InputsWithOptionalEvents, _InputsWithOptionalEvents())
+        yield _keyword("run_flags", Inputs, Inputs())
     yield _keyword("out", Out)
     for name, flag in step.flags.items():
         yield _of_flag(name, flag, name in inputs and inputs[name].default is dataclasses.MISSING)
@@ -107,7 +88,7 @@ def _of_flag(name: str, flag: Flag, is_required: bool) -> Argument:
     return _keyword(name, Annotated[flag.kind | None, about, several], None)
 
 
-def _inputs_and_keywords(step: AnyStep, given: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+def _inputs_and_keywords(step: Interface, given: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     """What the parser read, as the step's Python function would be given it."""
     keywords = {name: given[name] for name in step.flags if given[name] is not None}
     for title in step.option_classes:
@@ -115,7 +96,8 @@ def _inputs_and_keywords(step: AnyStep, given: Mapping[str, Any]) -> tuple[Any, 
     names = [field.name for field in dataclasses.fields(step.inputs)]
     inputs = {name: keywords.pop(name) for name in names if name in keywords}
     if "runs" in names:
-        inputs |= {"runs": given["run_flags"].runs(given["bold"]), "mask": given["run_flags"].mask}
+        of_runs = given["run_flags"]
+        inputs |= {"runs": of_runs.runs(given["bold"], step.needs_events), "mask": of_runs.mask}
     if "regions" in names:
         inputs["regions"] = given["region_flags"].regions(keywords.pop("functional", None)) or None
     if "has_report" in names:
@@ -124,22 +106,3 @@ def _inputs_and_keywords(step: AnyStep, given: Mapping[str, Any]) -> tuple[Any, 
         if flag.is_per_run and len(given[name] or ()) == len(given["bold"]):
             refuse_mispaired(given["bold"], given[name], f"--{name}")
     return step.inputs(**inputs), keywords
-
-
-def _rehearse(step: AnyStep, plan: Any) -> None:
-    print_notices(step.notices(plan))
-    step.require_memory(plan)
-    print_lines(["The inputs and options pass their checks. Nothing was computed or written."])
-
-
-def _run(step: AnyStep, inputs: Any, options: Any, out: Path, no_report: bool) -> None:
-    started = monotonic()
-    with results_in(out, step.name, no_report) as folder:
-        with progress_display() as progress:
-            made_from, plan = record_files(inputs, options, out), step.plan(inputs, options)
-            print_notices(told := step.notices(plan))
-            _, record = step.run(plan, folder, progress, made_from=made_from)
-        print_notices(notice for notice in record.messages if notice not in told)
-        for part in step.summary(SavedResult(read_manifest(folder.manifest_path))):
-            print_lines([part] if isinstance(part, str) else part.lines())
-        print_lines([f"That took {monotonic() - started:.1f} s. The results are in {out}"])

@@ -1,5 +1,6 @@
 """`glmfmri clean`."""
 
+from itertools import chain
 from pathlib import Path
 
 from glmfmri.errors import counted
@@ -16,7 +17,7 @@ def clean(out: Path, /) -> None:
     out
         The output folder.
     """
-    results = [each for some in earlier.list_generations(user_path(out)) for each in some]
+    results = [*chain.from_iterable(earlier.list_generations(user_path(out)))]
     size = size_of(results)
     delete_aside(user_path(out))
     print(f"Deleted {counted(len(results), 'earlier result')} ({size}).")

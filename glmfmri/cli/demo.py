@@ -3,9 +3,8 @@
 from pathlib import Path
 from time import monotonic
 
-from glmfmri.cli.inputs import Out
-from glmfmri.cli.report import NoReport
-from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
+from glmfmri.cli.flags import NoReport, Out
+from glmfmri.cli.terminal import print_lines, print_notices, progress_display
 from glmfmri.demo import STUDY, run_demo
 from glmfmri.table import Table
 
@@ -15,25 +14,21 @@ def demo(*, out: Out = Path("glmfmri-demo"), no_report: NoReport = False) -> int
     started = monotonic()
     print(f"Simulating and analysing {STUDY.subjects} subjects, with {STUDY.runs} runs each.")
     with progress_display() as progress:
-        found = run_demo(out, not no_report, progress)
-    print_notices(found.notices)
+        result = run_demo(out, not no_report, progress)
+    print_notices(result.notices)
     print("\nThe group's maps, corrected by permutation at 5% family-wise error:")
     shown = ["contrast", "region", "size", "x_mm", "y_mm", "z_mm", "z", "p_corrected"]
-    print_lines(Table(found.peaks.reindex(columns=shown)).lines())
+    print_lines(Table(result.peaks.reindex(columns=shown)).lines())
     print("\nAgainst the truth:")
-    rows = [
-        [each.contrast, each.region, each.sign, f"{each.found} of {each.voxels}"]
-        for each in found.regions
-    ]
-    print_table(["Contrast", "Planted region", "Sign", "Voxels found"], rows)
+    print_lines(Table(result.regions).lines())
     print(
-        f"Voxels found where nothing was planted: {found.false_voxels} of {found.null_voxels:,}\n"
-        f"Subjects' effects against the truth, in the regions: r = {found.correlation:.2f}\n"
-        f"Decoding face or house from the pattern region: {found.accuracy:.0%} (chance is 50%)\n\n"
+        f"Voxels found where nothing was planted: {result.false_voxels} of {result.null_voxels:,}\n"
+        f"Subjects' effects against the truth, in the regions: r = {result.correlation:.2f}\n"
+        f"Decoding face or house from the pattern region: {result.accuracy:.0%} (chance is 50%)\n\n"
         f"In {monotonic() - started:.0f} s. The study, its model file and its results are in {out}"
     )
-    for page in found.pages:
+    for page in result.pages:
         print(f"Open {page}")
-    if found.figure:
-        print(f"A figure for print is {found.figure}")
-    return 0 if all(each.found for each in found.regions) else 1
+    if result.figure:
+        print(f"A figure for print is {result.figure}")
+    return 0 if result.regions["voxels_found"].all() else 1

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from cyclopts import Parameter
 
+from glmfmri.cli.flags import Several
 from glmfmri.cli.terminal import print_lines, print_notices
 from glmfmri.design import DesignOptions
 from glmfmri.design.strategies import Strategy
@@ -46,7 +47,7 @@ def design(
     tr: float | None = None,
     volumes: int,
     model_file: Annotated[Path | None, Parameter(name=["--model", "-m"])] = None,
-    contrast: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    contrast: Several[str] = None,
     confounds: Path | None = None,
     start_time: float | None = None,
     out: Annotated[Path | None, Parameter(name=["--out", "-o"])] = None,

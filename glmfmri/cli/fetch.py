@@ -2,11 +2,13 @@
 
 import shlex
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from glmfmri.cli.flags import Several, Switch
 from glmfmri.cli.terminal import print_notices, print_table, progress_display
 from glmfmri.datasets import atlases, haxby, openneuro
 from glmfmri.datasets.download import Fetched, Remote
@@ -14,16 +16,13 @@ from glmfmri.errors import OptionError
 from glmfmri.io.regions.published import PUBLISHED
 from glmfmri.io.sidecars import read_metadata
 
-Labels = Annotated[list[str] | None, Parameter(consume_multiple=True)]
-Switch = Annotated[bool, Parameter(negative=())]
-
 
 def fetch(
     dataset: str,
     *,
     out: Annotated[Path | None, Parameter(name=["--out", "-o"])] = None,
-    participant_label: Labels = None,
-    task: Labels = None,
+    participant_label: Several[str] = None,
+    task: Several[str] = None,
     space: str | None = None,
     raw: Switch = False,
     coverage: haxby.Coverage | None = None,
@@ -53,42 +52,39 @@ def fetch(
     dry_run
         List the files and their sizes, and download none.
     """
-    options: dict[str, Any]
-    list_files: Callable[..., list[Remote]]
-    download: Callable[..., Fetched]
+    subset = {"participant_label": participant_label, "task": task, "space": space, "raw": raw}
+    options: dict[str, Any] = {"mirror": mirror}
+    source: tuple[Callable[..., list[Remote]], Callable[..., Fetched]]
     if (dataset := dataset.lower()) == "haxby":
-        _refuse("OpenNeuro", participant_label=participant_label, task=task, space=space, raw=raw)
-        options = {"coverage": coverage or "slice"}
-        list_files, download = haxby.list_files, haxby.fetch_haxby
+        _refuse("OpenNeuro", **subset)
+        options["coverage"] = coverage or "slice"
+        source = haxby.list_files, partial(haxby.fetch_haxby, folder=out)
     elif dataset in PUBLISHED:
-        _refuse("datasets", out=out, participant_label=participant_label, task=task, space=space)
-        _refuse("datasets", raw=raw, coverage=coverage)
-        return _fetch_atlas(dataset, mirror, dry_run)
+        _refuse("datasets", out=out, **subset, coverage=coverage)
+        source = partial(atlases.list_files, dataset), partial(atlases.fetch_atlas, dataset)
     elif dataset.startswith("ds"):
         _refuse("haxby", coverage=coverage)
-        options = {"dataset": dataset, "subjects": participant_label or (), "tasks": task or ()}
+        options |= {"dataset": dataset, "subjects": participant_label or (), "tasks": task or ()}
         options |= {"space": space, "raw": raw}
-        list_files, download = openneuro.list_files, openneuro.fetch_openneuro
+        source = openneuro.list_files, partial(openneuro.fetch_openneuro, folder=out)
     else:
         raise OptionError(
             f"Unknown dataset {dataset!r}. Give haxby, an OpenNeuro number such as ds000102, or "
             "the atlas harvard-oxford or allen."
         )
+    list_files, download = source
     if dry_run:
-        return _print_files(list_files(**options, mirror=mirror))
+        return _print_files(list_files(**options))
     with progress_display() as progress:
-        fetched = download(**options, folder=out, mirror=mirror, progress=progress)
-    return _print_summary(fetched)
+        fetched = download(**options, progress=progress)
+    return _print_atlas(dataset, fetched) if dataset in PUBLISHED else _print_summary(fetched)
 
 
-def _fetch_atlas(name: str, mirror: str | None, dry_run: bool) -> None:
-    if dry_run:
-        return _print_files(atlases.list_files(name, mirror))
-    with progress_display() as progress:
-        folder, about = atlases.fetch_atlas(name, mirror, progress).folder, PUBLISHED[name]
+def _print_atlas(name: str, fetched: Fetched) -> None:
+    about = PUBLISHED[name]
     rows = [["Space", about.template], ["Licence", about.licence], ["Credit", about.credit]]
-    print_table([about.title, str(folder)], rows)
-    return print(f"Results in MNI space now get anatomical names. To choose it: --atlas {name}")
+    print_table([about.title, str(fetched.folder)], rows)
+    print(f"Results in MNI space now get anatomical names. To choose it: --atlas {name}")
 
 
 def _refuse(owner: str, **options: object) -> None:

@@ -1,21 +1,17 @@
 """The flags that say what FSL's, AFNI's and SPM's files cannot."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from cyclopts import Parameter
 
+from glmfmri.cli.flags import Several
 from glmfmri.errors import OptionError
-from glmfmri.io.formats import AfniEvents, DesignMatrix, FslEvents, SpmEvents
 
-_SEVERAL = Parameter(consume_multiple=True)
-_NEEDS = {
-    "afni_times": "afni",
-    "afni_durations": "afni",
-    "afni_amplitudes": "afni",
-    "spm_units": "spm",
-    "design_names": "design",
-    "task_columns": "design",
+_FLAGS_OF = {
+    "afni": ("afni_times", "afni_durations", "afni_amplitudes"),
+    "spm": ("spm_units",),
+    "design": ("design_names", "task_columns"),
 }
 
 
@@ -27,30 +23,33 @@ class Formats:
     spm: multiple-conditions files or SPM.mat. design: tables, design.mat, X.xmat.1D or SPM.mat."""
     afni_times: Literal["local", "global"] | None = None
     """Whether times count from each run's start, a line per run, or from the first run's."""
-    afni_durations: Annotated[list[str] | None, _SEVERAL] = None
+    afni_durations: Several[str] = None
     """Seconds that events last where the file gives none: one number, or NAME=SECONDS for each."""
     afni_amplitudes: Literal["scale", "modulate"] | None = None
     """What amplitudes do: scale, as -stim_times_AM1, or modulate, as -stim_times_AM2."""
     spm_units: Literal["seconds", "scans"] | None = None
     """What the onsets and durations count."""
-    design_names: Annotated[list[str] | None, _SEVERAL] = None
+    design_names: Several[str] = None
     """Names for the first columns of a design that has none."""
-    task_columns: Annotated[list[str] | None, _SEVERAL] = None
+    task_columns: Several[str] = None
     """The design's task columns, by name or pattern; the rest are confounds."""
-    file_runs: Annotated[list[int] | None, _SEVERAL] = None
+    file_runs: Several[int] = None
     """Which run in the timing files or design each BOLD run is, from 1. By default all, in turn."""
     motion_format: Literal["spm", "fsl", "afni"] | None = None
     """The package that wrote the files of --motion."""
 
     def check(self) -> None:
         """Refuse a flag that would have no effect."""
-        for name, of_format in _NEEDS.items():
-            if getattr(self, name) is not None and self.events_format != of_format:
-                raise OptionError(f"--{name.replace('_', '-')} needs --events-format {of_format}.")
+        for of_format, names in _FLAGS_OF.items():
+            given = [name.replace("_", "-") for name in names if getattr(self, name) is not None]
+            if given and self.events_format != of_format:
+                raise OptionError(f"--{given[0]} needs --events-format {of_format}.")
         if self.file_runs and not self.events_format:
             raise OptionError("--file-runs needs --events-format.")
 
     def events(self, files: Any, run: int | None) -> Any:
+        from glmfmri.io.formats import AfniEvents, DesignMatrix, FslEvents, SpmEvents
+
         if self.events_format == "fsl":
             return FslEvents(files, run=run)
         if self.events_format == "spm":

@@ -14,6 +14,8 @@ from glmfmri.study.participant_level import open_study
 from glmfmri.study.toml.model import TomlModel
 from glmfmri.study.toml.starter import write_starter
 
+_INPUT = Parameter(name="*", group="Input", consume_multiple=True)
+
 
 def init(
     bids_dir: Path,
@@ -22,9 +24,7 @@ def init(
     out: Annotated[Path, Parameter(name=["--out", "-o"])] = Path("model.toml"),
     derivatives: Path | None = None,
     condition_column: str | None = None,
-    selection: Annotated[
-        Selection | None, Parameter(name="*", group="Input", consume_multiple=True)
-    ] = None,
+    selection: Annotated[Selection | None, _INPUT] = None,
 ) -> None:
     """Write a starter model file for a BIDS dataset.
 
@@ -45,9 +45,5 @@ def init(
     conditions = write_starter(study, out)
     command = ["glmfmri", "run", bids_dir, bids_dir / "derivatives" / "glmfmri", "participant"]
     command += ["--model", out, *(["--derivatives", derivatives] if derivatives else [])]
-    print_lines(
-        [
-            f"Wrote {out}, with the conditions {listing(conditions)}. Edit it, and then run:",
-            f"  {shlex.join(map(str, command))}",
-        ]
-    )
+    wrote = f"Wrote {out}, with the conditions {listing(conditions)}. Edit it, and then run:"
+    print_lines([wrote, f"  {shlex.join(map(str, command))}"])

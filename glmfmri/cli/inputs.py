@@ -1,41 +1,25 @@
-"""The arguments that name runs, shared by every command that reads them."""
+"""The arguments that name runs, shared by every command that reads them.
+
+What reads files is imported only once the arguments are used, so that the help is quick.
+"""
 
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
-from copy import deepcopy
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
-from pydantic import create_model
 
+from glmfmri.cli.flags import Several, flags_of
 from glmfmri.cli.formats import Formats
 from glmfmri.design.strategies import Strategy
 from glmfmri.errors import OptionError
-from glmfmri.io.formats import AfniCensor, Motion
-from glmfmri.io.formats.source import run_number
-from glmfmri.options import Options
-from glmfmri.runs.run import Run
 
-Out = Annotated[Path, Parameter(name=["--out", "-o"], help="Folder for the results.")]
-
-
-def flags_of(kind: type[Options], without: Collection[str]) -> Any:
-    """A class with the options of `kind` that are to be flags, and none of its checks."""
-    fields: dict[str, Any] = {
-        name: (field.annotation, field)
-        for name, field in kind.model_fields.items()
-        if name not in without
-    }
-    if "within_size" in fields and "within" not in without:  # which a group's factors have taken
-        size, field = fields["within_size"]
-        # Older versions of pydantic would add the alias to the field that all commands share.
-        fields["within_size"] = Annotated[size, Parameter(alias="--within")], deepcopy(field)
-    return create_model(f"{kind.__name__}Flags", __base__=Options, **fields)
-
+if TYPE_CHECKING:
+    from glmfmri.runs.run import Run
 
 StrategyFlags: Any = flags_of(Strategy, ["motion"])  # --motion also takes files
 
@@ -43,10 +27,10 @@ StrategyFlags: Any = flags_of(Strategy, ["motion"])  # --motion also takes files
 @Parameter(name="*", group="Inputs")
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
-    events: Annotated[list[Path], Parameter(consume_multiple=True)]
+    events: Several[Path] = None
     """Events tables, in the order of the runs, or one for all. For FSL's, AFNI's or SPM's timing
     files, or ready-made design matrices, add --events-format."""
-    confounds: Annotated[list[Path] | None, Parameter(consume_multiple=True)] = None
+    confounds: Several[Path] = None
     """Confound tables, one for each run."""
     mask: Path | None = None
     """Mask image. Without one, a mask is computed."""
@@ -65,10 +49,14 @@ class Inputs:
     ] = None
     formats: Formats = field(default_factory=Formats)
 
-    def runs(self, bold: Sequence[Path]) -> list[Run]:
+    def runs(self, bold: Sequence[Path], needs_events: bool = True) -> "list[Run]":
+        from glmfmri.runs.run import Run
+
         count = len(bold)
         if not count:
             raise OptionError("Give at least one BOLD file, before the options.")
+        if needs_events and not self.events:
+            raise OptionError("Give --events, with a table for each run or one for all.")
         if self.confounds and len(self.confounds) != count:
             raise OptionError(
                 f"There are {count} runs but {len(self.confounds)} --confounds files. Give one for "
@@ -76,7 +64,7 @@ class Inputs:
             )
         given = zip(
             bold,
-            self._events(bold),
+            self._events(bold) if self.events else [None] * count,
             self._confounds(bold),
             _for_each(self.tr, bold, "--tr"),
             _for_each(self.start_time, bold, "--start-time"),
@@ -104,6 +92,8 @@ class Inputs:
         return [*map(formats.events, files, _for_each(formats.file_runs, bold, "--file-runs"))]
 
     def _confounds(self, bold: Sequence[Path]) -> list[Any]:
+        from glmfmri.io.formats import Motion
+
         tables = _for_each(self.confounds, bold, "--confounds")
         if not (paths := [Path(text) for text in self.motion or () if not text.isdecimal()]):
             if self.formats.motion_format:
@@ -129,6 +119,8 @@ def _for_each(values: Sequence[Any] | None, bold: Sequence[Path], flag: str) -> 
 
 def refuse_mispaired(bold: Sequence[Path], tables: Sequence[Path], flag: str) -> None:
     """Files pair by position, so the same run numbers in another order are a slip."""
+    from glmfmri.io.formats.source import run_number
+
     of_bold, of_tables = ([run_number(path) for path in paths] for paths in (bold, tables))
     is_shuffled = of_bold != of_tables and Counter(of_bold) == Counter(of_tables)
     if None in of_bold or not is_shuffled:
@@ -140,7 +132,10 @@ def refuse_mispaired(bold: Sequence[Path], tables: Sequence[Path], flag: str) ->
     )
 
 
-def _volumes(text: str | None) -> list[int] | Path | AfniCensor | None:
+def _volumes(text: str | None) -> Any:
+    """The volumes that one --censor names, or the file that lists them, or None."""
+    from glmfmri.io.formats import AfniCensor
+
     if text is None or text.casefold() in ("", "none"):
         return None
     if text.startswith("afni:"):

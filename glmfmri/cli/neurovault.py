@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from glmfmri.cli.inputs import Out
+from glmfmri.cli.flags import Out
 from glmfmri.cli.terminal import print_lines
 from glmfmri.group.neurovault import TABLE, gather_maps
 

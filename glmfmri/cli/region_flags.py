@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cyclopts import Parameter
 
 from glmfmri.errors import OptionError
-from glmfmri.io.regions import Regions
+
+if TYPE_CHECKING:
+    from glmfmri.io.regions import Regions
 
 
 @Parameter(name="*", group="Regions")
@@ -29,8 +31,10 @@ class RegionFlags:
     sphere: list[str] | None = None
     """NAME=X,Y,Z,RADIUS in mm; repeat it for more."""
 
-    def regions(self, functional: list[str] | None = None) -> Regions:
+    def regions(self, functional: list[str] | None = None) -> "Regions":
         """Each of `functional` is NAME=PARCEL|CONTRAST, with |BEST if it is not the default."""
+        from glmfmri.io.regions import Regions  # the help does without it
+
         defined: dict[str, Any] = {}
         for text in functional or ():
             name, _, rest = text.partition("=")
@@ -43,4 +47,4 @@ class RegionFlags:
             defined[name.strip()] = dict(zip(("parcel", "contrast", "best"), parts, strict=False))
         given: dict[str, Any] = {"atlas": self.atlas, "names": self.atlas_names}
         given |= {"only": self.region, "masks": self.region_mask, "spheres": self.sphere}
-        return Regions(**{key: each for key, each in given.items() if each}, functional=defined)
+        return Regions(**{key: value for key, value in given.items() if value}, functional=defined)

@@ -10,18 +10,17 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 from threadpoolctl import threadpool_limits
 
-from glmfmri.cli.inputs import flags_of
+from glmfmri.cli.flags import Several, Switch, flags_of
 from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
 from glmfmri.design.strategies import Strategy
 from glmfmri.engine.registry import get_step
 from glmfmri.engine.reports import of_group
-from glmfmri.errors import ContrastError, OptionError
-from glmfmri.glm.expressions import split_named
+from glmfmri.errors import OptionError
 from glmfmri.inference.options import InferenceOptions
 from glmfmri.io.bids.selection import Selection
 from glmfmri.io.regions import Regions
 from glmfmri.notices import as_notice
-from glmfmri.options import Options
+from glmfmri.runs.contrasts import named_specs
 from glmfmri.runs.model import Model
 from glmfmri.study import Outcome, StudyResult
 from glmfmri.study.driver import refuse_at_group_level
@@ -33,17 +32,15 @@ from glmfmri.study.results import short_names
 
 _MOST_NOTICES = 20
 
-Switch = Annotated[bool, Parameter(negative=())]
-Labels = Annotated[
-    list[str] | None,
-    Parameter(name=["--participant-label", "--participant_label"], consume_multiple=True),
-]
+
+def _of_bids_apps(name: str) -> Parameter:
+    """A flag that BIDS App launchers spell with underscores."""
+    return Parameter(name=[f"--{name.replace('_', '-')}", f"--{name}"])
 
 
 def _flags(group: str) -> Parameter:
-    return Parameter(
-        name="*", group=f"{group} (these override the model file)", consume_multiple=True
-    )
+    title = f"{group} (these override the model file)"
+    return Parameter(name="*", group=title, consume_multiple=True)
 
 
 # The options are checked once the model file's have joined them.
@@ -59,24 +56,19 @@ def run(
     *,
     model_file: Annotated[Path | None, Parameter(name=["--model", "-m"])] = None,
     derivatives: Path | None = None,
-    participant_label: Labels = None,
-    contrast: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    participant_label: Annotated[Several[str], _of_bids_apps("participant_label")] = None,
+    contrast: Several[str] = None,
     atlas: list[str] | None = None,
     dry_run: Switch = False,
     jobs: int | None = None,
     scheduler: str | None = None,
     allow_drop: Switch = False,
     no_report: Switch = False,
-    session_label: Annotated[
-        list[str] | None,
-        Parameter(name=["--session-label", "--session_label"], consume_multiple=True),
-    ] = None,
-    n_cpus: Annotated[int | None, Parameter(name=["--n-cpus", "--n_cpus"])] = None,
-    mem_mb: Annotated[int | None, Parameter(name=["--mem-mb", "--mem_mb"])] = None,
+    session_label: Annotated[Several[str], _of_bids_apps("session_label")] = None,
+    n_cpus: Annotated[int | None, _of_bids_apps("n_cpus")] = None,
+    mem_mb: Annotated[int | None, _of_bids_apps("mem_mb")] = None,
     verbose: Annotated[int, Parameter(name=["--verbose", "-v"], count=True)] = 0,
-    skip_bids_validator: Annotated[
-        bool, Parameter(name=["--skip-bids-validator", "--skip_bids_validator"], negative=())
-    ] = False,
+    skip_bids_validator: Annotated[Switch, _of_bids_apps("skip_bids_validator")] = False,
     selection: Annotated[Selection | None, _flags("Input")] = None,
     strategy: Annotated[Strategy | None, _flags("Confounds")] = None,
     first_level: Annotated[_ModelFlags | None, _flags("Model")] = None,
@@ -131,14 +123,11 @@ def run(
     _set_limit("GLMFMRI_MEMORY_MB", "--mem_mb", mem_mb)
     if n_cpus:
         threadpool_limits(n_cpus)
-    flags: dict[str, Options | None] = {
-        "input": selection,
-        "confounds": strategy,
-        "model": first_level,
-    }
+    flags = {"input": selection, "confounds": strategy, "model": first_level}
     flags["regions"] = Regions.of(atlas) or None
     flags["group" if level == "group" else "threshold"] = thresholds
-    model = as_model(model_file).overridden(_as_tables(flags, contrast, session_label, level))
+    tables = {name: options.given() for name, options in flags.items() if options}
+    model = as_model(model_file).overridden(_completed(tables, contrast, session_label, level))
     labels = participant_label or ()
     if level != "participant":
         only = None if level == "group" else level
@@ -171,14 +160,10 @@ def _set_limit(variable: str, flag: str, value: int | None) -> None:
     os.environ[variable] = str(value)
 
 
-def _as_tables(
-    flags: dict[str, Options | None],
-    texts: list[str] | None,
-    sessions: list[str] | None,
-    level: str,
+def _completed(
+    tables: dict[str, Any], texts: list[str] | None, sessions: list[str] | None, level: str
 ) -> dict[str, Any]:
-    """The flags as tables of a model file. At the group level, --mask and --mesh are its own."""
-    tables = {name: options.given() for name, options in flags.items() if options}
+    """Add the other flags to those `tables`. At the group level, --mask and --mesh are its own."""
     if sessions:
         given = tables.setdefault("input", {})
         given["session"] = (*given.get("session", ()), *sessions)
@@ -186,9 +171,7 @@ def _as_tables(
         if level == "group" and key in tables.get(table, ()):
             tables.setdefault("group", {})[key] = tables[table].pop(key)
     if texts:
-        tables["contrasts"] = dict(map(split_named, texts))
-        if len(tables["contrasts"]) < len(texts):
-            raise ContrastError("Two contrasts have the same name. Give each its own NAME=.")
+        tables["contrasts"] = named_specs(texts)
     return tables
 
 
@@ -207,14 +190,14 @@ def _print_some(notices: Sequence[str]) -> None:
 
 def print_study(result: StudyResult) -> None:
     """A row for each unit of work, and below them the reason for each failure."""
-    names = short_names([each.entities for each in result.outcomes])
+    names = short_names([unit.entities for unit in result.outcomes])
     named = list(zip(names, result.outcomes, strict=True))
     header = ["Subject", "Status", "Volumes censored in each run", "Missing contrasts"]
-    rows = [[name, each.status, _censoring(each), ", ".join(each.missing)] for name, each in named]
+    rows = [[name, unit.status, _censoring(unit), ", ".join(unit.missing)] for name, unit in named]
     shown = [k for k in range(len(header)) if any(row[k] for row in rows)]
     print_table([header[k] for k in shown], [[row[k] for k in shown] for row in rows])
     sys.stdout.flush()
-    errors = [(name, line) for name, each in named for line in (each.error or "").splitlines()]
+    errors = [(name, line) for name, unit in named for line in (unit.error or "").splitlines()]
     of_variants = [outcome for outcome in result.failed if outcome not in result.outcomes]
     errors += [(outcome.name, str(outcome.error)) for outcome in of_variants]
     print_lines([f"Variant {name}: {own.tally}." for name, own in result.variants.items()])
@@ -225,12 +208,12 @@ def _censoring(outcome: Outcome) -> str:
     return ", ".join(f"{n} ({n / of:.0%})" if n else "0" for n, of in outcome.censored.values())
 
 
-def _dry_run(found: Preview) -> int:
-    print_lines(found.lines)
-    print_notices(found.notices)
-    print_lines([f"Error: {problem}" for problem in found.problems], to_stderr=True)
-    print(f"Problems: {len(found.problems) or 'none'}. Nothing was written.")
-    return 1 if found.problems else 0
+def _dry_run(shown: Preview) -> int:
+    print_lines(shown.lines)
+    print_notices(shown.notices)
+    print_lines([f"Error: {problem}" for problem in shown.problems], to_stderr=True)
+    print(f"Problems: {len(shown.problems) or 'none'}. Nothing was written.")
+    return 1 if shown.problems else 0
 
 
 def _preview_group(level: GroupLevel) -> Preview:

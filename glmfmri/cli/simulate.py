@@ -1,30 +1,20 @@
 """`glmfmri simulate`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
+from glmfmri.cli.flags import Out
 from glmfmri.datasets.bids import DERIVATIVES, TRUTH, write_bids
 from glmfmri.datasets.options import SimulationOptions
 from glmfmri.datasets.study import simulate_study
 from glmfmri.errors import listing
 
+_Flags = Annotated[SimulationOptions | None, Parameter(name="*", consume_multiple=True)]
 
-def simulate(
-    *,
-    out: Annotated[Path, Parameter(name=["--out", "-o"])],
-    options: Annotated[
-        SimulationOptions | None, Parameter(name="*", consume_multiple=True, negative_iterable=())
-    ] = None,
-) -> None:
-    """Write a simulated study as a BIDS dataset, with derivatives and the planted truth.
 
-    Parameters
-    ----------
-    out
-        Folder for the dataset.
-    """
+def simulate(*, out: Out, options: _Flags = None) -> None:
+    """Write a simulated study as a BIDS dataset, with derivatives and the planted truth."""
     study = simulate_study(options)
     write_bids(study, out)
     used = study.options

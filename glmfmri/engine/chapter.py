@@ -1,21 +1,19 @@
 """The standard chapter of a report, from what a step says of a saved result."""
 
 from collections.abc import Iterator
-from functools import partial
-from typing import Any
 
 from glmfmri.engine.loading import SavedResult
-from glmfmri.engine.step import OnPage, Step
+from glmfmri.engine.step import AnyStep, OnPage
 from glmfmri.options import Options
 from glmfmri.report import words
 from glmfmri.report.blocks import map_blocks
 from glmfmri.report.brains import scene_of
 from glmfmri.report.colours import Overlay
-from glmfmri.report.page import Block, Chapter, Note, Section
+from glmfmri.report.page import Block, Chapter, Note
 from glmfmri.results.saved import Saved
 
 
-def standard_chapter(step: Step[Any, Any, Any], saved: Saved, place: OnPage) -> Chapter:
+def standard_chapter(step: AnyStep, saved: Saved, place: OnPage) -> Chapter:
     """The first line of the summary, the step's sections and sentences, and the settings."""
     result = SavedResult(saved)
     record = result.record
@@ -31,14 +29,8 @@ def standard_chapter(step: Step[Any, Any, Any], saved: Saved, place: OnPage) -> 
     )
 
 
-def standard_section(step: Step[Any, Any, Any], result: SavedResult, place: OnPage) -> Section:
+def standard_blocks(step: AnyStep, result: SavedResult, place: OnPage) -> Iterator[Block]:
     """The summary after its first line, and then each map that has a label."""
-    return Section("Results", partial(_standard_blocks, step, result, place))
-
-
-def _standard_blocks(
-    step: Step[Any, Any, Any], result: SavedResult, place: OnPage
-) -> Iterator[Block]:
     for index, part in enumerate(step.summary(result)):
         if not isinstance(part, str):
             yield part

@@ -121,11 +121,8 @@ def _of_options(options: Options) -> Facts:
         if key == _EVENT_TABLES:  # each run declares its own
             value = as_saved = "given" if value else None
         facts[key] = fact_of(value) if _holds_data(value) else Fact(as_saved)
-        if (
-            key in ("atlas", "parcels")
-            and facts[key].paths
-            and getattr(options, "names", None) is None
-        ):
+        is_atlas = key in ("atlas", "parcels") and facts[key].paths
+        if is_atlas and getattr(options, "names", None) is None:  # so they are found beside it
             with_names = fact_of(Regions(atlas=value).files)
             facts[key] = Fact(facts[key].value, with_names.paths)
     return facts

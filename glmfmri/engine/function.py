@@ -5,12 +5,12 @@ from collections.abc import Callable
 from inspect import Parameter
 from typing import Any
 
-from glmfmri.engine.step import Step
+from glmfmri.engine.step import AnyStep
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
 
 
-def function_of(step: Step[Any, Any, Any], name: str) -> Callable[..., Any]:
+def function_of(step: AnyStep, name: str) -> Callable[..., Any]:
     """The function `name`, whose arguments and docstring are those of the step's `inputs`.
 
     It takes `progress` too, and the step's options as keywords. Bind it to `name` in the step's

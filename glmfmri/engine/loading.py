@@ -121,6 +121,7 @@ def load(
     `folder` is the output folder of a command, of a study or of a result's `save`, or any one file
     of the result. Where it holds several results, choose by `analysis`, which ends the name of a
     result's glmfmri-*.json, and by BIDS `entities` such as `subject`, `session`, `task` or `hemi`.
+    The table of quality beside a study's group results comes only if `analysis` asks for it.
     A fit, a group model and connectivity come back as their saved contrasts: call `.contrast`.
     Maps come back with the float32 precision of their files.
 
@@ -153,6 +154,7 @@ def find_job(
     if not jobs:
         raise InputError(f"{path} holds no finished result. Give a glmfmri output folder.")
     chosen = [job for job in jobs if analysis in (None, job.step) and is_of(job.entities, entities)]
+    chosen = [job for job in chosen if not REGISTRY[job.step].is_overview] or chosen
     if len(chosen) == 1:
         return require_current(chosen[0])
     raise OptionError(

@@ -28,8 +28,6 @@ from glmfmri.results.saved import Saved, read_manifest
 _SPELLINGS = {"numpy": "NumPy", "scipy": "SciPy", "nibabel": "NiBabel"}
 _SAMPLE, _SAMPLE_HEADING = "quality", "Sample"
 """The step whose methods text, on who was analysed, comes before the subjects' own steps."""
-_BEYOND = (_SAMPLE, "variants")
-"""Group steps that also read results that the page's tests do not rest on."""
 
 
 def make_page(jobs: Sequence[Saved], name: str, home: Path) -> tuple[Page, list[str]]:
@@ -105,8 +103,9 @@ def _methods(chapters: dict[Saved, Chapter], labels: dict[Saved, str]) -> dict[s
 
 def _subjects_methods(jobs: Sequence[Saved]) -> dict[str, dict[str, str]]:
     """By title and task, how the subjects' results that a group's `jobs` read were made."""
-    of_groups = [j for j in jobs if REGISTRY[j.step].level == "group" and j.step not in _BEYOND]
-    by_step = defaultdict(list)
+    # An overview also reads results that the page's tests do not rest on.
+    tests = [job for job in jobs if not REGISTRY[job.step].is_overview]
+    of_groups, by_step = [j for j in tests if REGISTRY[j.step].level == "group"], defaultdict(list)
     for job in sorted(_sources(of_groups, set()), key=_position):
         if REGISTRY[job.step].level == "participant":
             by_step[job.step].append(job)

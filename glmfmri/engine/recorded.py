@@ -110,12 +110,11 @@ def _from_other_fields(saved: Saved) -> dict[str, Recorded]:
             return File(path, now, _digest_beside(path, now))
         return File(path, UNKNOWN, size=inputs.get(path, {}).get("bytes"))
 
-    return {
-        name: Recorded(
-            value, tuple(as_read(name, p) for p in paths), not paths or name.endswith(".sidecars")
-        )
-        for name, (value, paths) in facts.items()
-    }
+    recorded = {}
+    for name, (value, paths) in facts.items():
+        is_complete = not paths or name.endswith(".sidecars")
+        recorded[name] = Recorded(value, [as_read(name, path) for path in paths], is_complete)
+    return recorded
 
 
 def _regions_checksums(provenance: Mapping[str, Any]) -> dict[str, str]:

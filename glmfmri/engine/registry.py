@@ -27,6 +27,10 @@ class Entry(NamedTuple):
     """The name of the command that is made from it, if there is one."""
     summary: str = ""
     """What that command does, in one line."""
+    interface: str = ""
+    """The module of the package whose `INTERFACE` it shares, if one loads sooner than its own."""
+    is_overview: bool = False
+    """Whether it only describes other jobs, as the table of the runs' quality does."""
 
     @property
     def home(self) -> str:
@@ -41,6 +45,12 @@ REGISTRY: dict[str, Entry] = {}
 def get_step(name: str) -> Any:
     """The `Step`, of the kind that its entry's level says."""
     return import_module(f"glmfmri.{REGISTRY[name].home}").STEP
+
+
+def get_interface(name: str) -> Any:
+    """The step's `Interface`, which is the step itself unless its entry names a module for it."""
+    module = REGISTRY[name].interface
+    return import_module(f"glmfmri.{module}").INTERFACE if module else get_step(name)
 
 
 def commands() -> dict[str, str]:

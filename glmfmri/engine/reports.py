@@ -1,7 +1,7 @@
 """Write the page of some finished jobs, as a job of its own that can fail without harm."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -182,7 +182,7 @@ class _GroupReport(Report):
 def of_folder(folder: Path) -> Report:
     """report.html, with a chapter for each command whose results are in the folder."""
     manifests = (folder / f"glmfmri-{step}.json" for step in REGISTRY)
-    return Report(folder, "report", folder.resolve().name, _existing(manifests))
+    return Report(folder, "report", folder.resolve().name, tuple(filter(Path.is_file, manifests)))
 
 
 def of_subject(out: Path, subject: str) -> Report:
@@ -194,10 +194,6 @@ def of_subject(out: Path, subject: str) -> Report:
 def of_group(out: Path) -> Report:
     """group.html in a study, with all the jobs of its group level."""
     return _GroupReport(out, "group", "Group", tuple(group_manifests(out)))
-
-
-def _existing(paths: Iterable[Path]) -> tuple[Path, ...]:
-    return tuple(filter(os.path.isfile, paths))
 
 
 def find_reports(folder: str | os.PathLike[str], subjects: Iterable[str] = ()) -> list[Report]:
@@ -236,6 +232,15 @@ def _refuse_part_of_study(folder: Path) -> None:
             raise InputError(f"{folder} is part of a study. Give the study's folder, {root}.")
 
 
+def draw_all(reports: Sequence[Report], progress: Progress) -> list[str]:
+    """Draw the pages, whether or not they are current, and return their notices."""
+    notices: list[str] = []
+    for done, report in enumerate(reports):
+        progress("Drawing reports", done, len(reports))
+        notices += report.draw()
+    return notices
+
+
 def write_report(
     folder: str | os.PathLike[str],
     subjects: Iterable[str] = (),
@@ -251,11 +256,8 @@ def write_report(
     >>> [page.suffix for page in gf.write_report(gf.save_regions(values, "out", report=False))]
     ['.html']
     """
-    reports, notices = find_reports(folder, subjects), list[str]()
-    for done, report in enumerate(reports):
-        progress("Drawing reports", done, len(reports))
-        notices += report.draw()
-    warn_of(notices)
+    reports = find_reports(folder, subjects)
+    warn_of(draw_all(reports, progress))
     return [report.path for report in reports]
 
 

@@ -41,14 +41,15 @@ def save(
     out, step, notices = user_path(where), get_step(origin.step), list[str]()
     # A warning may be set to raise, so none is given until the files are in place.
     with result_folder(out, origin.step, notices.extend) as folder, progress_for(True) as progress:
-        if isinstance(result, Result):
-            record = result.record
-            with folder.transaction() as staged:
-                result._write(staged)
-                staged.provenance = record.model_copy(update={"study": None})
-        else:
+        if not isinstance(result, Result):
             plan, computed = step.as_computed(origin.plan, result, progress, **choices)
-            record = step.store(plan, computed, folder, progress)
+        with folder.transaction() as staged:
+            if isinstance(result, Result):
+                record = result.record
+                result._write(staged)
+            else:
+                record = step.write(plan, computed, staged, progress)
+            staged.provenance = record.model_copy(update={"study": None})
     known = getattr(result, "notices", ())
     notices += [notice for notice in record.notices if notice not in known]
     warn_of([*notices, *of_folder(out).update(draw=report)])

@@ -7,25 +7,25 @@ An analysis states its `inputs` and `keywords`, checks them in `plan`, and in `c
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import (
     TYPE_CHECKING,
     Any,
     ClassVar,
     Generic,
-    NamedTuple,
     Protocol,
     TypeVar,
-    get_type_hints,
 )
 
 from glmfmri.engine.current import record_files
+from glmfmri.engine.interface import Flag as Flag
+from glmfmri.engine.interface import Interface
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.offers import Offer
 from glmfmri.engine.registry import REGISTRY
 from glmfmri.engine.result import Result
-from glmfmri.errors import OptionError, suggestion, warn_of
+from glmfmri.errors import warn_of
 from glmfmri.io.memory import require_memory
 from glmfmri.options import Options
 from glmfmri.parallel import Progress, no_progress
@@ -102,42 +102,10 @@ class OnPage:
     """Gives the mask and mean image that the same subject's maps are drawn on."""
 
 
-class Flag(NamedTuple):
-    """How a command takes an input, or an option that it cannot take as its class declares it."""
-
-    kind: Any
-    """Such as `Path`, `str` or `list[Path]`."""
-    help: str
-    """A flag that has none is hidden."""
-    is_positional: bool = False
-    group: str | None = None
-    """The heading in the help that it stands under."""
-    is_per_run: bool = False
-    """Whether its files pair with the runs by position, so that their run numbers are checked."""
-    is_repeated: bool = False
-    """Whether each value of a list needs the flag again, so that positional inputs may follow."""
-
-
-class Step(ABC, Generic[PlanType, ResultType, RecordType]):
+class Step(Interface, ABC, Generic[PlanType, ResultType, RecordType]):
     """An analysis. Making its plan runs every check; `compute` then does the work."""
 
     title: ClassVar[str]
-    inputs: ClassVar[Any]
-    """A dataclass of what it works on. Its fields and docstring are its Python function's.
-
-    `runs` with `mask`, and `regions`, come from the usual flags and from a study by themselves.
-    """
-    keywords: ClassVar[Any]
-    """A NamedTuple of `Options` classes, whose fields are its function's keywords and its flags.
-
-    Its names head the flags in the help. An option that two classes have goes to the first.
-    """
-    without: ClassVar[Sequence[str]] = ()
-    """The options of those classes that it does not offer."""
-    flags: ClassVar[Mapping[str, Flag]] = {}
-    """By name, the command's flags for the other inputs, and for options of an awkward type."""
-    needs_events: ClassVar[bool] = True
-    """Whether the command demands events with the runs."""
     options: ClassVar[type[Options]]
     """Those of its table in the model file."""
     result: ClassVar[type[Result] | None] = None
@@ -194,9 +162,10 @@ class Step(ABC, Generic[PlanType, ResultType, RecordType]):
 
     def sections(self, result: SavedResult, place: OnPage) -> Iterable["Section"]:
         """The sections of its chapter. By default one has the summary and the labelled maps."""
-        from glmfmri.engine.chapter import standard_section
+        from glmfmri.engine.chapter import standard_blocks
+        from glmfmri.report.page import Section
 
-        return [standard_section(self, result, place)]
+        return [Section("Results", partial(standard_blocks, self, result, place))]
 
     def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
         """The report of a finished job, from its saved files alone."""
@@ -237,26 +206,6 @@ class Step(ABC, Generic[PlanType, ResultType, RecordType]):
         home = type(self).__module__.partition(".")[2]
         return next(name for name, entry in REGISTRY.items() if entry.home == home)
 
-    @cached_property
-    def option_classes(self) -> dict[str, type[Options]]:
-        return get_type_hints(self.keywords)
-
-    def read_options(self, given: Mapping[str, Any]) -> Any:
-        """Its `keywords`, from the keyword arguments or flags that were `given`."""
-        kinds = list(self.option_classes.values())
-        shares: dict[type[Options], dict[str, Any]] = {kind: {} for kind in kinds}
-        taken = {
-            kind: {key for some in (kind, *kind.companions) for key in some.model_fields}
-            for kind in kinds
-        }
-        for name, value in given.items():
-            owners = [kind for kind in kinds if name in taken[kind] or name in kind.refusals]
-            if not owners:
-                known = set().union(*taken.values()) - {*self.without}
-                raise OptionError(f"There is no option {name!r}. {suggestion(name, sorted(known))}")
-            shares[owners[0]][name] = value
-        return self.keywords(*(kind(**share) for kind, share in shares.items()))
-
     def call(
         self, inputs: Any, keywords: Mapping[str, Any], progress: Progress = no_progress
     ) -> ResultType:
@@ -280,7 +229,10 @@ class Step(ABC, Generic[PlanType, ResultType, RecordType]):
         """
         folder.check(folder.prefix + name for name in self.main_files(plan))
         result = self.work_in(plan, folder, progress)
-        return result, self.store(plan, result, folder, progress, study, **more)
+        with folder.transaction() as out:
+            record = self.write(plan, result, out, progress)
+            out.provenance = record.model_copy(update={"study": study, **more})
+        return result, record
 
     def work_in(self, plan: PlanType, folder: OutputFolder, progress: Progress) -> ResultType:
         """`work` for a folder. A step defines this if it can build on the result that is there."""
@@ -298,20 +250,8 @@ class Step(ABC, Generic[PlanType, ResultType, RecordType]):
             result._made_by(self.name, self.record(**{"notices": result.notices, **recorded}))
         return result
 
-    def store(
-        self,
-        plan: PlanType,
-        result: ResultType,
-        folder: OutputFolder,
-        progress: Progress = no_progress,
-        study: StudyRecord | None = None,
-        **more: Any,
-    ) -> RecordType:
-        """Put a result's files in the folder, together or not at all."""
-        with folder.transaction() as out:
-            record = self.write(plan, result, out, progress)
-            out.provenance = record.model_copy(update={"study": study, **more})
-        return record
+
+AnyStep = Step[Any, Any, Any]
 
 
 class SubjectStep(Step[PlanType, ResultType, RecordType]):
@@ -342,10 +282,8 @@ class SubjectStep(Step[PlanType, ResultType, RecordType]):
         if "regions" in names:
             inputs["regions"] = subject.resolve_regions(tables.options("regions").fixed) or None
         offered = [tables.options(name) for name in (REGISTRY[self.name].table, *self.tables)]
-        options = [
-            next(table for table in offered if isinstance(table, kind))
-            for kind in self.option_classes.values()
-        ]
+        kinds = self.option_classes.values()
+        options = [next(table for table in offered if isinstance(table, kind)) for kind in kinds]
         return self.inputs(**inputs), self.keywords(*options)
 
     def plan_for(self, subject: Subject) -> PlanType:

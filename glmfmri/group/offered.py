@@ -77,8 +77,8 @@ def declared_side(source: MapSource) -> str:
 
 
 def _offers(job: Saved) -> list[Any]:
-    is_of_subject = job.step in REGISTRY and REGISTRY[job.step].level == "participant"
-    return [o for o in get_step(job.step).offers(job) if o.is_map] if is_of_subject else []
+    step: Any = get_step(job.step) if job.step in REGISTRY else None
+    return [offer for offer in step.offers(job) if offer.is_map] if hasattr(step, "offers") else []
 
 
 def jobs_in(item: Any) -> list[Saved]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from numbers import Real
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -55,6 +55,8 @@ class ThresholdOptions(Options):
 
     conjunctions: Annotated[tuple[str, ...], name_equals(" & ")] = ()
     """Each NAME=A & B, with the names of contrasts: where all of those effects are present."""
+
+    aliases: ClassVar[dict[str, str]] = {"within_size": "within"}
 
     @classmethod
     def _respelt(cls, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,28 +6,19 @@ from typing import Any
 
 import pandas as pd
 
-from glmfmri.errors import OptionError, listing
+from glmfmri.errors import OptionError, listing, warn_of
 from glmfmri.group.function import warn_of_choices
-from glmfmri.group.options import GroupModel, GroupOptions
+from glmfmri.group.options import GroupOptions
 from glmfmri.group.places.step import PlacesPlan
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
-from glmfmri.regions.step import STEP, combined
-from glmfmri.saving import Folder, save_result
+from glmfmri.regions.step import FOR_MAPS, STEP, combined
+from glmfmri.saving import Folder, origin_of
 
-_OF_TESTS = (
-    "contrasts",
-    "sided",
-    "across_contrasts",
-    "permutations",
-    "seed",
-    "beyond",
-    "within_size",
-)
-_FOR_MAPS = {*GroupOptions.model_fields} - {*GroupModel.model_fields, *_OF_TESTS} | {"zeros"}
+_NOT_FOR_VALUES = {*FOR_MAPS, "zeros", "table", "mesh"}
 
 
-@takes(GroupOptions, without=_FOR_MAPS, within=float)
+@takes(GroupOptions, without=_NOT_FOR_VALUES, within=float)
 def region_tests(
     values: pd.DataFrame,
     table: Any = None,
@@ -57,13 +48,14 @@ def region_tests(
     return tested.tests
 
 
-@takes(GroupOptions, without=_FOR_MAPS, within=float)
+@takes(GroupOptions, without=_NOT_FOR_VALUES, within=float)
 def save_regions(
     values: pd.DataFrame,
     folder: Folder,
     table: Any = None,
     *,
     report: bool = True,
+    progress: Progress = no_progress,
     **options: Any,
 ) -> Path:
     """Write the files and the `report` that `glmfmri regions` would, and return the `folder`.
@@ -78,9 +70,14 @@ def save_regions(
     True
     """
     _refuse_map_options(options)
-    return save_result(values, folder, report, table=table, options=options)
+    about = origin_of(values).plan
+    plan = STEP.plan_of_table(values, about, table, GroupOptions(**options, zeros=about.zeros))
+    result = STEP.work(plan, progress)
+    out = result.save(folder, report=report)
+    warn_of(result.notices)  # a warning may be set to raise, so the files come first
+    return out
 
 
 def _refuse_map_options(options: Mapping[str, Any]) -> None:
-    if idle := [name for name in options if name in _FOR_MAPS]:
+    if idle := [name for name in options if name in _NOT_FOR_VALUES]:
         raise OptionError(f"{listing(idle)} is for maps, and not for region values. Leave it out.")

@@ -1,18 +1,21 @@
-"""The group level of region values: a study's, and that of the command."""
+"""The group level of region values: a study's, and that of `glmfmri regions`."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import pandas as pd
 
+from glmfmri.design.group.formula import parse_formula
 from glmfmri.engine.cohort import Cohort, CohortJob, SubjectMap
 from glmfmri.engine.loading import SavedResult
-from glmfmri.engine.step import OnPage, Tables
-from glmfmri.errors import GlmfmriError, InputError, OptionError, listing
-from glmfmri.group.options import GroupOptions
+from glmfmri.engine.result import Result
+from glmfmri.engine.step import Flag, OnPage, Tables
+from glmfmri.errors import GlmfmriError, InputError, OptionError, counted, listing
+from glmfmri.group.options import GroupModel, GroupOptions
+from glmfmri.group.places.model import TRIAL, by_model
 from glmfmri.group.places.result import PlaceTests
 from glmfmri.group.places.step import PlacesPlan, PlacesStep, gather, with_subject
 from glmfmri.io.entities import parse_entities, spell
@@ -21,14 +24,35 @@ from glmfmri.options import changed
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.regions.subject import COMBINED
 from glmfmri.regions.subject_record import COURSES, VALUES, definition_of
-from glmfmri.regions.table import Measured
+from glmfmri.regions.table import Measured, RegionMaps
 from glmfmri.results.provenance import describe_input
 from glmfmri.results.saved import Saved
+from glmfmri.table import Table
 
 if TYPE_CHECKING:
     from glmfmri.report.page import Chapter, Section
 
 _REQUIRED = ("participant_id", "region", "effect")
+_OF_TESTS = {"table", "contrasts", "sided", "beyond", "within_size", "across_contrasts"}
+_OF_TESTS |= {"permutations", "seed"}
+_FIELDS = GroupOptions.model_fields
+FOR_MAPS = {*_FIELDS} - {*GroupModel.model_fields, *_OF_TESTS}
+"""The options of a group analysis that mean nothing for region values."""
+
+
+@dataclass(frozen=True)
+class RegionInputs:
+    """What the command averages and in which regions, and the contrasts that it tests."""
+
+    maps: Sequence[Path]
+    regions: Regions | None = None
+    mesh: Sequence[Path] = ()
+    contrast: Sequence[str] = ()
+
+
+class RegionKeywords(NamedTuple):
+    model: GroupModel
+    tests: GroupOptions
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +61,8 @@ class GatheringPlan(PlacesPlan):
 
     fits: Sequence[Saved] = ()
     """The jobs whose time courses are gathered too."""
+    unread: RegionMaps | None = None
+    """The command's maps. The plan has no values or models until those have been measured."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -62,6 +88,54 @@ class RegionsStep(PlacesStep):
     options = Regions
     of_step = "fit"
     result = RegionTests
+    inputs, keywords, without = RegionInputs, RegionKeywords, (*FOR_MAPS, "contrasts")
+    flags: ClassVar = {
+        "maps": Flag(
+            list[Path],
+            "The subjects' effect maps, of one contrast or several; their output folders; or one "
+            "4-D file. Folders of glmfmri betas give a row for each trial, with its events data.",
+            is_positional=True,
+        ),
+        "mesh": Flag(list[Path], "For spheres on a surface, each side's mesh.", is_repeated=True),
+        "contrast": Flag(list[str], str(_FIELDS["contrasts"].description), group="Tests"),
+        "within": Flag(
+            list[str], str(_FIELDS["within"].description), group="Model", is_repeated=True
+        ),
+        "permutations": Flag(
+            int, "Correct by the maximum of this many permutations, and not by Holm.", group="Tests"
+        ),
+    }
+
+    def plan(self, inputs: RegionInputs, keywords: RegionKeywords) -> PlacesPlan:
+        given = keywords.model.given() | keywords.tests.given()
+        options = GroupOptions(**given, contrasts=inputs.contrast)
+        maps = RegionMaps(inputs.maps, Regions.of(inputs.regions), inputs.mesh, options.zeros)
+        maps.regions.check()
+        if maps.sources and parse_formula(options.formula).random:
+            self.with_models(PlacesPlan(maps.unmeasured(), options, options.table))
+        return GatheringPlan(pd.DataFrame(), options, options.table, unread=maps)
+
+    def work(self, plan: PlacesPlan, progress: Progress = no_progress, **more: Any) -> RegionTests:
+        """The models of a command's maps follow from their values, so those are measured first."""
+        if isinstance(plan, GatheringPlan) and plan.unread:
+            plan = self.plan_of_table(*plan.unread.measure(progress), plan.table, plan.options)
+        return super().work(plan, progress, **more)
+
+    def with_models(self, plan: PlacesPlan, tolerated: Any = ()) -> PlacesPlan:
+        """Contrasts that differ in their units cannot share a model."""
+        if "unit" in plan.values and TRIAL not in plan.values:
+            for _, rows in by_model(plan.values, plan.options):
+                if len(units := rows["unit"].unique()) > 1:
+                    raise InputError(f"The model would mix {listing(units)}. Give one unit's rows.")
+        return super().with_models(plan, tolerated)
+
+    def summary(self, result: Result) -> Iterator[str | Table]:
+        values = None if result.record.study else self.result.table_of(result, "values")
+        if values is not None:
+            maps = counted(values["map"].nunique(), "map") if "map" in values else "single trials"
+            regions = counted(values["region"].nunique(), "region")
+            yield f"Measured {regions} in {maps}. Effects are in {result.record.unit}."
+        yield from super().summary(result)
 
     def check(self, tables: Tables, dataset: Path) -> None:
         if not (regions := tables.options("regions")):
@@ -126,13 +200,6 @@ class RegionsStep(PlacesStep):
     def main_files(self, plan: PlacesPlan) -> Iterable[str]:
         return [VALUES] if isinstance(plan, GatheringPlan) else []
 
-    def as_computed(
-        self, plan: Measured, result: pd.DataFrame, progress: Progress, **choices: Any
-    ) -> tuple[PlacesPlan, Any]:
-        options = GroupOptions(**choices["options"] | {"zeros": plan.zeros})
-        whole = self.plan_of_table(result, plan, choices["table"], options)
-        return whole, self.work(whole, progress)
-
     def compute(self, plan: PlacesPlan, progress: Progress = no_progress) -> RegionTests:
         result = super().compute(plan, progress)
         if not isinstance(plan, GatheringPlan):
@@ -150,18 +217,16 @@ class RegionsStep(PlacesStep):
 
         saved, record = result.saved, result.record
         if saved.has(VALUES) and record.analysis is None:
-            yield Section(
-                "Values", partial(gathered_blocks, saved, record.unit), is_check=bool(record.study)
-            )
+            blocks = partial(gathered_blocks, saved, record.unit)
+            yield Section("Values", blocks, is_check=bool(record.study))
         if saved.has(COURSES):
             yield Section("Time courses", partial(group_course_blocks, saved, record.unit))
 
     def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
         """In a study, the job that only gathers values stands beside those that test them."""
-        is_gathering = saved.has(VALUES) and saved.study.fingerprint
-        return super().chapter(
-            saved, replace(place, title="Region values") if is_gathering else place
-        )
+        if saved.has(VALUES) and saved.study.fingerprint:
+            place = replace(place, title="Region values")
+        return super().chapter(saved, place)
 
 
 def combined(values: Any) -> pd.DataFrame:

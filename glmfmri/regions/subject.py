@@ -15,7 +15,7 @@ from glmfmri.glm.across_runs import why_not_estimable
 from glmfmri.glm.expressions import Weights
 from glmfmri.glm.fit import read_contrast
 from glmfmri.glm.run_fit import FactoredDesign
-from glmfmri.io.regions import RegionColumns, Regions, resolve_mask
+from glmfmri.io.regions import RegionColumns, Regions, mask_columns, resolve_mask
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 
@@ -79,11 +79,13 @@ def place_regions(
     designs: Sequence[Design],
     contrasts: Mapping[str, Weights],
     is_in_study: bool = False,
+    mask: Any = None,
 ) -> SubjectRegions:
     """Find the regions' columns, and check that the runs can define the functional ones.
 
     `contrasts` are those that a functional region may name. A subject who `is_in_study` may lack
     a region, which may be of the other hemisphere or rest on a condition that they do not have.
+    All regions keep to the `mask`, if there is one.
     """
     if regions.functional and designs[0].response.is_learnt:
         raise OptionError(
@@ -92,14 +94,14 @@ def place_regions(
         )
     fixed = RegionColumns((), (), space.n_columns)
     if regions.fixed:
-        fixed = regions.fixed.on(space, is_in_study)
+        fixed = within_mask(regions.fixed.on(space, is_in_study), mask, space)
     localisers, lacking, notices = {}, {}, [*fixed.notices]
     for name, asked in regions.functional.items():
         if name in fixed.names:
             raise OptionError(f"Two regions are called {name!r}. Rename one.")
         if not isinstance(source := resolve_mask(asked.parcel, regions), Regions):
             source = Regions(masks={"parcel": source})
-        parcel = source.on(space, is_in_study)
+        parcel = within_mask(source.on(space, is_in_study), mask, space)
         notices += parcel.notices
         try:
             weights = contrasts.get(asked.contrast) or read_contrast(asked.contrast, designs)
@@ -117,6 +119,18 @@ def place_regions(
         raise InputError(next(iter(lacking.values())))
     notices += [Notice("missing_region", reason) for reason in lacking.values()]
     return SubjectRegions(regions, fixed, localisers, lacking, tuple(dict.fromkeys(notices)))
+
+
+def within_mask(placed: RegionColumns, mask: Any, space: Space) -> RegionColumns:
+    """The part of each region that lies in the `mask`, if there is one. Empty ones are left out."""
+    if mask is None or not len(placed):
+        return placed
+    inside, notices = mask_columns(mask, space)
+    kept = {name: columns[inside[columns]] for name, columns in placed if inside[columns].any()}
+    if not kept:
+        raise InputError("No region lies in the mask. Give a mask in the same space as the data.")
+    notices = (*placed.notices, *notices)
+    return replace(placed, names=(*kept,), members=(*kept.values(),), notices=notices)
 
 
 def _dispensable(designs: Sequence[Design], weights: Weights) -> tuple[int, ...]:

@@ -1,9 +1,10 @@
 """One tidy table of mean effects in regions, from maps, contrasts or fits."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby, islice
+from itertools import groupby, islice, repeat
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, cast
@@ -19,33 +20,39 @@ from glmfmri.glm.fit import read_contrast
 from glmfmri.group.offered import offered_maps
 from glmfmri.group.options import GroupModel
 from glmfmri.group.places.model import LABEL_COLUMNS
-from glmfmri.group.sources import MapSource, list_sources
+from glmfmri.group.sources import MapSource, list_sources, require_same_weights
 from glmfmri.group.values import common_unit, mark_zeros
 from glmfmri.io.meshes import MeshFiles
 from glmfmri.io.regions import RegionColumns, Regions
 from glmfmri.io.series import Series, open_stack
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
+from glmfmri.options import as_several
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.patterns.places import named_places
 from glmfmri.regions.courses import RegionSeries
-from glmfmri.regions.subject import COMBINED, Measurer, place_regions
-from glmfmri.regions.trials import measure_trials, trial_results
+from glmfmri.regions.subject import COMBINED, Measurer, SubjectRegions, place_regions, within_mask
+from glmfmri.regions.trials import measure_trials, trial_results, trial_values
 from glmfmri.results.saved import Saved
 from glmfmri.runs.contrasts import against_baseline
 from glmfmri.saving import has_origin, origin_of, with_origin
 
 _REPEAT = re.compile(r"(?<![^_])(ses|run)-[^_]+_?")
 _BATCH = 16  # maps that are read before they are reduced
+_ZEROS = Notice(
+    "zeros_are_missing",
+    "Zeros count as outside the brain. If they are measurements, set zeros to 'data'.",
+)
 
 
 class _Means(NamedTuple):
-    """One map's. The arrays have an entry for each contrast row and region."""
+    """One map's. The arrays have an entry for each of its rows in the table."""
 
     source: MapSource
-    rows: np.ndarray
-    regions: np.ndarray
+    row: np.ndarray
+    region: np.ndarray
     voxels: np.ndarray
-    effects: np.ndarray
+    effect: np.ndarray
 
 
 class Measured(NamedTuple):
@@ -60,9 +67,11 @@ class Measured(NamedTuple):
 
 def region_table(
     contrasts_or_maps: Any,
-    regions: Any,
+    regions: Any = None,
     contrasts: str | Sequence[str] | Mapping[str, ContrastSpec] | None = None,
     *,
+    atlas: Any = None,
+    mask: Any = None,
     mesh: MeshFiles = (),
     zeros: Literal["auto", "missing", "data"] = "auto",
     progress: Progress = no_progress,
@@ -73,11 +82,13 @@ def region_table(
     maps. They may be fits, whose `contrasts` are measured, by default each condition; only fits
     can have regions defined by function. A smoothed fit's runs are read again, unsmoothed.
     `regions` are `Regions`, an atlas, a mask, a sphere's x, y, z and radius in mm, or a dict of
-    masks and spheres by name. A sphere on a surface needs its `mesh`.
+    masks and spheres by name. A sphere on a surface needs its `mesh`. Only the voxels of `mask`
+    are used. `atlas` has the region that `mask` may name; without `regions`, its own are measured.
 
     The columns are participant_id, contrast, row (of an F contrast), region, voxels (those with a
-    value), effect and map, and any session, task or run in the files' names. NaN is left out of a
-    mean, and so is 0 in another program's map unless `zeros` is "data".
+    value), effect and map, and any session, task or run in the files' names. Where contrasts
+    differ in their units, as a fit's and connectivity's do, a column gives each `unit`. NaN is left
+    out of a mean, and so is 0 in another program's map unless `zeros` is "data".
 
     Subjects' `Patterns` or their folders give a row for each usable trial and region, with the
     column `trial` and those of the events, which the formula of `region_tests` can name.
@@ -87,185 +98,165 @@ def region_table(
     >>> gf.region_table(maps, {"front": np.array([True, True, False])})["effect"].tolist()
     [2.0, 3.0]
     """
-    zeros = GroupModel(zeros=zeros).zeros
-    table, about = measure(contrasts_or_maps, Regions.of(regions), contrasts, mesh, zeros, progress)
+    regions, mask = named_places(regions, atlas, mask)
+    maps = RegionMaps(contrasts_or_maps, regions, mesh, GroupModel(zeros=zeros).zeros, mask)
+    table, about = maps.measure(progress, contrasts)
     warn_of(about.notices)
     return with_origin(table, "regions", about)
 
 
-def measure(
-    maps: Any, regions: Regions, contrasts: Any, mesh: MeshFiles, zeros: str, progress: Progress
-) -> tuple[pd.DataFrame, Measured]:
-    """`region_table`, with how it was made. The table's attribute "unit" is that of the effects."""
-    notices: list[str] = []
-    if regions and contrasts is None and (trials := trial_results(maps)):
-        table = measure_trials(trials, regions, mesh, notices, progress)
-        jobs = [SavedResult(job) for _, job in trials if isinstance(job, Saved)]
-        read = [job.saved.path(job.files[name]) for job in jobs for name in ("betas", "trials")]
-        return table, Measured(regions, zeros, (*read,), (*dict.fromkeys(notices),))
-    sources = list_sources(offered_maps(maps, None, takes_all=True))
-    if not (sources and regions):
-        raise InputError("Give at least one map, and an atlas, a mask or a sphere.")
-    if all(isinstance(source.data, Fit) for source in sources):
-        of_maps = [
-            m for source in sources for m in _of_fit(source, regions, contrasts, mesh, notices)
-        ]
-    elif contrasts is not None:
-        raise OptionError("Only fits have contrasts to choose. Give fits, or leave contrasts out.")
-    else:
-        of_maps = []
-        for means in _of_maps(sources, _Placer(regions, mesh, notices), zeros, notices):
-            of_maps.append(means)
-            progress("Reading maps", len(of_maps), len(sources))
-    if not (of_maps := [measured for measured in of_maps if len(measured.rows)]):
-        raise InputError("No region is of the maps' hemisphere. Give regions for that hemisphere.")
-    table = _tidy(of_maps)
-    table.attrs["unit"] = common_unit([measured.source for measured in of_maps])
-    files = dict.fromkeys(source.path for source in sources if source.path)
-    return table, Measured(regions, zeros, (*files,), (*dict.fromkeys(notices),))
+class RegionMaps:
+    """Maps, fits or trials that are to be averaged in regions. Only `measure` reads any of them."""
 
+    def __init__(
+        self, maps: Any, regions: Regions, mesh: MeshFiles, zeros: str, mask: Any = None
+    ) -> None:
+        self.regions, self.mesh, self.zeros, self.mask = regions, mesh, zeros, mask
+        self.trials = trial_results(maps)
+        self.sources = [] if self.trials else list_sources(offered_maps(maps, None, takes_all=True))
+        if not (regions and (self.sources or self.trials)):
+            raise InputError("Give at least one map, and an atlas, a mask or a sphere.")
+        self._notices: list[str] = []
+        self._known: list[tuple[Space | Series, RegionColumns, np.ndarray]] = []
 
-def unmeasured(maps: Any) -> pd.DataFrame:
-    """The table that `maps` would give for one region, on which to try a model. None is read."""
-    sources = list_sources(offered_maps(maps, None, takes_all=True))
-    return _tidy([_Means(source, *np.ones((4, 1), int)) for source in sources])
+    def unmeasured(self) -> pd.DataFrame:
+        """The table that the maps would give for one region, on which to try a model."""
+        return _tidy([_Means(source, *np.ones((4, 1), int)) for source in self.sources])
 
+    def measure(self, progress: Progress, contrasts: Any = None) -> tuple[pd.DataFrame, Measured]:
+        """The table of `region_table`, with its attribute "unit", and how it was made."""
+        are_fits = not self.trials and all(isinstance(source.data, Fit) for source in self.sources)
+        if contrasts is not None and not are_fits:
+            raise OptionError("Only fits have contrasts to choose. Give fits, or leave it out.")
+        files = [source.path for source in self.sources if source.path]
+        if self.trials:
+            table = measure_trials(self.trials, self._trial_values, progress)
+            for job in (SavedResult(job) for _, job in self.trials if isinstance(job, Saved)):
+                files += [job.saved.path(job.files[name]) for name in ("betas", "trials")]
+        else:
+            measured = self._of_fits(contrasts) if are_fits else self._of_maps(progress)
+            table = _tidy([means for means in measured if len(means.region)])
+        notices = tuple(dict.fromkeys(self._notices))
+        return table, Measured(self.regions, self.zeros, (*dict.fromkeys(files),), notices)
 
-def _of_fit(
-    source: MapSource, regions: Regions, contrasts: Any, mesh: MeshFiles, notices: list[str]
-) -> Iterator[_Means]:
-    fit: Fit = source.data
-    if contrasts is None:
-        contrasts = against_baseline(fit.designs)
-    elif not isinstance(contrasts, Mapping):
-        contrasts = {
-            text: text for text in ([contrasts] if isinstance(contrasts, str) else contrasts)
-        }
-    weights = {name: read_contrast(spec, fit.designs) for name, spec in contrasts.items()}
-    placed = place_regions(regions, cast(Space, fit.space).with_meshes(mesh), fit.designs, weights)
-    notices += placed.notices
-    if has_origin(fit) and origin_of(fit).step == "fit" and origin_of(fit).plan.model.smooth:
-        plan = origin_of(fit).plan
-        series, read = RegionSeries(placed, plan.model, fit), plan.without_smoothing().read
-        means = [series.means(k, read(k, unsmoothed=placed.columns)) for k in range(len(fit.runs))]
-        measurer = series.measurer(means)
-    else:
-        measurer = Measurer.of(fit, placed)
-    for name, of_contrast in weights.items():
-        table = measurer.table(of_contrast, contrast := fit.test(of_contrast))
-        notices += contrast.notices
-        table = table.loc[table["run"] == COMBINED, ["row", "region", "voxels", "effect"]]
-        arrays = (table[column].to_numpy() for column in table)
-        yield _Means(replace(source, data=contrast, condition_key=name), *arrays)
+    def _trial_values(self, patterns: Any) -> pd.DataFrame:
+        return trial_values(patterns, self.regions, self.mesh, self._notices, self.mask)
 
+    def _of_fits(self, contrasts: Any) -> Iterator[_Means]:
+        if not isinstance(contrasts, Mapping | None):
+            contrasts = {text: text for text in as_several(contrasts)}
+        for source in self.sources:
+            fit: Fit = source.data
+            specs = against_baseline(fit.designs) if contrasts is None else contrasts
+            weights = {name: read_contrast(spec, fit.designs) for name, spec in specs.items()}
+            space = cast(Space, fit.space).with_meshes(self.mesh)
+            placed = place_regions(self.regions, space, fit.designs, weights, mask=self.mask)
+            self._notices += placed.notices
+            measurer = _measurer(fit, placed)
+            for name, of_contrast in weights.items():
+                table = measurer.table(of_contrast, contrast := fit.test(of_contrast))
+                self._notices += contrast.notices
+                table = table[table["run"] == COMBINED]
+                arrays = (table[column].to_numpy() for column in _Means._fields[1:])
+                yield _Means(replace(source, data=contrast, condition_key=name), *arrays)
 
-class _Placer:
-    """Finds the regions once for each grid or mask that the maps have."""
+    def _of_maps(self, progress: Progress) -> Iterator[_Means]:
+        for placed, alike in groupby(self._rows(progress), key=itemgetter(0)):
+            names = pd.Index(placed.names).to_numpy()
+            while batch := list(islice(alike, _BATCH)):
+                _, sources, rows, of_rows = zip(*batch, strict=True)
+                said = mark_zeros(values := np.array(of_rows), sources, self.zeros)
+                self._notices += [_ZEROS if n.code == _ZEROS.code else n for n in said]
+                means, counts = placed.means_of_own(values)
+                numbers = np.repeat(np.array(rows)[:, None], len(names), axis=1)
+                yield from map(_Means, sources, numbers, repeat(names), counts, means)
 
-    def __init__(self, regions: Regions, mesh: MeshFiles, notices: list[str]) -> None:
-        self._regions, self._mesh, self._notices = regions, mesh, notices
-        self._known: list[tuple[Space, bool, RegionColumns, np.ndarray]] = []
+    def _rows(self, progress: Progress) -> Iterator[tuple[RegionColumns, MapSource, int, Any]]:
+        """For each row of each map's contrast: the regions, the map, the row's number and values.
 
-    def place(self, data: Contrast | Series) -> tuple[RegionColumns, np.ndarray]:
-        """The regions, and where `data` has the values of their `columns`."""
-        given_space = cast(Space, data.space) if isinstance(data, Contrast) else None
-        for space, is_of_file, placed, places in self._known:
-            if space is given_space or (
-                is_of_file and isinstance(data, Series) and _fits(space, data)
-            ):
+        The values are those of the regions' `columns`. A file is read once.
+        """
+        stacked: Iterator[np.ndarray] = iter(())
+        for done, source in enumerate(self.sources):
+            progress("Reading maps", done, len(self.sources))
+            if isinstance(source.data, Contrast):
+                placed, places = self._place(cast(Space, source.data.space))
+                stacked = iter(np.atleast_2d(source.data.effect)[:, places])
+            elif not source.volume:  # the later maps of a 4-D file come from the first's reading
+                stack = open_stack(source.data, "map")
+                if source.volume is None and stack.n_volumes != source.f_rows:
+                    raise InputError(
+                        f"{stack.name} holds {stack.n_volumes} maps. Give one file that holds all "
+                        "the maps, or a file for each."
+                    )
+                placed, places = self._place(stack)
+                stacked = _scaled_rows(stack, places)
+            for number, values in enumerate(islice(stacked, source.f_rows), 1):
+                yield placed, source, number, values
+
+    def _place(self, data: Space | Series) -> tuple[RegionColumns, np.ndarray]:
+        """The regions in a contrast's space or in a file, and where that has their `columns`."""
+        for other, placed, places in self._known:
+            if _lie_alike(data, other):
                 return placed, places
-        space = given_space or Space(
-            np.ones(cast(Series, data).shape, bool), cast(Series, data).layout
-        )
-        placed = self._regions.on(space.with_meshes(self._mesh), may_be_elsewhere=True)
+        space = data if isinstance(data, Space) else Space(np.ones(data.shape, bool), data.layout)
+        space = space.with_meshes(self.mesh)
+        placed = within_mask(self.regions.on(space, may_be_elsewhere=True), self.mask, space)
         self._notices += placed.notices
         places = placed.columns
-        if given_space is None and len(placed):  # taking values in the file's order is quicker
+        if isinstance(data, Series) and len(placed):  # taking values in the file's order is quicker
             places = np.concatenate([np.sort(space.voxels[members]) for members in placed.members])
-        # Two are kept, since hemispheres may alternate.
-        self._known = [(space, given_space is None, placed, places), *self._known[:1]]
+        self._known = [(data, placed, places), *self._known[:1]]  # hemispheres may alternate
         return placed, places
 
 
-def _fits(space: Space, stack: Series) -> bool:
-    if space.layout is None or stack.layout is None:
-        return space.layout is stack.layout and space.n_columns == stack.n_voxels
-    return str(space.layout) == str(stack.layout) and space.layout.matches(stack.layout)
+def _measurer(fit: Fit, placed: SubjectRegions) -> Measurer:
+    """The runs of a fit that smoothed them are read again as they are."""
+    plan = origin_of(fit).plan if has_origin(fit) and origin_of(fit).step == "fit" else None
+    if plan is None or not plan.model.smooth:
+        return Measurer.of(fit, placed)
+    series, read = RegionSeries(placed, plan.model, fit), plan.without_smoothing().read
+    means = [series.means(k, read(k, unsmoothed=placed.columns)) for k in range(len(fit.runs))]
+    return series.measurer(means)
 
 
-def _of_maps(
-    sources: Sequence[MapSource], placer: _Placer, zeros: str, notices: list[str]
-) -> Iterator[_Means]:
-    read, has_zeros = _values(sources, placer), False
-    for placed, alike in groupby(read, key=itemgetter(1)):
-        while batch := list(islice(alike, _BATCH)):
-            of_batch, _, blocks = zip(*batch, strict=True)
-            values = np.concatenate(blocks)
-            of_rows = [
-                source for source, block in zip(of_batch, blocks, strict=True) for _ in block
-            ]
-            said = mark_zeros(values, of_rows, zeros)
-            has_zeros |= any(notice.code == "zeros_are_missing" for notice in said)
-            notices += [notice for notice in said if notice.code != "zeros_are_missing"]
-            names, start = pd.Index(placed.names).to_numpy(), 0
-            for source, block in zip(of_batch, blocks, strict=True):
-                means, counts = placed.means_of_own(values[start : start + len(block)])
-                start += len(block)
-                rows = np.repeat(np.arange(len(block)) + 1, len(names))
-                yield _Means(
-                    source, rows, np.tile(names, len(block)), counts.ravel(), means.ravel()
-                )
-    if has_zeros:
-        text = "Zeros count as outside the brain. If they are measurements, set zeros to 'data'."
-        notices.append(Notice("zeros_are_missing", text))
+def _lie_alike(first: Space | Series, second: Space | Series) -> bool:
+    if isinstance(first, Space) or isinstance(second, Space):
+        return first is second
+    if first.layout is None or second.layout is None:
+        return first.layout is second.layout and first.n_voxels == second.n_voxels
+    return str(first.layout) == str(second.layout) and first.layout.matches(second.layout)
 
 
-def _values(
-    sources: Sequence[MapSource], placer: _Placer
-) -> Iterator[tuple[MapSource, RegionColumns, np.ndarray]]:
-    """Each map's values (contrast rows, the regions' columns). A file is read once."""
-    if len(sources) > 1 and sources[0].volume is not None:
-        stack = open_stack(sources[0].data, "map")
-        placed, places = placer.place(stack)
-        rows = (row for chunk in stack.chunks() for row in _scaled(stack, chunk, places))
-        yield from ((source, placed, row[None]) for source, row in zip(sources, rows, strict=True))
-        return
-    for source in sources:
-        if isinstance(source.data, Contrast):
-            placed, places = placer.place(source.data)
-            yield source, placed, np.atleast_2d(source.data.effect)[:, places]
-            continue
-        stack = open_stack(source.data, "map")
-        if stack.n_volumes != source.f_rows:
-            raise InputError(
-                f"{stack.name} holds {stack.n_volumes} maps. Give one file that holds all the "
-                "maps, or a file for each."
-            )
-        placed, places = placer.place(stack)
-        yield source, placed, np.vstack([_scaled(stack, chunk, places) for chunk in stack.chunks()])
-
-
-def _scaled(stack: Series, chunk: np.ndarray, places: np.ndarray) -> np.ndarray:
-    stored = chunk.take(places, axis=1)
-    if (stack.slope, stack.intercept) == (1, 0):
-        return stored.astype(np.result_type(stored.dtype, np.float32), copy=False)
-    return (stored.astype(np.float64) * stack.slope + stack.intercept).astype(np.float32)
+def _scaled_rows(stack: Series, places: np.ndarray) -> Iterator[np.ndarray]:
+    """Each map's values at `places`. Those of a float64 file keep their precision."""
+    for chunk in stack.chunks():
+        stored = chunk.take(places, axis=1)
+        if (stack.slope, stack.intercept) != (1, 0):
+            stored = (stored.astype(np.float64) * stack.slope + stack.intercept).astype(np.float32)
+        yield from stored.astype(np.result_type(stored.dtype, np.float32), copy=False)
 
 
 def _tidy(measured: Sequence[_Means]) -> pd.DataFrame:
-    sources, sizes = [means.source for means in measured], [len(means.rows) for means in measured]
+    """One table of the means, with what each map's name says, and with its attribute "unit"."""
+    if not measured:
+        raise InputError("No region is of the maps' hemisphere. Give regions for that hemisphere.")
+    sources, sizes = [means.source for means in measured], [len(means.row) for means in measured]
+    require_same_weights(sources)
     about: dict[str, list[Any]] = {"participant_id": [s.subject or s.name for s in sources]}
     for key, name in LABEL_COLUMNS.items():
         if any(labels := [source.entities.get(key) for source in sources]):
             about[name] = labels
-    about["contrast"] = [*map(_contrast_of, sources)]
-    about["map"] = [source.name for source in sources]
-    rows = np.repeat(np.arange(len(measured)), sizes)
-    table = pd.DataFrame(about).iloc[rows].reset_index(drop=True)
-    for k, name in enumerate(("row", "region", "voxels", "effect"), 1):
-        values = np.concatenate([np.asarray(means[k]) for means in measured])
-        table.insert(len(table.columns) - 1, name, values)
-    return table
+    about["contrast"], by_contrast = [*map(_contrast_of, sources)], defaultdict(list)
+    for contrast, source in zip(about["contrast"], sources, strict=True):
+        by_contrast[contrast].append(source)
+    units = {contrast: common_unit(alike) for contrast, alike in by_contrast.items()}
+    table = pd.DataFrame(about).iloc[np.repeat(range(len(sizes)), sizes)].reset_index(drop=True)
+    for name in _Means._fields[1:]:
+        table[name] = np.concatenate([getattr(means, name) for means in measured])
+    table["map"] = np.repeat(np.array([source.name for source in sources], object), sizes)
+    table.attrs["unit"] = " or ".join(distinct := dict.fromkeys(units.values()))
+    return table.assign(unit=table["contrast"].map(units)) if len(distinct) > 1 else table
 
 
 def _contrast_of(source: MapSource) -> str | None:

@@ -1,7 +1,7 @@
 """Means of single trials' patterns in regions, with a row for each trial and region."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from glmfmri.io.meshes import MeshFiles
 from glmfmri.io.regions import Regions
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress
+from glmfmri.regions.subject import within_mask
 from glmfmri.results.names import by_subject
 from glmfmri.results.saved import Saved
 
@@ -46,13 +47,13 @@ def trial_rows(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def trial_values(
-    patterns: Any, regions: Regions, mesh: MeshFiles, notices: list[str]
+    patterns: Any, regions: Regions, mesh: MeshFiles, notices: list[str], mask: Any = None
 ) -> pd.DataFrame:
     """One subject's `Patterns` as `trial_rows` for each region. It adds to the `notices`."""
     space = patterns.space.with_meshes(mesh) if mesh else patterns.space
-    placed, rows = regions.on(space, may_be_elsewhere=True), trial_rows(patterns.table)
+    placed = within_mask(regions.on(space, may_be_elsewhere=True), mask, space)
+    rows, data = trial_rows(patterns.table), patterns.data
     notices += placed.notices
-    data = patterns.data
     if lags := Lags.of(patterns.table):
         data = lags.mean(data)
         notices += lags.notices
@@ -60,9 +61,7 @@ def trial_values(
         text = "Trials whose estimates are marked as not usable were left out."
         notices.append(Notice("unusable_trials", text))
     if patterns.denoised:
-        text = (
-            "Shared noise was removed from the trials, so one region's response can be in others."
-        )
+        text = "Shared noise was removed from the trials, so a region's response can be in others."
         notices.append(Notice("denoised_patterns", text, "warning"))
     if not len(placed):
         return rows[:0]
@@ -96,13 +95,12 @@ def _are_patterns(item: Any) -> bool:
 
 
 def measure_trials(
-    results: Sequence[tuple[str, Any]],
-    regions: Regions,
-    mesh: MeshFiles,
-    notices: list[str],
-    progress: Progress,
+    results: Sequence[tuple[str, Any]], measure: Callable[[Any], pd.DataFrame], progress: Progress
 ) -> pd.DataFrame:
-    """One table for the `trial_results`, whose attribute "unit" is that of the effects."""
+    """One table for the `trial_results`, whose attribute "unit" is that of the effects.
+
+    `measure` gives the `trial_values` of one subject's patterns.
+    """
     require_current({str(job.manifest): job for _, job in results if isinstance(job, Saved)})
     tables, units = list[pd.DataFrame](), set()
     for subject, result in results:
@@ -110,7 +108,7 @@ def measure_trials(
         is_saved = isinstance(result, Saved)
         patterns = get_step("betas").load(SavedResult(result)) if is_saved else result
         entities = {**(patterns.saved.entities if patterns.saved else {}), "sub": subject}
-        values = with_subject(trial_values(patterns, regions, mesh, notices), entities)
+        values = with_subject(measure(patterns), entities)
         tables.append(values.assign(participant_id=subject))
         units.add(patterns.unit)
     if len(units) > 1:

@@ -215,9 +215,8 @@ class OutputFolder:
         taken = []
         for name in dict.fromkeys([*names, self.manifest_path.name]):
             path, twin = self.path / name, folded.get(name.casefold())
-            if os.path.lexists(path) and not (
-                twin and os.path.samestat(path.lstat(), twin.lstat())
-            ):
+            is_there = os.path.lexists(path)
+            if is_there and not (twin and os.path.samestat(path.lstat(), twin.lstat())):
                 taken.append(name)
         if taken:
             raise OutputError(

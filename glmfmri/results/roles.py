@@ -85,9 +85,7 @@ def roles_by_name(job: str, files: Collection[str]) -> dict[str, Role]:
             kind = "mask"
         known = {} if kind == "sidecar" else _as_released(file.removeprefix(prefix))
         name = stem if kind == "map" or sharing[stem] == 1 else file
-        roles[file] = Role.model_validate(
-            {"kind": kind, "name": name.removeprefix(prefix), **known}
-        )
+        roles[file] = Role(**{"kind": kind, "name": name.removeprefix(prefix), **known})
     return roles
 
 

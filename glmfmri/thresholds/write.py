@@ -68,8 +68,6 @@ def _summary(result: Thresholded) -> dict[str, Any]:
         summary["scheme"] = result.permutation.scheme
         has_areas = "area_mm2" in result.member.geometry.extents
         summary["is_area_weighted"] = has_areas and options.familywise != "voxel"
-        surviving = {test: int((p <= options.level).sum()) for test, p in result.p.items()}
-        summary["surviving_by_test"] = surviving
     return summary
 
 

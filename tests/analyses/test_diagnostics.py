@@ -9,8 +9,8 @@ import pytest
 from scipy.signal import lfilter
 
 import glmfmri as gf
+from glmfmri.analyses.fit import FitInputs
 from glmfmri.analyses.fit.analysis import STEP
-from glmfmri.analyses.fit.compute import FitInputs
 from glmfmri.design.strategies import MOTION
 from glmfmri.io.formats import DesignMatrix
 from glmfmri.results.folder import OutputFolder

@@ -18,7 +18,7 @@ def test_the_demo_recovers_what_was_planted(tmp_path, monkeypatch, capsys):
     )
     assert main(["demo", "--no-report", "-o", str(tmp_path)]) == 0
     (found,) = results
-    assert all(region.found >= 0.3 * region.voxels for region in found.regions)
+    assert (found.regions["voxels_found"] >= 0.3 * found.regions["voxels"]).all()
     assert found.false_voxels <= 0.005 * found.null_voxels
     assert found.correlation > 0.8 and found.accuracy > 0.6
     assert f"{found.accuracy:.0%}" in capsys.readouterr().out

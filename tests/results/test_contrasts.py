@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 
 import glmfmri as gf
+from glmfmri.analyses.fit import FitInputs
 from glmfmri.analyses.fit.analysis import STEP
-from glmfmri.analyses.fit.compute import FitInputs, fit_plan
+from glmfmri.analyses.fit.compute import fit_plan
 from glmfmri.errors import ContrastError, InputError, OptionError
 from glmfmri.results.aside import ResultFolder
 from glmfmri.results.contrasts import load_contrast

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 
 import pandas as pd
 
+from glmfmri.analyses.fit import FitInputs, FitInterface, FitKeywords
 from glmfmri.analyses.fit.compute import (
-    FitInputs,
-    FitKeywords,
     FitPlan,
     fit_memory,
     fit_plan,
@@ -20,7 +19,7 @@ from glmfmri.analyses.fit.write import FitWriter
 from glmfmri.design import Design
 from glmfmri.engine.offers import Offer
 from glmfmri.engine.result import Result
-from glmfmri.engine.step import Flag, OnPage, Subject, SubjectStep, Tables
+from glmfmri.engine.step import OnPage, Subject, SubjectStep, Tables
 from glmfmri.errors import InputError, OptionError, counted, warn_of
 from glmfmri.glm import Fit, Noise
 from glmfmri.inference.options import InferenceOptions
@@ -50,30 +49,8 @@ if TYPE_CHECKING:
 _NO_CONTRASTS = Request({}, optional=True)
 
 
-class FirstLevel(SubjectStep[FitPlan, Fit | FitWriter, FitRecord]):
+class FirstLevel(FitInterface, SubjectStep[FitPlan, Fit | FitWriter, FitRecord]):
     title = "First-level fit"
-    inputs = FitInputs
-    keywords = FitKeywords
-    flags = {
-        "contrast": Flag(
-            list[str],
-            "NAME=EXPRESSION, as in 'faces=face - house'; repeat it for more. By default each "
-            "condition is tested against baseline.",
-        ),
-        "functional": Flag(
-            list[str],
-            "NAME=PARCEL|CONTRAST|BEST: a parcel's best voxels for a contrast, chosen on other "
-            "runs than the one measured. BEST is a number of voxels, or a share: by default 0.1.",
-            group="Regions",
-        ),
-        "threshold_mask": Flag(
-            str,
-            "Small-volume correction: test and correct for only an image's voxels, a region by its "
-            "name, or a sphere given as X,Y,Z,RADIUS in mm. The fit stays whole.",
-            group="Threshold",
-        ),
-        "denoise": Flag(str, ""),  # so that `Model` can say why it is refused
-    }
     options = Model
     result = SavedFit
     record = FitRecord

@@ -1,11 +1,11 @@
-"""A first-level fit: what it is given, its checked plan, and the fit, one run at a time."""
+"""A first-level fit's checked plan, and the fit itself, one run at a time."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
 
 import numpy as np
 
+from glmfmri.analyses.fit import FitInputs, FitKeywords
 from glmfmri.errors import InputError, NotEstimableError
 from glmfmri.glm import Fit, RunFit, assemble_fit, fit_run
 from glmfmri.glm.across_runs import why_not_estimable
@@ -29,40 +29,17 @@ from glmfmri.runs.model import Model
 from glmfmri.runs.motion import check_runs
 from glmfmri.runs.plan import Plan, censors_empty_volumes, make_plan
 from glmfmri.runs.reading import RunReader
-from glmfmri.runs.run import Run, as_runs, by_run, open_runs
+from glmfmri.runs.run import as_runs, by_run, open_runs
 from glmfmri.thresholds.batch import check_conjunctions
 from glmfmri.thresholds.member import check_joinable
 from glmfmri.thresholds.options import ThresholdTable
-from glmfmri.thresholds.planned import ForSubject, PlannedThreshold, plan_threshold
+from glmfmri.thresholds.planned import PlannedThreshold, plan_threshold
 
 Keep = Callable[[int, RunFit, Columns], None]
 """Called with a run's index, its fit and its data, before the data are let go."""
 
 
 _BYTES_PER_COLUMN = 400  # a run's estimates and noise model stay until the maps are written
-
-
-@dataclass(frozen=True)
-class FitInputs:
-    """What a fit works on."""
-
-    runs: Iterable[Run] | Plan
-    """A study, `fit_glm` and `Fit.save` give the runs opened already."""
-    mask: Any = None
-    contrast: Any = None
-    """Texts NAME=EXPRESSION, a dict by name or a study's `Request`. By default each condition."""
-    regions: Any = None
-    threshold_mask: str | None = None
-    has_report: bool = True
-    """Without a report, no run is read again just for the series at a contrast's peak."""
-    for_subject: ForSubject = lambda regions: regions
-    run_prefixes: Sequence[str] = ()
-    """What starts the names of each run's own files, if that is not run-1_ and so on."""
-
-
-class FitKeywords(NamedTuple):
-    model: Model
-    threshold: InferenceOptions
 
 
 @dataclass(frozen=True)
