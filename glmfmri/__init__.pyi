@@ -2547,6 +2547,7 @@ def load(
     `folder` is the output folder of a command, of a study or of a result's `save`, or any one file
     of the result. Where it holds several results, choose by `analysis`, which ends the name of a
     result's glmfmri-*.json, and by BIDS `entities` such as `subject`, `session`, `task` or `hemi`.
+    The table of quality beside a study's group results comes only if `analysis` asks for it.
     A fit, a group model and connectivity come back as their saved contrasts: call `.contrast`.
     Maps come back with the float32 precision of their files.
 
@@ -2600,9 +2601,11 @@ def read_model_file(path: str | os.PathLike[str]) -> StudyModel:
 
 def region_table(
     contrasts_or_maps: Any,
-    regions: Any,
+    regions: Any = None,
     contrasts: str | Sequence[str] | Mapping[str, ContrastSpec] | None = None,
     *,
+    atlas: Any = None,
+    mask: Any = None,
     mesh: MeshFiles = (),
     zeros: Literal["auto", "missing", "data"] = "auto",
     progress: bool | Progress = True,
@@ -2613,11 +2616,13 @@ def region_table(
     maps. They may be fits, whose `contrasts` are measured, by default each condition; only fits
     can have regions defined by function. A smoothed fit's runs are read again, unsmoothed.
     `regions` are `Regions`, an atlas, a mask, a sphere's x, y, z and radius in mm, or a dict of
-    masks and spheres by name. A sphere on a surface needs its `mesh`.
+    masks and spheres by name. A sphere on a surface needs its `mesh`. Only the voxels of `mask`
+    are used. `atlas` has the region that `mask` may name; without `regions`, its own are measured.
 
     The columns are participant_id, contrast, row (of an F contrast), region, voxels (those with a
-    value), effect and map, and any session, task or run in the files' names. NaN is left out of a
-    mean, and so is 0 in another program's map unless `zeros` is "data".
+    value), effect and map, and any session, task or run in the files' names. Where contrasts
+    differ in their units, as a fit's and connectivity's do, a column gives each `unit`. NaN is left
+    out of a mean, and so is 0 in another program's map unless `zeros` is "data".
 
     Subjects' `Patterns` or their folders give a row for each usable trial and region, with the
     column `trial` and those of the events, which the formula of `region_tests` can name.
@@ -3006,6 +3011,7 @@ def save_regions(
     table: Any = None,
     *,
     report: bool = True,
+    progress: bool | Progress = True,
     formula: str = "1",
     subjects: str | None = None,
     missing_values: str | Iterable[str] | Mapping[str, Any] | None = (),
@@ -3088,6 +3094,9 @@ def save_regions(
         Seed of the random permutations.
     contrasts : str | Iterable[str] | Mapping[str, str | Sequence[str]] | None, default ()
         Each NAME=EXPRESSION, as in 'patient - control'. By default the mean and every term.
+    progress : bool | Callable, default True
+        Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a
+        function to call with the name of a stage, the steps done and the steps in all.
     """
 
 def searchlight(

@@ -10,7 +10,7 @@ from typing import Annotated, Any, get_args, get_origin
 from cyclopts import Parameter
 
 from glmfmri.cli.flags import NoReport, Out, Switch, flags_of
-from glmfmri.cli.inputs import Inputs, refuse_mispaired
+from glmfmri.cli.inputs import Inputs, InputsWithOptionalEvents, refuse_mispaired
 from glmfmri.cli.region_flags import RegionFlags
 from glmfmri.engine.interface import Flag, Interface
 from glmfmri.engine.registry import REGISTRY, commands, get_interface, get_step
@@ -55,7 +55,10 @@ def _arguments(step: Interface) -> Iterator[Argument]:
     inputs = {field.name: field for field in dataclasses.fields(step.inputs)}
     if "runs" in inputs:
         yield _of_flag("bold", _BOLD, is_required=True)
-        yield _keyword("run_flags", Inputs, Inputs())
+        if step.needs_events:
+            yield _keyword("run_flags", Inputs)
+        else:
+            yield _keyword("run_flags", InputsWithOptionalEvents, InputsWithOptionalEvents())
     yield _keyword("out", Out)
     for name, flag in step.flags.items():
         yield _of_flag(name, flag, name in inputs and inputs[name].default is dataclasses.MISSING)
@@ -96,8 +99,7 @@ def _inputs_and_keywords(step: Interface, given: Mapping[str, Any]) -> tuple[Any
     names = [field.name for field in dataclasses.fields(step.inputs)]
     inputs = {name: keywords.pop(name) for name in names if name in keywords}
     if "runs" in names:
-        of_runs = given["run_flags"]
-        inputs |= {"runs": of_runs.runs(given["bold"], step.needs_events), "mask": of_runs.mask}
+        inputs |= {"runs": given["run_flags"].runs(given["bold"]), "mask": given["run_flags"].mask}
     if "regions" in names:
         inputs["regions"] = given["region_flags"].regions(keywords.pop("functional", None)) or None
     if "has_report" in names:

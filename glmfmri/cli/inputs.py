@@ -27,7 +27,7 @@ StrategyFlags: Any = flags_of(Strategy, ["motion"])  # --motion also takes files
 @Parameter(name="*", group="Inputs")
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
-    events: Several[Path] = None
+    events: Annotated[list[Path], Parameter(consume_multiple=True)]
     """Events tables, in the order of the runs, or one for all. For FSL's, AFNI's or SPM's timing
     files, or ready-made design matrices, add --events-format."""
     confounds: Several[Path] = None
@@ -49,14 +49,12 @@ class Inputs:
     ] = None
     formats: Formats = field(default_factory=Formats)
 
-    def runs(self, bold: Sequence[Path], needs_events: bool = True) -> "list[Run]":
+    def runs(self, bold: Sequence[Path]) -> "list[Run]":
         from glmfmri.runs.run import Run
 
         count = len(bold)
         if not count:
             raise OptionError("Give at least one BOLD file, before the options.")
-        if needs_events and not self.events:
-            raise OptionError("Give --events, with a table for each run or one for all.")
         if self.confounds and len(self.confounds) != count:
             raise OptionError(
                 f"There are {count} runs but {len(self.confounds)} --confounds files. Give one for "
@@ -102,6 +100,13 @@ class Inputs:
         files = _for_each(paths, bold, "--motion")
         motion = [Motion(file, self.formats.motion_format) for file in files]
         return [*map(list, zip(motion, tables, strict=True))] if self.confounds else motion
+
+
+@Parameter(name="*", group="Inputs")
+@dataclass(frozen=True, kw_only=True)
+class InputsWithOptionalEvents(Inputs):
+    events: Several[Path] = None  # type: ignore[assignment]
+    """Events tables, in the order of the runs, if the analysis is to use events."""
 
 
 def _for_each(values: Sequence[Any] | None, bold: Sequence[Path], flag: str) -> list[Any]:

@@ -10,10 +10,11 @@ from glmfmri.datasets.options import SimulationOptions
 from glmfmri.datasets.study import simulate_study
 from glmfmri.errors import listing
 
+_Out = Annotated[Out, Parameter(help="Folder for the dataset.")]
 _Flags = Annotated[SimulationOptions | None, Parameter(name="*", consume_multiple=True)]
 
 
-def simulate(*, out: Out, options: _Flags = None) -> None:
+def simulate(*, out: _Out, options: _Flags = None) -> None:
     """Write a simulated study as a BIDS dataset, with derivatives and the planted truth."""
     study = simulate_study(options)
     write_bids(study, out)

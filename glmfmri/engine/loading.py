@@ -97,8 +97,8 @@ class SavedResult(Result):
             if role.kind == "map":
                 is_array = file.endswith(".npy")
                 values = self.output(role.name) if is_array else partial(self._image, file)
-                declared = {"label", "name", "offer", "sided", "expression", "weights"}
-                maps.append(Map("", values, **role.model_dump(include=declared)))
+                declared = role.model_dump(include={"label", "name", "offer", "sided"})
+                maps.append(Map("", values, **declared))
         return maps
 
     def _image(self, file: str) -> Any:

@@ -309,4 +309,4 @@ class SubjectStep(Step[PlanType, ResultType, RecordType]):
         """The maps that the group level may test: by default, those that the result offered."""
         for file, role in saved.roles.items():
             if role.offer:
-                yield Offer(role.offer, file, role.expression, role.weights, sided=role.sided)
+                yield Offer(role.offer, file, sided=role.sided)

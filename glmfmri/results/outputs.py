@@ -21,6 +21,7 @@ from glmfmri.results.roles import Role, Sided
 from glmfmri.version import __version__
 
 _WRITTEN_AT_ONCE = 16
+_GENERATOR = {"Name": "glmfmri", "Version": __version__}
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +50,6 @@ class Map:
     """What the group level calls it. Only a map that has this name is offered."""
     sided: Sided = "two"
     """It is "positive" if only signal lifts the values above 0. Their mean is tested one-sided."""
-    expression: str | None = None
-    weights: tuple[tuple[str, float], ...] = ()
-    """For the effect of a contrast, what that `expression` came to, as in `Offer`."""
 
     def image(self, space: Space) -> Any:
         return self.values() if callable(self.values) else space.to_image(self.values, self.intent)
@@ -71,7 +69,8 @@ class Map:
             out.write_bytes(file, space.encode(self.image(space)))
         else:
             out.write_pieces(file, encode_stack(space, self.values, self.intent or "none"))
-        write_sidecar(out, stem, {**self.sidecar, "Units": self.sidecar.get("Units", "unitless")})
+        units = {"Units": self.sidecar.get("Units", "unitless")}
+        out.write_json(f"{stem}.json", {**self.sidecar, **units, "GeneratedBy": [_GENERATOR]})
         declared = {key: value for key, value in vars(self).items() if key in Role.model_fields}
         return file, Role(kind="map", **declared)
 
@@ -139,12 +138,6 @@ def write_outputs(
     while batch := list(islice(waiting, _WRITTEN_AT_ONCE)):
         written = map_threads(lambda output: output.write(out, prefix + output.stem, space), batch)
         out.roles |= {file: role for file, role in written if role.name}
-
-
-def write_sidecar(out: Transaction, stem: str, fields: Mapping[str, Any]) -> None:
-    """Describe the image whose name starts with `stem`."""
-    generator = {"Name": "glmfmri", "Version": __version__}
-    out.write_json(stem + ".json", {**fields, "GeneratedBy": [generator]})
 
 
 def _write_npy(out: Transaction, name: str, values: np.ndarray) -> None:

@@ -19,8 +19,6 @@ class Role(Record):
     label: str = ""
     offer: str = ""
     sided: Sided = "two"
-    expression: str | None = None
-    weights: tuple[tuple[str, float], ...] = ()
     text: tuple[str, ...] = ()
     """The columns of a table that are text, even where they look like numbers."""
 

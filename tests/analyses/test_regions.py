@@ -193,3 +193,30 @@ def test_the_command_tests_each_contrast_and_draws_its_page(rng, tmp_path, monke
     assert tests["effect"]["y", "3"] == pytest.approx(values[1, :, 4].mean(), abs=1e-6)
     page = Path("o/report.html").read_text("utf-8")
     assert "Holm" in page and "could not be drawn" not in page
+
+
+def test_an_atlas_and_a_mask_mean_what_they_do_in_other_analyses(rng):
+    maps, atlas = rng.normal(size=(3, 6)), np.array([1, 1, 1, 2, 2, 3])
+    by_atlas = gf.region_table(maps, atlas=atlas)
+    pd.testing.assert_frame_equal(by_atlas, gf.region_table(maps, atlas))
+    masked = gf.region_table(maps, atlas=atlas, mask=np.array([0, 1, 1, 1, 0, 0], bool))
+    expected = np.column_stack([maps[:, 1:3].mean(axis=1), maps[:, 3]])
+    np.testing.assert_allclose(masked["effect"], expected.ravel())
+    with pytest.raises(gf.GlmfmriError, match="only to name the mask"):
+        gf.region_table(maps, atlas, atlas=atlas)
+
+
+def test_contrasts_may_differ_in_their_units_unless_they_share_a_model(rng, tmp_path):
+    for subject in range(4):
+        for contrast, unit in {"faces": "percent", "seed": "Fisher z"}.items():
+            stem = tmp_path / f"sub-{subject}_contrast-{contrast}_stat-effect"
+            image(rng.normal(size=SHAPE)).to_filename(f"{stem}.nii")
+            Path(f"{stem}.json").write_text(f'{{"Units": "{unit}"}}')
+    values = gf.region_table(sorted(tmp_path.glob("*.nii")), (3, 3, 3, 4))
+    assert values["unit"].tolist() == ["percent", "Fisher z"] * 4
+    assert gf.region_tests(values)["contrast"].tolist() == ["faces", "seed"]
+    with pytest.raises(gf.GlmfmriError, match="would mix 'percent', 'Fisher z'"):
+        gf.region_tests(values, formula="contrast")
+    Path(f"{stem}.json").write_text('{"Units": "percent"}')
+    with pytest.raises(gf.GlmfmriError, match="differ in their units"):
+        gf.region_table(sorted(tmp_path.glob("*.nii")), (3, 3, 3, 4))

@@ -137,6 +137,20 @@ def test_the_command_gives_a_refits_maps_with_the_series_absent(capsys):
     assert "no condition or column 'e'" in capsys.readouterr().err
 
 
+def test_a_group_takes_new_contrasts_and_is_refused_once_a_fit_has_changed(runs, capsys):
+    fits = [gf.fit_glm(run, "mask.nii", noise="ols") for run in (*runs, runs)]
+    folders = [str(fit.save(f"fits/sub-{k}", "a", report=False)) for k, fit in enumerate(fits)]
+    quiet = ["--no-report", "-o"]
+    assert main(["contrast", *folders, "--contrast", "y=a - c", "z=b", *quiet, "new"]) == 0
+    group = ["group", "new", "--map-name", "y", "--equal-variances", *quiet, "group"]
+    assert main(group) == 0
+    expected = np.mean([fit.contrast("a - c").effect for fit in fits], axis=0)
+    mean = gf.load("group").contrast("mean")
+    np.testing.assert_allclose(mean.image("effect").get_fdata()[0, 0, 0], expected[0], rtol=1e-5)
+    gf.fit_glm(runs[0], "mask.nii", noise="ar1").save(folders[0], "a", report=False)
+    assert main(group) == 1 and "out of date" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("kind", ["filtered", "censored", "uneven"])
 def test_a_fit_of_unusual_runs_comes_back_exactly(kind, rng):
     times = 2.0 * np.arange(400)

@@ -11,6 +11,7 @@ import pytest
 
 import glmfmri as gf
 from glmfmri.cli import main
+from glmfmri.notices import Notice, merge_notices
 from glmfmri.runs import plan
 
 AFFINE = np.diag([3.0, 3.0, 3.0, 1.0])
@@ -222,3 +223,22 @@ def test_heavy_libraries_stay_unloaded(arguments):
     )
     done = subprocess.run([sys.executable, "-c", script, *arguments.split()], capture_output=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_help_loads_no_numerics():
+    script = (
+        "import sys; from glmfmri.cli import main; sys.argv[1:] = ['fit', '--help']; main(); "
+        "assert not {'numpy', 'pandas', 'scipy'} & sys.modules.keys()"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0 and "--smooth" in done.stdout, done.stderr
+
+
+def test_a_notice_of_many_runs_is_said_once_for_a_study():
+    def of_run(subject, run):
+        return Notice("outlying_volumes", f"Left out {subject}{run}.", scope=[f"Run {run}"])
+
+    (notice,) = merge_notices({f"sub-{k}": [of_run(k, 1), of_run(k, 2)] for k in range(3)})
+    assert notice.startswith("sub-0, sub-1, sub-2: Run 1: Left out 01. (That is for sub-0;")
+    lacking = [Notice("missing_contrast", f"{name} gets no map.") for name in "abcd"]
+    assert merge_notices({"sub-0": lacking, "sub-1": lacking}) == lacking
