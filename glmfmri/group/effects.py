@@ -49,10 +49,8 @@ class Effect(Record):
         who = f", where {options.subjects}" if options and options.subjects else ""
         values = defined(measure, expression)
         if self.expression == MEAN:
-            words = (
-                self.words.replace("the mean", f"the mean of {values}") if values else self.words
-            )
-            return words + who, expression or measure or "the mean"
+            mean = f"the mean of {values}" if values else "the mean"
+            return self.words.replace("the mean", mean) + who, expression or measure or "the mean"
         words = f"{self.words} in {values}" if values else self.words
         return words + who, self.definition
 
@@ -83,9 +81,8 @@ def describe_effect(design: GroupDesign, weights: Weights) -> Effect:
 
 def _named(design: GroupDesign, weights: Weights) -> list[Variable]:
     """The variables that a contrast names. The last best suits a figure's x axis."""
-    names = {name for column in weights.columns for name in design.names[column]}
     # The columns of a ready-made matrix belong to no term, so nothing says how to draw them.
-    named = [v for v in design.variables.values() if v.name in names and design.formula.terms]
+    named = design.named_in(weights.columns) if design.formula.terms else []
     return sorted(named, key=lambda v: (not v.levels, v.within, len(v.levels)))
 
 

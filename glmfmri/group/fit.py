@@ -14,7 +14,6 @@ from glmfmri.design import cells
 from glmfmri.design.group.design import GroupDesign, build_group_design
 from glmfmri.design.group.formula import Formula, parse_formula
 from glmfmri.design.group.misfit import check_blocks, check_random_terms, related_subjects
-from glmfmri.design.group.variables import KIND
 from glmfmri.errors import ContrastError, InputError, NotEstimableError, OptionError, listing
 from glmfmri.glm.expressions import ContrastSpec, Weights, split_named
 from glmfmri.glm.group.agreement import agreement, oddities
@@ -40,7 +39,7 @@ from glmfmri.group.sources import (
 )
 from glmfmri.group.table import lacking_columns, load_table, paths_in
 from glmfmri.group.values import common_unit, find_variances, read_values
-from glmfmri.group.within import InCells, assign_cells
+from glmfmri.group.within import assign_cells, with_factors
 from glmfmri.inference.permutation import Permutable
 from glmfmri.io.entities import Entities, spell
 from glmfmri.io.regions import resolve_mask
@@ -233,24 +232,24 @@ def plan_group(
     needed = [name for name in model.columns if name not in of_maps]
     frame = None if table is None else read_covariates(table, needed)
     given = given or list_sources(paths_in(pd.DataFrame() if frame is None else frame))
-    in_cells, formula = assign_cells(given, model), parse_formula(model.formula)
+    notices, formula = list[str](), parse_formula(model.formula)
+    origins, of_cells = assign_cells(given, model, notices)
     if formula.random and (idle := changed(model, _NOT_WITH_RANDOM_TERMS)):
         raise OptionError(
             f"{listing(idle)} would have no effect with random terms, which say how the maps vary "
             "and which belong together. Leave it out."
         )
-    notices: list[str] = [*check_kinds(in_cells.sources, [*formula.columns, *model.within])]
-    joined = join(given, frame, model.in_order)
-    notices += [*in_cells.notices, *joined.notices]
-    if frame is None and (unknown := lacking_columns(joined.table, model.columns)):
+    notices += check_kinds(of_cells, [*formula.columns, *model.within])
+    rows, subjects = join(given, frame, model.in_order, notices)
+    if frame is None and (unknown := lacking_columns(rows, model.columns)):
         raise InputError(f"The model names {listing(unknown)}, so it needs a table. Give one.")
-    rows = _with_factors(joined.table.iloc[in_cells.origins], in_cells, model, frame)
-    subjects = np.array(joined.subjects, dtype=object)[in_cells.origins]
-    rows, chosen = choose_subjects(rows, subjects, in_cells.sources, model, notices)
-    sources, within = [in_cells.sources[index] for index in chosen], None
+    rows = with_factors(rows.iloc[origins], of_cells, model, frame)
+    subjects = subjects[origins]
+    rows, chosen = choose_subjects(rows, subjects, of_cells, model, notices)
+    sources, within = [of_cells[index] for index in chosen], None
     if variances is not None:
         of_given = find_variances(given, variances, model.in_order)
-        within = [of_given[in_cells.origins[index]] for index in chosen]
+        within = [of_given[origins[index]] for index in chosen]
     elif model.method == "mixed":
         within = find_variances(sources, None)
 
@@ -302,24 +301,6 @@ def _needs_block_means(design: GroupDesign) -> bool:
     members = np.eye(design.blocks.max() + 1)[design.blocks]
     left = members - design.between @ np.linalg.lstsq(design.between, members)[0]
     return design.between.shape[1] > 1 and bool(np.abs(left).max() > 1e-6)
-
-
-def _with_factors(
-    rows: pd.DataFrame, in_cells: InCells, model: GroupModel, table: pd.DataFrame | None
-) -> pd.DataFrame:
-    """Add a column for each within-subject factor. It replaces one that file names gave."""
-    rows = rows.copy()
-    for position, (name, levels) in enumerate(model.within.items()):
-        if table is not None and cells.find_column(table, KIND, name) is not None:
-            raise OptionError(
-                f"{name!r} is both a within-subject factor and a column of the table. Give the "
-                "factor another name."
-            )
-        if (of_names := cells.find_column(rows, KIND, name)) is not None:
-            del rows[rows.columns[of_names]]
-        values = [cell[position] for cell in in_cells.levels]
-        rows[name] = pd.Categorical(values, levels, ordered=True)
-    return rows
 
 
 def _averaged(design: GroupDesign, sources: list[MapSource]) -> list[Notice]:

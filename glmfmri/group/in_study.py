@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from glmfmri.design.group.design import MEAN, GroupDesign
@@ -213,7 +212,7 @@ def design_values(design: GroupDesign) -> list[object]:
 
 def with_table(
     maps: Sequence[SubjectMap], options: GroupTable, cohort: Cohort, of_trials: Collection[str] = ()
-) -> tuple[pd.DataFrame | None, Sequence[SubjectMap], list[Notice]]:
+) -> tuple[pd.DataFrame | None, Sequence[SubjectMap], list[str]]:
     """An analysis's table as `covariates` gives it, the `maps` that have its rows, and notices."""
     if (table := covariates(options, cohort.tables, cohort.dataset, of_trials)) is None:
         return None, maps, _relatives(maps, options, cohort.dataset)
@@ -222,14 +221,12 @@ def with_table(
 
 def in_table(
     maps: Sequence[SubjectMap], table: pd.DataFrame | None
-) -> tuple[Sequence[SubjectMap], list[Notice]]:
+) -> tuple[Sequence[SubjectMap], list[str]]:
     if table is None or (labels := subject_labels(table)) is None:
         return maps, []
     known = set(map(unpadded_label, labels))
-    lacking = dict.fromkeys(
-        member.subject for member in maps if unpadded_label(member.subject) not in known
-    )
-    kept = [member for member in maps if member.subject not in lacking]
+    kept = [member for member in maps if unpadded_label(member.subject) in known]
+    lacking = {m.subject: None for m in maps if unpadded_label(m.subject) not in known}
     if not kept:
         raise InputError(
             f"{table.attrs['source']} has a row for none of {listing(lacking, 5)}. Its labels are "
@@ -239,12 +236,12 @@ def in_table(
     return kept, [Notice("subjects_left_out", notice)] if lacking else []
 
 
-def _relatives(maps: Sequence[SubjectMap], options: GroupTable, dataset: Path) -> list[Notice]:
+def _relatives(maps: Sequence[SubjectMap], options: GroupTable, dataset: Path) -> list[str]:
     """A model that needs no table is still warned of the families in participants.tsv."""
     with suppress(GlmfmriError):
         people = rows_of(dataset_table(dataset, ()), {member.subject for member in maps})
         if people is not None and (labels := subject_labels(people)):
-            return related_subjects(people, labels, parse_formula(options.formula))
+            return [*related_subjects(people, labels, parse_formula(options.formula))]
     return []
 
 
@@ -259,10 +256,9 @@ def meeting_query(jobs: Sequence[Saved], cohort: Cohort) -> tuple[list[Saved], l
     sources = [
         MapSource(m.saved, m.subject, key=m.subject, labels=m.saved.entities) for m in present
     ]
-    joined = join(sources, rows_for(table, present, cohort))
-    said: list[str] = [*notices]
-    _, chosen = choose_subjects(joined.table, np.array(joined.subjects), sources, query, said)
-    return [sources[index].data for index in chosen], said
+    rows, subjects = join(sources, rows_for(table, present, cohort), False, [])
+    _, chosen = choose_subjects(rows, subjects, sources, query, notices)
+    return [sources[index].data for index in chosen], notices
 
 
 def space_notices(entities: Entities) -> list[str]:

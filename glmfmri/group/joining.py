@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import permutations
 from pathlib import Path
 
@@ -35,36 +34,25 @@ _REMEDY = (
 _REPEAT_IN_NAME = re.compile(r"(?<![a-z])(ses|sess|session|run|visit)[-_]?\d", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Joined:
-    """A row of `table` and a subject for each map."""
-
-    table: pd.DataFrame
-    subjects: list[str]
-    notices: list[str]
-
-
 def join(
-    sources: Sequence[MapSource], table: pd.DataFrame | None, in_order: bool = False
-) -> Joined:
-    """Join by path, else by subject's label, else in order.
+    sources: Sequence[MapSource], table: pd.DataFrame | None, in_order: bool, notices: list[str]
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """A row of the table and a subject for each map: by path, else by label, else in order.
 
     BIDS file names add columns such as session. With no table, those are the only columns.
     """
     if table is None:
         empty = pd.DataFrame(index=range(len(sources)))
-        return Joined(_with_entities(empty, sources), _subjects_of_names(sources), [])
+        return _with_entities(empty, sources), np.array(_subjects_of_names(sources), object)
     labels, paths = subject_labels(table), path_column(table)
-    notices = list(table.attrs.get("notices", ()))
+    notices += table.attrs.get("notices", ())
     is_named = all(source.path or source.key for source in sources)
-    if is_named and labels is None and paths is None:
-        labels = _column_of_labels(sources, table)
     if paths is not None and all(source.path for source in sources):
         rows = _rows_by_path(sources, paths, table)
     elif is_named and labels and (not in_order or any(_rows_with_label(sources, labels))):
         rows = _rows_by_label(sources, labels, table, notices)
     else:
-        rows = _rows_by_order(sources, labels, table, in_order, notices)
+        rows = _rows_by_order(sources, table, in_order, notices)
     if unused := sorted(set(range(len(table))) - set(rows)):
         names = labels or paths or []
         if labels and (sessions := session_labels(table)):
@@ -86,7 +74,7 @@ def join(
             notices.append(Notice("subjects_from_paths", text))
     elif "" in (subjects := _one_spelling([labels[row] for row in rows])):
         raise InputError(f"The row of {sources[subjects.index('')].name} has no subject. Add it.")
-    return Joined(_with_entities(table.iloc[rows].copy(), sources), subjects, notices)
+    return _with_entities(table.iloc[rows].copy(), sources), np.array(subjects, object)
 
 
 def _one_spelling(labels: Sequence[str]) -> list[str]:
@@ -162,23 +150,6 @@ def _rows_by_path(sources: Sequence[MapSource], texts: list[str], table: pd.Data
     return chosen
 
 
-def _column_of_labels(sources: Sequence[MapSource], table: pd.DataFrame) -> list[str] | None:
-    """The column of any name in which every map finds a row. Numbers may be ranks, so not those."""
-    named = {
-        name: texts
-        for name, texts in text_columns(table).items()
-        if pd.to_numeric(pd.Series(texts), errors="coerce").isna().all()
-        and len(set(texts)) == len(texts) > 2
-        and all(_rows_with_label(sources, texts))
-    }
-    if len(named) > 1:
-        raise InputError(
-            f"In {cells.source(table, KIND)}, {listing(named)} could each name the maps' subjects. "
-            "Call the one that does participant_id."
-        )
-    return next(iter(named.values()), None)
-
-
 def _rows_with_label(sources: Sequence[MapSource], labels: list[str]) -> list[list[int]]:
     """For each map, the rows of its subject: sub-01, or else the one label that its path has."""
     key = label_key(labels, [source.subject for source in sources if source.subject])
@@ -189,9 +160,7 @@ def _rows_with_label(sources: Sequence[MapSource], labels: list[str]) -> list[li
     in_every_path, candidates = set.intersection(*words), []
     for source, in_path in zip(sources, words, strict=True):
         names = [source.subject] if source.subject else in_path - in_every_path
-        keys = {key(name) for name in names} & rows.keys()
-        # Of AB and AB_2, a path that has both means the longer.
-        longest = [a for a in keys if not any(a != b and a in b for b in keys)]
+        longest = _longest({key(name) for name in names} & rows.keys())
         candidates.append(list(rows[longest[0]]) if len(longest) == 1 else [])
     return candidates
 
@@ -230,28 +199,28 @@ def _rows_by_label(
     return chosen
 
 
+def _longest(words: set[str]) -> list[str]:
+    """Of AB and AB_2, a path that has both means the longer."""
+    return [a for a in words if not any(a != b and a in b for b in words)]
+
+
 def _rows_that_fit_path(
-    source: MapSource,
-    rows: list[int],
-    of_entities: dict[str, list[str]],
-    within_subjects: list[list[str]],
+    source: MapSource, rows: list[int], of_entities: dict[str, list[str]], varying: list[list[str]]
 ) -> list[int]:
     """Those of a subject's rows that agree with the path: with its entities, then with its words.
 
-    A row is out if the path names another level of one of its columns, such as post for pre.
+    A row is out if the path names another level, such as post for pre, of a column that is
+    `varying` within subjects.
     """
-    stated = [key for key in of_entities if key in source.entities]
-    for key in stated:
-        rows = [
-            row for row in rows if of_entities[key][row] == unpadded_label(source.entities[key])
-        ]
+    stated = {key: label for key, label in source.entities.items() if key in of_entities}
+    for key, label in stated.items():
+        rows = [row for row in rows if of_entities[key][row] == unpadded_label(label)]
     if stated and len(rows) < 2:
         return rows
-    for texts in within_subjects:
+    for texts in varying:
         levels = {text for text in texts if not text.isdigit()}
         if named := next(filter(None, (words & levels for words in source.words)), None):
-            longest = {a for a in named if not any(a != b and a in b for b in named)}
-            rows = [row for row in rows if texts[row] in longest]
+            rows = [row for row in rows if texts[row] in _longest(named)]
     return rows
 
 
@@ -275,11 +244,7 @@ def _one_row_each(
 
 
 def _rows_by_order(
-    sources: Sequence[MapSource],
-    labels: list[str] | None,
-    table: pd.DataFrame,
-    is_vouched_for: bool,
-    notices: list[str],
+    sources: Sequence[MapSource], table: pd.DataFrame, is_vouched_for: bool, notices: list[str]
 ) -> list[int]:
     """The last resort, refused wherever another order is possible, unless it is vouched for."""
     if len(table) != len(sources):
@@ -290,7 +255,7 @@ def _rows_by_order(
     if not is_vouched_for:
         _refuse_labels_in_another_order(sources, table)
         _refuse_two_orders([s.key or s.name for s in sources if s.path or s.key])
-        if labels and len(set(labels)) == len(labels):
+        if (labels := subject_labels(table)) and len(set(labels)) == len(labels):
             _refuse_two_orders(labels)
     text = (
         f"Nothing names the subject of both a map and a row, so they were paired in order: "

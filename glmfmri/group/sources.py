@@ -59,6 +59,8 @@ class MapSource:
     """The `Offer.sided` that its analysis declared, if it came as an offer."""
     columns: Mapping[str, Any] | None = None
     """For a trial, its own values of the model's columns, such as those of its event."""
+    cell: tuple[str, ...] = ()
+    """Its level of each within-subject factor, once `assign_cells` has found them."""
 
     def without_values(self) -> "MapSource":
         """A copy that says the same of the map, but does not hold it."""
@@ -174,11 +176,8 @@ def list_sources(maps: Any) -> list[MapSource]:
     is_one = isinstance(maps, str | os.PathLike | FileBasedImage | np.ndarray)
     listed = [maps] if is_one or not isinstance(maps, Iterable) else _without_companions(list(maps))
     sources = [_source(item, f"map {number}") for number, item in enumerate(listed, 1)]
-    if (
-        len(listed) == 1
-        and not isinstance(listed[0], Contrast | Fit | MapSource)
-        and sources[0].f_rows == 1
-    ):
+    may_be_stack = len(listed) == 1 and not isinstance(listed[0], Contrast | Fit | MapSource)
+    if may_be_stack and sources[0].f_rows == 1:
         stack = open_stack(listed[0], "map")
         refuse_bucket(stack, as_subjects=True)
         if stack.n_volumes > 1:

@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 
+import pandas as pd
+
+from glmfmri.design.cells import find_column
+from glmfmri.design.group.variables import KIND
 from glmfmri.errors import InputError, OptionError, listing
 from glmfmri.glm import Fit
 from glmfmri.glm.expressions import quote
@@ -71,64 +75,67 @@ def cell_specs(
     return {name: specs[name] for name in names if name is not None}
 
 
-@dataclass(frozen=True)
-class InCells:
-    """The maps that belong to a cell. Each list has an entry for each of them."""
+def assign_cells(
+    sources: Sequence[MapSource], model: GroupModel, notices: list[str]
+) -> tuple[list[int], list[MapSource]]:
+    """The maps that are of a cell, each with the index of the source that it came from.
 
-    sources: list[MapSource]
-    origins: list[int]
-    """The index of the map or first-level fit that it came from."""
-    levels: list[Levels]
-    notices: list[Notice]
-
-
-def assign_cells(sources: Sequence[MapSource], model: GroupModel) -> InCells:
-    """Find each map's cell by its name. A first-level fit gives a contrast for each cell."""
+    A map finds its `cell` by its name. A first-level fit gives a contrast for each cell.
+    """
+    fits = [source.data for source in sources if isinstance(source.data, Fit)]
     if not model.within:
-        if any(isinstance(source.data, Fit) for source in sources):
+        if fits:
             raise InputError(
                 "These are first-level fits. Give each subject's fit.contrast(...), or declare "
                 "factors over their conditions with within=."
             )
-        return InCells(list(sources), list(range(len(sources))), [()] * len(sources), [])
+        return list(range(len(sources))), list(sources)
     cells = cell_names(model)
-    maps = [
-        (origin, of_cell)
-        for origin, source in enumerate(sources)
-        for of_cell in _maps_of(source, list(cells.values()))
-    ]
-    if unnamed := [source.name for _, source in maps if source.condition is None]:
+    maps = {part: k for k, source in enumerate(sources) for part in _maps_of(source, cells)}
+    if unnamed := [source.name for source in maps if source.condition is None]:
         raise InputError(
             f"Nothing says which cell {listing(unnamed, 3)} belongs to. Give files, first-level "
             "fits, or for each subject a dict of maps by condition."
         )
-    present = list(dict.fromkeys(str(source.condition) for _, source in maps))
+    present = list(dict.fromkeys(str(source.condition) for source in maps))
     cell_of: dict[str | None, Levels] = {}
     for levels, cell in cells.items():
         if (name := matching_name(cell, present)) is None:
-            of_fits = (s.data.conditions for s in sources if isinstance(s.data, Fit))
             raise InputError(
                 f"No map is of the cell {cell!r}. The first level has "
-                f"{listing(next(of_fits, present))}. Set cells to their names, in the order "
-                f"{listing(map(' '.join, cells), 6)}."
+                f"{listing(fits[0].conditions if fits else present)}. Set cells to their names, "
+                f"in the order {listing(map(' '.join, cells), 6)}."
             )
         cell_of[name] = levels
-    used = [(origin, source) for origin, source in maps if source.condition in cell_of]
-    others = [name for name in present if name not in cell_of]
-    text = f"Left out {len(maps) - len(used)} maps that are of no cell: {listing(others, 8)}."
-    return InCells(
-        [source for _, source in used],
-        [origin for origin, _ in used],
-        [cell_of[source.condition] for _, source in used],
-        [Notice("maps_of_no_cell", text)] if others else [],
-    )
+    used = [source for source in maps if source.condition in cell_of]
+    if others := [name for name in present if name not in cell_of]:
+        text = f"Left out {len(maps) - len(used)} maps that are of no cell: {listing(others, 8)}."
+        notices.append(Notice("maps_of_no_cell", text))
+    return [maps[source] for source in used], [replace(s, cell=cell_of[s.condition]) for s in used]
 
 
-def _maps_of(source: MapSource, cells: Sequence[str]) -> list[MapSource]:
+def _maps_of(source: MapSource, cells: Mapping[Levels, str]) -> list[MapSource]:
     if not isinstance(fit := source.data, Fit):
         return [source]
-    specs = cell_specs(cells, [design.terms for design in fit.designs])
+    specs = cell_specs([*cells.values()], [design.terms for design in fit.designs])
     return [
         replace(source, data=fit.contrast(spec), name=f"{source.name}, {name}", condition_key=name)
         for name, spec in specs.items()
     ]
+
+
+def with_factors(
+    rows: pd.DataFrame, sources: Sequence[MapSource], model: GroupModel, table: pd.DataFrame | None
+) -> pd.DataFrame:
+    """Add a column for each within-subject factor. It replaces one that file names gave."""
+    rows = rows.copy()
+    for position, (name, levels) in enumerate(model.within.items()):
+        if table is not None and find_column(table, KIND, name) is not None:
+            raise OptionError(
+                f"{name!r} is both a within-subject factor and a column of the table. Give the "
+                "factor another name."
+            )
+        if (of_names := find_column(rows, KIND, name)) is not None:
+            del rows[rows.columns[of_names]]
+        rows[name] = pd.Categorical([s.cell[position] for s in sources], levels, ordered=True)
+    return rows

@@ -116,7 +116,7 @@ def _maps(
     """A contrast's maps, whose sidecars say how it was tested."""
     weights = hypothesis.weights
     between_factors = (v.name for v in fit.design.variables.values() if v.levels and not v.within)
-    named = {column for name in weights.columns for column in fit.design.names[name]}
+    named = {variable.name for variable in fit.design.named_in(weights.columns)}
     maps = contrast_maps(
         contrast,
         key.name,

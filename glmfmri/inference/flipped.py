@@ -107,16 +107,8 @@ class FlippedTile(Tile):
 
     def _several_rows(self, signs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The same for the estimate's length, with the sandwich in the estimate's direction."""
-        basis, influence, loadings, freedom, signs = (
-            part.astype(self.residuals.dtype)
-            for part in (
-                self.design.basis,
-                self._influence,
-                self._loadings,
-                self.design.freedom,
-                signs,
-            )
-        )
+        parts = self.design.basis, self._influence, self._loadings, self.design.freedom, signs
+        basis, influence, loadings, freedom, signs = (p.astype(self.residuals.dtype) for p in parts)
         flipped = np.einsum("iv,bi->vbi", self.residuals, signs, order="C")
         effect, fits = times(flipped, influence.mT), times(flipped, basis)
         flipped -= times(fits, basis.mT)

@@ -1,7 +1,7 @@
 """Family-wise p-values from the largest statistic of each rearrangement of the data."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -63,10 +63,10 @@ class Permutable:
     @cached_property
     def hypothesis(self) -> Partition:
         design, weights = np.asarray(self.design, float), np.atleast_2d(self.weights)
-        return split(design, weights, self._subjects)
+        return split(design, weights)
 
     def rearrangements(self, asked: int, seed: int = 0) -> Flips | BlockPermutations:
-        blocks = self._codes(self.blocks)
+        blocks = np.zeros(len(self.data), int) if self.blocks is None else _codes(self.blocks)
         return choose(self.hypothesis, blocks, self._subjects, self.equal_variances, asked, seed)
 
     def noise(self, scheme: Flips | BlockPermutations) -> UnequalNoise | None:
@@ -85,15 +85,16 @@ class Permutable:
 
     @property
     def _subjects(self) -> np.ndarray:
-        return np.arange(len(self.data)) if self.subjects is None else self._codes(self.subjects)
-
-    def _codes(self, labels: np.ndarray | None) -> np.ndarray:
-        codes: dict[object, int] = {}
-        given = [0] * len(self.data) if labels is None else labels
-        return np.array([codes.setdefault(label, len(codes)) for label in given])
+        return np.arange(len(self.data)) if self.subjects is None else _codes(self.subjects)
 
     def __repr__(self) -> str:
         return f"<Permutable {self.kind} test: {len(self.data)} maps of {len(self.data[0]):,}>"
+
+
+def _codes(labels: np.ndarray) -> np.ndarray:
+    """The labels' numbers from 0, in the order in which they first appear."""
+    codes: dict[object, int] = {}
+    return np.array([codes.setdefault(label, len(codes)) for label in labels])
 
 
 AnyPermutable = Permutable | UnitScores | NullDirections
@@ -168,7 +169,7 @@ def permutation_test(
             noise = permutable.noise(scheme)
             source = RearrangedMaps(data, permutable.hypothesis, scheme, signed, tested, noise)
             name = "sign flips" if isinstance(scheme, Flips) else "permutations"
-            count, exact, notices = scheme.count, scheme.exact, _of_blocks(permutable, scheme)
+            count, exact, notices = scheme.count, scheme.exact, (*_of_blocks(permutable, scheme),)
         if np.isnan(source.z).all():
             raise InputError(
                 "No voxel has a test to permute. Check that the maps overlap and differ, that "
@@ -200,15 +201,11 @@ def as_one_family(results: Sequence[PermutationResult], parts: int = 1) -> list[
     allowed for. Any others count as independent. `parts` is that of `NullMaxima`.
     """
     largest = {name: nulls.max(axis=0) for name, nulls in _side_by_side(results).items()}
-    return [
-        replace(
-            result,
-            tests={
-                k: NullMaxima(test.scores, largest[k], parts) for k, test in result.tests.items()
-            },
-        )
-        for result in results
-    ]
+    joined = []
+    for result in results:
+        tests = {k: NullMaxima(test.scores, largest[k], parts) for k, test in result.tests.items()}
+        joined.append(replace(result, tests=tests))
+    return joined
 
 
 def against_each(
@@ -242,35 +239,31 @@ def _side_by_side(results: Sequence[PermutationResult]) -> dict[str, np.ndarray]
     return {name: np.array(rows) for name, rows in nulls.items()}
 
 
-def _of_count(name: str, count: int, exact: bool, smallest_p: float, alpha: float) -> list[str]:
+def _of_count(name: str, count: int, exact: bool, smallest_p: float, alpha: float) -> Iterator[str]:
     """Notices that all rearrangements were used, or that they are too few to reach `alpha`."""
-    notices: list[str] = []
     if exact:
         text = (
             f"There are only {count:,} {name}, so all were used. The smallest possible p is "
             f"{smallest_p:.3g}."
         )
-        notices.append(Notice("all_rearrangements", text))
+        yield Notice("all_rearrangements", text)
     if smallest_p > alpha:
         remedy = "It takes more subjects." if exact else "Ask for more permutations."
         text = f"Nothing can reach p ≤ {alpha:g} when the smallest p is {smallest_p:.3g}. {remedy}"
-        notices.append(Notice("level_unreachable", text, "warning"))
-    return notices
+        yield Notice("level_unreachable", text, "warning")
 
 
-def _of_blocks(permutable: Permutable, scheme: Flips | BlockPermutations) -> tuple[str, ...]:
+def _of_blocks(permutable: Permutable, scheme: Flips | BlockPermutations) -> Iterator[str]:
     """Notices that exchangeability blocks play no part, or that they assume equal variances."""
-    notices = []
     if isinstance(scheme, Flips) and permutable.blocks is not None:
         text = (
             "This contrast is tested by flipping each subject's sign, which exchanges no subjects. "
             "The blocks play no part, and the subjects within a block count as independent."
         )
-        notices.append(Notice("blocks_unused", text))
+        yield Notice("blocks_unused", text)
     if isinstance(scheme, BlockPermutations) and not permutable.equal_variances:
         text = (
             "Permuting within blocks assumes that the subjects have equal variances. To allow for "
             "unequal ones, put the blocks' column in the formula too."
         )
-        notices.append(Notice("blocks_assume_equal_variances", text, "warning"))
-    return tuple(notices)
+        yield Notice("blocks_assume_equal_variances", text, "warning")

@@ -1,9 +1,11 @@
 """A group's statistics under rearrangements of its maps, computed tile by tile."""
 
 from collections.abc import Iterator
+from copy import copy
 
 import numpy as np
 
+from glmfmri.glm.group.solver import in_blocks
 from glmfmri.glm.group.unequal import UnequalNoise
 from glmfmri.inference.deviates import deviates
 from glmfmri.inference.flipped import FlippedTile, Relearning
@@ -11,7 +13,7 @@ from glmfmri.inference.partition import Partition
 from glmfmri.inference.rearrangements import BlockPermutations, Flips
 from glmfmri.inference.scan import TIE, NullTile
 from glmfmri.inference.statistics import RearrangedDesigns, Tile
-from glmfmri.parallel import blocks, map_threads
+from glmfmri.parallel import map_threads
 
 _BATCH = 64
 _BATCH_VALUES = 1 << 22  # bounds the memory of a batch of large designs
@@ -41,18 +43,14 @@ class RearrangedMaps:
             sums = len(data)
         size = int(np.clip(_TILE_VALUES // (sums * self.batch_size), *_TILE_WIDTHS))
 
-        self._relearning = (
-            Relearning(hypothesis, data, noise) if noise and noise.independent else None
-        )
+        self._relearning = None
+        if noise and noise.independent:
+            self._relearning = Relearning(hypothesis, data, noise)
 
         present = np.isfinite(data)
-        wanted, complete = present.any(axis=0) if tested is None else tested, present.all(axis=0)
-        sets = np.flatnonzero(wanted & complete), np.flatnonzero(wanted & ~complete)
-        self._columns = [chosen[part] for chosen in sets for part in blocks(len(chosen), size)]
+        self._columns = in_blocks(present.any(axis=0) if tested is None else tested, present, size)
         self.stat, self.z = np.full((2, data.shape[1]), np.nan)
-        self._tiles = map_threads(
-            lambda part: self._observe(data, part).for_null_maps(), self._columns
-        )
+        self._tiles = map_threads(lambda at: self._observe(data, at).for_null_maps(), self._columns)
 
     def tiles(self, numbers: slice) -> Iterator[NullTile]:
         batch = RearrangedDesigns.of(self.hypothesis, self.scheme, numbers)
@@ -72,13 +70,14 @@ class RearrangedMaps:
         partial, dof, testable = tile.statistic(batch, self.signed)
         left = np.maximum(1 - partial**2, _PERFECT_FIT)
         sound = (testable & (left > _PERFECT_FIT))[0]
-        tile.silence(~sound)
+        tile.residuals[:, ~sound] = 0
         root = (partial * np.sqrt(dof / self.rows / left))[0, sound]
         self.stat[columns[sound]] = root if self.signed else root**2
         self.z[columns[sound]] = z = deviates(partial, dof, self.rows, self.signed)[0, sound]
         if tile.present is not None:
             return tile
-        quick = tile.in_single_precision()
+        quick = copy(tile)  # single precision is twice as fast, and complete columns need no pivots
+        quick.residuals = tile.residuals.astype(np.float32)
         partial, dof, _ = quick.statistic(batch, self.signed)
         error = np.abs(deviates(partial, dof, self.rows, self.signed)[0, sound] - z)
         return quick if (error < TIE / 10 * (1 + np.abs(z))).all() else tile

@@ -73,9 +73,8 @@ class MapScorer:
 
     def _enhanced(self, z: np.ndarray) -> np.ndarray:
         assert self.neighbours is not None
-        return self.neighbours.enhance(
-            z if self.sided == "two" else np.maximum(evidence(z, self.sided), 0)
-        )
+        heights = z if self.sided == "two" else np.maximum(evidence(z, self.sided), 0)
+        return self.neighbours.enhance(heights)
 
 
 class NullScorer(MapScorer):

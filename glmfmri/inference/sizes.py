@@ -69,11 +69,8 @@ def asked_permutations(
             "sided": "positive" if (side > 0) != is_within else "negative",
             "cluster_threshold": options.cluster_threshold / len(sides),
         }
-        moved, of_edge = (
-            _moved(permutable, side * options.size),
-            options.model_copy(update=one_sided),
-        )
-        around = None if is_within else neighbours
+        moved = _moved(permutable, side * options.size)
+        of_edge, around = options.model_copy(update=one_sided), None if is_within else neighbours
         results.append(permutation_test(moved, of_edge, around, tested, progress))
     if len(results) == 1:
         return results[0]

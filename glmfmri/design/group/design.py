@@ -12,10 +12,9 @@ the formula names or implies.
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, permutations, product
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -116,6 +115,11 @@ class GroupDesign:
         orders = (order for term in self._all_terms[1:] for order in permutations(term))
         return {":".join(order): self._differences(order) for order in orders}
 
+    def named_in(self, names: Iterable[str]) -> list[Variable]:
+        """The variables that these means and slopes mention, in the order of the formula."""
+        mentioned = {variable for name in names for variable in self.names[name]}
+        return [variable for name, variable in self.variables.items() if name in mentioned]
+
     def weights(self, name: str) -> np.ndarray:
         """The mean or slope `name` as weights (between columns, within columns).
 
@@ -127,20 +131,16 @@ class GroupDesign:
 
     def fixed_weights(self, name: str) -> np.ndarray:
         """The mean or slope `name`, as `weights` defines it, on the columns of `fixed`."""
-        return self.weights(name)[self._fixed_columns]
+        return self.weights(name)[self._positions[False], self._positions[True]]
 
     @cached_property
-    def _fixed_columns(self) -> tuple[list[int], ...]:
+    def _positions(self) -> dict[bool, list[int]]:
         """For each column of `fixed`, the between and the within column whose product it is."""
-        return tuple(
-            [
-                self._columns[within].index(
-                    {n: k for n, k in cell.items() if self.variables[n].within == within}
-                )
-                for cell in self._cells(self._all_terms)
-            ]
-            for within in (False, True)
-        )
+        positions: dict[bool, list[int]] = {False: [], True: []}
+        for cell, within in product(self._cells(self._all_terms), positions):
+            part = {name: k for name, k in cell.items() if self.variables[name].within == within}
+            positions[within].append(self._columns[within].index(part))
+        return positions
 
     def with_average(self, named: Collection[str]) -> tuple[np.ndarray, np.ndarray]:
         """The design of all maps, (maps, columns), and one in which only `named` variables vary.
@@ -156,12 +156,12 @@ class GroupDesign:
         """The name of the same mean or slope at each level of `row_factor`."""
         assert self.row_factor is not None
         rows = range(len(self.variables[self.row_factor].levels))
-        return [self.spell(self._in_order({**self.names[name], self.row_factor: k})) for k in rows]
+        of_rows = ({**self.names[name], self.row_factor: k} for k in rows)
+        return [self.spell({n: cell[n] for n in self._in_order(cell)}) for cell in of_rows]
 
-    def _in_order(self, cell: Cell) -> Cell:
-        """Cells of many columns have a name in only one order."""
-        term = next(known for known in self._all_terms if set(known) == set(cell))
-        return {name: cell[name] for name in term}
+    def _in_order(self, names: Collection[str]) -> Term:
+        """The term of these variables. Cells of many columns have a name in only that order."""
+        return next(term for term in self._all_terms if set(term) == set(names))
 
     def spell(self, cell: Cell) -> str:
         return ":".join(self._part(*item) for item in cell.items()) or MEAN
@@ -237,22 +237,13 @@ class GroupDesign:
 
     def _differences(self, term: Term) -> list[dict[str, float]]:
         """Each level less the first, and for an interaction the differences of those."""
-        term = next(known for known in self._all_terms if set(known) == set(term))
-        slope: list[Any] = [[(None, 1.0)]]
-        steps = [
-            [[(level, 1.0), (0, -1.0)] for level in range(1, len(self.variables[name].levels))]
-            or slope
-            for name in term
-        ]
-        rows = []
-        for step in product(*steps):
-            picks = (tuple(zip(*picked, strict=True)) for picked in product(*step))
-            rows.append(
-                {
-                    self.spell(dict(zip(term, levels, strict=True))): math.prod(signs)
-                    for levels, signs in picks
-                }
-            )
+        term, rows = self._in_order(term), []
+        tested = [range(1, len(self.variables[name].levels)) or [None] for name in term]
+        for levels in product(*tested):
+            row = {}
+            for picked in product(*([None] if k is None else [k, 0] for k in levels)):
+                row[self.spell(dict(zip(term, picked, strict=True)))] = (-1.0) ** picked.count(0)
+            rows.append(row)
         return rows
 
 
@@ -282,17 +273,8 @@ def build_group_design(
         notices += of_variable
     numbered = _blocks(table, blocks, subject) if blocks else None
     random = random_terms(formula, table, subject, variables)
-    design = GroupDesign(
-        formula,
-        variables,
-        tuple(labels),
-        subject,
-        kept,
-        numbered,
-        tuple(notices),
-        row_factor,
-        random,
-    )
+    design = GroupDesign(formula, variables, tuple(labels), subject, kept, numbered, tuple(notices))
+    design = replace(design, row_factor=row_factor, random=random)
     sizes = (math.prod(len(variables[n].levels) or 1 for n in term) for term in design._all_terms)
     if sum(sizes) > MAX_CELLS or max(map(len, design._all_terms)) > 6:
         raise DesignError(

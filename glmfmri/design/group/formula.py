@@ -13,7 +13,7 @@ A part with a bar is a random term, which means what it does in lme4.
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, takewhile
+from itertools import accumulate, combinations, takewhile
 
 from glmfmri.errors import DesignError
 
@@ -127,6 +127,8 @@ def parse_formula(text: str) -> Formula:
         raise DesignError(f"A formula is text of at most {MAX_LENGTH:,} characters. {_SYNTAX}")
     body = _NO_EFFECT.sub("", text)
     reader = _Reader(text, [token.strip() for token in _TOKEN.findall(body) if token.strip()])
+    if max(reader.depths(), default=0) > MAX_NESTING:
+        raise reader.error(f"brackets are nested more than {MAX_NESTING} deep")
     terms, random, fixed_text = reader.formula()
     if reader.peek():
         raise reader.error(f"{reader.peek()!r} is unexpected")
@@ -141,7 +143,6 @@ class _Reader:
         self.text, self.tokens = text, tokens[::-1]
         self.factors: frozenset[str] = frozenset()
         self.slopes: frozenset[str] = frozenset()
-        self.depth = 0
 
     def error(self, problem: str) -> DesignError:
         return DesignError(f"In the formula {self.text[:200]!r}, {problem}. {_SYNTAX}")
@@ -151,6 +152,10 @@ class _Reader:
 
     def take(self, symbol: str) -> bool:
         return self.peek() == symbol and bool(self.tokens.pop())
+
+    def depths(self) -> Iterable[int]:
+        """How many brackets are open after each of the tokens that are left."""
+        return accumulate((token == "(") - (token == ")") for token in reversed(self.tokens))
 
     def formula(self) -> tuple[list[Term], tuple[RandomPart, ...], str]:
         """Read the fixed terms, the random ones and, if there are such, the text of the fixed."""
@@ -169,9 +174,7 @@ class _Reader:
 
     def _is_at_random_term(self) -> bool:
         """Whether a bracket opens here, with a bar directly inside it."""
-        depth = 0
-        for token in reversed(self.tokens):
-            depth += (token == "(") - (token == ")")
+        for token, depth in zip(reversed(self.tokens), self.depths(), strict=True):
             if depth <= 0 or token in ("|", "||"):
                 return depth == 1
         return False
@@ -228,12 +231,7 @@ class _Reader:
     def _operand(self) -> list[Term]:
         """Read a sum in brackets, the intercept, a column, or factor(column) or slope(column)."""
         if self.take("("):
-            self.depth += 1
-            if self.depth > MAX_NESTING:
-                raise self.error(f"brackets are nested more than {MAX_NESTING} deep")
-            terms = self.sum()
-            self.depth -= 1
-            return self._closed(terms)
+            return self._closed(self.sum())
         if self.take("1") or self.take("0"):
             return [()]
         name = self._column()

@@ -9,7 +9,7 @@ import pandas as pd
 
 from glmfmri.design.group.design import Cell, GroupDesign
 from glmfmri.design.group.formula import Formula
-from glmfmri.design.group.variables import Variable
+from glmfmri.design.group.variables import Variable, differs_within
 from glmfmri.errors import DesignError, listing
 
 
@@ -57,11 +57,9 @@ class MatrixDesign(GroupDesign):
     def weights(self, name: str) -> np.ndarray:
         """`between` has the constant once more, and its share goes back to the columns."""
         indicator = (self.matrix.columns == name).astype(float)
-        return (
-            indicator[None]
-            if self._is_within
-            else np.r_[indicator @ self.constant, indicator][:, None]
-        )
+        if self._is_within:
+            return indicator[None]
+        return np.r_[indicator @ self.constant, indicator][:, None]
 
     def spell(self, cell: Cell) -> str:
         return ":".join(cell)
@@ -72,12 +70,9 @@ def design_from_matrix(matrix: pd.DataFrame, subjects: Sequence[str], text: str)
     subject, labels = pd.factorize(np.array(subjects, dtype=object))
     if len(labels) < 2:
         raise DesignError(f"It needs two subjects or more, but has {listing(labels) or 'none'}.")
-    matrix, first = matrix.reset_index(drop=True), np.unique(subject, return_index=True)[1]
+    matrix = matrix.reset_index(drop=True)
     columns = {str(name): column.to_numpy() for name, column in matrix.items()}
-    variables = {
-        name: Variable(name, values, within=bool((values != values[first][subject]).any()))
-        for name, values in columns.items()
-    }
+    variables = {name: Variable(name, x, differs_within(x, subject)) for name, x in columns.items()}
     within = [name for name, variable in variables.items() if variable.within]
     between = [name for name, values in columns.items() if name not in within and np.ptp(values)]
     if within and between:

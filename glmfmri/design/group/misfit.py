@@ -87,8 +87,7 @@ def check_contrast(
     It weights the means and slopes `names`, which comes to `both` (rows, between columns, within
     columns). Subjects are exchanged within blocks if it `is_permuted`, and else flipped in sign.
     """
-    named = {column for name in names for column in design.names[name]}
-    between = [name for name in named if not design.variables[name].within]
+    between = [variable.name for variable in design.named_in(names) if not variable.within]
     unadjusted = [name for name, variable in design.variables.items() if variable.loses_means]
     if between and unadjusted and np.abs(both[..., 0]).max() > 1e-9 * np.abs(both).max():
         raise DesignError(

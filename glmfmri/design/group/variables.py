@@ -39,7 +39,7 @@ class Variable:
 
     def differs_within(self, groups: np.ndarray) -> bool:
         """Whether it differs between the maps of any group, given each map's number from 0."""
-        return _differs_within(self.values, groups)
+        return differs_within(self.values, groups)
 
     @property
     def as_given(self) -> np.ndarray:
@@ -106,7 +106,7 @@ def _is_factor(table: pd.DataFrame, name: str, labels: np.ndarray, formula: Form
     return True
 
 
-def _differs_within(values: np.ndarray, subject: np.ndarray) -> bool:
+def differs_within(values: np.ndarray, subject: np.ndarray) -> bool:
     first = np.unique(subject, return_index=True)[1]
     return bool((values != values[first][subject]).any())
 
@@ -118,7 +118,7 @@ def _factor(
     refuse_coded_levels(table, name, labels)
     levels = _levels(table, name, labels)
     codes = pd.Index(levels).get_indexer(labels)
-    variable = Variable(name, codes, _differs_within(codes, subject), levels)
+    variable = Variable(name, codes, differs_within(codes, subject), levels)
     sizes = {level: len(set(subject[labels == level])) for level in levels}
     side = "within" if variable.within else "between"
     counts = listing((f"{level}: {size}" for level, size in sizes.items()), 8).replace("'", "")
@@ -173,7 +173,7 @@ def _covariate(
     """
     is_vouched_for = name in formula.slopes
     values = cells.numbers(table, KIND, cells.require_column(table, KIND, name))
-    within = _differs_within(values, subject)
+    within = differs_within(values, subject)
     means = np.bincount(subject, values) / np.bincount(subject)
     in_each = within and not formula.random
     centred = values - (means[subject] if in_each else means.mean())

@@ -12,15 +12,15 @@ from glmfmri.glm.contrast import Contrast, ImageSpace
 from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.glm.group.contrasts import read_group_contrast
 from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, fixed_factors, make_hypothesis
-from glmfmri.glm.group.mixed import between_variances, weighted_test
+from glmfmri.glm.group.mixed import weighted_test
 from glmfmri.glm.group.ordinary import ordinary_test
 from glmfmri.glm.group.reml import RemlFit, fit_reml
 from glmfmri.glm.group.scores import UnitScores
-from glmfmri.glm.group.solver import Coverage, Tested
+from glmfmri.glm.group.solver import Coverage, Tested, in_blocks
 from glmfmri.glm.group.unequal import UnequalNoise, WeightedDesign, learn_noise, learning_places
 from glmfmri.glm.group.units import independent_units
 from glmfmri.notices import Notice
-from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
+from glmfmri.parallel import Progress, map_threads, no_progress, serial_blas
 
 _VALUES_PER_BLOCK, _FEW_DOF = 1 << 17, 3
 
@@ -120,10 +120,8 @@ class GroupMaps:
     def _with_data(self) -> np.ndarray:
         """(subjects, voxels): who counts in `coverage`."""
         join = np.any if self.design.random else np.all
-        subjects = range(len(self.design.subjects))
-        return np.array(
-            [join(np.isfinite(self.effects[self.design.subject == k]), 0) for k in subjects]
-        )
+        of_subjects = (self.design.subject == k for k in range(len(self.design.subjects)))
+        return np.array([join(np.isfinite(self.effects[maps]), axis=0) for maps in of_subjects])
 
     def contrast(self, spec: ContrastSpec = "mean") -> GroupContrast:
         """Test "mean", "age", "patient - control", a dict of weights, or a list of those (F).
@@ -142,27 +140,34 @@ class GroupMaps:
     def test(self, hypothesis: Hypothesis, progress: Progress = no_progress) -> GroupContrast:
         """`contrast` for a contrast that is already read. Its notices are not raised."""
         check_method(hypothesis, mixed=self.variances is not None)
-        weights, voxels = hypothesis.weights, self.effects.shape[1]
+        weights, written, voxels = hypothesis.weights, hypothesis.as_written, self.effects.shape[1]
         effect, variance = np.full((2, len(weights.matrix), voxels), np.nan)
         f, dof, epsilon = np.full((3, voxels), np.nan)
         allowance = np.full((2, voxels), np.nan)
         between = np.full((hypothesis.groups.max() + 1, voxels), np.nan)
         present = self._present(hypothesis)
         covered = self.covered(hypothesis, present)
-        noise = self.noise(hypothesis, present) if self.variances is None else None
+        learns_noise = hypothesis.learns_noise and self.variances is None
+        noise = self._noise(hypothesis, present) if learns_noise else None
 
         def work(columns: np.ndarray) -> None:
-            arrays = self._test_block(hypothesis, columns, present[:, columns].T, noise)
-            wholes = effect, variance, f, dof, epsilon, allowance, between
-            for whole, part in zip(wholes, arrays, strict=True):
-                whole[..., columns] = part
+            if self.design.random:
+                outcome = self.reml().test(columns, hypothesis.rows, written)
+            else:
+                outcome = self._test_summaries(hypothesis, columns, noise, present[:, columns].T)
+            effect[:, columns] = written @ outcome.effect.T
+            variance[:, columns] = np.einsum("vna,na->nv", written @ outcome.covariance, written)
+            f[columns], dof[columns], epsilon[columns] = outcome.f, outcome.dof, outcome.epsilon
+            allowance[:, columns], between[:, columns] = outcome.allowance, outcome.between
 
         if self.design.random:
             fit = self.reml(progress)
             covered &= ~fit.failed
             parts = fit.structure.blocks(self.effects, covered & np.isfinite(fit.residual))
         else:
-            parts = _blocks(hypothesis, present, covered)
+            subjects, rank = hypothesis.basis.shape
+            size = _VALUES_PER_BLOCK // max(subjects * written.shape[1], rank**2)  # to fit a cache
+            parts = in_blocks(covered, present, max(size, 64))
         map_threads(work, parts, progress, "Fitting the group")
         if hypothesis.is_univariate and self.within_test == "auto" and np.isfinite(f).any():
             # Where the noisiest measure is quiet by chance, F and its estimated ε grow together.
@@ -180,8 +185,12 @@ class GroupMaps:
             dof,
             self.space,
             self.unit,
-            hypothesis.as_written.shape[1],
-            notices=(*hypothesis.notices, *_untested(weights.text, covered, f), *weak),
+            written.shape[1],
+            notices=(
+                *hypothesis.notices,
+                *_untested(weights.text, np.isnan(f[covered]).sum()),
+                *weak,
+            ),
             epsilon=epsilon if hypothesis.is_univariate else None,
             allowance=allowance if self.design.random else None,
             coverage=present.sum(axis=0),
@@ -202,9 +211,8 @@ class GroupMaps:
         """(subjects, voxels): who has every map that the summary needs."""
         if self.design.random:
             return self._with_data
-        return np.array(
-            [np.isfinite(self.effects[maps]).all(axis=0) for maps, _ in hypothesis.summaries]
-        )
+        needed = (maps for maps, _ in hypothesis.summaries)
+        return np.array([np.isfinite(self.effects[maps]).all(axis=0) for maps in needed])
 
     def covered(self, hypothesis: Hypothesis, present: np.ndarray) -> np.ndarray:
         """The voxels where enough of each group compared is `present` (subjects, voxels)."""
@@ -213,57 +221,26 @@ class GroupMaps:
             covered &= present[members].sum(axis=0) >= self.min_coverage * members.sum() - 1e-9
         return covered & present.any(axis=0)
 
-    def noise(self, hypothesis: Hypothesis, present: np.ndarray) -> UnequalNoise | None:
-        """What the voxels teach about the subjects' noise, or None if the test is classical."""
-        if not hypothesis.learns_noise:
-            return None
+    def _noise(self, hypothesis: Hypothesis, present: np.ndarray) -> UnequalNoise:
+        """What the voxels teach about the subjects' noise."""
         with serial_blas():
             values = hypothesis.summarise(self.effects.take(learning_places(present), axis=1))
             return learn_noise(values, hypothesis.basis, hypothesis.rows)
 
-    def _test_block(
-        self,
-        hypothesis: Hypothesis,
-        columns: np.ndarray,
-        present: np.ndarray,
-        noise: UnequalNoise | None,
-    ) -> tuple[np.ndarray, ...]:
-        """Effect, variance, F, dof, ε, allowance and τ² of some voxels, which are the last axis."""
-        written, between = hypothesis.as_written, np.array(np.nan)
-        if self.design.random:
-            outcome = self.reml().test(columns, hypothesis.rows, written)
-        else:
-            outcome, between = self._test_summaries(hypothesis, columns, present, noise)
-        effect = written @ outcome.effect.T
-        variance = np.einsum("vna,na->nv", written @ outcome.covariance, written)
-        of_test = outcome.f, outcome.dof, outcome.epsilon, np.asarray(outcome.allowance)
-        return effect, variance, *of_test, between + 0 * outcome.f
-
     def _test_summaries(
-        self,
-        hypothesis: Hypothesis,
-        columns: np.ndarray,
-        present: np.ndarray,
-        noise: UnequalNoise | None,
-    ) -> tuple[Tested, np.ndarray]:
-        """The test of the subjects' summaries in some voxels, and τ²."""
-        groups = hypothesis.groups
-        layout = Coverage(hypothesis.basis, present[:1] if present.all() else present)
-        summaries = hypothesis.summarise(self.effects.take(columns, axis=1)).transpose(2, 0, 1)
-        values, between = np.where(present[:, None], summaries, 0), np.array(np.nan)
+        self, test: Hypothesis, columns: np.ndarray, noise: UnequalNoise | None, present: np.ndarray
+    ) -> Tested:
+        """Test the summaries in some voxels, given who is `present` (voxels, subjects)."""
+        layout = Coverage(test.basis, present[:1] if present.all() else present)
+        summaries = test.summarise(self.effects.take(columns, axis=1)).transpose(2, 0, 1)
+        values = np.where(present[:, None], summaries, 0)
         if self.variances is not None:
-            within = np.where(present, hypothesis.summarise(self.variances[:, columns], 2)[0].T, 1)
+            within = np.where(present, test.summarise(self.variances[:, columns], 2)[0].T, 1)
             single = np.ascontiguousarray(values[:, 0])
-            tau = between_variances(single, within, layout, groups)
-            between = tau[:, np.unique(groups, return_index=True)[1]].T
-            outcome = weighted_test(
-                single, present / (within + tau), layout, hypothesis.rows, groups
-            )
-        else:
-            classical = WeightedDesign(layout, hypothesis.rows, np.ones(len(groups)))
-            design = classical if noise is None else noise.design(present)
-            outcome = ordinary_test(values, design, noise, hypothesis.is_univariate)
-        return outcome, between
+            return weighted_test(single, within, layout, test.rows, test.groups)
+        classical = WeightedDesign(layout, test.rows, np.ones(len(test.subjects)))
+        design = classical if noise is None else noise.design(present)
+        return ordinary_test(values, design, noise, test.is_univariate)
 
 
 def check_method(hypothesis: Hypothesis, mixed: bool) -> None:
@@ -273,15 +250,6 @@ def check_method(hypothesis: Hypothesis, mixed: bool) -> None:
             "mixed effects cannot do without their covariances. Use the method 'ols', or test the "
             "differences one at a time."
         )
-
-
-def _blocks(hypothesis: Hypothesis, present: np.ndarray, covered: np.ndarray) -> list[np.ndarray]:
-    """Columns in blocks that fit a cache. Complete ones stay together, to share their weights."""
-    subjects, rank = hypothesis.basis.shape
-    size = max(64, _VALUES_PER_BLOCK // max(subjects * hypothesis.as_written.shape[1], rank**2))
-    complete = present.all(axis=0)
-    kinds = np.flatnonzero(covered & complete), np.flatnonzero(covered & ~complete)
-    return [columns[part] for columns in kinds for part in blocks(len(columns), size)]
 
 
 def _weak(text: str, dof: np.ndarray) -> list[Notice]:
@@ -295,11 +263,9 @@ def _weak(text: str, dof: np.ndarray) -> list[Notice]:
     return [Notice("few_degrees_of_freedom", message, "warning")]
 
 
-def _untested(text: str, covered: np.ndarray, f: np.ndarray) -> list[Notice]:
-    if not (count := int((covered & np.isnan(f)).sum())):
-        return []
+def _untested(text: str, count: int) -> list[Notice]:
     message = (
         f"{text!r} is not tested in {count:,} voxels where the subjects with data are too few for "
         "the model, or do not vary."
     )
-    return [Notice("untested_voxels", message)]
+    return [Notice("untested_voxels", message)] if count else []

@@ -1,6 +1,6 @@
 """A group contrast, reduced to one summary of each subject and a model of those summaries."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, cast
 
 import numpy as np
@@ -27,9 +27,6 @@ class Hypothesis:
     weights: Weights
     subjects: np.ndarray
     """Indices of the subjects who take part in the test."""
-    summaries: tuple[tuple[np.ndarray, np.ndarray], ...]
-    """For each of them, indices of maps and the weights (measures, maps) that summarise those.
-    A mixed model has none."""
     basis: np.ndarray
     """(subjects, rank), orthonormal: the between-subject design. A mixed model has all its fixed
     effects here, with a row for each map."""
@@ -37,18 +34,21 @@ class Hypothesis:
     """(q, rank), orthonormal: what is tested of each measure."""
     as_written: np.ndarray
     """(written rows, q · measures): the user's rows in terms of those tests."""
-    learns_noise: bool
-    """Whether subjects may differ in their noise. A lone mean holds its level either way."""
-    groups: np.ndarray
-    """For each subject, the number of the group whose τ² it shares under mixed effects."""
-    grouped_by: tuple[str, ...]
     compared: np.ndarray
     """(names, subjects): who stands behind each mean or slope that the contrast names."""
-    bystanders: np.ndarray
+    summaries: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
+    """For each of them, indices of maps and the weights (measures, maps) that summarise those.
+    A mixed model has none, and leaves the fields below at their defaults too."""
+    learns_noise: bool = False
+    """Whether subjects may differ in their noise. A lone mean holds its level either way."""
+    groups: np.ndarray = field(default_factory=lambda: np.zeros(1, int))
+    """For each subject, the number of the group whose τ² it shares under mixed effects."""
+    grouped_by: tuple[str, ...] = ()
+    bystanders: np.ndarray | bool = False
     """(subjects,): who adds nothing to the estimate, and is there only for a pooled variance."""
-    is_univariate: bool
+    is_univariate: bool = False
     """Whether several measures are tested by the univariate F, with Greenhouse-Geisser."""
-    notices: tuple[Notice, ...]
+    notices: tuple[Notice, ...] = ()
 
     @property
     def measures(self) -> int:
@@ -65,13 +65,11 @@ class Hypothesis:
     def summarise(self, maps: np.ndarray, power: int = 1) -> np.ndarray:
         """(maps, voxels) as (measures, subjects, voxels). Variances take `power` 2."""
         summarised = np.empty((self.measures, len(self.summaries), maps.shape[1]))
-        for summary, (indices, weights) in zip(
-            summarised.swapaxes(0, 1), self.summaries, strict=True
-        ):
+        for subject, (indices, weights) in enumerate(self.summaries):
             if len(indices) == 1:  # several times faster than a matrix product of one term
-                np.multiply(weights**power, maps[indices[0]], out=summary)
+                np.multiply(weights**power, maps[indices[0]], out=summarised[:, subject])
             else:
-                np.matmul(weights**power, maps[indices], out=summary)
+                np.matmul(weights**power, maps[indices], out=summarised[:, subject])
         return summarised
 
 
@@ -87,7 +85,7 @@ def make_hypothesis(
     within = _orthonormal_in_cells(within, design)
     subjects, summaries = _summaries(within, design)
     notices = _lacking(subjects, weights, design)
-    compared = np.array([_members(name, design)[subjects] for name in weights.columns])
+    compared = _members(weights, design)[:, subjects]
     factors = _factorise(design.between[subjects])
     _require_estimable(between, factors, weights, design)
     bystanders = _bystanders(between, factors, compared)
@@ -114,14 +112,14 @@ def make_hypothesis(
     return Hypothesis(
         weights,
         subjects,
-        summaries,
         factors.basis,
         rows,
         as_written.reshape(len(both), -1),
+        compared,
+        summaries,
         not equal_variances and factors.rank > 1,
         groups,
         grouped_by,
-        compared,
         bystanders,
         is_univariate,
         tuple(notices),
@@ -142,21 +140,8 @@ def _of_mixed_model(weights: Weights, design: GroupDesign) -> Hypothesis:
     tested = written @ factors.to_betas
     rows = _row_space(tested / np.linalg.norm(tested, axis=1, keepdims=True))
     rows *= np.sign(rows[0] @ tested[0]) or 1
-    return Hypothesis(
-        weights,
-        subjects,
-        summaries=(),
-        basis=factors.basis,
-        rows=rows,
-        as_written=tested @ rows.T,
-        learns_noise=False,
-        groups=np.zeros_like(subjects),
-        grouped_by=(),
-        compared=np.array([_members(name, design) for name in weights.columns]),
-        bystanders=np.zeros(len(subjects), bool),
-        is_univariate=False,
-        notices=(),
-    )
+    compared = _members(weights, design)
+    return Hypothesis(weights, subjects, factors.basis, rows, tested @ rows.T, compared)
 
 
 def fixed_factors(design: GroupDesign) -> Factorisation:
@@ -309,11 +294,13 @@ def _lacking(subjects: np.ndarray, weights: Weights, design: GroupDesign) -> lis
     return [Notice("subjects_lack_maps", notice)] if len(lacking) else []
 
 
-def _members(name: str, design: GroupDesign) -> np.ndarray:
-    members = np.ones(len(design.subjects), bool)
-    for column, level in design.names[name].items():
-        if level is not None and not design.variables[column].within:
-            members &= design.variables[column].values[design.first_map] == level
+def _members(weights: Weights, design: GroupDesign) -> np.ndarray:
+    """(names, subjects): who has the levels of each mean or slope that the contrast names."""
+    members = np.ones((len(weights.columns), len(design.subjects)), bool)
+    for row, name in zip(members, weights.columns, strict=True):
+        for column, level in design.names[name].items():
+            if level is not None and not design.variables[column].within:
+                row &= design.variables[column].values[design.first_map] == level
     return members
 
 
@@ -325,7 +312,7 @@ def _variance_groups(
     notices: list[Notice],
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """Cross the factors that the contrast names, then others while the groups stay large."""
-    named = {column for name in weights.columns for column in design.names[name]}
+    named = {variable.name for variable in design.named_in(weights.columns)}
     freedom = 1 - (basis**2).sum(axis=1)
     groups, used = np.zeros(len(subjects), int), []
     for variable in sorted(design.variables.values(), key=lambda v: v.name not in named):

@@ -16,8 +16,7 @@ import numpy as np
 import scipy
 
 from glmfmri.design.group.random import RandomTerm
-from glmfmri.glm.group.solver import ROUNDING, Coverage, times
-from glmfmri.parallel import blocks
+from glmfmri.glm.group.solver import ROUNDING, Coverage, in_blocks, times
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -76,10 +75,7 @@ class Structure:
         """The `wanted` columns of `effects` in blocks. Complete ones stay together."""
         values = max(len(self.pattern.partners), len(self.basis))
         size = int(np.clip(_VALUES_PER_BLOCK // values, *_BLOCK_SIZES))
-        size -= size % _BLOCK_SIZES[0]
-        complete = np.isfinite(effects).all(axis=0)
-        kinds = np.flatnonzero(wanted & complete), np.flatnonzero(wanted & ~complete)
-        return [columns[part] for columns in kinds for part in blocks(len(columns), size)]
+        return in_blocks(wanted, np.isfinite(effects), size - size % _BLOCK_SIZES[0])
 
 
 class Likelihood:
@@ -104,9 +100,8 @@ class Likelihood:
         rank = len(basis.T) - np.einsum("vrr->v", self.coverage.unseen).round()
         self.dof = np.broadcast_to(self.coverage.present.sum(axis=1) - rank, total.shape)
         self.varies = (self.length**2 > ROUNDING * total) & (self.dof > 1.5)
-        self.residuals = np.multiply(
-            residuals, 1 / np.where(self.varies, self.length, 1), residuals
-        )
+        residuals *= 1 / np.where(self.varies, self.length, 1)
+        self.residuals = residuals
 
     @cached_property
     def _products(self) -> "Products":

@@ -38,9 +38,8 @@ def between_variances(
     members = [groups == group for group in np.unique(groups)]
     between = np.zeros_like(within)
     for in_group in members:
-        between[:, in_group] = (squares @ in_group / np.maximum(plain.freedom @ in_group, 0.5))[
-            :, None
-        ]
+        start = squares @ in_group / np.maximum(plain.freedom @ in_group, 0.5)
+        between[:, in_group] = start[:, None]
     # Groups that share a slope depend on each other, so they take turns until none moves.
     voxels = np.arange(len(values))
     for sweep in range(1 if len(members) == 1 else _MOST_SWEEPS):
@@ -48,9 +47,8 @@ def between_variances(
         y, v, tau = values[voxels], within[voxels], between[voxels]
         for in_group in members:
             near = tau[:, in_group.argmax()] if sweep else None
-            tau[:, in_group] = _best(y, v + tau * ~in_group, in_group, part, ceiling[voxels], near)[
-                :, None
-            ]
+            best = _best(y, v + tau * ~in_group, in_group, part, ceiling[voxels], near)
+            tau[:, in_group] = best[:, None]
         moved = (np.abs(tau - between[voxels]) / (v + tau)).max(axis=1) > 1e-3
         between[voxels] = tau
         if not len(voxels := voxels[moved]):
@@ -112,14 +110,16 @@ def _pull(solution: Solution, in_group: np.ndarray) -> np.ndarray:
 
 
 def weighted_test(
-    values: np.ndarray, weights: np.ndarray, layout: Coverage, rows: np.ndarray, groups: np.ndarray
+    values: np.ndarray, within: np.ndarray, layout: Coverage, rows: np.ndarray, groups: np.ndarray
 ) -> Tested:
-    """Test `rows` (q, rank) on `values` with `weights` 1/(vᵢ + τ²), both (voxels, subjects).
+    """Test `rows` (q, rank) on `values` with first-level variances `within`, (voxels, subjects).
 
     An estimate is Σ aᵢ·√wᵢ·yᵢ, so its covariance is Σ_g s_g Σ_{i∈g} aᵢaᵢᵀ over the `groups`. s_g is
     the group's mean weighted squared residual, but at least 1 (Knapp and Hartung's truncated
     correction), and the error of the weights is added.
     """
+    between = between_variances(values, within, layout, groups)
+    weights = layout.present / (within + between)
     solution, root = solve(values[None], weights, layout), np.sqrt(weights)
     influence = rows @ solution.inverse @ layout.basis.T * root[:, None, :]
     squares = weights * solution.residuals[0] ** 2
@@ -148,7 +148,8 @@ def weighted_test(
         # So they never exceed what the design gives if all variances are equal.
         most = 1 / (np.square(sizes)[:, None] / np.array(dofs)).max(axis=0)
         dof = np.minimum(q * (q + 2) / (3 * error), most)
-    return Tested(effect, covariance, f, dof, np.ones(len(f))).only(usable & invertible)
+    of_groups = between[:, np.unique(groups, return_index=True)[1]].T
+    return Tested(effect, covariance, f, dof, between=of_groups).only(usable & invertible)
 
 
 def _from_weights(
@@ -163,9 +164,8 @@ def _from_weights(
     weights, inverse = solution.weights * members, solution.inverse
     leverage = layout.present - solution.freedom
     squared = inverse @ layout.gram(weights**2)
-    information = (weights**2 * (1 - 2 * leverage)).sum(1) + np.einsum(
-        "vab,vba->v", squared, squared
-    )
+    information = (weights**2 * (1 - 2 * leverage)).sum(axis=1)
+    information += np.einsum("vab,vba->v", squared, squared)
     slope = influence * weights[:, None, :]
     fitted = slope * np.sqrt(weights)[:, None, :] @ layout.basis
     change = slope @ slope.mT - fitted @ inverse @ fitted.mT

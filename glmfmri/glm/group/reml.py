@@ -80,7 +80,7 @@ class RemlFit:
         covariance *= self.residual[columns, None, None]
         precision, invertible = invert(covariance)
         f = np.einsum("va,vab,vb->v", effect, precision, effect) / len(rows)
-        tested = Tested(effect, covariance, f, dof, np.ones(len(f)), allowance(likelihood, rows))
+        tested = Tested(effect, covariance, f, dof, allowance=allowance(likelihood, rows))
         return tested.only(invertible & likelihood.coverage.estimates(rows))
 
 

@@ -10,6 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
+from glmfmri.parallel import blocks
+
 NO_DIRECTION = 1e-9
 # Maps are float32, so residuals this small beside the data are rounding error.
 ROUNDING = float(np.finfo(np.float32).eps) ** 2
@@ -89,17 +91,29 @@ class Tested:
     f: np.ndarray
     """t², for a single estimate. NaN where there is no test."""
     dof: np.ndarray
-    epsilon: np.ndarray
+    epsilon: np.ndarray | float = 1.0
     """What multiplies the numerator's degrees of freedom: 1, except in a univariate F."""
     allowance: np.ndarray | float = np.nan
     """Of a mixed model, (2, voxels or 1), as in `Contrast`."""
+    between: np.ndarray | float = np.nan
+    """Under mixed effects, τ² (variance groups, voxels)."""
 
     def only(self, usable: np.ndarray) -> "Tested":
         """The same, with NaN in the voxels that are not `usable` or have no degrees of freedom."""
         kept = np.where(usable & (self.dof > 0.5), 1.0, np.nan)
         effect, covariance = self.effect * kept[:, None], self.covariance * kept[:, None, None]
-        others = self.f, self.dof, self.epsilon, self.allowance
+        others = self.f, self.dof, self.epsilon, self.allowance, self.between
         return Tested(effect, covariance, *(values * kept for values in others))
+
+
+def in_blocks(wanted: np.ndarray, present: np.ndarray, size: int) -> list[np.ndarray]:
+    """The `wanted` columns of `present` (maps, columns), in blocks of indices.
+
+    Complete columns stay together, so that they share their weights.
+    """
+    complete = present.all(axis=0)
+    kinds = np.flatnonzero(wanted & complete), np.flatnonzero(wanted & ~complete)
+    return [columns[part] for columns in kinds for part in blocks(len(columns), size)]
 
 
 def invert(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

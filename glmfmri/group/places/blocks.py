@@ -36,8 +36,5 @@ def value_blocks(values: pd.DataFrame, unit: str, point: str, about: str = "") -
 def omitted(table: pd.DataFrame, most: int) -> str:
     """For a caption, the sentence that only the `most` largest regions are drawn, if so."""
     total = table["region"].nunique()
-    return (
-        f" Of {total} regions, the {most} with the largest means are shown, as an illustration."
-        if total > most
-        else ""
-    )
+    text = f" Of {total} regions, the {most} with the largest means are shown, as an illustration."
+    return text if total > most else ""

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.step import OnPage
 from glmfmri.errors import counted
@@ -48,7 +46,7 @@ def places_chapter(step: "PlacesStep", result: SavedResult, place: OnPage) -> Ch
         place.title,
         summary,
         [*sections, *step.extra_sections(result, place)],
-        words.paragraph(methods),
+        words.paragraph(dict.fromkeys(methods)),
         notices=[*record.notices],
         facts=({"Effects": record.unit} if record.unit else {}) | words.software(record),
     )
@@ -68,8 +66,8 @@ def _test_blocks(
         caption = about + f" Effects are in {record.unit}." * bool(record.unit)
         caption += " Any bands are 95% intervals, which are not corrected."
         caption += f" Filled dots have a family-wise p ≤ {record.alpha:g}."
-        draw = partial(plot_lags, with_sides(rows), _drawn(rows), alpha=record.alpha)
-        yield Plot("lags", caption, draw)
+        drawn = "F" if rows["F"].notna().any() else "effect"  # an F test has no effect
+        yield Plot("lags", caption, partial(plot_lags, with_sides(rows), drawn, alpha=record.alpha))
     elif effect and effect.across and (values := table_of("plotted")) is not None:
         values = values[(values["model"].fillna("") == test.model) & (values["test"] == test.name)]
         is_chosen = values["region"].nunique() < int(rows["p"].count())
@@ -86,8 +84,3 @@ def _test_blocks(
         yield from value_blocks(values, record.unit, "subject", about)
     unit = record.unit and record.unit + (effect.per if effect else "")
     yield table_of_tests(rows, unit, about=of_table)
-
-
-def _drawn(rows: pd.DataFrame) -> str:
-    """The column that stands for a test in a figure. An F test has no effect."""
-    return "F" if rows["F"].notna().any() else "effect"

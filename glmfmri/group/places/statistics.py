@@ -29,17 +29,13 @@ from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 
 CONFIDENCE = 0.95
+_Test = tuple[pd.DataFrame, PermutationResult | None]
 TEST_COLUMNS = (
     *("subjects", "effect", "standard_error", "ci_low", "ci_high", "cohens_d", "partial_r"),
     *("t", "F", "numerator_dof", "dof", "p", "p_fwe", "p_fdr"),
 )
 
 _SAME = 1e-3  # the SD, as a share of the mean, below which all subjects have the same value
-
-
-class _Test(NamedTuple):
-    table: pd.DataFrame
-    permutation: PermutationResult | None
 
 
 class Tested(NamedTuple):
@@ -70,7 +66,7 @@ def fit_models(models: Sequence[PlaceModel], options: GroupOptions, progress: Pr
             about = {**model.about, "test": name}
             rows = model.places.assign(**about, **_columns(fit, hypothesis, contrast, options))
             rows = rows[list(dict.fromkeys([*about, *rows]))]
-            tests.append(_Test(rows.assign(**_variances(fit)), permutation))
+            tests.append((rows.assign(**_variances(fit)), permutation))
             if (lacking := ~tested & fit.converged).any():
                 untested = listing(place_names(rows[lacking]))
                 text = f"Too few subjects have differing values to test {untested}."
@@ -91,11 +87,8 @@ def permuted(
     A rank correlation of a few conditions, or an accuracy of 1, can be the same in every subject.
     Its mean then has no t, but sign flips still test it once the values are nudged apart by 1%.
     """
-    if (
-        isinstance(permutable, Permutable)
-        and permutable.design.shape[1] == 1
-        and not np.ptp(permutable.design).round(9)
-    ):
+    # The design of a mean alone is one constant column.
+    if isinstance(permutable, Permutable) and not np.ptp(permutable.design).round(9):
         frame = pd.DataFrame(permutable.data)
         is_same = (frame.std() < _SAME * frame.mean().abs()).to_numpy()
         nudge = 1 + is_same * np.linspace(-0.01, 0.01, len(frame))[:, None]
@@ -112,32 +105,22 @@ def _columns(
 ) -> dict[str, Any]:
     """An F test has no effect, and so no interval. t and p are those of any size that is tested."""
     stat, z = asked_test(contrast, options)
-    effect = error = reach = cohens_d = partial_r = t = f = np.full(len(contrast.stat), np.nan)
+    columns = dict.fromkeys(TEST_COLUMNS[: TEST_COLUMNS.index("p")], np.full(len(z), np.nan))
+    columns |= {"subjects": contrast.coverage, contrast.kind: stat, "dof": contrast.dof}
+    epsilon = 1 if contrast.epsilon is None else contrast.epsilon
+    columns["numerator_dof"] = np.multiply(contrast.numerator_dof, epsilon)
     if contrast.kind == "t":
-        effect, error, t = contrast.effect, np.sqrt(contrast.variance), stat
+        effect, error = contrast.effect, np.sqrt(contrast.variance)
         reach = error * special.stdtrit(contrast.dof, (1 + CONFIDENCE) / 2)
         if contrast.allowance is not None:  # whose degrees of freedom matter only beyond 95%
             reach *= np.sqrt(contrast.allowance[0])
+        columns |= {"effect": effect, "standard_error": error}
+        columns |= {"ci_low": effect - reach, "ci_high": effect + reach}
         if not fit.design.random:  # with several variances, no one of them is the standard
-            cohens_d, partial_r = np.sign(effect) * _standardised(fit, hypothesis)
-    else:
-        f = stat
-    return {
-        "subjects": contrast.coverage,
-        "effect": effect,
-        "standard_error": error,
-        "ci_low": effect - reach,
-        "ci_high": effect + reach,
-        "cohens_d": cohens_d,
-        "partial_r": partial_r,
-        "t": t,
-        "F": f,
-        "numerator_dof": contrast.numerator_dof
-        * (1 if contrast.epsilon is None else contrast.epsilon),
-        "dof": contrast.dof,
-        **({"hypothesis": options.size_words} if options.size else {}),
-        "p": p_of(z, options.sided_of(contrast.kind)),
-    }
+            name, sizes = _standardised(fit, hypothesis)
+            columns[name] = np.sign(effect) * sizes
+    of_size = {"hypothesis": options.size_words} if options.size else {}
+    return {**columns, **of_size, "p": p_of(z, options.sided_of(contrast.kind))}
 
 
 def _variances(fit: GroupFit) -> dict[str, np.ndarray]:
@@ -146,8 +129,8 @@ def _variances(fit: GroupFit) -> dict[str, np.ndarray]:
     return {"converged": fit.converged, **named} if named else {}
 
 
-def _standardised(fit: GroupFit, hypothesis: Hypothesis) -> np.ndarray:
-    """(2, places): the size of Cohen's d, or for a slope between subjects that of the partial r.
+def _standardised(fit: GroupFit, hypothesis: Hypothesis) -> tuple[str, np.ndarray]:
+    """The column and the size (places,) of Cohen's d, or for a slope between subjects partial r.
 
     d = |bᵀβ| / σ, where β and σ come from least squares on the subjects' own contrast values, and
     b is the contrast between subjects with its largest weight 1. r² = t² / (t² + dof).
@@ -155,11 +138,7 @@ def _standardised(fit: GroupFit, hypothesis: Hypothesis) -> np.ndarray:
     design, weights = fit.design, hypothesis.weights
     both = np.tensordot(weights.matrix[0], [design.weights(name) for name in weights.columns], 1)
     between = both[:, np.abs(both).max(axis=0).argmax()] / np.abs(both).max()
-    is_slope = any(
-        level is None and not design.variables[variable].within
-        for name in weights.columns
-        for variable, level in design.names[name].items()
-    )
+    is_slope = any(not (v.levels or v.within) for v in design.named_in(weights.columns))
     summaries, sizes = hypothesis.summarise(fit.effects)[0], np.full(fit.effects.shape[1], np.nan)
     patterns, of_region = np.unique(np.isfinite(summaries), axis=1, return_inverse=True)
     for number, present in enumerate(patterns.T):
@@ -170,21 +149,16 @@ def _standardised(fit: GroupFit, hypothesis: Hypothesis) -> np.ndarray:
             size = np.abs(between @ inverse @ values) / np.where(spread > 0, spread, np.nan)
             t = size / np.linalg.norm(between @ inverse)
             sizes[regions] = t / np.sqrt(t**2 + dof) if is_slope else size
-    unknown = np.full_like(sizes, np.nan)
-    return np.array([unknown, sizes] if is_slope else [sizes, unknown])
+    return "partial_r" if is_slope else "cohens_d", sizes
 
 
 def _corrected(family: Sequence[_Test]) -> pd.DataFrame:
     """Family-wise p is by the maximum statistic if there are permutations, and else by Holm."""
-    table = pd.concat([test.table for test in family], ignore_index=True)
+    table = pd.concat([rows for rows, _ in family], ignore_index=True)
     p = table["p"].to_numpy()
     familywise = holm(p)
-    if results := [test.permutation for test in family if test.permutation]:
+    if results := [permutation for _, permutation in family if permutation]:
         joined = iter(as_one_family(results))
-        familywise = np.concatenate(
-            [
-                next(joined).tests["voxel"].p if test.permutation else test.table["p"]
-                for test in family
-            ]
-        )
+        parts = [next(joined).tests["voxel"].p if done else rows["p"] for rows, done in family]
+        familywise = np.concatenate(parts)
     return table.assign(p_fwe=familywise, p_fdr=benjamini_hochberg(p))

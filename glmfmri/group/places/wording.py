@@ -10,12 +10,16 @@ from glmfmri.design.group.design import MEAN
 from glmfmri.design.group.formula import parse_formula
 from glmfmri.errors import counted, listing
 from glmfmri.group.effects import Effect
-from glmfmri.group.methods import CENTRED, LEARNT_NOISE, MIXED_MODEL, UNIT_FLIPS, model_called
+from glmfmri.group.methods import (
+    design_methods,
+    fit_methods,
+    model_called,
+)
 from glmfmri.group.options import GroupOptions
 from glmfmri.group.places.model import model_name
 from glmfmri.group.places.record import PlacesRecord
 from glmfmri.report.finding import Finding
-from glmfmri.report.words import contrast_sentence, joined, seed_sentence
+from glmfmri.report.words import seed_sentence, span
 from glmfmri.table import Table, p_value, plain
 from glmfmri.thresholds.methods import SIZE_TESTS
 from glmfmri.thresholds.wording import SIDES
@@ -58,16 +62,15 @@ class PlaceTest(NamedTuple):
         return f"Family-wise p ≤ {record.alpha:g} by {method}, {side}{together}"
 
     def finding(self, record: PlacesRecord, noun: str) -> Finding:
-        rows, volume = self.rows, _counted_places(self.rows, noun)
+        rows, correction = self.rows, self.correction(record)
         passes, subjects = int((rows["p_fwe"] <= record.alpha).sum()), rows["subjects"].max()
-        said = outcome(rows, record.alpha, noun).replace(_at_level(record.alpha), "", 1)
+        said = outcome(rows, record.alpha, noun, with_level=False)
         if len(rows) == 1 and rows["effect"].notna().all():
             effect, p = rows[["effect", "p_fwe"]].iloc[0]
             said += f" Effect {plain(effect)}, p = {p_value(p)}."
         subjects = None if pd.isna(subjects) else int(subjects)
-        return Finding(
-            self.title, self.words, said, passes, subjects, self.correction(record), volume
-        )
+        volume = _counted_places(rows, noun)
+        return Finding(self.title, self.words, said, passes, subjects, correction, volume)
 
 
 def named_tests(
@@ -103,13 +106,13 @@ def place_names(rows: pd.DataFrame) -> pd.Series:
     return names + " (" + rows["hemi"] + ")" if "hemi" in rows else names
 
 
-def outcome(rows: pd.DataFrame, alpha: float, noun: str) -> str:
+def outcome(rows: pd.DataFrame, alpha: float, noun: str, with_level: bool = True) -> str:
     """Say which places pass one test. `rows` has a row for each, and `noun` says what they are."""
     passing = rows[rows["p_fwe"] <= alpha].sort_values("p")
     tested = _counted_places(rows, noun)
     if "hypothesis" in rows:
         tested += f" with an effect {rows['hypothesis'].iloc[0]}"
-    start = f"{len(passing) or 'None'} of {tested}{_at_level(alpha)}"
+    start = f"{len(passing) or 'None'} of {tested}" + f" at family-wise p ≤ {alpha:g}" * with_level
     signs = passing["effect"].map(_sign) if "hypothesis" not in rows else [""] * len(passing)
     by_sign = place_names(passing).groupby(np.array(signs), sort=False)
     named = "; ".join(listing(names, 6) + sign for sign, names in by_sign)
@@ -123,10 +126,6 @@ def _sign(effect: float) -> str:
 
 def _counted_places(rows: pd.DataFrame, noun: str) -> str:
     return counted(int(rows["p_fwe"].count()), (noun, "lag", "lag pair")[len(lags_in(rows))])
-
-
-def _at_level(alpha: float) -> str:
-    return f" at family-wise p ≤ {alpha:g}"
 
 
 def table_of_tests(
@@ -159,33 +158,15 @@ def model_methods(tests: pd.DataFrame, record: PlacesRecord, noun: str) -> Itera
     if options is None or sizes.empty:
         return
     formula = parse_formula(options.formula)
-    model = model_called(formula.crossed_with([*options.within]).text, bool(formula.random))
-    subjects = " to ".join(map(str, sorted({sizes.min(), sizes.max()})))
-    yield (
-        f"The {noun}s' values of {subjects} subjects were analysed "
-        f"{'' if formula.random else 'by least squares '}in {model}."
-    )
-    if formula.columns and not formula.random:
-        yield CENTRED
+    method = "reml" if formula.random else "ols"
+    model = model_called(formula.crossed_with([*options.within]).text, method)
+    yield f"The {noun}s' values of {span(sizes)} subjects were analysed in {model}."
     if record.has_trials:
         yield "Each observation was the estimate of one trial."
-    if options.subjects and record.has_trials:
-        yield f"The trials were those that met the condition “{options.subjects}”."
-    elif options.subjects:
-        yield f"The subjects were those who met the condition “{options.subjects}”."
-    for name, effect in record.effects.items():
-        yield contrast_sentence(name, effect.definition)
-    if options.within:
-        factors = (f"{name} ({', '.join(levels)})" for name, levels in options.within.items())
-        yield f"The within-subject factors were {joined(factors)}."
-    if formula.random:
-        yield MIXED_MODEL.replace("location", noun)
-    elif record.learnt_noise:
-        yield LEARNT_NOISE.replace("map", "subject").replace("location", noun)
-    elif formula.columns and not options.equal_variances:
+    yield from design_methods(options, record.notices, record.effects.items(), record.has_trials)
+    yield from fit_methods(options, method, record.learnt_noise, noun)
+    if formula.columns and not (formula.random or record.learnt_noise or options.equal_variances):
         yield "Any groups compared had variances of their own."
-    if options.chance is not None:
-        yield f"Chance ({options.chance:g}) was subtracted from every value."
     if options.size:
         yield f"The tests were of effects {options.size_words}, with two-sided 95% intervals."
         yield SIZE_TESTS[options.size_test]
@@ -194,9 +175,7 @@ def model_methods(tests: pd.DataFrame, record: PlacesRecord, noun: str) -> Itera
         yield f"The t tests were {one_sided}{SIDES[options.sided]}, with two-sided 95% intervals."
     if tests["cohens_d"].notna().any():
         yield "Cohen's d is the effect over the residual standard deviation between subjects."
-    if options.permutations and formula.random:
-        yield UNIT_FLIPS
-    elif options.permutations and tests["F"].notna().any():
+    if options.permutations and not formula.random and tests["F"].notna().any():
         yield "Permutations of F tests used the univariate F."
     noun = f"{noun}s and any lag" if lags_in(tests) else noun
     family = f"all {noun}s and tests" if options.across_contrasts else f"the {noun}s of each test"
