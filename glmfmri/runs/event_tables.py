@@ -1,5 +1,6 @@
 """Join trial-wise values from other files, such as prediction errors, to a run's events."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +15,15 @@ from glmfmri.io.bids.selection import ENTITY_NAMES
 from glmfmri.io.entities import Entities, has_entities, parse_entities, spell
 from glmfmri.io.tables import read_table
 from glmfmri.paths import matching_paths
+
+# Other spellings than BIDS's of a subject, session or run in a file's name: sub02, P_2, run2, 02.
+_INFORMAL_LABELS = {
+    "sub": r"(sub|subj|subject|participant|pp|p|s)[ _.-]?\d+|0\d+",
+    "ses": r"(ses|sess|session)[ _.-]?\d+",
+    "run": r"run[ _.-]?\d+",
+}
+# The headers of columns whose values rise as a run goes on.
+_COUNTER = re.compile(r"(trial|event)(.?(n[or]?|num(ber)?|idx|index))?|.*onset(.?time|.?s)?", re.I)
 
 
 def matched_files(patterns: Sequence[Path]) -> list[Path]:
@@ -35,9 +45,8 @@ def tables_of_run(files: Sequence[Path], run: Entities) -> list[Path]:
 def _place_of(path: Path, run: Entities) -> Entities:
     """The entities in a table's name and, if the run has them, in folders as sub-01/ses-1/beh."""
     folders = parse_entities("/".join(path.parts[-4:-1]))
-    return {k: folders[k] for k in ("sub", "ses") if k in folders and k in run} | {
-        **run_named_by(path)
-    }
+    of_folders = {key: folders[key] for key in folders.keys() & run.keys() & {"sub", "ses"}}
+    return {**of_folders, **run_named_by(path)}
 
 
 def with_event_tables(events: pd.DataFrame, options: DesignOptions, run: Entities) -> pd.DataFrame:
@@ -52,6 +61,7 @@ def with_event_tables(events: pd.DataFrame, options: DesignOptions, run: Entitie
     for path in own:
         table, named = _rows_of_run(read_table(path), run, options.event_key)
         lacking = {"sub", "ses", "run"}.intersection(run) - {*named, *_place_of(path, run)}
+        _refuse_informal_labels(path, {key: run[key] for key in sorted(lacking)})
         later = [key for key in sorted(lacking - {"sub"}) if run[key].lstrip("0") not in ("", "1")]
         if later and _counts_from_the_start(events, options.event_key):
             raise InputError(
@@ -70,9 +80,59 @@ def with_event_tables(events: pd.DataFrame, options: DesignOptions, run: Entitie
                 "run. Or name a column that both tables have in event_key."
             )
         else:
+            _refuse_other_order(events, table)
             rows = np.arange(len(events))
         events = _with_columns(events, table, rows)
     return events
+
+
+def _refuse_informal_labels(path: Path, lacking: Entities) -> None:
+    """Raise if a table that would be shared seems to be one subject's, session's or run's.
+
+    `lacking` are the run's labels of which neither the table's name nor its columns speak.
+    """
+    name = path.stem
+    for key, label in run_named_by(path).items():
+        name = name.replace(f"{key}-{label}", "")
+    for key, label in lacking.items():
+        spelling = rf"(?<![a-z0-9])({_INFORMAL_LABELS[key]}|{key}_?{re.escape(label)}\b)"
+        match = re.search(spelling, name.replace("_", " "), re.I)
+        if key == "sub" and not match:
+            match = re.fullmatch(spelling, path.parent.name, re.I)
+        if match:
+            raise InputError(
+                f"{path} seems to be named for one {key} by {match[0]!r}, but only a name with "
+                f"{key}-LABEL, as in the BOLD files' names, says so. As it is, every {key} would "
+                "take its values. Rename it so, or if all are to share it, take that part out."
+            )
+
+
+def _refuse_other_order(events: pd.DataFrame, table: pd.DataFrame) -> None:
+    """Raise if a table's own columns show that its rows are not in the order of the events'.
+
+    Its trial numbers and times must rise with the events' onsets, or start again as in a new block.
+    Its conditions must be theirs. Columns that the events have too are compared when they join.
+    """
+    position = cells.require_column(events, KIND, "onset")
+    onsets = pd.to_numeric(events.iloc[:, position], errors="coerce").reset_index(drop=True)
+    by_onset = onsets.dropna().sort_values(kind="stable").index
+    for header, column in table.items():
+        if cells.find_column(events, KIND, str(header)) is not None:
+            continue
+        is_misplaced = False
+        if _COUNTER.fullmatch(str(header)):
+            values = pd.to_numeric(column.iloc[by_onset], errors="coerce").dropna().to_numpy()
+            is_misplaced = ((values[1:] < values[:-1]) & (values[1:] != values[:1])).any()
+        elif str(header).casefold() in ("condition", "cond") and "trial_type" in events:
+            given, own = list(cells.labels(column)), list(cells.labels(events["trial_type"]))
+            is_misplaced = given != own and sorted(given) == sorted(own)
+        if is_misplaced:
+            raise InputError(
+                f"{cells.source(table, KIND)} would be joined by row, but its {header!r} shows "
+                f"that its rows are in another order than those of {cells.source(events, KIND)}. "
+                "Sort it as the events are, or give both tables a column that identifies the "
+                "trial and name it in event_key. If the order is right, rename that column."
+            )
 
 
 def _counts_from_the_start(events: pd.DataFrame, key: Sequence[str]) -> bool:
@@ -144,9 +204,8 @@ def _rows_by_key(
 def _keys(table: pd.DataFrame, key: Sequence[str]) -> list[tuple[str, ...]]:
     """Each row's values in these columns, in one spelling, with '' for a missing one."""
     positions = [cells.require_column(table, KIND, name, "event_key names it.") for name in key]
-    return list(
-        zip(*(map(same_value, cells.labels(table.iloc[:, k])) for k in positions), strict=True)
-    )
+    columns = [map(same_value, cells.labels(table.iloc[:, k])) for k in positions]
+    return list(zip(*columns, strict=True))
 
 
 def _with_columns(events: pd.DataFrame, table: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:

@@ -1,5 +1,7 @@
 """Trial-wise values, summaries of events and further covariates, from files outside the dataset."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,6 +27,7 @@ def design(tmp_path, text, **options):
     [
         ("error\n0.5\n-1\n2\n0\n", ()),
         ("trial,error\n1,0.5\n2,-1\n3,2\n4,0\n", ()),
+        ("trial_nr,error\n1,0.5\n2,-1\n1,2\n2,0\n", ()),
         ("Trial;error\n04;0\n2.0;-1\n1;0,5\n3;2\n", "trial"),
     ],
 )
@@ -41,6 +44,9 @@ def test_values_join_as_if_the_events_had_them(tmp_path, text, key):
         ("number,error\n1,1\n", "trial", "no column 'trial'"),
         ("error\n1\n2\n3\n", (), "has 3 rows"),
         ("trial,error\n2,1\n1,2\n3,3\n4,4\n", (), "has another 'trial'"),
+        ("onset,error\n30,1\n5,2\n55,3\n80,4\n", (), "has another 'onset'"),
+        ("trial_nr,error\n2,1\n4,2\n1,3\n3,4\n", (), "'trial_nr' shows .* another order"),
+        ("cue_onset,error\n81,1\n6,2\n31,3\n56,4\n", (), "'cue_onset' shows"),
         ("run,error\n1,1\n1,2\n2,3\n2,4\n", (), "several values of 'run'"),
     ],
 )
@@ -134,6 +140,35 @@ def test_slips_stop_the_study_before_any_work(study, model, tables, message):
 def design_of_run(tmp_path, name, events=EVENTS, **options):
     events.to_csv(path := tmp_path / f"{name}_events.tsv", sep="\t", index=False)
     return gf.design_matrix(path, TIMES, modulators="error", **options).frame
+
+
+@pytest.mark.parametrize(
+    ("events", "columns"),
+    [
+        (EVENTS.assign(trial_type=[*"abab"]), {"condition": [*"aabb"]}),
+        (EVENTS.iloc[[0, 2, 1, 3]].drop(columns="trial"), {"trial": [1, 2, 3, 4]}),
+    ],
+)
+def test_a_table_or_events_sorted_by_condition_are_not_joined_by_row(tmp_path, events, columns):
+    pd.DataFrame(columns | {"error": range(4)}).to_csv(path := tmp_path / "fit.csv", index=False)
+    with pytest.raises(InputError, match="another order"):
+        design_of_run(tmp_path, "own", events, event_tables=path)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_shared"),
+    [
+        *[(name, False) for name in ("sub02_rl", "rl_Subject-2", "P_02", "02", "sub02/rl")],
+        *[(name, True) for name in ("ratings_2024", "model2", "task-go_run-01", "fits2/rl")],
+        ("sub-01_run2", False),
+    ],
+)
+def test_a_table_named_for_another_in_any_spelling_is_not_shared(tmp_path, name, is_shared):
+    (path := tmp_path / f"{name}.csv").parent.mkdir(exist_ok=True)
+    pd.DataFrame({"trial": [1, 2, 3, 4], "error": [0, 1, 2, 5]}).to_csv(path, index=False)
+    with nullcontext() if is_shared else pytest.raises(InputError, match="seems to be named for"):
+        run = "sub-01_task-go_run-1"
+        assert "cue:error" in design_of_run(tmp_path, run, event_tables=path, event_key="trial")
 
 
 def test_a_table_in_a_subjects_folder_is_that_subjects(tmp_path):
