@@ -74,9 +74,8 @@ def refuse_open_quotes(table: pd.DataFrame, kind: str, position: int) -> None:
 
     In a column that names conditions, `"go` would become a condition beside `go`.
     """
-    is_open = np.array(
-        [text.count('"') == 1 and text[0] == '"' for text in labels(table.iloc[:, position])]
-    )
+    texts = labels(table.iloc[:, position])
+    is_open = np.array([text.count('"') == 1 and text[0] == '"' for text in texts])
     if is_open.any():
         raise InputError(
             f"{place(table, kind, is_open)}: a quotation mark in {headers(table)[position]!r} is "
@@ -155,7 +154,12 @@ def numbers_at(table: pd.DataFrame, kind: str, positions: Sequence[int]) -> list
 
 def label(cell: object) -> str:
     """A cell as a condition's name, or '' if it is missing. 1, 1.0 and '1' are all '1'."""
-    text = unicodedata.normalize("NFC", _text(cell))
+    return _label_of_text(_text(cell))
+
+
+@lru_cache(maxsize=4096)  # a column has few labels, and many rows
+def _label_of_text(text: str) -> str:
+    text = unicodedata.normalize("NFC", text)
     if text.lower() in _MISSING_LABELS:
         return ""
     return text.partition(".")[0] if re.fullmatch(r"-?\d+\.0+", text) else text
@@ -167,7 +171,8 @@ Labels = Annotated[Names, AfterValidator(lambda names: tuple(map(label, names)))
 
 def labels(column: Iterable[object]) -> np.ndarray:
     """The `label` of each cell."""
-    return np.array([label(cell) for cell in column], object)
+    listed = column.tolist() if isinstance(column, pd.Series) else column  # far quicker to walk
+    return np.array([label(cell) for cell in listed], object)
 
 
 def _text(cell: object) -> str:

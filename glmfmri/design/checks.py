@@ -1,7 +1,8 @@
 """Signs that an events table does not say what its author meant."""
 
-import unicodedata
 from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from unicodedata import normalize
 
 import numpy as np
 
@@ -25,13 +26,7 @@ def check_events(events: Events, timing: FrameTimes, options: DesignOptions) -> 
     _refuse_milliseconds(events, groups, timing)
     if not options.allow_overlap:
         _refuse_piled_up(events, groups)
-    return [
-        *_duplicates(events),
-        *_mixed_durations(events, groups),
-        *_same_timing(events, groups),
-        *_spelt_alike(groups),
-        *_onsets_in_scans(events, timing),
-    ]
+    return list(_doubts(events, groups, timing))
 
 
 def _refuse_milliseconds(events: Events, groups: dict[str, np.ndarray], timing: FrameTimes) -> None:
@@ -82,83 +77,55 @@ def _refuse_piled_up(events: Events, groups: dict[str, np.ndarray]) -> None:
             )
 
 
-def _duplicates(events: Events) -> list[str]:
-    """A notice of events that repeat an earlier one's onset, duration and condition."""
+def _doubts(events: Events, groups: dict[str, np.ndarray], timing: FrameTimes) -> Iterator[Notice]:
+    """A notice for each thing in the events that can be meant, but is more often a slip."""
     first: dict[tuple[float, float, str], int] = {}
     described = zip(events.onsets.tolist(), events.durations.tolist(), events.labels, strict=True)
     repeated = np.array([first.setdefault(event, k) != k for k, event in enumerate(described)])
-    if not repeated.any():
-        return []
-    return [
-        Notice(
-            "duplicate_events",
+    if repeated.any():
+        text = (
             f"Found {counted(repeated.sum(), 'duplicate event')}, with the onset, duration "
             f"and condition of an earlier one ({cells.rows(events.table, repeated)}). "
-            "Their responses add; remove them if each event happened once.",
+            "Their responses add; remove them if each event happened once."
         )
-    ]
+        yield Notice("duplicate_events", text)
 
-
-def _mixed_durations(events: Events, groups: dict[str, np.ndarray]) -> list[str]:
-    """A notice of conditions that have both impulses and longer events."""
-    impulse = events.durations == 0
-    mixed = [name for name, positions in groups.items() if 0 < impulse[positions].mean() < 1]
-    if not mixed:
-        return []
-    return [
-        Notice(
-            "mixed_durations",
+    is_impulse = events.durations == 0
+    if mixed := [name for name, rows in groups.items() if 0 < is_impulse[rows].mean() < 1]:
+        text = (
             f"Impulses (duration 0) are mixed with longer events in {listing(mixed)}. An impulse "
-            "weighs as much as an event of 1 s, so more than any shorter one.",
+            "weighs as much as an event of 1 s, so more than any shorter one."
         )
-    ]
+        yield Notice("mixed_durations", text)
 
-
-def _same_timing(events: Events, groups: dict[str, np.ndarray]) -> list[str]:
-    """A warning for each set of conditions whose events are identical."""
-    described = np.column_stack([events.onsets, events.durations, events.amplitudes])
-    twins = defaultdict(list)
-    for name, positions in groups.items():
-        twins[tuple(sorted(map(tuple, described[positions].tolist())))].append(name)
-    return [
-        Notice(
-            "same_timing",
+    timed = np.column_stack([events.onsets, events.durations, events.amplitudes])
+    for names in _alike(groups, lambda name: tuple(sorted(map(tuple, timed[groups[name]])))):
+        text = (
             f"The conditions {listing(names)} have the same timing, so their effects cannot be "
-            "told apart. If one is parametric, use modulators or amplitude_column.",
-            "warning",
+            "told apart. If one is parametric, use modulators or amplitude_column."
         )
-        for names in twins.values()
-        if len(names) > 1
-    ]
+        yield Notice("same_timing", text, "warning")
 
-
-def _spelt_alike(groups: dict[str, np.ndarray]) -> list[str]:
-    """A warning for each set of conditions whose names differ only in case or punctuation."""
-    spellings = defaultdict(list)
-    for name in groups:
-        spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".,;")].append(name)
-    return [
-        Notice(
-            "spelt_alike",
+    for names in _alike(groups, lambda name: normalize("NFKC", name).casefold().rstrip(".,;")):
+        text = (
             f"{listing(names)} differ only in letter case or punctuation, but are modelled as "
-            "separate conditions. If they are one, spell them the same.",
-            "warning",
+            "separate conditions. If they are one, spell them the same."
         )
-        for names in spellings.values()
-        if len(names) > 1
-    ]
+        yield Notice("spelt_alike", text, "warning")
 
-
-def _onsets_in_scans(events: Events, timing: FrameTimes) -> list[str]:
-    """A warning if the onsets seem to count volumes, as they end near the number of those."""
+    # Times that count volumes end near the number of those.
     end, volumes = (events.onsets + events.durations).max(), len(timing.times)
-    if len(events.onsets) < 4 or timing.tr < 1.5 or not 0.8 * volumes <= end <= 1.02 * volumes:
-        return []
-    return [
-        Notice(
-            "onsets_in_volumes",
+    if len(events.onsets) >= 4 and timing.tr >= 1.5 and 0.8 * volumes <= end <= 1.02 * volumes:
+        text = (
             f"The events end at {end:g} s in a run of {timing.span:g} s and {volumes} volumes. "
-            f"If their times count volumes, multiply them by the TR, {timing.tr:g} s.",
-            "warning",
+            f"If their times count volumes, multiply them by the TR, {timing.tr:g} s."
         )
-    ]
+        yield Notice("onsets_in_volumes", text, "warning")
+
+
+def _alike(names: Iterable[str], key: Callable[[str], Hashable]) -> list[list[str]]:
+    """Each set of two or more `names` that have the same `key`."""
+    by_key = defaultdict(list)
+    for name in names:
+        by_key[key(name)].append(name)
+    return [same for same in by_key.values() if len(same) > 1]

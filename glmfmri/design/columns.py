@@ -1,19 +1,18 @@
 """A design from task columns that are already sampled at the volumes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from glmfmri.design import cells
-from glmfmri.design.matrix import Design, assemble, nuisance_columns
+from glmfmri.design.matrix import Design, Nuisance
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.responses import Response
-from glmfmri.design.task import TaskColumns
+from glmfmri.design.task import TaskColumns, absent_notices
 from glmfmri.design.timing import FrameTimes
-from glmfmri.errors import DesignError, InputError, counted, listing
-from glmfmri.notices import Notice
+from glmfmri.errors import DesignError, InputError, counted
 
 KIND = "design"
 READY_MADE = Response("ready-made columns", {})
@@ -26,8 +25,7 @@ def design_from_columns(
     censor: ArrayLike | None = None,
     options: DesignOptions | None = None,
     *,
-    terms: Mapping[str, Sequence[str]] | None = None,
-    absent: Iterable[str] = (),
+    terms: Mapping[str, Sequence[str]] = {},
     events: pd.DataFrame | None = None,
     covariates: pd.DataFrame | None = None,
     drift: np.ndarray | None = None,
@@ -37,7 +35,7 @@ def design_from_columns(
     Confounds, censoring, drift and the constant are as in `build_design`; of the `options`, only
     those on drift and confounds are read. `terms` groups columns into bases, as in
     `{"face": ["face", "face_derivative"]}`; any other column is a term of its own. A term that is
-    zero in every fitted volume joins `absent`, the names that only other runs have data for.
+    zero in every fitted volume gets no column, and is listed as absent.
     `events` (onset, duration, trial_type) are what the columns were made from, if that is known.
     `covariates` are confounds that `confound_columns` does not choose among, and `drift`
     (volumes, terms) takes the place of the options' drift terms.
@@ -46,11 +44,11 @@ def design_from_columns(
     timing = FrameTimes.checked(frame_times)
     columns = _checked(task, len(timing.times))
     options = options or DesignOptions()
-    rest = nuisance_columns(
-        timing, confounds, censor, options, len(columns), notices, covariates, drift
-    )
-    made = TaskColumns(absent=[name for name in absent if name not in columns])
-    for term, names in _bases(columns, terms or {}).items():
+    rest = Nuisance(timing, confounds, censor, options, notices, len(columns), covariates, drift)
+    term_of = {name: term for term, names in terms.items() for name in names}
+    made = TaskColumns()
+    for term in dict.fromkeys(term_of.get(name, name) for name in columns):
+        names = tuple(terms.get(term, [term]))
         if any(columns[name][rest.kept].any() for name in names):
             made.terms[term] = names
             made.columns.update({name: columns[name] for name in names})
@@ -58,16 +56,10 @@ def design_from_columns(
             made.absent.append(term)
     if not made.terms:
         raise DesignError("No task column differs from zero in a fitted volume.")
-    if made.absent:
-        notices.append(
-            Notice(
-                "absent_conditions",
-                f"Absent from this run, as no fitted volume shows it: {listing(made.absent)}.",
-            )
-        )
+    notices += absent_notices(made.absent)
     if events is None:
         events = pd.DataFrame({"onset": np.nan, "duration": np.nan, "trial_type": list(made.terms)})
-    return assemble(made, rest, timing, events, READY_MADE, notices)
+    return rest.with_task(made, events, READY_MADE)
 
 
 def _checked(task: pd.DataFrame | Mapping[str, ArrayLike], volumes: int) -> dict[str, np.ndarray]:
@@ -90,14 +82,3 @@ def _checked(task: pd.DataFrame | Mapping[str, ArrayLike], volumes: int) -> dict
                 f"{cells.place(table, KIND, missing)}: {name!r} has no value. Fill it in."
             )
     return columns
-
-
-def _bases(
-    columns: Mapping[str, np.ndarray], terms: Mapping[str, Sequence[str]]
-) -> dict[str, tuple[str, ...]]:
-    """Each term's columns, with the terms in the order of the columns."""
-    term_of = {name: term for term, names in terms.items() for name in names}
-    if unknown := [name for name in term_of if name not in columns]:
-        raise DesignError(f"The terms name {listing(unknown)}, which is not a task column.")
-    ordered = (term_of.get(name, name) for name in columns)
-    return {term: tuple(terms.get(term, [term])) for term in ordered}

@@ -1,6 +1,6 @@
 """The events of conditions that are defined by queries, by neighbouring trials and by crossing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 
 from glmfmri.design import cells
 from glmfmri.design.definitions import Definition
-from glmfmri.design.queries import query_numbers, query_rows
+from glmfmri.design.queries import QUOTE_TEXT, query_numbers, query_rows
 from glmfmri.design.rows import KIND
 from glmfmri.errors import DesignError, counted, listing, located
 from glmfmri.notices import Notice
@@ -16,63 +16,54 @@ from glmfmri.notices import Notice
 _STEPS = {"previous": 1, "next": -1}
 
 
-class DefinedRows(NamedTuple):
-    """The rows that one definition takes. Its own onsets and durations are None if it has none."""
+class LabelledRows(NamedTuple):
+    """Rows of an events table, with the condition that each is an event of."""
 
-    definition: Definition
     rows: pd.DataFrame
-    """With a column for each of the definition's modulators."""
-    positions: np.ndarray
+    """With a column for each of the `modulators`."""
     labels: np.ndarray
-    onsets: np.ndarray | None
-    durations: np.ndarray | None
+    names: set[str]
+    """The conditions that were named, whether or not any row is theirs."""
+    onsets: np.ndarray | None = None
+    """Seconds that take the place of the table's. So do the `durations`."""
+    durations: np.ndarray | None = None
+    modulators: tuple[str, ...] = ()
 
-    @property
-    def names(self) -> set[str]:
-        return set(self.labels) if self.definition.cross else {self.definition.name}
 
-
-def derive(table: pd.DataFrame, definitions: Sequence[Definition]) -> list[DefinedRows]:
-    """Each definition's events. A row may be an event of several conditions, or of none."""
-    parts: list[DefinedRows] = []
+def derive(
+    table: pd.DataFrame, definitions: Sequence[Definition], notices: list[str]
+) -> tuple[list[LabelledRows], np.ndarray]:
+    """Each definition's events, and for each row the number of definitions that take it."""
+    parts: list[LabelledRows] = []
+    matches = np.zeros(len(table), int)
     for definition in definitions:
         with located(f"The condition {definition.name!r}"):
-            part = _part(table, definition)
+            part, is_taken = _part(table, definition)
         if twice := sorted(name for other in parts for name in other.names & part.names):
             raise DesignError(f"Two definitions make the condition {twice[0]!r}. Rename one.")
         parts.append(part)
-    if not any(len(part.rows) for part in parts):
+        matches += is_taken
+    if not matches.any():
         raise DesignError(
             f"No row of {cells.source(table, KIND)} meets any of the conditions "
             f"{listing(rule.name for rule in definitions)}. Check their queries: text must be "
             "spelt as in the table, letter case too."
         )
-    return parts
 
+    def describe(which: np.ndarray) -> str:
+        return f"{counted(which.sum(), 'row')} of {len(table)} ({cells.rows(table, which)})"
 
-def match_counts(parts: Sequence[DefinedRows], rows: int) -> np.ndarray:
-    """For each of the table's rows, how many conditions it is an event of."""
-    return np.bincount(np.concatenate([part.positions for part in parts]), minlength=rows)
-
-
-def match_notices(table: pd.DataFrame, matches: np.ndarray) -> Iterator[Notice]:
-    """Notices of rows that no defined condition takes, and of rows that several take."""
     if (none := matches == 0).any():
-        yield Notice(
-            "unmatched_events",
-            f"No condition takes {counted(none.sum(), 'row')} of {len(table)} "
-            f"({cells.rows(table, none)}). Such events are part of the baseline.",
-        )
-    if (several := matches > 1).any():
-        yield Notice(
-            "shared_events",
-            f"Several conditions take {counted(several.sum(), 'row')} of {len(table)} "
-            f"({cells.rows(table, several)}). Such events are modelled in each of them.",
-        )
+        text = f"No condition takes {describe(none)}. Such events are part of the baseline."
+        notices.append(Notice("unmatched_events", text))
+    if (many := matches > 1).any():
+        text = f"Several conditions take {describe(many)}. Such events are modelled in each."
+        notices.append(Notice("shared_events", text))
+    return parts, matches
 
 
-def _part(table: pd.DataFrame, definition: Definition) -> DefinedRows:
-    """The rows that one definition takes, with their conditions and any times that it sets."""
+def _part(table: pd.DataFrame, definition: Definition) -> tuple[LabelledRows, np.ndarray]:
+    """The rows that one definition takes, and a mask of them among the table's rows."""
     trials = _Trials(table, definition.among)
     taken = trials.is_trial
     if definition.where is not None:
@@ -95,7 +86,8 @@ def _part(table: pd.DataFrame, definition: Definition) -> DefinedRows:
             rows[name] = column_of_taken(name).to_numpy()
     labels = _labels(definition, [values[taken] for values in levels], len(rows))
     timing = seconds(definition.onset), seconds(definition.duration)
-    return DefinedRows(definition, rows, np.flatnonzero(taken), labels, *timing)
+    names = set(labels) if definition.cross else {definition.name}
+    return LabelledRows(rows, labels, names, *timing, definition.modulators), taken
 
 
 def _labels(definition: Definition, levels: list[np.ndarray], count: int) -> np.ndarray:
@@ -122,8 +114,7 @@ class _Trials:
     def column(self, name: str) -> pd.Series:
         side, dot, rest = name.partition(".")
         if not dot or side not in _STEPS or name in cells.headers(self.table):
-            remedy = "If it is text to compare with, put it in quotation marks."
-            position = cells.require_column(self.table, KIND, name, remedy)
+            position = cells.require_column(self.table, KIND, name, QUOTE_TEXT)
             cells.refuse_open_quotes(self.table, KIND, position)
             return self.table.iloc[:, position]
         order, shifted = self._order(), np.full(len(self.table), np.nan, object)

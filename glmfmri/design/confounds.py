@@ -10,7 +10,6 @@ from glmfmri.errors import DesignError, InputError, counted, listing, suggestion
 from glmfmri.notices import Notice
 
 KIND = "confounds"
-MAX_COLUMNS = 10_000
 HOW_TO_CHOOSE = (
     "Choose columns with confound_columns (--confound-columns), "
     "such as 'trans_?' and 'rot_?' for fMRIPrep's six motion parameters."
@@ -34,7 +33,9 @@ def confound_columns(
                 f"confound_columns asks for {listing(wanted)}, but no confounds were given."
             )
         return {}, kept
-    table = _named(table, len(kept))
+    table = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)
+    check_rows(table, len(kept))
+    table = with_distinct_names(table, set())
     names = cells.headers(table)
     chosen = chosen_columns(table, wanted)
     places = {name: k for k, name in enumerate(names) if name in chosen}
@@ -43,54 +44,41 @@ def confound_columns(
     if spikes:
         flagged = np.any([np.nan_to_num(columns.pop(name)) for name in spikes], axis=0)
         kept = kept & ~flagged
-        notices.append(
-            Notice(
-                "spike_columns",
-                f"Censored {counted(flagged.sum(), 'volume')} marked by the confounds "
-                f"{listing(spikes, 3)}, which get no column.",
-            )
+        text = (
+            f"Censored {counted(flagged.sum(), 'volume')} marked by the confounds "
+            f"{listing(spikes, 3)}, which get no column."
         )
-    notices += _unused_non_steady(table, chosen, kept)
+        notices.append(Notice("spike_columns", text))
+    for position, name in enumerate(names):
+        is_unused = name not in chosen and NON_STEADY.fullmatch(name)
+        if is_unused and (cells.numbers(table, KIND, position)[kept] == 1).any():
+            text = (
+                "The confounds mark non-steady-state volumes, which are still fitted. "
+                f"To censor them, add '{name.rstrip('0123456789')}*' to confound_columns."
+            )
+            notices.append(Notice("non_steady_fitted", text))
+            break
     if flags := [name for name, values in columns.items() if _flags_volumes(values)]:
-        notices.append(
-            Notice(
-                "flags_as_confound",
-                f"The confound {listing(flags, 3)} is 0 or 1 and marks a few volumes, but as one "
-                "regressor it censors none of them. To leave them out, give them as censor "
-                "(--censor), which also takes AFNI's censor.1D.",
-                "warning",
-            )
+        text = (
+            f"The confound {listing(flags, 3)} is 0 or 1 and marks a few volumes, but as one "
+            "regressor it censors none of them. To leave them out, give them as censor "
+            "(--censor), which also takes AFNI's censor.1D."
         )
+        notices.append(Notice("flags_as_confound", text, "warning"))
     if not wanted and len(columns) > max(40, len(kept) / 4):
-        notices.append(
-            Notice(
-                "all_confounds_used",
-                f"All {len(columns)} confounds in the table are used. {HOW_TO_CHOOSE}",
-                "warning",
-            )
-        )
+        text = f"All {len(columns)} confounds in the table are used. {HOW_TO_CHOOSE}"
+        notices.append(Notice("all_confounds_used", text, "warning"))
     return {name: _filled(table, name, x, kept, notices) for name, x in columns.items()}, kept
 
 
-def _named(table: pd.DataFrame, volumes: int) -> pd.DataFrame:
-    """The table, checked for size, with a distinct name on every column."""
-    if not isinstance(table, pd.DataFrame):
-        if np.ndim(table) not in (1, 2):
-            raise InputError("Confounds must be a DataFrame or an array, with a row per volume.")
-        table = pd.DataFrame(table)
-    check_rows(table, volumes)
-    return with_distinct_names(table, set())
-
-
 def check_rows(table: pd.DataFrame, volumes: int) -> None:
-    name = cells.source(table, KIND)
+    """Raise unless the confounds have a row for each of the run's volumes."""
     if len(table) != volumes:
         raise InputError(
-            f"{name} has {counted(len(table), 'row')}, but the run has {volumes} volumes. Give "
-            "this run's confounds; if volumes were removed from the run, remove their rows too."
+            f"{cells.source(table, KIND)} has {counted(len(table), 'row')}, but the run has "
+            f"{volumes} volumes. Give this run's confounds; if volumes were removed from the run, "
+            "remove their rows too."
         )
-    if table.shape[1] > MAX_COLUMNS:
-        raise InputError(f"{name} has {table.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
 
 
 def with_distinct_names(table: pd.DataFrame, taken: set[str]) -> pd.DataFrame:
@@ -136,21 +124,6 @@ def _flags_volumes(values: np.ndarray) -> bool:
     return bool(1 < rare < 0.4 * len(values) and np.count_nonzero(np.diff(values)) > 1)
 
 
-def _unused_non_steady(table: pd.DataFrame, chosen: set[str], kept: np.ndarray) -> list[str]:
-    """A notice if the table marks non-steady-state volumes that are fitted all the same."""
-    for position, name in enumerate(cells.headers(table)):
-        unused = name not in chosen and NON_STEADY.fullmatch(name)
-        if unused and (cells.numbers(table, KIND, position)[kept] == 1).any():
-            return [
-                Notice(
-                    "non_steady_fitted",
-                    "The confounds mark non-steady-state volumes, which are still fitted. "
-                    f"To censor them, add '{name.rstrip('0123456789')}*' to confound_columns.",
-                )
-            ]
-    return []
-
-
 def _filled(
     table: pd.DataFrame, name: str, values: np.ndarray, kept: np.ndarray, notices: list[str]
 ) -> np.ndarray:
@@ -172,12 +145,8 @@ def _filled(
     if _DIFFERENCE.search(name):
         return np.where(missing, 0.0, values)
     if missing[0] and kept[0] and not _CHANGE.search(name):
-        notices.append(
-            Notice(
-                "first_row_filled",
-                f"The confound {name!r} has no value in its first row; its mean is used.",
-            )
-        )
+        text = f"The confound {name!r} has no value in its first row; its mean is used."
+        notices.append(Notice("first_row_filled", text))
     known = values[kept & ~missing]
     return np.where(missing, known.mean() if len(known) else 0.0, values)
 
@@ -194,30 +163,23 @@ def with_one_drift(
     if cosines and drift.shape[1]:
         if cosine and len(cosines) > drift.shape[1]:
             drift = drift[:, :0]
-            notices.append(
-                Notice(
-                    "cosines_as_drift",
-                    f"The confounds' {len(cosines)} cosines filter more than high_pass asks for, "
-                    "so they are the only drift terms.",
-                )
+            text = (
+                f"The confounds' {len(cosines)} cosines filter more than high_pass asks for, "
+                "so they are the only drift terms."
             )
+            notices.append(Notice("cosines_as_drift", text))
         else:
             columns = {name: values for name, values in columns.items() if name not in cosines}
-            notices.append(
-                Notice(
-                    "cosines_left_out",
-                    f"Left out the confounds' cosines ({listing(cosines, 3)}), as the design has "
-                    "its own drift terms. To use the confounds' instead, set drift to 'none'.",
-                )
+            text = (
+                f"Left out the confounds' cosines ({listing(cosines, 3)}), as the design has "
+                "its own drift terms. To use the confounds' instead, set drift to 'none'."
             )
+            notices.append(Notice("cosines_left_out", text))
     if redundant := _explained(columns, drift, kept):
-        notices.append(
-            Notice(
-                "redundant_confounds",
-                "Left out confounds that are constant or repeat the drift terms: "
-                f"{listing(redundant)}.",
-            )
+        text = (
+            f"Left out confounds that are constant or repeat the drift terms: {listing(redundant)}."
         )
+        notices.append(Notice("redundant_confounds", text))
     return {name: values for name, values in columns.items() if name not in redundant}, drift
 
 

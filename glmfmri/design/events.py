@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.design import cells
-from glmfmri.design.conditions import derive, match_counts, match_notices
+from glmfmri.design.conditions import LabelledRows, derive
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.rows import KIND, rows_of_run
 from glmfmri.design.stated import Stated
 from glmfmri.design.timing import FrameTimes
 from glmfmri.errors import DesignError, InputError, counted, listing, suggestion
-from glmfmri.notices import Notice
+from glmfmri.notices import Level, Notice
 
 ONLY_CONDITION = "event"
-MAX_CONDITIONS = 10_000
 
 
 class LogOutlastsScanError(DesignError):
@@ -41,16 +40,6 @@ class Events:
     matches: np.ndarray | None = None
     """For each of the run's rows, the number of defined conditions that take it."""
 
-    def take(self, which: np.ndarray) -> "Events":
-        return replace(
-            self,
-            table=self.table.iloc[which],
-            onsets=self.onsets[which],
-            durations=self.durations[which],
-            amplitudes=self.amplitudes[which],
-            labels=self.labels[which],
-        )
-
     def by_condition(self) -> dict[str, np.ndarray]:
         """The positions of each condition's events, for the conditions that have any."""
         groups = defaultdict(list)
@@ -64,23 +53,19 @@ class Events:
         Where an option has replaced one of the three, the table's own stays as `original_NAME`.
         """
         columns = {"onset": self.onsets, "duration": self.durations, "trial_type": self.labels}
-        replaced = {
-            "onset": options.onset_shift != 0
-            or any(definition.onset for definition in options.define),
-            "duration": options.duration is not None
-            or options.duration_column is not None
-            or any(definition.duration is not None for definition in options.define),
+        moved = any(definition.onset for definition in options.define)
+        lengths = [options.duration, options.duration_column, *(d.duration for d in options.define)]
+        is_replaced = {
+            "onset": moved or options.onset_shift != 0,
+            "duration": any(length is not None for length in lengths),
             "trial_type": options.condition_column is not None or bool(options.define),
         }
         headers = cells.headers(self.table)
-        usual = {
-            cells.find_column(self.table, KIND, name): name
-            for name in columns
-            if cells.spelt_like(name, headers)
-        }
+        present = [name for name in columns if cells.spelt_like(name, headers)]
+        usual = {cells.find_column(self.table, KIND, name): name for name in present}
         taken = set(columns)
         for position, header in enumerate(headers):
-            if position not in usual or replaced[usual[position]]:
+            if position not in usual or is_replaced[usual[position]]:
                 name = f"original_{usual[position]}" if position in usual else header
                 columns[cells.claim(name, taken)] = self.table.iloc[:, position].to_numpy()
         frame = pd.DataFrame(columns, index=self.table.index)
@@ -94,78 +79,49 @@ def clean_events(
     """Choose the rows to model and read their times. Rows that are left out may hold anything."""
     table = rows_of_run(table, options, notices)
     cells.require_column(table, KIND, "onset")
-    if options.define:
-        events = _defined_events(table, options, notices, stated)
-    else:
+    if not options.define:
         labels = _labels(table, options, notices)
-        named = {*labels, *(stated.conditions if stated else ())}
-        conditions = _chosen_conditions(table, named, options.conditions, notices)
-        events = _timed(table, labels, conditions, options, notices, stated)
-    if not len(events.onsets) and not stated:
-        raise DesignError(f"{cells.source(table, KIND)} has no event with an onset to model.")
-    return events
-
-
-def _defined_events(
-    table: pd.DataFrame, options: DesignOptions, notices: list[str], stated: Stated | None
-) -> Events:
-    """The events of conditions that are defined by queries. A row can be in several."""
-    if stated and any(stated.modulators.values()):
+        names = {*labels, *(stated.conditions if stated else ())}
+        parts, matches = [LabelledRows(table, labels, names)], None
+    elif stated and any(stated.modulators.values()):
         raise DesignError(
             "The timing files have modulators for their own conditions, which defined conditions "
             "would lose. Give an events table."
         )
-    parts = derive(table, options.define)
-    matches = match_counts(parts, len(table))
-    notices += match_notices(table, matches)
-    named = {name for part in parts for name in part.names}
-    conditions = _chosen_conditions(table, named, options.conditions, notices)
-    timed = [
-        _timed(p.rows, p.labels, conditions, options, notices, stated, p.onsets, p.durations)
-        for p in parts
-        if len(p.rows)
-    ]
-    rows = pd.concat([piece.table for piece in timed])
+    else:
+        parts, matches = derive(table, options.define, notices)
+    modulators = {name: part.modulators for part in parts for name in part.names}
+    conditions = _chosen_conditions(table, set(modulators), options.conditions, notices)
+    if stated and not options.amplitude_column:
+        options = options.model_copy(update={"amplitude_column": stated.amplitude_column})
+    timed = [_timed(part, set(conditions), options, notices) for part in parts if len(part.rows)]
+    tables, *arrays = zip(*timed, strict=True)
+    rows = pd.concat(tables)
     rows.attrs = dict(table.attrs)
-    return Events(
-        rows,
-        np.concatenate([piece.onsets for piece in timed]),
-        np.concatenate([piece.durations for piece in timed]),
-        np.concatenate([piece.amplitudes for piece in timed]),
-        np.concatenate([piece.labels for piece in timed]),
-        conditions,
-        stated,
-        {name: part.definition.modulators for part in parts for name in part.names},
-        matches,
-    )
+    if not len(rows) and not stated:
+        raise DesignError(f"{cells.source(table, KIND)} has no event with an onset to model.")
+    onsets, durations, scales, labels = map(np.concatenate, arrays)
+    return Events(rows, onsets, durations, scales, labels, conditions, stated, modulators, matches)
 
 
 def _timed(
-    table: pd.DataFrame,
-    labels: np.ndarray,
-    conditions: tuple[str, ...],
-    options: DesignOptions,
-    notices: list[str],
-    stated: Stated | None,
-    onsets: np.ndarray | None = None,
-    durations: np.ndarray | None = None,
-) -> Events:
-    """The rows of `conditions` that have an onset. Given times take the place of the table's."""
-    wanted = set(conditions)
-    chosen = np.flatnonzero([name in wanted for name in labels])
-    table = table.iloc[chosen]
-    onsets = onsets_of(table) if onsets is None else onsets[chosen]
+    part: LabelledRows, conditions: set[str], options: DesignOptions, notices: list[str]
+) -> tuple[pd.DataFrame, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The rows of `conditions` that have an onset, and their times, amplitudes and labels."""
+    chosen = np.flatnonzero([name in conditions for name in part.labels])
+    table = part.rows.iloc[chosen]
+    onsets = onsets_of(table) if part.onsets is None else part.onsets[chosen]
     is_timed = ~np.isnan(onsets)
     if not is_timed.all():
         notices.append(untimed_notice(table, ~is_timed))
         chosen, table = chosen[is_timed], table.iloc[is_timed]
     amplitudes = np.ones(len(table))
-    if scale_by := options.amplitude_column or (stated and stated.amplitude_column):
+    if scale_by := options.amplitude_column:
         amplitudes = cells.numbers(table, KIND, cells.require_column(table, KIND, scale_by))
         _require(table, amplitudes, scale_by, "Give it one, or use the column as a modulator.")
-    durations = _durations(table, options, None if durations is None else durations[chosen])
-    onsets = onsets[is_timed] + options.onset_shift
-    return Events(table, onsets, durations, amplitudes, labels[chosen], conditions, stated)
+    given = None if part.durations is None else part.durations[chosen]
+    durations = _durations(table, options, given)
+    return table, onsets[is_timed] + options.onset_shift, durations, amplitudes, part.labels[chosen]
 
 
 def onsets_of(table: pd.DataFrame) -> np.ndarray:
@@ -173,10 +129,9 @@ def onsets_of(table: pd.DataFrame) -> np.ndarray:
 
 
 def untimed_notice(table: pd.DataFrame, untimed: np.ndarray) -> Notice:
-    return Notice(
-        "events_without_onset",
-        f"Left out {counted(untimed.sum(), 'event')} with no onset ({cells.rows(table, untimed)}).",
-    )
+    count = counted(untimed.sum(), "event")
+    text = f"Left out {count} with no onset ({cells.rows(table, untimed)})."
+    return Notice("events_without_onset", text)
 
 
 def _labels(table: pd.DataFrame, options: DesignOptions, notices: list[str]) -> np.ndarray:
@@ -186,13 +141,11 @@ def _labels(table: pd.DataFrame, options: DesignOptions, notices: list[str]) -> 
     else:
         position = cells.require_column(table, KIND, options.condition_column)
     if position is None:
-        notices.append(
-            Notice(
-                "one_condition",
-                f"There is no trial_type column, so all events form one condition, "
-                f"{ONLY_CONDITION!r}.{_condition_candidates(table)}",
-            )
+        text = (
+            f"There is no trial_type column, so all events form one condition, "
+            f"{ONLY_CONDITION!r}.{_condition_candidates(table)}"
         )
+        notices.append(Notice("one_condition", text))
         return np.full(len(table), ONLY_CONDITION, object)
     cells.refuse_open_quotes(table, KIND, position)
     labels = cells.labels(table.iloc[:, position])
@@ -203,13 +156,11 @@ def _labels(table: pd.DataFrame, options: DesignOptions, notices: list[str]) -> 
             f"{_condition_candidates(table)}"
         )
     if unlabelled.any():
-        notices.append(
-            Notice(
-                "unlabelled_events",
-                f"Left out {counted(unlabelled.sum(), 'row')} with no {header} "
-                f"({cells.rows(table, unlabelled)}).",
-            )
+        text = (
+            f"Left out {counted(unlabelled.sum(), 'row')} with no {header} "
+            f"({cells.rows(table, unlabelled)})."
         )
+        notices.append(Notice("unlabelled_events", text))
     return labels
 
 
@@ -223,9 +174,7 @@ def _condition_candidates(table: pd.DataFrame) -> str:
         if len(kinds) > 1 and few and header.casefold() not in ("onset", "duration"):
             candidates.append((not textual, position, header))
     names = listing(header for *_, header in sorted(candidates))
-    return (
-        f" To tell conditions apart, set condition_column to one of {names}." if candidates else ""
-    )
+    return names and f" To tell conditions apart, set condition_column to one of {names}."
 
 
 def _chosen_conditions(
@@ -236,11 +185,6 @@ def _chosen_conditions(
     A plain name that matches nothing is kept, since another run may have that condition.
     """
     present = cells.in_natural_order(named - {""})
-    if len(present) > MAX_CONDITIONS:
-        raise DesignError(
-            f"{cells.source(table, KIND)} names {len(present):,} conditions, and the limit is "
-            f"{MAX_CONDITIONS:,}. Set condition_column to the column that names them."
-        )
     if not wanted:
         return tuple(present)
     matches = {name: cells.matching(name, present) for name in map(cells.label, wanted)}
@@ -251,19 +195,14 @@ def _chosen_conditions(
             f"{suggestion(wanted[0], present)}"
         )
     if others := [name for name in present if name not in chosen]:
-        notices.append(
-            Notice(
-                "conditions_in_baseline",
-                f"Not modelled, and so part of the baseline: {listing(others)}.",
-            )
-        )
+        text = f"Not modelled, and so part of the baseline: {listing(others)}."
+        notices.append(Notice("conditions_in_baseline", text))
     # A name that matches nothing here may be a condition of another run.
-    unmatched = [name for name, names in matches.items() if not names]
-    notices += [
-        Notice("no_such_condition", f"No event is {name!r}. {suggestion(name, present)}")
-        for name in unmatched
-    ]
-    chosen.update(name for name in unmatched if name and "*" not in name and "?" not in name)
+    for name in [name for name, names in matches.items() if not names]:
+        text = f"No event is {name!r}. {suggestion(name, present)}"
+        notices.append(Notice("no_such_condition", text))
+        if name and "*" not in name and "?" not in name:
+            chosen.add(name)
     return tuple(cells.in_natural_order(chosen))
 
 
@@ -309,27 +248,23 @@ def within_run(
         error = _outside_error(events, timing, outside, late)
         if not (stopped_early and isinstance(error, LogOutlastsScanError)):
             raise error
-        notices.append(
-            Notice(
-                "stopped_early",
-                f"The scan stopped early, at {last:g} s, and its events go on to "
-                f"{events.onsets.max():g} s. The {(~outside).sum()} of {len(outside)} events that "
-                "were scanned are fitted.",
-                "warning",
-            )
+        text = (
+            f"The scan stopped early, at {last:g} s, and its events go on to "
+            f"{events.onsets.max():g} s. The {(~outside).sum()} of {len(outside)} events that "
+            "were scanned are fitted."
         )
+        notices.append(Notice("stopped_early", text, "warning"))
     elif outside.any():
-        lost = events.take(outside)
-        named = [f"{name} at {at:g} s" for name, at in zip(lost.labels, lost.onsets, strict=True)]
-        notices.append(
-            Notice(
-                "events_outside_run",
-                f"Left out {counted(len(named), 'event')} outside the run ({first:g} to {last:g} "
-                f"s): {listing(named, 5)} ({cells.rows(events.table, outside)}).",
-                "warning" if outside.mean() > 0.25 else "info",
-            )
+        named = [f"{events.labels[k]} at {events.onsets[k]:g} s" for k in np.flatnonzero(outside)]
+        text = (
+            f"Left out {counted(len(named), 'event')} outside the run ({first:g} to {last:g} "
+            f"s): {listing(named, 5)} ({cells.rows(events.table, outside)})."
         )
-    return events.take(~outside)
+        level: Level = "warning" if outside.mean() > 0.25 else "info"
+        notices.append(Notice("events_outside_run", text, level))
+    per_event = ("onsets", "durations", "amplitudes", "labels")
+    inside = {name: getattr(events, name)[~outside] for name in per_event}
+    return replace(events, table=events.table.iloc[~outside], **inside)
 
 
 def _outside_error(

@@ -143,7 +143,9 @@ def _components(
     by_mask: dict[str, list[str]] = {}
     for name in cells.in_natural_order(cells.headers(table)):
         if match := _COMPONENT.fullmatch(name):
-            by_mask.setdefault(_mask_of(name, match[1].lower(), described), []).append(name)
+            prefix, entry = match[1].lower(), described.get(name)
+            stated = entry.get("Mask") if prefix == "a" and isinstance(entry, Mapping) else None
+            by_mask.setdefault(str(stated or _MASK_OF_PREFIX[prefix]), []).append(name)
     # From 1.4 to 20.2, a_comp_cor mixes three masks. Earlier tables have six, all combined.
     is_mixed = len(by_mask.get("combined", ())) > 6 and not by_mask.keys() & {"CSF", "WM"}
     if is_mixed and not described and strategy.compcor_mask != "temporal":
@@ -159,21 +161,13 @@ def _components(
                 "compcor_mask (in a model file, under [confounds])."
             )
         if len(by_mask[mask]) < strategy.compcor:
-            notices.append(
-                Notice(
-                    "fewer_components",
-                    f"There are only {len(by_mask[mask])} {mask} CompCor components of the "
-                    f"{strategy.compcor} asked for. All are used.",
-                )
+            text = (
+                f"There are only {len(by_mask[mask])} {mask} CompCor components of the "
+                f"{strategy.compcor} asked for. All are used."
             )
+            notices.append(Notice("fewer_components", text))
         chosen += by_mask[mask][: strategy.compcor]
     return chosen
-
-
-def _mask_of(name: str, prefix: str, described: Mapping[str, Any]) -> str:
-    entry = described.get(name)
-    mask = entry.get("Mask") if prefix == "a" and isinstance(entry, Mapping) else None
-    return str(mask or _MASK_OF_PREFIX[prefix])
 
 
 def censored_volumes(table: pd.DataFrame, strategy: Strategy) -> np.ndarray:

@@ -1,7 +1,7 @@
 """One run's design matrix, put together from its task, confound and drift columns."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -82,6 +82,11 @@ class Design:
         return self.frame.index.to_numpy()
 
     @property
+    def tr(self) -> float:
+        """The usual time between volumes, in seconds."""
+        return FrameTimes(self.frame_times).tr
+
+    @property
     def task_columns(self) -> tuple[str, ...]:
         """The names of the columns that model conditions and their modulators."""
         return tuple(name for names in self.terms.values() for name in names)
@@ -133,7 +138,7 @@ def build_design(
     notices += check_events(modelled, timing, options)
 
     main_effects = len(set(modelled.labels)) * len(response.kernels)
-    rest = nuisance_columns(timing, confounds, censor, options, main_effects, notices)
+    rest = Nuisance(timing, confounds, censor, options, notices, main_effects)
     task = task_columns(modelled, response, timing.times, rest.kept, options, notices)
     if not task.terms:
         raise DesignError(
@@ -142,88 +147,71 @@ def build_design(
         )
     reachable = modelled.as_frame(options)
     seen = reachable.loc[reachable["trial_type"].isin(list(task.terms)).to_numpy()]
-    design = assemble(task, rest, timing, seen, response, notices)
+    design = rest.with_task(task, seen, response)
     return replace(design, reachable_events=reachable, matches=cleaned.matches)
 
 
-class Nuisance(NamedTuple):
-    confounds: dict[str, np.ndarray]
-    drift: np.ndarray
-    kept: np.ndarray
-
-
-def nuisance_columns(
-    timing: FrameTimes,
-    confounds: pd.DataFrame | None,
-    censor: ArrayLike | None,
-    options: DesignOptions,
-    task_size: int,
-    notices: list[str],
-    covariates: pd.DataFrame | None = None,
-    own_drift: np.ndarray | None = None,
-) -> Nuisance:
-    """The confound columns, the drift columns and the kept volumes of a run.
+class Nuisance:
+    """A run's confound columns, drift columns and kept volumes, to which a task is then joined.
 
     `task_size` is roughly the number of task columns, which spares building a design that cannot
-    fit.
+    fit. `covariates` and `own_drift` are as in `design_from_columns`.
     """
-    kept = kept_volumes(censor, len(timing.times))
-    columns, kept = confound_columns(confounds, options.confound_columns, kept, notices)
-    given, kept = confound_columns(covariates, (), kept, notices)
-    taken = set(given)
-    columns = given | {cells.claim(name, taken): values for name, values in columns.items()}
-    drift = drift_columns(timing, options) if own_drift is None else own_drift
-    if task_size >= min(len(kept), MAX_COLUMNS) or kept.sum() <= drift.shape[1] + 2:
-        _check_room(kept, task_size, len(columns), drift.shape[1])
-    cosine = options.drift == "cosine" and own_drift is None
-    return Nuisance(*with_one_drift(columns, drift, cosine, kept, notices), kept)
 
+    def __init__(
+        self,
+        timing: FrameTimes,
+        confounds: pd.DataFrame | None,
+        censor: ArrayLike | None,
+        options: DesignOptions,
+        notices: list[str],
+        task_size: int = 0,
+        covariates: pd.DataFrame | None = None,
+        own_drift: np.ndarray | None = None,
+    ) -> None:
+        kept = kept_volumes(censor, len(timing.times))
+        columns, kept = confound_columns(confounds, options.confound_columns, kept, notices)
+        given, kept = confound_columns(covariates, (), kept, notices)
+        taken = set(given)
+        columns = given | {cells.claim(name, taken): values for name, values in columns.items()}
+        drift = drift_columns(timing, options) if own_drift is None else own_drift
+        if task_size >= min(len(kept), MAX_COLUMNS) or kept.sum() <= drift.shape[1] + 2:
+            _check_room(kept, task_size, len(columns), drift.shape[1])
+        is_cosine = options.drift == "cosine" and own_drift is None
+        self.confounds, self.drift = with_one_drift(columns, drift, is_cosine, kept, notices)
+        self.times, self.kept, self.notices = timing.times, kept, notices
 
-def assemble(
-    task: TaskColumns,
-    rest: Nuisance,
-    timing: FrameTimes,
-    events: pd.DataFrame,
-    response: Response,
-    notices: list[str],
-) -> Design:
-    """Join the task's columns, the confounds, the drift and a constant, under distinct names."""
-    nuisance, drift, kept = rest
-    _check_room(kept, len(task.columns), len(nuisance), drift.shape[1])
+    def with_task(self, task: TaskColumns, events: pd.DataFrame, response: Response) -> Design:
+        """The design of the task's columns, these and a constant, under distinct names."""
+        confounds, drift, kept = self.confounds, self.drift, self.kept
+        _check_room(kept, len(task.columns), len(confounds), drift.shape[1])
 
-    # Conditions keep their names, absent ones too, so that a name means one thing in all runs.
-    taken = {*task.columns, *task.terms, *task.absent}
-    confound_names = tuple(cells.claim(name, taken) for name in nuisance)
-    notices += [
-        Notice(
-            "confound_renamed",
-            f"The confound {name!r} is called {new!r} in the design, as its name is taken.",
+        # Conditions keep their names, absent ones too, so that a name means one thing in all runs.
+        taken = {*task.columns, *task.terms, *task.absent}
+        confound_names = tuple(cells.claim(name, taken) for name in confounds)
+        for name, new in zip(confounds, confound_names, strict=True):
+            if new != name:
+                text = f"The confound {name!r} is called {new!r} in the design: its name is taken."
+                self.notices.append(Notice("confound_renamed", text))
+        drift_names = tuple(cells.claim(f"drift_{k + 1}", taken) for k in range(drift.shape[1]))
+        constant = cells.claim("constant", taken)
+        columns = [*task.columns.values(), *confounds.values(), drift, np.ones(len(kept))]
+        names = [*task.columns, *confound_names, *drift_names, constant]
+        kept.flags.writeable = False
+        return Design(
+            frame=pd.DataFrame(np.column_stack(columns), pd.Index(self.times, name="time"), names),
+            kept=kept,
+            terms=task.terms,
+            confound_columns=confound_names,
+            drift_columns=drift_names,
+            constant_column=constant,
+            absent=tuple(task.absent),
+            events=events,
+            response=response,
+            stimuli=task.stimuli,
+            response_times=task.response_times,
+            notices=tuple(self.notices),
         )
-        for name, new in zip(nuisance, confound_names, strict=True)
-        if new != name
-    ]
-    drift_names = tuple(cells.claim(f"drift_{k + 1}", taken) for k in range(drift.shape[1]))
-    constant = cells.claim("constant", taken)
-    frame = pd.DataFrame(
-        np.column_stack([*task.columns.values(), *nuisance.values(), drift, np.ones(len(kept))]),
-        index=pd.Index(timing.times, name="time"),
-        columns=[*task.columns, *confound_names, *drift_names, constant],
-    )
-    kept.flags.writeable = False
-    return Design(
-        frame=frame,
-        kept=kept,
-        terms=task.terms,
-        confound_columns=confound_names,
-        drift_columns=drift_names,
-        constant_column=constant,
-        absent=tuple(task.absent),
-        events=events,
-        response=response,
-        stimuli=task.stimuli,
-        response_times=task.response_times,
-        notices=tuple(notices),
-    )
 
 
 def _check_room(kept: np.ndarray, task: int, confounds: int, drift: int) -> None:

@@ -1,5 +1,6 @@
 """Parametric modulators: which conditions have which, and their centred values."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from glmfmri.notices import Notice
 NILEARN_COLUMN = "modulation"
 AMPLITUDE_COLUMNS = (NILEARN_COLUMN, "amplitude", "weight")
 
+_Request = tuple[list[str], Any, str]
+"""The conditions that a modulator is for, its column's position, and its name."""
+
 
 def modulator_values(
     events: Events, options: DesignOptions, notices: list[str]
@@ -20,55 +24,39 @@ def modulator_values(
     """Per condition and modulator, the centred value of each of the condition's events.
 
     An event with no value gets 0. A modulator that has nothing to estimate in this run is None.
+    Those that timing files define are centred as their package would.
     """
     groups = events.by_condition()
-    requests: list[tuple[list[str], Any, str]]
     requests = [_resolve(request, events, notices) for request in options.modulators]
-    requests += [
-        ([condition], cells.find_column(events.table, KIND, column), column)
-        for condition in events.conditions
-        for column in events.modulators.get(condition, ())
-    ]
+    result: dict[str, dict[str, np.ndarray | None]] = defaultdict(dict)
+    for condition in events.conditions:
+        for column in events.modulators.get(condition, ()):
+            requests.append(([condition], cells.find_column(events.table, KIND, column), column))
+        for stated in events.stated.modulators.get(condition, ()) if events.stated else ():
+            raw = events.table[stated.column].to_numpy(float)[groups.get(condition, [])]
+            varies = not np.allclose(raw, stated.centre, rtol=1e-12, atol=0)
+            values = (raw - stated.centre) ** stated.power
+            result[condition][stated.name] = values if varies else None
+            if len(raw) and not varies:
+                notices.append(_no_modulator(stated.name, "does not vary", condition))
     if events.stated is None:
         used = {position for _, position, _ in requests}
         requests += _unrequested(events, options, used, notices)
-    result = _stated(events, groups, notices)
     for conditions, position, column in requests:
         for condition in conditions:
-            modulators = result.setdefault(condition, {})
-            if column in modulators:
-                continue
-            modulators[column] = None
-            if condition in groups:
+            if condition in groups and column not in result[condition]:
                 values = cells.numbers(events.table.iloc[groups[condition]], KIND, position)
-                modulators[column] = _centred(values, condition, column, notices)
+                result[condition][column] = _centred(values, condition, column, notices)
+            result[condition].setdefault(column, None)
     return result
 
 
-def _stated(
-    events: Events, groups: dict[str, np.ndarray], notices: list[str]
-) -> dict[str, dict[str, np.ndarray | None]]:
-    """The modulators that the timing files define, centred as their package would."""
-    result: dict[str, dict[str, np.ndarray | None]] = {}
-    by_condition = events.stated.modulators if events.stated else {}
-    for condition in events.conditions:
-        for modulator in by_condition.get(condition, ()):
-            raw = events.table[modulator.column].to_numpy(float)[groups.get(condition, [])]
-            values = (raw - modulator.centre) ** modulator.power
-            counts = not np.allclose(raw, modulator.centre, rtol=1e-12, atol=0)
-            result.setdefault(condition, {})[modulator.name] = values if counts else None
-            if len(raw) and not counts:
-                notices.append(
-                    Notice(
-                        "constant_modulator",
-                        f"{modulator.name!r} does not vary within {condition!r}, so it is no "
-                        "modulator there.",
-                    )
-                )
-    return result
+def _no_modulator(name: str, reason: str, condition: str) -> Notice:
+    text = f"{name!r} {reason} within {condition!r}, so it is no modulator there."
+    return Notice("constant_modulator", text)
 
 
-def _resolve(request: str, events: Events, notices: list[str]) -> tuple[list[str], int, str]:
+def _resolve(request: str, events: Events, notices: list[str]) -> _Request:
     """The conditions, the column's position and the modulator's name in `[CONDITION:]COLUMN`.
 
     Either name may hold colons itself, so the column is the longest ending that the table has.
@@ -85,26 +73,23 @@ def _resolve(request: str, events: Events, notices: list[str]) -> tuple[list[str
         return list(events.conditions), position, column
     conditions = cells.matching(cells.label(pattern), events.conditions)
     if not conditions:
-        notices.append(
-            Notice(
-                "modulator_left_out",
-                f"The modulator {request!r} is left out, as this run has no condition {pattern!r}. "
-                f"{suggestion(pattern, events.conditions)}",
-            )
+        text = (
+            f"The modulator {request!r} is left out, as this run has no condition {pattern!r}. "
+            f"{suggestion(pattern, events.conditions)}"
         )
+        notices.append(Notice("modulator_left_out", text))
     return conditions, position, column
 
 
 def _unrequested(
     events: Events, options: DesignOptions, used: set[int], notices: list[str]
-) -> list[tuple[list[str], int, str]]:
+) -> list[_Request]:
     """Account for columns that other packages take as amplitudes without being asked."""
     requests = []
     for position, header in enumerate(cells.headers(events.table)):
         name = header.casefold()
-        if name not in AMPLITUDE_COLUMNS or position in used:
-            continue
-        if name == (options.amplitude_column or "").casefold():
+        is_used = position in used or name == (options.amplitude_column or "").casefold()
+        if name not in AMPLITUDE_COLUMNS or is_used:
             continue
         values = cells.labels(events.table.iloc[:, position])
         if set(values) <= {"1", ""}:
@@ -115,18 +100,15 @@ def _unrequested(
         ]
         if name == NILEARN_COLUMN and varying and not (used or options.amplitude_column):
             requests.append((varying, position, name))
-            notices.append(
-                Notice(
-                    "modulation_column",
-                    f"The column {header!r} is a centred modulator beside the main effect: "
-                    f"{listing(f'{condition}:{name}' for condition in varying)}. In nilearn it "
-                    f"would scale the main effect instead. {as_amplitude}",
-                )
+            text = (
+                f"The column {header!r} is a centred modulator beside the main effect: "
+                f"{listing(f'{condition}:{name}' for condition in varying)}. In nilearn it "
+                f"would scale the main effect instead. {as_amplitude}"
             )
+            notices.append(Notice("modulation_column", text))
         else:
-            notices.append(
-                Notice("unused_amplitudes", f"The column {header!r} is not used. {as_amplitude}")
-            )
+            text = f"The column {header!r} is not used. {as_amplitude}"
+            notices.append(Notice("unused_amplitudes", text))
     return requests
 
 
@@ -137,19 +119,12 @@ def _centred(
     known = values[~np.isnan(values)]
     if len(known) == 0 or np.ptp(known) <= 1e-12 * np.abs(known).max():
         reason = "does not vary" if len(known) else "has no values"
-        notices.append(
-            Notice(
-                "constant_modulator",
-                f"{column!r} {reason} within {condition!r}, so it is no modulator there.",
-            )
-        )
+        notices.append(_no_modulator(column, reason, condition))
         return None
     if len(known) < len(values):
-        notices.append(
-            Notice(
-                "incomplete_modulator",
-                f"{column!r} is missing for {len(values) - len(known)} of {len(values)} events of "
-                f"{condition!r}. They count in the main effect and add nothing to the modulator.",
-            )
+        text = (
+            f"{column!r} is missing for {len(values) - len(known)} of {len(values)} events of "
+            f"{condition!r}. They count in the main effect and add nothing to the modulator."
         )
+        notices.append(Notice("incomplete_modulator", text))
     return np.nan_to_num(values - known.mean())

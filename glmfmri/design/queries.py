@@ -17,6 +17,7 @@ import pandas as pd
 from glmfmri.design import cells
 from glmfmri.errors import DesignError
 
+QUOTE_TEXT = "If it is text to compare with, put it in quotation marks."
 MAX_LENGTH = 500
 _MAX_DEPTH = 100  # the tree is walked by recursion
 
@@ -176,8 +177,7 @@ class _Rows:
         self.table, self.kind, self.lookup = table, kind, lookup or self._column
 
     def _column(self, name: str) -> pd.Series:
-        remedy = "If it is text to compare with, put it in quotation marks."
-        return self.table.iloc[:, cells.require_column(self.table, self.kind, name, remedy)]
+        return self.table.iloc[:, cells.require_column(self.table, self.kind, name, QUOTE_TEXT)]
 
     def truth(self, node: ast.expr) -> Any:
         """A pandas boolean array, whose NA follows three-valued logic."""

@@ -16,6 +16,7 @@ from glmfmri.design.checks import LONG_EVENT
 from glmfmri.design.events import KIND, Events, onsets_of
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.queries import query_numbers
+from glmfmri.design.stimuli import Stimulus
 from glmfmri.errors import InputError, OptionError, listing
 from glmfmri.notices import Notice
 
@@ -62,7 +63,7 @@ def unmodelled_times(events: Events) -> ResponseTimes | None:
 
 def time_on_task(
     events: Events, options: DesignOptions, term: str, notices: list[str]
-) -> tuple[Events, ResponseTimes]:
+) -> tuple[Stimulus, ResponseTimes]:
     """The events of the `term`: one for each answered row, from its onset to its response.
 
     A row counts once, however many derived conditions take it and wherever they move it to.
@@ -82,8 +83,10 @@ def time_on_task(
         )
         notices.append(Notice("missed_responses", text))
     onsets, seconds = np.unique([onsets[is_answered], seconds[is_answered]], axis=1)
-    labels = np.full(len(onsets), term, object)
-    return Events(events.table[:0], onsets, seconds, np.ones(len(onsets)), labels, (term,)), times
+    if not len(onsets):
+        text = f"No event has a response time above 0, so this run has no {term!r}."
+        notices.append(Notice("no_responses", text, "warning"))
+    return Stimulus(onsets, seconds, np.ones(len(onsets))), times
 
 
 def _seconds(events: Events, source: str) -> np.ndarray:

@@ -39,7 +39,14 @@ def custom_response(function: Callable, length: float | None = None) -> Response
     """
     name = getattr(function, "__name__", type(function).__name__)
     kernel = Function(function, _checked_length(CANONICAL_LENGTH if length is None else length))
-    size = np.abs(_sample(function, name, kernel.length))
+    lags = np.linspace(0, kernel.length, 1001)
+    need = f"The response {name} must map an array of seconds to as many finite values"
+    try:
+        size = np.abs(np.asarray(function(lags), float))
+    except (TypeError, ValueError) as error:
+        raise OptionError(f"{need}, but it failed: {error}") from error
+    if size.shape != lags.shape or not np.isfinite(size).all():
+        raise OptionError(f"{need}, from 0 to {kernel.length:g} s.")
     if kernel.raw_area <= 0.01 * size.mean() * kernel.length:
         raise OptionError(f"The response {name} needs a positive area, to be scaled to unit area.")
     if length is None and size[-1] > 0.02 * size.max():
@@ -48,18 +55,6 @@ def custom_response(function: Callable, length: float | None = None) -> Response
             "hrf=glmfmri.design.custom_response(function, length=SECONDS)."
         )
     return Response(f"custom({name})", {"": kernel})
-
-
-def _sample(function: Callable, name: str, length: float) -> np.ndarray:
-    lags = np.linspace(0, length, 1001)
-    need = f"The response {name} must map an array of seconds to as many finite values"
-    try:
-        values = np.asarray(function(lags), float)
-    except (TypeError, ValueError) as error:
-        raise OptionError(f"{need}, but it failed: {error}") from error
-    if values.shape != lags.shape or not np.isfinite(values).all():
-        raise OptionError(f"{need}, from 0 to {length:g} s.")
-    return values
 
 
 def _checked_length(length: float) -> float:
@@ -91,10 +86,6 @@ def _spm(
         (1, delay / dispersion, dispersion),
         (-1 / ratio, undershoot / undershoot_dispersion, undershoot_dispersion),
     )
-
-
-def _glover() -> Basis:
-    return _gammas((1, 6 / 0.9, 0.9), (-0.48, 12 / 0.9, 0.9))
 
 
 def _glover_classic() -> Basis:
@@ -131,7 +122,7 @@ def _gaussian(length: float = 24, step: float = 2, sd: float | None = None) -> B
 _FAMILIES: dict[str, Callable[..., Basis]] = {
     LEARNT: lambda: _spm(),
     "spm": _spm,
-    "glover": _glover,
+    "glover": lambda: _gammas((1, 6 / 0.9, 0.9), (-0.48, 12 / 0.9, 0.9)),
     "glover-classic": _glover_classic,
     "gamma": _gamma,
     "fsl": lambda: _gamma(4, 1.5),

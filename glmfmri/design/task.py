@@ -1,6 +1,6 @@
 """The task's columns: each condition and modulator convolved with each curve of the response."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -46,73 +46,62 @@ def task_columns(
     modulators = modulator_values(events, options, notices)
     if options.orthogonalize and not (modulators or options.modulators or options.define):
         raise OptionError("orthogonalize would have no effect. Name modulators, or leave it out.")
-    sources = dict.fromkeys([*events.conditions, *modulators], events)
+    sources = {}
+    for condition in events.conditions:
+        rows = groups.get(condition, np.empty(0, int))
+        timing = events.onsets[rows], events.durations[rows]
+        sources[condition] = Stimulus(*timing, events.amplitudes[rows])
     if options.response_time is None:
         task.response_times = unmodelled_times(events)
     else:
         term = cells.claim(TERM, taken)
         sources[term], task.response_times = time_on_task(events, options, term, notices)
-        groups |= sources[term].by_condition()
-        if term not in groups:
-            text = f"No event has a response time above 0, so this run has no {term!r}."
-            notices.append(Notice("no_responses", text, "warning"))
     for condition, source in sources.items():
-        values = {condition: np.ones(len(groups.get(condition, ())))}
+        values = {condition: source.weights}
         for column, centred in modulators.get(condition, {}).items():
             name = cells.claim(f"{condition}:{column}", taken)
             if centred is None:
                 task.absent.append(name)
             else:
-                values[name] = centred
+                values[name] = centred * source.weights
         weights = np.column_stack(list(values.values()))
-        blocks = None
-        if condition in groups:
-            blocks = _convolved(source, groups[condition], weights, response, times, kept)
-        if blocks is None:
+        if (blocks := _convolved(source, weights, response, times, kept)) is None:
             task.absent += values
             continue
         in_order = events.stated is not None and condition in events.stated.orthogonal
         is_serial, plain = options.orthogonalize or in_order, blocks[:, kept, 0].T
         _orthogonalise(blocks, kept, response.has_canonical, is_serial)
-        if list(response.kernels) == [""]:
-            if is_serial:
-                # Each column is now a mixture of the plain ones, and so are its events' weights.
-                weights = weights @ np.linalg.lstsq(plain, blocks[:, kept, 0].T)[0]
-            task.stimuli.update(
-                zip(values, _stimuli(source, groups[condition], weights), strict=True)
-            )
-        for term, block in zip(values, blocks, strict=True):
+        is_one_curve = list(response.kernels) == [""]
+        if is_one_curve and is_serial:
+            # Each column is now a mixture of the plain ones, and so are its events' weights.
+            weights = weights @ np.linalg.lstsq(plain, blocks[:, kept, 0].T)[0]
+        for term, block, of_term in zip(values, blocks, weights.T, strict=True):
             names = [cells.claim(term + end, taken) if end else term for end in response.kernels]
             task.terms[term] = tuple(names)
             task.columns.update(zip(names, block.T, strict=True))
-    notices += _what_has_no_data(task, events, kept)
+            if is_one_curve:
+                task.stimuli[term] = replace(source, weights=of_term)
+    notices += absent_notices([name for name in events.conditions if name not in task.terms])
+    if empty := [name for name, column in task.columns.items() if not column[kept].any()]:
+        text = f"Zero in every fitted volume, and so not estimable: {listing(empty)}."
+        notices.append(Notice("empty_columns", text, "warning"))
     return task
 
 
-def _stimuli(events: Events, rows: np.ndarray, weights: np.ndarray) -> list[Stimulus]:
-    """One for each column of `weights`, which has a row for each of the events at `rows`."""
-    return [
-        Stimulus(events.onsets[rows], events.durations[rows], events.amplitudes[rows] * column)
-        for column in weights.T
-    ]
+def absent_notices(absent: list[str]) -> list[Notice]:
+    """The notice of the conditions that a run lacks, if there are any."""
+    text = f"Absent from this run, as no fitted volume shows it: {listing(absent)}."
+    return [Notice("absent_conditions", text)] if absent else []
 
 
 def _convolved(
-    events: Events,
-    rows: np.ndarray,
-    weights: np.ndarray,
-    response: Response,
-    times: np.ndarray,
-    kept: np.ndarray,
+    source: Stimulus, weights: np.ndarray, response: Response, times: np.ndarray, kept: np.ndarray
 ) -> np.ndarray | None:
-    """(terms, frames, curves) for the events at `rows`, or None if no kept volume sees them."""
-    onsets, durations, amplitudes = (
-        events.onsets[rows],
-        events.durations[rows],
-        events.amplitudes[rows],
-    )
-    kernels = list(response.kernels.values())
-    weights = np.column_stack([weights * amplitudes[:, None], amplitudes != 0])
+    """(terms, frames, curves) for `weights` (events, terms). None if no kept volume sees any."""
+    onsets, durations, kernels = source.onsets, source.durations, list(response.kernels.values())
+    if not len(onsets):
+        return None
+    weights = np.column_stack([weights, source.weights != 0])
     sums = np.stack([convolve_events(onsets, durations, times, k, weights).T for k in kernels], -1)
     lags = np.linspace(*kernels[0].support, 65)
     peak = np.abs(convolve_events([0], durations.min(), lags, kernels[0])).max()
@@ -136,24 +125,3 @@ def _residual(columns: np.ndarray, basis: np.ndarray, kept: np.ndarray) -> np.nd
     # What remains of a dependent column is rounding, which a solver would take for a regressor.
     real = np.linalg.norm(rest[kept], axis=0) > 1e-10 * np.linalg.norm(columns[kept], axis=0)
     return rest * real
-
-
-def _what_has_no_data(task: TaskColumns, events: Events, kept: np.ndarray) -> list[str]:
-    """Notices of conditions that this run lacks, and of columns that are 0 in all kept volumes."""
-    notices: list[str] = []
-    if absent := [name for name in events.conditions if name not in task.terms]:
-        notices.append(
-            Notice(
-                "absent_conditions",
-                f"Absent from this run, as no fitted volume shows it: {listing(absent)}.",
-            )
-        )
-    if empty := [name for name, column in task.columns.items() if not column[kept].any()]:
-        notices.append(
-            Notice(
-                "empty_columns",
-                f"Zero in every fitted volume, and so not estimable: {listing(empty)}.",
-                "warning",
-            )
-        )
-    return notices

@@ -1,6 +1,7 @@
 """When the volumes were acquired, and which of them are fitted."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,7 +40,7 @@ class FrameTimes:
         times.flags.writeable = False
         return cls(times)
 
-    @property
+    @cached_property
     def tr(self) -> float:
         """The typical time between volumes."""
         return float(np.median(np.diff(self.times)))

@@ -11,9 +11,10 @@ from glmfmri.design import cells
 from glmfmri.design.convolution import convolve_events
 from glmfmri.design.events import clean_events, within_run
 from glmfmri.design.matrix import MAX_COLUMNS, Design
+from glmfmri.design.misfit import stimuli_of
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.responses import Response
-from glmfmri.design.stimuli import Stimulus, with_response
+from glmfmri.design.stimuli import with_response
 from glmfmri.design.timing import FrameTimes
 from glmfmri.errors import DesignError
 from glmfmri.notices import Notice
@@ -45,44 +46,10 @@ def modelled_events(table: pd.DataFrame, design: Design, options: DesignOptions)
     `design.events` lacks conditions that no volume sees, so who is in it depends on the labels.
     """
     timing = FrameTimes.checked(design.frame_times)
-    events = within_run(clean_events(table, options, []), timing, design.response.support, [])
+    # The design was made from these events, so a log that outlasts the scan has been accepted.
+    events = clean_events(table, options, [])
+    events = within_run(events, timing, design.response.support, [], stopped_early=True)
     return events.as_frame(options).reset_index(drop=True)
-
-
-def trial_design(
-    design: Design, events: pd.DataFrame, is_trial: np.ndarray, by_condition: bool = False
-) -> TrialDesign:
-    """A column for each of the `events` that `is_trial`, or for each condition among them.
-
-    `design` gives the timing, the response, the confounds and the drift, but no task column.
-    """
-    trials, others = events[is_trial].reset_index(drop=True), events[~is_trial]
-    if len(trials) > MAX_COLUMNS:
-        raise DesignError(
-            f"A run has {len(trials):,} trials, and the limit is {MAX_COLUMNS:,}. Use the option "
-            "trials to name the conditions that need estimates."
-        )
-    times, kernel = design.frame_times, design.response.kernels[""]
-
-    def convolved(rows: pd.DataFrame, at: np.ndarray, summed: bool) -> np.ndarray:
-        weights = _membership(rows) if summed and len(rows) else None
-        return convolve_events(rows["onset"], rows["duration"], at, kernel, weights)
-
-    tr = float(np.median(np.diff(times)))
-    start = events["onset"].min() + kernel.support[0]
-    stop = (events["onset"] + events["duration"]).max() + kernel.support[1]
-    uncut = times[0] + tr * np.arange((start - times[0]) // tr, (stop - times[0]) / tr + 1)
-    fixed = design.frame[[*design.confound_columns, *design.drift_columns, design.constant_column]]
-    built = TrialDesign(
-        table=trials,
-        responses=convolved(trials, times, by_condition),
-        energy=np.square(convolved(trials, uncut, by_condition)).sum(axis=0),
-        nuisance=np.column_stack([convolved(others, times, True), fixed]),
-        kept=design.kept,
-        tr=tr,
-        times=times,
-    )
-    return replace(built, table=_by_condition(trials)) if by_condition else built
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,7 +63,32 @@ class RunTrials:
 
     def trial_design(self, by_condition: bool = False) -> TrialDesign:
         """A column for each trial, or for each condition among the trials."""
-        return trial_design(self.design, self.events, self.is_trial, by_condition)
+        design, events = self.design, self.events
+        trials, others = events[self.is_trial].reset_index(drop=True), events[~self.is_trial]
+        if len(trials) > MAX_COLUMNS:
+            raise DesignError(
+                f"A run has {len(trials):,} trials, and the limit is {MAX_COLUMNS:,}. Use the "
+                "option trials to name the conditions that need estimates."
+            )
+        times, tr, kernel = design.frame_times, design.tr, design.response.kernels[""]
+
+        def convolved(rows: pd.DataFrame, at: np.ndarray, summed: bool) -> np.ndarray:
+            weights = _membership(rows) if summed and len(rows) else None
+            return convolve_events(rows["onset"], rows["duration"], at, kernel, weights)
+
+        start = events["onset"].min() + kernel.support[0]
+        stop = (events["onset"] + events["duration"]).max() + kernel.support[1]
+        uncut = times[0] + tr * np.arange((start - times[0]) // tr, (stop - times[0]) / tr + 1)
+        names = [*design.confound_columns, *design.drift_columns, design.constant_column]
+        return TrialDesign(
+            table=_by_condition(trials) if by_condition else trials,
+            responses=convolved(trials, times, by_condition),
+            energy=np.square(convolved(trials, uncut, by_condition)).sum(axis=0),
+            nuisance=np.column_stack([convolved(others, times, True), design.frame[names]]),
+            kept=design.kept,
+            tr=tr,
+            times=times,
+        )
 
     def lag_design(self, lags: Sequence[float], by_condition: bool = False) -> TrialDesign:
         """A column of weights on the volumes for each trial, or condition, at each of `lags`.
@@ -104,7 +96,7 @@ class RunTrials:
         No response is assumed, so the only nuisance columns are the confounds and the drift.
         """
         table = self.events[self.is_trial].reset_index(drop=True)
-        fixed = trial_design(self.design, table, np.ones(len(table), bool), by_condition=True)
+        fixed = RunTrials(self.design, table, np.ones(len(table), bool)).trial_design(True)
         weights = _sampling(np.add.outer(table["onset"].to_numpy(), lags), fixed)
         if by_condition:
             weights[:, (weights.sum(axis=0) == 0).any(axis=1)] = 0  # the same trials at every lag
@@ -126,12 +118,7 @@ class RunTrials:
         taken = set(fixed.columns)
         names = [cells.claim(f"condition_{code}", taken) for code in range(codes.max() + 1)]
         events = self.events[["onset", "duration"]].assign(trial_type=np.array(names)[codes])
-        stimuli = {
-            str(name): Stimulus(
-                rows["onset"].to_numpy(), rows["duration"].to_numpy(), np.ones(len(rows))
-            )
-            for name, rows in events.groupby("trial_type")
-        }
+        stimuli = dict(sorted(stimuli_of(events).items()))
         blind = replace(
             design,
             frame=fixed.reindex(columns=[*stimuli, *fixed.columns]),
@@ -171,9 +158,8 @@ def _sampling(at: np.ndarray, design: TrialDesign) -> np.ndarray:
     weights = np.zeros((len(times), *at.shape))
     weights[kept] = [np.interp(at, times[kept], unit) for unit in np.eye(kept.sum())]
     is_near = np.abs(np.subtract.outer(times[kept], at)).min(axis=0) <= 1.001 * design.tr
-    return weights * (
-        is_near & (at >= times[0] - design.tr / 2) & (at <= times[-1] + design.tr / 2)
-    )
+    is_inside = (at >= times[0] - design.tr / 2) & (at <= times[-1] + design.tr / 2)
+    return weights * (is_near & is_inside)
 
 
 def _membership(events: pd.DataFrame) -> np.ndarray:

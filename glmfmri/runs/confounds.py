@@ -19,6 +19,7 @@ from glmfmri.io.formats.motion import read_regressors
 from glmfmri.io.sidecars import read_metadata
 from glmfmri.io.tables import read_confounds
 from glmfmri.notices import Notice
+from glmfmri.options import changed
 from glmfmri.runs.extra_tables import find_extra_tables
 
 _Part: TypeAlias = str | os.PathLike[str] | pd.DataFrame | np.ndarray | Motion
@@ -67,12 +68,17 @@ def choose_confounds(
     has_motion = any(is_menu) or has_columns(joined, MOTION)
     if not has_motion and "motion" not in strategy.model_fields_set:
         strategy = strategy.model_copy(update={"motion": 0})
-    described = _described(tables) if strategy.compcor else {}
+    # The JSON sidecars say which mask each CompCor component is from.
+    sources = [Path(table.attrs["source"]) for table in tables if table.attrs.get("source")]
+    sidecars = [source.with_suffix(".json") for source in sources if strategy.compcor]
+    described = read_metadata(path for path in sidecars if path.is_file())
     chosen = apply_strategy(joined, strategy, described, sorted(further))
     table = chosen.table if chosen.table.shape[1] else None
     changes: dict[str, Any] = {"confound_columns": () if table is None else ("*",)}
     if chosen.has_drift:
-        changes |= _drift_beside_compcor(options, strategy)
+        strategy.check_drift(options.drift)
+        if not changed(options, ["drift", "high_pass"]):
+            changes["drift"] = "none"  # CompCor's own cosines take the default terms' place
     options = options.model_copy(update=changes)
     return Choice(table, chosen.censor, options, (*notices, *chosen.notices))
 
@@ -97,29 +103,12 @@ def _refuse_without_table(strategy: Strategy | None) -> None:
     if strategy is None:
         return
     strategy.check()
-    idle = {"censor_non_steady"}
-    if asked := sorted(
-        name for name in strategy.model_fields_set - idle if getattr(strategy, name)
-    ):
+    asked = sorted(name for name, value in strategy.given().items() if value)
+    if asked := [name for name in asked if name != "censor_non_steady"]:
         raise OptionError(
             f"The run has no confounds for {listing(asked)} to work on. Give its table as "
             "confounds (--confounds)."
         )
-
-
-def _described(tables: Sequence[pd.DataFrame]) -> dict[str, Any]:
-    """The JSON sidecars, which say which mask each CompCor component is from."""
-    sources = [Path(table.attrs["source"]) for table in tables if table.attrs.get("source")]
-    sidecars = [source.with_suffix(".json") for source in sources]
-    return read_metadata(path for path in sidecars if path.is_file())
-
-
-def _drift_beside_compcor(options: DesignOptions, strategy: Strategy) -> dict[str, Any]:
-    """CompCor's own cosines take the place of the default drift terms."""
-    strategy.check_drift(options.drift)
-    usual = DesignOptions()
-    is_usual = (options.drift, options.high_pass) == (usual.drift, usual.high_pass)
-    return {"drift": "none"} if is_usual else {}
 
 
 def _with_motion(options: DesignOptions, confounds: Confounds) -> DesignOptions:

@@ -9,6 +9,7 @@ from glmfmri.errors import ContrastError
 from glmfmri.glm import Fit
 from glmfmri.glm.expressions import ContrastSpec, Weights, quote, split_named
 from glmfmri.glm.fit import read_contrast
+from glmfmri.options import as_several
 from glmfmri.public.arguments import check_type
 from glmfmri.results.folder import Transaction
 
@@ -33,11 +34,6 @@ class Request:
         return [*self.weights, *self.unreadable]
 
 
-def name_contrasts(texts: Sequence[str], designs: Sequence[Design]) -> Request:
-    """Read `NAME=EXPRESSION` texts. With none, test each condition against baseline."""
-    return _read_all(named_specs(texts), designs)
-
-
 def named_specs(texts: Sequence[str]) -> dict[str, ContrastSpec]:
     """The expressions of `NAME=EXPRESSION` texts, by name."""
     specs: dict[str, ContrastSpec] = {}
@@ -49,21 +45,19 @@ def named_specs(texts: Sequence[str]) -> dict[str, ContrastSpec]:
 
 
 def request_of(contrasts: Any, designs: Sequence[Design]) -> Request:
-    """Contrasts as Python gives them: texts as on the command line, or a dict by name."""
+    """Contrasts as Python gives them: texts as on the command line, or a dict by name.
+
+    With none, each condition is tested against baseline.
+    """
     if isinstance(contrasts, Request):
         return contrasts
     check_type("In save, contrasts", contrasts, str | Sequence[str] | Mapping | None)
     if isinstance(contrasts, Mapping):
-        return _read_all({str(name): spec for name, spec in contrasts.items()}, designs)
-    texts = [contrasts] if isinstance(contrasts, str) else contrasts
-    return name_contrasts([] if texts is None else [*map(str, texts)], designs)
-
-
-def _read_all(specs: Mapping[str, ContrastSpec], designs: Sequence[Design]) -> Request:
-    weights = {
-        name: read_contrast(spec, designs)
-        for name, spec in (specs or against_baseline(designs)).items()
-    }
+        specs = {str(name): spec for name, spec in contrasts.items()}
+    else:
+        specs = named_specs([str(text) for text in as_several(contrasts)])
+    wanted = specs or against_baseline(designs)
+    weights = {name: read_contrast(spec, designs) for name, spec in wanted.items()}
     return Request(weights, optional=not specs)
 
 

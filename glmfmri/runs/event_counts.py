@@ -22,13 +22,10 @@ def fewest_events(columns: Iterable[str], counts: Sequence[dict[str, int]]) -> i
     totals = Counter[str]()
     for of_run in counts:
         totals.update(of_run)  # unlike addition, this keeps the conditions that count 0
-    events = [totals[name] for name in (_condition(column, totals) for column in columns) if name]
+    # A column is named by its condition, and then perhaps by a modulator or a basis function.
+    events = []
+    for column in columns:
+        owners = [name for name in totals if f"{column}:".startswith((f"{name}:", f"{name}_"))]
+        if owners:
+            events.append(totals[max(owners, key=len)])
     return min(events, default=None)
-
-
-def _condition(column: str, conditions: Iterable[str]) -> str | None:
-    """A column is named by its condition, and then perhaps by a modulator or a basis function."""
-    candidates = (
-        name for name in conditions if column == name or column.startswith((f"{name}:", f"{name}_"))
-    )
-    return max(candidates, key=len, default=None)

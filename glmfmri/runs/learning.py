@@ -47,10 +47,8 @@ def bytes_per_column(designs: Sequence[Design]) -> int:
 def learn_subject(plan: Plan, reader: RunReader) -> ResponseLearner:
     """Learn the subject's curve from a sample of every run, before any run is fitted in full."""
     check_learnable(plan.designs)
-    surveys = [
-        survey_run(plan.designs[index], sample, plan.model.noise)
-        for index, sample in reader.samples()
-    ]
+    designs, noise = plan.designs, plan.model.noise
+    surveys = [survey_run(designs[index], sample, noise) for index, sample in reader.samples()]
     return ResponseLearner(learn_response(surveys), plan.designs)
 
 

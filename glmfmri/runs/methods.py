@@ -87,9 +87,8 @@ def _definition(condition: Definition) -> str:
     if condition.onset:
         parts.append(f"starting at {condition.onset}")
     if (duration := condition.duration) is not None:
-        parts.append(
-            f"lasting {duration}" if isinstance(duration, str) else f"lasting {duration:g} s"
-        )
+        length = duration if isinstance(duration, str) else f"{duration:g} s"
+        parts.append(f"lasting {length}")
     if condition.modulators:
         parts.append(f"modulated by {joined(condition.modulators)}")
     return f"{condition.name} ({', '.join(parts)})"
@@ -101,17 +100,14 @@ def nuisance_methods(
     columns: Sequence[Sequence[str]],
     has_own_drift: bool = False,
 ) -> Iterator[str]:
-    yield _confounds(designs)
+    """The sentences on confounds, drift and censoring. `columns` are each design's names."""
+    if names := dict.fromkeys(name for design in designs for name in design["Confounds"]):
+        sizes = span(len(design["Confounds"]) for design in designs)
+        yield f"Confound regressors, {sizes} per run, were {joined(names, 40)}."
+    else:
+        yield "No confound regressors were included."
     yield _drift(None if has_own_drift else record.model, designs, columns)
     yield from _volumes_left_out(designs, record)
-
-
-def _confounds(designs: Designs) -> str:
-    names = dict.fromkeys(name for design in designs for name in design["Confounds"])
-    if not names:
-        return "No confound regressors were included."
-    sizes = span(len(design["Confounds"]) for design in designs)
-    return f"Confound regressors, {sizes} per run, were {joined(names, 40)}."
 
 
 def _drift(model: Model | None, designs: Designs, columns: Sequence[Sequence[str]]) -> str:
@@ -146,10 +142,8 @@ def _volumes_left_out(designs: Designs, record: RunsRecord) -> Iterator[str]:
     )
     if censored:
         given = record.study.settings["confounds"] if record.study else record.runs[0].strategy
-        rules = given and Strategy.model_construct(**given)
-        why = (
-            f" (criteria: {reasons})" if rules and (reasons := "; ".join(_criteria(rules))) else ""
-        )
+        reasons = "; ".join(_criteria(Strategy.model_construct(**given))) if given else ""
+        why = f" (criteria: {reasons})" if reasons else ""
         yield f"Censoring{why} removed {censored:,} of {total:,} volumes."
     if outlying:
         yield f"The noise model left out {counted(outlying, 'outlying volume')}."

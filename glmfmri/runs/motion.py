@@ -10,7 +10,7 @@ from glmfmri.design.strategies import DISPLACEMENT, MOTION
 from glmfmri.glm.checks.design import check_censoring, check_dof, check_motion
 from glmfmri.glm.checks.findings import Finding
 from glmfmri.glm.run_fit import FactoredDesign
-from glmfmri.runs.tables import Confounds, load_confounds
+from glmfmri.runs.confounds import Confounds, load_confounds, parts_of
 
 _UNNAMED = tuple(f"confound_{k}" for k in range(1, 7))
 
@@ -21,11 +21,8 @@ def head_motion(design: Design, confounds: Confounds) -> pd.DataFrame:
     Motion that the model leaves out counts too, so the whole table is read if need be.
     """
     table = design.frame[list(design.confound_columns)]
-    if (
-        not {*MOTION, DISPLACEMENT} <= set(table)
-        and (whole := load_confounds(confounds)) is not None
-    ):
-        table = whole
+    if parts_of(confounds) and not {*MOTION, DISPLACEMENT} <= set(table):
+        table = load_confounds(confounds)
     return pd.DataFrame(motion_of(table), index=range(len(design.frame)))
 
 

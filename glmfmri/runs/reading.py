@@ -43,6 +43,10 @@ class RunReader:
         held, self._first_run = self._first_run, None
         if index == 0 and held is not None:
             return held
+        del held  # so that two runs are never in memory
+        return self._fetch(index)
+
+    def _fetch(self, index: int) -> Columns:
         return self._plan.read(index, self.progress(index), self._unsmoothed)
 
     def sample(self, columns: Columns) -> np.ndarray:
@@ -67,23 +71,20 @@ class OnceReader(RunReader):
 
     def __init__(self, plan: Plan, progress: Progress, unsmoothed: ArrayLike = ()) -> None:
         super().__init__(plan, progress, unsmoothed)
-        self._in_memory: dict[tuple[int, bytes], Columns] = {}
-        self._on_disk: dict[tuple[int, bytes], Callable[[], Columns]] = {}
+        self._runs: dict[tuple[int, bytes], Callable[[], Columns]] = {}
+        """For each run that has been read, in that order, a function that gives it."""
 
     def has(self, index: int) -> bool:
         """Whether a run can be given without opening its series."""
-        return self._key(index) in self._in_memory.keys() | self._on_disk.keys()
+        return self._key(index) in self._runs
 
-    def read(self, index: int) -> Columns:
+    def _fetch(self, index: int) -> Columns:
         """The run with this index, whose arrays must not be changed."""
-        key, self._first_run = self._key(index), None
-        if key in self._on_disk:
-            return self._on_disk[key]()
-        if key not in self._in_memory:
-            while self._in_memory:
-                self._put_on_disk(*self._in_memory.popitem())
-            self._in_memory[key] = super().read(index)
-        return self._in_memory[key]
+        if not self.has(index):
+            self._put_latest_on_disk()
+            columns = super()._fetch(index)
+            self._runs[self._key(index)] = lambda: columns
+        return self._runs[self._key(index)]()
 
     def data(self, index: int) -> np.ndarray:
         """A run's data (volumes, voxels), as `Fit.reread` gives them."""
@@ -99,11 +100,15 @@ class OnceReader(RunReader):
         """A run whose empty volumes have since been censored must be read again."""
         return index, self._plan.designs[index].kept.tobytes()
 
-    def _put_on_disk(self, key: tuple[int, bytes], columns: Columns) -> None:
+    def _put_latest_on_disk(self) -> None:
+        if not self._runs:
+            return
+        key, give = self._runs.popitem()
+        columns = give()
         with suppress(OSError):
             values, unsmoothed = self._stored(columns.values), self._stored(columns.unsmoothed)
             rest = partial(Columns, offset=columns.offset, empty=columns.empty)
-            self._on_disk[key] = lambda: rest(values(), unsmoothed=unsmoothed())
+            self._runs[key] = lambda: rest(values(), unsmoothed=unsmoothed())
 
     def _stored(self, array: np.ndarray) -> Callable[[], np.ndarray]:
         """A function that gives the array back, and meanwhile holds no memory."""
@@ -122,5 +127,4 @@ def find_spikes(design: Design, values: np.ndarray, noise: Noise) -> np.ndarray:
     if noise != "auto":
         return np.empty(0, int)
     task = design.frame[list(design.task_columns)].to_numpy()
-    tr = float(np.median(np.diff(design.frame_times)))
-    return outlying_volumes(FactoredDesign.of(design).factors, task, tr, values)
+    return outlying_volumes(FactoredDesign.of(design).factors, task, design.tr, values)

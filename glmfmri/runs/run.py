@@ -109,12 +109,10 @@ def open_each(
     """Open each of one subject's runs. One that cannot be opened is replaced by its error."""
     results = [_attempt(_open_header, run) for run in runs]
     headers = {k: outcome for k, outcome in enumerate(results) if isinstance(outcome, _Header)}
+    errors = [outcome for outcome in results if isinstance(outcome, GlmfmriError)]
     shares_files = any(isinstance(part, Source) for h in headers.values() for part in h.parts)
-    if shares_files and len(headers) < len(runs):  # cutting up a file needs every run's length
-        return [
-            next(outcome for outcome in results[k:] + results if isinstance(outcome, GlmfmriError))
-            for k in range(len(runs))
-        ]
+    if shares_files and errors:  # cutting up a file needs every run's length
+        return [errors[0] if k in headers else outcome for k, outcome in enumerate(results)]
 
     def design(index: int, options: DesignOptions) -> OpenRun:
         header = headers[index]

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from glmfmri.design import Design, DesignOptions, build_design, cells, get_response
-from glmfmri.design.matrix import assemble, nuisance_columns
+from glmfmri.design.matrix import Nuisance
 from glmfmri.design.strategies import Strategy
 from glmfmri.design.task import TaskColumns
 from glmfmri.design.timing import kept_volumes
@@ -20,10 +20,8 @@ from glmfmri.io.formats import AfniEvents, DesignMatrix
 from glmfmri.io.formats.censor import AfniCensor, as_censor
 from glmfmri.io.formats.source import EventFiles, Place
 from glmfmri.io.tables import read_events
-from glmfmri.runs.confounds import Confounds, choose_confounds, load_confounds
+from glmfmri.runs.confounds import Confounds, choose_confounds
 from glmfmri.runs.event_tables import run_named_by, with_event_tables
-
-__all__ = ["Censor", "Confounds", "Events", "build", "load_confounds", "load_events"]
 
 
 class NoTask:
@@ -71,7 +69,10 @@ def build(
     if isinstance(events, AfniEvents) and events.durations is None:
         events = replace(events, durations=options.duration)
     if isinstance(events, NoTask):
-        design = _without_task(place, nuisance, censor, options)
+        rest = Nuisance(place.timing, nuisance, censor, options, [])
+        no_events = pd.DataFrame(columns=["onset", "duration", "trial_type"])
+        response = get_response(options.hrf, place.timing.tr)
+        design = rest.with_task(TaskColumns(), no_events, response)
     elif isinstance(events, DesignMatrix):
         design = events.build(place, nuisance, censor, options)
     else:
@@ -84,16 +85,6 @@ def build(
         design = build_design(table, place.timing.times, nuisance, censor, options, stated)
     of_events = () if table is None else table.attrs.get("notices", ())
     return Built(design, (*of_events, *of_confounds, *design.notices), table)
-
-
-def _without_task(
-    place: Place, confounds: pd.DataFrame | None, censor: ArrayLike, options: DesignOptions
-) -> Design:
-    notices: list[str] = []
-    rest = nuisance_columns(place.timing, confounds, censor, options, 0, notices)
-    events = pd.DataFrame(columns=["onset", "duration", "trial_type"])
-    response = get_response(options.hrf, place.timing.tr)
-    return assemble(TaskColumns(), rest, place.timing, events, response, notices)
 
 
 def load_events(events: Events) -> pd.DataFrame:

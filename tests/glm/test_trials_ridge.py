@@ -6,7 +6,7 @@ from scipy.linalg import null_space
 
 from glmfmri.datasets.noise import simulate_noise
 from glmfmri.design import DesignOptions, build_design
-from glmfmri.design.trials import modelled_events, trial_design
+from glmfmri.design.trials import RunTrials, modelled_events
 from glmfmri.glm.trials.estimates import TrialModel, VoxelGroup, reduce_run
 from glmfmri.glm.trials.noise import Whitener
 from glmfmri.glm.trials.ridge import RELATIVE_PENALTIES, ridge
@@ -16,9 +16,8 @@ def simulated(rng, whiten):
     """A reduced run, and its Z and y formed directly, with dense matrices."""
     events = pd.DataFrame({"onset": 7 * np.arange(20) + rng.uniform(0, 4, 20), "duration": 1.0})
     design = build_design(events, 2.0 * np.arange(80), censor=[0, 31, 32])
-    trials = trial_design(
-        design, modelled_events(events, design, DesignOptions()), np.ones(20, bool)
-    )
+    events = modelled_events(events, design, DesignOptions())
+    trials = RunTrials(design, events, np.ones(20, bool)).trial_design()
     amplitudes = 1 + rng.normal(size=(20, 30)) * np.geomspace(0.01, 30, 30)
     values = (trials.responses @ amplitudes + simulate_noise("ar1", 80, 30, 2.0, rng)).astype("f4")
     model, kept = TrialModel.of(trials, "ridge"), design.kept

@@ -56,9 +56,7 @@ class _Variants:
         self._filtered = self._root(run.is_task | self._drift)
         self._unfiltered = self._root(run.is_task)
         self._sizes = np.square(_less_drift(run, self._matrix)).sum(axis=0)
-        self.event_counts = (
-            Counter(fitted_events(run.design, run.factors.kept)) if has_onsets(run.design) else None
-        )
+        self.event_counts = Counter(fitted_events(run.design, run.factors.kept))
 
     def _root(self, columns: np.ndarray) -> np.ndarray:
         """R (all columns, rank), with RRᵀ the covariance of β given these and the constant."""
@@ -100,10 +98,10 @@ def _check(models: Sequence[_Variants], name: str, weights: Weights) -> list[Fin
 
 def _single_events(models: Sequence[_Variants], name: str, weights: Weights) -> list[Finding]:
     """A warning if one event carries much of either side of a contrast, in these runs together."""
-    counts = [model.event_counts for model in models if model.event_counts is not None]
-    if len(counts) < len(models):
-        return []
     designs = [model.run.design for model in models]
+    if not all(map(has_onsets, designs)):
+        return []
+    counts = sum((model.event_counts for model in models), Counter[str]())
     terms = {c: term for design in designs for term, basis in design.terms.items() for c in basis}
     named = np.array([terms[column] for column in weights.columns])
     sides = np.maximum(np.vstack([weights.matrix, -weights.matrix]), 0)
@@ -112,8 +110,7 @@ def _single_events(models: Sequence[_Variants], name: str, weights: Weights) -> 
     single = [
         term
         for term in sorted(set(named.tolist()))
-        if sum(count[term] for count in counts) == 1
-        and shares[:, named == term].sum(axis=1).max() >= MOST_ON_ONE_EVENT
+        if counts[term] == 1 and shares[:, named == term].sum(axis=1).max() >= MOST_ON_ONE_EVENT
     ]
     if not single:
         return []
@@ -128,9 +125,10 @@ def _single_events(models: Sequence[_Variants], name: str, weights: Weights) -> 
 def fitted_events(design: Design, kept: np.ndarray) -> list[str]:
     """The condition of each event whose response has a fitted volume around its peak."""
     events, times = design.events, design.frame_times[kept]
-    first = np.searchsorted(times, events["onset"] + _PEAK_FROM)
-    last = np.searchsorted(times, events["onset"] + events["duration"] + _PEAK_TO, "right")
-    return list(events["trial_type"][first < last])
+    onsets, durations = events["onset"].to_numpy(float), events["duration"].to_numpy(float)
+    first = np.searchsorted(times, onsets + _PEAK_FROM)
+    last = np.searchsorted(times, onsets + durations + _PEAK_TO, "right")
+    return events["trial_type"].to_numpy()[first < last].tolist()
 
 
 def _less_drift(run: FactoredDesign, columns: np.ndarray) -> np.ndarray:
@@ -233,17 +231,15 @@ def _most_correlated(run: FactoredDesign, table: pd.DataFrame) -> dict:
         cosine_transform(_unit(_less_drift(run, np.nan_to_num(frame.to_numpy(float)))))
         for frame in (design.frame[names], table)
     )
-    tr = float(np.median(np.diff(design.frame_times)))
     free = (np.arange(len(task)) > len(design.drift_columns)) + 1e-6
-    spectra = smooth_spectrum(motion.T**2, tr, _FREQUENCIES) / smooth_spectrum(
-        free, tr, _FREQUENCIES
-    )
+    spectra = smooth_spectrum(motion.T**2, design.tr, _FREQUENCIES)
+    spectra /= smooth_spectrum(free, design.tr, _FREQUENCIES)
     samples = 1 / np.maximum(task.T**2 @ spectra.T, 1 / len(task))
     r = np.clip(task.T @ motion, -0.9999, 0.9999)
     z = np.abs(np.arctanh(r)) * np.sqrt(np.maximum(samples - 3, 1))
-    row, column = np.unravel_index(
-        (z * (1 + 1e3 * (np.abs(r) > MOST_CORRELATION))).argmax(), z.shape
-    )
+    # A pair that correlates closely goes before any that does not.
+    priority = z * (1 + 1e3 * (np.abs(r) > MOST_CORRELATION))
+    row, column = np.unravel_index(priority.argmax(), z.shape)
     return {
         "column": names[row],
         "motion": table.columns[column],

@@ -75,19 +75,15 @@ class Checks:
 
     def plus(self, findings: Iterable[Finding]) -> "Checks":
         """A copy that has these `findings` too."""
-        ordered = sorted(
-            [*self.findings, *findings], key=lambda finding: finding.level != "warning"
-        )
-        return Checks(tuple(ordered), self.timing)
+        both = [*self.findings, *findings]
+        both.sort(key=lambda finding: finding.level != "warning")
+        return Checks(tuple(both), self.timing)
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """The messages that need attention."""
-        return tuple(
-            Notice(CHECK_FAILED, finding.message, "warning")
-            for finding in self.findings
-            if finding.level == "warning"
-        )
+        failed = [finding for finding in self.findings if finding.level == "warning"]
+        return tuple(Notice(CHECK_FAILED, finding.message, "warning") for finding in failed)
 
     def __repr__(self) -> str:
         lines = [f"{finding.level}: {finding.message}" for finding in self.findings]

@@ -30,7 +30,7 @@ def residual_spectrum(run: RunFit, values: np.ndarray) -> pd.DataFrame:
     series = np.where(kept, values.take(voxels, axis=1), 0).astype(float)
     with serial_blas():
         series, basis = run.factors.modes.transform(series), SpikedBasis.of(run.factors)
-        bands = make_bands(basis, float(np.median(np.diff(run.design.frame_times))))
+        bands = make_bands(basis, run.design.tr)
         before = after = _power(series, basis.matrix)
         if run.noise is not None:
             whitening = run.noise.family.whitening
@@ -85,7 +85,7 @@ class OnsetWindow(NamedTuple):
 
 def common_step(runs: Sequence[RunFit]) -> float:
     """Seconds between lags: the longest of the runs' usual intervals between volumes."""
-    return max(float(np.median(np.diff(run.design.frame_times))) for run in runs)
+    return max(run.design.tr for run in runs)
 
 
 def onset_windows(run: RunFit, step: float) -> Iterator[OnsetWindow]:

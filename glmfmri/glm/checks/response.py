@@ -65,9 +65,13 @@ def check_learnt_response(checks: Checks, subject: SubjectResponse) -> Checks:
     if abs(subject.latency) <= LEAST_SHIFT:
         return checks
     if _warns_of(checks, "timing"):
-        return _add_to_timing_warning(
-            checks, f"The maps use the learnt response, whose latency is {subject.latency:+.1f} s."
-        )
+        # All runs share one response, so only the warning about them all speaks of it.
+        used = f" The maps use the learnt response, whose latency is {subject.latency:+.1f} s."
+        findings = list(checks.findings)
+        for k, finding in enumerate(findings):
+            if (finding.check, finding.level, finding.runs) == ("timing", "warning", ()):
+                findings[k] = replace(finding, message=finding.message + used)
+        return replace(checks, findings=tuple(findings))
     text += (
         " The maps use it, but so large a latency more often comes from wrong onsets or removed "
         "volumes than from the subject. If your records confirm that, correct the onsets."
@@ -93,14 +97,3 @@ def undone_shift(subject: SubjectResponse | None, onset_shift: float) -> list[No
 
 def _warns_of(checks: Checks, name: str) -> bool:
     return any(finding.check == name and finding.level == "warning" for finding in checks.findings)
-
-
-def _add_to_timing_warning(checks: Checks, sentence: str) -> Checks:
-    """Append a sentence to the timing warning about all runs, which share one response."""
-    findings = [
-        replace(finding, message=f"{finding.message} {sentence}")
-        if (finding.check, finding.level, finding.runs) == ("timing", "warning", ())
-        else finding
-        for finding in checks.findings
-    ]
-    return replace(checks, findings=tuple(findings))

@@ -3,7 +3,8 @@
 Every timing is treated alike, so nothing here favours the one that the user gave.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -52,13 +53,12 @@ class TimingScores:
         return TimingScores(self.evidence + other.evidence, r_squared, self.rank + other.rank, runs)
 
     def of_voxels(self, voxels: np.ndarray) -> "TimingScores":
-        return TimingScores(
-            self.evidence[:, voxels], self.r_squared[:, voxels], self.rank, self.runs
-        )
+        return replace(self, evidence=self.evidence[:, voxels], r_squared=self.r_squared[:, voxels])
 
-    def strongest(self, count: int) -> np.ndarray:
-        """The voxels that fit best, each at its own best timing."""
-        return np.argsort(-self.evidence.max(axis=0), kind="stable")[:count]
+    @cached_property
+    def strongest_first(self) -> np.ndarray:
+        """The voxels in order of how well they fit, each at its own best timing."""
+        return np.argsort(-self.evidence.max(axis=0), kind="stable")
 
     def responsive(self, looks: int = 1) -> np.ndarray:
         """The strongest voxels among those found at a false discovery rate of 5%; none if few are.
@@ -66,13 +66,13 @@ class TimingScores:
         The test allows for the voxels, for the shifts and for `looks` such searches.
         """
         voxels = self.evidence.shape[1]
-        best = self.evidence.max(axis=0)[self.strongest(_MOST_RESPONSIVE)]
+        best = self.evidence[:, self.strongest_first[:_MOST_RESPONSIVE]].max(axis=0)
         ranks = np.arange(1, len(best) + 1)
         levels = 0.05 * ranks / (max(voxels, 1000) * _DISTINCT_SHIFTS * looks)
         passing = int(ranks[best > special.chdtri(self.rank, levels)].max(initial=0))
         if passing < min(_ENOUGH_VOXELS, voxels / 50):
             passing = 0
-        return self.strongest(passing)
+        return self.strongest_first[:passing]
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,23 +121,18 @@ def scan_run(
     free = int(factors.kept.sum()) - factors.nuisance_rank
     if not has_onsets(design) or free < LEAST_DOF:
         return None
-    times = design.frame_times
-    tr = float(np.median(np.diff(times)))
+    times, tr = design.frame_times, design.tr
     trs = _other_trs(design, tr)
     sampled = np.vstack([times - SHIFTS[:, None], times[0] + np.outer(trs / tr, times - times[0])])
     with serial_blas():
         whitener = _Whitener(run, sample, tr)
-        regressors = _regressors(
-            design, sampled, min(_MOST_CONDITIONS, free // 3), amplitude_column
-        )
-        bases = whitener.bases(regressors)
-        parts = map_threads(
-            whitener.whiten, [sample[:, b].T for b in blocks(len(sample.T), _BLOCK)]
-        )
-        white = np.vstack(parts)
+        most = min(_MOST_CONDITIONS, free // 3)
+        bases = whitener.bases(_regressors(design, sampled, most, amplitude_column))
+        parts = [sample[:, block].T for block in blocks(sample.shape[1], _BLOCK)]
+        white = np.vstack(map_threads(whitener.whiten, parts))
         shifted = whitener.score(white, bases[: len(SHIFTS)])
         # A badly wrong TR leaves no voxel responsive at any shift, and then all must be tried.
-        voxels = shifted.strongest(_BLOCK) if len(shifted.responsive()) else slice(None)
+        voxels = shifted.strongest_first[:_BLOCK] if len(shifted.responsive()) else slice(None)
         retimed = whitener.score(white[voxels], bases)
     return Scan(shifted, tr, trs, retimed.of_voxels(retimed.responsive(looks=max(len(trs), 1))))
 

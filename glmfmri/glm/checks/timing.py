@@ -30,7 +30,7 @@ class _Profile:
 
     @classmethod
     def of(cls, scores: TimingScores, voxels: np.ndarray, looks: int = 1) -> "_Profile":
-        shown = scores.of_voxels(voxels if len(voxels) else scores.strongest(32))
+        shown = scores.of_voxels(voxels if len(voxels) else scores.strongest_first[:32])
         evidence = shown.evidence.mean(axis=1, dtype=float)
         return cls(evidence, shown.r_squared.mean(axis=1, dtype=float), len(voxels), looks)
 

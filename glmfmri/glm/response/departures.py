@@ -82,18 +82,13 @@ class DepartureEvidence:
         rows = self.estimators()[0]
         size = max(64, 4 * BLOCK // len(self.terms))
         voxels = blocks(self.scores.shape[1], size)
-        return np.hstack(
-            map_threads(lambda block: sums_of_squares(rows, self.scores[:, block]), voxels)
-        )
+        parts = map_threads(lambda block: sums_of_squares(rows, self.scores[:, block]), voxels)
+        return np.hstack(parts)
 
     def log_posterior(self) -> np.ndarray:
         """(departures, voxels), up to a constant in each voxel."""
         weight = evidence_weight(len(self.terms))
         return self.explained() * (weight / 2) + self.subject.log_prior[:, None].astype(np.float32)
-
-    def best(self) -> np.ndarray:
-        """(voxels,) the index in `DEPARTURES` of the most probable one."""
-        return self.log_posterior().argmax(axis=0)
 
 
 def sums_of_squares(rows: np.ndarray, scores: np.ndarray) -> np.ndarray:

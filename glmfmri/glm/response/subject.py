@@ -112,9 +112,8 @@ def survey_run(design: Design, sample: np.ndarray, noise: Noise = "auto") -> Run
     run = fit_run(sample, np.zeros(sample.shape[1]), design, noise)
     with serial_blas():
         whitened = WhitenedRun(run)
-        series = whitened.beyond_nuisance(
-            np.where(run.factors.kept[:, None] & run.tested, sample, 0)
-        )
+        is_used = run.factors.kept[:, None] & run.tested
+        series = whitened.beyond_nuisance(np.where(is_used, sample, 0))
         sd, error, lasting = whitened.noise_level()
     series *= np.nan_to_num(1 / sd)
     return RunSurvey(design, sample, noise, whitened, series.astype(np.float32), error, lasting)
@@ -203,9 +202,8 @@ def _responsive_voxels(
     error, lasting = np.mean([(survey.error, survey.lasting) for survey in surveys], axis=0)
     dof = 2 / (error * (lasting + (1 - lasting) / len(surveys)))
     order = np.argsort(-best, kind="stable")[: np.count_nonzero(best)]
-    p = special.fdtrc(terms, dof, best[order].astype(float) / terms) * _search_price(
-        surveys, latency
-    )
+    p = special.fdtrc(terms, dof, best[order].astype(float) / terms)
+    p *= _search_price(surveys, latency)
     adjusted = p * len(p) / np.arange(1, len(p) + 1)
     count = np.flatnonzero(adjusted < _FALSE_DISCOVERIES).max(initial=-1) + 1
     level = _WIDESPREAD_FALSE_ALARMS if count > _WIDESPREAD * len(p) else _FALSE_ALARMS

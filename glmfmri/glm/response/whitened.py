@@ -1,5 +1,7 @@
 """Regressors that a run was not fitted with, seen through the noise model of its fit."""
 
+from functools import cached_property
+
 import numpy as np
 
 from glmfmri.errors import NotEstimableError, listing
@@ -31,7 +33,7 @@ class WhitenedRun:
 
     def beyond_nuisance(self, series: np.ndarray) -> np.ndarray:
         """The whitened series, less what confounds, drift and censoring explain."""
-        white, task = self._root * self._modes.transform(series), self._task_directions()
+        white, task = self._root * self._modes.transform(series), self._task_directions
         return white - self._design @ (self._design.T @ white) + task @ (task.T @ white)
 
     def as_filters(self, white: np.ndarray) -> np.ndarray:
@@ -67,10 +69,11 @@ class WhitenedRun:
         variance = estimate.scale
         if run.noise is not None:
             spectra = run.noise.family.whitening.spectra
-            shares = np.mean(self._task_directions() ** 2, axis=1)
+            shares = np.mean(self._task_directions**2, axis=1)
             variance = variance * (spectra / spectra[self._model] @ shares)[noise_models(run)]
         return np.sqrt(variance), estimate.error.shape, estimate.error.lasting
 
+    @cached_property
     def _task_directions(self) -> np.ndarray:
         """An orthonormal basis of what the task adds to the whitened nuisance."""
         run, first = self._run, self._run.factors.nuisance_rank

@@ -36,15 +36,10 @@ def shared_noise(models: Sequence[TrialModel], samples: Sequence[np.ndarray]) ->
     in every run and no baseline.
     """
     with serial_blas():
-        whiteners = [
-            Whitener.learn(model.factors, model.design.tr, sample)
-            for model, sample in zip(models, samples, strict=True)
-        ]
-        runs = {
-            k: _WhitenedSample(models[k], whitener, samples[k])
-            for k, whitener in enumerate(whiteners)
-            if whitener is not None
-        }
+        runs = {}
+        for k, (model, sample) in enumerate(zip(models, samples, strict=True)):
+            if whitener := Whitener.learn(model.factors, model.design.tr, sample):
+                runs[k] = _WhitenedSample(model, whitener, sample)
         components = [np.empty((len(sample), 0)) for sample in samples]
         if runs:
             pool = _pool(list(runs.values()))

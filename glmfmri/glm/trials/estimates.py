@@ -1,6 +1,6 @@
 """Single-trial estimates. Each method is a linear map from a run's few task coordinates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -91,9 +91,8 @@ def _lss(trials: np.ndarray, energy: np.ndarray) -> np.ndarray:
     size[size <= ESTIMABLE_TOLERANCE**4 * energy] = np.inf
     unshared = trials - others * (others * trials).sum(axis=0) / size
     information = np.square(unshared).sum(axis=0)
-    return (
-        unshared / np.where(information > ESTIMABLE_TOLERANCE**4 * energy, information, np.nan)
-    ).T
+    information[information <= ESTIMABLE_TOLERANCE**4 * energy] = np.nan
+    return (unshared / information).T
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,13 +102,6 @@ class VoxelGroup:
     voxels: np.ndarray
     """Their indices, rising."""
     model: TrialModel
-
-    def columns(self, block: slice) -> slice | np.ndarray:
-        """Where a block of the group is among all voxels; if possible, as a slice, for speed."""
-        voxels = self.voxels[block]
-        if voxels[-1] - voxels[0] == len(voxels) - 1:
-            return slice(voxels[0], voxels[-1] + 1)
-        return voxels
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -159,9 +151,8 @@ def reduce_run(
     with serial_blas():
         whiteners = [whitener.for_design(g.model.factors) if whitener else None for g in groups]
 
-    def reduce(job: tuple[int, slice]) -> None:
-        index, block = job
-        factors, columns = groups[index].model.factors, groups[index].columns(block)
+    def reduce(index: int, columns: slice | np.ndarray) -> None:
+        factors = groups[index].model.factors
         volumes = factors.kept.sum()
         ols = project(factors, values[:, columns])
         theta = ols.coordinates[factors.nuisance_rank :]
@@ -175,7 +166,7 @@ def reduce_run(
             residual_ss[columns] = np.einsum("kv,kv->v", residuals, residuals)
         out[: len(theta), columns] = theta
 
-    map_threads(reduce, group_blocks(groups, BLOCK_VALUES // len(values)), progress, "Fitting")
+    map_groups(reduce, groups, BLOCK_VALUES // len(values), progress, "Fitting")
     trials = tuple(
         of_group.to_whitened @ group.model.trials if of_group else group.model.trials
         for group, of_group in zip(groups, whiteners, strict=True)
@@ -183,36 +174,42 @@ def reduce_run(
     return TrialRun(tuple(groups), trials, out, residual_ss, mean, variance, whitener)
 
 
-def group_blocks(groups: Sequence[VoxelGroup], size: int) -> list[tuple[int, slice]]:
-    """Each group's index with each block of about `size` of its voxels."""
-    return [
-        (index, block)
-        for index, group in enumerate(groups)
-        for block in blocks(len(group.voxels), max(256, size))
-    ]
+def map_groups(
+    work: Callable[[int, slice | np.ndarray], None],
+    groups: Sequence[VoxelGroup],
+    size: int,
+    progress: Progress = no_progress,
+    stage: str = "",
+) -> None:
+    """On all cores, call `work` with each group's index and each block of `size` of its voxels."""
+    jobs: list[tuple[int, slice | np.ndarray]] = []
+    for index, group in enumerate(groups):
+        for block in blocks(len(group.voxels), max(256, size)):
+            voxels = group.voxels[block]
+            is_unbroken = voxels[-1] - voxels[0] == len(voxels) - 1  # a slice is quicker
+            jobs.append((index, slice(voxels[0], voxels[-1] + 1) if is_unbroken else voxels))
+    map_threads(lambda job: work(*job), jobs, progress, stage)
 
 
 def least_squares(run: TrialRun) -> None:
     """Turn the run's `values` into its LSA or LSS estimates."""
 
-    def estimate(job: tuple[int, slice]) -> None:
-        index, block = job
-        estimator, columns = run.groups[index].model.estimator, run.groups[index].columns(block)
+    def estimate(index: int, columns: slice | np.ndarray) -> None:
+        estimator = run.groups[index].model.estimator
         run.values[:, columns] = estimator @ run.coordinates(index, columns) * run.scale[columns]
 
-    map_threads(estimate, group_blocks(run.groups, BLOCK_VALUES // len(run.values)))
+    map_groups(estimate, run.groups, BLOCK_VALUES // len(run.values))
 
 
 def trial_residuals(values: np.ndarray, groups: Sequence[VoxelGroup]) -> np.ndarray:
     """What least squares on each group's whole model leaves of `values` (volumes, voxels)."""
     residuals = np.empty(values.shape, np.float32)
 
-    def subtract(job: tuple[int, slice]) -> None:
-        index, block = job
-        factors, columns = groups[index].model.factors, groups[index].columns(block)
+    def subtract(index: int, columns: slice | np.ndarray) -> None:
+        factors = groups[index].model.factors
         ols = project(factors, values[:, columns])
         left = ols.series - factors.basis @ ols.coordinates
         residuals[:, columns] = np.where(factors.kept[:, None], left, np.nan)
 
-    map_threads(subtract, group_blocks(groups, BLOCK_VALUES // len(values)))
+    map_groups(subtract, groups, BLOCK_VALUES // len(values))
     return residuals

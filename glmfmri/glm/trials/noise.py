@@ -45,6 +45,8 @@ class Whitener:
 
     def for_design(self, factors: Factorisation) -> "Whitener":
         """The same spectrum, for another design of the same volumes."""
+        if factors is self.factors:
+            return self
         design = WhitenedDesign(_censored_first(factors), self.design.bands, self.design.spectrum)
         return Whitener(factors, design)
 

@@ -16,9 +16,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from glmfmri.glm.factorise import RANK_TOLERANCE
-from glmfmri.glm.trials.estimates import TrialRun, group_blocks
+from glmfmri.glm.trials.estimates import TrialRun, map_groups
 from glmfmri.models.linalg import ridge_log_evidence, truncated_svd
-from glmfmri.parallel import Progress, map_threads, no_progress, serial_blas
+from glmfmri.parallel import Progress, no_progress, serial_blas
 
 # Candidates for α, in units of a typical trial's sum of squares.
 RELATIVE_PENALTIES = 2.0 ** np.arange(3, -20.1, -0.5)
@@ -83,10 +83,8 @@ def ridge(runs: Sequence[TrialRun], progress: Progress = no_progress) -> np.ndar
     candidates = [_candidates(parts) for parts in deviations]
     chosen = np.empty(len(runs[0].mean))
 
-    def fit(job: tuple[int, slice]) -> None:
-        index, block = job
+    def fit(index: int, columns: slice | np.ndarray) -> None:
         parts, (alphas, boosts) = deviations[index], candidates[index]
-        columns = groups[index].columns(block)
         splits = [part.split(columns) for part in parts]
         evidence = sum(
             part.log_evidence(projected, columns, alphas)
@@ -98,5 +96,5 @@ def ridge(runs: Sequence[TrialRun], progress: Progress = no_progress) -> np.ndar
             part.run.values[:, columns] = estimates * part.run.scale[columns]
         chosen[columns] = alphas[best]
 
-    map_threads(fit, group_blocks(groups, 2048), progress, "Shrinking trials")
+    map_groups(fit, groups, 2048, progress, "Shrinking trials")
     return np.where(np.any([run.tested for run in runs], axis=0), chosen, np.nan)
