@@ -14,16 +14,22 @@ from glmfmri.decoding.validated import Validated
 from glmfmri.errors import InputError, listing
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
-from glmfmri.parallel import Progress
+from glmfmri.parallel import Progress, no_progress
 
 _BATCH_VALUES = 2_000_000  # of the patterns of the regions that are fitted together
 
 
 def decode_whole(
-    features: Features, task: Task, space: Space, notices: list[str], progress: Progress
+    features: Features, task: Task, space: Space, progress: Progress = no_progress
 ) -> Validated:
-    """Cross-validate on all the features, and again for each permutation. It adds to `notices`."""
+    """Cross-validate on all the features, and again for each permutation."""
     trained = tuple(cross_validate(features.values, task, progress))
+    return Validated(task, features, space, trained, null_scores(features.values, task, progress))
+
+
+def fit_notices(whole: Validated) -> Iterator[Notice]:
+    """What is to be said of the folds' fits."""
+    task, trained, features = whole.task, whole.trained, whole.features
     if count := sum(fit.untuned for fit in trained):
         unit = "runs" if task.subjects is None else "subjects"
         text = (
@@ -31,14 +37,13 @@ def decode_whole(
             "the penalty by nested validation, so a moderate one was used. Probabilities are "
             "then not calibrated, and predictions may favour a large class."
         )
-        notices.append(Notice("default_penalty", text))
+        yield Notice("default_penalty", text)
     if count := sum(not fit.converged.all() for fit in trained):
         text = f"In {count} of {len(trained)} folds the fit did not converge. Raise alpha."
-        notices.append(Notice("not_converged", text, "warning"))
+        yield Notice("not_converged", text, "warning")
     if (task.options.select or 0) >= len(features.columns):
         text = f"There are only {len(features.columns):,} voxels, so all were selected."
-        notices.append(Notice("all_selected", text))
-    return Validated(task, features, space, trained, null_scores(features.values, task, progress))
+        yield Notice("all_selected", text)
 
 
 def decode_regions(
@@ -57,7 +62,7 @@ def decode_regions(
         if not all(fit.converged.all() for fit in region.trained):
             unconverged.append(name)
         rows[name] = {"voxels": len(region.features.columns), **region.measures, "chance": chance}
-        statistics[:, names.get_loc(name)] = np.append(region.statistic, region.null)
+        statistics[:, [names.get_loc(name)]] = region.statistics
     if not rows:
         raise InputError("No region has a usable voxel. Check that the regions overlap the mask.")
     table = pd.DataFrame([rows.get(name, {"voxels": 0}) for name in regions], names)

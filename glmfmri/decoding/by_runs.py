@@ -9,9 +9,15 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from glmfmri.decoding import columns, confounding
-from glmfmri.decoding.folds import Fold, leave_one_out, split_with, splits_a_run, subject_folds
+from glmfmri.decoding.folds import (
+    Folds,
+    leave_one_out,
+    numbered,
+    split_with,
+    splits_a_run,
+    subject_folds,
+)
 from glmfmri.decoding.labels import Labelled, crossed
-from glmfmri.decoding.options import DecodingOptions
 from glmfmri.decoding.orders import SharedOrders, onsets_of, shared_orders
 from glmfmri.decoding.scheme import Scheme, refuse_lost_classes, refuse_missing_classes
 from glmfmri.decoding.shuffles import (
@@ -40,7 +46,7 @@ _ORDER_CONFOUNDED = Notice(
 
 def scheme_by_runs(labelled: Labelled, cv: Any, notices: list[str]) -> Scheme:
     """`cv` is a scikit-learn splitter, or None. This adds to `notices`."""
-    table, options, labels = labelled.table, labelled.options, labelled.labels
+    options, labels = labelled.options, labelled.labels
     if options.covariates:
         raise OptionError(
             "Covariates are for labels that describe whole subjects, and these vary within each. "
@@ -50,8 +56,7 @@ def scheme_by_runs(labelled: Labelled, cv: Any, notices: list[str]) -> Scheme:
     strata, folds = labelled.split_sides(runs), _folds(labelled, runs, run_names, cv)
     _refuse_confounded(labels, labelled.classes, runs)
     refuse_missing_classes(labelled, folds)
-    sides = [labelled.trains, labelled.tests]
-    centred = _should_centre(labels, strata, sides, options.centre, notices)
+    centred = confounding.should_centre(labelled, strata, notices)
     if splits_a_run(folds, runs):
         centred = False
         text = (
@@ -61,7 +66,7 @@ def scheme_by_runs(labelled: Labelled, cv: Any, notices: list[str]) -> Scheme:
         )
         notices.append(Notice("splitter_divides_runs", text, "warning"))
     elif labelled.subjects is None:
-        notices += confounding.divided_run_notices(table, labelled.rows, folds, options.groups)
+        notices += confounding.divided_run_notices(labelled, folds)
     if centred:
         notices += confounding.one_label_notices(labels, strata, run_names[runs])
     if labelled.classes:
@@ -73,7 +78,8 @@ def scheme_by_runs(labelled: Labelled, cv: Any, notices: list[str]) -> Scheme:
         shuffles = _shuffle_trials(labelled, strata, notices)
     else:
         shuffles = _relabel_subjects(labelled, labelled.split_sides(labelled.subjects))
-        if (shared := _shared_orders(labelled)) and _spans_subjects(shared, labelled.subjects):
+        shared = _shared_orders(labelled)
+        if shared and pd.Series(labelled.subjects).groupby(shared.sets).nunique().max() > 1:
             notices.append(_ORDER_CONFOUNDED)
     if labelled.classes and options.permutations and splits_a_run(folds, runs):
         refuse_lost_classes(shuffles, folds)
@@ -118,12 +124,12 @@ def _refuse_pooled_subjects(labelled: Labelled, runs: np.ndarray) -> None:
             )
 
 
-def _folds(labelled: Labelled, runs: np.ndarray, names: np.ndarray, cv: Any) -> tuple[Fold, ...]:
+def _folds(labelled: Labelled, runs: np.ndarray, names: np.ndarray, cv: Any) -> Folds:
     """The splitter's folds, or else one for each run, subject or group of subjects."""
-    subjects, sides = labelled.subjects, (labelled.trains, labelled.tests)
-    if subjects is None:
+    sides = labelled.sides
+    if labelled.subjects is None:
         if cv is not None:
-            return split_with(cv, labelled.labels, names[runs], *sides)
+            return split_with(cv, labelled.labels, names[runs], sides)
         if len(names) < 2:
             raise InputError(
                 "All patterns come from a single run. Estimates within a run share noise, so "
@@ -132,24 +138,24 @@ def _folds(labelled: Labelled, runs: np.ndarray, names: np.ndarray, cv: Any) -> 
         return _run_folds(runs, names, labelled)
     count, held = labelled.options.folds, labelled.held_whole
     if cv is None and count is None:
-        return leave_one_out(held.codes, held.fold_names, *sides)
+        return leave_one_out(held.codes, held.fold_names, sides)
     dealt = held.dealt(count or 1, labelled.options.seed)
-    return subject_folds(cv, dealt, labelled.labels, held, *sides)
+    return subject_folds(cv, dealt, labelled.labels, held, sides)
 
 
-def _run_folds(runs: np.ndarray, names: np.ndarray, labelled: Labelled) -> tuple[Fold, ...]:
+def _run_folds(runs: np.ndarray, names: np.ndarray, labelled: Labelled) -> Folds:
     """A fold for each run that is tested. Many runs are dealt in turn into fewer folds.
 
     Each fold trains on nearly all runs, so the time would grow as the square of their number.
     """
-    sides, tested = (labelled.trains, labelled.tests), np.unique(runs[labelled.tests])
+    tested = np.unique(runs[labelled.tests])
     count = labelled.options.folds or (_FOLDS if len(tested) > _MOST_RUNS_ALONE else len(tested))
     if count > len(tested):
         raise OptionError(f"{len(tested)} tested runs cannot fill {count} folds. Ask for fewer.")
     if count == len(tested):
-        return leave_one_out(runs, [f"run {name}" for name in names], *sides)
+        return leave_one_out(runs, [f"run {name}" for name in names], labelled.sides)
     dealt = np.where(np.isin(runs, tested), np.searchsorted(tested, runs) % count, -1)
-    return leave_one_out(dealt, [f"fold {number + 1}" for number in range(count)], *sides)
+    return leave_one_out(dealt, numbered(count), labelled.sides)
 
 
 def _refuse_confounded(labels: np.ndarray, classes: tuple[Any, ...], runs: np.ndarray) -> None:
@@ -173,22 +179,6 @@ def _refuse_confounded(labels: np.ndarray, classes: tuple[Any, ...], runs: np.nd
             raise InputError(problem.format(f"no run has both {apart} and another class", remedy))
 
 
-def _should_centre(
-    labels: np.ndarray,
-    strata: np.ndarray,
-    sides: list[np.ndarray],
-    asked: bool | None,
-    notices: list[str],
-) -> bool:
-    """Whether to centre the runs: as `asked`, or else unless that would erase signal."""
-    if asked is not None:
-        return asked
-    between = confounding.between_runs(labels, strata, sides)
-    if between > confounding.MOST_BETWEEN_RUNS:
-        notices.append(confounding.uncentred_notice(between, labels.dtype.kind != "f"))
-    return between <= confounding.MOST_BETWEEN_RUNS
-
-
 def _relabel_subjects(labelled: Labelled, subjects: np.ndarray) -> Shuffles:
     """Swap the names of each subject's classes, or mirror their target about its mean.
 
@@ -200,7 +190,7 @@ def _relabel_subjects(labelled: Labelled, subjects: np.ndarray) -> Shuffles:
         shuffle = partial(shuffle_within, labels, subjects, crossed(subjects, labels), count, seed)
     else:
         shuffle = partial(mirror_within, labels, subjects, count, seed)
-    return shuffle_sides(shuffle, labelled.trains, labelled.tests)
+    return shuffle_sides(shuffle, *labelled.sides)
 
 
 def _shared_orders(labelled: Labelled) -> SharedOrders | None:
@@ -210,18 +200,11 @@ def _shared_orders(labelled: Labelled) -> SharedOrders | None:
     return shared_orders(table, options.target, run_columns, labelled.rows)
 
 
-def _spans_subjects(shared: SharedOrders, subjects: np.ndarray) -> bool:
-    return bool(pd.Series(subjects).groupby(shared.sets).nunique().max() > 1)
-
-
 def _shuffle_trials(labelled: Labelled, strata: np.ndarray, notices: list[str]) -> Shuffles:
     """Neighbouring estimates share noise, so shuffles must keep an order that is not random."""
     table, options, labels = labelled.table, labelled.options, labelled.labels
-    sides, draws = (labelled.trains, labelled.tests), (options.permutations, options.seed)
-    blocks, shared = (
-        _blocks(table, options, labelled.rows, labels, strata),
-        _shared_orders(labelled),
-    )
+    sides, draws = labelled.sides, (options.permutations, options.seed)
+    blocks, shared = _blocks(labelled, strata), _shared_orders(labelled)
     onsets = onsets_of(table)[labelled.rows]
     order = _unlikely_order(labelled, strata, onsets, shared) if blocks is None else None
     problem = f"The order of trials is not random: labels {order} in time."
@@ -271,7 +254,7 @@ def _unlikely_order(
 ) -> str | None:
     """Say whether labels "alternate" or "cluster", on the training or the test side."""
     labels = labelled.labels
-    for side in map(np.flatnonzero, (labelled.trains, labelled.tests)):
+    for side in map(np.flatnonzero, labelled.sides):
         order = order_in_time(labels[side], strata[side], onsets[side])
         if order and shared is not None:
             # Copies of one random order repeat its accidents, so a single copy must stand out too.
@@ -291,15 +274,10 @@ def _linked(trials: np.ndarray, blocks: np.ndarray | None) -> np.ndarray:
     return connected_components(members @ members.T)[1][trials]
 
 
-def _blocks(
-    table: pd.DataFrame,
-    options: DecodingOptions,
-    rows: np.ndarray,
-    labels: np.ndarray,
-    strata: np.ndarray,
-) -> np.ndarray | None:
+def _blocks(labelled: Labelled, strata: np.ndarray) -> np.ndarray | None:
     """Each pattern's block, numbered across runs. A pattern with none is a block by itself."""
-    name = options.blocks or ("block" if "block" in table else "none")
+    table, rows, labels = labelled.table, labelled.rows, labelled.labels
+    name = labelled.options.blocks or ("block" if "block" in table else "none")
     if name.casefold() == "none":
         return None
     within = pd.factorize(columns.column(table, name, "blocks").iloc[rows])[0]

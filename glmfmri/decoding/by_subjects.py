@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.decoding import columns
-from glmfmri.decoding.covariates import Covariate, Covariates, read_covariate, without_covariates
-from glmfmri.decoding.folds import Fold, leave_one_out, subject_folds
+from glmfmri.decoding.covariates import Covariate, read_covariate, without_covariates
+from glmfmri.decoding.folds import Folds, leave_one_out, subject_folds
 from glmfmri.decoding.labels import Labelled, crossed
 from glmfmri.decoding.scheme import Scheme, refuse_lost_classes, refuse_missing_classes
 from glmfmri.decoding.shuffles import Shuffles, shuffle_sides, shuffle_within
@@ -35,15 +35,15 @@ def scheme_by_subjects(labelled: Labelled, cv: Any, notices: list[str]) -> Schem
         raise OptionError("Centring would erase what tells subjects apart. Leave out 'centre'.")
     first = np.unique(subjects, return_index=True)[1]
     count, groups = _fold_count(labelled, labels[first]), labelled.subject_groups
-    covariates = _covariates(labelled, notices)
+    covariates, design = _covariates(labelled, notices)
     site, sites, site_names = _sites(labelled, covariates, first, count, notices)
     dealt = _deal(labels[first], sites[first], count, options.seed)[subjects]
     folds, units = _folds(labelled, cv, dealt)
     refuse_missing_classes(labelled, folds)
-    if covariates is not None:
-        _refuse_many_covariates(covariates, folds, subjects)
+    if design is not None:
+        _refuse_many_covariates(design, folds, subjects)
         if not labelled.classes:
-            labels = _adjusted_target(labelled, covariates, notices)
+            labels = _adjusted_target(labelled, design, notices)
     fold_of = _fold_of(folds, subjects)
     strata = exchanged = labelled.split_sides(crossed(sites, fold_of))
     if groups is not None:
@@ -54,17 +54,17 @@ def scheme_by_subjects(labelled: Labelled, cv: Any, notices: list[str]) -> Schem
     if options.permutations:
         whole, draws = crossed(exchanged, subjects), (options.permutations, options.seed)
         shuffle = partial(shuffle_within, labels, exchanged, whole, *draws)
-        shuffles = shuffle_sides(shuffle, labelled.trains, labelled.tests)
+        shuffles = shuffle_sides(shuffle, *labelled.sides)
         if labelled.classes:
             refuse_lost_classes(shuffles, folds)
     return Scheme(
-        sites, site_names, strata, units, folds, False, shuffles, covariates, site, fold_of
+        sites, site_names, strata, units, folds, False, shuffles, covariates, design, site, fold_of
     )
 
 
-def _folds(labelled: Labelled, cv: Any, dealt: np.ndarray) -> tuple[tuple[Fold, ...], np.ndarray]:
+def _folds(labelled: Labelled, cv: Any, dealt: np.ndarray) -> tuple[Folds, np.ndarray]:
     """The folds, and what inner folds keep whole. `dealt` has stratified folds of subjects."""
-    options, held, sides = labelled.options, labelled.held_whole, (labelled.trains, labelled.tests)
+    options, held, sides = labelled.options, labelled.held_whole, labelled.sides
     outer = units = dealt
     if labelled.subject_groups is not None:
         outer = held.dealt(options.folds or min(_FOLDS, len(held.names)), options.seed)
@@ -78,8 +78,8 @@ def _folds(labelled: Labelled, cv: Any, dealt: np.ndarray) -> tuple[tuple[Fold, 
             )
         outer = labelled.trains.astype(int)
     elif _has_large_groups(labelled) and cv is None and not options.folds:
-        return leave_one_out(held.codes, held.fold_names, *sides), units
-    return subject_folds(cv, outer, labelled.labels, held, *sides), units
+        return leave_one_out(held.codes, held.fold_names, sides), units
+    return subject_folds(cv, outer, labelled.labels, held, sides), units
 
 
 def _has_large_groups(labelled: Labelled) -> bool:
@@ -88,7 +88,7 @@ def _has_large_groups(labelled: Labelled) -> bool:
     return groups is not None and len(labelled.subject_names) >= _LARGE_GROUP * len(groups.names)
 
 
-def _adjusted_target(labelled: Labelled, covariates: Covariates, notices: list[str]) -> np.ndarray:
+def _adjusted_target(labelled: Labelled, design: np.ndarray, notices: list[str]) -> np.ndarray:
     """A quantity less the covariates' effects, with its mean kept.
 
     Voxels that are free of the covariates can predict only this part, so it is what every measure
@@ -99,7 +99,7 @@ def _adjusted_target(labelled: Labelled, covariates: Covariates, notices: list[s
         "predictions are all of the adjusted values."
     )
     notices.append(Notice("target_adjusted", text))
-    return without_covariates(labelled.labels[:, None], covariates.design, slice(None))[:, 0]
+    return without_covariates(labelled.labels[:, None], design, slice(None))[:, 0]
 
 
 def _fold_count(labelled: Labelled, labels: np.ndarray) -> int:
@@ -134,7 +134,7 @@ def _deal(labels: np.ndarray, sites: np.ndarray, count: int, seed: int) -> np.nd
     return turns.ravel()[np.argsort(order)]
 
 
-def _fold_of(folds: tuple[Fold, ...], subjects: np.ndarray) -> np.ndarray:
+def _fold_of(folds: Folds, subjects: np.ndarray) -> np.ndarray:
     """Each pattern's test fold; all 0 if a splitter's folds overlap or test single subjects."""
     fold_of = np.zeros(len(subjects), int)
     tested = np.concatenate([fold.test for fold in folds])
@@ -145,26 +145,24 @@ def _fold_of(folds: tuple[Fold, ...], subjects: np.ndarray) -> np.ndarray:
     return fold_of
 
 
-def _covariates(labelled: Labelled, notices: list[str]) -> Covariates | None:
-    """The covariates that the options name, if they can be told from the target."""
+def _covariates(
+    labelled: Labelled, notices: list[str]
+) -> tuple[tuple[Covariate, ...], np.ndarray | None]:
+    """The covariates that the options name and their design, if they differ from the target."""
     table, rows, names = labelled.table, labelled.rows, labelled.options.covariates
     if not names:
-        return None
-    n_subjects = len(labelled.subject_names)
+        return (), None
+    n_subjects, designs, kinds = len(labelled.subject_names), [], []
     terms = tuple(read_covariate(table, name, rows, n_subjects) for name in dict.fromkeys(names))
-    designs = [covariate.design(table, rows) for covariate in terms]
-    for covariate, design in zip(terms, designs, strict=True):
-        _refuse_confounded(labelled, [covariate], design)
+    for term in terms:
+        designs.append(term.design(table, rows))
+        _refuse_confounded(labelled, [term], designs[-1])
+        kind = f"the means of {len(term.levels)} levels" if term.levels else "a slope"
+        kinds.append(f"{term.name} ({kind})")
     _refuse_confounded(labelled, list(terms), np.hstack(designs))
-    kinds = [
-        f"{one.name} (the means of {len(one.levels)} levels)"
-        if one.levels
-        else f"{one.name} (a slope)"
-        for one in terms
-    ]
     text = f"Removed from each voxel, as estimated in each training fold: {', '.join(kinds)}."
     notices.append(Notice("covariates_removed", text))
-    return Covariates(terms, np.hstack(designs))
+    return terms, np.hstack(designs)
 
 
 def _explained(labels: np.ndarray, design: np.ndarray) -> float:
@@ -192,12 +190,10 @@ def _refuse_confounded(labelled: Labelled, covariates: list[Covariate], design: 
         )
 
 
-def _refuse_many_covariates(
-    covariates: Covariates, folds: tuple[Fold, ...], subjects: np.ndarray
-) -> None:
+def _refuse_many_covariates(design: np.ndarray, folds: Folds, subjects: np.ndarray) -> None:
     """Refuse covariates that use up over half of some fold's training subjects."""
     fewest = min(len(np.unique(subjects[fold.train])) for fold in folds)
-    rank = np.linalg.matrix_rank(covariates.design - covariates.design.mean(axis=0))
+    rank = np.linalg.matrix_rank(design - design.mean(axis=0))
     if rank > fewest / 2:
         raise InputError(
             f"The covariates need {rank} columns, and a fold has only {fewest} subjects to "
@@ -207,7 +203,7 @@ def _refuse_many_covariates(
 
 def _sites(
     labelled: Labelled,
-    covariates: Covariates | None,
+    covariates: tuple[Covariate, ...],
     first: np.ndarray,
     n_folds: int,
     notices: list[str],
@@ -221,8 +217,7 @@ def _sites(
     """
     table, rows, labels = labelled.table, labelled.rows, labelled.labels
     most_levels = len(first) / (_FEWEST_IN_CELL * n_folds)
-    terms = covariates.terms if covariates else ()
-    candidates = [one for one in terms if 0 < len(one.levels) <= most_levels]
+    candidates = [one for one in covariates if 0 < len(one.levels) <= most_levels]
 
     def beyond_chance(one: Covariate) -> float:
         by_chance = (len(one.levels) - 1) / (len(first) - 1)

@@ -8,8 +8,6 @@ Class weights alone do not balance wide data: the model learns the few patterns 
 heart, and new ones all fall to the large class. So unequal classes also get a new intercept.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from glmfmri.models.kernel import per_problem, total
@@ -19,22 +17,16 @@ _LEAST_RMS, _MOST_RMS = 0.003, 5.0  # of the rescaled scores
 _HALVINGS = 8
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """gain·scores + shift, with `gain` (labellings, 1, 1) and `shift` (labellings, outputs, 1)."""
-
-    gain: np.ndarray
-    shift: np.ndarray
+def unchanged(labellings: int) -> tuple[np.ndarray, np.ndarray]:
+    """The gain and shift that leave scores as they are."""
+    return np.ones((labellings, 1, 1)), np.zeros((labellings, 1, 1))
 
 
-def unchanged(labellings: int) -> Calibration:
-    return Calibration(np.ones((labellings, 1, 1)), np.zeros((labellings, 1, 1)))
+def calibrate(loss: Loss, held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """About the best gain·scores + shift for `loss`, of scores (labellings, outputs, patterns).
 
-
-def calibrate(loss: Loss, held_out: np.ndarray) -> Calibration:
-    """About the best calibration for `loss` of scores (labellings, outputs, patterns).
-
-    The gain is positive, and found by bisection. With equal classes it changes no prediction.
+    The gain (labellings, 1, 1) is positive, and found by bisection. The shift is (labellings,
+    outputs, 1). With equal classes they change no prediction.
     """
     unequal = np.ptp(loss.weights, axis=-1, keepdims=True) > 1e-9
     loss = loss.astype(held_out.dtype)
@@ -49,4 +41,4 @@ def calibrate(loss: Loss, held_out: np.ndarray) -> Calibration:
         gradient, factor = loss.at(gain * scores + shift).gradient, factor**0.5
         gain = np.where(per_problem(inner(gradient, scores)) < 0, gain * factor, gain / factor)
         shift -= unequal * total(gradient) / (loss.max_curvature * weight)
-    return Calibration(gain, shift - gain * centre)
+    return gain, shift - gain * centre

@@ -43,15 +43,6 @@ class Covariate:
         return (np.array(spelt)[codes, None] == np.array(self.levels)).astype(np.float64)
 
 
-@dataclass(frozen=True, eq=False)
-class Covariates:
-    """The covariates of a decoding, and their joint design."""
-
-    terms: tuple[Covariate, ...]
-    design: np.ndarray
-    """(patterns in use, columns)."""
-
-
 def read_covariate(table: pd.DataFrame, name: str, rows: np.ndarray, n_subjects: int) -> Covariate:
     """Text has levels. So have a few whole numbers that repeat, since they may be codes of sites:
     removing each level's mean also removes any trend, so that is right for either meaning.

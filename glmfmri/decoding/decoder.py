@@ -245,10 +245,8 @@ def named_predictions(scores: np.ndarray, classes: tuple[Any, ...]) -> np.ndarra
     """Classes or values for `scores` (patterns, outputs); None or NaN where those are NaN."""
     if not classes:
         return scores[:, 0]
-    names, known = (
-        pd.Series(classes).to_numpy()[predicted_labels(scores)],
-        np.isfinite(scores[:, 0]),
-    )
+    names = pd.Series(classes).to_numpy()[predicted_labels(scores)]
+    known = np.isfinite(scores[:, 0])
     return names if known.all() else np.where(known, names.astype(object), np.array(None))
 
 
@@ -257,9 +255,7 @@ def training_rows(task: Task) -> np.ndarray:
     return np.unique(np.concatenate([fold.train for fold in task.folds]))
 
 
-def train_decoder(
-    features: Features, task: Task, space: Space, model: str, has_probabilities: bool
-) -> Decoder:
+def train_decoder(features: Features, task: Task, space: Space) -> Decoder:
     """The procedure of a training fold, on every pattern that some fold trains on."""
     values, rows = features.values, training_rows(task)
     # The first pattern is also "tested", and its scores give away the intercept.
@@ -288,15 +284,15 @@ def train_decoder(
         run_shift = float(((baselines - baseline) @ (weights * scale).T).std() / (within or 1))
     labels = task.table[task.options.target].iloc[task.rows] if task.classes else pd.Series([])
     return Decoder(
-        model=model,
+        model=task.model_name(),
         target=task.options.target,
         classes=task.classes,
-        has_probabilities=has_probabilities,
+        has_probabilities=task.has_probabilities,
         space=space,
         columns=features.columns,
         mean=mean,
         scale=scale,
-        covariates=task.covariates.terms if task.covariates else (),
+        covariates=task.covariates,
         slopes=slopes,
         weights=weights,
         gain=gain,

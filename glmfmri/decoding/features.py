@@ -1,6 +1,6 @@
 """Voxels as features: which can be used, and how training patterns scale and rank them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from glmfmri.decoding.covariates import without_covariates
 from glmfmri.decoding.task import Task
 from glmfmri.errors import InputError
 from glmfmri.models.losses import one_hot
-from glmfmri.notices import Notice
 from glmfmri.parallel import blocks, map_threads
 
 _BLOCK = 1024
@@ -23,18 +22,13 @@ class Features:
     values: np.ndarray
     columns: np.ndarray
     n_columns: int
-    notices: tuple[str, ...]
     baselines: np.ndarray
     """(strata, usable voxels): the means that centring took away; one row of zeros without it."""
 
     def subset(self, kept: np.ndarray) -> "Features":
         """The usable voxels that `kept` marks or numbers."""
-        return replace(
-            self,
-            values=self.values[:, kept],
-            columns=self.columns[kept],
-            baselines=self.baselines[:, kept],
-        )
+        values, baselines = self.values[:, kept], self.baselines[:, kept]
+        return Features(values, self.columns[kept], self.n_columns, baselines)
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """(..., usable voxels) as (..., all columns), with NaN elsewhere."""
@@ -78,14 +72,8 @@ def make_features(data: np.ndarray, task: Task, inside: np.ndarray | None = None
             "nothing to decode from. Check the mask and the patterns."
         )
     _refuse_repeated_runs(values, usable, task)
-    if usable.all():
-        return Features(values, columns, data.shape[1], (), baselines)
-    notice = Notice(
-        "unusable_voxels",
-        f"Left out {np.sum(~usable):,} of {len(columns):,} voxels, which are constant, or missing "
-        "in some pattern.",
-    )
-    return Features(values, columns, data.shape[1], (notice,), baselines).subset(usable)
+    features = Features(values, columns, data.shape[1], baselines)
+    return features if usable.all() else features.subset(usable)
 
 
 def _refuse_repeated_runs(values: np.ndarray, usable: np.ndarray, task: Task) -> None:
@@ -105,10 +93,7 @@ def _refuse_repeated_runs(values: np.ndarray, usable: np.ndarray, task: Task) ->
 
 
 def standardise(
-    values: np.ndarray,
-    n_train: int,
-    dtype: type = np.float64,
-    covariates: np.ndarray | None = None,
+    values: np.ndarray, n_train: int, covariates: np.ndarray | None, dtype: type = np.float64
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows as z-scores of the first `n_train`, and each column's 1 / SD, or 0 if it is constant.
 

@@ -20,6 +20,11 @@ class Fold:
     test: np.ndarray
 
 
+Folds = tuple[Fold, ...]
+Sides = tuple[np.ndarray, np.ndarray]
+"""For each pattern, whether it may be trained on, and whether it may be tested."""
+
+
 @dataclass(frozen=True, eq=False)
 class Whole:
     """What no fold may divide: subjects, or groups of them such as sites or families."""
@@ -44,38 +49,23 @@ class Whole:
         return np.random.default_rng(seed).permutation(len(self.names))[self.codes] % count
 
 
-def leave_one_out(
-    groups: np.ndarray, names: Sequence[str], trains: np.ndarray, tests: np.ndarray
-) -> tuple[Fold, ...]:
-    """For each group with patterns in `tests`, train on the patterns in `trains` of the others.
+def leave_one_out(groups: np.ndarray, names: Sequence[str], sides: Sides) -> Folds:
+    """Test on each group in turn, and train on the others.
 
     `groups` numbers each pattern's run or subject from 0, and `names` names each one's fold.
     """
-    return _checked(
-        [
-            Fold(
-                name,
-                np.flatnonzero(trains & (groups != group)),
-                np.flatnonzero(tests & (groups == group)),
-            )
-            for group, name in enumerate(names)
-        ]
-    )
+    held_out = (groups == group for group in range(len(names)))
+    splits = [(np.flatnonzero(~is_held), np.flatnonzero(is_held)) for is_held in held_out]
+    return _on_sides(splits, names, sides)
 
 
 def subject_folds(
-    cv: Any,
-    dealt: np.ndarray,
-    labels: np.ndarray,
-    held: Whole,
-    trains: np.ndarray,
-    tests: np.ndarray,
-) -> tuple[Fold, ...]:
+    cv: Any, dealt: np.ndarray, labels: np.ndarray, held: Whole, sides: Sides
+) -> Folds:
     """The folds of the splitter `cv` or, without one, those that `dealt` numbers from 0."""
     if cv is None:
-        names = [f"fold {number + 1}" for number in range(dealt.max() + 1)]
-        return leave_one_out(dealt, names, trains, tests)
-    folds = split_with(cv, labels, held.names[held.codes], trains, tests)
+        return leave_one_out(dealt, numbered(dealt.max() + 1), sides)
+    folds = split_with(cv, labels, held.names[held.codes], sides)
     if splits_a_run(folds, held.codes):
         raise OptionError(
             f"{cv!r} trains and tests on the same {held.noun}, which it could recognise. Leave out "
@@ -84,9 +74,7 @@ def subject_folds(
     return folds
 
 
-def split_with(
-    cv: Any, labels: np.ndarray, groups: np.ndarray, trains: np.ndarray, tests: np.ndarray
-) -> tuple[Fold, ...]:
+def split_with(cv: Any, labels: np.ndarray, groups: np.ndarray, sides: Sides) -> Folds:
     """The folds of a scikit-learn splitter, which is given the runs or subjects as groups."""
     if isinstance(cv, str | bytes) or not hasattr(cv, "split"):
         raise OptionError(
@@ -96,22 +84,26 @@ def split_with(
         splits = list(cv.split(np.zeros((len(labels), 1)), labels, groups))
     except ValueError as error:
         raise OptionError(f"{cv!r} cannot split these patterns: {error}") from None
-    folds = [
-        Fold(f"fold {number}", train[trains[train]], test[tests[test]])
-        for number, (train, test) in enumerate((map(np.asarray, split) for split in splits), 1)
-    ]
-    for fold in folds:
-        if np.intersect1d(fold.train, fold.test).size:
-            raise OptionError(f"In {fold.name}, cv tests patterns that it trains on. Mend it.")
-    return _checked(folds)
+    return _on_sides(splits, numbered(len(splits)), sides)
 
 
-def _checked(folds: list[Fold]) -> tuple[Fold, ...]:
-    """The folds that test anything, if each has enough to train on."""
-    folds = [fold for fold in folds if fold.test.size]
+def numbered(count: int) -> list[str]:
+    """Names for `count` folds."""
+    return [f"fold {number + 1}" for number in range(count)]
+
+
+def _on_sides(splits: Sequence[Any], names: Sequence[str], sides: Sides) -> Folds:
+    """The `splits` of all patterns, limited to the `sides`. Those that test none go."""
+    folds, (trains, tests) = [], sides
+    for name, split in zip(names, splits, strict=True):
+        train, test = map(np.asarray, split)
+        if tests[test].any():
+            folds.append(Fold(name, train[trains[train]], test[tests[test]]))
     if not folds:
         raise InputError("No pattern is left to test on. Check the options 'train' and 'test'.")
     for fold in folds:
+        if np.intersect1d(fold.train, fold.test).size:
+            raise OptionError(f"In {fold.name}, cv tests patterns that it trains on. Mend it.")
         if fold.train.size < 2:
             raise InputError(
                 f"With {fold.name} held out, fewer than two patterns are left to train on. Train "
@@ -120,7 +112,7 @@ def _checked(folds: list[Fold]) -> tuple[Fold, ...]:
     return tuple(folds)
 
 
-def splits_a_run(folds: tuple[Fold, ...], runs: np.ndarray) -> bool:
+def splits_a_run(folds: Folds, runs: np.ndarray) -> bool:
     """Whether some fold trains and tests on one of `runs`, which has each pattern's."""
     return any(np.intersect1d(runs[fold.train], runs[fold.test]).size for fold in folds)
 

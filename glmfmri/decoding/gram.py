@@ -19,11 +19,21 @@ def fold_gram(values: np.ndarray, fold: Fold, task: Task) -> np.ndarray:
     that their rounding cannot matter at any penalty.
     """
     rows, n = np.concatenate([fold.train, fold.test]), len(fold.train)
-    strata = task.strata[rows]
+    strata, covariates = task.strata[rows], task.covariates_of(rows)
+
+    def summed(dtype: type) -> np.ndarray:
+        """The sum over blocks of voxels, whose products are in `dtype`."""
+        gram = np.zeros((len(rows), len(rows)))
+        for block in blocks(values.shape[1], _BLOCK):
+            with np.errstate(over="ignore", invalid="ignore"):  # the outcome is checked
+                part = standardise(values[rows, block], n, covariates, dtype)[0]
+            gram += part @ part.T
+        return gram
+
     is_whole = np.isin(task.strata, strata).sum() == len(rows)
-    covariates, is_wide = task.covariates_of(rows), values.shape[1] >= _WIDE * len(rows)
+    is_wide = values.shape[1] >= _WIDE * len(rows)
     if values.dtype == np.float32 and is_wide and is_whole and covariates is None:
-        gram = _summed(values, rows, n, np.float32)
+        gram = summed(np.float32)
         if task.centred:
             # Centring leaves eigenvalues of zero, which rounding must not disturb.
             same = strata[:, None] == strata
@@ -34,23 +44,7 @@ def fold_gram(values: np.ndarray, fold: Fold, task: Task) -> np.ndarray:
             means = np.full((n, n), 1 / n)
         if _is_well_conditioned(gram[:n, :n] / values.shape[1], means[:n, :n]):
             return gram
-    return _summed(values, rows, n, np.float64, covariates)
-
-
-def _summed(
-    values: np.ndarray,
-    rows: np.ndarray,
-    n_train: int,
-    dtype: type,
-    covariates: np.ndarray | None = None,
-) -> np.ndarray:
-    """Z·Zᵀ of `rows`, summed over blocks of voxels whose products are in `dtype`."""
-    gram = np.zeros((len(rows), len(rows)))
-    for block in blocks(values.shape[1], _BLOCK):
-        with np.errstate(over="ignore", invalid="ignore"):  # the caller checks the outcome
-            part = standardise(values[rows, block], n_train, dtype, covariates)[0]
-        gram += part @ part.T
-    return gram
+    return summed(np.float64)
 
 
 def _is_well_conditioned(gram: np.ndarray, means: np.ndarray) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.decoding import columns
-from glmfmri.decoding.folds import Whole
+from glmfmri.decoding.folds import Sides, Whole
 from glmfmri.decoding.options import DecodingOptions
 from glmfmri.design.group.variables import refuse_missing_value_codes
 from glmfmri.errors import InputError, listing
@@ -45,6 +45,10 @@ class Labelled:
         return self.subject_groups or Whole("subject", self.subjects, self.subject_names)
 
     @property
+    def sides(self) -> Sides:
+        return self.trains, self.tests
+
+    @property
     def n_outputs(self) -> int:
         """The scores that a model gives each pattern. Two classes need one."""
         return len(self.classes) if len(self.classes) > 2 else 1
@@ -77,8 +81,9 @@ def read_labels(
         text = f"Each of the {len(groups.names)} levels of {options.groups} is held out whole."
         notices.append(Notice("groups_held_out", text))
     if is_between:
-        _refuse_codes_for_missing(table, options, rows)
-    labels, classes = _labels(table, target, rows, options, is_between, notices)
+        _refuse_codes_for_missing(table.iloc[rows], options)
+    coded = _classes(target.iloc[rows], options, is_between, notices)
+    labels, classes = coded or (columns.numbers(table, options.target, rows), ())
     return Labelled(
         table, options, rows, labels, classes, trains[rows], tests[rows], subjects, names,
         is_between, groups,
@@ -104,11 +109,9 @@ def _subject_groups(
     return Whole("group" if column == "groups" else column, codes, group_names)
 
 
-def _refuse_codes_for_missing(
-    table: pd.DataFrame, options: DecodingOptions, rows: np.ndarray
-) -> None:
+def _refuse_codes_for_missing(table: pd.DataFrame, options: DecodingOptions) -> None:
     """An age of -999 would be predicted or removed as if it had been measured."""
-    of_subjects = table.iloc[rows].set_index(options.subjects, drop=False)
+    of_subjects = table.set_index(options.subjects, drop=False)
     of_subjects.attrs = {"source": columns.source_of(table), "row_noun": "subject"}
     for name in (options.target, *options.covariates):
         if name in table:
@@ -149,19 +152,11 @@ def _rows_in_use(
     """The `wanted` rows that are usable and have a label. This adds to `notices`."""
     labelled, usable = target.notna().to_numpy(), columns.usable_rows(table)
     if not is_chosen and (count := np.sum(wanted & ~labelled)):
-        notices.append(
-            Notice(
-                "unlabelled_patterns",
-                f"Left out {count} of {len(table)} patterns, which have no {target.name}.",
-            )
-        )
+        text = f"Left out {count} of {len(table)} patterns, which have no {target.name}."
+        notices.append(Notice("unlabelled_patterns", text))
     if count := np.sum(wanted & labelled & ~usable):
-        notices.append(
-            Notice(
-                "unusable_patterns",
-                f"Left out {count} of {len(table)} patterns, which are marked not usable.",
-            )
-        )
+        text = f"Left out {count} of {len(table)} patterns, which are marked not usable."
+        notices.append(Notice("unusable_patterns", text))
     rows = np.flatnonzero(wanted & labelled & usable)
     if not rows.size:
         raise InputError(
@@ -170,16 +165,11 @@ def _rows_in_use(
     return rows
 
 
-def _labels(
-    table: pd.DataFrame,
-    target: pd.Series,
-    rows: np.ndarray,
-    options: DecodingOptions,
-    is_between: bool,
-    notices: list[str],
-) -> tuple[np.ndarray, tuple[Any, ...]]:
-    """Each row's index into the classes, and the classes; or a quantity's values, and none."""
-    cells = target.iloc[rows].map(lambda c: normalize("NFC", c) if isinstance(c, str) else c)
+def _classes(
+    target: pd.Series, options: DecodingOptions, is_between: bool, notices: list[str]
+) -> tuple[np.ndarray, tuple[Any, ...]] | None:
+    """Each cell's index into the classes, and the classes. None if `target` is a quantity."""
+    cells = target.map(lambda cell: normalize("NFC", cell) if isinstance(cell, str) else cell)
     if cells.nunique() < 2:
         raise InputError(
             f"Every pattern in use has the {target.name} {listing(cells.unique())}. Decoding needs "
@@ -190,29 +180,21 @@ def _labels(
     is_quantity = columns.has_many_numbers if is_between else columns.is_continuous
     if options.model == "regression" or (may_regress and is_quantity(cells)):
         if may_regress:
-            notices.append(
-                Notice(
-                    "continuous_target",
-                    f"{target.name} has {cells.nunique()} different numbers, so it is predicted by "
-                    "ridge regression.",
-                )
-            )
-        return columns.numbers(table, options.target, rows), ()
+            text = f"{target.name} has {cells.nunique()} different numbers, so it is predicted by "
+            notices.append(Notice("continuous_target", text + "ridge regression."))
+        return None
     codes, classes = pd.factorize(cells.to_numpy(object), sort=True)
-    if len(classes) > max(len(rows) / 2, 10):
+    if len(classes) > max(len(cells) / 2, 10):
         raise InputError(
-            f"{target.name} has {len(classes)} different values in {len(rows)} patterns, so "
+            f"{target.name} has {len(classes)} different values in {len(cells)} patterns, so "
             "classes hardly repeat. Choose another target, or the model 'regression' for numbers."
         )
     if may_regress and columns.has_many_numbers(cells):
-        notices.append(
-            Notice(
-                "numbers_as_classes",
-                f"{target.name} has {len(classes)} different whole numbers, which are taken as "
-                "classes with no order. For a quantity, such as a rating, choose the model "
-                "'regression'.",
-            )
+        text = (
+            f"{target.name} has {len(classes)} different whole numbers, which are taken as classes "
+            "with no order. For a quantity, such as a rating, choose the model 'regression'."
         )
+        notices.append(Notice("numbers_as_classes", text))
     folded = pd.Series([columns.spelling(name).casefold() for name in classes])
     if (alike := folded.duplicated(keep=False)).any():
         raise InputError(

@@ -1,25 +1,26 @@
 """Decoding at each lag from the trials' onsets, and across lags."""
 
-from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from glmfmri.decoding.analysis import add_p_values, decode_regions, decode_whole
-from glmfmri.decoding.features import Features, make_features
+from glmfmri.decoding.analysis import add_p_values, decode_regions, fit_notices
+from glmfmri.decoding.features import make_features
 from glmfmri.decoding.folds import Fold
 from glmfmri.decoding.labels import crossed
-from glmfmri.decoding.nested import Trainer
+from glmfmri.decoding.nested import Trained, Trainer, null_scores
 from glmfmri.decoding.scoring import Scorer, chance_score
 from glmfmri.decoding.task import Task
 from glmfmri.decoding.trial_lags import Lags
+from glmfmri.decoding.validated import Validated
 from glmfmri.io.space import Space
 from glmfmri.parallel import Progress, map_threads, no_progress
 
 WHOLE = "whole mask"
-_PER_PATTERN = ("labels", "runs", "units", "subjects")
+_PER_PATTERN = ("labels", "runs", "units", "subjects", "covariate_design")
 
 
 def decode_lags(
@@ -27,8 +28,8 @@ def decode_lags(
     lags: Lags,
     task: Task,
     space: Space,
-    inside: np.ndarray | None,
-    regions: Mapping[Any, np.ndarray] | None,
+    inside: np.ndarray,
+    regions: dict[Any, np.ndarray],
     notices: list[str],
     progress: Progress,
 ) -> tuple[pd.DataFrame, np.ndarray]:
@@ -42,15 +43,23 @@ def decode_lags(
     """
     repeated = _repeated(task, lags)
     features = make_features(data, repeated, inside)
-    of_whole, of_regions, matrix = [], [], []
-    for index, values in enumerate(np.split(features.values, len(lags.seconds))):
-        progress("Decoding lags", index, len(lags.seconds))
-        whole = decode_whole(replace(features, values=values), task, space, notices, no_progress)
+    of_whole, of_regions, matrix, count = [], [], [], len(lags.seconds)
+    scorer = Scorer(task, task.labels[None], task.tested)
+    for index, values in enumerate(np.split(features.values, count)):
+        progress("Decoding lags", index, count)
+        fits = map_threads(partial(_fit_at_lag, features.values, task, repeated, index), task.folds)
+        held_out = np.concatenate([fit.scores for fit in fits], axis=1)[:, None]
+        matrix.append(
+            Scorer(task, task.labels[None], task.tested).with_statistic(held_out)[0][:, 0]
+        )
+        trained = tuple(replace(fit, scores=fit.scores[[index]]) for fit in fits)
+        at_lag = replace(features, values=values)
+        whole = Validated(task, at_lag, space, trained, null_scores(values, task))
+        notices += fit_notices(whole)
         row = {"region": WHOLE, "voxels": len(features.columns), **whole.measures}
-        of_whole.append((pd.DataFrame([row]), np.append(whole.statistic, whole.null)[:, None]))
-        if regions is not None:
+        of_whole.append((pd.DataFrame([row]), whole.statistics))
+        if regions:
             of_regions.append(decode_regions(whole, regions, notices, no_progress))
-        matrix.append(_at_every_lag(features, task, repeated, index))
     families = [_as_family(places, lags, task) for places in (of_whole, of_regions) if places]
     return pd.concat(families, ignore_index=True), np.array(matrix)
 
@@ -60,25 +69,19 @@ def _repeated(task: Task, lags: Lags) -> Task:
     lag, trial = np.divmod(np.arange(len(lags.seconds) * len(task.rows)), len(task.rows))
     known = {name: getattr(task, name) for name in _PER_PATTERN}
     fields: Any = {name: values[trial] for name, values in known.items() if values is not None}
-    if task.covariates is not None:
-        fields["covariates"] = replace(task.covariates, design=task.covariates.design[trial])
     rows, strata = lags.rows[:, task.rows].ravel(), crossed(lag, task.strata[trial])
     return replace(task, table=lags.table, rows=rows, strata=strata, **fields)
 
 
-def _at_every_lag(features: Features, task: Task, repeated: Task, trained: int) -> np.ndarray:
-    """(lags,): the held-out score at each lag, of models of the lag with the index `trained`."""
+def _fit_at_lag(values: np.ndarray, task: Task, repeated: Task, lag: int, fold: Fold) -> Trained:
+    """A fold's model of the lag with the index `lag`, tested at every lag.
+
+    Its scores are (lags, test patterns, outputs), so one fit serves both by lag and across lags.
+    """
     starts = np.arange(0, len(repeated.rows), len(task.rows))
-
-    def scores(fold: Fold) -> np.ndarray:
-        across = Fold(
-            fold.name, starts[trained] + fold.train, np.add.outer(starts, fold.test).ravel()
-        )
-        fit = Trainer(features.values, across, repeated)(repeated.labels[None])
-        return fit.scores.reshape(len(starts), 1, len(fold.test), -1)
-
-    held_out = np.concatenate(map_threads(scores, task.folds), axis=2)
-    return Scorer(task, task.labels[None], task.tested).with_statistic(held_out)[0][:, 0]
+    across = Fold(fold.name, starts[lag] + fold.train, np.add.outer(starts, fold.test).ravel())
+    fit = Trainer(values, across, repeated)(repeated.labels[None])
+    return replace(fit, scores=fit.scores.reshape(len(starts), len(fold.test), -1))
 
 
 def _as_family(

@@ -7,7 +7,6 @@ which of them a fit may see. Penalties are given as strengths, which are free of
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from glmfmri.decoding.covariates import without_covariates
 from glmfmri.decoding.features import best_voxels, standardise
 from glmfmri.decoding.folds import Fold
 from glmfmri.decoding.gram import fold_gram
-from glmfmri.decoding.task import Task
+from glmfmri.decoding.task import Model, Task
 from glmfmri.models.fitting import fit_classifier
 from glmfmri.models.gram import fit_gram
 from glmfmri.models.kernel import CentredGram, DualModel, FeatureKernel
@@ -32,34 +31,11 @@ from glmfmri.models.optimisers import Optimiser
 from glmfmri.models.penalties import Penalty
 from glmfmri.parallel import blocks
 
-Model = Literal["logistic", "softmax", "ridge", "svm", "l1", "regression", "estimator"]
-
 _BLOCK = 2048
 _MOST_TOGETHER = 100_000  # scores of all inner folds; more are quicker one fold at a time
 _MANY_SCORES = 10_000  # of one fit, whose products then outweigh the cost of Python
 ROUGH_TOL = 1e-3
 """Enough to choose between penalties, and to work in float32."""
-
-
-def resolve_model(task: Task, searchlight: bool = False) -> Model:
-    """The model that the options come to for this target, such as softmax for auto."""
-    asked = task.options.model
-    if task.estimator is not None:
-        return "estimator"
-    if not task.classes:
-        return "regression"
-    if asked == "ridge" or (asked == "auto" and searchlight):
-        return "ridge"
-    if asked in ("l1", "svm"):
-        return asked
-    return "logistic" if len(task.classes) == 2 else "softmax"
-
-
-def model_name(task: Task, searchlight: bool = False) -> str:
-    """The name of the model, or of the scikit-learn estimator's class."""
-    if task.estimator is None:
-        return resolve_model(task, searchlight)
-    return type(task.estimator).__name__
 
 
 def model_loss(model: Model, labels: np.ndarray, masks: np.ndarray, runs: np.ndarray) -> Loss:
@@ -94,7 +70,7 @@ class Learner(ABC):
     untuned: float
 
     def __init__(self, values: np.ndarray, fold: Fold, task: Task) -> None:
-        self.model, self.fixed_alpha = resolve_model(task), task.options.alpha
+        self.model, self.fixed_alpha = task.model(), task.options.alpha
         self._values, self._rows = values, np.concatenate([fold.train, fold.test])
         self.n_train, self.runs = len(fold.train), task.runs[fold.train]
         self._covariates, select = task.covariates_of(self._rows), task.options.select
@@ -274,20 +250,18 @@ class SparseLearner(Learner):
         self, labels: np.ndarray, masks: np.ndarray, strengths: Sequence[np.ndarray], tol: float
     ) -> Iterator[Fits]:
         paths = [
-            [
-                self._one_path(row, mask, [strength[index] for strength in strengths], tol)
-                for mask in masks
-            ]
-            for index, row in enumerate(labels)
+            self._one_path(row, mask, of_row, tol)
+            for row, of_row in zip(labels, np.transpose(strengths), strict=True)
+            for mask in masks
         ]
         for _ in strengths:
-            fits = [vars(next(path)) for row in paths for path in row]
+            fits = [vars(next(path)) for path in paths]
             stacked = {name: np.stack([fit[name] for fit in fits]) for name in fits[0]}
             shape = len(labels), len(masks)
             yield Fits(**{k: v.reshape(*shape, *v.shape[1:]) for k, v in stacked.items()})
 
     def _one_path(
-        self, labels: np.ndarray, mask: np.ndarray, strengths: list[float], tol: float
+        self, labels: np.ndarray, mask: np.ndarray, strengths: np.ndarray, tol: float
     ) -> Iterator[Fits]:
         scaled = self._adjusted(self._scaled, mask)
         chosen = self._chosen(scaled, labels, mask)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from glmfmri.decoding.calibration import Calibration, calibrate, unchanged
+from glmfmri.decoding.calibration import calibrate, unchanged
 from glmfmri.decoding.estimator import EstimatorLearner
 from glmfmri.decoding.folds import Fold, inner_folds
 from glmfmri.decoding.learners import ROUGH_TOL, DenseLearner, Learner, SparseLearner, model_loss
@@ -67,22 +67,21 @@ class Trainer:
 
     def __call__(self, labellings: np.ndarray) -> Trained:
         labels, n = labellings[:, self._train], len(self._train)
-        if self._inner is None:
-            strength, fitted = np.full(len(labels), self.learner.untuned), unchanged(len(labels))
-        else:
-            strength, fitted = self._tune(labels, self._inner)
+        strength, (gain, shift) = np.full(len(labels), self.learner.untuned), unchanged(len(labels))
+        if self._inner is not None:
+            strength, gain, shift = self._tune(labels, self._inner)
         fits = next(self.learner.path(labels, np.ones((1, n), bool), [strength], _FINAL_TOL))
         return Trained(
-            fitted.gain * fits.scores[:, 0] + fitted.shift.mT,
+            gain * fits.scores[:, 0] + shift.mT,
             fits.alpha[:, 0],
             fits.converged[:, 0],
             fits.coef[:, 0],
-            fitted.gain[:, 0, 0],
+            gain[:, 0, 0],
             untuned=self._tunes and self._inner is None,
         )
 
-    def _tune(self, labels: np.ndarray, inner: np.ndarray) -> tuple[np.ndarray, Calibration]:
-        """The strength with the least held-out loss, and the calibration that goes with it."""
+    def _tune(self, labels: np.ndarray, inner: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The strength with the least held-out loss, and the gain and shift that calibrate it."""
         masks, patterns = inner != np.arange(inner.max() + 1)[:, None], np.arange(len(inner))
         candidates, model = np.array(self.learner.strengths), self.learner.model
         strengths = [np.full(len(labels), strength) for strength in candidates]
@@ -90,12 +89,14 @@ class Trainer:
         losses, gains, shifts = [], [], []
         for fits in self.learner.path(labels, masks, strengths, ROUGH_TOL):
             held_out = np.ascontiguousarray(fits.scores[:, inner, patterns].mT)
-            scaling = unchanged(len(labels)) if model == "regression" else calibrate(loss, held_out)
-            losses.append(loss.at(scaling.gain * held_out.astype(np.float64) + scaling.shift).value)
-            gains.append(scaling.gain)
-            shifts.append(scaling.shift)
+            gain, shift = unchanged(len(labels))
+            if model != "regression":
+                gain, shift = calibrate(loss, held_out)
+            losses.append(loss.at(gain * held_out.astype(np.float64) + shift).value)
+            gains.append(gain)
+            shifts.append(shift)
         best = np.argmin(losses, axis=0), np.arange(len(labels))
-        return candidates[best[0]], Calibration(np.array(gains)[best], np.array(shifts)[best])
+        return candidates[best[0]], np.array(gains)[best], np.array(shifts)[best]
 
 
 def cross_validate(

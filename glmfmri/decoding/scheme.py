@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmfmri.decoding.covariates import Covariates
+from glmfmri.decoding.covariates import Covariate
 from glmfmri.decoding.folds import Fold
 from glmfmri.decoding.labels import Labelled
 from glmfmri.decoding.shuffles import Shuffles
@@ -28,7 +28,9 @@ class Scheme:
     folds: tuple[Fold, ...]
     centred: bool
     shuffles: Shuffles
-    covariates: Covariates | None = None
+    covariates: tuple[Covariate, ...] = ()
+    covariate_design: np.ndarray | None = None
+    """(patterns, columns), if there are covariates."""
     scored_within: str | None = None
     """Between subjects, the covariate whose levels are the `runs`."""
     fold_of: np.ndarray | None = None
@@ -41,7 +43,7 @@ class Scheme:
 
     def covariates_of(self, rows: np.ndarray) -> np.ndarray | None:
         """The covariates' design (rows, columns), if there is one."""
-        return None if self.covariates is None else self.covariates.design[rows]
+        return None if self.covariate_design is None else self.covariate_design[rows]
 
 
 def refuse_missing_classes(labelled: Labelled, folds: tuple[Fold, ...]) -> None:
@@ -52,13 +54,13 @@ def refuse_missing_classes(labelled: Labelled, folds: tuple[Fold, ...]) -> None:
     def absent(rows: np.ndarray) -> str:
         return listing(classes[code] for code in np.setdiff1d(range(len(classes)), labels[rows]))
 
-    for fold in folds if classes else ():
+    for fold in folds:
         if missing := absent(fold.train):
             raise InputError(
                 f"With {fold.name} held out, no pattern of {missing} is left to train on. Each "
                 f"class must be in at least two {unit}: check its spelling, or choose the classes."
             )
-    if classes and (missing := absent(np.concatenate([fold.test for fold in folds]))):
+    if missing := absent(np.concatenate([fold.test for fold in folds])):
         raise InputError(
             f"No pattern of {missing} is ever tested. Choose classes that are in both the training "
             "and the test patterns."

@@ -42,11 +42,8 @@ class Shuffles:
         if self.exact:
             fewest = 1 + min(len(self.labels[1:][side]) for side in self.sides)
             how = f"the design allows only {fewest:,} labellings"
-        return (
-            Notice(
-                "smallest_p", f"The smallest possible p is {self.smallest_p:.3g}, because {how}."
-            ),
-        )
+        text = f"The smallest possible p is {self.smallest_p:.3g}, because {how}."
+        return (Notice("smallest_p", text),)
 
     def sample(self, most: int) -> np.ndarray:
         """Rows of `labels`: the true one, and at random as many of each side, up to `most`."""
@@ -146,8 +143,6 @@ def shuffle_within(
 
     `moving` marks the patterns of the strata to shuffle, by default all.
     """
-    if not count:
-        return Shuffles(labels[None])
     require_memory(
         32 * count * len(labels),
         f"{count:,} permutations of {len(labels):,} labels",

@@ -10,7 +10,7 @@ import numpy as np
 from glmfmri.decoding.balance import run_weights
 from glmfmri.decoding.covariates import without_covariates
 from glmfmri.decoding.features import standardise
-from glmfmri.decoding.learners import model_loss, resolve_model
+from glmfmri.decoding.learners import model_loss
 from glmfmri.decoding.nested import Trainer
 from glmfmri.decoding.scoring import Scorer
 from glmfmri.decoding.task import Task
@@ -43,7 +43,7 @@ class SphereDecoder:
     """Decodes batches of spheres."""
 
     def __init__(self, values: np.ndarray, task: Task) -> None:
-        self.task, self.model = task, resolve_model(task, searchlight=True)
+        self.task, self.model = task, task.model(searchlight=True)
         self.outputs = task.n_outputs
         self.training = np.array([np.isin(range(len(values)), f.train) for f in task.folds])
         self.tested = task.tested
@@ -66,7 +66,7 @@ class SphereDecoder:
         self.is_linear = self.model in ("ridge", "regression")
         self.per_labelling = self.outputs * len(values) * (1 if self.is_linear else len(task.folds))
         labels = task.shuffles.labels
-        self.is_plain = task.covariates is None and self.model != "estimator"
+        self.is_plain = not task.covariates and self.model != "estimator"
         self.has_one_target = self.outputs * len(labels) == 1 and self.is_plain
         self.chunks = [
             labels[b] for b in blocks(len(labels), _BATCH_SCORES // self.per_labelling + 1)
@@ -176,13 +176,13 @@ class SphereDecoder:
         """For each chunk of targets, the held-out scores (spheres, targets, tested patterns)."""
         from glmfmri.models.lane_ridge import LaneRidge
 
-        folds, covariates = [(f.train, f.test) for f in self.task.folds], self.task.covariates
-        if covariates is None:
+        folds, design = [(f.train, f.test) for f in self.task.folds], self.task.covariate_design
+        if design is None:
             ridge = LaneRidge(batch.features, batch.scales, batch.alpha, folds, self._scratch)
             return ridge.scores(chunks)
         of_folds = []
         for index, fold in enumerate(folds):  # each removes the covariates in its own way
-            freed = without_covariates(batch.features, covariates.design, fold[0])
+            freed = without_covariates(batch.features, design, fold[0])
             freed, scales = freed.astype(batch.features.dtype), batch.scales[:, [index]]
             ridge = LaneRidge(freed, scales, batch.alpha, [fold], self._scratch)
             of_folds.append([scores.copy() for scores in ridge.scores(chunks)])

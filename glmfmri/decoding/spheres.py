@@ -47,7 +47,6 @@ def make_spheres(space: Space, columns: np.ndarray, radius: float) -> Spheres:
 
     On a surface they are discs by geodesic distance, and in CIFTI data each keeps to its structure.
     """
-    check_radius(space, radius)
     if space.grid is None:
         table = space.nearby(radius, columns).padded()
         count, most = table.shape

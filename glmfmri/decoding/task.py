@@ -1,7 +1,7 @@
 """Everything about a decoding analysis that the table settles, checked before a voxel is read."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -13,6 +13,8 @@ from glmfmri.decoding.options import DecodingOptions
 from glmfmri.decoding.scheme import Scheme
 from glmfmri.errors import OptionError
 
+Model = Literal["logistic", "softmax", "ridge", "svm", "l1", "regression", "estimator"]
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Task(Scheme, Labelled):
@@ -21,6 +23,30 @@ class Task(Scheme, Labelled):
     notices: tuple[str, ...]
     estimator: Any = None
     """A scikit-learn estimator, which takes the place of the option `model`."""
+
+    def model(self, searchlight: bool = False) -> Model:
+        """The model that the options come to for this target, such as softmax for auto."""
+        asked = self.options.model
+        if self.estimator is not None:
+            return "estimator"
+        if not self.classes:
+            return "regression"
+        if asked == "auto" and searchlight:
+            return "ridge"
+        if asked in ("ridge", "l1", "svm"):
+            return asked
+        return "logistic" if len(self.classes) == 2 else "softmax"
+
+    def model_name(self, searchlight: bool = False) -> str:
+        """The name of the model, or of the scikit-learn estimator's class."""
+        return self.model(searchlight) if self.estimator is None else type(self.estimator).__name__
+
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether the model gives each class's probability."""
+        if self.estimator is not None:
+            return bool(self.classes) and hasattr(self.estimator, "predict_proba")
+        return self.model() in ("logistic", "softmax", "l1")
 
 
 def make_task(

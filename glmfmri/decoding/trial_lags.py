@@ -15,26 +15,33 @@ _OF_TRIAL = ("participant_id", "subject", "session", "task", "run", "onset", "tr
 
 @dataclass(frozen=True, eq=False)
 class Lags:
-    """The rows of a table of patterns, sorted into trials and lags."""
+    """The rows of a table of patterns, sorted into trials and lags.
+
+    It is false if the patterns have no lags. Each row is then a trial, and nothing is changed.
+    """
 
     table: pd.DataFrame
     seconds: np.ndarray
     """The lags, rising."""
     rows: np.ndarray
     """(lags, trials): positions in `table`. A trial that lacks some lag's row is not among them."""
-    notices: tuple[Notice, ...]
+    notices: tuple[Notice, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.seconds.size)
 
     @classmethod
-    def of(cls, table: pd.DataFrame) -> "Lags | None":
-        """None unless some onset of some run has rows with different values of `lag`.
+    def of(cls, table: pd.DataFrame) -> "Lags":
+        """There are lags only if some onset of some run has rows with different values of `lag`.
 
         An events column of that name, such as the lag of a repetition, has one for each onset.
         """
+        without = cls(table, np.empty(0), np.arange(len(table))[None])
         if not {"lag", "run", "onset"} <= set(table.columns):
-            return None
+            return without
         trials = table.groupby([name for name in _OF_TRIAL if name in table], dropna=False)
         if not trials["lag"].nunique().max() > 1:
-            return None
+            return without
         seconds, lag = np.unique(columns.numbers(table, "lag", np.arange(len(table))), False, True)
         trial = trials.ngroup().to_numpy()
         copy = table.groupby([trial, lag]).cumcount().to_numpy()  # of trials with one onset
@@ -55,6 +62,8 @@ class Lags:
 
     def trial_table(self) -> pd.DataFrame:
         """A row for each trial, with the columns that its lags agree in, and `usable` at all."""
+        if not self:
+            return self.table
         codes = np.array([pd.factorize(cells)[0] for _, cells in self.table.items()])[:, self.rows]
         trials = self.table.iloc[self.rows[0], (codes == codes[:, :1]).all(axis=(1, 2))]
         return trials.assign(usable=columns.usable_rows(self.table)[self.rows].all(axis=0))
@@ -71,4 +80,4 @@ class Lags:
 
     def mean(self, data: np.ndarray) -> np.ndarray:
         """(trials, voxels): each trial's mean pattern, from the `data` of all the table's rows."""
-        return np.array([data[rows].mean(axis=0) for rows in self.rows.T])
+        return np.array([data[rows].mean(axis=0) for rows in self.rows.T]) if self else data

@@ -11,7 +11,6 @@ from glmfmri.decoding.auc import auc, comparable_sets, has_auc
 from glmfmri.decoding.balance import class_counts
 from glmfmri.decoding.decoder import Decoder, haufe_patterns, named_predictions, train_decoder
 from glmfmri.decoding.features import Features
-from glmfmri.decoding.learners import model_name
 from glmfmri.decoding.nested import Trained
 from glmfmri.decoding.scoring import Scorer, predict
 from glmfmri.decoding.task import Task
@@ -43,6 +42,11 @@ class Validated:
         return float(scorer.with_statistic(self._scores[None])[1][0])
 
     @property
+    def statistics(self) -> np.ndarray:
+        """(1 + permutations, 1): `statistic` and then `null`, as a column for one place."""
+        return np.append(self.statistic, self.null)[:, None]
+
+    @property
     def chance(self) -> float:
         """The accuracy of naming the commonest class of each run or site; 0 for a correlation."""
         if not self.task.classes:
@@ -71,7 +75,7 @@ class Validated:
 
     @property
     def probabilities(self) -> np.ndarray | None:
-        return class_probabilities(self._mean_scores()) if self._is_probabilistic else None
+        return class_probabilities(self._mean_scores()) if self.task.has_probabilities else None
 
     @property
     def table(self) -> pd.DataFrame:
@@ -84,27 +88,20 @@ class Validated:
             columns["subject"] = task.subject_names[task.subjects[tested]]
         columns["fold"] = [fold.name for fold in task.folds for _ in fold.test]
         columns |= {"true": named(self._true), "predicted": named(self._predicted)}
-        if self._is_probabilistic:
+        if self.task.has_probabilities:
             names = (f"probability_{name}" for name in task.classes)
             columns |= dict(zip(names, class_probabilities(self._scores).T, strict=True))
         return pd.DataFrame(columns).sort_values("pattern", kind="stable", ignore_index=True)
 
     @cached_property
     def decoder(self) -> Decoder:
-        model = model_name(self.task)
-        return train_decoder(self.features, self.task, self.space, model, self._is_probabilistic)
+        return train_decoder(self.features, self.task, self.space)
 
     @cached_property
     def patterns(self) -> np.ndarray | None:
         if (weights := self.decoder.weights) is None:
             return None
         return self.features.spread(haufe_patterns(self.features.values, self.task, weights))
-
-    @property
-    def _is_probabilistic(self) -> bool:
-        if self.task.estimator is not None:
-            return bool(self.task.classes) and hasattr(self.task.estimator, "predict_proba")
-        return model_name(self.task) in ("logistic", "softmax", "l1")
 
     @cached_property
     def _scores(self) -> np.ndarray:

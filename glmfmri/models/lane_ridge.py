@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from glmfmri.compiling import compiled
 from glmfmri.models.lanes import (
     LANES,
     Scratch,
@@ -20,6 +21,8 @@ from glmfmri.models.lanes import (
 )
 
 Split = tuple[np.ndarray, np.ndarray]
+
+_SPARSE = 1 / 9  # the share of targets that are not 0, below which skipping the zeros is quicker
 
 
 class LaneRidge:
@@ -66,9 +69,14 @@ class LaneRidge:
         for targets in chunks:
             scores, start = self._empty("scores", len(targets), n_tested)[: len(targets)], 0
             rows, known = scores.reshape(len(targets), -1), targets.astype(self._dtype)
+            is_sparse = np.count_nonzero(known) < _SPARSE * known.size  # as for many classes
             for smoother, (train, _) in zip(smoothers, self._folds, strict=True):
-                np.matmul(known[:, train], smoother, out=rows[:, start : start + smoother.shape[1]])
-                start += smoother.shape[1]
+                stop = start + smoother.shape[1]
+                if is_sparse:
+                    _multiply_sparse(rows, start, known, train, smoother)
+                else:
+                    np.matmul(known[:, train], smoother, out=rows[:, start:stop])
+                start = stop
             yield scores.transpose(2, 0, 1)[: self._count]
 
     def _from_weights(self, targets: np.ndarray) -> np.ndarray:
@@ -149,3 +157,20 @@ class LaneRidge:
 
     def _empty(self, name: str, rows: int, columns: int) -> np.ndarray:
         return self._scratch.array(name, rows, columns, self._dtype)
+
+
+@compiled
+def _multiply_sparse(
+    out: np.ndarray, start: int, targets: np.ndarray, train: np.ndarray, smoother: np.ndarray
+) -> None:
+    """Put targets[:, train]·smoother in the columns of `out` from `start`, skipping zeros.
+
+    A sample is of one class, so for indicators the time does not grow with their number.
+    """
+    stop = start + smoother.shape[1]
+    out[:, start:stop] = 0
+    for sample in range(len(train)):
+        for target in np.flatnonzero(targets[:, train[sample]]):
+            row, weight = out[target, start:stop], targets[target, train[sample]]
+            for column in range(len(row)):
+                row[column] += weight * smoother[sample, column]

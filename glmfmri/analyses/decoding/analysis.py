@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Protocol
 
@@ -20,21 +20,12 @@ from glmfmri.analyses.decoding.compute import (
     read_decoder,
     run_plan,
 )
-from glmfmri.analyses.decoding.inputs import (
-    SUBJECT_COLUMN,
-    Values,
-    in_table_order,
-    is_a_set,
-    join_subjects,
-    open_described,
-    take_values,
-)
 from glmfmri.analyses.decoding.options import DecodingTable
 from glmfmri.analyses.trials.patterns import SPREAD, Patterns, patterns_of
-from glmfmri.decoding.decoder import Decoder
+from glmfmri.decoding.decoder import Decoder, covariate_table
+from glmfmri.decoding.estimator import model_like
 from glmfmri.decoding.options import DecodingOptions
 from glmfmri.decoding.searchlight import KEPT_PERMUTATIONS
-from glmfmri.decoding.spheres import check_radius
 from glmfmri.decoding.task import make_task
 from glmfmri.decoding.trial_lags import Lags
 from glmfmri.engine.loading import SavedResult, as_result, find_job
@@ -43,12 +34,19 @@ from glmfmri.engine.result import Result
 from glmfmri.engine.step import Flag, OnPage, Step, Subject, SubjectStep, Tables
 from glmfmri.errors import InputError, OptionError, counted, listing
 from glmfmri.io.memory import NUMBA_BYTES
-from glmfmri.io.meshes import distortion_notices
-from glmfmri.io.regions import Regions, mask_columns, resolve_mask
+from glmfmri.io.regions import Regions
 from glmfmri.notices import as_notice
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress, thread_count
 from glmfmri.paths import user_path
+from glmfmri.patterns.places import Places, mask_in_atlas, named_places
+from glmfmri.patterns.tables import (
+    SUBJECT_COLUMN,
+    in_table_order,
+    is_a_set,
+    join_subjects,
+    open_described,
+)
 from glmfmri.report.finding import Finding
 from glmfmri.report.words import file_name, plain_name
 from glmfmri.results.aside import ResultFolder
@@ -80,7 +78,13 @@ class DecodeInputs:
     table: Any = None
     mask: Any = None
     regions: Any = None
-    values: Values = field(default_factory=Values)
+    atlas: Any = None
+    cv: Any = None
+    estimator: Any = None
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    """By name, further columns of the table, which Python gave with a value for each pattern."""
+    sides: Mapping[str, Any] = field(default_factory=dict)
+    """The boolean arrays that Python gave for the options `train` and `test`."""
     is_searchlight: bool = False
     """Whether the result is the searchlight alone."""
 
@@ -127,56 +131,42 @@ class DecodingSteps(Step[DecodingPlan, Any, DecodingRecord]):
     result, record = DecodingResult, DecodingRecord
 
     def plan(self, inputs: DecodeInputs, keywords: DecodeKeywords) -> DecodingPlan:
-        options, data, values = keywords.decoding, inputs.data, inputs.values
+        options, data, estimator = keywords.decoding, inputs.data, inputs.estimator
         if isinstance(data, tuple) and not data:
             raise OptionError("Give the patterns' folder or image, before the options.")
-        regions = None if inputs.regions is None else Regions.of(inputs.regions)
-        mask = resolve_mask(inputs.mask, regions)
+        if options.mesh and not options.searchlight:
+            raise OptionError("Here only a searchlight uses the mesh. Ask for one, or omit it.")
+        regions, mask = named_places(inputs.regions, inputs.atlas, inputs.mask)
         # Images are read within the mask. A study's maps keep each subject's whole space.
         is_whole = isinstance(data, Patterns | Saved) or isinstance(mask, Regions)
-        patterns, table = open_described(
-            data, inputs.table, values.columns, options, None if is_whole else mask
-        )
-        sides = {k: in_table_order(v, k, table, options.subjects) for k, v in values.sides.items()}
+        to_read, to_place = (None, mask) if is_whole else (mask, None)
+        patterns, table = open_described(data, inputs.table, inputs.columns, options, to_read)
+        sides = {k: in_table_order(v, k, table, options.subjects) for k, v in inputs.sides.items()}
         if lags := Lags.of(table):
             chosen = {"train": options.train, "test": options.test} | sides
-            of_trials = {k: lags.chosen_trials(v, k) for k, v in chosen.items() if v is not None}
-            table, sides = lags.trial_table(), {name: of_trials[name] for name in sides}
-        task = make_task(table, options, values.cv, estimator=values.estimator, **sides)
-        space, notices = patterns.space.with_meshes(options.mesh), task.notices
-        notices += lags.notices if lags else ()
-        if options.searchlight:
-            check_radius(space, options.searchlight)
-            notices += (*distortion_notices(space.meshes),)
-        elif options.mesh:
-            raise OptionError("Here only a searchlight uses the mesh. Ask for one, or omit it.")
-        inside, columns = None, None
-        if is_whole and mask is not None:
-            inside, of_mask = mask_columns(mask, space)
-            notices += of_mask
-            if not inside.any():
-                raise InputError("The mask holds none of the patterns' voxels. Check its space.")
-        if regions is not None:
-            placed = regions.on(space)
-            columns, notices = dict(placed), notices + placed.notices
-        if patterns.denoised and (options.searchlight or mask is not None or regions is not None):
+            sides = {k: lags.chosen_trials(v, k) for k, v in chosen.items() if v is not None}
+        task = make_task(lags.trial_table(), options, inputs.cv, estimator=estimator, **sides)
+        space = patterns.space.with_meshes(options.mesh)
+        places = Places.of(space, regions, to_place, options.searchlight)
+        notices = (*task.notices, *lags.notices, *places.notices)
+        if patterns.denoised and (options.searchlight or mask is not None or regions):
             notices += (SPREAD,)
-        source, estimator = data.manifest if isinstance(data, Saved) else data, values.estimator
+        source = data.manifest if isinstance(data, Saved) else data
         recorded = {
             "betas": [*map(describe_input, source if isinstance(source, tuple) else [source])],
             "table": describe_input(inputs.table),
             "mask": describe_input(mask),
-            "atlas": describe_input(regions and next(iter(regions.files), regions)),
+            "atlas": describe_input(next(iter(regions.files), regions or None)),
             "estimator": None if estimator is None else " ".join(repr(estimator).split()),
-            "splitter": None if values.cv is None else type(values.cv).__name__,
-            "has_own_sides": bool(sides),
+            "splitter": None if inputs.cv is None else type(inputs.cv).__name__,
+            "has_own_sides": bool(inputs.sides),
         }
         how = not isinstance(data, Patterns), inputs.is_searchlight
-        return DecodingPlan(task, patterns, space, inside, columns, notices, recorded, lags, *how)
+        return DecodingPlan(task, patterns, places, notices, recorded, lags, *how)
 
     def memory(self, plan: DecodingPlan) -> float:
         """The patterns and their copies, each thread's Gram matrices, and a searchlight's maps."""
-        task, columns = plan.task, plan.space.n_columns
+        task, columns = plan.task, plan.places.space.n_columns
         grams = 24 * len(task.rows) ** 2 * min(thread_count(), len(task.folds))
         spheres = NUMBA_BYTES + columns * (8 * len(task.folds) + 4 * KEPT_PERMUTATIONS)
         patterns = 12 * len(plan.patterns) * columns
@@ -412,12 +402,8 @@ def decode(
     """
     if options.get("searchlight") is not None:
         raise OptionError("decode makes no searchlight. Call searchlight(..., radius=MM).")
-    if regions is not None and atlas is not None:
-        if not isinstance(mask, str):
-            raise OptionError("With regions, atlas serves only to name the mask. Leave it out.")
-        mask = resolve_mask(mask, Regions.of(atlas))
-    inputs = DecodeInputs(data, table, mask, atlas if regions is None else regions)
-    return _call(inputs, cv, options | {"labels": labels, "groups": groups}, progress)
+    options |= {"labels": labels, "groups": groups}
+    return _call(data, table, options, progress, mask=mask, regions=regions, atlas=atlas, cv=cv)
 
 
 @takes(DecodingOptions, without=["searchlight", "select"], **_AS_VALUES)
@@ -429,6 +415,7 @@ def searchlight(
     radius: float = 9.0,
     table: Any = None,
     mask: Any = None,
+    atlas: Any = None,
     cv: Any = None,
     progress: Progress = no_progress,
     **options: Any,
@@ -436,7 +423,9 @@ def searchlight(
     """`decode` from the sphere of `radius` mm around every voxel; `.image()` is the map.
 
     The default model is ridge. Its penalty is not tuned: α is the number of voxels in the sphere.
-    `data`, `labels`, `groups`, `table`, `mask` and `cv` are as in `decode`.
+    `data`, `labels`, `groups`, `table`, `mask` and `cv` are as in `decode`, and `atlas` has the
+    region that `mask` may name.
+
     On a surface the radius is along the `mesh`, which patterns from `fit_trials` may already have.
 
     >>> import glmfmri as gf, nibabel as nib, numpy as np
@@ -449,12 +438,15 @@ def searchlight(
         raise OptionError("A searchlight uses every voxel within its radius. Give only the radius.")
     # A radius of 0 is refused, as None would not be.
     options |= {"labels": labels, "groups": groups, "searchlight": radius or 0}
-    return _call(DecodeInputs(data, table, mask, is_searchlight=True), cv, options, progress)
+    mask = mask_in_atlas(mask, atlas)
+    return _call(data, table, options, progress, mask=mask, cv=cv, is_searchlight=True)
 
 
-def _call(inputs: DecodeInputs, cv: Any, options: dict[str, Any], progress: Progress) -> Any:
-    """Run the step on what only Python can give: several subjects' patterns, and values."""
-    data = inputs.data
+def _call(data: Any, table: Any, options: dict[str, Any], progress: Progress, **inputs: Any) -> Any:
+    """Run the step on what only Python can give: several subjects' patterns, and values.
+
+    Values move from the `options` to the `inputs`, and leave names in their place.
+    """
     members = list(data.values()) if isinstance(data, Mapping) else data
     if isinstance(members, list | tuple) and members and all(map(is_a_set, members)):
         data, options["subjects"] = join_subjects(data, options.get("subjects")), SUBJECT_COLUMN
@@ -463,9 +455,34 @@ def _call(inputs: DecodeInputs, cv: Any, options: dict[str, Any], progress: Prog
             "A dict must have each subject's Patterns, or their folders. Give an array for each "
             "subject as pd.DataFrame(data).T, which is joined by name, and images as a list."
         )
-    has_table = inputs.table is not None or isinstance(data, Patterns | str | os.PathLike)
-    values = take_values(options, cv, has_table)
-    return STEP.call(replace(inputs, data=data, values=values), options, progress)
+    columns = {}
+    for name in ("labels", "groups", "blocks", "subjects"):
+        if (given := options.pop(name, None)) is not None:
+            if not isinstance(given, str):
+                columns[name], given = given, name
+            options["target" if name == "labels" else name] = given
+    has_table = table is not None or isinstance(data, Patterns | str | os.PathLike)
+    if not _names_columns(options.get("covariates"), has_table):
+        covariates = covariate_table(options["covariates"])
+        if clash := [name for name in covariates if name in columns]:
+            raise OptionError(f"A covariate cannot be called {listing(clash)}. Rename it.")
+        options["covariates"] = list(covariates)
+        columns |= dict(covariates.items())
+    if not isinstance(options.get("model", "auto"), str):
+        inputs["estimator"], options["model"] = options["model"], model_like(options["model"])
+        if options.get("alpha") is not None:
+            raise OptionError("alpha is for the named models. Set the penalty in the estimator.")
+    arrays = [name for name in ("train", "test") if not isinstance(options.get(name), str | None)]
+    inputs["sides"] = {name: options.pop(name) for name in arrays}
+    return STEP.call(DecodeInputs(data, table, columns=columns, **inputs), options, progress)
+
+
+def _names_columns(covariates: Any, has_table: bool) -> bool:
+    """Whether `covariates` names columns, rather than holding a value for each pattern."""
+    if not isinstance(covariates, list | tuple):
+        return isinstance(covariates, str | None)
+    is_text = all(isinstance(name, str) for name in covariates)
+    return not covariates or (has_table and is_text and len(set(covariates)) == len(covariates))
 
 
 def save_decoder(result: Any, folder: str | os.PathLike[str]) -> None:

@@ -16,7 +16,6 @@ from glmfmri.analyses.decoding.analysis import (
     headline,
 )
 from glmfmri.analyses.decoding.compute import DecodingPlan
-from glmfmri.analyses.decoding.inputs import SUBJECT_COLUMN, named_columns
 from glmfmri.analyses.decoding.options import BetweenTable
 from glmfmri.analyses.trials.patterns import Patterns, stacked
 from glmfmri.decoding.columns import holds, spelling
@@ -33,6 +32,7 @@ from glmfmri.io.entities import spell
 from glmfmri.io.regions import Regions
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress
+from glmfmri.patterns.tables import SUBJECT_COLUMN, named_columns
 from glmfmri.results.folder import Transaction
 from glmfmri.results.outputs import write_outputs
 from glmfmri.results.saved import Saved

@@ -10,12 +10,11 @@ import pandas as pd
 
 from glmfmri import hooks
 from glmfmri.analyses.trials.patterns import Patterns
-from glmfmri.decoding.analysis import decode_regions, decode_whole
+from glmfmri.decoding.analysis import decode_regions, decode_whole, fit_notices
 from glmfmri.decoding.columns import spelling
 from glmfmri.decoding.decoder import Decoder
 from glmfmri.decoding.features import Features, make_features
 from glmfmri.decoding.lags import WHOLE, decode_lags
-from glmfmri.decoding.learners import model_name
 from glmfmri.decoding.scoring import balanced_chance, chance_score
 from glmfmri.decoding.searchlight import SphereScores, run_searchlight
 from glmfmri.decoding.task import Task
@@ -28,7 +27,9 @@ from glmfmri.errors import InputError, OptionError, suggestion, warn_of
 from glmfmri.io.regions import RegionColumns
 from glmfmri.io.space import Space
 from glmfmri.io.tables import read_own_table
+from glmfmri.notices import Notice
 from glmfmri.parallel import Progress
+from glmfmri.patterns.places import Places
 from glmfmri.public.arguments import checked
 from glmfmri.results.arrays import read_arrays
 from glmfmri.results.names import file_labels
@@ -59,17 +60,12 @@ class DecodingPlan:
 
     task: Task
     patterns: Patterns
-    space: Space
-    """That of the patterns, with the meshes of a searchlight."""
-    inside: np.ndarray | None
-    """(columns,): which of them are in the mask, if there is one."""
-    regions: Mapping[Any, np.ndarray] | None
-    """Each region's columns, by its name."""
+    places: Places
     notices: tuple[str, ...]
     recorded: Mapping[str, Any]
     """What the record says of the inputs."""
-    lags: Lags | None
-    """Those of the patterns, if they have several. The task is then that of their trials."""
+    lags: Lags
+    """If the patterns have any, the task is that of their trials."""
     is_opened: bool = False
     """Whether the patterns were opened for this plan, so that nobody has seen their notices."""
     is_searchlight: bool = False
@@ -419,9 +415,12 @@ def _favoured(scores: Scores) -> tuple[str, ...]:
 
 def run_plan(plan: DecodingPlan, progress: Progress) -> DecodingResult | SearchlightResult:
     """Read the patterns, and decode from the whole mask, from each region and from each sphere."""
-    task, data = plan.task, plan.patterns.data
-    features = make_features(plan.lags.mean(data) if plan.lags else data, task, plan.inside)
-    notices = [*plan.notices, *(plan.patterns.notices if plan.is_opened else ()), *features.notices]
+    task, inside = plan.task, plan.places.inside
+    features = make_features(plan.lags.mean(plan.patterns.data), task, inside)
+    notices = [*plan.notices, *(plan.patterns.notices if plan.is_opened else ())]
+    if lost := inside.sum() - len(features.columns):
+        text = f"Left out {lost:,} of {inside.sum():,} voxels, which are constant, or missing in "
+        notices.append(Notice("unusable_voxels", text + "some pattern."))
     spheres = plan.spheres and replace(plan.spheres)
     if task.options.searchlight and spheres is None:
         spheres = _search(plan, features, notices, progress)
@@ -438,24 +437,23 @@ def _decode(
     progress: Progress,
 ) -> DecodingResult:
     """Decode from the whole mask and from each region, and join the finished `spheres` to that."""
-    task = plan.task
-    whole, regions = decode_whole(features, task, plan.space, notices, progress), None
+    task, space, members = plan.task, plan.places.space, plan.places.regions
+    whole, regions = decode_whole(features, task, space, progress), None
+    notices += fit_notices(whole)
     scores = {"accuracy": None, "chance": whole.chance, **whole.measures, **_described(task)}
-    scores |= {"model": model_name(task), "voxels": len(features.columns), "folds": whole.folds}
+    scores |= {"model": task.model_name(), "voxels": len(features.columns), "folds": whole.folds}
     if task.classes:
         scores["confusion"] = whole.confusion.tolist()
     if whole.null.size:
         p = float(task.shuffles.p_value(whole.statistic, whole.null))
         scores |= {"p": p, "statistic": whole.statistic}
-    measure, statistics = measure_of(scores), np.append(whole.statistic, whole.null)[:, None]
+    measure, statistics = measure_of(scores), whole.statistics
     names, of_places, painted = [WHOLE], [scores[measure]], None
-    if plan.regions is not None:
-        regions, of_regions = decode_regions(whole, plan.regions, notices, progress)
-        if whole.null.size:
-            regions["p_fwe"] = np.minimum(plan.sides * regions["p_fwe"], 1)
+    if members:
+        regions, of_regions = decode_regions(whole, members, notices, progress)
         names, of_places = [WHOLE, *map(str, regions["region"])], [*of_places, *regions[measure]]
         statistics = np.hstack([statistics, of_regions])
-        placed = RegionColumns((*plan.regions,), (*plan.regions.values(),), plan.space.n_columns)
+        placed = RegionColumns(tuple(members), tuple(members.values()), space.n_columns)
         painted = placed.painted(dict(zip(names, of_places, strict=True))) - chance_of(scores)
     labellings = {"names": np.array(names), "scores": np.array(of_places)}
     labellings |= _by_side("regions", statistics[task.shuffles.sample(_KEPT_PERMUTATIONS)], task)
@@ -463,7 +461,16 @@ def _decode(
         scores["searchlight"] = spheres.scores["searchlight"]
         labellings |= spheres.labellings
         notices += spheres.notices
-    by_lag, lag_pairs = _over_lags(plan, scores, notices, progress)
+    by_lag, lag_pairs = None, None
+    if lags := plan.lags:
+        places = space, plan.places.inside, members
+        by_lag, matrix = decode_lags(plan.patterns.data, lags, task, *places, notices, progress)
+        pairs = pd.MultiIndex.from_product([lags.seconds] * 2, names=["training_lag", "lag"])
+        lag_pairs = pd.DataFrame({"region": WHOLE, measure: matrix.ravel()}, pairs).reset_index()
+        scores["lags"] = lags.seconds.tolist()
+    for table in (regions, by_lag):
+        if table is not None and "p_fwe" in table:
+            table["p_fwe"] = np.minimum(plan.sides * table["p_fwe"], 1)
     scores["notices"] = tuple(dict.fromkeys(notices))
     return DecodingResult(
         **{name: scores.get(name) for name in _SCORE_FIELDS},  # type: ignore[arg-type]
@@ -473,7 +480,7 @@ def _decode(
         table=whole.table,
         folds=pd.DataFrame(scores["folds"]),
         regions=regions,
-        region_map=painted if plan.space.layout else None,
+        region_map=painted if space.layout else None,
         by_lag=by_lag,
         lag_pairs=lag_pairs,
         searchlight=spheres,
@@ -481,25 +488,9 @@ def _decode(
         labellings=labellings,
         fits=whole,
         unit=plan.patterns.unit,
-        space=plan.space,
+        space=space,
         notices=scores["notices"],
     )
-
-
-def _over_lags(
-    plan: DecodingPlan, scores: Scores, notices: list[str], progress: Progress
-) -> tuple[pd.DataFrame | None, pd.DataFrame | None]:
-    """A result's `by_lag` and `lag_pairs`. This adds to `scores` and `notices`."""
-    if (lags := plan.lags) is None:
-        return None, None
-    places = plan.space, plan.inside, plan.regions
-    by_lag, matrix = decode_lags(plan.patterns.data, lags, plan.task, *places, notices, progress)
-    if "p_fwe" in by_lag:
-        by_lag["p_fwe"] = np.minimum(plan.sides * by_lag["p_fwe"], 1)
-    scores["lags"] = lags.seconds.tolist()
-    pairs = pd.MultiIndex.from_product([lags.seconds] * 2, names=["training_lag", "lag"])
-    columns = {"region": WHOLE, measure_of(scores): matrix.ravel()}
-    return by_lag, pd.DataFrame(columns, pairs).reset_index()
 
 
 def _null_table(measure: str, whole: Validated, spheres: SearchlightResult | None) -> pd.DataFrame:
@@ -515,12 +506,12 @@ def _search(
     plan: DecodingPlan, features: Features, notices: list[str], progress: Progress
 ) -> SearchlightResult:
     """Decode from each sphere, and describe the best. This adds to `notices`."""
-    task, space = plan.task, plan.space
+    task, space = plan.task, plan.places.space
     spheres, statistics = run_searchlight(features, task, space, notices, progress)
     scores, peak = _described(task), int(np.nanargmax(spheres.score))
     about = scores["searchlight"] = {
         "radius_mm": task.options.searchlight,
-        "model": model_name(task, searchlight=True),
+        "model": task.model_name(searchlight=True),
         "measure": measure_name(scores),
         "chance": chance_score(task),
         "spheres": len(features.columns),

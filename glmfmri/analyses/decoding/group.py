@@ -29,7 +29,6 @@ from glmfmri.analyses.decoding.compute import (
     measure_of,
     sidecar_of,
 )
-from glmfmri.analyses.decoding.inputs import SUBJECT_COLUMN
 from glmfmri.analyses.decoding.options import GroupDecodingOptions
 from glmfmri.analyses.trials.patterns import shared_space
 from glmfmri.decoding.group import SubjectScores, run_group_test
@@ -48,6 +47,7 @@ from glmfmri.io.memory import require_memory
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.patterns.tables import SUBJECT_COLUMN
 from glmfmri.public.arguments import checked
 from glmfmri.report.finding import Finding
 from glmfmri.report.words import place

@@ -7,7 +7,6 @@ one set. Inputs from pandas are joined to the table by the names in their index.
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,56 +15,12 @@ from pandas.api.types import is_integer_dtype
 
 from glmfmri.analyses.trials.patterns import Patterns, stacked
 from glmfmri.decoding.columns import place_of, spelling
-from glmfmri.decoding.decoder import covariate_table
-from glmfmri.decoding.estimator import model_like
 from glmfmri.decoding.options import DecodingOptions
-from glmfmri.errors import InputError, OptionError, listing
+from glmfmri.errors import InputError, listing
 from glmfmri.group.table import label_key, unpadded_label
 from glmfmri.paths import user_path
 
 SUBJECT_COLUMN = "participant_id"
-
-
-@dataclass(frozen=True)
-class Values:
-    """What Python gave that no option can hold."""
-
-    columns: Mapping[str, Any] = field(default_factory=dict)
-    """By name, further columns of the table, with a value for each pattern."""
-    sides: Mapping[str, Any] = field(default_factory=dict)
-    """The boolean arrays that stand for the options `train` and `test`."""
-    estimator: Any = None
-    cv: Any = None
-
-
-def take_values(options: dict[str, Any], cv: Any, has_table: bool) -> Values:
-    """Move the values out of the keyword arguments `options`, and leave names in their place."""
-    columns, estimator = {}, None
-    for name in ("labels", "groups", "blocks", "subjects"):
-        if (given := options.pop(name, None)) is not None:
-            if not isinstance(given, str):
-                columns[name], given = given, name
-            options["target" if name == "labels" else name] = given
-    sides = [name for name in ("train", "test") if not isinstance(options.get(name), str | None)]
-    if not _names_columns(options.get("covariates"), has_table):
-        covariates = covariate_table(options["covariates"])
-        if clash := [name for name in covariates if name in columns]:
-            raise OptionError(f"A covariate cannot be called {listing(clash)}. Rename it.")
-        options["covariates"] = list(covariates)
-        columns |= dict(covariates.items())
-    if not isinstance(options.get("model", "auto"), str):
-        estimator, options["model"] = options["model"], model_like(options["model"])
-        if options.get("alpha") is not None:
-            raise OptionError("alpha is for the named models. Set the penalty in the estimator.")
-    return Values(columns, {name: options.pop(name) for name in sides}, estimator, cv)
-
-
-def _names_columns(covariates: Any, has_table: bool) -> bool:
-    """Whether `covariates` names columns, rather than holding a value for each pattern."""
-    if not isinstance(covariates, list | tuple):
-        return isinstance(covariates, str | None)
-    is_text = all(isinstance(name, str) for name in covariates)
-    return not covariates or (has_table and is_text and len(set(covariates)) == len(covariates))
 
 
 def named_columns(options: DecodingOptions) -> list[str]:
