@@ -19,8 +19,8 @@ from reference_run import RunFiles, build
 
 import glmfmri as gf
 from glmfmri.analyses.trials.compute import open_trial_runs, plan_trials
-from glmfmri.analyses.trials.options import TrialOptions
 from glmfmri.io.memory import IDLE_BYTES
+from glmfmri.patterns.options import TrialOptions
 
 TRIALS_PER_RUN = 250
 

@@ -25,15 +25,12 @@ from glmfmri.analyses.encoding.options import EncodingOptions as _EncodingOption
 from glmfmri.analyses.reliability.compute import Reliability as Reliability
 from glmfmri.analyses.reliability.compute import ReliabilityOptions as _ReliabilityOptions
 from glmfmri.analyses.rsa.compute import RsaResult as RsaResult
-from glmfmri.analyses.rsa.group import GroupRsa as GroupRsa
+from glmfmri.analyses.rsa.group_step import GroupRsa as GroupRsa
 from glmfmri.analyses.rsa.items import ItemSimilarity as ItemSimilarity
 from glmfmri.analyses.rsa.items_group import ItemTests as ItemTests
 from glmfmri.analyses.rsa.options import GroupItemOptions as _GroupItemOptions
 from glmfmri.analyses.rsa.options import GroupRsaOptions as _GroupRsaOptions
 from glmfmri.analyses.rsa.options import ItemOptions as _ItemOptions
-from glmfmri.analyses.rsa.options import RsaSettings as _RsaSettings
-from glmfmri.analyses.trials.options import TrialOptions as _TrialOptions
-from glmfmri.analyses.trials.patterns import Patterns as Patterns
 from glmfmri.decoding.decoder import Decoder as Decoder
 from glmfmri.decoding.options import DecodingOptions as _DecodingOptions
 from glmfmri.design.matrix import Design as Design
@@ -58,11 +55,14 @@ from glmfmri.io.regions.regions import Functional
 from glmfmri.io.regions.regions import Regions as _Regions
 from glmfmri.notices import Notice as Notice
 from glmfmri.parallel import Progress
+from glmfmri.patterns.options import TrialOptions as _TrialOptions
+from glmfmri.patterns.patterns import Patterns as Patterns
 from glmfmri.regions.sample_size import SampleSize as SampleSize
 from glmfmri.runs.model import Model as _Model
 from glmfmri.runs.run import Run as Run
 from glmfmri.runs.tables import Censor, Confounds, Events
 from glmfmri.saving import Folder
+from glmfmri.similarity.options import RsaSettings as _RsaSettings
 from glmfmri.study.model import StudyModel as StudyModel
 from glmfmri.study.model_file import ModelLike
 from glmfmri.study.participant_level import PathLike as _PathLike
@@ -2458,6 +2458,7 @@ def item_similarity(
     regions: Any = None,
     mask: Any = None,
     table: Any = None,
+    atlas: Any = None,
     *,
     progress: bool | Progress = True,
     item: str = "item",
@@ -2469,9 +2470,8 @@ def item_similarity(
     """How much more an item's patterns in two phases resemble each other than other items'.
 
     `patterns` are from `fit_trials`, or are their folder. Other patterns need a `table`, with the
-    column run. `regions` is anything that `Regions.of` takes, and `mask` limits them. The options
-    name the column of the `item`, the rows of the `first` and the `second` phase, and any column
-    to `split` the items by.
+    column run. `regions`, `mask` and `atlas` are as in `rsa`. The options name the column of the
+    `item`, the rows of the `first` and the `second` phase, and any column to `split` the items by.
 
     >>> import glmfmri as gf, numpy as np, pandas as pd
     >>> rng = np.random.default_rng(0)
@@ -2791,6 +2791,7 @@ def rsa(
     models: Any = None,
     *,
     regions: Any = None,
+    atlas: Any = None,
     mask: Any = None,
     table: Any = None,
     residuals: Any = None,
@@ -2810,9 +2811,12 @@ def rsa(
     with the columns run and trial_type, and `residuals` (volumes, voxels) or `noise="none"`.
 
     `models` maps each name to a DataFrame or file of dissimilarities, labelled with the conditions,
-    or to a column of the table. `regions` is anything that `Regions.of` takes, and `mask` limits
-    them and the searchlight. `options` are those of `RsaSettings`, such as `distance`, `compare`
+    or to a column of the table. `options` are those of `RsaSettings`, such as `distance`, `compare`
     and `searchlight`.
+
+    Only the voxels of `mask` are used. Each of `regions`, which is anything that `Regions.of`
+    takes, is analysed. `atlas` has the region that `mask` may name; without `regions`, its own are
+    analysed.
 
     >>> import numpy as np, pandas as pd
     >>> trials = pd.DataFrame({"trial_type": [*"abcd"] * 3, "run": np.repeat([1, 2, 3], 4)})
@@ -3107,6 +3111,7 @@ def searchlight(
     radius: float = 9.0,
     table: Any = None,
     mask: Any = None,
+    atlas: Any = None,
     cv: Any = None,
     progress: bool | Progress = True,
     target: str = "trial_type",
@@ -3129,7 +3134,9 @@ def searchlight(
     """`decode` from the sphere of `radius` mm around every voxel; `.image()` is the map.
 
     The default model is ridge. Its penalty is not tuned: α is the number of voxels in the sphere.
-    `data`, `labels`, `groups`, `table`, `mask` and `cv` are as in `decode`.
+    `data`, `labels`, `groups`, `table`, `mask` and `cv` are as in `decode`, and `atlas` has the
+    region that `mask` may name.
+
     On a surface the radius is along the `mesh`, which patterns from `fit_trials` may already have.
 
     >>> import glmfmri as gf, nibabel as nib, numpy as np

@@ -49,9 +49,7 @@ def decode_lags(
         progress("Decoding lags", index, count)
         fits = map_threads(partial(_fit_at_lag, features.values, task, repeated, index), task.folds)
         held_out = np.concatenate([fit.scores for fit in fits], axis=1)[:, None]
-        matrix.append(
-            Scorer(task, task.labels[None], task.tested).with_statistic(held_out)[0][:, 0]
-        )
+        matrix.append(scorer.with_statistic(held_out)[0][:, 0])
         trained = tuple(replace(fit, scores=fit.scores[[index]]) for fit in fits)
         at_lag = replace(features, values=values)
         whole = Validated(task, at_lag, space, trained, null_scores(values, task))

@@ -4,18 +4,25 @@ Only the voxels of `mask` are used. Each of `regions` is analysed by itself. `at
 that `mask` may name, and without `regions` its own are analysed.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from glmfmri.decoding.spheres import check_radius
+from glmfmri.engine.step import Flag
 from glmfmri.errors import InputError, OptionError
 from glmfmri.io.meshes import distortion_notices
 from glmfmri.io.regions import Regions, mask_columns, resolve_mask
 from glmfmri.io.regions.sources import as_mask
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
+
+MASK_FLAG = Flag(
+    str,
+    "Use only an image's voxels, a region by its name, or a sphere given as X,Y,Z,RADIUS in mm. "
+    "By default, all that hold values.",
+)
 
 
 def named_places(regions: Any, atlas: Any, mask: Any) -> tuple[Regions, Any]:
@@ -37,6 +44,13 @@ def mask_in_atlas(mask: Any, atlas: Any) -> Any:
     if not isinstance(as_mask(mask), str):
         raise OptionError("Here atlas serves only to name the mask. Leave it out.")
     return resolve_mask(mask, Regions.of(atlas))
+
+
+def part_of(space: Space, kept: np.ndarray) -> Space:
+    """The space of just the columns that `kept` marks."""
+    mask = space.mask.copy()
+    mask[space.mask] = kept
+    return replace(space, mask=mask)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_integer_dtype
 
-from glmfmri.analyses.trials.patterns import Patterns, stacked
 from glmfmri.decoding.columns import place_of, spelling
 from glmfmri.decoding.options import DecodingOptions
 from glmfmri.errors import InputError, listing
 from glmfmri.group.table import label_key, unpadded_label
 from glmfmri.paths import user_path
+from glmfmri.patterns.patterns import Patterns, stacked
 
 SUBJECT_COLUMN = "participant_id"
 

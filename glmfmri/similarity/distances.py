@@ -39,6 +39,10 @@ class Pairs:
         """(..., runs, conditions, voxels) from (..., estimates, voxels); 0 where there is none."""
         return (self._averaging @ estimates).reshape(*estimates.shape[:-2], *self.counts.shape, -1)
 
+    def compared(self, estimates: np.ndarray) -> np.ndarray:
+        """What the distance is taken between: the `means`, or (1, estimates, voxels) themselves."""
+        return self.means(estimates) if self.distance == "crossnobis" else estimates[None]
+
     @cached_property
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
         first, second = np.triu_indices(self.counts.shape[1], 1)
@@ -106,12 +110,6 @@ class Pairs:
         total = unit.sum(axis=1)
         across = total @ total.mT - (unit @ unit.mT).sum(axis=1)
         return 1 - across[:, *self.ends] / np.where(self.is_measured, self._run_pairs, np.nan)
-
-    def square(self, distances: np.ndarray) -> np.ndarray:
-        """(conditions, conditions) from (pairs,), with zeros on the diagonal."""
-        matrix = np.zeros(2 * self.counts.shape[1:])
-        matrix[self.ends] = distances
-        return matrix + matrix.T
 
     @cached_property
     def _run_pairs(self) -> np.ndarray:

@@ -84,7 +84,7 @@ def scale_patterns(
     `estimates` are (patterns, the `needed` columns). With `is_diagonal`, only the residuals'
     variances are used, and not their covariances.
     """
-    means = pairs.means(estimates) if pairs.distance == "crossnobis" else estimates[None]
+    means = pairs.compared(estimates)
     del estimates
     noise, length = None, np.ones(len(needed))
     if residuals is not None:

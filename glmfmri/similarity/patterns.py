@@ -41,16 +41,15 @@ class ScaledPatterns:
 
     def with_estimates(self, estimates: np.ndarray) -> "ScaledPatterns":
         """Other `estimates` (patterns, voxels) of the same trials, over the same noise."""
-        means = (
-            self.pairs.means(estimates) if self.pairs.distance == "crossnobis" else estimates[None]
-        )
-        return replace(self, means=means * self.scale)
+        return replace(self, means=self.pairs.compared(estimates) * self.scale)
 
     def in_region(self, voxels: np.ndarray) -> tuple[np.ndarray, float]:
         """The distances in a set of voxels of any size, and its λ.
 
         They are (1 + splits, pairs): those of all runs, and then across each split of the runs.
         """
+        if not len(voxels):
+            return np.full((1 + self.pairs.splits, len(self.pairs.is_measured)), np.nan), np.nan
         patterns = self.means[None, :, :, voxels].astype(np.float64)
         if self.pairs.distance == "correlation":
             return self.pairs.correlation(patterns[0], np.ones((1, len(voxels)), bool)), np.nan
@@ -87,15 +86,10 @@ class ScaledPatterns:
                 solved = self._solve_spheres(patterns, self.residuals[union], places, inside)
             keep(centres, self._crossnobis(patterns, solved) / inside.sum(axis=1)[:, None])
 
-        values_per_sphere = max(
-            runs * conditions * spheres.shape[1], self.pairs.counts.size * len(self.pairs.counts.T)
-        )
-        map_threads(
-            measure,
-            _tiles(spheres, 1 + _VALUES_AT_ONCE // values_per_sphere),
-            progress,
-            "Searchlight",
-        )
+        values_per_sphere = runs * conditions * spheres.shape[1]
+        products_per_sphere = self.pairs.counts.size * self.pairs.counts.shape[1]
+        most = 1 + _VALUES_AT_ONCE // max(values_per_sphere, products_per_sphere)
+        map_threads(measure, _tiles(spheres, most), progress, "Searchlight")
 
     def _crossnobis(self, patterns: np.ndarray, solved: np.ndarray) -> np.ndarray:
         of_all = self.pairs.crossnobis(patterns, solved)

@@ -86,3 +86,47 @@ def test_rows_of_one_run_keep_a_common_number_when_they_are_joined(tmp_path):
         gf.Patterns.join(people)
     with pytest.raises(gf.GlmfmriError, match="Choose among the 8 patterns"):
         a["run"]
+
+
+@pytest.mark.filterwarnings("ignore::glmfmri.GlmfmriWarning")
+def test_patterns_that_were_smoothed_differently_are_not_pooled(tmp_path):
+    study, mask = _runs(tmp_path, "study", 0), np.ones((3, 3, 2), bool)
+    plain = gf.fit_trials(study[0], mask, "lsa")
+    folder = gf.fit_trials(study[1], mask, "lsa", smooth=4).save(tmp_path / "smooth", report=False)
+    for smoothed in (folder, gf.Patterns.open(folder, mask=mask)):
+        with pytest.raises(
+            gf.GlmfmriError, match="smoothed differently: Part 1 by 0 mm, Part 2 by 4 mm"
+        ):
+            gf.Patterns.join([plain, smoothed])
+    with pytest.raises(gf.GlmfmriError, match="smoothed differently"):
+        gf.decode({"one": plain, "other": folder})
+    assert gf.Patterns.join([gf.load(folder)[:4], gf.load(folder)[4:]]).smooth == 4
+
+
+@pytest.mark.filterwarnings("ignore::glmfmri.GlmfmriWarning")
+@pytest.mark.parametrize(
+    ("analyse", "options", "output"),
+    [
+        (gf.decode, {"model": "ridge", "alpha": 1}, "regions"),
+        (gf.rsa, {"noise": "none"}, "scores"),
+        (gf.item_similarity, {"first": "run=1"}, "similarity"),
+    ],
+)
+def test_regions_atlas_and_mask_mean_the_same_in_each_analysis(rng, analyse, options, output):
+    table = pd.DataFrame({"item": [*range(16), *rng.permutation(16)], "run": np.repeat([1, 2], 16)})
+    table["trial_type"] = table["item"] % 2
+    image = nib.Nifti1Image(rng.normal(size=(4, 3, 2, 32)), np.eye(4))
+    labels = np.indices((4, 3, 2))[0] // 2 + 1
+    atlas, low = nib.Nifti1Image(labels.astype(np.int16), np.eye(4)), np.indices((4, 3, 2))[2] == 0
+
+    def voxels(**places):
+        rows = analyse(image, table=table, **options, **places).output(output)
+        return dict(zip(rows["region"].astype(str), rows["voxels"], strict=True))
+
+    assert voxels(atlas=atlas) == voxels(regions=atlas) == {"1": 12, "2": 12}
+    assert voxels(atlas=atlas, mask=low) == {"1": 6, "2": 6}
+    assert voxels(regions={"low": low}, atlas=atlas, mask="2") == {"low": 6}
+    assert voxels(regions={"low": low}, mask=(0, 0, 0, 1)) == {"low": 3}
+    with pytest.raises(gf.GlmfmriError, match="atlas serves only to name the mask"):
+        voxels(regions={"low": low}, atlas=atlas)
+    assert gf.Patterns.open(image, mask=(0, 0, 0, 1)).data.shape == (32, 4)

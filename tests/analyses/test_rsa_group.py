@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 import glmfmri as gf
-from glmfmri.analyses.rsa.group import pool_subjects
 from glmfmri.analyses.rsa.group_step import STEP as GROUP_STEP
+from glmfmri.analyses.rsa.group_step import pool_subjects
 from glmfmri.errors import InputError
 from glmfmri.group.places.step import PlacesPlan, PlacesStep
 from glmfmri.parallel import no_progress

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import glmfmri as gf
-from glmfmri.analyses.trials.options import TrialTable
 from glmfmri.datasets.response import event_responses
 from glmfmri.glm.trials.denoise import count_components
+from glmfmri.patterns.options import TrialTable
 
 pytestmark = pytest.mark.filterwarnings("ignore::glmfmri.errors.GlmfmriWarning")
 

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 import glmfmri as gf
-from glmfmri.analyses.trials.options import TrialOptions
-from glmfmri.analyses.trials.patterns import DENOISED, SPREAD
 from glmfmri.datasets.response import event_responses
 from glmfmri.errors import InputError
+from glmfmri.patterns.options import TrialOptions
+from glmfmri.patterns.patterns import DENOISED, SPREAD
 from glmfmri.patterns.tables import join_subjects
 from glmfmri.results.saved import digest
 

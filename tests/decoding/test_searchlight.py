@@ -133,3 +133,15 @@ def test_impossible_searchlights_are_refused(make, as_image, options, message):
 def test_plain_columns_have_no_searchlight(make):
     with pytest.raises(gf.GlmfmriError, match="no geometry"):
         gf.searchlight(*make())
+
+
+def test_many_classes_are_summed_sparsely_to_the_same_scores(make, as_image, monkeypatch):
+    x, y, groups = make(runs=3, per_run=12, classes=12, voxels=36, signal=0.5)
+    image, atlas = as_image(x, (4, 3, 3)), np.ones((4, 3, 3), int)
+    options = {"radius": 4, "permutations": 3, "atlas": atlas, "mask": "1"}
+    sparse = gf.searchlight(image, y, groups, **options)
+    monkeypatch.setattr("glmfmri.models.lane_ridge._SPARSE", 0)
+    dense = gf.searchlight(image, y, groups, **options)
+    np.testing.assert_allclose(sparse.score, dense.score)
+    np.testing.assert_allclose(sparse.null, dense.null)
+    assert sparse.score.mean() > 2 * sparse.chance

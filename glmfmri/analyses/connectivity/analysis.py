@@ -26,7 +26,6 @@ from glmfmri.analyses.connectivity.ppi import Ppi
 from glmfmri.analyses.connectivity.saved import SavedConnectivity
 from glmfmri.analyses.connectivity.series import SeriesOrigin, too_few_trials, why_untestable
 from glmfmri.analyses.trials.compute import TrialsPlan, open_trial_runs, plan_trials
-from glmfmri.analyses.trials.options import NOT_FOR_TRIALS, TrialOptions
 from glmfmri.design import cells, get_response
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.offers import Offer
@@ -51,6 +50,7 @@ from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.patterns.options import NOT_FOR_TRIALS, TrialOptions
 from glmfmri.report.finding import Finding
 from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import contrast_stem

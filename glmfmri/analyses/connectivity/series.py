@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from glmfmri import display, hooks
-from glmfmri.analyses.trials.patterns import Patterns
 from glmfmri.decoding.trial_lags import Lags
 from glmfmri.engine.loading import as_result
 from glmfmri.errors import (
@@ -37,6 +36,7 @@ from glmfmri.io.space import Space
 from glmfmri.io.stream import smooth_maps
 from glmfmri.notices import Notice
 from glmfmri.options import Options
+from glmfmri.patterns.patterns import Patterns
 from glmfmri.saving import Folder, has_origin, save_result, with_origin
 from glmfmri.table import Table
 

@@ -21,7 +21,6 @@ from glmfmri.analyses.decoding.compute import (
     run_plan,
 )
 from glmfmri.analyses.decoding.options import DecodingTable
-from glmfmri.analyses.trials.patterns import SPREAD, Patterns, patterns_of
 from glmfmri.decoding.decoder import Decoder, covariate_table
 from glmfmri.decoding.estimator import model_like
 from glmfmri.decoding.options import DecodingOptions
@@ -39,7 +38,8 @@ from glmfmri.notices import as_notice
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress, thread_count
 from glmfmri.paths import user_path
-from glmfmri.patterns.places import Places, mask_in_atlas, named_places
+from glmfmri.patterns.patterns import SPREAD, Patterns, patterns_of
+from glmfmri.patterns.places import MASK_FLAG, Places, mask_in_atlas, named_places
 from glmfmri.patterns.tables import (
     SUBJECT_COLUMN,
     in_table_order,
@@ -254,11 +254,7 @@ class Decoding(DecodingSteps, SubjectStep[DecodingPlan, Any, DecodingRecord]):
             "A row for each pattern, in order, with the columns trial_type and run, or those that "
             "--target and --subjects name. The results of glmfmri betas have their own.",
         ),
-        "mask": Flag(
-            str,
-            "Decode from an image's voxels, a region by its name, or a sphere given as "
-            "X,Y,Z,RADIUS in mm. By default, from all that hold values.",
-        ),
+        "mask": MASK_FLAG,
     }
     needs = ("betas",)
     tables = ("decoding",)

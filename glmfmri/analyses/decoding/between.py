@@ -17,7 +17,6 @@ from glmfmri.analyses.decoding.analysis import (
 )
 from glmfmri.analyses.decoding.compute import DecodingPlan
 from glmfmri.analyses.decoding.options import BetweenTable
-from glmfmri.analyses.trials.patterns import Patterns, stacked
 from glmfmri.decoding.columns import holds, spelling
 from glmfmri.design import cells
 from glmfmri.engine.cohort import Cohort, CohortJob, CohortStep, by_scope
@@ -32,6 +31,7 @@ from glmfmri.io.entities import spell
 from glmfmri.io.regions import Regions
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress
+from glmfmri.patterns.patterns import Patterns, stacked
 from glmfmri.patterns.tables import SUBJECT_COLUMN, named_columns
 from glmfmri.results.folder import Transaction
 from glmfmri.results.outputs import write_outputs

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from glmfmri import hooks
-from glmfmri.analyses.trials.patterns import Patterns
 from glmfmri.decoding.analysis import decode_regions, decode_whole, fit_notices
 from glmfmri.decoding.columns import spelling
 from glmfmri.decoding.decoder import Decoder
@@ -29,6 +28,7 @@ from glmfmri.io.space import Space
 from glmfmri.io.tables import read_own_table
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress
+from glmfmri.patterns.patterns import Patterns
 from glmfmri.patterns.places import Places
 from glmfmri.public.arguments import checked
 from glmfmri.results.arrays import read_arrays

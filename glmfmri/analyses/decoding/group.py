@@ -5,13 +5,13 @@ both in regions and in searchlights.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ from glmfmri.analyses.decoding.compute import (
     REGION_MAP,
     WHOLE,
     DecodingResult,
+    Scores,
     SearchlightResult,
     chance_of,
     measure_name,
@@ -30,7 +31,6 @@ from glmfmri.analyses.decoding.compute import (
     sidecar_of,
 )
 from glmfmri.analyses.decoding.options import GroupDecodingOptions
-from glmfmri.analyses.trials.patterns import shared_space
 from glmfmri.decoding.group import SubjectScores, run_group_test
 from glmfmri.engine.function import function_of
 from glmfmri.engine.loading import SavedResult, find_job
@@ -47,6 +47,8 @@ from glmfmri.io.memory import require_memory
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.patterns.patterns import shared_space
+from glmfmri.patterns.places import part_of
 from glmfmri.patterns.tables import SUBJECT_COLUMN
 from glmfmri.public.arguments import checked
 from glmfmri.report.finding import Finding
@@ -67,52 +69,40 @@ if TYPE_CHECKING:
 class Labellings:
     """What the group level needs of one subject: their scores under each labelling."""
 
-    classes: tuple[str, ...]
-    """Empty for a continuous target."""
-    chance: float
-    target: str
-    measure: str
+    result: Any
+    """A `DecodingResult`, a `SearchlightResult` or a `SavedResult`."""
+    about: Scores
     scores: dict[str, float]
-    """The `measure` of the whole mask, and of each region."""
+    """The score that is tested, of the whole mask and of each region."""
     regions: SubjectScores | None
     """At the places of `scores`."""
     spheres: SubjectScores | None
-    """At the columns of `space`."""
-    space: Space
-    over_lags: dict[str, pd.DataFrame]
-    """By the names of their offers, tables of the places at lags, with the `measure` as score."""
-    region_map: Callable[[], Any] | None
-    """Gives the image of the regions' scores and its meshes, if there is one."""
+    """At the columns of the result's space."""
 
+    @classmethod
+    def of(cls, result: Any, with_spheres: bool = False) -> "Labellings":
+        """From a result or a finished job. A job's spheres are large, and are read if asked for."""
+        if isinstance(result, Saved):
+            result, without = SavedResult(result), None if with_spheres else "spheres_"
+            arrays = read_arrays(result.saved, result.files["labellings"], without)
+        else:
+            arrays = result.labellings
 
-def _labellings(result: Any, with_spheres: bool = False) -> Labellings:
-    """Those of a result or a finished job. A job's spheres are large, and are read if asked for."""
-    if isinstance(result, Labellings):
-        return result
-    if isinstance(result, Saved):
-        result, without = SavedResult(result), None if with_spheres else "spheres_"
-        arrays = read_arrays(result.saved, result.files["labellings"], without)
-    else:
-        arrays = result.labellings
-    about = result.output("scores")
-    regions, spheres = (
-        SubjectScores(arrays[f"{kind}_observed"], arrays[f"{kind}_null"])
-        if f"{kind}_null" in arrays
-        else None
-        for kind in ("regions", "spheres")
-    )
-    scores = dict(zip(map(str, arrays.get("names", ())), arrays.get("scores", ()), strict=True))
-    task = tuple(about["classes"]), chance_of(about), about["target"], measure_name(about)
-    space = result.space if spheres else Space(np.zeros(0, bool))
-    over_lags = {
-        offer: result.output(name).rename(columns={measure_of(about): "score"})
-        for name, offer in OVER_LAGS.items()
-        if "lags" in about and not isinstance(result, SearchlightResult)
-    }
-    has_map = "region_map" in getattr(result, "files", ())
-    has_map |= getattr(result, "region_map", None) is not None
-    image = partial(_region_map, result) if has_map else None
-    return Labellings(*task, scores, regions, spheres, space, over_lags, image)
+        def at(places: str) -> SubjectScores | None:
+            null = arrays.get(f"{places}_null")
+            return None if null is None else SubjectScores(arrays[f"{places}_observed"], null)
+
+        scores = dict(zip(map(str, arrays.get("names", ())), arrays.get("scores", ()), strict=True))
+        return cls(result, result.output("scores"), scores, at("regions"), at("spheres"))
+
+    @property
+    def has_lags(self) -> bool:
+        return "lags" in self.about and not isinstance(self.result, SearchlightResult)
+
+    @property
+    def anywhere(self) -> SubjectScores:
+        """Those of the regions, or else of the spheres."""
+        return cast(SubjectScores, self.regions or self.spheres)
 
 
 Hemispheres = Mapping[str, Labellings]
@@ -195,12 +185,9 @@ class GroupDecoding(PlaceTests):
                 )
         for side, (image, meshes) in self.region_maps.items():
             stem, label = f"hemi-{side}_" * bool(side) + REGION_MAP, "Mean score − chance"
-            sidecar = {
-                "Description": "Each region's mean score minus chance",
-                "Mesh": meshes,
-            } | about
+            sidecar = {"Description": "Each region's mean score minus chance", "Mesh": meshes}
             name = f"region_map {side}".strip()
-            yield Map(stem, partial(copy, image), sidecar, name=name, label=label)
+            yield Map(stem, partial(copy, image), sidecar | about, name=name, label=label)
         yield from super().list_outputs()
 
     @checked
@@ -282,39 +269,41 @@ class GroupDecodingStep(ScoresStep):
     of_step = "decode"
     folder = "decoding"
 
-    def open(self, given: Any) -> Labellings | Saved:
+    def open(self, given: Any) -> Result | Saved:
         if isinstance(given, str | os.PathLike):
             if "labellings" not in SavedResult(job := find_job(given, "decode")).files:
                 raise InputError(f"{given} is from a version with no group test. Decode again.")
             return job
         if isinstance(given, DecodingResult | SearchlightResult):
-            return _labellings(given)
+            return given
         raise InputError(
             f"A {type(given).__name__} is no decoding. Give results of decode or searchlight, or "
             "output folders of glmfmri decode."
         )
 
-    def read(self, saved: Labellings | Saved) -> Mapping[str, pd.DataFrame]:
+    def read(self, saved: Result | Saved) -> Mapping[str, pd.DataFrame]:
         """A searchlight from Python has no score, but its subject must be there to be chosen."""
-        subject = _labellings(saved)
-        scores = subject.scores or {WHOLE: np.nan}
-        tables = {ACCURACY: pd.DataFrame({"region": [*scores], "score": [*scores.values()]})}
+        subject = Labellings.of(saved)
+        scores, measure = subject.scores or {WHOLE: np.nan}, measure_of(subject.about)
+        tables = {ACCURACY: pd.DataFrame({"region": [*scores], measure: [*scores.values()]})}
+        if subject.has_lags:
+            tables |= {offer: subject.result.output(name) for name, offer in OVER_LAGS.items()}
         return {
             name: table.filter(["region", *LAG_COLUMNS]).assign(
-                contrast=name, effect=table["score"] - subject.chance
+                contrast=name, effect=table[measure] - chance_of(subject.about)
             )
-            for name, table in (tables | subject.over_lags).items()
+            for name, table in tables.items()
         }
 
-    def described(self, plan: PlacesPlan, jobs: Sequence[Labellings | Saved]) -> PlacesPlan:
-        first = _labellings(jobs[0])
+    def described(self, plan: PlacesPlan, jobs: Sequence[Result | Saved]) -> PlacesPlan:
+        first = Labellings.of(jobs[0])
         if not first.scores and (plan.options.formula != "1" or plan.options.contrasts):
             raise OptionError(
                 "decode_group tests only the mean of searchlights. For a formula or contrasts, "
                 "give them to fit_group."
             )
-        unit = f"{first.measure} less chance"
-        definition = f"Each subject's value was their held-out {unit}, in decoding {first.target}."
+        unit, target = f"{measure_name(first.about)} less chance", first.about["target"]
+        definition = f"Each subject's value was their held-out {unit}, in decoding {target}."
         models = plan.models if first.scores else ()
         tested = dict.fromkeys(plan.values.get("contrast", ()), "score - chance")
         return replace(plan, models=models, definition=definition, unit=unit, expressions=tested)
@@ -332,7 +321,7 @@ class GroupDecodingStep(ScoresStep):
         }
         if len(subjects) < 2:
             return common
-        return pool_subjects(common, subjects, _own_options(plan), plan, progress)
+        return pool_subjects(common, subjects, plan, progress)
 
     def recorded(self, plan: PlacesPlan, result: GroupDecoding) -> dict[str, Any]:
         tables = [result.regions] if result.regions is not None else result.maps.values()
@@ -365,21 +354,9 @@ class GroupDecodingStep(ScoresStep):
 
     def extra_sections(self, result: SavedResult, place: OnPage) -> "Iterable[Section]":
         """What follows the common tests: the subjects' scores, prevalence, and searchlights."""
-        from glmfmri.analyses.decoding.report import group_regions, group_spheres
-        from glmfmri.report.page import Note, Section
+        from glmfmri.analyses.decoding.report import group_sections
 
-        def section(title: str, lead: str, blocks: Callable[[], Iterable[Any]]) -> Section:
-            return Section(title.strip(), lambda: [Note(lead, "lead"), *blocks()])
-
-        record = result.record
-        if (regions := GroupDecoding.table_of(result, "regions")) is not None:
-            scores = pd.DataFrame(GroupDecoding.table_of(result, "accuracies"))
-            draw = partial(group_regions, record, regions, scores, result)
-            yield section("Regions", regions_headline(record, regions), draw)
-        for spheres in record.spheres:
-            draw = partial(group_spheres, result.saved, record, spheres)
-            lead = group_spheres_headline(record, spheres)
-            yield section(f"Searchlight {spheres.hemisphere}", lead, draw)
+        return group_sections(result)
 
     def hypotheses(self, saved: Saved) -> Iterator[Finding]:
         yield from super().hypotheses(saved)
@@ -416,9 +393,9 @@ class GroupDecodingStep(ScoresStep):
         )
 
 
-def _in_plan(plan: PlacesPlan, result: Labellings | Saved) -> Labellings:
+def _in_plan(plan: PlacesPlan, result: Result | Saved) -> Labellings:
     """A subject's scores under each labelling, in just those regions that the analysis tests."""
-    subject = _labellings(result, has_shared_space(plan))
+    subject = Labellings.of(result, has_shared_space(plan))
     if subject.regions is None:
         return subject
     is_kept = pd.Index([*subject.scores]).isin(plan.values["region"])
@@ -486,11 +463,7 @@ def map_stem(name: str, side: str) -> str:
 
 
 def pool_subjects(
-    common: GroupDecoding,
-    subjects: Mapping[str, Hemispheres],
-    options: GroupDecodingOptions,
-    plan: PlacesPlan,
-    progress: Progress,
+    common: GroupDecoding, subjects: Mapping[str, Hemispheres], plan: PlacesPlan, progress: Progress
 ) -> GroupDecoding:
     """Add the extras to the `common` tests.
 
@@ -500,16 +473,16 @@ def pool_subjects(
     notices, first = _check_alike(firsts), next(iter(firsts.values()))
     group = replace(
         common,
-        measure=first.measure,
-        chance=float(np.mean([subject.chance for subject in firsts.values()])),
-        target=first.target,
+        measure=measure_name(first.about),
+        chance=float(np.mean([chance_of(subject.about) for subject in firsts.values()])),
+        target=first.about["target"],
         subjects=tuple(subjects),
         notices=(*common.notices, *notices),
     )
     if first.regions is not None:
         table, scores = _in_regions(subjects)
         summary = {"subjects": table.count(), "mean": table.mean(), "sd": table.std()}
-        regions = pd.DataFrame(summary | _tests(scores, options, progress)).reset_index()
+        regions = pd.DataFrame(summary | _tests(scores, plan, progress)).reset_index()
         group = replace(group, accuracies=table, regions=regions)
         if has_shared_space(plan):
             group = _with_region_maps(group, subjects)
@@ -517,7 +490,7 @@ def pool_subjects(
         return group
     spaces, scores = _in_spheres(subjects, plan)
     whole = {"above_chance": np.mean([subject.observed for subject in scores], axis=0)}
-    whole |= _tests(scores, options, progress)
+    whole |= _tests(scores, plan, progress)
     maps, ends = {}, np.cumsum([space.n_columns for space in spaces.values()])
     for (side, space), end in zip(spaces.items(), ends, strict=True):
         maps[side] = {name: values[end - space.n_columns : end] for name, values in whole.items()}
@@ -533,31 +506,34 @@ def _region_map(result: Any, name: str = "region_map") -> tuple[Any, list[str]]:
 def _with_region_maps(group: GroupDecoding, subjects: Mapping[str, Hemispheres]) -> GroupDecoding:
     """Add the mean of the subjects' maps of their regions, if all have one on the same grid."""
     for side in next(iter(subjects.values())):
-        given = [read() for parts in subjects.values() if (read := parts[side].region_map)]
+        results = [parts[side].result for parts in subjects.values()]
+        if not all(map(_has_region_map, results)):
+            continue
+        given = [*map(_region_map, results)]
         with suppress(InputError):
-            maps = read_maps([image for image, _ in given if len(given) == len(subjects)])
+            maps = read_maps([image for image, _ in given])
             if np.isfinite(mean := maps.values.mean(axis=0)).any():
                 region_maps = {**group.region_maps, side: (maps.space.to_image(mean), given[0][1])}
                 group = replace(group, region_maps=region_maps, space=maps.space)
     return group
 
 
-def _any_scores(subject: Labellings) -> SubjectScores:
-    scores = subject.regions or subject.spheres
-    assert scores is not None
-    return scores
+def _has_region_map(result: Any) -> bool:
+    if isinstance(result, SavedResult):
+        return "region_map" in result.files
+    return getattr(result, "region_map", None) is not None
 
 
 def _check_alike(subjects: Mapping[str, Labellings]) -> list[str]:
     """Refuse subjects who were decoded in unlike ways, or twice given. It returns notices."""
     kinds = {
-        "classes, and not a quantity": lambda subject: bool(subject.classes),
+        "classes, and not a quantity": lambda subject: bool(subject.about["classes"]),
         "regions or a whole mask": lambda subject: subject.regions is not None,
-        "the AUC as the score": lambda subject: subject.measure == "AUC",
-        "lags": lambda subject: bool(subject.over_lags),
+        "the AUC as the score": lambda subject: measure_of(subject.about) == "auc",
+        "lags": lambda subject: subject.has_lags,
         "a searchlight": lambda subject: subject.spheres is not None,
-        "permutations": lambda subject: _any_scores(subject).null.size > 0,
-        "cross-decoding": lambda subject: len(_any_scores(subject).null) > 1,
+        "permutations": lambda subject: subject.anywhere.null.size > 0,
+        "cross-decoding": lambda subject: len(subject.anywhere.null) > 1,
     }
     for kind, has in kinds.items():
         if 0 < len(having := [name for name in subjects if has(subjects[name])]) < len(subjects):
@@ -567,18 +543,20 @@ def _check_alike(subjects: Mapping[str, Labellings]) -> list[str]:
                 "Decode all of them alike."
             )
     seen: dict[bytes, str] = {}
-    for name, scores in zip(subjects, map(_any_scores, subjects.values()), strict=True):
+    for name, subject in subjects.items():
+        scores = subject.anywhere
         content = scores.observed.tobytes() + scores.null[..., :100].tobytes()
         if len(np.unique(scores.null[..., :100])) > 8 and seen.setdefault(content, name) != name:
             raise InputError(f"{seen[content]} and {name} are the same result. Give each once.")
     notices: list[str] = []
-    if len(classes := dict.fromkeys(subject.classes for subject in subjects.values())) > 1:
+    classes = dict.fromkeys(tuple(subject.about["classes"]) for subject in subjects.values())
+    if len(classes) > 1:
         text = (
             f"Subjects have different classes: {'; '.join(map(listing, classes))}. Each is tested "
             "against their own chance, but their accuracies are not comparable."
         )
         notices.append(Notice("classes_differ", text, "warning"))
-    if not _any_scores(next(iter(subjects.values()))).null.size:
+    if not next(iter(subjects.values())).anywhere.null.size:
         text = (
             "The scores are not tested against the subjects' own null, and prevalence is not "
             "bounded. For that, decode each subject with permutations; 100 are enough."
@@ -587,27 +565,24 @@ def _check_alike(subjects: Mapping[str, Labellings]) -> list[str]:
     return notices
 
 
-def _tests(
-    scores: list[SubjectScores], options: GroupDecodingOptions, progress: Progress
-) -> dict[str, np.ndarray]:
+def _tests(scores: list[SubjectScores], plan: PlacesPlan, progress: Progress) -> dict[str, Any]:
+    """The fields of a `GroupTest`, or none if the subjects have no permutations."""
     if not scores[0].null.shape[1]:
         return {}
+    options = _own_options(plan)
     return vars(run_group_test(scores, options.draws, options.alpha, options.seed, progress))
 
 
 def _in_regions(subjects: Mapping[str, Hemispheres]) -> tuple[pd.DataFrame, list[SubjectScores]]:
     """Regions are joined by name, and a subject may lack some."""
-    rows = {
-        name: {
-            f"{side} {key}".strip(): v for side in parts for key, v in parts[side].scores.items()
-        }
-        for name, parts in subjects.items()
-    }
-    table = pd.DataFrame(rows.values(), pd.Index(list(rows), name=SUBJECT_COLUMN))
-    scores = []
+    rows, joined = {name: dict[str, float]() for name in subjects}, []
     for name, parts in subjects.items():
-        joined = SubjectScores.joined([part.regions for part in parts.values() if part.regions])
-        scores.append(joined.at(pd.Index(list(rows[name])).get_indexer(table.columns)))
+        for side, part in parts.items():
+            rows[name] |= {f"{side} {key}".strip(): score for key, score in part.scores.items()}
+        joined.append(SubjectScores.joined([part.anywhere for part in parts.values()]))
+    table = pd.DataFrame(rows.values(), pd.Index(list(rows), name=SUBJECT_COLUMN))
+    places = (pd.Index(list(row)).get_indexer(table.columns) for row in rows.values())
+    scores = [*map(SubjectScores.at, joined, places)]
     return table.rename_axis(columns="region"), scores
 
 
@@ -619,10 +594,8 @@ def _in_spheres(
     for side in next(iter(subjects.values())):
         centres, scores = {}, {}
         for name, parts in subjects.items():
-            part, scores[name] = parts[side], parts[side].spheres or _any_scores(parts[side])
-            mask = part.space.mask.copy()
-            mask[part.space.mask] = np.isfinite(scores[name].observed)
-            centres[name] = replace(part.space, mask=mask)
+            own, scores[name] = parts[side].result.space, cast(SubjectScores, parts[side].spheres)
+            centres[name] = part_of(own, np.isfinite(scores[name].observed))
         spaces[side] = within_mask(shared_space(centres)[0], plan)
         require_memory(
             2 * sum(subject.null.nbytes for subject in scores.values()),
@@ -630,7 +603,7 @@ def _in_spheres(
             "Decode within a smaller mask.",
         )
         for name, parts in subjects.items():
-            shared = np.flatnonzero(spaces[side].mask[parts[side].space.mask])
+            shared = np.flatnonzero(spaces[side].mask[parts[side].result.space.mask])
             of_subjects[name].append(scores[name].at(shared))
     return spaces, [*map(SubjectScores.joined, of_subjects.values())]
 

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -23,6 +22,12 @@ from glmfmri.analyses.decoding.compute import (
     measure_name,
     measure_of,
     sidecar_of,
+)
+from glmfmri.analyses.decoding.group import (
+    GroupDecoding,
+    GroupSpheres,
+    group_spheres_headline,
+    regions_headline,
 )
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.step import OnPage
@@ -42,12 +47,8 @@ from glmfmri.report.decoding_charts import (
 from glmfmri.report.lags import plot_lags
 from glmfmri.report.page import Block, Note, Plot, Section
 from glmfmri.report.words import file_name, joined, paragraph, plain_name, seed_sentence, span
-from glmfmri.results.saved import Saved
 from glmfmri.table import Column, Table, capital, decimals, p_value
 from glmfmri.thresholds.blocks import MOST_MAPS, left_out
-
-if TYPE_CHECKING:
-    from glmfmri.analyses.decoding.group import GroupDecodingRecord, GroupSpheres
 
 _MOST_REGIONS = 20
 _COLUMNS = {
@@ -161,10 +162,19 @@ def _patterns(result: SavedResult, files: list[str], known: Scene | None) -> Ite
         yield Plot(about["Favours"], f"{caption} {known.caption}", draw)
 
 
-def group_regions(
-    record: "GroupDecodingRecord", regions: pd.DataFrame, scores: pd.DataFrame, result: SavedResult
-) -> Iterator[Block]:
-    """The subjects' `scores` in the best of a group's `regions`, and the table of those."""
+def group_sections(result: SavedResult) -> Iterator[Section]:
+    """What follows a group's common tests: the subjects' scores, prevalence, and searchlights."""
+    if (regions := GroupDecoding.table_of(result, "regions")) is not None:
+        yield Section("Regions", partial(_group_regions, result, regions))
+    for spheres in result.record.spheres:
+        title = f"Searchlight {spheres.hemisphere}".strip()
+        yield Section(title, partial(_group_spheres, result, spheres))
+
+
+def _group_regions(result: SavedResult, regions: pd.DataFrame) -> Iterator[Block]:
+    """The subjects' scores in the best of a group's `regions`, and the table of those."""
+    record, scores = result.record, pd.DataFrame(GroupDecoding.table_of(result, "accuracies"))
+    yield Note(regions_headline(record, regions), "lead")
     best = record.renamed(regions).dropna(subset="mean").sort_values("mean", ascending=False)
     scores = scores.rename(columns=record.called)[list(best["region"][:_MOST_REGIONS])]
     draw = partial(plot_subjects, scores, record.chance, record.measure)
@@ -174,10 +184,10 @@ def group_regions(
     yield Table(best, caption, _COLUMNS, _MOST_REGIONS)
 
 
-def group_spheres(
-    saved: Saved, record: "GroupDecodingRecord", spheres: "GroupSpheres"
-) -> Iterator[Block]:
+def _group_spheres(result: SavedResult, spheres: GroupSpheres) -> Iterator[Block]:
     """The maps of a group's mean searchlight and, where it is above 0, of its prevalence."""
+    saved, record = result.saved, result.record
+    yield Note(group_spheres_headline(record, spheres), "lead")
     scene, above = scene_of(saved.image(spheres.stems["above_chance"]), None)
     label, alpha = f"Mean {record.measure} − chance", record.options.alpha
     if not record.is_tested:
@@ -200,14 +210,11 @@ def decoding_methods(results: Sequence[SavedResult]) -> str:
 
 
 def _validation(record: DecodingRecord, every: Sequence[Scores]) -> Iterator[str]:
-    scores = every[0]
+    scores, options = every[0], record.options
     patterns, features = (span(one[size] for one in every) for size in ("patterns", "voxels"))
-    options = record.options
-    target = (
-        f"{scores['target']} ({joined(scores['classes'], 20)})"
-        if scores["classes"]
-        else scores["target"]
-    )
+    target = scores["target"]
+    if scores["classes"]:
+        target += f" ({joined(scores['classes'], 20)})"
     is_by_run = all(fold["fold"].startswith("run ") for fold in scores["folds"])
     scheme = f"leave-one-{options.groups}-out " if is_by_run else ""
     model = record.estimator or _DECODERS[scores["model"]]

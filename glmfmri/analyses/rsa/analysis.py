@@ -15,29 +15,31 @@ from glmfmri.analyses.rsa.compute import (
     STEM,
     RsaPlan,
     RsaResult,
+    labelled,
     map_stems,
     measure,
     z_stem,
 )
-from glmfmri.analyses.rsa.options import BY_LAG, MEAN_DISTANCE, OFFERED, RsaOptions, RsaSettings
-from glmfmri.analyses.rsa.task import Places, make_task
-from glmfmri.analyses.trials.patterns import Patterns, patterns_of
+from glmfmri.analyses.rsa.options import BY_LAG, MEAN_DISTANCE, OFFERED, RsaOptions
 from glmfmri.decoding.trial_lags import Lags
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.offers import Offer
 from glmfmri.engine.result import Result
 from glmfmri.engine.step import Flag, OnPage, Subject, SubjectStep, Tables
 from glmfmri.errors import OptionError, counted, listing
-from glmfmri.io.regions import Regions, resolve_mask
 from glmfmri.io.space import Space
 from glmfmri.notices import as_notice
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.patterns.patterns import Patterns, patterns_of
+from glmfmri.patterns.places import MASK_FLAG, Places, named_places
 from glmfmri.results.arrays import read_arrays
 from glmfmri.results.provenance import AS_SAVED, Input, Provenance, describe_input
 from glmfmri.results.roles import prefix_of_job
 from glmfmri.results.saved import Saved
 from glmfmri.similarity.noise import Residuals
+from glmfmri.similarity.options import RsaSettings
+from glmfmri.similarity.task import make_task
 from glmfmri.table import Column, Table, decimals
 
 if TYPE_CHECKING:
@@ -79,6 +81,7 @@ class RsaInputs:
     mask: Any = None
     table: Any = None
     residuals: Any = None
+    atlas: Any = None
     runs_of_study: Sequence[Any] = ()
     """In a study, the open runs that the patterns were, or will be, estimated from."""
 
@@ -120,19 +123,18 @@ class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
         "table": Flag(
             Path, "A row for each pattern, with run and trial_type, in place of that of betas."
         ),
-        "mask": Flag(Path, "Use only these voxels."),
+        "mask": MASK_FLAG,
     }
 
     def depends_on(self, tables: Tables) -> Mapping[str, Any]:
-        if not all(
-            isinstance(model, str | Path) for model in tables.options("rsa").models.values()
-        ):
-            raise OptionError("In [rsa]: give model model as a file's path or an events column.")
+        models = tables.options("rsa").models.values()
+        if not all(isinstance(model, str | Path) for model in models):
+            raise OptionError("In [rsa]: give each model as a file's path or an events column.")
         return super().depends_on(tables)
 
     def given_by(self, subject: Subject) -> tuple[RsaInputs, RsaKeywords]:
         trials, patterns = subject.plan_of("betas"), patterns_of(subject)
-        regions = subject.resolve_regions(subject.tables.options("regions"))
+        regions = subject.resolve_regions(subject.tables.options("regions")) or None
         inputs = RsaInputs(patterns, regions, runs_of_study=trials.runs.runs)
         return inputs, RsaKeywords(subject.tables.options("rsa"))
 
@@ -142,34 +144,31 @@ class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
         lags = Lags.of(patterns.table)
         if lags and "lag" in options.models:
             raise OptionError("These patterns have lags, so no model can be called lag. Rename it.")
-        task = make_task(lags.trial_table() if lags else patterns.table, options, bool(runs))
-        regions = Regions.of(inputs.regions)
-        mask = resolve_mask(inputs.mask, regions) if isinstance(inputs.mask, str) else inputs.mask
-        places = Places.of(patterns.space, regions, mask, options, in_study=bool(runs))
+        task = make_task(lags.trial_table(), options.settings, options.models, bool(runs))
+        regions, mask = named_places(inputs.regions, inputs.atlas, inputs.mask)
+        space = patterns.space.with_meshes(options.mesh)
+        places = Places.of(space, regions, mask, options.searchlight, in_study=bool(runs))
         residuals = None
         if inputs.residuals is not None:
             if options.chosen_noise == "none":
-                raise OptionError(
-                    "With the noise 'none' the residuals are not used. Leave them out."
-                )
+                raise OptionError("With the noise 'none', residuals are not used. Leave them out.")
             residuals = Residuals.given(inputs.residuals, patterns.space.n_columns)
         source = inputs.patterns.manifest if isinstance(inputs.patterns, Saved) else inputs.patterns
         file = Path(source) if isinstance(source, str | os.PathLike) else None
-        series, volumes = [run.source.bold for run in runs], sum(r.series.n_volumes for r in runs)
-        return RsaPlan(patterns, task, places, file, residuals, series, volumes, lags)
+        return RsaPlan(patterns, task, places, file, residuals, runs, lags)
 
     def gaps(self, plan: RsaPlan) -> Mapping[str, str]:
         return plan.task.gaps
 
     def memory(self, plan: RsaPlan) -> float:
-        task, needed = plan.task, len(plan.places.needed)
+        task, needed = plan.task, len(plan.needed)
+        volumes = sum(run.series.n_volumes for run in plan.runs)
         (runs, conditions, _), patterns = task.pairs.member.shape, len(plan.patterns)
-        per_place = (
-            8 * plan.volumes + 32 * runs * conditions + 4 * min(len(task.compared), MOST_KEPT_PAIRS)
-        )
+        kept = min(len(task.compared), MOST_KEPT_PAIRS)
+        per_place = 8 * volumes + 32 * runs * conditions + 4 * kept
         # A run is read in float32, and is held in float64 beside its residuals.
-        whole = (8 * patterns + 20 * (plan.volumes // runs)) * plan.places.space.n_columns
-        return per_place * needed + whole + 32 * min(needed, plan.volumes) ** 2
+        whole = (8 * patterns + 20 * (volumes // runs)) * plan.places.space.n_columns
+        return per_place * needed + whole + 32 * min(needed, volumes) ** 2
 
     def main_files(self, plan: RsaPlan) -> Iterable[str]:
         return [f"{STEM}distances.tsv", f"{STEM}scores.tsv"]
@@ -186,7 +185,7 @@ class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
             "models": plan.task.meanings,
             "runs": len(plan.task.pairs.counts),
             "is_geodesic": bool(result.space.surfaces),
-            "lags": plan.lags.seconds.tolist() if plan.lags else [],
+            "lags": plan.lags.seconds.tolist(),
         }
 
     def load(self, saved: SavedResult) -> Result:
@@ -262,6 +261,7 @@ def rsa(
     models: Any = None,
     *,
     regions: Any = None,
+    atlas: Any = None,
     mask: Any = None,
     table: Any = None,
     residuals: Any = None,
@@ -275,9 +275,12 @@ def rsa(
     with the columns run and trial_type, and `residuals` (volumes, voxels) or `noise="none"`.
 
     `models` maps each name to a DataFrame or file of dissimilarities, labelled with the conditions,
-    or to a column of the table. `regions` is anything that `Regions.of` takes, and `mask` limits
-    them and the searchlight. `options` are those of `RsaSettings`, such as `distance`, `compare`
+    or to a column of the table. `options` are those of `RsaSettings`, such as `distance`, `compare`
     and `searchlight`.
+
+    Only the voxels of `mask` are used. Each of `regions`, which is anything that `Regions.of`
+    takes, is analysed. `atlas` has the region that `mask` may name; without `regions`, its own are
+    analysed.
 
     >>> import numpy as np, pandas as pd
     >>> trials = pd.DataFrame({"trial_type": [*"abcd"] * 3, "run": np.repeat([1, 2, 3], 4)})
@@ -285,7 +288,7 @@ def rsa(
     >>> rsa(patterns, table=trials, noise="none").rdm.shape
     (4, 4)
     """
-    inputs = RsaInputs(patterns, regions, mask, table, residuals)
+    inputs = RsaInputs(patterns, regions, mask, table, residuals, atlas)
     return STEP.call(inputs, {"models": models, **options}, progress)
 
 
@@ -300,22 +303,15 @@ def read_result(saved: Saved, with_maps: bool = True) -> RsaResult:
     """A finished job, without the spheres' distances, which are large."""
     record, prefix = saved.record(RsaRecord), prefix_of_job(saved.job) + STEM
     arrays, names = read_arrays(saved, f"{prefix}rdms.npz"), record.conditions
-    regions, stems = (
-        pd.Index(record.regions, name="region"),
-        saved_stems(saved) if with_maps else {},
-    )
+    regions = pd.Index(record.regions, name="region")
+    stems = saved_stems(saved) if with_maps else {}
     space = saved.space(prefix) if stems else Space(np.ones(0, bool))
-
-    def labelled(kind: str, keys: Iterable[str]) -> dict[str, pd.DataFrame]:
-        matrices = zip(keys, arrays[kind], strict=True)
-        return {key: pd.DataFrame(matrix, names, names) for key, matrix in matrices}
-
     of_regions, scores = np.split(arrays["scores"], [len(_OF_REGIONS)], axis=1)
     return RsaResult(
-        labelled("rdms", record.regions),
+        labelled(arrays["rdms"], record.regions, names),
         pd.DataFrame(of_regions, regions, _OF_REGIONS),
         pd.DataFrame(scores, regions, list(record.models)),
-        labelled("models", record.models),
+        labelled(arrays["models"], record.models, names),
         record.options,
         space,
         {name: saved.values(stem, space) for name, stem in stems.items()},

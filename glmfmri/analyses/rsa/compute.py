@@ -1,36 +1,43 @@
 """Distances between conditions' patterns, in regions and searchlights, compared with models."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.spatial.distance import squareform
 
 from glmfmri import hooks
-from glmfmri.analyses.rsa.options import MEAN_DISTANCE, OFFERED, RsaSettings
-from glmfmri.analyses.rsa.task import Places, RsaTask
-from glmfmri.analyses.trials.patterns import SPREAD, Patterns
+from glmfmri.analyses.rsa.options import MEAN_DISTANCE, OFFERED
 from glmfmri.decoding.trial_lags import Lags
 from glmfmri.engine.result import Result
 from glmfmri.errors import OptionError, counted, listing
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, map_threads
+from glmfmri.patterns.patterns import SPREAD, Patterns
+from glmfmri.patterns.places import Places
 from glmfmri.public.arguments import checked
 from glmfmri.results.names import file_labels
 from glmfmri.results.outputs import Arrays, Map, Mask, Output, Tsv
-from glmfmri.similarity.compare import Comparer, fisher_z
+from glmfmri.similarity.compare import fisher_z
 from glmfmri.similarity.noise import Residuals, checked_residuals, scale_patterns
+from glmfmri.similarity.options import RsaSettings
 from glmfmri.similarity.patterns import ScaledPatterns
+from glmfmri.similarity.task import RsaTask
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_KEPT_PAIRS = 500
 """A searchlight keeps its spheres' distances, for noise ceilings, up to this many pairs."""
+_NOT_KEPT = Notice(
+    "sphere_distances_not_kept",
+    f"With more than {MOST_KEPT_PAIRS} pairs of conditions the spheres' distances are not kept, so "
+    "a group's searchlight will have no noise ceiling.",
+)
 
 STEM = "desc-rsa_"
 SPHERE_RDMS = f"{STEM}sphereRdms"
@@ -45,18 +52,22 @@ class RsaPlan:
     """Where the patterns came from, unless they were given in memory."""
     residuals: Residuals | None
     """Those that the user gave. Otherwise they come from the patterns' runs."""
-    series: Sequence[Any]
-    """In a study, each run's file."""
-    volumes: int
-    """Of all runs, if that is known before they are read."""
-    lags: Lags | None = None
-    """Those of the patterns, if they have several. The task is then that of their trials."""
+    runs: Sequence[Any]
+    """In a study, the open runs."""
+    lags: Lags
+    """If the patterns have any, the task is that of their trials."""
+
+    @property
+    def needed(self) -> np.ndarray:
+        """The columns that any region or sphere has, in rising order."""
+        if self.task.options.searchlight:
+            return np.flatnonzero(self.places.inside)
+        return np.unique(np.concatenate([*self.places.in_mask.values()]))
 
     @property
     def notices(self) -> tuple[str, ...]:
         spread = [SPREAD] if self.patterns.denoised else []
-        of_lags = self.lags.notices if self.lags else ()
-        return *self.task.notices, *self.places.notices, *spread, *of_lags
+        return *self.task.notices, *self.places.notices, *spread, *self.lags.notices
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,23 +118,17 @@ class RsaResult(Result):
         options = self.options
         for name, stem in map_stems(self.models).items() if self.maps else ():
             about, label = f"Distances against the model {name}, by {options.compare}", name
+            is_offered = options.compare == "regression"  # correlations are offered as z
             if name == MEAN_DISTANCE:
-                about, label = (
-                    f"Mean {options.distance} distance between conditions",
-                    "Mean distance",
-                )
+                about = f"Mean {options.distance} distance between conditions"
+                label, is_offered = "Mean distance", options.distance == "crossnobis"
+            values, offer = self.maps[name], OFFERED + name if is_offered else ""
             sidecar = {"Description": about, "RadiusMm": options.searchlight}
-            has_zero = name != MEAN_DISTANCE or options.distance == "crossnobis"
-            offer = OFFERED + name if has_zero else ""
-            values, for_groups = self.maps[name], None
-            if name != MEAN_DISTANCE and options.compare != "regression":
-                of_z = sidecar | {"Description": f"{about}, as Fisher's z"}
-                z, called = fisher_z(values), f"{name} z"
-                for_groups = Map(z_stem(stem), z, of_z, name=called, offer=offer, sided="positive")
-                offer = ""
             yield Map(stem, values, sidecar, name=name, label=label, offer=offer, sided="positive")
-            if for_groups:
-                yield for_groups
+            if name != MEAN_DISTANCE and not is_offered:
+                z, of_z = fisher_z(values), sidecar | {"Description": f"{about}, as Fisher's z"}
+                called, offer = f"{name} z", OFFERED + name
+                yield Map(z_stem(stem), z, of_z, name=called, offer=offer, sided="positive")
         if self.sphere_rdms is not None:
             sidecar = {"Description": "Each sphere's distances, a map for each pair of conditions"}
             yield Map(SPHERE_RDMS, self.sphere_rdms, sidecar, name="sphere_rdms", intent="effect")
@@ -192,116 +197,83 @@ def rdm_outputs(rdms: Mapping[str, pd.DataFrame], stem: str = "", **more: Any) -
     ]
 
 
+def labelled(
+    matrices: Iterable[np.ndarray], names: Iterable[str], conditions: Sequence[str]
+) -> dict[str, pd.DataFrame]:
+    """Each of the `matrices` by its name, with the `conditions` on its rows and columns."""
+    frames = (pd.DataFrame(matrix, list(conditions), list(conditions)) for matrix in matrices)
+    return dict(zip(names, frames, strict=True))
+
+
 def measure(plan: RsaPlan, progress: Progress) -> RsaResult:
     """The distances between conditions in each place, and the models' scores there."""
-    source, task, places, residuals = plan.patterns, plan.task, plan.places, plan.residuals
-    options = task.options
-    if options.chosen_noise != "none":
-        residuals = residuals or Residuals.of(source.read_runs(plan.series))
-        residuals = checked_residuals(residuals, len(places.needed))
+    source, task, residuals, needed = plan.patterns, plan.task, plan.residuals, plan.needed
+    noise, space, regions = task.options.chosen_noise, plan.places.space, plan.places.in_mask
+    if noise != "none":
+        series = [run.source.bold for run in plan.runs]
+        residuals = residuals or Residuals.of(source.read_runs(series))
+        residuals = checked_residuals(residuals, len(needed))
     scaled, columns = scale_patterns(
-        (plan.lags.mean(source.data) if plan.lags else source.data)[
-            np.ix_(task.rows, places.needed)
-        ],
+        plan.lags.mean(source.data)[np.ix_(task.rows, needed)],
         task.pairs,
-        places.needed,
+        needed,
         residuals,
-        options.chosen_noise == "diagonal",
+        noise == "diagonal",
         progress,
     )
     notices = list(plan.notices)
-    if lost := len(places.needed) - len(columns):
-        text = f"{lost:,} {places.space.noun} lack an estimate in some run, and are left out."
+    if lost := len(needed) - len(columns):
+        text = f"{lost:,} {space.noun} lack an estimate in some run, and are left out."
         notices.append(Notice("untested_voxels", text))
-    score = _scorer(task)
-
-    def in_region(scaled: ScaledPatterns, members: np.ndarray) -> tuple[np.ndarray, int, float]:
-        if not len(voxels := np.flatnonzero(np.isin(columns, members))):
-            return np.full((1 + task.pairs.splits, len(task.compared)), np.nan), 0, np.nan
-        distances, shrinkage = scaled.in_region(voxels)
-        return distances, len(voxels), shrinkage
+    members = [np.flatnonzero(np.isin(columns, of_region)) for of_region in regions.values()]
 
     def in_regions(scaled: ScaledPatterns) -> tuple[np.ndarray, ...]:
-        """The regions' scores, distances, sizes and shrinkage."""
-        work = partial(in_region, scaled)
-        measured = map_threads(work, places.regions.values(), progress, "Regions")
-        distances, voxels, shrinkage = map(np.array, zip(*measured, strict=True))
-        return score(distances.swapaxes(0, 1)), distances, voxels, shrinkage
+        """The regions' scores, distances and shrinkage."""
+        measured = map_threads(scaled.in_region, members, progress, "Regions")
+        distances, shrinkage = map(np.array, zip(*measured, strict=True))
+        return task.score(distances.swapaxes(0, 1)), distances[:, 0], shrinkage
 
-    scores, distances, voxels, shrinkage = in_regions(scaled)
-    names, by_lag = pd.Index(list(places.regions), name="region"), None
+    scores, distances, shrinkage = in_regions(scaled)
+    names, measures = pd.Index(list(regions), name="region"), [MEAN_DISTANCE, *task.meanings]
+    by_lag, maps, sphere_rdms = None, {}, None
     if lags := plan.lags:
         at_lags = (source.data[np.ix_(rows[task.rows], columns)] for rows in lags.rows)
         curves = np.hstack([in_regions(scaled.with_estimates(values))[0] for values in at_lags])
         index = pd.MultiIndex.from_product([names, lags.seconds], names=["region", "lag"])
-        measures = [MEAN_DISTANCE, *options.models]
         by_lag = pd.DataFrame(curves.reshape(len(index), -1), index, measures).reset_index()
-
-    def labelled(rows: Iterable[np.ndarray], keys: Iterable[str]) -> dict[str, pd.DataFrame]:
-        return {
-            key: pd.DataFrame(task.pairs.square(row), task.conditions, task.conditions)
-            for key, row in zip(keys, rows, strict=True)
-        }
-
-    result = RsaResult(
-        labelled(distances[:, 0], names),
-        pd.DataFrame(
-            {"voxels": voxels, "shrinkage": shrinkage, MEAN_DISTANCE: scores[:, 0]}, names
-        ),
-        pd.DataFrame(scores[:, 1:], names, list(options.models)),
-        labelled(task.models, options.models),
-        RsaSettings(**{name: getattr(options, name) for name in RsaSettings.model_fields}),
-        places.space,
-        notices=tuple(notices),
-        by_lag=by_lag,
+    if task.options.searchlight:
+        of_spheres, sphere_rdms = _in_spheres(plan, scaled, columns, progress)
+        maps = dict(zip(measures, of_spheres, strict=True))
+        notices += [_NOT_KEPT] if sphere_rdms is None else []
+    about = {"voxels": [*map(len, members)], "shrinkage": shrinkage, MEAN_DISTANCE: scores[:, 0]}
+    return RsaResult(
+        labelled(map(squareform, distances), names, task.conditions),
+        pd.DataFrame(about, names),
+        pd.DataFrame(scores[:, 1:], names, measures[1:]),
+        labelled(map(squareform, task.models), task.meanings, task.conditions),
+        task.options,
+        space,
+        maps,
+        sphere_rdms,
+        tuple(notices),
+        by_lag,
     )
-    return _with_spheres(result, scaled, columns, task, progress) if options.searchlight else result
 
 
-def _scorer(task: RsaTask) -> Callable[[np.ndarray], np.ndarray]:
-    """The function from distances (1 + splits, sets, pairs) to their mean and models' scores."""
-    against = correction = None
-    if task.options.models:
-        comparer = Comparer(task.options.compare, task.compared)
-        against = comparer.against(task.models)
-        if task.pairs.splits:
-            correction = comparer.correction(task.models, task.noise_trends)
-
-    def score(distances: np.ndarray) -> np.ndarray:
-        mean = distances[0][:, task.pairs.is_measured].mean(axis=1, keepdims=True)
-        if against is None:
-            return mean
-        scores = against(distances[0])
-        return np.hstack([mean, scores + correction(distances) if correction else scores])
-
-    return score
-
-
-def _with_spheres(
-    result: RsaResult,
-    scaled: ScaledPatterns,
-    columns: np.ndarray,
-    task: RsaTask,
-    progress: Progress,
-) -> RsaResult:
-    assert task.options.searchlight
-    space, score, pairs = result.space, _scorer(task), len(task.compared)
+def _in_spheres(
+    plan: RsaPlan, scaled: ScaledPatterns, columns: np.ndarray, progress: Progress
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The maps (1 + models, centres) of `RsaTask.score`, and any distances (pairs, centres)."""
+    task, space, pairs = plan.task, plan.places.space, len(plan.task.compared)
     maps = np.full((1 + len(task.models), space.n_columns), np.nan)
-    kept, notices = None, list(result.notices)
-    if pairs <= MOST_KEPT_PAIRS:
-        kept = np.full((pairs, space.n_columns), np.nan, np.float32)
-    else:
-        text = (
-            f"With more than {MOST_KEPT_PAIRS} pairs of conditions the spheres' distances are not "
-            "kept, so a group's searchlight will have no noise ceiling."
-        )
-        notices.append(Notice("sphere_distances_not_kept", text))
+    kept = (
+        np.full((pairs, space.n_columns), np.nan, np.float32) if pairs <= MOST_KEPT_PAIRS else None
+    )
 
     def keep(centres: np.ndarray, distances: np.ndarray) -> None:
-        maps[:, columns[centres]] = score(distances).T
+        maps[:, columns[centres]] = task.score(distances).T
         if kept is not None:
             kept[:, columns[centres]] = distances[0].T
 
-    scaled.in_spheres(space.nearby(task.options.searchlight, columns).padded(), keep, progress)
-    named = dict(zip([MEAN_DISTANCE, *task.options.models], maps, strict=True))
-    return replace(result, maps=named, sphere_rdms=kept, notices=tuple(notices))
+    scaled.in_spheres(space.nearby(task.options.searchlight or 0, columns).padded(), keep, progress)
+    return maps, kept

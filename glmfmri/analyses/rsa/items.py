@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.rsa.options import ItemOptions, RsaOptions
-from glmfmri.analyses.rsa.task import Places
-from glmfmri.analyses.trials.patterns import SPREAD, Patterns, patterns_of
+from glmfmri.analyses.rsa.options import ItemOptions
 from glmfmri.decoding import columns
 from glmfmri.decoding.orders import onsets_of
 from glmfmri.decoding.trial_lags import Lags
@@ -22,10 +20,11 @@ from glmfmri.engine.offers import Offer
 from glmfmri.engine.result import Result
 from glmfmri.engine.step import Flag, Subject, SubjectStep
 from glmfmri.errors import DesignError, InputError, OptionError, listing
-from glmfmri.io.regions import Regions, resolve_mask
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import Progress, map_threads, no_progress
+from glmfmri.patterns.patterns import SPREAD, Patterns, patterns_of
+from glmfmri.patterns.places import MASK_FLAG, Places, named_places
 from glmfmri.results.outputs import Output, Tsv
 from glmfmri.results.provenance import AS_SAVED, Provenance
 from glmfmri.results.saved import Saved
@@ -48,9 +47,8 @@ class ItemInputs:
     """How much more an item's patterns in two phases resemble each other than other items'.
 
     `patterns` are from `fit_trials`, or are their folder. Other patterns need a `table`, with the
-    column run. `regions` is anything that `Regions.of` takes, and `mask` limits them. The options
-    name the column of the `item`, the rows of the `first` and the `second` phase, and any column
-    to `split` the items by.
+    column run. `regions`, `mask` and `atlas` are as in `rsa`. The options name the column of the
+    `item`, the rows of the `first` and the `second` phase, and any column to `split` the items by.
 
     >>> import glmfmri as gf, numpy as np, pandas as pd
     >>> rng = np.random.default_rng(0)
@@ -66,6 +64,7 @@ class ItemInputs:
     regions: Any = None
     mask: Any = None
     table: Any = None
+    atlas: Any = None
 
 
 class ItemKeywords(NamedTuple):
@@ -80,7 +79,7 @@ class _InStudy(ItemInputs):
 @dataclass(frozen=True, eq=False)
 class ItemPlan:
     patterns: Patterns
-    lags: Lags | None
+    lags: Lags
     pairs: ItemPairs
     places: Places
     options: ItemOptions
@@ -123,47 +122,44 @@ class Items(SubjectStep[ItemPlan, ItemSimilarity, ItemRecord]):
     flags: ClassVar[Mapping[str, Flag]] = {
         "patterns": Flag(Path, "The folder of glmfmri betas, or an image of patterns.", True),
         "table": Flag(Path, "A row for each pattern, with its run, in place of that of betas."),
-        "mask": Flag(Path, "Use only these voxels."),
+        "mask": MASK_FLAG,
     }
 
     def given_by(self, subject: Subject) -> tuple[ItemInputs, ItemKeywords]:
         options = subject.tables.options("items")
         subject.check_sides(options.first, options.second)
-        regions = subject.resolve_regions(subject.tables.options("regions"))
+        regions = subject.resolve_regions(subject.tables.options("regions")) or None
         return _InStudy(patterns_of(subject), regions), ItemKeywords(options)
 
     def plan(self, inputs: ItemInputs, keywords: ItemKeywords) -> ItemPlan:
-        options, regions = keywords.items, Regions.of(inputs.regions)
+        options = keywords.items
         named = [options.item, *options.match, *filter(None, [options.split])]
         patterns = Patterns.open(inputs.patterns, inputs.table, columns=named)
         lags = Lags.of(patterns.table)
-        notices: list[str] = [*(lags.notices if lags else ()), *[SPREAD] * patterns.denoised]
-        pairs = _pair_items(lags.trial_table() if lags else patterns.table, options, notices)
-        mask = resolve_mask(inputs.mask, regions) if isinstance(inputs.mask, str) else inputs.mask
-        places = Places.of(
-            patterns.space, regions, mask, RsaOptions(), isinstance(inputs, _InStudy)
-        )
+        notices: list[str] = [*lags.notices, *[SPREAD] * patterns.denoised]
+        pairs = _pair_items(lags.trial_table(), options, notices)
+        regions, mask = named_places(inputs.regions, inputs.atlas, inputs.mask)
+        places = Places.of(patterns.space, regions, mask, in_study=isinstance(inputs, _InStudy))
         return ItemPlan(patterns, lags, pairs, places, options, (*notices, *places.notices))
 
     def memory(self, plan: ItemPlan) -> float:
         return 24 * len(plan.patterns) * plan.patterns.space.n_columns
 
     def compute(self, plan: ItemPlan, progress: Progress = no_progress) -> ItemSimilarity:
-        data = plan.lags.mean(plan.patterns.data) if plan.lags else plan.patterns.data
+        data, regions = plan.lags.mean(plan.patterns.data), plan.places.in_mask
         levels = [name for name in plan.pairs.counts if name != ALL]
 
         def in_region(name: str) -> pd.DataFrame:
-            means, voxels = plan.pairs.measure(data[:, plan.places.regions[name]])
+            means, voxels = plan.pairs.measure(data[:, regions[name]])
             rows = pd.DataFrame(means, [*plan.pairs.counts], ["same", "effect"])
             rows.insert(1, "different", rows["same"] - rows["effect"])
             for earlier, later in combinations(levels, 2):
                 rows.loc[f"{later} - {earlier}"] = rows.loc[later] - rows.loc[earlier]
             counts = rows.index.map(plan.pairs.counts)
-            return pd.DataFrame(
-                {"region": name, "items": rows.index, "voxels": voxels, "pairs": counts, **rows}
-            )
+            about = {"region": name, "items": rows.index, "voxels": voxels, "pairs": counts}
+            return pd.DataFrame({**about, **rows})
 
-        table = pd.concat(map_threads(in_region, plan.places.regions), ignore_index=True)
+        table = pd.concat(map_threads(in_region, regions), ignore_index=True)
         notices = plan.notices
         if len(empty := table["region"][table["effect"].isna()].unique()):
             text = f"Regions with too few usable voxels have no result: {listing(empty)}."
@@ -214,14 +210,12 @@ def _pair_items(table: pd.DataFrame, options: ItemOptions, notices: list[str]) -
     if not options.first:
         raise OptionError("Name the first phase's trials with the option first, as in task=study.")
     is_first = columns.chosen_rows(table, options.first, "first")
-    is_second = (
-        columns.chosen_rows(table, options.second, "second") if options.second else ~is_first
-    )
+    is_second = ~is_first
+    if options.second:
+        is_second = columns.chosen_rows(table, options.second, "second")
     runs = columns.codes(table, "run", "table", np.arange(len(table)))[0]
-    trials = pd.DataFrame(
-        {"run": runs, "item": _texts(table, options.item, "item"), "category": ""}
-    )
-    trials["onset"] = np.nan_to_num(onsets_of(table))
+    trials = pd.DataFrame({"run": runs, "item": _texts(table, options.item, "item")})
+    trials = trials.assign(category="", onset=np.nan_to_num(onsets_of(table)))
     for name in options.matched:
         if name in table or "match" in options.model_fields_set:
             trials["category"] += _texts(table, name, "match").fillna("") + "\t"
@@ -244,11 +238,8 @@ def _pair_items(table: pd.DataFrame, options: ItemOptions, notices: list[str]) -
             notices.append(Notice("items_without_partner", f"{text}: {listing(alone, 5)}."))
     level = _levels(table, pairs, options.split)
     trials["level"] = trials["item"].map(level.groupby(pairs["item"]).first())
-    ends = [
-        trials[name].to_numpy()[pairs[end]]
-        for name in ("run", "category")
-        for end in ("first", "second")
-    ]
+    keys = product(("run", "category"), ("first", "second"))
+    ends = [trials[name].to_numpy()[pairs[end]] for name, end in keys]
     pairs["cell"] = pairs.groupby([*ends, level], dropna=False).ngroup()
     sets = {name: (level == name).to_numpy() for name in in_natural_order(set(level.dropna()))}
     paired = ItemPairs.of(trials, pairs, {ALL: np.ones(len(pairs), bool), **sets})
@@ -279,10 +270,8 @@ def _levels(table: pd.DataFrame, pairs: pd.DataFrame, split: str | None) -> pd.S
         return pd.Series(None, pairs.index, object)
     cells = _texts(table, split, "split")
     first, second = (cells[pairs[end]].reset_index(drop=True) for end in ("first", "second"))
-    if (
-        min(first.nunique(), second.nunique()) > 1
-        and ((first != second) & first.notna() & second.notna()).any()
-    ):
+    differs = (first != second) & first.notna() & second.notna()
+    if min(first.nunique(), second.nunique()) > 1 and differs.any():
         raise InputError(
             f"Items have one {split} in the first phase and another in the second. To say which "
             "is meant, split by a column that only one phase fills."

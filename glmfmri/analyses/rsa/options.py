@@ -3,17 +3,16 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any
 
-from pydantic import Field, field_serializer, field_validator, model_validator
+from pydantic import Field, field_serializer, field_validator
 
 from glmfmri.group.options import ScoreOptions
 from glmfmri.inference.options import Sided
-from glmfmri.options import Meshes, Names, Options
+from glmfmri.options import Names, Options
 from glmfmri.paths import user_path
 from glmfmri.results.provenance import describe
-from glmfmri.similarity.compare import Comparison
-from glmfmri.similarity.distances import Distance
+from glmfmri.similarity.options import RsaSettings
 
 MEAN_DISTANCE = "distance"
 """Stands beside the models' names, in tables and maps, for the mean over all pairs."""
@@ -28,56 +27,6 @@ _TAKEN = (MEAN_DISTANCE, "region", "voxels", "shrinkage", "lower_ceiling", "uppe
 _TABLE_ENDINGS = (".tsv", ".csv", ".txt", ".xlsx", ".xls", ".ods")
 
 
-class RsaSettings(Options):
-    """How distances between conditions are measured, and compared with models.
-
-    >>> RsaSettings(compare="rho-a").distance
-    'crossnobis'
-    """
-
-    target: str = "trial_type"
-    """The column of the patterns' table that names the conditions."""
-
-    conditions: Names = ()
-    """Use only these conditions, by name or pattern."""
-
-    distance: Distance = "crossnobis"
-    """crossnobis is the cross-validated Mahalanobis distance, which is 0 on average if two
-    conditions do not differ. correlation is 1 minus the correlation across runs."""
-
-    noise: Literal["full", "diagonal", "none"] | None = None
-    """How much of the residuals' covariance weighs the voxels. By default full for crossnobis,
-    and none for correlation."""
-
-    compare: Comparison = "spearman"
-    """How distances are compared with models. rho-a is a rank correlation that does not favour
-    models with ties; regression fits all models together, with an intercept."""
-
-    searchlight: Annotated[float, Field(gt=0)] | None = None
-    """Also analyse the sphere of this radius in mm around every voxel."""
-
-    mesh: Meshes = ()
-    """The midthickness surfaces for a searchlight, if the patterns do not know theirs."""
-
-    @model_validator(mode="after")
-    def _go_together(self) -> Self:
-        if self.distance == "correlation" and self.noise == "full":
-            raise ValueError("Correlation distance takes the noise 'diagonal' or 'none'.")
-        if self.distance == "correlation" and self.compare == "whitened-cosine":
-            raise ValueError(
-                "A cosine needs distances that are 0 when conditions do not differ. Use the "
-                "distance crossnobis, or compare by spearman."
-            )
-        if self.mesh and not self.searchlight:
-            raise ValueError("Only a searchlight uses the mesh. Ask for one, or omit it.")
-        return self
-
-    @property
-    def chosen_noise(self) -> str:
-        """The option `noise`, or its default for the distance."""
-        return self.noise or ("full" if self.distance == "crossnobis" else "none")
-
-
 class RsaOptions(RsaSettings):
     """The table [rsa], and the keywords of `rsa`."""
 
@@ -90,13 +39,18 @@ class RsaOptions(RsaSettings):
     def _by_name(cls, given: Any) -> dict[str, Any]:
         """Flags give texts such as 'animacy=animacy.tsv', 'animacy.tsv' and 'size'."""
         if isinstance(given, Mapping):
-            pairs = [(str(name), _as_source(each)) for name, each in given.items()]
+            pairs = [(str(name), _as_source(model)) for name, model in given.items()]
         else:
             several = given if isinstance(given, list | tuple) else [given]
-            pairs = [_named(each) for each in several if each is not None]
+            pairs = [_named(model) for model in several if model is not None]
         if len(dict(pairs)) < len(pairs) or dict(pairs).keys() & set(_TAKEN):
             raise ValueError(f"give each model a name of its own, and none of {', '.join(_TAKEN)}")
         return dict(pairs)
+
+    @property
+    def settings(self) -> RsaSettings:
+        """All but the models, which may be tables."""
+        return RsaSettings(**{name: getattr(self, name) for name in RsaSettings.model_fields})
 
     @field_serializer("models")
     def _described(self, models: dict[str, Any]) -> dict[str, str]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.rsa.analysis import MEASURES, STEP, read_result, saved_stems
-from glmfmri.analyses.rsa.group import GroupRsa, mean_rdms
+from glmfmri.analyses.rsa.group_step import GroupRsa, mean_rdms
 from glmfmri.analyses.rsa.options import MEAN_DISTANCE
 from glmfmri.design.group.design import MEAN
 from glmfmri.engine.loading import SavedResult
@@ -37,9 +37,8 @@ def group_sections(result: SavedResult, tests: pd.DataFrame, place: OnPage) -> I
     if record.regions:
         yield Section("Regions", partial(_group_regions, result, tests))
     for name in [name for name in record.maps if f"{name} p_fwe" in record.maps][:_MOST_DRAWN]:
-        yield Section(
-            f"Searchlight: {name}", partial(_sphere_map, result, record.maps, name, place)
-        )
+        draw = partial(_sphere_map, result, record.maps, name, place)
+        yield Section(f"Searchlight: {name}", draw)
 
 
 def _rdm_plot(name: str, rdms: Mapping[str, pd.DataFrame], drawn: Sequence[str], what: str) -> Plot:

@@ -11,8 +11,6 @@ from glmfmri.analyses.trials.compute import (
     open_trial_runs,
     plan_trials,
 )
-from glmfmri.analyses.trials.options import NOT_FOR_TRIALS, TrialOptions, TrialsRecord, TrialTable
-from glmfmri.analyses.trials.patterns import IN_STUDY, Patterns, open_saved
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.result import Result
 from glmfmri.engine.step import Flag, OnPage, Subject, SubjectStep, Tables
@@ -23,6 +21,8 @@ from glmfmri.io.tables import read_own_table
 from glmfmri.notices import as_notice
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.patterns.options import NOT_FOR_TRIALS, TrialOptions, TrialsRecord, TrialTable
+from glmfmri.patterns.patterns import IN_STUDY, Patterns, open_saved
 from glmfmri.report.words import span
 from glmfmri.results.saved import Saved
 from glmfmri.runs.methods import describe_curve
@@ -53,8 +53,8 @@ class TrialsKeywords(NamedTuple):
 
 class TrialsStep(SubjectStep[TrialsPlan, Patterns, TrialsRecord]):
     title = "Trial estimates"
-    inputs = TrialsInputs
-    keywords = TrialsKeywords
+    inputs, keywords, options = TrialsInputs, TrialsKeywords, TrialTable
+    result, record = Patterns, TrialsRecord
     without = tuple(NOT_FOR_TRIALS)
     flags = {
         "hrf": Flag(
@@ -69,10 +69,7 @@ class TrialsStep(SubjectStep[TrialsPlan, Patterns, TrialsRecord]):
             group="Model",
         ),
     }
-    options = TrialTable
     tables = ("model", "confounds", "trials")
-    result = Patterns
-    record = TrialsRecord
 
     def depends_on(self, tables: Tables) -> Mapping[str, Any]:
         model = tables.options("trials").model_from(tables.options("model"))
@@ -107,11 +104,10 @@ class TrialsStep(SubjectStep[TrialsPlan, Patterns, TrialsRecord]):
 
     def recorded(self, plan: TrialsPlan, result: Patterns) -> Mapping[str, Any]:
         options, components = plan.options, [run.components for run in result.runs.values()]
+        chosen = {"method": options.chosen_method, "denoise": options.denoise}
         return describe_plan(plan.runs) | {
             "model": plan.runs.model.model_dump(mode="json", exclude=set(NOT_FOR_TRIALS)),
-            "trials": options.model_copy(
-                update={"method": options.chosen_method, "denoise": options.denoise}
-            ),
+            "trials": options.model_copy(update=chosen),
             "unit": result.unit,
             "notices": (*result.notices, *result.checks.warnings),
             "response": result.response,
@@ -164,12 +160,8 @@ class TrialsStep(SubjectStep[TrialsPlan, Patterns, TrialsRecord]):
 
     def chapter(self, saved: Saved, place: OnPage) -> "Chapter":
         from glmfmri.analyses.trials.report import trials_chapter
-        from glmfmri.report.page import Chapter
 
-        result = SavedResult(saved)
-        if result.record.is_assembled:
-            return Chapter(place.title, str(next(self.summary(result))), [], "")
-        return trials_chapter(result, place)
+        return trials_chapter(SavedResult(saved), place)
 
 
 def learnt_sentences(record: TrialsRecord) -> Iterator[str]:

@@ -12,8 +12,6 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.trials.options import TrialOptions, check_trial_model
-from glmfmri.analyses.trials.patterns import ENTITY_COLUMNS, FittedTrials, Patterns
 from glmfmri.analyses.trials.stages import MOST_CURVES, TrialFitter, chosen_model
 from glmfmri.design import cells
 from glmfmri.design.modulators import AMPLITUDE_COLUMNS
@@ -21,7 +19,7 @@ from glmfmri.design.trials import RunTrials, modelled_events, trial_notices
 from glmfmri.errors import DesignError, counted, listing, suggestion
 from glmfmri.glm.checks.response import undone_shift
 from glmfmri.glm.noise.outliers import outlier_notices
-from glmfmri.glm.trials.estimates import Estimator, TrialModel, TrialRun, VoxelGroup, least_squares
+from glmfmri.glm.trials.estimates import Estimator, TrialModel, TrialRun, least_squares
 from glmfmri.glm.trials.ridge import ridge
 from glmfmri.glm.units import in_common_units, signal_unit
 from glmfmri.io.entities import parse_entities
@@ -31,6 +29,9 @@ from glmfmri.io.series import Series
 from glmfmri.io.stacks import stack_memory
 from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import Progress, no_progress, thread_count
+from glmfmri.patterns.fitted import FittedTrials
+from glmfmri.patterns.options import TrialOptions, check_trial_model
+from glmfmri.patterns.patterns import ENTITY_COLUMNS, Patterns
 from glmfmri.runs.event_tables import run_named_by, with_event_tables
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan, censors_empty_volumes, describe_plan, make_plan
@@ -156,9 +157,8 @@ def _peak_memory(plan: Plan, options: TrialOptions, run_of_row: pd.Series) -> fl
 
 def _condition_table(chosen: Mapping[int, RunTrials]) -> pd.DataFrame:
     """A row for each condition in each run."""
-    return _trial_table(
-        {k: TrialModel.of(run.trial_design(True), "lsa") for k, run in chosen.items()}
-    )
+    models = {k: TrialModel.of(run.trial_design(True), "lsa") for k, run in chosen.items()}
+    return _trial_table(models)
 
 
 @censors_empty_volumes
@@ -192,7 +192,14 @@ def fit_patterns(plan: Plan, options: TrialOptions, progress: Progress = no_prog
     if fitter.subject is not None:
         tested = np.any([run.tested for run in runs], axis=0)
         latency = np.where(tested, fitter.subject.latency + fitter.departures, np.nan)
-    described = describe_plan(plan)["runs"]
+    described, fitted = describe_plan(plan)["runs"], {}
+    for k, run in zip(reduced, runs, strict=True):
+        groups = run.groups
+        if options.lags:  # they may use up every volume, so their noise is the cleaned series'
+            groups = tuple(replace(group, model=group.model.of_nuisance()) for group in groups)
+        of_fit = fitter.components[k], groups, run.scale, partial(plan.read, k), plan.designs[k]
+        identity, record = _identity(plan.runs[k].series), RunRecord(**described[k])
+        fitted[k] = FittedTrials(*of_fit, run.whitener, identity, record)
     unit = signal_unit(unit) if options.lags else unit
     return Patterns(
         data,
@@ -206,26 +213,7 @@ def fit_patterns(plan: Plan, options: TrialOptions, progress: Progress = no_prog
         latency=latency,
         smooth=plan.model.smooth,
         denoised=any(fitter.components.values()),
-        runs={
-            k: FittedTrials(
-                fitter.components[k],
-                _for_residuals(run.groups, options),
-                run.scale,
-                partial(plan.read, k),
-                plan.designs[k],
-                run.whitener,
-                _identity(plan.runs[k].series),
-                RunRecord(**described[k]),
-            )
-            for k, run in zip(reduced, runs, strict=True)
-        },
-    )
-
-
-def _for_residuals(groups: tuple[VoxelGroup, ...], options: TrialOptions) -> tuple[VoxelGroup, ...]:
-    """Samples at lags may use up every volume, so their noise is that of the cleaned series."""
-    return (
-        tuple(replace(g, model=g.model.of_nuisance()) for g in groups) if options.lags else groups
+        runs=fitted,
     )
 
 

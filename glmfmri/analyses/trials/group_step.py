@@ -6,8 +6,6 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from glmfmri.analyses.trials.options import TrialTable
-from glmfmri.analyses.trials.patterns import Patterns
 from glmfmri.engine.cohort import Cohort, CohortJob, SubjectMap
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.offers import Offer
@@ -17,6 +15,8 @@ from glmfmri.group.planned import analyses
 from glmfmri.io.regions import Regions
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.patterns.options import TrialTable
+from glmfmri.patterns.patterns import Patterns
 from glmfmri.regions.subject_record import definition_of
 from glmfmri.regions.trials import trial_rows, trial_values
 from glmfmri.results.saved import Saved

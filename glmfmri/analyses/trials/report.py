@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.trials.analysis import STEP, learnt_sentences
-from glmfmri.analyses.trials.options import TrialsRecord
 from glmfmri.engine.chapter import standard_chapter
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.step import OnPage
 from glmfmri.glm.response import SubjectResponse
+from glmfmri.patterns.options import TrialsRecord
 from glmfmri.report.charts import plot_trials
 from glmfmri.report.page import Block, Chapter, Plot, Section
 from glmfmri.report.responses import plot_learnt_response
@@ -35,6 +35,8 @@ _TRIALS = {
 def trials_chapter(result: SavedResult, place: OnPage) -> Chapter:
     """The estimates by condition, any learnt response, and the checks."""
     record, table = result.record, result.output("trials")
+    if record.is_assembled:
+        return Chapter(place.title, str(next(STEP.summary(result))), [], "")
     checks = result.output("checks") if "checks" in result.files else {}
     findings = checks.get("findings", [])
     sections = [Section("Estimates", partial(_estimates, result, table), is_check=True)]

@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmfmri.analyses.trials.options import TrialOptions
 from glmfmri.design.learnt_curve import CANONICAL_PEAK
 from glmfmri.design.responses import Response
 from glmfmri.design.trials import RunTrials
@@ -31,6 +30,7 @@ from glmfmri.glm.trials.estimates import TrialModel, TrialRun, VoxelGroup, reduc
 from glmfmri.glm.trials.noise import Whitener
 from glmfmri.io.stream import Columns
 from glmfmri.parallel import Progress, serial_blas
+from glmfmri.patterns.options import TrialOptions
 from glmfmri.runs.motion import check_runs
 from glmfmri.runs.plan import Plan
 from glmfmri.runs.reading import RunReader, find_spikes

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, field, fields, replace
-from functools import cache, partial
+from dataclasses import dataclass, field, fields
+from functools import cache
 from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -14,30 +14,28 @@ import numpy as np
 import pandas as pd
 
 from glmfmri import hooks
-from glmfmri.analyses.trials.options import TrialOptions, TrialsRecord
-from glmfmri.decoding.columns import place_of, source_of, spelling
-from glmfmri.design import Design
-from glmfmri.design.trials import TrialDesign
+from glmfmri.decoding.columns import spelling
 from glmfmri.engine.loading import SavedResult, as_result, find_job
 from glmfmri.engine.result import Result
 from glmfmri.engine.step import Subject
 from glmfmri.errors import InputError, counted, listing, warn_of
 from glmfmri.glm.checks.findings import Checks, describe_checks
 from glmfmri.glm.response import SubjectResponse
-from glmfmri.glm.trials.estimates import TrialModel, VoxelGroup, trial_residuals
-from glmfmri.glm.trials.noise import Whitener
 from glmfmri.io.maps import open_maps, read_maps
-from glmfmri.io.series import open_series
+from glmfmri.io.regions import Regions, resolve_mask
 from glmfmri.io.sidecars import read_sidecar, sidecar_path
 from glmfmri.io.space import Space
-from glmfmri.io.stream import Columns, read_columns
 from glmfmri.io.tables import read_own_table, read_table
 from glmfmri.notices import Notice
 from glmfmri.paths import user_path
+from glmfmri.patterns.fitted import FittedTrials, run_arrays, saved_runs
+from glmfmri.patterns.options import TrialOptions, TrialsRecord
+from glmfmri.patterns.places import Places, part_of
+from glmfmri.patterns.row_order import check_count, check_rows, refuse_reordered
 from glmfmri.public.arguments import checked
 from glmfmri.results.folder import Transaction
 from glmfmri.results.outputs import Arrays, Json, Map, Mask, Output, Tsv, write_outputs
-from glmfmri.results.provenance import Input, InputFile, describe_software
+from glmfmri.results.provenance import describe_software
 from glmfmri.results.saved import Saved, find_manifest
 from glmfmri.runs.model import Model
 from glmfmri.runs.record import RunRecord
@@ -67,7 +65,6 @@ _OF_VOXELS = {
     "penalty": {"Description": "Ridge penalty: noise variance over the variance between trials"},
     "latency": {"Description": "Time of the response's peak, less the canonical one", "Units": "s"},
 }
-_OF_DESIGN = ("responses", "nuisance", "energy")
 
 
 def _on_use(name: str) -> property:
@@ -80,46 +77,6 @@ def _on_use(name: str) -> property:
 
     about = f"The field `{name}`, which is read from its file when it is first used."
     return property(get, lambda instance, value: vars(instance).update({name: value}), doc=about)
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class FittedTrials:
-    """The model behind one run's estimates."""
-
-    components: int
-    """How many components of shared noise were removed."""
-    groups: tuple[VoxelGroup, ...]
-    scale: np.ndarray
-    """(voxels,) from the data's units to those of estimates; NaN where untested."""
-    read: Callable[[], Columns]
-    design: Design | None = None
-    """With a column for each condition, and the run's events and frame times. It is not saved."""
-    whitener: Whitener | None = None
-    identity: str = ""
-    """It is the same wherever this run's data were fitted, and empty if that is not known."""
-    record: RunRecord | None = None
-
-    @property
-    def dof(self) -> int:
-        """The degrees of freedom of `residuals`. Very close trials may leave none."""
-        return min(group.model.factors.dof for group in self.groups)
-
-    def residuals(self) -> np.ndarray:
-        """(volumes, voxels) in the unit of the estimates; NaN where they were not fitted.
-
-        They are those of least squares on the whole model, with no penalty and no whitening, so
-        they hold no response to any trial. The run is read again.
-        """
-        residuals = trial_residuals(self.read().values, self.groups)
-        residuals *= self.scale
-        return residuals
-
-    def within(self, inside: np.ndarray) -> "FittedTrials":
-        """The model of just the voxels that `inside` marks."""
-        numbers = np.cumsum(inside) - 1
-        groups = [replace(g, voxels=numbers[g.voxels[inside[g.voxels]]]) for g in self.groups]
-        read = partial(_read_within, self.read, inside)
-        return replace(self, groups=tuple(groups), scale=self.scale[inside], read=read)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -191,7 +148,8 @@ class Patterns(Result):
         which this replaces; other patterns get one without columns. In a file, the `columns` named
         may be in any letter case.
 
-        `mask` is an image or array of the voxels to keep. Masked patterns have no residuals.
+        `mask` is an image or array of the voxels to keep, or a sphere's x, y, z and radius in mm.
+        Masked patterns have no residuals.
 
         >>> import numpy as np, pandas as pd, glmfmri as gf
         >>> table = pd.DataFrame({"run": [1, 1, 2, 2], "trial_type": ["face", "house"] * 2})
@@ -204,9 +162,11 @@ class Patterns(Result):
         if not isinstance(table, pd.DataFrame | None):
             kind = type(table).__name__
             raise InputError(f"The table cannot be a {kind}. Give a DataFrame or path.")
+        if isinstance(mask := resolve_mask(mask), Regions):  # they need the space to be placed
+            return _masked(cls.open(given, table, several_each=several_each), mask)
         if isinstance(given, Patterns):
             if table is not None:
-                _check_rows(table, given.table)
+                check_rows(table, given.table)
                 given = given._changed(table=table, plan=None)
             return given if mask is None else _masked(given, mask)
         if saved := _job_of(given):
@@ -219,7 +179,8 @@ class Patterns(Result):
 
         Different runs get different numbers, and rows of one run keep a common number. Another
         program's patterns are of one run if they agree in run, task, session and subject. A trial
-        may be in only one set. For several subjects, give `decode` a dict of their patterns.
+        may be in only one set, and all must have one unit and one smoothing. For several subjects,
+        give `decode` a dict of their patterns.
 
         >>> import numpy as np, pandas as pd, glmfmri as gf
         >>> tables = [pd.DataFrame({"run": [1, 2], "task": task}) for task in ("study", "test")]
@@ -293,13 +254,7 @@ class Patterns(Result):
             return {index: runs[index] for index in runs if str(index + 1) in present} or runs
         if self.saved is None or "designs" not in (stored := SavedResult(self.saved)).files:
             return dict(self.runs)
-        arrays, runs = stored.output("designs"), {}
-        indices = [int(name.split("_")[0]) for name in arrays if name.endswith("_kept")]
-        for place, index in enumerate(indices):
-            record = stored.record.runs[place if stored.record.is_assembled else index]
-            read = partial(_read_run, series[index] if series else None, record.bold, self)
-            runs[index] = _saved_run(arrays, index, record, read)
-        return runs
+        return saved_runs(stored, self.space, series)
 
     def save(self, folder: Folder, *, report: bool = True) -> Path:
         """Write the patterns, their table and the `report`, and return the `folder`.
@@ -344,7 +299,7 @@ class Patterns(Result):
         yield Mask()
         yield Tsv("trials", self.table, name="trials")
         yield Json("checks", describe_checks(self.checks), name="checks")
-        yield Arrays("designs", dict(_designs(self.runs)), name="designs")
+        yield Arrays("designs", dict(run_arrays(self.runs)), name="designs")
 
     @checked
     def plot(self, name: str | None = None, **options: Any) -> "Figure":
@@ -368,7 +323,7 @@ class Patterns(Result):
         return vars(self) | {"data": self.data, "notices": self.notices}
 
     def __repr__(self) -> str:
-        about = f"{counted(len(self.table), 'estimate')}"
+        about = counted(len(self.table), "estimate")
         is_ours = {"run", "trial_type", "usable"} <= set(self.table)
         if is_ours and (flagged := self.table["usable"].isin([False]).sum()):
             about += f" ({flagged} flagged)"
@@ -396,9 +351,7 @@ def shared_space(spaces: Mapping[Any, Space]) -> tuple[Space, list[np.ndarray]]:
     """The columns that all the named `spaces` have, and for each, which of its own those are."""
     (first_name, first), *_ = spaces.items()
     for name, space in spaces.items():
-        is_same = (
-            space.layout is None if first.layout is None else first.layout.matches(space.layout)
-        )
+        is_same = first.layout.matches(space.layout) if first.layout else space.layout is None
         if not is_same or space.mask.shape != first.mask.shape:
             own, usual = (
                 one.layout or f"{one.mask.size:,} plain columns" for one in (space, first)
@@ -417,6 +370,13 @@ def stacked(parts: Mapping[Any, Patterns], table: pd.DataFrame) -> Patterns:
     """The named `parts` one below another, on the columns that all have. `table` has their rows."""
     if len(units := {part.unit for part in parts.values()}) > 1:
         raise InputError(f"The patterns are in {listing(sorted(units))}. Fit all alike.")
+    widths = {part.smooth or None: name for name, part in parts.items()}
+    if len(widths) > 1:
+        kinds = (f"{name} by {mm or 0:g} mm" for mm, name in widths.items())
+        raise InputError(
+            f"The patterns were smoothed differently: {', '.join(kinds)}. That alone would tell "
+            "them apart. Fit all with the same option smooth."
+        )
     space, kept = shared_space({name: part.space for name, part in parts.items()})
     table.attrs = {}
 
@@ -426,8 +386,8 @@ def stacked(parts: Mapping[Any, Patterns], table: pd.DataFrame) -> Patterns:
         return np.vstack([copy(part).data[:, inside] for part, inside in pairs])
 
     denoised = any(part.denoised for part in parts.values())
-    smooth = max(part.smooth or 0 for part in parts.values()) or None
-    return Patterns(cast(Any, read), table, space, units.pop(), smooth=smooth, denoised=denoised)
+    (unit,), (smooth,) = units, widths
+    return Patterns(cast(Any, read), table, space, unit, smooth=smooth, denoised=denoised)
 
 
 def _check_joined(tables: Sequence[pd.DataFrame]) -> None:
@@ -497,24 +457,24 @@ def open_saved(stored: SavedResult, table: Any, mask: Any, known: Sequence[str] 
     if table is None:
         table = read_table(saved.path(name), known=known)
     elif (saved.folder / name).exists() and saved.is_unchanged(name):
-        _check_rows(table, read_own_table(saved.path(name)))
+        check_rows(table, read_own_table(saved.path(name)))
     else:  # the user has edited the saved table itself, so only the estimates can check it
         estimates = saved.folder / file if space.layout else np.load(saved.path(file))
-        _check_count(table, len(open_maps(estimates, space.mask).names))
+        check_count(table, len(open_maps(estimates, space.mask).names))
         if not stored.record.is_assembled:
-            _refuse_reordered(table)
+            refuse_reordered(table)
+    smooth = stored.record.model.smooth
     if mask is not None and space.layout is not None:
         patterns = _open_images(saved.path(file), table, mask)
-        return patterns._changed(space=patterns.space.with_meshes(saved.meshes))
+        return patterns._changed(space=patterns.space.with_meshes(saved.meshes), smooth=smooth)
 
     def read() -> np.ndarray:
         if space.layout is None:
             return stored.output("betas").astype(np.float32)
         return read_maps(saved.path(file), space.mask).values
 
-    record, denoised = stored.record, is_denoised(saved.folder / file)
-    about = {"smooth": record.model.smooth, "denoised": denoised, "saved": saved}
-    patterns = Patterns(cast(Any, read), table, space, record.unit, **about)
+    about = {"smooth": smooth, "denoised": is_denoised(saved.folder / file), "saved": saved}
+    patterns = Patterns(cast(Any, read), table, space, stored.record.unit, **about)
     return patterns if mask is None else _masked(patterns, mask)
 
 
@@ -525,9 +485,9 @@ def _open_images(given: Any, table: Any, mask: Any, several_each: bool = False) 
     maps = open_maps(sources if is_list else sources[0], mask, several_each)
     if table is None:
         table = pd.DataFrame(index=range(len(maps.names)))
-    _check_count(table, len(maps.names))
+    check_count(table, len(maps.names))
     if len(maps.sidecars) == 1 and {"Table", "Method", "Per"} <= maps.sidecars[0].keys():
-        _refuse_reordered(table)
+        refuse_reordered(table)
     read = cache(maps.read)
     return Patterns(
         cast(Any, lambda: read().values),
@@ -541,115 +501,17 @@ def _open_images(given: Any, table: Any, mask: Any, several_each: bool = False) 
 
 
 def _masked(patterns: Patterns, mask: Any) -> Patterns:
-    whole = patterns.space
-    masked = open_maps(whole.mask_image() if whole.layout else np.ones((1, whole.mask.size)), mask)
-    if not (inside := masked.space.mask[whole.mask]).any():
-        raise InputError(
-            "The mask holds none of the patterns' voxels. Give one in the same space as the data."
-        )
+    places = Places.of(patterns.space, Regions(), mask)
     return Patterns(
-        cast(Any, lambda: patterns.data[:, inside]),
+        cast(Any, lambda: patterns.data[:, places.inside]),
         patterns.table,
-        replace(whole, mask=whole.mask & masked.space.mask),
+        part_of(patterns.space, places.inside),
         patterns.unit,
-        cast(Any, lambda: (*patterns.notices, *masked.notices)),
+        cast(Any, lambda: (*patterns.notices, *places.notices)),
         smooth=patterns.smooth,
         denoised=patterns.denoised,
         files=patterns.files,
     )
-
-
-def _check_count(table: pd.DataFrame, patterns: int) -> None:
-    if len(table) != patterns:
-        raise InputError(
-            f"{source_of(table)} has {len(table)} rows, but there are {patterns} patterns, so they "
-            "do not match. Give a row for each pattern, in the same order; choose among them with "
-            "a column 'usable'."
-        )
-
-
-def _check_rows(table: pd.DataFrame, original: pd.DataFrame) -> None:
-    """Refuse a table whose rows cannot be those of the patterns' `original` one."""
-    _check_count(table, len(original))
-    # Sorting keeps the runs' numbers. A table with other numbers has regrouped its runs.
-    runs = [sorted(map(str, rows.get("run", ()))) for rows in (table, original)]
-    if runs[0] == runs[1] and _first_out_of_order(original) is None:
-        _refuse_reordered(table)
-    if "onset" in table and "onset" in original:
-        given, known = (pd.to_numeric(rows["onset"], errors="coerce") for rows in (table, original))
-        if not np.allclose(given, known, atol=0.01, equal_nan=True):
-            raise InputError(
-                "The table's onsets do not match those of the patterns. Give a row for each "
-                "pattern, in the same order."
-            )
-
-
-def _first_out_of_order(table: pd.DataFrame) -> int | None:
-    if not {"run", "onset"} <= set(table.columns):
-        return None
-    run, onset = (pd.to_numeric(table[name], errors="coerce").diff() for name in ("run", "onset"))
-    return next(iter(np.flatnonzero((run < 0) | ((run == 0) & (onset < 0))).tolist()), None)
-
-
-def _refuse_reordered(table: pd.DataFrame) -> None:
-    """Our own estimates are in the order of run and onset, so any other was made by sorting."""
-    if (back := _first_out_of_order(table)) is not None:
-        raise InputError(
-            f"{place_of(table, back)} is out of order, so the rows do not match the patterns, "
-            "which are by run and onset. Sort the table that way again. To regroup runs for "
-            "decoding, add a column and name it with the option 'groups'."
-        )
-
-
-def _designs(runs: Mapping[int, FittedTrials]) -> Iterator[tuple[str, np.ndarray]]:
-    """The arrays from which residuals can be had again. They are far smaller than the residuals."""
-    for index, run in runs.items():
-        designs = [group.model.design for group in run.groups]
-        group_of = np.empty(len(run.scale), np.uint8)
-        for number, group in enumerate(run.groups):
-            group_of[group.voxels] = number
-        yield f"{index}_identity", np.array([run.identity])
-        yield f"{index}_group", group_of
-        yield f"{index}_scale", run.scale.astype(np.float32)
-        yield f"{index}_kept", designs[0].kept
-        for name in _OF_DESIGN:  # groups go last, where copies compress
-            yield f"{index}_{name}", np.stack([getattr(one, name) for one in designs], axis=-1)
-
-
-def _saved_run(arrays: Any, index: int, record: RunRecord, read: Any) -> FittedTrials:
-    """One run's model, from the `arrays` of `_designs`."""
-    names = ("group", "scale", "kept", *_OF_DESIGN)
-    group_of, scale, kept, *parts = (arrays[f"{index}_{name}"] for name in names)
-    groups = []
-    for number in range(parts[0].shape[-1]):
-        responses, nuisance, energy = (part[..., number] for part in parts)
-        table = pd.DataFrame(index=range(len(energy)))
-        design = TrialDesign(table, responses, energy, nuisance, kept, record.tr)
-        groups.append(VoxelGroup(np.flatnonzero(group_of == number), TrialModel.of(design, "lsa")))
-    # Version 0.2 saved no identity, and so knows a run only by its file.
-    identity = str(arrays.get(f"{index}_identity", [getattr(record.bold, "path", "")])[0])
-    return FittedTrials(0, tuple(groups), scale, partial(read, kept), None, None, identity, record)
-
-
-def _read_within(read: Callable[[], Columns], inside: np.ndarray) -> Columns:
-    whole = read()
-    return Columns(whole.values[:, inside], whole.offset[inside])
-
-
-def _read_run(series: Any, bold: Input, patterns: Patterns, kept: np.ndarray) -> Columns:
-    """A run's data as the saved `patterns` saw them, from `series` or else from the file `bold`."""
-    opened = open_series(_unchanged(bold) if series is None else series)
-    return read_columns(opened, patterns.space, kept, patterns.smooth)
-
-
-def _unchanged(bold: Input) -> Path:
-    if not isinstance(bold, InputFile) or not bold.path.exists() or bold.has_changed:
-        raise InputError(
-            f"The residuals come from {bold.path if isinstance(bold, InputFile) else bold}, which "
-            "has gone or changed since the patterns were estimated. Run glmfmri betas again, or "
-            "set the option noise to 'none'."
-        )
-    return bold.path
 
 
 def is_denoised(source: Any) -> bool:

@@ -1,7 +1,8 @@
-"""What a similarity analysis is to measure and where, checked before any pattern is read."""
+"""What a similarity analysis is to measure, checked before any pattern is read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +10,14 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from glmfmri.analyses.rsa.options import RsaOptions
 from glmfmri.decoding.orders import shared_orders
-from glmfmri.decoding.spheres import check_radius
 from glmfmri.design import cells
 from glmfmri.errors import DesignError, InputError, listing, suggestion
-from glmfmri.io.meshes import distortion_notices
-from glmfmri.io.regions import Regions, mask_columns
-from glmfmri.io.space import Space
 from glmfmri.notices import Notice
+from glmfmri.similarity.compare import Comparer
 from glmfmri.similarity.distances import SPLITS, Pairs
 from glmfmri.similarity.model_tables import from_column, read_matrix
+from glmfmri.similarity.options import RsaSettings
 
 MOST_CONDITIONS = 2000
 _MOST_IMBALANCE = 1.1
@@ -45,7 +43,7 @@ _ORDER_SHARED = Notice(
 class RsaTask:
     """The conditions, their pairs and the models' predictions for them."""
 
-    options: RsaOptions
+    options: RsaSettings
     conditions: list[str]
     rows: np.ndarray
     """Those of the table that are used."""
@@ -53,7 +51,7 @@ class RsaTask:
     models: np.ndarray
     """(models, pairs)."""
     meanings: dict[str, str]
-    """What each model predicts, in words."""
+    """By name, what each model predicts, in words."""
     compared: np.ndarray
     """(pairs,) True for those that have a distance, and a prediction from every model."""
     noise_trends: np.ndarray
@@ -63,50 +61,36 @@ class RsaTask:
     """The conditions that the options name and the patterns lack, with the error for each."""
     notices: tuple[str, ...]
 
+    @cached_property
+    def score(self) -> Callable[[np.ndarray], np.ndarray]:
+        """The function from distances (1 + splits, sets, pairs) to (sets, 1 + models).
 
-@dataclass(frozen=True, eq=False)
-class Places:
-    """Where in a space the distances are measured."""
+        Its first column is the mean distance, and the others are the models' scores.
+        """
+        against = correction = None
+        if self.meanings:
+            comparer = Comparer(self.options.compare, self.compared)
+            against = comparer.against(self.models)
+            if self.pairs.splits:
+                correction = comparer.correction(self.models, self.noise_trends)
 
-    space: Space
-    regions: dict[str, np.ndarray]
-    needed: np.ndarray
-    """The columns that any region or sphere has, in rising order."""
-    notices: tuple[str, ...]
+        def score(distances: np.ndarray) -> np.ndarray:
+            mean = distances[0][:, self.pairs.is_measured].mean(axis=1, keepdims=True)
+            if against is None:
+                return mean
+            scores = against(distances[0])
+            return np.hstack([mean, scores + correction(distances) if correction else scores])
 
-    @classmethod
-    def of(
-        cls, space: Space, regions: Regions, mask: Any, options: RsaOptions, in_study: bool = False
-    ) -> "Places":
-        inside, notices = np.ones(space.n_columns, bool), list[str]()
-        if mask is not None:
-            inside, of_mask = mask_columns(mask, space)
-            notices += of_mask
-        if not inside.any():
-            raise InputError(
-                "The mask holds none of the patterns' voxels. Give one in their space."
-            )
-        members = {"all": np.flatnonzero(inside)}
-        if in_study and regions.functional:
-            text = "Functional regions differ from run to run, so they get no distances."
-            notices.append(Notice("functional_regions_left_out", text))
-            regions = regions.model_copy(update={"functional": {}})
-        if regions:
-            # A hemisphere that has none of a study's regions is analysed whole.
-            placed = regions.on(space, may_be_elsewhere=in_study)
-            members = {str(name): columns[inside[columns]] for name, columns in placed} or members
-            notices += placed.notices
-        if options.searchlight:
-            space = space.with_meshes(options.mesh)
-            check_radius(space, options.searchlight)
-            notices += distortion_notices(space.meshes)
-        in_regions = np.unique(np.concatenate([*members.values()]))
-        needed = np.flatnonzero(inside) if options.searchlight else in_regions
-        return cls(space, members, needed, tuple(notices))
+        return score
 
 
-def make_task(table: pd.DataFrame, options: RsaOptions, may_lack: bool = False) -> RsaTask:
-    """`may_lack` turns unknown conditions into `gaps`, as one subject of a study may lack some."""
+def make_task(
+    table: pd.DataFrame, options: RsaSettings, sources: Mapping[str, Any], may_lack: bool = False
+) -> RsaTask:
+    """Join the models to the table's conditions. `sources` has each one's table, file or column.
+
+    `may_lack` turns unknown conditions into `gaps`, as one subject of a study may lack some.
+    """
     labels, runs = (
         cells.labels(table.iloc[:, cells.require_column(table, _KIND, name)])
         for name in (options.target, "run")
@@ -128,21 +112,21 @@ def make_task(table: pd.DataFrame, options: RsaOptions, may_lack: bool = False) 
             "the distance 'correlation', which compares patterns of different runs."
         )
 
-    models, meanings = np.empty((len(options.models), len(pairs.is_measured))), {}
-    for row, (name, source) in zip(models, options.models.items(), strict=True):
+    models, meanings = np.empty((len(sources), len(pairs.is_measured))), {}
+    for row, (name, source) in zip(models, sources.items(), strict=True):
         if isinstance(source, str):
             matrix, meanings[name] = from_column(source, table, labels, conditions)
         else:
             matrix = read_matrix(name, source)
             meanings[name] = FROM_A_TABLE + (source.name if isinstance(source, Path) else "a table")
-            _check_names(name, list(matrix.index), conditions, known, gaps, may_lack)
+            gaps |= _unknown_names(name, list(matrix.index), conditions, known)
         row[:] = matrix.loc[conditions, conditions].to_numpy()[pairs.ends]
     if gaps and not may_lack:
         raise InputError(next(iter(gaps.values())))
     compared = pairs.is_measured & np.isfinite(models).all(axis=0)
-    _check_models(models[:, compared], options)
+    _check_models(models[:, compared], list(sources), options.compare)
     notices += _of_pairs(pairs.is_measured, compared)
-    if options.distance == "correlation" and options.models:
+    if options.distance == "correlation" and sources:
         _require_equal_trials(table.iloc[rows], labels[rows])
     # Regression is linear in the distances, and the distances of two runs have no skew.
     may_be_biased = options.distance == "crossnobis" and options.compare != "regression"
@@ -155,18 +139,8 @@ def make_task(table: pd.DataFrame, options: RsaOptions, may_lack: bool = False) 
         notices.append(_CORRECTED)
     if shared_orders(table.assign(condition=labels, run=runs), "condition", ["run"], rows):
         notices.append(_ORDER_SHARED)
-    return RsaTask(
-        options,
-        conditions,
-        rows,
-        pairs,
-        models,
-        meanings,
-        compared,
-        trends,
-        gaps,
-        tuple(notices),
-    )
+    of_models = models, meanings, compared, trends
+    return RsaTask(options, conditions, rows, pairs, *of_models, gaps, tuple(notices))
 
 
 def _chosen(known: list[str], wanted: Sequence[str], gaps: dict[str, str]) -> list[str]:
@@ -202,45 +176,40 @@ def _repeated(
     return kept, [Notice("conditions_left_out", text)] if once else []
 
 
-def _check_names(
-    model: str,
-    named: list[str],
-    conditions: list[str],
-    known: list[str],
-    gaps: dict[str, str],
-    may_lack: bool,
-) -> None:
+def _unknown_names(
+    model: str, named: list[str], conditions: list[str], known: list[str]
+) -> dict[str, str]:
+    """The error for each of a model's names that no pattern has. It raises if it lacks some."""
     unknown = {
         name: f"The model {model!r} names {name!r}, which no pattern has. {suggestion(name, known)}"
         for name in named
         if name not in known
     }
     lacking = [name for name in conditions if name not in named]
-    if unknown and (lacking or not may_lack):
+    if unknown and lacking:
         raise InputError(next(iter(unknown.values())))
     if lacking:
         raise InputError(
             f"The model {model!r} lacks the conditions {listing(lacking)}. Add them to it, or "
             "choose the others with the option conditions."
         )
-    gaps |= unknown
+    return unknown
 
 
-def _check_models(models: np.ndarray, options: RsaOptions) -> None:
+def _check_models(models: np.ndarray, names: list[str], compare: str) -> None:
     """`models` is (models, the pairs that are compared)."""
-    names, count = list(options.models), models.shape[1]
-    if names and count < 3:
+    if names and (count := models.shape[1]) < 3:
         raise DesignError(
             f"Models need at least 3 pairs of conditions to be compared on, and there are {count}. "
             "Give more conditions, or no models, to get the distances alone."
         )
     for name, row in zip(names, models, strict=True):
-        if not (row.any() if options.compare == "whitened-cosine" else np.ptp(row)):
+        if not (row.any() if compare == "whitened-cosine" else np.ptp(row)):
             raise DesignError(
                 f"The model {name!r} predicts {row[0]:g} for every pair, so it cannot be compared "
                 "with the distances. Correct it, or leave it out."
             )
-    if names and options.compare == "regression":
+    if names and compare == "regression":
         centred = models - models.mean(axis=1, keepdims=True)
         if np.linalg.matrix_rank(centred / centred.std(axis=1)[:, None], 1e-6) < len(names):
             raise DesignError(
