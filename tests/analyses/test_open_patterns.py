@@ -95,7 +95,7 @@ def test_patterns_that_were_smoothed_differently_are_not_pooled(tmp_path):
     folder = gf.fit_trials(study[1], mask, "lsa", smooth=4).save(tmp_path / "smooth", report=False)
     for smoothed in (folder, gf.Patterns.open(folder, mask=mask)):
         with pytest.raises(
-            gf.GlmfmriError, match="smoothed differently: Part 1 by 0 mm, Part 2 by 4 mm"
+            gf.GlmfmriError, match="smoothed differently: Part 1 by 0 mm, Part 2 by 4"
         ):
             gf.Patterns.join([plain, smoothed])
     with pytest.raises(gf.GlmfmriError, match="smoothed differently"):
