@@ -62,9 +62,7 @@ def merge_notices(by_name: Mapping[str, Sequence[str]]) -> list[Notice]:
     for name, notices in by_name.items():
         for notice in dict.fromkeys(map(as_notice, notices)):
             wordings.setdefault(notice.code or notice, {}).setdefault(notice, []).append(name)
-    merged = [
-        notice for same_code in wordings.values() for notice in _once(same_code, len(by_name))
-    ]
+    merged = [notice for alike in wordings.values() for notice in _once(alike, len(by_name))]
     return sorted(merged, key=lambda notice: notice.level != "warning")
 
 

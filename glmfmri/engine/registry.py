@@ -11,14 +11,12 @@ from typing import Any, Literal, NamedTuple
 class Entry(NamedTuple):
     """Where a step is, and what must be known of it without importing it."""
 
-    folder: str
-    """The folder in the package that has it."""
+    home: str
+    """The module of the package whose `STEP` it is, such as "analyses.fit.analysis"."""
     table: str
     """The table of the model file that holds its options, and that asks for it."""
     level: Literal["participant", "group"] | None
     """The level of a study that runs it, as a `SubjectStep` or as a `CohortStep`."""
-    module: str = "step"
-    """The module in that folder whose `STEP` it is."""
     reads: tuple[str, ...] = ()
     """For a step of the group level, the subjects' steps that its table asks for too."""
     public: tuple[str, ...] = ()
@@ -31,11 +29,6 @@ class Entry(NamedTuple):
     """The module of the package whose `INTERFACE` it shares, if one loads sooner than its own."""
     is_overview: bool = False
     """Whether it only describes other jobs, as the table of the runs' quality does."""
-
-    @property
-    def home(self) -> str:
-        """The name of its module within the package."""
-        return f"{self.folder}.{self.module}"
 
 
 REGISTRY: dict[str, Entry] = {}

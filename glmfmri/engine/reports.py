@@ -49,15 +49,13 @@ class Report:
     def is_current(self) -> bool:
         """Whether the page is there, and was drawn from the jobs as they are now."""
         with suppress(InputError):
-            if saved := self._folder.finished():
-                return Judge().is_current(saved, self._facts)
+            return Judge().is_current(self._folder.finished(), self._facts)
         return False
 
     @property
     def is_final(self) -> bool:
         """Whether it is current, and neither lacks a part nor warns of changed inputs."""
-        saved = self._folder.saved() if self.is_current else None
-        return bool(saved and saved.provenance["is_final"])
+        return self.is_current and read_manifest(self._folder.manifest_path).provenance["is_final"]
 
     def update(self, draw: bool = True) -> list[str]:
         """Remove a page that is out of date, and draw a new one. Any trouble is a notice."""

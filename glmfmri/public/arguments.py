@@ -55,10 +55,9 @@ def bind_checked(
     """
     parameters = signature.parameters
     is_open = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
-    if not is_open and (unknown := [name for name in kwargs if name not in parameters]):
-        raise OptionError(
-            f"There is no option {unknown[0]!r}. {suggestion(unknown[0], parameters)}"
-        )
+    for name in kwargs:
+        if not (is_open or name in parameters):
+            raise OptionError(f"There is no option {name!r}. {suggestion(name, parameters)}")
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import GenericAlias, NoneType
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-from glmfmri.options import Options, Takes, alternatives
+from glmfmri.options import Takes, alternatives
 
 _PROGRESS = (
     "Whether a long call shows its progress in a terminal or notebook; a log gets none. Or a\n"
@@ -33,26 +33,20 @@ def keywords_of(target: Any) -> list[Keyword]:
     taken = getattr(target, "takes", Takes(())) if is_function else Takes((target,))
     by_name: dict[str, Keyword] = {}
     for kind in (kind for given in taken.kinds for kind in (given, *given.companions)):
+        other_forms = [vars(base).get("other_forms", {}) for base in kind.__mro__]
+        other_forms.append(taken.other_forms)
+        rules = {**kind.when_omitted, **taken.when_omitted} if is_function else {}
         for name, field in kind.model_fields.items():
-            others = [
-                forms[name] for forms in (*_other_forms(kind), taken.other_forms) if name in forms
-            ]
-            forms = tuple(form for hint in (field.annotation, *others) for form in _accepted(hint))
-            default = field.get_default(call_default_factory=True)
+            hints = [field.annotation, *(forms[name] for forms in other_forms if name in forms)]
+            forms = tuple(form for hint in hints for form in _accepted(hint))
+            meaning, default = field.description or "", field.get_default(call_default_factory=True)
             default = Parameter.empty if field.is_required() else default
             # A companion comes into being when any of its options is given, even at its default.
-            keyword = Keyword(
-                name, forms, default, field.description or "", kind not in taken.kinds
-            )
-            if name in (rules := {**kind.when_omitted, **taken.when_omitted}) and is_function:
-                meaning = f"{keyword.meaning}\n{rules[name]}"
-                keyword = Keyword(name, (*forms, NoneType), None, meaning, True)
+            keyword = Keyword(name, forms, default, meaning, kind not in taken.kinds)
+            if name in rules:
+                keyword = Keyword(name, (*forms, NoneType), None, f"{meaning}\n{rules[name]}", True)
             by_name.setdefault(name, keyword)
     return [keyword for name, keyword in by_name.items() if name not in taken.without]
-
-
-def _other_forms(kind: type[Options]) -> list[Mapping[str, Any]]:
-    return [vars(base).get("other_forms", {}) for base in kind.__mro__]
 
 
 def _accepted(hint: Any) -> list[Any]:
@@ -111,14 +105,12 @@ def full_signature(target: Any) -> inspect.Signature:
 
 
 def _own_parameters(target: Any) -> dict[str, Parameter]:
-    parameters = {} if isinstance(target, type) else dict(inspect.signature(target).parameters)
+    """The parameters that a function names, as users see them. A class of options has none."""
+    declared = () if isinstance(target, type) else inspect.signature(target).parameters.values()
+    parameters = {one.name: one for one in declared if one.kind != Parameter.VAR_KEYWORD}
     if "progress" in parameters:
         parameters["progress"] = parameters["progress"].replace(default=True)
-    return {
-        name: parameter
-        for name, parameter in parameters.items()
-        if parameter.kind != Parameter.VAR_KEYWORD
-    }
+    return parameters
 
 
 def documentation(target: Any) -> str:

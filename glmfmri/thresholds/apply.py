@@ -28,33 +28,14 @@ _USUAL_PERMUTATIONS = 5000
 Test = Contrast | ImageLike
 
 
+# The typing file gives each overload the other arguments in full.
 @overload
-def threshold(
-    contrast: Test,
-    method: Method | None = None,
-    /,
-    *,
-    permutable: AnyPermutable | Sequence[AnyPermutable] | None = None,
-    mask: Any = None,
-    atlas: Any = None,
-    within: float | None = None,
-    progress: Progress = no_progress,
-    **settings: Any,
-) -> Thresholded: ...
+def threshold(contrast: Test, /, *args: Any, **kwargs: Any) -> Thresholded: ...
 
 
 @overload
 def threshold(
-    contrast: list[Any] | tuple[Test, ...],
-    method: Method | None = None,
-    /,
-    *,
-    permutable: Sequence[AnyPermutable] | None = None,
-    mask: Any = None,
-    atlas: Any = None,
-    within: float | None = None,
-    progress: Progress = no_progress,
-    **settings: Any,
+    contrast: list[Any] | tuple[Test, ...], /, *args: Any, **kwargs: Any
 ) -> list[Thresholded]: ...
 
 
@@ -72,7 +53,7 @@ def threshold(
     method: Method | None = None,
     /,
     *,
-    permutable: Any = None,
+    permutable: AnyPermutable | Sequence[AnyPermutable] | None = None,
     mask: Any = None,
     atlas: Any = None,
     within: float | None = None,

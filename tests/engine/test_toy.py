@@ -18,7 +18,7 @@ from glmfmri.errors import OptionError
 from glmfmri.study import tables
 
 HERE = Path(__file__).parent
-ENTRY = Entry("analyses", "rise", "participant", "toy", public=("rise",), command="rise")
+ENTRY = Entry("analyses.toy", "rise", "participant", public=("rise",), command="rise")
 MODEL = {"rise": {"span": 4}}
 
 

@@ -68,6 +68,7 @@ def test_exclusions_reach_the_summary_the_table_and_the_methods(study):
         == {"faces": 3, "face": 4}
         == subjects(study.run(level="group", report=True))
     )
+    assert gf.load(study.out / "group").saved.step == "group"  # and not the table of quality
     assert "min_events, for fewer than 3 events in a condition: 'sub-04'" in " ".join(group.notices)
     table = quality(study)
     assert table.index[table["excluded"]].tolist() == [("sub-02", 2), ("sub-03", 1), ("sub-03", 2)]

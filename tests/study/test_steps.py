@@ -81,7 +81,7 @@ def test_a_second_run_does_no_step_again(study, monkeypatch):
 
 def test_the_study_engine_imports_no_analysis_but_what_a_stats_model_is_made_of():
     folder = Path(import_module("glmfmri.study").__file__).parent
-    folders = {entry.folder for entry in REGISTRY.values() if entry.folder.startswith("analyses.")}
+    folders = {e.home.rpartition(".")[0] for e in REGISTRY.values() if "analyses." in e.home}
     folders -= {"analyses.fit"}
     for path in folder.glob("*.py"):
         assert not [name for name in folders if name in path.read_text()], path

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 from glmfmri.analyses.fit.saved import ESTIMATES, SavedFit
 from glmfmri.analyses.fit.write import write_contrast
 from glmfmri.engine.contrasts import SavedContrasts
+from glmfmri.engine.layout import VARIANTS
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.offers import Offer
 from glmfmri.engine.step import Flag
@@ -123,10 +124,14 @@ class ContrastStep(ThresholdStep):
 
 
 def _fits_in(paths: Sequence[Path]) -> list[Saved]:
-    """The finished fits in or below these folders, each once and in the order of their paths."""
+    """The finished fits in or below these folders, each once and in the order of their paths.
+
+    A study's variants are passed over, or each subject would have several.
+    """
     fits: dict[Path, Saved] = {}
     for path in (user_path(path).resolve() for path in paths):
-        manifests = map(read_manifest, path.rglob("glmfmri-*fit.json"))
+        files = path.rglob("glmfmri-*fit.json")
+        manifests = (read_manifest(f) for f in files if not f.is_relative_to(path / VARIANTS))
         if not (jobs := [job for job in manifests if job.step == "fit"]):
             raise InputError(f"{path} holds no fit. Give the output folder of glmfmri fit or run.")
         fits |= {job.manifest: job for job in jobs}
