@@ -3303,7 +3303,7 @@ def threshold(
     method: Literal["fdr", "bonferroni", "uncorrected"] | None = None,
     /,
     *,
-    permutable: Sequence[AnyPermutable] | None = None,
+    permutable: AnyPermutable | Sequence[AnyPermutable] | None = None,
     mask: Any = None,
     atlas: Any = None,
     within: float | None = None,

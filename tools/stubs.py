@@ -76,9 +76,10 @@ class Stub:
         if hasattr(function, "step"):
             self.imports.add("from glmfmri.parallel import Progress")
             nodes = [_as_if_written(function, tree)]
-        for overload in nodes[:-1]:  # each states only its first argument and its result
-            first, overload.args = overload.args.posonlyargs[0], deepcopy(nodes[-1].args)
-            overload.args.posonlyargs[0] = first
+        for overload in nodes[:-1]:
+            if overload.args.vararg:  # it states only its first argument and its result
+                first, overload.args = overload.args.posonlyargs[0], deepcopy(nodes[-1].args)
+                overload.args.posonlyargs[0] = first
         for node in nodes[:-1] or nodes:
             self._write_out(node, keywords_of(function), module, tree)
             decorator = "@overload\n" if len(nodes) > 1 else ""
