@@ -17,6 +17,8 @@ from glmfmri.errors import InputError
 from glmfmri.io.empty import EmptyVolumesError, empty_volumes, name_volumes
 from glmfmri.io.masks import resolve_space
 from glmfmri.io.meshes import distortion_notices, mesh_paths
+from glmfmri.io.regions import Regions, mask_columns
+from glmfmri.io.regions.sources import is_sphere
 from glmfmri.io.space import Space
 from glmfmri.io.stamps import stamp, with_companions
 from glmfmri.io.standard_meshes import cortex_to_smooth
@@ -161,8 +163,17 @@ def _less_empty(run: OpenRun, space: Space) -> tuple[OpenRun, list[Notice]]:
 
 
 def make_plan(runs: Sequence[OpenRun], mask: Any, model: Model) -> Plan:
-    """Choose the voxels and meshes for opened runs, and check that each run can be read so."""
-    space, of_mask = resolve_space([run.series for run in runs], mask)
+    """Choose the voxels and meshes for opened runs, and check that each run can be read so.
+
+    `mask` is what `resolve_space` takes, or a sphere, or `Regions`, whose union is then the mask.
+    """
+    series, inside, of_regions = runs[0].series, mask, tuple[str, ...]()
+    if isinstance(mask, Regions) or (series.layout and is_sphere(mask)):
+        whole = Space(np.ones(series.shape, bool), series.layout).with_meshes(model.mesh)
+        inside, of_regions = mask_columns(mask, whole)
+        inside = inside.reshape(series.shape)
+    space, of_mask = resolve_space([run.series for run in runs], inside)
+    of_mask = (*of_regions, *of_mask)
     if model.parcels:
         from glmfmri.io.regions.parcels import parcellate  # regions are slow to load
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from glmfmri.errors import InputError, OptionError, listing
 from glmfmri.glm import Fit, RunFit, assemble_fit
 from glmfmri.glm.checks.scan import scan_run
 from glmfmri.glm.checks.timing import check_timing
-from glmfmri.glm.connectivity.ppi import Interaction, PpiDesigner, with_seed_scaled
+from glmfmri.glm.connectivity.ppi import Interaction, PpiDesigner, spare_dof, with_seed_scaled
 from glmfmri.glm.connectivity.unsteady import excess_variance, with_excess
 from glmfmri.glm.noise.extended import ExtendedNoise, learn_sharing
 from glmfmri.glm.noise.fitted import share_noise
@@ -23,7 +23,7 @@ from glmfmri.glm.units import PERCENT
 from glmfmri.io.regions import RegionColumns, Regions
 from glmfmri.io.stream import Columns
 from glmfmri.notices import Notice
-from glmfmri.parallel import Progress, blocks, no_progress, serial_blas
+from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 from glmfmri.runs.model import Model
 from glmfmri.runs.motion import check_runs
 from glmfmri.runs.plan import Plan, censors_empty_volumes
@@ -33,6 +33,8 @@ from glmfmri.runs.run import by_run
 # A run's fit holds its coordinates and noise model. Seeds beyond this much read the runs again.
 _BYTES_FOR_FITS = 3e9
 _BYTES_BESIDE_COORDINATES = 250
+# One fit of so few series cannot keep several cores busy, so a few seeds are fitted side by side.
+_FEW_SERIES, _SEEDS_SIDE_BY_SIDE = 2000, 12
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def check_ppi(plan: Plan, interaction: Interaction) -> None:
         raise OptionError(f"interaction = {interaction!r}: give 'neural' or 'bold'.")
     check_model(plan.model)
     for design in plan.designs:
-        PpiDesigner(design, interaction)
+        spare_dof(FactoredDesign.of(design))
 
 
 def check_model(model: Model) -> None:
@@ -79,7 +81,7 @@ def ppi_memory(plan: Plan, seeds: int) -> float:
     lengths = [len(design.kept) for design in plan.designs]
     series, fits = 6 * max(lengths), _seeds_at_once(plan, seeds)
     if _holds_runs(plan, seeds):  # they stay while one seed's fit is written and the next is made
-        series, fits = series + 4 * sum(lengths), 3
+        series, fits = series + 4 * sum(lengths), fits + 2
     return series * plan.space.n_columns + fits * _bytes_per_seed(plan)
 
 
@@ -95,7 +97,9 @@ def _holds_runs(plan: Plan, seeds: int) -> bool:
 
 
 def _seeds_at_once(plan: Plan, seeds: int) -> int:
-    most = 1 if _holds_runs(plan, seeds) else int(_BYTES_FOR_FITS / _bytes_per_seed(plan))
+    most = int(_BYTES_FOR_FITS / _bytes_per_seed(plan))
+    if _holds_runs(plan, seeds):
+        most = _SEEDS_SIDE_BY_SIDE if plan.space.n_columns <= _FEW_SERIES else 1
     return max(1, min(seeds, most))
 
 
@@ -116,6 +120,7 @@ def fit_seeds(
     read = cache(reader.read) if _holds_runs(plan, len(seeds)) else reader.read
     runs: list[_SeededRun] = []
     flat, sharing, timing = [], None, None
+    for_each: Any = map_threads if plan.space.n_columns <= _FEW_SERIES else map
     for block in blocks(len(seeds), _seeds_at_once(plan, len(seeds))):
         chosen, fitted = range(block.start, block.stop), []
         for index in range(len(plan.runs)):
@@ -123,18 +128,18 @@ def fit_seeds(
             columns = read(index)
             if not block.start:
                 runs.append(_SeededRun(plan, index, columns, seeds, interaction, reader))
-            fitted.append([runs[index].fit(columns, seed, may_be_flat) for seed in chosen])
+            fitted.append(list(for_each(partial(runs[index].fit, columns, may_be_flat), chosen)))
             del columns
         if timing is None:
             timing = check_timing([run.scan for run in runs], plan.model.onset_shift)
             sharing = learn_sharing([run.noise for run in runs if run.noise])
-        for seed, fits in zip(chosen, zip(*fitted, strict=True), strict=True):
-            if any(fit is None for fit in fits):
+        fit_each = partial(_assembled, plan, runs, sharing, timing)
+        assembled = for_each(fit_each, zip(chosen, *fitted, strict=True))
+        for seed, fit in zip(chosen, assembled, strict=True):
+            if fit is None:
                 flat.append(str(seeds.names[seed]))
-                continue
-            fit = _assembled(plan, runs, seed, fits, sharing)
-            checks = timing.plus(check_runs(fit.runs, plan.motion))
-            use(str(seeds.names[seed]), replace(fit, checks=checks))
+            else:
+                use(str(seeds.names[seed]), fit)
     notices = [*plan.notices, *by_run([outlier_notices(run.spikes) for run in runs])]
     if flat:
         text = f"These regions have no signal in some run, and are no seeds: {listing(flat, 30)}."
@@ -169,7 +174,7 @@ class _SeededRun:
         sample = reader.sample(columns)
         self.scan = scan_run(FactoredDesign.of(design), sample, plan.model.amplitude_column)
 
-    def fit(self, columns: Columns, seed: int, may_be_flat: bool) -> RunFit | None:
+    def fit(self, columns: Columns, may_be_flat: bool, seed: int) -> RunFit | None:
         """The PPI of the seed with this index, or None if it has no signal and `may_be_flat`."""
         if not np.ptp(self.series[seed, self.designer.unseeded.kept]):
             if may_be_flat:
@@ -205,14 +210,17 @@ def _mean_series(series: np.ndarray, kept: np.ndarray) -> np.ndarray:
 def _assembled(
     plan: Plan,
     runs: Sequence[_SeededRun],
-    seed: int,
-    fits: Sequence[Any],
     sharing: SharedSpectra | None,
-) -> Fit:
-    """Join one seed's `fits` into one, with the seed in the unit of the voxels.
+    timing: Any,
+    of_seed: Sequence[Any],
+) -> Fit | None:
+    """Join the fits that follow a seed's index in `of_seed`, or give None if any run has none.
 
-    Slopes then do not depend on a run's brightness.
+    The seed gets the unit of the voxels, so that slopes do not depend on a run's brightness.
     """
+    seed, *fits = of_seed
+    if any(fit is None for fit in fits):
+        return None
     if sharing:
         tested = np.array([fit.tested for fit in fits])
         with serial_blas():
@@ -228,4 +236,5 @@ def _assembled(
             for scaled, run in zip(fitted, runs, strict=True)
         )
     of_noise = by_run([run.noise.notices if run.noise else [] for run in fitted])
-    return replace(fit, runs=fitted, notices=(*of_noise, *fit.notices), reread=plan.reread)
+    notices, checks = (*of_noise, *fit.notices), timing.plus(check_runs(fitted, plan.motion))
+    return replace(fit, runs=fitted, notices=notices, checks=checks, reread=plan.reread)

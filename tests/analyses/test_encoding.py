@@ -58,9 +58,9 @@ def test_the_group_test_of_correlations_holds_in_the_far_tail():
 
 def test_validation_errors_equal_those_of_direct_predictions():
     x, y, _ = simulate(30)
-    split, alphas = Split.of(np.vstack(x), np.arange(120)), np.array([1.0, 100.0])
+    split = Split(np.vstack(x), np.arange(120), alphas := [1.0, 100.0])
     predictor = split.to_predictions(np.arange(120, 160))
-    gains = split.gains(split.project(np.vstack(y)), predictor, y[3], alphas)
+    gains = split.gains(split.project(np.vstack(y)), predictor, y[3])
     errors = [np.square(y[3] - x[3] @ ridge(x[:3], y[:3], alpha)).sum(axis=0) for alpha in alphas]
     np.testing.assert_allclose(np.square(y[3]).sum(axis=0) - gains, errors, rtol=1e-4)
 

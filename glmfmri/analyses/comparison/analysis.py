@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -26,10 +27,10 @@ from glmfmri.engine.result import Result
 from glmfmri.engine.step import Flag, Subject, SubjectStep, Tables
 from glmfmri.errors import DesignError, OptionError, counted, listing, located
 from glmfmri.glm.run_fit import FactoredDesign
-from glmfmri.io.regions import Regions
 from glmfmri.notices import merge_notices
 from glmfmri.options import Options, as_names
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.patterns.places import named_places
 from glmfmri.results.saved import Saved
 from glmfmri.runs.model import Model
 from glmfmri.runs.opening import open_without_task
@@ -115,8 +116,9 @@ class ComparisonInputs:
 
     `runs` are two or more `glmfmri.Run` objects of one subject, and `mask` is as in `fit_glm`.
     `models` gives each model a name and the options of its task columns, such as `modulators` or
-    `hrf`. `regions` is anything that `Regions.of` takes. `options` are those of `glmfmri.Model`
-    that all the models share, such as `motion` and `smooth`.
+    `hrf`. `regions` is anything that `Regions.of` takes. `atlas` has the region that `mask` may
+    name, and without `regions` its own are the regions. `options` are those of `glmfmri.Model` that
+    all the models share, such as `motion` and `smooth`.
 
     >>> import glmfmri as gf, numpy as np, pandas as pd
     >>> rng = np.random.default_rng(0)
@@ -134,6 +136,7 @@ class ComparisonInputs:
     models: Any
     mask: Any = None
     regions: Any = None
+    atlas: Any = None
 
 
 class ComparisonKeywords(NamedTuple):
@@ -188,9 +191,10 @@ class Comparison(SubjectStep[ComparisonPlan, ComparisonResult, ComparisonRecord]
             raise OptionError("Models are compared without a penalty. Leave ridge out.")
         options = ComparisonOptions(models=inputs.models)
         models = options.on_top_of(keywords.model)
+        asked, mask = named_places(inputs.regions, inputs.atlas, inputs.mask)
         runs: Any = inputs.runs
         if not (is_in_study := isinstance(runs, Plan)):
-            runs = open_without_task(as_runs(runs), inputs.mask, keywords.model)
+            runs = open_without_task(as_runs(runs), mask, keywords.model)
         if len(runs.runs) < 2:
             raise DesignError(
                 "Models are compared on runs that they have not seen, and there is only one. Give "
@@ -203,7 +207,6 @@ class Comparison(SubjectStep[ComparisonPlan, ComparisonResult, ComparisonRecord]
             columns[name], of_runs = _task_columns(opened), by_run([run.notices for run in opened])
             told[f"Model {name}"] = [notice for notice in of_runs if notice not in runs.notices]
         _check_columns(runs, columns)
-        asked = Regions.of(inputs.regions)
         regions = asked.on(runs.space, is_in_study) if asked else None
         notices = (*runs.notices, *merge_notices(told), *getattr(regions, "notices", ()))
         changes = options.model_dump(mode="json")["models"]
@@ -288,22 +291,26 @@ def _task_columns(runs: Sequence[OpenRun]) -> list[pd.DataFrame]:
 def _check_columns(runs: Plan, columns: Mapping[str, Sequence[pd.DataFrame]]) -> None:
     """Raise if the models do not fit in a run together, or if the data cannot tell two apart."""
 
-    def factored(index: int, *names: str) -> FactoredDesign:
+    def factored(index: int, names: Iterable[str]) -> FactoredDesign:
         tasks = [columns[name][index] for name in names]
         return FactoredDesign.of(joint_design(runs.designs[index], tasks))
 
-    def rank(index: int, *names: str) -> int:
-        return task_basis(factored(index, *names)).shape[1]
+    @cache
+    def basis(index: int, name: str) -> np.ndarray:
+        return task_basis(factored(index, [name]))
+
+    def are_alike(one: np.ndarray, other: np.ndarray) -> bool:
+        return one.shape == other.shape and np.allclose(one @ (one.T @ other), other, 0, 1e-7)
 
     indices = range(len(runs.runs))
     for index in indices:
-        if factored(index, *columns).factors.dof < 10 or not rank(index, *columns):
+        if (joint := factored(index, columns)).factors.dof < 10 or not task_basis(joint).size:
             raise DesignError(
                 f"In run {index + 1}, the models' columns together leave under 10 degrees of "
                 "freedom, or add nothing to the confounds. Use fewer models or confounds."
             )
     for first, second in name_pairs(list(columns)).values():
-        if all(rank(k, first) == rank(k, first, second) == rank(k, second) for k in indices):
+        if all(are_alike(basis(k, first), basis(k, second)) for k in indices):
             raise DesignError(
                 f"The models {first!r} and {second!r} can fit just the same signals, so the data "
                 "cannot tell them apart. Change one, or leave it out."

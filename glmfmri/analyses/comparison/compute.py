@@ -2,14 +2,14 @@
 
 Each run is fitted once, with the task columns of all the models together. That gives one noise
 model, and the run's coordinates θ in the space that those columns add to the nuisance columns, with
-their precision P. A model is a matrix T from its weights to such coordinates, so every fit and
-prediction follows from θ, P and T, and no run is read twice.
+their precision P. A model is a matrix T from its weights to such coordinates. Times a root of P,
+θ is a short whitened series and T its regressors, so every fit and prediction is a small least
+squares, and no run is read twice.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from glmfmri.design import Design
 from glmfmri.engine.result import Result
 from glmfmri.errors import InputError
 from glmfmri.glm import RunFit, fit_run
+from glmfmri.glm.noise.gls import voxels_by_model
 from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.glm.units import in_common_units
 from glmfmri.io.regions import RegionColumns
@@ -33,7 +34,7 @@ from glmfmri.runs.run import by_run
 REGIONS = "desc-comparison_regions"
 _RIDGE = 1e-10
 """Relative to the mean precision. It gives the weight 0 to a column that the training runs lack."""
-_BLOCK_VALUES = 500_000
+_BLOCK_VALUES = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,23 +133,23 @@ def compare(runs: Plan, plan: ComparisonPlan, progress: Progress) -> ComparisonR
     return ComparisonResult(scores, advantages, regions, runs.space, every)
 
 
-class _Evidence(NamedTuple):
-    """What one run shows of a block of voxels."""
+class _WhitenedRun:
+    """A run's θ and each model's T, in units in which every voxel's noise is white."""
 
-    coordinates: np.ndarray
-    """θ, (voxels, q)."""
-    precision: np.ndarray
-    """P, (voxels, q, q): the inverse of θ's covariance."""
-    dof: int
-    """The whitened residuals' sum of squares, since P is in units of the noise's variance."""
+    def __init__(self, fit: RunFit, tasks: Sequence[np.ndarray]) -> None:
+        basis = task_basis(fit)
+        estimate = fit.estimate(basis.T @ fit.design.frame.to_numpy())
+        roots = np.linalg.inv(np.linalg.cholesky(estimate.covariance))
+        self._noise_model, self._gain, self.dof = estimate.model, estimate.scale**-0.5, fit.dof
+        self._regressors = [roots @ (basis.T @ task) for task in tasks]
+        self.data = estimate.effect.T
+        """(voxels, q). The rest of the whitened series has the sum of squares `dof`."""
+        for model, voxels in voxels_by_model(estimate.model):
+            self.data[voxels] = self.data[voxels] @ roots[model].T * self._gain[voxels, None]
 
-    def product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """(voxels,): the inner product of two whitened series, given by their coordinates."""
-        return np.einsum("vi,vij,vj->v", left, self.precision, right)
-
-    def error(self, prediction: np.ndarray | float) -> np.ndarray:
-        """(voxels,): the sum of squares that a prediction leaves of the whitened data."""
-        return self.dof + self.product(self.coordinates - prediction, self.coordinates - prediction)
+    def regressors(self, model: int, voxels: np.ndarray) -> np.ndarray:
+        """(voxels, q, columns) of the compared model with this index."""
+        return self._regressors[model][self._noise_model[voxels]] * self._gain[voxels, None, None]
 
 
 def _score(
@@ -158,80 +159,68 @@ def _score(
     progress: Progress,
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """The scores and the advantages, which are NaN but for the voxels `tested`."""
-    bases, pairs = [*map(task_basis, fits)], name_pairs(list(columns))
-    estimates = [
-        fit.estimate(basis.T @ fit.design.frame.to_numpy())
-        for fit, basis in zip(fits, bases, strict=True)
+    # Columns are scaled alike in all runs, so that their units do not matter.
+    scaled = [
+        [task.to_numpy() / np.linalg.norm(np.vstack(tasks), axis=0) for task in tasks]
+        for tasks in columns.values()
     ]
-    precisions = [np.linalg.inv(estimate.covariance) for estimate in estimates]
-    loadings = {name: _loadings(bases, tasks) for name, tasks in columns.items()}
-    maps = {name: np.full(len(fits[0].mean), np.nan) for name in (*columns, *pairs)}
+    runs, pairs = [*map(_WhitenedRun, fits, zip(*scaled, strict=True))], name_pairs(list(columns))
+    scores, advantages = (np.full((len(of), len(fits[0].mean)), np.nan) for of in (columns, pairs))
+    dofs = np.array([run.dof for run in runs])
 
     def score_block(block: slice) -> None:
-        voxels, runs, forward = tested[block], [], {}
-        for fit, estimate, precision in zip(fits, estimates, precisions, strict=True):
-            of_voxels = precision[estimate.model[voxels]] / estimate.scale[voxels, None, None]
-            runs.append(_Evidence(estimate.effect[:, voxels].T, of_voxels, fit.dof))
-        total = sum(run.error(0) for run in runs)
-        for name, of_runs in loadings.items():
-            from_others, forward[name] = _predict(runs, of_runs)
-            maps[name][voxels] = 1 - sum(map(_Evidence.error, runs, from_others)) / total
-        for name, (first, second) in pairs.items():
-            maps[name][voxels] = _advantage(runs, forward[first], forward[second])
+        voxels, forward = tested[block], []
+        data = [run.data[voxels] for run in runs]
+        totals = dofs[:, None] + [np.vecdot(series, series) for series in data]
+        for model in range(len(columns)):
+            errors, from_earlier = _predict(data, [run.regressors(model, voxels) for run in runs])
+            scores[model, voxels] = 1 - (dofs.sum() + errors) / totals.sum(axis=0)
+            forward.append(from_earlier)
+        correlations = [*map(_advantages, data[1:], totals[1:], zip(*forward, strict=True))]
+        # A run weighs by its length, and by the root of the length of those that predict it.
+        weights = dofs[1:] * np.sqrt(dofs.cumsum()[:-1])
+        advantages[:, voxels] = np.average(correlations, axis=0, weights=weights).T
 
-    widest = max(max(of_runs[0].shape) for of_runs in loadings.values())
-    size = max(16, _BLOCK_VALUES // (len(fits) * widest**2))
+    widest = max(len(columns), *(tasks[0].shape[1] for tasks in scaled))
+    size = max(16, _BLOCK_VALUES // (len(runs) * widest * max(widest, runs[0].data.shape[1])))
     map_threads(score_block, blocks(len(tested), size), progress, "Predicting")
-    return {name: maps[name] for name in columns}, {name: maps[name] for name in pairs}
-
-
-def _loadings(bases: Sequence[np.ndarray], tasks: Sequence[pd.DataFrame]) -> list[np.ndarray]:
-    """Each run's T, (q, columns). Columns are scaled alike in all runs, so units do not matter."""
-    sizes = np.linalg.norm(np.vstack(tasks), axis=0)
-    return [basis.T @ task.to_numpy() / sizes for basis, task in zip(bases, tasks, strict=True)]
+    return dict(zip(columns, scores, strict=True)), dict(zip(pairs, advantages, strict=True))
 
 
 def _predict(
-    runs: Sequence[_Evidence], loadings: Sequence[np.ndarray]
-) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Predict each run's θ from all the other runs, and each but the first's from those before.
+    data: Sequence[np.ndarray], regressors: Sequence[np.ndarray]
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Predict each run's `data` y from its `regressors` X, with weights (Σ XᵀX)⁻¹ Σ Xᵀy of others.
 
-    The weights from a set of runs are β = (Σ TᵀPT)⁻¹ Σ TᵀPθ, and the prediction is Tβ.
+    Returns the summed squared error (voxels,) with the weights from all other runs, and for each
+    run but the first the prediction (voxels, q) from the runs before it.
     """
-    indices = range(len(runs))
-    weighted = [loadings[k].T @ runs[k].precision for k in indices]
-    grams = np.array([weighted[k] @ loadings[k] for k in indices])
-    crosses = np.array([weighted[k] @ runs[k].coordinates[..., None] for k in indices])
-    grams_before, crosses_before = grams.cumsum(axis=0), crosses.cumsum(axis=0)
-    size = np.einsum("vii->v", grams_before[-1]) + np.finfo(float).tiny
+    grams = np.array([x.mT @ x for x in regressors])
+    crosses = np.array([x.mT @ y[..., None] for x, y in zip(regressors, data, strict=True)])
+    grams_so_far, crosses_so_far = grams.cumsum(axis=0), crosses.cumsum(axis=0)
+    size = np.einsum("vii->v", grams_so_far[-1]) + np.finfo(float).tiny
     ridge = _RIDGE * size[:, None, None] * np.eye(grams.shape[-1])
-
-    def predict(index: int, gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
-        return np.linalg.solve(gram + ridge, cross)[..., 0] @ loadings[index].T
-
-    return (
-        [predict(k, grams_before[-1] - grams[k], crosses_before[-1] - crosses[k]) for k in indices],
-        [predict(k, grams_before[k - 1], crosses_before[k - 1]) for k in indices[1:]],
-    )
+    of_others = np.linalg.solve(grams_so_far[-1] - grams + ridge, crosses_so_far[-1] - crosses)
+    of_earlier = np.linalg.solve(grams_so_far[:-1] + ridge, crosses_so_far[:-1])
+    errors = [y - (x @ w)[..., 0] for y, x, w in zip(data, regressors, of_others, strict=True)]
+    forward = [(x @ w)[..., 0] for x, w in zip(regressors[1:], of_earlier, strict=True)]
+    return np.sum([np.vecdot(error, error) for error in errors], axis=0), forward
 
 
-def _advantage(
-    runs: Sequence[_Evidence], first: Sequence[np.ndarray], second: Sequence[np.ndarray]
-) -> np.ndarray:
-    """The mean over runs of yᵀd / (‖y‖·‖d‖), for d the difference of two models' predictions.
+def _advantages(data: np.ndarray, total: np.ndarray, forward: Sequence[np.ndarray]) -> np.ndarray:
+    """(voxels, pairs): yᵀd / (‖y‖·‖d‖) in one run, for d the difference of two models' predictions.
 
-    Only earlier runs make d, so each term's noise is independent of the terms before it. With
-    predictions from all other runs each product of two runs would count twice, and skew the mean.
-    A term weighs by its run's length, and by the root of the length of those that predict it.
+    `total` is ‖y‖². Only earlier runs make the predictions `forward`, so each run's noise is
+    independent of the terms before it. With predictions from all other runs each product of two
+    runs would count twice, and skew the mean.
     """
-    lengths, correlations = np.array([run.dof for run in runs]), []
-    for run, one, other in zip(runs[1:], first, second, strict=True):
-        gap = one - other
-        size = run.product(gap, gap)
-        # Models may agree on a run, and what rounding leaves between them is no prediction.
-        size[size <= 1e-12 * run.product(one, one)] = np.inf
-        correlations.append(run.product(run.coordinates, gap) / np.sqrt(size * run.error(0)))
-    return np.average(correlations, axis=0, weights=lengths[1:] * np.sqrt(lengths.cumsum()[:-1]))
+    predictions, (first, second) = np.stack(forward, axis=1), np.triu_indices(len(forward), 1)
+    products, agreement = predictions @ predictions.mT, np.vecdot(predictions, data[:, None])
+    squares = np.einsum("vii->vi", products)
+    gaps = squares[:, first] + squares[:, second] - 2 * products[:, first, second]
+    # Models may agree on a run, and what rounding leaves between them is no prediction.
+    gaps[gaps <= 1e-12 * squares[:, first]] = np.inf
+    return (agreement[:, first] - agreement[:, second]) / np.sqrt(gaps * total[:, None])
 
 
 def _in_regions(

@@ -14,6 +14,7 @@ from glmfmri.analyses.connectivity.compute import (
     ConnectivityRecord,
     Fitted,
     MapRecord,
+    SavedConnectivity,
     Writer,
 )
 from glmfmri.analyses.connectivity.options import (
@@ -23,8 +24,7 @@ from glmfmri.analyses.connectivity.options import (
     Kind,
 )
 from glmfmri.analyses.connectivity.ppi import Ppi
-from glmfmri.analyses.connectivity.saved import SavedConnectivity
-from glmfmri.analyses.connectivity.series import SeriesOrigin, too_few_trials, why_untestable
+from glmfmri.analyses.connectivity.series import BetaSeries, too_few_trials, why_untestable
 from glmfmri.analyses.trials.compute import TrialsPlan, open_trial_runs, plan_trials
 from glmfmri.design import cells, get_response
 from glmfmri.engine.loading import SavedResult
@@ -51,6 +51,7 @@ from glmfmri.notices import Notice
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.patterns.options import NOT_FOR_TRIALS, TrialOptions
+from glmfmri.patterns.places import named_places
 from glmfmri.report.finding import Finding
 from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import contrast_stem
@@ -85,11 +86,12 @@ class ConnectivityInputs:
     """The runs, the regions among which the seeds are, and the contrasts of conditions."""
 
     runs: Sequence[Run] | Plan
-    regions: Regions | None = None
+    regions: Any = None
     contrast: Any = None
     """Anything that `request_of` takes."""
     mask: Any = None
     for_subject: ForSubject = lambda regions: regions
+    atlas: Any = None
 
 
 class ConnectivityKeywords(NamedTuple):
@@ -105,13 +107,14 @@ def plan_connectivity(
     (options, model, asked), for_subject = keywords, inputs.for_subject
     if not isinstance(inputs.runs, Plan):  # trials that are estimated already may have any response
         check_model(model)
-    runs = open_plan(inputs.runs, inputs.mask, model)
-    if not inputs.regions and not runs.space.parcels:
+    regions, mask = named_places(inputs.regions, inputs.atlas, inputs.mask)
+    runs = open_plan(inputs.runs, mask, model)
+    if not regions and not runs.space.parcels:
         raise OptionError(
             "Give a seed, with --sphere NAME=X,Y,Z,RADIUS, --region-mask or --atlas. A study takes "
             "its seeds from [regions], as in spheres = { fusiform = [42, -54, -18, 8] }."
         )
-    regions = inputs.regions or Regions(only=("*",))
+    regions = regions or Regions(only=("*",))
     request = request_of(inputs.contrast, runs.designs)
     threshold = ThresholdTable(**{k: v for k, v in asked.given().items() if k in _OF_THRESHOLD})
     if runs.model.response_time and "ppi" not in options.kinds:
@@ -133,11 +136,11 @@ def plan_connectivity(
         trials = _plan_trials(runs, options)
     contrasts: dict[Kind, dict[str, Weights]] = {kind: {} for kind in options.kinds}
     refused = {name: why for name, (_, why) in request.unreadable.items()}
-    for kind, name, reason in _reasons(runs, request.weights, options, trials):
-        if reason is None:
-            contrasts[kind][name] = request.weights[name]
-        else:
+    for kind, (name, weights) in product(options.kinds, request.weights.items()):
+        if reason := _why_untestable(weights, runs, trials if kind == "series" else None):
             refused[f"{name}_{kind}"] = reason
+        else:
+            contrasts[kind][name] = weights
     if refused and not (request.optional and (request.shared or any(contrasts.values()))):
         raise NotEstimableError(next(iter(refused.values())))
     notices += [Notice("missing_contrast", f"{k} is left out. {why}") for k, why in refused.items()]
@@ -187,24 +190,13 @@ def _plan_trials(runs: Plan, options: ConnectivityOptions) -> TrialsPlan:
     return plan_trials(open_trial_runs(runs.runs, mask, Model(**given)), of_trials)
 
 
-def _reasons(
-    runs: Plan,
-    contrasts: Mapping[str, Weights],
-    options: ConnectivityOptions,
-    trials: TrialsPlan | None,
-) -> Iterator[tuple[Kind, str, str | None]]:
-    """Each method and contrast, with why that cannot be tested, or None."""
-    if "ppi" in options.kinds:
-        terms = {term for design in runs.designs for term in stimuli_in(design)}
-        for name, weights in contrasts.items():
-            others = [column for column in weights.columns if column not in terms]
-            reason = f"{listing(others)} is no condition, and so has no interaction."
-            yield "ppi", name, reason if others else None
-    if trials is not None:
-        too_few = too_few_trials(trials.table)
-        enough = [name for name in trials.table["trial_type"].unique() if name not in too_few]
-        for name, weights in contrasts.items():
-            yield "series", name, why_untestable(weights, enough, too_few)
+def _why_untestable(weights: Weights, runs: Plan, trials: TrialsPlan | None) -> str | None:
+    """Why a contrast cannot be tested in the beta series of `trials`, or without them in a PPI."""
+    if trials:
+        return why_untestable(weights, {*trials.table["trial_type"]}, too_few_trials(trials.table))
+    terms = {term for design in runs.designs for term in stimuli_in(design)}
+    others = [column for column in weights.columns if column not in terms]
+    return f"{listing(others)} is no condition, and so has no interaction." if others else None
 
 
 class ConnectivityStep(SubjectStep[ConnectivityPlan, Fitted, ConnectivityRecord]):
@@ -232,7 +224,7 @@ class ConnectivityStep(SubjectStep[ConnectivityPlan, Fitted, ConnectivityRecord]
         plain = {"ridge": None, "hrf": "spm" if model.hrf == "auto" else model.hrf}
         runs = subject.plan_runs(model.model_copy(update=plain))
         request = share_contrasts(options.contrasts or tables.options("contrasts"), runs.designs)
-        regions, resolve = tables.options("regions").fixed, subject.resolve_regions
+        regions, resolve = tables.options("regions").fixed or None, subject.resolve_regions
         inputs = ConnectivityInputs(runs, regions, request, for_subject=resolve)
         return inputs, ConnectivityKeywords(options, runs.model, tables.options("threshold"))
 
@@ -275,18 +267,16 @@ class ConnectivityStep(SubjectStep[ConnectivityPlan, Fitted, ConnectivityRecord]
                 "out, or save the result of gf.threshold or gf.region_table."
             )
         contrasts = choices.get("contrasts")
-        if isinstance(plan, SeriesOrigin):
-            runs, regions, options = _of_series(plan)
-        elif isinstance(plan, ConnectivityPlan):
+        if isinstance(result, BetaSeries):
+            runs, regions, options = _of_series(*plan)
+        elif isinstance(result, Ppi):
             runs, regions, options = plan.runs, plan.asked, plan.options
             contrasts = Request(plan.contrasts["ppi"], optional=False)
         else:
-            runs, seed, interaction = plan
-            regions, options = Regions.of(seed), ConnectivityOptions(interaction=interaction)
-        inputs = ConnectivityInputs(runs, regions, contrasts)
-        return plan_connectivity(
-            inputs, ConnectivityKeywords(options, runs.model, threshold)
-        ), result
+            runs, regions, interaction = plan
+            options = ConnectivityOptions(interaction=interaction)
+        keywords = ConnectivityKeywords(options, runs.model, threshold)
+        return plan_connectivity(ConnectivityInputs(runs, regions, contrasts), keywords), result
 
     def write(
         self, plan: ConnectivityPlan, result: Fitted, out: Transaction, progress: Progress
@@ -369,19 +359,20 @@ def maps_table(record: ConnectivityRecord) -> Table:
     return Table(pd.DataFrame(rows), f"Threshold: {'; '.join(sorted(labels))}." if labels else "")
 
 
-def _of_series(origin: SeriesOrigin) -> tuple[Plan, Regions, ConnectivityOptions]:
-    """What the command would be given to make these beta series."""
-    runs, of_trials = origin.trials.runs, origin.trials.options
-    if runs.model.smooth or of_trials.denoise == "auto" or of_trials.per == "run":
+def _of_series(
+    trials: TrialsPlan, regions: Regions, smooth: float | None, mask: Any
+) -> tuple[Plan, Regions, ConnectivityOptions]:
+    """What the command would be given to make the result of `beta_series` with these arguments."""
+    runs, how = trials.runs, trials.options
+    if runs.model.smooth or how.denoise == "auto" or how.per == "run" or mask is not None:
         raise OptionError(
-            "These series rest on smoothed, denoised or per-run estimates, which the saved methods "
-            "would not say. Call fit_trials without smooth, denoise and per, or save one contrast."
+            "These series rest on smoothed, denoised, per-run or masked estimates, which the saved "
+            "methods would not say. Call fit_trials with any mask and without smooth, denoise and "
+            "per, or save one contrast."
         )
-    runs = replace(runs, model=runs.model.model_copy(update={"smooth": origin.smooth}))
-    options = ConnectivityOptions(
-        method="beta-series", trials=of_trials.trials, estimates=of_trials.chosen_method
-    )
-    return runs, origin.regions, options
+    runs = replace(runs, model=runs.model.model_copy(update={"smooth": smooth}))
+    of_trials = {"trials": how.trials, "estimates": how.chosen_method}
+    return runs, regions, ConnectivityOptions(method="beta-series", **of_trials)
 
 
 STEP = ConnectivityStep()
@@ -394,6 +385,7 @@ def fit_ppi(
     contrasts: str | Sequence[str] | Mapping[str, ContrastSpec] | None = None,
     *,
     mask: Any = None,
+    atlas: Any = None,
     progress: Progress = no_progress,
     **options: Any,
 ) -> Ppi:
@@ -401,7 +393,8 @@ def fit_ppi(
 
     `runs` and `mask` are as in `fit_glm`, and each seed's result is that of `fit_glm(ppi=seed)`.
     `regions` is anything that `Regions.of` takes. For data in parcels they are by default all of
-    those, and every one is a seed. `contrasts` are of conditions, as in "faces=face - house"; by
+    those, and every one is a seed. `atlas` has the region that `mask` may name, and without
+    `regions` its own are the regions. `contrasts` are of conditions, as in "faces=face - house"; by
     default each condition. `options` are `seeds`, `interaction` and those of `glmfmri.Model`.
 
     >>> import numpy as np, pandas as pd, glmfmri as gf
@@ -410,12 +403,10 @@ def fit_ppi(
     >>> len(gf.fit_ppi(gf.Run(bold, events, tr=2), np.arange(1, 7), "face").pairs)
     30
     """
+    inputs = ConnectivityInputs(as_runs(runs), regions, contrasts, mask, atlas=atlas)
     own = {name: options.pop(name) for name in ("seeds", "interaction") if name in options}
-    keywords = ConnectivityKeywords(
-        ConnectivityOptions(**own), Model(**options), ThresholdOptions()
-    )
-    asked = None if regions is None else Regions.of(regions)
-    plan = plan_connectivity(ConnectivityInputs(as_runs(runs), asked, contrasts, mask), keywords)
+    method, model = ConnectivityOptions(**own), Model(**options)
+    plan = plan_connectivity(inputs, ConnectivityKeywords(method, model, ThresholdOptions()))
     STEP.require_memory(plan)
     (ppi := Ppi(plan))._fit(progress)
     warn_of(ppi.notices)

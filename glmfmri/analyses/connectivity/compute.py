@@ -1,4 +1,4 @@
-"""Work through the seeds of a checked plan, and write each map as soon as it is made."""
+"""The files of a connectivity analysis: each map is written as it is made, and read on demand."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,16 +9,25 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.connectivity.options import ConnectivityOptions, Kind
-from glmfmri.analyses.connectivity.ppi import Ppi, with_p_values
-from glmfmri.analyses.connectivity.series import BetaSeries, series_of, why_untestable
+from glmfmri.analyses.connectivity.ppi import Ppi
+from glmfmri.analyses.connectivity.series import (
+    BetaSeries,
+    as_matrix,
+    pairs_table,
+    series_of,
+    why_untestable,
+)
 from glmfmri.analyses.trials.compute import TrialsPlan, fit_patterns
 from glmfmri.design import Design
+from glmfmri.engine.contrasts import SavedContrasts
+from glmfmri.errors import OptionError, listing
 from glmfmri.glm import Contrast, Fit
 from glmfmri.glm.expressions import Weights
 from glmfmri.inference.options import ThresholdOptions
 from glmfmri.io.regions import RegionColumns, Regions
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress
+from glmfmri.public.arguments import checked
 from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import contrast_maps
 from glmfmri.results.names import file_labels
@@ -94,11 +103,6 @@ class ConnectivityPlan:
     notices: tuple[str, ...]
 
     @property
-    def has_seeds(self) -> bool:
-        """Whether a PPI has any to fit. Parcels are all seeds, unless some are named for maps."""
-        return bool(self.seeds or (self.runs.space.parcels and not self.options.seeds))
-
-    @property
     def labels(self) -> dict[str, str]:
         """What stands for each map's name in file names."""
         return file_labels(
@@ -165,9 +169,11 @@ class Writer:
         if self.pairs:
             yield Tsv(PAIRS, pd.concat(self.pairs, ignore_index=True), name="pairs")
         if ppi._regressors:
-            yield Tsv("desc-ppi_timeseries", pd.concat(ppi._regressors), name="regressors")
+            regressors = pd.concat(ppi._regressors, names=["region", "run"]).reset_index()
+            yield Tsv("desc-ppi_timeseries", regressors, name="regressors")
 
-    def _add_map(self, kind: Kind, seed: str, of_conditions: str, contrast: Contrast) -> None:
+    def _add_map(self, kind: Kind, names: tuple[str, str], contrast: Contrast) -> None:
+        seed, of_conditions = names
         self.progress("Writing maps", len(self.maps), len(self.labels))
         name, prefix = map_name(of_conditions, kind, seed), self.out.prefix
         label, weights = self.labels[name], self.plan.contrasts[kind][of_conditions]
@@ -181,14 +187,16 @@ class Writer:
 
     def _add_ppi(self, fitted: Fitted) -> Ppi:
         """Write the maps of a PPI that is `fitted` already, or fit the one that is planned."""
-        add_map = partial(self._add_map, "ppi")
-        ppi = fitted if isinstance(fitted, Ppi) else Ppi(self.plan, add_map)
+        plan, add_map = self.plan, partial(self._add_map, "ppi")
+        ppi = fitted if isinstance(fitted, Ppi) else Ppi(plan, add_map)
+        # Parcels are all seeds, unless some are named for maps.
+        has_seeds = plan.seeds or (plan.runs.space.parcels and not plan.options.seeds)
         if isinstance(fitted, Fit):
-            ppi._add(self.plan.seeds[0], fitted)
-        elif fitted is None and self.plan.contrasts.get("ppi") and self.plan.has_seeds:
+            ppi._add(plan.seeds[0], fitted)
+        elif fitted is None and plan.contrasts.get("ppi") and has_seeds:
             ppi._fit(self.progress)
-        for (seed, name), contrast in ppi._maps.items():
-            add_map(seed, name, contrast)
+        for names, contrast in ppi._maps.items():
+            add_map(names, contrast)
         self.notices += ppi.notices
         self.pairs += [ppi.pairs] if len(ppi.pairs) else []
         self.learnt |= {"unit": ppi._unit, "excess": tuple(ppi._excess)}
@@ -213,11 +221,10 @@ class Writer:
             if weights.kind == "t" and len(plan.regions) > 1:
                 test = series.between(weights)
                 pairs = series.pairs.assign(effect=test.effect, variance=test.variance, z=test.z)
-                about = pd.DataFrame({"method": "series", "contrast": name}, pairs.index)
-                self.pairs.append(about.join(with_p_values(pairs)))
+                self.pairs.append(pairs_table("series", name, pairs))
         for seed in plan.seeds:
             for name, weights in contrasts.items():
-                self._add_map("series", seed, name, series.contrast(weights, seed))
+                self._add_map("series", (seed, name), series.contrast(weights, seed))
 
 
 def _terms(weights: Weights) -> tuple[tuple[str, float], ...]:
@@ -238,3 +245,45 @@ def _describe(design: Design, outliers: set[int]) -> dict[str, Any]:
         "OutlyingVolumes": sorted(map(int, outliers)),
         "FrameTimes": design.frame_times,
     }
+
+
+class SavedConnectivity(SavedContrasts):
+    """The seeds' maps and the pairs of regions that were saved, as `glmfmri.load` gives them."""
+
+    @checked
+    def contrast(self, name: str | None = None, seed: str | int | None = None) -> Contrast:  # type: ignore[override]
+        """A seed's map of the contrast that has this `name` or expression.
+
+        `seed` is needed if there are several. A map's own name, such as faces_ppi_amygdala, serves
+        too, and tells the methods apart where both were used.
+        """
+        maps = [
+            key
+            for key, about in self.record.maps.items()
+            if name in (None, key, about.contrast, self.record.expressions[about.contrast])
+            and (seed is None or str(seed) == about.seed)
+        ]
+        if len(maps) != 1:
+            known = listing(maps or self.record.maps) or "none, so use matrix"
+            raise OptionError(f"{len(maps) or 'No'} saved maps match. Name one of these: {known}.")
+        return super().contrast(maps[0])
+
+    @property
+    def pairs(self) -> pd.DataFrame:
+        """A row for each contrast and pair of regions, with its effect and any tests."""
+        return self.output("pairs")
+
+    @checked
+    def matrix(self, name: str) -> pd.DataFrame:
+        """Regions by regions, the effect of the t contrast with this `name` or expression.
+
+        A PPI has a row for each seed. Where both methods were used, the name ends in _ppi or
+        _series. `pairs` has the same values as a table, with the tests of beta series.
+        """
+        pairs = self.pairs
+        full_names = pairs["contrast"] + "_" + pairs["method"]
+        expressions = pairs["contrast"].map(self.record.expressions)
+        rows = pairs[(pairs["contrast"] == name) | (full_names == name) | (expressions == name)]
+        if full_names[rows.index].nunique() != 1:
+            raise OptionError(f"Name one of the saved matrices: {listing(full_names.unique())}.")
+        return as_matrix(rows, rows["effect"], is_directed=rows["method"].iloc[0] == "ppi")

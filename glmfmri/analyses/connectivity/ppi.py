@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 
 from glmfmri import hooks
-from glmfmri.analyses.connectivity.series import as_matrix
+from glmfmri.analyses.connectivity.series import as_matrix, pairs_table
 from glmfmri.errors import NotEstimableError, OptionError, counted, listing, suggestion
 from glmfmri.glm import Contrast, Fit
 from glmfmri.glm.connectivity.ppi import SEED, SUFFIX
-from glmfmri.inference.cutoffs import benjamini_hochberg, holm, p_of
 from glmfmri.notices import Notice, merge_notices
 from glmfmri.options import Options
 from glmfmri.parallel import Progress
@@ -30,13 +29,16 @@ if TYPE_CHECKING:
 
 _SLOPE = "slope on the seed"
 
+UseMap = Callable[[tuple[str, str], Contrast], None]
+"""Takes the names of a seed and of a contrast, and their map."""
+
 
 class Ppi:
     """The PPI of many seeds, as `glmfmri.fit_ppi` returns it.
 
     `pairs` and `matrix` have the effects between regions, and `contrast` gives a seed's map.
-    It is made from a checked `plan`. Its maps are kept, unless a function `use` takes each seed,
-    contrast's name and map as they come.
+    It is made from a checked `plan`. Its maps are kept, unless a function `use` takes them as they
+    come.
 
     >>> import numpy as np, pandas as pd, glmfmri as gf
     >>> events = pd.DataFrame({"onset": range(10, 200, 40), "duration": 20, "trial_type": "face"})
@@ -45,13 +47,11 @@ class Ppi:
     (3, 3)
     """
 
-    def __init__(
-        self, plan: "ConnectivityPlan", use: Callable[[str, str, Contrast], None] | None = None
-    ) -> None:
-        self._plan, self._use, self._unit = plan, use, ""
+    def __init__(self, plan: "ConnectivityPlan", use: UseMap | None = None) -> None:
         self._maps: dict[tuple[str, str], Contrast] = {}
+        self._plan, self._use, self._unit = plan, use or self._maps.__setitem__, ""
         self._rows: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-        self._regressors: list[pd.DataFrame] = []
+        self._regressors: dict[tuple[str, int], pd.DataFrame] = {}
         self._excess: list[float] = []
         self._outliers: list[set[int]] = [set() for _ in plan.runs.designs]
         self._of_runs: tuple[str, ...] = ()
@@ -70,14 +70,13 @@ class Ppi:
         Between parcels there are tests too, with two-sided p corrected across a contrast's rows.
         """
         tables, others = [], [*map(str, self._plan.regions.names)]
+        # If each region is one series, its own test is that of the pair.
+        are_tested = all(len(columns) == 1 for columns in self._plan.regions.members)
         for name, rows in self._rows.items():
             index = pd.MultiIndex.from_product([list(rows), others], names=["region", "other"])
             values = pd.DataFrame(np.hstack([*rows.values()]).T, index, ["effect", "variance", "z"])
-            table = values.reset_index().query("region != other")
-            table = with_p_values(table) if self._is_of_parcels else table.iloc[:, :3]
-            tables.append(
-                pd.DataFrame({"method": "ppi", "contrast": name}, table.index).join(table)
-            )
+            table = (values if are_tested else values[["effect"]]).reset_index()
+            tables.append(pairs_table("ppi", name, table.query("region != other")))
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
     @checked
@@ -118,11 +117,6 @@ class Ppi:
         seeds, names = counted(len(self._of_seeds), "seed"), self._plan.contrasts["ppi"]
         return f"<Ppi: {seeds}, {counted(len(self._plan.regions), 'region')}; {listing(names, 8)}>"
 
-    @property
-    def _is_of_parcels(self) -> bool:
-        """Whether each region is one series, whose own test is then that of the pair."""
-        return all(len(columns) == 1 for columns in self._plan.regions.members)
-
     def _named(self, name: str | None) -> str:
         contrasts = self._plan.contrasts["ppi"]
         names = [key for key, weights in contrasts.items() if name in (None, key, weights.text)]
@@ -147,8 +141,7 @@ class Ppi:
             self._excess.append(run.excess)
             if plan.seeds:
                 added = [name for name in run.design.terms if name == SEED or name.endswith(SUFFIX)]
-                frame = run.design.frame[added].reset_index().assign(region=seed, run=index + 1)
-                self._regressors.append(frame[["region", "run", "time", *added]])
+                self._regressors[seed, index + 1] = run.design.frame[added]
         for name, weights in plan.contrasts["ppi"].items():
             columns = tuple(column + SUFFIX for column in weights.columns)
             try:
@@ -160,13 +153,5 @@ class Ppi:
             if contrast.kind == "t" and len(plan.regions) > 1:
                 maps = np.array([contrast.effect, contrast.variance, contrast.z])
                 self._rows[name][seed] = plan.regions.means(maps)[0]
-            if plan.seeds and self._use:
-                self._use(seed, name, replace(contrast, unit=_SLOPE))
-            elif plan.seeds:
-                self._maps[seed, name] = replace(contrast, unit=_SLOPE)
-
-
-def with_p_values(pairs: pd.DataFrame) -> pd.DataFrame:
-    """The table of one contrast's pairs, with the two-sided p of its z, corrected across them."""
-    p = p_of(pairs["z"].to_numpy(), "two")
-    return pairs.assign(p=p, p_fwe=holm(p), p_fdr=benjamini_hochberg(p))
+            if plan.seeds:
+                self._use((seed, name), replace(contrast, unit=_SLOPE))

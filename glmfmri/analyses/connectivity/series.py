@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,7 @@ from glmfmri.glm.connectivity.series import (
     model_series,
 )
 from glmfmri.glm.expressions import ContrastSpec, Weights, parse_contrast
+from glmfmri.inference.cutoffs import benjamini_hochberg, holm, p_of
 from glmfmri.io.regions import RegionColumns, Regions
 from glmfmri.io.smoothing import check_smoothing
 from glmfmri.io.space import Space
@@ -37,6 +38,7 @@ from glmfmri.io.stream import smooth_maps
 from glmfmri.notices import Notice
 from glmfmri.options import Options
 from glmfmri.patterns.patterns import Patterns
+from glmfmri.patterns.places import Places, named_places
 from glmfmri.saving import Folder, has_origin, save_result, with_origin
 from glmfmri.table import Table
 
@@ -46,6 +48,18 @@ if TYPE_CHECKING:
 UNIT = "Fisher z"
 _LEAST_DOF = 4  # with fewer, Fisher's z is far from normal
 _SEEDS_AT_ONCE = 8
+_DENOISED = Notice(
+    "denoised_series",
+    "The trial estimates were cleared of what voxels share, which may include the connectivity "
+    "that is sought. Estimate them with denoise='none'.",
+    "warning",
+)
+_SMOOTHED = Notice(
+    "smoothed_seed",
+    "The trial estimates were smoothed, so the regions hold their neighbours' signal. Give smooth "
+    "to beta_series, and not to fit_trials.",
+    "warning",
+)
 _UNKNOWN_ESTIMATOR = Notice(
     "unknown_estimator",
     "These patterns are not as fit_trials gave them, so trials are taken to be independent and the "
@@ -110,13 +124,9 @@ class BetaSeries:
         return f"<BetaSeries: {sizes}; {listing(self.conditions, 8)}>"
 
     def _repr_html_(self) -> str:
-        trials = self.table.groupby("trial_type").agg(
-            trials=("run", "size"), runs=("run", "nunique")
-        )
-        summary: Any = [
-            f"Regions: {listing(self.names)}. Effects in {UNIT}.",
-            Table(trials.reset_index()),
-        ]
+        trials = self.table.groupby("trial_type")["run"].agg(trials="size", runs="nunique")
+        regions = f"Regions: {listing(self.names)}. Effects in {UNIT}."
+        summary: Any = [regions, Table(trials.reset_index())]
         return display.summary_html("Beta series", summary, (*self.notices, *self.too_few.values()))
 
     def plot(self, spec: ContrastSpec | Weights) -> "Figure":
@@ -212,21 +222,20 @@ class BetaSeries:
         return Contrast(text, weights.kind, *tested, space, UNIT, len(basis), (*runs.tolist(),))
 
 
-class SeriesOrigin(NamedTuple):
-    """What a `BetaSeries` from Python needs in order to be saved."""
-
-    trials: Any
-    """The `TrialsPlan` of its patterns."""
-    regions: Regions
-    smooth: float | None
-
-
-def beta_series(patterns: Any, regions: Any = None, smooth: float | None = None) -> BetaSeries:
+def beta_series(
+    patterns: Any,
+    regions: Any = None,
+    smooth: float | None = None,
+    *,
+    atlas: Any = None,
+    mask: Any = None,
+) -> BetaSeries:
     """Correlate trial estimates within each condition; then call `.contrast("face - house")`.
 
     `patterns` are from `fit_trials`. Their folder serves too, but lacks the estimator that exact
     p-values need, and a warning says so. `regions` is anything that `Regions.of` takes, and
-    may be left out for data in parcels.
+    may be left out for data in parcels. Only the voxels of `mask` are used, for the regions' means
+    too. `atlas` has the region that `mask` may name, and without `regions` its own are the regions.
     `smooth`, in mm, applies to the voxels and not to the regions.
 
     >>> import numpy as np, pandas as pd, glmfmri as gf
@@ -241,29 +250,37 @@ def beta_series(patterns: Any, regions: Any = None, smooth: float | None = None)
     if Lags.of(patterns.table):
         raise InputError("A beta series needs one pattern for each trial. Fit them without lags.")
     check_smoothing(patterns.space, smooth)
-    if regions is None and not patterns.space.parcels:
+    asked, mask = named_places(regions, atlas, mask)
+    if not (asked or patterns.space.parcels):
         raise InputError("Give the regions too: an atlas, a mask or a sphere.")
-    asked = Regions.of("*" if regions is None else regions)
-    result = series_of(patterns, asked.on(patterns.space), smooth)
+    asked = asked or Regions.of("*")
+    result = series_of(patterns, asked.on(patterns.space), smooth, mask)
     warn_of(result.notices)
     if has_origin(patterns) and patterns.plan is not None:
-        with_origin(result, "connectivity", SeriesOrigin(patterns.plan, asked, smooth))
+        with_origin(result, "connectivity", (patterns.plan, asked, smooth, mask))
     return result
 
 
-def series_of(patterns: Patterns, regions: RegionColumns, smooth: float | None) -> BetaSeries:
+def series_of(
+    patterns: Patterns, regions: RegionColumns, smooth: float | None, mask: Any = None
+) -> BetaSeries:
     """The usable trials' series in each region and voxel, with the model of their null."""
     too_few = too_few_trials(patterns.table)
     is_used = (patterns.table["usable"] & ~patterns.table["trial_type"].isin(too_few)).to_numpy()
     table, voxels = patterns.table[is_used].reset_index(drop=True), patterns.data[is_used]
-    voxels[:, ~np.isfinite(voxels).all(axis=0)] = np.nan
+    places = Places.of(patterns.space, Regions(), mask)
+    voxels[:, ~(places.inside & np.isfinite(voxels).all(axis=0))] = np.nan
     series, counts = regions.means(voxels)
     if not counts.any():
         raise InputError(
             f"No estimates lie in {listing(map(str, regions.names))}: the data there are constant "
-            "or not finite in some run. Give a region that lies in the brain."
+            "or not finite in some run. Give a region that lies in the brain and in any mask."
         )
-    notices = [*regions.notices, *_notices(patterns)]
+    notices = [*regions.notices, *places.notices]
+    if patterns.denoised:
+        notices.append(_DENOISED)
+    if patterns.smooth:
+        notices.append(_SMOOTHED)
     if empty := [str(name) for name, n in zip(regions.names, counts[0], strict=True) if not n]:
         text = f"These regions lack estimates in some run, and are untested: {listing(empty, 30)}."
         notices.append(Notice("empty_regions", text))
@@ -294,11 +311,20 @@ def too_few_trials(table: pd.DataFrame) -> dict[str, str]:
     return reasons
 
 
-def why_untestable(weights: Weights, conditions: list[str], too_few: dict[str, str]) -> str | None:
+def why_untestable(weights: Weights, conditions: Any, too_few: dict[str, str]) -> str | None:
+    """Why a contrast of the trials' `conditions` cannot be tested, or None if it can."""
     for name in weights.columns:
-        if name not in conditions:
+        if name in too_few or name not in conditions:
             return too_few.get(name, f"{weights.text!r} needs {name!r}, which has no trials.")
     return None
+
+
+def pairs_table(method: str, contrast: str, pairs: pd.DataFrame) -> pd.DataFrame:
+    """One contrast's `pairs` as they are saved. A z gains a two-sided p, corrected across them."""
+    if "z" in pairs:
+        p = p_of(pairs["z"].to_numpy(), "two")
+        pairs = pairs.assign(p=p, p_fwe=holm(p), p_fdr=benjamini_hochberg(p))
+    return pd.DataFrame({"method": method, "contrast": contrast}, pairs.index).join(pairs)
 
 
 def as_matrix(pairs: pd.DataFrame, values: Any, is_directed: bool = False) -> pd.DataFrame:
@@ -334,20 +360,3 @@ def _estimators(
         assert run.design is not None
         estimators.append(TrialEstimator(weights, run.design.frame_times, run.design.events))
     return estimators
-
-
-def _notices(patterns: Patterns) -> list[Notice]:
-    notices = []
-    if patterns.denoised:
-        text = (
-            "The trial estimates were cleared of what voxels share, which may include the "
-            "connectivity that is sought. Estimate them with denoise='none'."
-        )
-        notices.append(Notice("denoised_series", text, "warning"))
-    if patterns.smooth:
-        text = (
-            "The trial estimates were smoothed, so the regions hold their neighbours' signal. "
-            "Give smooth to beta_series, and not to fit_trials."
-        )
-        notices.append(Notice("smoothed_seed", text, "warning"))
-    return notices

@@ -1,19 +1,20 @@
 """Predict each voxel from many features, and score the prediction on held-out runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from glmfmri.analyses.encoding.features import Features, new_regressors
+from glmfmri.analyses.encoding.features import RunFeatures, new_regressors
 from glmfmri.analyses.encoding.options import EncodingOptions
 from glmfmri.engine.result import Result
 from glmfmri.errors import DesignError, InputError, OptionError, counted, listing
 from glmfmri.glm.encoding.partition import r_squared_without, unique_correlation
 from glmfmri.glm.encoding.ridge import NestedRidge
-from glmfmri.glm.factorise import ESTIMABLE_TOLERANCE, Factorisation, factorise, project
+from glmfmri.glm.factorise import ESTIMABLE_TOLERANCE, Factorisation, project
+from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.glm.units import in_common_units, signal_unit
 from glmfmri.io.space import Space
 from glmfmri.io.stream import Columns
@@ -35,7 +36,10 @@ class EncodingPlan:
 
     runs: Plan
     options: EncodingOptions
-    features: Features
+    features: Sequence[RunFeatures]
+    names: Sequence[str]
+    """The features of all runs, which are joined by name."""
+    is_per_event: bool
     groups: np.ndarray
     """(features,): each one's group, from 0."""
     notices: tuple[str, ...]
@@ -47,14 +51,9 @@ class EncodingPlan:
         return np.arange(count) * min(count, self.options.folds) // count
 
     @property
-    def memory(self) -> int:
-        """Bytes of the data, the weights, one run as it is read, the scores and a decomposition."""
-        lengths, options = [len(design.kept) for design in self.runs.designs], self.options
-        volumes, regressors = sum(lengths), len(self.features.regressors)
-        rows = volumes + max(lengths) + (regressors if options.weights else 0)
-        rows += (self.folds.max() + 2) * (30 + 12 * (options.candidates if options.groups else 1))
-        solver = 24 * volumes * regressors + 32 * min(volumes, regressors) ** 2
-        return int(4 * rows * self.runs.space.n_columns + solver)
+    def regressors(self) -> tuple[str, ...]:
+        """Each feature's name, with the suffix of every delay or curve."""
+        return tuple(name + suffix for name in self.names for suffix in self.features[0].responses)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -200,12 +199,12 @@ def size_of_chance(r_squared: np.ndarray) -> float:
 @censors_empty_volumes
 def fit_encoding(runs: Plan, plan: EncodingPlan, progress: Progress) -> EncodingResult:
     """Fit and score the model. `runs` is `plan.runs`, whose empty volumes may be censored."""
-    nuisance = [_nuisance(design.frame.to_numpy(), design.kept) for design in runs.designs]
+    nuisance = [FactoredDesign.of(design).factors for design in runs.designs]
     features, spread = _regressors(plan, nuisance)
     data, tested, unit, notices = _data(runs, nuisance, progress)
     scale = np.where(spread > 0, spread if plan.options.standardize else 1, np.nan)
     folds = np.repeat(plan.folds, [factors.kept.sum() for factors in nuisance])
-    bands = np.repeat(plan.groups, len(plan.features.suffixes))
+    bands = np.repeat(plan.groups, len(plan.features[0].responses))
     features /= np.nan_to_num(scale, nan=np.inf)
     ridge = NestedRidge(features, data, folds, bands, plan.options.alpha, progress)
     maps = ridge.fit(plan.options.candidates, plan.options.weights)
@@ -215,12 +214,12 @@ def fit_encoding(runs: Plan, plan: EncodingPlan, progress: Progress) -> Encoding
     for values in (*maps, *unique.values(), *correlations.values()):
         if values is not None:
             values[..., ~tested] = np.nan
-    if flat := [name for name, sd in zip(plan.features.regressors, spread, strict=True) if not sd]:
+    if flat := [name for name, sd in zip(plan.regressors, spread, strict=True) if not sd]:
         text = f"Nothing is left of {listing(flat, 5)} after confounds and drift, so no weight."
         notices.append(Notice("constant_features", text))
     return EncodingResult(
         *maps,
-        plan.features.regressors,
+        plan.regressors,
         tuple(plan.options.groups) or ("all",),
         _fold_table(plan.folds, maps.fold_r_squared),
         runs.space,
@@ -251,27 +250,19 @@ def _partition(
     return unique, correlations
 
 
-def _fold_table(fold_of_run: np.ndarray, fold_r_squared: np.ndarray) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            "fold": fold + 1,
-            "runs": " ".join(map(str, np.flatnonzero(fold_of_run == fold) + 1)),
-            "median": np.nanmedian(scores),
-            "largest": np.nanmax(scores),
-        }
-        for fold, scores in enumerate(fold_r_squared)
-    )
-
-
-def _nuisance(matrix: np.ndarray, kept: np.ndarray) -> Factorisation:
-    return factorise(matrix, kept, np.zeros(matrix.shape[1], bool), matrix.shape[1] - 1)
+def _fold_table(fold_of_run: np.ndarray, r_squared: np.ndarray) -> pd.DataFrame:
+    """Each fold's runs, and the median and the largest of its `r_squared` (folds, voxels)."""
+    folds = np.arange(len(r_squared))
+    runs = [" ".join(map(str, np.flatnonzero(fold_of_run == fold) + 1)) for fold in folds]
+    median, largest = np.nanmedian(r_squared, axis=1), np.nanmax(r_squared, axis=1)
+    return pd.DataFrame({"fold": folds + 1, "runs": runs, "median": median, "largest": largest})
 
 
 def _regressors(plan: EncodingPlan, nuisance: list[Factorisation]) -> tuple[np.ndarray, np.ndarray]:
     """(kept volumes, regressors) less nuisance, and their SDs: 0 where only rounding is left."""
     parts, size = [], 0.0
-    for features, factors in zip(plan.features.runs, nuisance, strict=True):
-        whole = features.regressors(plan.features.names)[factors.kept]
+    for features, factors in zip(plan.features, nuisance, strict=True):
+        whole = features.regressors(plan.names)[factors.kept]
         basis = factors.basis[factors.kept]
         parts.append((whole - basis @ (basis.T @ whole)).astype(np.float32))
         size += np.square(whole).sum(axis=0)
@@ -279,9 +270,7 @@ def _regressors(plan: EncodingPlan, nuisance: list[Factorisation]) -> tuple[np.n
     left = np.square(matrix, dtype=np.float64).sum(axis=0)
     left[left <= ESTIMABLE_TOLERANCE**4 * size] = 0
     if not left.any():
-        raise DesignError(
-            "No feature varies within the runs. Check the features and the confounds."
-        )
+        raise DesignError("No feature varies within the runs. Check the features and confounds.")
     return matrix, np.sqrt(left / len(matrix))
 
 
@@ -296,7 +285,7 @@ def _data(
     runs: Plan, nuisance: list[Factorisation], progress: Progress
 ) -> tuple[np.ndarray, np.ndarray, str, list[str]]:
     """(kept volumes, voxels) less nuisance, the voxels that every run has, the unit and notices."""
-    ends, reader = np.cumsum([each.kept.sum() for each in nuisance]), RunReader(runs, progress)
+    ends, reader = np.cumsum([run.kept.sum() for run in nuisance]), RunReader(runs, progress)
     data = np.empty((ends[-1], runs.space.n_columns), np.float32)
     parts = np.split(data, ends[:-1])
     levels = [_clean(reader.read(k), factors, parts[k]) for k, factors in enumerate(nuisance)]

@@ -29,13 +29,12 @@ from glmfmri.io.delimited import is_data, read_sheet
 from glmfmri.io.entities import comparable, parse_entities
 from glmfmri.io.stored import reading
 from glmfmri.io.tables import numbers_of
-from glmfmri.notices import Notice
 from glmfmri.paths import user_path
 from glmfmri.runs.event_tables import run_named_by, with_event_tables
 from glmfmri.runs.model import Model
 from glmfmri.runs.opening import open_without_task
 from glmfmri.runs.plan import Plan
-from glmfmri.runs.run import OpenRun, Run, by_run
+from glmfmri.runs.run import OpenRun, Run
 from glmfmri.runs.tables import load_events
 
 _ROW = "row of the features"
@@ -43,6 +42,10 @@ _ROW = "row of the features"
 
 @dataclass(frozen=True, eq=False)
 class RunFeatures:
+    """One run's features, and how the volumes respond to their rows."""
+
+    source: Any
+    """Its table as it was given, or None for columns of its events."""
     table: pd.DataFrame
     """A row for each volume or modelled event, and a column for each feature."""
     responses: dict[str, np.ndarray]
@@ -54,34 +57,13 @@ class RunFeatures:
     def regressors(self, names: Sequence[str]) -> np.ndarray:
         """(volumes, features × responses), with each feature's responses side by side."""
         values = self.table.reindex(columns=names, fill_value=0).to_numpy(float)
-        each = [response @ values for response in self.responses.values()]
-        return np.stack(each, axis=-1).reshape(len(each[0]), -1)
-
-
-@dataclass(frozen=True, eq=False)
-class Features:
-    """The features of all runs, which are joined by name."""
-
-    sources: Sequence[Any]
-    """Each run's table as it was given, or None for columns of its events."""
-    runs: Sequence[RunFeatures]
-    names: list[str]
-    is_per_event: bool
-    notices: tuple[str, ...]
-
-    @property
-    def suffixes(self) -> tuple[str, ...]:
-        """What each delay or curve adds to a feature's name."""
-        return tuple(self.runs[0].responses)
-
-    @property
-    def regressors(self) -> tuple[str, ...]:
-        return tuple(name + suffix for name in self.names for suffix in self.suffixes)
+        stack = np.stack([response @ values for response in self.responses.values()], axis=-1)
+        return stack.reshape(len(stack), -1)
 
 
 def read_runs_features(
     runs: Plan, tables: Any, options: EncodingOptions, is_per_event: bool
-) -> Features:
+) -> list[RunFeatures]:
     """Read a table for each run or, if `tables` is None, the columns of the runs' events."""
     if tables is None and (not options.columns or options.per == "volume"):
         raise OptionError(
@@ -94,11 +76,7 @@ def read_runs_features(
             read.append(run_features(run, source, runs.model, options, is_per_event))
     if len({tuple(run.responses) for run in read}) > 1:
         raise DesignError("The runs' TRs give them different response bins. Give hrf a step.")
-    notices = [*by_run([run.notices for run in read])]
-    if not is_per_event and any(run.source.events is not None for run in runs.runs):
-        text = "The features describe volumes, so the encoding model does not use the events."
-        notices.append(Notice("events_not_used", text))
-    return Features(sources, read, common_names(read), is_per_event, tuple(notices))
+    return read
 
 
 def new_regressors(
@@ -117,9 +95,8 @@ def new_regressors(
         raise OptionError("The runs that were fitted differ in their TR. Give the new run's as tr.")
     blank = np.zeros(volumes or len(read_features(source)))
     run = Run(blank, events, tr=tr or record.runs[0].tr, start_time=record.runs[0].start_time)
-    model = Model(
-        **{name: getattr(record.model, name) for name in ("hrf", *FOR_EVENTS)}, drift="none"
-    )
+    for_events = {name: getattr(record.model, name) for name in FOR_EVENTS}
+    model = Model(**for_events, hrf=record.model.hrf, drift="none")
     opened = open_without_task([run], None, model).runs[0]
     new = run_features(opened, source, model, record.options, is_per_event)
     suffixes = list(new.responses)
@@ -219,7 +196,7 @@ def run_features(
             for suffix, kernel in run.design.response.kernels.items()
         }
     values, words = _as_numbers(table, options.columns)
-    return RunFeatures(values, responses, tuple(notices), words)
+    return RunFeatures(source, values, responses, tuple(notices), words)
 
 
 def _check_length(table: pd.DataFrame, expected: int, unit: str, other: str) -> None:

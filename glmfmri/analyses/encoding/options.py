@@ -126,14 +126,6 @@ class EncodingTable(EncodingOptions):
         return for_encoding
 
 
-def refuse_event_options(model: Model) -> None:
-    """For features of volumes, on which the options for events would have no effect."""
-    if given := changed(model, FOR_EVENTS):
-        raise OptionError(
-            f"The option {given[0]} is for events, and these features are of volumes."
-        )
-
-
 def check_encoding_model(model: Model, options: EncodingOptions) -> None:
     """Refuse what an encoding model would otherwise have to ignore."""
     for name in changed(model, NOT_FOR_ENCODING):

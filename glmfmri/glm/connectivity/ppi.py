@@ -42,141 +42,101 @@ _SMOOTHED = 10  # frequencies, as the spectrum of a single series is rough
 _NOISE_RATIOS = 2.0 ** np.arange(-7, 2.1, 0.5)
 
 
+def spare_dof(run: FactoredDesign) -> int:
+    """The degrees of freedom that a seed's columns leave. It raises if a run cannot have them."""
+    design, stimuli = run.design, stimuli_in(run.design)
+    added = (SEED, *(term + SUFFIX for term in stimuli))
+    if taken := [name for name in added if name in (*design.frame, *design.absent)]:
+        raise DesignError(f"A PPI adds columns called {listing(taken)}. Rename yours.")
+    if (spare := run.factors.dof - len(added) - 2) < _LEAST_DOF:
+        raise DesignError(
+            f"A run with {run.factors.dof} degrees of freedom is too short for the interactions "
+            f"of {counted(len(stimuli), 'condition')}. Model fewer conditions or confounds, or "
+            "leave the run out."
+        )
+    return spare
+
+
 class PpiDesigner:
     """Makes one run's design for any seed. What seeds have in common is computed once."""
 
     def __init__(self, design: Design, interaction: Interaction = "neural") -> None:
-        self._interaction, self._stimuli = interaction, stimuli_in(design)
-        self.columns = (SEED, *(term + SUFFIX for term in self._stimuli))
+        run, stimuli = FactoredDesign.of(design), stimuli_in(design)
+        self._is_neural, self._kept = interaction == "neural", design.kept
+        self.columns = (SEED, *(term + SUFFIX for term in stimuli))
         """The names of the columns that a seed adds to the task."""
-        if taken := [name for name in self.columns if name in (*design.frame, *design.absent)]:
-            raise DesignError(f"A PPI adds columns called {listing(taken)}. Rename yours.")
-        factors = FactoredDesign.of(design).factors
-        free = factors.dof - len(self.columns) - 2
-        if free < _LEAST_DOF:
-            raise DesignError(
-                f"A run with {factors.dof} degrees of freedom is too short for the interactions "
-                f"of {counted(len(self._stimuli), 'condition')}. Model fewer conditions or "
-                "confounds, or leave the run out."
-            )
-        misfit = _misfit(self._stimuli, design, factors.basis)[:, : int(_MOST_MISFIT_OF_DOF * free)]
+        most = int(_MOST_MISFIT_OF_DOF * spare_dof(run))
+        misfit = _misfit(stimuli, design, run.factors.basis)[:, :most]
+        self._basis = np.hstack([run.factors.basis, misfit])
         self.unseeded = _with_confounds(design, "misfit", misfit)
         """The design before a seed is added."""
         # The seed's columns are filled in later, since pandas is slow to put a frame together.
-        shapes = np.zeros((len(misfit), 1 if interaction == "bold" else 2))
+        shapes = np.zeros((len(misfit), 1 + self._is_neural))
         blank = _with_confounds(self.unseeded, "seed_shape", shapes)
         frame = blank.frame.copy()
         for place, name in enumerate(self.columns, len(design.task_columns)):
             frame.insert(place, name, 0.0)
-        self._filled = frame.columns.get_indexer(
-            [*self.columns, *blank.confound_columns[-shapes.shape[1] :]]
-        )
-        self._blank = replace(
-            blank,
-            frame=frame,
-            terms=design.terms | {name: (name,) for name in self.columns},
-            absent=(*design.absent, *(name + SUFFIX for name in design.absent)),
-        )
-        self._basis = np.hstack([factors.basis, misfit])
+        filled = [*self.columns, *blank.confound_columns[-shapes.shape[1] :]]
+        self._filled = frame.columns.get_indexer(filled)
+        terms = design.terms | {name: (name,) for name in self.columns}
+        absent = (*design.absent, *(name + SUFFIX for name in design.absent))
+        self._blank = replace(blank, frame=frame, terms=terms, absent=absent)
+
+        # Neural series are constant within short steps, which cover all that reaches a volume.
         response = design.response if design.response.has_canonical else get_response("spm")
-        self._kernel = response.kernels[""]
+        times, kernel = design.frame_times, response.kernels[""]
+        start, stop = kernel.support
+        edges = np.arange(times[0] - stop, times[-1] - start + _STEP, _STEP)
+        self._convolution = convolve_events(edges[:-1], _STEP, times, kernel)
+        """H, (volumes, steps): the BOLD response to each step."""
+        self._strips = []
+        """H's volumes a few at a time, each with the only steps that reach them."""
+        for rows in blocks(len(times), _VOLUMES_PER_STRIP):
+            steps = np.flatnonzero(self._convolution[rows].any(axis=0))
+            self._strips.append((rows, slice(steps[0], steps[-1] + 1)))
+        reach = np.square(self._convolution[design.kept])
+        courses = np.column_stack([_course(stimulus, edges) for stimulus in stimuli.values()])
+        courses -= reach.sum(axis=0) @ courses / reach.sum()
+        self._courses = np.hstack([courses, made_up_courses(courses)])
+        """ψ (steps, terms), centred on what the fitted volumes see; then made-up ones like it."""
+        shares = reach @ courses / reach.sum(axis=1, keepdims=True)
+        self._spread = _Spread(shares - shares.mean(axis=0), float(np.median(np.diff(times))))
 
     def design(self, seed: np.ndarray) -> tuple[Design, np.ndarray]:
         """The design for the seed's series (volumes,), in whose units the new columns are.
 
         Also returns the seed's interactions (volumes, any) with made-up conditions.
         """
-        design, count = self._blank, len(self._stimuli)
-        cleaned = self._unexplained(np.where(design.kept, seed, 0))
+        design, count = self._blank, len(self.columns) - 1
+        cleaned = self._unexplained(np.where(self._kept, seed, 0))
         # A region may follow the seed with a lag, or its slow part more than its fast part.
-        shapes = [self._slope(cleaned)]
-        if self._interaction == "bold":
-            products = self._convolved(self._courses)
-            products = (products - products[design.kept].mean(axis=0)) * cleaned[:, None]
-        else:
+        times, kept = design.frame_times, design.kept
+        shapes = [np.interp(times, times[kept], np.gradient(cleaned[kept], times[kept]))]
+        if self._is_neural:
             neural = self._deconvolved(cleaned)
             products = self._convolved(self._courses * neural[:, None])
             shapes.append(self._convolved(neural))
+        else:
+            products = self._convolved(self._courses)
+            products = (products - products[kept].mean(axis=0)) * cleaned[:, None]
         others = self._unexplained(np.column_stack(shapes))
         others -= np.outer(cleaned, cleaned @ others / (cleaned @ cleaned))
         matrix = design.frame.to_numpy(copy=True)
         matrix[:, self._filled] = np.column_stack([cleaned, products[:, :count], others])
         frame = pd.DataFrame(matrix, design.frame.index, design.frame.columns, copy=False)
-        return replace(design, frame=frame, seed_spread=self._spread(cleaned)), products[:, count:]
-
-    def _spread(self, cleaned: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
-        """How much each term raises the seed's SD, as a share of its mean, and the covariance.
-
-        The seed's absolute values are regressed on the share of each volume's variance that a
-        term's periods supply. Fluctuations swell and fade by themselves, so the covariance comes
-        from the spectrum of what that leaves.
-        """
-        shares, estimator, loadings, free, tr = self._of_spread
-        sizes = np.abs(cleaned[self.unseeded.kept])
-        sizes = sizes / sizes.mean() - 1
-        changes = estimator @ sizes
-        power = np.square(cosine_transform(sizes - shares @ changes))
-        spectrum = smooth_spectrum(power, tr, _SMOOTHED) / free
-        return dict(zip(self.columns[1:], changes, strict=True)), loadings.T * spectrum @ loadings
-
-    @cached_property
-    def _of_spread(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:
-        """What `_spread` needs for any seed.
-
-        Those are the terms' shares, their estimator in time and in frequency, the share of each
-        frequency's power that they leave, and the TR.
-        """
-        reach = np.square(self._convolution[self.unseeded.kept])
-        shares = reach @ self._courses[:, : len(self._stimuli)] / reach.sum(axis=1, keepdims=True)
-        shares -= shares.mean(axis=0)
-        estimator = np.linalg.pinv(shares, 1e-6)
-        # The mean and the fitted terms take their part of the slow frequencies' power.
-        free = 1 - np.square(cosine_transform(truncated_svd(shares).u)).sum(axis=1)
-        free[0], tr = 0, float(np.median(np.diff(self.unseeded.frame_times)))
-        free = smooth_spectrum(free, tr, _SMOOTHED)
-        return shares, estimator, cosine_transform(estimator.T), free, tr
+        changes, covariance = self._spread.of(cleaned[kept])
+        spread = dict(zip(self.columns[1:], changes, strict=True)), covariance
+        return replace(design, frame=frame, seed_spread=spread), products[:, count:]
 
     def _unexplained(self, series: np.ndarray) -> np.ndarray:
         """What the model leaves of `series` (volumes, …), with zeros in censored volumes."""
-        series = (series.T * self.unseeded.kept).T
+        series = (series.T * self._kept).T
         return series - self._basis @ (self._basis.T @ series)
-
-    def _slope(self, series: np.ndarray) -> np.ndarray:
-        times, kept = self.unseeded.frame_times, self.unseeded.kept
-        return np.interp(times, times[kept], np.gradient(series[kept], times[kept]))
-
-    @cached_property
-    def _edges(self) -> np.ndarray:
-        """Of the steps in which neural series are constant: all that reach a volume."""
-        times, (start, stop) = self.unseeded.frame_times, self._kernel.support
-        return np.arange(times[0] - stop, times[-1] - start + _STEP, _STEP)
-
-    @cached_property
-    def _convolution(self) -> np.ndarray:
-        """H, (volumes, steps): the BOLD response to each short step of neural activity."""
-        return convolve_events(self._edges[:-1], _STEP, self.unseeded.frame_times, self._kernel)
-
-    @cached_property
-    def _strips(self) -> list[tuple[slice, slice]]:
-        """H's volumes a few at a time, each with the only steps that reach them."""
-        strips = blocks(len(self._convolution), _VOLUMES_PER_STRIP)
-        steps = (np.flatnonzero(self._convolution[rows].any(axis=0)) for rows in strips)
-        return [(rows, slice(of[0], of[-1] + 1)) for rows, of in zip(strips, steps, strict=True)]
 
     def _convolved(self, neural: np.ndarray) -> np.ndarray:
         """H @ `neural` (steps, …)."""
         parts = [self._convolution[rows, steps] @ neural[steps] for rows, steps in self._strips]
         return np.concatenate(parts)
-
-    @cached_property
-    def _courses(self) -> np.ndarray:
-        """ψ (steps, terms), centred on what the fitted volumes see; then made-up ones like it."""
-        courses = np.column_stack(
-            [_course(stimulus, self._edges) for stimulus in self._stimuli.values()]
-        )
-        seen = np.square(self._convolution[self.unseeded.kept]).sum(axis=0)
-        courses -= seen @ courses / seen.sum()
-        return np.hstack([courses, made_up_courses(courses)])
 
     @cached_property
     def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:
@@ -188,12 +148,37 @@ class PpiDesigner:
     def _deconvolved(self, cleaned: np.ndarray) -> np.ndarray:
         """n = Hᵀ(HHᵀ + λ)⁻¹s, the posterior mean, with λ chosen by marginal likelihood."""
         variances, axes = self._spectrum
-        dof = self.unseeded.kept.sum() - self._basis.shape[1]
+        dof = self._kept.sum() - self._basis.shape[1]
         penalties = _NOISE_RATIOS * variances.sum() / dof
         loadings, totals = axes.T @ cleaned, variances + penalties[:, None]
         deviance = np.log(totals[:, -dof:]).sum(axis=1) + dof * np.log((1 / totals) @ loadings**2)
         weights = axes @ (loadings / totals[deviance.argmin()])
         return self._convolution.T @ self._unexplained(weights)
+
+
+class _Spread:
+    """How much each term raises a seed's SD, as a share of its mean.
+
+    The seed's absolute values are regressed on the `shares` (kept volumes, terms) of each volume's
+    variance that a term's periods supply. Fluctuations swell and fade by themselves, so the
+    covariance comes from the spectrum of what that leaves.
+    """
+
+    def __init__(self, shares: np.ndarray, tr: float) -> None:
+        self._shares, self._estimator, self._tr = shares, np.linalg.pinv(shares, 1e-6), tr
+        self._loadings = cosine_transform(self._estimator.T)
+        # The mean and the fitted terms take their part of the slow frequencies' power.
+        free = 1 - np.square(cosine_transform(truncated_svd(shares).u)).sum(axis=1)
+        free[0] = 0
+        self._free = smooth_spectrum(free, tr, _SMOOTHED)
+
+    def of(self, seed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The changes (terms,) in a cleaned `seed` (kept volumes,), and their covariance."""
+        sizes = np.abs(seed) / np.abs(seed).mean() - 1
+        changes = self._estimator @ sizes
+        power = np.square(cosine_transform(sizes - self._shares @ changes))
+        spectrum = smooth_spectrum(power, self._tr, _SMOOTHED) / self._free
+        return changes, self._loadings.T * spectrum @ self._loadings
 
 
 def with_seed_scaled(run: RunFit, columns: tuple[str, ...], factor: float) -> RunFit:

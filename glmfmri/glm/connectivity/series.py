@@ -56,12 +56,9 @@ def linear_estimators(
     if not len(penalties):
         return (model.estimator @ basis.T)[None]
     if whitener is not None:
-        run_whitener = whitener.for_design(factors)
-        weighted = (
-            run_whitener.design.orthonormal[:, run_whitener.task]
-            / np.sqrt(run_whitener.design.spectrum)[:, None]
-        )
-        basis, trials = factors.modes.inverse(weighted), run_whitener.to_whitened @ trials
+        of_run = whitener.for_design(factors)
+        weighted = of_run.design.orthonormal[:, of_run.task].T / np.sqrt(of_run.design.spectrum)
+        basis, trials = factors.modes.inverse(weighted.T), of_run.to_whitened @ trials
     common = trials.sum(axis=1, keepdims=True)
     svd = truncated_svd(trials - common @ (common.T @ trials) / (common.T @ common))
     estimators = []
@@ -122,9 +119,7 @@ class SeriesModel:
     def _chance(self) -> tuple[np.ndarray, np.ndarray]:
         """For unrelated Gaussian series, z (conditions, draws) and the mean of r² (conditions,)."""
         first, second = np.hsplit(self.standardised(self.gaussian), 2)
-        r = np.array(
-            [(first[trials].T @ second[trials]).ravel() for trials in self.members.values()]
-        )
+        r = np.array([(first[rows].T @ second[rows]).ravel() for rows in self.members.values()])
         squares = np.square(r).mean(axis=1)
         return np.arctanh(r.clip(-_HIGHEST_R, _HIGHEST_R)) - r * squares[:, None] / 2, squares
 
@@ -143,10 +138,8 @@ class SeriesModel:
         """z is log ‖a + b‖ − log ‖a − b‖. This sums the squares of each trial's influence on it."""
         spread = np.zeros(second.shape[1])
         for trials in self.members.values():
-            sums, gaps = (
-                np.square(first[trials] + second[trials]),
-                np.square(first[trials] - second[trials]),
-            )
+            sums = np.square(first[trials] + second[trials])
+            gaps = np.square(first[trials] - second[trials])
             sizes = np.array([sums.sum(axis=0), gaps.sum(axis=0)])
             sizes[sizes < 1e-9] = np.nan  # a series and itself
             spread += len(trials) * np.square(sums / sizes[0] - gaps / sizes[1]).sum(axis=0)

@@ -7,7 +7,8 @@ errors are read as a likelihood, whose prior is learnt from all voxels' training
 import numpy as np
 from scipy import special
 
-_PATH = np.logspace(-5, 3, 25)
+PATH = np.logspace(-5, 3, 25)
+"""The penalties that are tried, as multiples of the `typical_eigenvalue`."""
 _SAMPLE_VOXELS = 4000
 _LEAST_NOISE_SHARE = 0.05
 _LEAST_BAND_SHARE = 1e-4
@@ -17,10 +18,6 @@ def typical_eigenvalue(features: np.ndarray) -> float:
     """Σs⁴ / Σs² of (volumes, features): the penalty that halves a typical prediction."""
     gram = features.T @ features if len(features) > features.shape[1] else features @ features.T
     return float(np.square(gram, dtype=np.float64).sum() / np.trace(gram))
-
-
-def penalty_path(typical: float) -> np.ndarray:
-    return typical * _PATH
 
 
 def band_shares(bands: int, count: int) -> np.ndarray:
@@ -38,14 +35,13 @@ def band_shares(bands: int, count: int) -> np.ndarray:
     return np.vstack([np.ones(bands), alone, mixed])
 
 
-def noise_variance(gains: np.ndarray, total_ss: np.ndarray, volumes: int) -> np.ndarray:
-    """(voxels,) what the best of the `gains` (choices, voxels) leaves."""
+def belief(gains: np.ndarray, total_ss: np.ndarray, volumes: int) -> np.ndarray:
+    """(choices, voxels): how probable each choice is, from its gain in held-out sum of squares.
+
+    The noise is what the best of the `gains` leaves of the `total_ss` (voxels,) of these `volumes`.
+    """
     left = np.maximum(total_ss - gains.max(axis=0), _LEAST_NOISE_SHARE * total_ss)
-    return np.maximum(left, np.finfo(np.float32).tiny) / volumes
-
-
-def belief(gains: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """(choices, voxels): how probable each choice is, from its gain in held-out sum of squares."""
+    variance = np.maximum(left, np.finfo(np.float32).tiny) / volumes
     # Each product of two runs enters twice, as either is held out, so gain / 2σ² is halved.
     likelihood = special.softmax(gains / (4 * variance), axis=0)
     sample = likelihood[:, :: max(1, gains.shape[1] // _SAMPLE_VOXELS)]
@@ -62,6 +58,6 @@ def choose_penalty(
     gains: np.ndarray, total_ss: np.ndarray, volumes: int, typical: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each voxel's α, which shrinks as much as the path does on average, and its expected gain."""
-    posterior = belief(gains, noise_variance(gains, total_ss, volumes))
-    kept, lost = (1 / (1 + _PATH)) @ posterior, (_PATH / (1 + _PATH)) @ posterior
+    posterior = belief(gains, total_ss, volumes)
+    kept, lost = (1 / (1 + PATH)) @ posterior, (PATH / (1 + PATH)) @ posterior
     return typical * lost / kept, np.vecdot(posterior.T, gains.T)

@@ -72,26 +72,22 @@ class NestedRidge:
             self._fold_ss[:, voxels] = [squares[rows].sum(axis=0) for rows in self._held]
 
         self._over_voxels(add_up)
-        # What each fold's model, and then the model of all folds, may learn from.
-        self._known_ss = [*(self._fold_ss.sum(axis=0) - self._fold_ss), self._fold_ss.sum(axis=0)]
-        self._known_volumes = [
-            *(len(self.folds) - len(rows) for rows in self._held),
-            len(self.folds),
+        # What each fold's model, and then the model of all folds, may learn from: a sum of
+        # squares, and a number of volumes.
+        total_ss, volumes = self._fold_ss.sum(axis=0), len(self.folds)
+        self._known = [
+            (total_ss - ss, volumes - len(rows))
+            for ss, rows in zip(self._fold_ss, self._held, strict=True)
         ]
+        self._known.append((total_ss, volumes))
 
     def fit(self, candidates: int = 12, with_weights: bool = True) -> RidgeMaps:
         """`candidates` is how many sets of shares are tried, if there are several bands."""
         shares = penalties.band_shares(int(self.bands.max()) + 1, candidates)
         stages = [f"Ridge {k + 1} of {len(shares)}" for k in range(len(shares))]
         tried = _Tried(*map(np.array, zip(*map(self._try, shares, stages), strict=True)))
-        best = np.array(
-            [
-                penalties.belief(gains, penalties.noise_variance(gains, ss, volumes)).argmax(axis=0)
-                for gains, ss, volumes in zip(
-                    tried.gain.swapaxes(0, 1), self._known_ss, self._known_volumes, strict=True
-                )
-            ]
-        )
+        beliefs = (penalties.belief(tried.gain[:, k], *of) for k, of in enumerate(self._known))
+        best = np.array([belief.argmax(axis=0) for belief in beliefs])
         error_ss, correlation, forward = (
             np.take_along_axis(scores, best[None, :-1], axis=0)[0]
             for scores in (tried.error_ss, tried.correlation, tried.forward_correlation)
@@ -137,38 +133,35 @@ class NestedRidge:
         """
         features, count = self._scaled(shares)[0], len(self._held)
         typical = penalties.typical_eigenvalue(features)
-        path = penalties.penalty_path(typical)
+        path = typical * penalties.PATH
         gains = np.zeros((count + 1, len(path), self.data.shape[1]), np.float32)
         inner = [] if self.alpha else list(self._inner_splits())
 
         def choose(fold: int) -> tuple[np.ndarray, np.ndarray]:
             if self.alpha:
                 return np.full(gains.shape[-1], self.alpha), gains[fold, 0]
-            known = self._known_ss[fold], self._known_volumes[fold]
-            return penalties.choose_penalty(gains[fold], *known, typical)
+            return penalties.choose_penalty(gains[fold], *self._known[fold], typical)
 
         for done, (train, judges) in enumerate(inner):
             self.progress(stage, done, len(inner) + count)
-            self._validate(Split.of(features, train), judges, path, gains)
+            self._validate(Split(features, train, path), judges, gains)
         chosen, scores = [], []
         for fold, rows in enumerate(self._held):
             self.progress(stage, len(inner) + fold, len(inner) + count)
             chosen.append(choose(fold))
-            split = Split.of(features, np.flatnonzero(self.folds != fold))
-            scores.append(self._test(split, rows, chosen[-1][0], path, gains[count]))
+            split = Split(features, np.flatnonzero(self.folds != fold), path)
+            scores.append(self._test(split, rows, chosen[-1][0], gains[count]))
         chosen.append(choose(count))
         error_ss, correlation = np.swapaxes(scores, 0, 1)
         forward = np.zeros_like(correlation)
         forward[-1] = correlation[-1]  # all other folds come before the last
         for fold in range(1, count - 1):
-            split = Split.of(features, np.flatnonzero(self.folds < fold))
-            forward[fold] = self._test(split, self._held[fold], chosen[fold][0], path)[1]
+            split = Split(features, np.flatnonzero(self.folds < fold))
+            forward[fold] = self._test(split, self._held[fold], chosen[fold][0])[1]
         expected_gains = np.array([gain for _, gain in chosen])
         return _Tried(expected_gains, error_ss, correlation, forward, chosen[-1][0])
 
-    def _validate(
-        self, split: Split, judges: dict[int, np.ndarray], path: np.ndarray, gains: np.ndarray
-    ) -> None:
+    def _validate(self, split: Split, judges: dict[int, np.ndarray], gains: np.ndarray) -> None:
         """Add to each served fold's `gains` (folds, penalties, voxels)."""
         predictors = {fold: split.to_predictions(rows) for fold, rows in judges.items()}
 
@@ -176,17 +169,12 @@ class NestedRidge:
             data = self.data[:, voxels]
             projected = split.project(data)
             for fold, rows in judges.items():
-                gains[fold, :, voxels] += split.gains(projected, predictors[fold], data[rows], path)
+                gains[fold, :, voxels] += split.gains(projected, predictors[fold], data[rows])
 
         self._over_voxels(validate)
 
     def _test(
-        self,
-        split: Split,
-        rows: np.ndarray,
-        alpha: np.ndarray,
-        path: np.ndarray,
-        gains: np.ndarray | None = None,
+        self, split: Split, rows: np.ndarray, alpha: np.ndarray, gains: np.ndarray | None = None
     ) -> np.ndarray:
         """A fold's error and correlation, (2, voxels). It adds to `gains`, if they are given."""
         predictor, scores = split.to_predictions(rows), np.empty((2, len(alpha)))
@@ -194,7 +182,7 @@ class NestedRidge:
         def test(voxels: slice) -> None:
             projected, held = split.project(self.data[:, voxels]), self.data[rows, voxels]
             if gains is not None:
-                gains[:, voxels] += split.gains(projected, predictor, held, path)
+                gains[:, voxels] += split.gains(projected, predictor, held)
             predicted = (predictor @ split.shrunk(projected, alpha[voxels])).astype(np.float64)
             scores[0, voxels] = np.square(held - predicted).sum(axis=0)
             lengths = np.linalg.norm(predicted, axis=0) * np.linalg.norm(held, axis=0)
@@ -208,7 +196,7 @@ class NestedRidge:
         weights = np.empty((self.features.shape[1], len(best)), np.float32)
         for candidate in np.unique(best):
             features, factors = self._scaled(shares[candidate])
-            split = Split.of(features, np.arange(len(features)))
+            split = Split(features, np.arange(len(features)))
             to_weights = factors[:, None] * split.to_weights()
             voxels = np.flatnonzero(best == candidate)
             for some in (voxels[block] for block in blocks(len(voxels), 2 * _BLOCK_VOXELS)):

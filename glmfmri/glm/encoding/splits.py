@@ -1,34 +1,29 @@
 """Ridge on some of the volumes, for every penalty at once, from one eigendecomposition."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 _RANK_TOLERANCE = 1e-10
 _EXACT_COMPONENTS = 96
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Split:
-    """With X = USVᵀ in the training rows, ridge predicts X·VS·(Uᵀy / (s² + α)) in any others."""
+    """With X = USVᵀ in the training rows, ridge predicts X·VS·(Uᵀy / (s² + α)) in any others.
 
-    features: np.ndarray
-    """X, (volumes, features), of all volumes."""
-    train: np.ndarray
-    basis: np.ndarray
-    """U, (training volumes, rank), in float32."""
-    s_squared: np.ndarray
+    `features` is X (volumes, features), of all volumes, and `path` has the penalties of `gains`.
+    """
 
-    @classmethod
-    def of(cls, features: np.ndarray, train: np.ndarray) -> "Split":
-        """Decompose whichever of XXᵀ and XᵀX is smaller."""
+    def __init__(self, features: np.ndarray, train: np.ndarray, path: ArrayLike = ()) -> None:
+        self.features, self.train, self.path = features, train, np.asarray(path, np.float32)
+        # Whichever of XXᵀ and XᵀX is smaller is decomposed.
         rows = features[train].astype(np.float64)
         is_wide = rows.shape[1] >= len(rows)
         s_squared, vectors = np.linalg.eigh(rows @ rows.T if is_wide else rows.T @ rows)
         kept = s_squared > _RANK_TOLERANCE * s_squared[-1]
         s_squared, vectors = s_squared[kept], vectors[:, kept]
         basis = vectors if is_wide else rows @ (vectors / np.sqrt(s_squared))
-        return cls(features, train, basis.astype(np.float32), s_squared.astype(np.float32))
+        self.basis, self.s_squared = basis.astype(np.float32), s_squared.astype(np.float32)
+        """U, (training volumes, rank), and s², (rank,)."""
 
     def to_weights(self) -> np.ndarray:
         """VS, (features, rank), which turns coefficients in the basis into weights."""
@@ -47,19 +42,15 @@ class Split:
         return projected / (self.s_squared[:, None] + alphas.astype(np.float32))
 
     def gains(
-        self,
-        projected: np.ndarray,
-        to_predictions: np.ndarray,
-        held: np.ndarray,
-        alphas: np.ndarray,
+        self, projected: np.ndarray, to_predictions: np.ndarray, held: np.ndarray
     ) -> np.ndarray:
-        """(alphas, voxels): by how much ridge lowers the sum of squares of `held` (rows, voxels).
+        """(path, voxels): by how much ridge lowers the sum of squares of `held` (rows, voxels).
 
         That is 2yᵀŷ − ŷᵀŷ. The first term, which says whether a fit carries over, is exact. So is
         the second among the largest components. Products of different smaller ones average zero
         and are left out, so a whole path of penalties costs little more than one prediction.
         """
-        factors = 1 / (self.s_squared + alphas.astype(np.float32)[:, None])
+        factors = 1 / (self.s_squared + self.path[:, None])
         agreement = factors @ (projected * (to_predictions.T @ held))
         lengths = np.einsum("tk,tk->k", to_predictions, to_predictions)
         small, large = slice(-_EXACT_COMPONENTS), slice(-_EXACT_COMPONENTS, None)

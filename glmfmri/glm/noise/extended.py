@@ -47,11 +47,14 @@ class _Bordered(Whitening):
         border = weighted @ old
         solved = border @ inverses
         left, schur = null.T - solved @ common, weighted @ added - solved @ border.mT
-        self._inverses = common.T @ inverses @ common + left.mT @ np.linalg.inv(schur) @ left
+        # Each model's readout is the first `rank` rows of the map to coefficients, times (PᵀWP)⁻¹.
+        rows = design.to_coefficients[:rank]
+        self._known = rows @ common.T @ inverses @ common
+        self._known += rows @ left.mT @ np.linalg.inv(schur) @ left
         super().__init__(design, base.spectra, rank)
 
     def _readout(self, model: int, rank: int) -> np.ndarray:
-        return self._to_coordinates @ self._inverses[model]
+        return self._known[model]
 
 
 class ExtendedNoise:
@@ -90,7 +93,7 @@ class ExtendedNoise:
             design = family.whitening.design
         whitened = design.whiten(self._sample)[0]
         is_left = design.band_power(whitened).sum(axis=0) > _LEAST_LEFT * self._power.sum(axis=0)
-        whitened = whitened[:, is_left] if is_left.any() else whitened
+        whitened = whitened.compress(is_left, axis=1) if is_left.any() else whitened
         if isinstance(family, SmoothSpectrumNoise):
             prior, change = family.prior, log_misfit(design, whitened) - self._misfit
             weighted = prior.shapes.T * design.band_dof
