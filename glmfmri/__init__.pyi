@@ -1170,12 +1170,20 @@ class TrialOptions(_TrialOptions):
 
 __version__: str
 
-def beta_series(patterns: Any, regions: Any = None, smooth: float | None = None) -> BetaSeries:
+def beta_series(
+    patterns: Any,
+    regions: Any = None,
+    smooth: float | None = None,
+    *,
+    atlas: Any = None,
+    mask: Any = None,
+) -> BetaSeries:
     """Correlate trial estimates within each condition; then call `.contrast("face - house")`.
 
     `patterns` are from `fit_trials`. Their folder serves too, but lacks the estimator that exact
     p-values need, and a warning says so. `regions` is anything that `Regions.of` takes, and
-    may be left out for data in parcels.
+    may be left out for data in parcels. Only the voxels of `mask` are used, for the regions' means
+    too. `atlas` has the region that `mask` may name, and without `regions` its own are the regions.
     `smooth`, in mm, applies to the voxels and not to the regions.
 
     >>> import numpy as np, pandas as pd, glmfmri as gf
@@ -1191,6 +1199,7 @@ def compare_models(
     models: Any,
     mask: Any = None,
     regions: Any = None,
+    atlas: Any = None,
     *,
     progress: bool | Progress = True,
     hrf: str | Response = "spm",
@@ -1238,8 +1247,9 @@ def compare_models(
 
     `runs` are two or more `glmfmri.Run` objects of one subject, and `mask` is as in `fit_glm`.
     `models` gives each model a name and the options of its task columns, such as `modulators` or
-    `hrf`. `regions` is anything that `Regions.of` takes. `options` are those of `glmfmri.Model`
-    that all the models share, such as `motion` and `smooth`.
+    `hrf`. `regions` is anything that `Regions.of` takes. `atlas` has the region that `mask` may
+    name, and without `regions` its own are the regions. `options` are those of `glmfmri.Model` that
+    all the models share, such as `motion` and `smooth`.
 
     >>> import glmfmri as gf, numpy as np, pandas as pd
     >>> rng = np.random.default_rng(0)
@@ -1680,6 +1690,7 @@ def encode(
     runs: Run | Iterable[Run],
     features: Any = None,
     mask: Any = None,
+    atlas: Any = None,
     *,
     progress: bool | Progress = True,
     columns: str | Iterable[str] = (),
@@ -1730,10 +1741,11 @@ def encode(
 ) -> EncodingResult:
     """Fit a ridge model of `features` to each voxel, and score it on held-out runs.
 
-    `runs` are two or more `glmfmri.Run` objects, and `mask` is as in `fit_glm`. `features` has a
-    (volumes, features) table for each run: a DataFrame, an array or a path. The runs' events may
-    then be None. With `per="event"` the rows are the events', and with no tables `columns` names
-    columns of the events. Features are convolved with `hrf`, unless `delays` are given in seconds.
+    `runs` are two or more `glmfmri.Run` objects. `mask` is as in `fit_glm`, or names a region of
+    `atlas`. `features` has a (volumes, features) table for each run: a DataFrame, an array or a
+    path. The runs' events may then be None. With `per="event"` the rows are the events', and with
+    no tables `columns` names columns of the events. Features are convolved with `hrf`, unless
+    `delays` are given in seconds.
 
     `options` are those of `EncodingOptions`, such as `groups`, and of `glmfmri.Model`, such as
     `high_pass` and `motion`.
@@ -2120,6 +2132,7 @@ def fit_ppi(
     contrasts: str | Sequence[str] | Mapping[str, ContrastSpec] | None = None,
     *,
     mask: Any = None,
+    atlas: Any = None,
     progress: bool | Progress = True,
     seeds: str | Iterable[str] = (),
     interaction: Literal["neural", "bold"] = "neural",
@@ -2168,7 +2181,8 @@ def fit_ppi(
 
     `runs` and `mask` are as in `fit_glm`, and each seed's result is that of `fit_glm(ppi=seed)`.
     `regions` is anything that `Regions.of` takes. For data in parcels they are by default all of
-    those, and every one is a seed. `contrasts` are of conditions, as in "faces=face - house"; by
+    those, and every one is a seed. `atlas` has the region that `mask` may name, and without
+    `regions` its own are the regions. `contrasts` are of conditions, as in "faces=face - house"; by
     default each condition. `options` are `seeds`, `interaction` and those of `glmfmri.Model`.
 
     >>> import numpy as np, pandas as pd, glmfmri as gf
