@@ -65,3 +65,10 @@ def test_ridge_equals_dense_algebra(rng, whiten):
             np.testing.assert_allclose(out[:, voxel], common + delta, atol=1e-3)
     assert min(boosts) < 1.05
     assert max(boosts) > 2
+
+
+def test_a_scan_that_stopped_early_has_the_trials_that_were_scanned():
+    events = pd.DataFrame({"onset": np.arange(5, 500, 12), "duration": 1.0})
+    design = build_design(events, 2.0 * np.arange(80), options=DesignOptions(stopped_early=True))
+    trials = modelled_events(events, design, DesignOptions())
+    assert trials["onset"].tolist() == list(range(5, 158, 12))
