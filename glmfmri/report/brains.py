@@ -108,9 +108,7 @@ class Scene:
     @property
     def is_unplaced(self) -> bool:
         """Whether some columns are in neither a volume nor a mesh."""
-        return not self.views and not (
-            self.volume and all(part.grid for part in self.space.anatomy)
-        )
+        return not (self.views or (self.volume and all(part.grid for part in self.space.anatomy)))
 
     def volume_for(self, overlay: Overlay) -> Volume | None:
         """The volume to slice, or None if a surface is drawn and no voxel survives."""
@@ -245,7 +243,7 @@ def draw_map(
     if views := scene.views_named(framing.views) if framing.views else scene.views:
         pixels = np.array([view.light.shape for view in views])
         height = min(2.2, (WIDTH - 0.6) * pixels[:, 0].max() / pixels[:, 1].sum())
-        rows.append(_Row(height, 0.35, lambda axes: _draw_views(axes, views, colours, outlines)))
+        rows.append(_Row(height, 0.35, partial(_draw_views, views, colours, outlines)))
     if scene.is_unplaced and not framing.views:
         rows.append(_Row(1.9, 0.5, partial(_draw_columns, scene.space, overlay)))
     if volume := scene.volume if framing.views else scene.volume_for(overlay):
@@ -254,20 +252,16 @@ def draw_map(
         # Beside a surface, a glass brain of the voxels alone would look like the whole result.
         if glass and "glass" in (framing.views or (() if scene.views else scene.view_names)):
             height = (WIDTH - 0.2) * slices.GLASS_SHAPE[1] / slices.GLASS_SHAPE[0]
-            given: dict[str, Any] = {"volume": volume, "values": values, "outlines": edges}
-            rows.append(_Row(height, 0.4, partial(slices.draw_glass, scale=overlay.bar, **given)))
+            draw = partial(slices.draw_glass, volume, values, overlay.bar, edges)
+            rows.append(_Row(height, 0.4, draw))
         strength = np.zeros(volume.shape) if overlay.is_count else values
         if framing.views:
             cuts = chosen_cuts(volume, framing.cuts, strength, overlay.is_thresholded)
         else:
             cuts = default_cuts(volume, strength, overlay.is_thresholded)
-
-        def of_slice(axis: int, index: int) -> np.ndarray:
-            return colours[volume.columns.take(index, axis)]
-
         if cuts:
             parts = np.array_split(cuts, -(-len(cuts) // _MOST_IN_ROW))
-            rows += [_slice_row(volume, part.tolist(), of_slice, edges) for part in parts]
+            rows += [_slice_row(volume, part.tolist(), colours, edges) for part in parts]
     return _stack(rows, overlay.bar.draw_bar, into)
 
 
@@ -275,22 +269,17 @@ def draw_coverage(scene: Scene, mean: np.ndarray, tested: np.ndarray) -> Figure:
     """One run's mean image within the mask, and what the analysis lacks."""
     volume = scene.volume
     assert volume is not None
-    colours = np.ones((len(mean) + 1, 4))
-    colours[:-1, :3] = as_grey(mean)[:, None] / 255
+    colours = np.ones((len(mean) + 2, 4))  # the last two are for voxels outside the mask
+    colours[:-2, :3] = as_grey(mean)[:, None] / 255
     colours[np.flatnonzero(~tested)] = to_rgba(ORANGE)
-    colours[-1] = to_rgba(_LEFT_OUT)
-    brain = volume.background[tuple(slice(k // 2, None, k) for k in volume.zoom)] < 255
+    colours[-2] = to_rgba(_LEFT_OUT)
     # With a surface, the voxels are not meant to cover the brain.
-    has_template = volume.kind == "template" and not scene.space.surfaces
-    brain &= has_template
-
-    def of_slice(axis: int, index: int) -> np.ndarray:
-        columns = volume.columns.take(index, axis)
-        return np.where(((columns >= 0) | brain.take(index, axis))[..., None], colours[columns], 1)
-
+    if has_template := volume.kind == "template" and not scene.space.surfaces:
+        brain = volume.background[tuple(slice(k // 2, None, k) for k in volume.zoom)] < 255
+        volume = replace(volume, columns=np.where(brain & (volume.columns < 0), -2, volume.columns))
     cuts = [(axis, volume.shape[axis] * 2 // 5) for axis in volume.planes[:-1]]
     cuts += cuts_along(volume, volume.planes[-1], np.zeros(volume.shape), _SLICES - len(cuts))
-    figure = _stack([_slice_row(volume, cuts, of_slice, (), 1.5)])
+    figure = _stack([_slice_row(volume, cuts, colours, (), 1.5)])
     keys = {"#999999": "Analysed: this run's mean image", ORANGE: "In the mask, but not tested"}
     keys |= {_LEFT_OUT: "Template brain outside the mask"} if has_template else {}
     patches = [Patch(color=colour, label=words) for colour, words in keys.items()]
@@ -301,13 +290,13 @@ def draw_coverage(scene: Scene, mean: np.ndarray, tested: np.ndarray) -> Figure:
 def _slice_row(
     volume: Volume,
     cuts: Sequence[Cut],
-    colours: Callable[[int, int], np.ndarray],
+    colours: np.ndarray,
     outlines: Sequence[slices.Outline],
     tallest: float = _TALLEST,
 ) -> _Row:
     width, height = slices.row_shape(volume, cuts)
     inches = min((WIDTH - 0.2) * height / width, tallest)
-    return _Row(inches, 0.4, lambda axes: slices.draw_slices(axes, volume, cuts, colours, outlines))
+    return _Row(inches, 0.4, partial(slices.draw_slices, volume, cuts, colours, outlines))
 
 
 def _stack(
@@ -335,10 +324,7 @@ def _stack(
 
 
 def _draw_views(
-    axes: Axes,
-    views: list[SurfaceView],
-    colours: np.ndarray,
-    outlines: Sequence[tuple[np.ndarray, str]],
+    views: list[SurfaceView], colours: np.ndarray, outlines: Sequence[slices.Outline], axes: Axes
 ) -> None:
     """Paint views of a surface side by side, with each outline in its colour."""
     left, tallest = 0, max(len(view.light) for view in views)

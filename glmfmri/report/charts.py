@@ -12,6 +12,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 from glmfmri.errors import InputError
 from glmfmri.glm.checks.findings import Checks, TimingCurve
 from glmfmri.glm.units import signal_unit
+from glmfmri.report.given import table_of
 from glmfmri.report.style import (
     BLUE,
     FONT,
@@ -23,6 +24,7 @@ from glmfmri.report.style import (
     label_axes,
     legend_above,
     literal,
+    new_chart,
     new_figure,
     place,
 )
@@ -30,6 +32,7 @@ from glmfmri.table import signed
 
 _MOST_CONDITIONS = 12
 _PER_ROW = 4
+_OF_AXIS = {"x": BLUE, "y": ORANGE, "z": GREEN}
 
 
 def plot_timing(timing: Any) -> Figure:
@@ -46,14 +49,12 @@ def plot_timing(timing: Any) -> Figure:
         timing = vars(timing) | {"runs": [vars(run) for run in timing.runs.values()]}
     if not isinstance(timing, Mapping):
         raise InputError("This has no curve of the timing check. Give a fit whose checks have one.")
-    figure = new_figure(7.5, 2.5)
-    axes, shifts = place(figure, 0.75, 0.5, 6.6, 1.7), timing["shifts"]
-    for k, run in enumerate(timing["runs"] if len(timing["runs"]) > 1 else ()):
-        curve = np.array(run["r_squared"], float)
-        axes.plot(
-            shifts, curve, color="#c4c8ce", linewidth=0.8, label="" if k else "Each run alone"
-        )
-    together = "All runs together" if len(timing["runs"]) > 1 else ""
+    figure, axes = new_chart(7.5, 2.5)
+    shifts, runs = timing["shifts"], timing["runs"] if len(timing["runs"]) > 1 else []
+    for k, run in enumerate(runs):
+        curve, label = np.array(run["r_squared"], float), "" if k else "Each run alone"
+        axes.plot(shifts, curve, color="#c4c8ce", linewidth=0.8, label=label)
+    together = "All runs together" if runs else ""
     axes.plot(shifts, np.array(timing["r_squared"], float), color=BLUE, label=together)
     axes.axvline(0, color="black", linewidth=0.8, label="Onsets as given")
     if (best := timing["best_shift"]) is not None:
@@ -116,11 +117,8 @@ def _draw_series(axes: Axes, series: pd.DataFrame, unit: str, most: float) -> No
         axes.plot(time, rows["fitted"], color=RED, linewidth=1.3, label="" if k else "Fitted")
         if k:
             axes.axvline(time[0], color="black", linewidth=0.6, linestyle=":")
-        start, volumes, last = (
-            2 * time[-1] - time[-2] - rows["time"].iloc[0],
-            volumes + len(rows),
-            run,
-        )
+        start = 2 * time[-1] - time[-2] - rows["time"].iloc[0]
+        volumes, last = volumes + len(rows), run
     first = runs[0][0]
     title = f"Run {first}" if last == first else f"Runs {first}–{last}"
     title += "" if last == runs[-1][0] else f" of {runs[-1][0]}"
@@ -142,8 +140,8 @@ def plot_run(volumes: pd.DataFrame, spectrum: pd.DataFrame) -> Figure:
     """
     motion = volumes.filter(regex=r"^(trans|rot)_[xyz]$").dropna(axis=1, how="all")
     if not has_movement(volumes):
-        figure = new_figure(5, 2.3)
-        _draw_spectrum(place(figure, 0.75, 0.5, 4.1, 1.5), spectrum)
+        figure, axes = new_chart(5, 2.3)
+        _draw_spectrum(axes, spectrum)
         return figure
     height = 2.9 if len(motion.columns) else 2.0
     figure = new_figure(WIDTH, height + 0.2)
@@ -152,15 +150,12 @@ def plot_run(volumes: pd.DataFrame, spectrum: pd.DataFrame) -> Figure:
     if len(motion.columns):
         axes = place(figure, 0.75, 1.75, 5.5, 1.05)
         for name, values in motion.items():
-            is_turn, axis = str(name).startswith("rot"), str(name)[-1]
-            axes.plot(
-                volumes["time"],
-                np.degrees(values) if is_turn else values,
-                "--" if is_turn else "-",
-                color={"x": BLUE, "y": ORANGE, "z": GREEN}[axis],
-                linewidth=0.9,
-                label=f"about {axis}" if is_turn else axis,
-            )
+            axis = str(name)[-1]
+            look: dict[str, Any] = {"color": _OF_AXIS[axis], "linewidth": 0.9}
+            if str(name).startswith("rot"):
+                axes.plot(volumes["time"], np.degrees(values), "--", label=f"about {axis}", **look)
+            else:
+                axes.plot(volumes["time"], values, label=axis, **look)
         label_axes(axes, y="Motion (mm, °)")
         axes.set(xlim=_time_range(volumes), xticks=[])
         axes.locator_params(axis="y", nbins=4)
@@ -219,17 +214,6 @@ def _draw_spectrum(axes: Axes, spectrum: pd.DataFrame) -> None:
     legend_above(axes)
 
 
-def _table_of(given: Any, attribute: str, column: str) -> pd.DataFrame:
-    """`given` if it is a table with this column, or else the table in its `attribute`."""
-    table = given if isinstance(given, pd.DataFrame) else getattr(given, attribute, None)
-    if not isinstance(table, pd.DataFrame) or column not in table:
-        raise InputError(
-            f"This {type(given).__name__} has no table with the column {column!r}. Give a result "
-            f"whose `{attribute}` has it."
-        )
-    return table
-
-
 def plot_agreement(inputs: Any, flagged: np.ndarray | None = None) -> Figure:
     """Draw how well each subject's map agrees with the others: its correlation, size and coverage.
 
@@ -239,7 +223,7 @@ def plot_agreement(inputs: Any, flagged: np.ndarray | None = None) -> Figure:
     >>> import glmfmri as gf, numpy as np
     >>> figure = plot_agreement(gf.fit_group(np.random.default_rng(0).normal(size=(8, 100))))
     """
-    inputs = _table_of(inputs, "inputs", "correlation")
+    inputs = table_of(inputs, "inputs", "correlation")
     flagged = np.zeros(len(inputs), bool) if flagged is None else flagged
     figure = new_figure(WIDTH, 2.7)
     titles = {
@@ -272,17 +256,15 @@ def plot_trials(table: Any) -> Figure:
     >>> import pandas as pd
     >>> figure = plot_trials(pd.DataFrame({"run": [1, 1, 2], "vif": [1.2, 3, 2], "usable": True}))
     """
-    table = _table_of(table, "table", "vif")
-    figure = new_figure(WIDTH, 2.4)
-    axes, rows = place(figure, 0.75, 0.5, WIDTH - 0.9, 1.6), np.arange(1, len(table) + 1)
+    table = table_of(table, "table", "vif")
+    figure, axes = new_chart(WIDTH, 2.4)
+    rows = np.arange(1, len(table) + 1)
     vif, usable = table["vif"].to_numpy(float), table["usable"].to_numpy(bool)
     top = 1.5 * vif[usable].max(initial=1)
     axes.plot(rows[usable], vif[usable], ".", color=BLUE, label="Usable")
     if not usable.all():
-        label = "Not usable (at the top if off the scale)"
-        axes.plot(
-            rows[~usable], np.fmin(vif[~usable], top), "x", color=RED, clip_on=False, label=label
-        )
+        label, capped = "Not usable (at the top if off the scale)", np.fmin(vif[~usable], top)
+        axes.plot(rows[~usable], capped, "x", color=RED, clip_on=False, label=label)
     for start in np.flatnonzero(np.diff(table["run"])):
         axes.axvline(start + 1.5, color=GREY, linewidth=0.6, linestyle=":")
     axes.set(ylim=(0, top), xlim=(0.5, len(table) + 0.5))
@@ -298,8 +280,7 @@ def plot_power(planned: Any) -> Figure:
     >>> import glmfmri as gf
     >>> figure = plot_power(gf.sample_size(0.5))
     """
-    figure, curve = new_figure(5, 3), planned.curve
-    axes = place(figure, 0.75, 0.5, 4.1, 2.2)
+    (figure, axes), curve = new_chart(5, 3), planned.curve
     axes.plot(curve["subjects"], curve["power"], color=BLUE)
     if "power_low" in curve:
         band = curve[["subjects", "power_low", "power_high"]].to_numpy().T

@@ -72,12 +72,9 @@ class Overlay:
         if least < 0 < most:
             most = max(most, -least) if self.limits[1] is None else self.limits[1]
             least = -most
-        start, end = (
-            default if given is None else given
-            for default, given in zip(
-                (least, most if least or most else 1), self.limits, strict=True
-            )
-        )
+        most = most if least or most else 1
+        start = least if self.limits[0] is None else self.limits[0]
+        end = most if self.limits[1] is None else self.limits[1]
         if not -np.inf < start < end < np.inf:
             raise OptionError(f"Colours cannot run from {start:g} to {end:g}. Put vmin below vmax.")
         is_whole = self.survives is not None and not self.is_thresholded

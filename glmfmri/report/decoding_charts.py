@@ -1,6 +1,5 @@
 """Figures of a decoding, from the tables of a `DecodingResult` or of its folder."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from glmfmri import hooks
 from glmfmri.errors import InputError
+from glmfmri.report.given import loaded, table_of
 from glmfmri.report.style import (
     BLUE,
     FONT,
@@ -18,29 +17,17 @@ from glmfmri.report.style import (
     label_axes,
     legend_above,
     literal,
+    new_chart,
     new_figure,
     place,
     room_for,
+    thinned,
 )
 from glmfmri.table import capital
 
 _MOST_NUMBERED = 16
 _MOST_LABELS = 40
 _MEASURES = {"balanced_accuracy": "Balanced accuracy", "correlation": "Correlation", "auc": "AUC"}
-
-
-def _loaded(given: Any) -> Any:
-    return hooks.load(given) if isinstance(given, str | os.PathLike) else given
-
-
-def _table_of(given: Any, name: str) -> pd.DataFrame:
-    table = given if isinstance(given, pd.DataFrame) else getattr(given, name, None)
-    if not isinstance(table, pd.DataFrame):
-        raise InputError(
-            f"This {type(given).__name__} has no table of {name}. Give the result of decoding "
-            "classes, or that table."
-        )
-    return table
 
 
 def plot_confusion(confusion: Any) -> Figure:
@@ -52,11 +39,10 @@ def plot_confusion(confusion: Any) -> Figure:
     >>> classes = ["face", "house"]
     >>> figure = plot_confusion(pd.DataFrame([[9, 1], [3, 7]], classes, classes))
     """
-    confusion = _table_of(_loaded(confusion), "confusion")
+    confusion = table_of(loaded(confusion), "confusion")
     counts, n = confusion.to_numpy(float), len(confusion)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    shown = range(0, n, -(-n // _MOST_LABELS))
-    names = [literal(confusion.index[k], 26) for k in shown]
+    shown, names = thinned(confusion.index, _MOST_LABELS, 26)
     room, side = room_for(names) + 0.3, min(1.5 + 0.22 * n, 6.0)
     figure = new_figure(room + side + 1.0, room + side + 0.15)
     axes = place(figure, room, room, side, side)
@@ -67,9 +53,8 @@ def plot_confusion(confusion: Any) -> Figure:
     axes.set_xticks(shown, names, rotation=90)
     axes.set_yticks(shown, names)
     label_axes(axes, "Predicted", "True")
-    colour_bar(
-        image, place(figure, room + side + 0.15, room, 0.12, side), "Share of the true class"
-    )
+    beside = place(figure, room + side + 0.15, room, 0.12, side)
+    colour_bar(image, beside, "Share of the true class")
     return figure
 
 
@@ -82,11 +67,11 @@ def plot_folds(folds: Any, chance: float | None = None, measure: str | None = No
     >>> import pandas as pd
     >>> figure = plot_folds(pd.DataFrame({"fold": [1, 2], "balanced_accuracy": [0.7, 0.8]}), 0.5)
     """
-    if hasattr(folds := _loaded(folds), "balanced_chance"):
+    if hasattr(folds := loaded(folds), "balanced_chance"):
         measure = measure or folds.scores.get("measure")
         if chance is None:
             chance = 0.5 if measure == "auc" else folds.balanced_chance or 0.0
-    folds = _table_of(folds, "folds")
+    folds = table_of(folds, "folds")
     if chance is None:
         raise InputError("A table of folds does not know what chance is. Give it as `chance`.")
     is_classes = "balanced_accuracy" in folds
@@ -94,8 +79,7 @@ def plot_folds(folds: Any, chance: float | None = None, measure: str | None = No
     if measure not in _MEASURES or measure not in folds:
         raise InputError(f"These folds have no score {measure!r}. Leave out measure.")
     scores = folds[measure].to_numpy(float)
-    shown = range(0, len(folds), -(-len(folds) // 24))
-    names = [literal(folds["fold"].iloc[k], 16) for k in shown]
+    shown, names = thinned(list(folds["fold"]), 24, 16)
     is_long = sum(len(name) + 1 for name in names) > 45
     bottom = room_for(names) + 0.3 if is_long else 0.5
     figure = new_figure(4.9, bottom + 2.3)
@@ -118,17 +102,15 @@ def plot_predictions(predictions: Any, target: str = "value") -> Figure:
     >>> import pandas as pd
     >>> figure = plot_predictions(pd.DataFrame({"true": [1, 2, 3], "predicted": [1.5, 1.8, 2.6]}))
     """
-    table = predictions = _loaded(predictions)
+    table = predictions = loaded(predictions)
     if getattr(predictions, "classes", None) == ():
         table, target = predictions.table, predictions.scores["target"]
-    if not isinstance(table, pd.DataFrame) or {"true", "predicted"} - {
-        *table.select_dtypes("number")
-    }:
+    numeric = table.select_dtypes("number") if isinstance(table, pd.DataFrame) else ()
+    if not {"true", "predicted"}.issubset(numeric):
         raise InputError(
             "Give a decoding of a quantity, or its table. Classes have plot_confusion."
         )
-    figure = new_figure(3.9, 3.8)
-    axes = place(figure, 0.75, 0.5, 3.0, 3.0)
+    figure, axes = new_chart(3.9, 3.8)
     axes.plot(table["true"], table["predicted"], "o", color=BLUE, markersize=4, alpha=0.6, mew=0)
     ends = np.percentile(table[["true", "predicted"]], [0, 100])
     axes.plot(ends, ends, color="black", linewidth=0.8, linestyle="--", label="Exact")
@@ -139,9 +121,8 @@ def plot_predictions(predictions: Any, target: str = "value") -> Figure:
 
 def subject_dots(scores: pd.DataFrame, names: list[str]) -> tuple[Figure, Axes]:
     """A line for each column of `scores`, with a dot for each subject and a bar for their mean."""
-    left, height = room_for(names) + 0.3, 0.3 + 0.24 * len(names)
-    figure = new_figure(left + 4.2, height + 0.85)
-    axes = place(figure, left, 0.5, 4.0, height)
+    left = room_for(names) + 0.3
+    figure, axes = new_chart(left + 4.2, 1.15 + 0.24 * len(names), left)
     rows = np.arange(len(names))
     jitter = np.linspace(-0.2, 0.2, len(scores))[:, None]
     dots = scores.to_numpy(float).ravel(), (rows + jitter).ravel()
@@ -179,7 +160,7 @@ def plot_null(
 
     >>> figure = plot_null([0.45, 0.5, 0.5, 0.55], observed=0.8)
     """
-    if hasattr(null := _loaded(null), "statistic"):
+    if hasattr(null := loaded(null), "statistic"):
         measure = measure if null.classes else "Correlation"
         measure = _MEASURES.get(null.scores.get("measure"), measure)
         observed, null = null.statistic, null.null
@@ -191,8 +172,7 @@ def plot_null(
     step = max(np.diff(values).min() if len(values) > 1 else 0.01, 1e-4)
     width = step * max(1, np.ceil(np.ptp(values) / 30 / step))
     edges = np.arange(values[0] - step / 2, values[-1] + width + step / 2, width)
-    figure = new_figure(4.9, 2.8)
-    axes = place(figure, 0.7, 0.5, 4.05, 2.0)
+    figure, axes = new_chart(4.9, 2.8, left=0.7)
     counts = np.histogram(scores, edges)[0]
     axes.stairs(counts, edges, fill=True, color="#b6bcc6", label="Shuffled labels")
     axes.axvline(observed, color=RED, label=f"True labels {observed:.3f}")

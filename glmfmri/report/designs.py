@@ -8,7 +8,14 @@ from glmfmri.design import Design
 from glmfmri.errors import InputError
 from glmfmri.glm import Fit
 from glmfmri.glm.group.fit import GroupMaps
-from glmfmri.report.style import colour_bar, label_axes, literal, new_figure, place, room_for
+from glmfmri.report.style import (
+    colour_bar,
+    label_axes,
+    new_figure,
+    place,
+    room_for,
+    thinned,
+)
 
 _MOST_LABELS = 60
 _MOST_ROW_LABELS = 20
@@ -41,11 +48,9 @@ def plot_design(frame: pd.DataFrame | Design | Fit | GroupMaps) -> Figure:
     values = frame.to_numpy(float)
     n_rows, n_columns = values.shape
     values = values / np.maximum(np.abs(values).max(axis=0), np.finfo(float).tiny)
-    columns = range(0, n_columns, -(-n_columns // _MOST_LABELS))
-    names = [literal(frame.columns[k], 26) for k in columns]
+    columns, names = thinned(frame.columns, _MOST_LABELS, 26)
     is_named = not pd.api.types.is_numeric_dtype(frame.index)
-    named_rows = range(0, n_rows if is_named else 0, -(-n_rows // _MOST_ROW_LABELS))
-    row_names = [literal(frame.index[k], 22) for k in named_rows]
+    named_rows, row_names = thinned(frame.index if is_named else (), _MOST_ROW_LABELS, 22)
 
     left, bottom = max(0.7, room_for(row_names)), room_for(names)
     width = min(1.5 + 0.2 * n_columns, 9.1 - left)

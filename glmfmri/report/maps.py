@@ -99,17 +99,10 @@ def plot_map(
         raise OptionError(f"stat cannot be {stat!r}. Choose 'z' or 'effect'.")
     if parcels is not None or isinstance(result, Mapping | pd.Series):
         results = [*_in_parcels(result, parcels)]
-    drawables = [_drawable(one, stat, faint) for one in results]
-    scene, overlay = both_hemispheres(drawables)
-    space = scene.space
-    scene = Scene(space, None, scene.name, mesh_paths(mesh), background)
-    overlay = replace(
-        overlay,
-        label=literal(label or overlay.label, 60),
-        is_faint=faint,
-        cmap=_colour_map(cmap),
-        limits=(vmin, vmax),
-    )
+    scene, overlay = both_hemispheres([_drawable(one, stat, faint) for one in results])
+    scene = Scene(scene.space, None, scene.name, mesh_paths(mesh), background)
+    label, limits = literal(label or overlay.label, 60), (vmin, vmax)
+    overlay = replace(overlay, label=label, is_faint=faint, cmap=_colour_map(cmap), limits=limits)
     names = _views(scene, views, cuts)
     framing = Framing(names, _wanted(names, cuts), _outlines(scene, outlines))
     return draw_map(scene, overlay, framing, axes)
@@ -119,22 +112,16 @@ def _in_parcels(values: Any, parcels: Any) -> Iterator[MapView]:
     """The map of `values` by name, for each of the images in `parcels`."""
     if parcels is None or not isinstance(values, Mapping | pd.Series):
         raise OptionError("Give a Series or dict of values by name, and their atlas as parcels.")
-    by_name, atlas, known = (
-        {str(k): v for k, v in values.items()},
-        Regions(atlas=parcels),
-        list[str](),
-    )
+    by_name = {str(name): value for name, value in values.items()}
+    atlas, known, label = Regions(atlas=parcels), list[str](), getattr(values, "name", "")
     if len(by_name) < len(values):
         raise InputError("Some parcels have several values. Choose the rows of one contrast.")
     for stack in (open_stack(image, "atlas") for image in atlas.atlas):
         whole = Space(np.ones(stack.shape, bool), stack.layout)
         placed = (Regions(only=("*",)) if whole.parcels else atlas).on(whole)
         known += map(str, placed.names)
-        inside = placed.union.reshape(stack.shape)
-        painted = placed.painted(by_name)[placed.union]
-        yield MapView(
-            Space(inside, stack.layout), painted, str(getattr(values, "name", "") or "Value")
-        )
+        space = Space(placed.union.reshape(stack.shape), stack.layout)
+        yield MapView(space, placed.painted(by_name)[placed.union], str(label or "Value"))
     if unknown := [name for name in by_name if name not in known]:
         raise InputError(f"There is no parcel {listing(unknown)}. {suggestion(unknown[0], known)}")
 
@@ -165,15 +152,14 @@ def _drawable(result: Any, stat: str, faint: bool) -> tuple[Scene, Overlay]:
 def _of_test(result: Any, stat: str) -> Overlay:
     """`result` is a contrast, or one that has been thresholded."""
     contrast, survives, cutoff, z = result, None, None, result.z
-    if not isinstance(result, Contrast) and result.member is None:  # loaded: only what survives
-        if stat != "z":
-            raise OptionError("A loaded threshold has only z. Threshold its contrast again.")
-        return Overlay(np.where(result.survives, z, np.nan), "z", result.survives, result.cutoff)
     if not isinstance(result, Contrast):
-        contrast, survives, cutoff = result.member.contrast, result.survives, result.cutoff
-        z = np.where(survives, result.z, result.member.z)
+        member, survives, cutoff = result.member, result.survives, result.cutoff
+        contrast = member and member.contrast  # a loaded result has only what survives
+        z = np.where(survives, z, member.z if member else np.nan)
     if stat == "z":
         return Overlay(z, "z", survives, cutoff)
+    if contrast is None:
+        raise OptionError("A loaded threshold has only z. Threshold its contrast again.")
     if contrast.kind != "t" or not np.isfinite(contrast.effect).any():
         raise OptionError("Only a t contrast has one effect to draw. Use stat='z'.")
     effect = np.where(np.isnan(z), np.nan, contrast.effect)
@@ -232,7 +218,5 @@ def _outlines(scene: Scene, outlines: Any) -> tuple[np.ndarray, ...]:
         return ()
     if scene.space.layout is None or not scene.view_names:
         raise OptionError("Outlines need slices or a mesh. Give the mesh, or leave them out.")
-    columns = np.arange(scene.space.n_columns)
-    return tuple(
-        np.isin(columns, members) for members in Regions.of(outlines).on(scene.space).members
-    )
+    columns, placed = np.arange(scene.space.n_columns), Regions.of(outlines).on(scene.space)
+    return tuple(np.isin(columns, members) for members in placed.members)

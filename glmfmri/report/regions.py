@@ -56,7 +56,6 @@ def plot_regions(table: pd.DataFrame, unit: str | None = None) -> Figure:
     height = 0.2 + len(regions) * (0.16 + 0.14 * len(groups))
     n_rows, top = -(-len(panels) // _PER_ROW), 0.3 if len(groups) > 1 else 0
     figure = new_figure(left + step * n_across, (height + 0.95) * n_rows + top)
-    every: list[Axes] = []
     for k, (contrast, rows) in enumerate(panels):
         row, column = divmod(k, _PER_ROW)
         bottom = 0.65 + (height + 0.95) * (n_rows - 1 - row)
@@ -70,12 +69,11 @@ def plot_regions(table: pd.DataFrame, unit: str | None = None) -> Figure:
         axes.set_yticks(range(len(regions)), labels if column == 0 else [""] * len(labels))
         axes.xaxis.set_major_locator(MaxNLocator(5))
         label_axes(axes, _quantity("Effect", unit), title=literal(contrast))
-        if every:
-            axes.sharex(every[0])
-        every.append(axes)
-    every[0].autoscale(axis="x")
+        if k:
+            axes.sharex(figure.axes[0])
+    figure.axes[0].autoscale(axis="x")
     if len(groups) > 1:
-        figure_legend(figure, every)
+        figure_legend(figure, figure.axes)
     return figure
 
 
@@ -90,12 +88,8 @@ def _draw_points(
     axes.scatter(points, places + centre + jitter, 12, colour, alpha=0.45, linewidths=0)
     summary = points.groupby(places).agg(["mean", "sem", "count"])
     reach = summary["sem"] * special.stdtrit(summary["count"] - 1, 0.975)
-    look: dict[str, Any] = {
-        "color": "black" if n_groups == 1 else colour,
-        "markersize": 4,
-        "elinewidth": 1.4,
-    }
-    axes.errorbar(summary["mean"], summary.index + centre, xerr=reach, fmt="D", label=label, **look)
+    means, colour = (summary["mean"], summary.index + centre), "black" if n_groups == 1 else colour
+    axes.errorbar(*means, xerr=reach, fmt="D", label=label, color=colour, ms=4, elinewidth=1.4)
 
 
 def plot_time_courses(table: pd.DataFrame, unit: str | None = None) -> Figure:
@@ -119,14 +113,11 @@ def plot_time_courses(table: pd.DataFrame, unit: str | None = None) -> Figure:
     table = _prepared(table, "signal", "lag", "condition")
     table["curve"] = (table["condition"].fillna("") + " " + table["group"]).str.strip()
     table = _largest(table, "signal", ["curve", "lag"], MOST_PANELS)
-    names, panels = (
-        sorted(table["curve"].unique())[: len(COLOURS)],
-        [*table.groupby("region", sort=False)],
-    )
+    names = sorted(table["curve"].unique())[: len(COLOURS)]
+    panels = [*table.groupby("region", sort=False)]
     n_across, n_rows = min(len(panels), _PER_ROW), -(-len(panels) // _PER_ROW)
     step = min(3.4, (WIDTH - 0.7) / n_across)
     figure = new_figure(max(0.7 + step * n_across, 1.2 * len(names)), 2.1 * n_rows + 0.3)
-    every: list[Axes] = []
     for k, (region, rows) in enumerate(panels):
         row, column = divmod(k, _PER_ROW)
         axes = place(figure, 0.7 + column * step, 2.1 * (n_rows - row) - 1.6, step - 0.2, 1.3)
@@ -135,18 +126,15 @@ def plot_time_courses(table: pd.DataFrame, unit: str | None = None) -> Figure:
             curve = _curve(rows[rows["curve"] == name])
             low, high = curve["mean"] - curve["sem"], curve["mean"] + curve["sem"]
             axes.fill_between(curve.index, low, high, color=colour, alpha=0.2, linewidth=0)
-            axes.plot(
-                curve.index, curve["mean"], color=colour, linewidth=1.3, label=literal(name, 20)
-            )
+            axes.plot(curve["mean"], color=colour, linewidth=1.3, label=literal(name, 20))
         x = "Seconds from onset" if is_saved else "Row of the contrast"
         label_axes(axes, x, "" if column else _quantity("Signal", unit), literal(region, 34))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        if every:
-            axes.sharey(every[0])
+        if k:
+            axes.sharey(figure.axes[0])
         axes.tick_params(labelleft=column == 0)
-        every.append(axes)
-    every[0].autoscale(axis="y")
-    figure_legend(figure, every)
+    figure.axes[0].autoscale(axis="y")
+    figure_legend(figure, figure.axes)
     return figure
 
 

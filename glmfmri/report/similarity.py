@@ -18,6 +18,7 @@ from glmfmri.report.style import (
     new_figure,
     place,
     room_for,
+    thinned,
 )
 
 _MOST_LABELS, _MOST_PANELS, _PER_ROW, _SIDE = 16, 12, 3, 2.0
@@ -37,9 +38,7 @@ def plot_rdms(rdms: Any) -> Figure:
         rdms = dict(islice(getattr(rdms, "rdms", {}).items(), _MOST_PANELS))
     if not rdms or not all(isinstance(rdm_table, pd.DataFrame) for rdm_table in rdms.values()):
         raise InputError("Give a result of rsa, or a dict with a DataFrame of distances by title.")
-    conditions = next(iter(rdms.values())).index
-    shown = range(0, len(conditions), -(-len(conditions) // _MOST_LABELS))
-    names = [literal(conditions[k], 18) for k in shown]
+    shown, names = thinned(next(iter(rdms.values())).index, _MOST_LABELS, 18)
     room, rows = room_for(names) + 0.15, -(-len(rdms) // _PER_ROW)
     width, height = _SIDE + 0.85, _SIDE + room + 0.35
     figure = new_figure(room + width * min(len(rdms), _PER_ROW), height * rows)

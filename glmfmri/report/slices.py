@@ -1,6 +1,6 @@
 """Rows of slices and glass brains. The subject's left is on the left."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,13 +39,13 @@ def row_shape(volume: Volume, cuts: Sequence[Cut]) -> tuple[float, float]:
 
 
 def draw_slices(
-    axes: Axes,
     volume: Volume,
     cuts: Sequence[Cut],
-    colours: Callable[[int, int], np.ndarray],
-    outlines: Sequence[Outline] = (),
+    colours: np.ndarray,
+    outlines: Sequence[Outline],
+    axes: Axes,
 ) -> None:
-    """`colours(axis, index)` is the RGBA of one slice's voxels, laid over the background."""
+    """`colours` has a row of RGBA for each of the volume's `columns`, laid over the background."""
     (width, height), left = row_shape(volume, cuts), 0.0
     for axis, index in cuts:
         across, up = np.delete(volume.voxel_mm * volume.shape, axis)
@@ -53,7 +53,7 @@ def draw_slices(
         extent = (start, start + across, (height - up) / 2, (height + up) / 2)
         grey = volume.background.take(index * zoom + zoom // 2, axis).T
         background = grey, SMOOTH if volume.kind == "template" else SHARP
-        Raster(axes, extent, background, (colours(axis, index).swapaxes(0, 1), SHARP))
+        Raster(axes, extent, background, (colours[volume.columns.take(index, axis).T], SHARP))
         for inside, colour in outlines:
             _draw_edges(axes, inside.take(index, axis), extent, colour)
         _caption(axes, start + across / 2, 0, volume.slice_name(axis, index))
@@ -64,7 +64,7 @@ def draw_slices(
 
 
 def draw_glass(
-    axes: Axes, volume: Volume, values: np.ndarray, scale: AnyScale, outlines: Sequence[Outline]
+    volume: Volume, values: np.ndarray, scale: AnyScale, outlines: Sequence[Outline], axes: Axes
 ) -> None:
     """The value of largest magnitude along each line of sight. A side view has one hemisphere."""
     first = volume.affine[:3, 3] - volume.voxel_mm / 2
@@ -87,10 +87,8 @@ def draw_glass(
             line = {"linewidth": 0.45 * width, "edgecolor": colour, "alpha": 0.75}
             axes.add_artist(PathPatch(curve.transformed(placed), fill=False, zorder=2, **line))
         _caption(axes, middle, 8, name)
-        half = 88 if axis == 0 else 72
-        _mark_ends(
-            axes, middle - half, middle + half, 184, _ENDS[axis][:: -1 if is_mirrored else 1]
-        )
+        half, ends = 88 if axis == 0 else 72, _ENDS[axis][:: -1 if is_mirrored else 1]
+        _mark_ends(axes, middle - half, middle + half, 184, ends)
     without_axes(axes, *GLASS_SHAPE)
 
 

@@ -3,11 +3,11 @@
 import io
 import unicodedata
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -22,6 +22,7 @@ BLUE, ORANGE, GREEN, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#6
 FONT = 9
 DPI = 130
 PRINT_DPI = 300
+_MISSING_GLYPH = "Glyph .* missing from"  # the page shows any name that no font can
 WIDTH = 10.0
 """Inches across a figure that fills the page."""
 
@@ -42,6 +43,12 @@ def new_figure(width: float, height: float) -> Figure:
     return Picture(figsize=(width, height), dpi=DPI)
 
 
+def new_chart(width: float, height: float, left: float = 0.75) -> tuple[Figure, Axes]:
+    """A figure with one pair of axes, and room for their labels and a legend above. In inches."""
+    figure = new_figure(width, height)
+    return figure, place(figure, left, 0.5, width - left - 0.15, height - 0.8)
+
+
 def place(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
     """Axes at a place given in inches. An automatic layout would draw everything twice."""
     across, up = figure.get_size_inches()
@@ -56,10 +63,10 @@ def without_axes(axes: Axes, width: float, height: float) -> None:
 
 def to_png(figure: Figure) -> bytes:
     """The figure with no alpha channel, without which it packs in half the time."""
-    canvas, file = FigureCanvasAgg(figure), io.BytesIO()
-    with _quiet_about_glyphs():
-        pixels, size = canvas.print_to_buffer()
-    image = Image.frombytes("RGB", size, pixels, "raw", "RGBX")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _MISSING_GLYPH)
+        pixels, size = FigureCanvasAgg(figure).print_to_buffer()
+    image, file = Image.frombytes("RGB", size, pixels, "raw", "RGBX"), io.BytesIO()
     image.save(file, "png", compress_level=2, dpi=(figure.dpi, figure.dpi))
     return file.getvalue()
 
@@ -72,17 +79,16 @@ def to_pdf(figure: Figure) -> bytes:
     # Merging the slices into one image would leave hairlines between them.
     settings: Any = {"pdf.fonttype": 3 if is_borrowed else 42, "image.composite_image": False}
     file = io.BytesIO()
-    with matplotlib.rc_context(settings), _quiet_about_glyphs():
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _MISSING_GLYPH)
         figure.savefig(file, format="pdf", dpi=PRINT_DPI, metadata={"CreationDate": None})
     return file.getvalue()
 
 
-@contextmanager
-def _quiet_about_glyphs() -> Iterator[None]:
-    """The page around the figure shows any name that no font can."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        yield
+def thinned(names: Sequence[object] | pd.Index, most: int, length: int) -> tuple[range, list[str]]:
+    """The positions of up to `most` evenly spaced names, and those as labels of this `length`."""
+    shown = range(0, len(names), -(-len(names) // most) or 1)
+    return shown, [literal(names[k], length) for k in shown]
 
 
 def literal(text: object, most: int = 32) -> str:

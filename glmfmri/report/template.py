@@ -61,10 +61,8 @@ def glass_outline(axis: int) -> list[tuple[Curve, float, Any]]:
     """Curves in mm, seen along `axis`, with the width and colour of each."""
     view = "xyz"[axis]
     arrays = _kept(f"glass-{view}", partial(_trace_glass, view))
-    curves = map(Curve, arrays[::3], arrays[1::3])
-    return [
-        (curve, pen[0], tuple(pen[1:])) for curve, pen in zip(curves, arrays[2::3], strict=True)
-    ]
+    strokes = zip(arrays[::3], arrays[1::3], arrays[2::3], strict=True)
+    return [(Curve(vertices, codes), pen[0], tuple(pen[1:])) for vertices, codes, pen in strokes]
 
 
 def _trace_glass(view: str) -> list[np.ndarray]:

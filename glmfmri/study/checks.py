@@ -4,7 +4,7 @@ What one subject lacks is a gap in the data, and stops only that subject's step.
 subject lacks is a slip in the model, and stops the study.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -46,6 +46,8 @@ class Examination:
     drops: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     memory: float = 0.0
+    lines: list[str] = field(default_factory=list)
+    """What a dry run says of its runs."""
 
     @property
     def job(self) -> Job:
@@ -56,23 +58,27 @@ class Examination:
 
 
 def examine(
-    ledger: Ledger, further: Iterable[str] = (), allow_drop: bool = False
-) -> tuple[Examination, Sequence[OpenRun | str]]:
-    """Check a unit's pending steps and any `further` ones, and return its runs as they opened."""
+    ledger: Ledger,
+    further: Iterable[str] = (),
+    allow_drop: bool = False,
+    describe: Callable[[Ledger, Sequence[OpenRun | str]], list[str]] = lambda ledger, runs: [],
+) -> Examination:
+    """Check a unit's pending steps and any `further` ones, and `describe` its runs as they open."""
     checked, unit = Examination(ledger), ledger.unit
+    if not unit.runs:
+        return checked
     try:
         checked.pending = ledger.pending()
     except GlmfmriError as error:
         checked.obstacles.append(str(error))
     if checked.pending and not allow_drop:
-        earlier = [
-            saved
-            for saved in saved_jobs(ledger.out, unit.entities["sub"])
-            if saved.entities == unit.entities
-            or ("ses" not in unit.entities and is_pooled_otherwise(saved.entities, unit.entities))
-        ]
-        checked.drops = [drop for saved in earlier for drop in dropped(ledger, saved)]
-        checked.obstacles += [loss for saved in earlier for loss in lost_inputs(ledger, saved)]
+        for saved in saved_jobs(ledger.out, unit.entities["sub"]):
+            is_part = "ses" not in unit.entities and is_pooled_otherwise(
+                saved.entities, unit.entities
+            )
+            if is_part or saved.entities == unit.entities:
+                checked.drops += dropped(ledger, saved)
+                checked.obstacles += lost_inputs(ledger, saved)
     done = set() if checked.obstacles else set(ledger.model.steps) - set(checked.pending)
     subject, runs = UnitSubject(ledger, is_rehearsal=True, done=done), list[OpenRun | str]()
     # A slip in a table of the group level shows in the plans of the steps that it reads.
@@ -94,31 +100,26 @@ def examine(
         except Exception as error:  # one subject's fault, whatever it is, must not stop the rest
             checked.problems[name] = explain(error).splitlines()
         runs = runs or subject.runs
-    return checked, runs
+    checked.lines = describe(ledger, runs)
+    return checked
 
 
 def refuse_drops(examined: Sequence[Examination]) -> None:
     """Raise if a finished subject would lose a step, a run or a contrast of the model file."""
-    by_subject = {
-        f"sub-{checked.ledger.unit.entities['sub']}" for checked in examined if checked.drops
-    }
-    if drops := list(dict.fromkeys(drop for checked in examined for drop in checked.drops)):
-        files = {
-            name for checked in examined for name in _model_files(checked.ledger) if checked.drops
-        }
-        made_with = f" They were made with --model {min(files)}." if files else ""
-        raise OptionError(
-            f"This run would drop {', '.join(drops[:_MOST_LISTED])} from the finished results of "
-            f"{listing(sorted(by_subject), 5)}.{made_with} Nothing has been changed. Give the "
-            "model and flags that made them, or another output folder. To go on, and set them "
-            "aside, give --allow-drop (in Python, allow_drop=True)."
-        )
-
-
-def _model_files(ledger: Ledger) -> Iterator[str]:
-    if not ledger.model.stated:
-        for saved in saved_jobs(ledger.out, ledger.unit.entities["sub"]):
-            yield from saved.study.stated
+    if not (losing := [checked for checked in examined if checked.drops]):
+        return
+    drops = list(dict.fromkeys(drop for checked in losing for drop in checked.drops))
+    subjects = sorted({checked.ledger.unit.entities["sub"] for checked in losing})
+    ledger = losing[0].ledger
+    earlier = (saved for subject in subjects for saved in saved_jobs(ledger.out, subject))
+    files = [] if ledger.model.stated else [name for job in earlier for name in job.study.stated]
+    made_with = f" They were made with --model {min(files)}." if files else ""
+    raise OptionError(
+        f"This run would drop {', '.join(drops[:_MOST_LISTED])} from the finished results of "
+        f"{listing((f'sub-{label}' for label in subjects), 5)}.{made_with} Nothing has been "
+        "changed. Give the model and flags that made them, or another output folder. To go on, "
+        "and set them aside, give --allow-drop (in Python, allow_drop=True)."
+    )
 
 
 def refuse_slips(layout: BidsLayout, examined: Sequence[Examination]) -> None:
@@ -127,18 +128,19 @@ def refuse_slips(layout: BidsLayout, examined: Sequence[Examination]) -> None:
     Usually the pending units settle it. Others are looked at only if those leave a doubt, as when
     one process of an array job has an unusual subject.
     """
-    if not examined:
-        return
-    for step in examined[0].ledger.model.steps:
+    first, units = examined[0].ledger, [checked.ledger.unit for checked in examined]
+    for step in first.model.steps:
         tried = [
             checked for checked in examined if step in checked.gaps or checked.problems.get(step)
         ]
         if not tried:
             continue
         untried = (e.ledger for e in examined if step not in e.gaps and step not in e.problems)
-        others = islice(chain(untried, _other_units(layout, examined)), _OTHERS_TO_ASK)
+        beside = (replace(first, unit=unit) for unit in _units_beside(layout, units, first.model))
+        others = (ledger for ledger in chain(untried, beside) if ledger.unit.runs)
+        asked = (examine(ledger, [step]) for ledger in islice(others, _OTHERS_TO_ASK))
         slips: Mapping[str, str] | None = None
-        for checked in chain(tried, (examine(ledger, [step])[0] for ledger in others)):
+        for checked in chain(tried, asked):
             if (gaps := checked.gaps.get(step)) is not None:
                 slips = gaps if slips is None else {k: v for k, v in slips.items() if k in gaps}
                 if not slips:
@@ -163,14 +165,8 @@ def refuse_excluding_all(layout: BidsLayout, work: Work, model: StudyModel) -> N
         raise OptionError("\n".join([start, *notices]))
 
 
-def _other_units(layout: BidsLayout, examined: Sequence[Examination]) -> Iterator[Ledger]:
-    """Ledgers of subjects that were not asked for, to tell a slip from one subject's gap."""
-    first = examined[0].ledger
-    units = _units_beside(layout, [checked.ledger.unit for checked in examined], first.model)
-    return (replace(first, unit=unit) for unit in units if unit.runs)
-
-
 def _units_beside(layout: BidsLayout, units: Sequence[Unit], model: StudyModel) -> Iterator[Unit]:
+    """Units of subjects that were not asked for, to tell a slip from one subject's gap."""
     asked = {unit.entities["sub"] for unit in units}
     others = (subject for subject in layout.subjects() if subject not in asked)
     for subject in islice(others, _OTHERS_TO_ASK):
@@ -193,10 +189,8 @@ def check_selection(
             raise InputError(f"pool_tasks names {task!r}, but there is no such task. Check it.")
     if work.units:
         return
-    reasons: list[str] = [
-        *merge_notices({spell(entities): [why] for entities, why in work.problems})
-    ]
-    reasons = reasons or [*merge_notices(work.notices)]
+    problems = {spell(entities): [why] for entities, why in work.problems}
+    reasons: list[str] = [*(merge_notices(problems) or merge_notices(work.notices))]
     if layout.from_fmriprep and layout.images is layout.raw:
         reasons.append(
             "This is fMRIPrep's output. Give the raw dataset, and this as --derivatives."

@@ -54,19 +54,16 @@ def set_aside_superseded(ledger: Ledger) -> list[str]:
     of_unit, steps = ledger.unit.entities, ledger.model.steps if ledger.unit.runs else ()
     tasks = {run.entities["task"] for run in (*ledger.unit.runs, *ledger.unit.left_out)}
 
-    def shares_a_task(saved: Saved) -> bool:
-        """A dataset's own task may have a + in its label, and is then no pool of others."""
-        return any(run["entities"]["task"] in tasks for run in saved.study.inputs)
-
-    superseded = [
-        saved
-        for saved in saved_jobs(ledger.out, of_unit["sub"])
-        if (is_pooled_otherwise(saved.entities, of_unit) and shares_a_task(saved))
-        or (saved.entities == of_unit and saved.step not in steps)
-    ]
-    if not [saved for saved in superseded if set_aside(saved, ledger.generation)]:
-        return []
-    return [Notice("superseded", "Set aside results that an earlier model gave and this does not.")]
+    notices: list[str] = []
+    for saved in saved_jobs(ledger.out, of_unit["sub"]):
+        # A dataset's own task may have a + in its label, and is then no pool of others.
+        shares_a_task = any(run["entities"]["task"] in tasks for run in saved.study.inputs)
+        is_repooled = shares_a_task and is_pooled_otherwise(saved.entities, of_unit)
+        is_unwanted = saved.entities == of_unit and saved.step not in steps
+        if (is_repooled or is_unwanted) and set_aside(saved, ledger.generation):
+            text = "Set aside results that an earlier model gave and this does not."
+            notices = [Notice("superseded", text)]
+    return notices
 
 
 def set_aside_with_lost_runs(ledger: Ledger) -> None:
@@ -101,9 +98,8 @@ def set_aside_outdated(
         named = {_unit_of(Path(manifest).stem) for manifest in saved.study.sources}
         units = sorted(unit for unit in named if unit.startswith("sub-"))
         if replaced := sorted({_unit_of(job).partition("_")[0] for job in replaced_sources(saved)}):
-            reason = (
-                f"the maps of {listing(replaced)} have changed" if units else "others have changed"
-            )
+            whose = f"the maps of {listing(replaced)}" if units else "others"
+            reason = f"{whose} have changed"
         elif gone := list(filter(is_gone, units)):
             reason = f"{listing(gone, 5)} is no longer in the dataset"
         elif changed and not saved.study.fingerprint and saved.manifest not in kept:

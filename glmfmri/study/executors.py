@@ -9,7 +9,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from multiprocessing import current_process
 from typing import Any, TypeVar
@@ -81,12 +81,11 @@ def execute(
 def in_this_process(jobs: Sequence[Job], progress: Progress) -> Iterator[Outcome]:
     """One job after another. Progress is told under each job's name."""
     for number, job in enumerate(jobs, 1):
-        title = f"{job.name} ({number} of {len(jobs)})"
+        yield job(partial(_under, f"{job.name} ({number} of {len(jobs)})", progress))
 
-        def of_job(stage: str, done: int, total: int, title: str = title) -> None:
-            progress(f"{title}: {stage}", done, total)
 
-        yield job(of_job)
+def _under(title: str, progress: Progress, stage: str, done: int, total: int) -> None:
+    progress(f"{title}: {stage}", done, total)
 
 
 def in_processes(
@@ -127,25 +126,18 @@ def check_each(
     check: Callable[[Ledger], Found], ledgers: Sequence[Ledger], progress: Progress = no_progress
 ) -> list[Found]:
     """`check` of each unit, in order. Those of a large study are shared among processes."""
-
-    def gathered(results: Iterator[Found]) -> list[Found]:
-        done: list[Found] = []
+    room = _USABLE_MEMORY * memory_limit() / _PROCESS_BYTES - 1
+    count = int(min(len(ledgers) / _UNITS_PER_CHECKER, _most_by_default(), room))
+    results, done = map(check, ledgers), list[Found]()
+    with serial_blas(), ExitStack() as stack:
+        if count > 1:
+            stack.callback((pool := _pool(count, 1)).shutdown, kill_workers=True)
+            with _interrupts_held():
+                results = pool.map(check, ledgers, chunksize=20)
         for _ in ledgers:
             progress("Checking the inputs", len(done), len(ledgers))
             done.append(next(results))
-        return done
-
-    room = _USABLE_MEMORY * memory_limit() / _PROCESS_BYTES - 1
-    if (count := int(min(len(ledgers) / _UNITS_PER_CHECKER, _most_by_default(), room))) < 2:
-        with serial_blas():
-            return gathered(map(check, ledgers))
-    pool = _pool(count, 1)
-    try:
-        with _interrupts_held():
-            results = pool.map(check, ledgers, chunksize=20)
-        return gathered(results)
-    finally:
-        pool.shutdown(kill_workers=True)
+    return done
 
 
 def _most_by_default() -> int:
@@ -185,10 +177,8 @@ def on_dask(jobs: Sequence[Job], scheduler: Any, progress: Progress) -> Iterator
     try:
         if isinstance(scheduler, str):  # a client given a malformed address hangs as it closes
             get_address_host_port(scheduler, strict=False)
-        is_client = isinstance(scheduler, Client)
-        connection = (
-            nullcontext(scheduler) if is_client else Client(scheduler, set_as_default=False)
-        )
+        is_own = not isinstance(scheduler, Client)
+        connection = Client(scheduler, set_as_default=False) if is_own else nullcontext(scheduler)
     except (OSError, ValueError) as error:
         raise OptionError(
             f"Cannot reach a Dask scheduler at {scheduler}: {error}. Give it as tcp://HOST:PORT."

@@ -69,15 +69,15 @@ def plan_group_level(
     if only is None:
         model.check_group_level(layout.raw.root)
     cohort = gather_cohort(layout, out.absolute(), model, model.subjects(participants))
-    jobs = (
-        [(only, job) for job in get_step(only).jobs(cohort)] if only else model.group_jobs(cohort)
-    )
-    checked, variants = list(jobs), {}
+    if only is None:
+        jobs, variants = list(model.group_jobs(cohort)), {}
+    else:
+        jobs, variants = [(only, job) for job in get_step(only).jobs(cohort)], {}
     for name, variant in ({} if only else model.variants).items():
         with located(f"In [variants.{name}]"):
             folder = folder_of(out, name)
             variants[name] = plan_group_level(bids_dir, folder, variant, derivatives, participants)
-    return GroupLevel(out, layout, model, checked, list(cohort.notices), only is None, variants)
+    return GroupLevel(out, layout, model, jobs, list(cohort.notices), only is None, variants)
 
 
 def run_group_level(
@@ -159,9 +159,8 @@ def _folder_for(step: str, job: CohortJob, path: Path, generation: Generation) -
     if not job.entities:
         return plain
     named = ResultFolder(path, f"{spell(job.entities)}_{step}", generation)
-    holders = (
-        [saved] if (saved := plain.saved()) else [earlier.saved for earlier in plain.set_aside()]
-    )
+    saved = plain.saved()
+    holders = [saved] if saved else [earlier.saved for earlier in plain.set_aside()]
     is_free = not holders and not named.manifest_path.exists()
     return plain if is_free or any(_covers(holder, job) for holder in holders) else named
 

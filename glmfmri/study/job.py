@@ -32,7 +32,8 @@ class Job:
     """Why the other pending steps cannot be done."""
     memory: float = 0.0
     """Bytes that the largest step holds at its peak."""
-    has_report: bool = True
+    has_report: bool = False
+    """Whether its subject's page will be drawn afterwards."""
     donors: tuple[Path, ...] = ()
     """For a variant, the output folders that may hold some of its steps already."""
 
@@ -53,6 +54,9 @@ class Job:
         return seconds * _LIGHT_SHARE if self.is_light else seconds
 
     def __call__(self, progress: Progress = no_progress) -> Outcome:
+        if not self.ledger.unit.runs:
+            notices = tuple(set_aside_superseded(self.ledger))
+            return Outcome(self.ledger.unit.entities, "excluded", notices=notices)
         try:
             return self._outcome(*self._do_steps(progress)) if self.steps else self._outcome([], [])
         except Exception as error:  # one subject's fault, whatever it is, must not stop the rest

@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import pandas as pd
+
 from glmfmri.design.strategies import Strategy
 from glmfmri.engine.cohort import Cohort, CohortJob
 from glmfmri.engine.facts import Facts, declare
@@ -14,14 +16,14 @@ from glmfmri.engine.registry import REGISTRY, get_step
 from glmfmri.errors import OptionError, located
 from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.io.bids.layout import BidsLayout
+from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.bids.selection import Selection
 from glmfmri.io.regions.sources import as_sources, is_pattern
 from glmfmri.runs.contrasts import Request
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan
-from glmfmri.runs.run import OpenRun
+from glmfmri.runs.run import OpenRun, Run
 from glmfmri.study.tables import (
-    NAMED_TABLES,
     Given,
     plain_values,
     read_table,
@@ -101,7 +103,7 @@ class StudyModel(ABC):
     @property
     def group_steps(self) -> list[str]:
         """The steps of the group level that have a table."""
-        given = {NAMED_TABLES.get(table, table) for table in self.tables}
+        given = {"group" if table == "groups" else table for table in self.tables}
         return [name for name, e in REGISTRY.items() if e.level == "group" and e.table in given]
 
     def readers_of(self, step: str) -> list[str]:
@@ -180,10 +182,9 @@ class StudyModel(ABC):
         given = dict(with_conditions_in_model(changes))
         for table in given.keys() & {"contrasts", "summaries"}:
             given[table] = {**self.options(table), **read_table(table, given[table])}
-        named = {table: given.pop(table) for table in NAMED_TABLES if table in given}
-        for table, analyses in named.items():
-            for name in set(analyses).difference(self.options(table)):
-                raise OptionError(f"The main model has no [{table}.{name}] to change. Add it.")
+        named = {"groups": given.pop("groups")} if "groups" in given else {}
+        for name in set(named.get("groups", ())).difference(self.options("groups")):
+            raise OptionError(f"The main model has no [groups.{name}] to change. Add it.")
         variant = replace(self, changes={}).overridden(given).updated(named)
         its_own = [(table, key) for table, key in variant.given() if key in given.get(table, ())]
         stated = {file: [*dict.fromkeys([*own, *its_own])] for file, own in self.stated.items()}
@@ -199,11 +200,10 @@ class StudyModel(ABC):
     def overridden(self, flags: Given) -> Self:
         """As `updated`, but flags for [group] apply to each [groups.NAME] too."""
         given = dict(flags)
-        for table, kind in NAMED_TABLES.items():
-            if kind in flags and self.options(table):
-                given[table] = dict.fromkeys(self.options(table), flags[kind])
-                if not self.has(kind):
-                    del given[kind]
+        if "group" in flags and self.options("groups"):
+            given["groups"] = dict.fromkeys(self.options("groups"), flags["group"])
+            if not self.has("group"):
+                del given["group"]
         return self.updated(given)
 
     def anchored(self, folder: Path) -> Self:
@@ -223,6 +223,19 @@ class StudyModel(ABC):
     def in_dataset(self, layout: BidsLayout, units: Sequence[Unit]) -> Self:
         """This model, bound to the dataset whose units these are."""
         return self
+
+    def run_of(self, files: RunFiles) -> Run:
+        """A run's files with the model's timing and, if it has any confounds, its strategy."""
+        has_tables = files.confounds or self.confounds.extra_tables
+        return Run(
+            files.bold,
+            files.events or pd.DataFrame(),
+            files.confounds,
+            self.input.tr,
+            self.input.start_time,
+            sidecars=files.sidecars,
+            strategy=self.confounds if has_tables else None,
+        )
 
     @abstractmethod
     def depends_on(self, unit: Unit) -> Mapping[str, Mapping[str, Any]]:

@@ -1,13 +1,13 @@
 """Keep a study's HTML pages in step with its results."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from glmfmri.engine.reports import of_subject
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
+from glmfmri.study.executors import Execute
 from glmfmri.study.job import Job
-from glmfmri.study.ledger import Ledger
 from glmfmri.study.results import Outcome
 
 
@@ -30,16 +30,13 @@ class PageJob(Job):
         return Outcome(self.ledger.unit.entities, "done", notices=(notice,))
 
 
-def update_pages(
-    ledgers: Iterable[Ledger], execute: Callable[[list[Job]], Iterable[Outcome]] | None
-) -> list[str]:
-    """Remove these subjects' outdated pages and, given a way to `execute` jobs, draw new ones."""
+def update_pages(jobs: Iterable[Job], execute: Execute) -> list[str]:
+    """Remove the outdated pages of these jobs' subjects, and draw those that the jobs ask for."""
     notices, waiting = [], list[Job]()
-    for subject, ledger in {ledger.unit.entities["sub"]: ledger for ledger in ledgers}.items():
-        page = of_subject(ledger.out, subject)
-        if execute and page.sources and not page.is_final:
-            waiting.append(PageJob(ledger))
+    for subject, job in {job.ledger.unit.entities["sub"]: job for job in jobs}.items():
+        page = of_subject(job.ledger.out, subject)
+        if job.has_report and page.sources and not page.is_final:
+            waiting.append(PageJob(job.ledger, has_report=True))
         else:
             notices += page.update(draw=False)
-    drawn = execute(waiting) if execute else ()
-    return [*notices, *(notice for outcome in drawn for notice in outcome.notices)]
+    return [*notices, *(notice for outcome in execute(waiting) for notice in outcome.notices)]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from glmfmri.engine.facts import checksum, fact_of
 from glmfmri.engine.layout import result_folders
@@ -27,8 +27,9 @@ from glmfmri.study.checks import (
     refuse_slips,
 )
 from glmfmri.study.dataset import check_output, describe_dataset
-from glmfmri.study.displaced import set_aside_outdated, set_aside_superseded
+from glmfmri.study.displaced import set_aside_outdated
 from glmfmri.study.executors import Execute, check_each, executor
+from glmfmri.study.job import Job
 from glmfmri.study.ledger import Ledger
 from glmfmri.study.model import StudyModel
 from glmfmri.study.pages import update_pages
@@ -62,6 +63,18 @@ class Study:
         warnings = tuple(notice for notice in self.layout.notices if notice.level == "warning")
         folders = self.layout.raw.root, user_path(out).absolute()
         return [Ledger(u, self.model, *folders, generation, warnings) for u in self.work.units]
+
+    def examined(
+        self, out: Path, generation: Generation, progress: Progress, allow_drop: bool
+    ) -> list[Job]:
+        """A job for each unit, once the study has passed the checks that stop the whole of it."""
+        ledgers = self.ledgers(out, generation)
+        for path in result_folders(ledgers[0].out, self.work.subjects):
+            recover(path)
+        examined = check_each(partial(examine, allow_drop=allow_drop), ledgers, progress)
+        for check in self.checks(out, examined):
+            check()
+        return [checked.job for checked in examined]
 
     def checks(self, out: Path, examined: Sequence[Examination]) -> list[Callable[[], None]]:
         """The checks that stop the whole study, given what those of its units found."""
@@ -121,98 +134,51 @@ def run_participants(
     if jobs is not None and (jobs < 1 or (jobs > 1 and scheduler is not None)):
         raise OptionError("Give --jobs a number from 1, or give --scheduler, but not both.")
     generation = Generation(settings=checksum(fact_of(study.model.tables).value))
-    check = partial(_check, generation=generation, progress=progress, allow_drop=allow_drop)
-    checked, of_variants = check(study, out), {}
+    of_main, of_variants = study.examined(out, generation, progress, allow_drop), {}
     for name, variant in study.variants.items():
         with located(f"In [variants.{name}]"):
-            of_variants[name] = check(variant, folder_of(out, name))
+            own = folder_of(out, name)
+            of_variants[name] = variant.examined(own, generation, progress, allow_drop)
 
     with executor(jobs, scheduler, progress) as run_jobs:
-        result = _work(checked, run_jobs, on_outcome, report)
-        folder, notices = user_path(out).absolute(), list(result.notices)
-        variants: dict[str, StudyResult] = {}
-        for name, passed in of_variants.items():
-            donors = (folder, *(folder_of(folder, earlier) for earlier in variants))
-            variants[name] = _work(passed, run_jobs, lambda outcome: None, False, donors)
+        of_main = [replace(job, has_report=report) for job in of_main]
+        result = _work(study, of_main, run_jobs, on_outcome)
+        notices, variants = list(result.notices), dict[str, StudyResult]()
+        for name, own_jobs in of_variants.items():
+            donors = tuple(earlier.out for earlier in (result, *variants.values()))
+            own_jobs = [replace(job, donors=donors) for job in own_jobs]
+            variants[name] = _work(study.variants[name], own_jobs, run_jobs, lambda outcome: None)
             notices += of_variant(name, variants[name].notices, result.notices)
     if variants:
-        notices += set_aside_outdated(folder, generation, [])
-    folders = result_folders(folder, checked.subjects, with_variants=True)
+        notices += set_aside_outdated(result.out, generation, [])
+    folders = result_folders(result.out, study.work.subjects, with_variants=True)
     notices += aside_notices(out, folders, generation)
     return StudyResult(out, result.outcomes, tuple(dict.fromkeys(notices)), variants)
 
 
-class _Checked(NamedTuple):
-    """The main study or a variant, once it has passed the checks that stop a whole study."""
-
-    study: Study
-    ledgers: list[Ledger]
-    subjects: list[str]
-    examined: Sequence[Examination]
-
-
-def _check(
-    study: Study, out: Path, generation: Generation, progress: Progress, allow_drop: bool
-) -> _Checked:
-    ledgers = study.ledgers(out, generation)
-    subjects = list(dict.fromkeys(ledger.unit.entities["sub"] for ledger in ledgers))
-    for path in result_folders(ledgers[0].out, subjects):
-        recover(path)
-    included = [ledger for ledger in ledgers if ledger.unit.runs]
-    examined = check_each(partial(_examined, allow_drop=allow_drop), included, progress)
-    for check in study.checks(out, examined):
-        check()
-    return _Checked(study, ledgers, subjects, examined)
-
-
 def _work(
-    passed: _Checked,
-    run_jobs: Execute,
-    on_outcome: Callable[[Outcome], None],
-    report: bool,
-    donors: tuple[Path, ...] = (),
+    study: Study, jobs: list[Job], run_jobs: Execute, on_outcome: Callable[[Outcome], None]
 ) -> StudyResult:
-    study, ledgers, _, examined = passed
-    folder, generation = ledgers[0].out, ledgers[0].generation
-    every = {checked.ledger.unit.name: checked.job for checked in examined}
-    if pending := [replace(j, has_report=report, donors=donors) for j in every.values() if j.steps]:
-        describe_dataset(folder, study.layout)
-    ended = {}
+    """Do the jobs of the main study or of a variant, and bring its logs and pages up to date."""
+    out, generation, ended = jobs[0].ledger.out, jobs[0].ledger.generation, {}
+    if pending := [job for job in jobs if job.steps]:
+        describe_dataset(out, study.layout)
     for outcome in run_jobs(pending):
         ended[outcome.name] = outcome
         on_outcome(outcome)
-    outcomes = [
-        ended.get(name) or every[name]()
-        if (name := ledger.unit.name) in every
-        else _exclude(ledger)
-        for ledger in ledgers
-    ]
-    for ledger, outcome in zip(ledgers, outcomes, strict=True):
+    outcomes = [ended.get(job.name) or job() for job in jobs]
+    for job, outcome in zip(jobs, outcomes, strict=True):
         if outcome.status != "failed" or outcome.steps:
-            write_log(ledger.unit, study.model, folder)
-    touched = (o for o in outcomes if o.steps or o.notices or o.status == "done")
-    changed = [outcome.entities["sub"] for outcome in touched]
+            write_log(job.ledger.unit, study.model, out)
+    changed = [o.entities["sub"] for o in outcomes if o.steps or o.notices or o.status == "done"]
     outcomes += [Outcome(entities, "failed", why) for entities, why in study.work.problems]
     names = zip(short_names([outcome.entities for outcome in outcomes]), outcomes, strict=True)
-    notices = [
-        *study.notices,
-        *merge_notices(
-            {name: outcome.notices for name, outcome in names if outcome.status == "done"}
-        ),
-        *set_aside_outdated(
-            folder, generation, changed, partial(has_left, study.layout, study.model)
-        ),
-        *update_pages(ledgers, run_jobs if report else None),
-    ]
-    return StudyResult(folder, tuple(outcomes), tuple(dict.fromkeys(notices)))
-
-
-def _examined(ledger: Ledger, allow_drop: bool) -> Examination:
-    return examine(ledger, allow_drop=allow_drop)[0]
-
-
-def _exclude(ledger: Ledger) -> Outcome:
-    return Outcome(ledger.unit.entities, "excluded", notices=tuple(set_aside_superseded(ledger)))
+    of_done = {name: outcome.notices for name, outcome in names if outcome.status == "done"}
+    notices = [*study.notices, *merge_notices(of_done)]
+    is_gone = partial(has_left, study.layout, study.model)
+    notices += set_aside_outdated(out, generation, changed, is_gone)
+    notices += update_pages(jobs, run_jobs)
+    return StudyResult(out, tuple(outcomes), tuple(dict.fromkeys(notices)))
 
 
 def _mixed_grids(work: Work) -> Iterator[str]:

@@ -206,9 +206,8 @@ def _offered_maps(
     maps: list[SubjectMap] = []
     too_few: list[SubjectMap] = []
     for name, alike in by_name.items():
-        _require_one_model(
-            name, [(m.saved, {"expression": repr(m.offer.expression)}) for m in alike]
-        )
+        expressions = [(m.saved, {"expression": repr(m.offer.expression)}) for m in alike]
+        _require_one_model(name, expressions)
         few = with_too_few_events(name, alike, jobs, rules, notices)
         too_few += few
         left_out = {member.saved for member in few}

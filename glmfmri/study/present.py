@@ -51,12 +51,11 @@ def present_unit(
     selection, strategy = (_carried_over(model, table, earlier) for table in ("input", "confounds"))
     unit = Unit(earlier.entities, ())
     used = [run for saved in jobs for run in saved.study.inputs]
+    series = {Path(run["bold"]).name for run in used}
     for candidate in find_work(layout, [unit.entities["sub"]], selection, named=False).units:
         # Once the derivatives are deleted, raw images may be found under the same entities.
-        is_same = {run.bold.name for run in candidate.runs} & {
-            Path(run["bold"]).name for run in used
-        }
-        is_raw = layout.images is layout.raw and used and not is_same
+        is_other = series and series.isdisjoint(run.bold.name for run in candidate.runs)
+        is_raw = layout.images is layout.raw and is_other
         if candidate.entities == unit.entities and earlier.settings and not is_raw:
             unit = candidate
     known = {spell(run["entities"]): RunMeasures(entities=run["entities"]) for run in used}
@@ -96,39 +95,29 @@ def known_facts(ledger: Ledger, saved: Saved) -> Facts:
             is_known = topic not in (*OPTION_TABLES, "glmfmri") and name in recorded
         if is_known and topic != "threshold":  # the subjects' thresholds do not reach the group
             known[name] = fact
-    for topic, key in asked:
-        if (
-            topic == "contrasts"
-            and topic in model.used_by(saved.step)
-            and f"{topic}.{key}" in recorded
-        ):
-            known.setdefault(f"{topic}.{key}", Fact(None))
-    return known | _uses_of_runs(ledger, saved) | _other_versions(model, saved)
+    if "contrasts" in model.used_by(saved.step):
+        once_asked = (f"contrasts.{key}" for topic, key in asked if topic == "contrasts")
+        known |= {k: Fact(None) for k in once_asked if k in recorded and k not in known}
+    return known | _uses_of_runs(ledger, saved)
 
 
 def _uses_of_runs(ledger: Ledger, saved: Saved) -> Facts:
-    """For each run that a job used or should have used, what the model makes of it now."""
+    """For each run that a job used or should have used, what the model makes of it now.
+
+    It may leave the run out, or ask for another series of it, such as another echo.
+    """
     uses = {spell(run["entities"]): Fact("left out") for run in saved.study.inputs}
-    for run in ledger.unit.verdicts:
-        if not run.excluded_by:
-            uses[spell(run.entities)] = Fact(USED)
-        elif spell(run.entities) in uses:
-            uses[spell(run.entities)] = Fact(f"left out by {run.excluded_by}")
+    for verdict in ledger.unit.verdicts:
+        if not verdict.excluded_by:
+            uses[spell(verdict.entities)] = Fact(USED)
+        elif spell(verdict.entities) in uses:
+            uses[spell(verdict.entities)] = Fact(f"left out by {verdict.excluded_by}")
+    asked = {key: label for key in _VERSIONS if (label := getattr(ledger.model.input, key))}
+    for run in saved.study.inputs:
+        named = dict.fromkeys(_VERSIONS, "none") | parse_entities(Path(run["bold"]).name)
+        if not has_entities(named, asked):
+            uses[spell(run["entities"])] = Fact(f"wanted as {spell(asked)}")
     return uses
-
-
-def _other_versions(model: StudyModel, saved: Saved) -> Facts:
-    """The runs of a job for which the model now asks for another series, as another echo."""
-    asked = {key: label for key in _VERSIONS if (label := getattr(model.input, key))}
-    return {
-        spell(run["entities"]): Fact(f"wanted as {spell(asked)}")
-        for run in saved.study.inputs
-        if not has_entities(_versions_of(Path(run["bold"])), asked)
-    }
-
-
-def _versions_of(series: Path) -> Entities:
-    return dict.fromkeys(_VERSIONS, "none") | parse_entities(series.name)
 
 
 def _once_stated(model: StudyModel, earlier: StudyRecord | RunLog) -> list[tuple[str, str]]:

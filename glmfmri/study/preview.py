@@ -1,6 +1,7 @@
 """A dry run: what would be analysed and all that stands in the way, with no series read."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from glmfmri.io.entities import spell
 from glmfmri.notices import merge_notices
 from glmfmri.results.aside import Generation
 from glmfmri.runs.run import OpenRun
-from glmfmri.study.checks import Examination, examine
+from glmfmri.study.checks import examine
 from glmfmri.study.executors import check_each
 from glmfmri.study.ledger import Ledger
 from glmfmri.study.participant_level import Study
@@ -36,22 +37,17 @@ class Preview(NamedTuple):
 
 def preview(study: Study, out: Path, allow_drop: bool = False) -> Preview:
     """Check a study as a run would. Finished steps are checked too, to show their runs."""
-    lines, notices, examined = [], {}, []
+    lines, notices = [], {}
     problems = [f"{spell(entities)}: {why}" for entities, why in study.work.problems]
     names = short_names([unit.entities for unit in study.work.units])
-    ledgers = study.ledgers(out, Generation())
-    look = partial(_look_at, root=study.layout.raw.root, allow_drop=allow_drop)
-    seen = iter(check_each(look, [ledger for ledger in ledgers if ledger.unit.runs]))
-    for short, ledger in zip(names, ledgers, strict=True):
-        if not (unit := ledger.unit).runs:
+    look = partial(examine, further=study.model.steps, allow_drop=allow_drop, describe=_runs)
+    examined = check_each(look, study.ledgers(out, Generation()))
+    for short, checked in zip(names, examined, strict=True):
+        if not (unit := checked.ledger.unit).runs:
             lines.append(f"{unit.name}: excluded")
             continue
-        checked, described = next(seen)
-        examined.append(checked)
-        lines.append(
-            unit.name if checked.pending or checked.obstacles else f"{unit.name}: up to date"
-        )
-        lines += described
+        state = "" if checked.pending or checked.obstacles else ": up to date"
+        lines += [unit.name + state, *checked.lines]
         notices[short] = checked.notices
         problems += [f"{short}: {line}" for line in checked.job.problems]
     for check in study.checks(out, examined):
@@ -68,13 +64,12 @@ def preview(study: Study, out: Path, allow_drop: bool = False) -> Preview:
     return Preview(lines, list(shown), problems)
 
 
-def _look_at(ledger: Ledger, root: Path, allow_drop: bool) -> tuple[Examination, list[str]]:
-    """What the checks find for a unit, and the lines that describe its runs."""
-    checked, runs = examine(ledger, ledger.model.steps, allow_drop)
+def _runs(ledger: Ledger, runs: Sequence[OpenRun | str]) -> list[str]:
+    """The lines that describe a unit's runs, as they opened."""
     lines = []
     for name, files, run in zip(ledger.unit.run_names, ledger.unit.runs, runs, strict=False):
-        lines += [f"  {name}", *_describe(files, run, root)]
-    return checked, lines
+        lines += [f"  {name}", *_describe(files, run, ledger.dataset)]
+    return lines
 
 
 def _describe(files: RunFiles, run: OpenRun | str, root: Path) -> list[str]:

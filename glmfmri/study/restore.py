@@ -59,7 +59,7 @@ def restore(out: Path, number: int = 1) -> tuple[list[SetAside], list[str]]:
     It returns the results that came back, and notices.
     """
     generations, journal = list_generations(out), out / STATE / "restoration"
-    plan = _unfinished(journal, number, generations) or _plan(out, number, generations)
+    plan = _plan(out, number, generations, journal)
     replace_text(journal, plan.model_dump_json())
     now, manifests = plan.generation, [out / path for path in plan.manifests.values()]
     chosen = [r for some in generations for r in some if r.store.relative_to(out) in plan.manifests]
@@ -78,18 +78,12 @@ def restore(out: Path, number: int = 1) -> tuple[list[SetAside], list[str]]:
     return chosen, [*notices, *aside_notices(out, (s.parent for s in out.rglob(STATE)), now)]
 
 
-def _unfinished(
-    journal: Path, number: int, generations: list[list[SetAside]]
-) -> _Restoration | None:
-    """The same restoration if it was killed, and no run has set anything aside since."""
+def _plan(out: Path, number: int, generations: list[list[SetAside]], journal: Path) -> _Restoration:
+    """A new restoration, or the `journal`'s if it was killed and nothing was set aside since."""
     with suppress(OSError, ValidationError):
         plan = _Restoration.model_validate_json(journal.read_bytes())
         if plan.number == number and all(g[0].generation <= plan.generation for g in generations):
             return plan
-    return None
-
-
-def _plan(out: Path, number: int, generations: list[list[SetAside]]) -> _Restoration:
     if not generations:
         raise InputError(f"Nothing is set aside in {out}.")
     if not 1 <= number <= len(generations):

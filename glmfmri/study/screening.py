@@ -58,17 +58,17 @@ def read_logs(out: Path | None, name: str = "*") -> Iterator[RunLog]:
 
 def write_log(unit: Unit, model: StudyModel, out: Path) -> None:
     """Save a unit's verdicts in `out`, unless its log has them already."""
+    runs = unit.verdicts or measure_runs(unit, model, model.confounds, read_logs(out, unit.name))
+    stated = {}
+    for file, options in model.stated.items():
+        if deciding := sorted(option for option in options if option[0] in _DECIDING_TABLES):
+            stated[file] = deciding
     text = RunLog(
         entities=dict(unit.entities),
         rules=Rules(**dict(model.options("exclude"))),
-        runs=list(unit.verdicts)
-        or measure_runs(unit, model, model.confounds, read_logs(out, unit.name)),
+        runs=list(runs),
         settings={table: plain_values(model.options(table)) for table in _DECIDING_TABLES},
-        stated={
-            file: deciding
-            for file, options in model.stated.items()
-            if (deciding := sorted(option for option in options if option[0] in _DECIDING_TABLES))
-        },
+        stated=stated,
     ).model_dump_json(indent=2)
     replace_text(out / "logs" / (unit.name + _ENDING), text)
 

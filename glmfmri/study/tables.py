@@ -26,8 +26,6 @@ _SHARED: dict[str, type[Options]] = {"input": Selection, "confounds": Strategy, 
 _STEPS = {entry.table: name for name, entry in reversed(REGISTRY.items())}
 OPTION_TABLES = tuple(dict.fromkeys([*_SHARED, *reversed(_STEPS)]))
 """Every table but [contrasts] and [summaries], whose names are the user's."""
-NAMED_TABLES = {"groups": "group"}
-"""Tables that hold any number of another table, each under a name, as in [groups.h1]."""
 _FOLDER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 
@@ -37,21 +35,19 @@ def options_of(table: str) -> type[Options]:
 
 
 def read_table(name: str, given: Any, earlier: Any = None) -> Any:
-    """A table's options, on top of the `earlier` ones. New contrasts replace the old."""
+    """A table's options, on top of the `earlier` ones. New contrasts replace the old.
+
+    [groups] holds any number of tables like [group], each under a name, as in [groups.h1].
+    """
     _check_table(name, given)
-    if name in NAMED_TABLES:
-        return _read_named(name, given, earlier or {})
-    return _read_options(name, name, given, earlier)
-
-
-def _read_named(name: str, given: Given, earlier: Given) -> dict[str, Options]:
-    """Tables such as [groups.NAME], each on top of the `earlier` one of its name."""
-    tables, kind = dict(earlier), NAMED_TABLES[name]
+    if name != "groups":
+        return _read_options(name, name, given, earlier)
+    tables = dict(earlier or {})
     for key, table in given.items():
         if not isinstance(table, Mapping):
-            raise OptionError(f"{key!r} is in no table. Put it under [{kind}] or [{name}.NAME].")
+            raise OptionError(f"{key!r} is in no table. Put it under [group] or [groups.NAME].")
         _check_folder_name(name, key, tables.keys() - {key})
-        tables[key] = _read_options(kind, f"{name}.{key}", table, earlier.get(key))
+        tables[key] = _read_options("group", f"groups.{key}", table, tables.get(key))
     return tables
 
 
@@ -130,7 +126,7 @@ def plain_values(table: Any) -> dict[str, Any]:
 
 
 def _check_table(name: str, table: Any) -> None:
-    known = [*OPTION_TABLES, *NAMED_TABLES, "contrasts", "summaries"]
+    known = [*OPTION_TABLES, "groups", "contrasts", "summaries"]
     if name not in known:
         hint = _where_it_belongs(name) or suggestion(name, [*known, "conditions", "variants"])
         if isinstance(table, Mapping):

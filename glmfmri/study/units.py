@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse, product
 from pathlib import Path
 
 from glmfmri.errors import GlmfmriError, InputError
@@ -79,6 +80,11 @@ class Work:
     problems: list[tuple[Entities, str]] = field(default_factory=list)
     notices: dict[str, list[str]] = field(default_factory=dict)
 
+    @property
+    def subjects(self) -> list[str]:
+        """The labels of those who have units."""
+        return list(dict.fromkeys(unit.entities["sub"] for unit in self.units))
+
 
 def find_work(
     layout: BidsLayout, subjects: Iterable[str], selection: Selection, named: bool
@@ -92,9 +98,8 @@ def find_work(
     for subject in subjects:
         who, notices = {"sub": subject}, work.notices.setdefault(f"sub-{subject}", [])
         if not layout.images.has(subject) and not named:
-            notices.append(
-                Notice("not_in_derivatives", f"Left out, as not in {layout.images.root}.")
-            )
+            text = f"Left out, as not in {layout.images.root}."
+            notices.append(Notice("not_in_derivatives", text))
             continue
         try:
             listed = find_runs(layout, subject, selection)
@@ -110,17 +115,22 @@ def find_work(
                 work.problems.append((who, f"There is no run with events{_with(selection)}."))
             elif not listed.without_events:
                 notices.append(Notice("no_runs", f"There is no run{_with(selection)}."))
-    _account_for([task for task in without_events if not selection.excludes(task)], work)
+    # A task without events is taken for rest, unless other subjects have events for it.
+    modelled = {unit.entities["task"] for unit in work.units}
+    for entities in filterfalse(selection.excludes, without_events):
+        if entities["task"] in modelled:
+            why = "It has no events, though other subjects have. Add them, or use --exclude."
+            work.problems.append((entities, why))
+        else:
+            text = f"Left out task-{entities['task']}, which has no events."
+            work.notices[f"sub-{entities['sub']}"].append(text)
     return work
 
 
 def is_selected(entities: Entities, selection: Selection) -> bool:
     """Whether a unit, or a job of the group, has the task, session and space that are asked for."""
-    asked = selection.filters | {
-        key: (label,)
-        for key in ("space", "res", "den", "cohort")
-        if (label := getattr(selection, key))
-    }
+    grid = {key: getattr(selection, key) for key in ("space", "res", "den", "cohort")}
+    asked = selection.filters | {key: (label,) for key, label in grid.items() if label}
     tasks = asked.pop("task", ())
     if tasks and "task" in entities and tasks_of(entities).isdisjoint(tasks):
         return False
@@ -138,10 +148,9 @@ def with_own_files(unit: Unit, extra_tables: Sequence[str], regions: Sequence[st
     that needs it will say so.
     """
     own: list[Path] = []
-    if unit.runs:
-        for pattern in regions:
-            with suppress(GlmfmriError):
-                own += Regions(atlas=(pattern,)).for_series(unit.runs[0].bold).files
+    for first, pattern in product(unit.runs[:1], regions):
+        with suppress(GlmfmriError):
+            own += Regions(atlas=(pattern,)).for_series(first.bold).files
 
     def completed(run: RunFiles) -> RunFiles:
         with suppress(GlmfmriError):
@@ -151,40 +160,19 @@ def with_own_files(unit: Unit, extra_tables: Sequence[str], regions: Sequence[st
     return replace(unit, runs=tuple(map(completed, unit.runs)))
 
 
-def _account_for(without_events: list[Entities], work: Work) -> None:
-    """Add a problem or a notice to `work` for each subject's task that has no events.
-
-    Such a task is taken for rest, unless other subjects have events for it.
-    """
-    modelled = {unit.entities["task"] for unit in work.units}
-    for entities in without_events:
-        task = entities["task"]
-        if task in modelled:
-            why = "It has no events, though other subjects have. Add them, or use --exclude."
-            work.problems.append((entities, why))
-        else:
-            work.notices[f"sub-{entities['sub']}"].append(
-                f"Left out task-{task}, which has no events."
-            )
-
-
 def group_runs(runs: Iterable[RunFiles], selection: Selection, from_fmriprep: bool) -> list[Unit]:
     """Sort runs into units, by subject, task, grid and, unless those are pooled, session."""
     keys = ("sub", "task") if selection.pool_sessions else ("sub", "ses", "task")
-    groups: dict[tuple[tuple[str, str], ...], list[RunFiles]] = {}
+    units: dict[str, Unit] = {}
     for run in runs:
-        shared = {key: run.entities[key] for key in keys if key in run.entities}
+        shared = {key: run.entities[key] for key in keys if key in run.entities} | {**run.geometry}
         shared["task"] = selection.label_of(shared["task"])
-        groups.setdefault((*shared.items(), *run.geometry.items()), []).append(run)
-    return [
-        Unit(
-            dict(key),
-            tuple(run for run in group if not run.excluded),
-            from_fmriprep,
-            tuple(run for run in group if run.excluded),
-        )
-        for key, group in groups.items()
-    ]
+        unit = units.get(spell(shared)) or Unit(shared, (), from_fmriprep)
+        if run.excluded:
+            units[unit.name] = replace(unit, left_out=(*unit.left_out, run))
+        else:
+            units[unit.name] = replace(unit, runs=(*unit.runs, run))
+    return list(units.values())
 
 
 def _with(selection: Selection) -> str:

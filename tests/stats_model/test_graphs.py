@@ -206,6 +206,15 @@ def test_a_replace_that_matches_nothing_stops_the_study(study, node, run_node, s
     assert not list(tmp_path.rglob("*.nii.gz"))
 
 
+@pytest.mark.parametrize(("name", "named"), [("any", "F tests do not"), ("face", "mean 'faces'")])
+def test_a_filter_that_passes_nothing_stops_the_study(study, node, save, tmp_path, name, named):
+    edges = [{"Source": "run", "Destination": "all", "Filter": {"contrast": [name]}}]
+    model = save(study.first[0], node("Dataset", "all", ["contrast"]), Edges=edges)
+    with pytest.raises(gf.GlmfmriError, match=named):
+        gf.run_study(study.root, tmp_path, model)
+    assert not list(tmp_path.rglob("*.nii.gz"))
+
+
 def test_a_mask_further_entities_and_the_names_of_pybids(node, save, tmp_path):
     root = write_dataset(tmp_path / "bids", subjects=1)
     slab = np.zeros((4, 3, 3), np.uint8)

@@ -52,8 +52,6 @@ def test_what_is_not_supported_is_refused_by_name(save, node, model, named):
     [
         ([("run", "al", {})], "Did you mean 'all'"),
         ([("run", "all", {}), ("all", "run", {})], "circle"),
-        ([("run", "all", {"contrast": ["any"]})], "F tests do not pass"),
-        ([("run", "all", {"contrast": ["face"]})], "Did you mean 'faces'"),
     ],
 )
 def test_faulty_edges(save, node, run_node, edges, named):

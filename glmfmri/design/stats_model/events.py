@@ -24,14 +24,12 @@ class EventVariables:
     def __init__(
         self, events: pd.DataFrame | None, options: DesignOptions, notices: list[str]
     ) -> None:
-        self.given = pd.DataFrame()
+        self.given = pd.DataFrame() if events is None else events
         if events is not None and not events.empty:
             events = rows_of_run(events, options, notices)
             if (untimed := np.isnan(onsets := onsets_of(events))).any():
                 notices.append(untimed_notice(events, untimed))
             self.given = events.iloc[np.argsort(onsets, kind="stable")[: (~untimed).sum()]]
-        elif events is not None:
-            self.given = events
         chosen_already = {"select_events": None, "ignore_columns": (), "missing_values": ()}
         self.options, self.notices = options.model_copy(update=chosen_already), notices
         self.table = self.given.copy()
@@ -54,9 +52,8 @@ class EventVariables:
         rows = pd.DataFrame({"amplitude": np.nan_to_num(numbers_of(table, name))})
         if not rows["amplitude"].any():
             return rows.iloc[:0]
-        return rows.assign(**{key: self._cells(name, key) for key in _TIMES})[
-            rows["amplitude"] != 0
-        ]
+        rows = rows.assign(**{key: self._cells(name, key) for key in _TIMES})
+        return rows[rows["amplitude"] != 0]
 
     def events(self, rows: Mapping[str, pd.DataFrame]) -> Events:
         """The checked events of these conditions, each as `rows_of` gives it."""
@@ -64,15 +61,14 @@ class EventVariables:
         table = both[list(_TIMES)].assign(trial_type=both.index.get_level_values(0))
         table.index = self.given.index[both.index.get_level_values(1)]
         table.attrs = self.given.attrs
-        return replace(
-            clean_events(table, self.options, []), amplitudes=both["amplitude"].to_numpy()
-        )
+        events = clean_events(table, self.options, [])
+        return replace(events, amplitudes=both["amplitude"].to_numpy())
 
     def _own_times(self, name: str) -> dict[str, np.ndarray]:
         """A level that was never factored has the times of its column."""
-        owners = (
-            [name] if name in self.table else [c for c in self.table if name.startswith(f"{c}.")]
-        )
+        if name in self.table:
+            return self._assigned.get(name, {})
+        owners = [column for column in self.table if name.startswith(f"{column}.")]
         return self._assigned.get(owners[-1], {}) if owners else {}
 
     def _shared_times(self, names: list[str], step: Instruction) -> dict[str, np.ndarray]:
@@ -117,9 +113,8 @@ class EventVariables:
 
     def _paired(self, name: str, attribute: str, target: str) -> np.ndarray:
         """Events pair by row. Two variables that share no row and are as long pair in order."""
-        present, wanted = (
-            cells.labels(self._cells(variable, "value")) != "" for variable in (name, target)
-        )
+        present = cells.labels(self._cells(name, "value")) != ""
+        wanted = cells.labels(self._cells(target, "value")) != ""
         values, paired = self._cells(name, attribute), np.full(len(present), np.nan, object)
         if not (present & wanted).any() and present.sum() == wanted.sum():
             paired[wanted] = values[present]

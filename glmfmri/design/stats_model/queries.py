@@ -1,17 +1,12 @@
 """Queries over the variables of a BIDS Stats Model."""
 
 import ast
-import re
 
 import numpy as np
 import pandas as pd
 
 from glmfmri.design import queries
 from glmfmri.design.stats_model.variables import KIND, with_variables
-
-
-def is_comparison(text: str) -> bool:
-    return bool(re.search("==|!=|<|>", text))
 
 
 def query_variables(table: pd.DataFrame, text: str) -> np.ndarray:

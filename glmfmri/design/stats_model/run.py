@@ -4,8 +4,9 @@ A variable has a value for each event or for each volume. Convolve turns the fir
 second, exactly, and so does X for an event variable that was never convolved.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -77,12 +78,8 @@ class RunVariables:
         options: DesignOptions,
     ) -> None:
         self.timing, self.censor = FrameTimes.checked(frame_times), censor
-        self.notices = [
-            notice
-            for table in (events, confounds)
-            if table is not None
-            for notice in table.attrs.get("notices", ())
-        ]
+        given = (table for table in (events, confounds) if table is not None)
+        self.notices = [notice for table in given for notice in table.attrs.get("notices", ())]
         self.sparse = EventVariables(events, options, self.notices)
         self.options = self.sparse.options
         volumes = len(frame_times)
@@ -103,9 +100,8 @@ class RunVariables:
         if step.name in CHOOSING:
             self._choose(sparse, dense, step)
         elif step.name in ("Convolve", "ToDense"):
-            self._sample_each(
-                [variable for n in names for kind in self._find([n]) for variable in kind], step
-            )
+            in_order = chain.from_iterable(chain(*self._find([name])) for name in names)
+            self._sample_each(list(dict.fromkeys(in_order)), step)
         elif dense and (sparse or step.name == "Assign"):
             remedy = "" if step.name == "Assign" else f" First use ToDense on {listing(sparse)}."
             raise DesignError(
@@ -115,21 +111,22 @@ class RunVariables:
         elif dense:
             self._apply_to_volumes(step, dense)
         elif sparse or tests:
-            self._forget(self.sparse.apply(step))
+            written = self.sparse.apply(step)
+            self.dense = with_columns(self.dense, {}, written)
+            self._forget(written)
 
-    def _forget(self, names: Collection[str]) -> None:
-        """Remove the volume variables of these names."""
-        self.dense = with_columns(self.dense, {}, names)
-        self.sampled = {
-            name: variable for name, variable in self.sampled.items() if name not in names
-        }
+    def _forget(self, names: Iterable[str]) -> None:
+        """These variables no longer come from events by sampling."""
+        for name in names:
+            self.sampled.pop(name, None)
 
     def _columns_of(self, names: Sequence[str]) -> list[str]:
         """The columns that volume variables mean: their own, but all those of a whole basis."""
-        whole = {
-            name: variable.columns for name, variable in self.sampled.items() if variable.is_whole
-        }
-        return [column for name in names for column in whole.get(name, [name])]
+        columns: list[str] = []
+        for name in names:
+            variable = self.sampled.get(name)
+            columns += variable.columns if variable and variable.is_whole else [name]
+        return columns
 
     def _choose(self, sparse: list[str], dense: list[str], step: Instruction) -> None:
         self.sparse.table = with_choice(self.sparse.table, sparse, step)
@@ -152,17 +149,14 @@ class RunVariables:
         for new, old in sources.items():
             if of_task := [self.sampled[name] for name in old if name in self.sampled]:
                 rows = of_task[0].rows if step.name in ("Rename", "Copy", "DropNA") else None
-                made[new] = _Sampled(
-                    (new,), any(variable.is_convolved for variable in of_task), rows
-                )
-        gone = [*sources, *(names if step.name in ("Rename", "Factor") else ())]
-        self.sampled = {
-            name: variable for name, variable in self.sampled.items() if name not in gone
-        } | made
+                is_convolved = any(variable.is_convolved for variable in of_task)
+                made[new] = _Sampled((new,), is_convolved, rows)
+        self._forget([*sources, *(names if step.name in ("Rename", "Factor") else ())])
+        self.sampled |= made
 
     def _find(self, names: Sequence[str]) -> tuple[list[str], list[str]]:
         """The event variables and the volume variables that these names and patterns mean."""
-        events = self.sparse.table
+        events, per_volume = self.sparse.table, {*self.sampled, *self.dense}
         sparse: list[str] = []
         dense: list[str] = []
         for name in names:
@@ -178,11 +172,7 @@ class RunVariables:
                 )
             if name in (of_events or ()) and name not in events and of_volumes:
                 of_events = None  # not a level that this run lacks, but a bracket pattern
-            sparse += [
-                variable
-                for variable in of_events or ()
-                if variable not in (*self.sampled, *self.dense)
-            ]
+            sparse += [variable for variable in of_events or () if variable not in per_volume]
             dense += of_volumes or ()
         return list(dict.fromkeys(sparse)), list(dict.fromkeys(dense))
 
@@ -213,7 +203,7 @@ class RunVariables:
 
     def _sample_each(self, names: list[str], step: Instruction) -> None:
         """Carry out Convolve or ToDense, which give variables of events a value at each volume."""
-        names, response = list(dict.fromkeys(names)), None
+        response = None
         if step.name == "Convolve":
             self.response = response = response_of(step, self.timing.tr)
         elif step.sampling_rate not in (None, "TR"):
@@ -224,18 +214,15 @@ class RunVariables:
             if is_boxcar or name not in (*self.sampled, *self.dense):
                 self._sample(name, output, response, isinstance(step, ModelHrf))
             elif response is None:
-                self.apply(
-                    Instruction.model_validate({"Name": "Copy", "Input": name, "Output": output})
-                )
+                copying = {"Name": "Copy", "Input": name, "Output": output}
+                self.apply(Instruction.model_validate(copying))
             else:
                 raise DesignError(
                     f"Convolve of {name!r} is not supported: it has a value for each volume, as a "
                     "confound or through an earlier Convolve, and not for each event."
                 )
 
-    def _sample(
-        self, name: str, output: str, response: Response | None, whole: bool = False
-    ) -> None:
+    def _sample(self, name: str, output: str, response: Response | None, whole: bool) -> None:
         """With no response, each volume gets the variable's mean over the TR around its time."""
         times, tr = self.timing.times, self.timing.tr
         curves = response or Response("none", {"": Bin(-tr / 2, tr / 2)})
@@ -244,9 +231,10 @@ class RunVariables:
         if rows is None and response is None:
             columns[output] = tr * numbers_of(self.dense, name)
         elif rows is None or len(rows):
-            events = (
-                self._steps(name, output) if rows is None else self.sparse.events({output: rows})
-            )
+            if rows is None:
+                events = self._steps(name, output)
+            else:
+                events = self.sparse.events({output: rows})
             kept = kept_volumes(self.censor, len(times))
             columns |= task_columns(events, curves, times, kept, self.options, []).columns
         if response is None:
@@ -259,13 +247,9 @@ class RunVariables:
     def _steps(self, name: str, label: str) -> Events:
         """A volume variable as events that each last the TR around a volume's time."""
         times, tr = self.timing.times, self.timing.tr
-        values, labels = (
-            np.nan_to_num(numbers_of(self.dense, name)),
-            np.full(len(times), label, object),
-        )
-        return Events(
-            self.dense[[]], times - tr / 2, np.full(len(times), tr), values, labels, (label,)
-        )
+        values, count = np.nan_to_num(numbers_of(self.dense, name)), len(times)
+        labels = np.full(count, label, object)
+        return Events(self.dense[[]], times - tr / 2, np.full(count, tr), values, labels, (label,))
 
     def design(self, names: Sequence[str], formula: str | None, tested: Collection[str]) -> Design:
         """Variables that come from events are the task; if there are none, those `tested` are."""
@@ -274,66 +258,53 @@ class RunVariables:
         self._spell_levels_as([*wanted, *tested])
         self._spell_delays_as([*wanted, *tested])
         for name in self._find(wanted)[0]:
-            self._sample(name, name, None)
+            self._sample(name, name, None, whole=False)
         named = self._find(wanted)[1]
         columns = self._columns_of(named)
         if formula is not None and columns != named:
             raise DesignError(
                 "A Formula cannot take variables with several basis functions. Use X."
             )
-        used = {
-            name: variable
-            for name, variable in self.sampled.items()
-            if {*variable.columns} & {*columns}
-        }
-        self._remark_on(used, columns)
-        frame = design_columns(self.dense, columns, formula).drop(
-            columns=INTERCEPT, errors="ignore"
-        )
+        used = [name for name in self.sampled if {*self.sampled[name].columns} & {*columns}]
+        curves = {name: self.sampled[name].columns for name in used}
+        self._remark_on(curves, columns)
+        frame = design_columns(self.dense, columns, formula)
+        frame = frame.drop(columns=INTERCEPT, errors="ignore")
         frame.attrs = self.dense.attrs
         if CONSTANT in frame:
             raise DesignError(f"{CONSTANT!r} is the name of the intercept. Rename the variable.")
-        of_task = {column for variable in used.values() for column in variable.columns}
+        of_task = set(chain(*curves.values()))
         task = [name for name in frame if of_task.intersection([name, *name.split(":")])]
         task = task or [name for name in frame if name in tested]
+        terms = {term: [name for name in curves[term] if name in task] for term in used}
         design = design_from_columns(
             frame[task],
             self.timing.times,
             censor=self.censor,
             options=self.options,
-            terms={
-                term: in_task
-                for term, variable in used.items()
-                if (in_task := [column for column in variable.columns if column in task])
-            },
+            terms={term: in_task for term, in_task in terms.items() if in_task},
             events=self._checked_events(used),
             covariates=frame.drop(columns=task) if len(task) < frame.shape[1] else None,
         )
         response = self.response or design.response
         return replace(design, response=response, notices=(*self.notices, *design.notices))
 
-    def _remark_on(self, used: dict[str, _Sampled], columns: list[str]) -> None:
+    def _remark_on(self, curves: dict[str, tuple[str, ...]], columns: list[str]) -> None:
         """Add notices of variables that are fitted unconvolved, and of curves that are unused."""
-        boxcars = [
-            n for n, variable in used.items() if not variable.is_convolved and self.dense[n].any()
-        ]
-        if boxcars:
+        unconvolved = (name for name in curves if not self.sampled[name].is_convolved)
+        if boxcars := [name for name in unconvolved if self.dense[name].any()]:
             text = (
                 f"The model convolves none of {listing(boxcars)}, so they are fitted with no "
                 "haemodynamic delay. If they are stimuli, add them to Convolve or to Model.HRF."
             )
             self.notices.append(Notice("not_convolved", text, "warning"))
-        if idle := [
-            name for variable in used.values() for name in variable.columns if name not in columns
-        ]:
+        if idle := [name for name in chain(*curves.values()) if name not in columns]:
             text = f"Convolve also makes {listing(idle)}, which X leaves out of the design."
             self.notices.append(Notice("curves_left_out", text))
 
-    def _checked_events(self, used: dict[str, _Sampled]) -> pd.DataFrame | None:
+    def _checked_events(self, used: list[str]) -> pd.DataFrame | None:
         """The conditions' events, and of modulators only those that belong to no condition."""
-        rows_of = {
-            name: variable.rows for name, variable in used.items() if variable.rows is not None
-        }
+        rows_of = {name: rows for name in used if (rows := self.sampled[name].rows) is not None}
         seen = {name: rows for name, rows in rows_of.items() if (rows["amplitude"] == 1).all()}
         for name in [name for name in rows_of if name not in seen]:
             covered = {row for rows in seen.values() for row in rows.index}

@@ -4,10 +4,10 @@ NaN is a missing value and stays one. In a table of events, marked by `attrs["is
 that the variable has no event in that row, so Sum and Or pass over it.
 """
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,11 +18,10 @@ from glmfmri.design.queries import same_value
 from glmfmri.design.stats_model.instructions import (
     CHOOSING,
     LOGICAL,
-    NEEDING_TIMES,
     REDUCING,
     Instruction,
 )
-from glmfmri.design.stats_model.queries import is_comparison, query_variables
+from glmfmri.design.stats_model.queries import query_variables
 from glmfmri.design.stats_model.variables import (
     MAX_LEVELS,
     indicators,
@@ -37,29 +36,24 @@ from glmfmri.notices import Notice, as_notice
 _IDLE_REPLACE = "replace_matches_nothing"
 
 
-class Transformed(NamedTuple):
-    table: pd.DataFrame
-    sources: dict[str, list[str]]
-    """For each variable that was written, the inputs that it comes from."""
+Transformed = tuple[pd.DataFrame, dict[str, list[str]]]
+"""A table and, for each variable that was written, the inputs that it comes from."""
 
 
 def transform(
     table: pd.DataFrame, instructions: Iterable[Instruction], notices: list[str]
 ) -> pd.DataFrame:
     for step in instructions:
-        table = apply_instruction(table, step, notices).table
+        table, _ = apply_instruction(table, step, notices)
     return table
 
 
 def apply_instruction(table: pd.DataFrame, step: Instruction, notices: list[str]) -> Transformed:
     """The table after one instruction that needs no times, and each new variable's sources."""
-    if step.name in NEEDING_TIMES:
-        raise DesignError(f"{step.name} needs a run's times, so it belongs in the Run node.")
     if step.name in CHOOSING:
-        return Transformed(with_choice(table, with_variables(table, step.input)[1], step), {})
-    tests = {
-        name: query_variables(table, name) for name in step.input if is_test(name, step, table)
-    }
+        return with_choice(table, with_variables(table, step.input)[1], step), {}
+    comparisons = (name for name in step.input if is_test(name, step, table))
+    tests = {text: query_variables(table, text) for text in comparisons}
     given = set(table.columns)
     table, names = with_variables(with_columns(table, tests), step.input)
     gone = [name for name in names if name not in given or step.name in ("Factor", "Rename")]
@@ -76,12 +70,12 @@ def apply_instruction(table: pd.DataFrame, step: Instruction, notices: list[str]
     else:
         sources = {new: [old] for new, old in zip(step.outputs_of(names), names, strict=True)}
         made = {output: _by_group(table, name, step) for output, (name,) in sources.items()}
-    return Transformed(with_columns(table, made, gone), sources)
+    return with_columns(table, made, gone), sources
 
 
 def is_test(name: str, step: Instruction, table: pd.DataFrame) -> bool:
     """Whether an input of And, Or or Not is a comparison, as in `kind==famous`."""
-    return step.name in LOGICAL and is_comparison(name) and name not in table
+    return step.name in LOGICAL and name not in table and bool(re.search("==|!=|<|>", name))
 
 
 def with_choice(table: pd.DataFrame, names: list[str], step: Instruction) -> pd.DataFrame:
@@ -98,12 +92,9 @@ def with_choice(table: pd.DataFrame, names: list[str], step: Instruction) -> pd.
 def _parts(table: pd.DataFrame, name: str, step: Instruction) -> dict[str, np.ndarray]:
     """Factor's `NAME.LEVEL`, or Split's `NAME.BY[LEVEL]`, which is NAME in that level's rows."""
     if step.name == "Factor":
-        levels = indicators(table, name).items()
-        return {
-            f"{name}{step.sep}{k}": values
-            for k, values in levels
-            if k != cells.label(step.ref_level)
-        }
+        levels = indicators(table, name)
+        levels.pop(cells.label(step.ref_level), None)
+        return {f"{name}{step.sep}{level}": values for level, values in levels.items()}
     table, splitters = with_variables(table, step.by)
     codings = [
         [(f"{by}[{level}]", values) for level, values in indicators(table, by).items()]
@@ -221,13 +212,11 @@ def _lagged(table: pd.DataFrame, name: str, step: Instruction) -> np.ndarray:
     """Each value moves `shift` places on, among the rows in which the variable has one."""
     values = numbers_of(table, name).copy()
     if (known := ~np.isnan(values)).any():
-        known_values = values[known]
+        before = values[known]
         order = 0 if step.shift.is_integer() else step.order  # a spline would add rounding to 0s
-        moved = ndimage.shift(
-            known_values, step.shift, order=order, mode=step.mode, cval=step.constant
-        )
+        moved = ndimage.shift(before, step.shift, order=order, mode=step.mode, cval=step.constant)
         if step.difference:
-            moved = known_values - moved if step.shift >= 0 else moved - known_values
+            moved = before - moved if step.shift >= 0 else moved - before
         values[known] = moved
     return values
 

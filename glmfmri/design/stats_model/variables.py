@@ -84,20 +84,16 @@ def look_up(table: pd.DataFrame, name: str) -> dict[str, np.ndarray] | None:
     cells.refuse_repeated(table, KIND, [name])
     if name in table:
         return {name: table[name].to_numpy()}
-    variables = {
-        match: table[match].to_numpy() for match in matches(name, table) if match not in _TIMING
-    }
+    untimed = (column for column in table if column not in _TIMING)
+    variables = {match: table[match].to_numpy() for match in matches(name, untimed)}
     factored = tuple(start for start in table.attrs.get("factors", ()) if name.startswith(start))
     # A factor's indicators have no levels of their own.
     starts = {column: f"{column}." for column in table if name.startswith(f"{column}.")}
     columns = [column for column, start in starts.items() if not start.startswith(factored)]
     if not factored and not columns:
         return variables or None
-    levels = {
-        f"{column}.{level}": values
-        for column in columns[-1:]
-        for level, values in indicators(table, column).items()
-    }
+    of_column = indicators(table, columns[-1]) if columns else {}
+    levels = {f"{columns[-1]}.{level}": values for level, values in of_column.items()}
     if name in levels:
         return {name: levels[name]}
     if (plain := plain_levels(name)) in levels or (factored and plain in table):
@@ -120,9 +116,8 @@ def with_variables(table: pd.DataFrame, names: Iterable[str]) -> tuple[pd.DataFr
         if (columns := look_up(table, name)) is None:
             raise unknown_variable(name, [table])
         variables |= columns
-    return with_columns(table, {n: v for n, v in variables.items() if n not in table}), list(
-        variables
-    )
+    new = {name: values for name, values in variables.items() if name not in table}
+    return with_columns(table, new), list(variables)
 
 
 def unknown_variable(name: str, tables: Sequence[pd.DataFrame]) -> InputError:

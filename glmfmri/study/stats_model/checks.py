@@ -13,6 +13,7 @@ from glmfmri.study.stats_model.nodes import (
     design_of,
     groups_of,
     idle_replaces,
+    unmet_filters,
 )
 from glmfmri.study.stats_model.participant import SubjectNodes
 
@@ -20,13 +21,15 @@ from glmfmri.study.stats_model.participant import SubjectNodes
 def rehearse_group(nodes: SubjectNodes, everyone: Iterable[str]) -> list[str]:
     """The faults of the Dataset nodes, were every subject to have this unit's results."""
     graph, metadata = nodes.graph, Metadata(nodes.graph.dataset)
-    if "ses" in nodes.unit.entities:
-        return []  # one session cannot stand for all
-    sources = {edge.source for node in graph.across_subjects for edge in graph.into(node)}
+    own, later = list(nodes.recipes), graph.across_subjects
+    unmet = [gap for node in later for gap in unmet_filters(node, graph, own, only="contrast")]
+    if unmet or "ses" in nodes.unit.entities:
+        return unmet  # beyond its contrasts, one session cannot stand for all
+    sources = {edge.source for node in later for edge in graph.into(node)}
     results = [
         replace(result, entities=entities, variables=metadata.of(entities))
         for subject in everyone
-        for result in nodes.recipes
+        for result in own
         if result.node in sources
         for entities in [{**result.entities, "sub": subject}]
     ]

@@ -44,9 +44,8 @@ def dataset_jobs(cohort: Cohort, graph: Graph) -> Iterator[CohortJob[GroupModels
     models = dict(pair for node in nodes for pair in _models(node, graph, saved, options, notices))
     formula = "; ".join(dict.fromkeys(node.model.text for node in nodes))
     described = [node.model_dump(mode="json", exclude_defaults=True) for node in nodes]
-    return as_jobs(
-        models, options.model_copy(update={"formula": formula}), notices, nodes=described
-    )
+    options = options.model_copy(update={"formula": formula})
+    return as_jobs(models, options, notices, nodes=described)
 
 
 def _saved(cohort: Cohort, graph: Graph) -> dict[Shared, dict[Result, SubjectMap]]:
@@ -60,10 +59,8 @@ def _saved(cohort: Cohort, graph: Graph) -> dict[Shared, dict[Result, SubjectMap
                 "model's. Run the participant level again with it."
             )
         for entry in saved.json(f"{spell(saved.entities)}_{NODES_FILE}")["Results"]:
-            labels = entry["Entities"]
-            result = Result(
-                entry["Node"], entry["Contrast"], entry["Test"], labels, (), metadata.of(labels)
-            )
+            labels, variables = entry["Entities"], metadata.of(entry["Entities"])
+            result = Result(entry["Node"], entry["Contrast"], entry["Test"], labels, (), variables)
             image = SubjectMap(saved, Offer(result.name, entry["File"]), settings.get(saved, {}))
             by_scope.setdefault(tuple(image.entities.items()), {})[result] = image
     return by_scope
@@ -120,9 +117,8 @@ def _plan(
     if len(design.subjects) < len(inputs):
         text = "Subjects have several maps, so each contrast is first estimated in each."
         notices.append(Notice("several_maps", text))
-    sources = tuple(
-        MapSource(path, str(path), path) for path in (paths[result].path for result in inputs)
-    )
+    files = (paths[result].path for result in inputs)
+    sources = tuple(MapSource(path, str(path), path) for path in files)
     common_unit(sources)
     variances = tuple(find_variances(sources, None)) if options.method == "mixed" else None
     plan = GroupPlan(sources, variances, None, options.mask, design, options, tuple(notices))

@@ -1,7 +1,7 @@
 """A stats model's nodes in an order that they can run in, and all that stands in the way."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
@@ -22,12 +22,11 @@ _BRAIN_MASK = {"desc": ("brain",), "suffix": ("mask",)}
 
 @dataclass(frozen=True)
 class Graph:
-    """The nodes and edges of a stats model, and the subjects that its Input names."""
+    """The nodes and edges of a stats model."""
 
     nodes: tuple[Node, ...]
     """The Run node is first, and every other follows its sources."""
     edges: tuple[Edge, ...]
-    subjects: tuple[str, ...] = ()
     dataset: Path | None = None
     """The raw dataset, whose tables hold the variables of later nodes, once it is known."""
 
@@ -49,20 +48,6 @@ class Graph:
     def into(self, node: Node) -> list[Edge]:
         """The edges that lead to a node."""
         return [edge for edge in self.edges if edge.destination == node.name]
-
-    def chosen(self, labels: Iterable[str]) -> list[str]:
-        """The subjects that are asked for, who must be among those of Input; or else those."""
-        asked = [str(label).removeprefix("sub-") for label in labels]
-        if self.subjects and (others := [label for label in asked if label not in self.subjects]):
-            raise OptionError(
-                f"The model's Input leaves out the subject {listing(others)}. Choose from "
-                f"{listing(self.subjects)}."
-            )
-        return asked or list(self.subjects)
-
-    @property
-    def notices(self) -> list[str]:
-        return list(_notices(self))
 
     def participant_part(self) -> dict[str, Any]:
         """All that the participant level depends on, as plain values."""
@@ -91,9 +76,8 @@ def make_graph(model: StatsModel) -> Graph:
     edges = model.edges or tuple(map(Edge.model_validate, chain))
     for name in (end for edge in edges for end in (edge.source, edge.destination)):
         if name not in nodes:
-            raise OptionError(
-                f"An edge names {name!r}, which is no node. {suggestion(name, nodes)}"
-            )
+            hint = suggestion(name, nodes)
+            raise OptionError(f"An edge names {name!r}, which is no node. {hint}")
     sources = {name: [e.source for e in edges if e.destination == name] for name in nodes}
     try:
         order = [nodes[name] for name in TopologicalSorter(sources).static_order()]
@@ -108,7 +92,7 @@ def make_graph(model: StatsModel) -> Graph:
     graph = Graph(tuple(order), edges)
     problems = [
         f"Node {node.name!r}: {problem}"
-        for check in (_contrast_faults, _edge_faults, _unsupported)
+        for check in (_contrast_faults, _unsupported)
         for node in order
         for problem in check(node, graph)
     ]
@@ -124,56 +108,11 @@ def _contrast_faults(node: Node, graph: Graph) -> Iterator[str]:
     if len({contrast.name for contrast in node.contrasts}) < len(node.contrasts):
         yield "two contrasts have the same Name."
     if node.model.formula is None:
+        of_bases = tuple(f"{variable}_" for variable in x if node is graph.root)
         for contrast in contrasts.values():
             for name in contrast.condition_list:
-                is_basis = node is graph.root and any(
-                    name.startswith(f"{variable}_") for variable in x
-                )
-                if not is_basis and not any(matches(variable, [name]) for variable in x):
+                if not name.startswith(of_bases) and not any(matches(one, [name]) for one in x):
                     yield f"the contrast {contrast.name!r} needs {name!r}, which is not in X."
-
-
-def _edge_faults(node: Node, graph: Graph) -> Iterator[str]:
-    for edge in graph.into(node):
-        source = next(other for other in graph.nodes if other.name == edge.source)
-        if not source.is_within_subject:
-            yield f"it follows {source.name!r}, which combines subjects. That is not supported."
-        if (known := _names_from(source, graph)) is None:
-            continue
-        for name in edge.filter.get("contrast", ()):
-            if name not in known:
-                hint = suggestion(name, known)
-                yield f"its Filter names {name!r}, which {source.name!r} does not give. {hint}"
-            elif not known[name]:
-                yield f"its Filter names {name!r}, but F tests do not pass to later nodes."
-        if not any(known.values()):
-            yield f"{source.name!r} has only F tests, which do not pass to later nodes."
-
-
-def _names_from(node: Node, graph: Graph) -> dict[str, bool] | None:
-    """Whether each of a node's results passes on; None if their names depend on the data."""
-    unlisted = node.dummy_contrasts and node.dummy_contrasts.contrasts is None
-    if unlisted and (node is graph.root or node.model.x != (INTERCEPT,) or node.model.formula):
-        return None
-    of_node = {
-        name: contrast.test != "F" for name, contrast in node.all_contrasts([INTERCEPT]).items()
-    }
-    if node is graph.root:
-        return of_node
-    if "contrast" not in node.group_by or len(edges := graph.into(node)) > 1:
-        return None
-    known = _names_from(next(n for n in graph.nodes if n.name == edges[0].source), graph)
-    if known is None or len(known) * len(of_node) > 10_000:
-        return None
-    arriving = [n for n in edges[0].filter.get("contrast", known) if known.get(n)]
-    return {result_name(a, name): passes for a in arriving for name, passes in of_node.items()}
-
-
-def result_name(incoming: str | None, name: str) -> str:
-    """pybids's rule, which Filters rely on. `incoming` is the only contrast that a model takes."""
-    if incoming is None:
-        return name
-    return incoming if name == INTERCEPT else f"{incoming}_{name}"
 
 
 def _unsupported(node: Node, graph: Graph) -> Iterator[str]:
@@ -189,6 +128,9 @@ def _unsupported(node: Node, graph: Graph) -> Iterator[str]:
     if node is graph.root:
         yield from _unsupported_in_runs(node)
         return
+    for source in graph.across_subjects:
+        if any(edge.source == source.name for edge in graph.into(node)):
+            yield f"it follows {source.name!r}, which combines subjects. That is not supported."
     convolves = model.hrf or any(step.name in NEEDING_TIMES for step in node.instructions)
     if convolves or (options and options.high_pass_filter_cutoff_hz):
         yield "HRF, Assign, Convolve, ToDense and HighPassFilterCutoffHz belong in the Run node."
@@ -235,33 +177,24 @@ def software_of(node: Node) -> dict[str, Any]:
     return {key: value for given in ours for key, value in given.items() if key != "Description"}
 
 
-def _notices(graph: Graph) -> Iterator[str]:
+def graph_notices(graph: Graph) -> Iterator[str]:
     """What was decided where the file is silent, and what in it has no effect."""
     root = graph.root
     if untyped := [node.name for node in graph.nodes if node.model.type is None]:
-        yield Notice(
-            "untyped_nodes", f"The nodes {listing(untyped)} have no Type, and are fitted as 'glm'."
-        )
+        text = f"The nodes {listing(untyped)} have no Type, and are fitted as 'glm'."
+        yield Notice("untyped_nodes", text)
     others = {name for n in graph.nodes for name in n.model.software if name.lower() != SOFTWARE}
     if others:
-        yield Notice(
-            "other_software",
-            f"The Software settings for {listing(sorted(others))} do not apply to glmfmri.",
-        )
+        text = f"The Software settings for {listing(sorted(others))} do not apply to glmfmri."
+        yield Notice("other_software", text)
     if not has_intercept(root.model.x, root.model.formula):
-        yield Notice(
-            "intercept_added",
-            "The Run node has no intercept. Each run gets one, as BOLD data have a baseline.",
-        )
+        text = "The Run node has no intercept. Each run gets one, as BOLD data have a baseline."
+        yield Notice("intercept_added", text)
     if "subject" not in root.group_by:
-        yield Notice(
-            "fitted_by_subject",
-            "The Run node is not grouped by subject. Each subject is fitted alone even so.",
-        )
+        text = "The Run node is not grouped by subject. Each subject is fitted alone even so."
+        yield Notice("fitted_by_subject", text)
     for node in (node for node in graph.nodes if node.model.formula):
         used = (INTERCEPT, *parse_formula(str(node.model.formula)).columns)
         if idle := [name for name in node.model.x if name not in used and not is_pattern(name)]:
-            yield Notice(
-                "not_in_formula",
-                f"The Formula of {node.name!r} leaves out {listing(idle)}, though X has it.",
-            )
+            text = f"The Formula of {node.name!r} leaves out {listing(idle)}, though X has it."
+            yield Notice("not_in_formula", text)

@@ -25,11 +25,8 @@ class Metadata:
 
     def of(self, entities: Entities) -> dict[str, Any]:
         """The variables of a subject, a session or a run. Missing values are left out."""
-        named = {
-            name: comparable(key, entities[key])
-            for name, key in ENTITIES.items()
-            if key in entities
-        }
+        present = {name: key for name, key in ENTITIES.items() if key in entities}
+        named = {name: comparable(key, entities[key]) for name, key in present.items()}
         if self._dataset is None:
             return named
         subject, session = f"sub-{entities['sub']}", entities.get("ses")
@@ -37,10 +34,8 @@ class Metadata:
         folder, start = self._dataset / subject, subject
         if session:
             path = folder / f"{subject}_sessions.tsv"
-            ids = self._column(path, "session_id")
-            variables |= self._row(
-                path, [label.removeprefix("ses-") == session for label in ids], session
-            )
+            labels = [label.removeprefix("ses-") for label in self._column(path, "session_id")]
+            variables |= self._row(path, [label == session for label in labels], session)
             folder, start = folder / f"ses-{session}", f"{subject}_ses-{session}"
         path = folder / f"{start}_scans.tsv"
         matches = [_is_series_of(name, entities) for name in self._column(path, "filename")]
@@ -59,13 +54,8 @@ class Metadata:
 
     def _participant(self, path: Path, subject: str) -> dict[str, str]:
         labels = subject_labels(self._table(path)) or self._column(path, "participant_id")
-        matches = [bare_label(label) == bare_label(subject) for label in labels]
-        matches = (
-            matches
-            if any(matches)
-            else [unpadded_label(label) == unpadded_label(subject) for label in labels]
-        )
-        return self._row(path, matches, subject)
+        key = bare_label if bare_label(subject) in map(bare_label, labels) else unpadded_label
+        return self._row(path, [key(label) == key(subject) for label in labels], subject)
 
     def _row(self, path: Path, matches: Sequence[bool], only_one_of: str | None) -> dict[str, str]:
         """What the rows `matches` agree on."""

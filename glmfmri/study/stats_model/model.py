@@ -1,22 +1,26 @@
 """The model of a BIDS Stats Model, whose nodes make the designs, contrasts and group models."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
+from glmfmri.design.strategies import Strategy
 from glmfmri.engine.cohort import Cohort, CohortJob
 from glmfmri.engine.registry import get_step
-from glmfmri.errors import OptionError, listing
+from glmfmri.errors import GlmfmriError, OptionError, listing
 from glmfmri.io.bids.layout import BidsLayout
+from glmfmri.io.entities import spell
 from glmfmri.runs.contrasts import Request
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan
-from glmfmri.runs.run import OpenRun
+from glmfmri.runs.run import OpenRun, open_each
 from glmfmri.study.model import StudyModel
 from glmfmri.study.stats_model.checks import rehearse_group
 from glmfmri.study.stats_model.dataset import dataset_jobs
-from glmfmri.study.stats_model.graph import Graph
-from glmfmri.study.stats_model.participant import SubjectNodes, depends_on, open_graph_runs
+from glmfmri.study.stats_model.graph import Graph, graph_notices
+from glmfmri.study.stats_model.participant import SubjectNodes, run_design, run_variables
 from glmfmri.study.tables import Given
 from glmfmri.study.units import Unit
 
@@ -28,11 +32,7 @@ OPEN_OPTIONS = {
         *("allow_overlap", "stopped_early"),
     ),
     "confounds": (
-        "censor_fd",
-        "censor_dvars",
-        "censor_before",
-        "censor_after",
-        "censor_non_steady",
+        *(name for name in Strategy.model_fields if name.startswith("censor_")),
         "extra_tables",
     ),
 }
@@ -44,6 +44,8 @@ class GraphModel(StudyModel):
     """A study's model from a BIDS Stats Model. Its tables hold only what the nodes leave open."""
 
     graph: Graph = field(kw_only=True)
+    named: Sequence[str] = ()
+    """The labels of the subjects that Input names, if it names any."""
     everyone: Sequence[str] = ()
     """The labels of the subjects that the Dataset nodes will see, once the dataset is known."""
     rehearsed: dict[Any, list[str]] = field(default_factory=dict, compare=False)
@@ -51,7 +53,7 @@ class GraphModel(StudyModel):
 
     @property
     def notices(self) -> Sequence[str]:
-        return self.graph.notices
+        return list(graph_notices(self.graph))
 
     def updated(self, given: Given) -> Self:
         """Flags may not change what the graph says."""
@@ -77,7 +79,14 @@ class GraphModel(StudyModel):
         return super().settings_of(step) | {"graph": self.graph.participant_part()}
 
     def subjects(self, labels: Iterable[str]) -> list[str]:
-        return self.graph.chosen(labels)
+        """Those that are asked for, who must be among those of Input; or else those."""
+        asked = super().subjects(labels)
+        if self.named and (others := [label for label in asked if label not in self.named]):
+            raise OptionError(
+                f"The model's Input leaves out the subject {listing(others)}. Choose from "
+                f"{listing(self.named)}."
+            )
+        return asked or list(self.named)
 
     def in_dataset(self, layout: BidsLayout, units: Sequence[Unit]) -> Self:
         tasks = dict.fromkeys(unit.entities["task"] for unit in units)
@@ -90,15 +99,22 @@ class GraphModel(StudyModel):
                 "--task."
             )
         graph = replace(self.graph, dataset=layout.raw.root.absolute())
-        return replace(
-            self, graph=graph, everyone=graph.subjects or layout.subjects(), rehearsed={}
-        )
+        return replace(self, graph=graph, everyone=self.named or layout.subjects(), rehearsed={})
 
     def depends_on(self, unit: Unit) -> dict[str, dict[str, Any]]:
-        return depends_on(unit, self.graph)
+        """The nodes within subjects, and each run's variables. Other subjects play no part."""
+        topics = {"graph": self.graph.participant_part()}
+        with suppress(GlmfmriError):  # the step itself will say what is wrong
+            for run, variables in zip(unit.runs, run_variables(unit, self.graph), strict=True):
+                topics[spell(run.entities)] = {"variables": variables}
+        return topics
 
     def open_runs(self, unit: Unit, model: Model) -> list[OpenRun | str]:
-        return open_graph_runs(unit, self, self.graph)
+        """Each run with the Run node's design, or the reason why it has none."""
+        builders = [partial(run_design, run, self.confounds, self.graph.root) for run in unit.runs]
+        runs = [replace(self.run_of(files), strategy=self.confounds) for files in unit.runs]
+        opened = open_each(runs, self.model, builders)
+        return [run if isinstance(run, OpenRun) else str(run) for run in opened]
 
     def request(self, unit: Unit, plan: Plan) -> Request:
         nodes = SubjectNodes(unit, self.graph, plan, self.options("threshold"))

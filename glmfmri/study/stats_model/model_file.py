@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -39,15 +38,12 @@ def read_stats_model(text: str) -> GraphModel:
     model = _parse(text)
     graph = make_graph(model)
     root, root_options = graph.root, dict[str, dict[str, Any]]()
+    homes = {option: table for table, options in OPEN_OPTIONS.items() for option in options}
     for key, value in software_of(root).items():
-        if (
-            table := next((name for name in OPEN_OPTIONS if key in OPEN_OPTIONS[name]), None)
-        ) is None:
-            known = [name for names in OPEN_OPTIONS.values() for name in names]
-            raise OptionError(
-                f"Software.{SOFTWARE} has no option {key!r}. {suggestion(key, known)}"
-            )
-        root_options.setdefault(table, {})[key] = value
+        if key not in homes:
+            hint = suggestion(key, homes)
+            raise OptionError(f"Software.{SOFTWARE} has no option {key!r}. {hint}")
+        root_options.setdefault(homes[key], {})[key] = value
     cutoff = root.model.options and root.model.options.high_pass_filter_cutoff_hz
     tables: dict[str, dict[str, Any]] = {
         "input": _selection(model) | _mask(graph) | {"pool_sessions": _pools_sessions(graph)},
@@ -58,7 +54,7 @@ def read_stats_model(text: str) -> GraphModel:
     tables |= _group_options(graph)
     read = {name: read_table(name, tables[name] | root_options.get(name, {})) for name in tables}
     subjects = tuple(label.removeprefix("sub-") for label in model.input.get("subject", ()))
-    return GraphModel(read, graph=replace(graph, subjects=subjects))
+    return GraphModel(read, graph=graph, named=subjects)
 
 
 def _parse(text: str) -> StatsModel:

@@ -1,6 +1,6 @@
 """From the results that reach a node to its models: a design and contrasts for each group."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,17 +9,18 @@ import pandas as pd
 
 from glmfmri.design.stats_model.transformations import idle_in_all, transform
 from glmfmri.design.stats_model.variables import (
+    INTERCEPT,
     design_columns,
     labels_of,
     unknown_variable,
     with_columns,
 )
-from glmfmri.errors import ContrastError, DesignError, InputError, listing
+from glmfmri.errors import DesignError, InputError, listing, located, suggestion
 from glmfmri.glm.expressions import Weights, parse_contrast
 from glmfmri.io.entities import Entities, comparable, spell
 from glmfmri.notices import Notice
 from glmfmri.results.names import file_labels
-from glmfmri.study.stats_model.graph import Graph, result_name
+from glmfmri.study.stats_model.graph import Graph
 from glmfmri.study.stats_model.metadata import SOURCES
 from glmfmri.study.stats_model.schema import ENTITIES, Edge, Node, NodeContrast
 
@@ -39,6 +40,11 @@ class Result:
     def row(self) -> dict[str, str]:
         """Its variables, as a later node's table has them."""
         return {**self.variables, "contrast": self.name}
+
+    def described(self, file: str) -> dict[str, Any]:
+        """Its entry in nodes.json, where `file` is its effect map."""
+        about = {"Node": self.node, "Contrast": self.name, "Test": self.kind}
+        return about | {"Entities": self.entities, "Runs": [k + 1 for k in self.runs], "File": file}
 
 
 @dataclass(frozen=True)
@@ -73,27 +79,18 @@ def groups_of(
     node: Node, graph: Graph, results: Sequence[Result], notices: list[str]
 ) -> list[Group]:
     """Split a node's inputs by its GroupBy. Only t contrasts of earlier nodes are inputs."""
-    inputs = [
-        result
-        for edge in graph.into(node)
-        for result in _filtered(
-            [r for r in results if r.node == edge.source and r.kind == "t"], edge
-        )
-    ]
-    _require_variables([key for key in node.group_by if key not in ENTITIES], inputs)
+    inputs: list[Result] = []
+    for edge in graph.into(node):
+        inputs += _filtered(_offered(edge, results), edge.filter)
+    _require_variables(node.group_by, inputs)
     groups: dict[tuple[str, ...], list[Result]] = {}
     for result in dict.fromkeys(inputs):
         if lacking := [key for key in node.group_by if key not in (*result.row, *ENTITIES)]:
-            notices.append(
-                Notice(
-                    "ungrouped_input",
-                    f"{node.name!r} leaves out {spell(result.entities)}: no {lacking[0]!r}.",
-                )
-            )
+            text = f"{node.name!r} leaves out {spell(result.entities)}: no {lacking[0]!r}."
+            notices.append(Notice("ungrouped_input", text))
         else:
-            groups.setdefault(tuple(result.row.get(key, "") for key in node.group_by), []).append(
-                result
-            )
+            values = tuple(result.row.get(key, "") for key in node.group_by)
+            groups.setdefault(values, []).append(result)
     columns = list(dict.fromkeys(name for result in inputs for name in result.row))
     return [
         Group(node, dict(zip(node.group_by, key, strict=True)), members, columns)
@@ -101,37 +98,46 @@ def groups_of(
     ]
 
 
-def _filtered(results: list[Result], edge: Edge) -> list[Result]:
-    _require_variables([key for key in edge.filter if key not in ENTITIES], results)
-    for name, labels in edge.filter.items():
+def _offered(edge: Edge, results: Sequence[Result]) -> list[Result]:
+    return [result for result in results if result.node == edge.source and result.kind == "t"]
+
+
+def _filtered(results: list[Result], allowed: Mapping[str, Sequence[str]]) -> list[Result]:
+    """The results that have one of the `allowed` labels of each variable."""
+    _require_variables(allowed, results)
+    for name, labels in allowed.items():
         key = ENTITIES.get(name)
         wanted = {comparable(key, x.removeprefix(f"{key}-")) if key else x for x in labels}
         results = [result for result in results if result.row.get(name) in wanted]
     return results
 
 
-def unmet_filters(node: Node, graph: Graph, results: Sequence[Result]) -> Iterator[str]:
-    """Each label in a Filter that lets nothing through."""
+def unmet_filters(
+    node: Node, graph: Graph, results: Sequence[Result], only: str | None = None
+) -> Iterator[str]:
+    """Each label in a Filter that lets nothing through, of any variable or of `only` one."""
     for edge in graph.into(node):
-        passing = [
-            result for result in results if result.node == edge.source and result.kind == "t"
-        ]
-        for name, labels in edge.filter.items():
-            for label in labels:
-                if not _filtered(passing, edge.model_copy(update={"filter": {name: (label,)}})):
+        offered = _offered(edge, results)
+        if not offered:
+            yield f"{edge.source!r} gives {node.name!r} no map. F tests do not pass to later nodes."
+        for name in (name for name in edge.filter if offered and only in (None, name)):
+            known = sorted({result.row[name] for result in offered if name in result.row})
+            for label in edge.filter[name]:
+                if not _filtered(offered, {name: [label]}):
                     yield (
                         f"The Filter of {node.name!r} names the {name} {label!r}, but "
-                        f"{edge.source!r} gives no such map of a t test."
+                        f"{edge.source!r} gives no such map of a t test, and F tests do not pass "
+                        f"to later nodes. {suggestion(label, known)}"
                     )
 
 
-def _require_variables(names: Sequence[str], results: Sequence[Result]) -> None:
-    if results:
-        for name in names:
-            if not any(name in result.row for result in results):
-                known = pd.DataFrame(columns=list(results[0].row))
-                known.attrs["source"] = SOURCES
-                raise unknown_variable(name, [known])
+def _require_variables(names: Iterable[str], results: Sequence[Result]) -> None:
+    """Raise for a variable that none of the results has. An entity may be absent."""
+    for name in names:
+        if results and name not in ENTITIES and not any(name in r.row for r in results):
+            known = pd.DataFrame(columns=list(results[0].row))
+            known.attrs["source"] = SOURCES
+            raise unknown_variable(name, [known])
 
 
 def group_entities(groups: Sequence[Group]) -> list[dict[str, str]]:
@@ -148,12 +154,8 @@ def design_of(group: Group, notices: list[str]) -> tuple[list[Result], pd.DataFr
     if (gaps := matrix.isna().any(axis=1).to_numpy()).any():
         names = dict.fromkeys(spell(inputs[k].entities) for k in np.flatnonzero(gaps))
         columns = matrix.columns[matrix.isna().any()]
-        notices.append(
-            Notice(
-                "missing_predictors",
-                f"Left out, as they have no {listing(columns, 3)}: {listing(names, 30)}.",
-            )
-        )
+        text = f"Left out, as they have no {listing(columns, 3)}: {listing(names, 30)}."
+        notices.append(Notice("missing_predictors", text))
         inputs = [result for result, gap in zip(inputs, gaps, strict=True) if not gap]
         if not inputs:
             raise DesignError(f"No map has a value of each of {listing(columns)}.")
@@ -201,13 +203,9 @@ def contrasts_of(group: Group, matrix: pd.DataFrame) -> Iterator[tuple[str, Weig
     for name, contrast in group.node.all_contrasts(columns).items():
         conditions = tuple(spelt.get(column, column) for column in contrast.condition_list)
         renamed: NodeContrast = contrast.model_copy(update={"condition_list": conditions})
-        try:
-            yield result_name(group.incoming, name), parse_contrast(renamed.spec, columns, {}, ())
-        except ContrastError as error:
-            raise ContrastError(f"{group.title}: {error}") from None
-
-
-def describe_result(result: Result, file: str) -> dict[str, Any]:
-    """Its entry in nodes.json, where `file` is its effect map."""
-    about = {"Node": result.node, "Contrast": result.name, "Test": result.kind}
-    return about | {"Entities": result.entities, "Runs": [k + 1 for k in result.runs], "File": file}
+        with located(group.title):
+            weights = parse_contrast(renamed.spec, columns, {}, ())
+        if group.incoming is None:
+            yield name, weights
+        else:  # pybids's rule, which Filters rely on
+            yield group.incoming if name == INTERCEPT else f"{group.incoming}_{name}", weights

@@ -1,7 +1,6 @@
 """The Run node and the nodes within a subject, as part of a study's fit of one unit."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -16,7 +15,7 @@ from glmfmri.design.stats_model.run import CONSTANT, RunVariables
 from glmfmri.design.stats_model.transformations import idle_in_all
 from glmfmri.design.stats_model.variables import INTERCEPT, has_intercept
 from glmfmri.design.strategies import Strategy
-from glmfmri.errors import DesignError, GlmfmriError, InputError, NotEstimableError, counted
+from glmfmri.errors import DesignError, InputError, NotEstimableError, counted
 from glmfmri.glm import Contrast, Fit
 from glmfmri.glm.across_runs import placement, why_not_estimable
 from glmfmri.glm.estimate import Estimate
@@ -38,8 +37,6 @@ from glmfmri.runs.confounds import load_confounds
 from glmfmri.runs.contrasts import Request, share_contrasts
 from glmfmri.runs.extra_tables import find_extra_tables
 from glmfmri.runs.plan import Plan
-from glmfmri.runs.run import OpenRun, Run, open_each
-from glmfmri.study.model import StudyModel
 from glmfmri.study.stats_model import schema
 from glmfmri.study.stats_model.graph import Graph, run_steps
 from glmfmri.study.stats_model.metadata import Metadata
@@ -47,7 +44,6 @@ from glmfmri.study.stats_model.nodes import (
     Group,
     Result,
     contrasts_of,
-    describe_result,
     design_of,
     group_entities,
     groups_of,
@@ -74,29 +70,10 @@ def run_spec(contrast: schema.NodeContrast) -> Any:
     return contrast.model_copy(update={"condition_list": names}).spec
 
 
-def open_graph_runs(unit: Unit, settings: StudyModel, graph: Graph) -> list[OpenRun | str]:
-    """Each run with the Run node's design, or the reason why it has none."""
-    given = settings.input
-    runs = [
-        Run(
-            files.bold,
-            files.events or pd.DataFrame(),
-            files.confounds,
-            given.tr,
-            given.start_time,
-            sidecars=files.sidecars,
-            strategy=settings.confounds,
-        )
-        for files in unit.runs
-    ]
-    builders = [partial(_design, files, settings.confounds, graph.root) for files in unit.runs]
-    opened = open_each(runs, settings.model, builders)
-    return [run if isinstance(run, OpenRun) else str(run) for run in opened]
-
-
-def _design(
+def run_design(
     files: RunFiles, strategy: Strategy, node: schema.Node, timing: Any, options: DesignOptions
 ) -> Design:
+    """One run's design, from the transformations and the X of the Run `node`."""
     strategy.check()
     if files.confounds is None and strategy.needs_table:
         raise InputError(f"{files.bold} has no confounds file, so its volumes cannot be censored.")
@@ -115,16 +92,7 @@ def _design(
     return replace(design, notices=(*design.notices, _NO_DRIFT)) if is_silent else design
 
 
-def depends_on(unit: Unit, graph: Graph) -> dict[str, dict[str, Any]]:
-    """The nodes within subjects, and each run's variables. Other subjects' rows play no part."""
-    topics = {"graph": graph.participant_part()}
-    with suppress(GlmfmriError):  # the step itself will say what is wrong
-        for run, variables in zip(unit.runs, _run_variables(unit, graph), strict=True):
-            topics[spell(run.entities)] = {"variables": variables}
-    return topics
-
-
-def _run_variables(unit: Unit, graph: Graph) -> list[dict[str, str]]:
+def run_variables(unit: Unit, graph: Graph) -> list[dict[str, str]]:
     """Each run's variables. The tables are read only if a node within subjects may need them."""
     plain = {*ENTITIES, "contrast", INTERCEPT}
     needs_tables = any(
@@ -158,7 +126,7 @@ class SubjectNodes:
         self.unit, self.graph, self.plan, self.threshold = unit, graph, plan, threshold
         self.notices: list[str] = []
         self.recipes: dict[Result, _Recipe] = {}
-        self._variables = _run_variables(unit, graph)
+        self._variables = run_variables(unit, graph)
         self.request = self._request()
         self.gaps = [
             f"No run has an event of {name!r}, which X names. Check the spelling and the "
@@ -183,9 +151,8 @@ class SubjectNodes:
         if has_intercept(model.x, model.formula):
             columns += [INTERCEPT]
         contrasts = self.graph.root.all_contrasts(dict.fromkeys(columns))
-        return share_contrasts(
-            {name: run_spec(contrast) for name, contrast in contrasts.items()}, designs
-        )
+        specs = {name: run_spec(contrast) for name, contrast in contrasts.items()}
+        return share_contrasts(specs, designs)
 
     def _result(self, node: str, name: str, weights: Weights, runs: Iterable[int]) -> Result:
         ordered = tuple(sorted(runs))
@@ -239,13 +206,8 @@ class SubjectNodes:
         # These combine runs' estimates, and have no residuals to make null maps from.
         unpermuted = {"permutations": 0, "tfce": False, "fwe": None, "conjunctions": ()}
         options = self.threshold.model_copy(update=unpermuted)
-        batch = Batch(
-            out,
-            options,
-            options.mask,
-            has_both_hemispheres=False,
-            atlas=Regions(atlas=options.atlas) or None,
-        )
+        atlas = Regions(atlas=options.atlas) or None
+        batch = Batch(out, options, options.mask, has_both_hemispheres=False, atlas=atlas)
         for result, recipe in self.recipes.items():
             contrast = recipe.compute(fit, [estimates[source] for source in recipe.inputs])
             if result in needed:
@@ -253,19 +215,16 @@ class SubjectNodes:
             if recipe.averages and set(result.runs) >= self._runs_with(recipe.averages):
                 prefix, label = f"{self.unit.name}_", combined[recipe.averages]
             else:
-                of_result = {
-                    **result.entities,
-                    **self.unit.runs[0].geometry,
-                    "node": nodes[result.node],
-                }
-                prefix, label = f"{spell(of_result | recipe.entities)}_", labels[result.name]
+                place = {**self.unit.runs[0].geometry, "node": nodes[result.node]}
+                prefix = f"{spell({**result.entities, **place, **recipe.entities})}_"
+                label = labels[result.name]
                 runs = [index + 1 for index in result.runs]
                 maps = contrast_maps(contrast, result.name, label, prefix, Runs=runs)
                 write_outputs(out, space, maps)
                 if recipe.inputs:
                     batch.add(Key(prefix, result.name), label, contrast)
             file = contrast_stem(prefix, label, "effect") + space.extension
-            entries.append(describe_result(result, file))
+            entries.append(result.described(file))
         batch.finish()
         if self.threshold.permutations and batch.records:
             text = "Maps that a node makes by comparing runs are thresholded by FDR, not permuted."

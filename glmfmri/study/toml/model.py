@@ -15,7 +15,7 @@ from glmfmri.notices import Notice
 from glmfmri.runs.contrasts import Request, share_contrasts
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan
-from glmfmri.runs.run import OpenRun, Run, open_each
+from glmfmri.runs.run import OpenRun, open_each
 from glmfmri.study.model import StudyModel
 from glmfmri.study.tables import Given, read_table
 from glmfmri.study.units import Unit
@@ -34,23 +34,15 @@ class TomlModel(StudyModel):
     def overridden(self, flags: Given) -> Self:
         """A flag that asks for permutations also brings in the settings that waited for it."""
         asked = [table for table in self.waiting if flags.get(table, {}).get("permutations")]
-        if asked:
-            waiting = {
-                table: settings for table, settings in self.waiting.items() if table not in asked
-            }
-            merged = {table: self.waiting[table] | flags[table] for table in asked}
-            return replace(self, waiting=waiting).overridden({**flags, **merged})
-        return super().overridden(flags)
+        merged = {table: self.waiting[table] | flags[table] for table in asked}
+        waiting = {table: held for table, held in self.waiting.items() if table not in asked}
+        return replace(super().overridden({**flags, **merged}), waiting=waiting)
 
     @property
     def notices(self) -> Sequence[str]:
-        return [
-            Notice(
-                "idle_option", f"In [{table}], {name} applies only once permutations are asked for."
-            )
-            for table, settings in self.waiting.items()
-            for name in settings
-        ]
+        idle = (f"In [{table}], {name}" for table, held in self.waiting.items() for name in held)
+        texts = (f"{option} applies only once permutations are asked for." for option in idle)
+        return [Notice("idle_option", text) for text in texts]
 
     def request(self, unit: Unit, plan: Plan) -> Request:
         """The model's contrasts, and those that its group analyses need of each subject."""
@@ -70,7 +62,7 @@ class TomlModel(StudyModel):
         if not any(files.confounds for files in unit.runs):
             self.confounds.check()
         with_events = [files for files in unit.runs if files.events]
-        opened = iter(open_each([*map(self._run, with_events)], model))
+        opened = iter(open_each([*map(self.run_of, with_events)], model))
         runs: list[OpenRun | str] = []
         for files in unit.runs:
             faults = list(_lacking_files(files, unit, self.confounds, model))
@@ -84,19 +76,6 @@ class TomlModel(StudyModel):
             else:
                 runs.append(run)
         return runs
-
-    def _run(self, files: RunFiles) -> Run:
-        assert files.events is not None
-        given, has_tables = self.input, files.confounds or self.confounds.extra_tables
-        return Run(
-            files.bold,
-            files.events,
-            files.confounds,
-            given.tr,
-            given.start_time,
-            sidecars=files.sidecars,
-            strategy=self.confounds if has_tables else None,
-        )
 
 
 def read_toml(text: str) -> TomlModel:

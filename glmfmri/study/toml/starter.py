@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -45,7 +45,7 @@ high_pass = 128
 # afterError = "previous.correct == 0"
 
 [confounds]
-{motion}
+motion = {motion}
 # tissue = ["csf", "white_matter"]
 # compcor = 5  # up to this many components, with their cosines
 # censor_fd = 0.9  # leave out volumes with more framewise displacement, in mm
@@ -103,18 +103,14 @@ def write_starter(study: Study, path: Path) -> list[str]:
     column = study.model.model.condition_column
     counts, numeric, response_time, notices = _survey(runs, column)
     conditions = cells.in_natural_order(counts)
-    about = [
-        f"Events: {', '.join(f'{as_toml(c)} ({counts[c]})' for c in conditions[:_MOST_CONDITIONS])}"
-    ]
+    counted = ", ".join(f"{as_toml(c)} ({counts[c]})" for c in conditions[:_MOST_CONDITIONS])
+    about = (re.sub(r"[\x00-\x1f\x7f]", " ", line) for line in [f"Events: {counted}", *notices])
+    has_confounds = any(run.confounds for run in runs)
     text = _TEMPLATE.format(
         inputs="\n".join(_inputs(study, runs)),
-        about_events="\n".join(f"# {_comment(line)}" for line in [*about, *notices]),
+        about_events="\n".join(f"# {line}" for line in about),
         model="\n".join(_model(runs[0], conditions, column, numeric, response_time)),
-        motion=(
-            "motion = 6  # or 0, 12, 24"
-            if any(run.confounds for run in runs)
-            else "motion = 0  # no confounds files were found"
-        ),
+        motion="6  # or 0, 12, 24" if has_confounds else "0  # no confounds files were found",
         contrasts="\n".join(_contrasts(conditions)),
     )
     try:
@@ -163,18 +159,17 @@ def _varies(table: Any, name: str) -> bool:
     return name != "trial_type" and len(np.unique(values[np.isfinite(values)])) > 1
 
 
-def _inputs(study: Study, runs: Sequence[RunFiles]) -> list[str]:
+def _inputs(study: Study, runs: Sequence[RunFiles]) -> Iterator[str]:
     first = runs[0]
     grid = {key: first.geometry[key] for key in ("space", "res", "den") if key in first.geometry}
     given = study.model.input.model_dump(mode="json", include=study.model.input.model_fields_set)
     chosen = given | grid | ({} if "task" in given else {"task": first.entities["task"]})
-    lines = [f"{key} = {as_toml(value)}" for key, value in chosen.items() if value is not None]
+    yield from (f"{key} = {as_toml(value)}" for key, value in chosen.items() if value is not None)
     if "exclude" not in chosen:
         example = "_".join(f"{k}-{v}" for k, v in first.entities.items() if k != "task")
-        lines.append(f"# exclude = {as_toml([example])}")
+        yield f"# exclude = {as_toml([example])}"
     if len({run.entities.get("ses") for run in runs}) > 1 and "pool_sessions" not in chosen:
-        lines.append("# pool_sessions = true  # one set of maps for all of a subject's sessions")
-    return lines
+        yield "# pool_sessions = true  # one set of maps for all of a subject's sessions"
 
 
 def _model(
@@ -183,27 +178,21 @@ def _model(
     column: str | None,
     numeric: list[str],
     response_time: str | None,
-) -> list[str]:
-    lines = []
+) -> Iterator[str]:
     if (grid := open_series(run.bold).grid) is not None:
         voxel = float(np.mean(grid.voxel_mm))
         width = int(np.clip(round(2 * voxel), *_SMOOTHING_MM))
-        lines.append(
-            f"smooth = {width}  # FWHM in mm, proposed for voxels of {voxel:.2g} mm; 0 for none"
-        )
+        yield f"smooth = {width}  # FWHM in mm, proposed for voxels of {voxel:.2g} mm; 0 for none"
     if column is not None:
-        lines.append(f"condition_column = {as_toml(column)}")
-    lines.append(
-        f"# conditions = {as_toml(conditions[:_MOST_CONDITIONS])}  # the rest join the baseline"
-    )
+        yield f"condition_column = {as_toml(column)}"
+    yield f"# conditions = {as_toml(conditions[:_MOST_CONDITIONS])}  # the rest join the baseline"
     if response_time:
-        lines.append("# Slower conditions pass for stronger ones, unless time on task is modelled:")
-        lines.append(f"# response_time = {as_toml(response_time)}")
+        yield "# Slower conditions pass for stronger ones, unless time on task is modelled:"
+        yield f"# response_time = {as_toml(response_time)}"
     if numeric:
-        lines.append(f"# Columns of numbers, which can be modulators: {as_toml(numeric)}")
+        yield f"# Columns of numbers, which can be modulators: {as_toml(numeric)}"
         example = sorted(numeric, key=lambda name: name == response_time)[:1]
-        lines.append(f"# modulators = {as_toml(example)}  # or CONDITION:COLUMN")
-    return lines
+        yield f"# modulators = {as_toml(example)}  # or CONDITION:COLUMN"
 
 
 def _contrasts(conditions: list[str]) -> list[str]:
@@ -223,7 +212,3 @@ def _contrasts(conditions: list[str]) -> list[str]:
 def as_toml(value: Any) -> str:
     """JSON's strings, numbers and lists are TOML's too."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
-def _comment(text: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f]", " ", text)
