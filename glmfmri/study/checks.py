@@ -73,10 +73,8 @@ def examine(
         checked.obstacles.append(str(error))
     if checked.pending and not allow_drop:
         for saved in saved_jobs(ledger.out, unit.entities["sub"]):
-            is_part = "ses" not in unit.entities and is_pooled_otherwise(
-                saved.entities, unit.entities
-            )
-            if is_part or saved.entities == unit.entities:
+            is_repooled = is_pooled_otherwise(saved.entities, unit.entities)
+            if saved.entities == unit.entities or (is_repooled and "ses" not in unit.entities):
                 checked.drops += dropped(ledger, saved)
                 checked.obstacles += lost_inputs(ledger, saved)
     done = set() if checked.obstacles else set(ledger.model.steps) - set(checked.pending)

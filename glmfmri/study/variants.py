@@ -5,7 +5,6 @@ there. Its images are then one file under two names.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from glmfmri.engine.facts import Facts
 from glmfmri.engine.layout import VARIANTS, group_manifests, subject_manifests
 from glmfmri.engine.registry import get_step
 from glmfmri.engine.reports import find_reports
-from glmfmri.errors import InputError
 from glmfmri.notices import Notice, as_notice
 from glmfmri.results.aside import Generation, ResultFolder
 from glmfmri.results.provenance import StudyRecord
@@ -40,16 +38,14 @@ def take_over(
 ) -> bool:
     """Fill `folder` from the first of the `others` that has these facts and sources, if any has."""
     for other in others:
-        if judge.is_current(other, facts) and other.study.sources == study.sources:
-            with suppress(InputError):  # a file of it has been edited, so the job is done anew
+        is_alike = judge.is_current(other, facts) and other.study.sources == study.sources
+        if is_alike and other.is_intact(other.files):
+            with folder.transaction() as out:
                 for name in other.files:
-                    other.path(name)
-                with folder.transaction() as out:
-                    for name in other.files:
-                        out.take_over(other, name)
-                    study = study.model_copy(update={"censored": other.study.censored})
-                    out.provenance = other.provenance | {"study": study}
-                return True
+                    out.take_over(other, name)
+                study = study.model_copy(update={"censored": other.study.censored})
+                out.provenance = other.provenance | {"study": study}
+            return True
     return False
 
 
