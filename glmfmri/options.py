@@ -7,7 +7,7 @@ is that option's help text.
 import ast
 import inspect
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import pairwise
 from numbers import Real
@@ -102,12 +102,24 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
 
 @cache
 def _field_docstrings(module: str) -> dict[str, dict[str, str]]:
-    """By class and attribute, the docstrings in a module's top-level classes, if it has source."""
+    """By class and attribute, the docstrings in a module's source, if that can be found."""
     try:
         tree = ast.parse(inspect.getsource(sys.modules[module]))
     except (OSError, TypeError):
         return {}
-    return {node.name: _documented(node) for node in tree.body if isinstance(node, ast.ClassDef)}
+    return {name: _documented(node) for name, node in _classes_in(tree)}
+
+
+def _classes_in(parent: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.ClassDef]]:
+    """Each class that a piece of source defines, at any depth, with its `__qualname__`."""
+    for node in ast.iter_child_nodes(parent):
+        if isinstance(node, ast.ClassDef):
+            yield prefix + node.name, node
+            yield from _classes_in(node, f"{prefix}{node.name}.")
+        elif isinstance(node, ast.FunctionDef):
+            yield from _classes_in(node, f"{prefix}{node.name}.<locals>.")
+        elif isinstance(node, ast.stmt):
+            yield from _classes_in(node, prefix)
 
 
 def _documented(node: ast.ClassDef) -> dict[str, str]:

@@ -108,7 +108,7 @@ class RegionsStep(PlacesStep):
 
     def plan(self, inputs: RegionInputs, keywords: RegionKeywords) -> PlacesPlan:
         given = keywords.model.given() | keywords.tests.given()
-        options = GroupOptions(**given, contrasts=inputs.contrast)
+        options = GroupOptions(**given, contrasts=tuple(inputs.contrast))
         maps = RegionMaps(inputs.maps, Regions.of(inputs.regions), inputs.mesh, options.zeros)
         maps.regions.check()
         if maps.sources and parse_formula(options.formula).random:

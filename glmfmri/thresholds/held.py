@@ -40,6 +40,6 @@ def load_thresholded(job: SavedResult, record: InferenceRecord) -> Thresholded:
     fields |= dict.fromkeys(["permutation", "member", "bounds", "family"])
     for field, key in {"clusters": "clusters", "peaks": "peaks", "regions": "shares"}.items():
         fields[field] = saved.table(files[key], TEXT_COLUMNS) if key in files else None
-    tests = [test for test in ("voxel", "cluster", "tfce") if test in files]
+    tests: list[str] = [test for test in ("voxel", "cluster", "tfce") if test in files]
     p = {test: space.to_columns(saved.path(files[test])) for test in tests}
     return Thresholded(z, np.nan_to_num(z) != 0, space=space, notices=record.notices, p=p, **fields)

@@ -196,7 +196,7 @@ class FitWriter:
                 contrasts[name] |= about["record"]
                 if about["peak"]:
                     self._write_peak(out, name, **about["peak"])
-        regions = plan.regions and self._write_regions(out, plan.regions)
+        regions = self._write_regions(out, plan.regions) if plan.regions else None
         if plan.request.write_more is not None:
             notices += plan.request.write_more(out, fit)
         checks = fit.checks.plus(check_contrasts(fit.runs, plan.estimable))
