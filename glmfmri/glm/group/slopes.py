@@ -6,10 +6,11 @@ from scipy import special
 
 from glmfmri.design.group.random import RandomTerm
 from glmfmri.glm.group.likelihood import Likelihood, Structure
-from glmfmri.glm.group.newton import minimise
+from glmfmri.glm.group.newton import descend
 from glmfmri.glm.group.reml import RemlFit
+from glmfmri.parallel import blocks, map_threads
 
-_PLACES, _FALSE_ALARM = 200, 0.001
+_PLACES, _PLACES_AT_ONCE, _FALSE_ALARM, _ROUGH_GAIN = 200, 64, 0.001, 0.005
 _LEAST_GAIN = 1.0  # a slope that gains less than this on average hardly changes a test
 
 
@@ -25,10 +26,18 @@ def lacks_slope(fit: RemlFit, levels: np.ndarray, column: np.ndarray) -> bool:
     if not len(columns):
         return False
     slope = RandomTerm("", levels, (column - column.mean())[:, None], ("",))
-    values, places = fit.effects[:, columns], np.arange(len(columns))
-    plain = Likelihood(fit.structure, values)
-    wider = Likelihood(Structure([*fit.structure.terms, slope], fit.structure.basis), values)
-    falls = plain.deviance(places, fit.roots[columns, None])[:, 0] - minimise(wider).deviance
+    values, places, roots = fit.effects[:, columns], np.arange(len(columns)), fit.roots[columns]
+    structure = Structure([*fit.structure.terms, slope], fit.structure.basis)
+    plain, wider = Likelihood(fit.structure, values), Likelihood(structure, values)
+    # The fit is the wider model with no slope, which is far nearer its minimum than a fresh start.
+    before = structure.pattern.sizes[: structure.terms.index(slope)]
+    start = np.insert(roots, (before * (before + 1) // 2).sum(), 0, axis=1)
+
+    def lowest(part: slice) -> np.ndarray:
+        return descend(wider, places[part], start[part], _ROUGH_GAIN).deviance
+
+    reached = np.concatenate(map_threads(lowest, blocks(len(places), _PLACES_AT_ONCE)))
+    falls = plain.deviance(places, roots[:, None])[:, 0] - reached
     residuals = pd.DataFrame(plain.residuals)
     within = np.array(residuals - residuals.groupby(levels).transform("mean"))
     within /= np.maximum(np.linalg.norm(within, axis=0), 1e-12)
