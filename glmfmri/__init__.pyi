@@ -22,8 +22,8 @@ from glmfmri.analyses.decoding.group import GroupDecoding as GroupDecoding
 from glmfmri.analyses.decoding.options import GroupDecodingOptions as _GroupDecodingOptions
 from glmfmri.analyses.encoding.compute import EncodingResult as EncodingResult
 from glmfmri.analyses.encoding.options import EncodingOptions as _EncodingOptions
-from glmfmri.analyses.reliability.compute import Reliability as Reliability
-from glmfmri.analyses.reliability.compute import ReliabilityOptions as _ReliabilityOptions
+from glmfmri.analyses.reliability import Reliability as Reliability
+from glmfmri.analyses.reliability import ReliabilityOptions as _ReliabilityOptions
 from glmfmri.analyses.rsa.compute import RsaResult as RsaResult
 from glmfmri.analyses.rsa.group_step import GroupRsa as GroupRsa
 from glmfmri.analyses.rsa.items import ItemSimilarity as ItemSimilarity
@@ -2754,6 +2754,7 @@ def reliability(
     mask: Any = None,
     regions: Any = None,
     map_name: str | None = None,
+    atlas: Any = None,
     *,
     progress: bool | Progress = True,
     across: str = "session",
@@ -2765,7 +2766,8 @@ def reliability(
 
     `maps`, `table`, `mask` and `map_name` are as in `fit_group`. The table has participant_id and
     session, unless the maps' names do. Subjects may lack sessions. With `regions`, the maps are
-    averaged in those first. `maps` may also be a table from `region_table`.
+    averaged in those first. `atlas` has the region that `mask` may name, and without `regions` its
+    own are the regions. `maps` may also be a table from `region_table`.
 
     >>> import glmfmri as gf, numpy as np
     >>> table = {"participant_id": [*"aabbccd"], "session": [1, 2, 1, 2, 1, 2, 1]}

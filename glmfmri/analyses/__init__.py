@@ -85,7 +85,7 @@ REGISTRY |= {
         summary="Average subjects' maps in regions, and test those values as a group.",
     ),
     "reliability": Entry(
-        "analyses.reliability.analysis",
+        "analyses.reliability",
         table="reliability",
         level="group",
         public=("reliability", "Reliability", "ReliabilityOptions"),

@@ -152,7 +152,6 @@ class ComparisonRecord(RunsRecord):
     """How many task columns each has."""
     peaks: dict[str, float]
     """Each one's largest held-out R²."""
-    noun: str
 
 
 class Comparison(SubjectStep[ComparisonPlan, ComparisonResult, ComparisonRecord]):
@@ -228,7 +227,6 @@ class Comparison(SubjectStep[ComparisonPlan, ComparisonResult, ComparisonRecord]
             "models": plan.changes,
             "columns": {name: tasks[0].shape[1] for name, tasks in plan.columns.items()},
             "peaks": {name: np.nanmax(scores) for name, scores in result.scores.items()},
-            "noun": result.space.noun,
         }
 
     def load(self, saved: SavedResult) -> Result:

@@ -51,16 +51,8 @@ class Quality(CohortStep[Cohort, pd.DataFrame, QualityRecord]):
         sources = [(saved, name) for saved in fits for name in saved.files if name.endswith(read)]
         verdicts = [run.model_dump() for run in excluded.runs], _too_few_events(cohort)
         states = [(saved.study.fingerprint, saved in excluded.jobs) for saved in fits]
-        yield CohortJob(
-            cohort,
-            sources,
-            (
-                dict(excluded.rules),
-                verdicts,
-                states,
-                list(cohort.tables.options("summaries").items()),
-            ),
-        )
+        summaries = list(cohort.tables.options("summaries").items())
+        yield CohortJob(cohort, sources, (dict(excluded.rules), verdicts, states, summaries))
 
     def compute(self, plan: Cohort, progress: Progress = no_progress) -> pd.DataFrame:
         progress("Reading the runs' quality", 0, 1)
