@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,8 @@ from glmfmri.io.stored import Chunks, array_chunks, parsing
 from glmfmri.io.surface import STRUCTURE_KEY, Surface
 from glmfmri.notices import Notice
 
+Meta = dict[str, str]
+
 _MESH_INTENTS = (intent_codes.code["pointset"], intent_codes.code["triangle"])
 _MOST_VOLUMES = 5000  # of one 2-D array; a longer axis can only be that of the vertices
 _BASELINE_SHARE = 0.9
@@ -39,8 +40,7 @@ def is_gifti(source: Any) -> bool:
 
 def open_gifti(source: Path | GiftiImage, name: str) -> Series:
     """Open a file with an array for each volume or map, or with one 2-D array of them all."""
-    count, meta = _header(source, name)
-    first = next(_arrays(source, name), None)
+    first, count, meta = next(_arrays(source, name), (None, 0, {}))
     if first is None or first.intent in _MESH_INTENTS:
         raise InputError(
             f"{name} holds {'no data' if first is None else 'a mesh'}. Give a GIFTI file of values "
@@ -63,7 +63,7 @@ def open_gifti(source: Path | GiftiImage, name: str) -> Series:
 
     def chunks() -> Chunks:
         # Read again, so that opening all of a subject's runs does not hold their data.
-        matrix = _checked(next(_arrays(source, name)), name)
+        matrix = _checked(next(_arrays(source, name))[0], name)
         yield from map(np.ascontiguousarray, array_chunks(matrix if axis else matrix.T))
 
     text = f"The one array of {name} is read as {n_volumes} volumes of {n_vertices} vertices."
@@ -72,7 +72,7 @@ def open_gifti(source: Path | GiftiImage, name: str) -> Series:
     return Series(name, n_volumes, n_vertices, chunks, layout=layout, notices=notices)
 
 
-def structure_of(meta: dict[str, str], name: str) -> str | None:
+def structure_of(meta: Meta, name: str) -> str | None:
     """The structure that the metadata give, or else the hemisphere that the file's name gives."""
     if (structure := meta.get(STRUCTURE_KEY, "").strip()) not in ("", "Invalid"):
         return structure
@@ -106,7 +106,7 @@ def _checked(array: GiftiDataArray, name: str) -> np.ndarray:
 
 def _rows(source: Path | GiftiImage, count: int, n_vertices: int, name: str) -> Chunks:
     number = 0
-    for number, array in enumerate(_arrays(source, name), 1):
+    for number, (array, _, _) in enumerate(_arrays(source, name), 1):
         if (row := _checked(array, name)).shape != (n_vertices,):
             raise InputError(
                 f"Array {number} of {name} has the shape {row.shape}, and the first has "
@@ -118,32 +118,20 @@ def _rows(source: Path | GiftiImage, count: int, n_vertices: int, name: str) -> 
         raise InputError(f"{name} declares {count} arrays but holds {number}. Export it again.")
 
 
-def _header(source: Path | GiftiImage, name: str) -> tuple[int, dict[str, str]]:
-    """The number of arrays, and the file's metadata."""
+def _arrays(source: Path | GiftiImage, name: str) -> Iterator[tuple[GiftiDataArray, int, Meta]]:
+    """Each array in turn, with the number of arrays that the file declares and its metadata."""
     if isinstance(source, GiftiImage):
-        return len(source.darrays), dict(source.meta)
-    with _parsing(source, name) as events:
-        root = next(events)[1]
-        next((element for _, element in events if element.tag == "DataArray"), None)
-        return int(root.attrib["NumberOfDataArrays"]), _metadata(root)
-
-
-def _arrays(source: Path | GiftiImage, name: str) -> Iterator[GiftiDataArray]:
-    if isinstance(source, GiftiImage):
-        yield from source.darrays
+        yield from ((array, source.numDA, dict(source.meta)) for array in source.darrays)
         return
-    with _parsing(source, name) as events:
+    opener: Any = igzip.open if source.suffix.lower() == ".gz" else open
+    with parsing(name, "an image"), opener(source, "rb") as file:
+        events = iterparse(file, ("start", "end"))
+        root = next(events)[1]
         for event, element in events:
             if (event, element.tag) == ("end", "DataArray"):
-                yield _decoded(element, source)
+                count = int(root.attrib["NumberOfDataArrays"])
+                yield _decoded(element, source), count, _metadata(root)
                 element.clear()
-
-
-@contextmanager
-def _parsing(path: Path, name: str) -> Iterator[Iterator[tuple[str, Element]]]:
-    opener: Any = igzip.open if path.suffix.lower() == ".gz" else open
-    with parsing(name, "an image"), opener(path, "rb") as file:
-        yield iterparse(file, ("start", "end"))
 
 
 def _decoded(element: Element, path: Path) -> GiftiDataArray:
@@ -163,6 +151,6 @@ def _decoded(element: Element, path: Path) -> GiftiDataArray:
     return array
 
 
-def _metadata(element: Element) -> dict[str, str]:
+def _metadata(element: Element) -> Meta:
     entries = element.findall("MetaData/MD")
     return {entry.findtext("Name", "").strip(): entry.findtext("Value", "") for entry in entries}

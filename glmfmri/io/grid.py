@@ -153,8 +153,7 @@ def _axis_letters(affine: np.ndarray) -> str:
 def gzip_pieces(pieces: Iterable[bytes | memoryview]) -> Iterator[bytes]:
     """One gzip stream of all the pieces."""
     compressor = isal_zlib.compressobj(1, wbits=_GZIP_WRAPPER)
-    for piece in pieces:
-        yield compressor.compress(piece)
+    yield from map(compressor.compress, pieces)
     yield compressor.flush()
 
 

@@ -1,14 +1,13 @@
 """Regions of data whose columns are parcels."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from nibabel.filebasedimages import FileBasedImage
 
 from glmfmri.errors import InputError, OptionError, listing
+from glmfmri.io.images import is_image
 from glmfmri.io.regions.columns import Name, RegionColumns
 from glmfmri.io.series import open_stack
 from glmfmri.io.space import Space
@@ -27,8 +26,8 @@ def own_parcels(space: Space, asked: Sequence[str]) -> list[tuple[Name, int, np.
 
 def is_dense(source: Any) -> bool:
     """Whether a mask or atlas is an image of voxels or vertices."""
-    is_image = isinstance(source, str | os.PathLike | FileBasedImage)
-    return is_image and open_stack(source, "atlas").layout.noun != "parcels"  # type: ignore[union-attr]
+    layout = open_stack(source, "atlas").layout if is_image(source) else None
+    return layout is not None and layout.noun != "parcels"
 
 
 def by_majority(dense: RegionColumns, owners: np.ndarray, n_parcels: int) -> RegionColumns:
