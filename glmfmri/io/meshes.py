@@ -88,7 +88,8 @@ def read_mesh(source: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
             )
         coordinates, faces = points[0].data, triangles[0].data
     else:
-        with parsing(name, "a mesh", _GIVE), np.errstate(all="ignore"):
+        # A damaged header may claim more vertices than memory holds.
+        with parsing(name, "a mesh", _GIVE, MemoryError), np.errstate(all="ignore"):
             coordinates, faces = nib.freesurfer.read_geometry(user_path(name))[:2]
     if coordinates.shape[1:] != (3,) or faces.shape[1:] != (3,) or not len(faces):
         raise InputError(

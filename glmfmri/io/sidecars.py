@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from glmfmri.errors import InputError
-from glmfmri.glm.units import current_wording
 
 _IMAGE_ENDING = re.compile(
     r"(\.([dp]tseries|[dp]scalar|[dp]label|func|shape|label)(?=\.[ng]ii))?"
@@ -26,6 +25,8 @@ def read_sidecar(image: Path) -> dict[str, Any]:
     path = sidecar_path(image)
     fields = read_metadata([path] if os.path.lexists(path) else [])
     if isinstance(fields.get("Units"), str) and "glmfmri" in str(fields.get("GeneratedBy")):
+        from glmfmri.glm.units import current_wording  # it loads the solver and scipy
+
         fields["Units"] = current_wording(fields["Units"])
     return fields
 

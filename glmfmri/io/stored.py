@@ -27,6 +27,7 @@ _CHUNK_BYTES = 2**21
 _BEST_DEFLATE_RATIO = 1032
 _CORRUPTION: Any = (igzip.BadGzipFile, isal_zlib.error, zlib.error)
 _OF_NIBABEL: Any = (ImageFileError, HeaderDataError, WrapStructError)
+_OF_ANY_PARSER: Any = (LookupError, ValueError, OverflowError, RecursionError)
 _OF_XML: Any = (ExpatError, ParseError)
 _REPLACE = "Copy or download it again."
 
@@ -64,14 +65,17 @@ def reading(name: object) -> Iterator[None]:
 
 
 @contextmanager
-def parsing(name: object, kind: str, remedy: str = _REPLACE) -> Iterator[None]:
-    """As `reading`, for a file that a parser may find not to be of its `kind`, as "a mesh"."""
+def parsing(name: object, kind: str, remedy: str = _REPLACE, *errors: Any) -> Iterator[None]:
+    """As `reading`, for a file that a parser may find not to be of its `kind`, as "a mesh".
+
+    `errors` are the classes by which this parser says so, beside the usual ones.
+    """
     try:
         with reading(name):
             yield
     except InputError:
         raise
-    except (*_OF_NIBABEL, *_OF_XML, LookupError, ValueError, OverflowError) as error:
+    except (*_OF_NIBABEL, *_OF_XML, *_OF_ANY_PARSER, *errors) as error:
         raise InputError(
             f"{name} is truncated, damaged or not {kind} ({error}). {remedy}"
         ) from None

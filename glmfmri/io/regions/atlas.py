@@ -14,7 +14,7 @@ from glmfmri.io.gifti import structure_of
 from glmfmri.io.images import existing_file, is_image
 from glmfmri.io.regions import published
 from glmfmri.io.regions.names import Names, names_file, names_within, read_names, stem_of
-from glmfmri.io.stored import reading
+from glmfmri.io.stored import parsing
 from glmfmri.io.surface import Surface
 from glmfmri.paths import split_choice
 
@@ -59,7 +59,7 @@ def open_atlases(source: Any, names: Any = None) -> Iterator[Atlas]:
     elif is_from_nilearn(source):
         yield from _of_nilearn(source, given)
     elif is_annotation:
-        with reading(existing_file(source, "atlas")):
+        with parsing(existing_file(source, "atlas"), "an annotation"):
             labels, _, listed = nib.freesurfer.read_annot(source)
         stored_names = {number: name.decode() for number, name in enumerate(listed, 1)}
         surface = Surface(len(labels), structure_of({}, source.name))

@@ -1,5 +1,6 @@
 """The names of an atlas's labels, from a file of their own or from within the atlas."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,7 +18,7 @@ from glmfmri.io.entities import has_entities, parse_entities
 from glmfmri.io.gifti import is_gifti
 from glmfmri.io.images import load_file
 from glmfmri.io.series import open_stack
-from glmfmri.io.sidecars import read_metadata
+from glmfmri.io.stored import parsing
 from glmfmri.io.tables import read_table
 from glmfmri.io.text import read_text
 from glmfmri.paths import matching_paths, split_choice
@@ -113,10 +114,8 @@ def _of_fsl_folder(image: Path) -> Iterator[Path]:
 
 
 def _xml(path: Path) -> ElementTree.Element:
-    try:
+    with parsing(path, "valid XML"):
         return ElementTree.fromstring(read_text(path).lstrip())
-    except ElementTree.ParseError as error:
-        raise InputError(f"{path} is not valid XML: {error}. Copy it again.") from None
 
 
 def _of_xml(root: ElementTree.Element, path: Path) -> Names:
@@ -136,8 +135,10 @@ def _of_xml(root: ElementTree.Element, path: Path) -> Names:
 
 
 def _json_labels(path: Path) -> list[str]:
-    fields = read_metadata([path])
-    return fields["labels"] if isinstance(fields.get("labels"), list) and "I" not in fields else []
+    with parsing(path, "valid JSON", "Mend it."):
+        fields = json.loads(read_text(path))
+    labels = fields.get("labels") if isinstance(fields, dict) else None
+    return labels if isinstance(labels, list) and "I" not in fields else []
 
 
 def _of_table(table: pd.DataFrame, source: object) -> Names:
