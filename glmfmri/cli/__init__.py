@@ -47,8 +47,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _load_command() -> None:
     """Modules are never garbage, yet searching them for cycles takes a quarter of start-up."""
     gc.disable()
-    wants_help = {"--help", "-h"} & set(sys.argv)
-    for name in COMMANDS.keys() & set(() if wants_help else sys.argv[1:2]):
+    if {"--help", "-h"} & set(sys.argv):  # the process will soon end, and does no work
+        return
+    for name in COMMANDS.keys() & sys.argv[1:2]:
         from glmfmri.parallel import thread_count
 
         # BLAS reads this as numpy loads, and otherwise counts the host's cores despite a quota.

@@ -255,8 +255,11 @@ def _tidy(measured: Sequence[_Means]) -> pd.DataFrame:
     for name in _Means._fields[1:]:
         table[name] = np.concatenate([getattr(means, name) for means in measured])
     table["map"] = np.repeat(np.array([source.name for source in sources], object), sizes)
-    table.attrs["unit"] = " or ".join(distinct := dict.fromkeys(units.values()))
-    return table.assign(unit=table["contrast"].map(units)) if len(distinct) > 1 else table
+    first, *others = set(units.values())
+    if others:
+        table["unit"] = table["contrast"].map(units)
+    table.attrs["unit"] = "each contrast's own unit" if others else first
+    return table
 
 
 def _contrast_of(source: MapSource) -> str | None:

@@ -124,6 +124,8 @@ def _single_events(models: Sequence[_Variants], name: str, weights: Weights) -> 
 
 def fitted_events(design: Design, kept: np.ndarray) -> list[str]:
     """The condition of each event whose response has a fitted volume around its peak."""
+    if "onset" not in design.events:  # folders up to version 0.2 saved no events
+        return []
     events, times = design.events, design.frame_times[kept]
     onsets, durations = events["onset"].to_numpy(float), events["duration"].to_numpy(float)
     first = np.searchsorted(times, onsets + _PEAK_FROM)
