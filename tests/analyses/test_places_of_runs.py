@@ -23,7 +23,10 @@ def runs():
 
 def test_an_atlas_alone_gives_the_regions(runs):
     patterns = gf.fit_trials(runs, method="lsa")
+    maps = [run.bold.slicer[..., volume] for run in runs for volume in range(4)]
+    table = {"participant_id": [*"abcdabcd"], "session": [1] * 4 + [2] * 4}
     for analyse in (
+        lambda **places: gf.reliability(maps, table, **places).regions,
         lambda **places: gf.beta_series(patterns, **places).matrix("face"),
         lambda **places: gf.fit_ppi(runs, noise="ols", **places).matrix(),
         lambda **places: gf.compare_models(runs, MODELS, noise="ols", **places).regions,

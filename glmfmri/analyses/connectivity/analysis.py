@@ -371,7 +371,7 @@ def _of_series(
             "per, or save one contrast."
         )
     runs = replace(runs, model=runs.model.model_copy(update={"smooth": smooth}))
-    of_trials = {"trials": how.trials, "estimates": how.chosen_method}
+    of_trials: dict[str, Any] = {"trials": how.trials, "estimates": how.chosen_method}
     return runs, regions, ConnectivityOptions(method="beta-series", **of_trials)
 
 
