@@ -29,7 +29,7 @@ def lend_fonts(figure: FigureBase) -> list[str]:
 
 
 def lighten_fonts(figure: FigureBase) -> None:
-    """Set the usual texts in a copy of their font that has only the usual letters.
+    """Set the usual texts in a copy of their font that has only the usual letters, and no ligatures.
 
     A PDF embeds the letters that it uses, and picking those from thousands takes longer than
     drawing the figure.
@@ -47,14 +47,14 @@ def _light_copy(font: Path) -> Path:
         from fontTools import subset
 
         options = subset.Options(notdef_outline=True, glyph_names=True, legacy_kern=True)
-        options.drop_tables += ["FFTM", "MATH"]
+        options.drop_tables += ["FFTM", "MATH", "GDEF", "GPOS", "GSUB"]  # kerning has its own
         subsetter, whole = subset.Subsetter(options), subset.load_font(str(font), options)
         subsetter.populate(text="".join(_USUAL_LETTERS))
         subsetter.subset(whole)
         subset.save_font(whole, str(path), options)
 
     is_own = font.is_relative_to(matplotlib.get_data_path())
-    return (is_own and made_once(f"{font.stem}-{matplotlib.__version__}.ttf", write)) or font
+    return (is_own and made_once(f"{font.stem}-plain-{matplotlib.__version__}.ttf", write)) or font
 
 
 @cache
