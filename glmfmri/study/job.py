@@ -18,7 +18,7 @@ from glmfmri.study.subject import UnitSubject
 from glmfmri.study.variants import jobs_like, nearest, take_over
 
 _BYTES_PER_SECOND = 25e6
-_LIGHT_SHARE = 1 / 16  # of a fit's time, that a new question to saved estimates takes
+_LIGHT_SHARE = 1 / 40  # a new threshold took 0.8 s for a subject with 830 MB of series
 
 
 @dataclass(frozen=True)
