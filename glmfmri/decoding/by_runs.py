@@ -282,8 +282,8 @@ def _blocks(labelled: Labelled, strata: np.ndarray) -> np.ndarray | None:
         return None
     within = pd.factorize(columns.column(table, name, "blocks").iloc[rows])[0]
     within = np.where(within < 0, -1 - np.arange(len(rows)), within)
-    _, first, blocks = np.unique([strata, within], axis=1, return_index=True, return_inverse=True)
-    blocks = blocks.ravel()
+    blocks = crossed(strata, within)
+    first = np.unique(blocks, return_index=True)[1]
     if (mixed := np.flatnonzero(labels != labels[first][blocks])).size:
         raise InputError(
             f"{columns.place_of(table, rows[mixed[0]])}: its {name} has more than one label, so "

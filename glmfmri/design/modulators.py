@@ -39,7 +39,7 @@ def modulator_values(
             result[condition][stated.name] = values if varies else None
             if len(raw) and not varies:
                 notices.append(_no_modulator(stated.name, "does not vary", condition))
-    if events.stated is None:
+    if events.stated is None and options._notes_amplitudes:
         used = {position for _, position, _ in requests}
         requests += _unrequested(events, options, used, notices)
     for conditions, position, column in requests:

@@ -55,6 +55,8 @@ class DesignOptions(Options):
     'cosine'
     """
 
+    _notes_amplitudes: ClassVar[bool] = True
+    """Whether columns such as `modulation`, which other packages apply unasked, are attended to."""
     companions = (Strategy,)
     other_forms: ClassVar[dict[str, Any]] = {
         "hrf": Response,

@@ -1,20 +1,17 @@
 """From runs to a response pattern for each trial, reading one run at a time."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import Any, cast
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.trials.stages import MOST_CURVES, TrialFitter, chosen_model
 from glmfmri.design import cells
-from glmfmri.design.modulators import AMPLITUDE_COLUMNS
 from glmfmri.design.trials import RunTrials, modelled_events, trial_notices
 from glmfmri.errors import DesignError, counted, listing, suggestion
 from glmfmri.glm.checks.response import undone_shift
@@ -27,19 +24,16 @@ from glmfmri.io.formats import DesignMatrix
 from glmfmri.io.formats.source import EventFiles
 from glmfmri.io.series import Series
 from glmfmri.io.stacks import stack_memory
-from glmfmri.notices import Notice, as_notice
+from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress, thread_count
 from glmfmri.patterns.fitted import FittedTrials
 from glmfmri.patterns.options import TrialOptions, check_trial_model
 from glmfmri.patterns.patterns import ENTITY_COLUMNS, Patterns
-from glmfmri.runs.event_tables import run_named_by, with_event_tables
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan, censors_empty_volumes, describe_plan, make_plan
 from glmfmri.runs.record import RunRecord
-from glmfmri.runs.run import OpenRun, Run, by_run, open_runs
-from glmfmri.runs.tables import load_events
+from glmfmri.runs.run import OpenRun, by_run, open_runs
 
-_OF_AMPLITUDES = ("modulation_column", "unused_amplitudes")  # notices that trials have no use for
 _OWN_COLUMNS = ("run", "vif", "usable")
 _HIGH_VIF = 20.0
 
@@ -63,47 +57,25 @@ class TrialsPlan:
     is_in_study: bool = False
 
 
+class _Unmodulated(Model):
+    """Each trial gets its own amplitude, so no events column is taken for one."""
+
+    _notes_amplitudes: ClassVar[bool] = False
+
+
 def open_trial_runs(runs: Any, mask: Any, model: Model) -> Plan:
     """Open runs, which may be open already, so that no events column is taken for a modulator."""
     check_trial_model(model)
-    runs = [run.source if isinstance(run, OpenRun) else run for run in runs]
-    unused = set(AMPLITUDE_COLUMNS) - _words_about_events(model)
-
-    def plain(run: Run) -> Run:
+    plain = []
+    for given in runs:
+        run = given.source if isinstance(given, OpenRun) else given
         if isinstance(run.events, DesignMatrix):
             raise DesignError("Trial estimates need events, which a ready-made design lacks.")
         if isinstance(run.events, EventFiles):
-            return replace(run, events=replace(run.events, weighted=False))
-        events = load_events(run.events)
-        keep = [header.casefold() not in unused for header in cells.headers(events)]
-        return replace(run, events=events.loc[:, keep])
-
-    opened = open_runs([plain(run) for run in runs], model)
-    restored = [
-        replace(
-            one,
-            source=replace(one.source, events=run.events),
-            notices=tuple(n for n in one.notices if as_notice(n).code not in _OF_AMPLITUDES),
-        )
-        for one, run in zip(opened, runs, strict=True)
-    ]
-    return make_plan(restored, mask, model)
-
-
-def _words_about_events(model: Model) -> set[str]:
-    """Those of the options that can name an events column, in lower case."""
-    options = [model.condition_column, model.duration_column, model.select_events]
-    options += [*model.missing_values, *model.ignore_columns]
-    options += [str(value) for rule in cast(Any, model.define) for value in dict(rule).values()]
-    return set(re.findall(r"\w+", " ".join(filter(None, options)).casefold()))
-
-
-def _events_of(run: OpenRun, model: Model) -> pd.DataFrame:
-    """The events with all their columns. The run was opened without those of amplitudes."""
-    if isinstance(run.source.events, EventFiles):
-        return run.events
-    entities = run_named_by(run.series.path or Path())
-    return with_event_tables(load_events(run.source.events), model, entities)
+            run = replace(run, events=replace(run.events, weighted=False))
+        plain.append(run)
+    unmodulated = _Unmodulated.model_construct(model.model_fields_set, **dict(model))
+    return make_plan(open_runs(plain, unmodulated), mask, model)
 
 
 def plan_trials(runs: Plan, options: TrialOptions, is_in_study: bool = False) -> TrialsPlan:
@@ -220,7 +192,7 @@ def fit_patterns(plan: Plan, options: TrialOptions, progress: Progress = no_prog
 def _choose_trials(plan: Plan, wanted: Sequence[str]) -> tuple[dict[int, RunTrials], list[Notice]]:
     """By run index, the events and which of them are trials, for the runs that have any."""
     model = plan.model
-    tables = [modelled_events(_events_of(run, model), run.design, model) for run in plan.runs]
+    tables = [modelled_events(run.events, run.design, model) for run in plan.runs]
     present = cells.in_natural_order({name for table in tables for name in table["trial_type"]})
     chosen = set() if wanted else set(present)
     for pattern in wanted:
