@@ -244,7 +244,7 @@ def _shuffle_trials(labelled: Labelled, strata: np.ndarray, notices: list[str]) 
     notices.append(Notice("shuffles_shared", text))
     # Cross-decoding shuffles one side at a time, which breaks an order that both sides have.
     trials = crossed(shared.sets, shared.places)
-    if len(together.sides) > 1 and np.intersect1d(*(trials[side] for side in sides)).size:
+    if len(together.sides) > 1 and np.isin(trials[labelled.trains], trials[labelled.tests]).any():
         notices.append(_ORDER_CONFOUNDED)
     return together
 

@@ -71,7 +71,7 @@ def _folds(labelled: Labelled, cv: Any, dealt: np.ndarray) -> tuple[Folds, np.nd
         # One training group cannot be split into groups again.
         units = held.codes if len(held.names) > 2 else dealt
     # If the two sides are different people, one fold trains on all that it may.
-    if not np.intersect1d(*(held.codes[side] for side in sides)).size:
+    if not np.isin(held.codes[labelled.trains], held.codes[labelled.tests]).any():
         if options.folds:
             raise OptionError(
                 "train and test name different subjects, in one fold. Leave out folds."
