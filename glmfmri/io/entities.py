@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 Entities = Mapping[str, str]
 
+ENTITY_NAMES = ("sub", "ses", "task", "acq", "ce", "dir", "run")
+"""The entities that name a run."""
 LABEL = "[A-Za-z0-9+]+"
 _ENTITY = re.compile(rf"(?<![A-Za-z0-9+])([A-Za-z][A-Za-z0-9]*)-({LABEL})")
 _INDICES = ("run", "echo")

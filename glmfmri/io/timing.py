@@ -18,7 +18,6 @@ from glmfmri.notices import Notice
 SHORTEST_TR = 0.01
 LONGEST_TR = 60.0
 
-
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "µs": 1e6}
 
 

@@ -11,8 +11,7 @@ from glmfmri.design import DesignOptions, cells
 from glmfmri.design.queries import same_value
 from glmfmri.design.rows import KIND, entity_of
 from glmfmri.errors import InputError, counted, listing
-from glmfmri.io.bids.selection import ENTITY_NAMES
-from glmfmri.io.entities import Entities, has_entities, parse_entities, spell
+from glmfmri.io.entities import ENTITY_NAMES, Entities, has_entities, parse_entities, spell
 from glmfmri.io.tables import read_table
 from glmfmri.paths import matching_paths
 

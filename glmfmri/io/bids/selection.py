@@ -9,7 +9,14 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from glmfmri.errors import InputError, listing
 from glmfmri.io.bids.dataset import VOLUMES, BidsFile
-from glmfmri.io.entities import LABEL, Entities, comparable, has_entities, parse_entities
+from glmfmri.io.entities import (
+    ENTITY_NAMES,
+    LABEL,
+    Entities,
+    comparable,
+    has_entities,
+    parse_entities,
+)
 from glmfmri.io.templates import OWN_SPACES
 from glmfmri.notices import Notice
 from glmfmri.options import Options, as_several
@@ -20,7 +27,6 @@ VERSION_ENTITIES = ("part", "echo", "space", "desc", "cohort", "res", "den", "re
 _OF_PARCELS = ("atlas", "stat")
 PARCELLATED = ".ptseries.nii"
 _FILTERS = {"task": "task", "session": "ses", "run": "run", "acq": "acq", "ce": "ce", "dir": "dir"}
-ENTITY_NAMES = ("sub", "ses", "task", "acq", "ce", "dir", "run")
 _NONE = "none"
 _USUAL = {"part": {_NONE, "mag"}, "echo": {_NONE}, "desc": {"preproc"}}
 PLAIN_DESCS = (_NONE, "preproc")
