@@ -13,7 +13,7 @@ import pandas as pd
 
 from glmfmri.engine.step import OnPage
 from glmfmri.errors import InputError, counted
-from glmfmri.glm.group.agreement import flags
+from glmfmri.glm.group.agreement import FEWEST_VOXELS, flags
 from glmfmri.group.effect_plot import TEXT_COLUMNS, effect_plot
 from glmfmri.group.methods import group_methods
 from glmfmri.group.record import PEAK_VALUES, GroupRecord, GroupSummary, NamedTest, named_tests
@@ -24,14 +24,12 @@ from glmfmri.report.charts import plot_agreement
 from glmfmri.report.colours import Overlay
 from glmfmri.report.designs import plot_design
 from glmfmri.report.page import Block, Chapter, Note, Plot, Section
-from glmfmri.results.provenance import InputFile
 from glmfmri.results.saved import Saved, find_manifest
 from glmfmri.table import Link, Table, decimals
 from glmfmri.thresholds import blocks
 
 _FAR_SDS = 3.5
 _FEWEST_MAPS = 6
-_FEWEST_VOXELS = 100
 _LEAST_SPREAD = 0.05
 _DEEPEST = 4  # folders from a map up to its subject's page
 _OF_INPUTS = {
@@ -50,36 +48,28 @@ class _Model:
     about: GroupSummary
     home: Path
 
-    @property
-    def prefix(self) -> str:
-        return self.about.prefix
-
     @cached_property
     def scene(self) -> Scene:
-        name = parse_entities(self.prefix or words.file_name(self.about.inputs[0])).get("space")
-        meshes = blocks.meshes_of(self.record.options)
-        return Scene(self.saved.space(self.prefix), None, name, meshes)
+        prefix, meshes = self.about.prefix, blocks.meshes_of(self.record.options)
+        name = parse_entities(prefix or words.file_name(self.about.inputs[0])).get("space")
+        return Scene(self.saved.space(prefix), None, name, meshes)
 
     @cached_property
     def inputs(self) -> pd.DataFrame:
-        return self.saved.table(f"{self.prefix}inputs.tsv", text=["participant_id", "map"])
+        return self.saved.table(f"{self.about.prefix}inputs.tsv", text=["participant_id", "map"])
 
     @cached_property
     def remarks(self) -> list[str]:
-        return (
-            remarks(self.inputs) if self.about.voxels >= _FEWEST_VOXELS else [""] * len(self.inputs)
-        )
+        has_enough = self.about.voxels >= FEWEST_VOXELS
+        return remarks(self.inputs) if has_enough else [""] * len(self.inputs)
 
     def link(self, subject: str, source: str) -> Link | str:
         """To the subject's own report. Outside a study, only if there is one."""
         if self.about.is_of_study:  # it may be drawn after this page
             return Link(subject, quote(f"./{subject}.html"))
         pages = []
-        for described in self.about.inputs:
-            if isinstance(described, InputFile) and str(described.path).endswith(
-                source.lstrip("./")
-            ):
-                path = described.path
+        for path in (file.path for file in self.about.files):
+            if str(path).endswith(source.lstrip("./")):
                 if path.parent != self.home.absolute():
                     pages.append(path.with_name("report.html"))
                 pages += [folder / f"{subject}.html" for folder in path.parents[:_DEEPEST]]
@@ -199,13 +189,13 @@ def _subjects(model: _Model) -> Iterator[Block]:
 
 def _design(model: _Model) -> Iterator[Block]:
     saved, scene = model.saved, model.scene
-    design = saved.table(f"{model.prefix}design.tsv", text=["participant_id"])
+    design = saved.table(f"{model.about.prefix}design.tsv", text=["participant_id"])
     design = design.set_index("participant_id")
     if design.shape[1] > 1:
         yield Plot("design", "The design matrix, a row for each map.", partial(plot_design, design))
     else:
         yield Note(f"The design is one column of ones: the mean of {len(design)} maps.")
-    counts = saved.values(f"{model.prefix}stat-coverage_statmap", scene.space)
+    counts = saved.values(f"{model.about.prefix}stat-coverage_statmap", scene.space)
     subjects = len(model.about.subjects)
     caption = (
         f"Coverage: all {subjects} subjects have data at {np.sum(counts == subjects):,} of the "

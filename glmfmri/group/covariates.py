@@ -1,6 +1,6 @@
 """One table from a BIDS dataset's participants.tsv, sessions.tsv and phenotype folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,7 +33,17 @@ class _Extra:
     subjects: list[str]
     sessions: list[str] | None
     """A label for each row, if the rows describe sessions and not whole subjects."""
-    levels: dict[str, list[str]]
+
+    def values(self, header: str, key: Callable[[str], str]) -> dict[tuple[str, str], str]:
+        """A column's cells, by the `key` of their subject and by their session or else ""."""
+        values: dict[tuple[str, str], str] = {}
+        sessions, texts = self.sessions or [""] * len(self.frame), cells.labels(self.frame[header])
+        for subject, session, text in zip(self.subjects, sessions, texts, strict=True):
+            if values.setdefault((key(subject), session), text) != text:
+                raise InputError(
+                    f"{self.source} has two values of {header!r} for {subject}. Keep one."
+                )
+        return values
 
 
 def dataset_table(
@@ -53,15 +63,14 @@ def dataset_table(
     participants = load_table(instead) if instead else _participants(dataset)
     if not (lacking := lacking_columns(participants, without_entities(columns))):
         return participants
-    if (subjects := subject_labels(participants)) is None:
-        raise InputError(f"{participants.attrs['source']} has no column participant_id. Add it.")
+    subjects = _subjects_in(participants)
     extras = [_extra(path, path.name) for path in further]
     if not instead:
         phenotypes = sorted(dataset.glob("phenotype/[!.]*.tsv"))
         extras += [*_sessions(dataset), *(_extra(p, f"phenotype/{p.name}") for p in phenotypes)]
     has_sessions = any(name.casefold() == ENTITY_COLUMNS["ses"] for name in columns)
     empty = pd.DataFrame(columns=list(figures))
-    of_runs = _Extra("runs", "the runs' figures", empty, [], [] if has_sessions else None, {})
+    of_runs = _Extra("runs", "the runs' figures", empty, [], [] if has_sessions else None)
     owners = {name: _find(name, extras, participants, of_runs) for name in lacking}
     used = list(dict.fromkeys(extra for extra, _ in owners.values()))
     key = label_key(subjects, *(extra.subjects for extra in used))
@@ -85,20 +94,10 @@ def dataset_table(
 
     levels = dict(participants.attrs["levels"])
     for name, (extra, header) in owners.items():
-        sessions = extra.sessions or [""] * len(extra.frame)
-        values: dict[tuple[str, str], str] = {}
-        for subject, session, cell in zip(
-            extra.subjects, sessions, extra.frame[header], strict=True
-        ):
-            if values.setdefault((key(subject), session), cells.label(cell)) != cells.label(cell):
-                raise InputError(
-                    f"{extra.source} has two values of {header!r} for {subject}. Keep one."
-                )
-        table[name] = [
-            values.get((key(subjects[row]), session if extra.sessions else ""))
-            for row, session in keys
-        ]
-        levels[name] = extra.levels.get(header, [])
+        values = extra.values(header, key)
+        wanted = ((key(subjects[row]), session if extra.sessions else "") for row, session in keys)
+        table[name] = [*map(values.get, wanted)]
+        levels[name] = extra.frame.attrs.get("levels", {}).get(header, [])
     source = " with ".join([participants.attrs["source"], *(extra.source for extra in used)])
     table.attrs = {"source": source, "row_noun": "subject", "levels": levels}
     table.attrs["figures"] = {name: own[1] for name, own in owners.items() if own[0] is of_runs}
@@ -115,6 +114,12 @@ def _participants(dataset: Path) -> pd.DataFrame:
     return table
 
 
+def _subjects_in(frame: pd.DataFrame) -> list[str]:
+    if (subjects := subject_labels(frame)) is None:
+        raise InputError(f"{frame.attrs['source']} has no column participant_id. Add it.")
+    return subjects
+
+
 def session_labels(frame: pd.DataFrame) -> list[str] | None:
     """The table's column of sessions, if it has one, without their start ses-."""
     labels = column_called(frame, ("sessionid", "session"))
@@ -128,28 +133,25 @@ def _sessions(dataset: Path) -> list[_Extra]:
     own = matching_paths(dataset / f"sub-*/*_{_SESSIONS}.tsv")
     for path in [*matching_paths(dataset / f"{_SESSIONS}.tsv"), *own]:
         frame = load_table(path)
-        labels = (
-            subject_labels(frame) if path.parent == dataset else [path.parent.name] * len(frame)
-        )
-        if labels is None or (of_rows := session_labels(frame)) is None:
-            column = "participant_id" if labels is None else "session_id"
-            raise InputError(f"{path} has no column {column}. Add it.")
+        subjects += [path.parent.name] * len(frame) if path in own else _subjects_in(frame)
+        if (of_rows := session_labels(frame)) is None:
+            raise InputError(f"{path} has no column session_id. Add it.")
         frames.append(frame)
-        subjects += labels
         sessions += of_rows
         levels |= frame.attrs["levels"]
     if not frames:
         return []
-    return [_Extra(_SESSIONS, "sessions.tsv", pd.concat(frames), subjects, sessions, levels)]
+    whole = pd.concat(frames)
+    whole.attrs = {"levels": levels}
+    return [_Extra(_SESSIONS, "sessions.tsv", whole, subjects, sessions)]
 
 
 def _extra(path: Path, source: str) -> _Extra:
     """A measure that was taken once describes the subject, in whichever session it was taken."""
     frame = load_table(path)
-    if (subjects := subject_labels(frame)) is None:
-        raise InputError(f"{path} has no column participant_id. Add it.")
+    subjects = _subjects_in(frame)
     sessions = session_labels(frame) if len(set(subjects)) < len(subjects) else None
-    return _Extra(path.stem, source, frame, subjects, sessions, frame.attrs["levels"])
+    return _Extra(path.stem, source, frame, subjects, sessions)
 
 
 def _find(

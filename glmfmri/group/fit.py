@@ -35,6 +35,7 @@ from glmfmri.group.sources import (
     check_kinds,
     count_f_rows,
     list_sources,
+    require_same_weights,
     split_rows,
 )
 from glmfmri.group.table import lacking_columns, load_table, paths_in
@@ -284,6 +285,7 @@ def plan_group(
         )
     used = split_rows(sources, f_rows, design.kept)
     common_unit(used)
+    require_same_weights(used)
     notices += unequal_learning(design, used)
     notices += related_subjects(rows.iloc[design.kept], design.labels, design.formula)
     notices += [*design.notices, *_averaged(design, used)]
@@ -303,7 +305,7 @@ def _needs_block_means(design: GroupDesign) -> bool:
     return design.between.shape[1] > 1 and bool(np.abs(left).max() > 1e-6)
 
 
-def _averaged(design: GroupDesign, sources: list[MapSource]) -> list[Notice]:
+def _averaged(design: GroupDesign, sources: Sequence[MapSource]) -> list[Notice]:
     """The notice of maps that the formula does not tell apart."""
     alike: dict[tuple[int, bytes], list[MapSource]] = {}
     for subject, row, source in zip(design.subject, design.within, sources, strict=True):

@@ -18,7 +18,6 @@ from glmfmri.io.templates import family_of, template_of
 from glmfmri.notices import Notice
 from glmfmri.paths import user_path
 from glmfmri.results.folder import OutputFolder
-from glmfmri.results.provenance import InputFile
 from glmfmri.results.saved import Saved, read_manifest
 
 TABLE = "maps.tsv"
@@ -105,7 +104,7 @@ def _maps_of(saved: Saved) -> Iterator[tuple[Path, dict[str, Any]]]:
 
 def _extent(model: GroupSummary) -> tuple[str | None, bool]:
     """The space of the subjects' maps, and whether the mask kept more than a small volume."""
-    files = [file.path for file in model.inputs if isinstance(file, InputFile)]
+    files = [file.path for file in model.files]
     if not files or not files[0].exists():
         return None, model.mask is None or model.voxels >= _FEWEST_IN_A_BRAIN
     stack = open_stack(files[0], "map")

@@ -53,6 +53,11 @@ class GroupSummary(Record):
     """For a mixed model, the name of each variance's map without its extension."""
 
     @property
+    def files(self) -> list[InputFile]:
+        """Those of the subjects' maps that were files."""
+        return [source for source in self.inputs if isinstance(source, InputFile)]
+
+    @property
     def is_of_study(self) -> bool:
         return self.prefix.endswith("_desc-model_")
 
@@ -81,8 +86,7 @@ class GroupRecord(Provenance):
     @property
     def files(self) -> list[InputFile]:
         """The subjects' maps."""
-        inputs = (source for model in self.models for source in model.inputs)
-        return [source for source in inputs if isinstance(source, InputFile)]
+        return [file for model in self.models for file in model.files]
 
 
 class NamedTest(NamedTuple):

@@ -258,7 +258,6 @@ def check_kinds(sources: Sequence[MapSource], columns: Sequence[str]) -> list[No
             f"{first.name} is in its subject's own space, {space}, where a voxel is not the same "
             "place in others. Give maps in a template's space."
         )
-    require_same_weights(sources)
     return [*_check_effects(sources), *_unlike_contrasts(sources), *_unlike_meanings(sources)]
 
 

@@ -161,10 +161,7 @@ def _images(sources: Sequence[MapSource], stat: str) -> tuple[list[Any], np.ndar
         places.append((len(maps) - 1, source.volume or 0))
     spaces = [cast(Space, data.space) for data in maps if isinstance(data, Contrast)]
     one_mask = all(np.array_equal(space.mask, spaces[0].mask) for space in spaces)
-    images = [
-        _map_of(data, stat, one_mask) if isinstance(data, Contrast) else data for data in maps
-    ]
-    return images, np.array(places)
+    return [_map_of(data, stat, one_mask) for data in maps], np.array(places)
 
 
 def _take(values: np.ndarray, places: np.ndarray, n_images: int) -> np.ndarray:
@@ -173,8 +170,10 @@ def _take(values: np.ndarray, places: np.ndarray, n_images: int) -> np.ndarray:
     return values if np.array_equal(rows, np.arange(len(values))) else values[rows]
 
 
-def _map_of(contrast: Contrast, stat: str, one_mask: bool) -> Any:
-    """Plain columns under different masks go back to their places in the data, to line up."""
+def _map_of(data: Any, stat: str, one_mask: bool) -> Any:
+    """A contrast's plain columns go back to their places in the data, if masks differ."""
+    if not isinstance(contrast := data, Contrast):
+        return data
     space = cast(Space, contrast.space)
     if space.layout is not None:
         return contrast.image(stat)

@@ -43,6 +43,11 @@ class VariantsPlan:
     jobs: Mapping[str, Sequence[Saved]]
     changes: Mapping[str, str]
 
+    @property
+    def each_job(self) -> list[tuple[str, Saved]]:
+        """Every job, with the name of its variant."""
+        return [(variant, saved) for variant, jobs in self.jobs.items() for saved in jobs]
+
 
 class VariantsRecord(Provenance):
     changes: dict[str, str]
@@ -76,18 +81,12 @@ class VariantsStep(CohortStep[VariantsPlan, pd.DataFrame, VariantsRecord]):
 
     def job(self, plan: VariantsPlan) -> CohortJob[VariantsPlan]:
         """It is out of date as soon as any group job of the main model or a variant is replaced."""
-        every = (saved for jobs in plan.jobs.values() for saved in jobs)
-        sources = [(saved, name) for saved in every for name in saved.files]
+        sources = [(saved, name) for _, saved in plan.each_job for name in saved.files]
         return CohortJob(plan, sources, list(plan.changes.items()))
 
     def compute(self, plan: VariantsPlan, progress: Progress = no_progress) -> pd.DataFrame:
         """The rows of the tests at places. Maps are compared as their shares are written."""
-        parts = [
-            rows.assign(variant=variant)
-            for variant, jobs in plan.jobs.items()
-            for saved in jobs
-            for rows in _tests_at_places(saved)
-        ]
+        parts = [rows for name, saved in plan.each_job for rows in _tests_at_places(name, saved)]
         return pd.concat(parts) if parts else pd.DataFrame()
 
     def write(
@@ -126,26 +125,25 @@ class VariantsStep(CohortStep[VariantsPlan, pd.DataFrame, VariantsRecord]):
         return variants_chapter(saved, place)
 
 
-def _tests_at_places(saved: Saved) -> Iterator[pd.DataFrame]:
+def _tests_at_places(variant: str, saved: Saved) -> Iterator[pd.DataFrame]:
     """The rows of each test that a job made in regions, pairs or other named places."""
     if isinstance(step := get_step(saved.step), PlacesStep):
         result = SavedResult(saved)
         about = {"analysis": result.record.name, "scope": spell(saved.study.entities)}
         for _, title, rows in each_test(step.tests_of(result), step.apart):
             names = about | {"measure": step.title, "test": title, "region": place_names(rows)}
-            yield rows[_OF_PLACES].assign(**names)
+            yield rows[_OF_PLACES].assign(variant=variant, **names)
 
 
 def _tests_of_maps(plan: VariantsPlan) -> dict[tuple[str, ...], dict[str, _MapTest]]:
     """By its `KEYS`, each test of maps under every variant that has it."""
     tests: dict[tuple[str, ...], dict[str, _MapTest]] = {}
-    for variant, jobs in plan.jobs.items():
-        for saved in jobs:
-            record: Any = saved.record(get_step(saved.step).record)
-            for model in record.models if isinstance(record, GroupRecord) else ():
-                for name, result in model.contrasts.items():
-                    key = record.name, model.name.partition(":")[0], "Maps", name
-                    tests.setdefault(key, {})[variant] = _MapTest(saved, result)
+    for variant, saved in plan.each_job:
+        record: Any = saved.record(get_step(saved.step).record)
+        for model in record.models if isinstance(record, GroupRecord) else ():
+            for name, result in model.contrasts.items():
+                key = record.name, model.name.partition(":")[0], "Maps", name
+                tests.setdefault(key, {})[variant] = _MapTest(saved, result)
     return tests
 
 

@@ -34,19 +34,17 @@ _AGREEMENT = {
 def variants_chapter(saved: Saved, where: OnPage) -> Chapter:
     """The list of variants, and a section for each test, with those of the main model first."""
     record = saved.record(VariantsRecord)
-    table = saved.table("variants.tsv", ["variant", *KEYS, "region"]).fillna(
-        dict.fromkeys(KEYS, "")
-    )
-    tests = sorted(
-        table.groupby(KEYS, sort=False), key=lambda test: MAIN not in {*test[1]["variant"]}
-    )
+    table = saved.table("variants.tsv", ["variant", *KEYS, "region"])
+    by_test = table.fillna(dict.fromkeys(KEYS, "")).groupby(KEYS, sort=False)
+    tests = sorted(by_test, key=lambda test: MAIN not in {*test[1]["variant"]})
     shares = {key: (file, meshes) for key, file, meshes in record.shares}
     changes = pd.DataFrame(record.changes.items(), columns=["variant", "changes"])
     caption = f"variants.tsv has all {counted(len(tests), 'test')}, with every region."
     sections = [Section("What each variant changes", lambda: [Table(changes, caption)])]
+    has_scopes = table["scope"].nunique(dropna=False) > 1
     for key, rows in tests[:_MOST_TESTS]:
         analysis, scope, measure, test = key
-        where_from = [analysis, scope.replace("_", " ") if table["scope"].nunique() > 1 else ""]
+        where_from = [analysis, scope.replace("_", " ") if has_scopes else ""]
         title = ", ".join(filter(None, [f"{measure}: {test}", *where_from]))
         blocks = partial(_in_places, rows, [MAIN, *record.changes])
         if rows["region"].isna().all():

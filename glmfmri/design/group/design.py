@@ -12,7 +12,7 @@ the formula names or implies.
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, permutations, product
 
@@ -273,8 +273,17 @@ def build_group_design(
         notices += of_variable
     numbered = _blocks(table, blocks, subject) if blocks else None
     random = random_terms(formula, table, subject, variables)
-    design = GroupDesign(formula, variables, tuple(labels), subject, kept, numbered, tuple(notices))
-    design = replace(design, row_factor=row_factor, random=random)
+    design = GroupDesign(
+        formula,
+        variables,
+        tuple(labels),
+        subject,
+        kept,
+        numbered,
+        tuple(notices),
+        row_factor,
+        random,
+    )
     sizes = (math.prod(len(variables[n].levels) or 1 for n in term) for term in design._all_terms)
     if sum(sizes) > MAX_CELLS or max(map(len, design._all_terms)) > 6:
         raise DesignError(

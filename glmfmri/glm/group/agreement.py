@@ -9,7 +9,7 @@ from glmfmri.errors import listing
 from glmfmri.notices import Notice
 
 _MOST_VOXELS = 50_000
-_FEWEST_VOXELS = 100
+FEWEST_VOXELS = 100
 _OTHER_SCALE = 10
 _LOW_COVERAGE = 0.5
 
@@ -69,5 +69,5 @@ def oddities(table: pd.DataFrame, names: Sequence[str], voxels: int) -> list[Not
             "warning",
         )
         for kind, odd in flags(table).items()
-        if odd.any() and voxels >= _FEWEST_VOXELS
+        if odd.any() and voxels >= FEWEST_VOXELS
     ]

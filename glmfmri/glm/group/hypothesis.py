@@ -1,7 +1,7 @@
 """A group contrast, reduced to one summary of each subject and a model of those summaries."""
 
-from dataclasses import dataclass, field
-from typing import Literal, cast
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -100,30 +100,27 @@ def make_hypothesis(
             f"variances, the other {bystanders.sum()} help to estimate its variance."
         )
         notices.append(Notice("variance_from_others", text))
-    groups, grouped_by = np.zeros(len(subjects), int), cast(tuple[str, ...], ())
     is_univariate = _is_univariate(weights, design, factors, len(within), within_test, notices)
-    if not equal_variances:
-        groups, grouped_by = _variance_groups(weights, design, subjects, factors.basis, notices)
     tested = between @ factors.to_betas
     rows = np.linalg.qr(tested.T)[0].T
     rows *= np.sign(rows[0] @ tested[0])
     notices += _carried(weights, (rows @ factors.basis.T) ** 2, subjects, design)
-    as_written = rows @ factors.to_betas.T @ both @ np.linalg.pinv(within)
-    return Hypothesis(
+    as_written = (rows @ factors.to_betas.T @ both @ np.linalg.pinv(within)).reshape(len(both), -1)
+    test = Hypothesis(
         weights,
         subjects,
         factors.basis,
         rows,
-        as_written.reshape(len(both), -1),
+        as_written,
         compared,
         summaries,
-        not equal_variances and factors.rank > 1,
-        groups,
-        grouped_by,
-        bystanders,
-        is_univariate,
-        tuple(notices),
+        learns_noise=not equal_variances and factors.rank > 1,
+        groups=np.zeros(len(subjects), int),
+        bystanders=bystanders,
+        is_univariate=is_univariate,
+        notices=tuple(notices),
     )
+    return test if equal_variances else _with_variance_groups(test, design)
 
 
 def _of_mixed_model(weights: Weights, design: GroupDesign) -> Hypothesis:
@@ -304,17 +301,14 @@ def _members(weights: Weights, design: GroupDesign) -> np.ndarray:
     return members
 
 
-def _variance_groups(
-    weights: Weights,
-    design: GroupDesign,
-    subjects: np.ndarray,
-    basis: np.ndarray,
-    notices: list[Notice],
-) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Cross the factors that the contrast names, then others while the groups stay large."""
+def _with_variance_groups(test: Hypothesis, design: GroupDesign) -> Hypothesis:
+    """Give the test its groups of subjects who share a τ².
+
+    They cross the factors that the contrast names, and then others while the groups stay large.
+    """
+    weights, subjects, notices = test.weights, test.subjects, [*test.notices]
     named = {variable.name for variable in design.named_in(weights.columns)}
-    freedom = 1 - (basis**2).sum(axis=1)
-    groups, used = np.zeros(len(subjects), int), []
+    freedom, groups, used = 1 - (test.basis**2).sum(axis=1), test.groups, []
     for variable in sorted(design.variables.values(), key=lambda v: v.name not in named):
         codes = pd.factorize(variable.values[design.first_map[subjects]])[0]
         if not variable.makes_groups or codes.max() == 0:
@@ -330,4 +324,4 @@ def _variance_groups(
                 f"{weights.text!r} assumes that its levels have equal variances."
             )
             notices.append(Notice("variances_pooled", text, "warning"))
-    return groups, tuple(used)
+    return replace(test, groups=groups, grouped_by=tuple(used), notices=tuple(notices))
