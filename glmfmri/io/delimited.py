@@ -52,14 +52,22 @@ class Sheet(NamedTuple):
 def read_sheet(path: Path, known: Sequence[str] = (), stray_quotes: bool = False) -> Sheet:
     """Read a file. A line that holds some of the `known` column names is taken for its header."""
     text = read_table_text(path)
-    for marks, most, noun in ("\r\n", MAX_LINES, "lines"), ("\t;,", MAX_CELLS, "cells"):
-        if max(map(text.count, marks)) > most:
-            raise InputError(f"{path} has over {most:,} {noun}. Is it the right file?")
+    if max(map(text.count, "\r\n")) > MAX_LINES:
+        raise InputError(f"{path} has over {MAX_LINES:,} lines. Is it the right file?")
+    too_many_cells = InputError(f"{path} has over {MAX_CELLS:,} cells. Is it the right file?")
+    if max(map(text.count, "\t;,")) > MAX_CELLS:
+        raise too_many_cells
     if stray_quotes:
         text = _with_stray_quotes_as_text(text)
     samples = {mark: _sample(path, text, mark) for mark in _SEPARATORS}
     separator, start = _by_known_names(samples, known) or _by_shape(samples)
-    if not (lines := list(_lines(path, text, separator))):
+    lines, size = [], 0
+    for line in _lines(path, text, separator):
+        lines.append(line)
+        size += len(line.cells)
+        if size > MAX_CELLS:
+            raise too_many_cells
+    if not lines:
         raise InputError(f"{path} is empty. A table needs at least a line of column names.")
     return Sheet(path, separator, lines[:start], lines[start:])
 
@@ -142,9 +150,8 @@ def _by_known_names(samples: dict[str, list[Line]], known: Sequence[str]) -> tup
 def _by_shape(samples: dict[str, list[Line]]) -> tuple[str, int]:
     """The separator under which most rows agree in width. Spaces are the last resort."""
     most, best = 0, None
-    spaced_numbers = sum(len(line.cells) > 1 and is_data(line) for line in samples[" "])
     for separator, lines in samples.items():
-        if separator == "," and 2 * spaced_numbers >= len(lines):
+        if separator == "," and 2 * _count_rows_of_numbers(samples[" "]) >= len(lines):
             continue  # the commas of "0,5 1,5" are decimal
         start = _count_comments(lines)
         widths = Counter(len(line.cells) for line in lines[start:])
@@ -156,6 +163,10 @@ def _by_shape(samples: dict[str, list[Line]]) -> tuple[str, int]:
             if separator == "\t" and len(widths) == 1:
                 break
     return best or (_NO_SEPARATOR, _count_comments(samples["\t"]))
+
+
+def _count_rows_of_numbers(lines: list[Line]) -> int:
+    return sum(len(line.cells) > 1 and is_data(line) for line in lines)
 
 
 def _count_comments(lines: list[Line]) -> int:

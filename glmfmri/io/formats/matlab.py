@@ -8,12 +8,16 @@ import numpy as np
 from glmfmri.errors import InputError
 from glmfmri.io.stored import reading
 
+MAX_BYTES = 1_000_000_000
+
 
 def load(path: Path, *names: str) -> dict[str, Any]:
     """Those of the variables `names` that the file has."""
     from scipy.io import loadmat  # slow to import
 
     with reading(path), path.open("rb") as file:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES / 1e9:g} GB. Is it the right file?")
         try:
             variables = loadmat(file, struct_as_record=False, variable_names=names)
         except Exception:  # scipy raises a dozen kinds for a file that it cannot read
