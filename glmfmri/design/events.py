@@ -16,6 +16,7 @@ from glmfmri.errors import DesignError, InputError, counted, listing, suggestion
 from glmfmri.notices import Level, Notice
 
 ONLY_CONDITION = "event"
+MAX_CONDITIONS = 10_000
 
 
 class LogOutlastsScanError(DesignError):
@@ -185,6 +186,11 @@ def _chosen_conditions(
     A plain name that matches nothing is kept, since another run may have that condition.
     """
     present = cells.in_natural_order(named - {""})
+    if len(present) > MAX_CONDITIONS:
+        raise DesignError(
+            f"{cells.source(table, KIND)} names {len(present):,} conditions, and the limit is "
+            f"{MAX_CONDITIONS:,}. Set condition_column to the column that names them."
+        )
     if not wanted:
         return tuple(present)
     matches = {name: cells.matching(name, present) for name in map(cells.label, wanted)}
