@@ -69,10 +69,8 @@ def plan_group_level(
     if only is None:
         model.check_group_level(layout.raw.root)
     cohort = gather_cohort(layout, out.absolute(), model, model.subjects(participants))
-    if only is None:
-        jobs, variants = list(model.group_jobs(cohort)), {}
-    else:
-        jobs, variants = [(only, job) for job in get_step(only).jobs(cohort)], {}
+    of_step = ((only, job) for job in get_step(only).jobs(cohort)) if only else None
+    jobs, variants = list(of_step or model.group_jobs(cohort)), {}
     for name, variant in ({} if only else model.variants).items():
         with located(f"In [variants.{name}]"):
             folder = folder_of(out, name)
