@@ -29,7 +29,7 @@ def lend_fonts(figure: FigureBase) -> list[str]:
 
 
 def lighten_fonts(figure: FigureBase) -> None:
-    """Set the usual texts in a copy of their font that has only the usual letters, and no ligatures.
+    """Set the usual texts in a copy of their font with only the usual letters and no ligatures.
 
     A PDF embeds the letters that it uses, and picking those from thousands takes longer than
     drawing the figure.
