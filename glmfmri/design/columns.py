@@ -12,7 +12,7 @@ from glmfmri.design.options import DesignOptions
 from glmfmri.design.responses import Response
 from glmfmri.design.task import TaskColumns, absent_notices
 from glmfmri.design.timing import FrameTimes
-from glmfmri.errors import DesignError, InputError, counted
+from glmfmri.errors import DesignError, InputError, counted, listing
 
 KIND = "design"
 READY_MADE = Response("ready-made columns", {})
@@ -25,7 +25,7 @@ def design_from_columns(
     censor: ArrayLike | None = None,
     options: DesignOptions | None = None,
     *,
-    terms: Mapping[str, Sequence[str]] = {},
+    terms: Mapping[str, Sequence[str]] | None = None,
     events: pd.DataFrame | None = None,
     covariates: pd.DataFrame | None = None,
     drift: np.ndarray | None = None,
@@ -45,7 +45,10 @@ def design_from_columns(
     columns = _checked(task, len(timing.times))
     options = options or DesignOptions()
     rest = Nuisance(timing, confounds, censor, options, notices, len(columns), covariates, drift)
+    terms = terms or {}
     term_of = {name: term for term, names in terms.items() for name in names}
+    if unknown := [name for name in term_of if name not in columns]:
+        raise DesignError(f"The terms name {listing(unknown)}, which is not a task column.")
     made = TaskColumns()
     for term in dict.fromkeys(term_of.get(name, name) for name in columns):
         names = tuple(terms.get(term, [term]))

@@ -10,6 +10,7 @@ from glmfmri.errors import DesignError, InputError, counted, listing, suggestion
 from glmfmri.notices import Notice
 
 KIND = "confounds"
+MAX_COLUMNS = 10_000
 HOW_TO_CHOOSE = (
     "Choose columns with confound_columns (--confound-columns), "
     "such as 'trans_?' and 'rot_?' for fMRIPrep's six motion parameters."
@@ -33,6 +34,8 @@ def confound_columns(
                 f"confound_columns asks for {listing(wanted)}, but no confounds were given."
             )
         return {}, kept
+    if np.ndim(table) not in (1, 2):
+        raise InputError("Confounds must be a DataFrame or an array, with a row per volume.")
     table = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)
     check_rows(table, len(kept))
     table = with_distinct_names(table, set())
@@ -72,13 +75,15 @@ def confound_columns(
 
 
 def check_rows(table: pd.DataFrame, volumes: int) -> None:
-    """Raise unless the confounds have a row for each of the run's volumes."""
+    """Raise unless the confounds have a row for each volume, and not too many columns."""
+    name = cells.source(table, KIND)
     if len(table) != volumes:
         raise InputError(
-            f"{cells.source(table, KIND)} has {counted(len(table), 'row')}, but the run has "
-            f"{volumes} volumes. Give this run's confounds; if volumes were removed from the run, "
-            "remove their rows too."
+            f"{name} has {counted(len(table), 'row')}, but the run has {volumes} volumes. Give "
+            "this run's confounds; if volumes were removed from the run, remove their rows too."
         )
+    if table.shape[1] > MAX_COLUMNS:
+        raise InputError(f"{name} has {table.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
 
 
 def with_distinct_names(table: pd.DataFrame, taken: set[str]) -> pd.DataFrame:

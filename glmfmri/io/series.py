@@ -213,10 +213,10 @@ def _open_folder(folder: Path) -> Series:
 
 def _open_array(source: Any, role: str) -> Series:
     try:
-        data = np.atleast_2d(np.asarray(source))
+        data = np.asarray(source)
     except (TypeError, ValueError):  # rows of different lengths
         data = np.array(None)
-    if data.dtype.kind not in "biuf" or data.ndim != 2 or data.size == 0:
+    if data.dtype.kind not in "biuf" or data.ndim > 2 or data.size == 0:
         raise InputError(
             f"The {role} is a {type(source).__name__} of {data.dtype} with the shape {data.shape}. "
             "Give a path, a nibabel image, or an array of real numbers: (time, voxels) for a run, "
@@ -224,6 +224,7 @@ def _open_array(source: Any, role: str) -> Series:
         )
     if np.ma.is_masked(source):
         data = np.where(np.ma.getmaskarray(source), np.nan, data)
+    data = np.atleast_2d(data)
     return Series(f"the {role} array", len(data), data.shape[1], partial(array_chunks, data))
 
 

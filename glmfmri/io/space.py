@@ -206,9 +206,8 @@ class Space:
             return f"column {self.voxels[column]}"
         part = self._alone(column)
         if part.n_vertices:
-            return f"vertex {part.places[0]}" + (
-                "" if part.name == "surface" else f" of {part.name}"
-            )
+            of_structure = "" if part.name == "surface" else f" of {part.name}"
+            return f"vertex {part.places[0]}{of_structure}"
         if part.grid is None:
             return part.name
         if (coordinates := self.coordinates(column)) is None:

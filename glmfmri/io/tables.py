@@ -36,9 +36,8 @@ def read_table(path: str | os.PathLike[str], known: Sequence[str] = ()) -> pd.Da
     """Read a table with a header. Each cell is a stripped string, or NaN for `n/a` or nothing.
 
     The file is a workbook, or text that is separated by tabs, semicolons, commas or spaces, of at
-    most 100 MB, 500,000 lines and five million tabs, semicolons or commas. Empty rows, titles above
-    the header, trailing separators and an unnamed column of row numbers are left out. `NA`, `None`
-    and `null` stay text.
+    most 100 MB, 500,000 lines and five million cells. Empty rows, titles above the header, trailing
+    separators and an unnamed column of row numbers are left out. `NA`, `None` and `null` stay text.
 
     In columns of numbers, decimal commas become points, unless they may all mark thousands, as in
     `1,250`. A row of another length than the header is an error. Different columns with one name

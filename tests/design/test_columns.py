@@ -66,3 +66,17 @@ def test_a_chosen_confound_matches_its_header_in_any_spacing():
     assert build_design(EVENTS, TIMES, confounds, None, options).confound_columns == (
         "White Matter",
     )
+
+
+def test_terms_of_unknown_columns_are_refused():
+    with pytest.raises(GlmfmriError, match="'Go', which is not a task column"):
+        design_from_columns({"go": np.sin(TIMES)}, TIMES, terms={"basis": ["Go"]})
+
+
+@pytest.mark.parametrize(
+    ("confounds", "message"),
+    [("confounds.tsv", "a row per volume"), (np.zeros((100, 10_001)), "the limit is 10,000")],
+)
+def test_confounds_that_are_no_table_or_far_too_wide_are_refused(confounds, message):
+    with pytest.raises(GlmfmriError, match=message):
+        build_design(EVENTS, TIMES, confounds)

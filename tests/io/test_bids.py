@@ -289,3 +289,10 @@ def test_a_named_mask_is_the_nearest_in_the_series_space(make):
     assert [run.mask for run in found.runs] == [root / own, root / shared]
     assert "no image *label-WM_mask" in find(root, mask_name="label-WM_mask").problems["a"]
     assert names(find(root, dir="PA")) == [f"dir-PA_space-{MNI}_{BOLD}"]
+
+
+@pytest.mark.parametrize("own", ["ACPC", "native"])
+def test_a_template_goes_before_a_subjects_own_space(make, own):
+    root = make(f"{RAW}_events.tsv", *(f"{PREP}_space-{space}_{BOLD}" for space in (MNI, own)))
+    assert names(found := find(root)) == [f"space-{MNI}_{BOLD}"]
+    assert f"'{own}'" in found.notices[0]

@@ -10,6 +10,7 @@ from nilearn.maskers import NiftiLabelsMasker, NiftiSpheresMasker
 from glmfmri.errors import InputError, OptionError
 from glmfmri.io.maps import read_maps
 from glmfmri.io.regions import Regions
+from glmfmri.io.regions.atlas import open_atlases
 from glmfmri.io.regions.published import PUBLISHED, folder_of
 from glmfmri.io.surface import Surface
 
@@ -179,3 +180,9 @@ def test_known_places_get_their_names_however_the_data_are_stored(
         assert list(Regions.from_cache(space).on(space).names_at(columns)) == [
             *PLACES[name].values()
         ]
+
+
+def test_a_damaged_annotation_is_named(tmp_path):
+    (path := tmp_path / "lh.aparc.annot").write_bytes(b"\0\0\0\5cut")
+    with pytest.raises(InputError, match=r"aparc\.annot is truncated, damaged or not an annot"):
+        list(open_atlases(path))

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from glmfmri.design.rows import MAX_EVENTS
 from glmfmri.design.stated import Modulator, Stated
 from glmfmri.errors import InputError, OptionError, counted, suggestion
 from glmfmri.io.formats.conditions import Files, by_condition, label, list_files
@@ -125,7 +126,10 @@ def _parse(path: Path) -> tuple[list[_Event], int]:
     events, rows = [], 0
     for number, line in enumerate(read_text(path).replace("−", "-").splitlines(), 1):
         entries = [entry.strip(',"') for entry in re.split(r"[\s;]+", _REMARK.sub("", line))]
-        for entry in (entry for entry in entries if entry not in ("", "*")):
+        timed = [entry for entry in entries if entry not in ("", "*")]
+        if len(events) + len(timed) > MAX_EVENTS:
+            raise InputError(f"{path} has over {MAX_EVENTS:,} entries. Is it the right file?")
+        for entry in timed:
             match = _EVENT.fullmatch(entry)
             if not match or float(match[3] or 0) < 0 <= float(match[1]):
                 raise InputError(

@@ -13,6 +13,8 @@ from glmfmri.io.formats.source import FilePath
 from glmfmri.io.stored import reading
 from glmfmri.paths import matching_paths, user_path
 
+MAX_FILES = 20_000
+
 Files = FilePath | Iterable[FilePath] | Mapping[str, FilePath | Iterable[FilePath]]
 
 _RUN = r"(?<![a-z])run[-_]?\d+|(?-i:Run)[-_]?\d+"
@@ -33,12 +35,12 @@ def list_files(files: Files, of_one_run: bool) -> list[list[ConditionFile]]:
     If each file is `of_one_run`, a run number in its name is no part of the condition's.
     """
     items = [(name, path) for name, given in _named(files) for path in _matching(given)]
-    if not items:
-        raise InputError("There are no timing files. Give at least one.")
     folders = [path for name, path in items if name is None and path.is_dir()]
     if folders and len(folders) < len(items):
         raise InputError(f"Give timing files or folders of them, such as {folders[0]}, not both.")
     groups = [_inside(folder) for folder in folders] or [items]
+    if not 0 < sum(map(len, groups)) <= MAX_FILES:
+        raise InputError(f"Give from 1 to {MAX_FILES:,} timing files.")
     # Names lose these entities, so another subject's file would pass for another run's.
     unnamed = " ".join(path.name for name, path in chain(*groups) if name is None)
     for key in ("sub", "task"):

@@ -19,7 +19,7 @@ from glmfmri.io.formats.matlab import field, items, numbers, text
 from glmfmri.io.formats.source import Place, numbered_table
 from glmfmri.io.formats.spm import choose_session, concatenated_lengths
 from glmfmri.io.sidecars import read_metadata
-from glmfmri.io.stored import parsing, reading
+from glmfmri.io.stored import reading
 from glmfmri.io.tables import read_confounds
 from glmfmri.io.text import read_text
 from glmfmri.notices import Notice
@@ -87,12 +87,19 @@ def _table(path: Path, place: Place) -> Stored:
 
 def _matrix(path: Path, lines: list[str], comment: str, *shapes: tuple[int, int]) -> np.ndarray:
     """The numbers in the lines that are no `comment`, which must have one of these `shapes`."""
-    with parsing(path, "a matrix of numbers", "Write decimal points, with spaces between numbers."):
-        rows = [line for line in lines if line.strip()[:1] not in ("", comment)]
-        values = np.loadtxt(rows, ndmin=2) if rows else np.empty(0)
-    if values.shape not in shapes:
-        raise InputError(f"{path} has the shape {values.shape}, but its header says {shapes[0]}.")
-    return values
+    rows, (promised, width) = [], shapes[0]
+    for number, line in enumerate(lines, 1):
+        if line.strip()[:1] not in ("", comment):
+            try:
+                rows.append(np.array(line.split(), float).reshape(width))
+            except ValueError:
+                raise InputError(
+                    f"{path}, line {number}: expected {width} numbers with decimal points and "
+                    f"spaces between them, but found {line.strip()[:60]!r}."
+                ) from None
+    if not rows or (len(rows), width) not in shapes:
+        raise InputError(f"{path} has {len(rows)} rows, but its header promises {promised}.")
+    return np.array(rows)
 
 
 def _fsl(path: Path) -> Stored:

@@ -9,6 +9,7 @@ from scipy.io import savemat
 
 import glmfmri as gf
 from glmfmri.cli import main
+from glmfmri.errors import InputError
 from glmfmri.io.formats import DesignMatrix, Motion
 from glmfmri.runs.run import open_runs
 
@@ -140,3 +141,10 @@ def test_settings_that_cannot_apply_are_refused(settings, options, message):
     frame = pd.DataFrame({"a": np.sin(TIMES), "b": np.cos(TIMES)})
     with pytest.raises(gf.GlmfmriError, match=message):
         gf.design_matrix(DesignMatrix(frame, **settings), TIMES, **options)
+
+
+@pytest.mark.parametrize("row", ["3 0,5", "3"])
+def test_a_bad_row_of_a_feat_design_is_named_by_its_line(row):
+    Path("design.mat").write_text(f"/NumWaves 2\n/NumPoints 3\n\n/Matrix\n1 2\n{row}\n1 1\n")
+    with pytest.raises(InputError, match=r"design\.mat, line 6: expected 2 numbers"):
+        gf.design_matrix(DesignMatrix("design.mat"), TIMES)
