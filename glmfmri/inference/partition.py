@@ -19,13 +19,15 @@ class Partition:
 
     basis: np.ndarray
     rows: int
+    absorbed: np.ndarray
+    """(subjects, maps) indicators, for subjects' own means that are left out of `basis`."""
 
     @property
     def nuisance(self) -> int:
         return self.basis.shape[1] - self.rows
 
 
-def split(design: np.ndarray, weights: np.ndarray) -> Partition:
+def split(design: np.ndarray, weights: np.ndarray, subjects: np.ndarray) -> Partition:
     """The null model is Xβ with Cβ = 0, whichever columns the contrast C mixes."""
     lengths = np.linalg.norm(design, axis=0)
     lengths[lengths == 0] = 1
@@ -37,7 +39,9 @@ def split(design: np.ndarray, weights: np.ndarray) -> Partition:
     tested = _span(estimators / np.linalg.norm(estimators, axis=0))
     tested *= np.where(estimators[:, 0] @ tested < 0, -1, 1)
     nuisance = _span(_without(tested, _span(x)))
-    return Partition(np.hstack([nuisance, tested]), tested.shape[1])
+    absorbed = _own_means(subjects, nuisance)
+    nuisance = _span(_without(absorbed.T / np.sqrt(absorbed.sum(axis=1)), nuisance))
+    return Partition(np.hstack([nuisance, tested]), tested.shape[1], absorbed)
 
 
 def choose(
@@ -57,8 +61,8 @@ def choose(
     """
     nuisance = hypothesis.basis[:, : hypothesis.nuisance]
     is_repeated = subjects.max() + 1 < len(subjects)
-    is_unequal = not equal_variances and _holds(hypothesis.basis, np.eye(blocks.max() + 1)[blocks])
-    if is_repeated or is_unequal or not _holds(nuisance, np.ones(len(subjects))):
+    is_unequal = not equal_variances and _holds(hypothesis.basis, _indicators(blocks))
+    if is_repeated or is_unequal or not _holds(nuisance, np.ones((1, len(subjects)))):
         return Flips(asked, seed, subjects)
     tested = hypothesis.basis[:, hypothesis.nuisance :]
     if all(np.ptp(tested[blocks == block], axis=0).max() < _NOTHING for block in set(blocks)):
@@ -72,8 +76,20 @@ def choose(
     return BlockPermutations(asked, seed, kinds, blocks)
 
 
-def _holds(basis: np.ndarray, columns: np.ndarray) -> bool:
-    return bool(np.abs(_without(basis, columns)).max() < 1e-6)
+def _own_means(subjects: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
+    """Subjects' indicators, if the null model holds them. Flips then never change their fit."""
+    if subjects.max() + 1 == len(subjects):
+        return np.empty((0, len(subjects)))
+    members = _indicators(subjects)
+    return members if _holds(nuisance, members) else members[:0]
+
+
+def _indicators(codes: np.ndarray) -> np.ndarray:
+    return (codes == np.arange(codes.max() + 1)[:, None]).astype(float)
+
+
+def _holds(basis: np.ndarray, rows: np.ndarray) -> bool:
+    return bool(np.abs(_without(basis, rows.T)).max() < 1e-6)
 
 
 def _span(columns: np.ndarray) -> np.ndarray:

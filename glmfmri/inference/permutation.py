@@ -63,7 +63,7 @@ class Permutable:
     @cached_property
     def hypothesis(self) -> Partition:
         design, weights = np.asarray(self.design, float), np.atleast_2d(self.weights)
-        return split(design, weights)
+        return split(design, weights, self._subjects)
 
     def rearrangements(self, asked: int, seed: int = 0) -> Flips | BlockPermutations:
         blocks = np.zeros(len(self.data), int) if self.blocks is None else _codes(self.blocks)

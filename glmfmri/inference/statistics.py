@@ -75,17 +75,17 @@ class Tile:
         residuals = self._null_residuals(values)
         length = np.linalg.norm(residuals, axis=0)
         self.varies = length > 1e-12 * np.linalg.norm(values, axis=0)
-        self.residuals = residuals * (1 / np.where(self.varies, length, np.inf))
+        self.residuals = residuals * _reciprocal(length, self.varies)
 
     def statistic(self, batch: RearrangedDesigns, signed: bool) -> Statistic:
         """The classical t or F of each rearrangement."""
         fits = sum_maps(batch.loadings, self.residuals)
         count, rank, testable = len(self.residuals), len(fits), np.array(True)
         if self.present is not None:
-            factor, count = _Cholesky(sum_maps(batch.products, self.present)), self.present.sum(0)
+            factor, count = _Cholesky(self._grams(batch)), self.present.sum(axis=0)
             fits, rank = factor.solve(fits), factor.kept.sum(axis=0)
             testable = np.asarray(factor.kept[self.hypothesis.nuisance :].all(axis=0))
-        dof = np.asarray(count - rank, fits.dtype)
+        dof = (count - rank - np.sign(self._per_map).sum(axis=0)).astype(fits.dtype)
         partial, testable = self._ordinary(fits, signed), testable & (dof > 0.5)
         if not testable.all():
             partial *= testable
@@ -105,15 +105,43 @@ class Tile:
 
     def _null_residuals(self, values: np.ndarray) -> np.ndarray:
         """The values less their fit by the nuisance columns, from the maps that each voxel has."""
-        nuisance = self.hypothesis.basis[:, : self.hypothesis.nuisance]
-        if self.present is None or not nuisance.size:
+        hypothesis = self.hypothesis
+        nuisance, values = hypothesis.basis[:, : hypothesis.nuisance], self._centred(values)
+        if not hypothesis.nuisance:
+            return values
+        if self.present is None:
             return values - nuisance @ (nuisance.T @ values)
-        gram = sum_maps(nuisance.T[:, None] * nuisance.T, self.present)
-        inverse = _Cholesky(gram).solve(np.eye(len(gram))[:, :, None])
+        gram = self._grams(RearrangedDesigns.observed(hypothesis))[:, :, 0]
+        size = hypothesis.nuisance
+        inverse = _Cholesky(gram[:size, :size]).solve(np.eye(size)[:, :, None])
         for _ in range(2):  # the second pass mends the rounding of the normal equations
             beta = _dot(inverse, _dot(inverse.swapaxes(0, 1), nuisance.T @ values))
-            values = values - nuisance @ beta * self.present
+            values = values - self._centred(nuisance @ beta * self.present)
         return values
+
+    def _centred(self, values: np.ndarray) -> np.ndarray:
+        """Less each subject's own mean, where those are absorbed."""
+        absorbed = self.hypothesis.absorbed
+        if not len(absorbed):
+            return values
+        means = absorbed.T @ (absorbed @ values * self._per_map)
+        return values - (means if self.present is None else means * self.present)
+
+    def _grams(self, batch: RearrangedDesigns) -> np.ndarray:
+        """Q*ᵀQ* over the maps that are present: (rank, rank, batch or 1, columns)."""
+        assert self.present is not None
+        grams = sum_maps(batch.products, self.present)
+        if len(absorbed := self.hypothesis.absorbed):
+            totals = sum_maps(batch.basis * absorbed, self.present)
+            grams -= (totals[:, None] * (totals * self._per_map)).sum(axis=2, keepdims=True)
+        return grams
+
+    @cached_property
+    def _per_map(self) -> np.ndarray:
+        """1 over the number of maps that each absorbed subject has in each column."""
+        absorbed = self.hypothesis.absorbed
+        counts = absorbed.sum(1, keepdims=True) if self.present is None else absorbed @ self.present
+        return _reciprocal(counts, counts > 0)
 
 
 class _Cholesky:
@@ -154,3 +182,7 @@ def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     for k in range(1, len(first)):
         total += first[k] * second[k]
     return total
+
+
+def _reciprocal(values: np.ndarray, where: np.ndarray) -> np.ndarray:
+    return np.divide(1, values, out=np.zeros_like(values), where=where)

@@ -41,7 +41,7 @@ def noticed(fit, text):
     ("file", "column", "label"),
     [
         ("s{}.nii", "subject", "s{}"),
-        ("s{}/con_0001.nii", "Participant", "S{}"),
+        ("s{}/con_0001.nii", "Code", "S{}"),
         ("sub-{}_contrast-a_stat-effect_statmap.nii.gz", "participant_id", "sub-{}"),
         ("sub-{:02}/con_0001.nii", "Subject ID", "{}"),
         ("sub-pat-{}.nii", "id", "pat-{}"),
@@ -449,5 +449,5 @@ def test_two_columns_that_could_name_the_subjects_are_a_question(tmp_path, rng):
     names = ["ann", "bob", "cat", "dan"]
     paths = save(tmp_path, [f"{name}.nii" for name in names], noise(rng, 4))
     table = {"partner": names[::-1], "who": names, "score": rng.normal(size=4)}
-    with pytest.raises(InputError, match=r"'partner'.* call it participant_id"):
+    with pytest.raises(InputError, match="'partner', 'who' could each name"):
         gf.fit_group(paths, table, "score")
