@@ -47,6 +47,8 @@ def join(
     labels, paths = subject_labels(table), path_column(table)
     notices += table.attrs.get("notices", ())
     is_named = all(source.path or source.key for source in sources)
+    if is_named and labels is None and paths is None:
+        labels = _column_of_labels(sources, table)
     if paths is not None and all(source.path for source in sources):
         rows = _rows_by_path(sources, paths, table)
     elif is_named and labels and (not in_order or any(_rows_with_label(sources, labels))):
@@ -148,6 +150,23 @@ def _rows_by_path(sources: Sequence[MapSource], texts: list[str], table: pd.Data
             "once, and write whole paths in the table."
         )
     return chosen
+
+
+def _column_of_labels(sources: Sequence[MapSource], table: pd.DataFrame) -> list[str] | None:
+    """The column of any name in which every map finds a row. Numbers may be ranks, so not those."""
+    named = {
+        name: texts
+        for name, texts in text_columns(table).items()
+        if pd.to_numeric(pd.Series(texts), errors="coerce").isna().all()
+        and len(set(texts)) == len(texts) > 2
+        and all(_rows_with_label(sources, texts))
+    }
+    if len(named) > 1:
+        raise InputError(
+            f"In {cells.source(table, KIND)}, {listing(named)} could each name the maps' subjects. "
+            "Call the one that does participant_id."
+        )
+    return next(iter(named.values()), None)
 
 
 def _rows_with_label(sources: Sequence[MapSource], labels: list[str]) -> list[list[int]]:
