@@ -58,7 +58,7 @@ def offered_maps(given: Any, name: str | None, takes_all: bool) -> Any:
         if not (chosen := [(m, job) for m, job in maps if name in (None, m.condition_key)]):
             hint = suggestion(name, names) if name and name not in names else "Leave it out."
             raise InputError(f"Result {key or number} has no map {name or names[0]!r}. {hint}")
-        _require_one_scope([job for _, job in chosen if job])
+        _require_one_scope([(source, job) for source, job in chosen if job])
         used |= {str(job.manifest): job for _, job in chosen if job}
         sources += [replace(source, key=key or source.key) for source, _ in chosen]
     require_current(used)
@@ -134,10 +134,14 @@ def _require_one_scale(sources: Sequence[MapSource]) -> None:
             )
 
 
-def _require_one_scope(jobs: Sequence[Saved]) -> None:
+def _require_one_scope(maps: Sequence[tuple[MapSource, Saved]]) -> None:
     """The maps of one folder's tasks or spaces must not be averaged."""
-    if len(scopes := by_scope(jobs)) > 1:
+    jobs = [job for _, job in maps]
+    scopes = [spell(scope) for scope, _ in by_scope(jobs)]
+    if len(scopes) == 1:  # one job of `glmfmri contrast` may span several tasks
+        scopes = sorted({f"task-{m.entities['task']}" for m, _ in maps if "task" in m.entities})
+    if len(scopes) > 1:
         raise InputError(
-            f"{jobs[0].folder} holds maps of {listing(spell(scope) for scope, _ in scopes)}. Give "
-            "the maps' files of one of those."
+            f"{jobs[0].folder} holds maps of {listing(scopes)}. Give the maps' files of one of "
+            "those."
         )

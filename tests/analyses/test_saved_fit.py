@@ -11,11 +11,13 @@ import pytest
 from scipy.signal import butter, filtfilt, lfilter
 
 import glmfmri as gf
-from glmfmri.analyses.fit import compute
+from glmfmri.analyses.fit import FitInputs, compute
+from glmfmri.analyses.fit.analysis import STEP
 from glmfmri.cli import main
 from glmfmri.errors import InputError
 from glmfmri.glm import assemble_fit, fit_run
 from glmfmri.glm.stored import fit_as_arrays, fit_from_arrays
+from glmfmri.results.aside import ResultFolder
 from glmfmri.results.saved import read_manifest
 from glmfmri.runs import reading
 from glmfmri.runs.plan import Plan
@@ -149,6 +151,15 @@ def test_a_group_takes_new_contrasts_and_is_refused_once_a_fit_has_changed(runs,
     np.testing.assert_allclose(mean.image("effect").get_fdata()[0, 0, 0], expected[0], rtol=1e-5)
     gf.fit_glm(runs[0], "mask.nii", noise="ar1").save(folders[0], "a", report=False)
     assert main(group) == 1 and "out of date" in capsys.readouterr().err
+
+
+def test_new_contrasts_of_two_tasks_are_not_averaged(runs):
+    plan = STEP.plan(FitInputs(runs[:1], "mask.nii", ["a"]), STEP.read_options({"noise": "ols"}))
+    for task in ("go", "stop"):
+        STEP.run(plan, ResultFolder("fits", f"sub-1_task-{task}_fit"))
+    assert main(["contrast", "fits", "--contrast", "y=a - c", "--no-report", "-o", "new"]) == 0
+    with pytest.raises(InputError, match="holds maps of 'task-go', 'task-stop'"):
+        gf.fit_group(["new"])
 
 
 @pytest.mark.parametrize("kind", ["filtered", "censored", "uneven"])
