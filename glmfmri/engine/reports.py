@@ -21,6 +21,7 @@ from glmfmri.parallel import Progress, no_progress
 from glmfmri.paths import user_path
 from glmfmri.report.finding import Finding
 from glmfmri.results.folder import OutputFolder
+from glmfmri.results.moves import STATE, explained, locked
 from glmfmri.results.saved import read_manifest
 from glmfmri.version import __version__
 
@@ -74,7 +75,9 @@ class Report:
 
     def remove(self) -> list[str]:
         """Take the page away. One that the user has edited stays, with a notice."""
-        return self._retire()
+        # A subject's tasks and hemispheres share one page, and their jobs may run side by side.
+        with explained(self.home), locked(self.home / STATE / "pages.lock", wait=True):
+            return self._retire()
 
     def _retire(self) -> list[str]:
         with suppress(FileNotFoundError):  # another process was quicker

@@ -3,13 +3,14 @@
 import html
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import glmfmri as gf
 from glmfmri.datasets import simulate_study
 from glmfmri.datasets.bids import write_bids
-from glmfmri.engine.reports import of_folder, of_group
+from glmfmri.engine.reports import Report, of_folder, of_group, of_subject
 from glmfmri.report import charts, page
 from glmfmri.results.folder import OutputFolder
 
@@ -139,3 +140,12 @@ def test_a_study_keeps_its_pages_in_step(command, tmp_path, capsys):
     assert gf.write_report(out, ["02"]) == [out / "sub-02.html"]
     assert "12 mm FWHM" in (out / "sub-02.html").read_text()
     assert not of_group(out).sources
+
+
+def test_a_subjects_tasks_may_all_remove_the_page_at_once(tmp_path):
+    with OutputFolder(tmp_path, "sub-01_report").transaction() as out:
+        for name in ("sub-01.html", *(f"figures/{number}.png" for number in range(40))):
+            out.write_text(name, name)
+    with ThreadPoolExecutor(4) as pool:
+        assert not any(pool.map(Report.remove, [of_subject(tmp_path, "01")] * 4))
+    assert not (tmp_path / "sub-01.html").exists()
