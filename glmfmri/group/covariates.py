@@ -133,7 +133,8 @@ def _sessions(dataset: Path) -> list[_Extra]:
     own = matching_paths(dataset / f"sub-*/*_{_SESSIONS}.tsv")
     for path in [*matching_paths(dataset / f"{_SESSIONS}.tsv"), *own]:
         frame = load_table(path)
-        subjects += [path.parent.name] * len(frame) if path in own else _subjects_in(frame)
+        is_shared = path.parent == dataset
+        subjects += _subjects_in(frame) if is_shared else [path.parent.name] * len(frame)
         if (of_rows := session_labels(frame)) is None:
             raise InputError(f"{path} has no column session_id. Add it.")
         frames.append(frame)
