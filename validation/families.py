@@ -11,6 +11,7 @@ from nibabel.gifti import GiftiDataArray, GiftiImage
 from scipy import ndimage, spatial, stats
 
 import glmfmri as gf
+from glmfmri.thresholds.tables import Clusters
 from validation.page import Default, Section, markdown_table
 from validation.permutations import ALPHA, FORMING_P, PERMUTATIONS, TESTS
 from validation.rates import Verdict
@@ -87,7 +88,7 @@ class Studies:
         (maps,) = self.noise(np.random.default_rng([1, seed]), 1) + 1.2 * PATCH
         contrast = replace(gf.fit_group(maps).contrast("mean"), space=self.space)
         result = gf.threshold(contrast, "uncorrected", alpha=FORMING_P, mesh=self.mesh)
-        found = result.membership
+        found = Clusters.of(result.member, result.survives)
         truth = np.bincount(found.labels, PATCH[found.columns]) / result.clusters["size"]
         is_wrong = (result.clusters["min_active_share"] > truth + 1e-9).any()
         return is_wrong or result.min_active_share(~PATCH) > 0, result.min_active_share(PATCH)
