@@ -295,11 +295,16 @@ def _refuse_two_orders(names: list[str]) -> None:
         )
 
 
+def _loose_label(label: str) -> str:
+    """A label with no number padded, so that P01 is P1."""
+    return re.sub(r"(?<!\d)0+(?=\d)", "", bare_label(label))
+
+
 def _refuse_labels_in_another_order(sources: Sequence[MapSource], table: pd.DataFrame) -> None:
     """A column may name or number most of the maps, though not well enough to join them."""
     names = [source.subject or str(source.path or "") for source in sources]
     marks = [
-        {*map(unpadded_label, [name, *re.findall(r"\d+", name), *set().union(*source.words)])}
+        {*map(_loose_label, [name, *re.findall(r"\d+", name), *set().union(*source.words)])}
         for name, source in zip(names, sources, strict=True)
     ]
     in_every_name = set.intersection(*marks)
@@ -307,7 +312,7 @@ def _refuse_labels_in_another_order(sources: Sequence[MapSource], table: pd.Data
     if not isinstance(table.index, pd.RangeIndex) and not table.attrs.get("source"):
         columns["index"] = [*map(cells.label, table.index)]
     for name, texts in columns.items():
-        values = [*map(unpadded_label, texts)]
+        values = [*map(_loose_label, texts)]
         named = (set().union(*marks) - in_every_name) & set(values)
         is_of_labels = len(named) > 2 and 4 * sum(v in named for v in values) > 3 * len(values)
         pairs = zip(values, marks, strict=True)

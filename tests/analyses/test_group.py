@@ -352,6 +352,13 @@ def test_subject_numbers_in_another_order_are_not_paired_in_order(tmp_path, rng,
     assert noticed(gf.fit_group(paths, table.sort_values("Nr"), "score"), "paired in order")
 
 
+def test_labels_without_their_zeros_are_not_paired_in_another_order(tmp_path, rng):
+    paths = save(tmp_path, [f"P0{k}.nii" for k in range(1, 6)], noise(rng, 5))
+    table = pd.DataFrame({"Code": ["P3", "P1", "P2", "P5", "P4"], "score": rng.normal(size=5)})
+    with pytest.raises(InputError, match="another order"):
+        gf.fit_group(paths, table, "score")
+
+
 def test_a_subjects_unnamed_maps_pair_in_order_with_a_notice(rng):
     maps = {name: list(noise(rng, 2)) for name in "abcd"}
     table = pd.DataFrame({"subject": list("aabbccdd"), "session": ["pre", "post"] * 4})
