@@ -55,8 +55,6 @@ class DesignOptions(Options):
     'cosine'
     """
 
-    _notes_amplitudes: ClassVar[bool] = True
-    """Whether columns such as `modulation`, which other packages apply unasked, are attended to."""
     companions = (Strategy,)
     other_forms: ClassVar[dict[str, Any]] = {
         "hrf": Response,
@@ -67,6 +65,7 @@ class DesignOptions(Options):
     }
 
     _strategy: Strategy | None = PrivateAttr(None)
+    _notes_amplitudes: bool = PrivateAttr(True)
 
     hrf: Hrf = "spm"
     """Response model: spm, glover, fsl, afni-gam, afni-block or gamma(SHAPE, SCALE), each with
@@ -163,6 +162,12 @@ class DesignOptions(Options):
     def strategy(self) -> Strategy | None:
         """The confound options that were given, if any. Flags and model files keep them apart."""
         return self._strategy
+
+    def without_amplitudes(self) -> Self:
+        """The same options, with no column such as `modulation` taken for a modulator unasked."""
+        plain = self.model_copy()
+        plain._notes_amplitudes = False
+        return plain
 
     @field_validator("define", mode="plain")
     @classmethod

@@ -74,7 +74,7 @@ def test_a_map_with_few_rearrangements_joins_a_family(effects):
     assert (beside.p["voxel"] >= alone.p["voxel"]).all()
     assert (beside.p["voxel"] > alone.p["voxel"]).any()
     with pytest.raises(OptionError, match="with one each"):
-        gf.threshold([t_contrast([1])] * 2, permutable=[None])
+        gf.threshold([t_contrast([1])] * 2, permutable=[])
 
 
 @pytest.mark.parametrize("sided", ["two", "negative"])

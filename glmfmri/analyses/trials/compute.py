@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -57,12 +57,6 @@ class TrialsPlan:
     is_in_study: bool = False
 
 
-class _Unmodulated(Model):
-    """Each trial gets its own amplitude, so no events column is taken for one."""
-
-    _notes_amplitudes: ClassVar[bool] = False
-
-
 def open_trial_runs(runs: Any, mask: Any, model: Model) -> Plan:
     """Open runs, which may be open already, so that no events column is taken for a modulator."""
     check_trial_model(model)
@@ -74,8 +68,7 @@ def open_trial_runs(runs: Any, mask: Any, model: Model) -> Plan:
         if isinstance(run.events, EventFiles):
             run = replace(run, events=replace(run.events, weighted=False))
         plain.append(run)
-    unmodulated = _Unmodulated.model_construct(model.model_fields_set, **dict(model))
-    return make_plan(open_runs(plain, unmodulated), mask, model)
+    return make_plan(open_runs(plain, model.without_amplitudes()), mask, model)
 
 
 def plan_trials(runs: Plan, options: TrialOptions, is_in_study: bool = False) -> TrialsPlan:

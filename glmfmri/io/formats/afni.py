@@ -123,7 +123,8 @@ class AfniEvents(EventFiles):
 
 def _parse(path: Path) -> tuple[list[_Event], int]:
     """A file's events, and its number of rows. Files that look like other formats are refused."""
-    events, rows = [], 0
+    events: list[_Event] = []
+    rows = 0
     for number, line in enumerate(read_text(path).replace("−", "-").splitlines(), 1):
         entries = [entry.strip(',"') for entry in re.split(r"[\s;]+", _REMARK.sub("", line))]
         timed = [entry for entry in entries if entry not in ("", "*")]
