@@ -15,7 +15,7 @@ from glmfmri.results.saved import read_manifest
 
 def rehearse(step: AnyStep, inputs: Any, options: Any) -> None:
     """A dry run: make the plan, and say what there is to say of it."""
-    print_notices(step.notices(plan := step.plan(inputs, options)))
+    print_notices(step.notices(plan := step.rehearse(step.plan(inputs, options))))
     step.require_memory(plan)
     print_lines(["The inputs and options pass their checks. Nothing was computed or written."])
 

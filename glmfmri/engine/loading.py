@@ -152,7 +152,10 @@ def find_job(
         raise InputError(f"{path} does not exist. Give the output folder of a glmfmri command.")
     jobs = [job for job in _jobs_at(path) if job.step in REGISTRY]
     if not jobs:
-        raise InputError(f"{path} holds no finished result. Give a glmfmri output folder.")
+        raise InputError(
+            f"{path} holds no finished result. Give a glmfmri output folder, and leave out those "
+            "of excluded subjects."
+        )
     chosen = [job for job in jobs if analysis in (None, job.step) and is_of(job.entities, entities)]
     chosen = [job for job in chosen if not REGISTRY[job.step].is_overview] or chosen
     if len(chosen) == 1:

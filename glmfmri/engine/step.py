@@ -118,11 +118,15 @@ class Step(Interface, ABC, Generic[PlanType, ResultType, RecordType]):
 
     @abstractmethod
     def plan(self, inputs: Any, keywords: Any) -> PlanType:
-        """Run every check that needs no voxel of a series. A dry run does just this."""
+        """Run every check that needs no voxel of a series. A dry run computes nothing."""
 
     @abstractmethod
     def compute(self, plan: PlanType, progress: Progress = no_progress) -> ResultType:
         """Do the work, and write nothing."""
+
+    def rehearse(self, plan: PlanType) -> PlanType:
+        """For a dry run, the plan after any checks that `work` makes before it computes."""
+        return plan
 
     def notices(self, plan: PlanType) -> Sequence[str]:
         """What is said of the plan before the work starts, and in a dry run."""
@@ -296,6 +300,10 @@ class SubjectStep(Step[PlanType, ResultType, RecordType]):
         If every subject lacks something, the model has probably misspelt it, and the study stops.
         """
         return {}
+
+    def lacks_for_report(self, saved: Saved) -> bool:
+        """Whether a finished job left out, for want of a report, what doing it again would add."""
+        return False
 
     def missing(self, saved: Saved) -> Sequence[str]:
         """The contrasts that a finished job could not estimate, for the study's summary."""

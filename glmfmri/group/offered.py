@@ -40,7 +40,13 @@ def offered_maps(given: Any, name: str | None, takes_all: bool) -> Any:
     are_results = [bool(jobs[k]) or isinstance(item, Result) for k, item in enumerate(items)]
     if not any(are_results) and name is None:
         return given
-    if not all(are_results) or not items:
+    others = [item for item, is_result in zip(items, are_results, strict=True) if not is_result]
+    if any(are_results) and (paths := [p for p in others if isinstance(p, str | os.PathLike)]):
+        raise InputError(
+            f"Among the results is {listing(paths, 5)}, which holds none, as when a subject has "
+            "been excluded. Leave it out. The pattern sub-*/, with its slash, leaves out the pages."
+        )
+    if others or not items:
         raise OptionError(
             "Give only results or their output folders, or else only maps and no map_name."
         )
@@ -90,7 +96,7 @@ def jobs_in(item: Any) -> list[Saved]:
     folder = user_path(item).absolute()
     patterns = (f"{below}glmfmri-*.json" for below in ("", "func/", "ses-*/func/"))
     if (folder / "glmfmri-dataset.json").is_file():
-        raise InputError(f"{item} is a study's folder. Give its subjects' folders, as in sub-*.")
+        raise InputError(f"{item} is a study's folder. Give its subjects' folders, as in sub-*/.")
     return [read_manifest(path) for pattern in patterns for path in sorted(folder.glob(pattern))]
 
 

@@ -23,6 +23,11 @@ MASK_FLAG = Flag(
     "Use only an image's voxels, a region by its name, or a sphere given as X,Y,Z,RADIUS in mm. "
     "By default, all that hold values.",
 )
+REGIONS_WANTED = (
+    "the regions: an atlas, a mask or a sphere, as `regions` or by --atlas, --region-mask or "
+    "--sphere. The option `mask` only limits their voxels."
+)
+_ONLY = " To analyse some of its regions, give regions=gf.Regions(atlas=ATLAS, only=[NAME, ...])."
 
 
 def named_places(regions: Any, atlas: Any, mask: Any) -> tuple[Regions, Any]:
@@ -30,19 +35,22 @@ def named_places(regions: Any, atlas: Any, mask: Any) -> tuple[Regions, Any]:
     if regions is None:
         regions = atlas
     else:
-        mask = mask_in_atlas(mask, atlas)
+        mask = mask_in_atlas(mask, atlas, _ONLY)
     chosen = Regions.of(regions)
     if regions is not None and not chosen:
         raise OptionError("The regions are empty. Give an atlas, masks or spheres, or omit them.")
     return chosen, resolve_mask(mask, chosen)
 
 
-def mask_in_atlas(mask: Any, atlas: Any) -> Any:
-    """The region of `atlas` that `mask` names. Without an atlas, the mask is returned as it is."""
+def mask_in_atlas(mask: Any, atlas: Any, hint: str = "") -> Any:
+    """The region of `atlas` that `mask` names. Without an atlas, the mask is returned as it is.
+
+    The `hint` ends the error for an atlas that would be idle.
+    """
     if atlas is None:
         return mask
     if not isinstance(as_mask(mask), str):
-        raise OptionError("Here atlas serves only to name the mask. Leave it out.")
+        raise OptionError(f"Here atlas serves only to name the mask. Leave it out.{hint}")
     return resolve_mask(mask, Regions.of(atlas))
 
 

@@ -26,7 +26,7 @@ from glmfmri.regions.subject import COMBINED
 from glmfmri.regions.subject_record import COURSES, VALUES, definition_of
 from glmfmri.regions.table import Measured, RegionMaps
 from glmfmri.results.provenance import describe_input
-from glmfmri.results.saved import Saved
+from glmfmri.results.saved import Saved, rows_name
 from glmfmri.table import Table
 
 if TYPE_CHECKING:
@@ -35,6 +35,11 @@ if TYPE_CHECKING:
 _REQUIRED = ("participant_id", "region", "effect")
 _OF_TESTS = {"table", "contrasts", "sided", "beyond", "within_size", "across_contrasts"}
 _OF_TESTS |= {"permutations", "seed"}
+_TO_COMPARE = (
+    "Each region is tested by itself. To compare regions, give region_tests one contrast's rows as "
+    "values.assign(contrast=values['region'], region='all'), with formula='contrast'. See "
+    "'Comparing two regions' in the guide to regions of interest."
+)
 _FIELDS = GroupOptions.model_fields
 FOR_MAPS = {*_FIELDS} - {*GroupModel.model_fields, *_OF_TESTS}
 """The options of a group analysis that mean nothing for region values."""
@@ -115,11 +120,14 @@ class RegionsStep(PlacesStep):
             self.with_models(PlacesPlan(maps.unmeasured(), options, options.table))
         return GatheringPlan(pd.DataFrame(), options, options.table, unread=maps)
 
-    def work(self, plan: PlacesPlan, progress: Progress = no_progress, **more: Any) -> RegionTests:
+    def rehearse(self, plan: PlacesPlan, progress: Progress = no_progress) -> PlacesPlan:
         """The models of a command's maps follow from their values, so those are measured first."""
         if isinstance(plan, GatheringPlan) and plan.unread:
-            plan = self.plan_of_table(*plan.unread.measure(progress), plan.table, plan.options)
-        return super().work(plan, progress, **more)
+            return self.plan_of_table(*plan.unread.measure(progress), plan.table, plan.options)
+        return plan
+
+    def work(self, plan: PlacesPlan, progress: Progress = no_progress, **more: Any) -> RegionTests:
+        return super().work(self.rehearse(plan, progress), progress, **more)
 
     def with_models(self, plan: PlacesPlan, tolerated: Any = ()) -> PlacesPlan:
         """Contrasts that differ in their units cannot share a model."""
@@ -127,7 +135,12 @@ class RegionsStep(PlacesStep):
             for _, rows in by_model(plan.values, plan.options):
                 if len(units := rows["unit"].unique()) > 1:
                     raise InputError(f"The model would mix {listing(units)}. Give one unit's rows.")
-        return super().with_models(plan, tolerated)
+        try:
+            return super().with_models(plan, tolerated)
+        except GlmfmriError as error:
+            if "region" in (*plan.options.columns, *plan.options.within):
+                error.args = (f"{error} {_TO_COMPARE}",)
+            raise
 
     def summary(self, result: Result) -> Iterator[str | Table]:
         values = None if result.record.study else self.result.table_of(result, "values")
@@ -151,7 +164,13 @@ class RegionsStep(PlacesStep):
         return [m for m in cohort.maps if has_regions and m.saved.step == self.of_step]
 
     def sources(self, members: Sequence[SubjectMap]) -> list[tuple[Saved, str]]:
-        return _files([member.saved for member in members], VALUES)
+        """Each contrast's own rows, or the whole table of a fit that has no checksums of those."""
+        sources = []
+        for member in members:
+            for saved, file in _files([member.saved], VALUES):
+                rows = rows_name(file, member.offer.name)
+                sources.append((saved, rows if rows in saved.checksums else file))
+        return sources
 
     def read(self, saved: Saved, by_run: bool = False) -> Mapping[str, pd.DataFrame]:
         """The values of all runs combined or, `by_run`, of each under the dataset's label."""
@@ -176,7 +195,7 @@ class RegionsStep(PlacesStep):
             values = gather(members, self.read)
             plan = self.described(GatheringPlan(values, GroupOptions(), fits=fits), fits)
             offered = [(member.saved.job, member.offer.name) for member in members]
-            sources = _files(fits, VALUES) + _files(fits, COURSES)
+            sources = self.sources(members) + _files(fits, COURSES)
             yield CohortJob(plan, sources, (plan.definition, offered))
             yield from super().jobs(cohort)
 

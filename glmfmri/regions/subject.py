@@ -16,6 +16,7 @@ from glmfmri.glm.expressions import Weights
 from glmfmri.glm.fit import read_contrast
 from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.io.regions import RegionColumns, Regions, mask_columns, resolve_mask
+from glmfmri.io.regions.regions import empty_regions
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 
@@ -130,6 +131,8 @@ def within_mask(placed: RegionColumns, mask: Any, space: Space) -> RegionColumns
     if not kept:
         raise InputError("No region lies in the mask. Give a mask in the same space as the data.")
     notices = (*placed.notices, *notices)
+    if empty := [name for name in placed.names if name not in kept]:
+        notices += (empty_regions(empty, space),)
     return replace(placed, names=(*kept,), members=(*kept.values(),), notices=notices)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from glmfmri.io.regions import Regions
+from glmfmri.notices import Notice
 from glmfmri.report.words import plain_name
 from glmfmri.results.provenance import Record
 
@@ -15,6 +16,13 @@ class MeasuredRegions(Record):
     """The methods sentences that say what the regions are."""
     checksums: dict[str, str]
     """Of the regions' files, by their paths."""
+
+
+def smoothed_notice(what: str, width: float, remedy: str) -> Notice:
+    """The warning that `what` was averaged in regions after smoothing by `width` mm."""
+    text = f"The {what} were smoothed by {width:g} mm, so each region's value has neighbouring "
+    text += f"signal mixed in. For unsmoothed values, {remedy}."
+    return Notice("smoothed_regions", text, "warning")
 
 
 def definition_of(regions: Regions) -> str:

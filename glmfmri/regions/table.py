@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby, islice, repeat
 from operator import itemgetter
@@ -29,11 +30,12 @@ from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.options import as_several
 from glmfmri.parallel import Progress, no_progress
-from glmfmri.patterns.places import named_places
+from glmfmri.patterns.places import REGIONS_WANTED, named_places
 from glmfmri.regions.courses import RegionSeries
 from glmfmri.regions.subject import COMBINED, Measurer, SubjectRegions, place_regions, within_mask
+from glmfmri.regions.subject_record import smoothed_notice
 from glmfmri.regions.trials import measure_trials, trial_results, trial_values
-from glmfmri.results.saved import Saved
+from glmfmri.results.saved import Saved, find_manifest
 from glmfmri.runs.contrasts import against_baseline
 from glmfmri.saving import has_origin, origin_of, with_origin
 
@@ -42,6 +44,10 @@ _BATCH = 16  # maps that are read before they are reduced
 _ZEROS = Notice(
     "zeros_are_missing",
     "Zeros count as outside the brain. If they are measurements, set zeros to 'data'.",
+)
+_UNSMOOTHED = (
+    "read the regions.tsv of a fit or study that was given the regions, give region_table what "
+    "fit_glm returns, or fit without smooth"
 )
 
 
@@ -79,8 +85,10 @@ def region_table(
     """The mean effect of each map in each region, as a row for each.
 
     `contrasts_or_maps` are as in `fit_group`, or just one. A result or its folder gives all its
-    maps. They may be fits, whose `contrasts` are measured, by default each condition; only fits
-    can have regions defined by function. A smoothed fit's runs are read again, unsmoothed.
+    maps. They may be fits from `fit_glm`, whose `contrasts` are measured, by default each
+    condition; only those can have regions defined by function, and their runs are read again if
+    they were smoothed. A saved or loaded fit's maps are averaged as they are, with a warning if
+    they were smoothed.
     `regions` are `Regions`, an atlas, a mask, a sphere's x, y, z and radius in mm, or a dict of
     masks and spheres by name. A sphere on a surface needs its `mesh`. Only the voxels of `mask`
     are used. `atlas` has the region that `mask` may name; without `regions`, its own are measured.
@@ -115,7 +123,7 @@ class RegionMaps:
         self.trials = trial_results(maps)
         self.sources = [] if self.trials else list_sources(offered_maps(maps, None, takes_all=True))
         if not (regions and (self.sources or self.trials)):
-            raise InputError("Give at least one map, and an atlas, a mask or a sphere.")
+            raise InputError(f"Give at least one map, and {REGIONS_WANTED}")
         self._notices: list[str] = []
         self._known: list[tuple[Space | Series, RegionColumns, np.ndarray]] = []
 
@@ -127,7 +135,11 @@ class RegionMaps:
         """The table of `region_table`, with its attribute "unit", and how it was made."""
         are_fits = not self.trials and all(isinstance(source.data, Fit) for source in self.sources)
         if contrasts is not None and not are_fits:
-            raise OptionError("Only fits have contrasts to choose. Give fits, or leave it out.")
+            raise OptionError(
+                "contrasts is for fits as fit_glm returns them. Leave it out: a saved or loaded "
+                "fit gives all its saved contrasts, which the table's column contrast tells apart. "
+                "For a new one, give the folder that `glmfmri contrast` writes."
+            )
         files = [source.path for source in self.sources if source.path]
         if self.trials:
             table = measure_trials(self.trials, self._trial_values, progress)
@@ -161,6 +173,8 @@ class RegionMaps:
                 yield _Means(replace(source, data=contrast, condition_key=name), *arrays)
 
     def _of_maps(self, progress: Progress) -> Iterator[_Means]:
+        widths = {_smoothing_of(source) for source in self.sources} - {0}
+        self._notices += [smoothed_notice("maps", width, _UNSMOOTHED) for width in sorted(widths)]
         for placed, alike in groupby(self._rows(progress), key=itemgetter(0)):
             names = pd.Index(placed.names).to_numpy()
             while batch := list(islice(alike, _BATCH)):
@@ -218,6 +232,17 @@ def _measurer(fit: Fit, placed: SubjectRegions) -> Measurer:
     series, read = RegionSeries(placed, plan.model, fit), plan.without_smoothing().read
     means = [series.means(k, read(k, unsmoothed=placed.columns)) for k in range(len(fit.runs))]
     return series.measurer(means)
+
+
+def _smoothing_of(source: MapSource) -> float:
+    """The width in mm by which glmfmri smoothed the runs behind a file, or 0 if none is known."""
+    width = source.fields.get("SmoothingMm")
+    # Of other analyses' maps, and those of earlier versions, only the manifest says it.
+    if not width and source.path and "GeneratedBy" in source.fields:
+        with suppress(InputError):  # the file has been taken out of its folder
+            model = find_manifest(source.path).provenance.get("model")
+            width = model.get("smooth") if isinstance(model, dict) else None
+    return width or 0
 
 
 def _lie_alike(first: Space | Series, second: Space | Series) -> bool:

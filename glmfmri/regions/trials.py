@@ -22,6 +22,7 @@ from glmfmri.io.regions import Regions
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress
 from glmfmri.regions.subject import within_mask
+from glmfmri.regions.subject_record import smoothed_notice
 from glmfmri.results.names import by_subject
 from glmfmri.results.saved import Saved
 
@@ -63,6 +64,8 @@ def trial_values(
     if patterns.denoised:
         text = "Shared noise was removed from the trials, so a region's response can be in others."
         notices.append(Notice("denoised_patterns", text, "warning"))
+    if patterns.smooth:
+        notices.append(smoothed_notice("trials", patterns.smooth, "estimate them without smooth"))
     if not len(placed):
         return rows[:0]
     means, counts = (array[rows.index].ravel() for array in placed.means(data))

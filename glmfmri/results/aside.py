@@ -188,8 +188,7 @@ def replaced_sources(saved: Saved) -> list[str]:
         if not os.path.lexists(manifest) and ResultFolder(manifest.parent, job).set_aside():
             replaced.append(job)
         with suppress(InputError):
-            now = {name: file.sha256 for name, file in read_manifest(manifest).files.items()}
-            if not checksums.items() <= now.items():
+            if not checksums.items() <= read_manifest(manifest).checksums.items():
                 replaced.append(job)
     return replaced
 

@@ -58,6 +58,17 @@ class Saved:
         except (ValidationError, TypeError, AttributeError) as error:
             raise _damaged(self.manifest) from error
 
+    @cached_property
+    def checksums(self) -> dict[str, str]:
+        """Those of what other jobs may rest on: each file, and some rows of a table by themselves.
+
+        Rows are named as `rows_name` says. A job that read only those outlasts a change in others.
+        """
+        checksums = {name: file.sha256 for name, file in self.files.items()}
+        for part in self.provenance.get("parts", {}).values():
+            checksums |= part["fields"].get("row_checksums", {})
+        return checksums
+
     @property
     def folder(self) -> Path:
         return self.manifest.parent
@@ -201,6 +212,11 @@ def _damaged(path: Path) -> InputError:
         f"{path} is damaged or is not a manifest. Move it and the job's files away, and run the "
         "job again."
     )
+
+
+def rows_name(file: str, contrast: str) -> str:
+    """What a job's `checksums` call the rows that one contrast has in a table."""
+    return f"{file}#{contrast}"
 
 
 def find_manifest(file: Path) -> Saved:

@@ -62,13 +62,14 @@ def examine(
     further: Iterable[str] = (),
     allow_drop: bool = False,
     describe: Callable[[Ledger, Sequence[OpenRun | str]], list[str]] = lambda ledger, runs: [],
+    has_report: bool = False,
 ) -> Examination:
     """Check a unit's pending steps and any `further` ones, and `describe` its runs as they open."""
     checked, unit = Examination(ledger), ledger.unit
     if not unit.runs:
         return checked
     try:
-        checked.pending = ledger.pending()
+        checked.pending = ledger.pending(has_report)
     except GlmfmriError as error:
         checked.obstacles.append(str(error))
     if checked.pending and not allow_drop:

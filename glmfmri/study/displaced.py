@@ -94,11 +94,12 @@ def set_aside_outdated(
         if replaced_sources(saved):
             set_aside(saved, generation)
     is_gone, notices = cache(lambda unit: has_left(parse_entities(unit))), []
+    steps: dict[tuple[Path, str], set[str]] = {}
     for saved in saved_group_jobs(out):
         named = {_unit_of(Path(manifest).stem) for manifest in saved.study.sources}
         units = sorted(unit for unit in named if unit.startswith("sub-"))
         if replaced := sorted({_unit_of(job).partition("_")[0] for job in replaced_sources(saved)}):
-            whose = f"the maps of {listing(replaced)}" if units else "others"
+            whose = f"the results of {listing(replaced)}" if units else "others"
             reason = f"{whose} have changed"
         elif gone := list(filter(is_gone, units)):
             reason = f"{listing(gone, 5)} is no longer in the dataset"
@@ -107,10 +108,12 @@ def set_aside_outdated(
         else:
             continue
         if set_aside(saved, generation):
-            text = f"The group results in {saved.folder} are out of date, as {reason}. They have "
-            text += "been set aside. Run the group level again."
-            notices.append(Notice("group_outdated", text, "warning"))
-    return [*dict.fromkeys(notices), *(of_group(out).update(draw=False) if notices else ())]
+            steps.setdefault((saved.folder, reason), set()).add(saved.step)
+    for (folder, reason), names in steps.items():
+        text = f"The results of {listing(sorted(names))} in {folder} are out of date, as {reason}. "
+        text += "They have been set aside. Run the group level again."
+        notices.append(Notice("group_outdated", text, "warning"))
+    return [*notices, *(of_group(out).update(draw=False) if notices else ())]
 
 
 def _unit_of(job: str) -> str:

@@ -145,6 +145,10 @@ def _set_aside_unwanted(level: GroupLevel, generation: Generation) -> Iterator[s
                 yield from of_group(level.out).remove()
                 set_aside(saved, generation)
                 text = f"Set aside results in {saved.folder} that the model no longer gives."
+                is_main = saved.provenance.get("name") == ""
+                if is_main and level.model.has("groups") and not level.model.has("group"):
+                    text += " Beside [groups.NAME], the main analysis is done only if the model has"
+                    text += " [group]. Add that table, even empty, and run the group level again."
                 yield Notice("superseded", text)
 
 

@@ -55,12 +55,17 @@ class Ledger:
         job = f"{self.unit.name}_{step}"
         return ResultFolder(self.out / self.unit.folder, job, self.generation)
 
-    def pending(self) -> list[str]:
-        """The steps that have yet to be done, in order."""
-        pending: list[str] = []
+    def pending(self, has_report: bool = False) -> list[str]:
+        """The steps that have yet to be done, in order.
+
+        One that only lacks what a report draws keeps its results, so no other waits for it.
+        """
+        pending, outdated = list[str](), set[str]()
         for step in self.model.steps:
-            waits = not set(pending).isdisjoint(get_step(step).needs)
-            if not self.judge.is_current(self.folder(step).finished(), self.facts(step)) or waits:
+            saved, waits = self.folder(step).finished(), outdated & {*get_step(step).needs}
+            if not self.judge.is_current(saved, self.facts(step)) or waits:
+                outdated.add(step)
+            if step in outdated or (has_report and get_step(step).lacks_for_report(saved)):
                 pending.append(step)
         return pending
 
@@ -100,5 +105,5 @@ def describe_sources(files: Iterable[tuple[Saved, str]], folder: Path) -> dict[s
     sources: dict[str, dict[str, str]] = {}
     for saved, name in files:
         manifest = Path(os.path.relpath(saved.manifest, folder)).as_posix()
-        sources.setdefault(manifest, {})[name] = saved.files[name].sha256
+        sources.setdefault(manifest, {})[name] = saved.checksums[name]
     return sources

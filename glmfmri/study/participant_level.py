@@ -65,16 +65,17 @@ class Study:
         return [Ledger(u, self.model, *folders, generation, warnings) for u in self.work.units]
 
     def examined(
-        self, out: Path, generation: Generation, progress: Progress, allow_drop: bool
+        self, out: Path, generation: Generation, progress: Progress, allow_drop: bool, report: bool
     ) -> list[Job]:
         """A job for each unit, once the study has passed the checks that stop the whole of it."""
         ledgers = self.ledgers(out, generation)
         for path in result_folders(ledgers[0].out, self.work.subjects):
             recover(path)
-        examined = check_each(partial(examine, allow_drop=allow_drop), ledgers, progress)
+        look = partial(examine, allow_drop=allow_drop, has_report=report)
+        examined = check_each(look, ledgers, progress)
         for check in self.checks(out, examined):
             check()
-        return [checked.job for checked in examined]
+        return [replace(checked.job, has_report=report) for checked in examined]
 
     def checks(self, out: Path, examined: Sequence[Examination]) -> list[Callable[[], None]]:
         """The checks that stop the whole study, given what those of its units found."""
@@ -134,14 +135,13 @@ def run_participants(
     if jobs is not None and (jobs < 1 or (jobs > 1 and scheduler is not None)):
         raise OptionError("Give --jobs a number from 1, or give --scheduler, but not both.")
     generation = Generation(settings=checksum(fact_of(study.model.tables).value))
-    of_main, of_variants = study.examined(out, generation, progress, allow_drop), {}
+    of_main, of_variants = study.examined(out, generation, progress, allow_drop, report), {}
     for name, variant in study.variants.items():
         with located(f"In [variants.{name}]"):
             own = folder_of(out, name)
-            of_variants[name] = variant.examined(own, generation, progress, allow_drop)
+            of_variants[name] = variant.examined(own, generation, progress, allow_drop, False)
 
     with executor(jobs, scheduler, progress) as run_jobs:
-        of_main = [replace(job, has_report=report) for job in of_main]
         result = _work(study, of_main, run_jobs, on_outcome)
         notices, variants = list(result.notices), dict[str, StudyResult]()
         for name, own_jobs in of_variants.items():

@@ -193,17 +193,50 @@ def test_the_command_tests_each_contrast_and_draws_its_page(rng, tmp_path, monke
     assert tests["effect"]["y", "3"] == pytest.approx(values[1, :, 4].mean(), abs=1e-6)
     page = Path("o/report.html").read_text("utf-8")
     assert "Holm" in page and "could not be drawn" not in page
+    dry = ["regions", *maps, "--dry-run", "-o", "none", "--sphere"]
+    assert main([*dry, "s=3,3,3,4"]) == 0 and not Path("none").exists()
+    for slip in (
+        ["s=200,0,0,4"],
+        ["s=3,3,3,4", "--formula", "g"],
+        ["s=3,3,3,4", "--contrast", "g"],
+    ):
+        assert main([*dry, *slip]) == 1
+
+
+def test_regions_are_compared_as_the_error_says(rng):
+    maps = rng.normal(size=(8, 2))
+    values = gf.region_table(maps, {"a": np.array([True, False]), "b": np.array([False, True])})
+    for model in ({"formula": "region"}, {"within": {"region": ["a", "b"]}}):
+        with pytest.raises(gf.GlmfmriError, match="Comparing two regions"):
+            gf.region_tests(values, **model)
+    values = values.assign(contrast=values["region"], region="all")
+    tests = gf.region_tests(values, formula="contrast", contrasts={"d": "a - b"})
+    assert tests["t"].item() == pytest.approx(stats.ttest_rel(*maps.T).statistic)
 
 
 def test_an_atlas_and_a_mask_mean_what_they_do_in_other_analyses(rng):
     maps, atlas = rng.normal(size=(3, 6)), np.array([1, 1, 1, 2, 2, 3])
     by_atlas = gf.region_table(maps, atlas=atlas)
     pd.testing.assert_frame_equal(by_atlas, gf.region_table(maps, atlas))
-    masked = gf.region_table(maps, atlas=atlas, mask=np.array([0, 1, 1, 1, 0, 0], bool))
+    with pytest.warns(gf.GlmfmriWarning, match="in the mask, and are left out: '3'"):
+        masked = gf.region_table(maps, atlas=atlas, mask=np.array([0, 1, 1, 1, 0, 0], bool))
     expected = np.column_stack([maps[:, 1:3].mean(axis=1), maps[:, 3]])
     np.testing.assert_allclose(masked["effect"], expected.ravel())
-    with pytest.raises(gf.GlmfmriError, match="only to name the mask"):
-        gf.region_table(maps, atlas, atlas=atlas)
+    with pytest.raises(gf.GlmfmriError, match=r"only to name the mask.*only=\["):
+        gf.region_table(maps, ["2"], atlas=atlas)
+    with pytest.raises(gf.GlmfmriError, match="as `regions`"):
+        gf.region_table(maps, mask=atlas > 1)
+
+
+def test_patterns_warn_of_emptied_regions_and_of_smoothing(rng):
+    patterns = gf.fit_trials(runs_of(rng, 4, columns=20), method="lsa", noise="ols")
+    places = {"atlas": np.repeat([1, 2], 10), "mask": np.arange(20) < 10}
+    with pytest.warns(gf.GlmfmriWarning, match="no usable voxel have no result: '2'"):
+        gf.rsa(patterns, **places)
+    with pytest.warns(gf.GlmfmriWarning, match="in the mask, and are left out: '2'"):
+        gf.beta_series(patterns, **places)
+    with pytest.warns(gf.GlmfmriWarning, match="trials were smoothed by 4 mm"):
+        gf.region_table([patterns._changed(smooth=4)], places["atlas"])
 
 
 def test_contrasts_may_differ_in_their_units_unless_they_share_a_model(rng, tmp_path):

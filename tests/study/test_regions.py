@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import glmfmri as gf
+from glmfmri.cli import main
 from glmfmri.errors import GlmfmriError
 from glmfmri.runs.plan import Plan
 
@@ -167,3 +168,54 @@ def test_a_smoothed_fit_gives_unsmoothed_regions_and_its_maps_do_not(study, tmp_
     measured = gf.region_table(fit, atlas, "face - house")
     np.testing.assert_allclose(measured["effect"], table["effect"], rtol=1e-6)
     assert gf.region_table(fit.contrast("face - house"), atlas)["effect"][1] > 0.35
+
+
+@pytest.fixture
+def smoothed(study):
+    for subject in SUBJECTS:
+        study.add(subject)
+    study.model = {
+        "model": {"smooth": 5, "noise": "ols"},
+        "contrasts": {"faces": "face - house"},
+        "regions": {"spheres": {"ball": [0, 3, 3, 3]}},
+    }
+    assert not study.run(study.model).failed
+    return study
+
+
+def test_saved_results_warn_that_they_were_smoothed_and_strays_are_named(smoothed, tmp_path):
+    folders, ball = sorted(smoothed.out.glob("sub-*/")), (0, 3, 3, 3)
+    new = ["contrast", str(folders[0]), "--contrast", "x=face", "--no-report", "-o"]
+    assert main([*new, str(tmp_path / "new")]) == 0
+    loaded, files = [gf.load(folders[0])], sorted(smoothed.out.rglob("*stat-effect*.gz"))
+    for given in (folders, loaded, files, tmp_path / "new"):
+        with pytest.warns(gf.GlmfmriWarning, match="maps were smoothed by 5 mm"):
+            gf.region_table(given, ball)
+    with pytest.raises(GlmfmriError, match="gives all its saved contrasts"):
+        gf.region_table(loaded, ball, "faces")
+    (excluded := smoothed.out / "sub-04").mkdir()
+    with pytest.raises(GlmfmriError, match=r"sub-04', which holds none"):
+        gf.fit_group([*folders, excluded])
+
+
+def test_region_tests_last_as_long_as_their_own_contrast(smoothed, monkeypatch):
+    model, tests = smoothed.model, "group/*desc-tests_regions.tsv"
+    smoothed.run(model, level="group")
+    before, hypotheses = read(smoothed.out, tests), read(smoothed.out, "group/hypotheses.tsv")
+    model["contrasts"]["other"] = "face"
+    assert "The results of 'quality' in" in " ".join(smoothed.run(model).notices)
+    assert read(smoothed.out, "group/hypotheses.tsv").equals(hypotheses)
+
+    # A run with reports adds the new contrast's peak, and then has nothing more to do.
+    monkeypatch.setattr("glmfmri.study.participant_level.update_pages", lambda *given: [])
+    assert smoothed.run(model).tally == "3 unchanged"
+    assert smoothed.run(model, report=True).tally == "3 done"
+    assert len(list(smoothed.out.rglob("*other_desc-peak_timeseries.tsv"))) == 3
+    assert smoothed.run(model, report=True).tally == "3 unchanged"
+    assert read(smoothed.out, tests).equals(before)
+
+    model["regions"]["spheres"] = {"renamed": [0, 3, 3, 3]}
+    assert "The results of 'regions' in" in " ".join(smoothed.run(model).notices)
+    assert not list(smoothed.out.glob(tests))
+    named = smoothed.run(model | {"groups": {"h": {"maps": ["faces"]}}}, level="group")
+    assert "Add that table, even empty" in " ".join(named.notices)

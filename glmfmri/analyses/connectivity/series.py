@@ -32,13 +32,14 @@ from glmfmri.glm.connectivity.series import (
 from glmfmri.glm.expressions import ContrastSpec, Weights, parse_contrast
 from glmfmri.inference.cutoffs import benjamini_hochberg, holm, p_of
 from glmfmri.io.regions import RegionColumns, Regions
+from glmfmri.io.regions.regions import empty_regions
 from glmfmri.io.smoothing import check_smoothing
 from glmfmri.io.space import Space
 from glmfmri.io.stream import smooth_maps
 from glmfmri.notices import Notice
 from glmfmri.options import Options
 from glmfmri.patterns.patterns import Patterns
-from glmfmri.patterns.places import Places, named_places
+from glmfmri.patterns.places import REGIONS_WANTED, Places, named_places
 from glmfmri.saving import Folder, has_origin, save_result, with_origin
 from glmfmri.table import Table
 
@@ -252,7 +253,7 @@ def beta_series(
     check_smoothing(patterns.space, smooth)
     asked, mask = named_places(regions, atlas, mask)
     if not (asked or patterns.space.parcels):
-        raise InputError("Give the regions too: an atlas, a mask or a sphere.")
+        raise InputError(f"Give {REGIONS_WANTED}")
     asked = asked or Regions.of("*")
     result = series_of(patterns, asked.on(patterns.space), smooth, mask)
     warn_of(result.notices)
@@ -273,15 +274,18 @@ def series_of(
     series, counts = regions.means(voxels)
     if not counts.any():
         raise InputError(
-            f"No estimates lie in {listing(map(str, regions.names))}: the data there are constant "
-            "or not finite in some run. Give a region that lies in the brain and in any mask."
+            f"No estimates lie in {listing(map(str, regions.names))}: that is outside the mask, "
+            "or constant or not finite in some run. Give a region in the brain and in any mask."
         )
     notices = [*regions.notices, *places.notices]
     if patterns.denoised:
         notices.append(_DENOISED)
     if patterns.smooth:
         notices.append(_SMOOTHED)
-    if empty := [str(name) for name, n in zip(regions.names, counts[0], strict=True) if not n]:
+    if outside := [name for name, columns in regions if not places.inside[columns].any()]:
+        notices.append(empty_regions(outside, patterns.space))
+    sizes = zip(regions.names, counts[0], strict=True)
+    if empty := [name for name, size in sizes if not size and name not in outside]:
         text = f"These regions lack estimates in some run, and are untested: {listing(empty, 30)}."
         notices.append(Notice("empty_regions", text))
     if not (estimators := _estimators(patterns, is_used, regions.union)):

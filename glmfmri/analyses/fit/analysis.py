@@ -123,6 +123,11 @@ class FirstLevel(FitInterface, SubjectStep[FitPlan, Fit | FitWriter, FitRecord])
         for name, inference in record.conjunctions.items():
             yield f"Conjunction {name}: {inference.surviving:,} at {inference.label}."
 
+    def lacks_for_report(self, saved: Saved) -> bool:
+        record = saved.record(FitRecord)
+        peaked = (name for name, about in record.contrasts.items() if about.peak_z is not None)
+        return any(f"peak of {name}" not in record.parts for name in peaked)
+
     def missing(self, saved: Saved) -> Sequence[str]:
         return [name for name, about in saved.record(FitRecord).contrasts.items() if not about.runs]
 

@@ -107,7 +107,8 @@ class ContrastStep(ThresholdStep):
                 yield with_estimates.fit_for(given.weights).test(given.weights)
 
     def add(self, batch: Batch, given: NewContrast, contrast: Contrast) -> None:
-        write_contrast(batch.out, given.key, given.label, contrast, given.weights)
+        smooth = given.fit.record.model.smooth
+        write_contrast(batch.out, given.key, given.label, contrast, given.weights, smooth)
         batch.notices += contrast.notices
         super().add(batch, given, contrast)
 
@@ -133,7 +134,10 @@ def _fits_in(paths: Sequence[Path]) -> list[Saved]:
         files = path.rglob("glmfmri-*fit.json")
         manifests = (read_manifest(f) for f in files if not f.is_relative_to(path / VARIANTS))
         if not (jobs := [job for job in manifests if job.step == "fit"]):
-            raise InputError(f"{path} holds no fit. Give the output folder of glmfmri fit or run.")
+            raise InputError(
+                f"{path} holds no fit. Give the output folder of glmfmri fit or run, and leave out "
+                "those of excluded subjects."
+            )
         fits |= {job.manifest: job for job in jobs}
     if not fits:
         raise InputError("Give the output folder of glmfmri fit or run, before the options.")

@@ -125,7 +125,10 @@ def _contrast(fit: SavedFit, scene: Scene, name: str) -> Iterator[Block]:
     if fit.saved.has(f"{start}desc-peak_timeseries.tsv"):
         yield _peak(fit, f"{start}desc-peak_")
     elif about.peak_z is not None:
-        yield Note("The response at the peak was not saved, as it was found with --no-report.")
+        yield Note(
+            "The response at the peak was not saved, as it was found with --no-report. To add it, "
+            "fit again, or run the participant level again, without that flag."
+        )
 
 
 def _peak(fit: SavedFit, start: str) -> Plot:

@@ -51,7 +51,7 @@ from glmfmri.results.maps import contrast_maps, run_maps
 from glmfmri.results.outputs import Map, Mask, Tsv, write_outputs
 from glmfmri.results.parts import Part, Parts
 from glmfmri.results.provenance import describe_input, describe_software
-from glmfmri.results.saved import Saved
+from glmfmri.results.saved import Saved, rows_name
 from glmfmri.runs.event_counts import event_counts
 from glmfmri.runs.learning import curves_table
 from glmfmri.runs.plan import describe_plan, stamps_of_series
@@ -247,8 +247,9 @@ class FitWriter:
         with self._parts.writing(out, f"maps of {name}", self._keys.contrast(name)) as part:
             if part.is_new:
                 plan, contrast = self._plan, test(name)
-                key = Key(out.prefix, name)
-                runs = write_contrast(out, key, plan.labels[name], contrast, plan.estimable[name])
+                key, weights = Key(out.prefix, name), plan.estimable[name]
+                smooth = plan.runs.model.smooth
+                runs = write_contrast(out, key, plan.labels[name], contrast, weights, smooth)
                 reason = "nothing tested" if contrast.estimable else "ridge maps only"
                 part.fields, part.notices = {"runs": runs, "missing": reason}, [*contrast.notices]
         return part
@@ -322,6 +323,10 @@ class FitWriter:
                 if tables:
                     table = pd.concat(tables, names=["contrast"]).reset_index(level="contrast")
                     self._write_table(out, VALUES, table)
+                part.fields["row_checksums"] = {
+                    rows_name(out.prefix + VALUES, name): checksum(rows.to_csv())
+                    for name, rows in tables.items()
+                }
         return regions.record(plan.inputs.regions)
 
     def _for_regions(self, index: int) -> Columns:
@@ -339,11 +344,20 @@ class FitWriter:
 
 
 def write_contrast(
-    out: Transaction, key: Key, label: str, contrast: Contrast, weights: Weights
+    out: Transaction,
+    key: Key,
+    label: str,
+    contrast: Contrast,
+    weights: Weights,
+    smooth: float | None,
 ) -> list[int]:
-    """Stage a contrast's maps, and return the numbers, from 1, of the runs that it rests on."""
+    """Stage a contrast's maps, and return the numbers, from 1, of the runs that it rests on.
+
+    `smooth` is the width in mm by which the fit smoothed its runs, if it did.
+    """
     runs = [index + 1 for index in contrast.runs]
-    maps = contrast_maps(contrast, key.name, label, Weights=weights.named_rows, Runs=runs)
+    more: dict[str, Any] = {"SmoothingMm": smooth} if smooth else {}
+    maps = contrast_maps(contrast, key.name, label, Weights=weights.named_rows, Runs=runs, **more)
     write_outputs(out, cast(Space, contrast.space), maps, key.prefix)
     return runs
 

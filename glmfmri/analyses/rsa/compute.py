@@ -226,6 +226,9 @@ def measure(plan: RsaPlan, progress: Progress) -> RsaResult:
         text = f"{lost:,} {space.noun} lack an estimate in some run, and are left out."
         notices.append(Notice("untested_voxels", text))
     members = [np.flatnonzero(np.isin(columns, of_region)) for of_region in regions.values()]
+    if empty := [name for name, used in zip(regions, members, strict=True) if not len(used)]:
+        text = f"Regions with no usable voxel have no result: {listing(empty)}."
+        notices.append(Notice("empty_regions", text))
 
     def in_regions(scaled: ScaledPatterns) -> tuple[np.ndarray, ...]:
         """The regions' scores, distances and shrinkage."""

@@ -226,8 +226,7 @@ class Regions(Options):
                 "Give regions in the same space as the data."
             )
         if empty:
-            text = f"These regions have no {space.noun} in the mask, and are left out: "
-            notices.append(Notice("empty_regions", f"{text}{listing(empty, 30)}."))
+            notices.append(empty_regions(empty, space))
         kept = {name: np.sort(columns) for name, columns in found if len(columns)}
         said = tuple(dict.fromkeys(notices))
         return RegionColumns(tuple(kept), tuple(kept.values()), space.n_columns, said, labels)
@@ -293,6 +292,12 @@ class Regions(Options):
             return {str(key): self._described(each) for key, each in value.items()}
         is_text = isinstance(value, str | Path)
         return value if value is None else str(value) if is_text else f"<{type(value).__name__}>"
+
+
+def empty_regions(names: Collection[Name], space: Space) -> Notice:
+    """The notice of regions that a mask leaves nothing of."""
+    text = f"These regions have no {space.noun} in the mask, and are left out: "
+    return Notice("empty_regions", f"{text}{listing(names, 30)}.")
 
 
 def _unknown(name: str, known: Collection[str]) -> OptionError:
