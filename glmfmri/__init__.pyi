@@ -48,7 +48,6 @@ from glmfmri.group.fit import GroupFit as GroupFit
 from glmfmri.group.options import GroupModel as _GroupModel
 from glmfmri.group.options import GroupOptions as _GroupOptions
 from glmfmri.inference.options import InferenceOptions as _InferenceOptions
-from glmfmri.inference.permutation import AnyPermutable
 from glmfmri.io.images import ImageLike
 from glmfmri.io.meshes import MeshFiles
 from glmfmri.io.regions.regions import Functional
@@ -3221,7 +3220,7 @@ def threshold(
     method: Literal["fdr", "bonferroni", "uncorrected"] | None = None,
     /,
     *,
-    permutable: AnyPermutable | Sequence[AnyPermutable] | None = None,
+    permutable: Any = None,
     mask: Any = None,
     atlas: Any = None,
     within: float | None = None,
@@ -3321,7 +3320,7 @@ def threshold(
     method: Literal["fdr", "bonferroni", "uncorrected"] | None = None,
     /,
     *,
-    permutable: AnyPermutable | Sequence[AnyPermutable] | None = None,
+    permutable: Any = None,
     mask: Any = None,
     atlas: Any = None,
     within: float | None = None,

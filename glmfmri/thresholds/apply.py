@@ -1,13 +1,11 @@
 """Threshold a contrast or a family of them, with or without permutations."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast, overload
 
 from glmfmri.errors import InputError, OptionError, warn_of
 from glmfmri.glm import Contrast
 from glmfmri.inference.options import InferenceOptions, Method
-from glmfmri.inference.permutation import AnyPermutable
 from glmfmri.io.images import ImageLike
 from glmfmri.io.regions import Regions, resolve_mask
 from glmfmri.io.space import Space
@@ -53,7 +51,7 @@ def threshold(
     method: Method | None = None,
     /,
     *,
-    permutable: AnyPermutable | Sequence[AnyPermutable] | None = None,
+    permutable: Any = None,
     mask: Any = None,
     atlas: Any = None,
     within: float | None = None,

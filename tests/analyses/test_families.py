@@ -74,7 +74,7 @@ def test_a_map_with_few_rearrangements_joins_a_family(effects):
     assert (beside.p["voxel"] >= alone.p["voxel"]).all()
     assert (beside.p["voxel"] > alone.p["voxel"]).any()
     with pytest.raises(OptionError, match="with one each"):
-        gf.threshold([t_contrast([1])] * 2, permutable=[])
+        gf.threshold([t_contrast([1])] * 2, permutable=[None])
 
 
 @pytest.mark.parametrize("sided", ["two", "negative"])
@@ -169,6 +169,15 @@ def test_a_region_has_the_bound_of_the_same_cluster(rng):
     assert 0.7 < share < 1
     assert result.min_active_share(result.survives) == share
     assert result.min_active_share(~result.survives) == 0
+
+
+def test_a_conjunction_in_a_list_takes_its_list_of_permutables(effects):
+    fits = [gf.fit_group(part) for part in (effects, effects[::-1] + 0.5)]
+    both = gf.conjunction([fit.contrast("mean") for fit in fits])
+    data = [fit.permutable("mean") for fit in fits]
+    (listed,) = gf.threshold([both], permutable=[data], permutations=100)
+    alone = gf.threshold(both, permutable=data, permutations=100)
+    np.testing.assert_array_equal(listed.p["voxel"], alone.p["voxel"])
 
 
 def test_a_conjunction_is_the_weakest_of_effects_that_agree():
