@@ -371,7 +371,7 @@ def command_report(voxels=VOXELS):
 
 @job
 def command_threshold(voxels=10 * VOXELS):
-    return command("threshold", saved(noise(voxels, mean=2)))
+    return command("threshold", saved(noise(voxels, mean=2)), "--statistic", "z")
 
 
 @job

@@ -43,7 +43,7 @@ Pictures = Iterator[tuple[str, Figure | Path]]
 """Each picture's name, with its figure or the PNG file that a script wrote."""
 
 FROM_REPORTS = {
-    "gambles": {"gambles": "*h1/Contrast: gain/map", "gambles_regions": "*h9/*/points"},
+    "gambles": {"gambles": "*h1/Contrast: gain/map", "gambles_regions": "Regions: h9/*/effect"},
     "factorial": {"factorial": "*anova/Contrast: load/map", "time_courses": "*/time courses"},
     "stop_signal": {"stop_signal": "*Contrast: errors/map", "quality": "*each run/quality"},
 }

@@ -39,7 +39,7 @@ Keep = Callable[[int, RunFit, Columns], None]
 """Called with a run's index, its fit and its data, before the data are let go."""
 
 
-_BYTES_PER_COLUMN = 400  # a run's estimates and noise model stay until the maps are written
+_BYTES_PER_COLUMN = 600  # a run's estimates and noise model stay until the maps are written
 
 
 @dataclass(frozen=True)
