@@ -82,7 +82,7 @@ def prepare(
     factors = FactoredDesign.of(design).factors
     if noise == "ols":
         return factors, None
-    tr, outliers = float(np.median(np.diff(design.frame_times))), np.empty(0, dtype=int)
+    tr, outliers = design.tr, np.empty(0, dtype=int)
     if noise == "ar1":
         factors = replace(factors, modes=COSINES)  # Its lags count volumes, not seconds.
     else:
