@@ -11,8 +11,10 @@ from glmfmri.design import DesignOptions, cells
 from glmfmri.design.queries import same_value
 from glmfmri.design.rows import KIND, entity_of
 from glmfmri.errors import InputError, counted, listing
+from glmfmri.io.delimited import read_sheet
 from glmfmri.io.entities import ENTITY_NAMES, Entities, has_entities, parse_entities, spell
 from glmfmri.io.tables import read_table
+from glmfmri.notices import Notice
 from glmfmri.paths import matching_paths
 
 # Other spellings than BIDS's of a subject, session or run in a file's name: sub02, P_2, run2, 02.
@@ -23,6 +25,9 @@ _INFORMAL_LABELS = {
 }
 # The headers of columns whose values rise as a run goes on.
 _COUNTER = re.compile(r"(trial|event)(.?(n[or]?|num(ber)?|idx|index))?|.*onset(.?time|.?s)?", re.I)
+# What pandas and R call a first column that holds the places which the rows had before any sorting.
+_ROW_NUMBERS = ("", "index", "Unnamed: 0", "...1")
+_FEWEST_TO_SHOW_SORTING = 6  # fewer values are often in order by chance
 
 
 def matched_files(patterns: Sequence[Path]) -> list[Path]:
@@ -80,6 +85,7 @@ def with_event_tables(events: pd.DataFrame, options: DesignOptions, run: Entitie
             )
         else:
             _refuse_other_order(events, table)
+            table.attrs["notices"] += _doubts_of_order(events, table, path)
             rows = np.arange(len(events))
         events = _with_columns(events, table, rows)
     return events
@@ -120,8 +126,7 @@ def _refuse_other_order(events: pd.DataFrame, table: pd.DataFrame) -> None:
             continue
         is_misplaced = False
         if _COUNTER.fullmatch(str(header)):
-            values = pd.to_numeric(column.iloc[by_onset], errors="coerce").dropna().to_numpy()
-            is_misplaced = ((values[1:] < values[:-1]) & (values[1:] != values[:1])).any()
+            is_misplaced = _goes_back(column.iloc[by_onset])
         elif str(header).casefold() in ("condition", "cond") and "trial_type" in events:
             given, own = list(cells.labels(column)), list(cells.labels(events["trial_type"]))
             is_misplaced = given != own and sorted(given) == sorted(own)
@@ -132,6 +137,38 @@ def _refuse_other_order(events: pd.DataFrame, table: pd.DataFrame) -> None:
                 "Sort it as the events are, or give both tables a column that identifies the "
                 "trial and name it in event_key. If the order is right, rename that column."
             )
+
+
+def _goes_back(column: pd.Series) -> bool:
+    """Whether its numbers ever fall, other than to start again."""
+    values = pd.to_numeric(column, errors="coerce").dropna().to_numpy()
+    return ((values[1:] < values[:-1]) & (values[1:] != values[:1])).any()
+
+
+def _doubts_of_order(events: pd.DataFrame, table: pd.DataFrame, path: Path) -> tuple[Notice, ...]:
+    """Look for traces of sorting in a table that has no column to identify its trials by.
+
+    Row numbers that are out of order are an error. Values that are in order may be so by nature,
+    as a running total's are, and give a warning.
+    """
+    for header in (header for header, column in table.items() if column.is_unique):
+        if _COUNTER.fullmatch(header) or cells.find_column(events, KIND, header) is not None:
+            return ()
+    remedy = "Give both tables a column that identifies the trial, and name it in event_key."
+    names, *lines = read_sheet(path).lines  # `read_table` leaves unnamed row numbers out
+    first = pd.Series({line.number: line.cells[0] for line in lines})
+    if names.cells[0] in _ROW_NUMBERS and _goes_back(first[table.index]):
+        raise InputError(
+            f"{path} would be joined by row, but the row numbers in its first column show that it "
+            f"has been sorted. {remedy} If its rows are in the events' order, remove that column."
+        )
+    for header, column in table.drop(columns=[*_ROW_NUMBERS], errors="ignore").items():
+        values = pd.to_numeric(column, errors="coerce").dropna()
+        is_sorted = values.is_monotonic_increasing or values.is_monotonic_decreasing
+        if is_sorted and values.nunique() >= _FEWEST_TO_SHOW_SORTING:
+            text = f"{path} is joined by row, but may have been sorted by {header!r}. {remedy}"
+            return (Notice("sorted_event_table", text, "warning"),)
+    return ()
 
 
 def _counts_from_the_start(events: pd.DataFrame, key: Sequence[str]) -> bool:

@@ -28,6 +28,8 @@ def design(tmp_path, text, **options):
         ("error\n0.5\n-1\n2\n0\n", ()),
         ("trial,error\n1,0.5\n2,-1\n3,2\n4,0\n", ()),
         ("trial_nr,error\n1,0.5\n2,-1\n1,2\n2,0\n", ()),
+        (",error\n0,0.5\n1,-1\n4,2\n5,0\n", ()),
+        (",trial,error\n3,1,0.5\n0,2,-1\n2,3,2\n1,4,0\n", ()),
         ("Trial;error\n04;0\n2.0;-1\n1;0,5\n3;2\n", "trial"),
     ],
 )
@@ -47,12 +49,24 @@ def test_values_join_as_if_the_events_had_them(tmp_path, text, key):
         ("onset,error\n30,1\n5,2\n55,3\n80,4\n", (), "has another 'onset'"),
         ("trial_nr,error\n2,1\n4,2\n1,3\n3,4\n", (), "'trial_nr' shows .* another order"),
         ("cue_onset,error\n81,1\n6,2\n31,3\n56,4\n", (), "'cue_onset' shows"),
+        (",error\n1,-1\n3,0\n0,0.5\n2,2\n", (), "row numbers .* has been sorted"),
+        (",duration,error\n1,2,-1\n1,2,0\n0,2,0.5\n0,2,2\n", (), "has been sorted"),
+        ("index,error\n1,-1\n3,0\n0,0.5\n2,2\n", (), "has been sorted"),
         ("run,error\n1,1\n1,2\n2,3\n2,4\n", (), "several values of 'run'"),
     ],
 )
 def test_rows_that_do_not_pair_are_refused(tmp_path, text, key, message):
     with pytest.raises(InputError, match=message):
         design(tmp_path, text, event_key=key)
+
+
+def test_a_table_that_may_have_been_sorted_by_its_values_is_warned_of(tmp_path, recwarn):
+    events = pd.DataFrame({"onset": 12 * np.arange(8), "duration": 2, "trial_type": "cue"})
+    table, path = pd.DataFrame({"error": [3, 10, 4, 1, 5, 9, 2, 6]}), tmp_path / "fit.csv"
+    for given, is_doubted in ((table, False), (table.sort_values("error"), True)):
+        given.to_csv(path, index=False)
+        gf.design_matrix(events, TIMES, modulators="error", event_tables=path)
+        assert any("sorted by 'error'" in str(said.message) for said in recwarn) == is_doubted
 
 
 @pytest.fixture
