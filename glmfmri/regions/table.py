@@ -238,7 +238,7 @@ def _smoothing_of(source: MapSource) -> float:
     """The width in mm by which glmfmri smoothed the runs behind a file, or 0 if none is known."""
     width = source.fields.get("SmoothingMm")
     # Of other analyses' maps, and those of earlier versions, only the manifest says it.
-    if not width and source.path and "GeneratedBy" in source.fields:
+    if width is None and source.path and "GeneratedBy" in source.fields:
         with suppress(InputError):  # the file has been taken out of its folder
             model = find_manifest(source.path).provenance.get("model")
             width = model.get("smooth") if isinstance(model, dict) else None

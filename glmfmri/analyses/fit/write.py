@@ -356,8 +356,8 @@ def write_contrast(
     `smooth` is the width in mm by which the fit smoothed its runs, if it did.
     """
     runs = [index + 1 for index in contrast.runs]
-    more: dict[str, Any] = {"SmoothingMm": smooth} if smooth else {}
-    maps = contrast_maps(contrast, key.name, label, Weights=weights.named_rows, Runs=runs, **more)
+    fields: dict[str, Any] = {"Weights": weights.named_rows, "Runs": runs}
+    maps = contrast_maps(contrast, key.name, label, **fields, SmoothingMm=smooth or 0)
     write_outputs(out, cast(Space, contrast.space), maps, key.prefix)
     return runs
 
