@@ -14,7 +14,7 @@ from glmfmri.glm.checks.findings import Finding, in_runs
 from glmfmri.glm.checks.scan import LEAST_DOF, has_onsets, smooth_spectrum
 from glmfmri.glm.expressions import Weights
 from glmfmri.glm.factorise import factorise
-from glmfmri.glm.noise.spectral import cosine_transform
+from glmfmri.glm.noise.modes import cosine_transform
 from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.parallel import serial_blas
 

@@ -11,8 +11,8 @@ import pandas as pd
 from scipy import fft, special
 
 from glmfmri.design import Design, cells, convolve_events, get_response
-from glmfmri.glm.noise.gapped import whitened_span
-from glmfmri.glm.noise.spectral import SpikedBasis
+from glmfmri.glm.noise.gapped import whitened_without_bands
+from glmfmri.glm.noise.spectral import SpikedBasis, series_blocks
 from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.parallel import blocks, map_threads, serial_blas
 
@@ -128,8 +128,7 @@ def scan_run(
         whitener = _Whitener(run, sample, tr)
         most = min(_MOST_CONDITIONS, free // 3)
         bases = whitener.bases(_regressors(design, sampled, most, amplitude_column))
-        parts = [sample[:, block].T for block in blocks(sample.shape[1], _BLOCK)]
-        white = np.vstack(map_threads(whitener.whiten, parts))
+        white = whitener.whiten(sample.T)
         shifted = whitener.score(white, bases[: len(SHIFTS)])
         # A badly wrong TR leaves no voxel responsive at any shift, and then all must be tried.
         voxels = shifted.strongest_first[:_BLOCK] if len(shifted.responsive()) else slice(None)
@@ -215,11 +214,15 @@ class _Whitener:
             self._project_out(nuisance)
 
     def _project_out(self, nuisance: SpikedBasis) -> None:
-        self._nuisance = whitened_span(nuisance, self._root.astype(float) ** -2)
-        self._free = np.maximum(1 - np.square(self._nuisance, dtype=float).sum(axis=1), 1e-6)
+        self._nuisance = whitened_without_bands(nuisance, self._root.astype(float) ** -2)
+        self._free = np.maximum(self._nuisance.free, 1e-6)
 
     def whiten(self, series: np.ndarray) -> np.ndarray:
         """(series, volumes) to (series, frequencies), scaled to about 1. Non-finite ones are 0."""
+        parts = [series[block] for block in series_blocks(len(self._kept), len(series))]
+        return np.vstack(map_threads(self._whiten_block, parts))
+
+    def _whiten_block(self, series: np.ndarray) -> np.ndarray:
         series = np.array(series, np.float32, order="C")
         series[:, ~self._kept] = 0
         size = np.abs(series).max(axis=1)
@@ -229,9 +232,7 @@ class _Whitener:
             white = fft.dct(series, norm="ortho", overwrite_x=True)
         else:
             white = self._modes.transform(series.T).T
-        white *= self._root
-        white -= (white @ self._nuisance) @ self._nuisance.T
-        return white
+        return self._nuisance.whiten(white.T)[0].T
 
     def bases(self, regressors: np.ndarray) -> np.ndarray:
         """Orthonormal rows (timings, conditions, frequencies). A dependent one is zero."""

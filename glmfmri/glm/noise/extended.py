@@ -65,7 +65,7 @@ class ExtendedNoise:
         self._sample = sample_residuals(factors, values, MANY_VOXELS // 2)
         whitened = self._design.whiten(self._sample)[0]
         self._power = self._design.band_power(whitened)
-        self._misfit = log_misfit(self._design, whitened)
+        self._misfit = log_misfit(self._design, self._power)
         ols = project(factors, values[:, :: 1 + (values.shape[1] - 1) // MANY_VOXELS])
         self.family, self.tested = noise.family, ols.tested
         self.unshrunk = noise.family.fit(spectral_residuals(factors, ols)).unshrunk
@@ -92,10 +92,11 @@ class ExtendedNoise:
             family = AR1Noise(basis.matrix, bands, factors.rank)
             design = family.whitening.design
         whitened = design.whiten(self._sample)[0]
-        is_left = design.band_power(whitened).sum(axis=0) > _LEAST_LEFT * self._power.sum(axis=0)
-        whitened = whitened.compress(is_left, axis=1) if is_left.any() else whitened
+        power = design.band_power(whitened)
+        if (is_left := power.sum(axis=0) > _LEAST_LEFT * self._power.sum(axis=0)).any():
+            whitened, power = whitened.compress(is_left, axis=1), power[:, is_left]
         if isinstance(family, SmoothSpectrumNoise):
-            prior, change = family.prior, log_misfit(design, whitened) - self._misfit
+            prior, change = family.prior, log_misfit(design, power) - self._misfit
             weighted = prior.shapes.T * design.band_dof
             shift = np.linalg.solve(weighted @ prior.shapes, weighted @ change)
             family.prior = replace(prior, design=design, mean=prior.mean + shift)

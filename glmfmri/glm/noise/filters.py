@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 from scipy import special
 
-from glmfmri.glm.noise.pooled import independent_series, log_misfit, whitened_by
+from glmfmri.glm.noise.pooled import Survey, log_misfit, whitened_by
 from glmfmri.glm.noise.spectral import BEND_HZ, Bands, SpikedBasis
 
 # Unfiltered BOLD spectra fall at most about 4-fold in an octave.
@@ -36,7 +36,7 @@ def low_pass_edge(basis: SpikedBasis, bands: Bands, residuals: np.ndarray) -> in
     log_spectrum = np.zeros(len(bands))
     for _ in range(8):
         design = whitened_by(log_spectrum, basis, bands)
-        misfit = log_misfit(design, design.whiten(residuals)[0])
+        misfit = log_misfit(design, Survey(design, residuals).power)
         log_spectrum += misfit
         if misfit[-max(1, len(bands) // 8) :].mean() > -0.3:
             break
@@ -80,7 +80,7 @@ def high_pass_edge(
     def worth() -> float:
         # The task makes centred series alike, and leakage does the same to residuals.
         return max(
-            independent_series(whitened_by(np.zeros(len(bands)), fitted, bands), series)[0]
+            Survey(whitened_by(np.zeros(len(bands)), fitted, bands), series).independent_series[0]
             for fitted, series in ((basis, residuals), (mean_only, centred))
         )
 

@@ -8,15 +8,15 @@ from functools import cached_property
 
 import numpy as np
 
-from glmfmri.glm.noise.spectral import Bands, SpikedBasis, WhitenedDesign
+from glmfmri.glm.noise.spectral import Bands, SpikedBasis, WhitenedDesign, series_blocks
 from glmfmri.parallel import blocks, map_threads
 
 # With fewer, plain matrix products are as quick as the transforms.
 _MANY_GAPS = 150
 # The normal equations lose as many digits as the spectrum spans, which a filter can make too many.
 _WIDEST_SPECTRUM = 1e5
-# So that the temporaries of the transforms stay in cache.
-_COLUMNS_AT_ONCE = 128
+# Rows of a triangular matrix taken at once: few in substitution, and more in products.
+_SUBSTITUTED_ROWS, _MULTIPLIED_ROWS = 48, 192
 
 
 def whitened_design(basis: SpikedBasis, bands: Bands, spectrum: np.ndarray) -> WhitenedDesign:
@@ -27,58 +27,68 @@ def whitened_design(basis: SpikedBasis, bands: Bands, spectrum: np.ndarray) -> W
     return WhitenedDesign(basis.matrix, bands, spectrum)
 
 
-def whitened_span(basis: SpikedBasis, spectrum: np.ndarray) -> np.ndarray:
-    """An orthonormal basis (frequencies, columns) of `basis` whitened by `spectrum`, in float32."""
+def whitened_without_bands(basis: SpikedBasis, spectrum: np.ndarray) -> WhitenedDesign:
+    """`whitened_design` for those who only project on it."""
     one_band = Bands(np.zeros(len(spectrum)), np.array([0, len(spectrum)]), np.zeros(1))
-    return whitened_design(basis, one_band, spectrum).single_precision
+    return whitened_design(basis, one_band, spectrum)
 
 
 class GappedDesign(WhitenedDesign):
-    """With B the basis and S the spectrum, BᵀS⁻¹B = RᵀR, and Q = S^(−½)·B·R⁻¹ is orthonormal."""
+    """With B the basis and S the spectrum, BᵀS⁻¹B = TᵀT, and Q = S^(−½)·B·T⁻¹ is orthonormal.
+
+    T is lower triangular. So the regressors, which come first, need only the first columns of T⁻¹
+    for their estimates, and the other columns of Q hold nothing but spikes.
+    """
 
     def __init__(self, basis: SpikedBasis, bands: Bands, spectrum: np.ndarray) -> None:
-        # Ordinary runs never come here, and are spared this import.
-        from scipy import linalg
-
-        self._linalg = linalg
         self.bands, self.spectrum, self._basis = bands, spectrum, basis
         self._root = (spectrum[:, None] ** -0.5).astype(np.float32)
         self.triangle = self._factor(1 / spectrum)
-        self.to_coefficients = linalg.lapack.dtrtri(self.triangle)[0]
-        self._to_coefficients = self.to_coefficients.astype(np.float32)
 
     def _factor(self, weights: np.ndarray) -> np.ndarray:
-        """R, with RᵀR = Bᵀ·diag(`weights`)·B. The transpose is in LAPACK's order, so no copy."""
-        gram = self._basis.gram(weights).T
-        return self._linalg.cholesky(gram, overwrite_a=True, check_finite=False)
+        """T, with TᵀT = Bᵀ·diag(`weights`)·B: Cholesky's factor, from the last column back."""
+        backwards = self._basis.gram(weights)[::-1, ::-1].T  # LAPACK's order is quicker to copy
+        return np.linalg.cholesky(backwards)[::-1, ::-1].copy().T
+
+    @cached_property
+    def to_coefficients(self) -> np.ndarray:
+        return _inverse_columns(self.triangle, len(self.triangle), np.float64)
+
+    @cached_property
+    def _to_coefficients(self) -> np.ndarray:
+        return _inverse_columns(self.triangle, len(self.triangle), np.float32)
 
     @cached_property
     def orthonormal(self) -> np.ndarray:  # type: ignore[override]
-        columns = self._basis.times(self.to_coefficients)
-        columns *= self.spectrum[:, None] ** -0.5
-        return columns
+        return self._whitened_columns(self.to_coefficients)
 
     @cached_property
     def single_precision(self) -> np.ndarray:
-        parts = [self._to_coefficients[:, b] for b in blocks(len(self.triangle), _COLUMNS_AT_ONCE)]
-        return np.hstack(map_threads(self._expand_coefficients, parts))
+        return self._whitened_columns(self._to_coefficients)
+
+    def _whitened_columns(self, coefficients: np.ndarray) -> np.ndarray:
+        """S^(−½)·B @ `coefficients`, in their precision."""
+        columns = np.empty(self._basis.shape, coefficients.dtype)
+        root = (self.spectrum[:, None] ** -0.5).astype(columns.dtype)
+
+        def fill(block: slice) -> None:
+            np.multiply(self._basis.times(coefficients[:, block]), root, out=columns[:, block])
+
+        map_threads(fill, series_blocks(*columns.shape))
+        return columns
 
     @property
     def for_sums(self) -> np.ndarray:
         return self.single_precision
 
-    def whiten(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        parts = [residuals[:, block] for block in blocks(residuals.shape[1], _COLUMNS_AT_ONCE)]
-        whitened, loadings = zip(*map_threads(super().whiten, parts), strict=True)
-        return np.hstack(whitened), np.hstack(loadings)
-
     def project(self, whitened: np.ndarray) -> np.ndarray:
-        return self._to_coefficients.T @ self._basis.transposed_times(whitened * self._root)
+        products = self._basis.transposed_times(whitened * self._root)
+        inverse, parts = self._to_coefficients, blocks(len(products), _MULTIPLIED_ROWS)
+        return np.vstack([inverse[p.start :, p].T @ products[p.start :] for p in parts])
 
-    def _expand(self, loadings: np.ndarray) -> np.ndarray:
-        return self._expand_coefficients(self._to_coefficients @ loadings)
-
-    def _expand_coefficients(self, coefficients: np.ndarray) -> np.ndarray:
+    def _expand(self, loadings: np.ndarray, like: np.ndarray) -> np.ndarray:
+        inverse, parts = self._to_coefficients, blocks(len(loadings), _MULTIPLIED_ROWS)
+        coefficients = np.vstack([inverse[p, : p.stop] @ loadings[: p.stop] for p in parts])
         columns = self._basis.times(coefficients)
         columns *= self._root
         return columns
@@ -87,7 +97,18 @@ class GappedDesign(WhitenedDesign):
         return GappedDesign(self._basis, self.bands, self.spectrum / weights).orthonormal
 
     def readout(self, weights: np.ndarray, rank: int) -> np.ndarray:
-        factor = self._factor(weights / self.spectrum)
-        first = np.eye(len(factor), rank)
-        inverse = self._linalg.cho_solve((factor, False), first, check_finite=False)
-        return (self.triangle @ inverse).T
+        first = _inverse_columns(self._factor(weights / self.spectrum), rank, np.float64)
+        return first[:rank] @ first.T @ self.triangle.T
+
+
+def _inverse_columns(lower: np.ndarray, count: int, dtype: type) -> np.ndarray:
+    """The first `count` columns of the inverse of a `lower` triangular matrix, in `dtype`.
+
+    This is forward substitution by blocks. scipy has it, but lets no other thread run meanwhile.
+    """
+    inverse: np.ndarray = np.eye(len(lower), count, dtype=dtype)
+    for rows in blocks(len(lower), _SUBSTITUTED_ROWS):
+        start, stop = rows.start, rows.stop
+        inverse[rows, :start] -= lower[rows, :start].astype(dtype) @ inverse[:start, :start]
+        inverse[rows, :stop] = np.linalg.inv(lower[rows, rows]).astype(dtype) @ inverse[rows, :stop]
+    return inverse

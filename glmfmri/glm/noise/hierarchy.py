@@ -13,12 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from glmfmri.glm.noise.pooled import (
-    free_trend,
-    generic_covariance,
-    independent_series,
-    pooled_covariance,
-)
+from glmfmri.glm.noise.pooled import Survey, free_trend, generic_covariance, pooled_covariance
 from glmfmri.glm.noise.spectral import WhitenedDesign
 
 MOST_SHAPES = 12
@@ -127,8 +122,8 @@ class SpectrumPrior:
         return coefficients - np.outer(self.flat, weights @ coefficients / (weights @ self.flat))
 
 
-def learn_prior(design: WhitenedDesign, whitened: np.ndarray) -> SpectrumPrior:
-    """Empirical Bayes on a sample's whitened residuals (frequencies, voxels).
+def learn_prior(design: WhitenedDesign, survey: Survey) -> SpectrumPrior:
+    """Empirical Bayes on the `survey` of a sample's residuals under `design`.
 
     Few or strongly correlated voxels say little about how voxels differ, and then the generic
     prior takes over.
@@ -138,7 +133,7 @@ def learn_prior(design: WhitenedDesign, whitened: np.ndarray) -> SpectrumPrior:
     shapes = smooth_shapes(generic)
     floor = shapes.T @ (free_trend(design, SLOPE_SD) + _GENERIC_FLOOR * generic) @ shapes
     generic = shapes.T @ generic @ shapes / _WIDENING
-    worth = independent_series(design, whitened)
+    worth, power = survey.independent_series, survey.power
     trust = 1 - np.average(1 / worth, weights=dof)
 
     # The common spectrum is a regression on noisy band means, smoothed by its own prior.
@@ -147,7 +142,6 @@ def learn_prior(design: WhitenedDesign, whitened: np.ndarray) -> SpectrumPrior:
     smoother = np.linalg.solve(common + sampling, common).T
     start = shapes.T @ (bands.membership @ np.log(design.spectrum) / np.diff(bands.edges))
 
-    power = design.band_power(whitened)
     mean_error = smoother @ sampling @ smoother.T
     prior = SpectrumPrior(design, shapes, np.zeros(len(start)), generic, floor, mean_error, trust)
     for _ in range(5):

@@ -55,6 +55,16 @@ class Modes:
         by_lag = (fft.fft(weights, 2 * count).real - weights[0] / 2) / count
         return by_lag.take(first - second) + by_lag[1:].take(first + second)
 
+    def share_in(self, chosen: np.ndarray) -> np.ndarray:
+        """(modes,): each mode's sum of squares over the volumes that the mask `chosen` marks."""
+        # By cos² x = (1 + cos 2x) / 2, and volume t has the phase π·k·(2t + 1) / (2·count).
+        count = len(chosen)
+        at_odd_places = np.zeros(2 * count)
+        at_odd_places[1::2] = chosen
+        shares = (chosen.sum() + fft.rfft(at_odd_places).real[:count]) / count
+        shares[0] /= 2
+        return shares
+
 
 @dataclass(frozen=True, eq=False)
 class UnevenModes(Modes):
@@ -121,6 +131,9 @@ class UnevenModes(Modes):
     ) -> np.ndarray:
         matrix = self._matrix(weights)
         return np.einsum("k,k...,k...->...", weights, matrix[:, first], matrix[:, second])
+
+    def share_in(self, chosen: np.ndarray) -> np.ndarray:
+        return np.square(self._variances_and_matrix[1][:, chosen]).sum(axis=1)
 
 
 COSINES = Modes()

@@ -9,7 +9,7 @@ from scipy import special
 from glmfmri.glm.factorise import Factorisation
 from glmfmri.glm.noise.filters import low_pass_edge
 from glmfmri.glm.noise.modes import Modes
-from glmfmri.glm.noise.pooled import independent_series, pooled_design
+from glmfmri.glm.noise.pooled import Survey, pooled_design
 from glmfmri.glm.noise.sample import FEW_VOXELS, sample_residuals
 from glmfmri.glm.noise.spectral import SpikedBasis, WhitenedDesign, make_bands
 from glmfmri.models.linalg import truncated_svd
@@ -88,7 +88,8 @@ def _surprise(design: WhitenedDesign, modes: Modes, residuals: np.ndarray) -> np
         return ratio
     squares = np.mean(modes.inverse(whitened * root) ** 2, axis=1)
     ratio[judged] = squares[judged] / free[judged]
-    half_dof = 0.5 / np.average(1 / independent_series(design, whitened), weights=design.band_dof)
+    worth = Survey(design, residuals).independent_series
+    half_dof = 0.5 / np.average(1 / worth, weights=design.band_dof)
     by_chance = special.gammainccinv(half_dof, [_FALSE_ALARM / count, 0.5])
     threshold = max(VARIANCE_RATIO, by_chance[0] / by_chance[1]) * np.median(ratio[judged])
     return ratio / max(threshold, 1e-30)

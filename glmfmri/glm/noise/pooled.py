@@ -1,15 +1,19 @@
 """The noise spectrum that a run's voxels have in common, from a sample of them."""
 
+from functools import cached_property
+
 import numpy as np
 
 from glmfmri.glm.noise.gapped import whitened_design
-from glmfmri.glm.noise.spectral import Bands, SpikedBasis, WhitenedDesign, as_spiked
+from glmfmri.glm.noise.spectral import Bands, SpikedBasis, WhitenedDesign, series_blocks
+from glmfmri.parallel import map_threads
 
 # Frequencies that a filter removed count as this much noisier than any other, so they carry no
 # weight, yet the design keeps its rank.
 _STOP_BAND_NOISE = 1e6
 LEVEL_VARIANCE = 100.0
 _POOLED_SLOPE_SD = 2.0
+_LAGS = 4  # frequencies this far apart are neighbours
 
 
 def generic_covariance(centres: np.ndarray) -> np.ndarray:
@@ -39,39 +43,63 @@ def pooled_covariance(design: WhitenedDesign) -> np.ndarray:
     return covariance
 
 
-def independent_series(design: WhitenedDesign, whitened: np.ndarray) -> np.ndarray:
-    """How many independent series the columns of `whitened` are worth, in each band.
+class Survey:
+    """What a sample's `residuals` (frequencies, voxels) show once `design` has whitened them.
 
-    Slow fluctuations are shared by whole networks, so even many voxels may be worth few there. Over
-    n independent series, neighbouring frequencies have a chance correlation whose square is 1/n.
+    `power` is their band power (bands, voxels).
     """
-    rows = whitened / np.maximum(np.einsum("kv,kv->v", whitened, whitened) ** 0.5, 1e-30)
-    lengths = np.maximum(np.vecdot(rows, rows) ** 0.5, 1e-15)
-    basis = design.for_sums
-    free = np.maximum(1 - np.vecdot(basis, basis), 1e-12)
-    squares, weights = np.zeros((2, len(rows)))
-    for lag in range(1, min(5, len(rows))):
-        both = free[lag:] * free[:-lag]
-        by_design = np.clip(-np.vecdot(basis[lag:], basis[:-lag]) / both**0.5, -1, 1)
-        seen = np.vecdot(rows[lag:], rows[:-lag]) / (lengths[lag:] * lengths[:-lag])
-        squares[:-lag] += both * (seen - by_design) ** 2
-        weights[:-lag] += both * (1 - by_design**2)
-    centres = design.bands.centres
-    nearby = np.exp(-0.5 * ((centres[:, None] - centres) / 0.3) ** 2) @ design.bands.membership
-    return np.clip((nearby @ weights) / (nearby @ squares + 1e-12), 1, whitened.shape[1])
+
+    def __init__(self, design: WhitenedDesign, residuals: np.ndarray) -> None:
+        def of_block(block: slice) -> tuple[np.ndarray, np.ndarray]:
+            whitened = design.whiten(residuals[:, block])[0]
+            power = design.band_power(whitened)
+            whitened /= np.maximum(np.einsum("kv,kv->v", whitened, whitened) ** 0.5, 1e-30)
+            return power, _neighbour_products(whitened)
+
+        self._design, self._by_design = design, _neighbour_products(design.for_sums)
+        powers, products = zip(*map_threads(of_block, series_blocks(*residuals.shape)), strict=True)
+        self.power, self._products = np.hstack(powers), np.sum(products, axis=0)
+
+    @cached_property
+    def independent_series(self) -> np.ndarray:
+        """How many independent series the sample is worth, in each band.
+
+        Slow fluctuations are shared by whole networks, so even many voxels may be worth few there.
+        Over n independent series, neighbouring frequencies have a chance correlation whose square
+        is 1/n.
+        """
+        lengths = np.maximum(self._products[0] ** 0.5, 1e-15)
+        free = np.maximum(1 - self._by_design[0], 1e-12)
+        squares, weights = np.zeros((2, len(free)))
+        for lag in range(1, len(self._products)):
+            both = free[lag:] * free[:-lag]
+            by_design = np.clip(-self._by_design[lag, :-lag] / both**0.5, -1, 1)
+            seen = self._products[lag, :-lag] / (lengths[lag:] * lengths[:-lag])
+            squares[:-lag] += both * (seen - by_design) ** 2
+            weights[:-lag] += both * (1 - by_design**2)
+        centres, membership = self._design.bands.centres, self._design.bands.membership
+        nearby = np.exp(-0.5 * ((centres[:, None] - centres) / 0.3) ** 2) @ membership
+        return np.clip((nearby @ weights) / (nearby @ squares + 1e-12), 1, self.power.shape[1])
 
 
-def pooled_design(
-    basis: SpikedBasis | np.ndarray, bands: Bands, residuals: np.ndarray
-) -> WhitenedDesign:
+def _neighbour_products(rows: np.ndarray) -> np.ndarray:
+    """(lags, frequencies): the product of each row with the one that is `lag` further, from 0."""
+    count = len(rows)
+    products = np.zeros((min(_LAGS + 1, count), count))
+    for lag, of_lag in enumerate(products):
+        of_lag[: count - lag] = np.vecdot(rows[lag:], rows[: count - lag])
+    return products
+
+
+def pooled_design(basis: SpikedBasis, bands: Bands, residuals: np.ndarray) -> WhitenedDesign:
     """The design whitened by the smooth spectrum that fits the sample's residuals on average."""
-    basis, log_spectrum = as_spiked(basis), np.zeros(len(bands))
+    log_spectrum = np.zeros(len(bands))
     design = whitened_by(log_spectrum, basis, bands)
     prior = pooled_covariance(design)
     for _ in range(4):
-        whitened = design.whiten(residuals)[0]
-        weight = independent_series(design, whitened) * design.band_dof / 2
-        target = log_spectrum + log_misfit(design, whitened)
+        survey = Survey(design, residuals)
+        weight = survey.independent_series * design.band_dof / 2
+        target = log_spectrum + log_misfit(design, survey.power)
         log_spectrum = prior @ np.linalg.solve(prior + np.diag(1 / weight), target)
         design = whitened_by(log_spectrum, basis, bands)
     return design
@@ -85,8 +113,8 @@ def whitened_by(log_spectrum: np.ndarray, basis: SpikedBasis, bands: Bands) -> W
     return whitened_design(basis, bands, spectrum)
 
 
-def log_misfit(design: WhitenedDesign, whitened: np.ndarray) -> np.ndarray:
-    """Log of observed over expected band power, with every voxel given the same say."""
-    power = design.band_power(whitened).astype(np.float64) + 1e-20
+def log_misfit(design: WhitenedDesign, power: np.ndarray) -> np.ndarray:
+    """Log of observed over expected band `power` (bands, voxels), each voxel with the same say."""
+    power = power.astype(np.float64) + 1e-20
     share = (power / power.sum(axis=0)).mean(axis=1)
     return np.log(share * design.band_dof.sum() / design.band_dof)

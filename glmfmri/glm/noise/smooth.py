@@ -10,7 +10,7 @@ from glmfmri.glm.noise.codebook import make_codes, nearest_code
 from glmfmri.glm.noise.gls import Whitening
 from glmfmri.glm.noise.hierarchy import SpectrumError, SpectrumPrior, learn_prior
 from glmfmri.glm.noise.models import BlockNoise, band_misfit
-from glmfmri.glm.noise.pooled import pooled_design
+from glmfmri.glm.noise.pooled import Survey, pooled_design
 from glmfmri.glm.noise.spectral import Bands, SpikedBasis
 from glmfmri.parallel import blocks, map_threads
 
@@ -24,13 +24,13 @@ class SmoothSpectrumNoise:
 
     def __init__(self, basis: SpikedBasis, bands: Bands, rank: int, sample: np.ndarray) -> None:
         design = pooled_design(basis, bands, sample)
-        whitened = design.whiten(sample)[0]
-        self.prior = prior = learn_prior(design, whitened)
+        survey = Survey(design, sample)
+        self.prior = prior = learn_prior(design, survey)
         self.n_parameters, self.error = len(prior.mean), prior.error
         # Distances in this metric are the efficiency lost by weighting with the wrong spectrum.
         root = np.linalg.cholesky(prior.information).T
         self._metric = (root @ prior.without_level(np.eye(len(root)))).astype(np.float32)
-        points = self._metric @ prior.fit(design.band_power(whitened))
+        points = self._metric @ prior.fit(survey.power)
         self._codes = make_codes(points, WORKING_SPECTRA)
         ratios = np.exp(prior.shapes @ np.linalg.solve(root, self._codes))
         working = ratios[bands.nearest].T * design.spectrum

@@ -7,14 +7,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from glmfmri.glm.factorise import Factorisation, Projection
-from glmfmri.glm.noise.modes import COSINES, Modes, cosine_transform, inverse_cosine_transform
-
-__all__ = ["cosine_transform", "inverse_cosine_transform"]
+from glmfmri.glm.noise.modes import COSINES, Modes
+from glmfmri.parallel import blocks
 
 MOST_BANDS = 32
 # Bands are equally wide in log(f + BEND_HZ): narrow where BOLD spectra are steep and tasks live.
 BEND_HZ = 0.02
 _LEAST_BAND_DOF = 1.5
+_BLOCK_VALUES, _LEAST_BLOCK = 500_000, 128
+
+
+def series_blocks(volumes: int, count: int) -> list[slice]:
+    """Blocks of `count` series that stay in cache, yet are wide enough for quick products."""
+    return blocks(count, max(_LEAST_BLOCK, _BLOCK_VALUES // volumes))
 
 
 def lag_one_cosines(count: int) -> np.ndarray:
@@ -63,9 +68,9 @@ class SpikedBasis:
     @cached_property
     def leverage(self) -> np.ndarray:
         """(frequencies,): the share of each mode that lies in the span of the basis."""
-        spikes = self.matrix[:, self.regressors.shape[1] :]
-        others = self._regressors_beside_gaps
-        return np.einsum("kr,kr->k", others, others) + np.einsum("kr,kr->k", spikes, spikes)
+        others, is_gap = self._regressors_beside_gaps, np.zeros(len(self.regressors), dtype=bool)
+        is_gap[self.gaps] = True
+        return np.einsum("kr,kr->k", others, others) + self.modes.share_in(is_gap)
 
     def unexplained(self, columns: np.ndarray) -> np.ndarray:
         """What least squares on the basis leaves of `columns` (frequencies, any)."""
@@ -79,7 +84,8 @@ class SpikedBasis:
         series = np.zeros((len(self.regressors), coefficients.shape[1]), coefficients.dtype)
         series[self.gaps] = coefficients[count:]
         product = self.modes.transform(series)
-        product += self.regressors.astype(product.dtype, copy=False) @ coefficients[:count]
+        if coefficients[:count].any():
+            product += self.regressors.astype(product.dtype, copy=False) @ coefficients[:count]
         return product
 
     def transposed_times(self, columns: np.ndarray) -> np.ndarray:
@@ -96,20 +102,10 @@ class SpikedBasis:
         return gram
 
 
-def spectral_basis(factors: Factorisation) -> np.ndarray:
-    """The design's basis, then a spike for each censored volume: (frequencies, rank + censored)."""
-    return SpikedBasis.of(factors).matrix
-
-
 def with_spikes(basis: np.ndarray, volumes: ArrayLike, modes: Modes = COSINES) -> np.ndarray:
     """Add a column for each of these volumes to `basis` (frequencies, columns)."""
     spikes = np.arange(len(basis))[:, None] == np.asarray(volumes)
     return np.hstack([basis, modes.transform(spikes.astype(np.float64))])
-
-
-def as_spiked(basis: SpikedBasis | np.ndarray) -> SpikedBasis:
-    """A plain matrix (frequencies, columns) is taken to be in cosines, and to hold its spikes."""
-    return basis if isinstance(basis, SpikedBasis) else SpikedBasis(basis, np.empty(0, dtype=int))
 
 
 def spectral_residuals(factors: Factorisation, projection: Projection) -> np.ndarray:
@@ -153,9 +149,8 @@ class Bands:
         return np.interp(np.log(self.frequencies + BEND_HZ), self.centres, values)
 
 
-def make_bands(basis: SpikedBasis | np.ndarray, tr: float, stop: int | None = None) -> Bands:
+def make_bands(basis: SpikedBasis, tr: float, stop: int | None = None) -> Bands:
     """Bands below index `stop`, each with some degrees of freedom that `basis` leaves free."""
-    basis = as_spiked(basis)
     frequencies = basis.modes.frequencies(basis.shape[0], tr)
     position = np.log(frequencies[:stop] + BEND_HZ)
     free = np.clip(1 - basis.leverage, 1e-12, None)[:stop]
@@ -200,14 +195,15 @@ class WhitenedDesign:
         """Whitened residuals (frequencies, voxels), and what was projected out to leave them."""
         whitened = residuals * self._root
         loadings = self.project(whitened)
-        whitened -= self._expand(loadings)
+        whitened -= self._expand(loadings, whitened)
         return whitened, loadings
 
     def project(self, whitened: np.ndarray) -> np.ndarray:
         return self.single_precision.T @ whitened
 
-    def _expand(self, loadings: np.ndarray) -> np.ndarray:
-        return self.single_precision @ loadings
+    def _expand(self, loadings: np.ndarray, like: np.ndarray) -> np.ndarray:
+        """Q @ `loadings`, laid out in memory as `like` is."""
+        return np.matmul(self.single_precision, loadings, out=np.empty_like(like))
 
     def reweighted(self, weights: np.ndarray) -> np.ndarray:
         """An orthonormal basis of W^½·Q, for Q = `orthonormal` and W = diag(`weights`)."""
@@ -224,10 +220,14 @@ class WhitenedDesign:
         return self.bands.membership @ np.square(whitened)
 
     @cached_property
+    def free(self) -> np.ndarray:
+        """(frequencies,): the share of each that the design leaves to the residuals, diag(R)."""
+        return 1 - np.einsum("kr,kr->k", self.for_sums, self.for_sums).astype(float)
+
+    @cached_property
     def band_dof(self) -> np.ndarray:
-        """Expected band power of noise that has this spectrum: the band sums of diag(R)."""
-        leverage = np.einsum("kr,kr->k", self.for_sums, self.for_sums).astype(float)
-        return np.maximum(self.bands.membership @ (1 - leverage), 1e-6)
+        """Expected band power of noise that has this spectrum."""
+        return np.maximum(self.bands.membership @ self.free, 1e-6)
 
     @cached_property
     def leakage(self) -> np.ndarray:

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from glmfmri.errors import NotEstimableError, listing
-from glmfmri.glm.noise.spectral import spectral_basis
+from glmfmri.glm.noise.spectral import SpikedBasis
 from glmfmri.glm.run_fit import RunFit
 
 
@@ -19,7 +19,7 @@ class WhitenedRun:
         self._run, self._modes = run, run.factors.modes
         self._model = int(np.bincount(noise_models(run)).argmax()) if model is None else model
         if run.noise is None:
-            self._design = spectral_basis(run.factors)
+            self._design = SpikedBasis.of(run.factors).matrix
             self._root = np.ones((len(self._design), 1))
         else:
             whitening = run.noise.family.whitening

@@ -6,13 +6,7 @@ import numpy as np
 
 from glmfmri.glm.factorise import Factorisation, Projection, project
 from glmfmri.glm.noise.pooled import pooled_design
-from glmfmri.glm.noise.spectral import (
-    SpikedBasis,
-    WhitenedDesign,
-    make_bands,
-    spectral_basis,
-    spectral_residuals,
-)
+from glmfmri.glm.noise.spectral import SpikedBasis, WhitenedDesign, make_bands, spectral_residuals
 
 _SAMPLE_VOXELS = 512
 _LEAST_DOF = 20
@@ -36,19 +30,19 @@ class Whitener:
         noisy = sample.tested & (sample.residual_ss > 1e-10 * np.square(sample.series).sum(axis=0))
         if factors.dof < _LEAST_DOF or not noisy.any():
             return None
-        basis = _censored_first(factors)
-        bands = make_bands(SpikedBasis.of(factors), tr)
+        basis = SpikedBasis.of(factors)
+        bands = make_bands(basis, tr)
         pooled = pooled_design(basis, bands, spectral_residuals(factors, sample)[:, noisy]).spectrum
         spectrum = np.maximum(pooled, _SPECTRUM_FLOOR * pooled.max())
-        design = WhitenedDesign(basis, bands, spectrum / spectrum.mean())
+        design = WhitenedDesign(_censored_first(basis), bands, spectrum / spectrum.mean())
         return Whitener(factors, design)
 
     def for_design(self, factors: Factorisation) -> "Whitener":
         """The same spectrum, for another design of the same volumes."""
         if factors is self.factors:
             return self
-        design = WhitenedDesign(_censored_first(factors), self.design.bands, self.design.spectrum)
-        return Whitener(factors, design)
+        columns = _censored_first(SpikedBasis.of(factors))
+        return Whitener(factors, WhitenedDesign(columns, self.design.bands, self.design.spectrum))
 
     @property
     def task(self) -> slice:
@@ -69,5 +63,5 @@ class Whitener:
         return theta, whitened * sd
 
 
-def _censored_first(factors: Factorisation) -> np.ndarray:
-    return np.roll(spectral_basis(factors), int((~factors.kept).sum()), axis=1)
+def _censored_first(basis: SpikedBasis) -> np.ndarray:
+    return np.roll(basis.matrix, len(basis.gaps), axis=1)
