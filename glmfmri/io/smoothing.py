@@ -16,6 +16,7 @@ FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 _WIDEST_FWHM_VOXELS = 500
 _SIGMAS_KEPT = 4.0
 _BAND_ROWS = 16  # fewer multiply fewer zeros, but give BLAS too little to work on
+_SLAB_PLANES = 8
 
 
 def check_smoothing(space: Space, smooth: float | None) -> None:
@@ -64,40 +65,58 @@ class _Axis:
             bands.append((rows, slice(first, last + 1), (weights / kernel.sum()).astype("f4")))
         return cls(reads, len(centres), bands)
 
-    def down_rows(self, stack: np.ndarray) -> np.ndarray:
-        smoothed = np.empty((*stack.shape[:-2], self.length, stack.shape[-1]), stack.dtype)
+    def down_rows(self, stack: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """Smooth `stack` (..., places read, any) into `out` (..., `length`, any)."""
+        if out is None:
+            out = np.empty((*stack.shape[:-2], self.length, stack.shape[-1]), stack.dtype)
         for written, read, weights in self.bands:
-            np.matmul(weights, stack[..., read, :], out=smoothed[..., written, :])
-        return smoothed
+            np.matmul(weights, stack[..., read, :], out=out[..., written, :])
+        return out
 
 
 class Smoother:
     """Smooths as nilearn does: the kernel is cut at 4σ and mirrored at the edges of the grid.
 
-    Voxels outside the mask contribute. Boxes are (volumes, z, y, x), the order of a file.
+    Voxels outside the mask contribute. Boxes are (volumes, z, y, x), the order of a file. They are
+    smoothed in slabs of a few planes, each only as wide and long as the mask is there.
     """
 
     def __init__(self, space: Space, fwhm_mm: float) -> None:
         assert space.grid is not None
         self._shape = space.grid.shape[::-1]
         sigmas = fwhm_mm / FWHM_PER_SIGMA / space.grid.voxel_mm[::-1]
-        places = np.unravel_index(space.voxels, self._shape)
-        self._axes = [
-            _Axis.spanning(*along) for along in zip(places, self._shape, sigmas, strict=True)
-        ]
-        z, y, x = (along - along.min() for along in places)
-        depth, height, width = (axis.length for axis in self._axes)
-        self._columns = np.ravel_multi_index((x, z, y), (width, depth, height))
+        places = np.array(np.unravel_index(space.voxels, self._shape))
+        self._reads = [axis.reads for axis in map(_Axis.spanning, places, self._shape, sigmas)]
+        # In the box's own indices. It ends short of the grid only where no kernel reaches its edge.
+        places -= [[reads.start] for reads in self._reads]
+        sizes = [reads.stop - reads.start for reads in self._reads]
+        self._slabs: list[tuple[slice, list[_Axis]]] = []
+        self._columns, self._size = np.empty(len(space.voxels), np.intp), 0
+        slab_of = (places[0] - places[0].min()) // _SLAB_PLANES
+        for slab in np.unique(slab_of):
+            inside = np.flatnonzero(slab_of == slab)
+            axes = list(map(_Axis.spanning, places[:, inside], sizes, sigmas))
+            z, y, x = (along - along.min() for along in places[:, inside])
+            depth, height, width = (axis.length for axis in axes)
+            self._columns[inside] = self._size + (x * depth + z) * height + y
+            self._slabs.append((slice(self._size, self._size + depth * height * width), axes))
+            self._size += depth * height * width
 
     def box(self, chunk: np.ndarray) -> np.ndarray:
         """The part of (volumes, voxels) that reaches the mask."""
-        return chunk.reshape(-1, *self._shape)[:, *(axis.reads for axis in self._axes)]
+        return chunk.reshape(-1, *self._shape)[:, *self._reads]
 
-    def columns(self, box: np.ndarray) -> np.ndarray:
-        """A finite box, smoothed, at the voxels of the mask: (volumes, columns)."""
-        along_z, along_y, along_x = self._axes
-        count, depth, height, width = box.shape
-        stack = along_z.down_rows(box.reshape(count, depth, -1))
-        stack = along_y.down_rows(stack.reshape(count, -1, height, width))
-        stack = along_x.down_rows(stack.reshape(count, -1, width).swapaxes(1, 2))
-        return stack.reshape(count, -1).take(self._columns, axis=1)
+    def columns(self, box: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """A box, smoothed, at the voxels of the mask: (volumes, columns), in `out` if it is given.
+
+        A value that is not finite spoils every column that it reaches, and some others.
+        """
+        count, width = len(box), box.shape[-1]
+        smoothed = np.empty((count, self._size), box.dtype)
+        for span, (along_z, along_y, along_x) in self._slabs:
+            stack = box[:, along_z.reads, along_y.reads]
+            stack = along_z.down_rows(stack.reshape(*stack.shape[:2], -1))
+            stack = stack.reshape(count, along_z.length, -1, width)[..., along_x.reads]
+            stack = along_y.down_rows(stack).reshape(count, -1, stack.shape[-1])
+            along_x.down_rows(stack.mT, smoothed[:, span].reshape(count, along_x.length, -1))
+        return smoothed.take(self._columns, axis=1, out=out, mode="wrap")  # "raise" would copy

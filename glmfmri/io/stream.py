@@ -161,15 +161,15 @@ class _SmoothingMasker(_Masker):
         self._smoother = Smoother(space, fwhm_mm)
         self._first_box = self._smoother.box(first).astype(self._exact)
         self._usually_finite = np.isfinite(self._first_box)
+        self._starts_finite = self._usually_finite.all()
         self._usual_weight = self._smoother.columns(self._usually_finite.astype(np.float32))
         self._varies = ~np.isfinite(self._first)
 
     def write(self, chunk: np.ndarray, kept: np.ndarray, rows: np.ndarray) -> None:
         change = (self._smoother.box(chunk) - self._first_box).astype(np.float32, copy=False)
-        finite = np.isfinite(change)
-        if finite.all():
-            rows[:] = self._smoother.columns(change)
-        else:
+        # The columns are fewer to check than the box, and show any value that has reached them.
+        if not (self._starts_finite and np.isfinite(self._smoother.columns(change, rows)).all()):
+            finite = np.isfinite(change)
             rows[:] = self._smoother.columns(np.where(finite, change, 0)) / self._weight(finite)
             rows[~np.isfinite(chunk.take(self._voxels, axis=1) - self._first)] = np.nan
         self._scale(rows)
