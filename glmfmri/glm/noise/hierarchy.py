@@ -86,24 +86,33 @@ class SpectrumPrior:
     def excess(self, power: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """Observed over expected band power, less one: (bands, voxels)."""
         ratio = np.exp(self.shapes.astype(np.float32) @ coefficients)
-        return power / (self.design.leakage.astype(np.float32) @ ratio) - 1
+        excess = power / (self.design.leakage.astype(np.float32) @ ratio)
+        excess -= 1
+        return excess
+
+    @cached_property
+    def _push_and_pull(self) -> tuple[np.ndarray, np.ndarray]:
+        """A step is the push of the excess, less the pull on the departure from the mean.
+
+        Stepping as if no power leaked between bands understeps, so it cannot diverge.
+        """
+        score = self.covariance @ self.shapes.T * self.design.band_dof / 2
+        pull = np.linalg.inv(np.eye(len(self.mean)) + score @ self.shapes)
+        return (pull @ score).astype(np.float32), pull.astype(np.float32)
 
     def fit(self, power: np.ndarray) -> np.ndarray:
         """The most probable coefficients (shapes, voxels), given band `power` (bands, voxels)."""
         dof = self.design.band_dof
         level = np.maximum(power.sum(axis=0) / np.float32(dof.sum()), np.float32(1e-12))
         power = np.maximum(power / level, np.float32(1e-6) * dof[:, None].astype(np.float32))
-        # Stepping as if no power leaked between bands understeps, so it cannot diverge.
-        score = self.shapes.T * dof / 2
-        inverse_step = np.eye(len(self.mean)) + self.covariance @ score @ self.shapes
-        pull = np.linalg.solve(inverse_step, np.eye(len(self.mean)))
-        push = (pull @ self.covariance @ score).astype(np.float32)
-        pull, shapes = pull.astype(np.float32), self.shapes.astype(np.float32)
+        (push, pull), shapes = self._push_and_pull, self.shapes.astype(np.float32)
         coefficients = mean = self.mean[:, None].astype(np.float32)
         for size in _STEP_SIZES:
-            step = push @ self.excess(power, coefficients) - pull @ (coefficients - mean)
+            step = push @ self.excess(power, coefficients)
+            step -= pull @ (coefficients - mean)
             length = np.abs(shapes @ step).max(axis=0)
-            coefficients = coefficients + step * (size / np.maximum(length / _LONGEST_STEP, 1))
+            step *= size / np.maximum(length / _LONGEST_STEP, 1)
+            coefficients = coefficients + step
         return coefficients + self.flat[:, None].astype(np.float32) * np.log(level)
 
     def unshrunk(self, coefficients: np.ndarray, excess: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -110,10 +111,13 @@ def with_spikes(basis: np.ndarray, volumes: ArrayLike, modes: Modes = COSINES) -
 
 def spectral_residuals(factors: Factorisation, projection: Projection) -> np.ndarray:
     """Least-squares residuals of unit variance, (frequencies, voxels) in float32."""
-    residuals = factors.basis @ projection.coordinates
-    np.subtract(projection.series, residuals, out=residuals)
-    residuals *= np.sqrt(factors.dof / projection.residual_ss)
-    return factors.modes.transform(residuals.astype(np.float32))
+    scale = np.sqrt(factors.dof / projection.residual_ss)
+    residuals = np.empty(projection.series.shape, np.float32)
+    np.multiply(projection.series, scale, out=residuals, casting="same_kind")
+    # Single precision errs here by about as much as the stored series have been rounded.
+    coordinates = (projection.coordinates * scale).astype(np.float32)
+    residuals -= factors.basis.astype(np.float32) @ coordinates
+    return factors.modes.transform(residuals)
 
 
 @dataclass(frozen=True)
@@ -217,7 +221,10 @@ class WhitenedDesign:
 
     def band_power(self, whitened: np.ndarray) -> np.ndarray:
         """The sum of squares of `whitened` in each frequency band, (bands, voxels)."""
-        return self.bands.membership @ np.square(whitened)
+        power = np.empty((len(self.bands), whitened.shape[1]), whitened.dtype)
+        for (start, stop), row in zip(pairwise(self.bands.edges.tolist()), power, strict=True):
+            np.einsum("kv,kv->v", whitened[start:stop], whitened[start:stop], out=row)
+        return power
 
     @cached_property
     def free(self) -> np.ndarray:
