@@ -274,6 +274,6 @@ class _Whitener:
             evidence = (dof + rank / 2 - 1) * np.log1p(explained / (dof * noise))
             return np.stack([evidence, explained / np.maximum(power.sum(axis=0), 1e-9)])
 
-        parts = map_threads(of_block, blocks(len(whitened), _BLOCK))
+        parts = map_threads(of_block, series_blocks(*whitened.T.shape))
         evidence, r_squared = np.concatenate(parts, axis=-1)
         return TimingScores(evidence, r_squared, rank)

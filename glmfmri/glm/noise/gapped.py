@@ -43,12 +43,12 @@ class GappedDesign(WhitenedDesign):
     def __init__(self, basis: SpikedBasis, bands: Bands, spectrum: np.ndarray) -> None:
         self.bands, self.spectrum, self._basis = bands, spectrum, basis
         self._root = (spectrum[:, None] ** -0.5).astype(np.float32)
-        self.triangle = self._factor(1 / spectrum)
+        self.triangle = np.asfortranarray(self._factor(1 / spectrum))
 
     def _factor(self, weights: np.ndarray) -> np.ndarray:
         """T, with TᵀT = Bᵀ·diag(`weights`)·B: Cholesky's factor, from the last column back."""
-        backwards = self._basis.gram(weights)[::-1, ::-1].T  # LAPACK's order is quicker to copy
-        return np.linalg.cholesky(backwards)[::-1, ::-1].copy().T
+        backwards = self._basis.lower_gram(weights)[::-1, ::-1].T
+        return np.linalg.cholesky(backwards)[::-1, ::-1].T
 
     @cached_property
     def to_coefficients(self) -> np.ndarray:
@@ -68,7 +68,7 @@ class GappedDesign(WhitenedDesign):
 
     def _whitened_columns(self, coefficients: np.ndarray) -> np.ndarray:
         """S^(−½)·B @ `coefficients`, in their precision."""
-        columns = np.empty(self._basis.shape, coefficients.dtype)
+        columns = np.empty((len(self.spectrum), coefficients.shape[1]), coefficients.dtype)
         root = (self.spectrum[:, None] ** -0.5).astype(columns.dtype)
 
         def fill(block: slice) -> None:
@@ -92,6 +92,9 @@ class GappedDesign(WhitenedDesign):
         columns = self._basis.times(coefficients)
         columns *= self._root
         return columns
+
+    def combinations(self, loadings: np.ndarray) -> np.ndarray:
+        return self._whitened_columns(self.to_coefficients @ loadings.T).T
 
     def reweighted(self, weights: np.ndarray) -> np.ndarray:
         return GappedDesign(self._basis, self.bands, self.spectrum / weights).orthonormal

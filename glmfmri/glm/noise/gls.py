@@ -8,7 +8,6 @@ from glmfmri.glm.noise.spectral import WhitenedDesign
 from glmfmri.parallel import blocks, map_threads
 
 _COLUMNS_AT_ONCE = 64
-_WORK_PER_THREAD = 10**8
 
 
 class Whitening:
@@ -24,8 +23,7 @@ class Whitening:
         self.weights = design.spectrum / spectra
         self._weights_down_rows = np.ascontiguousarray(self.weights.T, dtype=np.float32)
         self._to_coordinates = design.to_coefficients[:rank]
-        # Only designs with hundreds of columns, as from censoring, are worth several threads.
-        parts = blocks(len(spectra), 1 + _WORK_PER_THREAD // len(design.triangle) ** 3)
+        parts = design.shares_of_work(len(spectra))
         self._readouts = np.vstack(map_threads(self._readouts_of, parts))
         self._covariances = self._readouts @ self._to_coordinates.T
 
@@ -75,7 +73,7 @@ class Whitening:
     def _estimators(self, rows: np.ndarray, models: slice) -> np.ndarray:
         # Any rows of the same span serve, and orthonormal ones lose the fewest digits.
         directions = np.linalg.qr(rows.T)[0].T @ self._readouts[models]
-        series = directions.reshape(-1, directions.shape[2]) @ self.design.orthonormal.T
+        series = self.design.combinations(directions.reshape(-1, directions.shape[2]))
         series = series.reshape(len(directions), len(rows), -1)
         series *= np.sqrt(self.weights[models])[:, None]
         return (np.linalg.inv(np.linalg.cholesky(series @ series.mT)) @ series).mT

@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 
 from glmfmri.glm.factorise import Factorisation, Projection
 from glmfmri.glm.noise.modes import COSINES, Modes
-from glmfmri.parallel import blocks
+from glmfmri.parallel import blocks, map_threads
 
 MOST_BANDS = 32
 # Bands are equally wide in log(f + BEND_HZ): narrow where BOLD spectra are steep and tasks live.
 BEND_HZ = 0.02
 _LEAST_BAND_DOF = 1.5
 _BLOCK_VALUES, _LEAST_BLOCK = 500_000, 128
+_WORK_PER_THREAD = 10**8
 
 
 def series_blocks(volumes: int, count: int) -> list[slice]:
@@ -94,12 +95,15 @@ class SpikedBasis:
         regressors = self.regressors.astype(columns.dtype, copy=False)
         return np.vstack([regressors.T @ columns, self.modes.inverse(columns)[self.gaps]])
 
-    def gram(self, weights: np.ndarray) -> np.ndarray:
-        """Bᵀ·diag(`weights`)·B."""
+    def lower_gram(self, weights: np.ndarray) -> np.ndarray:
+        """Bᵀ·diag(`weights`)·B, which is only filled in on and below its diagonal."""
         left = self.transposed_times(weights[:, None] * self.regressors)
-        count, gram = left.shape[1], np.empty((len(left), len(left)))
-        gram[:, :count], gram[:count] = left, left.T
-        gram[count:, count:] = self.modes.between_volumes(weights, self.gaps[:, None], self.gaps)
+        count, gaps, gram = left.shape[1], self.gaps, np.zeros((len(left), len(left)))
+        gram[:, :count], of_gaps = left, gram[count:, count:]
+        for rows in blocks(len(gaps), _LEAST_BLOCK):
+            of_gaps[rows, : rows.stop] = self.modes.between_volumes(
+                weights, gaps[rows, None], gaps[: rows.stop]
+            )
         return gram
 
 
@@ -209,6 +213,10 @@ class WhitenedDesign:
         """Q @ `loadings`, laid out in memory as `like` is."""
         return np.matmul(self.single_precision, loadings, out=np.empty_like(like))
 
+    def combinations(self, loadings: np.ndarray) -> np.ndarray:
+        """`loadings` (any, columns) @ Qᵀ, in float64."""
+        return loadings @ self.orthonormal.T
+
     def reweighted(self, weights: np.ndarray) -> np.ndarray:
         """An orthonormal basis of W^½·Q, for Q = `orthonormal` and W = diag(`weights`)."""
         weighted = self.orthonormal * np.sqrt(weights)[:, None]
@@ -218,6 +226,13 @@ class WhitenedDesign:
         """(rank, columns): from QᵀWy to the first `rank` coefficients of the fit weighted by W."""
         weighted = self.orthonormal * np.sqrt(weights)[:, None]
         return np.linalg.solve(weighted.T @ weighted, self.to_coefficients[:rank].T).T
+
+    def shares_of_work(self, count: int) -> list[slice]:
+        """`count` jobs that each cost about columns³, in groups that are worth a thread.
+
+        Only designs with hundreds of columns, as from censoring, have more than one group.
+        """
+        return blocks(count, 1 + _WORK_PER_THREAD // len(self.triangle) ** 3)
 
     def band_power(self, whitened: np.ndarray) -> np.ndarray:
         """The sum of squares of `whitened` in each frequency band, (bands, voxels)."""
@@ -229,7 +244,7 @@ class WhitenedDesign:
     @cached_property
     def free(self) -> np.ndarray:
         """(frequencies,): the share of each that the design leaves to the residuals, diag(R)."""
-        return 1 - np.einsum("kr,kr->k", self.for_sums, self.for_sums).astype(float)
+        return 1 - np.vecdot(self.for_sums, self.for_sums).astype(float)
 
     @cached_property
     def band_dof(self) -> np.ndarray:
@@ -245,8 +260,12 @@ class WhitenedDesign:
         """
         parts = np.split(self.for_sums, self.bands.edges[1:])[:-1]
         grams = np.empty((len(parts), *self.triangle.shape), self.for_sums.dtype)
-        for part, gram in zip(parts, grams, strict=True):
-            np.matmul(part.T, part, out=gram)
+
+        def fill(bands: slice) -> None:
+            for part, gram in zip(parts[bands], grams[bands], strict=True):
+                np.matmul(part.T, part, out=gram)
+
+        map_threads(fill, self.shares_of_work(len(parts)))
         diagonal = np.diff(self.bands.edges) - 2 * np.einsum("brr->b", grams, dtype=float)
         by_row = grams.swapaxes(0, 1)
         return np.maximum((by_row @ by_row.mT).sum(axis=0, dtype=float) + np.diag(diagonal), 1e-9)
