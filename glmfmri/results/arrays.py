@@ -1,6 +1,7 @@
 """Named arrays in a job's folder, as a NumPy archive that holds no pickles."""
 
 import io
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,5 +22,10 @@ def write_arrays(
 
 def read_arrays(saved: Saved, name: str, without: str | None = None) -> dict[str, np.ndarray]:
     """The arrays by name, but for any whose names start with `without`, which are not read."""
-    with np.load(saved.path(name), allow_pickle=False) as archive:
+    return load_arrays(saved.path(name), without)
+
+
+def load_arrays(path: Path, without: str | None = None) -> dict[str, np.ndarray]:
+    """`read_arrays` for a file that has just been found intact, and need not be hashed again."""
+    with np.load(path, allow_pickle=False) as archive:
         return {key: archive[key] for key in archive if not (without and key.startswith(without))}

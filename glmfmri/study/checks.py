@@ -48,13 +48,15 @@ class Examination:
     memory: float = 0.0
     lines: list[str] = field(default_factory=list)
     """What a dry run says of its runs."""
+    planned: UnitSubject | None = None
+    """As in a `Job`."""
 
     @property
     def job(self) -> Job:
         """The unit's job: the pending steps that passed, and the reasons why others did not."""
         problems = tuple(dict.fromkeys(chain(self.obstacles, *self.problems.values())))
         steps = () if self.obstacles else [s for s in self.pending if s not in self.problems]
-        return Job(self.ledger, tuple(steps), problems, self.memory)
+        return Job(self.ledger, tuple(steps), problems, self.memory, planned=self.planned)
 
 
 def examine(
@@ -63,8 +65,12 @@ def examine(
     allow_drop: bool = False,
     describe: Callable[[Ledger, Sequence[OpenRun | str]], list[str]] = lambda ledger, runs: [],
     has_report: bool = False,
+    may_keep_plan: bool = False,
 ) -> Examination:
-    """Check a unit's pending steps and any `further` ones, and `describe` its runs as they open."""
+    """Check a unit's pending steps and any `further` ones, and `describe` its runs as they open.
+
+    With `may_keep_plan`, a light job is given its plan, whose making is much of its work.
+    """
     checked, unit = Examination(ledger), ledger.unit
     if not unit.runs:
         return checked
@@ -79,10 +85,15 @@ def examine(
                 checked.drops += dropped(ledger, saved)
                 checked.obstacles += lost_inputs(ledger, saved)
     done = set() if checked.obstacles else set(ledger.model.steps) - set(checked.pending)
-    subject, runs = UnitSubject(ledger, is_rehearsal=True, done=done), list[OpenRun | str]()
+    subject = UnitSubject(ledger, is_rehearsal=True, done=done, has_report=has_report)
     # A slip in a table of the group level shows in the plans of the steps that it reads.
     read = filter(ledger.model.readers_of, ledger.model.steps if checked.pending else ())
-    wanted = {*checked.pending, *further, *read}
+    wanted, runs = {*checked.pending, *further, *read}, list[OpenRun | str]()
+    # A rehearsal makes do without a mask that is yet to be computed, or another step's results.
+    is_final = len(wanted) == 1 and any(run.mask for run in unit.runs) and not checked.obstacles
+    if may_keep_plan and is_final and all(map(ledger.keeps_estimates, wanted)):
+        ledger.judge.record(ledger.facts(*wanted), None)  # files are stamped before they are read
+        checked.planned = subject
     for name in (name for name in ledger.model.steps if name in wanted):
         step = get_step(name)
         if not checked.problems.keys().isdisjoint(step.needs):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from glmfmri.engine.registry import get_step
 from glmfmri.engine.reports import of_subject
@@ -36,6 +37,12 @@ class Job:
     """Whether its subject's page will be drawn afterwards."""
     donors: tuple[Path, ...] = ()
     """For a variant, the output folders that may hold some of its steps already."""
+    planned: UnitSubject | None = None
+    """The unit with the plan that its checks made, if that is the one to carry out."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A plan holds open images, so another process makes its own."""
+        return vars(self) | {"planned": None}
 
     @property
     def name(self) -> str:
@@ -72,8 +79,9 @@ class Job:
     def _do_steps(self, progress: Progress) -> tuple[list[str], list[str]]:
         """The steps that had to be computed, and notices."""
         ledger, computed, notices = self.ledger, list[str](), list[str]()
-        done = set(ledger.model.steps).difference(ledger.pending(), self.steps)
-        subject = UnitSubject(ledger, is_rehearsal=False, done=done, has_report=self.has_report)
+        if (subject := self.planned) is None:
+            done = set(ledger.model.steps).difference(ledger.pending(), self.steps)
+            subject = UnitSubject(ledger, is_rehearsal=False, done=done, has_report=self.has_report)
 
         def before_change(names: Iterable[str]) -> None:
             """The page goes first, so that no interruption leaves one of earlier results."""
@@ -89,7 +97,7 @@ class Job:
                 study = study.model_copy(update={"censored": subject.censored})
                 notices += get_step(name).run(plan, folder, progress, study)[1].messages
                 computed.append(name)
-            done.add(name)
+            subject.done.add(name)
         if self.problems:
             set_aside_with_lost_runs(ledger)
         return computed, notices if self.problems else notices + set_aside_superseded(ledger)

@@ -41,6 +41,8 @@ from glmfmri.study.variants import folder_of, of_variant
 
 PathLike = str | os.PathLike[str]
 
+_MOST_PLANS_KEPT = 40  # each takes about 5 MB at a resolution of 2 mm
+
 
 @dataclass(frozen=True)
 class Study:
@@ -71,7 +73,8 @@ class Study:
         ledgers = self.ledgers(out, generation)
         for path in result_folders(ledgers[0].out, self.work.subjects):
             recover(path)
-        look = partial(examine, allow_drop=allow_drop, has_report=report)
+        are_few = len(ledgers) <= _MOST_PLANS_KEPT
+        look = partial(examine, allow_drop=allow_drop, has_report=report, may_keep_plan=are_few)
         examined = check_each(look, ledgers, progress)
         for check in self.checks(out, examined):
             check()

@@ -14,15 +14,19 @@ from glmfmri.engine.registry import REGISTRY, get_step
 from glmfmri.errors import OptionError, located, suggestion
 from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.io.bids.selection import Selection
+from glmfmri.io.regions import Regions
 from glmfmri.options import Options
 from glmfmri.paths import user_path
 from glmfmri.runs.exclusion import Rules
 from glmfmri.runs.summaries import read_summary
+from glmfmri.thresholds.options import ThresholdTable
 
 Given = Mapping[str, Any]
 """Tables as a file, a dict or the flags give them."""
 
 _SHARED: dict[str, type[Options]] = {"input": Selection, "confounds": Strategy, "exclude": Rules}
+# Every fit reads these, and should not have to import the steps that own them.
+_OF_FITS: dict[str, type[Options]] = {"regions": Regions, "threshold": ThresholdTable}
 _STEPS = {entry.table: name for name, entry in reversed(REGISTRY.items())}
 OPTION_TABLES = tuple(dict.fromkeys([*_SHARED, *reversed(_STEPS)]))
 """Every table but [contrasts] and [summaries], whose names are the user's."""
@@ -31,7 +35,7 @@ _FOLDER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 def options_of(table: str) -> type[Options]:
     """The class of a table's options."""
-    return _SHARED.get(table) or get_step(_STEPS[table]).options
+    return (_SHARED | _OF_FITS).get(table) or get_step(_STEPS[table]).options
 
 
 def read_table(name: str, given: Any, earlier: Any = None) -> Any:

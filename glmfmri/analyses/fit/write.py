@@ -44,7 +44,7 @@ from glmfmri.paths import split_choice
 from glmfmri.regions.courses import RegionSeries
 from glmfmri.regions.subject import SubjectRegions
 from glmfmri.regions.subject_record import COURSES, VALUES, MeasuredRegions
-from glmfmri.results.arrays import read_arrays, write_arrays
+from glmfmri.results.arrays import load_arrays, write_arrays
 from glmfmri.results.contrasts import saved_response
 from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import contrast_maps, run_maps
@@ -162,7 +162,7 @@ class FitWriter:
         plan, designs = self._plan.runs, self._plan.runs.designs
         if subject := saved_response(earlier):
             designs = [with_response(design, subject.response()) for design in designs]
-        arrays = read_arrays(earlier, earlier.provenance["prefix"] + ESTIMATES)
+        arrays = load_arrays(earlier.folder / (earlier.provenance["prefix"] + ESTIMATES))
         fit = fit_from_arrays(arrays, designs, plan.space, part.fields["unit"], plan.model.ridge)
         # The fit may have censored empty volumes, which a further reading must leave out too.
         plan.runs = tuple(
@@ -309,7 +309,7 @@ class FitWriter:
         regions = RegionSeries(placed, plan.runs.model, fit)
         with self._parts.writing(out, "region series", self._keys.region_series(placed)) as part:
             if self._earlier and not part.is_new:
-                means = [*read_arrays(self._earlier, file).values()]
+                means = [*load_arrays(self._earlier.folder / file).values()]
             else:
                 means = [regions.means(k, self._for_regions(k)) for k in range(len(fit.runs))]
                 write_arrays(out, file, {f"run-{k}": one for k, one in enumerate(means, 1)})
