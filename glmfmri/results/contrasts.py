@@ -222,6 +222,28 @@ def read_contrast_maps(job: Saved, files: ContrastFiles, space: Space | None = N
     )
 
 
+class RoundedContrast(Contrast):
+    """A contrast to the float32 precision of its maps, whether or not it was read from them."""
+
+    @classmethod
+    def of(cls, contrast: Contrast, z: np.ndarray) -> Contrast:
+        """`z` is the contrast's own. It is slower to work out than to read from its map."""
+        fields = {name: getattr(contrast, name) for name in Contrast.__dataclass_fields__}
+        arrays = {name: _rounded(fields[name]) for name in ("effect", "variance", "stat", "dof")}
+        rounded = cls(**fields | arrays)
+        vars(rounded)["z"] = _rounded(z)  # as it is no field, a changed copy works out its own
+        return rounded
+
+    @cached_property
+    def z(self) -> np.ndarray:
+        return super().z
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32).astype(np.float64)
+
+
 def saved_response(job: Saved) -> SubjectResponse | None:
     """The subject's curve, if the job was to learn one."""
     fields = job.provenance.get("response")

@@ -114,6 +114,19 @@ def test_only_what_has_changed_is_redone_and_all_equals_a_fresh_run(monkeypatch)
     )
 
 
+@pytest.mark.parametrize(
+    "more", [["--beyond", "0.5"], ["--across-contrasts", "--conjunctions", "both=x & any"]], ids=str
+)
+def test_a_new_threshold_is_taken_from_the_saved_maps_and_equals_a_fresh_runs(more, monkeypatch):
+    flags = ["--noise", "ar1", "--ridge", "1"]
+    flags += ["--contrast", "any=a - b; b - c"] * ("--conjunctions" in more)
+    fresh, _ = fit_into("fresh", *flags, *more), fit_into("out", *flags)
+    monkeypatch.delattr(gf.Fit, "test")
+    after = fit_into("out", *flags, *more)
+    assert after.files == fresh.files
+    assert after.provenance["contrasts"] == fresh.provenance["contrasts"]
+
+
 @pytest.mark.parametrize("change", ["series", "events", "damage"])
 def test_a_saved_fit_is_not_used_once_it_or_its_inputs_have_changed(change):
     fit_into("out")

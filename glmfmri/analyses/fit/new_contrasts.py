@@ -108,9 +108,9 @@ class ContrastStep(ThresholdStep):
 
     def add(self, batch: Batch, given: NewContrast, contrast: Contrast) -> None:
         smooth = given.fit.record.model.smooth
-        write_contrast(batch.out, given.key, given.label, contrast, given.weights, smooth)
+        saved = write_contrast(batch.out, given.key, given.label, contrast, given.weights, smooth)
         batch.notices += contrast.notices
-        super().add(batch, given, contrast)
+        super().add(batch, given, saved)
 
     def offers(self, saved: Saved) -> Iterator[Offer]:
         """Each fit's effects, for `glmfmri group`. A conjunction has no input, and is no effect."""

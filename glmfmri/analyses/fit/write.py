@@ -7,9 +7,8 @@ maps are made, written and let go in turn.
 
 import os
 import secrets
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
-from functools import cache
 from typing import Any, cast
 
 import numpy as np
@@ -45,9 +44,14 @@ from glmfmri.regions.courses import RegionSeries
 from glmfmri.regions.subject import SubjectRegions
 from glmfmri.regions.subject_record import COURSES, VALUES, MeasuredRegions
 from glmfmri.results.arrays import load_arrays, write_arrays
-from glmfmri.results.contrasts import saved_response
+from glmfmri.results.contrasts import (
+    ContrastFiles,
+    RoundedContrast,
+    read_contrast_maps,
+    saved_response,
+)
 from glmfmri.results.folder import Transaction
-from glmfmri.results.maps import contrast_maps, run_maps
+from glmfmri.results.maps import contrast_maps, contrast_stem, run_maps
 from glmfmri.results.outputs import Map, Mask, Tsv, write_outputs
 from glmfmri.results.parts import Part, Parts
 from glmfmri.results.provenance import describe_input, describe_software
@@ -58,9 +62,6 @@ from glmfmri.runs.plan import describe_plan, stamps_of_series
 from glmfmri.runs.reading import OnceReader
 from glmfmri.runs.run import OpenRun
 from glmfmri.thresholds.batch import Batch, Key
-
-Test = Callable[[str], Contrast]
-"""Gives a contrast by its name, and tests it only once."""
 
 _NO_MAPS = "not estimable"
 _REGION_SERIES = "desc-means_regions.npz"
@@ -184,12 +185,12 @@ class FitWriter:
         batch = plan.threshold.batch(out, self._progress)
         for done, names in enumerate(families := self._families()):
             self._progress("Writing maps", done, len(families))
-            test = cache(lambda name: fit.test(plan.estimable[name]))
+            tested: dict[str, Contrast] = {}
             for name in names:
-                maps = self._write_maps(out, name, test)
+                maps = self._write_maps(out, name, tested)
                 contrasts[name] |= maps.fields
                 notices += maps.notices
-            decided = self._write_thresholds(batch, names, test)
+            decided = self._write_thresholds(batch, names, tested)
             conjunctions |= decided.fields["conjunctions"]
             notices += decided.notices
             for name, about in decided.fields["contrasts"].items():
@@ -243,30 +244,51 @@ class FitWriter:
         together = [name for name in names if options.across_contrasts or name in joined]
         return [*([name] for name in names if name not in together), *filter(None, [together])]
 
-    def _write_maps(self, out: Transaction, name: str, test: Test) -> Part:
+    def _write_maps(self, out: Transaction, name: str, tested: dict[str, Contrast]) -> Part:
+        """A contrast that has to be tested for its maps is added to those `tested`."""
         with self._parts.writing(out, f"maps of {name}", self._keys.contrast(name)) as part:
             if part.is_new:
-                plan, contrast = self._plan, test(name)
-                key, weights = Key(out.prefix, name), plan.estimable[name]
-                smooth = plan.runs.model.smooth
-                runs = write_contrast(out, key, plan.labels[name], contrast, weights, smooth)
+                plan, key, weights = self._plan, Key(out.prefix, name), self._plan.estimable[name]
+                contrast, smooth = self._fit.test(weights), plan.runs.model.smooth
+                tested[name] = write_contrast(
+                    out, key, plan.labels[name], contrast, weights, smooth
+                )
                 reason = "nothing tested" if contrast.estimable else "ridge maps only"
-                part.fields, part.notices = {"runs": runs, "missing": reason}, [*contrast.notices]
+                part.fields = {"runs": [index + 1 for index in contrast.runs], "missing": reason}
+                part.notices = [*contrast.notices]
         return part
 
-    def _write_thresholds(self, batch: Batch, names: list[str], test: Test) -> Part:
-        """Threshold one family. The part's fields have each contrast's inference and peak."""
+    def _read_maps(self, prefix: str, name: str) -> Contrast:
+        """A contrast whose maps were taken over, as `_write_maps` gave it when it made them."""
+        space, label, earlier = self._plan.runs.space, self._plan.labels[name], self._earlier
+        assert earlier is not None
+        files = ContrastFiles(earlier.folder, prefix, label, space.extension)
+        if not (contrast := read_contrast_maps(earlier, files, space)).estimable:
+            return contrast
+        z = earlier.values(contrast_stem(prefix, label, "z"), space)
+        return RoundedContrast.of(contrast, z)
+
+    def _write_thresholds(
+        self, batch: Batch, names: list[str], tested: dict[str, Contrast]
+    ) -> Part:
+        """Threshold one family. The part's fields have each contrast's inference and peak.
+
+        The maps are thresholded as they are saved, so a new threshold need test nothing again.
+        """
         plan, out, key = self._plan, batch.out, self._keys.threshold(names)
         with self._parts.writing(out, f"threshold of {names}", key) as part:
             if part.is_new:
                 batch.notices = part.notices
-                for name in (name for name in names if test(name).estimable):
+                maps = {
+                    name: tested.get(name) or self._read_maps(out.prefix, name) for name in names
+                }
+                for name in (name for name in names if maps[name].estimable):
                     is_permuted = plan.threshold.options.permutations
                     permutable = self._fit.permutable(plan.estimable[name]) if is_permuted else None
-                    batch.add(Key(out.prefix, name), plan.labels[name], test(name), permutable)
+                    batch.add(Key(out.prefix, name), plan.labels[name], maps[name], permutable)
                 part.fields = {"conjunctions": batch.finish(), "contrasts": {}}
                 for name in names:
-                    about = self._peak(name, test(name))
+                    about = self._peak(name, maps[name])
                     about["record"]["inference"] = batch.records.get(Key(out.prefix, name))
                     part.fields["contrasts"][name] = about
         return part
@@ -350,8 +372,8 @@ def write_contrast(
     contrast: Contrast,
     weights: Weights,
     smooth: float | None,
-) -> list[int]:
-    """Stage a contrast's maps, and return the numbers, from 1, of the runs that it rests on.
+) -> Contrast:
+    """Stage a contrast's maps, and return it as they hold it, which is how it is thresholded.
 
     `smooth` is the width in mm by which the fit smoothed its runs, if it did.
     """
@@ -359,7 +381,7 @@ def write_contrast(
     fields: dict[str, Any] = {"Weights": weights.named_rows, "Runs": runs}
     maps = contrast_maps(contrast, key.name, label, **fields, SmoothingMm=smooth or 0)
     write_outputs(out, cast(Space, contrast.space), maps, key.prefix)
-    return runs
+    return RoundedContrast.of(contrast, contrast.z)
 
 
 def _measured_and_fitted(index: int, split: tuple[pd.DataFrame, np.ndarray]) -> pd.DataFrame:
