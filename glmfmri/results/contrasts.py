@@ -229,8 +229,8 @@ class RoundedContrast(Contrast):
     def of(cls, contrast: Contrast, z: np.ndarray) -> Contrast:
         """`z` is the contrast's own. It is slower to work out than to read from its map."""
         fields = {name: getattr(contrast, name) for name in Contrast.__dataclass_fields__}
-        arrays = {name: _rounded(fields[name]) for name in ("effect", "variance", "stat", "dof")}
-        rounded = cls(**fields | arrays)
+        fields |= {name: _rounded(fields[name]) for name in ("effect", "variance", "stat", "dof")}
+        rounded = cls(**fields)
         vars(rounded)["z"] = _rounded(z)  # as it is no field, a changed copy works out its own
         return rounded
 

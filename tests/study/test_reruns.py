@@ -18,6 +18,7 @@ from glmfmri.results.aside import Generation
 from glmfmri.study.job import Job
 from glmfmri.study.model_file import as_model
 from glmfmri.study.participant_level import open_study
+from glmfmri.study.subject import UnitSubject
 
 pytestmark = pytest.mark.long
 
@@ -289,3 +290,23 @@ def test_only_new_questions_to_saved_estimates_count_as_light(finished):
     assert not is_light({"threshold": {"permutations": 99}})
     assert not is_light({"model": {"smooth": 6}})
     assert not is_light({"regions": {"spheres": {"a": [3, 3, 3, 4]}}})
+
+
+def test_a_light_job_is_planned_once_and_a_file_edited_meanwhile_is_noticed(
+    tmp_path, make_study, monkeypatch
+):
+    (study := make_study(tmp_path)).add("01")
+    study.run()
+    plans, plan_runs, model = [], UnitSubject.plan_runs, {"threshold": {"threshold": "bonferroni"}}
+
+    def plan_and_edit(*given):
+        plans.append(plan_runs(*given))
+        delay_events(study, "01")
+        return plans[-1]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(UnitSubject, "plan_runs", plan_and_edit)
+        assert study.run(model).tally == "1 done" and len(plans) == 1
+    assert study.run(model).tally == "1 done"
+    study.run(model, out=tmp_path / "fresh")
+    np.testing.assert_equal(study.maps(), study.maps(out=tmp_path / "fresh"))
