@@ -109,7 +109,7 @@ def _draw_figure(out: Path, results: Path, space: Space) -> Path:
     """The group's effect of faces, outlined where it survives, as a paper would show it."""
     from glmfmri.report.brains import Framing, Scene, draw_map
     from glmfmri.report.colours import Overlay
-    from glmfmri.report.style import to_pdf
+    from glmfmri.report.pdf import to_pdf
 
     (effect,) = (results / "group").glob("*_contrast-faces_stat-effect_statmap.nii.gz")
     survives = _surviving(results, "faces", space) != 0

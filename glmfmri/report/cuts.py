@@ -43,7 +43,7 @@ def cuts_along(
     volume: Volume, axis: int, values: np.ndarray, most: int, is_thresholded: bool = False
 ) -> list[Cut]:
     """Up to `most` slices, of which one holds the peak. None misses a thresholded map."""
-    strength = np.moveaxis(np.nan_to_num(np.abs(values)), axis, 0)
+    strength = np.moveaxis(np.fmax(np.abs(values), 0), axis, 0)
     sizes = np.moveaxis(volume.columns >= 0, axis, 0).sum(axis=(1, 2))
     usable = np.flatnonzero(sizes >= 0.2 * sizes.max())
     apart = float(np.ptp(usable)) / (3 * most)

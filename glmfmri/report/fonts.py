@@ -1,12 +1,17 @@
 """Fonts for names that matplotlib's own font cannot draw, such as Chinese ones, and for PDFs."""
 
-from contextlib import suppress
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 import matplotlib
 from matplotlib import font_manager
+from matplotlib.artist import Artist
+from matplotlib.axis import Axis
 from matplotlib.figure import FigureBase
+from matplotlib.font_manager import FontProperties
 from matplotlib.text import Text
 
 from glmfmri.io.cache import made_once
@@ -18,7 +23,7 @@ _USUAL_LETTERS = {*map(chr, range(32, 256)), *"−–…≈≤≥“”’"}
 def lend_fonts(figure: FigureBase) -> list[str]:
     """Give each text the installed fonts that it needs, and return those that none can draw."""
     lacking = []
-    for text in figure.findobj(Text):
+    for text in texts_of(figure):
         needed = {_family_with(letter) for letter in text.get_text() if not letter.isascii()}
         families = text.get_fontfamily()
         if more := sorted(filter(None, needed - {_OWN, *families})):
@@ -28,21 +33,44 @@ def lend_fonts(figure: FigureBase) -> list[str]:
     return list(dict.fromkeys(lacking))
 
 
-def lighten_fonts(figure: FigureBase) -> None:
-    """Set the usual texts in a copy of their font with only the usual letters and no ligatures.
+def texts_of(artist: Artist) -> Iterator[Text]:
+    """The texts within an artist. matplotlib's `findobj` would lay out every axis to find them."""
+    if isinstance(artist, Text):
+        yield artist
+    elif isinstance(artist, Axis):
+        yield artist.label
+        for tick in vars(artist).get("majorTicks", []) + vars(artist).get("minorTicks", []):
+            yield from (tick.label1, tick.label2)
+    else:
+        for child in artist.get_children():
+            yield from texts_of(child)
+
+
+@contextmanager
+def missing_glyphs_ignored() -> Iterator[None]:
+    """The page's captions give any name that no font can draw, so a warning would add nothing."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def light_font(text: str, font: FontProperties) -> FontProperties:
+    """For a usual text, a copy of its font with only the usual letters and no ligatures.
 
     A PDF embeds the letters that it uses, and picking those from thousands takes longer than
     drawing the figure.
     """
-    for text in figure.findobj(Text):
-        if text.get_text() and _USUAL_LETTERS.issuperset(text.get_text()):
-            light = (properties := text.get_fontproperties()).copy()
-            light.set_file(_light_copy(Path(font_manager.findfont(properties))))
-            text.set_fontproperties(light)
+    if not _USUAL_LETTERS.issuperset(text):
+        return font
+    light = font.copy()
+    light.set_file(_light_copy(font_manager.findfont(font)))
+    return light
 
 
 @cache
-def _light_copy(font: Path) -> Path:
+def _light_copy(file: str) -> Path:
+    font = Path(file)
+
     def write(path: Path) -> None:
         from fontTools import subset
 

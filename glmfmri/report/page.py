@@ -8,6 +8,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,8 +25,9 @@ from glmfmri.notices import Notice
 from glmfmri.report.colours import Overlay
 from glmfmri.report.finding import Finding
 from glmfmri.report.fonts import lend_fonts
+from glmfmri.report.png import to_png
 from glmfmri.report.references import cited_in
-from glmfmri.report.style import to_pdf, to_png
+from glmfmri.report.ticks import reuse_ticks
 from glmfmri.report.viewer import pack_map, pack_volume
 from glmfmri.report.volumes import Volume
 from glmfmri.report.words import joined
@@ -127,17 +129,8 @@ def render(page: Page, figure_folder: str | None = None) -> Rendered:
             for chapter in page.chapters
             for section in chapter.sections
         }
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.tests["link"] = lambda cell: isinstance(cell, Link)
-    environment.filters["breakable"] = _breakable
     script = "".join((_TEMPLATES / name).read_text("utf-8") for name in ("viewer.js", "page.js"))
-    html = environment.get_template("page.html").render(
+    html = _template().render(
         page=page,
         drawn=drawn,
         failures=renderer.failures,
@@ -152,6 +145,20 @@ def render(page: Page, figure_folder: str | None = None) -> Rendered:
         version=__version__,
     )
     return Rendered(html, renderer.figures, renderer.failures)
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.tests["link"] = lambda cell: isinstance(cell, Link)
+    environment.filters["breakable"] = _breakable
+    return environment.get_template("page.html")
 
 
 def _findings_table(page: Page) -> Table:
@@ -248,9 +255,12 @@ class _Renderer:
     def _plot(self, plot: Plot, stem: str | None) -> dict[str, Any]:
         """Draw a figure for the page and, if it has a `stem`, as a PDF under an unused name."""
         figure, file = plot.draw(), None
+        reuse_ticks(figure)
         width, height = (figure.get_size_inches() * _PIXELS_PER_INCH).round().astype(int)
         shown = {"png": _base64(to_png(figure)), "width": width, "height": height}
         if stem is not None:
+            from glmfmri.report.pdf import to_pdf  # its fonts' library is slow to import
+
             start = f"{stem}_{file_labels([plot.name])[plot.name]}"
             taken = {name.casefold() for name in self.figures}
             names = (f"{start}{k or ''}.pdf" for k in range(len(taken) + 1))

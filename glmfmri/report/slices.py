@@ -1,13 +1,12 @@
 """Rows of slices and glass brains. The subject's left is on the left."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.patches import PathPatch
-from matplotlib.transforms import Affine2D
+from matplotlib.transforms import Affine2D, offset_copy
 
 from glmfmri.report.colours import AnyScale
 from glmfmri.report.cuts import Cut
@@ -70,19 +69,16 @@ def draw_glass(
     first = volume.affine[:3, 3] - volume.voxel_mm / 2
     last = first + volume.voxel_mm * volume.shape
     x = first[0] + volume.voxel_mm[0] * (np.arange(volume.shape[0]) + 0.5)
-    strength = np.nan_to_num(np.abs(values), nan=-1)
     for axis, is_mirrored, name, middle in _GLASS:
-        in_view = ((x <= 0 if is_mirrored else x >= 0) | (axis != 0))[:, None, None]
-        seen = np.where(in_view, strength, -1)
-        top = np.take_along_axis(values, seen.argmax(axis, keepdims=True), axis).squeeze(axis)
-        top = np.where(seen.max(axis) < 0, np.nan, top)
+        in_view = (x <= 0 if is_mirrored else x >= 0) | (axis != 0)
+        top = _extremes(values[in_view], axis)
         placed = Affine2D().translate(*np.negative(_GLASS_CENTRES_MM[axis]))
         placed = placed.scale(-1 if is_mirrored else 1, 1).translate(middle, 104)
         corners = placed.transform(np.delete([first, last], axis, 1))
         extent = tuple(corners.T.ravel())
         Raster(axes, extent, (scale.colours(top.T), SHARP))
         for inside, colour in outlines:
-            _draw_edges(axes, (inside & in_view).any(axis), extent, colour)
+            _draw_edges(axes, inside[in_view].any(axis), extent, colour)
         for curve, width, colour in glass_outline(axis):
             line = {"linewidth": 0.45 * width, "edgecolor": colour, "alpha": 0.75}
             axes.add_artist(PathPatch(curve.transformed(placed), fill=False, zorder=2, **line))
@@ -90,6 +86,12 @@ def draw_glass(
         half, ends = 88 if axis == 0 else 72, _ENDS[axis][:: -1 if is_mirrored else 1]
         _mark_ends(axes, middle - half, middle + half, 184, ends)
     without_axes(axes, *GLASS_SHAPE)
+
+
+def _extremes(values: np.ndarray, axis: int) -> np.ndarray:
+    """The value of largest magnitude along `axis`, or NaN where there is none."""
+    highest, lowest = (end.reduce(values, axis, initial=np.nan) for end in (np.fmax, np.fmin))
+    return np.where(highest >= -lowest, highest, lowest)
 
 
 def _draw_edges(axes: Axes, inside: np.ndarray, extent: Sequence[float], colour: str) -> None:
@@ -106,8 +108,8 @@ def _draw_edges(axes: Axes, inside: np.ndarray, extent: Sequence[float], colour:
 
 
 def _caption(axes: Axes, x: float, y: float, text: str) -> None:
-    offset: dict[str, Any] = {"xytext": (0, -3), "textcoords": "offset points"}
-    axes.annotate(text, (x, y), ha="center", va="top", size=FONT - 1, **offset)
+    below = offset_copy(axes.transData, axes.figure.figure, y=-3, units="points")
+    axes.text(x, y, text, ha="center", va="top", size=FONT - 1, transform=below)
 
 
 def _mark_ends(axes: Axes, left: float, right: float, y: float, ends: tuple[str, ...]) -> None:

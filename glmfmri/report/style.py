@@ -1,28 +1,21 @@
 """What all figures share. None goes through pyplot or changes matplotlib's settings."""
 
-import io
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
-from matplotlib.text import Text
-from PIL import Image
 
-from glmfmri.report.fonts import lend_fonts, lighten_fonts
+from glmfmri.report.fonts import lend_fonts
+from glmfmri.report.png import to_png
 
 BLUE, ORANGE, GREEN, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#6b7280"
 FONT = 9
 DPI = 130
-PRINT_DPI = 300
-_MISSING_GLYPH = "Glyph .* missing from"  # the page shows any name that no font can
 WIDTH = 10.0
 """Inches across a figure that fills the page."""
 
@@ -59,30 +52,6 @@ def without_axes(axes: Axes, width: float, height: float) -> None:
     """Make the axes a bare canvas. Ticks are slow to make, even where they are not shown."""
     axes.set(xlim=(0, width), ylim=(0, height), aspect="equal", xticks=[], yticks=[])
     axes.set_axis_off()
-
-
-def to_png(figure: Figure) -> bytes:
-    """The figure with no alpha channel, without which it packs in half the time."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", _MISSING_GLYPH)
-        pixels, size = FigureCanvasAgg(figure).print_to_buffer()
-    image, file = Image.frombytes("RGB", size, pixels, "raw", "RGBX"), io.BytesIO()
-    image.save(file, "png", compress_level=2, dpi=(figure.dpi, figure.dpi))
-    return file.getvalue()
-
-
-def to_pdf(figure: Figure) -> bytes:
-    """Lines and text stay vectors, and the same figure gives the same bytes."""
-    # Journals ask for TrueType, but matplotlib cannot embed every borrowed font as that.
-    is_borrowed = any(len(text.get_fontfamily()) > 1 for text in figure.findobj(Text))
-    lighten_fonts(figure)
-    # Merging the slices into one image would leave hairlines between them.
-    settings: Any = {"pdf.fonttype": 3 if is_borrowed else 42, "image.composite_image": False}
-    file = io.BytesIO()
-    with matplotlib.rc_context(settings), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", _MISSING_GLYPH)
-        figure.savefig(file, format="pdf", dpi=PRINT_DPI, metadata={"CreationDate": None})
-    return file.getvalue()
 
 
 def thinned(names: Sequence[object] | pd.Index, most: int, length: int) -> tuple[range, list[str]]:

@@ -6,7 +6,7 @@ Importing nilearn takes as long as drawing a report, so what most reports need i
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -47,8 +47,13 @@ def _read_mni152() -> list[np.ndarray]:
 
 
 def mni152_on(grid: Grid) -> np.ndarray:
-    """The template's T1 image, as uint8 with 0 outside the brain."""
-    return grid.resample(*_mni152())
+    """The template's T1 image, as uint8 with 0 outside the brain. It must not be changed."""
+    return _resampled(tuple(grid.shape), tuple(grid.mm_affine.flat))
+
+
+@lru_cache(maxsize=2)  # a study's subjects share a grid
+def _resampled(shape: tuple[int, ...], affine: tuple[float, ...]) -> np.ndarray:
+    return Grid(shape, np.reshape(affine, (4, 4))).resample(*_mni152())
 
 
 def mni152_mm3() -> int:

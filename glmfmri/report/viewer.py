@@ -1,10 +1,10 @@
 """What the page's slice viewer needs, packed small. `templates/viewer.js` unpacks it."""
 
 import base64
-import zlib
 from typing import Any
 
 import numpy as np
+from isal import isal_zlib
 
 from glmfmri.report.colours import NEGATIVE, POSITIVE, Overlay
 from glmfmri.report.volumes import Volume
@@ -58,4 +58,4 @@ def pack_map(volume: Volume, overlay: Overlay) -> dict[str, Any]:
 
 
 def _packed(array: np.ndarray) -> str:
-    return base64.b64encode(zlib.compress(array.tobytes(), 4)).decode()
+    return base64.b64encode(isal_zlib.compress(array.tobytes(), 2)).decode()

@@ -1,11 +1,13 @@
 """Voxels turned to the nearest right, anterior and superior axes, with a background behind them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from nibabel import orientations
 from nibabel.affines import apply_affine, voxel_sizes
+from scipy import ndimage
 
 from glmfmri.errors import InputError
 from glmfmri.io.grid import Grid
@@ -20,6 +22,7 @@ _LEAST_INSIDE = 0.7
 _MNI_CODE = 4
 _MNI_NAMES = ("MNI152", "MNI305", "MNIColin", "IXI549")
 _BOX_CENTRE_MM = (0, -18)
+_TEMPLATE_GREYS = np.append(255, 35 + 0.85 * np.arange(1, 256)).astype(np.uint8)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,7 +49,7 @@ class Volume:
     def zoom(self) -> np.ndarray:
         return np.array(self.background.shape) // self.shape
 
-    @property
+    @cached_property
     def voxel_mm(self) -> np.ndarray:
         return voxel_sizes(self.affine)
 
@@ -56,13 +59,13 @@ class Volume:
         wide = [axis for axis in range(3) if min(np.delete(self.shape, axis)) > 1]
         return wide or [int(np.argmin(self.shape))]
 
-    @property
+    @cached_property
     def is_oblique(self) -> bool:
         return not _is_square(self.affine)
 
     def fill(self, values: np.ndarray) -> np.ndarray:
         """A value for each column, as a volume with NaN elsewhere."""
-        return np.append(values.astype(np.float32), np.float32(np.nan))[self.columns]
+        return np.append(values.astype(np.float32), np.float32(np.nan)).take(self.columns)
 
     def slice_mm(self, axis: int, index: int) -> float:
         """Of an oblique slice, the coordinate of its centre."""
@@ -85,7 +88,7 @@ def make_volume(
         return _on_own_image(columns, np.diag([*grid.voxel_mm, 1.0]), mean, is_oriented=False)
     turn = orientations.io_orientation(grid.mm_affine)
     affine = grid.mm_affine @ orientations.inv_ornt_aff(turn, grid.shape)
-    columns = orientations.apply_orientation(columns, turn)
+    columns = np.ascontiguousarray(orientations.apply_orientation(columns, turn))
     inside, brain = columns >= 0, None
     if _is_square(affine) and (space_name is None or space_name.startswith(_MNI_NAMES)):
         brain = template.mni152_on(Grid(inside.shape, affine)) > 0
@@ -93,16 +96,14 @@ def make_volume(
     if brain is None or not (space_name or _fits(inside, brain, affine, grid.sform_code)):
         return _on_own_image(columns, affine, mean, is_oriented=True)
     zoom = np.clip(np.rint(voxel_sizes(affine) / _BACKGROUND_MM), 1, _MOST_ZOOM).astype(int)
+    t1 = template.mni152_on(_finer(inside.shape, affine, zoom))
     box, affine = _box(inside | brain, affine)
-    t1 = template.mni152_on(_finer(columns[box].shape, affine, zoom))
-    grey = np.where(t1 > 0, 35 + 0.85 * t1, 255)
-    return Volume(columns[box], affine, grey.astype(np.uint8), "template")
+    t1 = t1[tuple(slice(k * side.start, k * side.stop) for k, side in zip(zoom, box, strict=True))]
+    return Volume(columns[box].copy(), affine, _TEMPLATE_GREYS[t1], "template")
 
 
 def with_anatomy(volume: Volume, image: Any) -> Volume:
     """The volume over an anatomical image on any grid. It is cut to the brain, so no face shows."""
-    from scipy import ndimage
-
     stack = open_stack(image, "background")
     if stack.grid is None or stack.grid.is_oriented != volume.is_oriented:
         raise InputError(
@@ -172,7 +173,6 @@ def _fits(inside: np.ndarray, brain: np.ndarray, affine: np.ndarray, sform_code:
 
 def _box(wanted: np.ndarray, affine: np.ndarray) -> tuple[tuple[slice, ...], np.ndarray]:
     """The smallest box around the wanted voxels, and its affine."""
-    indices = np.argwhere(wanted)
-    first, last, moved = indices.min(axis=0), indices.max(axis=0), affine.copy()
-    moved[:3, 3] = apply_affine(affine, first)
-    return tuple(map(slice, first, last + 1)), moved
+    (box,), moved = ndimage.find_objects(wanted.view(np.uint8)), affine.copy()
+    moved[:3, 3] = apply_affine(affine, [side.start for side in box])
+    return box, moved

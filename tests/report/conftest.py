@@ -6,7 +6,8 @@ import pytest
 
 from glmfmri.cli import main
 from glmfmri.datasets import simulate_study
-from glmfmri.report.style import to_pdf, to_png
+from glmfmri.report.pdf import to_pdf
+from glmfmri.report.png import to_png
 
 SCRIPT = "<script>alert(1)</script>"
 FORMULA = r"$\nonsense{$"
@@ -52,7 +53,7 @@ def fitted(tmp_path_factory, command, inputs):
     out = tmp_path_factory.mktemp("fitted")
     with pytest.MonkeyPatch.context() as patch:  # whichever file asks first, it needs its pictures
         patch.setattr("glmfmri.report.page.to_png", to_png)
-        patch.setattr("glmfmri.report.page.to_pdf", to_pdf)
+        patch.setattr("glmfmri.report.pdf.to_pdf", to_pdf)
         assert command("fit", *inputs, "-o", out) == 0
     return out
 

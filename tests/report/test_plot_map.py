@@ -20,8 +20,9 @@ from glmfmri.report import fonts
 from glmfmri.report.brains import Scene
 from glmfmri.report.cuts import default_cuts
 from glmfmri.report.page import Chapter, Page, Plot, Section, render
+from glmfmri.report.png import to_png
 from glmfmri.report.raster import SHARP, Raster
-from glmfmri.report.style import to_png, without_axes
+from glmfmri.report.style import without_axes
 from glmfmri.report.volumes import make_volume
 
 SHAPE = (12, 14, 30)
