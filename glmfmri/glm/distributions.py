@@ -19,9 +19,8 @@ def t_to_p_and_z(t: np.ndarray, dof: ArrayLike) -> tuple[np.ndarray, np.ndarray]
         values, nu = t[block], dofs[block]
         tail = special.stdtr(nu, -np.abs(values))
         z = -special.ndtri(tail)
-        far = tail < _FAR_TAIL
-        log_tail = _log_f_tail(values[far] ** 2, 1, nu[far]) - np.log(2)
-        z[far] = -special.ndtri_exp(log_tail)
+        if (far := tail < _FAR_TAIL).any():
+            z[far] = -special.ndtri_exp(_log_f_tail(values[far] ** 2, 1, nu[far]) - np.log(2))
         return np.array([np.where(values < 0, 1 - tail, tail), np.copysign(z, values)])
 
     p, z = np.hstack(map_threads(convert, blocks(len(t), 32768)))

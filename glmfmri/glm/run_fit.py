@@ -29,8 +29,7 @@ class FactoredDesign:
 
     @staticmethod
     def of(design: Design) -> "FactoredDesign":
-        names = design.frame.columns
-        task, constant = names.isin(design.task_columns), names.get_loc(design.constant_column)
+        task, constant = _is_task(design), design.frame.columns.get_loc(design.constant_column)
         matrix, modes = design.frame.to_numpy(), modes_at(design.frame_times)
         return FactoredDesign(design, factorise(matrix, design.kept, task, constant, modes))
 
@@ -40,7 +39,13 @@ class FactoredDesign:
 
     @cached_property
     def is_task(self) -> np.ndarray:
-        return self.design.frame.columns.isin(self.design.task_columns)
+        return _is_task(self.design)
+
+
+def _is_task(design: Design) -> np.ndarray:
+    """A mask of the columns. pandas's `isin` takes as long as a small fit's products."""
+    task = set(design.task_columns)
+    return np.array([name in task for name in design.frame.columns.tolist()], dtype=bool)
 
 
 @dataclass(frozen=True, repr=False)

@@ -188,8 +188,8 @@ class _SeededRun:
             factors = FactoredDesign.of(replace(design, kept=self._factors.kept)).factors
             factors, noise, excess = replace(factors, modes=self._factors.modes), None, 1.0
             if self.noise:
-                noise, residuals = self.noise.to(factors)
-                excess = excess_variance(noise, factors, residuals, made_up)
+                noise, residuals, power = self.noise.to(factors)
+                excess = excess_variance(noise, factors, residuals, power, made_up)
             offset = columns.offset.copy()
             offset[self._seeds.members[seed]] = np.nan  # a series that is not finite is not tested
             fit = fit_prepared(columns.values, offset, design, factors, noise, self._progress)

@@ -30,18 +30,23 @@ def made_up_courses(courses: np.ndarray) -> np.ndarray:
 
 
 def excess_variance(
-    noise: FittedNoise, factors: Factorisation, residuals: np.ndarray, made_up: np.ndarray
+    noise: FittedNoise,
+    factors: Factorisation,
+    residuals: np.ndarray,
+    power: np.ndarray,
+    made_up: np.ndarray,
 ) -> float:
     """The variance of the `made_up` columns' effects, over what steady noise would give them.
 
-    It is the mean over a sample's whitened `residuals` (frequencies, voxels), and at least 1.
+    It is the mean over a sample's whitened `residuals` (frequencies, voxels), which have this
+    band `power`, and it is at least 1.
     """
     design = noise.family.whitening.design
     columns = factors.modes.transform((made_up * factors.kept[:, None]).astype(np.float32))
     columns = design.whiten(columns)[0]
     observed = np.square(columns.T @ residuals).sum(axis=0)
-    spectra = design.band_power(residuals) / design.band_dof[:, None]
-    expected = design.band_power(columns).sum(axis=1) @ spectra
+    of_columns = design.bands.membership @ np.vecdot(columns, columns)
+    expected = (of_columns / design.band_dof) @ power
     return max(1.0, float(np.mean(observed / expected.clip(1e-30))))
 
 

@@ -43,10 +43,12 @@ class _Bordered(Whitening):
         old, new = base.design.orthonormal, design.orthonormal
         common = old.T @ new
         null = np.linalg.qr(common.T, mode="complete")[0][:, len(common) :]
-        weighted = base.weights[:, None] * (added := new @ null).T
-        border = weighted @ old
+        added = np.ascontiguousarray((new @ null).T)
+        weighted = (base.weights[:, None] * added).reshape(-1, len(old))
+        shape = len(inverses), len(added), -1
+        border, corner = (weighted @ old).reshape(shape), (weighted @ added.T).reshape(shape)
         solved = border @ inverses
-        left, schur = null.T - solved @ common, weighted @ added - solved @ border.mT
+        left, schur = null.T - solved @ common, corner - solved @ border.mT
         # Each model's readout is the first `rank` rows of the map to coefficients, times (PᵀWP)⁻¹.
         rows = design.to_coefficients[:rank]
         self._known = rows @ common.T @ inverses @ common
@@ -77,8 +79,11 @@ class ExtendedNoise:
         basis, weights = self._design.orthonormal, self.family.whitening.weights
         return np.linalg.inv([basis.T * of_model @ basis for of_model in weights])
 
-    def to(self, factors: Factorisation) -> tuple[FittedNoise, np.ndarray]:
-        """The model for `factors`, ready for `fit_block`, and a sample's whitened residuals."""
+    def to(self, factors: Factorisation) -> tuple[FittedNoise, np.ndarray, np.ndarray]:
+        """The model for `factors`, ready for `fit_block`.
+
+        Also returns a sample's whitened residuals (frequencies, voxels), and their band power.
+        """
         noise, bands, basis = self._noise, self._design.bands, SpikedBasis.of(factors)
         if isinstance(family := copy(noise.family), SmoothSpectrumNoise):
             basis = without_slowest(basis, noise.slowest) if noise.slowest else basis
@@ -102,7 +107,7 @@ class ExtendedNoise:
             family.prior = replace(prior, design=design, mean=prior.mean + shift)
             family.error = family.prior.error
         arrays = {name: copy(getattr(noise, name)) for name in _PER_VOXEL}
-        return replace(noise, family=family, **arrays), whitened
+        return replace(noise, family=family, **arrays), whitened, power
 
 
 def learn_sharing(runs: Sequence[ExtendedNoise]) -> SharedSpectra | None:
