@@ -45,7 +45,14 @@ def checked_data(
     features: ArrayLike, targets: ArrayLike, weights: ArrayLike | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Finite features (n, p), targets (n, t) and weights (n,). One target may be given as (n,)."""
-    x, y = finite(features, "X"), finite(targets, "y")
+    return checked_shapes(finite(features, "X"), targets, weights)
+
+
+def checked_shapes(
+    features: ArrayLike, targets: ArrayLike, weights: ArrayLike | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`checked_data`, but the caller must see to it that the features are finite."""
+    x, y = np.asarray(features, dtype=np.float64), finite(targets, "y")
     if x.ndim != 2 or y.ndim not in (1, 2) or len(x) != len(y) or not x.size:
         raise InputError(
             f"X has shape {x.shape} and y has shape {y.shape}. Give X as (samples, features) "

@@ -1,19 +1,23 @@
 """Least squares and ridge regression in closed form, for one or many targets."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dpocon, dpotrf, dpotrs
 
 from glmfmri.errors import OptionError
-from glmfmri.models.checks import checked_alphas, checked_data
+from glmfmri.models.checks import checked_alphas, checked_shapes, finite
 from glmfmri.models.linalg import truncated_svd
 from glmfmri.models.objective import EPS, FeatureMatrix
+from glmfmri.parallel import blocks, map_threads
 
 _LEAST_WORK = 1e6  # samples × features², below which the SVD takes no time either
 _WORST_CONDITION = 1e8  # beyond it, one step of refinement may not reach the SVD's accuracy
 _HARMLESS_CONDITION = 1e3
+# A block of rows stays in cache, yet is much larger than the Gram matrix that it leaves.
+_BLOCK_VALUES, _ROWS_PER_FEATURE = 200_000, 16
 
 
 @dataclass(frozen=True)
@@ -52,26 +56,55 @@ class LeastSquares:
     def __init__(
         self, features: ArrayLike, targets: ArrayLike, weights: ArrayLike | None, intercept: bool
     ) -> None:
-        x, y, self.weights = checked_data(features, targets, weights)
-        self.design = FeatureMatrix.of(x, self.weights, intercept)
+        self._x, y, self.weights = checked_shapes(features, targets, weights)
+        self._has_intercept = intercept
         self._targets = FeatureMatrix.of(y, self.weights, intercept)
         self.y = self._targets.centred
         """√weight·(y − mean), (n, t)."""
 
+    @cached_property
+    def design(self) -> FeatureMatrix:
+        """The features are checked only here, as `by_normal_equations` declines any NaN unaided."""
+        return FeatureMatrix.of(finite(self._x, "X"), self.weights, self._has_intercept)
+
     def model(self, coef: np.ndarray) -> LinearModel:
         return LinearModel(coef, self._targets.means - coef @ self.design.means)
 
-    def by_normal_equations(self, alpha: float) -> np.ndarray | None:
+    def _moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The features' means (p,), and XᵀWX (p, p) and yᵀWX (t, p) about them, in one pass.
+
+        Each block of rows is centred on its own mean, and the spread of those means is added.
+        """
+        (n, p), roots = self._x.shape, np.sqrt(self.weights)
+
+        def of_rows(rows: slice) -> tuple[np.ndarray, ...]:
+            x, y, weights = self._x[rows], self.y[rows], self.weights[rows]
+            with np.errstate(over="ignore", invalid="ignore"):
+                mean = self._has_intercept * weights / (weights.sum() or 1) @ x
+                centred = x - mean
+                if (weights != 1).any():
+                    centred *= roots[rows, None]
+                return weights.sum(), mean, roots[rows] @ y, centred.T @ centred, y.T @ centred
+
+        parts = map_threads(of_rows, blocks(n, max(_BLOCK_VALUES // p, _ROWS_PER_FEATURE * p)))
+        totals, means, of_targets, grams, pulls = map(np.array, zip(*parts, strict=True))
+        mean = totals / totals.sum() @ means
+        apart = means - mean
+        gram = grams.sum(axis=0) + apart.T * totals @ apart
+        return mean, gram, pulls.sum(axis=0) + of_targets.T @ apart
+
+    def by_normal_equations(self, alpha: float) -> LinearModel | None:
         """The solution of (XᵀWX + αI)·w = XᵀWy, which is much quicker than an SVD of tall data.
 
         It is None where the SVD should be used: for small or wide data, and for features that are
         nearly constant or nearly dependent.
         """
-        design, (n, p) = self.design, self.design.features.shape
+        n, p = self._x.shape
         if n <= p or n * p**2 < _LEAST_WORK:
             return None
         with np.errstate(over="ignore", invalid="ignore"):
-            gram, rounding = design.gram[:p, :p], 1e-16 * self.weights.sum() * design.means**2
+            means, gram, pull = self._moments()
+            rounding = 1e-16 * self.weights.sum() * means**2
         if not (np.isfinite(gram.diagonal()) & (gram.diagonal() > rounding + 1e-200)).all():
             return None
         units = 1 / np.sqrt(gram.diagonal() + alpha)  # so that no unit sets the condition
@@ -85,16 +118,16 @@ class LeastSquares:
         def solved(pull: np.ndarray) -> np.ndarray:
             return units * dpotrs(factor, (units * pull).T)[0].T
 
-        roots = np.sqrt(self.weights)
-        coef = solved(pull := design.coef(design.slopes(self.y.T * roots)))
+        coef = solved(pull)
         # Squaring X squares its condition. So do sizeable residuals, whatever the method, so only
         # a close fit gains from a step of refinement.
         is_close = np.vecdot(pull, coef) > 0.99 * np.square(self.y).sum(axis=0)
         if rcond < 1 / _HARMLESS_CONDITION and is_close.any():
+            design, roots = self.design, np.sqrt(self.weights)
             fitted = coef @ design.features.T - (coef @ design.offsets)[:, None]
             pull = design.coef(design.slopes((self.y.T - fitted * roots) * roots))
             coef += solved(pull - alpha * coef)
-        return coef
+        return LinearModel(coef, self._targets.means - coef @ means)
 
     def least_norm(self) -> tuple[np.ndarray, int]:
         """Of all solutions the one of least ‖w‖, and the rank of the centred features."""
@@ -142,8 +175,8 @@ def ridge_path(
     """
     alphas = np.atleast_1d(checked_alphas(alphas, allow_zero=True))
     data = LeastSquares(features, targets, weights, fit_intercept)
-    if alphas.size == 1 and (coef := data.by_normal_equations(alphas.item())) is not None:
-        return data.model(coef[None])
+    if alphas.size == 1 and (model := data.by_normal_equations(alphas.item())):
+        return LinearModel(model.coef[None], model.intercept[None])
     alphas = alphas.reshape(len(alphas), -1)
     if alphas.shape[1] not in (1, data.y.shape[1]):
         raise OptionError(

@@ -37,6 +37,29 @@ def test_tall_least_squares_and_ridge_are_as_exact_as_by_svd(condition, weighted
     np.testing.assert_allclose(one.intercept[0], path.intercept[0], atol=1e-6)
 
 
+@pytest.mark.parametrize("intercept", [False, True])
+def test_blocks_of_rows_with_their_own_means_and_weights_add_up(intercept, monkeypatch):
+    monkeypatch.setattr("glmfmri.models.ridge._BLOCK_VALUES", 1)
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(3000, 20)) + np.outer(np.linspace(0, 5, 3000), rng.normal(size=20))
+    y, weights = x[:, :2] + rng.normal(3, 1, (3000, 2)), rng.random(3000)
+    weights[300:1000] = 0
+    fit = LeastSquares(x, y, weights, intercept).by_normal_equations(0)
+    roots, columns = np.sqrt(weights)[:, None], np.column_stack([x, np.full(3000, intercept)])
+    expected = np.linalg.lstsq(roots * columns, roots * y)[0].T
+    np.testing.assert_allclose(np.column_stack([fit.coef, fit.intercept]), expected, atol=1e-11)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("weight", [0, 1])
+def test_tall_features_that_are_not_finite_are_refused(value, weight):
+    x, weights = features(2), np.ones(1500)
+    x[7, 3], weights[7] = value, weight
+    for model in models.Ridge(), models.LinearRegression():
+        with pytest.raises(ValueError, match=r"first at index \[7, 3\]"):
+            model.fit(x, x[:, 0], weights)
+
+
 @pytest.mark.parametrize("column", [0.1, None])
 def test_a_constant_or_repeated_feature_lowers_the_rank_of_tall_data(column):
     x = features(2)

@@ -54,10 +54,12 @@ class LinearRegression(_PenalisedRegressor):
 
     def _solve(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> IterativeFit:
         data = LeastSquares(X, y, weights, self.fit_intercept)
-        coef = data.by_normal_equations(0)
-        coef, rank = data.least_norm() if coef is None else (coef, X.shape[1])
-        is_exact = self._how["optimiser"].solver == "auto"
-        fit = data.model(coef) if is_exact else super()._solve(X, y, weights)
+        fit, rank = data.by_normal_equations(0), X.shape[1]
+        if fit is None:
+            coef, rank = data.least_norm()
+            fit = data.model(coef)
+        if self._how["optimiser"].solver != "auto":
+            fit = super()._solve(X, y, weights)
         errors, count = _squared_errors(fit, X, y, weights), weights.sum()
         self.rank_, self.noise_variance_ = rank + self.fit_intercept, errors / count
         with np.errstate(divide="ignore"):  # a perfect fit is infinitely likely
