@@ -11,7 +11,7 @@ import pytest
 from scipy.signal import butter, filtfilt, lfilter
 
 import glmfmri as gf
-from glmfmri.analyses.fit import FitInputs, compute
+from glmfmri.analyses.fit import FitInputs, compute, write
 from glmfmri.analyses.fit.analysis import STEP
 from glmfmri.cli import main
 from glmfmri.errors import InputError
@@ -118,13 +118,14 @@ def test_only_what_has_changed_is_redone_and_all_equals_a_fresh_run(monkeypatch)
     "more", [["--beyond", "0.5"], ["--across-contrasts", "--conjunctions", "both=x & any"]], ids=str
 )
 def test_a_new_threshold_is_taken_from_the_saved_maps_and_equals_a_fresh_runs(more, monkeypatch):
-    flags = ["--noise", "ar1", "--ridge", "1"]
+    flags = ["--hrf", "auto"] if "--beyond" in more else ["--noise", "ar1", "--ridge", "1"]
     flags += ["--contrast", "any=a - b; b - c"] * ("--conjunctions" in more)
     fresh, _ = fit_into("fresh", *flags, *more), fit_into("out", *flags)
-    monkeypatch.delattr(gf.Fit, "test")
+    monkeypatch.delattr(write, "fit_from_arrays")
     after = fit_into("out", *flags, *more)
     assert after.files == fresh.files
-    assert after.provenance["contrasts"] == fresh.provenance["contrasts"]
+    for key in fresh.provenance.keys() - {"created", "made_from"}:
+        assert after.provenance[key] == fresh.provenance[key], key
 
 
 @pytest.mark.parametrize("change", ["series", "events", "damage"])

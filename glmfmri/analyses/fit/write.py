@@ -9,6 +9,7 @@ import os
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -84,7 +85,9 @@ class _Keys:
         tested = [*plan.estimable.values(), *(one.weights for one in self._localisers)]
         self.has_nuisance = not all(weights.task_only for weights in tested)
         """Whether some contrast is of confounds or drift, whose estimates must then be saved."""
-        self.fit = _digest(self._estimates, self.has_nuisance)
+        self.fit = _digest(self._estimates, {"has_nuisance": self.has_nuisance})
+        self.contrasts = _digest(self._estimates, [*map(self.contrast, plan.estimable)])
+        """That of what follows from all the contrasts together."""
 
     def contrast(self, name: str, *more: Any) -> str:
         """That of a contrast's maps, or of what follows from them and from `more`."""
@@ -103,8 +106,7 @@ class _Keys:
         return _digest(self._estimates, regions.names, regions.fixed.members, by_function)
 
     def region_values(self, regions: SubjectRegions) -> str:
-        contrasts = [*map(self.contrast, self._plan.estimable)]
-        return _digest(self.region_series(regions), regions.fixed.labels, contrasts)
+        return _digest(self.region_series(regions), regions.fixed.labels, self.contrasts)
 
 
 def _digest(*values: Any) -> str:
@@ -133,7 +135,7 @@ class FitWriter:
     """Making one gets the fit, and `write` then stages its files.
 
     A `fit` that has been made is read again, for its spectra and peaks. Without one, the `earlier`
-    job's is restored if it is of the same runs and model, and otherwise the runs are fitted.
+    job's serves if it is of the same runs and model, and otherwise the runs are fitted.
     """
 
     def __init__(
@@ -150,32 +152,36 @@ class FitWriter:
         if fit is not None:
             for index, run in enumerate(fit.runs):
                 self._keep(index, run, self._reader.read(index))
-        elif earlier and not (part := self._parts.get("fit", self._keys.fit)).is_new:
-            fit = self._restored(earlier, part)
-        else:
+        elif self._parts.get("fit", self._keys.fit).is_new:
             fit = fit_plan(plan.runs, progress, self._keep, self._reader)
-        self._fit = replace(fit, reread=self._reader.data)
+        self._new_fit = fit
+
+    @cached_property
+    def _fit(self) -> Fit:
+        """The earlier job's is restored only once a part needs it, which a threshold does not."""
+        return replace(self._new_fit or self._restored(), reread=self._reader.data)
 
     def _keep(self, index: int, run: RunFit, columns: Columns) -> None:
         self._spectra[index] = residual_spectrum(run, columns.values)
 
-    def _restored(self, earlier: Saved, part: Part) -> Fit:
-        plan, designs = self._plan.runs, self._plan.runs.designs
+    def _restored(self) -> Fit:
+        plan, earlier = self._plan.runs, cast(Saved, self._earlier)
+        designs, unit = plan.designs, earlier.provenance["unit"]
         if subject := saved_response(earlier):
             designs = [with_response(design, subject.response()) for design in designs]
         arrays = load_arrays(earlier.folder / (earlier.provenance["prefix"] + ESTIMATES))
-        fit = fit_from_arrays(arrays, designs, plan.space, part.fields["unit"], plan.model.ridge)
+        fit = fit_from_arrays(arrays, designs, plan.space, unit, plan.model.ridge)
         # The fit may have censored empty volumes, which a further reading must leave out too.
         plan.runs = tuple(
             replace(opened, design=replace(opened.design, kept=run.design.kept))
             for opened, run in zip(plan.runs, fit.runs, strict=True)
         )
-        return replace(fit, checks=Checks.described_by(part.fields["checks"]))
+        return fit
 
     def write(self, out: Transaction) -> FitRecord:
         """Stage the fit's files, and return the record for its manifest."""
-        plan, fit, atlas = self._plan, self._fit, self._plan.threshold.atlas
-        numbered = [f"{out.prefix}run-{k + 1}_" for k in range(len(fit.runs))]
+        plan, atlas = self._plan, self._plan.threshold.atlas
+        numbered = [f"{out.prefix}run-{k + 1}_" for k in range(len(plan.runs.runs))]
         run_prefixes = list(plan.inputs.run_prefixes) or numbered
         with self._parts.writing(out, "fit", self._keys.fit) as of_fit:
             if of_fit.is_new:
@@ -199,25 +205,20 @@ class FitWriter:
                     self._write_peak(out, name, **about["peak"])
         regions = self._write_regions(out, plan.regions) if plan.regions else None
         if plan.request.write_more is not None:
-            notices += plan.request.write_more(out, fit)
-        checks = fit.checks.plus(check_contrasts(fit.runs, plan.estimable))
-        out.write_json(f"{out.prefix}checks.json", describe_checks(checks))
+            notices += plan.request.write_more(out, self._fit)
+        warnings = self._write_checks(out, Checks.described_by(of_fit.fields["checks"]))
         return FitRecord(
             **describe_plan(plan.runs),
+            **of_fit.fields["record"],
             notices=tuple(dict.fromkeys(notices)),
-            unit=fit.unit,
             contrasts=cast(Any, contrasts),
             conjunctions=conjunctions,
-            warnings=checks.warnings,
+            warnings=warnings,
             threshold=plan.threshold.options,
             atlas=describe_input(next(iter(atlas.files), atlas) if atlas else None),
             regions=regions,
             prefix=out.prefix,
             run_prefixes=run_prefixes,
-            response=fit.response.subject if fit.response else None,
-            is_noise_shared=any(run.noise and run.noise.is_shared for run in fit.runs),
-            quality=of_fit.fields["quality"],
-            ridge={"alphas": fit.ridge.alphas, "prior": fit.ridge.prior} if fit.ridge else None,
             parts=self._parts.described(),
         )
 
@@ -234,8 +235,23 @@ class FitWriter:
         if fit.response is not None:
             _write_response(out, plan.space, fit.response)
         part.notices += [notice for notice in fit.notices if notice not in plan.notices]
-        part.fields = {"unit": fit.unit, "checks": describe_checks(fit.checks)}
-        part.fields["quality"] = [*map(_quality, fit.runs)]
+        part.fields["checks"] = describe_checks(fit.checks)
+        part.fields["record"] = {
+            "unit": fit.unit,
+            "response": fit.response and asdict(fit.response.subject),
+            "is_noise_shared": any(run.noise and run.noise.is_shared for run in fit.runs),
+            "quality": [*map(_quality, fit.runs)],
+            "ridge": fit.ridge and {"alphas": fit.ridge.alphas, "prior": fit.ridge.prior},
+        }
+
+    def _write_checks(self, out: Transaction, of_fit: Checks) -> tuple[str, ...]:
+        """Add the contrasts' checks to the fit's, and return the warnings of both."""
+        with self._parts.writing(out, "checks", self._keys.contrasts) as part:
+            if part.is_new:
+                checks = of_fit.plus(check_contrasts(self._fit.runs, self._plan.estimable))
+                out.write_json(f"{out.prefix}checks.json", describe_checks(checks))
+                part.notices += checks.warnings
+        return tuple(part.notices)
 
     def _families(self) -> list[list[str]]:
         """The names of the contrasts, with those together whose thresholds bear on each other."""
@@ -248,11 +264,10 @@ class FitWriter:
         """A contrast that has to be tested for its maps is added to those `tested`."""
         with self._parts.writing(out, f"maps of {name}", self._keys.contrast(name)) as part:
             if part.is_new:
-                plan, key, weights = self._plan, Key(out.prefix, name), self._plan.estimable[name]
-                contrast, smooth = self._fit.test(weights), plan.runs.model.smooth
-                tested[name] = write_contrast(
-                    out, key, plan.labels[name], contrast, weights, smooth
-                )
+                label, weights = self._plan.labels[name], self._plan.estimable[name]
+                key, smooth = Key(out.prefix, name), self._plan.runs.model.smooth
+                contrast = self._fit.test(weights)
+                tested[name] = write_contrast(out, key, label, contrast, weights, smooth)
                 reason = "nothing tested" if contrast.estimable else "ridge maps only"
                 part.fields = {"runs": [index + 1 for index in contrast.runs], "missing": reason}
                 part.notices = [*contrast.notices]
@@ -260,8 +275,8 @@ class FitWriter:
 
     def _read_maps(self, prefix: str, name: str) -> Contrast:
         """A contrast whose maps were taken over, as `_write_maps` gave it when it made them."""
-        space, label, earlier = self._plan.runs.space, self._plan.labels[name], self._earlier
-        assert earlier is not None
+        space, label = self._plan.runs.space, self._plan.labels[name]
+        earlier = cast(Saved, self._earlier)
         files = ContrastFiles(earlier.folder, prefix, label, space.extension)
         if not (contrast := read_contrast_maps(earlier, files, space)).estimable:
             return contrast
@@ -279,9 +294,8 @@ class FitWriter:
         with self._parts.writing(out, f"threshold of {names}", key) as part:
             if part.is_new:
                 batch.notices = part.notices
-                maps = {
-                    name: tested.get(name) or self._read_maps(out.prefix, name) for name in names
-                }
+                unread = [name for name in names if name not in tested]
+                maps = tested | {name: self._read_maps(out.prefix, name) for name in unread}
                 for name in (name for name in names if maps[name].estimable):
                     is_permuted = plan.threshold.options.permutations
                     permutable = self._fit.permutable(plan.estimable[name]) if is_permuted else None
@@ -295,19 +309,19 @@ class FitWriter:
 
     def _peak(self, name: str, contrast: Contrast) -> dict[str, Any]:
         """What the contrast's `record` says of its peak, and the `peak` for `_write_peak`."""
-        fit, options = self._fit, self._plan.threshold.options
+        unit, options = contrast.unit, self._plan.threshold.options
         if (voxel := contrast.strongest(options.sided)) is None:
             return {"record": {}, "peak": None}
         space = self._plan.runs.space.with_meshes(options.mesh)
         z, place, mm = float(contrast.z[voxel]), space.place(voxel), space.coordinates(voxel)
         record: dict[str, Any] = {"missing": None, "peak_z": z, "peak_mm": mm}
         record["peak_place"] = None if space.grid else place
-        sidecar = {"Contrast": name, "Units": fit.unit, "Z": z, "Place": place, "CoordinatesMm": mm}
-        runs = [index for index in contrast.runs if fit.runs[index].tested[voxel]]
-        return {"record": record, "peak": {"voxel": voxel, "runs": runs, "sidecar": sidecar}}
+        sidecar = {"Contrast": name, "Units": unit, "Z": z, "Place": place, "CoordinatesMm": mm}
+        peak = {"voxel": voxel, "runs": contrast.runs, "sidecar": sidecar}
+        return {"record": record, "peak": peak}
 
     def _write_peak(
-        self, out: Transaction, name: str, voxel: int, runs: list[int], sidecar: Any
+        self, out: Transaction, name: str, voxel: int, runs: Sequence[int], sidecar: Any
     ) -> None:
         """The series at a contrast's peak with the model's fit, and their means around onsets.
 
@@ -316,10 +330,10 @@ class FitWriter:
         plan, key = self._plan, self._keys.contrast(name, voxel, sidecar)
         with self._parts.writing(out, f"peak of {name}", key) as part:
             if part.is_new and (plan.inputs.has_report or all(map(self._reader.has, runs))):
-                fits = {index: self._fit.runs[index] for index in runs}
-                splits = [split_series(fits[k], voxel, self._reader.series(k, voxel)) for k in runs]
+                fits = {k: self._fit.runs[k] for k in runs if self._fit.runs[k].tested[voxel]}
+                splits = [split_series(fits[k], voxel, self._reader.series(k, voxel)) for k in fits]
                 start = f"{out.prefix}contrast-{plan.labels[name]}_desc-peak_"
-                tables = map(_measured_and_fitted, runs, splits)
+                tables = map(_measured_and_fitted, fits, splits)
                 out.write_table(f"{start}timeseries.tsv", pd.concat(tables, ignore_index=True))
                 out.write_json(f"{start}timeseries.json", sidecar)
                 if len(response := around_onsets([*fits.values()], splits, plan.estimable[name])):
