@@ -139,7 +139,7 @@ class RegionsStep(PlacesStep):
             return super().with_models(plan, tolerated)
         except GlmfmriError as error:
             if "region" in (*plan.options.columns, *plan.options.within):
-                error.args = (f"{error} {_TO_COMPARE}",)
+                raise type(error)(f"{error} {_TO_COMPARE}") from None
             raise
 
     def summary(self, result: Result) -> Iterator[str | Table]:
