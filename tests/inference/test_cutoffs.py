@@ -46,6 +46,16 @@ def test_tabled_deviates_match_exact_ones(rows, rng):
         assert np.abs(deviates(-partial, dof, 1, signed=True) - exact)[exact > -10].max() < 0.002
 
 
+@pytest.mark.parametrize("rows", [1, 2, 6, 20])
+@pytest.mark.parametrize("dof", [3.0, 200.0])
+def test_the_z_of_a_small_f_is_true_down_to_minus_five_and_stays_there(rows, dof):
+    f = np.r_[0, np.geomspace(1e-30, 1, 3000)]
+    z = deviates(np.sqrt(rows * f / (rows * f + dof)), dof, rows, signed=False)
+    exact = np.maximum(stats.norm.ppf(stats.f.cdf(f, rows, dof)), -5)
+    np.testing.assert_allclose(z, exact, atol=0.05)
+    assert (np.diff(z) >= 0).all()
+
+
 def test_deviates_keep_rising_beyond_the_table():
     z = deviates(np.linspace(0, 1, 2000), 500.0, 1, signed=True)
     assert np.isfinite(z).all()

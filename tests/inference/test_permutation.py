@@ -31,6 +31,14 @@ def two_sample(data, second, **labels):
     return Permutable(data, np.eye(2)[second.astype(int)], [[-1, 1]], "t", True, **labels)
 
 
+def test_an_f_near_zero_has_a_modest_z(rng):
+    data = rng.normal(size=(12, 3))
+    data += [0, 1e-4, 5e-3] - data.mean(axis=0)
+    found = run(Permutable(data, np.ones((12, 1)), [[1]], "F"))
+    exact = stats.norm.ppf(stats.f.cdf(found.stat[1:], 1, 11))
+    np.testing.assert_allclose(found.z, [-5, *exact], atol=0.002)
+
+
 def as_statistic_and_z(f, effect, dof, kind):
     if kind == "F":
         return f, stats.norm.isf(stats.f.sf(f, len(effect), max(dof, 1)))
