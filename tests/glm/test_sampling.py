@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from scipy import stats
+from scipy import fft, stats
 
 import glmfmri as gf
 from glmfmri.datasets.noise import simulate_noise
 from glmfmri.glm.checks import design as design_checks
 from glmfmri.glm.checks.scan import scan_run
 from glmfmri.glm.factorise import project
-from glmfmri.glm.noise import gapped
+from glmfmri.glm.noise import gapped, spectral
 from glmfmri.glm.noise.modes import UnevenModes
 from tests.glm.helpers import TR, make_run, rejected
 from validation import sampling
@@ -101,11 +101,28 @@ def test_blocks_on_the_slope_of_an_earlier_high_pass_are_tested_fairly(rng, name
 def test_the_quick_way_with_many_censored_volumes_gives_the_same_results(rng, monkeypatch):
     run = make_run(rng, rho=0.5, censor=range(3, 120, 5))
     plain = gf.fit_glm(run)
-    monkeypatch.setattr(gapped, "_MANY_GAPS", 10)
+    for name in ("_MANY_GAPS", "_SUBSTITUTED_ROWS", "_MULTIPLIED_ROWS"):
+        monkeypatch.setattr(gapped, name, 10)
+    for name in ("_BLOCK_VALUES", "_LEAST_BLOCK", "_WORK_PER_THREAD"):
+        monkeypatch.setattr(spectral, name, 17)
     quick = gf.fit_glm(run)
     assert isinstance(quick.runs[0].noise.family.whitening.design, gapped.GappedDesign)
     for spec in ("a - b", ["a", "b"]):
         np.testing.assert_allclose(quick.contrast(spec).z, plain.contrast(spec).z, atol=1e-3)
+
+
+@pytest.mark.parametrize("slope", [0, 30])
+def test_the_quick_way_projects_as_least_squares_on_spikes_does(rng, slope):
+    gaps, cosines = rng.permutation(500)[:220], fft.dct(np.eye(500), axis=0, norm="ortho")
+    basis = spectral.SpikedBasis(rng.normal(size=(500, 6)), gaps)
+    columns = np.hstack([basis.regressors, cosines[:, gaps]])
+    np.testing.assert_allclose(basis.leverage, np.diag(columns @ np.linalg.pinv(columns)))
+    spectrum, series = 1 + np.linspace(slope, 0, 500), rng.normal(size=(500, 4))
+    design, root = gapped.whitened_without_bands(basis, spectrum), spectrum[:, None] ** -0.5
+    leaving = np.eye(500) - root * columns @ np.linalg.pinv(root * columns)
+    left = design.leaves(series.astype(np.float32))
+    np.testing.assert_allclose(left, leaving @ (root * series), atol=1e-5)
+    np.testing.assert_allclose(design.free, np.diag(leaving), atol=1e-5)
 
 
 def test_further_contrasts_do_not_factorise_the_design_again(rng, monkeypatch):

@@ -4,7 +4,9 @@ Every timing is treated alike, so nothing here favours the one that the user gav
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from operator import call
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -125,9 +127,13 @@ def scan_run(
     trs = _other_trs(design, tr)
     sampled = np.vstack([times - SHIFTS[:, None], times[0] + np.outer(trs / tr, times - times[0])])
     with serial_blas():
-        whitener = _Whitener(run, sample, tr)
         most = min(_MOST_CONDITIONS, free // 3)
-        bases = whitener.bases(_regressors(design, sampled, most, amplitude_column))
+        jobs: list[Any] = [
+            partial(_Whitener, run, sample, tr),
+            partial(_regressors, design, sampled, most, amplitude_column),
+        ]
+        whitener, regressors = map_threads(call, jobs)  # neither can keep several cores busy
+        bases = whitener.bases(regressors)
         white = whitener.whiten(sample.T)
         shifted = whitener.score(white, bases[: len(SHIFTS)])
         # A badly wrong TR leaves no voxel responsive at any shift, and then all must be tried.
@@ -232,7 +238,7 @@ class _Whitener:
             white = fft.dct(series, norm="ortho", overwrite_x=True)
         else:
             white = self._modes.transform(series.T).T
-        return self._nuisance.whiten(white.T)[0].T
+        return self._nuisance.leaves(white.T).T
 
     def bases(self, regressors: np.ndarray) -> np.ndarray:
         """Orthonormal rows (timings, conditions, frequencies). A dependent one is zero."""

@@ -43,7 +43,7 @@ def excess_variance(
     """
     design = noise.family.whitening.design
     columns = factors.modes.transform((made_up * factors.kept[:, None]).astype(np.float32))
-    columns = design.whiten(columns)[0]
+    columns = design.leaves(columns)
     observed = np.square(columns.T @ residuals).sum(axis=0)
     of_columns = design.bands.membership @ np.vecdot(columns, columns)
     expected = (of_columns / design.band_dof) @ power

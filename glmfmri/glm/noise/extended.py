@@ -65,7 +65,7 @@ class ExtendedNoise:
     def __init__(self, noise: FittedNoise, factors: Factorisation, values: np.ndarray) -> None:
         self._noise, self._design = noise, noise.family.whitening.design
         self._sample = sample_residuals(factors, values, MANY_VOXELS // 2)
-        whitened = self._design.whiten(self._sample)[0]
+        whitened = self._design.leaves(self._sample)
         self._power = self._design.band_power(whitened)
         self._misfit = log_misfit(self._design, self._power)
         ols = project(factors, values[:, :: 1 + (values.shape[1] - 1) // MANY_VOXELS])
@@ -96,7 +96,7 @@ class ExtendedNoise:
         else:
             family = AR1Noise(basis.matrix, bands, factors.rank)
             design = family.whitening.design
-        whitened = design.whiten(self._sample)[0]
+        whitened = design.leaves(self._sample)
         power = design.band_power(whitened)
         if (is_left := power.sum(axis=0) > _LEAST_LEFT * self._power.sum(axis=0)).any():
             whitened, power = whitened.compress(is_left, axis=1), power[:, is_left]

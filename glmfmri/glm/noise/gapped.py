@@ -43,7 +43,12 @@ class GappedDesign(WhitenedDesign):
     def __init__(self, basis: SpikedBasis, bands: Bands, spectrum: np.ndarray) -> None:
         self.bands, self.spectrum, self._basis = bands, spectrum, basis
         self._root = (spectrum[:, None] ** -0.5).astype(np.float32)
-        self.triangle = np.asfortranarray(self._factor(1 / spectrum))
+        # Each search for a spectrum starts from white noise, under which spikes stay orthonormal.
+        self._is_white = bool((spectrum == 1).all())
+
+    @cached_property
+    def triangle(self) -> np.ndarray:  # type: ignore[override]
+        return np.asfortranarray(self._factor(1 / self.spectrum))
 
     def _factor(self, weights: np.ndarray) -> np.ndarray:
         """T, with TᵀT = Bᵀ·diag(`weights`)·B: Cholesky's factor, from the last column back."""
@@ -60,26 +65,32 @@ class GappedDesign(WhitenedDesign):
 
     @cached_property
     def orthonormal(self) -> np.ndarray:  # type: ignore[override]
-        return self._whitened_columns(self.to_coefficients)
+        return self._whitened(self._basis, self.to_coefficients)
 
     @cached_property
     def single_precision(self) -> np.ndarray:
-        return self._whitened_columns(self._to_coefficients)
+        return self._whitened(self._basis, self._to_coefficients)
 
-    def _whitened_columns(self, coefficients: np.ndarray) -> np.ndarray:
-        """S^(−½)·B @ `coefficients`, in their precision."""
+    def _whitened(self, basis: SpikedBasis, coefficients: np.ndarray) -> np.ndarray:
+        """S^(−½)·`basis` @ `coefficients`, in their precision."""
         columns = np.empty((len(self.spectrum), coefficients.shape[1]), coefficients.dtype)
         root = (self.spectrum[:, None] ** -0.5).astype(columns.dtype)
 
         def fill(block: slice) -> None:
-            np.multiply(self._basis.times(coefficients[:, block]), root, out=columns[:, block])
+            np.multiply(basis.times(coefficients[:, block]), root, out=columns[:, block])
 
         map_threads(fill, series_blocks(*columns.shape))
         return columns
 
-    @property
+    @cached_property
     def for_sums(self) -> np.ndarray:
+        if self._is_white:
+            identity = np.eye(self._basis.shape[1], dtype=np.float32)
+            return self._whitened(self._basis.orthonormalised, identity)
         return self.single_precision
+
+    def leaves(self, residuals: np.ndarray) -> np.ndarray:
+        return self._basis.unexplained(residuals) if self._is_white else super().leaves(residuals)
 
     def project(self, whitened: np.ndarray) -> np.ndarray:
         products = self._basis.transposed_times(whitened * self._root)
@@ -94,7 +105,7 @@ class GappedDesign(WhitenedDesign):
         return columns
 
     def combinations(self, loadings: np.ndarray) -> np.ndarray:
-        return self._whitened_columns(self.to_coefficients @ loadings.T).T
+        return self._whitened(self._basis, self.to_coefficients @ loadings.T).T
 
     def reweighted(self, weights: np.ndarray) -> np.ndarray:
         return GappedDesign(self._basis, self.bands, self.spectrum / weights).orthonormal

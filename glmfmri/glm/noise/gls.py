@@ -20,7 +20,7 @@ class Whitening:
     def __init__(self, design: WhitenedDesign, spectra: np.ndarray, rank: int) -> None:
         self.design = design
         self.spectra = spectra
-        self.weights = design.spectrum / spectra
+        self.weights = np.ascontiguousarray(design.spectrum / spectra)
         self._weights_down_rows = np.ascontiguousarray(self.weights.T, dtype=np.float32)
         self._to_coordinates = design.to_coefficients[:rank]
         parts = design.shares_of_work(len(spectra))

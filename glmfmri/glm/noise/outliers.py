@@ -76,7 +76,7 @@ def _with_latency(basis: SpikedBasis, task: np.ndarray) -> SpikedBasis:
 
 def _surprise(design: WhitenedDesign, modes: Modes, residuals: np.ndarray) -> np.ndarray:
     """For each volume, the mean over voxels of a spike's t², as a multiple of the threshold."""
-    whitened = design.whiten(residuals)[0].astype(np.float64)
+    whitened = design.leaves(residuals).astype(np.float64)
     whitened /= np.maximum(np.linalg.norm(whitened, axis=0), 1e-30)
     weights, count = 1 / design.spectrum, len(whitened)
     root, basis = np.sqrt(weights)[:, None], design.for_sums

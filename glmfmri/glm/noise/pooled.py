@@ -51,7 +51,7 @@ class Survey:
 
     def __init__(self, design: WhitenedDesign, residuals: np.ndarray) -> None:
         def of_block(block: slice) -> tuple[np.ndarray, np.ndarray]:
-            whitened = design.whiten(residuals[:, block])[0]
+            whitened = design.leaves(residuals[:, block])
             power = design.band_power(whitened)
             whitened /= np.maximum(np.einsum("kv,kv->v", whitened, whitened) ** 0.5, 1e-30)
             return power, _neighbour_products(whitened)

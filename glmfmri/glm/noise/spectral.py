@@ -61,24 +61,23 @@ class SpikedBasis:
         return with_spikes(self.regressors, self.gaps, self.modes)
 
     @cached_property
-    def _regressors_beside_gaps(self) -> np.ndarray:
-        """An orthonormal basis (frequencies, regressors) of what the regressors add to the gaps."""
-        series = self.modes.inverse(self.regressors)
-        series[self.gaps] = 0
-        return self.modes.transform(np.linalg.qr(series)[0])
-
-    @cached_property
     def leverage(self) -> np.ndarray:
         """(frequencies,): the share of each mode that lies in the span of the basis."""
-        others, is_gap = self._regressors_beside_gaps, np.zeros(len(self.regressors), dtype=bool)
+        others, is_gap = self.orthonormalised.regressors, np.zeros(self.shape[0], dtype=bool)
         is_gap[self.gaps] = True
         return np.einsum("kr,kr->k", others, others) + self.modes.share_in(is_gap)
 
+    @cached_property
+    def orthonormalised(self) -> "SpikedBasis":
+        """The same span, in orthonormal columns."""
+        series = self.modes.inverse(self.regressors)
+        series[self.gaps] = 0
+        return replace(self, regressors=self.modes.transform(np.linalg.qr(series)[0]))
+
     def unexplained(self, columns: np.ndarray) -> np.ndarray:
         """What least squares on the basis leaves of `columns` (frequencies, any)."""
-        series, others = self.modes.inverse(columns), self._regressors_beside_gaps
-        series[self.gaps] = 0
-        return self.modes.transform(series) - others @ (others.T @ columns)
+        basis = self.orthonormalised
+        return columns - basis.times(basis.transposed_times(columns))
 
     def times(self, coefficients: np.ndarray) -> np.ndarray:
         """B @ `coefficients` (columns, any), in their precision."""
@@ -205,6 +204,10 @@ class WhitenedDesign:
         loadings = self.project(whitened)
         whitened -= self._expand(loadings, whitened)
         return whitened, loadings
+
+    def leaves(self, residuals: np.ndarray) -> np.ndarray:
+        """The whitened residuals of `whiten` alone."""
+        return self.whiten(residuals)[0]
 
     def project(self, whitened: np.ndarray) -> np.ndarray:
         return self.single_precision.T @ whitened
