@@ -9,6 +9,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,6 @@ OUT = "{out}"
 """An argument that stands for an empty folder, new for each run."""
 
 _SECONDS = "timed seconds:"
-_COMPILED = ("glmfmri", "nibabel", "nilearn", "numba", "numpy", "pandas", "scipy", "sklearn")
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 # On Linux a child's peak memory starts from its parent's, so a small process does the starting.
@@ -74,9 +74,9 @@ def report_seconds(seconds: float) -> None:
 
 def compile_bytecode() -> None:
     """An editable or fresh install would otherwise pay for compiling in its first run."""
-    for package in _COMPILED:
-        for folder in importlib.util.find_spec(package).submodule_search_locations:
-            compileall.compile_dir(folder, quiet=2)
+    ours = importlib.util.find_spec("glmfmri").submodule_search_locations
+    for folder in (*ours, sysconfig.get_path("purelib")):
+        compileall.compile_dir(folder, quiet=2)
 
 
 def measure(

@@ -52,6 +52,8 @@ class Scenario(NamedTuple):
     subjects: int
     random: str
     groups: int = 2
+    misfit: str = ""
+    """What the data have and the formula lacks: "slopes", or a "noisy" group of six."""
 
     @property
     def contrasts(self) -> dict[str, str]:
@@ -73,6 +75,8 @@ SCENARIOS = {
     "30 with twins, intercepts": Scenario(30, f"{INTERCEPT} + {FAMILY}"),
     "45 with twins, one visit": Scenario(45, FAMILY),
     "100 with twins, one visit": Scenario(100, FAMILY),
+    "30, with slopes that the formula lacks": Scenario(30, INTERCEPT, misfit="slopes"),
+    "36, a group of six twice as noisy": Scenario(36, INTERCEPT, misfit="noisy"),
 }
 
 
@@ -91,6 +95,8 @@ def cohort(scenario: Scenario, rng: np.random.Generator) -> pd.DataFrame:
             "months": 6 * visit + rng.uniform(size=len(visit)),
         }
     )
+    if scenario.misfit == "noisy":
+        table["group"] = np.where(subject < 6, "a", "b")
     if scenario.random == FAMILY:
         return table[visit == 0]
     visits = 2 + (rng.uniform(size=scenario.subjects) > 0.2) - (subject[::3] % 7 == 3) * 2
@@ -113,8 +119,10 @@ def simulate(scenario: Scenario, rng: np.random.Generator, effect: float = 0) ->
     for term in design.random:
         count = term.levels.max() + 1
         values += smooth(rng, count)[term.levels] * (0.7 if term.factor == "family" else 1)
-        if len(term.names) > 1:
+        if len(term.names) > 1 or scenario.misfit == "slopes":
             values += smooth(rng, count)[term.levels] * years * 1.5
+    if scenario.misfit == "noisy":
+        values[table["group"] == "a"] *= 2
     if scenario.random != FAMILY:
         values += 2 * years + table[["score"]].to_numpy()
     values += effect * years * (table[["group"]] == "b").to_numpy() * np.resize(BLOB, len(values.T))
@@ -180,7 +188,7 @@ def null_rows(name: str, seed: int, verdict: Verdict) -> list[list[str]]:
     for label, parts in p.items():
         values, cells = np.concatenate(parts), []
         title, peer = f"{name}, {label}", np.concatenate(peers[label])
-        for level, least in ((0.05, 0.04), (0.001, 0)):
+        for level, least in ((0.05, 0 if scenario.misfit else 0.04), (0.001, 0)):
             shares = np.sum(values[:, 0] < level, axis=1) / np.isfinite(values[:, 0]).sum(axis=1)
             cells.append(verdict.spread_rate(f"{title}, p < {level}", shares, level, PLACES, least))
         findings = (values[:, 1:] <= ALPHA).any(axis=2).T
@@ -266,8 +274,9 @@ def validate() -> Section:
 Each row has {STUDIES} simulated null studies of {PLACES} smooth voxels, with drop-outs and missing
 slices. The first two figures are percentages of voxels. The next four are percentages of studies
 with any finding at 5%, by FDR and by three tests that flip signs. "lmerTest" has the first and
-the third figure for Satterthwaite's own p, without the allowance for small samples. "Failed" counts
-the fits that did not converge, of {STUDIES * PLACES:,}.
+the third figure for Satterthwaite's own p, without any allowance. "Failed" counts the fits that did
+not converge, of {STUDIES * PLACES:,}. In the last two kinds of study the formula misfits,
+and p is meant to be cautious.
 
 {markdown_table(["Subjects", "Test", *rates, "lmerTest", "Failed"], nulls)}
 

@@ -8,7 +8,7 @@ from glmfmri.parallel import blocks, map_threads
 
 # Below this a probability is about to underflow, and its logarithm is worked out directly.
 _FAR_TAIL = 1e-280
-_TAIL_BEGINS = 0.95
+TAIL_BEGINS = 0.95
 
 
 def t_to_p_and_z(t: np.ndarray, dof: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -56,9 +56,9 @@ def with_allowance(
     scaled so that this point stays in place: they would be too strict there.
     """
     f, dof = f / allowance[0], dof.astype(float)
-    tail = (allowance[1] < dof) & (f > special.chdtri(rows, 1 - _TAIL_BEGINS) / rows)
-    tail[tail] = special.fdtr(rows, dof[tail], f[tail]) > _TAIL_BEGINS
-    before, after = special.fdtri(rows, [dof[tail], allowance[1, tail]], _TAIL_BEGINS)
+    tail = (allowance[1] < dof) & (f > special.chdtri(rows, 1 - TAIL_BEGINS) / rows)
+    tail[tail] = special.fdtr(rows, dof[tail], f[tail]) > TAIL_BEGINS
+    before, after = special.fdtri(rows, [dof[tail], allowance[1, tail]], TAIL_BEGINS)
     f[tail], dof[tail] = f[tail] * after / before, allowance[1, tail]
     return f, dof
 

@@ -54,13 +54,13 @@ def _advice(design: GroupDesign, part: RandomPart, slope: Term, levels: np.ndarr
     wider = replace(part, terms=(*part.terms, slope))
     text = (
         f"The effect of {name!r} clearly differs between the levels of {factor!r}. Without that "
-        "random slope, its p is too small."
+        "random slope, its standard error is too small."
     )
     if not design.variables[slope[0]].differs_within(levels):
         wider = replace(part, terms=(slope, *part.terms[1:]), is_correlated=False)
         text = (
-            f"A smaller level of {name!r} is clearly more variable, so its p is too small. Its "
-            "changes within subjects need permutations, and its mean a variance of its own."
+            f"A smaller level of {name!r} is clearly more variable, so the standard error of its "
+            "mean is too small without a variance of its own."
         )
     elif not _has_room(design, factor, levels, len(_slope_columns(design, slope, factor, levels))):
         return (
@@ -77,7 +77,7 @@ def _slope_columns(
     """The columns of a random slope, or none if the model has it or the maps cannot show it.
 
     A factor between subjects is tried too. Its centred indicator is largest in the smaller group,
-    so that slope is a larger variance there, which is the inequality that makes p too small.
+    so that slope is a larger variance there, which is the inequality that makes t too large.
     """
     variables = [design.variables[name] for name in slope]
     parts = [part for part in design.formula.random if ":".join(part.factors) == factor]

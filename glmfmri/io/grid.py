@@ -110,7 +110,8 @@ class Grid:
         axes = np.ix_(*(np.arange(length) for length in self.shape))
         nearest = []
         for row, length in zip(transform[:3], source.shape, strict=True):
-            place = row[0] * axes[0] + row[1] * axes[1] + row[2] * axes[2] + row[3]
+            # Without the terms that are 0, the places along aligned axes stay one-dimensional.
+            place = sum(row[k] * axes[k] for k in np.flatnonzero(row[:3])) + row[3]
             # The nudge sends every exact tie the same way, whatever the rounding of the headers.
             nearest.append(np.clip(np.floor(place + 0.5001), -1, length).astype(np.intp) + 1)
         return np.pad(volume, 1)[tuple(nearest)]

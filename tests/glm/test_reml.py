@@ -205,6 +205,58 @@ def test_the_allowance_is_kenward_and_rogers_in_dense_algebra(spec):
         np.testing.assert_allclose(allowance[:, place] - [1, 0], [added, dof], 5e-3)
 
 
+def misfitting(noisy, places):
+    """Null visits of 6 + 24 subjects, with the small group's noise times `noisy`."""
+    rng = np.random.default_rng(0)
+    subject, visit = np.divmod(np.delete(np.arange(90), [2, 20, 50]), 3)
+    table = pd.DataFrame({"participant_id": subject.astype(str), "months": 6.0 * visit})
+    table["group"] = np.where(subject < 6, "few", "many")
+    values = rng.normal(size=(len(table), places)) + rng.normal(size=(30, places))[subject]
+    values[subject < 6] *= noisy
+    return fit_of("group * months + (1 | participant_id)", values, table)
+
+
+@pytest.mark.parametrize("noisy", [1, 2])
+def test_a_small_noisy_group_holds_the_level_and_a_quiet_one_keeps_its_power(noisy):
+    change = misfitting(noisy, 2000).contrast("few:months - many:months")
+    assert [notice.code for notice in change.notices] == ["sandwich_allowance"] * (noisy > 1)
+    assert 0.025 < np.mean(np.abs(change.z) > 1.96) < 0.06
+    assert (np.mean(np.abs(change.stat) > 2) > 0.15) == (noisy > 1)
+
+
+def test_flips_of_a_small_noisy_group_claim_no_more_than_its_own_scatter():
+    fit, spec = misfitting(3, 300), "few:months - many:months"
+    flipped = FlippedScores(fit.unit_scores(fit.hypothesis(spec)), Flips(9, 0, np.arange(30)), None)
+    z = fit.contrast(spec).z
+    far = np.abs(z) > 2
+    assert far.sum() > 5 and (np.abs(flipped.z[far]) < np.abs(z[far]) + 0.05).all()
+
+
+def test_the_sandwich_is_that_of_dense_algebra():
+    fit = misfitting(3, 8)
+    spec, same = "few:months - many:months", fit.design.subject == fit.design.subject[:, None]
+    change, rows, x = fit.contrast(spec), fit.hypothesis(spec).rows, fit.reml().structure.basis
+    members = np.unique(same, axis=0)
+    for place, y in enumerate(fit.effects.T):
+        between, within = (variances[place] for variances in fit.components.values())
+        covariance = between * same + within * np.eye(len(y))
+        weights = (
+            np.linalg.pinv(x.T @ np.linalg.solve(covariance, x)) @ np.linalg.solve(covariance, x).T
+        )
+        parts = members * (rows @ weights)
+        left = parts @ (np.eye(len(y)) - x @ weights)
+        shares, kept = (np.diag(one @ covariance @ one.T) for one in (parts, left))
+        t = parts.sum(axis=0) @ y / np.sqrt(np.sum((left @ y) ** 2 * shares / kept))
+        dof = np.sum(shares**2) ** 2 / np.sum(shares**4) - 1
+        at_five_percent = np.sqrt(change.allowance[0, place]) * stats.t.isf(
+            0.025, change.dof[place]
+        )
+        expected = change.stat[place] / t * stats.t.isf(0.025, dof)
+        assert abs(expected) > 2.1
+        np.testing.assert_allclose(at_five_percent, abs(expected), rtol=1e-4)
+        np.testing.assert_allclose(change.allowance[1, place], dof, rtol=1e-4)
+
+
 def test_small_studies_hold_their_level_where_satterthwaites_p_does_not():
     """Four pairs of twins. The rates are means over designs, which differ by about a point."""
     rng, family, rates = np.random.default_rng(0), np.r_[0:4, 0:8], []

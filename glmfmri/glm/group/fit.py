@@ -10,6 +10,7 @@ from glmfmri.design.group.design import GroupDesign
 from glmfmri.errors import ContrastError, listing, warn_of
 from glmfmri.glm.contrast import Contrast, ImageSpace
 from glmfmri.glm.expressions import ContrastSpec
+from glmfmri.glm.group import sandwich
 from glmfmri.glm.group.contrasts import read_group_contrast
 from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, fixed_factors, make_hypothesis
 from glmfmri.glm.group.mixed import weighted_test
@@ -18,7 +19,7 @@ from glmfmri.glm.group.reml import RemlFit, fit_reml
 from glmfmri.glm.group.scores import UnitScores
 from glmfmri.glm.group.solver import Coverage, Tested, in_blocks
 from glmfmri.glm.group.unequal import UnequalNoise, WeightedDesign, learn_noise, learning_places
-from glmfmri.glm.group.units import independent_units
+from glmfmri.glm.group.units import FEWEST_UNITS, independent_units
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, map_threads, no_progress, serial_blas
 
@@ -149,10 +150,13 @@ class GroupMaps:
         covered = self.covered(hypothesis, present)
         learns_noise = hypothesis.learns_noise and self.variances is None
         noise = self._noise(hypothesis, present) if learns_noise else None
+        doubted: UnitScores | None = None
 
         def work(columns: np.ndarray) -> None:
             if self.design.random:
                 outcome = self.reml().test(columns, hypothesis.rows, written)
+                if doubted:
+                    outcome = sandwich.widened(outcome, doubted, columns)
             else:
                 outcome = self._test_summaries(hypothesis, columns, noise, present[:, columns].T)
             effect[:, columns] = written @ outcome.effect.T
@@ -163,7 +167,10 @@ class GroupMaps:
         if self.design.random:
             fit = self.reml(progress)
             covered &= ~fit.failed
-            parts = fit.structure.blocks(self.effects, covered & np.isfinite(fit.residual))
+            scores = self.unit_scores(hypothesis, fewest=1)
+            doubted = scores if sandwich.understates(scores) else None
+            structure = doubted.structures[0] if doubted else fit.structure
+            parts = structure.blocks(self.effects, covered & np.isfinite(fit.residual))
         else:
             subjects, rank = hypothesis.basis.shape
             size = _VALUES_PER_BLOCK // max(subjects * written.shape[1], rank**2)  # to fit a cache
@@ -190,6 +197,7 @@ class GroupMaps:
                 *hypothesis.notices,
                 *_untested(weights.text, np.isnan(f[covered]).sum()),
                 *weak,
+                *([_understated(weights.text)] if doubted else []),
             ),
             epsilon=epsilon if hypothesis.is_univariate else None,
             allowance=allowance if self.design.random else None,
@@ -199,10 +207,10 @@ class GroupMaps:
             retest=None if noise is None else partial(self._test_inside, hypothesis),
         )
 
-    def unit_scores(self, hypothesis: Hypothesis) -> UnitScores:
+    def unit_scores(self, hypothesis: Hypothesis, fewest: int = FEWEST_UNITS) -> UnitScores:
         """A mixed model's contrast as a sum over independent units, for permutation tests."""
-        units, covered = independent_units(self.design), self.covered(hypothesis, self._with_data)
-        return UnitScores(self.reml(), hypothesis, units, covered)
+        covered = self.covered(hypothesis, self._with_data)
+        return UnitScores(self.reml(), hypothesis, independent_units(self.design, fewest), covered)
 
     def _test_inside(self, hypothesis: Hypothesis, inside: np.ndarray) -> GroupContrast:
         return replace(self, effects=np.where(inside, self.effects, np.nan)).test(hypothesis)
@@ -261,6 +269,15 @@ def _weak(text: str, dof: np.ndarray) -> list[Notice]:
         "is valid if those subjects are no noisier than the others."
     )
     return [Notice("few_degrees_of_freedom", message, "warning")]
+
+
+def _understated(text: str) -> Notice:
+    message = (
+        f"Subjects differ more in {text!r} than the random terms say, as when a small group is "
+        "noisier or a random slope is lacking. So its p also allows for their own scatter (a "
+        "sandwich estimate), and is larger than t and its degrees of freedom alone would give."
+    )
+    return Notice("sandwich_allowance", message)
 
 
 def _untested(text: str, count: int) -> list[Notice]:

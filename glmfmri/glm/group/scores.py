@@ -1,5 +1,6 @@
 """A mixed model's contrast as a sum over independent units, whose signs can be flipped."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -61,14 +62,17 @@ class UnitScores:
         null = others if others.size else 0 * full[:, :1]
         return Structure(terms, full, self.units), Structure(terms, null)
 
+    def likelihoods(self, columns: np.ndarray) -> Iterator[Likelihood]:
+        """Those of the two `structures` in some places, for the data less the effect `edge`."""
+        tested = self.structures[0].basis[:, -len(self.hypothesis.rows) :]
+        at_edge = tested @ np.linalg.pinv(self.hypothesis.as_written)[:, :1]
+        values = self.data.take(columns, axis=1) - self.edge * at_edge
+        return (Likelihood(structure, values) for structure in self.structures)
+
     def at(self, columns: np.ndarray) -> Scores:
         """The scores in some places that have a fit."""
-        (by_unit, null), (q, rank) = self.structures, self.hypothesis.rows.shape
-        at_edge = by_unit.basis[:, -q:] @ np.linalg.pinv(self.hypothesis.as_written)[:, :1]
-        values = self.data.take(columns, axis=1) - self.edge * at_edge
-        places, start = np.arange(len(columns)), self.fit.roots[columns]
-        roots = descend(Likelihood(null, values), places, start, _ROUGH_GAIN).roots
-        likelihood = Likelihood(by_unit, values)
+        (likelihood, null), (q, rank) = self.likelihoods(columns), self.hypothesis.rows.shape
+        roots = descend(null, np.arange(len(columns)), self.fit.roots[columns], _ROUGH_GAIN).roots
         products = likelihood.weighted(roots[:, None])[:, 0]
         grams, moments = products[..., :-1, :-1], products[..., :-1, -1]
         # In these columns the estimates are uncorrelated, and the last q span the contrast.

@@ -25,7 +25,7 @@ from glmfmri.inference.permutation import (
     as_one_family,
 )
 from glmfmri.inference.sizes import asked_permutations, asked_test
-from glmfmri.notices import Notice
+from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import Progress, no_progress
 
 CONFIDENCE = 0.95
@@ -57,7 +57,8 @@ def fit_models(models: Sequence[PlaceModel], options: GroupOptions, progress: Pr
             progress("Testing", len(tests), total)
             contrast, permutation = fit.test(hypothesis), None
             tested = np.isfinite(contrast.stat)
-            notices += hypothesis.notices
+            # Untested places are named below.
+            notices += [one for one in contrast.notices if as_notice(one).code != "untested_voxels"]
             if options.permutations:
                 permutation = permuted(fit.permutable(hypothesis), options, tested)
             if permutation:
