@@ -2628,8 +2628,8 @@ def region_table(
     `contrasts_or_maps` are as in `fit_group`, or just one. A result or its folder gives all its
     maps. They may be fits from `fit_glm`, whose `contrasts` are measured, by default each
     condition; only those can have regions defined by function, and their runs are read again if
-    they were smoothed. A saved or loaded fit's maps are averaged as they are, with a warning if
-    they were smoothed.
+    they were smoothed. Contrasts, and a saved or loaded fit's maps, are averaged as they are, with
+    a warning if they were smoothed.
     `regions` are `Regions`, an atlas, a mask, a sphere's x, y, z and radius in mm, or a dict of
     masks and spheres by name. A sphere on a surface needs its `mesh`. Only the voxels of `mask`
     are used. `atlas` has the region that `mask` may name; without `regions`, its own are measured.

@@ -87,6 +87,8 @@ class Contrast:
     """How else the conditions differ, such as in response time: a size and its standard error."""
     response: "SubjectResponse | None" = field(default=None, kw_only=True)
     """The subject's curve, if the fit was to learn one."""
+    smooth: float | None = field(default=None, kw_only=True)
+    """The width in mm by which its fit smoothed the runs: 0 if it did not, and None if unknown."""
 
     @cached_property
     def _p_and_z(self) -> tuple[np.ndarray, np.ndarray]:

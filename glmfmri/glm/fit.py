@@ -84,6 +84,8 @@ class Fit:
     """Of timing, motion and degrees of freedom. `check` gives those of a contrast."""
     response: LearntResponse | None = field(default=None, kw_only=True)
     """The subject's curve and each voxel's latency, if they were learnt with `hrf="auto"`."""
+    smooth: float | None = field(default=None, kw_only=True)
+    """The width in mm by which the runs were smoothed: 0 if they were not, and None if unknown."""
 
     @property
     def designs(self) -> tuple[Design, ...]:
@@ -211,7 +213,8 @@ class Fit:
 
     def _as_contrast(self, weights: Weights, combined: Combined) -> Contrast:
         rank = len(independent_rows(weights)[0])
-        return combined.as_contrast(weights, rank, self.space, self.unit)
+        contrast = combined.as_contrast(weights, rank, self.space, self.unit)
+        return replace(contrast, smooth=self.smooth)
 
     def run_effects(self, weights: Weights) -> dict[int, np.ndarray]:
         """The effects (rows, voxels) in each run that can estimate the contrast, by run index."""

@@ -35,6 +35,7 @@ from glmfmri.regions.courses import RegionSeries
 from glmfmri.regions.subject import COMBINED, Measurer, SubjectRegions, place_regions, within_mask
 from glmfmri.regions.subject_record import smoothed_notice
 from glmfmri.regions.trials import measure_trials, trial_results, trial_values
+from glmfmri.results.contrasts import saved_smoothing
 from glmfmri.results.saved import Saved, find_manifest
 from glmfmri.runs.contrasts import against_baseline
 from glmfmri.saving import has_origin, origin_of, with_origin
@@ -87,8 +88,8 @@ def region_table(
     `contrasts_or_maps` are as in `fit_group`, or just one. A result or its folder gives all its
     maps. They may be fits from `fit_glm`, whose `contrasts` are measured, by default each
     condition; only those can have regions defined by function, and their runs are read again if
-    they were smoothed. A saved or loaded fit's maps are averaged as they are, with a warning if
-    they were smoothed.
+    they were smoothed. Contrasts, and a saved or loaded fit's maps, are averaged as they are, with
+    a warning if they were smoothed.
     `regions` are `Regions`, an atlas, a mask, a sphere's x, y, z and radius in mm, or a dict of
     masks and spheres by name. A sphere on a surface needs its `mesh`. Only the voxels of `mask`
     are used. `atlas` has the region that `mask` may name; without `regions`, its own are measured.
@@ -165,6 +166,8 @@ class RegionMaps:
             placed = place_regions(self.regions, space, fit.designs, weights, mask=self.mask)
             self._notices += placed.notices
             measurer = _measurer(fit, placed)
+            if fit.smooth and placed.names and not measurer.of_series:  # as for a PPI
+                self._notices.append(smoothed_notice("maps", fit.smooth, "fit without smooth"))
             for name, of_contrast in weights.items():
                 table = measurer.table(of_contrast, contrast := fit.test(of_contrast))
                 self._notices += contrast.notices
@@ -235,13 +238,13 @@ def _measurer(fit: Fit, placed: SubjectRegions) -> Measurer:
 
 
 def _smoothing_of(source: MapSource) -> float:
-    """The width in mm by which glmfmri smoothed the runs behind a file, or 0 if none is known."""
-    width = source.fields.get("SmoothingMm")
+    """The width in mm by which glmfmri smoothed the runs behind a map, or 0 if none is known."""
+    is_contrast = isinstance(source.data, Contrast)
+    width = source.data.smooth if is_contrast else source.fields.get("SmoothingMm")
     # Of other analyses' maps, and those of earlier versions, only the manifest says it.
     if width is None and source.path and "GeneratedBy" in source.fields:
         with suppress(InputError):  # the file has been taken out of its folder
-            model = find_manifest(source.path).provenance.get("model")
-            width = model.get("smooth") if isinstance(model, dict) else None
+            width = saved_smoothing(find_manifest(source.path))
     return width or 0
 
 

@@ -215,6 +215,7 @@ def read_contrast_maps(job: Saved, files: ContrastFiles, space: Space | None = N
         ridge=ridge,
         estimable=estimable,
         response=saved_response(job),
+        smooth=fields.get("SmoothingMm", saved_smoothing(job)),
         imbalances=fields.get("Imbalances", {}),
         learnt_noise=fields.get("LearntNoise", False),
         epsilon=read("epsilon") if job.has(f"{stem('epsilon')}.json") else None,
@@ -242,6 +243,12 @@ class RoundedContrast(Contrast):
 def _rounded(values: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         return values.astype(np.float32).astype(np.float64)
+
+
+def saved_smoothing(job: Saved) -> float | None:
+    """The width in mm by which the job smoothed its runs, if it had any and did."""
+    model = job.provenance.get("model")
+    return model.get("smooth") if isinstance(model, dict) else None
 
 
 def saved_response(job: Saved) -> SubjectResponse | None:

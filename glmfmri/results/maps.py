@@ -55,6 +55,8 @@ def contrast_maps(
         shared["NumeratorDegreesOfFreedom"] = contrast.numerator_dof
     if contrast.imbalances:
         shared["Imbalances"] = contrast.imbalances
+    if contrast.smooth is not None:
+        shared["SmoothingMm"] = contrast.smooth
     shared |= {**fields, "Notices": list(contrast.notices)}
     units = {"effect": contrast.unit, "variance": f"({contrast.unit})^2"}
     return [

@@ -237,4 +237,5 @@ def _assembled(
         )
     of_noise = by_run([run.noise.notices if run.noise else [] for run in fitted])
     notices, checks = (*of_noise, *fit.notices), timing.plus(check_runs(fitted, plan.motion))
-    return replace(fit, runs=fitted, notices=notices, checks=checks, reread=plan.reread)
+    fit = replace(fit, reread=plan.reread, smooth=plan.model.smooth or 0)
+    return replace(fit, runs=fitted, notices=notices, checks=checks)

@@ -167,7 +167,23 @@ def test_a_smoothed_fit_gives_unsmoothed_regions_and_its_maps_do_not(study, tmp_
     np.testing.assert_allclose(table["effect"], [2, 0], atol=0.35)
     measured = gf.region_table(fit, atlas, "face - house")
     np.testing.assert_allclose(measured["effect"], table["effect"], rtol=1e-6)
-    assert gf.region_table(fit.contrast("face - house"), atlas)["effect"][1] > 0.35
+    contrast, loaded = fit.contrast("face - house"), gf.load(folder)
+    alone = gf.load_contrast(contrast.save(tmp_path / "alone", report=False))
+    for given in (contrast, [contrast], alone, loaded.contrast(), loaded.contrast("face")):
+        with pytest.warns(gf.GlmfmriWarning, match="maps were smoothed by 6 mm"):
+            assert gf.region_table(given, atlas)["effect"][1] > 0.35
+
+
+def test_only_smoothed_contrasts_and_ppis_warn(study, recwarn):
+    warnings.simplefilter("always")
+    files, ball = study.add("01"), (0, 3, 3, 3)
+    run = gf.Run(files.bold, files.events, tr=2)
+    for smooth in (None, 6):
+        fit, ppi = (gf.fit_glm(run, smooth=smooth, ppi=seed) for seed in (None, (12, 9, 6, 2)))
+        for given in (fit.contrast("face"), ppi.contrast("face:ppi"), ppi):
+            recwarn.clear()
+            gf.region_table(given, ball)
+            assert any("smoothed" in str(said.message) for said in recwarn) == bool(smooth)
 
 
 @pytest.fixture

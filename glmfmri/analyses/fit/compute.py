@@ -169,7 +169,8 @@ def fit_plan(
         *fit.notices,
         *undone_shift(response.subject if response else None, plan.model.onset_shift),
     )
-    return replace(fit, notices=notices, reread=plan.reread, checks=checks, response=response)
+    fit = replace(fit, reread=plan.reread, smooth=plan.model.smooth or 0)
+    return replace(fit, notices=notices, checks=checks, response=response)
 
 
 def fit_one(

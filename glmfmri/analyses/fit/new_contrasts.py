@@ -107,8 +107,7 @@ class ContrastStep(ThresholdStep):
                 yield with_estimates.fit_for(given.weights).test(given.weights)
 
     def add(self, batch: Batch, given: NewContrast, contrast: Contrast) -> None:
-        smooth = given.fit.record.model.smooth
-        saved = write_contrast(batch.out, given.key, given.label, contrast, given.weights, smooth)
+        saved = write_contrast(batch.out, given.key, given.label, contrast, given.weights)
         batch.notices += contrast.notices
         super().add(batch, given, saved)
 

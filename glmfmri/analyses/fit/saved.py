@@ -1,5 +1,6 @@
 """What is recorded of a first-level fit, and the fit as it is read back from its folder."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
@@ -187,7 +188,8 @@ class SavedFit(SavedContrasts):
         """A fit that can test the contrast: the saved one if that has the estimates for it."""
         fit = self._restored
         is_whole = fit and all(len(run.coordinates) == run.factors.rank for run in fit.runs)
-        return fit if fit and (weights.task_only or is_whole) else self._refitted
+        fit = fit if fit and (weights.task_only or is_whole) else self._refitted
+        return replace(fit, smooth=self.record.model.smooth or 0)
 
     @cached_property
     def _restored(self) -> Fit | None:

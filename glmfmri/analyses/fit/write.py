@@ -176,7 +176,7 @@ class FitWriter:
             replace(opened, design=replace(opened.design, kept=run.design.kept))
             for opened, run in zip(plan.runs, fit.runs, strict=True)
         )
-        return fit
+        return replace(fit, smooth=plan.model.smooth or 0)
 
     def write(self, out: Transaction) -> FitRecord:
         """Stage the fit's files, and return the record for its manifest."""
@@ -265,9 +265,8 @@ class FitWriter:
         with self._parts.writing(out, f"maps of {name}", self._keys.contrast(name)) as part:
             if part.is_new:
                 label, weights = self._plan.labels[name], self._plan.estimable[name]
-                key, smooth = Key(out.prefix, name), self._plan.runs.model.smooth
                 contrast = self._fit.test(weights)
-                tested[name] = write_contrast(out, key, label, contrast, weights, smooth)
+                tested[name] = write_contrast(out, Key(out.prefix, name), label, contrast, weights)
                 reason = "nothing tested" if contrast.estimable else "ridge maps only"
                 part.fields = {"runs": [index + 1 for index in contrast.runs], "missing": reason}
                 part.notices = [*contrast.notices]
@@ -380,20 +379,11 @@ class FitWriter:
 
 
 def write_contrast(
-    out: Transaction,
-    key: Key,
-    label: str,
-    contrast: Contrast,
-    weights: Weights,
-    smooth: float | None,
+    out: Transaction, key: Key, label: str, contrast: Contrast, weights: Weights
 ) -> Contrast:
-    """Stage a contrast's maps, and return it as they hold it, which is how it is thresholded.
-
-    `smooth` is the width in mm by which the fit smoothed its runs, if it did.
-    """
+    """Stage a contrast's maps, and return it as they hold it, which is how it is thresholded."""
     runs = [index + 1 for index in contrast.runs]
-    fields: dict[str, Any] = {"Weights": weights.named_rows, "Runs": runs}
-    maps = contrast_maps(contrast, key.name, label, **fields, SmoothingMm=smooth or 0)
+    maps = contrast_maps(contrast, key.name, label, Weights=weights.named_rows, Runs=runs)
     write_outputs(out, cast(Space, contrast.space), maps, key.prefix)
     return RoundedContrast.of(contrast, contrast.z)
 
