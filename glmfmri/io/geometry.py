@@ -85,7 +85,7 @@ def hemispheres(space: Space, columns: np.ndarray) -> np.ndarray:
     return sides
 
 
-@lru_cache(maxsize=1)  # a fit's contrasts share their space
+@lru_cache(maxsize=4)  # a fit's contrasts share their space, and a few fits may run in threads
 def _joined(space: Space, connectivity: int) -> Geometry:
     """Clusters never cross from one structure of a CIFTI file into another."""
     parts = [_of_structure(space, part, connectivity) for part in space.structures]
