@@ -33,6 +33,14 @@ class LinearModel:
 
 
 @dataclass(frozen=True)
+class Solution(LinearModel):
+    """A model from the normal equations."""
+
+    minimum: np.ndarray | None
+    """(targets,) Σ weight·residual² + α‖w‖², unless only the residuals can give it accurately."""
+
+
+@dataclass(frozen=True)
 class RidgeFactor:
     """X = U·diag(s)·Vᵀ, with diag(s)·Vᵀ left as `left @ right`, which is cheaper when X is wide."""
 
@@ -81,10 +89,14 @@ class LeastSquares:
             x, y, weights = self._x[rows], self.y[rows], self.weights[rows]
             with np.errstate(over="ignore", invalid="ignore"):
                 mean = self._has_intercept * weights / (weights.sum() or 1) @ x
-                centred = x - mean
+                # Means that are small beside the spread can be taken out of the products instead.
+                is_plain = (weights == 1).all() and (2 * mean**2 <= (x[::32] ** 2).mean(0)).all()
+                x, left = (x, mean) if is_plain else (x - mean, 0 * mean)
                 if (weights != 1).any():
-                    centred *= roots[rows, None]
-                return weights.sum(), mean, roots[rows] @ y, centred.T @ centred, y.T @ centred
+                    x *= roots[rows, None]
+                total, of_targets = weights.sum(), roots[rows] @ y
+                gram = x.T @ x - np.outer(total * left, left)
+                return total, mean, of_targets, gram, y.T @ x - np.outer(of_targets, left)
 
         parts = map_threads(of_rows, blocks(n, max(_BLOCK_VALUES // p, _ROWS_PER_FEATURE * p)))
         totals, means, of_targets, grams, pulls = map(np.array, zip(*parts, strict=True))
@@ -93,7 +105,7 @@ class LeastSquares:
         gram = grams.sum(axis=0) + apart.T * totals @ apart
         return mean, gram, pulls.sum(axis=0) + of_targets.T @ apart
 
-    def by_normal_equations(self, alpha: float) -> LinearModel | None:
+    def by_normal_equations(self, alpha: float) -> Solution | None:
         """The solution of (XᵀWX + αI)·w = XᵀWy, which is much quicker than an SVD of tall data.
 
         It is None where the SVD should be used: for small or wide data, and for features that are
@@ -121,13 +133,15 @@ class LeastSquares:
         coef = solved(pull)
         # Squaring X squares its condition. So do sizeable residuals, whatever the method, so only
         # a close fit gains from a step of refinement.
-        is_close = np.vecdot(pull, coef) > 0.99 * np.square(self.y).sum(axis=0)
-        if rcond < 1 / _HARMLESS_CONDITION and is_close.any():
+        total = np.square(self.y).sum(axis=0)
+        minimum = total - np.vecdot(pull, coef)
+        if rcond < 1 / _HARMLESS_CONDITION and (minimum < 0.01 * total).any():
             design, roots = self.design, np.sqrt(self.weights)
             fitted = coef @ design.features.T - (coef @ design.offsets)[:, None]
             pull = design.coef(design.slopes((self.y.T - fitted * roots) * roots))
             coef += solved(pull - alpha * coef)
-        return LinearModel(coef, self._targets.means - coef @ means)
+        is_accurate = (total + np.square(coef / units).sum(axis=1) < 1e3 * minimum).all()
+        return Solution(coef, self._targets.means - coef @ means, minimum if is_accurate else None)
 
     def least_norm(self) -> tuple[np.ndarray, int]:
         """Of all solutions the one of least ‖w‖, and the rank of the centred features."""
@@ -176,7 +190,7 @@ def ridge_path(
     alphas = np.atleast_1d(checked_alphas(alphas, allow_zero=True))
     data = LeastSquares(features, targets, weights, fit_intercept)
     if alphas.size == 1 and (model := data.by_normal_equations(alphas.item())):
-        return LinearModel(model.coef[None], model.intercept[None])
+        return Solution(model.coef[None], model.intercept[None], model.minimum)
     alphas = alphas.reshape(len(alphas), -1)
     if alphas.shape[1] not in (1, data.y.shape[1]):
         raise OptionError(

@@ -50,6 +50,18 @@ def test_blocks_of_rows_with_their_own_means_and_weights_add_up(intercept, monke
     np.testing.assert_allclose(np.column_stack([fit.coef, fit.intercept]), expected, atol=1e-11)
 
 
+@pytest.mark.parametrize("noise", [1, 1e-6])
+def test_a_tall_ridge_with_small_means_reports_its_true_minimum(noise, monkeypatch):
+    monkeypatch.setattr("glmfmri.models.ridge._BLOCK_VALUES", 1)
+    rng, alpha = np.random.default_rng(1), noise**2
+    x = rng.normal(0.2, 1, size=(6000, 40))
+    y = x[:, 0] + rng.normal(3, noise, 6000)
+    fit, by_svd = models.Ridge(alpha).fit(x, y), ridge_path(x, y, [alpha, 1])
+    np.testing.assert_allclose(fit.coef_, by_svd.coef[0, 0], atol=1e-12)
+    objective = (np.sum((y - fit.predict(x)) ** 2) + alpha * fit.coef_ @ fit.coef_) / 2
+    np.testing.assert_allclose(fit.loss_history_, objective, rtol=1e-9)
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize("weight", [0, 1])
 def test_tall_features_that_are_not_finite_are_refused(value, weight):

@@ -10,7 +10,7 @@ from glmfmri.models.checks import checked_alphas, sample_weights
 from glmfmri.models.estimators.base import IterativeEstimator, Regressor
 from glmfmri.models.fitting import IterativeFit, fit_regression
 from glmfmri.models.penalties import Penalty
-from glmfmri.models.ridge import LeastSquares, LinearModel, ridge_path
+from glmfmri.models.ridge import LeastSquares, LinearModel, Solution, ridge_path
 
 
 class _PenalisedRegressor(Regressor, IterativeEstimator):
@@ -85,6 +85,8 @@ class Ridge(_PenalisedRegressor):
         alpha = checked_alphas(self.alpha, allow_zero=True).ravel()
         path = ridge_path(X, y, alpha[None], weights, fit_intercept=self.fit_intercept)
         model = LinearModel(path.coef[0], path.intercept[0])
+        if isinstance(path, Solution) and path.minimum is not None:
+            return _exact(model, path.minimum / 2)
         penalty = alpha * (model.coef**2).sum(axis=1)
         return _exact(model, (_squared_errors(model, X, y, weights) + penalty) / 2)
 
