@@ -37,7 +37,7 @@ def _pages_without_pixels(request):
             patch.setattr("glmfmri.report.page.to_png", lambda figure: b"")
             patch.setattr("glmfmri.study.pages.PageJob.seconds", 0)  # workers would paint them
         if not request.node.get_closest_marker("printed"):
-            patch.setattr("glmfmri.report.pdf.to_pdf", lambda figure: b"")
+            patch.setattr("glmfmri.report.page.to_pdf", lambda figure: b"")
         yield
 
 

@@ -11,7 +11,6 @@ from matplotlib import font_manager
 from matplotlib.artist import Artist
 from matplotlib.axis import Axis
 from matplotlib.figure import FigureBase
-from matplotlib.font_manager import FontProperties
 from matplotlib.text import Text
 
 from glmfmri.io.cache import made_once
@@ -54,17 +53,17 @@ def missing_glyphs_ignored() -> Iterator[None]:
         yield
 
 
-def light_font(text: str, font: FontProperties) -> FontProperties:
-    """For a usual text, a copy of its font with only the usual letters and no ligatures.
+def lighten_fonts(figure: FigureBase) -> None:
+    """Set the usual texts in a copy of their font with only the usual letters and no ligatures.
 
     A PDF embeds the letters that it uses, and picking those from thousands takes longer than
     drawing the figure.
     """
-    if not _USUAL_LETTERS.issuperset(text):
-        return font
-    light = font.copy()
-    light.set_file(_light_copy(font_manager.findfont(font)))
-    return light
+    for text in texts_of(figure):
+        if text.get_text() and _USUAL_LETTERS.issuperset(text.get_text()):
+            light = (properties := text.get_fontproperties()).copy()
+            light.set_file(_light_copy(font_manager.findfont(properties)))
+            text.set_fontproperties(light)
 
 
 @cache

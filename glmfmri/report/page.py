@@ -25,9 +25,9 @@ from glmfmri.notices import Notice
 from glmfmri.report.colours import Overlay
 from glmfmri.report.finding import Finding
 from glmfmri.report.fonts import lend_fonts
+from glmfmri.report.pdf import to_pdf
 from glmfmri.report.png import to_png
 from glmfmri.report.references import cited_in
-from glmfmri.report.ticks import reuse_ticks
 from glmfmri.report.viewer import pack_map, pack_volume
 from glmfmri.report.volumes import Volume
 from glmfmri.report.words import joined
@@ -255,12 +255,9 @@ class _Renderer:
     def _plot(self, plot: Plot, stem: str | None) -> dict[str, Any]:
         """Draw a figure for the page and, if it has a `stem`, as a PDF under an unused name."""
         figure, file = plot.draw(), None
-        reuse_ticks(figure)
         width, height = (figure.get_size_inches() * _PIXELS_PER_INCH).round().astype(int)
         shown = {"png": _base64(to_png(figure)), "width": width, "height": height}
         if stem is not None:
-            from glmfmri.report.pdf import to_pdf  # its fonts' library is slow to import
-
             start = f"{stem}_{file_labels([plot.name])[plot.name]}"
             taken = {name.casefold() for name in self.figures}
             names = (f"{start}{k or ''}.pdf" for k in range(len(taken) + 1))

@@ -1,54 +1,30 @@
-"""Figures as PNG files, painted by matplotlib but with cheaper text and compression."""
+"""Figures as PNG files, painted by matplotlib but with cheaper text."""
 
-import struct
+import io
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from isal import isal_zlib
 from matplotlib import font_manager
 from matplotlib.backends.backend_agg import RendererAgg, get_hinting_flag
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from PIL import Image
 
 from glmfmri.report.fonts import missing_glyphs_ignored
 
-_UP_FILTER, _RGB = 2, 2  # as the PNG standard numbers them
 _PARTS_OF_PIXEL = 64
-_INCHES_PER_METRE = 1 / 0.0254
 
 
 def to_png(figure: Figure) -> bytes:
-    """The figure at its own resolution, with no alpha channel."""
+    """The figure at its own resolution, with no alpha channel, which would slow its packing."""
     width, height = (int(length + 1e-8) for length in figure.bbox.size)
     renderer = _Renderer(width, height, figure.dpi)
     with missing_glyphs_ignored():
         figure.draw(renderer)
-    per_metre = round(figure.dpi * _INCHES_PER_METRE)
-    chunks = [
-        b"IHDR" + struct.pack(">IIBBxxx", width, height, 8, _RGB),
-        b"pHYs" + struct.pack(">II?", per_metre, per_metre, True),
-        b"IDAT" + deflated(np.asarray(renderer.buffer_rgba())[..., :3]),
-        b"IEND",
-    ]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", isal_zlib.crc32(chunk))
-        for chunk in chunks
-    )
-
-
-def deflated(pixels: np.ndarray) -> bytes:
-    """Pixels of uint8 (rows, columns, channels), as both PNG and PDF store them.
-
-    Each row is given as its difference from the one above. Pillow tries every filter on every row,
-    and takes ten times as long to save a tenth of the size.
-    """
-    height, width, channels = pixels.shape
-    rows = np.full((height, 1 + width * channels), _UP_FILTER, np.uint8)
-    for channel in range(channels):  # numpy copies long rows quicker than single pixels
-        rows[:, 1 + channel :: channels] = pixels[..., channel]
-    rows[1:, 1:] = np.diff(rows[:, 1:], axis=0)
-    return isal_zlib.compress(rows.data, 2)
+    image = Image.frombytes("RGB", (width, height), bytes(renderer.buffer_rgba()), "raw", "RGBX")
+    image.save(file := io.BytesIO(), "png", compress_level=2, dpi=(figure.dpi, figure.dpi))
+    return file.getvalue()
 
 
 class _Line(NamedTuple):
