@@ -20,6 +20,7 @@ from glmfmri.glm.noise.sharing import SharedSpectra
 from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.glm.solver import fit_prepared, prepare
 from glmfmri.glm.units import PERCENT
+from glmfmri.io.memory import require_memory
 from glmfmri.io.regions import RegionColumns, Regions
 from glmfmri.io.stream import Columns
 from glmfmri.notices import Notice
@@ -71,6 +72,7 @@ def fit_one_seed(plan: Plan, region: Any, interaction: Interaction, progress: Pr
             "Choose one, as in Regions(atlas=..., only=NAME), or call fit_ppi."
         )
     check_ppi(plan, interaction)
+    require_memory(ppi_memory(plan, 1), "The PPI", "Give a smaller mask.")
     fits: list[Fit] = []
     of_runs = fit_seeds(plan, seeds, interaction, lambda _, fit: fits.append(fit), progress)
     return replace(fits[0], notices=(*seeds.notices, *of_runs.notices, *fits[0].notices))

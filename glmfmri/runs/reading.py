@@ -15,11 +15,19 @@ from glmfmri.glm import Noise
 from glmfmri.glm.checks.scan import take_sample
 from glmfmri.glm.noise.outliers import outlying_volumes
 from glmfmri.glm.run_fit import FactoredDesign
+from glmfmri.io.memory import memory_limit
 from glmfmri.io.stream import Columns
 from glmfmri.parallel import Progress
 from glmfmri.runs.plan import Plan
 
-_SMALL_BYTES = 4e6  # such an array is not worth a file
+_SPARE_SHARE = 0.02  # of all memory, which leaves room for many jobs at once
+
+
+def spare_bytes(plan: Plan, n_unsmoothed: int) -> float:
+    """The memory in which a `OnceReader` keeps the earlier runs, or 0 if they go to files."""
+    volumes = [len(design.kept) for design in plan.designs]
+    needed = 4 * (plan.space.n_columns + n_unsmoothed) * (sum(volumes) - min(volumes))
+    return needed if needed < _SPARE_SHARE * memory_limit() else 0
 
 
 class RunReader:
@@ -65,8 +73,9 @@ class RunReader:
 class OnceReader(RunReader):
     """Inflates and smooths each run once, however often it is asked for.
 
-    The latest run is held in memory. Earlier ones wait in temporary files, which have no names and
-    vanish with the process. If there is no room for those, a run is read again.
+    The latest run is held in memory, and so are the others if that is plentiful. Otherwise they
+    wait in temporary files, which have no names and vanish with the process. If there is no room
+    for those, a run is read again.
     """
 
     def __init__(self, plan: Plan, progress: Progress, unsmoothed: ArrayLike = ()) -> None:
@@ -101,7 +110,7 @@ class OnceReader(RunReader):
         return index, self._plan.designs[index].kept.tobytes()
 
     def _put_latest_on_disk(self) -> None:
-        if not self._runs:
+        if not self._runs or spare_bytes(self._plan, np.size(self._unsmoothed)):
             return
         key, give = self._runs.popitem()
         columns = give()
@@ -112,7 +121,7 @@ class OnceReader(RunReader):
 
     def _stored(self, array: np.ndarray) -> Callable[[], np.ndarray]:
         """A function that gives the array back, and meanwhile holds no memory."""
-        if array.nbytes < _SMALL_BYTES:
+        if not array.size:  # an empty file cannot be mapped
             return lambda: array
         if shutil.disk_usage(tempfile.gettempdir()).free < 4 * array.nbytes:
             raise OSError("Other programs need the room that is left.")

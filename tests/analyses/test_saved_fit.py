@@ -80,7 +80,7 @@ def fit_into(folder, *flags):
 
 def test_only_what_has_changed_is_redone_and_all_equals_a_fresh_run(monkeypatch):
     """The runs go through temporary files, as large ones do."""
-    monkeypatch.setattr(reading, "_SMALL_BYTES", 1)
+    monkeypatch.setattr(reading, "_SPARE_SHARE", 0)
     reads, read, fits = [], Plan.read, []
     monkeypatch.setattr(Plan, "read", lambda *given: reads.append(given[1]) or read(*given))
     monkeypatch.setattr(compute, "fit_run", lambda *given: fits.append(1) or fit_run(*given))

@@ -28,7 +28,7 @@ from glmfmri.runs.learning import bytes_per_column, check_learnable, learn_subje
 from glmfmri.runs.model import Model
 from glmfmri.runs.motion import check_runs
 from glmfmri.runs.plan import Plan, censors_empty_volumes, make_plan
-from glmfmri.runs.reading import RunReader
+from glmfmri.runs.reading import RunReader, spare_bytes
 from glmfmri.runs.run import as_runs, by_run, open_runs
 from glmfmri.thresholds.batch import check_conjunctions
 from glmfmri.thresholds.member import check_joinable
@@ -126,13 +126,15 @@ def _refusals(plan: Plan, request: Request) -> dict[str, str]:
 
 
 def fit_memory(plan: FitPlan) -> float:
-    """The bytes that a fit holds at its peak. One run's masked series are held at a time."""
+    """The bytes that a fit holds at its peak. If memory is short, it holds one run at a time."""
     runs, volumes = plan.runs, [len(design.kept) for design in plan.runs.designs]
     series = 6 * max(volumes)
     if plan.threshold.options.permutations:  # a run is read again in float64, beside the directions
         series = 12 * max(volumes) + 4 * min(sum(volumes), MOST_DOF)
     kept = _BYTES_PER_COLUMN * len(volumes) + bytes_per_column(runs.designs)
-    return runs.space.n_columns * (series + kept) + 4 * max(volumes) * len(plan.unsmoothed)
+    unsmoothed = len(plan.unsmoothed)
+    others = 4 * max(volumes) * unsmoothed + spare_bytes(runs, unsmoothed)
+    return runs.space.n_columns * (series + kept) + others
 
 
 @censors_empty_volumes
