@@ -11,7 +11,7 @@ from glmfmri.errors import OptionError
 from glmfmri.models.checks import checked_alphas, checked_shapes, finite
 from glmfmri.models.linalg import truncated_svd
 from glmfmri.models.objective import EPS, FeatureMatrix
-from glmfmri.parallel import blocks, map_threads
+from glmfmri.parallel import blocks, map_threads, serial_blas
 
 _LEAST_WORK = 1e6  # samples × features², below which the SVD takes no time either
 _WORST_CONDITION = 1e8  # beyond it, one step of refinement may not reach the SVD's accuracy
@@ -66,7 +66,8 @@ class LeastSquares:
     ) -> None:
         self._x, y, self.weights = checked_shapes(features, targets, weights)
         self._has_intercept = intercept
-        self._targets = FeatureMatrix.of(y, self.weights, intercept)
+        with serial_blas():  # or its threads would still be spinning when ours begin
+            self._targets = FeatureMatrix.of(y, self.weights, intercept)
         self.y = self._targets.centred
         """√weight·(y − mean), (n, t)."""
 
