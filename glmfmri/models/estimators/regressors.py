@@ -54,7 +54,8 @@ class LinearRegression(_PenalisedRegressor):
 
     def _solve(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> IterativeFit:
         data = LeastSquares(X, y, weights, self.fit_intercept)
-        fit, rank = data.by_normal_equations(0), X.shape[1]
+        fit: LinearModel | None = data.by_normal_equations(0)
+        rank = X.shape[1]
         if fit is None:
             coef, rank = data.least_norm()
             fit = data.model(coef)
