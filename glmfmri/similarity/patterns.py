@@ -22,8 +22,9 @@ def shrinkage(fourth: np.ndarray, squares: np.ndarray, volumes: int, dof: int) -
     """λ of Schäfer and Strimmer (2005): the correlations' sampling variance over their squares.
 
     The sums are over pairs of different voxels: `fourth` of Σₜ uᵢₜ²uⱼₜ², and `squares` of rᵢⱼ².
+    For unrelated voxels their ratio is about `dof` / `volumes`, and so λ is about 1.
     """
-    ratio = (volumes - 1) * fourth / np.maximum(squares, 1e-12)
+    ratio = dof * fourth / np.maximum(squares, 1e-12)
     return np.clip(volumes / dof**2 * (ratio - 1), _LEAST_SHRINKAGE, 1)
 
 
