@@ -232,8 +232,8 @@ def _measurer(fit: Fit, placed: SubjectRegions) -> Measurer:
     plan = origin_of(fit).plan if has_origin(fit) and origin_of(fit).step == "fit" else None
     if plan is None or not plan.model.smooth:
         return Measurer.of(fit, placed)
-    series, read = RegionSeries(placed, plan.model, fit), plan.without_smoothing().read
-    means = [series.means(k, read(k, unsmoothed=placed.columns)) for k in range(len(fit.runs))]
+    series, read = RegionSeries(placed, plan.model, fit), plan.read_unsmoothed
+    means = [series.means(k, read(k, no_progress, placed.columns)) for k in range(len(fit.runs))]
     return series.measurer(means)
 
 

@@ -19,6 +19,7 @@ from glmfmri.io.masks import resolve_space
 from glmfmri.io.meshes import distortion_notices, mesh_paths
 from glmfmri.io.regions import Regions, mask_columns
 from glmfmri.io.regions.sources import is_sphere
+from glmfmri.io.series import Series
 from glmfmri.io.space import Space
 from glmfmri.io.stamps import stamp, with_companions
 from glmfmri.io.standard_meshes import cortex_to_smooth
@@ -73,31 +74,33 @@ class Plan:
         self, index: int, progress: Progress = no_progress, unsmoothed: ArrayLike = ()
     ) -> Columns:
         """One run's data. Call this within a function that `censors_empty_volumes`."""
-        run, kept = self.runs[index], self.runs[index].design.kept
-        if run.series.path and not getattr(run.source.bold, "in_memory", False):
-            self._require_same(run.series.path)
-        columns = read_columns(
-            run.series, self.space, kept, self.model.smooth, progress, unsmoothed
-        )
+        series, kept = self._same_series(index), self.runs[index].design.kept
+        columns = read_columns(series, self.space, kept, self.model.smooth, progress, unsmoothed)
         if _is_partly_empty(columns.empty, kept):
             raise EmptyVolumesError(
-                f"{run.series.name} has empty volumes: {name_volumes(columns.empty & kept)}, "
+                f"{series.name} has empty volumes: {name_volumes(columns.empty & kept)}, "
                 "counted from 0. Censor them."
             )
         return columns
 
-    def without_smoothing(self) -> "Plan":
-        """The same runs and mask, for reading only what regions need."""
-        return replace(self, model=self.model.model_copy(update={"smooth": None}))
+    def read_unsmoothed(self, index: int, progress: Progress, columns: np.ndarray) -> Columns:
+        """A fitted run's data in some rising `columns` alone, which are also its `unsmoothed`."""
+        mask = self.space.mask.copy()
+        mask[self.space.mask] = np.isin(np.arange(self.space.n_columns), columns)
+        space, every = replace(self.space, mask=mask), np.arange(len(columns))
+        return read_columns(self._same_series(index), space, None, None, progress, every)
 
-    def _require_same(self, series: Path) -> None:
-        """Raise if a run's file has changed since it was first read.
+    def _same_series(self, index: int) -> Series:
+        """A run's series, unless its file has changed since it was first read.
 
         Residuals and permutations read a run again, and must not mix it with its replacement.
         """
-        now = stamps_of_series(series)
-        if self._first_seen.setdefault(series, now) != now and None not in now:
-            raise InputError(f"{series} has changed since it was fitted. Fit it again.")
+        series, bold = self.runs[index].series, self.runs[index].source.bold
+        if series.path and not getattr(bold, "in_memory", False):
+            now = stamps_of_series(series.path)
+            if self._first_seen.setdefault(series.path, now) != now and None not in now:
+                raise InputError(f"{series.path} has changed since it was fitted. Fit it again.")
+        return series
 
     def censor_empty_volumes(self) -> None:
         """Read every run, and leave out its volumes that are 0 or not finite throughout."""

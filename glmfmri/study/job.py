@@ -50,7 +50,7 @@ class Job:
 
     @cached_property
     def is_light(self) -> bool:
-        """Whether it only asks something new of saved estimates, and opens no series to do so."""
+        """Whether it only asks something new of saved estimates, which suits threads."""
         return not self.has_report and all(map(self.ledger.keeps_estimates, self.steps))
 
     @property

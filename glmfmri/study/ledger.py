@@ -21,6 +21,9 @@ from glmfmri.version import __version__
 SHARED_INPUT_OPTIONS = ("tr", "start_time", "pool_sessions")
 """The options of [input] that change a result, and do not just choose among files."""
 
+_QUESTIONS = ("contrasts.", "threshold.", "regions.")
+"""How the names of the facts start that a fit's estimates do not depend on."""
+
 
 @dataclass(frozen=True)
 class Ledger:
@@ -70,12 +73,12 @@ class Ledger:
         return pending
 
     def keeps_estimates(self, step: str) -> bool:
-        """Whether a step's saved estimates hold, and new contrasts and thresholds need no more."""
+        """Whether a step's saved estimates hold, so that only what rests on them is to be done."""
         saved, facts = self.folder(step).saved(), self.facts(step).items()
         is_permuted = self.model.options("threshold").permutations
         if is_permuted or saved is None or "parts" not in saved.provenance:
             return False
-        others = {k: fact for k, fact in facts if not k.startswith(("contrasts.", "threshold."))}
+        others = {k: fact for k, fact in facts if not k.startswith(_QUESTIONS)}
         return not self.judge.why_outdated(saved, others)
 
     def record(self, step: str) -> StudyRecord:

@@ -365,11 +365,13 @@ class FitWriter:
         return regions.record(plan.inputs.regions)
 
     def _for_regions(self, index: int) -> Columns:
-        """A run that is read for the regions alone need not be smoothed."""
+        """A run that is read for the regions alone need not be smoothed, nor held whole."""
         if self._reader.has(index):
             return self._reader.read(index)
-        plain = self._plan.runs.without_smoothing()
-        return plain.read(index, self._reader.progress(index), self._plan.unsmoothed)
+        runs, progress = self._plan.runs, self._reader.progress(index)
+        if runs.model.smooth:
+            return runs.read_unsmoothed(index, progress, self._plan.unsmoothed)
+        return runs.read(index, progress)
 
     def _write_table(self, out: Transaction, name: str, table: pd.DataFrame) -> None:
         """A hemisphere may have none of the regions, and then gets no table."""
