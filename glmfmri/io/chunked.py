@@ -72,4 +72,6 @@ class Series:
         """The values at `places` of every volume, as float64 (volumes, places)."""
         with np.errstate(invalid="ignore"):
             stored = np.concatenate([chunk[:, places] for chunk in self.chunks()], dtype=np.float64)
-            return stored * self.slope + self.intercept
+            stored *= self.slope
+            stored += self.intercept
+        return stored

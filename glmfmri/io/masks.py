@@ -80,7 +80,7 @@ def _read_mask(
     inside = size > min(size.max(), 1) * 1e-4
     if not inside.any():
         raise InputError(f"The mask is empty: {name} has no non-zero voxel. Give another mask.")
-    levels = values[inside]
+    levels = values.T[inside.T]  # in a file's order, which is quicker
     if np.ptp(levels) > _ROUNDING and not _whole(levels):
         text = (
             f"The mask is not binary: {name} has values from {levels.min():.3g} to "
