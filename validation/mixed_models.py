@@ -15,6 +15,7 @@ import os
 import shutil
 import subprocess
 from collections import defaultdict
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -30,7 +31,7 @@ from glmfmri.glm.group.fit import GroupContrast, GroupMaps
 from glmfmri.inference.clusters import Neighbours
 from glmfmri.inference.cutoffs import benjamini_hochberg, p_of
 from glmfmri.inference.options import InferenceOptions
-from glmfmri.inference.permutation import NullMaxima
+from glmfmri.inference.permutation import NullMaxima, permutation_test
 from glmfmri.inference.rearrangements import Flips
 from glmfmri.inference.scan import NullScorer, NullTile
 from glmfmri.inference.unit_flips import FlippedScores
@@ -60,6 +61,12 @@ class Scenario(NamedTuple):
         """Twins without a term for the subject have one visit."""
         if self.random == FAMILY:
             return {"group": "b - a", "score": "score"}
+        if self.misfit:
+            return {
+                "group × time": "b:months - a:months",
+                "time": "months",
+                "F": ["mean", "months"],
+            }
         if self.groups > 2:
             return {"group, F": "group", "group × time, F": "group:months"}
         return {"group": "b - a", "group × time": "b:months - a:months"}
@@ -76,7 +83,7 @@ SCENARIOS = {
     "45 with twins, one visit": Scenario(45, FAMILY),
     "100 with twins, one visit": Scenario(100, FAMILY),
     "30, with slopes that the formula lacks": Scenario(30, INTERCEPT, misfit="slopes"),
-    "36, a group of six twice as noisy": Scenario(36, INTERCEPT, misfit="noisy"),
+    "36, a group of six three times as noisy": Scenario(36, INTERCEPT, misfit="noisy"),
 }
 
 
@@ -122,13 +129,13 @@ def simulate(scenario: Scenario, rng: np.random.Generator, effect: float = 0) ->
         if len(term.names) > 1 or scenario.misfit == "slopes":
             values += smooth(rng, count)[term.levels] * years * 1.5
     if scenario.misfit == "noisy":
-        values[table["group"] == "a"] *= 2
-    if scenario.random != FAMILY:
+        values[table["group"] == "a"] *= 3
+    if scenario.random != FAMILY and not scenario.misfit:
         values += 2 * years + table[["score"]].to_numpy()
     values += effect * years * (table[["group"]] == "b").to_numpy() * np.resize(BLOB, len(values.T))
     lacking = rng.uniform(size=(len(table), STUDIES_PER_DESIGN)) < 0.1
     values.reshape(len(table), -1, *SHAPE)[..., 0][lacking] = np.nan
-    return GroupMaps(design, values + 5, None, None, "")
+    return GroupMaps(design, values + 5 * (not scenario.misfit), None, None, "")
 
 
 def design_of(table: pd.DataFrame, formula: str) -> GroupDesign:
@@ -166,6 +173,23 @@ def p_values(
     return np.array(studies)
 
 
+def alone(maps: GroupMaps, specs: dict, rng: np.random.Generator) -> Iterator[tuple]:
+    """For each study and contrast, its label, `p_values` and `lmertest_p`.
+
+    A misfit is learnt from a study's own voxels, so these studies are fitted one at a time.
+    """
+    for own in blocks(maps.effects.shape[1] // 2, PLACES):
+        study = GroupMaps(maps.design, maps.effects[:, own], None, None, "")
+        for label, spec in specs.items():
+            contrast = study.test(hypothesis := study.hypothesis(spec))
+            options = {"permutations": FLIPS, "tfce": True, "cluster_threshold": FORMING_P}
+            options = InferenceOptions(**options, seed=int(rng.integers(2**31)))
+            tests = permutation_test(study.unit_scores(hypothesis), options, NEIGHBOURS).tests
+            plain = p_of(contrast.z, "two" if contrast.kind == "t" else "positive")
+            p = [plain, benjamini_hochberg(plain), *(tests[name].p for name in TESTS)]
+            yield label, np.array([p]), lmertest_p(contrast)
+
+
 def lmertest_p(contrast: GroupContrast) -> np.ndarray:
     """(studies, 2, places): p without the allowance for small samples, and then with FDR."""
     z = replace(contrast, allowance=None).z.reshape(-1, PLACES)
@@ -179,6 +203,11 @@ def null_rows(name: str, seed: int, verdict: Verdict) -> list[list[str]]:
     p, peers, failed = defaultdict(list), defaultdict(list), []
     for _ in range(STUDIES // STUDIES_PER_DESIGN):
         maps = simulate(scenario, rng)
+        if scenario.misfit:
+            for label, ours, theirs in alone(maps, scenario.contrasts, rng):
+                p[label].append(ours)
+                peers[label].append(theirs)
+            continue
         failed.append(~maps.converged)
         for label, spec in scenario.contrasts.items():
             contrast = maps.test(maps.hypothesis(spec))
@@ -196,7 +225,7 @@ def null_rows(name: str, seed: int, verdict: Verdict) -> list[list[str]]:
             cells.append(verdict.rate(f"{title}, {correction}", hits, ALPHA))
         of_peer = np.mean(peer[:, 0] < ALPHA), (peer[:, 1] <= ALPHA).any(axis=1).mean()
         cells.append(", ".join(f"{100 * rate:.1f}" for rate in of_peer))
-        rows.append([name, label, *cells, f"{np.sum(failed)}"])
+        rows.append([name, label, *cells, f"{np.sum(failed)}" * bool(failed)])
     return rows
 
 
@@ -275,8 +304,9 @@ Each row has {STUDIES} simulated null studies of {PLACES} smooth voxels, with dr
 slices. The first two figures are percentages of voxels. The next four are percentages of studies
 with any finding at 5%, by FDR and by three tests that flip signs. "lmerTest" has the first and
 the third figure for Satterthwaite's own p, without any allowance. "Failed" counts the fits that did
-not converge, of {STUDIES * PLACES:,}. In the last two kinds of study the formula misfits,
-and p is meant to be cautious.
+not converge, of {STUDIES * PLACES:,}. In the last two kinds of study the formula misfits.
+Those rows have half as many studies, with no
+effect at all, and their F is of the mean and of time together.
 
 {markdown_table(["Subjects", "Test", *rates, "lmerTest", "Failed"], nulls)}
 

@@ -112,7 +112,7 @@ def group_chapter(saved: Saved, place: OnPage) -> Chapter:
         first = next(test for test in tests if test.model is model.about)
         of = f" of {first.title.partition(': ')[2]}" if len(models) > 1 else ""
         named = zip(model.inputs["participant_id"], model.remarks, strict=True)
-        if odd := [f"{subject} ({why})" for subject, why in named if why]:
+        if odd := [*dict.fromkeys(f"{subject} ({why})" for subject, why in named if why)]:
             alerts.append(
                 f"Some maps{of} stand out from the rest: {words.joined(odd)}. Check their own "
                 "results. They are still in the model."

@@ -20,9 +20,7 @@ from glmfmri.glm.group.agreement import agreement, oddities
 from glmfmri.glm.group.contrasts import default_contrasts, read_group_contrast
 from glmfmri.glm.group.fit import GroupMaps, check_method
 from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, make_hypothesis
-from glmfmri.glm.group.map_noise import learn_map_noise
 from glmfmri.glm.group.scores import UnitScores
-from glmfmri.glm.group.unequal import learning_places
 from glmfmri.glm.group.units import independent_units
 from glmfmri.group.covariates import dataset_table
 from glmfmri.group.joining import join
@@ -41,7 +39,7 @@ from glmfmri.group.sources import (
 from glmfmri.group.table import lacking_columns, load_table, paths_in
 from glmfmri.group.values import common_unit, find_variances, read_values
 from glmfmri.group.within import assign_cells, with_factors
-from glmfmri.inference.permutation import Permutable
+from glmfmri.inference.permutation import Permutable, evenly_noisy
 from glmfmri.io.entities import Entities, spell
 from glmfmri.io.regions import resolve_mask
 from glmfmri.io.space import Space
@@ -113,11 +111,7 @@ class GroupFit(GroupMaps):
         basis, present = hypothesis.basis, np.isfinite(data[0])
         data[..., ~self.covered(hypothesis, present)] = np.nan
         if measures > 1 and hypothesis.learns_noise:
-            # Weights from the null model's residuals favour the observed signs over no others.
-            null_model = basis @ np.linalg.svd(hypothesis.rows)[2][len(hypothesis.rows) :].T
-            values = np.hstack([*data[..., learning_places(present)]])
-            deviations = np.sqrt(learn_map_noise(values, null_model).variances)[:, None]
-            data, basis = data / deviations, basis / deviations
+            basis, data = evenly_noisy(basis, hypothesis.rows, data)
         # A test of a size moves the data, so the weights of a t test must give its own effect.
         is_one_effect = hypothesis.weights.kind == "t"
         rows = hypothesis.as_written @ hypothesis.rows if is_one_effect else hypothesis.rows

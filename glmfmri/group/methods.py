@@ -21,9 +21,10 @@ _METHODS = {
     "reml": "Variances were estimated at each {place} by restricted maximum likelihood (REML), "
     "with one residual variance, and degrees of freedom by Satterthwaite's method. For p-values, "
     "Kenward and Roger's (1997) method at fixed variance ratios raised each estimate's variance, "
-    "and capped the degrees of freedom beyond the 5% point. If a sandwich estimate over "
-    "independent subjects or families clearly exceeded a contrast's variance on average, each "
-    "{place} took the larger p of the two tests. Subjects who "
+    "and capped the degrees of freedom beyond the 5% point. Where a sample of places "
+    "showed that independent subjects or families varied more, or more unequally, than the model "
+    "allowed, a contrast's p was no smaller than that of a regression of their contributions "
+    "which allowed for unequal variances, and any sign flips were of that regression. Subjects who "
     "lacked some observations were kept. Covariates were centred on the mean of the subjects' "
     "means in the fixed effects, and were not centred in the random ones.",
 }

@@ -7,8 +7,11 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+import scipy
 
 from glmfmri.errors import InputError
+from glmfmri.glm.group.map_noise import learn_map_noise
+from glmfmri.glm.group.misfit import Misfit, find_misfit
 from glmfmri.glm.group.scores import UnitScores
 from glmfmri.glm.group.unequal import UnequalNoise, learn_noise, learning_places
 from glmfmri.glm.null_directions import NullDirections
@@ -155,6 +158,8 @@ def permutation_test(
     """
     source: NullSource
     with serial_blas():
+        if isinstance(permutable, UnitScores) and (misfit := find_misfit(permutable)):
+            permutable = _of_units(misfit)
         if isinstance(permutable, NullDirections):
             source = RotatedResiduals(permutable, options.seed, tested)
             name, count, exact = "rotations of the residuals", options.permutations + 1, False
@@ -182,6 +187,44 @@ def permutation_test(
     best = float(NullMaxima(null.max(keepdims=True), null).p[0]) if exact else 1 / count
     notices = (*_of_count(name, count, exact, best, options.level), *notices)
     return PermutationResult(name, count, exact, best, source.stat, source.z, tests, notices)
+
+
+def _of_units(misfit: Misfit) -> Permutable:
+    """The regressions of a mixed model that misfits, as one whose units' signs can be flipped."""
+    scores, regressions = misfit.scores, misfit.regressions
+    units = np.concatenate([regression.units for regression in regressions])
+    data = np.full((len(units), len(scores.covered)), np.nan, np.float32)
+
+    def fill(columns: np.ndarray) -> None:
+        data[:, columns] = misfit.values(columns)
+
+    wanted = scores.covered & np.isfinite(scores.fit.residual)
+    map_threads(fill, scores.structures[0].blocks(scores.data, wanted))
+    design = scipy.linalg.block_diag(*(regression.basis for regression in regressions))
+    weights = scipy.linalg.block_diag(*(np.eye(1, len(one.basis.T)) for one in regressions))
+    if len(regressions) > 1:  # a unit then has several rows, for which flips learn no noise
+        design, data = evenly_noisy(design, weights, data[None])
+    return Permutable(
+        data.reshape(len(units), -1),
+        design,
+        weights,
+        scores.hypothesis.weights.kind,
+        subjects=units,
+    )
+
+
+def evenly_noisy(
+    basis: np.ndarray, rows: np.ndarray, data: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The orthonormal `basis` (maps, rank) and `data` (measures, maps, places) over maps' noise.
+
+    That is learnt without the tested `rows` (q, rank). Weights from the null model's residuals
+    favour the observed signs over no others.
+    """
+    null_model = basis @ np.linalg.svd(rows)[2][len(rows) :].T
+    values = np.hstack([*data[..., learning_places(np.isfinite(data[0]))]])
+    deviations = np.sqrt(learn_map_noise(values, null_model).variances)[:, None]
+    return basis / deviations, data / deviations
 
 
 def _null_maxima(scan: NullScorer, count: int, progress: Progress) -> dict[str, NullMaxima]:

@@ -4,17 +4,13 @@ The statistic is the sum of the scores, over a spread that is the same under eve
 of flips is one matrix product. In a balanced design it is the t or F of the subjects' summaries.
 
 Fitting the other effects takes variance from the flipped sums, and none from the observed one.
-Each flip is scaled to make up for that, or else small studies would find too much. So would a small
-group that is noisier than the model says, since its noise leaks into the others' residuals. Where
-the model misfits, the observed z is therefore no larger than the sandwich's.
+Each flip is scaled to make up for that, or else small studies would find too much.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import special
 
-from glmfmri.glm.group import sandwich
 from glmfmri.glm.group.scores import UnitScores
 from glmfmri.inference.deviates import deviates
 from glmfmri.inference.rearrangements import Flips
@@ -41,11 +37,6 @@ class FlippedScores:
         self._overlaps = np.hstack([*scores.at(spaced).overlaps]) / np.sqrt(len(spaced))
         parts = scores.structures[0].blocks(scores.data, wanted)
         self._tiles = map_threads(lambda columns: self._observe(scores, columns), parts)
-        if sandwich.understates(scores):
-            p = np.concatenate(map_threads(lambda part: sandwich.p_values(scores, part), parts))
-            most = np.maximum(-special.ndtri(p / 2 if self.signed else p), 0)
-            columns = np.concatenate(parts)
-            self.z[columns] = np.clip(self.z[columns], -most if self.signed else None, most)
 
     def tiles(self, numbers: slice) -> Iterator[NullTile]:
         loadings = self._loadings(numbers)

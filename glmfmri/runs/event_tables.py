@@ -24,7 +24,9 @@ _INFORMAL_LABELS = {
     "run": r"run[ _.-]?\d+",
 }
 # The headers of columns whose values rise as a run goes on.
-_COUNTER = re.compile(r"(trial|event)(.?(n[or]?|num(ber)?|idx|index))?|.*onset(.?time|.?s)?", re.I)
+_COUNTER = re.compile(
+    r"(trial|event)(.?(n[or]?|num(ber)?|idx|index))?|.*onset(.?time|.?s)?|(.*\.)?thisN", re.I
+)
 # What pandas and R call a first column that holds the places which the rows had before any sorting.
 _ROW_NUMBERS = ("", "index", "Unnamed: 0", "...1")
 _FEWEST_TO_SHOW_SORTING = 6  # fewer values are often in order by chance

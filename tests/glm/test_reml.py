@@ -17,7 +17,7 @@ from glmfmri.glm.group.fit import GroupMaps
 from glmfmri.glm.group.slopes import lacks_slope
 from glmfmri.glm.group.units import independent_units
 from glmfmri.inference.options import InferenceOptions
-from glmfmri.inference.permutation import Permutable
+from glmfmri.inference.permutation import Permutable, permutation_test
 from glmfmri.inference.rearrangements import Flips
 from glmfmri.inference.sizes import asked_permutations
 from glmfmri.inference.unit_flips import FlippedScores
@@ -184,7 +184,9 @@ def test_each_flip_gets_back_the_variance_that_other_effects_took(groups, spec):
 @pytest.mark.parametrize("spec", ["score", "group"])
 def test_the_allowance_is_kenward_and_rogers_in_dense_algebra(spec):
     fit = fit_of("group + score + (1 + months | participant_id) + (1 | family)")
-    rows, allowance = fit.hypothesis(spec).rows, fit.contrast(spec).allowance
+    rows, written = fit.hypothesis(spec).rows, fit.hypothesis(spec).as_written
+    allowance = fit.reml().test(np.arange(OUTCOMES.shape[1]), rows, written).allowance
+    assert (fit.contrast(spec).allowance[0] >= allowance[0] - 1e-9).all()  # a misfit may add to it
     covariance, parts = np.eye(len(TABLE)), [np.eye(len(TABLE))]
     for term in fit.design.random:
         same, z = term.levels == term.levels[:, None], np.linalg.qr(term.columns)[0]
@@ -205,10 +207,10 @@ def test_the_allowance_is_kenward_and_rogers_in_dense_algebra(spec):
         np.testing.assert_allclose(allowance[:, place] - [1, 0], [added, dof], 5e-3)
 
 
-def misfitting(noisy, places):
+def misfitting(noisy, places, dropped=(2, 20, 50)):
     """Null visits of 6 + 24 subjects, with the small group's noise times `noisy`."""
     rng = np.random.default_rng(0)
-    subject, visit = np.divmod(np.delete(np.arange(90), [2, 20, 50]), 3)
+    subject, visit = np.divmod(np.delete(np.arange(90), list(dropped)), 3)
     table = pd.DataFrame({"participant_id": subject.astype(str), "months": 6.0 * visit})
     table["group"] = np.where(subject < 6, "few", "many")
     values = rng.normal(size=(len(table), places)) + rng.normal(size=(30, places))[subject]
@@ -216,45 +218,31 @@ def misfitting(noisy, places):
     return fit_of("group * months + (1 | participant_id)", values, table)
 
 
-@pytest.mark.parametrize("noisy", [1, 2])
-def test_a_small_noisy_group_holds_the_level_and_a_quiet_one_keeps_its_power(noisy):
-    change = misfitting(noisy, 2000).contrast("few:months - many:months")
-    assert [notice.code for notice in change.notices] == ["sandwich_allowance"] * (noisy > 1)
-    assert 0.025 < np.mean(np.abs(change.z) > 1.96) < 0.06
-    assert (np.mean(np.abs(change.stat) > 2) > 0.15) == (noisy > 1)
+@pytest.mark.parametrize("noisy", [1, 3])
+@pytest.mark.parametrize("spec", ["few:months - many:months", "months", ["mean", "months"]])
+def test_a_small_noisy_group_holds_the_level_and_a_quiet_one_keeps_its_power(noisy, spec):
+    contrast = misfitting(noisy, 3000).contrast(spec)
+    assert [notice.code for notice in contrast.notices] == ["misfit_allowance"] * (noisy > 1)
+    p = 2 * stats.norm.sf(abs(contrast.z)) if contrast.kind == "t" else contrast.p
+    assert 0.025 < np.mean(p < 0.05) < 0.062 and np.mean(p < 0.002) < 0.004
 
 
-def test_flips_of_a_small_noisy_group_claim_no_more_than_its_own_scatter():
-    fit, spec = misfitting(3, 300), "few:months - many:months"
-    flipped = FlippedScores(fit.unit_scores(fit.hypothesis(spec)), Flips(9, 0, np.arange(30)), None)
-    z = fit.contrast(spec).z
-    far = np.abs(z) > 2
-    assert far.sum() > 5 and (np.abs(flipped.z[far]) < np.abs(z[far]) + 0.05).all()
+def test_without_drop_outs_a_misfit_is_tested_and_flipped_as_the_subjects_slopes_are():
+    fit, spec = misfitting(3, 600, dropped=[]), "few:months - many:months"
+    slopes = (fit.effects[2::3] - fit.effects[::3]) / 12
+    table = pd.DataFrame({"group": ["few"] * 6 + ["many"] * 24})
+    plain = gf.fit_group(slopes, table, "group", in_order=True)
+    np.testing.assert_allclose(fit.contrast(spec).z, plain.contrast("few - many").z, atol=0.25)
+    both = fit.unit_scores(fit.hypothesis(spec)), plain.permutable("few - many")
+    ours, theirs = (permutation_test(one, InferenceOptions(permutations=50)) for one in both)
+    np.testing.assert_allclose(ours.z, theirs.z, atol=0.01)
+    np.testing.assert_allclose(ours.tests["voxel"].null, theirs.tests["voxel"].null, atol=0.01)
 
 
-def test_the_sandwich_is_that_of_dense_algebra():
-    fit = misfitting(3, 8)
-    spec, same = "few:months - many:months", fit.design.subject == fit.design.subject[:, None]
-    change, rows, x = fit.contrast(spec), fit.hypothesis(spec).rows, fit.reml().structure.basis
-    members = np.unique(same, axis=0)
-    for place, y in enumerate(fit.effects.T):
-        between, within = (variances[place] for variances in fit.components.values())
-        covariance = between * same + within * np.eye(len(y))
-        weights = (
-            np.linalg.pinv(x.T @ np.linalg.solve(covariance, x)) @ np.linalg.solve(covariance, x).T
-        )
-        parts = members * (rows @ weights)
-        left = parts @ (np.eye(len(y)) - x @ weights)
-        shares, kept = (np.diag(one @ covariance @ one.T) for one in (parts, left))
-        t = parts.sum(axis=0) @ y / np.sqrt(np.sum((left @ y) ** 2 * shares / kept))
-        dof = np.sum(shares**2) ** 2 / np.sum(shares**4) - 1
-        at_five_percent = np.sqrt(change.allowance[0, place]) * stats.t.isf(
-            0.025, change.dof[place]
-        )
-        expected = change.stat[place] / t * stats.t.isf(0.025, dof)
-        assert abs(expected) > 2.1
-        np.testing.assert_allclose(at_five_percent, abs(expected), rtol=1e-4)
-        np.testing.assert_allclose(change.allowance[1, place], dof, rtol=1e-4)
+def test_a_misfit_in_a_few_places_is_found():
+    fit = misfitting(1, 1000)
+    fit.effects[:17, :20] *= 3
+    assert fit.contrast("few:months - many:months").notices
 
 
 def test_small_studies_hold_their_level_where_satterthwaites_p_does_not():

@@ -48,6 +48,7 @@ def test_values_join_as_if_the_events_had_them(tmp_path, text, key):
         ("trial,error\n2,1\n1,2\n3,3\n4,4\n", (), "has another 'trial'"),
         ("onset,error\n30,1\n5,2\n55,3\n80,4\n", (), "has another 'onset'"),
         ("trial_nr,error\n2,1\n4,2\n1,3\n3,4\n", (), "'trial_nr' shows .* another order"),
+        ("trials.thisN,error\n1,1\n3,2\n0,3\n2,4\n", (), "'trials.thisN' shows"),
         ("cue_onset,error\n81,1\n6,2\n31,3\n56,4\n", (), "'cue_onset' shows"),
         (",error\n1,-1\n3,0\n0,0.5\n2,2\n", (), "row numbers .* has been sorted"),
         (",duration,error\n1,2,-1\n1,2,0\n0,2,0.5\n0,2,2\n", (), "has been sorted"),

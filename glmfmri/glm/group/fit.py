@@ -10,9 +10,9 @@ from glmfmri.design.group.design import GroupDesign
 from glmfmri.errors import ContrastError, listing, warn_of
 from glmfmri.glm.contrast import Contrast, ImageSpace
 from glmfmri.glm.expressions import ContrastSpec
-from glmfmri.glm.group import sandwich
 from glmfmri.glm.group.contrasts import read_group_contrast
 from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, fixed_factors, make_hypothesis
+from glmfmri.glm.group.misfit import Misfit, find_misfit
 from glmfmri.glm.group.mixed import weighted_test
 from glmfmri.glm.group.ordinary import ordinary_test
 from glmfmri.glm.group.reml import RemlFit, fit_reml
@@ -150,13 +150,12 @@ class GroupMaps:
         covered = self.covered(hypothesis, present)
         learns_noise = hypothesis.learns_noise and self.variances is None
         noise = self._noise(hypothesis, present) if learns_noise else None
-        doubted: UnitScores | None = None
+        misfit: Misfit | None = None
 
         def work(columns: np.ndarray) -> None:
             if self.design.random:
                 outcome = self.reml().test(columns, hypothesis.rows, written)
-                if doubted:
-                    outcome = sandwich.widened(outcome, doubted, columns)
+                outcome = misfit.widened(outcome, columns) if misfit else outcome
             else:
                 outcome = self._test_summaries(hypothesis, columns, noise, present[:, columns].T)
             effect[:, columns] = written @ outcome.effect.T
@@ -167,9 +166,8 @@ class GroupMaps:
         if self.design.random:
             fit = self.reml(progress)
             covered &= ~fit.failed
-            scores = self.unit_scores(hypothesis, fewest=1)
-            doubted = scores if sandwich.understates(scores) else None
-            structure = doubted.structures[0] if doubted else fit.structure
+            misfit = find_misfit(self.unit_scores(hypothesis, fewest=1))
+            structure = misfit.scores.structures[0] if misfit else fit.structure
             parts = structure.blocks(self.effects, covered & np.isfinite(fit.residual))
         else:
             subjects, rank = hypothesis.basis.shape
@@ -197,7 +195,7 @@ class GroupMaps:
                 *hypothesis.notices,
                 *_untested(weights.text, np.isnan(f[covered]).sum()),
                 *weak,
-                *([_understated(weights.text)] if doubted else []),
+                *([_understated(weights.text)] if misfit else []),
             ),
             epsilon=epsilon if hypothesis.is_univariate else None,
             allowance=allowance if self.design.random else None,
@@ -273,11 +271,11 @@ def _weak(text: str, dof: np.ndarray) -> list[Notice]:
 
 def _understated(text: str) -> Notice:
     message = (
-        f"Subjects differ more in {text!r} than the random terms say, as when a small group is "
-        "noisier or a random slope is lacking. So its p also allows for their own scatter (a "
-        "sandwich estimate), and is larger than t and its degrees of freedom alone would give."
+        f"Subjects differ in {text!r} otherwise than the random terms say, as when some are "
+        "noisier or a random slope is lacking. Its p and z allow for that, so they are weaker than "
+        "t and its degrees of freedom alone would give."
     )
-    return Notice("sandwich_allowance", message)
+    return Notice("misfit_allowance", message)
 
 
 def _untested(text: str, count: int) -> list[Notice]:

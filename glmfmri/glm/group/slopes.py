@@ -14,18 +14,6 @@ _PLACES, _PLACES_AT_ONCE, _FALSE_ALARM, _ROUGH_GAIN = 200, 64, 0.001, 0.005
 _LEAST_GAIN = 1.0  # a slope that gains less than this on average hardly changes a test
 
 
-def sample_of(wanted: np.ndarray) -> list[np.ndarray]:
-    """Up to 200 evenly spaced columns of those that `wanted` (places,) marks, in blocks."""
-    columns = np.flatnonzero(wanted)[:: 1 + wanted.sum() // _PLACES]
-    return [columns[part] for part in blocks(len(columns), _PLACES_AT_ONCE)]
-
-
-def unrelated_places(residuals: np.ndarray) -> float:
-    """How many unrelated places `residuals` (maps, places) are worth, at the least."""
-    scaled = residuals / np.maximum(np.linalg.norm(residuals, axis=0), 1e-12)
-    return len(scaled.T) ** 2 / max(((scaled.T @ scaled) ** 2).sum(), 1)
-
-
 def lacks_slope(fit: RemlFit, levels: np.ndarray, column: np.ndarray) -> bool:
     """Whether the slope of `column` (maps,) clearly differs between the `levels` (maps,).
 
@@ -33,9 +21,10 @@ def lacks_slope(fit: RemlFit, levels: np.ndarray, column: np.ndarray) -> bool:
     on one dof in half of the places and by nothing in the others: a mean of 1/2 and a variance of
     5/4. The mean fall is judged as one of as many places as have unrelated residuals.
     """
-    if not (parts := sample_of(np.isfinite(fit.residual))):
+    fitted = np.flatnonzero(np.isfinite(fit.residual))
+    columns = fitted[:: 1 + len(fitted) // _PLACES]
+    if not len(columns):
         return False
-    columns = np.concatenate(parts)
     slope = RandomTerm("", levels, (column - column.mean())[:, None], ("",))
     values, places, roots = fit.effects[:, columns], np.arange(len(columns)), fit.roots[columns]
     structure = Structure([*fit.structure.terms, slope], fit.structure.basis)
@@ -50,6 +39,8 @@ def lacks_slope(fit: RemlFit, levels: np.ndarray, column: np.ndarray) -> bool:
     reached = np.concatenate(map_threads(lowest, blocks(len(places), _PLACES_AT_ONCE)))
     falls = plain.deviance(places, roots[:, None])[:, 0] - reached
     residuals = pd.DataFrame(plain.residuals)
-    unrelated = unrelated_places(np.array(residuals - residuals.groupby(levels).transform("mean")))
+    within = np.array(residuals - residuals.groupby(levels).transform("mean"))
+    within /= np.maximum(np.linalg.norm(within, axis=0), 1e-12)
+    unrelated = len(columns) ** 2 / max(((within.T @ within) ** 2).sum(), 1)
     by_chance = special.gammainccinv(unrelated / 5, _FALSE_ALARM) * 2.5 / unrelated
     return bool(np.maximum(falls, 0).mean() > max(by_chance, _LEAST_GAIN))

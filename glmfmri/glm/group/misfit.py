@@ -1,0 +1,177 @@
+"""What a mixed model's p allows if independent units differ otherwise than its random terms say.
+
+That happens if some subjects are noisier than the rest, or if the formula lacks a slope. Each unit
+adds a part to a contrast's estimate. Those parts make an ordinary regression with a row for each
+unit, which `unequal` can test without assuming that the rows are equally noisy.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from glmfmri.glm.distributions import TAIL_BEGINS
+from glmfmri.glm.group.ordinary import ordinary_test
+from glmfmri.glm.group.scores import UnitScores
+from glmfmri.glm.group.solver import Tested
+from glmfmri.glm.group.unequal import UnequalNoise, learn_noise, learning_places
+from glmfmri.parallel import map_threads, serial_blas
+
+_PLACES, _LEAST_DOF = 1000, 2
+_NO_SHARE, _LEAST_SHARE, _LEAST_OVERLAP = 1e-6, 0.01, 0.3
+# A misfit that stays within these hardly changes a test.
+_LEAST_RATIO, _LEAST_EVENNESS, _MOST_OUTLYING = 1.1, 0.85, 0.005
+_FALSE_ALARM = 0.25  # a false one only makes the test cautious, and a few places show little
+_OUTLYING = 0.001
+
+
+class _Parts(NamedTuple):
+    """Places lead each array. The model gives the q estimates the covariance I."""
+
+    estimate: np.ndarray
+    """(places, q)."""
+    residuals: np.ndarray
+    """(places, units, q): what each unit's residuals add to the estimate. They sum to 0."""
+    overlaps: np.ndarray
+    """(places, units, q, rank): their covariance with all the estimates, the tested ones last."""
+
+    def along(self, axis: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The estimate (places,) along `axis` (q,), and the units' residuals and shares of it."""
+        shares = axis @ self.overlaps[..., -len(axis) :] @ axis
+        return self.estimate @ axis, self.residuals @ axis, shares
+
+
+@dataclass(frozen=True, eq=False)
+class UnitRegression:
+    """The regression for one combination `axis` (q,) of the tested effects.
+
+    With s the units' usual shares of the estimate T, and a their residual parts, unit u has the
+    value √sᵤ·T + aᵤ/√sᵤ. The `basis` (units, columns) is orthonormal. Its first column is √s, and
+    the others are what fitting the model took from the residuals.
+    """
+
+    axis: np.ndarray
+    units: np.ndarray
+    """The codes of those that have a share."""
+    basis: np.ndarray
+
+    @classmethod
+    def of(cls, sample: _Parts, axis: np.ndarray) -> "UnitRegression":
+        shares = sample.along(axis)[2].mean(axis=0)
+        units = np.flatnonzero(shares > _LEAST_SHARE * shares.mean())
+        roots = np.sqrt(shares[units] / shares[units].sum())[:, None]
+        fitted = axis @ sample.overlaps.mean(axis=0)[units] / roots
+        others, sizes, _ = np.linalg.svd(fitted - roots @ (roots.T @ fitted), full_matrices=False)
+        return cls(axis, units, np.hstack([roots, others[:, sizes > _LEAST_OVERLAP]]))
+
+    @property
+    def dof(self) -> int:
+        return len(self.units) - self.basis.shape[1]
+
+    def values(self, parts: _Parts) -> np.ndarray:
+        """(units, places), which are NaN where a unit has no maps."""
+        estimate, residuals, shares = parts.along(self.axis)
+        roots, present = self.basis[:, :1], shares.T[self.units] > _NO_SHARE**2
+        left = (present * roots**2).sum(axis=0)  # so that T keeps its variance without some units
+        values = roots * estimate + left * residuals.T[self.units] / roots
+        return np.where(present, values, np.nan)
+
+    def learn(self, sample: _Parts) -> UnequalNoise:
+        """The units' noise. Its factor on a place's pooled variance is held to 1 or more."""
+        values = self.values(sample)
+        complete = values[None, :, learning_places(np.isfinite(values))]
+        noise = learn_noise(complete, self.basis, np.eye(1, self.basis.shape[1]))
+        return replace(noise, corrections=np.maximum(noise.corrections, [[1], [0]]))
+
+    def test(self, parts: _Parts, noise: UnequalNoise) -> tuple[np.ndarray, np.ndarray]:
+        """The estimate's variance over the model's, and its degrees of freedom, (places,)."""
+        values = self.values(parts).T
+        design = noise.design(np.isfinite(values))
+        tested = ordinary_test(np.nan_to_num(values)[:, None], design, noise, univariate=False)
+        return tested.covariance[:, 0, 0], tested.dof
+
+
+@dataclass(frozen=True, eq=False)
+class Misfit:
+    """A contrast's regressions, along axes that are uncorrelated on average, and their noise."""
+
+    scores: UnitScores
+    regressions: list[UnitRegression]
+    noises: list[UnequalNoise]
+
+    def values(self, columns: np.ndarray) -> np.ndarray:
+        """Those of all the regressions in some places, one below the other."""
+        parts = _parts(self.scores, columns)
+        return np.vstack([regression.values(parts) for regression in self.regressions])
+
+    def widened(self, tested: Tested, columns: np.ndarray) -> Tested:
+        """The model's test of some places, with an allowance as strict as the regressions' test.
+
+        An allowance keeps the model's 5% point, so its factor carries the step to theirs.
+        """
+        parts = _parts(self.scores, columns)
+        pairs = zip(self.regressions, self.noises, strict=True)
+        ratios, dofs = np.swapaxes([one.test(parts, noise) for one, noise in pairs], 0, 1)
+        squares = np.square([parts.estimate @ one.axis for one in self.regressions]) + _NO_SHARE
+        factor, dof = squares.sum(axis=0) / (squares / ratios).sum(axis=0), dofs.min(axis=0)
+        dof = np.minimum(dof, tested.dof)
+        stricter, usual = special.fdtri(len(ratios), [dof, tested.dof], TAIL_BEGINS)
+        least, most = np.asarray(tested.allowance)
+        allowance = np.array([np.maximum(least, factor * stricter / usual), np.minimum(most, dof)])
+        return replace(tested, allowance=allowance).only(np.isfinite(factor))
+
+
+def find_misfit(scores: UnitScores) -> Misfit | None:
+    """What a sample of places shows of a misfit, or None if it shows none that matters."""
+    fitted = np.flatnonzero(scores.covered & np.isfinite(scores.fit.residual))
+    if not len(fitted) or not scores.units.any():
+        return None
+    wanted = np.isin(np.arange(len(scores.covered)), fitted[:: 1 + len(fitted) // _PLACES])
+    parts = map_threads(partial(_parts, scores), scores.structures[0].blocks(scores.data, wanted))
+    sample = _Parts(*map(np.concatenate, zip(*parts, strict=True)))
+    with serial_blas():
+        # For t the only axis is (1,), so the regression's effect has the contrast's sign.
+        axes = np.linalg.eigh((sample.residuals.mT @ sample.residuals).sum(axis=0))[1].T
+        regressions = [UnitRegression.of(sample, axis) for axis in axes]
+        if min(regression.dof for regression in regressions) < _LEAST_DOF:
+            return None
+        noises = [regression.learn(sample) for regression in regressions]
+        matters = any(map(partial(_matters, sample), regressions, noises))
+    return Misfit(scores, regressions, noises) if matters else None
+
+
+def _matters(sample: _Parts, regression: UnitRegression, noise: UnequalNoise) -> bool:
+    """Whether the model's variance is too small on average or here and there, or units are unlike.
+
+    Unlike units leave the variance right, but on fewer degrees of freedom than the model claims.
+    """
+    ratios, _ = regression.test(sample, noise)
+    ratios, variances = ratios[np.isfinite(ratios)], noise.complete.variances
+    if not len(ratios):
+        return False
+    dof, in_all = regression.dof, regression.dof * (noise.independent + 1)
+    return bool(
+        ratios.mean() > max(special.chdtri(in_all, _FALSE_ALARM) / in_all, _LEAST_RATIO)
+        or np.mean(ratios * dof > special.chdtri(dof, _OUTLYING)) > _MOST_OUTLYING
+        or variances.mean() ** 2 < _LEAST_EVENNESS * np.mean(variances**2)
+    )
+
+
+def _parts(scores: UnitScores, columns: np.ndarray) -> _Parts:
+    """The parts in some places, under the variances of the full model."""
+    fit, q = scores.fit, len(scores.hypothesis.rows)
+    likelihood = next(scores.likelihoods(columns))
+    products = likelihood.weighted(fit.roots[columns, None])[:, 0]
+    grams, moments = products[..., :-1, :-1], products[..., :-1, -1:]
+    whitening = np.linalg.inv(np.linalg.cholesky(grams.sum(axis=1)))
+    shift = whitening.mT @ whitening @ moments.sum(axis=1)
+    weights = whitening[:, None, -q:]
+    pulls = weights @ grams
+    # The likelihood holds least-squares residuals, scaled to a length of 1.
+    ordinary = likelihood.ordinary / likelihood.length[:, None]
+    scale = (likelihood.length / np.sqrt(fit.residual[columns]))[:, None]
+    estimate = (pulls.sum(axis=1) @ (ordinary[..., None] + shift))[..., 0]
+    residuals = (weights @ moments - pulls @ shift[:, None])[..., 0]
+    return _Parts(estimate * scale, residuals * scale[:, None], pulls @ whitening.mT[:, None])
