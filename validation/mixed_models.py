@@ -304,9 +304,11 @@ Each row has {STUDIES} simulated null studies of {PLACES} smooth voxels, with dr
 slices. The first two figures are percentages of voxels. The next four are percentages of studies
 with any finding at 5%, by FDR and by three tests that flip signs. "lmerTest" has the first and
 the third figure for Satterthwaite's own p, without any allowance. "Failed" counts the fits that did
-not converge, of {STUDIES * PLACES:,}. In the last two kinds of study the formula misfits.
-Those rows have half as many studies, with no
-effect at all, and their F is of the mean and of time together.
+not converge, of {STUDIES * PLACES:,}.
+
+In the last two kinds of study
+[the formula misfits](methods/mixed-models.md#if-the-random-terms-misfit). Those rows have half as
+many studies, with no effect at all. Their F is of the mean and time together.
 
 {markdown_table(["Subjects", "Test", *rates, "lmerTest", "Failed"], nulls)}
 

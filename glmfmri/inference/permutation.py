@@ -27,6 +27,8 @@ from glmfmri.inference.unit_flips import FlippedScores
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
+_LEAST_FREEDOM = 0.1
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Permutable:
@@ -191,26 +193,32 @@ def permutation_test(
 
 def _of_units(misfit: Misfit) -> Permutable:
     """The regressions of a mixed model that misfits, as one whose units' signs can be flipped."""
-    scores, regressions = misfit.scores, misfit.regressions
-    units = np.concatenate([regression.units for regression in regressions])
-    data = np.full((len(units), len(scores.covered)), np.nan, np.float32)
+    bases, data = [regression.basis for regression in misfit.regressions], misfit.values()
+    rows = [np.eye(1, len(basis.T)) for basis in bases]
+    if len(bases) > 1:  # a unit then has several rows, for which flips learn no noise
+        bases, data = map(list, zip(*map(_ready_to_pool, bases, rows, data), strict=True))
+    design, weights = (scipy.linalg.block_diag(*parts) for parts in (bases, rows))
+    units = np.concatenate([regression.units for regression in misfit.regressions])
+    kind = misfit.scores.hypothesis.weights.kind
+    return Permutable(np.vstack(data), design, weights, kind, subjects=units)
 
-    def fill(columns: np.ndarray) -> None:
-        data[:, columns] = misfit.values(columns)
 
-    wanted = scores.covered & np.isfinite(scores.fit.residual)
-    map_threads(fill, scores.structures[0].blocks(scores.data, wanted))
-    design = scipy.linalg.block_diag(*(regression.basis for regression in regressions))
-    weights = scipy.linalg.block_diag(*(np.eye(1, len(one.basis.T)) for one in regressions))
-    if len(regressions) > 1:  # a unit then has several rows, for which flips learn no noise
-        design, data = evenly_noisy(design, weights, data[None])
-    return Permutable(
-        data.reshape(len(units), -1),
-        design,
-        weights,
-        scores.hypothesis.weights.kind,
-        subjects=units,
-    )
+def _ready_to_pool(
+    basis: np.ndarray, row: np.ndarray, data: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """One regression's design and `data` (units, places), with a variance of 1 under the null.
+
+    A small, noisy group carries most of a weighted estimate and loses much to its own mean, so
+    flipped estimates would vary less than the observed one. Its residuals get that variance back.
+    """
+    design, (data,) = evenly_noisy(basis, row, data[None])
+    both = split(design, row, np.arange(len(design))).basis
+    nuisance, tested = both[:, :-1], both[:, -1:]
+    data -= nuisance @ (nuisance.T @ np.nan_to_num(data))
+    gain = np.sqrt((1 - tested**2) / np.maximum(1 - (both**2).sum(axis=1)[:, None], _LEAST_FREEDOM))
+    data += (gain - 1) * (data - tested @ (tested.T @ np.nan_to_num(data)))
+    data *= np.sqrt(len(data) / (np.nansum(data**2, axis=0) + 1e-300))
+    return design, data.astype(np.float32)
 
 
 def evenly_noisy(

@@ -47,9 +47,9 @@ class _Parts(NamedTuple):
 class UnitRegression:
     """The regression for one combination `axis` (q,) of the tested effects.
 
-    With s the units' usual shares of the estimate T, and a their residual parts, unit u has the
-    value √sᵤ·T + aᵤ/√sᵤ. The `basis` (units, columns) is orthonormal. Its first column is √s, and
-    the others are what fitting the model took from the residuals.
+    With s the units' shares of the estimate T, and a their residual parts, unit u has the value
+    √sᵤ·T + aᵤ/√sᵤ. The `basis` (units, columns) is orthonormal. Its first column is the usual √s,
+    and the others are what fitting the model took from the residuals.
     """
 
     axis: np.ndarray
@@ -73,10 +73,12 @@ class UnitRegression:
     def values(self, parts: _Parts) -> np.ndarray:
         """(units, places), which are NaN where a unit has no maps."""
         estimate, residuals, shares = parts.along(self.axis)
-        roots, present = self.basis[:, :1], shares.T[self.units] > _NO_SHARE**2
-        left = (present * roots**2).sum(axis=0)  # so that T keeps its variance without some units
-        values = roots * estimate + left * residuals.T[self.units] / roots
-        return np.where(present, values, np.nan)
+        roots, shares = self.basis[:, :1], shares.T[self.units]
+        present = shares > _NO_SHARE**2
+        left = np.maximum((present * roots**2).sum(axis=0), _NO_SHARE)
+        standard = residuals.T[self.units] / np.sqrt(np.where(present, shares, np.nan))
+        # The regression's estimate has the variance 1 / `left`, which these scale back to T's.
+        return roots * estimate + standard * np.sqrt(left)
 
     def learn(self, sample: _Parts) -> UnequalNoise:
         """The units' noise. Its factor on a place's pooled variance is held to 1 or more."""
@@ -101,10 +103,23 @@ class Misfit:
     regressions: list[UnitRegression]
     noises: list[UnequalNoise]
 
-    def values(self, columns: np.ndarray) -> np.ndarray:
-        """Those of all the regressions in some places, one below the other."""
-        parts = _parts(self.scores, columns)
-        return np.vstack([regression.values(parts) for regression in self.regressions])
+    def values(self) -> list[np.ndarray]:
+        """Each regression's values (units, places), for flipping, wherever there is a fit.
+
+        They have the null model's weights, as `UnitScores` do and for the same reason.
+        """
+        scores = self.scores
+        shapes = [(len(one.units), len(scores.covered)) for one in self.regressions]
+        values = [np.full(shape, np.nan, np.float32) for shape in shapes]
+
+        def fill(columns: np.ndarray) -> None:
+            parts = _parts(scores, columns, under_null=True)
+            for regression, of_regression in zip(self.regressions, values, strict=True):
+                of_regression[:, columns] = regression.values(parts)
+
+        wanted = scores.covered & np.isfinite(scores.fit.residual)
+        map_threads(fill, scores.structures[0].blocks(scores.data, wanted))
+        return values
 
     def widened(self, tested: Tested, columns: np.ndarray) -> Tested:
         """The model's test of some places, with an allowance as strict as the regressions' test.
@@ -128,7 +143,8 @@ def find_misfit(scores: UnitScores) -> Misfit | None:
     fitted = np.flatnonzero(scores.covered & np.isfinite(scores.fit.residual))
     if not len(fitted) or not scores.units.any():
         return None
-    wanted = np.isin(np.arange(len(scores.covered)), fitted[:: 1 + len(fitted) // _PLACES])
+    chosen = np.random.default_rng(0).permutation(fitted)[:_PLACES]
+    wanted = np.isin(np.arange(len(scores.covered)), chosen)
     parts = map_threads(partial(_parts, scores), scores.structures[0].blocks(scores.data, wanted))
     sample = _Parts(*map(np.concatenate, zip(*parts, strict=True)))
     with serial_blas():
@@ -159,11 +175,10 @@ def _matters(sample: _Parts, regression: UnitRegression, noise: UnequalNoise) ->
     )
 
 
-def _parts(scores: UnitScores, columns: np.ndarray) -> _Parts:
-    """The parts in some places, under the variances of the full model."""
+def _parts(scores: UnitScores, columns: np.ndarray, under_null: bool = False) -> _Parts:
+    """The parts in some places, with the variance ratios of the full model or the null model."""
     fit, q = scores.fit, len(scores.hypothesis.rows)
-    likelihood = next(scores.likelihoods(columns))
-    products = likelihood.weighted(fit.roots[columns, None])[:, 0]
+    likelihood, products = scores.weighted(columns, under_null)
     grams, moments = products[..., :-1, :-1], products[..., :-1, -1:]
     whitening = np.linalg.inv(np.linalg.cholesky(grams.sum(axis=1)))
     shift = whitening.mT @ whitening @ moments.sum(axis=1)

@@ -1,6 +1,5 @@
 """A mixed model's contrast as a sum over independent units, whose signs can be flipped."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -62,18 +61,25 @@ class UnitScores:
         null = others if others.size else 0 * full[:, :1]
         return Structure(terms, full, self.units), Structure(terms, null)
 
-    def likelihoods(self, columns: np.ndarray) -> Iterator[Likelihood]:
-        """Those of the two `structures` in some places, for the data less the effect `edge`."""
-        tested = self.structures[0].basis[:, -len(self.hypothesis.rows) :]
+    def weighted(self, columns: np.ndarray, under_null: bool) -> tuple[Likelihood, np.ndarray]:
+        """The likelihood by units in some places, and its products (places, units, columns²).
+
+        The data are less the effect `edge`, and V is the null model's or the full model's.
+        """
+        (by_unit, null), roots = self.structures, self.fit.roots[columns]
+        tested = by_unit.basis[:, -len(self.hypothesis.rows) :]
         at_edge = tested @ np.linalg.pinv(self.hypothesis.as_written)[:, :1]
         values = self.data.take(columns, axis=1) - self.edge * at_edge
-        return (Likelihood(structure, values) for structure in self.structures)
+        if under_null:
+            places = np.arange(len(columns))
+            roots = descend(Likelihood(null, values), places, roots, _ROUGH_GAIN).roots
+        likelihood = Likelihood(by_unit, values)
+        return likelihood, likelihood.weighted(roots[:, None])[:, 0]
 
     def at(self, columns: np.ndarray) -> Scores:
         """The scores in some places that have a fit."""
-        (likelihood, null), (q, rank) = self.likelihoods(columns), self.hypothesis.rows.shape
-        roots = descend(null, np.arange(len(columns)), self.fit.roots[columns], _ROUGH_GAIN).roots
-        products = likelihood.weighted(roots[:, None])[:, 0]
+        likelihood, products = self.weighted(columns, under_null=True)
+        q, rank = self.hypothesis.rows.shape
         grams, moments = products[..., :-1, :-1], products[..., :-1, -1]
         # In these columns the estimates are uncorrelated, and the last q span the contrast.
         whitening = np.linalg.inv(np.linalg.cholesky(grams.sum(axis=1))).mT
