@@ -163,15 +163,18 @@ def _matters(sample: _Parts, regression: UnitRegression, noise: UnequalNoise) ->
 
     Unlike units leave the variance right, but on fewer degrees of freedom than the model claims.
     """
-    ratios, _ = regression.test(sample, noise)
-    ratios, variances = ratios[np.isfinite(ratios)], noise.complete.variances
-    if not len(ratios):
-        return False
+    _, residuals, shares = sample.along(regression.axis)
+    kept = shares - np.square(regression.axis @ sample.overlaps).sum(axis=2)
+    sandwich = (residuals**2 * shares / np.where(kept > _NO_SHARE, kept, np.inf)).sum(axis=1)  # HC2
     dof, in_all = regression.dof, regression.dof * (noise.independent + 1)
+    outlying = regression.test(sample, noise)[0] * dof > special.chdtri(dof, _OUTLYING)
+    # The variance of a unit that the regression fits closely is only a guess.
+    variances, known = noise.complete.variances, noise.complete.freedom[0] ** 2
+    evenness = (known @ variances) ** 2 / (known.sum() * known @ variances**2)
     return bool(
-        ratios.mean() > max(special.chdtri(in_all, _FALSE_ALARM) / in_all, _LEAST_RATIO)
-        or np.mean(ratios * dof > special.chdtri(dof, _OUTLYING)) > _MOST_OUTLYING
-        or variances.mean() ** 2 < _LEAST_EVENNESS * np.mean(variances**2)
+        sandwich.mean() > max(special.chdtri(in_all, _FALSE_ALARM) / in_all, _LEAST_RATIO)
+        or outlying.mean() > _MOST_OUTLYING
+        or evenness < _LEAST_EVENNESS
     )
 
 
