@@ -98,8 +98,7 @@ def saved_runs(stored: SavedResult, space: Space, series: Sequence[Any]) -> dict
             groups.append(VoxelGroup(voxels, TrialModel.of(design, "lsa")))
         given = series[index] if series else None
         read = partial(_read_run, given, run.bold, space, kept, record.model.smooth)
-        # Version 0.2 saved no identity, and so knows a run only by its file.
-        identity = str(arrays.get(f"{index}_identity", [getattr(run.bold, "path", "")])[0])
+        identity = str(arrays.get(f"{index}_identity", [""])[0])
         runs[index] = FittedTrials(0, tuple(groups), scale, read, identity=identity, record=run)
     return runs
 

@@ -413,7 +413,7 @@ def _renumbered(
 ) -> tuple[pd.DataFrame, dict[int, FittedTrials]]:
     """The table and the models of `part`, with the numbers that its runs have once it is joined.
 
-    `numbers` has those of the runs that were met before, by their identity, and is added to.
+    `numbers` has those of the runs that were met before, by identity and file, and is added to.
     """
     table, fitted, models = part.table.reset_index(drop=True), part._fitted_runs(), {}
     names = [name for name in ("run", *ENTITY_COLUMNS.values()) if name in table]
@@ -423,10 +423,15 @@ def _renumbered(
     for _, rows in table[table["run"].notna()].groupby(names, dropna=False):
         own = rows["run"].iloc[0]
         run = next((run for index, run in fitted.items() if str(index + 1) == spelling(own)), None)
-        identity = (run and run.identity) or tuple(map(spelling, rows[names].iloc[0]))
+        # Version 0.2 saved no identity, and so knows a run only by its file.
+        file = run and run.record and getattr(run.record.bold, "path", None)
+        keys = [*filter(None, (run and run.identity, file))]
+        keys = keys or [tuple(map(spelling, rows[names].iloc[0]))]
         taken = set(map(spelling, numbers.values()))
         free = (number for number in chain([own], count(1)) if spelling(number) not in taken)
-        renumbered[rows.index] = number = numbers.setdefault(identity, next(free))
+        number = next(chain((numbers[key] for key in keys if key in numbers), free))
+        renumbered[rows.index] = number
+        numbers.update(dict.fromkeys(keys, number))
         if run is not None:
             models[int(number) - 1] = run
     return table.assign(run=pd.Series(renumbered).infer_objects()), models

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,8 @@ _WORKSPACE, _PER_THREAD = 30e6, 30e6
 _PER_RUN_AND_VOXEL = 48  # its mean, scale and variances
 _PER_RUN_AND_SAMPLED_VOXEL = 800  # the timing check's scores
 _MOST_SAMPLED = 8192  # voxels
+
+_VOLUMES_THAT_IDENTIFY = 8  # the very first may be blank in every run
 
 
 @dataclass(frozen=True)
@@ -92,11 +95,11 @@ def _with_entities(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
 
 
 def _identity(series: Series) -> str:
-    """What tells a run from any other: its file, or else a digest of its first volumes."""
-    if series.path:
-        return str(series.path)
+    """What tells a run from any other, wherever its file lies: a digest of its first volumes."""
     with closing(series.chunks()) as chunks:
-        return hashlib.sha256(next(chunks).tobytes()).hexdigest()
+        first = next(chunks)  # of small volumes, it is most of the run
+        more = islice(chunks, _VOLUMES_THAT_IDENTIFY // len(first))
+        return hashlib.sha256(b"".join(chunk.tobytes() for chunk in (first, *more))).hexdigest()
 
 
 def _peak_memory(plan: Plan, options: TrialOptions, run_of_row: pd.Series) -> float:
