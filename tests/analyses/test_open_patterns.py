@@ -91,10 +91,10 @@ def test_rows_of_one_run_keep_a_common_number_when_they_are_joined(tmp_path):
 
 @pytest.mark.filterwarnings("ignore::glmfmri.GlmfmriWarning")
 def test_a_run_keeps_its_number_after_its_file_has_moved(tmp_path):
-    runs, mask = _runs(tmp_path, "study", 0), np.ones((3, 3, 2), bool)
-    a = gf.load(gf.fit_trials(runs, mask, "lsa", trials="a").save(tmp_path / "a", report=False))
+    files, mask = _runs(tmp_path, "study", 0), np.ones((3, 3, 2), bool)
+    a = gf.load(gf.fit_trials(files, mask, "lsa", trials="a").save(tmp_path / "a", report=False))
     (tmp_path / "moved").mkdir()
-    moved = [replace(run, bold=shutil.move(run.bold, tmp_path / "moved")) for run in runs]
+    moved = [replace(run, bold=shutil.move(run.bold, tmp_path / "moved")) for run in files]
     b = gf.fit_trials(moved[::-1], mask, "lsa", trials="b")
     assert gf.Patterns.join([a, b]).table["run"].tolist() == np.repeat([1, 2, 2, 1], 4).tolist()
 
