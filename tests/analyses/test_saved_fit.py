@@ -81,8 +81,8 @@ def fit_into(folder, *flags):
 def test_only_what_has_changed_is_redone_and_all_equals_a_fresh_run(monkeypatch):
     """The runs go through temporary files, as large ones do."""
     monkeypatch.setattr(reading, "_SPARE_SHARE", 0)
-    reads, read, fits = [], Plan.read, []
-    monkeypatch.setattr(Plan, "read", lambda *given: reads.append(given[1]) or read(*given))
+    reads, read, fits = [], Plan._same_series, []
+    monkeypatch.setattr(Plan, "_same_series", lambda *given: reads.append(given[1]) or read(*given))
     monkeypatch.setattr(compute, "fit_run", lambda *given: fits.append(1) or fit_run(*given))
     flags, before = [], fit_into("out")
     assert reads == [0, 1, 1]  # the second again, once its empty volume is censored

@@ -138,8 +138,8 @@ def test_smoothing_neither_shrinks_a_region_nor_spreads_it(study, tmp_path, monk
     if not extra:
         regions["functional"] = {"best": {"parcel": [0, 3, 3, 3], "contrast": "faces", "best": 3}}
     contrasts = {"faces": "face - house", "both": ["face", "house"]}
-    reads, read_run = [], Plan.read
-    monkeypatch.setattr(Plan, "read", lambda *a, **k: reads.append(1) or read_run(*a, **k))
+    reads, read_run = [], Plan._same_series
+    monkeypatch.setattr(Plan, "_same_series", lambda *a, **k: reads.append(1) or read_run(*a, **k))
     model = {"model": {"smooth": 6} | extra, "contrasts": contrasts}
     study.run(model)
     without_regions = len(reads)

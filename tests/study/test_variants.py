@@ -34,9 +34,9 @@ MODEL = MAIN | {"variants": VARIANTS}
 
 def run_both_levels(study, model, **options):
     """The participant level's result, and a count of the runs read and of each step's jobs done."""
-    work, read, run = Counter(), Plan.read, Step.run
+    work, read, run = Counter(), Plan._same_series, Step.run
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Plan, "read", lambda *a, **k: work.update(["read"]) or read(*a, **k))
+        patch.setattr(Plan, "_same_series", lambda *a, **k: work.update(["read"]) or read(*a, **k))
         patch.setattr(Step, "run", lambda *a, **k: work.update([a[0].name]) or run(*a, **k))
         result = study.run(model, **options)
         study.run(model, level="group", **options)
