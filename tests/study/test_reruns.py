@@ -289,7 +289,7 @@ def test_only_new_questions_to_saved_estimates_count_as_light(finished):
     assert is_light(asked) and not is_light(asked, has_report=True)
     assert not is_light({"threshold": {"permutations": 99}})
     assert not is_light({"model": {"smooth": 6}})
-    assert not is_light({"regions": {"spheres": {"a": [3, 3, 3, 4]}}})
+    assert is_light({"regions": {"spheres": {"a": [3, 3, 3, 4]}}})
 
 
 def test_a_light_job_is_planned_once_and_a_file_edited_meanwhile_is_noticed(
