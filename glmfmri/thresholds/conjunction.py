@@ -102,7 +102,9 @@ def weakest_of(parts: tuple[Contrast, ...]) -> Contrast:
         effect, variance = (np.vstack(gather(name)) for name in ("effect", "variance"))
         # The F with these degrees of freedom that has the weakest contrast's p.
         p = np.clip(special.ndtr(-least_z), 1e-300, 1 - 1e-16)
-        stat = 1 / special.fdtri(dof, rows, p)
+        # Older versions of scipy's `fdtri` round a tiny p to 0, and this inverse does not.
+        unexplained = np.maximum(special.betaincinv(dof / 2, rows / 2, p), 1e-300)
+        stat = dof / rows * (1 - unexplained) / unexplained
         result = Conjunction(
             expression, kind, effect, variance, stat, dof, **fields, numerator_dof=rows, parts=parts
         )
