@@ -28,8 +28,7 @@ class FlippedScores:
         self.scheme, self.batch_size = scheme, _BATCH
         self.rows, self.signed = len(scores.hypothesis.rows), scores.kind == "t"
         self.stat, self.z = np.full((2, len(scores.covered)), np.nan)
-        wanted = scores.covered & np.isfinite(scores.fit.residual)
-        wanted &= True if tested is None else tested
+        wanted = scores.fitted if tested is None else scores.fitted & tested
         if not wanted.any():
             return
         # Overlaps follow the design, and hardly the place, so their mean square serves all places.

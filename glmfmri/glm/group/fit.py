@@ -195,7 +195,7 @@ class GroupMaps:
                 *hypothesis.notices,
                 *_untested(weights.text, np.isnan(f[covered]).sum()),
                 *weak,
-                *([_understated(weights.text)] if misfit else []),
+                *([_misfit_notice(weights.text)] if misfit else []),
             ),
             epsilon=epsilon if hypothesis.is_univariate else None,
             allowance=allowance if self.design.random else None,
@@ -269,7 +269,7 @@ def _weak(text: str, dof: np.ndarray) -> list[Notice]:
     return [Notice("few_degrees_of_freedom", message, "warning")]
 
 
-def _understated(text: str) -> Notice:
+def _misfit_notice(text: str) -> Notice:
     message = (
         f"Subjects differ in {text!r} otherwise than the random terms say, as when some are "
         "noisier or a random slope is lacking. Its p and z allow for that, so they are weaker than "

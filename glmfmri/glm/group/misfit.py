@@ -117,8 +117,7 @@ class Misfit:
             for regression, of_regression in zip(self.regressions, values, strict=True):
                 of_regression[:, columns] = regression.values(parts)
 
-        wanted = scores.covered & np.isfinite(scores.fit.residual)
-        map_threads(fill, scores.structures[0].blocks(scores.data, wanted))
+        map_threads(fill, scores.structures[0].blocks(scores.data, scores.fitted))
         return values
 
     def widened(self, tested: Tested, columns: np.ndarray) -> Tested:
@@ -140,7 +139,7 @@ class Misfit:
 
 def find_misfit(scores: UnitScores) -> Misfit | None:
     """What a sample of places shows of a misfit, or None if it shows none that matters."""
-    fitted = np.flatnonzero(scores.covered & np.isfinite(scores.fit.residual))
+    fitted = np.flatnonzero(scores.fitted)
     if not len(fitted) or not scores.units.any():
         return None
     chosen = np.random.default_rng(0).permutation(fitted)[:_PLACES]

@@ -49,6 +49,11 @@ class UnitScores:
         return self.fit.effects
 
     @property
+    def fitted(self) -> np.ndarray:
+        """(places,): where enough subjects have data, and the model has a fit."""
+        return self.covered & np.isfinite(self.fit.residual)
+
+    @property
     def kind(self) -> str:
         return self.hypothesis.weights.kind
 
