@@ -15,7 +15,7 @@ from glmfmri.engine.step import OnPage
 from glmfmri.errors import InputError, counted
 from glmfmri.glm.group.agreement import FEWEST_VOXELS, flags
 from glmfmri.group.effect_plot import TEXT_COLUMNS, effect_plot
-from glmfmri.group.methods import group_methods
+from glmfmri.group.methods import MISFIT_NOTE, group_methods
 from glmfmri.group.record import PEAK_VALUES, GroupRecord, GroupSummary, NamedTest, named_tests
 from glmfmri.io.entities import parse_entities
 from glmfmri.report import words
@@ -165,6 +165,8 @@ def _contrast(model: _Model, test: NamedTest) -> list[Block]:
         place = f"the peak at {words.place(result.peak_mm)} mm" if result.peak_mm else "the peak"
         of_test = values[values["test"] == test.name]
         shown.insert(2, effect_plot(of_test, result.effect, test.words, about.unit, place))
+    if result.allows_misfit:
+        shown.insert(sum(not isinstance(block, Table) for block in shown), Note(MISFIT_NOTE))
     return shown
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from glmfmri.group.effects import Effect
 from glmfmri.group.options import GroupOptions
-from glmfmri.group.record import GroupRecord
+from glmfmri.group.record import GroupRecord, named_tests
 from glmfmri.notices import as_notice
 from glmfmri.report.words import contrast_sentence, file_name, joined, paragraph, span
 from glmfmri.thresholds.methods import threshold_methods
@@ -21,13 +21,15 @@ _METHODS = {
     "reml": "Variances were estimated at each {place} by restricted maximum likelihood (REML), "
     "with one residual variance, and degrees of freedom by Satterthwaite's method. For p-values, "
     "Kenward and Roger's (1997) method at fixed variance ratios raised each estimate's variance, "
-    "and capped the degrees of freedom beyond the 5% point. Where a sample of places "
-    "showed that independent subjects or families varied more, or more unequally, than the model "
-    "allowed, a contrast's p was no smaller than that of a regression of their contributions "
-    "which allowed for unequal variances, and any sign flips were of that regression. Subjects who "
-    "lacked some observations were kept. Covariates were centred on the mean of the subjects' "
-    "means in the fixed effects, and were not centred in the random ones.",
+    "and capped the degrees of freedom beyond the 5% point. Subjects who lacked some observations "
+    "were kept. Covariates were centred on the mean of the subjects' means in the fixed effects, "
+    "and were not centred in the random ones.",
 }
+MISFIT_NOTE = (
+    "In this test, subjects differ otherwise than the random terms say. Its p and any z allow for "
+    "that, so they are weaker than t or F and the degrees of freedom alone would give."
+)
+"""What stands above the table of a test that has the allowance for a misfit."""
 _WITHIN = {
     "multivariate": "by a multivariate F, which does not assume sphericity",
     "univariate": "by the univariate F, corrected for sphericity (Greenhouse and Geisser, 1959)",
@@ -68,10 +70,20 @@ def design_methods(
 
 
 def fit_methods(
-    options: GroupOptions, method: str, learnt_noise: bool, place: str
+    options: GroupOptions, method: str, learnt_noise: bool, place: str, misfits: Iterable[str]
 ) -> Iterator[str]:
-    """How those models were fitted and permuted. `place` is a noun, such as "region"."""
+    """How those models were fitted and permuted. `place` is a noun, such as "region".
+
+    `misfits` name the tests of a mixed model that allowed for a misfit of its random terms.
+    """
     yield _METHODS[method].format(place=place)
+    if names := list(misfits):
+        yield (
+            f"For {joined(names, len(names))}, a sample of places showed that independent subjects "
+            "or families varied more, or more unequally, than the model allowed. There p was no "
+            "smaller than that of a regression of their contributions which allowed for unequal "
+            "variances, and any sign flips were of that regression."
+        )
     if options.columns and method != "reml":
         yield "Any covariates were centred on their means, at which the other terms were tested."
     if learnt_noise:
@@ -116,11 +128,13 @@ def group_methods(record: GroupRecord, sidecars: Sequence[Sidecar]) -> str:
     sizes = _by_phrase((result.subjects, name) for name, result in results)
     dofs = _by_phrase((_degrees_of_freedom(test), test["Contrast"]) for test in tests)
     inferences = (result.inference for _, result in results)
+    misfits = (t.title.partition(": ")[2] for t in named_tests(record) if t.result.allows_misfit)
+    learnt_noise = any(test.get("LearntNoise") for test in tests)
     sentences = [
         f"The maps of {subjects} subjects were analysed in {joined(designs)}.",
         *_group_sizes(record),
         *design_methods(options, record.notices, ((k, result.effect) for k, result in results)),
-        *fit_methods(options, method, any(test.get("LearntNoise") for test in tests), "location"),
+        *fit_methods(options, method, learnt_noise, "location", misfits),
         *_tests_of_maps(record, tests),
         f"The number of subjects in each test was {'; '.join(sizes)}.",
         f"Degrees of freedom {'; they '.join(dofs)}.",

@@ -8,9 +8,10 @@ import numpy as np
 
 from glmfmri.design.group.design import GroupDesign
 from glmfmri.design.group.formula import RandomPart, Term
+from glmfmri.glm import Contrast
 from glmfmri.glm.group.fit import GroupMaps
 from glmfmri.glm.group.slopes import lacks_slope
-from glmfmri.notices import Notice
+from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import Progress
 
 _MOST_COLUMNS_TRIED = 4
@@ -29,6 +30,12 @@ def fit_variances(fit: GroupMaps, progress: Progress) -> list[Notice]:
         )
         notices.append(Notice("not_converged", text, "warning"))
     return notices
+
+
+def allows_misfit(contrast: Contrast) -> bool:
+    """Whether the p of a contrast, or of a conjunction's part, allows for a misfit."""
+    notices = (notice for part in getattr(contrast, "parts", [contrast]) for notice in part.notices)
+    return any(as_notice(notice).code == "misfit_allowance" for notice in notices)
 
 
 def _lacking_slopes(fit: GroupMaps) -> Iterator[Notice]:

@@ -30,6 +30,8 @@ class GroupResult(Record):
     inference: InferenceRecord
     effect: Effect | None = None
     """A conjunction has none, and neither has a folder of version 0.2."""
+    allows_misfit: bool = False
+    """Whether its p and z allow for a misfit of a mixed model's random terms."""
 
 
 class GroupSummary(Record):

@@ -11,6 +11,7 @@ from glmfmri.glm.group.fit import GroupContrast
 from glmfmri.glm.group.hypothesis import Hypothesis
 from glmfmri.group.effects import Effect, describe_effect, effect_values
 from glmfmri.group.fit import GroupFit, GroupPlan
+from glmfmri.group.mixed import allows_misfit
 from glmfmri.group.record import PEAK_VALUES, GroupResult, GroupSummary
 from glmfmri.group.request import GroupModels, with_default_side
 from glmfmri.group.sources import MapSource
@@ -99,6 +100,7 @@ def _result(test: _Tested, inference: dict[str, Any], sided: str, meshes: Meshes
         peak_mm=None if column is None else space.coordinates(column),
         inference=InferenceRecord(**inference),
         effect=test.effect,
+        allows_misfit=allows_misfit(test.contrast),
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
+from nibabel.filebasedimages import FileBasedImage
 
 from glmfmri.engine.loading import SavedResult
 from glmfmri.errors import InputError, OptionError, warn_of
@@ -241,6 +242,8 @@ def _smoothing_of(source: MapSource) -> float:
     """The width in mm by which glmfmri smoothed the runs behind a map, or 0 if none is known."""
     is_contrast = isinstance(source.data, Contrast)
     width = source.data.smooth if is_contrast else source.fields.get("SmoothingMm")
+    if isinstance(source.data, FileBasedImage):  # a contrast's own image says it too
+        width = source.data.extra.get("SmoothingMm", width)
     # Of other analyses' maps, and those of earlier versions, only the manifest says it.
     if width is None and source.path and "GeneratedBy" in source.fields:
         with suppress(InputError):  # the file has been taken out of its folder

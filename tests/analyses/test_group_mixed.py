@@ -172,6 +172,33 @@ def test_the_command_saves_what_the_function_fits(files, tmp_path):
     assert "least squares" not in text and "within subjects" not in text
 
 
+@pytest.mark.parametrize("in_regions", [False, True])
+def test_a_report_says_which_tests_allow_for_a_misfit(in_regions, tmp_path):
+    """Six subjects' slopes vary far more than the others', and their means do not."""
+    rng, (subject, visit) = np.random.default_rng(0), np.divmod(np.arange(90), 3)
+    table = pd.DataFrame({"participant_id": [f"sub-{k}" for k in subject], "session": visit})
+    table["months"], table["map"] = 6.0 * visit, [f"{k}.nii" for k in range(90)]
+    values = rng.normal(size=(90, 64)) + 9 * rng.normal(size=(30, 64))[subject]
+    slopes = 2 + 4 * rng.normal(size=(30, 64)) * (np.arange(30) < 6)[:, None]
+    values += slopes[subject] * (visit - 1)[:, None]
+    for name, row in zip(table["map"], values, strict=True):
+        nib.save(nib.Nifti1Image(row.reshape(4, 4, 4), np.eye(4)), tmp_path / name)
+    table.to_csv(file := tmp_path / "maps.tsv", sep="\t", index=False)
+    formula = "months + (1 | participant_id)"
+    if in_regions:
+        atlas = nib.Nifti1Image(np.arange(1, 65, dtype="i2").reshape(4, 4, 4), np.eye(4))
+        values = gf.region_table([tmp_path / name for name in table["map"]], atlas)
+        folder = gf.save_regions(values, tmp_path / "out", file, formula=formula)
+        flags = gf.load(folder).tests.groupby("test")["allows_misfit"].all()
+        assert flags.to_dict() == {"mean": False, "months": True}
+    else:
+        folder = gf.fit_group(None, file, formula).save(tmp_path / "out")
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    assert "For months, a sample of places showed" in page
+    _, after = page.split("the degrees of freedom alone would give.")
+    assert after.split()[:3] == ["</p>", "<div", 'class="table">']
+
+
 def test_a_place_that_does_not_converge_is_named_and_mapped(files, tmp_path, monkeypatch):
     from glmfmri.glm.group import fit as module
 

@@ -8,6 +8,7 @@ from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.step import OnPage
 from glmfmri.errors import counted
 from glmfmri.group.effect_plot import effect_plot
+from glmfmri.group.methods import MISFIT_NOTE
 from glmfmri.group.places.blocks import value_blocks
 from glmfmri.group.places.record import PlacesRecord
 from glmfmri.group.places.wording import (
@@ -41,7 +42,8 @@ def places_chapter(step: "PlacesStep", result: SavedResult, place: OnPage) -> Ch
     if tests:
         places = counted(place_names(every.drop(columns=lags_in(every))).nunique(), step.noun)
         summary = f"{counted(len(tests), 'test')} in {places}."
-    methods = [record.definition, *model_methods(every, record, step.noun), *step.sentences(record)]
+    of_models = model_methods(every, record, step.noun, [t.title for t in tests if t.allows_misfit])
+    methods = [record.definition, *of_models, *step.sentences(record)]
     return Chapter(
         place.title,
         summary,
@@ -83,4 +85,6 @@ def _test_blocks(
             about += f" Unlike the table, the figure makes no allowance for {others}."
         yield from value_blocks(values, record.unit, "subject", about)
     unit = record.unit and record.unit + (effect.per if effect else "")
+    if test.allows_misfit:
+        yield Note(MISFIT_NOTE)
     yield table_of_tests(rows, unit, about=of_table)

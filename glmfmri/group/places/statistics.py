@@ -13,7 +13,7 @@ from glmfmri.glm.group.fit import GroupContrast
 from glmfmri.glm.group.hypothesis import Hypothesis
 from glmfmri.glm.group.scores import UnitScores
 from glmfmri.group.fit import GroupFit
-from glmfmri.group.mixed import fit_variances
+from glmfmri.group.mixed import allows_misfit, fit_variances
 from glmfmri.group.options import GroupOptions
 from glmfmri.group.places.model import PlaceModel, notices_of
 from glmfmri.group.places.wording import place_names
@@ -67,7 +67,7 @@ def fit_models(models: Sequence[PlaceModel], options: GroupOptions, progress: Pr
             about = {**model.about, "test": name}
             rows = model.places.assign(**about, **_columns(fit, hypothesis, contrast, options))
             rows = rows[list(dict.fromkeys([*about, *rows]))]
-            tests.append((rows.assign(**_variances(fit)), permutation))
+            tests.append((rows.assign(**_of_mixed_model(fit, contrast)), permutation))
             if (lacking := ~tested & fit.converged).any():
                 untested = listing(place_names(rows[lacking]))
                 text = f"Too few subjects have differing values to test {untested}."
@@ -124,10 +124,11 @@ def _columns(
     return {**columns, **of_size, "p": p_of(z, options.sided_of(contrast.kind))}
 
 
-def _variances(fit: GroupFit) -> dict[str, np.ndarray]:
-    """A mixed model's further columns: converged, and such as var(intercept | family)."""
+def _of_mixed_model(fit: GroupFit, contrast: GroupContrast) -> dict[str, Any]:
+    """A mixed model's further columns: two flags, and variances such as var(intercept | family)."""
     named = {f"{'cov' if ', ' in name else 'var'}({name})": v for name, v in fit.components.items()}
-    return {"converged": fit.converged, **named} if named else {}
+    flags = {"converged": fit.converged, "allows_misfit": allows_misfit(contrast)}
+    return flags | named if named else {}
 
 
 def _standardised(fit: GroupFit, hypothesis: Hypothesis) -> tuple[str, np.ndarray]:

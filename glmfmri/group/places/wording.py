@@ -51,6 +51,11 @@ class PlaceTest(NamedTuple):
     expression: str
     """What its sign is that of."""
 
+    @property
+    def allows_misfit(self) -> bool:
+        """Whether its p allows for a misfit of a mixed model's random terms."""
+        return "allows_misfit" in self.rows and bool(self.rows["allows_misfit"].any())
+
     def correction(self, record: PlacesRecord) -> str:
         """How the test was corrected, in the words of a map's threshold."""
         options = record.analysis or GroupOptions()
@@ -152,8 +157,10 @@ def table_of_tests(
     return Table(shown[columns], caption, most=most, is_sortable=True)
 
 
-def model_methods(tests: pd.DataFrame, record: PlacesRecord, noun: str) -> Iterator[str]:
-    """The sentences of a methods text about these `tests`."""
+def model_methods(
+    tests: pd.DataFrame, record: PlacesRecord, noun: str, misfits: Sequence[str]
+) -> Iterator[str]:
+    """The sentences of a methods text about these `tests`. `fit_methods` explains `misfits`."""
     options, sizes = record.analysis, tests.loc[tests["p_fwe"].notna(), "subjects"]
     if options is None or sizes.empty:
         return
@@ -164,7 +171,7 @@ def model_methods(tests: pd.DataFrame, record: PlacesRecord, noun: str) -> Itera
     if record.has_trials:
         yield "Each observation was the estimate of one trial."
     yield from design_methods(options, record.notices, record.effects.items(), record.has_trials)
-    yield from fit_methods(options, method, record.learnt_noise, noun)
+    yield from fit_methods(options, method, record.learnt_noise, noun, misfits)
     if formula.columns and not (formula.random or record.learnt_noise or options.equal_variances):
         yield "Any groups compared had variances of their own."
     if options.size:
