@@ -1,11 +1,11 @@
 """Figures of maps, on whatever their space lets us draw them on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,27 +19,25 @@ from glmfmri.io.grayordinates import Grayordinates
 from glmfmri.io.meshes import mesh_for
 from glmfmri.io.series import open_stack
 from glmfmri.io.space import Space
-from glmfmri.report import slices, template
-from glmfmri.report.colours import Overlay
-from glmfmri.report.cuts import Cut, Wanted, chosen_cuts, cuts_along, default_cuts
+from glmfmri.report import template
+from glmfmri.report.colours import Overlay, Scale
+from glmfmri.report.cuts import Wanted, chosen_cuts, cuts_along, default_cuts
 from glmfmri.report.fonts import lend_fonts
-from glmfmri.report.raster import SMOOTH, Raster
+from glmfmri.report.rows import ROW_WIDTH, Row, glass_row, slice_row, surface_row
 from glmfmri.report.style import (
-    FONT,
     GREY,
     ORANGE,
     WIDTH,
+    add_keys,
     label_axes,
     new_figure,
     place,
-    without_axes,
 )
 from glmfmri.report.surfaces import SurfaceView, surface_views
 from glmfmri.report.volumes import Volume, as_grey, make_volume, with_anatomy
 
 _SLICES = 7
 _MOST_IN_ROW = 8
-_TALLEST = 2.6
 _BAR_ROOM = 0.45
 _LEFT_OUT = "#9fd0f0"
 _OF_REGION, _OF_SURVIVORS = "#008837", "#000000"
@@ -161,14 +159,6 @@ class Framing:
     """A mask of the columns for each region."""
 
 
-class _Row(NamedTuple):
-    """One row of views in a figure of a map. Sizes are in inches."""
-
-    height: float
-    room_below: float
-    draw: Callable[[Axes], None]
-
-
 def both_hemispheres(maps: Sequence[tuple[Scene, Overlay]]) -> tuple[Scene, Overlay]:
     """The maps of the left and the right surface as one, on one colour scale."""
     if len(maps) == 1:
@@ -241,19 +231,15 @@ def draw_map(
     if overlay.is_faint and overlay.survives is not None:
         outlines.append((overlay.survives, _OF_SURVIVORS))
     if views := scene.views_named(framing.views) if framing.views else scene.views:
-        pixels = np.array([view.light.shape for view in views])
-        height = min(2.2, (WIDTH - 0.6) * pixels[:, 0].max() / pixels[:, 1].sum())
-        rows.append(_Row(height, 0.35, partial(_draw_views, views, colours, outlines)))
+        rows.append(surface_row(views, colours[:-1], outlines))
     if scene.is_unplaced and not framing.views:
-        rows.append(_Row(1.9, 0.5, partial(_draw_columns, scene.space, overlay)))
+        rows.append(Row(1.9, partial(_draw_columns, scene.space, overlay), 0.5))
     if volume := scene.volume if framing.views else scene.volume_for(overlay):
         values = volume.fill(overlay.shown)
         edges = [(volume.fill(inside) > 0, colour) for inside, colour in outlines]
         # Beside a surface, a glass brain of the voxels alone would look like the whole result.
         if glass and "glass" in (framing.views or (() if scene.views else scene.view_names)):
-            height = (WIDTH - 0.2) * slices.GLASS_SHAPE[1] / slices.GLASS_SHAPE[0]
-            draw = partial(slices.draw_glass, volume, values, overlay.bar, edges)
-            rows.append(_Row(height, 0.4, draw))
+            rows.append(glass_row(volume, values, overlay.bar, edges))
         strength = np.zeros(volume.shape) if overlay.is_count else values
         if framing.views:
             cuts = chosen_cuts(volume, framing.cuts, strength, overlay.is_thresholded)
@@ -261,8 +247,8 @@ def draw_map(
             cuts = default_cuts(volume, strength, overlay.is_thresholded)
         if cuts:
             parts = np.array_split(cuts, -(-len(cuts) // _MOST_IN_ROW))
-            rows += [_slice_row(volume, part.tolist(), colours, edges) for part in parts]
-    return _stack(rows, overlay.bar.draw_bar, into)
+            rows += [slice_row(volume, part.tolist(), colours, edges) for part in parts]
+    return _stack(rows, overlay.bar, into)
 
 
 def draw_coverage(scene: Scene, mean: np.ndarray, tested: np.ndarray) -> Figure:
@@ -279,31 +265,15 @@ def draw_coverage(scene: Scene, mean: np.ndarray, tested: np.ndarray) -> Figure:
         volume = replace(volume, columns=np.where(brain & (volume.columns < 0), -2, volume.columns))
     cuts = [(axis, volume.shape[axis] * 2 // 5) for axis in volume.planes[:-1]]
     cuts += cuts_along(volume, volume.planes[-1], np.zeros(volume.shape), _SLICES - len(cuts))
-    figure = _stack([_slice_row(volume, cuts, colours, (), 1.5)])
-    keys = {"#999999": "Analysed: this run's mean image", ORANGE: "In the mask, but not tested"}
-    keys |= {_LEFT_OUT: "Template brain outside the mask"} if has_template else {}
-    patches = [Patch(color=colour, label=words) for colour, words in keys.items()]
-    figure.legend(handles=patches, loc="lower center", ncols=3, frameon=False, fontsize=FONT - 1)
-    return figure
+    figure = _stack([slice_row(volume, cuts, colours, ())])
+    keys = {"Analysed: this run's mean image": "#999999", "In the mask, but not tested": ORANGE}
+    keys |= {"Template brain outside the mask": _LEFT_OUT} if has_template else {}
+    return add_keys(figure, {k: Patch(color=colour) for k, colour in keys.items()}, "lower center")
 
 
-def _slice_row(
-    volume: Volume,
-    cuts: Sequence[Cut],
-    colours: np.ndarray,
-    outlines: Sequence[slices.Outline],
-    tallest: float = _TALLEST,
-) -> _Row:
-    width, height = slices.row_shape(volume, cuts)
-    inches = min((WIDTH - 0.2) * height / width, tallest)
-    return _Row(inches, 0.4, partial(slices.draw_slices, volume, cuts, colours, outlines))
-
-
-def _stack(
-    rows: Sequence[_Row], draw_bar: Callable[[Axes], None] | None = None, into: Axes | None = None
-) -> Figure:
+def _stack(rows: Sequence[Row], bar: Scale | None = None, into: Axes | None = None) -> Figure:
     """The rows from the top down, over any colour bar."""
-    top = (_BAR_ROOM if draw_bar else 0.15) + sum(row.height + row.room_below for row in rows)
+    top = (_BAR_ROOM if bar else 0.15) + sum(row.height + row.room_below for row in rows)
     size = np.array([WIDTH, top + 0.2] * 2)
     figure = new_figure(*size[:2]) if into is None else cast(Figure, into.figure.figure)
 
@@ -313,31 +283,14 @@ def _stack(
         into.set_axis_off()
         return into.inset_axes(tuple(inches / size))
 
-    for height, below, draw in rows:
-        draw(axes_at(0.1, top - height, WIDTH - 0.2, height))
+    for height, draw, below in rows:
+        draw(axes_at(0.1, top - height, ROW_WIDTH, height))
         top -= height + below
-    if draw_bar:
-        draw_bar(axes_at(WIDTH / 2 - 2, 0.27, 4, 0.12))
+    if bar:
+        bar.draw_bar(axes_at(WIDTH / 2 - 2, 0.27, 4, 0.12))
     if into is not None:
         lend_fonts(figure)
     return figure
-
-
-def _draw_views(
-    views: list[SurfaceView], colours: np.ndarray, outlines: Sequence[slices.Outline], axes: Axes
-) -> None:
-    """Paint views of a surface side by side, with each outline in its colour."""
-    left, tallest = 0, max(len(view.light) for view in views)
-    for view in views:
-        height, width = view.light.shape
-        bottom = (tallest - height) / 2
-        pixels = view.paint(colours[:-1])
-        for inside, colour in outlines:
-            pixels[view.edge_of(inside)] = to_rgba(colour)[:3]
-        Raster(axes, (left, left + width, bottom, bottom + height), (pixels[::-1], SMOOTH))
-        axes.text(left + width / 2, -10, view.name, ha="center", va="top", fontsize=FONT - 1)
-        left += width + 30
-    without_axes(axes, left - 30, tallest)
 
 
 def _draw_columns(space: Space, overlay: Overlay, axes: Axes) -> None:

@@ -21,12 +21,14 @@ from glmfmri.report.style import (
     ORANGE,
     RED,
     WIDTH,
+    finish_chart,
     label_axes,
-    legend_above,
     literal,
     new_chart,
     new_figure,
+    new_panels,
     place,
+    share_y,
 )
 from glmfmri.table import signed
 
@@ -49,7 +51,7 @@ def plot_timing(timing: Any) -> Figure:
         timing = vars(timing) | {"runs": [vars(run) for run in timing.runs.values()]}
     if not isinstance(timing, Mapping):
         raise InputError("This has no curve of the timing check. Give a fit whose checks have one.")
-    figure, axes = new_chart(7.5, 2.5)
+    axes = new_chart(7.5, 2.5)
     shifts, runs = timing["shifts"], timing["runs"] if len(timing["runs"]) > 1 else []
     for k, run in enumerate(runs):
         curve, label = np.array(run["r_squared"], float), "" if k else "Each run alone"
@@ -60,9 +62,7 @@ def plot_timing(timing: Any) -> Figure:
     if (best := timing["best_shift"]) is not None:
         axes.axvline(best, color=RED, linestyle="--", label=f"Best: {signed(best, 1)} s")
     axes.set_ylim(bottom=0)
-    label_axes(axes, "Seconds added to the onsets", "Task R² of responsive voxels")
-    legend_above(axes)
-    return figure
+    return finish_chart(axes, "Seconds added to the onsets", "Task R² of responsive voxels")
 
 
 def plot_peak(series: pd.DataFrame, response: pd.DataFrame | None, unit: str) -> Figure:
@@ -76,37 +76,28 @@ def plot_peak(series: pd.DataFrame, response: pd.DataFrame | None, unit: str) ->
     >>> figure = plot_peak(pd.DataFrame(series), None, "percent")
     """
     conditions = [] if response is None else [*response.groupby("condition", sort=False)]
-    conditions = conditions[:_MOST_CONDITIONS]
+    count, unit = min(len(conditions), _MOST_CONDITIONS), f"Signal ({signal_unit(unit)})"
     # One or two averages stand beside the series, and more go below it.
-    beside = len(conditions) if len(conditions) <= 2 else 0
-    n_rows, step = -(-(len(conditions) - beside) // _PER_ROW), (WIDTH - 0.65) / _PER_ROW
-    figure, panels = new_figure(WIDTH, 2.2 + 2.0 * n_rows), []
-    unit = f"Signal ({signal_unit(unit)})"
-    width = WIDTH - 0.9 - beside * (step - 0.2) - (0.3 if beside else 0)
-    _draw_series(place(figure, 0.75, 2.0 * n_rows + 0.5, width, 1.4), series, unit, 55 * width)
-    for k, (name, rows) in enumerate(conditions):
-        row, column = divmod(k, _PER_ROW)
-        if beside:
-            axes = place(figure, 1.3 + width + k * (step - 0.2), 0.5, step - 0.45, 1.4)
-        else:
-            axes = place(figure, 0.75 + column * step, 2.0 * (n_rows - row) - 1.5, step - 0.25, 1.2)
+    is_beside, across = count <= 2, min(count, _PER_ROW)
+    step, top = (2.1, 0.0) if is_beside else ((WIDTH - 0.75) / across, 2.2)
+    left = WIDTH - step * across
+    figure, panels = new_panels(count, _PER_ROW, (step - 0.25, 1.4), (left, 0.5), 0.25, top)
+    for axes, (name, rows) in zip(panels, conditions, strict=False):
         lag, measured, error = rows["lag"], rows["measured"], rows["standard_error"]
         axes.axhline(0, color=GREY, linewidth=0.6)
         axes.fill_between(lag, measured - error, measured + error, color="#d9dce1", linewidth=0)
         axes.plot(lag, measured, ".-", color="#374151", linewidth=0.8, markersize=3)
         axes.plot(lag, rows["fitted"], color=RED)
         title = f"{literal(name, 20)} (n = {rows['events'].max():.0f})"
-        label_axes(axes, "Seconds from onset", "" if column or beside else unit, title)
-        axes.tick_params(labelleft=not column)
+        label_axes(axes, "Seconds from onset", title=title)
         axes.locator_params(nbins=5)
-        panels.append(axes)
-    limits = np.array([axes.get_ylim() for axes in panels])
-    for axes in panels:
-        axes.set_ylim(limits.min(), limits.max())
-    return figure
+    share_y(panels, _PER_ROW, "" if is_beside else unit)
+    width = left - 1.3 if is_beside and count else WIDTH - 0.9
+    axes = place(figure, 0.75, figure.get_figheight() - 1.7, width, 1.4)
+    return _draw_series(axes, series, unit, 55 * width)
 
 
-def _draw_series(axes: Axes, series: pd.DataFrame, unit: str, most: float) -> None:
+def _draw_series(axes: Axes, series: pd.DataFrame, unit: str, most: float) -> Figure:
     """Draw the measured and fitted signal of runs end to end, as many as fit in `most` volumes."""
     runs, start, volumes = [*series.groupby("run", sort=False)], 0.0, 0
     for k, (run, rows) in enumerate(runs):
@@ -122,10 +113,9 @@ def _draw_series(axes: Axes, series: pd.DataFrame, unit: str, most: float) -> No
     first = runs[0][0]
     title = f"Run {first}" if last == first else f"Runs {first}–{last}"
     title += "" if last == runs[-1][0] else f" of {runs[-1][0]}"
-    label_axes(axes, "Time (s)", unit, title)
     axes.margins(x=0.005)
     axes.locator_params(axis="y", nbins=5)
-    legend_above(axes)
+    return finish_chart(axes, "Time (s)", unit, title)
 
 
 def plot_run(volumes: pd.DataFrame, spectrum: pd.DataFrame) -> Figure:
@@ -140,9 +130,7 @@ def plot_run(volumes: pd.DataFrame, spectrum: pd.DataFrame) -> Figure:
     """
     motion = volumes.filter(regex=r"^(trans|rot)_[xyz]$").dropna(axis=1, how="all")
     if not has_movement(volumes):
-        figure, axes = new_chart(5, 2.3)
-        _draw_spectrum(axes, spectrum)
-        return figure
+        return _draw_spectrum(new_chart(5, 2.3), spectrum)
     height = 2.9 if len(motion.columns) else 2.0
     figure = new_figure(WIDTH, height + 0.2)
     _draw_spectrum(place(figure, 7.1, 0.5, 2.75, height - 0.6), spectrum)
@@ -156,10 +144,9 @@ def plot_run(volumes: pd.DataFrame, spectrum: pd.DataFrame) -> Figure:
                 axes.plot(volumes["time"], np.degrees(values), "--", label=f"about {axis}", **look)
             else:
                 axes.plot(volumes["time"], values, label=axis, **look)
-        label_axes(axes, y="Motion (mm, °)")
         axes.set(xlim=_time_range(volumes), xticks=[])
         axes.locator_params(axis="y", nbins=4)
-        legend_above(axes)
+        finish_chart(axes, y="Motion (mm, °)")
     return figure
 
 
@@ -185,17 +172,16 @@ def _draw_censoring(axes: Axes, volumes: pd.DataFrame) -> None:
             spans, (0, 1), transform=across, color=colour, alpha=0.55, linewidth=0, label=label
         )
     if moved is None or moved.isna().all():
-        label_axes(axes, "Time (s)", title="Volumes left out (motion is not known)")
+        finish_chart(axes, "Time (s)", title="Volumes left out (motion is not known)")
         axes.set_yticks([])
     else:
         axes.plot(time, moved, color="#374151", linewidth=0.8)
         axes.set_ylim(0, max(0.5, 1.08 * moved.max()))
         axes.yaxis.set_major_locator(MaxNLocator(3))
-        label_axes(axes, "Time (s)", "FD (mm)", "Framewise displacement")
-    legend_above(axes)
+        finish_chart(axes, "Time (s)", "FD (mm)", "Framewise displacement")
 
 
-def _draw_spectrum(axes: Axes, spectrum: pd.DataFrame) -> None:
+def _draw_spectrum(axes: Axes, spectrum: pd.DataFrame) -> Figure:
     """Draw the residuals' power by frequency, before and after whitening. White noise has 1."""
     power = spectrum[["before", "after"]].where(lambda table: table > 0)
     is_whitened = not np.allclose(power["before"], power["after"], equal_nan=True)
@@ -210,8 +196,7 @@ def _draw_spectrum(axes: Axes, spectrum: pd.DataFrame) -> None:
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.yaxis.set_minor_locator(NullLocator())
     axes.locator_params(axis="x", nbins=5)
-    label_axes(axes, "Frequency (Hz)", "Residual power (white = 1)")
-    legend_above(axes)
+    return finish_chart(axes, "Frequency (Hz)", "Residual power (white = 1)")
 
 
 def plot_agreement(inputs: Any, flagged: np.ndarray | None = None) -> Figure:
@@ -225,15 +210,14 @@ def plot_agreement(inputs: Any, flagged: np.ndarray | None = None) -> Figure:
     """
     inputs = table_of(inputs, "inputs", "correlation")
     flagged = np.zeros(len(inputs), bool) if flagged is None else flagged
-    figure = new_figure(WIDTH, 2.7)
+    figure, panels = new_panels(3, 3, (2.6, 1.9), (0.55, 0.5), 0.55)
     titles = {
         "correlation": "Correlation with the others' mean",
         "scale": "Size / the median map's",
         "coverage": "Share of the usual voxels",
     }
-    for k, (column, title) in enumerate(titles.items()):
-        axes, values = place(figure, 0.6 + 3.25 * k, 0.5, 2.65, 1.9), inputs[column].to_numpy()
-        rows = np.arange(1, len(values) + 1)
+    for axes, (column, title) in zip(panels, titles.items(), strict=True):
+        rows, values = np.arange(1, len(inputs) + 1), inputs[column].to_numpy()
         axes.axhline(inputs[column].dropna().median(), color=GREY, linewidth=0.6, linestyle=":")
         axes.plot(rows[~flagged], values[~flagged], "o", color=BLUE, markersize=4)
         axes.plot(rows[flagged], values[flagged], "D", color=RED, markersize=5)
@@ -257,7 +241,7 @@ def plot_trials(table: Any) -> Figure:
     >>> figure = plot_trials(pd.DataFrame({"run": [1, 1, 2], "vif": [1.2, 3, 2], "usable": True}))
     """
     table = table_of(table, "table", "vif")
-    figure, axes = new_chart(WIDTH, 2.4)
+    axes = new_chart(WIDTH, 2.4)
     rows = np.arange(1, len(table) + 1)
     vif, usable = table["vif"].to_numpy(float), table["usable"].to_numpy(bool)
     top = 1.5 * vif[usable].max(initial=1)
@@ -269,25 +253,4 @@ def plot_trials(table: Any) -> Figure:
         axes.axvline(start + 1.5, color=GREY, linewidth=0.6, linestyle=":")
     axes.set(ylim=(0, top), xlim=(0.5, len(table) + 0.5))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    label_axes(axes, "Estimate; dotted lines part the runs", "Variance inflation")
-    legend_above(axes)
-    return figure
-
-
-def plot_power(planned: Any) -> Figure:
-    """Draw the power curve that `sample_size` has `planned`, and any pilot's uncertainty.
-
-    >>> import glmfmri as gf
-    >>> figure = plot_power(gf.sample_size(0.5))
-    """
-    (figure, axes), curve = new_chart(5, 3), planned.curve
-    axes.plot(curve["subjects"], curve["power"], color=BLUE)
-    if "power_low" in curve:
-        band = curve[["subjects", "power_low", "power_high"]].to_numpy().T
-        axes.fill_between(*band, color=BLUE, alpha=0.2, label="The pilot's 95% interval")
-    needed = f"{planned.subjects:,} subjects for {100 * planned.power:g}%"
-    axes.axvline(planned.subjects, color=RED, linestyle="--", label=needed)
-    axes.set_ylim(0, 1)
-    label_axes(axes, "Subjects in all", "Power")
-    legend_above(axes)
-    return figure
+    return finish_chart(axes, "Estimate; dotted lines part the runs", "Variance inflation")

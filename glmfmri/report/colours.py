@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import Colormap, LinearSegmentedColormap
+from matplotlib.colors import Colormap, LinearSegmentedColormap, ListedColormap
 from matplotlib.ticker import MaxNLocator
 
 from glmfmri.errors import OptionError
@@ -16,7 +16,8 @@ _STEPS = 128
 # Both ramps darken steadily, and start dark enough to show on white and on grey.
 POSITIVE = colormaps["YlOrRd"](np.linspace(0.3, 1, _STEPS))
 NEGATIVE = colormaps["YlGnBu"](np.linspace(0.45, 0.95, _STEPS))
-_COUNTS = colormaps["viridis"](np.linspace(0, 1, _STEPS))
+# The anatomy shows through these.
+_COUNTS = ListedColormap(colormaps["viridis"](np.linspace(0, 1, _STEPS), alpha=0.65))
 _BOTH_SIGNS = LinearSegmentedColormap.from_list(
     "both signs", np.vstack([NEGATIVE[::-16], [(0.95, 0.95, 0.95, 1)], POSITIVE[::16]])
 )
@@ -55,12 +56,12 @@ class Overlay:
         """RGBA for each column, and a last, transparent row for whatever is no column."""
         rgba = self.bar.colours(np.append(self.values if self.is_faint else self.shown, np.nan))
         # The report's own scale fades by itself.
-        if isinstance(self.bar, EvenScale) and self.survives is not None:
+        if self.bar is not self.scale and self.survives is not None:
             rgba[:-1, 3] *= np.where(self.survives, 1, _FAINT)
         return rgba
 
     @cached_property
-    def bar(self) -> "AnyScale":
+    def bar(self) -> "Scale":
         """The report's own `scale`, unless another look was asked for."""
         if not self.is_faint and self.cmap is None and self.limits == (None, None):
             return self.scale
@@ -79,75 +80,41 @@ class Overlay:
             raise OptionError(f"Colours cannot run from {start:g} to {end:g}. Put vmin below vmax.")
         is_whole = self.survives is not None and not self.is_thresholded
         label = f"{self.label}, none survives" if is_whole else self.label
-        return EvenScale(label, start, end, self.cmap or _ramp(start, end))
+        return Scale(label, start, end, self.cmap or _ramp(start, end))
 
-    @property
+    @cached_property
     def scale(self) -> "Scale":
-        """The range of sizes that the colours span, and which signs they need."""
+        """The report's own colours, which span the sizes that are shown, for either sign."""
         finite = self.shown[np.isfinite(self.shown)]
         finite = finite if finite.size else np.zeros(1)
         low, top = float(np.abs(finite).min()), float(np.abs(finite).max()) or 1.0
-        signs = bool(finite.max() > 0 or finite.min() == 0), bool(finite.min() < 0)
+        label, gain = self.label, 1.0
         if self.is_thresholded:
             low = min(low, self.cutoff or low)
-            return Scale(self.label, low, max(top, 1.3 * low), *signs)
-        # Stretched over the whole ramp, a z map of noise would look like a result.
-        top = max(top, _LEAST_TOP_Z) if self.label == "z" else top
-        label = self.label if self.is_count else f"{self.label}, not thresholded"
-        gain = 1.6 if self.survives is None else 0.9
-        return Scale(label, 0.0, top, *signs, gain, self.is_count)
+            top = max(top, 1.3 * low)
+        else:
+            # Stretched over the whole ramp, a z map of noise would look like a result.
+            low, top = 0.0, max(top, _LEAST_TOP_Z) if label == "z" else top
+            label += "" if self.is_count else ", not thresholded"
+            gain = 1.6 if self.survives is None else 0.9
+        start = -top if finite.min() < 0 else 0.0
+        end = top if finite.max() > 0 or not start else 0.0
+        cmap = _COUNTS if self.is_count else _by_size(start, end, low, gain)
+        return Scale(label, start, end, cmap, low, gain)
 
 
 @dataclass(frozen=True)
 class Scale:
-    """Magnitudes from `low` to `top` span a ramp. With no `low`, small values fade out."""
-
-    label: str
-    low: float
-    top: float
-    has_positive: bool
-    has_negative: bool
-    gain: float = 1.0
-    """Without `low`, opacity is (gain × magnitude / top)²."""
-    is_count: bool = False
-
-    def colours(self, values: np.ndarray) -> np.ndarray:
-        """RGBA from 0 to 1, transparent for NaN."""
-        known, rgba = np.isfinite(values), np.zeros((*values.shape, 4))
-        share = np.clip((np.abs(values[known]) - self.low) / (self.top - self.low), 0, 1)
-        steps = np.rint(share * (_STEPS - 1)).astype(int)
-        if self.is_count:
-            rgba[known] = _COUNTS[steps] * (1, 1, 1, 0.65)  # so that the anatomy shows through
-            return rgba
-        rgba[known] = np.where(values[known, None] < 0, NEGATIVE[steps], POSITIVE[steps])
-        if not self.low:
-            rgba[known, 3] = np.minimum(self.gain * share, 1) ** 2
-        return rgba
-
-    def draw_bar(self, axes: Axes) -> None:
-        """A horizontal colour bar. Values that fall short of the threshold are grey."""
-        start, end = -self.top * self.has_negative, self.top * self.has_positive
-        values = np.linspace(start, end, 400)
-        values[np.abs(values) < self.low] = np.nan
-        axes.set_facecolor("#e5e7eb")
-        axes.imshow(self.colours(values[None]), aspect="auto", extent=(start, end, 0, 1))
-        ticks = np.asarray(MaxNLocator(6, integer=self.is_count).tick_values(start, end))
-        if self.low:
-            edges = [-self.low, self.low] if self.low > 0.05 * (end - start) else [0.0]
-            if self.low > 0.15 * (end - start):
-                edges.append(0.0)
-            ticks = np.array([*edges, -self.top, self.top])
-        _mark_bar(axes, ticks[(ticks >= start) & (ticks <= end)], self.label)
-
-
-@dataclass(frozen=True)
-class EvenScale:
     """One colour map from `start` to `end`. Values beyond them get the colours of the ends."""
 
     label: str
     start: float
     end: float
     cmap: Colormap
+    low: float = 0.0
+    """The least size that passes the threshold."""
+    gain: float = 1.0
+    """As for `_by_size`. The page's viewer fades its map by it too."""
 
     def colours(self, values: np.ndarray) -> np.ndarray:
         """RGBA from 0 to 1, transparent for NaN."""
@@ -157,28 +124,44 @@ class EvenScale:
         return rgba
 
     def draw_bar(self, axes: Axes) -> None:
-        values = np.linspace(self.start, self.end, 400)
-        axes.imshow(self.colours(values[None]), aspect="auto", extent=(self.start, self.end, 0, 1))
-        ticks = np.asarray(MaxNLocator(6).tick_values(self.start, self.end)).round(12)
-        _mark_bar(axes, ticks[(ticks >= self.start) & (ticks <= self.end)], self.label)
+        """A horizontal colour bar. Values that fall short of the threshold are grey."""
+        start, end, low = self.start, self.end, self.low
+        values = np.linspace(start, end, 400)
+        values[np.abs(values) < low] = np.nan
+        axes.set_facecolor("#e5e7eb")
+        axes.imshow(self.colours(values[None]), aspect="auto", extent=(start, end, 0, 1))
+        locator = MaxNLocator(6, integer=self.cmap is _COUNTS)
+        ticks = list(np.round(locator.tick_values(start, end), 12))
+        if low:
+            top, share = max(-start, end), low / (end - start)
+            ticks = [-top, -low, low, top] if share > 0.05 else [-top, 0.0, top]
+            ticks += [0.0] if share > 0.15 else []
+        marks = sorted(tick + 0.0 for tick in ticks if start <= tick <= end)
+        axes.set_xticks(marks, [*map(_short, marks)])
+        axes.set_yticks([])
+        axes.tick_params(labelsize=FONT - 1, length=2.5)
+        axes.set_ylabel(self.label, fontsize=FONT, rotation=0, ha="right", va="center", labelpad=8)
+        axes.spines[:].set_linewidth(0.5)
 
 
-AnyScale = Scale | EvenScale
+def _by_size(start: float, end: float, low: float, gain: float) -> Colormap:
+    """A ramp for each sign, over the sizes from `low` to the largest between `start` and `end`.
+
+    With no `low`, small values fade out: the opacity is (gain × size / largest)².
+    """
+    values = np.linspace(start, end, 16 * _STEPS)
+    share = np.clip((np.abs(values) - low) / (max(-start, end) - low), 0, 1)
+    steps = np.rint(share * (_STEPS - 1)).astype(int)
+    is_negative = (values < 0) | (end == 0)
+    rgba = np.where(is_negative[:, None], NEGATIVE[steps], POSITIVE[steps])
+    rgba[:, 3] = 1 if low else np.minimum(gain * share, 1) ** 2
+    return ListedColormap(rgba)
 
 
 def _ramp(start: float, end: float) -> Colormap:
     """Cool below 0 and warm above it, whichever part of that the range covers."""
     values = np.linspace(start, end, 2 * _STEPS + 1) / max(-start, end)
     return LinearSegmentedColormap.from_list("ramp", _BOTH_SIGNS((values + 1) / 2))
-
-
-def _mark_bar(axes: Axes, ticks: np.ndarray, label: str) -> None:
-    ticks = np.sort(ticks) + 0.0
-    axes.set_xticks(ticks, [_short(tick) for tick in ticks])
-    axes.set_yticks([])
-    axes.tick_params(labelsize=FONT - 1, length=2.5)
-    axes.set_ylabel(label, fontsize=FONT, rotation=0, ha="right", va="center", labelpad=8)
-    axes.spines[:].set_linewidth(0.5)
 
 
 def _short(number: float) -> str:

@@ -9,24 +9,21 @@ from matplotlib.figure import Figure
 
 from glmfmri.errors import InputError
 from glmfmri.report.given import loaded, table_of
+from glmfmri.report.matrices import heat_maps
 from glmfmri.report.style import (
     BLUE,
     FONT,
     RED,
-    colour_bar,
+    finish_chart,
     label_axes,
-    legend_above,
     literal,
     new_chart,
-    new_figure,
-    place,
     room_for,
     thinned,
 )
 from glmfmri.table import capital
 
 _MOST_NUMBERED = 16
-_MOST_LABELS = 40
 _MEASURES = {"balanced_accuracy": "Balanced accuracy", "correlation": "Correlation", "auc": "AUC"}
 
 
@@ -40,21 +37,14 @@ def plot_confusion(confusion: Any) -> Figure:
     >>> figure = plot_confusion(pd.DataFrame([[9, 1], [3, 7]], classes, classes))
     """
     confusion = table_of(loaded(confusion), "confusion")
-    counts, n = confusion.to_numpy(float), len(confusion)
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    shown, names = thinned(confusion.index, _MOST_LABELS, 26)
-    room, side = room_for(names) + 0.3, min(1.5 + 0.22 * n, 6.0)
-    figure = new_figure(room + side + 1.0, room + side + 0.15)
-    axes = place(figure, room, room, side, side)
-    image = axes.imshow(shares, "Blues", vmin=0, vmax=1, interpolation="nearest")
-    for row, column in np.ndindex(counts.shape if n <= _MOST_NUMBERED else (0, 0)):
-        colour, text = "white" if shares[row, column] > 0.55 else "black", counts[row, column]
-        axes.text(column, row, f"{text:.0f}", ha="center", va="center", size=FONT - 1, color=colour)
-    axes.set_xticks(shown, names, rotation=90)
-    axes.set_yticks(shown, names)
+    counts, side = confusion.to_numpy(float), min(1.5 + 0.22 * len(confusion), 6.0)
+    shares = confusion / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    label = "Share of the true class"
+    figure, (axes,) = heat_maps({"": shares}, (side, side), label, cmap="Blues", clim=(0, 1))
+    for (row, column), count in np.ndenumerate(counts) if len(counts) <= _MOST_NUMBERED else ():
+        colour = "white" if shares.iloc[row, column] > 0.55 else "black"
+        axes.text(column, row, f"{count:.0f}", ha="center", va="center", size=FONT - 1, c=colour)
     label_axes(axes, "Predicted", "True")
-    beside = place(figure, room + side + 0.15, room, 0.12, side)
-    colour_bar(image, beside, "Share of the true class")
     return figure
 
 
@@ -82,16 +72,13 @@ def plot_folds(folds: Any, chance: float | None = None, measure: str | None = No
     shown, names = thinned(list(folds["fold"]), 24, 16)
     is_long = sum(len(name) + 1 for name in names) > 45
     bottom = room_for(names) + 0.3 if is_long else 0.5
-    figure = new_figure(4.9, bottom + 2.3)
-    axes = place(figure, 0.7, bottom, 4.05, 2.0)
+    axes = new_chart(4.9, bottom + 2.3, 0.7, bottom)
     axes.vlines(range(len(scores)), chance, scores, color=BLUE, linewidth=0.8)
     axes.plot(scores, "o", color=BLUE, markersize=5, clip_on=False, label="Held out")
     axes.axhline(chance, color="black", linewidth=0.8, linestyle="--", label=f"Chance {chance:.3g}")
     axes.set(ylim=(0 if is_classes else -1, 1.03), xlim=(-0.5, len(scores) - 0.5))
     axes.set_xticks(shown, names, rotation=90 if is_long else 0)
-    label_axes(axes, "Fold", _MEASURES[measure])
-    legend_above(axes)
-    return figure
+    return finish_chart(axes, "Fold", _MEASURES[measure])
 
 
 def plot_predictions(predictions: Any, target: str = "value") -> Figure:
@@ -110,19 +97,17 @@ def plot_predictions(predictions: Any, target: str = "value") -> Figure:
         raise InputError(
             "Give a decoding of a quantity, or its table. Classes have plot_confusion."
         )
-    figure, axes = new_chart(3.9, 3.8)
+    axes = new_chart(3.9, 3.8)
     axes.plot(table["true"], table["predicted"], "o", color=BLUE, markersize=4, alpha=0.6, mew=0)
     ends = np.percentile(table[["true", "predicted"]], [0, 100])
     axes.plot(ends, ends, color="black", linewidth=0.8, linestyle="--", label="Exact")
-    label_axes(axes, f"True {literal(target)}", f"Predicted {literal(target)}")
-    legend_above(axes)
-    return figure
+    return finish_chart(axes, f"True {literal(target)}", f"Predicted {literal(target)}")
 
 
-def subject_dots(scores: pd.DataFrame, names: list[str]) -> tuple[Figure, Axes]:
+def subject_dots(scores: pd.DataFrame, names: list[str]) -> Axes:
     """A line for each column of `scores`, with a dot for each subject and a bar for their mean."""
     left = room_for(names) + 0.3
-    figure, axes = new_chart(left + 4.2, 1.15 + 0.24 * len(names), left)
+    axes = new_chart(left + 4.2, 1.15 + 0.24 * len(names), left)
     rows = np.arange(len(names))
     jitter = np.linspace(-0.2, 0.2, len(scores))[:, None]
     dots = scores.to_numpy(float).ravel(), (rows + jitter).ravel()
@@ -130,7 +115,7 @@ def subject_dots(scores: pd.DataFrame, names: list[str]) -> tuple[Figure, Axes]:
     axes.vlines(scores.mean(), rows - 0.35, rows + 0.35, color=RED, label="Mean")
     axes.set_yticks(rows, names)
     axes.set_ylim(len(names) - 0.4, -0.6)
-    return figure, axes
+    return axes
 
 
 def plot_subjects(scores: pd.DataFrame, chance: float, measure: str) -> Figure:
@@ -141,11 +126,9 @@ def plot_subjects(scores: pd.DataFrame, chance: float, measure: str) -> Figure:
     >>> import pandas as pd
     >>> figure = plot_subjects(pd.DataFrame({"ffa": [0.7, 0.8, 0.6]}), 0.5, "accuracy")
     """
-    figure, axes = subject_dots(scores, [literal(name, 26) for name in scores.columns])
+    axes = subject_dots(scores, [literal(name, 26) for name in scores.columns])
     axes.axvline(chance, color="black", linewidth=0.8, linestyle="--", label=f"Chance {chance:.3g}")
-    label_axes(axes, literal(capital(measure)), "")
-    legend_above(axes)
-    return figure
+    return finish_chart(axes, literal(capital(measure)))
 
 
 def plot_null(
@@ -172,10 +155,8 @@ def plot_null(
     step = max(np.diff(values).min() if len(values) > 1 else 0.01, 1e-4)
     width = step * max(1, np.ceil(np.ptp(values) / 30 / step))
     edges = np.arange(values[0] - step / 2, values[-1] + width + step / 2, width)
-    figure, axes = new_chart(4.9, 2.8, left=0.7)
+    axes = new_chart(4.9, 2.8, left=0.7)
     counts = np.histogram(scores, edges)[0]
     axes.stairs(counts, edges, fill=True, color="#b6bcc6", label="Shuffled labels")
     axes.axvline(observed, color=RED, label=f"True labels {observed:.3f}")
-    label_axes(axes, literal(measure), "Permutations")
-    legend_above(axes)
-    return figure
+    return finish_chart(axes, literal(measure), "Permutations")

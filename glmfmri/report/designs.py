@@ -1,5 +1,7 @@
 """Pictures of design matrices."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -8,18 +10,8 @@ from glmfmri.design import Design
 from glmfmri.errors import InputError
 from glmfmri.glm import Fit
 from glmfmri.glm.group.fit import GroupMaps
-from glmfmri.report.style import (
-    colour_bar,
-    label_axes,
-    new_figure,
-    place,
-    room_for,
-    thinned,
-)
-
-_MOST_LABELS = 60
-_MOST_ROW_LABELS = 20
-_HEIGHT = 2.7
+from glmfmri.report.matrices import heat_maps
+from glmfmri.report.style import label_axes
 
 
 def _matrix_of(given: object) -> pd.DataFrame:
@@ -44,29 +36,17 @@ def plot_design(frame: pd.DataFrame | Design | Fit | GroupMaps) -> Figure:
     >>> import pandas as pd
     >>> figure = plot_design(pd.DataFrame({"tap": [0, 1, 1, 0], "constant": 1}))
     """
-    frame = _matrix_of(frame)
-    values = frame.to_numpy(float)
-    n_rows, n_columns = values.shape
-    values = values / np.maximum(np.abs(values).max(axis=0), np.finfo(float).tiny)
-    columns, names = thinned(frame.columns, _MOST_LABELS, 26)
-    is_named = not pd.api.types.is_numeric_dtype(frame.index)
-    named_rows, row_names = thinned(frame.index if is_named else (), _MOST_ROW_LABELS, 22)
-
-    left, bottom = max(0.7, room_for(row_names)), room_for(names)
-    width = min(1.5 + 0.2 * n_columns, 9.1 - left)
-    figure = new_figure(left + width + 0.9, bottom + _HEIGHT + 0.12)
-    axes = place(figure, left, bottom, width, _HEIGHT)
-    is_timed = frame.index.name == "time" and n_rows > 1
-    rows = frame.index.to_numpy(float) if is_timed else np.arange(1.0, n_rows + 1)
-    half = (rows[-1] - rows[0]) / (n_rows - 1) / 2 if is_timed else 0.5
-    extent = (-0.5, n_columns - 0.5, rows[-1] + half, rows[0] - half)
-    image = axes.imshow(
-        values, "RdBu_r", vmin=-1, vmax=1, aspect="auto", interpolation="nearest", extent=extent
-    )
-    label_axes(axes, y="Time (s)" if is_timed else "" if is_named else "Row")
-    axes.set_xticks(columns, names, rotation=90)
-    if is_named:
-        axes.set_yticks(rows[list(named_rows)], row_names)
-    beside = place(figure, left + width + 0.15, bottom, 0.12, _HEIGHT)
-    colour_bar(image, beside, "Value / largest in its column", ticks=[-1, 0, 1])
+    frame = _matrix_of(frame).astype(float)
+    frame = frame / np.maximum(frame.abs().max().to_numpy(), np.finfo(float).tiny)
+    (n_rows, n_columns), down = frame.shape, ""
+    look: dict[str, Any] = {"cmap": "RdBu_r", "clim": (-1, 1)}
+    if pd.api.types.is_numeric_dtype(frame.index):
+        is_timed = frame.index.name == "time" and n_rows > 1
+        first, last = frame.index[[0, -1]] if is_timed else (1, n_rows)
+        half = (last - first) / (n_rows - 1) / 2 if is_timed else 0.5
+        look["extent"] = (-0.5, n_columns - 0.5, last + half, first - half)
+        down = "Time (s)" if is_timed else "Row"
+    size = min(1.5 + 0.2 * n_columns, 8.3), 2.7
+    figure, (axes,) = heat_maps({"": frame}, size, "Value / largest in its column", **look)
+    label_axes(axes, y=down)
     return figure

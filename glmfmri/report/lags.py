@@ -5,7 +5,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from glmfmri.errors import InputError
-from glmfmri.report.style import colour_bar, label_axes, literal, new_figure, place
+from glmfmri.report.matrices import heat_maps
+from glmfmri.report.style import label_axes, literal, new_panels
 from glmfmri.table import capital
 
 _MOST_CURVES = 6
@@ -34,8 +35,7 @@ def plot_lags(
     reach = (table[column] - chance).abs().groupby(table["region"]).max().nlargest(_MOST_CURVES)
     if "training_lag" in table and table["training_lag"].notna().any():
         return _matrix(table[table["region"] == reach.index[0]], column, chance, label)
-    figure = new_figure(6.6, 2.9)
-    axes = place(figure, 0.75, 0.5, 4.0, 2.2)
+    figure, (axes,) = new_panels(1, 1, (4.0, 2.2), (0.75, 0.5), 1.85)
     for region in reach.index:
         rows = table[table["region"] == region]
         name = f" {literal(region, 22)}"  # matplotlib hides a name that starts with _
@@ -52,14 +52,10 @@ def plot_lags(
 
 def _matrix(table: pd.DataFrame, column: str, chance: float, label: str) -> Figure:
     cells = table.set_index(["training_lag", "lag"])
-    scores, reach = cells[column].unstack(), (table[column] - chance).abs().max() or 1
-    figure = new_figure(4.6, 3.85)
-    axes = place(figure, 0.65, 0.5, 3.0, 3.0)
-    image = axes.imshow(scores, "RdBu_r", vmin=chance - reach, vmax=chance + reach, origin="lower")
+    reach, named = (table[column] - chance).abs().max() or 1, "{:g}".format
+    scores = cells[column].unstack().rename(index=named, columns=named)
+    look = {"cmap": "RdBu_r", "clim": (chance - reach, chance + reach), "origin": "lower"}
+    figure, (axes,) = heat_maps({"": scores}, (3.0, 3.0), literal(label), **look)
     axes.plot(*np.nonzero(cells["passes"].unstack(fill_value=False).to_numpy().T), "k.")
-    step = -(-len(scores) // 12)
-    for axis, lags in ((axes.xaxis, scores.columns), (axes.yaxis, scores.index)):
-        axis.set_ticks(range(0, len(lags), step), [f"{lag:g}" for lag in lags[::step]])
     label_axes(axes, "Test lag (s)", "Training lag (s)", literal(table["region"].iloc[0], 40))
-    colour_bar(image, place(figure, 3.8, 0.5, 0.12, 3.0), literal(label))
     return figure

@@ -1,4 +1,4 @@
-"""Figures of tidy tables of regions: each subject's point, and time courses with error bands."""
+"""Figures of regions: subjects' points, time courses, and a study's power."""
 
 from textwrap import fill
 from typing import Any
@@ -14,17 +14,19 @@ from glmfmri.errors import InputError, listing
 from glmfmri.glm.units import signal_unit
 from glmfmri.report.style import (
     BLUE,
-    FONT,
     GREEN,
     GREY,
     ORANGE,
     RED,
     WIDTH,
+    add_keys,
+    finish_chart,
     label_axes,
     literal,
-    new_figure,
-    place,
+    new_chart,
+    new_panels,
     room_for,
+    share_y,
 )
 
 MOST_REGIONS = 20
@@ -49,38 +51,32 @@ def plot_regions(table: pd.DataFrame, unit: str | None = None) -> Figure:
     unit = _unit_of(table, unit)
     table = _largest(_prepared(table, "effect"), "effect", ["contrast"], MOST_REGIONS)
     regions, groups = list(table["region"].unique()), sorted(table["group"].unique())
-    panels = [*table.groupby("contrast", sort=False)][:MOST_PANELS]
+    contrasts = [*table.groupby("contrast", sort=False)][:MOST_PANELS]
     labels = [literal(name, 44) for name in regions]
-    left, n_across = room_for(labels) + 0.1, min(len(panels), _PER_ROW)
-    step = min(4.5, (WIDTH - left) / n_across)
-    height = 0.2 + len(regions) * (0.16 + 0.14 * len(groups))
-    n_rows, top = -(-len(panels) // _PER_ROW), 0.3 if len(groups) > 1 else 0
-    figure = new_figure(left + step * n_across, (height + 0.95) * n_rows + top)
-    for k, (contrast, rows) in enumerate(panels):
-        row, column = divmod(k, _PER_ROW)
-        bottom = 0.65 + (height + 0.95) * (n_rows - 1 - row)
-        axes = place(figure, left + column * step, bottom, step - 0.25, height)
+    left, height = room_for(labels) + 0.1, 0.2 + len(regions) * (0.16 + 0.14 * len(groups))
+    width = min(4.5, (WIDTH - left) / min(len(contrasts), _PER_ROW)) - 0.25
+    top = 0.3 if len(groups) > 1 else 0
+    figure, panels = new_panels(len(contrasts), _PER_ROW, (width, height), (left, 0.65), 0.25, top)
+    for k, (axes, (contrast, rows)) in enumerate(zip(panels, contrasts, strict=True)):
         axes.axvline(0, color=GREY, linewidth=0.8)
-        points = rows.groupby(["group", "region", _SUBJECT], sort=False)["effect"].mean()
         for number, group in enumerate(groups):
-            of_group = points[points.index.get_level_values("group") == group]
+            of_group = rows[rows["group"] == group]
             _draw_points(axes, of_group, regions, number, len(groups), literal(group))
         axes.set_ylim(len(regions) - 0.4, -0.6)
-        axes.set_yticks(range(len(regions)), labels if column == 0 else [""] * len(labels))
+        axes.set_yticks(range(len(regions)), [""] * len(labels) if k % _PER_ROW else labels)
         axes.xaxis.set_major_locator(MaxNLocator(5))
         label_axes(axes, _quantity("Effect", unit), title=literal(contrast))
         if k:
-            axes.sharex(figure.axes[0])
-    figure.axes[0].autoscale(axis="x")
-    if len(groups) > 1:
-        figure_legend(figure, figure.axes)
-    return figure
+            axes.sharex(panels[0])
+    panels[0].autoscale(axis="x")
+    return figure_legend(figure, panels) if len(groups) > 1 else figure
 
 
 def _draw_points(
-    axes: Axes, points: pd.Series, regions: list[str], number: int, n_groups: int, label: str
+    axes: Axes, rows: pd.DataFrame, regions: list[str], number: int, n_groups: int, label: str
 ) -> None:
-    """`points` has a value for each region and subject of the group with this `number`."""
+    """A point for each region and subject in the `rows` of the group with this `number`."""
+    points = rows.groupby(["region", _SUBJECT], sort=False)["effect"].mean()
     colour, lane = COLOURS[number % len(COLOURS)], 0.8 / n_groups
     centre = lane * (number + 0.5) - 0.4
     places = pd.Index(regions).get_indexer(points.index.get_level_values("region"))
@@ -114,13 +110,12 @@ def plot_time_courses(table: pd.DataFrame, unit: str | None = None) -> Figure:
     table["curve"] = (table["condition"].fillna("") + " " + table["group"]).str.strip()
     table = _largest(table, "signal", ["curve", "lag"], MOST_PANELS)
     names = sorted(table["curve"].unique())[: len(COLOURS)]
-    panels = [*table.groupby("region", sort=False)]
-    n_across, n_rows = min(len(panels), _PER_ROW), -(-len(panels) // _PER_ROW)
-    step = min(3.4, (WIDTH - 0.7) / n_across)
-    figure = new_figure(max(0.7 + step * n_across, 1.2 * len(names)), 2.1 * n_rows + 0.3)
-    for k, (region, rows) in enumerate(panels):
-        row, column = divmod(k, _PER_ROW)
-        axes = place(figure, 0.7 + column * step, 2.1 * (n_rows - row) - 1.6, step - 0.2, 1.3)
+    regions = table.groupby("region", sort=False)
+    across = min(len(regions), _PER_ROW)
+    # The row of keys must fit too.
+    step = max(min(3.4, (WIDTH - 0.7) / across), (1.2 * len(names) - 0.7) / across)
+    figure, panels = new_panels(len(regions), _PER_ROW, (step - 0.2, 1.3), (0.7, 0.5), 0.2, 0.3)
+    for axes, (region, rows) in zip(panels, regions, strict=True):
         axes.axhline(0, color=GREY, linewidth=0.8)
         for name, colour in zip(names, COLOURS, strict=False):
             curve = _curve(rows[rows["curve"] == name])
@@ -128,14 +123,10 @@ def plot_time_courses(table: pd.DataFrame, unit: str | None = None) -> Figure:
             axes.fill_between(curve.index, low, high, color=colour, alpha=0.2, linewidth=0)
             axes.plot(curve["mean"], color=colour, linewidth=1.3, label=literal(name, 20))
         x = "Seconds from onset" if is_saved else "Row of the contrast"
-        label_axes(axes, x, "" if column else _quantity("Signal", unit), literal(region, 34))
+        label_axes(axes, x, title=literal(region, 34))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        if k:
-            axes.sharey(figure.axes[0])
-        axes.tick_params(labelleft=column == 0)
-    figure.axes[0].autoscale(axis="y")
-    figure_legend(figure, figure.axes)
-    return figure
+    share_y(panels, _PER_ROW, _quantity("Signal", unit))
+    return figure_legend(figure, panels)
 
 
 def _curve(rows: pd.DataFrame) -> pd.DataFrame:
@@ -187,17 +178,27 @@ def _quantity(name: str, unit: str) -> str:
     return fill(f"{name} ({unit})", 30) if unit else name
 
 
-def figure_legend(figure: Figure, every: list[Axes]) -> None:
-    """Give the figure one legend, with each label of its panels once."""
+def figure_legend(figure: Figure, every: list[Axes]) -> Figure:
+    """Give the figure one legend, with each label of its panels once, and return it."""
     keys: dict[str, Any] = {}
     for axes in every:
         handles, labels = axes.get_legend_handles_labels()
         keys |= dict(zip(labels, handles, strict=True))
-    figure.legend(
-        list(keys.values()),
-        list(keys),
-        loc="upper right",
-        ncols=len(keys) or 1,
-        frameon=False,
-        fontsize=FONT - 1,
-    )
+    return add_keys(figure, keys)
+
+
+def plot_power(planned: Any) -> Figure:
+    """Draw the power curve that `sample_size` has `planned`, and any pilot's uncertainty.
+
+    >>> import glmfmri as gf
+    >>> figure = plot_power(gf.sample_size(0.5))
+    """
+    axes, curve = new_chart(5, 3), planned.curve
+    axes.plot(curve["subjects"], curve["power"], color=BLUE)
+    if "power_low" in curve:
+        band = curve[["subjects", "power_low", "power_high"]].to_numpy().T
+        axes.fill_between(*band, color=BLUE, alpha=0.2, label="The pilot's 95% interval")
+    needed = f"{planned.subjects:,} subjects for {100 * planned.power:g}%"
+    axes.axvline(planned.subjects, color=RED, linestyle="--", label=needed)
+    axes.set_ylim(0, 1)
+    return finish_chart(axes, "Subjects in all", "Power")

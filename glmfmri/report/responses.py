@@ -11,8 +11,8 @@ from glmfmri.report.style import (
     GREY,
     RED,
     WIDTH,
+    finish_chart,
     label_axes,
-    legend_above,
     new_figure,
     place,
 )
@@ -35,8 +35,7 @@ def plot_learnt_response(curves: pd.DataFrame, latencies: np.ndarray, noun: str)
         axes.plot(curves["time"], curves[name] / curves["canonical"].max(), **_LINES[name])
     has_begun = curves.drop(columns="time").any(axis=1)
     axes.set_xlim(min(curves["time"][has_begun].min(), 0) - 0.5, curves["time"].max())
-    label_axes(axes, "Seconds from the event", "Response (canonical peak = 1)")
-    legend_above(axes)
+    finish_chart(axes, "Seconds from the event", "Response (canonical peak = 1)")
     if len(latencies):
         axes = place(figure, 6.8, 0.5, WIDTH - 7.0, 1.8)
         axes.bar(*np.unique(latencies, return_counts=True), 0.9 * _BIN_SECONDS, color=GREY)

@@ -10,18 +10,11 @@ from matplotlib.figure import Figure
 
 from glmfmri.errors import InputError
 from glmfmri.report.decoding_charts import subject_dots
-from glmfmri.report.style import (
-    colour_bar,
-    label_axes,
-    legend_above,
-    literal,
-    new_figure,
-    place,
-    room_for,
-    thinned,
-)
+from glmfmri.report.matrices import heat_maps
+from glmfmri.report.style import finish_chart, literal
+from glmfmri.table import capital
 
-_MOST_LABELS, _MOST_PANELS, _PER_ROW, _SIDE = 16, 12, 3, 2.0
+_MOST_PANELS = 12
 
 
 def plot_rdms(rdms: Any) -> Figure:
@@ -38,21 +31,8 @@ def plot_rdms(rdms: Any) -> Figure:
         rdms = dict(islice(getattr(rdms, "rdms", {}).items(), _MOST_PANELS))
     if not rdms or not all(isinstance(rdm_table, pd.DataFrame) for rdm_table in rdms.values()):
         raise InputError("Give a result of rsa, or a dict with a DataFrame of distances by title.")
-    shown, names = thinned(next(iter(rdms.values())).index, _MOST_LABELS, 18)
-    room, rows = room_for(names) + 0.15, -(-len(rdms) // _PER_ROW)
-    width, height = _SIDE + 0.85, _SIDE + room + 0.35
-    figure = new_figure(room + width * min(len(rdms), _PER_ROW), height * rows)
-    for number, (title, rdm) in enumerate(rdms.items()):
-        row, column = divmod(number, _PER_ROW)
-        left, bottom = room + column * width, room + (rows - 1 - row) * height
-        axes = place(figure, left, bottom, _SIDE, _SIDE)
-        values = np.where(np.eye(len(rdm)), np.nan, rdm.to_numpy(float))
-        image = axes.imshow(values, "viridis", interpolation="nearest")
-        axes.set_xticks(shown, names, rotation=90)
-        axes.set_yticks(shown, names if column == 0 else [""] * len(names))
-        label_axes(axes, title=literal(title))
-        colour_bar(image, place(figure, left + _SIDE + 0.08, bottom, 0.1, _SIDE))
-    return figure
+    off_diagonal = {title: rdm.mask(np.eye(len(rdm), dtype=bool)) for title, rdm in rdms.items()}
+    return heat_maps(off_diagonal, (2.0, 2.0), cmap="viridis")[0]
 
 
 def plot_model_scores(
@@ -75,12 +55,10 @@ def plot_model_scores(
     keys = [(region, model) for region in regions for model in models]
     names = [f"{literal(region, 22)}: {literal(model, 18)}" for region, model in keys]
     wide = scores.pivot(index="participant_id", columns=["region", "model"], values="score")
-    figure, axes = subject_dots(wide[keys], names)
+    axes = subject_dots(wide[keys], names)
     ceilings = tests.set_index(["region", "model"]).loc[keys]
     if (lower := ceilings["lower_ceiling"]).notna().any():
         span = ceilings["upper_ceiling"] - lower
         axes.barh(range(len(keys)), span, 0.9, left=lower, color="#d5d9e0", label="Noise ceiling")
     axes.axvline(0, color="black", linewidth=0.8)
-    label_axes(axes, measure[0].upper() + measure[1:], "")
-    legend_above(axes)
-    return figure
+    return finish_chart(axes, capital(measure))

@@ -1,14 +1,13 @@
 """What all figures share. None goes through pyplot or changes matplotlib's settings."""
 
 import unicodedata
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
 
 from glmfmri.report.fonts import lend_fonts
 from glmfmri.report.png import to_png
@@ -18,6 +17,12 @@ FONT = 9
 DPI = 130
 WIDTH = 10.0
 """Inches across a figure that fills the page."""
+
+Inches = tuple[float, float]
+"""Across and up."""
+
+_KEYS: dict[str, Any] = {"frameon": False, "fontsize": FONT - 1, "handlelength": 1.4}
+_TITLE_ROOM = 0.3
 
 
 class Picture(Figure):
@@ -36,10 +41,36 @@ def new_figure(width: float, height: float) -> Figure:
     return Picture(figsize=(width, height), dpi=DPI)
 
 
-def new_chart(width: float, height: float, left: float = 0.75) -> tuple[Figure, Axes]:
-    """A figure with one pair of axes, and room for their labels and a legend above. In inches."""
-    figure = new_figure(width, height)
-    return figure, place(figure, left, 0.5, width - left - 0.15, height - 0.8)
+def new_chart(width: float, height: float, left: float = 0.75, bottom: float = 0.5) -> Axes:
+    """The axes of a new figure, with room for their labels and a legend above. In inches."""
+    size = width - left - 0.15, height - bottom - _TITLE_ROOM
+    return place(new_figure(width, height), left, bottom, *size)
+
+
+def new_panels(
+    count: int, across: int, size: Inches, corner: Inches, gap: float, top: float = 0.0
+) -> tuple[Figure, list[Axes]]:
+    """A figure with `count` panels of one `size`, in rows of up to `across`.
+
+    `corner` is the room to the left of each row and below it, `gap` that to the right of each
+    panel, and `top` any more room above them all.
+    """
+    (left, bottom), rows = corner, -(-count // across) or 1
+    step, rise = size[0] + gap, bottom + size[1] + _TITLE_ROOM
+    figure = new_figure(left + step * min(count, across), rise * rows + top)
+    cells = [divmod(k, across) for k in range(count)]
+    corners = [(left + step * column, bottom + rise * (rows - 1 - row)) for row, column in cells]
+    return figure, [place(figure, *at, *size) for at in corners]
+
+
+def share_y(panels: Sequence[Axes], across: int, label: str = "") -> None:
+    """Give rows of `across` panels one vertical axis, which only the first of each row names."""
+    for k, axes in enumerate(panels):
+        if k:
+            axes.sharey(panels[0])
+            axes.autoscale(axis="y")
+        axes.tick_params(labelleft=k % across == 0)
+        axes.set_ylabel("" if k % across else label, fontsize=FONT)
 
 
 def place(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
@@ -87,25 +118,15 @@ def label_axes(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def colour_bar(image: AxesImage, into: Axes, label: str = "", **options: Any) -> None:
-    """Draw the key to an image's colours in the axes `into`. `options` are matplotlib's."""
-    bar = into.figure.colorbar(image, cax=into, **options)
-    bar.set_label(label, fontsize=FONT - 1)
-    into.tick_params(labelsize=FONT - 1)
+def finish_chart(axes: Axes, x: str = "", y: str = "", title: str = "") -> Figure:
+    """Label the axes, put their keys over the top right corner, and return their figure."""
+    label_axes(axes, x, y, title)
+    count = len(axes.get_legend_handles_labels()[1])
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=count, borderaxespad=0, **_KEYS)
+    return cast(Figure, axes.figure)
 
 
-def legend_above(axes: Axes) -> None:
-    """A row of keys over the top right corner, where it hides no data."""
-    handles, labels = axes.get_legend_handles_labels()
-    axes.legend(
-        handles,
-        labels,
-        loc="lower right",
-        bbox_to_anchor=(1, 1),
-        ncols=len(handles),
-        frameon=False,
-        fontsize=FONT - 1,
-        borderaxespad=0,
-        columnspacing=1.2,
-        handlelength=1.4,
-    )
+def add_keys(figure: Figure, keys: Mapping[str, Any], where: str = "upper right") -> Figure:
+    """Give the whole figure a row of `keys`, which are artists by their labels, and return it."""
+    figure.legend([*keys.values()], [*keys], loc=where, ncols=len(keys) or 1, **_KEYS)
+    return figure

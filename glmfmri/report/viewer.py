@@ -48,7 +48,7 @@ def pack_map(volume: Volume, overlay: Overlay) -> dict[str, Any]:
         "label": overlay.label,
         "thresholded": overlay.is_thresholded,
         "low": scale.low,
-        "top": scale.top,
+        "top": max(-scale.start, scale.end),
         "gain": scale.gain,
         "digits": digits,
         "start": [int(k) for k in np.unravel_index(strength.argmax(), volume.shape)],
