@@ -62,9 +62,9 @@ from glmfmri.runs.run import Run as Run
 from glmfmri.runs.tables import Censor, Confounds, Events
 from glmfmri.saving import Folder
 from glmfmri.similarity.options import RsaSettings as _RsaSettings
+from glmfmri.study.level import PathLike as _PathLike
 from glmfmri.study.model import StudyModel as StudyModel
 from glmfmri.study.model_file import ModelLike
-from glmfmri.study.participant_level import PathLike as _PathLike
 from glmfmri.study.results import StudyGroup as StudyGroup
 from glmfmri.study.results import StudyResult as StudyResult
 from glmfmri.thresholds.apply import Test
@@ -2960,6 +2960,9 @@ def run_study(
     level: Literal["quality", "group"],
     derivatives: _PathLike | None = None,
     participants: str | Iterable[str] | None = None,
+    jobs: int | None = None,
+    scheduler: Any = None,
+    allow_drop: bool = False,
     report: bool = True,
     progress: bool | Progress = True,
 ) -> StudyGroup:

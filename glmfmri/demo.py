@@ -18,8 +18,8 @@ from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.contrasts import load_contrast
 from glmfmri.results.folder import OutputFolder
 from glmfmri.study import read_model_file
-from glmfmri.study.group_level import plan_group_level, run_group_level
-from glmfmri.study.participant_level import open_study, run_participants
+from glmfmri.study.group_level import GroupLevel
+from glmfmri.study.participant_level import ParticipantLevel
 
 STUDY = SimulationOptions(
     subjects=12, runs=3, volumes=110, voxel_size=7, region_radius=20, pattern=0.1
@@ -79,11 +79,10 @@ def run_demo(out: Path, report: bool = True, progress: Progress = no_progress) -
         files.write_table("planted_dseg.tsv", table)
 
     settings = read_model_file(out / "model.toml")
-    opened = open_study(bids, settings)
-    subjects = run_participants(opened, results, progress=progress, report=False)
+    subjects = ParticipantLevel(bids, results, settings, report=False).run(progress)
     if subjects.failed:
         raise GlmfmriError(f"{subjects.failed[0].name} failed. {subjects.failed[0].error}")
-    run_group_level(plan_group_level(bids, results, settings), progress, report=False)
+    GroupLevel(bids, results, settings, "group", report=False).run(progress)
     # One subject's page shows what they are like; `glmfmri report` draws the rest.
     pages = [of_subject(results, "01"), of_group(results)]
     progress("Drawing the reports", 0, 1)

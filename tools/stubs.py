@@ -77,9 +77,8 @@ class Stub:
             self.imports.add("from glmfmri.parallel import Progress")
             nodes = [_as_if_written(function, tree)]
         for overload in nodes[:-1]:
-            if overload.args.vararg:  # it states only its first argument and its result
-                first, overload.args = overload.args.posonlyargs[0], deepcopy(nodes[-1].args)
-                overload.args.posonlyargs[0] = first
+            if overload.args.vararg:
+                overload.args = _completed(overload.args, nodes[-1].args)
         for node in nodes[:-1] or nodes:
             self._write_out(node, keywords_of(function), module, tree)
             decorator = "@overload\n" if len(nodes) > 1 else ""
@@ -146,6 +145,17 @@ class Stub:
             raise ValueError(f"Public signatures have two types called {name}. Rename one.")
         self.imports.add(statement)
         return name
+
+
+def _completed(stated: ast.arguments, whole: ast.arguments) -> ast.arguments:
+    """A function's `whole` arguments, with those that one of its overloads has `stated`."""
+    arguments = deepcopy(whole)
+    arguments.posonlyargs[: len(stated.posonlyargs)] = stated.posonlyargs
+    for keyword, default in zip(stated.kwonlyargs, stated.kw_defaults, strict=True):
+        index = [each.arg for each in whole.kwonlyargs].index(keyword.arg)
+        arguments.kwonlyargs[index] = keyword
+        arguments.kw_defaults[index] = default and whole.kw_defaults[index]
+    return arguments
 
 
 def _as_if_written(function: Any, tree: ast.Module) -> Any:

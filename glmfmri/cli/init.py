@@ -10,7 +10,7 @@ from glmfmri.cli.terminal import print_lines, print_notices
 from glmfmri.errors import listing
 from glmfmri.io.bids.selection import Selection
 from glmfmri.runs.model import Model
-from glmfmri.study.participant_level import open_study
+from glmfmri.study.participant_level import ParticipantLevel
 from glmfmri.study.toml.model import TomlModel
 from glmfmri.study.toml.starter import write_starter
 
@@ -40,10 +40,11 @@ def init(
         The events column that names the conditions, if it is not trial_type.
     """
     tables = {"input": selection or Selection(), "model": Model(condition_column=condition_column)}
-    study = open_study(bids_dir, TomlModel(tables), derivatives)
+    results = bids_dir / "derivatives" / "glmfmri"
+    study = ParticipantLevel(bids_dir, results, TomlModel(tables), derivatives=derivatives)
     print_notices(study.notices)
     conditions = write_starter(study, out)
-    command = ["glmfmri", "run", bids_dir, bids_dir / "derivatives" / "glmfmri", "participant"]
-    command += ["--model", out, *(["--derivatives", derivatives] if derivatives else [])]
+    command = ["glmfmri", "run", bids_dir, results, "participant", "--model", out]
+    command += ["--derivatives", derivatives] if derivatives else []
     wrote = f"Wrote {out}, with the conditions {listing(conditions)}. Edit it, and then run:"
     print_lines([wrote, f"  {shlex.join(map(str, command))}"])

@@ -20,13 +20,13 @@ from glmfmri.inference.options import InferenceOptions
 from glmfmri.io.bids.selection import Selection
 from glmfmri.io.regions import Regions
 from glmfmri.notices import as_notice
+from glmfmri.paths import user_path
 from glmfmri.runs.contrasts import named_specs
 from glmfmri.runs.model import Model
 from glmfmri.study import Outcome, StudyResult
-from glmfmri.study.driver import refuse_at_group_level
-from glmfmri.study.group_level import GroupLevel, plan_group_level, run_group_level
+from glmfmri.study.driver import LEVELS
+from glmfmri.study.group_level import GroupLevel
 from glmfmri.study.model_file import as_model
-from glmfmri.study.participant_level import open_study, run_participants
 from glmfmri.study.preview import Preview, preview
 from glmfmri.study.results import short_names
 
@@ -128,20 +128,15 @@ def run(
     flags["group" if level == "group" else "threshold"] = thresholds
     tables = {name: options.given() for name, options in flags.items() if options}
     model = as_model(model_file).overridden(_completed(tables, contrast, session_label, level))
-    labels = participant_label or ()
-    if level != "participant":
-        only = None if level == "group" else level
-        refuse_at_group_level(jobs, scheduler, allow_drop)
-        plan = plan_group_level(bids_dir, out, model, derivatives, labels, only)
-        return _dry_run(_preview_group(plan)) if dry_run else _group(plan, no_report)
-    study = open_study(bids_dir, model, derivatives, labels, out)
+    settings = level, derivatives, participant_label or (), jobs, scheduler, allow_drop
+    study = LEVELS[level](bids_dir, user_path(out), model, *settings, report=not no_report)
+    if isinstance(study, GroupLevel):
+        return _dry_run(_preview_group(study)) if dry_run else _group(study)
     print_notices(study.notices)
     if dry_run:
-        return _dry_run(preview(study, out, allow_drop))
+        return _dry_run(preview(study))
     with progress_display() as progress:
-        result = run_participants(
-            study, out, jobs, scheduler, progress, _announce, not no_report, allow_drop
-        )
+        result = study.run(progress, _announce)
     show = print_notices if verbose else _print_some
     show([notice for notice in result.notices if notice not in study.notices])
     print_study(result)
@@ -217,17 +212,17 @@ def _dry_run(shown: Preview) -> int:
 
 
 def _preview_group(level: GroupLevel) -> Preview:
-    lines = [line for step, job in level.jobs for line in get_step(step).describe(job.plan)]
+    lines = [line for step, job in level.planned for line in get_step(step).describe(job.plan)]
     for name, variant in level.variants.items():
         lines += [f"Variant {name}: {line}" for line in _preview_group(variant).lines]
     return Preview(lines, level.notices, [])
 
 
-def _group(level: GroupLevel, no_report: bool) -> int:
+def _group(level: GroupLevel) -> int:
     from glmfmri.group.record import table_of_models
 
     with progress_display() as progress:
-        result = run_group_level(level, progress, report=not no_report)
+        result = level.run(progress)
     print_notices(result.notices)
     by_entities: dict[str, list[Any]] = {}
     for name, summary in result.models.items():
@@ -236,6 +231,6 @@ def _group(level: GroupLevel, no_report: bool) -> int:
         print_lines([entities, *table_of_models(summaries).lines()])
     print_lines([line for job in result.jobs for line in get_step(job.step).findings(job)])
     print(f"The results are in {result.out}")
-    if not no_report and (page := of_group(level.out)).is_current:
+    if level.report and (page := of_group(level.out)).is_current:
         print_lines([f"The report is {page.path}"])
     return 0

@@ -61,14 +61,11 @@ class Tables(Protocol):
 class Subject(Protocol):
     """One subject's runs of one task, as a study offers them to a step."""
 
+    tables: Tables
+    run_prefixes: list[str]
+    """How the names of each run's own files start."""
     has_report: bool
     """Whether its page will be drawn. If not, no series is read for a figure's sake."""
-
-    @property
-    def tables(self) -> Tables: ...
-
-    @property
-    def run_prefixes(self) -> list[str]: ...
 
     def plan_runs(
         self, model: "Model", make: "Callable[[Sequence[OpenRun], Any, Model], Plan]" = ...

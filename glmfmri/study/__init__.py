@@ -1,5 +1,6 @@
 """A whole BIDS study, from files to files. It names no analysis: it runs registered steps.
 
+`level` holds what one call asks, which `participant_level` or `group_level` does.
 `model` says what is wanted, and `toml` and `stats_model` read it. `units` cuts the dataset into
 pieces of work, and `screening` applies [exclude] to them. `ledger` declares what each of a unit's
 steps depends on, from which `glmfmri.engine.current` judges whether it is done. `checks` looks for

@@ -80,7 +80,7 @@ def set_aside_with_lost_runs(ledger: Ledger) -> None:
 def set_aside_outdated(
     out: Path,
     generation: Generation,
-    changed: Collection[str],
+    changed: Collection[str] = (),
     has_left: Callable[[Entities], bool] = lambda entities: False,
     kept: Collection[Path] = (),
 ) -> list[str]:

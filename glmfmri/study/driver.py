@@ -1,49 +1,30 @@
 """The Python function that runs a study, at either level."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, Literal, overload
 
 from glmfmri.errors import OptionError, warn_of
 from glmfmri.parallel import Progress, no_progress
-from glmfmri.study.group_level import plan_group_level, run_group_level
+from glmfmri.paths import user_path
+from glmfmri.study.group_level import GroupLevel
+from glmfmri.study.level import PathLike
 from glmfmri.study.model_file import ModelLike, as_model
-from glmfmri.study.participant_level import PathLike, open_study, run_participants
+from glmfmri.study.participant_level import ParticipantLevel
 from glmfmri.study.results import StudyGroup, StudyResult
 
+LEVELS = {"participant": ParticipantLevel, "quality": GroupLevel, "group": GroupLevel}
 
+
+# The typing file gives each overload the other arguments in full.
 @overload
-def run_study(
-    bids_dir: PathLike,
-    out: PathLike,
-    model: ModelLike = None,
-    *,
-    level: Literal["participant"] = "participant",
-    derivatives: PathLike | None = None,
-    participants: str | Iterable[str] | None = None,
-    jobs: int | None = None,
-    scheduler: Any = None,
-    allow_drop: bool = False,
-    report: bool = True,
-    progress: Progress = no_progress,
-) -> StudyResult: ...
+def run_study(*args: Any, level: Literal["participant"] = ..., **kwargs: Any) -> StudyResult: ...
 
 
 @overload
-def run_study(
-    bids_dir: PathLike,
-    out: PathLike,
-    model: ModelLike = None,
-    *,
-    level: Literal["quality", "group"],
-    derivatives: PathLike | None = None,
-    participants: str | Iterable[str] | None = None,
-    report: bool = True,
-    progress: Progress = no_progress,
-) -> StudyGroup: ...
+def run_study(*args: Any, level: Literal["quality", "group"], **kwargs: Any) -> StudyGroup: ...
 
 
-def run_study(
+def run_study(  # type: ignore[misc]
     bids_dir: PathLike,
     out: PathLike,
     model: ModelLike = None,
@@ -76,33 +57,11 @@ def run_study(
     >>> gf.run_study("bids", "out", {"contrasts": {"faces": "face - house"}}, report=False).tally
     '1 done'
     """
-    labels = [participants] if isinstance(participants, str) else list(participants or ())
-    if level in ("quality", "group"):
-        refuse_at_group_level(jobs, scheduler, allow_drop)
-        only = None if level == "group" else level
-        plan = plan_group_level(
-            Path(bids_dir), Path(out), as_model(model), derivatives, labels, only
-        )
-        group = run_group_level(plan, progress, report)
-        warn_of(group.notices)
-        return group
-    if level != "participant":
+    if level not in LEVELS:
         raise OptionError(f"There is no level {level!r}. Choose participant, quality or group.")
-    study = open_study(bids_dir, as_model(model), derivatives, labels, Path(out))
-    result = run_participants(
-        study, Path(out), jobs, scheduler, progress, report=report, allow_drop=allow_drop
-    )
-    failures = [f"{outcome.name} failed. {outcome.error}" for outcome in result.failed]
+    labels = [participants] if isinstance(participants, str) else list(participants or ())
+    settings = level, derivatives, labels, jobs, scheduler, allow_drop, report
+    result = LEVELS[level](bids_dir, user_path(out), as_model(model), *settings).run(progress)
+    failures = [f"{one.name} failed. {one.error}" for one in getattr(result, "failed", ())]
     warn_of([*result.notices, *failures])
     return result
-
-
-def refuse_at_group_level(jobs: int | None, scheduler: Any, allow_drop: bool) -> None:
-    """Raise for any of these arguments that is given, since only subjects' jobs use them."""
-    given = {
-        "--jobs": jobs not in (None, 1),
-        "--scheduler": scheduler is not None,
-        "--allow-drop": allow_drop,
-    }
-    for flag in filter(given.get, given):
-        raise OptionError(f"{flag} is for the participant level. Leave it out for the group.")

@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -32,7 +32,6 @@ from glmfmri.study.results import Outcome, explain
 from glmfmri.version import __version__
 
 Found = TypeVar("Found")
-Execute = Callable[[list[Job]], Iterator[Outcome]]
 
 _THREAD_VARIABLES = (
     *("GLMFMRI_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
@@ -43,83 +42,77 @@ _PROCESS_BYTES = 300e6
 _SECONDS_PER_PROCESS = 4  # less work than this does not repay starting one
 _MOST_BY_DEFAULT = 4
 _UNITS_PER_CHECKER = 100  # checking fewer does not repay starting a process
+_STAGE = "Analysing subjects"
 _DIED = "Its process was killed, perhaps for lack of memory. Run it again, with more memory."
 
 
-@contextmanager
-def executor(count: int | None, scheduler: Any, progress: Progress) -> Iterator[Execute]:
-    """Gives `execute` for these settings. Its processes serve every call, as they start slowly."""
-    idle: list[Any] = []
-    try:
-        yield partial(execute, count=count, scheduler=scheduler, progress=progress, idle=idle)
-    finally:
-        map_threads(lambda worker: worker.shutdown(), idle)
+class Executor:
+    """Runs jobs, `count` at a time or on a Dask `scheduler`.
 
-
-def execute(
-    jobs: list[Job], count: int | None, scheduler: Any, progress: Progress, idle: list[Any]
-) -> Iterator[Outcome]:
-    """Run the jobs, `count` at a time or on a Dask `scheduler`, and yield their outcomes.
-
-    With no `count`, a few run at once if that repays starting their processes. If it does not,
-    light jobs share this process's threads. A worker of someone else's pool may start no processes,
-    so it runs them one after another.
+    Its processes start slowly, so they serve every call of `run` until it is closed.
     """
-    if scheduler is not None and jobs:
-        return on_dask(jobs, scheduler, progress)
-    if count is None:
-        worth = int(sum(job.seconds for job in jobs) / _SECONDS_PER_PROCESS)
-        count = min(max(worth, len(idle)), _most_by_default())
-        all_fit = sum(job.memory for job in jobs) < _USABLE_MEMORY * memory_limit()
-        if count <= 1 and all_fit and all(job.is_light for job in jobs):
-            return iter(map_threads(Job.__call__, jobs, progress, "Analysing subjects"))
-    if (count := min(count, len(jobs), thread_count())) > 1 and not current_process().daemon:
-        return in_processes(jobs, count, progress, idle)
-    return in_this_process(jobs, progress)
 
+    def __init__(self, count: int | None, scheduler: Any, progress: Progress) -> None:
+        if count is not None and (count < 1 or (count > 1 and scheduler is not None)):
+            raise OptionError("Give --jobs a number from 1, or give --scheduler, but not both.")
+        self._count, self._scheduler, self._progress = count, scheduler, progress
+        self._idle: list[Any] = []
 
-def in_this_process(jobs: Sequence[Job], progress: Progress) -> Iterator[Outcome]:
-    """One job after another. Progress is told under each job's name."""
-    for number, job in enumerate(jobs, 1):
-        yield job(partial(_under, f"{job.name} ({number} of {len(jobs)})", progress))
+    def close(self) -> None:
+        map_threads(lambda worker: worker.shutdown(), self._idle)
 
+    def run(self, jobs: Sequence[Job]) -> Iterable[Outcome]:
+        """The jobs' outcomes, as they finish.
 
-def _under(title: str, progress: Progress, stage: str, done: int, total: int) -> None:
-    progress(f"{title}: {stage}", done, total)
+        With no `count`, a few run at once if that repays starting their processes. If it does not,
+        light jobs share this process's threads. A worker of someone else's pool may start no
+        processes, so it runs them one after another.
+        """
+        if self._scheduler is not None and jobs:
+            return on_dask(jobs, self._scheduler, self._progress)
+        if (count := self._count) is None:
+            worth = int(sum(job.seconds for job in jobs) / _SECONDS_PER_PROCESS)
+            count = min(max(worth, len(self._idle)), _most_by_default())
+            all_fit = sum(job.memory for job in jobs) < _USABLE_MEMORY * memory_limit()
+            if count <= 1 and all_fit and all(job.is_light for job in jobs):
+                return map_threads(Job.__call__, jobs, self._progress, _STAGE)
+        if (count := min(count, len(jobs), thread_count())) > 1 and not current_process().daemon:
+            return self._in_processes(jobs, count)
+        titles = (f"{job.name} ({number} of {len(jobs)})" for number, job in enumerate(jobs, 1))
+        return map(self._in_this_process, jobs, titles)
 
+    def _in_this_process(self, job: Job, title: str) -> Outcome:
+        return job(lambda stage, done, total: self._progress(f"{title}: {stage}", done, total))
 
-def in_processes(
-    jobs: Sequence[Job], count: int, progress: Progress, idle: list[Any]
-) -> Iterator[Outcome]:
-    """Up to `count` jobs at once, which share the cores, and fewer if memory is short.
+    def _in_processes(self, jobs: Sequence[Job], count: int) -> Iterator[Outcome]:
+        """Up to `count` jobs at once, which share the cores, and fewer if memory is short.
 
-    Each worker is a pool of its own, so that one that dies takes only its own job with it. Workers
-    are taken from `idle`, and are left there.
-    """
-    from loky import BrokenProcessPool
+        Each worker is a pool of its own, so that one that dies takes only its own job with it.
+        """
+        from loky import BrokenProcessPool
 
-    start = partial(_pool, 1, max(1, thread_count() // count))
-    waiting, budget = deque(jobs), _USABLE_MEMORY * memory_limit()
-    idle += [start() for _ in range(count - len(idle))]
-    busy: dict[Future[Outcome], tuple[Job, Any, float]] = {}
-    try:
-        while waiting or busy:
-            progress("Analysing subjects", len(jobs) - len(waiting) - len(busy), len(jobs))
-            while waiting and idle:
-                need = _PROCESS_BYTES + waiting[0].memory
-                if busy and need + sum(held for *_, held in busy.values()) > budget:
-                    break
-                job, worker = waiting.popleft(), idle.pop()
-                with _interrupts_held():
-                    busy[worker.submit(job)] = job, worker, need
-            for future in wait(busy, return_when=FIRST_COMPLETED).done:
-                job, worker, _ = busy.pop(future)
-                died = isinstance(future.exception(), BrokenProcessPool)
-                idle.append(start() if died else worker)
-                yield job.fail(_DIED) if died else future.result()
-    finally:
-        for _, worker, _ in busy.values():
-            worker.shutdown(kill_workers=True)
+        start, idle = partial(_pool, 1, max(1, thread_count() // count)), self._idle
+        waiting, budget = deque(jobs), _USABLE_MEMORY * memory_limit()
+        idle += [start() for _ in range(count - len(idle))]
+        busy: dict[Future[Outcome], tuple[Job, Any, float]] = {}
+        try:
+            while waiting or busy:
+                self._progress(_STAGE, len(jobs) - len(waiting) - len(busy), len(jobs))
+                while waiting and idle:
+                    need = _PROCESS_BYTES + waiting[0].memory
+                    if busy and need + sum(held for *_, held in busy.values()) > budget:
+                        break
+                    job, worker = waiting.popleft(), idle.pop()
+                    with _interrupts_held():
+                        busy[worker.submit(job)] = job, worker, need
+                for future in wait(busy, return_when=FIRST_COMPLETED).done:
+                    job, worker, _ = busy.pop(future)
+                    died = isinstance(future.exception(), BrokenProcessPool)
+                    idle.append(start() if died else worker)
+                    yield job.fail(_DIED) if died else future.result()
+        finally:
+            for _, worker, _ in busy.values():
+                worker.shutdown(kill_workers=True)
 
 
 def check_each(
@@ -187,7 +180,7 @@ def on_dask(jobs: Sequence[Job], scheduler: Any, progress: Progress) -> Iterator
         futures = {client.submit(_on_worker, job, __version__, pure=False): job for job in jobs}
         try:
             for done, future in enumerate(as_completed(futures, loop=client.loop), 1):
-                progress("Analysing subjects", done, len(jobs))
+                progress(_STAGE, done, len(jobs))
                 try:
                     yield future.result()
                 except Exception as error:

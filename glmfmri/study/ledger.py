@@ -21,9 +21,6 @@ from glmfmri.version import __version__
 SHARED_INPUT_OPTIONS = ("tr", "start_time", "pool_sessions")
 """The options of [input] that change a result, and do not just choose among files."""
 
-_QUESTIONS = ("contrasts.", "threshold.", "regions.")
-"""How the names of the facts start that a fit's estimates do not depend on."""
-
 
 @dataclass(frozen=True)
 class Ledger:
@@ -36,6 +33,12 @@ class Ledger:
     generation: Generation = field(default_factory=Generation)
     warnings: tuple[str, ...] = ()
     """Those of the whole dataset, which belong in every subject's results."""
+    has_report: bool = False
+    """Whether its subject's page will be drawn afterwards."""
+    allow_drop: bool = False
+    """Whether finished results may lose steps or runs."""
+    donors: tuple[Path, ...] = ()
+    """For a variant, the output folders that may hold some of its steps already."""
     judge: Judge = field(default_factory=Judge)
 
     @cached_property
@@ -53,12 +56,12 @@ class Ledger:
         runs = [run.entities for run in self.unit.runs]
         return self.shared_facts | of_options | declare_per_run(tables, runs)
 
-    def folder(self, step: str) -> ResultFolder:
-        """Where a step's results are, or will be."""
+    def folder(self, step: str, out: Path | None = None) -> ResultFolder:
+        """Where a step's results are or will be, in the ledger's output folder or in `out`."""
         job = f"{self.unit.name}_{step}"
-        return ResultFolder(self.out / self.unit.folder, job, self.generation)
+        return ResultFolder((out or self.out) / self.unit.folder, job, self.generation)
 
-    def pending(self, has_report: bool = False) -> list[str]:
+    def pending(self) -> list[str]:
         """The steps that have yet to be done, in order.
 
         One that only lacks what a report draws keeps its results, so no other waits for it.
@@ -68,18 +71,27 @@ class Ledger:
             saved, waits = self.folder(step).finished(), outdated & {*get_step(step).needs}
             if not self.judge.is_current(saved, self.facts(step)) or waits:
                 outdated.add(step)
-            if step in outdated or (has_report and get_step(step).lacks_for_report(saved)):
+            if step in outdated or (self.has_report and get_step(step).lacks_for_report(saved)):
                 pending.append(step)
         return pending
 
-    def keeps_estimates(self, step: str) -> bool:
-        """Whether a step's saved estimates hold, so that only what rests on them is to be done."""
-        saved, facts = self.folder(step).saved(), self.facts(step).items()
-        is_permuted = self.model.options("threshold").permutations
-        if is_permuted or saved is None or "parts" not in saved.provenance:
+    def can_build_on(self, step: str, saved: Saved | None) -> bool:
+        """Whether a job is in parts, and was made from these runs and the step's own `tables`.
+
+        The step's other tables, and the maps that the group needs, only ask new things of it.
+        """
+        if saved is None or "parts" not in saved.provenance:
             return False
-        others = {k: fact for k, fact in facts if not k.startswith(_QUESTIONS)}
-        return not self.judge.why_outdated(saved, others)
+        questions = {"group", *self.model.used_by(step)}.difference(get_step(step).tables)
+        facts = self.facts(step)
+        basis = {name: facts[name] for name in facts if name.partition(".")[0] not in questions}
+        return not self.judge.why_outdated(saved, basis)
+
+    def is_light(self, step: str) -> bool:
+        """Whether a step builds on its saved job and permutes nothing, so has little to do."""
+        tables = self.model.used_by(step).values()
+        is_permuted = any(getattr(table, "permutations", 0) for table in tables)
+        return not is_permuted and self.can_build_on(step, self.folder(step).saved())
 
     def record(self, step: str) -> StudyRecord:
         """What the step's manifest is to say of the study. Ask before any input is read."""

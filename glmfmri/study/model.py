@@ -254,10 +254,10 @@ class StudyModel(ABC):
         for name in self.group_steps:
             get_step(name).check(self, dataset)
 
-    def group_jobs(self, cohort: Cohort) -> Iterator[tuple[str, CohortJob]]:
-        """Each job of the group level, checked, with the name of its step."""
+    def group_jobs(self, cohort: Cohort, only: str | None) -> Iterator[tuple[str, CohortJob]]:
+        """Each job of the group level, or `only` of one step, checked, with its step's name."""
         for name, entry in REGISTRY.items():
-            if entry.level == "group":
+            if entry.level == "group" and only in (None, name):
                 yield from ((name, job) for job in get_step(name).jobs(cohort))
 
 

@@ -1,17 +1,16 @@
 """Keep a study's HTML pages in step with its results."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from glmfmri.engine.reports import of_subject
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
-from glmfmri.study.executors import Execute
+from glmfmri.study.executors import Executor
 from glmfmri.study.job import Job
+from glmfmri.study.ledger import Ledger
 from glmfmri.study.results import Outcome
 
 
-@dataclass(frozen=True)
 class PageJob(Job):
     """Draws the page of its unit's subject, once all that subject's units have ended."""
 
@@ -30,13 +29,13 @@ class PageJob(Job):
         return Outcome(self.ledger.unit.entities, "done", notices=(notice,))
 
 
-def update_pages(jobs: Iterable[Job], execute: Execute) -> list[str]:
-    """Remove the outdated pages of these jobs' subjects, and draw those that the jobs ask for."""
+def update_pages(ledgers: Iterable[Ledger], executor: Executor) -> list[str]:
+    """Remove the outdated pages of these units' subjects, and draw those that are asked for."""
     notices, waiting = [], list[Job]()
-    for subject, job in {job.ledger.unit.entities["sub"]: job for job in jobs}.items():
-        page = of_subject(job.ledger.out, subject)
-        if job.has_report and page.sources and not page.is_final:
-            waiting.append(PageJob(job.ledger, has_report=True))
+    for subject, ledger in {ledger.unit.entities["sub"]: ledger for ledger in ledgers}.items():
+        page = of_subject(ledger.out, subject)
+        if ledger.has_report and page.sources and not page.is_final:
+            waiting.append(PageJob(ledger))
         else:
             notices += page.update(draw=False)
-    return [*notices, *(notice for outcome in execute(waiting) for notice in outcome.notices)]
+    return [*notices, *(notice for outcome in executor.run(waiting) for notice in outcome.notices)]

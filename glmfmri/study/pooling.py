@@ -1,8 +1,7 @@
 """Choose the saved results that may enter the group level, and refuse those that are outdated."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from glmfmri.engine.cohort import Cohort, Excluded, SubjectMap
@@ -13,7 +12,6 @@ from glmfmri.engine.registry import get_step
 from glmfmri.errors import InputError, OptionError, listing
 from glmfmri.group.comparable import with_the_same_weights, with_too_few_events
 from glmfmri.io.bids.dataset import Dataset
-from glmfmri.io.bids.layout import BidsLayout
 from glmfmri.io.entities import spell
 from glmfmri.notices import Notice
 from glmfmri.results.aside import ResultFolder
@@ -22,8 +20,9 @@ from glmfmri.results.saved import Saved, read_manifest
 from glmfmri.runs.exclusion import Rules
 from glmfmri.study.displaced import is_pooled_otherwise
 from glmfmri.study.ledger import SHARED_INPUT_OPTIONS, Ledger
+from glmfmri.study.level import Level
 from glmfmri.study.model import StudyModel, with_needs
-from glmfmri.study.present import has_left, known_facts, present_unit
+from glmfmri.study.present import known_facts, present_unit
 from glmfmri.study.screening import RunLog, exclusion_notices, read_logs
 from glmfmri.study.units import is_selected
 from glmfmri.version import __version__
@@ -32,18 +31,18 @@ _RUN_AGAIN = "Run the participant level again"
 _RUN_FIRST = "Run the participant level first, with the same output folder."
 
 
-def gather_cohort(layout: BidsLayout, out: Path, model: StudyModel, labels: list[str]) -> Cohort:
-    """The finished jobs that the model selects, of the subjects in `labels` or else of all.
+def gather_cohort(level: Level) -> Cohort:
+    """The finished jobs that the model selects, of the level's participants or else of all.
 
     Each unit is screened again by the present rules. It raises, and names whom to refit, unless
     every job that is left is current and agrees with those that it will be pooled with.
     """
-    subjects = dict.fromkeys(labels or sorted({*layout.raw.subjects(), *Dataset(out).subjects()}))
-    jobs, logs, notices = _find_results(layout, out, model, subjects, are_named=bool(labels))
+    layout, out, model = level.layout, level.out.absolute(), level.model
+    jobs, logs, notices = _find_results(level)
     rules, judge = _rules_of(model, logs), Judge()
     units, included, excluded, reasons = [], list[Saved](), list[Saved](), []
     for name in dict.fromkeys([*jobs, *logs]):
-        units.append(unit := present_unit(layout, model, rules, jobs[name], logs[name]))
+        units.append(unit := present_unit(level, rules, jobs[name], logs[name]))
         subject = f"sub-{unit.entities['sub']}"
         if all(run.excluded_by for run in unit.verdicts) and (unit.verdicts or not jobs[name]):
             excluded += jobs[name]
@@ -71,14 +70,16 @@ def gather_cohort(layout: BidsLayout, out: Path, model: StudyModel, labels: list
 
 
 def _find_results(
-    layout: BidsLayout, out: Path, model: StudyModel, subjects: Collection[str], are_named: bool
+    level: Level,
 ) -> tuple[dict[str, list[Saved]], dict[str, list[RunLog]], list[str]]:
     """By unit, the finished jobs and the logs, and notices of who has none.
 
-    A subject without results is an error if the subjects `are_named`.
+    A subject without results is an error if the level names its participants.
     """
-    jobs: dict[str, list[Saved]] = defaultdict(list)
-    logs: dict[str, list[RunLog]] = defaultdict(list)
+    layout, out, model = level.layout, level.out.absolute(), level.model
+    labels = model.subjects(level.participants)
+    subjects = dict.fromkeys(labels or sorted({*layout.raw.subjects(), *Dataset(out).subjects()}))
+    jobs, logs = defaultdict[str, list[Saved]](list), defaultdict[str, list[RunLog]](list)
     gone, unfinished = set[str](), []
     every = [read_manifest(path) for label in subjects for path in subject_manifests(out, label)]
     if strays := [saved.manifest for saved in every if "sub" not in saved.entities]:
@@ -91,7 +92,7 @@ def _find_results(
         entities, name = earlier.entities, spell(earlier.entities)
         if entities["sub"] not in subjects or not is_selected(entities, model.input):
             continue
-        if has_left(layout, model, entities):
+        if level.has_left(entities):
             gone.add(name)
         elif isinstance(earlier, RunLog):
             logs[name].append(earlier)
@@ -112,7 +113,7 @@ def _find_results(
     seen |= {f"sub-{s.entities['sub']}" for s in every if not is_selected(s.entities, model.input)}
     wanted = (f"sub-{label}" for label in subjects if not model.input.excludes({"sub": label}))
     missing = [name for name in wanted if name not in seen]
-    if are_named and (who := [*missing, *unfinished]):
+    if labels and (who := [*missing, *unfinished]):
         raise InputError(f"{listing(who)} has no finished maps in {out}. {_RUN_FIRST}")
     if not jobs and every and not (unfinished or gone):
         raise InputError(

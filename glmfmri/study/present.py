@@ -14,13 +14,13 @@ from glmfmri.engine.recorded import recorded_facts
 from glmfmri.errors import GlmfmriError
 from glmfmri.io.bids.dataset import Dataset
 from glmfmri.io.bids.layout import BidsLayout, open_layout
-from glmfmri.io.bids.selection import ENTITY_NAMES
-from glmfmri.io.entities import Entities, has_entities, parse_entities, spell
+from glmfmri.io.entities import has_entities, parse_entities, spell
 from glmfmri.options import changed
 from glmfmri.results.provenance import StudyRecord
 from glmfmri.results.saved import Saved
 from glmfmri.runs.exclusion import BY_NAME, Rules, RunMeasures
 from glmfmri.study.ledger import Ledger
+from glmfmri.study.level import Level
 from glmfmri.study.model import StudyModel
 from glmfmri.study.screening import RunLog, measure_runs, screened
 from glmfmri.study.tables import OPTION_TABLES, options_of
@@ -36,17 +36,9 @@ def visible_layout(bids_dir: Path, derivatives: Any) -> BidsLayout:
     return BidsLayout(raw := Dataset(bids_dir), raw, from_fmriprep=False)
 
 
-def has_left(layout: BidsLayout, model: StudyModel, entities: Entities) -> bool:
-    """Whether a unit is no longer in the dataset. A space that is asked for by name may be gone."""
-    if model.input.space and model.input.space == entities.get("space"):
-        entities = {key: label for key, label in entities.items() if key in ENTITY_NAMES}
-    return layout.has_lost(entities)
-
-
-def present_unit(
-    layout: BidsLayout, model: StudyModel, rules: Rules, jobs: Sequence[Saved], logs: list[RunLog]
-) -> Unit:
+def present_unit(level: Level, rules: Rules, jobs: Sequence[Saved], logs: list[RunLog]) -> Unit:
     """The unit that has these `jobs` and `logs`, with a verdict on each run that is known."""
+    layout, model = level.layout, level.model
     earlier: StudyRecord | RunLog = jobs[0].study if jobs else logs[0]
     selection, strategy = (_carried_over(model, table, earlier) for table in ("input", "confounds"))
     unit = Unit(earlier.entities, ())

@@ -1,7 +1,7 @@
 """A dry run: what would be analysed and all that stands in the way, with no series read."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -18,11 +18,10 @@ from glmfmri.results.aside import Generation
 from glmfmri.runs.run import OpenRun
 from glmfmri.study.checks import examine
 from glmfmri.study.executors import check_each
-from glmfmri.study.ledger import Ledger
-from glmfmri.study.participant_level import Study
+from glmfmri.study.participant_level import ParticipantLevel
 from glmfmri.study.results import short_names
+from glmfmri.study.subject import UnitSubject
 from glmfmri.study.tables import in_words
-from glmfmri.study.variants import folder_of
 
 _MOST_CONDITIONS = 40
 
@@ -35,41 +34,39 @@ class Preview(NamedTuple):
     problems: list[str]
 
 
-def preview(study: Study, out: Path, allow_drop: bool = False) -> Preview:
+def preview(level: ParticipantLevel) -> Preview:
     """Check a study as a run would. Finished steps are checked too, to show their runs."""
     lines, notices = [], {}
-    problems = [f"{spell(entities)}: {why}" for entities, why in study.work.problems]
-    names = short_names([unit.entities for unit in study.work.units])
-    look = partial(examine, further=study.model.steps, allow_drop=allow_drop, describe=_runs)
-    examined = check_each(look, study.ledgers(out, Generation()))
-    for short, checked in zip(names, examined, strict=True):
-        if not (unit := checked.ledger.unit).runs:
-            lines.append(f"{unit.name}: excluded")
+    problems = [f"{spell(entities)}: {why}" for entities, why in level.work.problems]
+    names = short_names([unit.entities for unit in level.work.units])
+    look = partial(examine, further=level.model.steps, describe=_runs)
+    jobs = check_each(look, level.ledgers(Generation()))
+    for short, job in zip(names, jobs, strict=True):
+        if not job.ledger.unit.runs:
+            lines.append(f"{job.name}: excluded")
             continue
-        state = "" if checked.pending or checked.obstacles else ": up to date"
-        lines += [unit.name + state, *checked.lines]
-        notices[short] = checked.notices
-        problems += [f"{short}: {line}" for line in checked.job.problems]
-    for check in study.checks(out, examined):
+        lines += [job.name + ("" if job.pending or job.obstacles else ": up to date"), *job.lines]
+        notices[short] = job.notices
+        problems += [f"{short}: {line}" for line in job.problems]
+    for check in level.checks(jobs):
         try:
             check()
         except GlmfmriError as error:
             said = {problem.partition(": ")[2] for problem in problems}
             problems += [line for line in str(error).splitlines() if line not in said]
-    shown = [notice for notice in merge_notices(notices) if notice not in study.notices]
-    for name, variant in study.variants.items():
-        lines.append(f"Variant {name}: {in_words(study.model.changes[name])}")
-        of_its = preview(variant, folder_of(out, name), allow_drop).problems
-        problems += [f"In [variants.{name}]: {line}" for line in of_its if line not in problems]
+    shown = [notice for notice in merge_notices(notices) if notice not in level.notices]
+    for name, variant in level.variants.items():
+        lines.append(f"Variant {name}: {in_words(level.model.changes[name])}")
+        new = [line for line in preview(variant).problems if line not in problems]
+        problems += [f"In [variants.{name}]: {line}" for line in new]
     return Preview(lines, list(shown), problems)
 
 
-def _runs(ledger: Ledger, runs: Sequence[OpenRun | str]) -> list[str]:
+def _runs(subject: UnitSubject) -> Iterator[str]:
     """The lines that describe a unit's runs, as they opened."""
-    lines = []
-    for name, files, run in zip(ledger.unit.run_names, ledger.unit.runs, runs, strict=False):
-        lines += [f"  {name}", *_describe(files, run, ledger.dataset)]
-    return lines
+    unit = subject.ledger.unit
+    for name, files, run in zip(unit.run_names, unit.runs, subject.runs, strict=False):
+        yield from [f"  {name}", *_describe(files, run, subject.ledger.dataset)]
 
 
 def _describe(files: RunFiles, run: OpenRun | str, root: Path) -> list[str]:

@@ -17,7 +17,6 @@ from glmfmri.design.rows import for_entities, rows_of_run
 from glmfmri.design.strategies import DISPLACEMENT, Strategy
 from glmfmri.engine.facts import checksum
 from glmfmri.errors import GlmfmriError, InputError, listing
-from glmfmri.io.bids.layout import BidsLayout
 from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.entities import spell
 from glmfmri.io.stamps import stamp
@@ -28,6 +27,7 @@ from glmfmri.results.provenance import AS_SAVED, Record
 from glmfmri.runs.event_tables import with_event_tables
 from glmfmri.runs.exclusion import BY_NAME, Rules, RunMeasures
 from glmfmri.runs.tables import load_events
+from glmfmri.study.level import Level
 from glmfmri.study.model import StudyModel
 from glmfmri.study.tables import plain_values
 from glmfmri.study.units import Unit, Work, find_work, with_own_files
@@ -48,12 +48,11 @@ class RunLog(Record):
     """These two are as in a `StudyRecord`, for the tables that choose and measure the runs."""
 
 
-def read_logs(out: Path | None, name: str = "*") -> Iterator[RunLog]:
+def read_logs(out: Path, name: str = "*") -> Iterator[RunLog]:
     """The logs of the units whose names match. One that is damaged is made again by a rerun."""
-    if out:
-        for path in sorted((out / "logs").glob(name + _ENDING)):
-            with suppress(OSError, ValidationError):
-                yield RunLog.model_validate_json(path.read_bytes())
+    for path in sorted((out / "logs").glob(name + _ENDING)):
+        with suppress(OSError, ValidationError):
+            yield RunLog.model_validate_json(path.read_bytes())
 
 
 def write_log(unit: Unit, model: StudyModel, out: Path) -> None:
@@ -87,11 +86,10 @@ def measure_runs(
     return measured
 
 
-def screened_work(
-    layout: BidsLayout, subjects: Iterable[str], model: StudyModel, out: Path | None, named: bool
-) -> Work:
+def screened_work(level: Level, subjects: Iterable[str], named: bool) -> Work:
     """These subjects' units under the model's rules, each with all the files that it will read."""
-    work, rules = find_work(layout, subjects, model.input, named), model.options("exclude")
+    model, out = level.model, level.out
+    work, rules = find_work(level.layout, subjects, model.input, named), model.options("exclude")
     units, work.units = work.units, []
     for unit in units:
         try:

@@ -1,7 +1,7 @@
 """One unit of a study as the steps see it, with no voxel of a series read."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,35 +18,26 @@ from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan, make_plan
 from glmfmri.runs.run import OpenRun, refuse_repeats
 from glmfmri.study.ledger import Ledger
-from glmfmri.study.model import StudyModel
 from glmfmri.study.units import Unit
 
 _NOTABLE_MASK_LOSS = 0.05
 
 
-@dataclass
 class UnitSubject:
     """One unit as the `Subject` that steps plan from.
 
     In a rehearsal, which reads no series, the whole grid stands in for a mask to be computed.
     """
 
-    ledger: Ledger
-    is_rehearsal: bool
-    done: set[str] = field(default_factory=set)
-    """The steps whose saved results are current."""
-    runs: list[OpenRun | str] = field(default_factory=list)
-    """Each run as it was last opened, or the reason why it could not be."""
-    has_report: bool = True
-    _plans: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def tables(self) -> StudyModel:
-        return self.ledger.model
-
-    @property
-    def run_prefixes(self) -> list[str]:
-        return self.ledger.unit.run_prefixes
+    def __init__(self, ledger: Ledger, is_rehearsal: bool, done: set[str]) -> None:
+        self.ledger, self.is_rehearsal = ledger, is_rehearsal
+        self.tables, self.has_report = ledger.model, ledger.has_report
+        self.run_prefixes = ledger.unit.run_prefixes
+        self.done = done
+        """The steps whose saved results are current."""
+        self.runs: list[OpenRun | str] = []
+        """Each run as it was last opened, or the reason why it could not be."""
+        self._plans: dict[str, Any] = {}
 
     @property
     def censored(self) -> dict[str, tuple[int, int]]:

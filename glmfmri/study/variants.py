@@ -5,26 +5,18 @@ there. Its images are then one file under two names.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from glmfmri.engine.current import Judge
 from glmfmri.engine.facts import Facts
 from glmfmri.engine.layout import VARIANTS, group_manifests, subject_manifests
-from glmfmri.engine.registry import get_step
 from glmfmri.engine.reports import find_reports
 from glmfmri.notices import Notice, as_notice
 from glmfmri.results.aside import Generation, ResultFolder
 from glmfmri.results.provenance import StudyRecord
-from glmfmri.results.saved import Saved, read_manifest
+from glmfmri.results.saved import read_manifest
 from glmfmri.study.displaced import set_aside
-from glmfmri.study.ledger import Ledger
 from glmfmri.study.model import StudyModel
-
-
-def folder_of(out: Path, variant: str) -> Path:
-    """The output folder of a variant of the study in `out`."""
-    return out / VARIANTS / variant
 
 
 def of_variant(variant: str, notices: Iterable[str], known: Sequence[str] = ()) -> list[str]:
@@ -34,10 +26,14 @@ def of_variant(variant: str, notices: Iterable[str], known: Sequence[str] = ()) 
 
 
 def take_over(
-    folder: ResultFolder, others: Iterable[Saved], facts: Facts, study: StudyRecord, judge: Judge
+    folder: ResultFolder,
+    others: Iterable[ResultFolder],
+    facts: Facts,
+    study: StudyRecord,
+    judge: Judge,
 ) -> bool:
     """Fill `folder` from the first of the `others` that has these facts and sources, if any has."""
-    for other in others:
+    for other in filter(None, map(ResultFolder.finished, others)):
         is_alike = judge.is_current(other, facts) and other.study.sources == study.sources
         if is_alike and other.is_intact(other.files):
             with folder.transaction() as out:
@@ -47,20 +43,6 @@ def take_over(
                 out.provenance = other.provenance | {"study": study}
             return True
     return False
-
-
-def jobs_like(ledger: Ledger, step: str, donors: Iterable[Path]) -> list[Saved]:
-    """The same unit's finished jobs of this step in the output folders of the `donors`."""
-    jobs = (replace(ledger, out=out).folder(step).finished() for out in donors)
-    return list(filter(None, jobs))
-
-
-def nearest(ledger: Ledger, step: str, others: Sequence[Saved]) -> Saved | None:
-    """The job to build on: the unit's own or else another's, if its runs and main options hold."""
-    jobs = filter(None, [ledger.folder(step).finished(), *others] if others else ())
-    topics = (*(f"{table}." for table in get_step(step).tables), "sub-")
-    facts = {name: fact for name, fact in ledger.facts(step).items() if name.startswith(topics)}
-    return next((saved for saved in jobs if not ledger.judge.why_outdated(saved, facts)), None)
 
 
 def set_aside_removed(out: Path, model: StudyModel, generation: Generation) -> Iterator[str]:

@@ -14,7 +14,7 @@ import pandas as pd
 
 import glmfmri as gf
 from glmfmri.results.aside import Generation
-from glmfmri.study.participant_level import open_study
+from glmfmri.study.participant_level import ParticipantLevel
 
 CONDITIONS = ["face", "house", "tool", "word"]
 UNITS = [("01", "a"), ("02", "a"), ("03", "a"), ("03", "b"), ("04", "a")]
@@ -134,8 +134,9 @@ class Project:
 
     def pending(self):
         """By unit, the steps that the participant level would do."""
-        study = open_study(self.home / "bids", gf.read_model_file(self.home / self.model_file))
-        ledgers = (each for each in study.ledgers(self.out, Generation()) if each.unit.runs)
+        model = gf.read_model_file(self.home / self.model_file)
+        study = ParticipantLevel(self.home / "bids", self.out, model, report=False)
+        ledgers = (each for each in study.ledgers(Generation()) if each.unit.runs)
         return {each.unit.name[:12]: steps for each in ledgers if (steps := set(each.pending()))}
 
     def file(self, kind):

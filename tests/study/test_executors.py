@@ -16,7 +16,7 @@ from glmfmri.results.aside import Generation
 from glmfmri.results.folder import OutputFolder
 from glmfmri.study import executors
 from glmfmri.study.job import Job
-from glmfmri.study.participant_level import open_study
+from glmfmri.study.participant_level import ParticipantLevel
 from glmfmri.study.toml.model import TomlModel
 
 pytestmark = [
@@ -181,7 +181,7 @@ def test_workers_share_the_cores_and_wait_for_memory(finished, monkeypatch, memo
     monkeypatch.setattr("loky.ProcessPoolExecutor", Worker)
     monkeypatch.setattr(executors, "memory_limit", lambda: memory)
     monkeypatch.setenv("GLMFMRI_THREADS", "7")
-    ledgers = open_study(finished.root, TomlModel()).ledgers(finished.out, Generation())
+    ledgers = ParticipantLevel(finished.root, finished.out, TomlModel()).ledgers(Generation())
     jobs = [Job(ledger) for ledger in ledgers]
-    assert len(list(executors.in_processes(jobs, 2, no_progress, []))) == 4
+    assert len(list(executors.Executor(2, None, no_progress).run(jobs))) == 4
     assert max(running) == at_once and threads == [("3", "3")] * 2

@@ -17,7 +17,7 @@ from glmfmri.errors import GlmfmriError, InputError, OptionError
 from glmfmri.results.aside import Generation
 from glmfmri.study.job import Job
 from glmfmri.study.model_file import as_model
-from glmfmri.study.participant_level import open_study
+from glmfmri.study.participant_level import ParticipantLevel
 from glmfmri.study.subject import UnitSubject
 
 pytestmark = pytest.mark.long
@@ -281,9 +281,8 @@ def test_staged_and_stored_paths_are_no_longer_than_the_results_own(study, monke
 
 def test_only_new_questions_to_saved_estimates_count_as_light(finished):
     def is_light(tables, has_report=False):
-        study = open_study(finished.root, as_model(tables))
-        ledger = study.ledgers(finished.out, Generation())[0]
-        return Job(ledger, ("fit",), has_report=has_report).is_light
+        study = ParticipantLevel(finished.root, finished.out, as_model(tables), report=has_report)
+        return Job(study.ledgers(Generation())[0], ["fit"]).is_light
 
     asked = {"threshold": {"threshold": "bonferroni"}, "contrasts": {"f": "face"}}
     assert is_light(asked) and not is_light(asked, has_report=True)

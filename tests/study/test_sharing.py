@@ -56,4 +56,4 @@ def test_a_worker_of_another_pool_runs_its_jobs_itself(monkeypatch):
 
     job.name = "sub-01"
     # No other process could give back these local functions.
-    assert all(map(callable, executors.execute([job, job], 2, None, print, [])))
+    assert all(map(callable, executors.Executor(2, None, print).run([job, job])))

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from glmfmri.design.strategies import Strategy
 from glmfmri.engine.cohort import Cohort, CohortJob
-from glmfmri.engine.registry import get_step
 from glmfmri.errors import GlmfmriError, OptionError, listing
 from glmfmri.io.bids.layout import BidsLayout
 from glmfmri.io.entities import spell
@@ -124,6 +123,7 @@ class GraphModel(StudyModel):
         gaps = nodes.gaps or self.rehearsed[results]
         return replace(nodes.request, write_more=nodes.write, gaps=gaps)
 
-    def group_jobs(self, cohort: Cohort) -> Iterator[tuple[str, CohortJob]]:
-        yield from (("quality", job) for job in get_step("quality").jobs(cohort))
-        yield from (("group", job) for job in dataset_jobs(cohort, self.graph))
+    def group_jobs(self, cohort: Cohort, only: str | None) -> Iterator[tuple[str, CohortJob]]:
+        yield from super().group_jobs(cohort, "quality")
+        if only is None:
+            yield from (("group", job) for job in dataset_jobs(cohort, self.graph))

@@ -21,7 +21,7 @@ from glmfmri.io.series import open_series
 from glmfmri.io.tables import read_events
 from glmfmri.notices import as_notice
 from glmfmri.results.names import file_labels
-from glmfmri.study.participant_level import Study
+from glmfmri.study.participant_level import ParticipantLevel
 
 _MOST_FILES, _MOST_CONDITIONS = 200, 24
 _SMOOTHING_MM = 4, 8
@@ -94,7 +94,7 @@ fwe = "cluster"  # family-wise error by cluster mass
 """
 
 
-def write_starter(study: Study, path: Path) -> list[str]:
+def write_starter(study: ParticipantLevel, path: Path) -> list[str]:
     """Write the file, never over another, and return the conditions that it names."""
     tasks = sorted({unit.entities["task"] for unit in study.work.units})
     if len(tasks) > 1:
@@ -159,7 +159,7 @@ def _varies(table: Any, name: str) -> bool:
     return name != "trial_type" and len(np.unique(values[np.isfinite(values)])) > 1
 
 
-def _inputs(study: Study, runs: Sequence[RunFiles]) -> Iterator[str]:
+def _inputs(study: ParticipantLevel, runs: Sequence[RunFiles]) -> Iterator[str]:
     first = runs[0]
     grid = {key: first.geometry[key] for key in ("space", "res", "den") if key in first.geometry}
     given = study.model.input.model_dump(mode="json", include=study.model.input.model_fields_set)
