@@ -7,6 +7,8 @@ import nibabel as nib
 import numpy as np
 
 from glmfmri.errors import OptionError
+from glmfmri.io.grid import Grid
+from glmfmri.io.templates import MNI_CODE
 
 # At 2 mm this field of view is the 97 × 115 × 97 grid of fMRIPrep's default space.
 _CORNER_MM = np.array([-96.0, -132.0, -78.0])
@@ -39,15 +41,10 @@ class Anatomy:
 
     def image(self, values: np.ndarray, dtype: type = np.float32) -> nib.Nifti1Image:
         """(voxels,) as a 3D image or (n, voxels) as a 4D one, with 0 outside the brain."""
-        affine = self._require_affine()
-        values = np.asarray(values)
-        grid: np.ndarray = np.zeros(self.mask.shape + values.shape[:-1], dtype, order="F")
-        grid[self.mask] = values.T
-        image = nib.Nifti1Image(grid, affine)
-        image.set_qform(affine, "mni")
-        image.set_sform(affine, "mni")
-        image.header.set_xyzt_units("mm")
-        return image
+        grid = Grid(self.mask.shape, self._require_affine(), MNI_CODE, MNI_CODE)
+        volumes: np.ndarray = np.zeros(grid.shape + np.shape(values)[:-1], dtype, order="F")
+        volumes[self.mask] = np.transpose(values)
+        return grid.image(volumes)
 
     def series_image(self, rows: np.ndarray, tr: float) -> nib.Nifti1Image:
         """(volumes, voxels) as an image with the TR in its header."""

@@ -1,6 +1,5 @@
 """A simulated study as a BIDS dataset, with fMRIPrep-style derivatives and its truth."""
 
-import io
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,9 @@ from numpy.typing import ArrayLike
 from glmfmri.datasets.anatomy import Anatomy, set_repetition_time
 from glmfmri.datasets.cortex import SIDES, Cortex
 from glmfmri.datasets.study import SimulatedStudy
+from glmfmri.io.grid import gzip_pieces
+from glmfmri.io.space import Space
+from glmfmri.io.stacks import stored_volumes
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import OutputFolder, Transaction
 from glmfmri.version import __version__
@@ -49,7 +51,6 @@ def write_bids(study: SimulatedStudy, folder: str | Path, progress: Progress = n
     True
     """
     options = study.options
-    mask = igzip.compress(study.anatomy.mask_image().to_bytes(), mtime=0)
     subjects, runs = range(1, options.subjects + 1), range(1, options.runs + 1)
     for subject in subjects:  # a design that does not fit is refused before anything is written
         for run in runs:
@@ -61,7 +62,7 @@ def write_bids(study: SimulatedStudy, folder: str | Path, progress: Progress = n
         _write_description(out, study)
         _write_group_truth(out, study)
         for subject in subjects:
-            planted = {f"run-{run}": _write_run(out, study, subject, run, mask) for run in runs}
+            planted = {f"run-{run}": _write_run(out, study, subject, run) for run in runs}
             _write_subject(out, study, subject, planted)
             progress("Simulating", subject, options.subjects)
 
@@ -97,32 +98,30 @@ def _timing(study: SimulatedStudy) -> dict[str, Any]:
     }
 
 
-def _write_run(
-    out: Transaction, study: SimulatedStudy, subject: int, number: int, mask: bytes
-) -> dict[str, Any]:
+def _write_run(out: Transaction, study: SimulatedStudy, subject: int, number: int) -> dict:
     """Write one run's files, and return its entry in the subject's truth."""
-    run, label = study.run(subject, number), study.label(subject)
+    run, label, timing = study.run(subject, number), study.label(subject), _timing(study)
     name = f"{label}_task-{study.options.task}_run-{number}"
-    raw = f"{label}/func/{name}"
-    derived = f"{DERIVATIVES}/{raw}"
+    raw, derived = f"{label}/func/{name}", f"{DERIVATIVES}/{label}/func/{name}"
+
+    def write_image(ending: str, content: bytes, sidecar: dict[str, Any]) -> None:
+        out.write_bytes(f"{derived}_{ending}", content)
+        out.write_json(f"{derived}_{ending.partition('.')[0]}.json", sidecar)
+
     out.write_table(f"{raw}_events.tsv", run.events)
-    if study.options.surface == "cifti" and isinstance(run.anatomy, Cortex):
-        stem = f"{derived}_space-{run.anatomy.space_label}_bold"
-        out.write_bytes(f"{stem}.dtseries.nii", run.image().to_bytes())
-        out.write_json(f"{stem}.json", _timing(study))
-    elif isinstance(cortex := run.anatomy, Cortex):
-        for side in SIDES:
-            stem = f"{derived}_hemi-{side}_space-{cortex.space_label}_bold"
-            out.write_bytes(f"{stem}.func.gii", cortex.hemisphere_image(run.data, side).to_bytes())
-            out.write_json(f"{stem}.json", _timing(study))
+    if not isinstance(brain := run.anatomy, Cortex):
+        out.write_bytes(f"{raw}_bold.nii.gz", bold := _compressed(brain, run.data, run.tr))
+        write_image(
+            f"space-{SPACE}_desc-preproc_bold.nii.gz", bold, timing | {"SkullStripped": True}
+        )
+        mask = _compressed(brain, np.ones(brain.n_voxels))
+        write_image(f"space-{SPACE}_desc-brain_mask.nii.gz", mask, {"Type": "Brain"})
+    elif study.options.surface == "cifti":
+        write_image(f"space-{brain.space_label}_bold.dtseries.nii", run.image().to_bytes(), timing)
     else:
-        bold = _compressed(run.anatomy, run.data, run.tr)
-        out.write_bytes(f"{raw}_bold.nii.gz", bold)
-        out.write_bytes(f"{derived}_space-{SPACE}_desc-preproc_bold.nii.gz", bold)
-        sidecar = _timing(study) | {"SkullStripped": True}
-        out.write_json(f"{derived}_space-{SPACE}_desc-preproc_bold.json", sidecar)
-        out.write_bytes(f"{derived}_space-{SPACE}_desc-brain_mask.nii.gz", mask)
-        out.write_json(f"{derived}_space-{SPACE}_desc-brain_mask.json", {"Type": "Brain"})
+        for side in SIDES:
+            series = brain.hemisphere_image(run.data, side).to_bytes()
+            write_image(f"hemi-{side}_space-{brain.space_label}_bold.func.gii", series, timing)
     out.write_table(f"{derived}_desc-confounds_timeseries.tsv", run.confounds)
     out.write_json(f"{derived}_desc-confounds_timeseries.json", run.confounds_sidecar)
     _write_maps(out, f"{TRUTH}/{label}/{name}_amplitudes", run.anatomy, run.truth.amplitudes)
@@ -165,29 +164,21 @@ def _write_subject(
 
 def _write_maps(out: Transaction, stem: str, anatomy: Anatomy, maps: ArrayLike) -> None:
     """Write labels (voxels,) or values (maps, voxels), so that conditions name no files."""
-    values = np.asarray(maps)
     if isinstance(anatomy, Cortex):
-        out.write_bytes(f"{stem}.dscalar.nii", anatomy.image(values).to_bytes())
-    elif values.ndim == 1:
-        labels = anatomy.image(values, np.uint8)
-        out.write_bytes(f"{stem}.nii.gz", igzip.compress(labels.to_bytes(), mtime=0))
+        out.write_bytes(f"{stem}.dscalar.nii", anatomy.image(np.asarray(maps)).to_bytes())
     else:
-        out.write_bytes(f"{stem}.nii.gz", _compressed(anatomy, values))
+        out.write_bytes(f"{stem}.nii.gz", _compressed(anatomy, np.asarray(maps)))
 
 
 def _compressed(anatomy: Anatomy, rows: np.ndarray, tr: float | None = None) -> bytes:
-    """(volumes, voxels) as a float32 .nii.gz, a volume at a time: the grid is mostly empty."""
+    """(volumes, voxels) as a float32 .nii.gz, a volume at a time: the grid is mostly empty.
+
+    Labels (voxels,) are stored as bytes.
+    """
+    if rows.ndim == 1:
+        return igzip.compress(anatomy.image(rows, np.uint8).to_bytes(), mtime=0)
     header = anatomy.image(rows[0]).header
     header.set_data_shape((*anatomy.mask.shape, len(rows)))
-    header.set_slope_inter(1, 0)
     if tr is not None:
         set_repetition_time(header, tr)
-    positions = np.ravel_multi_index(np.nonzero(anatomy.mask), anatomy.mask.shape, order="F")
-    volume = np.zeros(anatomy.mask.size, np.float32)
-    buffer = io.BytesIO()
-    with igzip.IGzipFile(fileobj=buffer, mode="wb", compresslevel=1, mtime=0) as stream:
-        header.write_to(stream)
-        for row in rows:
-            volume[positions] = row
-            stream.write(volume.data)
-    return buffer.getvalue()
+    return b"".join(gzip_pieces(stored_volumes(header, Space(anatomy.mask), rows, 0)))

@@ -19,8 +19,7 @@ from glmfmri.io.stamps import digest
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.folder import is_inside
-
-__all__ = ["Fetched", "Remote", "describe_files", "download"]
+from glmfmri.results.moves import explained
 
 _LEDGER = ".glmfmri/downloads.jsonl"
 _TRIES_PER_CHECKSUM = 2
@@ -51,14 +50,9 @@ def download(
             f"Nothing was downloaded: {listing(unsafe, 3)} is a reserved name or leads out of "
             f"{folder}, perhaps through a link. Check the server and the folder."
         )
-    try:
+    with explained(folder):
         wanted, notices = _wanted(files, folder, repair)
         _download_all(wanted, folder, progress)
-    except OSError as error:
-        raise OutputError(
-            f"Cannot write to {folder}: {error}. Check its permissions and free space, or choose "
-            "another folder."
-        ) from None
     return Fetched(folder, tuple(files), tuple(wanted), tuple(notices))
 
 

@@ -8,8 +8,9 @@ from typing import Literal
 from glmfmri.datasets.download import Fetched, Remote, download
 from glmfmri.errors import InputError, OptionError, suggestion
 from glmfmri.io.cache import cache_folder
+from glmfmri.io.formats.motion import ORDERS, ROTATIONS, Motion
 from glmfmri.io.stored import reading
-from glmfmri.io.tables import read_confounds, read_table
+from glmfmri.io.tables import read_table
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.paths import user_path
@@ -33,8 +34,7 @@ _TASK = "objectviewing"
 _RUNS = [f"sub001/BOLD/task001_run{run:03}" for run in range(1, 13)]
 _IMAGES = {"slice": "bold_1slice.nii.gz", "brain": "bold_25mm.nii.gz"}
 _MASKS = [f"sub001/masks/25mm/{name}.nii.gz" for name in ("brain", "gray", "hoc", "vt", "white")]
-_FSL_MOTION = dict.fromkeys(["rot_x", "rot_y", "rot_z"], "rad")
-_FSL_MOTION |= dict.fromkeys(["trans_x", "trans_y", "trans_z"], "mm")
+_UNITS = {name: {"Units": "rad" if name in ROTATIONS else "mm"} for name in ORDERS["fsl"]}
 _SHOWN = {"slice": "part of one axial slice", "brain": "the whole brain in voxels of 25 mm"}
 _README = """\
 Faces and objects: one subject, 12 runs, blocks of eight categories.
@@ -139,12 +139,9 @@ def _write_run(out: Transaction, source: Path, run: int, coverage: Coverage) -> 
     stem = f"sub-01/func/sub-01_task-{_TASK}_run-{run:02}"
     _copy(out, source / _IMAGES[coverage], f"{stem}_bold.nii.gz")
     _copy(out, source / "bold_events.tsv", f"{stem}_events.tsv")
-    motion = read_confounds(source / "bold_moest.txt")
-    if motion.shape[1] != len(_FSL_MOTION):
-        raise InputError(f"{source / 'bold_moest.txt'} must have six columns. Copy it again.")
-    confounds = f"{stem}_desc-confounds_timeseries"
-    out.write_table(f"{confounds}.tsv", motion.set_axis(list(_FSL_MOTION), axis=1))
-    out.write_json(f"{confounds}.json", {name: {"Units": u} for name, u in _FSL_MOTION.items()})
+    motion = Motion(source / "bold_moest.txt", "fsl").read()
+    out.write_table(f"{stem}_desc-confounds_timeseries.tsv", motion[list(_UNITS)])
+    out.write_json(f"{stem}_desc-confounds_timeseries.json", _UNITS)
 
 
 def _copy(out: Transaction, source: Path, name: str) -> None:

@@ -16,6 +16,7 @@ from glmfmri.io.entities import parse_entities
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.paths import user_path
+from glmfmri.results.moves import explained
 
 SERVER = "https://s3.amazonaws.com"
 DERIVATIVES = "derivatives/fmriprep/"
@@ -152,11 +153,9 @@ def _claim(folder: Path, dataset: str) -> None:
     Two datasets name their files alike, so one would pass for a new version of the other.
     """
     note = folder / ".glmfmri" / "dataset"
-    try:
+    with explained(folder):
         note.parent.mkdir(parents=True, exist_ok=True)
         if not (held := note.read_text() if note.exists() else ""):
             note.write_text(dataset)
-    except OSError as error:
-        raise OutputError(f"Cannot write to {folder}: {error}. Choose another folder.") from None
     if held not in ("", dataset):
         raise OutputError(f"{folder} holds {held}. Choose another folder for {dataset}.")

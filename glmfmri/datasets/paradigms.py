@@ -19,21 +19,6 @@ _MOTION_SCALES = np.array([0.4, 0.8, 1.3, 0.022, 0.009, 0.008])
 _FINAL_REST_SECONDS = 10.0
 
 
-def block_events(
-    conditions: Sequence[str],
-    run_seconds: float,
-    rng: np.random.Generator,
-    *,
-    block_seconds: float = 16.0,
-    rest_seconds: Seconds = (8.0, 16.0),
-    order: Order = "random",
-) -> pd.DataFrame:
-    """Blocks with a rest before each, as a BIDS events table. See `trial_events` for `order`."""
-    return trial_events(
-        conditions, run_seconds, rng, duration=block_seconds, interval=rest_seconds, order=order
-    )
-
-
 def trial_events(
     conditions: Sequence[str],
     run_seconds: float,

@@ -19,7 +19,6 @@ from glmfmri.datasets.cortex import SPACES, fsaverage_cortex
 from glmfmri.datasets.options import SimulationOptions
 from glmfmri.datasets.paradigms import simulate_motion, trial_events
 from glmfmri.datasets.truth import (
-    MEAN_AGE,
     GroupTruth,
     RunTruth,
     SubjectTruth,
@@ -30,6 +29,7 @@ from glmfmri.datasets.truth import (
 from glmfmri.errors import InputError, OptionError, listing
 from glmfmri.options import takes
 
+MEAN_AGE = 40
 MOST_VALUES = 10**9
 MOST_EVENTS = 5000
 _USUAL_TIMING = {"block": (16.0, (8.0, 16.0)), "event": (1.0, (3.0, 7.0))}  # duration, interval
@@ -114,9 +114,11 @@ class SimulatedStudy:
 
     def subject_truth(self, subject: int = 1) -> SubjectTruth:
         """What is planted in one subject. Subjects are numbered from 1."""
-        rng = self._stream("subject", subject)
-        participant = self._participant(subject)
-        return plant_subject(self.options, self.anatomy, self.truth, participant, rng)
+        options, rng = self.options, self._stream("subject", subject)
+        age, arm = self._participant(subject)
+        expected = 1 + options.age_effect * (age - MEAN_AGE) / 10
+        expected += options.group_effect * (0.5 if arm == "patient" else -0.5)
+        return plant_subject(options, self.anatomy, self.truth, expected, rng)
 
     def events(self, subject: int = 1, run: int = 1) -> pd.DataFrame:
         """A run's events, without the cost of its voxels."""
@@ -144,17 +146,16 @@ class SimulatedStudy:
         motion = simulate_motion(options.volumes, rng, jerks=truth.spikes.tolist())
         rng = self._stream("noise", subject, run)
         data = signals.smooth_noise(options, anatomy, truth.subject.noise, rng)
+        made = SimulatedRun(data, events, motion, options.tr, options.start_time, anatomy, truth)
         times = options.start_time + options.tr * np.arange(options.volumes)
-        signals.add_task(data, events, times, truth)
+        signals.add_task(made, times)
         if options.coupling:
-            rng = self._stream("seed", subject, run)
-            signals.add_coupling(data, events, times, truth, options.coupling, rng)
+            signals.add_coupling(made, times, options.coupling, self._stream("seed", subject, run))
         if options.artefacts:
-            rng = self._stream("artefacts", subject, run)
-            signals.add_artefacts(data, options, anatomy, motion, truth.spikes, rng)
+            signals.add_artefacts(made, options, self._stream("artefacts", subject, run))
         data += 100
         data *= (anatomy.baseline / 100).astype(np.float32)
-        return SimulatedRun(data, events, motion, options.tr, options.start_time, anatomy, truth)
+        return made
 
     def _run_truth(self, subject: int, run: int, events: pd.DataFrame) -> RunTruth:
         """Draw one run's trial amplitudes and spikes, around its subject's effects."""

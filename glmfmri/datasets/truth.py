@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpy.random import Generator
 
 from glmfmri.datasets.anatomy import Anatomy
 from glmfmri.datasets.noise import noise_autocorrelation, noise_parameters
@@ -29,7 +30,6 @@ SITES_MM = (
 # left parahippocampal gyrus. The second site too is 40 mm from all the others.
 _NAMED_SITES_MM = {"face": SITES_MM[2], "house": (-26, -44, -10)}
 _NOISE_LEVELS = 9
-MEAN_AGE = 40
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,16 +124,9 @@ def _sphere_profiles(names: list[str], points: np.ndarray, radius: float) -> dic
 
 
 def plant_subject(
-    options: SimulationOptions,
-    anatomy: Anatomy,
-    group: GroupTruth,
-    participant: tuple[int, str],
-    rng: np.random.Generator,
+    options: SimulationOptions, anatomy: Anatomy, group: GroupTruth, expected: float, rng: Generator
 ) -> SubjectTruth:
-    """Draw one subject from the population."""
-    age, arm = participant
-    expected = 1 + options.age_effect * (age - MEAN_AGE) / 10
-    expected += options.group_effect * (0.5 if arm == "patient" else -0.5)
+    """Draw one subject, whose response is `expected` to be that multiple of the population's."""
     gain = np.zeros(anatomy.n_voxels)
     for region in group.regions.values():
         gain[region] = expected + options.subject_sd * rng.standard_normal()
@@ -145,13 +138,13 @@ def plant_subject(
     return SubjectTruth(effects, patterns, by_region, _plant_noise(options, anatomy, noise_rng))
 
 
-def partly_shared(rows: int, columns: int, rng: np.random.Generator) -> np.ndarray:
+def partly_shared(rows: int, columns: int, rng: Generator) -> np.ndarray:
     """Standard normal values, half of whose variance is common to their row."""
     return (rng.standard_normal((rows, 1)) + rng.standard_normal((rows, columns))) / np.sqrt(2)
 
 
 def _class_patterns(
-    options: SimulationOptions, region: np.ndarray, rng: np.random.Generator
+    options: SimulationOptions, region: np.ndarray, rng: Generator
 ) -> dict[str, np.ndarray]:
     patterns = np.zeros((len(options.conditions), len(region)))
     values = rng.standard_normal((len(patterns), region.sum()))
@@ -162,9 +155,7 @@ def _class_patterns(
     return dict(zip(options.conditions, patterns, strict=True))
 
 
-def _plant_noise(
-    options: SimulationOptions, anatomy: Anatomy, rng: np.random.Generator
-) -> NoiseTruth:
+def _plant_noise(options: SimulationOptions, anatomy: Anatomy, rng: Generator) -> NoiseTruth:
     """Draw a subject's size of noise, and how its autocorrelation varies over the brain."""
     sd = options.noise_sd * float(np.exp(options.noise_spread * rng.standard_normal()))
     central = noise_parameters(options.noise, options.tr, **options.noise_parameters)

@@ -11,13 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glmfmri.errors import ContrastError, listing
-from glmfmri.glm.grammar import MINUS, QUOTED, Parser, Row, quote, unknown_name, unquote
+from glmfmri.glm.grammar import MINUS, QUOTED, Parser, Row, Terms, quote, unknown_name, unquote
 
 __all__ = ["ContrastSpec", "Weights", "parse_contrast", "quote", "split_named"]
 
 ContrastSpec = str | Mapping[str, float] | Sequence[str | Mapping[str, float]]
 
-MAX_LENGTH = 20_000
 _SYMBOL_WORDS = dict.fromkeys(MINUS, "Minus") | dict.fromkeys(";,", "And")
 _SYMBOL_WORDS |= {"+": "Plus", ">": "Gt", "<": "Lt", "/": "Over", "×": "Times", "*": "All"}
 
@@ -46,7 +45,7 @@ class Weights:
 def parse_contrast(
     spec: ContrastSpec,
     columns: Sequence[str],
-    terms: Mapping[str, Sequence[str]],
+    terms: Terms,
     conditions: Sequence[str] | None = None,
 ) -> Weights:
     """Read a contrast: an expression, a dict of weights by name, or a list of either (an F test).
@@ -70,6 +69,7 @@ def parse_contrast(
     `conditions`, by default the canonical columns.
     """
     names = dict.fromkeys([*columns, *terms])
+    matchable = dict.fromkeys(terms if conditions is None else conditions)
     is_list = isinstance(spec, list | tuple)
     parts = list(spec) if is_list else [spec]
     if not parts or not all(isinstance(part, str | Mapping) for part in parts):
@@ -86,7 +86,7 @@ def parse_contrast(
                 parsed: Sequence[Row] = [_row_of_dict(part, names)]
                 texts.append(_spell(parsed[0].weights))
             else:
-                parsed = _rows_of_text(str(part), names, terms, conditions)
+                parsed = Parser(str(part), names, matchable, terms).rows()
                 texts.append(str(part).strip())
             for row in parsed:
                 rows += _on_columns(row, columns, terms)
@@ -130,31 +130,6 @@ def _name_for(expression: str) -> str:
     return "".join(words[:1] + [word[:1].upper() + word[1:] for word in words[1:]])
 
 
-def _rows_of_text(
-    text: str,
-    names: Collection[str],
-    terms: Mapping[str, Sequence[str]],
-    conditions: Sequence[str] | None,
-) -> tuple[Row, ...]:
-    """The rows of weights that an expression means. It must have exactly one reading."""
-    if len(text) > MAX_LENGTH:
-        raise ContrastError(
-            f"there are over {MAX_LENGTH:,} characters. Use a pattern or a dict of weights."
-        )
-    # Terms with no canonical column match too, so that the error can say what to write.
-    matchable = dict.fromkeys(terms if conditions is None else conditions)
-    matchable_terms = [
-        term for term, basis in terms.items() if any(name in matchable for name in (term, *basis))
-    ]
-    first, *others = Parser(text, names, list(matchable), matchable_terms).readings()
-    if others:
-        raise ContrastError(
-            f"there is more than one reading:\n  {first.spelled}\n  {others[0].spelled}\n"
-            "Write the one you mean, with its quotation marks."
-        )
-    return first.value
-
-
 def _row_of_dict(given: Mapping[str, float], names: Collection[str]) -> Row:
     weights: dict[str, float] = {}
     for key, weight in given.items():
@@ -169,9 +144,7 @@ def _row_of_dict(given: Mapping[str, float], names: Collection[str]) -> Row:
     return Row(weights)
 
 
-def _on_columns(
-    row: Row, columns: Sequence[str], terms: Mapping[str, Sequence[str]]
-) -> list[dict[str, float]]:
+def _on_columns(row: Row, columns: Sequence[str], terms: Terms) -> list[dict[str, float]]:
     """The rows of the contrast matrix that one written row stands for."""
     weights = {name: weight for name, weight in row.weights.items() if weight != 0}
     if not weights:

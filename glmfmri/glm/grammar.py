@@ -1,8 +1,8 @@
 """Find every reading of a contrast expression.
 
 A name may hold any character, so `go-left` cannot be cut into tokens before the names are known.
-Each rule therefore returns all the ways to read the text from a position, and the caller refuses a
-text that has more than one.
+Each rule therefore returns all the ways to read the text from a position, and a text that has more
+than one is refused.
 
     rows       = row {(";" | ",") row}
     row        = "basis(" comparison ")" | comparison
@@ -16,12 +16,13 @@ text that has more than one.
 import difflib
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from glmfmri.errors import ContrastError, listing, suggestion
 
+MAX_LENGTH = 20_000
 MAX_NESTING = 32
 MAX_MATCHES = 100_000
 MINUS = "-−–—"
@@ -35,6 +36,10 @@ _ZERO = re.compile(r"\s*0(?:\.0*)?\s*(?=[);,]|\Z)")
 _BASIS = re.compile(r"basis\s*\(")
 _MEAN = re.compile(rf"mean\s*\(\s*({QUOTED.pattern})\s*\)")
 _CONSTANT = "a number stands where a name should. Numbers can only scale names, as in 2*a - b."
+
+
+Terms = Mapping[str, Sequence[str]]
+"""The columns of each condition's or modulator's basis."""
 
 
 class Row(NamedTuple):
@@ -68,30 +73,40 @@ def unquote(quoted: str) -> str:
 
 
 class Parser:
-    """Reads one text. Patterns match `conditions`, or `terms` inside `basis(...)`."""
+    """Reads one text. Patterns match `conditions`, or inside `basis(...)` the `terms` of those."""
 
     def __init__(
-        self, text: str, names: Collection[str], conditions: Sequence[str], terms: Sequence[str]
+        self, text: str, names: Collection[str], conditions: Collection[str], terms: Terms
     ) -> None:
-        self.text = text
-        self.names = names
-        self.matchable = {False: conditions, True: terms}
-        self.longest = max(map(len, names), default=0)
+        self.text, self.names = text, names
         self.in_basis = False
+        # Terms with no canonical column match too, so that the error can say what to write.
+        whole = [term for term in terms if any(n in conditions for n in (term, *terms[term]))]
+        self.matchable = {False: conditions, True: whole}
+        self.longest = max(map(len, names), default=0)
         self.depth = self.matched = 0
         self.operands: dict[tuple[int, bool], list[Reading]] = {}
         self.furthest = -1
         self.complaint: Callable[[], str] = str
 
-    def readings(self) -> list[Reading]:
-        """One or two distinct readings of the whole text, each a tuple of rows."""
+    def rows(self) -> tuple[Row, ...]:
+        """The rows of weights that the text means. It must have exactly one reading."""
+        if len(self.text) > MAX_LENGTH:
+            raise ContrastError(
+                f"there are over {MAX_LENGTH:,} characters. Use a pattern or a dict of weights."
+            )
         partial = self._chain(0, self._row, ";,", lambda left, _, right: left + right)
         for reading in partial:
             self._fail(reading.end, f"{self._rest(reading.end)} is unexpected here.")
         whole = [reading for reading in partial if not self._peek(reading.end)]
         if not whole:
             raise ContrastError(self.complaint())
-        return whole
+        if len(whole) > 1:
+            raise ContrastError(
+                f"there is more than one reading:\n  {whole[0].spelled}\n  {whole[1].spelled}\n"
+                "Write the one you mean, with its quotation marks."
+            )
+        return whole[0].value
 
     def _row(self, start: int) -> list[Reading]:
         """Every reading of one row that begins at `start`: a comparison, or basis(comparison)."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 
@@ -19,17 +20,21 @@ def encode_stack(space: Space, rows: np.ndarray, intent: str) -> Iterator[bytes]
         return
     header = space.grid.image(np.broadcast_to(np.float32(0), (*space.grid.shape, len(rows)))).header
     header["intent_code"] = space.to_image(rows[0], intent).header["intent_code"]
+    yield from gzip_pieces(stored_volumes(header, space, rows, np.nan))
+
+
+def stored_volumes(header: Any, space: Space, rows: np.ndarray, outside: float) -> Iterator[Any]:
+    """The bytes of a float32 NIfTI file with this `header`, a volume at a time.
+
+    `rows` is (volumes, columns), and the other voxels get the value `outside`.
+    """
     header.set_slope_inter(1, 0)
     header.write_to(start := BytesIO())
-
-    def stored() -> Iterator[bytes | memoryview]:
-        yield start.getvalue()
-        volume = np.full(space.mask.size, np.nan, np.float32)
-        for index in range(len(rows)):
-            volume[space.voxels] = rows[index]
-            yield volume.data
-
-    yield from gzip_pieces(stored())
+    yield start.getvalue()
+    volume = np.full(space.mask.size, outside, np.float32)
+    for index in range(len(rows)):
+        volume[space.voxels] = rows[index]
+        yield volume.data
 
 
 def stack_memory(space: Space, maps: int) -> int:

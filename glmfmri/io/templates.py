@@ -15,7 +15,7 @@ OWN_SPACES = (
     *("fsnative", "native", "ACPC"),
 )
 """A subject's own spaces, in which a voxel is not the same place in other subjects."""
-_SCANNER_CODE, _MNI_CODE = 1, 4
+_SCANNER_CODE, MNI_CODE = 1, 4
 _OWN_FAMILY = "own"
 _BY_NIFTI_CODE = {3: "Talairach", 4: "MNI"}
 _MNI_BOXES = (
@@ -76,7 +76,7 @@ def check_template(name: str, layout: Grid, known: str | None, grid: Grid) -> li
     if template is None or of_data is None:
         return []
     families = {family_of(template), family_of(of_data)}
-    is_set_apart = _OWN_FAMILY in families and layout.sform_code == _MNI_CODE != grid.sform_code
+    is_set_apart = _OWN_FAMILY in families and layout.sform_code == MNI_CODE != grid.sform_code
     is_named_apart = named and (grid.template or _OWN_FAMILY in families)
     if is_same_grid and not (is_named_apart or is_set_apart):
         return []

@@ -22,7 +22,7 @@ def test_trials_are_balanced_spaced_as_asked_and_inside_the_run(seed, duration, 
 
 def test_orders(rng):
     def sequence(order):
-        return "".join(paradigms.block_events(["a", "b"], 600, rng, order=order).trial_type)
+        return "".join(paradigms.trial_events(["a", "b"], 600, rng, order=order).trial_type)
 
     assert set(sequence("fixed").split("ab")) == {""}
     blocked = sequence("blocked")
@@ -33,14 +33,14 @@ def test_orders(rng):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"block_seconds": 100}, "cannot hold"),
-        ({"rest_seconds": (9, 3)}, "shorter interval first"),
+        ({"duration": 100}, "cannot hold"),
+        ({"interval": (9, 3)}, "shorter interval first"),
         ({"order": "randm"}, "Did you mean 'random'"),
     ],
 )
 def test_impossible_designs_are_refused(rng, settings, message):
     with pytest.raises(OptionError, match=message):
-        paradigms.block_events(["a", "b"], 120, rng, **settings)
+        paradigms.trial_events(["a", "b"], 120, rng, **settings)
 
 
 def test_motion_is_small_but_for_its_jerks(rng):

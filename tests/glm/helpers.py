@@ -6,7 +6,7 @@ from scipy import fft, linalg
 
 import glmfmri as gf
 from glmfmri.datasets.noise import simulate_noise
-from glmfmri.datasets.paradigms import block_events, trial_events
+from glmfmri.datasets.paradigms import trial_events
 from glmfmri.glm.noise.ar1 import AR1_GRID, AR1Noise
 
 TR = 2.0
@@ -17,8 +17,8 @@ def make_run(
     rho=0.0, blocks=False, **extra,
 ):  # fmt: skip
     """A run whose `effects` and noise `sd` are in data units."""
-    paradigm = block_events if blocks else trial_events
-    events = paradigm(list(conditions), volumes * TR, rng)
+    timing = {"duration": 16.0, "interval": (8.0, 16.0)} if blocks else {}
+    events = trial_events(list(conditions), volumes * TR, rng, **timing)
     design = gf.design_matrix(events, np.arange(volumes) * TR).frame
     signal = sum(size * design[name].to_numpy() for name, size in (effects or {}).items())
     noise = simulate_noise("ar1", volumes, voxels, TR, rng, rho=rho)
