@@ -1,5 +1,6 @@
 """A design from task columns that are already sampled at the volumes."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -7,12 +8,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from glmfmri.design import cells
+from glmfmri.design.confounds import check_rows
 from glmfmri.design.matrix import Design, Nuisance
 from glmfmri.design.options import DesignOptions
 from glmfmri.design.responses import Response
 from glmfmri.design.task import TaskColumns, absent_notices
 from glmfmri.design.timing import FrameTimes
-from glmfmri.errors import DesignError, InputError, counted, listing
+from glmfmri.errors import DesignError, InputError, listing
 
 KIND = "design"
 READY_MADE = Response("ready-made columns", {})
@@ -28,7 +30,7 @@ def design_from_columns(
     terms: Mapping[str, Sequence[str]] | None = None,
     events: pd.DataFrame | None = None,
     covariates: pd.DataFrame | None = None,
-    drift: np.ndarray | None = None,
+    drift: pd.DataFrame | None = None,
 ) -> Design:
     """One run's design from named `task` columns, a value per volume, which are used as they are.
 
@@ -37,14 +39,21 @@ def design_from_columns(
     `{"face": ["face", "face_derivative"]}`; any other column is a term of its own. A term that is
     zero in every fitted volume gets no column, and is listed as absent.
     `events` (onset, duration, trial_type) are what the columns were made from, if that is known.
-    `covariates` are confounds that `confound_columns` does not choose among, and `drift`
-    (volumes, terms) takes the place of the options' drift terms.
+    `covariates` are confounds that `confound_columns` does not choose among, and the columns of
+    `drift` take the place of the options' drift terms.
     """
     notices: list[str] = []
     timing = FrameTimes.checked(frame_times)
-    columns = _checked(task, len(timing.times))
+    table = task if isinstance(task, pd.DataFrame) else pd.DataFrame(dict(task))
+    if table.columns.empty:
+        raise DesignError(f"{cells.source(table, KIND)} has no task columns, so nothing to model.")
+    check_shape(table, len(timing.times))
+    columns = dict(zip(cells.headers(table), _complete(table), strict=True))
+    own_drift = None if drift is None else _complete(drift).T
     options = options or DesignOptions()
-    rest = Nuisance(timing, confounds, censor, options, notices, len(columns), covariates, drift)
+    rest = Nuisance(
+        timing, confounds, censor, options, notices, len(columns), covariates, own_drift
+    )
     terms = terms or {}
     term_of = {name: term for term, names in terms.items() for name in names}
     if unknown := [name for name in term_of if name not in columns]:
@@ -65,23 +74,18 @@ def design_from_columns(
     return rest.with_task(made, events, READY_MADE)
 
 
-def _checked(task: pd.DataFrame | Mapping[str, ArrayLike], volumes: int) -> dict[str, np.ndarray]:
-    """Ready-made task columns by name. Each must have a number for every volume."""
-    table = task if isinstance(task, pd.DataFrame) else pd.DataFrame(dict(task))
-    source, names = cells.source(table, KIND), cells.headers(table)
-    if not names:
-        raise DesignError(f"{source} has no task columns, so there is no task to model.")
-    if len(table) != volumes:
-        raise InputError(
-            f"{source} has {counted(len(table), 'row')}, but the run has {volumes} volumes. "
-            "Give this run's design, with a row for each volume."
-        )
-    if (repeated := pd.Index(names).duplicated()).any():
-        raise InputError(f"{source} has two columns called {names[repeated.argmax()]!r}.")
-    columns = {name: cells.numbers(table, KIND, k) for k, name in enumerate(names)}
-    for name, values in columns.items():
+def check_shape(table: pd.DataFrame, volumes: int) -> None:
+    """Raise unless ready-made columns have distinct names, and a row for each volume."""
+    check_rows(table, volumes, KIND)
+    if twice := [name for name, uses in Counter(cells.headers(table)).items() if uses > 1]:
+        raise InputError(f"{cells.source(table, KIND)} has two columns called {listing(twice)}.")
+
+
+def _complete(table: pd.DataFrame) -> np.ndarray:
+    """The table as (columns, volumes). Every cell must hold a number."""
+    columns = cells.numbers_at(table, KIND, range(table.shape[1]))
+    for name, values in zip(cells.headers(table), columns, strict=True):
         if (missing := np.isnan(values)).any():
-            raise InputError(
-                f"{cells.place(table, KIND, missing)}: {name!r} has no value. Fill it in."
-            )
-    return columns
+            where = cells.place(table, KIND, missing)
+            raise InputError(f"{where}: {name!r} has no value. Fill it in.")
+    return np.reshape(columns, table.shape[::-1])

@@ -74,13 +74,13 @@ def confound_columns(
     return {name: _filled(table, name, x, kept, notices) for name, x in columns.items()}, kept
 
 
-def check_rows(table: pd.DataFrame, volumes: int) -> None:
-    """Raise unless the confounds have a row for each volume, and not too many columns."""
-    name = cells.source(table, KIND)
+def check_rows(table: pd.DataFrame, volumes: int, kind: str = KIND) -> None:
+    """Raise unless the table has a row for each volume, and not too many columns."""
+    name = cells.source(table, kind)
     if len(table) != volumes:
         raise InputError(
             f"{name} has {counted(len(table), 'row')}, but the run has {volumes} volumes. Give "
-            "this run's confounds; if volumes were removed from the run, remove their rows too."
+            f"this run's {kind}; if volumes were removed from the run, remove their rows too."
         )
     if table.shape[1] > MAX_COLUMNS:
         raise InputError(f"{name} has {table.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")

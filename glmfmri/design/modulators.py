@@ -1,21 +1,22 @@
 """Parametric modulators: which conditions have which, and their centred values."""
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from glmfmri.design import cells
 from glmfmri.design.events import KIND, Events
 from glmfmri.design.options import DesignOptions
+from glmfmri.design.stated import Modulator
 from glmfmri.errors import listing, suggestion
 from glmfmri.notices import Notice
 
 NILEARN_COLUMN = "modulation"
 AMPLITUDE_COLUMNS = (NILEARN_COLUMN, "amplitude", "weight")
 
-_Request = tuple[list[str], Any, str]
-"""The conditions that a modulator is for, its column's position, and its name."""
+_Request = tuple[str, Modulator]
+"""A condition and one of its modulators."""
 
 
 def modulator_values(
@@ -26,38 +27,25 @@ def modulator_values(
     An event with no value gets 0. A modulator that has nothing to estimate in this run is None.
     Those that timing files define are centred as their package would.
     """
-    groups = events.by_condition()
-    requests = [_resolve(request, events, notices) for request in options.modulators]
-    result: dict[str, dict[str, np.ndarray | None]] = defaultdict(dict)
-    for condition in events.conditions:
-        for column in events.modulators.get(condition, ()):
-            requests.append(([condition], cells.find_column(events.table, KIND, column), column))
-        for stated in events.stated.modulators.get(condition, ()) if events.stated else ():
-            raw = events.table[stated.column].to_numpy(float)[groups.get(condition, [])]
-            varies = not np.allclose(raw, stated.centre, rtol=1e-12, atol=0)
-            values = (raw - stated.centre) ** stated.power
-            result[condition][stated.name] = values if varies else None
-            if len(raw) and not varies:
-                notices.append(_no_modulator(stated.name, "does not vary", condition))
+    groups, stated = events.by_condition(), events.stated.modulators if events.stated else {}
+    requests = [(name, each) for name in events.conditions for each in stated.get(name, ())]
+    requests += [pair for text in options.modulators for pair in _resolve(text, events, notices)]
+    for name in events.conditions:
+        requests += [(name, Modulator(own, own)) for own in events.modulators.get(name, ())]
     if events.stated is None and options._notes_amplitudes:
-        used = {position for _, position, _ in requests}
+        used = {cells.find_column(events.table, KIND, each.column) for _, each in requests}
         requests += _unrequested(events, options, used, notices)
-    for conditions, position, column in requests:
-        for condition in conditions:
-            if condition in groups and column not in result[condition]:
-                values = cells.numbers(events.table.iloc[groups[condition]], KIND, position)
-                result[condition][column] = _centred(values, condition, column, notices)
-            result[condition].setdefault(column, None)
+    result: dict[str, dict[str, np.ndarray | None]] = defaultdict(dict)
+    for condition, modulator in requests:
+        if condition in groups and modulator.name not in result[condition]:
+            rows = events.table.iloc[groups[condition]]
+            result[condition][modulator.name] = _centred(rows, condition, modulator, notices)
+        result[condition].setdefault(modulator.name, None)
     return result
 
 
-def _no_modulator(name: str, reason: str, condition: str) -> Notice:
-    text = f"{name!r} {reason} within {condition!r}, so it is no modulator there."
-    return Notice("constant_modulator", text)
-
-
-def _resolve(request: str, events: Events, notices: list[str]) -> _Request:
-    """The conditions, the column's position and the modulator's name in `[CONDITION:]COLUMN`.
+def _resolve(request: str, events: Events, notices: list[str]) -> list[_Request]:
+    """The modulator that `[CONDITION:]COLUMN` asks for, with each condition that it is for.
 
     Either name may hold colons itself, so the column is the longest ending that the table has.
     The modulator is spelt as requested, and so alike in runs whose headers differ in case.
@@ -68,24 +56,22 @@ def _resolve(request: str, events: Events, notices: list[str]) -> _Request:
         (split for split in splits if cells.find_column(events.table, KIND, split[1]) is not None),
         splits[-1],
     )
-    position = cells.require_column(events.table, KIND, column)
-    if not pattern:
-        return list(events.conditions), position, column
-    conditions = cells.matching(cells.label(pattern), events.conditions)
-    if not conditions:
+    cells.require_column(events.table, KIND, column)
+    conditions = list(events.conditions)
+    if pattern and not (conditions := cells.matching(cells.label(pattern), conditions)):
         text = (
             f"The modulator {request!r} is left out, as this run has no condition {pattern!r}. "
             f"{suggestion(pattern, events.conditions)}"
         )
         notices.append(Notice("modulator_left_out", text))
-    return conditions, position, column
+    return [(name, Modulator(column, column)) for name in conditions]
 
 
 def _unrequested(
-    events: Events, options: DesignOptions, used: set[int], notices: list[str]
+    events: Events, options: DesignOptions, used: set[int | None], notices: list[str]
 ) -> list[_Request]:
     """Account for columns that other packages take as amplitudes without being asked."""
-    requests = []
+    requests, is_asked = [], used or options.modulators or options.amplitude_column
     for position, header in enumerate(cells.headers(events.table)):
         name = header.casefold()
         is_used = position in used or name == (options.amplitude_column or "").casefold()
@@ -98,8 +84,8 @@ def _unrequested(
         varying = [
             c for c, rows in events.by_condition().items() if len({*values[rows]} - {""}) > 1
         ]
-        if name == NILEARN_COLUMN and varying and not (used or options.amplitude_column):
-            requests.append((varying, position, name))
+        if name == NILEARN_COLUMN and varying and not is_asked:
+            requests += [(condition, Modulator(name, header)) for condition in varying]
             text = (
                 f"The column {header!r} is a centred modulator beside the main effect: "
                 f"{listing(f'{condition}:{name}' for condition in varying)}. In nilearn it "
@@ -113,18 +99,23 @@ def _unrequested(
 
 
 def _centred(
-    values: np.ndarray, condition: str, column: str, notices: list[str]
+    rows: pd.DataFrame, condition: str, modulator: Modulator, notices: list[str]
 ) -> np.ndarray | None:
-    """A modulator less its mean, with 0 where it is missing. None if it does not vary."""
+    """A modulator less its centre, with 0 where it is missing. None if that is 0 throughout."""
+    name, column, centre, power = modulator
+    values = cells.numbers(rows, KIND, cells.require_column(rows, KIND, column))
     known = values[~np.isnan(values)]
-    if len(known) == 0 or np.ptp(known) <= 1e-12 * np.abs(known).max():
+    if centre is None:
+        centre = known.mean() if len(known) else 0.0
+    if np.allclose(known, centre, rtol=1e-12, atol=0):
         reason = "does not vary" if len(known) else "has no values"
-        notices.append(_no_modulator(column, reason, condition))
+        text = f"{name!r} {reason} within {condition!r}, so it is no modulator there."
+        notices.append(Notice("constant_modulator", text))
         return None
     if len(known) < len(values):
         text = (
-            f"{column!r} is missing for {len(values) - len(known)} of {len(values)} events of "
+            f"{name!r} is missing for {len(values) - len(known)} of {len(values)} events of "
             f"{condition!r}. They count in the main effect and add nothing to the modulator."
         )
         notices.append(Notice("incomplete_modulator", text))
-    return np.nan_to_num(values - known.mean())
+    return np.nan_to_num(values - centre) ** power

@@ -10,7 +10,8 @@ class Modulator(NamedTuple):
 
     name: str
     column: str
-    centre: float = 0.0
+    centre: float | None = None
+    """By default, the mean of the condition's events in the run."""
     power: int = 1
 
 

@@ -4,7 +4,7 @@ Keeping some scalp costs a little time, and losing brain loses results, so every
 """
 
 from contextlib import closing
-from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from scipy import ndimage
@@ -22,75 +22,50 @@ _SPECK = 0.01  # of the largest bright piece
 _DENT_RADIUS = 0.06  # of the field of view: about 13 mm
 
 
-@dataclass(frozen=True, eq=False)
-class _Sample:
-    """Each voxel's finite values over the first volumes. `whole` if those are all there are."""
-
-    mean: np.ndarray
-    varies: np.ndarray
-    always_positive: np.ndarray
-    whole: bool
-
-
 def find_head(series: Series, grid: Grid) -> np.ndarray:
     """A boolean volume: the voxels that have signal, less the air around the head."""
+    wanted = max(_FEWEST_VOLUMES, _VALUES_SAMPLED // series.n_voxels)
     with np.errstate(all="ignore"):
-        sample = _sample(series)
-    signal = sample.varies
-    if not sample.whole:  # what has been constant so far may yet vary
-        signal = signal | (np.abs(sample.mean) > 0)
+        sample = _first_volumes(series, wanted)
+        finite = np.isfinite(sample)
+        mean = sample.sum(axis=0, dtype=float, where=finite) / finite.sum(axis=0, dtype=np.int32)
+    lowest = np.fmin.reduce(sample, initial=np.nan)
+    signal = np.fmax.reduce(sample, initial=np.nan) > lowest
+    is_whole = len(sample) < wanted or len(sample) == series.n_volumes
+    if not is_whole:  # what has been constant so far may yet vary
+        signal |= np.abs(mean) > 0
     everything = signal.reshape(grid.shape, order="F")
     if not signal.any():
-        return everything if sample.whole else ~everything
-    bright = _bright_tissue(sample, signal)
+        return everything if is_whole else ~everything
+    bright = signal & (mean > _level_of_tissue(mean[signal], lowest[signal]))
     most_kept = (1 - _LEAST_AIR) * signal.sum()
-    if bright is None or bright.sum() > most_kept:
+    if bright.sum() > most_kept:
         return everything
     head = everything & _enclose(_without_specks(bright.reshape(grid.shape, order="F")), grid)
     return head if head.sum() <= most_kept else everything
 
 
-def _sample(series: Series) -> _Sample:
-    wanted = max(_FEWEST_VOLUMES, _VALUES_SAMPLED // series.n_voxels)
-    total, missing = np.zeros(series.n_voxels), np.zeros(series.n_voxels, np.int32)
-    lowest = highest = np.empty(0)
-    seen = blank = 0
+def _first_volumes(series: Series, count: int) -> np.ndarray:
+    """Up to `count` volumes that are not blank, (volumes, voxels), with NaN for any infinity."""
     with closing(series.chunks()) as chunks:
-        for volume in (volume for chunk in chunks for volume in chunk):
-            if is_blank(volume, series):
-                blank += 1
-                continue
-            if (finite := np.isfinite(volume)).all():
-                total += volume
-            else:
-                total += np.where(finite, volume, 0)
-                missing += ~finite
-                volume = np.where(finite, volume, np.nan)
-            lowest = np.fmin(lowest, volume) if seen else volume
-            highest = np.fmax(highest, volume) if seen else volume
-            seen += 1
-            if seen == wanted:
-                break
-    if not seen:
-        lowest = highest = total
-    mean = total / (seen - missing) * series.slope + series.intercept
-    positive = (lowest if series.slope > 0 else highest) * series.slope > -series.intercept
-    return _Sample(mean, highest > lowest, positive, whole=seen + blank == series.n_volumes)
+        filled = (volume for chunk in chunks for volume in chunk if not is_blank(volume, series))
+        stored = np.reshape([*islice(filled, count)], (-1, series.n_voxels))
+    sample = stored.astype(np.result_type(stored, np.float32), copy=False)
+    sample[np.isinf(sample)] = np.nan
+    sample *= series.slope
+    sample += series.intercept
+    return sample
 
 
-def _bright_tissue(sample: _Sample, signal: np.ndarray) -> np.ndarray | None:
-    """Voxels well above the level of air; None if the data have no baseline to tell them by."""
-    means = sample.mean[signal]
+def _level_of_tissue(means: np.ndarray, lowest: np.ndarray) -> float:
+    """A mean well above that of air. All voxels exceed it if the data have no baseline."""
     low, high = np.percentile(means, [2, 98])
     dark = means <= _SURELY_TISSUE * high
-    if dark.all() or low < -_SURELY_TISSUE * high:
-        return None
-    if sample.always_positive[signal][~dark].mean() < 0.9:
-        return None
+    if dark.all() or low < -_SURELY_TISSUE * high or np.mean(lowest[~dark] > 0) < 0.9:
+        return -np.inf
     # Far from the coil, brain can be under a tenth of the brightest, yet well above the noise.
     air = np.median(means[dark]) if dark.any() else 0.0
-    threshold = np.clip(_TIMES_AIR * air, _SURELY_AIR * high, _SURELY_TISSUE * high)
-    return signal & (sample.mean > threshold)
+    return float(np.clip(_TIMES_AIR * air, _SURELY_AIR * high, _SURELY_TISSUE * high))
 
 
 def _without_specks(bright: np.ndarray) -> np.ndarray:
@@ -110,15 +85,6 @@ def _enclose(bright: np.ndarray, grid: Grid) -> np.ndarray:
     grown = ndimage.maximum_filter(padded, 2 * reach + 1, mode="constant")
     shrunk = ndimage.minimum_filter(grown, 2 * reach - 1, mode="constant")
     inner = tuple(slice(radius, -radius) for radius in reach)
-    return _fill_holes(shrunk[inner], axis=int(np.argmin(grid.voxel_mm * grid.shape)))
-
-
-def _fill_holes(solid: np.ndarray, axis: int) -> np.ndarray:
-    """Fill within each slice across `axis`, so that a hole that runs through a slab is filled."""
-    slices = np.moveaxis(solid, axis, 0)
-    within_slice = np.zeros((3, 3, 3), bool)
-    within_slice[1] = ndimage.generate_binary_structure(2, 1)
-    gaps, _ = ndimage.label(
-        np.pad(~slices, [(0, 0), (1, 1), (1, 1)], constant_values=True), within_slice
-    )
-    return np.moveaxis((gaps != gaps[:, :1, :1])[:, 1:-1, 1:-1], 0, axis)
+    # Slice by slice, so that a hole that runs through a thin slab is filled.
+    within_slice = np.argsort(grid.voxel_mm * grid.shape, kind="stable")[1:]
+    return ndimage.binary_fill_holes(shrunk[inner], axes=tuple(within_slice))

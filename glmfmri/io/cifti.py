@@ -42,11 +42,8 @@ def open_cifti(source: Path | nib.Cifti2Image, name: str) -> Series:
         rows, columns = _dimensions(fromstring(xml), name)
         layout, (step, start) = Grayordinates.of(columns), _times(rows)
         headers = tuple(map(_map_header, rows.iterfind("NamedMap")))
-    if data.shape[1:] != layout.shape or not data.shape[0] or data.dtype.kind not in "biuf":
-        raise InputError(
-            f"{name} holds {data.dtype} values of shape {data.shape}, but its header describes "
-            f"{layout}. Export it again."
-        )
+        if data.shape[1:] != layout.shape or not data.shape[0] or data.dtype.kind not in "biuf":
+            raise ValueError(f"it holds {data.dtype} values of shape {data.shape} for {layout}")
     slope, intercept = (float(data.slope), float(data.inter)) if nib.is_proxy(data) else (1.0, 0.0)
     chunks, (n_volumes, n_columns) = partial(_chunks, data, name), data.shape
     series = Series(name, n_volumes, n_columns, chunks, None, layout, slope, intercept)

@@ -78,31 +78,22 @@ def distortion_notices(files: Sequence[Path]) -> list[Notice]:
 
 def read_mesh(source: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
     """Coordinates, float64 (vertices, 3), and faces, (triangles, 3) vertex numbers from 0."""
-    if is_gifti(name := os.fspath(source)):
-        image = load_file(name, "mesh")
-        points, triangles = map(image.get_arrays_from_intent, ("pointset", "triangle"))
-        if len(points) != 1 or len(triangles) != 1:
-            raise InputError(
-                f"{name} is not a mesh: it holds {len(points)} sets of points and "
-                f"{len(triangles)} of triangles. {_GIVE}"
-            )
-        coordinates, faces = points[0].data, triangles[0].data
-    else:
-        # A damaged header may claim more vertices than memory holds.
-        with parsing(name, "a mesh", _GIVE, MemoryError), np.errstate(all="ignore"):
-            coordinates, faces = nib.freesurfer.read_geometry(user_path(name))[:2]
-    if coordinates.shape[1:] != (3,) or faces.shape[1:] != (3,) or not len(faces):
-        raise InputError(
-            f"{name} has points of shape {coordinates.shape} and faces of shape {faces.shape}, "
-            f"which make no triangle mesh. {_GIVE}"
-        )
-    if not np.isfinite(coordinates).all():
-        raise InputError(f"{name} has points that are not finite. Export it again.")
-    if faces.min() < 0 or faces.max() >= len(coordinates):
-        raise InputError(
-            f"The faces of {name} name vertices {faces.min()} to {faces.max()}, but it has "
-            f"{len(coordinates):,}, numbered from 0. Export it again."
-        )
+    # A damaged header may claim more vertices than memory holds.
+    with parsing(source, "a mesh", _GIVE, MemoryError), np.errstate(all="ignore"):
+        if is_gifti(source):
+            image = load_file(source, "mesh")
+            points, sets = map(image.get_arrays_from_intent, ("pointset", "triangle"))
+            if len(points) != 1 or len(sets) != 1:
+                raise ValueError(f"it has {len(points)} sets of points, {len(sets)} of triangles")
+            coordinates, faces = points[0].data, sets[0].data
+        else:
+            coordinates, faces = nib.freesurfer.read_geometry(user_path(source))[:2]
+        if coordinates.shape[1:] != (3,) or faces.shape[1:] != (3,) or not len(faces):
+            raise ValueError(f"its points have the shape {coordinates.shape}, faces {faces.shape}")
+        if not np.isfinite(coordinates).all():
+            raise ValueError("it has points that are not finite")
+        if (low := faces.min()) < 0 or faces.max() >= len(coordinates):
+            raise ValueError(f"faces name vertices {low} to {faces.max()}, of {len(coordinates):,}")
     return coordinates.astype(np.float64), faces.astype(np.intp)
 
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain
 
 import numpy as np
@@ -70,24 +70,26 @@ def read_columns(
     series = as_read_in(series, space)
     is_kept = _checked_kept(kept, series)
     values = _allocate(series, space)
-    empty: list[np.ndarray] = []
+    empty, first_kept = np.zeros(series.n_volumes, bool), int(is_kept.argmax())
     plain, chosen = np.zeros((0, 0)), space.voxels[np.asarray(unsmoothed, np.intp)]
 
-    def watched(chunks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    def from_first_kept(chunks: Iterator[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+        """Each chunk and the number of its first volume. All go into `empty` and `plain`."""
         nonlocal plain
-        start = 0
+        stop = 0
         for chunk in chunks:
+            start, stop = stop, stop + len(chunk)
             if not start:  # an atlas can ask for every column, so they are held only once
                 exact = np.result_type(chunk.dtype, np.float32)
                 plain = np.empty((series.n_volumes, len(chosen)), exact)
-            empty.append(empty_in(chunk, series, space))
-            plain[start : start + len(chunk)] = chunk.take(chosen, axis=1)
-            start += len(chunk)
-            yield chunk
+            empty[start:stop] = empty_in(chunk, series, space)
+            plain[start:stop] = chunk.take(chosen, axis=1)
+            if stop > first_kept:
+                yield max(start, first_kept), chunk[max(first_kept - start, 0) :]
+            progress("Reading", stop, series.n_volumes)
 
     with closing(series.chunks()) as chunks, serial_blas(), np.errstate(all="ignore"):
-        pieces = _from_first_kept(watched(chunks), is_kept, progress)
-        start, chunk = next(pieces)
+        start, chunk = next(pieces := from_first_kept(chunks))
         masker = (
             _SmoothingMasker(series, space, chunk[:1], smooth)
             if smooth and space.grid
@@ -97,7 +99,7 @@ def read_columns(
         values[~is_kept] = 0
         plain *= series.slope
         plain += series.intercept
-        columns = replace(masker.finish(values), empty=np.concatenate(empty), unsmoothed=plain)
+        columns = Columns(values, masker.finish(values), empty, plain)
         if smooth and not space.grid:
             from glmfmri.io.surface_smoothing import smooth_in_place  # scipy.sparse is slow to load
 
@@ -138,8 +140,9 @@ class _Masker:
         np.subtract(chunk.take(self._voxels, axis=1), self._first, out=rows)
         self._scale(rows)
 
-    def finish(self, values: np.ndarray) -> Columns:
-        return Columns(values, self._scaled(self._first))
+    def finish(self, values: np.ndarray) -> np.ndarray:
+        """The offset of each column, once all `values` are written."""
+        return self._scaled(self._first)
 
     def _scale(self, rows: np.ndarray) -> None:
         if self._series.slope != 1:
@@ -178,13 +181,13 @@ class _SmoothingMasker(_Masker):
         moved = chunk.take(self._voxels[still], axis=1)[kept] != self._first[still]
         self._varies[still[moved.any(axis=0)]] = True
 
-    def finish(self, values: np.ndarray) -> Columns:
+    def finish(self, values: np.ndarray) -> np.ndarray:
         values[:, ~self._varies] = 0
         box = np.where(self._usually_finite, self._first_box, 0).astype(np.float64)
         weight = self._smoother.columns(self._usually_finite.astype(np.float64))
         smoothed = (self._smoother.columns(box) / weight)[0]
         measured = self._varies & np.isfinite(self._first)
-        return Columns(values, self._scaled(np.where(measured, smoothed, self._first)))
+        return self._scaled(np.where(measured, smoothed, self._first))
 
     def _weight(self, finite: np.ndarray) -> np.ndarray:
         if (finite == self._usually_finite).all():
@@ -211,18 +214,6 @@ def _allocate(series: Series, space: Space) -> np.ndarray:
         raise InputError(
             f"{series.name} does not fit in memory ({error}). Give a smaller mask or more memory."
         ) from None
-
-
-def _from_first_kept(
-    chunks: Iterator[np.ndarray], kept: np.ndarray, progress: Progress
-) -> Iterator[tuple[int, np.ndarray]]:
-    """Each chunk and the number of its first volume, starting with the first kept volume."""
-    first_kept, stop = int(kept.argmax()), 0
-    for chunk in chunks:
-        start, stop = stop, stop + len(chunk)
-        if stop > first_kept:
-            yield max(start, first_kept), chunk[max(first_kept - start, 0) :]
-        progress("Reading", stop, len(kept))
 
 
 def _fill(

@@ -1,10 +1,11 @@
 """A subject's anatomy from fMRIPrep's anat folder, and standard meshes in place of their own."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from glmfmri.errors import listing
-from glmfmri.io.bids.dataset import Dataset
+from glmfmri.errors import InputError, listing
+from glmfmri.io.bids.dataset import Dataset, image_for
 from glmfmri.io.entities import Entities, parse_entities
 from glmfmri.io.grayordinates import Structure
 from glmfmri.io.standard_meshes import standard_mesh, with_vertices
@@ -32,17 +33,9 @@ def own_meshes(images: Dataset, entities: Entities) -> tuple[Path, ...]:
 
 def own_t1w(bold: Path) -> Path | None:
     """fMRIPrep's T1-weighted image in the space of a series, if it lies in the same dataset."""
-    entities = parse_entities(bold.name)
-    if "space" not in entities or bold.parent.name != "func":
-        return None
-    wanted = None if entities["space"] in ("T1w", "anat") else entities["space"]
-    session = bold.parent.parent
-    subject = session.parent if "ses" in entities else session
-    for folder in (session, subject, *sorted(subject.glob("ses-*"))):
-        for path in sorted(folder.glob("anat/sub-*_desc-preproc_T1w.nii*")):
-            of_image = parse_entities(path.name)
-            if (of_image.get("space"), of_image.get("cohort")) == (wanted, entities.get("cohort")):
-                return path if path.is_file() else None
+    with suppress(InputError):
+        if (path := image_for(bold, "desc-preproc_T1w")).is_file():
+            return path
     return None
 
 

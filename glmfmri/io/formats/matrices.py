@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from glmfmri.design import Design, DesignOptions, cells, design_from_columns
+from glmfmri.design.columns import KIND, check_shape
 from glmfmri.design.timing import kept_volumes
 from glmfmri.errors import InputError, OptionError, counted, listing, suggestion
 from glmfmri.io.formats.source import FilePath, Place, Source
@@ -18,7 +19,6 @@ from glmfmri.notices import Notice
 from glmfmri.options import changed
 from glmfmri.paths import user_path
 
-KIND = "design"
 _DRIFT_OPTIONS = ("high_pass", "drift", "polynomial_degree")
 
 
@@ -55,11 +55,7 @@ class DesignMatrix(Source):
                 )
         stored, times = self._stored(place), place.timing.times
         table, notices = stored.table, list(stored.notices)
-        if len(table) != len(times):
-            raise InputError(
-                f"{cells.source(table, KIND)} has {counted(len(table), 'row')}, but the run "
-                f"has {len(times)} volumes. Give this run's design, with a row for each volume."
-            )
+        check_shape(table, len(times))
         dropped = ~(kept_volumes(censor, len(times)) & ~np.isin(range(len(times)), stored.censored))
         if stored.censored:
             text = f"Censored {counted(len(stored.censored), 'volume')}, as the design does."
@@ -78,7 +74,7 @@ class DesignMatrix(Source):
             options,
             terms=terms,
             covariates=table[[name for name in rest if name not in drift]],
-            drift=_drift(None if stored.drift is None else table[drift], options, notices),
+            drift=table[drift] if _keeps_own_drift(stored, options, notices) else None,
         )
         return replace(design, notices=(*notices, *design.notices))
 
@@ -100,10 +96,7 @@ class DesignMatrix(Source):
             raise OptionError(f"{source} names its own columns, so give no names.")
         if len(new) > len(old):
             raise OptionError(f"{source} has {len(old)} columns, but {len(new)} names are given.")
-        table = stored.table.set_axis(new + old[len(new) :], axis=1)
-        if (repeated := table.columns.duplicated()).any():
-            raise InputError(f"{source} has two columns called {listing(table.columns[repeated])}.")
-        return replace(stored, table=table)
+        return replace(stored, table=stored.table.set_axis(new + old[len(new) :], axis=1))
 
     def _terms(
         self, stored: Stored, varies: dict[str, bool], notices: list[str]
@@ -137,26 +130,17 @@ def _listed(names: Any) -> list[str]:
     return list(DesignOptions(conditions=names).conditions)
 
 
-def _drift(
-    given_drift: pd.DataFrame | None, options: DesignOptions, notices: list[str]
-) -> np.ndarray | None:
-    """The design's own drift terms, or None if those of the options are to be used."""
+def _keeps_own_drift(stored: Stored, options: DesignOptions, notices: list[str]) -> bool:
+    """Whether the design's own drift terms are used, and not those of the options."""
     adds_none = options.drift == "none" or (options.drift == "cosine" and not options.high_pass)
-    if given_drift is None and not adds_none:
+    if stored.drift is None and not adds_none:
         text = (
             "The design has no columns that are marked as drift, so drift terms were added. To fit "
             "it as it is, set drift to 'none'."
         )
         notices.append(Notice("drift_added", text))
-    if given_drift is None:
-        return None
-    if not adds_none and changed(options, _DRIFT_OPTIONS):
+    elif not adds_none and changed(options, _DRIFT_OPTIONS):
         text = "The design's own drift terms were replaced by those of the options."
         notices.append(Notice("drift_replaced", text))
-        return None
-    values = np.empty(given_drift.shape)
-    for position, name in enumerate(given_drift.columns):
-        values[:, position] = cells.numbers(given_drift, KIND, position)
-        if (missing := np.isnan(values[:, position])).any():
-            raise InputError(f"{cells.place(given_drift, KIND, missing)}: {name!r} has no value.")
-    return values
+        return False
+    return stored.drift is not None
