@@ -5,12 +5,16 @@ checkers read them from `__init__.pyi`, which `make stubs` writes.
 """
 
 import os
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 from glmfmri import analyses, hooks  # noqa: F401 (importing the analyses fills the registry)
 from glmfmri.engine.registry import REGISTRY
-from glmfmri.errors import GlmfmriError, GlmfmriWarning
-from glmfmri.version import __version__
+from glmfmri.errors import GlmfmriError as GlmfmriError
+from glmfmri.errors import GlmfmriWarning as GlmfmriWarning
+from glmfmri.lazy import lazy_names
+from glmfmri.version import __version__ as __version__
 
 # A container's user may have neither HOME nor an account. Libraries that seek their caches then
 # fail, or make a folder called ~, so such a user gets the home that Docker would give.
@@ -52,44 +56,17 @@ _NAMES = {
 }
 
 
-def _homes() -> dict[str, str]:
-    """The module of each public name. The analyses' entries list their own."""
-    homes = {name: home for home, names in _NAMES.items() for name in names}
-    return homes | {name: entry.home for entry in REGISTRY.values() for name in entry.public}
+for _entry in REGISTRY.values():
+    _NAMES.setdefault(_entry.home, []).extend(_entry.public)
+__all__, __getattr__, __dir__ = lazy_names(__name__, _NAMES)
+__all__ += ["GlmfmriError", "GlmfmriWarning", "__version__"]
 
 
-__all__ = ["GlmfmriError", "GlmfmriWarning", "__version__"]
-__all__ += list(_homes())
+def _call(module: str, function: str, /, *args: Any, **options: Any) -> Any:
+    """Call a function of a module that is imported only now."""
+    return getattr(import_module(f"{__name__}.{module}"), function)(*args, **options)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in (homes := _homes()):
-        raise AttributeError(f"module 'glmfmri' has no attribute {name!r}")
-    from glmfmri import public
-
-    return public.load(__name__, name, homes)
-
-
-def __dir__() -> list[str]:
-    return sorted(__all__)
-
-
-def _save(*args: Any) -> Any:
-    from glmfmri.engine.saving import save
-
-    return save(*args)
-
-
-def _load(folder: Any) -> Any:
-    from glmfmri.engine.loading import load
-
-    return load(folder)
-
-
-def _plot(function: str, /, *args: Any, **options: Any) -> Any:
-    from glmfmri import report
-
-    return getattr(report, function)(*args, **options)
-
-
-hooks.save, hooks.load, hooks.plot = _save, _load, _plot
+hooks.save = partial(_call, "engine.saving", "save")
+hooks.load = partial(_call, "engine.loading", "load")
+hooks.plot = partial(_call, "report")

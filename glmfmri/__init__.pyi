@@ -2552,9 +2552,7 @@ def items_group(
         function to call with the name of a stage, the steps done and the steps in all.
     """
 
-def load(
-    folder: str | os.PathLike[str], analysis: str | None = None, **entities: str | int | None
-) -> Any:
+def load(folder: Folder, analysis: str | None = None, **entities: str | int | None) -> Any:
     """Give back a saved result, as the object that made it.
 
     `folder` is the output folder of a command, of a study or of a result's `save`, or any one file
@@ -2573,9 +2571,7 @@ def load(
     't'
     """
 
-def load_contrast(
-    path: str | os.PathLike[str], name: str | None = None, **entities: str | int | None
-) -> Contrast:
+def load_contrast(path: Folder, name: str | None = None, **entities: str | int | None) -> Contrast:
     """A contrast that glmfmri saved, to the float32 precision of its maps.
 
     `path` is any one of its maps, or an output folder. In a folder with several contrasts, choose
@@ -2792,7 +2788,7 @@ def reliability(
         function to call with the name of a stage, the steps done and the steps in all.
     """
 
-def report_figures(folder: str | os.PathLike[str], subject: str | None = None) -> dict[str, Figure]:
+def report_figures(folder: Folder, subject: str | None = None) -> dict[str, Figure]:
     """The figures of the page of an output `folder`, by names such as "Run 1/design".
 
     In a study's folder they are the group's, unless a `subject` is given.
@@ -3418,10 +3414,7 @@ def threshold(
     """
 
 def write_report(
-    folder: str | os.PathLike[str],
-    subjects: Iterable[str] = (),
-    *,
-    progress: bool | Progress = True,
+    folder: Folder, subjects: Iterable[str] = (), *, progress: bool | Progress = True
 ) -> list[Path]:
     """Draw the pages of an output `folder` again from its saved results, and return their paths.
 

@@ -1,7 +1,6 @@
 """A small simulated study, taken through every stage and scored against its truth."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,6 @@ import pandas as pd
 from glmfmri.datasets import SimulatedStudy, SimulationOptions, simulate_study
 from glmfmri.datasets.bids import write_bids
 from glmfmri.datasets.options import SHARED
-from glmfmri.engine.reports import of_group, of_subject
 from glmfmri.errors import GlmfmriError
 from glmfmri.io.grid import Grid
 from glmfmri.io.space import Space
@@ -48,25 +46,69 @@ tfce = true
 _PLANTED = {"faces": {"face": 1, "house": -1}, "task": {SHARED: 1}}
 
 
-@dataclass(frozen=True)
 class DemoResult:
-    regions: pd.DataFrame
-    """For each contrast and planted region: its sign, and its voxels found and in all."""
-    false_voxels: int
-    null_voxels: int
-    correlation: float
-    """Of the subjects' face − house effects with the planted ones, on average."""
-    accuracy: float
-    """The subjects' mean decoding accuracy."""
-    peaks: pd.DataFrame
-    """The highest peak of each of the group's clusters, with its contrast and region."""
-    figure: Path | None
-    pages: list[Path]
-    notices: list[str]
+    """What the analysis in the folder `out` found, beside what the `study` had planted."""
+
+    def __init__(self, study: SimulatedStudy, space: Space, out: Path) -> None:
+        self._study, self._space, self._out, self._results = study, space, out, out / "results"
+        self._signs = {name: self._surviving(name) for name in _PLANTED}
+        null = ~np.any(list(study.truth.regions.values()), axis=0)
+        self.null_voxels = int(null.sum())
+        self.false_voxels = int(np.any([*self._signs.values()], axis=0)[null].sum())
+        self.correlation = np.mean([self._agreement(k + 1, ~null) for k in range(STUDY.subjects)])
+        """Of the subjects' face − house effects with the planted ones, on average."""
+        scores = self._results.glob("sub-*/func/*decoding.json")
+        self.accuracy = np.mean([json.loads(path.read_bytes())["accuracy"] for path in scores])
+        """The subjects' mean decoding accuracy."""
+
+    @property
+    def regions(self) -> pd.DataFrame:
+        """For each contrast and planted region: its sign, and its voxels found and in all."""
+        rows = []
+        for contrast, regions in _PLANTED.items():
+            for region, sign in regions.items():
+                found = self._signs[contrast][self._study.truth.regions[region]] == sign
+                rows.append((contrast, region, "+" if sign > 0 else "-", found.sum(), len(found)))
+        return pd.DataFrame(rows, columns=["contrast", "region", "sign", "voxels_found", "voxels"])
+
+    @property
+    def peaks(self) -> pd.DataFrame:
+        """The highest peak of each of the group's clusters, with its contrast and region."""
+        files = {name: self._file(name, "desc-fwe*_peaks.tsv") for name in _PLANTED}
+        tables = {name: pd.read_csv(path, sep="\t") for name, path in files.items()}
+        return pd.concat(tables, names=["contrast"]).query("peak == 1").reset_index("contrast")
+
+    def draw_figure(self) -> Path:
+        """The group's effect of faces, outlined where it survives, as a paper would show it."""
+        from glmfmri.report.brains import Framing, Scene, draw_map
+        from glmfmri.report.colours import Overlay
+        from glmfmri.report.pdf import to_pdf
+
+        effect = self._space.to_columns(self._file("faces", "stat-effect_statmap.nii.gz"))
+        overlay = Overlay(effect, "Face − house (%)", self._signs["faces"] != 0, is_faint=True)
+        framing = Framing(("x", "z"), {0: 2, 2: 3})
+        figure = draw_map(Scene(self._space, name="MNI152"), overlay, framing)
+        with OutputFolder(self._out, job="demo-figure").transaction() as files:
+            files.write_bytes("faces.pdf", to_pdf(figure))
+        return self._out / "faces.pdf"
+
+    def _file(self, contrast: str, ending: str) -> Path:
+        (path,) = self._results.glob(f"group/*_contrast-{contrast}_{ending}")
+        return path
+
+    def _surviving(self, contrast: str) -> np.ndarray:
+        """The sign of each voxel of the corrected group map, 0 where it does not survive."""
+        path = self._file(contrast, "desc-fwe*_thresholded.nii.gz")
+        return np.sign(np.nan_to_num(self._space.to_columns(path)))
+
+    def _agreement(self, number: int, active: np.ndarray) -> float:
+        planted = self._study.subject_truth(number).effects
+        estimate = load_contrast(self._results, "faces", subject=f"{number:02}").effect
+        return np.corrcoef(estimate[active], (planted["face"] - planted["house"])[active])[0, 1]
 
 
-def run_demo(out: Path, report: bool = True, progress: Progress = no_progress) -> DemoResult:
-    """Write the study to `out`/study and its results to `out`/results."""
+def run_demo(out: Path, progress: Progress = no_progress) -> DemoResult:
+    """Write the study to `out`/study and its results, without pages, to `out`/results."""
     study, bids, results = simulate_study(STUDY), out / "study", out / "results"
     space = Space(study.anatomy.mask, Grid.of(study.anatomy.mask_image(), "the template"))
     write_bids(study, bids, progress)
@@ -83,72 +125,4 @@ def run_demo(out: Path, report: bool = True, progress: Progress = no_progress) -
     if subjects.failed:
         raise GlmfmriError(f"{subjects.failed[0].name} failed. {subjects.failed[0].error}")
     GroupLevel(bids, results, settings, "group", report=False).run(progress)
-    # One subject's page shows what they are like; `glmfmri report` draws the rest.
-    pages = [of_subject(results, "01"), of_group(results)]
-    progress("Drawing the reports", 0, 1)
-    notices = [notice for page in pages for notice in page.update(draw=report)]
-
-    surviving = {name: _surviving(results, name, space) for name in _PLANTED}
-    null = ~np.any(list(study.truth.regions.values()), axis=0)
-    scores = (json.loads(path.read_bytes()) for path in results.glob("sub-*/func/*decoding.json"))
-    return DemoResult(
-        _regions_found(study, surviving),
-        int(np.any([signs[null] for signs in surviving.values()], axis=0).sum()),
-        int(null.sum()),
-        _agreement(study, results, ~null),
-        float(np.mean([score["accuracy"] for score in scores])),
-        _peaks(results),
-        _draw_figure(out, results, space) if report else None,
-        [page.path for page in reversed(pages) if page.path.exists()],
-        notices,
-    )
-
-
-def _draw_figure(out: Path, results: Path, space: Space) -> Path:
-    """The group's effect of faces, outlined where it survives, as a paper would show it."""
-    from glmfmri.report.brains import Framing, Scene, draw_map
-    from glmfmri.report.colours import Overlay
-    from glmfmri.report.pdf import to_pdf
-
-    (effect,) = (results / "group").glob("*_contrast-faces_stat-effect_statmap.nii.gz")
-    survives = _surviving(results, "faces", space) != 0
-    overlay = Overlay(space.to_columns(effect), "Face − house (%)", survives, is_faint=True)
-    framing = Framing(("x", "z"), {0: 2, 2: 3})
-    figure = draw_map(Scene(space, name="MNI152"), overlay, framing)
-    with OutputFolder(out, job="demo-figure").transaction() as files:
-        files.write_bytes("faces.pdf", to_pdf(figure))
-    return out / "faces.pdf"
-
-
-def _surviving(results: Path, contrast: str, space: Space) -> np.ndarray:
-    """The sign of each voxel of the corrected group map, 0 where it does not survive."""
-    (path,) = (results / "group").glob(f"*_contrast-{contrast}_desc-fwe*_thresholded.nii.gz")
-    return np.sign(np.nan_to_num(space.to_columns(path)))
-
-
-def _peaks(results: Path) -> pd.DataFrame:
-    tables = {
-        contrast: pd.read_csv(path, sep="\t").query("peak == 1")
-        for contrast in _PLANTED
-        for path in (results / "group").glob(f"*_contrast-{contrast}_desc-fwe*_peaks.tsv")
-    }
-    return pd.concat(tables, names=["contrast"]).reset_index(level="contrast")
-
-
-def _regions_found(study: SimulatedStudy, surviving: dict[str, np.ndarray]) -> pd.DataFrame:
-    rows = []
-    for contrast, regions in _PLANTED.items():
-        for region, sign in regions.items():
-            is_found = surviving[contrast][study.truth.regions[region]] == sign
-            rows.append((contrast, region, "+" if sign > 0 else "-", is_found.sum(), len(is_found)))
-    return pd.DataFrame(rows, columns=["contrast", "region", "sign", "voxels_found", "voxels"])
-
-
-def _agreement(study: SimulatedStudy, results: Path, active: np.ndarray) -> float:
-    correlations = []
-    for number in range(1, STUDY.subjects + 1):
-        planted = study.subject_truth(number).effects
-        estimate = load_contrast(results, "faces", subject=f"{number:02}").effect
-        truth = planted["face"] - planted["house"]
-        correlations.append(np.corrcoef(estimate[active], truth[active])[0, 1])
-    return float(np.mean(correlations))
+    return DemoResult(study, space, out)

@@ -23,4 +23,4 @@ def lazy_names(
 
         return public.load(package, name, homes)
 
-    return sorted(homes), get, lambda: sorted(homes)
+    return (names := sorted(homes)), get, lambda: sorted(names)

@@ -7,7 +7,7 @@ is that option's help text.
 import ast
 import inspect
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
 from itertools import pairwise
 from numbers import Real
@@ -102,24 +102,12 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
 
 @cache
 def _field_docstrings(module: str) -> dict[str, dict[str, str]]:
-    """By class and attribute, the docstrings in a module's source, if that can be found."""
+    """By class and attribute, the docstrings in a module's outer classes, if it has a source."""
     try:
         tree = ast.parse(inspect.getsource(sys.modules[module]))
     except (OSError, TypeError):
         return {}
-    return {name: _documented(node) for name, node in _classes_in(tree)}
-
-
-def _classes_in(parent: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.ClassDef]]:
-    """Each class that a piece of source defines, at any depth, with its `__qualname__`."""
-    for node in ast.iter_child_nodes(parent):
-        if isinstance(node, ast.ClassDef):
-            yield prefix + node.name, node
-            yield from _classes_in(node, f"{prefix}{node.name}.")
-        elif isinstance(node, ast.FunctionDef):
-            yield from _classes_in(node, f"{prefix}{node.name}.<locals>.")
-        elif isinstance(node, ast.stmt):
-            yield from _classes_in(node, prefix)
+    return {node.name: _documented(node) for node in tree.body if isinstance(node, ast.ClassDef)}
 
 
 def _documented(node: ast.ClassDef) -> dict[str, str]:
@@ -149,12 +137,7 @@ else:
 class Options(_Base):
     """Frozen settings. An unknown name or a bad value raises `OptionError`."""
 
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        defer_build=True,
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     refusals: ClassVar[dict[str, str]] = {}
     """The messages for names that users may well expect here, but that are not options."""

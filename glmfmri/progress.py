@@ -1,11 +1,12 @@
 """Show how far the work has come, for commands and for Python functions."""
 
-import multiprocessing
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache
 from html import escape
+from multiprocessing import parent_process
 from time import monotonic
 from typing import Any
 
@@ -27,23 +28,26 @@ def progress_for(wanted: Any) -> Iterator[Progress]:
         yield wanted if callable(wanted) else no_progress
         return
     with ExitStack() as stack:
-        due, show = monotonic() + QUIET_SECONDS, None
+        opened = cache(lambda: stack.enter_context(bar()))
+        yield throttled(lambda *state: opened()(*state), QUIET_SECONDS, _SECONDS_BETWEEN_UPDATES)
 
-        def progress(stage: str, done: int, total: int) -> None:
-            nonlocal due, show
-            if monotonic() >= due:
-                due = monotonic() + _SECONDS_BETWEEN_UPDATES
-                show = show or stack.enter_context(bar())
-                show(stage, done, total)
 
-        yield progress
+def throttled(show: Progress, first: float, then: float) -> Progress:
+    """Pass progress on to `show` only after `first` seconds, and from there every `then`."""
+    due = monotonic() + first
+
+    def progress(stage: str, done: int, total: int) -> None:
+        nonlocal due
+        if monotonic() >= due:
+            due = monotonic() + then
+            show(stage, done, total)
+
+    return progress
 
 
 def _bar_here() -> Callable[[], AbstractContextManager[Progress]] | None:
     """There is none in a log, nor in workers, whose bars would overwrite each other."""
-    if threading.current_thread() is not threading.main_thread():
-        return None
-    if multiprocessing.parent_process() is not None:
+    if threading.current_thread() is not threading.main_thread() or parent_process() is not None:
         return None
     if "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel"):
         return _notebook_bar

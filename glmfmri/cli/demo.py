@@ -6,6 +6,7 @@ from time import monotonic
 from glmfmri.cli.flags import NoReport, Out
 from glmfmri.cli.terminal import print_lines, print_notices, progress_display
 from glmfmri.demo import STUDY, run_demo
+from glmfmri.engine.reports import of_group, of_subject
 from glmfmri.table import Table
 
 
@@ -14,8 +15,13 @@ def demo(*, out: Out = Path("glmfmri-demo"), no_report: NoReport = False) -> int
     started = monotonic()
     print(f"Simulating and analysing {STUDY.subjects} subjects, with {STUDY.runs} runs each.")
     with progress_display() as progress:
-        result = run_demo(out, not no_report, progress)
-    print_notices(result.notices)
+        result = run_demo(out, progress)
+        # One subject's page shows what they are like; `glmfmri report` draws the rest.
+        pages = [of_subject(out / "results", "01"), of_group(out / "results")]
+        progress("Drawing the reports", 0, 1)
+        notices = [notice for page in pages for notice in page.update(draw=not no_report)]
+        figure = None if no_report else result.draw_figure()
+    print_notices(notices)
     print("\nThe group's maps, corrected by permutation at 5% family-wise error:")
     shown = ["contrast", "region", "size", "x_mm", "y_mm", "z_mm", "z", "p_corrected"]
     print_lines(Table(result.peaks.reindex(columns=shown)).lines())
@@ -27,8 +33,7 @@ def demo(*, out: Out = Path("glmfmri-demo"), no_report: NoReport = False) -> int
         f"Decoding face or house from the pattern region: {result.accuracy:.0%} (chance is 50%)\n\n"
         f"In {monotonic() - started:.0f} s. The study, its model file and its results are in {out}"
     )
-    for page in result.pages:
-        print(f"Open {page}")
-    if result.figure:
-        print(f"A figure for print is {result.figure}")
+    print_lines(f"Open {page.path}" for page in reversed(pages) if page.path.exists())
+    if figure:
+        print(f"A figure for print is {figure}")
     return 0 if result.regions["voxels_found"].all() else 1

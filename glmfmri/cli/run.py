@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from glmfmri.cli.flags import Several, Switch, flags_of
 from glmfmri.cli.terminal import print_lines, print_notices, print_table, progress_display
 from glmfmri.design.strategies import Strategy
+from glmfmri.engine.grouping import grouped
 from glmfmri.engine.registry import get_step
 from glmfmri.engine.reports import of_group
 from glmfmri.errors import OptionError
@@ -224,10 +225,8 @@ def _group(level: GroupLevel) -> int:
     with progress_display() as progress:
         result = level.run(progress)
     print_notices(result.notices)
-    by_entities: dict[str, list[Any]] = {}
-    for name, summary in result.models.items():
-        by_entities.setdefault(name.partition(":")[0], []).append(summary)
-    for entities, summaries in by_entities.items():
+    models = result.models.items()
+    for entities, summaries in grouped((k.partition(":")[0], one) for k, one in models).items():
         print_lines([entities, *table_of_models(summaries).lines()])
     print_lines([line for job in result.jobs for line in get_step(job.step).findings(job)])
     print(f"The results are in {result.out}")

@@ -3,13 +3,12 @@
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from time import monotonic
 
 import pandas as pd
 
 from glmfmri.notices import as_notice
 from glmfmri.parallel import Progress
-from glmfmri.progress import terminal_bar
+from glmfmri.progress import terminal_bar, throttled
 from glmfmri.table import Column, Table
 
 _SECONDS_BETWEEN_LOG_LINES = 10
@@ -17,19 +16,12 @@ _SECONDS_BETWEEN_LOG_LINES = 10
 
 def progress_display() -> AbstractContextManager[Progress]:
     """A bar on a terminal. In a log, a line every ten seconds."""
-    return terminal_bar() if sys.stderr.isatty() else nullcontext(_log_progress())
+    in_log = throttled(_log, _SECONDS_BETWEEN_LOG_LINES, _SECONDS_BETWEEN_LOG_LINES)
+    return terminal_bar() if sys.stderr.isatty() else nullcontext(in_log)
 
 
-def _log_progress() -> Progress:
-    last = monotonic()
-
-    def log(stage: str, done: int, total: int) -> None:
-        nonlocal last
-        if monotonic() - last > _SECONDS_BETWEEN_LOG_LINES:
-            last = monotonic()
-            print(f"{stage}: {done / total:.0%}", file=sys.stderr, flush=True)
-
-    return log
+def _log(stage: str, done: int, total: int) -> None:
+    print(f"{stage}: {done / total:.0%}", file=sys.stderr, flush=True)
 
 
 def print_notices(notices: Iterable[str]) -> None:

@@ -5,12 +5,13 @@ Files count by their content, so that moving a project changes nothing. Both lev
 reports, the group tests of saved folders and the export all ask here.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from glmfmri.engine.facts import Fact, Facts, files_among
+from glmfmri.engine.grouping import grouped
 from glmfmri.engine.recorded import (
     UNKNOWN,
     File,
@@ -110,7 +111,8 @@ class Judge:
             return f"{_label(name)} is {now.value!r}, but was {was.value!r}"
         if now is None or len(now.paths) < len(was.files):  # some are absent, so none can be paired
             changed = [file.path for file in was.files if not self._is(file.path, file)]
-            changed += [p for p in now.paths if not self._is_among(p, was.files)] if now else []
+            paths = now.paths if now else ()
+            changed += [p for p in paths if not any(self._is(p, file) for file in was.files)]
         else:
             pairs = zip(now.paths, was.files, strict=False)
             changed = [path for path, file in pairs if not self._is(path, file)]
@@ -120,9 +122,6 @@ class Judge:
         # Subjects share one sentence, which names the file only if that is shared too.
         which = "" if "sub-" in changed[0].name else f" ({changed[0].name})"
         return f"their {_label(name).replace('_', ' ')} changed{which}"
-
-    def _is_among(self, path: Path, files: Sequence[File]) -> bool:
-        return any(self._is(path, file) for file in files)
 
     def _is(self, path: Path, file: File) -> bool:
         """Whether `path` holds what `file` held, for all that can be known."""
@@ -166,11 +165,8 @@ def require_current(jobs: Mapping[str, Any]) -> None:
 
 def refuse_outdated(reasons: Iterable[tuple[str, str | None]], remedy: str) -> None:
     """Raise if any subject has a reason. The error names them all, and ends with the `remedy`."""
-    by_reason: dict[str, dict[str, None]] = {}
-    for subject, reason in reasons:
-        if reason:
-            by_reason.setdefault(reason, {})[subject] = None
-    if by_reason:
+    named = dict.fromkeys((reason, subject) for subject, reason in reasons if reason)
+    if by_reason := grouped(named):
         lines = [f"{listing(subjects, 50)}: {reason}." for reason, subjects in by_reason.items()]
         more = ["And so on."] if len(lines) > _MOST_REASONS else []
         start = "The results of these subjects are out of date."

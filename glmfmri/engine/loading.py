@@ -23,6 +23,7 @@ from glmfmri.results.contrasts import is_of
 from glmfmri.results.folder import Transaction
 from glmfmri.results.outputs import Arrays, Json, Map, Output, Tsv
 from glmfmri.results.saved import Saved, find_manifest, read_manifest
+from glmfmri.saving import Folder
 
 Kind = TypeVar("Kind")
 
@@ -113,9 +114,7 @@ class SavedResult(Result):
         return f"<{type(self).__name__} of {self.saved.step}: {listing(self.files, 8)}>"
 
 
-def load(
-    folder: str | os.PathLike[str], analysis: str | None = None, **entities: str | int | None
-) -> Any:
+def load(folder: Folder, analysis: str | None = None, **entities: str | int | None) -> Any:
     """Give back a saved result, as the object that made it.
 
     `folder` is the output folder of a command, of a study or of a result's `save`, or any one file
@@ -143,9 +142,7 @@ def as_result(given: Any, analysis: str | None = None) -> Any:
     return load(given, analysis) if is_folder else given
 
 
-def find_job(
-    folder: str | os.PathLike[str], analysis: str | None = None, **entities: str | int | None
-) -> Saved:
+def find_job(folder: Folder, analysis: str | None = None, **entities: str | int | None) -> Saved:
     """The one finished job that the arguments of `load` name. An outdated one is refused."""
     path = user_path(folder)
     if not path.exists():

@@ -9,14 +9,15 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from glmfmri.engine.cohort import by_scope
+from glmfmri.engine.cohort import POOLED
 from glmfmri.engine.current import Judge
+from glmfmri.engine.grouping import grouped
 from glmfmri.engine.hemispheres import join_hemispheres
 from glmfmri.engine.registry import REGISTRY, get_step
 from glmfmri.engine.step import OnPage
 from glmfmri.errors import InputError
 from glmfmri.glm.units import current_wording
-from glmfmri.io.entities import spell
+from glmfmri.io.entities import Entities, spell
 from glmfmri.notices import Notice, as_notice
 from glmfmri.report.brains import Scene
 from glmfmri.report.methods import merge_methods
@@ -32,10 +33,7 @@ _SAMPLE, _SAMPLE_HEADING = "quality", "Sample"
 
 def make_page(jobs: Sequence[Saved], name: str, home: Path) -> tuple[Page, list[str]]:
     """A chapter for each job, and a notice for any that cannot be read. Links start at `home`."""
-    units: dict[str, list[Saved]] = {}
-    for job in sorted(jobs, key=_position):
-        entities = {key: label for key, label in job.entities.items() if key != "sub"}
-        units.setdefault(spell(entities).replace("_", " "), []).append(job)
+    units = grouped((_unit(job.entities, "sub"), job) for job in sorted(jobs, key=_position))
     chapters, notices, judge = dict[Saved, Chapter](), list[str](), Judge()
     labels, shown = {}, _telling(units)
     for unit in sorted(units):
@@ -64,8 +62,13 @@ def _position(job: Saved) -> int:
     return list(REGISTRY).index(job.step)
 
 
+def _unit(entities: Entities, *without: str) -> str:
+    """Entities in words, such as "task-faces hemi-L"."""
+    return spell({k: v for k, v in entities.items() if k not in without}).replace("_", " ")
+
+
 def _telling(units: dict[str, Any]) -> dict[str, str]:
-    """Each unit's entities, such as "task-faces hemi-L", less those that all units share."""
+    """Each unit's entities, less those that all units share."""
     words = [set(unit.split()) for unit in units if unit]
     shared = set.intersection(*words) if words else set()
     return {unit: " ".join(word for word in unit.split() if word not in shared) for unit in units}
@@ -105,18 +108,13 @@ def _subjects_methods(jobs: Sequence[Saved]) -> dict[str, dict[str, str]]:
     """By title and task, how the subjects' results that a group's `jobs` read were made."""
     # An overview also reads results that the page's tests do not rest on.
     tests = [job for job in jobs if not REGISTRY[job.step].is_overview]
-    of_groups, by_step = [j for j in tests if REGISTRY[j.step].level == "group"], defaultdict(list)
-    for job in sorted(_sources(of_groups, set()), key=_position):
-        if REGISTRY[job.step].level == "participant":
-            by_step[job.step].append(job)
+    read = _sources([job for job in tests if REGISTRY[job.step].level == "group"], set())
+    own = sorted((job for job in read if REGISTRY[job.step].level == "participant"), key=_position)
     texts = {}
-    for name, of_step in by_step.items():
-        step: Any = get_step(name)
-        scopes = {spell(scope).replace("_", " "): some for scope, some in by_scope(of_step)}
-        texts[step.title] = {
-            label: step.methods(_of_one_side(scopes[unit]))
-            for unit, label in _telling(scopes).items()
-        }
+    for name, of_step in grouped((job.step, job) for job in own).items():
+        step, scopes = get_step(name), grouped((_unit(j.entities, *POOLED), j) for j in of_step)
+        labels = _telling(scopes)
+        texts[step.title] = {labels[k]: step.methods(_of_one_side(scopes[k])) for k in scopes}
     return texts
 
 

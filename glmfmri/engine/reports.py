@@ -1,6 +1,5 @@
 """Write the page of some finished jobs, as a job of its own that can fail without harm."""
 
-import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -23,6 +22,7 @@ from glmfmri.report.finding import Finding
 from glmfmri.results.folder import OutputFolder
 from glmfmri.results.moves import STATE, explained, locked
 from glmfmri.results.saved import read_manifest
+from glmfmri.saving import Folder
 from glmfmri.version import __version__
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Report:
     @property
     def is_current(self) -> bool:
         """Whether the page is there, and was drawn from the jobs as they are now."""
-        with suppress(InputError):
+        with suppress(InputError, FileNotFoundError):
             return Judge().is_current(self._folder.finished(), self._facts)
         return False
 
@@ -132,8 +132,11 @@ class Report:
 
     @property
     def _facts(self) -> Facts:
-        """A manifest holds the checksum of each of its job's files."""
-        return declare({"page": {"version": __version__, "jobs": self.sources}})
+        """A manifest holds the checksum of each of its job's files.
+
+        No date counts, so that a restored folder is the same to the byte.
+        """
+        return declare({"page": {"version": __version__, "jobs": [*map(digest, self.sources)]}})
 
 
 class _Hypotheses(Report):
@@ -142,11 +145,6 @@ class _Hypotheses(Report):
     @property
     def path(self) -> Path:
         return self.home / _HYPOTHESES
-
-    @property
-    def _facts(self) -> Facts:
-        """Checksums alone, with no dates, so that a restored folder is the same to the byte."""
-        return declare({"page": {"version": __version__, "jobs": [*map(digest, self.sources)]}})
 
     def draw(self) -> list[str]:
         jobs = sorted(map(read_manifest, self.sources), key=lambda job: [*REGISTRY].index(job.step))
@@ -197,7 +195,7 @@ def of_group(out: Path) -> Report:
     return _GroupReport(out, "group", "Group", tuple(group_manifests(out)))
 
 
-def find_reports(folder: str | os.PathLike[str], subjects: Iterable[str] = ()) -> list[Report]:
+def find_reports(folder: Folder, subjects: Iterable[str] = ()) -> list[Report]:
     """Every page that a folder can have. In a study, the group's is last: it links to the rest."""
     folder, labels = user_path(folder), [str(s).removeprefix("sub-") for s in subjects]
     if not folder.is_dir():
@@ -243,10 +241,7 @@ def draw_all(reports: Sequence[Report], progress: Progress) -> list[str]:
 
 
 def write_report(
-    folder: str | os.PathLike[str],
-    subjects: Iterable[str] = (),
-    *,
-    progress: Progress = no_progress,
+    folder: Folder, subjects: Iterable[str] = (), *, progress: Progress = no_progress
 ) -> list[Path]:
     """Draw the pages of an output `folder` again from its saved results, and return their paths.
 
@@ -262,9 +257,7 @@ def write_report(
     return [report.path for report in reports]
 
 
-def report_figures(
-    folder: str | os.PathLike[str], subject: str | None = None
-) -> dict[str, "Figure"]:
+def report_figures(folder: Folder, subject: str | None = None) -> dict[str, "Figure"]:
     """The figures of the page of an output `folder`, by names such as "Run 1/design".
 
     In a study's folder they are the group's, unless a `subject` is given.

@@ -47,6 +47,8 @@ if TYPE_CHECKING:
 PlanType = TypeVar("PlanType")
 ResultType = TypeVar("ResultType")
 RecordType = TypeVar("RecordType", bound=Provenance)
+MakePlan = Callable[[Sequence["OpenRun"], Any, "Model"], "Plan"]
+"""Makes a plan of some runs, their mask and their model."""
 
 
 class Tables(Protocol):
@@ -67,9 +69,7 @@ class Subject(Protocol):
     has_report: bool
     """Whether its page will be drawn. If not, no series is read for a figure's sake."""
 
-    def plan_runs(
-        self, model: "Model", make: "Callable[[Sequence[OpenRun], Any, Model], Plan]" = ...
-    ) -> "Plan":
+    def plan_runs(self, model: "Model", make: MakePlan = ...) -> "Plan":
         """Open the runs with their confounds, and `make` a plan of them and their mask."""
 
     def contrasts(self, plan: "Plan") -> Any:
@@ -286,10 +286,6 @@ class SubjectStep(Step[PlanType, ResultType, RecordType]):
         kinds = self.option_classes.values()
         options = [next(table for table in offered if isinstance(table, kind)) for kind in kinds]
         return self.inputs(**inputs), self.keywords(*options)
-
-    def plan_for(self, subject: Subject) -> PlanType:
-        """Its plan for one subject of a study."""
-        return self.plan(*self.given_by(subject))
 
     def gaps(self, plan: PlanType) -> Mapping[str, str]:
         """What the model names and this subject lacks, and why.

@@ -20,6 +20,7 @@ from glmfmri.notices import Notice
 from glmfmri.results.folder import OutputFolder
 from glmfmri.results.moves import STATE, explained, is_below, locked, recover, work_folder
 from glmfmri.results.saved import Checksum, Saved, read_manifest
+from glmfmri.saving import Folder
 
 
 @dataclass(frozen=True, order=True)
@@ -73,9 +74,7 @@ class SetAside:
 class ResultFolder(OutputFolder):
     """An output folder that sets aside a job's earlier files, with any edits that they have."""
 
-    def __init__(
-        self, path: str | os.PathLike[str], job: str = "fit", generation: Generation | None = None
-    ) -> None:
+    def __init__(self, path: Folder, job: str, generation: Generation | None = None) -> None:
         super().__init__(path, job)
         self.generation = generation or Generation()
         self.before_change: Callable[[Iterable[str]], object] = lambda names: None

@@ -19,6 +19,7 @@ from glmfmri.paths import user_path
 from glmfmri.results.aside import require_current
 from glmfmri.results.maps import contrast_stem
 from glmfmri.results.saved import Saved, find_manifest
+from glmfmri.saving import Folder
 
 _MAP_NAME = re.compile(
     r"(?P<prefix>(.*_)?)contrast-(?P<label>[A-Za-z0-9]+)_(desc-[^_]+_)?"
@@ -70,9 +71,7 @@ class ContrastFiles:
         return parse_entities(self.prefix)
 
 
-def load_contrast(
-    path: str | os.PathLike[str], name: str | None = None, **entities: str | int | None
-) -> Contrast:
+def load_contrast(path: Folder, name: str | None = None, **entities: str | int | None) -> Contrast:
     """A contrast that glmfmri saved, to the float32 precision of its maps.
 
     `path` is any one of its maps, or an output folder. In a folder with several contrasts, choose

@@ -1,7 +1,6 @@
 """The files that make an output folder a BIDS derivative. Other processes may write them too."""
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
 from pathlib import Path
 
 from glmfmri.engine.facts import checksum
@@ -40,7 +39,8 @@ def describe_dataset(out: Path, layout: BidsLayout) -> None:
         ],
     }
     folder, study = OutputFolder(out, "dataset"), StudyRecord(fingerprint=checksum(description))
-    with _state_lock(out):  # the processes of an array job all come here at once
+    # The processes of an array job all come here at once.
+    with explained(out), locked(out / STATE / "bidsignore.lock", wait=True):
         saved = folder.finished()
         if saved and (saved.study == study or not saved.is_unchanged(_DESCRIPTION)):
             return
@@ -63,13 +63,7 @@ def _ignored(out: Path) -> list[str]:
 
 def _ignore(out: Path, patterns: Iterable[str]) -> None:
     """Add lines to .bidsignore, and keep those that it has."""
-    with _state_lock(out):
+    with explained(out), locked(out / STATE / "bidsignore.lock", wait=True):
         present = _ignored(out)
         added = [pattern for pattern in dict.fromkeys(patterns) if pattern not in present]
         replace_text(out / ".bidsignore", "\n".join([*present, *added, ""]))
-
-
-def _state_lock(out: Path) -> AbstractContextManager[None]:
-    with explained(out):
-        (out / STATE).mkdir(parents=True, exist_ok=True)
-    return locked(out / STATE / "bidsignore.lock", wait=True)

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from importlib import import_module
 
-from glmfmri.errors import GlmfmriError, InputError, OptionError
+from glmfmri.errors import InputError, located
 from glmfmri.io.text import read_text
 from glmfmri.paths import user_path
 from glmfmri.study.model import StudyModel
@@ -30,15 +30,12 @@ def read_model_file(path: str | os.PathLike[str]) -> StudyModel:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over 1 MB, so it is not a model file. Check the path.")
     text = read_text(path)
-    try:
+    with located(str(path)):
         if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
             # Loaded on demand, as its schema would add a tenth of a second to every start.
             model = import_module("glmfmri.study.stats_model.model_file").read_stats_model(text)
         else:
             model = read_toml(text)
-    except GlmfmriError as error:
-        kind = InputError if isinstance(error, InputError) else OptionError
-        raise kind(f"{path}: {error}") from None
     return replace(model, stated={path.name: model.given()}).anchored(path.parent)
 
 

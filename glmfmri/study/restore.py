@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from glmfmri.engine.grouping import grouped
 from glmfmri.engine.reports import Report, of_folder, of_group, of_subject
 from glmfmri.errors import InputError, OptionError
 from glmfmri.io.entities import parse_entities
@@ -37,11 +38,10 @@ def list_generations(out: Path) -> list[list[SetAside]]:
     """
     if not out.is_dir():
         raise InputError(f"{out} is not a folder. Give the output folder of a glmfmri command.")
-    by_generation: dict[Generation, list[SetAside]] = {}
-    for state in list(out.rglob(STATE)):
-        recover(state.parent)
-        for result in list_aside(state.parent):
-            by_generation.setdefault(result.generation, []).append(result)
+    folders = [state.parent for state in out.rglob(STATE)]
+    for folder in folders:
+        recover(folder)
+    by_generation = grouped((one.generation, one) for path in folders for one in list_aside(path))
     merged: list[list[SetAside]] = []
     for generation, results in sorted(by_generation.items(), reverse=True):
         later = merged[-1] if merged else []

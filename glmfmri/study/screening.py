@@ -16,6 +16,7 @@ from glmfmri.design.fmriprep import censored_volumes, motion_of
 from glmfmri.design.rows import for_entities, rows_of_run
 from glmfmri.design.strategies import DISPLACEMENT, Strategy
 from glmfmri.engine.facts import checksum
+from glmfmri.engine.grouping import grouped
 from glmfmri.errors import GlmfmriError, InputError, listing
 from glmfmri.io.bids.runs import RunFiles
 from glmfmri.io.entities import spell
@@ -124,10 +125,8 @@ def screened(unit: Unit, model: StudyModel, measures: list[RunMeasures], rules: 
 
 def exclusion_notices(units: Iterable[Unit], rules: Rules) -> list[Notice]:
     """A notice for each rule that leaves out any run of these units."""
-    by_rule: dict[str, dict[str, None]] = {}
-    for run in (run for unit in units for run in unit.verdicts):
-        if run.excluded_by not in (None, BY_NAME):
-            by_rule.setdefault(str(run.excluded_by), {})[spell(run.entities)] = None
+    runs = (r for unit in units for r in unit.verdicts if r.excluded_by not in (None, BY_NAME))
+    by_rule = grouped(dict.fromkeys((str(run.excluded_by), spell(run.entities)) for run in runs))
     return [
         Notice("excluded", f"Excluded by {rule}, for {rules.reason(rule)}: {listing(names, 50)}.")
         for rule, names in by_rule.items()

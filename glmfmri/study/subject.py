@@ -1,12 +1,13 @@
 """One unit of a study as the steps see it, with no voxel of a series read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from glmfmri.engine.registry import get_step
+from glmfmri.engine.step import MakePlan
 from glmfmri.errors import InputError, listing
 from glmfmri.io.bids.anatomy import choose_meshes
 from glmfmri.io.masks import resolve_space
@@ -51,7 +52,7 @@ class UnitSubject:
     def plan_of(self, step: str) -> Any:
         """A step's plan, which is made once. Making it runs the step's checks."""
         if step not in self._plans:
-            self._plans[step] = get_step(step).plan_for(self)
+            self._plans[step] = get_step(step).plan(*get_step(step).given_by(self))
         return self._plans[step]
 
     def saved(self, step: str) -> Saved | None:
@@ -74,9 +75,7 @@ class UnitSubject:
     def contrasts(self, plan: Plan) -> Request:
         return self.tables.request(self.ledger.unit, plan)
 
-    def plan_runs(
-        self, model: Model, make: Callable[[Sequence[OpenRun], Any, Model], Plan] = make_plan
-    ) -> Plan:
+    def plan_runs(self, model: Model, make: MakePlan = make_plan) -> Plan:
         """Open the runs under `model`, and `make` a plan of them, their mask and their meshes.
 
         Every run is tried, so that all their problems are known at once.

@@ -11,7 +11,7 @@ from glmfmri.design import DesignOptions
 from glmfmri.design.stats_model.instructions import Instruction, ModelHrf
 from glmfmri.design.stats_model.queries import query_variables
 from glmfmri.design.stats_model.run import RunVariables
-from glmfmri.design.stats_model.transformations import transform
+from glmfmri.design.stats_model.transformations import apply_instruction
 from glmfmri.design.stats_model.variables import design_columns
 
 TIMES = 0.9 + 2.0 * np.arange(60)
@@ -22,6 +22,12 @@ def table(is_events=True):
     found = pd.DataFrame(columns, dtype=object)
     found.attrs["is_events"] = is_events
     return found
+
+
+def transform(table, steps, notices):
+    for one in steps:
+        table, _ = apply_instruction(table, one, notices)
+    return table
 
 
 def step(name, inputs, **arguments):

@@ -27,9 +27,9 @@ def registered():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(analyses, "__path__", [*analyses.__path__, str(HERE)])
         patch.setitem(REGISTRY, "rise", ENTRY)
-        reload(tables)  # it lists the registry's tables as it is imported
+        reload(tables), reload(gf)  # they read the registry as they are imported
         yield
-    reload(tables)
+    reload(tables), reload(gf)
     del sys.modules["glmfmri.analyses.toy"]
     vars(gf).pop("rise", None)
 

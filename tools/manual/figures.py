@@ -66,7 +66,7 @@ def haxby(folder: Path) -> Path:
 
 
 def demo(folder: Path) -> Pictures:
-    run_demo(folder, report=False)
+    run_demo(folder)
     yield from chosen(folder / "results", {"demo": "*Contrast: faces/map"})
 
 

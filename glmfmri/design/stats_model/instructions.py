@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, model_validator
 from pydantic.alias_generators import to_pascal
 
 from glmfmri.design.queries import parse_query
@@ -15,30 +15,11 @@ Several = Annotated[
 ]
 """A list, or its only item."""
 
-ARGUMENTS = {
-    "And": (),
-    "Assign": ("target", "input_attr", "target_attr"),
-    "Convolve": ("model", "derivative", "dispersion", "fir_delays"),
-    "Copy": (),
-    "Delete": (),
-    "Demean": ("groupby",),
-    "DropNA": (),
-    "Factor": ("constraint", "ref_level", "sep"),
-    "Filter": ("query", "by"),
-    "Lag": ("shift", "order", "mode", "constant", "difference", "groupby"),
-    "Not": (),
-    "Or": (),
-    "Orthogonalize": ("other", "groupby"),
-    "Product": (),
-    "Rename": (),
-    "Replace": ("replace", "attribute"),
-    "Scale": ("demean", "rescale", "replace_na", "groupby"),
-    "Select": (),
-    "Split": ("by",),
-    "Sum": ("weights",),
-    "Threshold": ("threshold", "binarize", "above", "signed", "groupby"),
-    "ToDense": ("sampling_rate",),
-}
+NAMES = (
+    *("And", "Assign", "Convolve", "Copy", "Delete", "Demean", "DropNA", "Factor", "Filter"),
+    *("Lag", "Not", "Or", "Orthogonalize", "Product", "Rename", "Replace", "Scale", "Select"),
+    *("Split", "Sum", "Threshold", "ToDense"),
+)
 REDUCING = ("And", "Or", "Product", "Sum")
 """These make one variable of all their inputs. The others take each input in turn."""
 LOGICAL = ("And", "Or", "Not")
@@ -50,7 +31,7 @@ _REQUIRED |= {"Assign": "target", "Orthogonalize": "other", "Split": "by"}
 
 
 def _standard_name(name: object) -> str:
-    return next((known for known in ARGUMENTS if known.lower() == str(name).lower()), str(name))
+    return next((known for known in NAMES if known.lower() == str(name).lower()), str(name))
 
 
 Attribute = Annotated[
@@ -78,7 +59,6 @@ class Part(BaseModel):
         """Match keys whatever their case and underscores, refuse unknown ones, and drop nulls."""
         if not isinstance(given, dict):
             raise ValueError("give an object, in curly brackets")
-        cls.check_kind(given)
         known = {str(field.alias).lower(): str(field.alias) for field in cls.model_fields.values()}
         by_alias = {}
         for key, value in given.items():
@@ -89,61 +69,62 @@ class Part(BaseModel):
             by_alias[alias] = value
         return {key: value for key, value in by_alias.items() if value is not None}
 
-    @classmethod
-    def check_kind(cls, given: dict[str, Any]) -> None:
-        """Refuse the object as a whole, before any of its keys."""
-
 
 class Instruction(Part):
+    """One transformation. An argument that only some of them take is annotated with their names."""
+
     name: Annotated[str, BeforeValidator(_standard_name)]
     input: Annotated[Several[str], Field(min_length=1)]
     output: Several[str] = ()
     output_prefix: str = ""
     output_suffix: str = ""
-    groupby: Several[str] = ()
+    groupby: Annotated[Several[str], "Demean", "Lag", "Orthogonalize", "Scale", "Threshold"] = ()
+    model: Annotated[str, "Convolve"] = "spm"
+    derivative: Annotated[bool, "Convolve"] = False
+    dispersion: Annotated[bool, "Convolve"] = False
+    fir_delays: Annotated[Several[int], "Convolve"] = ()
+    constraint: Annotated[Literal["none", "drop_one"], "Factor"] = "none"
+    ref_level: Annotated[str | None, "Factor"] = None
+    sep: Annotated[str, "Factor"] = Field(".", min_length=1)
+    query: Annotated[str, "Filter"] = ""
+    by: Annotated[Several[str], "Filter", "Split"] = ()
+    replace: Annotated[dict[str, float | str | None], "Replace"] = Field(default_factory=dict)
+    attribute: Annotated[Literal["value"], "Replace"] = "value"
+    demean: Annotated[bool, "Scale"] = True
+    rescale: Annotated[bool, "Scale"] = True
+    replace_na: Annotated[Literal["before", "after"] | None, "Scale"] = None
+    weights: Annotated[Several[float], "Sum"] = ()
+    threshold: Annotated[float, "Threshold"] = 0.0
+    binarize: Annotated[bool, "Threshold"] = False
+    above: Annotated[bool, "Threshold"] = True
+    signed: Annotated[bool, "Threshold"] = True
+    target: Annotated[Several[str], "Assign"] = ()
+    input_attr: Annotated[Attribute, "Assign"] = "value"
+    target_attr: Annotated[Attribute, "Assign"] = "value"
+    other: Annotated[Several[str], "Orthogonalize"] = ()
+    shift: Annotated[float, "Lag"] = Field(1.0, ge=-1e6, le=1e6)
+    order: Annotated[int, "Lag"] = Field(3, ge=0, le=5)
+    mode: Annotated[Literal["nearest", "reflect", "constant"], "Lag"] = "nearest"
+    constant: Annotated[float, "Lag"] = 0.0
+    difference: Annotated[bool, "Lag"] = False
+    sampling_rate: Annotated[PositiveFloat | Literal["TR"] | None, "ToDense"] = None
 
-    model: str = "spm"
-    derivative: bool = False
-    dispersion: bool = False
-    fir_delays: Several[int] = ()
-    constraint: Literal["none", "drop_one"] = "none"
-    ref_level: str | None = None
-    sep: Annotated[str, Field(min_length=1)] = "."
-    query: str = ""
-    by: Several[str] = ()
-    replace: dict[str, float | str | None] = Field(default_factory=dict)
-    attribute: Literal["value"] = "value"
-    demean: bool = True
-    rescale: bool = True
-    replace_na: Literal["before", "after"] | None = None
-    weights: Several[float] = ()
-    threshold: float = 0.0
-    binarize: bool = False
-    above: bool = True
-    signed: bool = True
-    target: Several[str] = ()
-    input_attr: Attribute = "value"
-    target_attr: Attribute = "value"
-    other: Several[str] = ()
-    shift: Annotated[float, Field(ge=-1e6, le=1e6)] = 1.0
-    order: Annotated[int, Field(ge=0, le=5)] = 3
-    mode: Literal["nearest", "reflect", "constant"] = "nearest"
-    constant: float = 0.0
-    difference: bool = False
-    sampling_rate: Annotated[float, Field(gt=0)] | Literal["TR"] | None = None
-
+    @model_validator(mode="before")
     @classmethod
-    def check_kind(cls, given: dict[str, Any]) -> None:
-        for key, name in given.items():
-            if key.strip().lower() == "name" and _standard_name(name) not in ARGUMENTS:
+    def _is_supported(cls, given: Any) -> Any:
+        """Refuse an unknown transformation as a whole. This runs before its keys are looked at."""
+        for key, name in given.items() if isinstance(given, dict) else ():
+            if key.strip().lower() == "name" and _standard_name(name) not in NAMES:
                 raise ValueError(
-                    f"the transformation {name!r} is not supported. Use {listing(ARGUMENTS, 30)}, "
-                    "or add the variable to your tables"
+                    f"the transformation {name!r} is not supported. Use {listing(NAMES, 30)}, or "
+                    "add the variable to your tables"
                 )
+        return given
 
     @model_validator(mode="after")
     def _has_its_own_arguments(self) -> Self:
-        allowed = {"name", "input", "description", *ARGUMENTS[self.name]}
+        own = (k for k, field in Instruction.model_fields.items() if self.name in field.metadata)
+        allowed = {"name", "input", "description", *own}
         if self.name not in ("Factor", "Split", *CHOOSING):
             allowed.update(_OUTPUTS)
         if others := self.model_fields_set - allowed:

@@ -5,9 +5,10 @@ that the variable has no event in that row, so Sum and Or pass over it.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from math import prod
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -34,18 +35,11 @@ from glmfmri.errors import DesignError, listing
 from glmfmri.notices import Notice, as_notice
 
 _IDLE_REPLACE = "replace_matches_nothing"
+_REDUCTIONS: dict[str, Any] = {"And": np.all, "Or": np.any, "Product": np.prod, "Sum": np.sum}
 
 
 Transformed = tuple[pd.DataFrame, dict[str, list[str]]]
 """A table and, for each variable that was written, the inputs that it comes from."""
-
-
-def transform(
-    table: pd.DataFrame, instructions: Iterable[Instruction], notices: list[str]
-) -> pd.DataFrame:
-    for step in instructions:
-        table, _ = apply_instruction(table, step, notices)
-    return table
 
 
 def apply_instruction(table: pd.DataFrame, step: Instruction, notices: list[str]) -> Transformed:
@@ -141,12 +135,7 @@ def _reduced(table: pd.DataFrame, names: list[str], step: Instruction) -> np.nda
     values = np.array([numbers_of(table, name) for name in names])
     gaps, values = np.isnan(values), np.nan_to_num(values)
     passes_over = table.attrs.get("is_events") and step.name in ("Sum", "Or")
-    result = {
-        "And": lambda: values.all(axis=0),
-        "Or": lambda: values.any(axis=0),
-        "Product": lambda: values.prod(axis=0),
-        "Sum": lambda: np.array(step.weights or np.ones(len(names))) @ values,
-    }[step.name]()
+    result = _REDUCTIONS[step.name](np.reshape(step.weights or 1.0, (-1, 1)) * values, axis=0)
     return np.where(gaps.all(axis=0) if passes_over else gaps.any(axis=0), np.nan, result)
 
 

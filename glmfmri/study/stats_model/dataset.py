@@ -23,7 +23,6 @@ from glmfmri.study.stats_model.nodes import (
     Result,
     contrasts_of,
     design_of,
-    group_entities,
     groups_of,
     idle_replaces,
     unmet_filters,
@@ -31,8 +30,9 @@ from glmfmri.study.stats_model.nodes import (
 from glmfmri.study.stats_model.participant import NODES_FILE
 from glmfmri.study.stats_model.schema import ENTITIES, Node
 
-Shared = tuple[tuple[str, str], ...]
-"""The task and the grid, which no model mixes."""
+Maps = dict[Result, SubjectMap]
+ByScope = dict[tuple[tuple[str, str], ...], Maps]
+"""Maps by their task and grid, which no model mixes."""
 
 
 def dataset_jobs(cohort: Cohort, graph: Graph) -> Iterator[CohortJob[GroupModels]]:
@@ -48,9 +48,9 @@ def dataset_jobs(cohort: Cohort, graph: Graph) -> Iterator[CohortJob[GroupModels
     return as_jobs(models, options, notices, nodes=described)
 
 
-def _saved(cohort: Cohort, graph: Graph) -> dict[Shared, dict[Result, SubjectMap]]:
+def _saved(cohort: Cohort, graph: Graph) -> ByScope:
     """The results of every node within subjects, as each fit's nodes.json lists them."""
-    by_scope: dict[Shared, dict[Result, SubjectMap]] = {}
+    by_scope: ByScope = {}
     metadata, settings = Metadata(cohort.dataset), {m.saved: m.settings for m in cohort.maps}
     for saved in (saved for saved in cohort.jobs if saved.step == "fit"):
         if saved.study.settings.get("graph") != graph.participant_part():
@@ -67,11 +67,7 @@ def _saved(cohort: Cohort, graph: Graph) -> dict[Shared, dict[Result, SubjectMap
 
 
 def _models(
-    node: Node,
-    graph: Graph,
-    saved: dict[Shared, dict[Result, SubjectMap]],
-    options: GroupTable,
-    notices: list[str],
+    node: Node, graph: Graph, saved: ByScope, options: GroupTable, notices: list[str]
 ) -> list[tuple[GroupPlan, list[SubjectMap]]]:
     """A group that is too small is a notice, unless the node has no other."""
     for gap in unmet_filters(node, graph, [result for paths in saved.values() for result in paths]):
@@ -83,9 +79,9 @@ def _models(
         for gap in idle_replaces(groups):
             raise InputError(gap)
         everyone = dict.fromkeys(result.entities["sub"] for result in paths)
-        for group, more in zip(groups, group_entities(groups), strict=True):
+        for group in groups:
             named = {ENTITIES[k]: v for k, v in group.key.items() if k in ENTITIES and v}
-            entities = dict(common) | named | {"node": label} | more
+            entities = dict(common) | named | {"node": label} | group.entities
             try:
                 of_group = [*space_notices(entities), *_without_maps(group, groups, everyone)]
                 plan = replace(_plan(group, paths, options, of_group), entities=entities)
@@ -106,9 +102,7 @@ def _without_maps(group: Group, groups: list[Group], everyone: Iterable[str]) ->
         yield Notice("subjects_left_out", text)
 
 
-def _plan(
-    group: Group, paths: dict[Result, SubjectMap], options: GroupTable, notices: list[str]
-) -> GroupPlan:
+def _plan(group: Group, paths: Maps, options: GroupTable, notices: list[str]) -> GroupPlan:
     inputs, matrix = design_of(group, notices)
     subjects = [f"sub-{result.entities['sub']}" for result in inputs]
     if empty := list(matrix.columns[~matrix.any()]):

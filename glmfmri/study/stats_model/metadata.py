@@ -1,6 +1,7 @@
 """The variables of nodes above the runs: entities, and the dataset's tables."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ class Metadata:
 
     def __init__(self, dataset: Path | None) -> None:
         self._dataset = dataset
-        self._tables: dict[Path, pd.DataFrame] = {}
+        self._table = cache(lambda path: read_table(path) if path.exists() else pd.DataFrame())
 
     def of(self, entities: Entities) -> dict[str, Any]:
         """The variables of a subject, a session or a run. Missing values are left out."""
@@ -41,11 +42,6 @@ class Metadata:
         matches = [_is_series_of(name, entities) for name in self._column(path, "filename")]
         variables |= self._row(path, matches, None)
         return {k: v for k, v in variables.items() if v.lower() not in ("", "na", "nan")} | named
-
-    def _table(self, path: Path) -> pd.DataFrame:
-        if path not in self._tables:
-            self._tables[path] = read_table(path) if path.exists() else pd.DataFrame()
-        return self._tables[path]
 
     def _column(self, path: Path, name: str) -> list[str]:
         if (table := self._table(path)).empty:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmfmri.design.stats_model.transformations import idle_in_all, transform
+from glmfmri.design.stats_model.transformations import apply_instruction, idle_in_all
 from glmfmri.design.stats_model.variables import (
     INTERCEPT,
     design_columns,
@@ -15,6 +15,7 @@ from glmfmri.design.stats_model.variables import (
     unknown_variable,
     with_columns,
 )
+from glmfmri.engine.grouping import grouped
 from glmfmri.errors import DesignError, InputError, listing, located, suggestion
 from glmfmri.glm.expressions import Weights, parse_contrast
 from glmfmri.io.entities import Entities, comparable, spell
@@ -56,6 +57,8 @@ class Group:
     inputs: Sequence[Result]
     columns: Sequence[str]
     """The variables and contrasts that some input of the node has."""
+    entities: dict[str, str]
+    """For file names, its values of the variables in GroupBy that are not entities."""
 
     @property
     def incoming(self) -> str | None:
@@ -92,9 +95,12 @@ def groups_of(
             values = tuple(result.row.get(key, "") for key in node.group_by)
             groups.setdefault(values, []).append(result)
     columns = list(dict.fromkeys(name for result in inputs for name in result.row))
+    keys = [dict(zip(node.group_by, values, strict=True)) for values in groups]
+    names = file_labels(name for name in node.group_by if name not in (*ENTITIES, "contrast"))
+    labels = {name: file_labels(key[name] for key in keys) for name in names}
     return [
-        Group(node, dict(zip(node.group_by, key, strict=True)), members, columns)
-        for key, members in groups.items()
+        Group(node, key, members, columns, {names[n]: labels[n][key[n]] for n in names})
+        for key, members in zip(keys, groups.values(), strict=True)
     ]
 
 
@@ -140,14 +146,6 @@ def _require_variables(names: Iterable[str], results: Sequence[Result]) -> None:
             raise unknown_variable(name, [known])
 
 
-def group_entities(groups: Sequence[Group]) -> list[dict[str, str]]:
-    """For file names, each group's values of the variables in GroupBy that are not entities."""
-    keys = [key for key in groups[0].key if key not in (*ENTITIES, "contrast")] if groups else []
-    names = file_labels(keys)
-    labels = {key: file_labels(group.key[key] for group in groups) for key in keys}
-    return [{names[key]: labels[key][group.key[key]] for key in keys} for group in groups]
-
-
 def design_of(group: Group, notices: list[str]) -> tuple[list[Result], pd.DataFrame]:
     """The inputs that have every variable, and their design. Demean sees only those inputs."""
     inputs, matrix = list(group.inputs), _matrix(group, group.inputs)
@@ -160,9 +158,8 @@ def design_of(group: Group, notices: list[str]) -> tuple[list[Result], pd.DataFr
         if not inputs:
             raise DesignError(f"No map has a value of each of {listing(columns)}.")
         matrix = _matrix(group, inputs)
-    alike: dict[bytes, set[str]] = {}
-    for result, row in zip(inputs, matrix.to_numpy(), strict=True):
-        alike.setdefault(row.tobytes(), set()).add(result.name)
+    rows = zip(map(np.ndarray.tobytes, matrix.to_numpy()), inputs, strict=True)
+    alike = grouped(dict.fromkeys((row, result.name) for row, result in rows))
     if mixed := [names for names in alike.values() if len(names) > 1]:
         raise InputError(
             f"{group.title} would average the contrasts {listing(sorted(mixed[0]))}. Add "
@@ -192,7 +189,9 @@ def _variables(group: Group, inputs: Sequence[Result], notices: list[str]) -> pd
     names = labels_of(table, "contrast")
     free = [name for name in dict.fromkeys(names) if name not in table]
     table = with_columns(table, {name: (names == name) * 1.0 for name in free})
-    return transform(table, group.node.instructions, notices)
+    for step in group.node.instructions:
+        table, _ = apply_instruction(table, step, notices)
+    return table
 
 
 def contrasts_of(group: Group, matrix: pd.DataFrame) -> Iterator[tuple[str, Weights]]:

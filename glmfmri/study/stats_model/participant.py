@@ -45,7 +45,6 @@ from glmfmri.study.stats_model.nodes import (
     Result,
     contrasts_of,
     design_of,
-    group_entities,
     groups_of,
     idle_replaces,
     shared,
@@ -142,8 +141,8 @@ class SubjectNodes:
             self.gaps += [*unmet_filters(node, graph, list(self.recipes)), *idle_replaces(groups)]
             if not groups:
                 self.gaps.append(f"No map reaches the node {node.name!r}.")
-            for group, entities in zip(groups, group_entities(groups), strict=True):
-                self._plan_group(group, entities)
+            for group in groups:
+                self._plan_group(group)
 
     def _request(self) -> Request:
         model, designs = self.graph.root.model, self.plan.designs
@@ -174,7 +173,7 @@ class SubjectNodes:
                 recipe = _Recipe(partial(_of_runs, runs, weights), weights, averages=name)
                 self.recipes[self._result(node.name, name, weights, runs)] = recipe
 
-    def _plan_group(self, group: Group, entities: dict[str, str]) -> None:
+    def _plan_group(self, group: Group) -> None:
         inputs, matrix = design_of(group, self.notices)
         runs = [index for source in inputs for index in source.runs]
         if len(set(runs)) < len(runs):
@@ -193,7 +192,7 @@ class SubjectNodes:
             of_runs = all(source.node == self.graph.root.name for source in inputs)
             averages = group.incoming if is_mean and of_runs and weights.kind == "t" else None
             result = self._result(group.node.name, name, weights, runs)
-            self.recipes[result] = _Recipe(compute, weights, inputs, entities, averages)
+            self.recipes[result] = _Recipe(compute, weights, inputs, group.entities, averages)
 
     def write(self, out: Transaction, fit: Fit) -> list[str]:
         """Write what the fit has not, and nodes.json, which says where each result is."""

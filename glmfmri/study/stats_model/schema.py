@@ -1,7 +1,7 @@
 """The parts of a BIDS Stats Models file, as far as they are supported."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
@@ -32,6 +32,7 @@ Name = Annotated[str, Field(min_length=1), AfterValidator(label)]
 Key = Annotated[Name, _spelt_as(*ENTITIES, "contrast")]
 Column = Annotated[Name, AfterValidator(lambda name: INTERCEPT if name == "1" else name)]
 Test = Annotated[Literal["t", "F", "pass"], _spelt_as("t", "F", "pass")]
+Level = Literal["Run", "Session", "Subject", "Dataset"]
 Row = tuple[Annotated[float, BeforeValidator(_weight)], ...]
 
 
@@ -108,10 +109,7 @@ class Transformations(Part):
 
 
 class Node(Part):
-    level: Annotated[
-        Literal["Run", "Session", "Subject", "Dataset"],
-        _spelt_as("Run", "Session", "Subject", "Dataset"),
-    ]
+    level: Annotated[Level, _spelt_as(*get_args(Level))]
     name: Name
     group_by: Several[Key]
     transformations: Transformations | None = None

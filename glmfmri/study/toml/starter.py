@@ -25,6 +25,7 @@ from glmfmri.study.participant_level import ParticipantLevel
 
 _MOST_FILES, _MOST_CONDITIONS = 200, 24
 _SMOOTHING_MM = 4, 8
+_NO_MODULATORS = ("onset", "duration", "trial_type")
 
 _TEMPLATE = """\
 # A glmfmri model. Times are in seconds. Remove the # before a setting to use it.
@@ -100,16 +101,15 @@ def write_starter(study: ParticipantLevel, path: Path) -> list[str]:
     if len(tasks) > 1:
         raise OptionError(f"A model is for one task. Choose --task from {listing(tasks)}.")
     runs = [run for unit in study.work.units for run in unit.runs]
-    column = study.model.model.condition_column
-    counts, numeric, response_time, notices = _survey(runs, column)
-    conditions = cells.in_natural_order(counts)
+    survey = _Survey(runs, study.model.model.condition_column)
+    counts, conditions, notices = survey.counts, survey.conditions, survey.hints
     counted = ", ".join(f"{as_toml(c)} ({counts[c]})" for c in conditions[:_MOST_CONDITIONS])
     about = (re.sub(r"[\x00-\x1f\x7f]", " ", line) for line in [f"Events: {counted}", *notices])
     has_confounds = any(run.confounds for run in runs)
     text = _TEMPLATE.format(
         inputs="\n".join(_inputs(study, runs)),
         about_events="\n".join(f"# {line}" for line in about),
-        model="\n".join(_model(runs[0], conditions, column, numeric, response_time)),
+        model="\n".join(_model(runs[0], survey)),
         motion="6  # or 0, 12, 24" if has_confounds else "0  # no confounds files were found",
         contrasts="\n".join(_contrasts(conditions)),
     )
@@ -122,33 +122,31 @@ def write_starter(study: ParticipantLevel, path: Path) -> list[str]:
     return conditions
 
 
-def _survey(
-    runs: Sequence[RunFiles], column: str | None
-) -> tuple[Counter[str], list[str], str | None, list[str]]:
-    """Events per condition, possible modulators and response times, and what to tell the user."""
-    counts: Counter[str] = Counter()
-    numeric: dict[str, None] = {}
-    notices: list[str] = []
-    errors, response_time = [], None
-    for path in islice(dict.fromkeys(run.events for run in runs if run.events), _MOST_FILES):
-        try:
-            table = read_events(path)
-            # A table of several runs is surveyed whole. The dry run says how to select from it.
-            others = [name for name in cells.headers(table) if entity_of(name) and name != column]
-            options = DesignOptions(condition_column=column, duration=0, ignore_columns=others)
-            events = clean_events(table, options, notices)
-        except GlmfmriError as error:
-            errors.append(str(error))
-            continue
-        counts.update(events.labels)
-        if response_time is None and (likely := likely_source(events)):
-            response_time = likely[0]
-        numeric |= {name: None for name in events.table if _varies(events.table, name)}
-    if not counts:
-        raise InputError(errors[0] if errors else "The runs have no events files. Add them.")
-    hints = [notice for notice in notices if as_notice(notice).code == "one_condition"][:1]
-    modulators = [name for name in numeric if name not in ("onset", "duration", column)]
-    return counts, modulators, response_time, hints
+class _Survey:
+    """What the runs' events hold, when `column` names their conditions."""
+
+    def __init__(self, runs: Sequence[RunFiles], column: str | None) -> None:
+        self.column, self.counts, self.response_time = column, Counter[str](), ""
+        numeric, notices, errors = list[str](), list[str](), []
+        for path in islice(dict.fromkeys(run.events for run in runs if run.events), _MOST_FILES):
+            try:
+                table = read_events(path)
+                # A table of several runs is surveyed whole. The dry run says how to select from it.
+                others = [key for key in cells.headers(table) if entity_of(key) and key != column]
+                options = DesignOptions(condition_column=column, duration=0, ignore_columns=others)
+                events = clean_events(table, options, notices)
+            except GlmfmriError as error:
+                errors.append(str(error))
+                continue
+            self.counts.update(events.labels)
+            if not self.response_time and (likely := likely_source(events)):
+                self.response_time = likely[0]
+            numeric += [name for name in events.table if _varies(events.table, name)]
+        if not self.counts:
+            raise InputError(errors[0] if errors else "The runs have no events files. Add them.")
+        self.conditions = cells.in_natural_order(self.counts)
+        self.hints = [text for text in notices if as_notice(text).code == "one_condition"][:1]
+        self.modulators = [name for name in dict.fromkeys(numeric) if name != column]
 
 
 def _varies(table: Any, name: str) -> bool:
@@ -156,7 +154,7 @@ def _varies(table: Any, name: str) -> bool:
         values = cells.numbers(table, KIND, list(table.columns).index(name))
     except InputError:
         return False
-    return name != "trial_type" and len(np.unique(values[np.isfinite(values)])) > 1
+    return name not in _NO_MODULATORS and len(np.unique(values[np.isfinite(values)])) > 1
 
 
 def _inputs(study: ParticipantLevel, runs: Sequence[RunFiles]) -> Iterator[str]:
@@ -172,24 +170,19 @@ def _inputs(study: ParticipantLevel, runs: Sequence[RunFiles]) -> Iterator[str]:
         yield "# pool_sessions = true  # one set of maps for all of a subject's sessions"
 
 
-def _model(
-    run: RunFiles,
-    conditions: list[str],
-    column: str | None,
-    numeric: list[str],
-    response_time: str | None,
-) -> Iterator[str]:
+def _model(run: RunFiles, survey: _Survey) -> Iterator[str]:
+    conditions, response_time = survey.conditions, survey.response_time
     if (grid := open_series(run.bold).grid) is not None:
         voxel = float(np.mean(grid.voxel_mm))
         width = int(np.clip(round(2 * voxel), *_SMOOTHING_MM))
         yield f"smooth = {width}  # FWHM in mm, proposed for voxels of {voxel:.2g} mm; 0 for none"
-    if column is not None:
-        yield f"condition_column = {as_toml(column)}"
+    if survey.column is not None:
+        yield f"condition_column = {as_toml(survey.column)}"
     yield f"# conditions = {as_toml(conditions[:_MOST_CONDITIONS])}  # the rest join the baseline"
     if response_time:
         yield "# Slower conditions pass for stronger ones, unless time on task is modelled:"
         yield f"# response_time = {as_toml(response_time)}"
-    if numeric:
+    if numeric := survey.modulators:
         yield f"# Columns of numbers, which can be modulators: {as_toml(numeric)}"
         example = sorted(numeric, key=lambda name: name == response_time)[:1]
         yield f"# modulators = {as_toml(example)}  # or CONDITION:COLUMN"
