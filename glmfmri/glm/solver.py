@@ -82,17 +82,26 @@ def prepare(
     factors = FactoredDesign.of(design).factors
     if noise == "ols":
         return factors, None
-    tr, outliers = design.tr, np.empty(0, dtype=int)
     if noise == "ar1":
         factors = replace(factors, modes=COSINES)  # Its lags count volumes, not seconds.
-    else:
-        task = design.frame[list(design.task_columns)].to_numpy()
-        outliers = outlying_volumes(factors, task, tr, values)
-    if len(outliers):
+    if len(outliers := find_spikes(design, values, noise, factors)):
         kept = design.kept.copy()
         kept[outliers] = False
         factors = FactoredDesign.of(replace(design, kept=kept)).factors
     if isinstance(modes := factors.modes, UnevenModes):
         residuals = modes.inverse(sample_residuals(factors, values, MANY_VOXELS))
         factors = replace(factors, modes=modes.fitted_to(residuals, factors.basis, factors.kept))
-    return factors, learn_noise(noise, factors, tr, values, outliers)
+    return factors, learn_noise(noise, factors, design.tr, values, outliers)
+
+
+def find_spikes(
+    design: Design, values: np.ndarray, noise: Noise, factors: Factorisation | None = None
+) -> np.ndarray:
+    """The volumes of `values` (volumes, voxels) that an artefact spoilt, if `noise` is auto.
+
+    `factors` are the design's, if they are at hand.
+    """
+    if noise != "auto":
+        return np.empty(0, int)
+    task = design.frame[list(design.task_columns)].to_numpy()
+    return outlying_volumes(factors or FactoredDesign.of(design).factors, task, design.tr, values)

@@ -126,7 +126,7 @@ def finish_chart(axes: Axes, x: str = "", y: str = "", title: str = "") -> Figur
     return cast(Figure, axes.figure)
 
 
-def add_keys(figure: Figure, keys: Mapping[str, Any], where: str = "upper right") -> Figure:
+def add_keys(figure: Figure, keys: Mapping[str, Any], where: Any = "upper right") -> Figure:
     """Give the whole figure a row of `keys`, which are artists by their labels, and return it."""
     figure.legend([*keys.values()], [*keys], loc=where, ncols=len(keys) or 1, **_KEYS)
     return figure

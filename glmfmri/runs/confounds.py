@@ -26,6 +26,10 @@ _Part: TypeAlias = str | os.PathLike[str] | pd.DataFrame | np.ndarray | Motion
 Confounds: TypeAlias = _Part | Sequence[_Part] | None
 
 
+_IS_MOTION = "is_motion"
+"""Among its `attrs`, this marks the table of another package's motion file."""
+
+
 class Choice(NamedTuple):
     table: pd.DataFrame | None
     censor: np.ndarray
@@ -56,7 +60,7 @@ def choose_confounds(
     notices = joined.attrs.get("notices", ())
     is_menu = [_is_menu(table, strategy is not None and table is tables[0]) for table in tables]
     if strategy is None and (options.confound_columns or not any(is_menu)):
-        return Choice(joined, np.zeros(volumes, bool), _with_motion(options, confounds), notices)
+        return Choice(joined, np.zeros(volumes, bool), _with_motion(options, tables), notices)
     if strategy is None:
         notices += (_DEFAULT_STRATEGY,)
         strategy = Strategy()
@@ -111,10 +115,10 @@ def _refuse_without_table(strategy: Strategy | None) -> None:
         )
 
 
-def _with_motion(options: DesignOptions, confounds: Confounds) -> DesignOptions:
+def _with_motion(options: DesignOptions, tables: list[pd.DataFrame]) -> DesignOptions:
     """Choosing columns of another table must not drop the motion that was given beside it."""
-    wanted, parts = options.confound_columns, parts_of(confounds)
-    if not wanted or len(parts) < 2 or not any(isinstance(part, Motion) for part in parts):
+    wanted = options.confound_columns
+    if not wanted or len(tables) < 2 or not any(table.attrs.get(_IS_MOTION) for table in tables):
         return options
     patterns = [pattern.strip() for request in wanted for pattern in request.split(",")]
     if any(cells.matching(pattern, MOTION) for pattern in patterns):
@@ -134,7 +138,7 @@ def load_confounds(confounds: Confounds) -> pd.DataFrame | None:
 
 def _load_all(confounds: Confounds) -> list[pd.DataFrame]:
     """The tables, with a name on every column that no other has."""
-    tables = [*map(_load, parts_of(confounds))]
+    tables = [*map(read_part, parts_of(confounds))]
     holders = [cells.source(table, KIND) for table in tables if set(MOTION) & set(table)]
     names = [name for table in tables for name in set(cells.headers(table))]
     if twice := [name for name in MOTION if names.count(name) > 1]:
@@ -143,10 +147,12 @@ def _load_all(confounds: Confounds) -> list[pd.DataFrame]:
     return [with_distinct_names(table, taken) for table in tables]
 
 
-def _load(part: Any) -> pd.DataFrame:
+def read_part(part: Any) -> pd.DataFrame:
     """One source of confounds as a table, with a row for each volume."""
     if isinstance(part, Motion):
-        return part.read()
+        table = part.read()
+        table.attrs[_IS_MOTION] = True
+        return table
     if isinstance(part, str | os.PathLike):
         return _read(Path(part))
     if isinstance(part, np.ndarray) and part.ndim in (1, 2):

@@ -1,17 +1,22 @@
 """The contrasts that a job is to write, by name, checked before any voxel is read."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from glmfmri.design import Design
-from glmfmri.errors import ContrastError
+from glmfmri.errors import ContrastError, NotEstimableError
 from glmfmri.glm import Fit
+from glmfmri.glm.across_runs import why_not_estimable
 from glmfmri.glm.expressions import ContrastSpec, Weights, quote, split_named
 from glmfmri.glm.fit import read_contrast
+from glmfmri.glm.run_fit import FactoredDesign
+from glmfmri.notices import Notice
 from glmfmri.options import as_several
 from glmfmri.public.arguments import check_type
 from glmfmri.results.folder import Transaction
+
+MISSING = "missing_contrast"
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,24 @@ class Request:
     @property
     def names(self) -> list[str]:
         return [*self.weights, *self.unreadable]
+
+    def estimable(
+        self, designs: Sequence[Design], has_ridge: bool = False
+    ) -> tuple[dict[str, Weights], list[Notice]]:
+        """The contrasts that these runs can estimate, and a notice for each of the others."""
+        runs, refused = [*map(FactoredDesign.of, designs)], {}
+        for name, weights in self.weights.items():
+            if not (has_ridge and weights.task_only) and (why := why_not_estimable(runs, weights)):
+                refused[name] = why
+        estimable = {name: weights for name, weights in self.weights.items() if name not in refused}
+        reasons = self.left_out(refused, any_remain=bool(estimable)).items()
+        return estimable, [Notice(MISSING, f"{name!r} gets no map. {why}") for name, why in reasons]
+
+    def left_out(self, refused: Mapping[str, str], any_remain: bool) -> dict[str, str]:
+        """By name, why each contrast is `refused` or unreadable. It raises unless they may be."""
+        if refused and not (self.optional and (self.shared or any_remain)):
+            raise NotEstimableError(next(iter(refused.values())))
+        return {**refused, **{name: why for name, (_, why) in self.unreadable.items()}}
 
 
 def named_specs(texts: Sequence[str]) -> dict[str, ContrastSpec]:
@@ -79,3 +102,9 @@ def against_baseline(designs: Sequence[Design]) -> dict[str, ContrastSpec]:
         for design in designs
         for term, basis in design.terms.items()
     }
+
+
+def weight_terms(rows: Iterable[Mapping[str, float]]) -> tuple[tuple[str, float], ...]:
+    """The columns and weights of a contrast's `rows`, in a form that compares between subjects."""
+    terms = (term for row in rows for term in sorted(row.items()))
+    return tuple((column, round(float(weight), 9)) for column, weight in terms if weight)

@@ -46,10 +46,10 @@ def bytes_per_column(designs: Sequence[Design]) -> int:
 
 def learn_subject(plan: Plan, reader: RunReader) -> ResponseLearner:
     """Learn the subject's curve from a sample of every run, before any run is fitted in full."""
-    check_learnable(plan.designs)
     designs, noise = plan.designs, plan.model.noise
-    surveys = [survey_run(designs[index], sample, noise) for index, sample in reader.samples()]
-    return ResponseLearner(learn_response(surveys), plan.designs)
+    first_last = reversed(range(len(designs)))  # so that it is in memory when the fit starts
+    surveys = [survey_run(designs[k], reader.sample(reader.read(k)), noise) for k in first_last]
+    return ResponseLearner(learn_response(surveys), designs)
 
 
 def curves_table(subject: SubjectResponse, latencies: np.ndarray) -> pd.DataFrame:

@@ -60,7 +60,7 @@ class Plan:
 
     @cached_property
     def motion(self) -> list[pd.DataFrame]:
-        return [head_motion(run.design, run.source.confounds) for run in self.runs]
+        return [head_motion(run.design, run.confounds or run.source.confounds) for run in self.runs]
 
     @cached_property
     def inputs(self) -> list[dict[str, Input]]:

@@ -18,9 +18,8 @@ from glmfmri.glm.noise.fitted import share_noise
 from glmfmri.glm.noise.outliers import outlier_notices
 from glmfmri.glm.noise.sharing import SharedSpectra
 from glmfmri.glm.run_fit import FactoredDesign
-from glmfmri.glm.solver import fit_prepared, prepare
+from glmfmri.glm.solver import find_spikes, fit_prepared, prepare
 from glmfmri.glm.units import PERCENT
-from glmfmri.io.memory import require_memory
 from glmfmri.io.regions import RegionColumns, Regions
 from glmfmri.io.stream import Columns
 from glmfmri.notices import Notice
@@ -28,7 +27,7 @@ from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_
 from glmfmri.runs.model import Model
 from glmfmri.runs.motion import check_runs
 from glmfmri.runs.plan import Plan, censors_empty_volumes
-from glmfmri.runs.reading import RunReader, find_spikes
+from glmfmri.runs.reading import RunReader
 from glmfmri.runs.run import by_run
 
 # A run's fit holds its coordinates and noise model. Seeds beyond this much read the runs again.
@@ -38,20 +37,14 @@ _BYTES_BESIDE_COORDINATES = 250
 _FEW_SERIES, _SEEDS_SIDE_BY_SIDE = 2000, 12
 
 
+UseFit = Callable[[str, Fit], None]
+
+
 @dataclass(frozen=True)
 class SeedNotices:
     """The notices that concern the runs, whatever the seed."""
 
     notices: tuple[str, ...]
-
-
-def check_ppi(plan: Plan, interaction: Interaction) -> None:
-    """Raise for all that shows without a voxel."""
-    if interaction not in ("neural", "bold"):
-        raise OptionError(f"interaction = {interaction!r}: give 'neural' or 'bold'.")
-    check_model(plan.model)
-    for design in plan.designs:
-        spare_dof(FactoredDesign.of(design))
 
 
 def check_model(model: Model) -> None:
@@ -63,85 +56,103 @@ def check_model(model: Model) -> None:
         )
 
 
-def fit_one_seed(plan: Plan, region: Any, interaction: Interaction, progress: Progress) -> Fit:
+@dataclass(frozen=True)
+class PpiPlan:
+    """The PPI of some `seeds` in some `runs`. Making one raises for all that shows without data."""
+
+    runs: Plan
+    seeds: RegionColumns
+    interaction: Interaction
+
+    def __post_init__(self) -> None:
+        if self.interaction not in ("neural", "bold"):
+            raise OptionError(f"interaction = {self.interaction!r}: give 'neural' or 'bold'.")
+        check_model(self.runs.model)
+        for design in self.runs.designs:
+            spare_dof(FactoredDesign.of(design))
+
+    @property
+    def memory(self) -> float:
+        """The bytes at the peak: the series that are held, and the fits of seeds done together."""
+        longest = max(len(design.kept) for design in self.runs.designs)
+        # Runs that are held stay while one seed's fit is written and the next is made.
+        held = self._bytes_of_series + 2 * self._bytes_per_seed if self.holds_runs else 0
+        return 6 * longest * self.runs.space.n_columns + held + self.at_once * self._bytes_per_seed
+
+    @property
+    def _bytes_of_series(self) -> int:
+        return 4 * self.runs.space.n_columns * sum(len(design.kept) for design in self.runs.designs)
+
+    @property
+    def _bytes_per_seed(self) -> int:
+        widths = (design.frame.shape[1] + 8 * len(design.terms) for design in self.runs.designs)
+        return self.runs.space.n_columns * sum(4 * n + _BYTES_BESIDE_COORDINATES for n in widths)
+
+    @property
+    def holds_runs(self) -> bool:
+        """Whether all runs' series take less room than all seeds' fits, as those of parcels do."""
+        of_fits = (len(self.seeds) - 1) * self._bytes_per_seed
+        return self._bytes_of_series < min(_BYTES_FOR_FITS, of_fits)
+
+    @property
+    def at_once(self) -> int:
+        """How many seeds are fitted from one reading of a run."""
+        most = int(_BYTES_FOR_FITS / self._bytes_per_seed)
+        if self.holds_runs:
+            most = _SEEDS_SIDE_BY_SIDE if self.runs.space.n_columns <= _FEW_SERIES else 1
+        return max(1, min(len(self.seeds), most))
+
+    def fit(self, progress: Progress) -> Fit:
+        """The fit of a plan that has one seed."""
+        fits: dict[str, Fit] = {}
+        of_runs = fit_seeds(self.runs, self, fits.__setitem__, progress).notices
+        (fit,) = fits.values()
+        return replace(fit, notices=(*self.seeds.notices, *of_runs, *fit.notices))
+
+
+def plan_one_seed(runs: Plan, region: Any, interaction: Interaction) -> PpiPlan:
     """`region` is anything that `Regions.of` takes, and must come to one region."""
-    seeds = Regions.of(region).on(plan.space)
+    seeds = Regions.of(region).on(runs.space)
     if len(seeds) > 1:
         raise OptionError(
             f"A fit has one seed, and ppi has {len(seeds)}: {listing(map(str, seeds.names))}. "
             "Choose one, as in Regions(atlas=..., only=NAME), or call fit_ppi."
         )
-    check_ppi(plan, interaction)
-    require_memory(ppi_memory(plan, 1), "The PPI", "Give a smaller mask.")
-    fits: list[Fit] = []
-    of_runs = fit_seeds(plan, seeds, interaction, lambda _, fit: fits.append(fit), progress)
-    return replace(fits[0], notices=(*seeds.notices, *of_runs.notices, *fits[0].notices))
-
-
-def ppi_memory(plan: Plan, seeds: int) -> float:
-    """The bytes at the peak: the series that are held, and the fits of the seeds done together."""
-    lengths = [len(design.kept) for design in plan.designs]
-    series, fits = 6 * max(lengths), _seeds_at_once(plan, seeds)
-    if _holds_runs(plan, seeds):  # they stay while one seed's fit is written and the next is made
-        series, fits = series + 4 * sum(lengths), fits + 2
-    return series * plan.space.n_columns + fits * _bytes_per_seed(plan)
-
-
-def _bytes_per_seed(plan: Plan) -> int:
-    widths = (design.frame.shape[1] + 8 * len(design.terms) for design in plan.designs)
-    return plan.space.n_columns * sum(4 * n + _BYTES_BESIDE_COORDINATES for n in widths)
-
-
-def _holds_runs(plan: Plan, seeds: int) -> bool:
-    """Whether all runs' series take less room than all seeds' fits, as those of parcels do."""
-    series = 4 * plan.space.n_columns * sum(len(design.kept) for design in plan.designs)
-    return series < min(_BYTES_FOR_FITS, (seeds - 1) * _bytes_per_seed(plan))
-
-
-def _seeds_at_once(plan: Plan, seeds: int) -> int:
-    most = int(_BYTES_FOR_FITS / _bytes_per_seed(plan))
-    if _holds_runs(plan, seeds):
-        most = _SEEDS_SIDE_BY_SIDE if plan.space.n_columns <= _FEW_SERIES else 1
-    return max(1, min(seeds, most))
+    return PpiPlan(runs, seeds, interaction)
 
 
 @censors_empty_volumes
 def fit_seeds(
-    plan: Plan,
-    seeds: RegionColumns,
-    interaction: Interaction,
-    use: Callable[[str, Fit], None],
-    progress: Progress = no_progress,
-    may_be_flat: bool = False,
+    plan: Plan, ppi: PpiPlan, use: UseFit, progress: Progress, may_be_flat: bool = False
 ) -> SeedNotices:
     """Call `use` with each seed's name and fit, in which the seed's own columns are untested.
 
     A seed with no signal in some run is an error, or if it `may_be_flat` is left out.
     """
-    reader = RunReader(plan, progress if len(seeds) == 1 else no_progress, seeds.columns)
-    read = cache(reader.read) if _holds_runs(plan, len(seeds)) else reader.read
-    runs: list[_SeededRun] = []
-    flat, sharing, timing = [], None, None
+    names = [*map(str, ppi.seeds.names)]
+    reader = RunReader(plan, progress if len(names) == 1 else no_progress, ppi.seeds.columns)
+    read = cache(reader.read) if ppi.holds_runs else reader.read
+    runs, flat = list[_SeededRun](), []
     for_each: Any = map_threads if plan.space.n_columns <= _FEW_SERIES else map
-    for block in blocks(len(seeds), _seeds_at_once(plan, len(seeds))):
+    for block in blocks(len(names), ppi.at_once):
         chosen, fitted = range(block.start, block.stop), []
         for index in range(len(plan.runs)):
-            progress("Fitting seeds", block.start, len(seeds))
+            progress("Fitting seeds", block.start, len(names))
             columns = read(index)
             if not block.start:
-                runs.append(_SeededRun(plan, index, columns, seeds, interaction, reader))
+                runs.append(_SeededRun(ppi, index, columns, reader))
             fitted.append(list(for_each(partial(runs[index].fit, columns, may_be_flat), chosen)))
             del columns
-        if timing is None:
+        if not block.start:
             timing = check_timing([run.scan for run in runs], plan.model.onset_shift)
             sharing = learn_sharing([run.noise for run in runs if run.noise])
-        fit_each = partial(_assembled, plan, runs, sharing, timing)
-        assembled = for_each(fit_each, zip(chosen, *fitted, strict=True))
-        for seed, fit in zip(chosen, assembled, strict=True):
+            assemble = partial(_assembled, plan, runs, sharing, timing)
+        assembled = for_each(assemble, zip(chosen, *fitted, strict=True))
+        for name, fit in zip(names[block], assembled, strict=True):
             if fit is None:
-                flat.append(str(seeds.names[seed]))
+                flat.append(name)
             else:
-                use(str(seeds.names[seed]), fit)
+                use(name, fit)
     notices = [*plan.notices, *by_run([outlier_notices(run.spikes) for run in runs])]
     if flat:
         text = f"These regions have no signal in some run, and are no seeds: {listing(flat, 30)}."
@@ -152,22 +163,15 @@ def fit_seeds(
 class _SeededRun:
     """What one run's seeds have in common, and their series. It holds none of the other data."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        index: int,
-        columns: Columns,
-        seeds: RegionColumns,
-        interaction: Interaction,
-        reader: RunReader,
-    ) -> None:
+    def __init__(self, ppi: PpiPlan, index: int, columns: Columns, reader: RunReader) -> None:
+        plan, seeds = ppi.runs, ppi.seeds
         given, values, kind = plan.designs[index], columns.values, plan.model.noise
         self._seeds, self._number, self._progress = seeds, index + 1, reader.progress(index)
         with serial_blas():
             # They are sought without the seed, which has them too and so would hide them.
             self.spikes = find_spikes(given, values, kind)
             design = replace(given, kept=given.kept & ~np.isin(range(len(values)), self.spikes))
-            self.designer = PpiDesigner(design, interaction)
+            self.designer = PpiDesigner(design, ppi.interaction)
             self._factors, noise = prepare(values, self.designer.unseeded, kind)
             self.noise = noise and ExtendedNoise(noise, self._factors, values)
         parts = np.split(columns.unsmoothed, np.cumsum([*map(len, seeds.members)])[:-1], axis=1)

@@ -3,18 +3,15 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from glmfmri.design import Design
-from glmfmri.glm import Noise
 from glmfmri.glm.checks.scan import take_sample
-from glmfmri.glm.noise.outliers import outlying_volumes
-from glmfmri.glm.run_fit import FactoredDesign
+from glmfmri.glm.solver import find_spikes as find_spikes
 from glmfmri.io.memory import memory_limit
 from glmfmri.io.stream import Columns
 from glmfmri.parallel import Progress
@@ -31,11 +28,10 @@ def spare_bytes(plan: Plan, n_unsmoothed: int) -> float:
 
 
 class RunReader:
-    """Holds at most one run in memory, and names the run in its reports of progress."""
+    """Keeps no run in memory, and names the run in its reports of progress."""
 
     def __init__(self, plan: Plan, progress: Progress, unsmoothed: ArrayLike = ()) -> None:
         self._plan, self._progress, self._unsmoothed = plan, progress, unsmoothed
-        self._first_run: Columns | None = None
 
     def progress(self, index: int) -> Progress:
         """The `Progress` for work on one run."""
@@ -47,27 +43,13 @@ class RunReader:
         return of_this_run
 
     def read(self, index: int) -> Columns:
-        """Read the run with this index. The first may be held already, from `samples`."""
-        held, self._first_run = self._first_run, None
-        if index == 0 and held is not None:
-            return held
-        del held  # so that two runs are never in memory
-        return self._fetch(index)
-
-    def _fetch(self, index: int) -> Columns:
+        """Read the run with this index."""
         return self._plan.read(index, self.progress(index), self._unsmoothed)
 
     def sample(self, columns: Columns) -> np.ndarray:
         """Some of a run's series, (volumes, voxels). They are the same voxels in every run."""
         longest = max(len(design.kept) for design in self._plan.designs)
         return take_sample(columns.values, longest, self._plan.space.grid is not None)
-
-    def samples(self) -> Iterator[tuple[int, np.ndarray]]:
-        """Each run's index and `sample`. The first run comes last, and is kept for `read`."""
-        for index in range(len(self._plan.runs) - 1, 0, -1):
-            yield index, self.sample(self.read(index))
-        self._first_run = self.read(0)
-        yield 0, self.sample(self._first_run)
 
 
 class OnceReader(RunReader):
@@ -87,11 +69,11 @@ class OnceReader(RunReader):
         """Whether a run can be given without opening its series."""
         return self._key(index) in self._runs
 
-    def _fetch(self, index: int) -> Columns:
+    def read(self, index: int) -> Columns:
         """The run with this index, whose arrays must not be changed."""
         if not self.has(index):
             self._put_latest_on_disk()
-            columns = super()._fetch(index)
+            columns = super().read(index)
             self._runs[self._key(index)] = lambda: columns
         return self._runs[self._key(index)]()
 
@@ -99,11 +81,6 @@ class OnceReader(RunReader):
         """A run's data (volumes, voxels), as `Fit.reread` gives them."""
         columns = self.read(index)
         return columns.values + columns.offset
-
-    def series(self, index: int, voxel: int) -> np.ndarray:
-        """One voxel's data (volumes,) in a run."""
-        columns = self.read(index)
-        return np.asarray(columns.values[:, voxel]) + columns.offset[voxel]
 
     def _key(self, index: int) -> tuple[int, bytes]:
         """A run whose empty volumes have since been censored must be read again."""
@@ -129,11 +106,3 @@ class OnceReader(RunReader):
         weakref.finalize(self, file.close)
         array.tofile(file)
         return partial(np.memmap, file, array.dtype, "r", shape=array.shape)
-
-
-def find_spikes(design: Design, values: np.ndarray, noise: Noise) -> np.ndarray:
-    """The volumes of `values` (volumes, voxels) that an artefact spoilt, if `noise` is auto."""
-    if noise != "auto":
-        return np.empty(0, int)
-    task = design.frame[list(design.task_columns)].to_numpy()
-    return outlying_volumes(FactoredDesign.of(design).factors, task, design.tr, values)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -26,11 +26,10 @@ from glmfmri.options import takes
 from glmfmri.public.arguments import check_type
 from glmfmri.public.nilearn_objects import from_nilearn
 from glmfmri.results.provenance import describe
-from glmfmri.runs import tables as run_tables
-from glmfmri.runs.confounds import parts_of
+from glmfmri.runs.confounds import parts_of, read_part
 from glmfmri.runs.event_tables import run_named_by
 from glmfmri.runs.extra_tables import find_extra_tables
-from glmfmri.runs.tables import Censor, Confounds, Events
+from glmfmri.runs.tables import Censor, Confounds, Events, build
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -71,14 +70,28 @@ class Run:
 
 
 @dataclass(frozen=True)
-class OpenRun:
+class _Header:
+    """A run of which only the image's header and the sidecars have been read."""
+
     source: Run
     series: Series
     timing: Timing
+
+    @property
+    def parts(self) -> list[Any]:
+        return [self.source.events, *parts_of(self.source.confounds), self.source.censor]
+
+
+@dataclass(frozen=True)
+class OpenRun(_Header):
+    """A run whose tables have been read too, and whose design is built."""
+
     design: Design
     notices: tuple[str, ...]
     events: pd.DataFrame | None = None
     """The events as they were read, in seconds from this run's start."""
+    confounds: Sequence[pd.DataFrame] = ()
+    """The tables as they were read, with the columns that the design leaves out."""
 
 
 Builder = Callable[[Timing, DesignOptions], Design]
@@ -116,12 +129,11 @@ def open_each(
 
     def design(index: int, options: DesignOptions) -> OpenRun:
         header = headers[index]
-        name = header.series.path.name if header.series.path else ""
-        options = for_entities(options, parse_entities(name))
+        options = for_entities(options, parse_entities((header.series.path or Path()).name))
         if not builders:
-            return _with_design(list(headers).index(index), list(headers.values()), options)
+            return _with_design(header, [*headers.values()], options)
         built = builders[index](header.timing, options)
-        return OpenRun(*header, built, (*header.timing.notices, *built.notices))
+        return OpenRun(**vars(header), design=built, notices=header.timing.notices + built.notices)
 
     for index in headers:
         results[index] = _attempt(design, index, options)
@@ -155,60 +167,41 @@ def _shows_early_stop(whole: OpenRun, timing: Timing, error: object) -> bool:
     )
 
 
-class _Header(NamedTuple):
-    run: Run
-    series: Series
-    timing: Timing
-
-    @property
-    def parts(self) -> list[Any]:
-        return [self.run.events, *parts_of(self.run.confounds), self.run.censor]
-
-
 def _open_header(run: Run) -> _Header:
     series = open_series(run.bold)
     timing = resolve_timing(series, run.tr, run.start_time, [*map(Path, run.sidecars)])
     return _Header(replace(run, censor=as_censor(run.censor)), series, timing)
 
 
-def _with_design(index: int, headers: Sequence[_Header], options: DesignOptions) -> OpenRun:
-    """Open run `index`: take its rows of any file that runs share, and build its design."""
-    run, series, timing = headers[index]
+def _with_design(header: _Header, headers: Sequence[_Header], options: DesignOptions) -> OpenRun:
+    """Take the run's rows of any file that it shares with others, and build its design."""
+    run, series, timing = header.source, header.series, header.timing
 
     def rows_of_run(part: Any) -> Any:
         may_be_shared = isinstance(part, Motion | AfniCensor)
-        return part.of_run(_place(part, index, headers)) if may_be_shared else part
+        return part.of_run(_place(part, header, headers)) if may_be_shared else part
 
-    confounds = [*map(rows_of_run, parts_of(run.confounds))]
+    parts, censor = [*map(rows_of_run, parts_of(run.confounds))], rows_of_run(run.censor)
     if strategy := run.strategy or options.strategy:
-        confounds += find_extra_tables(series.path, strategy.extra_tables)
+        parts += find_extra_tables(series.path, strategy.extra_tables)
         # The run now names those tables itself, so opening it again does not add them twice.
         strategy = strategy.model_copy(update={"extra_tables": ()})
-    run = replace(
-        run,
-        confounds=confounds if len(confounds) > 1 else next(iter(confounds), None),
-        censor=rows_of_run(run.censor),
-        strategy=strategy,
-    )
-    place = _place(run.events, index, headers)
+    confounds = parts if len(parts) > 1 else next(iter(parts), None)
+    run = replace(run, confounds=confounds, censor=censor, strategy=strategy)
+    place, tables = _place(run.events, header, headers), [*map(read_part, parts)]
     entities = run_named_by(series.path or Path())
-    design, notices, events = run_tables.build(
-        run.events, run.confounds, run.censor, place, options, strategy, entities
-    )
-    return OpenRun(run, series, timing, design, (*timing.notices, *notices), events)
+    design, notices, events = build(run.events, tables, censor, place, options, strategy, entities)
+    return OpenRun(run, series, timing, design, (*timing.notices, *notices), events, tables)
 
 
-def _place(source: Any, index: int, headers: Sequence[_Header]) -> Place:
-    """Where run `index` stands among the runs that share another package's `source`."""
-
-    def shares(header: _Header) -> bool:
-        return isinstance(source, Source) and any(map(source.is_like, header.parts))
-
-    sharing = [k for k, header in enumerate(headers) if k == index or shares(header)]
+def _place(source: Any, own: _Header, headers: Sequence[_Header]) -> Place:
+    """Where the run with its `own` header stands among those that share another package's file."""
+    is_like = source.is_like if isinstance(source, Source) else lambda part: False
+    sharing = [header for header in headers if header is own or any(map(is_like, header.parts))]
     return Place(
-        sharing.index(index),
-        tuple(FrameTimes.checked(headers[k].timing.frame_times) for k in sharing),
-        tuple(run_number(headers[k].series.path or "") for k in sharing),
+        [header is own for header in sharing].index(True),
+        tuple(FrameTimes.checked(header.timing.frame_times) for header in sharing),
+        tuple(run_number(header.series.path or "") for header in sharing),
     )
 
 
@@ -248,6 +241,6 @@ def design_matrix(
     ('face', 'house')
     """
     place = Place(0, (FrameTimes.checked(frame_times),), (None,))
-    built = run_tables.build(events, confounds, censor, place, DesignOptions(**options))
+    built = build(events, confounds, censor, place, DesignOptions(**options))
     warn_of(built.notices)
     return built.design

@@ -10,6 +10,7 @@ from glmfmri.cli import main
 from glmfmri.design.strategies import MOTION
 from glmfmri.errors import InputError, OptionError
 from glmfmri.io.formats import AfniCensor
+from glmfmri.runs.opening import open_plan
 
 TIMES = 2.0 * np.arange(150)
 
@@ -148,3 +149,13 @@ def test_afnis_censor_file_censors_and_is_no_confound(scan, blocks, fit_command)
         gf.design_matrix(blocks, TIMES, "first.1D")
     (notice,) = gf.design_matrix(blocks, TIMES, "flags.txt").notices
     assert (notice.code, notice.level) == ("flags_as_confound", "warning")
+
+
+def test_the_motion_that_is_checked_is_from_the_one_reading_of_the_confounds(tmp_path, rng):
+    motion = pd.DataFrame(rng.normal(0, 0.01, (40, 6)), columns=MOTION)
+    motion.to_csv(file := tmp_path / "confounds.tsv", sep="\t", index=False)
+    events = pd.DataFrame({"onset": [10, 40], "duration": 10, "trial_type": "a"})
+    run = gf.Run(rng.normal(100, 1, (40, 5)), events, file, tr=2)
+    plan = open_plan(run, None, gf.Model(confound_columns="trans_x"))
+    file.unlink()
+    np.testing.assert_allclose(plan.motion[0][list(MOTION)], motion)

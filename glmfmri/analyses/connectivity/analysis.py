@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.connectivity.compute import (
@@ -33,7 +34,6 @@ from glmfmri.engine.result import Result
 from glmfmri.engine.step import Flag, OnPage, Subject, SubjectStep
 from glmfmri.errors import (
     InputError,
-    NotEstimableError,
     OptionError,
     counted,
     listing,
@@ -44,7 +44,7 @@ from glmfmri.glm.connectivity.ppi import stimuli_in
 from glmfmri.glm.expressions import ContrastSpec, Weights
 from glmfmri.group.places.wording import outcome
 from glmfmri.inference.options import InferenceOptions, ThresholdOptions
-from glmfmri.io.regions import Regions
+from glmfmri.io.regions import RegionColumns, Regions
 from glmfmri.io.regions.placing import is_hemisphere
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
@@ -56,12 +56,12 @@ from glmfmri.report.finding import Finding
 from glmfmri.results.folder import Transaction
 from glmfmri.results.maps import contrast_stem
 from glmfmri.results.saved import Saved
-from glmfmri.runs.contrasts import Request, request_of, share_contrasts
+from glmfmri.runs.contrasts import MISSING, Request, request_of, share_contrasts
 from glmfmri.runs.event_counts import fewest_events
 from glmfmri.runs.model import Model
 from glmfmri.runs.opening import open_plan
 from glmfmri.runs.plan import Plan
-from glmfmri.runs.ppi import check_model, check_ppi, ppi_memory
+from glmfmri.runs.ppi import PpiPlan, check_model
 from glmfmri.runs.run import Run, as_runs
 from glmfmri.saving import with_origin
 from glmfmri.table import Table, number
@@ -123,39 +123,43 @@ def plan_connectivity(
         # A study has it for its other steps, and these methods must not claim it.
         runs = replace(runs, model=runs.model.model_copy(update={"response_time": None}))
     planned = plan_threshold(threshold, runs.space, regions, for_subject)
-    placed, trials = for_subject(regions).fixed.on(runs.space, request.shared), None
-    notices = [*runs.notices, *planned.notices, *placed.notices]
+    placed = for_subject(regions).fixed.on(runs.space, request.shared)
+    notices = (*runs.notices, *planned.notices, *placed.notices)
     is_partial = request.shared and is_hemisphere(runs.space)
-    seeds = _seeds(options, regions, [*map(str, placed.names)], is_partial, runs.space)
+    seeds = _seeds(options, regions, placed, runs.space, is_partial)
     if is_partial:
         text = "Each hemisphere is a file of its own, so seeds are related only to their own side."
-        notices.append(Notice("within_hemisphere", text))
-    if "ppi" in options.kinds:
-        check_ppi(runs, options.interaction)
-    if "series" in options.kinds:
-        trials = _plan_trials(runs, options)
+        notices += (Notice("within_hemisphere", text),)
+    # Without seeds every region is one, for the pairs alone.
+    seeded = RegionColumns((*seeds,), (*seeds.values(),), placed.n_columns) if seeds else placed
+    ppi = PpiPlan(runs, seeded, options.interaction) if "ppi" in options.kinds else None
+    trials = _plan_trials(runs, options) if "series" in options.kinds else None
     contrasts: dict[Kind, dict[str, Weights]] = {kind: {} for kind in options.kinds}
-    refused = {name: why for name, (_, why) in request.unreadable.items()}
+    refused = {}
     for kind, (name, weights) in product(options.kinds, request.weights.items()):
         if reason := _why_untestable(weights, runs, trials if kind == "series" else None):
             refused[f"{name}_{kind}"] = reason
         else:
             contrasts[kind][name] = weights
-    if refused and not (request.optional and (request.shared or any(contrasts.values()))):
-        raise NotEstimableError(next(iter(refused.values())))
-    notices += [Notice("missing_contrast", f"{k} is left out. {why}") for k, why in refused.items()]
+    refused = request.left_out(refused, any(contrasts.values()))
+    notices += tuple(Notice(MISSING, f"{name} is left out. {why}") for name, why in refused.items())
     if getattr(asked, "permutations", None):
-        notices.append(_NOT_PERMUTED)
+        notices += (_NOT_PERMUTED,)
     return ConnectivityPlan(
-        runs, planned, options, regions, placed, seeds, contrasts, refused, trials, (*notices,)
+        runs, planned, options, regions, placed, seeds, contrasts, refused, ppi, trials, notices
     )
 
 
 def _seeds(
-    options: ConnectivityOptions, regions: Regions, names: list[str], is_partial: bool, space: Space
-) -> list[str]:
-    """`names` are the regions that have data. A hemisphere `is_partial`, and may lack any."""
-    single = [*regions.masks, *regions.spheres]
+    options: ConnectivityOptions,
+    regions: Regions,
+    placed: RegionColumns,
+    space: Space,
+    is_partial: bool,
+) -> dict[str, np.ndarray]:
+    """The columns of each seed. A hemisphere `is_partial`, and may lack any."""
+    columns = {str(name): members for name, members in placed}
+    single, names = [*regions.masks, *regions.spheres], [*columns]
     seeds = dict[str, None]()
     for pattern in options.seeds:
         matches = cells.matching(pattern, list(dict.fromkeys([*names, *single])))
@@ -177,7 +181,7 @@ def _seeds(
             f"The seed {listing(empty)} is empty: none of it lies in the mask. Give it in the same "
             "space as the data, or make it larger."
         )
-    return [name for name in seeds if name in names]
+    return {name: columns[name] for name in seeds if name in columns}
 
 
 def _plan_trials(runs: Plan, options: ConnectivityOptions) -> TrialsPlan:
@@ -235,13 +239,12 @@ class ConnectivityStep(SubjectStep[ConnectivityPlan, Fitted, ConnectivityRecord]
         is_asked = getattr(plan.options, "contrasts", None) or not all(plan.contrasts.values())
         refused = plan.refused.items() if is_asked else ()
         gaps = {name: f"No subject has the connectivity {name}. {why}" for name, why in refused}
-        for pattern in (p for p in plan.options.seeds if not cells.matching(p, plan.seeds)):
+        for pattern in (p for p in plan.options.seeds if not cells.matching(p, [*plan.seeds])):
             gaps[f"the seed {pattern}"] = f"No region with data is called {pattern!r}."
         return gaps
 
     def memory(self, plan: ConnectivityPlan) -> float:
-        seeds = len(plan.seeds or plan.regions)
-        of_ppi = ppi_memory(plan.runs, seeds) if "ppi" in plan.contrasts else 0
+        of_ppi = plan.ppi.memory if plan.ppi else 0
         if plan.trials is None:
             return of_ppi
         # Once they are estimated, the trials are held with a copy and with a few seeds' maps.

@@ -33,8 +33,10 @@ from glmfmri.results.maps import contrast_maps
 from glmfmri.results.names import file_labels
 from glmfmri.results.outputs import Json, Mask, Output, Tsv, write_outputs
 from glmfmri.results.provenance import AS_SAVED, Record
+from glmfmri.runs.contrasts import weight_terms
 from glmfmri.runs.event_counts import event_counts
 from glmfmri.runs.plan import Plan, describe_plan
+from glmfmri.runs.ppi import PpiPlan
 from glmfmri.runs.record import RunsRecord
 from glmfmri.thresholds.batch import Key
 from glmfmri.thresholds.planned import PlannedThreshold
@@ -93,12 +95,13 @@ class ConnectivityPlan:
     options: ConnectivityOptions
     asked: Regions
     regions: RegionColumns
-    seeds: list[str]
-    """Those that get maps."""
+    seeds: dict[str, np.ndarray]
+    """The columns of those that get maps, by name."""
     contrasts: dict[Kind, dict[str, Weights]]
     """Those that each method can test, as weights on conditions."""
     refused: dict[str, str]
     """Why each of the others is left out."""
+    ppi: PpiPlan | None
     trials: TrialsPlan | None
     notices: tuple[str, ...]
 
@@ -111,11 +114,6 @@ class ConnectivityPlan:
             for name in contrasts
             for seed in self.seeds
         )
-
-    def columns_of(self, seeds: Sequence[str]) -> RegionColumns:
-        members = {str(name): columns for name, columns in self.regions}
-        chosen = tuple(members[name] for name in seeds)
-        return RegionColumns(tuple(seeds), chosen, self.regions.n_columns)
 
 
 def map_name(contrast: str, kind: str, seed: str) -> str:
@@ -155,9 +153,9 @@ class Writer:
             threshold=plan.threshold.options,
             prefix=prefix,
             regions=plan.asked.title,
-            seeds={str(name): len(columns) for name, columns in plan.columns_of(plan.seeds)},
+            seeds={name: len(columns) for name, columns in plan.seeds.items()},
             expressions={name: weights.text for name, weights in contrasts.items()},
-            weights={name: _terms(weights) for name, weights in contrasts.items()},
+            weights={name: weight_terms(weights.named_rows) for name, weights in contrasts.items()},
             maps={name: MapRecord(**about) for name, about in self.maps.items()},
             missing=tuple(plan.refused),
             events=tuple(dict(event_counts(design)) for design in runs.designs),
@@ -192,7 +190,7 @@ class Writer:
         # Parcels are all seeds, unless some are named for maps.
         has_seeds = plan.seeds or (plan.runs.space.parcels and not plan.options.seeds)
         if isinstance(fitted, Fit):
-            ppi._add(plan.seeds[0], fitted)
+            ppi._add(next(iter(plan.seeds)), fitted)
         elif fitted is None and plan.contrasts.get("ppi") and has_seeds:
             ppi._fit(self.progress)
         for names, contrast in ppi._maps.items():
@@ -225,14 +223,6 @@ class Writer:
         for seed in plan.seeds:
             for name, weights in contrasts.items():
                 self._add_map("series", (seed, name), series.contrast(weights, seed))
-
-
-def _terms(weights: Weights) -> tuple[tuple[str, float], ...]:
-    """Each condition's weight, in a form that can be compared between subjects."""
-    terms = (
-        term for row in weights.matrix for term in sorted(zip(weights.columns, row, strict=True))
-    )
-    return tuple((name, round(float(weight), 9)) for name, weight in terms if weight)
 
 
 def _describe(design: Design, outliers: set[int]) -> dict[str, Any]:

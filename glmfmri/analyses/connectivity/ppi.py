@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from glmfmri.notices import Notice, merge_notices
 from glmfmri.options import Options
 from glmfmri.parallel import Progress
 from glmfmri.public.arguments import checked
-from glmfmri.runs.ppi import fit_seeds
+from glmfmri.runs.ppi import PpiPlan, fit_seeds
 from glmfmri.saving import Folder, save_result
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class Ppi:
     @checked
     def contrast(self, name: str | None = None, seed: str | int | None = None) -> Contrast:
         """The map of one `seed`, for the contrast with this `name` or expression."""
-        name, seeds = self._named(name), self._plan.seeds
+        name, seeds = self._named(name), [*self._plan.seeds]
         key = seeds[0] if seed is None and len(seeds) == 1 else str(seed), name
         if key not in self._maps:
             choice = f"Name one of {listing(seeds)}" if seeds else "No seed has a map. Call matrix"
@@ -125,11 +125,9 @@ class Ppi:
         return name if name in names else names[0]
 
     def _fit(self, progress: Progress) -> None:
-        """Fit the plan's seeds. Without any, every region is one, for the pairs alone."""
-        plan = self._plan
-        seeds = plan.columns_of(plan.seeds) if plan.seeds else plan.regions
-        how = plan.options.interaction, self._add, progress
-        self._of_runs = fit_seeds(plan.runs, seeds, *how, may_be_flat=not plan.seeds).notices
+        """Fit the plan's seeds. If none gets a map, those with no signal are passed over."""
+        ppi, may_be_flat = cast(PpiPlan, self._plan.ppi), not self._plan.seeds
+        self._of_runs = fit_seeds(ppi.runs, ppi, self._add, progress, may_be_flat).notices
 
     def _add(self, seed: str, fit: Fit) -> None:
         """Take what is needed of one seed's fit, which is too large to keep."""

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import pandas as pd
 
 from glmfmri.analyses.fit import FitInputs, FitInterface, FitKeywords
 from glmfmri.analyses.fit.compute import (
     FitPlan,
-    fit_memory,
-    fit_plan,
+    RunsToFit,
     lacking_parts,
     plan_fit,
 )
@@ -32,24 +31,26 @@ from glmfmri.results.folder import OutputFolder, Transaction
 from glmfmri.results.maps import contrast_stem
 from glmfmri.results.provenance import InputFile
 from glmfmri.results.saved import Saved
-from glmfmri.runs.contrasts import Request
+from glmfmri.runs.contrasts import Request, weight_terms
 from glmfmri.runs.event_counts import event_counts, fewest_events
 from glmfmri.runs.model import Model
 from glmfmri.runs.opening import open_plan
 from glmfmri.runs.plan import Plan
 from glmfmri.runs.run import Run
-from glmfmri.saving import with_origin
+from glmfmri.saving import Origin, with_origin
 from glmfmri.table import Table, number
 from glmfmri.thresholds.record import map_finding
 
 if TYPE_CHECKING:
     from glmfmri.report.brains import Scene
     from glmfmri.report.page import Chapter
+    from glmfmri.runs.ppi import PpiPlan
 
-_NO_CONTRASTS = Request({}, optional=True)
+
+Fittable: TypeAlias = "RunsToFit | PpiPlan"
 
 
-class FirstLevel(FitInterface, SubjectStep[FitPlan, Fit | FitWriter, FitRecord]):
+class FirstLevel(FitInterface, SubjectStep[Any, Any, FitRecord]):
     title = "First-level fit"
     options = Model
     result = SavedFit
@@ -76,7 +77,9 @@ class FirstLevel(FitInterface, SubjectStep[FitPlan, Fit | FitWriter, FitRecord])
         return inputs, FitKeywords(runs.model, options("threshold"))
 
     plan = staticmethod(plan_fit)
-    memory = staticmethod(fit_memory)
+
+    def memory(self, plan: Fittable) -> float:
+        return plan.memory
 
     def gaps(self, plan: FitPlan) -> Mapping[str, str]:
         unreadable = plan.request.unreadable.items()
@@ -91,8 +94,8 @@ class FirstLevel(FitInterface, SubjectStep[FitPlan, Fit | FitWriter, FitRecord])
         stems = [contrast_stem("", label, "z") for label in plan.labels.values()]
         return [stem + plan.runs.space.extension for stem in [*stems, "mask"]]
 
-    def compute(self, plan: FitPlan, progress: Progress = no_progress) -> Fit:
-        return fit_plan(plan.runs, progress)
+    def compute(self, plan: Fittable, progress: Progress = no_progress) -> Fit:
+        return plan.fit(progress)
 
     def work_in(self, plan: FitPlan, folder: OutputFolder, progress: Progress) -> FitWriter:
         """The parts of the earlier job that still hold are taken over, and so may the fit be."""
@@ -146,10 +149,8 @@ class FirstLevel(FitInterface, SubjectStep[FitPlan, Fit | FitWriter, FitRecord])
         for name, about in record.contrasts.items():
             if about.inference is not None:
                 file = saved.image_name(contrast_stem(record.prefix, about.label, "effect"))
-                rows = read_sidecar(saved.folder / file).get("Weights", [])
-                terms = (term for row in rows for term in sorted(row.items()))
-                weights = ((column, round(weight, 9)) for column, weight in terms if weight)
-                yield Offer(name, file, about.expression, tuple(weights), conditions=conditions)
+                weights = weight_terms(read_sidecar(saved.folder / file).get("Weights", []))
+                yield Offer(name, file, about.expression, weights, conditions=conditions)
 
     def methods(self, jobs: Sequence[Saved]) -> str:
         from glmfmri.analyses.fit.report import fit_sentences
@@ -262,16 +263,14 @@ def fit_glm(
     model = Model(hrf=hrf, high_pass=high_pass, noise=noise, smooth=smooth, ridge=ridge, **options)
     if interaction is not None and ppi is None:
         raise OptionError("The option interaction belongs to a PPI. Give a seed as ppi.")
-    plan = open_plan(runs, mask, model)
+    opened, how = open_plan(runs, mask, model), interaction or "neural"
+    plan: Fittable
     if ppi is None:
-        whole = STEP.plan(
-            FitInputs(plan, contrast=_NO_CONTRASTS), FitKeywords(model, InferenceOptions())
-        )
-        fit = with_origin(cast(Fit, STEP.work(whole, progress)), "fit", plan)
+        plan, origin = RunsToFit(opened), Origin("fit", opened)
     else:
-        from glmfmri.runs.ppi import fit_one_seed  # a plain fit does without its solvers
+        from glmfmri.runs.ppi import plan_one_seed  # a plain fit does without its solvers
 
-        fit = fit_one_seed(plan, ppi, interaction or "neural", progress)
-        with_origin(fit, "connectivity", (plan, ppi, interaction or "neural"))
+        plan, origin = plan_one_seed(opened, ppi, how), Origin("connectivity", (opened, ppi, how))
+    fit = with_origin(STEP.work(plan, progress), *origin)
     warn_of((*fit.notices, *fit.checks.warnings))
     return fit

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glmfmri.analyses.fit import FitInputs, FitKeywords
-from glmfmri.errors import InputError, NotEstimableError
+from glmfmri.errors import InputError
 from glmfmri.glm import Fit, RunFit, assemble_fit, fit_run
-from glmfmri.glm.across_runs import why_not_estimable
 from glmfmri.glm.checks.response import check_fixed_response, check_learnt_response, undone_shift
 from glmfmri.glm.checks.scan import scan_run
 from glmfmri.glm.checks.timing import check_timing
@@ -28,7 +27,7 @@ from glmfmri.runs.learning import bytes_per_column, check_learnable, learn_subje
 from glmfmri.runs.model import Model
 from glmfmri.runs.motion import check_runs
 from glmfmri.runs.plan import Plan, censors_empty_volumes, make_plan
-from glmfmri.runs.reading import RunReader, spare_bytes
+from glmfmri.runs.reading import OnceReader, RunReader, spare_bytes
 from glmfmri.runs.run import as_runs, by_run, open_runs
 from glmfmri.thresholds.batch import check_conjunctions
 from glmfmri.thresholds.member import check_joinable
@@ -43,9 +42,27 @@ _BYTES_PER_COLUMN = 600  # a run's estimates and noise model stay until the maps
 
 
 @dataclass(frozen=True)
-class FitPlan:
-    inputs: FitInputs
+class RunsToFit:
+    """The plan of `fit_glm`, which is asked for no contrast until the fit has been made."""
+
     runs: Plan
+
+    def __post_init__(self) -> None:
+        check_learnable(self.runs.designs)
+
+    @property
+    def memory(self) -> float:
+        return _memory(self.runs)
+
+    def fit(self, progress: Progress) -> Fit:
+        return fit_plan(self.runs, progress)
+
+
+@dataclass(frozen=True)
+class FitPlan(RunsToFit):
+    """The plan of a fit that is to be written, with all that is asked of it."""
+
+    inputs: FitInputs
     request: Request
     estimable: dict[str, Weights]
     """The contrasts that get maps, by name."""
@@ -60,28 +77,27 @@ class FitPlan:
         """The columns that are also read as they are, since smoothing mixes regions' signals."""
         return self.regions.columns if self.regions and self.runs.model.smooth else np.zeros(0, int)
 
+    @property
+    def memory(self) -> float:
+        return _memory(self.runs, len(self.unsmoothed), bool(self.threshold.options.permutations))
+
 
 def plan_fit(inputs: FitInputs, keywords: FitKeywords) -> FitPlan:
     """Check the runs, contrasts, threshold and regions, and place them in the data's space."""
-    runs, request = _open(inputs, keywords.model)
-    check_learnable(runs.designs)
-    options = keywords.threshold
+    (runs, request), options = _open(inputs, keywords.model), keywords.threshold
     if inputs.threshold_mask is not None:
         options = ThresholdTable(**options.given(), mask=inputs.threshold_mask)
     _check_threshold(options, runs.model, request)
     asked = Regions() if inputs.regions is None else Regions.of(inputs.regions)
     threshold = plan_threshold(options, runs.space, asked, inputs.for_subject)
-    refused, notices = _refusals(runs, request), [*runs.notices, *threshold.notices]
-    for name, reason in refused.items():
-        notices.append(Notice("missing_contrast", f"{name!r} gets no map. {reason}"))
-    placed = None
+    estimable, of_contrasts = request.estimable(runs.designs, bool(runs.model.ridge))
+    notices, placed = (*runs.notices, *threshold.notices, *of_contrasts), None
     if asked:
         regions = inputs.for_subject(asked)
         placed = place_regions(regions, runs.space, runs.designs, request.weights, request.shared)
         notices += placed.notices
-    estimable = {name: weights for name, weights in request.weights.items() if name not in refused}
     labels = file_labels(request.names)
-    return FitPlan(inputs, runs, request, estimable, labels, threshold, placed, (*notices,))
+    return FitPlan(runs, inputs, request, estimable, labels, threshold, placed, notices)
 
 
 def _open(inputs: FitInputs, model: Model) -> tuple[Plan, Request]:
@@ -112,27 +128,13 @@ def lacking_parts(options: InferenceOptions, request: Request) -> list[str]:
     return [part for part in named if part not in request.names]
 
 
-def _refusals(plan: Plan, request: Request) -> dict[str, str]:
-    """By name, why a contrast cannot be estimated. That is an error unless it may be left out."""
-    refused, runs = {}, [*map(FactoredDesign.of, plan.designs)] if request.weights else []
-    for name, weights in request.weights.items():
-        has_ridge = plan.model.ridge and weights.task_only
-        if not has_ridge and (reason := why_not_estimable(runs, weights)):
-            refused[name] = reason
-    none_left = len(refused) == len(request.weights) and not request.shared
-    if refused and (not request.optional or none_left):
-        raise NotEstimableError(next(iter(refused.values())))
-    return refused | {name: reason for name, (_, reason) in request.unreadable.items()}
-
-
-def fit_memory(plan: FitPlan) -> float:
+def _memory(runs: Plan, unsmoothed: int = 0, is_permuted: bool = False) -> float:
     """The bytes that a fit holds at its peak. If memory is short, it holds one run at a time."""
-    runs, volumes = plan.runs, [len(design.kept) for design in plan.runs.designs]
+    volumes = [len(design.kept) for design in runs.designs]
     series = 6 * max(volumes)
-    if plan.threshold.options.permutations:  # a run is read again in float64, beside the directions
+    if is_permuted:  # a run is read again in float64, beside the directions
         series = 12 * max(volumes) + 4 * min(sum(volumes), MOST_DOF)
     kept = _BYTES_PER_COLUMN * len(volumes) + bytes_per_column(runs.designs)
-    unsmoothed = len(plan.unsmoothed)
     others = 4 * max(volumes) * unsmoothed + spare_bytes(runs, unsmoothed)
     return runs.space.n_columns * (series + kept) + others
 
@@ -145,8 +147,9 @@ def fit_plan(
     reader: RunReader | None = None,
 ) -> Fit:
     """Fit every run of a plan, and check the result. A `reader` may hold the runs for later."""
-    reader = reader or RunReader(plan, progress)
-    learner = learn_subject(plan, reader) if plan.designs[0].response.is_learnt else None
+    is_learnt = plan.designs[0].response.is_learnt  # each run is then looked at twice
+    reader = reader or (OnceReader if is_learnt else RunReader)(plan, progress)
+    learner = learn_subject(plan, reader) if is_learnt else None
     fits, scans = [], []
     for index, opened in enumerate(plan.runs):
         run, columns = fit_one(plan, index, reader, learner)

@@ -17,9 +17,7 @@ from glmfmri.engine.offers import Offer
 from glmfmri.engine.step import Flag
 from glmfmri.errors import ContrastError, InputError
 from glmfmri.glm import Contrast
-from glmfmri.glm.across_runs import why_not_estimable
 from glmfmri.glm.expressions import Weights
-from glmfmri.glm.run_fit import FactoredDesign
 from glmfmri.inference.options import InferenceOptions, ThresholdOptions
 from glmfmri.io.regions import Regions, resolve_mask
 from glmfmri.notices import Notice, merge_notices
@@ -73,25 +71,17 @@ class ContrastStep(ThresholdStep):
         specs, jobs = named_specs(inputs.contrast), _fits_in(inputs.fits)
         check_conjunctions(keywords.threshold, specs)
         root = Path(os.path.commonpath([job.folder for job in jobs]))
-        wanted, lacking = list[GivenMap](), dict[str, list[str]]()
+        wanted, lacking = list[GivenMap](), dict[str, list[Notice]]()
         labels = file_labels(specs)
         for job in jobs:
             fit = SavedFit(job)
-            request = share_contrasts(specs, fit.designs)
-            runs = [*map(FactoredDesign.of, fit.designs)]
-            reasons = {name: why for name, (_, why) in request.unreadable.items()}
             start = (job.folder / f"{fit.record.prefix}_").relative_to(root).as_posix()[:-1]
-            file = job.folder / (fit.record.prefix + ESTIMATES)
-            for name, weights in request.weights.items():
-                if reason := why_not_estimable(runs, weights):
-                    reasons[name] = reason
-                else:
-                    source = file if job.has(file.name) else job.manifest
-                    wanted.append(NewContrast(source, Key(start, name), labels[name], fit, weights))
-            lacking[start or job.job] = [
-                Notice("missing_contrast", f"{name!r} gets no map. {why}")
-                for name, why in reasons.items()
-            ]
+            file = fit.record.prefix + ESTIMATES
+            source = job.folder / file if job.has(file) else job.manifest
+            request = share_contrasts(specs, fit.designs)
+            estimable, lacking[start or job.job] = request.estimable(fit.designs)
+            for name, weights in estimable.items():
+                wanted.append(NewContrast(source, Key(start, name), labels[name], fit, weights))
         notices = merge_notices(lacking)
         if specs.keys() - {given.key.name for given in wanted}:
             raise ContrastError("\n".join(notices))

@@ -330,13 +330,17 @@ class FitWriter:
         with self._parts.writing(out, f"peak of {name}", key) as part:
             if part.is_new and (plan.inputs.has_report or all(map(self._reader.has, runs))):
                 fits = {k: self._fit.runs[k] for k in runs if self._fit.runs[k].tested[voxel]}
-                splits = [split_series(fits[k], voxel, self._reader.series(k, voxel)) for k in fits]
+                splits = [split_series(fits[k], voxel, self._series(k, voxel)) for k in fits]
                 start = f"{out.prefix}contrast-{plan.labels[name]}_desc-peak_"
                 tables = map(_measured_and_fitted, fits, splits)
                 out.write_table(f"{start}timeseries.tsv", pd.concat(tables, ignore_index=True))
                 out.write_json(f"{start}timeseries.json", sidecar)
                 if len(response := around_onsets([*fits.values()], splits, plan.estimable[name])):
                     out.write_table(f"{start}response.tsv", response)
+
+    def _series(self, index: int, voxel: int) -> np.ndarray:
+        columns = self._reader.read(index)
+        return np.asarray(columns.values[:, voxel]) + columns.offset[voxel]
 
     def _write_regions(self, out: Transaction, placed: SubjectRegions) -> MeasuredRegions:
         """The regions' mean series are saved, so that a new contrast needs no run."""
