@@ -140,7 +140,7 @@ def test_many_classes_are_summed_sparsely_to_the_same_scores(make, as_image, mon
     image, atlas = as_image(x, (4, 3, 3)), np.ones((4, 3, 3), int)
     options = {"radius": 4, "permutations": 3, "atlas": atlas, "mask": "1"}
     sparse = gf.searchlight(image, y, groups, **options)
-    monkeypatch.setattr("glmfmri.models.lane_ridge._SPARSE", 0)
+    monkeypatch.setattr(sphere_models, "_MOST_DENSE", 12)
     dense = gf.searchlight(image, y, groups, **options)
     np.testing.assert_allclose(sparse.score, dense.score)
     np.testing.assert_allclose(sparse.null, dense.null)

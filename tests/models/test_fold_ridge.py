@@ -1,23 +1,21 @@
 import numpy as np
 import pytest
 
-from glmfmri.models.lane_ridge import LaneRidge
-from glmfmri.models.lanes import LANES, Scratch
-
-SCRATCH = Scratch()  # shared, so that each case meets what the last one left behind
+from glmfmri.models.fold_ridge import held_out_scores
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("seed", range(12))
 def test_scores_equal_a_direct_solution(seed, dtype):
     rng = np.random.default_rng(seed)
-    count, n, p = rng.integers(1, LANES + 1), rng.integers(9, 60), rng.integers(1, 50)
+    count, n, p = rng.integers(1, 9), rng.integers(9, 60), rng.integers(1, 50)
     x, alpha = rng.standard_normal((count, n, p)) + 0.5, rng.uniform(1, 9, count)
     targets = rng.standard_normal((rng.choice([1, 2, 40]), n))
     tests = np.split(rng.permutation(n), [n // 4, n // 2])
     folds = [(np.delete(np.arange(n), test)[1:], test) for test in tests]
     scales = rng.uniform(0.5, 2, (count, 3, p)) * (rng.random((count, 3, p)) > 0.2)
-    (found,) = LaneRidge(x.astype(dtype), scales, alpha, folds, SCRATCH).scores([targets])
+    training = np.array([np.isin(range(n), train) for train, _ in folds])
+    (found,) = held_out_scores(x.astype(dtype), scales, alpha, training, tests, [targets])
     for problem in range(count):
         expected = []
         for (train, test), scale in zip(folds, scales[problem], strict=True):
