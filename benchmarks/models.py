@@ -79,7 +79,7 @@ def sparse_logistic(n: int, p: int, share: float) -> Job:
     # liblinear is the faster of the peer's L1 solvers. The scaling frees its intercept.
     theirs = peer.LogisticRegression(
         C=1 / alpha, l1_ratio=1, solver="liblinear", intercept_scaling=100, random_state=0
-    )
+    ).set_params(tol=1e-6 if n * p < 10_000 else 1e-4)
     return (
         f"L1 logistic, {n:,} × {p:,}, α = {share} α_max (liblinear)",
         lambda: models.LogisticRegression(alpha, l1_ratio=1).fit(x, labels),
@@ -154,11 +154,13 @@ JOBS = [
     partial(lasso, 480, 5_000, 0.01),
     partial(lasso, 2_000, 200, 0.01),
     partial(lasso, 300, 50, 0.1),
+    *(partial(lasso, n, 90, share) for n in (100, 40) for share in (0.1, 0.01)),
     partial(lasso, 300, 50, 0.1, 500),
     partial(sparse_logistic, 480, 40_000, 0.1),
     partial(sparse_logistic, 480, 5_000, 0.1),
     partial(sparse_logistic, 480, 5_000, 0.01),
     partial(sparse_logistic, 2_000, 200, 0.01),
+    partial(sparse_logistic, 100, 90, 0.1),
     partial(permutations, 88, 500, 2, 200),
     partial(permutations, 88, 500, 8, 200),
 ]
@@ -183,7 +185,7 @@ def rows(repeats: int, only: str) -> Iterator[str]:
         our_time, their_time = (median(run[side][0] for run in runs) for side in (0, 1))
         change = objective(runs[0][0][1]) / objective(runs[0][1][1]) - 1
         yield (
-            f"| {name} | {our_time:.3f} s | {their_time:.3f} s | {their_time / our_time:.1f}× "
+            f"| {name} | {our_time:.2g} s | {their_time:.2g} s | {their_time / our_time:.1f}× "
             f"| {change:+.0e} |"
         )
 

@@ -1,55 +1,76 @@
-"""Coordinate descent for the elastic net on many targets at once, such as one for each voxel."""
+"""The elastic net on few features, by whole Newton steps that coordinate descent finds.
+
+A step costs little, and many targets, such as one for each voxel, take theirs together. Importing
+this module loads numba.
+"""
 
 import numpy as np
 
-from glmfmri.models.objective import FeatureMatrix
+from glmfmri.compiling import compiled
+from glmfmri.models.losses import SquaredLoss
+from glmfmri.models.objective import Objective
 from glmfmri.models.optimisers import Minimum, Optimiser
-from glmfmri.models.penalties import Penalty, least_slope, soft_threshold
+from glmfmri.models.penalties import least_slope
 
-SWEEPS_PER_CHECK = 5
+_MOST_STEPS = 20
+_MOST_MOVES = 500_000  # of single parameters, which cost about as much as `minimise` would
 
 
-def descend_together(
-    design: FeatureMatrix,
-    targets: np.ndarray,
-    penalty: Penalty,
-    optimiser: Optimiser,
-    start: np.ndarray | None,
-) -> list[Minimum]:
-    """Sweep over the features, moving the weight of every target (n, t) in one operation.
+def descend(objective: Objective, optimiser: Optimiser, start: np.ndarray | None) -> list[Minimum]:
+    """Fit each target of a squared loss by itself, or the one target of a logistic loss.
 
-    A target is done when no slope exceeds δ·l1 with δ = tol/2, for its duality gap is then under
-    2δ times its objective. Needs l1 > 0. A history holds only the first and last objective.
+    A target is done when no slope exceeds δ·l1 with δ = tol/2, for it is then within 2δ times its
+    objective of the minimum. Needs l1 > 0. There is no line search, so a step that does not help
+    ends the descent. Those that have not converged should go on with `minimise`.
     """
-    x, weights = design.coef(design.matrix), design.weights
-    means = np.average(targets, axis=0, weights=weights) * bool(design.constant)
-    y = targets - means
-    covariance, pull = design.gram[: len(x.T), : len(x.T)].copy(), (x.T * weights) @ y
-    curvature = covariance.diagonal() + penalty.l2
-    np.fill_diagonal(covariance, 0)
-    coef = np.zeros_like(pull) if start is None else design.coef(start).T.copy()
-    coef[curvature == 0] = 0
-
-    def values() -> np.ndarray:
-        return weights @ (y - x @ coef) ** 2 / 2 + penalty.value(coef, axis=0)
-
-    first = values()
-    # Stop at about the cost of fitting each target alone by Newton's method.
-    sweeps = optimiser.max_iter or min(200 * y.shape[1] // len(coef), 2000)
-    gaps, active = np.empty(y.shape[1]), np.arange(y.shape[1])
-    for _ in range(0, sweeps, SWEEPS_PER_CHECK):
-        moving, pulls = coef.take(active, axis=1), pull.take(active, axis=1)
-        for j in np.tile(np.flatnonzero(curvature), min(sweeps, SWEEPS_PER_CHECK)):
-            moving[j] = soft_threshold(pulls[j] - covariance[j] @ moving, penalty.l1) / curvature[j]
-        gradient = covariance @ moving + curvature[:, None] * moving - pulls
-        coef[:, active] = moving
-        gaps[active] = 2 * np.abs(least_slope(moving, gradient, penalty.l1)).max(0) / penalty.l1
-        active = np.flatnonzero(gaps > optimiser.tolerance)
-        if not active.size:
+    design, penalty, x = objective.design, objective.penalty, objective.design.matrix
+    loss = type(objective.loss)(objective.loss.targets[:, None], objective.loss.weights)
+    params = objective.null_point().params if start is None else start
+    is_squared, goal = isinstance(loss, SquaredLoss), optimiser.tolerance * penalty.l1 / 2
+    history, trial, slopes = list[np.ndarray](), params, np.full(len(params), np.inf)
+    for _ in range(1 + min(optimiser.most_steps, 1 if is_squared else _MOST_STEPS)):
+        local = loss.at((trial @ x.T)[:, None])
+        values = local.value + penalty.value(design.coef(trial), axis=1)
+        if history and not values.sum() <= (1 + 1e-13) * history[-1].sum():
             break
-    params = design.params(coef.T, means - design.means @ coef)
-    histories = np.column_stack([first, values()])
+        params, gradient = trial, local.gradient[:, 0] @ x + objective.l2 * trial
+        slopes = np.abs(least_slope(params, gradient, objective.l1)).max(axis=1)
+        history.append(values)
+        if (steepest := slopes.max()) <= goal or (is_squared and len(history) > 1):
+            break
+        rows = x if is_squared else x * np.sqrt(local.diagonal[0].T)
+        hessian = (design.gram if is_squared else rows.T @ rows) + np.diag(objective.l2)
+        # Far from the minimum, the logistic loss is not worth solving its model exactly.
+        enough = 0 if is_squared else 0.1 * steepest * min(steepest / penalty.l1, 0.1)
+        trial = params.copy()
+        _sweep(hessian, trial, gradient, objective.l1, max(enough, goal / 4))
+    gaps = (2 * slopes / penalty.l1).tolist()
     return [
-        Minimum(row[None], history, gap * history[-1], gap <= optimiser.tolerance)
-        for row, history, gap in zip(params, histories, gaps.tolist(), strict=True)
+        Minimum(row[None], values, gap * values[-1], gap <= optimiser.tolerance)
+        for row, values, gap in zip(params, np.transpose(history), gaps, strict=True)
     ]
+
+
+@compiled
+def _sweep(
+    hessian: np.ndarray, params: np.ndarray, gradients: np.ndarray, l1: np.ndarray, enough: float
+) -> None:
+    """Move each row of `params` towards the minimum of a quadratic plus Σ l1·|params|, in place.
+
+    One parameter moves at a time, and its row of `gradients` follows. A row is done when a whole
+    sweep changes the slopes by less than `enough`.
+    """
+    for target in range(len(params)):
+        x, gradient = params[target], gradients[target]
+        for _ in range(_MOST_MOVES // max(len(x), 100)):
+            moved = 0.0
+            for j in range(len(x)):
+                pull, curvature = hessian[j, j] * x[j] - gradient[j], max(hessian[j, j], 1e-300)
+                change = (pull - min(max(pull, -l1[j]), l1[j])) / curvature - x[j]
+                if change != 0:
+                    x[j] += change
+                    moved += abs(change) * curvature
+                    for k in range(len(x)):
+                        gradient[k] += change * hessian[j, k]
+            if moved <= enough:
+                break

@@ -11,10 +11,9 @@ from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError
 from glmfmri.models.checks import SeparationError, checked_alphas, checked_data
-from glmfmri.models.coordinate import descend_together
 from glmfmri.models.gram import fit_gram
 from glmfmri.models.kernel import gram_matrix
-from glmfmri.models.losses import Loss, SquaredLoss, classification_loss
+from glmfmri.models.losses import Loss, SoftmaxLoss, SquaredLoss, classification_loss
 from glmfmri.models.objective import FeatureMatrix, Objective
 from glmfmri.models.optimisers import Minimum, Optimiser, minimise
 from glmfmri.models.penalties import Penalty
@@ -24,6 +23,8 @@ from glmfmri.notices import Notice
 from glmfmri.parallel import serial_blas
 
 AUTOMATIC = Optimiser()
+_FEW, _MOST_SWEPT = 200, 2000
+"""Coordinate descent takes few features, or up to twice as many as there are targets."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def fit_classifier(
             "weights would grow for ever. Set alpha above 0."
         )
     objective = Objective(design, loss, penalty)
-    minimum = minimise(objective, optimiser, _start(design, start, len(loss.targets)))
+    (minimum,) = _minima(objective, optimiser, start)
     params = minimum.params
     if len(params) > 1:
         # Softmax ignores what all classes share. Take the answer in which they share nothing.
@@ -159,16 +160,29 @@ def _with_weight(
     return x[kept], y[kept], weights[kept]
 
 
-def _start(design: FeatureMatrix, start: LinearModel | None, outputs: int) -> np.ndarray | None:
-    """The parameters of an earlier fit, if there is one to `start` from."""
-    if start is None:
-        return None
-    if start.coef.shape != (outputs, len(design.means)):
+def _minima(objective: Objective, optimiser: Optimiser, start: LinearModel | None) -> list[Minimum]:
+    """One for each target of a squared loss, or one for all the outputs of any other."""
+    design, loss, penalty = objective.design, objective.loss, objective.penalty
+    count, p = len(loss.targets), len(design.means)
+    if start is not None and start.coef.shape != (count, p):
         raise InputError(
             f"The start has weights of shape {start.coef.shape}, and this fit needs "
-            f"{(outputs, len(design.means))}. Start from a fit to the same features and outputs."
+            f"{(count, p)}. Start from a fit to the same features and outputs."
         )
-    return design.params(start.coef, start.intercept)
+    params = None if start is None else design.params(start.coef, start.intercept)
+    if isinstance(loss, SoftmaxLoss):
+        return [minimise(objective, optimiser, params)]
+
+    def alone(index: int, begin: np.ndarray | None) -> Minimum:
+        of_target = type(loss)(loss.targets[[index]], loss.weights)
+        return minimise(Objective(design, of_target, penalty), optimiser, begin)
+
+    if penalty.l1 and optimiser.solver == "auto" and p <= np.clip(2 * count, _FEW, _MOST_SWEPT):
+        from glmfmri.models.coordinate import descend
+
+        minima = descend(objective, optimiser, params)
+        return [one if one.converged else alone(i, one.params) for i, one in enumerate(minima)]
+    return [alone(i, None if params is None else params[[i]]) for i in range(count)]
 
 
 def _fit_targets(
@@ -178,20 +192,9 @@ def _fit_targets(
     optimiser: Optimiser,
     start: LinearModel | None,
 ) -> IterativeFit:
-    """Minimise the penalised squared error of each target; many lassos descend together."""
-    starts = _start(design, start, targets.shape[1])
-
-    def alone(index: int, params: np.ndarray | None) -> Minimum:
-        loss = SquaredLoss(targets.T[[index]], design.weights[None])
-        return minimise(Objective(design, loss, penalty), optimiser, params)
-
-    count, p = targets.shape[1], len(design.means)
-    if penalty.l1 and optimiser.solver == "auto" and count >= 10 and p <= min(2 * count, 2000):
-        # Newton takes over the targets that coordinate descent leaves unfinished.
-        minima = descend_together(design, targets, penalty, optimiser, starts)
-        minima = [one if one.converged else alone(i, one.params) for i, one in enumerate(minima)]
-    else:
-        minima = [alone(i, None if starts is None else starts[[i]]) for i in range(count)]
+    """Minimise the penalised squared error of each target."""
+    loss = SquaredLoss(targets.T, design.weights[None])
+    minima = _minima(Objective(design, loss, penalty), optimiser, start)
     params = np.concatenate([one.params for one in minima])
     return _report(design.coef(params), design.intercept(params), minima, optimiser)
 

@@ -75,22 +75,25 @@ def _fit(
     (shares, tested, edges), (count, samples, width) = folds, features.shape
     out = np.zeros((moments.shape[2] or samples, count, len(tested)), features.dtype)
     zeros, ones = np.zeros(width, out.dtype), np.ones(width, out.dtype)
-    for problem, x in enumerate(features):
+    for problem in range(count):
+        x, means = features[problem], shares @ features[problem]
         if is_tall:
             whole = _gram(routines, x, False)
-        for fold, (mean, scale) in enumerate(zip(shares @ x, scales[problem])):  # noqa: B905
+        for fold in range(len(shares)):
+            mean, scale = means[fold], scales[problem, fold]
             rows, test = np.flatnonzero(shares[fold]), tested[edges[fold] : edges[fold + 1]]
             if is_tall:
-                left_out = _scaled(x, np.append(np.flatnonzero(shares[fold] == 0), 0), zeros, ones)
-                left_out[-1] = mean * len(rows) ** 0.5
-                system = whole - _gram(routines, left_out, False)
+                left_out = np.flatnonzero(shares[fold] == 0)
+                surplus = _scaled(x, np.concatenate((left_out, rows[:1])), zeros, ones)
+                np.multiply(mean, len(rows) ** 0.5, surplus[-1])
+                system = whole - _gram(routines, surplus, False)
                 new = _scaled(x, test, mean, ones)
                 known = moments[problem, fold] if moments.size else _scaled(x, rows, mean, ones)
                 penalty = alpha[problem] / np.maximum(scale, _LEAST_SCALE) ** 2
                 _solve(routines, system, penalty, known if len(known) < len(new) else new)
                 part = known @ new.T
             else:
-                gram = _gram(routines, _scaled(x, np.append(test, rows), mean, scale), True)
+                gram = _gram(routines, _scaled(x, np.concatenate((test, rows)), mean, scale), True)
                 system, new = gram[len(test) :, len(test) :], gram[: len(test), len(test) :]
                 _solve(routines, system, np.full(len(rows), alpha[problem]), new)
                 part = new.T

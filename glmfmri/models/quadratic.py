@@ -17,8 +17,6 @@ MOST_DENSE = 1500
 DAMPING = 1e-13
 _DRAWS_PER_COLUMN = 100
 _MOST_IN_GRAM = 400
-# Up to this many parameters, a linear solve costs no more than a few proximal steps.
-_MOST_PIVOTED, _MOST_PIVOTS = 100, 12
 
 Inverse = Callable[[np.ndarray], np.ndarray]
 """Multiplies a gradient (outputs, columns) by a guess at the inverse Hessian."""
@@ -157,10 +155,7 @@ def newton_target(point: Point, chosen: np.ndarray) -> tuple[np.ndarray, float]:
     start = point.params[chosen] / hessian.units
     gradient = point.gradient[chosen] * hessian.units
     l1 = point.objective.l1[columns] * hessian.units
-    # With more parameters than samples the Hessian is singular, and pivoting would wander.
-    is_small = kind is DenseHessian and len(columns) <= min(_MOST_PIVOTED, point.scores.size)
-    exact = _pivoted(hessian, start, gradient, l1) if is_small and l1.any() else None
-    end, end_gradient, solved = (*exact, True) if exact else _minimise(hessian, start, gradient, l1)
+    end, end_gradient, solved = _minimise(hessian, start, gradient, l1)
     target = point.params.copy()
     target[chosen] = end * hessian.units
     return target, -_change(start, gradient, end, end_gradient, l1) if solved else np.inf
@@ -185,29 +180,6 @@ def _minimise(
         if np.linalg.norm(least_slope(x, gradient, l1)) <= goal:
             return x, gradient, True
     return x, gradient, False
-
-
-def _pivoted(
-    hessian: Hessian, x: np.ndarray, gradient: np.ndarray, l1: np.ndarray
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """The exact minimum and its gradient by block pivoting, or None if that does not settle.
-
-    It guesses every sign and solves. Parameters that come out against their sign are then held at
-    zero, and zeros whose slope exceeds the penalty are freed.
-    """
-    is_penalised = l1 > 0
-    signs = np.sign(np.where(x, x, -soft_threshold(gradient, l1)))
-    for _ in range(_MOST_PIVOTS):
-        is_free = (signs != 0) | ~is_penalised
-        step = np.where(is_free, 0, -x)
-        if (free := is_free.nonzero()[0]).size:
-            step[free] = -hessian.solve(free, (gradient + hessian.times(step) + l1 * signs)[free])
-        end, end_gradient = x + step, gradient + hessian.times(step)
-        is_wrong = np.where(is_free, end * signs < 0, np.abs(end_gradient) > l1) & is_penalised
-        if not is_wrong.any():
-            return (end, end_gradient) if _change(x, gradient, end, end_gradient, l1) <= 0 else None
-        signs[is_wrong] = np.where(is_free, 0, -np.sign(end_gradient))[is_wrong]
-    return None
 
 
 def _proximal_steps(

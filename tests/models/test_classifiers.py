@@ -66,7 +66,8 @@ def test_many_parameters_need_no_stored_hessian(
     x, labels = classification(80, 20, classes)
     dense = model(l1_ratio=l1_ratio).fit(x, labels).predict_proba(x)
     monkeypatch.setattr(quadratic, "MOST_DENSE", 0)
-    assert_allclose(model(l1_ratio=l1_ratio).fit(x, labels).predict_proba(x), dense, atol=1e-5)
+    implicit = model(l1_ratio=l1_ratio, solver="newton").fit(x, labels)
+    assert_allclose(implicit.predict_proba(x), dense, atol=1e-5)
 
 
 @both_models

@@ -108,7 +108,7 @@ def test_many_targets_together_equal_one_at_a_time(regression, rng, intercept, l
     together = elastic_net_path(x, y, [20, 2], weights, **settings)
     assert together.converged.all()
     for target in range(10):
-        alone = ElasticNet(2, **settings).fit(x, y[:, target], weights)
+        alone = ElasticNet(2, solver="newton", **settings).fit(x, y[:, target], weights)
         assert_allclose(together.coef[1, target], alone.coef_, atol=1e-6)
         assert_allclose(together.intercept[1, target], alone.intercept_, atol=1e-6)
 
@@ -117,16 +117,17 @@ def test_large_working_sets_need_no_stored_hessian(regression, monkeypatch):
     x, y = regression(30, 120)
     dense = ElasticNet(2.0).fit(x, y)
     monkeypatch.setattr(quadratic, "MOST_DENSE", 0)
-    assert_same_model(ElasticNet(2.0).fit(x, y), dense, atol=1e-4)
+    assert_same_model(ElasticNet(2.0, solver="newton").fit(x, y), dense, atol=1e-4)
 
 
+@pytest.mark.parametrize("solver", ["auto", "newton"])
 @given(st.integers(0, 999), st.integers(3, 25), st.integers(2, 70), st.floats(-3, 0.5))
-def test_lasso_meets_the_optimality_conditions(seed, n, p, log_share):
+def test_lasso_meets_the_optimality_conditions(solver, seed, n, p, log_share):
     rng = np.random.default_rng(seed)
     x, y = rng.standard_normal((n, p)).cumsum(axis=1), rng.standard_normal(n)
     x[:, -1] = x[:, 0]
     alpha = 10**log_share * np.abs(x.T @ (y - y.mean())).max()
-    fit = Lasso(alpha).fit(x, y)
+    fit = Lasso(alpha, solver=solver).fit(x, y)
     pull, used = x.T @ (y - fit.predict(x)) / alpha, fit.coef_ != 0
     assert fit.converged_
     assert np.abs(pull).max() <= 1 + 1e-6

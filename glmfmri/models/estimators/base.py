@@ -36,6 +36,12 @@ def as_input_error() -> Iterator[None]:
         raise InputError(str(error)) from None
 
 
+def _would_pass(X: Any, y: Any) -> bool:
+    """Whether these are plain arrays that can skip scikit-learn's checks, which outlast a fit."""
+    is_plain = type(X) is type(y) is np.ndarray and X.dtype == float and y.dtype.kind in "if"
+    return is_plain and X.ndim == 2 and X.size and y.shape == X.shape[:1] and np.isfinite(y).all()
+
+
 class Estimator(BaseEstimator):
     """A scikit-learn estimator that checks its data, and explains misspelt parameters."""
 
@@ -67,6 +73,7 @@ class Estimator(BaseEstimator):
     def _validated(self, *data: Any, **rules: Any) -> Any:
         """Dense X, or X and y. NaN in X is left to `finite`, whose message says where it is."""
         data = tuple(array.toarray() if issparse(array) else array for array in data)
+        rules["skip_check_array"] = len(data) == 2 and _would_pass(*data)
         with as_input_error():
             return validate_data(self, *data, dtype=np.float64, ensure_all_finite=False, **rules)
 
@@ -96,10 +103,6 @@ class Regressor(MultiOutputMixin, RegressorMixin, LinearEstimator):
     """A linear estimator of one continuous target or many."""
 
     def _training_data(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        # scikit-learn's checks take as long as a small fit, and such plain arrays would pass them.
-        is_plain = type(X) is type(y) is np.ndarray and X.dtype == y.dtype == float and X.ndim == 2
-        if is_plain and X.size and y.shape == X.shape[:1] and np.isfinite(y).all():
-            return validate_data(self, X, y, skip_check_array=True)
         features, targets = self._validated(X, y, multi_output=True)
         with as_input_error():
             return features, np.asarray(targets, dtype=np.float64)

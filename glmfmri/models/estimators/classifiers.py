@@ -34,8 +34,9 @@ class _Classifier(ClassifierMixin, LinearEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit X (samples, features) to the labels y, with any weight for each sample."""
         features, names = self._validated(X, y)
-        with as_input_error():
-            check_classification_targets(names)
+        if names.dtype.kind != "i":  # whole numbers are always labels, and the check is slow
+            with as_input_error():
+                check_classification_targets(names)
         self.classes_, labels = np.unique(names, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError(
