@@ -7,7 +7,7 @@ import pandas as pd
 
 from glmfmri.design import Design, get_response
 from glmfmri.errors import OptionError
-from glmfmri.glm.response import SubjectResponse, learn_response, survey_run
+from glmfmri.glm.response import RunSurvey, SubjectResponse, learn_response
 from glmfmri.glm.response.learnt import ResponseLearner
 from glmfmri.glm.response.subject import task_terms
 from glmfmri.runs.plan import Plan
@@ -48,7 +48,7 @@ def learn_subject(plan: Plan, reader: RunReader) -> ResponseLearner:
     """Learn the subject's curve from a sample of every run, before any run is fitted in full."""
     designs, noise = plan.designs, plan.model.noise
     first_last = reversed(range(len(designs)))  # so that it is in memory when the fit starts
-    surveys = [survey_run(designs[k], reader.sample(reader.read(k)), noise) for k in first_last]
+    surveys = [RunSurvey(designs[k], reader.sample(reader.read(k)), noise) for k in first_last]
     return ResponseLearner(learn_response(surveys), designs)
 
 

@@ -27,7 +27,6 @@ from glmfmri.glm.connectivity.series import (
     SeriesModel,
     TrialEstimator,
     linear_estimators,
-    model_series,
 )
 from glmfmri.glm.expressions import ContrastSpec, Weights, parse_contrast
 from glmfmri.inference.cutoffs import benjamini_hochberg, holm, p_of
@@ -290,7 +289,7 @@ def series_of(
         notices.append(Notice("empty_regions", text))
     if not (estimators := _estimators(patterns, is_used, regions.union)):
         notices.append(_UNKNOWN_ESTIMATOR)
-    model = model_series(table, voxels, estimators)
+    model = SeriesModel(table, voxels, estimators)
     if smooth:
         smooth_maps(voxels, patterns.space, smooth)
     of_trials = patterns.unit, (*patterns.notices, *patterns.checks.warnings)

@@ -110,7 +110,7 @@ class FirstLevel(FitInterface, SubjectStep[Any, Any, FitRecord]):
         inputs = FitInputs(plan, contrast=choices["contrasts"], regions=choices["regions"])
         threshold = InferenceOptions.asked(choices["threshold"])
         whole = plan_fit(inputs, FitKeywords(plan.model, threshold))
-        return whole, FitWriter(whole, progress, fit=result)
+        return whole, FitWriter(whole, progress, None, result)
 
     def write(self, plan: FitPlan, result: Any, out: Transaction, progress: Progress) -> FitRecord:
         return result.write(out)

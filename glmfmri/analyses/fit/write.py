@@ -7,7 +7,7 @@ maps are made, written and let go in turn.
 
 import os
 import secrets
-from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, cast
@@ -68,45 +68,13 @@ _NO_MAPS = "not estimable"
 _REGION_SERIES = "desc-means_regions.npz"
 
 
-class _Keys:
-    """What each part depends on, as a digest that includes those of the parts that it rests on.
-
-    They are taken from the plan, so a command, a study and a `save` agree on them.
-    """
-
-    def __init__(self, plan: FitPlan) -> None:
-        self._plan, runs = plan, plan.runs
-        software = describe_software() | {"created": None}
-        designs = [replace(design, frame=_as_arrays(design.frame)) for design in runs.designs]
-        motion = [*map(_as_arrays, runs.motion)]
-        of_runs = [*map(_series, runs.runs)], designs, motion, plan.inputs.run_prefixes
-        self._estimates = _digest(software, runs.model, runs.space.mask, runs.space.meshes, of_runs)
-        self._localisers = [*plan.regions.localisers.values()] if plan.regions else []
-        tested = [*plan.estimable.values(), *(one.weights for one in self._localisers)]
-        self.has_nuisance = not all(weights.task_only for weights in tested)
-        """Whether some contrast is of confounds or drift, whose estimates must then be saved."""
-        self.fit = _digest(self._estimates, {"has_nuisance": self.has_nuisance})
-        self.contrasts = _digest(self._estimates, [*map(self.contrast, plan.estimable)])
-        """That of what follows from all the contrasts together."""
-
-    def contrast(self, name: str, *more: Any) -> str:
-        """That of a contrast's maps, or of what follows from them and from `more`."""
-        weights, label = self._plan.estimable[name], self._plan.labels[name]
-        return _digest(self._estimates, name, label, _plain(weights), more)
-
-    def threshold(self, names: Iterable[str]) -> str:
-        """That of the thresholded maps of some contrasts, which are thresholded together."""
-        planned = self._plan.threshold
-        atlas = planned.atlas or Regions.from_cache(self._plan.runs.space) or Regions()
-        contrasts = [*map(self.contrast, names)]
-        return _digest(contrasts, planned.options, planned.small_volume, atlas, atlas.files)
-
-    def region_series(self, regions: SubjectRegions) -> str:
-        by_function = [(one.parcel, _plain(one.weights), one.best) for one in self._localisers]
-        return _digest(self._estimates, regions.names, regions.fixed.members, by_function)
-
-    def region_values(self, regions: SubjectRegions) -> str:
-        return _digest(self.region_series(regions), regions.fixed.labels, self.contrasts)
+def _key_of_estimates(plan: FitPlan) -> str:
+    """A digest of all that the estimates depend on. A command, a study and a `save` agree on it."""
+    runs, software = plan.runs, describe_software() | {"created": None}
+    designs = [replace(design, frame=_as_arrays(design.frame)) for design in runs.designs]
+    of_runs = [*map(_series, runs.runs)], designs, [*map(_as_arrays, runs.motion)]
+    places = runs.space.mask, runs.space.meshes
+    return _digest(software, runs.model, places, of_runs, plan.inputs.run_prefixes)
 
 
 def _digest(*values: Any) -> str:
@@ -139,22 +107,30 @@ class FitWriter:
     """
 
     def __init__(
-        self,
-        plan: FitPlan,
-        progress: Progress,
-        earlier: Saved | None = None,
-        fit: Fit | None = None,
+        self, plan: FitPlan, progress: Progress, earlier: Saved | None, fit: Fit | None = None
     ) -> None:
         self._plan, self._progress, self._earlier = plan, progress, earlier
-        self._keys, self._parts = _Keys(plan), Parts(earlier)
+        self._key, self._parts = _key_of_estimates(plan), Parts(earlier)
         self._reader = OnceReader(plan.runs, progress, plan.unsmoothed)
         self._spectra: dict[int, pd.DataFrame] = {}
+        self._localisers = [*plan.regions.localisers.values()] if plan.regions else []
+        tested = [*plan.estimable.values(), *(one.weights for one in self._localisers)]
+        self._has_nuisance = not all(weights.task_only for weights in tested)
+        """Whether some contrast is of confounds or drift, whose estimates must then be saved."""
         if fit is not None:
             for index, run in enumerate(fit.runs):
                 self._keep(index, run, self._reader.read(index))
-        elif self._parts.get("fit", self._keys.fit).is_new:
+        elif self._parts.get("fit", _digest(self._key, self._has_nuisance)).is_new:
             fit = fit_plan(plan.runs, progress, self._keep, self._reader)
         self._new_fit = fit
+
+    def _part(self, out: Transaction, name: str, *depends_on: Any) -> AbstractContextManager[Part]:
+        """The part that rests on the estimates and on whatever else it `depends_on`."""
+        return self._parts.writing(out, name, _digest(self._key, *depends_on))
+
+    def _asked(self, *names: str) -> list[Any]:
+        """All that the maps of the contrasts with these `names` depend on, beside the estimates."""
+        return [(k, self._plan.labels[k], _plain(self._plan.estimable[k])) for k in names]
 
     @cached_property
     def _fit(self) -> Fit:
@@ -181,14 +157,11 @@ class FitWriter:
     def write(self, out: Transaction) -> FitRecord:
         """Stage the fit's files, and return the record for its manifest."""
         plan, atlas = self._plan, self._plan.threshold.atlas
-        numbered = [f"{out.prefix}run-{k + 1}_" for k in range(len(plan.runs.runs))]
-        run_prefixes = list(plan.inputs.run_prefixes) or numbered
-        with self._parts.writing(out, "fit", self._keys.fit) as of_fit:
+        with self._part(out, "fit", self._has_nuisance) as of_fit:
             if of_fit.is_new:
-                self._write_estimates(out, run_prefixes, of_fit)
+                self._write_estimates(out, of_fit)
         notices, contrasts = [*plan.notices, *of_fit.notices], _without_maps(plan)
-        conjunctions: dict[str, Any] = {}
-        batch = plan.threshold.batch(out, self._progress)
+        batch, conjunctions = plan.threshold.batch(out, self._progress), dict[str, Any]()
         for done, names in enumerate(families := self._families()):
             self._progress("Writing maps", done, len(families))
             tested: dict[str, Contrast] = {}
@@ -199,33 +172,32 @@ class FitWriter:
             decided = self._write_thresholds(batch, names, tested)
             conjunctions |= decided.fields["conjunctions"]
             notices += decided.notices
-            for name, about in decided.fields["contrasts"].items():
-                contrasts[name] |= about["record"]
-                if about["peak"]:
-                    self._write_peak(out, name, **about["peak"])
+            for name, (about, voxel) in decided.fields["contrasts"].items():
+                contrasts[name] |= about
+                if voxel is not None:
+                    self._write_peak(out, name, voxel, contrasts[name])
         regions = self._write_regions(out, plan.regions) if plan.regions else None
         if plan.request.write_more is not None:
             notices += plan.request.write_more(out, self._fit)
-        warnings = self._write_checks(out, Checks.described_by(of_fit.fields["checks"]))
         return FitRecord(
             **describe_plan(plan.runs),
             **of_fit.fields["record"],
             notices=tuple(dict.fromkeys(notices)),
             contrasts=cast(Any, contrasts),
             conjunctions=conjunctions,
-            warnings=warnings,
+            warnings=self._write_checks(out, Checks.described_by(of_fit.fields["checks"])),
             threshold=plan.threshold.options,
             atlas=describe_input(next(iter(atlas.files), atlas) if atlas else None),
             regions=regions,
-            prefix=out.prefix,
-            run_prefixes=run_prefixes,
             parts=self._parts.described(),
         )
 
-    def _write_estimates(self, out: Transaction, run_prefixes: Sequence[str], part: Part) -> None:
+    def _write_estimates(self, out: Transaction, part: Part) -> None:
         """The saved fit, and all the files that no contrast bears on."""
         plan, fit = self._plan.runs, self._fit
-        arrays = fit_as_arrays(fit, self._keys.has_nuisance)
+        numbered = [f"{out.prefix}run-{k + 1}_" for k in range(len(fit.runs))]
+        run_prefixes = list(self._plan.inputs.run_prefixes) or numbered
+        arrays = fit_as_arrays(fit, self._has_nuisance)
         write_arrays(out, out.prefix + ESTIMATES, arrays, is_compressed=False)
         for index, prefix in enumerate(run_prefixes):
             _write_design(out, prefix, fit.runs[index], plan.motion[index])
@@ -237,6 +209,8 @@ class FitWriter:
         part.notices += [notice for notice in fit.notices if notice not in plan.notices]
         part.fields["checks"] = describe_checks(fit.checks)
         part.fields["record"] = {
+            "prefix": out.prefix,
+            "run_prefixes": run_prefixes,
             "unit": fit.unit,
             "response": fit.response and asdict(fit.response.subject),
             "is_noise_shared": any(run.noise and run.noise.is_shared for run in fit.runs),
@@ -246,7 +220,7 @@ class FitWriter:
 
     def _write_checks(self, out: Transaction, of_fit: Checks) -> tuple[str, ...]:
         """Add the contrasts' checks to the fit's, and return the warnings of both."""
-        with self._parts.writing(out, "checks", self._keys.contrasts) as part:
+        with self._part(out, "checks", self._asked(*self._plan.estimable)) as part:
             if part.is_new:
                 checks = of_fit.plus(check_contrasts(self._fit.runs, self._plan.estimable))
                 out.write_json(f"{out.prefix}checks.json", describe_checks(checks))
@@ -262,7 +236,7 @@ class FitWriter:
 
     def _write_maps(self, out: Transaction, name: str, tested: dict[str, Contrast]) -> Part:
         """A contrast that has to be tested for its maps is added to those `tested`."""
-        with self._parts.writing(out, f"maps of {name}", self._keys.contrast(name)) as part:
+        with self._part(out, f"maps of {name}", self._asked(name)) as part:
             if part.is_new:
                 label, weights = self._plan.labels[name], self._plan.estimable[name]
                 contrast = self._fit.test(weights)
@@ -282,59 +256,53 @@ class FitWriter:
         z = earlier.values(contrast_stem(prefix, label, "z"), space)
         return RoundedContrast.of(contrast, z)
 
-    def _write_thresholds(
-        self, batch: Batch, names: list[str], tested: dict[str, Contrast]
-    ) -> Part:
-        """Threshold one family. The part's fields have each contrast's inference and peak.
+    def _write_thresholds(self, batch: Batch, names: list[str], made: dict[str, Contrast]) -> Part:
+        """Threshold one family. The part has more of each contrast's record, and its peak's voxel.
 
         The maps are thresholded as they are saved, so a new threshold need test nothing again.
         """
-        plan, out, key = self._plan, batch.out, self._keys.threshold(names)
-        with self._parts.writing(out, f"threshold of {names}", key) as part:
+        plan, out, options = self._plan, batch.out, batch.options
+        atlas = batch.atlas or Regions.from_cache(plan.runs.space) or Regions()
+        asked = self._asked(*names), options, batch.mask, atlas, atlas.files
+        with self._part(out, f"threshold of {names}", *asked) as part:
             if part.is_new:
                 batch.notices = part.notices
-                unread = [name for name in names if name not in tested]
-                maps = tested | {name: self._read_maps(out.prefix, name) for name in unread}
+                maps = made | {k: self._read_maps(out.prefix, k) for k in names if k not in made}
                 for name in (name for name in names if maps[name].estimable):
-                    is_permuted = plan.threshold.options.permutations
-                    permutable = self._fit.permutable(plan.estimable[name]) if is_permuted else None
+                    weights = plan.estimable[name]
+                    permutable = self._fit.permutable(weights) if options.permutations else None
                     batch.add(Key(out.prefix, name), plan.labels[name], maps[name], permutable)
                 part.fields = {"conjunctions": batch.finish(), "contrasts": {}}
                 for name in names:
-                    about = self._peak(name, maps[name])
-                    about["record"]["inference"] = batch.records.get(Key(out.prefix, name))
-                    part.fields["contrasts"][name] = about
+                    about: dict[str, Any] = {"inference": batch.records.get(Key(out.prefix, name))}
+                    if (voxel := maps[name].strongest(options.sided)) is not None:
+                        about |= {"missing": None, "peak_z": float(maps[name].z[voxel])}
+                        about["peak_mm"] = self._space.coordinates(voxel)
+                        about["peak_place"] = None if self._space.grid else self._space.place(voxel)
+                    part.fields["contrasts"][name] = about, voxel
         return part
 
-    def _peak(self, name: str, contrast: Contrast) -> dict[str, Any]:
-        """What the contrast's `record` says of its peak, and the `peak` for `_write_peak`."""
-        unit, options = contrast.unit, self._plan.threshold.options
-        if (voxel := contrast.strongest(options.sided)) is None:
-            return {"record": {}, "peak": None}
-        space = self._plan.runs.space.with_meshes(options.mesh)
-        z, place, mm = float(contrast.z[voxel]), space.place(voxel), space.coordinates(voxel)
-        record: dict[str, Any] = {"missing": None, "peak_z": z, "peak_mm": mm}
-        record["peak_place"] = None if space.grid else place
-        sidecar = {"Contrast": name, "Units": unit, "Z": z, "Place": place, "CoordinatesMm": mm}
-        peak = {"voxel": voxel, "runs": contrast.runs, "sidecar": sidecar}
-        return {"record": record, "peak": peak}
+    @cached_property
+    def _space(self) -> Space:
+        """The space in which peaks are placed, which has any meshes of the threshold."""
+        return self._plan.runs.space.with_meshes(self._plan.threshold.options.mesh)
 
-    def _write_peak(
-        self, out: Transaction, name: str, voxel: int, runs: Sequence[int], sidecar: Any
-    ) -> None:
+    def _write_peak(self, out: Transaction, name: str, voxel: int, record: dict[str, Any]) -> None:
         """The series at a contrast's peak with the model's fit, and their means around onsets.
 
         Only a report is worth opening a series for.
         """
-        plan, key = self._plan, self._keys.contrast(name, voxel, sidecar)
-        with self._parts.writing(out, f"peak of {name}", key) as part:
+        plan, runs = self._plan, [number - 1 for number in record["runs"]]
+        place = {"Place": self._space.place(voxel), "CoordinatesMm": self._space.coordinates(voxel)}
+        with self._part(out, f"peak of {name}", self._asked(name), voxel, place) as part:
             if part.is_new and (plan.inputs.has_report or all(map(self._reader.has, runs))):
                 fits = {k: self._fit.runs[k] for k in runs if self._fit.runs[k].tested[voxel]}
                 splits = [split_series(fits[k], voxel, self._series(k, voxel)) for k in fits]
                 start = f"{out.prefix}contrast-{plan.labels[name]}_desc-peak_"
                 tables = map(_measured_and_fitted, fits, splits)
                 out.write_table(f"{start}timeseries.tsv", pd.concat(tables, ignore_index=True))
-                out.write_json(f"{start}timeseries.json", sidecar)
+                about = {"Contrast": name, "Units": self._fit.unit, "Z": record["peak_z"]}
+                out.write_json(f"{start}timeseries.json", about | place)
                 if len(response := around_onsets([*fits.values()], splits, plan.estimable[name])):
                     out.write_table(f"{start}response.tsv", response)
 
@@ -346,14 +314,17 @@ class FitWriter:
         """The regions' mean series are saved, so that a new contrast needs no run."""
         plan, fit, file = self._plan, self._fit, out.prefix + _REGION_SERIES
         regions = RegionSeries(placed, plan.runs.model, fit)
-        with self._parts.writing(out, "region series", self._keys.region_series(placed)) as part:
+        by_function = [(one.parcel, _plain(one.weights), one.best) for one in self._localisers]
+        chosen = placed.names, placed.fixed.members, by_function
+        with self._part(out, "region series", chosen) as part:
             if self._earlier and not part.is_new:
                 means = [*load_arrays(self._earlier.folder / file).values()]
             else:
                 means = [regions.means(k, self._for_regions(k)) for k in range(len(fit.runs))]
                 write_arrays(out, file, {f"run-{k}": one for k, one in enumerate(means, 1)})
                 self._write_table(out, COURSES, regions.time_courses(means))
-        with self._parts.writing(out, "region values", self._keys.region_values(placed)) as part:
+        asked = self._asked(*plan.estimable)
+        with self._part(out, "region values", chosen, placed.fixed.labels, asked) as part:
             if part.is_new:
                 measurer, tables = regions.measurer(means), {}
                 for name, weights in plan.estimable.items():

@@ -1,7 +1,6 @@
 """Whether the data respond when the events say they should. This only reports."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from operator import add
 
@@ -17,22 +16,18 @@ _LEAST_RATIO, _LEAST_TR_RATIO = 1.03, 1.15
 _INDEPENDENT_VOXELS = 4  # neighbours share their noise, so no more than this many are counted
 
 
-@dataclass(frozen=True)
 class _Profile:
-    """The mean score of some voxels at each timing."""
+    """The mean score of some `voxels` at each timing, or if there are none, of the strongest.
 
-    evidence: np.ndarray
-    r_squared: np.ndarray
-    voxels: int
-    """How many respond clearly. If none does, the scores are those of the strongest."""
-    looks: int = 1
-    """How many such profiles are judged. Each is a chance to be wrong, so each must show more."""
+    `looks` is how many such profiles are judged. Each is a chance to be wrong, so each must show
+    more.
+    """
 
-    @classmethod
-    def of(cls, scores: TimingScores, voxels: np.ndarray, looks: int = 1) -> "_Profile":
+    def __init__(self, scores: TimingScores, voxels: np.ndarray, looks: int = 1) -> None:
         shown = scores.of_voxels(voxels if len(voxels) else scores.strongest_first[:32])
-        evidence = shown.evidence.mean(axis=1, dtype=float)
-        return cls(evidence, shown.r_squared.mean(axis=1, dtype=float), len(voxels), looks)
+        self.evidence = shown.evidence.mean(axis=1, dtype=float)
+        self.r_squared = shown.r_squared.mean(axis=1, dtype=float)
+        self.voxels, self.looks = len(voxels), looks
 
     @property
     def best_shift(self) -> float:
@@ -80,11 +75,9 @@ def check_timing(scans: Sequence[Scan | None], onset_shift: float = 0.0) -> Chec
     if not usable:
         return Checks(tuple(findings))
     looks = len(usable)
-    by_run = {
-        n: _Profile.of(s.shifted, s.shifted.responsive(looks), looks) for n, s in usable.items()
-    }
+    by_run = {n: _Profile(s.shifted, s.shifted.responsive(looks), looks) for n, s in usable.items()}
     together = reduce(add, (scan.shifted for scan in usable.values()))
-    pooled = _Profile.of(together, together.responsive())
+    pooled = _Profile(together, together.responsive())
     curve = pooled.curve({number: profile.curve() for number, profile in by_run.items()})
 
     wrong_trs = _wrong_trs(usable, count)
@@ -148,7 +141,7 @@ def _wrong_trs(scans: Mapping[int, Scan], count: int) -> list[Finding]:
     for number, scan in scans.items():
         if not (voxels := scan.retimed.evidence.shape[1]):
             continue
-        profile = _Profile.of(scan.retimed, np.arange(voxels), len(scans))
+        profile = _Profile(scan.retimed, np.arange(voxels), len(scans))
         if profile.beats(profile.evidence[: len(SHIFTS)].max(), _LEAST_TR_RATIO):
             better = scan.other_trs[profile.evidence[len(SHIFTS) :].argmax()]
             groups.setdefault((round(scan.tr, 4), round(float(better), 3)), {})[number] = profile

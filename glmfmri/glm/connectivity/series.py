@@ -68,16 +68,26 @@ def linear_estimators(
     return np.array(estimators)
 
 
-@dataclass(frozen=True, eq=False)
 class SeriesModel:
-    """What is removed from every series of trials, and how Fisher's z varies by chance."""
+    """What is removed from every series of trials, and how Fisher's z varies by chance.
 
-    members: dict[str, np.ndarray]
-    """Each condition's trials."""
-    removed: np.ndarray
-    """Orthonormal columns (trials, any)."""
-    gaussian: np.ndarray
-    """Random Gaussian series (trials, any) with the trials' covariance."""
+    `table` has each trial's run and trial_type, by run, and `series` is (trials, voxels).
+    `estimators` has one for each run. Without them, trials are taken to be independent.
+    """
+
+    def __init__(
+        self, table: pd.DataFrame, series: np.ndarray, estimators: Sequence[TrialEstimator]
+    ) -> None:
+        self.members = {str(k): rows for k, rows in table.groupby("trial_type").indices.items()}
+        """Each condition's trials."""
+        cells = table.groupby(["run", "trial_type"]).ngroup().to_numpy()
+        means = (cells[:, None] == np.unique(cells)) / np.sqrt(np.bincount(cells))
+        self.removed = np.hstack([means, _misfit(estimators, means)]) if estimators else means
+        """Orthonormal columns (trials, any)."""
+        variances, axes = np.linalg.eigh(_trial_covariance(series, self.removed, estimators))
+        draws = np.random.default_rng(0).standard_normal((len(table), 2 * _GAUSSIAN_SERIES))
+        self._gaussian = np.hsplit(self.standardised(axes * np.sqrt(variances.clip(0)) @ draws), 2)
+        """Two sets of random series (trials, any) with the trials' covariance."""
 
     def standardised(self, series: np.ndarray) -> np.ndarray:
         """What is left of `series` (trials, any), with unit length within each condition."""
@@ -118,7 +128,7 @@ class SeriesModel:
     @cached_property
     def _chance(self) -> tuple[np.ndarray, np.ndarray]:
         """For unrelated Gaussian series, z (conditions, draws) and the mean of r² (conditions,)."""
-        first, second = np.hsplit(self.standardised(self.gaussian), 2)
+        first, second = self._gaussian
         r = np.array([(first[rows].T @ second[rows]).ravel() for rows in self.members.values()])
         squares = np.square(r).mean(axis=1)
         return np.arctanh(r.clip(-_HIGHEST_R, _HIGHEST_R)) - r * squares[:, None] / 2, squares
@@ -129,8 +139,7 @@ class SeriesModel:
         A few trials that are extreme everywhere, as after a movement, make correlations erratic.
         The factor is the mean over a sample of the `series`.
         """
-        halves = np.hsplit(self.standardised(self.gaussian), 2)
-        sample, usual = self.standardised(_sample(series)), self._spread(*halves)
+        sample, usual = self.standardised(_sample(series)), self._spread(*self._gaussian)
         spreads = [self._spread(seed[:, None], sample) for seed in self.standardised(seeds).T]
         return np.maximum(1, np.array(spreads) / usual)
 
@@ -144,23 +153,6 @@ class SeriesModel:
             sizes[sizes < 1e-9] = np.nan  # a series and itself
             spread += len(trials) * np.square(sums / sizes[0] - gaps / sizes[1]).sum(axis=0)
         return float(np.nanmean(spread)) if np.isfinite(spread).any() else 0.0
-
-
-def model_series(
-    table: pd.DataFrame, series: np.ndarray, estimators: Sequence[TrialEstimator] = ()
-) -> SeriesModel:
-    """`table` has each trial's run and trial_type, by run, and `series` is (trials, voxels).
-
-    `estimators` has one for each run. Without them, trials are taken to be independent.
-    """
-    cells = table.groupby(["run", "trial_type"]).ngroup().to_numpy()
-    means = (cells[:, None] == np.unique(cells)) / np.sqrt(np.bincount(cells))
-    removed = np.hstack([means, _misfit(estimators, means)]) if estimators else means
-    covariance = _trial_covariance(series, removed, estimators)
-    members = {str(name): trials for name, trials in table.groupby("trial_type").indices.items()}
-    variances, axes = np.linalg.eigh(covariance)
-    draws = np.random.default_rng(0).standard_normal((len(table), 2 * _GAUSSIAN_SERIES))
-    return SeriesModel(members, removed, axes * np.sqrt(variances.clip(0)) @ draws)
 
 
 def _sample(series: np.ndarray) -> np.ndarray:

@@ -7,7 +7,10 @@
 5. `search` makes a contrast's p-values pay for step 3.
 """
 
-from glmfmri.glm.response.departures import DepartureEvidence
-from glmfmri.glm.response.subject import DEPARTURES, SubjectResponse, learn_response, survey_run
+from glmfmri.glm.response.departures import DepartureEvidence as DepartureEvidence
+from glmfmri.glm.response.subject import DEPARTURES as DEPARTURES
+from glmfmri.glm.response.subject import RunSurvey as RunSurvey
+from glmfmri.glm.response.subject import SubjectResponse as SubjectResponse
+from glmfmri.glm.response.subject import learn_response as learn_response
 
-__all__ = ["DEPARTURES", "DepartureEvidence", "SubjectResponse", "learn_response", "survey_run"]
+survey_run = RunSurvey

@@ -25,40 +25,32 @@ from glmfmri.glm.run_fit import RunFit
 from glmfmri.parallel import blocks, map_threads, serial_blas
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class DelayProducts:
-    """What must be taken from a run's data before they are let go. Keys are noise models."""
+    """What must be taken from a run's `values` before they are let go.
 
-    changes: np.ndarray
-    """D in terms of the task's columns, (volumes, k, terms)."""
-    explained: dict[int, np.ndarray]
-    """Γ, (rank, k, task coordinates)."""
-    grams: dict[int, np.ndarray]
-    """H, with k and task coordinates along each of its two axes."""
-    products: np.ndarray
-    """u, (voxels, k × task coordinates)."""
+    `changes` (volumes, k, terms) are D in terms of the task's columns. By noise model, `explained`
+    is Γ (rank, k, task coordinates) and `grams` is H, with k and the task coordinates along each of
+    its two axes. `products` are u (voxels, k × task coordinates).
+    """
 
-    @classmethod
-    def of(cls, run: RunFit, changes: np.ndarray, values: np.ndarray) -> "DelayProducts":
-        """`changes` (volumes, k, terms) are those of the run's task columns."""
+    def __init__(self, run: RunFit, changes: np.ndarray, values: np.ndarray) -> None:
         models, of_coordinates = noise_models(run), changes @ _to_amplitudes(run)
         flat, shape = of_coordinates.reshape(len(changes), -1), of_coordinates.shape[1:]
-        explained, grams, filters = {}, {}, {}
+        self.changes, self.explained, self.grams, filters = changes, {}, {}, {}
         with serial_blas():
             for model in np.flatnonzero(np.bincount(models)).tolist():
                 whitened = WhitenedRun(run, model)
                 white = whitened.beyond_design(flat)
-                explained[model] = whitened.coordinates(flat).reshape(-1, *shape)
-                grams[model], filters[model] = white.T @ white, whitened.as_filters(white)
-        products = np.empty((len(models), flat.shape[1]), np.float32)
+                self.explained[model] = whitened.coordinates(flat).reshape(-1, *shape)
+                self.grams[model], filters[model] = white.T @ white, whitened.as_filters(white)
+        self.products = np.empty((len(models), flat.shape[1]), np.float32)
 
         def of_block(block: slice) -> None:
             series = fitted_rows(run, values, block).T
             for model, voxels in voxels_by_model(models[block]):
-                products[block][voxels] = series[voxels] @ filters[model]
+                self.products[block][voxels] = series[voxels] @ filters[model]
 
         map_threads(of_block, blocks(len(models), BLOCK))
-        return cls(changes, explained, grams, products)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -140,12 +132,6 @@ def adapt_run(
             coordinates[:, chosen] += after - follow @ before
 
     map_threads(adapt, voxels_by_model(noise_models(run)))
-    as_it_was = {field.name: getattr(run, field.name) for field in fields(run)}
-    as_it_was["coordinates"] = coordinates
-    return AdaptedRunFit(
-        **as_it_was,
-        departure=departure,
-        mixes=mixes,
-        changes=delays.changes,
-        error_roots=error_roots,
-    )
+    fitted = {field.name: getattr(run, field.name) for field in fields(run)}
+    fitted |= {"coordinates": coordinates, "changes": delays.changes}
+    return AdaptedRunFit(**fitted, departure=departure, mixes=mixes, error_roots=error_roots)

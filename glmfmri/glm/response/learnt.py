@@ -47,7 +47,7 @@ class ResponseLearner:
     def add(self, index: int, run: RunFit, values: np.ndarray) -> None:
         """Count run `index`, given its `values` (volumes, voxels) and their fit."""
         self._evidence.add(index, run, values)
-        self._products[index] = DelayProducts.of(run, self._evidence.changes[index], values)
+        self._products[index] = DelayProducts(run, self._evidence.changes[index], values)
 
     def finish(self, runs: Sequence[RunFit]) -> tuple[list[RunFit], LearntResponse]:
         """The same runs with each voxel at its own latency, and the response that they share."""

@@ -91,32 +91,24 @@ class SubjectResponse:
         return Response(name, {"": curve})
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class RunSurvey:
-    """A sample of one run's voxels, ready to be scored against any curve."""
+    """A sample of one run's voxels, ready to be scored against any curve.
 
-    design: Design
-    sample: np.ndarray
-    noise: Noise
-    whitened: WhitenedRun
-    series: np.ndarray
-    """(frequencies, voxels): whitened, free of nuisance, with noise of variance 1; or zero."""
-    error: float
-    """The variance of the log of a voxel's estimated noise variance."""
-    lasting: float
-    """The share of that error which other runs repeat."""
+    `sample` (volumes, voxels) has no baseline, and holds the same voxels in every run. `error` is
+    the variance of the log of a voxel's estimated noise variance, and `lasting` the share of that
+    error which other runs repeat.
+    """
 
-
-def survey_run(design: Design, sample: np.ndarray, noise: Noise = "auto") -> RunSurvey:
-    """`sample` (volumes, voxels) has no baseline, and holds the same voxels in every run."""
-    run = fit_run(sample, np.zeros(sample.shape[1]), design, noise)
-    with serial_blas():
-        whitened = WhitenedRun(run)
-        is_used = run.factors.kept[:, None] & run.tested
-        series = whitened.beyond_nuisance(np.where(is_used, sample, 0))
-        sd, error, lasting = whitened.noise_level()
-    series *= np.nan_to_num(1 / sd)
-    return RunSurvey(design, sample, noise, whitened, series.astype(np.float32), error, lasting)
+    def __init__(self, design: Design, sample: np.ndarray, noise: Noise = "auto") -> None:
+        self.design, self.sample, self.noise = design, sample, noise
+        run = fit_run(sample, np.zeros(sample.shape[1]), design, noise)
+        with serial_blas():
+            self.whitened = WhitenedRun(run)
+            is_used = run.factors.kept[:, None] & run.tested
+            series = self.whitened.beyond_nuisance(np.where(is_used, sample, 0))
+            sd, self.error, self.lasting = self.whitened.noise_level()
+        self.series = (series * np.nan_to_num(1 / sd)).astype(np.float32)
+        """(frequencies, voxels): whitened, free of nuisance, with noise of variance 1; or zero."""
 
 
 def learn_response(surveys: Sequence[RunSurvey], favour_canonical: bool = True) -> SubjectResponse:
@@ -134,7 +126,7 @@ def learn_response(surveys: Sequence[RunSurvey], favour_canonical: bool = True) 
             # What the canonical curve missed was taken for noise, at just the task's frequencies.
             response = SubjectResponse(rough).response()
             surveys = [
-                survey_run(with_response(survey.design, response), survey.sample, survey.noise)
+                RunSurvey(with_response(survey.design, response), survey.sample, survey.noise)
                 for survey in surveys
             ]
             by_latency = _explained(surveys, learnt_curve(), _ROUGH_LATENCIES, slice(None))
