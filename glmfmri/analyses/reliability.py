@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 
 from glmfmri.analyses.fit.saved import SavedFit
-from glmfmri.design.group.design import GroupDesign
 from glmfmri.engine.cohort import Cohort, CohortJob, CohortStep, SubjectMap, by_scope
 from glmfmri.engine.function import function_of
 from glmfmri.engine.loading import SavedResult
@@ -24,20 +23,22 @@ from glmfmri.engine.result import Result
 from glmfmri.engine.step import Flag, Tables
 from glmfmri.errors import DesignError, InputError, OptionError, listing
 from glmfmri.glm.fit import read_contrast
+from glmfmri.group.cohort import Selection
 from glmfmri.group.fit import GroupPlan, fit_group_plan, plan_group
 from glmfmri.group.function import choices_made
-from glmfmri.group.in_study import chosen_names, design_values, in_table
+from glmfmri.group.in_study import chosen_names, design_values, source_of
 from glmfmri.group.offered import offered_maps
 from glmfmri.group.options import GroupOptions, GroupTable
 from glmfmri.group.places.model import PlaceModel, by_model, plan_model
 from glmfmri.group.places.step import gather
-from glmfmri.group.planned import covariates, rows_for
-from glmfmri.group.sources import NATIVE_SPACES, MapSource
+from glmfmri.group.planned import covariates
+from glmfmri.group.sources import MapSource
 from glmfmri.inference.intraclass import FEWEST_SUBJECTS, intraclass
-from glmfmri.io.entities import spell
+from glmfmri.io.entities import Entities, spell
 from glmfmri.io.regions import Regions
 from glmfmri.io.sidecars import read_sidecar
 from glmfmri.io.space import Space
+from glmfmri.io.templates import OWN_SPACES
 from glmfmri.notices import Notice
 from glmfmri.options import Choice, Names, Options
 from glmfmri.parallel import Progress, no_progress
@@ -157,28 +158,24 @@ def _with_run_effects(plan: GroupPlan) -> GroupPlan:
 
 @dataclass(frozen=True, eq=False)
 class ReliabilityPlan:
-    """Either `maps` or the models of `regions`. Making it checks that subjects were repeated."""
+    """What is measured. Making it checks that subjects were repeated."""
 
     options: ReliabilityOptions
-    maps: GroupPlan | None = None
-    regions: Sequence[PlaceModel] = ()
+    models: Sequence[GroupPlan]
+    """The one model of maps, or a `PlaceModel` for each contrast's region values."""
     averaged_in: Regions | None = None
-    """The regions that the `maps` are averaged in once they are read."""
+    """The regions that maps are averaged in once they are read."""
     of_inputs: Sequence[str] = ()
     """The notices of gathering the values."""
     prefix: str = ""
 
     def __post_init__(self) -> None:
-        for plan in self.plans:
+        for plan in self.models:
             _check_repeats(plan, self.options.across)
 
     @property
-    def plans(self) -> list[GroupPlan]:
-        return [self.maps] if self.maps else [*self.regions]
-
-    @property
     def notices(self) -> tuple[str, ...]:
-        of_plans = (notice for plan in self.plans for notice in plan.notices)
+        of_plans = (notice for plan in self.models for notice in plan.notices)
         return tuple(dict.fromkeys([*self.of_inputs, *choices_made(of_plans)]))
 
 
@@ -206,25 +203,23 @@ def _check_repeats(plan: GroupPlan, across: str) -> None:
 
 def measure_reliability(plan: ReliabilityPlan, progress: Progress = no_progress) -> Reliability:
     """Read the values, and estimate the correlation in each place."""
-
-    def of_values(effects: np.ndarray, design: GroupDesign) -> dict[str, Any]:
-        (repeat,), is_agreement = design.variables.values(), plan.options.kind == "agreement"
-        return intraclass(effects, design.subject, repeat.values, is_agreement)._asdict()
-
-    tables, notices = [], plan.notices
-    for model in plan.regions:
-        fit = model.fit
-        tables.append(model.places.assign(**model.about, **of_values(fit.effects, fit.design)))
-    if plan.maps:
-        fit = fit_group_plan(_with_run_effects(plan.maps), progress)
-        space = cast(Space, fit.space)
-        notices += tuple(n for n in choices_made(fit.notices) if n not in notices)
-        if plan.averaged_in is None:
-            of_maps = of_values(fit.effects, fit.design)
-            return Reliability(**of_maps, space=space, notices=notices, prefix=plan.prefix)
-        placed = plan.averaged_in.on(space)
-        means, notices = placed.means(fit.effects)[0], (*notices, *placed.notices)
-        tables.append(pd.DataFrame({"region": placed.names, **of_values(means, fit.design)}))
+    tables, notices, is_agreement = [], plan.notices, plan.options.kind == "agreement"
+    for model in plan.models:
+        if isinstance(model, PlaceModel):
+            effects, places = model.fit.effects, model.places.assign(**model.about)
+        else:
+            fit = fit_group_plan(_with_run_effects(model), progress)
+            effects, places, space = fit.effects, None, cast(Space, fit.space)
+            notices += tuple(n for n in choices_made(fit.notices) if n not in notices)
+            if plan.averaged_in:
+                placed = plan.averaged_in.on(space)
+                effects, places = placed.means(effects)[0], pd.DataFrame({"region": placed.names})
+                notices += placed.notices
+        (repeat,) = model.design.variables.values()
+        arrays = intraclass(effects, model.design.subject, repeat.values, is_agreement)._asdict()
+        if places is None:
+            return Reliability(**arrays, space=space, notices=notices, prefix=plan.prefix)
+        tables.append(places.assign(**arrays))
     table = pd.concat(tables, ignore_index=True).astype({"subjects": int})
     return Reliability(**_arrays_of(table), regions=table, notices=notices, prefix=plan.prefix)
 
@@ -294,7 +289,7 @@ class ReliabilityStep(CohortStep[ReliabilityPlan, Reliability, ReliabilityRecord
                 raise OptionError("Region values take no mask, regions or map_name. Leave it out.")
             if options.across == "run" and "run" in maps:
                 maps = maps[maps["run"] != COMBINED]
-            return _of_regions(combined(maps), inputs.table, options)
+            return ReliabilityPlan(options, _models(combined(maps), inputs.table, options))
         maps = offered_maps(maps, inputs.map_name, takes_all=False)
         try:
             plan = plan_group(maps, inputs.table, options.as_group(), mask=mask)
@@ -305,7 +300,7 @@ class ReliabilityStep(CohortStep[ReliabilityPlan, Reliability, ReliabilityRecord
             ) from None
         if regions:
             regions.check()
-        return ReliabilityPlan(options, plan, averaged_in=regions or None)
+        return ReliabilityPlan(options, [plan], regions or None)
 
     def check(self, tables: Tables, dataset: Path) -> None:
         options = tables.options("reliability")
@@ -323,10 +318,11 @@ class ReliabilityStep(CohortStep[ReliabilityPlan, Reliability, ReliabilityRecord
             return
         options = cohort.tables.options("reliability")
         group = options.as_group().model_copy(update={"maps": options.maps})
-        table = covariates(group, cohort.tables, cohort.dataset)
-        members, of_table = in_table(cohort.maps, table)
-        names, notices = chosen_names(cohort, group), [*cohort.notices, *of_table]
-        if not options.maps and (of_f := {m.offer.name for m in members if _source(m).f_rows > 1}):
+        selection = Selection(cohort, group, cohort.maps)
+        members, names, notices = selection.members, chosen_names(cohort, group), selection.notices
+        if not options.maps and (
+            of_f := {m.offer.name for m in members if source_of(m).f_rows > 1}
+        ):
             text = f"F contrasts have no reliability, and are left out: {listing(sorted(of_f))}."
             names, notices = names - of_f, [*notices, Notice("no_reliability", text)]
         members = [member for member in members if member.offer.name in names]
@@ -336,22 +332,26 @@ class ReliabilityStep(CohortStep[ReliabilityPlan, Reliability, ReliabilityRecord
         members = [member for member in members if member.saved.step == "fit" or not by_run]
         if not by_run and len({m.saved.entities.get("ses") for m in members}) < 2:
             raise InputError(_NO_SECOND_SESSION)
-        table = rows_for(table, members, cohort)
-        in_regions = set(REGIONS.members(cohort))
+        table, in_regions = selection.rows(members), set(REGIONS.members(cohort))
+
+        def job(models: Sequence[GroupPlan], files: Sequence[Any], scope: Entities) -> CohortJob:
+            plan = ReliabilityPlan(options, models, None, notices, f"{spell(scope)}_")
+            designs = [design_values(model.design) for model in models]
+            named = [model.name for model in models if isinstance(model, PlaceModel)]
+            return CohortJob(plan, files, (options, designs, plan.notices, named), scope, self.name)
+
         for scope, alike in by_scope(member for member in members if member in in_regions):
             values = gather(alike, lambda saved: REGIONS.read(saved, by_run))
-            plan = _of_regions(values, table, options)
-            yield _job(plan, REGIONS.sources(alike), scope, notices)
+            yield job(_models(values, table, options), REGIONS.sources(alike), scope)
         by_map, labels = defaultdict(list), file_labels(sorted(names))
         for member in members:
-            if member.entities.get("space") not in NATIVE_SPACES or not in_regions:
+            if member.entities.get("space") not in OWN_SPACES or not in_regions:
                 scope = member.entities | {"contrast": labels[member.offer.name]}
                 by_map[tuple(scope.items())].append(member)
         for scope_items, alike in by_map.items():
-            sources = [s for m in alike for s in (_run_sources(m) if by_run else [_source(m)])]
-            plan = ReliabilityPlan(options, plan_group(sources, table, group))
+            sources = [s for m in alike for s in (_run_sources(m) if by_run else [source_of(m)])]
             files = [(member.saved, member.offer.file) for member in alike]
-            yield _job(plan, files, dict(scope_items), notices)
+            yield job([plan_group(sources, table, group)], files, dict(scope_items))
 
     def describe(self, plan: ReliabilityPlan) -> Iterator[str]:
         yield f"{plan.prefix[:-1]}: reliability across {plan.options.across}s"
@@ -392,35 +392,19 @@ class ReliabilityStep(CohortStep[ReliabilityPlan, Reliability, ReliabilityRecord
             yield f"The subjects were those who met the condition “{record.options.subjects}”."
 
 
-def _source(member: SubjectMap) -> MapSource:
-    return MapSource(member.path, str(member.path), member.path, sided=member.offer.sided)
-
-
 def _run_sources(member: SubjectMap) -> Iterator[MapSource]:
     """A source for each run behind a contrast's map. Its values will come from the saved fit."""
-    whole = _source(member)
+    whole = source_of(member)
     for run in (number - 1 for number in whole.fields["Runs"]):
         labels = whole.entities | {"run": run_label(member.saved, run)}
         name = f"{whole.name}, run {labels['run']}"
         yield RunSource(whole.data, name, whole.path, labels=labels, fit=member.saved, run=run)
 
 
-def _of_regions(values: pd.DataFrame, table: Any, options: ReliabilityOptions) -> ReliabilityPlan:
+def _models(values: pd.DataFrame, table: Any, options: ReliabilityOptions) -> list[PlaceModel]:
+    """A model for each contrast among region `values`."""
     group = options.as_group()
-    models = [plan_model(about, rows, table, group) for about, rows in by_model(values, group)]
-    return ReliabilityPlan(options, regions=models)
-
-
-def _job(
-    plan: ReliabilityPlan,
-    files: Sequence[tuple[Saved, str]],
-    scope: Mapping[str, str],
-    notices: Sequence[str],
-) -> CohortJob[ReliabilityPlan]:
-    plan = replace(plan, of_inputs=notices, prefix=f"{spell(scope)}_")
-    designs = [design_values(of_group.design) for of_group in plan.plans]
-    depends_on = plan.options, designs, plan.notices, [model.name for model in plan.regions]
-    return CohortJob(plan, files, depends_on, scope, "reliability")
+    return [plan_model(about, rows, table, group) for about, rows in by_model(values, group)]
 
 
 STEP = ReliabilityStep()

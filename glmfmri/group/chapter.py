@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from urllib.parse import quote
@@ -39,29 +38,20 @@ _OF_INPUTS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
 class _Model:
     """`about` is the model's part of the `record`, and `home` the folder of the page."""
 
-    saved: Saved
-    record: GroupRecord
-    about: GroupSummary
-    home: Path
+    def __init__(self, saved: Saved, record: GroupRecord, about: GroupSummary, home: Path) -> None:
+        self.saved, self.record, self.about, self.home = saved, record, about, home
+        self.inputs = saved.table(f"{about.prefix}inputs.tsv", text=["participant_id", "map"])
+        has_enough = about.voxels >= FEWEST_VOXELS
+        self.remarks = remarks(self.inputs) if has_enough else [""] * len(self.inputs)
 
     @cached_property
     def scene(self) -> Scene:
         prefix, meshes = self.about.prefix, blocks.meshes_of(self.record.options)
         name = parse_entities(prefix or words.file_name(self.about.inputs[0])).get("space")
         return Scene(self.saved.space(prefix), None, name, meshes)
-
-    @cached_property
-    def inputs(self) -> pd.DataFrame:
-        return self.saved.table(f"{self.about.prefix}inputs.tsv", text=["participant_id", "map"])
-
-    @cached_property
-    def remarks(self) -> list[str]:
-        has_enough = self.about.voxels >= FEWEST_VOXELS
-        return remarks(self.inputs) if has_enough else [""] * len(self.inputs)
 
     def link(self, subject: str, source: str) -> Link | str:
         """To the subject's own report. Outside a study, only if there is one."""
@@ -121,10 +111,7 @@ def group_chapter(saved: Saved, place: OnPage) -> Chapter:
             sections.append(Section(f"Subjects{of}", partial(_subjects, model), bool(odd), True))
             design = partial(_design, model)
             sections.append(Section(f"Design and coverage{of}", design, False, is_check=True))
-    sidecars = [
-        saved.json(f"{test.model.start}contrast-{test.result.label}_stat-effect_statmap.json")
-        for test in tests
-    ]
+    sidecars = [saved.json(f"{t.result.inference.start}_stat-effect_statmap.json") for t in tests]
     notices = record.notices or [text for about in record.models for text in about.notices]
     sizes = words.span(len(about.subjects) for about in record.models)
     return Chapter(
@@ -156,7 +143,7 @@ def _warned(record: GroupRecord) -> list[str]:
 def _contrast(model: _Model, test: NamedTest) -> list[Block]:
     """The outcome, the map, the subjects' values at its peak if anything survives, and tables."""
     saved, result, about = model.saved, test.result, model.about
-    z = saved.values(f"{about.start}contrast-{result.label}_stat-z_statmap", model.scene.space)
+    z = saved.values(f"{result.inference.start}_stat-z_statmap", model.scene.space)
     legend = test.words, test.expression, about.mask, result.effect.per if result.effect else ""
     shown = [*blocks.thresholded_blocks(saved, model.scene, result.inference, z, *legend)]
     has_peak = result.inference.surviving and result.inference.size_test != "within"

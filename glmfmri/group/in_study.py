@@ -1,28 +1,21 @@
 """A study's group models: in each analysis, one for each task, space and first-level contrast."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from glmfmri.design.group.design import MEAN, GroupDesign
-from glmfmri.design.group.formula import parse_formula
-from glmfmri.design.group.misfit import related_subjects
 from glmfmri.engine.cohort import Cohort, CohortJob, SubjectMap, by_scope
 from glmfmri.engine.offers import Offer
 from glmfmri.errors import (
     DesignError,
-    GlmfmriError,
     InputError,
     NotEstimableError,
     listing,
     suggestion,
 )
-from glmfmri.group.covariates import dataset_table
+from glmfmri.group.cohort import Selection
 from glmfmri.group.fit import GroupPlan, plan_group
 from glmfmri.group.joining import join
 from glmfmri.group.meshes import reached_by, with_meshes
@@ -30,11 +23,8 @@ from glmfmri.group.options import GroupOptions, GroupTable
 from glmfmri.group.planned import (
     analyses,
     cells_to_add,
-    covariates,
     group_regions,
     naming,
-    rows_for,
-    rows_of,
 )
 from glmfmri.group.request import (
     GroupModels,
@@ -42,12 +32,12 @@ from glmfmri.group.request import (
     with_default_side,
 )
 from glmfmri.group.selection import choose_subjects
-from glmfmri.group.sources import NATIVE_SPACES, MapSource
-from glmfmri.group.table import subject_labels, unpadded_label
+from glmfmri.group.sources import MapSource
 from glmfmri.group.within import cell_names, matching_name
 from glmfmri.io.entities import Entities, spell
 from glmfmri.io.regions import Regions
 from glmfmri.io.regions.published import PUBLISHED, is_fetched
+from glmfmri.io.templates import OWN_SPACES
 from glmfmri.notices import Notice
 from glmfmri.results.saved import Saved
 
@@ -58,52 +48,43 @@ def study_jobs(cohort: Cohort) -> Iterator[CohortJob[GroupModels]]:
             "The subjects have no maps of a contrast. Add one under [contrasts], and run the "
             "participant level again."
         )
-    are_native = all(member.entities.get("space") in NATIVE_SPACES for member in cohort.maps)
+    are_native = all(member.entities.get("space") in OWN_SPACES for member in cohort.maps)
     if are_native and cohort.tables.has("regions"):
         return  # the subjects meet in their regions alone
     for name, options in analyses(cohort.tables).items():
         with naming(name):
-            jobs = _jobs(cohort, name, options)
-        yield from jobs
+            yield from _jobs(cohort, name, options)
 
 
-def _jobs(cohort: Cohort, name: str, options: GroupTable) -> list[CohortJob[GroupModels]]:
+def _jobs(cohort: Cohort, name: str, options: GroupTable) -> Iterator[CohortJob[GroupModels]]:
     """A model that cannot be fitted is a notice, unless it was asked for or there is no other."""
-    table, present, notices = with_table(cohort.maps, options, cohort)
+    selection = Selection(cohort, options, cohort.maps)
     mask, atlas = group_regions(options, cohort.tables)
-    by_model, with_mesh = defaultdict(list), {}
-    chosen = chosen_names(cohort, options)
-    for _, maps in by_scope(present):
-        placed, sides = reached_by(mask, options, maps)
-        for member in maps:
-            if member.offer.name not in chosen or member.entities.get("hemi") not in sides:
-                continue
-            first_level = " by ".join(options.within) or member.offer.name
-            by_model[spell(member.entities), first_level].append(member)
-            with_mesh[member] = placed
-    models, refused = {}, {}
-    for (start, first_level), maps in by_model.items():
-        task = maps[0].entities["task"]
-        everyone = (member.subject for member in present if member.entities["task"] == task)
-        try:
-            rows = rows_for(table, maps, cohort)
-            models[_plan(first_level, maps, everyone, rows, with_mesh[maps[0]], mask)] = maps
-        except (DesignError, NotEstimableError) as error:
-            text = f"{start}: {first_level} has no group model. {error}"
-            refused[start, first_level] = Notice("no_group_model", text)
+    chosen, models, refused = chosen_names(cohort, options), {}, {}
+    for _, of_scope in by_scope(selection.members):
+        (placed, sides), by_model = reached_by(mask, options, of_scope), defaultdict(list)
+        for member in of_scope:
+            if member.offer.name in chosen and member.entities.get("hemi") in sides:
+                first_level = " by ".join(options.within) or member.offer.name
+                by_model[spell(member.entities), first_level].append(member)
+        for (start, first_level), maps in by_model.items():
+            try:
+                models[_plan(first_level, maps, selection, placed, mask)] = maps
+            except (DesignError, NotEstimableError) as error:
+                text = f"{start}: {first_level} has no group model. {error}"
+                refused[Notice("no_group_model", text)] = first_level
     fitted = {plan.first_level for plan in models}
-    for (_, first_level), notice in refused.items():
+    for notice, first_level in refused.items():
         if not models or (first_level in options.maps and first_level not in fitted):
             raise DesignError(notice)
-    if not models:
-        return []  # the analysis names only values at places
-    every = [*cohort.notices, *notices, *refused.values()]
+    notices = [*selection.notices, *refused]
     others = dict.fromkeys(m.offer.name for m in cohort.offers if m.offer.sided == "positive")
     if name and (skipped := [other for other in others if other not in chosen]):
         text = f"[groups.{name}] has maps or cells of its own, and so skips {listing(skipped)}."
-        every.append(Notice("scores_skipped", text))
-    jobs = as_jobs(models, options, every, atlas, name=name)
-    return [replace(job, folder=name, depends_on=(job.depends_on, mask)) for job in jobs]
+        notices.append(Notice("scores_skipped", text))
+    if models:  # the analysis may name only values at places
+        for job in as_jobs(models, options, notices, atlas, name=name):
+            yield replace(job, folder=name, depends_on=(job.depends_on, mask))
 
 
 def chosen_names(cohort: Cohort, options: GroupTable) -> set[str]:
@@ -124,31 +105,30 @@ def chosen_names(cohort: Cohort, options: GroupTable) -> set[str]:
 
 
 def _plan(
-    first_level: str,
-    maps: Sequence[SubjectMap],
-    everyone: Iterable[str],
-    table: pd.DataFrame | None,
-    options: GroupTable,
-    mask: Any,
+    first_level: str, maps: list[SubjectMap], selection: Selection, options: GroupTable, mask: Any
 ) -> GroupPlan:
-    entities, subjects = maps[0].entities, {member.subject for member in maps}
-    notices = space_notices(entities)
+    """The model of one first-level contrast's maps, or of the cells of within-subject factors."""
+    entities, notices = maps[0].entities, space_notices(maps[0].entities)
     if options.method == "mixed" and maps[0].offer.expression is None:
         raise DesignError("These maps have no variances. Use the method 'ols' for them.")
-    sources = [MapSource(m.path, str(m.path), m.path, sided=m.offer.sided) for m in maps]
-    plan = plan_group(sources, table, options, mask=mask)
+    plan = plan_group([*map(source_of, maps)], selection.rows(maps), options, mask=mask)
     if options.method == "mixed" and plan.design.row_factor and not options.maps:
         raise DesignError("Mixed effects cannot test an F contrast. Use the method 'ols' for it.")
-    plan = plan.with_tests(options)
+    plan, subjects = plan.with_tests(options), {member.subject for member in maps}
+    everyone = (m.subject for m in selection.members if m.entities["task"] == entities["task"])
     if lacking := [subject for subject in dict.fromkeys(everyone) if subject not in subjects]:
         text = f"Left out, as they have no such map: {listing(lacking, 30)}."
         notices.append(Notice("subjects_left_out", text))
-    hypotheses = {
-        term if options.within else _test_name(first_level, term): hypothesis
-        for term, hypothesis in plan.hypotheses.items()
-    }
-    plan = replace(plan, hypotheses=hypotheses, notices=(*notices, *plan.notices))
-    return replace(plan, entities=entities, first_level=first_level)
+    if not options.within:
+        tests = {_test_name(first_level, term): test for term, test in plan.hypotheses.items()}
+        plan = replace(plan, hypotheses=tests)
+    notices += plan.notices
+    return replace(plan, notices=tuple(notices), entities=entities, first_level=first_level)
+
+
+def source_of(member: SubjectMap) -> MapSource:
+    """An offered map, as a group model takes it."""
+    return MapSource(member.path, str(member.path), member.path, sided=member.offer.sided)
 
 
 def _test_name(first_level: str, contrast: str) -> str:
@@ -210,41 +190,6 @@ def design_values(design: GroupDesign) -> list[object]:
     return [design.subjects, design.frame.to_csv(), blocks, *of_random]
 
 
-def with_table(
-    maps: Sequence[SubjectMap], options: GroupTable, cohort: Cohort, of_trials: Collection[str] = ()
-) -> tuple[pd.DataFrame | None, Sequence[SubjectMap], list[str]]:
-    """An analysis's table as `covariates` gives it, the `maps` that have its rows, and notices."""
-    if (table := covariates(options, cohort.tables, cohort.dataset, of_trials)) is None:
-        return None, maps, _relatives(maps, options, cohort.dataset)
-    return table, *in_table(maps, table)
-
-
-def in_table(
-    maps: Sequence[SubjectMap], table: pd.DataFrame | None
-) -> tuple[Sequence[SubjectMap], list[str]]:
-    if table is None or (labels := subject_labels(table)) is None:
-        return maps, []
-    known = set(map(unpadded_label, labels))
-    kept = [member for member in maps if unpadded_label(member.subject) in known]
-    lacking = {m.subject: None for m in maps if unpadded_label(m.subject) not in known}
-    if not kept:
-        raise InputError(
-            f"{table.attrs['source']} has a row for none of {listing(lacking, 5)}. Its labels are "
-            f"{listing(labels, 5)}. Spell them as the subjects' folders are."
-        )
-    notice = f"Left out, as {table.attrs['source']} has no row for them: {listing(lacking, 30)}."
-    return kept, [Notice("subjects_left_out", notice)] if lacking else []
-
-
-def _relatives(maps: Sequence[SubjectMap], options: GroupTable, dataset: Path) -> list[str]:
-    """A model that needs no table is still warned of the families in participants.tsv."""
-    with suppress(GlmfmriError):
-        people = rows_of(dataset_table(dataset, ()), {member.subject for member in maps})
-        if people is not None and (labels := subject_labels(people)):
-            return [*related_subjects(people, labels, parse_formula(options.formula))]
-    return []
-
-
 def meeting_query(jobs: Sequence[Saved], cohort: Cohort) -> tuple[list[Saved], list[str]]:
     """The subjects' `jobs` that meet the query of [group], and the notices of who was chosen."""
     options = cohort.tables.options("group")
@@ -252,17 +197,16 @@ def meeting_query(jobs: Sequence[Saved], cohort: Cohort) -> tuple[list[Saved], l
         return list(jobs), []
     query = options.model_copy(update={"formula": "1", "blocks": None})
     members = [SubjectMap(saved, Offer("", ""), {}) for saved in jobs]
-    table, present, notices = with_table(members, query, cohort)
-    sources = [
-        MapSource(m.saved, m.subject, key=m.subject, labels=m.saved.entities) for m in present
-    ]
-    rows, subjects = join(sources, rows_for(table, present, cohort), False, [])
+    selection = Selection(replace(cohort, notices=()), query, members)
+    present, notices = selection.members, selection.notices
+    sources = [MapSource(None, m.subject, key=m.subject, labels=m.saved.entities) for m in present]
+    rows, subjects = join(sources, selection.rows(present), False, [])
     _, chosen = choose_subjects(rows, subjects, sources, query, notices)
-    return [sources[index].data for index in chosen], notices
+    return [present[index].saved for index in chosen], notices
 
 
 def space_notices(entities: Entities) -> list[str]:
-    if entities.get("space") in NATIVE_SPACES:
+    if entities.get("space") in OWN_SPACES:
         raise DesignError("Each subject has a space of their own. Fit them in a template's space.")
     if "space" not in entities:
         text = "The maps name no template. The results hold only if all subjects are aligned."

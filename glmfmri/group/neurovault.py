@@ -78,12 +78,11 @@ def _maps_of(saved: Saved) -> Iterator[tuple[Path, dict[str, Any]]]:
             warn_of([Notice("small_volume_left_out", text)])
             continue
         for name, test in model.contrasts.items():
-            start = test.inference.files["z"].rpartition("_desc-")[0]
             # An F test has an effect for each of its rows, and a conjunction none of its own.
             has_effect = test.kind == "t" and not test.inference.conjunction_of
             stats = ["z"] if test.inference.conjunction_of else ["z", test.kind]
             for stat in [*stats, "effect", "variance"] if has_effect else stats:
-                stem = f"{start}_stat-{stat}_statmap"
+                stem = f"{test.inference.start}_stat-{stat}_statmap"
                 path, sidecar = saved.image(stem), saved.json(f"{stem}.json")
                 entities = {"space": space} | parse_entities(path.name)
                 scope = spell({k: v for k, v in entities.items() if v and k not in _OF_ONE_MAP})

@@ -11,7 +11,6 @@ import pandas as pd
 
 from glmfmri.design import Design
 from glmfmri.design.group.formula import SUBJECT, parse_formula
-from glmfmri.engine.cohort import Cohort, SubjectMap
 from glmfmri.engine.registry import REGISTRY
 from glmfmri.engine.step import Tables
 from glmfmri.errors import (
@@ -23,17 +22,15 @@ from glmfmri.errors import (
     suggestion,
 )
 from glmfmri.glm.expressions import ContrastSpec
-from glmfmri.group.covariates import dataset_table, session_labels
+from glmfmri.group.covariates import dataset_table
 from glmfmri.group.fit import ROW, plan_group
 from glmfmri.group.options import GroupTable
 from glmfmri.group.sources import without_entities
 from glmfmri.group.table import subject_labels, unpadded_label
 from glmfmri.group.within import cell_names, cell_specs, matching_name
-from glmfmri.io.entities import spell
 from glmfmri.io.images import existing_file
 from glmfmri.io.regions import Regions, resolve_mask
 from glmfmri.paths import split_choice
-from glmfmri.runs.exclusion import figures_of
 from glmfmri.runs.summaries import FIGURES
 from glmfmri.thresholds.batch import check_conjunctions
 from glmfmri.thresholds.options import naming_atlas, with_atlas
@@ -78,7 +75,7 @@ def covariates(
 ) -> pd.DataFrame | None:
     """The table that the model needs, if any, checked for the model's columns and files.
 
-    The columns of the runs' figures are empty until `rows_for` knows which runs count. The
+    The columns of the runs' figures are empty until a `Selection` knows which runs count. The
     table need not have the columns `of_trials`, which those bring with them.
     """
     for path in (options.mask, *options.mesh, *options.covariates):
@@ -100,36 +97,12 @@ def covariates(
     return table
 
 
-def rows_of(table: pd.DataFrame | None, subjects: Collection[str]) -> pd.DataFrame | None:
-    """The rows of these subjects."""
-    if table is None or (labels := subject_labels(table)) is None:
+def rows_of(table: pd.DataFrame, subjects: Collection[str]) -> pd.DataFrame:
+    """The rows of these subjects, or all if the table names none."""
+    if (labels := subject_labels(table)) is None:
         return table
     wanted = set(map(unpadded_label, subjects))
     return table.loc[[unpadded_label(label) in wanted for label in labels]]
-
-
-def rows_for(
-    table: pd.DataFrame | None, members: Sequence[SubjectMap], cohort: Cohort
-) -> pd.DataFrame | None:
-    """The rows of these members' subjects, with the figures of the runs behind the members.
-
-    A row that is of one session has the figures of that session's runs.
-    """
-    table = rows_of(table, {member.subject for member in members})
-    if table is None or not (names := table.attrs.get("figures")):
-        return table
-    used = {spell(run["entities"]) for member in members for run in member.saved.study.inputs}
-    runs = [run for run in cohort.excluded.runs if spell(run.entities) in used]
-    summaries, rows = cohort.tables.options("summaries"), []
-    sessions = session_labels(table) or [""] * len(table)
-    for subject, session in zip(subject_labels(table) or (), sessions, strict=True):
-        own = [
-            run for run in runs if unpadded_label(run.entities["sub"]) == unpadded_label(subject)
-        ]
-        if session and any("ses" in run.entities for run in own):
-            own = [r for r in own if unpadded_label(r.entities["ses"]) == unpadded_label(session)]
-        rows.append(figures_of(own, summaries) if own else {})
-    return table.assign(**{name: [row.get(names[name], np.nan) for row in rows] for name in names})
 
 
 def check_analyses(tables: Tables, dataset: Path) -> None:
@@ -142,12 +115,11 @@ def check_analyses(tables: Tables, dataset: Path) -> None:
     for name, options in analyses(tables).items():
         with naming(name):
             group_regions(options, tables)
-            table = rows_of(covariates(options, tables, dataset), subjects)
-            if name or options.subjects or options.within:
-                _check_conjunctions(options, tables, _rehearse(options, table, subjects))
-            elif options.conjunctions:
+            table = covariates(options, tables, dataset)
+            is_plain = not (name or options.subjects or options.within)
+            if options.conjunctions or not is_plain:
                 # A plain [group] must not hold up the first subjects of a study that is under way.
-                with suppress(DesignError, NotEstimableError):
+                with suppress(DesignError, NotEstimableError) if is_plain else nullcontext():
                     _check_conjunctions(options, tables, _rehearse(options, table, subjects))
 
 
@@ -179,6 +151,7 @@ def _rehearse(
 
     There are none if the plan depends on what the maps are like.
     """
+    table = None if table is None else rows_of(table, subjects)
     labels = subjects if table is None else subject_labels(table)
     needs_names = len(without_entities(options.columns)) < len(options.columns)
     needs_names |= table is not None and bool(table.attrs.get("figures"))
@@ -221,11 +194,8 @@ def with_cells(
                 f"The cell {cell!r} of {listing(options.within)} is no condition or contrast. "
                 "Set cells to the names of the conditions, or to a pattern of them."
             )
-        if not has_other_maps:
-            for name in options.maps:
-                if name not in names:
-                    hint = suggestion(name, tables.options("contrasts") or conditions)
-                    gaps.append(
-                        f"A group analysis has the map {name!r}, which no fit gives. {hint}"
-                    )
+        for name in options.maps:
+            if name not in names and not has_other_maps:
+                hint = suggestion(name, tables.options("contrasts") or conditions)
+                gaps.append(f"A group analysis has the map {name!r}, which no fit gives. {hint}")
     return added, gaps

@@ -27,7 +27,6 @@ from glmfmri.paths import user_path
 
 ENTITY_COLUMNS = {"ses": "session", "task": "task", "acq": "acquisition", "run": "run"}
 ENTITY_COLUMNS |= {"contrast": "contrast"}
-NATIVE_SPACES = OWN_SPACES
 SUBJECT_PREFIX = r"(?:sub-|(?:sub|subj|subject|participant)[-_ ]?(?=\d))"
 
 _SUBJECT = re.compile(rf"(?<![a-z0-9]){SUBJECT_PREFIX}(?:[a-z]+-(?=\d))?[a-z0-9]+", re.IGNORECASE)
@@ -253,7 +252,7 @@ def check_kinds(sources: Sequence[MapSource], columns: Sequence[str]) -> list[No
                 f"kind{remedy}."
             )
     first = sources[0]
-    if (space := first.entities.get("space")) in NATIVE_SPACES:
+    if (space := first.entities.get("space")) in OWN_SPACES:
         raise InputError(
             f"{first.name} is in its subject's own space, {space}, where a voxel is not the same "
             "place in others. Give maps in a template's space."

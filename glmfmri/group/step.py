@@ -3,9 +3,12 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
 
 from glmfmri.design.group.design import GroupDesign
 from glmfmri.engine.cohort import CohortStep
@@ -143,29 +146,24 @@ def _full_name(analysis: str, model: str) -> str:
 
 
 def _group_sizes(design: GroupDesign) -> dict[str, dict[str, int]]:
-    return {
-        name: {
-            level: int((factor.values[design.first_map] == index).sum())
-            for index, level in enumerate(factor.levels)
-        }
-        for name, factor in design.variables.items()
-        if factor.levels and not factor.within
-    }
+    """By factor between subjects and level, the number of subjects."""
+    sizes = {}
+    for factor in design.between_factors:
+        counts = np.bincount(factor.values[design.first_map]).tolist()
+        sizes[factor.name] = dict(zip(factor.levels, counts, strict=True))
+    return sizes
 
 
 def _fits_behind(plan: GroupModels) -> list[Saved]:
     """The jobs that made the maps, if they were all fits of one model by one version."""
-    paths = {source.path for model in plan.plans for source in model.sources}
-    if None in paths:
-        return []
-    try:
-        jobs = {saved.manifest: saved for saved in map(find_manifest, sorted(filter(None, paths)))}
-        if any(saved.step != "fit" for saved in jobs.values()):
-            return []
-        first, *others = (_how_fitted(saved.record(RunsRecord)) for saved in jobs.values())
-    except InputError:  # another program made them
-        return []
-    return list(jobs.values()) if all(other == first for other in others) else []
+    paths: set[Any] = {source.path for model in plan.plans for source in model.sources}
+    with suppress(InputError):  # another program made them
+        jobs = [] if None in paths else map(find_manifest, sorted(paths))
+        fits = list({saved.manifest: saved for saved in jobs}.values())
+        if all(fit.step == "fit" for fit in fits):
+            models = [_how_fitted(fit.record(RunsRecord)) for fit in fits]
+            return fits if all(model == models[0] for model in models) else []
+    return []
 
 
 def _how_fitted(record: RunsRecord) -> tuple[Any, ...]:
@@ -187,10 +185,8 @@ def _first_level_methods(plan: GroupModels) -> str:
         if saved.entities.get("hemi") != jobs[0].entities.get("hemi"):
             continue
         if saved.step == "fit":
-            contrasts = {
-                k: about for k, about in saved.provenance["contrasts"].items() if k in used
-            }
-            of_maps = saved.provenance | {"regions": None, "contrasts": contrasts}
+            kept = {k: about for k, about in saved.provenance["contrasts"].items() if k in used}
+            of_maps = saved.provenance | {"regions": None, "contrasts": kept}
             saved = replace(saved, provenance=of_maps)
         of_steps[saved.step].append(saved)
     return paragraph(get_step(step).methods(of_step) for step, of_step in of_steps.items())

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from glmfmri.design import cells
+from glmfmri.design.group.misfit import bare_header
 from glmfmri.design.group.variables import KIND
 from glmfmri.errors import InputError, listing
 from glmfmri.group.sources import SUBJECT_PREFIX
@@ -41,7 +42,7 @@ def load_table(table: Any) -> pd.DataFrame:
     if frame.index.name is None and pd.api.types.is_numeric_dtype(frame.index):
         return frame
     name = str(frame.index.name or "participant_id")
-    if _bare_header(name) in _SUBJECT_COLUMNS and subject_labels(frame) is None:
+    if bare_header(name) in _SUBJECT_COLUMNS and subject_labels(frame) is None:
         return frame.rename_axis(name).reset_index()
     return frame
 
@@ -86,11 +87,9 @@ def text_columns(table: pd.DataFrame) -> dict[str, list[str]]:
 
 def column_called(table: pd.DataFrame, names: Sequence[str]) -> list[str] | None:
     """The first of these columns that the table has, whatever its case and spacing, as text."""
-    headers = [*map(_bare_header, cells.headers(table))]
-    for name in names:
-        if name in headers:
-            return [*map(cells.label, table.iloc[:, headers.index(name)])]
-    return None
+    headers = [*map(bare_header, cells.headers(table))]
+    positions = [headers.index(name) for name in names if name in headers]
+    return [*map(cells.label, table.iloc[:, positions[0]])] if positions else None
 
 
 def lacking_columns(table: pd.DataFrame, names: Sequence[str]) -> list[str]:
@@ -98,15 +97,11 @@ def lacking_columns(table: pd.DataFrame, names: Sequence[str]) -> list[str]:
     return [name for name in names if cells.find_column(table, KIND, name) is None]
 
 
-def _bare_header(header: str) -> str:
-    return re.sub(r"[\s_.-]", "", header.casefold())
-
-
 def path_column(table: pd.DataFrame) -> list[str] | None:
     """The column that holds the maps' paths, if there is one."""
     columns = text_columns(table).items()
     with_paths = {name: texts for name, texts in columns if any(map(IMAGE_ENDING.search, texts))}
-    names = [name for name in with_paths if _bare_header(name) in _MAP_COLUMNS] or list(with_paths)
+    names = [name for name in with_paths if bare_header(name) in _MAP_COLUMNS] or list(with_paths)
     if len(names) > 1:
         raise InputError(
             f"{cells.source(table, KIND)} has paths in {listing(names)}. Give each map a row, and "

@@ -1,6 +1,7 @@
 """Write everything that group models give."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -64,6 +65,8 @@ def write_group(
             permutable = fit.permutable(hypothesis) if options.permutations else None
             batch.add(key, labels[name], contrast, permutable, sides[plan] != options.sided)
             effect = describe_effect(fit.design, hypothesis.weights)
+            # Its `retest` would keep every model's maps in memory until the last is written.
+            contrast = replace(contrast, retest=None) if contrast.retest else contrast
             tested[key] = _Tested(plan, contrast, _subjects(fit, hypothesis), effect)
             if effect.across and (peak := contrast.strongest(options.sided)) is not None:
                 values = effect_values(fit, hypothesis.weights, {"The map's peak": peak})
@@ -117,8 +120,7 @@ def _maps(
 ) -> list[Map]:
     """A contrast's maps, whose sidecars say how it was tested."""
     weights = hypothesis.weights
-    between_factors = (v.name for v in fit.design.variables.values() if v.levels and not v.within)
-    named = {variable.name for variable in fit.design.named_in(weights.columns)}
+    named = fit.design.named_in(weights.columns)
     maps = contrast_maps(
         contrast,
         key.name,
@@ -130,7 +132,7 @@ def _maps(
         Subjects=_subjects(fit, hypothesis),
         WithinSubjectTest=hypothesis.within_test,
         RowFactor=fit.design.row_factor,
-        AveragedOver=[name for name in between_factors if name not in named],
+        AveragedOver=[factor.name for factor in fit.design.between_factors if factor not in named],
         VariancesBy=() if fit.variances is None else hypothesis.grouped_by,
         LearntNoise=contrast.learnt_noise,
         MinimumCoverage=fit.min_coverage,

@@ -102,11 +102,8 @@ def threshold(
     contrasts = [as_contrast(one, stated) for one in (contrast if is_family else [contrast])]
     if not contrasts:
         raise InputError("The list of contrasts is empty. Give at least one.")
-    if is_family:
-        permutables = _one_each(permutable, "permutable", len(contrasts))
-        masks = _one_each(mask, "mask", len(contrasts))
-    else:
-        permutables, masks = [permutable], [mask]
+    permutables = _one_each(permutable if is_family else [permutable], "permutable", len(contrasts))
+    masks = _one_each(mask if is_family else [mask], "mask", len(contrasts))
     members, own_options = [], _with_meshes(options, contrasts)
     for one, own, data, inside in zip(contrasts, own_options, permutables, masks, strict=True):
         placed = PlacedAtlas.of(atlas, cast(Space, one.space).with_meshes(own.mesh))

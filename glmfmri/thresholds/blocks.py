@@ -115,15 +115,12 @@ def conjunction_sections(
 ) -> list[Section]:
     """A section for each conjunction, by its name, whose maps lie in the `scene`."""
 
-    def show(conjunction: InferenceRecord) -> Iterator[Block]:
-        yield Note(f"Where each of {words.joined(conjunction.conjunction_of)} has an effect.")
-        stem = f"{conjunction.start}_stat-z_statmap"
-        yield from thresholded_blocks(saved, scene, conjunction, saved.values(stem, scene.space))
+    def show(joint: InferenceRecord) -> Iterator[Block]:
+        yield Note(f"Where each of {words.joined(joint.conjunction_of)} has an effect.")
+        z = saved.values(f"{joint.start}_stat-z_statmap", scene.space)
+        yield from thresholded_blocks(saved, scene, joint, z)
 
-    return [
-        Section(f"Conjunction: {k}", partial(show, conjunction))
-        for k, conjunction in conjunctions.items()
-    ]
+    return [Section(f"Conjunction: {k}", partial(show, one)) for k, one in conjunctions.items()]
 
 
 def outcome(inference: InferenceRecord, noun: str) -> str:

@@ -82,33 +82,32 @@ def weakest_of(parts: tuple[Contrast, ...]) -> Contrast:
 
     expression = " & ".join(f"({part.expression})" for part in parts)
     unit = " or ".join(dict.fromkeys(part.unit for part in parts))
-    fields: dict[str, Any] = {"space": space, "unit": unit, "notices": _notices(parts, expression)}
+    fields: dict[str, Any] = {"space": space, "unit": unit}
+    if len({part.kind for part in parts}) > 1:
+        text = f"{expression!r} includes an F test, so its t contrasts count with either sign."
+        fields["notices"] = (Notice("conjunction_unsigned", text),)
     fields["runs"] = tuple(sorted({run for part in parts for run in part.runs}))
     kind: Any = "t" if is_signed else "F"
     dof, least_z = of_weakest(gather("dof")), np.where(agree, of_weakest(z), 0)
     if any(isinstance(part, StatMap) for part in parts):
         unknown = np.full(len(dof), np.nan)
-        result: Contrast = ZMap(expression, kind, unknown, unknown, least_z, dof, **fields)
-    elif is_signed:
+        return ZMap(expression, kind, unknown, unknown, least_z, dof, **fields)
+    if is_signed:
         effect, stat = (np.where(agree, of_weakest(gather(name)), 0) for name in ("effect", "stat"))
         variance = of_weakest(gather("variance"))
         for row, (part, one) in enumerate(zip(parts, kept, strict=True)):
             if part.allowance is not None:  # a factor of 1 and the same dof change nothing
                 allowance = fields.setdefault("allowance", np.array([np.ones(len(dof)), dof]))
                 np.copyto(allowance, part.allowance[:, one], where=weakest == row)
-        result = Conjunction(expression, kind, effect, variance, stat, dof, **fields, parts=parts)
     else:
-        rows = max(part.numerator_dof for part in parts)
+        fields["numerator_dof"] = rows = max(part.numerator_dof for part in parts)
         effect, variance = (np.vstack(gather(name)) for name in ("effect", "variance"))
         # The F with these degrees of freedom that has the weakest contrast's p.
         p = np.clip(special.ndtr(-least_z), 1e-300, 1 - 1e-16)
         # Older versions of scipy's `fdtri` round a tiny p to 0, and this inverse does not.
         unexplained = np.maximum(special.betaincinv(dof / 2, rows / 2, p), 1e-300)
         stat = dof / rows * (1 - unexplained) / unexplained
-        result = Conjunction(
-            expression, kind, effect, variance, stat, dof, **fields, numerator_dof=rows, parts=parts
-        )
-    return result
+    return Conjunction(expression, kind, effect, variance, stat, dof, **fields, parts=parts)
 
 
 def weakest_rows(z: np.ndarray, is_signed: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -135,10 +134,3 @@ def _shared_space(parts: Sequence[Contrast]) -> Space:
     if not mask.any():
         raise InputError("The contrasts' masks do not overlap. Fit them in one mask.")
     return first if np.array_equal(mask, first.mask) else Space(mask, first.layout)
-
-
-def _notices(parts: Sequence[Contrast], expression: str) -> tuple[str, ...]:
-    if len({part.kind for part in parts}) == 1:
-        return ()
-    text = f"{expression!r} includes an F test, so its t contrasts count with either sign."
-    return (Notice("conjunction_unsigned", text),)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -13,7 +15,7 @@ from glmfmri.inference.resolutions import ActiveBounds
 from glmfmri.thresholds.member import Member
 from glmfmri.thresholds.result import Thresholded
 from glmfmri.thresholds.tables import Clusters, cluster_table, peak_table
-from glmfmri.thresholds.wording import Family, threshold_label
+from glmfmri.thresholds.wording import threshold_label
 
 
 def decide(
@@ -26,7 +28,8 @@ def decide(
     """
     z = np.concatenate([_on_common_scale(member, options) for member in members])
     bounds = ActiveBounds.of(z, options.bound_level / parts, options.sided)
-    family = Family(len(members), 1 if options.threshold == "uncorrected" else parts)
+    shares = 1 if options.threshold == "uncorrected" else parts
+    members = [replace(member, maps=len(members), parts=shares) for member in members]
     if options.permutations:
         joined = as_one_family([m.permutation for m in members if m.permutation], parts)
         members = [replace(m, permutation=one) for m, one in zip(members, joined, strict=True)]
@@ -36,17 +39,14 @@ def decide(
         is_voxelwise = options.familywise == "voxel"
         cutoffs = [test.critical(options.level) if is_voxelwise else None for test in tests]
     else:
-        rule = options.threshold, options.level / family.parts, options.sided
+        rule = options.threshold, options.level / shares, options.sided
         starts = np.cumsum([len(member.z) for member in members])[:-1]
         least = cutoff(z, *rule)
-        p = np.split(np.minimum(family.parts * corrected_p(z, *rule), 1), starts)
+        p = np.split(np.minimum(shares * corrected_p(z, *rule), 1), starts)
         passing = np.split(evidence(z, options.sided) >= least, starts)
         least_p = float(p_of(np.array(least), "two" if options.sided == "two" else "positive"))
         cutoffs = [least if m.sided == options.sided else z_of(least_p, m.sided) for m in members]
-    return [
-        _thresholded(*decided, bounds, family)
-        for decided in zip(members, passing, p, cutoffs, strict=True)
-    ]
+    return list(map(partial(_thresholded, bounds), members, passing, p, cutoffs))
 
 
 def _on_common_scale(member: Member, options: InferenceOptions) -> np.ndarray:
@@ -62,37 +62,21 @@ def _on_common_scale(member: Member, options: InferenceOptions) -> np.ndarray:
 
 
 def _thresholded(
-    member: Member,
-    passing: np.ndarray,
-    p: np.ndarray,
-    least_z: float | None,
-    bounds: ActiveBounds,
-    family: Family,
+    bounds: ActiveBounds, member: Member, survives: np.ndarray, p: np.ndarray, least_z: float | None
 ) -> Thresholded:
-    """One map's result: its `passing` columns, less small clusters, with the tables of both."""
-    survives, clusters, peaks = passing, None, None
-    bounds, atlas = replace(bounds, sided=member.sided), member.atlas
+    """One map's result, with its tables. Clusters that are too small are taken from `survives`."""
+    bounds, notices = replace(bounds, sided=member.sided), member.notices
+    known: dict[str, Any] = {"permutation": member.permutation}
     if not member.geometry.lacks_mesh:
-        large = Clusters.of(member, passing)
-        survives = np.zeros(len(passing), bool)
-        survives[large.columns] = True
-        clusters, peaks = cluster_table(member, large, bounds), peak_table(member, large, p)
-    tests = member.permutation.tests if member.permutation else {}
-    return Thresholded(
-        np.where(survives | np.isnan(member.z), member.z, 0.0),
-        survives,
-        least_z,
-        member.options.correction,
-        threshold_label(member, family),
-        clusters,
-        member.space,
-        member.permutation,
-        (*member.notices, *atlas.notices) if atlas else member.notices,
-        peaks,
-        member,
-        bounds,
-        family,
-        regions=atlas.active_shares(member.z, survives, bounds) if atlas else None,
-        atlas=atlas.title if atlas else None,
-        p={name: test.p for name, test in tests.items()},
-    )
+        large = Clusters.of(member, survives)
+        survives = np.bincount(large.columns, minlength=len(survives)) > 0
+        known["clusters"] = cluster_table(member, large, bounds)
+        known["peaks"] = peak_table(member, large, p)
+    if atlas := member.atlas:
+        known |= {"regions": atlas.active_shares(member.z, survives, bounds), "atlas": atlas.title}
+        notices += atlas.notices
+    if member.permutation:
+        known["p"] = {name: test.p for name, test in member.permutation.tests.items()}
+    z = np.where(survives | np.isnan(member.z), member.z, 0.0)
+    words = member.options.correction, threshold_label(member)
+    return Thresholded(z, survives, least_z, *words, member.space, notices, member, bounds, **known)

@@ -58,6 +58,10 @@ class Member:
     permutation: PermutationResult | None = None
     atlas: PlacedAtlas | None = None
     """What names its clusters."""
+    maps: int = 1
+    """Once its family is known, how many maps are corrected together."""
+    parts: int = 1
+    """2 if as many maps of the other hemisphere have half of the error rate."""
 
     @property
     def sided(self) -> Sided:
@@ -134,8 +138,8 @@ def _in_mask(contrast: Contrast, options: InferenceOptions, mask: Any) -> Member
             f"{options.size_test} needs an effect and its standard error, and a conjunction or a "
             f"map of a statistic, such as {contrast.expression!r}, has none. Give a fit's contrast."
         )
-    space, inside = cast(Space, contrast.space), np.array(True)
-    geometry, notices = geometry_of(space, options), cast(tuple[str, ...], ())
+    space, inside, notices = cast(Space, contrast.space), np.array(True), tuple[str, ...]()
+    geometry = geometry_of(space, options)
     if mask is not None:
         inside, notices = mask_columns(mask, space.with_meshes(options.mesh))
         # Error rates hold over the voxels that the noise was learnt from, and a small volume may
@@ -177,18 +181,17 @@ def _permuted(member: Member, permutable: AnyPermutable, progress: Progress) -> 
         # The z of a size is taken as it was permuted, so that it matches its cutoff and clusters.
         stat, z = np.where(tested, (member.stat, result.z if options.size else member.z), np.nan)
         return replace(member, stat=stat, z=z, notices=notices, permutation=result)
-    is_mixed = getattr(contrast, "between_variance", None) is not None
-    used, own = "the unweighted least-squares", "from mixed effects"
-    if isinstance(permutable, UnitScores):
+    used = "the unweighted least-squares"
+    if isinstance(permutable, UnitScores) and permutable.hypothesis.weights.text == expression:
         used, own = "the independent units' score", "the mixed model's"
-        if permutable.hypothesis.weights.text != expression:
-            raise mismatch
     elif not isinstance(permutable, Permutable) or permutable.expression not in (None, expression):
         raise mismatch
-    elif not is_mixed:
+    elif getattr(contrast, "between_variance", None) is not None:
+        own = "from mixed effects"
+    elif permutable.is_repeated:
         own = "a multivariate test"
-        if not permutable.is_repeated:
-            raise mismatch
+    else:
+        raise mismatch
     text = (
         f"The permutation test of {expression!r} uses {used} {contrast.kind}, and so do the "
         f"thresholded map and the cluster table. The contrast's own is {own}."

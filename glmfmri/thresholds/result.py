@@ -18,7 +18,6 @@ from glmfmri.public.arguments import checked
 from glmfmri.saving import Savable
 from glmfmri.table import Table
 from glmfmri.thresholds.member import Member
-from glmfmri.thresholds.wording import Family
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,22 +47,20 @@ class Thresholded(Savable):
     """fdr, bonferroni, uncorrected, fweVoxel, fweCluster or fweTfce."""
     label: str
     """The threshold in words, for a caption."""
-    clusters: pd.DataFrame | None
-    """A row per cluster, the highest peak first. None for a surface without a mesh."""
     space: ImageSpace
     """Where the columns lie. It turns arrays into images."""
-    permutation: PermutationResult | None
-    """The permutation tests and their null distributions, if any were run."""
     notices: tuple[str, ...]
     """What was decided or left out while thresholding."""
-    peaks: pd.DataFrame | None
-    """A row for each cluster's peak and sub-peaks, indexed by their columns. None as above."""
     member: Member
     """The map before it was thresholded. A result that was loaded from a folder has None."""
     bounds: ActiveBounds
     """What `min_active_share` needs to bound the share of truly active voxels in any set."""
-    family: Family
-    """How many maps, such as hemispheres, were corrected together with this one."""
+    clusters: pd.DataFrame | None = None
+    """A row per cluster, the highest peak first. None for a surface without a mesh."""
+    peaks: pd.DataFrame | None = None
+    """A row for each cluster's peak and sub-peaks, indexed by their columns. None as above."""
+    permutation: PermutationResult | None = None
+    """The permutation tests and their null distributions, if any were run."""
     regions: pd.DataFrame | None = None
     """With an atlas, each region's tested and surviving voxels, and its least active share."""
     atlas: str | None = None

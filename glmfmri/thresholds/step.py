@@ -7,6 +7,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from glmfmri.engine.layout import VARIANTS
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.result import Result
@@ -22,17 +24,26 @@ from glmfmri.paths import split_choice, user_path
 from glmfmri.report.finding import Finding
 from glmfmri.results.contrasts import ContrastFiles, contrast_of_map
 from glmfmri.results.folder import Transaction
+from glmfmri.results.maps import contrast_maps
 from glmfmri.results.names import file_labels
-from glmfmri.results.provenance import describe_input, describe_software
+from glmfmri.results.outputs import write_outputs
+from glmfmri.results.provenance import Input, describe_input, describe_software
 from glmfmri.results.saved import Saved
 from glmfmri.table import Table
 from glmfmri.thresholds.apply import threshold
 from glmfmri.thresholds.batch import Batch, Key, check_conjunctions
-from glmfmri.thresholds.held import load_thresholded, write_held
-from glmfmri.thresholds.inputs import StatisticOptions, as_contrast, is_saved_contrast
+from glmfmri.thresholds.inputs import StatisticOptions, StatMap, as_contrast, is_saved_contrast
 from glmfmri.thresholds.options import ThresholdTable
-from glmfmri.thresholds.record import Rethresholded, ThresholdRecord, map_finding, overview
+from glmfmri.thresholds.record import (
+    TEXT_COLUMNS,
+    InferenceRecord,
+    Rethresholded,
+    ThresholdRecord,
+    map_finding,
+    overview,
+)
 from glmfmri.thresholds.result import Thresholded
+from glmfmri.thresholds.write import write_thresholded
 
 if TYPE_CHECKING:
     from glmfmri.report.page import Chapter
@@ -182,7 +193,7 @@ class ThresholdStep(Step[ThresholdPlan, Iterator[Contrast], ThresholdRecord]):
         self, plan: Any, result: Any, out: Transaction, progress: Progress
     ) -> ThresholdRecord:
         if isinstance(result, Thresholded):
-            return write_held(result, plan, out)
+            return _write_held(result, plan, out)
         if out.folder.resolve() == plan.root:
             raise OutputError(
                 f"{out.folder} holds the maps themselves, and a later fit would leave these "
@@ -199,13 +210,7 @@ class ThresholdStep(Step[ThresholdPlan, Iterator[Contrast], ThresholdRecord]):
                 record = Rethresholded(**batch.records[key], input=inputs.get(key))
                 contrasts[record.start] = record
             notices += batch.notices
-        return ThresholdRecord(
-            **describe_software(),
-            options=plan.options,
-            mask=describe_input(plan.mask),
-            contrasts=contrasts,
-            notices=tuple(dict.fromkeys(notices)),
-        )
+        return _record(plan.options, describe_input(plan.mask), contrasts, notices)
 
     def summary(self, result: Result) -> list[str | Table]:
         return [overview(result.record.contrasts)]
@@ -213,7 +218,7 @@ class ThresholdStep(Step[ThresholdPlan, Iterator[Contrast], ThresholdRecord]):
     def load(self, saved: SavedResult) -> Any:
         """A `Thresholded` or, of several contrasts, a dict of them by their files' names."""
         records = saved.record.contrasts
-        results = {name: load_thresholded(saved, record) for name, record in records.items()}
+        results = {name: _load(saved, record) for name, record in records.items()}
         return results if len(results) > 1 else results.popitem()[1]
 
     def hypotheses(self, saved: Saved) -> list[Finding]:
@@ -227,6 +232,38 @@ class ThresholdStep(Step[ThresholdPlan, Iterator[Contrast], ThresholdRecord]):
         from glmfmri.thresholds.chapter import threshold_chapter
 
         return threshold_chapter(saved, place)
+
+
+def _record(
+    options: InferenceOptions, mask: Input, contrasts: dict[str, Any], notices: Sequence[str]
+) -> ThresholdRecord:
+    about: dict[str, Any] = describe_software() | {"notices": tuple(dict.fromkeys(notices))}
+    return ThresholdRecord(**about, options=options, mask=mask, contrasts=contrasts)
+
+
+def _write_held(result: Thresholded, mask: Input, out: Transaction) -> ThresholdRecord:
+    """Write a map that was thresholded in Python, within any `mask`, and the contrast behind it."""
+    member, name = result.member, result.member.contrast.expression
+    label = file_labels([name])[name]
+    if not isinstance(member.contrast, StatMap):
+        write_outputs(out, member.space, contrast_maps(member.contrast, name, label))
+    record = Rethresholded(**write_thresholded(out, result, name, f"contrast-{label}"), input=None)
+    notices = [*member.contrast.notices, *result.notices]
+    return _record(member.options, mask, {record.start: record}, notices)
+
+
+def _load(job: SavedResult, record: InferenceRecord) -> Thresholded:
+    """Read back a thresholded map with its tables and family-wise p, but without its contrast."""
+    saved, files = job.saved, record.files
+    space = job.space_of(files["z"])
+    z = space.to_columns(saved.path(files["z"]))
+    fields = record.model_dump(include={"cutoff", "method", "label", "atlas"})
+    fields |= dict.fromkeys(["member", "bounds"])
+    for field, key in {"clusters": "clusters", "peaks": "peaks", "regions": "shares"}.items():
+        fields[field] = saved.table(files[key], TEXT_COLUMNS) if key in files else None
+    tests: list[str] = [test for test in ("voxel", "cluster", "tfce") if test in files]
+    p = {test: space.to_columns(saved.path(files[test])) for test in tests}
+    return Thresholded(z, np.nan_to_num(z) != 0, space=space, notices=record.notices, p=p, **fields)
 
 
 STEP = ThresholdStep()

@@ -114,7 +114,6 @@ def _places(member: Member, columns: np.ndarray) -> dict[str, Any]:
 
 
 def _statistics(member: Member, columns: np.ndarray) -> dict[str, np.ndarray]:
-    z = member.z[columns]
-    known = {} if isinstance(member.contrast, ZMap) else {member.contrast.kind: member.stat}
-    statistics: dict[str, np.ndarray] = {name: values[columns] for name, values in known.items()}
+    z, is_z = member.z[columns], isinstance(member.contrast, ZMap)
+    statistics: dict[str, np.ndarray] = {} if is_z else {member.contrast.kind: member.stat[columns]}
     return statistics | {"z": z, "p_uncorrected": p_of(z, member.sided)}

@@ -14,13 +14,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, permutations, product
+from itertools import permutations, product
 
 import numpy as np
 import pandas as pd
 
 from glmfmri.design import cells
-from glmfmri.design.group.formula import SUBJECT, Formula, Term
+from glmfmri.design.group.formula import SUBJECT, Formula, Term, distinct, parts_of
 from glmfmri.design.group.random import RandomTerm, random_terms
 from glmfmri.design.group.variables import KIND, Variable, labels_of, read_variable
 from glmfmri.errors import DesignError, counted, listing
@@ -60,6 +60,11 @@ class GroupDesign:
     def labels(self) -> list[str]:
         """For each map, its subject's label."""
         return [self.subjects[index] for index in self.subject]
+
+    @property
+    def between_factors(self) -> list[Variable]:
+        """The factors that sort the subjects into groups."""
+        return [one for one in self.variables.values() if one.levels and not one.within]
 
     @cached_property
     def first_map(self) -> np.ndarray:
@@ -180,13 +185,10 @@ class GroupDesign:
 
     def _side(self, within: bool) -> list[Term]:
         """The formula's terms, and all that they imply, in the variables of one side."""
-        distinct: dict[frozenset[str], Term] = {frozenset(): ()}
+        implied: list[Term] = [()]
         for term in self.formula.terms:
-            columns = [name for name in term if self.variables[name].within == within]
-            for size in range(1, len(columns) + 1):
-                for part in combinations(columns, size):
-                    distinct.setdefault(frozenset(part), part)
-        return list(distinct.values())
+            implied += parts_of([name for name in term if self.variables[name].within == within])
+        return distinct(implied)
 
     @cached_property
     def _columns(self) -> dict[bool, list[Cell]]:
@@ -271,18 +273,10 @@ def build_group_design(
     for name in formula.columns:
         variables[name], of_variable = read_variable(table, name, formula, subject)
         notices += of_variable
-    numbered = _blocks(table, blocks, subject) if blocks else None
+    numbered, subjects = _blocks(table, blocks, subject) if blocks else None, tuple(labels)
     random = random_terms(formula, table, subject, variables)
     design = GroupDesign(
-        formula,
-        variables,
-        tuple(labels),
-        subject,
-        kept,
-        numbered,
-        tuple(notices),
-        row_factor,
-        random,
+        formula, variables, subjects, subject, kept, numbered, tuple(notices), row_factor, random
     )
     sizes = (math.prod(len(variables[n].levels) or 1 for n in term) for term in design._all_terms)
     if sum(sizes) > MAX_CELLS or max(map(len, design._all_terms)) > 6:

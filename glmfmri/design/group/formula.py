@@ -87,33 +87,43 @@ class Formula:
 
     def with_factor(self, name: str) -> "Formula":
         """This formula with the column as a factor, which is added if the formula lacks it."""
-        if name in self.columns:
-            return replace(self, factors=self.factors | {name})
-        text = self.plus(written(name))
-        terms = tuple(sorted((*self.terms, (name,)), key=len))
-        return replace(self, text=text, terms=terms, factors=self.factors | {name})
+        formula = self if name in self.columns else parse_formula(self.plus(written(name)))
+        return replace(formula, factors=formula.factors | {name})
 
     def crossed_with(self, factors: Sequence[str]) -> "Formula":
         """This formula times each of the factors, as in `(group + age) * emotion * load`."""
         if not factors:
             return self
-        sizes = range(len(factors) + 1)
-        products = [part for size in sizes for part in combinations(factors, size)]
-        terms: dict[frozenset[str], Term] = {}
-        for term in ((), *self.terms):
-            for part in products:
-                terms.setdefault(frozenset(term + part), tuple(dict.fromkeys(term + part)))
+        terms = _by_order(_crossed([(), *self.terms], parts_of(factors)))
         parts = [*map(written, factors)]
         if self.terms:
             body = self.fixed_text or _NO_EFFECT.sub("", self.text).strip()
             parts.insert(0, f"({body})" if "+" in body else body)
-        return replace(
-            self,
-            text=" + ".join([" * ".join(parts), *(part.text for part in self.random)]),
-            fixed_text=" * ".join(parts) if self.random else "",
-            terms=tuple(sorted(filter(None, terms.values()), key=len)),
-            factors=self.factors | set(factors),
-        )
+        text = " + ".join([" * ".join(parts), *(part.text for part in self.random)])
+        fixed_text = " * ".join(parts) if self.random else ""
+        return Formula(text, terms, self.factors | {*factors}, self.slopes, self.random, fixed_text)
+
+
+def parts_of(columns: Sequence[str]) -> list[Term]:
+    """Every term that these columns make, from the empty one to their whole interaction."""
+    return [part for size in range(len(columns) + 1) for part in combinations(columns, size)]
+
+
+def distinct(terms: Iterable[Term]) -> list[Term]:
+    """Each term once, in its first spelling: b:a is a:b."""
+    spellings: dict[frozenset[str], Term] = {}
+    for term in terms:
+        spellings.setdefault(frozenset(term), term)
+    return list(spellings.values())
+
+
+def _crossed(left: Sequence[Term], right: Sequence[Term]) -> list[Term]:
+    return distinct(tuple(dict.fromkeys(a + b)) for a in left for b in right)
+
+
+def _by_order(terms: Iterable[Term]) -> tuple[Term, ...]:
+    """Main effects first, and without the intercept."""
+    return tuple(sorted(filter(None, terms), key=len))
 
 
 def written(name: str) -> str:
@@ -132,17 +142,16 @@ def parse_formula(text: str) -> Formula:
     terms, random, fixed_text = reader.formula()
     if reader.peek():
         raise reader.error(f"{reader.peek()!r} is unexpected")
-    if both := reader.factors & reader.slopes:
+    factors, slopes = frozenset(reader.factors), frozenset(reader.slopes)
+    if both := factors & slopes:
         raise reader.error(f"{min(both)!r} is both a factor and a slope")
-    in_order = tuple(sorted(filter(None, terms), key=len))
-    return Formula(text.strip(), in_order, reader.factors, reader.slopes, random, fixed_text)
+    return Formula(text.strip(), _by_order(terms), factors, slopes, random, fixed_text)
 
 
 class _Reader:
     def __init__(self, text: str, tokens: list[str]) -> None:
         self.text, self.tokens = text, tokens[::-1]
-        self.factors: frozenset[str] = frozenset()
-        self.slopes: frozenset[str] = frozenset()
+        self.factors, self.slopes = set[str](), set[str]()
 
     def error(self, problem: str) -> DesignError:
         return DesignError(f"In the formula {self.text[:200]!r}, {problem}. {_SYNTAX}")
@@ -159,15 +168,13 @@ class _Reader:
 
     def formula(self) -> tuple[list[Term], tuple[RandomPart, ...], str]:
         """Read the fixed terms, the random ones and, if there are such, the text of the fixed."""
-        terms: list[Term] = []
-        random: list[RandomPart] = []
-        texts: list[str] = []
+        terms, random, texts = list[Term](), list[RandomPart](), list[str]()
         while not (texts or random) or self.take("+"):
             before = self.tokens[::-1]
             if self._is_at_random_term():
                 random += self._random_term()
                 continue
-            terms = self._distinct(terms + self._product())
+            terms = self._limited(terms + self._terms("*:"))
             read = before[: len(before) - len(self.tokens)]
             texts.append("".join(f" {token} " if token in ("+", "*") else token for token in read))
         return terms, tuple(random), (" + ".join(texts) or "1") if random else ""
@@ -186,8 +193,8 @@ class _Reader:
         before_bar = takewhile(lambda token: token not in ("|", "||"), self.tokens[::-1])
         if any(map(_NO_INTERCEPT.fullmatch, before_bar)) or not (has_intercept or self.take("+")):
             raise self.error("a random term without an intercept is written as in (0 + x | id)")
-        slopes = sorted(filter(None, self.sum()), key=len)
-        terms = ((), *slopes) if has_intercept else tuple(slopes)
+        slopes = _by_order(self._terms())
+        terms = ((), *slopes) if has_intercept else slopes
         is_correlated = not self.take("||")
         if not terms or (is_correlated and not self.take("|")):
             raise self.error("a random term is written as in (1 + months | participant_id)")
@@ -209,29 +216,21 @@ class _Reader:
             raise self.error("a grouping column is missing after the bar")
         return [RandomPart(terms, names, is_correlated) for names in nested]
 
-    def sum(self) -> list[Term]:
-        terms = self._product()
-        while self.take("+"):
-            terms = self._distinct(terms + self._product())
-        return terms
-
-    def _product(self) -> list[Term]:
-        terms = self._term()
-        while self.take("*"):
-            right = self._term()
-            terms = self._distinct(terms + right + self._crossed(terms, right))
-        return terms
-
-    def _term(self) -> list[Term]:
-        terms = self._operand()
-        while self.take(":"):
-            terms = self._crossed(terms, self._operand())
+    def _terms(self, operators: str = "+*:") -> list[Term]:
+        """Read operands joined by the `operators`, of which the last binds most tightly."""
+        if not operators:
+            return self._operand()
+        terms = self._terms(operators[1:])
+        while self.take(operators[0]):
+            right = self._terms(operators[1:])
+            added, crossed = terms + right, _crossed(terms, right)
+            terms = self._limited({"+": added, "*": added + crossed, ":": crossed}[operators[0]])
         return terms
 
     def _operand(self) -> list[Term]:
         """Read a sum in brackets, the intercept, a column, or factor(column) or slope(column)."""
         if self.take("("):
-            return self._closed(self.sum())
+            return self._closed(self._terms())
         if self.take("1") or self.take("0"):
             return [()]
         name = self._column()
@@ -241,11 +240,8 @@ class _Reader:
             raise self.error(
                 f"{name}(...) is not known. A column with brackets in its name goes in backticks"
             )
-        column = self._column()
-        if name == "slope":
-            self.slopes |= {column}
-        else:
-            self.factors |= {column}
+        marked = self.slopes if name == "slope" else self.factors
+        marked.add(column := self._column())
         return self._closed([(column,)])
 
     def _column(self) -> str:
@@ -266,15 +262,10 @@ class _Reader:
             raise self.error("a closing bracket is missing")
         return terms
 
-    def _crossed(self, left: list[Term], right: list[Term]) -> list[Term]:
-        return self._distinct(tuple(dict.fromkeys(a + b)) for a in left for b in right)
-
-    def _distinct(self, terms: Iterable[Term]) -> list[Term]:
-        distinct: dict[frozenset[str], Term] = {}
-        for term in terms:
-            distinct.setdefault(frozenset(term), term)
-            if len(distinct) > MAX_TERMS or len(term) > MAX_ORDER:
-                raise self.error(
-                    f"there are over {MAX_TERMS} terms, or over {MAX_ORDER} columns in one"
-                )
-        return list(distinct.values())
+    def _limited(self, terms: list[Term]) -> list[Term]:
+        """The distinct ones of the `terms`, unless they are too many or too long."""
+        if len(terms := distinct(terms)) > MAX_TERMS or max(map(len, terms)) > MAX_ORDER:
+            raise self.error(
+                f"there are over {MAX_TERMS} terms, or over {MAX_ORDER} columns in one"
+            )
+        return terms

@@ -125,9 +125,9 @@ def related_subjects(rows: pd.DataFrame, subjects: Sequence[str], formula: Formu
 
     `subjects` has a label for each row.
     """
-    modelled = {_bare(name) for name in (*formula.columns, *formula.grouping)}
-    columns = [name for name in cells.headers(rows) if _FAMILY.fullmatch(_bare(name))]
-    if modelled & set(map(_bare, columns)):
+    modelled = {bare_header(name) for name in (*formula.columns, *formula.grouping)}
+    columns = [name for name in cells.headers(rows) if _FAMILY.fullmatch(bare_header(name))]
+    if modelled & set(map(bare_header, columns)):
         return []
     for name in columns:
         of_subject = dict(zip(subjects, labels_of(rows, name), strict=True))
@@ -144,5 +144,6 @@ def related_subjects(rows: pd.DataFrame, subjects: Sequence[str], formula: Formu
     return []
 
 
-def _bare(name: str) -> str:
+def bare_header(name: str) -> str:
+    """A column's name without its letter case, spaces and punctuation."""
     return re.sub(r"[\s_.-]", "", name.casefold())

@@ -56,14 +56,11 @@ def random_terms(
 
 def grouping_levels(table: pd.DataFrame, factors: Sequence[str], subject: np.ndarray) -> np.ndarray:
     """Number each row's combination of the columns `factors`, in order of first appearance."""
-    levels = np.zeros(len(subject), int)
-    for name in factors:
-        codes = subject if name == SUBJECT else _grouping_codes(table, name)
-        levels = pd.factorize(levels * len(subject) + codes)[0]
-    return levels
+    columns = [subject if name == SUBJECT else _grouping_labels(table, name) for name in factors]
+    return pd.MultiIndex.from_arrays(columns).factorize()[0]
 
 
-def _grouping_codes(table: pd.DataFrame, name: str) -> np.ndarray:
+def _grouping_labels(table: pd.DataFrame, name: str) -> np.ndarray:
     labels = labels_of(table, name)
     if (missing := labels == "").any():
         raise InputError(
@@ -72,7 +69,7 @@ def _grouping_codes(table: pd.DataFrame, name: str) -> np.ndarray:
             "of its own. If the value is unknown, leave the row out."
         )
     refuse_coded_levels(table, name, labels)
-    return pd.factorize(labels)[0]
+    return labels
 
 
 def _columns(

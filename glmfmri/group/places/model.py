@@ -62,7 +62,7 @@ class PlaceModel(GroupPlan):
         A mixed model adds its variables, its groups and `fitted`, the sum of the fixed effects.
         """
         design, sources, chance = self.design, self.sources, self.model.chance or 0
-        factors = [v.as_given for v in design.variables.values() if v.levels and not v.within]
+        factors = [factor.as_given for factor in design.between_factors]
         about = {
             "model": self.name,
             "participant_id": design.labels,

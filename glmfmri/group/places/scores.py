@@ -28,9 +28,10 @@ from glmfmri.group.options import GroupOptions, GroupTable
 from glmfmri.group.places.record import ScoresRecord
 from glmfmri.group.places.step import Analysis, PlacesPlan, PlacesStep
 from glmfmri.group.planned import group_regions
-from glmfmri.group.sources import NATIVE_SPACES, MapSource
+from glmfmri.group.sources import MapSource
 from glmfmri.io.regions.masking import mask_columns
 from glmfmri.io.space import Space
+from glmfmri.io.templates import OWN_SPACES
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.results.names import by_subject
 from glmfmri.results.provenance import describe_input
@@ -184,7 +185,7 @@ def _by_label(results: Mapping[str, Any]) -> dict[str, Any]:
 
 def has_shared_space(plan: PlacesPlan) -> bool:
     """Whether subjects' searchlights can be pooled. In spaces of their own, only regions can."""
-    return plan.scope.get("space") not in NATIVE_SPACES
+    return plan.scope.get("space") not in OWN_SPACES
 
 
 def within_mask(space: Space, plan: PlacesPlan) -> Space:

@@ -28,8 +28,9 @@ from glmfmri.errors import (
     counted,
 )
 from glmfmri.glm.group.units import independent_units
+from glmfmri.group.cohort import Selection
 from glmfmri.group.effects import describe_effect, effect_values
-from glmfmri.group.in_study import chosen_names, design_values, with_table
+from glmfmri.group.in_study import chosen_names, design_values
 from glmfmri.group.options import GroupOptions, GroupTable
 from glmfmri.group.places.model import (
     LABEL_COLUMNS,
@@ -52,7 +53,7 @@ from glmfmri.group.places.wording import (
     place_names,
     table_of_tests,
 )
-from glmfmri.group.planned import analyses, naming, rows_for
+from glmfmri.group.planned import analyses, naming
 from glmfmri.io.entities import Entities, spell
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
@@ -167,8 +168,7 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
 
     def analyses(self, cohort: Cohort) -> Iterator[Analysis]:
         """The group analyses that test any of these values."""
-        members = self.members(cohort)
-        if members:
+        if members := self.members(cohort):
             for name, options in analyses(cohort.tables).items():
                 with naming(name):
                     if chosen := self.chosen(members, chosen_names(cohort, options), options):
@@ -182,17 +182,11 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
                 options, every, of_trials = analysis.options, analysis.members, {}
                 if options.rows == "trials":
                     of_trials = own_columns(gather(every, read), options)
-                table, present, notices = with_table(every, options, cohort, of_trials)
-                for scope, members in by_scope(present, analysis.pooled):
-                    plan = PlacesPlan(
-                        _in_mask(gather(members, read), analysis.options.mask, self.places),
-                        analysis.options,
-                        rows_for(table, members, cohort),
-                        [*cohort.notices, *notices],
-                        scope=scope,
-                        name=analysis.name,
-                    )
-                    yield self.job(plan, members, cohort)
+                selection = Selection(cohort, options, every, of_trials)
+                for scope, members in by_scope(selection.members, analysis.pooled):
+                    values = _in_mask(gather(members, read), options.mask, self.places)
+                    plan = PlacesPlan(values, options, selection.rows(members), selection.notices)
+                    yield self.job(replace(plan, scope=scope, name=analysis.name), members, cohort)
 
     def job(
         self, plan: PlacesPlan, members: Sequence[SubjectMap], cohort: Cohort
@@ -240,14 +234,11 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
 
     def compute(self, plan: PlacesPlan, progress: Progress = no_progress) -> Any:
         tests, notices = fit_models(plan.models, plan.options, progress)
-        return self.result(
-            tests=tests,
-            tested=self.tested(plan) if plan.models else None,
-            plotted=self._plotted(plan, tests) if plan.models else None,
-            notices=tuple(dict.fromkeys([*plan.notices, *notices])),
-            alpha=plan.options.bound_level,
-            prefix=self.prefix(plan),
-        )
+        notices, alpha = tuple(dict.fromkeys([*plan.notices, *notices])), plan.options.bound_level
+        result = self.result(tests=tests, notices=notices, alpha=alpha, prefix=self.prefix(plan))
+        if not plan.models:
+            return result
+        return replace(result, tested=self.tested(plan), plotted=self._plotted(plan, tests))
 
     def tested(self, plan: PlacesPlan) -> pd.DataFrame:
         """The values that enter the models of a `plan` that has some."""
@@ -266,14 +257,11 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
 
     def recorded(self, plan: PlacesPlan, result: Any) -> dict[str, Any]:
         fields = {name: getattr(plan, name) for name in ("definition", "unit", "name", "inputs")}
-        tests = (test for model in plan.models for test in model.hypotheses.values())
-        fields["expressions"] = plan.expressions
-        fields["effects"] = {
-            name: describe_effect(model.design, test.weights)
-            for model in plan.models
-            for name, test in model.hypotheses.items()
-        }
-        fields["learnt_noise"] = any(test.learns_noise for test in tests)
+        fields |= {"expressions": plan.expressions, "effects": {}, "learnt_noise": False}
+        for model in plan.models:
+            for name, test in model.hypotheses.items():
+                fields["effects"][name] = describe_effect(model.design, test.weights)
+                fields["learnt_noise"] |= test.learns_noise
         fields["has_trials"] = TRIAL in plan.values
         return fields | {"analysis": plan.options if plan.models else None, "prefix": result.prefix}
 
