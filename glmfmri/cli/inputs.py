@@ -60,17 +60,12 @@ class Inputs:
                 f"There are {count} runs but {len(self.confounds)} --confounds files. Give one for "
                 "each run, in the same order."
             )
-        given = zip(
-            bold,
-            self._events(bold) if self.events else [None] * count,
-            self._confounds(bold),
-            _for_each(self.tr, bold, "--tr"),
-            _for_each(self.start_time, bold, "--start-time"),
-            _for_each(self.censor, bold, "--censor"),
-            strict=True,
-        )
-        strategy = self._strategy()
-        return [Run(*rest, censor=_volumes(censor), strategy=strategy) for *rest, censor in given]
+        events = self._events(bold) if self.events else [None] * count
+        confounds, trs = self._confounds(bold), _for_each(self.tr, bold, "--tr")
+        starts = _for_each(self.start_time, bold, "--start-time")
+        censors = map(_volumes, _for_each(self.censor, bold, "--censor"))
+        given = zip(bold, events, confounds, trs, starts, censors, strict=True)
+        return [Run(*rest, censor=censor, strategy=self._strategy()) for *rest, censor in given]
 
     def _strategy(self) -> Strategy | None:
         given = self.strategy.model_dump(exclude_unset=True) if self.strategy else {}

@@ -1,15 +1,16 @@
 """Show the maps of both hemispheres in one figure, although each has a job or model of its own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 from glmfmri.report.blocks import NONE_SURVIVES
-from glmfmri.report.brains import Scene, both_hemispheres, draw_map
-from glmfmri.report.colours import Overlay
+from glmfmri.report.brains import both_hemispheres, draw_map
 from glmfmri.report.page import Block, Chapter, Note, Plot, Section
 
 _LEFT, _RIGHT = "hemi-L", "hemi-R"
+_BOTH = " The figure has both hemispheres."
 
 
 def join_hemispheres(chapters: Sequence[Chapter]) -> None:
@@ -27,33 +28,25 @@ def join_hemispheres(chapters: Sequence[Chapter]) -> None:
 
 
 def _paired(left: Section, right: Section) -> tuple[Section, Section]:
-    @cache
-    def blocks() -> tuple[list[Block], list[Block]]:
-        of_left, of_right = list(left.blocks()), list(right.blocks())
-        partners = {plot.name: (k, drawn) for k, plot, drawn in _maps(of_right, "CortexRight")}
-        for index, plot, drawn in list(_maps(of_left, "CortexLeft")):
-            if plot.name in partners:
-                other, partner = partners[plot.name]
-                scene, overlay = both_hemispheres([drawn, partner])
-                caption = plot.caption.replace(
-                    NONE_SURVIVES, "" if overlay.is_thresholded else NONE_SURVIVES
-                )
-                caption += " The figure has both hemispheres."
-                of_left[index] = Plot(plot.name, caption, partial(draw_map, scene, overlay))
-                of_right[other] = Note("The left hemisphere's figure shows this map too.")
-        return of_left, of_right
-
+    blocks = cache(lambda: _joined(list(left.blocks()), list(right.blocks())))
     return replace(left, blocks=lambda: blocks()[0]), replace(right, blocks=lambda: blocks()[1])
 
 
-def _maps(
-    blocks: Sequence[Block], structure: str
-) -> Iterator[tuple[int, Plot, tuple[Scene, Overlay]]]:
-    """The index, plot, scene and overlay of each block that draws a map of this surface alone."""
-    for index, block in enumerate(blocks):
-        if not isinstance(block, Plot) or not isinstance(block.draw, partial):
-            continue
-        if block.draw.func is draw_map:
-            scene, overlay = block.draw.args[:2]
-            if [part.name for part in scene.space.structures] == [structure]:
-                yield index, block, (scene, overlay)
+def _joined(left: list[Any], right: list[Any]) -> tuple[list[Block], list[Block]]:
+    """Two sections' blocks, with each map that both have drawn once, among the left's."""
+    partners = {one.name: (k, one) for k, one in enumerate(right) if _draws(one, "CortexRight")}
+    for index, plot in enumerate(left):
+        if _draws(plot, "CortexLeft") and plot.name in partners:
+            other, partner = partners[plot.name]
+            scene, overlay = both_hemispheres([plot.draw.args[:2], partner.draw.args[:2]])
+            remark = "" if overlay.is_thresholded else NONE_SURVIVES
+            caption = plot.caption.replace(NONE_SURVIVES, remark) + _BOTH
+            left[index] = Plot(plot.name, caption, partial(draw_map, scene, overlay))
+            right[other] = Note("The left hemisphere's figure shows this map too.")
+    return left, right
+
+
+def _draws(block: Any, structure: str) -> bool:
+    """Whether a block draws a map of just this surface. Its `draw` holds the scene and overlay."""
+    is_map = isinstance(block, Plot) and getattr(block.draw, "func", None) is draw_map
+    return is_map and [part.name for part in block.draw.args[0].space.structures] == [structure]

@@ -6,8 +6,10 @@ then names, gives its help without loading any.
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any, ClassVar, NamedTuple, get_type_hints
 
+from glmfmri.engine.grouping import grouped
 from glmfmri.errors import OptionError, suggestion
 from glmfmri.options import Options
 
@@ -54,16 +56,12 @@ class Interface:
 
     def read_options(self, given: Mapping[str, Any]) -> Any:
         """Its `keywords`, from the keyword arguments or flags that were `given`."""
-        kinds = list(self.option_classes.values())
-        shares: dict[type[Options], dict[str, Any]] = {kind: {} for kind in kinds}
-        taken = {
-            kind: {key for some in (kind, *kind.companions) for key in some.model_fields}
-            for kind in kinds
-        }
-        for name, value in given.items():
-            owners = [kind for kind in kinds if name in taken[kind] or name in kind.refusals]
-            if not owners:
-                known = set().union(*taken.values()) - {*self.without}
-                raise OptionError(f"There is no option {name!r}. {suggestion(name, sorted(known))}")
-            shares[owners[0]][name] = value
-        return self.keywords(*(kind(**share) for kind, share in shares.items()))
+        kinds, known, owners = self.option_classes.values(), set[str](), dict[str, Any]()
+        for kind in reversed(kinds):
+            own = {name for some in (kind, *kind.companions) for name in some.model_fields}
+            known |= own.difference(self.without)
+            owners |= dict.fromkeys([*own, *kind.refusals], kind)
+        for name in filterfalse(owners.get, given):
+            raise OptionError(f"There is no option {name!r}. {suggestion(name, sorted(known))}")
+        shares = grouped((owners[name], (name, value)) for name, value in given.items())
+        return self.keywords(*(kind(**dict(shares.get(kind, ()))) for kind in kinds))

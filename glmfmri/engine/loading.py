@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,8 +26,7 @@ from glmfmri.results.saved import Saved, find_manifest, read_manifest
 from glmfmri.saving import Folder
 
 Kind = TypeVar("Kind")
-
-_NOT_MAPS: dict[str, Any] = {"table": Tsv, "arrays": Arrays, "json": Json}
+_OUTPUTS: dict[str, Any] = {"map": Map, "table": Tsv, "arrays": Arrays, "json": Json}
 
 
 class SavedResult(Result):
@@ -35,11 +34,8 @@ class SavedResult(Result):
 
     def __init__(self, saved: Saved) -> None:
         self.saved = saved
-        self.files = {
-            role.name: file
-            for file, role in saved.roles.items()
-            if role.kind == "map" or role.kind in _NOT_MAPS
-        }
+        roles = saved.roles.items()
+        self.files = {role.name: file for file, role in roles if role.kind in _OUTPUTS}
         """The file of each output, by the output's name."""
         self._made_by(saved.step, saved.record(get_step(saved.step).record))
         self.notices = self.record.notices
@@ -73,8 +69,8 @@ class SavedResult(Result):
         """Its maps, and then its tables and arrays."""
         yield from self._maps()
         for name, file in self.files.items():
-            if kind := _NOT_MAPS.get(self.saved.roles[file].kind):
-                yield kind("", self.output(name), name=name)
+            if (kind := self.saved.roles[file].kind) != "map":
+                yield _OUTPUTS[kind]("", self.output(name), name=name)
 
     def as_result(self, kind: type[Kind], **known: Any) -> Kind:
         """The dataclass `kind`, with the `known` fields and the rest filled by their names.
@@ -93,17 +89,14 @@ class SavedResult(Result):
         return result._made_by(self.saved.step, self.record)
 
     def _maps(self) -> list[Map]:
-        maps = []
-        for file, role in self.saved.roles.items():
-            if role.kind == "map":
-                is_array = file.endswith(".npy")
-                values = self.output(role.name) if is_array else partial(self._image, file)
-                declared = role.model_dump(include={"label", "name", "offer", "sided"})
-                maps.append(Map("", values, **declared))
-        return maps
+        return [self._map_in(file) for file, role in self.saved.roles.items() if role.kind == "map"]
 
-    def _image(self, file: str) -> Any:
-        return load_file(self.saved.path(file), "map")
+    def _map_in(self, file: str) -> Map:
+        """An image is read only when it is asked for."""
+        declared = self.saved.roles[file].model_dump(include={"label", "name", "offer", "sided"})
+        if file.endswith(".npy"):
+            return Map("", self.output(declared["name"]), **declared)
+        return Map("", lambda: load_file(self.saved.path(file), "map"), **declared)
 
     def _write(self, out: Transaction) -> None:
         for file in self.saved.files:

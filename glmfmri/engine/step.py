@@ -31,7 +31,7 @@ from glmfmri.options import Options
 from glmfmri.parallel import Progress, no_progress
 from glmfmri.report.finding import Finding
 from glmfmri.results.folder import OutputFolder, Transaction
-from glmfmri.results.provenance import Provenance, StudyRecord, describe_software
+from glmfmri.results.provenance import Provenance, describe_software
 from glmfmri.results.saved import Saved
 from glmfmri.runs.record import RunsRecord, data_methods
 from glmfmri.table import Table
@@ -217,22 +217,17 @@ class Step(Interface, ABC, Generic[PlanType, ResultType, RecordType]):
         return result
 
     def run(
-        self,
-        plan: PlanType,
-        folder: OutputFolder,
-        progress: Progress = no_progress,
-        study: StudyRecord | None = None,
-        **more: Any,
+        self, plan: PlanType, folder: OutputFolder, progress: Progress = no_progress, **more: Any
     ) -> tuple[ResultType, RecordType]:
         """Do the work, and put its files in the folder together or not at all.
 
-        `more` are further fields of its record.
+        `more` are further fields of its record, such as `study`.
         """
         folder.check(folder.prefix + name for name in self.main_files(plan))
         result = self.work_in(plan, folder, progress)
         with folder.transaction() as out:
             record = self.write(plan, result, out, progress)
-            out.provenance = record.model_copy(update={"study": study, **more})
+            out.provenance = record.model_copy(update={"study": None, **more})
         return result, record
 
     def work_in(self, plan: PlanType, folder: OutputFolder, progress: Progress) -> ResultType:

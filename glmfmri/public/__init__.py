@@ -30,7 +30,6 @@ def load(package: str, name: str, homes: Mapping[str, str]) -> Any:
 
 
 def _for_users(function: Callable[..., Any]) -> Callable[..., Any]:
-    signature = inspect.signature(function)
     keywords = keywords_of(function)
     validated = {"progress", *(keyword.name for keyword in keywords)}
     omitting = {keyword.name: keyword.default for keyword in keywords if keyword.default_omits}
@@ -40,8 +39,8 @@ def _for_users(function: Callable[..., Any]) -> Callable[..., Any]:
         for name in omitting.keys() & kwargs.keys():
             if type(kwargs[name]) is type(omitting[name]) and kwargs[name] == omitting[name]:
                 del kwargs[name]
-        bound = bind_checked(function.__name__, signature, args, kwargs, skip=validated)
-        if "progress" not in signature.parameters:
+        bound = bind_checked(function, args, kwargs, skip=validated)
+        if "progress" not in bound.signature.parameters:
             return function(*bound.args, **bound.kwargs)
         with progress_for(bound.arguments.get("progress", True)) as bound.arguments["progress"]:
             return function(*bound.args, **bound.kwargs)

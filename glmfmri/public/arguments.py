@@ -28,31 +28,28 @@ _WIDER: dict[Any, Any] = {
     Path: (str, os.PathLike),
 }
 """What may be given in place of these types, such as NumPy's numbers."""
+_signature = cache(inspect.signature)
 
 
 def checked(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Give a method of a public class the checks that public functions have."""
-    signature = inspect.signature(method)
 
     @wraps(method)
     def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        bound = bind_checked(method.__name__, signature, args, kwargs)
+        bound = bind_checked(method, args, kwargs)
         return method(*bound.args, **bound.kwargs)
 
     return guarded
 
 
 def bind_checked(
-    function: str,
-    signature: inspect.Signature,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    skip: Collection[str] = (),
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], skip: Collection[str] = ()
 ) -> inspect.BoundArguments:
     """Bind the arguments, with nilearn's objects converted, and raise unless their types fit.
 
     Those in `skip` are left to an `Options` class.
     """
+    title, signature = function.__name__, _signature(function)
     parameters = signature.parameters
     is_open = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
     for name in kwargs:
@@ -61,13 +58,13 @@ def bind_checked(
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
-        raise OptionError(f"{function}: {error}. Its help() lists the arguments.") from None
+        raise OptionError(f"{title}: {error}. Its help() lists the arguments.") from None
     bound.arguments.update(from_nilearn(bound.arguments))
     for name, value in bound.arguments.items():
         parameter = parameters[name]
         is_plain = parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
         if is_plain and name not in skip and parameter.annotation is not parameter.empty:
-            check_type(f"In {function}, {name}", value, parameter.annotation)
+            check_type(f"In {title}, {name}", value, parameter.annotation)
     return bound
 
 

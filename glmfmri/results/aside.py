@@ -10,7 +10,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -77,8 +77,6 @@ class ResultFolder(OutputFolder):
     def __init__(self, path: Folder, job: str, generation: Generation | None = None) -> None:
         super().__init__(path, job)
         self.generation = generation or Generation()
-        self.before_change: Callable[[Iterable[str]], object] = lambda names: None
-        """Called with the new files' names, when they are all staged and none has moved yet."""
 
     def set_aside(self) -> list[SetAside]:
         """Every earlier result of this job that is kept."""
@@ -98,10 +96,6 @@ class ResultFolder(OutputFolder):
         for undone in self.set_aside():
             if undone.generation == self.generation:
                 _delete(undone.store)
-
-    def _swap(self, incoming: Mapping[str, Path], checksums: Mapping[str, Checksum]) -> bool:
-        self.before_change(checksums)
-        return super()._swap(incoming, checksums)
 
     def _may_replace(self, saved: Saved, name: str) -> bool:
         return True

@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -108,6 +108,8 @@ class OutputFolder:
         self.manifest_path = self.path / f"glmfmri-{job}.json"
         self.basis: Saved | None = None
         """A job elsewhere that new work is to build on, in place of the one that is here."""
+        self.before_change: Callable[[Iterable[str]], object] = lambda names: None
+        """Called with the new files' names, when they are all staged and none has moved yet."""
         self._key = hashlib.sha256(job.encode()).hexdigest()[:8]
         self._work = self.path / STATE / f"{self._key}.work"
 
@@ -172,6 +174,7 @@ class OutputFolder:
 
     def _swap(self, incoming: Mapping[str, Path], checksums: Mapping[str, Checksum]) -> bool:
         """Move the job's files out and others in. The manifest leaves first and arrives last."""
+        self.before_change(checksums)
         with explained(self.path), locked(self.path / STATE / "lock", wait=True):
             outgoing = self._replaceable()
             self._refuse_taken(incoming, outgoing)

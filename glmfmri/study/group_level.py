@@ -104,7 +104,7 @@ class GroupLevel(Level):
             study = study_record(judge, facts, folder.path, entities=job.entities, sources=sources)
             others = (_folder_for(step, job, donor, self.generation) for donor in self.donors)
             if not take_over(folder, others, facts, study, judge):
-                get_step(step).run(job.plan, folder, progress, study)
+                get_step(step).run(job.plan, folder, progress, study=study)
         return read_manifest(folder.manifest_path)
 
     def _set_aside_unwanted(self) -> Iterator[str]:

@@ -15,7 +15,7 @@ from glmfmri.results.aside import ResultFolder
 from glmfmri.study.dataset import hide_from_validator
 from glmfmri.study.displaced import set_aside_superseded, set_aside_with_lost_runs
 from glmfmri.study.ledger import Ledger
-from glmfmri.study.results import Outcome, explain
+from glmfmri.study.results import Outcome, Status, explain
 from glmfmri.study.subject import UnitSubject
 from glmfmri.study.variants import take_over
 
@@ -115,7 +115,7 @@ class Job:
                 folder.basis = next(filter(partial(ledger.can_build_on, name), jobs), None)
                 plan = subject.plan_of(name)
                 study = study.model_copy(update={"censored": subject.censored})
-                notices += get_step(name).run(plan, folder, progress, study)[1].messages
+                notices += get_step(name).run(plan, folder, progress, study=study)[1].messages
                 computed.append(name)
             subject.done.add(name)
         if self.problems:
@@ -127,11 +127,7 @@ class Job:
         if self.problems:
             return Outcome(entities, "failed", "\n".join(self.problems), tuple(self.steps))
         jobs = [saved for step in steps if (saved := self.ledger.folder(step).saved())]
-        return Outcome(
-            entities,
-            "done" if self.steps else "unchanged",
-            steps=tuple(computed),
-            censored=jobs[0].study.censored,
-            missing=tuple(name for saved in jobs for name in get_step(saved.step).missing(saved)),
-            notices=tuple(dict.fromkeys(notices)),
-        )
+        missing = tuple(name for saved in jobs for name in get_step(saved.step).missing(saved))
+        status: Status = "done" if self.steps else "unchanged"
+        censored, told = jobs[0].study.censored, tuple(dict.fromkeys(notices))
+        return Outcome(entities, status, None, tuple(computed), censored, missing, told)

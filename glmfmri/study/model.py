@@ -227,15 +227,10 @@ class StudyModel(ABC):
     def run_of(self, files: RunFiles) -> Run:
         """A run's files with the model's timing and, if it has any confounds, its strategy."""
         has_tables = files.confounds or self.confounds.extra_tables
-        return Run(
-            files.bold,
-            files.events or pd.DataFrame(),
-            files.confounds,
-            self.input.tr,
-            self.input.start_time,
-            sidecars=files.sidecars,
-            strategy=self.confounds if has_tables else None,
-        )
+        strategy = self.confounds if has_tables else None
+        sources = files.bold, files.events or pd.DataFrame(), files.confounds
+        timing = self.input.tr, self.input.start_time
+        return Run(*sources, *timing, sidecars=files.sidecars, strategy=strategy)
 
     @abstractmethod
     def depends_on(self, unit: Unit) -> Mapping[str, Mapping[str, Any]]:

@@ -86,10 +86,8 @@ def in_words(changes: Given, above: str = "") -> str:
 
 def _read_options(name: str, title: str, given: Given, earlier: Any) -> Any:
     with located(f"In [{title}]", OptionError):
-        if name == "contrasts":
-            return {key: _contrast(key, spec) for key, spec in given.items()}
-        if name == "summaries":
-            return {key: read_summary(key, spec) for key, spec in given.items()}
+        if read_entry := {"contrasts": _contrast, "summaries": read_summary}.get(name):
+            return {key: read_entry(key, spec) for key, spec in given.items()}
         options = options_of(name)
         given = options._respelt(given)
         for key in given.keys() - options.model_fields.keys():
