@@ -46,7 +46,7 @@ class Overlay:
         """Whether only what survives is drawn. If nothing does, the whole map is shown faintly."""
         return self.survives is not None and bool(self.survives.any())
 
-    @property
+    @cached_property
     def shown(self) -> np.ndarray:
         if self.survives is None or not self.is_thresholded:
             return self.values

@@ -38,6 +38,7 @@ from glmfmri.version import __version__
 _TEMPLATES = Path(__file__).with_name("templates")
 _PIXELS_PER_INCH = 100
 _NUMBER = re.compile(r"([\d−<–].{0,21})?")
+_OF_FINDINGS = ["analysis", "what was tested", "subjects", "correction", "search_volume", "outcome"]
 _DRAWING = threading.Lock()  # matplotlib's settings are shared by all threads
 
 
@@ -123,12 +124,9 @@ class Rendered(NamedTuple):
 def render(page: Page, figure_folder: str | None = None) -> Rendered:
     """The page, with files of its figures if they have a folder."""
     renderer, names = _Renderer(), _figure_names(page, figure_folder)
+    sections = [section for chapter in page.chapters for section in chapter.sections]
     with _DRAWING, matplotlib.style.context("default"):
-        drawn = {
-            section: renderer.section(section, names.get(section))
-            for chapter in page.chapters
-            for section in chapter.sections
-        }
+        drawn = {section: renderer.section(section, names.get(section)) for section in sections}
     script = "".join((_TEMPLATES / name).read_text("utf-8") for name in ("viewer.js", "page.js"))
     html = _template().render(
         page=page,
@@ -163,25 +161,18 @@ def _template() -> jinja2.Template:
 
 def _findings_table(page: Page) -> Table:
     """A row for each finding of any chapter, which links to its section."""
-    rows, survive = [], []
+    rows = []
     for chapter in page.chapters:
         titles = [section.title for section in chapter.sections]
         for finding in chapter.findings:
             section = finding.section or next(iter(titles), "")
             link = Link(finding.tested, f"#{anchor(chapter.title, section)}")
-            rows.append(
-                {
-                    "analysis": chapter.title if len(page.chapters) > 1 else None,
-                    "what was tested": link if section in titles else finding.tested,
-                    "subjects": finding.subjects,
-                    "correction": finding.correction or None,
-                    "search volume": finding.search_volume or None,
-                    "outcome": finding.outcome,
-                }
-            )
-            survive.append(bool(finding.surviving))
+            tested = link if section in titles else finding.tested
+            analysis = chapter.title if len(page.chapters) > 1 else None
+            rows.append(finding._asdict() | {"analysis": analysis, "what was tested": tested})
+    table = pd.DataFrame(rows, columns=_OF_FINDINGS).replace("", None).dropna(axis=1, how="all")
     caption = "Every test on this page. Those in which something survives are marked."
-    return Table(pd.DataFrame(rows).dropna(axis=1, how="all"), caption, flagged=survive)
+    return Table(table, caption, flagged=[bool(row["surviving"]) for row in rows])
 
 
 def _once(page: Page, kind: str) -> dict[str, str]:

@@ -9,6 +9,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 from matplotlib.patches import PathPatch
 from matplotlib.transforms import Affine2D, offset_copy
+from numpy.typing import ArrayLike
+from scipy import ndimage
 
 from glmfmri.report.colours import Scale
 from glmfmri.report.cuts import Cut
@@ -69,7 +71,6 @@ def slice_row(volume: Volume, cuts: Sequence[Cut], colours: np.ndarray, outlines
 def glass_row(volume: Volume, values: np.ndarray, scale: Scale, outlines: Outlines) -> Row:
     """The value of largest magnitude along each line of sight. A side view has one hemisphere."""
     first = volume.affine[:3, 3] - volume.voxel_mm / 2
-    last = first + volume.voxel_mm * volume.shape
     x = first[0] + volume.voxel_mm[0] * (np.arange(volume.shape[0]) + 0.5)
 
     def draw(axes: Axes) -> None:
@@ -77,9 +78,15 @@ def glass_row(volume: Volume, values: np.ndarray, scale: Scale, outlines: Outlin
             in_view = (x <= 0 if is_mirrored else x >= 0) | (axis != 0)
             placed = Affine2D().translate(*np.negative(_GLASS_CENTRES_MM[axis]))
             placed = placed.scale(-1 if is_mirrored else 1, 1).translate(middle, 104)
-            extent = tuple(placed.transform(np.delete([first, last], axis, 1)).T.ravel())
-            Raster(axes, extent, (scale.colours(_extremes(values[in_view], axis).T), SHARP))
+            corner, sides = np.delete(first, axis), np.delete(volume.voxel_mm, axis)
+            of_voxels = Affine2D().scale(*sides).translate(*corner) + placed
+            top = _extremes(values[in_view], axis)
+            # Only the box that holds values is painted: a PDF is slow to store the blank rest.
+            for across, up in ndimage.find_objects(np.isfinite(top).view(np.uint8)):
+                box = of_voxels.transform([(across.start, up.start), (across.stop, up.stop)])
+                Raster(axes, tuple(box.T.ravel()), (scale.colours(top[across, up].T), SHARP))
             for inside, colour in outlines:
+                extent = of_voxels.transform([(0, 0), top.shape]).T.ravel()
                 _draw_edges(axes, inside[in_view].any(axis), extent, colour)
             for curve, width, colour in glass_outline(axis):
                 line = {"linewidth": 0.45 * width, "edgecolor": colour, "alpha": 0.75}
@@ -116,7 +123,7 @@ def _extremes(values: np.ndarray, axis: int) -> np.ndarray:
     return np.where(highest >= -lowest, highest, lowest)
 
 
-def _draw_edges(axes: Axes, inside: np.ndarray, extent: Sequence[float], colour: str) -> None:
+def _draw_edges(axes: Axes, inside: np.ndarray, extent: ArrayLike, colour: str) -> None:
     """A line along the sides of the voxels that are `inside` (across, up), which fill `extent`."""
     padded, sides = np.pad(inside, 1), []
     for axis, step in (0, (0, 1)), (1, (1, 0)):

@@ -1,9 +1,12 @@
 """What every analysis of runs records of them, and says of them in its methods text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
+
+from glmfmri.design import Design
 from glmfmri.errors import counted
 from glmfmri.io.entities import parse_entities
 from glmfmri.report.words import file_name, joined, plain_name, span
@@ -30,6 +33,17 @@ class RunsRecord(Provenance):
     runs: list[RunRecord]
     mask: Input
     unit: str
+
+
+def describe_design(design: Design, outliers: Iterable[int]) -> dict[str, Any]:
+    """What a methods text needs of a run's design. `outliers` are volumes that got no weight."""
+    return {
+        "Terms": design.terms,
+        "Confounds": design.confound_columns,
+        "CensoredVolumes": np.flatnonzero(~design.kept),
+        "OutlyingVolumes": sorted(map(int, outliers)),
+        "FrameTimes": design.frame_times,
+    }
 
 
 def data_methods(record: RunsRecord) -> Iterator[str]:

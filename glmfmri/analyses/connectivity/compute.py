@@ -37,7 +37,7 @@ from glmfmri.runs.contrasts import weight_terms
 from glmfmri.runs.event_counts import event_counts
 from glmfmri.runs.plan import Plan, describe_plan
 from glmfmri.runs.ppi import PpiPlan
-from glmfmri.runs.record import RunsRecord
+from glmfmri.runs.record import RunsRecord, describe_design
 from glmfmri.thresholds.batch import Key
 from glmfmri.thresholds.planned import PlannedThreshold
 from glmfmri.thresholds.record import InferenceRecord
@@ -163,7 +163,9 @@ class Writer:
 
     def _other_outputs(self, designs: Sequence[Design], ppi: Ppi) -> Iterator[Output]:
         yield Mask("desc-connectivity_mask")
-        yield Json(DESIGNS, {"Runs": [*map(_describe, designs, ppi._outliers)]}, name="designs")
+        of_runs = zip(designs, ppi._outliers, strict=True)  # as they are before a seed is added
+        runs = [{"Columns": [*one.frame], **describe_design(one, lost)} for one, lost in of_runs]
+        yield Json(DESIGNS, {"Runs": runs}, name="designs")
         if self.pairs:
             yield Tsv(PAIRS, pd.concat(self.pairs, ignore_index=True), name="pairs")
         if ppi._regressors:
@@ -223,18 +225,6 @@ class Writer:
         for seed in plan.seeds:
             for name, weights in contrasts.items():
                 self._add_map("series", (seed, name), series.contrast(weights, seed))
-
-
-def _describe(design: Design, outliers: set[int]) -> dict[str, Any]:
-    """The model of a run before a seed is added, under the keys that a fit uses."""
-    return {
-        "Columns": list(design.frame),
-        "Terms": design.terms,
-        "Confounds": design.confound_columns,
-        "CensoredVolumes": np.flatnonzero(~design.kept),
-        "OutlyingVolumes": sorted(map(int, outliers)),
-        "FrameTimes": design.frame_times,
-    }
 
 
 class SavedConnectivity(SavedContrasts):

@@ -215,8 +215,7 @@ def _too_rare(request: Request, designs: Sequence[Design], least: int | None) ->
     """Each contrast that min_events would keep this subject out of."""
     counts = [dict(event_counts(design)) for design in designs] if least else []
     for name, weights in request.weights.items():
-        columns = [c for c, w in zip(weights.columns, weights.matrix.T, strict=True) if w.any()]
-        fewest = fewest_events(columns, counts)
+        fewest = fewest_events(dict(weight_terms(weights.named_rows)), counts)
         if least and fewest is not None and fewest < least:
             yield f"min_events would leave everyone out of {name!r}. Lower it."
 

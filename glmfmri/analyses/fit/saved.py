@@ -31,7 +31,7 @@ from glmfmri.results.arrays import read_arrays
 from glmfmri.results.provenance import AS_SAVED, Input, InputFile, Record
 from glmfmri.runs.plan import Plan
 from glmfmri.runs.reading import RunReader
-from glmfmri.runs.record import RunsRecord
+from glmfmri.runs.record import RunsRecord, describe_design
 from glmfmri.runs.run import OpenRun, Run
 from glmfmri.thresholds.options import ThresholdTable
 from glmfmri.thresholds.record import InferenceRecord
@@ -102,17 +102,12 @@ class FitRecord(RunsRecord):
         return [*self.notices, *(Notice(CHECK_FAILED, text, "warning") for text in self.warnings)]
 
 
-def describe_design(run: RunFit) -> dict[str, Any]:
+def design_sidecar(run: RunFit) -> dict[str, Any]:
     """The content of a run's design.json. With design.tsv it is all that contrasts need."""
     design = run.design
-    return {
-        "Terms": design.terms,
+    return describe_design(design, () if run.noise is None else run.noise.outliers) | {
         "Response": design.response.name,
-        "Confounds": design.confound_columns,
         "Rank": run.factors.rank,
-        "CensoredVolumes": np.flatnonzero(~design.kept),
-        "OutlyingVolumes": [] if run.noise is None else run.noise.outliers,
-        "FrameTimes": design.frame_times,
         "Absent": design.absent,
         "Events": design.events.filter(["onset", "duration", "trial_type"]).to_dict("list"),
         "ResponseTimes": design.response_times and vars(design.response_times),
@@ -209,13 +204,11 @@ class SavedFit(SavedContrasts):
         if self.record.response or (model.smooth and model.mesh and not self.space.meshes):
             raise InputError(f"{lacks}. {remedy}")
         for design, run in zip(self.designs, self.record.runs, strict=True):
-            bold, timing = (
-                run.bold,
-                Timing(run.tr, run.start_time, design.frame_times, run.tr_source),
-            )
+            bold = run.bold
             if not isinstance(bold, InputFile) or not bold.path.exists() or bold.has_changed:
                 place = getattr(bold, "path", bold)
                 raise InputError(f"{lacks}, and its series ({place}) has changed or gone. {remedy}")
+            timing = Timing(run.tr, run.start_time, design.frame_times, run.tr_source)
             runs.append(OpenRun(Run(bold.path, None), open_series(bold.path), timing, design, ()))
         plan = Plan((*runs,), None, self.space, model, ())
         reader = RunReader(plan, no_progress)

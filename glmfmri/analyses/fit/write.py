@@ -24,7 +24,7 @@ from glmfmri.analyses.fit.saved import (
     VOLUMES,
     FitRecord,
     RunQuality,
-    describe_design,
+    design_sidecar,
 )
 from glmfmri.design.stimuli import with_response
 from glmfmri.engine.facts import checksum, fact_of
@@ -387,7 +387,7 @@ def _write_design(out: Transaction, prefix: str, run: RunFit, motion: pd.DataFra
     """A run's design, and a row for each volume with the `motion` and whether it was left out."""
     design, censored = run.design, ~run.design.kept
     out.write_table(f"{prefix}design.tsv", design.frame)
-    out.write_json(f"{prefix}design.json", describe_design(run))
+    out.write_json(f"{prefix}design.json", design_sidecar(run))
     volumes = pd.DataFrame({"time": design.frame_times, "censored": censored.astype(int)})
     volumes["outlying"] = (~run.factors.kept & ~censored).astype(int)
     out.write_table(prefix + VOLUMES, volumes.join(motion))

@@ -1,7 +1,7 @@
 """A row for each run of a study, from the subjects' fits and the logs of their runs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from pydantic import Field
 from glmfmri.analyses.fit.saved import VOLUMES, SavedFit
 from glmfmri.design.strategies import DISPLACEMENT
 from glmfmri.engine.cohort import Cohort, CohortJob, CohortStep, SubjectMap
+from glmfmri.engine.grouping import grouped
 from glmfmri.engine.step import OnPage
 from glmfmri.io.entities import spell
 from glmfmri.io.maps import read_maps
@@ -78,20 +79,13 @@ def _fits(cohort: Cohort) -> list[Saved]:
 
 
 def _too_few_events(cohort: Cohort) -> dict[str, list[str]]:
-    return _gathered((member.offer.name, member.subject) for member in cohort.excluded.maps)
+    return grouped(dict.fromkeys((one.offer.name, one.subject) for one in cohort.excluded.maps))
 
 
 def _maps_by_run(maps: Sequence[SubjectMap]) -> dict[str, list[str]]:
     """The names of the maps that each run went into."""
-    return _gathered((run, member.offer.name) for member in maps for run in _runs_of(member.saved))
-
-
-def _gathered(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-    """For each key among the `pairs`, its distinct values."""
-    values = defaultdict(list)
-    for key, value in dict.fromkeys(pairs):
-        values[key].append(value)
-    return dict(values)
+    pairs = ((run, member.offer.name) for member in maps for run in _runs_of(member.saved))
+    return grouped(dict.fromkeys(pairs))
 
 
 def _runs_of(saved: Saved) -> dict[str, dict[str, str]]:
