@@ -50,8 +50,8 @@ def abide(folder: Path, number: int, tr: float) -> Subject:
     return Subject([run], [None], mask & (run.std(axis=-1) > 0), tr)
 
 
-def with_task(runs: list[gf.Run], tr: float) -> Subject:
-    fit = gf.fit_glm(runs, hrf="spm + derivative")
+def with_task(runs: list[gf.Run], tr: float, hrf: str = "spm + derivative") -> Subject:
+    fit = gf.fit_glm(runs, hrf=hrf)
     tasks = [design.frame[list(design.task_columns)] for design in fit.designs]
     confounds = [task.reset_index(drop=True).add_prefix("real_") for task in tasks]
     series = [nib.load(run.bold).get_fdata(dtype=np.float32) for run in runs]
@@ -60,15 +60,17 @@ def with_task(runs: list[gf.Run], tr: float) -> Subject:
 
 def subjects(folder: Path) -> dict[str, Subject]:
     rest, pyhrf = folder / "rest-abide-slices", folder / "pyhrf-localizer"
-    haxby = sorted((folder / "haxby/openfmri/sub001/BOLD").iterdir())[:3]
+    haxby = [
+        gf.Run(run / "bold_1slice.nii.gz", run / "bold_events.tsv")
+        for run in sorted((folder / "haxby/openfmri/sub001/BOLD").iterdir())[:3]
+    ]
     localizer = pyhrf / "real_data_vol_4_regions_BOLD.nii.gz", pyhrf / "paradigm_loc_av.csv"
     return {
         "ABIDE 1, a slice at rest": abide(rest, 1, 1.5),
         "ABIDE 2, a slice at rest": abide(rest, 2, 2.0),
-        "Haxby, a slice, 3 runs": with_task(
-            [gf.Run(run / "bold_1slice.nii.gz", run / "bold_events.tsv") for run in haxby], 2.5
-        ),
+        "Haxby, a slice, 3 runs, mistimed": with_task(haxby, 2.5),
         "pyhrf, 4 regions in 3D": with_task([gf.Run(*localizer, tr=2.4)], 2.4),
+        "Haxby, with the learnt response": with_task(haxby, 2.5, hrf="auto"),
     }
 
 
@@ -135,6 +137,11 @@ by cluster mass and by threshold-free cluster enhancement (TFCE). The "default" 
 [the three rates](#how-to-read-this-page) without permutations. The last two rows pool the data.
 
 {markdown_table(header, [row(*group) for group in groups.items()])}
+
+A run's real task is among its confounds. Haxby's published onsets are about 6 s late, so in the
+mistimed row most of the real response stays in the data. Made-up blocks of a like rhythm pick it
+up, and not all of that row's findings are errors of the test. The
+[timing check](reference/checks.md) warns of those onsets, and the learnt response follows them.
 """
     default = Default("A subject's permutation test", "Real voxels", (np.nan, np.nan, of_t[0]))
     return Section(text, [default], missed)
