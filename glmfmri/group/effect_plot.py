@@ -12,7 +12,7 @@ from scipy import special
 from glmfmri.group.effects import Effect
 from glmfmri.report.page import Plot
 from glmfmri.report.regions import COLOURS, figure_legend
-from glmfmri.report.style import WIDTH, label_axes, literal, new_figure, place
+from glmfmri.report.style import WIDTH, label_axes, literal, new_panels
 from glmfmri.report.words import joined, paragraph
 
 TEXT_COLUMNS = ("model", "test", "region", "participant_id", "x", "series")
@@ -51,12 +51,11 @@ def _draw(values: pd.DataFrame, effect: Effect, unit: str, has_intervals: bool) 
     """A panel for each place, and a colour for each series."""
     panels, names = [*values.groupby("region", sort=False)], [*values["series"].unique()]
     levels = [] if effect.is_slope else [*values["x"].unique()]
-    n_across, n_rows = min(len(panels), _PER_ROW), -(-len(panels) // _PER_ROW)
-    step = min(4.4, (WIDTH - 0.4) / n_across)
-    figure, every = new_figure(0.4 + step * n_across, 2.7 * n_rows + 0.3 * any(names)), []
-    for k, (region, rows) in enumerate(panels):
-        row, column = divmod(k, _PER_ROW)
-        axes = place(figure, 0.85 + column * step, 2.7 * (n_rows - row) - 2.15, step - 0.7, 1.85)
+    step = min(4.4, (WIDTH - 0.85) / min(len(panels), _PER_ROW))
+    size, top = (step - 0.7, 1.85), 0.3 * any(names)
+    figure, every = new_panels(len(panels), _PER_ROW, size, (0.85, 0.55), 0.7, top)
+    quantity = fill(literal(f"Effect ({unit})" if unit else "Effect", 80), 28)
+    for k, (axes, (region, rows)) in enumerate(zip(every, panels, strict=True)):
         for name, points in rows.groupby("series", sort=False):
             number = names.index(name)
             if levels:
@@ -69,12 +68,9 @@ def _draw(values: pd.DataFrame, effect: Effect, unit: str, has_intervals: bool) 
             labels = [literal(level, max(3, int(13 * step / len(levels)))) for level in levels]
             axes.set_xticks(range(len(levels)), labels)
             axes.set_xlim(-0.5, len(levels) - 0.5)
-        quantity = "" if column else fill(literal(f"Effect ({unit})" if unit else "Effect", 80), 28)
-        label_axes(axes, literal(effect.across), quantity, literal(region, int(10 * step)))
-        every.append(axes)
-    if any(names):
-        figure_legend(figure, every)
-    return figure
+        title = literal(region, int(10 * step))
+        label_axes(axes, literal(effect.across), "" if k % _PER_ROW else quantity, title)
+    return figure_legend(figure, every) if any(names) else figure
 
 
 def _draw_series(

@@ -321,9 +321,7 @@ def _averaged(design: GroupDesign, sources: Sequence[MapSource]) -> list[Notice]
 def fit_group_plan(plan: GroupPlan, progress: Progress = no_progress) -> GroupFit:
     """Read the plan's maps, compare them with each other, and fit any random terms."""
     design, notices = plan.design, [*plan.notices]
-    effects, variances, space = read_values(
-        plan.sources, plan.variances, plan.mask, plan.model, notices, progress
-    )
+    effects, variances, space = read_values(plan, notices, progress)
     names, unit = [source.name for source in plan.sources], common_unit(plan.sources)
     with serial_blas():  # waking BLAS's threads costs ten times more than these small products
         inputs = agreement(effects, design.subject)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from glmfmri.io.series import open_stack
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, thread_count
+
+if TYPE_CHECKING:
+    from glmfmri.group.fit import GroupPlan
 
 _SAMPLE = 100_000
 _ENOUGH_TO_BE_UNIQUE = 20
@@ -101,16 +104,12 @@ def _variance_of(source: MapSource) -> MapSource:
 
 
 def read_values(
-    used: Sequence[MapSource],
-    variances: Sequence[MapSource] | None,
-    mask: Any,
-    model: GroupModel,
-    notices: list[str],
-    progress: Progress,
+    plan: "GroupPlan", notices: list[str], progress: Progress
 ) -> tuple[np.ndarray, np.ndarray | None, Space]:
     """The effects and any variances, as float32 (maps, columns), and where the columns lie."""
+    used, variances, model = plan.sources, plan.variances, plan.model
     images, rows = _images(used, "effect")
-    mask, of_mask = mask_for_reading(mask, images[0], getattr(model, "mesh", ()))
+    mask, of_mask = mask_for_reading(plan.mask, images[0], getattr(model, "mesh", ()))
     peak = partial(_peak_memory, model, variances is not None)
     maps = read_maps(images, mask, used[0].volume is not None, progress, peak)
     effects = _take(maps.values, rows, len(images))
