@@ -69,7 +69,7 @@ def located(place: str, kind: type[GlmfmriError] | None = None) -> Iterator[None
 def warn_of(notices: Iterable[str]) -> None:
     """Raise each notice as a warning that points at the caller of the public function."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("glmfmri."):
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "glmfmri":
         frame, level = frame.f_back, level + 1
     for notice in notices:
         warnings.warn(notice, GlmfmriWarning, stacklevel=level)

@@ -66,3 +66,12 @@ def test_a_warning_points_at_the_line_of_the_user(run):
         warnings.simplefilter("always")
         gf.fit_glm(gf.Run(np.c_[run.bold, np.ones(60)], run.events, tr=2))
     assert {each.filename for each in caught} == {__file__}
+
+
+def test_so_does_a_warning_of_saving(tmp_path):
+    values = np.arange(12.0).reshape(4, 3)
+    fits = [gf.fit_group(values + np.eye(4, 3) * k) for k in (1, 2)]
+    fits[0].save(tmp_path, report=False)
+    with pytest.warns(gf.GlmfmriWarning, match="Set aside") as caught:
+        fits[1].save(tmp_path, report=False)
+    assert {each.filename for each in caught} == {__file__}

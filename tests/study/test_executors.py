@@ -185,3 +185,10 @@ def test_workers_share_the_cores_and_wait_for_memory(finished, monkeypatch, memo
     jobs = [Job(ledger) for ledger in ledgers]
     assert len(list(executors.Executor(2, None, no_progress).run(jobs))) == 4
     assert max(running) == at_once and threads == [("3", "3")] * 2
+
+
+def test_checks_in_other_processes_find_what_this_one_does(finished, monkeypatch, capsys):
+    assert finished.command("--dry-run") == 0
+    alone = capsys.readouterr()
+    monkeypatch.setattr(executors, "_UNITS_PER_CHECKER", 1)
+    assert finished.command("--dry-run") == 0 and capsys.readouterr() == alone

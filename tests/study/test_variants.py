@@ -140,3 +140,12 @@ def test_a_slip_in_a_variant_stops_the_study_before_any_work(_done, tmp_path, va
     with pytest.raises(GlmfmriError, match=message):
         _done[0].run(MAIN | {"variants": variants}, out=tmp_path)
     assert not _done[0].maps(out=tmp_path)
+
+
+def test_a_dry_run_of_either_level_shows_the_variants(done, tmp_path, capsys):
+    lines = ['model.noise = "ols"', 'contrasts.faces = "face - house"']
+    (file := tmp_path / "m.toml").write_text("\n".join([*lines, "variants.wide.model.smooth = 6"]))
+    for level, shown in ("participant", "model.smooth = 6"), ("group", "faces"):
+        assert done.command("--model", file, "--dry-run", level=level) == 0
+        lines = capsys.readouterr().out.splitlines()
+        assert any(line.startswith("Variant wide: ") and shown in line for line in lines)
