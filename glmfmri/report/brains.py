@@ -241,11 +241,8 @@ def draw_map(
         if glass and "glass" in (framing.views or (() if scene.views else scene.view_names)):
             rows.append(glass_row(volume, values, overlay.bar, edges))
         strength = np.zeros(volume.shape) if overlay.is_count else values
-        if framing.views:
-            cuts = chosen_cuts(volume, framing.cuts, strength, overlay.is_thresholded)
-        else:
-            cuts = default_cuts(volume, strength, overlay.is_thresholded)
-        if cuts:
+        choose = partial(chosen_cuts, wanted=framing.cuts) if framing.views else default_cuts
+        if cuts := choose(volume, strength, overlay.is_thresholded):
             parts = np.array_split(cuts, -(-len(cuts) // _MOST_IN_ROW))
             rows += [slice_row(volume, part.tolist(), colours, edges) for part in parts]
     return _stack(rows, overlay.bar, into)

@@ -24,11 +24,11 @@ def default_cuts(volume: Volume, values: np.ndarray, is_thresholded: bool) -> li
     cuts = cuts_along(volume, axial, values, _MOST_SLICES, is_thresholded)
     if len(cuts) >= _FEWEST_SLICES or not is_thresholded:
         return cuts
-    return chosen_cuts(volume, dict.fromkeys(others, 1), values, is_thresholded) + cuts
+    return chosen_cuts(volume, values, is_thresholded, dict.fromkeys(others, 1)) + cuts
 
 
 def chosen_cuts(
-    volume: Volume, wanted: Wanted, values: np.ndarray, is_thresholded: bool
+    volume: Volume, values: np.ndarray, is_thresholded: bool, wanted: Wanted
 ) -> list[Cut]:
     cuts: list[Cut] = []
     for axis, places in wanted.items():

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from glmfmri.design import Design
 from glmfmri.errors import InputError
+from glmfmri.glm import Fit, RunFit, assemble_fit
 from glmfmri.io.empty import EmptyVolumesError, empty_volumes, name_volumes
 from glmfmri.io.masks import resolve_space
 from glmfmri.io.meshes import distortion_notices, mesh_paths
@@ -28,7 +29,7 @@ from glmfmri.io.surface import Surface
 from glmfmri.io.volume_files import list_volumes
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
-from glmfmri.results.provenance import Input, describe_input, describe_software
+from glmfmri.results.provenance import describe_input, describe_software
 from glmfmri.runs.model import Model
 from glmfmri.runs.motion import head_motion
 from glmfmri.runs.run import OpenRun, by_run
@@ -50,6 +51,8 @@ class Plan:
     space: Space
     model: Model
     notices: tuple[str, ...]
+    records: Sequence[dict[str, Any]] = ()
+    """Each run's `RunRecord`, with its files as they were when planned, and not when saved."""
     empty_notices: tuple[Notice, ...] = ()
     """Of the empty volumes that were censored once the runs had been read."""
     _first_seen: dict[Path, list[str | None]] = field(default_factory=dict, repr=False)
@@ -61,14 +64,6 @@ class Plan:
     @cached_property
     def motion(self) -> list[pd.DataFrame]:
         return [head_motion(run.design, run.confounds or run.source.confounds) for run in self.runs]
-
-    @cached_property
-    def inputs(self) -> list[dict[str, Input]]:
-        """Each run's files as they were when first asked for, which may be long before a save."""
-        parts = ("bold", "events", "confounds")
-        return [
-            {part: describe_input(getattr(run.source, part)) for part in parts} for run in self.runs
-        ]
 
     def read(
         self, index: int, progress: Progress = no_progress, unsmoothed: ArrayLike = ()
@@ -110,6 +105,11 @@ class Plan:
     def reread(self, index: int) -> np.ndarray:
         columns = self.read(index)
         return columns.values + columns.offset
+
+    def assemble(self, fits: Sequence[RunFit]) -> Fit:
+        """The fit that joins those of each run, and can read the runs again."""
+        fit = assemble_fit(fits, self.space, self.model.scale, self.model.ridge)
+        return replace(fit, reread=self.reread, smooth=self.model.smooth or 0)
 
 
 def stamps_of_series(series: Path) -> list[Any]:
@@ -192,9 +192,8 @@ def make_plan(runs: Sequence[OpenRun], mask: Any, model: Model) -> Plan:
         space, of_mask = _without_medial_wall(space, runs[0])
     if model.smooth:
         of_mask = (*of_mask, *distortion_notices(space.meshes))
-    plan = Plan(tuple(runs), mask, space, model, (*by_run([run.notices for run in runs]), *of_mask))
-    _ = plan.inputs
-    return plan
+    notices = (*by_run([run.notices for run in runs]), *of_mask)
+    return Plan(tuple(runs), mask, space, model, notices, [*map(_describe_run, runs)])
 
 
 def _without_medial_wall(space: Space, run: OpenRun) -> tuple[Space, tuple[str, ...]]:
@@ -206,21 +205,16 @@ def _without_medial_wall(space: Space, run: OpenRun) -> tuple[Space, tuple[str, 
     return replace(space, mask=cortex), (Notice("medial_wall", text),)
 
 
+def _describe_run(run: OpenRun) -> dict[str, Any]:
+    """The fields of a `RunRecord`."""
+    given, timing = run.source, run.timing
+    record = {k: describe_input(getattr(given, k)) for k in ("bold", "events", "confounds")}
+    strategy = given.strategy and given.strategy.model_dump(mode="json")
+    times = {"tr": timing.tr, "tr_source": timing.source, "start_time": timing.start_time}
+    return {**record, "strategy": strategy, "volumes": run.series.n_volumes, **times}
+
+
 def describe_plan(plan: Plan) -> dict[str, Any]:
     """What a manifest records of a plan: the software, the model, the runs and the mask."""
-    runs = [
-        {
-            **inputs,
-            "strategy": run.source.strategy and run.source.strategy.model_dump(mode="json"),
-            "volumes": run.series.n_volumes,
-            "tr": run.timing.tr,
-            "tr_source": run.timing.source,
-            "start_time": run.timing.start_time,
-        }
-        for run, inputs in zip(plan.runs, plan.inputs, strict=True)
-    ]
-    return describe_software() | {
-        "model": plan.model.model_dump(mode="json"),
-        "runs": runs,
-        "mask": describe_input(plan.mask) or "computed",
-    }
+    model, mask = plan.model.model_dump(mode="json"), describe_input(plan.mask) or "computed"
+    return describe_software() | {"model": model, "runs": plan.records, "mask": mask}

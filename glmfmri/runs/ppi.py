@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from glmfmri.errors import InputError, OptionError, listing
-from glmfmri.glm import Fit, RunFit, assemble_fit
+from glmfmri.glm import Fit, RunFit
 from glmfmri.glm.checks.scan import scan_run
 from glmfmri.glm.checks.timing import check_timing
 from glmfmri.glm.connectivity.ppi import Interaction, PpiDesigner, spare_dof, with_seed_scaled
@@ -232,7 +232,7 @@ def _assembled(
         with serial_blas():
             noises = share_noise([fit.noise for fit in fits], tested, sharing)
         fits = [replace(fit, noise=noise) for fit, noise in zip(fits, noises, strict=True)]
-    fit = assemble_fit(fits, plan.space, plan.model.scale)
+    fit = plan.assemble(fits)
     fitted = fit.runs
     if fit.unit == PERCENT:
         if min(run.means[seed] for run in runs) <= 0:
@@ -243,5 +243,4 @@ def _assembled(
         )
     of_noise = by_run([run.noise.notices if run.noise else [] for run in fitted])
     notices, checks = (*of_noise, *fit.notices), timing.plus(check_runs(fitted, plan.motion))
-    fit = replace(fit, reread=plan.reread, smooth=plan.model.smooth or 0)
     return replace(fit, runs=fitted, notices=notices, checks=checks)

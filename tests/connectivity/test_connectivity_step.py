@@ -1,5 +1,7 @@
 """Connectivity from the command and in a study."""
 
+import shutil
+
 import nibabel as nib
 import numpy as np
 import pandas as pd
@@ -10,6 +12,8 @@ import glmfmri as gf
 from glmfmri.cli import main
 from glmfmri.datasets import simulate_study
 from glmfmri.io import delimited
+from glmfmri.results.provenance import InputFile
+from glmfmri.results.saved import read_manifest
 from glmfmri.runs import plan, ppi
 
 SUBJECTS = ("01", "02", "03", "04")
@@ -116,6 +120,17 @@ def test_seeds_share_a_reading_and_equal_single_fits(dataset, tmp_path, monkeypa
 def test_slips_show_before_a_voxel_is_read(dataset, tmp_path, monkeypatch, capsys, flags, words):
     monkeypatch.setattr(plan, "read_columns", None)
     assert command(dataset, tmp_path, *flags.split()) and words in capsys.readouterr().err
+
+
+def test_saved_series_record_the_events_as_they_were_fitted(dataset, tmp_path):
+    bold, events, mask = files_of(dataset)
+    copy = shutil.copy(events, tmp_path / "events.tsv")
+    patterns = gf.fit_trials(gf.Run(bold, copy, tr=2), mask, method="lsa")
+    series = gf.beta_series(patterns, (3, 3, 3, 4))
+    copy.write_text("onset\tduration\ttrial_type\n0\t1\tother\n")
+    folder = series.save(tmp_path / "out", "face", report=False)
+    (run,) = read_manifest(folder / "glmfmri-connectivity.json").provenance["runs"]
+    assert InputFile(**run["events"]).has_changed
 
 
 def test_a_study_needs_regions(dataset, tmp_path):

@@ -12,6 +12,7 @@ from glmfmri.analyses.fit import FitInputs
 from glmfmri.analyses.fit.analysis import STEP
 from glmfmri.analyses.fit.compute import fit_plan
 from glmfmri.errors import ContrastError, InputError, OptionError
+from glmfmri.parallel import no_progress
 from glmfmri.results.aside import ResultFolder
 from glmfmri.results.contrasts import load_contrast
 from glmfmri.results.folder import OutputFolder
@@ -77,7 +78,10 @@ def assert_same(loaded, fitted):
 
 @pytest.mark.parametrize("name", CONTRASTS)
 def test_a_saved_contrast_loads_as_it_was_fitted(plan, results, name):
-    loaded, fitted = load_contrast(results, name), fit_plan(plan).contrast(CONTRASTS[name])
+    loaded, fitted = (
+        load_contrast(results, name),
+        fit_plan(plan, no_progress).contrast(CONTRASTS[name]),
+    )
     assert loaded.estimable == (not name.startswith("twin"))
     assert_same(loaded, fitted)
     assert_same(gf.load(results).contrast(name), fitted)
@@ -87,7 +91,7 @@ def test_a_saved_contrast_loads_as_it_was_fitted(plan, results, name):
 
 @pytest.mark.parametrize("varies", [False, True])
 def test_degrees_of_freedom_load_from_a_number_or_a_map(plan, tmp_path, varies):
-    fitted = fit_plan(plan).contrast("a - b")
+    fitted = fit_plan(plan, no_progress).contrast("a - b")
     dof = np.where(np.isnan(fitted.stat), np.nan, 20.0 + varies * np.arange(len(fitted.stat)))
     fitted = replace(fitted, dof=dof)
     with OutputFolder(tmp_path).transaction() as out:

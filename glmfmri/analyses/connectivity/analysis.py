@@ -92,6 +92,8 @@ class ConnectivityInputs:
     mask: Any = None
     for_subject: ForSubject = lambda regions: regions
     atlas: Any = None
+    estimated: TrialsPlan | None = None
+    """The plan of trials that have been estimated already, whose events may have changed since."""
 
 
 class ConnectivityKeywords(NamedTuple):
@@ -133,7 +135,9 @@ def plan_connectivity(
     # Without seeds every region is one, for the pairs alone.
     seeded = RegionColumns((*seeds,), (*seeds.values(),), placed.n_columns) if seeds else placed
     ppi = PpiPlan(runs, seeded, options.interaction) if "ppi" in options.kinds else None
-    trials = _plan_trials(runs, options) if "series" in options.kinds else None
+    trials = None
+    if "series" in options.kinds:
+        trials = inputs.estimated or _plan_trials(runs, options)
     contrasts: dict[Kind, dict[str, Weights]] = {kind: {} for kind in options.kinds}
     refused = {}
     for kind, (name, weights) in product(options.kinds, request.weights.items()):
@@ -269,17 +273,18 @@ class ConnectivityStep(SubjectStep[ConnectivityPlan, Fitted, ConnectivityRecord]
                 "Connectivity is saved without regions, conjunctions or permutations. Leave them "
                 "out, or save the result of gf.threshold or gf.region_table."
             )
-        contrasts = choices.get("contrasts")
+        contrasts, trials = choices.get("contrasts"), None
         if isinstance(result, BetaSeries):
-            runs, regions, options = _of_series(*plan)
+            (runs, regions, options), trials = _of_series(*plan), plan[0]
         elif isinstance(result, Ppi):
             runs, regions, options = plan.runs, plan.asked, plan.options
             contrasts = Request(plan.contrasts["ppi"], optional=False)
         else:
             runs, regions, interaction = plan
             options = ConnectivityOptions(interaction=interaction)
+        inputs = ConnectivityInputs(runs, regions, contrasts, estimated=trials)
         keywords = ConnectivityKeywords(options, runs.model, threshold)
-        return plan_connectivity(ConnectivityInputs(runs, regions, contrasts), keywords), result
+        return plan_connectivity(inputs, keywords), result
 
     def write(
         self, plan: ConnectivityPlan, result: Fitted, out: Transaction, progress: Progress

@@ -203,7 +203,7 @@ def contrasts_table(record: FitRecord) -> Table:
 
 
 def _require_same_series(plan: Plan) -> None:
-    for bold in (inputs["bold"] for inputs in plan.inputs):
+    for bold in (run["bold"] for run in plan.records):
         if isinstance(bold, InputFile) and (bold.has_changed or not bold.path.exists()):
             raise InputError(
                 f"{bold.path} has changed or gone since the fit, whose report is drawn from it. "

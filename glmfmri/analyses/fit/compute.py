@@ -7,7 +7,7 @@ import numpy as np
 
 from glmfmri.analyses.fit import FitInputs, FitKeywords
 from glmfmri.errors import InputError
-from glmfmri.glm import Fit, RunFit, assemble_fit, fit_run
+from glmfmri.glm import Fit, RunFit, fit_run
 from glmfmri.glm.checks.response import check_fixed_response, check_learnt_response, undone_shift
 from glmfmri.glm.checks.scan import scan_run
 from glmfmri.glm.checks.timing import check_timing
@@ -19,7 +19,7 @@ from glmfmri.inference.options import InferenceOptions
 from glmfmri.io.regions import Regions
 from glmfmri.io.stream import Columns
 from glmfmri.notices import Notice
-from glmfmri.parallel import Progress, no_progress
+from glmfmri.parallel import Progress
 from glmfmri.regions.subject import SubjectRegions, place_regions
 from glmfmri.results.names import file_labels
 from glmfmri.runs.contrasts import Request, request_of
@@ -141,10 +141,7 @@ def _memory(runs: Plan, unsmoothed: int = 0, is_permuted: bool = False) -> float
 
 @censors_empty_volumes
 def fit_plan(
-    plan: Plan,
-    progress: Progress = no_progress,
-    keep: Keep | None = None,
-    reader: RunReader | None = None,
+    plan: Plan, progress: Progress, keep: Keep | None = None, reader: RunReader | None = None
 ) -> Fit:
     """Fit every run of a plan, and check the result. A `reader` may hold the runs for later."""
     is_learnt = plan.designs[0].response.is_learnt  # each run is then looked at twice
@@ -161,21 +158,15 @@ def fit_plan(
         fits.append(run)
         del columns  # or two runs would be in memory while the next is read
     checks = check_timing(scans, plan.model.onset_shift).plus(check_runs(fits, plan.motion))
-    response = None
+    notices = [*plan.notices, *by_run([_notices_of(run, plan.space.noun) for run in fits])]
     if learner is None:
-        checks = check_fixed_response(checks, scans, plan.designs[0].response)
+        response, checks = None, check_fixed_response(checks, scans, plan.designs[0].response)
     else:
         fits, response = learner.finish(fits)
         checks = check_learnt_response(checks, response.subject)
-    fit = assemble_fit(fits, plan.space, plan.model.scale, plan.model.ridge)
-    notices = (
-        *plan.notices,
-        *by_run([_notices_of(run, plan.space.noun) for run in fits]),
-        *fit.notices,
-        *undone_shift(response.subject if response else None, plan.model.onset_shift),
-    )
-    fit = replace(fit, reread=plan.reread, smooth=plan.model.smooth or 0)
-    return replace(fit, notices=notices, checks=checks, response=response)
+    fit, subject = plan.assemble(fits), response.subject if response else None
+    notices += [*fit.notices, *undone_shift(subject, plan.model.onset_shift)]
+    return replace(fit, notices=tuple(notices), checks=checks, response=response)
 
 
 def fit_one(
