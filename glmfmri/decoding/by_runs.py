@@ -1,6 +1,5 @@
 """The scheme for labels that vary within runs: hold out a run, or a subject's runs, at a time."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,6 @@ from glmfmri.decoding.shuffles import (
     mirror_within,
     order_in_time,
     rotate_within,
-    shuffle_sides,
     shuffle_within,
 )
 from glmfmri.errors import InputError, OptionError, listing
@@ -44,9 +42,9 @@ _ORDER_CONFOUNDED = Notice(
 )
 
 
-def scheme_by_runs(labelled: Labelled, cv: Any, notices: list[str]) -> Scheme:
-    """`cv` is a scikit-learn splitter, or None. This adds to `notices`."""
-    options, labels = labelled.options, labelled.labels
+def scheme_by_runs(labelled: Labelled, cv: Any) -> Scheme:
+    """`cv` is a scikit-learn splitter, or None."""
+    options, labels, notices = labelled.options, labelled.labels, labelled.notices
     if options.covariates:
         raise OptionError(
             "Covariates are for labels that describe whole subjects, and these vary within each. "
@@ -56,7 +54,7 @@ def scheme_by_runs(labelled: Labelled, cv: Any, notices: list[str]) -> Scheme:
     strata, folds = labelled.split_sides(runs), _folds(labelled, runs, run_names, cv)
     _refuse_confounded(labels, labelled.classes, runs)
     refuse_missing_classes(labelled, folds)
-    centred = confounding.should_centre(labelled, strata, notices)
+    centred = confounding.should_centre(labelled, strata)
     if splits_a_run(folds, runs):
         centred = False
         text = (
@@ -75,7 +73,7 @@ def scheme_by_runs(labelled: Labelled, cv: Any, notices: list[str]) -> Scheme:
     if not options.permutations:
         shuffles = Shuffles(labels[None])
     elif labelled.subjects is None:
-        shuffles = _shuffle_trials(labelled, strata, notices)
+        shuffles = _shuffle_trials(labelled, strata)
     else:
         shuffles = _relabel_subjects(labelled, labelled.split_sides(labelled.subjects))
         shared = _shared_orders(labelled)
@@ -185,12 +183,9 @@ def _relabel_subjects(labelled: Labelled, subjects: np.ndarray) -> Shuffles:
     That keeps each subject's own code, and tests only whether subjects share it. Shuffling trials
     would find a code in common whenever each had a strong one of their own.
     """
-    labels, count, seed = labelled.labels, labelled.options.permutations, labelled.options.seed
     if labelled.classes:
-        shuffle = partial(shuffle_within, labels, subjects, crossed(subjects, labels), count, seed)
-    else:
-        shuffle = partial(mirror_within, labels, subjects, count, seed)
-    return shuffle_sides(shuffle, *labelled.sides)
+        return labelled.shuffled(shuffle_within, subjects, crossed(subjects, labelled.labels))
+    return labelled.shuffled(mirror_within, subjects)
 
 
 def _shared_orders(labelled: Labelled) -> SharedOrders | None:
@@ -200,12 +195,11 @@ def _shared_orders(labelled: Labelled) -> SharedOrders | None:
     return shared_orders(table, options.target, run_columns, labelled.rows)
 
 
-def _shuffle_trials(labelled: Labelled, strata: np.ndarray, notices: list[str]) -> Shuffles:
+def _shuffle_trials(labelled: Labelled, strata: np.ndarray) -> Shuffles:
     """Neighbouring estimates share noise, so shuffles must keep an order that is not random."""
-    table, options, labels = labelled.table, labelled.options, labelled.labels
-    sides, draws = labelled.sides, (options.permutations, options.seed)
+    options, labels, notices = labelled.options, labelled.labels, labelled.notices
     blocks, shared = _blocks(labelled, strata), _shared_orders(labelled)
-    onsets = onsets_of(table)[labelled.rows]
+    onsets = onsets_of(labelled.table)[labelled.rows]
     order = _unlikely_order(labelled, strata, onsets, shared) if blocks is None else None
     problem = f"The order of trials is not random: labels {order} in time."
     rotates = bool(order) and not options.blocks and not labelled.classes
@@ -226,16 +220,14 @@ def _shuffle_trials(labelled: Labelled, strata: np.ndarray, notices: list[str]) 
         )
         notices.append(Notice("classes_swapped", text))
 
-    def shuffled(strata: np.ndarray, blocks: np.ndarray | None, places: np.ndarray) -> Shuffles:
-        if rotates:
-            return shuffle_sides(partial(rotate_within, labels, strata, places, *draws), *sides)
-        return shuffle_sides(partial(shuffle_within, labels, strata, blocks, *draws), *sides)
-
-    apart = shuffled(strata, blocks, np.argsort(np.argsort(onsets, kind="stable")))
+    how = rotate_within if rotates else shuffle_within
+    places = np.argsort(np.argsort(onsets, kind="stable"))
+    apart = labelled.shuffled(how, strata, places if rotates else blocks)
     if shared is None:
         return apart
     sets = labelled.split_sides(shared.sets)
-    together = shuffled(sets, _linked(crossed(sets, shared.places), blocks), shared.places)
+    linked = shared.places if rotates else _linked(crossed(sets, shared.places), blocks)
+    together = labelled.shuffled(how, sets, linked)
     # A shared shuffle may only rename the classes, as in A B A B, and then tests nothing.
     if together.smallest_p > max(apart.smallest_p, _USUAL_LEVEL):
         notices.append(_ORDER_CONFOUNDED)

@@ -1,6 +1,6 @@
 """The scheme for labels that describe whole subjects, such as a diagnosis or an age."""
 
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from glmfmri.decoding.covariates import Covariate, read_covariate, without_covar
 from glmfmri.decoding.folds import Folds, leave_one_out, subject_folds
 from glmfmri.decoding.labels import Labelled, crossed
 from glmfmri.decoding.scheme import Scheme, refuse_lost_classes, refuse_missing_classes
-from glmfmri.decoding.shuffles import Shuffles, shuffle_sides, shuffle_within
+from glmfmri.decoding.shuffles import Shuffles, shuffle_within
 from glmfmri.errors import InputError, OptionError, listing
 from glmfmri.models.losses import one_hot
 from glmfmri.notices import Notice
@@ -23,8 +23,8 @@ _LARGE_GROUP = 6  # subjects, on average
 _MOST_EXPLAINED = 0.9  # of the labels' variance, by covariates
 
 
-def scheme_by_subjects(labelled: Labelled, cv: Any, notices: list[str]) -> Scheme:
-    """Stratified folds of whole subjects. `cv` is a splitter or None. This adds to `notices`.
+def scheme_by_subjects(labelled: Labelled, cv: Any) -> Scheme:
+    """Stratified folds of whole subjects. `cv` is a splitter or None.
 
     Stratified folds depend on the labels, so a permutation is a fair rival to the true labelling
     only if it keeps each fold's labels in that fold.
@@ -35,26 +35,24 @@ def scheme_by_subjects(labelled: Labelled, cv: Any, notices: list[str]) -> Schem
         raise OptionError("Centring would erase what tells subjects apart. Leave out 'centre'.")
     first = np.unique(subjects, return_index=True)[1]
     count, groups = _fold_count(labelled, labels[first]), labelled.subject_groups
-    covariates, design = _covariates(labelled, notices)
-    site, sites, site_names = _sites(labelled, covariates, first, count, notices)
+    covariates, design = _covariates(labelled)
+    site, sites, site_names = _sites(labelled, covariates, first, count)
     dealt = _deal(labels[first], sites[first], count, options.seed)[subjects]
     folds, units = _folds(labelled, cv, dealt)
     refuse_missing_classes(labelled, folds)
     if design is not None:
         _refuse_many_covariates(design, folds, subjects)
         if not labelled.classes:
-            labels = _adjusted_target(labelled, design, notices)
+            labelled = replace(labelled, labels=_adjusted_target(labelled, design))
     fold_of = _fold_of(folds, subjects)
     strata = exchanged = labelled.split_sides(crossed(sites, fold_of))
     if groups is not None:
         # Members of a group are alike, so they exchange labels only with each other.
         sizes = np.bincount(groups.codes[first])[groups.codes]
         exchanged = crossed(strata, np.where(sizes > 1, groups.codes, -1))
-    shuffles = Shuffles(labels[None])
+    shuffles = Shuffles(labelled.labels[None])
     if options.permutations:
-        whole, draws = crossed(exchanged, subjects), (options.permutations, options.seed)
-        shuffle = partial(shuffle_within, labels, exchanged, whole, *draws)
-        shuffles = shuffle_sides(shuffle, *labelled.sides)
+        shuffles = labelled.shuffled(shuffle_within, exchanged, crossed(exchanged, subjects))
         if labelled.classes:
             refuse_lost_classes(shuffles, folds)
     return Scheme(
@@ -88,7 +86,7 @@ def _has_large_groups(labelled: Labelled) -> bool:
     return groups is not None and len(labelled.subject_names) >= _LARGE_GROUP * len(groups.names)
 
 
-def _adjusted_target(labelled: Labelled, design: np.ndarray, notices: list[str]) -> np.ndarray:
+def _adjusted_target(labelled: Labelled, design: np.ndarray) -> np.ndarray:
     """A quantity less the covariates' effects, with its mean kept.
 
     Voxels that are free of the covariates can predict only this part, so it is what every measure
@@ -98,7 +96,7 @@ def _adjusted_target(labelled: Labelled, design: np.ndarray, notices: list[str])
         f"{labelled.options.target} was adjusted for the covariates too. The correlation, R² and "
         "predictions are all of the adjusted values."
     )
-    notices.append(Notice("target_adjusted", text))
+    labelled.notices.append(Notice("target_adjusted", text))
     return without_covariates(labelled.labels[:, None], design, slice(None))[:, 0]
 
 
@@ -145,9 +143,7 @@ def _fold_of(folds: Folds, subjects: np.ndarray) -> np.ndarray:
     return fold_of
 
 
-def _covariates(
-    labelled: Labelled, notices: list[str]
-) -> tuple[tuple[Covariate, ...], np.ndarray | None]:
+def _covariates(labelled: Labelled) -> tuple[tuple[Covariate, ...], np.ndarray | None]:
     """The covariates that the options name and their design, if they differ from the target."""
     table, rows, names = labelled.table, labelled.rows, labelled.options.covariates
     if not names:
@@ -161,7 +157,7 @@ def _covariates(
         kinds.append(f"{term.name} ({kind})")
     _refuse_confounded(labelled, list(terms), np.hstack(designs))
     text = f"Removed from each voxel, as estimated in each training fold: {', '.join(kinds)}."
-    notices.append(Notice("covariates_removed", text))
+    labelled.notices.append(Notice("covariates_removed", text))
     return terms, np.hstack(designs)
 
 
@@ -202,11 +198,7 @@ def _refuse_many_covariates(design: np.ndarray, folds: Folds, subjects: np.ndarr
 
 
 def _sites(
-    labelled: Labelled,
-    covariates: tuple[Covariate, ...],
-    first: np.ndarray,
-    n_folds: int,
-    notices: list[str],
+    labelled: Labelled, covariates: tuple[Covariate, ...], first: np.ndarray, n_folds: int
 ) -> tuple[str | None, np.ndarray, np.ndarray]:
     """The column within whose levels labels are scored, each pattern's level, and their names.
 
@@ -244,5 +236,5 @@ def _sites(
     if is_alone.any():
         alone = listing(names[is_alone.index[is_alone]])
         text += f" That leaves out of the score those with only one label: {alone}."
-    notices.append(Notice("scored_within_levels", text))
+    labelled.notices.append(Notice("scored_within_levels", text))
     return name, sites, names

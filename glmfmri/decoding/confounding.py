@@ -19,7 +19,7 @@ _ONE_CLASS_EACH = Notice(
 )
 
 
-def should_centre(labelled: Labelled, strata: np.ndarray, notices: list[str]) -> bool:
+def should_centre(labelled: Labelled, strata: np.ndarray) -> bool:
     """Whether to centre the runs: as the options ask, or else unless that would erase signal.
 
     What counts is the share of the labels' variance that centring removes, on the side that loses
@@ -39,7 +39,7 @@ def should_centre(labelled: Labelled, strata: np.ndarray, notices: list[str]) ->
             f"Runs were not centred, because {what} between them ({between:.0%} of the labels' "
             "variance), and centring would remove signal."
         )
-        notices.append(Notice("runs_not_centred", text))
+        labelled.notices.append(Notice("runs_not_centred", text))
     return between <= _MOST_BETWEEN_RUNS
 
 

@@ -162,9 +162,7 @@ class Decoder:
                 f"decoder's grid ({ours or f'{self.space.n_columns:,} columns'}). Give patterns in "
                 "the space that it was trained in."
             )
-        column_at = np.full(space.mask.size, -1)
-        column_at[space.voxels] = np.arange(space.n_columns)
-        wanted = column_at[self.space.voxels[self.columns]]
+        wanted = pd.Index(space.voxels).get_indexer(self.space.voxels[self.columns])
         return np.where(wanted >= 0, values[:, wanted].astype(np.float64), np.nan), table
 
     def _centred(
@@ -250,40 +248,37 @@ def named_predictions(scores: np.ndarray, classes: tuple[Any, ...]) -> np.ndarra
     return names if known.all() else np.where(known, names.astype(object), np.array(None))
 
 
-def training_rows(task: Task) -> np.ndarray:
-    """The patterns that some fold trains on."""
-    return np.unique(np.concatenate([fold.train for fold in task.folds]))
+def train_decoder(
+    features: Features, task: Task, space: Space
+) -> tuple[Decoder, np.ndarray | None]:
+    """The procedure of a training fold on every pattern that some fold trains on.
 
-
-def train_decoder(features: Features, task: Task, space: Space) -> Decoder:
-    """The procedure of a training fold, on every pattern that some fold trains on."""
-    values, rows = features.values, training_rows(task)
+    A linear model comes with its Haufe patterns (outputs, columns of the space).
+    """
+    values, rows = features.values, np.unique(np.concatenate([fold.train for fold in task.folds]))
     # The first pattern is also "tested", and its scores give away the intercept.
     trainer = Trainer(values, Fold("all", rows, rows[:1]), task)
-    trained = trainer(task.labels[None])
+    trained, design = trainer(task.labels[None]), task.covariates_of(rows)
     weights = trainer.learner.weights(task.labels[rows], trained.coef[0])
-    design = task.covariates_of(rows)
-    mean, scale, first = np.empty((3, values.shape[1]))
+    (mean, scale), scores = np.empty((2, values.shape[1])), np.zeros((len(rows), task.n_outputs))
     slopes = np.zeros((0 if design is None else design.shape[1], values.shape[1]))
     for block in blocks(values.shape[1], _BLOCK):
         part = values[rows, block].astype(np.float64)
         scaled, scale[block] = standardise(part, len(rows), covariates=design)
-        mean[block], first[block] = part.mean(axis=0), scaled[0]
+        mean[block] = part.mean(axis=0)
+        scores += 0 if weights is None else scaled @ weights[:, block].T
         if design is not None:
             slopes[:, block] = covariate_fit(design, slice(None))[1] @ (part - mean[block])
             mean[block] -= design.mean(axis=0) @ slopes[:, block]
-    gain, intercept = float(trained.gain[0]), trained.scores[0, 0]
     baseline, run_shift = None, np.inf
     if task.centred:
         baselines = features.baselines[np.unique(task.strata[rows])]
         baseline = baselines.mean(axis=0)
-    if weights is not None:
-        intercept = intercept - gain * weights @ first
     if weights is not None and task.centred:
         within = (values @ (weights * scale).T.astype(values.dtype)).std()
         run_shift = float(((baselines - baseline) @ (weights * scale).T).std() / (within or 1))
     labels = task.table[task.options.target].iloc[task.rows] if task.classes else pd.Series([])
-    return Decoder(
+    decoder = Decoder(
         model=task.model_name(),
         target=task.options.target,
         classes=task.classes,
@@ -295,26 +290,22 @@ def train_decoder(features: Features, task: Task, space: Space) -> Decoder:
         covariates=task.covariates,
         slopes=slopes,
         weights=weights,
-        gain=gain,
-        intercept=intercept,
+        gain=float(trained.gain[0]),
+        intercept=trained.scores[0, 0] - trained.gain[0] * scores[0],
         baseline=baseline,
         run_shift=run_shift,
         trained_labels=tuple(labels.map(columns.spelling).unique()),
         estimator=trained.coef[0] if weights is None else None,
     )
+    return decoder, None if weights is None else features.spread(_haufe(values, rows, scores))
 
 
-def haufe_patterns(values: np.ndarray, task: Task, weights: np.ndarray) -> np.ndarray:
-    """Cov(X, s)·Cov(s)⁺ (outputs, voxels) for the training scores s, scaled to a variance of 1.
+def _haufe(values: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Cov(X, s)·Cov(s)⁺ (outputs, voxels) for the `scores` s of `rows`, scaled to a variance of 1.
 
-    They have the data's units. `weights` are per standard deviation of a voxel.
+    They have the data's units.
     """
-    rows, parts = training_rows(task), blocks(values.shape[1], _BLOCK)
-    scores, design = np.zeros((len(rows), len(weights))), task.covariates_of(rows)
-    for block in parts:
-        scaled = standardise(values[rows, block], len(rows), covariates=design)[0]
-        scores += scaled @ weights[:, block].T
-    if len(weights) > 1:  # what all classes share decides nothing, and would be inverted as noise
-        scores -= scores.mean(axis=1, keepdims=True)
+    if scores.shape[1] > 1:  # what all classes share decides nothing, and would invert as noise
+        scores = scores - scores.mean(axis=1, keepdims=True)
     regress = np.linalg.pinv(scores, rtol=1e-6) * scores.std()
-    return np.hstack([regress @ values[rows, block] for block in parts])
+    return np.hstack([regress @ values[rows, block] for block in blocks(values.shape[1], _BLOCK)])

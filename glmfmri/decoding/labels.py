@@ -1,6 +1,8 @@
 """Which patterns are in use, and what is to be predicted of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from unicodedata import normalize
 
@@ -10,6 +12,7 @@ import pandas as pd
 from glmfmri.decoding import columns
 from glmfmri.decoding.folds import Sides, Whole
 from glmfmri.decoding.options import DecodingOptions
+from glmfmri.decoding.shuffles import Draws, Shuffles, shuffle_sides
 from glmfmri.design.group.variables import refuse_missing_value_codes
 from glmfmri.errors import InputError, listing
 from glmfmri.notices import Notice
@@ -37,6 +40,18 @@ class Labelled:
     """Whether each subject has one label, such as a diagnosis or an age."""
     subject_groups: Whole | None
     """The sites or families of the subjects, if the option `groups` names such a column."""
+    notices: list[str]
+    """What was decided or left out. Making the scheme adds to them."""
+
+    @property
+    def unit(self) -> str:
+        """What a message calls the things that are held out."""
+        return "runs" if self.subjects is None else "subjects"
+
+    def shuffled(self, how: Callable[..., Shuffles], *within: Any) -> Shuffles:
+        """The permutations that the options ask for, made by a function of `shuffles`."""
+        draws = Draws(self.labels, self.options.permutations, self.options.seed)
+        return shuffle_sides(partial(how, draws, *within), *self.sides)
 
     @property
     def held_whole(self) -> Whole:
@@ -63,10 +78,9 @@ def crossed(*codes: np.ndarray) -> np.ndarray:
     return np.unique(codes, axis=1, return_inverse=True)[1].ravel()
 
 
-def read_labels(
-    table: pd.DataFrame, options: DecodingOptions, train: Any, test: Any, notices: list[str]
-) -> Labelled:
-    """`train` and `test` are text or boolean arrays. This adds to `notices`."""
+def read_labels(table: pd.DataFrame, options: DecodingOptions, train: Any, test: Any) -> Labelled:
+    """`train` and `test` are text or boolean arrays."""
+    notices = list(table.attrs.get("notices", ()))
     target = columns.column(table, options.target, "target")
     trains, tests = _sides(table, train, test)
     if options.classes:
@@ -84,10 +98,8 @@ def read_labels(
         _refuse_codes_for_missing(table.iloc[rows], options)
     coded = _classes(target.iloc[rows], options, is_between, notices)
     labels, classes = coded or (columns.numbers(table, options.target, rows), ())
-    return Labelled(
-        table, options, rows, labels, classes, trains[rows], tests[rows], subjects, names,
-        is_between, groups,
-    )  # fmt: skip
+    in_use = rows, labels, classes, trains[rows], tests[rows]
+    return Labelled(table, options, *in_use, subjects, names, is_between, groups, notices)
 
 
 def _subject_groups(

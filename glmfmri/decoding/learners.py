@@ -6,7 +6,7 @@ which of them a fit may see. Penalties are given as strengths, which are free of
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,15 +43,13 @@ def model_loss(model: Model, labels: np.ndarray, masks: np.ndarray, runs: np.nda
     if model == "regression":
         return SquaredLoss(labels[..., None, :], masks[..., None, :].astype(np.float64))
     weights = balanced_weights(labels, masks * run_weights(labels, runs))
-    if model == "ridge":
-        return SquaredLoss(label_targets(labels).mT, weights[..., None, :])
-    if model == "svm":
-        return SquaredHingeLoss(label_targets(labels).mT, weights[..., None, :])
+    if model in ("ridge", "svm"):
+        kind = SquaredLoss if model == "ridge" else SquaredHingeLoss
+        return kind(label_targets(labels).mT, weights[..., None, :])
     return classification_loss(labels, weights)
 
 
-@dataclass(frozen=True)
-class Fits:
+class Fits(NamedTuple):
     """The fits at one strength. Each array starts with the axes (labellings, masks)."""
 
     scores: np.ndarray
@@ -254,11 +252,9 @@ class SparseLearner(Learner):
             for row, of_row in zip(labels, np.transpose(strengths), strict=True)
             for mask in masks
         ]
-        for _ in strengths:
-            fits = [vars(next(path)) for path in paths]
-            stacked = {name: np.stack([fit[name] for fit in fits]) for name in fits[0]}
-            shape = len(labels), len(masks)
-            yield Fits(**{k: v.reshape(*shape, *v.shape[1:]) for k, v in stacked.items()})
+        for fits in zip(*paths, strict=True):
+            fields = map(np.stack, zip(*fits, strict=True))
+            yield Fits(*(part.reshape(len(labels), len(masks), *part.shape[1:]) for part in fields))
 
     def _one_path(
         self, labels: np.ndarray, mask: np.ndarray, strengths: np.ndarray, tol: float

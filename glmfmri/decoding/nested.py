@@ -1,7 +1,7 @@
 """Nested validation: all that is learnt comes from the training fold, for every labelling."""
 
-from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,12 @@ from glmfmri.decoding.task import Task
 from glmfmri.io.memory import require_memory
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_blas
 
+_LEARNERS: dict[str, Any] = {"estimator": EstimatorLearner, "l1": SparseLearner}
 _FINAL_TOL = 1e-10
 _BATCH_VALUES = 50_000  # of the solver's arrays, which then stay in the cache
 
 
-@dataclass(frozen=True)
-class Trained:
+class Trained(NamedTuple):
     """One fold's final fits. The first axis of each array is the labelling."""
 
     scores: np.ndarray
@@ -29,14 +29,12 @@ class Trained:
     coef: np.ndarray
     gain: np.ndarray
     """The factor by which calibration scaled the scores."""
-    untuned: bool
+    untuned: np.ndarray
     """Whether there were too few runs to choose the penalty."""
 
     def only(self, index: int) -> "Trained":
         """The fits of one labelling."""
-        arrays = self.scores, self.alpha, self.converged, self.coef, self.gain
-        scores, alpha, converged, coef, gain = (array[index, None] for array in arrays)
-        return Trained(scores, alpha, converged, coef, gain, self.untuned)
+        return Trained(*(array[index, None] for array in self))
 
 
 def batch_size(task: Task) -> int:
@@ -46,20 +44,13 @@ def batch_size(task: Task) -> int:
     return max(_BATCH_VALUES // (4 * task.n_outputs * len(task.labels)), 1)
 
 
-def make_learner(values: np.ndarray, fold: Fold, task: Task, regions: int = 1) -> Learner:
-    """The kind of `Learner` that fits the task's model to one fold."""
-    if task.estimator is not None:
-        return EstimatorLearner(values, fold, task)
-    if task.options.model == "l1":
-        return SparseLearner(values, fold, task)
-    return DenseLearner(values, fold, task, regions)
-
-
 class Trainer:
     """The whole procedure for one fold, ready to be run on any labellings."""
 
     def __init__(self, values: np.ndarray, fold: Fold, task: Task, regions: int = 1) -> None:
-        self.learner, self._train = make_learner(values, fold, task, regions), fold.train
+        kind = _LEARNERS.get(task.model(), partial(DenseLearner, regions=regions))
+        self.learner: Learner = kind(values, fold, task)
+        self._train = fold.train
         self._inner, self._tunes = None, task.options.alpha is None and task.estimator is None
         if self._tunes:
             units, labels = task.units[fold.train], task.labels[fold.train]
@@ -71,14 +62,13 @@ class Trainer:
         if self._inner is not None:
             strength, gain, shift = self._tune(labels, self._inner)
         fits = next(self.learner.path(labels, np.ones((1, n), bool), [strength], _FINAL_TOL))
-        return Trained(
-            gain * fits.scores[:, 0] + shift.mT,
-            fits.alpha[:, 0],
-            fits.converged[:, 0],
-            fits.coef[:, 0],
-            gain[:, 0, 0],
-            untuned=self._tunes and self._inner is None,
-        )
+        scores, alpha, converged, coef = (array[:, 0] for array in fits)
+        untuned = np.full(len(labels), self._tunes and self._inner is None)
+        return Trained(gain * scores + shift.mT, alpha, converged, coef, gain[:, 0, 0], untuned)
+
+    def scores(self, labellings: np.ndarray) -> np.ndarray:
+        """Only the held-out scores, so that the rest of many fits is not kept."""
+        return self(labellings).scores
 
     def _tune(self, labels: np.ndarray, inner: np.ndarray) -> tuple[np.ndarray, ...]:
         """The strength with the least held-out loss, and the gain and shift that calibrate it."""
@@ -115,15 +105,9 @@ def null_scores(values: np.ndarray, task: Task, progress: Progress = no_progress
     shuffled, size = task.shuffles.labels[1:], batch_size(task)
     if not len(shuffled):
         return np.empty(0)
-    require_memory(
-        8 * task.n_outputs * len(shuffled) * len(task.tested),
-        f"{len(shuffled):,} permutations",
-        "Ask for fewer.",
-    )
+    needed = 8 * task.n_outputs * len(shuffled) * len(task.tested)
+    require_memory(needed, f"{len(shuffled):,} permutations", "Ask for fewer.")
     scores: list[np.ndarray] = []
-
-    def predicted(trainer: Trainer, batch: np.ndarray) -> np.ndarray:
-        return trainer(shuffled[batch]).scores
 
     def show(stage: str, done: int, count: int) -> None:
         total = len(shuffled)
@@ -134,11 +118,11 @@ def null_scores(values: np.ndarray, task: Task, progress: Progress = no_progress
         _, first, fit_of = np.unique(
             shuffled[:, fold.train], axis=0, return_index=True, return_inverse=True
         )
-        batches = [first[block] for block in blocks(len(first), size)]
-        work = partial(predicted, Trainer(values, fold, task))
+        batches = [shuffled[first[block]] for block in blocks(len(first), size)]
+        trainer = Trainer(values, fold, task)
         with serial_blas():
-            distinct = np.concatenate(map_threads(work, batches, show, "Permuting"))
-        scores.append(distinct[fit_of.ravel()])
+            fits = map_threads(trainer.scores, batches, show, "Permuting")
+        scores.append(np.concatenate(fits)[fit_of.ravel()])
 
     def statistics(block: slice) -> np.ndarray:
         joined = np.hstack([part[block] for part in scores])

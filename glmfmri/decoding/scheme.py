@@ -48,8 +48,7 @@ class Scheme:
 
 def refuse_missing_classes(labelled: Labelled, folds: tuple[Fold, ...]) -> None:
     """Refuse folds in which a class is not trained on, and a class that none tests."""
-    labels, classes = labelled.labels, labelled.classes
-    unit = "runs" if labelled.subjects is None else "subjects"
+    labels, classes, unit = labelled.labels, labelled.classes, labelled.unit
 
     def absent(rows: np.ndarray) -> str:
         return listing(classes[code] for code in np.setdiff1d(range(len(classes)), labels[rows]))

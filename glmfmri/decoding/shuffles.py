@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -78,6 +79,14 @@ class Shuffles:
         return np.maximum(p, replace(self, sides=(slice(None),)).p_value(scores, paired))
 
 
+class Draws(NamedTuple):
+    """The true labels, how many permutations are wanted, and their seed."""
+
+    labels: np.ndarray
+    wanted: int
+    seed: int
+
+
 def shuffle_sides(
     shuffle: Callable[[np.ndarray], Shuffles], trains: np.ndarray, tests: np.ndarray
 ) -> Shuffles:
@@ -90,26 +99,19 @@ def shuffle_sides(
     if np.array_equal(trains, tests):
         return shuffle(trains)
     train, test = shuffle(trains), shuffle(tests)
-    return Shuffles(
-        labels=np.vstack([train.labels, test.labels[1:]]),
-        exact=train.exact and test.exact,
-        smallest_p=max(train.smallest_p, test.smallest_p),
-        sides=(slice(train.count), slice(train.count, None)),
-    )
+    labels, exact = np.vstack([train.labels, test.labels[1:]]), train.exact and test.exact
+    sides = slice(train.count), slice(train.count, None)
+    return Shuffles(labels, exact, max(train.smallest_p, test.smallest_p), sides)
 
 
 def rotate_within(
-    values: np.ndarray,
-    strata: np.ndarray,
-    places: np.ndarray,
-    count: int,
-    seed: int,
-    moving: np.ndarray,
+    draws: Draws, strata: np.ndarray, places: np.ndarray, moving: np.ndarray
 ) -> Shuffles:
-    """`count` random rotations in time of each stratum's values, which keep their order.
+    """Random rotations in time of each stratum's values, which keep their order.
 
     `places` order a stratum's patterns in time. Those at one place have one value, and keep one.
     """
+    values, count, seed = draws
     rng, rotated, total = np.random.default_rng(seed), np.tile(values, (1 + count, 1)), 1
     for stratum in np.unique(strata[moving]):
         rows = np.flatnonzero(strata == stratum)
@@ -120,10 +122,9 @@ def rotate_within(
     return Shuffles(rotated, False, 1 / min(1 + count, total))
 
 
-def mirror_within(
-    values: np.ndarray, strata: np.ndarray, count: int, seed: int, moving: np.ndarray
-) -> Shuffles:
-    """`count` labellings, in each of which random strata have their values mirrored in the mean."""
+def mirror_within(draws: Draws, strata: np.ndarray, moving: np.ndarray) -> Shuffles:
+    """Labellings in each of which random strata have their values mirrored in the mean."""
+    values, count, seed = draws
     means = (np.bincount(strata, values) / np.bincount(strata))[strata]
     flips = np.random.default_rng(seed).random((count, strata.max() + 1)) < 0.5
     mirrored = np.where(flips[:, strata] & moving, 2 * means - values, values)
@@ -132,26 +133,19 @@ def mirror_within(
 
 
 def shuffle_within(
-    labels: np.ndarray,
-    strata: np.ndarray,
-    blocks: np.ndarray | None,
-    count: int,
-    seed: int,
-    moving: np.ndarray | None = None,
+    draws: Draws, strata: np.ndarray, blocks: np.ndarray | None, moving: np.ndarray
 ) -> Shuffles:
-    """`count` random labellings, or all of them if there are no more. Blocks keep one label.
+    """Random labellings, or all of them if there are no more than that. Blocks keep one label.
 
-    `moving` marks the patterns of the strata to shuffle, by default all.
+    `moving` marks the patterns of the strata to shuffle.
     """
-    require_memory(
-        32 * count * len(labels),
-        f"{count:,} permutations of {len(labels):,} labels",
-        "Ask for fewer.",
-    )
+    labels, count, seed = draws
+    job = f"{count:,} permutations of {len(labels):,} labels"
+    require_memory(32 * count * len(labels), job, "Ask for fewer.")
     blocks = np.arange(len(labels)) if blocks is None else blocks
     first = np.unique(blocks, return_index=True)[1]
     true, homes = labels[first], strata[first]
-    moved = np.unique(strata if moving is None else strata[moving])
+    moved = np.unique(strata[moving])
     members = [np.flatnonzero(homes == stratum) for stratum in moved]
     total = math.prod(count_orders(true[rows]) for rows in members)
     if total == 1:

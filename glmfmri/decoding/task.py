@@ -20,7 +20,6 @@ Model = Literal["logistic", "softmax", "ridge", "svm", "l1", "regression", "esti
 class Task(Scheme, Labelled):
     """The labels of the patterns in use, and the scheme by which they are validated."""
 
-    notices: tuple[str, ...]
     estimator: Any = None
     """A scikit-learn estimator, which takes the place of the option `model`."""
 
@@ -60,14 +59,13 @@ def make_task(
     """`cv` is a scikit-learn splitter. `train` and `test` replace the options of those names."""
     if cv is not None and options.folds:
         raise OptionError("cv and folds both set the folds. Give one of them.")
-    notices = list(table.attrs.get("notices", ()))
     train, test = options.train if train is None else train, options.test if test is None else test
-    labelled = read_labels(table, options, train, test, notices)
-    scheme = (scheme_by_subjects if labelled.is_between else scheme_by_runs)(labelled, cv, notices)
-    unique = tuple(dict.fromkeys([*notices, *scheme.shuffles.notices]))
+    labelled = read_labels(table, options, train, test)
+    scheme = (scheme_by_subjects if labelled.is_between else scheme_by_runs)(labelled, cv)
+    notices = [*dict.fromkeys([*labelled.notices, *scheme.shuffles.notices])]
     # A scheme may have adjusted the target, and its first labelling is the one that is predicted.
-    labelled = replace(labelled, labels=scheme.shuffles.labels[0])
-    task = Task(**vars(labelled), **vars(scheme), notices=unique, estimator=estimator)
+    labelled = replace(labelled, labels=scheme.shuffles.labels[0], notices=notices)
+    task = Task(**vars(labelled), **vars(scheme), estimator=estimator)
     sets = comparable_sets(task, task.tested) if task.classes else []
     if options.auc and not has_auc(task.labels[task.tested], sets):
         raise OptionError(

@@ -9,7 +9,7 @@ from sklearn.model_selection import PredefinedSplit
 
 import glmfmri as gf
 from glmfmri.decoding.options import DecodingOptions
-from glmfmri.decoding.shuffles import Shuffles, shuffle_within
+from glmfmri.decoding.shuffles import Draws, Shuffles, shuffle_within
 from glmfmri.decoding.task import make_task
 
 
@@ -36,7 +36,7 @@ def test_each_permutation_redoes_the_whole_validation(make, options):
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 2)), max_size=4))
 def test_exact_shuffles_are_every_labelling_within_runs_once(extra):
     strata, labels = np.array([(0, 0), (0, 1), *extra]).T
-    shuffles = shuffle_within(labels, strata, None, 1000, 0)
+    shuffles = shuffle_within(Draws(labels, 1000, 0), strata, None, strata >= 0)
     orders = map(list, itertools.permutations(range(len(labels))))
     expected = {tuple(labels[order]) for order in orders if (strata[order] == strata).all()}
     assert shuffles.exact
@@ -46,7 +46,9 @@ def test_exact_shuffles_are_every_labelling_within_runs_once(extra):
 
 def test_random_shuffles_stay_within_runs_and_follow_the_seed():
     labels, strata = np.arange(40), np.arange(40) % 4
-    first, again, other = (shuffle_within(labels, strata, None, 50, s).labels for s in (0, 0, 1))
+    first, again, other = (
+        shuffle_within(Draws(labels, 50, s), strata, None, strata >= 0).labels for s in (0, 0, 1)
+    )
     assert (first % 4 == strata).all()
     assert (np.sort(first) == labels).all()
     assert (first == again).all()

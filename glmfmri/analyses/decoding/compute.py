@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
 from glmfmri import hooks
-from glmfmri.decoding.analysis import decode_regions, decode_whole, fit_notices
 from glmfmri.decoding.columns import spelling
-from glmfmri.decoding.decoder import Decoder
+from glmfmri.decoding.decoder import Decoder, train_decoder
 from glmfmri.decoding.features import Features, make_features
-from glmfmri.decoding.lags import WHOLE, decode_lags
+from glmfmri.decoding.lags import decode_lags
+from glmfmri.decoding.nested import cross_validate, null_scores
+from glmfmri.decoding.places import WHOLE, PlaceDecoder
 from glmfmri.decoding.scoring import balanced_chance, chance_score
 from glmfmri.decoding.searchlight import SphereScores, run_searchlight
 from glmfmri.decoding.task import Task
@@ -167,15 +169,6 @@ class SearchlightResult(SphereScores, Result):
         )
 
 
-class _Stored(NamedTuple):
-    """What a folder holds of the things that a `Validated` works out on first use."""
-
-    decoder: Decoder
-    patterns: np.ndarray | None
-    predictions: np.ndarray | None
-    probabilities: np.ndarray | None
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class DecodingResult(Result):
     """A cross-validated decoding, as `glmfmri.decode` returns it. What does not apply is None.
@@ -217,16 +210,21 @@ class DecodingResult(Result):
     table: pd.DataFrame
     """A row for each held-out prediction. `pattern` counts the patterns given from 1. With
     covariates, a quantity's `true` and `predicted` values are both adjusted for them."""
+    predictions: np.ndarray | None
+    """For each pattern given, its held-out class or value; None or NaN if it was not tested. A
+    loaded result whose splitter tested some pattern twice has only `table`."""
+    probabilities: np.ndarray | None
+    """(patterns given, classes), with NaN if untested. They assume equally likely classes."""
     folds: pd.DataFrame
     """A row for each fold, with its sizes, its penalty and its measures."""
-    regions: pd.DataFrame | None
+    regions: pd.DataFrame | None = None
     """A row for each region, with its measures. `p_fwe` is corrected for all of them."""
-    region_map: np.ndarray | None
+    region_map: np.ndarray | None = None
     """Each region's `score` less chance, at all of its columns. Where they overlap, the best."""
-    by_lag: pd.DataFrame | None
+    by_lag: pd.DataFrame | None = None
     """A row for each `lag` of the whole mask and then of each `region`, with its measures. `p_fwe`
     is corrected for all the whole mask's lags, or for all the lags of all regions."""
-    lag_pairs: pd.DataFrame | None
+    lag_pairs: pd.DataFrame | None = None
     """`across_lags` with a row for each `training_lag` and tested `lag`."""
     searchlight: SearchlightResult | None
     """The searchlight, if a command or a study made one too."""
@@ -234,8 +232,8 @@ class DecodingResult(Result):
     """The numbers above and the sizes of the analysis, as decoding.json has them."""
     labellings: dict[str, np.ndarray]
     """For the group level, each place's score under the true labels and under some permutations."""
-    fits: Validated | _Stored
-    """The folds' fits, or as much as is saved of what follows from them."""
+    fits: Validated | tuple[Decoder, np.ndarray | None]
+    """The folds' fits. A loaded result has the decoder and the patterns in their place."""
     unit: str
     """The unit of the patterns that were decoded."""
     space: Space
@@ -264,23 +262,16 @@ class DecodingResult(Result):
             return None
         return self.lag_pairs.set_index(["training_lag", "lag"])[measure_of(self.scores)].unstack()
 
-    @property
-    def predictions(self) -> np.ndarray | None:
-        """For each pattern given, its held-out class or value; None or NaN if it was not tested.
-
-        A loaded result whose splitter tested some pattern twice has only `table`.
-        """
-        return self.fits.predictions
-
-    @property
-    def probabilities(self) -> np.ndarray | None:
-        """(patterns given, classes), with NaN if untested. They assume equally likely classes."""
-        return self.fits.probabilities
+    @cached_property
+    def _final(self) -> tuple[Decoder, np.ndarray | None]:
+        if isinstance(self.fits, tuple):
+            return self.fits
+        return train_decoder(self.fits.features, self.fits.task, self.space)
 
     @property
     def decoder(self) -> Decoder:
         """One model of all the training patterns, which `glmfmri.save_decoder` saves."""
-        return self.fits.decoder
+        return self._final[0]
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -299,7 +290,7 @@ class DecodingResult(Result):
     @property
     def patterns(self) -> np.ndarray | None:
         """(outputs, columns): Haufe patterns, which show where the decoded signal is."""
-        return self.fits.patterns
+        return self._final[1]
 
     def list_outputs(self) -> Iterator[Output]:
         """The scores and tables, and then the maps and the decoder, which need one more fit."""
@@ -426,63 +417,52 @@ def run_plan(plan: DecodingPlan, progress: Progress) -> DecodingResult | Searchl
         spheres = _search(plan, features, notices, progress)
         if plan.is_searchlight:
             return spheres
-    return _decode(plan, features, spheres, notices, progress)
+    trained = cross_validate(features.values, task, progress)
+    whole = Validated(task, features, trained, null_scores(features.values, task, progress))
+    places = PlaceDecoder(task, plan.places.regions, notices, progress, plan.sides)
+    return _decode(plan, whole, places, spheres)
 
 
 def _decode(
-    plan: DecodingPlan,
-    features: Features,
-    spheres: SearchlightResult | None,
-    notices: list[str],
-    progress: Progress,
+    plan: DecodingPlan, whole: Validated, places: PlaceDecoder, spheres: SearchlightResult | None
 ) -> DecodingResult:
-    """Decode from the whole mask and from each region, and join the finished `spheres` to that."""
+    """Add the regions, the lags and the finished `spheres` to the fits of the `whole` mask."""
     task, space, members = plan.task, plan.places.space, plan.places.regions
-    whole, regions = decode_whole(features, task, space, progress), None
-    notices += fit_notices(whole)
-    scores = {"accuracy": None, "chance": whole.chance, **whole.measures, **_described(task)}
-    scores |= {"model": task.model_name(), "voxels": len(features.columns), "folds": whole.folds}
+    scores = {"accuracy": None, **whole.row, **_described(task)}
+    scores |= {"model": task.model_name(), "folds": whole.folds}
     if task.classes:
         scores["confusion"] = whole.confusion.tolist()
     if whole.null.size:
-        p = float(task.shuffles.p_value(whole.statistic, whole.null))
-        scores |= {"p": p, "statistic": whole.statistic}
-    measure, statistics = measure_of(scores), whole.statistics
-    names, of_places, painted = [WHOLE], [scores[measure]], None
-    if members:
-        regions, of_regions = decode_regions(whole, members, notices, progress)
-        names, of_places = [WHOLE, *map(str, regions["region"])], [*of_places, *regions[measure]]
-        statistics = np.hstack([statistics, of_regions])
-        placed = RegionColumns(tuple(members), tuple(members.values()), space.n_columns)
-        painted = placed.painted(dict(zip(names, of_places, strict=True))) - chance_of(scores)
-    labellings = {"names": np.array(names), "scores": np.array(of_places)}
+        statistic = float(whole.statistics[0])
+        scores |= {"p": float(task.shuffles.p_value(statistic, whole.null)), "statistic": statistic}
+    (table, statistics), measure = places.scores(whole), measure_of(scores)
+    labellings = {"names": table["region"].to_numpy(str), "scores": table[measure].to_numpy()}
     labellings |= _by_side("regions", statistics[task.shuffles.sample(_KEPT_PERMUTATIONS)], task)
+    fields = {name: scores.get(name) for name in _SCORE_FIELDS}
+    if members:
+        fields["regions"] = places.tested(table[1:], statistics[:, 1:])
+    if members and space.layout:
+        placed = RegionColumns(tuple(members), tuple(members.values()), space.n_columns)
+        of_names = dict(zip(labellings["names"], table[measure], strict=True))
+        fields["region_map"] = placed.painted(of_names) - chance_of(scores)
     if spheres is not None:
         scores["searchlight"] = spheres.scores["searchlight"]
         labellings |= spheres.labellings
-        notices += spheres.notices
-    by_lag, lag_pairs = None, None
+        places.notices.extend(spheres.notices)
     if lags := plan.lags:
-        places = space, plan.places.inside, members
-        by_lag, matrix = decode_lags(plan.patterns.data, lags, task, *places, notices, progress)
+        fields["by_lag"], matrix = decode_lags(plan.patterns.data, lags, plan.places.inside, places)
         pairs = pd.MultiIndex.from_product([lags.seconds] * 2, names=["training_lag", "lag"])
-        lag_pairs = pd.DataFrame({"region": WHOLE, measure: matrix.ravel()}, pairs).reset_index()
-        scores["lags"] = lags.seconds.tolist()
-    for table in (regions, by_lag):
-        if table is not None and "p_fwe" in table:
-            table["p_fwe"] = np.minimum(plan.sides * table["p_fwe"], 1)
-    scores["notices"] = tuple(dict.fromkeys(notices))
+        across = pd.DataFrame({"region": WHOLE, measure: matrix.ravel()}, pairs)
+        fields["lag_pairs"], scores["lags"] = across.reset_index(), lags.seconds.tolist()
+    fields["predictions"], fields["probabilities"] = whole.by_pattern()
+    scores["notices"] = tuple(dict.fromkeys(places.notices))
     return DecodingResult(
-        **{name: scores.get(name) for name in _SCORE_FIELDS},  # type: ignore[arg-type]
+        **fields,  # type: ignore[arg-type]
         classes=task.classes,
         null=whole.null,
         permutations=_null_table(measure, whole, spheres) if whole.null.size else None,
         table=whole.table,
         folds=pd.DataFrame(scores["folds"]),
-        regions=regions,
-        region_map=painted if space.layout else None,
-        by_lag=by_lag,
-        lag_pairs=lag_pairs,
         searchlight=spheres,
         scores=scores,
         labellings=labellings,
@@ -586,7 +566,8 @@ def load_result(saved: SavedResult) -> DecodingResult:
         classes=decoder.classes,
         null=np.array(nulls.get(measure_of(scores), ())),
         searchlight=spheres,
-        fits=_Stored(decoder, patterns, *_by_pattern(table, scores, decoder)),
+        fits=(decoder, patterns),
+        **_by_pattern(table, scores, decoder),
         table=table,
         unit=unit,
     )
@@ -597,18 +578,18 @@ def sidecar_of(saved: SavedResult, file: str) -> dict[str, Any]:
     return saved.saved.json(f"{file.rpartition('_statmap')[0]}_statmap.json")
 
 
-def _by_pattern(table: pd.DataFrame, scores: Scores, decoder: Decoder) -> tuple[Any, Any]:
+def _by_pattern(table: pd.DataFrame, scores: Scores, decoder: Decoder) -> dict[str, Any]:
     """The predictions and probabilities of a saved `table`, with a row for each pattern given."""
     if not table["pattern"].is_unique:
-        return None, None
+        return {}
     count = scores.get("rows", table["pattern"].max())  # version 0.2 did not save it
     rows = table.set_index("pattern").reindex(range(1, count + 1))
     predicted = rows["predicted"].to_numpy()
     if decoder.classes:
         classes = {spelling(name): name for name in decoder.classes}
         predicted = np.array([classes.get(spelling(cell)) for cell in predicted])
-    probabilities = rows.filter(regex="^probability_").to_numpy()
-    return predicted, probabilities if probabilities.size else None
+    shares = rows.filter(regex="^probability_").to_numpy()
+    return {"predictions": predicted, "probabilities": shares if shares.size else None}
 
 
 def decoder_outputs(decoder: Decoder) -> Iterator[Output]:

@@ -21,7 +21,6 @@ from glmfmri import hooks
 from glmfmri.analyses.decoding.analysis import ACCURACY, OVER_LAGS, DecodingRecord
 from glmfmri.analyses.decoding.compute import (
     REGION_MAP,
-    WHOLE,
     DecodingResult,
     Scores,
     SearchlightResult,
@@ -32,6 +31,7 @@ from glmfmri.analyses.decoding.compute import (
 )
 from glmfmri.analyses.decoding.options import GroupDecodingOptions
 from glmfmri.decoding.group import SubjectScores, run_group_test
+from glmfmri.decoding.places import WHOLE
 from glmfmri.engine.function import function_of
 from glmfmri.engine.loading import SavedResult, find_job
 from glmfmri.engine.result import Result
