@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 
 import glmfmri as gf
-from glmfmri.decoding.group import SubjectScores, run_group_test
+from glmfmri.decoding.group import run_group_test
 from glmfmri.decoding.task import make_task
 from validation.page import Default, Section, markdown_table
 from validation.patterns import (
@@ -109,7 +109,7 @@ def sphere_scores(patterns, data, seed):
 def group_test(members, places, draws, rng):
     """The test of subjects' (spheres, labellings), each of whom brings any `places` spheres."""
     drawn = [scores[rng.choice(len(scores), places, replace=False)] for scores in members]
-    subjects = [SubjectScores(scores[:, 0], scores.T[None, 1:]) for scores in drawn]
+    subjects = [scores.T[None] for scores in drawn]
     return run_group_test(subjects, draws, 0.05, int(rng.integers(2**31)))
 
 

@@ -17,33 +17,6 @@ _BLOCK_VALUES = 250_000  # of the subjects' scores, which then stay in the cache
 _DRAWS_AT_ONCE = 250
 
 
-@dataclass(frozen=True, eq=False)
-class SubjectScores:
-    """One subject's scores less chance, at places such as regions. NaN marks a place they lack."""
-
-    observed: np.ndarray
-    """(places,)."""
-    null: np.ndarray
-    """(sides, permutations, places). Cross-decoding shuffles two sides, and all else one."""
-
-    @classmethod
-    def joined(cls, parts: Sequence["SubjectScores"]) -> "SubjectScores":
-        """The places of `parts` side by side. They must share their permutations."""
-        if len(parts) == 1:
-            return parts[0]
-        return cls(np.hstack([p.observed for p in parts]), np.dstack([p.null for p in parts]))
-
-    def at(self, places: np.ndarray) -> "SubjectScores":
-        """The scores at `places`, where −1 is one that the subject lacks."""
-        observed, null = self.observed[places], self.null.take(places, axis=-1)
-        observed[places < 0] = null[..., places < 0] = np.nan
-        return SubjectScores(observed, null)
-
-    def labellings(self, side: int, places: np.ndarray) -> np.ndarray:
-        """(1 + permutations, places): the true labelling is as likely as any other."""
-        return np.vstack([self.observed[places], self.null[side][:, places]], dtype=np.float32)
-
-
 @dataclass(frozen=True)
 class GroupTest:
     """Each array is (places,), and NaN where fewer than half of the subjects, or than two, are."""
@@ -62,7 +35,7 @@ class GroupTest:
 
 
 def run_group_test(
-    subjects: Sequence[SubjectScores],
+    subjects: Sequence[np.ndarray],
     draws: int,
     alpha: float,
     seed: int = 0,
@@ -70,16 +43,19 @@ def run_group_test(
 ) -> GroupTest:
     """Each of `draws` takes one labelling of every subject, the same one at all places.
 
-    With two sides a place must stand out against both, as it must within a subject.
+    A subject's scores less chance are (sides, 1 + permutations, places), with NaN at a place that
+    they lack. The true labelling comes first, and is as likely to be drawn as any other.
+    Cross-decoding shuffles two sides, and a place must then stand out against both.
     """
-    counts = np.sum([np.isfinite(subject.observed) for subject in subjects], axis=0)
+    counts = np.sum([np.isfinite(subject[0, 0]) for subject in subjects], axis=0)
     tested = np.flatnonzero(counts >= max(len(subjects) / 2, 2))
-    rng, n_sides = np.random.default_rng(seed), len(subjects[0].null)
-    sizes = np.array([1 + subject.null.shape[1] for subject in subjects])
+    rng, n_sides = np.random.default_rng(seed), len(subjects[0])
+    sizes = np.array([subject.shape[1] for subject in subjects])
     picks = rng.integers(sizes[:, None], size=(n_sides, len(subjects), draws))
 
     def work(block: slice) -> tuple[np.ndarray, np.ndarray]:
-        sides = [[s.labellings(side, tested[block]) for s in subjects] for side in range(n_sides)]
+        in_block = (subject.take(tested[block], axis=2).astype(np.float32) for subject in subjects)
+        sides = [*zip(*in_block, strict=True)]
         of_places, of_draws = zip(*map(_draw, sides, picks), strict=True)
         own_p = [[np.mean(~(rows < rows[0] - _TIE), axis=0) for rows in side] for side in sides]
         significant = np.sum(np.max(own_p, axis=0) <= alpha, axis=0)
@@ -115,7 +91,7 @@ def prevalence(
     return bound, majority
 
 
-def _draw(scores: list[np.ndarray], picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _draw(scores: Sequence[np.ndarray], picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each subject's (labellings, places) and `picks` (subjects, draws), two arrays.
 
     The first is (4, places): the subjects' sum over the root of their number, their least score,

@@ -16,8 +16,9 @@ from glmfmri.decoding.scoring import Scorer
 from glmfmri.decoding.task import Task
 from glmfmri.io.memory import require_memory
 from glmfmri.models.gram import fit_gram
+from glmfmri.models.kernel import FeatureKernel
 from glmfmri.models.losses import one_hot
-from glmfmri.models.scaled import ScaledKernel, ridge_fold_scores
+from glmfmri.models.scaled import ridge_fold_scores
 from glmfmri.parallel import blocks, map_threads, thread_count
 
 _BATCH_FEATURES = 300_000
@@ -82,7 +83,7 @@ class SphereDecoder:
         elif self.task.covariates or self.model == "estimator":
             predictions = self._one_at_a_time(features, sizes, alpha, failures)
         else:
-            predictions = self._iterative(features.astype(np.float64), scales, alpha, failures)
+            predictions = self._iterative(features, scales, alpha, failures)
         scored = [*map(Scorer.with_statistic, self.scorers, predictions)]
         return scored[0][0][:, 0], np.hstack([ranked for _, ranked in scored]), sum(failures)
 
@@ -108,7 +109,7 @@ class SphereDecoder:
     ) -> Iterator[np.ndarray]:
         for labels in self.chunks:
             loss = model_loss(self.model, labels[:, None], self.training, self.groups)
-            kernel = ScaledKernel(features, scales, loss.weights)
+            kernel = FeatureKernel(features[:, None, None], loss.weights, scales[:, None, :, None])
             fit = fit_gram(kernel, loss, alpha[:, None, None], tol=_TOL)
             failures.append(int(np.sum(~fit.converged)))
             scores = (kernel.raw_times(fit.dual) + fit.intercept[..., None]).mT

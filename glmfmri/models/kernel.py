@@ -11,6 +11,7 @@ uses up its precision.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -108,17 +109,21 @@ class CentredGram:
 
 
 class FeatureKernel(CentredGram):
-    """Products through features (..., samples, features): quicker if those are few."""
+    """Products through features (..., samples, features): quicker if those are few.
 
-    def __init__(self, features: np.ndarray, weights: np.ndarray) -> None:
+    Problems that share their features may each give them other `scales` (..., 1, features).
+    """
+
+    def __init__(self, features: np.ndarray, weights: np.ndarray, scales: Any = None) -> None:
         self.features = np.ascontiguousarray(features, weights.dtype)
-        self.transposed = np.ascontiguousarray(self.features.mT)
-        self.fit_intercept = True
+        self.transposed, self.fit_intercept = np.ascontiguousarray(self.features.mT), True
         self.shares = weights / weights.sum(axis=-1, keepdims=True)
-        self.diagonal = np.vecdot(self.features, self.features)[..., None, :]
+        self.squares = np.ones_like(self.features[..., :1, :]) if scales is None else scales**2
+        self.diagonal = rows_times(self.squares, self.transposed**2)
 
     def raw_times(self, dual: np.ndarray) -> np.ndarray:
-        return rows_times(rows_times(dual, self.features), self.transposed)
+        coef = rows_times(dual, self.features)
+        return rows_times(np.multiply(coef, self.squares, out=coef), self.transposed)
 
 
 def rows_times(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:

@@ -10,24 +10,6 @@ matrix product. That is several times faster than a Gram matrix for each fold. S
 
 import numpy as np
 
-from glmfmri.models.kernel import CentredGram
-
-
-class ScaledKernel(CentredGram):
-    """X·diag(scale²)·Xᵀ for `fit_gram`, with the batch axes (problems, any, folds)."""
-
-    def __init__(self, features: np.ndarray, scales: np.ndarray, weights: np.ndarray) -> None:
-        self.features, self.squares = features, scales[:, None, :, None] ** 2
-        self.fit_intercept = True
-        self.shares = weights / weights.sum(axis=-1, keepdims=True)
-        self.diagonal = (scales**2 @ (features**2).mT)[:, None, :, None]
-
-    def raw_times(self, dual: np.ndarray) -> np.ndarray:
-        rows = dual.reshape(len(dual), -1, dual.shape[-1])
-        coef = (rows @ self.features).reshape(*dual.shape[:-1], -1)
-        coef *= self.squares
-        return (coef.reshape(*rows.shape[:-1], -1) @ self.features.mT).reshape(dual.shape)
-
 
 def ridge_fold_scores(
     features: np.ndarray,

@@ -24,38 +24,29 @@ class Comparer:
             self._axes, s, _ = np.linalg.svd(identity[first] + identity[second], False)
             self._damping = 1 - np.sqrt(2 / (2 + s**2))
 
-    def against(self, models: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """The function from distances (sets, pairs) to their scores (sets, models)."""
-        if self.method == "regression":
-            design = np.vstack([models[:, self.used], np.ones(self.used.sum())])
-            to_slopes = np.linalg.pinv(design)[:, :-1]
-            return lambda distances: distances[:, self.used] @ to_slopes
-        directions = self.directions(models).T
-        return lambda distances: self.directions(distances) @ directions
+    def weights(self, models: np.ndarray, noise_trends: np.ndarray, splits: int) -> np.ndarray:
+        """(1 + splits, used pairs, models): the scores are the sum of `directions` times these.
 
-    def correction(
-        self, models: np.ndarray, noise_trends: np.ndarray
-    ) -> Callable[[np.ndarray], np.ndarray]:
-        """What to add to the scores if pairs differ in noise, as `noise_trends` (any, pairs) say.
-
+        The first is for the distances of all runs, and the others for those across halves of them.
         Null distances average 0 but are skewed, so the noisiest pairs tend to rank lowest, and
-        noise favours a model that puts them closest. Distances across two halves of the runs have
-        no skew, but more noise. So they score only the part of each model that follows those
-        trends. The function takes (1 + splits, sets, pairs), with all runs' distances first,
-        and gives (sets, models).
+        noise favours a model that puts them closest. Distances across halves have no skew, but more
+        noise. So they score only the part of each model that follows the `noise_trends`
+        (any, pairs).
         """
-        trends = self._whitened(np.vstack([np.ones(self.used.sum()), noise_trends[:, self.used]]))
-        following = np.linalg.pinv(trends, rtol=1e-8) @ (trends @ self.directions(models).T)
-
-        def correct(distances: np.ndarray) -> np.ndarray:
-            of_all, *of_halves = (self.directions(rows) @ following for rows in distances)
-            return np.mean(of_halves, axis=0) - of_all
-
-        return correct
+        constant, directions = np.ones(self.used.sum()), self.directions(models).T
+        if self.method == "regression":
+            return np.linalg.pinv(np.vstack([directions.T, constant]))[None, :, :-1]
+        if not splits:
+            return directions[None]
+        trends = self._whitened(np.vstack([constant, noise_trends[:, self.used]]))
+        following = np.linalg.pinv(trends, rtol=1e-8) @ (trends @ directions)
+        return np.array([directions - following, *[following / splits] * splits])
 
     def directions(self, distances: np.ndarray) -> np.ndarray:
         """(sets, used pairs), such that the score of two rows is their dot product."""
         rows = distances[:, self.used].astype(np.float64)
+        if self.method == "regression":
+            return rows
         if self.method != "whitened-cosine":
             count = rows.shape[1]
             rows = rankdata(rows, axis=1) - (count + 1) / 2

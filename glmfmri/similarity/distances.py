@@ -24,7 +24,7 @@ class Pairs:
     """(runs, conditions, estimates): True where an estimate is of that run and condition."""
     distance: Distance
     splits: int = 0
-    """How many ways, up to 3, the runs are also split in two. See `crossnobis_across_halves`."""
+    """How many ways, up to 3, the runs are also split in two. See `crossnobis`."""
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -56,45 +56,34 @@ class Pairs:
         return np.count_nonzero(self._weights, axis=1) > 1
 
     def crossnobis(self, patterns: np.ndarray, solved: np.ndarray) -> np.ndarray:
-        """(sets, pairs): Σ wₘwₙ δₘᵀΣ⁻¹δₙ / Σ wₘwₙ over runs m ≠ n, not yet divided by the voxels.
+        """(1 + splits, sets, pairs): Σ wₘwₙ δₘᵀΣ⁻¹δₙ / Σ wₘwₙ, not yet divided by the voxels.
 
         δₘ is the pair's difference in run m, and `solved` is Σ⁻¹ times the patterns. A difference
         is always taken within a run, so whatever a run adds to all its patterns cancels.
+
+        The first sum is over all runs m ≠ n. In the others, m is in one half of the runs and n in
+        the other. If conditions do not differ, changing the signs of one half changes the signs of
+        all those distances. They are therefore symmetric about 0, while the first are skewed.
         """
-        distances = np.full((len(patterns), len(self.is_measured)), np.nan)
+        distances = np.full((1 + self.splits, len(patterns), len(self.is_measured)), np.nan)
         within = patterns @ solved.mT
-        for weights, pairs, used, first, second in self._alike:
-            left, right = (
-                np.einsum("m,smkv->skv", weights, side[:, :, used]) for side in (patterns, solved)
-            )
-            gram = left @ right.mT
-            gram -= np.einsum("m,smij->sij", weights**2, within[:, :, used][..., used])
-            squares = gram[:, first, first] + gram[:, second, second]
-            distances[:, pairs] = (squares - 2 * gram[:, first, second]) / (1 - weights @ weights)
-        return distances
-
-    def crossnobis_across_halves(self, patterns: np.ndarray, solved: np.ndarray) -> np.ndarray:
-        """(splits, sets, pairs): the same, with run m in one half of the runs and n in the other.
-
-        If conditions do not differ, changing the signs of one half changes the signs of all these
-        distances. They are therefore symmetric about 0, while those of all runs are skewed.
-        """
-        distances = np.full((self.splits, len(patterns), len(self.is_measured)), np.nan)
-        if not self.splits:
-            return distances
-
-        def mean(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-            return np.einsum("hm,smkv->hskv", weights / weights.sum(axis=1, keepdims=True), values)
-
-        for weights, pairs, used, first, second in self._alike:
-            turns = np.cumsum(weights > 0) - 1
-            # Two runs have only one split.
-            halves = _HALVES[: self.splits if turns[-1] > 1 else 1, turns % 4]
-            left = mean(weights * halves, patterns[:, :, used])
-            gram = left @ mean(weights * ~halves, solved[:, :, used]).mT
+        for (ours, theirs), pairs, used, first, second in self._alike:
+            left = np.einsum("hm,smkv->hskv", ours, patterns[:, :, used])
+            gram = left @ np.einsum("hm,smkv->hskv", theirs, solved[:, :, used]).mT
+            gram[0] -= np.einsum("m,smij->sij", ours[0] * theirs[0], within[:, :, used][..., used])
             squares = gram[..., first, first] + gram[..., second, second]
             distances[..., pairs] = squares - gram[..., first, second] - gram[..., second, first]
         return distances
+
+    def _run_weights(self, weights: np.ndarray) -> np.ndarray:
+        """(2, 1 + splits, runs): wₘ and wₙ, scaled so that the products which count sum to 1."""
+        turns = np.cumsum(weights > 0) - 1
+        # Two runs have only one split.
+        halves = _HALVES[np.arange(self.splits) * (turns[-1] > 1)][:, turns % 4]
+        sides = np.insert([weights * halves, weights * ~halves], 0, weights, axis=1)
+        sides /= sides.sum(axis=-1, keepdims=True)
+        sides[0, 0] /= 1 - sides[0, 0] @ sides[1, 0]
+        return sides
 
     def correlation(self, estimates: np.ndarray, inside: np.ndarray) -> np.ndarray:
         """(sets, pairs): 1 − the mean correlation between a pair's estimates from different runs.
@@ -134,5 +123,5 @@ class Pairs:
             used, places = np.unique([end[pairs] for end in self.ends], return_inverse=True)
             is_all = len(used) == self.counts.shape[1]
             where = slice(None) if is_all else used
-            groups.append((weights / weights.sum(), pairs, where, *places.reshape(2, -1)))
+            groups.append((self._run_weights(weights), pairs, where, *places.reshape(2, -1)))
         return groups

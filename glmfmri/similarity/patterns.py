@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
+from glmfmri.errors import InputError
 from glmfmri.parallel import Progress, blocks, map_threads, no_progress
 from glmfmri.similarity.distances import Pairs
 
@@ -40,6 +41,29 @@ class ScaledPatterns:
     scale: np.ndarray | float = 1.0
     """(voxels,): from the estimates' unit to that of `means`."""
 
+    @classmethod
+    def of(
+        cls, pairs: Pairs, means: np.ndarray, noise: np.ndarray | None, dof: int, is_full: bool
+    ) -> tuple["ScaledPatterns", np.ndarray]:
+        """`means` over their noise in the voxels that every run has, and a mask of those voxels.
+
+        The `noise` (voxels, volumes) is overwritten. Its covariances count only if `is_full`.
+        """
+        squares = 1 if noise is None else np.einsum("vt,vt->v", noise, noise, dtype=np.float64)
+        if not (is_whole := np.isfinite(means).all(axis=(0, 1)) & (squares > 0)).any():
+            raise InputError(
+                "No voxel has an estimate in every pattern. Check the mask and the regions, and "
+                "mark patterns with no estimate as false in a column 'usable'."
+            )
+        means = means[..., is_whole]
+        if noise is None:
+            return cls(pairs, means), is_whole
+        length = np.sqrt(squares)[is_whole].astype(np.float32)
+        means *= (scale := np.sqrt(dof) / length)
+        noise = noise if is_whole.all() else noise[is_whole]
+        noise /= length[:, None]
+        return cls(pairs, means, noise if is_full else None, dof, scale), is_whole
+
     def with_estimates(self, estimates: np.ndarray) -> "ScaledPatterns":
         """Other `estimates` (patterns, voxels) of the same trials, over the same noise."""
         return replace(self, means=self.pairs.compared(estimates) * self.scale)
@@ -57,7 +81,7 @@ class ScaledPatterns:
         solved, shrunk = (patterns, np.nan)
         if self.residuals is not None:
             solved, shrunk = self._solve_region(patterns.reshape(-1, len(voxels)), voxels)
-        distances = self._crossnobis(patterns, solved.reshape(patterns.shape))
+        distances = self.pairs.crossnobis(patterns, solved.reshape(patterns.shape))
         return distances[:, 0] / len(voxels), shrunk
 
     def in_spheres(
@@ -85,16 +109,12 @@ class ScaledPatterns:
             solved = patterns
             if self.residuals is not None:
                 solved = self._solve_spheres(patterns, self.residuals[union], places, inside)
-            keep(centres, self._crossnobis(patterns, solved) / inside.sum(axis=1)[:, None])
+            keep(centres, self.pairs.crossnobis(patterns, solved) / inside.sum(axis=1)[:, None])
 
         values_per_sphere = runs * conditions * spheres.shape[1]
         products_per_sphere = self.pairs.counts.size * self.pairs.counts.shape[1]
         most = 1 + _VALUES_AT_ONCE // max(values_per_sphere, products_per_sphere)
         map_threads(measure, _tiles(spheres, most), progress, "Searchlight")
-
-    def _crossnobis(self, patterns: np.ndarray, solved: np.ndarray) -> np.ndarray:
-        of_all = self.pairs.crossnobis(patterns, solved)
-        return np.concatenate([of_all[None], self.pairs.crossnobis_across_halves(patterns, solved)])
 
     def _solve_spheres(
         self, patterns: np.ndarray, residuals: np.ndarray, places: np.ndarray, inside: np.ndarray

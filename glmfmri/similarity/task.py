@@ -1,6 +1,6 @@
 """What a similarity analysis is to measure, checked before any pattern is read."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -61,27 +61,21 @@ class RsaTask:
     """The conditions that the options name and the patterns lack, with the error for each."""
     notices: tuple[str, ...]
 
-    @cached_property
-    def score(self) -> Callable[[np.ndarray], np.ndarray]:
-        """The function from distances (1 + splits, sets, pairs) to (sets, 1 + models).
+    def score(self, distances: np.ndarray) -> np.ndarray:
+        """The mean distance and each model's score, (sets, 1 + models).
 
-        Its first column is the mean distance, and the others are the models' scores.
+        The `distances` are (1 + splits, sets, pairs).
         """
-        against = correction = None
-        if self.meanings:
-            comparer = Comparer(self.options.compare, self.compared)
-            against = comparer.against(self.models)
-            if self.pairs.splits:
-                correction = comparer.correction(self.models, self.noise_trends)
+        mean = distances[0][:, self.pairs.is_measured].mean(axis=1, keepdims=True)
+        if not self.meanings:
+            return mean
+        comparer, weights = self._comparison
+        return np.hstack([mean, sum(map(np.matmul, map(comparer.directions, distances), weights))])
 
-        def score(distances: np.ndarray) -> np.ndarray:
-            mean = distances[0][:, self.pairs.is_measured].mean(axis=1, keepdims=True)
-            if against is None:
-                return mean
-            scores = against(distances[0])
-            return np.hstack([mean, scores + correction(distances) if correction else scores])
-
-        return score
+    @cached_property
+    def _comparison(self) -> tuple[Comparer, np.ndarray]:
+        comparer = Comparer(self.options.compare, self.compared)
+        return comparer, comparer.weights(self.models, self.noise_trends, self.pairs.splits)
 
 
 def make_task(

@@ -9,7 +9,7 @@ import pytest
 
 import glmfmri as gf
 from glmfmri.cli import main
-from glmfmri.decoding.group import SubjectScores, prevalence, run_group_test
+from glmfmri.decoding.group import prevalence, run_group_test
 
 pytestmark = pytest.mark.filterwarnings("ignore::glmfmri.GlmfmriWarning")
 SHAPE = (4, 2, 2)
@@ -23,7 +23,7 @@ def test_the_draws_agree_with_every_combination():
     scores = rng.integers(-4, 5, (4, 7, 3)) / 16
     scores[:, 0, 0] = [0.5, 0.5, 0.25, 0.5]
     scores[0, :, 2] = np.nan
-    found = run_group_test([SubjectScores(s[0], s[None, 1:]) for s in scores], 100_000, 0.05)
+    found = run_group_test(scores[:, None], 100_000, 0.05)
     every = np.array([*itertools.product(*scores)])
     counts = np.array([4, 4, 3])
     total, least = np.nansum(every, axis=1) / np.sqrt(counts), np.nanmin(every, axis=1)
@@ -44,10 +44,8 @@ def test_the_bound_is_the_prevalence_whose_p_is_alpha():
 
 def test_cross_decoding_must_stand_out_against_both_sides():
     rng = np.random.default_rng(0)
-    subjects = [
-        SubjectScores(np.array([0.1]), rng.standard_normal((2, 50, 1)) * [[[0.5]], [[0.01]]])
-        for _ in range(6)
-    ]
+    nulls = rng.standard_normal((6, 2, 50, 1)) * [[[0.5]], [[0.01]]]
+    subjects = np.insert(nulls, 0, 0.1, axis=2)
     assert run_group_test(subjects, 999, 0.05).p > 0.1
 
 

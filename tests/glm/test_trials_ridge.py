@@ -6,7 +6,7 @@ from scipy.linalg import null_space
 
 from glmfmri.datasets.noise import simulate_noise
 from glmfmri.design import DesignOptions, build_design
-from glmfmri.design.trials import RunTrials, modelled_events
+from glmfmri.design.trials import RunTrials
 from glmfmri.glm.trials.estimates import TrialModel, VoxelGroup, reduce_run
 from glmfmri.glm.trials.noise import Whitener
 from glmfmri.glm.trials.ridge import RELATIVE_PENALTIES, ridge
@@ -16,7 +16,7 @@ def simulated(rng, whiten):
     """A reduced run, and its Z and y formed directly, with dense matrices."""
     events = pd.DataFrame({"onset": 7 * np.arange(20) + rng.uniform(0, 4, 20), "duration": 1.0})
     design = build_design(events, 2.0 * np.arange(80), censor=[0, 31, 32])
-    events = modelled_events(events, design, DesignOptions())
+    events = design.reachable_events.reset_index(drop=True)
     trials = RunTrials(design, events, np.ones(20, bool)).trial_design()
     amplitudes = 1 + rng.normal(size=(20, 30)) * np.geomspace(0.01, 30, 30)
     values = (trials.responses @ amplitudes + simulate_noise("ar1", 80, 30, 2.0, rng)).astype("f4")
@@ -70,5 +70,5 @@ def test_ridge_equals_dense_algebra(rng, whiten):
 def test_a_scan_that_stopped_early_has_the_trials_that_were_scanned():
     events = pd.DataFrame({"onset": np.arange(5, 500, 12), "duration": 1.0})
     design = build_design(events, 2.0 * np.arange(80), options=DesignOptions(stopped_early=True))
-    trials = modelled_events(events, design, DesignOptions())
+    trials = design.reachable_events.reset_index(drop=True)
     assert trials["onset"].tolist() == list(range(5, 158, 12))

@@ -533,7 +533,7 @@ def _described(task: Task) -> Scores:
 
 
 def _by_side(kind: str, statistics: np.ndarray, task: Task) -> dict[str, np.ndarray]:
-    """The arrays of a `SubjectScores`, from a row for each labelling of `Shuffles.sample`."""
+    """The true scores less chance and those of each side, from the rows of `Shuffles.sample`."""
     above, sides = (statistics - chance_score(task)).astype(np.float32), len(task.shuffles.sides)
     return {f"{kind}_observed": above[0], f"{kind}_null": np.stack(np.split(above[1:], sides))}
 

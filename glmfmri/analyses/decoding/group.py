@@ -10,8 +10,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import compress
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, cast
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,7 +21,6 @@ from glmfmri.analyses.decoding.analysis import ACCURACY, OVER_LAGS, DecodingReco
 from glmfmri.analyses.decoding.compute import (
     REGION_MAP,
     DecodingResult,
-    Scores,
     SearchlightResult,
     chance_of,
     measure_name,
@@ -30,7 +28,7 @@ from glmfmri.analyses.decoding.compute import (
     sidecar_of,
 )
 from glmfmri.analyses.decoding.options import GroupDecodingOptions
-from glmfmri.decoding.group import SubjectScores, run_group_test
+from glmfmri.decoding.group import run_group_test
 from glmfmri.decoding.places import WHOLE
 from glmfmri.engine.function import function_of
 from glmfmri.engine.loading import SavedResult, find_job
@@ -65,49 +63,33 @@ if TYPE_CHECKING:
     from glmfmri.report.page import Section
 
 
-@dataclass(frozen=True, eq=False)
 class Labellings:
     """What the group level needs of one subject: their scores under each labelling."""
 
-    result: Any
-    """A `DecodingResult`, a `SearchlightResult` or a `SavedResult`."""
-    about: Scores
-    scores: dict[str, float]
-    """The score that is tested, of the whole mask and of each region."""
-    regions: SubjectScores | None
-    """At the places of `scores`."""
-    spheres: SubjectScores | None
-    """At the columns of the result's space."""
-
-    @classmethod
-    def of(cls, result: Any, with_spheres: bool = False) -> "Labellings":
+    def __init__(self, result: Any, with_spheres: bool = False) -> None:
         """From a result or a finished job. A job's spheres are large, and are read if asked for."""
         if isinstance(result, Saved):
             result, without = SavedResult(result), None if with_spheres else "spheres_"
             arrays = read_arrays(result.saved, result.files["labellings"], without)
         else:
             arrays = result.labellings
+        self.result, self.arrays, self.about = result, arrays, result.output("scores")
+        self.names = pd.Index(arrays.get("names", ()), dtype=str)
+        """Of the whole mask and of each region. A searchlight from Python has none."""
+        self.kind = "regions" if len(self.names) else "spheres"
+        self.null = arrays[f"{self.kind}_null"]
+        self.has_lags = "lags" in self.about and not isinstance(result, SearchlightResult)
 
-        def at(places: str) -> SubjectScores | None:
-            null = arrays.get(f"{places}_null")
-            return None if null is None else SubjectScores(arrays[f"{places}_observed"], null)
-
-        scores = dict(zip(map(str, arrays.get("names", ())), arrays.get("scores", ()), strict=True))
-        return cls(result, result.output("scores"), scores, at("regions"), at("spheres"))
-
-    @property
-    def has_lags(self) -> bool:
-        return "lags" in self.about and not isinstance(self.result, SearchlightResult)
-
-    @property
-    def anywhere(self) -> SubjectScores:
-        """Those of the regions, or else of the spheres."""
-        return cast(SubjectScores, self.regions or self.spheres)
+    def at(self, kind: str, places: np.ndarray) -> np.ndarray:
+        """What `run_group_test` takes, at some "regions" or "spheres". −1 is one that they lack."""
+        null = self.arrays[f"{kind}_null"].take(places, axis=2)
+        scores = np.insert(null, 0, self.arrays[f"{kind}_observed"][places], axis=1)
+        scores[..., places < 0] = np.nan
+        return scores
 
 
-Hemispheres = Mapping[str, Labellings]
-"""One subject's results, by hemisphere. Data that are not split have the one key ""."""
-
+Sides = Mapping[str, Mapping[str, Labellings]]
+"""By hemisphere and then by subject. Data that are not split have the one hemisphere ""."""
 
 GROUP_MAPS = {
     "above_chance": ("searchlightMean_stat-aboveChance", "The subjects' mean score minus chance"),
@@ -283,9 +265,9 @@ class GroupDecodingStep(ScoresStep):
 
     def read(self, saved: Result | Saved) -> Mapping[str, pd.DataFrame]:
         """A searchlight from Python has no score, but its subject must be there to be chosen."""
-        subject = Labellings.of(saved)
-        scores, measure = subject.scores or {WHOLE: np.nan}, measure_of(subject.about)
-        tables = {ACCURACY: pd.DataFrame({"region": [*scores], measure: [*scores.values()]})}
+        subject = Labellings(saved)
+        scores, measure = subject.arrays.get("scores", np.nan), measure_of(subject.about)
+        tables = {ACCURACY: pd.DataFrame({"region": [*subject.names] or [WHOLE], measure: scores})}
         if subject.has_lags:
             tables |= {offer: subject.result.output(name) for name, offer in OVER_LAGS.items()}
         return {
@@ -296,32 +278,30 @@ class GroupDecodingStep(ScoresStep):
         }
 
     def described(self, plan: PlacesPlan, jobs: Sequence[Result | Saved]) -> PlacesPlan:
-        first = Labellings.of(jobs[0])
-        if not first.scores and (plan.options.formula != "1" or plan.options.contrasts):
+        first = Labellings(jobs[0])
+        if first.names.empty and (plan.options.formula != "1" or plan.options.contrasts):
             raise OptionError(
                 "decode_group tests only the mean of searchlights. For a formula or contrasts, "
                 "give them to fit_group."
             )
         unit, target = f"{measure_name(first.about)} less chance", first.about["target"]
         definition = f"Each subject's value was their held-out {unit}, in decoding {target}."
-        models = plan.models if first.scores else ()
+        models = () if first.names.empty else plan.models
         tested = dict.fromkeys(plan.values.get("contrast", ()), "score - chance")
         return replace(plan, models=models, definition=definition, unit=unit, expressions=tested)
 
     def compute(self, plan: PlacesPlan, progress: Progress = no_progress) -> GroupDecoding:
         common = super().compute(plan, progress)
-        sides = max(map(len, plan.results.values()), default=0)
-        if lacking := [name for name, parts in plan.results.items() if len(parts) < sides]:
+        names = dict.fromkeys(side for parts in plan.results.values() for side in parts)
+        if lacking := [name for name, parts in plan.results.items() if len(parts) < len(names)]:
             text = f"Prevalence leaves out {listing(lacking, 30)}, with one hemisphere decoded."
             common = replace(common, notices=(*common.notices, Notice("subjects_left_out", text)))
-        subjects = {
-            name: {side: _in_plan(plan, result) for side, result in parts.items()}
-            for name, parts in plan.results.items()
-            if name not in lacking
-        }
-        if len(subjects) < 2:
+        jobs = {name: parts for name, parts in plan.results.items() if name not in lacking}
+        if len(jobs) < 2:
             return common
-        return pool_subjects(common, subjects, plan, progress)
+        read = partial(Labellings, with_spheres=has_shared_space(plan))
+        sides = {side: {name: read(parts[side]) for name, parts in jobs.items()} for side in names}
+        return pool_subjects(common, sides, plan, progress)
 
     def recorded(self, plan: PlacesPlan, result: GroupDecoding) -> dict[str, Any]:
         tables = [result.regions] if result.regions is not None else result.maps.values()
@@ -393,16 +373,6 @@ class GroupDecodingStep(ScoresStep):
         )
 
 
-def _in_plan(plan: PlacesPlan, result: Result | Saved) -> Labellings:
-    """A subject's scores under each labelling, in just those regions that the analysis tests."""
-    subject = Labellings.of(result, has_shared_space(plan))
-    if subject.regions is None:
-        return subject
-    is_kept = pd.Index([*subject.scores]).isin(plan.values["region"])
-    scores = dict(compress(subject.scores.items(), is_kept))
-    return replace(subject, scores=scores, regions=subject.regions.at(np.flatnonzero(is_kept)))
-
-
 def _mask_called(plan: PlacesPlan) -> dict[str, str]:
     """What a report calls the whole mask, if all the subjects were decoded within a named one."""
     jobs = (job for parts in plan.results.values() for job in parts.values())
@@ -463,33 +433,33 @@ def map_stem(name: str, side: str) -> str:
 
 
 def pool_subjects(
-    common: GroupDecoding, subjects: Mapping[str, Hemispheres], plan: PlacesPlan, progress: Progress
+    common: GroupDecoding, sides: Sides, plan: PlacesPlan, progress: Progress
 ) -> GroupDecoding:
     """Add the extras to the `common` tests.
 
     Regions are one family, and the spheres in the plan's mask another, each over both hemispheres.
     """
-    firsts = {name: next(iter(parts.values())) for name, parts in subjects.items()}
-    notices, first = _check_alike(firsts), next(iter(firsts.values()))
+    subjects = next(iter(sides.values()))
+    notices, first = _check_alike(subjects), next(iter(subjects.values()))
     group = replace(
         common,
         measure=measure_name(first.about),
-        chance=float(np.mean([chance_of(subject.about) for subject in firsts.values()])),
+        chance=float(np.mean([chance_of(subject.about) for subject in subjects.values()])),
         target=first.about["target"],
         subjects=tuple(subjects),
         notices=(*common.notices, *notices),
     )
-    if first.regions is not None:
-        table, scores = _in_regions(subjects)
+    if first.kind == "regions":
+        table, scores = _in_regions(sides, plan)
         summary = {"subjects": table.count(), "mean": table.mean(), "sd": table.std()}
         regions = pd.DataFrame(summary | _tests(scores, plan, progress)).reset_index()
         group = replace(group, accuracies=table, regions=regions)
         if has_shared_space(plan):
-            group = _with_region_maps(group, subjects)
-    if first.spheres is None:
+            group = _with_region_maps(group, sides)
+    if "spheres_null" not in first.arrays:
         return group
-    spaces, scores = _in_spheres(subjects, plan)
-    whole = {"above_chance": np.mean([subject.observed for subject in scores], axis=0)}
+    spaces, scores = _in_spheres(sides, plan)
+    whole = {"above_chance": np.mean([subject[0, 0] for subject in scores], axis=0)}
     whole |= _tests(scores, plan, progress)
     maps, ends = {}, np.cumsum([space.n_columns for space in spaces.values()])
     for (side, space), end in zip(spaces.items(), ends, strict=True):
@@ -497,19 +467,21 @@ def pool_subjects(
     return replace(group, maps=maps, spaces=spaces, space=next(iter(spaces.values())))
 
 
-def _region_map(result: Any, name: str = "region_map") -> tuple[Any, list[str]]:
-    if isinstance(result, SavedResult):
+def _region_map(result: Any, name: str = "region_map") -> tuple[Any, list[str]] | None:
+    """The image of a result's scores in regions and its meshes, if it has one."""
+    if isinstance(result, SavedResult) and name in result.files:
         return result.image(name), sidecar_of(result, result.files[name])["Mesh"]
+    if getattr(result, name, None) is None:
+        return None
     return result.image(name), [*map(str, result.space.meshes)]
 
 
-def _with_region_maps(group: GroupDecoding, subjects: Mapping[str, Hemispheres]) -> GroupDecoding:
+def _with_region_maps(group: GroupDecoding, sides: Sides) -> GroupDecoding:
     """Add the mean of the subjects' maps of their regions, if all have one on the same grid."""
-    for side in next(iter(subjects.values())):
-        results = [parts[side].result for parts in subjects.values()]
-        if not all(map(_has_region_map, results)):
+    for side, subjects in sides.items():
+        given = [*filter(None, (_region_map(subject.result) for subject in subjects.values()))]
+        if len(given) < len(subjects):
             continue
-        given = [*map(_region_map, results)]
         with suppress(InputError):
             maps = read_maps([image for image, _ in given])
             if np.isfinite(mean := maps.values.mean(axis=0)).any():
@@ -518,22 +490,16 @@ def _with_region_maps(group: GroupDecoding, subjects: Mapping[str, Hemispheres])
     return group
 
 
-def _has_region_map(result: Any) -> bool:
-    if isinstance(result, SavedResult):
-        return "region_map" in result.files
-    return getattr(result, "region_map", None) is not None
-
-
 def _check_alike(subjects: Mapping[str, Labellings]) -> list[str]:
     """Refuse subjects who were decoded in unlike ways, or twice given. It returns notices."""
     kinds = {
         "classes, and not a quantity": lambda subject: bool(subject.about["classes"]),
-        "regions or a whole mask": lambda subject: subject.regions is not None,
+        "regions or a whole mask": lambda subject: len(subject.names) > 0,
         "the AUC as the score": lambda subject: measure_of(subject.about) == "auc",
         "lags": lambda subject: subject.has_lags,
-        "a searchlight": lambda subject: subject.spheres is not None,
-        "permutations": lambda subject: subject.anywhere.null.size > 0,
-        "cross-decoding": lambda subject: len(subject.anywhere.null) > 1,
+        "a searchlight": lambda subject: "spheres_null" in subject.arrays,
+        "permutations": lambda subject: subject.null.size > 0,
+        "cross-decoding": lambda subject: len(subject.null) > 1,
     }
     for kind, has in kinds.items():
         if 0 < len(having := [name for name in subjects if has(subjects[name])]) < len(subjects):
@@ -544,9 +510,9 @@ def _check_alike(subjects: Mapping[str, Labellings]) -> list[str]:
             )
     seen: dict[bytes, str] = {}
     for name, subject in subjects.items():
-        scores = subject.anywhere
-        content = scores.observed.tobytes() + scores.null[..., :100].tobytes()
-        if len(np.unique(scores.null[..., :100])) > 8 and seen.setdefault(content, name) != name:
+        null = subject.null[..., :100]
+        content = subject.arrays[f"{subject.kind}_observed"].tobytes() + null.tobytes()
+        if len(np.unique(null)) > 8 and seen.setdefault(content, name) != name:
             raise InputError(f"{seen[content]} and {name} are the same result. Give each once.")
     notices: list[str] = []
     classes = dict.fromkeys(tuple(subject.about["classes"]) for subject in subjects.values())
@@ -556,7 +522,7 @@ def _check_alike(subjects: Mapping[str, Labellings]) -> list[str]:
             "against their own chance, but their accuracies are not comparable."
         )
         notices.append(Notice("classes_differ", text, "warning"))
-    if not next(iter(subjects.values())).anywhere.null.size:
+    if not next(iter(subjects.values())).null.size:
         text = (
             "The scores are not tested against the subjects' own null, and prevalence is not "
             "bounded. For that, decode each subject with permutations; 100 are enough."
@@ -565,47 +531,46 @@ def _check_alike(subjects: Mapping[str, Labellings]) -> list[str]:
     return notices
 
 
-def _tests(scores: list[SubjectScores], plan: PlacesPlan, progress: Progress) -> dict[str, Any]:
+def _tests(scores: list[np.ndarray], plan: PlacesPlan, progress: Progress) -> dict[str, Any]:
     """The fields of a `GroupTest`, or none if the subjects have no permutations."""
-    if not scores[0].null.shape[1]:
+    if scores[0].shape[1] == 1:
         return {}
     options = _own_options(plan)
     return vars(run_group_test(scores, options.draws, options.alpha, options.seed, progress))
 
 
-def _in_regions(subjects: Mapping[str, Hemispheres]) -> tuple[pd.DataFrame, list[SubjectScores]]:
-    """Regions are joined by name, and a subject may lack some."""
-    rows, joined = {name: dict[str, float]() for name in subjects}, []
-    for name, parts in subjects.items():
-        for side, part in parts.items():
-            rows[name] |= {f"{side} {key}".strip(): score for key, score in part.scores.items()}
-        joined.append(SubjectScores.joined([part.anywhere for part in parts.values()]))
-    table = pd.DataFrame(rows.values(), pd.Index(list(rows), name=SUBJECT_COLUMN))
-    places = (pd.Index(list(row)).get_indexer(table.columns) for row in rows.values())
-    scores = [*map(SubjectScores.at, joined, places)]
-    return table.rename_axis(columns="region"), scores
+def _in_regions(sides: Sides, plan: PlacesPlan) -> tuple[pd.DataFrame, list[np.ndarray]]:
+    """The regions that the analysis tests are joined by name, and a subject may lack some."""
+    tables, scores = [], []
+    for side, parts in sides.items():
+        own = {name: pd.Series(part.arrays["scores"], part.names) for name, part in parts.items()}
+        table = pd.concat(own, axis=1, names=[SUBJECT_COLUMN]).T.rename_axis(columns="region")
+        regions = table.columns[table.columns.isin(plan.values["region"])]
+        tables.append(table[regions].add_prefix(f"{side} " if side else ""))
+        scores.append([one.at("regions", one.names.get_indexer(regions)) for one in parts.values()])
+    return pd.concat(tables, axis=1), [*map(_joined, zip(*scores, strict=True))]
 
 
-def _in_spheres(
-    subjects: Mapping[str, Hemispheres], plan: PlacesPlan
-) -> tuple[dict[str, Space], list[SubjectScores]]:
+def _in_spheres(sides: Sides, plan: PlacesPlan) -> tuple[dict[str, Space], list[np.ndarray]]:
     """The centres that every subject has, since the worst subject decides on prevalence."""
-    spaces, of_subjects = {}, {name: list[SubjectScores]() for name in subjects}
-    for side in next(iter(subjects.values())):
-        centres, scores = {}, {}
-        for name, parts in subjects.items():
-            own, scores[name] = parts[side].result.space, cast(SubjectScores, parts[side].spheres)
-            centres[name] = part_of(own, np.isfinite(scores[name].observed))
+    spaces, scores = {}, []
+    for side, subjects in sides.items():
+        centres = {
+            name: part_of(one.result.space, np.isfinite(one.arrays["spheres_observed"]))
+            for name, one in subjects.items()
+        }
         spaces[side] = within_mask(shared_space(centres)[0], plan)
-        require_memory(
-            2 * sum(subject.null.nbytes for subject in scores.values()),
-            f"The permuted searchlights of {len(subjects)} subjects",
-            "Decode within a smaller mask.",
-        )
-        for name, parts in subjects.items():
-            shared = np.flatnonzero(spaces[side].mask[parts[side].result.space.mask])
-            of_subjects[name].append(scores[name].at(shared))
-    return spaces, [*map(SubjectScores.joined, of_subjects.values())]
+        needed = 2 * sum(one.arrays["spheres_null"].nbytes for one in subjects.values())
+        job = f"The permuted searchlights of {len(subjects)} subjects"
+        require_memory(needed, job, "Decode within a smaller mask.")
+        inside = ((one, spaces[side].mask[one.result.space.mask]) for one in subjects.values())
+        scores.append([one.at("spheres", np.flatnonzero(shared)) for one, shared in inside])
+    return spaces, [*map(_joined, zip(*scores, strict=True))]
+
+
+def _joined(hemispheres: Sequence[np.ndarray]) -> np.ndarray:
+    """One subject's scores side by side. Those of a searchlight are too large to copy idly."""
+    return np.dstack(hemispheres) if len(hemispheres) > 1 else hemispheres[0]
 
 
 STEP = GroupDecodingStep()

@@ -97,14 +97,8 @@ class EncodingRecord(RunsRecord):
     """Only if there are no weights, whose table has them."""
     folds: list[int]
     """Each run's fold, from 1."""
-    peak: float
-    """The largest held-out R²."""
-    peak_place: str
-    median: float
     predicted: int
     """How many voxels have a held-out R² above 0 in every fold."""
-    tested: int
-    noun: str
     correlates_forward: bool = False
     """Whether the correlation map predicts each fold from the earlier ones, not from all others."""
 
@@ -193,7 +187,6 @@ class Encoding(SubjectStep[EncodingPlan, EncodingResult, EncodingRecord]):
 
     def recorded(self, plan: EncodingPlan, result: EncodingResult) -> Mapping[str, Any]:
         assert result.fold_r_squared is not None
-        peak = int(np.nanargmax(result.r_squared))
         return describe_plan(plan.runs) | {
             "model": plan.runs.model.model_dump(mode="json", exclude=set(NOT_FOR_ENCODING)),
             "unit": result.unit,
@@ -204,12 +197,7 @@ class Encoding(SubjectStep[EncodingPlan, EncodingResult, EncodingRecord]):
             "regressors": len(result.regressors),
             "regressor_names": () if plan.options.weights else result.regressors,
             "folds": (plan.folds + 1).tolist(),
-            "peak": result.r_squared[peak],
-            "peak_place": result.space.place(peak),
-            "median": float(np.nanmedian(result.r_squared)),
             "predicted": int((result.fold_r_squared > 0).all(axis=0).sum()),
-            "tested": int(np.isfinite(result.r_squared).sum()),
-            "noun": result.space.noun,
             "correlates_forward": True,
         }
 
@@ -230,20 +218,21 @@ class Encoding(SubjectStep[EncodingPlan, EncodingResult, EncodingRecord]):
         )
 
     def summary(self, result: Result) -> Iterator[str | Table]:
-        record = result.record
+        record, space, scores = result.record, result.space, result.output("r_squared")
+        peak = int(np.nanargmax(scores))
         yield (
             f"{counted(record.regressors, 'regressor')} from "
             f"{counted(record.features, 'feature')}, in {counted(len(record.runs), 'run')}."
         )
         yield (
-            f"Held-out R² reaches {record.peak:.3f}, at {record.peak_place}, and its median is "
-            f"{record.median:.3f}. It is above 0 in every fold for {record.predicted:,} of "
-            f"{record.tested:,} {record.noun}."
+            f"Held-out R² reaches {scores[peak]:.3f}, at {space.place(peak)}, and its median is "
+            f"{np.nanmedian(scores):.3f}. It is above 0 in every fold for {record.predicted:,} of "
+            f"{np.isfinite(scores).sum():,} {space.noun}."
         )
         if record.options.partition:
             yield _shares(result)
-        scores = {name: decimals(f"{name.capitalize()} R²", 3) for name in ("median", "largest")}
-        yield Table(result.output("folds"), columns={"runs": Column("Runs held out"), **scores})
+        shown = {name: decimals(f"{name.capitalize()} R²", 3) for name in ("median", "largest")}
+        yield Table(result.output("folds"), columns={"runs": Column("Runs held out"), **shown})
 
     def sentences(self, record: EncodingRecord) -> Iterator[str]:
         options, model = record.options, record.model
@@ -314,7 +303,7 @@ def _shares(result: Result) -> Table:
     predicted = whole > size_of_chance(whole)
     parts = [*(f"unique {group}" for group in result.record.options.groups), "shared"]
     means = pd.DataFrame({part: result.output(part)[predicted] for part in parts}).mean()
-    caption = f"Means over the {predicted.sum():,} {result.record.noun} where R² stands out."
+    caption = f"Means over the {predicted.sum():,} {result.space.noun} where R² stands out."
     return Table(
         means.rename_axis("part").reset_index(name="mean"), caption, {"mean": decimals("R²", 3)}
     )

@@ -26,7 +26,7 @@ from glmfmri.errors import (
     suggestion,
 )
 from glmfmri.io.delimited import is_data, read_sheet
-from glmfmri.io.entities import comparable, parse_entities
+from glmfmri.io.entities import has_entities, parse_entities
 from glmfmri.io.stored import reading
 from glmfmri.io.tables import numbers_of
 from glmfmri.paths import user_path
@@ -120,18 +120,14 @@ def _for_each_run(features: Any, count: int) -> list[Any]:
     return tables
 
 
-def _agrees(named: Mapping[str, str], run: Mapping[str, str]) -> bool:
-    shared = named.keys() - {"desc"}
-    return all(comparable(k, named[k]) == comparable(k, run.get(k, "")) for k in shared)
-
-
 def file_of_run(bold: Path | None, files: Sequence[Path]) -> Path:
     """The file that names most of the run's entities, and none that the run does not have."""
     assert bold is not None
     if lacking := [path for path in files if not path.exists()]:
         raise InputError(f"In [encoding]: no file is or matches {lacking[0]}. Correct features.")
     run, named = parse_entities(bold.name), {path: parse_entities(path.name) for path in files}
-    fitting = {p: len(entities) for p, entities in named.items() if _agrees(entities, run)}
+    run = {**run, "desc": ""}
+    fitting = {p: len(own) for p, own in named.items() if has_entities(run, {**own, "desc": ""})}
     best = [path for path, count in fitting.items() if count == max(fitting.values())]
     if len(best) != 1:
         found = f"Several features tables fit ({listing(best, 3)})" if best else "No table fits"

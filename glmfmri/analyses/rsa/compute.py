@@ -23,7 +23,7 @@ from glmfmri.public.arguments import checked
 from glmfmri.results.names import file_labels
 from glmfmri.results.outputs import Arrays, Map, Mask, Output, Tsv
 from glmfmri.similarity.compare import fisher_z
-from glmfmri.similarity.noise import Residuals, checked_residuals, scale_patterns
+from glmfmri.similarity.noise import Residuals
 from glmfmri.similarity.options import RsaSettings
 from glmfmri.similarity.patterns import ScaledPatterns
 from glmfmri.similarity.task import RsaTask
@@ -207,21 +207,16 @@ def labelled(
 
 def measure(plan: RsaPlan, progress: Progress) -> RsaResult:
     """The distances between conditions in each place, and the models' scores there."""
-    source, task, residuals, needed = plan.patterns, plan.task, plan.residuals, plan.needed
-    noise, space, regions = task.options.chosen_noise, plan.places.space, plan.places.in_mask
-    if noise != "none":
+    source, task, needed, noise, dof = plan.patterns, plan.task, plan.needed, None, 0
+    kind, space, regions = task.options.chosen_noise, plan.places.space, plan.places.in_mask
+    if kind != "none":
         series = [run.source.bold for run in plan.runs]
-        residuals = residuals or Residuals.of(source.read_runs(series))
-        residuals = checked_residuals(residuals, len(needed))
-    scaled, columns = scale_patterns(
-        plan.lags.mean(source.data)[np.ix_(task.rows, needed)],
-        task.pairs,
-        needed,
-        residuals,
-        noise == "diagonal",
-        progress,
-    )
-    notices = list(plan.notices)
+        residuals = plan.residuals or Residuals.of(source.read_runs(series))
+        noise, dof = residuals.read(needed, progress), residuals.dof
+    means = task.pairs.compared(plan.lags.mean(source.data)[np.ix_(task.rows, needed)])
+    scaled, is_whole = ScaledPatterns.of(task.pairs, means, noise, dof, kind == "full")
+    del means, noise
+    notices, columns = list(plan.notices), needed[is_whole]
     if lost := len(needed) - len(columns):
         text = f"{lost:,} {space.noun} lack an estimate in some run, and are left out."
         notices.append(Notice("untested_voxels", text))

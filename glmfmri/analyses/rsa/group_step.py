@@ -491,9 +491,8 @@ class _Pool:
 
 def _placed(values: np.ndarray, own: Space, shared: Space) -> np.ndarray:
     """`values` (..., columns of `own`) at the columns of `shared`, with NaN for those it lacks."""
-    columns = np.full(own.mask.size, -1)
-    columns[own.voxels] = np.arange(own.n_columns)
-    return np.where(columns[shared.voxels] < 0, np.nan, values[..., columns[shared.voxels]])
+    columns = pd.Index(own.voxels).get_indexer(shared.voxels)
+    return np.where(columns < 0, np.nan, values[..., columns])
 
 
 def _require_alike(results: Mapping[str, RsaResult]) -> None:

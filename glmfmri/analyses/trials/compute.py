@@ -13,7 +13,7 @@ import pandas as pd
 
 from glmfmri.analyses.trials.stages import MOST_CURVES, TrialFitter, chosen_model
 from glmfmri.design import cells
-from glmfmri.design.trials import RunTrials, modelled_events, trial_notices
+from glmfmri.design.trials import RunTrials, trial_notices
 from glmfmri.errors import DesignError, counted, listing, suggestion
 from glmfmri.glm.checks.response import undone_shift
 from glmfmri.glm.noise.outliers import outlier_notices
@@ -187,8 +187,7 @@ def fit_patterns(plan: Plan, options: TrialOptions, progress: Progress = no_prog
 
 def _choose_trials(plan: Plan, wanted: Sequence[str]) -> tuple[dict[int, RunTrials], list[Notice]]:
     """By run index, the events and which of them are trials, for the runs that have any."""
-    model = plan.model
-    tables = [modelled_events(run.events, run.design, model) for run in plan.runs]
+    tables = [run.design.reachable_events.reset_index(drop=True) for run in plan.runs]
     present = cells.in_natural_order({name for table in tables for name in table["trial_type"]})
     chosen = set() if wanted else set(present)
     for pattern in wanted:

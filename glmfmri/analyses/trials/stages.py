@@ -25,6 +25,7 @@ from glmfmri.glm.checks.response import check_fixed_response, check_learnt_respo
 from glmfmri.glm.checks.scan import Scan, scan_run
 from glmfmri.glm.checks.timing import check_timing
 from glmfmri.glm.run_fit import FactoredDesign
+from glmfmri.glm.solver import find_spikes
 from glmfmri.glm.trials.denoise import shared_noise
 from glmfmri.glm.trials.estimates import TrialModel, TrialRun, VoxelGroup, reduce_run
 from glmfmri.glm.trials.noise import Whitener
@@ -33,7 +34,7 @@ from glmfmri.parallel import Progress, serial_blas
 from glmfmri.patterns.options import TrialOptions
 from glmfmri.runs.motion import check_runs
 from glmfmri.runs.plan import Plan
-from glmfmri.runs.reading import RunReader, find_spikes
+from glmfmri.runs.reading import RunReader
 
 DEPARTURE_STEP = 0.5
 """Seconds to which a voxel's departure is rounded, since each value needs a model of its own."""
@@ -156,7 +157,7 @@ class TrialFitter:
     def _learn_subject(self, samples: Mapping[int, np.ndarray]) -> None:
         noise = self.plan.model.noise
         surveys = [
-            response.survey_run(self.trials[k].label_blind(), samples[k], noise) for k in samples
+            response.RunSurvey(self.trials[k].label_blind(), samples[k], noise) for k in samples
         ]
         # Trials are compared within a subject, so an error of scale that all share does no harm.
         self.subject = response.learn_response(surveys, favour_canonical=False)
