@@ -65,7 +65,10 @@ class Design:
     notices: tuple[str, ...]
     """What was decided or left out while the design was built."""
     reachable_events: pd.DataFrame | None = None
-    """As `events`, but with those of conditions that no fitted volume shows."""
+    """As `events`, but with those of conditions that no fitted volume shows.
+
+    Trials are taken from these, since who is in `events` depends on the labels.
+    """
     matches: np.ndarray | None = None
     """If conditions are defined by queries, how many of them take each row of the run's events."""
     stimuli: dict[str, Stimulus] = field(default_factory=dict)

@@ -9,13 +9,10 @@ from scipy.special import chdtrc
 
 from glmfmri.design import cells
 from glmfmri.design.convolution import convolve_events
-from glmfmri.design.events import clean_events, within_run
 from glmfmri.design.matrix import MAX_COLUMNS, Design
 from glmfmri.design.misfit import stimuli_of
-from glmfmri.design.options import DesignOptions
 from glmfmri.design.responses import Response
 from glmfmri.design.stimuli import with_response
-from glmfmri.design.timing import FrameTimes
 from glmfmri.errors import DesignError
 from glmfmri.notices import Notice
 
@@ -38,18 +35,6 @@ class TrialDesign:
     tr: float
     times: np.ndarray | None = None
     """Of the volumes, in seconds. None stands for even spacing."""
-
-
-def modelled_events(table: pd.DataFrame, design: Design, options: DesignOptions) -> pd.DataFrame:
-    """Every event that can reach the run.
-
-    `design.events` lacks conditions that no volume sees, so who is in it depends on the labels.
-    """
-    timing = FrameTimes.checked(design.frame_times)
-    # The design was made from these events, so a log that outlasts the scan has been accepted.
-    events = clean_events(table, options, [])
-    events = within_run(events, timing, design.response.support, [], stopped_early=True)
-    return events.as_frame(options).reset_index(drop=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -50,6 +50,8 @@ def test_a_table_of_several_runs_is_refused_with_a_query_that_works(
     query = re.search(r'to "(.*)", where', str(caught.value))[1]
     effect, _ = fit_command(scan(), "--events", "events.tsv", "--select-events", query)
     assert effect == pytest.approx(2, abs=0.05)
+    trials = gf.fit_trials(gf.Run(scan(), "events.tsv"), select_events=query).table
+    assert trials["onset"].tolist() == sorted(blocks["onset"])
     assert len(gf.design_matrix(both, TIMES, ignore_columns=column).events) == 36
     with pytest.raises(OptionError, match="no file name with"):
         gf.design_matrix(both, TIMES, select_events=query)
