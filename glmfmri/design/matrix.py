@@ -64,7 +64,7 @@ class Design:
     """The haemodynamic response that the events were convolved with."""
     notices: tuple[str, ...]
     """What was decided or left out while the design was built."""
-    reachable_events: pd.DataFrame | None = None
+    reachable_events: pd.DataFrame = field(default_factory=pd.DataFrame)
     """As `events`, but with those of conditions that no fitted volume shows.
 
     Trials are taken from these, since who is in `events` depends on the labels.
@@ -210,6 +210,7 @@ class Nuisance:
             constant_column=constant,
             absent=tuple(task.absent),
             events=events,
+            reachable_events=events,
             response=response,
             stimuli=task.stimuli,
             response_times=task.response_times,
