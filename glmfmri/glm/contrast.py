@@ -144,7 +144,9 @@ class Contrast:
             )
         if name not in maps:
             raise OptionError(f"This contrast has no {name!r} map. {suggestion(name, maps)}")
-        return self.space.to_image(maps[name], *self._intent(name))
+        image = self.space.to_image(maps[name], *self._intent(name))
+        image.extra["SmoothingMm"] = self.smooth  # so that `region_table` can warn of it
+        return image
 
     def save(self, folder: Folder, *, report: bool = True) -> Path:
         """Write the maps, with the default threshold and a `report`, and return the `folder`.

@@ -180,7 +180,8 @@ def test_only_smoothed_contrasts_and_ppis_warn(study, recwarn):
     run = gf.Run(files.bold, files.events, tr=2)
     for smooth in (None, 6):
         fit, ppi = (gf.fit_glm(run, smooth=smooth, ppi=seed) for seed in (None, (12, 9, 6, 2)))
-        for given in (fit.contrast("face"), ppi.contrast("face:ppi"), ppi):
+        contrast = fit.contrast("face")
+        for given in (contrast, contrast.image("effect"), ppi.contrast("face:ppi"), ppi):
             recwarn.clear()
             gf.region_table(given, ball)
             assert any("smoothed" in str(said.message) for said in recwarn) == bool(smooth)
