@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from glmfmri.glm.checks.scan import take_sample
-from glmfmri.glm.solver import find_spikes as find_spikes
 from glmfmri.io.memory import memory_limit
 from glmfmri.io.stream import Columns
 from glmfmri.parallel import Progress

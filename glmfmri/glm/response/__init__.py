@@ -7,10 +7,7 @@
 5. `search` makes a contrast's p-values pay for step 3.
 """
 
-from glmfmri.glm.response.departures import DepartureEvidence as DepartureEvidence
-from glmfmri.glm.response.subject import DEPARTURES as DEPARTURES
-from glmfmri.glm.response.subject import RunSurvey as RunSurvey
-from glmfmri.glm.response.subject import SubjectResponse as SubjectResponse
-from glmfmri.glm.response.subject import learn_response as learn_response
+from glmfmri.glm.response.departures import DepartureEvidence
+from glmfmri.glm.response.subject import DEPARTURES, RunSurvey, SubjectResponse, learn_response
 
-survey_run = RunSurvey
+__all__ = ["DEPARTURES", "DepartureEvidence", "RunSurvey", "SubjectResponse", "learn_response"]
