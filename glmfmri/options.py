@@ -154,7 +154,10 @@ class Options(_Base):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **_: Any) -> None:
-        """Give each field the docstring under it. pydantic's own search takes ten times as long."""
+        """Give each field the docstring under it, unless the class is nested in something.
+
+        pydantic's own search takes ten times as long.
+        """
         for name, text in _field_docstrings(cls.__module__).get(cls.__qualname__, {}).items():
             if name in cls.model_fields:
                 cls.model_fields[name].description = text

@@ -97,7 +97,7 @@ def _describe(files: RunFiles, run: OpenRun | str, root: Path) -> list[str]:
 
 
 def _event_counts(design: Design) -> str:
-    events = design.events if design.reachable_events is None else design.reachable_events
+    events = design.reachable_events
     counts = Counter(events["trial_type"].to_numpy()[~np.isnan(events["onset"].to_numpy(float))])
     # An absent modulator is CONDITION:COLUMN, and has no events of its own to count.
     names = in_natural_order({*counts, *(name for name in design.absent if ":" not in name)})

@@ -51,12 +51,13 @@ def unexplained(public):
     return [name for name in arguments if name not in explained and not name.startswith("_")]
 
 
-def test_the_search_finds_what_is_unexplained():
-    class Settings(Options):
-        width: float = 1.0
-        """In mm."""
-        height: float = 1.0
+class Settings(Options):
+    width: float = 1.0
+    """In mm."""
+    height: float = 1.0
 
+
+def test_the_search_finds_what_is_unexplained():
     @takes(Settings)
     def measure(image, mask, **options):
         """Measure an `image` within a mask, with these `options`."""
