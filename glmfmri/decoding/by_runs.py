@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from glmfmri.decoding import columns, confounding
+from glmfmri.decoding.balance import class_counts
 from glmfmri.decoding.folds import (
     Folds,
     leave_one_out,
@@ -169,7 +170,7 @@ def _refuse_confounded(labels: np.ndarray, classes: tuple[Any, ...], runs: np.nd
         )
         raise InputError(problem.format("each run has only one", remedy))
     if classes:
-        counts = pd.crosstab(labels, runs).to_numpy()
+        counts = class_counts(labels, runs).T
         n_sets, sets = connected_components(counts @ counts.T)
         if n_sets > 1:
             apart = listing(classes[code] for code in np.flatnonzero(sets == sets[0]))

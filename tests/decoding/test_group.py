@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 
 import glmfmri as gf
+from glmfmri.analyses.decoding.group import STEP
 from glmfmri.cli import main
 from glmfmri.decoding.group import prevalence, run_group_test
+from glmfmri.group.places.step import PlacesPlan
 
 pytestmark = pytest.mark.filterwarnings("ignore::glmfmri.GlmfmriWarning")
 SHAPE = (4, 2, 2)
@@ -102,3 +104,27 @@ def test_the_commands_give_what_python_gives(make, as_image, tmp_path, monkeypat
         manifest = json.loads((tmp_path / side / "glmfmri-group.json").read_text())
         assert manifest["provenance"]["options"]["sided"] == side
     assert {"Regions/subjects", "Searchlight/mean"} <= set(gf.report_figures("group"))
+
+
+def test_both_hemispheres_are_one_family_and_a_subject_may_lack_a_region(make, as_image):
+    def decoded(seed, regions):
+        x, y, runs = make(runs=3, voxels=16, signal=0.4, seed=seed)
+        options = {"model": "ridge", "alpha": 5, "permutations": 9, "regions": regions}
+        return gf.decode(as_image(x, SHAPE), y, runs, **options)
+
+    first = nib.Nifti1Image(np.int16(ATLAS.get_fdata() == 1), ATLAS.affine)
+    sides = {f"s{k}": {"L": decoded(k, ATLAS), "R": decoded(9 + k, ATLAS)} for k in range(3)}
+    sides["s0"]["R"] = decoded(9, first)
+    tables = [
+        STEP.read(result)["accuracy"].assign(participant_id=name, hemi=side)
+        for name, of_subject in sides.items()
+        for side, result in of_subject.items()
+    ]
+    group = STEP.compute(PlacesPlan(pd.concat(tables), gf.GroupOptions(), results=sides))
+    names = [f"{side} {region}" for side in "LR" for region in ("whole mask", 1, 2)]
+    assert group.accuracies.columns.tolist() == names
+    assert group.accuracies.loc["s2", "R whole mask"] == sides["s2"]["R"].score
+    assert group.regions["subjects"].tolist() == [3, 3, 3, 3, 3, 2]
+    left = gf.decode_group([of_subject["L"] for of_subject in sides.values()]).regions
+    np.testing.assert_allclose(group.regions["p"][:3], left["p"])
+    assert (group.regions["p_fwe"][:3] >= left["p_fwe"]).all()
