@@ -26,7 +26,10 @@ def descend(objective: Objective, optimiser: Optimiser, start: np.ndarray | None
     design, penalty, x = objective.design, objective.penalty, objective.design.matrix
     loss = type(objective.loss)(objective.loss.targets[:, None], objective.loss.weights)
     params = objective.null_point().params if start is None else start
-    is_squared, goal = isinstance(loss, SquaredLoss), optimiser.tolerance * penalty.l1 / 2
+    is_squared = isinstance(loss, SquaredLoss)
+    # Only the squared loss places its intercept exactly, so a huge l1 must not excuse that slope.
+    unit = penalty.l1 if is_squared else min(penalty.l1, design.norms.max())
+    goal = optimiser.tolerance * unit / 2
     history, trial, slopes = list[np.ndarray](), params, np.full(len(params), np.inf)
     for _ in range(1 + min(optimiser.most_steps, 1 if is_squared else _MOST_STEPS)):
         local = loss.at((trial @ x.T)[:, None])
@@ -41,10 +44,10 @@ def descend(objective: Objective, optimiser: Optimiser, start: np.ndarray | None
         rows = x if is_squared else x * np.sqrt(local.diagonal[0].T)
         hessian = (design.gram if is_squared else rows.T @ rows) + np.diag(objective.l2)
         # Far from the minimum, the logistic loss is not worth solving its model exactly.
-        enough = 0 if is_squared else 0.1 * steepest * min(steepest / penalty.l1, 0.1)
+        enough = 0 if is_squared else 0.1 * steepest * min(steepest / unit, 0.1)
         trial = params.copy()
         _sweep(hessian, trial, gradient, objective.l1, max(enough, goal / 4))
-    gaps = (2 * slopes / penalty.l1).tolist()
+    gaps = (2 * slopes / unit).tolist()
     return [
         Minimum(row[None], values, gap * values[-1], gap <= optimiser.tolerance)
         for row, values, gap in zip(params, np.transpose(history), gaps, strict=True)

@@ -6,6 +6,8 @@ from sklearn import linear_model as peer
 
 from glmfmri.models import LogisticRegression, RidgeClassifier, SoftmaxRegression, quadratic
 from glmfmri.models.checks import SeparationError
+from glmfmri.models.fitting import fit_classifier
+from glmfmri.models.penalties import Penalty
 
 both_models = pytest.mark.parametrize(
     ("model", "classes"), [(LogisticRegression, 2), (SoftmaxRegression, 4)]
@@ -145,3 +147,11 @@ def test_weak_l1_converges_on_nearly_collinear_features(rng):
     assert fit.converged_
     assert np.abs(pull).max() < 1.001
     assert_allclose(pull[fit.coef_ != 0], np.sign(fit.coef_[fit.coef_ != 0]), atol=1e-3)
+
+
+def test_a_huge_l1_penalty_leaves_the_best_intercept_from_any_start(rng):
+    x, labels = rng.standard_normal((40, 5)), (np.arange(40) < 8).astype(int)
+    start = fit_classifier(0 * x, np.arange(40) % 2, Penalty(l1=1))
+    fit = fit_classifier(x, labels, Penalty(l1=1e12), start=start)
+    assert fit.converged and not fit.coef.any()
+    assert_allclose(fit.intercept, np.log(8 / 32))
