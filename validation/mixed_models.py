@@ -46,7 +46,7 @@ TESTS = {"voxel": "Maximum", "cluster": "Cluster mass", "tfce": "TFCE"}
 BLOB = np.pad(np.ones((3, 3, 3), bool), ((2, 2), (2, 2), (1, 1))).ravel()
 
 INTERCEPT, SLOPE = "(1 | participant_id)", "(1 + months | participant_id)"
-FAMILY = "(1 | family)"
+FAMILY, SITE = "(1 | family)", "(1 | site)"
 
 
 class Scenario(NamedTuple):
@@ -84,6 +84,7 @@ SCENARIOS = {
     "100 with twins, one visit": Scenario(100, FAMILY),
     "30, with slopes that the formula lacks": Scenario(30, INTERCEPT, misfit="slopes"),
     "36, a group of six three times as noisy": Scenario(36, INTERCEPT, misfit="noisy"),
+    "The same, and some change site": Scenario(36, f"{INTERCEPT} + {SITE}", misfit="noisy"),
 }
 
 
@@ -97,6 +98,7 @@ def cohort(scenario: Scenario, rng: np.random.Generator) -> pd.DataFrame:
         {
             "participant_id": [f"s{number}" for number in subject],
             "family": [f"f{number}" for number in family],
+            "site": [f"c{number}" for number in (subject + visit * (subject % 8 == 0)) % 3],
             "group": np.array(list("abc"))[family % scenario.groups],
             "score": score[0, subject] + score[1, family],
             "months": 6 * visit + rng.uniform(size=len(visit)),
@@ -184,9 +186,11 @@ def alone(maps: GroupMaps, specs: dict, rng: np.random.Generator) -> Iterator[tu
             contrast = study.test(hypothesis := study.hypothesis(spec))
             options = {"permutations": FLIPS, "tfce": True, "cluster_threshold": FORMING_P}
             options = InferenceOptions(**options, seed=int(rng.integers(2**31)))
-            tests = permutation_test(study.unit_scores(hypothesis), options, NEIGHBOURS).tests
             plain = p_of(contrast.z, "two" if contrast.kind == "t" else "positive")
-            p = [plain, benjamini_hochberg(plain), *(tests[name].p for name in TESTS)]
+            p = [plain, benjamini_hochberg(plain)]
+            if SITE not in [f"(1 | {term.factor})" for term in maps.design.random]:
+                tests = permutation_test(study.unit_scores(hypothesis), options, NEIGHBOURS).tests
+                p += [tests[name].p for name in TESTS]
             yield label, np.array([p]), lmertest_p(contrast)
 
 
@@ -221,8 +225,9 @@ def null_rows(name: str, seed: int, verdict: Verdict) -> list[list[str]]:
             shares = np.sum(values[:, 0] < level, axis=1) / np.isfinite(values[:, 0]).sum(axis=1)
             cells.append(verdict.spread_rate(f"{title}, p < {level}", shares, level, PLACES, least))
         findings = (values[:, 1:] <= ALPHA).any(axis=2).T
-        for correction, hits in zip(["FDR", *TESTS.values()], findings, strict=True):
+        for correction, hits in zip(["FDR", *TESTS.values()], findings, strict=False):
             cells.append(verdict.rate(f"{title}, {correction}", hits, ALPHA))
+        cells += [""] * (1 + len(TESTS) - len(findings))
         of_peer = np.mean(peer[:, 0] < ALPHA), (peer[:, 1] <= ALPHA).any(axis=1).mean()
         cells.append(", ".join(f"{100 * rate:.1f}" for rate in of_peer))
         rows.append([name, label, *cells, f"{np.sum(failed)}" * bool(failed)])
@@ -306,9 +311,10 @@ with any finding at 5%, by FDR and by three tests that flip signs. "lmerTest" ha
 the third figure for Satterthwaite's own p, without any allowance. "Failed" counts the fits that did
 not converge, of {STUDIES * PLACES:,}.
 
-In the last two kinds of study
+In the last three kinds of study
 [the formula misfits](methods/mixed-models.md#if-the-random-terms-misfit). Those rows have half as
-many studies, with no effect at all. Their F is of the mean and time together.
+many studies, with no effect at all. Their F is of the mean and time together. Subjects who change
+site tie all the maps together, which leaves no signs to flip.
 
 {markdown_table(["Subjects", "Test", *rates, "lmerTest", "Failed"], nulls)}
 

@@ -239,6 +239,42 @@ def test_without_drop_outs_a_misfit_is_tested_and_flipped_as_the_subjects_slopes
     np.testing.assert_allclose(ours.tests["voxel"].null, theirs.tests["voxel"].null, atol=0.01)
 
 
+@pytest.mark.parametrize("movers", [0, 1])
+@pytest.mark.parametrize("spec", ["few - many", "few:months - many:months"])
+def test_sites_neither_hide_a_noisy_group_nor_take_its_power(movers, spec):
+    rng, (subject, visit) = np.random.default_rng(0), np.divmod(np.arange(90), 3)
+    site = (subject + (subject < movers) * (visit == 2)) % 3
+    table = pd.DataFrame({"participant_id": subject.astype(str), "months": 6.0 * visit})
+    table = table.assign(group=np.where(subject < 6, "few", "many"), site=site.astype(str))
+    values = rng.normal(size=(90, 2000)) + rng.normal(size=(30, 2000))[subject]
+    values = values * np.where(subject < 6, 3, 1)[:, None] + rng.normal(size=(3, 2000))[site]
+    fit = fit_of("group * months + (1 | participant_id) + (1 | site)", values, table)
+    p = 2 * stats.norm.sf(abs(fit.contrast(spec).z))
+    assert 0.03 < np.mean(p < 0.05) < 0.065 and np.mean(p < 0.002) < 0.005
+
+
+def test_sites_as_the_only_random_term_do_not_hide_a_noisy_group():
+    rng, subject = np.random.default_rng(0), np.arange(30)
+    table = pd.DataFrame({"participant_id": subject.astype(str), "site": (subject % 3).astype(str)})
+    table["group"] = np.where(subject < 6, "few", "many")
+    values = rng.normal(size=(30, 2000)) * np.where(subject < 6, 3, 1)[:, None]
+    fit = fit_of("group + (1 | site)", values + rng.normal(size=(3, 2000))[subject % 3], table)
+    assert 0.03 < np.mean(abs(fit.contrast("few - many").z) > 1.96) < 0.065
+
+
+def test_a_variance_of_zero_leaves_no_place_untested_at_a_visit_that_some_missed():
+    rng, (subject, visit) = np.random.default_rng(0), np.divmod(np.arange(48), 3)
+    table = pd.DataFrame({"participant_id": subject.astype(str), "visit": [*"abc"] * 16})
+    table["group"] = np.where(subject < 8, "few", "many")
+    values = rng.normal(size=(48, 200)) * (1 + visit[:, None])
+    stays = (visit == 0) | (subject % 3 > 0)
+    fit = fit_of("group * visit + (1 | participant_id)", values[stays], table[stays])
+    contrast = fit.contrast("few:c - many:c")
+    assert (fit.components["intercept | participant_id"] < 1e-9).sum() > 20
+    assert [notice.code for notice in contrast.notices] == ["misfit_allowance"]
+    assert np.isfinite(contrast.z).all()
+
+
 def test_a_misfit_in_a_few_places_is_found():
     fit = misfitting(1, 1000)
     fit.effects[:17, :20] *= 3

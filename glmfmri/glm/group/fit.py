@@ -19,7 +19,7 @@ from glmfmri.glm.group.reml import RemlFit, fit_reml
 from glmfmri.glm.group.scores import UnitScores
 from glmfmri.glm.group.solver import Coverage, Tested, in_blocks
 from glmfmri.glm.group.unequal import UnequalNoise, WeightedDesign, learn_noise, learning_places
-from glmfmri.glm.group.units import FEWEST_UNITS, independent_units
+from glmfmri.glm.group.units import FEWEST_UNITS, apart_from_shared_effects, independent_units
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, map_threads, no_progress, serial_blas
 
@@ -150,12 +150,14 @@ class GroupMaps:
         covered = self.covered(hypothesis, present)
         learns_noise = hypothesis.learns_noise and self.variances is None
         noise = self._noise(hypothesis, present) if learns_noise else None
-        misfit: Misfit | None = None
+        misfits: list[Misfit] = []
 
         def work(columns: np.ndarray) -> None:
             if self.design.random:
                 outcome = self.reml().test(columns, hypothesis.rows, written)
-                outcome = misfit.widened(outcome, columns) if misfit else outcome
+                for_weights = np.asarray(outcome.allowance)[0]
+                for misfit in misfits:
+                    outcome = misfit.widened(outcome, columns, for_weights)
             else:
                 outcome = self._test_summaries(hypothesis, columns, noise, present[:, columns].T)
             effect[:, columns] = written @ outcome.effect.T
@@ -166,8 +168,11 @@ class GroupMaps:
         if self.design.random:
             fit = self.reml(progress)
             covered &= ~fit.failed
-            misfit = find_misfit(self.unit_scores(hypothesis, fewest=1))
-            structure = misfit.scores.structures[0] if misfit else fit.structure
+            scores = self.unit_scores(hypothesis, fewest=1)
+            apart = apart_from_shared_effects(scores, self.design.subject)
+            of_subjects = find_misfit(apart) if apart else None
+            misfits += filter(None, [find_misfit(scores, of_subjects), of_subjects])
+            structure = misfits[-1].scores.structures[0] if misfits else fit.structure
             parts = structure.blocks(self.effects, covered & np.isfinite(fit.residual))
         else:
             subjects, rank = hypothesis.basis.shape
@@ -195,7 +200,7 @@ class GroupMaps:
                 *hypothesis.notices,
                 *_untested(weights.text, np.isnan(f[covered]).sum()),
                 *weak,
-                *([_misfit_notice(weights.text)] if misfit else []),
+                *([_misfit_notice(weights.text)] if misfits else []),
             ),
             epsilon=epsilon if hypothesis.is_univariate else None,
             allowance=allowance if self.design.random else None,

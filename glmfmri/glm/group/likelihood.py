@@ -43,11 +43,11 @@ class Structure:
         self.whitenings = [*map(_whitening, self.terms)]
         units = np.zeros(len(basis), int) if units is None else units
         parts = [
-            _by_level(term.columns @ whitening, term.levels)
+            by_level(term.columns @ whitening, term.levels)
             for term, whitening in zip(self.terms, self.whitenings, strict=True)
         ]
         # Ones stand in for the data, which are each unit's last column.
-        parts.append(_by_level(np.column_stack([basis, np.ones(len(basis))]), units))
+        parts.append(by_level(np.column_stack([basis, np.ones(len(basis))]), units))
         columns, sizes = scipy.sparse.hstack(parts, "csr"), [len(term.names) for term in self.terms]
         self.pattern = find_pattern(columns, sizes, [term.levels.max() + 1 for term in self.terms])
         firsts = np.repeat(np.arange(columns.shape[1]), np.diff(self.pattern.starts))
@@ -149,7 +149,7 @@ def _whitening(term: RandomTerm) -> np.ndarray:
     return np.linalg.inv(np.linalg.qr(term.columns, "r")) * np.sqrt(term.levels.max() + 1)
 
 
-def _by_level(values: np.ndarray, levels: np.ndarray) -> "csr_array":
+def by_level(values: np.ndarray, levels: np.ndarray) -> "csr_array":
     """`values` (maps, q) in columns of each level's own, (maps, levels · q)."""
     width = values.shape[1]
     columns = levels[:, None] * width + np.arange(width)

@@ -80,6 +80,12 @@ class UnitRegression:
         # The regression's estimate has the variance 1 / `left`, which these scale back to T's.
         return roots * estimate + standard * np.sqrt(left)
 
+    def mean_sandwich(self, sample: _Parts) -> float:
+        """The HC2 variance of the estimate over the model's, on average over the places."""
+        _, residuals, shares = sample.along(self.axis)
+        kept = shares - np.square(self.axis @ sample.overlaps).sum(axis=2)
+        return (residuals**2 * shares / np.where(kept > _NO_SHARE, kept, np.inf)).sum(axis=1).mean()
+
     def learn(self, sample: _Parts) -> UnequalNoise:
         """The units' noise. Its factor on a place's pooled variance is held to 1 or more."""
         values = self.values(sample)
@@ -102,6 +108,8 @@ class Misfit:
     scores: UnitScores
     regressions: list[UnitRegression]
     noises: list[UnequalNoise]
+    ratio: float
+    """Their variance over the model's, on average, along the axis where that is largest."""
 
     def values(self) -> list[np.ndarray]:
         """Each regression's values (units, places), for flipping, wherever there is a fit.
@@ -120,10 +128,11 @@ class Misfit:
         map_threads(fill, scores.structures[0].blocks(scores.data, scores.fitted))
         return values
 
-    def widened(self, tested: Tested, columns: np.ndarray) -> Tested:
+    def widened(self, tested: Tested, columns: np.ndarray, for_weights: np.ndarray) -> Tested:
         """The model's test of some places, with an allowance as strict as the regressions' test.
 
-        An allowance keeps the model's 5% point, so its factor carries the step to theirs.
+        An allowance keeps the model's 5% point, so its factor carries the step to theirs. They take
+        the maps' weights as known, so it is multiplied by the model's own factor `for_weights`.
         """
         parts = _parts(self.scores, columns)
         pairs = zip(self.regressions, self.noises, strict=True)
@@ -133,12 +142,16 @@ class Misfit:
         dof = np.minimum(dof, tested.dof)
         stricter, usual = special.fdtri(len(ratios), [dof, tested.dof], TAIL_BEGINS)
         least, most = np.asarray(tested.allowance)
-        allowance = np.array([np.maximum(least, factor * stricter / usual), np.minimum(most, dof)])
+        factor = np.maximum(least, for_weights * factor * stricter / usual)
+        allowance = np.array([factor, np.minimum(most, dof)])
         return replace(tested, allowance=allowance).only(np.isfinite(factor))
 
 
-def find_misfit(scores: UnitScores) -> Misfit | None:
-    """What a sample of places shows of a misfit, or None if it shows none that matters."""
+def find_misfit(scores: UnitScores, known: Misfit | None = None) -> Misfit | None:
+    """What a sample of places shows of a misfit, or None if it shows none that matters.
+
+    A misfit that is `known` of smaller units shows in these too, and only what exceeds it matters.
+    """
     fitted = np.flatnonzero(scores.fitted)
     if not len(fitted) or not scores.units.any():
         return None
@@ -153,28 +166,32 @@ def find_misfit(scores: UnitScores) -> Misfit | None:
         if min(regression.dof for regression in regressions) < _LEAST_DOF:
             return None
         noises = [regression.learn(sample) for regression in regressions]
-        matters = any(map(partial(_matters, sample), regressions, noises))
-    return Misfit(scores, regressions, noises) if matters else None
+        usual, ratio, matters = max(known.ratio, 1) if known else 1, 0.0, False
+        for regression, noise in zip(regressions, noises, strict=True):
+            ratios = regression.test(sample, noise)[0]
+            ratio = max(ratio, np.nansum(ratios) / max(np.isfinite(ratios).sum(), 1))
+            matters |= regression.mean_sandwich(sample) > usual * _by_chance(regression, noise)
+            matters |= not known and _is_uneven(ratios, regression.dof, noise)
+    return Misfit(scores, regressions, noises, ratio) if matters else None
 
 
-def _matters(sample: _Parts, regression: UnitRegression, noise: UnequalNoise) -> bool:
-    """Whether the model's variance is too small on average or here and there, or units are unlike.
+def _by_chance(regression: UnitRegression, noise: UnequalNoise) -> float:
+    """The mean sandwich above which the model's variance counts as too small."""
+    dof = regression.dof * (noise.independent + 1)
+    return max(special.chdtri(dof, _FALSE_ALARM) / dof, _LEAST_RATIO)
 
+
+def _is_uneven(ratios: np.ndarray, dof: int, noise: UnequalNoise) -> bool:
+    """Whether the model's variance is too small here and there, or the units are unlike.
+
+    `ratios` (places,) are the regression's variances over the model's, on `dof` degrees of freedom.
     Unlike units leave the variance right, but on fewer degrees of freedom than the model claims.
     """
-    _, residuals, shares = sample.along(regression.axis)
-    kept = shares - np.square(regression.axis @ sample.overlaps).sum(axis=2)
-    sandwich = (residuals**2 * shares / np.where(kept > _NO_SHARE, kept, np.inf)).sum(axis=1)  # HC2
-    dof, in_all = regression.dof, regression.dof * (noise.independent + 1)
-    outlying = regression.test(sample, noise)[0] * dof > special.chdtri(dof, _OUTLYING)
+    outlying = ratios * dof > special.chdtri(dof, _OUTLYING)
     # The variance of a unit that the regression fits closely is only a guess.
     variances, known = noise.complete.variances, noise.complete.freedom[0] ** 2
     evenness = (known @ variances) ** 2 / (known.sum() * known @ variances**2)
-    return bool(
-        sandwich.mean() > max(special.chdtri(in_all, _FALSE_ALARM) / in_all, _LEAST_RATIO)
-        or outlying.mean() > _MOST_OUTLYING
-        or evenness < _LEAST_EVENNESS
-    )
+    return bool(outlying.mean() > _MOST_OUTLYING or evenness < _LEAST_EVENNESS)
 
 
 def _parts(scores: UnitScores, columns: np.ndarray, under_null: bool = False) -> _Parts:

@@ -13,6 +13,8 @@ from glmfmri.glm.group.reml import RemlFit
 
 _ROUGH_GAIN = 0.05  # the variances are only weights here, and a last step follows
 _NO_SHARE, _LEAST_SHARE = 1e-9, 0.05
+# With a variance of exactly 0, a subject who missed the tested visit would count as absent.
+_LEAST_ROOT = 0.01
 
 
 class Scores(NamedTuple):
@@ -43,6 +45,8 @@ class UnitScores:
     covered: np.ndarray
     """(places,): where enough subjects have data."""
     edge: float = 0.0
+    crossed: np.ndarray | None = None
+    """(maps, any), orthonormal: effects that the units share, which are taken out of the data."""
 
     @property
     def data(self) -> np.ndarray:
@@ -75,9 +79,13 @@ class UnitScores:
         tested = by_unit.basis[:, -len(self.hypothesis.rows) :]
         at_edge = tested @ np.linalg.pinv(self.hypothesis.as_written)[:, :1]
         values = self.data.take(columns, axis=1) - self.edge * at_edge
+        if self.crossed is not None:
+            plain = Likelihood(by_unit, values)
+            values = values - self.crossed @ (self.crossed.T @ plain.residuals) * plain.length
         if under_null:
             places = np.arange(len(columns))
             roots = descend(Likelihood(null, values), places, roots, _ROUGH_GAIN).roots
+        roots = np.where(np.equal(*by_unit.pairs) & (abs(roots) < _LEAST_ROOT), _LEAST_ROOT, roots)
         likelihood = Likelihood(by_unit, values)
         return likelihood, likelihood.weighted(roots[:, None])[:, 0]
 

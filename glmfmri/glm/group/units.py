@@ -1,12 +1,19 @@
 """The largest independent units of a mixed model, whose signs a permutation test can flip."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import scipy
 
 from glmfmri.design.group.design import GroupDesign
+from glmfmri.design.group.random import INTERCEPT, RandomTerm
 from glmfmri.errors import DesignError, counted, listing
+from glmfmri.glm.factorise import RANK_TOLERANCE
+from glmfmri.glm.group.likelihood import Structure, by_level
+from glmfmri.glm.group.scores import UnitScores
+from glmfmri.models.linalg import truncated_svd
 
 FEWEST_UNITS = 8
 
@@ -31,6 +38,34 @@ def independent_units(design: GroupDesign, fewest: int = FEWEST_UNITS) -> np.nda
         f"Under {design.formula.text!r} the maps fall into {counted(count, 'independent unit')}, "
         f"and a permutation test needs {FEWEST_UNITS} whose signs it can flip. {remedy}"
     )
+
+
+def apart_from_shared_effects(scores: UnitScores, subject: np.ndarray) -> UnitScores | None:
+    """The contrast by subjects or families, if terms for sites or items tie them into few units.
+
+    The effects of those terms become fixed ones. Many would be slow, and each then takes little
+    from a subject's residuals, so all beyond the first few are just taken out of the data. The
+    other variances stay as they were fitted. `subject` (maps,) has codes from 0.
+    """
+    fit, terms, basis = scores.fit, scores.fit.structure.terms, scores.fit.structure.basis
+    is_tying = [_connected([subject, term.levels]).max() + 1 < FEWEST_UNITS for term in terms]
+    if not any(is_tying) or subject.max() + 1 < FEWEST_UNITS:
+        return None
+    shared = np.hstack([by_level(t.columns, t.levels).toarray() for t in compress(terms, is_tying)])
+    both = truncated_svd(np.hstack([basis, shared / np.abs(shared).max()]), RANK_TOLERANCE).u
+    beside = both @ np.linalg.svd(basis.T @ both)[2][len(basis.T) :].T
+    fixed, crossed = np.hsplit(beside, [FEWEST_UNITS])
+    rows = np.pad(scores.hypothesis.rows, ((0, 0), (0, len(fixed.T))))
+    hypothesis = replace(scores.hypothesis, basis=np.hstack([basis, fixed]), rows=rows)
+    kept = [term for term, ties in zip(terms, is_tying, strict=True) if not ties]
+    counts = [len(term.names) * (len(term.names) + 1) // 2 for term in terms]
+    roots = fit.roots[:, ~np.repeat(is_tying, counts)]
+    if not kept:  # a structure needs a term, and this one has no variance
+        kept = [RandomTerm("", subject, np.ones((len(subject), 1)), (INTERCEPT,))]
+        roots = np.zeros((len(roots), 1))
+    fit = replace(fit, structure=Structure(kept, basis), roots=roots)
+    units = _connected([subject, *(term.levels for term in kept)])
+    return UnitScores(fit, hypothesis, units, scores.covered, crossed=crossed)
 
 
 def _connected(groupings: Sequence[np.ndarray]) -> np.ndarray:
