@@ -52,7 +52,9 @@ def write_bids(study: SimulatedStudy, folder: str | Path, progress: Progress = n
     """
     options = study.options
     subjects, runs = range(1, options.subjects + 1), range(1, options.runs + 1)
-    for subject in subjects:  # a design that does not fit is refused before anything is written
+    # Plain columns, and a design that does not fit, are refused before anything is written.
+    study.anatomy.mask_image()
+    for subject in subjects:
         for run in runs:
             study.events(subject, run)
     output = OutputFolder(folder, job="simulate")

@@ -93,6 +93,13 @@ def test_what_nilearns_fetchers_return_is_accepted(tmp_path, maps):
         Regions.of(fetched | {"atlas_type": "probabilistic"}).on(read_maps(maps).space)
 
 
+def test_an_atlas_in_memory_outlives_the_file_that_it_was_saved_to(tmp_path):
+    image = nib.Nifti1Image(np.ones((2, 2, 2), np.int16), np.eye(4))
+    image.to_filename(tmp_path / "atlas.nii")
+    (tmp_path / "atlas.nii").unlink()
+    assert [atlas.title for atlas in open_atlases(image, None)] == ["atlas"]
+
+
 def test_an_empty_region_is_named_and_none_at_all_is_an_error(maps):
     space = read_maps(maps, LABELS != 7).space
     placed = Regions(atlas=LABELS, spheres={"far": (90, 0, 0, 4)}).on(space)

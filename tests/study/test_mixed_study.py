@@ -83,7 +83,12 @@ def test_trials_as_rows_are_the_same_from_the_model_file_python_and_the_command(
 
 def test_only_a_change_of_families_does_their_models_again(study, monkeypatch):
     done, run = [], Step.run
-    monkeypatch.setattr(Step, "run", lambda step, *rest: done.append(step.name) or run(step, *rest))
+
+    def noted(step, *rest, **named):
+        done.append(step.name)
+        return run(step, *rest, **named)
+
+    monkeypatch.setattr(Step, "run", noted)
     study.run(MODEL, level="group")
     assert not done
     write_people(study, "abbcca")

@@ -74,7 +74,8 @@ def _of_image(source: Any, names: Names | None) -> Atlas:
     file = source.get_filename() if isinstance(source, FileBasedImage) else source
     if not isinstance(file, str | os.PathLike):
         return Atlas(source, "the atlas", names or {})
-    path = existing_file(split_choice(file)[0], "atlas")
+    # An image in memory needs its file only for the names beside it, and that may have gone.
+    path = existing_file(split_choice(file)[0], "atlas") if file is source else Path(file)
     if names is None and (beside := names_file(path)):
         names = read_names(beside)
     return Atlas(source, stem_of(path), names or {}, published.published_template(path))
