@@ -87,7 +87,8 @@ def _fit(
                 surplus = _scaled(x, np.concatenate((left_out, rows[:1])), zeros, ones)
                 np.multiply(mean, len(rows) ** 0.5, surplus[-1])
                 system = whole - _gram(routines, surplus, False)
-                new = _scaled(x, test, mean, ones)
+                # A correlation would make much even of the rounding in a weight that should be 0.
+                new = _scaled(x, test, mean, np.sign(scale))
                 known = moments[problem, fold] if moments.size else _scaled(x, rows, mean, ones)
                 penalty = alpha[problem] / np.maximum(scale, _LEAST_SCALE) ** 2
                 _solve(routines, system, penalty, known if len(known) < len(new) else new)

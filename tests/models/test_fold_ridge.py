@@ -24,3 +24,12 @@ def test_scores_equal_a_direct_solution(seed, dtype):
             expected.append(z[test] @ np.linalg.solve(matrix, z[train].T @ targets[:, train].T))
         tolerance = 1e-3 if dtype is np.float32 else 1e-10
         assert np.abs(found[problem] - np.vstack(expected).T).max() < tolerance
+
+
+@pytest.mark.parametrize("n_targets", [1, 40])
+def test_features_that_are_constant_in_training_predict_exactly_nothing(rng, n_targets):
+    x, training = rng.standard_normal((2, 30, 4)).astype(np.float32), np.arange(30)[None] >= 7
+    x[:, 7:] = 0.3
+    tests, targets = [np.arange(7)], rng.standard_normal((n_targets, 30))
+    (found,) = held_out_scores(x, np.zeros((2, 1, 4)), np.ones(2), training, tests, [targets])
+    assert not found.any()
