@@ -6,7 +6,6 @@ then names, gives its help without loading any.
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import filterfalse
 from typing import Any, ClassVar, NamedTuple, get_type_hints
 
 from glmfmri.engine.grouping import grouped
@@ -57,11 +56,12 @@ class Interface:
     def read_options(self, given: Mapping[str, Any]) -> Any:
         """Its `keywords`, from the keyword arguments or flags that were `given`."""
         kinds, known, owners = self.option_classes.values(), set[str](), dict[str, Any]()
-        for kind in reversed(kinds):
+        for kind in reversed(kinds):  # a name that two of them take goes to the first
             own = {name for some in (kind, *kind.companions) for name in some.model_fields}
             known |= own.difference(self.without)
             owners |= dict.fromkeys([*own, *kind.refusals], kind)
-        for name in filterfalse(owners.get, given):
-            raise OptionError(f"There is no option {name!r}. {suggestion(name, sorted(known))}")
+        for name in given:
+            if name not in owners:
+                raise OptionError(f"There is no option {name!r}. {suggestion(name, sorted(known))}")
         shares = grouped((owners[name], (name, value)) for name, value in given.items())
         return self.keywords(*(kind(**dict(shares.get(kind, ()))) for kind in kinds))
