@@ -4,7 +4,7 @@ BLAS keeps to one thread here: on the many small products of a fit, more threads
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -173,15 +173,22 @@ def _minima(objective: Objective, optimiser: Optimiser, start: LinearModel | Non
     if isinstance(loss, SoftmaxLoss):
         return [minimise(objective, optimiser, params)]
 
-    def alone(index: int, begin: np.ndarray | None) -> Minimum:
+    def alone(index: int, begin: np.ndarray | None, how: Optimiser = optimiser) -> Minimum:
         of_target = type(loss)(loss.targets[[index]], loss.weights)
-        return minimise(Objective(design, of_target, penalty), optimiser, begin)
+        return minimise(Objective(design, of_target, penalty), how, begin)
+
+    def finished(index: int, begun: Minimum) -> Minimum:
+        """Go on from a descent, whose steps count towards max_iter and stay in the history."""
+        steps_left = optimiser.most_steps + 1 - len(begun.history)
+        if begun.converged or not steps_left:
+            return begun
+        rest = alone(index, begun.params, optimiser.model_copy(update={"max_iter": steps_left}))
+        return replace(rest, history=np.append(begun.history, rest.history[1:]))
 
     if penalty.l1 and optimiser.solver == "auto" and p <= np.clip(2 * count, _FEW, _MOST_SWEPT):
         from glmfmri.models.coordinate import descend
 
-        minima = descend(objective, optimiser, params)
-        return [one if one.converged else alone(i, one.params) for i, one in enumerate(minima)]
+        return [finished(i, one) for i, one in enumerate(descend(objective, optimiser, params))]
     return [alone(i, None if params is None else params[[i]]) for i in range(count)]
 
 

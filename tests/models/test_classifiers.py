@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy.stats import entropy
 from sklearn import linear_model as peer
+from sklearn.exceptions import ConvergenceWarning
 
 from glmfmri.models import LogisticRegression, RidgeClassifier, SoftmaxRegression, quadratic
 from glmfmri.models.checks import SeparationError
@@ -155,3 +157,16 @@ def test_a_huge_l1_penalty_leaves_the_best_intercept_from_any_start(rng):
     fit = fit_classifier(x, labels, Penalty(l1=1e12), start=start)
     assert fit.converged and not fit.coef.any()
     assert_allclose(fit.intercept, np.log(8 / 32))
+
+
+@pytest.mark.parametrize("by_descent", [1, 20])
+def test_an_l1_fit_counts_every_step_when_descent_hands_over(rng, monkeypatch, by_descent):
+    monkeypatch.setattr("glmfmri.models.coordinate._MOST_STEPS", by_descent)
+    x = rng.standard_normal((30, 4))
+    labels = x[:, 0] + x[:, 1] ** 2 > 1
+    whole = LogisticRegression(alpha=0.01, l1_ratio=1).fit(x, labels)
+    with pytest.warns(ConvergenceWarning):
+        short = LogisticRegression(alpha=0.01, l1_ratio=1, max_iter=2).fit(x, labels)
+    assert whole.converged_ and short.n_iter_ == 2
+    assert_allclose(short.loss_history_, whole.loss_history_[:3])
+    assert_allclose(whole.loss_history_[0], 30 * entropy(np.bincount(labels)))
