@@ -9,6 +9,7 @@ from glmfmri.decoding.task import Task
 from glmfmri.models.losses import one_hot, predicted_labels
 
 _TIE_BREAK = 1e-4
+_ROUNDING = {4: 1e-4, 8: 1e-12}  # by a float's bytes: the share of its size that is no variation
 
 
 def predict(task: Task, scores: np.ndarray) -> np.ndarray:
@@ -104,9 +105,11 @@ class Scorer:
         return score, score + _TIE_BREAK * (sureness - score)
 
     def _unit_residuals(self, values: np.ndarray) -> np.ndarray:
+        """Values less their run's mean, with a fixed length in each fold where they vary."""
+        rounding, values = _ROUNDING[values.itemsize], values.astype(np.float64, copy=False)
         residuals = values - values @ self._basis.T @ self._basis
         length = np.sqrt(residuals**2 @ self._folds.T)
-        varies = length > 1e-12 * np.sqrt(values**2 @ self._folds.T)
+        varies = length > rounding * np.sqrt(values**2 @ self._folds.T)
         shares = np.sqrt(self._folds.mean(axis=1))
         scale = np.divide(shares, length, out=np.zeros_like(length), where=varies)
         return residuals * (scale @ self._folds)

@@ -160,5 +160,4 @@ class SphereDecoder:
         for flat, (_, totals) in zip(of_chunks, self.targets, strict=True):
             if totals is not None:
                 flat /= totals
-            scores = flat.reshape(len(flat), outputs, -1, len(self.tested))
-            yield np.moveaxis(scores if self.task.classes else scores.astype(np.float64), 1, -1)
+            yield np.moveaxis(flat.reshape(len(flat), outputs, -1, len(self.tested)), 1, -1)

@@ -145,3 +145,12 @@ def test_many_classes_are_summed_sparsely_to_the_same_scores(make, as_image, mon
     np.testing.assert_allclose(sparse.score, dense.score)
     np.testing.assert_allclose(sparse.null, dense.null)
     assert sparse.score.mean() > 2 * sparse.chance
+
+
+@pytest.mark.parametrize("permutations", [0, 3])
+@pytest.mark.parametrize("n", [24, 240])
+def test_voxels_that_vary_in_one_run_alone_predict_no_quantity(rng, as_image, n, permutations):
+    runs, y = np.repeat(range(4), n // 4), rng.standard_normal(n)
+    x = (rng.standard_normal((n, 48)) * (runs == 1)[:, None]).astype(np.float32)
+    result = gf.searchlight(as_image(x, (4, 4, 3)), y, runs, radius=4.5, permutations=permutations)
+    assert not result.score.any()
