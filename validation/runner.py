@@ -25,7 +25,7 @@ VALIDATIONS = (
     "lags_and_items", "parcels", "connectivity", "group_decoding", "similarity", "decoding",
     "shared_noise", "group_studies", "comparison", "learnt_trials", "trials", "permutations",
     "families", "cross_decoding", "group", "sampling", "regions", "confounded", "components",
-    "surfaces",
+    "score_maps", "surfaces",
 )  # fmt: skip
 
 

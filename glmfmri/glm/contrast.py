@@ -79,8 +79,9 @@ class Contrast:
     """Greenhouse and Geisser's ε, if F has that correction. The numerator then has ε times
     `numerator_dof` degrees of freedom; `dof` is corrected already."""
     allowance: np.ndarray | None = field(default=None, kw_only=True)
-    """(2, columns): what p and z allow for the error of a mixed model's variances. The first row
-    multiplies `variance`. The second is the most degrees of freedom that a p below 5% has."""
+    """(2, columns): what p and z allow for the error of a mixed model's variances, or of those of
+    scores. The first row multiplies `variance`. The second is the most degrees of freedom that a p
+    below 5% has."""
     learnt_noise: bool = field(default=False, kw_only=True)
     """Whether a group's standard errors draw on what all tested voxels show of its noise."""
     imbalances: Mapping[str, Sequence[float]] = field(default_factory=dict, kw_only=True)
@@ -134,7 +135,7 @@ class Contrast:
     def image(self, name: str = "z") -> Any:
         """A float32 nibabel image, NaN outside the mask and where untested.
 
-        `name` is effect, variance, t or F (or stat), z, p, dof, in a mixed model allowance, or
+        `name` is effect, variance, t or F (or stat), z, p, dof, allowance if there is one, or
         after a ridge fit ridge_effect, ridge_variance or ridge_probability.
         """
         name, maps = self.kind if name == "stat" else name, self.maps()

@@ -26,6 +26,7 @@ from glmfmri.group.covariates import dataset_table
 from glmfmri.group.joining import join
 from glmfmri.group.learnt import unequal_learning
 from glmfmri.group.mixed import fit_variances
+from glmfmri.group.offered import declared_side
 from glmfmri.group.options import GroupModel, GroupOptions
 from glmfmri.group.selection import choose_subjects
 from glmfmri.group.sources import (
@@ -201,12 +202,19 @@ class GroupPlan:
             raise NotEstimableError(str(refused[0]))
         return replace(self, hypotheses=hypotheses, notices=(*self.notices, *refused))
 
+    @property
+    def are_scores(self) -> bool:
+        """Whether only signal lifts the maps' values above 0, as with accuracy less chance."""
+        return self.model.chance is not None or declared_side(self.sources[0]) == "positive"
+
     def fit_of(
         self, effects: np.ndarray, variances: np.ndarray | None, space: Space, unit: str
     ) -> GroupFit:
         """The model of the sources' values (maps, columns), wherever they have been read from."""
         settings = self.model.equal_variances, self.model.min_coverage, self.within_test
-        return GroupFit(self.design, effects, variances, space, unit, *settings)
+        return GroupFit(
+            self.design, effects, variances, space, unit, *settings, are_scores=self.are_scores
+        )
 
 
 def read_covariates(table: Any, columns: Sequence[str]) -> pd.DataFrame:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from glmfmri.glm.group.floor import FLOORED
 from glmfmri.group.effects import Effect
 from glmfmri.group.options import GroupOptions
 from glmfmri.group.record import GroupRecord, named_tests
@@ -56,6 +57,8 @@ def design_methods(
             yield notice.text.replace("Left out", f"Left out of {models}", 1) if models else notice
         elif notice.code == "covariate_within_subjects":
             yield "Covariates that changed within subjects were centred and fitted in each."
+        elif notice.code == "variance_floor":
+            yield FLOORED.text
         elif notice.code == "not_converged":
             yield "Nothing was tested where the model did not converge."
     if options.within:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from glmfmri.group.fit import GroupPlan, plan_group, read_covariates
-from glmfmri.group.offered import declared_side, offered_maps
+from glmfmri.group.offered import offered_maps
 from glmfmri.group.options import GroupModel, GroupOptions
 from glmfmri.group.sources import list_sources
 from glmfmri.group.table import paths_in
@@ -82,9 +82,7 @@ def check_joint_tests(plans: Sequence[GroupPlan], options: GroupOptions) -> None
 
 def with_default_side(options: GroupOptions, plans: Sequence[GroupPlan]) -> GroupOptions:
     """The `options`, as they are for scores if the maps of all these models are scores."""
-    sides = (declared_side(plan.sources[0]) for plan in plans)
-    are_scores = options.chance is not None or all(side == "positive" for side in sides)
-    return options.for_scores() if are_scores else options
+    return options.for_scores() if all(plan.are_scores for plan in plans) else options
 
 
 def with_tests(

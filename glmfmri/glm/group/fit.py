@@ -11,6 +11,7 @@ from glmfmri.errors import ContrastError, listing, warn_of
 from glmfmri.glm.contrast import Contrast, ImageSpace
 from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.glm.group.contrasts import read_group_contrast
+from glmfmri.glm.group.floor import FEWEST_PLACES, FLOORED, floor_allowance
 from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, fixed_factors, make_hypothesis
 from glmfmri.glm.group.misfit import Misfit, find_misfit
 from glmfmri.glm.group.mixed import weighted_test
@@ -52,6 +53,7 @@ class GroupMaps:
     `effects` and, for mixed effects, `variances` are (maps, voxels) in `unit`, with NaN where a
     value is missing. The voxels are the columns of `space`. `equal_variances`, `min_coverage` and
     `within_test` are the options of `GroupModel`, and `notices` say what was decided or left out.
+    For maps that `are_scores`, as of accuracy, the p of a classical t has a floor on the variance.
     """
 
     design: GroupDesign
@@ -63,6 +65,7 @@ class GroupMaps:
     min_coverage: float = 0.5
     within_test: WithinTest = "auto"
     notices: tuple[str, ...] = ()
+    are_scores: bool = False
 
     def __repr__(self) -> str:
         names = [self.design.spell(cell) for cell in self.design.names.values() if len(cell) < 2]
@@ -186,6 +189,9 @@ class GroupMaps:
         weak = [] if noise is None else _weak(weights.text, dof[np.isfinite(dof)])
         if weights.kind == "t":
             effect, variance = effect[0], variance[0]
+        is_classical_t = self.method == "ols" and noise is None and weights.kind == "t"
+        if has_floor := self.are_scores and is_classical_t and np.sum(f >= 0) >= FEWEST_PLACES:
+            allowance = floor_allowance(variance, present.sum(axis=0), dof)
         return GroupContrast(
             weights.text,
             weights.kind,
@@ -201,9 +207,10 @@ class GroupMaps:
                 *_untested(weights.text, np.isnan(f[covered]).sum()),
                 *weak,
                 *([_misfit_notice(weights.text)] if misfits else []),
+                *([FLOORED] if has_floor else []),
             ),
             epsilon=epsilon if hypothesis.is_univariate else None,
-            allowance=allowance if self.design.random else None,
+            allowance=allowance if self.design.random or has_floor else None,
             coverage=present.sum(axis=0),
             between_variance=None if self.variances is None else between,
             learnt_noise=noise is not None,
