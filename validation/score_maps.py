@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 import glmfmri as gf
-from glmfmri.errors import listing
 from glmfmri.inference.cutoffs import benjamini_hochberg, p_of
 from validation.page import Default, Section, markdown_table
 from validation.rates import FALSE_DISCOVERY_RATE, Verdict, any_finding
@@ -81,7 +80,7 @@ def validate() -> Section:
 
 A group's mean of searchlight scores is tested with
 [a floor on the variance](methods/groups.md#maps-of-scores). Each row has {STUDIES} null studies of
-{PLACES:,} independent places for each of {listing(map(str, SUBJECTS))} subjects. The designs are
+{PLACES:,} independent places for each of {", ".join(map(str, SUBJECTS))} subjects. The designs are
 those whose scores are least normal. Cells give the percentage of studies with any finding by FDR,
 and the percentage found of {RESPONDING} further places whose effect is {EFFECT_IN_ERRORS} standard
 errors. The plain t test is in brackets.

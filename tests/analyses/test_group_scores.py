@@ -9,12 +9,14 @@ from scipy import stats
 import glmfmri as gf
 
 
-def test_scores_of_three_values_hold_in_the_far_tail(rng):
-    scores = rng.integers(-1, 2, (12, 400_000)) / 4
-    plain = gf.fit_group(scores, zeros="data").contrast("mean")
-    floored = gf.fit_group(scores + 0.5, chance=0.5).contrast("mean")
-    np.testing.assert_allclose(floored.stat, plain.stat, atol=1e-5)
-    assert np.mean(plain.p < 3e-5) > 9e-5 and np.mean(floored.p < 3e-5) < 3e-5
+@pytest.mark.parametrize(("formula", "spec"), [("1", "mean"), ("two", "a - b"), ("three", "three")])
+def test_scores_of_three_values_hold_in_the_far_tail(rng, formula, spec):
+    scores = rng.integers(-1, 2, (12, 300_000)) / 4
+    model = {"table": {"two": [*"ab"] * 6, "three": [*"xyz"] * 4}, "in_order": True}
+    plain = gf.fit_group(scores, formula=formula, zeros="data", **model).contrast(spec)
+    floored = gf.fit_group(scores + 0.5, formula=formula, chance=0.5, **model).contrast(spec)
+    np.testing.assert_allclose(floored.stat, plain.stat, rtol=1e-4, atol=1e-5)
+    assert np.mean(plain.p < 1e-4) > 2e-4 and np.mean(floored.p < 1e-4) < 1e-4
 
 
 def test_the_floor_is_on_the_variance_between_those_who_have_data(rng):

@@ -53,7 +53,7 @@ class GroupMaps:
     `effects` and, for mixed effects, `variances` are (maps, voxels) in `unit`, with NaN where a
     value is missing. The voxels are the columns of `space`. `equal_variances`, `min_coverage` and
     `within_test` are the options of `GroupModel`, and `notices` say what was decided or left out.
-    For maps that `are_scores`, as of accuracy, the p of a classical t has a floor on the variance.
+    For maps that `are_scores`, as of accuracy, p by least squares has a floor on the variance.
     """
 
     design: GroupDesign
@@ -187,11 +187,11 @@ class GroupMaps:
             usual = np.minimum(epsilon, np.nanmedian(epsilon))
             dof, epsilon = np.maximum(dof * usual / epsilon, np.minimum(dof, 1)), usual
         weak = [] if noise is None else _weak(weights.text, dof[np.isfinite(dof)])
+        has_floor = self.are_scores and self.method == "ols" and np.sum(f >= 0) >= FEWEST_PLACES
+        if has_floor:
+            allowance = floor_allowance(variance.mean(axis=0), present.sum(axis=0), dof)
         if weights.kind == "t":
             effect, variance = effect[0], variance[0]
-        is_classical_t = self.method == "ols" and noise is None and weights.kind == "t"
-        if has_floor := self.are_scores and is_classical_t and np.sum(f >= 0) >= FEWEST_PLACES:
-            allowance = floor_allowance(variance, present.sum(axis=0), dof)
         return GroupContrast(
             weights.text,
             weights.kind,

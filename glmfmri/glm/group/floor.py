@@ -1,4 +1,4 @@
-"""What the p of a group's t test allows for scores, such as accuracies, that are far from normal.
+"""What the p of a group's test allows for scores, such as accuracies, that are far from normal.
 
 Scores with few values or a skew agree by chance more often than normal ones, so a t test of them
 finds too much in the far tail. Those false findings have a variance that is far too low. Without
