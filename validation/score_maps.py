@@ -83,7 +83,8 @@ A group's mean of searchlight scores is tested with
 {PLACES:,} independent places for each of {", ".join(map(str, SUBJECTS))} subjects. The designs are
 those whose scores are least normal. Cells give the percentage of studies with any finding by FDR,
 and the percentage found of {RESPONDING} further places whose effect is {EFFECT_IN_ERRORS} standard
-errors. The plain t test is in brackets.
+errors. The plain t test is in brackets. Real scores are bounded, so the floor costs more where
+many subjects have the best possible one.
 
 {markdown_table(["Scores", "Any, one-sided", "Any, two-sided", "Power"], rows)}
 """

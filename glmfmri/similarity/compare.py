@@ -8,6 +8,7 @@ from scipy.stats import rankdata
 
 Comparison = Literal["spearman", "rho-a", "whitened-cosine", "regression"]
 
+_COARSE = 0.3  # Σw⁴ of a model's centred ranks w of length 1; it is 0.5 for any three conditions
 _HIGHEST_SCORE = 0.99  # few conditions can rank perfectly, and z would be infinite
 
 
@@ -41,6 +42,20 @@ class Comparer:
         trends = self._whitened(np.vstack([constant, noise_trends[:, self.used]]))
         following = np.linalg.pinv(trends, rtol=1e-8) @ (trends @ directions)
         return np.array([directions - following, *[following / splits] * splits])
+
+    def is_coarse(self, models: np.ndarray) -> np.ndarray:
+        """(models,): whether a model's rank correlation rests on one or two pairs.
+
+        Such a score has a few values and light tails, whatever is done to it. Subjects then agree
+        by chance so often that a t test gives up to 30 times too many p below 0.00001.
+        """
+        is_ranked = self.method in ("spearman", "rho-a")
+        return is_ranked & ((_unit(self.directions(models)) ** 4).sum(axis=1) > _COARSE)
+
+    def unranked(self, distances: np.ndarray) -> np.ndarray:
+        """The `directions` that give Pearson's correlation."""
+        rows = distances[:, self.used]
+        return _unit(rows - rows.mean(axis=1, keepdims=True))
 
     def directions(self, distances: np.ndarray) -> np.ndarray:
         """(sets, used pairs), such that the score of two rows is their dot product."""

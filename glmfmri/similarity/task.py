@@ -73,6 +73,18 @@ class RsaTask:
         return np.hstack([mean, sum(map(np.matmul, map(comparer.directions, distances), weights))])
 
     @cached_property
+    def coarse(self) -> np.ndarray:
+        """The indices of the models whose scores have too few values for a t test over a map."""
+        return np.flatnonzero(self._comparison[0].is_coarse(self.models) if self.meanings else [])
+
+    def unranked_score(self, distances: np.ndarray) -> np.ndarray:
+        """(sets, coarse models): as `score`, by Pearson's correlation with each model's ranks."""
+        comparer, weights = self._comparison
+        of_ranks = weights[..., self.coarse]
+        scores = sum(map(np.matmul, map(comparer.unranked, distances), of_ranks))
+        return scores / np.linalg.norm(of_ranks.sum(axis=0), axis=0)
+
+    @cached_property
     def _comparison(self) -> tuple[Comparer, np.ndarray]:
         comparer = Comparer(self.options.compare, self.compared)
         return comparer, comparer.weights(self.models, self.noise_trends, self.pairs.splits)

@@ -297,3 +297,35 @@ def test_commands_use_the_residuals_of_the_saved_fit(tmp_path, capsys):
     shutil.copy(runs[1].bold, runs[0].bold)
     assert command("rsa", folder / "betas", "-o", folder / "again") == 1
     assert "gone or changed" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("compare", ["spearman", "rho-a"])
+def test_group_models_get_unranked_distances_for_a_model_of_one_pair(rng, tmp_path, compare):
+    table = pd.DataFrame({"trial_type": [*"abcd"] * 3, "run": np.repeat([1, 2, 3], 4)})
+    table = table.assign(pair=[*"xxyz"] * 3, halves=[*"xxyy"] * 3)
+    options = {"table": table, "noise": "none", "searchlight": 1, "compare": compare}
+    images = (nib.Nifti1Image(rng.normal(size=(3, 3, 2, 12)), np.eye(4)) for _ in range(3))
+    results = [gf.rsa(image, ["pair", "halves"], **options) for image in images]
+    first = results[0]
+    pearson = np.corrcoef([0, 1, 1, 1, 1, 1], first.sphere_rdms.T)[0, 1:]
+    np.testing.assert_allclose(np.tanh(first.output("pair z")), pearson, atol=1e-5)
+    np.testing.assert_allclose(np.tanh(first.output("halves z")), first.maps["halves"])
+    assert len(np.unique(first.maps["pair"].round(9))) <= 6
+    assert first.record.unranked == ["pair"]
+
+    folders = [result.save(tmp_path / str(k), report=False) for k, result in enumerate(results)]
+    mean = np.mean([result.output("pair z") for result in results], axis=0)
+    for given in (results, folders, [*map(gf.load, folders)]):
+        effect = gf.fit_group(given, map_name="rsa pair").contrast("mean").effect
+        np.testing.assert_allclose(effect, mean, atol=1e-5)
+
+
+def test_a_group_test_of_three_conditions_holds_in_the_far_tail(rng):
+    table = pd.DataFrame({"trial_type": [*"abc"] * 4, "run": np.repeat([1, 2, 3, 4], 3)})
+    image = nib.Nifti1Image(rng.normal(size=(24, 24, 24, 12)), np.eye(4))
+    table["kind"] = [*"xxy"] * 4
+    z = gf.rsa(image, "kind", table=table, noise="none", searchlight=2).output("kind z")
+    groups = rng.choice(z - z.mean(), (12, 500_000))
+    t = groups.mean(axis=0) / groups.std(axis=0, ddof=1) * np.sqrt(12)
+    assert abs(z.mean()) < 0.1 * z.std()
+    assert np.mean(t > stats.t.isf(1e-4, 11)) < 2e-4

@@ -102,6 +102,8 @@ class RsaRecord(Provenance):
     runs: int
     is_geodesic: bool
     lags: list[float] = []
+    unranked: list[str] = []
+    """The models whose map for group tests is of the unranked distances."""
 
 
 class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
@@ -186,6 +188,7 @@ class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
             "runs": len(plan.task.pairs.counts),
             "is_geodesic": bool(result.space.surfaces),
             "lags": plan.lags.seconds.tolist(),
+            "unranked": list(result.unranked),
         }
 
     def load(self, saved: SavedResult) -> Result:
@@ -240,6 +243,12 @@ class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
         if record.models:
             models = listing((f"{name} ({about})" for name, about in record.models.items()), 30)
             yield f"They were compared by {_COMPARISONS[options.compare]} with {models}."
+        if record.unranked:
+            yield (
+                f"The rank correlation with {listing(record.unranked, 30)} has few possible "
+                "values, so group models of searchlight maps tested the Pearson correlation of the "
+                "distances with the model's ranks."
+            )
         if any(as_notice(notice).code == "scores_corrected" for notice in record.notices):
             yield (
                 "Since conditions had unequal numbers of trials, the part of each model that "
@@ -304,7 +313,7 @@ def read_result(saved: Saved, with_maps: bool = True) -> RsaResult:
     record, prefix = saved.record(RsaRecord), prefix_of_job(saved.job) + STEM
     arrays, names = read_arrays(saved, f"{prefix}rdms.npz"), record.conditions
     regions = pd.Index(record.regions, name="region")
-    stems = saved_stems(saved) if with_maps else {}
+    stems, unranked = (saved_stems(saved), record.unranked) if with_maps else ({}, [])
     space = saved.space(prefix) if stems else Space(np.ones(0, bool))
     of_regions, scores = np.split(arrays["scores"], [len(_OF_REGIONS)], axis=1)
     return RsaResult(
@@ -317,6 +326,7 @@ def read_result(saved: Saved, with_maps: bool = True) -> RsaResult:
         {name: saved.values(stem, space) for name, stem in stems.items()},
         notices=record.notices,
         by_lag=SavedResult(saved).output("by_lag") if record.lags else None,
+        unranked={name: np.tanh(saved.values(z_stem(stems[name]), space)) for name in unranked},
     )
 
 

@@ -100,6 +100,9 @@ class RsaResult(Result):
     by_lag: pd.DataFrame | None = None
     """For patterns with lags, a row for each `region` and `lag`, with the mean `distance` and each
     model's score. The other fields are then of each trial's mean over the lags."""
+    unranked: dict[str, np.ndarray] = field(default_factory=dict)
+    """For a model whose rank correlation has few values, a searchlight's Pearson correlation of the
+    distances with that model's ranks. Group models test this in place of its score."""
 
     @property
     def rdm(self) -> pd.DataFrame:
@@ -126,7 +129,10 @@ class RsaResult(Result):
             sidecar = {"Description": about, "RadiusMm": options.searchlight}
             yield Map(stem, values, sidecar, name=name, label=label, offer=offer, sided="positive")
             if name != MEAN_DISTANCE and not is_offered:
-                z, of_z = fisher_z(values), sidecar | {"Description": f"{about}, as Fisher's z"}
+                if name in self.unranked:
+                    about = f"Pearson correlation of the distances with the ranks of {name}"
+                z = fisher_z(self.unranked.get(name, values))
+                of_z = sidecar | {"Description": f"{about}, as Fisher's z"}
                 called, offer = f"{name} z", OFFERED + name
                 yield Map(z_stem(stem), z, of_z, name=called, offer=offer, sided="positive")
         if self.sphere_rdms is not None:
@@ -233,7 +239,7 @@ def measure(plan: RsaPlan, progress: Progress) -> RsaResult:
 
     scores, distances, shrinkage = in_regions(scaled)
     names, measures = pd.Index(list(regions), name="region"), [MEAN_DISTANCE, *task.meanings]
-    by_lag, maps, sphere_rdms = None, {}, None
+    by_lag, maps, unranked, sphere_rdms = None, {}, {}, None
     if lags := plan.lags:
         at_lags = (source.data[np.ix_(rows[task.rows], columns)] for rows in lags.rows)
         curves = np.hstack([in_regions(scaled.with_estimates(values))[0] for values in at_lags])
@@ -241,7 +247,9 @@ def measure(plan: RsaPlan, progress: Progress) -> RsaResult:
         by_lag = pd.DataFrame(curves.reshape(len(index), -1), index, measures).reset_index()
     if task.options.searchlight:
         of_spheres, sphere_rdms = _in_spheres(plan, scaled, columns, progress)
-        maps = dict(zip(measures, of_spheres, strict=True))
+        maps = dict(zip(measures, of_spheres, strict=False))
+        coarse = (measures[1 + index] for index in task.coarse)
+        unranked = dict(zip(coarse, of_spheres[len(measures) :], strict=True))
         notices += [_NOT_KEPT] if sphere_rdms is None else []
     about = {"voxels": [*map(len, members)], "shrinkage": shrinkage, MEAN_DISTANCE: scores[:, 0]}
     return RsaResult(
@@ -255,21 +263,22 @@ def measure(plan: RsaPlan, progress: Progress) -> RsaResult:
         sphere_rdms,
         tuple(notices),
         by_lag,
+        unranked,
     )
 
 
 def _in_spheres(
     plan: RsaPlan, scaled: ScaledPatterns, columns: np.ndarray, progress: Progress
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The maps (1 + models, centres) of `RsaTask.score`, and any distances (pairs, centres)."""
+    """The maps of `RsaTask.score` and then of `unranked_score`, and any distances of the pairs."""
     task, space, pairs = plan.task, plan.places.space, len(plan.task.compared)
-    maps = np.full((1 + len(task.models), space.n_columns), np.nan)
-    kept = (
-        np.full((pairs, space.n_columns), np.nan, np.float32) if pairs <= MOST_KEPT_PAIRS else None
-    )
+    maps = np.full((1 + len(task.models) + len(task.coarse), space.n_columns), np.nan)
+    shape = pairs, space.n_columns
+    kept = np.full(shape, np.nan, np.float32) if pairs <= MOST_KEPT_PAIRS else None
 
     def keep(centres: np.ndarray, distances: np.ndarray) -> None:
-        maps[:, columns[centres]] = task.score(distances).T
+        unranked = [task.unranked_score(distances)] if task.coarse.size else []
+        maps[:, columns[centres]] = np.hstack([task.score(distances), *unranked]).T
         if kept is not None:
             kept[:, columns[centres]] = distances[0].T
 
