@@ -53,7 +53,7 @@ def write_bids(study: SimulatedStudy, folder: str | Path, progress: Progress = n
     options = study.options
     subjects, runs = range(1, options.subjects + 1), range(1, options.runs + 1)
     # Plain columns, and a design that does not fit, are refused before anything is written.
-    study.anatomy.mask_image()
+    mask = igzip.compress(study.anatomy.mask_image().to_bytes(), mtime=0)
     for subject in subjects:
         for run in runs:
             study.events(subject, run)
@@ -64,7 +64,7 @@ def write_bids(study: SimulatedStudy, folder: str | Path, progress: Progress = n
         _write_description(out, study)
         _write_group_truth(out, study)
         for subject in subjects:
-            planted = {f"run-{run}": _write_run(out, study, subject, run) for run in runs}
+            planted = {f"run-{run}": _write_run(out, study, subject, run, mask) for run in runs}
             _write_subject(out, study, subject, planted)
             progress("Simulating", subject, options.subjects)
 
@@ -100,7 +100,9 @@ def _timing(study: SimulatedStudy) -> dict[str, Any]:
     }
 
 
-def _write_run(out: Transaction, study: SimulatedStudy, subject: int, number: int) -> dict:
+def _write_run(
+    out: Transaction, study: SimulatedStudy, subject: int, number: int, mask: bytes
+) -> dict[str, Any]:
     """Write one run's files, and return its entry in the subject's truth."""
     run, label, timing = study.run(subject, number), study.label(subject), _timing(study)
     name = f"{label}_task-{study.options.task}_run-{number}"
@@ -116,7 +118,6 @@ def _write_run(out: Transaction, study: SimulatedStudy, subject: int, number: in
         write_image(
             f"space-{SPACE}_desc-preproc_bold.nii.gz", bold, timing | {"SkullStripped": True}
         )
-        mask = _compressed(brain, np.ones(brain.n_voxels))
         write_image(f"space-{SPACE}_desc-brain_mask.nii.gz", mask, {"Type": "Brain"})
     elif study.options.surface == "cifti":
         write_image(f"space-{brain.space_label}_bold.dtseries.nii", run.image().to_bytes(), timing)

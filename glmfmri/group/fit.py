@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -202,7 +203,7 @@ class GroupPlan:
             raise NotEstimableError(str(refused[0]))
         return replace(self, hypotheses=hypotheses, notices=(*self.notices, *refused))
 
-    @property
+    @cached_property
     def are_scores(self) -> bool:
         """Whether only signal lifts the maps' values above 0, as with accuracy less chance."""
         return self.model.chance is not None or declared_side(self.sources[0]) == "positive"

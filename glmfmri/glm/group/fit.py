@@ -176,7 +176,7 @@ class GroupMaps:
             of_subjects = find_misfit(apart) if apart else None
             misfits += filter(None, [find_misfit(scores, of_subjects), of_subjects])
             structure = misfits[-1].scores.structures[0] if misfits else fit.structure
-            parts = structure.blocks(self.effects, covered & np.isfinite(fit.residual))
+            parts = structure.blocks(self.effects, scores.fitted)
         else:
             subjects, rank = hypothesis.basis.shape
             size = _VALUES_PER_BLOCK // max(subjects * written.shape[1], rank**2)  # to fit a cache
