@@ -19,11 +19,16 @@ _BATCH = 64
 _BATCH_VALUES = 1 << 22  # bounds the memory of a batch of large designs
 _TILE_VALUES = 1 << 18  # keeps a tile's products in the cache
 _TILE_WIDTHS = 128, 8192
-_PERFECT_FIT = 1e-14
+_PERFECT_FIT = 1e-11
+_NEARLY_PERFECT = 1 - 1e-5  # a ρ that any perfect fit of a null map exceeds, however it is rounded
 
 
 class RearrangedMaps:
-    """The `NullSource` of data (maps, columns), in the columns marked in `tested` or else all."""
+    """The `NullSource` of data (maps, columns), in the columns marked in `tested` or else all.
+
+    A column that is fitted perfectly, as when every accuracy is 1, is kept only if it is marked.
+    Its statistic is then infinite.
+    """
 
     def __init__(
         self,
@@ -36,6 +41,7 @@ class RearrangedMaps:
     ) -> None:
         self.hypothesis, self.scheme, self.noise = hypothesis, scheme, noise
         self.rows, self.signed = hypothesis.rows, signed
+        self._keeps_perfect = tested is not None
 
         sums = hypothesis.basis.shape[1] * (1 if noise is None else 2)
         self.batch_size = int(np.clip(_BATCH_VALUES // (sums * hypothesis.basis.size), 1, _BATCH))
@@ -69,9 +75,11 @@ class RearrangedMaps:
         batch = RearrangedDesigns.observed(self.hypothesis)
         partial, dof, testable = tile.statistic(batch, self.signed)
         left = np.maximum(1 - partial**2, _PERFECT_FIT)
-        sound = (testable & (left > _PERFECT_FIT))[0]
+        is_perfect = left <= _PERFECT_FIT
+        sound = (testable & (~is_perfect | self._keeps_perfect))[0]
         tile.residuals[:, ~sound] = 0
-        root = (partial * np.sqrt(dof / self.rows / left))[0, sound]
+        root = (partial * np.where(is_perfect, np.inf, np.sqrt(dof / self.rows / left)))[0, sound]
+        partial = np.where(is_perfect, partial * _NEARLY_PERFECT, partial)
         self.stat[columns[sound]] = root if self.signed else root**2
         self.z[columns[sound]] = z = deviates(partial, dof, self.rows, self.signed)[0, sound]
         if tile.present is not None:

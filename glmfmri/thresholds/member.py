@@ -177,7 +177,8 @@ def _permuted(member: Member, permutable: AnyPermutable, progress: Progress) -> 
     neighbours, inside = member.geometry.neighbours, ~np.isnan(member.stat)
     result = asked_permutations(permutable, options, neighbours, inside, progress)
     tested, notices = ~np.isnan(result.stat), (*member.notices, *result.notices)
-    if np.isclose(result.stat[tested], member.stat[tested], 1e-3, 1e-3).mean() > 0.99:
+    agrees = np.isclose(result.stat, member.stat, 1e-3, 1e-3) | np.isinf(result.stat)
+    if agrees[tested].mean() > 0.99:
         # The z of a size is taken as it was permuted, so that it matches its cutoff and clusters.
         stat, z = np.where(tested, (member.stat, result.z if options.size else member.z), np.nan)
         return replace(member, stat=stat, z=z, notices=notices, permutation=result)

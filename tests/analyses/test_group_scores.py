@@ -15,7 +15,8 @@ def test_scores_of_three_values_hold_in_the_far_tail(rng, formula, spec):
     model = {"table": {"two": [*"ab"] * 6, "three": [*"xyz"] * 4}, "in_order": True}
     plain = gf.fit_group(scores, formula=formula, zeros="data", **model).contrast(spec)
     floored = gf.fit_group(scores + 0.5, formula=formula, chance=0.5, **model).contrast(spec)
-    np.testing.assert_allclose(floored.stat, plain.stat, rtol=1e-4, atol=1e-5)
+    varies = np.isfinite(plain.stat)
+    np.testing.assert_allclose(floored.stat[varies], plain.stat[varies], rtol=1e-4, atol=1e-5)
     assert np.mean(plain.p < 1e-4) > 2e-4 and np.mean(floored.p < 1e-4) < 1e-4
 
 
@@ -49,3 +50,39 @@ def test_searchlights_have_the_floor_however_they_reach_the_group(rng, tmp_path,
     expected = gf.threshold(contrast, "uncorrected", alpha=0.05)
     assert again.survives.sum() == expected.survives.sum() > 0
     np.testing.assert_allclose(gf.load(out).contrast("mean").z, contrast.z, atol=1e-4)
+
+
+@pytest.mark.parametrize("places", [60, 1200])
+@pytest.mark.parametrize(
+    ("formula", "spec", "found"),
+    [("1", "mean", [0, 1]), ("two", "a - b", [1]), ("dose", "dose", [1]), ("three", "three", [2])],
+)
+def test_scores_that_do_not_vary_are_found_unless_they_are_padding(
+    rng, places, formula, spec, found
+):
+    table = {"two": [*"ab"] * 6, "dose": [7.5, 2.5] * 6, "three": [*"xyz"] * 4}
+    scores = rng.binomial(24, 1 / 3, (12, places)) / 24
+    kinds = [1] * 12, [1, 0.75] * 6, [1, 0, 0] * 4, [1 / 3] * 12, [0] * 12
+    scores[:, :25] = np.tile(np.transpose(kinds), 5)
+    scores[0, :5] = np.nan
+    formula = formula.replace("dose", "slope(dose)")
+    fit = gf.fit_group(scores, table, formula, chance=0.333, zeros="data", in_order=True)
+    contrast, expected = fit.contrast(spec), np.isin(np.arange(25) % 5, found)
+    for asked in ({}, {"permutable": fit.permutable(spec), "permutations": 199}):
+        result = gf.threshold(contrast, sided="two", **asked)
+        assert result.survives[:25].tolist() == expected.tolist()
+    assert np.isnan(contrast.z[[3, 4, 8, 9]]).all()
+    if formula == "1":
+        between = np.nanvar(scores, axis=0, ddof=1)
+        floor = np.quantile(between[between > 1e-9], 0.1)
+        np.testing.assert_allclose(contrast.stat[[0, 5]], 0.667 / np.sqrt(floor / [11, 12]), 1e-5)
+        assert any("do not vary in 5 of" in notice for notice in contrast.notices)
+        assert np.isnan(gf.fit_group(scores, zeros="data").contrast("mean").z[0])
+
+
+def test_sign_flips_find_a_constant_region_unless_it_is_the_rounding_of_chance():
+    scores = {"perfect": 1.0, "blank": 1 / 3}
+    rows = [(f"s{k}", *pair) for k in range(8) for pair in scores.items()]
+    values = pd.DataFrame(rows, columns=["participant_id", "region", "effect"])
+    tests = gf.region_tests(values, chance=0.3333, permutations=256).set_index("region")
+    assert tests["p_fwe"]["perfect"] == 2 / 256 and np.isnan(tests["p_fwe"]["blank"])

@@ -292,8 +292,11 @@ def test_columns_without_a_test_stay_out_of_the_family(rng):
     data, second = rng.normal(size=(12, 8)), np.arange(12) >= 6
     data[:, 0], data[:, 1], data[:, 2], data[:6, 3] = np.nan, 7.0, second, np.nan
     permutable, options = two_sample(data, second), InferenceOptions(permutations=99)
-    found = permutation_test(permutable, options, tested=np.arange(8) != 4).tests["voxel"]
-    assert np.isnan(found.p[:5]).all()
+    marked = ~np.isin(np.arange(8), [2, 4])
+    found = permutation_test(permutable, options, tested=marked).tests["voxel"]
+    assert np.isnan(found.p[:5]).all() and np.isnan(run(permutable, 99).z[:4]).all()
+    # A perfect fit is kept only where the caller has a test of it.
+    assert np.isinf(permutation_test(permutable, options, tested=~marked).stat[2])
     assert np.allclose(found.null, run(two_sample(data[:, 5:], second), 99).tests["voxel"].null)
     for hopeless in data[:, :1], data[:, :4]:
         with pytest.raises(InputError, match="No voxel has a test"):

@@ -11,7 +11,13 @@ from glmfmri.errors import ContrastError, listing, warn_of
 from glmfmri.glm.contrast import Contrast, ImageSpace
 from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.glm.group.contrasts import read_group_contrast
-from glmfmri.glm.group.floor import FEWEST_PLACES, FLOORED, floor_allowance
+from glmfmri.glm.group.floor import (
+    FEWEST_PLACES,
+    FLOORED,
+    at_floor,
+    borrowed_notices,
+    variance_floor,
+)
 from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, fixed_factors, make_hypothesis
 from glmfmri.glm.group.misfit import Misfit, find_misfit
 from glmfmri.glm.group.mixed import weighted_test
@@ -155,14 +161,14 @@ class GroupMaps:
         noise = self._noise(hypothesis, present) if learns_noise else None
         misfits: list[Misfit] = []
 
-        def work(columns: np.ndarray) -> None:
+        def work(columns: np.ndarray, floor: np.ndarray | None = None) -> None:
             if self.design.random:
                 outcome = self.reml().test(columns, hypothesis.rows, written)
                 for_weights = np.asarray(outcome.allowance)[0]
                 for misfit in misfits:
                     outcome = misfit.widened(outcome, columns, for_weights)
             else:
-                outcome = self._test_summaries(hypothesis, columns, noise, present[:, columns].T)
+                outcome = self._test_summaries(hypothesis, columns, noise, present, floor)
             effect[:, columns] = written @ outcome.effect.T
             variance[:, columns] = np.einsum("vna,na->nv", written @ outcome.covariance, written)
             f[columns], dof[columns], epsilon[columns] = outcome.f, outcome.dof, outcome.epsilon
@@ -179,17 +185,22 @@ class GroupMaps:
             parts = structure.blocks(self.effects, scores.fitted)
         else:
             subjects, rank = hypothesis.basis.shape
-            size = _VALUES_PER_BLOCK // max(subjects * written.shape[1], rank**2)  # to fit a cache
-            parts = in_blocks(covered, present, max(size, 64))
+            size = max(_VALUES_PER_BLOCK // max(subjects * written.shape[1], rank**2), 64)
+            parts = in_blocks(covered, present, size)  # each of which fits a cache
         map_threads(work, parts, progress, "Fitting the group")
+        varies, has_floor = np.isfinite(f), False
+        if self.are_scores and self.method == "ols" and varies.any():
+            floor = variance_floor(variance.mean(axis=0), present.sum(axis=0))
+            # Only signal lifts a score above 0. Padding lies at 0, or below it by chance's level.
+            constant = covered & ~varies & (self.effects > 0).any(axis=0)
+            map_threads(partial(work, floor=floor), in_blocks(constant, present, size))
+            if has_floor := bool(np.isfinite(f).sum() >= FEWEST_PLACES):
+                allowance = np.array([np.maximum(floor / variance.mean(axis=0), 1), dof])
         if hypothesis.is_univariate and self.within_test == "auto" and np.isfinite(f).any():
             # Where the noisiest measure is quiet by chance, F and its estimated ε grow together.
             usual = np.minimum(epsilon, np.nanmedian(epsilon))
             dof, epsilon = np.maximum(dof * usual / epsilon, np.minimum(dof, 1)), usual
         weak = [] if noise is None else _weak(weights.text, dof[np.isfinite(dof)])
-        has_floor = self.are_scores and self.method == "ols" and np.sum(f >= 0) >= FEWEST_PLACES
-        if has_floor:
-            allowance = floor_allowance(variance.mean(axis=0), present.sum(axis=0), dof)
         if weights.kind == "t":
             effect, variance = effect[0], variance[0]
         return GroupContrast(
@@ -208,6 +219,7 @@ class GroupMaps:
                 *weak,
                 *([_misfit_notice(weights.text)] if misfits else []),
                 *([FLOORED] if has_floor else []),
+                *borrowed_notices(weights.text, np.isfinite(f[~varies]).sum()),
             ),
             epsilon=epsilon if hypothesis.is_univariate else None,
             allowance=allowance if self.design.random or has_floor else None,
@@ -246,9 +258,18 @@ class GroupMaps:
             return learn_noise(values, hypothesis.basis, hypothesis.rows)
 
     def _test_summaries(
-        self, test: Hypothesis, columns: np.ndarray, noise: UnequalNoise | None, present: np.ndarray
+        self,
+        test: Hypothesis,
+        columns: np.ndarray,
+        noise: UnequalNoise | None,
+        present: np.ndarray,
+        floor: np.ndarray | None,
     ) -> Tested:
-        """Test the summaries in some voxels, given who is `present` (voxels, subjects)."""
+        """Test the summaries in some `columns`, given who is `present` (subjects, all voxels).
+
+        With a `floor` (all voxels,), they have no variance of their own and get that one.
+        """
+        present = present[:, columns].T
         layout = Coverage(test.basis, present[:1] if present.all() else present)
         summaries = test.summarise(self.effects.take(columns, axis=1)).transpose(2, 0, 1)
         values = np.where(present[:, None], summaries, 0)
@@ -257,6 +278,9 @@ class GroupMaps:
             single = np.ascontiguousarray(values[:, 0])
             return weighted_test(single, within, layout, test.rows, test.groups)
         classical = WeightedDesign(layout, test.rows, np.ones(len(test.subjects)))
+        if floor is not None:
+            tested = ordinary_test(values, classical, None, test.is_univariate, keeps_exact=True)
+            return at_floor(tested, test.as_written, floor[columns])
         design = classical if noise is None else noise.design(present)
         return ordinary_test(values, design, noise, test.is_univariate)
 

@@ -5,8 +5,11 @@ finds too much in the far tail. Those false findings have a variance that is far
 signal, a score varies about as much in one place as in another, so the map shows what is too low.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
+from glmfmri.glm.group.solver import Tested
 from glmfmri.notices import Notice
 
 FEWEST_PLACES = 1000  # a correction over fewer does not read that far into the tail
@@ -18,7 +21,26 @@ FLOORED = Notice(
 )
 
 
-def floor_allowance(variance: np.ndarray, subjects: np.ndarray, dof: np.ndarray) -> np.ndarray:
-    """`Contrast.allowance` (2, places), from each estimate's `variance` and its `subjects`."""
-    between = variance * subjects
-    return np.array([np.maximum(np.nanquantile(between, _LEAST_SHARE) / between, 1), dof])
+def variance_floor(variance: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+    """The least variance of each estimate (places,), given their own and their `subjects`."""
+    return np.nanquantile(variance * subjects, _LEAST_SHARE) / np.maximum(subjects, 1)
+
+
+def at_floor(tested: Tested, written: np.ndarray, floor: np.ndarray) -> Tested:
+    """The test of places with no variance of their own, whose rows as `written` get the `floor`.
+
+    An effect within one standard error of 0 stays untested. It may be no more than the rounding of
+    chance, and a permutation test, which has no floor, would find any constant.
+    """
+    factor = floor * len(written) / np.einsum("vna,na->v", written @ tested.covariance, written)
+    f, covariance = tested.f / factor, tested.covariance * factor[:, None, None]
+    return replace(tested, covariance=covariance, f=f).only(f > 1)
+
+
+def borrowed_notices(text: str, count: int) -> list[Notice]:
+    """The notice that the contrast `text` was tested `at_floor` in so many places, if in any."""
+    message = (
+        f"The subjects' scores do not vary in {count:,} of the locations where {text!r} is tested. "
+        "Their variance is taken to be the tenth percentile of the others'."
+    )
+    return [Notice("variance_borrowed", message)] if count else []

@@ -1,7 +1,6 @@
 """Group tests at named places: effects with intervals, standardised effects and corrected p."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +34,7 @@ TEST_COLUMNS = (
     *("t", "F", "numerator_dof", "dof", "p", "p_fwe", "p_fdr"),
 )
 
-_SAME = 1e-3  # the SD, as a share of the mean, below which all subjects have the same value
+_LEAST_SCORE = 1e-3  # a constant below this may be no more than the rounding of chance
 
 
 class Tested(NamedTuple):
@@ -86,14 +85,13 @@ def permuted(
     """Permute the places marked in `tested` as one family, unless there are none.
 
     A rank correlation of a few conditions, or an accuracy of 1, can be the same in every subject.
-    Its mean then has no t, but sign flips still test it once the values are nudged apart by 1%.
+    Its mean then has no t, but sign flips still test it.
     """
     # The design of a mean alone is one constant column.
     if isinstance(permutable, Permutable) and not np.ptp(permutable.design).round(9):
         frame = pd.DataFrame(permutable.data)
-        is_same = (frame.std() < _SAME * frame.mean().abs()).to_numpy()
-        nudge = 1 + is_same * np.linspace(-0.01, 0.01, len(frame))[:, None]
-        permutable, tested = replace(permutable, data=permutable.data * nudge), tested | is_same
+        is_score = (frame.count() > 1) & (frame.mean().abs() > _LEAST_SCORE)
+        tested = tested | is_score.to_numpy()
     if not tested.any():
         return None
     asked = options.model_dump(include={"permutations", "sided", "seed", "beyond", "within_size"})
