@@ -3244,6 +3244,9 @@ def threshold(
 ) -> Thresholded:
     """Threshold a `contrast` or an image: by default two-sided, at a false discovery rate of 5%.
 
+    As in commands, a group's mean of scores, such as accuracies, is by default one-sided if its
+    model has no other term.
+
     `method` is fdr, bonferroni or uncorrected, and `settings` are those of `InferenceOptions`.
     Give `permutable=fit.permutable(spec)`, of a subject's fit or a group's, for family-wise
     inference, by 5,000 permutations unless `permutations` says otherwise. With a `mask` (a path,
@@ -3343,6 +3346,9 @@ def threshold(
     dof: float | Iterable[float] = (),
 ) -> list[Thresholded]:
     """Threshold a `contrast` or an image: by default two-sided, at a false discovery rate of 5%.
+
+    As in commands, a group's mean of scores, such as accuracies, is by default one-sided if its
+    model has no other term.
 
     `method` is fdr, bonferroni or uncorrected, and `settings` are those of `InferenceOptions`.
     Give `permutable=fit.permutable(spec)`, of a subject's fit or a group's, for family-wise

@@ -84,6 +84,9 @@ class Contrast:
     below 5% has."""
     learnt_noise: bool = field(default=False, kw_only=True)
     """Whether a group's standard errors draw on what all tested voxels show of its noise."""
+    is_one_sided: bool = field(default=False, kw_only=True)
+    """Whether only an effect above 0 can be real, as for a group's mean accuracy less chance.
+    `threshold` then looks for no other by default."""
     imbalances: Mapping[str, Sequence[float]] = field(default_factory=dict, kw_only=True)
     """How else the conditions differ, such as in response time: a size and its standard error."""
     response: "SubjectResponse | None" = field(default=None, kw_only=True)

@@ -154,7 +154,8 @@ class GroupOptions(InferenceOptions, GroupModel):
 
         A test of their mean alone is one-sided, unless its side has been chosen.
         """
-        has_terms = self.contrasts or self.within or parse_formula(self.formula).columns
+        others = [text for text in self.contrasts if text.rpartition("=")[2].strip() != "mean"]
+        has_terms = others or self.within or parse_formula(self.formula).columns
         if has_terms or "sided" in self.given():
             return self
         return self.model_copy(update={"sided": "positive"})

@@ -60,6 +60,9 @@ def threshold(
 ) -> Thresholded | list[Thresholded]:
     """Threshold a `contrast` or an image: by default two-sided, at a false discovery rate of 5%.
 
+    As in commands, a group's mean of scores, such as accuracies, is by default one-sided if its
+    model has no other term.
+
     `method` is fdr, bonferroni or uncorrected, and `settings` are those of `InferenceOptions`.
     Give `permutable=fit.permutable(spec)`, of a subject's fit or a group's, for family-wise
     inference, by 5,000 permutations unless `permutations` says otherwise. With a `mask` (a path,
@@ -104,8 +107,10 @@ def threshold(
         raise InputError("The list of contrasts is empty. Give at least one.")
     permutables = _one_each(permutable if is_family else [permutable], "permutable", len(contrasts))
     masks = _one_each(mask if is_family else [mask], "mask", len(contrasts))
+    options = _with_side(options, contrasts)
     members, own_options = [], _with_meshes(options, contrasts)
-    for one, own, data, inside in zip(contrasts, own_options, permutables, masks, strict=True):
+    for one, shared, data, inside in zip(contrasts, own_options, permutables, masks, strict=True):
+        own = _with_side(shared, [one])
         placed = PlacedAtlas.of(atlas, cast(Space, one.space).with_meshes(own.mesh))
         members.append(replace(_examined(one, own, data, inside, progress), atlas=placed))
     results = decide(members, options)
@@ -135,6 +140,13 @@ def _one_each(given: Any, name: str, count: int) -> list[Any]:
     if len(given) != count:
         raise OptionError(f"There are {count} contrasts. Give a list of {name}s, with one each.")
     return list(given)
+
+
+def _with_side(options: InferenceOptions, contrasts: list[Contrast]) -> InferenceOptions:
+    """The options for contrasts that are all one-sided, unless a side has been chosen."""
+    if "sided" in options.given() or not all(one.is_one_sided for one in contrasts):
+        return options
+    return options.model_copy(update={"sided": "positive"})
 
 
 def _with_meshes(options: InferenceOptions, contrasts: list[Contrast]) -> list[InferenceOptions]:

@@ -87,6 +87,7 @@ def weakest_of(parts: tuple[Contrast, ...]) -> Contrast:
         text = f"{expression!r} includes an F test, so its t contrasts count with either sign."
         fields["notices"] = (Notice("conjunction_unsigned", text),)
     fields["runs"] = tuple(sorted({run for part in parts for run in part.runs}))
+    fields["is_one_sided"] = all(part.is_one_sided for part in parts)
     kind: Any = "t" if is_signed else "F"
     dof, least_z = of_weakest(gather("dof")), np.where(agree, of_weakest(z), 0)
     if any(isinstance(part, StatMap) for part in parts):

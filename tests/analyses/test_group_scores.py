@@ -47,7 +47,7 @@ def test_searchlights_have_the_floor_however_they_reach_the_group(rng, tmp_path,
     out = fit.save(tmp_path / "group", threshold=threshold)
     assert "tenth percentile" in (out / "report.html").read_text().rpartition("Methods")[2]
     again = gf.threshold(next(out.glob("*stat-z_statmap.nii.gz")), "uncorrected", alpha=0.05)
-    expected = gf.threshold(contrast, "uncorrected", alpha=0.05)
+    expected = gf.threshold(contrast, "uncorrected", alpha=0.05, sided="two")
     assert again.survives.sum() == expected.survives.sum() > 0
     np.testing.assert_allclose(gf.load(out).contrast("mean").z, contrast.z, atol=1e-4)
 
@@ -86,3 +86,28 @@ def test_sign_flips_find_a_constant_region_unless_it_is_the_rounding_of_chance()
     values = pd.DataFrame(rows, columns=["participant_id", "region", "effect"])
     tests = gf.region_tests(values, chance=0.3333, permutations=256).set_index("region")
     assert tests["p_fwe"]["perfect"] == 2 / 256 and np.isnan(tests["p_fwe"]["blank"])
+
+
+def test_a_lone_mean_of_scores_is_one_sided_wherever_it_is_thresholded(rng, tmp_path):
+    scores = rng.normal(0.5, 0.1, (10, 40)) + np.repeat([0.3, -0.3, 0, 0], 10)
+    fit = gf.fit_group(scores, chance=0.5)
+    mean, plain = fit.contrast("mean"), gf.fit_group(scores - 0.5).contrast("mean")
+    grouped = gf.fit_group(scores, {"two": [*"ab"] * 5}, "two", chance=0.5, in_order=True)
+    one_sided = [
+        gf.threshold(mean),
+        gf.threshold(mean, permutable=fit.permutable("mean"), permutations=99),
+        gf.threshold(gf.conjunction([mean, mean])),
+        gf.threshold([mean, plain])[0],
+    ]
+    two_sided = [
+        gf.threshold(mean, sided="two"),
+        gf.threshold(fit.contrast("-mean")),
+        gf.threshold(grouped.contrast("mean")),
+        gf.threshold([mean, plain])[1],
+    ]
+    assert all(one.survives[:10].all() and not one.survives[10:20].any() for one in one_sided)
+    assert all(one.survives[:20].all() for one in two_sided)
+    assert not gf.threshold(mean, within=0.15).survives[:20].any()
+    for number, contrasts in enumerate([None, "average=mean"]):
+        saved = gf.load(fit.save(tmp_path / str(number), contrasts, report=False))
+        assert saved.record.options.sided == "positive"

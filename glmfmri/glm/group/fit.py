@@ -201,6 +201,7 @@ class GroupMaps:
             usual = np.minimum(epsilon, np.nanmedian(epsilon))
             dof, epsilon = np.maximum(dof * usual / epsilon, np.minimum(dof, 1)), usual
         weak = [] if noise is None else _weak(weights.text, dof[np.isfinite(dof)])
+        is_lone_mean = weights.kind == "t" and not self.design.variables
         if weights.kind == "t":
             effect, variance = effect[0], variance[0]
         return GroupContrast(
@@ -226,6 +227,7 @@ class GroupMaps:
             coverage=present.sum(axis=0),
             between_variance=None if self.variances is None else between,
             learnt_noise=noise is not None,
+            is_one_sided=self.are_scores and is_lone_mean and bool(weights.matrix.sum() > 0),
             retest=None if noise is None else partial(self._test_inside, hypothesis),
         )
 
