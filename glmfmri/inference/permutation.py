@@ -11,7 +11,7 @@ import scipy
 
 from glmfmri.errors import InputError
 from glmfmri.glm.group.map_noise import learn_map_noise
-from glmfmri.glm.group.misfit import Misfit, find_misfit
+from glmfmri.glm.group.misfit import Misfit
 from glmfmri.glm.group.scores import UnitScores
 from glmfmri.glm.group.unequal import UnequalNoise, learn_noise, learning_places
 from glmfmri.glm.null_directions import NullDirections
@@ -160,8 +160,8 @@ def permutation_test(
     """
     source: NullSource
     with serial_blas():
-        if isinstance(permutable, UnitScores) and (misfit := find_misfit(permutable)):
-            permutable = _of_units(misfit)
+        if isinstance(permutable, UnitScores) and permutable.misfit:
+            permutable = _of_units(replace(permutable.misfit, scores=permutable))
         if isinstance(permutable, NullDirections):
             source = RotatedResiduals(permutable, options.seed, tested)
             name, count, exact = "rotations of the residuals", options.permutations + 1, False

@@ -26,7 +26,7 @@ from glmfmri.glm.group.reml import RemlFit, fit_reml
 from glmfmri.glm.group.scores import UnitScores
 from glmfmri.glm.group.solver import Coverage, Tested, in_blocks
 from glmfmri.glm.group.unequal import UnequalNoise, WeightedDesign, learn_noise, learning_places
-from glmfmri.glm.group.units import FEWEST_UNITS, apart_from_shared_effects, independent_units
+from glmfmri.glm.group.units import Apart, apart_from_shared_effects, independent_units
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, map_threads, no_progress, serial_blas
 
@@ -177,12 +177,9 @@ class GroupMaps:
         if self.design.random:
             fit = self.reml(progress)
             covered &= ~fit.failed
-            scores = self.unit_scores(hypothesis, fewest=1)
-            apart = apart_from_shared_effects(scores, self.design.subject)
-            of_subjects = find_misfit(apart) if apart else None
-            misfits += filter(None, [find_misfit(scores, of_subjects), of_subjects])
+            misfits += self._misfits(hypothesis)
             structure = misfits[-1].scores.structures[0] if misfits else fit.structure
-            parts = structure.blocks(self.effects, scores.fitted)
+            parts = structure.blocks(self.effects, covered & np.isfinite(fit.residual))
         else:
             subjects, rank = hypothesis.basis.shape
             size = max(_VALUES_PER_BLOCK // max(subjects * written.shape[1], rank**2), 64)
@@ -231,10 +228,26 @@ class GroupMaps:
             retest=None if noise is None else partial(self._test_inside, hypothesis),
         )
 
-    def unit_scores(self, hypothesis: Hypothesis, fewest: int = FEWEST_UNITS) -> UnitScores:
+    def unit_scores(self, hypothesis: Hypothesis) -> UnitScores:
         """A mixed model's contrast as a sum over independent units, for permutation tests."""
-        covered = self.covered(hypothesis, self._with_data)
-        return UnitScores(self.reml(), hypothesis, independent_units(self.design, fewest), covered)
+        scores = self._scores(hypothesis, independent_units(self.design))
+        return replace(scores, misfit=next(iter(self._misfits(hypothesis)), None))
+
+    def _scores(self, hypothesis: Hypothesis, units: np.ndarray) -> UnitScores:
+        return UnitScores(self.reml(), hypothesis, units, self.covered(hypothesis, self._with_data))
+
+    def _misfits(self, hypothesis: Hypothesis) -> list[Misfit]:
+        """Any of whole units, then any of their subjects. A test and its flips share them."""
+        found = vars(self).setdefault("_found_misfits", {})
+        if (key := (hypothesis.rows.tobytes(), hypothesis.compared.tobytes())) not in found:
+            scores = self._scores(hypothesis, independent_units(self.design, fewest=1))
+            of_subjects = find_misfit(self._apart.scores(scores)) if self._apart else None
+            found[key] = [*filter(None, [find_misfit(scores, of_subjects), of_subjects])]
+        return found[key]
+
+    @cached_property
+    def _apart(self) -> Apart | None:
+        return apart_from_shared_effects(self.reml(), self.design.subject)
 
     def _test_inside(self, hypothesis: Hypothesis, inside: np.ndarray) -> GroupContrast:
         return replace(self, effects=np.where(inside, self.effects, np.nan)).test(hypothesis)

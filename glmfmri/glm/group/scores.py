@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from glmfmri.glm.group.hypothesis import Hypothesis
 from glmfmri.glm.group.likelihood import Likelihood, Structure
 from glmfmri.glm.group.newton import descend
 from glmfmri.glm.group.reml import RemlFit
+
+if TYPE_CHECKING:
+    from glmfmri.glm.group.misfit import Misfit
 
 _ROUGH_GAIN = 0.05  # the variances are only weights here, and a last step follows
 _NO_SHARE, _LEAST_SHARE = 1e-9, 0.05
@@ -47,6 +50,8 @@ class UnitScores:
     edge: float = 0.0
     crossed: np.ndarray | None = None
     """(maps, any), orthonormal: effects that the units share, which are taken out of the data."""
+    misfit: "Misfit | None" = None
+    """What the contrast's test found. Its regressions are then flipped in place of the scores."""
 
     @property
     def data(self) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -12,6 +13,7 @@ from glmfmri.design.group.random import INTERCEPT, RandomTerm
 from glmfmri.errors import DesignError, counted, listing
 from glmfmri.glm.factorise import RANK_TOLERANCE
 from glmfmri.glm.group.likelihood import Structure, by_level
+from glmfmri.glm.group.reml import RemlFit
 from glmfmri.glm.group.scores import UnitScores
 from glmfmri.models.linalg import truncated_svd
 
@@ -40,32 +42,51 @@ def independent_units(design: GroupDesign, fewest: int = FEWEST_UNITS) -> np.nda
     )
 
 
-def apart_from_shared_effects(scores: UnitScores, subject: np.ndarray) -> UnitScores | None:
-    """The contrast by subjects or families, if terms for sites or items tie them into few units.
+def ties_subjects(subject: np.ndarray, levels: np.ndarray) -> bool:
+    """Whether shared `levels` (maps,), as of sites or items, leave too few units to flip."""
+    return bool(_connected([subject, levels]).max() + 1 < FEWEST_UNITS)
 
-    The effects of those terms become fixed ones. Many would be slow, and each then takes little
-    from a subject's residuals, so all beyond the first few are just taken out of the data. The
-    other variances stay as they were fitted. `subject` (maps,) has codes from 0.
+
+class Apart(NamedTuple):
+    """A mixed model without the random terms that tie its subjects together."""
+
+    fit: RemlFit
+    units: np.ndarray
+    shared: np.ndarray
+    """(maps, any), orthonormal: what the effects of those terms add to the fixed ones."""
+
+    def scores(self, whole: UnitScores) -> UnitScores:
+        """The `whole` model's contrast by subjects or families.
+
+        The shared effects become fixed ones. Many would be slow, and each then takes little from a
+        subject's residuals, so all beyond the first few are just taken out of the data.
+        """
+        (fixed, crossed), test = np.hsplit(self.shared, [FEWEST_UNITS]), whole.hypothesis
+        rows = np.pad(test.rows, ((0, 0), (0, len(fixed.T))))
+        hypothesis = replace(test, basis=np.hstack([test.basis, fixed]), rows=rows)
+        return UnitScores(self.fit, hypothesis, self.units, whole.covered, crossed=crossed)
+
+
+def apart_from_shared_effects(fit: RemlFit, subject: np.ndarray) -> Apart | None:
+    """The model without its terms for sites or items, if those tie the subjects into few units.
+
+    The other variances stay as they were fitted. `subject` (maps,) has codes from 0.
     """
-    fit, terms, basis = scores.fit, scores.fit.structure.terms, scores.fit.structure.basis
-    is_tying = [_connected([subject, term.levels]).max() + 1 < FEWEST_UNITS for term in terms]
+    terms, basis = fit.structure.terms, fit.structure.basis
+    is_tying = [ties_subjects(subject, term.levels) for term in terms]
     if not any(is_tying) or subject.max() + 1 < FEWEST_UNITS:
         return None
     shared = np.hstack([by_level(t.columns, t.levels).toarray() for t in compress(terms, is_tying)])
     both = truncated_svd(np.hstack([basis, shared / np.abs(shared).max()]), RANK_TOLERANCE).u
     beside = both @ np.linalg.svd(basis.T @ both)[2][len(basis.T) :].T
-    fixed, crossed = np.hsplit(beside, [FEWEST_UNITS])
-    rows = np.pad(scores.hypothesis.rows, ((0, 0), (0, len(fixed.T))))
-    hypothesis = replace(scores.hypothesis, basis=np.hstack([basis, fixed]), rows=rows)
     kept = [term for term, ties in zip(terms, is_tying, strict=True) if not ties]
     counts = [len(term.names) * (len(term.names) + 1) // 2 for term in terms]
     roots = fit.roots[:, ~np.repeat(is_tying, counts)]
     if not kept:  # a structure needs a term, and this one has no variance
         kept = [RandomTerm("", subject, np.ones((len(subject), 1)), (INTERCEPT,))]
         roots = np.zeros((len(roots), 1))
-    fit = replace(fit, structure=Structure(kept, basis), roots=roots)
     units = _connected([subject, *(term.levels for term in kept)])
-    return UnitScores(fit, hypothesis, units, scores.covered, crossed=crossed)
+    return Apart(replace(fit, structure=Structure(kept, basis), roots=roots), units, beside)
 
 
 def _connected(groupings: Sequence[np.ndarray]) -> np.ndarray:
