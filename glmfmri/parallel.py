@@ -77,9 +77,9 @@ def map_threads(
     jobs = list(items)
     if len(jobs) <= 1:
         return [work(job) for job in jobs]
-    results = []
-    with serial_blas(), ThreadPoolExecutor(thread_count()) as pool:
-        for result in pool.map(work, jobs):
+    results, threads = [], thread_count()
+    with serial_blas(), ThreadPoolExecutor(threads) as pool:
+        for result in (pool.map if threads > 1 else map)(work, jobs):
             results.append(result)
             progress(stage, len(results), len(jobs))
     return results

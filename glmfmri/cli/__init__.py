@@ -1,5 +1,6 @@
 """The command line: arguments in, progress and a summary out."""
 
+import atexit
 import gc
 import os
 import sys
@@ -33,6 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if arguments is None:  # the process is ours, and so is its garbage collector
             _load_command()
+            atexit.register(gc.freeze)  # or Python would search all that is left before it ends
         return import_module("glmfmri.cli.app").run_command(COMMANDS, arguments)
     except GlmfmriError as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -16,8 +16,9 @@ from glmfmri.parallel import Progress, blocks, map_threads, no_progress, serial_
 
 Noise = Literal["auto", "ar1", "ols"]
 
-# A block and its temporaries stay in cache, yet each product is long enough to hide Python's cost.
-BLOCK_VALUES = 300_000
+# A block and its temporaries stay in cache, yet each step is so long that threads seldom wait for
+# one another's turn in Python.
+BLOCK_VALUES = 750_000
 
 
 def fit_run(

@@ -33,7 +33,8 @@ class Neighbours:
         steps = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
         apart = np.abs(steps).sum(axis=1)
         steps = steps[(apart > 0) & (apart <= _STEPS_APART[connectivity])]
-        return cls(columns.take(places[:, None] + steps @ strides), np.ones(len(places)))
+        table = np.column_stack([columns.take(places + step) for step in steps @ strides])
+        return cls(table, np.ones(len(places)))
 
     @classmethod
     def of_faces(cls, faces: np.ndarray, areas: np.ndarray) -> "Neighbours":

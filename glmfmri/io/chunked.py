@@ -68,10 +68,12 @@ class Series:
             return self.layout.matches(other.layout)
         return other.layout is None and self.n_voxels == other.n_voxels
 
-    def scaled(self, places: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """The values at `places` of every volume, as float64 (volumes, places)."""
+    def scaled(self, places: np.ndarray | None = None) -> np.ndarray:
+        """The values at the indices `places`, or else everywhere, as float64 (volumes, places)."""
         with np.errstate(invalid="ignore"):
-            stored = np.concatenate([chunk[:, places] for chunk in self.chunks()], dtype=np.float64)
-            stored *= self.slope
-            stored += self.intercept
+            parts = [chunk if places is None else chunk.take(places, 1) for chunk in self.chunks()]
+            stored = np.concatenate(parts, dtype=np.float64)
+            if self.slope != 1 or self.intercept:
+                stored *= self.slope
+                stored += self.intercept
         return stored

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
-from nibabel.affines import apply_affine
 
 from glmfmri.errors import OptionError
 from glmfmri.inference.clusters import Neighbours
@@ -80,7 +79,7 @@ def hemispheres(space: Space, columns: np.ndarray) -> np.ndarray:
                     sides[np.isin(columns, part.columns) & (uses == 1)] = side
         return sides
     if grid.is_oriented and has_midline_at_zero(grid):
-        x = apply_affine(grid.mm_affine, grid.indices(space.voxels[columns]))[:, 0].round(3)
+        x = grid.in_mm(space.voxels[columns])[:, 0].round(3)
         sides[:] = np.select([x < 0, x > 0], ["left", "right"], "midline").tolist()
     return sides
 
@@ -119,7 +118,7 @@ def _of_structure(space: Space, part: Structure, connectivity: int) -> Geometry:
     if axes:
         return Geometry(neighbours, axes, volumes)
     by_index = dict(zip("ijk", indices.T, strict=True))
-    return Geometry(neighbours, by_index, volumes, unoriented_mm=apply_affine(affine, indices))
+    return Geometry(neighbours, by_index, volumes, unoriented_mm=part.grid.in_mm(part.places))
 
 
 def _structure_names(space: Space) -> np.ndarray:

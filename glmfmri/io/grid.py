@@ -120,6 +120,11 @@ class Grid:
         """The indices (voxels, 3) of the voxels at these `places` in a file, where x is fastest."""
         return np.transpose(np.unravel_index(places, self.shape, order="F"))
 
+    def in_mm(self, places: np.ndarray) -> np.ndarray:
+        """The coordinates (voxels, 3) of the voxels at these `places` in a file."""
+        affine = self.mm_affine
+        return (affine[:3, :3] @ self.indices(places).T + affine[:3, 3:]).T
+
     def places(self, indices: np.ndarray) -> np.ndarray:
         """The inverse of `indices`."""
         return np.asarray(np.ravel_multi_index(tuple(indices.T), self.shape, order="F"))

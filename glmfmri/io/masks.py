@@ -75,9 +75,9 @@ def _read_mask(
     mask: ImageLike | ArrayLike, layout: Layout | None, shape: tuple[int, ...]
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     _, values, name, notices = _on_grid(mask, "mask", layout, shape)
-    size = np.abs(values)
     # Interpolation and scale factors leave specks such as 1e-17 where a mask was 0.
-    inside = size > min(size.max(), 1) * 1e-4
+    least = min(max(values.max(), -values.min()), 1) * 1e-4
+    inside = (values > least) | (values < -least)
     if not inside.any():
         raise InputError(f"The mask is empty: {name} has no non-zero voxel. Give another mask.")
     levels = values.T[inside.T]  # in a file's order, which is quicker
@@ -147,7 +147,7 @@ def _on_grid(
                 f"{values.shape}. Give a path, a nibabel image or an array of numbers of shape "
                 f"{shape}."
             )
-        values = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+        values = np.where(np.isfinite(values), values, np.float64(0))
         return values, values, f"the {role} array", ()
     if layout is None:
         raise InputError(

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from glmfmri.errors import InputError
@@ -24,7 +25,7 @@ def memory_limit() -> float:
     It is the least of the machine's memory, the limits of a container or a batch job, what
     `ulimit -v` leaves, and `GLMFMRI_MEMORY_MB`.
     """
-    limits = [float("inf"), *_cgroup_limits(), *_address_space_left()]
+    limits = [float("inf"), *_cgroup_limits(_PROCESS, _CGROUPS), *_address_space_left()]
     if megabytes := count_in_environment("GLMFMRI_MEMORY_MB"):
         limits.append(megabytes * 1e6)
     with suppress(AttributeError, OSError, ValueError):
@@ -32,21 +33,23 @@ def memory_limit() -> float:
     return min(limits)
 
 
-def _cgroup_limits() -> Iterator[int]:
+@cache  # every image that is opened asks
+def _cgroup_limits(process: Path, cgroups: Path) -> list[int]:
     """Those of the process's group and of each above it: SLURM limits a job, and not its tasks."""
-    lines = []
+    lines, limits = [], []
     with suppress(OSError):
-        lines = (_PROCESS / "cgroup").read_text().splitlines()
+        lines = (process / "cgroup").read_text().splitlines()
     for _, controllers, group in (line.split(":", 2) for line in lines):
         if controllers and "memory" not in controllers.split(","):
             continue
         # Version 1 has a folder for each controller, and version 2 names none.
-        root = _CGROUPS / controllers
+        root = cgroups / controllers
         file = "memory.limit_in_bytes" if controllers else "memory.max"
         inner = Path(group.lstrip("/"))
         for folder in (inner, *inner.parents):
             with suppress(OSError, ValueError):  # "max" stands for no limit
-                yield int((root / folder / file).read_text())
+                limits.append(int((root / folder / file).read_text()))
+    return limits
 
 
 def _address_space_left() -> Iterator[int]:

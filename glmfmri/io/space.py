@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from nibabel.affines import apply_affine
 from numpy.typing import ArrayLike
 
 from glmfmri.errors import InputError, OptionError
@@ -45,7 +44,7 @@ class Space:
     @cached_property
     def voxels(self) -> np.ndarray:
         """For each column, its place in a map as files store it: in a volume, x changes fastest."""
-        return np.ravel_multi_index(np.nonzero(self.mask), self.mask.shape, order="F")
+        return np.arange(self.mask.size).reshape(self.mask.shape, order="F")[self.mask]
 
     @property
     def n_columns(self) -> int:
@@ -190,7 +189,7 @@ class Space:
     def points(self, part: Structure) -> np.ndarray | None:
         """Where the columns of one of the `structures` lie, if known: (columns, 3) in mm."""
         if part.grid and part.grid.is_oriented:
-            return apply_affine(part.grid.mm_affine, part.grid.indices(part.places))
+            return part.grid.in_mm(part.places)
         if part.n_vertices and self.meshes:
             return self.mesh_of[part.name].points[part.places]
         return None

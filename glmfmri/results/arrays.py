@@ -1,6 +1,5 @@
 """Named arrays in a job's folder, as a NumPy archive that holds no pickles."""
 
-import io
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +13,10 @@ def write_arrays(
     out: Transaction, name: str, arrays: dict[str, Any], is_compressed: bool = True
 ) -> None:
     """Write those of `arrays` that are not None. Compression gains nothing on estimates."""
-    file, save = io.BytesIO(), np.savez_compressed if is_compressed else np.savez
+    save = np.savez_compressed if is_compressed else np.savez
     present = {key: values for key, values in arrays.items() if values is not None}
-    save(file, allow_pickle=False, **present)
-    out.write_bytes(name, file.getbuffer())
+    with out.writing(name) as file:
+        save(file, allow_pickle=False, **present)
 
 
 def read_arrays(saved: Saved, name: str, without: str | None = None) -> dict[str, np.ndarray]:

@@ -13,12 +13,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pandas as pd
 from pydantic import BaseModel
 
 from glmfmri.errors import InputError, OutputError, listing
+from glmfmri.io.stamps import digest
 from glmfmri.io.tables import format_table
 from glmfmri.results.moves import STATE, explained, is_below, locked, move_all, work_folder
 from glmfmri.results.roles import Role, prefix_of_job, roles_by_name
@@ -49,14 +50,13 @@ class Transaction:
         with self._staging(name) as staged:
             self.files[name] = Checksum(staged.write_bytes(data), hashlib.sha256(data).hexdigest())
 
-    def write_pieces(self, name: str, pieces: Iterable[bytes]) -> None:
-        """Write a file whose content is made as it goes."""
-        size, digest = 0, hashlib.sha256()
-        with self._staging(name) as staged, staged.open("wb") as file:
-            for piece in pieces:
-                size += file.write(piece)
-                digest.update(piece)
-        self.files[name] = Checksum(size, digest.hexdigest())
+    @contextmanager
+    def writing(self, name: str) -> Iterator[BinaryIO]:
+        """An open file, for content that is too large to be held whole."""
+        with self._staging(name) as staged:
+            with staged.open("wb") as file:
+                yield file
+            self.files[name] = Checksum(staged.stat().st_size, digest(staged))
 
     def take_over(self, earlier: Saved, name: str) -> None:
         """Keep a file of the job that is being replaced, with its time of last change.

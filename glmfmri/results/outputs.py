@@ -4,7 +4,6 @@ Each output has a `name`, by which programs ask for it, and a `stem`: the name o
 job's entities and the extension. An output with no stem is not saved.
 """
 
-import io
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import islice
@@ -68,7 +67,8 @@ class Map:
         elif callable(self.values) or self.values.ndim == 1:
             out.write_bytes(file, space.encode(self.image(space)))
         else:
-            out.write_pieces(file, encode_stack(space, self.values, self.intent or "none"))
+            with out.writing(file) as stream:
+                stream.writelines(encode_stack(space, self.values, self.intent or "none"))
         units = {"Units": self.sidecar.get("Units", "unitless")}
         out.write_json(f"{stem}.json", {**self.sidecar, **units, "GeneratedBy": [_GENERATOR]})
         declared = {key: value for key, value in vars(self).items() if key in Role.model_fields}
@@ -141,5 +141,5 @@ def write_outputs(
 
 
 def _write_npy(out: Transaction, name: str, values: np.ndarray) -> None:
-    np.save(file := io.BytesIO(), values, allow_pickle=False)
-    out.write_bytes(name, file.getbuffer())
+    with out.writing(name) as file:
+        np.save(file, values, allow_pickle=False)

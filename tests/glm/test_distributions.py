@@ -40,3 +40,12 @@ def test_z_is_finite_and_rises_with_the_statistic(dof, rows):
 def test_p_is_one_sided():
     t = np.array([-2.0, 0.0, 2.0, np.nan])
     np.testing.assert_allclose(t_to_p_and_z(t, 12)[0], stats.t.sf(t, 12))
+
+
+@given(st.floats(1, 1e13) | st.sampled_from([99.9, 100, 280, np.inf]))
+def test_p_and_z_of_t_are_scipys_to_ten_digits(dof):
+    t = np.r_[np.linspace(-7, 7, 141), np.nextafter(5, 0), np.nan]
+    p, z = t_to_p_and_z(t, dof)
+    np.testing.assert_allclose(p, stats.t.sf(t, dof), rtol=1e-10)
+    expected = np.sign(t) * stats.norm.isf(stats.t.sf(np.abs(t), dof))
+    np.testing.assert_allclose(z, expected, rtol=1e-10, atol=1e-12)
