@@ -47,7 +47,8 @@ def bytes_per_column(designs: Sequence[Design]) -> int:
 def learn_subject(plan: Plan, reader: RunReader) -> ResponseLearner:
     """Learn the subject's curve from a sample of every run, before any run is fitted in full."""
     designs, noise = plan.designs, plan.model.noise
-    first_last = reversed(range(len(designs)))  # so that it is in memory when the fit starts
+    first_last = range(len(designs))[::-1]  # so that it is in memory when the fit starts
+    reader.expect(first_last)
     surveys = [RunSurvey(designs[k], reader.sample(reader.read(k)), noise) for k in first_last]
     return ResponseLearner(learn_response(surveys), designs)
 

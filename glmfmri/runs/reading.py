@@ -1,11 +1,13 @@
-"""Reading a plan's runs one at a time, for a fit that may look at them twice."""
+"""Reading a plan's runs in turn, for a fit that may look at them twice."""
 
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from threading import Event
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,10 +15,11 @@ from numpy.typing import ArrayLike
 from glmfmri.glm.checks.scan import take_sample
 from glmfmri.io.memory import memory_limit
 from glmfmri.io.stream import Columns
-from glmfmri.parallel import Progress
+from glmfmri.parallel import Progress, serial_blas, thread_count
 from glmfmri.runs.plan import Plan
 
 _SPARE_SHARE = 0.02  # of all memory, which leaves room for many jobs at once
+_MOST_AT_ONCE = 4
 
 
 def spare_bytes(plan: Plan, n_unsmoothed: int) -> float:
@@ -26,11 +29,35 @@ def spare_bytes(plan: Plan, n_unsmoothed: int) -> float:
     return needed if needed < _SPARE_SHARE * memory_limit() else 0
 
 
+def bytes_ahead(plan: Plan, n_unsmoothed: int = 0) -> int:
+    """The memory of the runs that a `RunReader` reads beside the one that is needed."""
+    return _runs_ahead(plan, n_unsmoothed) * _bytes_of_run(plan, n_unsmoothed)
+
+
+def _runs_ahead(plan: Plan, n_unsmoothed: int) -> int:
+    """Only one thread can inflate a gzip file, so other cores wait unless they have other files."""
+    if not (plan.space.grid and all(str(run.series.path).endswith(".gz") for run in plan.runs)):
+        return 0
+    room = _SPARE_SHARE * memory_limit() / _bytes_of_run(plan, n_unsmoothed)
+    return int(min(room, min(thread_count(), len(plan.runs), _MOST_AT_ONCE) - 1))
+
+
+def _bytes_of_run(plan: Plan, n_unsmoothed: int) -> int:
+    longest = max(len(design.kept) for design in plan.designs)
+    return 4 * (plan.space.n_columns + n_unsmoothed) * longest
+
+
 class RunReader:
-    """Keeps no run in memory, and names the run in its reports of progress."""
+    """Keeps no run once it has given it, and names the run in its reports of progress."""
 
     def __init__(self, plan: Plan, progress: Progress, unsmoothed: ArrayLike = ()) -> None:
         self._plan, self._progress, self._unsmoothed = plan, progress, unsmoothed
+        self._expected: list[int] = []
+        self._ahead: dict[tuple[int, bytes], Future[Columns]] = {}
+
+    def expect(self, indices: Iterable[int]) -> None:
+        """Say which runs will be asked for next, so that some can be read side by side."""
+        self._expected = list(indices)
 
     def progress(self, index: int) -> Progress:
         """The `Progress` for work on one run."""
@@ -42,13 +69,34 @@ class RunReader:
         return of_this_run
 
     def read(self, index: int) -> Columns:
-        """Read the run with this index."""
-        return self._plan.read(index, self.progress(index), self._unsmoothed)
+        """Read the run with this index. A fault in another run is raised at that one's turn."""
+        self._expected = [other for other in self._expected if other != index]
+        if early := self._ahead.pop(self._key(index), None):
+            return early.result()
+        read, has_failed = partial(self._plan.read, unsmoothed=self._unsmoothed), Event()
+
+        def stop_on_failure(*progress: object) -> None:
+            if has_failed.is_set():
+                raise CancelledError
+
+        others = self._expected[: _runs_ahead(self._plan, np.size(self._unsmoothed))]
+        with serial_blas(), ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+            try:
+                self._ahead = {self._key(k): pool.submit(read, k, stop_on_failure) for k in others}
+                return read(index, self.progress(index))
+            except BaseException:  # such as Ctrl-C, which must not wait for the other runs
+                has_failed.set()
+                self._ahead = {}
+                raise
 
     def sample(self, columns: Columns) -> np.ndarray:
         """Some of a run's series, (volumes, voxels). They are the same voxels in every run."""
         longest = max(len(design.kept) for design in self._plan.designs)
         return take_sample(columns.values, longest, self._plan.space.grid is not None)
+
+    def _key(self, index: int) -> tuple[int, bytes]:
+        """A run whose empty volumes have since been censored must be read again."""
+        return index, self._plan.designs[index].kept.tobytes()
 
 
 class OnceReader(RunReader):
@@ -63,6 +111,9 @@ class OnceReader(RunReader):
         super().__init__(plan, progress, unsmoothed)
         self._runs: dict[tuple[int, bytes], Callable[[], Columns]] = {}
         """For each run that has been read, in that order, a function that gives it."""
+
+    def expect(self, indices: Iterable[int]) -> None:
+        super().expect(index for index in indices if not self.has(index))
 
     def has(self, index: int) -> bool:
         """Whether a run can be given without opening its series."""
@@ -80,10 +131,6 @@ class OnceReader(RunReader):
         """A run's data (volumes, voxels), as `Fit.reread` gives them."""
         columns = self.read(index)
         return columns.values + columns.offset
-
-    def _key(self, index: int) -> tuple[int, bytes]:
-        """A run whose empty volumes have since been censored must be read again."""
-        return index, self._plan.designs[index].kept.tobytes()
 
     def _put_latest_on_disk(self) -> None:
         if not self._runs or spare_bytes(self._plan, np.size(self._unsmoothed)):

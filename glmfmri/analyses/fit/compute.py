@@ -1,4 +1,4 @@
-"""A first-level fit's checked plan, and the fit itself, one run at a time."""
+"""A first-level fit's checked plan, and the fit itself, run by run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ from glmfmri.runs.learning import bytes_per_column, check_learnable, learn_subje
 from glmfmri.runs.model import Model
 from glmfmri.runs.motion import check_runs
 from glmfmri.runs.plan import Plan, censors_empty_volumes, make_plan
-from glmfmri.runs.reading import OnceReader, RunReader, spare_bytes
+from glmfmri.runs.reading import OnceReader, RunReader, bytes_ahead, spare_bytes
 from glmfmri.runs.run import as_runs, by_run, open_runs
 from glmfmri.thresholds.batch import check_conjunctions
 from glmfmri.thresholds.member import check_joinable
@@ -135,7 +135,8 @@ def _memory(runs: Plan, unsmoothed: int = 0, is_permuted: bool = False) -> float
     if is_permuted:  # a run is read again in float64, beside the directions
         series = 12 * max(volumes) + 4 * min(sum(volumes), MOST_DOF)
     kept = _BYTES_PER_COLUMN * len(volumes) + bytes_per_column(runs.designs)
-    others = 4 * max(volumes) * unsmoothed + spare_bytes(runs, unsmoothed)
+    held = max(spare_bytes(runs, unsmoothed), bytes_ahead(runs, unsmoothed))
+    others = 4 * max(volumes) * unsmoothed + held
     return runs.space.n_columns * (series + kept) + others
 
 
@@ -148,6 +149,7 @@ def fit_plan(
     reader = reader or (OnceReader if is_learnt else RunReader)(plan, progress)
     learner = learn_subject(plan, reader) if is_learnt else None
     fits, scans = [], []
+    reader.expect(range(len(plan.runs)))
     for index, opened in enumerate(plan.runs):
         run, columns = fit_one(plan, index, reader, learner)
         if keep is not None:

@@ -118,6 +118,7 @@ class FitWriter:
         self._has_nuisance = not all(weights.task_only for weights in tested)
         """Whether some contrast is of confounds or drift, whose estimates must then be saved."""
         if fit is not None:
+            self._reader.expect(range(len(fit.runs)))
             for index, run in enumerate(fit.runs):
                 self._keep(index, run, self._reader.read(index))
         elif self._parts.get("fit", _digest(self._key, self._has_nuisance)).is_new:

@@ -32,6 +32,7 @@ from glmfmri.patterns.options import TrialOptions, check_trial_model
 from glmfmri.patterns.patterns import ENTITY_COLUMNS, Patterns
 from glmfmri.runs.model import Model
 from glmfmri.runs.plan import Plan, censors_empty_volumes, describe_plan, make_plan
+from glmfmri.runs.reading import bytes_ahead
 from glmfmri.runs.record import RunRecord
 from glmfmri.runs.run import OpenRun, by_run, open_runs
 
@@ -119,8 +120,8 @@ def _peak_memory(plan: Plan, options: TrialOptions, run_of_row: pd.Series) -> fl
     estimates = _PER_RUN_AND_SAMPLED_VOXEL * sampled * len(trials)
     estimates += voxels * (4 * trials.sum() + _PER_RUN_AND_VOXEL * len(trials))
     of_threads = thread_count() * (_PER_THREAD + 8 * min(voxels, 2048) * trials.sum())
-    one_run = 5 * voxels * volumes.max()
-    return float(_WORKSPACE + of_threads + one_run + max(samples, estimates + models))
+    runs = 5 * voxels * volumes.max() + bytes_ahead(plan)
+    return float(_WORKSPACE + of_threads + runs + max(samples, estimates + models))
 
 
 def _condition_table(chosen: Mapping[int, RunTrials]) -> pd.DataFrame:

@@ -132,6 +132,7 @@ class TrialFitter:
 
     def _pass(self) -> list[int]:
         """The run indices, starting with the run that is still in memory."""
+        self._reader.expect(index for index in self.trials if index not in self._held)
         return sorted(self.trials, key=lambda index: index not in self._held)
 
     def _read(self, index: int) -> Columns:
