@@ -99,7 +99,8 @@ class Overlay:
             gain = 1.6 if self.survives is None else 0.9
         start = -top if finite.min() < 0 else 0.0
         end = top if finite.max() > 0 or not start else 0.0
-        cmap = _COUNTS if self.is_count else _by_size(start, end, low, gain)
+        fading = None if self.is_thresholded else gain
+        cmap = _COUNTS if self.is_count else _by_size(start, end, low, fading)
         return Scale(label, start, end, cmap, low, gain)
 
 
@@ -144,17 +145,17 @@ class Scale:
         axes.spines[:].set_linewidth(0.5)
 
 
-def _by_size(start: float, end: float, low: float, gain: float) -> Colormap:
+def _by_size(start: float, end: float, low: float, gain: float | None) -> Colormap:
     """A ramp for each sign, over the sizes from `low` to the largest between `start` and `end`.
 
-    With no `low`, small values fade out: the opacity is (gain × size / largest)².
+    With a `gain`, small values fade out: the opacity is (gain × size / largest)².
     """
     values = np.linspace(start, end, 16 * _STEPS)
     share = np.clip((np.abs(values) - low) / (max(-start, end) - low), 0, 1)
     steps = np.rint(share * (_STEPS - 1)).astype(int)
     is_negative = (values < 0) | (end == 0)
     rgba = np.where(is_negative[:, None], NEGATIVE[steps], POSITIVE[steps])
-    rgba[:, 3] = 1 if low else np.minimum(gain * share, 1) ** 2
+    rgba[:, 3] = 1 if gain is None else np.minimum(gain * share, 1) ** 2
     return ListedColormap(rgba)
 
 

@@ -68,9 +68,11 @@ class ParticipantLevel(Level):
     def ledgers(self, generation: Generation) -> list[Ledger]:
         """A ledger for each unit."""
         warnings = tuple(notice for notice in self.layout.notices if notice.level == "warning")
-        shared = self.model, self.layout.raw.root, self.out.absolute(), generation, warnings
-        asked = self.report, self.allow_drop, self.donors
-        return [Ledger(unit, *shared, *asked) for unit in self.work.units]
+        ledger = partial(
+            Ledger, has_report=self.report, allow_drop=self.allow_drop, donors=self.donors
+        )
+        dataset, out, units = self.layout.raw.root, self.out.absolute(), self.work.units
+        return [ledger(unit, self.model, dataset, out, generation, warnings) for unit in units]
 
     def checks(self, jobs: Sequence[Job]) -> Iterator[Callable[[], None]]:
         """The checks that stop the whole study, given what those of its units found."""

@@ -144,3 +144,8 @@ def test_ordinary_subjects_are_seldom_flagged(rng):
         return any(remarks(pd.DataFrame(table | {"scale": rng.lognormal(0, 0.2, 20)})))
 
     assert np.mean([flagged() for _ in range(100)]) <= 0.1
+
+
+def test_what_survives_is_opaque_even_at_zero():
+    latency, responds = np.array([0, 0.1, -2, 1]), np.array([True, True, True, False])
+    assert Overlay(latency, "Latency (s)", responds).colours()[:-1, 3].tolist() == [1, 1, 1, 0]
