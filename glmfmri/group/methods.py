@@ -59,8 +59,6 @@ def design_methods(
             yield "Covariates that changed within subjects were centred and fitted in each."
         elif notice.code == "variance_floor":
             yield FLOORED.text
-        elif notice.code == "variance_borrowed":
-            yield notice.text
         elif notice.code == "not_converged":
             yield "Nothing was tested where the model did not converge."
     if options.within:

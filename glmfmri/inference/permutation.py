@@ -160,8 +160,8 @@ def permutation_test(
     """
     source: NullSource
     with serial_blas():
-        if isinstance(permutable, UnitScores) and permutable.misfit:
-            permutable = _of_units(replace(permutable.misfit, scores=permutable))
+        if isinstance(permutable, UnitScores) and permutable.misfits:
+            permutable = _of_units(replace(permutable.misfits[0], scores=permutable))
         if isinstance(permutable, NullDirections):
             source = RotatedResiduals(permutable, options.seed, tested)
             name, count, exact = "rotations of the residuals", options.permutations + 1, False

@@ -76,7 +76,7 @@ def test_scores_that_do_not_vary_are_found_unless_they_are_padding(
         between = np.nanvar(scores, axis=0, ddof=1)
         floor = np.quantile(between[between > 1e-9], 0.1)
         np.testing.assert_allclose(contrast.stat[[0, 5]], 0.667 / np.sqrt(floor / [11, 12]), 1e-5)
-        assert any("do not vary in 5 of" in notice for notice in contrast.notices)
+        assert any("did not vary" in notice for notice in contrast.notices)
         assert np.isnan(gf.fit_group(scores, zeros="data").contrast("mean").z[0])
 
 

@@ -11,13 +11,7 @@ from glmfmri.errors import ContrastError, listing, warn_of
 from glmfmri.glm.contrast import Contrast, ImageSpace
 from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.glm.group.contrasts import read_group_contrast
-from glmfmri.glm.group.floor import (
-    FEWEST_PLACES,
-    FLOORED,
-    at_floor,
-    borrowed_notices,
-    variance_floor,
-)
+from glmfmri.glm.group.floor import FEWEST_PLACES, FLOORED, at_floor, variance_floor
 from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, fixed_factors, make_hypothesis
 from glmfmri.glm.group.misfit import Misfit, find_misfit
 from glmfmri.glm.group.mixed import weighted_test
@@ -26,7 +20,7 @@ from glmfmri.glm.group.reml import RemlFit, fit_reml
 from glmfmri.glm.group.scores import UnitScores
 from glmfmri.glm.group.solver import Coverage, Tested, in_blocks
 from glmfmri.glm.group.unequal import UnequalNoise, WeightedDesign, learn_noise, learning_places
-from glmfmri.glm.group.units import Apart, apart_from_shared_effects, independent_units
+from glmfmri.glm.group.units import FEWEST_UNITS, apart_from_shared_effects, independent_units
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, map_threads, no_progress, serial_blas
 
@@ -167,8 +161,11 @@ class GroupMaps:
                 for_weights = np.asarray(outcome.allowance)[0]
                 for misfit in misfits:
                     outcome = misfit.widened(outcome, columns, for_weights)
+            elif floor is None:
+                outcome = self._test_summaries(hypothesis, columns, noise)
             else:
-                outcome = self._test_summaries(hypothesis, columns, noise, present, floor)
+                outcome = self._test_summaries(hypothesis, columns, None, assumed=1)
+                outcome = at_floor(outcome, written, floor[columns])
             effect[:, columns] = written @ outcome.effect.T
             variance[:, columns] = np.einsum("vna,na->nv", written @ outcome.covariance, written)
             f[columns], dof[columns], epsilon[columns] = outcome.f, outcome.dof, outcome.epsilon
@@ -177,7 +174,7 @@ class GroupMaps:
         if self.design.random:
             fit = self.reml(progress)
             covered &= ~fit.failed
-            misfits += self._misfits(hypothesis)
+            misfits += self.unit_scores(hypothesis, fewest=1).misfits
             structure = misfits[-1].scores.structures[0] if misfits else fit.structure
             parts = structure.blocks(self.effects, covered & np.isfinite(fit.residual))
         else:
@@ -216,8 +213,7 @@ class GroupMaps:
                 *_untested(weights.text, np.isnan(f[covered]).sum()),
                 *weak,
                 *([_misfit_notice(weights.text)] if misfits else []),
-                *([FLOORED] if has_floor else []),
-                *borrowed_notices(weights.text, np.isfinite(f[~varies]).sum()),
+                *([FLOORED] if has_floor or np.isfinite(f[~varies]).any() else []),
             ),
             epsilon=epsilon if hypothesis.is_univariate else None,
             allowance=allowance if self.design.random or has_floor else None,
@@ -228,25 +224,22 @@ class GroupMaps:
             retest=None if noise is None else partial(self._test_inside, hypothesis),
         )
 
-    def unit_scores(self, hypothesis: Hypothesis) -> UnitScores:
-        """A mixed model's contrast as a sum over independent units, for permutation tests."""
-        scores = self._scores(hypothesis, independent_units(self.design))
-        return replace(scores, misfit=next(iter(self._misfits(hypothesis)), None))
+    def unit_scores(self, hypothesis: Hypothesis, fewest: int = FEWEST_UNITS) -> UnitScores:
+        """A mixed model's contrast as a sum over independent units, with any misfits of those.
 
-    def _scores(self, hypothesis: Hypothesis, units: np.ndarray) -> UnitScores:
-        return UnitScores(self.reml(), hypothesis, units, self.covered(hypothesis, self._with_data))
-
-    def _misfits(self, hypothesis: Hypothesis) -> list[Misfit]:
-        """Any of whole units, then any of their subjects. A test and its flips share them."""
-        found = vars(self).setdefault("_found_misfits", {})
-        if (key := (hypothesis.rows.tobytes(), hypothesis.compared.tobytes())) not in found:
-            scores = self._scores(hypothesis, independent_units(self.design, fewest=1))
-            of_subjects = find_misfit(self._apart.scores(scores)) if self._apart else None
+        The misfits are sought once, for both the test and its permutations.
+        """
+        covered = self.covered(hypothesis, self._with_data)
+        units = independent_units(self.design, fewest)
+        scores = UnitScores(self.reml(), hypothesis, units, covered)
+        found = vars(self).setdefault("_misfits", {})
+        if (key := (hypothesis.rows.tobytes(), covered.tobytes())) not in found:
+            of_subjects = find_misfit(self._apart(scores)) if self._apart else None
             found[key] = [*filter(None, [find_misfit(scores, of_subjects), of_subjects])]
-        return found[key]
+        return replace(scores, misfits=found[key])
 
     @cached_property
-    def _apart(self) -> Apart | None:
+    def _apart(self) -> Callable[[UnitScores], UnitScores] | None:
         return apart_from_shared_effects(self.reml(), self.design.subject)
 
     def _test_inside(self, hypothesis: Hypothesis, inside: np.ndarray) -> GroupContrast:
@@ -273,29 +266,18 @@ class GroupMaps:
             return learn_noise(values, hypothesis.basis, hypothesis.rows)
 
     def _test_summaries(
-        self,
-        test: Hypothesis,
-        columns: np.ndarray,
-        noise: UnequalNoise | None,
-        present: np.ndarray,
-        floor: np.ndarray | None,
+        self, test: Hypothesis, columns: np.ndarray, noise: UnequalNoise | None, assumed: float = 0
     ) -> Tested:
-        """Test the summaries in some `columns`, given who is `present` (subjects, all voxels).
-
-        With a `floor` (all voxels,), they have no variance of their own and get that one.
-        """
-        present = present[:, columns].T
-        layout = Coverage(test.basis, present[:1] if present.all() else present)
+        """Test the summaries in some voxels. `assumed` is that of `WeightedDesign`."""
         summaries = test.summarise(self.effects.take(columns, axis=1)).transpose(2, 0, 1)
+        present = np.isfinite(summaries).all(axis=1)
+        layout = Coverage(test.basis, present[:1] if present.all() else present)
         values = np.where(present[:, None], summaries, 0)
         if self.variances is not None:
             within = np.where(present, test.summarise(self.variances[:, columns], 2)[0].T, 1)
             single = np.ascontiguousarray(values[:, 0])
             return weighted_test(single, within, layout, test.rows, test.groups)
-        classical = WeightedDesign(layout, test.rows, np.ones(len(test.subjects)))
-        if floor is not None:
-            tested = ordinary_test(values, classical, None, test.is_univariate, keeps_exact=True)
-            return at_floor(tested, test.as_written, floor[columns])
+        classical = WeightedDesign(layout, test.rows, np.ones(len(test.subjects)), assumed)
         design = classical if noise is None else noise.design(present)
         return ordinary_test(values, design, noise, test.is_univariate)
 

@@ -16,8 +16,9 @@ FEWEST_PLACES = 1000  # a correction over fewer does not read that far into the 
 _LEAST_SHARE = 0.1
 FLOORED = Notice(
     "variance_floor",
-    "Scores can agree by chance more often than normal values. So for p and z, no location's "
-    "variance between subjects was taken as lower than the map's tenth percentile.",
+    "Scores can agree by chance more often than normal values. So a location where they did not "
+    "vary between subjects was given the map's tenth percentile of that variance. In a map of "
+    f"{FEWEST_PLACES:,} locations or more, p and z took no location's variance as lower than that.",
 )
 
 
@@ -35,12 +36,3 @@ def at_floor(tested: Tested, written: np.ndarray, floor: np.ndarray) -> Tested:
     factor = floor * len(written) / np.einsum("vna,na->v", written @ tested.covariance, written)
     f, covariance = tested.f / factor, tested.covariance * factor[:, None, None]
     return replace(tested, covariance=covariance, f=f).only(f > 1)
-
-
-def borrowed_notices(text: str, count: int) -> list[Notice]:
-    """The notice that the contrast `text` was tested `at_floor` in so many places, if in any."""
-    message = (
-        f"The subjects' scores do not vary in {count:,} of the locations where {text!r} is tested. "
-        "Their variance is taken to be the tenth percentile of the others'."
-    )
-    return [Notice("variance_borrowed", message)] if count else []

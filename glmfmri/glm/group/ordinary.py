@@ -7,18 +7,14 @@ from glmfmri.glm.group.unequal import UnequalNoise, WeightedDesign
 
 
 def ordinary_test(
-    values: np.ndarray,
-    design: WeightedDesign,
-    noise: UnequalNoise | None,
-    univariate: bool,
-    keeps_exact: bool = False,
+    values: np.ndarray, design: WeightedDesign, noise: UnequalNoise | None, univariate: bool
 ) -> Tested:
     """Test the design's rows on every measure of `values` (voxels, measures, subjects) at once.
 
     The covariance is C = A ⊗ S, for the design's spread A and the residuals' pooled covariance S.
     With no `noise` that gives Student's t, the classical F, or for several measures Hotelling's T².
     The `univariate` F is instead ‖effect‖² / tr C, with Greenhouse and Geisser's ε. Missing values
-    must be 0. A voxel that is fitted exactly has no test, or if it `keeps_exact` one with S = I.
+    must be 0.
     """
     voxels, measures, _ = values.shape
     whitened = values / np.sqrt(design.variances)
@@ -26,8 +22,7 @@ def ordinary_test(
     dof = np.round(design.freedom.sum(axis=1))
     scatter = np.einsum("vki,vli->vkl", residuals, residuals) / np.maximum(dof, 0.5)[:, None, None]
     rounding = ROUNDING * np.einsum("vki,vki->v", whitened, whitened) / values.shape[2]
-    if keeps_exact:
-        scatter[np.einsum("vkk->v", scatter) <= rounding] = np.eye(measures)
+    scatter[np.einsum("vkk->v", scatter) <= rounding] = design.assumed * np.eye(measures)
     usable = design.layout.estimates(design.rows) & (np.einsum("vkk->v", scatter) > rounding)
     effect = times(whitened, design.influence.mT).mT
     size, epsilon = effect[0].size, np.ones(voxels)

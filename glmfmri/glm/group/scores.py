@@ -1,5 +1,6 @@
 """A mixed model's contrast as a sum over independent units, whose signs can be flipped."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -50,8 +51,9 @@ class UnitScores:
     edge: float = 0.0
     crossed: np.ndarray | None = None
     """(maps, any), orthonormal: effects that the units share, which are taken out of the data."""
-    misfit: "Misfit | None" = None
-    """What the contrast's test found. Its regressions are then flipped in place of the scores."""
+    misfits: Sequence["Misfit"] = ()
+    """Any of the units, whose regressions are flipped in place of the scores. Where units are too
+    few to flip, one of their subjects may follow."""
 
     @property
     def data(self) -> np.ndarray:

@@ -33,6 +33,8 @@ class WeightedDesign:
     """(q, rank), orthonormal: what is tested."""
     variances: np.ndarray
     """(maps,) each map's relative variance."""
+    assumed: float = 0.0
+    """The pooled variance of a place that is fitted exactly. With 0, such a place has no test."""
 
     @cached_property
     def basis(self) -> np.ndarray:

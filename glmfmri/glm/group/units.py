@@ -1,9 +1,8 @@
 """The largest independent units of a mixed model, whose signs a permutation test can flip."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -47,30 +46,14 @@ def ties_subjects(subject: np.ndarray, levels: np.ndarray) -> bool:
     return bool(_connected([subject, levels]).max() + 1 < FEWEST_UNITS)
 
 
-class Apart(NamedTuple):
-    """A mixed model without the random terms that tie its subjects together."""
+def apart_from_shared_effects(
+    fit: RemlFit, subject: np.ndarray
+) -> Callable[[UnitScores], UnitScores] | None:
+    """What gives any contrast by subjects or families, if sites or items tie them into few units.
 
-    fit: RemlFit
-    units: np.ndarray
-    shared: np.ndarray
-    """(maps, any), orthonormal: what the effects of those terms add to the fixed ones."""
-
-    def scores(self, whole: UnitScores) -> UnitScores:
-        """The `whole` model's contrast by subjects or families.
-
-        The shared effects become fixed ones. Many would be slow, and each then takes little from a
-        subject's residuals, so all beyond the first few are just taken out of the data.
-        """
-        (fixed, crossed), test = np.hsplit(self.shared, [FEWEST_UNITS]), whole.hypothesis
-        rows = np.pad(test.rows, ((0, 0), (0, len(fixed.T))))
-        hypothesis = replace(test, basis=np.hstack([test.basis, fixed]), rows=rows)
-        return UnitScores(self.fit, hypothesis, self.units, whole.covered, crossed=crossed)
-
-
-def apart_from_shared_effects(fit: RemlFit, subject: np.ndarray) -> Apart | None:
-    """The model without its terms for sites or items, if those tie the subjects into few units.
-
-    The other variances stay as they were fitted. `subject` (maps,) has codes from 0.
+    The effects of those terms become fixed ones. Many would be slow, and each then takes little
+    from a subject's residuals, so all beyond the first few are just taken out of the data. The
+    other variances stay as they were fitted. `subject` (maps,) has codes from 0.
     """
     terms, basis = fit.structure.terms, fit.structure.basis
     is_tying = [ties_subjects(subject, term.levels) for term in terms]
@@ -79,6 +62,7 @@ def apart_from_shared_effects(fit: RemlFit, subject: np.ndarray) -> Apart | None
     shared = np.hstack([by_level(t.columns, t.levels).toarray() for t in compress(terms, is_tying)])
     both = truncated_svd(np.hstack([basis, shared / np.abs(shared).max()]), RANK_TOLERANCE).u
     beside = both @ np.linalg.svd(basis.T @ both)[2][len(basis.T) :].T
+    fixed, crossed = np.hsplit(beside, [FEWEST_UNITS])
     kept = [term for term, ties in zip(terms, is_tying, strict=True) if not ties]
     counts = [len(term.names) * (len(term.names) + 1) // 2 for term in terms]
     roots = fit.roots[:, ~np.repeat(is_tying, counts)]
@@ -86,7 +70,14 @@ def apart_from_shared_effects(fit: RemlFit, subject: np.ndarray) -> Apart | None
         kept = [RandomTerm("", subject, np.ones((len(subject), 1)), (INTERCEPT,))]
         roots = np.zeros((len(roots), 1))
     units = _connected([subject, *(term.levels for term in kept)])
-    return Apart(replace(fit, structure=Structure(kept, basis), roots=roots), units, beside)
+    fit = replace(fit, structure=Structure(kept, basis), roots=roots)
+
+    def apart(whole: UnitScores) -> UnitScores:
+        rows = np.pad(whole.hypothesis.rows, ((0, 0), (0, len(fixed.T))))
+        hypothesis = replace(whole.hypothesis, basis=np.hstack([basis, fixed]), rows=rows)
+        return UnitScores(fit, hypothesis, units, whole.covered, crossed=crossed)
+
+    return apart
 
 
 def _connected(groupings: Sequence[np.ndarray]) -> np.ndarray:
