@@ -7,7 +7,6 @@ one. Then copies of it are given 250 trials each. 20 make 5,000 trials, and need
 """
 
 import argparse
-import shutil
 import tempfile
 import warnings
 from pathlib import Path
@@ -15,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from harness import OUT, as_released, conditions, measure, python, table
-from reference_run import RunFiles, build
+from reference_run import Recipe, RunFiles, build
 
 import glmfmri as gf
 from glmfmri.analyses.trials.compute import open_trial_runs, plan_trials
@@ -61,7 +60,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             events = Path(folder, "events.tsv")
             pd.DataFrame(dense).assign(trial_type="item").to_csv(events, sep="\t", index=False)
-            bolds = [shutil.copy(files.bold, Path(folder, f"{k}.nii.gz")) for k in range(count)]
+            bolds = [build(Recipe(seed=seed)).bold for seed in range(count)]
             rows.append(one_row(files, bolds, events, None, options.repeats))
     print(table(["Trials", "Runs", "The release", "Time", "Peak", "Estimate", "Ratio"], rows))
     print(f"\nThe estimate includes an idle process. {conditions(options.repeats)}")

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -49,9 +50,9 @@ def jobs(folder: Path) -> dict[str, list[object] | Callable[[], list[object]]]:
 
     def runs_of(recipe: Recipe, runs: int) -> list[object]:
         files = build(recipe)
-        copies = [shutil.copy(files.bold, folder / f"run{k}.nii.gz") for k in range(runs - 1)]
+        bolds = [build(replace(recipe, seed=seed)).bold for seed in range(runs)]
         tables = ["--events", files.events, "--confounds", *[files.confounds] * runs]
-        return [files.bold, *copies, *tables, "--mask", files.mask]
+        return [*bolds, *tables, "--mask", files.mask]
 
     def fit(recipe: Recipe, runs: int, *flags: object) -> list[object]:
         return ["fit", *runs_of(recipe, runs), *CONTRAST_FLAGS, *flags]

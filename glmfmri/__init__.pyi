@@ -2560,7 +2560,8 @@ def load(folder: Folder, analysis: str | None = None, **entities: str | int | No
     result's glmfmri-*.json, and by BIDS `entities` such as `subject`, `session`, `task` or `hemi`.
     The table of quality beside a study's group results comes only if `analysis` asks for it.
     A fit, a group model and connectivity come back as their saved contrasts: call `.contrast`.
-    Maps come back with the float32 precision of their files.
+    Maps come back with the float32 precision of their files. If an input has changed since, a
+    warning says so.
 
     For example, `load("out", "encode", subject="01").plot()` draws a subject's encoding model.
 

@@ -5,7 +5,9 @@ Files count by their content, so that moving a project changes nothing. Both lev
 reports, the group tests of saved folders and the export all ask here.
 """
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,9 +23,10 @@ from glmfmri.engine.recorded import (
 )
 from glmfmri.errors import InputError, listing
 from glmfmri.io.stamps import digest, stamp
+from glmfmri.notices import Notice
 from glmfmri.options import Options
 from glmfmri.results.aside import replaced_sources
-from glmfmri.results.saved import Saved, read_manifest
+from glmfmri.results.saved import Saved, find_manifest, read_manifest
 
 _MOST_REASONS = 20
 
@@ -79,9 +82,15 @@ class Judge:
                 return f"{_label(name)} was not used"
             if reason := self._change(name, recorded[name], (declared or {}).get(name)):
                 return reason
-        if replaced_sources(saved):
+        if replaced_sources(saved, saved.sources):
             return "the results that they were made from have changed"
         return next(self._outdated_sources(saved), None) if declared is None else None
+
+    def warnings(self, saved: Saved) -> list[Notice]:
+        """What to tell someone who looks at a job's results: nothing, unless they are outdated."""
+        reason = self.why_outdated(saved)
+        text = f"These results are out of date: {reason}. Run the analysis again."
+        return [Notice("outdated", text, "warning")] if reason else []
 
     def lost_files(self, saved: Saved, declared: Facts) -> dict[str, list[Path]]:
         """By fact, the files that a job read, that have gone, and that it would now do without.
@@ -129,10 +138,10 @@ class Judge:
             return True
         if file.stamp == UNKNOWN:
             return path.name == file.path.name and file.size in (None, path.stat().st_size)
-        return file.digest is not None and digest(path) == file.digest
+        return file.digest is not None and path.is_file() and digest(path) == file.digest
 
     def _outdated_sources(self, saved: Saved) -> Iterator[str]:
-        for relative in saved.study.sources:
+        for relative in saved.sources:
             manifest = (saved.folder / relative).parent.resolve() / Path(relative).name
             if manifest not in self._of_sources and manifest.is_file():
                 source = read_manifest(manifest)
@@ -152,6 +161,24 @@ def record_files(inputs: Any, options: Iterable[Options], folder: Path | None = 
     return Judge().record({name: Fact(None, some) for name, some in paths.items() if some}, folder)
 
 
+def describe_sources(files: Iterable[tuple[Saved, str]], folder: Path) -> dict[str, dict[str, str]]:
+    """The `sources` of a job in `folder` that reads these files of other jobs."""
+    sources: dict[str, dict[str, str]] = {}
+    for saved, name in files:
+        manifest = Path(os.path.relpath(saved.manifest, folder)).as_posix()
+        sources.setdefault(manifest, {})[name] = saved.checksums[name]
+    return sources
+
+
+def jobs_behind(paths: Iterable[Path | None]) -> dict[Path, Saved]:
+    """For each of the files that a finished job wrote, that job."""
+    jobs: dict[Path, Saved] = {}
+    for path in filter(None, paths):
+        with suppress(InputError):  # another program made it
+            jobs[path] = find_manifest(path)
+    return jobs
+
+
 def require_current(jobs: Mapping[str, Any]) -> None:
     """Refuse to pool saved jobs whose inputs have changed. `jobs` are by their subjects' names.
 
@@ -161,6 +188,22 @@ def require_current(jobs: Mapping[str, Any]) -> None:
     saved = {name: job for name, job in jobs.items() if isinstance(job, Saved)}
     reasons = ((name, judge.why_outdated(job)) for name, job in saved.items())
     refuse_outdated(reasons, "Analyse them again")
+
+
+def outdated_files(paths: Iterable[Path | None]) -> list[Notice]:
+    """A warning if the jobs that wrote these maps are outdated. Other programs' maps have none.
+
+    Maps that are named one by one are not refused, since a script may have put each subject's
+    inputs under the same names in turn.
+    """
+    judge, jobs = Judge(), {job.manifest: job for job in jobs_behind(paths).values()}
+    reasons = {manifest: judge.why_outdated(job) for manifest, job in jobs.items()}
+    by_reason = grouped((reason, manifest) for manifest, reason in reasons.items() if reason)
+    text = "The maps of {} are out of date: {}. Run their analysis again."
+    return [
+        Notice("outdated_maps", text.format(listing(manifests, 5), reason), "warning")
+        for reason, manifests in [*by_reason.items()][:_MOST_REASONS]
+    ]
 
 
 def refuse_outdated(reasons: Iterable[tuple[str, str | None]], remedy: str) -> None:

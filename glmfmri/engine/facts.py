@@ -6,7 +6,6 @@ plain value and some files. `glmfmri.engine.current` compares the files by their
 
 import hashlib
 import json
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
 from pathlib import Path
@@ -22,6 +21,7 @@ from glmfmri.io.regions import Regions
 from glmfmri.io.stamps import with_companions
 from glmfmri.options import Options
 from glmfmri.paths import split_choice
+from glmfmri.results.provenance import named_files
 from glmfmri.runs.event_tables import matched_files, run_named_by, tables_of_run
 
 USED = "used"
@@ -102,8 +102,8 @@ def files_among(value: Any) -> Iterator[Path]:
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from files_among(item)
-    elif isinstance(value, str | os.PathLike) and os.path.isfile(split_choice(value)[0]):  # noqa: PTH113
-        yield from with_companions(Path(value))
+    else:
+        yield from (file for path in named_files(value) for file in with_companions(path))
 
 
 def checksum(value: Any) -> str:

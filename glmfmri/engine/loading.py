@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from glmfmri.engine.current import Judge
 from glmfmri.engine.layout import VARIANTS
 from glmfmri.engine.registry import REGISTRY, get_step
 from glmfmri.engine.result import Result
-from glmfmri.errors import InputError, OptionError, listing, suggestion
+from glmfmri.errors import InputError, OptionError, listing, suggestion, warn_of
 from glmfmri.io.images import load_file
 from glmfmri.io.space import Space
 from glmfmri.io.tables import read_own_table
@@ -115,7 +116,8 @@ def load(folder: Folder, analysis: str | None = None, **entities: str | int | No
     result's glmfmri-*.json, and by BIDS `entities` such as `subject`, `session`, `task` or `hemi`.
     The table of quality beside a study's group results comes only if `analysis` asks for it.
     A fit, a group model and connectivity come back as their saved contrasts: call `.contrast`.
-    Maps come back with the float32 precision of their files.
+    Maps come back with the float32 precision of their files. If an input has changed since, a
+    warning says so.
 
     For example, `load("out", "encode", subject="01").plot()` draws a subject's encoding model.
 
@@ -126,6 +128,7 @@ def load(folder: Folder, analysis: str | None = None, **entities: str | int | No
     't'
     """
     saved = find_job(folder, analysis, **entities)
+    warn_of(Judge().warnings(saved))
     return get_step(saved.step).load(SavedResult(saved))
 
 

@@ -45,9 +45,7 @@ def make_page(jobs: Sequence[Saved], name: str, home: Path) -> tuple[Page, list[
             try:
                 chapter = step.chapter(job, OnPage(title, home, scene))
                 chapter.findings = list(step.hypotheses(job))
-                if reason := judge.why_outdated(job):
-                    text = f"These results are out of date: {reason}. Run the analysis again."
-                    chapter.warnings.insert(0, Notice("outdated", text, "warning"))
+                chapter.warnings[:0] = judge.warnings(job)
                 chapters[job] = _warnings_first(chapter)
             except Exception as error:  # whatever the fault, the other chapters are of use
                 text = f"The report lacks {title!r}. {explain(error)}"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from glmfmri.engine.facts import Facts, declare, declare_run
 from glmfmri.engine.registry import get_step
 from glmfmri.io.entities import spell
-from glmfmri.io.stamps import digest, stamp
+from glmfmri.io.stamps import digest, is_of_time, stamp
 from glmfmri.results.saved import Saved
 
 UNKNOWN = "unknown"
@@ -71,9 +71,8 @@ def recorded_facts(saved: Saved) -> dict[str, Recorded]:
 
 def _digest_beside(path: Path, its_stamp: str | None) -> str | None:
     """Masks, atlases and meshes are worth reading whole once. Long series are not."""
-    size, _, time = (its_stamp or "").partition(":")
-    is_worth_reading = time and path.suffix != ".gz" and int(size) <= _LARGEST_WITH_DIGEST
-    return digest(path) if is_worth_reading else None
+    is_small = is_of_time(its_stamp) and path.stat().st_size <= _LARGEST_WITH_DIGEST
+    return digest(path) if is_small and path.is_file() else None
 
 
 def _from_other_fields(saved: Saved) -> dict[str, Recorded]:
@@ -101,7 +100,7 @@ def _from_other_fields(saved: Saved) -> dict[str, Recorded]:
 
     def as_read(name: str, path: Path) -> File:
         if path in stamps:
-            return File(path, stamps[path], stamps[path])
+            return File(saved.follow(path, stamps[path]), stamps[path], stamps[path])
         if name.partition(".")[0] in foreign:
             return File(path, UNKNOWN)
         if _is_newer(path, saved):

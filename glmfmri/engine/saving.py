@@ -49,7 +49,7 @@ def save(
                 result._write(staged)
             else:
                 record = step.write(plan, computed, staged, progress)
-            staged.provenance = record.model_copy(update={"study": None})
+            staged.provenance = record.in_folder(out)
     known = getattr(result, "notices", ())
     notices += [notice for notice in record.notices if notice not in known]
     warn_of([*notices, *of_folder(out).update(draw=report)])

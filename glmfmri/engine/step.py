@@ -227,7 +227,7 @@ class Step(Interface, ABC, Generic[PlanType, ResultType, RecordType]):
         result = self.work_in(plan, folder, progress)
         with folder.transaction() as out:
             record = self.write(plan, result, out, progress)
-            out.provenance = record.model_copy(update={"study": None, **more})
+            out.provenance = record.in_folder(folder.path, **more)
         return result, record
 
     def work_in(self, plan: PlanType, folder: OutputFolder, progress: Progress) -> ResultType:

@@ -15,6 +15,7 @@ from glmfmri.design import cells
 from glmfmri.design.group.design import GroupDesign, build_group_design
 from glmfmri.design.group.formula import Formula, parse_formula
 from glmfmri.design.group.misfit import check_blocks, check_random_terms, related_subjects
+from glmfmri.engine.current import outdated_files
 from glmfmri.errors import ContrastError, InputError, NotEstimableError, OptionError, listing
 from glmfmri.glm.expressions import ContrastSpec, Weights, split_named
 from glmfmri.glm.group.agreement import agreement, oddities
@@ -251,6 +252,8 @@ def plan_group(
     subjects = subjects[origins]
     rows, chosen = choose_subjects(rows, subjects, of_cells, model, notices)
     sources, within = [of_cells[index] for index in chosen], None
+    # A map with a side came as a result's offer, and has been judged with that result.
+    notices += outdated_files(source.path for source in sources if source.sided is None)
     if variances is not None:
         of_given = find_variances(given, variances, model.in_order)
         within = [of_given[origins[index]] for index in chosen]

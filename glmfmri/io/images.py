@@ -62,7 +62,7 @@ def check_volumes(image: Any, name: str) -> None:
     require_memory(
         math.prod(shape[:3]) * _WORKING_BYTES_PER_VOXEL,
         f"Reading one volume of {name}, whose header claims the shape {shape},",
-        "Check that the header is not damaged.",
+        "Check that the header is not damaged, and that any limit on memory is not too low.",
     )
     if is_streamable(data):
         StoredVoxels(data).check_length()

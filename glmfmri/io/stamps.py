@@ -5,6 +5,8 @@ import os
 import re
 from pathlib import Path
 
+from glmfmri.errors import InputError
+from glmfmri.io.volume_files import list_volumes
 from glmfmri.paths import split_choice
 
 _LARGEST_READ = 2_000_000
@@ -24,9 +26,13 @@ def stamp(path: Path) -> str | None:
 
     Up to 2 MB it is the file's checksum. A larger gzip file ends in a checksum of its content, so
     its two ends identify it. Any other large file counts by its size and the time of its last
-    change, so that a copy of it gets another stamp.
+    change, so that a copy of it gets another stamp. So does a folder of 3-D volumes, since reading
+    them all for a stamp would double the work.
     """
     try:
+        if path.is_dir():
+            volumes = [file.stat() for file in list_volumes(path)]
+            return f"{sum(v.st_size for v in volumes)}:{sum(v.st_mtime_ns for v in volumes)}"
         status = path.stat()
         if status.st_size <= _LARGEST_READ:
             return digest(path)
@@ -36,8 +42,13 @@ def stamp(path: Path) -> str | None:
             start = file.read(_END_BYTES)
             file.seek(-_END_BYTES, os.SEEK_END)
             return f"{status.st_size}:{hashlib.sha256(start + file.read()).hexdigest()}"
-    except OSError:
+    except (OSError, InputError):
         return None
+
+
+def is_of_time(its_stamp: str | None) -> bool:
+    """Whether a stamp holds a time of last change, which a copy of the file need not share."""
+    return bool(re.fullmatch(r"\d+:-?\d{1,40}", its_stamp or ""))
 
 
 def with_companions(path: Path) -> list[Path]:

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from nibabel.filebasedimages import FileBasedImage
 
+from glmfmri.engine.current import outdated_files
 from glmfmri.engine.loading import SavedResult
 from glmfmri.errors import InputError, OptionError, warn_of
 from glmfmri.glm import Contrast, Fit
@@ -126,7 +127,8 @@ class RegionMaps:
         self.sources = [] if self.trials else list_sources(offered_maps(maps, None, takes_all=True))
         if not (regions and (self.sources or self.trials)):
             raise InputError(f"Give at least one map, and {REGIONS_WANTED}")
-        self._notices: list[str] = []
+        files = (source.path for source in self.sources if source.sided is None)
+        self._notices: list[str] = [*outdated_files(files)]
         self._known: list[tuple[Space | Series, RegionColumns, np.ndarray]] = []
 
     def unmeasured(self) -> pd.DataFrame:

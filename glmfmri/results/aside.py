@@ -169,13 +169,16 @@ def size_of(results: Iterable[SetAside]) -> str:
     return f"{megabytes:,.1f} MB" if megabytes >= 0.1 else f"{megabytes * 1000:.0f} kB"
 
 
-def replaced_sources(saved: Saved) -> list[str]:
+def replaced_sources(
+    saved: Saved, sources: Mapping[str, dict[str, str]] | None = None
+) -> list[str]:
     """The jobs whose results this one read, and that have been replaced or set aside since.
 
     A job that is merely not there, as in a copy of part of a study, is not known to have changed.
+    By default only the `sources` that a study recorded count.
     """
     replaced = []
-    for relative, checksums in saved.study.sources.items():
+    for relative, checksums in (sources or saved.study.sources).items():
         manifest = saved.folder / relative
         job = manifest.stem.removeprefix("glmfmri-")
         if not os.path.lexists(manifest) and ResultFolder(manifest.parent, job).set_aside():

@@ -1,10 +1,11 @@
 """What a result was made from, as typed records that are saved in its manifest."""
 
 import os
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import nibabel
 import numpy as np
@@ -121,6 +122,10 @@ class Provenance(Record):
         """All that a summary should tell the user."""
         return list(self.notices)
 
+    def in_folder(self, folder: Path, **more: Any) -> Self:
+        """The record as it is saved there. By the folder, inputs are found in a moved project."""
+        return self.model_copy(update={"study": None, "folder": str(folder.resolve()), **more})
+
     @computed_field
     def notice_fields(self) -> list[dict[str, Any]]:
         """The code, text, level and scope of each of `notices`, which are saved as plain text."""
@@ -153,6 +158,16 @@ def describe_input(source: Any) -> Input:
     status = path.stat()
     stamps = {file.name: stamp(file) for file in with_companions(path)}
     return InputFile(path=path, bytes=status.st_size, modified=_modified(status), stamps=stamps)
+
+
+def named_files(value: Any) -> Iterator[Path]:
+    """The files that any nest of paths, texts and other packages' `Source`s names."""
+    value = vars(value) if isinstance(value, Source) else value
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from named_files(item)
+    elif isinstance(value, str | os.PathLike) and os.path.isfile(split_choice(value)[0]):  # noqa: PTH113
+        yield Path(value)
 
 
 def _modified(status: os.stat_result) -> str:

@@ -19,7 +19,7 @@ from glmfmri.errors import InputError
 from glmfmri.io.entities import parse_entities
 from glmfmri.io.series import open_stack
 from glmfmri.io.space import Space
-from glmfmri.io.stamps import digest
+from glmfmri.io.stamps import digest, is_of_time
 from glmfmri.io.stored import reading, refuse_empty_link
 from glmfmri.io.tables import read_own_table
 from glmfmri.results.provenance import Record, StudyRecord
@@ -178,8 +178,27 @@ class Saved:
 
     def locate(self, file: Mapping[str, Any]) -> Path:
         """Where a recorded input should be now, which is elsewhere if the project has moved."""
+        if Path(file["relative"]).is_absolute():  # the folder was not known when it was read
+            return self.follow(Path(file["path"]), file["stamp"])
         nearby = Path(os.path.normpath(self._place / file["relative"]))
         return nearby if nearby.parent.is_dir() else Path(file["path"])
+
+    def follow(self, path: Path, its_stamp: str | None) -> Path:
+        """The file that lies beside the job's folder as `path` did when it was written, if any.
+
+        A file that counts by its time is not followed, as a faithful copy would seem to differ.
+        """
+        was = Path(self.provenance.get("folder", self._place))
+        if was == self._place or was.anchor != path.anchor or is_of_time(its_stamp):
+            return path
+        relative = os.path.relpath(path.parent.resolve() / path.name, was)
+        nearby = Path(os.path.normpath(self._place / relative))
+        return nearby if nearby.exists() else path
+
+    @property
+    def sources(self) -> dict[str, dict[str, str]]:
+        """The checksums of the results that it read, by the relative paths of their manifests."""
+        return self.study.sources or self.provenance.get("sources", {})
 
     @cached_property
     def _place(self) -> Path:

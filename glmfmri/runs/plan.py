@@ -1,5 +1,6 @@
 """Runs that have been opened and checked together, and are ready to be read."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
@@ -21,21 +22,23 @@ from glmfmri.io.meshes import distortion_notices, mesh_paths
 from glmfmri.io.regions import Regions, mask_columns
 from glmfmri.io.regions.sources import is_sphere
 from glmfmri.io.series import Series
+from glmfmri.io.sidecars import sidecar_path
 from glmfmri.io.space import Space
 from glmfmri.io.stamps import stamp, with_companions
 from glmfmri.io.standard_meshes import cortex_to_smooth
 from glmfmri.io.stream import Columns, check_readable, read_columns
 from glmfmri.io.surface import Surface
-from glmfmri.io.volume_files import list_volumes
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, no_progress
-from glmfmri.results.provenance import describe_input, describe_software
+from glmfmri.results.provenance import InputFile, describe_input, describe_software, named_files
 from glmfmri.runs.model import Model
 from glmfmri.runs.motion import head_motion
 from glmfmri.runs.run import OpenRun, by_run
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+_COLUMNS_COMPARED = 64
 
 
 @dataclass
@@ -56,6 +59,8 @@ class Plan:
     empty_notices: tuple[Notice, ...] = ()
     """Of the empty volumes that were censored once the runs had been read."""
     _first_seen: dict[Path, list[str | None]] = field(default_factory=dict, repr=False)
+    _run_with: dict[bytes, int] = field(default_factory=dict, repr=False)
+    """By a sample of its data, the index of each run that has been read."""
 
     @property
     def designs(self) -> list[Design]:
@@ -76,7 +81,21 @@ class Plan:
                 f"{series.name} has empty volumes: {name_volumes(columns.empty & kept)}, "
                 "counted from 0. Censor them."
             )
+        self._refuse_copy(index, columns)
         return columns
+
+    def _refuse_copy(self, index: int, columns: Columns) -> None:
+        """A run's copy under another name or in another format shows only in its values."""
+        sample = columns.values[:, :: 1 + self.space.n_columns // _COLUMNS_COMPARED]
+        key = hashlib.sha256(sample.tobytes() + columns.offset.tobytes()).digest()
+        other = self._run_with.setdefault(key, index)
+        if other != index and np.nan_to_num(sample).any():
+            first, second = sorted([index, other])
+            raise InputError(
+                f"Runs {first + 1} ({self.runs[first].series.name}) and {second + 1} "
+                f"({self.runs[second].series.name}) hold the same data, which would count as "
+                "independent evidence and inflate every statistic. Give each run once."
+            )
 
     def read_unsmoothed(self, index: int, progress: Progress, columns: np.ndarray) -> Columns:
         """A fitted run's data in some rising `columns` alone, which are also its `unsmoothed`."""
@@ -114,8 +133,6 @@ class Plan:
 
 def stamps_of_series(series: Path) -> list[Any]:
     """What identifies the content of a run's file, or of its folder of volumes."""
-    if series.is_dir():  # reading each of its volumes for a stamp would double the work
-        return [file.stat().st_mtime_ns for file in list_volumes(series)]
     return [*map(stamp, with_companions(series))]
 
 
@@ -210,8 +227,13 @@ def _describe_run(run: OpenRun) -> dict[str, Any]:
     given, timing = run.source, run.timing
     record = {k: describe_input(getattr(given, k)) for k in ("bold", "events", "confounds")}
     strategy = given.strategy and given.strategy.model_dump(mode="json")
+    sidecars = given.sidecars or (run.series.path and sidecar_path(run.series.path))
+    others = named_files([given.events, given.confounds, given.censor, sidecars])
+    described = {file.path for file in record.values() if isinstance(file, InputFile)}
+    further = [describe_input(file) for file in others if file.absolute() not in described]
     times = {"tr": timing.tr, "tr_source": timing.source, "start_time": timing.start_time}
-    return {**record, "strategy": strategy, "volumes": run.series.n_volumes, **times}
+    about = {"further_files": further, "strategy": strategy, "volumes": run.series.n_volumes}
+    return record | about | times
 
 
 def describe_plan(plan: Plan) -> dict[str, Any]:

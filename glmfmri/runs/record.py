@@ -24,6 +24,8 @@ class RunRecord(Record):
     start_time: float
     strategy: dict[str, Any] | None = None
     """The options that chose the confounds and censored volumes, if any were given."""
+    further_files: tuple[Input, ...] = ()
+    """Sidecars, censor files, other packages' files, and confounds that came in several tables."""
 
 
 class RunsRecord(Provenance):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from glmfmri.engine.cohort import CohortJob
-from glmfmri.engine.current import Judge
+from glmfmri.engine.current import Judge, describe_sources
 from glmfmri.engine.facts import Fact, checksum, fact_of
 from glmfmri.engine.layout import MAIN, VARIANTS, result_folders
 from glmfmri.engine.registry import get_step
@@ -19,7 +19,7 @@ from glmfmri.results.aside import Generation, ResultFolder, aside_notices
 from glmfmri.results.moves import recover
 from glmfmri.results.saved import Saved, read_manifest
 from glmfmri.study.displaced import saved_group_jobs, set_aside, set_aside_outdated
-from glmfmri.study.ledger import describe_sources, study_record
+from glmfmri.study.ledger import study_record
 from glmfmri.study.level import Level
 from glmfmri.study.pooling import gather_cohort
 from glmfmri.study.present import visible_layout

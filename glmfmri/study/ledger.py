@@ -1,13 +1,11 @@
 """What each step of a unit depends on, and so which of its steps are still to be done."""
 
-import os
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from glmfmri.engine.current import Judge
+from glmfmri.engine.current import Judge, describe_sources
 from glmfmri.engine.facts import Facts, checksum, declare, declare_per_run, declare_run
 from glmfmri.engine.registry import get_step
 from glmfmri.io.entities import spell
@@ -113,12 +111,3 @@ def study_record(judge: Judge, facts: Facts, folder: Path, **fields: Any) -> Stu
     """The record of a job in `folder` that is about to be made from these facts."""
     made_from = judge.record(facts, folder)
     return StudyRecord(made_from=made_from, fingerprint=checksum(made_from), **fields)
-
-
-def describe_sources(files: Iterable[tuple[Saved, str]], folder: Path) -> dict[str, dict[str, str]]:
-    """The `sources` of a job in `folder` that reads these files of other jobs."""
-    sources: dict[str, dict[str, str]] = {}
-    for saved, name in files:
-        manifest = Path(os.path.relpath(saved.manifest, folder)).as_posix()
-        sources.setdefault(manifest, {})[name] = saved.checksums[name]
-    return sources

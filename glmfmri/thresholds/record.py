@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import pandas as pd
+from pydantic import Field
 
 from glmfmri.errors import counted
 from glmfmri.inference.options import InferenceOptions
@@ -54,6 +55,8 @@ class ThresholdRecord(Provenance):
     contrasts: dict[str, Rethresholded]
     """Under the start of their files' names."""
     mask: Input = None
+    sources: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """As for a study's jobs, the results of glmfmri that it was made from."""
 
 
 def search_volume(inference: InferenceRecord, noun: str, mask: Input = None) -> str:

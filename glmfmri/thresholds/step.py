@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from glmfmri.engine.current import describe_sources, jobs_behind, outdated_files
 from glmfmri.engine.layout import VARIANTS
 from glmfmri.engine.loading import SavedResult
 from glmfmri.engine.result import Result
@@ -169,11 +170,12 @@ class ThresholdStep(Step[ThresholdPlan, Iterator[Contrast], ThresholdRecord]):
         root = Path(os.path.commonpath([path.parent for path in by_contrast.values()]))
         maps = [_given_map(path, root, files) for files, path in by_contrast.items()]
         _refuse_clashes(maps)
+        notices = outdated_files(given.path for given in maps)
         check_conjunctions(keywords.threshold, dict.fromkeys(given.key.name for given in maps))
         maps.sort(key=lambda given: given.subject)
         options, atlas = InferenceOptions.of(keywords.threshold), Regions.of(inputs.atlas) or None
         mask = resolve_mask(inputs.mask, atlas)
-        return ThresholdPlan(maps, root, options, mask, atlas, keywords.stated)
+        return ThresholdPlan(maps, root, options, mask, atlas, keywords.stated, notices)
 
     def compute(self, plan: ThresholdPlan, progress: Progress = no_progress) -> Iterator[Contrast]:
         """The contrasts one at a time, since a study's would not fit in memory together."""
@@ -210,7 +212,11 @@ class ThresholdStep(Step[ThresholdPlan, Iterator[Contrast], ThresholdRecord]):
                 record = Rethresholded(**batch.records[key], input=inputs.get(key))
                 contrasts[record.start] = record
             notices += batch.notices
-        return _record(plan.options, describe_input(plan.mask), contrasts, notices)
+        behind = jobs_behind(given.path for given in plan.maps).items()
+        read = ((job, job.name_of(path)) for path, job in behind)
+        sources = describe_sources(read, out.folder.resolve())
+        whole = _record(plan.options, describe_input(plan.mask), contrasts, notices)
+        return whole.model_copy(update={"sources": sources})
 
     def summary(self, result: Result) -> list[str | Table]:
         return [overview(result.record.contrasts)]

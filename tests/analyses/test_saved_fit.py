@@ -124,7 +124,7 @@ def test_a_new_threshold_is_taken_from_the_saved_maps_and_equals_a_fresh_runs(mo
     monkeypatch.delattr(write, "fit_from_arrays")
     after = fit_into("out", *flags, *more)
     assert after.files == fresh.files
-    for key in fresh.provenance.keys() - {"created", "made_from"}:
+    for key in fresh.provenance.keys() - {"created", "made_from", "folder"}:
         assert after.provenance[key] == fresh.provenance[key], key
 
 
