@@ -144,7 +144,10 @@ class Judge:
         for relative in saved.sources:
             manifest = (saved.folder / relative).parent.resolve() / Path(relative).name
             if manifest not in self._of_sources and manifest.is_file():
-                source = read_manifest(manifest)
+                try:
+                    source = read_manifest(manifest)
+                except InputError:  # that must not keep the later job's results from being opened
+                    continue
                 reason = self.why_outdated(source)
                 self._of_sources[manifest] = reason and f"for {source.job}, {reason}"
             if reason := self._of_sources.get(manifest):

@@ -132,6 +132,8 @@ def test_maps_that_are_given_as_files_or_made_from_saved_fits_are_judged_too(cap
         capsys.readouterr()
         assert main(["threshold", folder, "--no-report", "-o", "again"]) == 0
         assert ("out of date" in "".join(capsys.readouterr())) == is_outdated
+    Path(folders[1], "glmfmri-fit.json").write_text("{")
+    assert gf.load("again").z.shape == (MASK.size,)
 
 
 @pytest.mark.parametrize("analyse", [gf.fit_glm, gf.fit_trials])
