@@ -23,6 +23,7 @@ class Selection:
     """The offered `members` whose subjects have a row in an analysis's table, if it needs one.
 
     `notices` are the cohort's, and then those on the table. `covariates` explains `of_trials`.
+    `name` is that of a table [groups.NAME], since a study's other analyses may need no row.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class Selection:
         options: GroupTable,
         members: Sequence[SubjectMap],
         of_trials: Collection[str] = (),
+        name: str = "",
     ) -> None:
         self.cohort, self.members, self.notices = cohort, members, [*cohort.notices]
         self.table = covariates(options, cohort.tables, cohort.dataset, of_trials)
@@ -49,7 +51,8 @@ class Selection:
                     f"{listing(labels, 5)}. Spell them as the subjects' folders are."
                 )
             if lacking:
-                text = f"Left out, as {source} has no row for them: {listing(lacking, 30)}."
+                why = f"the analysis {name!r} needs {source}, which" if name else source
+                text = f"Left out, as {why} has no row for them: {listing(lacking, 30)}."
                 self.notices.append(Notice("subjects_left_out", text))
 
     def rows(self, members: Sequence[SubjectMap]) -> pd.DataFrame | None:

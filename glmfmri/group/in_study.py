@@ -58,7 +58,7 @@ def study_jobs(cohort: Cohort) -> Iterator[CohortJob[GroupModels]]:
 
 def _jobs(cohort: Cohort, name: str, options: GroupTable) -> Iterator[CohortJob[GroupModels]]:
     """A model that cannot be fitted is a notice, unless it was asked for or there is no other."""
-    selection = Selection(cohort, options, cohort.maps)
+    selection = Selection(cohort, options, cohort.maps, name=name)
     mask, atlas = group_regions(options, cohort.tables)
     chosen, models, refused = chosen_names(cohort, options), {}, {}
     for _, of_scope in by_scope(selection.members):

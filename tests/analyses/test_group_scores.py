@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import glmfmri as gf
+from glmfmri.group.places.wording import outcome
 
 
 @pytest.mark.parametrize(("formula", "spec"), [("1", "mean"), ("two", "a - b"), ("three", "three")])
@@ -111,3 +112,10 @@ def test_a_lone_mean_of_scores_is_one_sided_wherever_it_is_thresholded(rng, tmp_
     for number, contrasts in enumerate([None, "average=mean"]):
         saved = gf.load(fit.save(tmp_path / str(number), contrasts, report=False))
         assert saved.record.options.sided == "positive"
+
+
+def test_regions_without_a_test_do_not_read_as_a_null_finding(rng):
+    rows = [(f"s{k}", *pair) for k in range(8) for pair in (("top", 0.5), ("low", rng.normal()))]
+    tests = gf.region_tests(pd.DataFrame(rows, columns=["participant_id", "region", "effect"]))
+    assert outcome(tests, 0.001, "region").endswith("Not tested: 'top'.")
+    assert outcome(tests[tests["region"] == "top"], 0.05, "region").startswith("Not tested")

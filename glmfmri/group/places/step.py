@@ -182,7 +182,7 @@ class PlacesStep(CohortStep[PlacesPlan, Any, Any]):
                 options, every, of_trials = analysis.options, analysis.members, {}
                 if options.rows == "trials":
                     of_trials = own_columns(gather(every, read), options)
-                selection = Selection(cohort, options, every, of_trials)
+                selection = Selection(cohort, options, every, of_trials, analysis.name)
                 for scope, members in by_scope(selection.members, analysis.pooled):
                     values = _in_mask(gather(members, read), options.mask, self.places)
                     plan = PlacesPlan(values, options, selection.rows(members), selection.notices)

@@ -75,7 +75,8 @@ class PlaceTest(NamedTuple):
             said += f" Effect {plain(effect)}, p = {p_value(p)}."
         subjects = None if pd.isna(subjects) else int(subjects)
         volume = _counted_places(rows, noun)
-        return Finding(self.title, self.words, said, passes, subjects, correction, volume)
+        surviving = passes if rows["p_fwe"].count() else None
+        return Finding(self.title, self.words, said, surviving, subjects, correction, volume)
 
 
 def named_tests(
@@ -113,6 +114,8 @@ def place_names(rows: pd.DataFrame) -> pd.Series:
 
 def outcome(rows: pd.DataFrame, alpha: float, noun: str, with_level: bool = True) -> str:
     """Say which places pass one test. `rows` has a row for each, and `noun` says what they are."""
+    if (untested := rows["p_fwe"].isna()).all():
+        return "Not tested, as too few subjects have differing values."
     passing = rows[rows["p_fwe"] <= alpha].sort_values("p")
     tested = _counted_places(rows, noun)
     if "hypothesis" in rows:
@@ -121,7 +124,8 @@ def outcome(rows: pd.DataFrame, alpha: float, noun: str, with_level: bool = True
     signs = passing["effect"].map(_sign) if "hypothesis" not in rows else [""] * len(passing)
     by_sign = place_names(passing).groupby(np.array(signs), sort=False)
     named = "; ".join(listing(names, 6) + sign for sign, names in by_sign)
-    return f"{start}: {named}." if named else f"{start}."
+    end = f" Not tested: {listing(place_names(rows[untested]), 6)}." if untested.any() else ""
+    return f"{start}: {named}.{end}" if named else f"{start}.{end}"
 
 
 def _sign(effect: float) -> str:
