@@ -79,7 +79,7 @@ def declared_side(source: MapSource) -> str:
             job = find_manifest(source.path)
             sides = {offer.file: offer.sided for offer in _offers(job)}
             return sides.get(job.name_of(source.path), "two")
-    return source.sided or "two"
+    return source.sided or getattr(source.data, "extra", {}).get("Sided", "two")
 
 
 def _offers(job: Saved) -> list[Any]:

@@ -217,6 +217,7 @@ def read_contrast_maps(job: Saved, files: ContrastFiles, space: Space | None = N
         smooth=fields.get("SmoothingMm", saved_smoothing(job)),
         imbalances=fields.get("Imbalances", {}),
         learnt_noise=fields.get("LearntNoise", False),
+        is_one_sided=fields.get("OneSided", False),
         epsilon=read("epsilon") if job.has(f"{stem('epsilon')}.json") else None,
         allowance=job.values(allowance, space) if job.has(f"{allowance}.json") else None,
     )

@@ -53,6 +53,8 @@ def contrast_maps(
         shared |= {"Test": contrast.kind, "DegreesOfFreedom": contrast.common_dof or dof_map}
     if contrast.kind == "F":
         shared["NumeratorDegreesOfFreedom"] = contrast.numerator_dof
+    if contrast.is_one_sided:
+        shared["OneSided"] = True
     if contrast.imbalances:
         shared["Imbalances"] = contrast.imbalances
     if contrast.smooth is not None:

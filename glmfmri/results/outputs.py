@@ -51,7 +51,9 @@ class Map:
     """It is "positive" if only signal lifts the values above 0. Their mean is tested one-sided."""
 
     def image(self, space: Space) -> Any:
-        return self.values() if callable(self.values) else space.to_image(self.values, self.intent)
+        image = self.values() if callable(self.values) else space.to_image(self.values, self.intent)
+        image.extra["Sided"] = self.sided  # so that a group model knows scores in memory too
+        return image
 
     def columns(self, space: Space) -> np.ndarray:
         return space.to_columns(self.values()) if callable(self.values) else self.values

@@ -189,7 +189,8 @@ class ThresholdStep(Step[ThresholdPlan, Iterator[Contrast], ThresholdRecord]):
 
     def add(self, batch: Batch, given: Any, contrast: Contrast) -> None:
         """Stage what is written of one contrast, which is the `given` one of the plan's maps."""
-        batch.add(given.key, given.label, contrast)
+        is_one_sided = contrast.is_one_sided and "sided" not in batch.options.given()
+        batch.add(given.key, given.label, contrast, is_one_sided=is_one_sided)
 
     def write(
         self, plan: Any, result: Any, out: Transaction, progress: Progress

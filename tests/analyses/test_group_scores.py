@@ -43,12 +43,14 @@ def test_searchlights_have_the_floor_however_they_reach_the_group(rng, tmp_path,
     assert contrast.allowance[0][np.isfinite(contrast.z)].max() > 1.2
     of_files = gf.fit_group([next(folder.glob("*fisherz*.nii.gz")) for folder in folders])
     np.testing.assert_allclose(of_files.contrast("mean").z, contrast.z, atol=1e-4)
+    of_images = gf.fit_group([result.image(result.offers()["rsa kind"].name) for result in results])
+    assert of_images.contrast("mean").is_one_sided
 
     threshold = gf.InferenceOptions(permutations=permutations)
     out = fit.save(tmp_path / "group", threshold=threshold)
     assert "tenth percentile" in (out / "report.html").read_text().rpartition("Methods")[2]
     again = gf.threshold(next(out.glob("*stat-z_statmap.nii.gz")), "uncorrected", alpha=0.05)
-    expected = gf.threshold(contrast, "uncorrected", alpha=0.05, sided="two")
+    expected = gf.threshold(contrast, "uncorrected", alpha=0.05)
     assert again.survives.sum() == expected.survives.sum() > 0
     np.testing.assert_allclose(gf.load(out).contrast("mean").z, contrast.z, atol=1e-4)
 
@@ -112,6 +114,7 @@ def test_a_lone_mean_of_scores_is_one_sided_wherever_it_is_thresholded(rng, tmp_
     for number, contrasts in enumerate([None, "average=mean"]):
         saved = gf.load(fit.save(tmp_path / str(number), contrasts, report=False))
         assert saved.record.options.sided == "positive"
+    assert "positive" in gf.threshold(saved.contrast("average")).label
 
 
 def test_regions_without_a_test_do_not_read_as_a_null_finding(rng):
