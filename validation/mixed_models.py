@@ -85,6 +85,7 @@ SCENARIOS = {
     "30, with slopes that the formula lacks": Scenario(30, INTERCEPT, misfit="slopes"),
     "36, a group of six three times as noisy": Scenario(36, INTERCEPT, misfit="noisy"),
     "The same, and some change site": Scenario(36, f"{INTERCEPT} + {SITE}", misfit="noisy"),
+    "30, lacking sites' slopes too": Scenario(30, f"{INTERCEPT} + {SITE}", misfit="slopes"),
 }
 
 
@@ -311,10 +312,10 @@ with any finding at 5%, by FDR and by three tests that flip signs. "lmerTest" ha
 the third figure for Satterthwaite's own p, without any allowance. "Failed" counts the fits that did
 not converge, of {STUDIES * PLACES:,}.
 
-In the last three kinds of study
+In the last four kinds of study
 [the formula misfits](methods/mixed-models.md#if-the-random-terms-misfit). Those rows have half as
-many studies, with no effect at all. Their F is of the mean and time together. Subjects who change
-site tie all the maps together, which leaves no signs to flip.
+many studies, with no effect at all. Their F is of the mean and time together. In the last two,
+subjects who change site tie all the maps together, which leaves no signs to flip.
 
 {markdown_table(["Subjects", "Test", *rates, "lmerTest", "Failed"], nulls)}
 

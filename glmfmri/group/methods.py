@@ -27,7 +27,7 @@ _METHODS = {
     "and were not centred in the random ones.",
 }
 MISFIT_NOTE = (
-    "In this test, subjects differ otherwise than the random terms say. Its p and any z allow for "
+    "In this test, the maps vary otherwise than the random terms say. Its p and any z allow for "
     "that, so they are weaker than t or F and the degrees of freedom alone would give."
 )
 """What stands above the table of a test that has the allowance for a misfit."""
@@ -82,10 +82,10 @@ def fit_methods(
     yield _METHODS[method].format(place=place)
     if names := list(misfits):
         yield (
-            f"For {joined(names, len(names))}, a sample of places showed that independent subjects "
-            "or families varied more, or more unequally, than the model allowed. There p was no "
-            "smaller than that of a regression of their contributions which allowed for unequal "
-            "variances, and any sign flips were of that regression."
+            f"For {joined(names, len(names))}, a sample of places showed that the maps varied "
+            "more, or more unequally, than the model allowed. For a slope of sites or items, p was "
+            "no smaller than with that slope. Otherwise p, and any sign flips, drew on a "
+            "regression of subjects' or families' contributions that allowed for unequal variances."
         )
     if options.columns and method != "reml":
         yield "Any covariates were centred on their means, at which the other terms were tested."

@@ -262,6 +262,46 @@ def test_sites_as_the_only_random_term_do_not_hide_a_noisy_group():
     assert 0.03 < np.mean(abs(fit.contrast("few - many").z) > 1.96) < 0.065
 
 
+def with_items(slope, noisy):
+    """Null trials of 4 + 8 subjects, who see each of 8 items in one of two conditions."""
+    rng, (subject, item) = np.random.default_rng(0), np.divmod(np.arange(96), 8)
+    sign = (subject + item) % 2 - 0.5
+    table = pd.DataFrame({"participant_id": subject.astype(str), "item": item.astype(str)})
+    table = table.assign(group=np.where(subject < 4, "few", "many"), sign=sign)
+    values = rng.normal(size=(96, 300)) + rng.normal(size=(12, 300))[subject]
+    values *= np.where(subject < 4, noisy, 1)[:, None]
+    values += (
+        rng.normal(size=(8, 300))[item] + slope * rng.normal(size=(8, 300))[item] * sign[:, None]
+    )
+    return values, table
+
+
+def test_a_slope_that_items_lack_is_tested_as_if_they_had_it():
+    values, table = with_items(1.5, 1)
+    formula = "slope(sign) + (1 | participant_id) + (1 | item)"
+    lacking = fit_of(formula, values, table).contrast("sign")
+    right = fit_of(formula.replace("1 | item", "1 + sign || item"), values, table).contrast("sign")
+    assert [notice.code for notice in lacking.notices] == ["misfit_allowance"]
+    assert np.mean(abs(lacking.stat) > 2) > 0.2
+    is_found = abs(right.z) > 1.96
+    assert is_found.sum() > 5 and np.all(abs(lacking.z) < abs(right.z) + 0.05)
+    np.testing.assert_allclose(lacking.z[is_found], right.z[is_found], atol=0.1)
+
+
+def test_items_are_not_blamed_for_a_noisy_group():
+    fit = fit_of("group * slope(sign) + (1 | participant_id) + (1 | item)", *with_items(0, 3))
+    assert {lacking.term.factor for lacking in fit.lacking_slopes} == {"participant_id"}
+
+
+def test_a_slope_is_not_lacking_beside_a_term_of_several_columns_that_has_it():
+    values, table = with_items(1.5, 1)
+    fit = fit_of("slope(sign) + (1 | participant_id) + (1 | item)", values[:, :60], table)
+    (lacking,), sign = fit.lacking_slopes, table["sign"].to_numpy()
+    columns = np.column_stack([sign, (table["group"] == "few") - 1 / 3])
+    both = replace(lacking.term, columns=columns, names=("sign", "group"))
+    assert not lacks_slope(fit.reml(), both.levels, sign, [both])
+
+
 def test_a_variance_of_zero_leaves_no_place_untested_at_a_visit_that_some_missed():
     rng, (subject, visit) = np.random.default_rng(0), np.divmod(np.arange(48), 3)
     table = pd.DataFrame({"participant_id": subject.astype(str), "visit": [*"abc"] * 16})

@@ -13,14 +13,20 @@ from glmfmri.glm.expressions import ContrastSpec
 from glmfmri.glm.group.contrasts import read_group_contrast
 from glmfmri.glm.group.floor import FEWEST_PLACES, FLOORED, at_floor, variance_floor
 from glmfmri.glm.group.hypothesis import Hypothesis, WithinTest, fixed_factors, make_hypothesis
-from glmfmri.glm.group.misfit import Misfit, find_misfit
+from glmfmri.glm.group.misfit import Misfit, find_misfit, with_wider_model
 from glmfmri.glm.group.mixed import weighted_test
 from glmfmri.glm.group.ordinary import ordinary_test
 from glmfmri.glm.group.reml import RemlFit, fit_reml
 from glmfmri.glm.group.scores import UnitScores
+from glmfmri.glm.group.slopes import LackingSlope, find_lacking_slopes
 from glmfmri.glm.group.solver import Coverage, Tested, in_blocks
 from glmfmri.glm.group.unequal import UnequalNoise, WeightedDesign, learn_noise, learning_places
-from glmfmri.glm.group.units import FEWEST_UNITS, apart_from_shared_effects, independent_units
+from glmfmri.glm.group.units import (
+    FEWEST_UNITS,
+    apart_from_shared_effects,
+    independent_units,
+    ties_subjects,
+)
 from glmfmri.notices import Notice
 from glmfmri.parallel import Progress, map_threads, no_progress, serial_blas
 
@@ -120,6 +126,19 @@ class GroupMaps:
             vars(self)["_reml"] = fit_reml(self.design.random, basis, self.effects, progress)
         return vars(self)["_reml"]
 
+    @cached_property
+    def lacking_slopes(self) -> list[LackingSlope]:
+        """The random slopes that the maps clearly have, and that a mixed model lacks."""
+        return find_lacking_slopes(self.design, self.reml()) if self.design.random else []
+
+    @cached_property
+    def _wider(self) -> RemlFit | None:
+        """The fit with the lacking slopes, if one is shared too widely for a check of subjects."""
+        added = [lacking.term for lacking in self.lacking_slopes]
+        if not any(ties_subjects(self.design.subject, term.levels) for term in added):
+            return None
+        return fit_reml([*self.design.random, *added], self.reml().structure.basis, self.effects)
+
     @property
     def _with_data(self) -> np.ndarray:
         """(subjects, voxels): who counts in `coverage`."""
@@ -153,14 +172,16 @@ class GroupMaps:
         covered = self.covered(hypothesis, present)
         learns_noise = hypothesis.learns_noise and self.variances is None
         noise = self._noise(hypothesis, present) if learns_noise else None
-        misfits: list[Misfit] = []
+        misfits, wider, rows = list[Misfit](), None, hypothesis.rows
 
         def work(columns: np.ndarray, floor: np.ndarray | None = None) -> None:
             if self.design.random:
-                outcome = self.reml().test(columns, hypothesis.rows, written)
+                outcome = self.reml().test(columns, rows, written)
                 for_weights = np.asarray(outcome.allowance)[0]
                 for misfit in misfits:
                     outcome = misfit.widened(outcome, columns, for_weights)
+                if wider:
+                    outcome = with_wider_model(outcome, wider.test(columns, rows, written))
             elif floor is None:
                 outcome = self._test_summaries(hypothesis, columns, noise)
             else:
@@ -172,11 +193,11 @@ class GroupMaps:
             allowance[:, columns], between[:, columns] = outcome.allowance, outcome.between
 
         if self.design.random:
-            fit = self.reml(progress)
+            fit, wider = self.reml(progress), self._wider
             covered &= ~fit.failed
             misfits += self.unit_scores(hypothesis, fewest=1).misfits
             structure = misfits[-1].scores.structures[0] if misfits else fit.structure
-            parts = structure.blocks(self.effects, covered & np.isfinite(fit.residual))
+            parts = structure.blocks(self.effects, covered & np.isfinite((wider or fit).residual))
         else:
             subjects, rank = hypothesis.basis.shape
             size = max(_VALUES_PER_BLOCK // max(subjects * written.shape[1], rank**2), 64)
@@ -212,7 +233,7 @@ class GroupMaps:
                 *hypothesis.notices,
                 *_untested(weights.text, np.isnan(f[covered]).sum()),
                 *weak,
-                *([_misfit_notice(weights.text)] if misfits else []),
+                *([_misfit_notice(weights.text)] if misfits or wider else []),
                 *([FLOORED] if has_floor or np.isfinite(f[~varies]).any() else []),
             ),
             epsilon=epsilon if hypothesis.is_univariate else None,
@@ -304,9 +325,9 @@ def _weak(text: str, dof: np.ndarray) -> list[Notice]:
 
 def _misfit_notice(text: str) -> Notice:
     message = (
-        f"Subjects differ in {text!r} otherwise than the random terms say, as when some are "
-        "noisier or a random slope is lacking. Its p and z allow for that, so they are weaker than "
-        "t and its degrees of freedom alone would give."
+        "The maps vary otherwise than the random terms say, as when some subjects are noisier or "
+        f"a random slope is lacking. The p and z of {text!r} allow for that, so they are weaker "
+        "than t and its degrees of freedom alone would give."
     )
     return Notice("misfit_allowance", message)
 

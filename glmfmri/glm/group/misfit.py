@@ -15,7 +15,7 @@ from scipy import special
 from glmfmri.glm.distributions import TAIL_BEGINS
 from glmfmri.glm.group.ordinary import ordinary_test
 from glmfmri.glm.group.scores import UnitScores
-from glmfmri.glm.group.solver import Tested
+from glmfmri.glm.group.solver import Tested, invert
 from glmfmri.glm.group.unequal import UnequalNoise, learn_noise, learning_places
 from glmfmri.parallel import map_threads, serial_blas
 
@@ -131,20 +131,42 @@ class Misfit:
     def widened(self, tested: Tested, columns: np.ndarray, for_weights: np.ndarray) -> Tested:
         """The model's test of some places, with an allowance as strict as the regressions' test.
 
-        An allowance keeps the model's 5% point, so its factor carries the step to theirs. They take
-        the maps' weights as known, so it is multiplied by the model's own factor `for_weights`.
+        They take the maps' weights as known, so their factor is multiplied by the model's own
+        factor `for_weights`.
         """
         parts = _parts(self.scores, columns)
         pairs = zip(self.regressions, self.noises, strict=True)
         ratios, dofs = np.swapaxes([one.test(parts, noise) for one, noise in pairs], 0, 1)
         squares = np.square([parts.estimate @ one.axis for one in self.regressions]) + _NO_SHARE
         factor, dof = squares.sum(axis=0) / (squares / ratios).sum(axis=0), dofs.min(axis=0)
-        dof = np.minimum(dof, tested.dof)
-        stricter, usual = special.fdtri(len(ratios), [dof, tested.dof], TAIL_BEGINS)
-        least, most = np.asarray(tested.allowance)
-        factor = np.maximum(least, for_weights * factor * stricter / usual)
-        allowance = np.array([factor, np.minimum(most, dof)])
-        return replace(tested, allowance=allowance).only(np.isfinite(factor))
+        return _as_strict(tested, for_weights * factor, dof)
+
+
+def with_wider_model(tested: Tested, wider: Tested) -> Tested:
+    """A model's test, with an allowance as strict as the test of a model with further terms.
+
+    That model's estimate is the more precise, so the first has its covariance and that of their
+    difference. The further variances are known not to be 0, so its cap on the degrees of freedom
+    holds at every level.
+    """
+    difference, (for_weights, most) = tested.effect - wider.effect, np.asarray(wider.allowance)
+    covariance = wider.covariance + difference[:, :, None] * difference[:, None]
+    precisions = [invert(np.nan_to_num(one))[0] for one in (tested.covariance, covariance)]
+    effect = np.where(tested.effect == 0, _NO_SHARE, tested.effect)
+    own, other = np.einsum("va,kvab,vb->kv", effect, precisions, effect)
+    return _as_strict(tested, for_weights * own / other, np.minimum(wider.dof, most))
+
+
+def _as_strict(tested: Tested, factor: np.ndarray, dof: np.ndarray) -> Tested:
+    """The test with an allowance for a variance `factor` on `dof` degrees of freedom.
+
+    An allowance keeps the test's own 5% point, so its factor carries the step to the other's.
+    """
+    dof, (least, most) = np.minimum(dof, tested.dof), np.asarray(tested.allowance)
+    stricter, usual = special.fdtri(tested.effect.shape[1], [dof, tested.dof], TAIL_BEGINS)
+    factor = np.maximum(least, factor * stricter / usual)
+    allowance = np.array([factor, np.minimum(most, dof)])
+    return replace(tested, allowance=allowance).only(np.isfinite(factor))
 
 
 def find_misfit(scores: UnitScores, known: Misfit | None = None) -> Misfit | None:
