@@ -84,7 +84,7 @@ class Judge:
                 return reason
         if replaced_sources(saved, saved.sources):
             return "the results that they were made from have changed"
-        return next(self._outdated_sources(saved), None) if declared is None else None
+        return next(self._outdated_sources(saved, recorded), None) if declared is None else None
 
     def warnings(self, saved: Saved) -> list[Notice]:
         """What to tell someone who looks at a job's results: nothing, unless they are outdated."""
@@ -140,17 +140,18 @@ class Judge:
             return path.name == file.path.name and file.size in (None, path.stat().st_size)
         return file.digest is not None and path.is_file() and digest(path) == file.digest
 
-    def _outdated_sources(self, saved: Saved) -> Iterator[str]:
-        for relative in saved.sources:
-            manifest = (saved.folder / relative).parent.resolve() / Path(relative).name
-            if manifest not in self._of_sources and manifest.is_file():
-                try:
-                    source = read_manifest(manifest)
-                except InputError:  # that must not keep the later job's results from being opened
-                    continue
-                reason = self.why_outdated(source)
-                self._of_sources[manifest] = reason and f"for {source.job}, {reason}"
-            if reason := self._of_sources.get(manifest):
+    def _outdated_sources(self, saved: Saved, recorded: Mapping[str, Recorded]) -> Iterator[str]:
+        """A job that listed no sources, and read no runs, rests on whatever wrote its inputs."""
+        files = [saved.folder / relative for relative in saved.sources]
+        if not (files or isinstance(saved.provenance.get("runs"), list)):
+            files = [file.path for fact in recorded.values() for file in fact.files]
+        for file in (file.parent.resolve() / file.name for file in files):
+            if file not in self._of_sources:
+                self._of_sources[file] = None  # a job may have read its own earlier results
+                for source in jobs_behind([file]).values():
+                    reason = self.why_outdated(source)
+                    self._of_sources[file] = reason and f"for {source.job}, {reason}"
+            if reason := self._of_sources[file]:
                 yield reason
 
 
@@ -174,11 +175,12 @@ def describe_sources(files: Iterable[tuple[Saved, str]], folder: Path) -> dict[s
 
 
 def jobs_behind(paths: Iterable[Path | None]) -> dict[Path, Saved]:
-    """For each of the files that a finished job wrote, that job."""
+    """For each of the files that a finished job wrote, its manifest included, that job."""
     jobs: dict[Path, Saved] = {}
     for path in filter(None, paths):
         with suppress(InputError):  # another program made it
-            jobs[path] = find_manifest(path)
+            is_manifest = path.match("glmfmri-*.json")
+            jobs[path] = read_manifest(path) if is_manifest else find_manifest(path)
     return jobs
 
 
@@ -202,7 +204,7 @@ def outdated_files(paths: Iterable[Path | None]) -> list[Notice]:
     judge, jobs = Judge(), {job.manifest: job for job in jobs_behind(paths).values()}
     reasons = {manifest: judge.why_outdated(job) for manifest, job in jobs.items()}
     by_reason = grouped((reason, manifest) for manifest, reason in reasons.items() if reason)
-    text = "The maps of {} are out of date: {}. Run their analysis again."
+    text = "The results of {} are out of date: {}. Run their analysis again."
     return [
         Notice("outdated_maps", text.format(listing(manifests, 5), reason), "warning")
         for reason, manifests in [*by_reason.items()][:_MOST_REASONS]

@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from glmfmri.engine.facts import Facts, declare, declare_run
+from glmfmri.engine.facts import Fact, Facts, declare, declare_run
 from glmfmri.engine.registry import get_step
 from glmfmri.io.entities import spell
-from glmfmri.io.stamps import digest, is_of_time, stamp
+from glmfmri.io.stamps import digest, is_of_time, stamp, with_companions
 from glmfmri.results.saved import Saved
 
 UNKNOWN = "unknown"
@@ -94,9 +94,11 @@ def _from_other_fields(saved: Saved) -> dict[str, Recorded]:
             for role, of_role in study.stamps[index].items():
                 stamps |= dict(zip(facts[f"{name}.{role}"].paths, of_role, strict=False))
     if not (study.inputs or study.sources):
-        facts |= declare({"files": {"inputs": list(inputs)}})
+        read = [file for path in inputs for file in with_companions(path)]
         for path, file in inputs.items():
-            stamps |= {path.with_name(name): was for name, was in file.get("stamps", {}).items()}
+            stamps |= (own := {path.with_name(k): was for k, was in file.get("stamps", {}).items()})
+            read += own  # the other half of a pair may have moved with the project
+        facts["files.inputs"] = Fact(None, tuple(dict.fromkeys(read)))
 
     def as_read(name: str, path: Path) -> File:
         if path in stamps:

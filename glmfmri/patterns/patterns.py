@@ -15,6 +15,7 @@ import pandas as pd
 
 from glmfmri import hooks
 from glmfmri.decoding.columns import spelling
+from glmfmri.engine.current import outdated_files
 from glmfmri.engine.loading import SavedResult, as_result, find_job
 from glmfmri.engine.result import Result
 from glmfmri.engine.step import Subject
@@ -435,6 +436,16 @@ def _renumbered(
         if run is not None:
             models[int(number) - 1] = run
     return table.assign(run=pd.Series(renumbered).infer_objects()), models
+
+
+def source_of(given: Any) -> tuple[Any, list[Notice]]:
+    """What a record is to name for the `given` patterns, and a warning if they are outdated.
+
+    Saved estimates are named by their manifest. A study gives `Saved` jobs, which it has judged.
+    """
+    if (saved := _job_of(given)) is None:
+        return given, []
+    return saved.manifest, [] if saved is given else outdated_files([saved.manifest])
 
 
 def _job_of(given: Any) -> Saved | None:

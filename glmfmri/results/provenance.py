@@ -162,7 +162,7 @@ def describe_input(source: Any) -> Input:
 
 def named_files(value: Any) -> Iterator[Path]:
     """The files that any nest of paths, texts and other packages' `Source`s names."""
-    value = vars(value) if isinstance(value, Source) else value
+    value = value.inputs if isinstance(value, Source) else value
     if isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from named_files(item)

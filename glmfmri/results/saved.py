@@ -178,7 +178,7 @@ class Saved:
 
     def locate(self, file: Mapping[str, Any]) -> Path:
         """Where a recorded input should be now, which is elsewhere if the project has moved."""
-        if Path(file["relative"]).is_absolute():  # the folder was not known when it was read
+        if "folder" in self.provenance and not self.study.made_from:
             return self.follow(Path(file["path"]), file["stamp"])
         nearby = Path(os.path.normpath(self._place / file["relative"]))
         return nearby if nearby.parent.is_dir() else Path(file["path"])
@@ -187,9 +187,12 @@ class Saved:
         """The file that lies beside the job's folder as `path` did when it was written, if any.
 
         A file that counts by its time is not followed, as a faithful copy would seem to differ.
+        Nor is one that stayed behind when the folder was moved away.
         """
         was = Path(self.provenance.get("folder", self._place))
         if was == self._place or was.anchor != path.anchor or is_of_time(its_stamp):
+            return path
+        if path.exists() and not was.exists():
             return path
         relative = os.path.relpath(path.parent.resolve() / path.name, was)
         nearby = Path(os.path.normpath(self._place / relative))

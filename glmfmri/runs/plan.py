@@ -75,21 +75,26 @@ class Plan:
     ) -> Columns:
         """One run's data. Call this within a function that `censors_empty_volumes`."""
         series, kept = self._same_series(index), self.runs[index].design.kept
-        columns = read_columns(series, self.space, kept, self.model.smooth, progress, unsmoothed)
+        compared = np.arange(0, self.space.n_columns, 1 + self.space.n_columns // _COLUMNS_COMPARED)
+        as_stored = np.append(compared, np.asarray(unsmoothed, np.intp))
+        columns = read_columns(series, self.space, kept, self.model.smooth, progress, as_stored)
         if _is_partly_empty(columns.empty, kept):
             raise EmptyVolumesError(
                 f"{series.name} has empty volumes: {name_volumes(columns.empty & kept)}, "
                 "counted from 0. Censor them."
             )
-        self._refuse_copy(index, columns)
-        return columns
+        sample, asked = np.split(columns.unsmoothed, [len(compared)], axis=1)
+        self._refuse_copy(index, sample)
+        return replace(columns, unsmoothed=asked)
 
-    def _refuse_copy(self, index: int, columns: Columns) -> None:
-        """A run's copy under another name or in another format shows only in its values."""
-        sample = columns.values[:, :: 1 + self.space.n_columns // _COLUMNS_COMPARED]
-        key = hashlib.sha256(sample.tobytes() + columns.offset.tobytes()).digest()
+    def _refuse_copy(self, index: int, sample: np.ndarray) -> None:
+        """A run's copy under another name or in another format shows only in its values.
+
+        The `sample` (volumes, any) has the censored volumes too, since those may differ.
+        """
+        key = hashlib.sha256(sample.astype(np.float64).tobytes()).digest()
         other = self._run_with.setdefault(key, index)
-        if other != index and np.nan_to_num(sample).any():
+        if other != index and (sample[1:] > sample[:-1]).any():  # constant series prove nothing
             first, second = sorted([index, other])
             raise InputError(
                 f"Runs {first + 1} ({self.runs[first].series.name}) and {second + 1} "

@@ -214,7 +214,7 @@ class ThresholdStep(Step[ThresholdPlan, Iterator[Contrast], ThresholdRecord]):
                 contrasts[record.start] = record
             notices += batch.notices
         behind = jobs_behind(given.path for given in plan.maps).items()
-        read = ((job, job.name_of(path)) for path, job in behind)
+        read = ((job, job.name_of(path)) for path, job in behind if path != job.manifest)
         sources = describe_sources(read, out.folder.resolve())
         whole = _record(plan.options, describe_input(plan.mask), contrasts, notices)
         return whole.model_copy(update={"sources": sources})

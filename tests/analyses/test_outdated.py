@@ -11,7 +11,7 @@ import pytest
 import glmfmri as gf
 from glmfmri.cli import main
 from glmfmri.errors import GlmfmriWarning, InputError
-from glmfmri.io.formats import Motion
+from glmfmri.io.formats import FslEvents, Motion
 from glmfmri.results.aside import ResultFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore::glmfmri.errors.GlmfmriWarning")
@@ -93,6 +93,53 @@ def test_every_file_that_a_run_read_is_watched(changed):
     assert is_refused("out")
 
 
+def test_an_output_folder_that_moved_alone_keeps_its_own_inputs():
+    fit("first")
+    write_inputs("second", seed=1)
+    Path("first/out").rename("second/out")
+    assert not is_refused("second/out")
+    swap_conditions("first")
+    assert is_refused("second/out")
+
+
+@pytest.mark.parametrize("files", ["on", ["a=on/a.txt", "b=on/b.txt"], "on/*.txt"], ids=str)
+def test_timing_files_are_watched_however_they_are_named(files):
+    Path("on").mkdir()
+    for name, rows in EVENTS.groupby("trial_type"):
+        np.savetxt(f"on/{name}.txt", rows[["onset", "duration"]].assign(amplitude=1))
+    run = gf.Run(image(0), FslEvents(files), tr=2)
+    gf.fit_glm(run, MASK, noise="ols").save("out", "a", report=False)
+    assert not is_refused("out")
+    shutil.copy("on/a.txt", "on/b.txt")
+    assert is_refused("out")
+
+
+def test_both_halves_of_a_pair_are_followed():
+    Path("first").mkdir()
+    pairs = [nib.Nifti1Pair(image(seed).dataobj, np.diag([3, 3, 3, 1])) for seed in (0, 1)]
+    pairs[0].to_filename("first/bold.hdr")
+    run = gf.Run("first/bold.hdr", EVENTS, tr=2)
+    gf.fit_glm(run, MASK, noise="ols").save("first/out", "a", report=False)
+    Path("first").rename("moved")
+    assert not is_refused("moved/out")
+    pairs[1].to_filename("moved/bold.hdr")
+    assert is_refused("moved/out")
+
+
+@pytest.mark.parametrize("analyse", [gf.decode, gf.rsa])
+def test_outdated_trial_estimates_are_warned_of(analyse):
+    for seed in range(3):
+        write_inputs(f"run-{seed}", seed)
+    runs = [gf.Run(f"run-{k}/bold.nii.gz", f"run-{k}/events.tsv") for k in range(3)]
+    gf.fit_trials(runs, MASK, hrf="spm").save("betas", report=False)
+    assert not any("out of date" in text for text in analyse("betas").notices)
+    analyse("betas").save("result", report=False)
+    swap_conditions("run-1")
+    for again in lambda: analyse("betas"), lambda: gf.load("result"):
+        with pytest.warns(GlmfmriWarning, match=r"out of date.*events\.tsv"):
+            again()
+
+
 def test_a_folder_of_volumes_is_watched_but_may_be_copied():
     Path("first/volumes").mkdir(parents=True)
     volumes = nib.four_to_three(image(0))
@@ -120,9 +167,11 @@ def test_maps_that_are_given_as_files_or_made_from_saved_fits_are_judged_too(cap
     with pytest.raises(InputError, match="the results that they were made from have changed"):
         gf.fit_group("more")
     assert main(["restore", "sub-03/out"]) == 0
-    gf.fit_group("more")
+    gf.fit_group("more").save("group", report=False)
 
     swap_conditions("sub-01")
+    with pytest.warns(GlmfmriWarning, match=r"out of date: for contrast, for fit, .*events"):
+        gf.load("group")
     with pytest.raises(InputError, match=r"(?s)out of date.*events\.tsv"):
         gf.fit_group("more")
     for use in gf.fit_group, lambda maps: gf.region_table(maps, {"ball": (3, 3, 3, 4)}):
@@ -141,6 +190,7 @@ def test_a_run_that_is_given_again_in_another_form_is_refused(analyse):
     image(0).to_filename("run.nii.gz")
     image(0).to_filename("run.nii")
     for copy in "run.nii", image(0):
-        runs = [gf.Run(bold, EVENTS, tr=2) for bold in ("run.nii.gz", image(1), copy)]
+        runs = [gf.Run(bold, EVENTS, tr=2) for bold in ("run.nii.gz", image(1))]
+        runs.append(gf.Run(copy, EVENTS, tr=2, censor=[0, 9]))
         with pytest.raises(InputError, match=r"Runs 1 \(run.nii.gz\) and 3 .* hold the same data"):
             analyse(runs, MASK)

@@ -38,7 +38,7 @@ from glmfmri.notices import as_notice
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress, thread_count
 from glmfmri.paths import user_path
-from glmfmri.patterns.patterns import SPREAD, Patterns, patterns_of
+from glmfmri.patterns.patterns import SPREAD, Patterns, patterns_of, source_of
 from glmfmri.patterns.places import MASK_FLAG, Places, mask_in_atlas, named_places
 from glmfmri.patterns.tables import (
     SUBJECT_COLUMN,
@@ -148,10 +148,10 @@ class DecodingSteps(Step[DecodingPlan, Any, DecodingRecord]):
         task = make_task(lags.trial_table(), options, inputs.cv, estimator=estimator, **sides)
         space = patterns.space.with_meshes(options.mesh)
         places = Places.of(space, regions, to_place, options.searchlight)
-        notices = (*task.notices, *lags.notices, *places.notices)
+        source, outdated = source_of(data)
+        notices = (*outdated, *task.notices, *lags.notices, *places.notices)
         if patterns.denoised and (options.searchlight or mask is not None or regions):
             notices += (SPREAD,)
-        source = data.manifest if isinstance(data, Saved) else data
         recorded = {
             "betas": [*map(describe_input, source if isinstance(source, tuple) else [source])],
             "table": describe_input(inputs.table),

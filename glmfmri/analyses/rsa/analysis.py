@@ -31,7 +31,7 @@ from glmfmri.io.space import Space
 from glmfmri.notices import as_notice
 from glmfmri.options import takes
 from glmfmri.parallel import Progress, no_progress
-from glmfmri.patterns.patterns import Patterns, patterns_of
+from glmfmri.patterns.patterns import Patterns, patterns_of, source_of
 from glmfmri.patterns.places import MASK_FLAG, Places, named_places
 from glmfmri.results.arrays import read_arrays
 from glmfmri.results.provenance import AS_SAVED, Input, Provenance, describe_input
@@ -155,9 +155,9 @@ class Rsa(SubjectStep[RsaPlan, RsaResult, RsaRecord]):
             if options.chosen_noise == "none":
                 raise OptionError("With the noise 'none', residuals are not used. Leave them out.")
             residuals = Residuals.given(inputs.residuals, patterns.space.n_columns)
-        source = inputs.patterns.manifest if isinstance(inputs.patterns, Saved) else inputs.patterns
+        source, outdated = source_of(inputs.patterns)
         file = Path(source) if isinstance(source, str | os.PathLike) else None
-        return RsaPlan(patterns, task, places, file, residuals, runs, lags)
+        return RsaPlan(patterns, task, places, file, residuals, runs, lags, outdated)
 
     def gaps(self, plan: RsaPlan) -> Mapping[str, str]:
         return plan.task.gaps

@@ -56,6 +56,8 @@ class RsaPlan:
     """In a study, the open runs."""
     lags: Lags
     """If the patterns have any, the task is that of their trials."""
+    outdated: Sequence[str] = ()
+    """A warning if the patterns' own inputs have changed."""
 
     @property
     def needed(self) -> np.ndarray:
@@ -67,7 +69,8 @@ class RsaPlan:
     @property
     def notices(self) -> tuple[str, ...]:
         spread = [SPREAD] if self.patterns.denoised else []
-        return *self.task.notices, *self.places.notices, *spread, *self.lags.notices
+        of_parts = *self.task.notices, *self.places.notices, *spread, *self.lags.notices
+        return *self.outdated, *of_parts
 
 
 @dataclass(frozen=True, eq=False, repr=False)

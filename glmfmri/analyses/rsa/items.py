@@ -23,7 +23,7 @@ from glmfmri.errors import DesignError, InputError, OptionError, listing
 from glmfmri.io.space import Space
 from glmfmri.notices import Notice, as_notice
 from glmfmri.parallel import Progress, map_threads, no_progress
-from glmfmri.patterns.patterns import SPREAD, Patterns, patterns_of
+from glmfmri.patterns.patterns import SPREAD, Patterns, patterns_of, source_of
 from glmfmri.patterns.places import MASK_FLAG, Places, named_places
 from glmfmri.results.outputs import Output, Tsv
 from glmfmri.results.provenance import AS_SAVED, Provenance
@@ -137,6 +137,7 @@ class Items(SubjectStep[ItemPlan, ItemSimilarity, ItemRecord]):
         patterns = Patterns.open(inputs.patterns, inputs.table, columns=named)
         lags = Lags.of(patterns.table)
         notices: list[str] = [*lags.notices, *[SPREAD] * patterns.denoised]
+        notices += source_of(inputs.patterns)[1]
         pairs = _pair_items(lags.trial_table(), options, notices)
         regions, mask = named_places(inputs.regions, inputs.atlas, inputs.mask)
         places = Places.of(patterns.space, regions, mask, in_study=isinstance(inputs, _InStudy))

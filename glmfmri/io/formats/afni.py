@@ -13,8 +13,8 @@ import pandas as pd
 from glmfmri.design.rows import MAX_EVENTS
 from glmfmri.design.stated import Modulator, Stated
 from glmfmri.errors import InputError, OptionError, counted, suggestion
-from glmfmri.io.formats.conditions import Files, by_condition, label, list_files
-from glmfmri.io.formats.source import EventFiles, Place, events_table, require_choice
+from glmfmri.io.formats.conditions import ConditionFiles, by_condition, label, list_files
+from glmfmri.io.formats.source import Place, events_table, require_choice
 from glmfmri.io.text import read_text
 from glmfmri.notices import Notice
 
@@ -34,7 +34,7 @@ class _Event(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AfniEvents(EventFiles):
+class AfniEvents(ConditionFiles):
     """A file for each condition, for all runs. Give every `Run` the same, in the files' order.
 
     `files` is a folder, a list of files or a dict of condition: file. `times` is "local" for a
@@ -44,7 +44,6 @@ class AfniEvents(EventFiles):
     times, counting from 1.
     """
 
-    files: Files
     times: Literal["local", "global"] | None = None
     _: KW_ONLY
     durations: float | Mapping[str, float] | None = None

@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from glmfmri.design import cells
 from glmfmri.errors import InputError, counted, listing
-from glmfmri.io.formats.source import FilePath
+from glmfmri.io.formats.source import EventFiles, FilePath
 from glmfmri.io.stored import reading
 from glmfmri.paths import matching_paths, user_path
 
@@ -51,6 +52,17 @@ def list_files(files: Files, of_one_run: bool) -> list[list[ConditionFile]]:
                 f"pattern such as '{min(labels)}_*', or name each as NAME=FILE."
             )
     return [[_entry(name, path, of_one_run) for name, path in group] for group in groups]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConditionFiles(EventFiles):
+    """Events in a file for each condition."""
+
+    files: Files
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [entry.path for entry in chain(*list_files(self.files, of_one_run=False))]
 
 
 def by_condition(entries: Iterable[ConditionFile]) -> dict[str, Path]:

@@ -11,8 +11,14 @@ from glmfmri.design import cells
 from glmfmri.design.stated import Stated
 from glmfmri.errors import InputError, counted, listing
 from glmfmri.io.delimited import Sheet, has_number, is_number, read_sheet, standard_name
-from glmfmri.io.formats.conditions import ConditionFile, Files, by_condition, label, list_files
-from glmfmri.io.formats.source import EventFiles, Place, events_table, run_number, sampling_notice
+from glmfmri.io.formats.conditions import (
+    ConditionFile,
+    ConditionFiles,
+    by_condition,
+    label,
+    list_files,
+)
+from glmfmri.io.formats.source import Place, events_table, run_number, sampling_notice
 from glmfmri.io.tables import numbers_of
 from glmfmri.io.text import read_table_text
 
@@ -20,7 +26,7 @@ COLUMNS = ["onset", "duration", "amplitude"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FslEvents(EventFiles):
+class FslEvents(ConditionFiles):
     """A file for each condition and run, with rows of onset, duration and amplitude.
 
     `files` is a folder, a list of files or a dict of condition: file; paths may be patterns. For
@@ -28,7 +34,6 @@ class FslEvents(EventFiles):
     for each run under each condition. `run` then picks one of those runs, counting from 1.
     """
 
-    files: Files
     _: KW_ONLY
     run: int | None = None
 

@@ -84,6 +84,11 @@ class Source:
         given = [f"{one.name}={_plain(v)!r}" for one, v in settings if one.repr and v is not None]
         return f"{type(self).__name__}({', '.join(given)})"
 
+    @property
+    def inputs(self) -> Any:
+        """Any nest of values that holds the path of each file that it reads."""
+        return vars(self)
+
     def is_like(self, other: object) -> bool:
         return isinstance(other, Source) and repr(self) == repr(other)
 
