@@ -51,10 +51,12 @@ def gather_maps(folder: str | os.PathLike[str], out: str | os.PathLike[str]) -> 
         raise OutputError(f"{out} holds the results themselves. Choose a folder for the copies.")
     judge = Judge()
     for saved in jobs:
-        if reason := judge.why_outdated(saved):
+        # As for `outdated_files`, changes behind maps that were named one by one only warn.
+        if reason := judge.why_outdated(saved, None if saved.sources else {}):
             raise InputError(
                 f"The results in {saved.folder} are out of date: {reason}. Run the analysis again."
             )
+        warn_of(judge.warnings(saved))
     maps = [described for saved in jobs for described in _maps_of(saved)]
     if not maps:
         raise InputError(

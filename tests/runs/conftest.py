@@ -21,8 +21,8 @@ def scan(tmp_path, monkeypatch, blocks):
     monkeypatch.chdir(tmp_path)
     response = gf.design_matrix(blocks, 2.0 * np.arange(150)).frame["left"].to_numpy()
 
-    def write(name="sub-11_run-1_bold.nii", volumes=150):
-        noise = np.random.default_rng(volumes).normal(0, 0.3, (3, 3, 2, volumes))
+    def write(name="sub-11_run-1_bold.nii", volumes=150, seed=0):
+        noise = np.random.default_rng(volumes + seed).normal(0, 0.3, (3, 3, 2, volumes))
         image = nib.Nifti1Image((1000 + 20 * response[:volumes] + noise).astype("f4"), np.eye(4))
         image.header.set_xyzt_units("mm", "sec")
         image.header["pixdim"][4] = 2

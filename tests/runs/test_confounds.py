@@ -138,7 +138,9 @@ def test_afnis_censor_file_censors_and_is_no_confound(scan, blocks, fit_command)
     np.savetxt("first.1D", keep[:150], "%d")
     np.savetxt("flags.txt", keep[:150], "%d")
     blocks.to_csv("events.tsv", sep="\t", index=False)
-    fit_command(scan(), scan("run-2.nii"), "--events", "events.tsv", "--censor", "censor.1D")
+    fit_command(
+        scan(), scan("run-2.nii", seed=1), "--events", "events.tsv", "--censor", "censor.1D"
+    )
     saved = [json.loads(Path(f"out/run-{k}_design.json").read_text()) for k in (1, 2)]
     assert [each["CensoredVolumes"] for each in saved] == [[5, 6], [20]]
     for censor in ("first.1D", AfniCensor("flags.txt")):

@@ -90,8 +90,13 @@ def test_the_study_goes_to_the_group_level_and_gets_its_maps_back(tmp_path):
     stored = sorted(Path("out/group").rglob("*_stat-[tz]_statmap.nii.gz"))
     assert len(stored) >= 16
     for path in stored:
-        again = nib.load(tmp_path / path).get_fdata()
-        np.testing.assert_allclose(again, nib.load(path).get_fdata(), 1e-3, 1e-4, err_msg=path.name)
+        again, was = (nib.load(file).get_fdata() for file in (tmp_path / path, path))
+        if "searchlightAccuracy" in path.name:  # a score that all subjects share now has a test
+            scores = Path("out").glob("sub-*/func/*searchlight_stat-aboveChance*.nii.gz")
+            is_same = np.ptp([nib.load(file).get_fdata() for file in scores], axis=0) == 0
+            assert is_same.any() and np.isnan(was[is_same]).all() and (again[is_same] > 0).all()
+            again[is_same] = np.nan
+        np.testing.assert_allclose(again, was, 1e-3, 1e-4, err_msg=path.name)
     for analysis in ("decoding", "rsa", "between-subjects"):
         assert list((out / "group" / analysis).glob("*.tsv"))
 
