@@ -1,6 +1,7 @@
 """A tiny project with many steps and kinds of input, and the changes that users make to it."""
 
 import copy
+import gzip
 import json
 import re
 import shutil
@@ -196,6 +197,8 @@ class Project:
 def numbers_of(saved):
     """The content of a job's maps, arrays and tables, less any folders that the tables name."""
     contents = {n: (saved.folder / n).read_bytes() for n in saved.files if not n.endswith(".json")}
+    # Once in a great while, ISA-L packs the same image into other bytes.
+    contents |= {n: gzip.decompress(packed) for n, packed in contents.items() if n.endswith(".gz")}
     return {
         name: re.sub(rb"\r|/\S*/", b"", content) if name.endswith(".tsv") else content
         for name, content in contents.items()
