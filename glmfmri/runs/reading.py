@@ -150,5 +150,6 @@ class OnceReader(RunReader):
             raise OSError("Other programs need the room that is left.")
         file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, file.close)
-        array.tofile(file)
+        for row in array:  # NumPy would write a view of some columns a number at a time
+            row.tofile(file)
         return partial(np.memmap, file, array.dtype, "r", shape=array.shape)

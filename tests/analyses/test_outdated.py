@@ -102,12 +102,12 @@ def test_an_output_folder_that_moved_alone_keeps_its_own_inputs():
     assert is_refused("second/out")
 
 
-@pytest.mark.parametrize("files", ["on", ["a=on/a.txt", "b=on/b.txt"], "on/*.txt"], ids=str)
+@pytest.mark.parametrize("files", ["on", ["a=on/a.txt", "b=on/b.txt"], "on/*.txt", None], ids=str)
 def test_timing_files_are_watched_however_they_are_named(files):
     Path("on").mkdir()
     for name, rows in EVENTS.groupby("trial_type"):
         np.savetxt(f"on/{name}.txt", rows[["onset", "duration"]].assign(amplitude=1))
-    run = gf.Run(image(0), FslEvents(files), tr=2)
+    run = gf.Run(image(0), FslEvents(files or Path("on").glob("*.txt")), tr=2)
     gf.fit_glm(run, MASK, noise="ols").save("out", "a", report=False)
     assert not is_refused("out")
     shutil.copy("on/a.txt", "on/b.txt")

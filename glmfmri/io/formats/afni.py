@@ -51,6 +51,7 @@ class AfniEvents(ConditionFiles):
     run: int | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_choice(
             self.times,
             ("local", "global"),

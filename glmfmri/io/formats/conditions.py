@@ -60,6 +60,9 @@ class ConditionFiles(EventFiles):
 
     files: Files
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "files", _lasting(self.files))
+
     @property
     def inputs(self) -> list[Path]:
         return [entry.path for entry in chain(*list_files(self.files, of_one_run=False))]
@@ -81,6 +84,13 @@ def label(paths: Iterable[Path]) -> str:
     """How messages name a set of files."""
     first, *others = paths
     return f"{first} (with {counted(len(others), 'other file')})" if others else str(first)
+
+
+def _lasting(files: Any) -> Any:
+    """The files are listed more than once, and an iterator such as `Path.glob`'s would run out."""
+    if isinstance(files, Mapping):
+        return {name: _lasting(paths) for name, paths in files.items()}
+    return [*map(_lasting, files)] if isinstance(files, Iterator | list) else files
 
 
 def _named(files: Any, name: str | None = None) -> Iterator[tuple[str | None, FilePath]]:
