@@ -18,8 +18,9 @@ def t_to_p_and_z(t: np.ndarray, dof: ArrayLike) -> tuple[np.ndarray, np.ndarray]
     def convert(block: slice) -> np.ndarray:
         values, nu = t[block], dofs[block]
         is_usual = (nu >= 100) & (nu <= 1e12) & (np.abs(values) < 5)
-        z = _nearly_normal(np.where(is_usual, values, 0), np.where(is_usual, nu, 100))
-        tail, rest = special.ndtr(-z), np.flatnonzero(~is_usual)
+        (tail, z), rest = np.empty((2, len(values))), ~is_usual
+        z[is_usual] = _nearly_normal(values[is_usual], nu[is_usual])
+        tail[is_usual] = special.ndtr(-z[is_usual])
         tail[rest] = special.stdtr(nu[rest], -np.abs(values[rest]))
         z[rest] = -special.ndtri(tail[rest])
         if (far := tail < _FAR_TAIL).any():
