@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from urllib.parse import quote
@@ -10,8 +9,9 @@ from urllib.parse import quote
 import numpy as np
 import pandas as pd
 
+from glmfmri.engine.current import jobs_behind
 from glmfmri.engine.step import OnPage
-from glmfmri.errors import InputError, counted
+from glmfmri.errors import counted
 from glmfmri.glm.group.agreement import FEWEST_VOXELS, flags
 from glmfmri.group.effect_plot import TEXT_COLUMNS, effect_plot
 from glmfmri.group.methods import MISFIT_NOTE, group_methods
@@ -23,7 +23,7 @@ from glmfmri.report.charts import plot_agreement
 from glmfmri.report.colours import Overlay
 from glmfmri.report.designs import plot_design
 from glmfmri.report.page import Block, Chapter, Note, Plot, Section
-from glmfmri.results.saved import Saved, find_manifest
+from glmfmri.results.saved import Saved
 from glmfmri.table import Link, Table, decimals
 from glmfmri.thresholds import blocks
 
@@ -130,11 +130,10 @@ def _warned(record: GroupRecord) -> list[str]:
     # A fit's maps differ only in their contrast, so one of them is enough.
     paths = {str(file.path).rpartition("contrast-")[0]: file.path for file in record.files}
     warned = []
-    for path in paths.values():
-        with suppress(InputError):
-            if find_manifest(path).provenance.get("warnings"):
-                subject = parse_entities(path.name).get("sub")
-                warned.append(f"sub-{subject}" if subject else path.parent.name)
+    for path, job in jobs_behind(paths.values()).items():
+        if job.provenance.get("warnings"):
+            subject = parse_entities(path.name).get("sub")
+            warned.append(f"sub-{subject}" if subject else path.parent.name)
     names = words.joined(dict.fromkeys(warned))
     warning = f"The first-level checks gave warnings for {names}. Read their reports."
     return [warning] if warned else []
